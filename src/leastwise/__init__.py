@@ -1,0 +1,28 @@
+"""Linear regression that is right to the last digits and runs at the speed of the machine."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from leastwise.errors import FitWarning, InputError
+
+if TYPE_CHECKING:
+    from leastwise.api import ols
+    from leastwise.results.comparison import compare
+    from leastwise.results.fit import Fit
+
+__version__ = "0.1.0"
+__all__ = ["Fit", "FitWarning", "InputError", "compare", "ols"]
+
+# Loaded on first use, so that importing the package, or asking for --help, does not wait for Numba.
+_HOMES = {"ols": "api", "compare": "results.comparison", "Fit": "results.fit"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'leastwise' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"leastwise.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

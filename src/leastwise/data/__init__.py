@@ -1,0 +1,1 @@
+"""Arrays, frames, formulas and files, turned into sources of blocks."""

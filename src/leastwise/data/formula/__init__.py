@@ -1,0 +1,1 @@
+"""Formulas: formulaic's algebra of terms, over expressions that are checked and never `eval`ed."""

@@ -1,0 +1,140 @@
+"""The values of a checked expression on a table. All arithmetic is in float64."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from leastwise.data.columns import Column, label_column
+from leastwise.data.formula.syntax import Node
+from leastwise.data.table import Table
+from leastwise.errors import InputError
+from leastwise.passes.block import Array, Floats
+
+# What each transform has learnt from the data: plain numbers and lists, so that it can be saved.
+States: TypeAlias = Mapping[Node, Mapping[str, Any]]
+
+_OWN: dict[str, Callable[..., Any]] = {
+    "I": lambda x: x,
+    "exp10": lambda x: 10.0**x,
+    "power": operator.pow,
+    "where": lambda test, yes, no: np.where(np.isnan(test), np.nan, np.where(test, yes, no)),
+}
+_TESTS = (
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
+    "logical_and", "logical_or", "logical_not",
+)  # fmt: skip
+SCALINGS = ("center", "scale", "standardize")
+
+
+def numbers(node: Node, table: Table, states: States) -> Floats:
+    """An expression's value in each row: NaN where a column that it reads is not finite."""
+    with np.errstate(all="ignore"):
+        values = np.broadcast_to(_evaluate(node, table, states), table.rows)
+    for name in node.columns() if node.operation != "column" else ():
+        column = table.columns[name]
+        bad = ~np.isfinite(column.values) if column.values.dtype.kind == "f" else column.missing()
+        if bad.any():
+            values = np.where(bad, np.nan, values)
+    return values
+
+
+def _evaluate(node: Node, table: Table, states: States) -> Any:
+    operation, arguments, value = node
+    if operation == "constant":
+        if isinstance(value, str):
+            raise InputError(
+                f"The text {value!r} can only be compared with a column of text or dates."
+            )
+        return np.float64(value)
+    if operation == "column":
+        if table.columns[value].kind == "label":
+            raise not_numbers(value, table)
+        return table.columns[value].floats()
+    if operation in SCALINGS:
+        state, source = states[node], _bare(arguments[0], table)
+        if source is not None and source.divisor:
+            return source.piece(state["centre"])[0] / state["scale"]
+        return (_evaluate(arguments[0], table, states) - state["centre"]) / state["scale"]
+    if operation in _TESTS:
+        return _test(node, table, states)
+    function = _OWN.get(operation) or getattr(np, operation)
+    return function(*(_evaluate(argument, table, states) for argument in arguments))
+
+
+def _bare(node: Node, table: Table) -> Column | None:
+    return table.columns[node.value] if node.operation == "column" else None
+
+
+def _test(node: Node, table: Table, states: States) -> Floats:
+    """A comparison, as 0 or 1, and NaN where either side is."""
+    test, sides = getattr(np, node.operation), node.arguments
+    texts = [
+        side.value for side in sides if isinstance(side.value, str) and side.operation == "constant"
+    ]
+    columns = [column for side in sides if (column := _bare(side, table)) is not None]
+    if len(columns) == 1 and columns[0].kind == "label" and node.operation in _TESTS[:2]:
+        wanted = [side.value for side in sides if side.operation == "constant"]
+        if wanted:
+            matches = np.array([label == wanted[0] for label in columns[0].labels] + [False])
+            return test(matches, True).astype(np.float64)[columns[0].values]
+    if texts and columns and columns[0].kind == "time":
+        values = [
+            _days(s.value) if s.operation == "constant" else columns[0].floats() for s in sides
+        ]
+    else:
+        values = [_evaluate(side, table, states) for side in sides]
+    return np.where(np.isnan(values[0]) | np.isnan(values[-1]), np.nan, test(*values))
+
+
+def _days(text: str) -> float:
+    try:
+        return float((np.datetime64(text) - np.datetime64("1970-01-01")) / np.timedelta64(1, "D"))
+    except ValueError:
+        raise InputError(f"{text!r} is not a date. Write it as '2025-03-04'.") from None
+
+
+def stray_text(column: Column) -> Array:
+    """For each label, whether it cannot be read as a number."""
+    import pandas as pd
+
+    return np.isnan(pd.to_numeric(np.array(column.labels, object), errors="coerce").astype(float))
+
+
+def not_numbers(name: str, table: Table) -> InputError:
+    """The error for a column of text where numbers are needed."""
+    column = table.columns[name]
+    stray = np.append(stray_text(column), False)[column.values]
+    if not stray.any():
+        return InputError(
+            f"{name!r} holds text or categories where numbers are needed. Convert it."
+        )
+    row = int(stray.argmax())
+    return InputError(
+        f"{name!r} must hold numbers, but {table.place(row)} holds "
+        f"{column.labels[column.values[row]]!r}. Correct the value, or mark it as missing. To use "
+        f"a predictor as a category, write C({name})."
+    )
+
+
+def categories(node: Node, table: Table, states: States) -> Column:
+    """An expression's values as labels."""
+    import pandas as pd
+
+    node = node.arguments[0] if node.operation == "C" else node
+    column = _bare(node, table)
+    if column is not None and column.kind == "label":
+        return column
+    if column is None:
+        codes, values = pd.factorize(numbers(node, table, states))
+        while node.operation == "I":
+            node = node.arguments[0]
+        return label_column(codes, values.astype(bool) if node.operation in _TESTS else values)
+    codes, values = pd.factorize(column.values)
+    codes[column.missing() | np.isinf(column.values)] = -1
+    if column.kind == "time":
+        nanoseconds = 86_400 * 10**9 // column.divisor
+        unit = {1: "ns", 10**3: "us", 10**6: "ms", 10**9: "s"}[nanoseconds]
+        values = np.datetime_as_string(values.view(f"M8[{unit}]"), "auto")
+    return label_column(codes, values)

@@ -1,0 +1,138 @@
+"""Categories: learning their levels from all the rows, and coding them as columns."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leastwise.data.columns import Level, as_level
+from leastwise.data.formula.evaluation import States, categories, not_numbers, stray_text
+from leastwise.data.formula.parsing import Factor
+from leastwise.data.limits import refuse_identifier
+from leastwise.data.table import Table, Tables
+from leastwise.errors import InputError, listing, suggestion
+from leastwise.passes.block import Array, Floats, Pass
+
+# Text with at least this share of numbers, and some that are not, is numbers with stray text.
+_MOSTLY_NUMBERS = 0.8
+
+
+class Coding(NamedTuple):
+    """How levels become columns: `places` gives each level's own column (-1 for none), or else
+    `matrix` holds a row for each level."""
+
+    names: list[str]
+    places: Array | None
+    matrix: Floats | None = None
+
+
+def is_categorical(factor: Factor, table: Table) -> bool:
+    """Whether a factor is wrapped in C(), or is a column of labels."""
+    operation, _, name = factor.node
+    return operation == "C" or (operation == "column" and table.columns[name].kind == "label")
+
+
+def _read_levels(table: Table, factors: Sequence[Factor], states: States) -> list[Counter]:
+    usable, found = table.usable(), []
+    for factor in factors:
+        column = categories(factor.node, table, states)
+        counts = np.bincount(column.values[usable] + 1, minlength=len(column.labels) + 1)[1:]
+        used = np.flatnonzero(counts)
+        found.append(
+            Counter(dict(zip([column.labels[n] for n in used], counts[used].tolist(), strict=True)))
+        )
+    return found
+
+
+def _merge_levels(first: list[Counter], second: list[Counter]) -> list[Counter]:
+    return [a + b for a, b in zip(first, second, strict=True)]
+
+
+def learn_levels(
+    factors: Sequence[Factor], tables: Tables, states: States
+) -> list[tuple[Level, ...]]:
+    """The levels that occur in the rows that are fitted: in their declared order, or sorted."""
+    for factor in factors:
+        _refuse_stray_text(factor, tables.first)
+    reader = partial(_read_levels, factors=factors, states=states)
+    found = tables.run(Pass(reader, _merge_levels), 4 * len(factors))  # type: ignore[arg-type]
+    return [_ordered(*pair, tables.first) for pair in zip(factors, found, strict=True)]
+
+
+def _refuse_stray_text(factor: Factor, table: Table) -> None:
+    if factor.node.operation == "column" and not (column := table.columns[factor.name]).declared:
+        stray = stray_text(column)
+        if stray.any() and not stray.all():
+            counts = np.bincount(column.values + 1, minlength=len(stray) + 1)[1:]
+            if counts[~stray].sum() >= _MOSTLY_NUMBERS * counts.sum() and counts[stray].any():
+                raise not_numbers(factor.name, table)
+
+
+def _ordered(factor: Factor, found: Counter, table: Table) -> tuple[Level, ...]:
+    refuse_identifier(factor.name, len(found), found.total())
+    node = factor.node.arguments[0] if factor.node.operation == "C" else factor.node
+    chosen = dict(factor.node.value).get("levels") if factor.node.operation == "C" else None
+    if chosen is not None:
+        if not isinstance(chosen, tuple) or len(set(chosen)) < len(chosen):
+            raise InputError(f"In {factor.name!r}, `levels` must be a list with no repeats.")
+        return tuple(map(as_level, chosen))
+    ordered = sorted(found, key=lambda level: (isinstance(level, str), level))
+    if node.operation == "column" and table.columns[node.value].declared:
+        declared = [label for label in table.columns[node.value].labels if label in found]
+        return tuple(dict.fromkeys([*declared, *ordered]))
+    return tuple(ordered)
+
+
+def level_codes(factor: Factor, levels: Sequence[Level], table: Table, states: States) -> Array:
+    """Each row's place in `levels`, or -1 in a gap. A level not seen before is an error."""
+    column = categories(factor.node, table, states)
+    places = {level: place for place, level in enumerate(levels)}
+    codes = np.array([places.get(label, -2) for label in column.labels] + [-1], np.int32)[
+        column.values
+    ]
+    unseen = codes == -2
+    if unseen.any():
+        codes[unseen] = -1
+        if (unseen := unseen & table.usable()).any():
+            row = int(unseen.argmax())
+            label = column.labels[column.values[row]]
+            raise InputError(
+                f"{factor.name!r} is {label!r} in {table.place(row)}, which is not one of the "
+                f"model's levels. {suggestion(label, levels)} To add a level, fit again."
+            )
+    return codes
+
+
+def coding_of(factor: Factor, levels: Sequence[Level], reduced: bool) -> Coding:
+    """The columns of a category, which has one fewer than its levels if `reduced`."""
+    settings = dict(factor.node.value) if factor.node.operation == "C" else {}
+    kind, reference = settings.get("contrasts", ("treatment", None))
+    places = np.arange(len(levels), dtype=np.int32)
+    if not reduced or not levels:
+        return Coding([f"{factor.name}[{level}]" for level in levels], places)
+    if kind in ("treatment", "sas") or len(levels) == 1:
+        if reference is not None and reference not in levels:
+            raise InputError(
+                f"In {factor.name!r}, {reference!r} is not a level. Choose from {listing(levels)}."
+            )
+        base = (
+            len(levels) - 1
+            if kind == "sas"
+            else 0
+            if reference is None
+            else levels.index(reference)
+        )
+        names = [f"{factor.name}[T.{level}]" for place, level in enumerate(levels) if place != base]
+        return Coding(
+            names, np.where(places == base, -1, places - (places > base)).astype(np.int32)
+        )
+    from formulaic.transforms import ContrastsRegistry
+
+    contrasts: Any = getattr(ContrastsRegistry, kind)()
+    pattern, matrix = contrasts.get_factor_format(levels), contrasts.get_coding_matrix(list(levels))
+    fields = contrasts.get_coding_column_names(levels)
+    return Coding(
+        [pattern.format(name=factor.name, field=f) for f in fields], None, matrix.to_numpy(float)
+    )

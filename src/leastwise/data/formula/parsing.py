@@ -1,0 +1,151 @@
+"""From the text of a formula to its terms. formulaic does the algebra, on stand-in names."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+from leastwise.data.formula.syntax import TRANSFORMS, Aliases, Node, column, read_factor
+from leastwise.errors import InputError
+
+_MOST_TERMS, _LONGEST = 100_000, 100_000
+_EXAMPLE = "Write it as 'y ~ x1 + x2', with `backticks` around names that hold spaces or symbols."
+
+
+class Factor(NamedTuple):
+    """One expression of a term, and its name in the output."""
+
+    name: str
+    node: Node
+
+
+class Formula(NamedTuple):
+    """Responses, and terms that are products of factors."""
+
+    responses: tuple[Factor, ...]
+    terms: tuple[tuple[Factor, ...], ...]
+    intercept: bool
+
+    def factors(self) -> list[Factor]:
+        """The distinct factors of the terms."""
+        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+
+    def columns(self, responses: bool = True) -> list[str]:
+        """The columns that are read."""
+        factors = [*self.responses * responses, *self.factors()]
+        return list(dict.fromkeys(name for factor in factors for name in factor.node.columns()))
+
+
+def plain_formula(responses: Sequence[str], predictors: Sequence[str], intercept: bool) -> Formula:
+    """The formula whose terms are the columns themselves."""
+    terms = tuple((Factor(name, column(name)),) for name in predictors)
+    return Formula(tuple(Factor(name, column(name)) for name in responses), terms, intercept)
+
+
+@lru_cache(maxsize=128)
+def parse(text: str, available: tuple[str, ...]) -> Formula:
+    """Check and expand a formula. `available` are the columns that `.` may stand for."""
+    from formulaic.errors import FormulaicError
+
+    if len(text) > _LONGEST:
+        raise InputError(f"The formula is over {_LONGEST:,} characters long. Use `.` or arrays.")
+    aliases = Aliases()
+    try:
+        return _parse(aliases.hide(text), aliases, available)
+    except InputError:
+        raise
+    except (RecursionError, MemoryError):
+        raise InputError("The formula nests too deeply. Compute the term as a column.") from None
+    # formulaic meets some malformed formulas with the errors of Python itself.
+    except (FormulaicError, SyntaxError, ValueError, TypeError, LookupError, AttributeError,
+            OverflowError, StopIteration):  # fmt: skip
+        raise InputError(f"The formula {text!r} cannot be parsed. {_EXAMPLE}") from None
+
+
+def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula:
+    from formulaic.parser import DefaultFormulaParser
+    from formulaic.parser.algos.tokenize import tokenize
+
+    factors: dict[Node, tuple[str, Factor]] = {}
+
+    def stand_in(factor: Factor) -> str:
+        return factors.setdefault(factor.node, (f"f{len(factors)}", factor))[0]
+
+    words, taken, left = [], set(), True
+    for token in tokenize(hidden):
+        word, kind = token.token, token.kind.value  # type: ignore[union-attr]
+        if kind == "python" or (kind == "name" and word != "in"):
+            factor = Factor(*read_factor(word, aliases))
+            inner = factor.node.arguments
+            # A column that is recoded, centred or expanded already spans the column itself.
+            if left or (factor.node.operation in TRANSFORMS and inner[0].operation == "column"):
+                taken.update(factor.node.columns())
+            word = stand_in(factor)
+        left &= "~" not in word
+        words.append(word)
+    if left:
+        raise InputError(f"The formula has no `~` to set its response apart. {_EXAMPLE}")
+    others = [name for name in available if name not in taken] if "." in words else []
+    context = {
+        "__formulaic_variables_available__": [stand_in(Factor(n, column(n))) for n in others]
+    }
+    parser = DefaultFormulaParser(feature_flags={"twosided"})  # type: ignore[arg-type]
+    standing = " ".join(words)
+    if _count_terms(parser.get_ast(standing, context=dict(context)), len(others)) > _MOST_TERMS:
+        raise InputError(f"The formula expands to over {_MOST_TERMS:,} terms. Use fewer products.")
+    sides: Any = parser.get_terms(standing, context=context)
+    by_word = dict(factors.values())
+
+    def factors_of(term: Any) -> tuple[Factor, ...]:
+        if any(factor.expr not in by_word for factor in term.factors):
+            raise InputError("A number cannot multiply a term in a formula. Write I(2 * x).")
+        return tuple(by_word[factor.expr] for factor in term.factors)
+
+    responses = [factors_of(term) for term in sides.lhs]
+    if not responses or max(map(len, responses)) > 1:
+        raise InputError("The left of `~` must list responses. Put arithmetic inside I(...).")
+    terms = sorted((factors_of(term) for term in sides.rhs if str(term) != "1"), key=len)
+    return Formula(tuple(r for (r,) in responses), tuple(terms), len(terms) < len(sides.rhs))
+
+
+def _count_terms(tree: Any, dot: int) -> float:
+    """An upper bound on the work of expanding, found without expanding."""
+    total, pending = 0.0, [tree]
+    while pending:  # Long sums are deep trees, so they are walked without recursion.
+        node = pending.pop()
+        symbol = node.operator.symbol if hasattr(node, "operator") else None
+        if symbol in ("+", "-", "~"):
+            pending += node.args
+        elif symbol == "**":
+            power = float(node.args[1].token)
+            total += max(_count_terms(node.args[0], dot), 1.5) ** min(power, 40)
+        elif symbol in (None, "."):
+            total += dot if symbol else 1
+        else:
+            total += prod(_count_terms(part, dot) + (symbol != ":") for part in node.args)
+    return total
+
+
+@lru_cache(maxsize=128)
+def codings(
+    terms: tuple[tuple[int, ...], ...], categorical: tuple[int, ...], intercept: bool
+) -> list[list[list[tuple[int, bool]]]]:
+    """For each term, its products of (factor, whether that drops a level) that keep the rank full."""
+    import formulaic
+    import pandas as pd
+
+    used = {factor for term in terms for factor in term}
+    sample = pd.DataFrame(
+        {f"f{n}": pd.Categorical(["a", "b"]) if n in categorical else [0.0, 1.0] for n in used}
+    )
+    names = ["1"] * intercept + [":".join(f"f{n}" for n in term) for term in terms]
+    matrix: Any = formulaic.Formula(names, _ordering="none").get_model_matrix(
+        sample, output="numpy"
+    )
+    return [
+        [
+            [(int(part.factor.expr[1:]), part.reduced) for part in product.factors]
+            for product in products
+        ]
+        for _, products, _ in matrix.model_spec.structure[intercept:]
+    ]

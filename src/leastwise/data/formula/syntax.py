@@ -1,0 +1,236 @@
+"""The expressions inside a formula's terms, checked on the syntax tree and rebuilt as nodes."""
+
+import ast
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from leastwise.errors import InputError, suggestion
+
+# Each function of numbers, with the number of its arguments.
+FUNCTIONS = dict.fromkeys(
+    "I abs sign sqrt cbrt square exp exp2 exp10 expm1 log log2 log10 log1p floor ceil sin cos tan "
+    "arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh".split(),
+    1,
+) | {"power": 2, "minimum": 2, "maximum": 2, "where": 3}
+# Functions that take one expression and then constant settings, with the settings' order.
+TRANSFORMS = {
+    "C": ("contrasts", "levels"),
+    "center": (),
+    "scale": ("center", "scale", "ddof"),
+    "standardize": ("center", "rescale", "ddof"),
+    "poly": ("degree", "raw"),
+    "bs": (
+        "df",
+        "knots",
+        "degree",
+        "include_intercept",
+        "lower_bound",
+        "upper_bound",
+        "extrapolation",
+    ),
+    "cr": ("df", "knots", "lower_bound", "upper_bound", "constraints", "extrapolation"),
+    "cc": ("df", "knots", "lower_bound", "upper_bound", "constraints", "extrapolation"),
+}
+# Transforms that give several columns or a category, and so cannot be part of arithmetic.
+_WHOLE_FACTORS = ("C", "poly", "bs", "cr", "cc")
+CONTRASTS = ("treatment", "sas", "sum", "helmert", "diff", "poly")
+_CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
+_OPERATORS: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.Pow: "power",
+    ast.FloorDiv: "floor_divide", ast.Mod: "mod", ast.USub: "negative", ast.UAdd: "I",
+    ast.BitAnd: "logical_and", ast.And: "logical_and", ast.BitOr: "logical_or", ast.Or: "logical_or",
+    ast.Invert: "logical_not", ast.Not: "logical_not", ast.Eq: "equal", ast.NotEq: "not_equal",
+    ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal",
+}  # fmt: skip
+_WORDS = {"and", "or", "not", "in", "True", "False", "None"}
+_DEEPEST = 100
+
+_TOKEN = re.compile(
+    r"""(?P<text>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')
+    |`(?P<quoted>[^`]*)`
+    |(?P<caret>\^)
+    |(?<![\w.])(?P<name>[^\W\d][\w.]*+)(?P<call>\s*\(|\s*=(?!=))?""",
+    re.VERBOSE,
+)
+_ALIAS = re.compile(r"\b_lw(\d+)_\b")
+
+
+class Node(NamedTuple):
+    """`column` and `constant` hold a `value`. Functions have `arguments`; a transform's `value`
+    is its settings, as pairs."""
+
+    operation: str
+    arguments: tuple["Node", ...] = ()
+    value: Any = None
+
+    def walk(self) -> Iterator["Node"]:
+        """Every node, the innermost first."""
+        for argument in self.arguments:
+            yield from argument.walk()
+        yield self
+
+    def columns(self) -> list[str]:
+        """The columns that the expression reads."""
+        if self.operation == "column":
+            return [self.value]
+        return list(dict.fromkeys(n.value for n in self.walk() if n.operation == "column"))
+
+
+def column(name: str) -> Node:
+    """The node that reads a column."""
+    return Node("column", (), name)
+
+
+class Aliases:
+    """Stands plain identifiers in for names and strings, so that any column name parses as Python."""
+
+    def __init__(self) -> None:
+        self.meanings: list[tuple[str, Any]] = []  # The spelling, and the name or string.
+
+    def hide(self, formula: str) -> str:
+        """The formula with its names and strings replaced, and `^` as a power."""
+        return _TOKEN.sub(self._replace, formula)
+
+    def _replace(self, match: re.Match[str]) -> str:
+        if match["caret"]:
+            return "**"
+        if match["call"] or match["name"] in _WORDS:
+            return (
+                match["name"] + (match["call"] or "").lstrip()
+                if match["name"] not in _WORDS
+                else match[0]
+            )
+        if match["text"]:
+            value = ast.literal_eval(match["text"])
+            self.meanings.append((repr(value), Node("constant", (), value)))
+        else:
+            self.meanings.append((match[0], column(match["name"] or match["quoted"])))
+        return f"_lw{len(self.meanings) - 1}_"
+
+    def show(self, code: str) -> str:
+        """Code with the names and strings put back."""
+        return _ALIAS.sub(lambda match: self.meanings[int(match[1])][0], code)
+
+    def meaning(self, alias: str) -> tuple[str, Node]:
+        """The spelling and the node that an identifier stands for."""
+        match = _ALIAS.fullmatch(alias)
+        if match is None or int(match[1]) >= len(self.meanings):
+            raise SyntaxError(f"{alias!r} is out of place")
+        return self.meanings[int(match[1])]
+
+
+def read_factor(code: str, aliases: Aliases) -> tuple[str, Node]:
+    """The name and the node of one factor of a term. Nothing is evaluated."""
+    tree = ast.parse(code.strip(), mode="eval").body
+    if isinstance(tree, ast.Name):
+        _, node = aliases.meaning(tree.id)
+        if node.operation == "column":
+            return node.value, node
+    reader = _Reader(aliases, aliases.show(ast.unparse(tree)))
+    return reader.name, reader.read(tree, 0)
+
+
+class _Reader(NamedTuple):
+    aliases: Aliases
+    name: str
+
+    def refuse(self, tree: ast.AST, reason: str) -> InputError:
+        part = self.aliases.show(ast.unparse(tree))
+        return InputError(f"In the term {self.name!r}, {part!r} is not allowed. {reason}")
+
+    def read(self, tree: ast.expr, depth: int) -> Node:
+        if depth > _DEEPEST:
+            raise RecursionError
+
+        def apply(operation: str, *parts: ast.expr) -> Node:
+            return Node(operation, tuple(self.read(part, depth + 1) for part in parts))
+
+        match tree:
+            case ast.Name(id=alias):
+                spelling, node = self.aliases.meaning(alias)
+                return (
+                    Node("constant", (), _CONSTANTS[spelling]) if spelling in _CONSTANTS else node
+                )
+            case ast.Constant(value=int() | float() as value):
+                return Node("constant", (), float(value))
+            case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
+                return apply(_OPERATORS[type(operator)], left, right)
+            case ast.UnaryOp(operator, operand):
+                return apply(_OPERATORS[type(operator)], operand)
+            case ast.BoolOp(operator, [first, *others]):
+                rest = ast.BoolOp(operator, others) if len(others) > 1 else others[0]
+                return apply(_OPERATORS[type(operator)], first, rest)
+            case ast.Compare(left, [ast.In()], [ast.List(options) | ast.Tuple(options)]) if options:
+                tests: list[ast.expr] = [ast.Compare(left, [ast.Eq()], [o]) for o in options]
+                return self.read(
+                    ast.BoolOp(ast.Or(), tests) if len(tests) > 1 else tests[0], depth + 1
+                )
+            case ast.Compare(left, [operator], [right]) if type(operator) in _OPERATORS:
+                return apply(_OPERATORS[type(operator)], left, right)
+            case ast.Compare(left, [operator, *operators], [middle, *others]) if operators:
+                pair = (
+                    ast.Compare(left, [operator], [middle]),
+                    ast.Compare(middle, operators, others),
+                )
+                return apply("logical_and", *pair)
+            case ast.Call():
+                return self.call(tree, depth)
+        raise self.refuse(
+            tree, "A term holds only columns, numbers, arithmetic, comparisons and known functions."
+        )
+
+    def call(self, tree: ast.Call, depth: int) -> Node:
+        function = re.sub(r"^(np|numpy)\.", "", ast.unparse(tree.func))
+        function = {"cs": "cr", "absolute": "abs", "factor": "C"}.get(function, function)
+        if function == "Q" and len(tree.args) == 1 and not tree.keywords:
+            return column(str(self.constant(tree.args[0])))
+        if function in FUNCTIONS:
+            if len(tree.args) != FUNCTIONS[function] or tree.keywords:
+                raise self.refuse(
+                    tree, f"{function} takes {FUNCTIONS[function]} unnamed argument(s)."
+                )
+            return Node(function, tuple(self.read(argument, depth + 1) for argument in tree.args))
+        if function not in TRANSFORMS:
+            hint = suggestion(function, [*FUNCTIONS, *TRANSFORMS])
+            raise self.refuse(tree.func, f"It is not one of the known functions. {hint}")
+        if depth and function in _WHOLE_FACTORS:
+            raise self.refuse(
+                tree, f"{function}() must stand alone, or in an interaction with `:`."
+            )
+        names = TRANSFORMS[function]
+        named = {pair.arg: pair.value for pair in tree.keywords}
+        settings = dict(zip(names, tree.args[1:], strict=False))
+        if not 1 <= len(tree.args) <= 1 + len(names) or named.keys() - (set(names) - set(settings)):
+            raise self.refuse(tree, f"Write {function}({', '.join(('x', *names))}).")
+        values = tuple(
+            (name, self.contrast(value) if name == "contrasts" else self.constant(value))
+            for name, value in {**settings, **named}.items()
+        )
+        return Node(function, (self.read(tree.args[0], depth + 1),), values)
+
+    def constant(self, tree: ast.expr) -> Any:
+        match tree:
+            case ast.Constant(value=int() | float() | None as value):
+                return value
+            case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as value)):
+                return -value
+            case ast.List(items) | ast.Tuple(items):
+                return tuple(self.constant(item) for item in items)
+            case ast.Name(id=alias) if self.aliases.meaning(alias)[1].operation == "constant":
+                return self.aliases.meaning(alias)[1].value
+        raise self.refuse(tree, "A setting must be a number, a quoted string or a list of them.")
+
+    def contrast(self, tree: ast.expr) -> tuple[str, Any]:
+        """The kind of coding, and the reference level of a treatment coding."""
+        head = tree.func if isinstance(tree, ast.Call) else tree
+        kind = self.aliases.show(ast.unparse(head)).removeprefix("contr.").lower()
+        values = (
+            [*tree.args, *(k.value for k in tree.keywords)] if isinstance(tree, ast.Call) else []
+        )
+        if kind not in CONTRASTS or len(values) > (kind == "treatment"):
+            raise self.refuse(
+                tree, "Use Treatment('level'), Sum, Helmert, Diff, Poly or contr.SAS."
+            )
+        return kind, self.constant(values[0]) if values else None

@@ -1,0 +1,150 @@
+"""Functions that learn from all the rows: centring, scaling, polynomials and splines.
+
+They learn from the rows that are fitted, each as often as its `counts` says, so that dropping or
+repeating rows beforehand gives the same fit.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from leastwise.data.formula.evaluation import SCALINGS, States, numbers
+from leastwise.data.formula.syntax import Node
+from leastwise.data.table import Table, Tables
+from leastwise.errors import InputError
+from leastwise.passes.block import Floats, Pass
+
+SPLINES = ("bs", "cr", "cc")
+BASES = ("poly", *SPLINES)
+_HIGHEST_DEGREE, _LARGEST_SPLINE = 100, 1000
+
+
+def _fitted_values(table: Table, node: Node, states: States) -> tuple[Floats, Floats]:
+    values = numbers(node.arguments[0], table, states)
+    used, weighting = table.usable() & np.isfinite(values), table.weighting()
+    counts = (
+        np.ones(table.rows) if weighting is None or weighting.counts is None else weighting.counts
+    )
+    return values[used], counts[used]
+
+
+def _read_sums(table: Table, node: Node, states: States, function: Callable) -> Floats:
+    values, counts = _fitted_values(table, node, states)
+    return np.array([(counts * part).sum() for part in function(values)])
+
+
+def _read_values(table: Table, node: Node, states: States) -> list[Floats]:
+    values, counts = _fitted_values(table, node, states)
+    return [np.repeat(values, counts.astype(np.intp))]
+
+
+def _about(values: Floats, centre: float) -> tuple[Any, ...]:
+    return 1.0, values - centre, (values - centre) ** 2
+
+
+def _polynomials(values: Floats, state: Mapping[str, Any]) -> list[Floats]:
+    """Orthonormal polynomials by their three-term recurrence; the last is not yet scaled."""
+    x, columns = values - state["centre"], [np.zeros_like(values), np.ones_like(values)]
+    previous = 0.0
+    for shift, norm in zip(state["shifts"], state["norms"], strict=True):
+        columns[-1] = columns[-1] / norm
+        columns.append((x - shift) * columns[-1] - (norm if previous else 0.0) * columns[-2])
+        previous = norm
+    return columns[1:]
+
+
+def _recurrence_sums(values: Floats, state: Mapping[str, Any]) -> tuple[Floats, Floats]:
+    squares = _polynomials(values, state)[-1] ** 2
+    return squares, squares * (values - state["centre"])
+
+
+def _whole_setting(node: Node, name: str, default: int, lowest: int, highest: int) -> int:
+    value = dict(node.value).get(name, default)
+    if not isinstance(value, int) or not lowest <= value <= highest:
+        raise InputError(
+            f"{node.operation}() has {name}={value!r}. Give a whole number from {lowest} to {highest}."
+        )
+    return value
+
+
+def learn_state(node: Node, tables: Tables, states: States) -> dict[str, Any]:
+    """What one transform needs to know. Those inside it are already in `states`."""
+
+    def sums(function: Callable) -> Floats:
+        reader = partial(_read_sums, node=node, states=states, function=function)
+        return tables.run(Pass(reader, add), 1)  # type: ignore[arg-type]
+
+    settings = dict(node.value)
+    if node.operation in SPLINES:
+        _whole_setting(node, "df", 1, 1, _LARGEST_SPLINE)
+        _whole_setting(node, "degree", 3, 0, _HIGHEST_DEGREE)
+        reader = partial(_read_values, node=node, states=states)
+        state: dict[str, Any] = {}
+        _spline(node, np.concatenate(tables.run(Pass(reader, add), 1)), state)  # type: ignore[arg-type]
+        return {name: np.asarray(value).tolist() for name, value in state.items()}
+    degree = _whole_setting(node, "degree", 1, 1, _HIGHEST_DEGREE)
+    if settings.get("raw"):
+        return {}
+    count, total, _ = sums(partial(_about, centre=0.0))
+    rough = total / (count or 1)
+    _, total, squares = sums(partial(_about, centre=rough))
+    mean = float(rough + total / (count or 1))
+    if node.operation in SCALINGS:
+        return _scaling(node, count, mean, max(squares - total**2 / (count or 1), 0.0))
+    state = {"centre": mean, "shifts": [], "norms": []}
+    for power in range(degree + 1):
+        squares, moment = sums(partial(_recurrence_sums, state=state))
+        if not np.sqrt(squares) > (1e-10 * state["norms"][-1] if power > 1 else 0.0):
+            raise InputError(
+                f"poly() of degree {degree} needs over {degree} distinct values, and "
+                f"{node.columns()} has {power}. Lower the degree."
+            )
+        state["shifts"].append(float(moment / squares))
+        # The first norm is that of the constant; later columns start from a unit-length one.
+        state["norms"].append(float(np.sqrt(squares)))
+    return state
+
+
+def _scaling(node: Node, count: float, mean: float, squares: float) -> dict[str, float]:
+    settings = dict(node.value)
+    centre = settings.get("center", True)
+    scale = settings.get("scale", settings.get("rescale", node.operation != "center"))
+    ddof = settings.get("ddof", int(node.operation == "scale"))
+    if not all(isinstance(setting, int | float) for setting in (centre, scale, ddof)):
+        raise InputError(f"The settings of {node.operation}() must be numbers, True or False.")
+    centre = mean if centre is True else float(centre)
+    if scale is True and count > ddof:
+        scale = np.sqrt((squares + count * (mean - centre) ** 2) / (count - ddof))
+    # A constant stays a column of zeros, which the fit then names.
+    return {"centre": centre, "scale": float(scale) or 1.0}
+
+
+def _spline(node: Node, values: Floats, state: dict[str, Any]) -> dict[int, Floats]:
+    from formulaic.transforms import TRANSFORMS
+
+    try:
+        spline: Any = TRANSFORMS[node.operation]
+        return dict(spline(values, **dict(node.value), _state=state))
+    except (ValueError, TypeError, IndexError) as error:
+        raise InputError(f"{node.operation}() of {node.columns()} failed: {error}") from None
+
+
+def basis_columns(node: Node, values: Floats, state: Mapping[str, Any]) -> dict[int, Floats]:
+    """The numbered columns of a polynomial or a spline. `values` must be finite."""
+    if node.operation in SPLINES:
+        arrays = {
+            name: np.array(v) if name == "constraints" and v else v for name, v in state.items()
+        }
+        return _spline(node, values, arrays)
+    if state:
+        return dict(enumerate(_polynomials(values, state)[1:-1], start=1))
+    with np.errstate(over="ignore"):
+        return {power: values**power for power in range(1, dict(node.value).get("degree", 1) + 1)}
+
+
+def safe_value(state: Mapping[str, Any]) -> float:
+    """A value that the basis accepts, to stand in for gaps."""
+    return state.get("lower_bound", 0.0)

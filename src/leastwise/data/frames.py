@@ -1,0 +1,149 @@
+"""pandas, Polars and Arrow frames, dicts and record arrays, as named columns."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+
+from leastwise.data.columns import Column, as_array, from_arrays, label_column
+from leastwise.errors import InputError, listing, suggestion
+from leastwise.passes.ticks import NO_TICKS
+
+# Chunks shorter than this cost more to visit one by one than to copy together.
+_SHORTEST_CHUNK = 8192
+
+
+class Frame(NamedTuple):
+    """Named columns that are converted only when they are asked for."""
+
+    names: list[str]
+    rows: int
+    read: Callable[[int], Column]
+
+    def columns(self, wanted: Any) -> dict[str, Column]:
+        """The named columns, or an error that suggests the nearest name."""
+        places = {name: place for place, name in enumerate(self.names)}
+        repeated = Counter(self.names) if len(places) < len(self.names) else {}
+        for name in wanted:
+            require_column(name, places)
+            if repeated.get(name, 1) > 1:
+                raise InputError(f"The data has several columns named {name!r}. Rename them.")
+        return {name: self.read(places[name]) for name in wanted}
+
+
+def require_column(name: str, known: Any) -> None:
+    """Refuse a name that is not among the columns."""
+    if name not in known:
+        raise InputError(f"The data has no column {name!r}. {suggestion(name, known)}")
+
+
+def as_frame(data: Any) -> Frame | None:
+    """The data as a frame, or None if its columns have no names."""
+    if isinstance(data, np.ndarray):
+        return (
+            _from_mapping({name: data[name] for name in data.dtype.names})
+            if data.dtype.names
+            else None
+        )
+    if isinstance(data, Frame):
+        return data
+    if isinstance(data, Mapping):
+        return _from_mapping(data)
+    if nw.dependencies.is_pandas_dataframe(data):
+        # By position, since pandas allows names that repeat or are not text.
+        series = [column for _, column in data.items()] if data.columns.has_duplicates else None
+        names = [str(name) for name in data.columns]
+        return Frame(
+            names,
+            len(data),
+            lambda j: as_column(names[j], series[j] if series else data[data.columns[j]]),
+        )
+    try:
+        frame = nw.from_native(data, eager_only=True, pass_through=True)
+    except nw.exceptions.DuplicateError:
+        raise InputError("The data has several columns of the same name. Rename them.") from None
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    names = frame.columns
+    return Frame(names, len(frame), lambda j: _from_series(names[j], frame.get_column(names[j])))
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> Frame:
+    names = [str(name) for name in data]
+    values = [v if is_series(v) else np.atleast_1d(as_array(repr(n), v)) for n, v in data.items()]
+    lengths = {name: len(column) for name, column in zip(names, values, strict=True)}
+    if len(set(lengths.values())) > 1:
+        raise InputError(
+            f"The columns differ in length: {listing(lengths.items())}. Give one value for each row."
+        )
+    return Frame(names, max(lengths.values(), default=0), lambda j: as_column(names[j], values[j]))
+
+
+def is_series(values: Any) -> bool:
+    """Whether this is one column of a frame library."""
+    return not isinstance(values, np.ndarray | list) and nw.dependencies.is_into_series(values)
+
+
+def series_name(values: Any) -> str | None:
+    """The name of a series that has one."""
+    name = getattr(values, "name", None) if is_series(values) else None
+    return None if name is None or name == "" else str(name)
+
+
+def as_column(name: str, values: Any) -> Column:
+    """A series, array or list as a column."""
+    if isinstance(getattr(values, "dtype", None), np.dtype) and is_series(values):
+        values = values.to_numpy()
+    if is_series(values):
+        return _from_series(name, nw.from_native(values, series_only=True))
+    array = as_array(name, values)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise InputError(f"{name!r} has shape {array.shape}. Give one value for each row.")
+    return from_arrays(name, [array])
+
+
+def _from_series(name: str, series: nw.Series[Any]) -> Column:
+    dtype = series.dtype
+    if dtype in (nw.String, nw.Categorical, nw.Enum):
+        return _categories(series)
+    if dtype == nw.Decimal:
+        series = series.cast(nw.Float64)
+    elif (dtype.is_integer() or dtype == nw.Boolean) and series.null_count():
+        ticks = series.cast(nw.Int64).fill_null(int(NO_TICKS)).to_numpy()
+        return Column("number", (ticks.astype(np.int64, copy=False),), 1)
+    elif dtype.is_nested():
+        raise InputError(f"{name!r} holds lists or records. Give it one value in each row.")
+    native = series.to_native()
+    if series.implementation.is_polars() and native.n_chunks() > 1:
+        parts = native.get_chunks()
+    else:
+        parts = native.chunks if series.implementation.is_pyarrow() else []
+    if parts and len(series) >= _SHORTEST_CHUNK * len(parts):
+        chunks = [np.asarray(part) for part in parts if len(part)]
+    else:
+        chunks = [series.to_numpy()]
+    return from_arrays(name, chunks)
+
+
+def _categories(series: nw.Series[Any]) -> Column:
+    """Each library's own dictionary encoding is many times faster than a portable one."""
+    native = series.to_native()
+    if series.implementation.is_polars():
+        import polars as pl
+
+        declared = native.dtype == pl.Enum
+        if not declared:
+            native = native.cast(pl.Enum(native.unique().drop_nulls().cast(pl.String)))
+        codes = native.to_physical().cast(pl.Int32).fill_null(-1)
+        return label_column(codes.to_numpy(), native.dtype.categories.to_list(), declared)
+    if series.implementation.is_pyarrow():
+        native = native.dictionary_encode().unify_dictionaries().combine_chunks()
+        codes = native.indices.cast("int32").fill_null(-1)
+        return label_column(codes.to_numpy(), native.dictionary.to_pylist(), native.type.ordered)
+    if native.dtype == "category":
+        return label_column(native.cat.codes, native.cat.categories, declared=True)
+    return label_column(*native.factorize())

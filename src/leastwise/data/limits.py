@@ -1,0 +1,44 @@
+"""Refusing a design that is too large, before anything is allocated for it."""
+
+from collections.abc import Mapping
+
+from leastwise.errors import InputError
+
+# At its peak a fit holds about this many float64 matrices of min(rows, columns) × columns.
+_COPIES_IF_TALL, _COPIES_IF_WIDE = 10, 5
+_ALWAYS_FITS = 2**28
+# A category with this many levels, and a level for nearly every row, is an identifier.
+_MANY_LEVELS, _IDENTIFIER_SHARE = 1000, 0.9
+
+
+def require_room(rows: int, columns: int, widths: Mapping[str, int] | None = None) -> None:
+    """Refuse a design whose factor would not fit in memory, naming the widest of its terms."""
+    needed = (
+        8 * min(rows, columns) * columns * (_COPIES_IF_WIDE if rows < columns else _COPIES_IF_TALL)
+    )
+    if needed < _ALWAYS_FITS:
+        return
+    import psutil
+
+    memory = psutil.virtual_memory().total
+    if needed > memory:
+        cause = "Use fewer columns."
+        if widths and max(widths.values()) > 1:
+            widest = max(widths, key=widths.__getitem__)
+            cause = (
+                f"The term {widest!r} alone makes {widths[widest]:,} columns. If it is an ID or a "
+                "measurement taken as a category, leave it out or convert it to numbers."
+            )
+        raise InputError(
+            f"A design of {rows:,} rows and {columns:,} columns needs about {needed / 1e9:,.0f} GB "
+            f"to solve, and this machine has {memory / 1e9:,.0f} GB. {cause}"
+        )
+
+
+def refuse_identifier(name: str, levels: int, rows: int) -> None:
+    """Refuse a large category that has a level for nearly every row."""
+    if levels > max(_MANY_LEVELS, _IDENTIFIER_SHARE * rows):
+        raise InputError(
+            f"{name!r} is taken as a category and has {levels:,} levels in {rows:,} rows, so it "
+            "looks like an ID and would explain every row. Leave it out, or convert it to numbers."
+        )

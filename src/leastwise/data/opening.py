@@ -1,0 +1,263 @@
+"""From what a user passes to a source: for a new fit, or through the design of an existing one."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from leastwise.data.columns import Column, as_array, from_arrays, holds_huge_integers
+from leastwise.data.formula.design import Design, learn_design
+from leastwise.data.formula.parsing import parse, plain_formula
+from leastwise.data.frames import Frame, as_column, as_frame, is_series, series_name
+from leastwise.data.limits import require_room
+from leastwise.data.rowoptions import column_names, resolve
+from leastwise.data.sources import (
+    ArrayDesign,
+    ArraySource,
+    TableSource,
+    array_design,
+    position_names,
+)
+from leastwise.data.table import MemoryTables, Table, Tables
+from leastwise.errors import InputError, counted
+from leastwise.passes.block import Array, Source
+
+Encoder: TypeAlias = Design | ArrayDesign
+
+
+def open_for_fit(
+    first: Any, second: Any, options: Mapping[str, Any], intercept: bool, missing: str
+) -> tuple[Encoder, Source]:
+    """The encoder and source of a formula and its data, or of X and y."""
+    if isinstance(first, str):
+        return _open_formula(first, second, options, intercept, missing)
+    if second is None:
+        raise InputError("y is missing. Give X and y, or a formula and its data.")
+    _require_aligned(first, second, *options.values())
+    x, y = _plain("X", first), _plain("y", second, named=False)
+    if x is None or y is None:
+        predictors, responses, single = _labelled(first, second)
+        formula = plain_formula(list(responses), list(predictors), intercept)
+        tables = _side_by_side(predictors, responses, options)
+        return _learn(formula, None, single, tables, missing)
+    target = None if type(second) is np.ndarray else series_name(second)
+    design = array_design(x.shape[1:], x.dtype, y.shape[1:], target, intercept)
+    _require_shape(len(x), len(design.schema.predictors), len(design.schema.targets), intercept)
+    return design, _array_source(design, (x, y), options, missing)
+
+
+def _open_formula(
+    text: str, data: Any, options: Mapping[str, Any], intercept: bool, missing: str
+) -> tuple[Encoder, Source]:
+    frame = _require_frame(data)
+    _require_aligned(data, *options.values())
+    reserved = column_names(options)
+    formula = parse(text, tuple(n for n in frame.names if n not in reserved) if "." in text else ())
+    formula = formula._replace(intercept=formula.intercept and intercept)
+    tables = _tables(frame, formula.columns(), options)
+    return _learn(formula, text, len(formula.responses) == 1, tables, missing)
+
+
+def _learn(
+    formula: Any, text: str | None, single: bool, tables: Tables, missing: str
+) -> tuple[Encoder, Source]:
+    _require_shape(tables.first.rows, len(formula.terms), len(formula.responses), formula.intercept)
+    design = learn_design(formula, text, single, tables)
+    widths = {term: len(columns) for term, columns in design.term_columns.items()}
+    require_room(tables.rows, sum(widths.values()), widths)
+    return design, TableSource(tables, design, missing)
+
+
+def _require_shape(rows: int, predictors: int, targets: int, intercept: bool) -> None:
+    if not rows:
+        raise InputError("The data has no rows. Check what was read or filtered.")
+    if not targets:
+        raise InputError("y has no columns. Give at least one response.")
+    if not predictors and not intercept:
+        raise InputError("The model has no terms. Add a predictor or the intercept.")
+    require_room(rows, predictors)
+
+
+def open_with(
+    encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], missing: str, responses: bool
+) -> Source:
+    """New rows, encoded as the fitted ones were. `responses` says whether they must have a y."""
+    schema = encoder.schema
+    by_formula = isinstance(encoder, Design) and encoder.text is not None
+    if responses and (y is None) != by_formula:
+        raise InputError(
+            "This fit came from a formula, so give one frame that also holds the response."
+            if by_formula
+            else "y is missing. This fit came from X and y, so give both."
+        )
+    _require_aligned(data, y, *options.values())
+    if isinstance(encoder, ArrayDesign):
+        arrays = [_by_position("X", data, schema.predictors)]
+        arrays += [_by_position("y", y, schema.targets)] if responses else []
+        return _array_source(encoder, tuple(arrays), options, missing)
+    wanted = encoder.formula.columns(responses and by_formula)
+    frame = as_frame(data)
+    if frame is None and by_formula and len(wanted) > 1:
+        frame = _require_frame(data)
+    if frame is not None and y is None:
+        return TableSource(_tables(frame, wanted, options), encoder, missing, responses)
+    predictors = _in_order("X", data, wanted) if frame is None else frame.columns(wanted)
+    targets = _responses(y, schema.targets) if responses else {}
+    return TableSource(_side_by_side(predictors, targets, options), encoder, missing, responses)
+
+
+def _require_frame(data: Any) -> Frame:
+    frame = as_frame(data)
+    if frame is None:
+        kind = "a path" if isinstance(data, str | os.PathLike) else type(data).__name__
+        raise InputError(
+            f"A formula needs data with named columns, and got {kind}. Give a pandas, Polars or "
+            "Arrow frame, or a dict of columns."
+        )
+    return frame
+
+
+def _require_aligned(*inputs: Any) -> None:
+    """Rows are paired by position. pandas users expect them to be paired by index."""
+    indexes = [value.index for value in inputs if hasattr(value, "iloc")]
+    for index in indexes[1:]:
+        if len(index) == len(indexes[0]) and not index.equals(indexes[0]):
+            raise InputError(
+                "The pandas inputs have different indexes, so their rows may not correspond. "
+                "Align them, or pass .to_numpy() to pair the rows by position."
+            )
+
+
+def _tables(frame: Frame, wanted: Sequence[str], options: Mapping[str, Any]) -> Tables:
+    columns = frame.columns(dict.fromkeys([*wanted, *column_names(options)]))
+    used = {name: columns[name] for name in wanted}
+    return MemoryTables(Table(used, resolve(options, columns, frame.rows), frame.rows))
+
+
+def _side_by_side(
+    predictors: Mapping[str, Column], responses: Mapping[str, Column], options: Mapping[str, Any]
+) -> Tables:
+    lengths = [len(next(iter(side.values()))) for side in (predictors, responses) if side]
+    _require_same_rows(lengths)
+    rows = lengths[0] if lengths else 0
+    return MemoryTables(Table({**predictors, **responses}, resolve(options, {}, rows), rows))
+
+
+def _array_source(
+    design: ArrayDesign, arrays: tuple[Array, ...], options: Mapping[str, Any], missing: str
+) -> Source:
+    rows = len(arrays[0])
+    if len(arrays[-1]) != rows:
+        _require_same_rows([rows, len(arrays[-1])])
+    return ArraySource(
+        design.schema, arrays, resolve(options, {}, rows) if options else {}, missing
+    )
+
+
+def _require_same_rows(lengths: Sequence[int]) -> None:
+    if len(set(lengths)) > 1:
+        raise InputError(
+            f"X has {counted(lengths[0], 'row')} and y has {lengths[1]:,}. Give one y for each row "
+            "of X, with the predictors in its columns."
+        )
+
+
+def _matrix(name: str, values: Any) -> Array:
+    array = values if type(values) is np.ndarray else as_array(name, values)
+    if not 1 <= array.ndim <= 2:
+        held = type(values).__name__ if array.dtype == object else f"shape {array.shape}"
+        raise InputError(
+            f"{name} must be a vector or a matrix with a row for each case, not {held}."
+        )
+    return array
+
+
+def _plain(name: str, values: Any, named: bool = True) -> Array | None:
+    """The values as an array of ordinary numbers, or None if they have names or need converting."""
+    if type(values) is not np.ndarray:
+        if is_series(values):
+            column = as_column(name, values)
+            keeps_name = named and series_name(values) is not None
+            return (
+                None if keeps_name or column.kind != "number" or column.divisor else column.values
+            )
+        if as_frame(values) is not None:
+            return None
+    array = _matrix(name, values)
+    kind = array.dtype.kind
+    return array if kind == "f" or (kind in "iub" and not holds_huge_integers(array)) else None
+
+
+def _columns(stem: str, values: Any) -> tuple[dict[str, Column], bool]:
+    """Columns under their own names or their positions, and whether there was only one axis."""
+    if (frame := as_frame(values)) is not None:
+        return frame.columns(frame.names), False
+    if is_series(values):
+        name = series_name(values) or stem
+        return {name: as_column(name, values)}, True
+    array = _matrix(stem.replace("x", "X"), values)
+    names, matrix = (
+        position_names(stem, array.shape[1:]),
+        array if array.ndim == 2 else array[:, None],
+    )
+    return {
+        name: from_arrays(name, [matrix[:, j]]) for j, name in enumerate(names)
+    }, array.ndim == 1
+
+
+def _labelled(x: Any, y: Any) -> tuple[dict[str, Column], dict[str, Column], bool]:
+    (predictors, _), (responses, single) = _columns("x", x), _columns("y", y)
+    renamed = {f"{n} (response)" if n in predictors else n: c for n, c in responses.items()}
+    return predictors, renamed, single
+
+
+def _in_order(side: str, values: Any, names: Sequence[str]) -> dict[str, Column]:
+    """Columns with no names of their own, taken as `names`."""
+    if hasattr(values, "iloc") and values.ndim == 1 and len(names) > 1:  # One row of a frame.
+        return _require_frame(values.to_dict()).columns(names)
+    if not is_series(values) and as_frame(values) is None:
+        values = _shaped(side, as_array(side, values), len(names))
+    columns = list(_columns(side.lower(), values)[0].values())
+    _require_width(side, len(columns), len(names))
+    return dict(zip(names, columns, strict=True))
+
+
+def _responses(y: Any, names: Sequence[str]) -> dict[str, Column]:
+    frame = as_frame(y)
+    return (
+        frame.columns(names) if frame is not None and len(names) > 1 else _in_order("y", y, names)
+    )
+
+
+def _shaped(side: str, array: Array, width: int) -> Array:
+    """A lone value, or a vector that can only be one row, as a matrix."""
+    one_row = array.ndim == 0 or (array.ndim == 1 and width > 1 and len(array) == width)
+    array = _matrix(side, array.reshape(1, -1) if one_row else array)
+    _require_width(side, array.shape[1] if array.ndim == 2 else 1, width)
+    return array
+
+
+def _require_width(side: str, found: int, width: int) -> None:
+    if found != width:
+        raise InputError(
+            f"{side} has {counted(found, 'column')}, and the fit has {width:,}. Give the columns "
+            "that were fitted, in the same order."
+        )
+
+
+def _by_position(side: str, values: Any, names: Sequence[str]) -> Array:
+    """New rows for a fit of plain arrays. A frame is matched by name if it has the fit's names."""
+    frame = None if type(values) is np.ndarray else as_frame(values)
+    if frame is None:
+        array = _shaped(side, as_array(side, values), len(names))
+        if array.dtype.kind in "fiub":
+            return array
+    named = frame is not None and set(names) <= set(frame.names)
+    columns = frame.columns(names) if frame and named else _in_order(side, values, names)
+    for name, column in columns.items():
+        if column.kind != "number":
+            raise InputError(
+                f"{side} must hold numbers, as when it was fitted, and {name!r} does not."
+            )
+    return np.array([column.floats() for column in columns.values()]).T

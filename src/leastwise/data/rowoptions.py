@@ -1,0 +1,129 @@
+"""`sigma`, `weights`, `counts` and `cluster`: options with a value for each row."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leastwise.data.columns import Column
+from leastwise.data.frames import as_column
+from leastwise.errors import InputError, counted
+from leastwise.passes.block import Array, Floats, Weighting
+from leastwise.passes.ticks import NO_TICKS
+
+# For each option: the test of a value, and what to say when it fails.
+_RULES: dict[str, tuple[Callable[[Floats], Array], str]] = {
+    "weights": (lambda v: (v >= 0) & (v < np.inf), "Weights must be finite and not negative."),
+    "sigma": (
+        lambda v: (v > 1e-150) & (v < 1e150),
+        "A noise standard deviation must be positive and finite (1e-150 to 1e150).",
+    ),
+    "counts": (
+        lambda v: (v >= 0) & (v < 2**53) & (v == np.floor(v)),
+        "Counts must be whole numbers, zero or more. For other multipliers use `weights`.",
+    ),
+}
+
+
+class RowOption(NamedTuple):
+    """An option's values, and its name in messages: the column's, if it was given as one."""
+
+    name: str
+    column: Column
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that were given."""
+    if options.get("sigma") is not None and options.get("weights") is not None:
+        raise InputError(
+            "`sigma` and `weights` cannot both be given. Use `sigma` if the noise is known, or "
+            "`weights` if only its relative size is."
+        )
+    return {option: value for option, value in options.items() if value is not None}
+
+
+def column_names(options: Mapping[str, Any]) -> list[str]:
+    """The columns that options name."""
+    return [value for value in options.values() if isinstance(value, str)]
+
+
+def recalled(options: Mapping[str, Any], earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """What a fit remembers of its options: names and scalars that held for all its rows, else None."""
+    kept = {
+        option: value if isinstance(value, str) else float(value) if np.isscalar(value) else None  # type: ignore[arg-type]
+        for option, value in options.items()
+    }
+    return {**earlier} | {o: v if earlier.get(o, v) == v else None for o, v in kept.items()}
+
+
+def resolve(
+    options: Mapping[str, Any], columns: Mapping[str, Column], rows: int
+) -> dict[str, RowOption]:
+    """Each option as a column of `rows` values."""
+    resolved = {}
+    for option, value in options.items():
+        if isinstance(value, str):
+            if value not in columns:
+                raise InputError(
+                    f"{option}={value!r} names a column, which needs a formula and a frame. "
+                    "With arrays, give the values themselves."
+                )
+            name, column = value, columns[value]
+        elif np.isscalar(value) or getattr(value, "ndim", 1) == 0:
+            one = as_column(option, np.reshape(value, 1)).floats()
+            if np.isnan(one[0]):
+                raise InputError(f"{option} is NaN. Give a number, or one for each row.")
+            name, column = option, Column("number", (np.broadcast_to(one, rows),))
+        else:
+            name, column = option, as_column(option, value)
+        if len(column) != rows:
+            raise InputError(
+                f"{option} has {counted(len(column), 'value')} for {counted(rows, 'row')}. Give "
+                "one value for each row, or the name of one column."
+            )
+        if option == "cluster":
+            column = _group_numbers(column)
+        elif column.kind != "number":
+            raise InputError(f"{option} must hold numbers, and {name!r} does not. Convert it.")
+        resolved[option] = RowOption(name, column)
+    return resolved
+
+
+def _group_numbers(column: Column) -> Column:
+    """Labels as ticks that depend on the label alone, so that every batch of rows agrees."""
+    if column.kind != "label":
+        return column
+    import pandas as pd
+
+    hashes = pd.util.hash_array(np.array(column.labels, object), categorize=False).view(np.int64)
+    return Column("number", (np.append(hashes | 1, NO_TICKS)[column.values],), 1)
+
+
+def weighting_of(
+    options: Mapping[str, RowOption], rows: int, place: Callable[[int], str], gaps: Array | None
+) -> Weighting | None:
+    """The rows' weights, checked. They are NaN where an option has a gap, and at `gaps`."""
+    values = {}
+    for option, (name, column) in options.items():
+        if option not in _RULES:
+            missing = column.missing()
+            if missing.any():
+                gaps = missing if gaps is None else gaps | missing
+            continue
+        # Kernels are compiled for writable, contiguous float64 alone.
+        numbers = values[option] = np.require(column.floats(), requirements="CWA")
+        test, rule = _RULES[option]
+        valid = test(numbers)
+        if not valid.all() and (wrong := ~valid & ~np.isnan(numbers)).any():
+            row = int(wrong.argmax())
+            raise InputError(f"{name!r} is {numbers[row]:g} in {place(row)}. {rule}")
+    if not values and gaps is None:
+        return None
+    loss = 1 / values["sigma"] ** 2 if "sigma" in values else values.get("weights")
+    if "counts" in values:
+        loss = values["counts"] if loss is None else loss * values["counts"]
+    if gaps is not None:
+        loss = np.ones(rows) if loss is None else loss
+        loss = np.where(gaps & (loss != 0), np.nan, loss)
+    assert loss is not None
+    return Weighting(loss, **values)

@@ -1,0 +1,134 @@
+"""The sources that solvers run on: plain arrays, and tables seen through a design."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.data.columns import Column, epsilon_of
+from leastwise.data.formula.design import Design
+from leastwise.data.rowoptions import RowOption
+from leastwise.data.table import Table, Tables, block_bounds, count_gaps, map_blocks, run_blocks
+from leastwise.passes.block import Array, Block, Floats, Partial, Pass, Schema
+
+
+class ArrayDesign(NamedTuple):
+    """Columns of numbers that are known by their position."""
+
+    schema: Schema
+    single: bool  # Whether y had one axis, so that results have no target axis.
+
+    @property
+    def notes(self) -> list[str]:
+        return []
+
+    @property
+    def term_columns(self) -> dict[str, range]:
+        return {}
+
+
+def position_names(stem: str, shape: tuple[int, ...]) -> list[str]:
+    """`x` for a vector, and `x0`, `x1`, ... for a matrix whose rows have this shape."""
+    return [f"{stem}{j}" for j in range(shape[0])] if shape else [stem]
+
+
+@lru_cache(maxsize=32)
+def array_design(
+    x_shape: tuple[int, ...],
+    dtype: np.dtype,
+    y_shape: tuple[int, ...],
+    target: str | None,
+    intercept: bool,
+) -> ArrayDesign:
+    """The design of arrays whose rows have these shapes."""
+    predictors, targets = position_names("x", x_shape), position_names(target or "y", y_shape)
+    width = len(predictors) + len(targets)
+    epsilon = np.full(width, epsilon_of(dtype))
+    return ArrayDesign(
+        Schema(predictors, targets, intercept, np.zeros(width), epsilon), not y_shape
+    )
+
+
+class ArraySource:
+    """X and y, or X alone, read where they lie."""
+
+    __slots__ = ("_arrays", "_bounds", "_missing", "_options", "_whole", "rows", "schema")
+    rereadable = True
+
+    def __init__(
+        self,
+        schema: Schema,
+        arrays: tuple[Array, ...],
+        options: Mapping[str, RowOption],
+        missing: str,
+    ) -> None:
+        self.schema, self._arrays, self._options, self._missing = schema, arrays, options, missing
+        self.rows = len(arrays[0])
+        self._bounds = block_bounds(self.rows, len(schema.base))
+        self._whole: Block | None = None
+
+    def _cut(self, start: int, stop: int) -> Block:
+        if self._whole is not None:
+            return self._whole
+        whole = stop - start == self.rows
+        arrays = self._arrays if whole else tuple(array[start:stop] for array in self._arrays)
+        table = Table({}, self._options, self.rows)
+        table = table if whole else table.cut(start, stop)
+        audit = partial(_audit_arrays, self.schema, arrays, table, self._missing)
+        block = Block(arrays, table.rows, start, table.weighting(), table.groups(), audit)
+        if whole:
+            self._whole = block
+        return block
+
+    def run(self, task: Pass[Partial]) -> Partial:
+        return run_blocks(task, self._cut, self._bounds)
+
+    def per_row(self, function: Callable[[Block], Floats]) -> Floats:
+        return map_blocks(function, self._cut, self._bounds)
+
+
+def _audit_arrays(
+    schema: Schema, arrays: tuple[Array, ...], table: Table, missing: str
+) -> dict[str, int]:
+    suspects = []
+    for names, array in zip((schema.predictors, schema.targets), arrays, strict=False):
+        matrix = array.reshape(len(array), -1)
+        for j in np.flatnonzero(~np.isfinite(matrix).all(axis=0)):
+            suspects.append((names[j], Column("number", (matrix[:, j],))))
+    return count_gaps(table, [*suspects, *table.options.values()], missing)
+
+
+def _on_encoded(function: Callable[[Block], Partial], encode: Callable, table: Table) -> Partial:
+    return function(encode(table))
+
+
+class TableSource(NamedTuple):
+    """Tables, each encoded where and when a pass reads it."""
+
+    tables: Tables
+    design: Design
+    missing: str
+    responses: bool = True
+
+    @property
+    def schema(self) -> Schema:
+        return self.design.schema
+
+    @property
+    def rows(self) -> int:
+        return self.tables.rows
+
+    @property
+    def rereadable(self) -> bool:
+        return self.tables.rereadable
+
+    def _encoded(self, function: Callable[[Block], Partial]) -> Callable[..., Partial]:
+        encode = partial(self.design.encode, missing=self.missing, responses=self.responses)
+        return partial(_on_encoded, function, encode)
+
+    def run(self, task: Pass[Partial]) -> Partial:
+        return self.tables.run(Pass(self._encoded(task.read), task.merge), len(self.schema.base))
+
+    def per_row(self, function: Callable[[Block], Floats]) -> Floats:
+        return self.tables.per_row(self._encoded(function), len(self.schema.base))

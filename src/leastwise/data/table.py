@@ -1,0 +1,172 @@
+"""Batches of named columns, before they are encoded as [X y]."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from leastwise.data.columns import Column
+from leastwise.data.rowoptions import RowOption, weighting_of
+from leastwise.errors import InputError
+from leastwise.passes.block import Array, Floats, Partial, Pass, Weighting, merge_as_tree
+from leastwise.threads import map_in_order
+
+MISSING_CHOICES = ("drop", "raise")
+
+# A block should be worth a hand-over to a thread (in multiply-adds, with a charge for reading),
+# small enough that its temporary columns and its rounding stay small, and long next to its width.
+_LEAST_WORK, _READING_WORK = 8e6, 40
+_MOST_ROWS, _ROWS_PER_COLUMN, _ENOUGH_BLOCKS = 2**17, 6, 16
+
+
+def block_bounds(rows: int, width: int) -> list[tuple[int, int]]:
+    """Where blocks start and stop. This depends on the shape alone, never on the threads."""
+    worthwhile = rows * (width + 2) * (width / 2 + _READING_WORK) / _LEAST_WORK
+    if worthwhile < 2 and rows <= _MOST_ROWS:
+        return [(0, rows)]
+    long_enough = rows / (_ROWS_PER_COLUMN * width) if rows > width else rows / 64
+    count = 2 ** int(np.log2(max(min(worthwhile, long_enough, _ENOUGH_BLOCKS), 1)))
+    count = max(count, 2 * -(-rows // (2 * _MOST_ROWS)) if rows > _MOST_ROWS else 1)
+    edges = [rows * n // count // 8 * 8 for n in range(count)]
+    return list(zip(edges, [*edges[1:], rows], strict=True))
+
+
+def run_blocks(task: Pass[Partial], cut: Callable, bounds: list[tuple[int, int]]) -> Partial:
+    """Run a pass over rows in memory, where `cut(start, stop)` gives what the pass reads."""
+    if len(bounds) == 1:
+        return task.read(cut(*bounds[0]))
+    return merge_as_tree(task.merge, map_in_order(lambda b: task.read(cut(*b)), bounds))
+
+
+def map_blocks(function: Callable, cut: Callable, bounds: list[tuple[int, int]]) -> Floats:
+    """The per-row results of `function`, which each thread writes straight into place."""
+    if len(bounds) == 1:
+        return function(cut(*bounds[0]))
+    result: list[Floats] = []
+
+    def write(bound: tuple[int, int]) -> None:
+        values = function(cut(*bound))
+        if (
+            not result
+        ):  # Threads may race here: all then use the first, and the rest stay untouched.
+            result.append(np.empty((bounds[-1][1], *values.shape[1:])))
+        result[0][bound[0] : bound[1]] = values
+
+    for _ in map_in_order(write, bounds):
+        pass
+    return result[0]
+
+
+class Table(NamedTuple):
+    """Neighbouring rows of the columns that a model uses, and of its per-row options."""
+
+    columns: Mapping[str, Column]
+    options: Mapping[str, RowOption]
+    rows: int
+    start: int = 0
+    file: str | None = None
+    file_start: int = 0  # The position in the whole source of the file's first row.
+
+    def cut(self, start: int, stop: int) -> "Table":
+        """Some of the rows."""
+        columns = {name: column.cut(start, stop) for name, column in self.columns.items()}
+        options = {
+            o: RowOption(n, column.cut(start, stop)) for o, (n, column) in self.options.items()
+        }
+        return Table(columns, options, stop - start, self.start + start, self.file, self.file_start)
+
+    def place(self, row: int) -> str:
+        """Where a row is, as its user would count."""
+        if self.file is None:
+            return f"row {self.start + row} (counting from 0)"
+        return f"data row {self.start - self.file_start + row + 1} of {self.file}"
+
+    def weighting(self, gaps: Array | None = None) -> Weighting | None:
+        """The rows' weights, NaN at `gaps` and where an option has a gap."""
+        if not self.options and gaps is None:
+            return None
+        return weighting_of(self.options, self.rows, self.place, gaps)
+
+    def groups(self) -> Array | None:
+        """A number for each row's cluster."""
+        return self.options["cluster"].column.values if "cluster" in self.options else None
+
+    def named_columns(self) -> Iterator[tuple[str, Column]]:
+        """Every column, the options' included, once."""
+        yield from self.columns.items()
+        yield from (option for option in self.options.values() if option.name not in self.columns)
+
+    def present(self) -> Array:
+        """Which rows have a weight other than zero."""
+        weighting = self.weighting()
+        return np.ones(self.rows, bool) if weighting is None else weighting.loss != 0
+
+    def usable(self) -> Array:
+        """Which rows are present and have no gap."""
+        usable = self.present()
+        for _, column in self.named_columns():
+            usable &= ~column.missing()
+        return usable
+
+
+def count_gaps(table: Table, columns: Iterable[tuple[str, Column]], missing: str) -> dict[str, int]:
+    """The number of gaps in each column that has any. Raises for infinities, and if `missing` asks."""
+    present, gaps = table.present(), {}
+    for name, column in columns:
+        if (
+            column.values.dtype.kind == "f"
+            and (infinite := np.isinf(column.values) & present).any()
+        ):
+            raise InputError(
+                f"{name!r} is infinite in {table.place(int(infinite.argmax()))}. Correct the "
+                "value, or mark it as missing (NaN)."
+            )
+        absent = column.missing() & present
+        if absent.any():
+            if missing == "raise":
+                raise InputError(
+                    f"{name!r} is missing (NaN) in {table.place(int(absent.argmax()))}. Fill it "
+                    "in, or pass missing='drop' to leave out such rows."
+                )
+            gaps[name] = int(absent.sum())
+    return gaps
+
+
+class Tables(Protocol):
+    """Rows that arrive as tables. `width` is the number of columns they will be encoded as."""
+
+    @property
+    def first(self) -> Table:
+        """The first rows, which show what kind each column is."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def rereadable(self) -> bool: ...
+
+    def run(self, task: Pass[Partial], width: int) -> Partial:
+        """Run a pass whose `read` takes a table."""
+
+    def per_row(self, function: Callable[[Table], Floats], width: int) -> Floats:
+        """The results of `function`, end to end."""
+
+
+class MemoryTables(NamedTuple):
+    """One table in memory, cut into blocks for the threads."""
+
+    first: Table
+
+    @property
+    def rows(self) -> int:
+        return self.first.rows
+
+    @property
+    def rereadable(self) -> bool:
+        return True
+
+    def run(self, task: Pass[Partial], width: int) -> Partial:
+        return run_blocks(task, self.first.cut, block_bounds(self.rows, width))
+
+    def per_row(self, function: Callable[[Table], Floats], width: int) -> Floats:
+        return map_blocks(function, self.first.cut, block_bounds(self.rows, width))

@@ -1,0 +1,1 @@
+"""Arithmetic on a block of rows, in Numba and BLAS. Nothing here knows any statistics."""

@@ -1,0 +1,117 @@
+"""The contract between data and solvers: blocks of rows, passes over them, and sources."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Array: TypeAlias = NDArray[Any]
+Partial = TypeVar("Partial")
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Indicators(NamedTuple):
+    """`width` columns of zeros, but for `values[i]` in column `codes[i]` of row i.
+
+    A negative code leaves the row at zero. Codes are int32 and values float64, both contiguous.
+    """
+
+    codes: Array
+    values: Floats
+    width: int
+
+
+class Rounded(NamedTuple):
+    """A column that float64 cannot hold, such as nanoseconds: exactly `values + remainder`."""
+
+    values: Floats
+    remainder: Floats
+
+
+Piece: TypeAlias = Array | Indicators | Rounded
+
+
+class Weighting(NamedTuple):
+    """Per-row options as given, and their product `loss` = counts · weights / sigma².
+
+    A row whose `loss` is zero is absent; one whose `loss` is NaN has a gap.
+    """
+
+    loss: Floats
+    weights: Floats | None = None
+    sigma: Floats | None = None
+    counts: Floats | None = None
+
+
+class Schema(NamedTuple):
+    """What the columns of [X y] are, the same for every block of a source."""
+
+    predictors: Sequence[str]
+    targets: Sequence[str]
+    intercept: bool
+    base: Floats  # Already subtracted from each column, exactly; zero but for huge integers.
+    epsilon: Floats  # The relative rounding of each column as it was stored.
+
+
+@dataclass(slots=True)
+class Block:
+    """Neighbouring rows of [X y], as pieces that lie side by side and are never copied whole.
+
+    Passes leave out rows that are not finite. `audit` then raises, if such rows are not allowed,
+    or counts them by the column at fault.
+    """
+
+    pieces: Sequence[Piece]
+    rows: int
+    start: int = 0
+    weighting: Weighting | None = None
+    groups: Array | None = None
+    audit: Callable[[], dict[str, int]] = dict
+    layout: Any = None  # The kernels' description of `pieces`, made on first use.
+
+
+class Pass(NamedTuple, Generic[Partial]):
+    """A pure function of a block, and an associative merge of its results in row order."""
+
+    read: Callable[[Block], Partial]
+    merge: Callable[[Partial, Partial], Partial]
+
+
+class Source(Protocol):
+    """Rows that passes can run over. Solvers never learn where they live."""
+
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def rows(self) -> int:
+        """How many rows there are, those that passes leave out included."""
+
+    @property
+    def rereadable(self) -> bool:
+        """Whether a second pass can be run."""
+
+    def run(self, task: Pass[Partial]) -> Partial:
+        """The merged result of `task`, with the same bits for any number of threads."""
+
+    def per_row(self, function: Callable[[Block], Floats]) -> Floats:
+        """The results of `function`, one entry for each row, end to end."""
+
+
+def merge_as_tree(
+    merge: Callable[[Partial, Partial], Partial], parts: Iterable[Partial]
+) -> Partial:
+    """Merge in order and in pairs, so that rounding and memory grow with the logarithm."""
+    stack: list[Partial] = []
+    for count, part in enumerate(parts, start=1):
+        while count % 2 == 0:
+            part, count = merge(stack.pop(), part), count // 2
+        stack.append(part)
+    result = stack.pop()
+    while stack:
+        result = merge(stack.pop(), result)
+    return result

@@ -1,0 +1,125 @@
+"""The moments of [X y]: all that Gaussian estimators need, in a size that ignores the rows."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.passes.block import Array, Block, Floats
+from leastwise.passes.panel import kept_rows
+from leastwise.passes.survey import FRACTION, HIGH, LOW, MEAN, ORIGIN, SQUARED
+
+# An origin this many variances from the mean costs a digit; the block is then read again.
+WORST_INFLATION = 10.0
+
+
+class Tally(NamedTuple):
+    """How many rows went into a fit, and how many did not."""
+
+    rows: int
+    count: int  # Rows, each as often as its `counts` says.
+    weight: float
+    log_weight: float  # Σ count · log(the weight of one copy).
+    checksum: int
+    weightless: int
+    incomplete: int
+    gaps: Mapping[str, int]
+
+    def plus(self, other: "Tally") -> "Tally":
+        """The tally of both sets of rows."""
+        sums = Tally(*(a + b for a, b in zip(self[:-1], other[:-1], strict=True)), {})  # type: ignore
+        gaps = dict(Counter(self.gaps) + Counter(other.gaps)) if sums.incomplete else {}
+        return sums._replace(checksum=sums.checksum % 2**64, gaps=gaps)
+
+
+def tally_block(block: Block, counters: Array) -> Tally:
+    """Complete what a kernel counted. This is where a block with broken rows is audited."""
+    kept, broken, checksum = counters.tolist()
+    gaps = block.audit() if broken else {}
+    count, weight, log_weight = kept, float(kept), 0.0
+    if block.weighting is not None and kept:
+        rows = slice(None) if kept == block.rows else kept_rows(block)
+        loss, counts = block.weighting.loss[rows], block.weighting.counts
+        weight = float(loss.sum())
+        if counts is None:
+            log_weight = float(np.log(loss).sum())
+        else:
+            count = int(counts[rows].sum())
+            log_weight = float((counts[rows] * np.log(loss / counts[rows])).sum())
+    weightless = block.rows - kept - broken
+    return Tally(kept, count, weight, log_weight, checksum % 2**64, weightless, broken, gaps)
+
+
+class Moments(NamedTuple):
+    """Weight, means and a factor of the centred [X y]. Without an intercept nothing is centred.
+
+    With F = `factor` = [R Z] for p predictors: RᵀR = XᵀWX, RᵀZ = XᵀWy, and each target has
+    yᵀWy = ZᵀZ + leftover². R is a p × p triangle, unless there are fewer rows than columns:
+    F is then the weighted, centred rows themselves, and `row_roots` their √w.
+    """
+
+    tally: Tally
+    survey: Floats
+    factor: Floats
+    leftover: Floats
+    row_roots: Floats | None = None
+
+    @property
+    def origin(self) -> Floats:
+        """A fixed point near the rows, so that the means lose no digits to an offset."""
+        return self.survey[ORIGIN]
+
+    @property
+    def mean(self) -> Floats:
+        """The weighted means, measured from `origin`."""
+        return self.survey[MEAN]
+
+    @property
+    def predictors(self) -> int:
+        """The number of columns of X."""
+        return self.factor.shape[1] - len(self.leftover)
+
+    @property
+    def triangle(self) -> Floats:
+        """R."""
+        return self.factor[:, : self.predictors]
+
+    @property
+    def projection(self) -> Floats:
+        """Z, with one column for each target."""
+        return self.factor[:, self.predictors :]
+
+    @property
+    def norms(self) -> Floats:
+        """The norm of each weighted, centred column."""
+        norms = column_norms(self.factor)
+        norms[self.predictors :] = np.hypot(norms[self.predictors :], self.leftover)
+        return norms
+
+
+def column_norms(matrix: Floats) -> Floats:
+    """Euclidean norms of the columns, in any units."""
+    norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+    risky = ~((norms > 1e-140) & (norms < 1e140))  # Their squares may be out of range.
+    if risky.any():
+        norms[risky] = np.hypot.reduce(matrix[:, risky], axis=0, initial=0.0)
+    return norms
+
+
+def merge_surveys(
+    first: Floats, first_weight: float, second: Floats, second_weight: float
+) -> tuple[Floats, Floats]:
+    """The survey of both sets of rows, and the one extra row that centring them together adds."""
+    if second_weight > first_weight:  # The heavier side's origin is nearer the joint mean.
+        return merge_surveys(second, second_weight, first, first_weight)
+    if second_weight == 0:
+        return first, np.zeros(first.shape[1])
+    share = second_weight / (first_weight + second_weight)
+    gap = (second[ORIGIN] - first[ORIGIN]) + (second[MEAN] - first[MEAN])
+    merged = first.copy()
+    merged[MEAN] += share * gap
+    merged[LOW] = np.minimum(first[LOW], second[LOW])
+    merged[[HIGH, FRACTION]] = np.maximum(first[[HIGH, FRACTION]], second[[HIGH, FRACTION]])
+    merged[SQUARED] = np.hypot(first[SQUARED], second[SQUARED])
+    return merged, np.sqrt(first_weight * share) * gap

@@ -1,0 +1,108 @@
+"""Preparing a panel for products: shifted near its means, weighted, and surveyed on the way."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from leastwise.passes.block import Array, Floats
+from leastwise.passes.jit import routine
+from leastwise.passes.memory import bits_of
+from leastwise.passes.panel import load_panel, padded
+from leastwise.passes.simd import (
+    LANES,
+    floor,
+    greater,
+    lane,
+    lesser,
+    load,
+    root,
+    splat,
+    store,
+)
+from leastwise.passes.tiles import TILE
+
+# Rows of a survey, which has one entry for each column of [X y]. FRACTION stays zero for whole
+# numbers. An ORIGIN of NaN is yet to be chosen, and MEAN is measured from it. Shifted values are
+# multiplied by UNIT. SQUARED is the norm of what went through a Gram matrix, and so was rounded
+# as a square.
+LOW, HIGH, FRACTION, ORIGIN, UNIT, MEAN, SQUARED = range(7)
+# Entries of a kernel's counters. CHECKSUM adds up the bits of y, so that it ignores the order of rows.
+KEPT, BROKEN, CHECKSUM = range(3)
+
+
+@lru_cache(maxsize=16)
+def blank_survey(width: int, centred: bool) -> Floats:
+    """The survey of no rows. Copy it before use."""
+    column = [np.inf, -np.inf, 0.0, np.nan if centred else 0.0, 1.0, 0.0, 0.0]
+    return np.repeat(np.array(column)[:, None], width, axis=1)
+
+
+@routine
+def _typical_value(panel: Floats, j: int, rows: int) -> float:
+    """The value nearest the column's mean. Shifting by it keeps integers whole, constants zero."""
+    weight = moment = 0.0
+    for i in range(rows):
+        weight += panel[0, i]
+        moment += panel[0, i] * panel[j, i]
+    mean, best = moment / weight, panel[j, 0]
+    for i in range(rows):
+        if abs(panel[j, i] - mean) < abs(best - mean):
+            best = panel[j, i]
+    return best
+
+
+@routine
+def checksum_targets(panel: Floats, rows: int, first: int, targets: int) -> int:
+    """A sum of the bits of y in the rows that are kept."""
+    checksum = 0
+    for j in range(first, first + targets):
+        for i in range(rows):
+            bits = bits_of(panel[j, i] + 0.0)
+            checksum += (bits ^ (bits >> 32)) * (panel[0, i] > 0)
+    return checksum
+
+
+@routine
+def prepare_panel(
+    table: Array,
+    weights: Floats,
+    start: int,
+    rows: int,
+    panel: Floats,
+    targets: int,
+    survey: Floats,
+    counters: Array,
+) -> int:
+    """Load √w·[1, (X y) - origin], with zeros up to whole tiles. Returns its padded length."""
+    kept, broken = load_panel(table, weights, start, rows, panel)
+    counters[KEPT] += kept
+    counters[BROKEN] += broken
+    if kept == 0:
+        return 0
+    width, length = survey.shape[1], padded(rows)
+    counters[CHECKSUM] += checksum_targets(panel, rows, 1 + width - targets, targets)
+    for j in range(width):
+        if math.isnan(survey[ORIGIN, j]):
+            survey[ORIGIN, j] = _typical_value(panel, 1 + j, rows)
+    if weights.shape[0]:
+        for i in range(0, length, LANES):
+            store(panel, 0, i, root(load(panel, 0, i)))
+    for j in range(width):
+        origin, unit = splat(survey[ORIGIN, j]), splat(survey[UNIT, j])
+        low, high = splat(survey[LOW, j]), splat(survey[HIGH, j])
+        fraction = splat(survey[FRACTION, j])
+        for i in range(0, length, LANES):
+            values = load(panel, 1 + j, i)
+            low, high = lesser(low, values), greater(high, values)
+            fraction = greater(fraction, values - floor(values))
+            store(panel, 1 + j, i, (values - origin) * unit * load(panel, 0, i))
+        least, most, part = lane(low, 0), lane(high, 0), lane(fraction, 0)
+        for n in range(1, LANES):
+            least, most = lesser(least, lane(low, n)), greater(most, lane(high, n))
+            part = greater(part, lane(fraction, n))
+        survey[LOW, j], survey[HIGH, j], survey[FRACTION, j] = least, most, part
+    for j in range(1 + width, (width + TILE) // TILE * TILE):
+        for i in range(0, length, LANES):
+            store(panel, j, i, splat(0.0))
+    return length

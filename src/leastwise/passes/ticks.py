@@ -1,0 +1,34 @@
+"""64-bit integers, such as nanoseconds, turned into floats without losing their last digits."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from leastwise.passes.block import Array, Floats, Rounded
+from leastwise.passes.doubledouble import add, divide, two_sum
+from leastwise.passes.jit import kernel
+
+NO_TICKS = np.iinfo(np.int64).min  # A gap, as NumPy writes NaT.
+
+
+@kernel
+def _rebase(
+    ticks: Array, upper: float, lower: float, part: float, divisor: float, high: Floats, low: Floats
+) -> None:
+    for i in range(ticks.shape[0]):
+        # Each half of the difference is exact as a float.
+        whole, rest = two_sum(((ticks[i] >> 32) - upper) * 2.0**32, (ticks[i] & 0xFFFFFFFF) - lower)
+        whole, rest = add(whole, rest, -part, 0.0 * part)
+        high[i], low[i] = divide(whole, rest, divisor)
+        if ticks[i] == NO_TICKS:
+            high[i] = np.nan
+
+
+def rebase(ticks: Array, divisor: int, base: float) -> Rounded:
+    """ticks / divisor - base."""
+    anchor, part = divmod(Fraction(base) * divisor, 1)
+    result = Rounded(np.empty(len(ticks)), np.empty(len(ticks)))
+    upper, lower = divmod(anchor, 2**32)
+    ticks = np.array(ticks, np.int64)
+    _rebase(ticks, float(upper), float(lower), float(part), float(divisor), *result)
+    return result

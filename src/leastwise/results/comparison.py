@@ -1,0 +1,116 @@
+"""Several fits side by side, ranked where their likelihoods are comparable."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from leastwise.errors import InputError
+from leastwise.results.fit import Fit
+from leastwise.results.layout import Sheet, as_html, as_text, number
+
+_STATISTICS = {
+    "nobs": "Rows",
+    "r2": "R²",
+    "scale": "Scale",
+    "loglik": "Log-likelihood",
+    "aic": "AIC",
+    "bic": "BIC",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Fits under their labels."""
+
+    fits: dict[str, Fit]
+
+    @property
+    def same_rows(self) -> bool:
+        """Whether all the fits had the same response in the same rows."""
+        tallies = [fit.solution.tally for fit in self.fits.values()]
+        return len({(tally.count, tally.checksum) for tally in tallies}) == 1
+
+    @property
+    def ranking(self) -> tuple[str, ...]:
+        """The labels of the fits that have an AIC, best first. Empty if they cannot be ranked."""
+        scored = [label for label, fit in self.fits.items() if not math.isnan(fit.aic)]
+        ranked = sorted(scored, key=lambda label: self.fits[label].aic)
+        return tuple(ranked) if self.same_rows and len(ranked) > 1 else ()
+
+    @property
+    def best(self) -> Fit | None:
+        """The fit with the lowest AIC, or None if they cannot be ranked."""
+        return self.fits[self.ranking[0]] if self.ranking else None
+
+    def table(self) -> Any:
+        """A pandas frame of the statistics, with a row for each fit."""
+        import pandas as pd
+
+        rows = [[getattr(fit, name) for name in _STATISTICS] for fit in self.fits.values()]
+        table = pd.DataFrame(rows, index=list(self.fits), columns=list(_STATISTICS))
+        return table.assign(delta_aic=self._excess())
+
+    def _excess(self) -> list[float]:
+        lowest = math.nan if self.best is None else self.best.aic
+        return [fit.aic - lowest for fit in self.fits.values()]
+
+    def sheet(self) -> Sheet:
+        """Coefficients over their standard errors, then the statistics."""
+        fits = list(self.fits.values())
+        tables = [
+            dict(zip(f.names, zip(f.coef.flat, f.se.flat, strict=True), strict=True)) for f in fits
+        ]
+        rows = [
+            ["Estimator", *(f.spec.title for f in fits)],
+            ["Response", *(f.targets[0] for f in fits)],
+        ]
+        for name in dict.fromkeys(name for table in tables for name in table):
+            cells = [table.get(name) for table in tables]
+            rows.append([name, *(number(cell[0]) if cell else "" for cell in cells)])
+            rows.append(["", *(_blank(cell[1], 4, "({})") if cell else "" for cell in cells)])
+        rules = (2, len(rows))
+        for name, label in _STATISTICS.items():
+            rows.append(
+                [label, *(_blank(_one(fit, name), 12 if name == "nobs" else 6) for fit in fits)]
+            )
+        errors = [fit.solution.uncertainty for fit in fits]
+        rows.append(["Standard errors", *("" if e is None else e.label for e in errors)])
+        footer = ["Standard errors are in parentheses."]
+        if self.ranking:
+            rows.insert(-1, ["ΔAIC", *(_blank(excess, 4) for excess in self._excess())])
+            footer.append(f"Ranked by AIC, best first: {', '.join(self.ranking)}.")
+        elif not self.same_rows:
+            footer.append("Not ranked: the fits differ in their response or their rows.")
+        return Sheet("Comparison", ["", *self.fits], rows, footer, rules)
+
+    def __repr__(self) -> str:
+        return as_text(self.sheet())
+
+    def _repr_html_(self) -> str:
+        return as_html(self.sheet())
+
+
+def _one(fit: Fit, name: str) -> float:
+    return float(getattr(fit, name))
+
+
+def _blank(value: float, digits: int, pattern: str = "{}") -> str:
+    return "" if math.isnan(value) else pattern.format(number(value, digits))
+
+
+def compare(*fits: Fit, **named: Fit) -> Comparison:
+    """Set fits side by side. Those given by keyword take that label; the others are numbered.
+
+    Fits of the same response and rows are also ranked by AIC.
+    """
+    labelled = {f"({n})": fit for n, fit in enumerate(fits, start=1)} | named
+    if not labelled:
+        raise InputError("There is nothing to compare. Give fits, as in compare(fit_a, fit_b).")
+    for label, fit in labelled.items():
+        if not isinstance(fit, Fit):
+            raise InputError(
+                f"{label} is a {type(fit).__name__}. Give each fit as its own argument."
+            )
+        if fit.coef.ndim > 1:
+            raise InputError(f"{label} has a target axis. Compare fits of one response each.")
+    return Comparison(labelled)

@@ -1,0 +1,29 @@
+"""Tail areas and quantiles. Infinite degrees of freedom mean that the noise is known."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from leastwise.errors import InputError
+
+
+def critical_value(level: float, df: float) -> float:
+    """How many standard errors either side of an estimate cover `level`."""
+    if not isinstance(level, Real) or not 0 < level < 1:
+        raise InputError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
+    tail = (1 - level) / 2
+    return -float(special.ndtri(tail) if math.isinf(df) else special.stdtrit(df or math.nan, tail))
+
+
+def two_sided(statistic: Any, df: float) -> Any:
+    """The p-value of a t or z statistic."""
+    below = -np.abs(statistic)
+    return 2 * (special.ndtr(below) if math.isinf(df) else special.stdtr(df or math.nan, below))
+
+
+def chi2_tail(statistic: Any, df: float) -> Any:
+    """The chance of a larger χ²."""
+    return special.chdtrc(df or math.nan, statistic)

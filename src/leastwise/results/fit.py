@@ -1,0 +1,285 @@
+"""The result of every estimator."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from leastwise.data.opening import open_with
+from leastwise.data.rowoptions import given, recalled
+from leastwise.errors import FitWarning, InputError, counted, require_choice, suggestion
+from leastwise.passes.block import Floats, Source
+from leastwise.passes.residuals import read_residuals
+from leastwise.results import prediction, summary
+from leastwise.results.calibration import Inversion, invert_line, readings_and_weights
+from leastwise.results.distributions import critical_value
+from leastwise.results.hypotheses import WaldTest, parse_restrictions, squeezed, wald_test
+from leastwise.results.layout import as_html, as_text
+from leastwise.results.statistics import Statistics
+from leastwise.solvers.solution import Solution
+from leastwise.solvers.uncertainty import Uncertainty
+from leastwise.threads import serial_blas
+
+# BLAS does not use threads for work this small, so holding it would only cost time.
+_SMALL_WIDTH, _SMALL_ROWS = 16, 1024
+_NO_HOLD = nullcontext()
+
+
+def blas_hold(source: Source) -> AbstractContextManager[None]:
+    """The hold on BLAS that work on this source needs."""
+    small = len(source.schema.base) < _SMALL_WIDTH and source.rows < _SMALL_ROWS
+    return _NO_HOLD if small else serial_blas
+
+
+def warn_of(solution: Solution, stacklevel: int) -> None:
+    """Issue the solution's warnings, `stacklevel` frames above the caller."""
+    for note in solution.notes:
+        if note.warns:
+            warnings.warn(note.text, FitWarning, stacklevel=stacklevel + 1)
+
+
+class Fit(Statistics):
+    """A fitted model. It is immutable and keeps no rows.
+
+    Methods take `data` as the fit did: a frame for a formula, otherwise `X, y`. With several
+    targets, the target axis comes next after the terms or rows.
+    """
+
+    def __getitem__(self, name: str) -> Any:
+        """The coefficient of a term."""
+        places = self._places.get(name) or self._places_by_spelling.get(squeezed(str(name)))
+        if places is None:
+            raise UnknownTerm(f"The fit has no term {name!r}. {suggestion(name, self.names)}")
+        values = self._by_target(self.solution.coef.T[list(places)])
+        return values[0] if len(places) == 1 else values
+
+    __iter__ = None
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(as_text, summary.sheets(self)))
+
+    def _repr_html_(self) -> str:
+        return "".join(map(as_html, summary.sheets(self)))
+
+    def table(self, level: float = 0.95) -> Any:
+        """The coefficient table, as a pandas DataFrame."""
+        return summary.table_frame(self, level)
+
+    def confint(self, level: float = 0.95) -> Floats:
+        """Intervals for the coefficients, shape (terms, 2)."""
+        errors = self._errors("confint")
+        half = critical_value(level, math.nan if errors is None else errors.df) * self.se
+        return np.stack([self.coef - half, self.coef + half], axis=-1)
+
+    def test(self, hypothesis: str) -> WaldTest:
+        """A Wald test of restrictions such as "a = b, c = 0". A term's name tests all its columns."""
+        errors = self._errors("test")
+        if self.spec.inference != "tests":
+            raise InputError(
+                "A Bayesian fit has no p-values. Use confint() for credible intervals."
+            )
+        if not isinstance(hypothesis, str):
+            raise InputError("Write the hypothesis as text, such as 'a = b, c = 0'.")
+        coef = self.solution.coef
+        restrictions = parse_restrictions(hypothesis, self._places, coef.shape[1])
+        if errors is None:
+            unknown = np.full(len(coef), np.nan)
+            test = WaldTest(unknown, unknown, len(restrictions), self.df_resid)
+        else:
+            test = wald_test(restrictions, coef, errors, self.encoder.schema.base)
+        return test._replace(
+            statistic=self._by_target(test.statistic), pvalue=self._by_target(test.pvalue)
+        )
+
+    def predict(self, new: Any) -> Floats:
+        """One prediction for each row of `new`, NaN where it has a gap. Columns are matched by name."""
+        plane, base = self.solution.plane, self.encoder.schema.base
+        source = open_with(self.encoder, new, None, {}, "drop", responses=False)
+        return self._by_target(
+            source.per_row(partial(prediction.read_predictions, plane=plane, base=base))
+        )
+
+    def residuals(self, data: Any, y: Any = None) -> Floats:
+        """y - ŷ for each row, NaN where it has a gap."""
+        source = open_with(self.encoder, data, y, {}, "drop", responses=True)
+        return self._by_target(source.per_row(partial(read_residuals, plane=self.solution.plane)))
+
+    def interval(
+        self,
+        new: Any,
+        kind: str = "prediction",
+        level: float = 0.95,
+        *,
+        sigma: Any = None,
+        weights: Any = None,
+    ) -> Floats:
+        """Intervals, shape (rows, 2), for a new reading or, with `kind="confidence"`, for the mean.
+
+        A prediction interval of a weighted fit needs the new rows' `sigma` or `weights`.
+        """
+        require_choice("kind", kind, ("prediction", "confidence"))
+        errors, options, noise = self._errors("interval"), given(sigma=sigma, weights=weights), None
+        if kind == "prediction":
+            options, noise = self._new_noise(options)
+        elif options:
+            raise InputError(
+                "An interval for the mean has no use for `sigma` or `weights`. Leave it out."
+            )
+        reach = critical_value(level, math.nan if errors is None else errors.df)
+        source = open_with(self.encoder, new, None, options, "drop", responses=False)
+        plane, base = self.solution.plane, self.encoder.schema.base
+        reader = partial(
+            prediction.read_intervals,
+            plane=plane,
+            base=base,
+            errors=errors,
+            noise=noise,
+            reach=reach,
+        )
+        with blas_hold(source):
+            intervals = source.per_row(reader)
+        return intervals[:, 0] if self.encoder.single else intervals
+
+    def invert(
+        self, y: Any, *, sigma: Any = None, weights: Any = None, level: float = 0.95
+    ) -> Inversion:
+        """The x for a reading `y`, with a Fieller interval, on a line with one predictor.
+
+        `sigma` is the reading's standard deviation; by default, that of the fitted rows.
+        """
+        errors, schema = self._errors("invert"), self.encoder.schema
+        if errors is None or len(schema.base) != 2:
+            raise InputError(
+                f"invert needs one predictor and one response, and the fit has {len(schema.predictors)} "
+                f"and {len(schema.targets)}. Fit a straight line."
+            )
+        options, noise = self._new_noise(given(sigma=sigma, weights=weights))
+        readings, loss = readings_and_weights(y, options)
+        reach = critical_value(level, errors.df)
+        return invert_line(
+            readings, noise[0] / np.sqrt(loss), self.solution, errors, schema.base, reach
+        )
+
+    def diagnose(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        sigma: Any = None,
+        weights: Any = None,
+        counts: Any = None,
+    ) -> prediction.Diagnostics:
+        """Leverage, studentised residuals and Cook's distance of the rows that were fitted."""
+        errors = self.solution.uncertainty
+        if not self.spec.has_leverage or errors is None:
+            raise InputError(
+                "diagnose needs a least-squares fit with more rows than terms. Use residuals()."
+            )
+        options = self._row_options(
+            given(sigma=sigma, weights=weights, counts=counts), same_rows=True
+        )
+        source = open_with(self.encoder, data, y, options, "drop", responses=True)
+        with blas_hold(source):
+            reader = partial(prediction.read_influence, plane=self.solution.plane, errors=errors)
+            influence = np.asarray(source.per_row(reader))
+        if (count := np.nansum(influence[:, 0])) != self.nobs:
+            raise InputError(
+                f"diagnose needs the {counted(self.nobs, 'row')} that were fitted, and got "
+                f"{count:,.0f}. For other rows use residuals() or interval()."
+            )
+        df = math.inf if self.spec.known_noise else self.df_resid
+        leverage, *others = prediction.diagnostics(influence, self._unit_noise, df, self.rank)
+        return prediction.Diagnostics(leverage, *map(self._by_target, others))
+
+    def update(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        sigma: Any = None,
+        weights: Any = None,
+        counts: Any = None,
+    ) -> "Fit":
+        """A new fit of the earlier rows and these together. Levels and transforms stay as they are."""
+        options = self._row_options(
+            given(sigma=sigma, weights=weights, counts=counts), same_rows=False
+        )
+        source = open_with(self.encoder, data, y, options, self.usage.missing, responses=True)
+        with blas_hold(source):
+            solution = self.spec.update(self.solution, source)
+        warn_of(solution, stacklevel=2)
+        usage = self.usage._replace(options=recalled(options, self.usage.options))
+        return Fit(self.encoder, self.spec, solution, usage)
+
+    @cached_property
+    def _places(self) -> dict[str, range]:
+        """The columns of `solution.coef` behind each name, and behind each term."""
+        first = 1 - self.encoder.schema.intercept
+        terms = {
+            t: range(c.start + 1, c.stop + 1) for t, c in self.encoder.term_columns.items() if c
+        }
+        return terms | {name: range(j, j + 1) for j, name in enumerate(self.names, start=first)}
+
+    @cached_property
+    def _places_by_spelling(self) -> dict[str, range]:
+        return {squeezed(name): places for name, places in self._places.items()}
+
+    @property
+    def _unit_noise(self) -> Floats:
+        """The standard deviation of a row of weight one, for each target."""
+        scale = np.atleast_1d(self.scale)
+        return np.ones_like(scale) if self.spec.known_noise else scale
+
+    def _errors(self, method: str) -> Uncertainty | None:
+        if self.spec.inference == "none":
+            raise InputError(
+                f"{method} is not offered for {self.spec.title.lower()}: its estimates are biased, "
+                "so the result would mislead. Use lw.bayes for credible intervals."
+            )
+        return self.solution.uncertainty
+
+    def _new_noise(self, options: Mapping[str, Any]) -> tuple[Mapping[str, Any], Floats]:
+        """The weighting of new readings, and the standard deviation of one of weight one."""
+        if self.spec.no_prediction_interval:
+            raise InputError(self.spec.no_prediction_interval)
+        if "sigma" in options:
+            return options, np.ones(len(self.targets))
+        for option in ("sigma", "weights"):
+            earlier = self.usage.options.get(option, False)
+            if earlier is not False and option not in options:
+                if options or not isinstance(earlier, float):
+                    raise InputError(
+                        f"The fit was weighted by `{option}`, so the noise of a new row is not known. "
+                        f"Give the new rows' {option}=, or use kind='confidence' for the mean."
+                    )
+                options = {option: earlier}
+        return options, self._unit_noise
+
+    def _row_options(self, options: Mapping[str, Any], same_rows: bool) -> dict[str, Any]:
+        """Per-row options for more data: those given, or the fit's own column names and scalars."""
+        earlier = {o: v for o, v in self.usage.options.items() if same_rows or o != "cluster"}
+        for option, value in earlier.items():
+            needed = option != "cluster" and (same_rows or option != "counts")
+            if value is None and needed and option not in options:
+                raise InputError(
+                    f"The fit was made with `{option}` for each row. Give {option}= here too."
+                )
+        options = {option: value for option, value in earlier.items() if value is not None} | dict(
+            options
+        )
+        if ("sigma" in options) != self.spec.known_noise or {"sigma", "weights"} <= options.keys():
+            raise InputError(
+                "Rows with known noise (`sigma`) and rows with estimated noise cannot be mixed. "
+                "Use the same kind of weighting as the fit."
+            )
+        return options
+
+
+class UnknownTerm(InputError, KeyError):
+    """A name that is not among a fit's terms."""
+
+    __str__ = InputError.__str__

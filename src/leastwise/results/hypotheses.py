@@ -1,0 +1,161 @@
+"""Wald tests of linear restrictions that are written as text."""
+
+import ast
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from leastwise.errors import InputError, suggestion
+from leastwise.passes.block import Floats
+from leastwise.results.distributions import chi2_tail
+from leastwise.solvers.uncertainty import Uncertainty
+
+# A restriction this near the span of the others adds nothing, and a variance this small is none.
+_REDUNDANT = 1e-13
+_NUMBER_OR_SYMBOL = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|[-+*/(),]|==?")
+
+
+class WaldTest(NamedTuple):
+    """An F test on (`df`, `df_resid`) or, where `df_resid` is infinite, a χ² test on `df`."""
+
+    statistic: Any
+    pvalue: Any
+    df: int
+    df_resid: float
+
+    def __str__(self) -> str:
+        name = (
+            f"χ²({self.df})" if math.isinf(self.df_resid) else f"F({self.df}, {self.df_resid:.0f})"
+        )
+        pairs = zip(np.atleast_1d(self.statistic), np.atleast_1d(self.pvalue), strict=True)
+        return "; ".join(f"{name} = {value:.4g}, p = {p:.3g}" for value, p in pairs)
+
+
+def squeezed(name: str) -> str:
+    """A term's name as it is compared: spacing, quoting and the sign for a power do not matter."""
+    return re.sub(r"[\s`]", "", name).replace("^", "**").replace('"', "'")
+
+
+def parse_restrictions(text: str, places: Mapping[str, Sequence[int]], width: int) -> Floats:
+    """Rows [a, c] for each restriction a·coef + c = 0. `places` gives the columns of each name."""
+    by_spelling = {squeezed(name): columns for name, columns in places.items()}
+    # Names that differ only in their spacing are told apart when they are written exactly.
+    spellings = sorted({*by_spelling, *places}, key=len, reverse=True)
+    rest, code, used = text.strip(), [], []
+    while rest:
+        name, length = _leading_name(rest, spellings)
+        symbol = _NUMBER_OR_SYMBOL.match(rest)
+        if name is not None and (symbol is None or length >= symbol.end()):
+            code.append(f"v{len(used)}")
+            used.append(places.get(name) or by_spelling[squeezed(name)])
+        elif symbol:
+            length = symbol.end()
+            code.append("==" if symbol[0] == "=" else symbol[0])
+        else:
+            word = re.split(r"\s*[=,+*]", rest)[0]
+            raise InputError(f"The fit has no term {word!r}. {suggestion(word, places)}")
+        rest = rest[length:].lstrip()
+    try:
+        parts = ast.parse(f"[{' '.join(code)}]", mode="eval").body.elts  # type: ignore[attr-defined]
+        with np.errstate(all="raise"):
+            return np.vstack([row for part in parts for row in _equations(part, used, width)])
+    except (SyntaxError, ValueError, FloatingPointError, RecursionError, AttributeError):
+        raise InputError(
+            f"{text!r} is not a set of linear restrictions. Write them as 'a = b, 2*c = 1', or "
+            "give a term's name to test all its columns."
+        ) from None
+
+
+def _leading_name(text: str, spellings: Sequence[str]) -> tuple[str | None, int]:
+    tight = squeezed(text)
+    for name in spellings:
+        if text.startswith(name):
+            length = len(name)
+        elif name and tight.startswith(name):
+            length = next(n for n in range(len(text) + 1) if len(squeezed(text[:n])) >= len(name))
+            length += text[length : length + 1] == "`"
+        else:
+            continue
+        if not re.match(r"[\w.\[:]", text[length:]):
+            return name, length
+    return None, 0
+
+
+def _equations(tree: ast.expr, used: Sequence[Sequence[int]], width: int) -> list[Floats]:
+    def linear(node: ast.expr) -> Floats:
+        match node:
+            case ast.Name(id=name):
+                columns = list(used[int(name[1:])])
+                rows = np.zeros((len(columns), width + 1))
+                rows[np.arange(len(columns)), columns] = 1.0
+                return rows
+            case ast.Constant(value=int() | float() as value):
+                return np.eye(1, width + 1, width) * value
+            case ast.UnaryOp(sign, operand):
+                return -linear(operand) if isinstance(sign, ast.USub) else linear(operand)
+            case ast.BinOp(left, ast.Add() | ast.Sub() as sign, right):
+                return linear(left) + (1 if isinstance(sign, ast.Add) else -1) * linear(right)
+            case ast.BinOp(left, ast.Mult() | ast.Div() as sign, right):
+                a, b = linear(left), linear(right)
+                if not b[:, :-1].any():
+                    return a * b[0, -1] if isinstance(sign, ast.Mult) else a / b[0, -1]
+                if not a[:, :-1].any() and isinstance(sign, ast.Mult):
+                    return b * a[0, -1]
+        raise ValueError
+
+    if not isinstance(tree, ast.Compare):
+        return [linear(tree)]
+    return [linear(tree.left) - linear(side) for side in tree.comparators]
+
+
+def _independent(restrictions: Floats, whitened: Floats) -> list[int]:
+    """The restrictions that the earlier ones do not imply."""
+    kept: list[int] = []
+    directions = np.zeros((0, len(whitened)))
+    for n, column in enumerate(whitened.T):
+        rest = column - (directions @ column) @ directions
+        rest -= (directions @ rest) @ directions
+        if np.linalg.norm(rest) > _REDUNDANT * np.linalg.norm(column):
+            directions = np.vstack([directions, rest / np.linalg.norm(rest)])
+            kept.append(n)
+            continue
+        mix = np.linalg.lstsq(whitened[:, kept], column, rcond=0)[0] * restrictions[kept, -1]
+        if not math.isclose(mix.sum(), restrictions[n, -1], abs_tol=1e-9 * np.abs(mix).sum()):
+            raise InputError(f"Restriction {n + 1} contradicts those before it. Remove it.")
+    if not kept:
+        raise InputError("The hypothesis restricts no coefficient. Name at least one term.")
+    return kept
+
+
+def wald_test(restrictions: Floats, coef: Floats, errors: Uncertainty, base: Floats) -> WaldTest:
+    """Test each target's `coef`. The result is NaN where the data cannot answer."""
+    rows = restrictions[:, :-1]
+    levels, points = errors.coefficient_functions(rows, base)
+    whitened = errors.whiten(levels, points)
+    statistic, count = np.full(len(coef), np.nan), len(rows)
+    absent = (errors.inverse.reach == 0) & rows[:, 1:].any(axis=0)
+    if errors.dependence is not None:
+        absent[errors.dependence.dependent] = False
+    if not absent.any() and not errors.undefined(points, whitened).any():
+        kept = _independent(restrictions, whitened)
+        gaps, count = np.nan_to_num(coef) @ rows[kept].T + restrictions[kept, -1], len(kept)
+        # Orthogonal restrictions keep the digits that inverting their covariance would lose.
+        directions, triangle = np.linalg.qr(whitened[:, kept])
+        spreads = errors._replace(scale=np.ones(len(coef))).covariance(directions)
+        for t, (gap, spread) in enumerate(zip(gaps, spreads, strict=True)):
+            if np.isfinite(spread).all():
+                sizes, axes = np.linalg.eigh(spread)
+                if sizes[0] > _REDUNDANT * sizes[-1]:
+                    with np.errstate(divide="ignore", invalid="ignore"):
+                        standard = np.linalg.solve(triangle.T, gap) @ axes / errors.scale[t]
+                    statistic[t] = (standard**2 / sizes).sum()
+    if math.isinf(errors.df):
+        return WaldTest(statistic, chi2_tail(statistic, count), count, errors.df)
+    statistic /= count
+    return WaldTest(
+        statistic, special.fdtrc(count, errors.df or math.nan, statistic), count, errors.df
+    )

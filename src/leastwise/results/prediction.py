@@ -1,0 +1,91 @@
+"""What a fit says about each of a block's rows: predictions, intervals and diagnostics."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.passes.block import Block, Floats
+from leastwise.passes.panel import chunks
+from leastwise.passes.residuals import Plane, read_residuals
+from leastwise.solvers.sandwich import FULL_LEVERAGE
+from leastwise.solvers.uncertainty import Uncertainty
+
+
+class Diagnostics(NamedTuple):
+    """One value for each row, NaN where the row was not fitted or the value is undefined.
+
+    `studentized` residuals use the noise estimated without their own row, as R's `rstudent` does.
+    """
+
+    leverage: Floats
+    studentized: Floats
+    cooks_distance: Floats
+
+
+def read_predictions(block: Block, plane: Plane, base: Floats) -> Floats:
+    """ŷ, shape (rows, targets), for a block of predictors."""
+    predictors = plane.slopes.shape[1]
+    predictions = read_residuals(block, plane)
+    np.subtract(plane.origin[predictors:], predictions, out=predictions)
+    if base[predictors:].any():
+        predictions += base[predictors:]
+    return predictions
+
+
+def _one_copy_weights(block: Block) -> Floats:
+    if block.weighting is None:
+        return np.ones(block.rows)
+    loss, counts = block.weighting.loss, block.weighting.counts
+    return loss if counts is None else loss / np.where(counts > 0, counts, 1.0)
+
+
+def read_intervals(
+    block: Block,
+    plane: Plane,
+    base: Floats,
+    errors: Uncertainty | None,
+    noise: Floats | None,
+    reach: float,
+) -> Floats:
+    """ŷ ∓ reach·(its standard error), shape (rows, targets, 2).
+
+    `noise` is the standard deviation of a new row of weight one, or None to leave it out.
+    """
+    middle = read_predictions(block, plane, base)
+    half = np.full_like(middle, np.nan)
+    if errors is not None:
+        for rows, _, columns in chunks(block):
+            half[rows] = errors.errors(1.0, errors.centred(columns))
+    if noise is not None:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            half = np.hypot(half, noise / np.sqrt(_one_copy_weights(block))[:, None])
+    half *= reach
+    return np.stack([middle - half, middle + half], axis=-1)
+
+
+def read_influence(block: Block, plane: Plane, errors: Uncertainty) -> Floats:
+    """Each row's count (NaN if it is left out), its leverage, and then √w·r for each target."""
+    weights, residuals = _one_copy_weights(block), read_residuals(block, plane)
+    result = np.empty((block.rows, 2 + residuals.shape[1]))
+    for rows, _, columns in chunks(block):
+        whitened = errors.whiten(1.0, errors.centred(columns[: plane.slopes.shape[1]]))
+        result[rows, 1] = np.einsum("ij,ij->j", whitened, whitened) * weights[rows]
+    counts = None if block.weighting is None else block.weighting.counts
+    result[:, 0], result[:, 2:] = (
+        1.0 if counts is None else counts,
+        residuals * np.sqrt(weights)[:, None],
+    )
+    result[np.isnan(residuals[:, 0])] = np.nan
+    return result
+
+
+def diagnostics(influence: Floats, noise: Floats, df: float, rank: int) -> Diagnostics:
+    """Diagnostics from `read_influence`, with shape (rows, targets) for those that involve y."""
+    leverage = np.where(influence[:, 1] > FULL_LEVERAGE, 1.0, influence[:, 1])
+    slack = np.where(leverage < 1, 1 - leverage, np.nan)[:, None]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        internal = influence[:, 2:] / (np.where(noise > 0, noise, np.nan) * np.sqrt(slack))
+        shrinkage = 1.0 if np.isinf(df) else np.maximum(df - internal**2, 0) / (df - 1 or np.nan)
+        return Diagnostics(
+            leverage, internal / np.sqrt(shrinkage), internal**2 * (1 - slack) / (slack * rank)
+        )

@@ -1,0 +1,215 @@
+"""The numbers of a fit, read off its solution when they are asked for."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from leastwise.data.opening import Encoder
+from leastwise.errors import counted
+from leastwise.passes.block import Floats
+from leastwise.results.distributions import chi2_tail
+from leastwise.solvers.solution import Solution, Spec
+
+
+class Usage(NamedTuple):
+    """How the rows were read. Each per-row option is a column's name, a scalar, or None if it was
+    an array, which is not kept."""
+
+    missing: str
+    options: Mapping[str, str | float | None]
+
+
+def _read_only(array: Floats) -> Floats:
+    array.setflags(write=False)
+    return array
+
+
+class Statistics:
+    """The attributes of a `Fit`. Counts follow R's `lm`, and what is undefined is NaN."""
+
+    encoder: Encoder
+    spec: Spec
+    solution: Solution
+    usage: Usage
+
+    def __init__(self, encoder: Encoder, spec: Spec, solution: Solution, usage: Usage) -> None:
+        self.__dict__.update(encoder=encoder, spec=spec, solution=solution, usage=usage)
+
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        raise AttributeError(f"A fit is immutable, so {name!r} cannot be changed.")
+
+    __delattr__ = __setattr__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.encoder, self.spec, self.solution, self.usage)
+
+    def __getattr__(self, name: str) -> Any:
+        """What is particular to the estimator, such as `alpha` or `k`."""
+        if name.startswith("_") or name not in self.solution.details:
+            raise AttributeError(f"This {self.spec.title.lower()} fit has no attribute {name!r}.")
+        value = self.solution.details[name]
+        return _read_only(value.view()) if isinstance(value, np.ndarray) else value
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.solution.details]
+
+    def _by_target(self, values: Any) -> Any:
+        """Values whose last axis is the targets', without that axis if y had none."""
+        if not self.encoder.single:
+            return values
+        return float(values[0]) if values.ndim == 1 else values[..., 0]
+
+    def _by_term(self, values: Floats) -> Floats:
+        """Rows for the intercept and each slope, as the user sees them."""
+        values = values if self.encoder.schema.intercept else values[1:]
+        return _read_only(values[:, 0] if self.encoder.single else values)
+
+    @property
+    def names(self) -> list[str]:
+        """The terms' names, "Intercept" first."""
+        return ["Intercept"] * self.encoder.schema.intercept + list(self.encoder.schema.predictors)
+
+    @property
+    def targets(self) -> list[str]:
+        """The responses' names."""
+        return list(self.encoder.schema.targets)
+
+    @property
+    def coef(self) -> Floats:
+        """The coefficients, in the order of `names`."""
+        return self._by_term(self.solution.coef.T)
+
+    @property
+    def intercept(self) -> Any:
+        """The intercept, or zero if none was fitted."""
+        return self._by_target(_read_only(self.solution.coef[:, 0]))
+
+    @property
+    def slopes(self) -> Floats:
+        """The coefficients without the intercept."""
+        return self.coef[int(self.encoder.schema.intercept) :]
+
+    @cached_property
+    def se(self) -> Floats:
+        """The coefficients' standard errors."""
+        solution = self.solution
+        if solution.uncertainty is None:
+            return self._by_term(np.full(solution.coef.T.shape, np.nan))
+        errors = solution.uncertainty.coefficient_errors(self.encoder.schema.base)
+        if solution.aliased:
+            errors[list(solution.aliased)] = np.nan
+        return self._by_term(errors)
+
+    @cached_property
+    def cov(self) -> Floats:
+        """The coefficients' covariance, shape (terms, terms)."""
+        errors, schema = self.solution.uncertainty, self.encoder.schema
+        if errors is None:
+            return np.broadcast_to(np.nan, (len(self.names), *self.coef.shape))
+        first = 1 - schema.intercept
+        matrix = np.moveaxis(errors.covariance(*errors.coefficient_roots(schema.base)), 0, -1)
+        matrix = self._by_target(matrix[first:, first:])
+        undefined = np.isnan(self.se)
+        matrix[undefined[:, None] | undefined[None]] = np.nan
+        return _read_only(matrix)
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows fitted, each as often as its `counts` says."""
+        return self.solution.tally.count
+
+    @property
+    def rank(self) -> int:
+        """The number of independent columns, the intercept included."""
+        return self.solution.rank
+
+    @property
+    def df_model(self) -> Any:
+        """The degrees of freedom that the slopes use."""
+        used = self.solution.parameters - self.encoder.schema.intercept
+        return self._by_target(used) if isinstance(used, np.ndarray) else used
+
+    @property
+    def df_resid(self) -> Any:
+        """The degrees of freedom left to the residuals."""
+        return self.nobs - self.encoder.schema.intercept - self.df_model
+
+    @property
+    def aliased(self) -> list[str]:
+        """The terms that the data cannot tell apart from others."""
+        names = ["Intercept", *self.encoder.schema.predictors]
+        return [names[j] for j in self.solution.aliased]
+
+    @property
+    def rss(self) -> Any:
+        """The weighted sum of squared residuals."""
+        with np.errstate(over="ignore"):
+            return self._by_target(self.solution.residual**2)
+
+    @property
+    def scale(self) -> Any:
+        """The size of the noise in a row of weight one: for least squares, √(rss / df_resid)."""
+        if self.solution.scale is not None:
+            return self._by_target(self.solution.scale.copy())
+        df = np.where(np.asarray(self.df_resid) > 0, self.df_resid, np.nan)
+        return self._by_target(self.solution.residual / np.sqrt(df))
+
+    @property
+    def r2(self) -> Any:
+        """The share of y's variation that is explained: about zero, if there is no intercept."""
+        variation = np.where(self.solution.variation > 0, self.solution.variation, np.nan)
+        return self._by_target(1 - (self.solution.residual / variation) ** 2)
+
+    @property
+    def chi2(self) -> Any:
+        """Σ (r/σ)², where `sigma` was given."""
+        known = self.spec.known_noise
+        return self.solution.details.get("chi2", self.rss) if known else self.rss * math.nan
+
+    @property
+    def chi2_p(self) -> Any:
+        """The chance of a larger `chi2` if the model and `sigma` are right."""
+        return self._by_target(chi2_tail(np.atleast_1d(self.chi2), self.df_resid))
+
+    def _criterion(self, weight: float, penalty: float) -> Any:
+        found = self.spec.log_likelihood(self.solution)
+        loglik, parameters = found or (self.solution.residual * math.nan, 0)
+        return self._by_target(weight * loglik + penalty * parameters)
+
+    @property
+    def loglik(self) -> Any:
+        """The log density of y given X, for least squares and least absolute deviations."""
+        return self._criterion(1, 0)
+
+    @property
+    def aic(self) -> Any:
+        """Akaike's criterion. An estimated noise scale counts as a parameter."""
+        return self._criterion(-2, 2)
+
+    @property
+    def bic(self) -> Any:
+        """Schwarz's criterion."""
+        return self._criterion(-2, math.log(self.nobs))
+
+    @property
+    def digits(self) -> float:
+        """How many digits of the worst estimable coefficient are right."""
+        return self.solution.digits
+
+    @property
+    def notes(self) -> list[str]:
+        """Everything the fit has to say about itself."""
+        tally, notes = self.solution.tally, []
+        if tally.incomplete:
+            gaps = ", ".join(f"{name}: {count:,}" for name, count in tally.gaps.items())
+            notes.append(f"{counted(tally.incomplete, 'row')} dropped for missing values ({gaps}).")
+        if tally.weightless:
+            notes.append(f"{counted(tally.weightless, 'row')} of weight zero left out.")
+        if not self.encoder.schema.intercept:
+            notes.append("There is no intercept, so R² is uncentred.")
+        if not self.solution.variation.all():
+            notes.append("The response is constant, so R² is undefined.")
+        return notes + self.encoder.notes + [note.text for note in self.solution.notes]

@@ -1,0 +1,100 @@
+"""The coefficient table of a fit, and the conventions behind it."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leastwise.errors import counted
+from leastwise.passes.block import Floats
+from leastwise.results.distributions import two_sided
+from leastwise.results.layout import Sheet, number, probability
+
+if TYPE_CHECKING:
+    from leastwise.results.fit import Fit
+
+_MOST_TERMS, _MOST_TARGETS = 200, 10
+
+
+def table_columns(fit: "Fit", level: float = 0.95) -> dict[str, Floats]:
+    """The columns that the estimator supports, each of shape (terms, targets)."""
+    shape, errors = (len(fit.names), -1), fit.solution.uncertainty
+    columns = {"coef": fit.coef.reshape(shape)}
+    if fit.spec.inference == "none":
+        return columns
+    columns["se"] = fit.se.reshape(shape)
+    if fit.spec.inference == "tests":
+        df = math.nan if errors is None else errors.df
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = columns["coef"] / columns["se"]
+        columns |= {"z" if math.isinf(df) else "t": statistic, "p": two_sided(statistic, df)}
+    low, high = np.moveaxis(fit.confint(level), -1, 0)
+    return columns | {"low": low.reshape(shape), "high": high.reshape(shape)}
+
+
+def table_frame(fit: "Fit", level: float) -> Any:
+    """The table as a pandas frame, indexed by term, or by target and term."""
+    import pandas as pd
+
+    index = pd.MultiIndex.from_product([fit.targets, fit.names], names=["target", "term"])
+    columns = {name: values.T.ravel() for name, values in table_columns(fit, level).items()}
+    return pd.DataFrame(columns, index=index.droplevel(0) if fit.coef.ndim == 1 else index)
+
+
+def sheets(fit: "Fit") -> list[Sheet]:
+    """One sheet for each target. The last carries what they share."""
+    columns, text = table_columns(fit), getattr(fit.encoder, "text", None)
+    header = ["", *({"low": "2.5%", "high": "97.5%"}.get(name, name) for name in columns)]
+    digits = {"coef": 7, "se": 4, "t": 4, "z": 4}
+    result = []
+    for t, target in enumerate(fit.targets[:_MOST_TARGETS]):
+        rows = [
+            [term]
+            + [
+                probability(values[j, t])
+                if name == "p"
+                else number(values[j, t], digits.get(name, 6))
+                for name, values in columns.items()
+            ]
+            for j, term in enumerate(fit.names[:_MOST_TERMS])
+        ]
+        subject = " ".join(text.split()) if text and len(fit.targets) == 1 else target
+        result.append(Sheet(f"{fit.spec.title}: {subject}", header, rows, _statistics(fit, t)))
+    shared = _conventions(fit) + [f"Note: {note}" for note in fit.notes]
+    if len(fit.names) > _MOST_TERMS or len(fit.targets) > _MOST_TARGETS:
+        size = f"{counted(len(fit.names), 'term')} and {counted(len(fit.targets), 'target')}"
+        shared.insert(0, f"Only the first are shown of {size}; table() has them all.")
+    result[-1] = result[-1]._replace(footer=[*result[-1].footer, *shared])
+    return result
+
+
+def _statistics(fit: "Fit", t: int) -> list[str]:
+    def of(name: str, digits: int = 6) -> str:
+        values = np.atleast_1d(getattr(fit, name))
+        return number(values[t % len(values)], digits)
+
+    uncentred = "" if fit.encoder.schema.intercept else " (uncentred)"
+    lines = [
+        f"{counted(fit.nobs, 'row')}, {of('df_resid', 9)} residual degrees of freedom, "
+        f"scale {of('scale', 5)}, R² {of('r2')}{uncentred}"
+    ]
+    if fit.spec.known_noise:
+        lines.append(f"χ² {of('chi2')}, p {probability(np.atleast_1d(fit.chi2_p)[t])}")
+    if of("loglik") != "NaN":
+        lines.append(f"Log-likelihood {of('loglik', 7)}, AIC {of('aic', 7)}, BIC {of('bic', 7)}")
+    chosen = [f"{name} {of(name)}" for name in fit.spec.headline]
+    return lines + [", ".join(chosen)] * bool(chosen)
+
+
+def _conventions(fit: "Fit") -> list[str]:
+    errors = fit.solution.uncertainty
+    accuracy = f"Coefficients computed to {min(int(fit.digits), 15)} digits."
+    if errors is None:
+        return [accuracy]
+    use = (
+        "tests and intervals use"
+        if fit.spec.inference == "tests"
+        else "intervals are credible, from"
+    )
+    law = "the normal distribution" if math.isinf(errors.df) else f"t({errors.df:,.0f})"
+    return [f"Standard errors: {errors.label}; {use} {law}.", accuracy]

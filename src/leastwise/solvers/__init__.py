@@ -1,0 +1,1 @@
+"""One file for each estimator, and the linear algebra that they share."""

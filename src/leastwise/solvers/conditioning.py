@@ -1,0 +1,113 @@
+"""The inverse of a factor in unit-length columns, and what it says about rank and rounding."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from leastwise.passes.block import EPSILON, Floats, Schema
+from leastwise.passes.jit import kernel, routine
+from leastwise.passes.moments import Moments
+from leastwise.passes.survey import FRACTION, HIGH, LOW, MEAN, ORIGIN
+
+# Rounding in a factor, relative to the norms of its columns. Blocked sums keep it from growing
+# with the rows; this bounds what is seen against exact solutions (tests/solvers/test_accuracy.py).
+ROUNDING = 3 * EPSILON
+# Below this the Frobenius norm is close enough to the spectral norm to stand in for it.
+_CLOSE_ENOUGH = 12.0
+_POWER_STEPS = 3
+
+
+class Inverse(NamedTuple):
+    """(XᵀWX)⁻¹ = D⁻¹ root rootᵀ D⁻¹, where D holds the `norms` of the centred columns.
+
+    Columns that take no part have rows of zeros. `norms` goes on to the targets.
+    """
+
+    root: Floats
+    norms: Floats
+    reach: Floats  # The norm of each row of `root`.
+    amplification: float  # The spectral norm of `root`.
+
+
+def spectral_norm(matrix: Floats) -> float:
+    """The largest singular value, to within a small factor, by a few power steps."""
+    vector = matrix[np.argmax(np.einsum("ij,ij->i", matrix, matrix))]
+    size = 0.0
+    for _ in range(_POWER_STEPS):
+        image = matrix @ (vector / (np.linalg.norm(vector) or 1.0))
+        size, vector = float(np.linalg.norm(image)), image @ matrix
+    return size
+
+
+@kernel
+def _row_norms(root: Floats, reach: Floats) -> float:
+    everything = 0.0
+    for i in range(root.shape[0]):
+        squares = 0.0
+        for j in range(root.shape[1]):
+            squares += root[i, j] * root[i, j]
+        reach[i] = math.sqrt(squares)
+        everything += squares
+    return math.sqrt(everything)
+
+
+def inverse_from(root: Floats, norms: Floats) -> Inverse:
+    """Measure a root, which must be in C order."""
+    reach = np.empty(len(root))
+    amplification = _row_norms(root, reach)
+    if _CLOSE_ENOUGH < amplification < 1 / EPSILON**2:
+        amplification = min(amplification, 1.25 * spectral_norm(root))
+    return Inverse(root, norms, reach, amplification)
+
+
+@routine
+def intercept_reach(
+    root: Floats, norms: Floats, base: Floats, origin: Floats, mean: Floats, level_root: float
+) -> float:
+    """The intercept's `reach`: its standard error if the noise had unit size."""
+    squares = level_root * level_root
+    for m in range(root.shape[1]):
+        lever = 0.0
+        for j in range(root.shape[0]):
+            lever += (base[j] + origin[j] + mean[j]) / norms[j] * root[j, m]
+        squares += lever * lever
+    return math.sqrt(squares)
+
+
+def invert_triangle(triangle: Floats) -> Floats | None:
+    """The inverse of an upper triangle, in C order, or None if a pivot is zero."""
+    if not triangle.size:
+        return np.zeros(triangle.shape)
+    transposed, failure = lapack.dtrtri(triangle.T, lower=1)
+    return None if failure else transposed.T
+
+
+@kernel
+def _write_noise(
+    survey: Floats, weight: float, epsilon: Floats, norms: Floats, noise: Floats
+) -> None:
+    floor = 16 * EPSILON * (2 + math.sqrt(noise.shape[0]))  # What a QR or an SVD adds by itself.
+    for j in range(noise.shape[0]):
+        # Past 2/ε every float is whole, so being whole no longer shows that nothing was rounded.
+        exact = 2 / epsilon[j]
+        whole = survey[FRACTION, j] == 0 and -exact <= survey[LOW, j] and survey[HIGH, j] <= exact
+        offset = abs(survey[ORIGIN, j] + survey[MEAN, j]) / norms[j] * math.sqrt(weight)
+        stored = 0.0 if whole else epsilon[j] * math.sqrt(1 + offset * offset)
+        noise[j] = stored if stored > floor else floor
+
+
+def column_noise(moments: Moments, schema: Schema, norms: Floats) -> Floats:
+    """The rounding in each predictor as a share of its centred norm: an ulp at its full size."""
+    noise = np.empty(len(schema.predictors))
+    _write_noise(moments.survey, moments.tally.weight, schema.epsilon, norms, noise)
+    return noise
+
+
+def usable_norms(moments: Moments) -> tuple[Floats, Floats]:
+    """The columns' norms, with one for a predictor that is constant, and where those are."""
+    norms = moments.norms
+    constant = np.flatnonzero(norms[: moments.predictors] == 0)
+    norms[constant] = 1.0
+    return norms, constant

@@ -1,0 +1,194 @@
+"""Least squares: w = V diag(1/s) Uᵀy over the singular values that are not zero."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.errors import InputError, listing
+from leastwise.passes.block import Floats, Schema, Source
+from leastwise.passes.moments import Moments
+from leastwise.solvers.conditioning import Inverse, spectral_norm
+from leastwise.solvers.dual import interpolate
+from leastwise.solvers.measure import extend, measure
+from leastwise.solvers.rank import Basis, find_basis, shortest
+from leastwise.solvers.refinement import Answer, plane_through_means, solve_exactly
+from leastwise.solvers.sandwich import robust_to_residuals
+from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
+from leastwise.solvers.uncertainty import Uncertainty
+
+COLLINEAR_CHOICES = ("min_norm", "drop", "raise")
+# Past this condition number the data hardly determines some combination of the coefficients.
+_POORLY_DETERMINED = 1e6
+# A column is named if its error is inflated at least this much, relative to the worst.
+_NAMED_SHARE = 0.03
+
+
+@dataclass(frozen=True)
+class LeastSquares(Spec):
+    """Minimises Σ w·r². With `known_noise`, w = 1/σ² and the noise is not estimated."""
+
+    known_noise: bool = False
+    collinear: str = "min_norm"
+    covariance: str = "classical"
+    lags: int = 0
+    has_leverage = True
+
+    @property
+    def title(self) -> str:
+        return "Least squares"
+
+    def solve(self, source: Source) -> Solution:
+        return self.from_moments(*measure(source), source.schema, source)
+
+    def update(self, earlier: Solution, source: Source) -> Solution:
+        if self.covariance != "classical":
+            raise InputError(
+                "A fit with robust or clustered errors cannot be updated: they need the old rows' "
+                "new residuals. Fit all the rows at once, or use classical errors."
+            )
+        return self.from_moments(extend(earlier.moments, source), None, source.schema, None)
+
+    def log_likelihood(self, solution: Solution) -> tuple[Floats, float]:
+        n, residual = solution.tally.count, solution.residual
+        constant = solution.tally.log_weight - n * math.log(2 * math.pi)
+        if self.known_noise:
+            return (constant - residual**2) / 2, solution.rank
+        # With no residual the density has no maximum.
+        log_variance = 2 * np.log(np.where(residual > 0, residual, np.nan)) - math.log(n)
+        return (constant - n * (log_variance + 1)) / 2, solution.rank + 1
+
+    def from_moments(
+        self, moments: Moments, inverse: Inverse | None, schema: Schema, source: Source | None
+    ) -> Solution:
+        """Solve from the moments, with the rows in `source` if they can be read again."""
+        tally, wide = moments.tally, moments.row_roots is not None
+        if wide and self.collinear != "drop" and (found := interpolate(moments, schema)):
+            return self._interpolated(moments, schema, *found)
+        basis = find_basis(moments, inverse, schema, in_order=self.collinear == "drop")
+        answer = solve_exactly(moments, *basis[:3], schema, source)
+        rank = basis.rank + schema.intercept
+        df = tally.count - rank
+        residual = answer.residual if tally.rows > rank else np.zeros_like(answer.residual)
+        uncertainty = Uncertainty(
+            moments.origin,
+            moments.mean,
+            schema.intercept / math.sqrt(tally.weight),
+            basis.inverse,
+            np.ones_like(residual) if self.known_noise else residual / (math.sqrt(df) or math.nan),
+            math.inf if self.known_noise else df,
+            "known noise" if self.known_noise else "classical",
+        )
+        notes = _condition_notes(moments, basis, schema) + accuracy_notes(answer.error)
+        if self.covariance != "classical":
+            assert source is not None
+            robust = self.covariance, self.lags, source, tally.count, rank
+            uncertainty, more = robust_to_residuals(uncertainty, answer.plane, residual, *robust)
+            notes += more
+        aliased: tuple[int, ...] = ()
+        if basis.rank < len(schema.predictors):
+            answer, uncertainty, aliased = self._settle(moments, basis, answer, uncertainty, schema)
+            notes.insert(0, self._aliasing_note(aliased, rank, schema))
+        if basis.leftover is moments.leftover:
+            moments.leftover[:] = residual  # A Gram matrix loses it when R² is near 1.
+        return Solution(
+            answer.plane,
+            answer.coef,
+            tally,
+            residual,
+            basis.inverse.norms[len(schema.predictors) :],
+            rank,
+            rank,
+            answer.error,
+            None if wide and not df and not self.known_noise else uncertainty,
+            None if wide else moments,
+            tuple(notes),
+            aliased,
+        )
+
+    def _settle(
+        self, moments: Moments, basis: Basis, answer: Answer, errors: Uncertainty, schema: Schema
+    ) -> tuple[Answer, Uncertainty, tuple[int, ...]]:
+        """Choose among the solutions of a rank-deficient problem, and find what is aliased."""
+        dependence, aliased = basis.dependence, 1 + basis.constant
+        if self.collinear == "drop":
+            if dependence is not None:
+                aliased = np.union1d(aliased, 1 + dependence.dependent)
+            answer.coef[:, aliased] = np.nan
+        elif dependence is not None:
+            errors = errors._replace(dependence=dependence)
+            involved = dependence.involved()
+            aliased = np.union1d(aliased, 1 + involved)
+            slopes = shortest(answer.plane.slopes, dependence, basis.inverse.norms)
+            plane, coef = plane_through_means(moments, slopes, schema)
+            levels, points = errors.coefficient_functions(np.eye(1, coef.shape[1]), schema.base)
+            without_blind = errors._replace(blind=None)
+            if (
+                schema.intercept
+                and without_blind.undefined(points, errors.whiten(levels, points))[0]
+            ):
+                aliased = np.r_[0, aliased]
+            else:
+                coef[:, 0] = answer.coef[:, 0]
+            answer = answer._replace(plane=plane, coef=coef)
+            if len(involved) + len(basis.constant) == len(schema.predictors):
+                # Nothing is estimable, so `digits` describes the shortest solution instead.
+                error = basis.inverse.amplification * float(dependence.noise.max())
+                answer = answer._replace(error=max(answer.error, error))
+        return answer, errors, tuple(aliased.tolist())
+
+    def _interpolated(
+        self, moments: Moments, schema: Schema, slopes: Floats, undetermined: Floats, error: float
+    ) -> Solution:
+        aliased = (0,) * schema.intercept + tuple((1 + undetermined).tolist())
+        rank, variation = moments.tally.rows, moments.norms[moments.predictors :]
+        notes = (self._aliasing_note(aliased, rank, schema),)
+        plane, coef = plane_through_means(moments, slopes, schema)
+        exact = moments.leftover
+        return Solution(
+            plane,
+            coef,
+            moments.tally,
+            exact,
+            variation,
+            rank,
+            rank,
+            error,
+            None,
+            None,
+            notes,
+            aliased,
+        )
+
+    def _aliasing_note(self, aliased: tuple[int, ...], rank: int, schema: Schema) -> Note:
+        names = listing(schema.predictors[j - 1] if j else "Intercept" for j in aliased)
+        cause = (
+            f"The design has rank {rank:,} for {len(schema.predictors) + schema.intercept:,} terms"
+        )
+        if self.collinear == "drop":
+            return Note(f"{cause}. Dropped as constant or collinear with earlier terms: {names}.")
+        cause += f". Constant or collinear: {names}."
+        if self.collinear == "raise":
+            raise InputError(f"{cause} Remove some, or pass collinear='min_norm' or 'drop'.")
+        return Note(
+            f"{cause} These are the minimum-norm coefficients, and have no standard errors. "
+            "Remove some terms, or pass collinear='drop'.",
+            warns=True,
+        )
+
+
+def _condition_notes(moments: Moments, basis: Basis, schema: Schema) -> list[Note]:
+    root, norms, reach, amplification = basis.inverse
+    if amplification * math.sqrt(len(root)) < _POORLY_DETERMINED:
+        return []
+    condition = spectral_norm(root) * spectral_norm(moments.triangle / norms[: len(root)])
+    if condition < _POORLY_DETERMINED:
+        return []
+    names = listing(
+        schema.predictors[j] for j in np.flatnonzero(reach > _NAMED_SHARE * reach.max())
+    )
+    text = (
+        f"Nearly dependent (condition number {condition:.0e}): {names}. A tiny change in the data "
+        "would change their coefficients a great deal."
+    )
+    return [Note(text)]

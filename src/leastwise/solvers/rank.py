@@ -1,0 +1,158 @@
+"""Which columns depend on which, judged against the rounding of the columns themselves.
+
+Everything is found in unit-length columns, so that units play no part. Only the last step, the
+choice of the shortest solution, is made in the data's own units.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from leastwise.passes.block import EPSILON, Array, Floats, Schema
+from leastwise.passes.moments import Moments, column_norms
+from leastwise.solvers.conditioning import (
+    Inverse,
+    column_noise,
+    inverse_from,
+    invert_triangle,
+    usable_norms,
+)
+
+_NO_COLUMNS = np.empty(0, np.intp)
+
+
+class Dependence(NamedTuple):
+    """X[:, dependent] = X[:, basis] @ multiples to within `noise`, in centred unit columns."""
+
+    basis: Array
+    dependent: Array
+    multiples: Floats
+    noise: Floats
+
+    def involved(self) -> Array:
+        """The columns that take part in some dependence."""
+        return np.union1d(self.basis[self.multiples.any(axis=1)], self.dependent)
+
+
+class Basis(NamedTuple):
+    """A least-squares problem reduced to independent columns."""
+
+    inverse: Inverse
+    projection: Floats
+    leftover: Floats
+    rank: int
+    constant: Array = _NO_COLUMNS
+    dependence: Dependence | None = None
+
+
+def find_basis(moments: Moments, inverse: Inverse | None, schema: Schema, in_order: bool) -> Basis:
+    """Choose independent columns: the earliest if `in_order`, else the best conditioned."""
+    if inverse is None:
+        norms, _ = usable_norms(moments)
+        square = moments.row_roots is None
+        root = invert_triangle(moments.triangle / norms[: moments.predictors]) if square else None
+        inverse = None if root is None else inverse_from(root, norms)
+    else:
+        norms = inverse.norms
+    noise = column_noise(moments, schema, norms)
+    if inverse is not None and inverse.amplification < 1 / EPSILON and noise.dot(inverse.reach) < 1:
+        # No direction can be as short as its rounding.
+        rank = np.count_nonzero(inverse.reach)
+        constant = _NO_COLUMNS if rank == len(noise) else np.flatnonzero(inverse.reach == 0)
+        return Basis(inverse, moments.projection, moments.leftover, int(rank), constant)
+    return _reveal(moments, norms, noise, moments.tally.rows - schema.intercept, in_order)
+
+
+def _reveal(moments: Moments, norms: Floats, noise: Floats, most: int, in_order: bool) -> Basis:
+    unit = moments.triangle / norms[: moments.predictors]
+    varies = unit.any(axis=0) & (noise < 1)
+    columns = np.flatnonzero(varies)
+    basis = columns[_independent(unit[:, columns] / noise[columns], most, in_order)]
+    dependent, rank = np.setdiff1d(columns, basis), len(basis)
+    orthogonal, triangle = linalg.qr(unit[:, basis], mode="economic", check_finite=False)
+    root = np.zeros((moments.predictors, rank))
+    root[basis] = invert_triangle(triangle)
+    inverse = inverse_from(root, norms)
+    projection = orthogonal.T @ moments.projection
+    leftover = np.hypot(
+        moments.leftover, column_norms(moments.projection - orthogonal @ projection)
+    )
+    dependence = None
+    if len(dependent):
+        images = orthogonal.T @ unit[:, dependent]
+        found = _multiples(triangle, images, inverse.reach[basis], noise[basis], noise[dependent])
+        dependence = Dependence(basis, dependent, *found)
+    return Basis(inverse, projection, leftover, rank, np.flatnonzero(~varies), dependence)
+
+
+def _independent(matrix: Floats, most: int, in_order: bool) -> Array:
+    """Columns that span a matrix in which each column's rounding has length one."""
+    if not matrix.size or most < 1:
+        return _NO_COLUMNS
+    triangle, order = linalg.qr(matrix, mode="r", pivoting=True, check_finite=False)
+    rank = min(most, int((linalg.svdvals(triangle, check_finite=False) > 1).sum()))
+    return _earliest(matrix, rank) if in_order else np.sort(order[:rank])
+
+
+def _earliest(matrix: Floats, rank: int) -> Array:
+    """Keep each column that the ones kept before it do not explain."""
+    directions, inverse = np.zeros((rank, len(matrix))), np.zeros((rank, rank))
+    kept: list[int] = []
+    for j, rest in enumerate(matrix.T):
+        count = len(kept)
+        if count == rank:
+            break
+        image = np.zeros(count)
+        for _ in range(2):  # Gram-Schmidt, twice, is as orthogonal as Householder.
+            part = directions[:count] @ rest
+            image, rest = image + part, rest - part @ directions[:count]
+        combination, length = np.append(-inverse[:count, :count] @ image, 1), np.linalg.norm(rest)
+        if length > np.linalg.norm(combination):
+            directions[count], inverse[: count + 1, count] = rest / length, combination / length
+            kept.append(j)
+    return np.array(kept, np.intp)
+
+
+def _multiples(
+    triangle: Floats, images: Floats, reach: Floats, basis_noise: Floats, own_noise: Floats
+) -> tuple[Floats, Floats]:
+    """Solve triangle @ multiples = images, with exact zeros for what is only rounding.
+
+    In mixed units, a multiple that should be zero and is not would ruin the shortest solution.
+    """
+    if not triangle.size:
+        return images, own_noise
+    exact = linalg.solve_triangular(triangle, images, check_finite=False)
+    noise = np.hypot(own_noise, column_norms(exact * basis_noise[:, None]))
+    multiples = np.where(np.abs(exact) > np.outer(reach, noise), exact, 0.0)
+    # Among nearly dependent columns errors cancel, so zeroing some means solving for the rest.
+    for j in np.flatnonzero(column_norms(triangle @ (multiples - exact)) > noise):
+        used = multiples[:, j] != 0
+        multiples[used, j] = np.linalg.lstsq(triangle[:, used], images[:, j], rcond=0)[0]
+        if np.linalg.norm(triangle @ multiples[:, j] - images[:, j]) > 2 * noise[j]:
+            multiples[:, j] = exact[:, j]
+    return multiples, noise
+
+
+def shortest(slopes: Floats, dependence: Dependence, norms: Floats) -> Floats:
+    """Of all slopes (targets, predictors) with the same fitted values, those of least norm.
+
+    With C the multiples in the data's units, this is the least-norm w with [I C] w = slopes.
+    """
+    used = dependence.multiples.any(axis=1)
+    basis, dependent = dependence.basis[used], dependence.dependent
+    if not len(basis):
+        return slopes
+    multiples = dependence.multiples[used] * (norms[dependent] / norms[basis, None])
+    constraint = np.vstack([np.eye(len(basis)), multiples.T])
+    # Sorted rows and pivoted columns make Householder QR stable row by row, in any units.
+    order = np.argsort(-np.abs(constraint).max(axis=1), kind="stable")
+    orthogonal, triangle, pivots = linalg.qr(constraint[order], mode="economic", pivoting=True)
+    solved = np.empty((len(constraint), len(slopes)))
+    solved[order] = orthogonal @ linalg.solve_triangular(triangle, slopes.T[basis[pivots]], "T")
+    result = slopes.copy()
+    result[:, dependent] = solved[len(basis) :].T
+    # Substituting back keeps the fitted values exact, whatever error the solve had.
+    result[:, basis] -= result[:, dependent] @ multiples.T
+    return result

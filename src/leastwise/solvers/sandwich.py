@@ -1,0 +1,189 @@
+"""Robust covariances: bread · Σ uuᵀ · bread, for scores u = weight · residual · (1, x).
+
+In whitened coordinates the bread is the identity, so only the middle is needed.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.errors import InputError, counted
+from leastwise.passes.block import Block, Floats, Pass, Source
+from leastwise.passes.panel import chunk_rows, chunks, kept_rows
+from leastwise.passes.residuals import Plane, read_residuals
+from leastwise.passes.scores import (
+    GroupSums,
+    LaggedProducts,
+    add_to_groups,
+    lagged_products,
+    merge_group_sums,
+    merge_lagged_products,
+)
+from leastwise.solvers.solution import Note
+from leastwise.solvers.uncertainty import Uncertainty
+
+COVARIANCE_TYPES = ("classical", "hc0", "hc1", "hc2", "hc3", "hac")
+# The powers of 1 - leverage that divide a squared residual.
+_LEVERAGE_POWERS = {"hc2": 1, "hc3": 2}
+# Whitening the sum, not each row, loses ε·amplification², which up to here leaves ten digits.
+_WHITEN_AFTERWARDS = 500.0
+# A leverage this near one is one: the row's residual is rounding.
+FULL_LEVERAGE = 1 - 1e-9
+# Below this, cluster-robust tests are known to reject too often.
+_FEW_CLUSTERS = 30
+
+
+class Scoring(NamedTuple):
+    """How to find the scores of a block. `influence` maps it to its residuals, (rows, targets)."""
+
+    influence: Callable[[Block], Floats]
+    bread: Uncertainty
+    whitened: bool
+
+
+class _Chunk(NamedTuple):
+    rows: slice
+    weights: Floats  # Of all copies of each row.
+    counts: Floats | float
+    directions: Floats  # (width, rows)
+    pulls: Floats  # weight · residual, (targets, rows)
+
+    def scores(self, multiples: Floats | float = 1.0) -> Floats:
+        return (self.pulls * multiples)[:, None, :] * self.directions
+
+
+def _scored_chunks(block: Block, scoring: Scoring, at_least: int = 0) -> Iterator[_Chunk]:
+    influence, bread = scoring.influence(block), scoring.bread
+    counts = None if block.weighting is None else block.weighting.counts
+    count = len(bread.inverse.root)
+    for rows, weights, columns in chunks(block, max(chunk_rows(block), at_least)):
+        kept = weights > 0
+        if scoring.whitened:
+            directions = bread.whiten(1.0, bread.centred(columns[:count]))
+        else:
+            directions = np.empty((1 + count, len(weights)))
+            directions[0] = bread.level_root
+            np.subtract(columns[:count], bread.origin[:count, None], out=directions[1:])
+            directions[1:] -= bread.mean[:count, None]
+            directions[1:] *= 1 / bread.inverse.norms[:count, None]
+        pulls = np.where(kept, influence[rows].T, 0.0) * weights
+        copies = 1.0 if counts is None else np.where(kept, counts[rows], 1.0)
+        yield _Chunk(rows, weights, copies, directions, pulls)
+
+
+def _read_independent(block: Block, scoring: Scoring, power: int) -> tuple[Floats, list[Floats]]:
+    middle, blind = 0.0, []
+    for chunk in _scored_chunks(block, scoring):
+        multiples = 1 / np.sqrt(chunk.counts)
+        if power:
+            squares = np.einsum("ij,ij->j", chunk.directions, chunk.directions)
+            leverage = chunk.weights / chunk.counts * squares
+            alone = leverage > FULL_LEVERAGE
+            blind += list((chunk.directions[:, alone] / np.sqrt(squares[alone])).T)
+            multiples = multiples / np.where(alone, np.inf, 1 - leverage) ** (power / 2)
+        middle = middle + np.array([scores @ scores.T for scores in chunk.scores(multiples)])
+    return np.asarray(middle), blind
+
+
+def _add_both(first: tuple, second: tuple) -> tuple:
+    return first[0] + second[0], first[1] + second[1]
+
+
+def _read_clusters(block: Block, scoring: Scoring) -> GroupSums:
+    assert block.groups is not None
+    kept, places = kept_rows(block), np.full(block.rows, -1)
+    groups, places[kept] = np.unique(block.groups[kept], return_inverse=True)
+    sums = np.empty(0)
+    for chunk in _scored_chunks(block, scoring):
+        scores = chunk.scores()
+        if not chunk.rows.start:
+            sums = np.zeros((len(groups), *scores.shape[:2]))
+        flat = sums.reshape(len(groups), scores.shape[0] * scores.shape[1])
+        add_to_groups(flat, places[chunk.rows], scores.reshape(flat.shape[1], -1))
+    return GroupSums(groups, sums)
+
+
+def _read_lagged(block: Block, scoring: Scoring, lags: int) -> LaggedProducts:
+    def products(chunk: _Chunk) -> LaggedProducts:
+        scores, copies = chunk.scores(1 / chunk.counts), (chunk.weights > 0) * chunk.counts
+        if (copies != 1).any():
+            scores = np.repeat(scores, copies.astype(np.intp), axis=2)
+        return lagged_products(scores, lags)
+
+    return reduce(merge_lagged_products, map(products, _scored_chunks(block, scoring, 8 * lags)))
+
+
+def _scaled_residuals(block: Block, plane: Plane, sizes: Floats) -> Floats:
+    return read_residuals(block, plane) / sizes
+
+
+def robust_to_residuals(
+    classical: Uncertainty,
+    plane: Plane,
+    sizes: Floats,
+    kind: str,
+    lags: int,
+    source: Source,
+    n: int,
+    rank: int,
+) -> tuple[Uncertainty, list[Note]]:
+    """The sandwich of a least-squares fit whose residuals have norms `sizes`."""
+    influence = partial(_scaled_residuals, plane=plane, sizes=np.where(sizes > 0, sizes, 1.0))
+    return sandwich(classical._replace(scale=sizes), influence, kind, lags, source, n, rank)
+
+
+def sandwich(
+    bread: Uncertainty,
+    influence: Callable[[Block], Floats],
+    kind: str,
+    lags: int,
+    source: Source,
+    n: int,
+    rank: int,
+) -> tuple[Uncertainty, list[Note]]:
+    """`bread` with its middle filled in. `kind` is a covariance type or "cluster"."""
+    power = _LEVERAGE_POWERS.get(kind, 0)
+    whitened = bool(power) or bread.inverse.amplification > _WHITEN_AFTERWARDS
+    scoring, notes = Scoring(influence, bread, whitened), []
+    correction = n / (n - rank) if n > rank else np.nan
+    if kind == "cluster":
+        groups, sums = source.run(Pass(partial(_read_clusters, scoring=scoring), merge_group_sums))
+        count = len(groups)
+        if count < 2:
+            raise InputError(
+                "`cluster` has one value in the rows used, and clustered errors need at least two. "
+                "Cluster by a finer grouping."
+            )
+        middle = np.array([scores.T @ scores for scores in sums.swapaxes(0, 1)])
+        middle *= count / (count - 1) * (n - 1) / n * correction
+        bread = bread._replace(df=count - 1, label=f"clustered (CR1), {counted(count, 'cluster')}")
+        if count < _FEW_CLUSTERS:
+            notes.append(Note(f"There are few clusters ({count}), so tests may reject too often."))
+    elif kind == "hac":
+        if lags >= n:
+            raise InputError(
+                f"lags={lags} needs more than the {counted(n, 'row')}. Use fewer lags."
+            )
+        reader = partial(_read_lagged, scoring=scoring, lags=lags)
+        middle = source.run(Pass(reader, merge_lagged_products)).products
+        bread = bread._replace(label=f"HAC (Newey-West), {counted(lags, 'lag')}")
+    else:
+        reader = partial(_read_independent, scoring=scoring, power=power)
+        middle, blind = source.run(Pass(reader, _add_both))
+        middle *= correction if kind == "hc1" else 1.0
+        bread = bread._replace(label=kind.upper(), blind=np.array(blind) if blind else None)
+        if blind:
+            notes.append(
+                Note(
+                    f"{kind.upper()} cannot estimate the noise of {counted(len(blind), 'row')} "
+                    "with leverage 1. Terms that depend on such a row have no standard error."
+                )
+            )
+    if not whitened:
+        root = bread.inverse.root
+        whitener = np.zeros((1 + len(root), 1 + root.shape[1]))
+        whitener[0, 0], whitener[1:, 1:] = 1.0, root
+        middle = whitener.T @ middle @ whitener
+    return bread._replace(middle=middle if n > rank else middle * np.nan), notes

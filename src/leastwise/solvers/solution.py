@@ -1,0 +1,84 @@
+"""What every estimator takes and gives: a frozen spec, and a solution that holds no rows."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from leastwise.passes.block import EPSILON, Floats, Source
+from leastwise.passes.moments import Moments, Tally
+from leastwise.passes.residuals import Plane
+from leastwise.solvers.uncertainty import Uncertainty
+
+_FEWEST_DIGITS = 6
+
+
+class Note(NamedTuple):
+    """Something a fit has to say about itself, and whether it also warns."""
+
+    text: str
+    warns: bool = False
+
+
+class Solution(NamedTuple):
+    """A fitted plane and its statistics. Arrays have one entry, or row, for each target."""
+
+    plane: Plane
+    coef: Floats  # (targets, 1 + predictors): led by the intercept, or by zero without one.
+    tally: Tally
+    residual: Floats  # √Σ w·r²
+    variation: Floats  # √Σ w·(y - ȳ)², or √Σ w·y² without an intercept.
+    rank: int
+    parameters: Floats | float  # The degrees of freedom used, the intercept's included.
+    error: float
+    uncertainty: Uncertainty | None
+    moments: Moments | None  # What `update` needs.
+    notes: tuple[Note, ...] = ()
+    aliased: tuple[int, ...] = ()  # Places in a row of `coef`.
+    details: Mapping[str, Any] = {}  # Public attributes that are particular to the estimator.
+    scale: Floats | None = None  # The size of the noise, where it is not √(rss / df).
+
+    @property
+    def digits(self) -> float:
+        """-log10 of the estimated error of the worst coefficient."""
+        return max(0.0, -math.log10(self.error + EPSILON / 2))
+
+
+class Spec(ABC):
+    """An estimator with its options chosen. Each is a frozen dataclass."""
+
+    __slots__ = ()
+    known_noise: bool = False  # Whether `sigma` was given, so that weights are 1/σ².
+    inference: ClassVar[Literal["tests", "credible", "none"]] = "tests"
+    has_leverage: ClassVar[bool] = False
+    no_prediction_interval: ClassVar[str] = ""  # The reason, if it offers none.
+    headline: ClassVar[tuple[str, ...]] = ()  # The details that the printed table shows.
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """The estimator's name in the printed table."""
+
+    @abstractmethod
+    def solve(self, source: Source) -> Solution:
+        """Fit the rows of a source."""
+
+    @abstractmethod
+    def update(self, earlier: Solution, source: Source) -> Solution:
+        """Fit the rows behind `earlier` together with those of a source."""
+
+    def log_likelihood(self, solution: Solution) -> tuple[Floats, float] | None:
+        """The log density of y and the number of parameters fitted, if the estimator has them."""
+        return None
+
+
+def accuracy_notes(error: float) -> list[Note]:
+    """A warning if few digits are right."""
+    if error <= 10.0**-_FEWEST_DIGITS:
+        return []
+    digits = max(0.0, -math.log10(error))
+    text = (
+        f"Only about {digits:.0f} digits of the coefficients are right, because the columns are "
+        "so nearly dependent. Remove or combine some of them."
+    )
+    return [Note(text, warns=True)]

@@ -1,0 +1,133 @@
+"""The covariance of a plane, kept as a factor about the centre of the data.
+
+Forming a covariance matrix first would cancel away every digit of a prediction's variance at
+x ≈ 1.7e9. Here any linear function of the plane is first *whitened*: turned into coordinates in
+which the classical covariance is a multiple of the identity.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.passes.block import Floats
+from leastwise.passes.jit import kernel
+from leastwise.solvers.conditioning import Inverse, intercept_reach
+from leastwise.solvers.rank import Dependence
+
+# A function counts as estimable if it misses a dependence by less than this many roundings.
+_DEPENDENCE_SLACK = 8.0
+# A function is untouched by a row of leverage one if their cosine is below this.
+_BLIND_COSINE = 1e-7
+
+
+class Uncertainty(NamedTuple):
+    """Var(a·level + x·slopes) = scale² zᵀ middle z, with z = (a·level_root, x D⁻¹ root).
+
+    The level is the plane's height at `origin + mean`. Estimates over their errors follow t(df).
+    """
+
+    origin: Floats
+    mean: Floats
+    level_root: float
+    inverse: Inverse
+    scale: Floats
+    df: float
+    label: str
+    middle: Floats | None = None  # (targets, 1 + rank, 1 + rank); None for the identity.
+    dependence: Dependence | None = None
+    blind: Floats | None = None  # Whitened directions, as rows, whose noise cannot be estimated.
+
+    def centred(self, columns: Floats) -> Floats:
+        """Points (predictors, count), measured from the centre."""
+        count = len(self.inverse.root)
+        return (columns - self.origin[:count, None]) - self.mean[:count, None]
+
+    def whiten(self, levels: Floats | float, points: Floats) -> Floats:
+        """z, shape (1 + rank, count), for functions `levels`·level + `points`ᵀ·slopes."""
+        root, norms = self.inverse.root, self.inverse.norms
+        whitened = np.empty((1 + root.shape[1], points.shape[1]))
+        whitened[0] = levels * self.level_root
+        np.matmul(root.T, points / norms[: len(root), None], out=whitened[1:])
+        return whitened
+
+    def coefficient_functions(self, rows: Floats, base: Floats) -> tuple[Floats, Floats]:
+        """`levels` and `points` for combinations (count, 1 + predictors) of the coefficients."""
+        centre = (base + self.origin + self.mean)[: len(self.inverse.root)]
+        return rows[:, 0], rows[:, 1:].T - np.outer(centre, rows[:, 0])
+
+    def undefined(self, points: Floats, whitened: Floats) -> Floats:
+        """Which functions have no standard error."""
+        length = np.sqrt(np.einsum("ij,ij->j", whitened, whitened))
+        undefined = self._blinded(whitened, length)
+        if self.dependence is not None:
+            basis, dependent, multiples, noise = self.dependence
+            unit = points / self.inverse.norms[: len(points), None]
+            missed = np.abs(unit[dependent] - multiples.T @ unit[basis])
+            undefined |= (missed > _DEPENDENCE_SLACK * np.outer(noise, length)).any(axis=0)
+        return undefined
+
+    def _blinded(self, whitened: Floats, length: Floats) -> Floats:
+        if self.blind is None:
+            return np.zeros(len(length), bool)
+        return (np.abs(self.blind @ whitened) > _BLIND_COSINE * length).any(axis=0)
+
+    def _spread(self, whitened: Floats) -> Floats:
+        """√(zᵀ middle z), shape (count, targets) or (count, 1)."""
+        images = [whitened] if self.middle is None else self.middle @ whitened
+        variances = np.array([np.einsum("ij,ij->j", whitened, image) for image in images])
+        return np.sqrt(np.maximum(variances, 0.0)).T
+
+    def errors(self, levels: Floats | float, points: Floats) -> Floats:
+        """Standard errors of linear functions, shape (count, targets)."""
+        whitened = self.whiten(levels, points)
+        errors = self._spread(whitened) * self.scale
+        if self.dependence is not None or self.blind is not None:
+            errors[self.undefined(points, whitened)] = np.nan
+        return errors
+
+    def coefficient_roots(self, base: Floats) -> tuple[Floats, Floats]:
+        """z for the intercept and each slope, as columns still to be divided by the second result."""
+        root, norms = self.inverse.root, self.inverse.norms
+        whitened = np.zeros((1 + root.shape[1], 1 + len(root)))
+        whitened[:, :1] = self.whiten(*self.coefficient_functions(np.eye(1, 1 + len(root)), base))
+        whitened[1:, 1:] = root.T
+        return whitened, np.r_[1.0, norms[: len(root)]]
+
+    def coefficient_errors(self, base: Floats) -> Floats:
+        """Standard errors of the intercept and the slopes, shape (1 + predictors, targets)."""
+        if self.middle is None:
+            errors = np.empty((1 + len(self.inverse.root), len(self.scale)))
+            place = base, self.origin, self.mean, self.level_root
+            _write_classical_errors(*self.inverse[:3], *place, self.scale, errors)
+            return errors
+        whitened, norms = self.coefficient_roots(base)
+        errors = self._spread(whitened) * (self.scale / norms[:, None])
+        errors[self._blinded(whitened, np.linalg.norm(whitened, axis=0))] = np.nan
+        return errors
+
+    def covariance(self, whitened: Floats, norms: Floats | float = 1.0) -> Floats:
+        """The covariance of whitened functions, shape (targets, count, count)."""
+        image = whitened if self.middle is None else self.middle @ whitened
+        products = whitened.T @ image
+        scales = np.outer(self.scale, 1 / np.broadcast_to(norms, whitened.shape[1]))
+        symmetric = (products + products.swapaxes(-1, -2)) / 2
+        return symmetric * (scales[:, :, None] * scales[:, None, :])
+
+
+@kernel
+def _write_classical_errors(
+    root: Floats,
+    norms: Floats,
+    reach: Floats,
+    base: Floats,
+    origin: Floats,
+    mean: Floats,
+    level_root: float,
+    scale: Floats,
+    errors: Floats,
+) -> None:
+    spread = intercept_reach(root, norms, base, origin, mean, level_root)
+    for t in range(scale.shape[0]):
+        errors[0, t] = scale[t] * spread
+        for j in range(root.shape[0]):
+            errors[1 + j, t] = scale[t] / norms[j] * reach[j]

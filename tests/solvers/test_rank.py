@@ -1,0 +1,120 @@
+import exact
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import leastwise as lw
+
+
+def deficient(*arguments, **options):
+    with pytest.warns(lw.FitWarning, match="collinear") as caught:
+        fit = lw.ols(*arguments, **options)
+    assert len(caught) == 1 and caught[0].filename == __file__
+    return fit
+
+
+@pytest.mark.parametrize(
+    "units", [[1, 1, 1, 1, 1], [2**-30, 2**30, 1, 2**20, 2**30], [2**30, 1, 2**-30, 1, 1]]
+)
+@pytest.mark.parametrize("cov_type", [None, "hc3"])
+def test_duplicate_gets_minimum_norm_and_others_keep_their_errors(units, cov_type):
+    X, y = exact.ordinary(rows=40)
+    doubled = np.c_[X, X[:, 0]] * units
+    fit, reduced = (
+        deficient(doubled, y, cov_type=cov_type),
+        lw.ols(doubled[:, :4], y, cov_type=cov_type),
+    )
+    assert exact.error(fit.coef, exact.minimum_norm(doubled, y), doubled, y) < 1e-13
+    assert fit.aliased == ["x0", "x4"] and fit.rank == 5 and fit.df_resid == 35
+    assert np.isnan(fit.se[[1, 5]]).all() and np.isnan(fit.cov[1]).all()
+    assert_allclose(fit.se[[0, 2, 3, 4]], reduced.se[[0, 2, 3, 4]], rtol=1e-10)
+    assert_allclose(fit.interval(doubled), reduced.interval(doubled[:, :4]), rtol=1e-9)
+
+
+def test_all_dummies_and_an_intercept():
+    X, y = exact.ordinary(rows=30, columns=1)
+    design = np.c_[np.eye(3)[np.arange(30) % 3], X]
+    fit = deficient(design, y)
+    assert_allclose(fit.coef, exact.minimum_norm(design, y), rtol=1e-12)
+    assert fit.aliased == ["Intercept", "x0", "x1", "x2"]
+    reduced = lw.ols(design[:, 1:], y)
+    assert_allclose(fit.test("x1 = x0").statistic, reduced.test("x0").statistic)
+    assert np.isnan(fit.test("x1").pvalue) and np.isnan(fit.interval([[0, 0, 0, 1.0]])).all()
+
+
+@pytest.mark.parametrize("rows", [30, 100_000])
+@pytest.mark.parametrize(("dtype", "offset"), [("f8", 0), ("f8", 1e9), ("f4", 0), ("f4", 300)])
+@pytest.mark.parametrize("unit", [1, 1e-12, 1e20])
+def test_rounded_sum_is_a_dependence(rows, dtype, offset, unit):
+    X, y = exact.ordinary(rows=rows, columns=3)
+    X = ((X + offset) * unit).astype(dtype)
+    fit = deficient(np.c_[X, X[:, 0] + X[:, 1]], y)
+    assert fit.aliased == ["x0", "x1", "x3"]
+    assert_allclose(fit.r2, lw.ols(X, y).r2, rtol=1e-4)
+
+
+@pytest.mark.parametrize("wobble", [0, 1])
+@pytest.mark.parametrize("weights", [None, np.linspace(0.1, 3, 200)])
+def test_constant_column_gets_no_slope(wobble, weights):
+    X, y = exact.ordinary()
+    constant = 0.1 + wobble * np.spacing(0.1) * (np.arange(200) % 2)
+    fit, plain = deficient(np.c_[X, constant], y, weights=weights), lw.ols(X, y, weights=weights)
+    assert fit["x4"] == 0 and fit.aliased == ["x4"] and np.isnan(fit.test("x4").pvalue)
+    assert_allclose([fit.coef[:5], fit.se[:5]], [plain.coef, plain.se], rtol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (5, 9), (12, 60)])
+@pytest.mark.parametrize("large", [1, 1e9])
+def test_more_columns_than_rows(shape, large):
+    X, y = exact.ordinary(7, *shape)
+    X[:, 1] *= large
+    fit, coef = deficient(X, y), exact.minimum_norm(X, y) if len(y) > 1 else np.r_[y, 0, 0, 0]
+    assert_allclose(
+        fit.coef * np.r_[1, 1, large, [1] * (shape[1] - 2)],
+        coef * np.r_[1, 1, large, [1] * (shape[1] - 2)],
+        atol=1e-11,
+    )
+    assert fit.df_resid == 0 and fit.rss == 0 and np.isnan(fit.se).all() and np.isnan(fit.scale)
+
+
+@pytest.mark.parametrize("repeated", [0, 5])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_large_wide_problem_matches_the_pseudo_inverse(repeated, intercept):
+    X, y = exact.ordinary(8, 100, 3000)
+    X[:repeated] = X[50 : 50 + repeated]
+    weights = np.r_[np.linspace(0.5, 2, 99), 0]
+    fit = deficient(X, y, weights=weights, intercept=intercept)
+    rows = np.c_[X, y] - intercept * np.average(np.c_[X, y], 0, weights)
+    rows *= np.sqrt(weights)[:, None]
+    assert_allclose(fit.slopes, np.linalg.pinv(rows[:, :-1], 1e-10) @ rows[:, -1], atol=1e-11)
+    assert fit.rank == 99 - repeated
+    with pytest.raises(lw.InputError, match="more columns than rows"):
+        fit.update(X, y, weights=weights)
+
+
+def test_drop_removes_later_columns():
+    X, y = exact.ordinary()
+    design = np.c_[X[:, :2], X[:, 0] - 1e6 * X[:, 1], X[:, 2:], X[:, 2]]
+    fit, plain = lw.ols(design, y, collinear="drop"), lw.ols(X, y)
+    assert fit.aliased == ["x2", "x5"] and np.isnan(fit.coef[[3, 6]]).all()
+    kept = [0, 1, 2, 4, 5]
+    assert_allclose([fit.coef[kept], fit.se[kept]], [plain.coef, plain.se], rtol=1e-11)
+    assert_allclose(fit.interval(design), plain.interval(X))
+
+
+def test_raise_names_the_columns():
+    X, y = exact.ordinary()
+    with pytest.raises(lw.InputError, match="'x2', 'x4'"):
+        lw.ols(np.c_[X, 3 * X[:, 2]], y, collinear="raise")
+
+
+def test_dependence_among_nearly_dependent_columns():
+    X, y = exact.conditioned(9, 60, 5, 1e7)
+    fit = deficient(np.c_[X, 1024 * X[:, 1]], y)
+    assert fit.aliased == ["x1", "x5"]
+    assert_allclose(fit.rss, lw.ols(X, y).rss)
+
+
+def test_update_can_restore_full_rank():
+    X, y = exact.ordinary()
+    assert_allclose(deficient(X[:2], y[:2]).update(X[2:], y[2:]).se, lw.ols(X, y).se)
