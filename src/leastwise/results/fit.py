@@ -90,7 +90,8 @@ class Fit(Statistics):
             unknown = np.full(len(coef), np.nan)
             test = WaldTest(unknown, unknown, len(restrictions), self.df_resid)
         else:
-            test = wald_test(restrictions, coef, errors, self.encoder.schema.base)
+            with serial_blas:
+                test = wald_test(restrictions, coef, errors, self.encoder.schema.base)
         return test._replace(
             statistic=self._by_target(test.statistic), pvalue=self._by_target(test.pvalue)
         )

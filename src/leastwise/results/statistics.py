@@ -12,6 +12,7 @@ from leastwise.errors import counted
 from leastwise.passes.block import Floats
 from leastwise.results.distributions import chi2_tail
 from leastwise.solvers.solution import Solution, Spec
+from leastwise.threads import serial_blas
 
 
 class Usage(NamedTuple):
@@ -110,7 +111,8 @@ class Statistics:
         if errors is None:
             return np.broadcast_to(np.nan, (len(self.names), *self.coef.shape))
         first = 1 - schema.intercept
-        matrix = np.moveaxis(errors.covariance(*errors.coefficient_roots(schema.base)), 0, -1)
+        with serial_blas:
+            matrix = np.moveaxis(errors.covariance(*errors.coefficient_roots(schema.base)), 0, -1)
         matrix = self._by_target(matrix[first:, first:])
         undefined = np.isnan(self.se)
         matrix[undefined[:, None] | undefined[None]] = np.nan

@@ -13,6 +13,7 @@ from leastwise.passes.block import Floats
 from leastwise.passes.jit import kernel
 from leastwise.solvers.conditioning import Inverse, intercept_reach
 from leastwise.solvers.rank import Dependence
+from leastwise.threads import serial_blas
 
 # A function counts as estimable if it misses a dependence by less than this many roundings.
 _DEPENDENCE_SLACK = 8.0
@@ -100,8 +101,9 @@ class Uncertainty(NamedTuple):
             place = base, self.origin, self.mean, self.level_root
             _write_classical_errors(*self.inverse[:3], *place, self.scale, errors)
             return errors
-        whitened, norms = self.coefficient_roots(base)
-        errors = self._spread(whitened) * (self.scale / norms[:, None])
+        with serial_blas:
+            whitened, norms = self.coefficient_roots(base)
+            errors = self._spread(whitened) * (self.scale / norms[:, None])
         errors[self._blinded(whitened, np.linalg.norm(whitened, axis=0))] = np.nan
         return errors
 
