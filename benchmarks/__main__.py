@@ -19,7 +19,9 @@ def main(words):
     environment = {name: value for name, value in os.environ.items() if name not in _PINS}
     chosen = [name for name in CASES if not words or any(word in name for word in words)]
     command = [sys.executable, "-m", "benchmarks", "--case"]
-    return max((subprocess.run([*command, name], env=environment).returncode for name in chosen), default=0)
+    return max(
+        (subprocess.run([*command, name], env=environment).returncode for name in chosen), default=0
+    )
 
 
 sys.exit(main(sys.argv[1:]))

@@ -8,7 +8,9 @@ def noise(rows, columns, targets=None):
     """Independent Gaussian predictors, and a response with unit noise."""
     random = np.random.default_rng(0)
     X, more = random.standard_normal((rows, columns)), () if targets is None else (targets,)
-    return X, 1 + X @ random.standard_normal((columns, *more)) + random.standard_normal((rows, *more))
+    return X, 1 + X @ random.standard_normal((columns, *more)) + random.standard_normal(
+        (rows, *more)
+    )
 
 
 def ridge_reference(X, y, alpha=0.0):

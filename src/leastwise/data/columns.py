@@ -138,9 +138,9 @@ def from_arrays(name: str, chunks: Sequence[Array]) -> Column:
             return Column("number", [chunk.astype(np.int64, copy=False) for chunk in chunks], 1)
         return Column("number", chunks)
     if dtype.kind in "OUST":
-        values = np.concatenate(chunks)
+        values = chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
         return _from_objects(
-            name, (values.astype(str) if dtype.kind == "S" else values).astype(object)
+            name, (values.astype(str) if dtype.kind == "S" else values).astype(object, copy=False)
         )
     raise InputError(
         f"{name!r} has dtype {dtype}, which cannot be fitted. Give real numbers, times or text."
@@ -151,30 +151,28 @@ def _from_objects(name: str, values: Array) -> Column:
     import pandas as pd
 
     held = pd.api.types.infer_dtype(values, skipna=True)
+    if held == "string":
+        return label_column(*pd.factorize(values))
     missing = pd.isna(values)
     if held in ("date", "datetime", "datetime64") and not missing.all():
         return from_arrays(name, [pd.to_datetime(values, utc=True).tz_localize(None).to_numpy()])
     if held in ("timedelta", "timedelta64"):
         return from_arrays(name, [pd.to_timedelta(values).to_numpy()])
-    if held != "string":
-        numeric = np.array([isinstance(value, Number | np.bool_) for value in values], bool)
-        try:
-            if held == "integer" and max(map(abs, values[numeric])) < 2**63:
-                return Column("number", (np.where(missing, NO_TICKS, values).astype(np.int64),), 1)
-            if (numeric | missing).all():
-                return Column("number", (np.where(missing, np.nan, values).astype(np.float64),))
-            if not numeric[~missing].any():
-                return label_column(*pd.factorize(values))
-        except (TypeError, OverflowError) as error:
-            raise InputError(
-                f"{name!r} cannot be read ({error}). Give real numbers or text."
-            ) from None
-        row = int(np.argmax(~numeric & ~missing))
-        raise InputError(
-            f"{name!r} mixes numbers with other values: row {row} (counting from 0) holds "
-            f"{values[row]!r}. Correct it, or make every value text to use it as a category."
-        )
-    return label_column(*pd.factorize(values))
+    numeric = np.array([isinstance(value, Number | np.bool_) for value in values], bool)
+    try:
+        if held == "integer" and max(map(abs, values[numeric])) < 2**63:
+            return Column("number", (np.where(missing, NO_TICKS, values).astype(np.int64),), 1)
+        if (numeric | missing).all():
+            return Column("number", (np.where(missing, np.nan, values).astype(np.float64),))
+        if not numeric[~missing].any():
+            return label_column(*pd.factorize(values))
+    except (TypeError, OverflowError) as error:
+        raise InputError(f"{name!r} cannot be read ({error}). Give real numbers or text.") from None
+    row = int(np.argmax(~numeric & ~missing))
+    raise InputError(
+        f"{name!r} mixes numbers with other values: row {row} (counting from 0) holds "
+        f"{values[row]!r}. Correct it, or make every value text to use it as a category."
+    )
 
 
 def as_array(name: str, values: Any) -> Array:

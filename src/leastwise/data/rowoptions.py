@@ -111,7 +111,7 @@ def weighting_of(
                 gaps = missing if gaps is None else gaps | missing
             continue
         # Kernels are compiled for writable, contiguous float64 alone.
-        numbers = values[option] = np.require(column.floats(), requirements="CWA")
+        numbers = values[option] = np.require(column.floats(), requirements=["C", "W", "A"])
         test, rule = _RULES[option]
         valid = test(numbers)
         if not valid.all() and (wrong := ~valid & ~np.isnan(numbers)).any():

@@ -94,7 +94,7 @@ def _audit_arrays(
     suspects = []
     for names, array in zip((schema.predictors, schema.targets), arrays, strict=False):
         matrix = array.reshape(len(array), -1)
-        for j in np.flatnonzero(~np.isfinite(matrix).all(axis=0)):
+        for j in np.flatnonzero(~np.isfinite(matrix).all(axis=0)).tolist():
             suspects.append((names[j], Column("number", (matrix[:, j],))))
     return count_gaps(table, [*suspects, *table.options.values()], missing)
 

@@ -73,6 +73,10 @@ class Block:
     audit: Callable[[], dict[str, int]] = dict
     layout: Any = None  # The kernels' description of `pieces`, made on first use.
 
+    def reweighted(self, loss: Floats) -> "Block":
+        """The same rows with other weights."""
+        return Block(self.pieces, self.rows, self.start, Weighting(loss), self.groups)
+
 
 class Pass(NamedTuple, Generic[Partial]):
     """A pure function of a block, and an associative merge of its results in row order."""

@@ -27,6 +27,11 @@ class Gram(NamedTuple):
     survey: Floats
     products: Floats
 
+    def square(self, count: int) -> Floats:
+        """The symmetric matrix of the first `count` columns."""
+        upper = np.triu(self.products[1 : 1 + count, 1 : 1 + count])
+        return upper + np.triu(upper, 1).T
+
 
 @kernel
 def _accumulate(

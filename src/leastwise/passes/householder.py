@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from leastwise.passes.block import Array, Block, Floats, Pass
-from leastwise.passes.jit import inline, kernel, routine
+from leastwise.passes.jit import inline, kernel, routine, variable
 from leastwise.passes.moments import WORST_INFLATION, Moments, merge_surveys, tally_block
 from leastwise.passes.panel import SKEW, layout_of, scratch_panel
 from leastwise.passes.simd import LANES, add_totals, fma, load, splat, store, total
@@ -87,7 +87,7 @@ def _accumulate(
 ) -> None:
     """Reflect [1 X y] into `factor`, adding what is left of each target to `squares`."""
     step, targets = panel.shape[1] - SKEW, squares.shape[0]
-    corner = np.intp(0)  # A literal would compile the tile a second time.
+    corner = variable(0)
     first, lead = 0 if centred else 1, 1 + survey.shape[1] - targets
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start

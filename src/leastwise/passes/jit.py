@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,6 +33,12 @@ def inline(function: Function) -> Function:
     """Compile a few lines that must stay in the registers of the kernel that calls them."""
     options = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
     return cast(Function, numba.njit(**options)(function))
+
+
+@intrinsic(prefer_literal=False)
+def variable(typing: Any, number: Any) -> Any:
+    """An integer that Numba does not treat as a literal, for which it would compile a callee anew."""
+    return numba.intp(numba.intp), lambda _, builder, __, values: values[0]
 
 
 if hasattr(os, "register_at_fork"):

@@ -18,7 +18,7 @@ class Tally(NamedTuple):
     """How many rows went into a fit, and how many did not."""
 
     rows: int
-    count: int  # Rows, each as often as its `counts` says.
+    nobs: int  # Rows, each as often as its `counts` says.
     weight: float
     log_weight: float  # Σ count · log(the weight of one copy).
     checksum: int

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.passes.block import Array, Block, Floats, Indicators, Piece, Rounded
-from leastwise.passes.jit import kernel, routine
+from leastwise.passes.jit import kernel, routine, variable
 from leastwise.passes.memory import KINDS, copy_transposed, prefetch, read
 from leastwise.passes.simd import LANES, Vector, fma, lane, load, splat, store, total
 
@@ -71,7 +71,7 @@ def layout_of(block: Block) -> Layout:
         table = np.array(entries, np.int64, ndmin=2) if entries else np.empty((0, 6), np.int64)
         weights = _UNWEIGHTED if block.weighting is None else block.weighting.loss
         exact = (np.array(entries + remainders), np.array(twins)) if twins else (table, _NO_TWINS)
-        block.layout = Layout(table, weights, width, *exact, owners)
+        block.layout = Layout(table, weights, width, exact[0], exact[1], owners)
     return block.layout
 
 
@@ -149,7 +149,7 @@ def load_panel(
     Rows that are not kept, and the padding after the last, get weight zero and the values of a
     kept row: no kernel then needs a mask.
     """
-    poison, end = splat(0.0), 1
+    poison, end = splat(0.0), variable(1)
     for n in range(table.shape[0]):
         poison = poison + _copy_piece(table, n, start, rows, panel, end)
         end += table[n, 5]

@@ -7,7 +7,7 @@ import numpy as np
 
 from leastwise.passes.block import Array, Block, Floats, Pass, Weighting
 from leastwise.passes.doubledouble import add_product, added, divide, two_sum
-from leastwise.passes.jit import inline, kernel, routine
+from leastwise.passes.jit import inline, kernel, routine, variable
 from leastwise.passes.panel import SKEW, layout_of, load_panel, padded, scratch_panel
 from leastwise.passes.simd import LANES, Vector, fma, lane, load, splat, store
 
@@ -141,7 +141,7 @@ def _accumulate(
                 level, lost = two_sum(level, pull)
                 level_low = level_low + (lost + pull_low)
                 squares = fma(pull, residual, squares)
-            _add_lanes(sums, t, 0, level, level_low)
+            _add_lanes(sums, t, variable(0), level, level_low)
             _add_lanes(sums, t, 1 + predictors, squares, zero)
             for n in range(out - 1):
                 j = n if n < width else twins[n - width]
@@ -180,6 +180,7 @@ def _low_parts(weighting: Weighting | None) -> Floats:
         return _NOTHING
     out = np.empty_like(loss)
     scale = weights if sigma is None else sigma
+    assert scale is not None
     _weight_remainders(loss, _NOTHING if counts is None else counts, scale, sigma is not None, out)
     return out
 

@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from leastwise.passes.block import Floats
-from leastwise.passes.jit import inline, routine
+from leastwise.passes.jit import inline, routine, variable
 from leastwise.passes.simd import LANES, Vector, add_totals, fma, load, splat, store
 
 TILE = 4
@@ -56,8 +56,9 @@ def add_products(
 @routine
 def add_multiples(panel: Floats, a: int, b: int, rows: int, multiples: Floats) -> None:
     """panel[b + n] += Σ multiples[m, n] · panel[a + m], for m and n below four."""
-    first, second = _splat_row(multiples, 0), _splat_row(multiples, 1)
-    third, fourth = _splat_row(multiples, 2), _splat_row(multiples, 3)
+    top = variable(0)
+    first, second = _splat_row(multiples, top), _splat_row(multiples, top + 1)
+    third, fourth = _splat_row(multiples, top + 2), _splat_row(multiples, top + 3)
     for i in range(0, rows, LANES):
         left = load_quad(panel, a, i)
         right = add_scaled(add_scaled(load_quad(panel, b, i), left[0], first), left[1], second)

@@ -28,7 +28,7 @@ class Comparison:
     def same_rows(self) -> bool:
         """Whether all the fits had the same response in the same rows."""
         tallies = [fit.solution.tally for fit in self.fits.values()]
-        return len({(tally.count, tally.checksum) for tally in tallies}) == 1
+        return len({(tally.nobs, tally.checksum) for tally in tallies}) == 1
 
     @property
     def ranking(self) -> tuple[str, ...]:

@@ -243,7 +243,7 @@ class Fit(Statistics):
             )
         return self.solution.uncertainty
 
-    def _new_noise(self, options: Mapping[str, Any]) -> tuple[Mapping[str, Any], Floats]:
+    def _new_noise(self, options: dict[str, Any]) -> tuple[dict[str, Any], Floats]:
         """The weighting of new readings, and the standard deviation of one of weight one."""
         if self.spec.no_prediction_interval:
             raise InputError(self.spec.no_prediction_interval)

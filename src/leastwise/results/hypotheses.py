@@ -45,7 +45,8 @@ def parse_restrictions(text: str, places: Mapping[str, Sequence[int]], width: in
     by_spelling = {squeezed(name): columns for name, columns in places.items()}
     # Names that differ only in their spacing are told apart when they are written exactly.
     spellings = sorted({*by_spelling, *places}, key=len, reverse=True)
-    rest, code, used = text.strip(), [], []
+    rest, code = text.strip(), []
+    used: list[Sequence[int]] = []
     while rest:
         name, length = _leading_name(rest, spellings)
         symbol = _NUMBER_OR_SYMBOL.match(rest)

@@ -121,7 +121,7 @@ class Statistics:
     @property
     def nobs(self) -> int:
         """The number of rows fitted, each as often as its `counts` says."""
-        return self.solution.tally.count
+        return self.solution.tally.nobs
 
     @property
     def rank(self) -> int:

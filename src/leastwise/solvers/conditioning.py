@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from leastwise.passes.block import EPSILON, Floats, Schema
+from leastwise.passes.block import EPSILON, Array, Floats, Schema
 from leastwise.passes.jit import kernel, routine
 from leastwise.passes.moments import Moments
 from leastwise.passes.survey import FRACTION, HIGH, LOW, MEAN, ORIGIN
@@ -105,7 +105,7 @@ def column_noise(moments: Moments, schema: Schema, norms: Floats) -> Floats:
     return noise
 
 
-def usable_norms(moments: Moments) -> tuple[Floats, Floats]:
+def usable_norms(moments: Moments) -> tuple[Floats, Array]:
     """The columns' norms, with one for a predictor that is constant, and where those are."""
     norms = moments.norms
     constant = np.flatnonzero(norms[: moments.predictors] == 0)

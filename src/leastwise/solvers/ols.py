@@ -50,7 +50,7 @@ class LeastSquares(Spec):
         return self.from_moments(extend(earlier.moments, source), None, source.schema, None)
 
     def log_likelihood(self, solution: Solution) -> tuple[Floats, float]:
-        n, residual = solution.tally.count, solution.residual
+        n, residual = solution.tally.nobs, solution.residual
         constant = solution.tally.log_weight - n * math.log(2 * math.pi)
         if self.known_noise:
             return (constant - residual**2) / 2, solution.rank
@@ -68,7 +68,7 @@ class LeastSquares(Spec):
         basis = find_basis(moments, inverse, schema, in_order=self.collinear == "drop")
         answer = solve_exactly(moments, *basis[:3], schema, source)
         rank = basis.rank + schema.intercept
-        df = tally.count - rank
+        df = tally.nobs - rank
         residual = answer.residual if tally.rows > rank else np.zeros_like(answer.residual)
         uncertainty = Uncertainty(
             moments.origin,
@@ -82,7 +82,7 @@ class LeastSquares(Spec):
         notes = _condition_notes(moments, basis, schema) + accuracy_notes(answer.error)
         if self.covariance != "classical":
             assert source is not None
-            robust = self.covariance, self.lags, source, tally.count, rank
+            robust = self.covariance, self.lags, source, tally.nobs, rank
             uncertainty, more = robust_to_residuals(uncertainty, answer.plane, residual, *robust)
             notes += more
         aliased: tuple[int, ...] = ()
@@ -185,7 +185,7 @@ def _condition_notes(moments: Moments, basis: Basis, schema: Schema) -> list[Not
     if condition < _POORLY_DETERMINED:
         return []
     names = listing(
-        schema.predictors[j] for j in np.flatnonzero(reach > _NAMED_SHARE * reach.max())
+        schema.predictors[j] for j in np.flatnonzero(reach > _NAMED_SHARE * reach.max()).tolist()
     )
     text = (
         f"Nearly dependent (condition number {condition:.0e}): {names}. A tiny change in the data "

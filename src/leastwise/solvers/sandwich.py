@@ -11,6 +11,8 @@ import numpy as np
 
 from leastwise.errors import InputError, counted
 from leastwise.passes.block import Block, Floats, Pass, Source
+from leastwise.passes.gram import read_gram
+from leastwise.passes.householder import SAFE_SIZE
 from leastwise.passes.panel import chunk_rows, chunks, kept_rows
 from leastwise.passes.residuals import Plane, read_residuals
 from leastwise.passes.scores import (
@@ -21,6 +23,7 @@ from leastwise.passes.scores import (
     merge_group_sums,
     merge_lagged_products,
 )
+from leastwise.passes.survey import MEAN, ORIGIN
 from leastwise.solvers.solution import Note
 from leastwise.solvers.uncertainty import Uncertainty
 
@@ -87,6 +90,27 @@ def _read_independent(block: Block, scoring: Scoring, power: int) -> tuple[Float
     return np.asarray(middle), blind
 
 
+def _read_by_gram(block: Block, scoring: Scoring) -> tuple[Floats, list[Floats]]:
+    """Σ uuᵀ is a Gram matrix whose weights are the squared pulls, and that kernel is the fastest."""
+    bread, pulls, middles = scoring.bread, scoring.influence(block).T, []
+    count, targets = len(bread.inverse.root), len(pulls)
+    if (weighting := block.weighting) is not None:
+        with np.errstate(invalid="ignore"):
+            pulls = (
+                pulls
+                * weighting.loss
+                / np.sqrt(1 if weighting.counts is None else weighting.counts)
+            )
+    norms = bread.inverse.norms[:count]
+    for pull in pulls:
+        gram = read_gram(block.reweighted(np.fmax(pull * pull, 0.0)), targets, centred=True)
+        gap = (gram.survey[ORIGIN] - bread.origin) + (gram.survey[MEAN] - bread.mean)
+        centre = np.r_[bread.level_root, np.nan_to_num(gap[:count]) / norms]
+        middles.append(gram.tally.weight * np.outer(centre, centre))
+        middles[-1][1:, 1:] += gram.square(count) / np.outer(norms, norms)
+    return np.array(middles), []
+
+
 def _add_both(first: tuple, second: tuple) -> tuple:
     return first[0] + second[0], first[1] + second[1]
 
@@ -145,7 +169,9 @@ def sandwich(
 ) -> tuple[Uncertainty, list[Note]]:
     """`bread` with its middle filled in. `kind` is a covariance type or "cluster"."""
     power = _LEVERAGE_POWERS.get(kind, 0)
-    whitened = bool(power) or bread.inverse.amplification > _WHITEN_AFTERWARDS
+    _, norms, _, amplification = bread.inverse
+    squarable = ((norms < SAFE_SIZE) & (norms > 1 / SAFE_SIZE)).all()
+    whitened = bool(power) or amplification > _WHITEN_AFTERWARDS or not squarable
     scoring, notes = Scoring(influence, bread, whitened), []
     correction = n / (n - rank) if n > rank else np.nan
     if kind == "cluster":
@@ -170,8 +196,8 @@ def sandwich(
         middle = source.run(Pass(reader, merge_lagged_products)).products
         bread = bread._replace(label=f"HAC (Newey-West), {counted(lags, 'lag')}")
     else:
-        reader = partial(_read_independent, scoring=scoring, power=power)
-        middle, blind = source.run(Pass(reader, _add_both))
+        each: Callable = partial(_read_independent, power=power) if whitened else _read_by_gram
+        middle, blind = source.run(Pass(partial(each, scoring=scoring), _add_both))
         middle *= correction if kind == "hc1" else 1.0
         bread = bread._replace(label=kind.upper(), blind=np.array(blind) if blind else None)
         if blind:

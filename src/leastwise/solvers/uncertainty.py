@@ -5,11 +5,11 @@ x ≈ 1.7e9. Here any linear function of the plane is first *whitened*: turned i
 which the classical covariance is a multiple of the identity.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.passes.block import Floats
+from leastwise.passes.block import Array, Floats
 from leastwise.passes.jit import kernel
 from leastwise.solvers.conditioning import Inverse, intercept_reach
 from leastwise.solvers.rank import Dependence
@@ -56,7 +56,7 @@ class Uncertainty(NamedTuple):
         centre = (base + self.origin + self.mean)[: len(self.inverse.root)]
         return rows[:, 0], rows[:, 1:].T - np.outer(centre, rows[:, 0])
 
-    def undefined(self, points: Floats, whitened: Floats) -> Floats:
+    def undefined(self, points: Floats, whitened: Floats) -> Array:
         """Which functions have no standard error."""
         length = np.sqrt(np.einsum("ij,ij->j", whitened, whitened))
         undefined = self._blinded(whitened, length)
@@ -67,7 +67,7 @@ class Uncertainty(NamedTuple):
             undefined |= (missed > _DEPENDENCE_SLACK * np.outer(noise, length)).any(axis=0)
         return undefined
 
-    def _blinded(self, whitened: Floats, length: Floats) -> Floats:
+    def _blinded(self, whitened: Floats, length: Floats) -> Any:
         if self.blind is None:
             return np.zeros(len(length), bool)
         return (np.abs(self.blind @ whitened) > _BLIND_COSINE * length).any(axis=0)
@@ -99,7 +99,8 @@ class Uncertainty(NamedTuple):
         if self.middle is None:
             errors = np.empty((1 + len(self.inverse.root), len(self.scale)))
             place = base, self.origin, self.mean, self.level_root
-            _write_classical_errors(*self.inverse[:3], *place, self.scale, errors)
+            root, norms, reach, _ = self.inverse
+            _write_classical_errors(root, norms, reach, *place, self.scale, errors)
             return errors
         with serial_blas:
             whitened, norms = self.coefficient_roots(base)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -210,7 +210,7 @@ def _audit(
 ) -> dict[str, int]:
     """Count the gaps. A term with no value in a complete row is an error: dropping would bias."""
     gaps, usable = count_gaps(table, table.named_columns(), missing), table.usable()
-    finite = [(factor.name, own >= 0) for factor, own in codes.items()]
+    finite: list[tuple[str, Any]] = [(factor.name, own >= 0) for factor, own in codes.items()]
     for name, piece in named:
         values = piece if isinstance(piece, np.ndarray) else piece.values
         finite.append((name, np.isfinite(values).reshape(table.rows, -1).all(axis=1)))

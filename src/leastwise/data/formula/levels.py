@@ -41,7 +41,15 @@ def _read_levels(table: Table, factors: Sequence[Factor], states: States) -> lis
         counts = np.bincount(column.values[usable] + 1, minlength=len(column.labels) + 1)[1:]
         used = np.flatnonzero(counts)
         found.append(
-            Counter(dict(zip([column.labels[n] for n in used], counts[used].tolist(), strict=True)))
+            Counter(
+                dict(
+                    zip(
+                        [column.labels[n] for n in used.tolist()],
+                        counts[used].tolist(),
+                        strict=True,
+                    )
+                )
+            )
         )
     return found
 
@@ -57,7 +65,7 @@ def learn_levels(
     for factor in factors:
         _refuse_stray_text(factor, tables.first)
     reader = partial(_read_levels, factors=factors, states=states)
-    found = tables.run(Pass(reader, _merge_levels), 4 * len(factors))  # type: ignore[arg-type]
+    found = tables.run(Pass(reader, _merge_levels), 4 * len(factors))
     return [_ordered(*pair, tables.first) for pair in zip(factors, found, strict=True)]
 
 

@@ -73,7 +73,7 @@ def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula
 
     words, taken, left = [], set(), True
     for token in tokenize(hidden):
-        word, kind = token.token, token.kind.value  # type: ignore[union-attr]
+        word, kind = token.token, token.kind.value
         if kind == "python" or (kind == "name" and word != "in"):
             factor = Factor(*read_factor(word, aliases))
             inner = factor.node.arguments
@@ -89,7 +89,7 @@ def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula
     context = {
         "__formulaic_variables_available__": [stand_in(Factor(n, column(n))) for n in others]
     }
-    parser = DefaultFormulaParser(feature_flags={"twosided"})  # type: ignore[arg-type]
+    parser = DefaultFormulaParser(feature_flags={"twosided"})
     standing = " ".join(words)
     if _count_terms(parser.get_ast(standing, context=dict(context)), len(others)) > _MOST_TERMS:
         raise InputError(f"The formula expands to over {_MOST_TERMS:,} terms. Use fewer products.")

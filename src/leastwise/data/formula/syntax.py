@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 from leastwise.errors import InputError, suggestion
 
 # Each function of numbers, with the number of its arguments.
-FUNCTIONS = dict.fromkeys(
-    "I abs sign sqrt cbrt square exp exp2 exp10 expm1 log log2 log10 log1p floor ceil sin cos tan "
-    "arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh".split(),
-    1,
-) | {"power": 2, "minimum": 2, "maximum": 2, "where": 3}
+_OF_ONE = """I abs sign sqrt cbrt square exp exp2 exp10 expm1 log log2 log10 log1p floor ceil
+    sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh"""
+FUNCTIONS = dict.fromkeys(_OF_ONE.split(), 1) | {"power": 2, "minimum": 2, "maximum": 2, "where": 3}
 # Functions that take one expression and then constant settings, with the settings' order.
 TRANSFORMS = {
     "C": ("contrasts", "levels"),
@@ -200,7 +198,7 @@ class _Reader(NamedTuple):
                 tree, f"{function}() must stand alone, or in an interaction with `:`."
             )
         names = TRANSFORMS[function]
-        named = {pair.arg: pair.value for pair in tree.keywords}
+        named = {str(pair.arg): pair.value for pair in tree.keywords}
         settings = dict(zip(names, tree.args[1:], strict=False))
         if not 1 <= len(tree.args) <= 1 + len(names) or named.keys() - (set(names) - set(settings)):
             raise self.refuse(tree, f"Write {function}({', '.join(('x', *names))}).")

@@ -75,7 +75,7 @@ def learn_state(node: Node, tables: Tables, states: States) -> dict[str, Any]:
 
     def sums(function: Callable) -> Floats:
         reader = partial(_read_sums, node=node, states=states, function=function)
-        return tables.run(Pass(reader, add), 1)  # type: ignore[arg-type]
+        return tables.run(Pass(reader, add), 1)
 
     settings = dict(node.value)
     if node.operation in SPLINES:
@@ -83,7 +83,7 @@ def learn_state(node: Node, tables: Tables, states: States) -> dict[str, Any]:
         _whole_setting(node, "degree", 3, 0, _HIGHEST_DEGREE)
         reader = partial(_read_values, node=node, states=states)
         state: dict[str, Any] = {}
-        _spline(node, np.concatenate(tables.run(Pass(reader, add), 1)), state)  # type: ignore[arg-type]
+        _spline(node, np.concatenate(tables.run(Pass(reader, add), 1)), state)
         return {name: np.asarray(value).tolist() for name, value in state.items()}
     degree = _whole_setting(node, "degree", 1, 1, _HIGHEST_DEGREE)
     if settings.get("raw"):
