@@ -5,18 +5,20 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import exact
-import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import leastwise as lw
 from leastwise.threads import thread_count
 
+# Made once: NumPy's own product gives other bits with other thread counts.
+PROBLEM = exact.ordinary(rows=60_000, columns=70)
+
 
 def fingerprint(condition=1.0):
-    X, y = exact.ordinary(rows=60_000, columns=70)
+    X, y = PROBLEM[0].copy(), PROBLEM[1]
     X[:, 1] = X[:, 0] + X[:, 1] / condition
-    fit = lw.ols(X, X[:, 2] * X[:, 3] + np.round(y), cov_type="hc3")
+    fit = lw.ols(X, y, cov_type="hc3")
     return fit.coef.tobytes() + fit.se.tobytes()
 
 
