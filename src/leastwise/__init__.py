@@ -6,15 +6,20 @@ from typing import TYPE_CHECKING, Any
 from leastwise.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
-    from leastwise.api import ols
+    from leastwise.api import bayes, ols, pcr, ridge
     from leastwise.results.comparison import compare
     from leastwise.results.fit import Fit
+    from leastwise.solvers.prior import Prior
 
 __version__ = "0.1.0"
-__all__ = ["Fit", "FitWarning", "InputError", "compare", "ols"]
+__all__ = ["Fit", "FitWarning", "InputError", "Prior", "bayes", "compare", "ols", "pcr", "ridge"]
 
 # Loaded on first use, so that importing the package, or asking for --help, does not wait for Numba.
-_HOMES = {"ols": "api", "compare": "results.comparison", "Fit": "results.fit"}
+_HOMES = dict.fromkeys(("ols", "ridge", "bayes", "pcr"), "api") | {
+    "Prior": "solvers.prior",
+    "compare": "results.comparison",
+    "Fit": "results.fit",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,18 +1,26 @@
 """The estimators as users call them: check the options, open a source, solve, wrap."""
 
-from numbers import Integral
 from typing import Any
-
-import numpy as np
 
 from leastwise.data.opening import open_for_fit
 from leastwise.data.rowoptions import given, recalled
 from leastwise.data.table import MISSING_CHOICES
 from leastwise.errors import InputError, require_choice
+from leastwise.options import (
+    alpha_list,
+    component_counts,
+    covariance_kind,
+    flag,
+    fold_plan,
+    fraction,
+)
 from leastwise.results.fit import Fit, blas_hold, warn_of
 from leastwise.results.statistics import Usage
+from leastwise.solvers.bayes import Bayes
 from leastwise.solvers.ols import COLLINEAR_CHOICES, LeastSquares
-from leastwise.solvers.sandwich import COVARIANCE_TYPES
+from leastwise.solvers.pcr import RULES, PrincipalComponents
+from leastwise.solvers.prior import Prior
+from leastwise.solvers.ridge import Ridge
 from leastwise.solvers.solution import Spec
 
 
@@ -25,8 +33,6 @@ def _fit(
     intercept: bool,
     missing: str | None,
 ) -> Fit:
-    if not isinstance(intercept, bool | np.bool_):
-        raise InputError(f"intercept={intercept!r} must be True or False.")
     by_formula = isinstance(X, str)
     if data is not None and (y is not None or not by_formula):
         raise InputError("Give a formula and its `data`, or X and y, and not a mixture.")
@@ -34,31 +40,13 @@ def _fit(
         missing = "drop" if by_formula else "raise"
     else:
         require_choice("missing", missing, MISSING_CHOICES)
-    encoder, source = open_for_fit(X, data if y is None else y, options, bool(intercept), missing)
+    encoder, source = open_for_fit(
+        X, data if y is None else y, options, flag("intercept", intercept), missing
+    )
     with blas_hold(source):
         solution = spec.solve(source)
     warn_of(solution, stacklevel=3)
     return Fit(encoder, spec, solution, Usage(missing, recalled(options, {}) if options else {}))
-
-
-def _covariance(cov_type: str | None, clustered: bool, lags: int | None) -> str:
-    """The one kind of covariance that the options ask for."""
-    kind = cov_type.lower() if isinstance(cov_type, str) else cov_type
-    if clustered and kind not in (None, "cluster"):
-        raise InputError(
-            f"`cluster` gives CR1 errors, so cov_type={cov_type!r} cannot apply. Drop one."
-        )
-    if not clustered and kind is not None:
-        require_choice("cov_type", kind, COVARIANCE_TYPES)
-    if kind == "hac":
-        if not isinstance(lags, Integral) or lags < 0:
-            raise InputError(
-                f"cov_type='hac' needs `lags`, a whole number of zero or more, and got {lags!r}. "
-                "A common choice is the fourth root of the number of rows."
-            )
-    elif lags is not None:
-        raise InputError("`lags` applies only to cov_type='hac'. Add that, or leave out `lags`.")
-    return "cluster" if clustered else kind or "classical"
 
 
 def ols(
@@ -102,7 +90,125 @@ def ols(
         "min_norm" for the pseudo-inverse, "drop" to remove later columns, or "raise".
     """
     require_choice("collinear", collinear, COLLINEAR_CHOICES)
-    covariance = _covariance(cov_type, cluster is not None, lags)
+    covariance = covariance_kind(cov_type, cluster is not None, lags)
     spec = LeastSquares(sigma is not None, collinear, covariance, int(lags or 0))
     options = given(sigma=sigma, weights=weights, counts=counts, cluster=cluster)
     return _fit(spec, X, y, data, options, intercept, missing)
+
+
+def ridge(
+    X: Any,
+    y: Any = None,
+    *,
+    alpha: Any = None,
+    folds: Any = None,
+    seed: int | None = None,
+    standardize: bool = False,
+    data: Any = None,
+    sigma: Any = None,
+    weights: Any = None,
+    counts: Any = None,
+    intercept: bool = True,
+    missing: str | None = None,
+) -> Fit:
+    """Ridge regression: minimises Σ w·r² + α‖slopes‖².
+
+    Parameters
+    ----------
+    alpha
+        A number, or a list to choose from. By default, the best α for each target.
+    folds
+        How α is scored: by default, exact leave-one-out; or a count of folds, to which rows are
+        assigned by their position and `seed`; or a label for each row.
+    standardize
+        Whether to penalise the slopes of unit-variance columns. Coefficients are always returned
+        in the data's units.
+
+    The other parameters are those of `ols`.
+    """
+    plan, labels = fold_plan(folds, seed)
+    spec = Ridge(sigma is not None, alpha_list(alpha), plan, flag("standardize", standardize))
+    options = given(sigma=sigma, weights=weights, counts=counts, folds=labels)
+    return _fit(spec, X, y, data, options, intercept, missing)
+
+
+def pcr(
+    X: Any,
+    y: Any = None,
+    *,
+    k: Any = None,
+    variance: float | None = None,
+    folds: Any = None,
+    seed: int | None = None,
+    rule: str = "min",
+    standardize: bool = False,
+    data: Any = None,
+    sigma: Any = None,
+    weights: Any = None,
+    counts: Any = None,
+    intercept: bool = True,
+    missing: str | None = None,
+) -> Fit:
+    """Principal components regression: least squares on the first k components of centred X.
+
+    Parameters
+    ----------
+    k
+        The number of components, or a list to choose from. By default it is cross-validated.
+    variance
+        In place of `k`, the share of X's variance that the components must explain.
+    folds
+        A count of folds (10 by default), to which rows are assigned by their position and `seed`,
+        or a label for each row.
+    rule
+        "min" takes the best score; "1se" the fewest components within a standard error of it.
+    standardize
+        Whether to take the components of unit-variance columns.
+
+    The other parameters are those of `ols`.
+    """
+    require_choice("rule", rule, RULES)
+    candidates = component_counts(k)
+    if variance is not None:
+        variance = fraction("variance", variance, up_to_one=True)
+        if candidates or folds is not None:
+            raise InputError("`variance` fixes the components, so `k` and `folds` cannot apply.")
+    if variance is None and len(candidates) != 1:
+        folds = 10 if folds is None else folds
+    elif rule != "min":
+        raise InputError("`rule` applies only when k is cross-validated. Leave it out.")
+    plan, labels = fold_plan(folds, seed)
+    standardize = flag("standardize", standardize)
+    spec = PrincipalComponents(sigma is not None, candidates, variance, plan, rule, standardize)
+    options = given(sigma=sigma, weights=weights, counts=counts, folds=labels)
+    return _fit(spec, X, y, data, options, intercept, missing)
+
+
+def bayes(
+    X: Any,
+    y: Any = None,
+    *,
+    prior: Prior | None = None,
+    data: Any = None,
+    sigma: Any = None,
+    weights: Any = None,
+    counts: Any = None,
+    intercept: bool = True,
+    missing: str | None = None,
+) -> Fit:
+    """Bayesian regression: the posterior of a Gaussian prior under Gaussian noise.
+
+    Parameters
+    ----------
+    prior
+        A `Prior`, or an earlier fit's `posterior`. By default N(0, β²I) on the slopes, with the β
+        that maximises the evidence.
+    sigma
+        The noise's standard deviation. By default it too maximises the evidence.
+
+    The other parameters are those of `ols`.
+    """
+    if prior is not None and not isinstance(prior, Prior):
+        raise InputError(f"`prior` is a {type(prior).__name__}. Give lw.Prior(mean, sd=...).")
+    options = given(sigma=sigma, weights=weights, counts=counts)
+    return _fit(Bayes(sigma is not None, prior or Prior()), X, y, data, options, intercept, missing)

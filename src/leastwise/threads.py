@@ -22,8 +22,44 @@ _LIMIT_VARIABLES = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
 @cache
-def _libraries() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+def _libraries(per_thread: bool) -> list[Any]:
+    """The BLAS libraries whose limit belongs to the calling thread, or those where it is shared."""
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [
+        library
+        for library in found
+        if per_thread
+        == (library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp")
+    ]
+
+
+class _Hold:
+    """Keeps some libraries at one thread from the first `take` to the last `release`."""
+
+    def __init__(self, per_thread: bool) -> None:
+        self.per_thread, self.holders = per_thread, 0
+        self.limits: list[int] = []
+
+    def take(self) -> None:
+        if not self.holders:
+            self.limits = [library.get_num_threads() for library in _libraries(self.per_thread)]
+            self._set([1] * len(self.limits))
+        self.holders += 1
+
+    def release(self) -> None:
+        self.holders -= 1
+        if not self.holders:
+            self._set(self.limits)
+
+    def _set(self, limits: list[int]) -> None:
+        for library, limit in zip(_libraries(self.per_thread), limits, strict=True):
+            # From threadpoolctl 3.8, the public call is ignored in every thread but the first to
+            # use it, and the last fit to finish is seldom the one that started first.
+            getattr(library, "_real_set_num_threads", library.set_num_threads)(limit)
+
+
+class _ThreadHold(_Hold, threading.local):
+    pass
 
 
 class _SerialBlas:
@@ -34,38 +70,28 @@ class _SerialBlas:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._holders = 0
-        self._limits: list[int] = []
+        self._shared, self.own = _Hold(per_thread=False), _ThreadHold(per_thread=True)
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._holders:
-                self._limits = [library.get_num_threads() for library in _libraries()]
-                for library in _libraries():
-                    library.set_num_threads(1)
-            self._holders += 1
+            self._shared.take()
+        self.own.take()
 
     def __exit__(self, *exception: object) -> None:
+        self.own.release()
         with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._restore()
-
-    def _restore(self) -> None:
-        for library, limit in zip(_libraries(), self._limits, strict=True):
-            library.set_num_threads(limit)
+            self._shared.release()
 
     def user_limits(self) -> list[int]:
         """The thread counts that BLAS has when we are not holding it."""
         with self:
-            return self._limits
+            return self._shared.limits + self.own.limits
 
     def reset_after_fork(self) -> None:
         """The threads that held BLAS do not exist in a forked child."""
         self._lock = threading.Lock()
-        if self._holders:
-            self._holders = 0
-            self._restore()
+        while self._shared.holders:
+            self._shared.release()
 
 
 serial_blas = _SerialBlas()
@@ -81,14 +107,16 @@ def thread_count() -> int:
 
 @cache
 def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="leastwise")
+    return ThreadPoolExecutor(threads, "leastwise", initializer=serial_blas.own.take)
 
 
 def map_in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map` on the pool, with few enough items in flight that memory stays bounded."""
     threads = thread_count()
-    # Once the main thread has ended, executors accept no more work.
-    if threads == 1 or not threading.main_thread().is_alive():
+    # Once the main thread has ended, executors accept no more work. A worker must not wait
+    # for its own pool.
+    finished = not threading.main_thread().is_alive()
+    if threads == 1 or finished or threading.current_thread().name.startswith("leastwise_"):
         yield from map(function, items)
         return
     pending: deque[Future[Result]] = deque()

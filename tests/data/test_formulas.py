@@ -162,6 +162,14 @@ def test_times_count_days_exactly():
     assert dated.predict(pd.DataFrame({"t": [pd.Timestamp("1970-01-03 13:00+01:00")]})) == [10]
 
 
+def test_periods_and_times_of_day_count_days():
+    months = pd.period_range("1970-01", periods=3, freq="M")
+    assert lw.ols("y ~ t", pd.DataFrame({"t": months, "y": [0, 31, 59]})).coef.tolist() == [0, 1]
+    assert lw.ols(
+        "y ~ t", {"t": [dt.time(h) for h in (0, 6, 12)], "y": [0, 1, 2]}
+    ).coef.tolist() == [0, 4]
+
+
 def test_columns_are_matched_by_name(data):
     for fit in (lw.ols("y ~ x + z", data), lw.ols(data[["x", "z"]], data.y)):
         assert fit.names == ["Intercept", "x", "z"]
@@ -202,6 +210,8 @@ def test_code_in_a_formula_is_refused(data, term, tmp_path, monkeypatch):
         ("y x", "no `~`"),
         ("y ~ x +", "cannot be parsed"),
         ("y ~ x | g", "cannot be parsed"),
+        ("y - z ~ x", "left of"),
+        ("y ~ x + x^2", "Write I"),
         ("y ~ 0", "no terms"),
         ("g ~ x", "'g' must hold numbers"),
         ("y ~ log(n)", r"'log\(n\)' is infinite or undefined in row"),

@@ -206,3 +206,28 @@ def test_compare_ranks_only_the_same_response_and_rows():
     for other in (lw.ols("log(y) ~ a", data), lw.ols("y ~ a", data[1:])):
         assert "Not ranked" in str(lw.compare(small, other))
     assert not lw.compare(lw.ols("y ~ a", data[:-1]), lw.ols("y ~ a", data[1:])).ranking
+
+
+@pytest.mark.parametrize("ratio", [1, 1e6, 1e8])
+def test_quiet_group_keeps_its_robust_error_beside_loud_ones(ratio):
+    y, group = exact.ordinary(rows=40)[1], np.array(list("abcd") * 10)
+    fit = lw.ols("y ~ g", {"y": y * np.where(group == "a", 1, ratio), "g": group}, cov_type="hc0")
+    assert_allclose(fit.se[0], y[::4].std() / np.sqrt(10), rtol=1e-8)
+
+
+def test_robust_errors_that_are_only_rounding_are_undefined():
+    data = {"y": exact.ordinary(rows=41)[1], "g": [*"abcd" * 10, "e"]}
+    fit = lw.ols("y ~ g", data, cluster="g")
+    assert (
+        np.isnan(fit.se).all()
+        and np.isnan(fit.test("g").pvalue)
+        and "no standard error" in fit.notes[-1]
+    )
+    assert np.isnan(lw.ols("y ~ 0 + g", data, cov_type="hc1").se).tolist() == [False] * 4 + [True]
+
+
+def test_far_outlier_is_not_taken_for_leverage_one():
+    X, y = exact.ordinary(rows=40, columns=1)
+    X[0] = 999_999
+    peer = sm.OLS(y, sm.add_constant(X)).fit(cov_type="HC3")
+    assert_allclose(lw.ols(X, y, cov_type="hc3").se, peer.bse, rtol=1e-3)

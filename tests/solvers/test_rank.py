@@ -118,3 +118,37 @@ def test_dependence_among_nearly_dependent_columns():
 def test_update_can_restore_full_rank():
     X, y = exact.ordinary()
     assert_allclose(deficient(X[:2], y[:2]).update(X[2:], y[2:]).se, lw.ols(X, y).se)
+
+
+@pytest.mark.parametrize("power", [5, 15, 30])
+def test_large_columns_that_depend_on_each_other_and_on_small_ones(power):
+    X, y = exact.ordinary(rows=40, columns=2)
+    u, v = np.round(10 * X.T)
+    design = np.c_[u, v, u + v, 3 * (u + v)] * 2.0 ** (power * np.array([-1, -1, 1, 1]))
+    assert exact.error(deficient(design, y).coef, exact.minimum_norm(design, y), design, y) < 1e-12
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [("f8", 1000), ("f4", 0)])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "center(a) + center(b) + center(s)",
+        "scale(a) + b + I(s - 2000)",
+        "a + b + s + I(a^2) + I(b^2) + I(s^3)",
+    ],
+)
+def test_rounded_sum_is_a_dependence_through_any_term(terms, dtype, offset):
+    X, y = exact.ordinary(rows=40, columns=2)
+    a, b = (X.T + offset).astype(dtype)
+    assert len(deficient(f"y ~ {terms}", {"a": a, "b": b, "s": a + b, "y": y}).aliased) >= 3
+
+
+def test_powers_of_a_narrow_float32_column_are_independent():
+    x = np.linspace(1000, 1001, 50, dtype=np.float32)
+    assert lw.ols("y ~ x + I(x^2)", {"x": x, "y": np.sin(3 * x)}).rank == 3
+
+
+def test_no_interval_where_a_constant_column_moves():
+    X, y = exact.ordinary(columns=1)
+    intervals = deficient(np.c_[X, np.ones(200)], y).interval([[0, 1], [0, 500]])
+    assert np.isnan(intervals).all(axis=1).tolist() == [False, True]

@@ -10,7 +10,6 @@ from leastwise.data.columns import Column, as_array, from_arrays, holds_huge_int
 from leastwise.data.formula.design import Design, learn_design
 from leastwise.data.formula.parsing import parse, plain_formula
 from leastwise.data.frames import Frame, as_column, as_frame, is_series, series_name
-from leastwise.data.limits import require_room
 from leastwise.data.rowoptions import column_names, resolve
 from leastwise.data.sources import (
     ArrayDesign,
@@ -21,6 +20,7 @@ from leastwise.data.sources import (
 )
 from leastwise.data.table import MemoryTables, Table, Tables
 from leastwise.errors import InputError, counted
+from leastwise.limits import require_room
 from leastwise.passes.block import Array, Source
 
 Encoder: TypeAlias = Design | ArrayDesign

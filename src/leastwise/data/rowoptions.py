@@ -1,4 +1,4 @@
-"""`sigma`, `weights`, `counts` and `cluster`: options with a value for each row."""
+"""`sigma`, `weights`, `counts`, `cluster` and `folds`: options with a value for each row."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -81,7 +81,7 @@ def resolve(
                 f"{option} has {counted(len(column), 'value')} for {counted(rows, 'row')}. Give "
                 "one value for each row, or the name of one column."
             )
-        if option == "cluster":
+        if option not in _RULES:
             column = _group_numbers(column)
         elif column.kind != "number":
             raise InputError(f"{option} must hold numbers, and {name!r} does not. Convert it.")

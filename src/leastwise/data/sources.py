@@ -17,15 +17,10 @@ class ArrayDesign(NamedTuple):
     """Columns of numbers that are known by their position."""
 
     schema: Schema
-    single: bool  # Whether y had one axis, so that results have no target axis.
 
     @property
     def notes(self) -> list[str]:
         return []
-
-    @property
-    def term_columns(self) -> dict[str, range]:
-        return {}
 
 
 def position_names(stem: str, shape: tuple[int, ...]) -> list[str]:
@@ -46,7 +41,7 @@ def array_design(
     width = len(predictors) + len(targets)
     epsilon = np.full(width, epsilon_of(dtype))
     return ArrayDesign(
-        Schema(predictors, targets, intercept, np.zeros(width), epsilon), not y_shape
+        Schema(predictors, targets, intercept, np.zeros(width), epsilon, not y_shape)
     )
 
 

@@ -88,8 +88,9 @@ class Table(NamedTuple):
         return weighting_of(self.options, self.rows, self.place, gaps)
 
     def groups(self) -> Array | None:
-        """A number for each row's cluster."""
-        return self.options["cluster"].column.values if "cluster" in self.options else None
+        """A number for each row's cluster or fold."""
+        option = self.options.get("cluster") or self.options.get("folds")
+        return None if option is None else option.column.values
 
     def named_columns(self) -> Iterator[tuple[str, Column]]:
         """Every column, the options' included, once."""

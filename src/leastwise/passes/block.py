@@ -1,6 +1,6 @@
 """The contract between data and solvers: blocks of rows, passes over them, and sources."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -55,6 +55,20 @@ class Schema(NamedTuple):
     intercept: bool
     base: Floats  # Already subtracted from each column, exactly; zero but for huge integers.
     epsilon: Floats  # The relative rounding of each column as it was stored.
+    single: bool = True  # Whether y had one axis, so that results have no target axis.
+    terms: Mapping[str, range] = {}  # The predictors that each term of a formula makes.
+
+    def by_target(self, values: Any) -> Any:
+        """Values whose last axis is the targets', without that axis if y had none."""
+        if not self.single:
+            return values
+        return values[0].item() if values.ndim == 1 else values[..., 0]
+
+    def places(self) -> dict[str, range]:
+        """Where each name, and each term, lies among [intercept, *predictors]."""
+        terms = {name: range(c.start + 1, c.stop + 1) for name, c in self.terms.items() if c}
+        names = enumerate(["Intercept", *self.predictors])
+        return terms | {name: range(j, j + 1) for j, name in names if j or self.intercept}
 
 
 @dataclass(slots=True)
@@ -73,9 +87,27 @@ class Block:
     audit: Callable[[], dict[str, int]] = dict
     layout: Any = None  # The kernels' description of `pieces`, made on first use.
 
+    def take(self, rows: Array) -> "Block":
+        """A copy of some of the rows, by their places."""
+        weighting = self.weighting and Weighting(
+            *(v if v is None else v[rows] for v in self.weighting)
+        )  # type: ignore[arg-type]
+        return Block(
+            [_take(piece, rows) for piece in self.pieces], len(rows), self.start, weighting
+        )
+
     def reweighted(self, loss: Floats) -> "Block":
         """The same rows with other weights."""
         return Block(self.pieces, self.rows, self.start, Weighting(loss), self.groups)
+
+
+def _take(piece: Piece, rows: Array) -> Piece:
+    if isinstance(piece, Indicators):
+        return Indicators(piece.codes[rows], piece.values[rows], piece.width)
+    if isinstance(piece, Rounded):
+        return Rounded(piece.values[rows], piece.remainder[rows])
+    by_column = piece.ndim == 2 and piece.strides[0] < piece.strides[1]
+    return piece.T[:, rows].T if by_column else piece[rows]
 
 
 class Pass(NamedTuple, Generic[Partial]):

@@ -91,6 +91,15 @@ class Moments(NamedTuple):
         return self.factor[:, self.predictors :]
 
     @property
+    def variation(self) -> Floats:
+        """The norm of each weighted, centred target."""
+        return np.hypot(column_norms(self.projection), self.leftover)
+
+    def residual(self, slopes: Floats) -> Floats:
+        """√Σ w·r² for planes through the means, with slopes (targets, predictors)."""
+        return np.hypot(column_norms(self.projection - self.triangle @ slopes.T), self.leftover)
+
+    @property
     def norms(self) -> Floats:
         """The norm of each weighted, centred column."""
         norms = column_norms(self.factor)

@@ -32,9 +32,9 @@ class Plane(NamedTuple):
 
 @routine
 def _subtract_plane(
-    panel: Floats, rows: int, twins: Array, origin: Floats, terms: Floats, t: int, out: int
+    panel: Floats, rows: int, twins: Array, origin: Floats, terms: Floats, t: int, y: int, out: int
 ) -> None:
-    """Write target t's residuals to panel[out] and panel[out + 1]. With no y, it counts as zero."""
+    """Write column y less plane t to panel[out] and panel[out + 1]. A missing y counts as zero."""
     predictors, width = terms.shape[2] - 1, out - 1 - twins.shape[0]
     for i in range(0, rows, LANES):
         store(panel, out, i, splat(-terms[0, t, 0]))
@@ -43,8 +43,8 @@ def _subtract_plane(
         j = n if n < width else twins[n - width]
         if j < predictors:
             slope, slope_low = splat(-terms[0, t, 1 + j]), splat(-terms[1, t, 1 + j])
-        elif j == predictors + t:
-            slope, slope_low = splat(1.0), splat(0.0)
+        elif j == y:
+            slope, slope_low, j = splat(1.0), splat(0.0), predictors + t
         else:
             continue
         shift = splat(origin[j] if n < width else 0.0)
@@ -74,7 +74,9 @@ def _write_residuals(
         count = step if start + step < rows else rows - start
         all_broken += load_panel(table, weights, start, count, panel)[1]
         for t in range(terms.shape[1]):
-            _subtract_plane(panel, padded(count), twins, origin, terms, t, out)
+            _subtract_plane(
+                panel, padded(count), twins, origin, terms, t, terms.shape[2] - 1 + t, out
+            )
             for i in range(count):
                 residual = panel[out, i] + panel[out + 1, i]
                 residuals[start + i, t] = residual if panel[0, i] > 0 else np.nan
@@ -116,9 +118,11 @@ def _accumulate(
     origin: Floats,
     terms: Floats,
     units: Floats,
+    chosen: Array,
+    width: int,
     sums: Floats,
 ) -> None:
-    step, width, predictors = panel.shape[1] - SKEW, origin.shape[0], terms.shape[2] - 1
+    step, predictors = panel.shape[1] - SKEW, terms.shape[2] - 1
     out, zero = 1 + width + twins.shape[0], splat(0.0)
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
@@ -129,7 +133,7 @@ def _accumulate(
             inexact = weights_low.shape[0] > 0 and panel[0, i] > 0
             panel[out + 2, i] = weights_low[start + i] if inexact else 0.0
         for t in range(terms.shape[1]):
-            _subtract_plane(panel, length, twins, origin, terms, t, out)
+            _subtract_plane(panel, length, twins, origin, terms, t, predictors + chosen[t], out)
             unit = splat(units[t])
             level = level_low = squares = zero
             for i in range(0, length, LANES):
@@ -185,19 +189,31 @@ def _low_parts(weighting: Weighting | None) -> Floats:
     return out
 
 
-def _read_gradient(block: Block, plane: Plane, units: Floats) -> Floats:
+def _read_gradient(block: Block, plane: Plane, units: Floats, chosen: Array) -> Floats:
     layout = layout_of(block)
     _, targets, terms = plane.terms.shape
     sums = np.zeros((2, targets, terms + 1))
     weights = layout.weights, _low_parts(block.weighting)
     panel = scratch_panel(layout.width + len(layout.twins))
-    _accumulate(layout.exact_table, layout.twins, *weights, block.rows, panel, *plane, units, sums)
+    _accumulate(
+        layout.exact_table,
+        layout.twins,
+        *weights,
+        block.rows,
+        panel,
+        *plane,
+        units,
+        chosen,
+        layout.width,
+        sums,
+    )
     return sums
 
 
-def gradient_pass(plane: Plane, units: Floats) -> Pass[Floats]:
+def gradient_pass(plane: Plane, units: Floats, chosen: Array) -> Pass[Floats]:
     """Σ w·r·[1, x - origin, r] for r = units·(y - ŷ): shape (2, targets, predictors + 2).
 
-    `units` are powers of two, one for each target, that keep the products in range.
+    `units` are powers of two, one for each target, that keep the products in range. `chosen`
+    lists the source's targets that the plane is for.
     """
-    return Pass(partial(_read_gradient, plane=plane, units=units), added)
+    return Pass(partial(_read_gradient, plane=plane, units=units, chosen=chosen), added)

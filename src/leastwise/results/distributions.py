@@ -26,4 +26,4 @@ def two_sided(statistic: Any, df: float) -> Any:
 
 def chi2_tail(statistic: Any, df: float) -> Any:
     """The chance of a larger χ²."""
-    return special.chdtrc(df or math.nan, statistic)
+    return special.chdtrc(np.where(np.asarray(df) > 0, df, np.nan), statistic)

@@ -12,12 +12,13 @@ import numpy as np
 from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given, recalled
 from leastwise.errors import FitWarning, InputError, counted, require_choice, suggestion
+from leastwise.names import find_name
 from leastwise.passes.block import Floats, Source
 from leastwise.passes.residuals import read_residuals
 from leastwise.results import prediction, summary
 from leastwise.results.calibration import Inversion, invert_line, readings_and_weights
 from leastwise.results.distributions import critical_value
-from leastwise.results.hypotheses import WaldTest, parse_restrictions, squeezed, wald_test
+from leastwise.results.hypotheses import WaldTest, parse_restrictions, wald_test
 from leastwise.results.layout import as_html, as_text
 from leastwise.results.statistics import Statistics
 from leastwise.solvers.solution import Solution
@@ -51,7 +52,7 @@ class Fit(Statistics):
 
     def __getitem__(self, name: str) -> Any:
         """The coefficient of a term."""
-        places = self._places.get(name) or self._places_by_spelling.get(squeezed(str(name)))
+        places = find_name(name, self._places)
         if places is None:
             raise UnknownTerm(f"The fit has no term {name!r}. {suggestion(name, self.names)}")
         values = self._by_target(self.solution.coef.T[list(places)])
@@ -143,7 +144,7 @@ class Fit(Statistics):
         )
         with blas_hold(source):
             intervals = source.per_row(reader)
-        return intervals[:, 0] if self.encoder.single else intervals
+        return intervals[:, 0] if self.encoder.schema.single else intervals
 
     def invert(
         self, y: Any, *, sigma: Any = None, weights: Any = None, level: float = 0.95
@@ -218,16 +219,7 @@ class Fit(Statistics):
 
     @cached_property
     def _places(self) -> dict[str, range]:
-        """The columns of `solution.coef` behind each name, and behind each term."""
-        first = 1 - self.encoder.schema.intercept
-        terms = {
-            t: range(c.start + 1, c.stop + 1) for t, c in self.encoder.term_columns.items() if c
-        }
-        return terms | {name: range(j, j + 1) for j, name in enumerate(self.names, start=first)}
-
-    @cached_property
-    def _places_by_spelling(self) -> dict[str, range]:
-        return {squeezed(name): places for name, places in self._places.items()}
+        return self.encoder.schema.places()
 
     @property
     def _unit_noise(self) -> Floats:
@@ -262,7 +254,11 @@ class Fit(Statistics):
 
     def _row_options(self, options: Mapping[str, Any], same_rows: bool) -> dict[str, Any]:
         """Per-row options for more data: those given, or the fit's own column names and scalars."""
-        earlier = {o: v for o, v in self.usage.options.items() if same_rows or o != "cluster"}
+        earlier = {
+            o: v
+            for o, v in self.usage.options.items()
+            if same_rows or o not in ("cluster", "folds")
+        }
         for option, value in earlier.items():
             needed = option != "cluster" and (same_rows or option != "counts")
             if value is None and needed and option not in options:

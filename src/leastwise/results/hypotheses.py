@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from leastwise.errors import InputError, suggestion
+from leastwise.names import squeezed
 from leastwise.passes.block import Floats
 from leastwise.results.distributions import chi2_tail
 from leastwise.solvers.uncertainty import Uncertainty
@@ -33,11 +34,6 @@ class WaldTest(NamedTuple):
         )
         pairs = zip(np.atleast_1d(self.statistic), np.atleast_1d(self.pvalue), strict=True)
         return "; ".join(f"{name} = {value:.4g}, p = {p:.3g}" for value, p in pairs)
-
-
-def squeezed(name: str) -> str:
-    """A term's name as it is compared: spacing, quoting and the sign for a power do not matter."""
-    return re.sub(r"[\s`]", "", name).replace("^", "**").replace('"', "'")
 
 
 def parse_restrictions(text: str, places: Mapping[str, Sequence[int]], width: int) -> Floats:

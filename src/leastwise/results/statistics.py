@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -28,6 +28,14 @@ def _read_only(array: Floats) -> Floats:
     return array
 
 
+def _called(value: Any) -> Any:
+    """A value that may have been put off until now."""
+    if not isinstance(value, partial):
+        return value
+    with serial_blas:
+        return value()
+
+
 class Statistics:
     """The attributes of a `Fit`. Counts follow R's `lm`, and what is undefined is NaN."""
 
@@ -51,22 +59,20 @@ class Statistics:
         """What is particular to the estimator, such as `alpha` or `k`."""
         if name.startswith("_") or name not in self.solution.details:
             raise AttributeError(f"This {self.spec.title.lower()} fit has no attribute {name!r}.")
-        value = self.solution.details[name]
-        return _read_only(value.view()) if isinstance(value, np.ndarray) else value
+        value = _called(self.solution.details[name])
+        self.__dict__[name] = _read_only(value.view()) if isinstance(value, np.ndarray) else value
+        return self.__dict__[name]
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.solution.details]
 
     def _by_target(self, values: Any) -> Any:
-        """Values whose last axis is the targets', without that axis if y had none."""
-        if not self.encoder.single:
-            return values
-        return float(values[0]) if values.ndim == 1 else values[..., 0]
+        return self.encoder.schema.by_target(values)
 
     def _by_term(self, values: Floats) -> Floats:
         """Rows for the intercept and each slope, as the user sees them."""
         values = values if self.encoder.schema.intercept else values[1:]
-        return _read_only(values[:, 0] if self.encoder.single else values)
+        return _read_only(values[:, 0] if self.encoder.schema.single else values)
 
     @property
     def names(self) -> list[str]:
@@ -126,7 +132,7 @@ class Statistics:
     @property
     def rank(self) -> int:
         """The number of independent columns, the intercept included."""
-        return self.solution.rank
+        return _called(self.solution.rank)
 
     @property
     def df_model(self) -> Any:

@@ -1,7 +1,8 @@
 """Wide data through XXᵀ, which is small, where its squared condition allows."""
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy import linalg
 from scipy.linalg import lapack
 
 from leastwise.passes.block import Array, Floats, Schema
@@ -16,46 +17,79 @@ from leastwise.solvers.conditioning import (
 )
 
 # One step of refinement brings XXᵀ up to QR's accuracy while its condition is below this.
-_WORST_CONDITION = 1e7
+_WORST_CONDITION, _HARMLESS_CONDITION = 1e7, 100.0
 # Below this many multiplications the general route, which finds every dependence, is quick.
 _WORTHWHILE = 1e7
 
 
-def dual_gram(moments: Moments, centred: bool) -> Floats:
+def dual_gram(moments: Moments, centred: bool) -> Floats | None:
     """XXᵀ of the centred rows. Centring leaves √w as a null vector, which is filled in: y has
-    no part along it, so solutions are unchanged."""
+    no part along it, so solutions are unchanged. None if it is not worth forming, or out of range."""
+    if moments.row_roots is None or len(moments.factor) * moments.factor.size < _WORTHWHILE:
+        return None
     products = row_products(moments.triangle)
-    if centred and moments.row_roots is not None:
+    if not 1e-100 < products.trace() < 1e100:
+        return None
+    if centred:
         direction = moments.row_roots / np.linalg.norm(moments.row_roots)
-        with np.errstate(invalid="ignore"):
-            products += np.outer(direction, direction * products.diagonal().mean())
+        products += np.outer(direction, direction * products.diagonal().mean())
     return products
+
+
+class DualSolver(NamedTuple):
+    """(XXᵀ + αI)⁻¹ = root rootᵀ, for the `rows` of X."""
+
+    rows: Floats
+    alpha: float
+    root: Floats
+    shortest: float  # √ of the smallest eigenvalue.
+    condition: float
+
+    def solve(self, wanted: Floats) -> tuple[Floats, Floats]:
+        """The slopes Xᵀa and the multipliers a = (XXᵀ + αI)⁻¹y, for each row y of `wanted`."""
+        multipliers = wanted @ self.root @ self.root.T
+        slopes = multipliers @ self.rows
+        if self.condition > _HARMLESS_CONDITION:
+            missed = wanted - slopes @ self.rows.T - self.alpha * multipliers
+            step = missed @ self.root @ self.root.T
+            slopes, multipliers = slopes + step @ self.rows, multipliers + step
+        return slopes, multipliers
+
+    @property
+    def error(self) -> float:
+        """A bound on the slopes' relative error."""
+        return ROUNDING * max(min(self.condition, _HARMLESS_CONDITION), self.condition**0.5)
+
+
+def dual_solver(rows: Floats, products: Floats, alpha: float) -> DualSolver | None:
+    """The solver, or None if XXᵀ + αI is too ill-conditioned."""
+    shifted = products.copy()
+    shifted.flat[:: len(shifted) + 1] += alpha
+    largest = spectral_norm(shifted)
+    lower, failure = lapack.dpotrf(shifted.T, lower=1, overwrite_a=1)
+    root = None if failure else invert_triangle(lower.T)
+    if root is None:
+        return None
+    shortest = 1 / spectral_norm(root)
+    condition = largest / shortest**2
+    return (
+        DualSolver(rows, alpha, root, shortest, condition) if condition < _WORST_CONDITION else None
+    )
 
 
 def interpolate(moments: Moments, schema: Schema) -> tuple[Floats, Array, float] | None:
     """w = Xᵀ(XXᵀ)⁻¹y for independent rows: the slopes, the columns that they leave undetermined
     and the error. None if the rows are not clearly independent."""
-    rows = moments.triangle
-    if moments.row_roots is None or len(rows) * rows.size < _WORTHWHILE:
-        return None
-    products = dual_gram(moments, schema.intercept)
-    if not 1e-100 < products.trace() < 1e100:
-        return None
-    triangle, failure = lapack.dpotrf(products)
-    root = None if failure else invert_triangle(triangle)
-    if root is None:
+    rows, products = moments.triangle, dual_gram(moments, schema.intercept)
+    solver = None if products is None else dual_solver(rows, products, 0.0)
+    if solver is None:
         return None
     norms, constant = usable_norms(moments)
     rounding = column_noise(moments, schema, norms) * norms[: moments.predictors]
     rounding[constant] = 0.0
-    shortest = 1 / spectral_norm(root)
-    condition = spectral_norm(products) / shortest**2
-    if condition > _WORST_CONDITION or shortest < 2 * rounding.max():
+    if solver.shortest < 2 * rounding.max():
         return None
     # A column is determined if the row space holds it: projecting any vector then keeps its entry.
     probe = np.random.default_rng(0).standard_normal(moments.predictors)
-    wanted = np.column_stack([moments.projection, rows @ probe]).T
-    slopes = linalg.cho_solve((triangle, False), wanted.T).T @ rows
-    slopes += linalg.cho_solve((triangle, False), wanted.T - rows @ slopes.T).T @ rows
-    undetermined = np.flatnonzero(np.abs(slopes[-1] - probe) > 1e-9)
-    return slopes[:-1], undetermined, ROUNDING * np.sqrt(condition * moments.predictors)
+    slopes, _ = solver.solve(np.column_stack([moments.projection, rows @ probe]).T)
+    return slopes[:-1], np.flatnonzero(np.abs(slopes[-1] - probe) > 1e-9), solver.error

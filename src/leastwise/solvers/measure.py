@@ -109,8 +109,16 @@ def is_wide(source: Source) -> bool:
     return predictors > _NEVER_WIDE and source.rereadable and source.rows < predictors
 
 
-def measure(source: Source) -> tuple[Moments, Inverse | None]:
-    """The moments of a source, and their inverse if it was found on the way."""
+def keeps_residual(moments: Moments) -> bool:
+    """Whether a Gram matrix, which finds the leftover by subtraction, left it 11 digits."""
+    return bool((moments.variation <= _GRAM_AMPLIFICATION * moments.leftover).all())
+
+
+def measure(source: Source, with_residual: bool = False) -> tuple[Moments, Inverse | None]:
+    """The moments of a source, and their inverse if it was found on the way.
+
+    Ask for them `with_residual` if the leftover will not be refined afterwards.
+    """
     targets, centred = len(source.schema.targets), source.schema.intercept
     if is_wide(source):
         moments = wide_moments(source)
@@ -118,7 +126,8 @@ def measure(source: Source) -> tuple[Moments, Inverse | None]:
         if source.rereadable:
             gram = source.run(gram_pass(targets, centred))
             require_rows(gram.tally)
-            if found := factor_gram(gram, targets, centred):
+            found = factor_gram(gram, targets, centred)
+            if found and (not with_residual or keeps_residual(found[0])):
                 return found
         moments = source.run(moments_pass(targets, centred))
     require_rows(moments.tally)

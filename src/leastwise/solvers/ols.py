@@ -66,7 +66,9 @@ class LeastSquares(Spec):
         if wide and self.collinear != "drop" and (found := interpolate(moments, schema)):
             return self._interpolated(moments, schema, *found)
         basis = find_basis(moments, inverse, schema, in_order=self.collinear == "drop")
-        answer = solve_exactly(moments, *basis[:3], schema, source)
+        answer = solve_exactly(
+            moments, basis.inverse, basis.projection, basis.leftover, schema, source
+        )
         rank = basis.rank + schema.intercept
         df = tally.nobs - rank
         residual = answer.residual if tally.rows > rank else np.zeros_like(answer.residual)
@@ -141,7 +143,7 @@ class LeastSquares(Spec):
         self, moments: Moments, schema: Schema, slopes: Floats, undetermined: Floats, error: float
     ) -> Solution:
         aliased = (0,) * schema.intercept + tuple((1 + undetermined).tolist())
-        rank, variation = moments.tally.rows, moments.norms[moments.predictors :]
+        rank, variation = moments.tally.rows, moments.variation
         notes = (self._aliasing_note(aliased, rank, schema),)
         plane, coef = plane_through_means(moments, slopes, schema)
         exact = moments.leftover

@@ -44,6 +44,8 @@ class Basis(NamedTuple):
     rank: int
     constant: Array = _NO_COLUMNS
     dependence: Dependence | None = None
+    # If columns were set aside, the QR factors of the independent ones, at unit length.
+    factors: tuple[Array, Floats, Floats] | None = None
 
 
 def find_basis(moments: Moments, inverse: Inverse | None, schema: Schema, in_order: bool) -> Basis:
@@ -83,7 +85,15 @@ def _reveal(moments: Moments, norms: Floats, noise: Floats, most: int, in_order:
         images = orthogonal.T @ unit[:, dependent]
         found = _multiples(triangle, images, inverse.reach[basis], noise[basis], noise[dependent])
         dependence = Dependence(basis, dependent, *found)
-    return Basis(inverse, projection, leftover, rank, np.flatnonzero(~varies), dependence)
+    return Basis(
+        inverse,
+        projection,
+        leftover,
+        rank,
+        np.flatnonzero(~varies),
+        dependence,
+        (basis, orthogonal, triangle),
+    )
 
 
 def _independent(matrix: Floats, most: int, in_order: bool) -> Array:

@@ -28,14 +28,16 @@ class Solution(NamedTuple):
     tally: Tally
     residual: Floats  # √Σ w·r²
     variation: Floats  # √Σ w·(y - ȳ)², or √Σ w·y² without an intercept.
-    rank: int
+    rank: Any  # An int, or a `partial` that gives it.
     parameters: Floats | float  # The degrees of freedom used, the intercept's included.
     error: float
     uncertainty: Uncertainty | None
     moments: Moments | None  # What `update` needs.
     notes: tuple[Note, ...] = ()
     aliased: tuple[int, ...] = ()  # Places in a row of `coef`.
-    details: Mapping[str, Any] = {}  # Public attributes that are particular to the estimator.
+    details: Mapping[
+        str, Any
+    ] = {}  # The estimator's own attributes. A `partial` is called on first use.
     scale: Floats | None = None  # The size of the noise, where it is not √(rss / df).
 
     @property

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leastwise.limits import require_room
 from leastwise.passes.block import Array, Floats
 from leastwise.passes.jit import kernel
 from leastwise.solvers.conditioning import Inverse, intercept_reach
@@ -115,6 +116,31 @@ class Uncertainty(NamedTuple):
         scales = np.outer(self.scale, 1 / np.broadcast_to(norms, whitened.shape[1]))
         symmetric = (products + products.swapaxes(-1, -2)) / 2
         return symmetric * (scales[:, :, None] * scales[:, None, :])
+
+
+class LowRankUncertainty(Uncertainty):
+    """The posterior of wide data: the prior, shrunk along the few directions that the rows span.
+
+    The covariance of the slopes is D⁻¹ (I - root rootᵀ)² D⁻¹, which is never formed.
+    """
+
+    def whiten(self, levels: Floats | float, points: Floats) -> Floats:
+        root, norms, _, _ = self.inverse
+        unit = points / norms[: len(root), None]
+        return np.vstack(
+            [np.full(points.shape[1], self.level_root) * levels, unit - root @ (root.T @ unit)]
+        )
+
+    def coefficient_roots(self, base: Floats) -> tuple[Floats, Floats]:
+        count = 1 + len(self.inverse.root)
+        require_room(count, count)
+        return self.whiten(*self.coefficient_functions(np.eye(count), base)), np.ones(count)
+
+    def coefficient_errors(self, base: Floats) -> Floats:
+        _, norms, reach, _ = self.inverse
+        with serial_blas:
+            first = self.errors(*self.coefficient_functions(np.eye(1, 1 + len(reach)), base))
+        return np.vstack([first, np.outer(reach / norms[: len(reach)], self.scale)])
 
 
 @kernel

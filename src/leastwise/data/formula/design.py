@@ -110,7 +110,9 @@ class Design:
         targets = [factor.name for factor in self.formula.responses]
         base = np.array([self.bases.get(name, 0.0) for name in names + targets])
         epsilon = np.array([self.epsilons.get(name, EPSILON) for name in names + targets])
-        return Schema(names, targets, self.formula.intercept, base, epsilon)
+        return Schema(
+            names, targets, self.formula.intercept, base, epsilon, self.single, self.term_columns
+        )
 
     @property
     def notes(self) -> list[str]:

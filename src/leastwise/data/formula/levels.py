@@ -10,9 +10,9 @@ import numpy as np
 from leastwise.data.columns import Level, as_level
 from leastwise.data.formula.evaluation import States, categories, not_numbers, stray_text
 from leastwise.data.formula.parsing import Factor
-from leastwise.data.limits import refuse_identifier
 from leastwise.data.table import Table, Tables
 from leastwise.errors import InputError, listing, suggestion
+from leastwise.limits import refuse_identifier
 from leastwise.passes.block import Array, Floats, Pass
 
 # Text with at least this share of numbers, and some that are not, is numbers with stray text.

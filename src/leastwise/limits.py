@@ -11,28 +11,31 @@ _ALWAYS_FITS = 2**28
 _MANY_LEVELS, _IDENTIFIER_SHARE = 1000, 0.9
 
 
+def require_memory(needed: float, job: str, advice: str) -> None:
+    """Refuse a job that needs more bytes than the machine has."""
+    if needed > _ALWAYS_FITS:
+        import psutil
+
+        if needed > (memory := psutil.virtual_memory().total):
+            raise InputError(
+                f"{job} needs about {needed / 1e9:,.0f} GB, and this machine has "
+                f"{memory / 1e9:,.0f} GB. {advice}"
+            )
+
+
 def require_room(rows: int, columns: int, widths: Mapping[str, int] | None = None) -> None:
     """Refuse a design whose factor would not fit in memory, naming the widest of its terms."""
-    needed = (
-        8 * min(rows, columns) * columns * (_COPIES_IF_WIDE if rows < columns else _COPIES_IF_TALL)
-    )
-    if needed < _ALWAYS_FITS:
+    copies = _COPIES_IF_WIDE if rows < columns else _COPIES_IF_TALL
+    if (needed := 8 * min(rows, columns) * columns * copies) <= _ALWAYS_FITS:
         return
-    import psutil
-
-    memory = psutil.virtual_memory().total
-    if needed > memory:
-        cause = "Use fewer columns."
-        if widths and max(widths.values()) > 1:
-            widest = max(widths, key=widths.__getitem__)
-            cause = (
-                f"The term {widest!r} alone makes {widths[widest]:,} columns. If it is an ID or a "
-                "measurement taken as a category, leave it out or convert it to numbers."
-            )
-        raise InputError(
-            f"A design of {rows:,} rows and {columns:,} columns needs about {needed / 1e9:,.0f} GB "
-            f"to solve, and this machine has {memory / 1e9:,.0f} GB. {cause}"
+    advice = "Use fewer columns."
+    if widths and max(widths.values()) > 1:
+        widest = max(widths, key=widths.__getitem__)
+        advice = (
+            f"The term {widest!r} alone makes {widths[widest]:,} columns. If it is an ID or a "
+            "measurement taken as a category, leave it out or convert it to numbers."
         )
+    require_memory(needed, f"A design of {rows:,} rows and {columns:,} columns", advice)
 
 
 def refuse_identifier(name: str, levels: int, rows: int) -> None:

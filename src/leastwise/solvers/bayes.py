@@ -1,0 +1,277 @@
+"""Maximum a posteriori: minimise Σ (r/σ)² + (w - μ)ᵀS⁻¹(w - μ).
+
+With S = LLᵀ the prior is a set of rows, σL⁻¹w ≈ σL⁻¹μ. The posterior is least squares on the
+data's moments merged with those rows.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from leastwise.errors import InputError, listing
+from leastwise.limits import require_room
+from leastwise.passes.block import EPSILON, Floats, Schema, Source
+from leastwise.passes.householder import merge_moments, triangulate
+from leastwise.passes.moments import Moments, Tally, column_norms
+from leastwise.passes.survey import FRACTION, HIGH, LOW, MEAN, ORIGIN, blank_survey
+from leastwise.solvers.conditioning import Inverse
+from leastwise.solvers.evidence import Evidence, Scales
+from leastwise.solvers.measure import extend, measure
+from leastwise.solvers.ols import LeastSquares
+from leastwise.solvers.penalised import ridge_filters
+from leastwise.solvers.prior import Anchor, Gaussian, Prior
+from leastwise.solvers.refinement import plane_through_means
+from leastwise.solvers.solution import Note, Solution, Spec
+from leastwise.solvers.spectrum import Spectrum, decompose, spectra
+from leastwise.solvers.uncertainty import LowRankUncertainty, Uncertainty
+
+# Wide data with up to this many columns gets a full posterior, which can be updated.
+_FULL_POSTERIOR = 1024
+_VANISHING = {
+    "prior": "The evidence is greatest with no slopes at all, so they are held at the prior mean "
+    "and their intervals are too narrow. Give a prior with `sd`.",
+    "noise": "The evidence is greatest with no noise at all, so intervals are too narrow. "
+    "Give `sigma`, or more rows.",
+}
+
+
+@dataclass(frozen=True)
+class Bayes(Spec):
+    """A Gaussian prior and Gaussian noise. A scale that is not given maximises the evidence."""
+
+    known_noise: bool = False
+    prior: Prior = Prior()  # noqa: RUF009  It is immutable.
+    inference = "credible"
+    headline = ("log_evidence",)
+
+    @property
+    def title(self) -> str:
+        return "Bayesian regression"
+
+    def solve(self, source: Source) -> Solution:
+        if len(source.schema.targets) > 1:
+            raise InputError("bayes takes one response. Fit each in turn.")
+        gaussian = self.prior.over(source.schema)
+        return self._posterior(measure(source, with_residual=True)[0], gaussian, source.schema)
+
+    def update(self, earlier: Solution, source: Source) -> Solution:
+        gaussian = self.prior.over(source.schema)
+        return self._posterior(extend(earlier.moments, source), gaussian, source.schema)
+
+    def _scales(self, evidence: Evidence, gaussian: Gaussian) -> Scales:
+        noise, prior = 1.0 if self.known_noise else None, None if gaussian.root is None else 1.0
+        if noise and prior:
+            return Scales(noise, prior)
+        if evidence.free <= 0:
+            return Scales(noise or math.nan, prior or math.nan)
+        return evidence.maximise(noise, prior)
+
+    def _posterior(self, moments: Moments, gaussian: Gaussian, schema: Schema) -> Solution:
+        predictors, wide = moments.predictors, moments.row_roots is not None
+        diagonal = np.ndim(gaussian.root) < 2 and gaussian.anchor is None
+        if (
+            wide
+            and predictors > _FULL_POSTERIOR
+            and diagonal
+            and len(gaussian.informed) == predictors
+        ):
+            solution, evidence, scales = self._low_rank(moments, gaussian, schema)
+        else:
+            require_room(predictors, predictors)
+            evidence = _evidence(moments, gaussian, schema)
+            scales = self._scales(evidence, gaussian)
+            if wide:
+                moments = Moments(
+                    moments.tally, moments.survey, *triangulate(moments.factor, moments.leftover)
+                )
+            solution = _with_prior_rows(moments, gaussian, scales, evidence, schema)
+        noise, prior, vanishing = scales
+        used = float(ridge_filters(evidence.values / _ratio(scales, evidence), np.ones(1)).sum())
+        used += moments.tally.nobs - evidence.free
+        notes = [Note(_VANISHING[vanishing], warns=True)] if vanishing else []
+        if math.isnan(noise + prior):
+            notes.append(
+                Note("There are too few rows to estimate a scale, so errors are undefined.")
+            )
+        elif gaussian.root is None:
+            notes.append(
+                Note(f"The prior's standard deviation, {prior:.4g}, maximises the evidence.")
+            )
+        if solution.aliased:
+            names = listing(["Intercept", *schema.predictors][j] for j in solution.aliased)
+            text = f"Neither the rows nor the prior determine {names}. Give them a prior, or more rows."
+            notes.append(Note(text, warns=True))
+        assert solution.uncertainty is not None
+        uncertainty = solution.uncertainty._replace(
+            scale=np.array([noise if prior >= 0 else math.nan]),
+            df=math.inf if self.known_noise else max(moments.tally.nobs - used, 0.0),
+            label=f"posterior, with {'known' if self.known_noise else 'estimated'} noise",
+        )
+        solution = solution._replace(
+            tally=moments.tally,
+            variation=moments.variation,
+            parameters=used,
+            uncertainty=uncertainty,
+            notes=tuple(notes),
+            scale=None if self.known_noise else np.array([noise]),
+        )
+        details = {
+            "log_evidence": evidence.log(noise, prior) if noise > 0 and prior >= 0 else math.nan,
+            "prior_sd": prior if gaussian.root is None else math.nan,
+            "prior": self.prior,
+            "posterior": partial(posterior_of, solution, schema),
+        }
+        return solution._replace(details=details)
+
+    def _low_rank(
+        self, moments: Moments, gaussian: Gaussian, schema: Schema
+    ) -> tuple[Solution, Evidence, Scales]:
+        """Ridge in units of the prior's standard deviations, with no p × p matrix."""
+        order = np.argsort(gaussian.informed)
+        mean, sd = (
+            gaussian.mean[order],
+            np.ones(len(order)) if gaussian.root is None else gaussian.root[order],
+        )
+        shifted = moments
+        if mean.any():
+            shifted = moments._replace(
+                factor=np.c_[moments.triangle, moments.projection[:, 0] - moments.triangle @ mean]
+            )
+        tally, spectrum = moments.tally, None
+        for spectrum in spectra(shifted, None, schema, 1 / sd):
+            constant = (tally.log_weight - schema.intercept * math.log(tally.weight)) / 2
+            parts = spectrum.values, spectrum.image[:, 0], float(spectrum.leftover[0])
+            evidence = Evidence(*parts, tally.nobs - schema.intercept, constant)
+            scales = self._scales(evidence, gaussian)
+            ratio = _ratio(scales, evidence)
+            if spectrum.resolves(ratio**2 + spectrum.values.min(initial=np.inf) ** 2):
+                break
+        assert isinstance(spectrum, Spectrum)
+        filters = ridge_filters(spectrum.values, np.array([ratio**2]))
+        plane, coef = plane_through_means(moments, mean + spectrum.slopes(filters), schema)
+        directions, left = spectrum.directions(), ratio / np.hypot(spectrum.values, ratio)
+        reach = np.sqrt(np.maximum(1 - np.square(directions) @ filters[:, 0], 0.0))
+        inverse = Inverse(directions * np.sqrt(1 - left), ratio / sd, reach, 1.0)
+        level = schema.intercept / math.sqrt(tally.weight)
+        uncertainty = LowRankUncertainty(
+            moments.origin, moments.mean, level, inverse, np.ones(1), math.inf, ""
+        )
+        rank, residual = len(spectrum.values) + schema.intercept, spectrum.residual(filters)
+        solution = Solution(
+            plane,
+            coef,
+            tally,
+            residual,
+            residual,
+            rank,
+            rank,
+            spectrum.error(filters),
+            uncertainty,
+            None,
+        )
+        return solution, evidence, scales
+
+
+def _ratio(scales: Scales, evidence: Evidence) -> float:
+    """σ/β, the weight of the prior's rows. Where it is undefined, the data has no say anyway."""
+    noise, prior, _ = scales
+    if noise > 0 and prior > 0:
+        return noise / prior
+    return float(evidence.values[0]) if len(evidence.values) else 1.0
+
+
+def _gap(anchor: Anchor, moments: Moments, schema: Schema) -> Floats:
+    """The data's centre, measured from the anchor, largest parts first."""
+    gap = schema.base - anchor.point[0]
+    for own, other in zip(
+        (moments.origin, moments.mean), (*anchor.point[1:], 0.0, 0.0), strict=False
+    ):
+        gap = gap + (own - other)
+    return gap
+
+
+def _evidence(moments: Moments, gaussian: Gaussian, schema: Schema) -> Evidence:
+    """Whiten the informed terms, and integrate out the flat ones."""
+    tally, (informed, mean, root, anchor) = moments.tally, gaussian
+    rows, free, constant = moments.factor, tally.nobs, tally.log_weight / 2
+    if anchor is not None:
+        rows = np.vstack([rows, math.sqrt(tally.weight) * _gap(anchor, moments, schema)])
+    elif schema.intercept:
+        free, constant = free - 1, constant - math.log(tally.weight) / 2
+    own, root = rows[:, informed], 1.0 if root is None else root
+    columns = [own @ root if np.ndim(root) == 2 else own * root]
+    if anchor is not None:
+        columns.append(np.eye(len(rows), 1, 1 - len(rows)) * math.sqrt(tally.weight) * anchor.sd)
+    system = np.column_stack([*columns, rows[:, -1] - own @ mean])
+    flat = np.delete(rows[:, :-1], informed, axis=1)
+    if flat.size:
+        sizes = column_norms(flat)
+        left, values, _ = np.linalg.svd(flat / np.where(sizes > 0, sizes, 1.0), full_matrices=False)
+        left = left[:, : min(free, np.count_nonzero(values > 1e3 * EPSILON * values[0]))]
+        system, free = system - left @ (left.T @ system), free - left.shape[1]
+        proper = left.shape[1] == len(sizes)
+        constant -= np.log(values).sum() + np.log(sizes).sum() if proper else math.nan
+    left, values, right = decompose(system[:, :-1])
+    # A singular value within the rounding of the columns that make it is zero.
+    rounding = 1e2 * EPSILON * column_norms(right * column_norms(np.column_stack(columns))[:, None])
+    kept = np.flatnonzero(values > rounding)[: max(free, 0)]
+    image = left[:, kept].T @ system[:, -1]
+    rest = column_norms(system[:, -1:] - left[:, kept] @ image[:, None])[0]
+    leftover = math.hypot(rest, moments.leftover[0]) if len(kept) < free else 0.0
+    return Evidence(values[kept], image, leftover, free, float(constant))
+
+
+def _with_prior_rows(
+    moments: Moments, gaussian: Gaussian, scales: Scales, evidence: Evidence, schema: Schema
+) -> Solution:
+    (informed, mean, root, anchor), predictors = gaussian, moments.predictors
+    ratio, count = _ratio(scales, evidence), len(informed)
+    if root is None or root.ndim == 1:
+        precision = np.eye(count) * (ratio / (1.0 if root is None else root))
+    else:
+        sizes = column_norms(root.T)
+        precision = ratio * np.linalg.inv(root / sizes[:, None]) / sizes
+    rows = np.zeros((count, predictors + 1))
+    rows[:, informed], rows[:, -1] = precision, precision @ mean
+    survey, weight = blank_survey(predictors + 1, centred=False).copy(), 0.0
+    if anchor is not None:
+        weight, point = (
+            (ratio / anchor.sd) ** 2,
+            np.vstack([anchor.point, np.zeros((2, predictors + 1))]),
+        )
+        survey[ORIGIN], survey[MEAN] = (point[0] - schema.base) + point[1], point[2]
+        survey[LOW] = survey[HIGH] = survey[ORIGIN] + survey[MEAN]
+        survey[FRACTION] = moments.survey[FRACTION]
+    tally = Tally(count + 1, count + 1, weight, 0.0, 0, 0, 0, {})
+    merged = merge_moments(moments, Moments(tally, survey, rows, np.zeros(1)))
+    solution = LeastSquares(known_noise=True).from_moments(merged, None, schema, None)
+    slopes = solution.plane.slopes
+    gap = (moments.origin - merged.origin) + (moments.mean - merged.mean)
+    off_centre = math.sqrt(moments.tally.weight) * (gap[-1] - slopes @ gap[:-1])
+    return solution._replace(
+        residual=np.hypot(moments.residual(slopes), off_centre), moments=moments
+    )
+
+
+def posterior_of(solution: Solution, schema: Schema) -> Prior:
+    """The posterior, as the prior of a later fit."""
+    errors = solution.uncertainty
+    assert isinstance(errors, Uncertainty)
+    if solution.aliased or not errors.scale[0] > 0:
+        raise InputError(
+            "The posterior is not a proper distribution yet, so it cannot be a prior. Add rows "
+            "with update(), or give `sigma` and a prior on every slope."
+        )
+    first, (whitened, norms) = 1 - schema.intercept, errors.coefficient_roots(schema.base)
+    root = whitened[1:, 1:].T * (errors.scale[0] / norms[1:, None])
+    anchor = None
+    if schema.intercept:
+        anchor = Anchor(
+            np.array([schema.base, errors.origin, errors.mean]), errors.scale[0] * errors.level_root
+        )
+    names = ["Intercept", *schema.predictors][first:]
+    mean = dict(zip(names, solution.coef[0, first:].tolist(), strict=True))
+    factored = Gaussian(np.arange(len(root)), solution.coef[0, 1:], root, anchor)
+    return Prior(mean, cov=errors.covariance(whitened, norms)[0, first:, first:], factored=factored)

@@ -1,0 +1,163 @@
+"""Principal components regression: filter factors of one on the first k components, else zero."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from leastwise.errors import InputError, counted
+from leastwise.passes.block import Array, Floats, Schema, Source
+from leastwise.passes.moments import Moments
+from leastwise.solvers.conditioning import ROUNDING, Inverse
+from leastwise.solvers.folds import Folds, Path, cross_validate, path_of, split
+from leastwise.solvers.measure import extend, measure
+from leastwise.solvers.refinement import plane_through_means
+from leastwise.solvers.solution import Note, Solution, Spec
+from leastwise.solvers.spectrum import Spectrum, column_scales, components, padded, spectra
+
+RULES = ("min", "1se")
+# Singular values this close, relatively, leave their components undetermined.
+_TIE = 1e-9
+
+
+def pcr_filters(values: Floats, counts: Array) -> Floats:
+    """f, shape (rank, counts)."""
+    return 1.0 * (np.arange(len(values))[:, None] < counts)
+
+
+def _smallest_square(values: Floats, count: int) -> float:
+    """The last squared singular value that is used, or zero if there are too few."""
+    return float(values[max(count, 1) - 1]) ** 2 if max(count, 1) <= len(values) else 0.0
+
+
+@dataclass(frozen=True)
+class PrincipalComponents(Spec):
+    """k is the one of `counts`, or the fewest that explain `variance`, or is chosen by `folds`
+    among `counts` or, with none, among all."""
+
+    known_noise: bool = False
+    counts: tuple[int, ...] = ()
+    variance: float | None = None
+    folds: Folds | None = None
+    rule: str = "min"
+    standardize: bool = False
+    inference = "none"
+    headline = ("k",)
+
+    @property
+    def title(self) -> str:
+        return "Principal components regression"
+
+    def solve(self, source: Source) -> Solution:
+        schema = source.schema
+        if self.counts and max(self.counts) > len(schema.predictors):
+            raise InputError(
+                f"k={max(self.counts)} is more than the {counted(len(schema.predictors), 'predictor')}. "
+                "Ask for fewer components."
+            )
+        if self.folds is None:
+            counts = np.full(len(schema.targets), self.counts) if self.counts else None
+            return self._solution(*measure(source, with_residual=True), schema, counts)
+        moments, splits = split(source, self.folds)
+        most = min(moments.predictors, moments.tally.rows - schema.intercept)
+        candidates = np.unique(self.counts) if self.counts else np.arange(min(most, 1), most + 1)
+        filters = partial(pcr_filters, counts=candidates)
+
+        def smallest(values: Floats) -> float:
+            return _smallest_square(values, min(candidates[-1], len(values)))
+
+        scores, errors = cross_validate(
+            moments, splits, schema, self.standardize, filters, smallest
+        )
+        best = scores.argmin(axis=0), np.arange(scores.shape[1])
+        limit = scores[best] + (errors[best] if self.rule == "1se" else 0.0)
+        counts = candidates[(scores <= limit).argmax(axis=0)]
+        rule = ", as the fewest within one standard error of the best" * (self.rule == "1se")
+        notes = [Note(f"k was chosen by {self.folds}{rule}.")] * (len(candidates) > 1)
+        if len(self.counts) > 1 and candidates[-1] in counts and candidates[-1] < most:
+            notes.append(Note("The best k is the largest of those given. Try larger ones.", True))
+        return self._solution(
+            moments, None, schema, counts, path_of(candidates, scores, moments, schema), notes
+        )
+
+    def update(self, earlier: Solution, source: Source) -> Solution:
+        # A k that was asked for, but that the first rows could not supply, still stands.
+        counts = np.atleast_1d(earlier.details["k"])
+        counts = np.full_like(counts, self.counts[0]) if len(self.counts) == 1 else counts
+        return self._solution(extend(earlier.moments, source), None, source.schema, counts)
+
+    def _by_variance(self, values: Floats) -> int:
+        assert self.variance is not None
+        if self.variance == 1 or not len(values):
+            return len(values)
+        explained = np.cumsum((values / values[0]) ** 2)
+        return int(np.searchsorted(explained, self.variance * explained[-1])) + 1
+
+    def _solution(
+        self,
+        moments: Moments,
+        inverse: Inverse | None,
+        schema: Schema,
+        wanted: Array | None,
+        path: Path | None = None,
+        notes: list[Note] | None = None,
+    ) -> Solution:
+        tally, notes = moments.tally, notes or []
+        for spectrum in spectra(moments, inverse, schema, column_scales(moments, self.standardize)):
+            values = spectrum.values
+            counts = (
+                np.full(len(schema.targets), self._by_variance(values))
+                if wanted is None
+                else wanted
+            )
+            if spectrum.resolves(_smallest_square(values, counts.max())):
+                break
+        if counts.max() > len(values):
+            notes.append(Note(f"X has only {counted(len(values), 'component')}, so all are used."))
+            counts = np.minimum(counts, len(values))
+        filters, most = pcr_filters(values, counts), int(counts.max())
+        error, ties = _separation(spectrum, counts)
+        plane, coef = plane_through_means(moments, spectrum.slopes(filters), schema)
+        shares = (values / values[0]) ** 2 if len(values) else values
+        with np.errstate(over="ignore"):
+            variances = (
+                values[:most] ** 2
+                / tally.weight
+                * tally.nobs
+                / max(tally.nobs - schema.intercept, 1)
+            )
+        details = {
+            "k": schema.by_target(counts),
+            "path": path,
+            "singular_values": padded(values, tally.rows, moments.predictors),
+            "filter_factors": schema.by_target(padded(filters, tally.rows, moments.predictors)),
+            "components": components(spectrum, most),
+            "explained_variance": variances,
+            "explained_variance_ratio": shares[:most] / (shares.sum() or 1.0),
+        }
+        return Solution(
+            plane,
+            coef,
+            tally,
+            spectrum.residual(filters),
+            moments.variation,
+            len(values) + schema.intercept,
+            counts + schema.intercept,
+            max(error, spectrum.error(filters)),
+            uncertainty=None,
+            moments=moments if moments.row_roots is None else None,
+            notes=(*notes, *ties),
+            details=details,
+        )
+
+
+def _separation(spectrum: Spectrum, counts: Array) -> tuple[float, list[Note]]:
+    """The error from telling component k from the next, and a warning if they tie."""
+    values = spectrum.values
+    cuts = np.unique(counts[(counts > 0) & (counts < len(values))])
+    gap = float((1 - values[cuts] / values[cuts - 1]).min(initial=1.0))
+    text = (
+        "The last component used and the first left out have the same variance, so the choice "
+        "between them is arbitrary. Use another k."
+    )
+    return min(ROUNDING / max(gap, ROUNDING), 1.0), [Note(text, warns=True)] * (gap < _TIE)

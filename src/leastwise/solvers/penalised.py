@@ -1,0 +1,143 @@
+"""Solving (XᵀWX + α·scales²) w = XᵀWy, by the fastest route that keeps the accuracy promise."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from leastwise.passes.block import Array, Floats, Schema, Source
+from leastwise.passes.householder import triangulate
+from leastwise.passes.moments import Moments, column_norms
+from leastwise.passes.residuals import Plane
+from leastwise.solvers.conditioning import Inverse, inverse_from, invert_triangle
+from leastwise.solvers.dual import dual_gram, dual_solver
+from leastwise.solvers.measure import keeps_residual
+from leastwise.solvers.rank import find_basis
+from leastwise.solvers.refinement import Answer, plane_through_means, solve_exactly
+from leastwise.solvers.spectrum import Spectrum, column_scales, scaled, spectrum_of
+
+# Past this amplification α is too small to tame directions that are only rounding.
+_UNTAMED = 1e4
+
+
+def ridge_filters(values: Floats, alphas: Floats) -> Floats:
+    """f = s² / (s² + α), shape (rank, alphas)."""
+    return (values[:, None] / np.hypot(values[:, None], np.sqrt(alphas))) ** 2
+
+
+class Penalised:
+    """One set of moments, ready to be solved at any α."""
+
+    def __init__(
+        self, moments: Moments, inverse: Inverse | None, schema: Schema, standardize: bool
+    ) -> None:
+        self.moments, self.inverse, self.schema = moments, inverse, schema
+        self.scales = column_scales(moments, standardize)
+        self.wide = moments.row_roots is not None
+        self._rows = scaled(moments, self.scales) if self.wide else moments
+        self.products = dual_gram(self._rows, schema.intercept)
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        """The SVD by its surest route."""
+        return spectrum_of(self.moments, self.inverse, self.schema, self.scales)
+
+    @cached_property
+    def _deficient(self) -> bool:
+        return find_basis(self.moments, self.inverse, self.schema, False).rank < len(self.scales)
+
+    def solve(self, alphas: Floats, source: Source | None) -> tuple[Answer, Floats]:
+        """The answer at each target's α, and each one's Σ f."""
+        predictors, targets = len(self.scales), len(alphas)
+        terms, coef = np.empty((2, targets, 1 + predictors)), np.empty((targets, 1 + predictors))
+        origin, (residual, used), error = (
+            np.empty(predictors + targets),
+            np.empty((2, targets)),
+            0.0,
+        )
+        for alpha in np.unique(alphas).tolist():
+            chosen = np.flatnonzero(alphas == alpha)
+            found = (
+                self._by_dual(alpha, chosen)
+                if self.wide
+                else self._by_factor(alpha, chosen, source)
+            )
+            answer, used[chosen] = found or self._by_spectrum(alpha, chosen)
+            origin[np.r_[:predictors, predictors + chosen]], terms[:, chosen] = answer.plane
+            coef[chosen], residual[chosen], error = (
+                answer.coef,
+                answer.residual,
+                max(error, answer.error),
+            )
+        return Answer(Plane(origin, terms), coef, residual, error), used
+
+    def _only(self, chosen: Array) -> tuple[Moments, Schema]:
+        """The problem of some of the targets. A wide factor is too large to copy, and stays whole."""
+        moments, columns = self.moments, np.r_[: len(self.scales), len(self.scales) + chosen]
+        factor = moments.factor if self.wide else moments.factor[:, columns]
+        own = Moments(
+            moments.tally, moments.survey.take(columns, axis=1), factor, moments.leftover[chosen]
+        )
+        return own, self.schema._replace(base=self.schema.base[columns])
+
+    def _by_factor(
+        self, alpha: float, chosen: Array, source: Source | None
+    ) -> tuple[Answer, float] | None:
+        """Least squares on [R Z; √α·scales 0], refined on the rows."""
+        moments, schema = self._only(chosen)
+        predictors, roots = len(self.scales), math.sqrt(alpha) * self.scales
+        stacked = np.vstack([moments.factor, np.eye(*moments.factor.shape) * roots[:, None]])
+        factor, leftover = triangulate(stacked, moments.leftover)
+        norms = np.r_[np.hypot(column_norms(moments.triangle), roots), moments.variation]
+        root = (
+            invert_triangle(factor[:, :predictors] / norms[:predictors])
+            if norms[:predictors].all()
+            else None
+        )
+        inverse = None if root is None else inverse_from(root, norms)
+        if inverse is None or (not inverse.amplification < _UNTAMED and self._deficient):
+            return None
+        # The leftover of a Gram matrix may be too rough to give the residual.
+        rough = self.inverse is not None and not keeps_residual(moments)
+        projection, penalty = factor[:, predictors:], alpha * self.scales**2
+        answer = solve_exactly(
+            moments, inverse, projection, leftover, schema, source, penalty, chosen, rough
+        )
+        if not rough:
+            answer = answer._replace(residual=moments.residual(answer.plane.slopes))
+        whitened = (moments.triangle / norms[:predictors]) @ inverse.root
+        return answer, float(np.square(whitened).sum())
+
+    def _by_dual(self, alpha: float, chosen: Array) -> tuple[Answer, float] | None:
+        """w = Xᵀ(XXᵀ + αI)⁻¹y, whose residuals are α times the multipliers."""
+        solver = (
+            None
+            if self.products is None
+            else dual_solver(self._rows.triangle, self.products, alpha)
+        )
+        if solver is None:
+            return None
+        slopes, multipliers = solver.solve(self.moments.projection[:, chosen].T)
+        answer = self._answer(
+            slopes / self.scales, alpha * column_norms(multipliers.T), solver.error, chosen
+        )
+        used = len(solver.root) - alpha * float(np.square(solver.root).sum())
+        if (
+            self.schema.intercept and self.moments.row_roots is not None
+        ):  # Less the direction filled in.
+            filled = self.moments.row_roots @ solver.root
+            used -= 1 - alpha * float(filled @ filled) / self.moments.tally.weight
+        return answer, max(used, 0.0)
+
+    def _by_spectrum(self, alpha: float, chosen: Array) -> tuple[Answer, float]:
+        """The filter-factor formula, in which null directions have exactly no part."""
+        whole = self.spectrum
+        spectrum = whole._replace(image=whole.image[:, chosen], leftover=whole.leftover[chosen])
+        filters = ridge_filters(spectrum.values, np.array([alpha]))
+        error = spectrum.error(filters)
+        answer = self._answer(spectrum.slopes(filters), spectrum.residual(filters), error, chosen)
+        return answer, float(filters.sum())
+
+    def _answer(self, slopes: Floats, residual: Floats, error: float, chosen: Array) -> Answer:
+        moments, schema = self._only(chosen)
+        return Answer(*plane_through_means(moments, slopes, schema), residual, error)

@@ -1,0 +1,204 @@
+"""Ridge: minimise Σ w·r² + α‖w‖². Its filter factors are f = s² / (s² + α)."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import Chebyshev
+
+from leastwise.errors import InputError
+from leastwise.passes.block import Floats, Source
+from leastwise.passes.moments import Moments, column_norms
+from leastwise.solvers.folds import SCORE_RESOLUTION, Folds, Path, cross_validate, path_of, split
+from leastwise.solvers.leaveoneout import leave_one_out
+from leastwise.solvers.measure import extend, measure
+from leastwise.solvers.penalised import Penalised, ridge_filters
+from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
+from leastwise.solvers.spectrum import Spectrum, components, dual_eigen, padded, spectra
+
+# The default range runs this far past the squared singular values, where filters stop changing.
+_MARGIN = 1e4
+# A very clean signal wants less still, down to this share of the smallest square.
+_LEAST_SHARE = 1e-12
+# Scores are analytic in log α, so a polynomial through this many points, this close, finds their
+# minimum to about four digits.
+_POINTS_PER_DECADE, _STENCIL = 5, 11
+
+
+@dataclass(frozen=True)
+class Ridge(Spec):
+    """One of `alphas` is α itself, and with `per_target` each target has its own. Otherwise α is
+    chosen among them or, with none, freely: by `folds`, or by leave-one-out."""
+
+    known_noise: bool = False
+    alphas: tuple[float, ...] = ()
+    folds: Folds | None = None
+    standardize: bool = False
+    per_target: bool = False
+    inference = "none"
+    headline = ("alpha",)
+
+    @property
+    def title(self) -> str:
+        return "Ridge"
+
+    def solve(self, source: Source) -> Solution:
+        schema, fixed = source.schema, self.per_target or len(self.alphas) == 1
+        if self.folds is None:
+            (moments, inverse), splits = measure(source, with_residual=not fixed), None
+        else:
+            (moments, splits), inverse = split(source, self.folds), None
+        problem = Penalised(moments, inverse, schema, self.standardize)
+        if fixed and splits is None:
+            return _solution(problem, np.full(len(schema.targets), self.alphas), source)
+        if moments.tally.nobs <= schema.intercept:
+            raise InputError("One row is too few to choose alpha. Give `alpha`, or more rows.")
+        alphas, path, values = self._choose(problem, source, splits)
+        method = self.folds or "leave-one-out cross-validation"
+        notes = [] if fixed else [Note(f"alpha was chosen by {method}.")]
+        notes += self._edge_notes(alphas, path.candidates) if len(values) else []
+        return _solution(problem, alphas, source, path, values, notes)
+
+    def update(self, earlier: Solution, source: Source) -> Solution:
+        problem = Penalised(extend(earlier.moments, source), None, source.schema, self.standardize)
+        return _solution(problem, np.atleast_1d(earlier.details["alpha"]), None)
+
+    def _choose(
+        self, problem: Penalised, source: Source, splits: Iterator[tuple[Moments, Moments]] | None
+    ) -> tuple[Floats, Path, Floats]:
+        """Each target's best α, the path, and the singular values."""
+        moments, schema = problem.moments, problem.schema
+        for spectrum in spectra(moments, problem.inverse, schema, problem.scales, problem.products):
+            candidates = np.array(self.alphas) if self.alphas else _default_range(spectrum, moments)
+            smallest = partial(_smallest_square, alpha=candidates.min())
+            if spectrum.resolves(smallest(spectrum.values), SCORE_RESOLUTION):
+                break
+        if splits is None:
+            scores = leave_one_out(spectrum, moments, source, candidates)
+        else:
+            filters = partial(ridge_filters, alphas=candidates)
+            scores, _ = cross_validate(moments, splits, schema, self.standardize, filters, smallest)
+        if self.alphas:
+            alphas = candidates[scores.argmin(axis=0)]
+        else:
+            alphas = np.array([_interpolated_minimum(candidates, column) for column in scores.T])
+            if splits is None and len(alphas) == 1 and alphas[0] not in candidates:
+                place = int(np.searchsorted(candidates, alphas[0]))
+                scores = np.insert(
+                    scores, place, leave_one_out(spectrum, moments, source, alphas), 0
+                )
+                candidates = np.insert(candidates, place, alphas[0])
+        return alphas, path_of(candidates, scores, moments, schema), spectrum.values
+
+    def _edge_notes(self, alphas: Floats, candidates: Floats) -> list[Note]:
+        low, high = candidates.min(), candidates.max()
+        edges = {"smallest": low > 0 and low in alphas, "largest": high in alphas}
+        sides = [side for side, reached in edges.items() if reached and low < high]
+        if self.alphas:
+            advice = "A better one may lie beyond it: extend the list, or leave out `alpha`."
+            return [
+                Note(f"The best alpha is the {s} of those given. {advice}", True) for s in sides
+            ]
+        meaning = {"smallest": "Shrinking does not help", "largest": "The predictors do not help"}
+        return [Note(f"{meaning[side]} to predict held-out rows.") for side in sides]
+
+
+def _smallest_square(values: Floats, alpha: float) -> float:
+    return float(values.min(initial=np.inf)) ** 2 + alpha
+
+
+def _default_range(spectrum: Spectrum, moments: Moments) -> Floats:
+    """Evenly spaced in log α, over all the range in which α makes a difference."""
+    values = spectrum.values
+    if not len(values):
+        return np.ones(1)
+    low, high = 2 * np.log10([values[-1], values[0]]) + np.log10([1 / _MARGIN, _MARGIN])
+    # The best α is near σ²/w², which many rows put far below every s².
+    slopes = column_norms(spectrum.image * (values[-1] / values[:, None]))
+    if (informative := (slopes > 0) & (spectrum.leftover > 0)).any():
+        ratio = (
+            spectrum.leftover[informative] / slopes[informative]
+        ).min() ** 2 / moments.tally.nobs
+        low = min(low, 2 * math.log10(values[-1]) + math.log10(max(ratio / 100, _LEAST_SHARE)))
+    low, high = np.clip([low, high], -300, 300)
+    return np.logspace(low, high, max(math.ceil((high - low) * _POINTS_PER_DECADE), _STENCIL))
+
+
+def _interpolated_minimum(candidates: Floats, scores: Floats) -> float:
+    best = int(scores.argmin())
+    if best in (0, len(scores) - 1):
+        return float(candidates[best])
+    first = min(max(best - _STENCIL // 2, 0), len(scores) - _STENCIL)
+    near = np.arange(first, first + _STENCIL)
+    curve = Chebyshev.fit(near - best, scores[near] - scores[best], _STENCIL - 1)
+    turns = curve.deriv().roots()
+    steps = np.append(turns.real[(turns.imag == 0) & (np.abs(turns) < 1)], 0.0)
+    return float(candidates[best] * (candidates[1] / candidates[0]) ** steps[curve(steps).argmin()])
+
+
+class _Spectral:
+    """What the SVD says about a ridge fit. A fixed α needs no SVD, so it waits until asked for."""
+
+    def __init__(self, problem: Penalised, alphas: Floats, values: Floats | None) -> None:
+        moments, self.schema, self.alphas = problem.moments, problem.schema, alphas
+        self.size = moments.tally.rows, moments.predictors
+        self.problem = None if problem.wide else problem  # A wide one holds the rows.
+        if values is None and problem.wide and problem.products is None:
+            values = problem.spectrum.values
+        self.known = values
+        self.dual = None if values is not None else problem.products
+        self.roots = moments.row_roots if self.schema.intercept else None
+
+    @cached_property
+    def values(self) -> Floats:
+        if self.known is not None:
+            return self.known
+        if self.problem is not None:
+            return self.problem.spectrum.values
+        assert self.dual is not None
+        return dual_eigen(self.dual, self.roots)[0]
+
+    def rank(self) -> int:
+        return len(self.values) + self.schema.intercept
+
+    def singular_values(self) -> Floats:
+        return padded(self.values, *self.size)
+
+    def filter_factors(self) -> Floats:
+        return self.schema.by_target(padded(ridge_filters(self.values, self.alphas), *self.size))
+
+    def components(self) -> Floats | None:
+        return None if self.problem is None else components(self.problem.spectrum)
+
+
+def _solution(
+    problem: Penalised,
+    alphas: Floats,
+    source: Source | None,
+    path: Path | None = None,
+    values: Floats | None = None,
+    notes: list[Note] | None = None,
+) -> Solution:
+    moments, schema = problem.moments, problem.schema
+    answer, used = problem.solve(alphas, source)
+    spectral = _Spectral(problem, alphas, values)
+    details: dict[str, Any] = {"alpha": schema.by_target(alphas), "path": path}
+    for name in ("singular_values", "filter_factors", "components"):
+        details[name] = partial(getattr(spectral, name))
+    return Solution(
+        answer.plane,
+        answer.coef,
+        moments.tally,
+        answer.residual,
+        moments.variation,
+        partial(spectral.rank),
+        used + schema.intercept,
+        answer.error,
+        uncertainty=None,
+        moments=None if problem.wide else moments,
+        notes=(*(notes or ()), *accuracy_notes(answer.error)),
+        details=details,
+    )

@@ -1,0 +1,190 @@
+"""The SVD of the centred X, from its moments: X = U diag(s) Vᵀ.
+
+Least squares, ridge and PCR are all w = V diag(f/s) Uᵀy. They differ only in the filter factors f.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from leastwise.passes.block import EPSILON, Array, Floats, Schema
+from leastwise.passes.moments import Moments, column_norms
+from leastwise.passes.survey import SQUARED
+from leastwise.solvers.conditioning import ROUNDING, Inverse
+from leastwise.solvers.dual import dual_gram
+from leastwise.solvers.rank import find_basis
+
+# A plain SVD errs relative to the largest column. Past this spread of sizes, Jacobi's is used,
+# which errs relative to each column.
+_PLAIN_SPREAD = 1e3
+# XXᵀ gives squared singular values to ε times the largest: 11 digits down to this share of it.
+_DUAL_RESOLUTION = 1e-4
+
+
+class Spectrum(NamedTuple):
+    """The SVD of X / `scales`, without the directions that are null."""
+
+    values: Floats  # s, descending.
+    image: Floats  # Uᵀy, (rank, targets).
+    leftover: Floats  # The norm of the rest of y.
+    scales: Floats
+    right: Floats | None  # V, or None if it would be large: V = rowsᵀ U / s.
+    left: Floats | None = None  # U, for wide data.
+    rows: Floats | None = None
+    rounding: float = ROUNDING  # The relative error of the smallest singular value.
+
+    def directions(self, count: int | None = None) -> Floats:
+        """The first columns of V."""
+        if self.right is not None:
+            return self.right[:, :count]
+        assert self.left is not None and self.rows is not None
+        return ((self.left[:, :count] / self.values[:count]).T @ self.rows).T
+
+    def scores(self, points: Floats) -> Floats:
+        """Centred rows of X, in the data's units, as rows of U."""
+        if self.right is not None:
+            return points @ (self.right / self.scales[:, None] / self.values)
+        assert self.left is not None and self.rows is not None
+        return (points / self.scales) @ self.rows.T @ (self.left / self.values**2)
+
+    def slopes(self, filters: Floats) -> Floats:
+        """w = V diag(f/s) Uᵀy, shape (targets, predictors), for filters (rank, targets)."""
+        weights = (filters / self.values[:, None] * self.image).T
+        if self.right is not None:
+            return weights @ self.right.T / self.scales
+        assert self.left is not None and self.rows is not None
+        return (weights / self.values) @ self.left.T @ self.rows / self.scales
+
+    def residual(self, filters: Floats) -> Floats:
+        """√Σ w·r² for each target."""
+        return np.hypot(column_norms((1 - filters) * self.image), self.leftover)
+
+    def error(self, filters: Floats) -> float:
+        """An estimate of the slopes' relative error: the residual's part squares the condition."""
+        if not filters.any():
+            return 0.0
+        reach = float((np.sqrt(filters) * (self.values[0] / self.values[:, None])).max())
+        if self.right is None:
+            return ROUNDING * reach**2
+        first = min(ROUNDING * reach, self.rounding)
+        size = np.hypot(column_norms(self.image), self.leftover)
+        share = float((self.residual(filters) / np.where(size > 0, size, 1.0)).max())
+        return min(4 * first + first**2 / ROUNDING * share, 1.0)
+
+    def resolves(self, square: float, share: float = _DUAL_RESOLUTION) -> bool:
+        """Whether squared singular values of this size are accurate enough to divide by."""
+        return self.right is not None or square >= share * self.values[0] ** 2
+
+
+def decompose(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    """U, s and V of a matrix whose columns may be in any units."""
+    sizes = column_norms(matrix)
+    if not sizes.any():
+        return np.zeros((len(matrix), 0)), np.zeros(0), np.zeros((len(sizes), 0))
+    if sizes.max() <= _PLAIN_SPREAD * sizes[sizes > 0].min():
+        left, values, right = np.linalg.svd(matrix, full_matrices=False)
+        return left, values, right.T
+    flip = len(matrix) < len(sizes)
+    options = {"joba": 2, "jobu": 0, "jobv": 0, "jobr": 0, "jobt": 0, "jobp": 1}
+    values, left, right, work, _, failure = lapack.dgejsv(matrix.T if flip else matrix, **options)
+    if failure:
+        raise np.linalg.LinAlgError("The Jacobi SVD did not converge.")
+    values *= work[0] / work[1]
+    return (right, values, left) if flip else (left, values, right)
+
+
+def column_scales(moments: Moments, standardize: bool) -> Floats:
+    """What each predictor is divided by: its standard deviation about the moments' centre, or one."""
+    if not standardize:
+        return np.ones(moments.predictors)
+    scales = column_norms(moments.triangle) / np.sqrt(moments.tally.weight)
+    # Scaling up a column that is constant but for its last bit would make a signal of rounding.
+    level = np.abs(moments.origin + moments.mean)[: moments.predictors]
+    return np.where(scales > EPSILON * level, scales, np.maximum(level, 1.0))
+
+
+def scaled(moments: Moments, scales: Floats) -> Moments:
+    """The moments with the factor's predictors divided by `scales`. Only the factor changes."""
+    if (scales == 1).all():
+        return moments
+    return moments._replace(factor=moments.factor / np.r_[scales, np.ones(len(moments.leftover))])
+
+
+def spectrum_of(
+    moments: Moments, inverse: Inverse | None, schema: Schema, scales: Floats
+) -> Spectrum:
+    """The SVD, accurate in any units. Which directions are null is decided before it is taken."""
+    basis = find_basis(moments, inverse, schema, in_order=False)
+    norms = basis.inverse.norms[: moments.predictors]
+    varies = np.ones(len(norms), bool)
+    varies[basis.constant] = False
+    if basis.factors is None:
+        matrix, projection, frame = moments.triangle[varies], basis.projection[varies], None
+    else:
+        (columns, frame, triangle), projection = basis.factors, basis.projection
+        matrix = np.zeros((basis.rank, len(norms)))
+        matrix[:, columns] = triangle
+        if basis.dependence is not None:
+            matrix[:, basis.dependence.dependent] = triangle @ basis.dependence.multiples
+        matrix *= norms
+    left, values, partial_right = decompose(matrix[:, varies] / scales[varies])
+    right = np.zeros((len(norms), len(values)))
+    right[varies] = partial_right
+    rows_left = frame @ left if frame is not None and moments.row_roots is not None else None
+    amplification = max(basis.inverse.amplification, 1.0)
+    rounding = ROUNDING * amplification ** (2 if moments.survey[SQUARED].any() else 1)
+    return Spectrum(
+        values, left.T @ projection, basis.leftover, scales, right, rows_left, None, rounding
+    )
+
+
+def dual_eigen(products: Floats, roots: Floats | None) -> tuple[Floats, Floats]:
+    """s and U from `dual_gram`, given the `roots` whose direction it filled in."""
+    if roots is not None:  # Below all the others, that eigenvector cannot mix with them.
+        direction = roots / np.linalg.norm(roots)
+        products = products - np.outer(direction, 2 * (products @ direction))
+    squares, vectors = linalg.eigh(products, driver="evd", check_finite=False)
+    kept: Array = np.flatnonzero(squares > len(squares) ** 0.5 * ROUNDING * squares[-1])[::-1]
+    return np.sqrt(squares[kept]), vectors[:, kept]
+
+
+def spectra(
+    moments: Moments,
+    inverse: Inverse | None,
+    schema: Schema,
+    scales: Floats,
+    products: Floats | None = None,
+) -> Iterator[Spectrum]:
+    """The spectrum by ever slower and surer routes: take the first that `resolves` what you need.
+
+    `products` is the `dual_gram` of the scaled moments, if that is already known.
+    """
+    rows = scaled(moments, scales) if moments.row_roots is not None else moments
+    products = dual_gram(rows, schema.intercept) if products is None else products
+    if products is not None:
+        values, left = dual_eigen(products, moments.row_roots if schema.intercept else None)
+        image = left.T @ moments.projection
+        spans = len(values) == moments.tally.rows - schema.intercept
+        leftover = moments.leftover if spans else column_norms(moments.projection - left @ image)
+        yield Spectrum(
+            values, image, leftover, scales, None, left, rows.triangle, ROUNDING / _DUAL_RESOLUTION
+        )
+    yield spectrum_of(moments, inverse, schema, scales)
+
+
+def padded(values: Floats, rows: int, predictors: int) -> Floats:
+    """Values for each direction, with zeros for the null ones, as many as an SVD of X has."""
+    result = np.zeros((max(min(rows, predictors), len(values)), *values.shape[1:]))
+    result[: len(values)] = values
+    return result
+
+
+def components(spectrum: Spectrum, count: int | None = None) -> Floats:
+    """The first rows of Vᵀ, each with its largest entry positive."""
+    rows = spectrum.directions(count).T
+    if not rows.size:
+        return rows
+    return rows * np.sign(rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)])[:, None]

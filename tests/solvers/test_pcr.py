@@ -1,0 +1,70 @@
+import exact
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LinearRegression
+
+import leastwise as lw
+
+
+@pytest.mark.parametrize("shape", [(200, 8), (20, 60), (80, 3000)])
+def test_matches_a_pca_and_a_regression(shape):
+    X, y = exact.ordinary(0, *shape)
+    pca = PCA(3, svd_solver="full").fit(X)
+    fit = lw.pcr(X, y, k=3)
+    assert_allclose(
+        fit.slopes, LinearRegression().fit(pca.transform(X), y).coef_ @ pca.components_, atol=1e-11
+    )
+    assert_allclose(fit.components, pca.components_, atol=1e-11)
+    assert_allclose(fit.explained_variance, pca.explained_variance_)
+    assert_allclose(fit.explained_variance_ratio, pca.explained_variance_ratio_)
+    assert_allclose(fit.rss, np.sum(fit.residuals(X, y) ** 2))
+    assert fit.df_model == fit.filter_factors.sum() == 3
+    assert lw.pcr(X, y, variance=0.9).k == PCA(0.9, svd_solver="full").fit(X).n_components_
+
+
+def test_offset_changes_nothing():
+    X, y = exact.ordinary()
+    X = np.round(X * 1000)
+    assert_allclose(lw.pcr(X + 1e12, y, k=2).slopes, lw.pcr(X, y, k=2).slopes, rtol=1e-12)
+
+
+def test_all_components_in_mixed_units_are_least_squares():
+    X, y = exact.ordinary()
+    X *= [1e-9, 1e9, 1, 1e-3]
+    assert_allclose(lw.pcr(X, y, k=4).coef, exact.least_squares(X, y)[0], rtol=1e-11)
+
+
+def test_update_keeps_k_and_equals_one_fit():
+    X, y = exact.ordinary(columns=6)
+    assert_allclose(lw.pcr(X[:2], y[:2], k=3).update(X[2:], y[2:]).coef, lw.pcr(X, y, k=3).coef)
+
+
+def test_tied_components_warn():
+    with pytest.warns(lw.FitWarning, match="same variance"):
+        assert lw.pcr([[1, 0], [-1, 0], [0, 1], [0, -1]], [1, 2, 3, 5], k=1).digits < 1
+
+
+def test_real_spectra(dataset):
+    meats = dataset("modeldata", "meats")
+    X, fat = meats.filter(like="x_"), meats.fat
+    best, simple, ridge = (
+        lw.pcr(X[:172], fat[:172]),
+        lw.pcr(X[:172], fat[:172], rule="1se"),
+        lw.ridge(X[:172], fat[:172]),
+    )
+    assert 5 < simple.k < best.k < 60
+    for fit in (best, simple, ridge):
+        assert np.sqrt(np.mean(fit.residuals(X[172:], fat[172:]) ** 2)) < 3 < fat.std() / 4
+    coef = exact.least_squares(X[:172].to_numpy(), fat[:172].to_numpy(), alpha=ridge.alpha)[0]
+    assert exact.error(ridge.coef, coef, X[:172], fat[:172]) < 1e-12
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"k": 9}, {"k": 0.5}, {"k": 2, "variance": 0.5}, {"variance": 95}, {"k": 2, "rule": "1se"}],
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(lw.InputError):
+        lw.pcr(*exact.ordinary(), **options)
