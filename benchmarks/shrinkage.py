@@ -54,7 +54,9 @@ def leave_one_out(rows, columns, count, targets):
     if rows == 10**5:
         peers["fastridge"] = lambda: _fastridge("RidgeLOOCV", X, y, alphas=alphas)
     check = against(peers["scikit-learn"]())
-    return Race(lambda: lw.ridge(X, y, alpha=alphas).slopes, peers, check, needed=10, needed_of_peers=3)
+    return Race(
+        lambda: lw.ridge(X, y, alpha=alphas).slopes, peers, check, needed=10, needed_of_peers=3
+    )
 
 
 @case("bayes by evidence, 1e5 x 100", 20)
@@ -96,4 +98,9 @@ def cross_validated():
     X, y = _components_problem()
     code = 'coef(pls::pcr(y ~ X, ncomp = 20, validation = "CV", segments = 5), ncomp = 20)'
     check = against(_pcr(X, y, 20, "full"))
-    return Race(lambda: lw.pcr(X, y, k=range(1, 21), folds=5).slopes, {"R pls": r_peer("pls", code, X, y)}, check, 11)
+    return Race(
+        lambda: lw.pcr(X, y, k=range(1, 21), folds=5).slopes,
+        {"R pls": r_peer("pls", code, X, y)},
+        check,
+        11,
+    )

@@ -14,7 +14,7 @@ def squeezed(name: str) -> str:
 
 def find_name(name: object, known: Mapping[str, Value]) -> Value | None:
     """What `known` holds under this name, or under another spelling of it."""
-    if name in known:
-        return known[str(name)]
+    if isinstance(name, str) and name in known:
+        return known[name]
     wanted = squeezed(str(name))
     return next((value for other, value in known.items() if squeezed(other) == wanted), None)

@@ -134,6 +134,10 @@ def from_arrays(name: str, chunks: Sequence[Array]) -> Column:
         return Column("time", ticks, int(np.timedelta64(1, "D") // np.timedelta64(1, unit)))  # type: ignore
     if dtype.kind in "fiub":
         fits = dtype.kind != "u" or all(chunk.max(initial=0) < 2**63 for chunk in chunks)
+        if not fits and max(map(np.max, chunks)) - min(map(np.min, chunks)) < HUGE:
+            raise InputError(
+                f"{name!r} holds integers past 2⁶³ that differ only slightly. Subtract the smallest first."
+            )
         if fits and any(holds_huge_integers(chunk) for chunk in chunks):
             return Column("number", [chunk.astype(np.int64, copy=False) for chunk in chunks], 1)
         return Column("number", chunks)
@@ -156,6 +160,17 @@ def _from_objects(name: str, values: Array) -> Column:
     missing = pd.isna(values)
     if held in ("date", "datetime", "datetime64") and not missing.all():
         return from_arrays(name, [pd.to_datetime(values, utc=True).tz_localize(None).to_numpy()])
+    if held == "period":
+        return from_arrays(name, [pd.PeriodIndex(values).to_timestamp().to_numpy()])
+    if held == "time":  # Of day, so it counts from midnight.
+        return from_arrays(
+            name,
+            [
+                pd.to_timedelta(
+                    [None if m else str(v) for v, m in zip(values, missing, strict=True)]
+                ).to_numpy()
+            ],
+        )
     if held in ("timedelta", "timedelta64"):
         return from_arrays(name, [pd.to_timedelta(values).to_numpy()])
     numeric = np.array([isinstance(value, Number | np.bool_) for value in values], bool)

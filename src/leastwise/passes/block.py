@@ -57,6 +57,7 @@ class Schema(NamedTuple):
     epsilon: Floats  # The relative rounding of each column as it was stored.
     single: bool = True  # Whether y had one axis, so that results have no target axis.
     terms: Mapping[str, range] = {}  # The predictors that each term of a formula makes.
+    inherited: Floats | None = None  # The rounding in a row that a column has from its inputs.
 
     def by_target(self, values: Any) -> Any:
         """Values whose last axis is the targets', without that axis if y had none."""
@@ -89,9 +90,8 @@ class Block:
 
     def take(self, rows: Array) -> "Block":
         """A copy of some of the rows, by their places."""
-        weighting = self.weighting and Weighting(
-            *(v if v is None else v[rows] for v in self.weighting)
-        )  # type: ignore[arg-type]
+        options: list[Any] = [v if v is None else v[rows] for v in self.weighting or ()]
+        weighting = Weighting(*options) if options else None
         return Block(
             [_take(piece, rows) for piece in self.pieces], len(rows), self.start, weighting
         )

@@ -14,6 +14,7 @@ from leastwise.data.rowoptions import given, recalled
 from leastwise.errors import FitWarning, InputError, counted, require_choice, suggestion
 from leastwise.names import find_name
 from leastwise.passes.block import Floats, Source
+from leastwise.passes.moments import column_norms
 from leastwise.passes.residuals import read_residuals
 from leastwise.results import prediction, summary
 from leastwise.results.calibration import Inversion, invert_line, readings_and_weights
@@ -151,7 +152,8 @@ class Fit(Statistics):
     ) -> Inversion:
         """The x for a reading `y`, with a Fieller interval, on a line with one predictor.
 
-        `sigma` is the reading's standard deviation; by default, that of the fitted rows.
+        `sigma` is the reading's standard deviation; by default, that of the fitted rows. Both x
+        and y are in the units of the model's terms: for `log(x)`, the result is a logarithm.
         """
         errors, schema = self._errors("invert"), self.encoder.schema
         if errors is None or len(schema.base) != 2:
@@ -188,10 +190,12 @@ class Fit(Statistics):
         with blas_hold(source):
             reader = partial(prediction.read_influence, plane=self.solution.plane, errors=errors)
             influence = np.asarray(source.per_row(reader))
-        if (count := np.nansum(influence[:, 0])) != self.nobs:
+        used = influence[~np.isnan(influence[:, 0])]
+        missed = column_norms(np.sqrt(used[:, :1]) * used[:, 2:]) - self.solution.residual
+        if used[:, 0].sum() != self.nobs or (np.abs(missed) > 1e-5 * self.solution.variation).any():
             raise InputError(
-                f"diagnose needs the {counted(self.nobs, 'row')} that were fitted, and got "
-                f"{count:,.0f}. For other rows use residuals() or interval()."
+                f"diagnose needs the {counted(self.nobs, 'row')} that were fitted, and these are "
+                "not they. For other rows use residuals() or interval()."
             )
         df = math.inf if self.spec.known_noise else self.df_resid
         leverage, *others = prediction.diagnostics(influence, self._unit_noise, df, self.rank)

@@ -15,7 +15,7 @@ from leastwise.passes.block import Floats
 from leastwise.results.distributions import chi2_tail
 from leastwise.solvers.uncertainty import Uncertainty
 
-# A restriction this near the span of the others adds nothing, and a variance this small is none.
+# A restriction this near the span of the others adds nothing.
 _REDUNDANT = 1e-13
 _NUMBER_OR_SYMBOL = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|[-+*/(),]|==?")
 
@@ -142,14 +142,14 @@ def wald_test(restrictions: Floats, coef: Floats, errors: Uncertainty, base: Flo
         gaps, count = np.nan_to_num(coef) @ rows[kept].T + restrictions[kept, -1], len(kept)
         # Orthogonal restrictions keep the digits that inverting their covariance would lose.
         directions, triangle = np.linalg.qr(whitened[:, kept])
-        spreads = errors._replace(scale=np.ones(len(coef))).covariance(directions)
-        for t, (gap, spread) in enumerate(zip(gaps, spreads, strict=True)):
-            if np.isfinite(spread).all():
-                sizes, axes = np.linalg.eigh(spread)
-                if sizes[0] > _REDUNDANT * sizes[-1]:
+        images = [directions] * len(coef) if errors.middle is None else errors.middle @ directions
+        for t, (gap, image) in enumerate(zip(gaps, images, strict=True)):
+            if np.isfinite(image).all():
+                _, sizes, axes = np.linalg.svd(image, full_matrices=False)
+                if sizes[-1] > errors.resolution:
                     with np.errstate(divide="ignore", invalid="ignore"):
-                        standard = np.linalg.solve(triangle.T, gap) @ axes / errors.scale[t]
-                    statistic[t] = (standard**2 / sizes).sum()
+                        standard = axes @ np.linalg.solve(triangle.T, gap) / errors.scale[t]
+                    statistic[t] = np.square(standard / sizes).sum()
     if math.isinf(errors.df):
         return WaldTest(statistic, chi2_tail(statistic, count), count, errors.df)
     statistic /= count

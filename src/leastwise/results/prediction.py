@@ -7,7 +7,6 @@ import numpy as np
 from leastwise.passes.block import Block, Floats
 from leastwise.passes.panel import chunks
 from leastwise.passes.residuals import Plane, read_residuals
-from leastwise.solvers.sandwich import FULL_LEVERAGE
 from leastwise.solvers.uncertainty import Uncertainty
 
 
@@ -55,7 +54,9 @@ def read_intervals(
     half = np.full_like(middle, np.nan)
     if errors is not None:
         for rows, _, columns in chunks(block):
-            half[rows] = errors.errors(1.0, errors.centred(columns))
+            points = errors.centred(columns)
+            half[rows] = errors.errors(1.0, points)
+            half[rows][errors.unseen(points)] = np.nan
     if noise is not None:
         with np.errstate(divide="ignore", invalid="ignore"):
             half = np.hypot(half, noise / np.sqrt(_one_copy_weights(block))[:, None])
@@ -70,6 +71,7 @@ def read_influence(block: Block, plane: Plane, errors: Uncertainty) -> Floats:
     for rows, _, columns in chunks(block):
         whitened = errors.whiten(1.0, errors.centred(columns[: plane.slopes.shape[1]]))
         result[rows, 1] = np.einsum("ij,ij->j", whitened, whitened) * weights[rows]
+    result[result[:, 1] > errors.full_leverage, 1] = 1.0
     counts = None if block.weighting is None else block.weighting.counts
     result[:, 0], result[:, 2:] = (
         1.0 if counts is None else counts,
@@ -81,7 +83,7 @@ def read_influence(block: Block, plane: Plane, errors: Uncertainty) -> Floats:
 
 def diagnostics(influence: Floats, noise: Floats, df: float, rank: int) -> Diagnostics:
     """Diagnostics from `read_influence`, with shape (rows, targets) for those that involve y."""
-    leverage = np.where(influence[:, 1] > FULL_LEVERAGE, 1.0, influence[:, 1])
+    leverage = influence[:, 1].copy()
     slack = np.where(leverage < 1, 1 - leverage, np.nan)[:, None]
     with np.errstate(divide="ignore", invalid="ignore"):
         internal = influence[:, 2:] / (np.where(noise > 0, noise, np.nan) * np.sqrt(slack))

@@ -70,7 +70,7 @@ class Bayes(Spec):
 
     def _posterior(self, moments: Moments, gaussian: Gaussian, schema: Schema) -> Solution:
         predictors, wide = moments.predictors, moments.row_roots is not None
-        diagonal = np.ndim(gaussian.root) < 2 and gaussian.anchor is None
+        diagonal = (gaussian.root is None or gaussian.root.ndim == 1) and gaussian.anchor is None
         if (
             wide
             and predictors > _FULL_POSTERIOR
@@ -200,8 +200,8 @@ def _evidence(moments: Moments, gaussian: Gaussian, schema: Schema) -> Evidence:
         rows = np.vstack([rows, math.sqrt(tally.weight) * _gap(anchor, moments, schema)])
     elif schema.intercept:
         free, constant = free - 1, constant - math.log(tally.weight) / 2
-    own, root = rows[:, informed], 1.0 if root is None else root
-    columns = [own @ root if np.ndim(root) == 2 else own * root]
+    own, root = rows[:, informed], np.ones(1) if root is None else root
+    columns = [own @ root if root.ndim == 2 else own * root]
     if anchor is not None:
         columns.append(np.eye(len(rows), 1, 1 - len(rows)) * math.sqrt(tally.weight) * anchor.sd)
     system = np.column_stack([*columns, rows[:, -1] - own @ mean])

@@ -14,6 +14,8 @@ from leastwise.passes.survey import FRACTION, HIGH, LOW, MEAN, ORIGIN
 # Rounding in a factor, relative to the norms of its columns. Blocked sums keep it from growing
 # with the rows; this bounds what is seen against exact solutions (tests/solvers/test_accuracy.py).
 ROUNDING = 3 * EPSILON
+# A Cholesky factor loses ε·amplification². Up to here that leaves the 11 digits `update` promises.
+GRAM_AMPLIFICATION = 150.0
 # Below this the Frobenius norm is close enough to the spectral norm to stand in for it.
 _CLOSE_ENOUGH = 12.0
 _POWER_STEPS = 3
@@ -102,6 +104,9 @@ def column_noise(moments: Moments, schema: Schema, norms: Floats) -> Floats:
     """The rounding in each predictor as a share of its centred norm: an ulp at its full size."""
     noise = np.empty(len(schema.predictors))
     _write_noise(moments.survey, moments.tally.weight, schema.epsilon, norms, noise)
+    if schema.inherited is not None:
+        spread = norms[: len(noise)] / math.sqrt(moments.tally.weight)
+        np.maximum(noise, schema.inherited / spread, out=noise)
     return noise
 
 

@@ -31,26 +31,28 @@ class Path(NamedTuple):
 
 
 class Folds(NamedTuple):
-    """`count` folds by a seeded hash of the rows' positions or, with no count, by their labels."""
+    """`number` folds by a seeded hash of the rows' positions or, with none, by their labels."""
 
-    count: int | None = None
+    number: int | None = None
     seed: int = 0
 
     def of(self, block: Block) -> Array:
-        """Each row's fold. Every run of `count` rows has one in each fold, so folds are even."""
-        if self.count is None:
+        """Each row's fold. Every run of `number` rows has one in each fold, so folds are even."""
+        if self.number is None:
             assert block.groups is not None
             return block.groups
         run, place = np.divmod(
-            np.arange(block.start, block.start + block.rows, dtype=np.uint64), self.count
+            np.arange(block.start, block.start + block.rows, dtype=np.uint64), self.number
         )
         mixed = (run + np.uint64(self.seed % 2**31 << 32)) * np.uint64(0x9E3779B97F4A7C15)
         for _ in range(2):
             mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-        return ((place + (mixed >> np.uint64(33))) % np.uint64(self.count)).astype(np.int64)
+        return ((place + (mixed >> np.uint64(33))) % np.uint64(self.number)).astype(np.int64)
 
     def __str__(self) -> str:
-        return f"{self.count}-fold cross-validation" if self.count else "cross-validation by label"
+        return (
+            f"{self.number}-fold cross-validation" if self.number else "cross-validation by label"
+        )
 
 
 def _read_folds(

@@ -13,10 +13,13 @@ from leastwise.passes.jit import kernel
 from leastwise.passes.moments import Moments, Tally
 from leastwise.passes.survey import HIGH, LOW, SQUARED
 from leastwise.passes.wide import wide_moments
-from leastwise.solvers.conditioning import Inverse, inverse_from, invert_triangle
+from leastwise.solvers.conditioning import (
+    GRAM_AMPLIFICATION,
+    Inverse,
+    inverse_from,
+    invert_triangle,
+)
 
-# A Cholesky factor loses ε·amplification². Up to here that leaves the 11 digits `update` promises.
-_GRAM_AMPLIFICATION = 150.0
 # Norms and total weights within this factor of one leave room for their squares and products.
 _SAFE_NORM, _SAFE_WEIGHT = 1e100, 1e150
 # Up to this many columns a triangle is small whatever the rows, and a fit can be updated.
@@ -79,7 +82,7 @@ def factor_gram(gram: Gram, targets: int, centred: bool) -> tuple[Moments, Inver
         flat = np.flatnonzero(gram.survey[SQUARED, :predictors] == 0)
         root[flat, flat] = lower[flat, flat] = 0.0
     inverse = inverse_from(root, norms)
-    if not inverse.amplification <= _GRAM_AMPLIFICATION:
+    if not inverse.amplification <= GRAM_AMPLIFICATION:
         return None
     factor, leftover = np.empty((predictors, width)), np.empty(targets)
     _assemble(lower.T, root.T.dot(cross), norms, factor, leftover)
@@ -111,7 +114,7 @@ def is_wide(source: Source) -> bool:
 
 def keeps_residual(moments: Moments) -> bool:
     """Whether a Gram matrix, which finds the leftover by subtraction, left it 11 digits."""
-    return bool((moments.variation <= _GRAM_AMPLIFICATION * moments.leftover).all())
+    return bool((moments.variation <= GRAM_AMPLIFICATION * moments.leftover).all())
 
 
 def measure(source: Source, with_residual: bool = False) -> tuple[Moments, Inverse | None]:

@@ -22,6 +22,8 @@ COLLINEAR_CHOICES = ("min_norm", "drop", "raise")
 _POORLY_DETERMINED = 1e6
 # A column is named if its error is inflated at least this much, relative to the worst.
 _NAMED_SHARE = 0.03
+# A factor alone gives fewer than four digits of residuals this small next to y.
+_ROUNDED_RESIDUAL = 1e-12
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ class LeastSquares(Spec):
             "known noise" if self.known_noise else "classical",
         )
         notes = _condition_notes(moments, basis, schema) + accuracy_notes(answer.error)
+        if source is None and not self.known_noise:
+            notes += _rounded_residual_notes(residual, basis.inverse.norms[-len(residual) :], df)
         if self.covariance != "classical":
             assert source is not None
             robust = self.covariance, self.lags, source, tally.nobs, rank
@@ -117,8 +121,9 @@ class LeastSquares(Spec):
             if dependence is not None:
                 aliased = np.union1d(aliased, 1 + dependence.dependent)
             answer.coef[:, aliased] = np.nan
-        elif dependence is not None:
-            errors = errors._replace(dependence=dependence)
+        else:
+            errors = errors._replace(dependence=dependence, constant=basis.constant)
+        if self.collinear != "drop" and dependence is not None:
             involved = dependence.involved()
             aliased = np.union1d(aliased, 1 + involved)
             slopes = shortest(answer.plane.slopes, dependence, basis.inverse.norms)
@@ -177,6 +182,14 @@ class LeastSquares(Spec):
             "Remove some terms, or pass collinear='drop'.",
             warns=True,
         )
+
+
+def _rounded_residual_notes(residual: Floats, variation: Floats, df: int) -> list[Note]:
+    text = (
+        "The fit is exact to within rounding, and without the earlier rows the size of its tiny "
+        "standard errors is uncertain. Fit all the rows at once for their true size."
+    )
+    return [Note(text)] if df and (residual < _ROUNDED_RESIDUAL * variation).any() else []
 
 
 def _condition_notes(moments: Moments, basis: Basis, schema: Schema) -> list[Note]:

@@ -22,7 +22,7 @@ _TIE = 1e-9
 
 def pcr_filters(values: Floats, counts: Array) -> Floats:
     """f, shape (rank, counts)."""
-    return 1.0 * (np.arange(len(values))[:, None] < counts)
+    return (np.arange(len(values))[:, None] < counts).astype(np.float64)
 
 
 def _smallest_square(values: Floats, count: int) -> float:

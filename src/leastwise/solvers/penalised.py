@@ -76,7 +76,7 @@ class Penalised:
         moments, columns = self.moments, np.r_[: len(self.scales), len(self.scales) + chosen]
         factor = moments.factor if self.wide else moments.factor[:, columns]
         own = Moments(
-            moments.tally, moments.survey.take(columns, axis=1), factor, moments.leftover[chosen]
+            moments.tally, moments.survey[:, columns].copy(), factor, moments.leftover[chosen]
         )
         return own, self.schema._replace(base=self.schema.base[columns])
 

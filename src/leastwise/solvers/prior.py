@@ -165,7 +165,8 @@ def _covariance_root(cov: Any) -> Floats:
 
 def _places(names: list[str], schema: Schema, whole_terms: bool) -> Array:
     """Where names lie among [intercept, *predictors]."""
-    known, places = schema.places(), []
+    known = schema.places()
+    places: list[int] = []
     for name in names:
         found = find_name(name, known)
         if found is None:

@@ -20,6 +20,10 @@ from leastwise.solvers.conditioning import (
 )
 
 _NO_COLUMNS = np.empty(0, np.intp)
+# Columns whose sizes differ by less than this can be chosen without regard to their units.
+_SIMILAR_SIZES = 30.0
+# A large column is preferred if it adds at least this share of what the best one would.
+_PIVOT_SHARE = 1e-3
 
 
 class Dependence(NamedTuple):
@@ -70,7 +74,7 @@ def _reveal(moments: Moments, norms: Floats, noise: Floats, most: int, in_order:
     unit = moments.triangle / norms[: moments.predictors]
     varies = unit.any(axis=0) & (noise < 1)
     columns = np.flatnonzero(varies)
-    basis = columns[_independent(unit[:, columns] / noise[columns], most, in_order)]
+    basis = columns[_independent(unit[:, columns], noise[columns], norms[columns], most, in_order)]
     dependent, rank = np.setdiff1d(columns, basis), len(basis)
     orthogonal, triangle = linalg.qr(unit[:, basis], mode="economic", check_finite=False)
     root = np.zeros((moments.predictors, rank))
@@ -96,13 +100,41 @@ def _reveal(moments: Moments, norms: Floats, noise: Floats, most: int, in_order:
     )
 
 
-def _independent(matrix: Floats, most: int, in_order: bool) -> Array:
-    """Columns that span a matrix in which each column's rounding has length one."""
-    if not matrix.size or most < 1:
+def _independent(unit: Floats, noise: Floats, norms: Floats, most: int, in_order: bool) -> Array:
+    """Columns that span all that is more than rounding."""
+    if not unit.size or most < 1:
         return _NO_COLUMNS
+    matrix = unit / noise
     triangle, order = linalg.qr(matrix, mode="r", pivoting=True, check_finite=False)
     rank = min(most, int((linalg.svdvals(triangle, check_finite=False) > 1).sum()))
-    return _earliest(matrix, rank) if in_order else np.sort(order[:rank])
+    if in_order:
+        return _earliest(matrix, rank)
+    if rank < len(norms) and norms.max() > _SIMILAR_SIZES * norms.min():
+        order = _largest(matrix, noise * norms, rank)
+    return np.sort(order[:rank])
+
+
+def _largest(matrix: Floats, sizes: Floats, rank: int) -> Array:
+    """Pivot on columns that are large in the data's units, among those that add enough.
+
+    Were a large column expressed by small ones, the rounding of those huge multiples would pass
+    for directions of their own, and the shortest solution would use them.
+    """
+    directions, kept = np.zeros((rank, len(matrix))), np.zeros(rank, np.intp)
+    squares, fresh = np.zeros(len(sizes)), np.inf
+    for count in range(rank):
+        if squares.max() < _PIVOT_SHARE * fresh:  # Subtraction has cost the norms their digits.
+            matrix = matrix - directions[:count].T @ (directions[:count] @ matrix)
+            squares = column_norms(matrix) ** 2
+            fresh = squares.max()
+        least = max(_PIVOT_SHARE**2 * squares.max(), min(squares.max(), 4.0 * rank))
+        kept[count] = np.argmax(np.sqrt(np.where(squares >= least, squares, 0.0)) * sizes)
+        rest = matrix[:, kept[count]]
+        for _ in range(2):
+            rest = rest - (directions[:count] @ rest) @ directions[:count]
+        directions[count] = rest / np.linalg.norm(rest)
+        squares -= (directions[count] @ matrix) ** 2
+    return kept
 
 
 def _earliest(matrix: Floats, rank: int) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from leastwise.limits import require_room
 from leastwise.passes.block import Array, Floats
 from leastwise.passes.jit import kernel
-from leastwise.solvers.conditioning import Inverse, intercept_reach
+from leastwise.solvers.conditioning import GRAM_AMPLIFICATION, ROUNDING, Inverse, intercept_reach
 from leastwise.solvers.rank import Dependence
 from leastwise.threads import serial_blas
 
@@ -20,10 +20,12 @@ from leastwise.threads import serial_blas
 _DEPENDENCE_SLACK = 8.0
 # A function is untouched by a row of leverage one if their cosine is below this.
 _BLIND_COSINE = 1e-7
+_LEVERAGE_SLACK = 100.0  # In roundings of the factor.
+_CONSTANT_SLACK = 1e-6  # Relative; wide enough for float32.
 
 
 class Uncertainty(NamedTuple):
-    """Var(a·level + x·slopes) = scale² zᵀ middle z, with z = (a·level_root, x D⁻¹ root).
+    """Var(a·level + x·slopes) = scale² ‖middle z‖², with z = (a·level_root, x D⁻¹ root).
 
     The level is the plane's height at `origin + mean`. Estimates over their errors follow t(df).
     """
@@ -38,6 +40,23 @@ class Uncertainty(NamedTuple):
     middle: Floats | None = None  # (targets, 1 + rank, 1 + rank); None for the identity.
     dependence: Dependence | None = None
     blind: Floats | None = None  # Whitened directions, as rows, whose noise cannot be estimated.
+    resolution: float = 0.0  # ‖middle z‖ / ‖z‖ below this is rounding, and no standard error.
+    constant: Array | None = None  # Predictors that were seen at one value only.
+
+    @property
+    def full_leverage(self) -> float:
+        """A leverage above this is one, to within rounding."""
+        amplification = max(self.inverse.amplification, 1.0)
+        return 1 - _LEVERAGE_SLACK * ROUNDING * amplification * min(
+            amplification, GRAM_AMPLIFICATION
+        )
+
+    def unseen(self, points: Floats) -> Any:
+        """Which centred points move a predictor that never varied."""
+        if self.constant is None:
+            return np.zeros(points.shape[1], bool)
+        rounding = _CONSTANT_SLACK * np.abs(self.origin[self.constant, None])
+        return (np.abs(points[self.constant]) > rounding).any(axis=0)
 
     def centred(self, columns: Floats) -> Floats:
         """Points (predictors, count), measured from the centre."""
@@ -74,10 +93,13 @@ class Uncertainty(NamedTuple):
         return (np.abs(self.blind @ whitened) > _BLIND_COSINE * length).any(axis=0)
 
     def _spread(self, whitened: Floats) -> Floats:
-        """√(zᵀ middle z), shape (count, targets) or (count, 1)."""
-        images = [whitened] if self.middle is None else self.middle @ whitened
-        variances = np.array([np.einsum("ij,ij->j", whitened, image) for image in images])
-        return np.sqrt(np.maximum(variances, 0.0)).T
+        """‖middle z‖, shape (count, targets) or (count, 1)."""
+        length = np.sqrt(np.einsum("ij,ij->j", whitened, whitened))[:, None]
+        if self.middle is None:
+            return length
+        images = self.middle @ whitened
+        spread = np.sqrt(np.einsum("tij,tij->jt", images, images))
+        return np.where(spread < self.resolution * length * (self.scale > 0), np.nan, spread)
 
     def errors(self, levels: Floats | float, points: Floats) -> Floats:
         """Standard errors of linear functions, shape (count, targets)."""
@@ -112,7 +134,7 @@ class Uncertainty(NamedTuple):
     def covariance(self, whitened: Floats, norms: Floats | float = 1.0) -> Floats:
         """The covariance of whitened functions, shape (targets, count, count)."""
         image = whitened if self.middle is None else self.middle @ whitened
-        products = whitened.T @ image
+        products = image.swapaxes(-1, -2) @ image
         scales = np.outer(self.scale, 1 / np.broadcast_to(norms, whitened.shape[1]))
         symmetric = (products + products.swapaxes(-1, -2)) / 2
         return symmetric * (scales[:, :, None] * scales[:, None, :])

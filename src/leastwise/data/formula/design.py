@@ -20,6 +20,7 @@ from leastwise.data.formula.levels import (
     level_codes,
 )
 from leastwise.data.formula.parsing import Factor, Formula, codings
+from leastwise.data.formula.rounding import input_rounding
 from leastwise.data.formula.syntax import Node
 from leastwise.data.formula.transforms import BASES, basis_columns, learn_state, safe_value
 from leastwise.data.table import Table, Tables, count_gaps
@@ -39,7 +40,7 @@ class Part(NamedTuple):
 class Design:
     """Columns of a product vary fastest in its first factor, as formulaic's do.
 
-    `bases` and `epsilons` are given for columns that enter as they are. `times` are the columns
+    `bases`, `epsilons` and `inherited` are the `Schema`'s, by name. `times` are the columns
     that held dates, and `text` is the formula as written, or None for a frame given as X.
     """
 
@@ -50,6 +51,7 @@ class Design:
     levels: Mapping[Factor, tuple[Level, ...]]
     bases: Mapping[str, float] = field(default_factory=dict)
     epsilons: Mapping[str, float] = field(default_factory=dict)
+    inherited: Mapping[str, float] = field(default_factory=dict)
     times: tuple[str, ...] = ()
 
     @cached_property
@@ -110,8 +112,18 @@ class Design:
         targets = [factor.name for factor in self.formula.responses]
         base = np.array([self.bases.get(name, 0.0) for name in names + targets])
         epsilon = np.array([self.epsilons.get(name, EPSILON) for name in names + targets])
+        inherited = (
+            np.array([self.inherited.get(n, 0.0) for n in names]) if self.inherited else None
+        )
         return Schema(
-            names, targets, self.formula.intercept, base, epsilon, self.single, self.term_columns
+            names,
+            targets,
+            self.formula.intercept,
+            base,
+            epsilon,
+            self.single,
+            self.term_columns,
+            inherited,
         )
 
     @property
@@ -122,6 +134,13 @@ class Design:
             for name, columns in self.term_columns.items()
             if not columns
         ]
+        for factor, levels in self.levels.items():
+            if factor.node.operation == "column" and all(
+                isinstance(v, str) and v.isdecimal() for v in levels
+            ):
+                notes.append(
+                    f"{factor.name!r} holds numbers written as text, and is taken as a category."
+                )
         if self.times:
             notes.append(f"Counted in days (dates since 1970-01-01): {listing(self.times)}.")
         return notes
@@ -242,6 +261,8 @@ def learn_design(formula: Formula, text: str | None, single: bool, tables: Table
     uses = Counter(name for factor in numeric for name in factor.node.columns())
     alone = [term[0] for term in formula.terms if len(term) == 1] + list(formula.responses)
     bare = {f.name: first.columns[f.node.value] for f in alone if f.node.operation == "column"}
+    single_terms = [t[0] for t in formula.terms if len(t) == 1 and t[0] not in categorical]
+    epsilons, inherited = input_rounding(single_terms, uses, first, states)
     return Design(
         formula,
         text,
@@ -253,7 +274,7 @@ def learn_design(formula: Formula, text: str | None, single: bool, tables: Table
             for name, c in bare.items()
             if formula.intercept and (base := c.natural_base())
         },
-        # A column's rounding is no noise to terms that are computed from the rounded values.
-        {name: c.epsilon for name, c in bare.items() if c.epsilon > EPSILON and uses[name] == 1},
+        epsilons,
+        inherited,
         tuple(name for name in uses if first.columns[name].kind == "time"),
     )

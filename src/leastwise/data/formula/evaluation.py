@@ -108,7 +108,8 @@ def not_numbers(name: str, table: Table) -> InputError:
     stray = np.append(stray_text(column), False)[column.values]
     if not stray.any():
         return InputError(
-            f"{name!r} holds text or categories where numbers are needed. Convert it."
+            f"{name!r} holds text or categories where numbers are needed. Convert it or, to use a "
+            f"predictor as a category, write C({name})."
         )
     row = int(stray.argmax())
     return InputError(

@@ -72,6 +72,8 @@ def learn_levels(
 def _refuse_stray_text(factor: Factor, table: Table) -> None:
     if factor.node.operation == "column" and not (column := table.columns[factor.name]).declared:
         stray = stray_text(column)
+        if not stray.any() and any("." in str(label) for label in column.labels):
+            raise not_numbers(factor.name, table)
         if stray.any() and not stray.all():
             counts = np.bincount(column.values + 1, minlength=len(stray) + 1)[1:]
             if counts[~stray].sum() >= _MOSTLY_NUMBERS * counts.sum() and counts[stray].any():

@@ -9,6 +9,7 @@ from leastwise.data.formula.syntax import TRANSFORMS, Aliases, Node, column, rea
 from leastwise.errors import InputError
 
 _MOST_TERMS, _LONGEST = 100_000, 100_000
+_LEFT_SIDE = "The left of `~` must list responses. Put arithmetic inside I(...)."
 _EXAMPLE = "Write it as 'y ~ x1 + x2', with `backticks` around names that hold spaces or symbols."
 
 
@@ -81,6 +82,8 @@ def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula
             if left or (factor.node.operation in TRANSFORMS and inner[0].operation == "column"):
                 taken.update(factor.node.columns())
             word = stand_in(factor)
+        if left and "-" in word.partition("~")[0]:
+            raise InputError(_LEFT_SIDE)
         left &= "~" not in word
         words.append(word)
     if left:
@@ -103,7 +106,7 @@ def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula
 
     responses = [factors_of(term) for term in sides.lhs]
     if not responses or max(map(len, responses)) > 1:
-        raise InputError("The left of `~` must list responses. Put arithmetic inside I(...).")
+        raise InputError(_LEFT_SIDE)
     terms = sorted((factors_of(term) for term in sides.rhs if str(term) != "1"), key=len)
     return Formula(tuple(r for (r,) in responses), tuple(terms), len(terms) < len(sides.rhs))
 
@@ -117,6 +120,10 @@ def _count_terms(tree: Any, dot: int) -> float:
         if symbol in ("+", "-", "~"):
             pending += node.args
         elif symbol == "**":
+            if not hasattr(node.args[0], "operator"):
+                raise InputError(
+                    "Outside I(), a power crosses terms and x^2 is just x. Write I(x^2)."
+                )
             power = float(node.args[1].token)
             total += max(_count_terms(node.args[0], dot), 1.5) ** min(power, 40)
         elif symbol in (None, "."):
