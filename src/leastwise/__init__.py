@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from leastwise.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
-    from leastwise.api import bayes, ols, pcr, ridge
+    from leastwise.api.gaussian import bayes, ols, pcr, ridge
     from leastwise.results.comparison import compare
     from leastwise.results.fit import Fit
     from leastwise.solvers.prior import Prior
@@ -15,7 +15,7 @@ __version__ = "0.1.0"
 __all__ = ["Fit", "FitWarning", "InputError", "Prior", "bayes", "compare", "ols", "pcr", "ridge"]
 
 # Loaded on first use, so that importing the package, or asking for --help, does not wait for Numba.
-_HOMES = dict.fromkeys(("ols", "ridge", "bayes", "pcr"), "api") | {
+_HOMES = dict.fromkeys(("ols", "ridge", "bayes", "pcr"), "api.gaussian") | {
     "Prior": "solvers.prior",
     "compare": "results.comparison",
     "Fit": "results.fit",

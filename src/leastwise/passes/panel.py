@@ -179,15 +179,25 @@ def load_panel(
     return kept, broken
 
 
+@kernel
+def _subtract(panel: Floats, width: int, rows: int, origin: Floats, mean: Floats) -> None:
+    for j in range(width):
+        for i in range(0, rows, LANES):
+            store(panel, 1 + j, i, (load(panel, 1 + j, i) - splat(origin[j])) - splat(mean[j]))
+
+
 def chunk_rows(block: Block) -> int:
     """How many rows of the block make a chunk that NumPy can work on within the cache."""
     return min(max(_CHUNK_CELLS // (layout_of(block).width + 1), _ROWS), block.rows)
 
 
-def chunks(block: Block, rows: int | None = None) -> Iterator[tuple[slice, Floats, Floats]]:
+def chunks(
+    block: Block, rows: int | None = None, centre: tuple[Floats, Floats] | None = None
+) -> Iterator[tuple[slice, Floats, Floats]]:
     """The block for passes written in NumPy: each chunk's rows, weights and columns (width, rows).
 
     Rows that are left out have weight zero and finite values. The arrays are reused.
+    `centre` is an origin and a mean to subtract, in that order.
     """
     layout = layout_of(block)
     step = rows or max(chunk_rows(block), 1)
@@ -196,6 +206,8 @@ def chunks(block: Block, rows: int | None = None) -> Iterator[tuple[slice, Float
         count = min(step, block.rows - start)
         if not load_panel(layout.table, layout.weights, start, count, panel)[0]:
             panel[:] = 0.0
+        if centre is not None:
+            _subtract(panel, layout.width, count, *centre)
         yield slice(start, start + count), panel[0, :count], panel[1 : 1 + layout.width, :count]
 
 

@@ -16,10 +16,12 @@ import numpy as np
 from leastwise.passes.block import Block, Floats, Pass, Source
 from leastwise.passes.jit import kernel
 from leastwise.passes.moments import Moments
+from leastwise.passes.multiply import Multiplier
 from leastwise.passes.panel import chunks, kept_rows
+from leastwise.passes.simd import LANES, fma, load, splat, total
 from leastwise.solvers.spectrum import Spectrum
 
-_CHUNK_ROWS, _GROUP_COLUMNS = 384, 256
+_CHUNK_ROWS, _GROUP_COLUMNS = 256, 256
 # α = 0 is read as the limit, which is defined even where 1 - h(0) is zero.
 _ALMOST_ZERO = 1e-20
 _LEVERAGE_ROUNDINGS = 32
@@ -35,41 +37,66 @@ class _Problem(NamedTuple):
 
 @kernel
 def _add_squares(start: Floats, change: Floats, weights: Floats, first: int, sums: Floats) -> None:
-    """sums[first + a, t] += Σ weights[i, first + a] · (start[i, t] + change[i, a·targets + t])²."""
-    targets = start.shape[1]
-    alphas = change.shape[1] // targets
-    for i in range(start.shape[0]):
-        if targets == 1:
-            for a in range(alphas):
-                sums[first + a, 0] += weights[i, first + a] * (start[i, 0] + change[i, a]) ** 2
-            continue
-        for a in range(alphas):
-            weight, row, own, out = (
-                weights[i, first + a],
-                change[i, a * targets :],
-                start[i],
-                sums[first + a],
-            )
-            for t in range(targets):
-                out[t] += weight * (own[t] + row[t]) ** 2
+    """sums[first + a, t] += weights[first + a] · (start[t] + change[a·targets + t])²."""
+    targets, rows = start.shape
+    whole = rows - rows % LANES
+    for n in range(change.shape[0]):
+        a, t, lanes = first + n // targets, n % targets, splat(0.0)
+        for i in range(0, whole, LANES):
+            residual = load(start, t, i) + load(change, n, i)
+            lanes = fma(load(weights, a, i) * residual, residual, lanes)
+        sums[a, t] += total(lanes)
+        for i in range(whole, rows):
+            sums[a, t] += weights[a, i] * (start[t, i] + change[n, i]) ** 2
 
 
-def _held_out(problem: _Problem, u: Floats, y: Floats, one_copy: Floats, loss: Floats) -> Floats:
-    """Σ loss · (r / (1 - h))², shape (alphas, targets), for unweighted rows of U and centred y."""
-    squares, start = u * u, y - u @ problem.image
-    slack = 1 - one_copy * (problem.level + squares.sum(axis=1))
-    alone = slack < problem.tolerance
-    slack[alone], start[alone] = 0.0, 0.0
-    weights = squares @ problem.shrinkage
-    weights *= one_copy[:, None]
-    weights += slack[:, None]
-    with np.errstate(divide="ignore"):
-        np.divide(loss[:, None], np.square(weights, out=weights), out=weights)
-    sums, first = np.zeros((weights.shape[1], y.shape[1])), 0
-    for group in problem.groups:
-        _add_squares(start, u @ group, weights, first, sums)
-        first += group.shape[1] // y.shape[1]
-    return sums
+@kernel
+def _write_weights(
+    parts: Floats,
+    one_copy: Floats,
+    loss: Floats,
+    level: float,
+    tolerance: float,
+    start: Floats,
+    weights: Floats,
+) -> None:
+    """weights = loss / (1 - h(α))², where `parts` holds Σ u²·g for each α, and then Σ u²."""
+    slack = weights[-1]
+    for i in range(loss.shape[0]):
+        slack[i] = 1 - one_copy[i] * (level + parts[-1, i])
+        if slack[i] < tolerance:
+            slack[i] = 0.0
+            for t in range(start.shape[0]):
+                start[t, i] = 0.0
+    for a in range(weights.shape[0] - 1):
+        row = weights[a]
+        for i in range(loss.shape[0]):
+            row[i] = parts[a, i]
+        for i in range(loss.shape[0]):  # A loop of its own, over contiguous rows, is vectorised.
+            row[i] = loss[i] / (slack[i] + one_copy[i] * row[i]) ** 2
+
+
+class _Scorer:
+    """Adds up loss · (r / (1 - h))², shape (alphas, targets), chunk by chunk."""
+
+    def __init__(self, problem: _Problem) -> None:
+        self.problem, self.fitted = problem, Multiplier(problem.image)
+        self.groups = [Multiplier(group) for group in problem.groups]
+        self.leverages = Multiplier(np.c_[problem.shrinkage, np.ones(len(problem.image))])
+        self.sums = np.zeros((problem.shrinkage.shape[1], problem.image.shape[1]))
+
+    def add(self, u: Floats, y: Floats, one_copy: Floats, loss: Floats) -> None:
+        """Take unweighted rows of U and centred y, as columns."""
+        start, parts = np.subtract(y, self.fitted(u), order="C"), self.leverages(u * u)
+        weights = np.empty(parts.shape)
+        _write_weights(
+            parts, one_copy, loss.copy(), self.problem.level, self.problem.tolerance, start, weights
+        )
+        first = 0
+        for group in self.groups:
+            change = group(u)
+            _add_squares(start, change, weights, first, self.sums)
+            first += len(change) // len(y)
 
 
 def _counts(block: Block) -> Floats:
@@ -80,14 +107,13 @@ def _counts(block: Block) -> Floats:
 def _read_block(
     block: Block, problem: _Problem, origin: Floats, mean: Floats, to_u: Floats, units: Floats
 ) -> Floats:
-    total: Any = 0.0
-    counts, predictors = _counts(block), len(to_u)
-    for rows, loss, columns in chunks(block, _CHUNK_ROWS * max(1, 64 // len(origin))):
-        columns -= origin[:, None]
-        columns -= mean[:, None]
-        u, y = columns[:predictors].T @ to_u, np.multiply(columns[predictors:].T, units, order="C")
-        total = total + _held_out(problem, u, y, loss / counts[rows], loss)
-    return np.asarray(total)
+    scorer, counts, project = _Scorer(problem), _counts(block), Multiplier(to_u)
+    for rows, loss, columns in chunks(
+        block, _CHUNK_ROWS * max(1, 32 // len(origin)), (origin, mean)
+    ):
+        y = columns[len(to_u) :] * units[:, None]
+        scorer.add(project(columns[: len(to_u)]), y, loss / counts[rows], loss)
+    return scorer.sums
 
 
 def _read_kept_counts(block: Block) -> Floats:
@@ -117,7 +143,8 @@ def leave_one_out(spectrum: Spectrum, moments: Moments, source: Source, alphas: 
             "units": units,
         }
         return source.run(Pass(partial(_read_block, problem=problem, **place), add))
-    counts, roots = np.asarray(source.per_row(_read_kept_counts)), moments.row_roots[:, None]
-    y, loss = np.ascontiguousarray(moments.projection / roots * units), moments.row_roots**2
-    problem = problem._replace(tolerance=1e-10)  # Here U is orthogonal by construction.
-    return _held_out(problem, spectrum.left / roots, y, loss / counts[counts > 0], loss)
+    counts, roots = np.asarray(source.per_row(_read_kept_counts)), moments.row_roots
+    scorer = _Scorer(problem._replace(tolerance=1e-10))  # Here U is orthogonal by construction.
+    u, y = np.ascontiguousarray(spectrum.left.T / roots), (moments.projection * units).T / roots
+    scorer.add(u, y, roots**2 / counts[counts > 0], roots**2)
+    return scorer.sums

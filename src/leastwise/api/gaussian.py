@@ -1,12 +1,9 @@
-"""The estimators as users call them: check the options, open a source, solve, wrap."""
+"""The estimators for Gaussian noise in y: least squares, ridge, PCR and Bayes."""
 
 from typing import Any
 
-from leastwise.data.opening import open_for_fit
-from leastwise.data.rowoptions import given, recalled
-from leastwise.data.table import MISSING_CHOICES
-from leastwise.errors import InputError, require_choice
-from leastwise.options import (
+from leastwise.api.fitting import fit_with
+from leastwise.api.options import (
     alpha_list,
     component_counts,
     covariance_kind,
@@ -14,39 +11,14 @@ from leastwise.options import (
     fold_plan,
     fraction,
 )
-from leastwise.results.fit import Fit, blas_hold, warn_of
-from leastwise.results.statistics import Usage
+from leastwise.data.rowoptions import given
+from leastwise.errors import InputError, require_choice
+from leastwise.results.fit import Fit
 from leastwise.solvers.bayes import Bayes
 from leastwise.solvers.ols import COLLINEAR_CHOICES, LeastSquares
 from leastwise.solvers.pcr import RULES, PrincipalComponents
 from leastwise.solvers.prior import Prior
 from leastwise.solvers.ridge import Ridge
-from leastwise.solvers.solution import Spec
-
-
-def _fit(
-    spec: Spec,
-    X: Any,
-    y: Any,
-    data: Any,
-    options: dict[str, Any],
-    intercept: bool,
-    missing: str | None,
-) -> Fit:
-    by_formula = isinstance(X, str)
-    if data is not None and (y is not None or not by_formula):
-        raise InputError("Give a formula and its `data`, or X and y, and not a mixture.")
-    if missing is None:
-        missing = "drop" if by_formula else "raise"
-    else:
-        require_choice("missing", missing, MISSING_CHOICES)
-    encoder, source = open_for_fit(
-        X, data if y is None else y, options, flag("intercept", intercept), missing
-    )
-    with blas_hold(source):
-        solution = spec.solve(source)
-    warn_of(solution, stacklevel=3)
-    return Fit(encoder, spec, solution, Usage(missing, recalled(options, {}) if options else {}))
 
 
 def ols(
@@ -93,7 +65,7 @@ def ols(
     covariance = covariance_kind(cov_type, cluster is not None, lags)
     spec = LeastSquares(sigma is not None, collinear, covariance, int(lags or 0))
     options = given(sigma=sigma, weights=weights, counts=counts, cluster=cluster)
-    return _fit(spec, X, y, data, options, intercept, missing)
+    return fit_with(spec, X, y, data, options, intercept, missing)
 
 
 def ridge(
@@ -129,7 +101,7 @@ def ridge(
     plan, labels = fold_plan(folds, seed)
     spec = Ridge(sigma is not None, alpha_list(alpha), plan, flag("standardize", standardize))
     options = given(sigma=sigma, weights=weights, counts=counts, folds=labels)
-    return _fit(spec, X, y, data, options, intercept, missing)
+    return fit_with(spec, X, y, data, options, intercept, missing)
 
 
 def pcr(
@@ -181,7 +153,7 @@ def pcr(
     standardize = flag("standardize", standardize)
     spec = PrincipalComponents(sigma is not None, candidates, variance, plan, rule, standardize)
     options = given(sigma=sigma, weights=weights, counts=counts, folds=labels)
-    return _fit(spec, X, y, data, options, intercept, missing)
+    return fit_with(spec, X, y, data, options, intercept, missing)
 
 
 def bayes(
@@ -211,4 +183,6 @@ def bayes(
     if prior is not None and not isinstance(prior, Prior):
         raise InputError(f"`prior` is a {type(prior).__name__}. Give lw.Prior(mean, sd=...).")
     options = given(sigma=sigma, weights=weights, counts=counts)
-    return _fit(Bayes(sigma is not None, prior or Prior()), X, y, data, options, intercept, missing)
+    return fit_with(
+        Bayes(sigma is not None, prior or Prior()), X, y, data, options, intercept, missing
+    )

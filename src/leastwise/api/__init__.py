@@ -1,0 +1,1 @@
+"""The estimators as users call them: check the options, open a source, solve, wrap."""

@@ -1,0 +1,40 @@
+"""The steps that every estimator shares."""
+
+from typing import Any
+
+from leastwise.api.options import (
+    flag,
+)
+from leastwise.data.opening import open_for_fit
+from leastwise.data.rowoptions import recalled
+from leastwise.data.table import MISSING_CHOICES
+from leastwise.errors import InputError, require_choice
+from leastwise.results.fit import Fit, blas_hold, warn_of
+from leastwise.results.statistics import Usage
+from leastwise.solvers.solution import Spec
+
+
+def fit_with(
+    spec: Spec,
+    X: Any,
+    y: Any,
+    data: Any,
+    options: dict[str, Any],
+    intercept: bool,
+    missing: str | None,
+) -> Fit:
+    """Open a source, solve, and wrap the solution. `options` are those with a value for each row."""
+    by_formula = isinstance(X, str)
+    if data is not None and (y is not None or not by_formula):
+        raise InputError("Give a formula and its `data`, or X and y, and not a mixture.")
+    if missing is None:
+        missing = "drop" if by_formula else "raise"
+    else:
+        require_choice("missing", missing, MISSING_CHOICES)
+    encoder, source = open_for_fit(
+        X, data if y is None else y, options, flag("intercept", intercept), missing
+    )
+    with blas_hold(source):
+        solution = spec.solve(source)
+    warn_of(solution, stacklevel=3)
+    return Fit(encoder, spec, solution, Usage(missing, recalled(options, {}) if options else {}))
