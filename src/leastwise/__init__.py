@@ -6,16 +6,31 @@ from typing import TYPE_CHECKING, Any
 from leastwise.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
+    from leastwise.api.absolute import lad, quantile
     from leastwise.api.gaussian import bayes, ols, pcr, ridge
     from leastwise.results.comparison import compare
     from leastwise.results.fit import Fit
     from leastwise.solvers.prior import Prior
 
 __version__ = "0.1.0"
-__all__ = ["Fit", "FitWarning", "InputError", "Prior", "bayes", "compare", "ols", "pcr", "ridge"]
+__all__ = [
+    "Fit",
+    "FitWarning",
+    "InputError",
+    "Prior",
+    "bayes",
+    "compare",
+    "lad",
+    "ols",
+    "pcr",
+    "quantile",
+    "ridge",
+]
 
 # Loaded on first use, so that importing the package, or asking for --help, does not wait for Numba.
 _HOMES = dict.fromkeys(("ols", "ridge", "bayes", "pcr"), "api.gaussian") | {
+    "lad": "api.absolute",
+    "quantile": "api.absolute",
     "Prior": "solvers.prior",
     "compare": "results.comparison",
     "Fit": "results.fit",

@@ -168,3 +168,17 @@ def test_no_signal_is_said():
 def test_bad_prior_names_its_fault(prior, message):
     with pytest.raises(lw.InputError, match=message):
         lw.bayes(X, Y, prior=lw.Prior(**prior))
+
+
+def test_array_of_spreads_covers_every_slope_beside_a_named_mean():
+    fit = lw.bayes(X, Y, prior=lw.Prior({"x0": 1}, sd=[1, 1e-3, 1e-3]), sigma=1)
+    assert_allclose(
+        fit.coef, lw.bayes(X, Y, prior=lw.Prior([1, 0, 0], sd=[1, 1e-3, 1e-3]), sigma=1).coef
+    )
+
+
+def test_wide_fit_with_no_noise_left_still_has_intervals():
+    X, y = exact.ordinary(0, 30, 100)
+    with pytest.warns(lw.FitWarning, match="no noise"):
+        fit = lw.bayes(X, y, counts=np.full(30, 2))
+    assert np.isfinite(fit.confint()).all() and not fit.aliased

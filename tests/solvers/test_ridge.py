@@ -202,3 +202,22 @@ def test_biased_estimators_offer_no_inference(estimator):
 def test_bad_options_are_refused(options):
     with pytest.raises(lw.InputError):
         lw.ridge(*exact.ordinary(), **options)
+
+
+@pytest.mark.parametrize("size", [1e5, 1e12])
+def test_duplicated_large_column(size):
+    X, y = exact.ordinary(rows=60)
+    X[:, 0] = X[:, 1] = X[:, 0] * size
+    assert (
+        exact.error(lw.ridge(X, y, alpha=1).coef, exact.least_squares(X, y, alpha=1)[0], X, y)
+        < 1e-12
+    )
+    assert exact.error(lw.pcr(X, y, k=3).coef, exact.minimum_norm(X, y), X, y) < 1e-12
+
+
+@pytest.mark.parametrize("estimator", [lw.ridge, lw.pcr])
+def test_constant_columns_are_named_and_get_no_slope(estimator):
+    y = exact.ordinary()[1]
+    fit = estimator(np.full((200, 2), 0.1), y)
+    assert fit.aliased == ["x0", "x1"]
+    assert_allclose(fit.coef, [y.mean(), 0, 0])

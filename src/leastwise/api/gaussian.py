@@ -14,8 +14,9 @@ from leastwise.api.options import (
 from leastwise.data.rowoptions import given
 from leastwise.errors import InputError, require_choice
 from leastwise.results.fit import Fit
+from leastwise.solvers.aliasing import COLLINEAR_CHOICES
 from leastwise.solvers.bayes import Bayes
-from leastwise.solvers.ols import COLLINEAR_CHOICES, LeastSquares
+from leastwise.solvers.ols import LeastSquares
 from leastwise.solvers.pcr import RULES, PrincipalComponents
 from leastwise.solvers.prior import Prior
 from leastwise.solvers.ridge import Ridge

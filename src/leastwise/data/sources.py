@@ -9,8 +9,16 @@ import numpy as np
 from leastwise.data.columns import Column, epsilon_of
 from leastwise.data.formula.design import Design
 from leastwise.data.rowoptions import RowOption
-from leastwise.data.table import Table, Tables, block_bounds, count_gaps, map_blocks, run_blocks
-from leastwise.passes.block import Array, Block, Floats, Partial, Pass, Schema
+from leastwise.data.table import (
+    MemoryTables,
+    Table,
+    Tables,
+    block_bounds,
+    count_gaps,
+    map_blocks,
+    run_blocks,
+)
+from leastwise.passes.block import Array, Block, Floats, Partial, Pass, Schema, Source
 
 
 class ArrayDesign(NamedTuple):
@@ -43,6 +51,32 @@ def array_design(
     return ArrayDesign(
         Schema(predictors, targets, intercept, np.zeros(width), epsilon, not y_shape)
     )
+
+
+class KeptSource:
+    """Rows in memory whose blocks are made once."""
+
+    rereadable = True
+
+    def __init__(
+        self, schema: Schema, cut: Callable[[int, int], Block], bounds: list[tuple[int, int]]
+    ) -> None:
+        self.schema, self.rows, self._make, self._bounds = schema, bounds[-1][1], cut, bounds
+        self._blocks: dict[int, Block] = {}
+
+    def _cut(self, start: int, stop: int) -> Block:
+        if start not in self._blocks:
+            self._blocks[start] = self._make(start, stop)
+        return self._blocks[start]
+
+    def run(self, task: Pass[Partial]) -> Partial:
+        return run_blocks(task, self._cut, self._bounds)
+
+    def keeping(self) -> Source:
+        return self
+
+    def per_row(self, function: Callable[[Block], Floats]) -> Floats:
+        return map_blocks(function, self._cut, self._bounds)
 
 
 class ArraySource:
@@ -78,6 +112,9 @@ class ArraySource:
 
     def run(self, task: Pass[Partial]) -> Partial:
         return run_blocks(task, self._cut, self._bounds)
+
+    def keeping(self) -> Source:
+        return KeptSource(self.schema, self._cut, self._bounds)
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
         return map_blocks(function, self._cut, self._bounds)
@@ -124,6 +161,16 @@ class TableSource(NamedTuple):
 
     def run(self, task: Pass[Partial]) -> Partial:
         return self.tables.run(Pass(self._encoded(task.read), task.merge), len(self.schema.base))
+
+    def keeping(self) -> Source:
+        tables = self.tables
+        if not isinstance(tables, MemoryTables):
+            return self
+
+        def cut(start: int, stop: int) -> Block:
+            return self.design.encode(tables.first.cut(start, stop), self.missing, self.responses)
+
+        return KeptSource(self.schema, cut, block_bounds(self.rows, len(self.schema.base)))
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
         return self.tables.per_row(self._encoded(function), len(self.schema.base))

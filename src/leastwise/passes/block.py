@@ -87,6 +87,7 @@ class Block:
     groups: Array | None = None
     audit: Callable[[], dict[str, int]] = dict
     layout: Any = None  # The kernels' description of `pieces`, made on first use.
+    memo: Any = None  # What one pass leaves for the next, in a source that is `keeping` its blocks.
 
     def take(self, rows: Array) -> "Block":
         """A copy of some of the rows, by their places."""
@@ -133,6 +134,9 @@ class Source(Protocol):
 
     def run(self, task: Pass[Partial]) -> Partial:
         """The merged result of `task`, with the same bits for any number of threads."""
+
+    def keeping(self) -> "Source":
+        """The same rows for a solver that makes many passes: quick to read again, where that can be."""
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
         """The results of `function`, one entry for each row, end to end."""

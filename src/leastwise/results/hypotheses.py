@@ -137,6 +137,8 @@ def wald_test(restrictions: Floats, coef: Floats, errors: Uncertainty, base: Flo
     absent = (errors.inverse.reach == 0) & rows[:, 1:].any(axis=0)
     if errors.dependence is not None:
         absent[errors.dependence.dependent] = False
+    if errors.unsupported is not None:
+        absent = np.append(absent, rows[:, errors.unsupported])
     if not absent.any() and not errors.undefined(points, whitened).any():
         kept = _independent(restrictions, whitened)
         gaps, count = np.nan_to_num(coef) @ rows[kept].T + restrictions[kept, -1], len(kept)

@@ -73,9 +73,10 @@ def _statistics(fit: "Fit", t: int) -> list[str]:
         values = np.atleast_1d(getattr(fit, name))
         return number(values[t % len(values)], digits)
 
+    df = f"{np.resize(fit.df_resid, t + 1)[t]:,.1f}".removesuffix(".0")
     uncentred = "" if fit.encoder.schema.intercept else " (uncentred)"
     lines = [
-        f"{counted(fit.nobs, 'row')}, {of('df_resid', 9)} residual degrees of freedom, "
+        f"{counted(fit.nobs, 'row')}, {df} residual degrees of freedom, "
         f"scale {of('scale', 5)}, R² {of('r2')}{uncentred}"
     ]
     if fit.spec.known_noise:

@@ -29,6 +29,7 @@ from leastwise.solvers.uncertainty import LowRankUncertainty, Uncertainty
 
 # Wide data with up to this many columns gets a full posterior, which can be updated.
 _FULL_POSTERIOR = 1024
+_LEAST_RATIO = 1e-5
 _VANISHING = {
     "prior": "The evidence is greatest with no slopes at all, so they are held at the prior mean "
     "and their intervals are too narrow. Give a prior with `sd`.",
@@ -66,7 +67,12 @@ class Bayes(Spec):
             return Scales(noise, prior)
         if evidence.free <= 0:
             return Scales(noise or math.nan, prior or math.nan)
-        return evidence.maximise(noise, prior)
+        found = evidence.maximise(noise, prior)
+        if not self.known_noise and 0 < len(evidence.values) < len(gaussian.informed):
+            # With less noise than this, the prior would be lost in the rounding of the rows.
+            least = _LEAST_RATIO * evidence.values[-1] * found.prior
+            return Scales(least, found.prior, "noise") if found.noise < least else found
+        return found
 
     def _posterior(self, moments: Moments, gaussian: Gaussian, schema: Schema) -> Solution:
         predictors, wide = moments.predictors, moments.row_roots is not None
@@ -99,6 +105,7 @@ class Bayes(Spec):
             notes.append(
                 Note(f"The prior's standard deviation, {prior:.4g}, maximises the evidence.")
             )
+        notes += solution.notes[bool(solution.aliased) :]  # Aliasing has other advice here.
         if solution.aliased:
             names = listing(["Intercept", *schema.predictors][j] for j in solution.aliased)
             text = f"Neither the rows nor the prior determine {names}. Give them a prior, or more rows."
@@ -106,7 +113,11 @@ class Bayes(Spec):
         assert solution.uncertainty is not None
         uncertainty = solution.uncertainty._replace(
             scale=np.array([noise if prior >= 0 else math.nan]),
-            df=math.inf if self.known_noise else max(moments.tally.nobs - used, 0.0),
+            df=math.inf
+            if self.known_noise
+            else evidence.free
+            if vanishing
+            else min(max(moments.tally.nobs - used, 1.0), evidence.free),
             label=f"posterior, with {'known' if self.known_noise else 'estimated'} noise",
         )
         solution = solution._replace(
@@ -246,6 +257,8 @@ def _with_prior_rows(
         survey[FRACTION] = moments.survey[FRACTION]
     tally = Tally(count + 1, count + 1, weight, 0.0, 0, 0, 0, {})
     merged = merge_moments(moments, Moments(tally, survey, rows, np.zeros(1)))
+    if count == predictors:  # The prior settles any direction that is only the columns' rounding.
+        schema = schema._replace(epsilon=np.full_like(schema.epsilon, EPSILON**2), inherited=None)
     solution = LeastSquares(known_noise=True).from_moments(merged, None, schema, None)
     slopes = solution.plane.slopes
     gap = (moments.origin - merged.origin) + (moments.mean - merged.mean)
@@ -274,4 +287,4 @@ def posterior_of(solution: Solution, schema: Schema) -> Prior:
     names = ["Intercept", *schema.predictors][first:]
     mean = dict(zip(names, solution.coef[0, first:].tolist(), strict=True))
     factored = Gaussian(np.arange(len(root)), solution.coef[0, 1:], root, anchor)
-    return Prior(mean, cov=errors.covariance(whitened, norms)[0, first:, first:], factored=factored)
+    return Prior.from_factor(mean, errors.covariance(whitened, norms)[0, first:, first:], factored)

@@ -10,6 +10,7 @@ from leastwise.errors import InputError
 from leastwise.limits import require_memory
 from leastwise.passes.block import Array, Block, Floats, Partial, Pass, Schema, Source, Weighting
 from leastwise.passes.gram import gram_pass
+from leastwise.passes.hashing import uniforms
 from leastwise.passes.householder import merge_moments, moments_pass
 from leastwise.passes.moments import Moments, Tally
 from leastwise.passes.panel import kept_rows
@@ -41,13 +42,10 @@ class Folds(NamedTuple):
         if self.number is None:
             assert block.groups is not None
             return block.groups
-        run, place = np.divmod(
-            np.arange(block.start, block.start + block.rows, dtype=np.uint64), self.number
-        )
-        mixed = (run + np.uint64(self.seed % 2**31 << 32)) * np.uint64(0x9E3779B97F4A7C15)
-        for _ in range(2):
-            mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-        return ((place + (mixed >> np.uint64(33))) % np.uint64(self.number)).astype(np.int64)
+        run, place = np.divmod(np.arange(block.start, block.start + block.rows), self.number)
+        first = block.start // self.number
+        turns = uniforms(first, block.rows // self.number + 2, self.seed % 2**24) * self.number
+        return (place + turns.astype(np.int64)[run - first]) % self.number
 
     def __str__(self) -> str:
         return (

@@ -129,7 +129,9 @@ def leave_one_out(spectrum: Spectrum, moments: Moments, source: Source, alphas: 
     shrinkage, image = 1 / (1 + 1 / ratios), spectrum.image * units
     step = max(1, _GROUP_COLUMNS // len(units))
     groups = [
-        (shrinkage[:, a : a + step, None] * image[:, None]).reshape(len(values), -1)
+        (shrinkage[:, a : a + step, None] * image[:, None]).reshape(
+            len(values), min(step, len(alphas) - a) * len(units)
+        )
         for a in range(0, len(alphas), step)
     ]
     level = source.schema.intercept / moments.tally.weight

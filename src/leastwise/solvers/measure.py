@@ -1,11 +1,15 @@
 """From a source to its moments, by the fastest route that is accurate enough."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 from scipy.linalg import lapack
 
 from leastwise.errors import InputError, counted
+from leastwise.limits import require_room
 from leastwise.passes.block import Floats, Source
 from leastwise.passes.gram import Gram, gram_pass
 from leastwise.passes.householder import merge_moments, moments_pass
@@ -24,6 +28,7 @@ from leastwise.solvers.conditioning import (
 _SAFE_NORM, _SAFE_WEIGHT = 1e100, 1e150
 # Up to this many columns a triangle is small whatever the rows, and a fit can be updated.
 _NEVER_WIDE = 32
+_more_to_come = ContextVar("more_to_come", default=False)
 
 
 @kernel
@@ -106,10 +111,24 @@ def require_rows(tally: Tally) -> None:
         )
 
 
+@contextmanager
+def updatable() -> Iterator[None]:
+    """Within this, a fit keeps a triangle however few its rows, because more are to come."""
+    token = _more_to_come.set(True)
+    try:
+        yield
+    finally:
+        _more_to_come.reset(token)
+
+
 def is_wide(source: Source) -> bool:
     """Whether the rows themselves are a smaller factor than a triangle would be."""
     predictors = len(source.schema.predictors)
-    return predictors > _NEVER_WIDE and source.rereadable and source.rows < predictors
+    wide = predictors > _NEVER_WIDE and source.rereadable and source.rows < predictors
+    if wide and _more_to_come.get():
+        require_room(predictors, predictors)
+        return False
+    return wide
 
 
 def keeps_residual(moments: Moments) -> bool:

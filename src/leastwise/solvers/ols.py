@@ -8,16 +8,16 @@ import numpy as np
 from leastwise.errors import InputError, listing
 from leastwise.passes.block import Floats, Schema, Source
 from leastwise.passes.moments import Moments
+from leastwise.solvers.aliasing import aliasing_note, settle
 from leastwise.solvers.conditioning import Inverse, spectral_norm
 from leastwise.solvers.dual import interpolate
 from leastwise.solvers.measure import extend, measure
-from leastwise.solvers.rank import Basis, find_basis, shortest
-from leastwise.solvers.refinement import Answer, plane_through_means, solve_exactly
+from leastwise.solvers.rank import Basis, find_basis
+from leastwise.solvers.refinement import plane_through_means, solve_exactly
 from leastwise.solvers.sandwich import robust_to_residuals
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
 from leastwise.solvers.uncertainty import Uncertainty
 
-COLLINEAR_CHOICES = ("min_norm", "drop", "raise")
 # Past this condition number the data hardly determines some combination of the coefficients.
 _POORLY_DETERMINED = 1e6
 # A column is named if its error is inflated at least this much, relative to the worst.
@@ -93,8 +93,10 @@ class LeastSquares(Spec):
             notes += more
         aliased: tuple[int, ...] = ()
         if basis.rank < len(schema.predictors):
-            answer, uncertainty, aliased = self._settle(moments, basis, answer, uncertainty, schema)
-            notes.insert(0, self._aliasing_note(aliased, rank, schema))
+            answer, uncertainty, aliased, note = settle(
+                self.collinear, moments, basis, answer, uncertainty, schema
+            )
+            notes.insert(0, note)
         if basis.leftover is moments.leftover:
             moments.leftover[:] = residual  # A Gram matrix loses it when R² is near 1.
         return Solution(
@@ -112,44 +114,12 @@ class LeastSquares(Spec):
             aliased,
         )
 
-    def _settle(
-        self, moments: Moments, basis: Basis, answer: Answer, errors: Uncertainty, schema: Schema
-    ) -> tuple[Answer, Uncertainty, tuple[int, ...]]:
-        """Choose among the solutions of a rank-deficient problem, and find what is aliased."""
-        dependence, aliased = basis.dependence, 1 + basis.constant
-        if self.collinear == "drop":
-            if dependence is not None:
-                aliased = np.union1d(aliased, 1 + dependence.dependent)
-            answer.coef[:, aliased] = np.nan
-        else:
-            errors = errors._replace(dependence=dependence, constant=basis.constant)
-        if self.collinear != "drop" and dependence is not None:
-            involved = dependence.involved()
-            aliased = np.union1d(aliased, 1 + involved)
-            slopes = shortest(answer.plane.slopes, dependence, basis.inverse.norms)
-            plane, coef = plane_through_means(moments, slopes, schema)
-            levels, points = errors.coefficient_functions(np.eye(1, coef.shape[1]), schema.base)
-            without_blind = errors._replace(blind=None)
-            if (
-                schema.intercept
-                and without_blind.undefined(points, errors.whiten(levels, points))[0]
-            ):
-                aliased = np.r_[0, aliased]
-            else:
-                coef[:, 0] = answer.coef[:, 0]
-            answer = answer._replace(plane=plane, coef=coef)
-            if len(involved) + len(basis.constant) == len(schema.predictors):
-                # Nothing is estimable, so `digits` describes the shortest solution instead.
-                error = basis.inverse.amplification * float(dependence.noise.max())
-                answer = answer._replace(error=max(answer.error, error))
-        return answer, errors, tuple(aliased.tolist())
-
     def _interpolated(
         self, moments: Moments, schema: Schema, slopes: Floats, undetermined: Floats, error: float
     ) -> Solution:
         aliased = (0,) * schema.intercept + tuple((1 + undetermined).tolist())
         rank, variation = moments.tally.rows, moments.variation
-        notes = (self._aliasing_note(aliased, rank, schema),)
+        notes = (aliasing_note(self.collinear, aliased, rank, schema),)
         plane, coef = plane_through_means(moments, slopes, schema)
         exact = moments.leftover
         return Solution(
@@ -165,22 +135,6 @@ class LeastSquares(Spec):
             None,
             notes,
             aliased,
-        )
-
-    def _aliasing_note(self, aliased: tuple[int, ...], rank: int, schema: Schema) -> Note:
-        names = listing(schema.predictors[j - 1] if j else "Intercept" for j in aliased)
-        cause = (
-            f"The design has rank {rank:,} for {len(schema.predictors) + schema.intercept:,} terms"
-        )
-        if self.collinear == "drop":
-            return Note(f"{cause}. Dropped as constant or collinear with earlier terms: {names}.")
-        cause += f". Constant or collinear: {names}."
-        if self.collinear == "raise":
-            raise InputError(f"{cause} Remove some, or pass collinear='min_norm' or 'drop'.")
-        return Note(
-            f"{cause} These are the minimum-norm coefficients, and have no standard errors. "
-            "Remove some terms, or pass collinear='drop'.",
-            warns=True,
         )
 
 

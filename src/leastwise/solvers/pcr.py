@@ -8,11 +8,12 @@ import numpy as np
 from leastwise.errors import InputError, counted
 from leastwise.passes.block import Array, Floats, Schema, Source
 from leastwise.passes.moments import Moments
+from leastwise.solvers.aliasing import constant_terms
 from leastwise.solvers.conditioning import ROUNDING, Inverse
 from leastwise.solvers.folds import Folds, Path, cross_validate, path_of, split
 from leastwise.solvers.measure import extend, measure
 from leastwise.solvers.refinement import plane_through_means
-from leastwise.solvers.solution import Note, Solution, Spec
+from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
 from leastwise.solvers.spectrum import Spectrum, column_scales, components, padded, spectra
 
 RULES = ("min", "1se")
@@ -117,6 +118,8 @@ class PrincipalComponents(Spec):
             counts = np.minimum(counts, len(values))
         filters, most = pcr_filters(values, counts), int(counts.max())
         error, ties = _separation(spectrum, counts)
+        error = max(error, spectrum.error(filters))
+        aliased, constants = constant_terms(moments, schema)
         plane, coef = plane_through_means(moments, spectrum.slopes(filters), schema)
         shares = (values / values[0]) ** 2 if len(values) else values
         with np.errstate(over="ignore"):
@@ -143,10 +146,11 @@ class PrincipalComponents(Spec):
             moments.variation,
             len(values) + schema.intercept,
             counts + schema.intercept,
-            max(error, spectrum.error(filters)),
+            error,
             uncertainty=None,
             moments=moments if moments.row_roots is None else None,
-            notes=(*notes, *ties),
+            notes=(*notes, *constants, *(ties or accuracy_notes(error))),
+            aliased=aliased,
             details=details,
         )
 

@@ -56,7 +56,7 @@ class Prior:
     cov: Any = None
     # A posterior also carries itself in factored form, over the slopes that `mean` names: at large
     # offsets `cov` is singular to rounding.
-    factored: Gaussian | None = field(default=None, repr=False)
+    factored: Gaussian | None = field(default=None, repr=False, init=False)
 
     def __post_init__(self) -> None:
         if self.sd is not None and self.cov is not None:
@@ -67,8 +67,15 @@ class Prior:
             raise InputError("The prior's `mean` must be finite. For no belief, give sd=inf.")
         if self.sd is not None and not (_values(self.sd) > 0).all():
             raise InputError("The prior's `sd` must be positive. For no belief, give sd=inf.")
-        if self.cov is not None and self.factored is None:
+        if self.cov is not None:
             _covariance_root(_labelled_matrix(self.cov)[1])
+
+    @classmethod
+    def from_factor(cls, mean: dict[str, float], cov: Floats, factored: Gaussian) -> "Prior":
+        """A posterior, which is valid by construction."""
+        prior = cls(mean)
+        prior.__dict__.update(cov=_own_copy("cov", cov), factored=factored)
+        return prior
 
     def over(self, schema: Schema) -> Gaussian:
         """The prior on the terms of a model."""
@@ -77,9 +84,19 @@ class Prior:
                 self.factored, _places(list(self.mean), schema, whole_terms=False), schema
             )
         labels, spread = _labelled_matrix(self.cov) if self.cov is not None else (None, self.sd)
-        named = labels or next((list(v) for v in (spread, self.mean) if isinstance(v, dict)), None)
-        full = np.ndim(spread) == 2
-        count = len(schema.predictors)
+        full, count = np.ndim(spread) == 2, len(schema.predictors)
+        named = labels or (list(spread) if isinstance(spread, dict) else None)
+        if named is None and isinstance(self.mean, dict):
+            if np.ndim(spread) != 1:
+                named = list(self.mean)
+            elif (
+                len(spread) == len(self.mean)
+                and (np.diff(_places(list(self.mean), schema, True)) < 0).any()
+            ):
+                raise InputError(
+                    "The prior's `mean` names the terms in another order than the model, so an "
+                    "array of spreads is ambiguous. Give `sd` as a dict too."
+                )
         places = np.arange(1, 1 + count) if named is None else _places(named, schema, not full)
         mean = _spread_out("mean", self.mean, places, schema)
         if spread is None:

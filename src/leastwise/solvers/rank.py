@@ -180,20 +180,22 @@ def _multiples(
 def shortest(slopes: Floats, dependence: Dependence, norms: Floats) -> Floats:
     """Of all slopes (targets, predictors) with the same fitted values, those of least norm.
 
-    With C the multiples in the data's units, this is the least-norm w with [I C] w = slopes.
+    With C the multiples in the data's units, this is the least-norm w with [I C] w = [I C] slopes.
     """
     used = dependence.multiples.any(axis=1)
     basis, dependent = dependence.basis[used], dependence.dependent
     if not len(basis):
         return slopes
     multiples = dependence.multiples[used] * (norms[dependent] / norms[basis, None])
+    basic = slopes.copy()
+    basic[:, basis] += slopes[:, dependent] @ multiples.T
     constraint = np.vstack([np.eye(len(basis)), multiples.T])
     # Sorted rows and pivoted columns make Householder QR stable row by row, in any units.
     order = np.argsort(-np.abs(constraint).max(axis=1), kind="stable")
     orthogonal, triangle, pivots = linalg.qr(constraint[order], mode="economic", pivoting=True)
     solved = np.empty((len(constraint), len(slopes)))
-    solved[order] = orthogonal @ linalg.solve_triangular(triangle, slopes.T[basis[pivots]], "T")
-    result = slopes.copy()
+    solved[order] = orthogonal @ linalg.solve_triangular(triangle, basic.T[basis[pivots]], "T")
+    result = basic
     result[:, dependent] = solved[len(basis) :].T
     # Substituting back keeps the fitted values exact, whatever error the solve had.
     result[:, basis] -= result[:, dependent] @ multiples.T

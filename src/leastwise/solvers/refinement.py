@@ -263,13 +263,29 @@ def _write_intercepts(origin: Floats, base: Floats, terms: Floats, coef: Floats)
         coef[t, 0] = read_intercept(origin, base, terms, t)
 
 
+def coefficients(plane: Plane, schema: Schema) -> Floats:
+    """A plane's intercepts and slopes, as `Answer.coef`."""
+    coef = plane.terms[0].copy()
+    _write_intercepts(plane.origin, schema.base, plane.terms, coef)
+    return coef
+
+
 def plane_through_means(moments: Moments, slopes: Floats, schema: Schema) -> tuple[Plane, Floats]:
     """The plane with these slopes (targets, predictors) through the means, and its `coef`."""
     predictors = slopes.shape[1]
     origin, centre = np.empty((2, len(moments.mean)))
     choose_origin(moments.survey, origin, centre)
     terms = np.zeros((2, len(slopes), 1 + predictors))
-    terms[0] = np.column_stack([centre[predictors:] - slopes @ centre[:predictors], slopes])
-    coef = terms[0].copy()
-    _write_intercepts(origin, schema.base, terms, coef)
-    return Plane(origin, terms), coef
+    terms[0, :, 0] = centre[predictors:]
+    return turned_about_means(Plane(origin, terms), moments, slopes, schema)
+
+
+def turned_about_means(
+    plane: Plane, moments: Moments, slopes: Floats, schema: Schema
+) -> tuple[Plane, Floats]:
+    """The plane with other slopes and the same height at the mean of X, and its `coef`."""
+    centre = ((moments.origin - plane.origin) + moments.mean)[: slopes.shape[1]]
+    terms = np.zeros_like(plane.terms)
+    terms[0] = np.column_stack([plane.terms[0, :, 0] + (plane.slopes - slopes) @ centre, slopes])
+    turned = Plane(plane.origin, terms)
+    return turned, coefficients(turned, schema)

@@ -12,6 +12,7 @@ from numpy.polynomial import Chebyshev
 from leastwise.errors import InputError
 from leastwise.passes.block import Floats, Source
 from leastwise.passes.moments import Moments, column_norms
+from leastwise.solvers.aliasing import aliasing_note, constant_terms
 from leastwise.solvers.folds import SCORE_RESOLUTION, Folds, Path, cross_validate, path_of, split
 from leastwise.solvers.leaveoneout import leave_one_out
 from leastwise.solvers.measure import extend, measure
@@ -38,6 +39,7 @@ class Ridge(Spec):
     folds: Folds | None = None
     standardize: bool = False
     per_target: bool = False
+    shared: bool = False  # Whether one α is chosen for all the targets, by their summed errors.
     inference = "none"
     headline = ("alpha",)
 
@@ -59,7 +61,11 @@ class Ridge(Spec):
         alphas, path, values = self._choose(problem, source, splits)
         method = self.folds or "leave-one-out cross-validation"
         notes = [] if fixed else [Note(f"alpha was chosen by {method}.")]
-        notes += self._edge_notes(alphas, path.candidates) if len(values) else []
+        notes += (
+            self._edge_notes(alphas, path.candidates)
+            if len(values) and moments.variation.all()
+            else []
+        )
         return _solution(problem, alphas, source, path, values, notes)
 
     def update(self, earlier: Solution, source: Source) -> Solution:
@@ -81,10 +87,14 @@ class Ridge(Spec):
         else:
             filters = partial(ridge_filters, alphas=candidates)
             scores, _ = cross_validate(moments, splits, schema, self.standardize, filters, smallest)
+        judged = scores
+        if self.shared and moments.variation.any():
+            summed = scores @ (moments.variation / moments.variation.max()) ** 2
+            judged = np.broadcast_to(summed[:, None], scores.shape)
         if self.alphas:
-            alphas = candidates[scores.argmin(axis=0)]
+            alphas = candidates[judged.argmin(axis=0)]
         else:
-            alphas = np.array([_interpolated_minimum(candidates, column) for column in scores.T])
+            alphas = np.array([_interpolated_minimum(candidates, column) for column in judged.T])
             if splits is None and len(alphas) == 1 and alphas[0] not in candidates:
                 place = int(np.searchsorted(candidates, alphas[0]))
                 scores = np.insert(
@@ -103,11 +113,12 @@ class Ridge(Spec):
                 Note(f"The best alpha is the {s} of those given. {advice}", True) for s in sides
             ]
         meaning = {"smallest": "Shrinking does not help", "largest": "The predictors do not help"}
-        return [Note(f"{meaning[side]} to predict held-out rows.") for side in sides]
+        some = " of some targets" * (len(alphas) > 1)
+        return [Note(f"{meaning[side]} to predict held-out rows{some}.") for side in sides]
 
 
 def _smallest_square(values: Floats, alpha: float) -> float:
-    return float(values.min(initial=np.inf)) ** 2 + alpha
+    return min(float(values.min(initial=np.inf)), 1e150) ** 2 + alpha
 
 
 def _default_range(spectrum: Spectrum, moments: Moments) -> Floats:
@@ -123,7 +134,11 @@ def _default_range(spectrum: Spectrum, moments: Moments) -> Floats:
             spectrum.leftover[informative] / slopes[informative]
         ).min() ** 2 / moments.tally.nobs
         low = min(low, 2 * math.log10(values[-1]) + math.log10(max(ratio / 100, _LEAST_SHARE)))
-    low, high = np.clip([low, high], -300, 300)
+    if low < -300 or high > 300:
+        raise InputError(
+            "In these units the best alpha may lie beyond the range of float64. Rescale X, or "
+            "pass standardize=True."
+        )
     return np.logspace(low, high, max(math.ceil((high - low) * _POINTS_PER_DECADE), _STENCIL))
 
 
@@ -184,6 +199,14 @@ def _solution(
 ) -> Solution:
     moments, schema = problem.moments, problem.schema
     answer, used = problem.solve(alphas, source)
+    aliased, constants = constant_terms(moments, schema)
+    if not alphas.all() and (found := problem.spectrum.dependence):
+        aliased = tuple(sorted({*aliased, *(1 + found[0].involved()).tolist()}))
+        constants = [
+            aliasing_note(
+                "min_norm", aliased, len(problem.spectrum.values) + schema.intercept, schema
+            )._replace(warns=False)
+        ]
     spectral = _Spectral(problem, alphas, values)
     details: dict[str, Any] = {"alpha": schema.by_target(alphas), "path": path}
     for name in ("singular_values", "filter_factors", "components"):
@@ -199,6 +222,7 @@ def _solution(
         answer.error,
         uncertainty=None,
         moments=None if problem.wide else moments,
-        notes=(*(notes or ()), *accuracy_notes(answer.error)),
+        notes=(*(notes or ()), *constants, *accuracy_notes(answer.error)),
+        aliased=aliased,
         details=details,
     )

@@ -15,7 +15,7 @@ from leastwise.passes.moments import Moments, column_norms
 from leastwise.passes.survey import SQUARED
 from leastwise.solvers.conditioning import ROUNDING, Inverse
 from leastwise.solvers.dual import dual_gram
-from leastwise.solvers.rank import find_basis
+from leastwise.solvers.rank import Dependence, find_basis, shortest
 
 # A plain SVD errs relative to the largest column. Past this spread of sizes, Jacobi's is used,
 # which errs relative to each column.
@@ -35,6 +35,7 @@ class Spectrum(NamedTuple):
     left: Floats | None = None  # U, for wide data.
     rows: Floats | None = None
     rounding: float = ROUNDING  # The relative error of the smallest singular value.
+    dependence: tuple[Dependence, Floats] | None = None  # With the norms of the scaled columns.
 
     def directions(self, count: int | None = None) -> Floats:
         """The first columns of V."""
@@ -54,7 +55,9 @@ class Spectrum(NamedTuple):
         """w = V diag(f/s) Uᵀy, shape (targets, predictors), for filters (rank, targets)."""
         weights = (filters / self.values[:, None] * self.image).T
         if self.right is not None:
-            return weights @ self.right.T / self.scales
+            slopes = weights @ self.right.T
+            # V's rounding is large next to the slope of a large column, and has a null part.
+            return (shortest(slopes, *self.dependence) if self.dependence else slopes) / self.scales
         assert self.left is not None and self.rows is not None
         return (weights / self.values) @ self.left.T @ self.rows / self.scales
 
@@ -70,7 +73,10 @@ class Spectrum(NamedTuple):
         if self.right is None:
             return ROUNDING * reach**2
         first = min(ROUNDING * reach, self.rounding)
-        size = np.hypot(column_norms(self.image), self.leftover)
+        size = np.maximum(
+            np.hypot(column_norms(self.image), self.leftover),
+            column_norms(filters * self.image * (self.values[0] / self.values[:, None])),
+        )
         share = float((self.residual(filters) / np.where(size > 0, size, 1.0)).max())
         return min(4 * first + first**2 / ROUNDING * share, 1.0)
 
@@ -137,7 +143,15 @@ def spectrum_of(
     amplification = max(basis.inverse.amplification, 1.0)
     rounding = ROUNDING * amplification ** (2 if moments.survey[SQUARED].any() else 1)
     return Spectrum(
-        values, left.T @ projection, basis.leftover, scales, right, rows_left, None, rounding
+        values,
+        left.T @ projection,
+        basis.leftover,
+        scales,
+        right,
+        rows_left,
+        None,
+        rounding,
+        basis.dependence and (basis.dependence, norms / scales),
     )
 
 

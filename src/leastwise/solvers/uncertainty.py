@@ -42,6 +42,7 @@ class Uncertainty(NamedTuple):
     blind: Floats | None = None  # Whitened directions, as rows, whose noise cannot be estimated.
     resolution: float = 0.0  # ‖middle z‖ / ‖z‖ below this is rounding, and no standard error.
     constant: Array | None = None  # Predictors that were seen at one value only.
+    unsupported: Array | None = None  # Coefficients whose errors rest on too few rows.
 
     @property
     def full_leverage(self) -> float:
@@ -113,9 +114,12 @@ class Uncertainty(NamedTuple):
         """z for the intercept and each slope, as columns still to be divided by the second result."""
         root, norms = self.inverse.root, self.inverse.norms
         whitened = np.zeros((1 + root.shape[1], 1 + len(root)))
-        whitened[:, :1] = self.whiten(*self.coefficient_functions(np.eye(1, 1 + len(root)), base))
-        whitened[1:, 1:] = root.T
-        return whitened, np.r_[1.0, norms[: len(root)]]
+        whitened[0, 0], whitened[1:, 1:] = self.level_root, root.T
+        whitened[1:, 0] = (
+            -((base + self.origin + self.mean) / np.where(norms > 0, norms, 1.0))[: len(root)]
+            @ root
+        )
+        return whitened, np.concatenate([[1.0], norms[: len(root)]])
 
     def coefficient_errors(self, base: Floats) -> Floats:
         """Standard errors of the intercept and the slopes, shape (1 + predictors, targets)."""
@@ -128,7 +132,10 @@ class Uncertainty(NamedTuple):
         with serial_blas:
             whitened, norms = self.coefficient_roots(base)
             errors = self._spread(whitened) * (self.scale / norms[:, None])
-        errors[self._blinded(whitened, np.linalg.norm(whitened, axis=0))] = np.nan
+        if self.blind is not None:
+            errors[self._blinded(whitened, np.linalg.norm(whitened, axis=0))] = np.nan
+        if self.unsupported is not None:
+            errors[self.unsupported] = np.nan
         return errors
 
     def covariance(self, whitened: Floats, norms: Floats | float = 1.0) -> Floats:

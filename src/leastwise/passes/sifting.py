@@ -1,0 +1,307 @@
+"""Passes that find on which side of a plane each row lies, and gather a bounded sample of rows.
+
+Rows are sampled in strata by their distance from the plane: all the nearest, and an equal number
+from each doubling of the distance. Weighted by one over its chance, the sample is an unbiased
+model of the loss at every scale, and an exact one near the plane.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.passes.block import EPSILON, Array, Block, Floats
+from leastwise.passes.hashing import uniform, uniforms
+from leastwise.passes.jit import inline, kernel
+from leastwise.passes.memory import bits_of
+from leastwise.passes.multiply import Multiplier
+from leastwise.passes.panel import SKEW, chunks, layout_of, load_panel, padded, scratch_panel
+from leastwise.passes.simd import LANES, fma, load, splat, store, total
+
+# Rows of a sample's `facts`. JITTER, in [-½, ½), is the row's share of the perturbation.
+POSITION, LOSS, COUNT, JITTER, CHANCE, DRAW, OCTAVE, PACE = range(8)
+_FACTS = 8
+BELOW = 8  # Added to PACE for a row below the plane.
+# Entries of `sums`. CONTRADICTED counts rows whose side the perturbation has changed.
+PERTURBED_LOSS, PINBALL, ABSOLUTE, SQUARES, ON_PLANE, CONTRADICTED = range(6)
+
+_OCTAVES = 2048  # One for each exponent of float64.
+# Further strata compare a row's residual with how far the last step moved it. They find the rows
+# that matter where the noise differs greatly between parts of the data.
+_PACES = 3
+_STRATA = _OCTAVES + _PACES + 1
+# A block takes more than its share of the budget, since near rows may bunch up in sorted data.
+_GENEROSITY, _LEAST_BUDGET = 1.5, 24
+# A residual within this many roundings of the terms that cancelled in it is zero.
+ROUNDINGS = 16 * EPSILON
+
+
+class Sample(NamedTuple):
+    """Rows of [X y] as given, shape (width, rows), and facts about each."""
+
+    columns: Floats
+    facts: Floats
+
+    def where(self, chosen: Array) -> "Sample":
+        """Some of the rows."""
+        return Sample(self.columns.compress(chosen, axis=1), self.facts.compress(chosen, axis=1))
+
+
+def joined(samples: list[Sample]) -> Sample:
+    """Samples end to end."""
+    return samples[0] if len(samples) == 1 else Sample(*map(np.hstack, zip(*samples, strict=True)))
+
+
+class Frame(NamedTuple):
+    """Whitened terms z = (1, (x - centre) @ matrix), without the 1 if there is no intercept."""
+
+    centre: Floats
+    matrix: Floats
+    intercept: bool
+
+
+def _reach(block: Block, frame: Frame) -> Array:
+    """‖z‖ for each row: how far the plane can move there for a unit step."""
+    if block.memo is None:
+        reach, whiten, count = (
+            np.empty(block.rows, np.float32),
+            Multiplier(frame.matrix),
+            len(frame.matrix),
+        )
+        for rows, _, columns in chunks(block, centre=(frame.centre, np.zeros(len(frame.centre)))):
+            whitened = whiten(columns[:count])
+            reach[rows] = np.sqrt(
+                np.einsum("ij,ij->j", whitened, whitened) + (frame.intercept or 1e-60)
+            )
+        block.memo = reach
+    return block.memo
+
+
+@kernel
+def _write_facts(places: Array, start: int, weights: Floats, counts: Floats, facts: Floats) -> None:
+    for n in range(places.shape[0]):
+        facts[POSITION, n], facts[LOSS, n] = start + places[n], weights[n]
+        facts[COUNT, n] = counts[places[n]] if counts.shape[0] else 1.0
+        facts[JITTER, n] = uniform(start + places[n], 0) - 0.5
+
+
+def _counts(block: Block) -> Floats:
+    counts = None if block.weighting is None else block.weighting.counts
+    return np.empty(0) if counts is None else counts
+
+
+def gather(block: Block, places: Array | None = None) -> Sample:
+    """The rows at `places`, or all; those that passes leave out have a LOSS of zero."""
+    rows = block if places is None else block.take(places)
+    places = np.arange(block.rows) if places is None else places
+    facts = np.ones((_FACTS, len(places)))
+    if not len(places):
+        return Sample(np.empty((layout_of(block).width, 0)), facts)
+    ((_, weights, columns),) = chunks(rows, len(places))
+    _write_facts(places, block.start, weights, _counts(block), facts)
+    return Sample(columns, facts)
+
+
+def read_everything(block: Block) -> list[Sample]:
+    """All the rows that are kept."""
+    sample = gather(block)
+    return [sample if sample.facts[LOSS].all() else sample.where(sample.facts[LOSS] > 0)]
+
+
+def read_pilot(block: Block, frame: Frame, rate: float) -> list[Sample]:
+    """Rows with a chance of `rate` per unit weight, and more for rare and far-out ones."""
+    terms = frame.matrix.shape[1] + frame.intercept
+    chance = np.square(_reach(block, frame), dtype=np.float64)
+    chance += terms
+    chance *= rate / (2 * terms) * (1.0 if block.weighting is None else block.weighting.loss)
+    places = np.flatnonzero(uniforms(block.start, block.rows, 1) < chance)
+    sample = gather(block, places)
+    sample.facts[CHANCE] = np.minimum(chance[places], 1.0)
+    return [sample.where(sample.facts[LOSS] > 0)]
+
+
+class Question(NamedTuple):
+    """What a scan is to look at. Each of `planes` is (level, slopes) about the frame's centre: the
+    optimum of y + `jitter`·JITTER so far, its last step, and the same vertex for y itself."""
+
+    frame: Frame
+    planes: Floats
+    q: float
+    jitter: float
+    size: float  # The size of the terms that cancel in a residual, for each unit of reach.
+    seed: int
+    budget: float  # Rows for each stratum.
+    share: float  # One over the rows of the source.
+    band: float  # Rows with true residuals this small are gathered too, with `band_chance`.
+    band_chance: float
+
+
+class Scan(NamedTuple):
+    """`pull` is Σ w·ρ'(r)·(1, x - centre) over all the rows, for the perturbed residuals."""
+
+    sums: Floats
+    pull: Floats
+    strata: Array
+    near: list[Sample]
+    band: list[Sample]
+
+    def plus(self, other: "Scan") -> "Scan":
+        """The scan of both sets of rows."""
+        return Scan(*(a + b for a, b in zip(self, other, strict=True)))  # type: ignore[operator]
+
+
+@inline
+def _pinball(residual: float, q: float) -> float:
+    return residual * (q - (residual < 0))
+
+
+@kernel
+def _scan(
+    table: Array,
+    weights: Floats,
+    rows: int,
+    panel: Floats,
+    position: int,
+    reach: Array,
+    centre: Floats,
+    planes: Floats,
+    q: float,
+    jitter: float,
+    size: float,
+    band: float,
+    sums: Floats,
+    pull: Floats,
+    codes: Array,
+) -> None:
+    """`codes` gets each row's octave, and above it its pace, whether it is in the band, and its
+    side; or -1 if it is left out."""
+    step, y = panel.shape[1] - SKEW, centre.shape[0]
+    near, moved, true, out = y + 1, y + 2, y + 3, y + 4
+    for start in range(0, rows, step):
+        count = step if start + step < rows else rows - start
+        kept = load_panel(table, weights, start, count, panel)[0]
+        for i in range(0, padded(count) if kept else 0, LANES):
+            target = load(panel, y, i) - splat(centre[y - 1])
+            first, second = target - splat(planes[0, 0]), splat(planes[1, 0])
+            third = target - splat(planes[2, 0])
+            for j in range(1, y):
+                x = load(panel, j, i) - splat(centre[j - 1])
+                store(panel, j, i, x)
+                first, second = (
+                    fma(splat(-planes[0, j]), x, first),
+                    fma(splat(planes[1, j]), x, second),
+                )
+                third = fma(splat(-planes[2, j]), x, third)
+            store(panel, y, i, target)
+            store(panel, near, i, first)
+            store(panel, moved, i, second)
+            store(panel, true, i, third)
+            store(panel, out, i, splat(0.0))
+        perturbed = pinball = absolute = squares = on_plane = contradicted = 0.0
+        for i in range(count):
+            weight, far = panel[0, i], float(reach[start + i])
+            if not (kept and weight > 0):
+                codes[start + i] = -1
+                continue
+            residual = panel[near, i] + jitter * (uniform(position + start + i, 0) - 0.5)
+            exact = panel[true, i]
+            exact = exact if abs(exact) > ROUNDINGS * (abs(panel[y, i]) + far * size) else 0.0
+            below, gap, pace = residual < 0, abs(residual), abs(panel[moved, i])
+            panel[out, i] = weight * (q - below)
+            perturbed, pinball = (
+                perturbed + panel[out, i] * residual,
+                pinball + weight * _pinball(exact, q),
+            )
+            absolute, squares = absolute + weight * abs(exact), squares + weight * exact * exact
+            on_plane += exact == 0
+            contradicted += (exact != 0) & ((exact < 0) != below)
+            stratum = (8 * gap >= pace) + (2 * gap >= pace) + (gap >= 2 * pace)
+            flags = stratum + 4 * (abs(exact) <= band) + BELOW * below
+            codes[start + i] = (bits_of(gap / far) >> 52) + _OCTAVES * flags
+        sums[PERTURBED_LOSS] += perturbed
+        sums[PINBALL] += pinball
+        sums[ABSOLUTE] += absolute
+        sums[SQUARES] += squares
+        sums[ON_PLANE] += on_plane
+        sums[CONTRADICTED] += contradicted
+        for j in range(y if kept else 0):
+            lanes = splat(0.0)
+            for i in range(0, padded(count), LANES):
+                lanes = fma(load(panel, out, i), load(panel, j, i) if j else splat(1.0), lanes)
+            pull[j] += total(lanes)
+
+
+@kernel
+def _choose(
+    codes: Array,
+    position: int,
+    seed: int,
+    budget: float,
+    band_chance: float,
+    strata: Array,
+    places: Array,
+    drawn: Floats,
+) -> tuple[int, int]:
+    """Count the strata and sample them. `places[0]` gets the sample and `places[1]` the band."""
+    for i in range(codes.shape[0]):
+        if codes[i] >= 0:
+            strata[codes[i] % _OCTAVES] += 1
+            pace = codes[i] // _OCTAVES % 4
+            if pace < _PACES:
+                strata[_OCTAVES + pace] += 1
+    strata[_OCTAVES + _PACES] = 2**40  # Rows far outside the last step gain no chance from it.
+    near = band = 0
+    for i in range(codes.shape[0]):
+        if codes[i] < 0:
+            continue
+        draw, flags = uniform(position + i, seed), codes[i] // _OCTAVES
+        own, paced = strata[codes[i] % _OCTAVES], strata[_OCTAVES + flags % 4]
+        crowd = own if own < paced else paced
+        if draw * crowd < budget:
+            places[0, near], drawn[0, near], drawn[1, near] = i, budget / crowd, draw
+            near += 1
+        if flags & 4 and draw < band_chance:
+            places[1, band] = i
+            band += 1
+    return near, band
+
+
+def read_scan(block: Block, question: Question) -> Scan:
+    """One block's part of a scan."""
+    frame, planes, q, jitter, size, seed, budget, share, band, band_chance = question
+    layout, reach = layout_of(block), _reach(block, frame)
+    sums, pull, codes = np.zeros(6), np.zeros(layout.width), np.empty(block.rows, np.int16)
+    reading = (
+        layout.table,
+        layout.weights,
+        block.rows,
+        scratch_panel(layout.width),
+        block.start,
+        reach,
+    )
+    _scan(*reading, frame.centre, planes, q, jitter, size, band, sums, pull, codes)
+    strata, places, drawn = (
+        np.zeros(_STRATA, np.int64),
+        np.empty((2, block.rows), np.intp),
+        np.empty((2, block.rows)),
+    )
+    budget = min(budget, _GENEROSITY * budget * share * block.rows + _LEAST_BUDGET)
+    count, banded = _choose(codes, block.start, seed, budget, band_chance, strata, places, drawn)
+    near, chosen = gather(block, places[0, :count]), codes[places[0, :count]]
+    near.facts[CHANCE : DRAW + 1] = drawn[:, :count]
+    near.facts[PACE], near.facts[OCTAVE] = np.divmod(chosen, _OCTAVES)
+    inside = [gather(block, places[1, :banded])] if band >= 0 else []
+    for sample in inside:
+        sample.facts[PACE] = codes[places[1, :banded]] // _OCTAVES
+    return Scan(sums, pull, strata, [near], inside)
+
+
+def thinned(scan: Scan, budget: float) -> tuple[Sample, Array]:
+    """The scan's sample cut down to the budget, and which of its rows lie below the plane."""
+    sample = joined(scan.near)
+    facts, flags = sample.facts, sample.facts[PACE].astype(np.intp)
+    crowd = np.minimum(
+        scan.strata[facts[OCTAVE].astype(np.intp)], scan.strata[_OCTAVES + flags % 4]
+    )
+    facts[CHANCE] = np.minimum(np.minimum(facts[CHANCE], budget / crowd), 1.0)
+    kept = facts[DRAW] < facts[CHANCE]
+    return sample.where(kept), flags[kept] >= BELOW

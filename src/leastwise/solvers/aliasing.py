@@ -1,0 +1,82 @@
+"""Choosing among the solutions of a rank-deficient problem, and saying which terms are aliased."""
+
+import numpy as np
+
+from leastwise.errors import InputError, listing
+from leastwise.passes.block import Schema
+from leastwise.passes.moments import Moments
+from leastwise.passes.survey import HIGH, LOW
+from leastwise.solvers.rank import Basis, shortest
+from leastwise.solvers.refinement import Answer, turned_about_means
+from leastwise.solvers.solution import Note
+from leastwise.solvers.uncertainty import Uncertainty
+
+COLLINEAR_CHOICES = ("min_norm", "drop", "raise")
+
+
+def settle(
+    collinear: str,
+    moments: Moments,
+    basis: Basis,
+    answer: Answer,
+    errors: Uncertainty,
+    schema: Schema,
+) -> tuple[Answer, Uncertainty, tuple[int, ...], Note]:
+    """From the answer on the independent columns: the one to report, and what is aliased."""
+    dependence, aliased = basis.dependence, 1 + basis.constant
+    if collinear == "drop":
+        if dependence is not None:
+            aliased = np.union1d(aliased, 1 + dependence.dependent)
+        answer.coef[:, aliased] = np.nan
+    else:
+        errors = errors._replace(dependence=dependence, constant=basis.constant)
+    if collinear != "drop" and dependence is not None:
+        aliased = np.union1d(aliased, 1 + dependence.involved())
+        if len(aliased) == len(schema.predictors):
+            # Nothing is estimable, so `digits` describes the shortest solution instead.
+            error = basis.inverse.amplification * float(dependence.noise.max())
+            answer = answer._replace(error=max(answer.error, error))
+        slopes = shortest(answer.plane.slopes, dependence, basis.inverse.norms)
+        plane, coef = turned_about_means(answer.plane, moments, slopes, schema)
+        levels, points = errors.coefficient_functions(np.eye(1, coef.shape[1]), schema.base)
+        if (
+            schema.intercept
+            and errors._replace(blind=None).undefined(points, errors.whiten(levels, points))[0]
+        ):
+            aliased = np.r_[0, aliased]
+        else:
+            coef[:, 0] = answer.coef[:, 0]
+        answer = answer._replace(plane=plane, coef=coef)
+    places = tuple(aliased.tolist())
+    return (
+        answer,
+        errors,
+        places,
+        aliasing_note(collinear, places, basis.rank + schema.intercept, schema),
+    )
+
+
+def constant_terms(moments: Moments, schema: Schema) -> tuple[tuple[int, ...], list[Note]]:
+    """For estimators that settle collinearity themselves: the predictors that say nothing at all."""
+    low, high = moments.survey[[LOW, HIGH], : moments.predictors]
+    places = np.flatnonzero((low == high) & (schema.intercept | (low == 0))).tolist()
+    names = listing(schema.predictors[j] for j in places)
+    return tuple(j + 1 for j in places), [Note(f"Constant, so given no slope: {names}.")] * bool(
+        places
+    )
+
+
+def aliasing_note(collinear: str, aliased: tuple[int, ...], rank: int, schema: Schema) -> Note:
+    """What to say about aliased terms. Raises if `collinear` asks for that."""
+    names = listing(schema.predictors[j - 1] if j else "Intercept" for j in aliased)
+    cause = f"The design has rank {rank:,} for {len(schema.predictors) + schema.intercept:,} terms"
+    if collinear == "drop":
+        return Note(f"{cause}. Dropped as constant or collinear with earlier terms: {names}.")
+    cause += f". Constant or collinear: {names}."
+    if collinear == "raise":
+        raise InputError(f"{cause} Remove some, or pass collinear='min_norm' or 'drop'.")
+    return Note(
+        f"{cause} These are the minimum-norm coefficients, and have no standard errors. "
+        "Remove some terms, or pass collinear='drop'.",
+        warns=True,
+    )

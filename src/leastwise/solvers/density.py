@@ -1,0 +1,114 @@
+"""Standard errors of a quantile plane: Powell's sandwich H⁻¹ J H⁻¹.
+
+H = Σ w·f(0)·zzᵀ needs the density of the residuals at zero. It is estimated with Epanechnikov's
+kernel over the rows nearest the plane, as many as Hall and Sheather's bandwidth says.
+"""
+
+import math
+from functools import partial
+from statistics import NormalDist
+
+import numpy as np
+from scipy.linalg import lapack
+
+from leastwise.passes.block import Block, Floats, Source
+from leastwise.passes.moments import Tally
+from leastwise.passes.residuals import Plane, read_residuals
+from leastwise.passes.sifting import CHANCE, COUNT, LOSS, ON_PLANE
+from leastwise.solvers.sandwich import sandwich
+from leastwise.solvers.search import Optimum
+from leastwise.solvers.solution import Note
+from leastwise.solvers.uncertainty import Uncertainty
+
+_NORMAL = NormalDist()
+# Epanechnikov's kernel smooths as much as a flat one when it is this much wider.
+_KERNEL_WIDTH = 1.27
+# A coefficient whose density rests on fewer rows than this has no standard error.
+_FEWEST_ROWS = 2.5
+_SINGULAR = 1e-10
+
+
+def band_rows(n: int, q: float) -> float:
+    """How many rows the kernel covers: Hall and Sheather's rate, for 95% intervals."""
+    z = _NORMAL.inv_cdf(q)
+    shape = 1.5 * _NORMAL.pdf(z) ** 2 / (2 * z * z + 1)
+    half = (_NORMAL.inv_cdf(0.975) ** 2 * shape / n) ** (1 / 3)
+    return 2 * n * min(_KERNEL_WIDTH * half, 0.9 * min(q, 1 - q))
+
+
+def _signs(block: Block, plane: Plane, q: float, rounding: float, unit: float) -> Floats:
+    residuals = read_residuals(block, plane)
+    return unit * np.where(np.abs(residuals) <= rounding, 0.0, q - (residuals < 0))
+
+
+def _constant(block: Block, value: float) -> Floats:
+    return np.full((block.rows, 1), value)
+
+
+def quantile_errors(
+    optimum: Optimum,
+    bread: Uncertainty,
+    plane: Plane,
+    q: float,
+    clustered: bool,
+    weighted: bool,
+    tally: Tally,
+    source: Source,
+) -> tuple[Uncertainty | None, list[Note]]:
+    """The covariance in `bread`'s whitened terms, which are the optimum's over √W."""
+    terms, facts = optimum.band_terms, optimum.band.facts
+    rank, wanted = len(terms), band_rows(tally.nobs, q)
+    if optimum.sums[ON_PLANE] - rank > wanted / 2:
+        cause = "Many rows lie exactly on the plane, so the residuals have no density there"
+        return None, [Note(f"{cause} and standard errors are undefined.")]
+    # Rows that the plane was drawn through say nothing about the density. Of a row seen several
+    # times, the other copies do.
+    sizes, copies = np.abs(optimum.band_residuals), facts[COUNT] / facts[CHANCE]
+    copies[sizes == 0] *= 1 - rank / max(copies[sizes == 0].sum(), rank)
+    order = np.argsort(sizes)
+    place = int(np.searchsorted(np.cumsum(copies[order]), math.floor(wanted) + 0.5))
+    width = sizes[order[min(place, len(order) - 1)]]
+    inside = np.flatnonzero((sizes < width) & (copies > 1e-9))
+    too_few = "Too few rows lie near the plane to give {} standard error."
+    if len(inside) <= rank:
+        return None, [Note(too_few.format("any term a"))]
+    terms, copies = terms[:, inside], copies[inside]
+    kernel = 0.75 * (1 - (sizes[inside] / width) ** 2) * (facts[LOSS] / facts[COUNT])[inside]
+    hessian = (terms * (kernel * copies / (tally.weight * (1 - rank / tally.nobs)))) @ terms.T
+    values, axes, _ = lapack.dsyev(hessian)
+    known = values > _SINGULAR * values[-1]
+    first = 1 + bread.inverse.root.shape[1] - rank
+    embedded = np.zeros((first + rank, rank))
+    embedded[first:] = axes
+    inverse = (embedded[:, known] / values[known]) @ embedded[:, known].T
+    notes: list[Note] = []
+    spread, unit = math.sqrt(q * (1 - q)), 1 / math.sqrt(tally.weight)
+    if clustered or weighted:
+        influence = (
+            partial(_signs, plane=plane, q=q, rounding=optimum.rounding, unit=unit)
+            if clustered
+            else partial(_constant, value=spread * unit)
+        )
+        bread, notes = sandwich(
+            bread, influence, "cluster" if clustered else "hc0", 0, source, tally.nobs, rank
+        )
+        assert bread.middle is not None
+        middle, scale = bread.middle @ inverse, width / unit
+    else:
+        middle, scale = inverse[None], width * spread
+    label = bread.label if clustered else "sandwich"
+    blind = None if known.all() else embedded[:, ~known].T
+    errors = bread._replace(
+        middle=middle,
+        scale=np.array([scale]),
+        blind=blind,
+        label=f"{label}, Hall-Sheather bandwidth",
+    )
+    shares = kernel * np.square(
+        (inverse @ errors.coefficient_roots(source.schema.base)[0])[first:].T @ terms
+    )
+    support = np.square(shares @ copies) >= _FEWEST_ROWS * (np.square(shares) @ copies)
+    if blind is not None or not support.all():
+        errors = errors._replace(unsupported=np.flatnonzero(~support))
+        notes.append(Note(too_few.format("every term a")))
+    return errors, notes

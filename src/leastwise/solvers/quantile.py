@@ -1,0 +1,164 @@
+"""Quantile regression: minimise Σ w·ρ(r), with ρ(r) = r·(q - [r < 0]).
+
+At q = ½ this is least absolute deviations, the maximum-likelihood fit under Laplace noise. An
+optimum passes through as many rows as it has terms, so once those rows are found the
+coefficients are solved from them to the last digit.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.errors import InputError
+from leastwise.passes.block import EPSILON, Block, Floats, Schema, Source
+from leastwise.passes.doubledouble import added
+from leastwise.passes.moments import Moments
+from leastwise.passes.residuals import Plane, read_residuals
+from leastwise.passes.sifting import ABSOLUTE, LOSS, ON_PLANE, PINBALL, SQUARES, Frame
+from leastwise.solvers.aliasing import settle
+from leastwise.solvers.conditioning import ROUNDING, Inverse, inverse_from
+from leastwise.solvers.density import band_rows, quantile_errors
+from leastwise.solvers.measure import measure
+from leastwise.solvers.rank import find_basis
+from leastwise.solvers.refinement import Answer, choose_origin, coefficients
+from leastwise.solvers.search import Optimum, find_optimum
+from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
+from leastwise.solvers.uncertainty import Uncertainty
+
+_MOST_CORRECTIONS = 4
+# A coefficient this small next to the plane's size is what double-double leaves of zero.
+_ZERO = 1e-26
+# The share of its weight that each tied row must have to spare.
+_ROOM = 1e-6
+
+
+@dataclass(frozen=True)
+class Quantile(Spec):
+    """`absolute` reports the fit as least absolute deviations. `weighted` says that the rows have
+    `weights`, and not only `counts`."""
+
+    q: float = 0.5
+    absolute: bool = True
+    collinear: str = "min_norm"
+    clustered: bool = False
+    weighted: bool = False
+    headline = ("loss",)
+    no_prediction_interval = (
+        "A quantile fit assumes nothing about the spread of new readings. Fit the quantiles that "
+        "bound the interval you want, such as q=0.025 and q=0.975, or use kind='confidence'."
+    )
+
+    @property
+    def title(self) -> str:
+        return "Least absolute deviations" if self.absolute else f"Quantile {self.q:g}"
+
+    def update(self, earlier: Solution, source: Source) -> Solution:
+        raise InputError(
+            "A quantile fit cannot be updated: its optimum depends on every row, and it keeps none. "
+            "Fit all the rows at once."
+        )
+
+    def log_likelihood(self, solution: Solution) -> tuple[Floats, float] | None:
+        if self.q != 0.5:
+            return None
+        assert solution.scale is not None
+        n, scale = solution.tally.nobs, np.where(solution.scale > 0, solution.scale, np.nan)
+        return solution.tally.log_weight - n * (np.log(2 * scale) + 1), solution.rank + 1
+
+    def solve(self, source: Source) -> Solution:
+        schema = source.schema
+        if len(schema.targets) > 1:
+            raise InputError("A quantile fit takes one response. Fit each in turn.")
+        source = source.keeping()
+        moments, inverse = measure(source)
+        basis, tally = find_basis(moments, inverse, schema, self.collinear == "drop"), moments.tally
+        inverse, rank = basis.inverse, basis.rank + schema.intercept
+        if not rank:
+            raise InputError(
+                "Every predictor is zero and there is no intercept, so there is nothing to fit."
+            )
+        if basis.rank < inverse.root.shape[1]:
+            inverse = inverse_from(inverse.root[:, inverse.root.any(axis=0)].copy(), inverse.norms)
+        matrix = inverse.root * (math.sqrt(tally.weight) / inverse.norms[:-1, None])
+        frame = Frame(moments.origin + moments.mean, matrix, schema.intercept)
+        wanted = band_rows(tally.nobs, self.q)
+        optimum = find_optimum(source, frame, tally, inverse.amplification, self.q, wanted)
+        answer = _plane_through(optimum, moments, inverse, schema)
+        level = schema.intercept / math.sqrt(tally.weight)
+        bread = Uncertainty(
+            moments.origin, moments.mean, level, inverse, np.ones(1), tally.nobs - rank, ""
+        )
+        errors, notes = quantile_errors(
+            optimum, bread, answer.plane, self.q, self.clustered, self.weighted, tally, source
+        )
+        unique = not optimum.level_edge or _held_by_ties(optimum, self.q)
+        if not unique:
+            notes.append(
+                Note("The optimum may not be unique: other coefficients can have the same loss.")
+            )
+        aliased: tuple[int, ...] = ()
+        if basis.rank < len(schema.predictors):
+            answer, settled, aliased, note = settle(
+                self.collinear, moments, basis, answer, errors or bread, schema
+            )
+            errors, notes = errors and settled, [note, *notes]
+        return Solution(
+            answer.plane,
+            answer.coef,
+            tally,
+            answer.residual,
+            inverse.norms[-1:],
+            rank,
+            rank,
+            answer.error,
+            errors,
+            moments=None,
+            notes=(*notes, *accuracy_notes(answer.error)),
+            aliased=aliased,
+            details={
+                "q": self.q,
+                "unique": unique,
+                "loss": float(optimum.sums[ABSOLUTE if self.absolute else PINBALL]),
+            },
+            scale=optimum.sums[ABSOLUTE : ABSOLUTE + 1] / tally.nobs,
+        )
+
+
+def _plane_through(optimum: Optimum, moments: Moments, inverse: Inverse, schema: Schema) -> Answer:
+    """The plane through the basis rows, corrected by their residuals in double-double."""
+    (centre, matrix, intercept), step = optimum.frame, optimum.point
+    origin, terms = np.empty(len(centre)), np.zeros((2, 1, len(centre)))
+    choose_origin(moments.survey, origin, np.empty(len(centre)))
+    rows, shift = Block((optimum.basis.columns.T,), len(step)), centre - origin
+    terms[0, 0, 0], change, size = shift[-1], np.zeros_like(terms), math.hypot(*step)
+    contraction = (
+        ROUNDING * max(inverse.amplification, 1.0) * math.hypot(*np.abs(optimum.edges).sum(axis=1))
+    )
+    for corrections in range(_MOST_CORRECTIONS + 1):
+        slopes = change[0, 0, 1:] = matrix @ step[int(intercept) :]
+        change[0, 0, 0] = step[0] - slopes @ shift[:-1] if intercept else 0.0
+        terms = added(terms, change)
+        error = contraction * max(inverse.amplification, 1.0) * math.hypot(*step) / (size or 1.0)
+        if corrections and error < EPSILON:
+            break
+        step = read_residuals(rows, Plane(origin, terms))[:, 0] @ optimum.edges
+    plane = Plane(origin, terms)
+    coef, reach = coefficients(plane, schema), np.abs(matrix).sum(axis=1)
+    coef[0, 1:][np.abs(coef[0, 1:]) < _ZERO * size * reach] = 0.0
+    if abs(coef[0, 0]) < _ZERO * size * (1 + np.abs(centre + schema.base)[:-1] @ reach):
+        coef[0, 0] = 0.0
+    return Answer(plane, coef, np.sqrt(optimum.sums[SQUARES : SQUARES + 1]), error)
+
+
+def _held_by_ties(optimum: Optimum, q: float) -> bool:
+    """Whether the rows on the plane can balance all the others with room to spare, in which case
+    any move raises the loss. The simplex method's own balance has none, as it uses a few of them."""
+    tied = optimum.band_residuals == 0
+    terms, facts = optimum.band_terms[:, tied], optimum.band.facts[:, tied]
+    if not len(terms) < tied.sum() == optimum.sums[ON_PLANE]:
+        return False
+    weights = facts[LOSS]
+    wanted = terms @ (weights * (0.5 - optimum.band_below[tied])) - optimum.pull
+    shares = np.linalg.lstsq((terms * weights) @ terms.T, wanted)[0] @ terms
+    return bool(np.abs(shares).max() < 0.5 - _ROOM)

@@ -1,0 +1,106 @@
+import exact
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import linear_model
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import leastwise as lw
+from leastwise import sklearn as ours
+
+pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+ESTIMATORS = [getattr(ours, name)() for name in ours.__all__]
+X, Y = exact.ordinary()
+WEIGHTS = np.linspace(0.5, 2, 200)
+
+
+def expected_failures(estimator):
+    return {}
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "targets", "attributes"),
+    [
+        ("LinearRegression", {}, Y[:, None], ["rank_"]),
+        ("LinearRegression", {"fit_intercept": False}, Y, []),
+        ("Ridge", {"alpha": np.array([1, 300])}, np.c_[Y, Y**2], []),
+        ("RidgeCV", {"alphas": np.geomspace(0.01, 1e4, 20)}, np.c_[Y, np.sin(9 * Y)], ["alpha_"]),
+        (
+            "RidgeCV",
+            {"alphas": [0.1, 10, 1e4], "alpha_per_target": True},
+            np.c_[Y, np.sin(9 * Y)],
+            ["alpha_"],
+        ),
+    ],
+)
+def test_same_meaning_as_scikit_learn(name, options, targets, attributes):
+    fit, peer = (
+        getattr(module, name)(**options).fit(X, targets, WEIGHTS) for module in (ours, linear_model)
+    )
+    for attribute in ["coef_", "intercept_", *attributes]:
+        assert_allclose(getattr(fit, attribute), getattr(peer, attribute), rtol=1e-8)
+    assert fit.predict(X).shape == peer.predict(X).shape
+
+
+def test_quantile_and_bayes_agree_with_scikit_learn():
+    peer = linear_model.QuantileRegressor(quantile=0.8, alpha=0).fit(X, Y, WEIGHTS)
+    assert_allclose(ours.QuantileRegressor(quantile=0.8).fit(X, Y, WEIGHTS).coef_, peer.coef_)
+    fit, peer = ours.BayesianRidge().fit(X, Y), linear_model.BayesianRidge().fit(X, Y)
+    assert_allclose([fit.alpha_, fit.lambda_], [peer.alpha_, peer.lambda_], rtol=0.01)
+    assert_allclose(
+        fit.predict(X, return_std=True), peer.predict(X, return_std=True), rtol=0.02, atol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        ours.LinearRegression(),
+        ours.Ridge(),
+        ours.BayesianRidge(),
+        ours.PCR(5),
+        ours.TotalLeastSquares(),
+    ],
+)
+def test_partial_fit_is_exact_from_a_wide_first_batch(estimator):
+    X, y = exact.ordinary(rows=300, columns=40)
+    first = 100 if isinstance(estimator, ours.TotalLeastSquares) else 3
+    weights = np.r_[np.linspace(0.5, 2, first), np.ones(300 - first)]
+    batched = (
+        clone(estimator)
+        .partial_fit(X[:first], y[:first], weights[:first])
+        .partial_fit(X[first:], y[first:])
+    )
+    assert_allclose(batched.coef_, clone(estimator).fit(X, y, weights).coef_, rtol=1e-8)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_frames_name_the_terms(frame):
+    data = frame(dict(zip("abcd", X.T, strict=True)))
+    fit = ours.LinearRegression().fit(data, Y)
+    assert fit.result_.names[1:] == list(fit.feature_names_in_) == list("abcd")
+    assert_allclose(fit.predict(data), lw.ols(X, Y).predict(X))
+
+
+def test_pipeline_in_a_parallel_grid_search():
+    def search(ridge):
+        pipeline = make_pipeline(StandardScaler(), ridge)
+        return GridSearchCV(pipeline, {"ridge__alpha": [0.1, 1000]}, n_jobs=2).fit(X, Y)
+
+    assert_allclose(search(ours.Ridge()).best_score_, search(linear_model.Ridge()).best_score_)
+
+
+def test_splitters_that_are_no_partition_are_refused():
+    with pytest.raises(lw.InputError, match="GridSearchCV"):
+        ours.RidgeCV(cv=TimeSeriesSplit()).fit(X, Y)
