@@ -144,7 +144,8 @@ class Ridge(MultiOutputMixin, _Updating):
         alphas, targets = alpha_list(self.alpha), y.size // len(y)
         if len(alphas) not in (1, targets):
             raise InputError(
-                f"alpha has {counted(len(alphas), 'value')} for {counted(targets, 'target')}. To choose one, use RidgeCV."
+                f"alpha has {counted(len(alphas), 'value')} for {counted(targets, 'target')}. "
+                f"To choose one, use RidgeCV."
             )
         return fit_with(
             ridge.Ridge(alphas=alphas, per_target=True), X, y, None, options, intercept, None

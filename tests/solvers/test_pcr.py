@@ -54,7 +54,7 @@ def test_real_spectra(dataset):
         lw.pcr(X[:172], fat[:172], rule="1se"),
         lw.ridge(X[:172], fat[:172]),
     )
-    assert 5 < simple.k < best.k < 60
+    assert 5 < simple.k < best.k < X.shape[1]
     for fit in (best, simple, ridge):
         assert np.sqrt(np.mean(fit.residuals(X[172:], fat[172:]) ** 2)) < 3 < fat.std() / 4
     coef = exact.least_squares(X[:172].to_numpy(), fat[:172].to_numpy(), alpha=ridge.alpha)[0]

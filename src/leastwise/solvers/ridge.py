@@ -200,8 +200,8 @@ def _solution(
     moments, schema = problem.moments, problem.schema
     answer, used = problem.solve(alphas, source)
     aliased, constants = constant_terms(moments, schema)
-    if not alphas.all() and (found := problem.spectrum.dependence):
-        aliased = tuple(sorted({*aliased, *(1 + found[0].involved()).tolist()}))
+    if not alphas.all() and (found := problem.spectrum.reduced):
+        aliased = tuple(sorted({*aliased, *(1 + found.dependence.involved()).tolist()}))
         constants = [
             aliasing_note(
                 "min_norm", aliased, len(problem.spectrum.values) + schema.intercept, schema

@@ -24,6 +24,14 @@ _PLAIN_SPREAD = 1e3
 _DUAL_RESOLUTION = 1e-4
 
 
+class Reduced(NamedTuple):
+    """For collinear X: how its columns depend, their scaled norms, and Uᵀ X / scales."""
+
+    dependence: Dependence
+    norms: Floats
+    loadings: Floats
+
+
 class Spectrum(NamedTuple):
     """The SVD of X / `scales`, without the directions that are null."""
 
@@ -35,7 +43,7 @@ class Spectrum(NamedTuple):
     left: Floats | None = None  # U, for wide data.
     rows: Floats | None = None
     rounding: float = ROUNDING  # The relative error of the smallest singular value.
-    dependence: tuple[Dependence, Floats] | None = None  # With the norms of the scaled columns.
+    reduced: Reduced | None = None
 
     def directions(self, count: int | None = None) -> Floats:
         """The first columns of V."""
@@ -56,8 +64,13 @@ class Spectrum(NamedTuple):
         weights = (filters / self.values[:, None] * self.image).T
         if self.right is not None:
             slopes = weights @ self.right.T
-            # V's rounding is large next to the slope of a large column, and has a null part.
-            return (shortest(slopes, *self.dependence) if self.dependence else slopes) / self.scales
+            if self.reduced is not None:
+                # V's rounding is large next to the slope of a large column: correct it, and
+                # remove its null part.
+                missed = filters * self.image - self.reduced.loadings @ slopes.T
+                slopes += (filters / self.values[:, None] * missed).T @ self.right.T
+                slopes = shortest(slopes, self.reduced.dependence, self.reduced.norms)
+            return slopes / self.scales
         assert self.left is not None and self.rows is not None
         return (weights / self.values) @ self.left.T @ self.rows / self.scales
 
@@ -151,7 +164,7 @@ def spectrum_of(
         rows_left,
         None,
         rounding,
-        basis.dependence and (basis.dependence, norms / scales),
+        basis.dependence and Reduced(basis.dependence, norms / scales, left.T @ matrix / scales),
     )
 
 
