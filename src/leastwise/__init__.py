@@ -7,15 +7,28 @@ from leastwise.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
     from leastwise.api.gaussian import bayes, ols, pcr, ridge
+    from leastwise.api.total import tls
     from leastwise.results.comparison import compare
     from leastwise.results.fit import Fit
     from leastwise.solvers.prior import Prior
 
 __version__ = "0.1.0"
-__all__ = ["Fit", "FitWarning", "InputError", "Prior", "bayes", "compare", "ols", "pcr", "ridge"]
+__all__ = [
+    "Fit",
+    "FitWarning",
+    "InputError",
+    "Prior",
+    "bayes",
+    "compare",
+    "ols",
+    "pcr",
+    "ridge",
+    "tls",
+]
 
 # Loaded on first use, so that importing the package, or asking for --help, does not wait for Numba.
 _HOMES = dict.fromkeys(("ols", "ridge", "bayes", "pcr"), "api.gaussian") | {
+    "tls": "api.total",
     "Prior": "solvers.prior",
     "compare": "results.comparison",
     "Fit": "results.fit",

@@ -1,4 +1,4 @@
-"""`sigma`, `weights`, `counts`, `cluster` and `folds`: options with a value for each row."""
+"""`sigma`, `weights`, `counts`, `cluster`, `folds` and error sizes: options with a value for each row."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -11,6 +11,12 @@ from leastwise.errors import InputError, counted
 from leastwise.passes.block import Array, Floats, Weighting
 from leastwise.passes.ticks import NO_TICKS
 
+_ERROR_SIZE = (
+    lambda v: (v < 1e150) & ((v > 1e-150) | (v == 0)),
+    "The size of an error must be positive and finite (1e-150 to 1e150), or zero if there is none.",
+)
+# Options that are no part of a row's weight. One given for each term is called `option[term]`.
+_EXTRAS = ("sigma_x", "sigma_y", "rho")
 # For each option: the test of a value, and what to say when it fails.
 _RULES: dict[str, tuple[Callable[[Floats], Array], str]] = {
     "weights": (lambda v: (v >= 0) & (v < np.inf), "Weights must be finite and not negative."),
@@ -22,6 +28,9 @@ _RULES: dict[str, tuple[Callable[[Floats], Array], str]] = {
         lambda v: (v >= 0) & (v < 2**53) & (v == np.floor(v)),
         "Counts must be whole numbers, zero or more. For other multipliers use `weights`.",
     ),
+    "sigma_x": _ERROR_SIZE,
+    "sigma_y": _ERROR_SIZE,
+    "rho": (lambda v: np.abs(v) < 1, "A correlation must lie strictly between -1 and 1."),
 }
 
 
@@ -30,6 +39,25 @@ class RowOption(NamedTuple):
 
     name: str
     column: Column
+
+
+def _family(option: str) -> str:
+    return option.partition("[")[0]
+
+
+def is_extra(option: str) -> bool:
+    """Whether an option reaches passes in `Block.extras`."""
+    return _family(option) in _EXTRAS
+
+
+def checked_number(option: str, value: Any) -> float:
+    """One value for all the rows, held to the option's rule."""
+    if np.asarray(value).dtype.kind not in "fiu":
+        raise InputError(f"{option}={value!r} is not a number. Give a number, or one for each row.")
+    test, rule = _RULES[_family(option)]
+    if not test(np.asarray(value, np.float64)):
+        raise InputError(f"{option} is {float(value):g}. {rule}")
+    return float(value)
 
 
 def given(**options: Any) -> dict[str, Any]:
@@ -81,7 +109,7 @@ def resolve(
                 f"{option} has {counted(len(column), 'value')} for {counted(rows, 'row')}. Give "
                 "one value for each row, or the name of one column."
             )
-        if option not in _RULES:
+        if _family(option) not in _RULES:
             column = _group_numbers(column)
         elif column.kind != "number":
             raise InputError(f"{option} must hold numbers, and {name!r} does not. Convert it.")
@@ -105,18 +133,22 @@ def weighting_of(
     """The rows' weights, checked. They are NaN where an option has a gap, and at `gaps`."""
     values = {}
     for option, (name, column) in options.items():
-        if option not in _RULES:
+        if _family(option) not in _RULES:
             missing = column.missing()
             if missing.any():
                 gaps = missing if gaps is None else gaps | missing
             continue
         # Kernels are compiled for writable, contiguous float64 alone.
-        numbers = values[option] = np.require(column.floats(), requirements=["C", "W", "A"])
-        test, rule = _RULES[option]
+        numbers = np.require(column.floats(), requirements=["C", "W", "A"])
+        test, rule = _RULES[_family(option)]
         valid = test(numbers)
         if not valid.all() and (wrong := ~valid & ~np.isnan(numbers)).any():
             row = int(wrong.argmax())
             raise InputError(f"{name!r} is {numbers[row]:g} in {place(row)}. {rule}")
+        if not is_extra(option):
+            values[option] = numbers
+        elif not valid.all():
+            gaps = ~valid if gaps is None else gaps | ~valid
     if not values and gaps is None:
         return None
     loss = 1 / values["sigma"] ** 2 if "sigma" in values else values.get("weights")

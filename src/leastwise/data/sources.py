@@ -71,7 +71,9 @@ class ArraySource:
         table = Table({}, self._options, self.rows)
         table = table if whole else table.cut(start, stop)
         audit = partial(_audit_arrays, self.schema, arrays, table, self._missing)
-        block = Block(arrays, table.rows, start, table.weighting(), table.groups(), audit)
+        block = Block(
+            arrays, table.rows, start, table.weighting(), table.groups(), audit, table.extras()
+        )
         if whole:
             self._whole = block
         return block

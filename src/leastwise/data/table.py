@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from leastwise.data.columns import Column
-from leastwise.data.rowoptions import RowOption, weighting_of
+from leastwise.data.rowoptions import RowOption, is_extra, weighting_of
 from leastwise.errors import InputError
 from leastwise.passes.block import Array, Floats, Partial, Pass, Weighting, merge_as_tree
 from leastwise.threads import map_in_order
@@ -91,6 +91,10 @@ class Table(NamedTuple):
         """A number for each row's cluster or fold."""
         option = self.options.get("cluster") or self.options.get("folds")
         return None if option is None else option.column.values
+
+    def extras(self) -> dict[str, Floats]:
+        """The options that passes read for themselves. `weighting` checks them and marks their gaps."""
+        return {o: column.floats() for o, (_, column) in self.options.items() if is_extra(o)}
 
     def named_columns(self) -> Iterator[tuple[str, Column]]:
         """Every column, the options' included, once."""

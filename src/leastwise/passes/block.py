@@ -1,7 +1,7 @@
 """The contract between data and solvers: blocks of rows, passes over them, and sources."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -86,19 +86,22 @@ class Block:
     weighting: Weighting | None = None
     groups: Array | None = None
     audit: Callable[[], dict[str, int]] = dict
+    extras: Mapping[str, Floats] = field(default_factory=dict)  # Other per-row options, by name.
     layout: Any = None  # The kernels' description of `pieces`, made on first use.
 
     def take(self, rows: Array) -> "Block":
         """A copy of some of the rows, by their places."""
         options: list[Any] = [v if v is None else v[rows] for v in self.weighting or ()]
         weighting = Weighting(*options) if options else None
-        return Block(
-            [_take(piece, rows) for piece in self.pieces], len(rows), self.start, weighting
-        )
+        pieces = [_take(piece, rows) for piece in self.pieces]
+        extras = {name: values[rows] for name, values in self.extras.items()}
+        return Block(pieces, len(rows), self.start, weighting, extras=extras)
 
     def reweighted(self, loss: Floats) -> "Block":
         """The same rows with other weights."""
-        return Block(self.pieces, self.rows, self.start, Weighting(loss), self.groups)
+        return Block(
+            self.pieces, self.rows, self.start, Weighting(loss), self.groups, extras=self.extras
+        )
 
 
 def _take(piece: Piece, rows: Array) -> Piece:

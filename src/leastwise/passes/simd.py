@@ -80,6 +80,7 @@ def _define_operator(symbol: Any, instruction: str, arity: int) -> None:
 _define_operator(operator.add, "fadd", 2)
 _define_operator(operator.sub, "fsub", 2)
 _define_operator(operator.mul, "fmul", 2)
+_define_operator(operator.truediv, "fdiv", 2)
 _define_operator(operator.neg, "fneg", 1)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.opening import open_with
-from leastwise.data.rowoptions import given, recalled
+from leastwise.data.rowoptions import given, is_extra, recalled
 from leastwise.errors import FitWarning, InputError, counted, require_choice, suggestion
 from leastwise.names import find_name
 from leastwise.passes.block import Floats, Source
@@ -261,7 +261,7 @@ class Fit(Statistics):
         earlier = {
             o: v
             for o, v in self.usage.options.items()
-            if same_rows or o not in ("cluster", "folds")
+            if same_rows or not (o in ("cluster", "folds") or is_extra(o))
         }
         for option, value in earlier.items():
             needed = option != "cluster" and (same_rows or option != "counts")
@@ -272,7 +272,9 @@ class Fit(Statistics):
         options = {option: value for option, value in earlier.items() if value is not None} | dict(
             options
         )
-        if ("sigma" in options) != self.spec.known_noise or {"sigma", "weights"} <= options.keys():
+        if ("sigma" in options) != ("sigma" in earlier) or (
+            self.spec.known_noise and "weights" in options
+        ):
             raise InputError(
                 "Rows with known noise (`sigma`) and rows with estimated noise cannot be mixed. "
                 "Use the same kind of weighting as the fit."

@@ -161,8 +161,9 @@ class Design:
             named.append((factor.name, self._piece([Part(factor, [factor.name])], table, codes)))
         weighting = table.weighting(gaps if gaps is not None and gaps.any() else None)
         audit = partial(_audit, table, named, codes, missing)
+        pieces = [piece for _, piece in named]
         return Block(
-            [piece for _, piece in named], table.rows, table.start, weighting, table.groups(), audit
+            pieces, table.rows, table.start, weighting, table.groups(), audit, table.extras()
         )
 
     def _refuse_new_time(self, name: str) -> None:

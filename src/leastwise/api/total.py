@@ -1,0 +1,128 @@
+"""The estimator for noise in X as well as y: total least squares."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from leastwise.api.fitting import fit_with
+from leastwise.api.options import flag
+from leastwise.data.columns import as_array
+from leastwise.data.frames import as_frame, is_series
+from leastwise.data.rowoptions import checked_number, given
+from leastwise.errors import InputError
+from leastwise.passes.adjustment import Size
+from leastwise.results.fit import Fit
+from leastwise.solvers.tls import TotalLeastSquares
+from leastwise.solvers.york import York
+
+
+def tls(
+    X: Any,
+    y: Any = None,
+    *,
+    data: Any = None,
+    sigma_x: Any = None,
+    sigma_y: Any = None,
+    rho: Any = None,
+    relative: bool = False,
+    weights: Any = None,
+    counts: Any = None,
+    intercept: bool = True,
+    missing: str | None = None,
+) -> Fit:
+    """Total least squares: minimises the squared distances to the plane, in units of the errors.
+
+    With no sigmas this is orthogonal regression, with one for each column it is Deming's, and
+    with one for each row York's. No starting values are needed. With per-row errors the minimum
+    is global for one predictor; for more, it is the best reached from two starts.
+
+    Parameters
+    ----------
+    sigma_x
+        The standard deviation of the errors in X: a scalar; one for each predictor; a matrix
+        (rows, predictors); with one predictor, one for each row or a column's name; or a dict of
+        scalars, vectors or names by term, where terms not named are exact. Zero means exact.
+    sigma_y
+        The same for y: a scalar, one for each row, or a column's name. Give both sigmas, or
+        neither for equal errors in the data's units.
+    rho
+        The correlation of the errors in x and y, for a line: a scalar or one for each row.
+    relative
+        Whether only the ratios of the sigmas are known. Their common factor is then estimated as
+        `scale`, standard errors are multiplied by it, and tests use t.
+    weights
+        Multipliers of each row's squared distance. They cannot go with absolute sigmas.
+
+    The other parameters are those of `ols`.
+
+    Notes
+    -----
+    `rss` is the minimised sum, which is `chi2` for absolute sigmas, and `r2` compares it with the
+    same sum for a horizontal plane. Standard errors are those of York et al. (2004) and ODRPACK.
+    `predict` gives the plane at the true x, and `residuals` are vertical.
+    """
+    relative, assumed = flag("relative", relative), sigma_x is None
+    if assumed != (sigma_y is None):
+        raise InputError(
+            "Give both `sigma_x` and `sigma_y`, or neither for equal errors. Zero marks an exact one."
+        )
+    if assumed and (relative or rho is not None):
+        raise InputError(
+            f"`{'relative' if relative else 'rho'}` describes `sigma_x` and `sigma_y`, which were "
+            "not given. Give them, or leave it out."
+        )
+    known = not (assumed or relative)
+    if known and weights is not None:
+        raise InputError(
+            "`weights` cannot go with absolute `sigma_x` and `sigma_y`. Pass relative=True, or "
+            "use `counts` for repeated rows."
+        )
+    options = given(weights=weights, counts=counts)
+    if assumed:
+        return fit_with(TotalLeastSquares(assumed=True), X, y, data, options, intercept, missing)
+    by_row: dict[str, Any] = {}
+    sizes, terms = _predictor_sizes(sigma_x, data if y is None else y, by_row)
+    others = _size("sigma_y", sigma_y, by_row), _size("rho", 0.0 if rho is None else rho, by_row)
+    spec = (York if by_row else TotalLeastSquares)(known, sizes, terms, *others)
+    return fit_with(spec, X, y, data, options | by_row, intercept, missing)
+
+
+def _size(option: str, value: Any, by_row: dict[str, Any]) -> Size:
+    """A number, or the name under which the rows' own values are put in `by_row`."""
+    if isinstance(value, str) or is_series(value) or as_array(option, value).ndim:
+        by_row[option] = value
+        return option
+    return checked_number(option, value)
+
+
+def _predictor_sizes(
+    sigma_x: Any, rows: Any, by_row: dict[str, Any]
+) -> tuple[Size | tuple[Size, ...], tuple[str, ...] | None]:
+    """`sigma_x` as a spec holds it, and the terms that it names. `rows` is the data, or y."""
+    if hasattr(sigma_x, "iloc") and sigma_x.ndim == 1 and not _one_for_each(sigma_x, rows):
+        labelled = all(isinstance(label, str) for label in sigma_x.index)
+        sigma_x = sigma_x.to_dict() if labelled else sigma_x
+    if isinstance(sigma_x, Mapping):
+        sizes = tuple(_size(f"sigma_x[{term}]", value, by_row) for term, value in sigma_x.items())
+        return sizes, tuple(map(str, sigma_x))
+    if isinstance(sigma_x, str):
+        return _size("sigma_x", sigma_x, by_row), None
+    if as_frame(sigma_x) is not None:
+        raise InputError(
+            "sigma_x is a frame, whose columns may not be in the predictors' order. Give a dict of "
+            "columns by term, or .to_numpy() to pair them by position."
+        )
+    array = np.asarray(sigma_x) if is_series(sigma_x) else as_array("sigma_x", sigma_x)
+    if array.ndim > 2:
+        raise InputError(f"sigma_x has shape {array.shape}. Give at most (rows, predictors).")
+    if not array.ndim or (array.ndim == 1 and _one_for_each(array, rows)):
+        return _size("sigma_x", sigma_x, by_row), None
+    return tuple(_size(f"sigma_x[{j}]", part, by_row) for j, part in enumerate(array.T)), None
+
+
+def _one_for_each(values: Any, rows: Any) -> bool:
+    """Whether a vector runs along the rows. A fit has more rows than predictors."""
+    if (frame := as_frame(rows)) is not None:
+        return len(values) == frame.rows
+    return hasattr(rows, "__len__") and not isinstance(rows, str) and len(values) == len(rows)

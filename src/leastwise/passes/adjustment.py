@@ -1,0 +1,218 @@
+"""Distances from rows to a plane in units of each row's own errors, and their derivatives.
+
+A plane is level + normal·z = 0, for the centred row z of [X y]: a form in which no direction is
+special. A row with error covariance Σ misses it by r = level + normal·z, whose variance is
+v = normalᵀ Σ normal. The sum to minimise is S = Σ w·r²/v, and the row's adjusted point, the
+nearest on the plane, is z - (r/v) Σ normal.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from leastwise.errors import InputError
+from leastwise.passes.block import Block, Floats, Pass, Weighting
+from leastwise.passes.householder import merge_moments, read_moments
+from leastwise.passes.jit import kernel
+from leastwise.passes.moments import Moments
+from leastwise.passes.panel import chunks
+from leastwise.passes.simd import LANES, fma, load, splat, total
+
+# One number for every row, or the name of the rows' own in `Block.extras`.
+Size: TypeAlias = float | str
+# Rows of a line that stay in the first-level cache while every direction is tried on them.
+_SCAN_ROWS = 512
+
+
+class Errors(NamedTuple):
+    """The errors of each column of [X y], and the point that rows are measured from."""
+
+    sizes: tuple[Size, ...]
+    rho: Size
+    origin: Floats
+    mean: Floats
+
+
+def _rows(block: Block, errors: Errors) -> Iterator[tuple[slice, Floats, Floats, Floats, Any]]:
+    """Each chunk's rows, weights, centred columns, error variances, and x-y covariance or None."""
+    for rows, weights, columns in chunks(block, centre=(errors.origin, errors.mean)):
+        sizes, absent = np.empty(columns.shape), weights == 0
+        for j, size in enumerate(errors.sizes):
+            sizes[j] = block.extras[size][rows] if isinstance(size, str) else size
+        sizes[:, np.flatnonzero(absent)] = 1.0
+        shared = None
+        if errors.rho:
+            rho = block.extras[errors.rho][rows] if isinstance(errors.rho, str) else errors.rho
+            shared = np.where(absent, 0.0, rho) * sizes[0] * sizes[1]
+        yield rows, weights, columns, np.square(sizes, out=sizes), shared
+
+
+def _pull(normal: Floats, variances: Floats, shared: Any) -> Floats:
+    """Σ normal, for each row."""
+    pull = variances * normal[:, None]
+    if shared is not None:
+        pull += shared * normal[::-1, None]
+    return pull
+
+
+class Extent(NamedTuple):
+    """What the errors are like, found before any plane is."""
+
+    precision: Floats  # Σ u·[1, z], where u is the row's weight over its total variance.
+    variances: Floats  # Σ u·σ² for each column.
+    highest: Floats  # For a line, the largest σy²/σx², σx²/σy² and ρ² that are finite.
+
+
+def _read_extent(block: Block, errors: Errors, spreads: Floats) -> Extent:
+    precision, typical, highest = np.zeros(1 + len(spreads)), np.zeros(len(spreads)), np.zeros(3)
+    for rows, weights, columns, variances, shared in _rows(block, errors):
+        overall = spreads**-2 @ variances
+        if not overall.all():
+            raise InputError(
+                f"Every error is zero in row {block.start + rows.start + overall.argmin()} (counting "
+                "from 0), so its distance is undefined. Give it a positive sigma_x or sigma_y."
+            )
+        share = weights / overall
+        precision += np.r_[share.sum(), columns @ share]
+        typical += variances @ share
+        if len(spreads) == 2:
+            both = (weights > 0) & (variances[0] > 0) & (variances[1] > 0)
+            x, y = variances if both.all() else variances[:, both]
+            ratios = y / x
+            rho = 0.0 if shared is None else (shared[both] / x * (shared[both] / y)).max(initial=0)
+            found = ratios.max(initial=0.0), 1 / ratios.min(initial=np.inf), rho
+            highest = np.maximum(highest, found)
+    return Extent(precision, typical, highest)
+
+
+def _merge_extents(a: Extent, b: Extent) -> Extent:
+    highest = np.maximum(a.highest, b.highest)
+    return Extent(a.precision + b.precision, a.variances + b.variances, highest)
+
+
+def extent_pass(errors: Errors, spreads: Floats) -> Pass[Extent]:
+    """The pass that surveys the errors. `spreads` makes the columns comparable."""
+    return Pass(partial(_read_extent, errors=errors, spreads=spreads), _merge_extents)
+
+
+@kernel
+def _scan(panel: Floats, rows: int, normals: Floats, sums: Floats) -> None:
+    """The panel's rows are w, x, y, σx², σy² and the covariance."""
+    for start in range(0, rows, _SCAN_ROWS):
+        stop = start + _SCAN_ROWS if start + _SCAN_ROWS < rows else rows
+        for k in range(normals.shape[0]):
+            a, b = splat(normals[k, 0]), splat(normals[k, 1])
+            aa, bb, ab = a * a, b * b, (a + a) * b
+            weight = first = second = splat(0.0)
+            for i in range(start, stop, LANES):
+                v = fma(aa, load(panel, 3, i), fma(bb, load(panel, 4, i), ab * load(panel, 5, i)))
+                w, r = load(panel, 0, i) / v, fma(a, load(panel, 1, i), b * load(panel, 2, i))
+                weight, first, second = weight + w, fma(w, r, first), fma(w * r, r, second)
+            sums[0, k] += total(weight)
+            sums[1, k] += total(first)
+            sums[2, k] += total(second)
+
+
+def _read_scan(block: Block, errors: Errors, normals: Floats) -> Floats:
+    sums = np.zeros((3, len(normals)))
+    for _, weights, columns, variances, shared in _rows(block, errors):
+        count = len(weights)
+        panel = np.empty((6, -(-count // LANES) * LANES))
+        panel[:, count:] = np.array([0.0, 0.0, 0.0, 1.0, 1.0, 0.0])[:, None]
+        panel[0, :count], panel[1:3, :count], panel[3:5, :count] = weights, columns, variances
+        panel[5, :count] = 0.0 if shared is None else shared
+        _scan(panel, count, normals, sums)
+    return sums
+
+
+def scan_pass(errors: Errors, normals: Floats) -> Pass[Floats]:
+    """The pass that gives Σ (w/v)·[1, r, r²], (3, lines), for many lines through the centre."""
+    return Pass(partial(_read_scan, errors=errors, normals=normals), np.add)
+
+
+class Derivatives(NamedTuple):
+    """S, and half its derivatives by [level, *normal]."""
+
+    value: float
+    gradient: Floats
+    hessian: Floats
+    information: Floats  # The Gauss-Newton part of the Hessian, which is never negative.
+
+
+def _merge_derivatives(first: Derivatives, second: Derivatives) -> Derivatives:
+    return Derivatives(*(a + b for a, b in zip(first, second, strict=True)))  # type: ignore
+
+
+def _read_derivatives(block: Block, errors: Errors, plane: Floats) -> Derivatives:
+    size, normal = len(plane), plane[1:]
+    value, gradient, (hessian, information) = 0.0, np.zeros(size), np.zeros((2, size, size))
+    slopes = np.arange(1, size)
+    # A plane along an exact row's only error is infinitely far from it, and is then rejected.
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        for _, weights, columns, variances, shared in _rows(block, errors):
+            pull = _pull(normal, variances, shared)
+            inverse, miss = 1 / (normal @ pull), normal @ columns + plane[0]
+            reach = miss * inverse
+            pull *= reach
+            force, precision = weights * reach, weights * inverse
+            points = np.empty((size, len(weights)))
+            points[0] = 1.0
+            np.subtract(columns, pull, out=points[1:])
+            value += force @ miss
+            gradient += points @ force
+            information += (points * precision) @ points.T
+            points[1:] -= pull
+            hessian += (points * precision) @ points.T
+            force *= reach
+            hessian[slopes, slopes] -= variances @ force
+            if shared is not None:
+                hessian[slopes, slopes[::-1]] -= shared @ force
+    return Derivatives(value, gradient, hessian, information)
+
+
+def derivatives_pass(errors: Errors, plane: Floats) -> Pass[Derivatives]:
+    """The pass for one Newton step from `plane`, which is [level, *normal]."""
+    return Pass(partial(_read_derivatives, errors=errors, plane=plane), _merge_derivatives)
+
+
+class Adjusted(NamedTuple):
+    """What the statistics of a fitted plane need."""
+
+    moments: Moments  # Of the adjusted X and of r, with weights w/v.
+    noise: Floats  # The part of each adjusted predictor's Σ (w/v)·x² that its errors would make.
+    level: Floats  # Σ (w/σy²)·[1, y, y²].
+    value: float
+
+
+def _read_adjusted(block: Block, errors: Errors, plane: Floats, centred: bool) -> Adjusted:
+    normal, noise, level, value = plane[1:], np.zeros(len(plane) - 2), np.zeros(3), 0.0
+    points, precision = np.empty((len(normal), block.rows)), np.empty(block.rows)
+    for rows, weights, columns, variances, shared in _rows(block, errors):
+        pull = _pull(normal, variances, shared)
+        inverse, miss = 1 / (normal @ pull), normal @ columns + plane[0]
+        shift = pull[:-1] * inverse
+        points[:-1, rows], points[-1, rows] = columns[:-1] - shift * miss, miss
+        precision[rows] = weights * inverse
+        noise += (variances[:-1] - shift * pull[:-1]) @ precision[rows]
+        value += (precision[rows] * miss) @ miss
+        with np.errstate(divide="ignore", invalid="ignore"):  # Undefined if some y is exact.
+            flat, y = weights / variances[-1], columns[-1]
+            level += flat.sum(), flat @ y, (flat * y) @ y
+    adjusted = Block((points.T,), block.rows, block.start, Weighting(precision))
+    return Adjusted(read_moments(adjusted, 1, centred), noise, level, value)
+
+
+def _merge_adjusted(a: Adjusted, b: Adjusted) -> Adjusted:
+    with np.errstate(invalid="ignore"):
+        level = a.level + b.level
+    return Adjusted(
+        merge_moments(a.moments, b.moments), a.noise + b.noise, level, a.value + b.value
+    )
+
+
+def adjusted_pass(errors: Errors, plane: Floats, centred: bool) -> Pass[Adjusted]:
+    """The pass that measures the adjusted points of `plane`."""
+    read = partial(_read_adjusted, errors=errors, plane=plane, centred=centred)
+    return Pass(read, _merge_adjusted)
