@@ -174,6 +174,14 @@ def test_steep_flat_and_offset_lines(by_row):
         assert_allclose([far.slopes[0], far.se[1]], [near.slopes[0], near.se[1]], 1e-12)
 
 
+@both_solvers
+def test_extreme_units(by_row):
+    x, y, *_ = problem()
+    plain = lw.tls(x, y, **sigmas(y, by_row))
+    fit = lw.tls(x * 1e100, y * 1e-100, **sigmas(y, by_row, 1e100, 1e-100))
+    assert_allclose(np.array([fit.coef, fit.se]) * [1e100, 1e200], [plain.coef, plain.se], 1e-12)
+
+
 def test_a_very_precise_row_pins_the_line():
     x, y, sx, sy = problem()
     sx[0] = sy[0] = 1e-10

@@ -62,7 +62,7 @@ class Extent(NamedTuple):
 
     precision: Floats  # Σ u·[1, z], where u is the row's weight over its total variance.
     variances: Floats  # Σ u·σ² for each column.
-    highest: Floats  # For a line, the largest σy²/σx², σx²/σy² and ρ² that are finite.
+    highest: Floats  # For a line, the largest finite σy²/σx², σx²/σy² and ρ², in unit spreads.
 
 
 def _read_extent(block: Block, errors: Errors, spreads: Floats) -> Extent:
@@ -80,7 +80,7 @@ def _read_extent(block: Block, errors: Errors, spreads: Floats) -> Extent:
         if len(spreads) == 2:
             both = (weights > 0) & (variances[0] > 0) & (variances[1] > 0)
             x, y = variances if both.all() else variances[:, both]
-            ratios = y / x
+            ratios = (y / spreads[1] ** 2) / (x / spreads[0] ** 2)
             rho = 0.0 if shared is None else (shared[both] / x * (shared[both] / y)).max(initial=0)
             found = ratios.max(initial=0.0), 1 / ratios.min(initial=np.inf), rho
             highest = np.maximum(highest, found)

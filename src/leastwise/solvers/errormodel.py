@@ -49,7 +49,7 @@ class Optimum(NamedTuple):
     factor: Floats  # The triangle of the centred x̂, weighted by w/v.
     mean: Floats  # The centre of [x̂ ŷ] under those weights, from the moments' origin.
     weight: float  # Σ w/v
-    noise: Floats  # The part of each predictor's Σ (w/v)·x̂² that errors of the given size make.
+    noise: Floats  # The norm that errors of the given size would alone give each column of x̂.
     rounding: float  # How far rounding may have moved the plane, in the units of `residual`.
 
 
@@ -138,7 +138,7 @@ class ErrorModel(Spec):
         natural = np.maximum(np.abs(coef[0]), spreads[-1] / np.r_[1.0, spreads[:-1]])
         moved = optimum.rounding * unit.coefficient_errors(schema.base)[:, 0]
         error = min(float((moved / np.where(natural > 0, natural, np.inf)).max()), 1.0)
-        noisy = optimum.noise * (scale * inverse.reach / norms) ** 2 > _NOISY_SHARE
+        noisy = (optimum.noise / norms * scale * inverse.reach) ** 2 > _NOISY_SHARE
         names = [schema.predictors[j] for j in np.flatnonzero(noisy).tolist()]
         return Solution(
             plane,

@@ -117,7 +117,7 @@ class TotalLeastSquares(ErrorModel):
             linalg.qr(adjusted / deviation, mode="r", check_finite=False)[0][:-1],
             moments.mean,
             weight / deviation**2,
-            weight * ((np.diag(root)[:-1] / deviation) ** 2 - (pull / deviation) ** 2),
+            np.sqrt(weight * np.maximum(np.diag(root)[:-1] ** 2 - pull**2, 0.0)) / deviation,
             rounding_of(size, exposed, inverse.amplification, gap),
         )
         return self.solution(moments, schema, optimum)

@@ -93,7 +93,7 @@ class York(ErrorModel):
         if schema.intercept:  # Measured from elsewhere, one very precise row would swamp the sums.
             errors = errors._replace(mean=errors.mean + extent.precision[1:] / extent.precision[0])
         if moments.predictors == 1:
-            starts = _dips(source, errors, _directions(extent.highest, spreads, source.rows))
+            starts = _dips(source, errors, _grid(extent.highest, source.rows), spreads)
         else:
             roots = np.diag(np.sqrt(extent.variances)), np.diag(np.eye(len(sizes))[-1])
             starts = [np.r_[0.0, best_direction(moments, inverse, root).normal] for root in roots]
@@ -105,30 +105,43 @@ class York(ErrorModel):
         return solution._replace(moments=None)
 
 
-def _directions(highest: Floats, spreads: Floats, rows: int) -> Floats:
-    """Normals of lines, (directions, 2), in order of slope."""
+def _grid(highest: Floats, rows: int) -> Floats:
+    """The slopes to try, in order, for columns of unit spread."""
     fineness = min(max(_CHEAP_ROWS // rows, 1), _FINEST)
     count = _EVEN_DIRECTIONS * fineness // 2
     slopes = np.tan((np.arange(count) + 0.5) * (math.pi / 2 / count))
     if highest[0] > 0:
-        aspect = math.log(spreads[1] / spreads[0])
-        low = -math.log(highest[1]) / 2 - aspect - _LOG_MARGIN
-        high = math.log(highest[0]) / 2 - aspect + _LOG_MARGIN
+        low = -math.log(highest[1]) / 2 - _LOG_MARGIN
+        high = math.log(highest[0]) / 2 + _LOG_MARGIN
         step = _LOG_STEP * math.sqrt(max(1 - highest[2], ROUNDING)) / fineness
         count = min(math.ceil((high - low) / step), _MOST_DIRECTIONS // 2)
         slopes = np.union1d(slopes, np.exp(np.linspace(low, high, count)))
-    slopes = np.r_[-slopes[::-1], slopes]
-    normals = np.column_stack([-slopes, np.ones(len(slopes))])
-    return normals / np.hypot(slopes, 1.0)[:, None] / spreads
+    return np.r_[-slopes[::-1], slopes]
 
 
-def _dips(source: Source, errors: Errors, normals: Floats) -> list[Floats]:
+def _dips(source: Source, errors: Errors, slopes: Floats, spreads: Floats) -> list[Floats]:
     """The lines that are no worse than their neighbours. The steepest two are neighbours too."""
-    weight, first, second = source.run(scan_pass(errors, normals))
+    normals = np.column_stack([-slopes, np.ones(len(slopes))]) / np.hypot(slopes, 1.0)[:, None]
+    weight, first, second = source.run(scan_pass(errors, normals / spreads))
     levels = -first / weight * source.schema.intercept
     values = second + levels * first
     dips = np.flatnonzero((values <= np.roll(values, 1)) & (values <= np.roll(values, -1)))
-    return [np.r_[levels[k], normals[k]] for k in dips[np.argsort(values[dips])][:_MOST_DIPS]]
+    planes = np.column_stack([levels, normals / spreads])
+    lowest, angles = dips[np.argsort(values[dips])][:_MOST_DIPS], np.arctan(slopes)
+    return [_bottom(angles, values, planes, k) for k in lowest.tolist()]
+
+
+def _bottom(angles: Floats, values: Floats, planes: Floats, k: int) -> Floats:
+    """The lowest line of a parabola through dip k and its neighbours, which saves a Newton step."""
+    if not 0 < k < len(angles) - 1:
+        return planes[k]
+    left, right = np.diff(angles[k - 1 : k + 2])
+    fall, rise = (values[k - 1] - values[k]) * right, (values[k + 1] - values[k]) * left
+    if not (left and right and 0 < fall + rise < math.inf):
+        return planes[k]
+    shift = (fall * right - rise * left) / (fall + rise) / 2
+    side, share = (k + 1, shift / right) if shift > 0 else (k - 1, -shift / left)
+    return planes[k] + share * (planes[side] - planes[k])
 
 
 def _descend(source: Source, errors: Errors, plane: Floats, spreads: Floats) -> _Minimum:
@@ -191,7 +204,7 @@ def _optimum(source: Source, errors: Errors, best: _Minimum, amplification: floa
         adjusted.triangle * unit,
         errors.mean + np.r_[centre, -plane[0] - plane[1:-1] @ centre],
         adjusted.tally.weight * unit**2,
-        noise * unit**2,
+        np.sqrt(np.maximum(noise, 0.0)) * unit,
         rounding_of(best.size, math.sqrt(value), amplification, best.curvature),
     )
 
