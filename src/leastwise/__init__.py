@@ -8,6 +8,7 @@ from leastwise.errors import FitWarning, InputError
 if TYPE_CHECKING:
     from leastwise.api.absolute import lad, quantile
     from leastwise.api.gaussian import bayes, ols, pcr, ridge
+    from leastwise.api.total import tls
     from leastwise.results.comparison import compare
     from leastwise.results.fit import Fit
     from leastwise.solvers.prior import Prior
@@ -25,12 +26,14 @@ __all__ = [
     "pcr",
     "quantile",
     "ridge",
+    "tls",
 ]
 
 # Loaded on first use, so that importing the package, or asking for --help, does not wait for Numba.
-_HOMES = dict.fromkeys(("ols", "ridge", "bayes", "pcr"), "api.gaussian") | {
-    "lad": "api.absolute",
-    "quantile": "api.absolute",
+_HOMES = {
+    **dict.fromkeys(("ols", "ridge", "bayes", "pcr"), "api.gaussian"),
+    **dict.fromkeys(("lad", "quantile"), "api.absolute"),
+    "tls": "api.total",
     "Prior": "solvers.prior",
     "compare": "results.comparison",
     "Fit": "results.fit",

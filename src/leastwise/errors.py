@@ -24,12 +24,16 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
-def suggestion(name: object, known: Iterable[object]) -> str:
+def suggestion(name: object, known: Iterable[object], most: int = 8) -> str:
     """A sentence that offers the nearest known name or, if none is near, the choices."""
     known = list(known)
     folded = {str(option).casefold().strip(): option for option in known}
     nearest = difflib.get_close_matches(str(name).casefold().strip(), folded, n=1)
-    return f"Did you mean {folded[nearest[0]]!r}?" if nearest else f"Choose from {listing(known)}."
+    return (
+        f"Did you mean {folded[nearest[0]]!r}?"
+        if nearest
+        else f"Choose from {listing(known, most)}."
+    )
 
 
 def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None:

@@ -4,6 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.pipeline import make_pipeline
 
 import leastwise as lw
 
@@ -49,12 +51,13 @@ def test_tied_components_warn():
 def test_real_spectra(dataset):
     meats = dataset("modeldata", "meats")
     X, fat = meats.filter(like="x_"), meats.fat
-    best, simple, ridge = (
-        lw.pcr(X[:172], fat[:172]),
-        lw.pcr(X[:172], fat[:172], rule="1se"),
-        lw.ridge(X[:172], fat[:172]),
-    )
-    assert 5 < simple.k < best.k < X.shape[1]
+    folds = np.arange(172) * 10 // 172  # In runs, as some neighbouring spectra are duplicates.
+    best, simple = (lw.pcr(X[:172], fat[:172], folds=folds, rule=rule) for rule in ("min", "1se"))
+    ridge = lw.ridge(X[:172], fat[:172], folds=folds)
+    assert 5 < simple.k < best.k < 60
+    peer = make_pipeline(PCA(best.k, svd_solver="full"), LinearRegression())
+    held_out = cross_val_predict(peer, X[:172], fat[:172], cv=PredefinedSplit(folds))
+    assert_allclose(best.path.scores.min(), np.mean((held_out - fat[:172]) ** 2), rtol=1e-8)
     for fit in (best, simple, ridge):
         assert np.sqrt(np.mean(fit.residuals(X[172:], fat[172:]) ** 2)) < 3 < fat.std() / 4
     coef = exact.least_squares(X[:172].to_numpy(), fat[:172].to_numpy(), alpha=ridge.alpha)[0]

@@ -225,6 +225,7 @@ def test_what_cannot_be_done_is_refused():
         lambda: lw.lad(X, y).interval(X),
         lambda: lw.quantile(X, y, q=90),
         lambda: lw.lad(X, X),
+        lambda: lw.lad(X, y, sigma=1),
     ):
         with pytest.raises(lw.InputError):
             call()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from leastwise.api.fitting import fit_with
+from leastwise.api.fitting import estimator, fit_with
 from leastwise.api.options import fraction
 from leastwise.data.rowoptions import given
 from leastwise.errors import require_choice
@@ -11,6 +11,7 @@ from leastwise.solvers.aliasing import COLLINEAR_CHOICES
 from leastwise.solvers.quantile import Quantile
 
 
+@estimator
 def lad(
     X: Any,
     y: Any = None,
@@ -33,6 +34,7 @@ def lad(
     return fit_with(spec, X, y, data, options, intercept, missing)
 
 
+@estimator
 def quantile(
     X: Any,
     y: Any = None,

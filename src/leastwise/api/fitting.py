@@ -1,6 +1,9 @@
 """The steps that every estimator shares."""
 
-from typing import Any
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from leastwise.api.options import (
     flag,
@@ -8,10 +11,32 @@ from leastwise.api.options import (
 from leastwise.data.opening import open_for_fit
 from leastwise.data.rowoptions import recalled
 from leastwise.data.table import MISSING_CHOICES
-from leastwise.errors import InputError, require_choice
+from leastwise.errors import InputError, require_choice, suggestion
 from leastwise.results.fit import Fit, blas_hold, warn_of
 from leastwise.results.statistics import Usage
 from leastwise.solvers.solution import Spec
+
+Call = TypeVar("Call", bound=Callable[..., Fit])
+
+
+class UnknownOption(InputError, TypeError):
+    """An option that the estimator does not have."""
+
+
+def estimator(call: Call) -> Call:
+    """Refuse the options that an estimator cannot honour, and say which it has."""
+    known = inspect.signature(call).parameters.keys()
+
+    @functools.wraps(call)
+    def checked(*arguments: Any, **options: Any) -> Fit:
+        for name in options.keys() - known if options else ():
+            hint = suggestion(
+                name, [option for option in known if option not in ("X", "y")], most=20
+            )
+            raise UnknownOption(f"{call.__name__} has no option {name!r}. {hint}")
+        return call(*arguments, **options)
+
+    return cast(Call, checked)
 
 
 def fit_with(
@@ -36,5 +61,5 @@ def fit_with(
     )
     with blas_hold(source):
         solution = spec.solve(source)
-    warn_of(solution, stacklevel=3)
+    warn_of(solution, stacklevel=4)
     return Fit(encoder, spec, solution, Usage(missing, recalled(options, {}) if options else {}))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from leastwise.api.fitting import fit_with
+from leastwise.api.fitting import estimator, fit_with
 from leastwise.api.options import (
     alpha_list,
     component_counts,
@@ -22,6 +22,7 @@ from leastwise.solvers.prior import Prior
 from leastwise.solvers.ridge import Ridge
 
 
+@estimator
 def ols(
     X: Any,
     y: Any = None,
@@ -69,6 +70,7 @@ def ols(
     return fit_with(spec, X, y, data, options, intercept, missing)
 
 
+@estimator
 def ridge(
     X: Any,
     y: Any = None,
@@ -105,6 +107,7 @@ def ridge(
     return fit_with(spec, X, y, data, options, intercept, missing)
 
 
+@estimator
 def pcr(
     X: Any,
     y: Any = None,
@@ -157,6 +160,7 @@ def pcr(
     return fit_with(spec, X, y, data, options, intercept, missing)
 
 
+@estimator
 def bayes(
     X: Any,
     y: Any = None,
