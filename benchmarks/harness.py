@@ -9,7 +9,7 @@ import numpy as np
 
 CASES: dict[str, tuple[float, Callable]] = {}
 
-_ROUNDS, _SECONDS_EACH, _SHORTEST_SAMPLE = 7, 4.0, 0.02
+_ROUNDS, _SECONDS_EACH, _SHORTEST_SAMPLE = 5, 2.0, 0.02
 # Idle BLAS and OpenMP threads spin for a while, and would slow whoever is timed next.
 _SETTLE = 0.25
 

@@ -21,7 +21,12 @@ WEIGHTS = np.linspace(0.5, 2, 200)
 
 
 def expected_failures(estimator):
-    return {}
+    if not isinstance(estimator, ours.TotalLeastSquares):
+        return {}
+    reason = (
+        "With 30 columns and 15 rows, many planes pass through every row: no solution is unique."
+    )
+    return {"check_sample_weight_equivalence_on_dense_data": reason}
 
 
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)

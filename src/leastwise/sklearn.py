@@ -60,6 +60,8 @@ class _Regressor(RegressorMixin, BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         X, several = self._predictors(X, reset), isinstance(self, MultiOutputMixin)
+        if isinstance(y, np.ndarray) and y.dtype.kind == "f" and y.shape == (X.shape[0],):
+            return X, y
         stand_in = np.broadcast_to(np.int8(0), (X.shape[0], 1))
         return X, check_X_y(stand_in, y, multi_output=several, y_numeric=True)[1]
 

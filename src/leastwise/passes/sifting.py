@@ -41,14 +41,20 @@ class Sample(NamedTuple):
     columns: Floats
     facts: Floats
 
+    def at(self, places: Array) -> "Sample":
+        """The rows at some places."""
+        return Sample(self.columns[:, places], self.facts[:, places])
+
     def where(self, chosen: Array) -> "Sample":
         """Some of the rows."""
         return Sample(self.columns.compress(chosen, axis=1), self.facts.compress(chosen, axis=1))
 
 
 def joined(samples: list[Sample]) -> Sample:
-    """Samples end to end."""
-    return samples[0] if len(samples) == 1 else Sample(*map(np.hstack, zip(*samples, strict=True)))
+    """Samples end to end. The list is emptied, to free them."""
+    whole = samples[0] if len(samples) == 1 else Sample(*map(np.hstack, zip(*samples, strict=True)))
+    samples.clear()
+    return whole
 
 
 class Frame(NamedTuple):
@@ -297,11 +303,10 @@ def read_scan(block: Block, question: Question) -> Scan:
 
 def thinned(scan: Scan, budget: float) -> tuple[Sample, Array]:
     """The scan's sample cut down to the budget, and which of its rows lie below the plane."""
+    for n, part in enumerate(scan.near):
+        facts, pace = part.facts, part.facts[PACE].astype(np.intp) % 4
+        crowd = np.minimum(scan.strata[facts[OCTAVE].astype(np.intp)], scan.strata[_OCTAVES + pace])
+        facts[CHANCE] = np.minimum(np.minimum(facts[CHANCE], budget / crowd), 1.0)
+        scan.near[n] = part.where(facts[DRAW] < facts[CHANCE])
     sample = joined(scan.near)
-    facts, flags = sample.facts, sample.facts[PACE].astype(np.intp)
-    crowd = np.minimum(
-        scan.strata[facts[OCTAVE].astype(np.intp)], scan.strata[_OCTAVES + flags % 4]
-    )
-    facts[CHANCE] = np.minimum(np.minimum(facts[CHANCE], budget / crowd), 1.0)
-    kept = facts[DRAW] < facts[CHANCE]
-    return sample.where(kept), flags[kept] >= BELOW
+    return sample, sample.facts[PACE] >= BELOW

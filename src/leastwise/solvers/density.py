@@ -15,8 +15,8 @@ from leastwise.passes.block import Block, Floats, Source
 from leastwise.passes.moments import Tally
 from leastwise.passes.residuals import Plane, read_residuals
 from leastwise.passes.sifting import CHANCE, COUNT, LOSS, ON_PLANE
+from leastwise.solvers.pinball import Optimum
 from leastwise.solvers.sandwich import sandwich
-from leastwise.solvers.search import Optimum
 from leastwise.solvers.solution import Note
 from leastwise.solvers.uncertainty import Uncertainty
 
@@ -56,7 +56,7 @@ def quantile_errors(
     source: Source,
 ) -> tuple[Uncertainty | None, list[Note]]:
     """The covariance in `bread`'s whitened terms, which are the optimum's over √W."""
-    terms, facts = optimum.band_terms, optimum.band.facts
+    terms, facts = optimum.band_terms, optimum.band_facts
     rank, wanted = len(terms), band_rows(tally.nobs, q)
     if optimum.sums[ON_PLANE] - rank > wanted / 2:
         cause = "Many rows lie exactly on the plane, so the residuals have no density there"

@@ -20,9 +20,10 @@ from leastwise.solvers.aliasing import settle
 from leastwise.solvers.conditioning import ROUNDING, Inverse, inverse_from
 from leastwise.solvers.density import band_rows, quantile_errors
 from leastwise.solvers.measure import measure
+from leastwise.solvers.pinball import Optimum
 from leastwise.solvers.rank import find_basis
 from leastwise.solvers.refinement import Answer, choose_origin, coefficients
-from leastwise.solvers.search import Optimum, find_optimum
+from leastwise.solvers.search import find_optimum
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
 from leastwise.solvers.uncertainty import Uncertainty
 
@@ -155,7 +156,7 @@ def _held_by_ties(optimum: Optimum, q: float) -> bool:
     """Whether the rows on the plane can balance all the others with room to spare, in which case
     any move raises the loss. The simplex method's own balance has none, as it uses a few of them."""
     tied = optimum.band_residuals == 0
-    terms, facts = optimum.band_terms[:, tied], optimum.band.facts[:, tied]
+    terms, facts = optimum.band_terms[:, tied], optimum.band_facts[:, tied]
     if not len(terms) < tied.sum() == optimum.sums[ON_PLANE]:
         return False
     weights = facts[LOSS]
