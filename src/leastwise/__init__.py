@@ -9,8 +9,10 @@ if TYPE_CHECKING:
     from leastwise.api.absolute import lad, quantile
     from leastwise.api.gaussian import bayes, ols, pcr, ridge
     from leastwise.api.total import tls
+    from leastwise.data.files.scan import scan
     from leastwise.results.comparison import compare
     from leastwise.results.fit import Fit
+    from leastwise.results.storage import load
     from leastwise.solvers.prior import Prior
 
 __version__ = "0.1.0"
@@ -22,10 +24,12 @@ __all__ = [
     "bayes",
     "compare",
     "lad",
+    "load",
     "ols",
     "pcr",
     "quantile",
     "ridge",
+    "scan",
     "tls",
 ]
 
@@ -33,6 +37,8 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("ols", "ridge", "bayes", "pcr"), "api.gaussian"),
     **dict.fromkeys(("lad", "quantile"), "api.absolute"),
+    "load": "results.storage",
+    "scan": "data.files.scan",
     "tls": "api.total",
     "Prior": "solvers.prior",
     "compare": "results.comparison",

@@ -1,6 +1,7 @@
 """The result of every estimator."""
 
 import math
+import os
 import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -220,6 +221,31 @@ class Fit(Statistics):
         warn_of(solution, stacklevel=2)
         usage = self.usage._replace(options=recalled(options, self.usage.options))
         return Fit(self.encoder, self.spec, solution, usage)
+
+    def plot(
+        self, data: Any = None, y: Any = None, *, kind: str | None = None, **options: Any
+    ) -> Any:
+        """A Matplotlib figure: the one that suits the fit, or the `kind` asked for.
+
+        `options` are the per-row options of `data`, such as `sigma`, where they were arrays.
+        """
+        from leastwise.results.plots import draw
+
+        return draw(self, data, y, kind, options)
+
+    def report(
+        self, path: str | os.PathLike[str], data: Any = None, y: Any = None, **options: Any
+    ) -> None:
+        """Write one self-contained HTML page with the table, the notes and the plots."""
+        from leastwise.results.report import write_report
+
+        write_report(self, path, data, y, options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit as JSON, which `lw.load` reads. The file is replaced whole, or not at all."""
+        from leastwise.results.storage import save
+
+        save(self, path)
 
     @cached_property
     def _places(self) -> dict[str, range]:
