@@ -17,6 +17,7 @@ from leastwise.errors import InputError, counted
 from leastwise.passes.block import Floats
 from leastwise.results.distributions import critical_value
 from leastwise.solvers import ridge
+from leastwise.solvers.bayes import Bayes
 from leastwise.solvers.measure import updatable
 
 __all__ = [
@@ -38,7 +39,7 @@ def _numeric_frame(X: Any) -> bool:
     return (
         isinstance(frame, nw.DataFrame)
         and all(frame.shape)
-        and all(d.is_numeric() for d in frame.schema.dtypes())
+        and all(d.is_numeric() or d == nw.Boolean for d in frame.schema.dtypes())
     )
 
 
@@ -99,7 +100,7 @@ class _Updating(_Regressor):
             with updatable():
                 return self.fit(X, y, sample_weight)
         X, y = self._rows(X, y, reset=False)
-        unweighted = dict.fromkeys(self.result_.usage.options.keys() & {"weights", "counts"}, 1.0)
+        unweighted = dict.fromkeys(self.result_.usage.options.keys() & {"weights"}, 1.0)
         return self._keep(self.result_.update(X, y, **unweighted | self._weighting(sample_weight)))
 
 
@@ -197,22 +198,13 @@ class RidgeCV(MultiOutputMixin, _Updating):
 
 
 class BayesianRidge(_Updating):
-    """`lw.bayes` with both scales chosen by the evidence. Whole-number weights are repeats."""
+    """`lw.bayes` with both scales chosen by the evidence. Weights count as repeats of a row."""
 
     def __init__(self, *, fit_intercept: bool = True) -> None:
         self.fit_intercept = fit_intercept
 
-    def _weighting(self, sample_weight: Any) -> dict[str, Any]:
-        options = super()._weighting(sample_weight)
-        repeats = (
-            options
-            and options["weights"].dtype.kind in "iuf"
-            and not (options["weights"] % 1).any()
-        )
-        return {"counts": options["weights"]} if repeats else options
-
-    def _solve(self, X: Any, y: Any, **options: Any) -> lw.Fit:
-        return lw.bayes(X, y, **options)
+    def _solve(self, X: Any, y: Any, intercept: bool = True, **options: Any) -> lw.Fit:
+        return fit_with(Bayes(repeats=True), X, y, None, options, intercept, None)
 
     def _keep(self, result: lw.Fit) -> Self:
         with np.errstate(divide="ignore"):

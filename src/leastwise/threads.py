@@ -110,7 +110,9 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "leastwise", initializer=serial_blas.own.take)
 
 
-def map_in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_in_order(
+    function: Callable[[Item], Result], items: Iterable[Item], most: int = 2**31
+) -> Iterator[Result]:
     """`map` on the pool, with few enough items in flight that memory stays bounded."""
     threads = thread_count()
     # Once the main thread has ended, executors accept no more work. A worker must not wait
@@ -123,7 +125,7 @@ def map_in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> I
     try:
         for item in items:
             pending.append(_pool(threads).submit(function, item))
-            if len(pending) > 2 * threads:
+            if len(pending) >= min(2 * threads + 1, most):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

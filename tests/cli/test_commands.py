@@ -1,19 +1,190 @@
+import inspect
+import io
+import json
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
-LONGLEY = Path(__file__).parents[2] / "examples" / "longley.csv"
+import exact
+import numpy as np
+import pandas as pd
+import pytest
+import typer
+from numpy.testing import assert_allclose
+
+import leastwise as lw
+from leastwise.cli import app
+
+X, Y = exact.ordinary(rows=50, columns=2)
+DATA = pd.DataFrame(
+    {"id": [f"{n:03d}" for n in range(50)], "x": X[:, 0], "z": X[:, 1], "y": Y, "sd": 1 + Y**2 / 50}
+)
 
 
-def run(*arguments):
-    command = [Path(sys.executable).with_name("leastwise"), *arguments]
-    return subprocess.run(command, capture_output=True, text=True)
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
 
 
-def test_prints_the_table():
-    assert "-3482259" in run("ols", "employed ~ .", LONGLEY).stdout
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    DATA.to_csv("data.csv", index=False)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["leastwise", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            app.main()
+        return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return run
 
 
-def test_bad_input_exits_with_one_message():
-    result = run("ols", "employed ~ gdp", LONGLEY)
-    assert result.returncode == 2 and "Did you mean 'gnp'" in result.stderr
+@pytest.mark.parametrize(
+    ("estimator", "flags", "options"),
+    [
+        (
+            "ols",
+            "--cov-type hac --lags 2 --weights sd",
+            {"cov_type": "hac", "lags": 2, "weights": "sd"},
+        ),
+        ("ols", "--sigma 0.5 --no-intercept", {"sigma": 0.5, "intercept": False}),
+        (
+            "ridge",
+            "--alpha 0,1,1e9 --folds 5 --seed 3 --standardize",
+            {"alpha": [0, 1, 1e9], "folds": 5, "seed": 3, "standardize": True},
+        ),
+        ("pcr", "--k 1-2 --rule 1se", {"k": [1, 2], "rule": "1se"}),
+        (
+            "bayes",
+            "--prior-mean x=2 --prior-sd x=0.1,z=3",
+            {"prior": lw.Prior({"x": 2}, sd={"x": 0.1, "z": 3})},
+        ),
+        (
+            "tls",
+            "--sigma-x x=sd,z=0.1 --sigma-y 1",
+            {"sigma_x": {"x": "sd", "z": 0.1}, "sigma_y": 1},
+        ),
+        ("lad", "", {}),
+        ("quantile", "-q 0.9", {"q": 0.9}),
+    ],
+)
+def test_json_holds_the_librarys_fit(run, estimator, flags, options):
+    status, out, _ = run(estimator, "y ~ x + z", "data.csv", "--json", *flags.split())
+    record, fit = (
+        json.loads(out, parse_constant=pytest.fail),
+        getattr(lw, estimator)("y ~ x + z", DATA, **options),
+    )
+    assert status == 0 and record["names"] == fit.names
+    assert_allclose(
+        np.array([*record["coef"], *record["se"], record["r2"]], float),
+        [*fit.coef, *fit.se, fit.r2],
+    )
+
+
+@pytest.mark.parametrize("estimator", app.ESTIMATORS)
+def test_every_library_option_is_offered(estimator):
+    offered = {p.name for p in typer.main.get_command(app.app).commands[estimator].params}
+    assert set(inspect.signature(getattr(lw, estimator)).parameters) - offered == {
+        "X",
+        "y",
+        "data",
+        "intercept",
+    }
+
+
+def test_every_command_has_an_example(run):
+    for command in typer.main.get_command(app.app).commands:
+        assert f"Example: leastwise {command}" in run(command, "--help").out
+
+
+def test_predict_keeps_rows_and_columns_and_text_stays_text(run):
+    run("ols", "y ~ x", "data.csv", "--save", "m.json")
+    Path("new.csv").write_text("id;X\n007;-1,5\n=SUM(A1);\n")
+    out = run("predict", "m.json", "new.csv", "--interval", "confidence").out
+    table = pd.read_csv(io.StringIO(out), sep=";", decimal=",", dtype={"id": str})
+    fit, new = lw.load("m.json"), {"x": [-1.5, np.nan]}
+    assert table.id.tolist() == ["007", "'=SUM(A1)"]
+    assert_allclose(
+        table[["X", "prediction", "low", "high"]],
+        np.c_[new["x"], fit.predict(new), fit.interval(new, "confidence")],
+    )
+    run("predict", "m.json", "data.csv", "data.csv", "-o", "out.parquet")
+    assert_allclose(pd.read_parquet("out.parquet").prediction, np.tile(fit.predict(DATA), 2))
+
+
+def test_update_show_invert_and_compare(run):
+    run("ols", "y ~ x", "data.csv", "--save", "a_1.json")
+    assert run("update", "a_1.json", "data.csv", "--save", "b&c.json").status == 0
+    assert json.loads(run("show", "b&c.json", "--json").out)["nobs"] == 100
+    inverted = json.loads(run("invert", "a_1.json", "-2", "3", "--json").out)
+    assert_allclose(
+        [inverted[name] for name in ("x", "low", "high")], lw.load("a_1.json").invert([-2, 3])
+    )
+    assert r"a\_1 & b\&c" in run("compare", "a_1.json", "b&c.json", "--format", "latex").out
+    assert r"| a\_1 | b\&c |" in run("compare", "a_1.json", "b&c.json", "--format", "markdown").out
+
+
+def test_posterior_plot_and_report(run):
+    run("bayes", "y ~ x", "data.csv", "--sigma", "1", "--prior-sd", "inf", "--save", "m.json")
+    outcome = run(
+        "bayes",
+        "y ~ x",
+        "data.csv",
+        "--sigma",
+        "1",
+        "--prior",
+        "m.json",
+        "--json",
+        "--plot",
+        "p.png",
+        "--report",
+        "r.html",
+    )
+    assert_allclose(json.loads(outcome.out)["se"], lw.load("m.json").se / np.sqrt(2))
+    assert (
+        Path("p.png").read_bytes().startswith(b"\x89PNG")
+        and "Intercept" in Path("r.html").read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["ols", "y ~ sdd", "data.csv"], "Did you mean 'sd'"),
+        (["ols", "y ~ x", "absent.csv"], "No file matches"),
+        (["ols", "data.csv", "y ~ x"], "formula comes first"),
+        (["ols", "y ~ x", "data.csv", "--save", "data.csv"], "overwrite"),
+        (["ols", "y ~ x", "data.csv", "--save", "no/m.json"], "folder"),
+        (["ols", "y ~ x", "data.csv", "--plot", "p.doc"], "suffix"),
+        (["ridge", "y ~ x", "data.csv", "--alpha", "big"], "alpha"),
+        (["show", "data.csv"], "data.csv"),
+    ],
+)
+def test_bad_input_exits_with_one_message(run, arguments, message):
+    status, out, err = run(*arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1) and message in err
+
+
+def test_failed_run_leaves_the_output_as_it_was(run):
+    run("ols", "y ~ x", "data.csv", "--save", "m.json")
+    Path("out.csv").write_text("earlier")
+    Path("bad.csv").write_text("id,x,z,y,sd\n1,oops,1,1,1\n")
+    assert run("predict", "m.json", "data.csv", "bad.csv", "-o", "out.csv").status == 2
+    assert Path("out.csv").read_text() == "earlier" and len(list(Path().iterdir())) == 4
+
+
+def test_installed_command_reads_a_pipe_and_keeps_notes_apart():
+    command = [Path(sys.executable).with_name("leastwise"), "ols", "y ~ x"]
+    result = subprocess.run(
+        command, input="x,y\n1,3\n2,5\n3,7\n4,\n", capture_output=True, text=True
+    )
+    assert "Least squares" in result.stdout and "dropped" not in result.stdout
+    assert "1 row dropped" in result.stderr
+
+
+def test_help_loads_no_numerical_library():
+    code = "import sys, leastwise.cli.app; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

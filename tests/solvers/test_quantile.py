@@ -229,3 +229,24 @@ def test_what_cannot_be_done_is_refused():
     ):
         with pytest.raises(lw.InputError):
             call()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_through_the_origin_with_a_heavy_tailed_predictor(route, seed):
+    random = np.random.default_rng(seed)
+    x, ratios = np.exp(5 * random.normal(size=5000)), np.exp(random.normal(size=5000))
+    median = np.quantile(ratios, 0.5, weights=x, method="inverted_cdf")
+    assert_allclose(lw.lad(x, x * ratios, intercept=False).coef, median, rtol=1e-14)
+
+
+def test_one_wild_predictor_leaves_the_other_errors_alone():
+    X = np.random.default_rng(1).normal(size=(5000, 4))
+    y, X = X.sum(axis=1), X[:, :3].copy()
+    X[0, 0] = 999_999
+    assert_allclose(lw.lad(X, y).se[[0, 2, 3]], 0.026, rtol=0.25)
+
+
+def test_errors_follow_noise_that_differs_a_hundredfold():
+    random, group = np.random.default_rng(0), np.arange(20_000) % 2
+    fit = lw.lad(group, random.normal(size=20_000) * np.where(group, 100, 1))
+    assert_allclose(fit.se[0], np.sqrt(np.pi / 2 / 10_000), rtol=0.15)

@@ -1,5 +1,6 @@
 import pickle
 
+import exact
 import mpmath
 import numpy as np
 import pandas as pd
@@ -260,3 +261,10 @@ def test_bad_input(options, message):
     X, y, *_ = problem(10, 2)
     with pytest.raises(lw.InputError, match=message):
         lw.tls(**({"X": X, "y": y, "sigma_x": 1, "sigma_y": 1} | options))
+
+
+def test_categories_are_exact_unless_named():
+    X, y = exact.ordinary(columns=1)
+    data = {"x": X[:, 0], "g": list("abcd") * 50, "y": y}
+    named = lw.tls("y ~ x + g", data, sigma_x={"x": 1}, sigma_y=1)
+    assert_allclose(lw.tls("y ~ x + g", data).coef, named.coef)

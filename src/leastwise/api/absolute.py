@@ -5,10 +5,12 @@ from typing import Any
 from leastwise.api.fitting import estimator, fit_with
 from leastwise.api.options import fraction
 from leastwise.data.rowoptions import given
-from leastwise.errors import require_choice
+from leastwise.errors import InputError, require_choice
 from leastwise.results.fit import Fit
 from leastwise.solvers.aliasing import COLLINEAR_CHOICES
 from leastwise.solvers.quantile import Quantile
+
+_LEAST_SHARE = 1e-12
 
 
 @estimator
@@ -53,6 +55,10 @@ def quantile(
     It minimises the pinball loss exactly. The other parameters are those of `ols`.
     """
     require_choice("collinear", collinear, COLLINEAR_CHOICES)
-    spec = Quantile(fraction("q", q), False, collinear, cluster is not None, weights is not None)
+    if not _LEAST_SHARE <= fraction("q", q) <= 1 - _LEAST_SHARE:
+        raise InputError(
+            f"q={q!r} is lost in rounding. Keep it {_LEAST_SHARE:g} or more from 0 and 1."
+        )
+    spec = Quantile(float(q), False, collinear, cluster is not None, weights is not None)
     options = given(weights=weights, counts=counts, cluster=cluster)
     return fit_with(spec, X, y, data, options, intercept, missing)

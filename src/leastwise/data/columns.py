@@ -124,6 +124,41 @@ def label_column(codes: Any, labels: Any, declared: bool = False) -> Column:
     return Column("label", (np.asarray(codes, np.int32),), labels=plain, declared=declared)
 
 
+def all_missing(kind: Any, rows: int) -> Column:
+    """A column of nothing but gaps."""
+    if kind == "label":
+        return label_column(np.full(rows, -1), [])
+    return (
+        Column(kind, (np.full(rows, NO_TICKS),), 1)
+        if kind == "time"
+        else Column(kind, (np.full(rows, np.nan),))
+    )
+
+
+def concatenated(parts: Sequence[Column]) -> Column:
+    """Columns end to end. Those with no values take the kind of the others."""
+    informative = [part for part in parts if not part.missing().all()] or parts[:1]
+    kind, divisor = informative[0].kind, max(part.divisor for part in informative)
+    parts = [part if part.kind == kind else all_missing(kind, len(part)) for part in parts]
+    if kind == "label":
+        places = {
+            label: n for n, label in enumerate(dict.fromkeys(v for p in parts for v in p.labels))
+        }
+        codes = [
+            np.array([*map(places.get, part.labels), -1], np.int32)[part.values] for part in parts
+        ]
+        return label_column(np.concatenate(codes), list(places), informative[0].declared)
+    if divisor and all(part.divisor or part.values.dtype.kind in "iub" for part in parts):
+        ticks = [
+            np.where(
+                p.missing(), NO_TICKS, p.values.astype(np.int64) * (divisor // (p.divisor or 1))
+            )
+            for p in parts
+        ]
+        return Column(kind, (np.concatenate(ticks),), divisor)
+    return Column(kind, (np.concatenate([p.floats() if p.divisor else p.values for p in parts]),))
+
+
 def from_arrays(name: str, chunks: Sequence[Array]) -> Column:
     """A column from one-dimensional arrays of one dtype."""
     dtype = chunks[0].dtype

@@ -33,10 +33,10 @@ class Frame(NamedTuple):
         return {name: self.read(places[name]) for name in wanted}
 
 
-def require_column(name: str, known: Any) -> None:
+def require_column(name: str, known: Any, holder: str = "The data") -> None:
     """Refuse a name that is not among the columns."""
     if name not in known:
-        raise InputError(f"The data has no column {name!r}. {suggestion(name, known)}")
+        raise InputError(f"{holder} has no column {name!r}. {suggestion(name, known)}")
 
 
 def as_frame(data: Any) -> Frame | None:
@@ -110,7 +110,9 @@ def _from_series(name: str, series: nw.Series[Any]) -> Column:
     dtype = series.dtype
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         return _categories(series)
-    if dtype == nw.Decimal:
+    if dtype == nw.Decimal or (
+        len(series) and dtype == nw.Unknown and series.null_count() == len(series)
+    ):
         series = series.cast(nw.Float64)
     elif (dtype.is_integer() or dtype == nw.Boolean) and series.null_count():
         ticks = series.cast(nw.Int64).fill_null(int(NO_TICKS)).to_numpy()

@@ -1,14 +1,15 @@
 """From what a user passes to a source: for a new fit, or through the design of an existing one."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from leastwise.data.batches import as_stream
 from leastwise.data.columns import Column, as_array, from_arrays, holds_huge_integers
 from leastwise.data.formula.design import Design, learn_design
-from leastwise.data.formula.parsing import parse, plain_formula
+from leastwise.data.formula.parsing import Factor, Formula, parse, plain_formula
 from leastwise.data.frames import Frame, as_column, as_frame, is_series, series_name
 from leastwise.data.rowoptions import column_names, resolve
 from leastwise.data.sources import (
@@ -18,6 +19,7 @@ from leastwise.data.sources import (
     array_design,
     position_names,
 )
+from leastwise.data.streams import Request, Stream, stream_tables, table_of
 from leastwise.data.table import MemoryTables, Table, Tables
 from leastwise.errors import InputError, counted
 from leastwise.limits import require_room
@@ -50,17 +52,18 @@ def open_for_fit(
 def _open_formula(
     text: str, data: Any, options: Mapping[str, Any], intercept: bool, missing: str
 ) -> tuple[Encoder, Source]:
-    frame = _require_frame(data)
+    formula, reserved = parse(text, ()), column_names(options)
+    rows = _named_rows(data, [*formula.columns(), *reserved])
     _require_aligned(data, *options.values())
-    reserved = column_names(options)
-    formula = parse(text, tuple(n for n in frame.names if n not in reserved) if "." in text else ())
+    if "." in text:
+        formula = parse(text, tuple(name for name in rows.names if name not in reserved))
     formula = formula._replace(intercept=formula.intercept and intercept)
-    tables = _tables(frame, formula.columns(), options)
+    tables = _tables(rows, request_for(formula, (), options, responses=True), options)
     return _learn(formula, text, len(formula.responses) == 1, tables, missing)
 
 
 def _learn(
-    formula: Any, text: str | None, single: bool, tables: Tables, missing: str
+    formula: Formula, text: str | None, single: bool, tables: Tables, missing: str
 ) -> tuple[Encoder, Source]:
     _require_shape(tables.first.rows, len(formula.terms), len(formula.responses), formula.intercept)
     design = learn_design(formula, text, single, tables)
@@ -98,24 +101,57 @@ def open_with(
         return _array_source(encoder, tuple(arrays), options, missing)
     wanted = encoder.formula.columns(responses and by_formula)
     frame = as_frame(data)
-    if frame is None and by_formula and len(wanted) > 1:
-        frame = _require_frame(data)
-    if frame is not None and y is None:
-        return TableSource(_tables(frame, wanted, options), encoder, missing, responses)
+    if y is None:
+        sought = [*wanted, *column_names(options)]
+        rows = (
+            frame or as_stream(data, sought)
+            if len(wanted) > 1 or not _is_labels(encoder, data)
+            else None
+        )
+        if rows is not None or (by_formula and len(wanted) > 1):
+            request = request_for(encoder.formula, encoder.levels, options, responses)
+            return TableSource(
+                _tables(rows or _named_rows(data, sought), request, options),
+                encoder,
+                missing,
+                responses,
+            )
     predictors = _in_order("X", data, wanted) if frame is None else frame.columns(wanted)
     targets = _responses(y, schema.targets) if responses else {}
     return TableSource(_side_by_side(predictors, targets, options), encoder, missing, responses)
 
 
-def _require_frame(data: Any) -> Frame:
-    frame = as_frame(data)
-    if frame is None:
-        kind = "a path" if isinstance(data, str | os.PathLike) else type(data).__name__
+def _is_labels(design: Design, data: Any) -> bool:
+    """Whether a list of strings holds the levels of the model's one category, and not paths."""
+    return (
+        isinstance(data, list | tuple)
+        and bool(design.levels)
+        and all(isinstance(v, str) and not os.path.exists(v) for v in data)
+    )
+
+
+def _named_rows(data: Any, wanted: Sequence[str]) -> Frame | Stream:
+    rows = as_frame(data) or as_stream(data, wanted)
+    if rows is None:
         raise InputError(
-            f"A formula needs data with named columns, and got {kind}. Give a pandas, Polars or "
-            "Arrow frame, or a dict of columns."
+            f"A formula needs data with named columns, and got {type(data).__name__}. Give a "
+            "pandas, Polars or Arrow frame, a dict of columns, or the path of a file."
         )
-    return frame
+    return rows
+
+
+def request_for(
+    formula: Formula, categories: Iterable[Factor], options: Mapping[str, Any], responses: bool
+) -> Request:
+    """The columns to read. Those only ever used as labels need not be numbers, even if most are."""
+    factors, known = [*formula.responses * responses, *formula.factors()], set(categories)
+    labels = {v for o, v in options.items() if o in ("cluster", "folds") and isinstance(v, str)}
+    numeric = {v for v in column_names(options) if v not in labels}
+    for factor in factors:
+        node = factor.node.arguments[0] if factor.node.operation == "C" else factor.node
+        categorical = node.operation == "column" and (node is not factor.node or factor in known)
+        (labels if categorical else numeric).update(node.columns())
+    return Request(formula.columns(responses), frozenset(labels - numeric))
 
 
 def _require_aligned(*inputs: Any) -> None:
@@ -129,10 +165,10 @@ def _require_aligned(*inputs: Any) -> None:
             )
 
 
-def _tables(frame: Frame, wanted: Sequence[str], options: Mapping[str, Any]) -> Tables:
-    columns = frame.columns(dict.fromkeys([*wanted, *column_names(options)]))
-    used = {name: columns[name] for name in wanted}
-    return MemoryTables(Table(used, resolve(options, columns, frame.rows), frame.rows))
+def _tables(rows: Frame | Stream, request: Request, options: Mapping[str, Any]) -> Tables:
+    if isinstance(rows, Stream):
+        return stream_tables(rows, request, options)
+    return MemoryTables(table_of(rows, request.columns, options))
 
 
 def _side_by_side(
@@ -215,7 +251,7 @@ def _labelled(x: Any, y: Any) -> tuple[dict[str, Column], dict[str, Column], boo
 def _in_order(side: str, values: Any, names: Sequence[str]) -> dict[str, Column]:
     """Columns with no names of their own, taken as `names`."""
     if hasattr(values, "iloc") and values.ndim == 1 and len(names) > 1:  # One row of a frame.
-        return _require_frame(values.to_dict()).columns(names)
+        return table_of(as_frame(values.to_dict()), names, {}).columns  # type: ignore
     if not is_series(values) and as_frame(values) is None:
         values = _shaped(side, as_array(side, values), len(names))
     columns = list(_columns(side.lower(), values)[0].values())

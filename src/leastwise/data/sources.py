@@ -56,8 +56,6 @@ def array_design(
 class KeptSource:
     """Rows in memory whose blocks are made once."""
 
-    rereadable = True
-
     def __init__(
         self, schema: Schema, cut: Callable[[int, int], Block], bounds: list[tuple[int, int]]
     ) -> None:
@@ -83,7 +81,6 @@ class ArraySource:
     """X and y, or X alone, read where they lie."""
 
     __slots__ = ("_arrays", "_bounds", "_missing", "_options", "_whole", "rows", "schema")
-    rereadable = True
 
     def __init__(
         self,
@@ -153,10 +150,6 @@ class TableSource(NamedTuple):
     def rows(self) -> int:
         return self.tables.rows
 
-    @property
-    def rereadable(self) -> bool:
-        return self.tables.rereadable
-
     def _encoded(self, function: Callable[[Block], Partial]) -> Callable[..., Partial]:
         encode = partial(self.design.encode, missing=self.missing, responses=self.responses)
         return partial(_on_encoded, function, encode)
@@ -167,6 +160,7 @@ class TableSource(NamedTuple):
     def keeping(self) -> Source:
         tables = self.tables
         if not isinstance(tables, MemoryTables):
+            tables.expect_passes()
             return self
 
         def cut(start: int, stop: int) -> Block:

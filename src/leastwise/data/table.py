@@ -66,6 +66,9 @@ class Table(NamedTuple):
     start: int = 0
     file: str | None = None
     file_start: int = 0  # The position in the whole source of the file's first row.
+    later_files: tuple[
+        tuple[int, str | None], ...
+    ] = ()  # The same, if the rows run on into others.
 
     def cut(self, start: int, stop: int) -> "Table":
         """Some of the rows."""
@@ -73,13 +76,20 @@ class Table(NamedTuple):
         options = {
             o: RowOption(n, column.cut(start, stop)) for o, (n, column) in self.options.items()
         }
-        return Table(columns, options, stop - start, self.start + start, self.file, self.file_start)
+        return self._replace(
+            columns=columns, options=options, rows=stop - start, start=self.start + start
+        )
 
     def place(self, row: int) -> str:
         """Where a row is, as its user would count."""
-        if self.file is None:
-            return f"row {self.start + row} (counting from 0)"
-        return f"data row {self.start - self.file_start + row + 1} of {self.file}"
+        position = self.start + row
+        files = [(self.file_start, self.file), *self.later_files]
+        start, file = [entry for entry in files if entry[0] <= position][-1]
+        return (
+            f"row {position} (counting from 0)"
+            if file is None
+            else f"data row {position - start + 1} of {file}"
+        )
 
     def weighting(self, gaps: Array | None = None) -> Weighting | None:
         """The rows' weights, NaN at `gaps` and where an option has a gap."""
@@ -147,8 +157,8 @@ class Tables(Protocol):
     @property
     def rows(self) -> int: ...
 
-    @property
-    def rereadable(self) -> bool: ...
+    def expect_passes(self) -> None:
+        """Say that the rows will be read more than once."""
 
     def run(self, task: Pass[Partial], width: int) -> Partial:
         """Run a pass whose `read` takes a table."""
@@ -166,9 +176,8 @@ class MemoryTables(NamedTuple):
     def rows(self) -> int:
         return self.first.rows
 
-    @property
-    def rereadable(self) -> bool:
-        return True
+    def expect_passes(self) -> None:
+        pass
 
     def run(self, task: Pass[Partial], width: int) -> Partial:
         return run_blocks(task, self.first.cut, block_bounds(self.rows, width))

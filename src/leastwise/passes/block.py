@@ -58,6 +58,7 @@ class Schema(NamedTuple):
     single: bool = True  # Whether y had one axis, so that results have no target axis.
     terms: Mapping[str, range] = {}  # The predictors that each term of a formula makes.
     inherited: Floats | None = None  # The rounding in a row that a column has from its inputs.
+    coded: frozenset[int] = frozenset()  # The predictors that only code categories.
 
     def by_target(self, values: Any) -> Any:
         """Values whose last axis is the targets', without that axis if y had none."""
@@ -129,11 +130,7 @@ class Source(Protocol):
 
     @property
     def rows(self) -> int:
-        """How many rows there are, those that passes leave out included."""
-
-    @property
-    def rereadable(self) -> bool:
-        """Whether a second pass can be run."""
+        """How many rows there are, those that passes leave out included. Huge if not yet known."""
 
     def run(self, task: Pass[Partial]) -> Partial:
         """The merged result of `task`, with the same bits for any number of threads."""

@@ -17,7 +17,7 @@ from leastwise.passes.multiply import Multiplier
 from leastwise.passes.panel import SKEW, chunks, layout_of, load_panel, padded, scratch_panel
 from leastwise.passes.simd import LANES, fma, load, splat, store, total
 
-# Rows of a sample's `facts`. JITTER, in [-½, ½), is the row's share of the perturbation.
+# Rows of a sample's `facts`. JITTER is the row's share of the perturbation: within ±½ of its reach.
 POSITION, LOSS, COUNT, JITTER, CHANCE, DRAW, OCTAVE, PACE = range(8)
 _FACTS = 8
 BELOW = 8  # Added to PACE for a row below the plane.
@@ -104,6 +104,8 @@ def gather(block: Block, places: Array | None = None) -> Sample:
         return Sample(np.empty((layout_of(block).width, 0)), facts)
     ((_, weights, columns),) = chunks(rows, len(places))
     _write_facts(places, block.start, weights, _counts(block), facts)
+    if block.memo is not None:
+        facts[JITTER] *= block.memo[places]
     return Sample(columns, facts)
 
 
@@ -208,7 +210,7 @@ def _scan(
             if not (kept and weight > 0):
                 codes[start + i] = -1
                 continue
-            residual = panel[near, i] + jitter * (uniform(position + start + i, 0) - 0.5)
+            residual = panel[near, i] + jitter * ((uniform(position + start + i, 0) - 0.5) * far)
             exact = panel[true, i]
             exact = exact if abs(exact) > ROUNDINGS * (abs(panel[y, i]) + far * size) else 0.0
             below, gap, pace = residual < 0, abs(residual), abs(panel[moved, i])

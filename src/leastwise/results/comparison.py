@@ -6,7 +6,7 @@ from typing import Any
 
 from leastwise.errors import InputError
 from leastwise.results.fit import Fit
-from leastwise.results.layout import Sheet, as_html, as_text, number
+from leastwise.results.layout import Sheet, as_html, as_latex, as_markdown, as_text, number
 
 _STATISTICS = {
     "nobs": "Rows",
@@ -82,6 +82,14 @@ class Comparison:
         elif not self.same_rows:
             footer.append("Not ranked: the fits differ in their response or their rows.")
         return Sheet("Comparison", ["", *self.fits], rows, footer, rules)
+
+    def to_markdown(self) -> str:
+        """The table in Markdown."""
+        return as_markdown(self.sheet())
+
+    def to_latex(self) -> str:
+        """The table as a LaTeX `tabular`."""
+        return as_latex(self.sheet())
 
     def __repr__(self) -> str:
         return as_text(self.sheet())

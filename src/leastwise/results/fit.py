@@ -162,6 +162,10 @@ class Fit(Statistics):
                 f"invert needs one predictor and one response, and the fit has {len(schema.predictors)} "
                 f"and {len(schema.targets)}. Fit a straight line."
             )
+        if self.spec.no_prediction_interval:
+            raise InputError(
+                "invert needs a model of a new reading's noise. Use lw.ols or lw.bayes."
+            )
         options, noise = self._new_noise(given(sigma=sigma, weights=weights))
         readings, loss = readings_and_weights(y, options)
         reach = critical_value(level, errors.df)

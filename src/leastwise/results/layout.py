@@ -1,7 +1,8 @@
-"""A titled table with notes, written as plain text or HTML. Users' text always stays text."""
+"""A titled table with notes, written as text, HTML, Markdown or LaTeX. Users' text always stays text."""
 
 import html
 import math
+import re
 import textwrap
 import unicodedata
 from collections.abc import Sequence
@@ -86,3 +87,41 @@ def as_html(sheet: Sheet) -> str:
         f"<table><thead>{row(sheet.header, 'th')}</thead><tbody>{body}</tbody></table>"
         f"<p>{'<br>'.join(map(_escaped, sheet.footer))}</p></div>"
     )
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#!@]|:(?=//)", r"\\\g<0>", printable(text))
+
+
+def as_markdown(sheet: Sheet) -> str:
+    """A table in GitHub's Markdown."""
+    header, *rows = ([*map(_markdown, row)] for row in (sheet.header, *sheet.rows))
+    alignment = [":--", *["--:"] * (len(header) - 1)]
+    lines = [f"| {' | '.join(row)} |" for row in (header, alignment, *rows)]
+    return "\n".join([*lines, "", " ".join(map(_markdown, sheet.footer))])
+
+
+_LATEX = str.maketrans(
+    {symbol: "\\" + symbol for symbol in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"[": "{[}", "]": "{]}", "*": "{*}"}  # After a row's end these would be read as its options.
+    | {"²": "$^2$", "Δ": r"$\Delta$", "χ": r"$\chi$"}
+)
+
+
+def as_latex(sheet: Sheet) -> str:
+    """A `tabular` that needs no packages, and its notes."""
+
+    def row(cells: Sequence[str]) -> str:
+        return " & ".join(printable(cell).translate(_LATEX) for cell in cells) + r" \\"
+
+    lines = [
+        rf"\begin{{tabular}}{{l{'r' * (len(sheet.header) - 1)}}}",
+        r"\hline",
+        row(sheet.header),
+    ]
+    for index, cells in enumerate(sheet.rows):
+        lines += [r"\hline"] * (index == 0 or index in sheet.rules) + [row(cells)]
+    notes = printable(" ".join(sheet.footer)).translate(_LATEX)
+    return "\n".join([*lines, r"\hline", r"\end{tabular}", "", notes])

@@ -41,7 +41,7 @@ def table_frame(fit: "Fit", level: float) -> Any:
     return pd.DataFrame(columns, index=index.droplevel(0) if fit.coef.ndim == 1 else index)
 
 
-def sheets(fit: "Fit") -> list[Sheet]:
+def sheets(fit: "Fit", with_notes: bool = True) -> list[Sheet]:
     """One sheet for each target. The last carries what they share."""
     columns, text = table_columns(fit), getattr(fit.encoder, "text", None)
     header = ["", *({"low": "2.5%", "high": "97.5%"}.get(name, name) for name in columns)]
@@ -60,12 +60,50 @@ def sheets(fit: "Fit") -> list[Sheet]:
         ]
         subject = " ".join(text.split()) if text and len(fit.targets) == 1 else target
         result.append(Sheet(f"{fit.spec.title}: {subject}", header, rows, _statistics(fit, t)))
-    shared = _conventions(fit) + [f"Note: {note}" for note in fit.notes]
+    shared = _conventions(fit) + [f"Note: {note}" for note in fit.notes if with_notes]
     if len(fit.names) > _MOST_TERMS or len(fit.targets) > _MOST_TARGETS:
         size = f"{counted(len(fit.names), 'term')} and {counted(len(fit.targets), 'target')}"
         shared.insert(0, f"Only the first are shown of {size}; table() has them all.")
     result[-1] = result[-1]._replace(footer=[*result[-1].footer, *shared])
     return result
+
+
+def plain(values: Any) -> Any:
+    """Numbers as JSON can hold them."""
+    held = np.array(values, object)
+    held[~np.isfinite(values)] = None
+    return held.tolist()
+
+
+def record(fit: "Fit") -> dict[str, Any]:
+    """The table and the statistics as plain values, with None for what is undefined."""
+    schema, errors = fit.encoder.schema, fit.solution.uncertainty
+    columns = {name: schema.by_target(values) for name, values in table_columns(fit).items()}
+    statistics = [
+        "nobs",
+        "rank",
+        "df_model",
+        "df_resid",
+        "rss",
+        "scale",
+        "r2",
+        "loglik",
+        "aic",
+        "bic",
+    ]
+    statistics += ["chi2", "chi2_p"] * fit.spec.known_noise + [*fit.spec.headline, "digits"]
+    described = {
+        "estimator": fit.spec.title,
+        "formula": getattr(fit.encoder, "text", None),
+        "targets": fit.targets,
+        "names": fit.names,
+    }
+    numbers = {**columns, "se": fit.se} | {name: getattr(fit, name) for name in statistics}
+    return (
+        described
+        | {name: plain(values) for name, values in numbers.items()}
+        | {"covariance": errors and errors.label, "aliased": fit.aliased, "notes": fit.notes}
+    )
 
 
 def _statistics(fit: "Fit", t: int) -> list[str]:

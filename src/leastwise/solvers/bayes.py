@@ -7,6 +7,7 @@ data's moments merged with those rows.
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,7 @@ class Bayes(Spec):
 
     known_noise: bool = False
     prior: Prior = Prior()  # noqa: RUF009  It is immutable.
+    repeats: bool = False  # Whether `weights` count rows, and may be fractions of one.
     inference = "credible"
     headline = ("log_evidence",)
 
@@ -75,6 +77,9 @@ class Bayes(Spec):
         return found
 
     def _posterior(self, moments: Moments, gaussian: Gaussian, schema: Schema) -> Solution:
+        if self.repeats:
+            seen: Any = moments.tally.weight
+            moments = moments._replace(tally=moments.tally._replace(nobs=seen, log_weight=0.0))
         predictors, wide = moments.predictors, moments.row_roots is not None
         diagonal = (gaussian.root is None or gaussian.root.ndim == 1) and gaussian.anchor is None
         if (
@@ -220,14 +225,16 @@ def _evidence(moments: Moments, gaussian: Gaussian, schema: Schema) -> Evidence:
     if flat.size:
         sizes = column_norms(flat)
         left, values, _ = np.linalg.svd(flat / np.where(sizes > 0, sizes, 1.0), full_matrices=False)
-        left = left[:, : min(free, np.count_nonzero(values > 1e3 * EPSILON * values[0]))]
+        left = left[
+            :, : min(max(math.ceil(free), 0), np.count_nonzero(values > 1e3 * EPSILON * values[0]))
+        ]
         system, free = system - left @ (left.T @ system), free - left.shape[1]
         proper = left.shape[1] == len(sizes)
         constant -= np.log(values).sum() + np.log(sizes).sum() if proper else math.nan
     left, values, right = decompose(system[:, :-1])
     # A singular value within the rounding of the columns that make it is zero.
     rounding = 1e2 * EPSILON * column_norms(right * column_norms(np.column_stack(columns))[:, None])
-    kept = np.flatnonzero(values > rounding)[: max(free, 0)]
+    kept = np.flatnonzero(values > rounding)[: max(math.ceil(free), 0)]
     image = left[:, kept].T @ system[:, -1]
     rest = column_norms(system[:, -1:] - left[:, kept] @ image[:, None])[0]
     leftover = math.hypot(rest, moments.leftover[0]) if len(kept) < free else 0.0

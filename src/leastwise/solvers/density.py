@@ -26,6 +26,9 @@ _KERNEL_WIDTH = 1.27
 # A coefficient whose density rests on fewer rows than this has no standard error.
 _FEWEST_ROWS = 2.5
 _SINGULAR = 1e-10
+# Where the noise is under this share of the usual, the kernel would smooth over its whole
+# distribution, so it is narrowed in proportion.
+_QUIET, _NARROWEST, _ADAPTATIONS = 0.4, 0.02, 4
 
 
 def band_rows(n: int, q: float) -> float:
@@ -61,21 +64,38 @@ def quantile_errors(
     if optimum.sums[ON_PLANE] - rank > wanted / 2:
         cause = "Many rows lie exactly on the plane, so the residuals have no density there"
         return None, [Note(f"{cause} and standard errors are undefined.")]
-    # Rows that the plane was drawn through say nothing about the density. Of a row seen several
-    # times, the other copies do.
+    # The rows that the plane was drawn through say nothing about the density, so they are given
+    # the average. Of a row seen several times, the other copies do count.
     sizes, copies = np.abs(optimum.band_residuals), facts[COUNT] / facts[CHANCE]
-    copies[sizes == 0] *= 1 - rank / max(copies[sizes == 0].sum(), rank)
+    drawn = np.where(sizes == 0, copies * (rank / max(copies[sizes == 0].sum(), rank)), 0.0)
     order = np.argsort(sizes)
-    place = int(np.searchsorted(np.cumsum(copies[order]), math.floor(wanted) + 0.5))
+    place = int(np.searchsorted(np.cumsum((copies - drawn)[order]), math.floor(wanted) + 0.5))
     width = sizes[order[min(place, len(order) - 1)]]
-    inside = np.flatnonzero((sizes < width) & (copies > 1e-9))
+    inside = np.flatnonzero(sizes < width)
     too_few = "Too few rows lie near the plane to give {} standard error."
-    if len(inside) <= rank:
+    if (copies - drawn)[inside].sum() <= rank:
         return None, [Note(too_few.format("any term a"))]
-    terms, copies = terms[:, inside], copies[inside]
-    kernel = 0.75 * (1 - (sizes[inside] / width) ** 2) * (facts[LOSS] / facts[COUNT])[inside]
-    hessian = (terms * (kernel * copies / (tally.weight * (1 - rank / tally.nobs)))) @ terms.T
-    values, axes, _ = lapack.dsyev(hessian)
+    terms, sizes, copies, drawn = (
+        terms[:, inside],
+        sizes[inside] / width,
+        copies[inside],
+        drawn[inside],
+    )
+    weights, narrowing = (facts[LOSS] / facts[COUNT])[inside] / tally.weight, np.ones(1)
+    for _ in range(_ADAPTATIONS):
+        kernel = (
+            0.75 * np.maximum(1 - (sizes / narrowing) ** 2, 0.0) / narrowing * (1 - drawn / copies)
+        )
+        kernel = weights * (kernel + (kernel @ copies) / (tally.nobs - rank) * drawn / copies)
+        hessian = (terms * (kernel * copies)) @ terms.T
+        values, axes, _ = lapack.dsyev(hessian)
+        if not optimum.frame.intercept or values[0] <= _SINGULAR * values[-1]:
+            break
+        # Under a linear quantile model 1/f is linear too, and H⁻¹ gives its coefficients.
+        spreads = (axes @ (axes[0] / values) * hessian[0, 0]) @ terms
+        if spreads.min() > _QUIET:
+            break
+        narrowing = np.clip(spreads / _QUIET, _NARROWEST, 1.0)
     known = values > _SINGULAR * values[-1]
     first = 1 + bread.inverse.root.shape[1] - rank
     embedded = np.zeros((first + rank, rank))

@@ -82,6 +82,10 @@ class ErrorModel(Spec):
                 f"`rho` applies only to a line, and there are {count} predictors. Leave it out."
             )
         sizes = (*self._predictor_sizes(schema), self.sigma_y)
+        if not isinstance(
+            self.sigma_x, tuple
+        ):  # One size for all cannot mean a category's dummies.
+            sizes = tuple(0.0 if j in schema.coded else size for j, size in enumerate(sizes))
         if not any(sizes):
             raise InputError("sigma_x and sigma_y are all zero. Give some column a positive error.")
         return sizes

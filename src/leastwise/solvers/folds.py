@@ -140,11 +140,11 @@ def split(source: Source, folds: Folds) -> tuple[Moments, Iterator[tuple[Moments
         return whole, ((side(name, False), side(name, True)) for name in names)
     shape = len(source.schema.targets), source.schema.intercept
     parts: list[Moments] = []
-    grams, tally = _each_fold(source, folds, gram_pass(*shape)) if source.rereadable else ([], None)
+    grams, tally = _each_fold(source, folds, gram_pass(*shape))
     for gram in grams:
         if (found := factor_gram(gram, *shape)) and keeps_residual(found[0]):
             parts.append(found[0])
-    if tally is None or len(parts) < len(grams):
+    if len(parts) < len(grams):
         parts, tally = _each_fold(source, folds, moments_pass(*shape))
     _require_two(len(parts))
     return reduce(merge_moments, parts)._replace(tally=tally), zip(

@@ -124,7 +124,7 @@ def updatable() -> Iterator[None]:
 def is_wide(source: Source) -> bool:
     """Whether the rows themselves are a smaller factor than a triangle would be."""
     predictors = len(source.schema.predictors)
-    wide = predictors > _NEVER_WIDE and source.rereadable and source.rows < predictors
+    wide = predictors > _NEVER_WIDE and source.rows < predictors
     if wide and _more_to_come.get():
         require_room(predictors, predictors)
         return False
@@ -145,12 +145,11 @@ def measure(source: Source, with_residual: bool = False) -> tuple[Moments, Inver
     if is_wide(source):
         moments = wide_moments(source)
     else:
-        if source.rereadable:
-            gram = source.run(gram_pass(targets, centred))
-            require_rows(gram.tally)
-            found = factor_gram(gram, targets, centred)
-            if found and (not with_residual or keeps_residual(found[0])):
-                return found
+        gram = source.run(gram_pass(targets, centred))
+        require_rows(gram.tally)
+        found = factor_gram(gram, targets, centred)
+        if found and (not with_residual or keeps_residual(found[0])):
+            return found
         moments = source.run(moments_pass(targets, centred))
     require_rows(moments.tally)
     return moments, None

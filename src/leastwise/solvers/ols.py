@@ -41,6 +41,7 @@ class LeastSquares(Spec):
         return "Least squares"
 
     def solve(self, source: Source) -> Solution:
+        source = source if self.covariance == "classical" else source.keeping()
         return self.from_moments(*measure(source), source.schema, source)
 
     def update(self, earlier: Solution, source: Source) -> Solution:

@@ -24,7 +24,7 @@ from leastwise.passes.sifting import (
     Frame,
     Sample,
 )
-from leastwise.solvers.vertex import Vertex, optimal_vertex, whole_vectors
+from leastwise.solvers.vertex import Vertex, optimal_vertex, reach_of, whole_vectors
 
 # The jitter next to y's spread, and how it shrinks when it decides a side.
 _JITTER_OF_SPREAD, JITTER_CUT = 1e-9, 1e-2
@@ -88,12 +88,12 @@ class Problem:
         return terms, sample.columns[-1] - centre[-1]
 
     def size(self, point: Floats) -> float:
-        return self.amplification * math.sqrt(point @ point)
+        return self.amplification * math.hypot(*point)
 
     def true_residuals(self, terms: Floats, y: Floats, point: Floats) -> Floats:
         """Residuals of y itself, zero where they are only rounding."""
         terms = terms[:, : len(y)]
-        residuals, reach = y - point @ terms, np.sqrt(np.einsum("ij,ij->j", terms, terms))
+        residuals, reach = y - point @ terms, reach_of(terms, len(y))
         residuals[np.abs(residuals) <= ROUNDINGS * (np.abs(y) + reach * self.size(point))] = 0.0
         return residuals
 
@@ -114,8 +114,8 @@ def through(vertex: Vertex, y: Floats) -> Floats:
 
 def unconverged() -> ArithmeticError:
     return ArithmeticError(
-        "The quantile fit did not reach a proven optimum. Remove nearly dependent columns, or "
-        "weights of very different sizes."
+        "The quantile fit did not reach a proven optimum. Look for nearly dependent columns, or "
+        "for weights or values that differ in size by ten orders or more."
     )
 
 
@@ -135,6 +135,7 @@ def first_vertex(
 def solve_directly(problem: Problem, sample: Sample) -> Optimum:
     problem.start_from(sample)
     (terms, y), loss, point = problem.whiten(sample), sample.facts[LOSS], None
+    sample.facts[JITTER] *= reach_of(terms, len(y))
     for _ in range(MOST_ROUNDS):
         vertex = first_vertex(problem, sample, terms, y, point)
         if vertex.basis is None or vertex.edges is None or vertex.side is None:
@@ -145,7 +146,8 @@ def solve_directly(problem: Problem, sample: Sample) -> Optimum:
             sums, sizes = np.zeros(6), loss * np.abs(residuals)
             sums[ABSOLUTE], sums[ON_PLANE] = sizes.sum(), len(y) - np.count_nonzero(residuals)
             sums[PINBALL] = sums[ABSOLUTE] / 2 + (problem.q - 0.5) * (loss @ residuals)
-            sums[SQUARES] = sizes @ np.abs(residuals)
+            with np.errstate(over="ignore"):
+                sums[SQUARES] = sizes @ np.abs(residuals)
             basis = sample.at(vertex.basis)
             own, below = terms[:, : len(y)], residuals < 0
             level, rounding = vertex.slack <= 4 * problem.tolerance, ROUNDINGS * problem.size(point)

@@ -230,7 +230,7 @@ def solve_exactly(
     )
     move = root, norms, reach, steps, survey, schema.base, root_weight, origin, centre, terms, state
     error, plane = _advance(*move, coef), Plane(origin, terms)
-    if source is not None and source.rereadable:
+    if source is not None:
         small = moments.tally.rows * width * targets <= _SMALL_CELLS
         goal, rss_goal = _EVERYTHING if small else _ENOUGH
         penalty = np.zeros(len(root)) if penalty is None else penalty

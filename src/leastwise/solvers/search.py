@@ -51,8 +51,8 @@ from leastwise.solvers.vertex import Vertex, optimal_vertex, slack_of
 # Up to this many cells, or rows for each term, a sample would save nothing.
 _DIRECT_CELLS, _DIRECT_ROWS_PER_TERM = 300_000, 150
 _STRATUM_ROWS_PER_TERM = 20
-# The jitter next to the residuals' size.
-_JITTER_OF_RESIDUAL = 1e-7
+# The jitter next to the residuals' size, and at least next to the plane's, to stand out of rounding.
+_JITTER_OF_RESIDUAL, _LEAST_JITTER = 1e-7, 1e3 * ROUNDINGS
 # After this many rounds, slow progress is met with larger samples.
 _PATIENCE = 5
 _BAND_CELLS, _BAND_MARGIN = 2**23, 1.15
@@ -111,8 +111,8 @@ class _Search:
         vertex = first_vertex(problem, sample, terms, y, None)
         self.position = self.best = _position(still, vertex, sample, y)._replace(step=still)
         if size := typical(problem.true_residuals(terms, y, self.position.true_point)):
-            floor = 100 * ROUNDINGS * problem.size(self.position.point)
-            problem.jitter = min(problem.jitter, max(_JITTER_OF_RESIDUAL * size, floor))
+            problem.jitter = min(problem.jitter, _JITTER_OF_RESIDUAL * size)
+        problem.jitter = max(problem.jitter, _LEAST_JITTER * problem.size(self.position.point))
         self.budget, self.best_loss = (
             max(_STRATUM_ROWS_PER_TERM * problem.terms, balance / 4),
             math.inf,

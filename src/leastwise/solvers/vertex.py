@@ -4,6 +4,7 @@ Descent brings the plane close. The simplex method then runs on the nearest rows
 folded in by their side, and takes in more until none of those changes side.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +50,11 @@ def whole_vectors(count: int) -> int:
     return -(-count // LANES) * LANES
 
 
+def reach_of(columns: Floats, count: int) -> Floats:
+    """‖z‖ of the first rows, and never zero."""
+    return np.sqrt(np.einsum("ij,ij->j", columns, columns)[:count] + 1e-60)
+
+
 def slack_of(edges: Floats, pull: Floats, weights: Floats, q: float) -> float:
     """The least slope along any edge of a vertex. It is optimal if this is not negative."""
     pulls = edges @ pull
@@ -81,11 +87,13 @@ class _State:
             self.rows[WEIGHT] * (side / 2 + (q - 0.5) * np.abs(side))
         )
 
-    def subset(self, places: Array) -> "_State":
-        """The same problem with the other rows folded in by their side."""
+    def subset(self, places: Array, reach: Floats) -> "_State":
+        """The same problem with the other rows folded in by their side. Each row's length moves
+        into its weight, so that tolerances mean the same for all of them."""
         columns = np.zeros((self.terms, whole_vectors(len(places))))
-        columns[:, : len(places)] = self.columns[:, places]
-        part = _State(columns, *self.rows[: SIDE + 1, places])
+        np.divide(self.columns[:, places], reach, out=columns[:, : len(places)])
+        residuals, weights, side = self.rows[: SIDE + 1, places]
+        part = _State(columns, residuals / reach, weights * reach, side)
         part.pull[:] = self.pull
         return part
 
@@ -107,28 +115,32 @@ def optimal_vertex(
     state = _State(columns, residuals, weights, np.where(residuals < 0, -1.0, 1.0))
     state.refresh_pull(tilt, q)
     if first is not None:
-        state.direction[:] = first
+        state.direction[:] = first / (np.abs(first).max() or 1.0)
     descend(*state.arrays, _DESCENT_STEPS, terms // 2)
-    wanted, active, reach = max(_ROWS_PER_TERM * terms, _LEAST_ROWS), np.zeros(count, bool), None
-    for _ in range(_MOST_ROUNDS):
+    wanted, active, reach = (
+        max(_ROWS_PER_TERM * terms, _LEAST_ROWS),
+        np.zeros(count, bool),
+        reach_of(columns, count),
+    )
+    for attempt in range(_MOST_ROUNDS):
+        if attempt:  # Descent passes over rows that barely move, and may leave their sides stale.
+            state.rows[SIDE, :count] = np.where(state.rows[RESIDUAL, :count] < 0, -1.0, 1.0)
+            state.refresh_pull(tilt, q)
         if wanted >= _GOOD_PART * count:
             active[:] = True
         else:
-            reach = (
-                np.sqrt(np.einsum("ij,ij->j", columns, columns)[:count] + 1e-300)
-                if reach is None
-                else reach
-            )
             distance = np.abs(state.rows[RESIDUAL, :count]) / reach
             active |= distance <= np.partition(distance, wanted)[wanted]
         places = np.flatnonzero(active)
-        part, basis = state.subset(places), np.full(terms, -1)
+        part, basis = state.subset(places, reach[places]), np.full(terms, -1)
         edges = np.eye(terms, whole_vectors(terms))
         outcome = pivot(*part.arrays, basis, edges, q, tolerance, _PIVOTS_PER_TERM * (terms + 20))
         if outcome == OPTIMAL:
             side = state.rows[SIDE, :count].copy()
             side[places] = part.rows[SIDE, : len(places)]
-            vertex, changed = _checked(columns, residuals, weights, tilt, q, places[basis], side)
+            vertex, changed = _checked(
+                columns, residuals, weights, tilt, q, places[basis], side, reach
+            )
             if not changed.any() and vertex.slack >= -2 * tolerance:
                 return vertex
             if changed.sum() <= 4 * wanted:
@@ -136,7 +148,7 @@ def optimal_vertex(
         elif outcome == UNBOUNDED and len(places) == count:
             return Vertex(state.point + part.point)
         for direction in (part.point, part.direction)[: 1 + (outcome == UNBOUNDED)]:
-            state.direction[:] = direction
+            state.direction[:] = direction / (np.abs(direction).max() or 1.0)
             descend(*state.arrays, 1, 0)
         wanted *= 2
     return Vertex(state.point.copy())
@@ -150,6 +162,7 @@ def _checked(
     q: float,
     basis: Array,
     side: Floats,
+    reach: Floats,
 ) -> tuple[Vertex, Array]:
     """A vertex computed afresh, free of the pivots' rounding, and the rows that are not on the
     side that they were taken to be."""
@@ -158,7 +171,7 @@ def _checked(
     edges = lapack.dgetri(factors, order)[0]
     point = lapack.dgetrs(factors, order, residuals[basis], trans=1)[0]
     fitted = point @ own
-    rounding = 1e-14 * (np.abs(residuals) + np.sqrt(point @ point) * np.sqrt(len(point)))
+    rounding = 1e-14 * (np.abs(residuals) + math.hypot(*point) * reach)
     pull = tilt + own @ (weights * (side / 2 + (q - 0.5) * np.abs(side)))
     slack = slack_of(edges, pull, weights[basis], q)
     return Vertex(point, basis, edges, slack, side), (residuals - fitted) * side < -rounding

@@ -79,11 +79,7 @@ class York(ErrorModel):
     def solve(self, source: Source) -> Solution:
         schema = source.schema
         sizes = self.sizes(schema)
-        if not source.rereadable:
-            raise InputError(
-                "Errors for each row need several passes, and these rows can be read only once. "
-                "Load them first."
-            )
+        source = source.keeping()
         moments, inverse = measure(source)
         inverse, blur = independent_inverse(moments, inverse, schema)
         spreads = moments.norms / math.sqrt(moments.tally.weight)

@@ -60,8 +60,10 @@ class Design:
         terms, factors = self.formula.terms, self.formula.factors()
         # Only terms that hold a category have a choice of coding.
         coded = [term for term in terms if any(factor in self.levels for factor in term)]
-        choices = {}
-        if coded:
+        choices: dict[tuple[Factor, ...], list[list[tuple[Factor, bool]]]] = {}
+        if self.formula.intercept and all(len(term) == 1 for term in coded):
+            choices = {term: [[(term[0], True)]] for term in coded}
+        elif coded:
             shared = {factor for term in coded for factor in term}
             related = [term for term in terms if shared.issuperset(term)]
             places = {factor: place for place, factor in enumerate(factors)}
@@ -115,6 +117,12 @@ class Design:
         inherited = (
             np.array([self.inherited.get(n, 0.0) for n in names]) if self.inherited else None
         )
+        kinds = [
+            all(p.coding for p in parts)
+            for _, parts in self.products
+            for _ in range(prod(len(p.names) for p in parts))
+        ]
+        coded = frozenset(np.flatnonzero(kinds).tolist())
         return Schema(
             names,
             targets,
@@ -124,6 +132,7 @@ class Design:
             self.single,
             self.term_columns,
             inherited,
+            coded,
         )
 
     @property
@@ -252,6 +261,11 @@ def learn_design(formula: Formula, text: str | None, single: bool, tables: Table
         if response.node.operation in ("C", *BASES):
             raise InputError(f"The response {response.name!r} must be one column of numbers.")
     states: dict[Node, dict] = {}
+    if any(
+        is_categorical(f, first) or {*SCALINGS, *BASES} & {n.operation for n in f.node.walk()}
+        for f in factors
+    ):
+        tables.expect_passes()
     for factor in (*factors, *formula.responses):
         for node in factor.node.walk():
             if node.operation in (*SCALINGS, *BASES) and node not in states:

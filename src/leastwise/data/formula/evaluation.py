@@ -1,6 +1,7 @@
 """The values of a checked expression on a table. All arithmetic is in float64."""
 
 import operator
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -25,6 +26,7 @@ _TESTS = (
     "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
     "logical_and", "logical_or", "logical_not",
 )  # fmt: skip
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 SCALINGS = ("center", "scale", "standardize")
 
 
@@ -97,9 +99,7 @@ def _days(text: str) -> float:
 
 def stray_text(column: Column) -> Array:
     """For each label, whether it cannot be read as a number."""
-    import pandas as pd
-
-    return np.isnan(pd.to_numeric(np.array(column.labels, object), errors="coerce").astype(float))
+    return np.array([not _NUMBER.fullmatch(str(label)) for label in column.labels], bool)
 
 
 def not_numbers(name: str, table: Table) -> InputError:
@@ -121,12 +121,12 @@ def not_numbers(name: str, table: Table) -> InputError:
 
 def categories(node: Node, table: Table, states: States) -> Column:
     """An expression's values as labels."""
-    import pandas as pd
-
     node = node.arguments[0] if node.operation == "C" else node
     column = _bare(node, table)
     if column is not None and column.kind == "label":
         return column
+    import pandas as pd
+
     if column is None:
         codes, values = pd.factorize(numbers(node, table, states))
         while node.operation == "I":

@@ -17,6 +17,8 @@ from leastwise.passes.block import Array, Floats, Pass
 
 # Text with at least this share of numbers, and some that are not, is numbers with stray text.
 _MOSTLY_NUMBERS = 0.8
+# Counting stops here, before an ID column in a large file fills the memory.
+_MOST_LEVELS = 10**6
 
 
 class Coding(NamedTuple):
@@ -54,8 +56,14 @@ def _read_levels(table: Table, factors: Sequence[Factor], states: States) -> lis
     return found
 
 
-def _merge_levels(first: list[Counter], second: list[Counter]) -> list[Counter]:
-    return [a + b for a, b in zip(first, second, strict=True)]
+def _merge_levels(
+    first: list[Counter], second: list[Counter], factors: Sequence[Factor]
+) -> list[Counter]:
+    merged = [a + b for a, b in zip(first, second, strict=True)]
+    for factor, found in zip(factors, merged, strict=True):
+        if len(found) > _MOST_LEVELS:
+            refuse_identifier(factor.name, len(found), len(found))
+    return merged
 
 
 def learn_levels(
@@ -65,7 +73,7 @@ def learn_levels(
     for factor in factors:
         _refuse_stray_text(factor, tables.first)
     reader = partial(_read_levels, factors=factors, states=states)
-    found = tables.run(Pass(reader, _merge_levels), 4 * len(factors))
+    found = tables.run(Pass(reader, partial(_merge_levels, factors=factors)), 4 * len(factors))
     return [_ordered(*pair, tables.first) for pair in zip(factors, found, strict=True)]
 
 
@@ -99,9 +107,11 @@ def level_codes(factor: Factor, levels: Sequence[Level], table: Table, states: S
     """Each row's place in `levels`, or -1 in a gap. A level not seen before is an error."""
     column = categories(factor.node, table, states)
     places = {level: place for place, level in enumerate(levels)}
-    codes = np.array([places.get(label, -2) for label in column.labels] + [-1], np.int32)[
-        column.values
-    ]
+    # A file cannot say whether 7 is a number or text.
+    places = {**{str(level): place for level, place in places.items()}, **places}
+    codes = np.array(
+        [places.get(label, places.get(str(label), -2)) for label in column.labels] + [-1], np.int32
+    )[column.values]
     unseen = codes == -2
     if unseen.any():
         codes[unseen] = -1

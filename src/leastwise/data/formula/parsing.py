@@ -1,5 +1,6 @@
 """From the text of a formula to its terms. formulaic does the algebra, on stand-in names."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
@@ -9,6 +10,7 @@ from leastwise.data.formula.syntax import TRANSFORMS, Aliases, Node, column, rea
 from leastwise.errors import InputError
 
 _MOST_TERMS, _LONGEST = 100_000, 100_000
+_SIMPLE_FACTOR = re.compile(r"_lw\d+_|[A-Za-z][\w.]*\([^()]*\)")
 _LEFT_SIDE = "The left of `~` must list responses. Put arithmetic inside I(...)."
 _EXAMPLE = "Write it as 'y ~ x1 + x2', with `backticks` around names that hold spaces or symbols."
 
@@ -46,21 +48,50 @@ def plain_formula(responses: Sequence[str], predictors: Sequence[str], intercept
 @lru_cache(maxsize=128)
 def parse(text: str, available: tuple[str, ...]) -> Formula:
     """Check and expand a formula. `available` are the columns that `.` may stand for."""
-    from formulaic.errors import FormulaicError
-
     if len(text) > _LONGEST:
         raise InputError(f"The formula is over {_LONGEST:,} characters long. Use `.` or arrays.")
     aliases = Aliases()
     try:
-        return _parse(aliases.hide(text), aliases, available)
+        hidden = aliases.hide(text)
+        return _plain_sum(hidden, aliases, available) or _parse(hidden, aliases, available)
     except InputError:
         raise
     except (RecursionError, MemoryError):
         raise InputError("The formula nests too deeply. Compute the term as a column.") from None
-    # formulaic meets some malformed formulas with the errors of Python itself.
-    except (FormulaicError, SyntaxError, ValueError, TypeError, LookupError, AttributeError,
-            OverflowError, StopIteration):  # fmt: skip
+    except Exception:  # formulaic meets malformed formulas with many of Python's own errors.
         raise InputError(f"The formula {text!r} cannot be parsed. {_EXAMPLE}") from None
+
+
+def _spanned(factor: Factor) -> list[str]:
+    """A column that is recoded, centred or expanded needs no term of its own from `.`."""
+    operation, arguments, _ = factor.node
+    return (
+        factor.node.columns()
+        if operation in TRANSFORMS and arguments[0].operation == "column"
+        else []
+    )
+
+
+def _plain_sum(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula | None:
+    """`y ~ a + log(b)` or `y ~ .` has no algebra, and loading formulaic takes longer than most fits."""
+    left, _, right = hidden.partition("~")
+    words = [word.strip() for word in (left, *right.split("+"))]
+    dot = words[1:] == ["."]
+    if not all(_SIMPLE_FACTOR.fullmatch(word) for word in words[: 1 if dot else None]):
+        return None
+    response, *factors = (
+        Factor(*read_factor(word, aliases)) for word in words[: 1 if dot else None]
+    )
+    if dot:
+        factors = [
+            Factor(name, column(name)) for name in available if name not in response.node.columns()
+        ]
+    distinct = {factor.node: factor for factor in reversed(factors)}
+    return Formula(
+        (response,),
+        tuple((distinct[node],) for node in dict.fromkeys(f.node for f in factors)),
+        True,
+    )
 
 
 def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula:
@@ -77,10 +108,7 @@ def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula
         word, kind = token.token, token.kind.value
         if kind == "python" or (kind == "name" and word != "in"):
             factor = Factor(*read_factor(word, aliases))
-            inner = factor.node.arguments
-            # A column that is recoded, centred or expanded already spans the column itself.
-            if left or (factor.node.operation in TRANSFORMS and inner[0].operation == "column"):
-                taken.update(factor.node.columns())
+            taken.update(factor.node.columns() if left else _spanned(factor))
             word = stand_in(factor)
         if left and "-" in word.partition("~")[0]:
             raise InputError(_LEFT_SIDE)

@@ -1,0 +1,144 @@
+"""What each command does. Results go to standard output, and notes to standard error."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import leastwise as lw
+from leastwise.cli.options import MODEL, OUTPUT, READING, chosen
+from leastwise.errors import InputError, require_choice
+from leastwise.results import layout, summary
+
+_FORMATS = {"text": layout.as_text, "markdown": layout.as_markdown, "latex": layout.as_latex}
+
+
+def _data(files: list[str] | None, given: dict[str, Any]) -> Any:
+    if not files and (sys.stdin is None or sys.stdin.isatty()):
+        raise InputError("No data was given. Name a file, or pipe one in.")
+    return lw.scan(files or "-", **chosen(given, READING))
+
+
+def _outputs(given: dict[str, Any], data: Any) -> dict[str, Any]:
+    """The output options, checked before the work and not after it."""
+    outputs = chosen(given, OUTPUT)
+    taken = {path.resolve() for path, _ in data.files} if data else set()
+    for option in outputs.keys() & {"save", "plot", "report"}:
+        path = outputs[option].expanduser()
+        if path.resolve() in taken:
+            raise InputError(
+                f"--{option} {path} would overwrite the data or another output. Give another name."
+            )
+        if not path.parent.is_dir() or path.is_dir():
+            raise InputError(
+                f"--{option} {path} is not a file in a folder that exists. Check the path."
+            )
+        taken.add(path.resolve())
+    if "plot" in outputs:
+        from leastwise.results.plots import PLOT_SUFFIXES
+
+        require_choice("The suffix of --plot", outputs["plot"].suffix.lower(), tuple(PLOT_SUFFIXES))
+    return outputs
+
+
+def _note(text: str) -> None:
+    print(f"Note: {layout.printable(text)}", file=sys.stderr)
+
+
+def _deliver(fit: lw.Fit, data: Any, outputs: dict[str, Any]) -> None:
+    if "save" in outputs:
+        fit.save(outputs["save"])
+    if "json" in outputs:
+        print(json.dumps(summary.record(fit), allow_nan=False), flush=True)
+    else:
+        print("\n\n".join(map(layout.as_text, summary.sheets(fit, with_notes=False))), flush=True)
+    for note in fit.notes:
+        _note(note)
+    if "plot" in outputs:
+        from leastwise.results.plots import save_plot
+
+        save_plot(fit, outputs["plot"], data, None, outputs.get("plot_kind"))
+    if "report" in outputs:
+        fit.report(outputs["report"], data)
+
+
+def _prior(options: dict[str, Any]) -> None:
+    stated = {
+        name: options.pop(f"prior_{name}") for name in ("mean", "sd") if f"prior_{name}" in options
+    }
+    if "prior" in options:
+        earlier = lw.load(options["prior"])
+        if stated or "posterior" not in earlier.solution.details:
+            raise InputError(
+                "--prior takes a model saved by `bayes`, in place of --prior-mean and --prior-sd."
+            )
+        options["prior"] = earlier.posterior
+    elif stated:
+        options["prior"] = lw.Prior(**stated)
+
+
+def fit(estimator: str, formula: str, files: list[str] | None, given: dict[str, Any]) -> None:
+    """Fit a formula to files."""
+    if "~" not in formula and Path(formula).is_file():
+        raise InputError(f'The formula comes first: leastwise {estimator} "y ~ x" {formula}')
+    data, options = _data(files, given), chosen(given, MODEL)
+    outputs = _outputs(given, data)
+    _prior(options)
+    intercept = not options.pop("no_intercept", False)
+    _deliver(getattr(lw, estimator)(formula, data, intercept=intercept, **options), data, outputs)
+
+
+def update(model: Path, files: list[str] | None, given: dict[str, Any]) -> None:
+    """Add the rows of files to a saved model."""
+    earlier, data = lw.load(model), _data(files, given)
+    outputs = _outputs(given, data)
+    _deliver(earlier.update(data, **chosen(given, MODEL)), None, outputs)
+    if "save" not in outputs:
+        _note(f"{model} is unchanged. To keep the update, give --save.")
+
+
+def show(model: Path, files: list[str] | None, given: dict[str, Any]) -> None:
+    """Print or draw a saved model."""
+    data = _data(files, given) if files else None
+    _deliver(lw.load(model), data, _outputs(given, data))
+
+
+def predict(model: Path, files: list[str] | None, given: dict[str, Any]) -> None:
+    """Stream files through a saved model."""
+    from leastwise.cli.predictions import predicted_batches, write
+
+    write(
+        predicted_batches(lw.load(model), _data(files, given), chosen(given, MODEL)),
+        given["output"],
+    )
+
+
+def invert(model: Path, readings: list[float], given: dict[str, Any]) -> None:
+    """Turn readings into x."""
+    line = lw.load(model)
+    columns = {"y": np.array(readings), **line.invert(readings, **chosen(given, MODEL))._asdict()}
+    if given["json"]:
+        print(json.dumps({name: summary.plain(values) for name, values in columns.items()}))
+    else:
+        rows = [[*map(layout.number, row)] for row in zip(*columns.values(), strict=True)]
+        header, level = [line.targets[0], line.names[-1], "low", "high"], given["level"] or 0.95
+        print(
+            layout.as_text(
+                layout.Sheet(f"Inverse prediction, with {100 * level:g}% intervals", header, rows)
+            )
+        )
+    if np.isinf(columns["low"]).any():
+        _note("The slope is not distinguishable from zero at this level, so x is not bounded.")
+
+
+def compare(models: list[Path], given: dict[str, Any]) -> None:
+    """Print saved models side by side."""
+    require_choice("--format", style := given["format"] or "text", tuple(_FORMATS))
+    labels = [model.stem for model in models]
+    if len(set(labels)) < len(labels):
+        labels = [f"({n}) {label}" for n, label in enumerate(labels, start=1)]
+    print(
+        _FORMATS[style](lw.compare(**dict(zip(labels, map(lw.load, models), strict=True))).sheet())
+    )

@@ -1,0 +1,207 @@
+"""Paths, globs and open files as one stream."""
+
+import codecs
+import glob
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from leastwise.data.files import spreadsheet
+from leastwise.data.files.columnar import SCANNERS, ColumnarFile
+from leastwise.data.files.delimited import DelimitedFile
+from leastwise.data.files.dialect import Dialect, folded, respelt
+from leastwise.data.frames import require_column
+from leastwise.data.streams import Batch, Request, Stream
+from leastwise.errors import InputError, listing, require_choice
+
+_SIGNATURES = {
+    b"PAR1": ".parquet",
+    b"ARRO": ".arrow",
+    b"\xff\xff\xff\xff": ".arrow",
+    b"PK\x03\x04": ".xlsx",
+}
+_COPY_BYTES = 2**20
+
+
+class Scan:
+    """Files to be read when they are needed, as often as they are needed. See `lw.scan`."""
+
+    def __init__(self, sources: Sequence[Any], dialect: Dialect) -> None:
+        self.sources, self.dialect = sources, dialect
+        self._sheets: dict[Path, Path] = {}
+
+    @cached_property
+    def _folder(self) -> Path:
+        folder = tempfile.mkdtemp(prefix="leastwise-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def _copy(self, file: Any, number: int) -> Path:
+        """What can be read only once is kept on disk, since a fit may need more than one pass."""
+        path = self._folder / f"input{number}"
+        with path.open("wb") as copy:
+            while data := file.read(_COPY_BYTES):
+                copy.write(data.encode(errors="surrogateescape") if isinstance(data, str) else data)
+        return path
+
+    @cached_property
+    def files(self) -> list[tuple[Path, str]]:
+        """Each file's path, and its name in messages."""
+        found = []
+        for number, source in enumerate(self.sources):
+            if hasattr(source, "read") or source == "-":
+                standard = not hasattr(source, "read") or source is sys.stdin
+                file = getattr(sys.stdin, "buffer", sys.stdin) if standard else source
+                found.append(
+                    (self._copy(file, number), "standard input" if standard else "the open file")
+                )
+                continue
+            path = Path(source).expanduser()
+            if path.exists() and not path.is_file() and not path.is_dir():
+                with path.open("rb") as pipe:
+                    found.append((self._copy(pipe, number), str(source)))
+            else:
+                found += [(Path(match), match) for match in _matches(path)]
+        return found
+
+    def _open(self, path: Path, name: str, wanted: Sequence[str]) -> DelimitedFile | ColumnarFile:
+        with path.open("rb") as file:
+            suffix = _SIGNATURES.get(file.read(4), path.suffix.lower())
+        dialect = self.dialect
+        if suffix in spreadsheet.SUFFIXES:
+            _refuse_unused(dialect, name, ("separator", "encoding"))
+            if path not in self._sheets:
+                target = self._folder / f"sheet{len(self._sheets)}"
+                spreadsheet.write_sheet(path, name, dialect.sheet, target)
+                self._sheets[path] = target
+            return DelimitedFile(
+                self._sheets[path], name, wanted, dialect._replace(separator=",", encoding="utf_8")
+            )
+        if suffix in SCANNERS:
+            _refuse_unused(dialect, name, dialect._fields)
+            return ColumnarFile(partial(SCANNERS[suffix], path), name, wanted)
+        _refuse_unused(dialect, name, ("sheet",))
+        return DelimitedFile(path, name, wanted, dialect)
+
+    def stream(self, wanted: Sequence[str]) -> Stream:
+        """The files end to end. `wanted` helps to find their headers, and must be among the columns."""
+        try:
+            files = [self._open(path, name, wanted) for path, name in self.files]
+        except OSError as error:
+            raise InputError(
+                f"{error.filename or 'The input'} cannot be read: {error.strerror}."
+            ) from None
+        first = {folded(name) for name in files[0].names} - {""}
+        for file in files[1:]:
+            if different := first ^ ({folded(name) for name in file.names} - {""}):
+                raise InputError(
+                    f"The columns of {file.name} differ from those of {files[0].name} in "
+                    f"{listing(sorted(different))}. Give files with the same columns."
+                )
+        for name in wanted:
+            require_column(name, files[0].names, str(files[0].name))
+        sizes = [path.stat().st_size or 1 for path, _ in self.files]
+        cost = "little" if all(file.cost == "little" for file in files) else "parsing"
+        return Stream(
+            [name for name in files[0].names if name], partial(self._batches, files, sizes), cost
+        )
+
+    def _batches(self, files: list[Any], sizes: list[int], request: Request) -> Iterator[Batch]:
+        # As a method this keeps the scan alive, and with it any temporary copies.
+        known: dict[str, Any] = {}
+        done, total = 0, sum(sizes)
+        for file, size in zip(files, sizes, strict=True):
+            file.names = respelt(file.names, request.columns)
+            for name in request.columns:
+                if file.names.count(name) != 1:
+                    require_column(name, file.names, file.name)
+                    raise InputError(
+                        f"{file.name} has several columns named {name!r}. Rename them."
+                    )
+            for batch in file.batches(request, known):
+                yield batch._replace(share_done=(done + size * (batch.share_done or 0)) / total)
+            done += size
+
+
+def _matches(path: Path) -> list[str]:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name the files in it, as in '{path / '*.csv'}'.")
+    found = [str(path)] if path.exists() else sorted(glob.glob(str(path), recursive=True))
+    if not (found := [match for match in found if os.path.isfile(match)]):
+        raise InputError(f"No file matches {str(path)!r}. Check the path.")
+    return found
+
+
+def _refuse_unused(dialect: Dialect, name: str, settings: Sequence[str]) -> None:
+    for setting in settings:
+        if getattr(dialect, setting) is not None:
+            raise InputError(f"`{setting}` does not apply to a file like {name}. Leave it out.")
+
+
+def scan(
+    files: Any,
+    *,
+    separator: str | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    encoding: str | None = None,
+    na: str | Sequence[str] | None = None,
+    skip_rows: int | None = None,
+    skip_footer: int | None = None,
+    sheet: str | int | None = None,
+) -> Scan:
+    """Files as data, with settings for what cannot be worked out. A plain path needs none of this.
+
+    Parameters
+    ----------
+    files
+        A path, a glob, an open file, "-" for standard input, or a list of these.
+    separator
+        One character; " " means any run of spaces.
+    decimal
+        "." or ",". The other may then mark thousands.
+    dates
+        The format of dates, such as "%d/%m/%Y". A time may follow it.
+    encoding
+        Needed only if the text is not UTF-8, UTF-16 or cp1252.
+    na
+        What marks a gap, in place of the usual spellings. An empty cell always does.
+    skip_rows, skip_footer
+        Lines above the header, and rows below the data, to leave out.
+    sheet
+        A workbook's sheet, by name or by number from 1. The default is the first.
+    """
+    separator = "\t" if separator in ("tab", "\\t") else separator
+    if separator is not None and not (len(separator.encode()) == 1 and separator not in '"\r\n'):
+        raise InputError(
+            f"separator={separator!r} cannot be used. Give one character, such as ';'."
+        )
+    if decimal is not None:
+        require_choice("decimal", decimal, (".", ","))
+    for option, count in (("skip_rows", skip_rows), ("skip_footer", skip_footer)):
+        if count is not None and not (isinstance(count, int) and 0 <= count < 2**31):
+            raise InputError(f"{option}={count!r} cannot be used. Give a count of zero or more.")
+    try:
+        "".encode(codecs.lookup(encoding or "utf_8").name)
+    except LookupError:
+        raise InputError(f"encoding={encoding!r} is not known. Try 'utf-8' or 'cp1252'.") from None
+    gaps = (
+        None
+        if na is None
+        else tuple(map(str, na))
+        if isinstance(na, list | tuple | set)
+        else (str(na),)
+    )
+    dialect = Dialect(separator, decimal, dates, encoding, gaps, skip_rows, skip_footer, sheet)
+    sources = list(files) if isinstance(files, list | tuple) else [files]
+    if not sources or not all(
+        isinstance(s, str | os.PathLike) or hasattr(s, "read") for s in sources
+    ):
+        raise InputError("Give a path, a glob, an open file, or a list of these.")
+    return Scan(sources, dialect)

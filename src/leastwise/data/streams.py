@@ -1,0 +1,247 @@
+"""Rows that arrive in batches: read once where that is enough, and never parsed more than twice.
+
+Small data is gathered into one table. Of large data, a second reading is kept in a temporary file
+in its converted form, and later passes read that.
+"""
+
+import os
+import pickle
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leastwise.data.columns import all_missing, concatenated
+from leastwise.data.frames import Frame
+from leastwise.data.rowoptions import RowOption, column_names, resolve
+from leastwise.data.table import MemoryTables, Table, Tables, block_bounds
+from leastwise.errors import InputError, counted
+from leastwise.passes.block import Floats, Partial, Pass, merge_as_tree
+from leastwise.progress import progress
+from leastwise.threads import map_in_order
+
+_SMALL_CELLS = 2**22
+# Batches at work at once. More would add memory, and the reader could not keep them supplied.
+MOST_IN_FLIGHT = 6
+_LEAST_ROWS, _BLOCK_ROWS = 2**13, 2**17
+_KINDS = {"number": "numbers", "time": "dates or times", "label": "text"}
+
+
+class Request(NamedTuple):
+    """The columns wanted, those of them that are only ever labels, and whether the batches should
+    also carry their rows `verbatim`."""
+
+    columns: Sequence[str]
+    labels: frozenset[str] = frozenset()
+    verbatim: bool = False
+
+
+class Batch(NamedTuple):
+    """Some rows, the file they came from, and how many of its rows came before them."""
+
+    frame: Frame
+    file: str | None = None
+    rows_before: int = 0
+    share_done: float | None = None
+    verbatim: Any = None
+
+
+class Stream(NamedTuple):
+    """Named columns in batches. `cost` is what another reading takes: "little", "parsing", or it
+    is "impossible"."""
+
+    names: list[str]
+    batches: Callable[[Request], Iterator[Batch]]
+    cost: str
+
+
+def table_of(frame: Frame, wanted: Sequence[str], options: Mapping[str, Any]) -> Table:
+    """The wanted columns of a frame, with the per-row options."""
+    columns = frame.columns(dict.fromkeys([*wanted, *column_names(options)]))
+    return Table(
+        {name: columns[name] for name in wanted}, resolve(options, columns, frame.rows), frame.rows
+    )
+
+
+class _Spool:
+    """Tables in a temporary file that has no name, and so goes when it is closed."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._count = 0
+        weakref.finalize(self, self._file.close)
+
+    def add(self, table: Table) -> None:
+        try:
+            pickle.dump(table, self._file, protocol=5)
+        except OSError as error:
+            raise InputError(
+                f"The rows cannot be kept for a further pass in {tempfile.gettempdir()}: "
+                f"{error.strerror}. Free some space there, or point TMPDIR to another folder."
+            ) from None
+        self._count += 1
+
+    def __iter__(self) -> Iterator[tuple[Table, float | None]]:
+        self._file.seek(0, os.SEEK_SET)
+        for number in range(self._count):
+            yield pickle.load(self._file), (number + 1) / self._count
+
+
+def _same_kinds(table: Table, kinds: dict[str, str]) -> Table:
+    """Hold each column to the kind of its first values. A batch with none takes that kind."""
+    for name, column in list(table.columns.items()):
+        if kinds.get(name) != column.kind:
+            if column.missing().all():
+                empty = all_missing(kinds.get(name, column.kind), table.rows)
+                table = table._replace(columns={**table.columns, name: empty})
+            elif kinds.setdefault(name, column.kind) != column.kind:
+                raise InputError(
+                    f"{name!r} holds {_KINDS[column.kind]} from {table.place(0)}, and "
+                    f"{_KINDS[kinds[name]]} before that. Give it one type throughout."
+                )
+    return table
+
+
+def read_tables(
+    stream: Stream, request: Request, options: Mapping[str, Any]
+) -> Iterator[tuple[Table, Batch]]:
+    """A stream's batches as tables. Options given as arrays are dealt out along the rows."""
+    arrays = {o: v for o, v in options.items() if not isinstance(v, str) and np.ndim(v)}
+    dealt = {o: resolve({o: values}, {}, len(values))[o] for o, values in arrays.items()}
+    shared, start = {o: v for o, v in options.items() if o not in arrays}, 0
+    kinds: dict[str, str] = {}
+
+    def require_length(rows: int, enough: Callable[[int, int], bool]) -> None:
+        for option, (_, column) in dealt.items():
+            if not enough(len(column), rows):
+                raise InputError(
+                    f"{option} has {counted(len(column), 'value')}, which is not one for each row "
+                    "of the data. Give the name of a column instead."
+                )
+
+    everything = request._replace(
+        columns=list(dict.fromkeys([*request.columns, *column_names(options)]))
+    )
+    for batch in stream.batches(everything):
+        table, stop = table_of(batch.frame, request.columns, shared), start + batch.frame.rows
+        if not table.rows and start:
+            continue
+        require_length(stop, int.__ge__)
+        own = {o: RowOption(name, column.cut(start, stop)) for o, (name, column) in dealt.items()}
+        place = start, batch.file, start - batch.rows_before
+        yield (
+            _same_kinds(Table(table.columns, {**table.options, **own}, table.rows, *place), kinds),
+            batch,
+        )
+        start = stop
+    require_length(start, int.__eq__)
+
+
+def _joined(tables: Sequence[Table]) -> Table:
+    first = tables[0]
+    if len(tables) == 1:
+        return first
+    columns = {name: concatenated([t.columns[name] for t in tables]) for name in first.columns}
+    options = {
+        o: RowOption(n, concatenated([t.options[o].column for t in tables]))
+        for o, (n, _) in first.options.items()
+    }
+    files = tuple(dict.fromkeys((t.file_start, t.file) for t in tables))
+    return Table(
+        columns,
+        options,
+        sum(t.rows for t in tables),
+        first.start,
+        first.file,
+        first.file_start,
+        files[1:],
+    )
+
+
+class StreamTables:
+    """Tables that are too many to hold."""
+
+    def __init__(
+        self,
+        first: Table,
+        rest: Iterator[tuple[Table, Batch]],
+        again: Callable[[], Iterator[tuple[Table, Batch]]],
+        cost: str,
+    ) -> None:
+        self.first, self.rows = first, sys.maxsize  # Until they have been counted.
+        self._opened: Iterator[tuple[Table, Batch]] | None = rest
+        self._again, self._cost, self._passes = again, cost, 0
+        self._keep = cost == "impossible"
+        self._spool: _Spool | None = None
+
+    def expect_passes(self) -> None:
+        self._keep = self._cost != "little"
+
+    def _fresh(self) -> Iterator[tuple[Table, float | None]]:
+        spool, rows = _Spool() if self._keep else None, 0
+        opened, self._opened = self._opened, None
+        if opened is None and self._cost == "impossible":
+            raise InputError("The iterator of frames has been used up. Give a new one.")
+        head = [] if opened is None else [(self.first, None)]
+        rest = ((table, batch.share_done) for table, batch in opened or self._again())
+        for table, share in chain(head, _regrouped(rest)):
+            if spool is not None:
+                spool.add(table)
+            rows += table.rows
+            yield table, share
+        if self.rows not in (rows, sys.maxsize):
+            raise InputError(
+                "The data changed while it was being read. Fit a copy that stays still."
+            )
+        self.rows, self._spool = rows, spool
+        self.expect_passes()
+
+    def _blocks(self, width: int) -> Iterable[Table]:
+        self._passes += 1
+        with progress(f"Pass {self._passes}") as report:
+            for table, share in self._fresh() if self._spool is None else self._spool:
+                report(table.start + table.rows, share)
+                whole = table.rows <= _BLOCK_ROWS
+                yield from (
+                    [table] if whole else (table.cut(*b) for b in block_bounds(table.rows, width))
+                )
+
+    def run(self, task: Pass[Partial], width: int) -> Partial:
+        read: Callable[..., Partial] = task.read
+        return merge_as_tree(task.merge, map_in_order(read, self._blocks(width), MOST_IN_FLIGHT))
+
+    def per_row(self, function: Callable[[Table], Floats], width: int) -> Floats:
+        self._keep = False
+        return np.concatenate(list(map_in_order(function, self._blocks(width), MOST_IN_FLIGHT)))
+
+
+def _regrouped(
+    tables: Iterator[tuple[Table, float | None]],
+) -> Iterator[tuple[Table, float | None]]:
+    """Tiny batches joined, so that the cost of each block is spread over enough rows."""
+    held: list[Table] = []
+    rows, share = 0, None
+    for table, share in tables:
+        held.append(table)
+        if (rows := rows + table.rows) >= _LEAST_ROWS:
+            yield _joined(held), share
+            held, rows = [], 0
+    if rows:
+        yield _joined(held), share
+
+
+def stream_tables(stream: Stream, request: Request, options: Mapping[str, Any]) -> Tables:
+    """A stream as one table in memory if it is small or wide, and otherwise as it comes."""
+    opened, head, rows = read_tables(stream, request, options), [], 0
+    width = len(request.columns) + len(options) + 1
+    for table, _ in opened:
+        head.append(table)
+        if (rows := rows + table.rows) > max(_SMALL_CELLS / width, width):
+            return StreamTables(
+                _joined(head), opened, lambda: read_tables(stream, request, options), stream.cost
+            )
+    return MemoryTables(_joined(head))
