@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import leastwise as lw
 from leastwise.data import streams
 from leastwise.data.files import delimited, text
+from leastwise.solvers import refinement
 
 FORMULA = "signal ~ conc + price + région + day + flag"
 
@@ -214,6 +215,7 @@ def test_text_is_parsed_once_if_that_is_enough_and_never_more_than_twice(
     monkeypatch.setattr(
         delimited, "record_chunks", lambda *given: readings.append(1) or chunks(*given)
     )
+    monkeypatch.setattr(refinement, "_SMALL_CELLS", 0)  # Treats these rows as many.
     for call, most in [
         (lambda: lw.ols("signal ~ conc + log(price)", path), 1),
         (lambda: lw.lad("signal ~ conc + région", path), 1),
