@@ -1,0 +1,55 @@
+"""Drawing a cloud of rows."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.ticker import NullLocator
+
+from leastwise.results.plots.clouds import Cloud
+from leastwise.results.plots.style import BLUE, SMALL
+
+FEW_POINTS = 300  # Up to here full-size markers and their error bars can be told apart.
+_LONELY = 2  # Cells of so few rows get a marker too, since a pale cell is easily missed.
+_SHADES = LinearSegmentedColormap.from_list("rows", ["#9CCBE8", BLUE, "#04213A"])
+
+
+def draw_points(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    """Markers that shrink and fade as they get more."""
+    few = len(x) <= FEW_POINTS
+    size, alpha = (18, 0.8) if few else (6, 0.45)
+    ax.scatter(
+        x, y, size, BLUE, alpha=alpha, linewidths=0, rasterized=not few, gid="rows", zorder=2
+    )
+
+
+def draw_cloud(ax: Axes, cloud: Cloud) -> None:
+    """The rows as points or, if they were counted into cells, as shades with a scale."""
+    if cloud.grid is None or not len(cloud.counts):
+        draw_points(ax, *cloud.points)
+        return
+    left, right, bottom, top = cloud.extent
+    ax.use_sticky_edges = False  # Keeps the extreme rows off the frame.
+    ax.scatter(
+        *cloud.points[:, cloud.counts <= _LONELY],
+        s=7,
+        color=_SHADES(0.15),
+        linewidths=0,
+        rasterized=True,
+        gid="rows",
+        zorder=1.1,
+    )
+    image = ax.imshow(
+        np.ma.masked_equal(cloud.grid.T, 0),
+        cmap=_SHADES,
+        norm=LogNorm(1, max(cloud.counts.max(), 10)),
+        aspect="auto",
+        interpolation="nearest",
+        origin="lower",
+        extent=(left, right, bottom, top),
+        zorder=1.2,
+    )
+    ax.autoscale()
+    bar = ax.figure.colorbar(image, ax=ax, aspect=30, pad=0.02)
+    bar.set_label("Rows per cell", fontsize=SMALL)
+    bar.ax.tick_params(labelsize=SMALL)
+    bar.ax.yaxis.set_minor_locator(NullLocator())

@@ -1,0 +1,121 @@
+"""Residual diagnostics: against the fitted values, the noise law, and leverage."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy import special
+
+from leastwise.passes.block import Floats
+from leastwise.results.fit import Fit
+from leastwise.results.plots import style
+from leastwise.results.plots.clouds import Cloud, View, clouds, survey
+from leastwise.results.plots.marks import draw_cloud, draw_points
+from leastwise.results.plots.rows import LEVERAGE, Rows, reading_of
+from leastwise.results.plots.style import GREY, RED, SMALL, Plot, label
+from leastwise.solvers.quantile import Quantile
+from leastwise.solvers.solution import Spec
+
+_COOK = 0.5  # The customary distance from which a row deserves a look.
+# A median of fewer rows is mostly noise, and more groups add no shape.
+_ROWS_PER_GROUP, _MOST_GROUPS = 25, 20
+_STANDARD = "Standardised residual"
+_NAMES = {
+    "fitted": "Fitted value",
+    "residual": "Residual",
+    "standard": _STANDARD,
+    "root": "√|standardised residual|",
+    "leverage": "Leverage",
+}
+
+
+def _views(t: int, leverage: bool) -> list[View]:
+    fitted, standard = ("fitted", t), ("standard", t)
+    views: list[View] = [(fitted, ("residual", t)), (standard,), (fitted, ("root", t))]
+    return [*views, (LEVERAGE, standard)] if leverage else views
+
+
+def draw_residuals(fit: Fit, rows: Rows) -> Plot:
+    """Three panels for each target, and a fourth for the rows of a least-squares fit."""
+    targets = min(len(fit.targets), style.MOST_TARGETS)
+    errors = fit.solution.uncertainty if fit.spec.has_leverage else None
+    for influence in (errors, None):
+        reading = reading_of(fit, targets)._replace(influence=influence)
+        plans = [_views(t, influence is not None) for t in range(targets)]
+        views = [view for plan in plans for view in plan]
+        found = survey(rows, reading, views)
+        if influence is None or found.nobs == fit.nobs:  # Only fitted rows have a leverage.
+            break
+    shown = clouds(rows, reading, views, found)
+    figure, groups = style.target_panels(fit.targets, len(plans[0]), (4.0, 3.2))
+    q = fit.spec.q if isinstance(fit.spec, Quantile) else 0.5
+    for axes, plan in zip(groups, plans, strict=True):
+        for ax, view in zip(axes, plan, strict=True):
+            if len(view) == 1:
+                _draw_quantiles(ax, shown[view], fit.spec)
+            else:
+                draw_cloud(ax, shown[view])
+                label(ax, *(_NAMES[name] for name, _ in view))
+            if not len(shown[view].counts):
+                text = "Undefined: the fit leaves no noise"
+                ax.text(0.5, 0.6, text, ha="center", transform=ax.transAxes, fontsize=SMALL)
+        for ax in axes[::3]:
+            ax.axhline(0, color=GREY, linewidth=0.7)
+        _draw_trend(axes[0], shown[plan[0]], q)
+        _draw_trend(axes[2], shown[plan[2]], 0.5)
+        if influence is not None:
+            _draw_cook(axes[3], fit.rank)
+    style.legend(figure, groups[0])
+    return figure
+
+
+def _noise_law(spec: Spec, p: Floats) -> tuple[str, Floats]:
+    """The law under which the fit is the most likely one, and its quantiles at a `scale` of one."""
+    if not isinstance(spec, Quantile):
+        return "Normal", special.ndtri(p)
+    q = spec.q
+    quantiles = np.where(p < q, np.log(p / q) / (1 - q), -np.log((1 - p) / (1 - q)) / q)
+    mean_size = q / (1 - q) + (1 - q) / q
+    return "Laplace" if q == 0.5 else "Asymmetric Laplace", quantiles / mean_size
+
+
+def _draw_quantiles(ax: Axes, cloud: Cloud, spec: Spec) -> None:
+    order = np.argsort(cloud.points[0])
+    counts = cloud.counts[order]
+    law, expected = _noise_law(spec, (np.cumsum(counts) - counts / 2) / counts.sum())
+    draw_points(ax, expected, cloud.points[0, order])
+    if len(expected):
+        ax.plot(expected[[0, -1]], expected[[0, -1]], color=GREY, linewidth=0.7)
+    label(ax, f"{law} quantile", _STANDARD)
+
+
+def _draw_trend(ax: Axes, cloud: Cloud, q: float) -> None:
+    """The q-quantile of y in groups of about equal size along x."""
+    (x, y), counts = cloud.points, cloud.counts
+    groups = min(int(counts.sum()) // _ROWS_PER_GROUP, _MOST_GROUPS)
+    if groups < 3:
+        return
+    edges = _quantiles(x, counts, np.arange(1, groups) / groups)
+    places = np.searchsorted(edges, x)
+    members = [places == place for place in np.unique(places)]
+    ax.plot(
+        [np.average(x[m], weights=counts[m]) for m in members],
+        [_quantiles(y[m], counts[m], q) for m in members],
+        color=RED,
+        label="Local median" if q == 0.5 else f"Local {q:g} quantile",
+        zorder=3,
+    )
+
+
+def _quantiles(values: Floats, counts: Floats, levels: Floats | float) -> Floats:
+    order = np.argsort(values)
+    return values[order][np.searchsorted(np.cumsum(counts[order]), levels * counts.sum())]
+
+
+def _draw_cook(ax: Axes, rank: int) -> None:
+    """Where Cook's distance, r²h / (rank·(1 - h)), is `_COOK`, if that is within sight."""
+    (left, right), (low, high) = ax.get_xlim(), ax.get_ylim()
+    h = np.linspace(max(left, 0.0), min(right, 1.0), 200)[1:]
+    r = np.sqrt(_COOK * rank * (1 - h) / h)
+    if r[-1] < max(high, -low):
+        lines = ax.plot(h, r, h, -r, color=RED, linestyle="--", linewidth=0.9)
+        lines[0].set_label(f"Cook's distance {_COOK}")
+        ax.set(xlim=(left, right), ylim=(low, high))

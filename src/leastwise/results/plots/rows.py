@@ -1,0 +1,161 @@
+"""The numbers that figures show for each row, worked out one block at a time."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from leastwise.data.formula.design import Design
+from leastwise.data.opening import open_with
+from leastwise.data.rowoptions import given, is_extra
+from leastwise.data.sources import TableSource
+from leastwise.data.table import Table
+from leastwise.errors import InputError, suggestion
+from leastwise.passes.adjustment import Size
+from leastwise.passes.block import Block, Floats, Partial, Pass, Source
+from leastwise.passes.panel import chunks
+from leastwise.passes.residuals import Plane, read_residuals
+from leastwise.results.fit import Fit
+from leastwise.results.prediction import _one_copy_weights, read_influence
+from leastwise.solvers.errormodel import ErrorModel
+from leastwise.solvers.quantile import Quantile
+from leastwise.solvers.uncertainty import Uncertainty
+
+# A quantity's name, and its target: zero for those that the targets share.
+Key: TypeAlias = tuple[str, int]
+Facts: TypeAlias = dict[Key, Floats]
+COUNT, X, LEVERAGE = ("count", 0), ("x", 0), ("leverage", 0)
+SIGMA_X, SIGMA_Y = ("sigma_x", 0), ("sigma_y", 0)
+
+
+def input_column(fit: Fit) -> str | None:
+    """The name of the one column of numbers or dates that the fit is a function of, if it is."""
+    encoder = fit.encoder
+    if isinstance(encoder, Design):
+        names = [] if encoder.levels else encoder.formula.columns(responses=False)
+    else:
+        names = list(encoder.schema.predictors)
+    return names[0] if len(names) == 1 else None
+
+
+class Reading(NamedTuple):
+    """What a block needs to know of a fit to give its rows' facts."""
+
+    plane: Plane
+    base: Floats
+    noise: Floats  # Of a row of weight one, for each of the targets that are read.
+    laplace: bool  # Whether weights divide the noise's scale, and not its variance.
+    sizes: tuple[Size, ...]  # The errors of [X y], if X has any.
+    rho: Size
+    column: str | None = None
+    influence: Uncertainty | None = None  # Given if leverage is wanted.
+
+    def facts(self, block: Block, x: Floats | None = None) -> Facts:
+        """The facts of the rows that have no gap. `x` is the input column, if it is no term."""
+        predictors, targets = self.plane.slopes.shape[1], len(self.noise)
+        residuals, facts = read_residuals(block, self.plane), self._errors(block)
+        first = 0 if self.column and x is None else predictors
+        values = np.empty((predictors + targets - first, block.rows))
+        for rows, _, columns in chunks(block):
+            values[:, rows] = columns[first : predictors + targets]
+        values += self.base[first : predictors + targets, None]
+        if self.column:
+            facts[X] = values[0] if x is None else x
+        counts = None if block.weighting is None else block.weighting.counts
+        facts[COUNT] = np.ones(block.rows) if counts is None else counts
+        with np.errstate(all="ignore"):
+            precision = self._precision(block)
+            if self.influence is not None:
+                facts[LEVERAGE] = leverage = read_influence(block, self.plane, self.influence)[:, 1]
+                precision = precision / np.sqrt(np.where(leverage < 1, 1 - leverage, np.nan))
+            for t, y in enumerate(values[-targets:]):
+                facts["y", t], facts["fitted", t] = y, y - residuals[:, t]
+                facts["residual", t] = residuals[:, t]
+                facts["standard", t] = residuals[:, t] * (precision / self.noise[t])
+                facts["root", t] = np.sqrt(np.abs(facts["standard", t]))
+        kept = ~np.isnan(residuals[:, 0])
+        return facts if kept.all() else {key: column[kept] for key, column in facts.items()}
+
+    def _errors(self, block: Block) -> Facts:
+        """The standard deviations that the user stated."""
+        if self.sizes:
+            sizes = {SIGMA_X: self.sizes[0], SIGMA_Y: self.sizes[-1]}
+            return {k: np.broadcast_to(_size(block, s), block.rows) for k, s in sizes.items()}
+        sigma = None if block.weighting is None else block.weighting.sigma
+        return {} if sigma is None else {SIGMA_Y: sigma}
+
+    def _precision(self, block: Block) -> Any:
+        """One over the size of each row's residual, in units of `noise`."""
+        weights = 1.0 if block.weighting is None else _one_copy_weights(block)
+        if not self.sizes:
+            return weights if self.laplace else np.sqrt(weights)
+        normal = np.r_[-self.plane.slopes[0], 1.0]
+        parts = [n * _size(block, size) for n, size in zip(normal, self.sizes, strict=True)]
+        shared = 2 * _size(block, self.rho) * parts[0] * parts[-1]
+        return np.sqrt(weights / (sum(part**2 for part in parts) + shared))
+
+
+def _size(block: Block, size: Size) -> Any:
+    return block.extras[size] if isinstance(size, str) else size
+
+
+def reading_of(fit: Fit, targets: int) -> Reading:
+    """The reading of a fit's first targets, with neither the input column nor leverage."""
+    spec, schema, noise = fit.spec, fit.encoder.schema, fit._unit_noise[:targets]
+    sizes, rho = (spec.sizes(schema), spec.rho) if isinstance(spec, ErrorModel) else ((), 0.0)
+    noise = np.where(noise > 0, noise, np.nan)
+    return Reading(fit.solution.plane, schema.base, noise, isinstance(spec, Quantile), sizes, rho)
+
+
+def _read_block(block: Block, reading: Reading, read: Callable[[Facts], Partial]) -> Partial:
+    return read(reading.facts(block))
+
+
+def _read_table(
+    table: Table, design: Design, reading: Reading, read: Callable[[Facts], Partial]
+) -> Partial:
+    block = design.encode(table, "drop", responses=True)
+    return read(reading.facts(block, table.columns[str(reading.column)].floats()))
+
+
+class Rows(NamedTuple):
+    """The data behind a figure."""
+
+    source: Source
+
+    def run(
+        self,
+        reading: Reading,
+        read: Callable[[Facts], Partial],
+        merge: Callable[[Partial, Partial], Partial],
+    ) -> Partial:
+        """One pass over the rows' facts."""
+        source = self.source
+        if reading.column and isinstance(source, TableSource):
+            on_table: Any = partial(_read_table, design=source.design, reading=reading, read=read)
+            return source.tables.run(Pass(on_table, merge), len(source.schema.base))
+        return source.run(Pass(partial(_read_block, reading=reading, read=read), merge))
+
+
+def open_rows(fit: Fit, data: Any, y: Any, options: Mapping[str, Any]) -> Rows | None:
+    """The rows with the fit's own per-row options, or None if there is no data."""
+    options = given(**options)
+    extras = [option for option in fit.usage.options if is_extra(option)]
+    known = ["sigma", "weights", "counts", *dict.fromkeys(o.partition("[")[0] for o in extras)]
+    for option in options.keys() - known:
+        raise InputError(
+            f"Plots of this fit have no option {option!r}. {suggestion(option, known)}"
+        )
+    if data is None:
+        if options or y is not None:
+            raise InputError("`y` and per-row options describe data, and none was given. Give it.")
+        return None
+    if "sigma_x" in options and "sigma_x" not in extras:
+        sizes = options.pop("sigma_x")
+        parts = sizes.items() if isinstance(sizes, Mapping) else enumerate(np.atleast_2d(sizes).T)
+        options |= {name: size for term, size in parts if (name := f"sigma_x[{term}]") in extras}
+    # Folds say nothing about a row, so a stand-in spares the user giving them again.
+    options = fit._row_options({"folds": 0} | options, same_rows=True)
+    del options["folds"]
+    return Rows(open_with(fit.encoder, data, y, options, "drop", responses=True))

@@ -1,0 +1,95 @@
+"""The look that figures share. It is set on each artist, as rcParams belong to the user."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from leastwise.results.layout import printable
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+BLUE, RED = PALETTE[:2]
+GREY, PALE = "#555555", "#BBBBBB"
+LEVEL = 0.95  # The same as the printed table's.
+MOST_TARGETS = 4  # Each has panels of its own, and more would not fit a page.
+SMALL = 9  # Points: legible at a journal's column width.
+_PRINT_DPI, _SCREEN_DPI = 300, 110
+_LONGEST_LABEL = 36  # Characters that fit along the side of a panel.
+
+
+class Plot(Figure):
+    """A figure that pyplot does not know of, and that notebooks show all the same."""
+
+    def as_bytes(self, form: str, dpi: int = _PRINT_DPI) -> bytes:
+        """The contents of a file in this format."""
+        buffer = io.BytesIO()
+        self.savefig(buffer, format=form, dpi=dpi)
+        return buffer.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.as_bytes("png", _SCREEN_DPI)
+
+
+def literal(text: str, longest: int = _LONGEST_LABEL) -> str:
+    """A user's text, shortened in the middle, as Matplotlib will draw it and not typeset it."""
+    text = printable(text)
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
+    return text.replace("$", r"\$")
+
+
+def panels(count: int, across: int, size: tuple[float, float]) -> tuple[Plot, list[Axes]]:
+    """A figure of `count` panels in reading order, each of `size` inches."""
+    across = min(across, count)
+    down = -(-count // across)
+    figure = Plot(figsize=(across * size[0], down * size[1]), layout="constrained")
+    FigureCanvasAgg(figure)
+    axes = [figure.add_subplot(down, across, n + 1) for n in range(count)]
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.tick_params(labelsize=SMALL)
+        ax.locator_params(nbins=5)
+        ax.ticklabel_format(scilimits=(-3, 5))
+    return figure, axes
+
+
+def target_panels(
+    targets: Sequence[str], each: int, size: tuple[float, float]
+) -> tuple[Plot, list[list[Axes]]]:
+    """`each` panels for each of the first targets, titled with its name if there are several."""
+    shown = targets[:MOST_TARGETS]
+    figure, axes = panels(each * len(shown), 2 if each != 3 else 3, size)
+    for n, ax in enumerate(axes if len(targets) > 1 else ()):
+        ax.set_title(literal(shown[n // each]), fontsize=SMALL + 1, loc="left")
+    if len(shown) < len(targets):
+        figure.suptitle(f"The first {len(shown)} of {len(targets):,} targets", fontsize=SMALL + 1)
+    return figure, [axes[n : n + each] for n in range(0, len(axes), each)]
+
+
+def label(ax: Axes, x: str, y: str) -> None:
+    """Name both axes."""
+    ax.set_xlabel(x, fontsize=SMALL + 1)
+    ax.set_ylabel(y, fontsize=SMALL + 1)
+
+
+def legend(figure: Figure, axes: Sequence[Axes], named: Sequence[tuple[Any, str]] = ()) -> None:
+    """One key below the panels, where it hides nothing. `named` are artists with users' names."""
+    own = {t: a for ax in axes for a, t in zip(*ax.get_legend_handles_labels(), strict=True)}
+    entries = [*((a, literal(t, 24)) for a, t in named), *((a, t) for t, a in own.items())]
+    if not entries:
+        return
+    key = figure.legend(
+        [artist for artist, _ in entries],
+        ["-"] * len(entries),  # Matplotlib would drop a name that starts with an underscore.
+        loc="outside lower center",
+        ncols=min(len(entries), 4),
+        frameon=False,
+        fontsize=SMALL,
+        columnspacing=1.2,
+    )
+    for text, (_, name) in zip(key.get_texts(), entries, strict=True):
+        text.set_text(name)

@@ -1,0 +1,56 @@
+"""A fit as one HTML page that needs no other file, no network and no scripts."""
+
+import base64
+import html
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from leastwise.output import replacing
+from leastwise.results.fit import Fit
+from leastwise.results.layout import as_html, printable
+from leastwise.results.plots import draw_all
+from leastwise.results.summary import sheets
+
+# Pictures have twice the pixels that they take up, to be sharp on dense screens and on paper.
+_PIXELS_PER_INCH, _DPI = 90, 180
+_HEAD = """<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<style>
+body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff;
+       max-width: 56rem; margin: 2rem auto; padding: 0 1rem; }
+h1 { font-size: 1.6rem; }
+h2 { font-size: 1.15rem; margin: 2rem 0 .5rem; }
+.leastwise { overflow-x: auto; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; border-block: 2px solid; }
+thead { border-bottom: 1px solid; }
+th, td { padding: .2rem .7rem; }
+tbody th { font-weight: normal; }
+tbody tr:nth-child(even) { background: #f3f5f7; }
+section { break-inside: avoid; }
+img { max-width: 100%; }
+</style>"""
+
+
+def write_report(
+    fit: Fit, path: str | os.PathLike[str], data: Any, y: Any, options: Mapping[str, Any]
+) -> None:
+    """Write the table, the notes and every plot that suits the fit and the data."""
+    tables = sheets(fit)
+    parts = [
+        f"{_HEAD}<title>{html.escape(printable(tables[0].title))}</title></head><body>",
+        f"<h1>{html.escape(fit.spec.title)}</h1>",
+        *map(as_html, tables),
+    ]
+    for caption, figure in draw_all(fit, data, y, options):
+        picture = base64.b64encode(figure.as_bytes("png", _DPI)).decode()
+        width = round(figure.get_figwidth() * _PIXELS_PER_INCH)
+        parts.append(
+            f'<section><h2>{caption}</h2><img alt="{caption}" width="{width}" '
+            f'src="data:image/png;base64,{picture}"></section>'
+        )
+    with replacing(path) as temporary:
+        temporary.write_text("\n".join([*parts, "</body></html>\n"]), encoding="utf-8")

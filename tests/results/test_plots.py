@@ -1,0 +1,174 @@
+"""Figures show the fit's own numbers, for any fit and any number of rows."""
+
+import pickle
+import warnings
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import leastwise as lw
+from leastwise.data.sources import ArraySource
+from leastwise.results.plots import draw_all, save_plot
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(40, 4)) * [1, 2, 3, 4]
+Y = X @ [1, -1, 0.5, 0] + RNG.normal(size=40)
+WIDE = RNG.normal(size=(8, 30))
+FRAME = pd.DataFrame({"x": RNG.uniform(1, 9, 40), "y": Y, "s": RNG.uniform(0.5, 1, 40)})
+close = np.testing.assert_allclose
+
+
+def points(ax):
+    return np.asarray(next(c for c in ax.collections if c.get_gid() == "rows").get_offsets()).T
+
+
+def line(ax, name):
+    return next(line for line in ax.lines if line.get_label().startswith(name)).get_data()
+
+
+@pytest.mark.parametrize("terms", ["x", "log(x)", "poly(x, 3)"])
+def test_curve_and_bands_are_the_fits_own_against_the_raw_column(terms):
+    frame = FRAME.assign(y=FRAME.y.mask(FRAME.index == 3))
+    fit = lw.ols(f"y ~ {terms}", frame)
+    (ax,) = fit.plot(frame).axes
+    close(points(ax), frame.dropna()[["x", "y"]].T)
+    x, curve = line(ax, "Fit")
+    close(curve, fit.predict({"x": x}))
+    close(line(ax, "95% prediction")[1], fit.interval({"x": x})[:, 0])
+    band = ax.collections[1].get_paths()[0].vertices[:, 1]
+    close(np.unique(band), np.unique(fit.interval({"x": x}, "confidence")))
+
+
+def test_dates_get_a_date_axis():
+    frame = FRAME.assign(day=pd.date_range("2024-01-01", periods=40))
+    fit = lw.ols("y ~ day", frame)
+    (ax,) = fit.plot(frame).axes
+    assert (
+        ax.xaxis.get_major_formatter().format_data_short(points(ax)[0, 0]).startswith("2024-01-01")
+    )
+    close(line(ax, "Fit")[1][[0, -1]], fit.predict(frame)[[0, -1]])
+
+
+def test_tls_has_bars_both_ways_and_residuals_that_sum_to_chi2():
+    fit = lw.tls("y ~ x", FRAME, sigma_x="s", sigma_y=2.0, rho=0.3)
+    across, up = (np.array(c.get_segments()) for c in fit.plot(FRAME).axes[0].containers[0][2])
+    close(np.ptp(across[..., 0], axis=1), 2 * FRAME.s)
+    close(np.ptp(up[..., 1], axis=1), 4)
+    close(np.sum(points(fit.plot(FRAME, kind="residuals").axes[1])[1] ** 2), fit.chi2)
+
+
+def test_per_row_arrays_are_asked_for_again():
+    sizes = np.full(X.shape, 0.1) * FRAME.s.to_numpy()[:, None]
+    fit = lw.tls(X, Y, sigma_x=sizes, sigma_y=1.0)
+    close(np.sum(points(fit.plot(X, Y, sigma_x=sizes).axes[1])[1] ** 2), fit.chi2)
+    with pytest.raises(lw.InputError, match="here too"):
+        fit.plot(X, Y)
+
+
+def test_diagnostics_agree_with_diagnose():
+    fit = lw.ols(X, Y, weights=FRAME.s)
+    axes = fit.plot(X, Y, weights=FRAME.s).axes
+    close(points(axes[0]), [fit.predict(X), fit.residuals(X, Y)])
+    (h, r), expected = points(axes[3]), fit.diagnose(X, Y, weights=FRAME.s)
+    close(h, expected.leverage)
+    close(r**2 * h / (1 - h) / fit.rank, expected.cooks_distance)
+    assert len(lw.ols(X, Y).plot(X[:9], Y[:9]).axes) == 3
+
+
+@pytest.mark.parametrize(("call", "law"), [(lw.ols, stats.norm), (lw.lad, stats.laplace)])
+def test_quantiles_are_those_of_the_estimators_noise(call, law):
+    close(points(call(X, Y).plot(X, Y).axes[1])[0], law.ppf((np.arange(40) + 0.5) / 40))
+
+
+def test_many_rows_are_all_counted_in_two_picklable_passes(monkeypatch):
+    x, y = np.random.default_rng(1).normal(size=(2, 300_000))
+    y[77] = 40
+    fit, run, passes = lw.ols(x, y), ArraySource.run, []
+
+    def sent(source, task):
+        passes.append(pickle.loads(pickle.dumps(task)))
+        return run(source, passes[-1])
+
+    monkeypatch.setattr(ArraySource, "run", sent)
+    ax = fit.plot(x, y).axes[0]
+    assert len(passes) == 2 and ax.images[0].get_array().sum() == len(x)
+    close(points(ax)[:, points(ax)[1].argmax()], [x[77], 40], atol=0.2)
+    expected, found = points(fit.plot(x, y, kind="residuals").axes[1])
+    close(found[abs(expected) < 3], expected[abs(expected) < 3], atol=0.06)
+
+
+def test_ridge_path_passes_through_ridge_fits():
+    fit = lw.ridge(X, Y, standardize=True)
+    path, scores = fit.plot().axes
+    alpha = path.lines[0].get_xdata()[60]
+    expected = lw.ridge(X, Y, alpha=alpha, standardize=True).slopes * X.std(axis=0)
+    close(sorted(curve.get_ydata()[60] for curve in path.lines[:4]), sorted(expected))
+    close(scores.lines[0].get_data(), fit.path)
+    close(line(fit.plot(kind="filters").axes[0], "Ridge")[1], fit.filter_factors)
+
+
+def test_pcr_shows_its_loadings_and_the_ridge_of_equal_freedom():
+    fit = lw.pcr(X, Y, k=2)
+    close(fit.plot().axes[1].images[0].get_array(), fit.components.T)
+    close(line(fit.plot(kind="filters").axes[0], "Ridge")[1].sum(), 2)
+
+
+def test_densities_are_the_prior_and_the_posterior():
+    fit = lw.bayes(X, Y, prior=lw.Prior(0.2, sd=0.5), sigma=1.0)
+    ax = fit.plot().axes[1]
+    x, density = line(ax, "Posterior")
+    close(density, stats.norm.pdf(x, fit.coef[2], fit.se[2]), atol=1e-12)
+    close(line(ax, "Prior")[1], stats.norm.pdf(x, 0.2, 0.5))
+
+
+AWKWARD = {
+    "three rows": (X[:3, 0], Y[:3]),
+    "constant y": (X[:, 0], np.ones(40)),
+    "collinear": (X[:, [0, 0, 1]], Y),
+    "wide": (WIDE, Y[:8]),
+    "targets": (X[:, :2], np.c_[Y, -Y]),
+}
+
+
+@pytest.mark.parametrize("case", AWKWARD)
+@pytest.mark.parametrize("call", [lw.ols, lw.ridge, lw.pcr, lw.bayes, lw.tls, lw.lad])
+def test_awkward_fits_have_all_their_figures(call, case):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", lw.FitWarning)
+        try:
+            fit = call(*AWKWARD[case])
+        except lw.InputError:
+            return
+    figures = dict(draw_all(fit, *AWKWARD[case], {}))
+    y = AWKWARD[case][1]
+    close(points(figures["The data and the fit"].axes[0])[1], y.reshape(len(y), -1)[:, 0])
+
+
+def test_refusals_list_what_is_available(tmp_path):
+    fit = lw.ols(X, Y)
+    for kind, cause in {"fit": "needs the data", "path": "not suit", "pie": "not known"}.items():
+        with pytest.raises(lw.InputError, match=f"{cause}.*'coefficients'.*'residuals'"):
+            fit.plot(kind=kind)
+    with pytest.raises(lw.InputError, match="Did you mean 'sigma'"):
+        fit.plot(X, Y, sigmas=1)
+    with pytest.raises(lw.InputError, match=r"\.png"):
+        save_plot(fit, tmp_path / "plot.doc")
+    save_plot(fit, tmp_path / "plot.PDF")
+    assert [file.read_bytes()[:4] for file in tmp_path.iterdir()] == [b"%PDF"]
+
+
+def test_names_stay_text_and_matplotlib_is_left_as_it_was(tmp_path):
+    before = dict.copy(matplotlib.rcParams)
+    frame = pd.DataFrame(X, columns=["_a", r"$\bad{$", "<script>", "c\x1b"])
+    fit = lw.ridge(frame, Y, alpha=1.0)
+    figure = fit.plot()
+    assert {"_a", r"c\x1b"} < {text.get_text() for text in figure.legends[0].get_texts()}
+    assert figure._repr_png_().startswith(b"\x89PNG") and figure.canvas.manager is None
+    fit.report(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert page.count('src="data:image/png') == page.count("src=") == 3
+    assert "<script" not in page and "&lt;script&gt;" in page
+    assert dict.copy(matplotlib.rcParams) == before
