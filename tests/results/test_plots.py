@@ -131,6 +131,8 @@ AWKWARD = {
     "wide": (WIDE, Y[:8]),
     "targets": (X[:, :2], np.c_[Y, -Y]),
 }
+REFUSED = [(call, "targets") for call in (lw.bayes, lw.tls, lw.lad)]
+REFUSED += [(lw.tls, "collinear"), (lw.tls, "wide")]
 
 
 @pytest.mark.parametrize("case", AWKWARD)
@@ -141,6 +143,7 @@ def test_awkward_fits_have_all_their_figures(call, case):
         try:
             fit = call(*AWKWARD[case])
         except lw.InputError:
+            assert (call, case) in REFUSED
             return
     figures = dict(draw_all(fit, *AWKWARD[case], {}))
     y = AWKWARD[case][1]
@@ -172,3 +175,8 @@ def test_names_stay_text_and_matplotlib_is_left_as_it_was(tmp_path):
     assert page.count('src="data:image/png') == page.count("src=") == 3
     assert "<script" not in page and "&lt;script&gt;" in page
     assert dict.copy(matplotlib.rcParams) == before
+
+
+def test_a_mean_alone_has_one_fitted_value():
+    fitted = points(lw.ols("y ~ 1", FRAME).plot(FRAME).axes[0])[0]
+    close(np.unique(fitted), [Y.mean()])

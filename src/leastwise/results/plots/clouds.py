@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.errors import InputError
-from leastwise.passes.block import Floats
+from leastwise.passes.block import Array, Floats
 from leastwise.results.plots.rows import COUNT, Facts, Key, Reading, Rows
 
 MOST_POINTS = 5000  # Past this, markers merge into a blot that hides the density.
@@ -85,7 +85,7 @@ class _Ruler(NamedTuple):
         places = (values - self.low) * (self.cells / (self.high - self.low))
         return np.floor(np.clip(places, 0, self.cells - 1, out=places), out=places)
 
-    def centres(self, places: Floats) -> Floats:
+    def centres(self, places: Array) -> Floats:
         values = self.low + (places + 0.5) * ((self.high - self.low) / self.cells)
         return np.sinh(values) if self.warped else values
 
@@ -102,7 +102,7 @@ def _rulers(view: View, found: Survey) -> list[_Ruler]:
 
 
 def _read_grids(facts: Facts, plans: Sequence[Sequence[_Ruler]]) -> list[Floats]:
-    grids = []
+    grids: list[Array] = []
     for rulers in plans:
         places, shape = rulers[0].places(facts), [ruler.cells for ruler in rulers]
         for ruler in rulers[1:]:
@@ -131,7 +131,7 @@ def clouds(rows: Rows, reading: Reading, views: Sequence[View], found: Survey) -
     grids = rows.run(reading, partial(_read_grids, plans=plans), _merge_grids)
     for view, rulers, grid in zip(views, plans, grids, strict=True):
         filled = np.nonzero(grid)
-        points = np.array([r.centres(1.0 * at) for r, at in zip(rulers, filled, strict=True)])
+        points = np.array([r.centres(at) for r, at in zip(rulers, filled, strict=True)])
         extent = tuple(edge for ruler in rulers for edge in (ruler.low, ruler.high))
         result[view] = Cloud(points, grid[filled], grid, extent)
     return result

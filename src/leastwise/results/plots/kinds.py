@@ -73,7 +73,7 @@ def draw(fit: Fit, data: Any, y: Any, kind: str | None, options: Mapping[str, An
         more = f" or, given the data, {listing(with_rows)}" * bool(with_rows)
         raise InputError(f"The plot {kind!r} {cause}. Choose from {listing(names)}{more}.")
     name = kind or names[0]
-    wanted = KINDS[name].needs_rows or data is None
+    wanted = KINDS[name].needs_rows or data is None or options  # Opening also checks them.
     return _figure(fit, name, open_rows(fit, data, y, options) if wanted else None)
 
 

@@ -31,6 +31,7 @@ from leastwise.results.prediction import read_intervals, read_predictions
 from leastwise.solvers.errormodel import ErrorModel
 
 _CURVE_POINTS = 400  # Segments of a pixel or two.
+_WIDE_RATIO = 10  # Over a narrower range, even steps are nearly even ratios too.
 _TICKS_PER_DAY = 86_400 * 10**6
 # Durations are stored as dates are. Times that start this near zero are labelled in days, which
 # is true of both.
@@ -64,7 +65,7 @@ def draw_fit(fit: Fit, rows: Rows) -> Plot:
 
 def _grid(low: float, high: float) -> Floats:
     """Even steps, and even ratios too: log(x) and 1/x bend most near zero."""
-    ratios = np.geomspace(low, high, _CURVE_POINTS) if 0 < 10 * low < high else []
+    ratios = np.geomspace(low, high, _CURVE_POINTS) if 0 < _WIDE_RATIO * low < high else np.empty(0)
     return np.unique(np.r_[np.linspace(low, high, _CURVE_POINTS), ratios])
 
 

@@ -4,19 +4,21 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.ticker import NullLocator
+from scipy import ndimage
 
 from leastwise.results.plots.clouds import Cloud
 from leastwise.results.plots.style import BLUE, SMALL
 
 FEW_POINTS = 300  # Up to here full-size markers and their error bars can be told apart.
-_LONELY = 2  # Cells of so few rows get a marker too, since a pale cell is easily missed.
+# A filled cell with few others in the square around it gets a marker: alone, it is easily missed.
+_AROUND, _FEW_CELLS = 7, 6
 _SHADES = LinearSegmentedColormap.from_list("rows", ["#9CCBE8", BLUE, "#04213A"])
 
 
-def draw_points(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
+def draw_points(ax: Axes, x: np.ndarray, y: np.ndarray, fade: bool = True) -> None:
     """Markers that shrink and fade as they get more."""
     few = len(x) <= FEW_POINTS
-    size, alpha = (18, 0.8) if few else (6, 0.45)
+    size, alpha = (18, 0.8) if few else (6, 0.45) if fade else (10, 1.0)
     ax.scatter(
         x, y, size, BLUE, alpha=alpha, linewidths=0, rasterized=not few, gid="rows", zorder=2
     )
@@ -29,14 +31,18 @@ def draw_cloud(ax: Axes, cloud: Cloud) -> None:
         return
     left, right, bottom, top = cloud.extent
     ax.use_sticky_edges = False  # Keeps the extreme rows off the frame.
+    filled = cloud.grid > 0
+    company = ndimage.correlate(1 * filled, np.ones((_AROUND, _AROUND)), mode="constant")
+    x, y = cloud.points[:, company[filled] <= _FEW_CELLS]
     ax.scatter(
-        *cloud.points[:, cloud.counts <= _LONELY],
-        s=7,
-        color=_SHADES(0.15),
+        x,
+        y,
+        s=10,
+        color=BLUE,
         linewidths=0,
         rasterized=True,
         gid="rows",
-        zorder=1.1,
+        zorder=1.3,
     )
     image = ax.imshow(
         np.ma.masked_equal(cloud.grid.T, 0),

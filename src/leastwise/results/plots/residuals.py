@@ -16,7 +16,7 @@ from leastwise.solvers.solution import Spec
 
 _COOK = 0.5  # The customary distance from which a row deserves a look.
 # A median of fewer rows is mostly noise, and more groups add no shape.
-_ROWS_PER_GROUP, _MOST_GROUPS = 25, 20
+_ROWS_PER_GROUP, _MOST_GROUPS = 50, 20
 _STANDARD = "Standardised residual"
 _NAMES = {
     "fitted": "Fitted value",
@@ -81,7 +81,7 @@ def _draw_quantiles(ax: Axes, cloud: Cloud, spec: Spec) -> None:
     order = np.argsort(cloud.points[0])
     counts = cloud.counts[order]
     law, expected = _noise_law(spec, (np.cumsum(counts) - counts / 2) / counts.sum())
-    draw_points(ax, expected, cloud.points[0, order])
+    draw_points(ax, expected, cloud.points[0, order], fade=False)
     if len(expected):
         ax.plot(expected[[0, -1]], expected[[0, -1]], color=GREY, linewidth=0.7)
     label(ax, f"{law} quantile", _STANDARD)
@@ -100,6 +100,7 @@ def _draw_trend(ax: Axes, cloud: Cloud, q: float) -> None:
         [np.average(x[m], weights=counts[m]) for m in members],
         [_quantiles(y[m], counts[m], q) for m in members],
         color=RED,
+        linestyle="-" if q == 0.5 else "-.",
         label="Local median" if q == 0.5 else f"Local {q:g} quantile",
         zorder=3,
     )

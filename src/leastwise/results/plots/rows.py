@@ -71,6 +71,9 @@ class Reading(NamedTuple):
                 precision = precision / np.sqrt(np.where(leverage < 1, 1 - leverage, np.nan))
             for t, y in enumerate(values[-targets:]):
                 facts["y", t], facts["fitted", t] = y, y - residuals[:, t]
+                if not self.plane.slopes[t].any():  # Rounding would spread out a constant.
+                    origin = self.base[predictors + t] + self.plane.origin[predictors + t]
+                    facts["fitted", t] = np.full(block.rows, origin + self.plane.terms[0, t, 0])
                 facts["residual", t] = residuals[:, t]
                 facts["standard", t] = residuals[:, t] * (precision / self.noise[t])
                 facts["root", t] = np.sqrt(np.abs(facts["standard", t]))

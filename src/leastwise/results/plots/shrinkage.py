@@ -46,14 +46,23 @@ def _draw_scores(ax: Axes, fit: Fit, t: int, name: str) -> None:
     label(ax, name, "Held-out mean squared error")
 
 
+def _penalty_axis(ax: Axes, alphas: Floats) -> None:
+    """A logarithmic axis, with a linear stretch at its start if it must reach zero."""
+    if alphas.all():
+        ax.set_xscale("log")
+    else:
+        least = alphas[alphas > 0].min(initial=alphas.max() or 1.0)
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)))
+    ax.locator_params("x", numticks=6)
+
+
 def draw_path(fit: Fit) -> Plot:
     """The coefficients against α or, without moments, the degrees of freedom; and the errors."""
     assert isinstance(fit.spec, Ridge)
     schema, moments, values = fit.encoder.schema, fit.solution.moments, _values(fit)
     chosen = np.atleast_1d(fit.alpha)
-    tried = chosen if fit.path is None else np.r_[chosen, fit.path.candidates]
     ends = np.r_[chosen[chosen > 0], values[-1] ** 2 / _MARGIN, values[0] ** 2 * _MARGIN]
-    alphas = np.unique(np.r_[np.geomspace(ends.min(), ends.max(), _PATH_POINTS), ends])
+    alphas = np.union1d(np.geomspace(ends.min(), ends.max(), _PATH_POINTS), chosen)
     figure, groups = style.target_panels(fit.targets, 1 + (fit.path is not None), _PANEL)
     named: dict[int, Line2D] = {}
     if moments is not None:
@@ -76,12 +85,7 @@ def draw_path(fit: Fit) -> Plot:
         if fit.path is not None:
             _draw_scores(axes[1], fit, t, "Penalty α")
         for ax in axes:
-            if tried.all():
-                ax.set_xscale("log")
-            else:
-                ax.set_xscale(
-                    "symlog", linthresh=min(alphas[0], tried[tried > 0].min(initial=np.inf))
-                )
+            _penalty_axis(ax, np.asarray(ax.lines[0].get_xdata()))
             name = f"α = {chosen[t]:.3g}" if len(chosen) == 1 else "α of the fit"
             _mark_choice(ax, chosen[t], name)
     if len(figure.axes) == 1:

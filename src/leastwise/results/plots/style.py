@@ -18,6 +18,7 @@ LEVEL = 0.95  # The same as the printed table's.
 MOST_TARGETS = 4  # Each has panels of its own, and more would not fit a page.
 SMALL = 9  # Points: legible at a journal's column width.
 _PRINT_DPI, _SCREEN_DPI = 300, 110
+_PADDING = 0.08  # Inches: enough to show which panel a label belongs to.
 _LONGEST_LABEL = 36  # Characters that fit along the side of a panel.
 
 
@@ -46,7 +47,8 @@ def panels(count: int, across: int, size: tuple[float, float]) -> tuple[Plot, li
     """A figure of `count` panels in reading order, each of `size` inches."""
     across = min(across, count)
     down = -(-count // across)
-    figure = Plot(figsize=(across * size[0], down * size[1]), layout="constrained")
+    figure = Plot(figsize=(across * size[0], down * size[1]))
+    figure.set_layout_engine("constrained", h_pad=_PADDING, w_pad=_PADDING)
     FigureCanvasAgg(figure)
     axes = [figure.add_subplot(down, across, n + 1) for n in range(count)]
     for ax in axes:
