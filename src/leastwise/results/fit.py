@@ -128,7 +128,7 @@ class Fit(Statistics):
         require_choice("kind", kind, ("prediction", "confidence"))
         errors, options, noise = self._errors("interval"), given(sigma=sigma, weights=weights), None
         if kind == "prediction":
-            options, noise = self._new_noise(options)
+            options, noise = self.new_noise(options)
         elif options:
             raise InputError(
                 "An interval for the mean has no use for `sigma` or `weights`. Leave it out."
@@ -166,7 +166,7 @@ class Fit(Statistics):
             raise InputError(
                 "invert needs a model of a new reading's noise. Use lw.ols or lw.bayes."
             )
-        options, noise = self._new_noise(given(sigma=sigma, weights=weights))
+        options, noise = self.new_noise(given(sigma=sigma, weights=weights))
         readings, loss = readings_and_weights(y, options)
         reach = critical_value(level, errors.df)
         return invert_line(
@@ -188,7 +188,7 @@ class Fit(Statistics):
             raise InputError(
                 "diagnose needs a least-squares fit with more rows than terms. Use residuals()."
             )
-        options = self._row_options(
+        options = self.row_options(
             given(sigma=sigma, weights=weights, counts=counts), same_rows=True
         )
         source = open_with(self.encoder, data, y, options, "drop", responses=True)
@@ -203,7 +203,7 @@ class Fit(Statistics):
                 "not they. For other rows use residuals() or interval()."
             )
         df = math.inf if self.spec.known_noise else self.df_resid
-        leverage, *others = prediction.diagnostics(influence, self._unit_noise, df, self.rank)
+        leverage, *others = prediction.diagnostics(influence, self.unit_noise, df, self.rank)
         return prediction.Diagnostics(leverage, *map(self._by_target, others))
 
     def update(
@@ -216,7 +216,7 @@ class Fit(Statistics):
         counts: Any = None,
     ) -> "Fit":
         """A new fit of the earlier rows and these together. Levels and transforms stay as they are."""
-        options = self._row_options(
+        options = self.row_options(
             given(sigma=sigma, weights=weights, counts=counts), same_rows=False
         )
         source = open_with(self.encoder, data, y, options, self.usage.missing, responses=True)
@@ -256,7 +256,7 @@ class Fit(Statistics):
         return self.encoder.schema.places()
 
     @property
-    def _unit_noise(self) -> Floats:
+    def unit_noise(self) -> Floats:
         """The standard deviation of a row of weight one, for each target."""
         scale = np.atleast_1d(self.scale)
         return np.ones_like(scale) if self.spec.known_noise else scale
@@ -269,7 +269,7 @@ class Fit(Statistics):
             )
         return self.solution.uncertainty
 
-    def _new_noise(self, options: dict[str, Any]) -> tuple[dict[str, Any], Floats]:
+    def new_noise(self, options: dict[str, Any]) -> tuple[dict[str, Any], Floats]:
         """The weighting of new readings, and the standard deviation of one of weight one."""
         if self.spec.no_prediction_interval:
             raise InputError(self.spec.no_prediction_interval)
@@ -284,9 +284,9 @@ class Fit(Statistics):
                         f"Give the new rows' {option}=, or use kind='confidence' for the mean."
                     )
                 options = {option: earlier}
-        return options, self._unit_noise
+        return options, self.unit_noise
 
-    def _row_options(self, options: Mapping[str, Any], same_rows: bool) -> dict[str, Any]:
+    def row_options(self, options: Mapping[str, Any], same_rows: bool) -> dict[str, Any]:
         """Per-row options for more data: those given, or the fit's own column names and scalars."""
         earlier = {
             o: v

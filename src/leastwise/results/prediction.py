@@ -31,7 +31,7 @@ def read_predictions(block: Block, plane: Plane, base: Floats) -> Floats:
     return predictions
 
 
-def _one_copy_weights(block: Block) -> Floats:
+def one_copy_weights(block: Block) -> Floats:
     if block.weighting is None:
         return np.ones(block.rows)
     loss, counts = block.weighting.loss, block.weighting.counts
@@ -59,14 +59,14 @@ def read_intervals(
             half[rows][errors.unseen(points)] = np.nan
     if noise is not None:
         with np.errstate(divide="ignore", invalid="ignore"):
-            half = np.hypot(half, noise / np.sqrt(_one_copy_weights(block))[:, None])
+            half = np.hypot(half, noise / np.sqrt(one_copy_weights(block))[:, None])
     half *= reach
     return np.stack([middle - half, middle + half], axis=-1)
 
 
 def read_influence(block: Block, plane: Plane, errors: Uncertainty) -> Floats:
     """Each row's count (NaN if it is left out), its leverage, and then √w·r for each target."""
-    weights, residuals = _one_copy_weights(block), read_residuals(block, plane)
+    weights, residuals = one_copy_weights(block), read_residuals(block, plane)
     result = np.empty((block.rows, 2 + residuals.shape[1]))
     for rows, _, columns in chunks(block):
         whitened = errors.whiten(1.0, errors.centred(columns[: plane.slopes.shape[1]]))

@@ -17,7 +17,7 @@ from leastwise.passes.block import Block, Floats, Partial, Pass, Source
 from leastwise.passes.panel import chunks
 from leastwise.passes.residuals import Plane, read_residuals
 from leastwise.results.fit import Fit
-from leastwise.results.prediction import _one_copy_weights, read_influence
+from leastwise.results.prediction import one_copy_weights, read_influence
 from leastwise.solvers.errormodel import ErrorModel
 from leastwise.solvers.quantile import Quantile
 from leastwise.solvers.uncertainty import Uncertainty
@@ -90,7 +90,7 @@ class Reading(NamedTuple):
 
     def _precision(self, block: Block) -> Any:
         """One over the size of each row's residual, in units of `noise`."""
-        weights = 1.0 if block.weighting is None else _one_copy_weights(block)
+        weights = 1.0 if block.weighting is None else one_copy_weights(block)
         if not self.sizes:
             return weights if self.laplace else np.sqrt(weights)
         normal = np.r_[-self.plane.slopes[0], 1.0]
@@ -105,7 +105,7 @@ def _size(block: Block, size: Size) -> Any:
 
 def reading_of(fit: Fit, targets: int) -> Reading:
     """The reading of a fit's first targets, with neither the input column nor leverage."""
-    spec, schema, noise = fit.spec, fit.encoder.schema, fit._unit_noise[:targets]
+    spec, schema, noise = fit.spec, fit.encoder.schema, fit.unit_noise[:targets]
     sizes, rho = (spec.sizes(schema), spec.rho) if isinstance(spec, ErrorModel) else ((), 0.0)
     noise = np.where(noise > 0, noise, np.nan)
     return Reading(fit.solution.plane, schema.base, noise, isinstance(spec, Quantile), sizes, rho)
@@ -159,6 +159,6 @@ def open_rows(fit: Fit, data: Any, y: Any, options: Mapping[str, Any]) -> Rows |
         parts = sizes.items() if isinstance(sizes, Mapping) else enumerate(np.atleast_2d(sizes).T)
         options |= {name: size for term, size in parts if (name := f"sigma_x[{term}]") in extras}
     # Folds say nothing about a row, so a stand-in spares the user giving them again.
-    options = fit._row_options({"folds": 0} | options, same_rows=True)
+    options = fit.row_options({"folds": 0} | options, same_rows=True)
     del options["folds"]
     return Rows(open_with(fit.encoder, data, y, options, "drop", responses=True))

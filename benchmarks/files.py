@@ -1,0 +1,130 @@
+"""Fits from files: against a bare scan, and as whole processes against pandas and polars-ds."""
+
+import atexit
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import leastwise as lw
+from benchmarks import problems
+from benchmarks.harness import Race, against, case
+
+COMMAND = str(Path(sys.executable).with_name("leastwise"))
+_PANDAS = """
+import sys, pandas as pd, statsmodels.api as sm
+data = pd.read_csv(sys.argv[1])
+fit = sm.OLS(data.pop("y"), sm.add_constant(data)).fit()
+fit.summary()
+print(fit.params.tolist())
+"""
+_POLARS_DS = """
+import sys, polars as pl, polars_ds
+data = pl.read_csv(sys.argv[1])
+coef = data.select(polars_ds.lin_reg(*data.columns[:-1], target="y", add_bias=True)).item().to_list()
+print(coef[-1:] + coef[:-1])
+"""
+# A child's peak counts its parent's at the fork, so a small process starts each one that is measured.
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
+def _file(suffix, rows=2 * 10**6, copies=1):
+    """A file of 20 predictors and y, and the slopes that fit it."""
+    import polars as pl
+
+    X, y = (np.round(values, 6) for values in problems.noise(rows, 20))
+    frame, folder = (
+        pl.DataFrame({f"x{j}": X[:, j] for j in range(20)} | {"y": y}),
+        tempfile.mkdtemp(),
+    )
+    atexit.register(shutil.rmtree, folder)
+    path = Path(folder, f"data.{suffix}")
+    getattr(pl.concat([frame.lazy()] * copies), f"sink_{suffix}")(path)
+    return str(path), problems.ridge_reference(X, y)
+
+
+def _bare_scan(path, answer):
+    import polars as pl
+
+    for _ in getattr(pl, f"scan_{path.rpartition('.')[2]}")(path).collect_batches():
+        pass
+    return answer
+
+
+@case("file: Parquet against a bare scan", round(1 / 1.5, 2), "parquet")
+@case("file: CSV against a bare scan", round(1 / 1.5, 2), "csv")
+def against_a_scan(suffix):
+    path, slopes = _file(suffix)
+    return Race(
+        lambda: lw.ols("y ~ .", path).slopes,
+        {"Polars scan": lambda: _bare_scan(path, slopes)},
+        against(slopes),
+    )
+
+
+def _process(who, peaks, *command):
+    def run():
+        *output, peak = subprocess.check_output(
+            [sys.executable, "-S", "-c", _MEASURE, *command], text=True
+        ).splitlines()
+        peaks[who] = max(peaks.get(who, 0), int(peak))
+        answer = json.loads(output[0])
+        return (answer["coef"] if isinstance(answer, dict) else answer)[1:]
+
+    return run
+
+
+class _Peaks(dict):
+    def __str__(self):
+        return "peak memory: " + ", ".join(
+            f"{who} {peak / 1e6:.0f} MB" for who, peak in self.items()
+        )
+
+
+@case(
+    "file: whole process, CSV, against polars-ds (memory is the target)", 0, "polars-ds", _POLARS_DS
+)
+@case("file: whole process, CSV, against pandas", 4, "pandas + statsmodels", _PANDAS)
+def whole_process(peer, script):
+    (path, slopes), peaks = _file("csv"), _Peaks()
+    ours = _process("leastwise", peaks, COMMAND, "ols", "y ~ .", path, "--json")
+    return Race(
+        ours,
+        {peer: _process(peer, peaks, sys.executable, "-c", script, path)},
+        against(slopes),
+        notes=[peaks],
+    )
+
+
+@case("file: 5 GB of Parquet", 0, "parquet", 18)
+@case("file: 5 GB of CSV", 0, "csv", 14)
+def large(suffix, copies):
+    (path, slopes), peaks = _file(suffix, copies=copies), _Peaks()
+    ours = _process("leastwise", peaks, COMMAND, "ols", "y ~ .", path, "--json")
+    return Race(ours, {}, against(slopes), notes=[f"{os.path.getsize(path) / 1e9:.1f} GB", peaks])
+
+
+@case("file: start-up, a small CSV", 0)
+def small_file():
+    path, slopes = _file("csv", rows=100)
+    return Race(
+        _process("leastwise", {}, COMMAND, "ols", "y ~ .", path, "--json"), {}, against(slopes)
+    )
+
+
+@case("file: start-up, --help", 0)
+def help_text():
+    return Race(
+        lambda: subprocess.check_output([COMMAND, "--help"]),
+        {},
+        lambda text: 16 * (b"Example" in text),
+    )
