@@ -1,0 +1,96 @@
+"""The file around a model: its signature, version and checksum, and what is said when it is refused."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any, NoReturn
+
+from leastwise import __version__
+from leastwise.errors import InputError
+from leastwise.output import replacing
+from leastwise.results.fit import Fit
+from leastwise.results.storage.codecs import Invalid
+from leastwise.results.storage.model import read_model, write_model
+
+FORMAT, VERSION = "leastwise model", 1
+
+_RESTORE = "Restore it from a copy, or fit and save the model again."
+_NOT_A_MODEL = "is not a saved model. Give a file written by Fit.save or --save."
+# How Python, NumPy and formulaic meet values of the right kinds that make no sense together.
+_NONSENSE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
+
+
+def checksum(document: dict[str, Any]) -> str:
+    """SHA-256 of all the other fields, whatever their order and spacing."""
+    content = {name: value for name, value in document.items() if name != "checksum"}
+    text = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _require_path(path: Any) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"A model needs the path of a file, and got {type(path).__name__}.")
+
+
+def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+    """Write a fit, with one line for each top-level field."""
+    _require_path(path)
+    document = {"format": FORMAT, "version": VERSION, "release": __version__, **write_model(fit)}
+    document["checksum"] = checksum(document)
+    lines = (f'"{name}": {json.dumps(value, allow_nan=False)}' for name, value in document.items())
+    with replacing(path) as temporary:
+        temporary.write_bytes(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a model that `Fit.save` wrote. It predicts bit for bit as the saved fit did.
+
+    No code from the file is run. A file that is damaged, or from a newer format, raises InputError.
+    """
+    _require_path(path)
+    try:
+        return _fit_in(_document_in(Path(path).expanduser()))
+    except InputError as error:
+        raise InputError(f"{os.fspath(path)} {error}") from None
+
+
+def _refuse_constant(word: str) -> NoReturn:
+    raise ValueError(f"{word} is not JSON")
+
+
+def _document_in(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            start = file.read(256)  # A data file given by mistake may be too large to read.
+            if start and not start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+                raise InputError(_NOT_A_MODEL)
+            data = start + file.read()
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror or error}. Check the path.") from None
+    try:
+        return json.loads(data, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError):
+        raise InputError(f"is damaged or truncated: it is not valid JSON. {_RESTORE}") from None
+
+
+def _fit_in(document: dict[str, Any]) -> Fit:
+    if document.get("format") != FORMAT:
+        raise InputError(_NOT_A_MODEL)
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise InputError(f"is damaged: it has no format version. {_RESTORE}")
+    if version > VERSION:
+        raise InputError(
+            f"is in the newer format {version}, and leastwise {__version__} reads up to format "
+            f"{VERSION}. Upgrade leastwise."
+        )
+    try:
+        if document.get("checksum") != checksum(document):
+            raise Invalid("does not match its checksum")
+        return read_model(document)
+    except Invalid as error:
+        cause = f"{'.'.join(error.place) or 'the model'} {error}"
+    except _NONSENSE as error:
+        cause = str(error).removesuffix(".")
+    raise InputError(f"is damaged or was edited: {cause}. {_RESTORE}")

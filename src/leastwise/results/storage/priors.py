@@ -1,0 +1,48 @@
+"""A prior as its user stated it, or an earlier posterior in factored form."""
+
+from typing import Any
+
+import numpy as np
+
+from leastwise.results.storage import codecs as c
+from leastwise.solvers.prior import Anchor, Gaussian, Prior
+
+_VECTOR, _MATRIX = c.array(None), c.array(None, None, keep_order=True)
+
+
+def _read_array(stored: Any, sizes: c.Sizes) -> Any:
+    return (_MATRIX if len(stored.get("shape", ())) == 2 else _VECTOR).read(stored, sizes)
+
+
+def _by_name(codec: c.Codec) -> c.Codec:
+    return c.either(dict, list, c.named(codec), codec)
+
+
+_VALUES = c.either(np.ndarray, dict, c.Codec(_MATRIX.write, _read_array), c.REAL)
+_FACTORED = c.record(
+    Gaussian,
+    informed=c.within(c.array("informed", types=("int64",)), "informed"),
+    mean=c.finite(c.array("informed")),
+    root=c.finite(c.array("informed", "informed", keep_order=True)),
+    anchor=c.optional(c.record(Anchor, point=c.finite(c.array(3, "1+informed")), sd=c.POSITIVE)),
+)
+
+
+def _prior(mean: Any, sd: Any, cov: Any, factored: Gaussian | None) -> Prior:
+    if factored is None:
+        return Prior(mean, sd=sd, cov=cov)
+    count = len(factored.mean) + (factored.anchor is not None)
+    c.require(
+        isinstance(mean, dict) and len(mean) == count and np.shape(cov) == (count, count),
+        "has a factor that does not match its mean and covariance",
+    )
+    return Prior.from_factor(mean, cov, factored)
+
+
+PRIOR = c.record(
+    _prior,
+    mean=_by_name(_VALUES),
+    sd=c.optional(_by_name(_VALUES)),
+    cov=c.optional(_by_name(_by_name(_VALUES))),
+    factored=c.optional(_FACTORED),
+)
