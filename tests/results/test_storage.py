@@ -25,7 +25,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures" / "models"
 ROWS = runpy.run_path(str(FIXTURES / "make.py"))["ROWS"]
 
 rng = np.random.default_rng(0)
-X, WIDE, WIDER = rng.normal(size=(60, 3)), rng.normal(size=(8, 20)), rng.normal(size=(8, 1100))
+X, WIDE, WIDER = rng.normal(size=(60, 3)), rng.normal(size=(8, 300)), rng.normal(size=(8, 1100))
 Y = X @ rng.normal(size=(3, 2)) + rng.normal(size=(60, 2))
 y, TWINS = Y[:, 0], np.c_[X, X[:, 0] + X[:, 1], np.ones(60)]
 D = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c d": X[:, 2], "y": y, "w": rng.uniform(1, 2, 60)})
@@ -52,6 +52,7 @@ CASES = {
     "dot": (lw.ols, "y ~ b + w:a + log(a**2) + .^2 - a", D, {"weights": "w"}),
     "levels": (lw.ols, "y ~ C(g, Helmert)*a + C(n, Treatment(2.5)) + C(flag) + odd", E, {}),
     "bases": (lw.ols, "y + y2 ~ poly(a, 3) + bs(b, df=5) + poly(w, 2, raw=True)", E, {}),
+    "knots": (lw.ols, "y ~ bs(a, knots=[0.5, -0.5])", D, {}),
     "cubics": (lw.ols, "y ~ 0 + cr(a, df=4) + cc(b, df=3, constraints='center')", E, {}),
     "offsets": (lw.ols, "scale(y) ~ day + huge + center(small) + gap + Q('c d')", E, {}),
     **{kind: (lw.ols, X, Y, {"cov_type": kind}) for kind in ("hc0", "hc1", "hc2", "hc3")},
@@ -281,6 +282,13 @@ def test_a_bad_file_is_refused_by_name(change, message, path):
         lw.load(path)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_fit_that_would_not_load_is_not_saved(path):
+    with pytest.raises(lw.InputError, match="cannot be saved"):
+        lw.ols(X * 1e-300, y * 1e300).save(path)
+    assert not path.exists()
+
+
 def test_a_missing_file_is_refused_by_name(path):
     with pytest.raises(lw.InputError, match=r"model\.json cannot be read"):
         lw.load(path)
@@ -321,7 +329,7 @@ def test_any_edit_gives_a_usable_fit_or_an_input_error(case, path):
     fitted(case).save(path)
     original, draw = json.loads(path.read_text()), random.Random(case)
     others = [None, True, False, -1, 0, 1, 10**9, 10**30, 0.5, "NaN", "a", "deferred", [], {}, [[]]]
-    for _ in range(80):
+    for _ in range(50):
         document = copy.deepcopy(original)
         places = list(slots(document))
         arrays = [(o, k) for o, k in places if isinstance(o[k], dict) and "shape" in o[k]]

@@ -30,6 +30,11 @@ class Invalid(Exception):
         super().__init__(problem)
         self.place: list[str] = []
 
+    @property
+    def cause(self) -> str:
+        """The problem, led by where it is."""
+        return f"{'.'.join(self.place) or 'the model'} {self}"
+
 
 def require(condition: Any, problem: str) -> None:
     """Refuse the value being read, unless the condition holds."""
@@ -73,7 +78,7 @@ def _read_number(stored: Any, sizes: Sizes) -> Any:
 
 ANYTHING = Codec(lambda value: value, lambda stored, _: stored)
 NOTHING = where(ANYTHING, lambda value: value is None, "must be null")
-TEXT = where(ANYTHING, lambda value: type(value) is str, "is not text")
+TEXT = where(ANYTHING._replace(write=str), lambda value: type(value) is str, "is not text")
 FLAG = where(ANYTHING._replace(write=bool), lambda v: type(v) is bool, "is not true or false")
 INTEGER = where(ANYTHING._replace(write=int), lambda v: type(v) is int, "is no whole number")
 COUNT = where(INTEGER, lambda value: 0 <= value < 2**64, "is out of range")

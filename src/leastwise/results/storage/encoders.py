@@ -31,7 +31,7 @@ _LEVELS = c.where(c.sequence(_LEVEL), lambda v: len(set(v)) == len(v), "repeats 
 _SPLINE = {
     "lower_bound": c.FINITE,
     "upper_bound": c.FINITE,
-    "knots": c.where(_NUMBERS, lambda knots: knots == sorted(knots), "is out of order"),
+    "knots": _NUMBERS,
 }
 _CUBIC = c.fields(
     **_SPLINE,

@@ -37,6 +37,13 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     """Write a fit, with one line for each top-level field."""
     _require_path(path)
     document = {"format": FORMAT, "version": VERSION, "release": __version__, **write_model(fit)}
+    try:
+        read_model(document)  # Better refused now than when the fit itself is gone.
+    except Invalid as error:
+        raise InputError(
+            f"The fit cannot be saved to {os.fspath(path)}: {error.cause}. If its numbers "
+            "overflowed, rescale the data and fit again."
+        ) from None
     document["checksum"] = checksum(document)
     lines = (f'"{name}": {json.dumps(value, allow_nan=False)}' for name, value in document.items())
     with replacing(path) as temporary:
@@ -90,7 +97,7 @@ def _fit_in(document: dict[str, Any]) -> Fit:
             raise Invalid("does not match its checksum")
         return read_model(document)
     except Invalid as error:
-        cause = f"{'.'.join(error.place) or 'the model'} {error}"
+        cause = error.cause
     except _NONSENSE as error:
         cause = str(error).removesuffix(".")
     raise InputError(f"is damaged or was edited: {cause}. {_RESTORE}")
