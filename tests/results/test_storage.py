@@ -302,6 +302,14 @@ def test_code_in_a_formula_is_refused_and_not_run(path):
     assert not marker.exists()
 
 
+def test_moments_that_no_rows_could_give_are_refused(path):
+    document = json.loads((FIXTURES / "v1-bayes.json").read_text())
+    factor = document["solution"]["moments"]["factor"]
+    factor["data"] = base64.b64encode(np.full(factor["shape"], 1e308).tobytes()).decode()
+    with pytest.raises(lw.InputError, match=r"solution\.moments exceeds"):
+        lw.load(rewritten(document, path))
+
+
 def slots(value):
     """Every (container, key) in a JSON value."""
     if isinstance(value, dict | list):

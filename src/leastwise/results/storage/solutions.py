@@ -6,6 +6,7 @@ import numpy as np
 
 from leastwise.passes.moments import Moments, Tally
 from leastwise.passes.residuals import Plane
+from leastwise.passes.survey import HIGH, LOW
 from leastwise.results.storage import codecs as c
 from leastwise.solvers.conditioning import Inverse
 from leastwise.solvers.rank import Dependence
@@ -13,6 +14,7 @@ from leastwise.solvers.solution import Note, Solution
 from leastwise.solvers.uncertainty import LowRankUncertainty, Uncertainty
 
 _SURVEY_ROWS = 7
+_ROUNDING_SLACK = 2.0
 
 
 def _places(length: str | None, axis: str) -> c.Codec:
@@ -27,6 +29,16 @@ def _inverse(norms: str, keep_order: bool) -> c.Codec:
         reach=c.array("predictors"),
         amplification=c.MAGNITUDE,
     )
+
+
+def _within_extremes(moments: Moments) -> bool:
+    """Whether rows between the columns' extremes could give this factor. LAPACK may never return
+    from one that overflows."""
+    entries = np.abs(moments.factor).max(axis=0, initial=0.0)
+    entries[moments.predictors :] = np.maximum(entries[moments.predictors :], moments.leftover)
+    largest = np.abs(moments.survey[[LOW, HIGH]]).max(axis=0)
+    with np.errstate(over="ignore"):
+        return bool((entries <= _ROUNDING_SLACK * math.sqrt(moments.tally.weight) * largest).all())
 
 
 _TALLY = c.where(
@@ -106,7 +118,7 @@ def solution_codec(rank: c.Codec, details: c.Codec) -> c.Codec:
         uncertainty=c.optional(
             c.variant(factor=(Uncertainty, _FACTOR), low_rank=(LowRankUncertainty, _LOW_RANK))
         ),
-        moments=c.optional(_MOMENTS),
+        moments=c.optional(c.where(_MOMENTS, _within_extremes, "exceeds its columns' extremes")),
         notes=c.sequence(c.record(Note, text=c.TEXT, warns=c.FLAG)),
         aliased=c.within(c.sequence(c.COUNT), "1+predictors"),
         details=details,
