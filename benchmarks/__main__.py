@@ -1,10 +1,13 @@
 """Run every case whose name holds one of the given words, each in a process of its own."""
 
+import compileall
 import os
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
+import leastwise
 from benchmarks import files, least_squares, quantiles, shrinkage, total  # noqa: F401  They register their cases.
 from benchmarks.harness import CASES, run_case
 
@@ -17,6 +20,7 @@ def main(words):
         warnings.simplefilter("ignore")
         return 0 if run_case(words[1]) else f"WRONG ANSWER in {words[1]}"
     environment = {name: value for name, value in os.environ.items() if name not in _PINS}
+    compileall.compile_dir(Path(leastwise.__file__).parent, quiet=1)  # As an install would.
     chosen = [name for name in CASES if not words or any(word in name for word in words)]
     command = [sys.executable, "-m", "benchmarks", "--case"]
     return max(

@@ -116,6 +116,7 @@ def test_predict_keeps_rows_and_columns_and_text_stays_text(run):
 
 
 def test_update_show_invert_and_compare(run):
+    DATA.assign(y=Y + 9 * DATA.x).to_csv("data.csv", index=False)
     run("ols", "y ~ x", "data.csv", "--save", "a_1.json")
     assert run("update", "a_1.json", "data.csv", "--save", "b&c.json").status == 0
     assert json.loads(run("show", "b&c.json", "--json").out)["nobs"] == 100

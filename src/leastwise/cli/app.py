@@ -1,5 +1,7 @@
 """The `leastwise` command: what it accepts. The work is in `actions`, which loads on first use."""
 
+import atexit
+import gc
 import inspect
 import io
 import sys
@@ -200,6 +202,9 @@ def main() -> None:
     warnings.simplefilter("ignore", FitWarning)  # The notes say the same.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Loading Numba makes a million objects that live to the end; tracing them is a sixth of a run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, ArithmeticError, MemoryError) as error:

@@ -28,7 +28,7 @@ def _read_only(array: Floats) -> Floats:
     return array
 
 
-def _called(value: Any) -> Any:
+def called(value: Any) -> Any:
     """A value that may have been put off until now."""
     if not isinstance(value, partial):
         return value
@@ -59,7 +59,7 @@ class Statistics:
         """What is particular to the estimator, such as `alpha` or `k`."""
         if name.startswith("_") or name not in self.solution.details:
             raise AttributeError(f"This {self.spec.title.lower()} fit has no attribute {name!r}.")
-        value = _called(self.solution.details[name])
+        value = called(self.solution.details[name])
         self.__dict__[name] = _read_only(value.view()) if isinstance(value, np.ndarray) else value
         return self.__dict__[name]
 
@@ -132,7 +132,7 @@ class Statistics:
     @property
     def rank(self) -> int:
         """The number of independent columns, the intercept included."""
-        return _called(self.solution.rank)
+        return called(self.solution.rank)
 
     @property
     def df_model(self) -> Any:

@@ -13,6 +13,7 @@ from leastwise.passes.block import Array, Floats, Schema
 
 # How far a covariance may be from symmetric, in correlations, and still be only rounded.
 _ASYMMETRY = 1e-8
+_LARGEST = 1e150  # Squares must stay within float64.
 
 
 class Anchor(NamedTuple):
@@ -63,10 +64,15 @@ class Prior:
             raise InputError("A prior takes `sd` or `cov`, and not both. Leave one out.")
         for name in ("mean", "sd", "cov"):
             object.__setattr__(self, name, _own_copy(name, getattr(self, name)))
-        if not np.isfinite(_values(self.mean)).all():
-            raise InputError("The prior's `mean` must be finite. For no belief, give sd=inf.")
-        if self.sd is not None and not (_values(self.sd) > 0).all():
-            raise InputError("The prior's `sd` must be positive. For no belief, give sd=inf.")
+        if not (np.abs(_values(self.mean)) < _LARGEST).all():
+            raise InputError(
+                "The prior's `mean` must be finite, and below 1e150. For no belief, give sd=inf."
+            )
+        sd = _values(1.0 if self.sd is None else self.sd)
+        if not ((sd > 1 / _LARGEST) & ((sd < _LARGEST) | (sd == np.inf))).all():
+            raise InputError(
+                "The prior's `sd` must be positive (1e-150 to 1e150). For no belief, give sd=inf."
+            )
         if self.cov is not None:
             _covariance_root(_labelled_matrix(self.cov)[1])
 

@@ -154,7 +154,7 @@ def _interpolated_minimum(candidates: Floats, scores: Floats) -> float:
     return float(candidates[best] * (candidates[1] / candidates[0]) ** steps[curve(steps).argmin()])
 
 
-class _Spectral:
+class Spectral:
     """What the SVD says about a ridge fit. A fixed α needs no SVD, so it waits until asked for."""
 
     def __init__(self, problem: Penalised, alphas: Floats, values: Floats | None) -> None:
@@ -207,7 +207,7 @@ def _solution(
                 "min_norm", aliased, len(problem.spectrum.values) + schema.intercept, schema
             )._replace(warns=False)
         ]
-    spectral = _Spectral(problem, alphas, values)
+    spectral = Spectral(problem, alphas, values)
     details: dict[str, Any] = {"alpha": schema.by_target(alphas), "path": path}
     for name in ("singular_values", "filter_factors", "components"):
         details[name] = partial(getattr(spectral, name))

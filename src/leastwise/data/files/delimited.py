@@ -84,10 +84,19 @@ class DelimitedFile:
     def _parse(self, data: bytes, types: dict[int, Any], **options: Any) -> pl.DataFrame:
         names = [f"c{j}" for j in range(self.header.width)]
         schema = {name: types.get(j, pl.String) for j, name in enumerate(names)}
-        text = self._separator.join(name.encode() for name in names) + b"\n" + data
+        # Polars takes the width from the first line, which here may be blank or absent.
+        headed = self.header.width == 1 or not data
+        text = (
+            self._separator.join(name.encode() for name in names) + b"\n" + data if headed else data
+        )
         columns = [names[j] for j in types] or names[:1]
         return pl.read_csv(
-            text, separator=self.header.separator, schema=schema, columns=columns, **options
+            text,
+            has_header=headed,
+            separator=self.header.separator,
+            schema=schema,
+            columns=columns,
+            **options,
         )
 
     def _text(self, data: bytes, places: Any, **options: Any) -> pl.DataFrame:

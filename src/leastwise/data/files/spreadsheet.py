@@ -33,7 +33,9 @@ def write_sheet(workbook: Path, name: str, sheet: str | int | None, target: Path
                 suggestion(sheet, names) if isinstance(sheet, str) else f"It has {listing(names)}."
             )
             raise InputError(f"{name} has no sheet {sheet!r}. {hint}")
-        rows = book.get_sheet_by_index(place).to_python(skip_empty_area=False)
+        rows = book.get_sheet_by_index(place, load_merged_cells=False).to_python(
+            skip_empty_area=False
+        )
     except (CalamineError, OSError) as error:
         raise InputError(
             f"{name} cannot be read as a workbook ({error}). Save or copy it again."

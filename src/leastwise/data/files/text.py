@@ -11,8 +11,9 @@ import numpy as np
 
 from leastwise.errors import InputError
 from leastwise.passes.block import Array
+from leastwise.passes.jit import kernel
 
-CHUNK_BYTES = 2**23
+CHUNK_BYTES = 2**22
 _LONGEST_RECORD = 2**26
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _QUOTE, _NEWLINE = b'"\n'
@@ -39,10 +40,12 @@ def _utf8(path: Path, name: str, encoding: str | None, size: int) -> Iterator[tu
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         try:
             while data := file.read(size):
+                data += file.readline(size)  # Ending on a line spares copies further on.
                 # Plain ASCII says nothing about the encoding, and needs none.
                 if decoder is None and (encoding or not data.isascii() or b"\0" in data[:4]):
-                    data += file.readline(size) if b"\0" not in data[:4] else b""
-                    encoding = encoding or _encoding_of(data)
+                    encoding = encoding or _encoding_of(
+                        data[: len(data) // 2 * 2] if b"\0" in data[:4] else data
+                    )
                     decoder = codecs.getincrementaldecoder(encoding)()
                 yield data if decoder is None else decoder.decode(data).encode(), raw.tell() / total
             yield b"" if decoder is None else decoder.decode(b"", final=True).encode(), 1.0
@@ -117,17 +120,37 @@ class Records(NamedTuple):
     blank: Array
 
 
+@kernel
+def _count_marks(codes: Array, separator: int) -> tuple[int, int, int]:
+    """Newlines, separators, and separators that follow a newline."""
+    lines = separators = bare_starts = 0
+    for start in range(0, codes.shape[0] - 1, 224):  # Counts that fit a byte fill the vector lanes.
+        run = codes[start : start + 225]
+        ends = breaks = both = np.uint8(0)
+        for i in range(run.shape[0] - 1):
+            end, gap = run[i] == np.uint8(_NEWLINE), run[i + 1] == np.uint8(separator)
+            ends, breaks, both = (
+                np.uint8(ends + end),
+                np.uint8(breaks + gap),
+                np.uint8(both + (end & gap)),
+            )
+        lines, separators, bare_starts = (
+            lines + int(ends),
+            separators + int(breaks),
+            bare_starts + int(both),
+        )
+    return lines + (codes[-1] == _NEWLINE), separators + (codes[0] == separator), bare_starts
+
+
 def is_regular(data: bytes, separator: bytes, width: int) -> bool:
     """A quick test that every record has `width` fields, and that none is blank."""
-    codes = np.frombuffer(data, np.uint8)
-    lines, separators = (np.count_nonzero(codes == code) for code in (_NEWLINE, separator[0]))
-    empty = separator * (width - 1) + b"\n"
-    return (
-        width > 1
-        and separators == lines * (width - 1)
-        and not data.startswith(empty)
-        and b"\n" + empty not in data
+    lines, separators, bare_starts = _count_marks(
+        np.frombuffer(b"\n" if not data else data, np.uint8), separator[0]
     )
+    empty = separator * (width - 1) + b"\n"
+    if width == 1 or separators != lines * (width - 1) or data.startswith(empty):
+        return False
+    return not bare_starts or b"\n" + empty not in data
 
 
 def find_records(data: bytes, separator: bytes) -> Records:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.passes.block import Schema
-from leastwise.results.statistics import _called
+from leastwise.results.statistics import called
 from leastwise.results.storage import codecs as c
 from leastwise.results.storage.priors import PRIOR
 from leastwise.results.storage.solutions import RANK, solution_codec
@@ -19,7 +19,7 @@ from leastwise.solvers.ols import LeastSquares
 from leastwise.solvers.pcr import RULES, PrincipalComponents
 from leastwise.solvers.penalised import Penalised
 from leastwise.solvers.quantile import Quantile
-from leastwise.solvers.ridge import Ridge, _Spectral
+from leastwise.solvers.ridge import Ridge, Spectral
 from leastwise.solvers.solution import Solution
 from leastwise.solvers.tls import TotalLeastSquares
 from leastwise.solvers.york import York
@@ -62,7 +62,7 @@ def _pack_ridge(solution: Solution) -> Solution:
     slow = solution.moments is not None and solution.moments.predictors > _QUICK_SVD
 
     def plain(value: Any) -> Any:
-        return _DEFERRED if slow and isinstance(value, partial) else _called(value)
+        return _DEFERRED if slow and isinstance(value, partial) else called(value)
 
     details = {name: plain(value) for name, value in solution.details.items()}
     return solution._replace(rank=plain(solution.rank), details=details)
@@ -74,7 +74,7 @@ def _unpack_ridge(solution: Solution, spec: Ridge, schema: Schema) -> Solution:
         if solution.moments is None:
             raise c.Invalid("lacks the moments that its deferred details need")
         problem = Penalised(solution.moments, None, schema, spec.standardize)
-        spectral = _Spectral(problem, np.atleast_1d(values["alpha"]), None)
+        spectral = Spectral(problem, np.atleast_1d(values["alpha"]), None)
         values |= {name: partial(getattr(spectral, name)) for name in deferred}
     return solution._replace(rank=values.pop("rank"), details=values)
 
@@ -185,7 +185,7 @@ ESTIMATORS = {
     ),
     "bayes": Estimator(
         Bayes,
-        {"known_noise": c.FLAG, "prior": PRIOR},
+        {"known_noise": c.FLAG, "prior": PRIOR, "repeats": c.FLAG},
         c.fields(log_evidence=c.REAL, prior_sd=c.REAL),
         _pack_bayes,
         _unpack_bayes,
