@@ -194,6 +194,7 @@ def test_the_format_covers_every_field_of_every_saved_class(path):
     assert {name: left for name, left in seen.items() if left} == not_stored
     assert fit.encoder.schema._fields == (
         *("predictors", "targets", "intercept", "base", "epsilon", "single", "terms", "inherited"),
+        "coded",
     )
     assert fitted("dot").encoder.formula._fields == ("responses", "terms", "intercept")
 

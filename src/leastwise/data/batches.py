@@ -9,7 +9,7 @@ from typing import Any
 import narwhals as nw
 
 from leastwise.data.frames import Frame, as_frame, require_column
-from leastwise.data.streams import Batch, Request, Stream
+from leastwise.data.streams import Batch, Request, Stream, batch_rows
 from leastwise.errors import InputError
 
 
@@ -31,17 +31,27 @@ def as_stream(data: Any, wanted: Sequence[str]) -> Stream | None:
     if type(data).__module__ == "leastwise.data.files.scan":  # Importing it would load Polars.
         return data.stream(wanted)
     if nw.dependencies.is_polars_lazyframe(data):
-        from leastwise.data.files.columnar import ColumnarFile
-
-        lazy = ColumnarFile(lambda: data, None, wanted)
-        for name in wanted:
-            require_column(name, lazy.names)
-        return Stream(lazy.names, partial(lazy.batches, known={}), lazy.cost)
+        return Stream(data.collect_schema().names(), partial(_lazy_batches, data), "parsing")
     if several and not isinstance(data[0], dict) and as_frame(data[0]) is not None:
         return Stream(_frame(data[0]).names, lambda _: map(Batch, map(_frame, data)), "little")
     if hasattr(data, "__next__") or hasattr(data, "read_next_batch"):
         return _from_iterator(iter(data))
     return None
+
+
+def _lazy_batches(data: Any, request: Request) -> Iterator[Batch]:
+    import polars as pl
+
+    names = data.collect_schema().names()
+    for name in request.columns:
+        require_column(name, names)
+    query = data.select(pl.nth([names.index(name) for name in request.columns] or [0]))
+    try:
+        parts = query.collect_batches(chunk_size=batch_rows(len(request.columns)))
+        yield from (Batch(_frame(part)) for part in chain(parts, [query.clear().collect()]))
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"The lazy frame cannot be read ({cause}). Check its query.") from None
 
 
 def _frame(item: Any) -> Frame:

@@ -24,7 +24,7 @@ from leastwise.passes.block import Floats, Partial, Pass, merge_as_tree
 from leastwise.progress import progress
 from leastwise.threads import map_in_order
 
-_SMALL_CELLS = 2**22
+_SMALL_CELLS, _BATCH_CELLS = 2**22, 2**20
 # Batches at work at once. More would add memory, and the reader could not keep them supplied.
 MOST_IN_FLIGHT = 6
 _LEAST_ROWS, _BLOCK_ROWS = 2**13, 2**17
@@ -57,6 +57,11 @@ class Stream(NamedTuple):
     names: list[str]
     batches: Callable[[Request], Iterator[Batch]]
     cost: str
+
+
+def batch_rows(width: int) -> int:
+    """How many rows to ask of a reader that lets us choose."""
+    return min(max(_BATCH_CELLS // (width + 1), 256), _BLOCK_ROWS)
 
 
 def table_of(frame: Frame, wanted: Sequence[str], options: Mapping[str, Any]) -> Table:

@@ -1,88 +1,76 @@
-"""Parquet and Arrow files, and Polars' lazy frames."""
+"""Parquet and Arrow files, through PyArrow: its memory stays flat whatever their row groups."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 
 from leastwise.data.files.dialect import Verbatim, respelt
 from leastwise.data.frames import as_frame
-from leastwise.data.streams import Batch, Request
+from leastwise.data.streams import Batch, Request, batch_rows
 from leastwise.errors import InputError
 
-_BATCH_CELLS, _MOST_ROWS = 2**20, 2**17
-
-
-def _scan_arrow(path: Path) -> pl.LazyFrame:
-    with path.open("rb") as file:
-        seekable = file.read(6) == b"ARROW1"
-    return pl.scan_ipc(path, glob=False) if seekable else pl.read_ipc_stream(path).lazy()
-
-
-def _scan_parquet(path: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
-
-
-SCANNERS: dict[str, Callable[[Path], pl.LazyFrame]] = {
-    **dict.fromkeys((".parquet", ".pq"), _scan_parquet),
-    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), _scan_arrow),
-}
+_BUFFER_BYTES = 2**18
 
 
 class ColumnarFile:
-    """Typed columns that Polars streams. `name` is None for a lazy frame."""
+    """A file of typed columns. `name` is what messages call it."""
 
-    def __init__(
-        self, scan: Callable[[], pl.LazyFrame], name: str | None, wanted: Sequence[str]
-    ) -> None:
-        self.name, self.cost = name, "little" if name else "parsing"
-        with self._reading():
-            self._frame = scan()
-            self._stored = self._frame.collect_schema().names()
-        self.names = respelt(self._stored, wanted) if name else self._stored
+    cost = "little"
+
+    def __init__(self, path: Path, name: str, wanted: Sequence[str], parquet: bool) -> None:
+        self.path, self.name, self._parquet = path, name, parquet
+        with self._opened() as (reader, _):
+            self._schema = reader.schema_arrow if parquet else reader.schema
+        stored = ("" if name.startswith("__index_level_") else name for name in self._schema.names)
+        self.names = respelt(stored, wanted)
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _opened(self) -> Iterator[tuple[Any, Any]]:
         try:
-            yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            with pa.OSFile(str(self.path)) as file:
+                if self._parquet:
+                    from pyarrow import parquet
+
+                    yield (
+                        parquet.ParquetFile(file, pre_buffer=False, buffer_size=_BUFFER_BYTES),
+                        file,
+                    )
+                else:
+                    seekable = file.read(6) == b"ARROW1"
+                    file.seek(0)
+                    yield (pa.ipc.open_file if seekable else pa.ipc.open_stream)(file), file
+        except (pa.ArrowException, OSError) as error:
             cause = str(error).partition("\n")[0][:200]
-            advice = (
-                "It may be truncated or damaged: copy it again."
-                if self.name
-                else "Check its query."
-            )
             raise InputError(
-                f"{self.name or 'The lazy frame'} cannot be read ({cause}). {advice}"
+                f"{self.name} cannot be read ({cause}). It may be truncated: copy it again."
             ) from None
+
+    def _parts(self, needed: list[str]) -> Iterator[tuple[Any, float]]:
+        with self._opened() as (reader, file):
+            if self._parquet:
+                rows = 0
+                for part in reader.iter_batches(batch_rows(len(needed)), columns=needed):
+                    rows += len(part)
+                    yield part, rows / reader.metadata.num_rows
+            elif isinstance(reader, pa.ipc.RecordBatchFileReader):
+                for number in range(reader.num_record_batches):
+                    yield reader.get_batch(number), (number + 1) / reader.num_record_batches
+            else:
+                yield from ((part, file.tell() / file.size()) for part in reader)
+        yield self._schema.empty_table(), 1.0
 
     def batches(self, request: Request, known: dict[str, Any]) -> Iterator[Batch]:
         """The rows, of only the columns that are needed."""
-        spelling = {self._stored[self.names.index(name)]: name for name in request.columns}
-        needed = self._stored if request.verbatim else list(spelling) or self._stored[:1]
-        query, rows = (
-            self._frame.select(
-                pl.col(name) if name[:1] not in "*^" else pl.nth(self._stored.index(name))
-                for name in needed
-            ),
-            0,
-        )
-        size = min(max(_BATCH_CELLS // len(needed), 256), _MOST_ROWS)
-
-        def batch(part: pl.DataFrame, share: float | None) -> Batch:
-            frame = as_frame(part)
+        stored, rows = [self._schema.names[self.names.index(name)] for name in request.columns], 0
+        needed = self._schema.names if request.verbatim else stored or self._schema.names[:1]
+        for part, share in self._parts(needed):
+            table = pa.table(part)
+            frame = as_frame(table.select(stored).rename_columns(request.columns))
             assert frame is not None
-            frame = frame._replace(names=[spelling.get(name, "") for name in needed])
-            return Batch(
-                frame, self.name, rows, share, Verbatim(needed, part) if request.verbatim else None
-            )
-
-        with self._reading():
-            total = self._frame.select(pl.len()).collect().item() if self.name else None
-            for part in query.collect_batches(chunk_size=size):
-                yield batch(part, (rows + len(part)) / total if total else None)
-                rows += len(part)
-            if not rows:
-                yield batch(query.clear().collect(), 1.0)
+            verbatim = Verbatim(needed, pl.from_arrow(table)) if request.verbatim else None
+            yield Batch(frame._replace(rows=len(table)), self.name, rows, share, verbatim)
+            rows += len(table)

@@ -90,14 +90,10 @@ class DelimitedFile:
             self._separator.join(name.encode() for name in names) + b"\n" + data if headed else data
         )
         columns = [names[j] for j in types] or names[:1]
-        return pl.read_csv(
-            text,
-            has_header=headed,
-            separator=self.header.separator,
-            schema=schema,
-            columns=columns,
-            **options,
+        rows = pl.scan_csv(
+            text, has_header=headed, separator=self.header.separator, schema=schema, **options
         )
+        return rows.select(columns).collect()
 
     def _text(self, data: bytes, places: Any, **options: Any) -> pl.DataFrame:
         try:

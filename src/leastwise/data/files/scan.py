@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from leastwise.data.files import spreadsheet
-from leastwise.data.files.columnar import SCANNERS, ColumnarFile
 from leastwise.data.files.delimited import DelimitedFile
 from leastwise.data.files.dialect import Dialect, folded, respelt
 from leastwise.data.frames import require_column
@@ -26,6 +25,7 @@ _SIGNATURES = {
     b"\xff\xff\xff\xff": ".arrow",
     b"PK\x03\x04": ".xlsx",
 }
+_PARQUET, _ARROW = (".parquet", ".pq"), (".arrow", ".arrows", ".feather", ".ipc")
 _COPY_BYTES = 2**20
 
 
@@ -70,7 +70,7 @@ class Scan:
                 found += [(Path(match), match) for match in _matches(path)]
         return found
 
-    def _open(self, path: Path, name: str, wanted: Sequence[str]) -> DelimitedFile | ColumnarFile:
+    def _open(self, path: Path, name: str, wanted: Sequence[str]) -> Any:
         with path.open("rb") as file:
             suffix = _SIGNATURES.get(file.read(4), path.suffix.lower())
         dialect = self.dialect
@@ -83,9 +83,11 @@ class Scan:
             return DelimitedFile(
                 self._sheets[path], name, wanted, dialect._replace(separator=",", encoding="utf_8")
             )
-        if suffix in SCANNERS:
+        if suffix in _PARQUET + _ARROW:
+            from leastwise.data.files.columnar import ColumnarFile
+
             _refuse_unused(dialect, name, dialect._fields)
-            return ColumnarFile(partial(SCANNERS[suffix], path), name, wanted)
+            return ColumnarFile(path, name, wanted, suffix in _PARQUET)
         _refuse_unused(dialect, name, ("sheet",))
         return DelimitedFile(path, name, wanted, dialect)
 

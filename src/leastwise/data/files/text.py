@@ -145,7 +145,7 @@ def _count_marks(codes: Array, separator: int) -> tuple[int, int, int]:
 def is_regular(data: bytes, separator: bytes, width: int) -> bool:
     """A quick test that every record has `width` fields, and that none is blank."""
     lines, separators, bare_starts = _count_marks(
-        np.frombuffer(b"\n" if not data else data, np.uint8), separator[0]
+        np.frombuffer(data or b"\n", np.uint8), separator[0]
     )
     empty = separator * (width - 1) + b"\n"
     if width == 1 or separators != lines * (width - 1) or data.startswith(empty):
