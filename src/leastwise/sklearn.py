@@ -46,6 +46,12 @@ def _numeric_frame(X: Any) -> bool:
 class _Regressor(RegressorMixin, BaseEstimator):
     fit_intercept: bool
     result_: lw.Fit
+    _takes_sparse = False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self._takes_sparse
+        return tags
 
     def _solve(self, X: Any, y: Any, **options: Any) -> lw.Fit:
         raise NotImplementedError
@@ -53,7 +59,14 @@ class _Regressor(RegressorMixin, BaseEstimator):
     def _predictors(self, X: Any, reset: bool) -> Any:
         """X checked, and left as a frame where turning it into an array would only copy it."""
         keep = not isinstance(X, np.ndarray) and _numeric_frame(X)
-        return validate_data(self, X, reset=reset, skip_check_array=keep, **_AS_GIVEN)
+        return validate_data(
+            self,
+            X,
+            reset=reset,
+            skip_check_array=keep,
+            accept_sparse=self._takes_sparse and "csr",
+            **_AS_GIVEN,
+        )
 
     def _rows(self, X: Any, y: Any, reset: bool) -> tuple[Any, Any]:
         if y is None:
@@ -125,6 +138,8 @@ def _fold_labels(cv: Any, X: Any, y: Any) -> Any:
 class LinearRegression(MultiOutputMixin, _Updating):
     """Least squares, by `lw.ols`."""
 
+    _takes_sparse = True
+
     def __init__(self, *, fit_intercept: bool = True) -> None:
         self.fit_intercept = fit_intercept
 
@@ -139,6 +154,8 @@ class LinearRegression(MultiOutputMixin, _Updating):
 
 class Ridge(MultiOutputMixin, _Updating):
     """Ridge at a given `alpha`, which may be one for each target."""
+
+    _takes_sparse = True
 
     def __init__(self, alpha: Any = 1.0, *, fit_intercept: bool = True) -> None:
         self.alpha, self.fit_intercept = alpha, fit_intercept
@@ -160,6 +177,8 @@ class RidgeCV(MultiOutputMixin, _Updating):
 
     With `alphas=None` it is chosen freely, and with `cv=None` by exact leave-one-out.
     """
+
+    _takes_sparse = True
 
     def __init__(
         self,

@@ -195,6 +195,7 @@ def test_the_format_covers_every_field_of_every_saved_class(path):
     assert fit.encoder.schema._fields == (
         *("predictors", "targets", "intercept", "base", "epsilon", "single", "terms", "inherited"),
         "coded",
+        "sparse",
     )
     assert fitted("dot").encoder.formula._fields == ("responses", "terms", "intercept")
 

@@ -10,6 +10,7 @@ from leastwise.api.options import (
 )
 from leastwise.data.opening import open_for_fit
 from leastwise.data.rowoptions import recalled
+from leastwise.data.sparse import is_sparse_matrix
 from leastwise.data.table import MISSING_CHOICES
 from leastwise.errors import InputError, require_choice, suggestion
 from leastwise.results.fit import Fit, blas_hold, warn_of
@@ -49,6 +50,10 @@ def fit_with(
     missing: str | None,
 ) -> Fit:
     """Open a source, solve, and wrap the solution. `options` are those with a value for each row."""
+    if not spec.takes_sparse and is_sparse_matrix(X):
+        raise InputError(
+            f"{spec.title} cannot take sparse input: only ols and ridge can. Pass X.toarray() if it fits."
+        )
     by_formula = isinstance(X, str)
     if data is not None and (y is not None or not by_formula):
         raise InputError("Give a formula and its `data`, or X and y, and not a mixture.")

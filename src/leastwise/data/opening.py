@@ -19,6 +19,7 @@ from leastwise.data.sources import (
     array_design,
     position_names,
 )
+from leastwise.data.sparse import SparseX, is_sparse_matrix, sparse_x
 from leastwise.data.streams import Request, Stream, stream_tables, table_of
 from leastwise.data.table import MemoryTables, Table, Tables
 from leastwise.errors import InputError, counted
@@ -37,6 +38,8 @@ def open_for_fit(
     if second is None:
         raise InputError("y is missing. Give X and y, or a formula and its data.")
     _require_aligned(first, second, *options.values())
+    if is_sparse_matrix(first):
+        return _open_sparse(sparse_x(first), second, options, intercept, missing)
     x, y = _plain("X", first), _plain("y", second, named=False)
     if x is None or y is None:
         predictors, responses, single = _labelled(first, second)
@@ -46,6 +49,23 @@ def open_for_fit(
     target = None if type(second) is np.ndarray else series_name(second)
     design = array_design(x.shape[1:], x.dtype, y.shape[1:], target, intercept)
     _require_shape(len(x), len(design.schema.predictors), len(design.schema.targets), intercept)
+    return design, _array_source(design, (x, y), options, missing)
+
+
+def _open_sparse(
+    x: SparseX, second: Any, options: Mapping[str, Any], intercept: bool, missing: str
+) -> tuple[Encoder, Source]:
+    responses, single = _columns("y", second)
+    y = _by_position("y", second, list(responses))
+    design = array_design(
+        x.shape[1:],
+        x.dtype,
+        () if single else (len(responses),),
+        series_name(second),
+        intercept,
+        sparse=True,
+    )
+    _require_shape(min(x.shape[0], 1), x.shape[1], len(responses), intercept)
     return design, _array_source(design, (x, y), options, missing)
 
 
@@ -181,10 +201,10 @@ def _side_by_side(
 
 
 def _array_source(
-    design: ArrayDesign, arrays: tuple[Array, ...], options: Mapping[str, Any], missing: str
+    design: ArrayDesign, arrays: tuple[Any, ...], options: Mapping[str, Any], missing: str
 ) -> Source:
-    rows = len(arrays[0])
-    if len(arrays[-1]) != rows:
+    rows = arrays[0].shape[0]
+    if arrays[-1].shape[0] != rows:
         _require_same_rows([rows, len(arrays[-1])])
     return ArraySource(
         design.schema, arrays, resolve(options, {}, rows) if options else {}, missing
@@ -282,8 +302,11 @@ def _require_width(side: str, found: int, width: int) -> None:
         )
 
 
-def _by_position(side: str, values: Any, names: Sequence[str]) -> Array:
+def _by_position(side: str, values: Any, names: Sequence[str]) -> Any:
     """New rows for a fit of plain arrays. A frame is matched by name if it has the fit's names."""
+    if side == "X" and is_sparse_matrix(values):
+        _require_width(side, (matrix := sparse_x(values)).shape[1], len(names))
+        return matrix
     frame = None if type(values) is np.ndarray else as_frame(values)
     if frame is None:
         array = _shaped(side, as_array(side, values), len(names))

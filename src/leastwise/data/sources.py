@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from leastwise.data.columns import Column, epsilon_of
 from leastwise.data.formula.design import Design
 from leastwise.data.rowoptions import RowOption
+from leastwise.data.sparse import SparseX, broken_columns
 from leastwise.data.table import (
+    SPARSE,
     MemoryTables,
     Table,
     Tables,
@@ -18,7 +20,8 @@ from leastwise.data.table import (
     map_blocks,
     run_blocks,
 )
-from leastwise.passes.block import Array, Block, Floats, Partial, Pass, Schema, Source
+from leastwise.passes.block import Block, Compressed, Floats, Partial, Pass, Schema, Source
+from leastwise.passes.sparse import is_sparse
 
 
 class ArrayDesign(NamedTuple):
@@ -43,13 +46,14 @@ def array_design(
     y_shape: tuple[int, ...],
     target: str | None,
     intercept: bool,
+    sparse: bool = False,
 ) -> ArrayDesign:
     """The design of arrays whose rows have these shapes."""
     predictors, targets = position_names("x", x_shape), position_names(target or "y", y_shape)
     width = len(predictors) + len(targets)
     epsilon = np.full(width, epsilon_of(dtype))
     return ArrayDesign(
-        Schema(predictors, targets, intercept, np.zeros(width), epsilon, not y_shape)
+        Schema(predictors, targets, intercept, np.zeros(width), epsilon, not y_shape, sparse=sparse)
     )
 
 
@@ -85,20 +89,24 @@ class ArraySource:
     def __init__(
         self,
         schema: Schema,
-        arrays: tuple[Array, ...],
+        arrays: tuple[Any, ...],
         options: Mapping[str, RowOption],
         missing: str,
     ) -> None:
         self.schema, self._arrays, self._options, self._missing = schema, arrays, options, missing
-        self.rows = len(arrays[0])
-        self._bounds = block_bounds(self.rows, len(schema.base))
+        self.rows = arrays[0].shape[0]
+        self._bounds = block_bounds(
+            self.rows, SPARSE if isinstance(arrays[0], SparseX) else len(schema.base)
+        )
         self._whole: Block | None = None
 
     def _cut(self, start: int, stop: int) -> Block:
         if self._whole is not None:
             return self._whole
         whole = stop - start == self.rows
-        arrays = self._arrays if whole else tuple(array[start:stop] for array in self._arrays)
+        arrays = tuple(
+            a.cut(start, stop) if isinstance(a, SparseX) else a[start:stop] for a in self._arrays
+        )
         table = Table({}, self._options, self.rows)
         table = table if whole else table.cut(start, stop)
         audit = partial(_audit_arrays, self.schema, arrays, table, self._missing)
@@ -120,10 +128,15 @@ class ArraySource:
 
 
 def _audit_arrays(
-    schema: Schema, arrays: tuple[Array, ...], table: Table, missing: str
+    schema: Schema, arrays: tuple[Any, ...], table: Table, missing: str
 ) -> dict[str, int]:
     suspects = []
     for names, array in zip((schema.predictors, schema.targets), arrays, strict=False):
+        if isinstance(array, Compressed):
+            suspects += [
+                (names[j], Column("number", (column,))) for j, column in broken_columns(array)
+            ]
+            continue
         matrix = array.reshape(len(array), -1)
         for j in np.flatnonzero(~np.isfinite(matrix).all(axis=0)).tolist():
             suspects.append((names[j], Column("number", (matrix[:, j],))))
@@ -150,12 +163,18 @@ class TableSource(NamedTuple):
     def rows(self) -> int:
         return self.tables.rows
 
+    @property
+    def _width(self) -> int:
+        schema = self.schema
+        filled = len(schema.base) - len(schema.coded) + len(self.design.levels)
+        return SPARSE if schema.coded and is_sparse(len(schema.base), filled) else len(schema.base)
+
     def _encoded(self, function: Callable[[Block], Partial]) -> Callable[..., Partial]:
         encode = partial(self.design.encode, missing=self.missing, responses=self.responses)
         return partial(_on_encoded, function, encode)
 
     def run(self, task: Pass[Partial]) -> Partial:
-        return self.tables.run(Pass(self._encoded(task.read), task.merge), len(self.schema.base))
+        return self.tables.run(Pass(self._encoded(task.read), task.merge), self._width)
 
     def keeping(self) -> Source:
         tables = self.tables
@@ -166,7 +185,7 @@ class TableSource(NamedTuple):
         def cut(start: int, stop: int) -> Block:
             return self.design.encode(tables.first.cut(start, stop), self.missing, self.responses)
 
-        return KeptSource(self.schema, cut, block_bounds(self.rows, len(self.schema.base)))
+        return KeptSource(self.schema, cut, block_bounds(self.rows, self._width))
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
-        return self.tables.per_row(self._encoded(function), len(self.schema.base))
+        return self.tables.per_row(self._encoded(function), self._width)

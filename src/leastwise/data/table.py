@@ -17,10 +17,19 @@ MISSING_CHOICES = ("drop", "raise")
 # small enough that its temporary columns and its rounding stay small, and long next to its width.
 _LEAST_WORK, _READING_WORK = 8e6, 40
 _MOST_ROWS, _ROWS_PER_COLUMN, _ENOUGH_BLOCKS = 2**17, 6, 16
+_LEAST_SPARSE_ROWS, _MOST_SPARSE_ROWS = 2**13, 2**20
+SPARSE = 0  # In place of a width: rows that are mostly zeros.
 
 
 def block_bounds(rows: int, width: int) -> list[tuple[int, int]]:
     """Where blocks start and stop. This depends on the shape alone, never on the threads."""
+    if width == SPARSE:  # Rows cost little and each block's result a great deal, so blocks are few.
+        count = (
+            1
+            if rows < _LEAST_SPARSE_ROWS
+            else 2 ** max(int(np.log2(rows / _MOST_SPARSE_ROWS)) + 1, 1)
+        )
+        return [(rows * n // count, rows * (n + 1) // count) for n in range(count)]
     worthwhile = rows * (width + 2) * (width / 2 + _READING_WORK) / _LEAST_WORK
     if worthwhile < 2 and rows <= _MOST_ROWS:
         return [(0, rows)]

@@ -32,7 +32,19 @@ class Rounded(NamedTuple):
     remainder: Floats
 
 
-Piece: TypeAlias = Array | Indicators | Rounded
+class Compressed(NamedTuple):
+    """Sparse rows: row i has `values[n]` in `columns[n]`, for n from `starts[i]` to `starts[i + 1]`.
+
+    These are int64, ascending int32 and float64. Such a piece is all of X.
+    """
+
+    starts: Array
+    columns: Array
+    values: Floats
+    width: int
+
+
+Piece: TypeAlias = Array | Indicators | Rounded | Compressed
 
 
 class Weighting(NamedTuple):
@@ -59,6 +71,7 @@ class Schema(NamedTuple):
     terms: Mapping[str, range] = {}  # The predictors that each term of a formula makes.
     inherited: Floats | None = None  # The rounding in a row that a column has from its inputs.
     coded: frozenset[int] = frozenset()  # The predictors that only code categories.
+    sparse: bool = False  # Whether X is a sparse matrix.
 
     def by_target(self, values: Any) -> Any:
         """Values whose last axis is the targets', without that axis if y had none."""
@@ -89,6 +102,7 @@ class Block:
     audit: Callable[[], dict[str, int]] = dict
     extras: Mapping[str, Floats] = field(default_factory=dict)  # Other per-row options, by name.
     layout: Any = None  # The kernels' description of `pieces`, made on first use.
+    sparse: Any = None  # Its sparse form, likewise, or False if it has none.
     memo: Any = None  # What one pass leaves for the next, in a source that is `keeping` its blocks.
 
     def take(self, rows: Array) -> "Block":
@@ -109,6 +123,11 @@ class Block:
 def _take(piece: Piece, rows: Array) -> Piece:
     if isinstance(piece, Indicators):
         return Indicators(piece.codes[rows], piece.values[rows], piece.width)
+    if isinstance(piece, Compressed):
+        counts = np.diff(piece.starts)[rows]
+        starts = np.r_[0, np.cumsum(counts)]
+        places = np.arange(starts[-1]) + np.repeat(piece.starts[rows] - starts[:-1], counts)
+        return Compressed(starts, piece.columns[places], piece.values[places], piece.width)
     if isinstance(piece, Rounded):
         return Rounded(piece.values[rows], piece.remainder[rows])
     by_column = piece.ndim == 2 and piece.strides[0] < piece.strides[1]

@@ -10,6 +10,8 @@ from leastwise.passes.block import Array, Block, Floats, Pass
 from leastwise.passes.jit import kernel
 from leastwise.passes.moments import WORST_INFLATION, Tally, merge_surveys, tally_block
 from leastwise.passes.panel import SKEW, layout_of, scratch_panel
+from leastwise.passes.sparse import sparse_rows
+from leastwise.passes.sparsegram import eliminated
 from leastwise.passes.survey import MEAN, ORIGIN, SQUARED, blank_survey, prepare_panel
 from leastwise.passes.tiles import TILE, add_products, whole_tiles
 
@@ -70,6 +72,10 @@ def _accumulate(
 
 def read_gram(block: Block, targets: int, centred: bool) -> Gram:
     """The Gram matrix of one block."""
+    if (rows := sparse_rows(block)) is not None:
+        survey, counters, products = eliminated(rows, targets, centred, factored=False)
+        survey[SQUARED] = np.sqrt(np.abs(products.diagonal()[1:]))
+        return Gram(tally_block(block, counters), survey, products.copy())
     layout = layout_of(block)
     size, panel = whole_tiles(1 + layout.width), scratch_panel(layout.width)
     survey = blank_survey(layout.width, centred).copy()

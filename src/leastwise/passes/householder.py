@@ -13,7 +13,16 @@ from leastwise.passes.jit import inline, kernel, routine, variable
 from leastwise.passes.moments import WORST_INFLATION, Moments, merge_surveys, tally_block
 from leastwise.passes.panel import SKEW, layout_of, scratch_panel
 from leastwise.passes.simd import LANES, add_totals, fma, load, splat, store, total
-from leastwise.passes.survey import HIGH, LOW, MEAN, ORIGIN, UNIT, blank_survey, prepare_panel
+from leastwise.passes.sparse import sparse_rows
+from leastwise.passes.sparsegram import eliminated
+from leastwise.passes.survey import (
+    MEAN,
+    ORIGIN,
+    UNIT,
+    blank_survey,
+    prepare_panel,
+    safe_units,
+)
 from leastwise.passes.tiles import (
     TILE,
     add_multiples,
@@ -23,8 +32,6 @@ from leastwise.passes.tiles import (
     whole_tiles,
 )
 
-# Columns within this factor of one can be squared, weighted and summed without leaving the range.
-SAFE_SIZE = 1e50
 # Below this a sum of squares may have lost digits to underflow. It is negligible in any safe unit.
 _NEGLIGIBLE = 1e-290
 # A row of `group` describes one reflection: its column's products with the tile's four, then these.
@@ -113,15 +120,13 @@ def _accumulate(
             squares[t] += total(sums)
 
 
-def _safe_units(survey: Floats) -> Floats:
-    """Powers of two that bring each column into the range where squares are safe."""
-    size = np.maximum(survey[HIGH], -survey[LOW])
-    safe = (size < SAFE_SIZE) & (size > 1 / SAFE_SIZE)
-    return np.where(safe, 1.0, np.ldexp(1.0, -np.frexp(size)[1].clip(-1000, 1000)))
-
-
 def read_moments(block: Block, targets: int, centred: bool) -> Moments:
     """The moments of one block."""
+    if (rows := sparse_rows(block)) is not None:
+        survey, counters, full = eliminated(rows, targets, centred, factored=True)
+        lead, units = len(full) - targets, survey[UNIT]
+        leftover = np.sqrt(np.maximum(full.diagonal()[lead:], 0.0)) / units[lead - 1 :]
+        return Moments(tally_block(block, counters), survey, full[1:lead, 1:] / units, leftover)
     layout = layout_of(block)
     width, lead = layout.width, 1 + layout.width - targets
     survey = blank_survey(width, centred).copy()
@@ -132,7 +137,7 @@ def read_moments(block: Block, targets: int, centred: bool) -> Moments:
         full = np.zeros((whole_tiles(lead), whole_tiles(1 + width)))
         _accumulate(*reading, counters, full, squares, *work)
         top, factor, units = full[0, 1 : 1 + width], full[1:lead, 1 : 1 + width], survey[UNIT]
-        if not np.array_equal(units, safe := _safe_units(survey)):
+        if not np.array_equal(units, safe := safe_units(survey)):
             survey[UNIT] = safe
             continue
         if full[0, 0] > 0:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.passes.block import Array, Block, Floats, Indicators, Piece, Rounded
+from leastwise.passes.block import Array, Block, Compressed, Floats, Indicators, Piece, Rounded
 from leastwise.passes.jit import kernel, routine, variable
 from leastwise.passes.memory import KINDS, copy_transposed, prefetch, read
 from leastwise.passes.simd import LANES, Vector, fma, lane, load, splat, store, total
@@ -21,13 +21,14 @@ _NARROW_COLUMNS, _NARROW_ROWS, _ROWS = 20, 256, 512
 SKEW = 8
 # Columns past the data: tiles and transposition spill into them, and kernels use them as scratch.
 SPARE = 12
-_CHUNK_CELLS = 2**16
+_CHUNK_CELLS, _MOST_CELLS = 2**16, 2**22
 _LARGEST_KEPT_BYTES = 2**24
 _CACHE_LINE = 64
 # Transposing reads memory in an order that the processor cannot foresee.
 _PREFETCH_BYTES = 2**14
 
-_FLOAT64, _INT32, _INDICATORS = KINDS[np.dtype("f8")], KINDS[np.dtype("i4")], -1
+_FLOAT64, _INT64, _INT32 = (KINDS[np.dtype(code)] for code in ("f8", "i8", "i4"))
+_INDICATORS, _COMPRESSED = -1, -2
 _UNWEIGHTED = np.empty(0)
 _NO_TWINS = np.empty(0, np.int64)
 _scratch = threading.local()
@@ -48,6 +49,9 @@ def _describe(piece: Piece, owners: list[Array]) -> tuple[int, ...]:
     if isinstance(piece, Indicators):
         codes, values = piece.codes.ctypes.data, piece.values.ctypes.data
         return codes, _INDICATORS, 0, 0, values, piece.width
+    if isinstance(piece, Compressed):
+        starts, columns, values = (part.ctypes.data for part in piece[:3])
+        return starts, _COMPRESSED, columns, 0, values, piece.width
     array = piece.values if isinstance(piece, Rounded) else piece
     if array.dtype not in KINDS:
         array = array.astype(np.float64)
@@ -106,10 +110,17 @@ def _copy_piece(table: Array, n: int, start: int, rows: int, panel: Floats, firs
     )  # fmt: skip
     address = table[n, 0] + start * row_step
     poison = zero = splat(0.0)
-    if kind == _INDICATORS:
-        for j in range(first, first + count):
-            for i in range(0, rows, LANES):
-                store(panel, j, i, zero)
+    for j in range(first, first + count if kind < 0 else first):
+        for i in range(0, rows, LANES):
+            store(panel, j, i, zero)
+    if kind == _COMPRESSED:
+        for i in range(rows):
+            ends = read(address + 8 * (start + i), _INT64, 2)
+            for at in range(int(lane(ends, 0)), int(lane(ends, 1))):
+                values = read(column_step + 8 * at, _FLOAT64, 1)
+                panel[first + int(lane(read(size + 4 * at, _INT32, 1), 0)), i] = lane(values, 0)
+                poison = fma(values, zero, poison)
+    elif kind == _INDICATORS:
         for i in range(0, rows, LANES):
             codes = read(address + 4 * (start + i), _INT32, rows - i)
             values = read(column_step + 8 * (start + i), _FLOAT64, rows - i)
@@ -188,7 +199,8 @@ def _subtract(panel: Floats, width: int, rows: int, origin: Floats, mean: Floats
 
 def chunk_rows(block: Block) -> int:
     """How many rows of the block make a chunk that NumPy can work on within the cache."""
-    return min(max(_CHUNK_CELLS // (layout_of(block).width + 1), _ROWS), block.rows)
+    width = layout_of(block).width + 1
+    return min(max(_CHUNK_CELLS // width, _ROWS), max(_MOST_CELLS // width, 8), block.rows)
 
 
 def chunks(
@@ -213,4 +225,6 @@ def chunks(
 
 def kept_rows(block: Block) -> Array:
     """Which rows passes use."""
+    if block.sparse:
+        return block.sparse.loss > 0
     return np.concatenate([weights > 0 for _, weights, _ in chunks(block)])

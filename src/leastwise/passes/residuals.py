@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.passes.block import Array, Block, Floats, Pass, Weighting
+from leastwise.passes.block import Array, Block, Floats, Pass, Rounded, Weighting
 from leastwise.passes.doubledouble import add_product, added, divide, two_sum
 from leastwise.passes.jit import inline, kernel, routine, variable
 from leastwise.passes.panel import SKEW, layout_of, load_panel, padded, scratch_panel
 from leastwise.passes.simd import LANES, Vector, fma, lane, load, splat, store
+from leastwise.passes.sparse import SparseRows, accumulate_residuals, sparse_rows
+from leastwise.passes.survey import BROKEN
 
 _NOTHING = np.empty(0)
 
@@ -83,11 +85,26 @@ def _write_residuals(
     return all_broken
 
 
+def _exactly_sparse(block: Block) -> SparseRows | None:
+    """Sparse rows have no room for what float64 leaves of a column."""
+    rows = sparse_rows(block)
+    return None if rows and any(isinstance(piece, Rounded) for piece in block.pieces) else rows
+
+
 def read_residuals(block: Block, plane: Plane) -> Floats:
     """y - ŷ, shape (rows, targets), correctly rounded; NaN in rows that are left out.
 
     For a block of predictors alone, origin_y - ŷ.
     """
+    if (rows := _exactly_sparse(block)) is not None:
+        targets = plane.terms.shape[1]
+        out = np.full((block.rows + 1, targets), np.nan)
+        accumulate_residuals(
+            *rows[:4], _NOTHING, *plane, _NOTHING, np.arange(targets), out, np.empty((0, 0, 0))
+        )
+        if rows.counters[BROKEN]:
+            block.audit()
+        return out[:-1]
     layout = layout_of(block)
     width = layout.width + len(layout.twins)
     residuals = np.empty((block.rows, plane.terms.shape[1]))
@@ -190,9 +207,14 @@ def _low_parts(weighting: Weighting | None) -> Floats:
 
 
 def _read_gradient(block: Block, plane: Plane, units: Floats, chosen: Array) -> Floats:
-    layout = layout_of(block)
     _, targets, terms = plane.terms.shape
     sums = np.zeros((2, targets, terms + 1))
+    if (rows := _exactly_sparse(block)) is not None:
+        accumulate_residuals(
+            *rows[:4], _low_parts(block.weighting), *plane, units, chosen, np.empty((0, 0)), sums
+        )
+        return sums
+    layout = layout_of(block)
     weights = layout.weights, _low_parts(block.weighting)
     panel = scratch_panel(layout.width + len(layout.twins))
     _accumulate(

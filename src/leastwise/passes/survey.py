@@ -29,6 +29,8 @@ from leastwise.passes.tiles import TILE
 LOW, HIGH, FRACTION, ORIGIN, UNIT, MEAN, SQUARED = range(7)
 # Entries of a kernel's counters. CHECKSUM adds up the bits of y, so that it ignores the order of rows.
 KEPT, BROKEN, CHECKSUM = range(3)
+# Columns within this factor of one can be squared, weighted and summed without leaving the range.
+SAFE_SIZE = 1e50
 
 
 @lru_cache(maxsize=16)
@@ -36,6 +38,13 @@ def blank_survey(width: int, centred: bool) -> Floats:
     """The survey of no rows. Copy it before use."""
     column = [np.inf, -np.inf, 0.0, np.nan if centred else 0.0, 1.0, 0.0, 0.0]
     return np.repeat(np.array(column)[:, None], width, axis=1)
+
+
+def safe_units(survey: Floats) -> Floats:
+    """Powers of two that bring each column into the range where squares are safe."""
+    size = np.maximum(survey[HIGH], -survey[LOW])
+    safe = (size < SAFE_SIZE) & (size > 1 / SAFE_SIZE)
+    return np.where(safe, 1.0, np.ldexp(1.0, -np.frexp(size)[1].clip(-1000, 1000)))
 
 
 @routine

@@ -19,6 +19,7 @@ from leastwise.passes.moments import Moments
 from leastwise.passes.multiply import Multiplier
 from leastwise.passes.panel import chunks, kept_rows
 from leastwise.passes.simd import LANES, fma, load, splat, total
+from leastwise.passes.sparse import as_matrix, sparse_rows
 from leastwise.solvers.spectrum import Spectrum
 
 _CHUNK_ROWS, _GROUP_COLUMNS = 256, 256
@@ -107,7 +108,19 @@ def _counts(block: Block) -> Floats:
 def _read_block(
     block: Block, problem: _Problem, origin: Floats, mean: Floats, to_u: Floats, units: Floats
 ) -> Floats:
-    scorer, counts, project = _Scorer(problem), _counts(block), Multiplier(to_u)
+    scorer, counts, count = _Scorer(problem), _counts(block), len(to_u)
+    if (sparse := sparse_rows(block)) is not None:
+        shift = np.where(
+            np.bincount(sparse.columns, minlength=len(origin)) == block.rows, origin, 0.0
+        )
+        matrix, centre = as_matrix(sparse, shift), (origin - shift) + mean
+        x, y = matrix[:, :count], (matrix[:, count:].toarray() - centre[count:]) * units
+        for start in range(0, block.rows, _CHUNK_ROWS):
+            rows = slice(start, start + _CHUNK_ROWS)
+            u = np.subtract(x[rows] @ to_u, centre[:count] @ to_u, order="F").T
+            scorer.add(u, y[rows].T, sparse.loss[rows] / counts[rows], sparse.loss[rows])
+        return scorer.sums
+    project = Multiplier(to_u)
     for rows, loss, columns in chunks(
         block, _CHUNK_ROWS * max(1, 32 // len(origin)), (origin, mean)
     ):

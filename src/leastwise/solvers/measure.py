@@ -124,7 +124,7 @@ def updatable() -> Iterator[None]:
 def is_wide(source: Source) -> bool:
     """Whether the rows themselves are a smaller factor than a triangle would be."""
     predictors = len(source.schema.predictors)
-    wide = predictors > _NEVER_WIDE and source.rows < predictors
+    wide = predictors > _NEVER_WIDE and not source.schema.sparse and source.rows < predictors
     if wide and _more_to_come.get():
         require_room(predictors, predictors)
         return False
@@ -159,7 +159,7 @@ def extend(moments: Moments | None, source: Source) -> Moments:
     """The moments of earlier rows together with those of a source."""
     if moments is None:
         raise InputError(
-            "This fit cannot be updated: it had more columns than rows, and keeps no rows. "
+            "This fit cannot be updated: it had more columns than rows, or too many sparse ones. "
             "Fit all the rows at once."
         )
     added = source.run(moments_pass(len(source.schema.targets), source.schema.intercept))

@@ -11,6 +11,8 @@ from leastwise.passes.moments import Moments
 from leastwise.solvers.aliasing import aliasing_note, settle
 from leastwise.solvers.conditioning import Inverse, spectral_norm
 from leastwise.solvers.dual import interpolate
+from leastwise.solvers.iterative import needs_iteration
+from leastwise.solvers.largesparse import iterative_least_squares
 from leastwise.solvers.measure import extend, measure
 from leastwise.solvers.rank import Basis, find_basis
 from leastwise.solvers.refinement import plane_through_means, solve_exactly
@@ -34,13 +36,15 @@ class LeastSquares(Spec):
     collinear: str = "min_norm"
     covariance: str = "classical"
     lags: int = 0
-    has_leverage = True
+    has_leverage = takes_sparse = True
 
     @property
     def title(self) -> str:
         return "Least squares"
 
     def solve(self, source: Source) -> Solution:
+        if needs_iteration(source):
+            return iterative_least_squares(source, self.collinear, self.covariance)
         source = source if self.covariance == "classical" else source.keeping()
         return self.from_moments(*measure(source), source.schema, source)
 

@@ -14,6 +14,8 @@ from leastwise.passes.block import Floats, Source
 from leastwise.passes.moments import Moments, column_norms
 from leastwise.solvers.aliasing import aliasing_note, constant_terms
 from leastwise.solvers.folds import SCORE_RESOLUTION, Folds, Path, cross_validate, path_of, split
+from leastwise.solvers.iterative import SparseProblem, needs_iteration
+from leastwise.solvers.largesparse import DEFAULT_FOLDS, iterative_ridge, scored_path
 from leastwise.solvers.leaveoneout import leave_one_out
 from leastwise.solvers.measure import extend, measure
 from leastwise.solvers.penalised import Penalised, ridge_filters
@@ -42,6 +44,7 @@ class Ridge(Spec):
     shared: bool = False  # Whether one α is chosen for all the targets, by their summed errors.
     inference = "none"
     headline = ("alpha",)
+    takes_sparse = True
 
     @property
     def title(self) -> str:
@@ -49,6 +52,8 @@ class Ridge(Spec):
 
     def solve(self, source: Source) -> Solution:
         schema, fixed = source.schema, self.per_target or len(self.alphas) == 1
+        if needs_iteration(source):
+            return self._iterate(source, fixed)
         if self.folds is None:
             (moments, inverse), splits = measure(source, with_residual=not fixed), None
         else:
@@ -72,6 +77,37 @@ class Ridge(Spec):
         problem = Penalised(extend(earlier.moments, source), None, source.schema, self.standardize)
         return _solution(problem, np.atleast_1d(earlier.details["alpha"]), None)
 
+    def _iterate(self, source: Source, fixed: bool) -> Solution:
+        folds, targets = (
+            self.folds or (None if fixed else DEFAULT_FOLDS),
+            len(source.schema.targets),
+        )
+        problem = SparseProblem(source, folds)
+        if folds is None:
+            return iterative_ridge(
+                problem, np.full(targets, self.alphas), self.standardize, None, []
+            )
+        candidates, scores = scored_path(problem, self.alphas, self.standardize)
+        judged = (
+            np.broadcast_to(scores.sum(axis=1, keepdims=True), scores.shape)
+            if self.shared
+            else scores
+        )
+        alphas = self._best(candidates, judged)
+        notes = [Note(f"alpha was chosen by {folds}."), *self._edge_notes(alphas, candidates)]
+        return iterative_ridge(
+            problem,
+            alphas,
+            self.standardize,
+            Path(candidates, source.schema.by_target(scores)),
+            notes,
+        )
+
+    def _best(self, candidates: Floats, scores: Floats) -> Floats:
+        if self.alphas:
+            return candidates[scores.argmin(axis=0)]
+        return np.array([_interpolated_minimum(candidates, column) for column in scores.T])
+
     def _choose(
         self, problem: Penalised, source: Source, splits: Iterator[tuple[Moments, Moments]] | None
     ) -> tuple[Floats, Path, Floats]:
@@ -91,16 +127,11 @@ class Ridge(Spec):
         if self.shared and moments.variation.any():
             summed = scores @ (moments.variation / moments.variation.max()) ** 2
             judged = np.broadcast_to(summed[:, None], scores.shape)
-        if self.alphas:
-            alphas = candidates[judged.argmin(axis=0)]
-        else:
-            alphas = np.array([_interpolated_minimum(candidates, column) for column in judged.T])
-            if splits is None and len(alphas) == 1 and alphas[0] not in candidates:
-                place = int(np.searchsorted(candidates, alphas[0]))
-                scores = np.insert(
-                    scores, place, leave_one_out(spectrum, moments, source, alphas), 0
-                )
-                candidates = np.insert(candidates, place, alphas[0])
+        alphas = self._best(candidates, judged)
+        if splits is None and len(alphas) == 1 and alphas[0] not in candidates:
+            place = int(np.searchsorted(candidates, alphas[0]))
+            scores = np.insert(scores, place, leave_one_out(spectrum, moments, source, alphas), 0)
+            candidates = np.insert(candidates, place, alphas[0])
         return alphas, path_of(candidates, scores, moments, schema), spectrum.values
 
     def _edge_notes(self, alphas: Floats, candidates: Floats) -> list[Note]:
@@ -146,9 +177,12 @@ def _interpolated_minimum(candidates: Floats, scores: Floats) -> float:
     best = int(scores.argmin())
     if best in (0, len(scores) - 1):
         return float(candidates[best])
-    first = min(max(best - _STENCIL // 2, 0), len(scores) - _STENCIL)
-    near = np.arange(first, first + _STENCIL)
-    curve = Chebyshev.fit(near - best, scores[near] - scores[best], _STENCIL - 1)
+    count = (
+        _STENCIL if candidates[1] / candidates[0] < 2 else 3
+    )  # A coarse grid supports a parabola.
+    first = min(max(best - count // 2, 0), len(scores) - count)
+    near = np.arange(first, first + count)
+    curve = Chebyshev.fit(near - best, scores[near] - scores[best], count - 1)
     turns = curve.deriv().roots()
     steps = np.append(turns.real[(turns.imag == 0) & (np.abs(turns) < 1)], 0.0)
     return float(candidates[best] * (candidates[1] / candidates[0]) ** steps[curve(steps).argmin()])

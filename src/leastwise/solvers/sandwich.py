@@ -14,7 +14,7 @@ from scipy.linalg import block_diag
 from leastwise.errors import InputError, counted
 from leastwise.passes.block import Block, Floats, Pass, Source
 from leastwise.passes.gram import read_gram
-from leastwise.passes.householder import SAFE_SIZE, triangulate
+from leastwise.passes.householder import triangulate
 from leastwise.passes.panel import chunk_rows, chunks, kept_rows
 from leastwise.passes.residuals import Plane, read_residuals
 from leastwise.passes.scores import (
@@ -25,7 +25,7 @@ from leastwise.passes.scores import (
     merge_group_sums,
     merge_lagged_products,
 )
-from leastwise.passes.survey import MEAN, ORIGIN
+from leastwise.passes.survey import MEAN, ORIGIN, SAFE_SIZE
 from leastwise.solvers.solution import Note
 from leastwise.solvers.uncertainty import Uncertainty
 

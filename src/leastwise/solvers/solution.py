@@ -52,6 +52,7 @@ class Spec(ABC):
     __slots__ = ()
     known_noise: bool = False  # Whether `sigma` was given, so that weights are 1/σ².
     inference: ClassVar[Literal["tests", "credible", "none"]] = "tests"
+    takes_sparse: ClassVar[bool] = False
     has_leverage: ClassVar[bool] = False
     no_prediction_interval: ClassVar[str] = ""  # The reason, if it offers none.
     headline: ClassVar[tuple[str, ...]] = ()  # The details that the printed table shows.

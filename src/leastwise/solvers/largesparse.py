@@ -1,0 +1,124 @@
+"""The solutions of least squares and ridge that are found by iteration."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from leastwise.errors import InputError, counted
+from leastwise.passes.block import Floats, Source
+from leastwise.solvers.aliasing import constant_terms
+from leastwise.solvers.folds import Folds, Path
+from leastwise.solvers.iterative import MOST_FACTORED, SparseProblem, System
+from leastwise.solvers.refinement import plane_through_means
+from leastwise.solvers.solution import Note, Solution
+
+# Leave-one-out needs every row's leverage, which only a factor gives.
+DEFAULT_FOLDS = Folds(5)
+# With no list, α falls in half decades from the largest column's square until the score has risen twice.
+_STEP, _MOST_CANDIDATES, _RISES = math.sqrt(10), 24, 2
+
+
+def _solution(
+    problem: SparseProblem, system: System, alphas: Floats, scaled: bool, notes: list[Note]
+) -> Solution:
+    found = [system.accurate(alpha, target, scaled) for target, alpha in enumerate(alphas.tolist())]
+    vectors, moments, count = (
+        np.array([vector for vector, _ in found]),
+        problem.moments(system),
+        system.predictors,
+    )
+    plane, coef = plane_through_means(moments, vectors[:, :count], problem.schema)
+    residual = np.sqrt(
+        [problem.errors(vector, system.mean @ vector, system.losses) for vector in vectors]
+    )
+    aliased, constants = constant_terms(moments, problem.schema)
+    text = f"Over {MOST_FACTORED:,} sparse columns are solved iteratively, which gives no rank, degrees of freedom or standard errors."
+    error, variation = max(error for _, error in found), np.sqrt(system.squares[count:])
+    return Solution(
+        plane,
+        coef,
+        problem.tally,
+        residual,
+        variation,
+        math.nan,
+        math.nan,
+        error,
+        None,
+        None,
+        (*notes, *constants, Note(text)),
+        aliased,
+    )
+
+
+def _scaling_is_safe(system: System, collinear: str) -> tuple[bool, list[Note]]:
+    """Scaling the columns would change which of many solutions is found."""
+    if system.active.sum() < system.problem.tally.rows and system.has_full_rank():
+        return True, []
+    if collinear == "raise":
+        raise InputError(
+            "The sparse columns are collinear. Remove some, or use collinear='min_norm'."
+        )
+    return False, [
+        Note("The columns are collinear, so these are the minimum-norm coefficients.", True)
+    ]
+
+
+def iterative_least_squares(source: Source, collinear: str, covariance: str) -> Solution:
+    """Least squares, of least norm if it is not unique."""
+    if covariance != "classical" or collinear == "drop":
+        raise InputError(
+            f"Standard errors and collinear='drop' need a factor, which {counted(len(source.schema.predictors), 'sparse column')} "
+            f"are too many for (the limit is {MOST_FACTORED:,}). Leave out that option."
+        )
+    problem = SparseProblem(source, None)
+    system = problem.system(standardize=False)
+    return _solution(
+        problem, system, np.zeros(len(source.schema.targets)), *_scaling_is_safe(system, collinear)
+    )
+
+
+def scored_path(
+    problem: SparseProblem, listed: Sequence[float], standardize: bool
+) -> tuple[Floats, Floats]:
+    """Candidates, and their mean squared held-out errors (candidates, targets)."""
+    splits, targets = list(problem.splits(standardize)), len(problem.schema.targets)
+    first = splits[0][0]
+    top = (
+        np.max(first.squares[first.active] / first.penalty[first.active], initial=1e-300) * _STEP**2
+    )
+    candidates = (
+        sorted(set(listed), reverse=True) or (top / _STEP ** np.arange(_MOST_CANDIDATES)).tolist()
+    )
+    starts: dict[Any, Floats] = {}
+    scores: dict[float, Floats] = {}
+    for alpha in candidates:
+        scores[alpha] = np.zeros(targets)
+        for fold, (system, held) in enumerate(splits):
+            for target in range(targets):
+                vector, _ = system.solve(alpha, target, starts.get((fold, target)), rough=True)
+                scores[alpha][target] += (
+                    problem.errors(vector, system.mean @ vector, held) / problem.tally.weight
+                )
+                starts[fold, target] = vector
+        if not listed and np.argmin(list(scores.values()), axis=0).max() < len(scores) - _RISES:
+            break
+    order = list(listed) or sorted(scores)
+    return np.array(order), np.array([scores[alpha] for alpha in order])
+
+
+def iterative_ridge(
+    problem: SparseProblem, alphas: Floats, standardize: bool, path: Path | None, notes: list[Note]
+) -> Solution:
+    """Ridge at each target's α."""
+    system = problem.system(standardize)
+    scaled, more = (True, []) if alphas.all() else _scaling_is_safe(system, "min_norm")
+    details = {
+        "alpha": problem.schema.by_target(alphas),
+        "path": path,
+        "singular_values": None,
+        "filter_factors": None,
+        "components": None,
+    }
+    return _solution(problem, system, alphas, scaled, notes + more)._replace(details=details)

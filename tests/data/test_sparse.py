@@ -1,0 +1,156 @@
+import tracemalloc
+
+import exact
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import leastwise as lw
+from leastwise.solvers import iterative
+
+
+def problem(rows=400, columns=30, density=0.15):
+    random = np.random.default_rng(0)
+    X = sparse.random_array((rows, columns), density=density, rng=random, format="csr")
+    return X, 3 + X @ random.normal(size=columns) + random.normal(size=rows)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("alpha", [0, 0.5])
+@pytest.mark.parametrize("kind", ["plain", "mixed units", "timestamps", "nearly dependent"])
+def test_promise_holds(kind, alpha, intercept):
+    X, y = problem(150, 8, 0.3)
+    X, weights = X.toarray(), np.linspace(0, 2, 150)
+    if kind == "mixed units":
+        X *= np.geomspace(1e-9, 1e9, 8)
+    elif kind == "timestamps":
+        X[:, 0] = 1.7e12 + np.arange(150)
+    elif kind == "nearly dependent":
+        X[:, 0] = X[:, 1] + 1e-9 * X[:, 0]
+    options = {"weights": weights, "intercept": intercept}
+    fit = (
+        lw.ridge(sparse.csr_array(X), y, alpha=alpha, **options)
+        if alpha
+        else lw.ols(sparse.csr_array(X), y, **options)
+    )
+    coef, rss, _ = exact.least_squares(X, y, weights, intercept, alpha)
+    assert exact.error(fit.coef, coef, X, y) <= 1e-12
+    assert_allclose(fit.rss, rss, rtol=1e-8)
+
+
+@pytest.mark.parametrize("rows", [400, 20_000])
+@pytest.mark.parametrize(
+    "options", [{}, {"cov_type": "hc1"}, {"cov_type": "hc3"}, {"cov_type": "hac", "lags": 2}]
+)
+def test_inference_equals_the_dense_fit(options, rows):
+    X, y = problem(rows)
+    Y = np.c_[y, y**2]
+    fit, dense = lw.ols(X.tocsc(), Y, **options), lw.ols(X.toarray(), Y, **options)
+    assert_allclose([fit.coef, fit.se], [dense.coef, dense.se], rtol=1e-10)
+    assert_allclose(fit.interval(X), dense.interval(X.toarray()), rtol=1e-10)
+    assert_allclose(dense.residuals(X, Y), Y - fit.predict(X.toarray()), atol=1e-12)
+
+
+@pytest.mark.parametrize("options", [{}, {"folds": 4}, {"standardize": True}])
+@pytest.mark.parametrize("shape", [(400, 30), (40, 90)])
+def test_ridge_chooses_the_dense_alpha(shape, options):
+    X, y = problem(*shape)
+    fit, dense = lw.ridge(X, y, **options), lw.ridge(X.toarray(), y, **options)
+    assert_allclose(fit.predict(X), dense.predict(X), rtol=1e-4)
+
+
+def test_one_hot_columns_and_an_intercept_get_minimum_norm():
+    X, y = problem(60, 2)
+    X = sparse.hstack(
+        [sparse.csr_array(np.eye(4)[np.arange(60) % 4]), X, sparse.csr_array((60, 1))]
+    )
+    with pytest.warns(lw.FitWarning, match="collinear"):
+        assert_allclose(lw.ols(X, y).coef, exact.minimum_norm(X.toarray(), y), atol=1e-13)
+
+
+def test_gaps_duplicates_update_and_untouched_input():
+    X, y = problem()
+    X.data[5] = np.nan
+    doubled = sparse.csr_array((np.repeat(X.data / 2, 2), np.repeat(X.indices, 2), 2 * X.indptr))
+    with pytest.raises(lw.InputError, match="is missing"):
+        lw.ols(X, y)
+    fit = lw.ols(doubled, y, missing="drop").update(X, y)
+    assert_allclose(fit.coef, lw.ols(X.toarray(), y, missing="drop").coef)
+    assert doubled.nnz == 2 * X.nnz and np.isnan(fit.predict(X)).sum() == 1
+
+
+@pytest.mark.parametrize("estimator", [lw.bayes, lw.pcr, lw.tls, lw.lad])
+def test_other_estimators_say_that_they_cannot(estimator):
+    with pytest.raises(lw.InputError, match="cannot take sparse"):
+        estimator(*problem())
+
+
+@pytest.fixture
+def by_iteration(monkeypatch):
+    monkeypatch.setattr(iterative, "MOST_FACTORED", 10)
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+@pytest.mark.parametrize("alpha", [0, 0.01, 10])
+@pytest.mark.parametrize("shape", [(9000, 60), (100, 300)])
+@pytest.mark.parametrize("duplicated", [False, True])
+def test_iteration_gives_the_digits_that_it_reports(
+    by_iteration, shape, alpha, duplicated, tmp_path
+):
+    X, y = problem(*shape)
+    X = sparse.hstack([X * np.geomspace(0.2, 5, shape[1]), X[:, [0] * duplicated]]).tocsr()
+    estimator, options = (lw.ridge, {"alpha": alpha}) if alpha else (lw.ols, {})
+    options["weights"] = np.linspace(0, 2, len(y))
+    fit, dense = estimator(X, y, **options), estimator(X.toarray(), y, **options)
+    error = np.abs(fit.slopes - dense.slopes).max() / np.abs(dense.slopes).max()
+    assert 8 <= fit.digits <= 1 - np.log10(error)
+    assert_allclose([fit.intercept, fit.r2], [dense.intercept, dense.r2], rtol=1e-7)
+    fit.save(tmp_path / "model.json")
+    assert_array_equal(lw.load(tmp_path / "model.json").predict(X), fit.predict(X))
+    assert "iteratively" in str(fit)
+
+
+def test_iteration_chooses_alpha_by_folds(by_iteration):
+    X, y = problem(300, 100)
+    fit, dense = lw.ridge(X, y), lw.ridge(X.toarray(), y, folds=5)
+    assert_allclose(fit.alpha, dense.alpha, rtol=0.15)
+    listed = lw.ridge(X, y, alpha=[0.01, 1, 100])
+    assert_allclose(
+        listed.path.scores,
+        lw.ridge(X.toarray(), y, alpha=[0.01, 1, 100], folds=5).path.scores,
+        rtol=1e-3,
+    )
+
+
+def test_iteration_that_cannot_converge_raises(by_iteration):
+    X, y = exact.conditioned(0, 300, 100, 1e7)
+    with pytest.raises(lw.InputError, match="did not converge"):
+        lw.ols(sparse.csr_array(X), y)
+
+
+def test_a_large_matrix_is_never_made_dense():
+    X, y = problem(50_000, 50_000, 2e-4)
+    tracemalloc.start()
+    fit = lw.ridge(X, y, alpha=1)
+    residuals, peak = fit.residuals(X, y), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6
+    assert_allclose(X.T @ residuals, fit.slopes, atol=1e-7)
+
+
+def test_a_large_category_equals_demeaning_within_its_levels():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {"g": random.integers(0, 600, 30_000), "x": 1e9 + random.normal(size=30_000)}
+    )
+    data["y"] = data.x % 1 + np.sin(data.g) + random.normal(size=30_000)
+    data.loc[3, "x"] = np.nan
+    fit, complete = (
+        lw.ols("y ~ x + C(g)", data, cov_type="hc0"),
+        data.dropna().assign(x=lambda d: d.x - 1e9),
+    )
+    within = complete[["x", "y"]] - complete.groupby("g").transform("mean")
+    plain = lw.ols("y ~ 0 + x", within, cov_type="hc0")
+    assert_allclose([fit["x"], fit.se[1], fit.rss], [plain["x"], *plain.se, plain.rss], rtol=1e-9)
