@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 import leastwise
-from benchmarks import files, least_squares, quantiles, shrinkage, total  # noqa: F401  They register their cases.
+from benchmarks import files, least_squares, quantiles, shrinkage, sparse, total  # noqa: F401  They register their cases.
 from benchmarks.harness import CASES, run_case
 
 # These pin OpenBLAS to an older processor's kernels, which would slow the peers most.

@@ -59,6 +59,11 @@ def styled(column, style, **options):
 
 AS_SAVED = {
     "clean": CSV,
+    "bare quotes": "\n".join(
+        f"{line},{n or 'note'}{chr(34) * (n % 3 == 1)} pipe"
+        for n, line in enumerate(CSV.splitlines())
+    ),
+    "R's row numbers": DATA.set_axis(range(1, 61)).to_csv(sep=" ", index_label=False),
     "semicolons and decimal commas": DATA.to_csv(index=False, sep=";", decimal=","),
     "tabs": DATA.to_csv(index=False, sep="\t"),
     "spaces": DATA.to_csv(index=False, sep=" ").replace(" -", "   -"),
@@ -116,6 +121,18 @@ def test_spellings_of_a_gap(saved, gap):
             {"skip_footer": 1},
             1,
         ),
+        (
+            "id,x,y\nMeans,1,1\nb,2,2\nMean,3,9\nSD,1,1\n",
+            "'Mean'.*--skip-footer 2",
+            {"skip_footer": 2},
+            1,
+        ),
+        (
+            "x,y\n1,1\n-999.0,5\n2,2\nND,1\nND,1\nND,1\nND,1\n",
+            "'ND'.*--na",
+            {"na": ["ND", -999]},
+            1,
+        ),
         ("x,y\n1,1\n2,2\nSource: us\n", "row 3.*--skip-footer", {"skip_footer": 1}, 1),
         ("x,y\n1,1\n<LOD,5\n2,2\n", "row 2 .*'<LOD'.*--na", {"na": "<LOD"}, 1),
     ],
@@ -134,6 +151,8 @@ def test_what_is_ambiguous_names_the_setting_that_settles_it(
         (CSV[:-30], "data.csv.*truncated"),
         (gzip.compress(CSV.encode())[:-40], "data.csv is truncated"),
         (CSV + '2025-01-01,"far', "data.csv is truncated"),
+        (CSV.replace("Nord", "No,rd", 1).rpartition(",")[0], "7 fields"),
+        (styled("price", lambda v: f"{v // 30_000:.0f}%"), "row 1 .*%"),
         (CSV.replace("Nord", "No,rd", 1), "7 fields for 6 columns"),
         (styled("price", "{} kg".format), "row 1 .*kg"),
         (CSV.replace("conc", "konc"), "data.csv has no column 'conc'. Did you mean 'konc'"),
@@ -176,6 +195,11 @@ def test_sheets_are_chosen_by_name(tmp_path):
     assert lw.ols(FORMULA, lw.scan(tmp_path / "book.xlsx", sheet="New")).nobs == 60
     with pytest.raises(lw.InputError, match="Did you mean 'New'"):
         lw.ols(FORMULA, lw.scan(tmp_path / "book.xlsx", sheet="new"))
+
+
+def test_a_workbooks_numbers_ignore_the_decimal_mark(tmp_path):
+    pd.DataFrame({"x": [1.125, 2.125], "y": [1, 2]}).to_excel(tmp_path / "book.xlsx")
+    assert lw.ols("y ~ x", lw.scan(tmp_path / "book.xlsx", decimal=","))["x"] == 1
 
 
 def test_codes_used_as_categories_need_not_all_be_numbers(saved):

@@ -115,7 +115,8 @@ def test_iteration_gives_the_digits_that_it_reports(
 def test_iteration_chooses_alpha_by_folds(by_iteration):
     X, y = problem(300, 100)
     fit, dense = lw.ridge(X, y), lw.ridge(X.toarray(), y, folds=5)
-    assert_allclose(fit.alpha, dense.alpha, rtol=0.15)
+    achieved = lw.ridge(X.toarray(), y, alpha=fit.alpha, folds=5).path.scores
+    assert_allclose(achieved, dense.path.scores.min(), rtol=5e-3)
     listed = lw.ridge(X, y, alpha=[0.01, 1, 100])
     assert_allclose(
         listed.path.scores,

@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
+from leastwise.data.files.cells import NA_LABELS
 from leastwise.data.files.dialect import Verbatim, folded
 from leastwise.data.files.scan import Scan
 from leastwise.data.formula.design import Design
@@ -53,6 +54,8 @@ def predicted_batches(fit: Fit, data: Scan, options: dict[str, Any]) -> Iterator
         request = request_for(fit.encoder.formula, fit.encoder.levels, {}, responses=False)
     else:
         request = Request(fit.encoder.schema.predictors)
+    if options:
+        require_choice("--interval", options["interval"], ("prediction", "confidence"))
     named = column_names({name: options.get(name) for name in ("sigma", "weights")})
     request = Request(
         list(dict.fromkeys([*request.columns, *named])), request.labels, verbatim=True
@@ -65,12 +68,10 @@ def predicted_batches(fit: Fit, data: Scan, options: dict[str, Any]) -> Iterator
                 batch.verbatim.header != first.header
             ):  # A later file has its columns in another order.
                 places = {folded(name): j for j, name in enumerate(batch.verbatim.header)}
-                rows = pl.DataFrame(
-                    {
-                        own: rows[:, places[folded(n)]]
-                        for own, n in zip(first.rows.columns, first.header, strict=True)
-                        if n
-                    }
+                found = [places.get(folded(name)) for name in first.header]
+                rows = rows.select(
+                    (pl.lit(None) if j is None else pl.nth(j)).alias(f"c{n}")
+                    for n, j in enumerate(found)
                 )
             header, columns = list(first.header), list(rows.get_columns())
             for name, values in _added(fit, batch, options).items():
@@ -110,18 +111,38 @@ def _write_text(batches: Iterator[Verbatim], file: IO[bytes], separator: str | N
 
 def _write_parquet(batches: Iterator[Verbatim], path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        parts = []
+        parts, from_text = [], True
         for number, (header, rows, _, _) in enumerate(batches):
             parts.append(Path(folder, f"{number}.parquet"))
+            from_text &= all(dtype == pl.String for dtype in rows.dtypes if dtype != pl.Float64)
             names = [
                 n if n and header.count(n) == 1 else f"{n}_{j + 1}" for j, n in enumerate(header)
             ]
             rows.rename(dict(zip(rows.columns, names, strict=True))).write_parquet(
                 parts[-1], compression="lz4"
             )
-        pl.concat([pl.scan_parquet(part) for part in parts], how="vertical_relaxed").sink_parquet(
-            path
+        whole = pl.concat([pl.scan_parquet(part) for part in parts], how="vertical_relaxed")
+        (_with_numbers(whole) if from_text else whole).sink_parquet(path)
+
+
+def _with_numbers(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Columns of text as numbers, where every value is one and no leading zero would be lost."""
+    gaps, text = list(NA_LABELS), pl.col(pl.String).str.strip_chars()
+    for pattern, dtype in (
+        (r"^-?(0|[1-9][0-9]{0,17})$", pl.Int64),
+        (r"^-?(0|[1-9][0-9]{0,15})(\.[0-9]*)?([eE][-+]?[0-9]+)?$", pl.Float64),
+    ):
+        verdicts = rows.select((text.str.contains(pattern) | text.is_in(gaps)).all()).collect(
+            engine="streaming"
         )
+        rows = rows.with_columns(
+            pl.nth(rows.collect_schema().names().index(v.name))
+            .str.strip_chars()
+            .cast(dtype, strict=False)
+            for v in verdicts
+            if v.item()
+        )
+    return rows
 
 
 def write(batches: Iterator[Verbatim], path: Path | None) -> None:

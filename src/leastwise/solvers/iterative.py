@@ -133,8 +133,11 @@ class System:
         self.problem, self.losses, self.predictors = problem, losses, len(problem.schema.predictors)
 
         def sums(number: int) -> Floats:
+            starts, columns, values, *_ = problem.rows[number]
             _add_sums(
-                *problem.rows[number][:3],
+                starts,
+                columns,
+                values,
                 losses[number],
                 out := np.zeros((2, problem.rows[0].width)),
             )
@@ -154,11 +157,9 @@ class System:
         level = float(self.mean @ vector)
 
         def part(number: int) -> Floats:
-            out = np.zeros(len(vector))
+            out, (starts, columns, values, *_) = np.zeros(len(vector)), self.problem.rows[number]
             out -= (
-                add_normal_product(
-                    *self.problem.rows[number][:3], self.losses[number], vector, level, out
-                )
+                add_normal_product(starts, columns, values, self.losses[number], vector, level, out)
                 * self.mean
             )
             return out
@@ -243,7 +244,8 @@ class System:
         if not error <= _REQUIRED:
             raise InputError(
                 f"The iterative solve of {self.predictors:,} sparse columns did not converge to 8 "
-                f"digits, because they are so nearly dependent. Use ridge with {'a larger' if alpha else 'an'} alpha."
+                f"digits, because they are so nearly dependent. "
+                f"Use ridge with {'a larger' if alpha else 'an'} alpha."
             )
         return vector, max(error, EPSILON)
 

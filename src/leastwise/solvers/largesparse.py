@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.errors import InputError, counted
+from leastwise.errors import InputError
 from leastwise.passes.block import Floats, Source
 from leastwise.solvers.aliasing import constant_terms
 from leastwise.solvers.folds import Folds, Path
@@ -34,7 +34,10 @@ def _solution(
         [problem.errors(vector, system.mean @ vector, system.losses) for vector in vectors]
     )
     aliased, constants = constant_terms(moments, problem.schema)
-    text = f"Over {MOST_FACTORED:,} sparse columns are solved iteratively, which gives no rank, degrees of freedom or standard errors."
+    text = (
+        f"Over {MOST_FACTORED:,} sparse columns are solved iteratively, which gives no rank, "
+        "degrees of freedom or standard errors."
+    )
     error, variation = max(error for _, error in found), np.sqrt(system.squares[count:])
     return Solution(
         plane,
@@ -69,8 +72,8 @@ def iterative_least_squares(source: Source, collinear: str, covariance: str) -> 
     """Least squares, of least norm if it is not unique."""
     if covariance != "classical" or collinear == "drop":
         raise InputError(
-            f"Standard errors and collinear='drop' need a factor, which {counted(len(source.schema.predictors), 'sparse column')} "
-            f"are too many for (the limit is {MOST_FACTORED:,}). Leave out that option."
+            f"Standard errors and collinear='drop' need a factor, which is limited to "
+            f"{MOST_FACTORED:,} sparse columns. Leave out that option."
         )
     problem = SparseProblem(source, None)
     system = problem.system(standardize=False)

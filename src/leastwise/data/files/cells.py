@@ -37,7 +37,7 @@ _PLAIN = r"[-+]?[0-9]{1,30}(\.[0-9]+)?"
 _SPECIAL = r"(?i)^[-+]?(inf|infinity|nan)$"
 _TORN = r"^[-+]?[1-9][0-9]{{0,2}}{}[0-9]{{3}}$"  # 1,234: a thousand, or one and a bit.
 # An amount with a unit, a currency or brackets: numbers to be cleaned, and never a category.
-_DECORATED = r"^[^\w]{0,3}\d[\d.,]*\s?[^\d]{0,6}$"
+_DECORATED = r"^([^\w]{0,3}|[A-Z]{3} )\d[\d.,\s]*([dD][-+]?\d+|[^\d]{0,6})$"
 _FEW_LABELS = 20
 _TIME = r"^[0-9]{1,2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?$"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -70,7 +70,7 @@ class CellError(Exception):
 
 
 class Meaning(NamedTuple):
-    """`kind` is "number", "integer" (too large for floats), "truth", "date", "clock" or "label".
+    """`kind` is "number", "integer" (too large for floats), "truth", "date", "clock", "label", or "unknown".
 
     For numbers `style` is the decimal mark if the column's own values show it; for dates, the format;
     for labels, it is set if they are numbers.
@@ -121,16 +121,21 @@ def _has_other_text(values: pl.Series) -> bool:
 def _by_majority(name: str, text: pl.Series, values: pl.Series, dialect: Dialect) -> Meaning:
     """What most of a column's first values are. The others will be errors."""
     if values.is_empty():
-        return Meaning("number")
+        return Meaning("unknown")
 
     def share(pattern: str) -> float:
         return float(values.str.contains(pattern).sum()) / len(values)
 
     if share(r"^[-+]?[0-9]{1,19}$") == 1:
         return Meaning("integer" if (values.cast(pl.Float64).abs() > HUGE).any() else "number")
-    if share(f"{_number_pattern('.')}|{_number_pattern(',')}|{_SPECIAL}") >= 0.5:
+    numeric = values.str.contains(f"{_number_pattern('.')}|{_number_pattern(',')}|{_SPECIAL}")
+    # Many different numbers among a few words are measurements, however often the words occur.
+    if (
+        numeric.sum() >= len(values) / 2
+        or values.filter(numeric).n_unique() > values.filter(~numeric).n_unique()
+    ):
         return Meaning("number", _shown_mark(values))
-    if share("(?i)^(true|false)$") == 1:
+    if share("(?i)^(true|false)$") >= 0.8:
         return Meaning("truth")
     if dialect.dates and _dates(values, dialect.dates).count() >= len(values) / 2:
         return Meaning("date", dialect.dates)
@@ -139,7 +144,7 @@ def _by_majority(name: str, text: pl.Series, values: pl.Series, dialect: Dialect
     if share(_TIME) >= 0.5:
         return Meaning("clock")
     amounts = share(_DECORATED) >= 0.5 and (
-        share(r"\d[.,]\d") >= 0.5 or values.n_unique() > _FEW_LABELS
+        share(r"\d[.,]\d|[%\p{Sc}]") >= 0.5 or values.n_unique() > _FEW_LABELS
     )
     return Meaning("number" if amounts else "label")
 
@@ -244,14 +249,19 @@ def convert(
         result, wanted = _dates("1970-01-01 " + values, "%Y-%m-%d"), "times of day"
     else:
         result = values.cast(pl.Int64, strict=False)
-        if meaning.kind == "number" or result.count() < values.count():
+        if meaning.kind != "integer" or result.count() < values.count():
             result = _numbers(name, values, dialect.decimal or meaning.style, mark)
     if result.count() < values.count():
         row = (result.is_null() & values.is_not_null()).arg_max() or 0
         raise CellError(
             row,
             f"{name!r} holds {wanted}, but has {text[row][:80]!r}",
-            f"Correct the value, list it in `na` (--na) if it marks a gap, or write C({name}) if "
+            f"Correct or delete it, list it in `na` (--na) if it marks a gap, or write C({name}) if "
             "the column is a category.",
         )
+    if dialect.na and result.dtype.is_numeric():  # -999 may be written -999.0.
+        codes = (
+            pl.Series(dialect.na).str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls()
+        )
+        result = result.set(result.cast(pl.Float64).is_in(codes.to_list()).fill_null(False), None)
     return as_column(name, result)

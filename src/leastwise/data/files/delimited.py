@@ -4,6 +4,7 @@ Polars parses the numbers of a clean chunk directly. If it objects to any, the c
 text, and `cells` finds what was meant or says what is wrong.
 """
 
+import csv
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -20,7 +21,8 @@ from leastwise.data.files import cells
 from leastwise.data.files.cells import CellError, Meaning
 from leastwise.data.files.dialect import Dialect, Verbatim, respelt
 from leastwise.data.files.header import SPACES, Header, find_header
-from leastwise.data.files.text import Chunk, find_records, is_regular, plain_lines, record_chunks
+from leastwise.data.files.records import find_records, requoted, split_rows
+from leastwise.data.files.text import Chunk, plain_lines, record_chunks
 from leastwise.data.frames import Frame, as_column
 from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request
 from leastwise.errors import InputError, counted
@@ -28,9 +30,7 @@ from leastwise.threads import map_in_order
 
 _HEAD_BYTES, _HEAD_LINES, _LONGEST_HEAD = 2**18, 20, 2**26
 _SAMPLE_ROWS = 2000
-_SUMMARY = re.compile(
-    rb'(?i)(?:^|[,;\t|])[\s"]*((?:grand )?totals?|sum|average|mean)[\s:"]*(?:[,;\t|]|$)'
-)
+_SUMMARY, _LAST_ROWS = re.compile(r"(?i)((grand )?totals?|sum|average|avg|mean):?"), 6
 _FIELD_AND_GAP = re.compile(rb'("[^"]*")|[ \t]+')
 
 
@@ -66,7 +66,9 @@ class DelimitedFile:
     def batches(self, request: Request, known: dict[str, Any]) -> Iterator[Batch]:
         """The file's rows. `known` holds the meanings found in earlier files, and gains this one's."""
         chunks, rows = (
-            record_chunks(self.path, self.name, self.dialect.encoding, self.header.lines),
+            record_chunks(
+                self.path, self.name, self.dialect.encoding, self.header.lines, self._separator
+            ),
             0,
         )
         try:
@@ -111,37 +113,55 @@ class DelimitedFile:
             data = _FIELD_AND_GAP.sub(lambda match: match[1] or b" ", data)
             data = data.replace(b" \n", b"\n").replace(b"\n ", b"\n").lstrip(b" ")
         footer = self.dialect.skip_footer if chunk.last else 0
-        if footer or not is_regular(data, self._separator, width):
-            ends, fields, blank = find_records(data, self._separator)
-            if width == 1:  # A blank line is then a gap, unless nothing follows it.
-                blank = np.logical_and.accumulate(blank[::-1])[::-1] & chunk.last
-            blank[np.flatnonzero(~blank)[-footer:] if footer else []] = True
-            if (wrong := fields[~blank] != width).any():
-                row = int(wrong.argmax())
-                raise CellError(
-                    row,
-                    f"there are {counted(fields[~blank][row], 'field')} for {counted(width, 'column')}",
-                    "The file may be truncated, or a value may hold the separator without quotes. "
-                    "For notes below the table, give `skip_footer` (--skip-footer).",
-                )
-            if blank.any():
-                data = np.frombuffer(data, np.uint8)[
-                    np.repeat(~blank, np.diff(ends, prepend=0))
-                ].tobytes()
-        if footer is None:
-            self._refuse_summary(data)
-        return data
+        ends, fields, blank, loose = find_records(data, self._separator)
+        if width == 1:  # A blank line is then a gap, unless nothing follows it.
+            blank = np.logical_and.accumulate(blank[::-1])[::-1] & chunk.last
+        blank[np.flatnonzero(~blank)[-footer:] if footer else []] = True
+        if (wrong := fields[~blank] != width).any():
+            row = int(wrong.argmax())
+            raise CellError(
+                row,
+                f"the row has {counted(fields[~blank][row], 'field')} for {counted(width, 'column')}",
+                "The file may be truncated, or a value may hold the separator without quotes. "
+                "For notes below the table, give `skip_footer` (--skip-footer).",
+            )
+        if blank.any():
+            data = np.frombuffer(data, np.uint8)[
+                np.repeat(~blank, np.diff(ends, prepend=0))
+            ].tobytes()
+        try:
+            if footer is None:
+                self._refuse_summary(data)
+            return requoted(data, self._separator) if loose else data
+        except csv.Error as error:
+            raise InputError(
+                f"{self.name} cannot be read as a table: {error}. Check its quotes."
+            ) from None
 
     def _refuse_summary(self, data: bytes) -> None:
-        """A last row called Total, where no other is, would be fitted as if it were data."""
-        start = data.rfind(b"\n", 0, -1) + 1
-        match = _SUMMARY.search(data[start:-1])
-        if match and start and match[1] not in data[:start]:
-            raise CellError(
-                len(find_records(data, self._separator).ends) - 1,
-                f"the last, {match[1].decode()!r} suggests a summary of the other rows",
-                "Give skip_footer=1 (--skip-footer 1) to leave it out, or 0 to keep it.",
-            )
+        """A row called Total near the end, where no other is, would be fitted as if it were data."""
+        starts, gap = (
+            np.r_[0, find_records(data, self._separator).ends[:-1]],
+            re.escape(self._separator),
+        )
+        for row in range(max(len(starts) - _LAST_ROWS, 1), len(starts)):
+            for cell in split_rows(data[starts[row] :], self._separator)[0]:
+                if not _SUMMARY.fullmatch(cell.strip()):
+                    continue
+                alike = rb'(?m)(^|%b)[ "]*%b[ "]*(%b|$)' % (
+                    gap,
+                    re.escape(cell.strip().encode()),
+                    gap,
+                )
+                if not re.search(alike, data[: starts[row]]):
+                    count = len(starts) - row
+                    advice = (
+                        f"Give skip_footer={count} (--skip-footer {count}) to stop before it, "
+                        "or 0 to keep it."
+                    )
+                    raise CellError(
+                        row, f"{cell.strip()!r} suggests a summary of the other rows", advice
+                    )
 
     def _plan(self, first: Chunk, request: Request, known: dict[str, Any]) -> _Plan:
         places = {self.names.index(name): name for name in request.columns}
@@ -208,6 +228,8 @@ class DelimitedFile:
     def _column(self, name: str, values: pl.Series, meaning: Meaning, mark: str | None) -> Column:
         if values.dtype != pl.String:
             return as_column(name, values)
+        if meaning.kind == "unknown":
+            meaning = cells.infer(name, values, self.dialect, False, None)
         if meaning.kind == "label":
             return cells.labels(name, values, self.dialect, as_numbers=meaning.style is not None)
         return cells.convert(name, values, meaning, mark, self.dialect)

@@ -53,6 +53,17 @@ def find_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -
             trailing = width == len(row) + 1 and not any(
                 cells[-1].strip() for cells in below if len(cells) == width
             )
+            if (
+                row[0].startswith("#") and len(row) >= width and separator == SPACES
+            ):  # As NumPy writes it.
+                row = " ".join(row).lstrip("# ").split() or row
+            elif (
+                width == len(row) + 1
+                and not trailing
+                and all(len(cells) == width and cells[0].isdecimal() for cells in below)
+                and below[0][0] == "1"
+            ):
+                row = ["", *row]  # R numbers the rows, and gives that column no heading.
             fits, named = width == len(row) or trailing, sum(bool(cell.strip()) for cell in row)
             found = len(sought.intersection(map(folded, row)))
             score = found, fits, named > 1 and separator != SPACES, named > 1, -end, -preference

@@ -78,7 +78,7 @@ class Scan:
             _refuse_unused(dialect, name, ("separator", "encoding"))
             if path not in self._sheets:
                 target = self._folder / f"sheet{len(self._sheets)}"
-                spreadsheet.write_sheet(path, name, dialect.sheet, target)
+                spreadsheet.write_sheet(path, name, dialect.sheet, dialect.decimal or ".", target)
                 self._sheets[path] = target
             return DelimitedFile(
                 self._sheets[path], name, wanted, dialect._replace(separator=",", encoding="utf_8")

@@ -15,7 +15,7 @@ from leastwise.errors import InputError, listing, suggestion
 from leastwise.limits import refuse_identifier
 from leastwise.passes.block import Array, Floats, Pass
 
-# Text with at least this share of numbers, and some that are not, is numbers with stray text.
+# Text with this share of numbers, by rows or by distinct values, is numbers with stray text.
 _MOSTLY_NUMBERS = 0.8
 # Counting stops here, before an ID column in a large file fills the memory.
 _MOST_LEVELS = 10**6
@@ -84,7 +84,11 @@ def _refuse_stray_text(factor: Factor, table: Table) -> None:
             raise not_numbers(factor.name, table)
         if stray.any() and not stray.all():
             counts = np.bincount(column.values + 1, minlength=len(stray) + 1)[1:]
-            if counts[~stray].sum() >= _MOSTLY_NUMBERS * counts.sum() and counts[stray].any():
+            mostly = (
+                counts[~stray].sum() >= _MOSTLY_NUMBERS * counts.sum()
+                or 1 - stray.mean() >= _MOSTLY_NUMBERS
+            )
+            if mostly and counts[stray].any():
                 raise not_numbers(factor.name, table)
 
 
