@@ -7,13 +7,13 @@ from benchmarks import problems
 from benchmarks.harness import Race, against, case
 
 
-def _sklearn(X, y):
+def scikit_learn(X, y):
     from sklearn.linear_model import LinearRegression
 
     return LinearRegression().fit(X, y).coef_
 
 
-def _intelex(X, y):
+def intelex(X, y):
     from sklearnex.linear_model import LinearRegression
 
     return LinearRegression().fit(X, y).coef_
@@ -25,25 +25,25 @@ def _statsmodels(design, y):
     return sm.OLS(y, design).fit()
 
 
-def _polars_ds(frame):
-    import polars_ds
+def polars_ds(frame):
+    from polars_ds import lin_reg
 
-    model = polars_ds.lin_reg(*frame.columns[:-1], target="y", add_bias=True)
+    model = lin_reg(*frame.columns[:-1], target="y", add_bias=True)
     return frame.select(model).item().to_numpy()[:-1]
 
 
-def _frame(X, y):
+def polars_frame(X, y):
     import polars as pl
 
     return pl.DataFrame({f"x{j}": X[:, j].copy() for j in range(X.shape[1])} | {"y": y})
 
 
 def _array_peers(X, y):
-    design, frame = np.c_[np.ones(len(y)), X], _frame(X, y)
+    design, frame = np.c_[np.ones(len(y)), X], polars_frame(X, y)
     return {
-        "intelex": lambda: _intelex(X, y),
-        "polars-ds": lambda: _polars_ds(frame),
-        "scikit-learn": lambda: _sklearn(X, y),
+        "intelex": lambda: intelex(X, y),
+        "polars-ds": lambda: polars_ds(frame),
+        "scikit-learn": lambda: scikit_learn(X, y),
         "numpy lstsq": lambda: np.linalg.lstsq(design, y)[0][1:],
         "statsmodels": lambda: _statsmodels(design, y).params[1:],
     }
@@ -64,10 +64,10 @@ def arrays(rows, columns):
 @case("ols Polars formula 1e7 x 10", 2, 10**7, 10, "polars")
 def frames(rows, columns, library):
     X, y = problems.noise(rows, columns)
-    frame = _frame(X, y)
+    frame = polars_frame(X, y)
     data = frame if library == "polars" else frame.to_pandas()
     formula = f"y ~ {' + '.join(frame.columns[:-1])}"
-    peers, check = {"polars-ds": lambda: _polars_ds(frame)}, against(problems.ridge_reference(X, y))
+    peers, check = {"polars-ds": lambda: polars_ds(frame)}, against(problems.ridge_reference(X, y))
     return Race(lambda: lw.ols(formula, data).slopes, peers, check)
 
 

@@ -8,19 +8,19 @@ from benchmarks.harness import Race, against, case
 from benchmarks.rscript import r_peer
 
 
-def _ridge(X, y, alpha):
+def ridge(X, y, alpha):
     from sklearn.linear_model import Ridge
 
     return Ridge(alpha).fit(X, y).coef_
 
 
-def _intelex_ridge(X, y, alpha):
+def intelex_ridge(X, y, alpha):
     from sklearnex.linear_model import Ridge
 
     return Ridge(alpha).fit(X, y).coef_
 
 
-def _ridge_cv(X, y, alphas):
+def ridge_cv(X, y, alphas):
     from sklearn.linear_model import RidgeCV
 
     return RidgeCV(alphas, alpha_per_target=True).fit(X, y).coef_.T
@@ -36,9 +36,9 @@ def _fastridge(name, X, y, **options):
 @case("ridge 1e6 x 100", 3, 10**6, 100)
 def fixed(rows, columns):
     X, y = problems.noise(rows, columns)
-    peers = {"scikit-learn": lambda: _ridge(X, y, 10.0)}
+    peers = {"scikit-learn": lambda: ridge(X, y, 10.0)}
     if rows > columns:
-        peers["intelex"] = lambda: _intelex_ridge(X, y, 10.0)
+        peers["intelex"] = lambda: intelex_ridge(X, y, 10.0)
     check = against(problems.ridge_reference(X, y, 10.0))
     return Race(lambda: lw.ridge(X, y, alpha=10.0).slopes, peers, check)
 
@@ -50,7 +50,7 @@ def fixed(rows, columns):
 def leave_one_out(rows, columns, count, targets):
     X, y = problems.noise(rows, columns, targets)
     y, alphas = y + 30 * np.sin(1000 * y), np.geomspace(1e-2, 1e6, count)
-    peers = {"scikit-learn": lambda: _ridge_cv(X, y, alphas)}
+    peers = {"scikit-learn": lambda: ridge_cv(X, y, alphas)}
     if rows == 10**5:
         peers["fastridge"] = lambda: _fastridge("RidgeLOOCV", X, y, alphas=alphas)
     check = against(peers["scikit-learn"]())
@@ -78,7 +78,7 @@ def _components_problem():
     return X, y
 
 
-def _pcr(X, y, k, solver="auto"):
+def pcr(X, y, k, solver="auto"):
     from sklearn.decomposition import PCA
     from sklearn.linear_model import LinearRegression
 
@@ -89,15 +89,15 @@ def _pcr(X, y, k, solver="auto"):
 @case("pcr, k = 10, 1e5 x 100", 3)
 def ten_components():
     X, y = _components_problem()
-    peers = {"scikit-learn": lambda: _pcr(X, y, 10)}
-    return Race(lambda: lw.pcr(X, y, k=10).slopes, peers, against(_pcr(X, y, 10, "full")), 11)
+    peers = {"scikit-learn": lambda: pcr(X, y, 10)}
+    return Race(lambda: lw.pcr(X, y, k=10).slopes, peers, against(pcr(X, y, 10, "full")), 11)
 
 
 @case("pcr, 5-fold over 20 k, 1e5 x 100", 100)
 def cross_validated():
     X, y = _components_problem()
     code = 'coef(pls::pcr(y ~ X, ncomp = 20, validation = "CV", segments = 5), ncomp = 20)'
-    check = against(_pcr(X, y, 20, "full"))
+    check = against(pcr(X, y, 20, "full"))
     return Race(
         lambda: lw.pcr(X, y, k=range(1, 21), folds=5).slopes,
         {"R pls": r_peer("pls", code, X, y)},

@@ -1,13 +1,17 @@
 """Units, offsets, row order, chunking and the way rows are weighted never change a fit."""
 
+import dask.dataframe as dd
 import exact
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import leastwise as lw
+from leastwise.data import streams
 
 problems = st.builds(exact.ordinary, st.integers(0, 999), st.integers(30, 1500), st.integers(1, 12))
 COVARIANCES = [
@@ -69,3 +73,69 @@ def test_counts_repeat_rows_and_zero_weights_remove_them(options, rows):
     assert_same(
         fit(np.arange(rows), counts=counts), fit(np.repeat(np.arange(rows), counts * (weights > 0)))
     )
+
+
+# Each estimator, with options under which the columns' units do not matter.
+ESTIMATORS = {
+    "ols": (lw.ols, {}),
+    "ridge": (lw.ridge, {"alpha": 30.0, "standardize": True}),
+    "pcr": (lw.pcr, {"k": 2, "standardize": True}),
+    "bayes": (lw.bayes, {"prior": lw.Prior(1, sd={"x1": 0.05})}),
+    "tls": (lw.tls, {"sigma_x": {"x1": 0.3}, "sigma_y": 1, "relative": True}),
+    "lad": (lw.lad, {}),
+    "quantile": (lw.quantile, {"q": 0.8}),
+}
+
+
+def _written(data, path):
+    (data.to_parquet if path.suffix == ".parquet" else data.to_csv)(path, index=False)
+    return (path,)
+
+
+# Each source, as the arguments that stand for the rows of a frame. All but arrays go with a formula.
+SOURCES = {
+    "arrays": lambda data, _: (data[["x0", "x1", "x2"]].to_numpy(), data.y.to_numpy()),
+    "pandas": lambda data, _: (data,),
+    "polars": lambda data, _: (pl.from_pandas(data),),
+    "lazy": lambda data, _: (pl.from_pandas(data).lazy(),),
+    "iterator": lambda data, _: ((data[n : n + 70] for n in range(0, len(data), 70)),),
+    "csv": lambda data, folder: _written(data, folder / "data.csv"),
+    "parquet": lambda data, folder: _written(data, folder / "data.parquet"),
+    "dask": lambda data, _: (dd.from_pandas(data.reset_index(drop=True), npartitions=3),),
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_every_estimator_on_every_source(estimator, source, tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "_SMALL_CELLS", 500)
+    monkeypatch.setattr(streams, "_LEAST_ROWS", 100)
+    (call, options), (X, y) = ESTIMATORS[estimator], exact.ordinary(rows=401, columns=3)
+    data = pd.DataFrame(np.round(X * 2**20) / 2**20).add_prefix("x").assign(y=y)
+    formula = () if source == "arrays" else ("y ~ x0 + x1 + x2",)
+
+    def fit(rows, **more):
+        return call(*formula, *SOURCES[source](rows, tmp_path), **options, **more)
+
+    def assert_equal(found, expected, factors=1.0):
+        assert_allclose(
+            [found.slopes * factors, found.se[1:] * factors],
+            [expected.slopes, expected.se[1:]],
+            rtol=1e-9,
+        )
+        assert_allclose([found.r2, found.scale], [expected.r2, expected.scale], rtol=1e-9)
+
+    plain, counts = call(data.drop(columns="y"), y, **options), np.arange(401) % 3
+    assert_allclose((whole := fit(data)).coef, plain.coef, rtol=1e-11)
+    assert_equal(fit(data.sample(frac=1, random_state=0)), plain)
+    assert_equal(fit(data.assign(x0=data.x0 * 1e-9, x2=data.x2 * 1e9)), plain, [1e-9, 1, 1e9])
+    assert_equal(fit(data.assign(x0=data.x0 + 2**31, x1=data.x1 - 2**20)), plain)
+    assert_equal(fit(data, counts=counts), fit(data.loc[data.index.repeat(counts)]))
+    assert_equal(
+        fit(data, weights=counts / 2), fit(data[counts > 0], weights=counts[counts > 0] / 2)
+    )
+    whole.save(tmp_path / "model.json")
+    loaded, new = lw.load(tmp_path / "model.json"), SOURCES[source](data, tmp_path)[0]
+    assert np.array_equal(loaded.predict(new), whole.predict(data[["x0", "x1", "x2"]]))
+    if estimator not in ("lad", "quantile"):
+        assert_equal(fit(data[:150]).update(*SOURCES[source](data[150:], tmp_path)), plain)

@@ -8,6 +8,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import leastwise as lw
@@ -238,3 +240,73 @@ def test_an_id_taken_as_a_category_is_refused_by_name():
         lw.ols("y ~ id", {"id": np.char.add("u", rows.astype(str)), "y": rows})
     with pytest.raises(lw.InputError, match=r"GB.*'C\(a\):C\(b\)'"):
         lw.ols("y ~ C(a):C(b)", {"a": rows % 3000, "b": rows % 2999, "y": rows})
+
+
+ATOMS = st.sampled_from(
+    [
+        "x",
+        "g",
+        "t",
+        "n",
+        "`x`",
+        "0",
+        "1",
+        "2",
+        "-1",
+        "1e400",
+        "'a'",
+        "[1, 2]",
+        "None",
+        "True",
+        ".",
+        "np.pi",
+        "Sum",
+        "",
+    ]
+)
+OPERATORS = st.sampled_from(
+    [*"+-*/:^|&<,=~%", "**", "==", " in ", " and ", "\\", "\n", "(", "'"]
+) | st.sampled_from([", df=", ", levels=", ", degree=", ", knots="])
+CALLS = [
+    "I",
+    "log",
+    "C",
+    "scale",
+    "center",
+    "poly",
+    "bs",
+    "cr",
+    "cc",
+    "Q",
+    "where",
+    "Treatment",
+    "exec",
+    "x.y",
+]
+EXPRESSIONS = st.recursive(
+    ATOMS,
+    lambda inner: (
+        st.builds("{}({})".format, st.sampled_from([*CALLS, ""]), inner)
+        | st.builds("{}{}{}".format, inner, OPERATORS, inner)
+    ),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=1500)
+@given(st.just("y") | EXPRESSIONS, EXPRESSIONS)
+@pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+def test_any_formula_gives_a_fit_or_an_input_error(left, right):
+    n = np.arange(12)
+    data = {
+        "y": np.sin(n),
+        "x": np.cos(n) + 2,
+        "n": n % 3,
+        "g": list("abc") * 4,
+        "t": n.astype("M8[D]"),
+    }
+    try:
+        fit = lw.ols(f"{left} ~ {right}", data)
+    except lw.InputError:
+        return
+    assert np.isfinite(fit.predict(data)).all()

@@ -121,7 +121,7 @@ def _statistics(fit: "Fit", t: int) -> list[str]:
         lines.append(f"χ² {of('chi2')}, p {probability(np.atleast_1d(fit.chi2_p)[t])}")
     if of("loglik") != "NaN":
         lines.append(f"Log-likelihood {of('loglik', 7)}, AIC {of('aic', 7)}, BIC {of('bic', 7)}")
-    chosen = [f"{name} {of(name)}" for name in fit.spec.headline]
+    chosen = [f"{name.replace('_', ' ')} {of(name)}" for name in fit.spec.headline]
     return lines + [", ".join(chosen)] * bool(chosen)
 
 

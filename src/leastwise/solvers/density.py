@@ -81,6 +81,10 @@ def quantile_errors(
         copies[inside],
         drawn[inside],
     )
+    centre, matrix, intercept = optimum.frame
+    terms[int(intercept) :] -= (((bread.origin - centre) + bread.mean)[:-1] @ matrix)[
+        :, None
+    ]  # Its rounding.
     weights, narrowing = (facts[LOSS] / facts[COUNT])[inside] / tally.weight, np.ones(1)
     for _ in range(_ADAPTATIONS):
         kernel = (
@@ -89,7 +93,7 @@ def quantile_errors(
         kernel = weights * (kernel + (kernel @ copies) / (tally.nobs - rank) * drawn / copies)
         hessian = (terms * (kernel * copies)) @ terms.T
         values, axes, _ = lapack.dsyev(hessian)
-        if not optimum.frame.intercept or values[0] <= _SINGULAR * values[-1]:
+        if not intercept or values[0] <= _SINGULAR * values[-1]:
             break
         # Under a linear quantile model 1/f is linear too, and H⁻¹ gives its coefficients.
         spreads = (axes @ (axes[0] / values) * hessian[0, 0]) @ terms
@@ -116,13 +120,13 @@ def quantile_errors(
         middle, scale = bread.middle @ inverse, width / unit
     else:
         middle, scale = inverse[None], width * spread
-    label = bread.label if clustered else "sandwich"
+    label = bread.label if clustered else "sandwich (Hall-Sheather)"
     blind = None if known.all() else embedded[:, ~known].T
     errors = bread._replace(
         middle=middle,
         scale=np.array([scale]),
         blind=blind,
-        label=f"{label}, Hall-Sheather bandwidth",
+        label=label,
     )
     shares = kernel * np.square(
         (inverse @ errors.coefficient_roots(source.schema.base)[0])[first:].T @ terms
