@@ -105,6 +105,19 @@ class Block:
     sparse: Any = None  # Its sparse form, likewise, or False if it has none.
     memo: Any = None  # What one pass leaves for the next, in a source that is `keeping` its blocks.
 
+    @property
+    def counts(self) -> Floats | None:
+        """How often each row was seen, if not once each."""
+        return None if self.weighting is None else self.weighting.counts
+
+    def copies(self) -> Floats:
+        """`counts` to divide by: one where there are none, or the row is left out."""
+        return (
+            np.ones(self.rows)
+            if self.counts is None
+            else np.where(self.counts > 0, self.counts, 1.0)
+        )
+
     def take(self, rows: Array) -> "Block":
         """A copy of some of the rows, by their places."""
         options: list[Any] = [v if v is None else v[rows] for v in self.weighting or ()]

@@ -134,17 +134,6 @@ def prefetch(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
-def address_of(typing: Any, array: Any) -> Any:
-    """Where an array's data starts."""
-
-    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        return builder.ptrtoint(data, cgutils.intp_t)
-
-    return types.intp(array), code
-
-
-@intrinsic
 def bits_of(typing: Any, value: Any) -> Any:
     """The bits of a float64, as an integer."""
     signature = types.int64(types.float64)

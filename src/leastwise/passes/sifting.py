@@ -90,11 +90,6 @@ def _write_facts(places: Array, start: int, weights: Floats, counts: Floats, fac
         facts[JITTER, n] = uniform(start + places[n], 0) - 0.5
 
 
-def _counts(block: Block) -> Floats:
-    counts = None if block.weighting is None else block.weighting.counts
-    return np.empty(0) if counts is None else counts
-
-
 def gather(block: Block, places: Array | None = None) -> Sample:
     """The rows at `places`, or all; those that passes leave out have a LOSS of zero."""
     rows = block if places is None else block.take(places)
@@ -103,7 +98,9 @@ def gather(block: Block, places: Array | None = None) -> Sample:
     if not len(places):
         return Sample(np.empty((layout_of(block).width, 0)), facts)
     ((_, weights, columns),) = chunks(rows, len(places))
-    _write_facts(places, block.start, weights, _counts(block), facts)
+    _write_facts(
+        places, block.start, weights, np.empty(0) if block.counts is None else block.counts, facts
+    )
     if block.memo is not None:
         facts[JITTER] *= block.memo[places]
     return Sample(columns, facts)

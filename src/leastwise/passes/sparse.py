@@ -7,7 +7,6 @@ import numpy as np
 from leastwise.passes.block import Array, Block, Compressed, Floats, Indicators, Piece, Rounded
 from leastwise.passes.doubledouble import add, add_product, two_sum
 from leastwise.passes.jit import kernel
-from leastwise.passes.memory import bits_of
 from leastwise.passes.survey import (
     BROKEN,
     CHECKSUM,
@@ -17,6 +16,7 @@ from leastwise.passes.survey import (
     LOW,
     ORIGIN,
     blank_survey,
+    fingerprint,
 )
 
 # Categories are read as sparse from this many columns, if each row fills few enough of them.
@@ -130,20 +130,25 @@ def _survey(
             if x != np.floor(x):
                 survey[FRACTION, j] = 1.0
             if j >= first_target:
-                bits = bits_of(x + 0.0)
-                checksum += bits ^ (bits >> 32)
+                checksum += fingerprint(x)
     return checksum
 
 
+def sparse_origin(survey: Floats) -> Floats:
+    """A shift for each column that has no zeros and lies so far from zero that shifting is exact."""
+    low, high = survey[LOW], survey[HIGH]
+    return np.where(high - low <= np.minimum(np.abs(low), np.abs(high)), low, 0.0)
+
+
 def survey_rows(rows: SparseRows, targets: int, centred: bool) -> tuple[Floats, Array]:
-    """A survey, and the counters. Only a column with no zeros, and far from zero, is shifted."""
+    """A survey, and the counters."""
     survey, stored = blank_survey(rows.width, centred=False).copy(), np.zeros(rows.width, np.int64)
     counters = rows.counters.copy()
     counters[CHECKSUM] = _survey(*rows[:4], rows.width - targets, survey, stored)
     low, high, zeros = survey[LOW], survey[HIGH], stored < counters[KEPT]
     low[zeros], high[zeros] = np.minimum(low[zeros], 0.0), np.maximum(high[zeros], 0.0)
     if centred and counters[KEPT]:
-        survey[ORIGIN] = np.where(high - low <= np.minimum(np.abs(low), np.abs(high)), low, 0.0)
+        survey[ORIGIN] = sparse_origin(survey)
     return survey, counters
 
 

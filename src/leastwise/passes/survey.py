@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from leastwise.passes.block import Array, Floats
-from leastwise.passes.jit import routine
+from leastwise.passes.jit import inline, routine
 from leastwise.passes.memory import bits_of
 from leastwise.passes.panel import load_panel, padded
 from leastwise.passes.simd import (
@@ -61,14 +61,20 @@ def _typical_value(panel: Floats, j: int, rows: int) -> float:
     return best
 
 
+@inline
+def fingerprint(value: float) -> int:
+    """A value's part in a checksum. Zero has none."""
+    bits = bits_of(value + 0.0)
+    return bits ^ (bits >> 32)
+
+
 @routine
 def checksum_targets(panel: Floats, rows: int, first: int, targets: int) -> int:
     """A sum of the bits of y in the rows that are kept."""
     checksum = 0
     for j in range(first, first + targets):
         for i in range(rows):
-            bits = bits_of(panel[j, i] + 0.0)
-            checksum += (bits ^ (bits >> 32)) * (panel[0, i] > 0)
+            checksum += fingerprint(panel[j, i]) * (panel[0, i] > 0)
     return checksum
 
 

@@ -13,6 +13,7 @@ from leastwise.errors import InputError, suggestion
 from leastwise.names import squeezed
 from leastwise.passes.block import Floats
 from leastwise.results.distributions import chi2_tail
+from leastwise.solvers.rank import split_off
 from leastwise.solvers.uncertainty import Uncertainty
 
 # A restriction this near the span of the others adds nothing.
@@ -114,8 +115,7 @@ def _independent(restrictions: Floats, whitened: Floats) -> list[int]:
     kept: list[int] = []
     directions = np.zeros((0, len(whitened)))
     for n, column in enumerate(whitened.T):
-        rest = column - (directions @ column) @ directions
-        rest -= (directions @ rest) @ directions
+        _, rest = split_off(directions, column)
         if np.linalg.norm(rest) > _REDUNDANT * np.linalg.norm(column):
             directions = np.vstack([directions, rest / np.linalg.norm(rest)])
             kept.append(n)

@@ -32,10 +32,8 @@ def read_predictions(block: Block, plane: Plane, base: Floats) -> Floats:
 
 
 def one_copy_weights(block: Block) -> Floats:
-    if block.weighting is None:
-        return np.ones(block.rows)
-    loss, counts = block.weighting.loss, block.weighting.counts
-    return loss if counts is None else loss / np.where(counts > 0, counts, 1.0)
+    """The weight of each row, were it seen once."""
+    return np.ones(block.rows) if block.weighting is None else block.weighting.loss / block.copies()
 
 
 def read_intervals(
@@ -51,32 +49,41 @@ def read_intervals(
     `noise` is the standard deviation of a new row of weight one, or None to leave it out.
     """
     middle = read_predictions(block, plane, base)
-    half = np.full_like(middle, np.nan)
-    if errors is not None:
-        for rows, _, columns in chunks(block):
-            points = errors.centred(columns)
-            half[rows] = errors.errors(1.0, points)
-            half[rows][errors.unseen(points)] = np.nan
-    if noise is not None:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            half = np.hypot(half, noise / np.sqrt(one_copy_weights(block))[:, None])
-    half *= reach
-    return np.stack([middle - half, middle + half], axis=-1)
+    intervals = np.full((*middle.shape, 2), np.nan)
+    if errors is None:
+        return intervals
+    weights, whiten = (
+        None if block.weighting is None else one_copy_weights(block),
+        errors.whitener(),
+    )
+    for rows, _, points in chunks(block, centre=(errors.origin, errors.mean)):
+        half = errors.errors(1.0, points, whiten)
+        half[errors.unseen(points)] = np.nan
+        if noise is not None:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                own = noise if weights is None else noise / np.sqrt(weights[rows, None])
+                half = (
+                    own * np.sqrt(1 + np.square(half / own)) if noise.all() else np.hypot(half, own)
+                )
+        half *= reach
+        np.subtract(middle[rows], half, out=intervals[rows, :, 0])
+        np.add(middle[rows], half, out=intervals[rows, :, 1])
+    return intervals
 
 
 def read_influence(block: Block, plane: Plane, errors: Uncertainty) -> Floats:
     """Each row's count (NaN if it is left out), its leverage, and then √w·r for each target."""
-    weights, residuals = one_copy_weights(block), read_residuals(block, plane)
-    result = np.empty((block.rows, 2 + residuals.shape[1]))
-    for rows, _, columns in chunks(block):
-        whitened = errors.whiten(1.0, errors.centred(columns[: plane.slopes.shape[1]]))
-        result[rows, 1] = np.einsum("ij,ij->j", whitened, whitened) * weights[rows]
-    result[result[:, 1] > errors.full_leverage, 1] = 1.0
-    counts = None if block.weighting is None else block.weighting.counts
-    result[:, 0], result[:, 2:] = (
-        1.0 if counts is None else counts,
-        residuals * np.sqrt(weights)[:, None],
+    weights, residuals, whiten = (
+        one_copy_weights(block),
+        read_residuals(block, plane),
+        errors.whitener(),
     )
+    leverage = np.empty(block.rows)
+    for rows, _, columns in chunks(block, centre=(errors.origin, errors.mean)):
+        whitened = whiten(1.0, columns[: plane.slopes.shape[1]])
+        leverage[rows] = np.einsum("ij,ij->j", whitened, whitened) * weights[rows]
+    leverage[leverage > errors.full_leverage] = 1.0
+    result = np.column_stack([block.copies(), leverage, residuals * np.sqrt(weights)[:, None]])
     result[np.isnan(residuals[:, 0])] = np.nan
     return result
 

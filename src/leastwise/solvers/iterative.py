@@ -20,10 +20,11 @@ from leastwise.passes.sparse import (
     SparseRows,
     add_normal_product,
     as_matrix,
+    sparse_origin,
     sparse_rows,
     survey_rows,
 )
-from leastwise.passes.survey import HIGH, LOW, MEAN, ORIGIN
+from leastwise.passes.survey import MEAN, ORIGIN
 from leastwise.solvers.folds import Folds
 from leastwise.solvers.measure import require_rows
 from leastwise.threads import map_in_order
@@ -67,9 +68,7 @@ class SparseProblem:
         require_rows(self.tally)
         surveys = [part.survey for part in parts if part.tally.rows]
         self.survey = reduce(lambda a, b: merge_surveys(a, 1.0, b, 1.0)[0], surveys).copy()
-        low, high = self.survey[[LOW, HIGH]]
-        exact = schema.intercept & (high - low <= np.minimum(np.abs(low), np.abs(high)))
-        self.survey[ORIGIN] = np.where(exact, low, 0.0)
+        self.survey[ORIGIN] = sparse_origin(self.survey) * schema.intercept
         self.matrices = [as_matrix(part.rows, self.survey[ORIGIN]) for part in parts]
         self.rows = [
             part.rows._replace(values=m.data) for part, m in zip(parts, self.matrices, strict=True)

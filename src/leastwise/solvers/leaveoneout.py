@@ -100,15 +100,10 @@ class _Scorer:
             first += len(change) // len(y)
 
 
-def _counts(block: Block) -> Floats:
-    counts = None if block.weighting is None else block.weighting.counts
-    return np.ones(block.rows) if counts is None else np.where(counts > 0, counts, 1.0)
-
-
 def _read_block(
     block: Block, problem: _Problem, origin: Floats, mean: Floats, to_u: Floats, units: Floats
 ) -> Floats:
-    scorer, counts, count = _Scorer(problem), _counts(block), len(to_u)
+    scorer, counts, count = _Scorer(problem), block.copies(), len(to_u)
     if (sparse := sparse_rows(block)) is not None:
         shift = np.where(
             np.bincount(sparse.columns, minlength=len(origin)) == block.rows, origin, 0.0
@@ -130,7 +125,7 @@ def _read_block(
 
 
 def _read_kept_counts(block: Block) -> Floats:
-    return np.where(kept_rows(block), _counts(block), 0.0)
+    return np.where(kept_rows(block), block.copies(), 0.0)
 
 
 def leave_one_out(spectrum: Spectrum, moments: Moments, source: Source, alphas: Floats) -> Floats:

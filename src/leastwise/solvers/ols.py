@@ -68,7 +68,7 @@ class LeastSquares(Spec):
     def from_moments(
         self, moments: Moments, inverse: Inverse | None, schema: Schema, source: Source | None
     ) -> Solution:
-        """Solve from the moments, with the rows in `source` if they can be read again."""
+        """Solve from the moments, refining on the rows in `source` if it has all of them."""
         tally, wide = moments.tally, moments.row_roots is not None
         if wide and self.collinear != "drop" and (found := interpolate(moments, schema)):
             return self._interpolated(moments, schema, *found)

@@ -114,6 +114,15 @@ def _independent(unit: Floats, noise: Floats, norms: Floats, most: int, in_order
     return np.sort(order[:rank])
 
 
+def split_off(directions: Floats, vector: Floats) -> tuple[Floats, Floats]:
+    """A vector's parts along orthonormal rows, and the rest of it."""
+    parts = np.zeros(len(directions))
+    for _ in range(2):  # Gram-Schmidt, twice, is as orthogonal as Householder.
+        more = directions @ vector
+        parts, vector = parts + more, vector - more @ directions
+    return parts, vector
+
+
 def _largest(matrix: Floats, sizes: Floats, rank: int) -> Array:
     """Pivot on columns that are large in the data's units, among those that add enough.
 
@@ -129,9 +138,7 @@ def _largest(matrix: Floats, sizes: Floats, rank: int) -> Array:
             fresh = squares.max()
         least = max(_PIVOT_SHARE**2 * squares.max(), min(squares.max(), 4.0 * rank))
         kept[count] = np.argmax(np.sqrt(np.where(squares >= least, squares, 0.0)) * sizes)
-        rest = matrix[:, kept[count]]
-        for _ in range(2):
-            rest = rest - (directions[:count] @ rest) @ directions[:count]
+        _, rest = split_off(directions[:count], matrix[:, kept[count]])
         directions[count] = rest / np.linalg.norm(rest)
         squares -= (directions[count] @ matrix) ** 2
     return kept
@@ -145,10 +152,7 @@ def _earliest(matrix: Floats, rank: int) -> Array:
         count = len(kept)
         if count == rank:
             break
-        image = np.zeros(count)
-        for _ in range(2):  # Gram-Schmidt, twice, is as orthogonal as Householder.
-            part = directions[:count] @ rest
-            image, rest = image + part, rest - part @ directions[:count]
+        image, rest = split_off(directions[:count], rest)
         combination, length = np.append(-inverse[:count, :count] @ image, 1), np.linalg.norm(rest)
         if length > np.linalg.norm(combination):
             directions[count], inverse[: count + 1, count] = rest / length, combination / length

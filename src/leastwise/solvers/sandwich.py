@@ -64,21 +64,22 @@ class _Chunk(NamedTuple):
 
 def _scored_chunks(block: Block, scoring: Scoring, at_least: int = 0) -> Iterator[_Chunk]:
     influence, bread = scoring.influence(block), scoring.bread
-    counts = None if block.weighting is None else block.weighting.counts
-    count = len(bread.inverse.root)
-    for rows, weights, columns in chunks(block, max(chunk_rows(block), at_least)):
-        kept = weights > 0
+    copies, count, whiten = (
+        None if block.counts is None else block.copies(),
+        len(bread.inverse.root),
+        bread.whitener(),
+    )
+    for rows, weights, columns in chunks(
+        block, max(chunk_rows(block), at_least), (bread.origin, bread.mean)
+    ):
         if scoring.whitened:
-            directions = bread.whiten(1.0, bread.centred(columns[:count]))
+            directions = whiten(1.0, columns[:count])
         else:
             directions = np.empty((1 + count, len(weights)))
             directions[0] = bread.level_root
-            np.subtract(columns[:count], bread.origin[:count, None], out=directions[1:])
-            directions[1:] -= bread.mean[:count, None]
-            directions[1:] *= 1 / bread.inverse.norms[:count, None]
-        pulls = np.where(kept, influence[rows].T, 0.0) * weights
-        copies = 1.0 if counts is None else np.where(kept, counts[rows], 1.0)
-        yield _Chunk(rows, weights, copies, directions, pulls)
+            np.multiply(columns[:count], 1 / bread.inverse.norms[:count, None], out=directions[1:])
+        pulls = np.where(weights > 0, influence[rows].T, 0.0) * weights
+        yield _Chunk(rows, weights, 1.0 if copies is None else copies[rows], directions, pulls)
 
 
 def _square(scores: Floats) -> Floats:
@@ -124,11 +125,7 @@ def _read_by_gram(block: Block, scoring: Scoring) -> tuple[Floats, list[Floats]]
     count, targets = len(bread.inverse.root), len(pulls)
     if (weighting := block.weighting) is not None:
         with np.errstate(invalid="ignore"):
-            pulls = (
-                pulls
-                * weighting.loss
-                / np.sqrt(1 if weighting.counts is None else weighting.counts)
-            )
+            pulls = pulls * weighting.loss / np.sqrt(block.copies())
     norms = bread.inverse.norms[:count]
     for pull in pulls:
         gram = read_gram(block.reweighted(np.fmax(pull * pull, 0.0)), targets, centred=True)

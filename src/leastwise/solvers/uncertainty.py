@@ -5,6 +5,7 @@ x ≈ 1.7e9. Here any linear function of the plane is first *whitened*: turned i
 which the classical covariance is a multiple of the identity.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from leastwise.limits import require_room
 from leastwise.passes.block import Array, Floats
 from leastwise.passes.jit import kernel
+from leastwise.passes.multiply import Multiplier
 from leastwise.solvers.conditioning import GRAM_AMPLIFICATION, ROUNDING, Inverse, intercept_reach
 from leastwise.solvers.rank import Dependence
 from leastwise.threads import serial_blas
@@ -72,6 +74,20 @@ class Uncertainty(NamedTuple):
         np.matmul(root.T, points / norms[: len(root), None], out=whitened[1:])
         return whitened
 
+    def whitener(self) -> Callable[[Floats | float, Floats], Floats]:
+        """`whiten`, quicker over many chunks on one thread. Each result is overwritten by the next."""
+        root, norms = self.inverse.root, self.inverse.norms
+        matrix = np.zeros((len(root), 1 + root.shape[1]))
+        np.divide(root, norms[: len(root), None], out=matrix[:, 1:])
+        multiply = Multiplier(matrix)
+
+        def whiten(levels: Floats | float, points: Floats) -> Floats:
+            whitened = multiply(points)
+            whitened[0] = levels * self.level_root
+            return whitened
+
+        return whiten
+
     def coefficient_functions(self, rows: Floats, base: Floats) -> tuple[Floats, Floats]:
         """`levels` and `points` for combinations (count, 1 + predictors) of the coefficients."""
         centre = (base + self.origin + self.mean)[: len(self.inverse.root)]
@@ -102,9 +118,11 @@ class Uncertainty(NamedTuple):
         spread = np.sqrt(np.einsum("tij,tij->jt", images, images))
         return np.where(spread < self.resolution * length * (self.scale > 0), np.nan, spread)
 
-    def errors(self, levels: Floats | float, points: Floats) -> Floats:
+    def errors(
+        self, levels: Floats | float, points: Floats, whiten: Callable | None = None
+    ) -> Floats:
         """Standard errors of linear functions, shape (count, targets)."""
-        whitened = self.whiten(levels, points)
+        whitened = (whiten or self.whiten)(levels, points)
         errors = self._spread(whitened) * self.scale
         if self.dependence is not None or self.blind is not None:
             errors[self.undefined(points, whitened)] = np.nan
@@ -159,6 +177,9 @@ class LowRankUncertainty(Uncertainty):
         return np.vstack(
             [np.full(points.shape[1], self.level_root) * levels, unit - root @ (root.T @ unit)]
         )
+
+    def whitener(self) -> Callable[[Floats | float, Floats], Floats]:
+        return self.whiten
 
     def coefficient_roots(self, base: Floats) -> tuple[Floats, Floats]:
         count = 1 + len(self.inverse.root)

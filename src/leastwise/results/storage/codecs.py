@@ -77,7 +77,6 @@ def _read_number(stored: Any, sizes: Sizes) -> Any:
 
 
 ANYTHING = Codec(lambda value: value, lambda stored, _: stored)
-NOTHING = where(ANYTHING, lambda value: value is None, "must be null")
 TEXT = where(ANYTHING._replace(write=str), lambda value: type(value) is str, "is not text")
 FLAG = where(ANYTHING._replace(write=bool), lambda v: type(v) is bool, "is not true or false")
 INTEGER = where(ANYTHING._replace(write=int), lambda v: type(v) is int, "is no whole number")
