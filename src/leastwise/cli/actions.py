@@ -2,6 +2,8 @@
 
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,29 @@ def _data(files: list[str] | None, given: dict[str, Any]) -> Any:
     if not files and (sys.stdin is None or sys.stdin.isatty()):
         raise InputError("No data was given. Name a file, or pipe one in.")
     return lw.scan(files or "-", **chosen(given, READING))
+
+
+@contextmanager
+def _rows_to_fit(files: list[str] | None, given: dict[str, Any]) -> Iterator[Any]:
+    """The files, to be read here or by the workers of --scheduler."""
+    if given["scheduler"] is None:
+        yield _data(files, given)
+        return
+    if not files or any(f == "-" or Path(f).is_fifo() or Path(f).is_char_device() for f in files):
+        raise InputError(
+            "The workers of --scheduler cannot read standard input or a pipe. Name files that "
+            "they can read, or leave out --scheduler."
+        )
+    try:
+        from leastwise.data.distributed.connecting import connect
+        from leastwise.data.distributed.files import WorkerFiles
+    except ImportError as error:
+        raise InputError(
+            f"--scheduler needs Dask ({error}). Install it with: pip install 'leastwise[dask]'"
+        ) from None
+    data = _data(files, given)
+    with connect(given["scheduler"]):
+        yield WorkerFiles(data.sources, data.dialect)
 
 
 def _outputs(given: dict[str, Any], data: Any) -> dict[str, Any]:
@@ -83,11 +108,12 @@ def fit(estimator: str, formula: str, files: list[str] | None, given: dict[str, 
     """Fit a formula to files."""
     if "~" not in formula and Path(formula).is_file():
         raise InputError(f'The formula comes first: leastwise {estimator} "y ~ x" {formula}')
-    data, options = _data(files, given), chosen(given, MODEL)
-    outputs = _outputs(given, data)
-    _prior(options)
-    intercept = not options.pop("no_intercept", False)
-    _deliver(getattr(lw, estimator)(formula, data, intercept=intercept, **options), data, outputs)
+    with _rows_to_fit(files, given) as data:
+        options, outputs = chosen(given, MODEL), _outputs(given, data)
+        _prior(options)
+        intercept = not options.pop("no_intercept", False)
+        fitted = getattr(lw, estimator)(formula, data, intercept=intercept, **options)
+        _deliver(fitted, data, outputs)
 
 
 def update(model: Path, files: list[str] | None, given: dict[str, Any]) -> None:

@@ -107,7 +107,7 @@ def _fit(estimator: str, formula: Formula, files: Files = None, **given: Any) ->
 
 
 for _name, (_summary, _own, _example) in ESTIMATORS.items():
-    _options = " ".join([_own, _ROWS, *READING, _RESULTS])
+    _options = " ".join([_own, _ROWS, *READING, "scheduler", _RESULTS])
     _command(_name, _summary, _options, _example, rich_help_panel="Fit a model")(
         partial(_fit, _name)
     )

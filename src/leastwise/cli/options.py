@@ -112,7 +112,15 @@ OUTPUT = {
     "output": Option("Write to a .csv, .tsv or .parquet file.", "FILE", Path, short="-o"),
     "format": Option("text (the default), markdown or latex.", "FORMAT"),
 }
-_PANELS = {"Model": MODEL, "Reading files (worked out unless given)": READING, "Output": OUTPUT}
+RUNNING = {
+    "scheduler": Option("Fit on a Dask cluster, whose workers can read the files.", "ADDRESS"),
+}
+_PANELS = {
+    "Model": MODEL,
+    "Running": RUNNING,
+    "Reading files (worked out unless given)": READING,
+    "Output": OUTPUT,
+}
 _ALL = {
     name: (panel, option) for panel, options in _PANELS.items() for name, option in options.items()
 }

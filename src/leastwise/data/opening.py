@@ -29,6 +29,26 @@ from leastwise.passes.block import Array, Source
 Encoder: TypeAlias = Design | ArrayDesign
 
 
+def is_dask(values: Any) -> bool:
+    """Whether this is a Dask array, frame or series."""
+    return hasattr(type(values), "__dask_graph__") and hasattr(values, "to_delayed")
+
+
+def _on_workers(data: Any) -> bool:
+    return is_dask(data) or type(data).__name__ == "WorkerFiles"
+
+
+def _distributed() -> Any:
+    from leastwise.data.distributed import opening
+
+    return opening
+
+
+def _here(values: Any) -> Any:
+    """A value to go with rows that are in memory, so that it fits there too."""
+    return values.compute() if is_dask(values) else values
+
+
 def open_for_fit(
     first: Any, second: Any, options: Mapping[str, Any], intercept: bool, missing: str
 ) -> tuple[Encoder, Source]:
@@ -37,19 +57,31 @@ def open_for_fit(
         return _open_formula(first, second, options, intercept, missing)
     if second is None:
         raise InputError("y is missing. Give X and y, or a formula and its data.")
+    if is_dask(first):
+        return _distributed().open_sides(first, second, options, intercept, missing)
+    second = _here(second)
     _require_aligned(first, second, *options.values())
     if is_sparse_matrix(first):
         return _open_sparse(sparse_x(first), second, options, intercept, missing)
-    x, y = _plain("X", first), _plain("y", second, named=False)
-    if x is None or y is None:
+    if (plain := _plain_design(first, second, intercept)) is None:
         predictors, responses, single = _labelled(first, second)
         formula = plain_formula(list(responses), list(predictors), intercept)
         tables = _side_by_side(predictors, responses, options)
         return _learn(formula, None, single, tables, missing)
-    target = None if type(second) is np.ndarray else series_name(second)
-    design = array_design(x.shape[1:], x.dtype, y.shape[1:], target, intercept)
+    design, x, y = plain
     _require_shape(len(x), len(design.schema.predictors), len(design.schema.targets), intercept)
     return design, _array_source(design, (x, y), options, missing)
+
+
+def _plain_design(
+    first: Any, second: Any, intercept: bool
+) -> tuple[ArrayDesign, Array, Array] | None:
+    """The design of X and y, and their arrays, if they are ordinary numbers known by position."""
+    x, y = _plain("X", first), _plain("y", second, named=False)
+    if x is None or y is None:
+        return None
+    target = None if type(second) is np.ndarray else series_name(second)
+    return array_design(x.shape[1:], x.dtype, y.shape[1:], target, intercept), x, y
 
 
 def _open_sparse(
@@ -73,12 +105,21 @@ def _open_formula(
     text: str, data: Any, options: Mapping[str, Any], intercept: bool, missing: str
 ) -> tuple[Encoder, Source]:
     formula, reserved = parse(text, ()), column_names(options)
-    rows = _named_rows(data, [*formula.columns(), *reserved])
-    _require_aligned(data, *options.values())
+    sought = [*formula.columns(), *reserved]
+    if _on_workers(data):
+        rows, names, to_tables = (
+            data,
+            _distributed().names_of(data, sought),
+            _distributed().named_tables,
+        )
+    else:
+        rows = _named_rows(data, sought)
+        names, to_tables = rows.names, _tables
+        _require_aligned(data, *options.values())
     if "." in text:
-        formula = parse(text, tuple(name for name in rows.names if name not in reserved))
+        formula = parse(text, tuple(name for name in names if name not in reserved))
     formula = formula._replace(intercept=formula.intercept and intercept)
-    tables = _tables(rows, request_for(formula, (), options, responses=True), options)
+    tables = to_tables(rows, request_for(formula, (), options, responses=True), options)
     return _learn(formula, text, len(formula.responses) == 1, tables, missing)
 
 
@@ -89,6 +130,8 @@ def _learn(
     design = learn_design(formula, text, single, tables)
     widths = {term: len(columns) for term, columns in design.term_columns.items()}
     require_room(tables.rows, sum(widths.values()), widths)
+    if hasattr(tables, "encoded_by"):
+        tables.encoded_by(design, True)
     return design, TableSource(tables, design, missing)
 
 
@@ -114,6 +157,9 @@ def open_with(
             if by_formula
             else "y is missing. This fit came from X and y, so give both."
         )
+    if _on_workers(data):
+        return _distributed().open_with(encoder, data, y, options, missing, responses)
+    y = _here(y)
     _require_aligned(data, y, *options.values())
     if isinstance(encoder, ArrayDesign):
         arrays = [_by_position("X", data, schema.predictors)]
@@ -176,7 +222,7 @@ def request_for(
 
 def _require_aligned(*inputs: Any) -> None:
     """Rows are paired by position. pandas users expect them to be paired by index."""
-    indexes = [value.index for value in inputs if hasattr(value, "iloc")]
+    indexes = [value.index for value in inputs if hasattr(value, "iloc") and not is_dask(value)]
     for index in indexes[1:]:
         if len(index) == len(indexes[0]) and not index.equals(indexes[0]):
             raise InputError(

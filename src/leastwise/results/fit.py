@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data.opening import open_with
+from leastwise.data.opening import is_dask, open_with
 from leastwise.data.rowoptions import given, is_extra, recalled
 from leastwise.errors import FitWarning, InputError, counted, require_choice, suggestion
 from leastwise.names import find_name
@@ -49,7 +49,8 @@ class Fit(Statistics):
     """A fitted model. It is immutable and keeps no rows.
 
     Methods take `data` as the fit did: a frame for a formula, otherwise `X, y`. With several
-    targets, the target axis comes next after the terms or rows.
+    targets, the target axis comes next after the terms or rows. Given Dask data, `predict`,
+    `residuals` and `interval` return lazy Dask arrays.
     """
 
     def __getitem__(self, name: str) -> Any:
@@ -144,7 +145,8 @@ class Fit(Statistics):
             noise=noise,
             reach=reach,
         )
-        with blas_hold(source):
+        # Asking for the size of Dask rows could count them, and the result is to be lazy.
+        with _NO_HOLD if is_dask(new) else blas_hold(source):
             intervals = source.per_row(reader)
         return intervals[:, 0] if self.encoder.schema.single else intervals
 

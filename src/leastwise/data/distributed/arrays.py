@@ -1,0 +1,72 @@
+"""Dask arrays of ordinary numbers as a source."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leastwise.data.distributed.aligning import aligned
+from leastwise.data.distributed.partitions import Place
+from leastwise.data.opening import _by_position
+from leastwise.data.rowoptions import resolve
+from leastwise.data.sources import _audit_arrays
+from leastwise.data.table import Table
+from leastwise.passes.block import Array, Block, Floats, Partial, Pass, Schema, Source
+
+
+class _Arrays(NamedTuple):
+    """One partition's X and y, and a table of its per-row options."""
+
+    schema: Schema
+    arrays: tuple[Array, ...]
+    table: Table
+    missing: str
+
+    @property
+    def rows(self) -> int:
+        return self.table.rows
+
+    def cut(self, start: int, stop: int) -> Block:
+        arrays, table = tuple(a[start:stop] for a in self.arrays), self.table.cut(start, stop)
+        audit = partial(_audit_arrays, self.schema, arrays, table, self.missing)
+        return Block(
+            arrays,
+            table.rows,
+            table.start,
+            table.weighting(),
+            table.groups(),
+            audit,
+            table.extras(),
+        )
+
+
+def _batches(schema: Schema, missing: str, held: dict[str, Any], place: Place) -> Iterator[_Arrays]:
+    if rows := len(held["X"]):
+        sides = {"X": schema.predictors, "y": schema.targets}
+        arrays = tuple(_by_position(s, held[s], names) for s, names in sides.items() if s in held)
+        options = resolve({o: v for o, v in held.items() if o not in sides}, {}, rows)
+        yield _Arrays(schema, arrays, place.located(Table({}, options, rows)), missing)
+
+
+class DaskArraySource:
+    """X and y, or X alone, read on the workers that hold them."""
+
+    def __init__(self, schema: Schema, inputs: Mapping[str, Any], missing: str) -> None:
+        self.schema, self._responses = schema, "y" in inputs
+        self.partitions = aligned(inputs, partial(_batches, schema, missing))
+        self.partitions.predictors = len(schema.predictors)
+
+    @property
+    def rows(self) -> int:
+        return self.partitions.rows
+
+    def run(self, task: Pass[Partial]) -> Partial:
+        return self.partitions.run(task, len(self.schema.base))
+
+    def keeping(self) -> Source:
+        return self
+
+    def per_row(self, function: Callable[[Block], Floats]) -> Floats:
+        width = len(self.schema.base if self._responses else self.schema.predictors)
+        return self.partitions.per_row(function, width, Block([np.zeros((1, width))], 1))

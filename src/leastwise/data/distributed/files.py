@@ -1,0 +1,92 @@
+"""Files as partitions, which workers read with the ordinary readers."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from leastwise.data.distributed.partitions import Graph, Partitions, Place
+from leastwise.data.files.columnar import ColumnarFile
+from leastwise.data.files.scan import Scan
+from leastwise.data.frames import Frame
+from leastwise.data.rowoptions import column_names
+from leastwise.data.streams import Batch, Request, Stream, batch_rows, read_tables
+from leastwise.data.table import Table
+from leastwise.errors import InputError
+
+# Rows of Parquet in one task: enough to hide the scheduler's cost, few enough to share out.
+_TASK_ROWS = 2**19
+
+
+class _RowGroups(ColumnarFile):
+    """Neighbouring row groups of a Parquet file."""
+
+    def __init__(self, file: ColumnarFile, groups: list[int]) -> None:
+        vars(self).update(vars(file))
+        self._groups = groups
+
+    def _parts(self, needed: list[str]) -> Iterator[tuple[Any, float]]:
+        with self._opened() as (reader, _):
+            for part in reader.iter_batches(batch_rows(len(needed)), self._groups, needed):
+                yield part, 0.0
+
+
+def _shares(file: Any) -> Iterator[tuple[Any, int]]:
+    """What each of a file's tasks reads, and how many of its rows come before that."""
+    if not (isinstance(file, ColumnarFile) and file._parquet):
+        yield file, 0
+        return
+    with file._opened() as (reader, _):
+        sizes = [reader.metadata.row_group(n).num_rows for n in range(reader.num_row_groups)]
+    first = before = rows = 0
+    for end, size in enumerate(sizes, start=1):
+        if (rows := rows + size) >= _TASK_ROWS or end == len(sizes):
+            yield _RowGroups(file, list(range(first, end))), before
+            first, before, rows = end, before + rows, 0
+    if not sizes:
+        yield file, 0
+
+
+def _batches(
+    request: Request, options: Mapping[str, Any], known: dict[str, Any], held: Any, place: Place
+) -> Iterator[Table]:
+    file, before = held
+    if not file.path.is_file():
+        raise InputError(
+            f"A worker cannot find {file.path}. Put the files where every worker sees them under "
+            "the same path, or leave out --scheduler."
+        )
+
+    def batches(request: Request) -> Iterator[Batch]:
+        return file.batches(request, dict(known))
+
+    for table, _ in read_tables(Stream(file.names, batches, file.cost), request, options):
+        yield table._replace(start=place.start + table.start, file_start=place.start - before)
+
+
+def _count(batches: Any, held: Any) -> int:
+    return sum(table.rows for table in batches(held, Place(0)))
+
+
+class WorkerFiles(Scan):
+    """Files that the workers can read under the same paths. Their headers are read here."""
+
+    def partitions(self, request: Request, options: Mapping[str, Any]) -> Partitions:
+        """One partition for each file, or for each stretch of a large Parquet file."""
+        wanted = list(dict.fromkeys([*request.columns, *column_names(options)]))
+        self.stream(wanted)  # Checks that the files agree on their columns.
+        files = [self._open(path.resolve(), name, wanted) for path, name in self.files]
+        if self._sheets:
+            raise InputError(
+                f"Workers cannot read the workbook {next(iter(self._sheets))}. Save it as CSV or "
+                "Parquet, or leave out --scheduler."
+            )
+        for file in files:
+            Frame(file.names, 0, file.names.__getitem__).columns(wanted)  # Refuses repeated names.
+        # The first file settles what is ambiguous in later ones, such as the order within dates.
+        known: dict[str, Any] = {}
+        with closing(files[0].batches(request._replace(columns=wanted), known)) as opened:
+            next(opened)
+        graph, batches = Graph(), partial(_batches, request, options, known)
+        keys = [graph.add(partial(tuple, share)) for file in files for share in _shares(file)]
+        return Partitions(graph, keys, batches, None, partial(_count, batches))

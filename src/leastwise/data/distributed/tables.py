@@ -1,0 +1,115 @@
+"""Partitions of named columns as `Tables`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leastwise.data.columns import Column, all_missing, concatenated, label_column
+from leastwise.data.distributed.partitions import Graph, Partitions, Place
+from leastwise.data.formula.design import Design
+from leastwise.data.streams import _joined, _same_kinds
+from leastwise.data.table import Table
+from leastwise.passes.block import Floats, Partial, Pass, merge_as_tree
+
+# Enough rows to tell a category from numbers with stray text.
+_HEAD_ROWS = 2048
+
+
+class _Survey(NamedTuple):
+    """The lengths of some partitions, their first rows, and each column's first value."""
+
+    lengths: list[int]
+    head: Table | None
+    examples: dict[str, Column]
+
+
+def _sample(column: Column, start: int, stop: int) -> Column:
+    """Some rows, without the labels that only other rows have, which could be millions."""
+    column = column.cut(start, stop)
+    if column.kind != "label" or column.declared:
+        return column
+    used, codes = np.unique(np.r_[-1, column.values], return_inverse=True)
+    return label_column(codes[1:] - 1, [column.labels[n] for n in used[1:]])
+
+
+def _survey_table(table: Table) -> _Survey:
+    rows = min(table.rows, _HEAD_ROWS)
+    head = {name: _sample(column, 0, rows) for name, column in table.columns.items()}
+    examples = {}
+    for name, column in table.columns.items():
+        if not (gaps := column.missing()).all():
+            examples[name] = _sample(column, row := int(gaps.argmin()), row + 1)
+    return _Survey([table.rows], table._replace(columns=head, options={}, rows=rows), examples)
+
+
+def _merge_surveys(first: _Survey, second: _Survey) -> _Survey:
+    head, examples = first.head or second.head, second.examples | first.examples
+    if first.head and second.head and first.head.rows < _HEAD_ROWS:
+        head = _joined([first.head, second.head._replace(file=None)])._replace(later_files=())
+    for name, column in first.examples.items():
+        later = second.examples.get(name)
+        if column.declared and later is not None and later.declared:
+            examples[name] = concatenated([column, later]).cut(0, 1)
+    return _Survey(first.lengths + second.lengths, head, examples)
+
+
+def _survey(batches: Callable, number: int, held: Any) -> _Survey:
+    surveys = (_survey_table(table) for table in batches(held, Place(number, 0, 0)) if table.rows)
+    found = reduce(_merge_surveys, surveys, _Survey([], None, {}))
+    return found._replace(lengths=[sum(found.lengths)])
+
+
+def _of_kinds(
+    batches: Callable, kinds: Mapping[str, str], held: Any, place: Place
+) -> Iterator[Table]:
+    return (_same_kinds(table, dict(kinds)) for table in batches(held, place) if table.rows)
+
+
+class DaskTables:
+    """Tables that the workers make. One reading counts their rows and finds the columns' kinds."""
+
+    def __init__(self, partitions: Partitions) -> None:
+        self.partitions, self._stand_in = partitions, Table({}, {}, 1)
+
+    @cached_property
+    def first(self) -> Table:
+        parts = self.partitions
+        graph = Graph(parts.graph)
+        leaves = (
+            graph.add(partial(_survey, parts.batches, n), k) for n, k in enumerate(parts.keys)
+        )
+        found = graph.compute(merge_as_tree(partial(graph.add, _merge_surveys), leaves))
+        parts.lengths = found.lengths
+        if found.head is None:
+            return Table({}, {}, 0)
+        columns = dict(found.head.columns)
+        for name, example in found.examples.items():
+            if columns[name].missing().all():
+                columns[name] = replace(example, chunks=(example.values.repeat(found.head.rows),))
+            elif example.declared:  # The example has the categories of every partition.
+                columns[name] = concatenated([example, columns[name]]).cut(1, found.head.rows + 1)
+        kinds = {name: column.kind for name, column in columns.items()}
+        parts.batches = partial(_of_kinds, parts.batches, kinds)
+        return found.head._replace(columns=columns)
+
+    def encoded_by(self, design: Design, responses: bool) -> None:
+        """Say how the rows will be encoded, which fixes the shapes of results without a reading."""
+        self.partitions.predictors = len(design.schema.predictors)
+        gaps = {name: all_missing("number", 1) for name in design.formula.columns(responses)}
+        self._stand_in = Table(gaps, {}, 1)
+
+    @property
+    def rows(self) -> int:
+        return self.partitions.rows
+
+    def expect_passes(self) -> None:
+        pass
+
+    def run(self, task: Pass[Partial], width: int) -> Partial:
+        return self.partitions.run(task, width)
+
+    def per_row(self, function: Callable[[Table], Floats], width: int) -> Floats:
+        return self.partitions.per_row(function, width, self._stand_in)
