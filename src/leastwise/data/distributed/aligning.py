@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from dask.task_spec import Alias
 
 from leastwise.data.columns import as_array
 from leastwise.data.distributed.partitions import Graph, Partitions
@@ -23,7 +24,9 @@ def _parts(values: Any, graph: Graph) -> tuple[list[Any], list[int] | None]:
         lengths = None if np.isnan(values.shape[0]) else list(values.chunks[0])
     parts = values.to_delayed()
     parts = parts if isinstance(parts, list) else list(parts.flat)
-    graph.update(parts[0].dask)
+    for key, task in parts[0].dask.items():
+        # from_delayed files aliases under keys other than their own, which breaks array fusion.
+        graph[key] = Alias(key, task.target) if isinstance(task, Alias) else task
     return [part.key for part in parts], lengths
 
 
