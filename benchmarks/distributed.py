@@ -46,6 +46,7 @@ def _on_cluster(workers):
         memory_limit=MEMORY_LIMIT,
         host="127.0.0.1",
         dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Its status pages need a free port.
     )
     client = Client(cluster, set_as_default=False)
     atexit.register(cluster.close)

@@ -50,6 +50,7 @@ def _synchronous(request):
 @pytest.fixture(scope="module")
 def cluster():
     settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # For its status pages.
     with LocalCluster(n_workers=2, processes=True, **settings) as cluster:
         yield cluster
 
@@ -97,6 +98,12 @@ def test_unknown_chunks_wide_data_named_columns_and_updates():
 def test_categories_that_differ_between_partitions_keep_their_order():
     frame = partitioned(FRAME, lambda part: part.astype({"g": "category"})).clear_divisions()
     assert_same(lw.ols("y ~ x + g", frame), lw.ols("y ~ x + g", frame.compute()))
+
+
+def test_a_first_partition_of_gaps_does_not_hide_the_kinds_of_columns():
+    frame = FRAME.assign(day=pd.date_range("2020", periods=600))
+    frame.loc[:299, ["x", "g", "day"]] = None
+    assert_same(lw.ols("y ~ x + g + day", partitioned(frame)), lw.ols("y ~ x + g + day", frame))
 
 
 def test_results_for_each_row_are_lazy():

@@ -63,17 +63,17 @@ def open_for_fit(
     _require_aligned(first, second, *options.values())
     if is_sparse_matrix(first):
         return _open_sparse(sparse_x(first), second, options, intercept, missing)
-    if (plain := _plain_design(first, second, intercept)) is None:
-        predictors, responses, single = _labelled(first, second)
+    if (plain := plain_design(first, second, intercept)) is None:
+        predictors, responses, single = labelled(first, second)
         formula = plain_formula(list(responses), list(predictors), intercept)
-        tables = _side_by_side(predictors, responses, options)
-        return _learn(formula, None, single, tables, missing)
+        tables = side_by_side(predictors, responses, options)
+        return learn_source(formula, None, single, tables, missing)
     design, x, y = plain
-    _require_shape(len(x), len(design.schema.predictors), len(design.schema.targets), intercept)
+    require_shape(len(x), len(design.schema.predictors), len(design.schema.targets), intercept)
     return design, _array_source(design, (x, y), options, missing)
 
 
-def _plain_design(
+def plain_design(
     first: Any, second: Any, intercept: bool
 ) -> tuple[ArrayDesign, Array, Array] | None:
     """The design of X and y, and their arrays, if they are ordinary numbers known by position."""
@@ -88,7 +88,7 @@ def _open_sparse(
     x: SparseX, second: Any, options: Mapping[str, Any], intercept: bool, missing: str
 ) -> tuple[Encoder, Source]:
     responses, single = _columns("y", second)
-    y = _by_position("y", second, list(responses))
+    y = by_position("y", second, list(responses))
     design = array_design(
         x.shape[1:],
         x.dtype,
@@ -97,7 +97,7 @@ def _open_sparse(
         intercept,
         sparse=True,
     )
-    _require_shape(min(x.shape[0], 1), x.shape[1], len(responses), intercept)
+    require_shape(min(x.shape[0], 1), x.shape[1], len(responses), intercept)
     return design, _array_source(design, (x, y), options, missing)
 
 
@@ -120,13 +120,13 @@ def _open_formula(
         formula = parse(text, tuple(name for name in names if name not in reserved))
     formula = formula._replace(intercept=formula.intercept and intercept)
     tables = to_tables(rows, request_for(formula, (), options, responses=True), options)
-    return _learn(formula, text, len(formula.responses) == 1, tables, missing)
+    return learn_source(formula, text, len(formula.responses) == 1, tables, missing)
 
 
-def _learn(
+def learn_source(
     formula: Formula, text: str | None, single: bool, tables: Tables, missing: str
 ) -> tuple[Encoder, Source]:
-    _require_shape(tables.first.rows, len(formula.terms), len(formula.responses), formula.intercept)
+    require_shape(tables.first.rows, len(formula.terms), len(formula.responses), formula.intercept)
     design = learn_design(formula, text, single, tables)
     widths = {term: len(columns) for term, columns in design.term_columns.items()}
     require_room(tables.rows, sum(widths.values()), widths)
@@ -135,7 +135,7 @@ def _learn(
     return design, TableSource(tables, design, missing)
 
 
-def _require_shape(rows: int, predictors: int, targets: int, intercept: bool) -> None:
+def require_shape(rows: int, predictors: int, targets: int, intercept: bool) -> None:
     if not rows:
         raise InputError("The data has no rows. Check what was read or filtered.")
     if not targets:
@@ -162,8 +162,8 @@ def open_with(
     y = _here(y)
     _require_aligned(data, y, *options.values())
     if isinstance(encoder, ArrayDesign):
-        arrays = [_by_position("X", data, schema.predictors)]
-        arrays += [_by_position("y", y, schema.targets)] if responses else []
+        arrays = [by_position("X", data, schema.predictors)]
+        arrays += [by_position("y", y, schema.targets)] if responses else []
         return _array_source(encoder, tuple(arrays), options, missing)
     wanted = encoder.formula.columns(responses and by_formula)
     frame = as_frame(data)
@@ -184,7 +184,7 @@ def open_with(
             )
     predictors = _in_order("X", data, wanted) if frame is None else frame.columns(wanted)
     targets = _responses(y, schema.targets) if responses else {}
-    return TableSource(_side_by_side(predictors, targets, options), encoder, missing, responses)
+    return TableSource(side_by_side(predictors, targets, options), encoder, missing, responses)
 
 
 def _is_labels(design: Design, data: Any) -> bool:
@@ -237,7 +237,7 @@ def _tables(rows: Frame | Stream, request: Request, options: Mapping[str, Any]) 
     return MemoryTables(table_of(rows, request.columns, options))
 
 
-def _side_by_side(
+def side_by_side(
     predictors: Mapping[str, Column], responses: Mapping[str, Column], options: Mapping[str, Any]
 ) -> Tables:
     lengths = [len(next(iter(side.values()))) for side in (predictors, responses) if side]
@@ -308,7 +308,7 @@ def _columns(stem: str, values: Any) -> tuple[dict[str, Column], bool]:
     }, array.ndim == 1
 
 
-def _labelled(x: Any, y: Any) -> tuple[dict[str, Column], dict[str, Column], bool]:
+def labelled(x: Any, y: Any) -> tuple[dict[str, Column], dict[str, Column], bool]:
     (predictors, _), (responses, single) = _columns("x", x), _columns("y", y)
     renamed = {f"{n} (response)" if n in predictors else n: c for n, c in responses.items()}
     return predictors, renamed, single
@@ -321,7 +321,7 @@ def _in_order(side: str, values: Any, names: Sequence[str]) -> dict[str, Column]
     if not is_series(values) and as_frame(values) is None:
         values = _shaped(side, as_array(side, values), len(names))
     columns = list(_columns(side.lower(), values)[0].values())
-    _require_width(side, len(columns), len(names))
+    require_width(side, len(columns), len(names))
     return dict(zip(names, columns, strict=True))
 
 
@@ -336,11 +336,11 @@ def _shaped(side: str, array: Array, width: int) -> Array:
     """A lone value, or a vector that can only be one row, as a matrix."""
     one_row = array.ndim == 0 or (array.ndim == 1 and width > 1 and len(array) == width)
     array = _matrix(side, array.reshape(1, -1) if one_row else array)
-    _require_width(side, array.shape[1] if array.ndim == 2 else 1, width)
+    require_width(side, array.shape[1] if array.ndim == 2 else 1, width)
     return array
 
 
-def _require_width(side: str, found: int, width: int) -> None:
+def require_width(side: str, found: int, width: int) -> None:
     if found != width:
         raise InputError(
             f"{side} has {counted(found, 'column')}, and the fit has {width:,}. Give the columns "
@@ -348,10 +348,10 @@ def _require_width(side: str, found: int, width: int) -> None:
         )
 
 
-def _by_position(side: str, values: Any, names: Sequence[str]) -> Any:
+def by_position(side: str, values: Any, names: Sequence[str]) -> Any:
     """New rows for a fit of plain arrays. A frame is matched by name if it has the fit's names."""
     if side == "X" and is_sparse_matrix(values):
-        _require_width(side, (matrix := sparse_x(values)).shape[1], len(names))
+        require_width(side, (matrix := sparse_x(values)).shape[1], len(names))
         return matrix
     frame = None if type(values) is np.ndarray else as_frame(values)
     if frame is None:

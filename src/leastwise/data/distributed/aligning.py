@@ -10,7 +10,7 @@ import numpy as np
 from dask.task_spec import Alias
 
 from leastwise.data.columns import as_array
-from leastwise.data.distributed.partitions import Graph, Partitions
+from leastwise.data.distributed.partitions import Graph, Partitions, inline
 from leastwise.data.frames import as_frame, is_series
 from leastwise.data.opening import is_dask
 from leastwise.errors import InputError, counted
@@ -53,7 +53,7 @@ def _recut(graph: Graph, keys: list[Any], lengths: list[int], edges: list[int]) 
         first = min(bisect_right(own, start), len(keys)) - 1
         numbers = range(first, max(bisect_right(own, stop - 1), first + 1))
         spans = [(max(start - own[n], 0), stop - own[n]) for n in numbers]
-        found.append(graph.add(partial(_spliced, spans), *(keys[n] for n in numbers)))
+        found.append(inline(partial(_spliced, spans), *(keys[n] for n in numbers)))
     return found
 
 
@@ -65,7 +65,7 @@ def _count(held: Mapping[str, Any]) -> int:
     return len(held["X"])
 
 
-def is_constant(value: Any) -> bool:
+def _is_constant(value: Any) -> bool:
     """Whether an option is a column's name, or one number for all the rows."""
     return np.isscalar(value) or getattr(value, "ndim", 1) == 0
 
@@ -76,7 +76,7 @@ def aligned(inputs: Mapping[str, Any], batches: Callable) -> Partitions:
     Rows are paired by position, so unknown lengths are counted if there is anything to pair.
     """
     graph = Graph()
-    constants = {n: v.compute() if is_dask(v) else v for n, v in inputs.items() if is_constant(v)}
+    constants = {n: v.compute() if is_dask(v) else v for n, v in inputs.items() if _is_constant(v)}
     others = {n: v for n, v in inputs.items() if n not in constants and n != "X"}
     keys, lengths = _parts(inputs["X"], graph)
     if others and lengths is None:
@@ -93,9 +93,9 @@ def aligned(inputs: Mapping[str, Any], batches: Callable) -> Partitions:
             values = values if labelled else as_array(name, values)
             _require_rows(name, len(values), edges[-1])
             pieces = [_rows(values, *span) for span in pairwise(edges)]
-            columns.append([graph.add(partial(_rows, p, 0, len(p))) for p in pieces])
+            columns.append([inline(partial(_rows, p, 0, len(p))) for p in pieces])
     pack = partial(_named, ["X", *others], constants)
-    packed = [graph.add(pack, *row) for row in zip(*columns, strict=True)]
+    packed = [inline(pack, *row) for row in zip(*columns, strict=True)]
     return Partitions(graph, packed, batches, lengths, _count)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.data.distributed.aligning import aligned
 from leastwise.data.distributed.partitions import Place
-from leastwise.data.opening import _by_position
+from leastwise.data.opening import by_position
 from leastwise.data.rowoptions import resolve
 from leastwise.data.sources import _audit_arrays
 from leastwise.data.table import Table
@@ -44,7 +44,7 @@ class _Arrays(NamedTuple):
 def _batches(schema: Schema, missing: str, held: dict[str, Any], place: Place) -> Iterator[_Arrays]:
     if rows := len(held["X"]):
         sides = {"X": schema.predictors, "y": schema.targets}
-        arrays = tuple(_by_position(s, held[s], names) for s, names in sides.items() if s in held)
+        arrays = tuple(by_position(s, held[s], names) for s, names in sides.items() if s in held)
         options = resolve({o: v for o, v in held.items() if o not in sides}, {}, rows)
         yield _Arrays(schema, arrays, place.located(Table({}, options, rows)), missing)
 

@@ -5,7 +5,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from leastwise.data.distributed.partitions import Graph, Partitions, Place
+from leastwise.data.distributed.partitions import Graph, Partitions, Place, inline
 from leastwise.data.files.columnar import ColumnarFile
 from leastwise.data.files.scan import Scan
 from leastwise.data.frames import Frame
@@ -87,6 +87,6 @@ class WorkerFiles(Scan):
         known: dict[str, Any] = {}
         with closing(files[0].batches(request._replace(columns=wanted), known)) as opened:
             next(opened)
-        graph, batches = Graph(), partial(_batches, request, options, known)
-        keys = [graph.add(partial(tuple, share)) for file in files for share in _shares(file)]
-        return Partitions(graph, keys, batches, None, partial(_count, batches))
+        batches = partial(_batches, request, options, known)
+        keys = [inline(partial(tuple, share)) for file in files for share in _shares(file)]
+        return Partitions(Graph(), keys, batches, None, partial(_count, batches))

@@ -38,7 +38,7 @@ def _from_frame(wanted: Sequence[str], frame: Any, _: None, options: Mapping[str
 
 
 def _from_sides(x: Any, y: Any, options: Mapping[str, Any]) -> Table:
-    return local._side_by_side(*local._labelled(x, y)[:2], options).first
+    return local.side_by_side(*local.labelled(x, y)[:2], options).first
 
 
 def _for_design(design: Design, responses: bool, x: Any, y: Any, options: Any) -> Table:
@@ -93,13 +93,13 @@ def open_sides(
     """The encoder and source of a new fit of X and y."""
     x, y = _known_width(x), _known_width(y)
     inputs, examples = {"X": x, "y": y, **options}, (_example(x), _example(y))
-    if (plain := local._plain_design(*examples, intercept)) is not None:
+    if (plain := local.plain_design(*examples, intercept)) is not None:
         source = DaskArraySource((schema := plain[0].schema), inputs, missing)
-        local._require_shape(source.rows, len(schema.predictors), len(schema.targets), intercept)
+        local.require_shape(source.rows, len(schema.predictors), len(schema.targets), intercept)
         return plain[0], source
-    predictors, responses, single = local._labelled(*examples)
+    predictors, responses, single = local.labelled(*examples)
     formula = plain_formula(list(responses), list(predictors), intercept)
-    return local._learn(formula, None, single, _tables(_from_sides, inputs), missing)
+    return local.learn_source(formula, None, single, _tables(_from_sides, inputs), missing)
 
 
 def open_with(
@@ -110,7 +110,7 @@ def open_with(
     if isinstance(encoder, ArrayDesign):
         if hasattr(data, "chunks"):
             width = int(np.prod(inputs["X"].shape[1:]))
-            local._require_width("X", width, len(encoder.schema.predictors))
+            local.require_width("X", width, len(encoder.schema.predictors))
         return DaskArraySource(encoder.schema, inputs, missing)
     if y is None and (hasattr(data, "columns") or not is_dask(data)):
         request = local.request_for(encoder.formula, encoder.levels, options, responses)

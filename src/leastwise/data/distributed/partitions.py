@@ -25,7 +25,7 @@ class Graph(dict):
     def add(self, function: Callable, *keys: Any) -> str:
         """Add a call of `function` on the results of other tasks, and return its key."""
         key = f"leastwise-{uuid4().hex}"
-        self[key] = Task(key, function, *map(TaskRef, keys))
+        self[key] = Task(key, function, *map(_argument, keys))
         return key
 
     def compute(self, key: Any) -> Any:
@@ -36,6 +36,18 @@ class Graph(dict):
         """`function` of each of some results, applied where they lie."""
         graph = Graph(self)
         return graph.compute(graph.add(_listed, *[graph.add(function, key) for key in keys]))
+
+
+def inline(function: Callable, *keys: Any) -> Task:
+    """A call that stands in for a key, and runs inside the task that uses it.
+
+    Its result is never stored, so Dask cannot spill it or move it to another worker.
+    """
+    return Task(None, function, *map(_argument, keys))
+
+
+def _argument(key: Any) -> Task | TaskRef:
+    return key if isinstance(key, Task) else TaskRef(key)
 
 
 def _listed(*items: Any) -> list[Any]:
@@ -142,6 +154,6 @@ class Partitions:
         for number, blocks, _ in self._numbered(width):
             key = (name, number, *[0] * len(shape))
             reader = partial(_each_row, function, shape, blocks)
-            graph[key] = Task(key, reader, TaskRef(self.keys[number]))
+            graph[key] = Task(key, reader, _argument(self.keys[number]))
         chunks = tuple(self.lengths or [np.nan] * len(self.keys)), *((size,) for size in shape)
         return da.Array(graph, name, chunks, meta=np.empty((0, *shape)))
