@@ -29,6 +29,26 @@ from leastwise.passes.block import Array, Source
 Encoder: TypeAlias = Design | ArrayDesign
 
 
+def is_dask(values: Any) -> bool:
+    """Whether this is a Dask array, frame or series."""
+    return hasattr(type(values), "__dask_graph__") and hasattr(values, "to_delayed")
+
+
+def _on_workers(data: Any) -> bool:
+    return is_dask(data) or type(data).__name__ == "WorkerFiles"
+
+
+def _distributed() -> Any:
+    from leastwise.data.distributed import opening
+
+    return opening
+
+
+def _here(values: Any) -> Any:
+    """A value to go with rows that are in memory, so that it fits there too."""
+    return values.compute() if is_dask(values) else values
+
+
 def open_for_fit(
     first: Any, second: Any, options: Mapping[str, Any], intercept: bool, missing: str
 ) -> tuple[Encoder, Source]:
@@ -37,26 +57,38 @@ def open_for_fit(
         return _open_formula(first, second, options, intercept, missing)
     if second is None:
         raise InputError("y is missing. Give X and y, or a formula and its data.")
+    if is_dask(first):
+        return _distributed().open_sides(first, second, options, intercept, missing)
+    second = _here(second)
     _require_aligned(first, second, *options.values())
     if is_sparse_matrix(first):
         return _open_sparse(sparse_x(first), second, options, intercept, missing)
+    if (plain := plain_design(first, second, intercept)) is None:
+        predictors, responses, single = labelled(first, second)
+        formula = plain_formula(list(responses), list(predictors), intercept)
+        tables = side_by_side(predictors, responses, options)
+        return learn_source(formula, None, single, tables, missing)
+    design, x, y = plain
+    require_shape(len(x), len(design.schema.predictors), len(design.schema.targets), intercept)
+    return design, _array_source(design, (x, y), options, missing)
+
+
+def plain_design(
+    first: Any, second: Any, intercept: bool
+) -> tuple[ArrayDesign, Array, Array] | None:
+    """The design of X and y, and their arrays, if they are ordinary numbers known by position."""
     x, y = _plain("X", first), _plain("y", second, named=False)
     if x is None or y is None:
-        predictors, responses, single = _labelled(first, second)
-        formula = plain_formula(list(responses), list(predictors), intercept)
-        tables = _side_by_side(predictors, responses, options)
-        return _learn(formula, None, single, tables, missing)
+        return None
     target = None if type(second) is np.ndarray else series_name(second)
-    design = array_design(x.shape[1:], x.dtype, y.shape[1:], target, intercept)
-    _require_shape(len(x), len(design.schema.predictors), len(design.schema.targets), intercept)
-    return design, _array_source(design, (x, y), options, missing)
+    return array_design(x.shape[1:], x.dtype, y.shape[1:], target, intercept), x, y
 
 
 def _open_sparse(
     x: SparseX, second: Any, options: Mapping[str, Any], intercept: bool, missing: str
 ) -> tuple[Encoder, Source]:
     responses, single = _columns("y", second)
-    y = _by_position("y", second, list(responses))
+    y = by_position("y", second, list(responses))
     design = array_design(
         x.shape[1:],
         x.dtype,
@@ -65,7 +97,7 @@ def _open_sparse(
         intercept,
         sparse=True,
     )
-    _require_shape(min(x.shape[0], 1), x.shape[1], len(responses), intercept)
+    require_shape(min(x.shape[0], 1), x.shape[1], len(responses), intercept)
     return design, _array_source(design, (x, y), options, missing)
 
 
@@ -73,26 +105,37 @@ def _open_formula(
     text: str, data: Any, options: Mapping[str, Any], intercept: bool, missing: str
 ) -> tuple[Encoder, Source]:
     formula, reserved = parse(text, ()), column_names(options)
-    rows = _named_rows(data, [*formula.columns(), *reserved])
-    _require_aligned(data, *options.values())
+    sought = [*formula.columns(), *reserved]
+    if _on_workers(data):
+        rows, names, to_tables = (
+            data,
+            _distributed().names_of(data, sought),
+            _distributed().named_tables,
+        )
+    else:
+        rows = _named_rows(data, sought)
+        names, to_tables = rows.names, _tables
+        _require_aligned(data, *options.values())
     if "." in text:
-        formula = parse(text, tuple(name for name in rows.names if name not in reserved))
+        formula = parse(text, tuple(name for name in names if name not in reserved))
     formula = formula._replace(intercept=formula.intercept and intercept)
-    tables = _tables(rows, request_for(formula, (), options, responses=True), options)
-    return _learn(formula, text, len(formula.responses) == 1, tables, missing)
+    tables = to_tables(rows, request_for(formula, (), options, responses=True), options)
+    return learn_source(formula, text, len(formula.responses) == 1, tables, missing)
 
 
-def _learn(
+def learn_source(
     formula: Formula, text: str | None, single: bool, tables: Tables, missing: str
 ) -> tuple[Encoder, Source]:
-    _require_shape(tables.first.rows, len(formula.terms), len(formula.responses), formula.intercept)
+    require_shape(tables.first.rows, len(formula.terms), len(formula.responses), formula.intercept)
     design = learn_design(formula, text, single, tables)
     widths = {term: len(columns) for term, columns in design.term_columns.items()}
     require_room(tables.rows, sum(widths.values()), widths)
+    if hasattr(tables, "encoded_by"):
+        tables.encoded_by(design, True)
     return design, TableSource(tables, design, missing)
 
 
-def _require_shape(rows: int, predictors: int, targets: int, intercept: bool) -> None:
+def require_shape(rows: int, predictors: int, targets: int, intercept: bool) -> None:
     if not rows:
         raise InputError("The data has no rows. Check what was read or filtered.")
     if not targets:
@@ -114,10 +157,13 @@ def open_with(
             if by_formula
             else "y is missing. This fit came from X and y, so give both."
         )
+    if _on_workers(data):
+        return _distributed().open_with(encoder, data, y, options, missing, responses)
+    y = _here(y)
     _require_aligned(data, y, *options.values())
     if isinstance(encoder, ArrayDesign):
-        arrays = [_by_position("X", data, schema.predictors)]
-        arrays += [_by_position("y", y, schema.targets)] if responses else []
+        arrays = [by_position("X", data, schema.predictors)]
+        arrays += [by_position("y", y, schema.targets)] if responses else []
         return _array_source(encoder, tuple(arrays), options, missing)
     wanted = encoder.formula.columns(responses and by_formula)
     frame = as_frame(data)
@@ -138,7 +184,7 @@ def open_with(
             )
     predictors = _in_order("X", data, wanted) if frame is None else frame.columns(wanted)
     targets = _responses(y, schema.targets) if responses else {}
-    return TableSource(_side_by_side(predictors, targets, options), encoder, missing, responses)
+    return TableSource(side_by_side(predictors, targets, options), encoder, missing, responses)
 
 
 def _is_labels(design: Design, data: Any) -> bool:
@@ -176,7 +222,7 @@ def request_for(
 
 def _require_aligned(*inputs: Any) -> None:
     """Rows are paired by position. pandas users expect them to be paired by index."""
-    indexes = [value.index for value in inputs if hasattr(value, "iloc")]
+    indexes = [value.index for value in inputs if hasattr(value, "iloc") and not is_dask(value)]
     for index in indexes[1:]:
         if len(index) == len(indexes[0]) and not index.equals(indexes[0]):
             raise InputError(
@@ -191,7 +237,7 @@ def _tables(rows: Frame | Stream, request: Request, options: Mapping[str, Any]) 
     return MemoryTables(table_of(rows, request.columns, options))
 
 
-def _side_by_side(
+def side_by_side(
     predictors: Mapping[str, Column], responses: Mapping[str, Column], options: Mapping[str, Any]
 ) -> Tables:
     lengths = [len(next(iter(side.values()))) for side in (predictors, responses) if side]
@@ -262,7 +308,7 @@ def _columns(stem: str, values: Any) -> tuple[dict[str, Column], bool]:
     }, array.ndim == 1
 
 
-def _labelled(x: Any, y: Any) -> tuple[dict[str, Column], dict[str, Column], bool]:
+def labelled(x: Any, y: Any) -> tuple[dict[str, Column], dict[str, Column], bool]:
     (predictors, _), (responses, single) = _columns("x", x), _columns("y", y)
     renamed = {f"{n} (response)" if n in predictors else n: c for n, c in responses.items()}
     return predictors, renamed, single
@@ -275,7 +321,7 @@ def _in_order(side: str, values: Any, names: Sequence[str]) -> dict[str, Column]
     if not is_series(values) and as_frame(values) is None:
         values = _shaped(side, as_array(side, values), len(names))
     columns = list(_columns(side.lower(), values)[0].values())
-    _require_width(side, len(columns), len(names))
+    require_width(side, len(columns), len(names))
     return dict(zip(names, columns, strict=True))
 
 
@@ -290,11 +336,11 @@ def _shaped(side: str, array: Array, width: int) -> Array:
     """A lone value, or a vector that can only be one row, as a matrix."""
     one_row = array.ndim == 0 or (array.ndim == 1 and width > 1 and len(array) == width)
     array = _matrix(side, array.reshape(1, -1) if one_row else array)
-    _require_width(side, array.shape[1] if array.ndim == 2 else 1, width)
+    require_width(side, array.shape[1] if array.ndim == 2 else 1, width)
     return array
 
 
-def _require_width(side: str, found: int, width: int) -> None:
+def require_width(side: str, found: int, width: int) -> None:
     if found != width:
         raise InputError(
             f"{side} has {counted(found, 'column')}, and the fit has {width:,}. Give the columns "
@@ -302,10 +348,10 @@ def _require_width(side: str, found: int, width: int) -> None:
         )
 
 
-def _by_position(side: str, values: Any, names: Sequence[str]) -> Any:
+def by_position(side: str, values: Any, names: Sequence[str]) -> Any:
     """New rows for a fit of plain arrays. A frame is matched by name if it has the fit's names."""
     if side == "X" and is_sparse_matrix(values):
-        _require_width(side, (matrix := sparse_x(values)).shape[1], len(names))
+        require_width(side, (matrix := sparse_x(values)).shape[1], len(names))
         return matrix
     frame = None if type(values) is np.ndarray else as_frame(values)
     if frame is None:
