@@ -7,7 +7,8 @@ import warnings
 from pathlib import Path
 
 import leastwise
-from benchmarks import files, least_squares, quantiles, shrinkage, sparse, total  # noqa: F401  They register their cases.
+from benchmarks import distributed,
+    files, least_squares, quantiles, shrinkage, sparse, total  # noqa: F401  They register their cases.
 from benchmarks.harness import CASES, run_case
 
 

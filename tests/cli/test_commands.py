@@ -169,6 +169,11 @@ def test_bad_input_exits_with_one_message(run, arguments, message):
     assert (status, out, err.count("\n")) == (2, "", 1) and message in err
 
 
+def test_no_output_overwrites_the_model(run):
+    run("ols", "y ~ x", "data.csv", "--save", "m.json")
+    assert run("show", "m.json", "--report", "m.json").status == 2 and lw.load("m.json").nobs == 50
+
+
 def test_failed_run_leaves_the_output_as_it_was(run):
     run("ols", "y ~ x", "data.csv", "--save", "m.json")
     Path("out.csv").write_text("earlier")

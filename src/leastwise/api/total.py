@@ -91,7 +91,12 @@ def tls(
 
 def _size(option: str, value: Any, by_row: dict[str, Any]) -> Size:
     """A number, or the name under which the rows' own values are put in `by_row`."""
-    if isinstance(value, str) or is_series(value) or as_array(option, value).ndim:
+    if (
+        isinstance(value, str)
+        or is_series(value)
+        or getattr(value, "ndim", 0)
+        or as_array(option, value).ndim
+    ):
         by_row[option] = value
         return option
     return checked_number(option, value)
@@ -114,7 +119,12 @@ def _predictor_sizes(
             "sigma_x is a frame, whose columns may not be in the predictors' order. Give a dict of "
             "columns by term, or .to_numpy() to pair them by position."
         )
-    array = np.asarray(sigma_x) if is_series(sigma_x) else as_array("sigma_x", sigma_x)
+    if hasattr(sigma_x, "dask"):  # It runs along the rows, and is not to be computed here.
+        if sigma_x.ndim == 1:
+            return _size("sigma_x", sigma_x, by_row), None
+        array = sigma_x
+    else:
+        array = np.asarray(sigma_x) if is_series(sigma_x) else as_array("sigma_x", sigma_x)
     if array.ndim > 2:
         raise InputError(f"sigma_x has shape {array.shape}. Give at most (rows, predictors).")
     if not array.ndim or (array.ndim == 1 and _one_for_each(array, rows)):
@@ -126,4 +136,6 @@ def _one_for_each(values: Any, rows: Any) -> bool:
     """Whether a vector runs along the rows. A fit has more rows than predictors."""
     if (frame := as_frame(rows)) is not None:
         return len(values) == frame.rows
+    if hasattr(rows, "dask"):  # Its length may not be known yet.
+        return isinstance(rows.shape[0], int) and len(values) == rows.shape[0]
     return hasattr(rows, "__len__") and not isinstance(rows, str) and len(values) == len(rows)

@@ -46,15 +46,17 @@ def _rows_to_fit(files: list[str] | None, given: dict[str, Any]) -> Iterator[Any
         yield WorkerFiles(data.sources, data.dialect)
 
 
-def _outputs(given: dict[str, Any], data: Any) -> dict[str, Any]:
+def _outputs(given: dict[str, Any], data: Any, model: Path | None = None) -> dict[str, Any]:
     """The output options, checked before the work and not after it."""
     outputs = chosen(given, OUTPUT)
     taken = {path.resolve() for path, _ in data.files} if data else set()
     for option in outputs.keys() & {"save", "plot", "report"}:
         path = outputs[option].expanduser()
-        if path.resolve() in taken:
+        if path.resolve() in taken or (
+            model and option != "save" and path.resolve() == model.resolve()
+        ):
             raise InputError(
-                f"--{option} {path} would overwrite the data or another output. Give another name."
+                f"--{option} {path} would overwrite an input or another output. Give another name."
             )
         if not path.parent.is_dir() or path.is_dir():
             raise InputError(
@@ -62,8 +64,10 @@ def _outputs(given: dict[str, Any], data: Any) -> dict[str, Any]:
             )
         taken.add(path.resolve())
     if "plot" in outputs:
-        from leastwise.results.plots import PLOT_SUFFIXES
+        from leastwise.results.plots import KINDS, PLOT_SUFFIXES
 
+        if "plot_kind" in outputs:
+            require_choice("--plot-kind", outputs["plot_kind"], tuple(KINDS))
         require_choice("The suffix of --plot", outputs["plot"].suffix.lower(), tuple(PLOT_SUFFIXES))
     return outputs
 
@@ -128,7 +132,7 @@ def update(model: Path, files: list[str] | None, given: dict[str, Any]) -> None:
 def show(model: Path, files: list[str] | None, given: dict[str, Any]) -> None:
     """Print or draw a saved model."""
     data = _data(files, given) if files else None
-    _deliver(lw.load(model), data, _outputs(given, data))
+    _deliver(lw.load(model), data, _outputs(given, data, model))
 
 
 def predict(model: Path, files: list[str] | None, given: dict[str, Any]) -> None:

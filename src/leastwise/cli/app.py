@@ -4,6 +4,7 @@ import atexit
 import gc
 import inspect
 import io
+import signal
 import sys
 import warnings
 from collections.abc import Callable
@@ -205,6 +206,9 @@ def main() -> None:
     # Loading Numba makes a million objects that live to the end; tracing them is a sixth of a run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    signal.signal(
+        signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM)
+    )  # So that files are tidied.
     try:
         app()
     except (InputError, ArithmeticError, MemoryError) as error:

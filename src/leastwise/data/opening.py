@@ -14,7 +14,7 @@ from leastwise.data.frames import Frame, as_column, as_frame, is_series, series_
 from leastwise.data.rowoptions import column_names, resolve
 from leastwise.data.sources import (
     ArrayDesign,
-    ArraySource,
+    Arrays,
     TableSource,
     array_design,
     position_names,
@@ -252,9 +252,12 @@ def _array_source(
     rows = arrays[0].shape[0]
     if arrays[-1].shape[0] != rows:
         _require_same_rows([rows, len(arrays[-1])])
-    return ArraySource(
-        design.schema, arrays, resolve(options, {}, rows) if options else {}, missing
-    )
+    return Arrays(
+        design.schema,
+        arrays,
+        Table({}, resolve(options, {}, rows) if options else {}, rows),
+        missing,
+    ).source()
 
 
 def _require_same_rows(lengths: Sequence[int]) -> None:

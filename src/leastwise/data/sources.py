@@ -1,6 +1,6 @@
 """The sources that solvers run on: plain arrays, and tables seen through a design."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from leastwise.data.columns import Column, epsilon_of
 from leastwise.data.formula.design import Design
-from leastwise.data.rowoptions import RowOption
 from leastwise.data.sparse import SparseX, broken_columns
 from leastwise.data.table import (
     SPARSE,
@@ -57,16 +56,24 @@ def array_design(
     )
 
 
-class KeptSource:
-    """Rows in memory whose blocks are made once."""
+class MemorySource:
+    """Rows in memory, of which `cut(start, stop)` makes a block."""
+
+    __slots__ = ("_blocks", "_bounds", "_make", "rows", "schema")
 
     def __init__(
-        self, schema: Schema, cut: Callable[[int, int], Block], bounds: list[tuple[int, int]]
+        self,
+        schema: Schema,
+        cut: Callable[[int, int], Block],
+        bounds: list[tuple[int, int]],
+        keep: bool = False,
     ) -> None:
         self.schema, self.rows, self._make, self._bounds = schema, bounds[-1][1], cut, bounds
-        self._blocks: dict[int, Block] = {}
+        self._blocks: dict[int, Block] | None = {} if keep or len(bounds) == 1 else None
 
     def _cut(self, start: int, stop: int) -> Block:
+        if self._blocks is None:
+            return self._make(start, stop)
         if start not in self._blocks:
             self._blocks[start] = self._make(start, stop)
         return self._blocks[start]
@@ -75,56 +82,51 @@ class KeptSource:
         return run_blocks(task, self._cut, self._bounds)
 
     def keeping(self) -> Source:
-        return self
+        return (
+            self
+            if self._blocks is not None
+            else MemorySource(self.schema, self._make, self._bounds, True)
+        )
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
         return map_blocks(function, self._cut, self._bounds)
 
 
-class ArraySource:
-    """X and y, or X alone, read where they lie."""
+class Arrays(NamedTuple):
+    """X and y, or X alone, read where they lie, and a table of their per-row options."""
 
-    __slots__ = ("_arrays", "_bounds", "_missing", "_options", "_whole", "rows", "schema")
+    schema: Schema
+    arrays: tuple[Any, ...]
+    table: Table
+    missing: str
 
-    def __init__(
-        self,
-        schema: Schema,
-        arrays: tuple[Any, ...],
-        options: Mapping[str, RowOption],
-        missing: str,
-    ) -> None:
-        self.schema, self._arrays, self._options, self._missing = schema, arrays, options, missing
-        self.rows = arrays[0].shape[0]
-        self._bounds = block_bounds(
-            self.rows, SPARSE if isinstance(arrays[0], SparseX) else len(schema.base)
-        )
-        self._whole: Block | None = None
+    @property
+    def rows(self) -> int:
+        return self.table.rows
 
-    def _cut(self, start: int, stop: int) -> Block:
-        if self._whole is not None:
-            return self._whole
-        whole = stop - start == self.rows
+    def cut(self, start: int, stop: int) -> Block:
+        """Some of the rows."""
         arrays = tuple(
-            a.cut(start, stop) if isinstance(a, SparseX) else a[start:stop] for a in self._arrays
+            a.cut(start, stop) if isinstance(a, SparseX) else a[start:stop] for a in self.arrays
         )
-        table = Table({}, self._options, self.rows)
-        table = table if whole else table.cut(start, stop)
-        audit = partial(_audit_arrays, self.schema, arrays, table, self._missing)
-        block = Block(
-            arrays, table.rows, start, table.weighting(), table.groups(), audit, table.extras()
+        table = self.table if stop - start == self.rows else self.table.cut(start, stop)
+        audit = partial(_audit_arrays, self.schema, arrays, table, self.missing)
+        return Block(
+            arrays,
+            table.rows,
+            table.start,
+            table.weighting(),
+            table.groups(),
+            audit,
+            table.extras(),
         )
-        if whole:
-            self._whole = block
-        return block
 
-    def run(self, task: Pass[Partial]) -> Partial:
-        return run_blocks(task, self._cut, self._bounds)
-
-    def keeping(self) -> Source:
-        return KeptSource(self.schema, self._cut, self._bounds)
-
-    def per_row(self, function: Callable[[Block], Floats]) -> Floats:
-        return map_blocks(function, self._cut, self._bounds)
+    def source(self) -> Source:
+        """The rows, for passes on this machine."""
+        width = SPARSE if isinstance(self.arrays[0], SparseX) else len(self.schema.base)
+        return MemorySource(
+            self.schema, self.cut, block_bounds(self.rows, width), keep=width == SPARSE
+        )
 
 
 def _audit_arrays(
@@ -185,7 +187,7 @@ class TableSource(NamedTuple):
         def cut(start: int, stop: int) -> Block:
             return self.design.encode(tables.first.cut(start, stop), self.missing, self.responses)
 
-        return KeptSource(self.schema, cut, block_bounds(self.rows, self._width))
+        return MemorySource(self.schema, cut, block_bounds(self.rows, self._width), keep=True)
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
         return self.tables.per_row(self._encoded(function), self._width)

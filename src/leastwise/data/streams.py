@@ -96,7 +96,7 @@ class _Spool:
             yield pickle.load(self._file), (number + 1) / self._count
 
 
-def _same_kinds(table: Table, kinds: dict[str, str]) -> Table:
+def same_kinds(table: Table, kinds: dict[str, str]) -> Table:
     """Hold each column to the kind of its first values. A batch with none takes that kind."""
     for name, column in list(table.columns.items()):
         if kinds.get(name) != column.kind:
@@ -139,14 +139,14 @@ def read_tables(
         own = {o: RowOption(name, column.cut(start, stop)) for o, (name, column) in dealt.items()}
         place = start, batch.file, start - batch.rows_before
         yield (
-            _same_kinds(Table(table.columns, {**table.options, **own}, table.rows, *place), kinds),
+            same_kinds(Table(table.columns, {**table.options, **own}, table.rows, *place), kinds),
             batch,
         )
         start = stop
     require_length(start, int.__eq__)
 
 
-def _joined(tables: Sequence[Table]) -> Table:
+def joined_tables(tables: Sequence[Table]) -> Table:
     first = tables[0]
     if len(tables) == 1:
         return first
@@ -233,10 +233,10 @@ def _regrouped(
     for table, share in tables:
         held.append(table)
         if (rows := rows + table.rows) >= _LEAST_ROWS:
-            yield _joined(held), share
+            yield joined_tables(held), share
             held, rows = [], 0
     if rows:
-        yield _joined(held), share
+        yield joined_tables(held), share
 
 
 def stream_tables(stream: Stream, request: Request, options: Mapping[str, Any]) -> Tables:
@@ -247,6 +247,9 @@ def stream_tables(stream: Stream, request: Request, options: Mapping[str, Any]) 
         head.append(table)
         if (rows := rows + table.rows) > max(_SMALL_CELLS / width, width):
             return StreamTables(
-                _joined(head), opened, lambda: read_tables(stream, request, options), stream.cost
+                joined_tables(head),
+                opened,
+                lambda: read_tables(stream, request, options),
+                stream.cost,
             )
-    return MemoryTables(_joined(head))
+    return MemoryTables(joined_tables(head))

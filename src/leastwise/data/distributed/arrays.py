@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,43 +10,17 @@ from leastwise.data.distributed.aligning import aligned
 from leastwise.data.distributed.partitions import Place
 from leastwise.data.opening import by_position
 from leastwise.data.rowoptions import resolve
-from leastwise.data.sources import _audit_arrays
+from leastwise.data.sources import Arrays
 from leastwise.data.table import Table
-from leastwise.passes.block import Array, Block, Floats, Partial, Pass, Schema, Source
+from leastwise.passes.block import Block, Floats, Partial, Pass, Schema, Source
 
 
-class _Arrays(NamedTuple):
-    """One partition's X and y, and a table of its per-row options."""
-
-    schema: Schema
-    arrays: tuple[Array, ...]
-    table: Table
-    missing: str
-
-    @property
-    def rows(self) -> int:
-        return self.table.rows
-
-    def cut(self, start: int, stop: int) -> Block:
-        arrays, table = tuple(a[start:stop] for a in self.arrays), self.table.cut(start, stop)
-        audit = partial(_audit_arrays, self.schema, arrays, table, self.missing)
-        return Block(
-            arrays,
-            table.rows,
-            table.start,
-            table.weighting(),
-            table.groups(),
-            audit,
-            table.extras(),
-        )
-
-
-def _batches(schema: Schema, missing: str, held: dict[str, Any], place: Place) -> Iterator[_Arrays]:
+def _batches(schema: Schema, missing: str, held: dict[str, Any], place: Place) -> Iterator[Arrays]:
     if rows := len(held["X"]):
         sides = {"X": schema.predictors, "y": schema.targets}
         arrays = tuple(by_position(s, held[s], names) for s, names in sides.items() if s in held)
         options = resolve({o: v for o, v in held.items() if o not in sides}, {}, rows)
-        yield _Arrays(schema, arrays, place.located(Table({}, options, rows)), missing)
+        yield Arrays(schema, arrays, place.located(Table({}, options, rows)), missing)
 
 
 class DaskArraySource:

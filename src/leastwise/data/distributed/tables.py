@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.data.columns import Column, all_missing, concatenated, label_column
 from leastwise.data.distributed.partitions import Graph, Partitions, Place
 from leastwise.data.formula.design import Design
-from leastwise.data.streams import _joined, _same_kinds
+from leastwise.data.streams import joined_tables, same_kinds
 from leastwise.data.table import Table
 from leastwise.passes.block import Floats, Partial, Pass, merge_as_tree
 
@@ -48,7 +48,7 @@ def _survey_table(table: Table) -> _Survey:
 def _merge_surveys(first: _Survey, second: _Survey) -> _Survey:
     head, examples = first.head or second.head, second.examples | first.examples
     if first.head and second.head and first.head.rows < _HEAD_ROWS:
-        head = _joined([first.head, second.head._replace(file=None)])._replace(later_files=())
+        head = joined_tables([first.head, second.head._replace(file=None)])._replace(later_files=())
     for name, column in first.examples.items():
         later = second.examples.get(name)
         if column.declared and later is not None and later.declared:
@@ -65,7 +65,7 @@ def _survey(batches: Callable, number: int, held: Any) -> _Survey:
 def _of_kinds(
     batches: Callable, kinds: Mapping[str, str], held: Any, place: Place
 ) -> Iterator[Table]:
-    return (_same_kinds(table, dict(kinds)) for table in batches(held, place) if table.rows)
+    return (same_kinds(table, dict(kinds)) for table in batches(held, place) if table.rows)
 
 
 class DaskTables:
