@@ -4,15 +4,19 @@ import compileall
 import subprocess
 import sys
 import warnings
+from importlib import import_module
 from pathlib import Path
 
 import leastwise
-from benchmarks import distributed,
-    files, least_squares, quantiles, shrinkage, sparse, total  # noqa: F401  They register their cases.
 from benchmarks.harness import CASES, run_case
+
+# Importing each registers its cases.
+_MODULES = ("least_squares", "shrinkage", "quantiles", "total", "files", "sparse", "distributed")
 
 
 def main(words):
+    for module in _MODULES:
+        import_module(f"benchmarks.{module}")
     if words[:1] == ["--case"]:
         warnings.simplefilter("ignore")
         return 0 if run_case(words[1]) else f"WRONG ANSWER in {words[1]}"
@@ -22,4 +26,5 @@ def main(words):
     return max((subprocess.run([*command, name]).returncode for name in chosen), default=0)
 
 
-sys.exit(main(sys.argv[1:]))
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

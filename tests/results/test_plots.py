@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import leastwise as lw
-from leastwise.data.sources import ArraySource
+from leastwise.data.sources import MemorySource
 from leastwise.results.plots import draw_all, save_plot
 
 RNG = np.random.default_rng(0)
@@ -86,13 +86,13 @@ def test_quantiles_are_those_of_the_estimators_noise(call, law):
 def test_many_rows_are_all_counted_in_two_picklable_passes(monkeypatch):
     x, y = np.random.default_rng(1).normal(size=(2, 300_000))
     y[77] = 40
-    fit, run, passes = lw.ols(x, y), ArraySource.run, []
+    fit, run, passes = lw.ols(x, y), MemorySource.run, []
 
     def sent(source, task):
         passes.append(pickle.loads(pickle.dumps(task)))
         return run(source, passes[-1])
 
-    monkeypatch.setattr(ArraySource, "run", sent)
+    monkeypatch.setattr(MemorySource, "run", sent)
     ax = fit.plot(x, y).axes[0]
     assert len(passes) == 2 and ax.images[0].get_array().sum() == len(x)
     close(points(ax)[:, points(ax)[1].argmax()], [x[77], 40], atol=0.2)

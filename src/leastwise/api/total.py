@@ -94,7 +94,7 @@ def _size(option: str, value: Any, by_row: dict[str, Any]) -> Size:
     if (
         isinstance(value, str)
         or is_series(value)
-        or getattr(value, "ndim", 0)
+        or hasattr(value, "dask")
         or as_array(option, value).ndim
     ):
         by_row[option] = value

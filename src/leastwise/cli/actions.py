@@ -113,7 +113,7 @@ def fit(estimator: str, formula: str, files: list[str] | None, given: dict[str, 
     if "~" not in formula and Path(formula).is_file():
         raise InputError(f'The formula comes first: leastwise {estimator} "y ~ x" {formula}')
     with _rows_to_fit(files, given) as data:
-        options, outputs = chosen(given, MODEL), _outputs(given, data)
+        options, outputs = chosen(given, MODEL), _outputs(given, data, given.get("prior"))
         _prior(options)
         intercept = not options.pop("no_intercept", False)
         fitted = getattr(lw, estimator)(formula, data, intercept=intercept, **options)
