@@ -29,7 +29,8 @@ def polars_ds(frame):
     from polars_ds import lin_reg
 
     model = lin_reg(*frame.columns[:-1], target="y", add_bias=True)
-    return frame.select(model).item().to_numpy()[:-1]
+    coef = frame.select(model).item()  # None where it takes X for singular.
+    return np.full(frame.width - 1, np.nan) if coef is None else coef.to_numpy()[:-1]
 
 
 def polars_frame(X, y):

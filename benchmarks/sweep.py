@@ -1,7 +1,7 @@
 """Every estimator and method through every interface: `python -m benchmarks.sweep [ROWS...]`.
 
-Each line has the fastest right peer's time, then our speed-up through each interface. Peers get
-their own best input, except that from a file or with categories they must read or encode it too.
+Each line has the fastest right peer's time, then our speed-up through each interface. Peers are
+timed on their own best input, plus the time to read a file, convert a frame or encode a category.
 """
 
 import sys
@@ -16,6 +16,7 @@ import pandas as pd
 import polars as pl
 import statsmodels.api as sm
 from sklearn import linear_model
+from sklearn.utils import check_array
 
 import leastwise as lw
 from benchmarks import least_squares, shrinkage
@@ -149,6 +150,9 @@ def sweep(rows, columns, correlated, folder):
         }
         inputs |= {"Polars": ("y ~ .", frame), "file": ("y ~ .", path)}
         inputs["categories"] = "y ~ .", data.assign(g=pd.Categorical(np.arange(rows) % 4))
+        extra["pandas"], extra["Polars"] = (
+            seconds(partial(check_array, f, ensure_all_finite=False))[0] for f in (data, frame)
+        )
         extra["file"] = seconds(lambda: pl.read_parquet(path))[0]
         extra["categories"] = seconds(
             lambda: pd.get_dummies(inputs["categories"][1], dtype=float).to_numpy()

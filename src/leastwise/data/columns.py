@@ -18,6 +18,8 @@ Level: TypeAlias = str | int | float | bool
 
 # Integers past this size are near the 53 bits of float64, and are read from a base.
 HUGE = 2**50
+# Chunks shorter than this cost more to visit one by one than to copy together.
+SHORTEST_CHUNK = 8192
 
 
 @dataclass(slots=True)
@@ -137,6 +139,17 @@ def all_missing(kind: Any, rows: int) -> Column:
 
 def concatenated(parts: Sequence[Column]) -> Column:
     """Columns end to end. Those with no values take the kind of the others."""
+    chunks = [chunk for part in parts for chunk in part.chunks if len(chunk)]
+    if (
+        len({(part.kind, part.divisor, part.chunks[0].dtype) for part in parts}) == 1
+        and parts[0].kind != "label"
+    ):
+        apart = chunks and sum(map(len, chunks)) >= SHORTEST_CHUNK * len(chunks)
+        return Column(
+            parts[0].kind,
+            chunks if apart else (np.concatenate([p.values for p in parts]),),
+            parts[0].divisor,
+        )
     informative = [part for part in parts if not part.missing().all()] or parts[:1]
     kind, divisor = informative[0].kind, max(part.divisor for part in informative)
     parts = [part if part.kind == kind else all_missing(kind, len(part)) for part in parts]

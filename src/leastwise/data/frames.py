@@ -7,12 +7,9 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from leastwise.data.columns import Column, as_array, from_arrays, label_column
+from leastwise.data.columns import SHORTEST_CHUNK, Column, as_array, from_arrays, label_column
 from leastwise.errors import InputError, listing, suggestion
 from leastwise.passes.ticks import NO_TICKS
-
-# Chunks shorter than this cost more to visit one by one than to copy together.
-_SHORTEST_CHUNK = 8192
 
 
 class Frame(NamedTuple):
@@ -54,11 +51,12 @@ def as_frame(data: Any) -> Frame | None:
     if nw.dependencies.is_pandas_dataframe(data):
         # By position, since pandas allows names that repeat or are not text.
         series = [column for _, column in data.items()] if data.columns.has_duplicates else None
-        names = [str(name) for name in data.columns]
+        labels = data.columns.tolist()
+        names = [str(label) for label in labels]
         return Frame(
             names,
             len(data),
-            lambda j: as_column(names[j], series[j] if series else data[data.columns[j]]),
+            lambda j: _from_pandas(names[j], series[j] if series else data[labels[j]]),
         )
     try:
         frame = nw.from_native(data, eager_only=True, pass_through=True)
@@ -67,7 +65,30 @@ def as_frame(data: Any) -> Frame | None:
     if not isinstance(frame, nw.DataFrame):
         return None
     names = frame.columns
-    return Frame(names, len(frame), lambda j: _from_series(names[j], frame.get_column(names[j])))
+    return Frame(names, len(frame), lambda j: _from_frame(names[j], frame))
+
+
+def _from_pandas(name: str, series: Any) -> Column:
+    values = series.values
+    return (
+        from_arrays(name, [values])
+        if type(values) is np.ndarray and values.dtype.kind in "fiub"
+        else as_column(name, series)
+    )
+
+
+def _from_frame(name: str, frame: nw.DataFrame[Any]) -> Column:
+    """Floats in one chunk, the usual case, skip what narwhals would spend on each column."""
+    native = frame.to_native()
+    if frame.implementation is nw.Implementation.POLARS:
+        series = native.get_column(name)
+        if series.dtype.is_float() and series.n_chunks() == 1:
+            return Column("number", (series.to_numpy(),))
+    elif frame.implementation is nw.Implementation.PYARROW:
+        chunked = native.column(name)
+        if chunked.num_chunks == 1 and chunked.type == nw.dependencies.get_pyarrow().float64():
+            return Column("number", (chunked.chunk(0).to_numpy(zero_copy_only=False),))
+    return _from_series(name, frame.get_column(name))
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> Frame:
@@ -124,7 +145,7 @@ def _from_series(name: str, series: nw.Series[Any]) -> Column:
         parts = native.get_chunks()
     else:
         parts = native.chunks if series.implementation.is_pyarrow() else []
-    if parts and len(series) >= _SHORTEST_CHUNK * len(parts):
+    if parts and len(series) >= SHORTEST_CHUNK * len(parts):
         chunks = [np.asarray(part) for part in parts if len(part)]
     else:
         chunks = [series.to_numpy()]

@@ -15,7 +15,6 @@ from leastwise.data.rowoptions import given, is_extra, recalled
 from leastwise.errors import FitWarning, InputError, counted, require_choice, suggestion
 from leastwise.names import find_name
 from leastwise.passes.block import Floats, Source
-from leastwise.passes.moments import column_norms
 from leastwise.passes.residuals import read_residuals
 from leastwise.results import prediction, summary
 from leastwise.results.calibration import Inversion, invert_line, readings_and_weights
@@ -194,19 +193,32 @@ class Fit(Statistics):
             given(sigma=sigma, weights=weights, counts=counts), same_rows=True
         )
         source = open_with(self.encoder, data, y, options, "drop", responses=True)
+        solution, df = self.solution, math.inf if self.spec.known_noise else float(self.df_resid)
+        sizes = np.where(solution.variation > 0, solution.variation, 1.0)
+        reader = partial(
+            prediction.read_diagnostics,
+            plane=solution.plane,
+            errors=errors,
+            noise=self.unit_noise,
+            sizes=sizes,
+            df=df,
+            rank=self.rank,
+        )
         with blas_hold(source):
-            reader = partial(prediction.read_influence, plane=self.solution.plane, errors=errors)
-            influence = np.asarray(source.per_row(reader))
-        used = influence[~np.isnan(influence[:, 0])]
-        missed = column_norms(np.sqrt(used[:, :1]) * used[:, 2:]) - self.solution.residual
-        if used[:, 0].sum() != self.nobs or (np.abs(missed) > 1e-5 * self.solution.variation).any():
+            found = np.asarray(source.per_row(reader))
+        count, unexplained = (
+            found[:, n].sum() for n in (prediction.COPIES, prediction.UNEXPLAINED)
+        )
+        if (
+            count != self.nobs
+            or abs(math.sqrt(unexplained) - math.hypot(*solution.residual / sizes)) > 1e-5
+        ):
             raise InputError(
                 f"diagnose needs the {counted(self.nobs, 'row')} that were fitted, and these are "
                 "not they. For other rows use residuals() or interval()."
             )
-        df = math.inf if self.spec.known_noise else self.df_resid
-        leverage, *others = prediction.diagnostics(influence, self.unit_noise, df, self.rank)
-        return prediction.Diagnostics(leverage, *map(self._by_target, others))
+        others = (self._by_target(found[:, prediction.BY_TARGET + n :: 2]) for n in (0, 1))
+        return prediction.Diagnostics(found[:, prediction.LEVERAGE], *others)
 
     def update(
         self,

@@ -1,10 +1,12 @@
 """What a fit says about each of a block's rows: predictions, intervals and diagnostics."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.passes.block import Block, Floats
+from leastwise.passes.jit import kernel
 from leastwise.passes.panel import chunks
 from leastwise.passes.residuals import Plane, read_residuals
 from leastwise.solvers.uncertainty import Uncertainty
@@ -71,30 +73,75 @@ def read_intervals(
     return intervals
 
 
-def read_influence(block: Block, plane: Plane, errors: Uncertainty) -> Floats:
-    """Each row's count (NaN if it is left out), its leverage, and then √w·r for each target."""
-    weights, residuals, whiten = (
-        one_copy_weights(block),
-        read_residuals(block, plane),
-        errors.whitener(),
-    )
-    leverage = np.empty(block.rows)
-    for rows, _, columns in chunks(block, centre=(errors.origin, errors.mean)):
-        whitened = whiten(1.0, columns[: plane.slopes.shape[1]])
-        leverage[rows] = np.einsum("ij,ij->j", whitened, whitened) * weights[rows]
-    leverage[leverage > errors.full_leverage] = 1.0
-    result = np.column_stack([block.copies(), leverage, residuals * np.sqrt(weights)[:, None]])
-    result[np.isnan(residuals[:, 0])] = np.nan
-    return result
-
-
-def diagnostics(influence: Floats, noise: Floats, df: float, rank: int) -> Diagnostics:
-    """Diagnostics from `read_influence`, with shape (rows, targets) for those that involve y."""
-    leverage = influence[:, 1].copy()
-    slack = np.where(leverage < 1, 1 - leverage, np.nan)[:, None]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        internal = influence[:, 2:] / (np.where(noise > 0, noise, np.nan) * np.sqrt(slack))
-        shrinkage = 1.0 if np.isinf(df) else np.maximum(df - internal**2, 0) / (df - 1 or np.nan)
-        return Diagnostics(
-            leverage, internal / np.sqrt(shrinkage), internal**2 * (1 - slack) / (slack * rank)
+def read_leverage(block: Block, errors: Uncertainty) -> Floats:
+    """Each row's leverage, NaN where it is left out."""
+    leverage, whiten, count = np.empty(block.rows), errors.whitener(), len(errors.inverse.root)
+    for rows, weights, columns in chunks(block, centre=(errors.origin, errors.mean)):
+        whitened = whiten(1.0, columns[:count])
+        np.multiply(
+            np.einsum("ij,ij->j", whitened, whitened),
+            np.where(weights > 0, weights, np.nan),
+            out=leverage[rows],
         )
+    if block.counts is not None:
+        leverage /= block.copies()
+    leverage[leverage > errors.full_leverage] = 1.0
+    return leverage
+
+
+# Columns of `read_diagnostics`. Two more follow for each target: studentised, and Cook's distance.
+LEVERAGE, COPIES, UNEXPLAINED, BY_TARGET = range(4)
+
+
+@kernel
+def _write_diagnostics(
+    leverage: Floats,
+    residuals: Floats,
+    copies: Floats,
+    noise: Floats,
+    sizes: Floats,
+    df: float,
+    rank: int,
+    out: Floats,
+) -> None:
+    for i in range(leverage.shape[0]):
+        slack = 1 - leverage[i] if leverage[i] < 1 else np.nan
+        used, share = leverage[i] >= 0, 0.0
+        for t in range(noise.shape[0]):
+            share += (residuals[i, t] / sizes[t]) ** 2
+            internal = residuals[i, t] / (noise[t] * math.sqrt(slack)) if noise[t] > 0 else np.nan
+            rest = df - internal * internal
+            shrinkage = (
+                1.0
+                if df == math.inf
+                else (rest if rest > 0 else 0.0) / (df - 1)
+                if df > 1
+                else np.nan
+            )
+            out[i, BY_TARGET + 2 * t] = internal / math.sqrt(shrinkage)
+            out[i, BY_TARGET + 2 * t + 1] = internal * internal * leverage[i] / (slack * rank)
+        out[i, LEVERAGE], out[i, COPIES] = leverage[i], copies[i] if used else 0.0
+        out[i, UNEXPLAINED] = copies[i] * share if used else 0.0
+
+
+def read_diagnostics(
+    block: Block,
+    plane: Plane,
+    errors: Uncertainty,
+    noise: Floats,
+    sizes: Floats,
+    df: float,
+    rank: int,
+) -> Floats:
+    """Each row's diagnostics, and its part in two sums that show whether these rows were fitted:
+    its count, and its squared residuals over the targets' `sizes`."""
+    residuals, out = (
+        read_residuals(block, plane),
+        np.empty((block.rows, BY_TARGET + 2 * len(noise))),
+    )
+    if block.weighting is not None:
+        residuals *= np.sqrt(one_copy_weights(block))[:, None]
+    _write_diagnostics(
+        read_leverage(block, errors), residuals, block.copies(), noise, sizes, df, rank, out
+    )
+    return out

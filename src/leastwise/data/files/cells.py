@@ -101,6 +101,13 @@ def _shown_mark(values: pl.Series) -> str | None:
     return None if not points and not commas else "." if points >= commas else ","
 
 
+def are_plain_decimals(text: pl.Series) -> bool:
+    """Whether every value is a float as programs write them, and some point can only be a decimal one."""
+    some = (value for value in text.head(20) if value and "." in value)
+    shown = any(not re.fullmatch(_TORN.format("[.]"), value) for value in some)
+    return shown and text.cast(pl.Float64, strict=False).null_count() == text.null_count()
+
+
 def infer(
     name: str, text: pl.Series, dialect: Dialect, categorical: bool, earlier: Meaning | None
 ) -> Meaning:

@@ -30,6 +30,7 @@ from leastwise.threads import map_in_order
 
 _HEAD_BYTES, _HEAD_LINES, _LONGEST_HEAD = 2**18, 20, 2**26
 _SAMPLE_ROWS = 2000
+_POINTED = Meaning("number", ".")
 _SUMMARY, _LAST_ROWS = re.compile(r"(?i)((grand )?totals?|sum|average|avg|mean):?"), 6
 _FIELD_AND_GAP = re.compile(rb'("[^"]*")|[ \t]+')
 
@@ -167,31 +168,40 @@ class DelimitedFile:
         places = {self.names.index(name): name for name in request.columns}
         data, rows = self._records(first), _SAMPLE_ROWS
         sample = self._text(data, places, n_rows=rows)
-        meanings, direct = {}, []
+        meanings, plain = {}, {}
         gaps: set[str] = set()
         for j, name in places.items():
-            text = sample[f"c{j}"]
+            text, earlier = sample[f"c{j}"], known.get(name)
+            if (
+                name not in request.labels
+                and earlier in (None, _POINTED)
+                and cells.are_plain_decimals(text)
+            ):
+                meanings[j] = known[name] = _POINTED  # The usual column needs none of the rest.
+                continue
             if len(text) == rows and not cells.cleaned(text, self.dialect).count():
                 text = self._text(data, [j])[f"c{j}"]
-            meanings[j] = cells.infer(
-                name, text, self.dialect, name in request.labels, known.get(name)
+            meanings[j], values = (
+                cells.infer(name, text, self.dialect, name in request.labels, earlier),
+                cells.cleaned(text, self.dialect),
             )
-            if cells.cleaned(text, self.dialect).count():
+            if values.count():
                 known.setdefault(name, meanings[j])
+            if meanings[j].kind in ("number", "integer"):
+                gaps.update(text.filter(values.is_null()).drop_nulls().unique())
+                plain[j] = not values.str.contains("[.,]").any()
         mark = self.dialect.decimal or cells.file_mark(
             list(meanings.values()), self.header.separator
         )
-        for j, (kind, style) in meanings.items():
-            if kind in ("number", "integer") and (self.dialect.decimal or style or mark or ".") == (
-                mark or "."
-            ):
-                text = sample[f"c{j}"]
-                gaps.update(
-                    text.filter(cells.cleaned(text, self.dialect).is_null()).drop_nulls().unique()
-                )
-                # Where 1.234 may be a thousand, or a number marks a gap, each value must be looked at.
-                if not self.dialect.na and (mark or style or not text.str.contains("[.,]").any()):
-                    direct.append(j)
+        # Where 1.234 may be a thousand, or a number marks a gap, each value must be looked at.
+        direct = [
+            j
+            for j, (kind, style) in meanings.items()
+            if kind in ("number", "integer")
+            and not self.dialect.na
+            and (self.dialect.decimal or style or mark or ".") == (mark or ".")
+            and (mark or style or plain[j])
+        ]
         return _Plan(meanings, mark, sorted(gaps), direct)
 
     def _read(self, chunk: Chunk, plan: _Plan, request: Request) -> Batch:
@@ -226,6 +236,8 @@ class DelimitedFile:
         return Batch(frame, self.name, 0, chunk.share_done, verbatim)
 
     def _column(self, name: str, values: pl.Series, meaning: Meaning, mark: str | None) -> Column:
+        if values.dtype == pl.Float64:
+            return Column("number", (values.to_numpy(),))
         if values.dtype != pl.String:
             return as_column(name, values)
         if meaning.kind == "unknown":

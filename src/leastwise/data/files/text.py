@@ -10,7 +10,7 @@ from typing import NamedTuple
 from leastwise.data.files.records import find_records
 from leastwise.errors import InputError
 
-CHUNK_BYTES = 2**22
+CHUNK_BYTES = 2**23
 _LONGEST_RECORD = 2**26
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 

@@ -17,7 +17,7 @@ from leastwise.passes.block import Block, Floats, Partial, Pass, Source
 from leastwise.passes.panel import chunks
 from leastwise.passes.residuals import Plane, read_residuals
 from leastwise.results.fit import Fit
-from leastwise.results.prediction import one_copy_weights, read_influence
+from leastwise.results.prediction import one_copy_weights, read_leverage
 from leastwise.solvers.errormodel import ErrorModel
 from leastwise.solvers.quantile import Quantile
 from leastwise.solvers.uncertainty import Uncertainty
@@ -62,12 +62,12 @@ class Reading(NamedTuple):
         values += self.base[first : predictors + targets, None]
         if self.column:
             facts[X] = values[0] if x is None else x
-        counts = None if block.weighting is None else block.weighting.counts
+        counts = block.counts
         facts[COUNT] = np.ones(block.rows) if counts is None else counts
         with np.errstate(all="ignore"):
             precision = self._precision(block)
             if self.influence is not None:
-                facts[LEVERAGE] = leverage = read_influence(block, self.plane, self.influence)[:, 1]
+                facts[LEVERAGE] = leverage = read_leverage(block, self.influence)
                 precision = precision / np.sqrt(np.where(leverage < 1, 1 - leverage, np.nan))
             for t, y in enumerate(values[-targets:]):
                 facts["y", t], facts["fitted", t] = y, y - residuals[:, t]
