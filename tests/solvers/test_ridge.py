@@ -97,13 +97,16 @@ def refit_score(estimator, X, y, folds, weights, **options):
 
 @at_edge
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("kind", ["tall", "mixed", "leverage one", "few rows", "wide", "very wide"])
+@pytest.mark.parametrize(
+    "kind", ["tall", "mixed", "leverage one", "wild value", "few rows", "wide", "very wide"]
+)
 def test_leave_one_out_equals_refits(kind, intercept):
     X, y = exact.ordinary(
         4, *{"few rows": (8, 12), "wide": (15, 50), "very wide": (40, 7000)}.get(kind, (30, 4))
     )
     X = X * [1e-8, 1, 1e8, 1] if kind == "mixed" else X
     X = np.c_[X, np.arange(30) == 3] if kind == "leverage one" else X
+    X[0, 1] = 1e8 if kind == "wild value" else X[0, 1]
     weights, alphas = np.linspace(0.5, 2, len(y)), [0, 1e-14, 0.1, 100]
     fit = lw.ridge(X, y, alpha=alphas, weights=weights, intercept=intercept)
     expected = [

@@ -152,6 +152,25 @@ def split(source: Source, folds: Folds) -> tuple[Moments, Iterator[tuple[Moments
     )
 
 
+class _SingleRows(NamedTuple):
+    positions: list[int]
+
+    def of(self, block: Block) -> Array:
+        places = block.start + np.arange(block.rows)
+        return np.where(np.isin(places, self.positions), places, -1)
+
+
+def single_rows(source: Source, positions: list[int]) -> Iterator[tuple[Moments, Moments]]:
+    """For each of a few rows, the moments of all the others and its own."""
+    folds: Any = _SingleRows(positions)
+    parts, _ = _each_fold(
+        source, folds, moments_pass(len(source.schema.targets), source.schema.intercept)
+    )
+    return (
+        pair for pair in zip(_without_each(parts), parts, strict=True) if pair[1].tally.rows == 1
+    )
+
+
 def _require_two(count: int) -> None:
     if count < 2:
         raise InputError(
@@ -160,7 +179,7 @@ def _require_two(count: int) -> None:
         )
 
 
-def _held_out(
+def held_out_errors(
     spectrum: Spectrum, filters: Floats, training: Moments, held: Moments, units: Floats
 ) -> Floats:
     """Σ w·r² over the held-out rows, shape (candidates, targets), in `units`."""
@@ -194,7 +213,7 @@ def cross_validate(
         for spectrum in spectra(training, None, schema, column_scales(training, standardize)):
             if spectrum.resolves(smallest(spectrum.values), SCORE_RESOLUTION):
                 break
-        sums.append(_held_out(spectrum, filters(spectrum.values), training, held, units))
+        sums.append(held_out_errors(spectrum, filters(spectrum.values), training, held, units))
         weights.append(held.tally.weight / whole.tally.weight)
     shares, scores = np.array(weights)[:, None, None], np.sum(sums, axis=0)
     spread = (shares * (np.array(sums) / shares - scores) ** 2).sum(axis=0)

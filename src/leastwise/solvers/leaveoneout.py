@@ -13,19 +13,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.passes.block import Block, Floats, Pass, Source
+from leastwise.passes.block import Block, Floats, Pass, Source, Weighting
 from leastwise.passes.jit import kernel
 from leastwise.passes.moments import Moments
 from leastwise.passes.multiply import Multiplier
 from leastwise.passes.panel import chunks, kept_rows
 from leastwise.passes.simd import LANES, fma, load, splat, total
 from leastwise.passes.sparse import as_matrix, sparse_rows
-from leastwise.solvers.spectrum import Spectrum
+from leastwise.solvers.folds import held_out_errors, single_rows
+from leastwise.solvers.penalised import ridge_filters
+from leastwise.solvers.spectrum import Spectrum, spectrum_of
 
 _CHUNK_ROWS, _GROUP_COLUMNS = 256, 256
 # α = 0 is read as the limit, which is defined even where 1 - h(0) is zero.
 _ALMOST_ZERO = 1e-20
 _LEVERAGE_ROUNDINGS = 32
+# Below this, 1 - h has lost half its digits. A few such rows, as wild values make, are left out for
+# real; more are levels seen once, or too few rows, where h(0) is exactly one.
+_DOUBTFUL, _MOST_REFITS = 1e-7, 16
 
 
 class _Problem(NamedTuple):
@@ -77,6 +82,21 @@ def _write_weights(
             row[i] = loss[i] / (slack[i] + one_copy[i] * row[i]) ** 2
 
 
+class _Doubtful(NamedTuple):
+    """A row of leverage all but one: its position, and its 1 - h at each α."""
+
+    position: int
+    slack: Floats
+
+
+class _Scores(NamedTuple):
+    sums: Floats
+    doubtful: list[_Doubtful]
+
+    def plus(self, other: "_Scores") -> "_Scores":
+        return _Scores(self.sums + other.sums, (self.doubtful + other.doubtful)[: _MOST_REFITS + 1])
+
+
 class _Scorer:
     """Adds up loss · (r / (1 - h))², shape (alphas, targets), chunk by chunk."""
 
@@ -85,9 +105,12 @@ class _Scorer:
         self.groups = [Multiplier(group) for group in problem.groups]
         self.leverages = Multiplier(np.c_[problem.shrinkage, np.ones(len(problem.image))])
         self.sums = np.zeros((problem.shrinkage.shape[1], problem.image.shape[1]))
+        self.doubtful: list[_Doubtful] = []
 
-    def add(self, u: Floats, y: Floats, one_copy: Floats, loss: Floats) -> None:
-        """Take unweighted rows of U and centred y, as columns."""
+    def add(
+        self, u: Floats, y: Floats, one_copy: Floats, loss: Floats, position: int | None = None
+    ) -> None:
+        """Take unweighted rows of U and centred y, as columns, the first being at `position`."""
         start, parts = np.subtract(y, self.fitted(u), order="C"), self.leverages(u * u)
         weights = np.empty(parts.shape)
         _write_weights(
@@ -98,11 +121,16 @@ class _Scorer:
             change = group(u)
             _add_squares(start, change, weights, first, self.sums)
             first += len(change) // len(y)
+        if position is not None and weights[-1].min() < _DOUBTFUL:
+            for i in np.flatnonzero(weights[-1] < _DOUBTFUL)[
+                : _MOST_REFITS + 1 - len(self.doubtful)
+            ].tolist():
+                self.doubtful.append(_Doubtful(position + i, np.sqrt(loss[i] / weights[:-1, i])))
 
 
 def _read_block(
     block: Block, problem: _Problem, origin: Floats, mean: Floats, to_u: Floats, units: Floats
-) -> Floats:
+) -> _Scores:
     scorer, counts, count = _Scorer(problem), block.copies(), len(to_u)
     if (sparse := sparse_rows(block)) is not None:
         shift = np.where(
@@ -113,15 +141,31 @@ def _read_block(
         for start in range(0, block.rows, _CHUNK_ROWS):
             rows = slice(start, start + _CHUNK_ROWS)
             u = np.subtract(x[rows] @ to_u, centre[:count] @ to_u, order="F").T
-            scorer.add(u, y[rows].T, sparse.loss[rows] / counts[rows], sparse.loss[rows])
-        return scorer.sums
+            scorer.add(
+                u,
+                y[rows].T,
+                sparse.loss[rows] / counts[rows],
+                sparse.loss[rows],
+                block.start + start,
+            )
+        return _Scores(scorer.sums, scorer.doubtful)
     project = Multiplier(to_u)
     for rows, loss, columns in chunks(
         block, _CHUNK_ROWS * max(1, 32 // len(origin)), (origin, mean)
     ):
         y = columns[len(to_u) :] * units[:, None]
-        scorer.add(project(columns[: len(to_u)]), y, loss / counts[rows], loss)
-    return scorer.sums
+        scorer.add(
+            project(columns[: len(to_u)]), y, loss / counts[rows], loss, block.start + rows.start
+        )
+    return _Scores(scorer.sums, scorer.doubtful)
+
+
+def _read_without(block: Block, positions: list[int], **reading: Any) -> Floats:
+    weighting = block.weighting or Weighting(np.ones(block.rows))
+    loss = np.where(np.isin(block.start + np.arange(block.rows), positions), 0.0, weighting.loss)
+    return _read_block(
+        Block(block.pieces, block.rows, block.start, weighting._replace(loss=loss)), **reading
+    ).sums
 
 
 def _read_kept_counts(block: Block) -> Floats:
@@ -152,7 +196,21 @@ def leave_one_out(spectrum: Spectrum, moments: Moments, source: Source, alphas: 
             "to_u": to_u,
             "units": units,
         }
-        return source.run(Pass(partial(_read_block, problem=problem, **place), add))
+        sums, doubtful = source.run(
+            Pass(partial(_read_block, problem=problem, **place), _Scores.plus)
+        )
+        matters = any(row.slack[sums.argmin(axis=0)].min() < _DOUBTFUL for row in doubtful)
+        if matters and len(doubtful) <= min(_MOST_REFITS, moments.tally.rows - 2):
+            positions = [row.position for row in doubtful]
+            sums = source.run(
+                Pass(partial(_read_without, positions=positions, problem=problem, **place), add)
+            )
+            for training, held in single_rows(source, positions):
+                refit = spectrum_of(training, None, source.schema, spectrum.scales)
+                sums += held_out_errors(
+                    refit, ridge_filters(refit.values, alphas), training, held, units
+                )
+        return sums
     counts, roots = np.asarray(source.per_row(_read_kept_counts)), moments.row_roots
     scorer = _Scorer(problem._replace(tolerance=1e-10))  # Here U is orthogonal by construction.
     u, y = np.ascontiguousarray(spectrum.left.T / roots), (moments.projection * units).T / roots
