@@ -175,3 +175,18 @@ def test_the_command_says_why_it_cannot_use_a_scheduler(monkeypatch, capsys):
     refused("-", "standard input")
     monkeypatch.setitem(sys.modules, "leastwise.data.distributed.connecting", None)
     refused("data.csv", "needs Dask")
+
+
+@pytest.mark.parametrize("step", ["shuffle", "sort_values", "set_index", "merge"])
+def test_columns_of_one_shuffled_frame_stay_paired(step):
+    frame = dd.from_pandas(pd.DataFrame({"x": X[:, 0], "y": 2 * X[:, 0], "firm": FIRM}), 5)
+    firms = dd.from_pandas(pd.DataFrame({"firm": range(20), "size": range(20)}), 3)
+    moved = frame.merge(firms, on="firm") if step == "merge" else getattr(frame, step)("firm")
+    assert_allclose(lw.ols(moved[["x"]], moved.y).slopes, [2], rtol=1e-12)
+
+
+def test_sparse_chunks_are_refused():
+    from scipy import sparse
+
+    with pytest.raises(lw.InputError, match="sparse chunks"):
+        lw.ols(da.from_array(X, chunks=(300, 3)).map_blocks(sparse.csr_array), Y)

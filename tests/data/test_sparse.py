@@ -155,3 +155,39 @@ def test_a_large_category_equals_demeaning_within_its_levels():
     within = complete[["x", "y"]] - complete.groupby("g").transform("mean")
     plain = lw.ols("y ~ 0 + x", within, cov_type="hc0")
     assert_allclose([fit["x"], fit.se[1], fit.rss], [plain["x"], *plain.se, plain.rss], rtol=1e-9)
+
+
+def levels_and_a_column():
+    random, rows = np.random.default_rng(0), np.arange(12_600)
+    levels, extra = sparse.csr_array((np.ones(12_600), (rows, rows % 4200))), random.random(12_600)
+    y = levels @ random.normal(size=4200) + extra + random.normal(size=12_600)
+    return levels, extra[:, None], y
+
+
+@pytest.mark.filterwarnings("ignore:The columns are collinear")
+@pytest.mark.parametrize("unit", [1e-8, 1e5, 1e12])
+def test_least_norm_ignores_the_unit_of_an_independent_column(unit):
+    levels, extra, y = levels_and_a_column()
+    fit = lw.ols(sparse.hstack([levels, unit * extra]), y)
+    x, z = extra.reshape(3, -1), y.reshape(3, -1)
+    slope = ((x - x.mean(0)) * z).sum() / ((x - x.mean(0)) ** 2).sum()
+    effects = (z - slope * x).mean(0)
+    assert_allclose(fit.slopes[:-1], effects - effects.mean(), atol=1e-7)
+    assert_allclose(fit.slopes[-1] * unit, slope, rtol=1e-7)
+
+
+def test_one_large_column_does_not_end_the_search_for_alpha():
+    levels, extra, y = levels_and_a_column()
+    fits = [lw.ridge(sparse.hstack([levels, unit * extra]), y) for unit in (1, 1e5)]
+    # Close but not equal, as only the small column feels the penalty.
+    assert_allclose(fits[0].alpha, fits[1].alpha, rtol=1e-2)
+
+
+def test_iterative_fit_of_odd_columns():
+    levels, extra, y = levels_and_a_column()
+    fit = lw.ridge(sparse.hstack([levels, np.where(extra > 0.5, 0.3, 0.1 + 0.2)]), y, alpha=1e-3)
+    assert fit.slopes[-1] == 0
+    with pytest.raises(lw.InputError, match="Rescale"):
+        lw.ridge(sparse.hstack([levels, 1e200 * extra]), y, alpha=1)
+    with pytest.raises(lw.InputError, match="not known"):
+        fit.plot(kind="no such plot")

@@ -187,7 +187,8 @@ class Fit(Statistics):
         errors = self.solution.uncertainty
         if not self.spec.has_leverage or errors is None:
             raise InputError(
-                "diagnose needs a least-squares fit with more rows than terms. Use residuals()."
+                "diagnose needs a least-squares fit with more rows than terms, and not an "
+                "iterative one. Use residuals()."
             )
         options = self.row_options(
             given(sigma=sigma, weights=weights, counts=counts), same_rows=True

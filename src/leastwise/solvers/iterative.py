@@ -24,7 +24,7 @@ from leastwise.passes.sparse import (
     sparse_rows,
     survey_rows,
 )
-from leastwise.passes.survey import MEAN, ORIGIN
+from leastwise.passes.survey import HIGH, LOW, MEAN, ORIGIN
 from leastwise.solvers.folds import Folds
 from leastwise.solvers.measure import require_rows
 from leastwise.threads import map_in_order
@@ -34,6 +34,8 @@ MOST_FACTORED = 4096
 # What a fit aims for and must reach, and what is enough to score a candidate α.
 _GOAL, _REQUIRED, _ROUGH = 2e-9, 1e-8, 1e-3
 _MOST_STEPS, _MOST_RESTARTS = 5000, 3
+# Squares and their products must stay in range.
+_LARGEST = 1e70
 
 
 def needs_iteration(source: Source) -> bool:
@@ -68,6 +70,13 @@ class SparseProblem:
         require_rows(self.tally)
         surveys = [part.survey for part in parts if part.tally.rows]
         self.survey = reduce(lambda a, b: merge_surveys(a, 1.0, b, 1.0)[0], surveys).copy()
+        sizes = np.abs(self.survey[[LOW, HIGH]]).max(axis=0)
+        if (extreme := (sizes > _LARGEST) | ((sizes > 0) & (sizes < 1 / _LARGEST))).any():
+            name = (*schema.predictors, *schema.targets)[extreme.argmax()]
+            raise InputError(
+                f"The values of {name!r} are too large or small for an iterative solve. "
+                f"Rescale it to between {1 / _LARGEST:.0e} and {_LARGEST:.0e}."
+            )
         self.survey[ORIGIN] = sparse_origin(self.survey) * schema.intercept
         self.matrices = [as_matrix(part.rows, self.survey[ORIGIN]) for part in parts]
         self.rows = [
@@ -112,6 +121,8 @@ class SparseProblem:
         """The origin and the means, with no factor."""
         survey = self.survey.copy()
         survey[MEAN] = system.mean
+        constant = np.flatnonzero(~system.active[: system.predictors])
+        survey[HIGH, constant] = survey[LOW, constant]
         return Moments(
             self.tally, survey, np.empty((0, len(system.mean))), np.zeros(len(self.schema.targets))
         )
@@ -148,7 +159,8 @@ class System:
         )
         self.mean = totals / weight * problem.schema.intercept
         self.squares = np.maximum(squares - self.mean * totals, 0.0)
-        self.active = (self.squares > 0) & (np.arange(len(squares)) < self.predictors)
+        rounding = (EPSILON * (problem.survey[ORIGIN] + self.mean)) ** 2 * weight
+        self.active = (self.squares > rounding) & (np.arange(len(squares)) < self.predictors)
         self.penalty = self.squares / weight if standardize else np.ones(len(squares))
 
     def product(self, vector: Floats) -> Floats:
@@ -171,13 +183,13 @@ class System:
         target: int,
         start: Floats | None = None,
         rough: bool = False,
-        scaled: bool = True,
+        dependent: Array | None = None,
     ) -> tuple[Floats, float]:
         """The vector (slopes, -1 at the target), and an estimate of the slopes' relative error."""
         vector = np.zeros(len(self.mean)) if start is None else start.copy()
         vector[self.predictors + target] = -1.0
         return self._iterate(
-            vector, alpha * self.penalty * self.active, _ROUGH if rough else _GOAL, scaled
+            vector, alpha * self.penalty * self.active, _ROUGH if rough else _GOAL, dependent
         )
 
     def _iterate(
@@ -185,15 +197,14 @@ class System:
         vector: Floats,
         penalty: Floats,
         goal: float,
-        scaled: bool,
+        dependent: Array | None,
         offset: Floats | float = 0.0,
     ) -> tuple[Floats, float]:
         """Drive product(vector) + penalty·vector + offset to zero, and check it afresh."""
-        diagonal = (
-            np.where(self.active, self.squares + penalty, np.inf)
-            if scaled
-            else np.ones(len(vector))
-        )
+        diagonal = np.where(self.active, self.squares + penalty, np.inf)
+        if dependent is not None:
+            # Scaled alike, they keep the iterates on the way to the solution of least norm.
+            diagonal[dependent] = np.median(diagonal[dependent])
         least, steps, error = math.inf, 0, math.inf
         floor = math.sqrt(diagonal.min())
 
@@ -228,22 +239,31 @@ class System:
                 return vector, estimate(size)
         return vector, error
 
-    def has_full_rank(self) -> bool:
-        """Whether a random vector comes back from its own image, as it does only then."""
+    def dependent_columns(self) -> Array:
+        """Where a random vector does not come back from its own image: none, at full rank."""
+        if self.active.sum() >= self.problem.tally.rows + (not self.problem.schema.intercept):
+            return self.active
         probe = np.random.default_rng(0).standard_normal(len(self.mean)) * self.active
         probe[self.active] /= np.sqrt(self.squares[self.active])
         found, _ = self._iterate(
-            np.zeros(len(probe)), np.zeros(len(probe)), _GOAL, True, -self.product(probe)
+            np.zeros(len(probe)), np.zeros(len(probe)), _GOAL, None, -self.product(probe)
         )
-        return bool((np.abs(found - probe) * np.sqrt(self.squares)).max() < 1e-5)
+        lost = np.abs(found - probe) * np.sqrt(self.squares)
+        return (lost > 1e-5 * lost.max()) & (lost.max() > 1e-5)
 
-    def accurate(self, alpha: float, target: int, scaled: bool) -> tuple[Floats, float]:
+    def accurate(self, alpha: float, target: int, dependent: Array | None) -> tuple[Floats, float]:
         """`solve`, to at least 8 digits."""
-        vector, error = self.solve(alpha, target, scaled=scaled)
+        vector, error = self.solve(alpha, target, dependent=None if alpha else dependent)
+        if dependent is not None and not alpha:
+            # The estimate is blind to columns much shorter than those they are scaled with.
+            lengths = np.sqrt(self.squares)
+            slack = np.abs(self.product(vector))[self.active] / lengths[self.active]
+            if slack.max() > 1e-6 * (np.abs(vector) * lengths).max():
+                error = math.inf
         if not error <= _REQUIRED:
             raise InputError(
                 f"The iterative solve of {self.predictors:,} sparse columns did not converge to 8 "
-                f"digits, because they are so nearly dependent. "
+                f"digits, because they are so nearly dependent, or so unlike in size. "
                 f"Use ridge with {'a larger' if alpha else 'an'} alpha."
             )
         return vector, max(error, EPSILON)

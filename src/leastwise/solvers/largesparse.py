@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.errors import InputError
-from leastwise.passes.block import Floats, Source
+from leastwise.passes.block import Array, Floats, Source
 from leastwise.solvers.aliasing import constant_terms
 from leastwise.solvers.folds import Folds, Path
 from leastwise.solvers.iterative import MOST_FACTORED, SparseProblem, System
@@ -16,14 +16,20 @@ from leastwise.solvers.solution import Note, Solution
 
 # Leave-one-out needs every row's leverage, which only a factor gives.
 DEFAULT_FOLDS = Folds(5)
-# With no list, α falls in half decades from the largest column's square until the score has risen twice.
+# With no list, α falls in half decades from above the columns' squares until the score rises twice.
 _STEP, _MOST_CANDIDATES, _RISES = math.sqrt(10), 24, 2
 
 
 def _solution(
-    problem: SparseProblem, system: System, alphas: Floats, scaled: bool, notes: list[Note]
+    problem: SparseProblem,
+    system: System,
+    alphas: Floats,
+    dependent: Array | None,
+    notes: list[Note],
 ) -> Solution:
-    found = [system.accurate(alpha, target, scaled) for target, alpha in enumerate(alphas.tolist())]
+    found = [
+        system.accurate(alpha, target, dependent) for target, alpha in enumerate(alphas.tolist())
+    ]
     vectors, moments, count = (
         np.array([vector for vector, _ in found]),
         problem.moments(system),
@@ -55,15 +61,15 @@ def _solution(
     )
 
 
-def _scaling_is_safe(system: System, collinear: str) -> tuple[bool, list[Note]]:
-    """Scaling the columns would change which of many solutions is found."""
-    if system.active.sum() < system.problem.tally.rows and system.has_full_rank():
-        return True, []
+def _collinearity(system: System, collinear: str) -> tuple[Array | None, list[Note]]:
+    """The columns whose coefficients are not unique, if any."""
+    if not (dependent := system.dependent_columns()).any():
+        return None, []
     if collinear == "raise":
         raise InputError(
             "The sparse columns are collinear. Remove some, or use collinear='min_norm'."
         )
-    return False, [
+    return dependent, [
         Note("The columns are collinear, so these are the minimum-norm coefficients.", True)
     ]
 
@@ -78,7 +84,7 @@ def iterative_least_squares(source: Source, collinear: str, covariance: str) -> 
     problem = SparseProblem(source, None)
     system = problem.system(standardize=False)
     return _solution(
-        problem, system, np.zeros(len(source.schema.targets)), *_scaling_is_safe(system, collinear)
+        problem, system, np.zeros(len(source.schema.targets)), *_collinearity(system, collinear)
     )
 
 
@@ -88,9 +94,10 @@ def scored_path(
     """Candidates, and their mean squared held-out errors (candidates, targets)."""
     splits, targets = list(problem.splits(standardize)), len(problem.schema.targets)
     first = splits[0][0]
-    top = (
-        np.max(first.squares[first.active] / first.penalty[first.active], initial=1e-300) * _STEP**2
-    )
+    squares = first.squares[first.active] / first.penalty[first.active]
+    # A few huge columns would make a plateau, far above where the rest begin to count.
+    usual, large = np.quantile(squares, [0.5, 0.99]) if len(squares) else (1.0, 1.0)
+    top = large * _STEP**4
     candidates = (
         sorted(set(listed), reverse=True) or (top / _STEP ** np.arange(_MOST_CANDIDATES)).tolist()
     )
@@ -105,7 +112,8 @@ def scored_path(
                     problem.errors(vector, system.mean @ vector, held) / problem.tally.weight
                 )
                 starts[fold, target] = vector
-        if not listed and np.argmin(list(scores.values()), axis=0).max() < len(scores) - _RISES:
+        risen = np.argmin(list(scores.values()), axis=0).max() < len(scores) - _RISES
+        if risen and alpha < usual and not listed:
             break
     order = list(listed) or sorted(scores)
     return np.array(order), np.array([scores[alpha] for alpha in order])
@@ -116,7 +124,7 @@ def iterative_ridge(
 ) -> Solution:
     """Ridge at each target's α."""
     system = problem.system(standardize)
-    scaled, more = (True, []) if alphas.all() else _scaling_is_safe(system, "min_norm")
+    dependent, more = (None, []) if alphas.all() else _collinearity(system, "min_norm")
     details = {
         "alpha": problem.schema.by_target(alphas),
         "path": path,
@@ -124,4 +132,4 @@ def iterative_ridge(
         "filter_factors": None,
         "components": None,
     }
-    return _solution(problem, system, alphas, scaled, notes + more)._replace(details=details)
+    return _solution(problem, system, alphas, dependent, notes + more)._replace(details=details)

@@ -16,13 +16,14 @@ from leastwise.data.opening import is_dask
 from leastwise.errors import InputError, counted
 
 
-def _parts(values: Any, graph: Graph) -> tuple[list[Any], list[int] | None]:
+def _parts(values: Any, graph: Graph, alone: bool = False) -> tuple[list[Any], list[int] | None]:
     """Add a collection's partitions of whole rows to the graph: their keys, and known lengths."""
     lengths = None
     if hasattr(values, "chunks"):
         values = values.rechunk({1: -1}) if values.ndim == 2 else values
         lengths = None if np.isnan(values.shape[0]) else list(values.chunks[0])
-    parts = values.to_delayed()
+    # Optimised apart, two columns of one shuffled frame would each be shuffled in their own way.
+    parts = values.to_delayed(optimize_graph=alone or hasattr(values, "chunks"))
     parts = parts if isinstance(parts, list) else list(parts.flat)
     for key, task in parts[0].dask.items():
         # from_delayed files aliases under keys other than their own, which breaks array fusion.
@@ -62,7 +63,7 @@ def _named(names: Sequence[str], constants: Mapping[str, Any], *values: Any) -> 
 
 
 def _count(held: Mapping[str, Any]) -> int:
-    return len(held["X"])
+    return int(np.shape(held["X"])[0])
 
 
 def _is_constant(value: Any) -> bool:
@@ -78,7 +79,7 @@ def aligned(inputs: Mapping[str, Any], batches: Callable) -> Partitions:
     graph = Graph()
     constants = {n: v.compute() if is_dask(v) else v for n, v in inputs.items() if _is_constant(v)}
     others = {n: v for n, v in inputs.items() if n not in constants and n != "X"}
-    keys, lengths = _parts(inputs["X"], graph)
+    keys, lengths = _parts(inputs["X"], graph, alone=not any(map(is_dask, others.values())))
     if others and lengths is None:
         lengths = graph.gather(len, keys)
     edges, columns = [0, *accumulate(lengths or ())], [keys]

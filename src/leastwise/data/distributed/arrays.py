@@ -12,10 +12,13 @@ from leastwise.data.opening import by_position
 from leastwise.data.rowoptions import resolve
 from leastwise.data.sources import Arrays
 from leastwise.data.table import Table
+from leastwise.errors import InputError
 from leastwise.passes.block import Block, Floats, Partial, Pass, Schema, Source
 
 
 def _batches(schema: Schema, missing: str, held: dict[str, Any], place: Place) -> Iterator[Arrays]:
+    if hasattr(held["X"], "nnz"):
+        raise InputError("This Dask array has sparse chunks. Pass one SciPy sparse matrix instead.")
     if rows := len(held["X"]):
         sides = {"X": schema.predictors, "y": schema.targets}
         arrays = tuple(by_position(s, held[s], names) for s, names in sides.items() if s in held)

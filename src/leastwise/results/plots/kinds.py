@@ -49,7 +49,8 @@ def _available(fit: Fit, has_rows: bool) -> list[str]:
         name
         for name, kind in KINDS.items()
         if isinstance(fit.spec, kind.specs) and (has_rows or not kind.needs_rows)
-        if kind.module != "shrinkage" or fit.singular_values.any()
+        if kind.module != "shrinkage"
+        or (fit.singular_values is not None and fit.singular_values.any())
     ]
     return sorted(names, key=lambda name: name != "fit") if input_column(fit) else names
 
