@@ -177,8 +177,11 @@ def test_array_of_spreads_covers_every_slope_beside_a_named_mean():
     )
 
 
-def test_wide_fit_with_no_noise_left_still_has_intervals():
-    X, y = exact.ordinary(0, 30, 100)
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("counted", [True, False])
+def test_wide_fit_with_no_noise_left_still_has_intervals(seed, counted):
+    X, y = exact.ordinary(seed, 30, 100)
+    doubled = np.r_[X, X], np.r_[y, y]
     with pytest.warns(lw.FitWarning, match="no noise"):
-        fit = lw.bayes(X, y, counts=np.full(30, 2))
+        fit = lw.bayes(X, y, counts=np.full(30, 2)) if counted else lw.bayes(*doubled)
     assert np.isfinite(fit.confint()).all() and not fit.aliased

@@ -69,12 +69,8 @@ def as_frame(data: Any) -> Frame | None:
 
 
 def _from_pandas(name: str, series: Any) -> Column:
-    values = series.values
-    return (
-        from_arrays(name, [values])
-        if type(values) is np.ndarray and values.dtype.kind in "fiub"
-        else as_column(name, series)
-    )
+    plain = isinstance(dtype := series.dtype, np.dtype) and dtype.kind in "fiub"
+    return from_arrays(name, [series.values]) if plain else as_column(name, series)
 
 
 def _from_frame(name: str, frame: nw.DataFrame[Any]) -> Column:

@@ -233,8 +233,10 @@ def _evidence(moments: Moments, gaussian: Gaussian, schema: Schema) -> Evidence:
         constant -= np.log(values).sum() + np.log(sizes).sum() if proper else math.nan
     left, values, right = decompose(system[:, :-1])
     # A singular value within the rounding of the columns that make it is zero.
-    rounding = 1e2 * EPSILON * column_norms(right * column_norms(np.column_stack(columns))[:, None])
-    kept = np.flatnonzero(values > rounding)[: max(math.ceil(free), 0)]
+    rounding = 1e3 * EPSILON * column_norms(right * column_norms(np.column_stack(columns))[:, None])
+    # Counting a row again adds no direction.
+    most = min(math.ceil(free), tally.rows - round(tally.nobs - free))
+    kept = np.flatnonzero(values > rounding)[: max(most, 0)]
     image = left[:, kept].T @ system[:, -1]
     rest = column_norms(system[:, -1:] - left[:, kept] @ image[:, None])[0]
     leftover = math.hypot(rest, moments.leftover[0]) if len(kept) < free else 0.0
