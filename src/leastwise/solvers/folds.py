@@ -131,7 +131,7 @@ def split(source: Source, folds: Folds) -> tuple[Moments, Iterator[tuple[Moments
         names = np.unique(
             np.concatenate(source.run(Pass(partial(_read_labels, folds=folds), list.__add__)))
         )
-        _require_two(len(names))
+        require_two_folds(len(names))
 
         def side(name: Any, inside: bool) -> Moments:
             view: Any = _OneSide(source, partial(_masked, folds=folds, name=name, inside=inside))
@@ -146,7 +146,7 @@ def split(source: Source, folds: Folds) -> tuple[Moments, Iterator[tuple[Moments
             parts.append(found[0])
     if len(parts) < len(grams):
         parts, tally = _each_fold(source, folds, moments_pass(*shape))
-    _require_two(len(parts))
+    require_two_folds(len(parts))
     return reduce(merge_moments, parts)._replace(tally=tally), zip(
         _without_each(parts), parts, strict=True
     )
@@ -171,7 +171,8 @@ def single_rows(source: Source, positions: list[int]) -> Iterator[tuple[Moments,
     )
 
 
-def _require_two(count: int) -> None:
+def require_two_folds(count: int) -> None:
+    """Refuse to validate when no rows would be left to train on."""
     if count < 2:
         raise InputError(
             "Cross-validation needs at least two folds with rows in them. Give more rows or more "

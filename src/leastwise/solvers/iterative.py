@@ -25,7 +25,7 @@ from leastwise.passes.sparse import (
     survey_rows,
 )
 from leastwise.passes.survey import HIGH, LOW, MEAN, ORIGIN
-from leastwise.solvers.folds import Folds
+from leastwise.solvers.folds import Folds, require_two_folds
 from leastwise.solvers.measure import require_rows
 from leastwise.threads import map_in_order
 
@@ -106,10 +106,7 @@ class SparseProblem:
                 [own[rows.loss > 0] for rows, own in zip(self.rows, self.folds, strict=True)]
             )
         )
-        if len(names) < 2:
-            raise InputError(
-                "Cross-validation needs at least two folds with rows in them. Give `alpha`."
-            )
+        require_two_folds(len(names))
         for name in names:
             system = self.system(standardize, name)
             yield (
@@ -253,8 +250,9 @@ class System:
 
     def accurate(self, alpha: float, target: int, dependent: Array | None) -> tuple[Floats, float]:
         """`solve`, to at least 8 digits."""
-        vector, error = self.solve(alpha, target, dependent=None if alpha else dependent)
-        if dependent is not None and not alpha:
+        dependent = None if alpha else dependent  # A penalty makes the solution unique.
+        vector, error = self.solve(alpha, target, dependent=dependent)
+        if dependent is not None:
             # The estimate is blind to columns much shorter than those they are scaled with.
             lengths = np.sqrt(self.squares)
             slack = np.abs(self.product(vector))[self.active] / lengths[self.active]
