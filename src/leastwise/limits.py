@@ -23,13 +23,14 @@ def require_memory(needed: float, job: str, advice: str) -> None:
             )
 
 
-def require_room(rows: int, columns: int, widths: Mapping[str, int] | None = None) -> None:
+def require_room(rows: int, columns: int, terms: Mapping[str, range] | None = None) -> None:
     """Refuse a design whose factor would not fit in memory, naming the widest of its terms."""
     copies = _COPIES_IF_WIDE if rows < columns else _COPIES_IF_TALL
     if (needed := 8 * min(rows, columns) * columns * copies) <= _ALWAYS_FITS:
         return
     advice = "Use fewer columns."
-    if widths and max(widths.values()) > 1:
+    widths = {term: len(made) for term, made in (terms or {}).items()}
+    if max(widths.values(), default=0) > 1:
         widest = max(widths, key=widths.__getitem__)
         advice = (
             f"The term {widest!r} alone makes {widths[widest]:,} columns. If it is an ID or a "

@@ -106,31 +106,45 @@ def thread_count() -> int:
 
 
 @cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, "leastwise", initializer=serial_blas.own.take)
+def _pool(helpers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(helpers, "leastwise", initializer=serial_blas.own.take)
+
+
+def _first_result(function: Callable[[Item], Result], pending: deque[list[Any]]) -> Result:
+    """Take the first [future, item]. Until it is ready, do the work that no helper has begun."""
+    for job in pending:
+        if pending[0][0].done():
+            break
+        if job[0].cancel():
+            job[0] = Future()
+            try:
+                job[0].set_result(function(job[1]))
+            except Exception as error:  # Raised in its turn, so that the earliest row is named.
+                job[0].set_exception(error)
+    return pending.popleft()[0].result()
 
 
 def map_in_order(
     function: Callable[[Item], Result], items: Iterable[Item], most: int = 2**31
 ) -> Iterator[Result]:
-    """`map` on the pool, with few enough items in flight that memory stays bounded."""
+    """`map` on this thread and the pool, with few enough items in flight that memory stays bounded."""
     threads = thread_count()
-    # Once the main thread has ended, executors accept no more work. A worker must not wait
+    # Once the main thread has ended, executors accept no more work. A helper must not wait
     # for its own pool.
     finished = not threading.main_thread().is_alive()
     if threads == 1 or finished or threading.current_thread().name.startswith("leastwise_"):
         yield from map(function, items)
         return
-    pending: deque[Future[Result]] = deque()
+    pending: deque[list[Any]] = deque()
     try:
         for item in items:
-            pending.append(_pool(threads).submit(function, item))
+            pending.append([_pool(threads - 1).submit(function, item), item])
             if len(pending) >= min(2 * threads + 1, most):
-                yield pending.popleft().result()
+                yield _first_result(function, pending)
         while pending:
-            yield pending.popleft().result()
+            yield _first_result(function, pending)
     finally:
-        for future in pending:
+        for future, _ in pending:
             future.cancel()
 
 

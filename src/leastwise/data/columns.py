@@ -59,9 +59,9 @@ class Column:
             values = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return Column(self.kind, (values,), self.divisor, self.labels, self.declared)
 
-    def missing(self) -> Array:
-        """Where the gaps are."""
-        values = self.values
+    def missing(self, rows: Array | slice = slice(None)) -> Array:
+        """Where the gaps are, among some rows."""
+        values = self.values[rows]
         if self.kind == "label":
             return values < 0
         if self.divisor:
@@ -106,8 +106,8 @@ def holds_huge_integers(array: Array) -> bool:
     """Whether a few rows spread over an array show integers that float64 would round."""
     if array.dtype.kind not in "iu" or array.itemsize < 8 or not array.size:
         return False
-    sample = np.concatenate([array[:: max(len(array) // 16, 1)], array[-1:]])
-    return bool(sample.max() > HUGE or sample.min() < -HUGE)
+    sample = [*array[:: max(len(array) // 16, 1)].ravel().tolist(), *array[-1:].ravel().tolist()]
+    return bool(max(sample) > HUGE or min(sample) < -HUGE)
 
 
 def as_level(value: Any) -> Level:
@@ -175,12 +175,14 @@ def concatenated(parts: Sequence[Column]) -> Column:
 def from_arrays(name: str, chunks: Sequence[Array]) -> Column:
     """A column from one-dimensional arrays of one dtype."""
     dtype = chunks[0].dtype
+    if dtype.kind == "f":
+        return Column("number", chunks)
     if dtype.kind in "mM":
         unit, _ = np.datetime_data(dtype)
         unit = unit if unit in ("s", "ms", "us", "ns") else "s"
         ticks = [c.astype(f"{dtype.kind}8[{unit}]", copy=False).view(np.int64) for c in chunks]
         return Column("time", ticks, int(np.timedelta64(1, "D") // np.timedelta64(1, unit)))  # type: ignore
-    if dtype.kind in "fiub":
+    if dtype.kind in "iub":
         fits = dtype.kind != "u" or all(chunk.max(initial=0) < 2**63 for chunk in chunks)
         if not fits and max(map(np.max, chunks)) - min(map(np.min, chunks)) < HUGE:
             raise InputError(

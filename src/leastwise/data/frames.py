@@ -1,5 +1,6 @@
 """pandas, Polars and Arrow frames, dicts and record arrays, as named columns."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -21,12 +22,13 @@ class Frame(NamedTuple):
 
     def columns(self, wanted: Any) -> dict[str, Column]:
         """The named columns, or an error that suggests the nearest name."""
-        places = {name: place for place, name in enumerate(self.names)}
-        repeated = Counter(self.names) if len(places) < len(self.names) else {}
-        for name in wanted:
-            require_column(name, places)
-            if repeated.get(name, 1) > 1:
-                raise InputError(f"The data has several columns named {name!r}. Rename them.")
+        places = dict(zip(self.names, range(len(self.names)), strict=True))
+        if len(places) < len(self.names) or not all(map(places.__contains__, wanted)):
+            counts = Counter(self.names)
+            for name in wanted:
+                require_column(name, places)
+                if counts[name] > 1:
+                    raise InputError(f"The data has several columns named {name!r}. Rename them.")
         return {name: self.read(places[name]) for name in wanted}
 
 
@@ -49,42 +51,52 @@ def as_frame(data: Any) -> Frame | None:
     if isinstance(data, Mapping):
         return _from_mapping(data)
     if nw.dependencies.is_pandas_dataframe(data):
-        # By position, since pandas allows names that repeat or are not text.
-        series = [column for _, column in data.items()] if data.columns.has_duplicates else None
-        labels = data.columns.tolist()
-        names = [str(label) for label in labels]
-        return Frame(
-            names,
-            len(data),
-            lambda j: _from_pandas(names[j], series[j] if series else data[labels[j]]),
-        )
-    try:
-        frame = nw.from_native(data, eager_only=True, pass_through=True)
-    except nw.exceptions.DuplicateError:
-        raise InputError("The data has several columns of the same name. Rename them.") from None
+        names = list(map(str, data.columns.tolist()))
+        return Frame(names, len(data), lambda j: _from_pandas(names[j], data, j))
+    if nw.dependencies.is_polars_dataframe(data):
+        names = data.columns
+        return Frame(names, len(data), lambda j: _from_polars(names[j], data.to_series(j)))
+    if nw.dependencies.is_pyarrow_table(data):
+        names = data.column_names
+        return Frame(names, len(data), lambda j: from_arrow(names[j], data.column(j)))
+    if isinstance(data, str | list | tuple | os.PathLike):
+        return None
+    frame = nw.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         return None
     names = frame.columns
-    return Frame(names, len(frame), lambda j: _from_frame(names[j], frame))
+    return Frame(names, len(frame), lambda j: _from_series(names[j], frame.get_column(names[j])))
 
 
-def _from_pandas(name: str, series: Any) -> Column:
-    plain = isinstance(dtype := series.dtype, np.dtype) and dtype.kind in "fiub"
-    return from_arrays(name, [series.values]) if plain else as_column(name, series)
+# Plain numbers, the usual column, skip narwhals: on 10,000 rows it would cost more than the fit.
 
 
-def _from_frame(name: str, frame: nw.DataFrame[Any]) -> Column:
-    """Floats in one chunk, the usual case, skip what narwhals would spend on each column."""
-    native = frame.to_native()
-    if frame.implementation is nw.Implementation.POLARS:
-        series = native.get_column(name)
-        if series.dtype.is_float() and series.n_chunks() == 1:
-            return Column("number", (series.to_numpy(),))
-    elif frame.implementation is nw.Implementation.PYARROW:
-        chunked = native.column(name)
-        if chunked.num_chunks == 1 and chunked.type == nw.dependencies.get_pyarrow().float64():
-            return Column("number", (chunked.chunk(0).to_numpy(zero_copy_only=False),))
-    return _from_series(name, frame.get_column(name))
+def _from_pandas(name: str, frame: Any, place: int) -> Column:
+    # The public way builds a Series, and takes twenty times as long.
+    stored = getattr(frame, "_get_column_array", None)
+    values = stored(place) if stored else frame.iloc[:, place].values
+    if type(values) is np.ndarray and values.dtype.kind in "fiub":
+        return from_arrays(name, (values,))
+    if nw.dependencies.get_pandas().Categorical is type(values):
+        return _from_categorical(values)
+    return as_column(name, frame.iloc[:, place])
+
+
+def _from_categorical(values: Any) -> Column:
+    return label_column(values.codes, values.categories.tolist(), declared=True)
+
+
+def _from_polars(name: str, series: Any) -> Column:
+    if series.dtype.is_float() and series.n_chunks() == 1:
+        return Column("number", (series.to_numpy(),))
+    return _from_series(name, nw.from_native(series, series_only=True))
+
+
+def from_arrow(name: str, chunked: Any) -> Column:
+    """One column of an Arrow table."""
+    if chunked.num_chunks == 1 and nw.dependencies.get_pyarrow().types.is_floating(chunked.type):
+        return Column("number", (chunked.chunk(0).to_numpy(zero_copy_only=False),))
+    return _from_series(name, nw.from_native(chunked, series_only=True))
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> Frame:
@@ -164,5 +176,5 @@ def _categories(series: nw.Series[Any]) -> Column:
         codes = native.indices.cast("int32").fill_null(-1)
         return label_column(codes.to_numpy(), native.dictionary.to_pylist(), native.type.ordered)
     if native.dtype == "category":
-        return label_column(native.cat.codes, native.cat.categories, declared=True)
+        return _from_categorical(native.array)
     return label_column(*native.factorize())

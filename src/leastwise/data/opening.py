@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import filterfalse
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from leastwise.data.batches import as_stream
 from leastwise.data.columns import Column, as_array, from_arrays, holds_huge_integers
-from leastwise.data.formula.design import Design, learn_design
+from leastwise.data.formula.design import Design
+from leastwise.data.formula.learning import learn_design
 from leastwise.data.formula.parsing import Factor, Formula, parse, plain_formula
 from leastwise.data.frames import Frame, as_column, as_frame, is_series, series_name
 from leastwise.data.rowoptions import column_names, resolve
@@ -65,7 +68,7 @@ def open_for_fit(
         return _open_sparse(sparse_x(first), second, options, intercept, missing)
     if (plain := plain_design(first, second, intercept)) is None:
         predictors, responses, single = labelled(first, second)
-        formula = plain_formula(list(responses), list(predictors), intercept)
+        formula = plain_formula(responses, predictors, intercept)
         tables = side_by_side(predictors, responses, options)
         return learn_source(formula, None, single, tables, missing)
     design, x, y = plain
@@ -117,8 +120,8 @@ def _open_formula(
         names, to_tables = rows.names, _tables
         _require_aligned(data, *options.values())
     if "." in text:
-        formula = parse(text, tuple(name for name in names if name not in reserved))
-    formula = formula._replace(intercept=formula.intercept and intercept)
+        formula = parse(text, tuple(filterfalse(reserved.__contains__, names)))
+    formula = formula if intercept else replace(formula, intercept=False)
     tables = to_tables(rows, request_for(formula, (), options, responses=True), options)
     return learn_source(formula, text, len(formula.responses) == 1, tables, missing)
 
@@ -128,8 +131,8 @@ def learn_source(
 ) -> tuple[Encoder, Source]:
     require_shape(tables.first.rows, len(formula.terms), len(formula.responses), formula.intercept)
     design = learn_design(formula, text, single, tables)
-    widths = {term: len(columns) for term, columns in design.term_columns.items()}
-    require_room(tables.rows, sum(widths.values()), widths)
+    terms = design.term_columns
+    require_room(tables.rows, sum(map(len, terms.values())), terms)
     if hasattr(tables, "encoded_by"):
         tables.encoded_by(design, True)
     return design, TableSource(tables, design, missing)
@@ -210,13 +213,15 @@ def request_for(
     formula: Formula, categories: Iterable[Factor], options: Mapping[str, Any], responses: bool
 ) -> Request:
     """The columns to read. Those only ever used as labels need not be numbers, even if most are."""
-    factors, known = [*formula.responses * responses, *formula.factors()], set(categories)
     labels = {v for o, v in options.items() if o in ("cluster", "folds") and isinstance(v, str)}
-    numeric = {v for v in column_names(options) if v not in labels}
-    for factor in factors:
-        node = factor.node.arguments[0] if factor.node.operation == "C" else factor.node
-        categorical = node.operation == "column" and (node is not factor.node or factor in known)
-        (labels if categorical else numeric).update(node.columns())
+    numeric, known = {v for v in column_names(options) if v not in labels}, set(categories)
+    if labels or known or formula.computed:
+        for factor in (*formula.responses * responses, *formula.factors):
+            node = factor.node.arguments[0] if factor.node.operation == "C" else factor.node
+            categorical = node.operation == "column" and (
+                node is not factor.node or factor in known
+            )
+            (labels if categorical else numeric).update(node.columns())
     return Request(formula.columns(responses), frozenset(labels - numeric))
 
 

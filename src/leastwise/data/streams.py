@@ -66,10 +66,10 @@ def batch_rows(width: int) -> int:
 
 def table_of(frame: Frame, wanted: Sequence[str], options: Mapping[str, Any]) -> Table:
     """The wanted columns of a frame, with the per-row options."""
-    columns = frame.columns(dict.fromkeys([*wanted, *column_names(options)]))
-    return Table(
-        {name: columns[name] for name in wanted}, resolve(options, columns, frame.rows), frame.rows
-    )
+    columns = frame.columns(wanted)
+    others = [name for name in column_names(options) if name not in columns]
+    named = columns | frame.columns(others) if others else columns
+    return Table(columns, resolve(options, named, frame.rows), frame.rows)
 
 
 class _Spool:

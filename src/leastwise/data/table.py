@@ -1,12 +1,15 @@
 """Batches of named columns, before they are encoded as [X y]."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import reduce
+from operator import or_
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from leastwise.data.columns import Column
 from leastwise.data.rowoptions import RowOption, is_extra, weighting_of
+from leastwise.data.window import window_onto
 from leastwise.errors import InputError
 from leastwise.passes.block import Array, Floats, Partial, Pass, Weighting, merge_as_tree
 from leastwise.threads import map_in_order
@@ -81,13 +84,11 @@ class Table(NamedTuple):
 
     def cut(self, start: int, stop: int) -> "Table":
         """Some of the rows."""
-        columns = {name: column.cut(start, stop) for name, column in self.columns.items()}
+        columns = window_onto(self.columns).cut(start, stop)
         options = {
             o: RowOption(n, column.cut(start, stop)) for o, (n, column) in self.options.items()
         }
-        return self._replace(
-            columns=columns, options=options, rows=stop - start, start=self.start + start
-        )
+        return Table(columns, options, stop - start, self.start + start, *self[4:])
 
     def place(self, row: int) -> str:
         """Where a row is, as its user would count."""
@@ -125,12 +126,10 @@ class Table(NamedTuple):
         weighting = self.weighting()
         return np.ones(self.rows, bool) if weighting is None else weighting.loss != 0
 
-    def usable(self) -> Array:
-        """Which rows are present and have no gap."""
-        usable = self.present()
-        for _, column in self.named_columns():
-            usable &= ~column.missing()
-        return usable
+    def usable(self, rows: Array | slice = slice(None)) -> Array:
+        """Which of some rows are present and have no gap."""
+        gaps = (column.missing(rows) for _, column in self.named_columns())
+        return ~reduce(or_, gaps, ~self.present()[rows])
 
 
 def count_gaps(table: Table, columns: Iterable[tuple[str, Column]], missing: str) -> dict[str, int]:
@@ -176,14 +175,11 @@ class Tables(Protocol):
         """The results of `function`, end to end."""
 
 
-class MemoryTables(NamedTuple):
+class MemoryTables:
     """One table in memory, cut into blocks for the threads."""
 
-    first: Table
-
-    @property
-    def rows(self) -> int:
-        return self.first.rows
+    def __init__(self, table: Table) -> None:
+        self.first, self.rows = Table(window_onto(table.columns), *table[1:]), table.rows
 
     def expect_passes(self) -> None:
         pass

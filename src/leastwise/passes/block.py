@@ -44,7 +44,24 @@ class Compressed(NamedTuple):
     width: int
 
 
-Piece: TypeAlias = Array | Indicators | Rounded | Compressed
+class Bundle(NamedTuple):
+    """Some `rows` of separate columns. `table` describes the whole columns to kernels, so that a
+    block of a wide frame costs no more to make than one of a matrix."""
+
+    columns: Sequence[Array]
+    table: Array
+    rows: slice
+
+    def cut(self, start: int, stop: int) -> "Bundle":
+        """Other rows of the same columns."""
+        return Bundle(self.columns, self.table, slice(start, stop))
+
+    def matrix(self, rows: Array | slice = slice(None)) -> Floats:
+        """A copy of some of the rows."""
+        return np.array([column[self.rows][rows] for column in self.columns], np.float64).T
+
+
+Piece: TypeAlias = Array | Indicators | Rounded | Compressed | Bundle
 
 
 class Weighting(NamedTuple):
@@ -141,6 +158,8 @@ def _take(piece: Piece, rows: Array) -> Piece:
         starts = np.r_[0, np.cumsum(counts)]
         places = np.arange(starts[-1]) + np.repeat(piece.starts[rows] - starts[:-1], counts)
         return Compressed(starts, piece.columns[places], piece.values[places], piece.width)
+    if isinstance(piece, Bundle):
+        return piece.matrix(rows)
     if isinstance(piece, Rounded):
         return Rounded(piece.values[rows], piece.remainder[rows])
     by_column = piece.ndim == 2 and piece.strides[0] < piece.strides[1]

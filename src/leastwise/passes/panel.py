@@ -5,12 +5,13 @@ through `load_panel`, so dtypes, strides, categories and gaps are dealt with onc
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import sub
 from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.passes.block import Array, Block, Compressed, Floats, Indicators, Piece, Rounded
+from leastwise.passes.block import Array, Block, Bundle, Compressed, Floats, Indicators, Rounded
 from leastwise.passes.jit import kernel, routine, variable
 from leastwise.passes.memory import KINDS, copy_transposed, prefetch, read
 from leastwise.passes.simd import LANES, Vector, fma, lane, load, splat, store, total
@@ -29,6 +30,8 @@ _PREFETCH_BYTES = 2**14
 
 _FLOAT64, _INT64, _INT32 = (KINDS[np.dtype(code)] for code in ("f8", "i8", "i4"))
 _INDICATORS, _COMPRESSED = -1, -2
+_ADDRESS, _KIND, _SIZE, _ROW_STEP, _COLUMN_STEP, _COUNT = range(6)
+_NO_PIECES = np.empty((0, 6), np.int64)
 _UNWEIGHTED = np.empty(0)
 _NO_TWINS = np.empty(0, np.int64)
 _scratch = threading.local()
@@ -37,7 +40,7 @@ _scratch = threading.local()
 class Layout(NamedTuple):
     """A block as kernels see it."""
 
-    table: Array  # For each piece: address, kind, item size, row step, column step, columns.
+    table: Array  # A row for each piece, from _ADDRESS to _COUNT.
     weights: Floats  # Empty when every row has weight one.
     width: int
     exact_table: Array  # `table`, followed by the remainders of the columns listed in `twins`.
@@ -45,7 +48,9 @@ class Layout(NamedTuple):
     owners: list[Array]  # Keeps what the addresses point to alive.
 
 
-def _describe(piece: Piece, owners: list[Array]) -> tuple[int, ...]:
+def _describe(
+    piece: Array | Indicators | Rounded | Compressed, owners: list[Array]
+) -> tuple[int, ...]:
     if isinstance(piece, Indicators):
         codes, values = piece.codes.ctypes.data, piece.values.ctypes.data
         return codes, _INDICATORS, 0, 0, values, piece.width
@@ -61,20 +66,40 @@ def _describe(piece: Piece, owners: list[Array]) -> tuple[int, ...]:
     return array.ctypes.data, KINDS[array.dtype], array.itemsize, steps[0], *shape
 
 
+def bundle_of(columns: Sequence[Array]) -> Bundle:
+    """Vectors of one length as a piece."""
+    columns = [c if c.dtype in KINDS else c.astype(np.float64) for c in columns]
+    forms = [(KINDS[c.dtype], c.itemsize, *c.strides, 0, 1) for c in columns]
+    addresses, alike = [c.ctypes.data for c in columns], len(set(forms)) == 1
+    steps = set(map(sub, addresses[1:], addresses))
+    if alike and len(steps) <= 1:  # The columns of one matrix, which may be in C order.
+        table = np.array([[addresses[0], *forms[0][:3], max(steps, default=0), len(columns)]])
+    else:
+        table = np.empty((len(columns), 6), np.int64)
+        table[:, _ADDRESS], table[:, _KIND:] = addresses, forms[0] if alike else forms
+    return Bundle(columns, table, slice(0, None))
+
+
 def layout_of(block: Block) -> Layout:
     """The block's layout, made once."""
     if block.layout is None:
         owners: list[Array] = []
-        entries, remainders, twins, width = [], [], [], 0
+        parts, remainders, twins, width = [_NO_PIECES], [], [], 0
         for piece in block.pieces:
-            entries.append(_describe(piece, owners))
+            if isinstance(piece, Bundle):
+                parts.append(part := piece.table.copy())
+                if piece.rows.start:
+                    part[:, _ADDRESS] += piece.rows.start * part[:, _ROW_STEP]
+                width += len(piece.columns)
+                continue
+            parts.append(np.array([entry := _describe(piece, owners)]))
             if isinstance(piece, Rounded):
                 remainders.append(_describe(piece.remainder, owners))
                 twins.append(width)
-            width += entries[-1][-1]
-        table = np.array(entries, np.int64, ndmin=2) if entries else np.empty((0, 6), np.int64)
+            width += entry[_COUNT]
+        table = np.concatenate(parts)
         weights = _UNWEIGHTED if block.weighting is None else block.weighting.loss
-        exact = (np.array(entries + remainders), np.array(twins)) if twins else (table, _NO_TWINS)
+        exact = (np.vstack([table, remainders]), np.array(twins)) if twins else (table, _NO_TWINS)
         block.layout = Layout(table, weights, width, exact[0], exact[1], owners)
     return block.layout
 
@@ -106,9 +131,9 @@ def padded(rows: int) -> int:
 def _copy_piece(table: Array, n: int, start: int, rows: int, panel: Floats, first: int) -> Vector:
     """Copy piece `n` into the panel from column `first`. The result is NaN if a value may be."""
     kind, size, row_step, column_step, count = (
-        table[n, 1], table[n, 2], table[n, 3], table[n, 4], table[n, 5]
+        table[n, _KIND], table[n, _SIZE], table[n, _ROW_STEP], table[n, _COLUMN_STEP], table[n, _COUNT]
     )  # fmt: skip
-    address = table[n, 0] + start * row_step
+    address = table[n, _ADDRESS] + start * row_step
     poison = zero = splat(0.0)
     for j in range(first, first + count if kind < 0 else first):
         for i in range(0, rows, LANES):
@@ -163,7 +188,7 @@ def load_panel(
     poison, end = splat(0.0), variable(1)
     for n in range(table.shape[0]):
         poison = poison + _copy_piece(table, n, start, rows, panel, end)
-        end += table[n, 5]
+        end += table[n, _COUNT]
     weighted, kept, broken = weights.shape[0] > 0, 0, 0
     for i in range(rows):
         panel[0, i] = weights[start + i] if weighted else 1.0

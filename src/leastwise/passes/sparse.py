@@ -4,7 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.passes.block import Array, Block, Compressed, Floats, Indicators, Piece, Rounded
+from leastwise.passes.block import (
+    Array,
+    Block,
+    Bundle,
+    Compressed,
+    Floats,
+    Indicators,
+    Piece,
+    Rounded,
+)
 from leastwise.passes.doubledouble import add, add_product, two_sum
 from leastwise.passes.jit import kernel
 from leastwise.passes.survey import (
@@ -45,6 +54,8 @@ def _shape(piece: Piece) -> tuple[int, int]:
         return piece.width, 1
     if isinstance(piece, Compressed):
         return piece.width, 0
+    if isinstance(piece, Bundle):
+        return len(piece.columns), len(piece.columns)
     count = 1 if isinstance(piece, Rounded) or piece.ndim == 1 else piece.shape[1]
     return count, count
 
@@ -55,6 +66,7 @@ def _compressed(piece: Piece, rows: int) -> Compressed:
     if isinstance(piece, Indicators):  # A row with no column of its own must still show a gap.
         values = piece.values * (piece.codes >= 0)
         return Compressed(np.arange(rows + 1), np.maximum(piece.codes, 0), values, piece.width)
+    piece = piece.matrix() if isinstance(piece, Bundle) else piece
     dense = np.array(piece.values if isinstance(piece, Rounded) else piece, np.float64, order="C")
     width = _shape(piece)[0]
     return Compressed(

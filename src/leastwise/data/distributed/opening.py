@@ -98,7 +98,7 @@ def open_sides(
         local.require_shape(source.rows, len(schema.predictors), len(schema.targets), intercept)
         return plain[0], source
     predictors, responses, single = local.labelled(*examples)
-    formula = plain_formula(list(responses), list(predictors), intercept)
+    formula = plain_formula(responses, predictors, intercept)
     return local.learn_source(formula, None, single, _tables(_from_sides, inputs), missing)
 
 

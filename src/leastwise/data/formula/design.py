@@ -1,29 +1,26 @@
 """A formula with all that it has learnt from the data: the encoder of tables into blocks."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import product
+from itertools import chain, groupby, product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from leastwise.data.columns import Level
-from leastwise.data.formula.evaluation import SCALINGS, States, not_numbers, numbers
+from leastwise.data.formula.evaluation import States, not_numbers, numbers
 from leastwise.data.formula.levels import (
     Coding,
     coding_of,
-    is_categorical,
-    learn_levels,
     level_codes,
 )
 from leastwise.data.formula.parsing import Factor, Formula, codings
-from leastwise.data.formula.rounding import input_rounding
-from leastwise.data.formula.syntax import Node
-from leastwise.data.formula.transforms import BASES, basis_columns, learn_state, safe_value
-from leastwise.data.table import Table, Tables, count_gaps
+from leastwise.data.formula.transforms import BASES, basis_columns, safe_value
+from leastwise.data.table import Table, count_gaps
+from leastwise.data.window import window_onto
 from leastwise.errors import InputError, listing
 from leastwise.passes.block import EPSILON, Array, Block, Floats, Indicators, Piece, Schema
 
@@ -34,6 +31,17 @@ class Part(NamedTuple):
     factor: Factor
     names: Sequence[str]
     coding: Coding | None = None
+
+
+# A term's name, and one of its products of factors.
+Product: TypeAlias = tuple[str, list[Part]]
+
+
+class _Run(NamedTuple):
+    """Neighbouring products and, if each is only a column, those columns."""
+
+    columns: tuple[str, ...]
+    products: list[Product]
 
 
 @dataclass(frozen=True)
@@ -55,11 +63,11 @@ class Design:
     times: tuple[str, ...] = ()
 
     @cached_property
-    def products(self) -> list[tuple[str, list[Part]]]:
+    def products(self) -> list[Product]:
         """Each term's name beside each of its products of factors."""
-        terms, factors = self.formula.terms, self.formula.factors()
+        terms, factors = self.formula.terms, self.formula.factors
         # Only terms that hold a category have a choice of coding.
-        coded = [term for term in terms if any(factor in self.levels for factor in term)]
+        coded = [term for term in terms if not self.levels.keys().isdisjoint(term)]
         choices: dict[tuple[Factor, ...], list[list[tuple[Factor, bool]]]] = {}
         if self.formula.intercept and all(len(term) == 1 for term in coded):
             choices = {term: [[(term[0], True)]] for term in coded}
@@ -154,23 +162,43 @@ class Design:
             notes.append(f"Counted in days (dates since 1970-01-01): {listing(self.times)}.")
         return notes
 
+    @cached_property
+    def _runs(self) -> tuple[list[_Run], list[_Run]]:
+        """The products of X, and those of y, with neighbouring bare columns together."""
+
+        def bare(product: Product) -> str | None:
+            (factor, _, coding), *others = product[1]
+            plain = factor.node.operation == "column" and factor.name not in self.bases
+            return factor.node.value if plain and coding is None and not others else None
+
+        def runs(products: Iterable[Product]) -> Iterator[_Run]:
+            for plain, run in groupby(products, lambda product: bare(product) is not None):
+                members = list(run)
+                yield _Run(tuple(map(bare, members)) if plain else (), members)  # type: ignore[arg-type]
+
+        filled = (product for product in self.products if all(part.names for part in product[1]))
+        responses = ((f.name, [Part(f, [f.name])]) for f in self.formula.responses)
+        return list(runs(filled)), list(runs(responses))
+
     def encode(self, table: Table, missing: str, responses: bool) -> Block:
         """The table's rows of [X y], or of X alone."""
-        for name, column in table.columns.items():
-            if column.kind == "time" and name not in self.times:
+        window = window_onto(table.columns)
+        for name in window.times():
+            if name not in self.times:
                 self._refuse_new_time(name)
         codes = {f: level_codes(f, levels, table, self.states) for f, levels in self.levels.items()}
         gaps = np.logical_or.reduce([c < 0 for c in codes.values()]) if codes else None
-        named = [
-            (term, self._piece(parts, table, codes))
-            for term, parts in self.products
-            if all(p.names for p in parts)
-        ]
-        for factor in self.formula.responses * responses:
-            named.append((factor.name, self._piece([Part(factor, [factor.name])], table, codes)))
+        pieces: list[Piece] = []
+        computed: list[tuple[str, Piece]] = []
+        for columns, products in chain(*self._runs[: 1 + responses]):
+            if columns and (bundle := window.bundle(columns)):
+                pieces.append(bundle)
+                continue
+            for term, parts in products:
+                pieces.append(piece := self._piece(parts, table, codes))
+                computed.append((term, piece))
         weighting = table.weighting(gaps if gaps is not None and gaps.any() else None)
-        audit = partial(_audit, table, named, codes, missing)
-        pieces = [piece for _, piece in named]
+        audit = partial(_audit, table, computed, codes, missing)
         return Block(
             pieces, table.rows, table.start, weighting, table.groups(), audit, table.extras()
         )
@@ -237,12 +265,12 @@ class Design:
 
 
 def _audit(
-    table: Table, named: list[tuple[str, Piece]], codes: Mapping[Factor, Array], missing: str
+    table: Table, computed: list[tuple[str, Any]], codes: Mapping[Factor, Array], missing: str
 ) -> dict[str, int]:
     """Count the gaps. A term with no value in a complete row is an error: dropping would bias."""
     gaps, usable = count_gaps(table, table.named_columns(), missing), table.usable()
     finite: list[tuple[str, Any]] = [(factor.name, own >= 0) for factor, own in codes.items()]
-    for name, piece in named:
+    for name, piece in computed:
         values = piece if isinstance(piece, np.ndarray) else piece.values
         finite.append((name, np.isfinite(values).reshape(table.rows, -1).all(axis=1)))
     for name, defined in finite:
@@ -252,44 +280,3 @@ def _audit(
                 "log(0), log(-1) and 1/0 are. Leave out such rows, or change the term."
             )
     return gaps
-
-
-def learn_design(formula: Formula, text: str | None, single: bool, tables: Tables) -> Design:
-    """Read what the formula needs from all the rows. Plain numbers need no reading at all."""
-    first, factors = tables.first, formula.factors()
-    for response in formula.responses:
-        if response.node.operation in ("C", *BASES):
-            raise InputError(f"The response {response.name!r} must be one column of numbers.")
-    states: dict[Node, dict] = {}
-    if any(
-        is_categorical(f, first) or {*SCALINGS, *BASES} & {n.operation for n in f.node.walk()}
-        for f in factors
-    ):
-        tables.expect_passes()
-    for factor in (*factors, *formula.responses):
-        for node in factor.node.walk():
-            if node.operation in (*SCALINGS, *BASES) and node not in states:
-                states[node] = learn_state(node, tables, dict(states))
-    categorical = [factor for factor in factors if is_categorical(factor, first)]
-    found = learn_levels(categorical, tables, states) if categorical else []
-    numeric = [factor for factor in (*factors, *formula.responses) if factor not in categorical]
-    uses = Counter(name for factor in numeric for name in factor.node.columns())
-    alone = [term[0] for term in formula.terms if len(term) == 1] + list(formula.responses)
-    bare = {f.name: first.columns[f.node.value] for f in alone if f.node.operation == "column"}
-    single_terms = [t[0] for t in formula.terms if len(t) == 1 and t[0] not in categorical]
-    epsilons, inherited = input_rounding(single_terms, uses, first, states)
-    return Design(
-        formula,
-        text,
-        single,
-        states,
-        dict(zip(categorical, found, strict=True)),
-        {
-            name: base
-            for name, c in bare.items()
-            if formula.intercept and (base := c.natural_base())
-        },
-        epsilons,
-        inherited,
-        tuple(name for name in uses if first.columns[name].kind == "time"),
-    )

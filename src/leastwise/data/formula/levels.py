@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.data.columns import Level, as_level
+from leastwise.data.columns import Column, Level, as_level
 from leastwise.data.formula.evaluation import States, categories, not_numbers, stray_text
 from leastwise.data.formula.parsing import Factor
 from leastwise.data.table import Table, Tables
@@ -30,30 +30,19 @@ class Coding(NamedTuple):
     matrix: Floats | None = None
 
 
-def is_categorical(factor: Factor, table: Table) -> bool:
-    """Whether a factor is wrapped in C(), or is a column of labels."""
-    operation, _, name = factor.node
-    return operation == "C" or (operation == "column" and table.columns[name].kind == "label")
+def _level_counts(column: Column, table: Table) -> Counter:
+    """The levels that some usable row has, and about how many rows each has."""
+    codes, last = column.values + 1, np.full(len(column.labels) + 1, -1)
+    last[codes] = np.arange(table.rows)
+    # One usable row of each level settles it, without a look at every value of every column.
+    if not table.usable(last[1:][last[1:] >= 0]).all():
+        codes = codes[table.usable()]
+    counts = np.bincount(codes, minlength=len(last))[1:]
+    return Counter({column.labels[n]: int(counts[n]) for n in np.flatnonzero(counts).tolist()})
 
 
 def _read_levels(table: Table, factors: Sequence[Factor], states: States) -> list[Counter]:
-    usable, found = table.usable(), []
-    for factor in factors:
-        column = categories(factor.node, table, states)
-        counts = np.bincount(column.values[usable] + 1, minlength=len(column.labels) + 1)[1:]
-        used = np.flatnonzero(counts)
-        found.append(
-            Counter(
-                dict(
-                    zip(
-                        [column.labels[n] for n in used.tolist()],
-                        counts[used].tolist(),
-                        strict=True,
-                    )
-                )
-            )
-        )
-    return found
+    return [_level_counts(categories(factor.node, table, states), table) for factor in factors]
 
 
 def _merge_levels(

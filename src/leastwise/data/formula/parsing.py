@@ -1,8 +1,9 @@
 """From the text of a formula to its terms. formulaic does the algebra, on stand-in names."""
 
 import re
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -22,25 +23,53 @@ class Factor(NamedTuple):
     node: Node
 
 
-class Formula(NamedTuple):
+@dataclass(frozen=True)
+class Formula:
     """Responses, and terms that are products of factors."""
 
     responses: tuple[Factor, ...]
     terms: tuple[tuple[Factor, ...], ...]
     intercept: bool
 
-    def factors(self) -> list[Factor]:
+    @cached_property
+    def factors(self) -> tuple[Factor, ...]:
         """The distinct factors of the terms."""
-        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+        return tuple(dict.fromkeys(factor for term in self.terms for factor in term))
+
+    @cached_property
+    def computed(self) -> tuple[Factor, ...]:
+        """The factors that are more than a column."""
+        return tuple(factor for factor in self.factors if factor.node.operation != "column")
+
+    @cached_property
+    def learners(self) -> tuple[Node, ...]:
+        """The transforms that learn from the rows, each after those inside it."""
+        nodes = (n for factor in (*self.computed, *self.responses) for n in factor.node.walk())
+        return tuple(dict.fromkeys(n for n in nodes if n.operation in TRANSFORMS.keys() - {"C"}))
+
+    @cached_property
+    def _inputs(self) -> tuple[list[str], list[str]]:
+        predictors = _columns_of(self.factors)
+        return predictors, list(dict.fromkeys([*_columns_of(self.responses), *predictors]))
 
     def columns(self, responses: bool = True) -> list[str]:
         """The columns that are read."""
-        factors = [*self.responses * responses, *self.factors()]
-        return list(dict.fromkeys(name for factor in factors for name in factor.node.columns()))
+        return self._inputs[responses]
 
 
-def plain_formula(responses: Sequence[str], predictors: Sequence[str], intercept: bool) -> Formula:
+def _columns_of(factors: Sequence[Factor]) -> list[str]:
+    return list(dict.fromkeys(name for factor in factors for name in factor.node.columns()))
+
+
+def plain_formula(responses: Iterable[str], predictors: Iterable[str], intercept: bool) -> Formula:
     """The formula whose terms are the columns themselves."""
+    return _plain_formula(tuple(responses), tuple(predictors), intercept)
+
+
+@lru_cache(maxsize=32)
+def _plain_formula(
+    responses: tuple[str, ...], predictors: tuple[str, ...], intercept: bool
+) -> Formula:
     terms = tuple((Factor(name, column(name)),) for name in predictors)
     return Formula(tuple(Factor(name, column(name)) for name in responses), terms, intercept)
 
@@ -83,9 +112,8 @@ def _plain_sum(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> For
         Factor(*read_factor(word, aliases)) for word in words[: 1 if dot else None]
     )
     if dot:
-        factors = [
-            Factor(name, column(name)) for name in available if name not in response.node.columns()
-        ]
+        taken = response.node.columns()
+        factors = [Factor(name, column(name)) for name in available if name not in taken]
     distinct = {factor.node: factor for factor in reversed(factors)}
     return Formula(
         (response,),

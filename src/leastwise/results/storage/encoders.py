@@ -91,12 +91,6 @@ def _read_arrays(stored: Any, sizes: c.Sizes) -> ArrayDesign:
     return ArrayDesign(Schema(predictors, **found))
 
 
-def _learners(formula: Formula) -> list[Node]:
-    """The transforms that have a state, in the order in which they are stored."""
-    nodes = (n for factor in (*formula.factors(), *formula.responses) for n in factor.node.walk())
-    return list(dict.fromkeys(n for n in nodes if n.operation in (*SCALINGS, *BASES)))
-
-
 def _state(node: Node) -> c.Codec:
     settings = dict(node.value)
     for size in (settings.get("degree", 1), settings.get("df", 1)):
@@ -114,7 +108,7 @@ def _state(node: Node) -> c.Codec:
 
 def _write_table(design: Design) -> Any:
     formula = design.formula
-    bare = [f.node.value for f in formula.factors() if f.node.operation == "column"]
+    bare = [f.node.value for f in formula.factors if f.node.operation == "column"]
     return _TABLE.write(
         {
             "formula": design.text,
@@ -123,7 +117,7 @@ def _write_table(design: Design) -> Any:
             "single": design.single,
             "targets": [factor.name for factor in formula.responses],
             "terms": [[factor.name for factor in term] for term in formula.terms],
-            "transforms": [_state(n).write(design.states[n]) for n in _learners(formula)],
+            "transforms": [_state(n).write(design.states[n]) for n in formula.learners],
             "levels": {factor.name: levels for factor, levels in design.levels.items()},
             "bases": design.bases,
             "epsilons": design.epsilons,
@@ -138,7 +132,7 @@ def _formula(found: dict[str, Any]) -> Formula:
     if found["formula"] is None:
         return plain_formula(found["targets"], [n for (n,) in found["terms"]], found["intercept"])
     parsed = parse(found["formula"], found["dot"])
-    factors = {factor.name: factor for factor in parsed.factors()}
+    factors = {factor.name: factor for factor in parsed.factors}
     offered = {tuple(sorted(factor.name for factor in term)) for term in parsed.terms}
     wanted = {tuple(sorted(term)) for term in found["terms"]}
     c.require(
@@ -155,9 +149,9 @@ def _formula(found: dict[str, Any]) -> Formula:
 def _read_table(stored: Any, sizes: c.Sizes) -> Design:
     found = _TABLE.read(stored, sizes)
     formula = _formula(found)
-    nodes, states, levels = _learners(formula), found["transforms"], found["levels"]
+    nodes, states, levels = formula.learners, found["transforms"], found["levels"]
     c.require(len(nodes) == len(states), "has transforms that differ from its formula")
-    kinds = {factor.name: factor.node.operation for factor in formula.factors()}
+    kinds = {factor.name: factor.node.operation for factor in formula.factors}
     c.require(
         all(kinds.get(name) in ("C", "column") for name in levels)
         and all(name in levels for name, kind in kinds.items() if kind == "C"),
@@ -168,7 +162,7 @@ def _read_table(stored: Any, sizes: c.Sizes) -> Design:
         found["formula"],
         found["single"],
         {n: _state(n).read(state, sizes) for n, state in zip(nodes, states, strict=True)},
-        {factor: levels[factor.name] for factor in formula.factors() if factor.name in levels},
+        {factor: levels[factor.name] for factor in formula.factors if factor.name in levels},
         found["bases"],
         found["epsilons"],
         found["inherited"],

@@ -1,0 +1,87 @@
+"""Learning a formula's design from the data."""
+
+from collections import Counter
+from functools import lru_cache
+
+from leastwise.data.columns import Level
+from leastwise.data.formula.design import Design
+from leastwise.data.formula.levels import learn_levels
+from leastwise.data.formula.parsing import Factor, Formula
+from leastwise.data.formula.rounding import input_rounding
+from leastwise.data.formula.syntax import Node
+from leastwise.data.formula.transforms import BASES, learn_state
+from leastwise.data.table import Tables
+from leastwise.data.window import window_onto
+from leastwise.errors import InputError
+from leastwise.passes.block import EPSILON
+
+# Designs with more levels than this are not worth the memory that keeping them would take.
+_MOST_SHARED_LEVELS = 256
+
+
+def learn_design(formula: Formula, text: str | None, single: bool, tables: Tables) -> Design:
+    """Read what the formula needs from all the rows. Plain numbers need no reading at all."""
+    for response in formula.responses:
+        if response.node.operation in ("C", *BASES):
+            raise InputError(f"The response {response.name!r} must be one column of numbers.")
+    first = tables.first
+    columns = window_onto(first.columns).whole
+    # Ordinary numbers that are used as they are teach nothing, and there may be thousands.
+    special = {
+        n for n, c in columns.items() if c.divisor or c.kind != "number" or c.epsilon > EPSILON
+    }
+    special.update(name for factor in formula.computed for name in factor.node.columns())
+    factors = [
+        f for f in formula.factors if f.node.operation != "column" or f.node.value in special
+    ]
+    categorical = [
+        factor
+        for factor in factors
+        if factor.node.operation == "C"
+        or (factor.node.operation == "column" and columns[factor.node.value].kind == "label")
+    ]
+    if categorical or formula.learners:
+        tables.expect_passes()
+    states: dict[Node, dict] = {}
+    for node in formula.learners:
+        states[node] = learn_state(node, tables, dict(states))
+    found = learn_levels(categorical, tables, states) if categorical else []
+    levels = dict(zip(categorical, found, strict=True))
+    numeric = [factor for factor in factors if factor not in levels]
+    uses = Counter(
+        name for factor in (*numeric, *formula.responses) for name in factor.node.columns()
+    )
+    terms = set(formula.terms) if numeric else set()
+    alone = [factor for factor in numeric if (factor,) in terms]
+    bases = {
+        factor.name: base
+        for factor in (*alone, *formula.responses)
+        if formula.intercept
+        and factor.node.operation == "column"
+        and (base := columns[factor.node.value].natural_base())
+    }
+    epsilons, inherited = input_rounding(alone, uses, first, states)
+    times = tuple(name for name in uses if columns[name].kind == "time")
+    if (
+        states
+        or bases
+        or epsilons
+        or inherited
+        or times
+        or sum(map(len, found)) > _MOST_SHARED_LEVELS
+    ):
+        return Design(formula, text, single, states, levels, bases, epsilons, inherited, times)
+    return _shared(formula, text, single, tuple(levels.items()), repr(found))
+
+
+@lru_cache(maxsize=32)
+def _shared(
+    formula: Formula,
+    text: str | None,
+    single: bool,
+    levels: tuple[tuple[Factor, tuple[Level, ...]], ...],
+    spelling: str,
+) -> Design:
+    """One design for the fits of a loop, so that its columns are named and laid out once.
+    `spelling` keeps the level True apart from 1."""
+    return Design(formula, text, single, {}, dict(levels))
