@@ -34,6 +34,10 @@ __all__ = [
 _AS_GIVEN: dict[str, Any] = {"ensure_all_finite": False}
 
 
+def _is_float_matrix(X: Any) -> bool:
+    return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and X.size > 0
+
+
 def _numeric_frame(X: Any) -> bool:
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     return (
@@ -58,6 +62,11 @@ class _Regressor(RegressorMixin, BaseEstimator):
 
     def _predictors(self, X: Any, reset: bool) -> Any:
         """X checked, and left as a frame where turning it into an array would only copy it."""
+        if _is_float_matrix(X) and not hasattr(self, "feature_names_in_"):
+            # Nothing needs converting, and checking would take longer than a fit of 10,000 rows.
+            self.n_features_in_: int = X.shape[1] if reset else self.n_features_in_
+            if X.shape[1] == self.n_features_in_:
+                return X
         keep = not isinstance(X, np.ndarray) and _numeric_frame(X)
         return validate_data(
             self,
@@ -278,10 +287,14 @@ class PCR(MultiOutputMixin, _Updating):
 
     def _keep(self, result: lw.Fit) -> Self:
         self.n_components_, self.components_ = result.k, result.components
-        self.singular_values_ = result.singular_values[: len(result.components)]
         self.explained_variance_ = result.explained_variance
         self.explained_variance_ratio_ = result.explained_variance_ratio
         return super()._keep(result)
+
+    @property
+    def singular_values_(self) -> Floats:
+        """The singular values of the components that are used."""
+        return self.result_.singular_values[: len(self.components_)]
 
 
 class TotalLeastSquares(_Updating):

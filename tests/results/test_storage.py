@@ -197,7 +197,11 @@ def test_the_format_covers_every_field_of_every_saved_class(path):
         "coded",
         "sparse",
     )
-    assert fitted("dot").encoder.formula._fields == ("responses", "terms", "intercept")
+    assert list(fitted("dot").encoder.formula.__dataclass_fields__) == [
+        "responses",
+        "terms",
+        "intercept",
+    ]
 
 
 def test_the_format_covers_every_estimator():

@@ -1,5 +1,6 @@
 """One column of a user's data, whichever library held it."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -67,6 +68,13 @@ class Column:
         if self.divisor:
             return values == NO_TICKS
         return np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), bool)
+
+    def is_empty(self) -> bool:
+        """Whether there is nothing but gaps."""
+        first = self.chunks[0]
+        if first.dtype.kind == "f" and len(first) and not math.isnan(first[0]):
+            return False
+        return bool(self.missing().all())
 
     def floats(self) -> Floats:
         """Numbers as float64, times as days since 1970, and NaN in the gaps."""
@@ -150,7 +158,7 @@ def concatenated(parts: Sequence[Column]) -> Column:
             chunks if apart else (np.concatenate([p.values for p in parts]),),
             parts[0].divisor,
         )
-    informative = [part for part in parts if not part.missing().all()] or parts[:1]
+    informative = [part for part in parts if not part.is_empty()] or parts[:1]
     kind, divisor = informative[0].kind, max(part.divisor for part in informative)
     parts = [part if part.kind == kind else all_missing(kind, len(part)) for part in parts]
     if kind == "label":

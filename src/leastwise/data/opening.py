@@ -135,7 +135,8 @@ def learn_source(
     require_room(tables.rows, sum(map(len, terms.values())), terms)
     if hasattr(tables, "encoded_by"):
         tables.encoded_by(design, True)
-    return design, TableSource(tables, design, missing)
+    source = TableSource(tables, design, missing)
+    return design, source.keeping() if source.is_one_block() else source
 
 
 def require_shape(rows: int, predictors: int, targets: int, intercept: bool) -> None:

@@ -178,6 +178,11 @@ class TableSource(NamedTuple):
     def run(self, task: Pass[Partial]) -> Partial:
         return self.tables.run(Pass(self._encoded(task.read), task.merge), self._width)
 
+    def is_one_block(self) -> bool:
+        """Whether all the rows are encoded at once in any case."""
+        in_memory = isinstance(self.tables, MemoryTables)
+        return in_memory and len(block_bounds(self.rows, self._width)) == 1
+
     def keeping(self) -> Source:
         tables = self.tables
         if not isinstance(tables, MemoryTables):

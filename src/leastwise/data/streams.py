@@ -24,10 +24,12 @@ from leastwise.passes.block import Floats, Partial, Pass, merge_as_tree
 from leastwise.progress import progress
 from leastwise.threads import map_in_order
 
-_SMALL_CELLS, _BATCH_CELLS = 2**22, 2**20
+# Data is held in memory up to this size or, if its size shows early, up to `_FORESEEN` times that.
+_SMALL_CELLS, _FORESEEN, _BATCH_CELLS = 2**22, 4, 2**20
 # Batches at work at once. More would add memory, and the reader could not keep them supplied.
 MOST_IN_FLIGHT = 6
 _LEAST_ROWS, _BLOCK_ROWS = 2**13, 2**17
+COSTS = ("little", "decoding", "parsing", "impossible")
 _KINDS = {"number": "numbers", "time": "dates or times", "label": "text"}
 
 
@@ -51,12 +53,16 @@ class Batch(NamedTuple):
 
 
 class Stream(NamedTuple):
-    """Named columns in batches. `cost` is what another reading takes: "little", "parsing", or it
-    is "impossible"."""
+    """Named columns in batches. `cost` is what another reading takes, one of `COSTS`."""
 
     names: list[str]
     batches: Callable[[Request], Iterator[Batch]]
     cost: str
+
+
+def is_small(cells: int, share: float | None) -> bool:
+    """Whether data is to be held in memory, given that this `share` of it has so many cells."""
+    return cells <= _SMALL_CELLS * max(_FORESEEN * (share or 0.0), 1)
 
 
 def batch_rows(width: int) -> int:
@@ -98,9 +104,10 @@ class _Spool:
 
 def same_kinds(table: Table, kinds: dict[str, str]) -> Table:
     """Hold each column to the kind of its first values. A batch with none takes that kind."""
+
     for name, column in list(table.columns.items()):
         if kinds.get(name) != column.kind:
-            if column.missing().all():
+            if column.is_empty():
                 empty = all_missing(kinds.get(name, column.kind), table.rows)
                 table = table._replace(columns={**table.columns, name: empty})
             elif kinds.setdefault(name, column.kind) != column.kind:
@@ -203,7 +210,8 @@ class StreamTables:
                 "The data changed while it was being read. Fit a copy that stays still."
             )
         self.rows, self._spool = rows, spool
-        self.expect_passes()
+        # A second reading is usually the last, and decoding is quicker than writing a copy.
+        self._keep |= self._cost == "parsing" or (self._cost == "decoding" and self._passes > 1)
 
     def _blocks(self, width: int) -> Iterable[Table]:
         self._passes += 1
@@ -243,9 +251,10 @@ def stream_tables(stream: Stream, request: Request, options: Mapping[str, Any]) 
     """A stream as one table in memory if it is small or wide, and otherwise as it comes."""
     opened, head, rows = read_tables(stream, request, options), [], 0
     width = len(request.columns) + len(options) + 1
-    for table, _ in opened:
+    for table, batch in opened:
         head.append(table)
-        if (rows := rows + table.rows) > max(_SMALL_CELLS / width, width):
+        rows += table.rows
+        if rows > width and not is_small(rows * width, batch.share_done):
             return StreamTables(
                 joined_tables(head),
                 opened,

@@ -1,5 +1,6 @@
 """Batches of named columns, before they are encoded as [X y]."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
 from operator import or_
@@ -37,7 +38,8 @@ def block_bounds(rows: int, width: int) -> list[tuple[int, int]]:
     if worthwhile < 2 and rows <= _MOST_ROWS:
         return [(0, rows)]
     long_enough = rows / (_ROWS_PER_COLUMN * width) if rows > width else rows / 64
-    count = 2 ** int(np.log2(max(min(worthwhile, long_enough, _ENOUGH_BLOCKS), 1)))
+    # Hand-overs are made one by one, so the best number of them is the root of the work.
+    count = 2 ** int(math.log2(max(min(math.sqrt(2 * worthwhile), long_enough, _ENOUGH_BLOCKS), 1)))
     count = max(count, 2 * -(-rows // (2 * _MOST_ROWS)) if rows > _MOST_ROWS else 1)
     edges = [rows * n // count // 8 * 8 for n in range(count)]
     return list(zip(edges, [*edges[1:], rows], strict=True))

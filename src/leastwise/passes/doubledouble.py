@@ -27,9 +27,10 @@ def add(high: Any, low: Any, other_high: Any, other_low: Any) -> tuple[Any, Any]
 @inline
 def add_product(high: Any, low: Any, a: Any, b_high: Any, b_low: Any) -> tuple[Any, Any]:
     """(high + low) + a·(b_high + b_low). The low part is left to grow: `two_sum` tidies it."""
-    product = a * b_high
-    rounded, lost = two_sum(high, product)
-    return rounded, low + (lost + fma(a, b_low, fma(a, b_high, -product)))
+    # This is `two_sum`, with the product's own rounding and its part of the sum's in one step.
+    rounded = high + a * b_high
+    part = rounded - high
+    return rounded, low + ((high - (rounded - part)) + fma(a, b_low, fma(a, b_high, -part)))
 
 
 @inline

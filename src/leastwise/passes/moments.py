@@ -12,6 +12,7 @@ from leastwise.passes.survey import FRACTION, HIGH, LOW, MEAN, ORIGIN, SQUARED
 
 # An origin this many variances from the mean costs a digit; the block is then read again.
 WORST_INFLATION = 10.0
+_FEW_CELLS = 200  # Up to here a safe norm is quicker than testing a plain one.
 
 
 class Tally(NamedTuple):
@@ -109,6 +110,8 @@ class Moments(NamedTuple):
 
 def column_norms(matrix: Floats) -> Floats:
     """Euclidean norms of the columns, in any units."""
+    if matrix.size <= _FEW_CELLS:
+        return np.hypot.reduce(matrix, axis=0, initial=0.0)
     norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
     risky = ~((norms > 1e-140) & (norms < 1e140))  # Their squares may be out of range.
     if risky.any():

@@ -104,22 +104,18 @@ def _write_diagnostics(
     rank: int,
     out: Floats,
 ) -> None:
+    per_term = 1 / rank
     for i in range(leverage.shape[0]):
-        slack = 1 - leverage[i] if leverage[i] < 1 else np.nan
+        stretch = 1 / (1 - leverage[i]) if leverage[i] < 1 else np.nan
         used, share = leverage[i] >= 0, 0.0
         for t in range(noise.shape[0]):
             share += (residuals[i, t] / sizes[t]) ** 2
-            internal = residuals[i, t] / (noise[t] * math.sqrt(slack)) if noise[t] > 0 else np.nan
-            rest = df - internal * internal
-            shrinkage = (
-                1.0
-                if df == math.inf
-                else (rest if rest > 0 else 0.0) / (df - 1)
-                if df > 1
-                else np.nan
-            )
-            out[i, BY_TARGET + 2 * t] = internal / math.sqrt(shrinkage)
-            out[i, BY_TARGET + 2 * t + 1] = internal * internal * leverage[i] / (slack * rank)
+            standard = residuals[i, t] / noise[t] if noise[t] > 0 else np.nan
+            square = standard * standard * stretch
+            rest = df - square if df > square else 0.0
+            without = 1.0 if df == math.inf else (df - 1) / rest if df > 1 else np.nan
+            out[i, BY_TARGET + 2 * t] = standard * math.sqrt(stretch * without)
+            out[i, BY_TARGET + 2 * t + 1] = square * leverage[i] * stretch * per_term
         out[i, LEVERAGE], out[i, COPIES] = leverage[i], copies[i] if used else 0.0
         out[i, UNEXPLAINED] = copies[i] * share if used else 0.0
 

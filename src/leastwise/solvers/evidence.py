@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.passes.block import Floats
+from leastwise.passes.jit import kernel
 
 # The ratio σ²/β² is sought this far past the squared singular values and the data's own sizes.
 _MARGIN = math.log(1e10)
@@ -22,6 +23,40 @@ class Scales(NamedTuple):
     noise: float
     prior: float
     vanishing: str = ""
+
+
+@kernel
+def _profile(
+    places: Floats,
+    logs: Floats,
+    squares: Floats,
+    rest: float,
+    free: float,
+    noise: float,
+    log_prior: float,
+    out: Floats,
+) -> None:
+    """At each t = log(σ²/β²): twice the log evidence up to a constant, its derivative, and σ².
+
+    `noise` is σ² and `log_prior` is log β², or NaN if they are sought. y has unit length.
+    """
+    for n in range(places.shape[0]):
+        volume, misfit, used, turning = 0.0, rest, 0.0, 0.0
+        for i in range(logs.shape[0]):
+            excess = logs[i] - places[n]
+            lesser = math.exp(-abs(excess))
+            large, small = 1 / (1 + lesser), lesser / (1 + lesser)
+            volume += math.log1p(lesser) + (excess if excess > 0 else 0.0)
+            misfit += squares[i] * (small if excess > 0 else large)
+            used += large if excess > 0 else small
+            turning += squares[i] * large * small
+        variance = noise
+        if math.isnan(noise):
+            variance = misfit / free if math.isnan(log_prior) else math.exp(places[n] + log_prior)
+        out[0, n] = -volume - free * math.log(variance) - misfit / variance
+        out[1, n] = used - turning / variance
+        out[1, n] += 0.0 if math.isnan(log_prior) else misfit / variance - free
+        out[2, n] = variance
 
 
 class Evidence(NamedTuple):
@@ -50,34 +85,22 @@ class Evidence(NamedTuple):
         if not len(self.values):
             return Scales(noise or size / math.sqrt(self.free), prior or 0.0)
         size = size or 1.0
-        logs, squares = 2 * np.log(self.values)[:, None], (self.image / size)[:, None] ** 2
-        rest = (self.leftover / size) ** 2
+        logs, squares = 2 * np.log(self.values), (self.image / size) ** 2
+        given = (
+            (noise / size) ** 2 if noise else math.nan,
+            2 * math.log(prior / size) if prior else math.nan,
+        )
 
-        def profile(t: Floats) -> tuple[Floats, Floats, Floats]:
-            """Twice the log evidence up to a constant, its derivative, and σ²/size²."""
-            volume = np.logaddexp(0, logs - t)
-            kept, shrunk = np.exp(logs - t - volume), np.exp(-volume)
-            misfit = (squares * shrunk).sum(axis=0) + rest
-            if noise is not None:
-                variance = np.full_like(t, (noise / size) ** 2)
-            else:
-                variance = (
-                    misfit / self.free if prior is None else np.exp(t + 2 * math.log(prior / size))
-                )
-            slope = (kept - squares * kept * shrunk / variance).sum(axis=0)
-            if prior is not None:
-                slope += misfit / variance - self.free
-            return (
-                -volume.sum(axis=0) - self.free * np.log(variance) - misfit / variance,
-                slope,
-                variance,
-            )
+        def profile(t: Floats) -> Floats:
+            out = np.empty((3, len(t)))
+            _profile(t, logs, squares, (self.leftover / size) ** 2, float(self.free), *given, out)
+            return out
 
         # Where σ² is the leftover's, or all of y's, and β is what the data would need.
         noises = [noise] if noise else [size, (self.leftover or size) / math.sqrt(self.free)]
         priors = [prior] if prior else [size / self.values[0], size / self.values[-1]]
         marks = [2 * (math.log(a) - math.log(b)) for a in noises for b in priors]
-        marks += [] if prior else [logs[0, 0], logs[-1, 0]]
+        marks += [] if prior else [logs[0], logs[-1]]
         grid = np.arange(min(marks) - 2 * _MARGIN, max(marks) + _MARGIN, _GRID_STEP)
         heights, slopes, _ = profile(grid)
         # Rounding makes false peaks where the evidence has levelled off.

@@ -1,5 +1,6 @@
 """Principal components regression: filter factors of one on the first k components, else zero."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,14 +8,22 @@ import numpy as np
 
 from leastwise.errors import InputError, counted
 from leastwise.passes.block import Array, Floats, Schema, Source
-from leastwise.passes.moments import Moments
+from leastwise.passes.moments import Moments, column_norms
 from leastwise.solvers.aliasing import constant_terms
 from leastwise.solvers.conditioning import ROUNDING, Inverse
 from leastwise.solvers.folds import Folds, Path, cross_validate, path_of, split
 from leastwise.solvers.measure import extend, measure
 from leastwise.solvers.refinement import plane_through_means
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
-from leastwise.solvers.spectrum import Spectrum, column_scales, components, padded, spectra
+from leastwise.solvers.spectrum import (
+    Spectrum,
+    column_scales,
+    components,
+    leading_spectrum,
+    padded,
+    spectra,
+    spectrum_of,
+)
 
 RULES = ("min", "1se")
 # Singular values this close, relatively, leave their components undetermined.
@@ -104,7 +113,13 @@ class PrincipalComponents(Spec):
         notes: list[Note] | None = None,
     ) -> Solution:
         tally, notes = moments.tally, notes or []
-        for spectrum in spectra(moments, inverse, schema, column_scales(moments, self.standardize)):
+        scales, shape = column_scales(moments, self.standardize), (tally.rows, moments.predictors)
+        few = (
+            None
+            if wanted is None
+            else leading_spectrum(moments, inverse, schema, scales, int(wanted.max()))
+        )
+        for spectrum in [few] if few else spectra(moments, inverse, schema, scales):
             values = spectrum.values
             counts = (
                 np.full(len(schema.targets), self._by_variance(values))
@@ -118,10 +133,10 @@ class PrincipalComponents(Spec):
             counts = np.minimum(counts, len(values))
         filters, most = pcr_filters(values, counts), int(counts.max())
         error, ties = _separation(spectrum, counts)
-        error = max(error, spectrum.error(filters))
+        error = max(error, spectrum.error(filters), few.rounding if few else 0.0)
         aliased, constants = constant_terms(moments, schema)
         plane, coef = plane_through_means(moments, spectrum.slopes(filters), schema)
-        shares = (values / values[0]) ** 2 if len(values) else values
+        spread = math.hypot(*(column_norms(moments.triangle) / scales if few else values))
         with np.errstate(over="ignore"):
             variances = (
                 values[:most] ** 2
@@ -132,11 +147,13 @@ class PrincipalComponents(Spec):
         details = {
             "k": schema.by_target(counts),
             "path": path,
-            "singular_values": padded(values, tally.rows, moments.predictors),
-            "filter_factors": schema.by_target(padded(filters, tally.rows, moments.predictors)),
+            "singular_values": partial(_all_values, moments, schema, scales)
+            if few
+            else padded(values, *shape),
+            "filter_factors": schema.by_target(padded(filters, *shape)),
             "components": components(spectrum, most),
             "explained_variance": variances,
-            "explained_variance_ratio": shares[:most] / (shares.sum() or 1.0),
+            "explained_variance_ratio": (values[:most] / spread) ** 2,
         }
         return Solution(
             plane,
@@ -144,7 +161,7 @@ class PrincipalComponents(Spec):
             tally,
             spectrum.residual(filters),
             moments.variation,
-            len(values) + schema.intercept,
+            (moments.predictors if few else len(values)) + schema.intercept,
             counts + schema.intercept,
             error,
             uncertainty=None,
@@ -153,6 +170,11 @@ class PrincipalComponents(Spec):
             aliased=aliased,
             details=details,
         )
+
+
+def _all_values(moments: Moments, schema: Schema, scales: Floats) -> Floats:
+    values = spectrum_of(moments, None, schema, scales).values
+    return padded(values, moments.tally.rows, moments.predictors)
 
 
 def _separation(spectrum: Spectrum, counts: Array) -> tuple[float, list[Note]]:

@@ -4,9 +4,9 @@ import math
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack
 
 from leastwise.passes.block import Array, Floats, Schema, Source
-from leastwise.passes.householder import triangulate
 from leastwise.passes.moments import Moments, column_norms
 from leastwise.passes.residuals import Plane
 from leastwise.solvers.conditioning import Inverse, inverse_from, invert_triangle
@@ -18,11 +18,30 @@ from leastwise.solvers.spectrum import Spectrum, column_scales, scaled, spectrum
 
 # Past this amplification α is too small to tame directions that are only rounding.
 _UNTAMED = 1e4
+# Σ f = p - Σ (1 - f) loses no digits to speak of while it is this share of p.
+_SUBTRACTED_SHARE = 0.1
+_REFLECTOR_BLOCK = 32
 
 
 def ridge_filters(values: Floats, alphas: Floats) -> Floats:
     """f = s² / (s² + α), shape (rank, alphas)."""
     return (values[:, None] / np.hypot(values[:, None], np.sqrt(alphas))) ** 2
+
+
+def _with_diagonal(moments: Moments, diagonal: Floats) -> tuple[Floats, Floats, Floats]:
+    """QR of [diagonal 0; R Z]: the triangle, the projection of Z, and the rest of it.
+
+    With the diagonal on top, neither a huge nor a tiny one costs the other rows their digits.
+    """
+    count, projection = len(diagonal), moments.projection
+    if not count:
+        return moments.triangle, projection, projection
+    block = min(count, _REFLECTOR_BLOCK)
+    triangle, *reflectors, _ = lapack.dtpqrt(count, block, np.diag(diagonal).T, moments.triangle, 1)
+    top, rest, _ = lapack.dtpmqrt(
+        count, *reflectors, np.zeros_like(projection), projection, trans="T"
+    )
+    return np.ascontiguousarray(triangle), top, rest
 
 
 class Penalised:
@@ -55,7 +74,7 @@ class Penalised:
             np.empty((2, targets)),
             0.0,
         )
-        for alpha in np.unique(alphas).tolist():
+        for alpha in set(alphas.tolist()):
             chosen = np.flatnonzero(alphas == alpha)
             found = (
                 self._by_dual(alpha, chosen)
@@ -63,7 +82,7 @@ class Penalised:
                 else self._by_factor(alpha, chosen, source)
             )
             answer, used[chosen] = found or self._by_spectrum(alpha, chosen)
-            origin[np.r_[:predictors, predictors + chosen]], terms[:, chosen] = answer.plane
+            origin[self._columns(chosen)], terms[:, chosen] = answer.plane
             coef[chosen], residual[chosen], error = (
                 answer.coef,
                 answer.residual,
@@ -71,9 +90,14 @@ class Penalised:
             )
         return Answer(Plane(origin, terms), coef, residual, error), used
 
+    def _columns(self, chosen: Array) -> Array:
+        return np.concatenate([np.arange(len(self.scales)), len(self.scales) + chosen])
+
     def _only(self, chosen: Array) -> tuple[Moments, Schema]:
         """The problem of some of the targets. A wide factor is too large to copy, and stays whole."""
-        moments, columns = self.moments, np.r_[: len(self.scales), len(self.scales) + chosen]
+        if len(chosen) == len(self.moments.leftover):
+            return self.moments, self.schema
+        moments, columns = self.moments, self._columns(chosen)
         factor = moments.factor if self.wide else moments.factor[:, columns]
         own = Moments(
             moments.tally, moments.survey[:, columns].copy(), factor, moments.leftover[chosen]
@@ -86,25 +110,25 @@ class Penalised:
         """Least squares on [R Z; √α·scales 0], refined on the rows."""
         moments, schema = self._only(chosen)
         predictors, roots = len(self.scales), math.sqrt(alpha) * self.scales
-        stacked = np.vstack([moments.factor, np.eye(*moments.factor.shape) * roots[:, None]])
-        factor, leftover = triangulate(stacked, moments.leftover)
-        norms = np.r_[np.hypot(column_norms(moments.triangle), roots), moments.variation]
-        root = (
-            invert_triangle(factor[:, :predictors] / norms[:predictors])
-            if norms[:predictors].all()
-            else None
-        )
+        triangle, projection, rest = _with_diagonal(moments, roots)
+        leftover = np.hypot(moments.leftover, column_norms(rest))
+        norms = moments.norms
+        norms[:predictors] = np.hypot(norms[:predictors], roots)
+        root = invert_triangle(triangle / norms[:predictors]) if norms[:predictors].all() else None
         inverse = None if root is None else inverse_from(root, norms)
         if inverse is None or (not inverse.amplification < _UNTAMED and self._deficient):
             return None
         # The leftover of a Gram matrix may be too rough to give the residual.
         rough = self.inverse is not None and not keeps_residual(moments)
-        projection, penalty = factor[:, predictors:], alpha * self.scales**2
+        penalty = alpha * self.scales**2
         answer = solve_exactly(
             moments, inverse, projection, leftover, schema, source, penalty, chosen, rough
         )
         if not rough:
             answer = answer._replace(residual=moments.residual(answer.plane.slopes))
+        used = predictors - float(np.square(roots / norms[:predictors] * inverse.reach).sum())
+        if used > _SUBTRACTED_SHARE * predictors:
+            return answer, used
         whitened = (moments.triangle / norms[:predictors]) @ inverse.root
         return answer, float(np.square(whitened).sum())
 

@@ -22,6 +22,9 @@ from leastwise.solvers.rank import Dependence, find_basis, shortest
 _PLAIN_SPREAD = 1e3
 # XXᵀ gives squared singular values to ε times the largest: 11 digits down to this share of it.
 _DUAL_RESOLUTION = 1e-4
+# A few components are found alone if there are this many columns for each. The spare ones widen
+# the gap to those left out, and the error must be inside the promise.
+_LEADING_SHARE, _SPARE_COMPONENTS, _LEADING_ERROR = 5, 10, 5e-12
 
 
 class Reduced(NamedTuple):
@@ -166,6 +169,32 @@ def spectrum_of(
         rounding,
         basis.dependence and Reduced(basis.dependence, norms / scales, left.T @ matrix / scales),
     )
+
+
+def leading_spectrum(
+    moments: Moments, inverse: Inverse | None, schema: Schema, scales: Floats, count: int
+) -> Spectrum | None:
+    """The first `count` components and a few more, of well-conditioned X with many columns.
+
+    RᵀR shows where they lie, and the SVD of R is taken there alone. `rounding` is measured, from
+    how far they are from being R's own. None if that would save little or lose digits.
+    """
+    size, wanted = moments.predictors, count + _SPARE_COMPONENTS
+    if inverse is None or not count or size < _LEADING_SHARE * wanted:
+        return None
+    if find_basis(moments, inverse, schema, in_order=False).rank < size:
+        return None
+    matrix, last = moments.triangle / scales, [size - wanted, size - 1]
+    _, span = linalg.eigh(matrix.T @ matrix, subset_by_index=last, check_finite=False)
+    left, values, turn = decompose(matrix @ span)
+    right, image, used = span @ turn, left.T @ moments.projection, values[:count]
+    missed = column_norms(matrix.T @ left[:, :count] - right[:, :count] * used) / used
+    lever = max(float((inverse.norms[:size] / scales).max() / used[-1]), 1.0)
+    gaps = np.maximum(1 - (values[-1] / used) ** 2, EPSILON)
+    if not (error := lever * float((missed / gaps).max())) < _LEADING_ERROR:
+        return None
+    leftover = np.hypot(moments.leftover, column_norms(moments.projection - left @ image))
+    return Spectrum(values, image, leftover, scales, right, rounding=max(error, ROUNDING))
 
 
 def dual_eigen(products: Floats, roots: Floats | None) -> tuple[Floats, Floats]:

@@ -1,6 +1,6 @@
 """Files as partitions, which workers read with the ordinary readers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from leastwise.data.files.columnar import ColumnarFile
 from leastwise.data.files.scan import Scan
 from leastwise.data.frames import Frame
 from leastwise.data.rowoptions import column_names
-from leastwise.data.streams import Batch, Request, Stream, batch_rows, read_tables
+from leastwise.data.streams import Batch, Request, Stream, read_tables
 from leastwise.data.table import Table
 from leastwise.errors import InputError
 
@@ -18,33 +18,9 @@ from leastwise.errors import InputError
 _TASK_ROWS = 2**19
 
 
-class _RowGroups(ColumnarFile):
-    """Neighbouring row groups of a Parquet file."""
-
-    def __init__(self, file: ColumnarFile, groups: list[int]) -> None:
-        vars(self).update(vars(file))
-        self._groups = groups
-
-    def _parts(self, needed: list[str]) -> Iterator[tuple[Any, float]]:
-        with self._opened() as (reader, _):
-            for part in reader.iter_batches(batch_rows(len(needed)), self._groups, needed):
-                yield part, 0.0
-
-
-def _shares(file: Any) -> Iterator[tuple[Any, int]]:
+def _shares(file: Any) -> Iterable[tuple[Any, int]]:
     """What each of a file's tasks reads, and how many of its rows come before that."""
-    if not (isinstance(file, ColumnarFile) and file._parquet):
-        yield file, 0
-        return
-    with file._opened() as (reader, _):
-        sizes = [reader.metadata.row_group(n).num_rows for n in range(reader.num_row_groups)]
-    first = before = rows = 0
-    for end, size in enumerate(sizes, start=1):
-        if (rows := rows + size) >= _TASK_ROWS or end == len(sizes):
-            yield _RowGroups(file, list(range(first, end))), before
-            first, before, rows = end, before + rows, 0
-    if not sizes:
-        yield file, 0
+    return file.shares(_TASK_ROWS) if isinstance(file, ColumnarFile) else [(file, 0)]
 
 
 def _batches(

@@ -87,7 +87,7 @@ class DaskTables:
             return Table({}, {}, 0)
         columns = dict(found.head.columns)
         for name, example in found.examples.items():
-            if columns[name].missing().all():
+            if columns[name].is_empty():
                 columns[name] = replace(example, chunks=(example.values.repeat(found.head.rows),))
             elif example.declared:  # The example has the categories of every partition.
                 columns[name] = concatenated([example, columns[name]]).cut(1, found.head.rows + 1)

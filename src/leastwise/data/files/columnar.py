@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -9,15 +11,17 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from leastwise.data.columns import Column
 from leastwise.data.files.dialect import Verbatim, respelt
-from leastwise.data.frames import as_frame
-from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request, batch_rows
+from leastwise.data.frames import Frame, from_arrow
+from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request, batch_rows, is_small
 from leastwise.errors import InputError
 from leastwise.threads import map_in_order
 
 _BUFFER_BYTES, _GROUP_CELLS = 2**18, 2**22
-# Up to this size, a Parquet file is decoded once for all passes; past it, the disk is spared.
+# Past this size a Parquet file is decoded again for every pass, to spare the disk.
 _KEPT_BYTES = 2**31
+_THREADED_CELLS = 2**16  # Fewer are decoded before another thread would wake.
 
 
 class ColumnarFile:
@@ -25,14 +29,25 @@ class ColumnarFile:
 
     def __init__(self, path: Path, name: str, wanted: Sequence[str], parquet: bool) -> None:
         self.path, self.name, self._parquet = path, name, parquet
+        self._metadata: Any = None
+        self._read_schema()
+        self.cost = "decoding" if parquet and path.stat().st_size < _KEPT_BYTES else "little"
+        self._groups = range(self._metadata.num_row_groups if self._metadata else 0)
+        self._stored = self._schema.names
+        self.names = respelt(
+            ("" if n.startswith("__index_level_") else n for n in self._stored), wanted
+        )
+
+    def _read_schema(self) -> None:
         with self._opened() as (reader, _):
-            self._schema = reader.schema_arrow if parquet else reader.schema
-        self.cost = "parsing" if parquet and path.stat().st_size < _KEPT_BYTES else "little"
-        stored = ("" if name.startswith("__index_level_") else name for name in self._schema.names)
-        self.names = respelt(stored, wanted)
+            self._schema = reader.schema_arrow if self._parquet else reader.schema
+            self._metadata = reader.metadata if self._parquet else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_metadata": None}  # It describes every row group, and may be large.
 
     @contextmanager
-    def _opened(self, metadata: Any = None) -> Iterator[tuple[Any, Any]]:
+    def _opened(self, buffered: bool = False) -> Iterator[tuple[Any, Any]]:
         try:
             with pa.OSFile(str(self.path)) as file:
                 if self._parquet:
@@ -40,7 +55,10 @@ class ColumnarFile:
 
                     yield (
                         parquet.ParquetFile(
-                            file, metadata=metadata, pre_buffer=False, buffer_size=_BUFFER_BYTES
+                            file,
+                            metadata=self._metadata,
+                            pre_buffer=False,
+                            buffer_size=_BUFFER_BYTES * buffered,
                         ),
                         file,
                     )
@@ -54,44 +72,66 @@ class ColumnarFile:
                 f"{self.name} cannot be read ({cause}). It may be truncated: copy it again."
             ) from None
 
-    def _parquet_parts(self, reader: Any, needed: list[str]) -> Iterator[Any]:
-        """Small row groups are decoded one to a thread. Large ones are read a part at a time."""
-        metadata = reader.metadata
-        groups = range(metadata.num_row_groups)
-        if (
-            len(groups) < 2
-            or max(metadata.row_group(n).num_rows for n in groups) * len(needed) > _GROUP_CELLS
-        ):
-            return reader.iter_batches(batch_rows(len(needed)), columns=needed)
+    def _parquet_parts(self, needed: list[str], groups: Sequence[int]) -> Iterator[Any]:
+        """Small data is decoded at once, small row groups one to a thread, large ones in parts."""
 
-        def read(group: int) -> Any:
-            with self._opened(metadata) as (own, _):
-                return own.read_row_group(group, needed, use_threads=False)
+        def read(groups: Sequence[int], threads: bool = False) -> Any:
+            with self._opened() as (reader, _):
+                return reader.read_row_groups(groups, needed, use_threads=threads)
 
-        return map_in_order(read, groups, MOST_IN_FLIGHT // 2)
+        cells = [self._metadata.row_group(n).num_rows * (len(needed) + 1) for n in groups]
+        if is_small(sum(cells), share=1.0):
+            yield read(groups, threads=sum(cells) > _THREADED_CELLS)
+        elif max(cells) <= _GROUP_CELLS:
+            yield from map_in_order(read, ([n] for n in groups), MOST_IN_FLIGHT // 2)
+        else:
+            with self._opened(buffered=True) as (reader, _):
+                yield from reader.iter_batches(batch_rows(len(needed)), groups, needed)
 
     def _parts(self, needed: list[str]) -> Iterator[tuple[Any, float]]:
+        if self._parquet:
+            if self._metadata is None:
+                self._read_schema()
+            rows = 0
+            for part in self._parquet_parts(needed, self._groups):
+                rows += len(part)
+                yield part, rows / max(self._metadata.num_rows, 1)
+            return
         with self._opened() as (reader, file):
-            if self._parquet:
-                rows = 0
-                for part in self._parquet_parts(reader, needed):
-                    rows += len(part)
-                    yield part, rows / max(reader.metadata.num_rows, 1)
-            elif isinstance(reader, pa.ipc.RecordBatchFileReader):
+            if isinstance(reader, pa.ipc.RecordBatchFileReader):
                 for number in range(reader.num_record_batches):
                     yield reader.get_batch(number), (number + 1) / reader.num_record_batches
             else:
                 yield from ((part, file.tell() / file.size()) for part in reader)
 
+    def shares(self, least_rows: int) -> Iterator[tuple["ColumnarFile", int]]:
+        """Stretches of row groups to be read apart, and how many rows come before each."""
+        first = before = rows = 0
+        for end, group in enumerate(self._groups, start=1):
+            rows += self._metadata.row_group(group).num_rows
+            if rows >= least_rows or end == len(self._groups):
+                share = copy(self)
+                share._groups = self._groups[first:end]
+                yield share, before
+                first, before, rows = end, before + rows, 0
+        if not self._groups:
+            yield self, 0
+
     def batches(self, request: Request, known: dict[str, Any]) -> Iterator[Batch]:
         """The rows, of only the columns that are needed."""
-        stored, rows = [self._schema.names[self.names.index(name)] for name in request.columns], 0
-        needed = self._schema.names if request.verbatim else stored or self._schema.names[:1]
+        spellings = dict(zip(self.names, self._stored, strict=True))
+        stored, rows = [spellings[name] for name in request.columns], 0
+        needed = self._stored if request.verbatim else stored or self._stored[:1]
         parts = self._parts(needed)
         for part, share in chain([next(parts, None) or (self._schema.empty_table(), 1.0)], parts):
-            table = pa.table(part)
-            frame = as_frame(table.select(stored).rename_columns(request.columns))
-            assert frame is not None
+            table = part if isinstance(part, pa.Table) else pa.table(part)
+            frame = Frame(
+                list(request.columns), len(table), partial(_column, table, stored, request)
+            )
             verbatim = Verbatim(needed, pl.from_arrow(table)) if request.verbatim else None
-            yield Batch(frame._replace(rows=len(table)), self.name, rows, share, verbatim)
+            yield Batch(frame, self.name, rows, share, verbatim)
             rows += len(table)
+
+
+def _column(table: Any, stored: Sequence[str], request: Request, place: int) -> Column:
+    return from_arrow(request.columns[place], table.column(stored[place]))

@@ -165,7 +165,8 @@ class DelimitedFile:
                     )
 
     def _plan(self, first: Chunk, request: Request, known: dict[str, Any]) -> _Plan:
-        places = {self.names.index(name): name for name in request.columns}
+        order = {name: place for place, name in enumerate(self.names)}
+        places = {order[name]: name for name in request.columns}
         data, rows = self._records(first), _SAMPLE_ROWS
         sample = self._text(data, places, n_rows=rows)
         meanings, plain = {}, {}

@@ -42,7 +42,9 @@ def respelt(header: Iterable[str], wanted: Sequence[str]) -> list[str]:
     """The header's names, spelt as they are wanted where only case or spacing differs."""
     exact = set(wanted)
     names = [name if name in exact else tidy(name) for name in header]
-    present, counts = set(names), Counter(map(folded, names))
+    if (present := set(names)) >= exact:
+        return names
+    counts = Counter(map(folded, names))
     spellings = {folded(name): name for name in wanted if name not in present}
     return [
         spellings.get(folded(n), n) if counts[folded(n)] == 1 and n not in exact else n

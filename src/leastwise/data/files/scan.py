@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 import weakref
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from leastwise.data.files import spreadsheet
 from leastwise.data.files.delimited import DelimitedFile
 from leastwise.data.files.dialect import Dialect, folded, respelt
 from leastwise.data.frames import require_column
-from leastwise.data.streams import Batch, Request, Stream
+from leastwise.data.streams import COSTS, Batch, Request, Stream
 from leastwise.errors import InputError, listing, require_choice
 
 _SIGNATURES = {
@@ -99,17 +100,17 @@ class Scan:
             raise InputError(
                 f"{error.filename or 'The input'} cannot be read: {error.strerror}."
             ) from None
-        first = {folded(name) for name in files[0].names} - {""}
         for file in files[1:]:
-            if different := first ^ ({folded(name) for name in file.names} - {""}):
+            if different := ({*map(folded, files[0].names)} ^ {*map(folded, file.names)}) - {""}:
                 raise InputError(
                     f"The columns of {file.name} differ from those of {files[0].name} in "
                     f"{listing(sorted(different))}. Give files with the same columns."
                 )
+        known = dict.fromkeys(files[0].names)
         for name in wanted:
-            require_column(name, files[0].names, str(files[0].name))
+            require_column(name, known, str(files[0].name))
         sizes = [path.stat().st_size or 1 for path, _ in self.files]
-        cost = "little" if all(file.cost == "little" for file in files) else "parsing"
+        cost = max((file.cost for file in files), key=COSTS.index)
         return Stream(
             [name for name in files[0].names if name], partial(self._batches, files, sizes), cost
         )
@@ -120,8 +121,9 @@ class Scan:
         done, total = 0, sum(sizes)
         for file, size in zip(files, sizes, strict=True):
             file.names = respelt(file.names, request.columns)
+            counts = Counter(file.names)
             for name in request.columns:
-                if file.names.count(name) != 1:
+                if counts[name] != 1:
                     require_column(name, file.names, file.name)
                     raise InputError(
                         f"{file.name} has several columns named {name!r}. Rename them."

@@ -79,6 +79,10 @@ def _unpack_ridge(solution: Solution, spec: Ridge, schema: Schema) -> Solution:
     return solution._replace(rank=values.pop("rank"), details=values)
 
 
+def _pack_pcr(solution: Solution) -> Solution:
+    return solution._replace(details={name: called(v) for name, v in solution.details.items()})
+
+
 def _pack_bayes(solution: Solution) -> Solution:
     kept = {n: value for n, value in solution.details.items() if n not in ("prior", "posterior")}
     return solution._replace(details=kept)
@@ -182,6 +186,7 @@ ESTIMATORS = {
             explained_variance=c.array("components"),
             explained_variance_ratio=c.array("components"),
         ),
+        _pack_pcr,
     ),
     "bayes": Estimator(
         Bayes,
