@@ -250,3 +250,13 @@ def test_errors_follow_noise_that_differs_a_hundredfold():
     random, group = np.random.default_rng(0), np.arange(20_000) % 2
     fit = lw.lad(group, random.normal(size=20_000) * np.where(group, 100, 1))
     assert_allclose(fit.se[0], np.sqrt(np.pi / 2 / 10_000), rtol=0.15)
+
+
+@pytest.mark.parametrize("q", [0.02, 0.9])
+def test_standard_errors_hold_where_the_quantile_is_curved(q):
+    random, fits = np.random.default_rng(0), []
+    for _ in range(200):
+        x = random.exponential(size=20_000)
+        fits.append(lw.quantile(x, x**2 + random.normal(size=len(x)), q=q))
+    spread = np.std([fit.coef for fit in fits], axis=0)
+    assert_allclose(np.median([fit.se for fit in fits], axis=0), spread, rtol=0.2)

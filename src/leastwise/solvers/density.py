@@ -2,6 +2,7 @@
 
 H = Σ w·f(0)·zzᵀ needs the density of the residuals at zero. It is estimated with Epanechnikov's
 kernel over the rows nearest the plane, as many as Hall and Sheather's bandwidth says.
+J = Σ (w·ρ'(r))²·zzᵀ uses the rows' own sides, so that it holds where the quantile is not linear.
 """
 
 import math
@@ -26,6 +27,8 @@ _KERNEL_WIDTH = 1.27
 # A coefficient whose density rests on fewer rows than this has no standard error.
 _FEWEST_ROWS = 2.5
 _SINGULAR = 1e-10
+# With this many rows for each term on the rarer side of the plane, their pattern is half believed.
+_SIGNS_PER_TERM = 5
 # Where the noise is under this share of the usual, the kernel would smooth over its whole
 # distribution, so it is narrowed in proportion.
 _QUIET, _NARROWEST, _ADAPTATIONS = 0.4, 0.02, 4
@@ -44,8 +47,16 @@ def _signs(block: Block, plane: Plane, q: float, rounding: float, unit: float) -
     return unit * np.where(np.abs(residuals) <= rounding, 0.0, q - (residuals < 0))
 
 
-def _constant(block: Block, value: float) -> Floats:
-    return np.full((block.rows, 1), value)
+def _sign_sizes(
+    block: Block, plane: Plane, q: float, rounding: float, unit: float, trust: float
+) -> Floats:
+    """The size of each row's ρ'(r). Its square averages q(1 - q) wherever the quantile is truly
+    linear, and `trust` is the share that is taken from the row's own side instead."""
+    if not trust:
+        return np.full((block.rows, 1), unit * math.sqrt(q * (1 - q)))
+    residuals = read_residuals(block, plane)
+    below, on, above = unit * np.sqrt(q * (1 - q) + trust * (1 - 2 * q) * np.array([1 - q, 0, -q]))
+    return np.where(residuals < -rounding, below, np.where(residuals > rounding, above, on))
 
 
 def quantile_errors(
@@ -92,7 +103,7 @@ def quantile_errors(
         )
         kernel = weights * (kernel + (kernel @ copies) / (tally.nobs - rank) * drawn / copies)
         hessian = (terms * (kernel * copies)) @ terms.T
-        values, axes, _ = lapack.dsyev(hessian)
+        values, axes, _ = lapack.dsyevd(hessian)
         if not intercept or values[0] <= _SINGULAR * values[-1]:
             break
         # Under a linear quantile model 1/f is linear too, and H⁻¹ gives its coefficients.
@@ -107,12 +118,12 @@ def quantile_errors(
     inverse = (embedded[:, known] / values[known]) @ embedded[:, known].T
     notes: list[Note] = []
     spread, unit = math.sqrt(q * (1 - q)), 1 / math.sqrt(tally.weight)
-    if clustered or weighted:
-        influence = (
-            partial(_signs, plane=plane, q=q, rounding=optimum.rounding, unit=unit)
-            if clustered
-            else partial(_constant, value=spread * unit)
-        )
+    # At the median every sign has the same size, whatever the model.
+    minority = tally.nobs * min(q, 1 - q)
+    trust = 0.0 if q == 0.5 else minority / (minority + _SIGNS_PER_TERM * rank)
+    if clustered or weighted or trust:
+        signs = _signs if clustered else partial(_sign_sizes, trust=trust)
+        influence = partial(signs, plane=plane, q=q, rounding=optimum.rounding, unit=unit)
         bread, notes = sandwich(
             bread, influence, "cluster" if clustered else "hc0", 0, source, tally.nobs, rank
         )
