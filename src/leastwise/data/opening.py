@@ -63,7 +63,7 @@ def open_for_fit(
     if is_dask(first):
         return _distributed().open_sides(first, second, options, intercept, missing)
     second = _here(second)
-    _require_aligned(first, second, *options.values())
+    require_aligned(first, second, *options.values())
     if is_sparse_matrix(first):
         return _open_sparse(sparse_x(first), second, options, intercept, missing)
     if (plain := plain_design(first, second, intercept)) is None:
@@ -118,7 +118,7 @@ def _open_formula(
     else:
         rows = _named_rows(data, sought)
         names, to_tables = rows.names, _tables
-        _require_aligned(data, *options.values())
+        require_aligned(data, *options.values())
     if "." in text:
         formula = parse(text, tuple(filterfalse(reserved.__contains__, names)))
     formula = formula if intercept else replace(formula, intercept=False)
@@ -164,7 +164,7 @@ def open_with(
     if _on_workers(data):
         return _distributed().open_with(encoder, data, y, options, missing, responses)
     y = _here(y)
-    _require_aligned(data, y, *options.values())
+    require_aligned(data, y, *options.values())
     if isinstance(encoder, ArrayDesign):
         arrays = [by_position("X", data, schema.predictors)]
         arrays += [by_position("y", y, schema.targets)] if responses else []
@@ -226,7 +226,7 @@ def request_for(
     return Request(formula.columns(responses), frozenset(labels - numeric))
 
 
-def _require_aligned(*inputs: Any) -> None:
+def require_aligned(*inputs: Any) -> None:
     """Rows are paired by position. pandas users expect them to be paired by index."""
     indexes = [value.index for value in inputs if hasattr(value, "iloc") and not is_dask(value)]
     for index in indexes[1:]:

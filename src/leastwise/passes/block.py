@@ -143,6 +143,12 @@ class Block:
         extras = {name: values[rows] for name, values in self.extras.items()}
         return Block(pieces, len(rows), self.start, weighting, extras=extras)
 
+    def only(self, chosen: Array) -> "Block":
+        """The same block with weight zero in the rows that are not `chosen`."""
+        weighting = self.weighting or Weighting(np.ones(self.rows))
+        loss = np.where(chosen, weighting.loss, 0.0)
+        return Block(self.pieces, self.rows, self.start, weighting._replace(loss=loss))
+
     def reweighted(self, loss: Floats) -> "Block":
         """The same rows with other weights."""
         return Block(

@@ -127,6 +127,11 @@ class Fit(Statistics):
         """
         require_choice("kind", kind, ("prediction", "confidence"))
         errors, options, noise = self._errors("interval"), given(sigma=sigma, weights=weights), None
+        if errors is None and math.isnan(self.rank):
+            raise InputError(
+                "Intervals need a factor, and this fit had too many sparse columns for one. Use "
+                "predict(), or fit fewer columns."
+            )
         if kind == "prediction":
             options, noise = self.new_noise(options)
         elif options:

@@ -9,6 +9,7 @@ from leastwise.passes.block import Block, Floats
 from leastwise.passes.jit import kernel
 from leastwise.passes.panel import chunks
 from leastwise.passes.residuals import Plane, read_residuals
+from leastwise.solvers.leverage import read_leverage
 from leastwise.solvers.uncertainty import Uncertainty
 
 
@@ -71,22 +72,6 @@ def read_intervals(
         np.subtract(middle[rows], half, out=intervals[rows, :, 0])
         np.add(middle[rows], half, out=intervals[rows, :, 1])
     return intervals
-
-
-def read_leverage(block: Block, errors: Uncertainty) -> Floats:
-    """Each row's leverage, NaN where it is left out."""
-    leverage, whiten, count = np.empty(block.rows), errors.whitener(), len(errors.inverse.root)
-    for rows, weights, columns in chunks(block, centre=(errors.origin, errors.mean)):
-        whitened = whiten(1.0, columns[:count])
-        np.multiply(
-            np.einsum("ij,ij->j", whitened, whitened),
-            np.where(weights > 0, weights, np.nan),
-            out=leverage[rows],
-        )
-    if block.counts is not None:
-        leverage /= block.copies()
-    leverage[leverage > errors.full_leverage] = 1.0
-    return leverage
 
 
 # Columns of `read_diagnostics`. Two more follow for each target: studentised, and Cook's distance.

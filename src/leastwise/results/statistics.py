@@ -174,8 +174,7 @@ class Statistics:
     @property
     def chi2(self) -> Any:
         """Σ (r/σ)², where `sigma` was given."""
-        known = self.spec.known_noise
-        return self.solution.details.get("chi2", self.rss) if known else self.rss * math.nan
+        return self.rss if self.spec.known_noise else self.rss * math.nan
 
     @property
     def chi2_p(self) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.errors import InputError
 from leastwise.limits import require_memory
-from leastwise.passes.block import Array, Block, Floats, Partial, Pass, Schema, Source, Weighting
+from leastwise.passes.block import Array, Block, Floats, Partial, Pass, Schema, Source
 from leastwise.passes.gram import gram_pass
 from leastwise.passes.hashing import uniforms
 from leastwise.passes.householder import merge_moments, moments_pass
@@ -101,9 +101,7 @@ def _without_each(parts: list[Moments], rest: Moments | None = None) -> Iterator
 def _masked(
     block: Block, read: Callable[[Block], Partial], folds: Folds, name: Any, inside: bool
 ) -> Partial:
-    weighting = block.weighting or Weighting(np.ones(block.rows))
-    loss = np.where((folds.of(block) == name) == inside, weighting.loss, 0.0)
-    return read(Block(block.pieces, block.rows, block.start, weighting._replace(loss=loss)))
+    return read(block.only((folds.of(block) == name) == inside))
 
 
 class _OneSide(NamedTuple):

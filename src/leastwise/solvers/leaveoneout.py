@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.passes.block import Block, Floats, Pass, Source, Weighting
+from leastwise.passes.block import Block, Floats, Pass, Source
 from leastwise.passes.jit import kernel
 from leastwise.passes.moments import Moments
 from leastwise.passes.multiply import Multiplier
-from leastwise.passes.panel import chunks, kept_rows
+from leastwise.passes.panel import kept_rows
 from leastwise.passes.simd import LANES, fma, load, splat, total
-from leastwise.passes.sparse import as_matrix, sparse_rows
+from leastwise.passes.transform import transformed
 from leastwise.solvers.folds import held_out_errors, single_rows
 from leastwise.solvers.penalised import ridge_filters
 from leastwise.solvers.spectrum import Spectrum, spectrum_of
@@ -131,41 +131,16 @@ class _Scorer:
 def _read_block(
     block: Block, problem: _Problem, origin: Floats, mean: Floats, to_u: Floats, units: Floats
 ) -> _Scores:
-    scorer, counts, count = _Scorer(problem), block.copies(), len(to_u)
-    if (sparse := sparse_rows(block)) is not None:
-        shift = np.where(
-            np.bincount(sparse.columns, minlength=len(origin)) == block.rows, origin, 0.0
-        )
-        matrix, centre = as_matrix(sparse, shift), (origin - shift) + mean
-        x, y = matrix[:, :count], (matrix[:, count:].toarray() - centre[count:]) * units
-        for start in range(0, block.rows, _CHUNK_ROWS):
-            rows = slice(start, start + _CHUNK_ROWS)
-            u = np.subtract(x[rows] @ to_u, centre[:count] @ to_u, order="F").T
-            scorer.add(
-                u,
-                y[rows].T,
-                sparse.loss[rows] / counts[rows],
-                sparse.loss[rows],
-                block.start + start,
-            )
-        return _Scores(scorer.sums, scorer.doubtful)
-    project = Multiplier(to_u)
-    for rows, loss, columns in chunks(
-        block, _CHUNK_ROWS * max(1, 32 // len(origin)), (origin, mean)
-    ):
-        y = columns[len(to_u) :] * units[:, None]
-        scorer.add(
-            project(columns[: len(to_u)]), y, loss / counts[rows], loss, block.start + rows.start
-        )
+    scorer, counts, step = _Scorer(problem), block.copies(), _CHUNK_ROWS * max(1, 32 // len(origin))
+    for rows, loss, u, y in transformed(block, origin, mean, to_u, step):
+        u, position = u if u.strides[1] == u.itemsize else u.copy(), block.start + rows.start
+        scorer.add(u, y * units[:, None], loss / counts[rows], loss, position)
     return _Scores(scorer.sums, scorer.doubtful)
 
 
 def _read_without(block: Block, positions: list[int], **reading: Any) -> Floats:
-    weighting = block.weighting or Weighting(np.ones(block.rows))
-    loss = np.where(np.isin(block.start + np.arange(block.rows), positions), 0.0, weighting.loss)
-    return _read_block(
-        Block(block.pieces, block.rows, block.start, weighting._replace(loss=loss)), **reading
-    ).sums
+    kept = ~np.isin(block.start + np.arange(block.rows), positions)
+    return _read_block(block.only(kept), **reading).sums
 
 
 def _read_kept_counts(block: Block) -> Floats:

@@ -9,12 +9,12 @@ from operator import add
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, lapack
 
 from leastwise.errors import InputError, counted
-from leastwise.passes.block import Block, Floats, Pass, Source
+from leastwise.passes.block import Array, Block, Floats, Pass, Source
 from leastwise.passes.gram import read_gram
-from leastwise.passes.householder import triangulate
+from leastwise.passes.householder import read_moments, triangulate
 from leastwise.passes.panel import chunk_rows, chunks, kept_rows
 from leastwise.passes.residuals import Plane, read_residuals
 from leastwise.passes.scores import (
@@ -25,7 +25,11 @@ from leastwise.passes.scores import (
     merge_group_sums,
     merge_lagged_products,
 )
+from leastwise.passes.sparse import SparseRows, sparse_rows
 from leastwise.passes.survey import MEAN, ORIGIN, SAFE_SIZE
+from leastwise.passes.transform import centred_sparse
+from leastwise.solvers.conditioning import invert_triangle, spectral_norm
+from leastwise.solvers.leverage import read_leverage
 from leastwise.solvers.solution import Note
 from leastwise.solvers.uncertainty import Uncertainty
 
@@ -63,7 +67,7 @@ class _Chunk(NamedTuple):
 
 
 def _scored_chunks(block: Block, scoring: Scoring, at_least: int = 0) -> Iterator[_Chunk]:
-    influence, bread = scoring.influence(block), scoring.bread
+    pulls, bread = _pulls(block, scoring), scoring.bread
     copies, count, whiten = (
         None if block.counts is None else block.copies(),
         len(bread.inverse.root),
@@ -78,12 +82,8 @@ def _scored_chunks(block: Block, scoring: Scoring, at_least: int = 0) -> Iterato
             directions = np.empty((1 + count, len(weights)))
             directions[0] = bread.level_root
             np.multiply(columns[:count], 1 / bread.inverse.norms[:count, None], out=directions[1:])
-        pulls = np.where(weights > 0, influence[rows].T, 0.0) * weights
-        yield _Chunk(rows, weights, 1.0 if copies is None else copies[rows], directions, pulls)
-
-
-def _square(scores: Floats) -> Floats:
-    return np.array([own @ own.T for own in scores])
+        counts = 1.0 if copies is None else copies[rows]
+        yield _Chunk(rows, weights, counts, directions, pulls[:, rows] * (weights > 0))
 
 
 def _triangles(scores: Floats) -> Floats:
@@ -95,55 +95,111 @@ def _stack(first: Floats, second: Floats) -> Floats:
     return _triangles(np.hstack([first, second]).swapaxes(1, 2))
 
 
-def _roots(squares: Floats) -> tuple[Floats, float]:
-    """For each target, F with FᵀF = Σ uuᵀ; and the least share that an eigenvalue has."""
+def _roots(squares: Floats) -> Floats:
+    """For each target, F with FᵀF = Σ uuᵀ, at any rank."""
     sizes, axes = np.linalg.eigh(squares)
-    least = float((sizes[:, 0] / np.where(sizes[:, -1] > 0, sizes[:, -1], 1.0)).min())
-    return np.sqrt(np.maximum(sizes, 0.0))[:, :, None] * axes.swapaxes(1, 2), least
+    return np.sqrt(np.maximum(sizes, 0.0))[:, :, None] * axes.swapaxes(1, 2)
+
+
+def _cholesky_roots(squares: Floats, used: Array) -> Floats | None:
+    """The same more quickly, or None if squaring has cost some `used` direction its digits."""
+    roots, place = np.zeros_like(squares), np.ix_(used, used)
+    for root, square in zip(roots, squares, strict=True) if len(used) else ():
+        root[place], failure = lapack.dpotrf(square[place])
+        inverse = None if failure else invert_triangle(root[place])
+        if (
+            inverse is None
+            or not (spectral_norm(root) * spectral_norm(inverse)) ** 2 < _SQUARABLE_CONDITION
+        ):
+            return None
+    return roots
+
+
+def _pulls(block: Block, scoring: Scoring) -> Floats:
+    """weight · residual, shape (targets, rows), and zero in the rows that are left out."""
+    pulls = scoring.influence(block).T
+    with np.errstate(invalid="ignore"):
+        pulls = pulls if block.weighting is None else pulls * block.weighting.loss
+    return np.where(np.isnan(pulls), 0.0, pulls)
+
+
+def _centre_row(survey: Floats, weight: float, bread: Uncertainty) -> Floats:
+    """The score that reweighted rows have in common: the rest is about their own centre."""
+    gap = (survey[ORIGIN] - bread.origin) + (survey[MEAN] - bread.mean)
+    scaled = (
+        np.nan_to_num(gap[: len(bread.inverse.root)])
+        / bread.inverse.norms[: len(bread.inverse.root)]
+    )
+    return np.sqrt(weight) * np.concatenate([[bread.level_root], scaled])
+
+
+def _by_gram(block: Block, bread: Uncertainty) -> Floats:
+    gram, count = read_gram(block, len(bread.scale), centred=True), len(bread.inverse.root)
+    centre, norms = _centre_row(gram.survey, gram.tally.weight, bread), bread.inverse.norms[:count]
+    middle = np.outer(centre, centre)
+    middle[1:, 1:] += gram.square(count) / np.outer(norms, norms)
+    return middle
+
+
+def _by_factor(block: Block, bread: Uncertainty) -> Floats:
+    moments, count = read_moments(block, len(bread.scale), centred=True), len(bread.inverse.root)
+    factor = np.zeros((1 + count, 1 + count))
+    factor[0] = _centre_row(moments.survey, moments.tally.weight, bread)
+    factor[1:, 1:] = moments.triangle / bread.inverse.norms[:count]
+    return factor
 
 
 def _read_independent(
-    block: Block, scoring: Scoring, power: int, summarise: Callable, combine: Callable
+    block: Block, scoring: Scoring, power: int, summarise: Callable
 ) -> tuple[Floats, list[Floats]]:
-    parts: list[Floats] = []
-    blind = []
-    for chunk in _scored_chunks(block, scoring):
-        multiples = 1 / np.sqrt(chunk.counts)
-        if power:
-            squares = np.einsum("ij,ij->j", chunk.directions, chunk.directions)
-            leverage = chunk.weights / chunk.counts * squares
-            alone = leverage > scoring.bread.full_leverage
-            blind += list((chunk.directions[:, alone] / np.sqrt(squares[alone])).T)
-            multiples = multiples / np.where(alone, np.inf, 1 - leverage) ** (power / 2)
-        parts = [reduce(combine, [*parts, summarise(chunk.scores(multiples))])]
-    return parts[0], blind
-
-
-def _read_by_gram(block: Block, scoring: Scoring) -> tuple[Floats, list[Floats]]:
-    """Σ uuᵀ is a Gram matrix whose weights are the squared pulls, and that kernel is the fastest."""
-    bread, pulls, middles = scoring.bread, scoring.influence(block).T, []
-    count, targets = len(bread.inverse.root), len(pulls)
-    if (weighting := block.weighting) is not None:
-        with np.errstate(invalid="ignore"):
-            pulls = pulls * weighting.loss / np.sqrt(block.copies())
-    norms = bread.inverse.norms[:count]
-    for pull in pulls:
-        gram = read_gram(block.reweighted(np.fmax(pull * pull, 0.0)), targets, centred=True)
-        gap = (gram.survey[ORIGIN] - bread.origin) + (gram.survey[MEAN] - bread.mean)
-        centre = np.r_[bread.level_root, np.nan_to_num(gap[:count]) / norms]
-        middles.append(gram.tally.weight * np.outer(centre, centre))
-        middles[-1][1:, 1:] += gram.square(count) / np.outer(norms, norms)
-    return np.array(middles), []
+    """Σ uuᵀ is a Gram matrix whose weights are the squared pulls. Also gives the whitened
+    directions of the rows of leverage one."""
+    bread, weights, blind = scoring.bread, np.square(_pulls(block, scoring), order="C"), []
+    if block.counts is not None:
+        weights /= block.copies()
+    if power:
+        leverage = read_leverage(block, bread)
+        weights /= np.where(leverage < 1, 1 - leverage, np.inf) ** power
+        alone = block.take(np.flatnonzero(leverage == 1))
+        for _, _, columns in chunks(alone, centre=(bread.origin, bread.mean)):
+            directions = bread.whiten(1.0, columns[: len(bread.inverse.root)])
+            blind += list((directions / np.linalg.norm(directions, axis=0)).T)
+    return np.array([summarise(block.reweighted(own), bread) for own in weights]), blind
 
 
 def _merge_both(first: tuple, second: tuple, combine: Callable) -> tuple:
     return combine(first[0], second[0]), first[1] + second[1]
 
 
+def _sparse_sums(rows: SparseRows, places: Array, pulls: Floats, bread: Uncertainty) -> Floats:
+    """Each group's scores, shape (groups, targets, width), centred after they are summed."""
+    from scipy.sparse import csr_array
+
+    (matrix, centre), count = (
+        centred_sparse(rows, bread.origin, bread.mean),
+        len(bread.inverse.root),
+    )
+    kept, shape = np.flatnonzero(places >= 0), (places.max() + 1, len(places))
+    sums = np.empty((shape[0], len(pulls), 1 + count))
+    for t, pull in enumerate(pulls):
+        members = csr_array((pull[kept], (places[kept], kept)), shape)
+        totals = members.sum(axis=1)
+        centred = (members @ matrix).toarray() - np.outer(totals, centre)
+        sums[:, t, 0], sums[:, t, 1:] = (
+            totals * bread.level_root,
+            centred[:, :count] / bread.inverse.norms[:count],
+        )
+    return sums
+
+
 def _read_clusters(block: Block, scoring: Scoring) -> GroupSums:
     assert block.groups is not None
     kept, places = kept_rows(block), np.full(block.rows, -1)
     groups, places[kept] = np.unique(block.groups[kept], return_inverse=True)
+    if not scoring.whitened and (sparse := sparse_rows(block)) is not None:
+        return GroupSums(
+            groups, _sparse_sums(sparse, places, _pulls(block, scoring), scoring.bread)
+        )
     sums = np.empty(0)
     for chunk in _scored_chunks(block, scoring):
         scores = chunk.scores()
@@ -190,19 +246,20 @@ def _whitener(scoring: Scoring) -> Floats:
 
 
 def _independent_rows(scoring: Scoring, power: int, source: Source) -> tuple[Floats, list[Floats]]:
-    def run(read: Callable, combine: Callable) -> tuple[Floats, list[Floats]]:
-        return source.run(
-            Pass(partial(read, scoring=scoring), partial(_merge_both, combine=combine))
-        )
+    def run(summarise: Callable, combine: Callable) -> tuple[Floats, list[Floats]]:
+        read = partial(_read_independent, scoring=scoring, power=power, summarise=summarise)
+        return source.run(Pass(read, partial(_merge_both, combine=combine)))
 
-    by_rows = partial(_read_independent, power=power, summarise=_square, combine=add)
-    squares, blind = run(by_rows if scoring.whitened else _read_by_gram, add)
-    whitener = _whitener(scoring)
-    used = np.r_[scoring.bread.level_root > 0, scoring.bread.inverse.root.any(axis=0)]
-    squares = whitener.T @ squares @ whitener
-    if not used.any() or _roots(squares[:, used][:, :, used])[1] > 1 / _SQUARABLE_CONDITION:
-        return _roots(squares)[0], blind
-    triangles, blind = run(partial(by_rows, summarise=_triangles, combine=_stack), _stack)
+    whitener = _whitener(scoring._replace(whitened=False))
+    if not scoring.whitened:
+        squares, blind = run(_by_gram, add)
+        squares = whitener.T @ squares @ whitener
+        used = np.flatnonzero(
+            np.r_[scoring.bread.level_root > 0, scoring.bread.inverse.root.any(axis=0)]
+        )
+        if (found := _cholesky_roots(squares, used)) is not None:
+            return found, blind
+    triangles, blind = run(_by_factor, _stack)
     return triangles @ whitener, blind
 
 
@@ -232,7 +289,7 @@ def sandwich(
     power = _LEVERAGE_POWERS.get(kind, 0)
     _, norms, _, amplification = bread.inverse
     squarable = ((norms < SAFE_SIZE) & (norms > 1 / SAFE_SIZE)).all()
-    whitened = bool(power or amplification > _WHITEN_AFTERWARDS or not squarable)
+    whitened = bool(amplification > _WHITEN_AFTERWARDS or not squarable)
     scoring, notes = Scoring(influence, bread, whitened), []
     correction, resolution = n / (n - rank) if n > rank else np.nan, _SUMMED_RESOLUTION
     if kind == "cluster":
@@ -247,7 +304,7 @@ def sandwich(
                 f"lags={lags} needs more than the {counted(n, 'row')}. Use fewer lags."
             )
         reader, whitener = partial(_read_lagged, scoring=scoring, lags=lags), _whitener(scoring)
-        middle, _ = _roots(
+        middle = _roots(
             whitener.T @ source.run(Pass(reader, merge_lagged_products)).products @ whitener
         )
         bread = bread._replace(label=f"HAC (Newey-West), {counted(lags, 'lag')}")

@@ -12,7 +12,7 @@ from dask.task_spec import Alias
 from leastwise.data.columns import as_array
 from leastwise.data.distributed.partitions import Graph, Partitions, inline
 from leastwise.data.frames import as_frame, is_series
-from leastwise.data.opening import is_dask
+from leastwise.data.opening import is_dask, require_aligned
 from leastwise.errors import InputError, counted
 
 
@@ -58,7 +58,16 @@ def _recut(graph: Graph, keys: list[Any], lengths: list[int], edges: list[int]) 
     return found
 
 
+def _only_counts(index: Any) -> bool:
+    """Whether an index merely numbers the rows, starting again with each file that they came from."""
+    labels = index.to_numpy()
+    return labels.dtype.kind == "i" and bool(((np.diff(labels) == 1) | (labels[1:] == 0)).all())
+
+
 def _named(names: Sequence[str], constants: Mapping[str, Any], *values: Any) -> dict[str, Any]:
+    labelled = [value for value in values if hasattr(value, "iloc")]
+    if not all(_only_counts(value.index) for value in labelled):
+        require_aligned(*labelled)
     return {**dict(zip(names, values, strict=True)), **constants}
 
 

@@ -17,8 +17,9 @@ from leastwise.passes.block import Block, Floats, Partial, Pass, Source
 from leastwise.passes.panel import chunks
 from leastwise.passes.residuals import Plane, read_residuals
 from leastwise.results.fit import Fit
-from leastwise.results.prediction import one_copy_weights, read_leverage
+from leastwise.results.prediction import one_copy_weights
 from leastwise.solvers.errormodel import ErrorModel
+from leastwise.solvers.leverage import read_leverage
 from leastwise.solvers.quantile import Quantile
 from leastwise.solvers.uncertainty import Uncertainty
 
