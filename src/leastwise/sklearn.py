@@ -197,12 +197,10 @@ class RidgeCV(MultiOutputMixin, _Updating):
         cv: Any = None,
         alpha_per_target: bool = False,
     ) -> None:
-        self.alphas, self.fit_intercept, self.cv, self.alpha_per_target = (
-            alphas,
-            fit_intercept,
-            cv,
-            alpha_per_target,
-        )
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.alpha_per_target = alpha_per_target
 
     def _solve(self, X: Any, y: Any, intercept: bool = True, **options: Any) -> lw.Fit:
         if len(y) < 2:
@@ -267,12 +265,10 @@ class PCR(MultiOutputMixin, _Updating):
         cv: Any = None,
         standardize: bool = False,
     ) -> None:
-        self.n_components, self.fit_intercept, self.cv, self.standardize = (
-            n_components,
-            fit_intercept,
-            cv,
-            standardize,
-        )
+        self.n_components = n_components
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.standardize = standardize
 
     def _solve(self, X: Any, y: Any, **options: Any) -> lw.Fit:
         if self.n_components is not None:
@@ -308,12 +304,10 @@ class TotalLeastSquares(_Updating):
         relative: bool = False,
         fit_intercept: bool = True,
     ) -> None:
-        self.sigma_x, self.sigma_y, self.relative, self.fit_intercept = (
-            sigma_x,
-            sigma_y,
-            relative,
-            fit_intercept,
-        )
+        self.sigma_x = sigma_x
+        self.sigma_y = sigma_y
+        self.relative = relative
+        self.fit_intercept = fit_intercept
 
     def _solve(self, X: Any, y: Any, **options: Any) -> lw.Fit:
         if len(y) < 2:

@@ -14,7 +14,7 @@ from leastwise.data.sparse import is_sparse_matrix
 from leastwise.data.table import MISSING_CHOICES
 from leastwise.errors import InputError, require_choice, suggestion
 from leastwise.results.fit import Fit, blas_hold, warn_of
-from leastwise.results.statistics import Usage
+from leastwise.results.usage import Usage
 from leastwise.solvers.solution import Spec
 
 Call = TypeVar("Call", bound=Callable[..., Fit])

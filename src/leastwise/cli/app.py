@@ -206,9 +206,8 @@ def main() -> None:
     # Loading Numba makes a million objects that live to the end; tracing them is a sixth of a run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    signal.signal(
-        signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM)
-    )  # So that files are tidied.
+    # So that files are tidied.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         app()
     except (InputError, ArithmeticError, MemoryError) as error:

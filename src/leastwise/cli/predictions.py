@@ -64,9 +64,8 @@ def predicted_batches(fit: Fit, data: Scan, options: dict[str, Any]) -> Iterator
     with progress("Predicting") as report:
         for batch in data.stream(request.columns).batches(request):
             first, rows = first or batch.verbatim, batch.verbatim.rows
-            if (
-                batch.verbatim.header != first.header
-            ):  # A later file has its columns in another order.
+            # A later file has its columns in another order.
+            if batch.verbatim.header != first.header:
                 places = {folded(name): j for j, name in enumerate(batch.verbatim.header)}
                 found = [places.get(folded(name)) for name in first.header]
                 rows = rows.select(

@@ -6,35 +6,37 @@ from dataclasses import replace
 from itertools import filterfalse
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from leastwise.data.batches import as_stream
-from leastwise.data.columns import Column, as_array, from_arrays, holds_huge_integers
+from leastwise.data.columns import Column
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.learning import learn_design
 from leastwise.data.formula.parsing import Factor, Formula, parse, plain_formula
-from leastwise.data.frames import Frame, as_column, as_frame, is_series, series_name
+from leastwise.data.frames import Frame, as_frame, series_name
 from leastwise.data.rowoptions import column_names, resolve
+from leastwise.data.sides import (
+    by_position,
+    in_order,
+    is_dask,
+    labelled,
+    plain_design,
+    require_aligned,
+    response_columns,
+    side_columns,
+)
 from leastwise.data.sources import (
     ArrayDesign,
     Arrays,
     TableSource,
     array_design,
-    position_names,
 )
 from leastwise.data.sparse import SparseX, is_sparse_matrix, sparse_x
 from leastwise.data.streams import Request, Stream, stream_tables, table_of
 from leastwise.data.table import MemoryTables, Table, Tables
 from leastwise.errors import InputError, counted
 from leastwise.limits import require_room
-from leastwise.passes.block import Array, Source
+from leastwise.passes.block import Source
 
 Encoder: TypeAlias = Design | ArrayDesign
-
-
-def is_dask(values: Any) -> bool:
-    """Whether this is a Dask array, frame or series."""
-    return hasattr(type(values), "__dask_graph__") and hasattr(values, "to_delayed")
 
 
 def _on_workers(data: Any) -> bool:
@@ -76,21 +78,10 @@ def open_for_fit(
     return design, _array_source(design, (x, y), options, missing)
 
 
-def plain_design(
-    first: Any, second: Any, intercept: bool
-) -> tuple[ArrayDesign, Array, Array] | None:
-    """The design of X and y, and their arrays, if they are ordinary numbers known by position."""
-    x, y = _plain("X", first), _plain("y", second, named=False)
-    if x is None or y is None:
-        return None
-    target = None if type(second) is np.ndarray else series_name(second)
-    return array_design(x.shape[1:], x.dtype, y.shape[1:], target, intercept), x, y
-
-
 def _open_sparse(
     x: SparseX, second: Any, options: Mapping[str, Any], intercept: bool, missing: str
 ) -> tuple[Encoder, Source]:
-    responses, single = _columns("y", second)
+    responses, single = side_columns("y", second)
     y = by_position("y", second, list(responses))
     design = array_design(
         x.shape[1:],
@@ -110,11 +101,9 @@ def _open_formula(
     formula, reserved = parse(text, ()), column_names(options)
     sought = [*formula.columns(), *reserved]
     if _on_workers(data):
-        rows, names, to_tables = (
-            data,
-            _distributed().names_of(data, sought),
-            _distributed().named_tables,
-        )
+        rows = data
+        names = _distributed().names_of(data, sought)
+        to_tables = _distributed().named_tables
     else:
         rows = _named_rows(data, sought)
         names, to_tables = rows.names, _tables
@@ -186,8 +175,8 @@ def open_with(
                 missing,
                 responses,
             )
-    predictors = _in_order("X", data, wanted) if frame is None else frame.columns(wanted)
-    targets = _responses(y, schema.targets) if responses else {}
+    predictors = in_order("X", data, wanted) if frame is None else frame.columns(wanted)
+    targets = response_columns(y, schema.targets) if responses else {}
     return TableSource(side_by_side(predictors, targets, options), encoder, missing, responses)
 
 
@@ -226,17 +215,6 @@ def request_for(
     return Request(formula.columns(responses), frozenset(labels - numeric))
 
 
-def require_aligned(*inputs: Any) -> None:
-    """Rows are paired by position. pandas users expect them to be paired by index."""
-    indexes = [value.index for value in inputs if hasattr(value, "iloc") and not is_dask(value)]
-    for index in indexes[1:]:
-        if len(index) == len(indexes[0]) and not index.equals(indexes[0]):
-            raise InputError(
-                "The pandas inputs have different indexes, so their rows may not correspond. "
-                "Align them, or pass .to_numpy() to pair the rows by position."
-            )
-
-
 def _tables(rows: Frame | Stream, request: Request, options: Mapping[str, Any]) -> Tables:
     if isinstance(rows, Stream):
         return stream_tables(rows, request, options)
@@ -272,106 +250,3 @@ def _require_same_rows(lengths: Sequence[int]) -> None:
             f"X has {counted(lengths[0], 'row')} and y has {lengths[1]:,}. Give one y for each row "
             "of X, with the predictors in its columns."
         )
-
-
-def _matrix(name: str, values: Any) -> Array:
-    array = values if type(values) is np.ndarray else as_array(name, values)
-    if not 1 <= array.ndim <= 2:
-        held = type(values).__name__ if array.dtype == object else f"shape {array.shape}"
-        raise InputError(
-            f"{name} must be a vector or a matrix with a row for each case, not {held}."
-        )
-    return array
-
-
-def _plain(name: str, values: Any, named: bool = True) -> Array | None:
-    """The values as an array of ordinary numbers, or None if they have names or need converting."""
-    if type(values) is not np.ndarray:
-        if is_series(values):
-            column = as_column(name, values)
-            keeps_name = named and series_name(values) is not None
-            return (
-                None if keeps_name or column.kind != "number" or column.divisor else column.values
-            )
-        if as_frame(values) is not None:
-            return None
-    array = _matrix(name, values)
-    kind = array.dtype.kind
-    return array if kind == "f" or (kind in "iub" and not holds_huge_integers(array)) else None
-
-
-def _columns(stem: str, values: Any) -> tuple[dict[str, Column], bool]:
-    """Columns under their own names or their positions, and whether there was only one axis."""
-    if (frame := as_frame(values)) is not None:
-        return frame.columns(frame.names), False
-    if is_series(values):
-        name = series_name(values) or stem
-        return {name: as_column(name, values)}, True
-    array = _matrix(stem.replace("x", "X"), values)
-    names, matrix = (
-        position_names(stem, array.shape[1:]),
-        array if array.ndim == 2 else array[:, None],
-    )
-    return {
-        name: from_arrays(name, [matrix[:, j]]) for j, name in enumerate(names)
-    }, array.ndim == 1
-
-
-def labelled(x: Any, y: Any) -> tuple[dict[str, Column], dict[str, Column], bool]:
-    (predictors, _), (responses, single) = _columns("x", x), _columns("y", y)
-    renamed = {f"{n} (response)" if n in predictors else n: c for n, c in responses.items()}
-    return predictors, renamed, single
-
-
-def _in_order(side: str, values: Any, names: Sequence[str]) -> dict[str, Column]:
-    """Columns with no names of their own, taken as `names`."""
-    if hasattr(values, "iloc") and values.ndim == 1 and len(names) > 1:  # One row of a frame.
-        return table_of(as_frame(values.to_dict()), names, {}).columns  # type: ignore
-    if not is_series(values) and as_frame(values) is None:
-        values = _shaped(side, as_array(side, values), len(names))
-    columns = list(_columns(side.lower(), values)[0].values())
-    require_width(side, len(columns), len(names))
-    return dict(zip(names, columns, strict=True))
-
-
-def _responses(y: Any, names: Sequence[str]) -> dict[str, Column]:
-    frame = as_frame(y)
-    return (
-        frame.columns(names) if frame is not None and len(names) > 1 else _in_order("y", y, names)
-    )
-
-
-def _shaped(side: str, array: Array, width: int) -> Array:
-    """A lone value, or a vector that can only be one row, as a matrix."""
-    one_row = array.ndim == 0 or (array.ndim == 1 and width > 1 and len(array) == width)
-    array = _matrix(side, array.reshape(1, -1) if one_row else array)
-    require_width(side, array.shape[1] if array.ndim == 2 else 1, width)
-    return array
-
-
-def require_width(side: str, found: int, width: int) -> None:
-    if found != width:
-        raise InputError(
-            f"{side} has {counted(found, 'column')}, and the fit has {width:,}. Give the columns "
-            "that were fitted, in the same order."
-        )
-
-
-def by_position(side: str, values: Any, names: Sequence[str]) -> Any:
-    """New rows for a fit of plain arrays. A frame is matched by name if it has the fit's names."""
-    if side == "X" and is_sparse_matrix(values):
-        require_width(side, (matrix := sparse_x(values)).shape[1], len(names))
-        return matrix
-    frame = None if type(values) is np.ndarray else as_frame(values)
-    if frame is None:
-        array = _shaped(side, as_array(side, values), len(names))
-        if array.dtype.kind in "fiub":
-            return array
-    named = frame is not None and set(names) <= set(frame.names)
-    columns = frame.columns(names) if frame and named else _in_order(side, values, names)
-    for name, column in columns.items():
-        if column.kind != "number":
-            raise InputError(
-                f"{side} must hold numbers, as when it was fitted, and {name!r} does not."
-            )
-    return np.array([column.floats() for column in columns.values()]).T

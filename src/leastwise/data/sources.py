@@ -6,19 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leastwise.data.blocking import SPARSE, block_bounds, map_blocks, run_blocks
 from leastwise.data.columns import Column, epsilon_of
 from leastwise.data.formula.design import Design
 from leastwise.data.sparse import SparseX, broken_columns
-from leastwise.data.table import (
-    SPARSE,
-    MemoryTables,
-    Table,
-    Tables,
-    block_bounds,
-    count_gaps,
-    map_blocks,
-    run_blocks,
-)
+from leastwise.data.table import MemoryTables, Table, Tables, count_gaps
 from leastwise.passes.block import Block, Compressed, Floats, Partial, Pass, Schema, Source
 from leastwise.passes.sparse import is_sparse
 

@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leastwise.data.blocking import block_bounds
 from leastwise.data.columns import all_missing, concatenated
 from leastwise.data.frames import Frame
 from leastwise.data.rowoptions import RowOption, column_names, resolve
-from leastwise.data.table import MemoryTables, Table, Tables, block_bounds
+from leastwise.data.table import MemoryTables, Table, Tables
 from leastwise.errors import InputError, counted
 from leastwise.passes.block import Floats, Partial, Pass, merge_as_tree
 from leastwise.progress import progress
@@ -164,13 +165,13 @@ def joined_tables(tables: Sequence[Table]) -> Table:
     }
     files = tuple(dict.fromkeys((t.file_start, t.file) for t in tables))
     return Table(
-        columns,
-        options,
-        sum(t.rows for t in tables),
-        first.start,
-        first.file,
-        first.file_start,
-        files[1:],
+        columns=columns,
+        options=options,
+        rows=sum(t.rows for t in tables),
+        start=first.start,
+        file=first.file,
+        file_start=first.file_start,
+        later_files=files[1:],
     )
 
 

@@ -18,7 +18,7 @@ from leastwise.passes.householder import merge_moments, read_moments
 from leastwise.passes.jit import kernel
 from leastwise.passes.moments import Moments
 from leastwise.passes.panel import chunks
-from leastwise.passes.simd import LANES, fma, load, splat, total
+from leastwise.passes.simd import LANES, fma, load, splat, total, whole_vectors
 
 # One number for every row, or the name of the rows' own in `Block.extras`.
 Size: TypeAlias = float | str
@@ -119,7 +119,7 @@ def _read_scan(block: Block, errors: Errors, normals: Floats) -> Floats:
     sums = np.zeros((3, len(normals)))
     for _, weights, columns, variances, shared in _rows(block, errors):
         count = len(weights)
-        panel = np.empty((6, -(-count // LANES) * LANES))
+        panel = np.empty((6, whole_vectors(count)))
         panel[:, count:] = np.array([0.0, 0.0, 0.0, 1.0, 1.0, 0.0])[:, None]
         panel[0, :count], panel[1:3, :count], panel[3:5, :count] = weights, columns, variances
         panel[5, :count] = 0.0 if shared is None else shared

@@ -10,16 +10,23 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.passes.block import EPSILON, Array, Block, Floats
-from leastwise.passes.hashing import uniform, uniforms
+from leastwise.passes.hashing import uniform
 from leastwise.passes.jit import inline, kernel
 from leastwise.passes.memory import bits_of
-from leastwise.passes.multiply import Multiplier
-from leastwise.passes.panel import SKEW, chunks, layout_of, load_panel, padded, scratch_panel
+from leastwise.passes.panel import SKEW, layout_of, load_panel, padded, scratch_panel
+from leastwise.passes.samples import (
+    CHANCE,
+    DRAW,
+    OCTAVE,
+    PACE,
+    Sample,
+    Whitening,
+    gather,
+    joined,
+    read_reach,
+)
 from leastwise.passes.simd import LANES, fma, load, splat, store, total
 
-# Rows of a sample's `facts`. JITTER is the row's share of the perturbation: within ±½ of its reach.
-POSITION, LOSS, COUNT, JITTER, CHANCE, DRAW, OCTAVE, PACE = range(8)
-_FACTS = 8
 BELOW = 8  # Added to PACE for a row below the plane.
 # Entries of `sums`. CONTRADICTED counts rows whose side the perturbation has changed.
 PERTURBED_LOSS, PINBALL, ABSOLUTE, SQUARES, ON_PLANE, CONTRADICTED = range(6)
@@ -35,100 +42,11 @@ _GENEROSITY, _LEAST_BUDGET = 1.5, 24
 ROUNDINGS = 16 * EPSILON
 
 
-class Sample(NamedTuple):
-    """Rows of [X y] as given, shape (width, rows), and facts about each."""
-
-    columns: Floats
-    facts: Floats
-
-    def at(self, places: Array) -> "Sample":
-        """The rows at some places."""
-        return Sample(self.columns[:, places], self.facts[:, places])
-
-    def where(self, chosen: Array) -> "Sample":
-        """Some of the rows."""
-        return Sample(self.columns.compress(chosen, axis=1), self.facts.compress(chosen, axis=1))
-
-
-def joined(samples: list[Sample]) -> Sample:
-    """Samples end to end. The list is emptied, to free them."""
-    whole = samples[0] if len(samples) == 1 else Sample(*map(np.hstack, zip(*samples, strict=True)))
-    samples.clear()
-    return whole
-
-
-class Frame(NamedTuple):
-    """Whitened terms z = (1, (x - centre) @ matrix), without the 1 if there is no intercept."""
-
-    centre: Floats
-    matrix: Floats
-    intercept: bool
-
-
-def _reach(block: Block, frame: Frame) -> Array:
-    """‖z‖ for each row: how far the plane can move there for a unit step."""
-    if block.memo is None:
-        reach, whiten, count = (
-            np.empty(block.rows, np.float32),
-            Multiplier(frame.matrix),
-            len(frame.matrix),
-        )
-        for rows, _, columns in chunks(block, centre=(frame.centre, np.zeros(len(frame.centre)))):
-            whitened = whiten(columns[:count])
-            reach[rows] = np.sqrt(
-                np.einsum("ij,ij->j", whitened, whitened) + (frame.intercept or 1e-60)
-            )
-        block.memo = reach
-    return block.memo
-
-
-@kernel
-def _write_facts(places: Array, start: int, weights: Floats, counts: Floats, facts: Floats) -> None:
-    for n in range(places.shape[0]):
-        facts[POSITION, n], facts[LOSS, n] = start + places[n], weights[n]
-        facts[COUNT, n] = counts[places[n]] if counts.shape[0] else 1.0
-        facts[JITTER, n] = uniform(start + places[n], 0) - 0.5
-
-
-def gather(block: Block, places: Array | None = None) -> Sample:
-    """The rows at `places`, or all; those that passes leave out have a LOSS of zero."""
-    rows = block if places is None else block.take(places)
-    places = np.arange(block.rows) if places is None else places
-    facts = np.ones((_FACTS, len(places)))
-    if not len(places):
-        return Sample(np.empty((layout_of(block).width, 0)), facts)
-    ((_, weights, columns),) = chunks(rows, len(places))
-    _write_facts(
-        places, block.start, weights, np.empty(0) if block.counts is None else block.counts, facts
-    )
-    if block.memo is not None:
-        facts[JITTER] *= block.memo[places]
-    return Sample(columns, facts)
-
-
-def read_everything(block: Block) -> list[Sample]:
-    """All the rows that are kept."""
-    sample = gather(block)
-    return [sample if sample.facts[LOSS].all() else sample.where(sample.facts[LOSS] > 0)]
-
-
-def read_pilot(block: Block, frame: Frame, rate: float) -> list[Sample]:
-    """Rows with a chance of `rate` per unit weight, and more for rare and far-out ones."""
-    terms = frame.matrix.shape[1] + frame.intercept
-    chance = np.square(_reach(block, frame), dtype=np.float64)
-    chance += terms
-    chance *= rate / (2 * terms) * (1.0 if block.weighting is None else block.weighting.loss)
-    places = np.flatnonzero(uniforms(block.start, block.rows, 1) < chance)
-    sample = gather(block, places)
-    sample.facts[CHANCE] = np.minimum(chance[places], 1.0)
-    return [sample.where(sample.facts[LOSS] > 0)]
-
-
 class Question(NamedTuple):
-    """What a scan is to look at. Each of `planes` is (level, slopes) about the frame's centre: the
+    """What a scan is to look at. Each of `planes` is (level, slopes) about the whitening's centre: the
     optimum of y + `jitter`·JITTER so far, its last step, and the same vertex for y itself."""
 
-    frame: Frame
+    whitening: Whitening
     planes: Floats
     q: float
     jitter: float
@@ -191,10 +109,8 @@ def _scan(
             for j in range(1, y):
                 x = load(panel, j, i) - splat(centre[j - 1])
                 store(panel, j, i, x)
-                first, second = (
-                    fma(splat(-planes[0, j]), x, first),
-                    fma(splat(planes[1, j]), x, second),
-                )
+                first = fma(splat(-planes[0, j]), x, first)
+                second = fma(splat(planes[1, j]), x, second)
                 third = fma(splat(-planes[2, j]), x, third)
             store(panel, y, i, target)
             store(panel, near, i, first)
@@ -212,10 +128,8 @@ def _scan(
             exact = exact if abs(exact) > ROUNDINGS * (abs(panel[y, i]) + far * size) else 0.0
             below, gap, pace = residual < 0, abs(residual), abs(panel[moved, i])
             panel[out, i] = weight * (q - below)
-            perturbed, pinball = (
-                perturbed + panel[out, i] * residual,
-                pinball + weight * _pinball(exact, q),
-            )
+            perturbed = perturbed + panel[out, i] * residual
+            pinball = pinball + weight * _pinball(exact, q)
             absolute, squares = absolute + weight * abs(exact), squares + weight * exact * exact
             on_plane += exact == 0
             contradicted += (exact != 0) & ((exact < 0) != below)
@@ -272,8 +186,8 @@ def _choose(
 
 def read_scan(block: Block, question: Question) -> Scan:
     """One block's part of a scan."""
-    frame, planes, q, jitter, size, seed, budget, share, band, band_chance = question
-    layout, reach = layout_of(block), _reach(block, frame)
+    whitening, planes, q, jitter, size, seed, budget, share, band, band_chance = question
+    layout, reach = layout_of(block), read_reach(block, whitening)
     sums, pull, codes = np.zeros(6), np.zeros(layout.width), np.empty(block.rows, np.int16)
     reading = (
         layout.table,
@@ -283,12 +197,10 @@ def read_scan(block: Block, question: Question) -> Scan:
         block.start,
         reach,
     )
-    _scan(*reading, frame.centre, planes, q, jitter, size, band, sums, pull, codes)
-    strata, places, drawn = (
-        np.zeros(_STRATA, np.int64),
-        np.empty((2, block.rows), np.intp),
-        np.empty((2, block.rows)),
-    )
+    _scan(*reading, whitening.centre, planes, q, jitter, size, band, sums, pull, codes)
+    strata = np.zeros(_STRATA, np.int64)
+    places = np.empty((2, block.rows), np.intp)
+    drawn = np.empty((2, block.rows))
     budget = min(budget, _GENEROSITY * budget * share * block.rows + _LEAST_BUDGET)
     count, banded = _choose(codes, block.start, seed, budget, band_chance, strata, places, drawn)
     near, chosen = gather(block, places[0, :count]), codes[places[0, :count]]

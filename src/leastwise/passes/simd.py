@@ -197,3 +197,8 @@ def add_totals(typing: Any, array: Any, i: Any, j: Any, vectors: Any) -> Any:
         builder.store(builder.fadd(builder.load(pointer, align=8), sums), pointer, align=8)
 
     return types.void(array, i, j, vectors), code
+
+
+def whole_vectors(count: int) -> int:
+    """`count` rounded up to whole vectors."""
+    return -(-count // LANES) * LANES

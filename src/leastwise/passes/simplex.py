@@ -181,10 +181,8 @@ def pivot(
         leaving = free = variable(-1)
         steepest, sign = -tolerance, 0.0
         for k in range(terms):
-            pull, weight = (
-                _dot(edges, k, vectors, variable(PULL)),
-                rows[WEIGHT, basis[k]] * (basis[k] >= 0),
-            )
+            pull = _dot(edges, k, vectors, variable(PULL))
+            weight = rows[WEIGHT, basis[k]] * (basis[k] >= 0)
             up, down = (1 - q) * weight - pull, q * weight + pull
             if up <= 0 or down <= 0:
                 slope = (up if up < down else down) / math.sqrt(_dot(edges, k, edges, k))

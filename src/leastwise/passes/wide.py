@@ -67,11 +67,9 @@ def _centre(
     rows: Floats, weights: Floats, first: int, end: int, centred: bool, survey: Floats
 ) -> None:
     """Survey the columns from `first` to `end`, and replace them with √w·(x - mean)."""
-    low, high, fraction = (
-        survey[LOW, first:end],
-        survey[HIGH, first:end],
-        survey[FRACTION, first:end],
-    )
+    low = survey[LOW, first:end]
+    high = survey[HIGH, first:end]
+    fraction = survey[FRACTION, first:end]
     origin, mean = survey[ORIGIN, first:end], survey[MEAN, first:end]
     heaviest, weight = 0, 0.0
     for i in range(rows.shape[0]):

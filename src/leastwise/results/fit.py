@@ -3,15 +3,15 @@
 import math
 import os
 import warnings
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from leastwise.data.opening import is_dask, open_with
-from leastwise.data.rowoptions import given, is_extra, recalled
+from leastwise.data.opening import open_with
+from leastwise.data.rowoptions import given, recalled
+from leastwise.data.sides import is_dask
 from leastwise.errors import FitWarning, InputError, counted, require_choice, suggestion
 from leastwise.names import find_name
 from leastwise.passes.block import Floats, Source
@@ -133,7 +133,7 @@ class Fit(Statistics):
                 "predict(), or fit fewer columns."
             )
         if kind == "prediction":
-            options, noise = self.new_noise(options)
+            options, noise = self._new_noise(options)
         elif options:
             raise InputError(
                 "An interval for the mean has no use for `sigma` or `weights`. Leave it out."
@@ -172,7 +172,7 @@ class Fit(Statistics):
             raise InputError(
                 "invert needs a model of a new reading's noise. Use lw.ols or lw.bayes."
             )
-        options, noise = self.new_noise(given(sigma=sigma, weights=weights))
+        options, noise = self._new_noise(given(sigma=sigma, weights=weights))
         readings, loss = readings_and_weights(y, options)
         reach = critical_value(level, errors.df)
         return invert_line(
@@ -195,8 +195,10 @@ class Fit(Statistics):
                 "diagnose needs a least-squares fit with more rows than terms, and not an "
                 "iterative one. Use residuals()."
             )
-        options = self.row_options(
-            given(sigma=sigma, weights=weights, counts=counts), same_rows=True
+        options = self.usage.for_rows(
+            given(sigma=sigma, weights=weights, counts=counts),
+            same_rows=True,
+            known_noise=self.spec.known_noise,
         )
         source = open_with(self.encoder, data, y, options, "drop", responses=True)
         solution, df = self.solution, math.inf if self.spec.known_noise else float(self.df_resid)
@@ -205,7 +207,7 @@ class Fit(Statistics):
             prediction.read_diagnostics,
             plane=solution.plane,
             errors=errors,
-            noise=self.unit_noise,
+            noise=self._unit_noise,
             sizes=sizes,
             df=df,
             rank=self.rank,
@@ -236,8 +238,10 @@ class Fit(Statistics):
         counts: Any = None,
     ) -> "Fit":
         """A new fit of the earlier rows and these together. Levels and transforms stay as they are."""
-        options = self.row_options(
-            given(sigma=sigma, weights=weights, counts=counts), same_rows=False
+        options = self.usage.for_rows(
+            given(sigma=sigma, weights=weights, counts=counts),
+            same_rows=False,
+            known_noise=self.spec.known_noise,
         )
         source = open_with(self.encoder, data, y, options, self.usage.missing, responses=True)
         with blas_hold(source):
@@ -276,7 +280,7 @@ class Fit(Statistics):
         return self.encoder.schema.places()
 
     @property
-    def unit_noise(self) -> Floats:
+    def _unit_noise(self) -> Floats:
         """The standard deviation of a row of weight one, for each target."""
         scale = np.atleast_1d(self.scale)
         return np.ones_like(scale) if self.spec.known_noise else scale
@@ -289,47 +293,12 @@ class Fit(Statistics):
             )
         return self.solution.uncertainty
 
-    def new_noise(self, options: dict[str, Any]) -> tuple[dict[str, Any], Floats]:
+    def _new_noise(self, options: dict[str, Any]) -> tuple[dict[str, Any], Floats]:
         """The weighting of new readings, and the standard deviation of one of weight one."""
         if self.spec.no_prediction_interval:
             raise InputError(self.spec.no_prediction_interval)
-        if "sigma" in options:
-            return options, np.ones(len(self.targets))
-        for option in ("sigma", "weights"):
-            earlier = self.usage.options.get(option, False)
-            if earlier is not False and option not in options:
-                if options or not isinstance(earlier, float):
-                    raise InputError(
-                        f"The fit was weighted by `{option}`, so the noise of a new row is not known. "
-                        f"Give the new rows' {option}=, or use kind='confidence' for the mean."
-                    )
-                options = {option: earlier}
-        return options, self.unit_noise
-
-    def row_options(self, options: Mapping[str, Any], same_rows: bool) -> dict[str, Any]:
-        """Per-row options for more data: those given, or the fit's own column names and scalars."""
-        earlier = {
-            o: v
-            for o, v in self.usage.options.items()
-            if same_rows or not (o in ("cluster", "folds") or is_extra(o))
-        }
-        for option, value in earlier.items():
-            needed = option != "cluster" and (same_rows or option != "counts")
-            if value is None and needed and option not in options:
-                raise InputError(
-                    f"The fit was made with `{option}` for each row. Give {option}= here too."
-                )
-        options = {option: value for option, value in earlier.items() if value is not None} | dict(
-            options
-        )
-        if ("sigma" in options) != ("sigma" in earlier) or (
-            self.spec.known_noise and "weights" in options
-        ):
-            raise InputError(
-                "Rows with known noise (`sigma`) and rows with estimated noise cannot be mixed. "
-                "Use the same kind of weighting as the fit."
-            )
-        return options
+        noise = np.ones(len(self.targets)) if "sigma" in options else self._unit_noise
+        return self.usage.for_readings(options), noise
 
 
 class UnknownTerm(InputError, KeyError):

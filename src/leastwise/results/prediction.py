@@ -55,10 +55,8 @@ def read_intervals(
     intervals = np.full((*middle.shape, 2), np.nan)
     if errors is None:
         return intervals
-    weights, whiten = (
-        None if block.weighting is None else one_copy_weights(block),
-        errors.whitener(),
-    )
+    weights = None if block.weighting is None else one_copy_weights(block)
+    whiten = errors.whitener()
     for rows, _, points in chunks(block, centre=(errors.origin, errors.mean)):
         half = errors.errors(1.0, points, whiten)
         half[errors.unseen(points)] = np.nan
@@ -116,10 +114,8 @@ def read_diagnostics(
 ) -> Floats:
     """Each row's diagnostics, and its part in two sums that show whether these rows were fitted:
     its count, and its squared residuals over the targets' `sizes`."""
-    residuals, out = (
-        read_residuals(block, plane),
-        np.empty((block.rows, BY_TARGET + 2 * len(noise))),
-    )
+    residuals = read_residuals(block, plane)
+    out = np.empty((block.rows, BY_TARGET + 2 * len(noise)))
     if block.weighting is not None:
         residuals *= np.sqrt(one_copy_weights(block))[:, None]
     _write_diagnostics(

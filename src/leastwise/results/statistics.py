@@ -1,9 +1,8 @@
 """The numbers of a fit, read off its solution when they are asked for."""
 
 import math
-from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,16 +10,9 @@ from leastwise.data.opening import Encoder
 from leastwise.errors import counted
 from leastwise.passes.block import Floats
 from leastwise.results.distributions import chi2_tail
+from leastwise.results.usage import Usage
 from leastwise.solvers.solution import Solution, Spec
 from leastwise.threads import serial_blas
-
-
-class Usage(NamedTuple):
-    """How the rows were read. Each per-row option is a column's name, a scalar, or None if it was
-    an array, which is not kept."""
-
-    missing: str
-    options: Mapping[str, str | float | None]
 
 
 def _read_only(array: Floats) -> Floats:

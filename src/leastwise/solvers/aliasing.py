@@ -6,8 +6,9 @@ from leastwise.errors import InputError, listing
 from leastwise.passes.block import Schema
 from leastwise.passes.moments import Moments
 from leastwise.passes.survey import HIGH, LOW
+from leastwise.solvers.planes import turned_about_means
 from leastwise.solvers.rank import Basis, shortest
-from leastwise.solvers.refinement import Answer, turned_about_means
+from leastwise.solvers.refinement import Answer
 from leastwise.solvers.solution import Note
 from leastwise.solvers.uncertainty import Uncertainty
 

@@ -22,11 +22,12 @@ from leastwise.solvers.evidence import Evidence, Scales
 from leastwise.solvers.measure import extend, measure
 from leastwise.solvers.ols import LeastSquares
 from leastwise.solvers.penalised import ridge_filters
+from leastwise.solvers.planes import plane_through_means
+from leastwise.solvers.posterior import posterior_of
 from leastwise.solvers.prior import Anchor, Gaussian, Prior
-from leastwise.solvers.refinement import plane_through_means
 from leastwise.solvers.solution import Note, Solution, Spec
 from leastwise.solvers.spectrum import Spectrum, decompose, spectra
-from leastwise.solvers.uncertainty import LowRankUncertainty, Uncertainty
+from leastwise.solvers.uncertainty import LowRankUncertainty
 
 # Wide data with up to this many columns gets a full posterior, which can be updated.
 _FULL_POSTERIOR = 1024
@@ -146,10 +147,8 @@ class Bayes(Spec):
     ) -> tuple[Solution, Evidence, Scales]:
         """Ridge in units of the prior's standard deviations, with no p × p matrix."""
         order = np.argsort(gaussian.informed)
-        mean, sd = (
-            gaussian.mean[order],
-            np.ones(len(order)) if gaussian.root is None else gaussian.root[order],
-        )
+        mean = gaussian.mean[order]
+        sd = np.ones(len(order)) if gaussian.root is None else gaussian.root[order]
         shifted = moments
         if mean.any():
             shifted = moments._replace(
@@ -176,16 +175,16 @@ class Bayes(Spec):
         )
         rank, residual = len(spectrum.values) + schema.intercept, spectrum.residual(filters)
         solution = Solution(
-            plane,
-            coef,
-            tally,
-            residual,
-            residual,
-            rank,
-            rank,
-            spectrum.error(filters),
-            uncertainty,
-            None,
+            plane=plane,
+            coef=coef,
+            tally=tally,
+            residual=residual,
+            variation=residual,
+            rank=rank,
+            parameters=rank,
+            error=spectrum.error(filters),
+            uncertainty=uncertainty,
+            moments=None,
         )
         return solution, evidence, scales
 
@@ -257,10 +256,8 @@ def _with_prior_rows(
     rows[:, informed], rows[:, -1] = precision, precision @ mean
     survey, weight = blank_survey(predictors + 1, centred=False).copy(), 0.0
     if anchor is not None:
-        weight, point = (
-            (ratio / anchor.sd) ** 2,
-            np.vstack([anchor.point, np.zeros((2, predictors + 1))]),
-        )
+        weight = (ratio / anchor.sd) ** 2
+        point = np.vstack([anchor.point, np.zeros((2, predictors + 1))])
         survey[ORIGIN], survey[MEAN] = (point[0] - schema.base) + point[1], point[2]
         survey[LOW] = survey[HIGH] = survey[ORIGIN] + survey[MEAN]
         survey[FRACTION] = moments.survey[FRACTION]
@@ -275,25 +272,3 @@ def _with_prior_rows(
     return solution._replace(
         residual=np.hypot(moments.residual(slopes), off_centre), moments=moments
     )
-
-
-def posterior_of(solution: Solution, schema: Schema) -> Prior:
-    """The posterior, as the prior of a later fit."""
-    errors = solution.uncertainty
-    assert isinstance(errors, Uncertainty)
-    if solution.aliased or not errors.scale[0] > 0:
-        raise InputError(
-            "The posterior is not a proper distribution yet, so it cannot be a prior. Add rows "
-            "with update(), or give `sigma` and a prior on every slope."
-        )
-    first, (whitened, norms) = 1 - schema.intercept, errors.coefficient_roots(schema.base)
-    root = whitened[1:, 1:].T * (errors.scale[0] / norms[1:, None])
-    anchor = None
-    if schema.intercept:
-        anchor = Anchor(
-            np.array([schema.base, errors.origin, errors.mean]), errors.scale[0] * errors.level_root
-        )
-    names = ["Intercept", *schema.predictors][first:]
-    mean = dict(zip(names, solution.coef[0, first:].tolist(), strict=True))
-    factored = Gaussian(np.arange(len(root)), solution.coef[0, 1:], root, anchor)
-    return Prior.from_factor(mean, errors.covariance(whitened, norms)[0, first:, first:], factored)

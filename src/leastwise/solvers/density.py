@@ -15,7 +15,8 @@ from scipy.linalg import lapack
 from leastwise.passes.block import Block, Floats, Source
 from leastwise.passes.moments import Tally
 from leastwise.passes.residuals import Plane, read_residuals
-from leastwise.passes.sifting import CHANCE, COUNT, LOSS, ON_PLANE
+from leastwise.passes.samples import CHANCE, COUNT, LOSS
+from leastwise.passes.sifting import ON_PLANE
 from leastwise.solvers.pinball import Optimum
 from leastwise.solvers.sandwich import sandwich
 from leastwise.solvers.solution import Note
@@ -86,16 +87,13 @@ def quantile_errors(
     too_few = "Too few rows lie near the plane to give {} standard error."
     if (copies - drawn)[inside].sum() <= rank:
         return None, [Note(too_few.format("any term a"))]
-    terms, sizes, copies, drawn = (
-        terms[:, inside],
-        sizes[inside] / width,
-        copies[inside],
-        drawn[inside],
-    )
-    centre, matrix, intercept = optimum.frame
-    terms[int(intercept) :] -= (((bread.origin - centre) + bread.mean)[:-1] @ matrix)[
-        :, None
-    ]  # Its rounding.
+    terms = terms[:, inside]
+    sizes = sizes[inside] / width
+    copies = copies[inside]
+    drawn = drawn[inside]
+    centre, matrix, intercept = optimum.whitening
+    # The terms were measured from the centre as rounded, and the bread is about the true one.
+    terms[int(intercept) :] -= (((bread.origin - centre) + bread.mean)[:-1] @ matrix)[:, None]
     weights, narrowing = (facts[LOSS] / facts[COUNT])[inside] / tally.weight, np.ones(1)
     for _ in range(_ADAPTATIONS):
         kernel = (

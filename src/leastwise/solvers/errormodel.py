@@ -22,8 +22,8 @@ from leastwise.solvers.conditioning import (
     inverse_from,
     invert_triangle,
 )
+from leastwise.solvers.planes import plane_through_means
 from leastwise.solvers.rank import find_basis
-from leastwise.solvers.refinement import plane_through_means
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
 from leastwise.solvers.uncertainty import Uncertainty
 
@@ -82,9 +82,8 @@ class ErrorModel(Spec):
                 f"`rho` applies only to a line, and there are {count} predictors. Leave it out."
             )
         sizes = (*self._predictor_sizes(schema), self.sigma_y)
-        if not isinstance(
-            self.sigma_x, tuple
-        ):  # One size for all cannot mean a category's dummies.
+        # One size for all cannot mean a category's dummies.
+        if not isinstance(self.sigma_x, tuple):
             sizes = tuple(0.0 if j in schema.coded else size for j, size in enumerate(sizes))
         if not any(sizes):
             raise InputError("sigma_x and sigma_y are all zero. Give some column a positive error.")
@@ -130,13 +129,13 @@ class ErrorModel(Spec):
         scale = 1.0 if self.known_noise else residual / (math.sqrt(df) or math.nan)
         inverse = inverse_from(root, np.r_[norms, 1.0])
         unit = Uncertainty(
-            moments.origin,
-            optimum.mean,
-            schema.intercept / math.sqrt(optimum.weight),
-            inverse,
-            np.ones(1),
-            math.inf if self.known_noise else df,
-            "York's, " + ("from the known errors" if self.known_noise else "times the scale"),
+            origin=moments.origin,
+            mean=optimum.mean,
+            level_root=schema.intercept / math.sqrt(optimum.weight),
+            inverse=inverse,
+            scale=np.ones(1),
+            df=math.inf if self.known_noise else df,
+            label="York's, " + ("from the known errors" if self.known_noise else "times the scale"),
         )
         spreads = moments.norms / math.sqrt(moments.tally.weight)
         natural = np.maximum(np.abs(coef[0]), spreads[-1] / np.r_[1.0, spreads[:-1]])
@@ -145,17 +144,17 @@ class ErrorModel(Spec):
         noisy = (optimum.noise / norms * scale * inverse.reach) ** 2 > _NOISY_SHARE
         names = [schema.predictors[j] for j in np.flatnonzero(noisy).tolist()]
         return Solution(
-            plane,
-            coef,
-            moments.tally,
-            np.array([residual]),
-            np.array([optimum.variation]),
-            rank,
-            rank,
-            error,
-            unit._replace(scale=np.array([scale])),
-            moments,
-            (*self._notes(names), *accuracy_notes(error)),
+            plane=plane,
+            coef=coef,
+            tally=moments.tally,
+            residual=np.array([residual]),
+            variation=np.array([optimum.variation]),
+            rank=rank,
+            parameters=rank,
+            error=error,
+            uncertainty=unit._replace(scale=np.array([scale])),
+            moments=moments,
+            notes=(*self._notes(names), *accuracy_notes(error)),
         )
 
     def _notes(self, noisy: list[str]) -> list[Note]:

@@ -150,10 +150,8 @@ class System:
             )
             return out
 
-        (totals, squares), weight = (
-            reduce(add, map_in_order(sums, range(len(losses)))),
-            sum(loss.sum() for loss in losses),
-        )
+        (totals, squares) = reduce(add, map_in_order(sums, range(len(losses))))
+        weight = sum(loss.sum() for loss in losses)
         self.mean = totals / weight * problem.schema.intercept
         self.squares = np.maximum(squares - self.mean * totals, 0.0)
         rounding = (EPSILON * (problem.survey[ORIGIN] + self.mean)) ** 2 * weight

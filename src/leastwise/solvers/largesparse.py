@@ -11,7 +11,7 @@ from leastwise.passes.block import Array, Floats, Source
 from leastwise.solvers.aliasing import constant_terms
 from leastwise.solvers.folds import Folds, Path
 from leastwise.solvers.iterative import MOST_FACTORED, SparseProblem, System
-from leastwise.solvers.refinement import plane_through_means
+from leastwise.solvers.planes import plane_through_means
 from leastwise.solvers.solution import Note, Solution
 
 # Leave-one-out needs every row's leverage, which only a factor gives.
@@ -30,11 +30,9 @@ def _solution(
     found = [
         system.accurate(alpha, target, dependent) for target, alpha in enumerate(alphas.tolist())
     ]
-    vectors, moments, count = (
-        np.array([vector for vector, _ in found]),
-        problem.moments(system),
-        system.predictors,
-    )
+    vectors = np.array([vector for vector, _ in found])
+    moments = problem.moments(system)
+    count = system.predictors
     plane, coef = plane_through_means(moments, vectors[:, :count], problem.schema)
     residual = np.sqrt(
         [problem.errors(vector, system.mean @ vector, system.losses) for vector in vectors]
@@ -46,18 +44,18 @@ def _solution(
     )
     error, variation = max(error for _, error in found), np.sqrt(system.squares[count:])
     return Solution(
-        plane,
-        coef,
-        problem.tally,
-        residual,
-        variation,
-        math.nan,
-        math.nan,
-        error,
-        None,
-        None,
-        (*notes, *constants, Note(text)),
-        aliased,
+        plane=plane,
+        coef=coef,
+        tally=problem.tally,
+        residual=residual,
+        variation=variation,
+        rank=math.nan,
+        parameters=math.nan,
+        error=error,
+        uncertainty=None,
+        moments=None,
+        notes=(*notes, *constants, Note(text)),
+        aliased=aliased,
     )
 
 

@@ -14,8 +14,9 @@ from leastwise.solvers.dual import interpolate
 from leastwise.solvers.iterative import needs_iteration
 from leastwise.solvers.largesparse import iterative_least_squares
 from leastwise.solvers.measure import extend, measure
+from leastwise.solvers.planes import plane_through_means
 from leastwise.solvers.rank import Basis, find_basis
-from leastwise.solvers.refinement import plane_through_means, solve_exactly
+from leastwise.solvers.refinement import solve_exactly
 from leastwise.solvers.sandwich import robust_to_residuals
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
 from leastwise.solvers.uncertainty import Uncertainty
@@ -80,13 +81,15 @@ class LeastSquares(Spec):
         df = tally.nobs - rank
         residual = answer.residual if tally.rows > rank else np.zeros_like(answer.residual)
         uncertainty = Uncertainty(
-            moments.origin,
-            moments.mean,
-            schema.intercept / math.sqrt(tally.weight),
-            basis.inverse,
-            np.ones_like(residual) if self.known_noise else residual / (math.sqrt(df) or math.nan),
-            math.inf if self.known_noise else df,
-            "known noise" if self.known_noise else "classical",
+            origin=moments.origin,
+            mean=moments.mean,
+            level_root=schema.intercept / math.sqrt(tally.weight),
+            inverse=basis.inverse,
+            scale=np.ones_like(residual)
+            if self.known_noise
+            else residual / (math.sqrt(df) or math.nan),
+            df=math.inf if self.known_noise else df,
+            label="known noise" if self.known_noise else "classical",
         )
         notes = _condition_notes(moments, basis, schema) + accuracy_notes(answer.error)
         if source is None and not self.known_noise:
@@ -105,18 +108,18 @@ class LeastSquares(Spec):
         if basis.leftover is moments.leftover:
             moments.leftover[:] = residual  # A Gram matrix loses it when R² is near 1.
         return Solution(
-            answer.plane,
-            answer.coef,
-            tally,
-            residual,
-            basis.inverse.norms[len(schema.predictors) :],
-            rank,
-            rank,
-            answer.error,
-            None if wide and not df and not self.known_noise else uncertainty,
-            None if wide else moments,
-            tuple(notes),
-            aliased,
+            plane=answer.plane,
+            coef=answer.coef,
+            tally=tally,
+            residual=residual,
+            variation=basis.inverse.norms[len(schema.predictors) :],
+            rank=rank,
+            parameters=rank,
+            error=answer.error,
+            uncertainty=None if wide and not df and not self.known_noise else uncertainty,
+            moments=None if wide else moments,
+            notes=tuple(notes),
+            aliased=aliased,
         )
 
     def _interpolated(
@@ -128,18 +131,18 @@ class LeastSquares(Spec):
         plane, coef = plane_through_means(moments, slopes, schema)
         exact = moments.leftover
         return Solution(
-            plane,
-            coef,
-            moments.tally,
-            exact,
-            variation,
-            rank,
-            rank,
-            error,
-            None,
-            None,
-            notes,
-            aliased,
+            plane=plane,
+            coef=coef,
+            tally=moments.tally,
+            residual=exact,
+            variation=variation,
+            rank=rank,
+            parameters=rank,
+            error=error,
+            uncertainty=None,
+            moments=None,
+            notes=notes,
+            aliased=aliased,
         )
 
 

@@ -13,7 +13,7 @@ from leastwise.solvers.aliasing import constant_terms
 from leastwise.solvers.conditioning import ROUNDING, Inverse
 from leastwise.solvers.folds import Folds, Path, cross_validate, path_of, split
 from leastwise.solvers.measure import extend, measure
-from leastwise.solvers.refinement import plane_through_means
+from leastwise.solvers.planes import plane_through_means
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
 from leastwise.solvers.spectrum import (
     Spectrum,
@@ -156,14 +156,14 @@ class PrincipalComponents(Spec):
             "explained_variance_ratio": (values[:most] / spread) ** 2,
         }
         return Solution(
-            plane,
-            coef,
-            tally,
-            spectrum.residual(filters),
-            moments.variation,
-            (moments.predictors if few else len(values)) + schema.intercept,
-            counts + schema.intercept,
-            error,
+            plane=plane,
+            coef=coef,
+            tally=tally,
+            residual=spectrum.residual(filters),
+            variation=moments.variation,
+            rank=(moments.predictors if few else len(values)) + schema.intercept,
+            parameters=counts + schema.intercept,
+            error=error,
             uncertainty=None,
             moments=moments if moments.row_roots is None else None,
             notes=(*notes, *constants, *(ties or accuracy_notes(error))),

@@ -12,8 +12,9 @@ from leastwise.passes.residuals import Plane
 from leastwise.solvers.conditioning import Inverse, inverse_from, invert_triangle
 from leastwise.solvers.dual import dual_gram, dual_solver
 from leastwise.solvers.measure import keeps_residual
+from leastwise.solvers.planes import plane_through_means
 from leastwise.solvers.rank import find_basis
-from leastwise.solvers.refinement import Answer, plane_through_means, solve_exactly
+from leastwise.solvers.refinement import Answer, solve_exactly
 from leastwise.solvers.spectrum import Spectrum, column_scales, scaled, spectrum_of
 
 # Past this amplification α is too small to tame directions that are only rounding.
@@ -69,11 +70,9 @@ class Penalised:
         """The answer at each target's α, and each one's Σ f."""
         predictors, targets = len(self.scales), len(alphas)
         terms, coef = np.empty((2, targets, 1 + predictors)), np.empty((targets, 1 + predictors))
-        origin, (residual, used), error = (
-            np.empty(predictors + targets),
-            np.empty((2, targets)),
-            0.0,
-        )
+        origin = np.empty(predictors + targets)
+        (residual, used) = np.empty((2, targets))
+        error = 0.0
         for alpha in set(alphas.tolist()):
             chosen = np.flatnonzero(alphas == alpha)
             found = (
@@ -83,11 +82,9 @@ class Penalised:
             )
             answer, used[chosen] = found or self._by_spectrum(alpha, chosen)
             origin[self._columns(chosen)], terms[:, chosen] = answer.plane
-            coef[chosen], residual[chosen], error = (
-                answer.coef,
-                answer.residual,
-                max(error, answer.error),
-            )
+            coef[chosen] = answer.coef
+            residual[chosen] = answer.residual
+            error = max(error, answer.error)
         return Answer(Plane(origin, terms), coef, residual, error), used
 
     def _columns(self, chosen: Array) -> Array:
@@ -146,9 +143,8 @@ class Penalised:
             slopes / self.scales, alpha * column_norms(multipliers.T), solver.error, chosen
         )
         used = len(solver.root) - alpha * float(np.square(solver.root).sum())
-        if (
-            self.schema.intercept and self.moments.row_roots is not None
-        ):  # Less the direction filled in.
+        # Less the direction filled in.
+        if self.schema.intercept and self.moments.row_roots is not None:
             filled = self.moments.row_roots @ solver.root
             used -= 1 - alpha * float(filled @ filled) / self.moments.tally.weight
         return answer, max(used, 0.0)

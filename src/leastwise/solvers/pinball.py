@@ -12,19 +12,10 @@ import numpy as np
 
 from leastwise.passes.block import EPSILON, Array, Floats
 from leastwise.passes.moments import Tally
-from leastwise.passes.sifting import (
-    ABSOLUTE,
-    CHANCE,
-    JITTER,
-    LOSS,
-    ON_PLANE,
-    PINBALL,
-    ROUNDINGS,
-    SQUARES,
-    Frame,
-    Sample,
-)
-from leastwise.solvers.vertex import Vertex, optimal_vertex, reach_of, whole_vectors
+from leastwise.passes.samples import CHANCE, JITTER, LOSS, Sample, Whitening
+from leastwise.passes.sifting import ABSOLUTE, ON_PLANE, PINBALL, ROUNDINGS, SQUARES
+from leastwise.passes.simd import whole_vectors
+from leastwise.solvers.vertex import Vertex, optimal_vertex, reach_of
 
 # The jitter next to y's spread, and how it shrinks when it decides a side.
 _JITTER_OF_SPREAD, JITTER_CUT = 1e-9, 1e-2
@@ -38,7 +29,7 @@ class Optimum(NamedTuple):
     The band holds those near the plane, with CHANCE below one if there were too many.
     """
 
-    frame: Frame
+    whitening: Whitening
     point: Floats
     basis: Sample
     edges: Floats
@@ -53,12 +44,12 @@ class Optimum(NamedTuple):
 
 
 class Problem:
-    """The frame, the quantile, the jitter, and what counts as rounding."""
+    """The whitening, the quantile, the jitter, and what counts as rounding."""
 
-    def __init__(self, frame: Frame, tally: Tally, amplification: float, q: float) -> None:
-        self.frame, self.tally, self.q = frame, tally, q
+    def __init__(self, whitening: Whitening, tally: Tally, amplification: float, q: float) -> None:
+        self.whitening, self.tally, self.q = whitening, tally, q
         self.amplification = max(amplification, 1.0)
-        self.terms = frame.matrix.shape[1] + frame.intercept
+        self.terms = whitening.matrix.shape[1] + whitening.intercept
         # The rounding of a sum of every row's pull.
         self.tolerance = (
             4 * EPSILON * tally.weight * (1 + 30 * self.amplification / math.sqrt(tally.rows))
@@ -68,15 +59,15 @@ class Problem:
     def start_from(self, sample: Sample) -> None:
         """Measure y from its median, since a wild value would take the digits from a mean."""
         y = sample.columns[-1, :: max(sample.columns.shape[1] // 200, 1)]
-        centre = self.frame.centre.copy()
-        centre[-1] = np.sort(y)[len(y) // 2] * self.frame.intercept
-        self.frame = self.frame._replace(centre=centre)
+        centre = self.whitening.centre.copy()
+        centre[-1] = np.sort(y)[len(y) // 2] * self.whitening.intercept
+        self.whitening = self.whitening._replace(centre=centre)
         spread = typical(y - centre[-1]) or typical(sample.columns[-1] - centre[-1]) or 1.0
         self.jitter = _JITTER_OF_SPREAD * spread * max(1.0, self.amplification / 1e3)
 
     def whiten(self, sample: Sample) -> tuple[Floats, Floats]:
         """The rows' terms, padded, and their y."""
-        centre, matrix, intercept = self.frame
+        centre, matrix, intercept = self.whitening
         count, first = sample.columns.shape[1], int(intercept)
         terms = np.zeros((self.terms, whole_vectors(count)))
         terms[:first, :count] = 1.0
@@ -98,8 +89,8 @@ class Problem:
         return residuals
 
     def plane(self, point: Floats) -> Floats:
-        first = int(self.frame.intercept)
-        return np.concatenate([point[:1] * first, self.frame.matrix @ point[first:]])
+        first = int(self.whitening.intercept)
+        return np.concatenate([point[:1] * first, self.whitening.matrix @ point[first:]])
 
 
 def typical(values: Floats) -> float:
@@ -122,10 +113,8 @@ def unconverged() -> ArithmeticError:
 def first_vertex(
     problem: Problem, sample: Sample, terms: Floats, y: Floats, start: Floats | None
 ) -> Vertex:
-    weights, perturbed = (
-        sample.facts[LOSS] / sample.facts[CHANCE],
-        y + problem.jitter * sample.facts[JITTER],
-    )
+    weights = sample.facts[LOSS] / sample.facts[CHANCE]
+    perturbed = y + problem.jitter * sample.facts[JITTER]
     first = terms[:, : len(y)] @ (weights * y) if start is None else start
     return optimal_vertex(
         terms, perturbed, weights, np.zeros(problem.terms), problem.q, problem.tolerance, first
@@ -152,18 +141,18 @@ def solve_directly(problem: Problem, sample: Sample) -> Optimum:
             own, below = terms[:, : len(y)], residuals < 0
             level, rounding = vertex.slack <= 4 * problem.tolerance, ROUNDINGS * problem.size(point)
             return Optimum(
-                problem.frame,
-                point,
-                basis,
-                vertex.edges,
-                level,
-                sums,
-                sample.facts,
-                own,
-                residuals,
-                rounding,
-                below,
-                own @ (loss * (problem.q - below)),
+                whitening=problem.whitening,
+                point=point,
+                basis=basis,
+                edges=vertex.edges,
+                level_edge=level,
+                sums=sums,
+                band_facts=sample.facts,
+                band_terms=own,
+                band_residuals=residuals,
+                rounding=rounding,
+                band_below=below,
+                pull=own @ (loss * (problem.q - below)),
             )
         problem.jitter *= JITTER_CUT
     raise unconverged()

@@ -15,14 +15,16 @@ from leastwise.passes.block import EPSILON, Block, Floats, Schema, Source
 from leastwise.passes.doubledouble import added
 from leastwise.passes.moments import Moments
 from leastwise.passes.residuals import Plane, read_residuals
-from leastwise.passes.sifting import ABSOLUTE, LOSS, ON_PLANE, PINBALL, SQUARES, Frame
+from leastwise.passes.samples import LOSS, Whitening
+from leastwise.passes.sifting import ABSOLUTE, ON_PLANE, PINBALL, SQUARES
 from leastwise.solvers.aliasing import settle
 from leastwise.solvers.conditioning import ROUNDING, Inverse, inverse_from
 from leastwise.solvers.density import band_rows, quantile_errors
 from leastwise.solvers.measure import measure
 from leastwise.solvers.pinball import Optimum
+from leastwise.solvers.planes import choose_origin, coefficients
 from leastwise.solvers.rank import find_basis
-from leastwise.solvers.refinement import Answer, choose_origin, coefficients
+from leastwise.solvers.refinement import Answer
 from leastwise.solvers.search import find_optimum
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
 from leastwise.solvers.uncertainty import Uncertainty
@@ -82,9 +84,9 @@ class Quantile(Spec):
         if basis.rank < inverse.root.shape[1]:
             inverse = inverse_from(inverse.root[:, inverse.root.any(axis=0)].copy(), inverse.norms)
         matrix = inverse.root * (math.sqrt(tally.weight) / inverse.norms[:-1, None])
-        frame = Frame(moments.origin + moments.mean, matrix, schema.intercept)
+        whitening = Whitening(moments.origin + moments.mean, matrix, schema.intercept)
         wanted = band_rows(tally.nobs, self.q)
-        optimum = find_optimum(source, frame, tally, inverse.amplification, self.q, wanted)
+        optimum = find_optimum(source, whitening, tally, inverse.amplification, self.q, wanted)
         answer = _plane_through(optimum, moments, inverse, schema)
         level = schema.intercept / math.sqrt(tally.weight)
         bread = Uncertainty(
@@ -105,15 +107,15 @@ class Quantile(Spec):
             )
             errors, notes = errors and settled, [note, *notes]
         return Solution(
-            answer.plane,
-            answer.coef,
-            tally,
-            answer.residual,
-            inverse.norms[-1:],
-            rank,
-            rank,
-            answer.error,
-            errors,
+            plane=answer.plane,
+            coef=answer.coef,
+            tally=tally,
+            residual=answer.residual,
+            variation=inverse.norms[-1:],
+            rank=rank,
+            parameters=rank,
+            error=answer.error,
+            uncertainty=errors,
             moments=None,
             notes=(*notes, *accuracy_notes(answer.error)),
             aliased=aliased,
@@ -128,7 +130,7 @@ class Quantile(Spec):
 
 def _plane_through(optimum: Optimum, moments: Moments, inverse: Inverse, schema: Schema) -> Answer:
     """The plane through the basis rows, corrected by their residuals in double-double."""
-    (centre, matrix, intercept), step = optimum.frame, optimum.point
+    (centre, matrix, intercept), step = optimum.whitening, optimum.point
     origin, terms = np.empty(len(centre)), np.zeros((2, 1, len(centre)))
     choose_origin(moments.survey, origin, np.empty(len(centre)))
     rows, shift = Block((optimum.basis.columns.T,), len(step)), centre - origin

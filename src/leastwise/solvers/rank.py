@@ -90,13 +90,13 @@ def _reveal(moments: Moments, norms: Floats, noise: Floats, most: int, in_order:
         found = _multiples(triangle, images, inverse.reach[basis], noise[basis], noise[dependent])
         dependence = Dependence(basis, dependent, *found)
     return Basis(
-        inverse,
-        projection,
-        leftover,
-        rank,
-        np.flatnonzero(~varies),
-        dependence,
-        (basis, orthogonal, triangle),
+        inverse=inverse,
+        projection=projection,
+        leftover=leftover,
+        rank=rank,
+        constant=np.flatnonzero(~varies),
+        dependence=dependence,
+        factors=(basis, orthogonal, triangle),
     )
 
 

@@ -1,18 +1,20 @@
 """Ridge: minimise Σ w·r² + α‖w‖². Its filter factors are f = s² / (s² + α)."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Chebyshev
 
 from leastwise.errors import InputError
 from leastwise.passes.block import Floats, Source
-from leastwise.passes.moments import Moments, column_norms
+from leastwise.passes.moments import Moments
 from leastwise.solvers.aliasing import aliasing_note, constant_terms
+from leastwise.solvers.alphas import (
+    default_range,
+    interpolated_minimum,
+)
 from leastwise.solvers.folds import SCORE_RESOLUTION, Folds, Path, cross_validate, path_of, split
 from leastwise.solvers.iterative import SparseProblem, needs_iteration
 from leastwise.solvers.largesparse import DEFAULT_FOLDS, iterative_ridge, scored_path
@@ -20,15 +22,7 @@ from leastwise.solvers.leaveoneout import leave_one_out
 from leastwise.solvers.measure import extend, measure
 from leastwise.solvers.penalised import Penalised, ridge_filters
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
-from leastwise.solvers.spectrum import Spectrum, components, dual_eigen, padded, spectra
-
-# The default range runs this far past the squared singular values, where filters stop changing.
-_MARGIN = 1e4
-# A very clean signal wants less still, down to this share of the smallest square.
-_LEAST_SHARE = 1e-12
-# Scores are analytic in log α, so a polynomial through this many points, this close, finds their
-# minimum to about four digits.
-_POINTS_PER_DECADE, _STENCIL = 5, 11
+from leastwise.solvers.spectrum import components, dual_eigen, padded, spectra
 
 
 @dataclass(frozen=True)
@@ -78,22 +72,15 @@ class Ridge(Spec):
         return _solution(problem, np.atleast_1d(earlier.details["alpha"]), None)
 
     def _iterate(self, source: Source, fixed: bool) -> Solution:
-        folds, targets = (
-            self.folds or (None if fixed else DEFAULT_FOLDS),
-            len(source.schema.targets),
-        )
+        folds = self.folds or (None if fixed else DEFAULT_FOLDS)
+        targets = len(source.schema.targets)
         problem = SparseProblem(source, folds)
         if folds is None:
             return iterative_ridge(
                 problem, np.full(targets, self.alphas), self.standardize, None, []
             )
         candidates, scores = scored_path(problem, self.alphas, self.standardize)
-        judged = (
-            np.broadcast_to(scores.sum(axis=1, keepdims=True), scores.shape)
-            if self.shared
-            else scores
-        )
-        alphas = self._best(candidates, judged)
+        alphas = self._best(candidates, scores, np.ones(targets))
         notes = [Note(f"alpha was chosen by {folds}."), *self._edge_notes(alphas, candidates)]
         return iterative_ridge(
             problem,
@@ -103,10 +90,14 @@ class Ridge(Spec):
             notes,
         )
 
-    def _best(self, candidates: Floats, scores: Floats) -> Floats:
+    def _best(self, candidates: Floats, scores: Floats, units: Floats) -> Floats:
+        """Each target's α. Its scores are in the square of its unit."""
+        if self.shared and units.any():
+            summed = scores @ (units / units.max()) ** 2
+            scores = np.broadcast_to(summed[:, None], scores.shape)
         if self.alphas:
             return candidates[scores.argmin(axis=0)]
-        return np.array([_interpolated_minimum(candidates, column) for column in scores.T])
+        return np.array([interpolated_minimum(candidates, column) for column in scores.T])
 
     def _choose(
         self, problem: Penalised, source: Source, splits: Iterator[tuple[Moments, Moments]] | None
@@ -114,7 +105,7 @@ class Ridge(Spec):
         """Each target's best α, the path, and the singular values."""
         moments, schema = problem.moments, problem.schema
         for spectrum in spectra(moments, problem.inverse, schema, problem.scales, problem.products):
-            candidates = np.array(self.alphas) if self.alphas else _default_range(spectrum, moments)
+            candidates = np.array(self.alphas) if self.alphas else default_range(spectrum, moments)
             smallest = partial(_smallest_square, alpha=candidates.min())
             if spectrum.resolves(smallest(spectrum.values), SCORE_RESOLUTION):
                 break
@@ -123,11 +114,7 @@ class Ridge(Spec):
         else:
             filters = partial(ridge_filters, alphas=candidates)
             scores, _ = cross_validate(moments, splits, schema, self.standardize, filters, smallest)
-        judged = scores
-        if self.shared and moments.variation.any():
-            summed = scores @ (moments.variation / moments.variation.max()) ** 2
-            judged = np.broadcast_to(summed[:, None], scores.shape)
-        alphas = self._best(candidates, judged)
+        alphas = self._best(candidates, scores, moments.variation)
         if splits is None and len(alphas) == 1 and alphas[0] not in candidates:
             place = int(np.searchsorted(candidates, alphas[0]))
             scores = np.insert(scores, place, leave_one_out(spectrum, moments, source, alphas), 0)
@@ -150,42 +137,6 @@ class Ridge(Spec):
 
 def _smallest_square(values: Floats, alpha: float) -> float:
     return min(float(values.min(initial=np.inf)), 1e150) ** 2 + alpha
-
-
-def _default_range(spectrum: Spectrum, moments: Moments) -> Floats:
-    """Evenly spaced in log α, over all the range in which α makes a difference."""
-    values = spectrum.values
-    if not len(values):
-        return np.ones(1)
-    low, high = 2 * np.log10([values[-1], values[0]]) + np.log10([1 / _MARGIN, _MARGIN])
-    # The best α is near σ²/w², which many rows put far below every s².
-    slopes = column_norms(spectrum.image * (values[-1] / values[:, None]))
-    if (informative := (slopes > 0) & (spectrum.leftover > 0)).any():
-        ratio = (
-            spectrum.leftover[informative] / slopes[informative]
-        ).min() ** 2 / moments.tally.nobs
-        low = min(low, 2 * math.log10(values[-1]) + math.log10(max(ratio / 100, _LEAST_SHARE)))
-    if low < -300 or high > 300:
-        raise InputError(
-            "In these units the best alpha may lie beyond the range of float64. Rescale X, or "
-            "pass standardize=True."
-        )
-    return np.logspace(low, high, max(math.ceil((high - low) * _POINTS_PER_DECADE), _STENCIL))
-
-
-def _interpolated_minimum(candidates: Floats, scores: Floats) -> float:
-    best = int(scores.argmin())
-    if best in (0, len(scores) - 1):
-        return float(candidates[best])
-    count = (
-        _STENCIL if candidates[1] / candidates[0] < 2 else 3
-    )  # A coarse grid supports a parabola.
-    first = min(max(best - count // 2, 0), len(scores) - count)
-    near = np.arange(first, first + count)
-    curve = Chebyshev.fit(near - best, scores[near] - scores[best], count - 1)
-    turns = curve.deriv().roots()
-    steps = np.append(turns.real[(turns.imag == 0) & (np.abs(turns) < 1)], 0.0)
-    return float(candidates[best] * (candidates[1] / candidates[0]) ** steps[curve(steps).argmin()])
 
 
 class Spectral:
@@ -246,14 +197,14 @@ def _solution(
     for name in ("singular_values", "filter_factors", "components"):
         details[name] = partial(getattr(spectral, name))
     return Solution(
-        answer.plane,
-        answer.coef,
-        moments.tally,
-        answer.residual,
-        moments.variation,
-        partial(spectral.rank),
-        used + schema.intercept,
-        answer.error,
+        plane=answer.plane,
+        coef=answer.coef,
+        tally=moments.tally,
+        residual=answer.residual,
+        variation=moments.variation,
+        rank=partial(spectral.rank),
+        parameters=used + schema.intercept,
+        error=answer.error,
         uncertainty=None,
         moments=None if problem.wide else moments,
         notes=(*(notes or ()), *constants, *accuracy_notes(answer.error)),

@@ -68,11 +68,9 @@ class _Chunk(NamedTuple):
 
 def _scored_chunks(block: Block, scoring: Scoring, at_least: int = 0) -> Iterator[_Chunk]:
     pulls, bread = _pulls(block, scoring), scoring.bread
-    copies, count, whiten = (
-        None if block.counts is None else block.copies(),
-        len(bread.inverse.root),
-        bread.whitener(),
-    )
+    copies = None if block.counts is None else block.copies()
+    count = len(bread.inverse.root)
+    whiten = bread.whitener()
     for rows, weights, columns in chunks(
         block, max(chunk_rows(block), at_least), (bread.origin, bread.mean)
     ):
@@ -175,20 +173,16 @@ def _sparse_sums(rows: SparseRows, places: Array, pulls: Floats, bread: Uncertai
     """Each group's scores, shape (groups, targets, width), centred after they are summed."""
     from scipy.sparse import csr_array
 
-    (matrix, centre), count = (
-        centred_sparse(rows, bread.origin, bread.mean),
-        len(bread.inverse.root),
-    )
+    (matrix, centre) = centred_sparse(rows, bread.origin, bread.mean)
+    count = len(bread.inverse.root)
     kept, shape = np.flatnonzero(places >= 0), (places.max() + 1, len(places))
     sums = np.empty((shape[0], len(pulls), 1 + count))
     for t, pull in enumerate(pulls):
         members = csr_array((pull[kept], (places[kept], kept)), shape)
         totals = members.sum(axis=1)
         centred = (members @ matrix).toarray() - np.outer(totals, centre)
-        sums[:, t, 0], sums[:, t, 1:] = (
-            totals * bread.level_root,
-            centred[:, :count] / bread.inverse.norms[:count],
-        )
+        sums[:, t, 0] = totals * bread.level_root
+        sums[:, t, 1:] = centred[:, :count] / bread.inverse.norms[:count]
     return sums
 
 

@@ -14,24 +14,26 @@ import numpy as np
 from leastwise.limits import require_memory
 from leastwise.passes.block import Floats, Pass, Source
 from leastwise.passes.moments import Tally
-from leastwise.passes.sifting import (
-    BELOW,
+from leastwise.passes.samples import (
     CHANCE,
-    CONTRADICTED,
     COUNT,
     JITTER,
     LOSS,
     PACE,
-    PERTURBED_LOSS,
     POSITION,
-    ROUNDINGS,
-    Frame,
-    Question,
     Sample,
-    Scan,
+    Whitening,
     joined,
     read_everything,
     read_pilot,
+)
+from leastwise.passes.sifting import (
+    BELOW,
+    CONTRADICTED,
+    PERTURBED_LOSS,
+    ROUNDINGS,
+    Question,
+    Scan,
     read_scan,
     thinned,
 )
@@ -59,10 +61,15 @@ _BAND_CELLS, _BAND_MARGIN = 2**23, 1.15
 
 
 def find_optimum(
-    source: Source, frame: Frame, tally: Tally, amplification: float, q: float, band_rows: float
+    source: Source,
+    whitening: Whitening,
+    tally: Tally,
+    amplification: float,
+    q: float,
+    band_rows: float,
 ) -> Optimum:
     """The optimum, with at least the `band_rows` rows that lie nearest it."""
-    problem = Problem(frame, tally, amplification, q)
+    problem = Problem(whitening, tally, amplification, q)
     if tally.rows <= max(_DIRECT_CELLS / problem.terms, _DIRECT_ROWS_PER_TERM * problem.terms):
         return solve_directly(problem, joined(source.run(Pass(read_everything, add))))
     search = _Search(problem, source, band_rows)
@@ -103,7 +110,9 @@ class _Search:
         )
         sample = joined(
             source.run(
-                Pass(partial(read_pilot, frame=problem.frame, rate=rows / tally.weight), add)
+                Pass(
+                    partial(read_pilot, whitening=problem.whitening, rate=rows / tally.weight), add
+                )
             )
         )
         problem.start_from(sample)
@@ -113,10 +122,8 @@ class _Search:
         if size := typical(problem.true_residuals(terms, y, self.position.true_point)):
             problem.jitter = min(problem.jitter, _JITTER_OF_RESIDUAL * size)
         problem.jitter = max(problem.jitter, _LEAST_JITTER * problem.size(self.position.point))
-        self.budget, self.best_loss = (
-            max(_STRATUM_ROWS_PER_TERM * problem.terms, balance / 4),
-            math.inf,
-        )
+        self.budget = max(_STRATUM_ROWS_PER_TERM * problem.terms, balance / 4)
+        self.best_loss = math.inf
 
     def _scan(self, seed: int) -> Scan:
         problem, position = self.problem, self.position
@@ -125,7 +132,7 @@ class _Search:
         planes = np.array([problem.plane(point) for point in position[:3]])
         size, share = problem.size(position.true_point), 1 / self.source.rows
         question = Question(
-            problem.frame,
+            problem.whitening,
             planes,
             problem.q,
             problem.jitter,
@@ -140,13 +147,11 @@ class _Search:
     def round(self, number: int) -> Optimum | None:
         """Scan the rows. Returns the optimum if that proves it, and otherwise moves on."""
         problem, position, scan = self.problem, self.position, self._scan(seed=2 + number)
-        (sample, below), (_, matrix, intercept) = thinned(scan, self.budget), problem.frame
+        (sample, below), (_, matrix, intercept) = thinned(scan, self.budget), problem.whitening
         terms, y = problem.whiten(sample)
         own, weights = terms[:, : len(y)], sample.facts[LOSS] / sample.facts[CHANCE]
-        pull, pulls = (
-            np.concatenate([scan.pull[: int(intercept)], scan.pull[1:] @ matrix]),
-            weights * (problem.q - below),
-        )
+        pull = np.concatenate([scan.pull[: int(intercept)], scan.pull[1:] @ matrix])
+        pulls = weights * (problem.q - below)
         slack, level = _slack(position, sample, own, pulls, pull, problem.q), 4 * problem.tolerance
         if slack < -level:
             if scan.sums[PERTURBED_LOSS] > self.best_loss * (1 + 1e-12):  # The last sample misled.
@@ -167,9 +172,8 @@ class _Search:
                     vertex.side is not None
                     and (sample.facts[CHANCE, (vertex.side < 0) != below] == 1).all()
                 ):
-                    self._ask_for_band(
-                        sample, terms, y, self.band_rows
-                    )  # The next scan may be the last.
+                    # The next scan may be the last.
+                    self._ask_for_band(sample, terms, y, self.band_rows)
                 return None
             slack = vertex.slack
         if scan.sums[CONTRADICTED]:
@@ -202,24 +206,22 @@ class _Search:
         band = joined(scan.band)
         band.facts[CHANCE] = chance
         terms, y = problem.whiten(band)
-        residuals, rounding = (
-            problem.true_residuals(terms, y, point),
-            ROUNDINGS * problem.size(point),
-        )
+        residuals = problem.true_residuals(terms, y, point)
+        rounding = ROUNDINGS * problem.size(point)
         below = band.facts[PACE] >= BELOW
         return Optimum(
-            problem.frame,
-            point,
-            basis,
-            edges,
-            level_edge,
-            scan.sums,
-            band.facts,
-            terms[:, : len(y)],
-            residuals,
-            rounding,
-            below,
-            pull,
+            whitening=problem.whitening,
+            point=point,
+            basis=basis,
+            edges=edges,
+            level_edge=level_edge,
+            sums=scan.sums,
+            band_facts=band.facts,
+            band_terms=terms[:, : len(y)],
+            band_residuals=residuals,
+            rounding=rounding,
+            band_below=below,
+            pull=pull,
         )
 
 

@@ -35,9 +35,8 @@ class Solution(NamedTuple):
     moments: Moments | None  # What `update` needs.
     notes: tuple[Note, ...] = ()
     aliased: tuple[int, ...] = ()  # Places in a row of `coef`.
-    details: Mapping[
-        str, Any
-    ] = {}  # The estimator's own attributes. A `partial` is called on first use.
+    # The estimator's own attributes. A `partial` is called on first use.
+    details: Mapping[str, Any] = {}
     scale: Floats | None = None  # The size of the noise, where it is not √(rss / df).
 
     @property

@@ -159,15 +159,16 @@ def spectrum_of(
     amplification = max(basis.inverse.amplification, 1.0)
     rounding = ROUNDING * amplification ** (2 if moments.survey[SQUARED].any() else 1)
     return Spectrum(
-        values,
-        left.T @ projection,
-        basis.leftover,
-        scales,
-        right,
-        rows_left,
-        None,
-        rounding,
-        basis.dependence and Reduced(basis.dependence, norms / scales, left.T @ matrix / scales),
+        values=values,
+        image=left.T @ projection,
+        leftover=basis.leftover,
+        scales=scales,
+        right=right,
+        left=rows_left,
+        rows=None,
+        rounding=rounding,
+        reduced=basis.dependence
+        and Reduced(basis.dependence, norms / scales, left.T @ matrix / scales),
     )
 
 

@@ -111,13 +111,13 @@ class TotalLeastSquares(ErrorModel):
         exposed = residual + size * bool(moments.survey[SQUARED].any())
         weight = moments.tally.weight
         optimum = Optimum(
-            slopes,
-            residual,
-            float(moments.variation[0]) / (float(self.sigma_y) or math.nan),
-            linalg.qr(adjusted / deviation, mode="r", check_finite=False)[0][:-1],
-            moments.mean,
-            weight / deviation**2,
-            np.sqrt(weight * np.maximum(np.diag(root)[:-1] ** 2 - pull**2, 0.0)) / deviation,
-            rounding_of(size, exposed, inverse.amplification, gap),
+            slopes=slopes,
+            residual=residual,
+            variation=float(moments.variation[0]) / (float(self.sigma_y) or math.nan),
+            factor=linalg.qr(adjusted / deviation, mode="r", check_finite=False)[0][:-1],
+            mean=moments.mean,
+            weight=weight / deviation**2,
+            noise=np.sqrt(weight * np.maximum(np.diag(root)[:-1] ** 2 - pull**2, 0.0)) / deviation,
+            rounding=rounding_of(size, exposed, inverse.amplification, gap),
         )
         return self.solution(moments, schema, optimum)

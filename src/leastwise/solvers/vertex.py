@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from leastwise.passes.block import Array, Floats
-from leastwise.passes.simd import LANES
+from leastwise.passes.simd import whole_vectors
 from leastwise.passes.simplex import (
     DIRECTION,
     OPTIMAL,
@@ -45,11 +45,6 @@ class Vertex(NamedTuple):
     side: Floats | None = None
 
 
-def whole_vectors(count: int) -> int:
-    """`count` rounded up to whole vectors."""
-    return -(-count // LANES) * LANES
-
-
 def reach_of(columns: Floats, count: int) -> Floats:
     """‖z‖ of the first rows, and never zero."""
     return np.sqrt(np.einsum("ij,ij->j", columns, columns)[:count] + 1e-60)
@@ -70,11 +65,9 @@ class _State:
         self.columns, self.terms = columns, terms
         self.rows, self.order = np.zeros((ROW_FIELDS, size)), np.empty(size + 1, np.intp)
         count = len(residuals)
-        self.rows[RESIDUAL, :count], self.rows[WEIGHT, :count], self.rows[SIDE, :count] = (
-            residuals,
-            weights,
-            side,
-        )
+        self.rows[RESIDUAL, :count] = residuals
+        self.rows[WEIGHT, :count] = weights
+        self.rows[SIDE, :count] = side
         self.vectors = np.zeros((VECTOR_FIELDS, whole_vectors(terms)))
         self.point, self.pull, self.direction = (
             self.vectors[n, :terms] for n in (POINT, PULL, DIRECTION)
@@ -117,11 +110,9 @@ def optimal_vertex(
     if first is not None:
         state.direction[:] = first / (np.abs(first).max() or 1.0)
     descend(*state.arrays, _DESCENT_STEPS, terms // 2)
-    wanted, active, reach = (
-        max(_ROWS_PER_TERM * terms, _LEAST_ROWS),
-        np.zeros(count, bool),
-        reach_of(columns, count),
-    )
+    wanted = max(_ROWS_PER_TERM * terms, _LEAST_ROWS)
+    active = np.zeros(count, bool)
+    reach = reach_of(columns, count)
     for attempt in range(_MOST_ROUNDS):
         if attempt:  # Descent passes over rows that barely move, and may leave their sides stale.
             state.rows[SIDE, :count] = np.where(state.rows[RESIDUAL, :count] < 0, -1.0, 1.0)

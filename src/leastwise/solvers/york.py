@@ -194,14 +194,14 @@ def _optimum(source: Source, errors: Errors, best: _Minimum, amplification: floa
     if math.isfinite(weight):
         variation = math.sqrt(max(second - centred * first * (first / weight), 0.0))
     return Optimum(
-        -plane[1:-1],
-        math.sqrt(value),
-        variation,
-        adjusted.triangle * unit,
-        errors.mean + np.r_[centre, -plane[0] - plane[1:-1] @ centre],
-        adjusted.tally.weight * unit**2,
-        np.sqrt(np.maximum(noise, 0.0)) * unit,
-        rounding_of(best.size, math.sqrt(value), amplification, best.curvature),
+        slopes=-plane[1:-1],
+        residual=math.sqrt(value),
+        variation=variation,
+        factor=adjusted.triangle * unit,
+        mean=errors.mean + np.r_[centre, -plane[0] - plane[1:-1] @ centre],
+        weight=adjusted.tally.weight * unit**2,
+        noise=np.sqrt(np.maximum(noise, 0.0)) * unit,
+        rounding=rounding_of(best.size, math.sqrt(value), amplification, best.curvature),
     )
 
 

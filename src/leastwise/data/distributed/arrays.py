@@ -8,8 +8,8 @@ import numpy as np
 
 from leastwise.data.distributed.aligning import aligned
 from leastwise.data.distributed.partitions import Place
-from leastwise.data.opening import by_position
 from leastwise.data.rowoptions import resolve
+from leastwise.data.sides import by_position
 from leastwise.data.sources import Arrays
 from leastwise.data.table import Table
 from leastwise.errors import InputError

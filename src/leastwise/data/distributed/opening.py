@@ -14,8 +14,9 @@ from leastwise.data.distributed.tables import DaskTables
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.parsing import plain_formula
 from leastwise.data.frames import as_frame, require_column
-from leastwise.data.opening import Encoder, is_dask
+from leastwise.data.opening import Encoder
 from leastwise.data.rowoptions import column_names
+from leastwise.data.sides import is_dask, labelled, plain_design, require_width
 from leastwise.data.sources import ArrayDesign, TableSource
 from leastwise.data.streams import Request, table_of
 from leastwise.data.table import Table
@@ -38,7 +39,7 @@ def _from_frame(wanted: Sequence[str], frame: Any, _: None, options: Mapping[str
 
 
 def _from_sides(x: Any, y: Any, options: Mapping[str, Any]) -> Table:
-    return local.side_by_side(*local.labelled(x, y)[:2], options).first
+    return local.side_by_side(*labelled(x, y)[:2], options).first
 
 
 def _for_design(design: Design, responses: bool, x: Any, y: Any, options: Any) -> Table:
@@ -93,11 +94,11 @@ def open_sides(
     """The encoder and source of a new fit of X and y."""
     x, y = _known_width(x), _known_width(y)
     inputs, examples = {"X": x, "y": y, **options}, (_example(x), _example(y))
-    if (plain := local.plain_design(*examples, intercept)) is not None:
+    if (plain := plain_design(*examples, intercept)) is not None:
         source = DaskArraySource((schema := plain[0].schema), inputs, missing)
         local.require_shape(source.rows, len(schema.predictors), len(schema.targets), intercept)
         return plain[0], source
-    predictors, responses, single = local.labelled(*examples)
+    predictors, responses, single = labelled(*examples)
     formula = plain_formula(responses, predictors, intercept)
     return local.learn_source(formula, None, single, _tables(_from_sides, inputs), missing)
 
@@ -110,7 +111,7 @@ def open_with(
     if isinstance(encoder, ArrayDesign):
         if hasattr(data, "chunks"):
             width = int(np.prod(inputs["X"].shape[1:]))
-            local.require_width("X", width, len(encoder.schema.predictors))
+            require_width("X", width, len(encoder.schema.predictors))
         return DaskArraySource(encoder.schema, inputs, missing)
     if y is None and (hasattr(data, "columns") or not is_dask(data)):
         request = local.request_for(encoder.formula, encoder.levels, options, responses)

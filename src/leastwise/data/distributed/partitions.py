@@ -13,7 +13,7 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 
-from leastwise.data.table import block_bounds
+from leastwise.data.blocking import block_bounds
 from leastwise.errors import InputError
 from leastwise.passes.block import Floats, Partial, Pass, merge_as_tree
 from leastwise.threads import serial_blas

@@ -170,10 +170,8 @@ def _dates(values: pl.Series, day: str) -> pl.Series:
 def _date_format(name: str, text: pl.Series, values: pl.Series) -> str:
     first = values.filter(values.str.contains(_DATE))[0]
     parts, mark = re.split(r"[-/. ,]+|(?<=\d)T", first)[:3], re.findall(r"[-/. ]", first)[0]
-    year, month = (
-        "%Y" if max(map(len, parts[::2])) >= 4 else "%y",
-        "%B" if len(parts[1]) > 3 else "%b",
-    )
+    year = "%Y" if max(map(len, parts[::2])) >= 4 else "%y"
+    month = "%B" if len(parts[1]) > 3 else "%b"
     if parts[0].isalpha():
         return "%B %d, %Y"
     if len(parts[0]) == 4:
@@ -246,10 +244,8 @@ def convert(
     """A column of text as what it means. `mark` is the file's decimal mark."""
     values, wanted = cleaned(text, dialect), "numbers"
     if meaning.kind == "truth":
-        result, wanted = (
-            values.str.to_lowercase().replace_strict(_TRUTHS, default=None),
-            "true or false",
-        )
+        result = values.str.to_lowercase().replace_strict(_TRUTHS, default=None)
+        wanted = "true or false"
     elif meaning.kind == "date":
         result, wanted = _dates(values, meaning.style or ""), f"dates like {meaning.style}"
     elif meaning.kind == "clock":

@@ -66,12 +66,10 @@ class DelimitedFile:
 
     def batches(self, request: Request, known: dict[str, Any]) -> Iterator[Batch]:
         """The file's rows. `known` holds the meanings found in earlier files, and gains this one's."""
-        chunks, rows = (
-            record_chunks(
-                self.path, self.name, self.dialect.encoding, self.header.lines, self._separator
-            ),
-            0,
+        chunks = record_chunks(
+            self.path, self.name, self.dialect.encoding, self.header.lines, self._separator
         )
+        rows = 0
         try:
             first = next(chunks)
             plan = self._plan(first, request, known)
@@ -141,10 +139,8 @@ class DelimitedFile:
 
     def _refuse_summary(self, data: bytes) -> None:
         """A row called Total near the end, where no other is, would be fitted as if it were data."""
-        starts, gap = (
-            np.r_[0, find_records(data, self._separator).ends[:-1]],
-            re.escape(self._separator),
-        )
+        starts = np.r_[0, find_records(data, self._separator).ends[:-1]]
+        gap = re.escape(self._separator)
         for row in range(max(len(starts) - _LAST_ROWS, 1), len(starts)):
             for cell in split_rows(data[starts[row] :], self._separator)[0]:
                 if not _SUMMARY.fullmatch(cell.strip()):
@@ -182,10 +178,8 @@ class DelimitedFile:
                 continue
             if len(text) == rows and not cells.cleaned(text, self.dialect).count():
                 text = self._text(data, [j])[f"c{j}"]
-            meanings[j], values = (
-                cells.infer(name, text, self.dialect, name in request.labels, earlier),
-                cells.cleaned(text, self.dialect),
-            )
+            meanings[j] = cells.infer(name, text, self.dialect, name in request.labels, earlier)
+            values = cells.cleaned(text, self.dialect)
             if values.count():
                 known.setdefault(name, meanings[j])
             if meanings[j].kind in ("number", "integer"):

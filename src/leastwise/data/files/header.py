@@ -53,9 +53,8 @@ def find_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -
             trailing = width == len(row) + 1 and not any(
                 cells[-1].strip() for cells in below if len(cells) == width
             )
-            if (
-                row[0].startswith("#") and len(row) >= width and separator == SPACES
-            ):  # As NumPy writes it.
+            # As NumPy writes it.
+            if row[0].startswith("#") and len(row) >= width and separator == SPACES:
                 row = " ".join(row).lstrip("# ").split() or row
             elif (
                 width == len(row) + 1

@@ -75,11 +75,9 @@ def _scan(
                 inside = at_edge or closed == i - 1  # A doubled quote closes and opens again.
                 loose |= not inside or before < i - 1
             elif code == _NEWLINE and not inside:
-                ends[records], fields[records], blank[records] = (
-                    i + 1,
-                    count,
-                    _is_blank(codes, start, i, separator),
-                )
+                ends[records] = i + 1
+                fields[records] = count
+                blank[records] = _is_blank(codes, start, i, separator)
                 records, start, count = records + 1, i + 1, 1
     return records, loose
 

@@ -132,15 +132,15 @@ class Design:
         ]
         coded = frozenset(np.flatnonzero(kinds).tolist())
         return Schema(
-            names,
-            targets,
-            self.formula.intercept,
-            base,
-            epsilon,
-            self.single,
-            self.term_columns,
-            inherited,
-            coded,
+            predictors=names,
+            targets=targets,
+            intercept=self.formula.intercept,
+            base=base,
+            epsilon=epsilon,
+            single=self.single,
+            terms=self.term_columns,
+            inherited=inherited,
+            coded=coded,
         )
 
     @property

@@ -91,7 +91,7 @@ def _draw_curve(ax: Axes, fit: Fit, t: int, column: str, x: Floats) -> None:
         "credible" if fit.spec.inference == "credible" else "confidence": ({}, None)
     }
     with suppress(InputError):  # The noise of a new row is not always known.
-        bands["prediction"] = fit.new_noise({})
+        bands["prediction"] = fit._new_noise({})
     reach = critical_value(LEVEL, errors.df)
     for name, (options, noise) in bands.items():
         block, text = _block_at(fit, column, x, options), f"{LEVEL:.0%} {name}"
@@ -110,7 +110,7 @@ def _draw_error_bars(ax: Axes, fit: Fit, t: int, facts: Facts) -> None:
     assumed = isinstance(fit.spec, ErrorModel) and fit.spec.assumed
     if SIGMA_Y not in facts or assumed or len(facts[X]) > FEW_POINTS:
         return
-    unit = fit.unit_noise[t]
+    unit = fit._unit_noise[t]
     # The errors of a term such as log(x) are not in the units of the axis.
     bare = SIGMA_X in facts and list(fit.encoder.schema.predictors) == [input_column(fit)]
     ax.errorbar(

@@ -106,7 +106,7 @@ def _size(block: Block, size: Size) -> Any:
 
 def reading_of(fit: Fit, targets: int) -> Reading:
     """The reading of a fit's first targets, with neither the input column nor leverage."""
-    spec, schema, noise = fit.spec, fit.encoder.schema, fit.unit_noise[:targets]
+    spec, schema, noise = fit.spec, fit.encoder.schema, fit._unit_noise[:targets]
     sizes, rho = (spec.sizes(schema), spec.rho) if isinstance(spec, ErrorModel) else ((), 0.0)
     noise = np.where(noise > 0, noise, np.nan)
     return Reading(fit.solution.plane, schema.base, noise, isinstance(spec, Quantile), sizes, rho)
@@ -160,6 +160,8 @@ def open_rows(fit: Fit, data: Any, y: Any, options: Mapping[str, Any]) -> Rows |
         parts = sizes.items() if isinstance(sizes, Mapping) else enumerate(np.atleast_2d(sizes).T)
         options |= {name: size for term, size in parts if (name := f"sigma_x[{term}]") in extras}
     # Folds say nothing about a row, so a stand-in spares the user giving them again.
-    options = fit.row_options({"folds": 0} | options, same_rows=True)
+    options = fit.usage.for_rows(
+        {"folds": 0} | options, same_rows=True, known_noise=fit.spec.known_noise
+    )
     del options["folds"]
     return Rows(open_with(fit.encoder, data, y, options, "drop", responses=True))

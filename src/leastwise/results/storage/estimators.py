@@ -13,11 +13,12 @@ from leastwise.results.storage import codecs as c
 from leastwise.results.storage.priors import PRIOR
 from leastwise.results.storage.solutions import RANK, solution_codec
 from leastwise.solvers.aliasing import COLLINEAR_CHOICES
-from leastwise.solvers.bayes import Bayes, posterior_of
+from leastwise.solvers.bayes import Bayes
 from leastwise.solvers.folds import Folds, Path
 from leastwise.solvers.ols import LeastSquares
 from leastwise.solvers.pcr import RULES, PrincipalComponents
 from leastwise.solvers.penalised import Penalised
+from leastwise.solvers.posterior import posterior_of
 from leastwise.solvers.quantile import Quantile
 from leastwise.solvers.ridge import Ridge, Spectral
 from leastwise.solvers.solution import Solution
@@ -151,8 +152,8 @@ ESTIMATORS = {
         {"known_noise": c.FLAG, "collinear": _COLLINEAR, "covariance": c.TEXT, "lags": c.COUNT},
     ),
     "ridge": Estimator(
-        Ridge,
-        {
+        spec=Ridge,
+        options={
             "known_noise": c.FLAG,
             "alphas": c.sequence(c.MAGNITUDE),
             "folds": _FOLDS,
@@ -160,14 +161,14 @@ ESTIMATORS = {
             "per_target": c.FLAG,
             "shared": c.FLAG,
         },
-        c.fields(
+        details=c.fields(
             alpha=_ALPHA,
             path=_PATH,
             **{name: _deferrable(c.optional(codec)) for name, codec in _SPECTRUM.items()},
         ),
-        _pack_ridge,
-        _unpack_ridge,
-        _deferrable(RANK),
+        pack=_pack_ridge,
+        unpack=_unpack_ridge,
+        rank=_deferrable(RANK),
     ),
     "pcr": Estimator(
         PrincipalComponents,

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import numpy as np
-
 from leastwise.data.rowoptions import is_extra
 from leastwise.data.table import MISSING_CHOICES
 from leastwise.results.fit import Fit
-from leastwise.results.statistics import Usage
 from leastwise.results.storage import codecs as c
 from leastwise.results.storage.encoders import ENCODER
 from leastwise.results.storage.estimators import ESTIMATORS, SPEC
+from leastwise.results.summary import plain
+from leastwise.results.usage import Usage
 
 _NAMES = c.where(c.sequence(c.TEXT, list), len, "is empty")
 _ROW_OPTIONS = ("sigma", "weights", "counts", "cluster", "folds")
@@ -25,17 +24,13 @@ _USAGE = c.record(
 )
 
 
-def _readable_coef(fit: Fit) -> Any:
-    return np.where(np.isfinite(fit.coef), fit.coef.astype(object), np.array(None)).tolist()
-
-
 def write_model(fit: Fit) -> dict[str, Any]:
     """The fields that describe a fit."""
     spec = SPEC.write(fit.spec)
     estimator = ESTIMATORS[spec["kind"]]
     return {
         "names": fit.names,
-        "coef": _readable_coef(fit),
+        "coef": plain(fit.coef),
         "estimator": spec,
         "encoder": ENCODER.write(fit.encoder),
         "usage": _USAGE.write(fit.usage),
@@ -61,7 +56,7 @@ def read_model(stored: dict[str, Any]) -> Fit:
     )
     fit = Fit(encoder, spec, solution, c.read_field(stored, "usage", _USAGE, sizes))
     c.require(
-        names == fit.names and stored.get("coef") == _readable_coef(fit),
+        names == fit.names and stored.get("coef") == plain(fit.coef),
         "has `names` or `coef` that differ from the rest",
     )
     return fit

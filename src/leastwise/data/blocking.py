@@ -1,0 +1,61 @@
+"""Cutting rows in memory into blocks, and sharing those out between threads."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from leastwise.passes.block import Floats, Partial, Pass, merge_as_tree
+from leastwise.threads import map_in_order
+
+# A block should be worth a hand-over to a thread (in multiply-adds, with a charge for reading),
+# small enough that its temporary columns and its rounding stay small, and long next to its width.
+_LEAST_WORK, _READING_WORK = 8e6, 40
+_MOST_ROWS, _ROWS_PER_COLUMN, _ENOUGH_BLOCKS = 2**17, 6, 16
+_LEAST_SPARSE_ROWS, _MOST_SPARSE_ROWS = 2**13, 2**20
+SPARSE = 0  # In place of a width: rows that are mostly zeros.
+
+
+def block_bounds(rows: int, width: int) -> list[tuple[int, int]]:
+    """Where blocks start and stop. This depends on the shape alone, never on the threads."""
+    if width == SPARSE:  # Rows cost little and each block's result a great deal, so blocks are few.
+        count = (
+            1
+            if rows < _LEAST_SPARSE_ROWS
+            else 2 ** max(int(np.log2(rows / _MOST_SPARSE_ROWS)) + 1, 1)
+        )
+        return [(rows * n // count, rows * (n + 1) // count) for n in range(count)]
+    worthwhile = rows * (width + 2) * (width / 2 + _READING_WORK) / _LEAST_WORK
+    if worthwhile < 2 and rows <= _MOST_ROWS:
+        return [(0, rows)]
+    long_enough = rows / (_ROWS_PER_COLUMN * width) if rows > width else rows / 64
+    # Hand-overs are made one by one, so the best number of them is the root of the work.
+    count = 2 ** int(math.log2(max(min(math.sqrt(2 * worthwhile), long_enough, _ENOUGH_BLOCKS), 1)))
+    count = max(count, 2 * -(-rows // (2 * _MOST_ROWS)) if rows > _MOST_ROWS else 1)
+    edges = [rows * n // count // 8 * 8 for n in range(count)]
+    return list(zip(edges, [*edges[1:], rows], strict=True))
+
+
+def run_blocks(task: Pass[Partial], cut: Callable, bounds: list[tuple[int, int]]) -> Partial:
+    """Run a pass over rows in memory, where `cut(start, stop)` gives what the pass reads."""
+    if len(bounds) == 1:
+        return task.read(cut(*bounds[0]))
+    return merge_as_tree(task.merge, map_in_order(lambda b: task.read(cut(*b)), bounds))
+
+
+def map_blocks(function: Callable, cut: Callable, bounds: list[tuple[int, int]]) -> Floats:
+    """The per-row results of `function`, which each thread writes straight into place."""
+    if len(bounds) == 1:
+        return function(cut(*bounds[0]))
+    result: list[Floats] = []
+
+    def write(bound: tuple[int, int]) -> None:
+        values = function(cut(*bound))
+        # Threads may race here: all then use the first, and the rest stay untouched.
+        if not result:
+            result.append(np.empty((bounds[-1][1], *values.shape[1:])))
+        result[0][bound[0] : bound[1]] = values
+
+    for _ in map_in_order(write, bounds):
+        pass
+    return result[0]

@@ -1,0 +1,51 @@
+"""What a fit remembers of its per-row options, and what that means for further rows."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from leastwise.data.rowoptions import is_extra
+from leastwise.errors import InputError
+
+
+class Usage(NamedTuple):
+    """How the rows were read. Each per-row option is a column's name, a scalar, or None if it was
+    an array, which is not kept."""
+
+    missing: str
+    options: Mapping[str, str | float | None]
+
+    def for_readings(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The weighting of new readings: the one given, or the fit's own if that was a scalar."""
+        for option in ("sigma", "weights") if "sigma" not in options else ():
+            if option in self.options and option not in options:
+                if options or not isinstance(self.options[option], float):
+                    raise InputError(
+                        f"The fit was weighted by `{option}`, so the noise of a new reading is not "
+                        f"known. Give its `{option}` (--{option}). A confidence interval, which is "
+                        "for the mean, needs none."
+                    )
+                options = {option: self.options[option]}
+        return options
+
+    def for_rows(
+        self, options: Mapping[str, Any], same_rows: bool, known_noise: bool
+    ) -> dict[str, Any]:
+        """Per-row options for more data: those given, or the fit's own column names and scalars."""
+        earlier = {
+            o: v
+            for o, v in self.options.items()
+            if same_rows or not (o in ("cluster", "folds") or is_extra(o))
+        }
+        for option, value in earlier.items():
+            needed = option != "cluster" and (same_rows or option != "counts")
+            if value is None and needed and option not in options:
+                raise InputError(
+                    f"The fit was made with `{option}` for each row. Give {option}= here too."
+                )
+        options = {o: value for o, value in earlier.items() if value is not None} | dict(options)
+        if ("sigma" in options) != ("sigma" in earlier) or (known_noise and "weights" in options):
+            raise InputError(
+                "Rows with known noise (`sigma`) and rows with estimated noise cannot be mixed. "
+                "Use the same kind of weighting as the fit."
+            )
+        return options
