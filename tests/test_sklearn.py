@@ -109,3 +109,21 @@ def test_pipeline_in_a_parallel_grid_search():
 def test_splitters_that_are_no_partition_are_refused():
     with pytest.raises(lw.InputError, match="GridSearchCV"):
         ours.RidgeCV(cv=TimeSeriesSplit()).fit(X, Y)
+
+
+def test_partial_fit_refuses_a_changed_parameter():
+    model = ours.Ridge(1).partial_fit(X[:100], Y[:100])
+    with pytest.raises(lw.InputError, match="`alpha` has changed"):
+        model.set_params(alpha=1000).partial_fit(X[100:], Y[100:])
+
+
+def test_one_alpha_is_scored_as_in_scikit_learn():
+    mine, theirs = (module.RidgeCV([1.0]).fit(X, Y) for module in (ours, linear_model))
+    assert_allclose(mine.best_score_, theirs.best_score_)
+    assert ours.Ridge().fit(X, Y[:, None]).predict(X).shape == Y.shape
+
+
+def test_the_posterior_covariance_is_that_of_its_scales():
+    model, centred = ours.BayesianRidge().fit(X, Y), X - X.mean(axis=0)
+    precision = model.alpha_ * centred.T @ centred + model.lambda_ * np.eye(X.shape[1])
+    assert_allclose(model.sigma_, np.linalg.inv(precision))

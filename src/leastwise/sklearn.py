@@ -51,6 +51,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
     fit_intercept: bool
     result_: lw.Fit
     _takes_sparse = False
+    _flattens_y = False  # Whether a y of one column gives results with no target axis.
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -86,7 +87,8 @@ class _Regressor(RegressorMixin, BaseEstimator):
         if isinstance(y, np.ndarray) and y.dtype.kind == "f" and y.shape == (X.shape[0],):
             return X, y
         stand_in = np.broadcast_to(np.int8(0), (X.shape[0], 1))
-        return X, check_X_y(stand_in, y, multi_output=several, y_numeric=True)[1]
+        y = check_X_y(stand_in, y, multi_output=several, y_numeric=True)[1]
+        return X, y[:, 0] if self._flattens_y and y.shape[1:] == (1,) else y
 
     def _weighting(self, sample_weight: Any) -> dict[str, Any]:
         return given(weights=None if sample_weight is None else np.asarray(sample_weight))
@@ -94,6 +96,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. `sample_weight` multiplies each row's loss."""
         X, y = self._rows(X, y, reset=True)
+        self._fitted_with = {n: v for n, v in vars(self).items() if "_" not in (n[0], n[-1])}
         return self._keep(
             self._solve(X, y, intercept=self.fit_intercept, **self._weighting(sample_weight))
         )
@@ -121,6 +124,12 @@ class _Updating(_Regressor):
         if not hasattr(self, "result_"):
             with updatable():
                 return self.fit(X, y, sample_weight)
+        for name, value in self._fitted_with.items():
+            if repr(getattr(self, name)) != repr(value):
+                raise InputError(
+                    f"`{name}` has changed since the earlier rows were fitted. Set it back, or "
+                    "start again with fit()."
+                )
         X, y = self._rows(X, y, reset=False)
         unweighted = dict.fromkeys(self.result_.usage.options.keys() & {"weights"}, 1.0)
         return self._keep(self.result_.update(X, y, **unweighted | self._weighting(sample_weight)))
@@ -164,7 +173,7 @@ class LinearRegression(MultiOutputMixin, _Updating):
 class Ridge(MultiOutputMixin, _Updating):
     """Ridge at a given `alpha`, which may be one for each target."""
 
-    _takes_sparse = True
+    _takes_sparse = _flattens_y = True
 
     def __init__(self, alpha: Any = 1.0, *, fit_intercept: bool = True) -> None:
         self.alpha, self.fit_intercept = alpha, fit_intercept
@@ -187,7 +196,7 @@ class RidgeCV(MultiOutputMixin, _Updating):
     With `alphas=None` it is chosen freely, and with `cv=None` by exact leave-one-out.
     """
 
-    _takes_sparse = True
+    _takes_sparse = _flattens_y = True
 
     def __init__(
         self,
@@ -206,9 +215,9 @@ class RidgeCV(MultiOutputMixin, _Updating):
         if len(y) < 2:
             raise InputError("alpha cannot be chosen from 1 sample. Give more rows, or use Ridge.")
         plan, labels = fold_plan(None if self.cv is None else _fold_labels(self.cv, X, y), None)
-        spec = ridge.Ridge(
-            alphas=alpha_list(self.alphas), folds=plan, shared=not self.alpha_per_target
-        )
+        alphas = alpha_list(self.alphas)
+        alphas *= 2 if len(alphas) == 1 else 1  # One value alone would be taken, and not scored.
+        spec = ridge.Ridge(alphas=alphas, folds=plan, shared=not self.alpha_per_target)
         result = fit_with(spec, X, y, None, options | given(folds=labels), intercept, None)
         self.alpha_ = (
             np.array(result.alpha)[()]

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import exact
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import typer
 from numpy.testing import assert_allclose
+from pyarrow import parquet
 
 import leastwise as lw
 from leastwise.cli import app
@@ -194,3 +196,24 @@ def test_installed_command_reads_a_pipe_and_keeps_notes_apart():
 def test_help_loads_no_numerical_library():
     code = "import sys, leastwise.cli.app; print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_repeated_option_is_refused(run):
+    outcome = run("bayes", "y ~ x + z", "data.csv", "--prior-sd", "x=1", "--prior-sd", "z=2")
+    assert outcome.status == 2
+    assert "--prior-sd is given 2 times. Join the values with commas." in outcome.err
+
+
+def test_hypotheses_are_tested(run):
+    expected, arguments = lw.ols("y ~ x + z", DATA).test("x = 1"), ("ols", "y ~ x + z", "data.csv")
+    assert f"Test of x = 1: {expected}" in run(*arguments, "--test", "x = 1", "--test", "z").out
+    tests = json.loads(run(*arguments, "--test", "x = 1", "--json").out)["tests"]
+    assert_allclose(tests["x = 1"]["pvalue"], expected.pvalue)
+
+
+def test_predict_copies_columns_that_share_a_name(run):
+    run("ols", "y ~ x", "data.csv", "--save", "model.json")
+    parquet.write_table(pa.table([[1.0], [2], [3]], names=["x", "a", "a"]), "twice.parquet")
+    assert run("predict", "model.json", "twice.parquet").out.startswith(
+        "x,a,a,prediction\n1.0,2,3,"
+    )

@@ -190,3 +190,9 @@ def test_sparse_chunks_are_refused():
 
     with pytest.raises(lw.InputError, match="sparse chunks"):
         lw.ols(da.from_array(X, chunks=(300, 3)).map_blocks(sparse.csr_array), Y)
+
+
+def test_indexes_that_show_rows_to_be_out_of_step_are_refused():
+    shuffled = pd.DataFrame(X, columns=list("abc")).sample(frac=1, random_state=0)
+    with pytest.raises(lw.InputError, match="different indexes"):
+        lw.ols(dd.from_pandas(shuffled[["a", "b"]], npartitions=3), shuffled.c)  # Dask sorts X.

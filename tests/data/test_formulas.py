@@ -310,3 +310,17 @@ def test_any_formula_gives_a_fit_or_an_input_error(left, right):
     except lw.InputError:
         return
     assert np.isfinite(fit.predict(data)).all()
+
+
+@pytest.mark.parametrize(
+    "test", ["x > 2 & x < 4", "n == 1 | n == 2", "g == 'a' | g == 'b' & z > 3"]
+)
+def test_and_and_or_bind_less_tightly_than_comparisons(test, data):
+    assert_allclose(lw.ols(f"y ~ I({test})", data).coef, lw.ols(1.0 * data.eval(test), data.y).coef)
+
+
+def test_a_column_that_is_taken_out_must_exist(data, tmp_path):
+    with pytest.raises(lw.InputError, match="Did you mean 'flag'"):
+        lw.ols("y ~ . - flga", data)
+    data[["x", "z", "y"]].to_csv(tmp_path / "data.csv", index=False)
+    assert lw.ols("y ~ . - Z", tmp_path / "data.csv").names == ["Intercept", "x"]

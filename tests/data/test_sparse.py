@@ -191,3 +191,25 @@ def test_iterative_fit_of_odd_columns():
         lw.ridge(sparse.hstack([levels, 1e200 * extra]), y, alpha=1)
     with pytest.raises(lw.InputError, match="not known"):
         fit.plot(kind="no such plot")
+
+
+@pytest.mark.parametrize("options", [{"cov_type": "hc1"}, {"cov_type": "hc3"}, {"cluster": "c"}])
+def test_robust_errors_of_a_large_category_equal_those_of_its_dummies(options):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.r_[400, np.arange(1999) % 320], "c": np.arange(2000) % 37})
+    data = data.assign(x=1e6 + random.normal(size=2000), y=random.normal(size=2000))
+    data["w"] = random.uniform(1, 3, 2000)
+    dummies = np.c_[data.x, pd.get_dummies(data.g, drop_first=True, dtype=float)]
+    own = {"cluster": data.c} if "cluster" in options else options
+    fit = lw.ols("y ~ x + C(g)", data, weights="w", **options)
+    dense = lw.ols(dummies, data.y, weights=data.w, **own)
+    assert_allclose(fit.se, dense.se, rtol=1e-8)
+    assert_allclose(
+        fit.diagnose(data).leverage, dense.diagnose(dummies, data.y, weights=data.w).leverage
+    )
+
+
+def test_an_iterative_fit_says_that_it_has_no_intervals(by_iteration):
+    X, y = problem()
+    with pytest.raises(lw.InputError, match="too many sparse columns"):
+        lw.ols(X, y).interval(X)

@@ -231,3 +231,16 @@ def test_far_outlier_is_not_taken_for_leverage_one():
     X[0] = 999_999
     peer = sm.OLS(y, sm.add_constant(X)).fit(cov_type="HC3")
     assert_allclose(lw.ols(X, y, cov_type="hc3").se, peer.bse, rtol=1e-3)
+
+
+@pytest.mark.parametrize("term", ["center(x)", "scale(x)"])
+def test_invert_undoes_a_learnt_scale(term):
+    data = {"x": np.arange(9.0), "y": 3 * np.arange(9) + np.sin(np.arange(9))}
+    assert_allclose(lw.ols(f"y ~ {term}", data).invert(7), lw.ols("y ~ x", data).invert(7))
+
+
+def test_adjusted_r2_and_compared_coefficients():
+    X, y = exact.ordinary()
+    fit = lw.ols(X, y)
+    assert_allclose(fit.adjusted_r2, sm.OLS(y, sm.add_constant(X)).fit().rsquared_adj)
+    assert_allclose(lw.compare(a=fit, b=lw.lad(X, y)).coefficients().loc["a", "se"], fit.se)

@@ -171,6 +171,7 @@ def test_the_format_covers_every_field_of_every_saved_class(path):
         "Design": {"text", "states"},  # As `formula` and `transforms`.
         "ArrayDesign": {"schema"},
         "Moments": {"row_roots"},
+        "Prior": {"encoder"},  # The model's own agrees with it.
     }
     seen = {}
 
@@ -197,11 +198,10 @@ def test_the_format_covers_every_field_of_every_saved_class(path):
         "coded",
         "sparse",
     )
-    assert list(fitted("dot").encoder.formula.__dataclass_fields__) == [
-        "responses",
-        "terms",
-        "intercept",
+    compared = [
+        field.name for field in dataclasses.fields(fitted("dot").encoder.formula) if field.compare
     ]
+    assert compared == ["responses", "terms", "intercept"]
 
 
 def test_the_format_covers_every_estimator():

@@ -185,3 +185,22 @@ def test_wide_fit_with_no_noise_left_still_has_intervals(seed, counted):
     with pytest.warns(lw.FitWarning, match="no noise"):
         fit = lw.bayes(X, y, counts=np.full(30, 2)) if counted else lw.bayes(*doubled)
     assert np.isfinite(fit.confint()).all() and not fit.aliased
+
+
+@pytest.mark.parametrize("term", ["center(x)", "scale(x)", "poly(x, 2)", "x + g"])
+def test_a_posterior_keeps_the_meaning_of_its_terms(term, tmp_path):
+    x, groups = np.arange(40.0), np.array(list("bc" * 10 + "ac" * 10))
+    y = 2 * x + 5 * (groups == "a") + np.sin(x)
+    data, prior = {"x": x, "g": groups, "y": y}, lw.Prior(0, sd=1e6)
+    first, second = ({n: v[rows] for n, v in data.items()} for rows in (slice(20), slice(20, 40)))
+    lw.bayes(f"y ~ {term}", first, prior=prior, sigma=1).save(tmp_path / "first.json")
+    later = lw.bayes(
+        f"y ~ {term}", second, prior=lw.load(tmp_path / "first.json").posterior, sigma=1
+    )
+    assert_allclose(later.predict(data), lw.ols(f"y ~ {term}", data).predict(data), atol=1e-6)
+
+
+def test_a_new_level_that_would_recode_the_prior_is_refused():
+    first = lw.bayes("y ~ C(g, Sum)", {"g": list("bbcc"), "y": [1, 2, 5, 7]}, sigma=1)
+    with pytest.raises(lw.InputError, match="new level 'a'"):
+        lw.bayes("y ~ C(g, Sum)", {"g": list("aacc"), "y": [1, 2, 5, 7]}, prior=first.posterior)

@@ -71,3 +71,23 @@ def test_real_spectra(dataset):
 def test_bad_options_are_refused(options):
     with pytest.raises(lw.InputError):
         lw.pcr(*exact.ordinary(), **options)
+
+
+@pytest.mark.parametrize("factors", [0, 3])
+def test_a_few_of_many_components_equal_the_whole_svd(factors, tmp_path):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(900, 120))
+    X += random.normal(size=(900, factors)) @ random.normal(size=(factors, 120))
+    y, pca = X @ random.normal(size=120), PCA(5, svd_solver="full").fit(X)
+    lw.pcr(X, y, k=5).save(tmp_path / "fit.json")
+    slopes = LinearRegression().fit(pca.transform(X), y).coef_ @ pca.components_
+    for fit in (lw.pcr(X, y, k=5), lw.load(tmp_path / "fit.json")):
+        assert_allclose(fit.slopes, slopes, atol=1e-12)
+        assert_allclose(fit.explained_variance_ratio, pca.explained_variance_ratio_)
+        assert_allclose(fit.singular_values, np.linalg.svdvals(X - X.mean(axis=0)))
+        assert_allclose([fit.rank, fit.rss], [121, np.sum(fit.residuals(X, y) ** 2)])
+
+
+def test_a_huge_common_unit_changes_nothing():
+    X, y = exact.ordinary()
+    assert_allclose(lw.pcr(X * 1e160, y, k=2).slopes * 1e160, lw.pcr(X, y, k=2).slopes)

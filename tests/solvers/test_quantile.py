@@ -260,3 +260,11 @@ def test_standard_errors_hold_where_the_quantile_is_curved(q):
         fits.append(lw.quantile(x, x**2 + random.normal(size=len(x)), q=q))
     spread = np.std([fit.coef for fit in fits], axis=0)
     assert_allclose(np.median([fit.se for fit in fits], axis=0), spread, rtol=0.2)
+
+
+@pytest.mark.parametrize("rows", [200, 100_000])
+def test_terms_that_rest_on_one_cluster_have_no_standard_error(rows):
+    random = np.random.default_rng(0)
+    data = {"g": random.integers(0, 8, rows), "y": random.normal(size=rows)}
+    for q in (0.5, 0.3):
+        assert np.isnan(lw.quantile("y ~ C(g)", data, q=q, cluster="g").se).all()

@@ -152,3 +152,10 @@ def test_no_interval_where_a_constant_column_moves():
     X, y = exact.ordinary(columns=1)
     intervals = deficient(np.c_[X, np.ones(200)], y).interval([[0, 1], [0, 500]])
     assert np.isnan(intervals).all(axis=1).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("estimator", [lw.ols, lw.lad])
+def test_a_column_that_varies_only_in_its_last_bits_warns(estimator):
+    x, y = np.random.default_rng(1).normal(size=(2, 200))
+    with pytest.warns(lw.FitWarning, match="last few bits"):
+        estimator((x + 0.1) - x, y)

@@ -224,3 +224,23 @@ def test_constant_columns_are_named_and_get_no_slope(estimator):
     fit = estimator(np.full((200, 2), 0.1), y)
     assert fit.aliased == ["x0", "x1"]
     assert_allclose(fit.coef, [y.mean(), 0, 0])
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e-160, 1e160])
+def test_standardizing_removes_the_most_extreme_units(unit):
+    X, y = exact.ordinary(rows=30, columns=2)
+    scaled, plain = (lw.ridge(X * k, y, alpha=10, standardize=True) for k in (unit, 1))
+    assert_allclose(scaled.slopes * unit, plain.slopes, rtol=1e-12)
+    assert_allclose(lw.ridge(X * 1e5, y, alpha=1e300, standardize=True).intercept, y.mean())
+
+
+@pytest.mark.parametrize("seed", range(90, 100))
+def test_a_huge_column_given_twice_leaves_the_small_ones_alone(seed):
+    random = np.random.default_rng(seed)
+    Z = random.normal(size=(20, 4))
+    y, X = Z.sum(axis=1) + random.normal(size=20), Z * random.permutation([1e19, 1e3, 0.1, 1e8])
+    X = np.c_[X, X[:, np.abs(X[0]).argmax()]]
+    assert (
+        exact.error(lw.ridge(X, y, alpha=1).coef, exact.least_squares(X, y, alpha=1)[0], X, y)
+        < 1e-11
+    )

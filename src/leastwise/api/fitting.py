@@ -5,10 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from leastwise.api.options import (
-    flag,
-)
-from leastwise.data.opening import open_for_fit
+from leastwise.api.options import flag
+from leastwise.data.opening import Encoder, open_for_fit
 from leastwise.data.rowoptions import recalled
 from leastwise.data.sparse import is_sparse_matrix
 from leastwise.data.table import MISSING_CHOICES
@@ -48,8 +46,10 @@ def fit_with(
     options: dict[str, Any],
     intercept: bool,
     missing: str | None,
+    earlier: Encoder | None = None,
 ) -> Fit:
-    """Open a source, solve, and wrap the solution. `options` are those with a value for each row."""
+    """Open a source, solve, and wrap the solution. `options` are those with a value for each row,
+    and terms keep the meaning that an `earlier` encoder gave them."""
     if not spec.takes_sparse and is_sparse_matrix(X):
         raise InputError(
             f"{spec.title} cannot take sparse input: only ols and ridge can. Pass X.toarray() if it fits."
@@ -62,7 +62,7 @@ def fit_with(
     else:
         require_choice("missing", missing, MISSING_CHOICES)
     encoder, source = open_for_fit(
-        X, data if y is None else y, options, flag("intercept", intercept), missing
+        X, data if y is None else y, options, flag("intercept", intercept), missing, earlier
     )
     with blas_hold(source):
         solution = spec.solve(source)

@@ -21,6 +21,8 @@ from leastwise.solvers.pcr import RULES, PrincipalComponents
 from leastwise.solvers.prior import Prior
 from leastwise.solvers.ridge import Ridge
 
+_NO_BELIEF = Prior()
+
 
 @estimator
 def ols(
@@ -188,6 +190,5 @@ def bayes(
     if prior is not None and not isinstance(prior, Prior):
         raise InputError(f"`prior` is a {type(prior).__name__}. Give lw.Prior(mean, sd=...).")
     options = given(sigma=sigma, weights=weights, counts=counts)
-    return fit_with(
-        Bayes(sigma is not None, prior or Prior()), X, y, data, options, intercept, missing
-    )
+    spec = Bayes(sigma is not None, prior or _NO_BELIEF)
+    return fit_with(spec, X, y, data, options, intercept, missing, spec.prior.encoder)

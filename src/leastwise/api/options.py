@@ -20,9 +20,12 @@ def flag(option: str, value: Any) -> bool:
 def fraction(option: str, value: Any, up_to_one: bool = False) -> float:
     """An option that must lie between 0 and 1."""
     if not isinstance(value, Real) or not (0 < float(value) < 1 or (up_to_one and value == 1)):
-        raise InputError(
-            f"{option}={value!r} is not one number between 0 and 1. For 90%, give 0.9."
+        advice = (
+            "Fit each in turn."
+            if isinstance(value, list | tuple | np.ndarray)
+            else "For 90%, give 0.9."
         )
+        raise InputError(f"{option}={value!r} is not one number between 0 and 1. {advice}")
     return float(value)
 
 

@@ -79,10 +79,15 @@ def _note(text: str) -> None:
 def _deliver(fit: lw.Fit, data: Any, outputs: dict[str, Any]) -> None:
     if "save" in outputs:
         fit.save(outputs["save"])
+    tests = {hypothesis: fit.test(hypothesis) for hypothesis in outputs.get("test", ())}
     if "json" in outputs:
-        print(json.dumps(summary.record(fit), allow_nan=False), flush=True)
+        found = {h: {n: summary.plain(v) for n, v in t._asdict().items()} for h, t in tests.items()}
+        record = summary.record(fit) | ({"tests": found} if tests else {})
+        print(json.dumps(record, allow_nan=False), flush=True)
     else:
         print("\n\n".join(map(layout.as_text, summary.sheets(fit, with_notes=False))), flush=True)
+        for hypothesis, test in tests.items():
+            print(f"Test of {layout.printable(hypothesis)}: {test}", flush=True)
     for note in fit.notes:
         _note(note)
     if "plot" in outputs:
@@ -112,6 +117,8 @@ def fit(estimator: str, formula: str, files: list[str] | None, given: dict[str, 
     """Fit a formula to files."""
     if "~" not in formula and Path(formula).is_file():
         raise InputError(f'The formula comes first: leastwise {estimator} "y ~ x" {formula}')
+    if "~" not in formula and files and files[0] in ("~", str(Path.home())):
+        raise InputError(f'Put the formula in quotes: leastwise {estimator} "{formula} ~ x" FILE')
     with _rows_to_fit(files, given) as data:
         options, outputs = chosen(given, MODEL), _outputs(given, data, given.get("prior"))
         _prior(options)
@@ -153,7 +160,7 @@ def invert(model: Path, readings: list[float], given: dict[str, Any]) -> None:
         print(json.dumps({name: summary.plain(values) for name, values in columns.items()}))
     else:
         rows = [[*map(layout.number, row)] for row in zip(*columns.values(), strict=True)]
-        header, level = [line.targets[0], line.names[-1], "low", "high"], given["level"] or 0.95
+        header, level = [line.targets[0], "x", "low", "high"], given["level"] or 0.95
         print(
             layout.as_text(
                 layout.Sheet(f"Inverse prediction, with {100 * level:g}% intervals", header, rows)

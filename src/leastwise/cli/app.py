@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import typer
 
 from leastwise import FitWarning, InputError, __version__
-from leastwise.cli.options import READING, parameter
+from leastwise.cli.options import READING, given_once, parameter
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -42,7 +42,7 @@ _RESULTS = "json save plot plot_kind report"
 ESTIMATORS = {
     "ols": (
         "Least squares, for Gaussian noise.",
-        "sigma cov_type cluster lags collinear",
+        "sigma cov_type cluster lags collinear test",
         '"log(wage) ~ education + region" wages.csv --cluster firm',
     ),
     "ridge": (
@@ -62,17 +62,17 @@ ESTIMATORS = {
     ),
     "tls": (
         "Total least squares, for noise in x as well as y.",
-        "sigma_x sigma_y rho relative",
+        "sigma_x sigma_y rho relative test",
         '"new ~ ref" methods.csv --sigma-x sx --sigma-y sy',
     ),
     "lad": (
         "Least absolute deviations, for outliers.",
-        "cluster collinear",
+        "cluster collinear test",
         '"price ~ area" houses.xlsx --report houses.html',
     ),
     "quantile": (
         "Quantile regression.",
-        "q cluster collinear",
+        "q cluster collinear test",
         '"delay ~ distance" "flights/*.parquet" -q 0.9',
     ),
 }
@@ -85,7 +85,7 @@ def _command(name: str, summary: str, options: str, example: str, **settings: An
         *arguments, _ = inspect.signature(function).parameters.values()
 
         def run(**values: Any) -> None:
-            function(**values)
+            function(**values | {name: given_once(name, values[name]) for name in options.split()})
 
         parameters = [*arguments, *map(parameter, options.split())]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -154,7 +154,7 @@ def _invert(
 @_saved(
     "show",
     "Print a model's table. With its data, plots can show the rows too.",
-    " ".join([*READING, "json plot plot_kind report"]),
+    " ".join([*READING, "json test plot plot_kind report"]),
     "model.json --json",
 )
 def _show(

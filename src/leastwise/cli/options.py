@@ -4,7 +4,8 @@ import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import GenericAlias
+from typing import Any, NamedTuple, get_origin
 
 import typer
 
@@ -105,6 +106,9 @@ READING = {
 }
 OUTPUT = {
     "json": Option("Print JSON in place of the table.", kind=bool),
+    "test": Option(
+        'A Wald test, such as "x = 1, z = 0". May be repeated.', "HYPOTHESIS", list[str]
+    ),
     "save": Option("Save the model, for predict, update, invert and compare.", "FILE", Path),
     "plot": Option("Draw the fit, as .png, .svg or .pdf.", "FILE", Path),
     "plot_kind": Option("Which plot to draw, such as residuals.", "KIND"),
@@ -126,6 +130,24 @@ _ALL = {
 }
 
 
+def _gathered(option: Option) -> Any:
+    return option.kind if get_origin(option.kind) is list else GenericAlias(list, option.kind)
+
+
+def given_once(name: str, value: Any) -> Any:
+    """The one value of an option that may not be repeated."""
+    if not isinstance(value, list) or get_origin((option := _ALL[name][1]).kind) is list:
+        return value
+    if len(value) > 1:
+        advice = (
+            "Join the values with commas."
+            if option.parse in (_values, _counts)
+            else "Give it once."
+        )
+        raise InputError(f"--{name.replace('_', '-')} is given {len(value)} times. {advice}")
+    return value[0] if value else None
+
+
 def parameter(name: str) -> inspect.Parameter:
     """An option as Typer wants it declared."""
     panel, option = _ALL[name]
@@ -138,7 +160,8 @@ def parameter(name: str) -> inspect.Parameter:
         show_default=False,
         rich_help_panel=panel,
     )
-    kind = bool if option.kind is bool else option.kind | None
+    # Every value is gathered in a list, or a second one would replace the first without a word.
+    kind = bool if option.kind is bool else _gathered(option) | None
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=declared, annotation=kind
     )

@@ -1,6 +1,7 @@
 """One column of a user's data, whichever library held it."""
 
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ Level: TypeAlias = str | int | float | bool
 HUGE = 2**50
 # Chunks shorter than this cost more to visit one by one than to copy together.
 SHORTEST_CHUNK = 8192
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.+Z-]*)?")
 
 
 @dataclass(slots=True)
@@ -132,6 +134,23 @@ def label_column(codes: Any, labels: Any, declared: bool = False) -> Column:
     """A column of categories from their places, negative in a gap, in `labels`."""
     plain = [label if type(label) is str else as_level(label) for label in labels]
     return Column("label", (np.asarray(codes, np.int32),), labels=plain, declared=declared)
+
+
+def with_dates_read(name: str, column: Column) -> Column:
+    """Text that is all ISO dates as times, which is what it means in a file."""
+    labels = column.labels
+    if column.declared or not labels or not all(_ISO_DATE.fullmatch(str(v)) for v in labels):
+        return column
+    import pandas as pd
+
+    times = pd.to_datetime(list(labels), format="ISO8601", utc=True, errors="coerce")
+    if times.hasnans:
+        raise InputError(
+            f"{name!r} holds dates, but has {labels[times.isna().argmax()]!r}. Correct it, or "
+            f"write C({name}) if the column is a category."
+        )
+    stamps = times.tz_localize(None).to_numpy()
+    return from_arrays(name, [np.append(stamps, np.array("NaT", stamps.dtype))[column.values]])
 
 
 def all_missing(kind: Any, rows: int) -> Column:

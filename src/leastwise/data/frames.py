@@ -1,6 +1,7 @@
 """pandas, Polars and Arrow frames, dicts and record arrays, as named columns."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -35,7 +36,15 @@ class Frame(NamedTuple):
 def require_column(name: str, known: Any, holder: str = "The data") -> None:
     """Refuse a name that is not among the columns."""
     if name not in known:
-        raise InputError(f"{holder} has no column {name!r}. {suggestion(name, known)}")
+        computed = re.search(r"[*/^]", name) and any(
+            word in known for word in re.findall(r"\w+", name)
+        )
+        advice = (
+            "If that is an expression, compute it as a column."
+            if computed
+            else suggestion(name, known)
+        )
+        raise InputError(f"{holder} has no column {name!r}. {advice}")
 
 
 def as_frame(data: Any) -> Frame | None:
@@ -59,6 +68,9 @@ def as_frame(data: Any) -> Frame | None:
     if nw.dependencies.is_pyarrow_table(data):
         names = data.column_names
         return Frame(names, len(data), lambda j: from_arrow(names[j], data.column(j)))
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        keys = dict.fromkeys(key for row in data for key in row)
+        return _from_mapping({key: [row.get(key) for row in data] for key in keys})
     if isinstance(data, str | list | tuple | os.PathLike):
         return None
     frame = nw.from_native(data, eager_only=True, pass_through=True)
@@ -101,13 +113,22 @@ def from_arrow(name: str, chunked: Any) -> Column:
 
 def _from_mapping(data: Mapping[Any, Any]) -> Frame:
     names = [str(name) for name in data]
-    values = [v if is_series(v) else np.atleast_1d(as_array(repr(n), v)) for n, v in data.items()]
+    given = zip(names, map(_as_series, data.values()), strict=True)
+    values = [v if is_series(v) else np.atleast_1d(as_array(repr(n), v)) for n, v in given]
     lengths = {name: len(column) for name, column in zip(names, values, strict=True)}
     if len(set(lengths.values())) > 1:
         raise InputError(
             f"The columns differ in length: {listing(lengths.items())}. Give one value for each row."
         )
     return Frame(names, max(lengths.values(), default=0), lambda j: as_column(names[j], values[j]))
+
+
+def _as_series(values: Any) -> Any:
+    """pandas's own arrays, such as a Categorical, would lose their meaning as NumPy's."""
+    pd = nw.dependencies.get_pandas()
+    return (
+        pd.Series(values) if pd and isinstance(values, pd.api.extensions.ExtensionArray) else values
+    )
 
 
 def is_series(values: Any) -> bool:
@@ -123,6 +144,7 @@ def series_name(values: Any) -> str | None:
 
 def as_column(name: str, values: Any) -> Column:
     """A series, array or list as a column."""
+    values = _as_series(values)
     if isinstance(getattr(values, "dtype", None), np.dtype) and is_series(values):
         values = values.to_numpy()
     if is_series(values):
@@ -143,6 +165,13 @@ def _from_series(name: str, series: nw.Series[Any]) -> Column:
         len(series) and dtype == nw.Unknown and series.null_count() == len(series)
     ):
         series = series.cast(nw.Float64)
+    elif (
+        dtype == nw.UInt64
+        and series.null_count()
+        and (largest := series.drop_nulls().to_numpy().max(initial=0)) >= 2**63
+    ):
+        filled = from_arrays(name, [series.fill_null(largest).to_numpy()]).floats()
+        return Column("number", (np.where(series.is_null().to_numpy(), np.nan, filled),))
     elif (dtype.is_integer() or dtype == nw.Boolean) and series.null_count():
         ticks = series.cast(nw.Int64).fill_null(int(NO_TICKS)).to_numpy()
         return Column("number", (ticks.astype(np.int64, copy=False),), 1)

@@ -11,7 +11,7 @@ from leastwise.data.columns import Column
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.learning import learn_design
 from leastwise.data.formula.parsing import Factor, Formula, parse, plain_formula
-from leastwise.data.frames import Frame, as_frame, series_name
+from leastwise.data.frames import Frame, as_frame, require_column, series_name
 from leastwise.data.rowoptions import column_names, resolve
 from leastwise.data.sides import (
     by_position,
@@ -30,9 +30,9 @@ from leastwise.data.sources import (
     array_design,
 )
 from leastwise.data.sparse import SparseX, is_sparse_matrix, sparse_x
-from leastwise.data.streams import Request, Stream, stream_tables, table_of
+from leastwise.data.streams import Request, Stream, as_requested, stream_tables, table_of
 from leastwise.data.table import MemoryTables, Table, Tables
-from leastwise.errors import InputError, counted
+from leastwise.errors import InputError, counted, listing
 from leastwise.limits import require_room
 from leastwise.passes.block import Source
 
@@ -55,15 +55,23 @@ def _here(values: Any) -> Any:
 
 
 def open_for_fit(
-    first: Any, second: Any, options: Mapping[str, Any], intercept: bool, missing: str
+    first: Any,
+    second: Any,
+    options: Mapping[str, Any],
+    intercept: bool,
+    missing: str,
+    earlier: Encoder | None,
 ) -> tuple[Encoder, Source]:
-    """The encoder and source of a formula and its data, or of X and y."""
+    """The encoder and source of a formula and its data, or of X and y. Terms that an `earlier`
+    encoder has keep the meaning that they had there."""
     if isinstance(first, str):
-        return _open_formula(first, second, options, intercept, missing)
+        return _open_formula(first, second, options, intercept, missing, earlier)
+    if isinstance(second, str) and "~" in second:
+        raise InputError(f"The formula comes first, and then its data: ({second!r}, data).")
     if second is None:
         raise InputError("y is missing. Give X and y, or a formula and its data.")
     if is_dask(first):
-        return _distributed().open_sides(first, second, options, intercept, missing)
+        return _distributed().open_sides(first, second, options, intercept, missing, earlier)
     second = _here(second)
     require_aligned(first, second, *options.values())
     if is_sparse_matrix(first):
@@ -72,7 +80,7 @@ def open_for_fit(
         predictors, responses, single = labelled(first, second)
         formula = plain_formula(responses, predictors, intercept)
         tables = side_by_side(predictors, responses, options)
-        return learn_source(formula, None, single, tables, missing)
+        return learn_source(formula, None, single, tables, missing, earlier)
     design, x, y = plain
     require_shape(len(x), len(design.schema.predictors), len(design.schema.targets), intercept)
     return design, _array_source(design, (x, y), options, missing)
@@ -96,10 +104,15 @@ def _open_sparse(
 
 
 def _open_formula(
-    text: str, data: Any, options: Mapping[str, Any], intercept: bool, missing: str
+    text: str,
+    data: Any,
+    options: Mapping[str, Any],
+    intercept: bool,
+    missing: str,
+    earlier: Encoder | None,
 ) -> tuple[Encoder, Source]:
     formula, reserved = parse(text, ()), column_names(options)
-    sought = [*formula.columns(), *reserved]
+    sought = [*formula.columns(), *formula.removed, *reserved]
     if _on_workers(data):
         rows = data
         names = _distributed().names_of(data, sought)
@@ -108,18 +121,28 @@ def _open_formula(
         rows = _named_rows(data, sought)
         names, to_tables = rows.names, _tables
         require_aligned(data, *options.values())
+    for name in formula.removed:  # If it is misspelt, the column would stay in the model.
+        require_column(name, names)
     if "." in text:
         formula = parse(text, tuple(filterfalse(reserved.__contains__, names)))
     formula = formula if intercept else replace(formula, intercept=False)
     tables = to_tables(rows, request_for(formula, (), options, responses=True), options)
-    return learn_source(formula, text, len(formula.responses) == 1, tables, missing)
+    return learn_source(formula, text, len(formula.responses) == 1, tables, missing, earlier)
 
 
 def learn_source(
-    formula: Formula, text: str | None, single: bool, tables: Tables, missing: str
+    formula: Formula,
+    text: str | None,
+    single: bool,
+    tables: Tables,
+    missing: str,
+    earlier: Encoder | None,
 ) -> tuple[Encoder, Source]:
+    """The encoder and source of a formula on tables."""
     require_shape(tables.first.rows, len(formula.terms), len(formula.responses), formula.intercept)
-    design = learn_design(formula, text, single, tables)
+    design = learn_design(
+        formula, text, single, tables, earlier if isinstance(earlier, Design) else None
+    )
     terms = design.term_columns
     require_room(tables.rows, sum(map(len, terms.values())), terms)
     if hasattr(tables, "encoded_by"):
@@ -159,25 +182,36 @@ def open_with(
         arrays += [by_position("y", y, schema.targets)] if responses else []
         return _array_source(encoder, tuple(arrays), options, missing)
     wanted = encoder.formula.columns(responses and by_formula)
-    frame = as_frame(data)
+    if hasattr(data, "iloc") and data.ndim == 1:
+        data = _row_or_column(data, wanted, schema.targets)
+    request, frame = (
+        request_for(encoder.formula, encoder.levels, options, responses),
+        as_frame(data),
+    )
     if y is None:
         sought = [*wanted, *column_names(options)]
-        rows = (
-            frame or as_stream(data, sought)
-            if len(wanted) > 1 or not _is_labels(encoder, data)
-            else None
+        rows = frame or (
+            None if len(wanted) <= 1 and _is_labels(encoder, data) else as_stream(data, sought)
         )
         if rows is not None or (by_formula and len(wanted) > 1):
-            request = request_for(encoder.formula, encoder.levels, options, responses)
-            return TableSource(
-                _tables(rows or _named_rows(data, sought), request, options),
-                encoder,
-                missing,
-                responses,
-            )
+            tables = _tables(rows or _named_rows(data, sought), request, options)
+            return TableSource(tables, encoder, missing, responses)
     predictors = in_order("X", data, wanted) if frame is None else frame.columns(wanted)
     targets = response_columns(y, schema.targets) if responses else {}
-    return TableSource(side_by_side(predictors, targets, options), encoder, missing, responses)
+    tables = side_by_side(predictors, targets, options, request.labels)
+    return TableSource(tables, encoder, missing, responses)
+
+
+def _row_or_column(series: Any, wanted: Sequence[str], targets: Sequence[str]) -> Any:
+    """A pandas Series that is indexed by the model's columns is one row of a frame."""
+    if series.index.dtype.kind == "O" and all(name in series.index for name in wanted):
+        return series.to_dict()
+    if isinstance(series.name, str) and series.name in targets and series.name not in wanted:
+        raise InputError(
+            f"{series.name!r} is the response, and the model needs {listing(wanted)}. Give that "
+            "or, to find x from y, use invert()."
+        )
+    return series
 
 
 def _is_labels(design: Design, data: Any) -> bool:
@@ -218,16 +252,22 @@ def request_for(
 def _tables(rows: Frame | Stream, request: Request, options: Mapping[str, Any]) -> Tables:
     if isinstance(rows, Stream):
         return stream_tables(rows, request, options)
-    return MemoryTables(table_of(rows, request.columns, options))
+    return MemoryTables(table_of(rows, request, options))
 
 
 def side_by_side(
-    predictors: Mapping[str, Column], responses: Mapping[str, Column], options: Mapping[str, Any]
+    predictors: Mapping[str, Column],
+    responses: Mapping[str, Column],
+    options: Mapping[str, Any],
+    labels: frozenset[str] = frozenset(),
 ) -> Tables:
+    """X and y as one table."""
     lengths = [len(next(iter(side.values()))) for side in (predictors, responses) if side]
     _require_same_rows(lengths)
     rows = lengths[0] if lengths else 0
-    return MemoryTables(Table({**predictors, **responses}, resolve(options, {}, rows), rows))
+    return MemoryTables(
+        Table(as_requested({**predictors, **responses}, labels), resolve(options, {}, rows), rows)
+    )
 
 
 def _array_source(

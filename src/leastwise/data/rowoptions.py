@@ -67,6 +67,15 @@ def given(**options: Any) -> dict[str, Any]:
             "`sigma` and `weights` cannot both be given. Use `sigma` if the noise is known, or "
             "`weights` if only its relative size is."
         )
+    cluster = options.get("cluster")
+    if (
+        isinstance(cluster, list | tuple)
+        and len(cluster) == 2
+        and all(isinstance(v, str) for v in cluster)
+    ):
+        raise InputError(
+            f"cluster={cluster!r} asks for two-way clustering, which is not offered. Give one grouping."
+        )
     return {option: value for option, value in options.items() if value is not None}
 
 

@@ -13,7 +13,6 @@ from leastwise.data.sources import (
     position_names,
 )
 from leastwise.data.sparse import is_sparse_matrix, sparse_x
-from leastwise.data.streams import table_of
 from leastwise.errors import InputError, counted
 from leastwise.passes.block import Array
 
@@ -95,7 +94,7 @@ def labelled(x: Any, y: Any) -> tuple[dict[str, Column], dict[str, Column], bool
 def in_order(side: str, values: Any, names: Sequence[str]) -> dict[str, Column]:
     """Columns with no names of their own, taken as `names`."""
     if hasattr(values, "iloc") and values.ndim == 1 and len(names) > 1:  # One row of a frame.
-        return table_of(as_frame(values.to_dict()), names, {}).columns  # type: ignore
+        return as_frame(values.to_dict()).columns(names)  # type: ignore[union-attr]
     if not is_series(values) and as_frame(values) is None:
         values = _shaped(side, as_array(side, values), len(names))
     columns = list(side_columns(side.lower(), values)[0].values())

@@ -9,14 +9,14 @@ import pickle
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from leastwise.data.blocking import block_bounds
-from leastwise.data.columns import all_missing, concatenated
+from leastwise.data.columns import Column, all_missing, concatenated, with_dates_read
 from leastwise.data.frames import Frame
 from leastwise.data.rowoptions import RowOption, column_names, resolve
 from leastwise.data.table import MemoryTables, Table, Tables
@@ -71,12 +71,21 @@ def batch_rows(width: int) -> int:
     return min(max(_BATCH_CELLS // (width + 1), 256), _BLOCK_ROWS)
 
 
-def table_of(frame: Frame, wanted: Sequence[str], options: Mapping[str, Any]) -> Table:
+def as_requested(columns: Mapping[str, Column], labels: Container[str]) -> dict[str, Column]:
+    """The columns, with dates that are written as text read, unless they are wanted as `labels`."""
+    return {
+        n: with_dates_read(n, c) if c.labels and n not in labels else c for n, c in columns.items()
+    }
+
+
+def table_of(frame: Frame, request: Request, options: Mapping[str, Any]) -> Table:
     """The wanted columns of a frame, with the per-row options."""
-    columns = frame.columns(wanted)
+    columns = frame.columns(request.columns)
     others = [name for name in column_names(options) if name not in columns]
     named = columns | frame.columns(others) if others else columns
-    return Table(columns, resolve(options, named, frame.rows), frame.rows)
+    return Table(
+        as_requested(columns, request.labels), resolve(options, named, frame.rows), frame.rows
+    )
 
 
 class _Spool:
@@ -140,7 +149,7 @@ def read_tables(
         columns=list(dict.fromkeys([*request.columns, *column_names(options)]))
     )
     for batch in stream.batches(everything):
-        table, stop = table_of(batch.frame, request.columns, shared), start + batch.frame.rows
+        table, stop = table_of(batch.frame, request, shared), start + batch.frame.rows
         if not table.rows and start:
             continue
         require_length(stop, int.__ge__)

@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.data.columns import as_array
+from leastwise.data.formula.design import Design
+from leastwise.data.formula.evaluation import SCALINGS
+from leastwise.data.formula.transforms import BASES
 from leastwise.data.frames import as_column
+from leastwise.data.opening import Encoder
 from leastwise.data.rowoptions import resolve
 from leastwise.data.table import Table, count_gaps
 from leastwise.errors import FitWarning, InputError
@@ -35,6 +39,20 @@ def readings_and_weights(y: Any, options: Mapping[str, Any]) -> tuple[Floats, Fl
     weighting = table.weighting()
     loss = 1.0 if weighting is None else weighting.loss.reshape(readings.shape)
     return column.floats().reshape(readings.shape), loss
+
+
+def unscaled(found: Inversion, encoder: Encoder) -> Inversion:
+    """x without the centre and scale that were learnt for it, which the user never chose."""
+    if not isinstance(encoder, Design):
+        return found
+    node = encoder.formula.factors[0].node
+    if node.operation in BASES:
+        raise InputError(f"invert cannot undo {node.operation}(). Fit the predictor as it is.")
+    while node.operation in SCALINGS and len(encoder.formula.factors) == 1:
+        state, node = encoder.states[node], node.arguments[0]
+        x, *ends = (value * state["scale"] + state["centre"] for value in found)
+        found = Inversion(x, np.minimum(*ends), np.maximum(*ends))
+    return found
 
 
 def invert_line(

@@ -7,6 +7,7 @@ from typing import Any
 from leastwise.errors import InputError
 from leastwise.results.fit import Fit
 from leastwise.results.layout import Sheet, as_html, as_latex, as_markdown, as_text, number
+from leastwise.solvers.errormodel import ErrorModel
 
 _STATISTICS = {
     "nobs": "Rows",
@@ -50,6 +51,12 @@ class Comparison:
         table = pd.DataFrame(rows, index=list(self.fits), columns=list(_STATISTICS))
         return table.assign(delta_aic=self._excess())
 
+    def coefficients(self) -> Any:
+        """A pandas frame of every fit's coefficient table, indexed by its label and the term."""
+        import pandas as pd
+
+        return pd.concat({label: fit.table() for label, fit in self.fits.items()}, names=["fit"])
+
     def _excess(self) -> list[float]:
         lowest = math.nan if self.best is None else self.best.aic
         return [fit.aic - lowest for fit in self.fits.values()]
@@ -67,7 +74,8 @@ class Comparison:
         for name in dict.fromkeys(name for table in tables for name in table):
             cells = [table.get(name) for table in tables]
             rows.append([name, *(number(cell[0]) if cell else "" for cell in cells)])
-            rows.append(["", *(_blank(cell[1], 4, "({})") if cell else "" for cell in cells)])
+            if any(fit.spec.inference != "none" for fit in fits):
+                rows.append(["", *(_blank(cell[1], 4, "({})") if cell else "" for cell in cells)])
         rules = (2, len(rows))
         for name, label in _STATISTICS.items():
             rows.append(
@@ -75,7 +83,12 @@ class Comparison:
             )
         errors = [fit.solution.uncertainty for fit in fits]
         rows.append(["Standard errors", *("" if e is None else e.label for e in errors)])
-        footer = ["Standard errors are in parentheses."]
+        rows[rules[1] :] = [row for row in rows[rules[1] :] if any(row[1:])]
+        footer = ["Standard errors are in parentheses."] * any(errors)
+        if any(isinstance(fit.spec, ErrorModel) for fit in fits):
+            footer.append(
+                "With errors in X, R² and the scale measure distances to the plane, not in y."
+            )
         if self.ranking:
             rows.insert(-1, ["ΔAIC", *(_blank(excess, 4) for excess in self._excess())])
             footer.append(f"Ranked by AIC, best first: {', '.join(self.ranking)}.")

@@ -17,7 +17,7 @@ from leastwise.names import find_name
 from leastwise.passes.block import Floats, Source
 from leastwise.passes.residuals import read_residuals
 from leastwise.results import prediction, summary
-from leastwise.results.calibration import Inversion, invert_line, readings_and_weights
+from leastwise.results.calibration import Inversion, invert_line, readings_and_weights, unscaled
 from leastwise.results.distributions import critical_value
 from leastwise.results.hypotheses import WaldTest, parse_restrictions, wald_test
 from leastwise.results.layout import as_html, as_text
@@ -160,7 +160,8 @@ class Fit(Statistics):
         """The x for a reading `y`, with a Fieller interval, on a line with one predictor.
 
         `sigma` is the reading's standard deviation; by default, that of the fitted rows. Both x
-        and y are in the units of the model's terms: for `log(x)`, the result is a logarithm.
+        and y are in the units of the model's terms: for `log(x)`, the result is a logarithm. Only
+        the `center()` or `scale()` of x is undone.
         """
         errors, schema = self._errors("invert"), self.encoder.schema
         if errors is None or len(schema.base) != 2:
@@ -175,9 +176,10 @@ class Fit(Statistics):
         options, noise = self._new_noise(given(sigma=sigma, weights=weights))
         readings, loss = readings_and_weights(y, options)
         reach = critical_value(level, errors.df)
-        return invert_line(
+        found = invert_line(
             readings, noise[0] / np.sqrt(loss), self.solution, errors, schema.base, reach
         )
+        return unscaled(found, self.encoder)
 
     def diagnose(
         self,

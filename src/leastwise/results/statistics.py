@@ -11,8 +11,16 @@ from leastwise.errors import counted
 from leastwise.passes.block import Floats
 from leastwise.results.distributions import chi2_tail
 from leastwise.results.usage import Usage
+from leastwise.solvers.prior import Prior
 from leastwise.solvers.solution import Solution, Spec
 from leastwise.threads import serial_blas
+
+# What users of statsmodels and scikit-learn will try first.
+_ELSEWHERE = {
+    "params": "coef", "coef_": "slopes", "bse": "se", "pvalues": "table()['p']", "tvalues": "table()",
+    "summary": "print(fit)", "conf_int": "confint()", "rsquared": "r2", "rsquared_adj": "adjusted_r2",
+    "resid": "residuals(data)", "fittedvalues": "predict(data)",
+}  # fmt: skip
 
 
 def _read_only(array: Floats) -> Floats:
@@ -50,8 +58,12 @@ class Statistics:
     def __getattr__(self, name: str) -> Any:
         """What is particular to the estimator, such as `alpha` or `k`."""
         if name.startswith("_") or name not in self.solution.details:
-            raise AttributeError(f"This {self.spec.title.lower()} fit has no attribute {name!r}.")
+            hint = f" Use {_ELSEWHERE[name]}." if name in _ELSEWHERE else ""
+            raise AttributeError(
+                f"This {self.spec.title.lower()} fit has no attribute {name!r}.{hint}"
+            )
         value = called(self.solution.details[name])
+        value = value.about(self.encoder) if isinstance(value, Prior) else value
         self.__dict__[name] = _read_only(value.view()) if isinstance(value, np.ndarray) else value
         return self.__dict__[name]
 
@@ -162,6 +174,12 @@ class Statistics:
         """The share of y's variation that is explained: about zero, if there is no intercept."""
         variation = np.where(self.solution.variation > 0, self.solution.variation, np.nan)
         return self._by_target(1 - (self.solution.residual / variation) ** 2)
+
+    @property
+    def adjusted_r2(self) -> Any:
+        """`r2` with each sum of squares divided by its degrees of freedom."""
+        df = np.where(np.asarray(self.df_resid) > 0, self.df_resid, np.nan)
+        return (1 - (1 - self.r2) * (self.nobs - self.encoder.schema.intercept) / df)[()]
 
     @property
     def chi2(self) -> Any:

@@ -21,7 +21,7 @@ class Usage(NamedTuple):
                 if options or not isinstance(self.options[option], float):
                     raise InputError(
                         f"The fit was weighted by `{option}`, so the noise of a new reading is not "
-                        f"known. Give its `{option}` (--{option}). A confidence interval, which is "
+                        f"known. Give its {option}= (--{option}). A confidence interval, which is "
                         "for the mean, needs none."
                     )
                 options = {option: self.options[option]}

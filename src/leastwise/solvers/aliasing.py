@@ -13,6 +13,7 @@ from leastwise.solvers.solution import Note
 from leastwise.solvers.uncertainty import Uncertainty
 
 COLLINEAR_CHOICES = ("min_norm", "drop", "raise")
+_BLURRED = 0.05  # Twenty ulps, which a few steps of arithmetic can leave.
 
 
 def settle(
@@ -65,6 +66,18 @@ def constant_terms(moments: Moments, schema: Schema) -> tuple[tuple[int, ...], l
     return tuple(j + 1 for j in places), [Note(f"Constant, so given no slope: {names}.")] * bool(
         places
     )
+
+
+def rounding_notes(basis: Basis, schema: Schema) -> list[Note]:
+    """A warning about columns that stand apart by so few ulps that arithmetic could have made it."""
+    if not basis.blur.dot(basis.blur) > _BLURRED**2:
+        return []
+    places = np.flatnonzero(basis.blur > 0.1 * basis.blur.max()).tolist()
+    text = (
+        "Constant or collinear but for their last few bits, so their coefficients may be fitted to "
+        f"rounding: {listing(schema.predictors[j] for j in places)}. Remove some."
+    )
+    return [Note(text, warns=True)]
 
 
 def aliasing_note(collinear: str, aliased: tuple[int, ...], rank: int, schema: Schema) -> Note:

@@ -14,8 +14,9 @@ from scipy.linalg import lapack
 
 from leastwise.passes.block import Block, Floats, Source
 from leastwise.passes.moments import Tally
+from leastwise.passes.panel import chunks
 from leastwise.passes.residuals import Plane, read_residuals
-from leastwise.passes.samples import CHANCE, COUNT, LOSS
+from leastwise.passes.samples import CHANCE, COUNT, LOSS, Whitening
 from leastwise.passes.sifting import ON_PLANE
 from leastwise.solvers.pinball import Optimum
 from leastwise.solvers.sandwich import sandwich
@@ -43,9 +44,31 @@ def band_rows(n: int, q: float) -> float:
     return 2 * n * min(_KERNEL_WIDTH * half, 0.9 * min(q, 1 - q))
 
 
-def _signs(block: Block, plane: Plane, q: float, rounding: float, unit: float) -> Floats:
-    residuals = read_residuals(block, plane)
-    return unit * np.where(np.abs(residuals) <= rounding, 0.0, q - (residuals < 0))
+def _balance(optimum: Optimum, q: float) -> Floats:
+    """c such that ρ' = c·z in the rows on the plane cancels the pull of all the others."""
+    tied = optimum.band_residuals == 0
+    terms, facts = optimum.band_terms[:, tied], optimum.band_facts[:, tied]
+    weights = facts[LOSS] / facts[CHANCE]
+    others = optimum.pull - terms @ (weights * (q - optimum.band_below[tied]))
+    return -np.linalg.lstsq((terms * weights) @ terms.T, others)[0]
+
+
+def _signs(
+    block: Block,
+    plane: Plane,
+    q: float,
+    rounding: float,
+    unit: float,
+    whitening: Whitening,
+    balance: Floats,
+) -> Floats:
+    """ρ'(r). It sums to zero as residuals do, so a cluster with a term of its own shows no noise."""
+    residuals, (centre, matrix, intercept) = read_residuals(block, plane), whitening
+    signs, tied = q - (residuals < 0), np.flatnonzero(np.abs(residuals) <= rounding)
+    slopes = matrix @ balance[int(intercept) :]
+    for rows, _, columns in chunks(block.take(tied), centre=(centre, np.zeros(len(centre)))):
+        signs[tied[rows], 0] = balance[0] * intercept + slopes @ columns[:-1]
+    return unit * signs
 
 
 def _sign_sizes(
@@ -72,6 +95,7 @@ def quantile_errors(
 ) -> tuple[Uncertainty | None, list[Note]]:
     """The covariance in `bread`'s whitened terms, which are the optimum's over √W."""
     terms, facts = optimum.band_terms, optimum.band_facts
+    balance = _balance(optimum, q) if clustered else np.empty(0)
     rank, wanted = len(terms), band_rows(tally.nobs, q)
     if optimum.sums[ON_PLANE] - rank > wanted / 2:
         cause = "Many rows lie exactly on the plane, so the residuals have no density there"
@@ -120,7 +144,9 @@ def quantile_errors(
     minority = tally.nobs * min(q, 1 - q)
     trust = 0.0 if q == 0.5 else minority / (minority + _SIGNS_PER_TERM * rank)
     if clustered or weighted or trust:
-        signs = _signs if clustered else partial(_sign_sizes, trust=trust)
+        signs = partial(_sign_sizes, trust=trust)
+        if clustered:
+            signs = partial(_signs, whitening=optimum.whitening, balance=balance)
         influence = partial(signs, plane=plane, q=q, rounding=optimum.rounding, unit=unit)
         bread, notes = sandwich(
             bread, influence, "cluster" if clustered else "hc0", 0, source, tally.nobs, rank

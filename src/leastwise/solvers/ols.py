@@ -8,7 +8,7 @@ import numpy as np
 from leastwise.errors import InputError, listing
 from leastwise.passes.block import Floats, Schema, Source
 from leastwise.passes.moments import Moments
-from leastwise.solvers.aliasing import aliasing_note, settle
+from leastwise.solvers.aliasing import aliasing_note, rounding_notes, settle
 from leastwise.solvers.conditioning import Inverse, spectral_norm
 from leastwise.solvers.dual import interpolate
 from leastwise.solvers.iterative import needs_iteration
@@ -92,7 +92,9 @@ class LeastSquares(Spec):
             label="known noise" if self.known_noise else "classical",
         )
         notes = _condition_notes(moments, basis, schema) + accuracy_notes(answer.error)
-        if source is None and not self.known_noise:
+        if source is not None:
+            notes += rounding_notes(basis, schema)
+        elif not self.known_noise:
             notes += _rounded_residual_notes(residual, basis.inverse.norms[-len(residual) :], df)
         if self.covariance != "classical":
             assert source is not None

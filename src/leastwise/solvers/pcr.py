@@ -28,6 +28,8 @@ from leastwise.solvers.spectrum import (
 RULES = ("min", "1se")
 # Singular values this close, relatively, leave their components undetermined.
 _TIE = 1e-9
+# Rounding is relative to the largest component until sizes differ enough for Jacobi's SVD.
+_FARTHEST_REACH = 1e3
 
 
 def pcr_filters(values: Floats, counts: Array) -> Floats:
@@ -37,7 +39,9 @@ def pcr_filters(values: Floats, counts: Array) -> Floats:
 
 def _smallest_square(values: Floats, count: int) -> float:
     """The last squared singular value that is used, or zero if there are too few."""
-    return float(values[max(count, 1) - 1]) ** 2 if max(count, 1) <= len(values) else 0.0
+    return (
+        min(float(values[max(count, 1) - 1]), 1e150) ** 2 if max(count, 1) <= len(values) else 0.0
+    )
 
 
 @dataclass(frozen=True)
@@ -186,4 +190,7 @@ def _separation(spectrum: Spectrum, counts: Array) -> tuple[float, list[Note]]:
         "The last component used and the first left out have the same variance, so the choice "
         "between them is arbitrary. Use another k."
     )
-    return min(ROUNDING / max(gap, ROUNDING), 1.0), [Note(text, warns=True)] * (gap < _TIE)
+    reach = float((values[:1, None] / values[cuts - 1]).max(initial=1.0))
+    return min(ROUNDING * min(reach, _FARTHEST_REACH) / max(gap, ROUNDING), 1.0), [
+        Note(text, warns=True)
+    ] * (gap < _TIE)

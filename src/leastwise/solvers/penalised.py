@@ -117,7 +117,7 @@ class Penalised:
             return None
         # The leftover of a Gram matrix may be too rough to give the residual.
         rough = self.inverse is not None and not keeps_residual(moments)
-        penalty = alpha * self.scales**2
+        penalty = alpha, self.scales
         answer = solve_exactly(
             moments, inverse, projection, leftover, schema, source, penalty, chosen, rough
         )

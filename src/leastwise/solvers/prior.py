@@ -1,8 +1,9 @@
 """A Gaussian prior as the user states it, and as it applies to the terms of one model."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -59,6 +60,9 @@ class Prior:
     # offsets `cov` is singular to rounding.
     factored: Gaussian | None = field(default=None, repr=False, init=False)
 
+    # And the encoder of its fit: `center(x)` or `g[T.b]` would mean something else on other rows.
+    encoder: ClassVar[Any] = None
+
     def __post_init__(self) -> None:
         if self.sd is not None and self.cov is not None:
             raise InputError("A prior takes `sd` or `cov`, and not both. Leave one out.")
@@ -81,6 +85,14 @@ class Prior:
         """A posterior, which is valid by construction."""
         prior = cls(mean)
         prior.__dict__.update(cov=_own_copy("cov", cov), factored=factored)
+        return prior
+
+    def about(self, encoder: Any) -> "Prior":
+        """A posterior that knows how its terms were made."""
+        if self.factored is None or self.encoder is not None:
+            return self
+        prior = copy(self)
+        prior.__dict__.update(encoder=encoder)
         return prior
 
     def over(self, schema: Schema) -> Gaussian:

@@ -17,7 +17,7 @@ from leastwise.passes.moments import Moments
 from leastwise.passes.residuals import Plane, read_residuals
 from leastwise.passes.samples import LOSS, Whitening
 from leastwise.passes.sifting import ABSOLUTE, ON_PLANE, PINBALL, SQUARES
-from leastwise.solvers.aliasing import settle
+from leastwise.solvers.aliasing import rounding_notes, settle
 from leastwise.solvers.conditioning import ROUNDING, Inverse, inverse_from
 from leastwise.solvers.density import band_rows, quantile_errors
 from leastwise.solvers.measure import measure
@@ -117,7 +117,7 @@ class Quantile(Spec):
             error=answer.error,
             uncertainty=errors,
             moments=None,
-            notes=(*notes, *accuracy_notes(answer.error)),
+            notes=(*notes, *rounding_notes(basis, schema), *accuracy_notes(answer.error)),
             aliased=aliased,
             details={
                 "q": self.q,

@@ -50,6 +50,9 @@ class Basis(NamedTuple):
     dependence: Dependence | None = None
     # If columns were set aside, the QR factors of the independent ones, at unit length.
     factors: tuple[Array, Floats, Floats] | None = None
+    blur: Floats = np.empty(
+        0
+    )  # The share of each column's own direction that is only its rounding.
 
 
 def find_basis(moments: Moments, inverse: Inverse | None, schema: Schema, in_order: bool) -> Basis:
@@ -62,11 +65,15 @@ def find_basis(moments: Moments, inverse: Inverse | None, schema: Schema, in_ord
     else:
         norms = inverse.norms
     noise = column_noise(moments, schema, norms)
-    if inverse is not None and inverse.amplification < 1 / EPSILON and noise.dot(inverse.reach) < 1:
+    if (
+        inverse is not None
+        and inverse.amplification < 1 / EPSILON
+        and (blur := noise * inverse.reach).sum() < 1
+    ):
         # No direction can be as short as its rounding.
         rank = np.count_nonzero(inverse.reach)
         constant = _NO_COLUMNS if rank == len(noise) else np.flatnonzero(inverse.reach == 0)
-        return Basis(inverse, moments.projection, moments.leftover, int(rank), constant)
+        return Basis(inverse, moments.projection, moments.leftover, int(rank), constant, blur=blur)
     return _reveal(moments, norms, noise, moments.tally.rows - schema.intercept, in_order)
 
 
@@ -97,6 +104,7 @@ def _reveal(moments: Moments, norms: Floats, noise: Floats, most: int, in_order:
         constant=np.flatnonzero(~varies),
         dependence=dependence,
         factors=(basis, orthogonal, triangle),
+        blur=noise * inverse.reach,
     )
 
 

@@ -138,7 +138,8 @@ def _find_steps(
     norms: Floats,
     amplification: float,
     contraction: float,
-    penalty: Floats,
+    alpha: float,
+    scales: Floats,
     root_weight: float,
     centre: Floats,
     terms: Floats,
@@ -153,14 +154,15 @@ def _find_steps(
         unit, pull, pull_low = state[_UNIT, t], sums[0, t, 0], sums[1, t, 0]
         for m in range(root.shape[1]):
             steps[t, m] = 0.0
-        penalised = False
         for j in range(predictors):
-            penalised |= penalty[j] > 0
             slope, slope_low = terms[0, t, 1 + j] * unit, terms[1, t, 1 + j] * unit
             high, low = add_product(
                 sums[0, t, 1 + j], sums[1, t, 1 + j], -centre[j], pull, pull_low
             )
-            high, low = add_product(high, low, -penalty[j], slope, slope_low)
+            scale = scales[j]  # Its square could leave the range.
+            high, low = add_product(
+                high, low, -alpha, slope * scale * scale, slope_low * scale * scale
+            )
             gradient = (high + low) / norms[j]
             for m in range(root.shape[1]):
                 steps[t, m] += root[j, m] * gradient
@@ -178,7 +180,7 @@ def _find_steps(
         if math.sqrt(squares) <= _EXACT_FIT * state[_SIZE, t] * unit:
             state[_RESIDUAL, t] = 0.0
         else:
-            rest = greater(squares - (0.0 if penalised else gain), EPSILON * squares)
+            rest = greater(squares - (0.0 if alpha else gain), EPSILON * squares)
             state[_RESIDUAL, t] = math.sqrt(rest) / unit
             rss_error = greater(rss_error, (contraction * gain + EPSILON * squares) / rest)
     return rss_error, improvable
@@ -191,14 +193,14 @@ def solve_exactly(
     leftover: Floats,
     schema: Schema,
     source: Source | None,
-    penalty: Floats | None = None,
+    penalty: tuple[float, Floats] | None = None,
     chosen: Array | None = None,
     insist: bool = False,
 ) -> Answer:
     """The plane with slopes D⁻¹ root @ projection, refined on `source` if that is needed and given.
 
-    With a `penalty` for each slope, the inverse is that of the penalised problem. `chosen` lists
-    the source's targets that the moments hold, if not all. `insist` forces a pass.
+    With a `penalty`, α and each slope's scale in it, the inverse is that of the penalised problem.
+    `chosen` lists the source's targets that the moments hold, if not all. `insist` forces a pass.
     """
     root, norms, reach, amplification = inverse
     width, targets, survey = len(norms), len(leftover), moments.survey
@@ -215,9 +217,9 @@ def solve_exactly(
     if source is not None:
         small = moments.tally.rows * width * targets <= _SMALL_CELLS
         goal, rss_goal = _EVERYTHING if small else _ENOUGH
-        penalty = np.zeros(len(root)) if penalty is None else penalty
+        penalty = penalty or (0.0, np.zeros(len(root)))
         chosen = np.arange(targets) if chosen is None else chosen
-        shape = root, norms, amplification, contraction, penalty, root_weight, centre, terms
+        shape = root, norms, amplification, contraction, *penalty, root_weight, centre, terms
         improvable, passes, rss_error = True, 0, math.inf if insist else rss_error
         while passes < _MOST_PASSES and ((error > goal and improvable) or rss_error > rss_goal):
             sums = source.run(gradient_pass(plane, state[_UNIT], chosen))

@@ -147,6 +147,16 @@ def spectrum_of(
         matrix, projection, frame = moments.triangle[varies], basis.projection[varies], None
     else:
         (columns, frame, triangle), projection = basis.factors, basis.projection
+        if basis.dependence is not None:
+            # With the largest columns first, their copies are exactly zero in the small ones'
+            # directions, where rounding would pass for a direction of its own.
+            order = np.argsort(-(norms / scales)[columns], kind="stable")
+            turn, graded = np.linalg.qr(triangle[:, order])
+            frame, triangle, projection = (
+                frame @ turn,
+                graded[:, np.argsort(order)],
+                turn.T @ projection,
+            )
         matrix = np.zeros((basis.rank, len(norms)))
         matrix[:, columns] = triangle
         if basis.dependence is not None:

@@ -34,8 +34,8 @@ def _tables(make: Callable, inputs: Mapping[str, Any]) -> DaskTables:
     return DaskTables(aligned(inputs, partial(_batches, make)))
 
 
-def _from_frame(wanted: Sequence[str], frame: Any, _: None, options: Mapping[str, Any]) -> Table:
-    return table_of(as_frame(frame), wanted, options)  # type: ignore[arg-type]
+def _from_frame(request: Request, frame: Any, _: None, options: Mapping[str, Any]) -> Table:
+    return table_of(as_frame(frame), request, options)  # type: ignore[arg-type]
 
 
 def _from_sides(x: Any, y: Any, options: Mapping[str, Any]) -> Table:
@@ -67,7 +67,7 @@ def named_tables(data: Any, request: Request, options: Mapping[str, Any]) -> Das
         require_column(name, names)
     if labels := [label for label in dict.fromkeys(data.columns) if str(label) in wanted]:
         data = data[labels]
-    return _tables(partial(_from_frame, request.columns), {"X": data, **options})
+    return _tables(partial(_from_frame, request), {"X": data, **options})
 
 
 def _known_width(values: Any) -> Any:
@@ -89,7 +89,12 @@ def _example(values: Any) -> Any:
 
 
 def open_sides(
-    x: Any, y: Any, options: Mapping[str, Any], intercept: bool, missing: str
+    x: Any,
+    y: Any,
+    options: Mapping[str, Any],
+    intercept: bool,
+    missing: str,
+    earlier: Encoder | None,
 ) -> tuple[Encoder, Source]:
     """The encoder and source of a new fit of X and y."""
     x, y = _known_width(x), _known_width(y)
@@ -100,7 +105,7 @@ def open_sides(
         return plain[0], source
     predictors, responses, single = labelled(*examples)
     formula = plain_formula(responses, predictors, intercept)
-    return local.learn_source(formula, None, single, _tables(_from_sides, inputs), missing)
+    return local.learn_source(formula, None, single, _tables(_from_sides, inputs), missing, earlier)
 
 
 def open_with(

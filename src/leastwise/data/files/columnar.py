@@ -75,9 +75,11 @@ class ColumnarFile:
     def _parquet_parts(self, needed: list[str], groups: Sequence[int]) -> Iterator[Any]:
         """Small data is decoded at once, small row groups one to a thread, large ones in parts."""
 
+        wanted = None if needed is self._stored else needed
+
         def read(groups: Sequence[int], threads: bool = False) -> Any:
             with self._opened() as (reader, _):
-                return reader.read_row_groups(groups, needed, use_threads=threads)
+                return reader.read_row_groups(groups, wanted, use_threads=threads)
 
         cells = [self._metadata.row_group(n).num_rows * (len(needed) + 1) for n in groups]
         if is_small(sum(cells), share=1.0):
@@ -86,7 +88,7 @@ class ColumnarFile:
             yield from map_in_order(read, ([n] for n in groups), MOST_IN_FLIGHT // 2)
         else:
             with self._opened(buffered=True) as (reader, _):
-                yield from reader.iter_batches(batch_rows(len(needed)), groups, needed)
+                yield from reader.iter_batches(batch_rows(len(needed)), groups, wanted)
 
     def _parts(self, needed: list[str]) -> Iterator[tuple[Any, float]]:
         if self._parquet:
@@ -128,7 +130,10 @@ class ColumnarFile:
             frame = Frame(
                 list(request.columns), len(table), partial(_column, table, stored, request)
             )
-            verbatim = Verbatim(needed, pl.from_arrow(table)) if request.verbatim else None
+            verbatim = None
+            if request.verbatim:  # Polars allows no name twice.
+                numbered = table.rename_columns([f"c{j}" for j in range(table.num_columns)])
+                verbatim = Verbatim(self._stored, pl.from_arrow(numbered))
             yield Batch(frame, self.name, rows, share, verbatim)
             rows += len(table)
 

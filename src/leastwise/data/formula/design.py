@@ -1,5 +1,6 @@
 """A formula with all that it has learnt from the data: the encoder of tables into blocks."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ from leastwise.data.table import Table, count_gaps
 from leastwise.data.window import window_onto
 from leastwise.errors import InputError, listing
 from leastwise.passes.block import EPSILON, Array, Block, Floats, Indicators, Piece, Schema
+
+_AMOUNT = re.compile(r"\W{0,3}\d[\d.,\s]*%?")
 
 
 class Part(NamedTuple):
@@ -152,9 +155,8 @@ class Design:
             if not columns
         ]
         for factor, levels in self.levels.items():
-            if factor.node.operation == "column" and all(
-                isinstance(v, str) and v.isdecimal() for v in levels
-            ):
+            amounts = sum(isinstance(v, str) and bool(_AMOUNT.fullmatch(v)) for v in levels)
+            if factor.node.operation == "column" and 2 * amounts > len(levels):
                 notes.append(
                     f"{factor.name!r} holds numbers written as text, and is taken as a category."
                 )
@@ -186,6 +188,13 @@ class Design:
         for name in window.times():
             if name not in self.times:
                 self._refuse_new_time(name)
+        for name in self.times:
+            column = window.whole.get(name)
+            if column is not None and column.kind == "number" and not window[name].is_empty():
+                raise InputError(
+                    f"{name!r} holds numbers, but was fitted as dates or times. Give it as such, "
+                    "for example '2025-03-04'."
+                )
         codes = {f: level_codes(f, levels, table, self.states) for f, levels in self.levels.items()}
         gaps = np.logical_or.reduce([c < 0 for c in codes.values()]) if codes else None
         pieces: list[Piece] = []

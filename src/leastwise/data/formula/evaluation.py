@@ -115,7 +115,8 @@ def not_numbers(name: str, table: Table) -> InputError:
     return InputError(
         f"{name!r} must hold numbers, but {table.place(row)} holds "
         f"{column.labels[column.values[row]]!r}. Correct the value, or mark it as missing. To use "
-        f"a predictor as a category, write C({name})."
+        f"a predictor as a category, write C({name}); to use a response as 0 or 1, "
+        f"I({name} == {column.labels[column.values[row]]!r})."
     )
 
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from leastwise.data.columns import Level
 from leastwise.data.formula.design import Design
-from leastwise.data.formula.levels import learn_levels
+from leastwise.data.formula.levels import extended, learn_levels
 from leastwise.data.formula.parsing import Factor, Formula
 from leastwise.data.formula.rounding import input_rounding
 from leastwise.data.formula.syntax import Node
@@ -19,8 +19,13 @@ from leastwise.passes.block import EPSILON
 _MOST_SHARED_LEVELS = 256
 
 
-def learn_design(formula: Formula, text: str | None, single: bool, tables: Tables) -> Design:
-    """Read what the formula needs from all the rows. Plain numbers need no reading at all."""
+def learn_design(
+    formula: Formula, text: str | None, single: bool, tables: Tables, earlier: Design | None
+) -> Design:
+    """Read what the formula needs from all the rows. Plain numbers need no reading at all.
+
+    The transforms and levels of an `earlier` design stand, so that its coefficients still apply.
+    """
     for response in formula.responses:
         if response.node.operation in ("C", *BASES):
             raise InputError(f"The response {response.name!r} must be one column of numbers.")
@@ -44,8 +49,14 @@ def learn_design(formula: Formula, text: str | None, single: bool, tables: Table
         tables.expect_passes()
     states: dict[Node, dict] = {}
     for node in formula.learners:
-        states[node] = learn_state(node, tables, dict(states))
+        known = earlier.states.get(node) if earlier else None
+        states[node] = learn_state(node, tables, dict(states)) if known is None else dict(known)
     found = learn_levels(categorical, tables, states) if categorical else []
+    if earlier:
+        found = [
+            extended(f, earlier.levels.get(f, ()), new)
+            for f, new in zip(categorical, found, strict=True)
+        ]
     levels = dict(zip(categorical, found, strict=True))
     numeric = [factor for factor in factors if factor not in levels]
     uses = Counter(

@@ -96,6 +96,23 @@ def _ordered(factor: Factor, found: Counter, table: Table) -> tuple[Level, ...]:
     return tuple(ordered)
 
 
+def extended(factor: Factor, earlier: Sequence[Level], found: Sequence[Level]) -> tuple[Level, ...]:
+    """The earlier levels and then the new ones, so that the earlier columns mean what they did."""
+    known = set(map(str, earlier))
+    new = [level for level in found if str(level) not in known]
+    if earlier and new and _contrast(factor)[0] != "treatment":
+        raise InputError(
+            f"{factor.name!r} has the new level {new[0]!r}, which changes what the prior's "
+            "coefficients mean under this coding. List every level in `levels=` in both fits."
+        )
+    return (*earlier, *new)
+
+
+def _contrast(factor: Factor) -> tuple[str, Any]:
+    settings = dict(factor.node.value) if factor.node.operation == "C" else {}
+    return settings.get("contrasts", ("treatment", None))
+
+
 def level_codes(factor: Factor, levels: Sequence[Level], table: Table, states: States) -> Array:
     """Each row's place in `levels`, or -1 in a gap. A level not seen before is an error."""
     column = categories(factor.node, table, states)
@@ -120,8 +137,7 @@ def level_codes(factor: Factor, levels: Sequence[Level], table: Table, states: S
 
 def coding_of(factor: Factor, levels: Sequence[Level], reduced: bool) -> Coding:
     """The columns of a category, which has one fewer than its levels if `reduced`."""
-    settings = dict(factor.node.value) if factor.node.operation == "C" else {}
-    kind, reference = settings.get("contrasts", ("treatment", None))
+    kind, reference = _contrast(factor)
     places = np.arange(len(levels), dtype=np.int32)
     if not reduced or not levels:
         return Coding([f"{factor.name}[{level}]" for level in levels], places)

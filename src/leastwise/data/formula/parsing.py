@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -25,11 +25,12 @@ class Factor(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
-    """Responses, and terms that are products of factors."""
+    """Responses, terms that are products of factors, and columns that are named only to be `removed`."""
 
     responses: tuple[Factor, ...]
     terms: tuple[tuple[Factor, ...], ...]
     intercept: bool
+    removed: tuple[str, ...] = field(default=(), compare=False)
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:
@@ -144,6 +145,7 @@ def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula
         words.append(word)
     if left:
         raise InputError(f"The formula has no `~` to set its response apart. {_EXAMPLE}")
+    named = _columns_of([factor for _, factor in factors.values()])
     others = [name for name in available if name not in taken] if "." in words else []
     context = {
         "__formulaic_variables_available__": [stand_in(Factor(n, column(n))) for n in others]
@@ -164,7 +166,9 @@ def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula
     if not responses or max(map(len, responses)) > 1:
         raise InputError(_LEFT_SIDE)
     terms = sorted((factors_of(term) for term in sides.rhs if str(term) != "1"), key=len)
-    return Formula(tuple(r for (r,) in responses), tuple(terms), len(terms) < len(sides.rhs))
+    formula = Formula(tuple(r for (r,) in responses), tuple(terms), len(terms) < len(sides.rhs))
+    used = set(formula.columns())
+    return replace(formula, removed=tuple(name for name in named if name not in used))
 
 
 def _count_terms(tree: Any, dot: int) -> float:

@@ -38,7 +38,7 @@ _CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
 _OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.Pow: "power",
     ast.FloorDiv: "floor_divide", ast.Mod: "mod", ast.USub: "negative", ast.UAdd: "I",
-    ast.BitAnd: "logical_and", ast.And: "logical_and", ast.BitOr: "logical_or", ast.Or: "logical_or",
+    ast.And: "logical_and", ast.Or: "logical_or",
     ast.Invert: "logical_not", ast.Not: "logical_not", ast.Eq: "equal", ast.NotEq: "not_equal",
     ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal",
 }  # fmt: skip
@@ -127,7 +127,9 @@ def read_factor(code: str, aliases: Aliases) -> tuple[str, Node]:
         if node.operation == "column":
             return node.value, node
     reader = _Reader(aliases, aliases.show(ast.unparse(tree)))
-    return reader.name, reader.read(tree, 0)
+    # As in R, and unlike Python, & and | bind less tightly than comparisons.
+    logical = code.replace("&", " and ").replace("|", " or ")
+    return reader.name, reader.read(ast.parse(logical.strip(), mode="eval").body, 0)
 
 
 class _Reader(NamedTuple):
