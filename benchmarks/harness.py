@@ -11,7 +11,7 @@ CASES: dict[str, tuple[float, Callable]] = {}
 
 _ROUNDS, _SECONDS_EACH, _SHORTEST_SAMPLE = 5, 2.0, 0.02
 # Idle BLAS and OpenMP threads spin for a while, and would slow whoever is timed next.
-_SETTLE = 0.25
+SETTLE = 0.25
 
 
 @dataclass
@@ -72,7 +72,7 @@ def run_case(name):
     for _ in range(_ROUNDS):
         for who, function in list(contenders.items()):
             if sum(times.get(who, ())) < _SECONDS_EACH:
-                time.sleep(_SETTLE)
+                time.sleep(SETTLE)
                 try:
                     answer, seconds = _sample(function)
                 except (ImportError, FileNotFoundError) as error:

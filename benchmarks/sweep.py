@@ -1,14 +1,17 @@
-"""Every estimator and method through every interface: `python -m benchmarks.sweep [ROWS...]`.
+"""Every estimator and method through every interface: `python -m benchmarks.sweep [ROWS [COLUMNS]]`.
 
 Each line has the fastest right peer's time, then our speed-up through each interface. Peers are
 timed on their own best input, plus the time to read a file, convert a frame or encode a category.
+ROWS and COLUMNS are lists such as 1e4,1e6.
 """
 
 import sys
 import tempfile
 import time
 import warnings
+from collections import defaultdict
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,25 +19,25 @@ import pandas as pd
 import polars as pl
 import statsmodels.api as sm
 from sklearn import linear_model
-from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
 
 import leastwise as lw
 from benchmarks import least_squares, shrinkage
-from benchmarks.harness import SelfTimed, against
+from benchmarks.harness import SETTLE, SelfTimed, against
 from benchmarks.rscript import r_peer
 from leastwise import sklearn as wrappers
 
-COLUMNS = (1, 7, 33, 150, 600)
-# Past these many cells: the problem is left out; only arrays are tried; slow peers are not run.
-_MOST_CELLS, _EVERY_INTERFACE, _SLOW_PEERS = 1.6e8, 4e7, 8e6
+ROWS, COLUMNS = "1e2,1e4,1e6", "1,7,33,150,600"
+# Past this many cells, peers that make several copies of X would not fit in 24 GB.
+_COPYING_PEERS = 1.6e8
 _RIGHT_DIGITS = 5
+_ALPHAS = np.geomspace(1e-2, 1e4, 10)
 
 
 def seconds(function):
     """The best time and the answer, from as many calls as fit in a moment."""
-    time.sleep(0.03)
     best, spent, calls = np.inf, 0.0, 0
-    while spent < 0.04 or (calls < 2 and spent < 0.5):
+    while spent < 0.06 or (calls < 3 and spent < 1):
         start = time.perf_counter()
         answer = function()
         if isinstance(answer, SelfTimed):
@@ -58,64 +61,112 @@ def problem(rows, columns, correlated):
     return X, y
 
 
+def _conversion(frame):
+    """What scikit-learn spends on a frame before it has an array."""
+    check = partial(validate_data, linear_model.Ridge(), frame, ensure_all_finite=False)
+    return seconds(check)[0]
+
+
+def interfaces(X, y, folder):
+    """Each interface's name and arguments, and what it would add to a peer's time. They are made
+    one at a time, to save memory."""
+    yield "C", (X, y), 0
+    yield "F", (np.asfortranarray(X), y), 0
+    yield "f32", (X.astype(np.float32), y), 0
+    frame, path = least_squares.polars_frame(X, y), Path(folder, "data.parquet")
+    frame.write_parquet(path)
+    yield "Polars", ("y ~ .", frame), _conversion(frame)
+    frame = frame.to_pandas()
+    yield "pandas", ("y ~ .", frame), _conversion(frame)
+    frame = frame.assign(g=pd.Categorical(np.arange(len(y)) % 4))
+    encoding = seconds(lambda frame=frame: pd.get_dummies(frame, dtype=float).to_numpy())[0]
+    yield "categories", ("y ~ .", frame), encoding
+    del frame
+    yield "file", ("y ~ .", path), seconds(lambda: pl.read_parquet(path))[0]
+
+
+def estimators(rows, columns):
+    """For each: our call, and its scikit-learn wrapper."""
+    k = min(5, columns)
+    table = {
+        "ols": (lw.ols, wrappers.LinearRegression()),
+        "ridge": (partial(lw.ridge, alpha=1.0), wrappers.Ridge()),
+        "ridge LOO": (partial(lw.ridge, alpha=_ALPHAS), wrappers.RidgeCV(_ALPHAS)),
+        "bayes": (lw.bayes, wrappers.BayesianRidge()),
+        "pcr": (partial(lw.pcr, k=k), wrappers.PCR(k)),
+    }
+    if rows > 2 * columns:
+        table["tls"] = lw.tls, wrappers.TotalLeastSquares()
+        table["lad"] = lw.lad, wrappers.QuantileRegressor()
+    return table
+
+
+def our_calls(given, rows, columns):
+    calls = {name: partial(call, *given) for name, (call, _) in estimators(rows, columns).items()}
+    if rows <= 2 * columns:
+        return calls
+    fit, data, groups = lw.ols(*given), given[isinstance(given[0], str) :], np.arange(rows) // 20
+    return calls | {
+        "predict": lambda: fit.predict(data[0]),
+        "interval": lambda: fit.interval(data[0]),
+        "diagnose": lambda: fit.diagnose(*data),
+        "ols, diagnose": lambda: lw.ols(*given).diagnose(*data),
+        "HC1": lambda: lw.ols(*given, cov_type="hc1").se,
+        "cluster": lambda: lw.ols(*given, cluster=groups).se,
+    }
+
+
 def _total(X, y):
     centred = np.c_[X, y]
     normal = np.linalg.svd(centred - centred.mean(axis=0), full_matrices=False)[2][-1]
     return -normal[:-1] / normal[-1]
 
 
-def estimators(X, y, frame):
-    """For each: our call, its options, its wrapper, quick peers and slow peers."""
-    k, alphas = min(5, X.shape[1]), np.geomspace(1e-2, 1e4, 10)
-    method = "pfn" if len(y) > 100 * X.shape[1] else "fn"
-    median = r_peer(
-        "quantreg",
-        f'quantreg::rq.fit(design, y, method = "{method}")$coefficients[-1]',
-        X,
-        y,
-    )
-    table = {
-        "ols": (
-            lw.ols,
-            {},
-            wrappers.LinearRegression(),
-            [lambda: least_squares.intelex(X, y), lambda: least_squares.polars_ds(frame)],
-            [lambda: least_squares.scikit_learn(X, y)],
-        ),
-        "ridge": (
-            lw.ridge,
-            {"alpha": 1.0},
-            wrappers.Ridge(),
-            [lambda: shrinkage.intelex_ridge(X, y, 1.0), lambda: shrinkage.ridge(X, y, 1.0)],
-            [],
-        ),
-        "ridge LOO": (
-            lw.ridge,
-            {"alpha": alphas},
-            wrappers.RidgeCV(alphas),
-            [],
-            [lambda: shrinkage.ridge_cv(X, y, alphas)],
-        ),
-        "bayes": (
-            lw.bayes,
-            {},
-            wrappers.BayesianRidge(),
-            [],
-            [lambda: linear_model.BayesianRidge().fit(X, y).coef_],
-        ),
-        "pcr": (lw.pcr, {"k": k}, wrappers.PCR(k), [lambda: shrinkage.pcr(X, y, k)], []),
+def _diagnostics(model):
+    """What `diagnose` gives, by closed forms: statsmodels's own would refit without each row."""
+    influence = model.get_influence()
+    h, internal = influence.hat_matrix_diag, influence.resid_studentized_internal
+    studentized = internal * np.sqrt((model.df_resid - 1) / (model.df_resid - internal**2))
+    return h, studentized, internal**2 * h / (1 - h) / len(model.params)
+
+
+def peer_calls(X, y):
+    rows, columns = X.shape
+    line = linear_model.Ridge().fit(X[:99], y[:99])
+    peers = {
+        "ols": [lambda: least_squares.intelex(X, y)],
+        "ridge": [lambda: shrinkage.intelex_ridge(X, y, 1.0), lambda: shrinkage.ridge(X, y, 1.0)],
+        "pcr": [lambda: shrinkage.pcr(X, y, min(5, columns))],
+        "predict": [lambda: line.predict(X)],
     }
-    if len(y) > 2 * X.shape[1]:
-        table["tls"] = lw.tls, {}, wrappers.TotalLeastSquares(), [], [lambda: _total(X, y)]
-        if X.size * X.shape[1] < 2e9:
-            table["lad"] = lw.lad, {}, wrappers.QuantileRegressor(), [], [median]
-    return table
+    if X.size > _COPYING_PEERS:
+        return peers
+    frame, design = least_squares.polars_frame(X, y), sm.add_constant(X)
+    model, groups = sm.OLS(y, design).fit(), {"groups": np.arange(rows) // 20}
+    method = "pfn" if rows > 100 * columns else "fn"
+    median = f'quantreg::rq.fit(design, y, method = "{method}")$coefficients[-1]'
+    peers["ols"] += [
+        lambda: least_squares.polars_ds(frame),
+        lambda: least_squares.scikit_learn(X, y),
+    ]
+    return peers | {
+        "ridge LOO": [lambda: shrinkage.ridge_cv(X, y, _ALPHAS)],
+        "bayes": [lambda: linear_model.BayesianRidge().fit(X, y).coef_],
+        "tls": [lambda: _total(X, y)],
+        "lad": [r_peer("quantreg", median, X, y)],
+        "interval": [lambda: model.get_prediction(design).conf_int(obs=True)],
+        "diagnose": [lambda: _diagnostics(model)],
+        "ols, diagnose": [lambda: _diagnostics(sm.OLS(y, design).fit())],
+        "HC1": [lambda: sm.OLS(y, design).fit(cov_type="HC1").bse],
+        "cluster": [lambda: sm.OLS(y, design).fit(cov_type="cluster", cov_kwds=groups).bse],
+    }
 
 
 def fastest(peers, answer):
     """The time of the fastest peer that agrees with `answer`, or NaN."""
     times = []
     for peer in peers:
+        time.sleep(SETTLE)
         try:
             took, found = seconds(peer)
         except (ImportError, FileNotFoundError):
@@ -125,87 +176,30 @@ def fastest(peers, answer):
     return min(times, default=np.nan)
 
 
-def show(label, peer, ours, extra=None):
-    """Without a peer, our own times are shown in its place."""
-    cells = [
-        f"{name} {took * 1e3:.3g}ms"
-        if np.isnan(peer)
-        else f"{name} {(peer + (extra or {}).get(name, 0)) / took:.1f}"
-        for name, took in ours.items()
-    ]
-    print(f"{label:34}{peer * 1e3:8.3g} ms | {', '.join(cells)}", flush=True)
-
-
 def sweep(rows, columns, correlated, folder):
     X, y = problem(rows, columns, correlated)
-    label = f"{rows:.0e} x {columns} {'correlated' if correlated else 'noise'}"
-    frame, inputs, extra = least_squares.polars_frame(X, y), {"C": (X, y)}, {}
-    if X.size <= _EVERY_INTERFACE:
-        data, path = frame.to_pandas(), Path(folder, "data.parquet")
-        frame.write_parquet(path)
-        inputs |= {
-            "F": (np.asfortranarray(X), y),
-            "f32": (X.astype(np.float32), y),
-            "pandas": ("y ~ .", data),
-        }
-        inputs |= {"Polars": ("y ~ .", frame), "file": ("y ~ .", path)}
-        inputs["categories"] = "y ~ .", data.assign(g=pd.Categorical(np.arange(rows) % 4))
-        extra["pandas"], extra["Polars"] = (
-            seconds(partial(check_array, f, ensure_all_finite=False))[0] for f in (data, frame)
-        )
-        extra["file"] = seconds(lambda: pl.read_parquet(path))[0]
-        extra["categories"] = seconds(
-            lambda: pd.get_dummies(inputs["categories"][1], dtype=float).to_numpy()
-        )[0]
-    slow = X.size <= _SLOW_PEERS
-    for name, (call, options, wrapper, quick_peers, slow_peers) in estimators(X, y, frame).items():
-        ours = {how: seconds(partial(call, *given, **options))[0] for how, given in inputs.items()}
-        ours["sklearn"], fitted = seconds(lambda wrapper=wrapper: wrapper.fit(X, y))
-        answer = (
-            None if name in ("bayes", "ridge LOO") else fitted.coef_
-        )  # Their peers' choices differ.
-        show(f"{label} {name}", fastest(quick_peers + slow_peers * slow, answer), ours, extra)
-    if rows > 2 * columns:
-        methods(label, X, y, inputs, extra, slow)
-
-
-def methods(label, X, y, inputs, extra, slow):
-    fits = {how: lw.ols(*given) for how, given in inputs.items()}
-    data = {how: given[isinstance(given[0], str) :] for how, given in inputs.items()}
-    groups, design = np.arange(len(y)) // 20, sm.add_constant(X) if slow else None
-    model, line = (
-        sm.OLS(y, design).fit() if slow else None,
-        linear_model.Ridge().fit(X[:99], y[:99]),
-    )
-
-    def robust(**options):
-        return sm.OLS(y, design).fit(**options).bse
-
-    for name, call, peer in [
-        ("predict", lambda how: fits[how].predict(data[how][0]), lambda: line.predict(X)),
-        (
-            "interval",
-            lambda how: fits[how].interval(data[how][0]),
-            slow and (lambda: model.get_prediction(design).conf_int(obs=True)),
-        ),
-        (
-            "diagnose",
-            lambda how: fits[how].diagnose(*data[how]),
-            slow and (lambda: model.get_influence().resid_studentized_internal),
-        ),
-        (
-            "HC1",
-            lambda how: lw.ols(*inputs[how], cov_type="hc1").se,
-            slow and (lambda: robust(cov_type="HC1")),
-        ),
-        (
-            "cluster",
-            lambda how: lw.ols(*inputs[how], cluster=groups).se,
-            slow and (lambda: robust(cov_type="cluster", cov_kwds={"groups": groups})),
-        ),
-    ]:
-        ours = {how: seconds(lambda how=how, call=call: call(how))[0] for how in inputs}
-        show(f"{label} {name}", fastest([peer] * bool(peer), None), ours, extra)
+    ours, extra, answers = defaultdict(dict), {"sklearn": 0}, {}
+    for how, given, added in interfaces(X, y, folder):
+        extra[how] = added
+        time.sleep(SETTLE)
+        for name, call in our_calls(given, rows, columns).items():
+            ours[name][how] = seconds(call)[0]
+        del given, call
+    for name, (_, wrapper) in estimators(rows, columns).items():
+        ours[name]["sklearn"], fitted = seconds(partial(wrapper.fit, X, y))
+        if name not in ("bayes", "ridge LOO"):  # Their peers' choices differ.
+            answers[name] = fitted.coef_
+    peers = peer_calls(X, y)
+    for name, times in ours.items():
+        peer = fastest(peers.get(name, ()), answers.get(name))
+        cells = [  # Without a peer, our own times are shown in its place.
+            f"{how} {took * 1e3:.3g}ms"
+            if np.isnan(peer)
+            else f"{how} {(peer + extra[how]) / took:.2f}"
+            for how, took in times.items()
+        ]
+        label = f"{rows:.0e} x {columns} {'correlated' if correlated else 'noise'} {name}"
+        print(f"{label:38}{peer * 1e3:8.3g} ms | {', '.join(cells)}", flush=True)
 
 
 def growth():
@@ -220,9 +214,10 @@ def growth():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    lists = [*sys.argv[1:3], *(ROWS, COLUMNS)[len(sys.argv) - 1 :]]
+    counts, widths = ([int(float(word)) for word in words.split(",")] for words in lists)
     with tempfile.TemporaryDirectory() as scratch:
-        for count in [int(float(word)) for word in sys.argv[1:]] or (10**2, 10**4, 10**6):
-            for width in (width for width in COLUMNS if count * width <= _MOST_CELLS):
-                sweep(count, width, False, scratch)
-                sweep(count, width, True, scratch)
-    growth()
+        for shape in product(counts, widths, (False, True)):
+            sweep(*shape, scratch)
+    if len(sys.argv) < 3:
+        growth()

@@ -159,3 +159,14 @@ def test_a_column_that_varies_only_in_its_last_bits_warns(estimator):
     x, y = np.random.default_rng(1).normal(size=(2, 200))
     with pytest.warns(lw.FitWarning, match="last few bits"):
         estimator((x + 0.1) - x, y)
+
+
+@pytest.mark.parametrize("columns", [5, 25])
+def test_minimum_norm_of_several_dependences_in_wild_units(columns):
+    for seed in range(30):
+        random = np.random.default_rng(seed)
+        whole = random.integers(-99, 99, (20, columns))
+        X = whole * 2.0 ** random.integers(-40, 40, columns)
+        X, y = np.c_[X, 4 * X[:, 0], X[:, 1] / 8], whole.sum(axis=1) + random.normal(size=20)
+        with pytest.warns(lw.FitWarning):
+            assert exact.error(lw.ols(X, y).coef, exact.minimum_norm(X, y), X, y) < 1e-12
