@@ -30,6 +30,8 @@ from leastwise import sklearn as wrappers
 ROWS, COLUMNS = "1e2,1e4,1e6", "1,7,33,150,600"
 # Past this many cells, peers that make several copies of X would not fit in 24 GB.
 _COPYING_PEERS = 1.6e8
+# Brief calls are upset by whatever else the machine does, so both sides take several turns.
+_BRIEF, _ROUNDS = 2e6, 3
 _RIGHT_DIGITS = 5
 _ALPHAS = np.geomspace(1e-2, 1e4, 10)
 
@@ -176,22 +178,35 @@ def fastest(peers, answer):
     return min(times, default=np.nan)
 
 
-def sweep(rows, columns, correlated, folder):
-    X, y = problem(rows, columns, correlated)
-    ours, extra, answers = defaultdict(dict), {"sklearn": 0}, {}
+def time_ours(X, y, folder):
+    """Our time for each (call, interface), and what each interface would add to a peer's."""
+    times, extra, answers = {}, {"sklearn": 0}, {}
     for how, given, added in interfaces(X, y, folder):
-        extra[how] = added
         time.sleep(SETTLE)
-        for name, call in our_calls(given, rows, columns).items():
-            ours[name][how] = seconds(call)[0]
-        del given, call
-    for name, (_, wrapper) in estimators(rows, columns).items():
-        ours[name]["sklearn"], fitted = seconds(partial(wrapper.fit, X, y))
+        extra[how] = added
+        times |= {
+            (name, how): seconds(call)[0] for name, call in our_calls(given, *X.shape).items()
+        }
+        del given
+    for name, (_, wrapper) in estimators(*X.shape).items():
+        times[name, "sklearn"], fitted = seconds(partial(wrapper.fit, X, y))
         if name not in ("bayes", "ridge LOO"):  # Their peers' choices differ.
             answers[name] = fitted.coef_
-    peers = peer_calls(X, y)
-    for name, times in ours.items():
-        peer = fastest(peers.get(name, ()), answers.get(name))
+    return times, extra, answers
+
+
+def sweep(rows, columns, correlated, folder):
+    X, y = problem(rows, columns, correlated)
+    ours, extra, theirs = (defaultdict(lambda: np.nan) for _ in range(3))
+    for _ in range(_ROUNDS if X.size < _BRIEF else 1):
+        times, added, answers = time_ours(X, y, folder)
+        peers = {
+            name: fastest(calls, answers.get(name)) for name, calls in peer_calls(X, y).items()
+        }
+        for best, found in ((ours, times), (extra, added), (theirs, peers)):
+            best.update({key: np.fmin(best[key], took) for key, took in found.items()})
+    for name in dict.fromkeys(name for name, _ in ours):
+        peer, times = theirs[name], {how: took for (own, how), took in ours.items() if own == name}
         cells = [  # Without a peer, our own times are shown in its place.
             f"{how} {took * 1e3:.3g}ms"
             if np.isnan(peer)

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -63,8 +64,7 @@ def as_frame(data: Any) -> Frame | None:
         names = list(map(str, data.columns.tolist()))
         return Frame(names, len(data), lambda j: _from_pandas(names[j], data, j))
     if nw.dependencies.is_polars_dataframe(data):
-        names = data.columns
-        return Frame(names, len(data), lambda j: _from_polars(names[j], data.to_series(j)))
+        return Frame(data.columns, len(data), partial(_from_polars, data.get_columns()))
     if nw.dependencies.is_pyarrow_table(data):
         names = data.column_names
         return Frame(names, len(data), lambda j: from_arrow(names[j], data.column(j)))
@@ -98,10 +98,10 @@ def _from_categorical(values: Any) -> Column:
     return label_column(values.codes, values.categories.tolist(), declared=True)
 
 
-def _from_polars(name: str, series: Any) -> Column:
-    if series.dtype.is_float() and series.n_chunks() == 1:
+def _from_polars(columns: list[Any], place: int) -> Column:
+    if (series := columns[place]).dtype.is_float() and series.n_chunks() == 1:
         return Column("number", (series.to_numpy(),))
-    return _from_series(name, nw.from_native(series, series_only=True))
+    return _from_series(series.name, nw.from_native(series, series_only=True))
 
 
 def from_arrow(name: str, chunked: Any) -> Column:

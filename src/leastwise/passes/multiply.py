@@ -2,10 +2,17 @@
 
 import numpy as np
 
-from leastwise.passes.block import Array, Floats
-from leastwise.passes.jit import inline, kernel
-from leastwise.passes.panel import SKEW, aligned
-from leastwise.passes.simd import LANES, load, splat, store
+from leastwise.passes.block import Array, Block, Floats
+from leastwise.passes.jit import inline, kernel, variable
+from leastwise.passes.panel import (
+    SKEW,
+    aligned,
+    layout_of,
+    load_panel,
+    scratch_panel,
+    subtract_centre,
+)
+from leastwise.passes.simd import LANES, fma, load, splat, store
 from leastwise.passes.tiles import TILE, Quad, add_scaled, whole_tiles
 
 _STRIP = TILE * LANES
@@ -22,23 +29,74 @@ def _store_strip(out: Floats, j: int, i: int, strip: Quad) -> None:
     store(out, j, i + 3 * LANES, strip[3])
 
 
+@inline
+def _tile_times_strip(
+    tiles: Floats, b: int, depth: int, columns: Floats, top: int, i: int
+) -> tuple[Quad, Quad, Quad, Quad]:
+    """The four outputs of tile b, for a strip of rows from i of the columns from `top`."""
+    zero = splat(0.0)
+    first = second = third = fourth = (zero, zero, zero, zero)
+    for j in range(depth):
+        k = top + j
+        strip = (
+            load(columns, k, i),
+            load(columns, k, i + LANES),
+            load(columns, k, i + 2 * LANES),
+            load(columns, k, i + 3 * LANES),
+        )
+        first = add_scaled(first, splat(tiles[b, j, 0]), strip)
+        second = add_scaled(second, splat(tiles[b, j, 1]), strip)
+        third = add_scaled(third, splat(tiles[b, j, 2]), strip)
+        fourth = add_scaled(fourth, splat(tiles[b, j, 3]), strip)
+    return first, second, third, fourth
+
+
 @kernel
 def _multiply(tiles: Floats, depths: Array, columns: Floats, rows: int, out: Floats) -> None:
-    zero = splat(0.0)
     for i in range(0, rows, _STRIP):
         for b in range(tiles.shape[0]):
-            first = second = third = fourth = (zero, zero, zero, zero)
-            for j in range(depths[b]):
-                near = load(columns, j, i), load(columns, j, i + LANES)
-                strip = near + (load(columns, j, i + 2 * LANES), load(columns, j, i + 3 * LANES))  # noqa: RUF005
-                first = add_scaled(first, splat(tiles[b, j, 0]), strip)
-                second = add_scaled(second, splat(tiles[b, j, 1]), strip)
-                third = add_scaled(third, splat(tiles[b, j, 2]), strip)
-                fourth = add_scaled(fourth, splat(tiles[b, j, 3]), strip)
+            first, second, third, fourth = _tile_times_strip(tiles, b, depths[b], columns, 0, i)
             _store_strip(out, TILE * b, i, first)
             _store_strip(out, TILE * b + 1, i, second)
             _store_strip(out, TILE * b + 2, i, third)
             _store_strip(out, TILE * b + 3, i, fourth)
+
+
+@inline
+def _add_squares(sums: Quad, a: Quad) -> Quad:
+    return (
+        fma(a[0], a[0], sums[0]),
+        fma(a[1], a[1], sums[1]),
+        fma(a[2], a[2], sums[2]),
+        fma(a[3], a[3], sums[3]),
+    )
+
+
+@kernel
+def _write_lengths(
+    table: Array,
+    weights: Floats,
+    panel: Floats,
+    origin: Floats,
+    mean: Floats,
+    tiles: Floats,
+    depths: Array,
+    out: Floats,
+) -> None:
+    step, rows, zero = panel.shape[1] - SKEW, out.shape[0], splat(0.0)
+    for start in range(0, rows, step):
+        count = step if start + step < rows else rows - start
+        load_panel(table, weights, start, count, panel)
+        subtract_centre(panel, tiles.shape[1], count, origin, mean)
+        for i in range(0, count, _STRIP):
+            sums = (zero, zero, zero, zero)
+            for b in range(tiles.shape[0]):
+                first, second, third, fourth = _tile_times_strip(tiles, b, depths[b], panel, 1, i)
+                sums = _add_squares(_add_squares(sums, first), second)
+                sums = _add_squares(_add_squares(sums, third), fourth)
+            _store_strip(panel, variable(1), i, sums)
+        for i in range(count):
+            out[start + i] = panel[1, i] if panel[0, i] > 0 else np.nan
 
 
 @kernel
@@ -49,15 +107,29 @@ def _pack(matrix: Floats, tiles: Floats, depths: Array) -> None:
                 tiles[n // TILE, j, n % TILE], depths[n // TILE] = matrix[j, n], j + 1
 
 
+def _packed(matrix: Floats) -> tuple[Floats, Array]:
+    """The matrix as tiles of four outputs, and how many inputs each has before only zeros follow."""
+    count = whole_tiles(matrix.shape[1]) // TILE
+    tiles, depths = np.zeros((count, len(matrix), TILE)), np.zeros(count, np.int64)
+    _pack(np.ascontiguousarray(matrix), tiles, depths)
+    return tiles, depths
+
+
+def dense_lengths(block: Block, origin: Floats, mean: Floats, matrix: Floats) -> Floats:
+    """‖`matrix`ᵀ(x - origin - mean)‖² for each row, and NaN where it is left out."""
+    layout, out = layout_of(block), np.empty(block.rows)
+    panel = scratch_panel(layout.width)
+    _write_lengths(layout.table, layout.weights, panel, origin, mean, *_packed(matrix), out)
+    return out
+
+
 class Multiplier:
     """`matrix`ᵀ @ columns, for many chunks of finite values. The zeros of an upper triangle cost
     nothing. Each result is overwritten by the next, so a thread needs a multiplier of its own."""
 
     def __init__(self, matrix: Floats) -> None:
-        self._matrix, (inputs, self._outputs) = np.ascontiguousarray(matrix), matrix.shape
-        self._out, count = np.empty((0, 0)), whole_tiles(self._outputs) // TILE
-        self._tiles, self._depths = np.zeros((count, inputs, TILE)), np.zeros(count, np.int64)
-        _pack(self._matrix, self._tiles, self._depths)
+        self._matrix, self._outputs, self._out = matrix, matrix.shape[1], np.empty((0, 0))
+        self._tiles, self._depths = _packed(matrix)
 
     def __call__(self, columns: Floats) -> Floats:
         rows = columns.shape[1]

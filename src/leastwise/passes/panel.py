@@ -216,7 +216,8 @@ def load_panel(
 
 
 @kernel
-def _subtract(panel: Floats, width: int, rows: int, origin: Floats, mean: Floats) -> None:
+def subtract_centre(panel: Floats, width: int, rows: int, origin: Floats, mean: Floats) -> None:
+    """Take the origin, and then the mean, from the first `width` columns."""
     for j in range(width):
         for i in range(0, rows, LANES):
             store(panel, 1 + j, i, (load(panel, 1 + j, i) - splat(origin[j])) - splat(mean[j]))
@@ -244,7 +245,7 @@ def chunks(
         if not load_panel(layout.table, layout.weights, start, count, panel)[0]:
             panel[:] = 0.0
         if centre is not None:
-            _subtract(panel, layout.width, count, *centre)
+            subtract_centre(panel, layout.width, count, *centre)
         yield slice(start, start + count), panel[0, :count], panel[1 : 1 + layout.width, :count]
 
 

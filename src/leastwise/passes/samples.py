@@ -7,7 +7,7 @@ import numpy as np
 from leastwise.passes.block import Array, Block, Floats
 from leastwise.passes.hashing import uniform, uniforms
 from leastwise.passes.jit import kernel
-from leastwise.passes.multiply import Multiplier
+from leastwise.passes.multiply import dense_lengths
 from leastwise.passes.panel import chunks, layout_of
 
 # Rows of a sample's `facts`. JITTER is the row's share of the perturbation: within ±½ of its reach.
@@ -48,17 +48,11 @@ class Whitening(NamedTuple):
 def read_reach(block: Block, whitening: Whitening) -> Array:
     """‖z‖ for each row: how far the plane can move there for a unit step."""
     if block.memo is None:
-        reach = np.empty(block.rows, np.float32)
-        whiten = Multiplier(whitening.matrix)
-        count = len(whitening.matrix)
-        for rows, _, columns in chunks(
-            block, centre=(whitening.centre, np.zeros(len(whitening.centre)))
-        ):
-            whitened = whiten(columns[:count])
-            reach[rows] = np.sqrt(
-                np.einsum("ij,ij->j", whitened, whitened) + (whitening.intercept or 1e-60)
-            )
-        block.memo = reach
+        squares = dense_lengths(
+            block, whitening.centre, np.zeros_like(whitening.centre), whitening.matrix
+        )
+        squares = np.fmax(squares, 0.0, out=squares) + (whitening.intercept or 1e-60)
+        block.memo = np.sqrt(squares, out=squares).astype(np.float32)
     return block.memo
 
 

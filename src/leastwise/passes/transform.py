@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.passes.block import Block, Floats
-from leastwise.passes.multiply import Multiplier
+from leastwise.passes.multiply import Multiplier, dense_lengths
 from leastwise.passes.panel import chunks
 from leastwise.passes.sparse import SparseRows, as_matrix, sparse_rows
 
@@ -49,3 +49,13 @@ def transformed(
         product = x[rows] @ matrix
         product -= level
         yield Transformed(rows, sparse.loss[rows], product.T, y[rows].T)
+
+
+def squared_lengths(block: Block, origin: Floats, mean: Floats, matrix: Floats) -> Floats:
+    """‖`matrix`ᵀ(x - origin - mean)‖² for each row, and NaN where it is left out."""
+    if sparse_rows(block) is None:
+        return dense_lengths(block, origin, mean, matrix)
+    out = np.empty(block.rows)
+    for rows, weights, x, _ in transformed(block, origin, mean, matrix):
+        out[rows] = np.where(weights > 0, np.einsum("ij,ij->j", x, x), np.nan)
+    return out

@@ -9,7 +9,7 @@ from leastwise.passes.block import Block, Floats
 from leastwise.passes.jit import kernel
 from leastwise.passes.panel import chunks
 from leastwise.passes.residuals import Plane, read_residuals
-from leastwise.solvers.leverage import read_leverage
+from leastwise.solvers.leverage import read_leverage, whitened_squares
 from leastwise.solvers.uncertainty import Uncertainty
 
 
@@ -52,24 +52,32 @@ def read_intervals(
     `noise` is the standard deviation of a new row of weight one, or None to leave it out.
     """
     middle = read_predictions(block, plane, base)
-    intervals = np.full((*middle.shape, 2), np.nan)
     if errors is None:
-        return intervals
-    weights = None if block.weighting is None else one_copy_weights(block)
-    whiten = errors.whitener()
-    for rows, _, points in chunks(block, centre=(errors.origin, errors.mean)):
-        half = errors.errors(1.0, points, whiten)
-        half[errors.unseen(points)] = np.nan
-        if noise is not None:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                own = noise if weights is None else noise / np.sqrt(weights[rows, None])
-                half = (
-                    own * np.sqrt(1 + np.square(half / own)) if noise.all() else np.hypot(half, own)
-                )
-        half *= reach
-        np.subtract(middle[rows], half, out=intervals[rows, :, 0])
-        np.add(middle[rows], half, out=intervals[rows, :, 1])
+        return np.full((*middle.shape, 2), np.nan)
+    half, intervals = _mean_errors(block, errors), np.empty((*middle.shape, 2))
+    if noise is not None:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            own = (
+                noise
+                if block.weighting is None
+                else noise / np.sqrt(one_copy_weights(block))[:, None]
+            )
+            half = own * np.sqrt(1 + np.square(half / own)) if noise.all() else np.hypot(half, own)
+    half *= reach
+    np.subtract(middle, half, out=intervals[..., 0])
+    np.add(middle, half, out=intervals[..., 1])
     return intervals
+
+
+def _mean_errors(block: Block, errors: Uncertainty) -> Floats:
+    """The standard error of each ŷ, shape (rows, targets)."""
+    if errors.is_plain():
+        return np.sqrt(whitened_squares(block, errors))[:, None] * errors.scale
+    found, whiten = np.empty((block.rows, len(errors.scale))), errors.whitener()
+    for rows, _, points in chunks(block, centre=(errors.origin, errors.mean)):
+        found[rows] = errors.errors(1.0, points, whiten)
+        found[rows][errors.unseen(points)] = np.nan
+    return found
 
 
 # Columns of `read_diagnostics`. Two more follow for each target: studentised, and Cook's distance.

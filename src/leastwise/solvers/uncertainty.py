@@ -54,17 +54,17 @@ class Uncertainty(NamedTuple):
             amplification, GRAM_AMPLIFICATION
         )
 
+    def is_plain(self) -> bool:
+        """Whether every function has the standard error scale·‖z‖."""
+        special = self.middle, self.dependence, self.blind, self.constant
+        return all(part is None for part in special)
+
     def unseen(self, points: Floats) -> Any:
         """Which centred points move a predictor that never varied."""
         if self.constant is None:
             return np.zeros(points.shape[1], bool)
         rounding = _CONSTANT_SLACK * np.abs(self.origin[self.constant, None])
         return (np.abs(points[self.constant]) > rounding).any(axis=0)
-
-    def centred(self, columns: Floats) -> Floats:
-        """Points (predictors, count), measured from the centre."""
-        count = len(self.inverse.root)
-        return (columns - self.origin[:count, None]) - self.mean[:count, None]
 
     def whiten(self, levels: Floats | float, points: Floats) -> Floats:
         """z, shape (1 + rank, count), for functions `levels`·level + `points`ᵀ·slopes."""
@@ -170,6 +170,9 @@ class LowRankUncertainty(Uncertainty):
 
     The covariance of the slopes is D⁻¹ (I - root rootᵀ)² D⁻¹, which is never formed.
     """
+
+    def is_plain(self) -> bool:
+        return False
 
     def whiten(self, levels: Floats | float, points: Floats) -> Floats:
         root, norms, _, _ = self.inverse
