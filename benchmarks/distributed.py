@@ -86,7 +86,12 @@ def against_a_peer(name, peer):
     return Race(lambda: run(_ours, X, y), peers, against(slopes), needed_of_peers=3)
 
 
-@case("dask: two workers against one", 1.7)
-def scaling():
+@case("dask: two workers against one, for a bare sum (the limit for a fit)", 0, True)
+@case("dask: two workers against one", 1.7, False)
+def scaling(bare):
     (X, y, slopes), one, two = _on_disk(), _on_cluster(1), _on_cluster(2)
-    return Race(lambda: two(_ours, X, y), {"one worker": lambda: one(_ours, X, y)}, against(slopes))
+
+    def job():
+        return slopes + 0 * X.sum().compute() if bare else _ours(X, y)
+
+    return Race(lambda: two(job), {"one worker": lambda: one(job)}, against(slopes))

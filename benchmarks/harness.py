@@ -1,5 +1,6 @@
 """Timing leastwise and its peers in turn, and checking every answer."""
 
+import subprocess
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -78,6 +79,11 @@ def run_case(name):
                 except (ImportError, FileNotFoundError) as error:
                     race.notes.append(f"{who} skipped: {error}")
                     del contenders[who]
+                    continue
+                except subprocess.CalledProcessError:
+                    if who == "leastwise":
+                        raise
+                    race.notes.append(f"{who} failed in one round")  # quantreg's sampling can.
                     continue
                 times.setdefault(who, []).append(seconds)
                 digits[who] = race.digits(answer)

@@ -110,24 +110,40 @@ def _pool(helpers: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(helpers, "leastwise", initializer=serial_blas.own.take)
 
 
-def _first_result(function: Callable[[Item], Result], pending: deque[list[Any]]) -> Result:
-    """Take the first [future, item]. Until it is ready, do the work that no helper has begun."""
-    for job in pending:
-        if pending[0][0].done():
-            break
-        if job[0].cancel():
-            job[0] = Future()
+class _Job:
+    """One call, made by a helper or by whoever waits for it. Its item is let go once it starts."""
+
+    def __init__(self, function: Callable[[Any], Any], item: Any, pool: ThreadPoolExecutor) -> None:
+        self._call = [function, item]
+        self.future = pool.submit(self._run, self._call)
+
+    @staticmethod
+    def _run(call: list[Any]) -> Any:
+        return call[0](call.pop())
+
+    def run_here_unless_begun(self) -> None:
+        if self.future.cancel():
+            self.future = Future()
             try:
-                job[0].set_result(function(job[1]))
+                self.future.set_result(self._run(self._call))
             except Exception as error:  # Raised in its turn, so that the earliest row is named.
-                job[0].set_exception(error)
-    return pending.popleft()[0].result()
+                self.future.set_exception(error)
+
+
+def _first_result(pending: deque[_Job]) -> Any:
+    """Take the first job's result. Until it is ready, do the work that no helper has begun."""
+    for job in pending:
+        if pending[0].future.done():
+            break
+        job.run_here_unless_begun()
+    return pending.popleft().future.result()
 
 
 def map_in_order(
-    function: Callable[[Item], Result], items: Iterable[Item], most: int = 2**31
+    function: Callable[[Item], Result], items: Iterable[Item], most: int | None = None
 ) -> Iterator[Result]:
-    """`map` on this thread and the pool, with few enough items in flight that memory stays bounded."""
+    """`map` on this thread and the pool. Give `most` for large items: no more are then in flight
+    than that, or than keeps the threads busy."""
     threads = thread_count()
     # Once the main thread has ended, executors accept no more work. A helper must not wait
     # for its own pool.
@@ -135,17 +151,18 @@ def map_in_order(
     if threads == 1 or finished or threading.current_thread().name.startswith("leastwise_"):
         yield from map(function, items)
         return
-    pending: deque[list[Any]] = deque()
+    pending: deque[_Job] = deque()
+    limit = 2 * threads + 1 if most is None else min(threads + 1, most)
     try:
         for item in items:
-            pending.append([_pool(threads - 1).submit(function, item), item])
-            if len(pending) >= min(2 * threads + 1, most):
-                yield _first_result(function, pending)
+            pending.append(_Job(function, item, _pool(threads - 1)))
+            if len(pending) >= limit:
+                yield _first_result(pending)
         while pending:
-            yield _first_result(function, pending)
+            yield _first_result(pending)
     finally:
-        for future, _ in pending:
-            future.cancel()
+        for job in pending:
+            job.future.cancel()
 
 
 def _start_afresh() -> None:

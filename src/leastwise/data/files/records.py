@@ -82,10 +82,19 @@ def _scan(
     return records, loose
 
 
+@kernel
+def _count_lines(codes: Array) -> int:
+    """NumPy would first make a mask as large as the text."""
+    count = np.uint32(0)
+    for i in range(codes.shape[0]):
+        count = np.uint32(count + (codes[i] == np.uint8(_NEWLINE)))
+    return int(count)
+
+
 def find_records(data: bytes, separator: bytes) -> Records:
     """The whole records at the start of `data`."""
     codes = np.frombuffer(data, np.uint8)
-    most = np.count_nonzero(codes == _NEWLINE)
+    most = _count_lines(codes)
     ends, fields, blank = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most, bool)
     count, loose = _scan(codes, separator[0], ends, fields, blank)
     return Records(ends[:count], fields[:count], blank[:count], loose)
