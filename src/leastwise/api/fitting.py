@@ -64,7 +64,7 @@ def fit_with(
     encoder, source = open_for_fit(
         X, data if y is None else y, options, flag("intercept", intercept), missing, earlier
     )
-    with blas_hold(source):
+    with blas_hold(source, spec.multiplies_rows):
         solution = spec.solve(source)
     warn_of(solution, stacklevel=4)
     return Fit(encoder, spec, solution, Usage(missing, recalled(options, {}) if options else {}))

@@ -84,20 +84,23 @@ def layout_of(block: Block) -> Layout:
     """The block's layout, made once."""
     if block.layout is None:
         owners: list[Array] = []
-        parts, remainders, twins, width = [_NO_PIECES], [], [], 0
+        entries: list[tuple[int, ...]] = []
+        bundled, remainders, twins, width = [], [], [], 0
         for piece in block.pieces:
             if isinstance(piece, Bundle):
-                parts.append(part := piece.table.copy())
+                part = piece.table.copy()
                 if piece.rows.start:
                     part[:, _ADDRESS] += piece.rows.start * part[:, _ROW_STEP]
-                width += len(piece.columns)
+                bundled += [np.array(entries), part] if entries else [part]
+                entries, width = [], width + len(piece.columns)
                 continue
-            parts.append(np.array([entry := _describe(piece, owners)]))
+            entries.append(entry := _describe(piece, owners))
             if isinstance(piece, Rounded):
                 remainders.append(_describe(piece.remainder, owners))
                 twins.append(width)
             width += entry[_COUNT]
-        table = np.concatenate(parts)
+        table = np.array(entries) if entries else _NO_PIECES
+        table = np.concatenate([*bundled, table]) if bundled else table
         weights = _UNWEIGHTED if block.weighting is None else block.weighting.loss
         exact = (np.vstack([table, remainders]), np.array(twins)) if twins else (table, _NO_TWINS)
         block.layout = Layout(table, weights, width, exact[0], exact[1], owners)

@@ -31,9 +31,9 @@ _SMALL_WIDTH, _SMALL_ROWS = 16, 1024
 _NO_HOLD = nullcontext()
 
 
-def blas_hold(source: Source) -> AbstractContextManager[None]:
-    """The hold on BLAS that work on this source needs."""
-    small = len(source.schema.base) < _SMALL_WIDTH and source.rows < _SMALL_ROWS
+def blas_hold(source: Source, on_rows: bool = True) -> AbstractContextManager[None]:
+    """The hold on BLAS that work on this source needs, if BLAS is used `on_rows` or only on factors."""
+    small = len(source.schema.base) < _SMALL_WIDTH and (not on_rows or source.rows < _SMALL_ROWS)
     return _NO_HOLD if small else serial_blas
 
 

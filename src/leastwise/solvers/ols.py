@@ -43,6 +43,10 @@ class LeastSquares(Spec):
     def title(self) -> str:
         return "Least squares"
 
+    @property
+    def multiplies_rows(self) -> bool:
+        return self.covariance != "classical"
+
     def solve(self, source: Source) -> Solution:
         if needs_iteration(source):
             return iterative_least_squares(source, self.collinear, self.covariance)

@@ -61,6 +61,11 @@ class Spec(ABC):
     def title(self) -> str:
         """The estimator's name in the printed table."""
 
+    @property
+    def multiplies_rows(self) -> bool:
+        """Whether a fit may hand its rows to BLAS."""
+        return True
+
     @abstractmethod
     def solve(self, source: Source) -> Solution:
         """Fit the rows of a source."""
