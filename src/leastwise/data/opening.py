@@ -184,10 +184,8 @@ def open_with(
     wanted = encoder.formula.columns(responses and by_formula)
     if hasattr(data, "iloc") and data.ndim == 1:
         data = _row_or_column(data, wanted, schema.targets)
-    request, frame = (
-        request_for(encoder.formula, encoder.levels, options, responses),
-        as_frame(data),
-    )
+    request = request_for(encoder.formula, encoder.levels, options, responses)
+    frame = as_frame(data)
     if y is None:
         sought = [*wanted, *column_names(options)]
         rows = frame or (

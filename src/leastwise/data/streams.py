@@ -36,11 +36,12 @@ _KINDS = {"number": "numbers", "time": "dates or times", "label": "text"}
 
 class Request(NamedTuple):
     """The columns wanted, those of them that are only ever labels, and whether the batches should
-    also carry their rows `verbatim`."""
+    also carry their rows `verbatim`. A file is also told its `share` of all the data, if known."""
 
     columns: Sequence[str]
     labels: frozenset[str] = frozenset()
     verbatim: bool = False
+    share: float | None = None
 
 
 class Batch(NamedTuple):

@@ -72,9 +72,9 @@ class ColumnarFile:
                 f"{self.name} cannot be read ({cause}). It may be truncated: copy it again."
             ) from None
 
-    def _parquet_parts(self, needed: list[str], groups: Sequence[int]) -> Iterator[Any]:
+    def _parquet_parts(self, needed: list[str], share: float | None) -> Iterator[Any]:
         """Small data is decoded at once, small row groups one to a thread, large ones in parts."""
-
+        groups = self._groups
         wanted = None if needed is self._stored else needed
 
         def read(groups: Sequence[int], threads: bool = False) -> Any:
@@ -82,7 +82,7 @@ class ColumnarFile:
                 return reader.read_row_groups(groups, wanted, use_threads=threads)
 
         cells = [self._metadata.row_group(n).num_rows * (len(needed) + 1) for n in groups]
-        if is_small(sum(cells), share=1.0):
+        if is_small(sum(cells), share):
             yield read(groups, threads=sum(cells) > _THREADED_CELLS)
         elif max(cells) <= _GROUP_CELLS:
             yield from map_in_order(read, ([n] for n in groups), MOST_IN_FLIGHT // 2)
@@ -90,12 +90,12 @@ class ColumnarFile:
             with self._opened(buffered=True) as (reader, _):
                 yield from reader.iter_batches(batch_rows(len(needed)), groups, wanted)
 
-    def _parts(self, needed: list[str]) -> Iterator[tuple[Any, float]]:
+    def _parts(self, needed: list[str], share: float | None) -> Iterator[tuple[Any, float]]:
         if self._parquet:
             if self._metadata is None:
                 self._read_schema()
             rows = 0
-            for part in self._parquet_parts(needed, self._groups):
+            for part in self._parquet_parts(needed, share):
                 rows += len(part)
                 yield part, rows / max(self._metadata.num_rows, 1)
             return
@@ -124,7 +124,7 @@ class ColumnarFile:
         spellings = dict(zip(self.names, self._stored, strict=True))
         stored, rows = [spellings[name] for name in request.columns], 0
         needed = self._stored if request.verbatim else stored or self._stored[:1]
-        parts = self._parts(needed)
+        parts = self._parts(needed, request.share)
         for part, share in chain([next(parts, None) or (self._schema.empty_table(), 1.0)], parts):
             table = part if isinstance(part, pa.Table) else pa.table(part)
             frame = Frame(

@@ -128,7 +128,7 @@ class Scan:
                     raise InputError(
                         f"{file.name} has several columns named {name!r}. Rename them."
                     )
-            for batch in file.batches(request, known):
+            for batch in file.batches(request._replace(share=size / total), known):
                 yield batch._replace(share_done=(done + size * (batch.share_done or 0)) / total)
             done += size
 
