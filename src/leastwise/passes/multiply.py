@@ -13,37 +13,41 @@ from leastwise.passes.panel import (
     subtract_centre,
 )
 from leastwise.passes.simd import LANES, fma, load, splat, store
-from leastwise.passes.tiles import TILE, Quad, add_scaled, whole_tiles
+from leastwise.passes.tiles import HELD, TILE, Quad, Square, add_scaled, whole_tiles
 
-_STRIP = TILE * LANES
+_STRIP = HELD * LANES
 # Past this many inputs a strip leaves the first-level cache, and repacking pays.
 _MOST_INPUTS = 160
 _BAND = 128  # Outputs for each call of BLAS.
 
 
 @inline
+def _load_strip(columns: Floats, j: int, i: int) -> Quad:
+    """HELD vectors of column j. Any places past them are never stored, so they compile to nothing."""
+    third = fourth = splat(0.0)
+    if HELD == TILE:
+        third, fourth = load(columns, j, i + 2 * LANES), load(columns, j, i + 3 * LANES)
+    return load(columns, j, i), load(columns, j, i + LANES), third, fourth
+
+
+@inline
 def _store_strip(out: Floats, j: int, i: int, strip: Quad) -> None:
     store(out, j, i, strip[0])
     store(out, j, i + LANES, strip[1])
-    store(out, j, i + 2 * LANES, strip[2])
-    store(out, j, i + 3 * LANES, strip[3])
+    if HELD == TILE:
+        store(out, j, i + 2 * LANES, strip[2])
+        store(out, j, i + 3 * LANES, strip[3])
 
 
 @inline
 def _tile_times_strip(
     tiles: Floats, b: int, depth: int, columns: Floats, top: int, i: int
-) -> tuple[Quad, Quad, Quad, Quad]:
+) -> Square:
     """The four outputs of tile b, for a strip of rows from i of the columns from `top`."""
     zero = splat(0.0)
     first = second = third = fourth = (zero, zero, zero, zero)
     for j in range(depth):
-        k = top + j
-        strip = (
-            load(columns, k, i),
-            load(columns, k, i + LANES),
-            load(columns, k, i + 2 * LANES),
-            load(columns, k, i + 3 * LANES),
-        )
+        strip = _load_strip(columns, top + j, i)
         first = add_scaled(first, splat(tiles[b, j, 0]), strip)
         second = add_scaled(second, splat(tiles[b, j, 1]), strip)
         third = add_scaled(third, splat(tiles[b, j, 2]), strip)

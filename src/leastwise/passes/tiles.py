@@ -3,11 +3,14 @@
 from typing import TypeAlias
 
 from leastwise.passes.block import Floats
-from leastwise.passes.jit import inline, routine, variable
+from leastwise.passes.jit import inline, routine
 from leastwise.passes.simd import LANES, Vector, add_totals, fma, load, splat, store
 
 TILE = 4
+# A tile's sixteen sums and their operands need 32 registers. With 16, half a tile is held at a time.
+HELD = TILE if LANES == 8 else TILE // 2
 Quad: TypeAlias = tuple[Vector, Vector, Vector, Vector]
+Square: TypeAlias = tuple[Quad, Quad, Quad, Quad]
 
 
 def whole_tiles(columns: int) -> int:
@@ -30,8 +33,18 @@ def add_scaled(sums: Quad, a: Vector, b: Quad) -> Quad:
 
 
 @inline
-def _splat_row(matrix: Floats, i: int) -> Quad:
-    return splat(matrix[i, 0]), splat(matrix[i, 1]), splat(matrix[i, 2]), splat(matrix[i, 3])
+def _products(panel: Floats, a: int, b: int, rows: int) -> Square:
+    """Lanes that add up to panel[a + m] · panel[b + n] in place [n][m], for n below HELD."""
+    zero = splat(0.0)
+    first = second = third = fourth = (zero, zero, zero, zero)
+    for i in range(0, rows, LANES):
+        left = load_quad(panel, a, i)
+        first = add_scaled(first, load(panel, b, i), left)
+        second = add_scaled(second, load(panel, b + 1, i), left)
+        if HELD == TILE:
+            third = add_scaled(third, load(panel, b + 2, i), left)
+            fourth = add_scaled(fourth, load(panel, b + 3, i), left)
+    return first, second, third, fourth
 
 
 @routine
@@ -39,31 +52,37 @@ def add_products(
     panel: Floats, a: int, b: int, rows: int, out: Floats, out_row: int, out_column: int
 ) -> None:
     """out[out_row + m, out_column + n] += panel[a + m] · panel[b + n], for m and n below four."""
-    zero = splat(0.0)
-    first = second = third = fourth = (zero, zero, zero, zero)
-    for i in range(0, rows, LANES):
-        left, right = load_quad(panel, a, i), load_quad(panel, b, i)
-        first = add_scaled(first, left[0], right)
-        second = add_scaled(second, left[1], right)
-        third = add_scaled(third, left[2], right)
-        fourth = add_scaled(fourth, left[3], right)
-    add_totals(out, out_row, out_column, first)
-    add_totals(out, out_row + 1, out_column, second)
-    add_totals(out, out_row + 2, out_column, third)
-    add_totals(out, out_row + 3, out_column, fourth)
+    first, second, third, fourth = _products(panel, a, b, rows)
+    if HELD < TILE:
+        third, fourth, _, _ = _products(panel, a, b + HELD, rows)
+    add_totals(out, out_row, out_column, (first[0], second[0], third[0], fourth[0]))
+    add_totals(out, out_row + 1, out_column, (first[1], second[1], third[1], fourth[1]))
+    add_totals(out, out_row + 2, out_column, (first[2], second[2], third[2], fourth[2]))
+    add_totals(out, out_row + 3, out_column, (first[3], second[3], third[3], fourth[3]))
+
+
+@inline
+def _splat_column(matrix: Floats, n: int) -> Quad:
+    return splat(matrix[0, n]), splat(matrix[1, n]), splat(matrix[2, n]), splat(matrix[3, n])
+
+
+@inline
+def _add_combination(panel: Floats, j: int, i: int, multiples: Quad, columns: Quad) -> None:
+    sums = fma(multiples[1], columns[1], fma(multiples[0], columns[0], load(panel, j, i)))
+    store(panel, j, i, fma(multiples[3], columns[3], fma(multiples[2], columns[2], sums)))
 
 
 @routine
 def add_multiples(panel: Floats, a: int, b: int, rows: int, multiples: Floats) -> None:
     """panel[b + n] += Σ multiples[m, n] · panel[a + m], for m and n below four."""
-    top = variable(0)
-    first, second = _splat_row(multiples, top), _splat_row(multiples, top + 1)
-    third, fourth = _splat_row(multiples, top + 2), _splat_row(multiples, top + 3)
-    for i in range(0, rows, LANES):
-        left = load_quad(panel, a, i)
-        right = add_scaled(add_scaled(load_quad(panel, b, i), left[0], first), left[1], second)
-        right = add_scaled(add_scaled(right, left[2], third), left[3], fourth)
-        store(panel, b, i, right[0])
-        store(panel, b + 1, i, right[1])
-        store(panel, b + 2, i, right[2])
-        store(panel, b + 3, i, right[3])
+    for n in range(0, TILE, HELD):
+        first, second = _splat_column(multiples, n), _splat_column(multiples, n + 1)
+        third = _splat_column(multiples, n + HELD - 2)
+        fourth = _splat_column(multiples, n + HELD - 1)
+        for i in range(0, rows, LANES):
+            left = load_quad(panel, a, i)
+            _add_combination(panel, b + n, i, first, left)
+            _add_combination(panel, b + n + 1, i, second, left)
+            if HELD == TILE:
+                _add_combination(panel, b + 2, i, third, left)
+                _add_combination(panel, b + 3, i, fourth, left)
