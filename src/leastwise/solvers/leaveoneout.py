@@ -24,7 +24,8 @@ from leastwise.solvers.folds import held_out_errors, single_rows
 from leastwise.solvers.penalised import ridge_filters
 from leastwise.solvers.spectrum import Spectrum, spectrum_of
 
-_CHUNK_ROWS, _GROUP_COLUMNS = 256, 256
+# Chunks stay near the cache, yet are long enough that threads seldom queue for the GIL.
+_CHUNK_CELLS, _CHUNK_UNIT, _GROUP_COLUMNS = 2**17, 256, 256
 # α = 0 is read as the limit, which is defined even where 1 - h(0) is zero.
 _ALMOST_ZERO = 1e-20
 _LEVERAGE_ROUNDINGS = 32
@@ -131,7 +132,9 @@ class _Scorer:
 def _read_block(
     block: Block, problem: _Problem, origin: Floats, mean: Floats, to_u: Floats, units: Floats
 ) -> _Scores:
-    scorer, counts, step = _Scorer(problem), block.copies(), _CHUNK_ROWS * max(1, 32 // len(origin))
+    scorer, counts = _Scorer(problem), block.copies()
+    width = len(origin) + scorer.sums.size
+    step = _CHUNK_UNIT * max(1, _CHUNK_CELLS // _CHUNK_UNIT // width)
     for rows, loss, u, y in transformed(block, origin, mean, to_u, step):
         u, position = u if u.strides[1] == u.itemsize else u.copy(), block.start + rows.start
         scorer.add(u, y * units[:, None], loss / counts[rows], loss, position)
