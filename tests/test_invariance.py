@@ -136,6 +136,6 @@ def test_every_estimator_on_every_source(estimator, source, tmp_path, monkeypatc
     )
     whole.save(tmp_path / "model.json")
     loaded, new = lw.load(tmp_path / "model.json"), SOURCES[source](data, tmp_path)[0]
-    assert np.array_equal(loaded.predict(new), whole.predict(data[["x0", "x1", "x2"]]))
+    assert np.array_equal(np.asarray(loaded.predict(new)), whole.predict(data[["x0", "x1", "x2"]]))
     if estimator not in ("lad", "quantile"):
         assert_equal(fit(data[:150]).update(*SOURCES[source](data[150:], tmp_path)), plain)
