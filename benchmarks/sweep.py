@@ -147,10 +147,9 @@ def peer_calls(X, y):
     model, groups = sm.OLS(y, design).fit(), {"groups": np.arange(rows) // 20}
     method = "pfn" if rows > 100 * columns else "fn"
     median = f'quantreg::rq.fit(design, y, method = "{method}")$coefficients[-1]'
-    peers["ols"] += [
-        lambda: least_squares.polars_ds(frame),
-        lambda: least_squares.scikit_learn(X, y),
-    ]
+    peers["ols"].append(lambda: least_squares.scikit_learn(X, y))
+    if rows > columns:
+        peers["ols"].append(lambda: least_squares.polars_ds(frame))
     return peers | {
         "ridge LOO": [lambda: shrinkage.ridge_cv(X, y, _ALPHAS)],
         "bayes": [lambda: linear_model.BayesianRidge().fit(X, y).coef_],
@@ -201,7 +200,9 @@ def sweep(rows, columns, correlated, folder):
     for _ in range(_ROUNDS if X.size < _BRIEF else 1):
         times, added, answers = time_ours(X, y, folder)
         peers = {
-            name: fastest(calls, answers.get(name)) for name, calls in peer_calls(X, y).items()
+            name: fastest(calls, answers.get(name))
+            for name, calls in peer_calls(X, y).items()
+            if (name, "C") in times
         }
         for best, found in ((ours, times), (extra, added), (theirs, peers)):
             best.update({key: np.fmin(best[key], took) for key, took in found.items()})

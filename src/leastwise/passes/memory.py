@@ -91,19 +91,21 @@ def copy_transposed(
 ) -> Any:
     """Turn up to LANES rows of `count` neighbours, `step` bytes apart, into columns.
 
-    Fills the whole square at `out[j, i]`, padding with zeros. Returns the sum of the columns.
+    Fills the whole square at `out[j, i]`: columns past `count` are zero, and rows past `rows`
+    repeat the first. Returns the sum of the columns.
     """
 
     def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         out, j, i, address, kind, step, rows, count = arguments
         number = count.type
-        starts = [builder.add(address, builder.mul(step, number(n))) for n in range(LANES)]
-        counts = [
-            builder.select(builder.icmp_signed(">", rows, number(n)), count, number(0))
+        offsets = [
+            builder.select(builder.icmp_signed(">", rows, number(n)), number(n), number(0))
             for n in range(LANES)
         ]
-        places = list(zip(starts, counts, strict=True))
-        square = _by_kind(builder, kind, lambda dtype: [_read(builder, dtype, *p) for p in places])
+        starts = [builder.add(address, builder.mul(step, offset)) for offset in offsets]
+        square = _by_kind(
+            builder, kind, lambda dtype: [_read(builder, dtype, start, count) for start in starts]
+        )
         columns = _transposed(builder, square)
         for n, column in enumerate(columns):
             place = out, builder.add(j, number(n)), i

@@ -127,7 +127,7 @@ class ErrorModel(Spec):
             raise InputError(VERTICAL)
         residual = optimum.residual if moments.tally.rows > rank else 0.0
         scale = 1.0 if self.known_noise else residual / (math.sqrt(df) or math.nan)
-        inverse = inverse_from(root, np.r_[norms, 1.0])
+        inverse = inverse_from(root, np.append(norms, 1.0))
         unit = Uncertainty(
             origin=moments.origin,
             mean=optimum.mean,
@@ -138,7 +138,7 @@ class ErrorModel(Spec):
             label="York's, " + ("from the known errors" if self.known_noise else "times the scale"),
         )
         spreads = moments.norms / math.sqrt(moments.tally.weight)
-        natural = np.maximum(np.abs(coef[0]), spreads[-1] / np.r_[1.0, spreads[:-1]])
+        natural = np.maximum(np.abs(coef[0]), spreads[-1] / np.append(1.0, spreads[:-1]))
         moved = optimum.rounding * unit.coefficient_errors(schema.base)[:, 0]
         error = min(float((moved / np.where(natural > 0, natural, np.inf)).max()), 1.0)
         noisy = (optimum.noise / norms * scale * inverse.reach) ** 2 > _NOISY_SHARE

@@ -25,7 +25,8 @@ from leastwise.solvers.penalised import ridge_filters
 from leastwise.solvers.spectrum import Spectrum, spectrum_of
 
 # Chunks stay near the cache, yet are long enough that threads seldom queue for the GIL.
-_CHUNK_CELLS, _CHUNK_UNIT, _GROUP_COLUMNS = 2**17, 256, 256
+_CHUNK_CELLS, _CHUNK_UNIT, _MOST_UNITS = 2**17, 256, 16
+_GROUP_COLUMNS = 256
 # α = 0 is read as the limit, which is defined even where 1 - h(0) is zero.
 _ALMOST_ZERO = 1e-20
 _LEVERAGE_ROUNDINGS = 32
@@ -134,7 +135,7 @@ def _read_block(
 ) -> _Scores:
     scorer, counts = _Scorer(problem), block.copies()
     width = len(origin) + scorer.sums.size
-    step = _CHUNK_UNIT * max(1, _CHUNK_CELLS // _CHUNK_UNIT // width)
+    step = _CHUNK_UNIT * min(max(_CHUNK_CELLS // _CHUNK_UNIT // width, 1), _MOST_UNITS)
     for rows, loss, u, y in transformed(block, origin, mean, to_u, step):
         u, position = u if u.strides[1] == u.itemsize else u.copy(), block.start + rows.start
         scorer.add(u, y * units[:, None], loss / counts[rows], loss, position)

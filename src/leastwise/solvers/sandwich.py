@@ -9,7 +9,7 @@ from operator import add
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag, lapack
+from scipy.linalg import lapack
 
 from leastwise.errors import InputError, counted
 from leastwise.passes.block import Array, Block, Floats, Pass, Source
@@ -236,7 +236,11 @@ def robust_to_residuals(
 def _whitener(scoring: Scoring) -> Floats:
     """What takes the directions of scores to whitened coordinates."""
     root = scoring.bread.inverse.root
-    return np.eye(1 + root.shape[1]) if scoring.whitened else block_diag(1.0, root)
+    if scoring.whitened:
+        return np.eye(1 + root.shape[1])
+    whitener = np.zeros((1 + len(root), 1 + root.shape[1]))
+    whitener[0, 0], whitener[1:, 1:] = 1.0, root
+    return whitener
 
 
 def _independent_rows(scoring: Scoring, power: int, source: Source) -> tuple[Floats, list[Floats]]:
@@ -249,7 +253,7 @@ def _independent_rows(scoring: Scoring, power: int, source: Source) -> tuple[Flo
         squares, blind = run(_by_gram, add)
         squares = whitener.T @ squares @ whitener
         used = np.flatnonzero(
-            np.r_[scoring.bread.level_root > 0, scoring.bread.inverse.root.any(axis=0)]
+            np.append(scoring.bread.level_root > 0, scoring.bread.inverse.root.any(axis=0))
         )
         if (found := _cholesky_roots(squares, used)) is not None:
             return found, blind

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from leastwise.errors import InputError
 from leastwise.passes.block import Floats, Schema, Source
@@ -57,7 +56,7 @@ def best_direction(moments: Moments, inverse: Inverse, root: Floats) -> Directio
         )
     matrix /= np.abs(matrix).max()
     # Squaring costs the largest singular value and its vector nothing.
-    values, vectors = linalg.eigh(matrix.T @ matrix, driver="evd", check_finite=False)
+    values, vectors = np.linalg.eigh(matrix.T @ matrix)
     return Direction(undo @ vectors[:, -1], abs(vectors[-1, -1]), 1 - values[-2] / values[-1])
 
 
@@ -100,10 +99,10 @@ class TotalLeastSquares(ErrorModel):
         if upright * gap <= blur * math.sqrt(max(1 - upright**2, 0.0)):
             raise InputError(VERTICAL)
         slopes = -normal[:-1] / normal[-1]
-        normal = np.r_[-slopes, 1.0]
+        normal = np.append(-slopes, 1.0)
         deviation = math.hypot(*(root @ normal))  # √v
         normal /= deviation
-        misses = np.r_[moments.factor @ normal, moments.leftover * normal[-1]]
+        misses = np.append(moments.factor @ normal, moments.leftover * normal[-1])
         pull = (root.T @ (root @ normal))[:-1]
         adjusted = np.vstack([moments.triangle, np.zeros(len(slopes))]) - np.outer(misses, pull)
         residual, size = math.hypot(*misses), math.hypot(*(moments.norms * normal))
@@ -114,7 +113,7 @@ class TotalLeastSquares(ErrorModel):
             slopes=slopes,
             residual=residual,
             variation=float(moments.variation[0]) / (float(self.sigma_y) or math.nan),
-            factor=linalg.qr(adjusted / deviation, mode="r", check_finite=False)[0][:-1],
+            factor=np.asarray(np.linalg.qr(adjusted / deviation, mode="r")),
             mean=moments.mean,
             weight=weight / deviation**2,
             noise=np.sqrt(weight * np.maximum(np.diag(root)[:-1] ** 2 - pull**2, 0.0)) / deviation,
