@@ -170,3 +170,20 @@ def test_minimum_norm_of_several_dependences_in_wild_units(columns):
         X, y = np.c_[X, 4 * X[:, 0], X[:, 1] / 8], whole.sum(axis=1) + random.normal(size=20)
         with pytest.warns(lw.FitWarning):
             assert exact.error(lw.ols(X, y).coef, exact.minimum_norm(X, y), X, y) < 1e-12
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+@pytest.mark.parametrize("seed", [0, 1, 42])
+def test_wide_noise_leaves_every_slope_undetermined_whatever_its_seed(seed):
+    X = np.random.default_rng(seed).standard_normal((150, 500))
+    assert len(lw.ols(X, np.arange(150), intercept=False).aliased) == 500
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+def test_a_determined_slope_of_wide_data_has_its_error_from_known_noise():
+    X, y = exact.ordinary(3, 150, 500)
+    X[0] = 0.0
+    X[0, 0] = 4.0  # This row alone gives the first slope.
+    fit = lw.ols(X, y, sigma=2.0, intercept=False)
+    assert_allclose([fit.coef[0], fit.se[0]], [y[0] / 4, 2 / 4], rtol=1e-9)
+    assert np.isnan(fit.se[1:]).all()

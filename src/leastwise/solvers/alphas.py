@@ -19,15 +19,15 @@ _LEAST_SHARE = 1e-12
 _POINTS_PER_DECADE, _STENCIL = 5, 11
 
 
-def default_range(spectrum: Spectrum, moments: Moments) -> Floats:
+def default_range(spectrum: Spectrum, moments: Moments, intercept: bool) -> Floats:
     """Evenly spaced in log α, over all the range in which α makes a difference."""
     values = spectrum.values
     if not len(values):
         return np.ones(1)
     low, high = 2 * np.log10([values[-1], values[0]]) + np.log10([1 / _MARGIN, _MARGIN])
-    # The best α is near σ²/w², which many rows put far below every s².
+    # The best α is near σ²/w², which many rows put far below every s². Only spare rows show σ.
     slopes = column_norms(spectrum.image * (values[-1] / values[:, None]))
-    if (informative := (slopes > 0) & (spectrum.leftover > 0)).any():
+    if (informative := slopes > 0).any() and moments.tally.nobs > len(values) + intercept:
         ratio = (
             spectrum.leftover[informative] / slopes[informative]
         ).min() ** 2 / moments.tally.nobs

@@ -19,6 +19,8 @@ GRAM_AMPLIFICATION = 150.0
 # Below this the Frobenius norm is close enough to the spectral norm to stand in for it.
 _CLOSE_ENOUGH = 12.0
 _POWER_STEPS = 3
+# Not a seed that people make data with, or a probe would be one of their rows.
+_PROBE_SEED = 0x1EA57_5EED
 
 
 class Inverse(NamedTuple):
@@ -31,6 +33,11 @@ class Inverse(NamedTuple):
     norms: Floats
     reach: Floats  # The norm of each row of `root`.
     amplification: float  # The spectral norm of `root`.
+
+
+def random_probe(size: int) -> Floats:
+    """A fixed vector in no special direction."""
+    return np.random.default_rng(_PROBE_SEED).standard_normal(size)
 
 
 def spectral_norm(matrix: Floats) -> float:

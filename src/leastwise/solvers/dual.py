@@ -12,20 +12,19 @@ from leastwise.solvers.conditioning import (
     ROUNDING,
     column_noise,
     invert_triangle,
+    random_probe,
     spectral_norm,
     usable_norms,
 )
 
 # One step of refinement brings XXᵀ up to QR's accuracy while its condition is below this.
 _WORST_CONDITION, _HARMLESS_CONDITION = 1e7, 100.0
-# Below this many multiplications the general route, which finds every dependence, is quick.
-_WORTHWHILE = 1e7
 
 
 def dual_gram(moments: Moments, centred: bool) -> Floats | None:
     """XXᵀ of the centred rows. Centring leaves √w as a null vector, which is filled in: y has
-    no part along it, so solutions are unchanged. None if it is not worth forming, or out of range."""
-    if moments.row_roots is None or len(moments.factor) * moments.factor.size < _WORTHWHILE:
+    no part along it, so solutions are unchanged. None if the data is tall, or out of range."""
+    if moments.row_roots is None:
         return None
     products = row_products(moments.triangle)
     if not 1e-100 < products.trace() < 1e100:
@@ -90,6 +89,6 @@ def interpolate(moments: Moments, schema: Schema) -> tuple[Floats, Array, float]
     if solver.shortest < 2 * rounding.max():
         return None
     # A column is determined if the row space holds it: projecting any vector then keeps its entry.
-    probe = np.random.default_rng(0).standard_normal(moments.predictors)
+    probe = random_probe(moments.predictors)
     slopes, _ = solver.solve(np.column_stack([moments.projection, rows @ probe]).T)
     return slopes[:-1], np.flatnonzero(np.abs(slopes[-1] - probe) > 1e-9), solver.error

@@ -25,6 +25,7 @@ from leastwise.passes.sparse import (
     survey_rows,
 )
 from leastwise.passes.survey import HIGH, LOW, MEAN, ORIGIN
+from leastwise.solvers.conditioning import random_probe
 from leastwise.solvers.folds import Folds, require_two_folds
 from leastwise.solvers.measure import require_rows
 from leastwise.threads import map_in_order
@@ -238,7 +239,7 @@ class System:
         """Where a random vector does not come back from its own image: none, at full rank."""
         if self.active.sum() >= self.problem.tally.rows + (not self.problem.schema.intercept):
             return self.active
-        probe = np.random.default_rng(0).standard_normal(len(self.mean)) * self.active
+        probe = random_probe(len(self.mean)) * self.active
         probe[self.active] /= np.sqrt(self.squares[self.active])
         found, _ = self._iterate(
             np.zeros(len(probe)), np.zeros(len(probe)), _GOAL, None, -self.product(probe)

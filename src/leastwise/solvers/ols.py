@@ -76,7 +76,10 @@ class LeastSquares(Spec):
         """Solve from the moments, refining on the rows in `source` if it has all of them."""
         tally, wide = moments.tally, moments.row_roots is not None
         if wide and self.collinear != "drop" and (found := interpolate(moments, schema)):
-            return self._interpolated(moments, schema, *found)
+            # A determined slope has a standard error if the noise is known or rows are repeated.
+            has_noise = self.known_noise or tally.nobs > tally.rows
+            if not has_noise or len(found[1]) == moments.predictors:
+                return self._interpolated(moments, schema, *found)
         basis = find_basis(moments, inverse, schema, in_order=self.collinear == "drop")
         answer = solve_exactly(
             moments, basis.inverse, basis.projection, basis.leftover, schema, source

@@ -105,10 +105,12 @@ class Ridge(Spec):
         """Each target's best α, the path, and the singular values."""
         moments, schema = problem.moments, problem.schema
         for spectrum in spectra(moments, problem.inverse, schema, problem.scales, problem.products):
-            candidates = np.array(self.alphas) if self.alphas else default_range(spectrum, moments)
+            candidates = np.array(self.alphas or default_range(spectrum, moments, schema.intercept))
             smallest = partial(_smallest_square, alpha=candidates.min())
             if spectrum.resolves(smallest(spectrum.values), SCORE_RESOLUTION):
                 break
+        if spectrum.right is not None:  # The surest route, which solving may need again.
+            problem.spectrum = spectrum
         if splits is None:
             scores = leave_one_out(spectrum, moments, source, candidates)
         else:
