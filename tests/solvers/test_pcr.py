@@ -91,3 +91,11 @@ def test_a_few_of_many_components_equal_the_whole_svd(factors, tmp_path):
 def test_a_huge_common_unit_changes_nothing():
     X, y = exact.ordinary()
     assert_allclose(lw.pcr(X * 1e160, y, k=2).slopes * 1e160, lw.pcr(X, y, k=2).slopes)
+
+
+def test_folds_never_choose_more_components_than_they_could_test():
+    random = np.random.default_rng(7)
+    for rows in [*range(11, 40)] * 2:
+        X = random.standard_normal((rows, 45)) * np.geomspace(1, 1e-2, 45)
+        fit = lw.pcr(X, X.sum(axis=1), folds=5)
+        assert fit.k <= rows - rows // 5 - 1  # The rank of the largest training set.

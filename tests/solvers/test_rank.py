@@ -187,3 +187,12 @@ def test_a_determined_slope_of_wide_data_has_its_error_from_known_noise():
     fit = lw.ols(X, y, sigma=2.0, intercept=False)
     assert_allclose([fit.coef[0], fit.se[0]], [y[0] / 4, 2 / 4], rtol=1e-9)
     assert np.isnan(fit.se[1:]).all()
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+def test_centred_wide_data_determines_the_intercept():
+    X, y = exact.ordinary(4, 150, 500)
+    assert "Intercept" in lw.ols(X, y).aliased
+    fit = lw.ols(X - X.mean(axis=0), y, sigma=3.0)
+    assert "Intercept" not in fit.aliased
+    assert_allclose([fit.coef[0], fit.se[0]], [y.mean(), 3 / np.sqrt(150)], rtol=1e-9)

@@ -244,3 +244,21 @@ def test_a_huge_column_given_twice_leaves_the_small_ones_alone(seed):
         exact.error(lw.ridge(X, y, alpha=1).coef, exact.least_squares(X, y, alpha=1)[0], X, y)
         < 1e-11
     )
+
+
+@at_edge
+@pytest.mark.parametrize("shape", [(9, 60), (120, 800)])
+def test_a_huge_column_of_wide_data_hides_no_direction(shape):
+    X, y = exact.ordinary(2, *shape)
+    X[:, 0] *= 1e9
+    rows, alphas = shape[0], [1e-3, 1e3]
+    assert lw.ridge(X, y, alpha=1e18).rank == lw.pcr(X, y, k=1).rank == rows
+    held_out = [
+        [
+            y[i] - lw.ridge(np.delete(X, i, 0), np.delete(y, i), alpha=a).predict(X[[i]])[0]
+            for a in alphas
+        ]
+        for i in range(rows)
+    ]
+    found = lw.ridge(X, y, alpha=alphas).path.scores
+    assert_allclose(found, np.mean(np.square(held_out), axis=0), rtol=1e-6)

@@ -35,6 +35,17 @@ def dual_gram(moments: Moments, centred: bool) -> Floats | None:
     return products
 
 
+def dual_floor(products: Floats) -> float:
+    """Eigenvalues of XXᵀ below this may be rounding."""
+    return len(products) ** 0.5 * ROUNDING * spectral_norm(products)
+
+
+def shows_every_direction(products: Floats) -> bool:
+    """Whether all the eigenvalues are clear of the floor, without finding them."""
+    lowered = products - 2 * dual_floor(products) * np.eye(len(products))
+    return not lapack.dpotrf(lowered.T, lower=1, overwrite_a=1)[1]
+
+
 class DualSolver(NamedTuple):
     """(XXᵀ + αI)⁻¹ = root rootᵀ, for the `rows` of X."""
 
@@ -77,8 +88,8 @@ def dual_solver(rows: Floats, products: Floats, alpha: float) -> DualSolver | No
 
 
 def interpolate(moments: Moments, schema: Schema) -> tuple[Floats, Array, float] | None:
-    """w = Xᵀ(XXᵀ)⁻¹y for independent rows: the slopes, the columns that they leave undetermined
-    and the error. None if the rows are not clearly independent."""
+    """w = Xᵀ(XXᵀ)⁻¹y for independent rows: the slopes, the places in `coef` that they leave
+    undetermined, and the error. None if the rows are not clearly independent."""
     rows, products = moments.triangle, dual_gram(moments, schema.intercept)
     solver = None if products is None else dual_solver(rows, products, 0.0)
     if solver is None:
@@ -91,4 +102,8 @@ def interpolate(moments: Moments, schema: Schema) -> tuple[Floats, Array, float]
     # A column is determined if the row space holds it: projecting any vector then keeps its entry.
     probe = random_probe(moments.predictors)
     slopes, _ = solver.solve(np.column_stack([moments.projection, rows @ probe]).T)
-    return slopes[:-1], np.flatnonzero(np.abs(slopes[-1] - probe) > 1e-9), solver.error
+    null, centre = slopes[-1] - probe, (schema.base + moments.origin + moments.mean)[: len(probe)]
+    centre[constant] = 0.0  # These get no slope, and leave the level to the intercept.
+    size = np.linalg.norm(centre) + solver.shortest / np.sqrt(moments.tally.weight)
+    lost = np.append(schema.intercept * (null @ centre) / size, null)
+    return slopes[:-1], np.flatnonzero(np.abs(lost) > 1e-9), solver.error

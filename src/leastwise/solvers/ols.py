@@ -76,9 +76,9 @@ class LeastSquares(Spec):
         """Solve from the moments, refining on the rows in `source` if it has all of them."""
         tally, wide = moments.tally, moments.row_roots is not None
         if wide and self.collinear != "drop" and (found := interpolate(moments, schema)):
-            # A determined slope has a standard error if the noise is known or rows are repeated.
+            # A determined term has a standard error if the noise is known or rows are repeated.
             has_noise = self.known_noise or tally.nobs > tally.rows
-            if not has_noise or len(found[1]) == moments.predictors:
+            if not has_noise or len(found[1]) == moments.predictors + schema.intercept:
                 return self._interpolated(moments, schema, *found)
         basis = find_basis(moments, inverse, schema, in_order=self.collinear == "drop")
         answer = solve_exactly(
@@ -134,7 +134,7 @@ class LeastSquares(Spec):
     def _interpolated(
         self, moments: Moments, schema: Schema, slopes: Floats, undetermined: Floats, error: float
     ) -> Solution:
-        aliased = (0,) * schema.intercept + tuple((1 + undetermined).tolist())
+        aliased = tuple(undetermined.tolist())
         rank, variation = moments.tally.rows, moments.variation
         notes = (aliasing_note(self.collinear, aliased, rank, schema),)
         plane, coef = plane_through_means(moments, slopes, schema)

@@ -84,7 +84,8 @@ class PrincipalComponents(Spec):
             moments, splits, schema, self.standardize, filters, smallest
         )
         best = scores.argmin(axis=0), np.arange(scores.shape[1])
-        limit = scores[best] + (errors[best] if self.rule == "1se" else 0.0)
+        # Every k past the training rows' rank scores the same, but for rounding.
+        limit = scores[best] * (1 + _TIE) + (errors[best] if self.rule == "1se" else 0.0)
         counts = candidates[(scores <= limit).argmax(axis=0)]
         rule = ", as the fewest within one standard error of the best" * (self.rule == "1se")
         notes = [Note(f"k was chosen by {self.folds}{rule}.")] * (len(candidates) > 1)

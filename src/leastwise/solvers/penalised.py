@@ -1,6 +1,7 @@
 """Solving (XᵀWX + α·scales²) w = XᵀWy, by the fastest route that keeps the accuracy promise."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +16,7 @@ from leastwise.solvers.measure import keeps_residual
 from leastwise.solvers.planes import plane_through_means
 from leastwise.solvers.rank import find_basis
 from leastwise.solvers.refinement import Answer, solve_exactly
-from leastwise.solvers.spectrum import Spectrum, column_scales, scaled, spectrum_of
+from leastwise.solvers.spectrum import Spectrum, column_scales, dual_spectrum, scaled, spectrum_of
 
 # Past this amplification α is too small to tame directions that are only rounding.
 _UNTAMED = 1e4
@@ -61,6 +62,13 @@ class Penalised:
     def spectrum(self) -> Spectrum:
         """The SVD by its surest route."""
         return spectrum_of(self.moments, self.inverse, self.schema, self.scales)
+
+    def spectra(self) -> Iterator[Spectrum]:
+        """As `spectrum.spectra`, reusing what is already known."""
+        quick = dual_spectrum(self._rows, self.schema.intercept, self.scales, self.products)
+        if quick is not None:
+            yield quick
+        yield self.spectrum
 
     @cached_property
     def _deficient(self) -> bool:

@@ -15,6 +15,7 @@ from leastwise.solvers.alphas import (
     default_range,
     interpolated_minimum,
 )
+from leastwise.solvers.dual import shows_every_direction
 from leastwise.solvers.folds import SCORE_RESOLUTION, Folds, Path, cross_validate, path_of, split
 from leastwise.solvers.iterative import SparseProblem, needs_iteration
 from leastwise.solvers.largesparse import DEFAULT_FOLDS, iterative_ridge, scored_path
@@ -22,7 +23,7 @@ from leastwise.solvers.leaveoneout import leave_one_out
 from leastwise.solvers.measure import extend, measure
 from leastwise.solvers.penalised import Penalised, ridge_filters
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
-from leastwise.solvers.spectrum import components, dual_eigen, padded, spectra
+from leastwise.solvers.spectrum import components, dual_eigen, padded
 
 
 @dataclass(frozen=True)
@@ -104,13 +105,11 @@ class Ridge(Spec):
     ) -> tuple[Floats, Path, Floats]:
         """Each target's best α, the path, and the singular values."""
         moments, schema = problem.moments, problem.schema
-        for spectrum in spectra(moments, problem.inverse, schema, problem.scales, problem.products):
+        for spectrum in problem.spectra():
             candidates = np.array(self.alphas or default_range(spectrum, moments, schema.intercept))
             smallest = partial(_smallest_square, alpha=candidates.min())
             if spectrum.resolves(smallest(spectrum.values), SCORE_RESOLUTION):
                 break
-        if spectrum.right is not None:  # The surest route, which solving may need again.
-            problem.spectrum = spectrum
         if splits is None:
             scores = leave_one_out(spectrum, moments, source, candidates)
         else:
@@ -148,10 +147,15 @@ class Spectral:
         moments, self.schema, self.alphas = problem.moments, problem.schema, alphas
         self.size = moments.tally.rows, moments.predictors
         self.problem = None if problem.wide else problem  # A wide one holds the rows.
-        if values is None and problem.wide and problem.products is None:
-            values = problem.spectrum.values
+        products = problem.products
+        if (
+            values is None
+            and problem.wide
+            and (products is None or not shows_every_direction(products))
+        ):
+            values = next(problem.spectra()).values
         self.known = values
-        self.dual = None if values is not None else problem.products
+        self.dual = None if values is not None else products
         self.roots = moments.row_roots if self.schema.intercept else None
 
     @cached_property

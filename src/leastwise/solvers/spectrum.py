@@ -14,7 +14,7 @@ from leastwise.passes.block import EPSILON, Array, Floats, Schema
 from leastwise.passes.moments import Moments, column_norms
 from leastwise.passes.survey import SQUARED
 from leastwise.solvers.conditioning import ROUNDING, Inverse
-from leastwise.solvers.dual import dual_gram
+from leastwise.solvers.dual import dual_floor, dual_gram
 from leastwise.solvers.rank import Dependence, find_basis, shortest
 
 # A plain SVD errs relative to the largest column. Past this spread of sizes, Jacobi's is used,
@@ -208,37 +208,42 @@ def leading_spectrum(
     return Spectrum(values, image, leftover, scales, right, rounding=max(error, ROUNDING))
 
 
-def dual_eigen(products: Floats, roots: Floats | None) -> tuple[Floats, Floats]:
-    """s and U from `dual_gram`, given the `roots` whose direction it filled in."""
+def dual_eigen(products: Floats, roots: Floats | None) -> tuple[Floats, Floats, Floats]:
+    """s and U from `dual_gram`, and the eigenvectors that it cannot tell from null ones. `roots`
+    is the direction that it filled in."""
     if roots is not None:  # Below all the others, that eigenvector cannot mix with them.
         direction = roots / np.linalg.norm(roots)
         products = products - np.outer(direction, 2 * (products @ direction))
     squares, vectors = linalg.eigh(products, driver="evd", check_finite=False)
-    kept: Array = np.flatnonzero(squares > len(squares) ** 0.5 * ROUNDING * squares[-1])[::-1]
-    return np.sqrt(squares[kept]), vectors[:, kept]
+    seen = squares > dual_floor(products)
+    kept: Array = np.flatnonzero(seen)[::-1]
+    return np.sqrt(squares[kept]), vectors[:, kept], vectors[:, ~seen][:, roots is not None :]
+
+
+def dual_spectrum(
+    rows: Moments, centred: bool, scales: Floats, products: Floats | None
+) -> Spectrum | None:
+    """The spectrum from the `dual_gram` of the scaled `rows`. None if large columns have drowned
+    some direction of the small ones."""
+    if products is None:
+        return None
+    values, left, unseen = dual_eigen(products, rows.row_roots if centred else None)
+    rounding, image, leftover = ROUNDING / _DUAL_RESOLUTION, left.T @ rows.projection, rows.leftover
+    if unseen.size:
+        if (column_norms(unseen.T @ rows.triangle) > rounding * column_norms(rows.triangle)).any():
+            return None
+        leftover = column_norms(rows.projection - left @ image)
+    return Spectrum(values, image, leftover, scales, None, left, rows.triangle, rounding)
 
 
 def spectra(
-    moments: Moments,
-    inverse: Inverse | None,
-    schema: Schema,
-    scales: Floats,
-    products: Floats | None = None,
+    moments: Moments, inverse: Inverse | None, schema: Schema, scales: Floats
 ) -> Iterator[Spectrum]:
-    """The spectrum by ever slower and surer routes: take the first that `resolves` what you need.
-
-    `products` is the `dual_gram` of the scaled moments, if that is already known.
-    """
-    rows = scaled(moments, scales) if moments.row_roots is not None else moments
-    products = dual_gram(rows, schema.intercept) if products is None else products
-    if products is not None:
-        values, left = dual_eigen(products, moments.row_roots if schema.intercept else None)
-        image = left.T @ moments.projection
-        spans = len(values) == moments.tally.rows - schema.intercept
-        leftover = moments.leftover if spans else column_norms(moments.projection - left @ image)
-        yield Spectrum(
-            values, image, leftover, scales, None, left, rows.triangle, ROUNDING / _DUAL_RESOLUTION
-        )
+    """The spectrum by ever slower and surer routes: take the first that `resolves` what you need."""
+    if moments.row_roots is not None:
+        rows, centred = scaled(moments, scales), schema.intercept
+        if (found := dual_spectrum(rows, centred, scales, dual_gram(rows, centred))) is not None:
+            yield found
     yield spectrum_of(moments, inverse, schema, scales)
 
 
