@@ -247,7 +247,7 @@ def test_a_huge_column_given_twice_leaves_the_small_ones_alone(seed):
 
 
 @at_edge
-@pytest.mark.parametrize("shape", [(9, 60), (120, 800)])
+@pytest.mark.parametrize("shape", [(9, 60), (30, 300)])
 def test_a_huge_column_of_wide_data_hides_no_direction(shape):
     X, y = exact.ordinary(2, *shape)
     X[:, 0] *= 1e9

@@ -40,10 +40,17 @@ def dual_floor(products: Floats) -> float:
     return len(products) ** 0.5 * ROUNDING * spectral_norm(products)
 
 
+def _shifted_factor(products: Floats, shift: float) -> Floats | None:
+    """The Cholesky triangle of XXᵀ + shift·I, if it has one."""
+    shifted = products.copy()
+    shifted.flat[:: len(shifted) + 1] += shift
+    lower, failure = lapack.dpotrf(shifted.T, lower=1, overwrite_a=1)
+    return None if failure else lower.T
+
+
 def shows_every_direction(products: Floats) -> bool:
     """Whether all the eigenvalues are clear of the floor, without finding them."""
-    lowered = products - 2 * dual_floor(products) * np.eye(len(products))
-    return not lapack.dpotrf(lowered.T, lower=1, overwrite_a=1)[1]
+    return _shifted_factor(products, -2 * dual_floor(products)) is not None
 
 
 class DualSolver(NamedTuple):
@@ -73,15 +80,12 @@ class DualSolver(NamedTuple):
 
 def dual_solver(rows: Floats, products: Floats, alpha: float) -> DualSolver | None:
     """The solver, or None if XXᵀ + αI is too ill-conditioned."""
-    shifted = products.copy()
-    shifted.flat[:: len(shifted) + 1] += alpha
-    largest = spectral_norm(shifted)
-    lower, failure = lapack.dpotrf(shifted.T, lower=1, overwrite_a=1)
-    root = None if failure else invert_triangle(lower.T)
+    triangle = _shifted_factor(products, alpha)
+    root = None if triangle is None else invert_triangle(triangle)
     if root is None:
         return None
     shortest = 1 / spectral_norm(root)
-    condition = largest / shortest**2
+    condition = (spectral_norm(products) + alpha) / shortest**2
     return (
         DualSolver(rows, alpha, root, shortest, condition) if condition < _WORST_CONDITION else None
     )
