@@ -72,8 +72,8 @@ def run_case(name):
     contenders, times, digits = {"leastwise": race.ours, **race.peers}, {}, {}
     for _ in range(_ROUNDS):
         for who, function in list(contenders.items()):
-            compiling = who == "leastwise"  # Our first call may compile, so it is not our last.
-            if sum(times.get(who, [])[compiling:]) < _SECONDS_EACH:
+            # A first call may compile, so it does not count against the allowance.
+            if sum(times.get(who, [])[1:]) < _SECONDS_EACH:
                 time.sleep(SETTLE)
                 try:
                     answer, seconds = _sample(function)
