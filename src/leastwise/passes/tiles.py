@@ -77,7 +77,7 @@ def add_multiples(panel: Floats, a: int, b: int, rows: int, multiples: Floats) -
     """panel[b + n] += Σ multiples[m, n] · panel[a + m], for m and n below four."""
     for n in range(0, TILE, HELD):
         first, second = _splat_column(multiples, n), _splat_column(multiples, n + 1)
-        third = _splat_column(multiples, n + HELD - 2)
+        third = _splat_column(multiples, n + HELD - 2)  # With half a tile, unused but in range.
         fourth = _splat_column(multiples, n + HELD - 1)
         for i in range(0, rows, LANES):
             left = load_quad(panel, a, i)

@@ -28,6 +28,8 @@ from leastwise.solvers.spectrum import (
 RULES = ("min", "1se")
 # Singular values this close, relatively, leave their components undetermined.
 _TIE = 1e-9
+# Every k past the training rows' rank scores the same, to within this share.
+_SAME_SCORE = 1e-9
 # Rounding is relative to the largest component until sizes differ enough for Jacobi's SVD.
 _FARTHEST_REACH = 1e3
 
@@ -84,8 +86,7 @@ class PrincipalComponents(Spec):
             moments, splits, schema, self.standardize, filters, smallest
         )
         best = scores.argmin(axis=0), np.arange(scores.shape[1])
-        # Every k past the training rows' rank scores the same, but for rounding.
-        limit = scores[best] * (1 + _TIE) + (errors[best] if self.rule == "1se" else 0.0)
+        limit = scores[best] * (1 + _SAME_SCORE) + (errors[best] if self.rule == "1se" else 0.0)
         counts = candidates[(scores <= limit).argmax(axis=0)]
         rule = ", as the fewest within one standard error of the best" * (self.rule == "1se")
         notes = [Note(f"k was chosen by {self.folds}{rule}.")] * (len(candidates) > 1)
