@@ -170,7 +170,7 @@ def fastest(peers, answer):
         time.sleep(SETTLE)
         try:
             took, found = seconds(peer)
-        except (ImportError, FileNotFoundError):
+        except ImportError, FileNotFoundError:
             continue
         if answer is None or against(answer)(found) >= _RIGHT_DIGITS:
             times.append(took)

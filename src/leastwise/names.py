@@ -2,9 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import TypeVar
-
-Value = TypeVar("Value")
 
 
 def squeezed(name: str) -> str:
@@ -12,7 +9,7 @@ def squeezed(name: str) -> str:
     return re.sub(r"[\s`]", "", name).replace("^", "**").replace('"', "'")
 
 
-def find_name(name: object, known: Mapping[str, Value]) -> Value | None:
+def find_name[Value](name: object, known: Mapping[str, Value]) -> Value | None:
     """What `known` holds under this name, or under another spelling of it."""
     if isinstance(name, str) and name in known:
         return known[name]

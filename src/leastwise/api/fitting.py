@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from leastwise.api.options import flag
 from leastwise.data.opening import Encoder, open_for_fit
@@ -15,14 +15,12 @@ from leastwise.results.fit import Fit, blas_hold, warn_of
 from leastwise.results.usage import Usage
 from leastwise.solvers.solution import Spec
 
-Call = TypeVar("Call", bound=Callable[..., Fit])
-
 
 class UnknownOption(InputError, TypeError):
     """An option that the estimator does not have."""
 
 
-def estimator(call: Call) -> Call:
+def estimator[Call: Callable[..., Fit]](call: Call) -> Call:
     """Refuse the options that an estimator cannot honour, and say which it has."""
     known = inspect.signature(call).parameters.keys()
 

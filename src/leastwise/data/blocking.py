@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from leastwise.passes.block import Floats, Partial, Pass, merge_as_tree
+from leastwise.passes.block import Floats, Pass, merge_as_tree
 from leastwise.threads import map_in_order
 
 # A block should be worth a hand-over to a thread (in multiply-adds, with a charge for reading),
@@ -36,7 +36,9 @@ def block_bounds(rows: int, width: int) -> list[tuple[int, int]]:
     return list(zip(edges, [*edges[1:], rows], strict=True))
 
 
-def run_blocks(task: Pass[Partial], cut: Callable, bounds: list[tuple[int, int]]) -> Partial:
+def run_blocks[Partial](
+    task: Pass[Partial], cut: Callable, bounds: list[tuple[int, int]]
+) -> Partial:
     """Run a pass over rows in memory, where `cut(start, stop)` gives what the pass reads."""
     if len(bounds) == 1:
         return task.read(cut(*bounds[0]))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from numbers import Number
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from leastwise.errors import InputError
 from leastwise.passes.block import EPSILON, Array, Floats, Piece
 from leastwise.passes.ticks import NO_TICKS, rebase
 
-Kind: TypeAlias = Literal["number", "time", "label"]
-Level: TypeAlias = str | int | float | bool
+type Kind = Literal["number", "time", "label"]
+type Level = str | int | float | bool
 
 # Integers past this size are near the 53 bits of float64, and are read from a base.
 HUGE = 2**50
@@ -48,7 +48,7 @@ class Column:
         """The stored values, in one array."""
         return self.chunks[0] if len(self.chunks) == 1 else np.concatenate(self.chunks)
 
-    def cut(self, start: int, stop: int) -> "Column":
+    def cut(self, start: int, stop: int) -> Column:
         """Rows from `start` to `stop`, in a single chunk."""
         if len(self.chunks) == 1:
             values = self.chunks[0][start:stop]

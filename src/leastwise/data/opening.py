@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import filterfalse
-from typing import Any, TypeAlias
+from typing import Any
 
 from leastwise.data.batches import as_stream
 from leastwise.data.columns import Column
@@ -36,7 +36,7 @@ from leastwise.errors import InputError, counted, listing
 from leastwise.limits import require_room
 from leastwise.passes.block import Source
 
-Encoder: TypeAlias = Design | ArrayDesign
+type Encoder = Design | ArrayDesign
 
 
 def _on_workers(data: Any) -> bool:

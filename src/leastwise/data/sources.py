@@ -11,7 +11,7 @@ from leastwise.data.columns import Column, epsilon_of
 from leastwise.data.formula.design import Design
 from leastwise.data.sparse import SparseX, broken_columns
 from leastwise.data.table import MemoryTables, Table, Tables, count_gaps
-from leastwise.passes.block import Block, Compressed, Floats, Partial, Pass, Schema, Source
+from leastwise.passes.block import Block, Compressed, Floats, Pass, Schema, Source
 from leastwise.passes.sparse import is_sparse
 
 
@@ -70,7 +70,7 @@ class MemorySource:
             self._blocks[start] = self._make(start, stop)
         return self._blocks[start]
 
-    def run(self, task: Pass[Partial]) -> Partial:
+    def run[Partial](self, task: Pass[Partial]) -> Partial:
         return run_blocks(task, self._cut, self._bounds)
 
     def keeping(self) -> Source:
@@ -137,7 +137,9 @@ def _audit_arrays(
     return count_gaps(table, [*suspects, *table.options.values()], missing)
 
 
-def _on_encoded(function: Callable[[Block], Partial], encode: Callable, table: Table) -> Partial:
+def _on_encoded[Partial](
+    function: Callable[[Block], Partial], encode: Callable, table: Table
+) -> Partial:
     return function(encode(table))
 
 
@@ -163,11 +165,11 @@ class TableSource(NamedTuple):
         filled = len(schema.base) - len(schema.coded) + len(self.design.levels)
         return SPARSE if schema.coded and is_sparse(len(schema.base), filled) else len(schema.base)
 
-    def _encoded(self, function: Callable[[Block], Partial]) -> Callable[..., Partial]:
+    def _encoded[Partial](self, function: Callable[[Block], Partial]) -> Callable[..., Partial]:
         encode = partial(self.design.encode, missing=self.missing, responses=self.responses)
         return partial(_on_encoded, function, encode)
 
-    def run(self, task: Pass[Partial]) -> Partial:
+    def run[Partial](self, task: Pass[Partial]) -> Partial:
         return self.tables.run(Pass(self._encoded(task.read), task.merge), self._width)
 
     def is_one_block(self) -> bool:

@@ -21,7 +21,7 @@ from leastwise.data.frames import Frame
 from leastwise.data.rowoptions import RowOption, column_names, resolve
 from leastwise.data.table import MemoryTables, Table, Tables
 from leastwise.errors import InputError, counted
-from leastwise.passes.block import Floats, Partial, Pass, merge_as_tree
+from leastwise.passes.block import Floats, Pass, merge_as_tree
 from leastwise.progress import progress
 from leastwise.threads import map_in_order
 
@@ -234,7 +234,7 @@ class StreamTables:
                     [table] if whole else (table.cut(*b) for b in block_bounds(table.rows, width))
                 )
 
-    def run(self, task: Pass[Partial], width: int) -> Partial:
+    def run[Partial](self, task: Pass[Partial], width: int) -> Partial:
         read: Callable[..., Partial] = task.read
         return merge_as_tree(task.merge, map_in_order(read, self._blocks(width), MOST_IN_FLIGHT))
 

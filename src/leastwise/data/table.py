@@ -16,7 +16,7 @@ from leastwise.data.columns import Column
 from leastwise.data.rowoptions import RowOption, is_extra, weighting_of
 from leastwise.data.window import window_onto
 from leastwise.errors import InputError
-from leastwise.passes.block import Array, Floats, Partial, Pass, Weighting
+from leastwise.passes.block import Array, Floats, Pass, Weighting
 
 MISSING_CHOICES = ("drop", "raise")
 
@@ -32,7 +32,7 @@ class Table(NamedTuple):
     file_start: int = 0  # The position in the whole source of the file's first row.
     later_files: tuple[tuple[int, str | None], ...] = ()  # The same, for any that follow.
 
-    def cut(self, start: int, stop: int) -> "Table":
+    def cut(self, start: int, stop: int) -> Table:
         """Some of the rows."""
         columns = window_onto(self.columns).cut(start, stop)
         options = {
@@ -118,7 +118,7 @@ class Tables(Protocol):
     def expect_passes(self) -> None:
         """Say that the rows will be read more than once."""
 
-    def run(self, task: Pass[Partial], width: int) -> Partial:
+    def run[Partial](self, task: Pass[Partial], width: int) -> Partial:
         """Run a pass whose `read` takes a table."""
 
     def per_row(self, function: Callable[[Table], Floats], width: int) -> Floats:
@@ -134,7 +134,7 @@ class MemoryTables:
     def expect_passes(self) -> None:
         pass
 
-    def run(self, task: Pass[Partial], width: int) -> Partial:
+    def run[Partial](self, task: Pass[Partial], width: int) -> Partial:
         return run_blocks(task, self.first.cut, block_bounds(self.rows, width))
 
     def per_row(self, function: Callable[[Table], Floats], width: int) -> Floats:

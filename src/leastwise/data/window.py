@@ -39,7 +39,7 @@ class Window(Mapping[str, Column]):
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)  # A bundle's addresses mean nothing in another process.
 
-    def cut(self, start: int, stop: int) -> "Window":
+    def cut(self, start: int, stop: int) -> Window:
         """Some of these rows."""
         span = range(start, stop) if self._span is None else self._span[start:stop]
         return Window(self.whole, span, self._found)

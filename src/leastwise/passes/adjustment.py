@@ -8,7 +8,7 @@ nearest on the plane, is z - (r/v) Σ normal.
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from leastwise.passes.panel import chunks
 from leastwise.passes.simd import LANES, fma, load, splat, total, whole_vectors
 
 # One number for every row, or the name of the rows' own in `Block.extras`.
-Size: TypeAlias = float | str
+type Size = float | str
 # Rows of a line that stay in the first-level cache while every direction is tried on them.
 _SCAN_ROWS = 512
 

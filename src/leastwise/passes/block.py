@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Array: TypeAlias = NDArray[Any]
-Partial = TypeVar("Partial")
+type Floats = NDArray[np.float64]
+type Array = NDArray[Any]
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -52,7 +51,7 @@ class Bundle(NamedTuple):
     table: Array
     rows: slice
 
-    def cut(self, start: int, stop: int) -> "Bundle":
+    def cut(self, start: int, stop: int) -> Bundle:
         """Other rows of the same columns."""
         return Bundle(self.columns, self.table, slice(start, stop))
 
@@ -61,7 +60,7 @@ class Bundle(NamedTuple):
         return np.array([column[self.rows][rows] for column in self.columns], np.float64).T
 
 
-Piece: TypeAlias = Array | Indicators | Rounded | Compressed | Bundle
+type Piece = Array | Indicators | Rounded | Compressed | Bundle
 
 
 class Weighting(NamedTuple):
@@ -135,7 +134,7 @@ class Block:
             else np.where(self.counts > 0, self.counts, 1.0)
         )
 
-    def take(self, rows: Array) -> "Block":
+    def take(self, rows: Array) -> Block:
         """A copy of some of the rows, by their places."""
         options: list[Any] = [v if v is None else v[rows] for v in self.weighting or ()]
         weighting = Weighting(*options) if options else None
@@ -143,13 +142,13 @@ class Block:
         extras = {name: values[rows] for name, values in self.extras.items()}
         return Block(pieces, len(rows), self.start, weighting, extras=extras)
 
-    def only(self, chosen: Array) -> "Block":
+    def only(self, chosen: Array) -> Block:
         """The same block with weight zero in the rows that are not `chosen`."""
         weighting = self.weighting or Weighting(np.ones(self.rows))
         loss = np.where(chosen, weighting.loss, 0.0)
         return Block(self.pieces, self.rows, self.start, weighting._replace(loss=loss))
 
-    def reweighted(self, loss: Floats) -> "Block":
+    def reweighted(self, loss: Floats) -> Block:
         """The same rows with other weights."""
         return Block(
             self.pieces, self.rows, self.start, Weighting(loss), self.groups, extras=self.extras
@@ -172,7 +171,7 @@ def _take(piece: Piece, rows: Array) -> Piece:
     return piece.T[:, rows].T if by_column else piece[rows]
 
 
-class Pass(NamedTuple, Generic[Partial]):
+class Pass[Partial](NamedTuple):
     """A pure function of a block, and an associative merge of its results in row order."""
 
     read: Callable[[Block], Partial]
@@ -189,17 +188,17 @@ class Source(Protocol):
     def rows(self) -> int:
         """How many rows there are, those that passes leave out included. Huge if not yet known."""
 
-    def run(self, task: Pass[Partial]) -> Partial:
+    def run[Partial](self, task: Pass[Partial]) -> Partial:
         """The merged result of `task`, with the same bits for any number of threads."""
 
-    def keeping(self) -> "Source":
+    def keeping(self) -> Source:
         """The same rows for a solver that makes many passes: quick to read again, where that can be."""
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
         """The results of `function`, one entry for each row, end to end."""
 
 
-def merge_as_tree(
+def merge_as_tree[Partial](
     merge: Callable[[Partial, Partial], Partial], parts: Iterable[Partial]
 ) -> Partial:
     """Merge in order and in pairs, so that rounding and memory grow with the logarithm."""

@@ -27,7 +27,7 @@ class Tally(NamedTuple):
     incomplete: int
     gaps: Mapping[str, int]
 
-    def plus(self, other: "Tally") -> "Tally":
+    def plus(self, other: Tally) -> Tally:
         """The tally of both sets of rows."""
         sums = Tally(*(a + b for a, b in zip(self[:-1], other[:-1], strict=True)), {})  # type: ignore
         gaps = dict(Counter(self.gaps) + Counter(other.gaps)) if sums.incomplete else {}

@@ -71,7 +71,7 @@ def bundle_of(columns: Sequence[Array]) -> Bundle:
     columns = [c if c.dtype in KINDS else c.astype(np.float64) for c in columns]
     forms = [(KINDS[c.dtype], c.itemsize, *c.strides, 0, 1) for c in columns]
     addresses, alike = [c.ctypes.data for c in columns], len(set(forms)) == 1
-    steps = set(map(sub, addresses[1:], addresses))
+    steps = set(map(sub, addresses[1:], addresses, strict=False))
     if alike and len(steps) <= 1:  # The columns of one matrix, which may be in C order.
         table = np.array([[addresses[0], *forms[0][:3], max(steps, default=0), len(columns)]])
     else:

@@ -21,11 +21,11 @@ class Sample(NamedTuple):
     columns: Floats
     facts: Floats
 
-    def at(self, places: Array) -> "Sample":
+    def at(self, places: Array) -> Sample:
         """The rows at some places."""
         return Sample(self.columns[:, places], self.facts[:, places])
 
-    def where(self, chosen: Array) -> "Sample":
+    def where(self, chosen: Array) -> Sample:
         """Some of the rows."""
         return Sample(self.columns.compress(chosen, axis=1), self.facts.compress(chosen, axis=1))
 

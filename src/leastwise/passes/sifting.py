@@ -67,7 +67,7 @@ class Scan(NamedTuple):
     near: list[Sample]
     band: list[Sample]
 
-    def plus(self, other: "Scan") -> "Scan":
+    def plus(self, other: Scan) -> Scan:
         """The scan of both sets of rows."""
         return Scan(*(a + b for a, b in zip(self, other, strict=True)))  # type: ignore[operator]
 

@@ -7,7 +7,7 @@ lanes to whatever registers the processor has.
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import config, types
@@ -18,7 +18,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 8 if "+avx512f" in _FEATURES else 4
 
-Vector: TypeAlias = Any
+type Vector = Any
 INT32 = ir.IntType(32)
 LLVM_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 

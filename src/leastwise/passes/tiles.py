@@ -1,7 +1,5 @@
 """Four columns of a panel against four others, held in registers: the inner loops of the package."""
 
-from typing import TypeAlias
-
 from leastwise.passes.block import Floats
 from leastwise.passes.jit import inline, routine
 from leastwise.passes.simd import LANES, Vector, add_totals, fma, load, splat, store
@@ -9,8 +7,8 @@ from leastwise.passes.simd import LANES, Vector, add_totals, fma, load, splat, s
 TILE = 4
 # A tile's sixteen sums and their operands need 32 registers. With 16, half a tile is held at a time.
 HELD = TILE if LANES == 8 else TILE // 2
-Quad: TypeAlias = tuple[Vector, Vector, Vector, Vector]
-Square: TypeAlias = tuple[Quad, Quad, Quad, Quad]
+type Quad = tuple[Vector, Vector, Vector, Vector]
+type Square = tuple[Quad, Quad, Quad, Quad]
 
 
 def whole_tiles(columns: int) -> int:

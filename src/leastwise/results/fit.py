@@ -238,7 +238,7 @@ class Fit(Statistics):
         sigma: Any = None,
         weights: Any = None,
         counts: Any = None,
-    ) -> "Fit":
+    ) -> Fit:
         """A new fit of the earlier rows and these together. Levels and transforms stay as they are."""
         options = self.usage.for_rows(
             given(sigma=sigma, weights=weights, counts=counts),

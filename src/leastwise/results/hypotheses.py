@@ -61,7 +61,7 @@ def parse_restrictions(text: str, places: Mapping[str, Sequence[int]], width: in
         parts = ast.parse(f"[{' '.join(code)}]", mode="eval").body.elts  # type: ignore[attr-defined]
         with np.errstate(all="raise"):
             return np.vstack([row for part in parts for row in _equations(part, used, width)])
-    except (SyntaxError, ValueError, FloatingPointError, RecursionError, AttributeError):
+    except SyntaxError, ValueError, FloatingPointError, RecursionError, AttributeError:
         raise InputError(
             f"{text!r} is not a set of linear restrictions. Write them as 'a = b, 2*c = 1', or "
             "give a term's name to test all its columns."

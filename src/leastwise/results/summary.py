@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _MOST_TERMS, _MOST_TARGETS = 200, 10
 
 
-def table_columns(fit: "Fit", level: float = 0.95) -> dict[str, Floats]:
+def table_columns(fit: Fit, level: float = 0.95) -> dict[str, Floats]:
     """The columns that the estimator supports, each of shape (terms, targets)."""
     shape, errors = (len(fit.names), -1), fit.solution.uncertainty
     columns = {"coef": fit.coef.reshape(shape)}
@@ -32,7 +32,7 @@ def table_columns(fit: "Fit", level: float = 0.95) -> dict[str, Floats]:
     return columns | {"low": low.reshape(shape), "high": high.reshape(shape)}
 
 
-def table_frame(fit: "Fit", level: float) -> Any:
+def table_frame(fit: Fit, level: float) -> Any:
     """The table as a pandas frame, indexed by term, or by target and term."""
     import pandas as pd
 
@@ -41,7 +41,7 @@ def table_frame(fit: "Fit", level: float) -> Any:
     return pd.DataFrame(columns, index=index.droplevel(0) if fit.coef.ndim == 1 else index)
 
 
-def sheets(fit: "Fit", with_notes: bool = True) -> list[Sheet]:
+def sheets(fit: Fit, with_notes: bool = True) -> list[Sheet]:
     """One sheet for each target. The last carries what they share."""
     columns, text = table_columns(fit), getattr(fit.encoder, "text", None)
     header = ["", *({"low": "2.5%", "high": "97.5%"}.get(name, name) for name in columns)]
@@ -75,7 +75,7 @@ def plain(values: Any) -> Any:
     return held.tolist()
 
 
-def record(fit: "Fit") -> dict[str, Any]:
+def record(fit: Fit) -> dict[str, Any]:
     """The table and the statistics as plain values, with None for what is undefined."""
     schema, errors = fit.encoder.schema, fit.solution.uncertainty
     columns = {name: schema.by_target(values) for name, values in table_columns(fit).items()}
@@ -106,7 +106,7 @@ def record(fit: "Fit") -> dict[str, Any]:
     )
 
 
-def _statistics(fit: "Fit", t: int) -> list[str]:
+def _statistics(fit: Fit, t: int) -> list[str]:
     def of(name: str, digits: int = 6) -> str:
         values = np.atleast_1d(getattr(fit, name))
         return number(values[t % len(values)], digits)
@@ -125,7 +125,7 @@ def _statistics(fit: "Fit", t: int) -> list[str]:
     return lines + [", ".join(chosen)] * bool(chosen)
 
 
-def _conventions(fit: "Fit") -> list[str]:
+def _conventions(fit: Fit) -> list[str]:
     errors = fit.solution.uncertainty
     accuracy = f"Coefficients computed to {min(int(fit.digits), 15)} digits."
     if errors is None:

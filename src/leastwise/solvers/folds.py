@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.errors import InputError
 from leastwise.limits import require_memory
-from leastwise.passes.block import Array, Block, Floats, Partial, Pass, Schema, Source
+from leastwise.passes.block import Array, Block, Floats, Pass, Schema, Source
 from leastwise.passes.gram import gram_pass
 from leastwise.passes.hashing import uniforms
 from leastwise.passes.householder import merge_moments, moments_pass
@@ -98,7 +98,7 @@ def _without_each(parts: list[Moments], rest: Moments | None = None) -> Iterator
         )
 
 
-def _masked(
+def _masked[Partial](
     block: Block, read: Callable[[Block], Partial], folds: Folds, name: Any, inside: bool
 ) -> Partial:
     return read(block.only((folds.of(block) == name) == inside))
@@ -113,7 +113,7 @@ class _OneSide(NamedTuple):
     def __getattr__(self, name: str) -> Any:
         return getattr(self.source, name)
 
-    def run(self, task: Pass[Partial]) -> Partial:
+    def run[Partial](self, task: Pass[Partial]) -> Partial:
         return self.source.run(Pass(partial(self.keep, read=task.read), task.merge))
 
 

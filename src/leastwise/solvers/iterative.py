@@ -85,7 +85,7 @@ class SparseProblem:
         ]
         self.folds: Any = [part.folds for part in parts]
 
-    def system(self, standardize: bool, fold: Any = None) -> "System":
+    def system(self, standardize: bool, fold: Any = None) -> System:
         """The normal equations of all the rows, or of those outside a fold."""
         losses = [
             rows.loss * (fold is None or own != fold)
@@ -100,7 +100,7 @@ class SparseProblem:
             for matrix, loss in zip(self.matrices, losses, strict=True)
         )
 
-    def splits(self, standardize: bool) -> Iterator[tuple["System", list[Floats]]]:
+    def splits(self, standardize: bool) -> Iterator[tuple[System, list[Floats]]]:
         """For each fold, the training rows' system and the held-out rows' weights."""
         names = np.unique(
             np.concatenate(
@@ -115,7 +115,7 @@ class SparseProblem:
                 [rows.loss - loss for rows, loss in zip(self.rows, system.losses, strict=True)],
             )
 
-    def moments(self, system: "System") -> Moments:
+    def moments(self, system: System) -> Moments:
         """The origin and the means, with no factor."""
         survey = self.survey.copy()
         survey[MEAN] = system.mean

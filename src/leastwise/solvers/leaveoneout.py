@@ -95,7 +95,7 @@ class _Scores(NamedTuple):
     sums: Floats
     doubtful: list[_Doubtful]
 
-    def plus(self, other: "_Scores") -> "_Scores":
+    def plus(self, other: _Scores) -> _Scores:
         return _Scores(self.sums + other.sums, (self.doubtful + other.doubtful)[: _MOST_REFITS + 1])
 
 

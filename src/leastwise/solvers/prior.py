@@ -81,13 +81,13 @@ class Prior:
             _covariance_root(_labelled_matrix(self.cov)[1])
 
     @classmethod
-    def from_factor(cls, mean: dict[str, float], cov: Floats, factored: Gaussian) -> "Prior":
+    def from_factor(cls, mean: dict[str, float], cov: Floats, factored: Gaussian) -> Prior:
         """A posterior, which is valid by construction."""
         prior = cls(mean)
         prior.__dict__.update(cov=_own_copy("cov", cov), factored=factored)
         return prior
 
-    def about(self, encoder: Any) -> "Prior":
+    def about(self, encoder: Any) -> Prior:
         """A posterior that knows how its terms were made."""
         if self.factored is None or self.encoder is not None:
             return self
@@ -144,7 +144,7 @@ def _own_copy(name: str, value: Any) -> Any:
         return {str(key): _own_copy(name, item) for key, item in value.items()}
     try:
         array = np.array(value, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"The prior's `{name}` must hold numbers, in an array or a dict."
         ) from None

@@ -80,7 +80,7 @@ class _State:
             self.rows[WEIGHT] * (side / 2 + (q - 0.5) * np.abs(side))
         )
 
-    def subset(self, places: Array, reach: Floats) -> "_State":
+    def subset(self, places: Array, reach: Floats) -> _State:
         """The same problem with the other rows folded in by their side. Each row's length moves
         into its weight, so that tolerances mean the same for all of them."""
         columns = np.zeros((self.terms, whole_vectors(len(places))))

@@ -13,7 +13,7 @@ from leastwise.data.sides import by_position
 from leastwise.data.sources import Arrays
 from leastwise.data.table import Table
 from leastwise.errors import InputError
-from leastwise.passes.block import Block, Floats, Partial, Pass, Schema, Source
+from leastwise.passes.block import Block, Floats, Pass, Schema, Source
 
 
 def _batches(schema: Schema, missing: str, held: dict[str, Any], place: Place) -> Iterator[Arrays]:
@@ -38,7 +38,7 @@ class DaskArraySource:
     def rows(self) -> int:
         return self.partitions.rows
 
-    def run(self, task: Pass[Partial]) -> Partial:
+    def run[Partial](self, task: Pass[Partial]) -> Partial:
         return self.partitions.run(task, len(self.schema.base))
 
     def keeping(self) -> Source:

@@ -15,7 +15,7 @@ from dask.task_spec import Task, TaskRef
 
 from leastwise.data.blocking import block_bounds
 from leastwise.errors import InputError
-from leastwise.passes.block import Floats, Partial, Pass, merge_as_tree
+from leastwise.passes.block import Floats, Pass, merge_as_tree
 from leastwise.threads import serial_blas
 
 
@@ -85,12 +85,12 @@ def changed_length(number: int) -> InputError:
     )
 
 
-def _read(task: Pass[Partial], blocks: Callable, held: Any) -> Partial:
+def _read[Partial](task: Pass[Partial], blocks: Callable, held: Any) -> Partial:
     with serial_blas:
         return merge_as_tree(task.merge, map(task.read, blocks(held)))
 
 
-def _merge(merge: Callable, first: Partial, second: Partial) -> Partial:
+def _merge[Partial](merge: Callable, first: Partial, second: Partial) -> Partial:
     with serial_blas:
         return merge(first, second)
 
@@ -133,7 +133,7 @@ class Partitions:
             for place in places
         ]
 
-    def run(self, task: Pass[Partial], width: int) -> Partial:
+    def run[Partial](self, task: Pass[Partial], width: int) -> Partial:
         """The merged result of a pass. Nothing else reaches the client."""
         if not self.rows:
             raise InputError("The data has no rows. Check what was read or filtered.")

@@ -12,7 +12,7 @@ from leastwise.data.distributed.partitions import Graph, Partitions, Place
 from leastwise.data.formula.design import Design
 from leastwise.data.streams import joined_tables, same_kinds
 from leastwise.data.table import Table
-from leastwise.passes.block import Floats, Partial, Pass, merge_as_tree
+from leastwise.passes.block import Floats, Pass, merge_as_tree
 
 # Enough rows to tell a category from numbers with stray text.
 _HEAD_ROWS = 2048
@@ -108,7 +108,7 @@ class DaskTables:
     def expect_passes(self) -> None:
         pass
 
-    def run(self, task: Pass[Partial], width: int) -> Partial:
+    def run[Partial](self, task: Pass[Partial], width: int) -> Partial:
         return self.partitions.run(task, width)
 
     def per_row(self, function: Callable[[Table], Floats], width: int) -> Floats:

@@ -106,7 +106,7 @@ class ColumnarFile:
             else:
                 yield from ((part, file.tell() / file.size()) for part in reader)
 
-    def shares(self, least_rows: int) -> Iterator[tuple["ColumnarFile", int]]:
+    def shares(self, least_rows: int) -> Iterator[tuple[ColumnarFile, int]]:
         """Stretches of row groups to be read apart, and how many rows come before each."""
         first = before = rows = 0
         for end, group in enumerate(self._groups, start=1):

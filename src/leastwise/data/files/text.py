@@ -50,7 +50,7 @@ def _utf8(path: Path, name: str, encoding: str | None, size: int) -> Iterator[tu
                 f"{name} is not valid {encoding} text. If it is text and is whole, give its "
                 "`encoding` (--encoding), such as cp1252."
             ) from None
-        except (EOFError, zlib.error, gzip.BadGzipFile):
+        except EOFError, zlib.error, gzip.BadGzipFile:
             raise InputError(f"{name} is truncated or damaged. Copy or export it again.") from None
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain, groupby, product
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Part(NamedTuple):
 
 
 # A term's name, and one of its products of factors.
-Product: TypeAlias = tuple[str, list[Part]]
+type Product = tuple[str, list[Part]]
 
 
 class _Run(NamedTuple):

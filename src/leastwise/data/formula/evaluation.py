@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from leastwise.errors import InputError
 from leastwise.passes.block import Array, Floats
 
 # What each transform has learnt from the data: plain numbers and lists, so that it can be saved.
-States: TypeAlias = Mapping[Node, Mapping[str, Any]]
+type States = Mapping[Node, Mapping[str, Any]]
 
 _OWN: dict[str, Callable[..., Any]] = {
     "I": lambda x: x,

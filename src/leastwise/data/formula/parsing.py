@@ -86,7 +86,7 @@ def parse(text: str, available: tuple[str, ...]) -> Formula:
         return _plain_sum(hidden, aliases, available) or _parse(hidden, aliases, available)
     except InputError:
         raise
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise InputError("The formula nests too deeply. Compute the term as a column.") from None
     except Exception:  # formulaic meets malformed formulas with many of Python's own errors.
         raise InputError(f"The formula {text!r} cannot be parsed. {_EXAMPLE}") from None

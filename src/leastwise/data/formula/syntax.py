@@ -60,10 +60,10 @@ class Node(NamedTuple):
     is its settings, as pairs."""
 
     operation: str
-    arguments: tuple["Node", ...] = ()
+    arguments: tuple[Node, ...] = ()
     value: Any = None
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         """Every node, the innermost first."""
         for argument in self.arguments:
             yield from argument.walk()

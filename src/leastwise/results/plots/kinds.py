@@ -55,14 +55,14 @@ def _available(fit: Fit, has_rows: bool) -> list[str]:
     return sorted(names, key=lambda name: name != "fit") if input_column(fit) else names
 
 
-def _figure(fit: Fit, name: str, rows: Rows | None) -> "Plot":
+def _figure(fit: Fit, name: str, rows: Rows | None) -> Plot:
     kind = KINDS[name]
     function = getattr(import_module(f"{__package__}.{kind.module}"), f"draw_{name}")
     with serial_blas:
         return function(fit, rows) if kind.needs_rows else function(fit)
 
 
-def draw(fit: Fit, data: Any, y: Any, kind: str | None, options: Mapping[str, Any]) -> "Plot":
+def draw(fit: Fit, data: Any, y: Any, kind: str | None, options: Mapping[str, Any]) -> Plot:
     """The figure of this `kind` or, with none, the one that suits the fit and the data."""
     names = _available(fit, data is not None)
     if kind is not None and kind not in names:
@@ -78,9 +78,7 @@ def draw(fit: Fit, data: Any, y: Any, kind: str | None, options: Mapping[str, An
     return _figure(fit, name, open_rows(fit, data, y, options) if wanted else None)
 
 
-def draw_all(
-    fit: Fit, data: Any, y: Any, options: Mapping[str, Any]
-) -> Iterator[tuple[str, "Plot"]]:
+def draw_all(fit: Fit, data: Any, y: Any, options: Mapping[str, Any]) -> Iterator[tuple[str, Plot]]:
     """Every figure that suits the fit, after its caption."""
     rows = open_rows(fit, data, y, options)
     for name in _available(fit, rows is not None):

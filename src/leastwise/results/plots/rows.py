@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from leastwise.data.sources import TableSource
 from leastwise.data.table import Table
 from leastwise.errors import InputError, suggestion
 from leastwise.passes.adjustment import Size
-from leastwise.passes.block import Block, Floats, Partial, Pass, Source
+from leastwise.passes.block import Block, Floats, Pass, Source
 from leastwise.passes.panel import chunks
 from leastwise.passes.residuals import Plane, read_residuals
 from leastwise.results.fit import Fit
@@ -24,8 +24,8 @@ from leastwise.solvers.quantile import Quantile
 from leastwise.solvers.uncertainty import Uncertainty
 
 # A quantity's name, and its target: zero for those that the targets share.
-Key: TypeAlias = tuple[str, int]
-Facts: TypeAlias = dict[Key, Floats]
+type Key = tuple[str, int]
+type Facts = dict[Key, Floats]
 COUNT, X, LEVERAGE = ("count", 0), ("x", 0), ("leverage", 0)
 SIGMA_X, SIGMA_Y = ("sigma_x", 0), ("sigma_y", 0)
 
@@ -112,11 +112,13 @@ def reading_of(fit: Fit, targets: int) -> Reading:
     return Reading(fit.solution.plane, schema.base, noise, isinstance(spec, Quantile), sizes, rho)
 
 
-def _read_block(block: Block, reading: Reading, read: Callable[[Facts], Partial]) -> Partial:
+def _read_block[Partial](
+    block: Block, reading: Reading, read: Callable[[Facts], Partial]
+) -> Partial:
     return read(reading.facts(block))
 
 
-def _read_table(
+def _read_table[Partial](
     table: Table, design: Design, reading: Reading, read: Callable[[Facts], Partial]
 ) -> Partial:
     block = design.encode(table, "drop", responses=True)
@@ -128,7 +130,7 @@ class Rows(NamedTuple):
 
     source: Source
 
-    def run(
+    def run[Partial](
         self,
         reading: Reading,
         read: Callable[[Facts], Partial],

@@ -3,14 +3,14 @@
 import base64
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from leastwise.errors import listing
 
 # The length of each named axis. One that the model does not fix is set by the first array to use it.
-Sizes: TypeAlias = dict[str, int]
+type Sizes = dict[str, int]
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _TYPES = {"float64": "<f8", "int64": "<i8"}

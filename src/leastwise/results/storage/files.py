@@ -77,7 +77,7 @@ def _document_in(path: Path) -> Any:
         raise InputError(f"cannot be read: {error.strerror or error}. Check the path.") from None
     try:
         return json.loads(data, parse_constant=_refuse_constant)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise InputError(f"is damaged or truncated: it is not valid JSON. {_RESTORE}") from None
 
 
