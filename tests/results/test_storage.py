@@ -277,7 +277,7 @@ def test_models_saved_by_earlier_releases_still_work(file):
         (lambda text: "", "truncated"),
         (lambda text: "x,y\n1,2\n", "not a saved model"),
         (lambda text: '{"coef": [1]}', "not a saved model"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer format.*Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "newer format.*Upgrade"),
         (lambda text: text.replace('"nobs": 24', '"nobs": 25'), "checksum"),
         (lambda text: text.replace('"nobs": 24', '"nobs": NaN'), "not valid JSON"),
     ],

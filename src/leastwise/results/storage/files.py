@@ -11,9 +11,10 @@ from leastwise.errors import InputError
 from leastwise.output import replacing
 from leastwise.results.fit import Fit
 from leastwise.results.storage.codecs import Invalid
+from leastwise.results.storage.migration import from_version_1
 from leastwise.results.storage.model import read_model, write_model
 
-FORMAT, VERSION = "leastwise model", 1
+FORMAT, VERSION = "leastwise model", 2
 
 _RESTORE = "Restore it from a copy, or fit and save the model again."
 _NOT_A_MODEL = "is not a saved model. Give a file written by Fit.save or --save."
@@ -95,7 +96,7 @@ def _fit_in(document: dict[str, Any]) -> Fit:
     try:
         if document.get("checksum") != checksum(document):
             raise Invalid("does not match its checksum")
-        return read_model(document)
+        return read_model(from_version_1(document) if version == 1 else document)
     except Invalid as error:
         cause = error.cause
     except _NONSENSE as error:

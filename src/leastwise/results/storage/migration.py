@@ -1,0 +1,15 @@
+"""From an older format to the current one, as a change to the JSON document.
+
+The step runs after the checksum is verified and before any field is read, so the codecs know the
+current format only. A new field gets the value under which the model predicts as it always did.
+"""
+
+from copy import deepcopy
+from typing import Any
+
+
+def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """The same model in format 2."""
+    document = deepcopy(stored)
+    document["version"] = 2
+    return document
