@@ -8,8 +8,7 @@ import numpy as np
 
 from leastwise.data.columns import as_array
 from leastwise.data.formula.design import Design
-from leastwise.data.formula.evaluation import SCALINGS
-from leastwise.data.formula.transforms import BASES
+from leastwise.data.formula.inverse import Step, inverse_steps, undo, values_at
 from leastwise.data.frames import as_column
 from leastwise.data.opening import Encoder
 from leastwise.data.rowoptions import resolve
@@ -41,18 +40,49 @@ def readings_and_weights(y: Any, options: Mapping[str, Any]) -> tuple[Floats, Fl
     return column.floats().reshape(readings.shape), loss
 
 
-def unscaled(found: Inversion, encoder: Encoder) -> Inversion:
-    """x without the centre and scale that were learnt for it, which the user never chose."""
+def as_response(readings: Floats, encoder: Encoder) -> Floats:
+    """Readings of the response's column, as values of the term that was fitted."""
     if not isinstance(encoder, Design):
-        return found
-    node = encoder.formula.factors[0].node
-    if node.operation in BASES:
-        raise InputError(f"invert cannot undo {node.operation}(). Fit the predictor as it is.")
-    while node.operation in SCALINGS and len(encoder.formula.factors) == 1:
-        state, node = encoder.states[node], node.arguments[0]
-        x, *ends = (value * state["scale"] + state["centre"] for value in found)
-        found = Inversion(x, np.minimum(*ends), np.maximum(*ends))
-    return found
+        return readings
+    name, node = encoder.formula.responses[0]
+    if len(node.columns()) != 1:
+        raise InputError(
+            f"invert takes readings of one column, and cannot undo {name!r}. Compute the response "
+            "as a column of its own, and fit that."
+        )
+    values = values_at(node, readings.reshape(-1), encoder.states).reshape(readings.shape)
+    undefined = readings[np.isfinite(readings) & ~np.isfinite(values)]
+    if len(undefined):
+        raise InputError(
+            f"{name!r} is infinite or undefined for the reading {undefined[0]:g}. Give readings in "
+            f"the units of {node.columns()[0]!r}, and leave out this one."
+        )
+    return values
+
+
+def steps_to_column(encoder: Encoder) -> list[Step]:
+    """The way from the line's one term back to the predictor's column."""
+    if not isinstance(encoder, Design):
+        return []
+    factors = encoder.formula.factors
+    if encoder.levels or len(factors) != 1:
+        raise InputError(
+            f"invert cannot undo {encoder.schema.predictors[0]!r}, which comes from a category or "
+            "an interaction. Fit a line in one column of numbers."
+        )
+    return inverse_steps(factors[0], encoder.states, encoder.extent)
+
+
+def in_column_units(found: Inversion, steps: list[Step]) -> Inversion:
+    """Values of the line's term, as values of the predictor's column."""
+    x, low, high = undo(steps, *found)
+    if (np.isnan(x) & ~np.isnan(found.x)).any():
+        warnings.warn(
+            "Some readings are beyond all that the fitted curve can give, so their x is NaN.",
+            FitWarning,
+            stacklevel=3,
+        )
+    return Inversion(x[()], low[()], high[()])
 
 
 def invert_line(

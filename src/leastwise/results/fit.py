@@ -16,8 +16,7 @@ from leastwise.errors import FitWarning, InputError, counted, require_choice, su
 from leastwise.names import find_name
 from leastwise.passes.block import Floats, Source
 from leastwise.passes.residuals import read_residuals
-from leastwise.results import prediction, summary
-from leastwise.results.calibration import Inversion, invert_line, readings_and_weights, unscaled
+from leastwise.results import calibration, prediction, summary
 from leastwise.results.distributions import critical_value
 from leastwise.results.hypotheses import WaldTest, parse_restrictions, wald_test
 from leastwise.results.layout import as_html, as_text
@@ -156,12 +155,12 @@ class Fit(Statistics):
 
     def invert(
         self, y: Any, *, sigma: Any = None, weights: Any = None, level: float = 0.95
-    ) -> Inversion:
+    ) -> calibration.Inversion:
         """The x for a reading `y`, with a Fieller interval, on a line with one predictor.
 
-        `sigma` is the reading's standard deviation; by default, that of the fitted rows. Both x
-        and y are in the units of the model's terms: for `log(x)`, the result is a logarithm. Only
-        the `center()` or `scale()` of x is undone.
+        Both x and y are in their columns' own units, whatever the terms: for `log(s) ~ log(c)`,
+        give s and get c. `sigma` is the reading's noise as the fit takes it, which is that of
+        `log(s)` here; by default, it is that of the fitted rows.
         """
         errors, schema = self._errors("invert"), self.encoder.schema
         if errors is None or len(schema.base) != 2:
@@ -174,12 +173,14 @@ class Fit(Statistics):
                 "invert needs a model of a new reading's noise. Use lw.ols or lw.bayes."
             )
         options, noise = self._new_noise(given(sigma=sigma, weights=weights))
-        readings, loss = readings_and_weights(y, options)
+        steps = calibration.steps_to_column(self.encoder)
+        readings, loss = calibration.readings_and_weights(y, options)
+        readings = calibration.as_response(readings, self.encoder)
         reach = critical_value(level, errors.df)
-        found = invert_line(
+        found = calibration.invert_line(
             readings, noise[0] / np.sqrt(loss), self.solution, errors, schema.base, reach
         )
-        return unscaled(found, self.encoder)
+        return calibration.in_column_units(found, steps)
 
     def diagnose(
         self,

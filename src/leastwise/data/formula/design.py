@@ -13,6 +13,7 @@ import numpy as np
 
 from leastwise.data.columns import Level
 from leastwise.data.formula.evaluation import States, not_numbers, numbers
+from leastwise.data.formula.inverse import Extent
 from leastwise.data.formula.levels import (
     Coding,
     coding_of,
@@ -53,6 +54,7 @@ class Design:
 
     `bases`, `epsilons` and `inherited` are the `Schema`'s, by name. `times` are the columns
     that held dates, and `text` is the formula as written, or None for a frame given as X.
+    `extent` is that of the one predictor's column, where inverting its term depends on it.
     """
 
     formula: Formula
@@ -64,13 +66,17 @@ class Design:
     epsilons: Mapping[str, float] = field(default_factory=dict)
     inherited: Mapping[str, float] = field(default_factory=dict)
     times: tuple[str, ...] = ()
+    extent: Extent | None = None
 
     @cached_property
     def products(self) -> list[Product]:
         """Each term's name beside each of its products of factors."""
         terms, factors = self.formula.terms, self.formula.factors
-        # Only terms that hold a category have a choice of coding.
-        coded = [term for term in terms if not self.levels.keys().isdisjoint(term)]
+        # A category's columns add up to one, as some splines' do, so one of them may have to go.
+        whole = self.levels.keys() | {
+            f for f in self.formula.computed if self.states.get(f.node, {}).get("spans_constant")
+        }
+        coded = [term for term in terms if not whole.isdisjoint(term)]
         choices: dict[tuple[Factor, ...], list[list[tuple[Factor, bool]]]] = {}
         if self.formula.intercept and all(len(term) == 1 for term in coded):
             choices = {term: [[(term[0], True)]] for term in coded}
@@ -79,7 +85,7 @@ class Design:
             related = [term for term in terms if shared.issuperset(term)]
             places = {factor: place for place, factor in enumerate(factors)}
             numbered = tuple(tuple(places[factor] for factor in term) for term in related)
-            categorical = tuple(places[factor] for factor in self.levels)
+            categorical = tuple(sorted(places[factor] for factor in whole))
             found = codings(numbered, categorical, self.formula.intercept)
             for term, options in zip(related, found, strict=True):
                 choices[term] = [[(factors[n], drops) for n, drops in option] for option in options]
@@ -96,7 +102,8 @@ class Design:
         if factor.node.operation in BASES:
             state = self.states[factor.node]
             columns = basis_columns(factor.node, np.full(1, safe_value(state)), state)
-            return Part(factor, [f"{factor.name}[{number}]" for number in columns])
+            names = [f"{factor.name}[{number}]" for number in columns]
+            return Part(factor, names[1:] if reduced else names)
         return Part(factor, [factor.name])
 
     @cached_property
@@ -270,7 +277,8 @@ class Design:
         values, state = numbers(node.arguments[0], table, self.states), self.states[node]
         usable = np.isfinite(values) & table.usable()
         columns = basis_columns(node, np.where(usable, values, safe_value(state)), state)
-        return np.where(np.isfinite(values), list(columns.values()), np.nan)
+        kept = list(columns.values())[-len(part.names) :]
+        return np.where(np.isfinite(values), kept, np.nan)
 
 
 def _audit(

@@ -5,11 +5,12 @@ from functools import lru_cache
 
 from leastwise.data.columns import Level
 from leastwise.data.formula.design import Design
+from leastwise.data.formula.inverse import needs_extent
 from leastwise.data.formula.levels import extended, learn_levels
 from leastwise.data.formula.parsing import Factor, Formula
 from leastwise.data.formula.rounding import input_rounding
 from leastwise.data.formula.syntax import Node
-from leastwise.data.formula.transforms import BASES, learn_state
+from leastwise.data.formula.transforms import BASES, learn_extent, learn_state
 from leastwise.data.table import Tables
 from leastwise.data.window import window_onto
 from leastwise.errors import InputError
@@ -45,8 +46,10 @@ def learn_design(
         if factor.node.operation == "C"
         or (factor.node.operation == "column" and columns[factor.node.value].kind == "label")
     ]
-    if categorical or formula.learners:
+    two_roots = needs_extent(formula)
+    if categorical or formula.learners or two_roots:
         tables.expect_passes()
+    extent = learn_extent(formula.columns(responses=False)[0], tables) if two_roots else None
     states: dict[Node, dict] = {}
     for node in formula.learners:
         known = earlier.states.get(node) if earlier else None
@@ -79,9 +82,12 @@ def learn_design(
         or epsilons
         or inherited
         or times
+        or extent
         or sum(map(len, found)) > _MOST_SHARED_LEVELS
     ):
-        return Design(formula, text, single, states, levels, bases, epsilons, inherited, times)
+        return Design(
+            formula, text, single, states, levels, bases, epsilons, inherited, times, extent
+        )
     return _shared(formula, text, single, tuple(levels.items()), repr(found))
 
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.formula.evaluation import SCALINGS, States, numbers
-from leastwise.data.formula.syntax import Node
+from leastwise.data.formula.splines import SPLINES, learn_spline, spline_columns
+from leastwise.data.formula.syntax import Node, column
 from leastwise.data.table import Table, Tables
 from leastwise.errors import InputError
 from leastwise.passes.block import Floats, Pass
 
-SPLINES = ("bs", "cr", "cc")
 BASES = ("poly", *SPLINES)
 _HIGHEST_DEGREE, _LARGEST_SPLINE = 100, 1000
 
@@ -39,6 +39,17 @@ def _read_sums(table: Table, node: Node, states: States, function: Callable) -> 
 def _read_values(table: Table, node: Node, states: States) -> list[Floats]:
     values, counts = _fitted_values(table, node, states)
     return [np.repeat(values, counts.astype(np.intp))]
+
+
+def _read_extents(table: Table, node: Node) -> list[float]:
+    values, _ = _fitted_values(table, node, {})
+    return [float(values.min()), float(values.max())] if len(values) else []
+
+
+def learn_extent(name: str, tables: Tables) -> tuple[float, float]:
+    """The least and the greatest of a column's fitted values."""
+    ends = tables.run(Pass(partial(_read_extents, node=Node("I", (column(name),))), add), 1)
+    return min(ends, default=0.0), max(ends, default=0.0)
 
 
 def _about(values: Floats, centre: float) -> tuple[Any, ...]:
@@ -82,9 +93,7 @@ def learn_state(node: Node, tables: Tables, states: States) -> dict[str, Any]:
         _whole_setting(node, "df", 1, 1, _LARGEST_SPLINE)
         _whole_setting(node, "degree", 3, 0, _HIGHEST_DEGREE)
         reader = partial(_read_values, node=node, states=states)
-        state: dict[str, Any] = {}
-        _spline(node, np.concatenate(tables.run(Pass(reader, add), 1)), state)
-        return {name: np.asarray(value).tolist() for name, value in state.items()}
+        return learn_spline(node, np.concatenate(tables.run(Pass(reader, add), 1)))
     degree = _whole_setting(node, "degree", 1, 1, _HIGHEST_DEGREE)
     if settings.get("raw"):
         return {}
@@ -94,7 +103,7 @@ def learn_state(node: Node, tables: Tables, states: States) -> dict[str, Any]:
     mean = float(rough + total / (count or 1))
     if node.operation in SCALINGS:
         return _scaling(node, count, mean, max(squares - total**2 / (count or 1), 0.0))
-    state = {"centre": mean, "shifts": [], "norms": []}
+    state: dict[str, Any] = {"centre": mean, "shifts": [], "norms": []}
     for power in range(degree + 1):
         squares, moment = sums(partial(_recurrence_sums, state=state))
         if not np.sqrt(squares) > (1e-10 * state["norms"][-1] if power > 1 else 0.0):
@@ -122,23 +131,10 @@ def _scaling(node: Node, count: float, mean: float, squares: float) -> dict[str,
     return {"centre": centre, "scale": float(scale) or 1.0}
 
 
-def _spline(node: Node, values: Floats, state: dict[str, Any]) -> dict[int, Floats]:
-    from formulaic.transforms import TRANSFORMS
-
-    try:
-        spline: Any = TRANSFORMS[node.operation]
-        return dict(spline(values, **dict(node.value), _state=state))
-    except (ValueError, TypeError, IndexError) as error:
-        raise InputError(f"{node.operation}() of {node.columns()} failed: {error}") from None
-
-
 def basis_columns(node: Node, values: Floats, state: Mapping[str, Any]) -> dict[int, Floats]:
     """The numbered columns of a polynomial or a spline. `values` must be finite."""
     if node.operation in SPLINES:
-        arrays = {
-            name: np.array(v) if name == "constraints" and v else v for name, v in state.items()
-        }
-        return _spline(node, values, arrays)
+        return spline_columns(node, values, state)
     if state:
         return dict(enumerate(_polynomials(values, state)[1:-1], start=1))
     with np.errstate(over="ignore"):

@@ -32,6 +32,7 @@ _SPLINE = {
     "lower_bound": c.FINITE,
     "upper_bound": c.FINITE,
     "knots": _NUMBERS,
+    "spans_constant": c.FLAG,
 }
 _CUBIC = c.fields(
     **_SPLINE,
@@ -66,6 +67,7 @@ _TABLE = c.fields(
     epsilons=c.named(c.MAGNITUDE),
     inherited=c.named(c.MAGNITUDE),
     times=c.sequence(c.TEXT),
+    extent=c.optional(c.where(c.sequence(c.FINITE), lambda v: len(v) == 2, "is not a pair")),
 )
 
 
@@ -123,6 +125,7 @@ def _write_table(design: Design) -> Any:
             "epsilons": design.epsilons,
             "inherited": design.inherited,
             "times": design.times,
+            "extent": design.extent,
         }
     )
 
@@ -167,6 +170,7 @@ def _read_table(stored: Any, sizes: c.Sizes) -> Design:
         found["epsilons"],
         found["inherited"],
         found["times"],
+        found["extent"],
     )
     # Counted before they are named: a product of categories can be vast.
     width = formula.intercept + sum(map(len, design.term_columns.values()))

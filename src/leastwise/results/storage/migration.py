@@ -12,4 +12,13 @@ def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     """The same model in format 2."""
     document = deepcopy(stored)
     document["version"] = 2
+    if document["encoder"]["kind"] == "table":
+        _migrate_terms(document["encoder"])
     return document
+
+
+def _migrate_terms(encoder: dict[str, Any]) -> None:
+    encoder["extent"] = None
+    for state in encoder["transforms"]:
+        if "knots" in state:
+            state["spans_constant"] = False  # So the spline keeps all its columns.

@@ -1,0 +1,95 @@
+"""Where a spline's knots go. formulaic evaluates the bases."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from leastwise.data.formula.syntax import Node
+from leastwise.errors import InputError
+from leastwise.passes.block import Floats
+
+SPLINES = ("bs", "cr", "cc")
+# With fewer pieces than this, formulaic's cyclic basis is not smooth.
+_FEWEST_CYCLIC_PIECES = 3
+
+
+def learn_spline(node: Node, values: Floats) -> dict[str, Any]:
+    """The bounds and knots for these values, and whether the columns add up to one."""
+    state: dict[str, Any] = {}
+    try:
+        settings = _with_knots(node.operation, dict(node.value), values)
+    except (ValueError, TypeError) as error:
+        raise _failure(node, error) from None
+    columns = _evaluate(node, values, settings, state)
+    if node.operation == "cc" and len(state["knots"]) <= _FEWEST_CYCLIC_PIECES:
+        raise _failure(node, "A cycle needs at least two inner knots. Raise df, or add knots.")
+    state["spans_constant"] = np.allclose(sum(columns.values()), 1.0)
+    return {name: np.asarray(value).tolist() for name, value in state.items()}
+
+
+def spline_columns(node: Node, values: Floats, state: Mapping[str, Any]) -> dict[int, Floats]:
+    """The numbered columns of a spline that has been learnt."""
+    arrays = {name: np.array(v) if name == "constraints" and v else v for name, v in state.items()}
+    return _evaluate(node, values, dict(node.value), arrays)
+
+
+def _with_knots(kind: str, settings: dict[str, Any], values: Floats) -> dict[str, Any]:
+    """The settings, with knots that are in order and strictly between the bounds."""
+    low, high = settings.get("lower_bound"), settings.get("upper_bound")
+    low, high = values.min() if low is None else low, values.max() if high is None else high
+    if not low < high:
+        raise ValueError(f"Its range, {low:g} to {high:g}, is empty. Check the column and bounds.")
+    degree = settings.get("degree", 3)
+    if settings.get("knots") is not None:
+        knots = _given_knots(settings["knots"], low, high)
+        if kind == "bs" and _most_repeats(knots) > degree + 1:
+            raise ValueError(f"A knot is given over {degree + 1} times. Remove the extra ones.")
+        return settings | {"knots": knots}
+    count = settings.get("df", 0) - degree - bool(settings.get("include_intercept"))
+    if kind == "bs" and count > 0:
+        return settings | {"df": None, "knots": _quantile_knots(values, count, degree, low, high)}
+    return settings
+
+
+def _given_knots(given: Any, low: float, high: float) -> Floats:
+    knots = np.sort(np.array(given, np.float64), axis=None)
+    outside = knots[(knots < low) | (knots > high)]
+    if len(outside):
+        raise ValueError(
+            f"The knot {outside[0]:g} is outside its range, {low:g} to {high:g}. Remove that knot, "
+            "or widen the range with lower_bound and upper_bound."
+        )
+    return knots[(low < knots) & (knots < high)]  # The bounds are knots already.
+
+
+def _quantile_knots(values: Floats, count: int, degree: int, low: float, high: float) -> Floats:
+    inside = values[(low <= values) & (values <= high)]
+    if not len(inside):
+        raise ValueError(f"No value is in its range, {low:g} to {high:g}. Widen the bounds.")
+    shares = np.linspace(0, 1, count + 2)[1:-1]
+    knots = np.quantile(inside, shares)
+    # Tied values can pile knots on a bound or on each other, which would leave a column empty.
+    if knots[0] == low or knots[-1] == high or _most_repeats(knots) > max(degree, 1):
+        return np.quantile(np.union1d(inside, [low, high]), shares)
+    return knots
+
+
+def _most_repeats(knots: Floats) -> int:
+    return int(np.unique_counts(knots).counts.max(initial=0))
+
+
+def _evaluate(
+    node: Node, values: Floats, settings: Mapping[str, Any], state: dict[str, Any]
+) -> dict[int, Floats]:
+    from formulaic.transforms import TRANSFORMS
+
+    try:
+        spline: Any = TRANSFORMS[node.operation]
+        return dict(spline(values, **settings, _state=state))
+    except (ValueError, TypeError, IndexError) as error:
+        raise _failure(node, error) from None
+
+
+def _failure(node: Node, cause: object) -> InputError:
+    return InputError(f"{node.operation}() of {node.columns()} failed: {cause}")

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize
+
+import leastwise as lw
+
+C = np.geomspace(5, 1000, 12)
+WOBBLE = np.sin(7 * np.arange(12))
+STANDARDS = {"c": C, "s": 2 * C**0.99 * np.exp(0.01 * WOBBLE)}
+
+
+def test_a_log_log_line_takes_a_signal_and_gives_a_concentration():
+    found = lw.ols("log(s) ~ log(c)", STANDARDS).invert(500)
+    by_hand = lw.ols(np.log(C), np.log(STANDARDS["s"])).invert(np.log(500))
+    assert_allclose(found, np.exp(by_hand), rtol=1e-12)
+    assert found.x == pytest.approx(250 ** (1 / 0.99), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["log10(c)", "log2(c + 1)", "log1p(c)", "exp(-c / 400)", "exp10(c / 1e3)", "expm1(c / 1e3)",
+     "sqrt(c)", "cbrt(c - 100)", "I(c^2)", "square(c - 2000)", "I((c - 100)^3)", "I(c^-0.5)",
+     "I(c^(1/3))", "I(1 / c)", "I(3 / (-9 - c))", "I((-c)^-1)", "I((-c)^-2)", "I(7 - 2 * c)",
+     "I(0.999^c)", "center(log(c))", "sqrt(scale(c) + 5)", "scale(c, scale=-2)",
+     "arcsin(sqrt(c / 1e3))", "arccos(c / 1e3)", "tanh(c / 500)", "arcsinh(c)"],
+)  # fmt: skip
+@pytest.mark.parametrize(("response", "forward"), [("s", np.positive), ("log(s)", np.log)])
+def test_the_ends_are_where_the_prediction_interval_meets_the_reading(term, response, forward):
+    shape = lw.ols(f"c ~ {term}", STANDARDS).predict(STANDARDS)
+    fit = lw.ols(f"{response} ~ {term}", {"c": C, "s": 1e5 + shape + 0.01 * WOBBLE})
+    level = fit.predict({"c": [200.0]})[0]
+    reading = optimize.brentq(lambda s: forward(s) - level, 1, 1e6)
+    x, low, high = fit.invert(reading)
+    assert x == pytest.approx(200, rel=1e-7) and low < x < high
+    bands = fit.interval({"c": [low, high]})
+    assert_allclose(np.abs(bands - level).min(axis=1), 0, atol=1e-13 * level)
+
+
+@pytest.mark.parametrize("response", ["scale(s)", "center(s)", "I(3 - s / 1000)"])
+def test_a_linear_change_of_the_response_changes_nothing(response):
+    readings = np.array([[100, np.nan], [500, 900]])
+    expected = lw.ols("s ~ c", STANDARDS).invert(readings)
+    assert_allclose(lw.ols(f"{response} ~ c", STANDARDS).invert(readings), expected)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_even_power_gives_the_fitted_root_after_saving(sign, tmp_path):
+    lw.ols("s ~ I(c^2)", {"c": sign * C, "s": C**2 + WOBBLE}).save(tmp_path / "fit.json")
+    assert lw.load(tmp_path / "fit.json").invert(1e4).x == pytest.approx(sign * 100, rel=1e-4)
+
+
+def test_intervals_stop_where_the_term_does():
+    fit = lw.ols("s ~ sqrt(c)", {"c": C, "s": 10 + np.sqrt(C) + WOBBLE})
+    with pytest.warns(lw.FitWarning, match="x is NaN"):
+        x, low, high = fit.invert([10.5, 9.5, 0.0])
+    assert low[0] == low[1] == 0 < x[0] < high[0]
+    assert np.isnan([x[1], x[2], low[2], high[2]]).all()
+    fit = lw.ols("s ~ I(1 / c)", {"c": C, "s": 100 / C + WOBBLE})
+    x, low, high = fit.invert(0.5)
+    assert 0 < low < x < high == np.inf
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["s ~ sin(c)", "s ~ abs(c)", "s ~ I(center(c)^2)", "s ~ I((c - 100)^2)", "s ~ I(c + log(c))",
+     "s ~ I(c / z)", "s ~ c:z", "s ~ g", "s ~ I(c > 50)", "s ~ poly(c, 1)", "s ~ minimum(c, 50)",
+     "I(s / z) ~ c"],
+)  # fmt: skip
+def test_what_has_no_single_inverse_is_refused(formula):
+    fit = lw.ols(formula, STANDARDS | {"z": 2 + WOBBLE, "g": list("ab") * 6})
+    with pytest.raises(lw.InputError, match="cannot undo"):
+        fit.invert(500)
+
+
+def test_a_reading_without_a_logarithm_is_refused():
+    with pytest.raises(lw.InputError, match="undefined for the reading -2"):
+        lw.ols("log(s) ~ c", STANDARDS).invert([5, -2])
