@@ -81,6 +81,7 @@ class Comparison:
             rows.append(
                 [label, *(_blank(_one(fit, name), 12 if name == "nobs" else 6) for fit in fits)]
             )
+        rows.insert(rules[1] + 1, ["Weighting", *(fit.usage.weighting for fit in fits)])
         errors = [fit.solution.uncertainty for fit in fits]
         rows.append(["Standard errors", *("" if e is None else e.label for e in errors)])
         rows[rules[1] :] = [row for row in rows[rules[1] :] if any(row[1:])]

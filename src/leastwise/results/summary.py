@@ -60,7 +60,8 @@ def sheets(fit: Fit, with_notes: bool = True) -> list[Sheet]:
         ]
         subject = " ".join(text.split()) if text and len(fit.targets) == 1 else target
         result.append(Sheet(f"{fit.spec.title}: {subject}", header, rows, _statistics(fit, t)))
-    shared = _conventions(fit) + [f"Note: {note}" for note in fit.notes if with_notes]
+    shared = [f"Rows are weighted: {fit.usage.weighting}."] if fit.usage.weighting else []
+    shared += _conventions(fit) + [f"Note: {note}" for note in fit.notes if with_notes]
     if len(fit.names) > _MOST_TERMS or len(fit.targets) > _MOST_TARGETS:
         size = f"{counted(len(fit.names), 'term')} and {counted(len(fit.targets), 'target')}"
         shared.insert(0, f"Only the first are shown of {size}; table() has them all.")
@@ -97,6 +98,7 @@ def record(fit: Fit) -> dict[str, Any]:
         "formula": getattr(fit.encoder, "text", None),
         "targets": fit.targets,
         "names": fit.names,
+        "weighting": fit.usage.weighting or None,
     }
     numbers = {**columns, "se": fit.se} | {name: getattr(fit, name) for name in statistics}
     return (

@@ -14,6 +14,21 @@ class Usage(NamedTuple):
     missing: str
     options: Mapping[str, str | float | None]
 
+    @property
+    def weighting(self) -> str:
+        """The options that weighted the rows, in words. Empty if none did."""
+        phrases = []
+        for option, value in self.options.items():
+            if option not in ("sigma", "weights", "counts") and not is_extra(option):
+                continue
+            if value is None:
+                phrases.append(f"{option} given for each row")
+            elif isinstance(value, str):
+                phrases.append(f"{option} = {value!r}")
+            else:
+                phrases.append(f"{option} = {value:g}")
+        return ", ".join(phrases)
+
     def for_readings(self, options: dict[str, Any]) -> dict[str, Any]:
         """The weighting of new readings: the one given, or the fit's own if that was a scalar."""
         for option in ("sigma", "weights") if "sigma" not in options else ():

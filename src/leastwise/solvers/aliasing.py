@@ -7,7 +7,7 @@ from leastwise.passes.block import Schema
 from leastwise.passes.moments import Moments
 from leastwise.passes.survey import HIGH, LOW
 from leastwise.solvers.planes import turned_about_means
-from leastwise.solvers.rank import Basis, shortest
+from leastwise.solvers.rank import Basis, Dependence, shortest
 from leastwise.solvers.refinement import Answer
 from leastwise.solvers.solution import Note
 from leastwise.solvers.uncertainty import Uncertainty
@@ -40,22 +40,39 @@ def settle(
             answer = answer._replace(error=max(answer.error, error))
         slopes = shortest(answer.plane.slopes, dependence, basis.inverse.norms)
         plane, coef = turned_about_means(answer.plane, moments, slopes, schema)
-        levels, points = errors.coefficient_functions(np.eye(1, coef.shape[1]), schema.base)
-        if (
-            schema.intercept
-            and errors._replace(blind=None).undefined(points, errors.whiten(levels, points))[0]
-        ):
+        if schema.intercept and _moves_intercept(dependence, errors, schema):
             aliased = np.r_[0, aliased]
         else:
             coef[:, 0] = answer.coef[:, 0]
         answer = answer._replace(plane=plane, coef=coef)
     places = tuple(aliased.tolist())
-    return (
-        answer,
-        errors,
-        places,
-        aliasing_note(collinear, places, basis.rank + schema.intercept, schema),
-    )
+    note = aliasing_note(collinear, places, basis.rank + schema.intercept, schema)
+    if collinear == "drop" and (carriers := _carriers(basis, errors, schema)):
+        note = Note(
+            f"{note.text} The coefficient of {'each of ' if len(carriers) > 1 else ''}"
+            f"{listing(carriers)} carries the effect of what was dropped too, and not its own alone."
+        )
+    return answer, errors, places, note
+
+
+def _carriers(basis: Basis, errors: Uncertainty, schema: Schema) -> list[str]:
+    """The kept terms that the dropped ones are combinations of."""
+    dependence, names = basis.dependence, []
+    if schema.intercept:
+        centre = schema.base + errors.origin + errors.mean
+        if centre[basis.constant].any() or _moves_intercept(dependence, errors, schema):
+            names.append("Intercept")
+    if dependence is not None:
+        names += [schema.predictors[j] for j in dependence.basis[dependence.multiples.any(axis=1)]]
+    return names
+
+
+def _moves_intercept(dependence: Dependence | None, errors: Uncertainty, schema: Schema) -> bool:
+    """Whether some dependence among the columns takes a constant as well."""
+    intercept = np.eye(1, 1 + len(schema.predictors))
+    levels, points = errors.coefficient_functions(intercept, schema.base)
+    errors = errors._replace(dependence=dependence, blind=None)
+    return bool(errors.undefined(points, errors.whiten(levels, points))[0])
 
 
 def constant_terms(moments: Moments, schema: Schema) -> tuple[tuple[int, ...], list[Note]]:
