@@ -1,6 +1,7 @@
 """Machine code on disk, which is used only if it is whole and its sources have not changed."""
 
 import hashlib
+import pickle
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,23 +9,36 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.serialize import dumps
 
 _ROOT = Path(__file__).parents[2]
-_OWN_IMPORT = re.compile(rb"\nfrom (leastwise[\w.]*) import (\w+)?")
+_SEAL_BYTES = hashlib.sha256().digest_size
+# Quicker than parsing each module. The linter keeps imports absolute.
+_OWN_IMPORT = re.compile(
+    r"\n(?:lazy )?(?:from|import) (leastwise[\w.]*)(?: import (\([^)]*|[^\n]*))?"
+)
 
 
 @cache
 def _source(module: str) -> bytes:
-    file = _ROOT / f"{module.replace('.', '/')}.py"
-    return file.read_bytes() if file.is_file() else b""
+    path = _ROOT.joinpath(*module.split("."))
+    for file in (path.with_suffix(".py"), path / "__init__.py"):
+        if file.is_file():
+            return file.read_bytes()
+    return b""
 
 
 @cache
 def _imports(module: str) -> set[str]:
     """What a module takes from this package. An imported name may itself be a module."""
-    found = _OWN_IMPORT.findall(_source(module))
-    return {name.decode() for home, item in found for name in (home, home + b"." + item)}
+    modules = set()
+    for home, names in _OWN_IMPORT.findall("\n" + _source(module).decode()):
+        modules.add(home)
+        if _ROOT.joinpath(*home.split(".")).is_dir():
+            modules.update(f"{home}.{name}" for name in re.findall(r"\w+", names))
+    return modules
 
 
 @cache
@@ -37,24 +51,49 @@ def _fingerprint(module: str) -> str:
     return hashlib.sha256(b"".join(map(_source, sorted(reached)))).hexdigest()[:16]
 
 
+class _CheckedFiles:
+    """A file for each signature and processor, led by a hash of the sources and of the code.
+
+    Numba's own files are numbered in an index, which a failed write or two processes at once can
+    leave pointing at another signature's code.
+    """
+
+    def __init__(self, stem: Path, stamp: str) -> None:
+        self.stem, self.stamp = stem, stamp
+
+    def _path(self, key: Any) -> Path:
+        return Path(f"{self.stem}.{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.nbc")
+
+    def _seal(self, code: bytes) -> bytes:
+        return hashlib.sha256(f"{numba.__version__} {self.stamp}".encode() + code).digest()
+
+    def load(self, key: Any) -> Any:
+        content = self._path(key).read_bytes()
+        seal, code = content[:_SEAL_BYTES], content[_SEAL_BYTES:]
+        if seal != self._seal(code):
+            return None
+        saved_key, compiled = pickle.loads(code)
+        return compiled if saved_key == key else None  # Two types can print alike.
+
+    def save(self, key: Any, compiled: Any) -> None:
+        code = dumps((key, compiled))
+        self._path(key).write_bytes(self._seal(code) + code)
+
+
 class KernelCache(FunctionCache):
     """Numba's cache looks only at a kernel's own file, though its callees are compiled into it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        # In the file's name, so that a failed write cannot pair a new index with old code.
-        stamp = _fingerprint(function.__module__)
-        name = f"{self._impl.filename_base}-{stamp}"
-        self._cache_file = IndexDataCacheFile(self.cache_path, name, stamp)
+        stem = Path(self.cache_path, self._impl.filename_base)
+        self._cache_file = _CheckedFiles(stem, _fingerprint(function.__module__))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)
-        except Exception:  # Unpickling a damaged file can raise anything.
-            with suppress(OSError):
-                self.flush()
+        except Exception:  # There is no file, or it names an argument's class that has moved.
             return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(Exception):  # The disk is full or read-only: the next process compiles too.
+        with suppress(OSError):  # The disk is full or read-only: the next process compiles too.
             super().save_overload(signature, compiled)
