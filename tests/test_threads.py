@@ -9,7 +9,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import leastwise as lw
-from leastwise.threads import thread_count
+from leastwise.threads import serial_blas, thread_count
 
 # Made once: NumPy's own product gives other bits with other thread counts.
 PROBLEM = exact.ordinary(rows=60_000, columns=70)
@@ -80,3 +80,28 @@ import sys, leastwise as lw
 print(lw.ols([1, 2, 3], [3, 5, 8]), {"pandas", "polars", "matplotlib", "sklearn"} & set(sys.modules))
 """
     assert python(code).endswith("set()\n")
+
+
+def blas_threads():
+    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+
+def test_the_last_of_overlapping_fits_restores_blas():
+    with threadpool_limits(3), ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        first.submit(serial_blas.__enter__).result()
+        second.submit(serial_blas.__enter__).result()
+        first.submit(serial_blas.__exit__).result()
+        assert blas_threads() == {1}
+        second.submit(serial_blas.__exit__).result()
+        assert blas_threads() == {3}
+        with threadpool_limits(2):  # The fits' threads have not kept control of OpenBLAS.
+            assert blas_threads() == {2}
+
+
+@pytest.mark.parametrize("limit", [1, 2])
+def test_a_limit_that_ends_during_a_fit_is_not_brought_back(limit):
+    with threadpool_limits(3), ThreadPoolExecutor(1) as other:
+        with threadpool_limits(limit):
+            other.submit(serial_blas.__enter__).result()
+        other.submit(serial_blas.__exit__).result()
+        assert blas_threads() == {3}

@@ -1,6 +1,9 @@
 """Refusing a design that is too large, before anything is allocated for it."""
 
+import math
 from collections.abc import Mapping
+
+lazy import proclimits
 
 from leastwise.errors import InputError
 
@@ -12,15 +15,17 @@ _MANY_LEVELS, _IDENTIFIER_SHARE = 1000, 0.9
 
 
 def require_memory(needed: float, job: str, advice: str) -> None:
-    """Refuse a job that needs more bytes than the machine has."""
-    if needed > _ALWAYS_FITS:
-        import psutil
-
-        if needed > (memory := psutil.virtual_memory().total):
-            raise InputError(
-                f"{job} needs about {needed / 1e9:,.0f} GB, and this machine has "
-                f"{memory / 1e9:,.0f} GB. {advice}"
-            )
+    """Refuse a job that needs more bytes than the machine has, or its container allows."""
+    if needed <= _ALWAYS_FITS:
+        return
+    if budget := proclimits.get_memory_budget():
+        memory, limit = budget.limit, "this process is limited to"
+    else:
+        memory, limit = proclimits.get_machine_memory_bytes() or math.inf, "this machine has"
+    if needed > memory:
+        raise InputError(
+            f"{job} needs about {needed / 1e9:,.1f} GB, and {limit} {memory / 1e9:,.1f} GB. {advice}"
+        )
 
 
 def require_room(rows: int, columns: int, terms: Mapping[str, range] | None = None) -> None:

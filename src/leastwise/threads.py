@@ -4,18 +4,23 @@ Kernels are serial and release the GIL. Numba's own `parallel=True` is avoided b
 back ends either kill forked children or abort when two Python threads enter them.
 """
 
+import math
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import scipy.linalg  # noqa: F401  Loads SciPy's BLAS before the libraries are listed.
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
+lazy import proclimits
 
 _LIMIT_VARIABLES = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
+# A further limit, for the fits in one context.
+most_threads = ContextVar[int | None]("most_threads", default=None)
 
 
 @cache
@@ -30,29 +35,36 @@ def _libraries(per_thread: bool) -> list[Any]:
     ]
 
 
+def _set_threads(library: Any, count: int) -> None:
+    # threadpoolctl ignores all threads but the one that controls OpenBLAS, and the last fit to
+    # finish is seldom the one that started first. So take control, and leave it free again.
+    OpenBLASController.clear_controlling_thread(force=True)
+    library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()
+
+
 class _Hold:
     """Keeps some libraries at one thread from the first `take` to the last `release`."""
 
     def __init__(self, per_thread: bool) -> None:
         self.per_thread, self.holders = per_thread, 0
-        self.limits: list[int] = []
+        self.limits: dict[Any, int] = {}
 
     def take(self) -> None:
         if not self.holders:
-            self.limits = [library.get_num_threads() for library in _libraries(self.per_thread)]
-            self._set([1] * len(self.limits))
+            self.limits = {each: each.get_num_threads() for each in _libraries(self.per_thread)}
+            for library, limit in self.limits.items():
+                if limit != 1:
+                    _set_threads(library, 1)
         self.holders += 1
 
     def release(self) -> None:
         self.holders -= 1
         if not self.holders:
-            self._set(self.limits)
-
-    def _set(self, limits: list[int]) -> None:
-        for library, limit in zip(_libraries(self.per_thread), limits, strict=True):
-            # From threadpoolctl 3.8, the public call is ignored in every thread but the first to
-            # use it, and the last fit to finish is seldom the one that started first.
-            getattr(library, "_real_set_num_threads", library.set_num_threads)(limit)
+            for library, limit in self.limits.items():
+                # A count that someone else has set meanwhile is newer than the one we found.
+                if limit != 1 and library.get_num_threads() == 1:
+                    _set_threads(library, limit)
 
 
 class _ThreadHold(_Hold, threading.local):
@@ -66,39 +78,47 @@ class _SerialBlas:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self._shared, self.own = _Hold(per_thread=False), _ThreadHold(per_thread=True)
 
     def __enter__(self) -> None:
-        with self._lock:
+        with self.lock:
             self._shared.take()
         self.own.take()
 
     def __exit__(self, *exception: object) -> None:
         self.own.release()
-        with self._lock:
+        with self.lock:
             self._shared.release()
 
     def user_limits(self) -> list[int]:
         """The thread counts that BLAS has when we are not holding it."""
         with self:
-            return self._shared.limits + self.own.limits
+            return [*self._shared.limits.values(), *self.own.limits.values()]
 
     def reset_after_fork(self) -> None:
         """The threads that held BLAS do not exist in a forked child."""
-        self._lock = threading.Lock()
         while self._shared.holders:
             self._shared.release()
+        self.lock.release()
 
 
 serial_blas = _SerialBlas()
 
 
+@cache
+def _container_cores() -> int | None:
+    """Read once, as it takes longer than a small fit."""
+    cores = proclimits.get_cpu_limit()
+    return None if cores is None else math.ceil(cores)
+
+
 def thread_count() -> int:
-    """The tightest of CPU affinity, the usual environment variables and threadpoolctl's limit."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    """The tightest of CPU affinity, a container's quota, the usual environment variables and
+    threadpoolctl's limit."""
+    limits = [os.process_cpu_count(), _container_cores(), most_threads.get()]
     settings = (os.environ.get(name, "").split(",")[0].strip() for name in _LIMIT_VARIABLES)
-    limits = [cores, *serial_blas.user_limits(), *(int(s) for s in settings if s.isdecimal())]
+    limits += [*serial_blas.user_limits(), *(int(s) for s in settings if s.isdecimal())]
     return min((limit for limit in limits if limit), default=1)
 
 
@@ -168,4 +188,9 @@ def _start_afresh() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+    # The lock keeps a child from inheriting a hold that is half taken.
+    os.register_at_fork(
+        before=serial_blas.lock.acquire,
+        after_in_parent=serial_blas.lock.release,
+        after_in_child=_start_afresh,
+    )
