@@ -1,7 +1,13 @@
 """What the package raises and warns with, and the phrases its messages share."""
 
-import difflib
+import operator
+import re
 from collections.abc import Iterable
+
+# Names this short are a letter away from many that are unrelated: log and lag.
+_SHORT_NAME = 3
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
+_WORD = re.compile(rf"{_NUMBER.pattern}|[^\W\d_]+")
 
 
 class InputError(ValueError):
@@ -24,16 +30,40 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
+def _is_slip(typed: str, meant: str) -> bool:
+    """Whether one letter was left out, added, changed, or swapped with the next."""
+    if _NUMBER.findall(typed) != _NUMBER.findall(meant):  # x3 is not a slip for x2.
+        return False
+    length = max(len(typed), len(meant))
+    while typed and meant and typed[0] == meant[0]:
+        typed, meant = typed[1:], meant[1:]
+    while typed and meant and typed[-1] == meant[-1]:
+        typed, meant = typed[:-1], meant[:-1]
+    if len(typed) == len(meant) == 1:
+        return length > _SHORT_NAME
+    swapped = len(typed) == 2 and typed == meant[::-1]
+    return length >= _SHORT_NAME and (swapped or len(typed + meant) == 1)
+
+
+def _is_part(typed: str, meant: str) -> bool:
+    """Whether the words typed are among the others, as `price` is in `log(price)`."""
+    return len(typed) >= _SHORT_NAME and f" {typed} " in f" {meant} "
+
+
+def _words(name: object) -> str:
+    return " ".join(_WORD.findall(str(name).casefold()))
+
+
 def suggestion(name: object, known: Iterable[object], most: int = 8) -> str:
-    """A sentence that offers the nearest known name or, if none is near, the choices."""
-    known = list(known)
-    folded = {str(option).casefold().strip(): option for option in known}
-    nearest = difflib.get_close_matches(str(name).casefold().strip(), folded, n=1)
-    return (
-        f"Did you mean {folded[nearest[0]]!r}?"
-        if nearest
-        else f"Choose from {listing(known, most)}."
-    )
+    """A sentence that offers the one known name that was probably meant, or else the choices."""
+    words, typed = {option: _words(option) for option in known}, _words(name)
+    for resembles in (operator.eq, _is_slip, _is_part):
+        near = [option for option, meant in words.items() if typed and resembles(typed, meant)]
+        if len(near) == 1:
+            return f"Did you mean {near[0]!r}?"
+        if near:
+            return f"Did you mean one of {listing(near, most)}?"
+    return f"Choose from {listing(words, most)}."
 
 
 def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
