@@ -1,4 +1,4 @@
-"""Writing a file whole, or not at all."""
+"""Writing a file whole or not at all, and saying why an output failed."""
 
 import os
 import secrets
@@ -10,20 +10,29 @@ from pathlib import Path
 from leastwise.errors import InputError
 
 
+def unwritable(output: object, error: OSError) -> InputError:
+    """The message for an output that failed."""
+    if isinstance(error, BrokenPipeError):
+        advice = "The program that was reading it has stopped."
+    elif isinstance(error, FileNotFoundError | NotADirectoryError):
+        advice = "Create its folder, or check the path."
+    else:
+        advice = "Check the path, its permissions and the disk's free space."
+    return InputError(f"{output} cannot be written: {error.strerror or error}. {advice}")
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A temporary path, with the same suffix, that replaces `path` if the block succeeds."""
-    given = Path(path).expanduser()
-    target = given.resolve()
-    temporary = (
-        target.with_name(f".{secrets.token_hex(6)}{given.suffix}") if target.name else target
-    )
+    given = Path(os.path.expanduser(path))
     try:
         if given.exists() and not given.is_file():  # A device or a pipe cannot be replaced.
             yield given
             return
+        target = given.resolve()
+        temporary = target.with_name(f".{secrets.token_hex(6)}{given.suffix}")
+        temporary.touch(exist_ok=False)
         try:
-            temporary.touch(exist_ok=False)
             if target.exists():
                 shutil.copymode(target, temporary)
             yield temporary
@@ -32,9 +41,5 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
-    except BrokenPipeError:
-        raise
     except OSError as error:
-        raise InputError(
-            f"{given} cannot be written: {error.strerror or error}. Check the folder and its free space."
-        ) from None
+        raise unwritable(given, error) from None

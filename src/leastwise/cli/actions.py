@@ -1,6 +1,7 @@
 """What each command does. Results go to standard output, and notes to standard error."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import leastwise as lw
+from leastwise.cli import console
 from leastwise.cli.options import MODEL, OUTPUT, READING, chosen
 from leastwise.errors import InputError, require_choice
 from leastwise.results import layout, summary
@@ -51,7 +53,7 @@ def _outputs(given: dict[str, Any], data: Any, model: Path | None = None) -> dic
     outputs = chosen(given, OUTPUT)
     taken = {path.resolve() for path, _ in data.files} if data else set()
     for option in outputs.keys() & {"save", "plot", "report"}:
-        path = outputs[option].expanduser()
+        path = Path(os.path.expanduser(outputs[option]))
         if path.resolve() in taken or (
             model and option != "save" and path.resolve() == model.resolve()
         ):
@@ -73,29 +75,41 @@ def _outputs(given: dict[str, Any], data: Any, model: Path | None = None) -> dic
 
 
 def _note(text: str) -> None:
-    print(f"Note: {layout.printable(text)}", file=sys.stderr)
+    console.tell(f"Note: {layout.printable(text)}")
 
 
-def _deliver(fit: lw.Fit, data: Any, outputs: dict[str, Any]) -> None:
-    if "save" in outputs:
-        fit.save(outputs["save"])
+def _print_fit(fit: lw.Fit, outputs: dict[str, Any]) -> None:
     tests = {hypothesis: fit.test(hypothesis) for hypothesis in outputs.get("test", ())}
     if "json" in outputs:
         found = {h: {n: summary.plain(v) for n, v in t._asdict().items()} for h, t in tests.items()}
         record = summary.record(fit) | ({"tests": found} if tests else {})
-        print(json.dumps(record, allow_nan=False), flush=True)
+        console.show(json.dumps(record, allow_nan=False))
     else:
-        print("\n\n".join(map(layout.as_text, summary.sheets(fit, with_notes=False))), flush=True)
+        console.show("\n\n".join(map(layout.as_text, summary.sheets(fit, with_notes=False))))
         for hypothesis, test in tests.items():
-            print(f"Test of {layout.printable(hypothesis)}: {test}", flush=True)
+            console.show(f"Test of {layout.printable(hypothesis)}: {test}")
     for note in fit.notes:
         _note(note)
+
+
+def _draw_fit(fit: lw.Fit, data: Any, outputs: dict[str, Any]) -> None:
     if "plot" in outputs:
         from leastwise.results.plots import save_plot
 
         save_plot(fit, outputs["plot"], data, None, outputs.get("plot_kind"))
     if "report" in outputs:
         fit.report(outputs["report"], data)
+
+
+def _deliver(fit: lw.Fit, data: Any, outputs: dict[str, Any]) -> None:
+    if "save" in outputs:
+        fit.save(outputs["save"])
+    try:
+        _print_fit(fit, outputs)
+    except BrokenPipeError:  # The files are still wanted when `head` has stopped reading.
+        _draw_fit(fit, data, outputs)
+        raise
+    _draw_fit(fit, data, outputs)
 
 
 def _prior(options: dict[str, Any]) -> None:
@@ -157,11 +171,11 @@ def invert(model: Path, readings: list[float], given: dict[str, Any]) -> None:
     line = lw.load(model)
     columns = {"y": np.array(readings), **line.invert(readings, **chosen(given, MODEL))._asdict()}
     if given["json"]:
-        print(json.dumps({name: summary.plain(values) for name, values in columns.items()}))
+        console.show(json.dumps({name: summary.plain(values) for name, values in columns.items()}))
     else:
         rows = [[*map(layout.number, row)] for row in zip(*columns.values(), strict=True)]
         header, level = [line.targets[0], "x", "low", "high"], given["level"] or 0.95
-        print(
+        console.show(
             layout.as_text(
                 layout.Sheet(f"Inverse prediction, with {100 * level:g}% intervals", header, rows)
             )
@@ -176,6 +190,6 @@ def compare(models: list[Path], given: dict[str, Any]) -> None:
     labels = [model.stem for model in models]
     if len(set(labels)) < len(labels):
         labels = [f"({n}) {label}" for n, label in enumerate(labels, start=1)]
-    print(
+    console.show(
         _FORMATS[style](lw.compare(**dict(zip(labels, map(lw.load, models), strict=True))).sheet())
     )

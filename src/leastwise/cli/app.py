@@ -3,7 +3,6 @@
 import atexit
 import gc
 import inspect
-import io
 import signal
 import sys
 import warnings
@@ -15,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from leastwise import FitWarning, InputError, __version__
+from leastwise.cli import console
 from leastwise.cli.options import READING, given_once, parameter
 
 app = typer.Typer(
@@ -182,7 +182,7 @@ def _compare(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"leastwise {__version__}")
+        console.show(f"leastwise {__version__}")
         raise typer.Exit
 
 
@@ -201,17 +201,20 @@ def _describe(
 def main() -> None:
     """Run the command. Bad input exits with status 2 and one message."""
     warnings.simplefilter("ignore", FitWarning)  # The notes say the same.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    console.prepare()
+    streams = sys.stdout, sys.stderr
     # Loading Numba makes a million objects that live to the end; tracing them is a sixth of a run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     # So that files are tidied.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        app()
-    except (InputError, ArithmeticError, MemoryError) as error:
+        app(windows_expand_args=False)  # The * in a formula is no glob, and `scan` expands its own.
+    except (InputError, ArithmeticError, MemoryError, OSError) as error:
         from leastwise.results.layout import printable
 
-        print(f"Error: {printable(str(error) or 'out of memory')}", file=sys.stderr)
+        console.tell(f"Error: {printable(str(error) or 'out of memory')}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        for stream in streams:
+            console.flush_or_discard(stream)

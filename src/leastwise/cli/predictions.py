@@ -1,6 +1,5 @@
 """Streaming rows through a model, and writing them out with their predictions."""
 
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
+from leastwise.cli.console import standard_output
 from leastwise.data.files.cells import NA_LABELS
 from leastwise.data.files.dialect import Verbatim, folded
 from leastwise.data.files.scan import Scan
@@ -147,7 +147,8 @@ def _with_numbers(rows: pl.LazyFrame) -> pl.LazyFrame:
 def write(batches: Iterator[Verbatim], path: Path | None) -> None:
     """Write to standard output or, whole or not at all, to a file."""
     if path is None:
-        _write_text(batches, sys.stdout.buffer, None)
+        with standard_output() as output:
+            _write_text(batches, output.buffer, None)
         return
     require_choice(
         "The suffix of --output",
@@ -156,7 +157,10 @@ def write(batches: Iterator[Verbatim], path: Path | None) -> None:
     )
     with replacing(path) as temporary:
         if suffix == ".parquet":
-            _write_parquet(batches, temporary)
+            try:
+                _write_parquet(batches, temporary)
+            except pl.exceptions.ComputeError as error:  # How Polars reports a full disk.
+                raise OSError(str(error)) from None
         else:
             with temporary.open("wb") as file:
                 _write_text(batches, file, "\t" if suffix == ".tsv" else None)
