@@ -14,7 +14,7 @@ test: .venv/installed-test
 	$(BIN)/pytest -q
 
 # `make bench ONLY=ols` runs the cases whose names contain a word.
-bench: .venv/installed-bench
+bench: .venv/installed-bench $(if $(shell command -v python3.14),.venv-3.14/installed)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/python:
@@ -26,4 +26,10 @@ $(BIN)/python:
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@
+
+# For the peers that have no build for Python 3.15. Without it, the benchmarks say they are skipped.
+.venv-3.14/installed: pyproject.toml
+	python3.14 -m venv .venv-3.14
+	.venv-3.14/bin/python -m pip install -q --group older-peers
 	touch $@
