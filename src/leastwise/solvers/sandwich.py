@@ -206,12 +206,12 @@ def _read_clusters(block: Block, scoring: Scoring) -> GroupSums:
 
 def _read_lagged(block: Block, scoring: Scoring, lags: int) -> LaggedProducts:
     def products(chunk: _Chunk) -> LaggedProducts:
-        scores, copies = chunk.scores(1 / chunk.counts), (chunk.weights > 0) * chunk.counts
-        if (copies != 1).any():
-            scores = np.repeat(scores, copies.astype(np.intp), axis=2)
-        return lagged_products(scores, lags)
+        copies = (chunk.weights > 0) * chunk.counts
+        return lagged_products(chunk.scores(1 / chunk.counts), copies, lags)
 
-    return reduce(merge_lagged_products, map(products, _scored_chunks(block, scoring, 8 * lags)))
+    # Long chunks have few seams, each of which costs as much as 4·lags rows.
+    scored = _scored_chunks(block, scoring, min(8 * lags, block.rows))
+    return reduce(merge_lagged_products, map(products, scored))
 
 
 def _scaled_residuals(block: Block, plane: Plane, sizes: Floats) -> Floats:

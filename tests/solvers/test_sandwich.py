@@ -1,0 +1,51 @@
+from itertools import pairwise
+
+import exact
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import leastwise as lw
+
+
+@pytest.mark.parametrize("lags", [0, 1, 4, 30, 150])
+@pytest.mark.parametrize("most", [2, 4, 40])
+def test_hac_with_counts_is_that_of_repeated_rows(most, lags):
+    X, y = exact.ordinary(1, 400, 3)
+    counts = np.random.default_rng(most).integers(0, most, 400)
+    peer = sm.OLS(y.repeat(counts), sm.add_constant(X.repeat(counts, 0))).fit(
+        cov_type="HAC", cov_kwds={"maxlags": lags}
+    )
+    assert_allclose(lw.ols(X, y, counts=counts, cov_type="hac", lags=lags).se, peer.bse, rtol=1e-10)
+
+
+def shared_windows(first, second, window):
+    """Σ max(window - |s - t|, 0) over s and t in two ranges, in exact integers."""
+
+    def summed_twice(gap):
+        # The triangle is a second difference of ramps, and a ramp summed twice is a cubic.
+        ramps = (max(gap + shift, 0) for shift in (window, 0, -window))
+        high, middle, low = ((n**3 - n) // 6 for n in ramps)
+        return high - 2 * middle + low
+
+    return sum(
+        (-1) ** (i + j + 1) * summed_twice(s - t)
+        for i, s in enumerate(first)
+        for j, t in enumerate(second)
+    )
+
+
+@pytest.mark.parametrize("lags", [3, 10**6, 3 * 10**12])
+def test_hac_takes_counts_and_lags_too_large_to_expand(lags):
+    X, y = exact.ordinary(2, 30, 2)
+    counts = np.random.default_rng(0).integers(1, 10**12, 30)
+    counts[::4] = 1
+    fit = lw.ols(X, y, counts=counts, cov_type="hac", lags=lags)
+    ranges = list(pairwise([0, *np.cumsum(counts).tolist()]))
+    kernel = np.array(
+        [[shared_windows(a, b, lags + 1) / (lags + 1) for a in ranges] for b in ranges]
+    )
+    design = sm.add_constant(X)
+    pulls = np.linalg.solve(design.T * counts @ design, design.T * (y - design @ fit.coef))
+    assert_allclose(fit.se, np.sqrt(np.diag(pulls @ kernel @ pulls.T)), rtol=1e-9)
