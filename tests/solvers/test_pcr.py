@@ -64,6 +64,24 @@ def test_real_spectra(dataset):
     assert exact.error(ridge.coef, coef, X[:172], fat[:172]) < 1e-12
 
 
+@pytest.mark.parametrize("seed", [0, 1, 16, 19])
+def test_a_chance_dip_among_many_components_does_not_decide(dataset, seed):
+    meats = dataset("modeldata", "meats")
+    X, fat = meats.filter(like="x_").to_numpy(), meats.fat.to_numpy()
+    fit, lowest = (lw.pcr(X[:172], fat[:172], seed=seed, **rule) for rule in ({}, {"rule": "min"}))
+    assert fit.k < 30 and np.sqrt(np.mean(fit.residuals(X[172:], fat[172:]) ** 2)) < 2.3
+    assert lowest.k == lowest.path.candidates[lowest.path.scores.argmin()]
+    assert (lowest.k > 70) == (seed != 1) == ("chance" in " ".join(fit.notes))
+
+
+def test_a_real_signal_beyond_many_useless_components_is_found():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(80, 45)) * np.r_[np.full(44, 10.0), 1.0]
+    fit = lw.pcr(X, X[:, -1] + 0.1 * random.normal(size=80))
+    assert np.count_nonzero(fit.path.scores > 1.25 * fit.path.scores[0]) > 10
+    assert fit.k == 45
+
+
 @pytest.mark.parametrize(
     "options",
     [{"k": 9}, {"k": 0.5}, {"k": 2, "variance": 0.5}, {"variance": 95}, {"k": 2, "rule": "1se"}],

@@ -118,7 +118,7 @@ def pcr(
     variance: float | None = None,
     folds: Any = None,
     seed: int | None = None,
-    rule: str = "min",
+    rule: str = "stable",
     standardize: bool = False,
     data: Any = None,
     sigma: Any = None,
@@ -139,7 +139,8 @@ def pcr(
         A count of folds (10 by default), to which rows are assigned by their position and `seed`,
         or a label for each row.
     rule
-        "min" takes the best score; "1se" the fewest components within a standard error of it.
+        "stable" takes the best score, unless it is a chance dip beyond many bad ones; "min" takes
+        it regardless; "1se" takes the fewest components within a standard error of the stable best.
     standardize
         Whether to take the components of unit-variance columns.
 
@@ -153,7 +154,7 @@ def pcr(
             raise InputError("`variance` fixes the components, so `k` and `folds` cannot apply.")
     if variance is None and len(candidates) != 1:
         folds = 10 if folds is None else folds
-    elif rule != "min":
+    elif rule == "1se":
         raise InputError("`rule` applies only when k is cross-validated. Leave it out.")
     plan, labels = fold_plan(folds, seed)
     standardize = flag("standardize", standardize)

@@ -73,7 +73,7 @@ MODEL = {
         "Cross-validate in this many folds, or by a column's labels.", "N|COLUMN", parse=_scalar
     ),
     "seed": Option("Deals the rows into other folds.", "N", int),
-    "rule": Option("min, or 1se for fewer components.", "min|1se"),
+    "rule": Option("stable; min for the lowest score; 1se for fewer components.", "RULE"),
     "standardize": Option("Scale the predictors to unit variance first.", kind=bool),
     "prior": Option("Take a saved Bayesian model's posterior as the prior.", "MODEL", Path),
     "prior_mean": Option("The prior's mean: 0, or by term as x=2,z=0.", "VALUES", parse=_values),

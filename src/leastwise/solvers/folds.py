@@ -200,8 +200,9 @@ def cross_validate(
     filters: Callable[[Floats], Floats],
     smallest: Callable[[Floats], float],
 ) -> tuple[Floats, Floats]:
-    """Each candidate's mean squared held-out error over the target's own variance, and the
-    standard error of that among folds. Centring and scaling are the training rows' own.
+    """Each candidate's mean squared held-out error over the target's own variance, and each
+    fold's deviation from it, scaled so that their norm over folds is its standard error. Centring
+    and scaling are the training rows' own.
 
     Given singular values, `filters` has a column for each candidate, and `smallest` is the least
     square that any of them divides by.
@@ -215,8 +216,7 @@ def cross_validate(
         sums.append(held_out_errors(spectrum, filters(spectrum.values), training, held, units))
         weights.append(held.tally.weight / whole.tally.weight)
     shares, scores = np.array(weights)[:, None, None], np.sum(sums, axis=0)
-    spread = (shares * (np.array(sums) / shares - scores) ** 2).sum(axis=0)
-    return scores, np.sqrt(spread / (len(sums) - 1))
+    return scores, (np.array(sums) / shares - scores) * np.sqrt(shares / (len(sums) - 1))
 
 
 def path_of(candidates: Array, scores: Floats, whole: Moments, schema: Schema) -> Path:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -25,7 +26,10 @@ from leastwise.solvers.spectrum import (
     spectrum_of,
 )
 
-RULES = ("min", "1se")
+RULES = ("stable", "min", "1se")
+# This many candidates that score this much worse than an earlier one make a hump. Overfitting has
+# set in there, so a dip beyond it is luck unless it is deeper by this many standard errors.
+_HUMP_WIDTH, _HUMP_HEIGHT, _CONVINCING = 10, 1.25, 3.0
 # Singular values this close, relatively, leave their components undetermined.
 _TIE = 1e-9
 # Every k past the training rows' rank scores the same, to within this share.
@@ -46,6 +50,28 @@ def _smallest_square(values: Floats, count: int) -> float:
     )
 
 
+def _stable_minimum(scores: Floats, deviations: Floats) -> int:
+    """The place of the best score, passing over any dip that lies beyond a hump and may be luck."""
+    best = int(scores.argmin())
+    _, records = np.unique(np.minimum.accumulate(scores), return_index=True)
+    for record, following in pairwise(records[::-1].tolist()):
+        worse = scores[record:following] > _HUMP_HEIGHT * scores[record]
+        if np.count_nonzero(worse) >= _HUMP_WIDTH:
+            error = np.linalg.norm(deviations[:, record] - deviations[:, best])
+            if scores[record] - scores[best] <= _CONVINCING * error:
+                return record
+    return best
+
+
+def _choose(scores: Floats, deviations: Floats, rule: str) -> int:
+    """The place of one target's k among the candidates."""
+    best = int(scores.argmin()) if rule == "min" else _stable_minimum(scores, deviations)
+    limit = scores[best] * (1 + _SAME_SCORE)
+    if rule == "1se":
+        limit += np.linalg.norm(deviations[:, best])
+    return int((scores <= limit).argmax())
+
+
 @dataclass(frozen=True)
 class PrincipalComponents(Spec):
     """k is the one of `counts`, or the fewest that explain `variance`, or is chosen by `folds`
@@ -55,7 +81,7 @@ class PrincipalComponents(Spec):
     counts: tuple[int, ...] = ()
     variance: float | None = None
     folds: Folds | None = None
-    rule: str = "min"
+    rule: str = "stable"
     standardize: bool = False
     inference = "none"
     headline = ("k",)
@@ -82,14 +108,17 @@ class PrincipalComponents(Spec):
         def smallest(values: Floats) -> float:
             return _smallest_square(values, min(candidates[-1], len(values)))
 
-        scores, errors = cross_validate(
+        scores, deviations = cross_validate(
             moments, splits, schema, self.standardize, filters, smallest
         )
-        best = scores.argmin(axis=0), np.arange(scores.shape[1])
-        limit = scores[best] * (1 + _SAME_SCORE) + (errors[best] if self.rule == "1se" else 0.0)
-        counts = candidates[(scores <= limit).argmax(axis=0)]
-        rule = ", as the fewest within one standard error of the best" * (self.rule == "1se")
-        notes = [Note(f"k was chosen by {self.folds}{rule}.")] * (len(candidates) > 1)
+        targets = range(len(schema.targets))
+        places = [_choose(scores[:, t], deviations[:, :, t], self.rule) for t in targets]
+        counts, how = candidates[places], ""
+        if self.rule == "1se":
+            how = ", as the fewest within one standard error of the best"
+        elif (scores[places, targets] > scores.min(axis=0) * (1 + _SAME_SCORE)).any():
+            how = ". A larger k scored better, but beyond many bad ones and by no more than chance"
+        notes = [Note(f"k was chosen by {self.folds}{how}.")] if len(candidates) > 1 else []
         if len(self.counts) > 1 and candidates[-1] in counts and candidates[-1] < most:
             notes.append(Note("The best k is the largest of those given. Try larger ones.", True))
         return self._solution(
