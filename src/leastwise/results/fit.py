@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import Any
@@ -14,7 +15,7 @@ from leastwise.data.rowoptions import given, recalled
 from leastwise.data.sides import is_dask
 from leastwise.errors import FitWarning, InputError, counted, require_choice, suggestion
 from leastwise.names import find_name
-from leastwise.passes.block import Floats, Source
+from leastwise.passes.block import Block, Floats, Source
 from leastwise.passes.residuals import read_residuals
 from leastwise.results import calibration, prediction, summary
 from leastwise.results.distributions import critical_value
@@ -87,7 +88,7 @@ class Fit(Statistics):
         if not isinstance(hypothesis, str):
             raise InputError("Write the hypothesis as text, such as 'a = b, c = 0'.")
         coef = self.solution.coef
-        restrictions = parse_restrictions(hypothesis, self._places, coef.shape[1])
+        restrictions = parse_restrictions(hypothesis, self._places, dropped=np.isnan(coef[0]))
         if errors is None:
             unknown = np.full(len(coef), np.nan)
             test = WaldTest(unknown, unknown, len(restrictions), self.df_resid)
@@ -99,17 +100,20 @@ class Fit(Statistics):
         )
 
     def predict(self, new: Any) -> Floats:
-        """One prediction for each row of `new`, NaN where it has a gap. Columns are matched by name."""
+        """One prediction for each row of `new`, NaN where it has a gap. Columns are matched by name.
+
+        A fit of a formula also gives NaN where its data cannot determine the prediction.
+        """
         plane, base = self.solution.plane, self.encoder.schema.base
         source = open_with(self.encoder, new, None, {}, "drop", responses=False)
-        return self._by_target(
-            source.per_row(partial(prediction.read_predictions, plane=plane, base=base))
-        )
+        reader = partial(prediction.read_predictions, plane=plane, base=base)
+        return self._by_target(self._where_determined(source, reader))
 
     def residuals(self, data: Any, y: Any = None) -> Floats:
         """y - ŷ for each row, NaN where it has a gap."""
         source = open_with(self.encoder, data, y, {}, "drop", responses=True)
-        return self._by_target(source.per_row(partial(read_residuals, plane=self.solution.plane)))
+        reader = partial(read_residuals, plane=self.solution.plane)
+        return self._by_target(self._where_determined(source, reader))
 
     def interval(
         self,
@@ -150,7 +154,7 @@ class Fit(Statistics):
         )
         # Asking for the size of Dask rows could count them, and the result is to be lazy.
         with _NO_HOLD if is_dask(new) else blas_hold(source):
-            intervals = source.per_row(reader)
+            intervals = self._where_determined(source, reader)
         return intervals[:, 0] if self.encoder.schema.single else intervals
 
     def invert(
@@ -287,6 +291,12 @@ class Fit(Statistics):
         """The standard deviation of a row of weight one, for each target."""
         scale = np.atleast_1d(self.scale)
         return np.ones_like(scale) if self.spec.known_noise else scale
+
+    def _where_determined(self, source: Source, reader: Callable[[Block], Floats]) -> Floats:
+        """What `reader` gives for each row, or NaN where the fit cannot determine ŷ."""
+        if self._span is not None:
+            reader = partial(prediction.read_within, span=self._span, read=reader)
+        return source.per_row(reader)
 
     def _errors(self, method: str) -> Uncertainty | None:
         if self.spec.inference == "none":

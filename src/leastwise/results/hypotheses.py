@@ -11,7 +11,7 @@ from scipy import special
 
 from leastwise.errors import InputError, suggestion
 from leastwise.names import squeezed
-from leastwise.passes.block import Floats
+from leastwise.passes.block import Array, Floats
 from leastwise.results.distributions import chi2_tail
 from leastwise.solvers.rank import split_off
 from leastwise.solvers.uncertainty import Uncertainty
@@ -37,8 +37,9 @@ class WaldTest(NamedTuple):
         return "; ".join(f"{name} = {value:.4g}, p = {p:.3g}" for value, p in pairs)
 
 
-def parse_restrictions(text: str, places: Mapping[str, Sequence[int]], width: int) -> Floats:
-    """Rows [a, c] for each restriction a·coef + c = 0. `places` gives the columns of each name."""
+def parse_restrictions(text: str, places: Mapping[str, Sequence[int]], dropped: Array) -> Floats:
+    """Rows [a, c] for each restriction a·coef + c = 0. `places` gives the columns of each name,
+    and `dropped` says of each coefficient whether it was."""
     by_spelling = {squeezed(name): columns for name, columns in places.items()}
     # Names that differ only in their spacing are told apart when they are written exactly.
     spellings = sorted({*by_spelling, *places}, key=len, reverse=True)
@@ -60,12 +61,20 @@ def parse_restrictions(text: str, places: Mapping[str, Sequence[int]], width: in
     try:
         parts = ast.parse(f"[{' '.join(code)}]", mode="eval").body.elts  # type: ignore[attr-defined]
         with np.errstate(all="raise"):
-            return np.vstack([row for part in parts for row in _equations(part, used, width)])
+            equations = [rows for part in parts for rows in _equations(part, used, len(dropped))]
+            return np.vstack([_remaining(rows, dropped) for rows in equations])
     except SyntaxError, ValueError, FloatingPointError, RecursionError, AttributeError:
         raise InputError(
             f"{text!r} is not a set of linear restrictions. Write them as 'a = b, 2*c = 1', or "
             "give a term's name to test all its columns."
         ) from None
+
+
+def _remaining(rows: Floats, dropped: Array) -> Floats:
+    """One equation's restrictions on the columns that a term still has. If it has none, they all
+    stay, and the test is undefined."""
+    gone = rows[:, :-1][:, dropped].any(axis=1)
+    return rows if gone.all() else rows[~gone]
 
 
 def _leading_name(text: str, spellings: Sequence[str]) -> tuple[str | None, int]:

@@ -1,6 +1,7 @@
 """What a fit says about each of a block's rows: predictions, intervals and diagnostics."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from leastwise.passes.jit import kernel
 from leastwise.passes.panel import chunks
 from leastwise.passes.residuals import Plane, read_residuals
 from leastwise.solvers.leverage import read_leverage, whitened_squares
+from leastwise.solvers.span import Span
 from leastwise.solvers.uncertainty import Uncertainty
 
 
@@ -32,6 +34,13 @@ def read_predictions(block: Block, plane: Plane, base: Floats) -> Floats:
     if base[predictors:].any():
         predictions += base[predictors:]
     return predictions
+
+
+def read_within(block: Block, span: Span, read: Callable[[Block], Floats]) -> Floats:
+    """What `read` gives for each row, or NaN where the row is outside the span."""
+    values = read(block)
+    values[span.excludes(block)] = np.nan
+    return values
 
 
 def one_copy_weights(block: Block) -> Floats:

@@ -13,6 +13,7 @@ from leastwise.results.distributions import chi2_tail
 from leastwise.results.usage import Usage
 from leastwise.solvers.prior import Prior
 from leastwise.solvers.solution import Solution, Spec
+from leastwise.solvers.span import Span
 from leastwise.threads import serial_blas
 
 # What users of statsmodels and scikit-learn will try first.
@@ -21,6 +22,11 @@ _ELSEWHERE = {
     "summary": "print(fit)", "conf_int": "confint()", "rsquared": "r2", "rsquared_adj": "adjusted_r2",
     "resid": "residuals(data)", "fittedvalues": "predict(data)",
 }  # fmt: skip
+
+UNDETERMINED = (
+    "The prediction is NaN for a row that the data cannot determine: one in a cell that had no "
+    "rows, or one that breaks a relation which held among the fitted columns."
+)
 
 
 def _read_only(array: Floats) -> Floats:
@@ -77,6 +83,12 @@ class Statistics:
         """Rows for the intercept and each slope, as the user sees them."""
         values = values if self.encoder.schema.intercept else values[1:]
         return _read_only(values[:, 0] if self.encoder.schema.single else values)
+
+    @property
+    def _span(self) -> Span | None:
+        """The rows that can be predicted, if not all. A fit of X and y predicts every row, as the
+        pseudo-inverse does."""
+        return self.solution.span if getattr(self.encoder, "text", None) else None
 
     @property
     def names(self) -> list[str]:
@@ -229,4 +241,5 @@ class Statistics:
             notes.append("There is no intercept, so R² is uncentred.")
         if not self.solution.variation.all():
             notes.append("The response is constant, so R² is undefined.")
-        return notes + self.encoder.notes + [note.text for note in self.solution.notes]
+        notes += self.encoder.notes + [note.text for note in self.solution.notes]
+        return notes if self._span is None else [*notes, UNDETERMINED]

@@ -91,9 +91,9 @@ def dual_solver(rows: Floats, products: Floats, alpha: float) -> DualSolver | No
     )
 
 
-def interpolate(moments: Moments, schema: Schema) -> tuple[Floats, Array, float] | None:
+def interpolate(moments: Moments, schema: Schema) -> tuple[Floats, Array, DualSolver] | None:
     """w = Xᵀ(XXᵀ)⁻¹y for independent rows: the slopes, the places in `coef` that they leave
-    undetermined, and the error. None if the rows are not clearly independent."""
+    undetermined, and the solver. None if the rows are not clearly independent."""
     rows, products = moments.triangle, dual_gram(moments, schema.intercept)
     solver = None if products is None else dual_solver(rows, products, 0.0)
     if solver is None:
@@ -110,4 +110,4 @@ def interpolate(moments: Moments, schema: Schema) -> tuple[Floats, Array, float]
     centre[constant] = 0.0  # These get no slope, and leave the level to the intercept.
     size = np.linalg.norm(centre) + solver.shortest / np.sqrt(moments.tally.weight)
     lost = np.append(schema.intercept * (null @ centre) / size, null)
-    return slopes[:-1], np.flatnonzero(np.abs(lost) > 1e-9), solver.error
+    return slopes[:-1], np.flatnonzero(np.abs(lost) > 1e-9), solver

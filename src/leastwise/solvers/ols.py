@@ -10,7 +10,7 @@ from leastwise.passes.block import Floats, Schema, Source
 from leastwise.passes.moments import Moments
 from leastwise.solvers.aliasing import aliasing_note, rounding_notes, settle
 from leastwise.solvers.conditioning import Inverse, spectral_norm
-from leastwise.solvers.dual import interpolate
+from leastwise.solvers.dual import DualSolver, interpolate
 from leastwise.solvers.iterative import needs_iteration
 from leastwise.solvers.largesparse import iterative_least_squares
 from leastwise.solvers.measure import extend, measure
@@ -19,6 +19,7 @@ from leastwise.solvers.rank import Basis, find_basis
 from leastwise.solvers.refinement import solve_exactly
 from leastwise.solvers.sandwich import robust_to_residuals
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
+from leastwise.solvers.span import span_of, span_of_independent_rows
 from leastwise.solvers.uncertainty import Uncertainty
 
 # Past this condition number the data hardly determines some combination of the coefficients.
@@ -129,10 +130,16 @@ class LeastSquares(Spec):
             moments=None if wide else moments,
             notes=tuple(notes),
             aliased=aliased,
+            span=span_of(moments, basis, schema),
         )
 
     def _interpolated(
-        self, moments: Moments, schema: Schema, slopes: Floats, undetermined: Floats, error: float
+        self,
+        moments: Moments,
+        schema: Schema,
+        slopes: Floats,
+        undetermined: Floats,
+        solver: DualSolver,
     ) -> Solution:
         aliased = tuple(undetermined.tolist())
         rank, variation = moments.tally.rows, moments.variation
@@ -147,11 +154,12 @@ class LeastSquares(Spec):
             variation=variation,
             rank=rank,
             parameters=rank,
-            error=error,
+            error=solver.error,
             uncertainty=None,
             moments=None,
             notes=notes,
             aliased=aliased,
+            span=span_of_independent_rows(moments, solver, schema),
         )
 
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from leastwise.passes.block import EPSILON, Floats, Source
 from leastwise.passes.moments import Moments, Tally
 from leastwise.passes.residuals import Plane
+from leastwise.solvers.span import Span
 from leastwise.solvers.uncertainty import Uncertainty
 
 _FEWEST_DIGITS = 6
@@ -38,6 +39,7 @@ class Solution(NamedTuple):
     # The estimator's own attributes. A `partial` is called on first use.
     details: Mapping[str, Any] = {}
     scale: Floats | None = None  # The size of the noise, where it is not √(rss / df).
+    span: Span | None = None  # The rows at which ŷ is determined, if not all are.
 
     @property
     def digits(self) -> float:

@@ -12,6 +12,7 @@ def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     """The same model in format 2."""
     document = deepcopy(stored)
     document["version"] = 2
+    document["solution"]["span"] = None  # Format 1 predicted at every row.
     if document["encoder"]["kind"] == "table":
         _migrate_terms(document["encoder"])
     return document

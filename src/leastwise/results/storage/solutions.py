@@ -11,6 +11,7 @@ from leastwise.results.storage import codecs as c
 from leastwise.solvers.conditioning import Inverse
 from leastwise.solvers.rank import Dependence
 from leastwise.solvers.solution import Note, Solution
+from leastwise.solvers.span import FREE_PROBES, LENGTH_PROBES, Span
 from leastwise.solvers.uncertainty import LowRankUncertainty, Uncertainty
 
 _SURVEY_ROWS = 7
@@ -93,6 +94,12 @@ _MOMENTS = c.record(
     factor=c.finite(c.array("predictors", "columns")),
     leftover=c.finite(c.array("targets")),
 )
+_SPAN = c.record(
+    Span,
+    origin=c.array("predictors"),
+    probes=c.array(FREE_PROBES + LENGTH_PROBES, "1+predictors"),
+    floor=c.MAGNITUDE,
+)
 
 RANK = c.where(
     c.NUMBER, lambda rank: math.isnan(rank) or (type(rank) is int and rank >= 0), "is no rank"
@@ -123,4 +130,5 @@ def solution_codec(rank: c.Codec, details: c.Codec) -> c.Codec:
         aliased=c.within(c.sequence(c.COUNT), "1+predictors"),
         details=details,
         scale=c.optional(c.array("targets")),
+        span=c.optional(_SPAN),
     )
