@@ -10,6 +10,7 @@ import numpy as np
 from leastwise.data.columns import Column, Level, as_level
 from leastwise.data.formula.evaluation import States, categories, not_numbers, stray_text
 from leastwise.data.formula.parsing import Factor
+from leastwise.data.labels import are_amounts, in_natural_order, level_finder
 from leastwise.data.table import Table, Tables
 from leastwise.errors import InputError, listing, suggestion
 from leastwise.limits import refuse_identifier
@@ -71,6 +72,8 @@ def _refuse_stray_text(factor: Factor, table: Table) -> None:
         stray = stray_text(column)
         if not stray.any() and any("." in str(label) for label in column.labels):
             raise not_numbers(factor.name, table)
+        if are_amounts(column.labels):
+            raise not_numbers(factor.name, table)
         if stray.any() and not stray.all():
             counts = np.bincount(column.values + 1, minlength=len(stray) + 1)[1:]
             mostly = (
@@ -89,7 +92,7 @@ def _ordered(factor: Factor, found: Counter, table: Table) -> tuple[Level, ...]:
         if not isinstance(chosen, tuple) or len(set(chosen)) < len(chosen):
             raise InputError(f"In {factor.name!r}, `levels` must be a list with no repeats.")
         return tuple(map(as_level, chosen))
-    ordered = sorted(found, key=lambda level: (isinstance(level, str), level))
+    ordered = in_natural_order(list(found))
     if node.operation == "column" and table.columns[node.value].declared:
         declared = [label for label in table.columns[node.value].labels if label in found]
         return tuple(dict.fromkeys([*declared, *ordered]))
@@ -98,8 +101,8 @@ def _ordered(factor: Factor, found: Counter, table: Table) -> tuple[Level, ...]:
 
 def extended(factor: Factor, earlier: Sequence[Level], found: Sequence[Level]) -> tuple[Level, ...]:
     """The earlier levels and then the new ones, so that the earlier columns mean what they did."""
-    known = set(map(str, earlier))
-    new = [level for level in found if str(level) not in known]
+    place_of = level_finder(earlier)
+    new = [level for level in found if place_of(level) is None]
     if earlier and new and _contrast(factor)[0] != "treatment":
         raise InputError(
             f"{factor.name!r} has the new level {new[0]!r}, which changes what the prior's "
@@ -116,12 +119,8 @@ def _contrast(factor: Factor) -> tuple[str, Any]:
 def level_codes(factor: Factor, levels: Sequence[Level], table: Table, states: States) -> Array:
     """Each row's place in `levels`, or -1 in a gap. A level not seen before is an error."""
     column = categories(factor.node, table, states)
-    places = {level: place for place, level in enumerate(levels)}
-    # A file cannot say whether 7 is a number or text.
-    places = {**{str(level): place for level, place in places.items()}, **places}
-    codes = np.array(
-        [places.get(label, places.get(str(label), -2)) for label in column.labels] + [-1], np.int32
-    )[column.values]
+    places = map(level_finder(levels), column.labels)
+    codes = np.array([-2 if p is None else p for p in places] + [-1], np.int32)[column.values]
     unseen = codes == -2
     if unseen.any():
         codes[unseen] = -1
@@ -142,17 +141,13 @@ def coding_of(factor: Factor, levels: Sequence[Level], reduced: bool) -> Coding:
     if not reduced or not levels:
         return Coding([f"{factor.name}[{level}]" for level in levels], places)
     if kind in ("treatment", "sas") or len(levels) == 1:
-        if reference is not None and reference not in levels:
+        base = 0 if reference is None else level_finder(levels)(reference)
+        if base is None:
             raise InputError(
                 f"In {factor.name!r}, {reference!r} is not a level. Choose from {listing(levels)}."
             )
-        base = (
-            len(levels) - 1
-            if kind == "sas"
-            else 0
-            if reference is None
-            else levels.index(reference)
-        )
+        if kind == "sas":
+            base = len(levels) - 1
         names = [f"{factor.name}[T.{level}]" for place, level in enumerate(levels) if place != base]
         return Coding(
             names, np.where(places == base, -1, places - (places > base)).astype(np.int32)

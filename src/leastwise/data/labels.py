@@ -1,0 +1,78 @@
+"""Labels that are numbers written as text: their order, and which level each one means.
+
+`1.1` and `1.10` may be two versions, so text equals only the same text. A number has no spelling,
+and equals any text with its value.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from leastwise.data.columns import Level
+
+NUMERAL = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_AMOUNT = re.compile(r"\s*[-+]?[0-9]+(?:[.,][0-9]+)*\s*([^\W\d]*|%)\s*")
+_MULTIPLES = {"k", "K", "M", "bn"}
+
+
+class Numeral(str):
+    """A label from a text file, which cannot say whether `10` is a number or a word."""
+
+    __slots__ = ()
+
+
+def _value(label: Level) -> Level:
+    """The number that a label spells, or else the label."""
+    if not isinstance(label, str) or not (match := NUMERAL.fullmatch(label)):
+        return label
+    return float(label) if any(match.groups()) else int(label)
+
+
+def _other_forms(text: str) -> tuple[Level, ...]:
+    """The number that text spells. A whole one gains or loses `.0` with the dtype that wrote it."""
+    if not NUMERAL.fullmatch(text):
+        return ()
+    return _value(text), text.removesuffix(".0"), f"{text}.0"
+
+
+def in_natural_order(labels: Sequence[Level]) -> list[Level]:
+    """Numbers and numerals by their values, and then text."""
+
+    def key(label: Level) -> tuple[bool, Level, str]:
+        value = _value(label) if isinstance(label, Numeral) else label
+        return isinstance(value, str), value, str(label)
+
+    return [str(v) if isinstance(v, Numeral) else v for v in sorted(labels, key=key)]
+
+
+def level_finder(levels: Sequence[Level]) -> Callable[[Level], int | None]:
+    """A function that gives a label's place among the levels, if it has one."""
+    places: dict[Level, int] = {str(level): place for place, level in enumerate(levels)}
+    places |= {level: place for place, level in enumerate(levels)}
+    spelt: dict[Level, list[int]] = {}
+
+    def find(label: Level) -> int | None:
+        if (place := places.get(label, places.get(str(label)))) is not None:
+            return place
+        if isinstance(label, str):
+            return next((places[form] for form in _other_forms(label) if form in places), None)
+        if not spelt:
+            for place, level in enumerate(levels):
+                spelt.setdefault(_value(level), []).append(place)
+        matches = spelt.get(label, [])
+        return matches[0] if len(matches) == 1 else None
+
+    return find
+
+
+def are_amounts(labels: Sequence[Level]) -> bool:
+    """Whether labels are quantities, as in `500, 1K, 2M` or `0, 5kg, 10kg`, and not codes like `2b`."""
+    units: Counter[str] = Counter()
+    for label in labels:
+        if not (match := _AMOUNT.fullmatch(str(label))):
+            return False
+        units[match[1]] += 1
+    bare = units.pop("", 0)
+    if units.keys() & _MULTIPLES:
+        return units.keys() <= {*_MULTIPLES, "B"}
+    return bool(bare) and len(units) == 1
