@@ -55,13 +55,16 @@ def _lazy_batches(data: Any, request: Request) -> Iterator[Batch]:
 
 
 def _frame(item: Any) -> Frame:
-    if type(item).__name__ == "RecordBatch":
-        item = nw.dependencies.get_pyarrow().table(item)
     if (frame := as_frame(item)) is None:
         raise InputError(
             f"The data gave a {type(item).__name__}. Each batch must be a frame with named columns."
         )
     return frame
+
+
+def _copied(frame: Frame) -> Frame:
+    """An iterator may refill one buffer for each batch, while earlier batches are still in use."""
+    return frame._replace(read=lambda place: frame.read(place).copy())
 
 
 def _from_iterator(items: Iterator[Any]) -> Stream:
@@ -70,6 +73,6 @@ def _from_iterator(items: Iterator[Any]) -> Stream:
         raise InputError("The iterator gave no frames. It may have been used up: give a new one.")
 
     def batches(request: Request) -> Iterator[Batch]:
-        return map(Batch, map(_frame, chain([first], items)))
+        return (Batch(_copied(_frame(item))) for item in chain([first], items))
 
     return Stream(_frame(first).names, batches, "impossible")

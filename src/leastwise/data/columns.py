@@ -4,12 +4,13 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from numbers import Number
 from typing import Any, Literal
 
 import numpy as np
+lazy import pandas as pd
 
 from leastwise.errors import InputError
 from leastwise.passes.block import EPSILON, Array, Floats, Piece
@@ -17,11 +18,19 @@ from leastwise.passes.ticks import NO_TICKS, rebase
 
 type Kind = Literal["number", "time", "label"]
 type Level = str | int | float | bool
+# The order that a user gave some labels, or None where a file says that it had one and lost it.
+type Order = tuple[Level, ...] | None
 
 # Integers past this size are near the 53 bits of float64, and are read from a base.
 HUGE = 2**50
 # Chunks shorter than this cost more to visit one by one than to copy together.
 SHORTEST_CHUNK = 8192
+_SECONDS_PER_DAY = 86_400
+# NumPy's units of time from the second down, and how many of them make a day.
+_TICKS_PER_DAY = {
+    unit: _SECONDS_PER_DAY * 1000**n
+    for n, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])
+}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.+Z-]*)?")
 
 
@@ -29,19 +38,25 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.+Z-]*)?")
 class Column:
     """Values held in one or more arrays, which are the user's own wherever that is possible.
 
-    With a `divisor`, they are int64 ticks, `divisor` to the unit (for times, the day). Labels are
-    int32 places in `labels`, negative in a gap; `declared` says that the user chose their order.
+    With a `divisor`, they are ticks, `divisor` to the unit (for times, the day): int64, or Python's
+    integers where that is too small. Labels are int32 places in `labels`, negative in a gap, and
+    `orders` holds each order that the user chose for them in some batch of these rows.
     """
 
     kind: Kind
     chunks: Sequence[Array]
     divisor: int = 0
     labels: Sequence[Level] = ()
-    declared: bool = False
+    orders: tuple[Order, ...] = ()
     _ends: list[int] | None = None
 
     def __len__(self) -> int:
         return sum(map(len, self.chunks))
+
+    @property
+    def declared(self) -> bool:
+        """Whether the user made this a category, and it is not merely text."""
+        return bool(self.orders)
 
     @property
     def values(self) -> Array:
@@ -60,7 +75,11 @@ class Column:
                 for n in range(first, last + 1)
             ]
             values = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return Column(self.kind, (values,), self.divisor, self.labels, self.declared)
+        return Column(self.kind, (values,), self.divisor, self.labels, self.orders)
+
+    def copy(self) -> Column:
+        """The column in memory of its own."""
+        return replace(self, chunks=[chunk.copy() for chunk in self.chunks])
 
     def missing(self, rows: Array | slice = slice(None)) -> Array:
         """Where the gaps are, among some rows."""
@@ -133,24 +152,38 @@ def as_level(value: Any) -> Level:
 def label_column(codes: Any, labels: Any, declared: bool = False) -> Column:
     """A column of categories from their places, negative in a gap, in `labels`."""
     plain = [label if type(label) is str else as_level(label) for label in labels]
-    return Column("label", (np.asarray(codes, np.int32),), labels=plain, declared=declared)
+    orders = (tuple(plain),) if declared else ()
+    return Column("label", (np.asarray(codes, np.int32),), labels=plain, orders=orders)
 
 
-def with_dates_read(name: str, column: Column) -> Column:
-    """Text that is all ISO dates as times, which is what it means in a file."""
-    labels = column.labels
-    if column.declared or not labels or not all(_ISO_DATE.fullmatch(str(v)) for v in labels):
-        return column
-    import pandas as pd
+def label_hashes(column: Column) -> Array:
+    """For each row, ticks that depend on its label alone."""
+    hashes = pd.util.hash_array(np.array(column.labels, object), categorize=False).view(np.int64)
+    return np.append(hashes | 1, NO_TICKS)[column.values]
 
-    times = pd.to_datetime(list(labels), format="ISO8601", utc=True, errors="coerce")
-    if times.hasnans:
-        raise InputError(
-            f"{name!r} holds dates, but has {labels[times.isna().argmax()]!r}. Correct it, or "
-            f"write C({name}) if the column is a category."
-        )
-    stamps = times.tz_localize(None).to_numpy()
-    return from_arrays(name, [np.append(stamps, np.array("NaT", stamps.dtype))[column.values]])
+
+def time_labels(ticks: Array, divisor: int) -> Array:
+    """Times as ISO text, which is the same whichever unit counted them."""
+    if ticks.dtype == object:  # No one unit holds them all.
+        return np.array([_time_label(tick, divisor) for tick in ticks])
+    unit = next(unit for unit, per_day in _TICKS_PER_DAY.items() if per_day == divisor)
+    return np.datetime_as_string(ticks.view(f"M8[{unit}]"), "auto")
+
+
+def _time_label(tick: int, divisor: int) -> str:
+    if tick == NO_TICKS:
+        return "NaT"
+    coarsest = next(per_day for per_day in _TICKS_PER_DAY.values() if tick * per_day % divisor == 0)
+    return time_labels(np.array([tick * coarsest // divisor]), coarsest)[0]
+
+
+def integer_column(values: Array, missing: Array) -> Column:
+    """Whole numbers of any size, held exactly, from an array of objects."""
+    ticks = np.where(missing, NO_TICKS, values)
+    try:
+        return Column("number", (ticks.astype(np.int64),), 1)
+    except OverflowError:
+        return Column("number", (np.array([*map(int, ticks)], object),), 1)
 
 
 def all_missing(kind: Any, rows: int) -> Column:
@@ -164,60 +197,60 @@ def all_missing(kind: Any, rows: int) -> Column:
     )
 
 
-def concatenated(parts: Sequence[Column]) -> Column:
-    """Columns end to end. Those with no values take the kind of the others."""
-    chunks = [chunk for part in parts for chunk in part.chunks if len(chunk)]
-    if (
-        len({(part.kind, part.divisor, part.chunks[0].dtype) for part in parts}) == 1
-        and parts[0].kind != "label"
-    ):
-        apart = chunks and sum(map(len, chunks)) >= SHORTEST_CHUNK * len(chunks)
-        return Column(
-            parts[0].kind,
-            chunks if apart else (np.concatenate([p.values for p in parts]),),
-            parts[0].divisor,
-        )
-    informative = [part for part in parts if not part.is_empty()] or parts[:1]
-    kind, divisor = informative[0].kind, max(part.divisor for part in informative)
-    parts = [part if part.kind == kind else all_missing(kind, len(part)) for part in parts]
-    if kind == "label":
-        places = {
-            label: n for n, label in enumerate(dict.fromkeys(v for p in parts for v in p.labels))
-        }
-        codes = [
-            np.array([*map(places.get, part.labels), -1], np.int32)[part.values] for part in parts
-        ]
-        return label_column(np.concatenate(codes), list(places), informative[0].declared)
-    if divisor and all(part.divisor or part.values.dtype.kind in "iub" for part in parts):
-        ticks = [
-            np.where(
-                p.missing(), NO_TICKS, p.values.astype(np.int64) * (divisor // (p.divisor or 1))
-            )
-            for p in parts
-        ]
-        return Column(kind, (np.concatenate(ticks),), divisor)
-    return Column(kind, (np.concatenate([p.floats() if p.divisor else p.values for p in parts]),))
+def as_array(name: str, values: Any) -> Array:
+    """A user's array or nested list as an array, without a copy where it is one already."""
+    if isinstance(values, np.ma.MaskedArray):
+        return _unmasked(values)
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"{name} cannot be read as an array ({error}). Give rows of equal length."
+        ) from None
+    if isinstance(values, np.ndarray):
+        return array
+    if isinstance(values, Sequence) and array.ndim > 1 and _has_masked_rows(values):
+        return _unmasked(np.ma.stack(values))
+    # NumPy would turn numbers with one stray word into text, and round integers beside a NaN.
+    if array.dtype.kind == "U" or _rounds_integers(values, array):
+        return np.array(values, object)
+    return array
+
+
+def _has_masked_rows(rows: Sequence[Any]) -> bool:
+    return any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, rows)))
+
+
+def _rounds_integers(values: Any, array: Array) -> bool:
+    if array.dtype.kind != "f" or array.ndim != 1 or not isinstance(values, Sequence):
+        return False
+    return bool((np.abs(array) > HUGE).any()) and int in map(type, values)
+
+
+def _unmasked(values: np.ma.MaskedArray) -> Array:
+    """The values, with gaps in place of those under the mask."""
+    if not np.ma.is_masked(values):
+        return values.data
+    if values.dtype.kind == "f":
+        return values.filled(np.nan)
+    if values.dtype.kind in "mM":
+        return np.where(values.mask, np.array("NaT", values.dtype), values.data)
+    return np.array(values.tolist(), object)
 
 
 def from_arrays(name: str, chunks: Sequence[Array]) -> Column:
     """A column from one-dimensional arrays of one dtype."""
     dtype = chunks[0].dtype
+    if not dtype.isnative:
+        chunks = [chunk.astype(dtype.newbyteorder("=")) for chunk in chunks]
     if dtype.kind == "f":
         return Column("number", chunks)
+    if dtype.kind == "b":  # Any byte but zero is True, yet pandas would tell them apart.
+        return Column("number", [chunk.view(np.uint8) != 0 for chunk in chunks])
+    if dtype.kind in "iu":
+        return _from_integers(chunks)
     if dtype.kind in "mM":
-        unit, _ = np.datetime_data(dtype)
-        unit = unit if unit in ("s", "ms", "us", "ns") else "s"
-        ticks = [c.astype(f"{dtype.kind}8[{unit}]", copy=False).view(np.int64) for c in chunks]
-        return Column("time", ticks, int(np.timedelta64(1, "D") // np.timedelta64(1, unit)))  # type: ignore
-    if dtype.kind in "iub":
-        fits = dtype.kind != "u" or all(chunk.max(initial=0) < 2**63 for chunk in chunks)
-        if not fits and max(map(np.max, chunks)) - min(map(np.min, chunks)) < HUGE:
-            raise InputError(
-                f"{name!r} holds integers past 2⁶³ that differ only slightly. Subtract the smallest first."
-            )
-        if fits and any(holds_huge_integers(chunk) for chunk in chunks):
-            return Column("number", [chunk.astype(np.int64, copy=False) for chunk in chunks], 1)
-        return Column("number", chunks)
+        return _from_times(name, chunks)
     if dtype.kind in "OUST":
         values = chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
         return _from_objects(
@@ -228,34 +261,50 @@ def from_arrays(name: str, chunks: Sequence[Array]) -> Column:
     )
 
 
-def _from_objects(name: str, values: Array) -> Column:
-    import pandas as pd
+def _from_integers(chunks: Sequence[Array]) -> Column:
+    if not any(map(holds_huge_integers, chunks)):
+        return Column("number", chunks)
+    if chunks[0].dtype.kind == "i" or (largest := max(map(np.max, chunks))) < 2**63:
+        return Column("number", [chunk.astype(np.int64, copy=False) for chunk in chunks], 1)
+    if largest - min(map(np.min, chunks)) < HUGE:  # Floats would lose their differences.
+        return Column("number", [chunk.astype(object) for chunk in chunks], 1)
+    return Column("number", chunks)
 
+
+def _from_times(name: str, chunks: Sequence[Array]) -> Column:
+    dtype = chunks[0].dtype
+    unit, _ = np.datetime_data(dtype)
+    unit = unit if unit in _TICKS_PER_DAY else "s"
+    try:
+        times = [chunk.astype(f"{dtype.kind}8[{unit}]", copy=False) for chunk in chunks]
+    except OverflowError:
+        raise InputError(
+            f"{name!r} holds times too large to count in {unit!r}. Give them as numbers."
+        ) from None
+    return Column("time", [chunk.view(np.int64) for chunk in times], _TICKS_PER_DAY[unit])
+
+
+def _from_objects(name: str, values: Array) -> Column:
     held = pd.api.types.infer_dtype(values, skipna=True)
     if held == "string":
         return label_column(*pd.factorize(values))
+    masked = [value is np.ma.masked for value in values] if "mixed" in held else []
+    if any(masked):
+        return _from_objects(name, np.where(masked, np.array(None), values))
     missing = pd.isna(values)
     if held in ("date", "datetime", "datetime64") and not missing.all():
         return from_arrays(name, [pd.to_datetime(values, utc=True).tz_localize(None).to_numpy()])
     if held == "period":
         return from_arrays(name, [pd.PeriodIndex(values).to_timestamp().to_numpy()])
     if held == "time":  # Of day, so it counts from midnight.
-        return from_arrays(
-            name,
-            [
-                pd.to_timedelta(
-                    [None if m else str(v) for v, m in zip(values, missing, strict=True)]
-                ).to_numpy()
-            ],
-        )
+        clocks = np.where(missing, "NaT", values.astype(str))
+        return from_arrays(name, [pd.to_timedelta(clocks).to_numpy()])
     if held in ("timedelta", "timedelta64"):
         return from_arrays(name, [pd.to_timedelta(values).to_numpy()])
     numeric = np.array([isinstance(value, Number | np.bool_) for value in values], bool)
     try:
-        if held == "integer" and max(map(abs, values[numeric])) < 2**63:
-            return Column("number", (np.where(missing, NO_TICKS, values).astype(np.int64),), 1)
         if (numeric | missing).all():
-            return Column("number", (np.where(missing, np.nan, values).astype(np.float64),))
+            return _from_numbers(values, missing, held)
         if not numeric[~missing].any():
             return label_column(*pd.factorize(values))
     except (TypeError, OverflowError) as error:
@@ -267,19 +316,27 @@ def _from_objects(name: str, values: Array) -> Column:
     )
 
 
-def as_array(name: str, values: Any) -> Array:
-    """A user's array or nested list as an array, without a copy where it is one already."""
-    if isinstance(values, np.ma.MaskedArray):
-        if values.dtype.kind == "f" and np.ma.is_masked(values):
-            return values.filled(np.nan)
-        return np.array(values.tolist(), object) if np.ma.is_masked(values) else values.data
-    try:
-        array = np.asarray(values)
-        # NumPy would turn a list of numbers with one stray word into text throughout.
-        return (
-            np.array(values, object) if array.dtype.kind == "U" and array is not values else array
-        )
-    except (ValueError, TypeError) as error:
+def _from_numbers(values: Array, missing: Array, held: str) -> Column:
+    """Python's numbers as floats, unless they are whole numbers that floats might round."""
+    floats = np.where(missing, np.nan, values).astype(np.float64)
+    if held == "integer":
+        return integer_column(values, missing)
+    huge = held != "floating" and (np.abs(floats) > HUGE).any() and not np.isinf(floats).any()
+    if huge and all(value == int(value) for value in values[~missing]):
+        return integer_column(values, missing)
+    return Column("number", (floats,))
+
+
+def with_dates_read(name: str, column: Column) -> Column:
+    """Text that is all ISO dates as times, which is what it means in a file."""
+    labels = column.labels
+    if column.declared or not labels or not all(_ISO_DATE.fullmatch(str(v)) for v in labels):
+        return column
+    times = pd.to_datetime(list(labels), format="ISO8601", utc=True, errors="coerce")
+    if times.hasnans:
         raise InputError(
-            f"{name} cannot be read as an array ({error}). Give rows of equal length."
-        ) from None
+            f"{name!r} holds dates, but has {labels[times.isna().argmax()]!r}. Correct it, or "
+            f"write C({name}) if the column is a category."
+        )
+    stamps = times.tz_localize(None).to_numpy()
+    return from_arrays(name, [np.append(stamps, np.array("NaT", stamps.dtype))[column.values]])

@@ -4,15 +4,24 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
+lazy import dask
+lazy import pandas as pd
+lazy import pyarrow as pa
 
-from leastwise.data.columns import SHORTEST_CHUNK, Column, as_array, from_arrays, label_column
+from leastwise.data.columns import Column, as_array, from_arrays
+from leastwise.data.series import (
+    as_column,
+    as_series,
+    from_arrow,
+    from_categorical,
+    from_polars,
+    is_series,
+)
 from leastwise.errors import InputError, listing, suggestion
-from leastwise.passes.ticks import NO_TICKS
 
 
 class Frame(NamedTuple):
@@ -64,7 +73,10 @@ def as_frame(data: Any) -> Frame | None:
         names = list(map(str, data.columns.tolist()))
         return Frame(names, len(data), lambda j: _from_pandas(names[j], data, j))
     if nw.dependencies.is_polars_dataframe(data):
-        return Frame(data.columns, len(data), partial(_from_polars, data.get_columns()))
+        names, series = data.columns, data.get_columns()
+        return Frame(names, len(data), lambda j: from_polars(names[j], series[j]))
+    if nw.dependencies.get_pyarrow() and isinstance(data, pa.RecordBatch):
+        data = pa.table(data)
     if nw.dependencies.is_pyarrow_table(data):
         names = data.column_names
         return Frame(names, len(data), lambda j: from_arrow(names[j], data.column(j)))
@@ -76,45 +88,27 @@ def as_frame(data: Any) -> Frame | None:
     frame = nw.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         return None
-    names = frame.columns
-    return Frame(names, len(frame), lambda j: _from_series(names[j], frame.get_column(names[j])))
-
-
-# Plain numbers, the usual column, skip narwhals: on 10,000 rows it would cost more than the fit.
+    native = frame.to_native()  # Not the data itself, if that came wrapped by narwhals.
+    return as_frame(frame.to_pandas() if native is data else native)
 
 
 def _from_pandas(name: str, frame: Any, place: int) -> Column:
-    # The public way builds a Series, and takes twenty times as long.
-    stored = getattr(frame, "_get_column_array", None)
-    values = stored(place) if stored else frame.iloc[:, place].values
+    # The public ways build a Series, which on 10,000 rows would cost more than the fit.
+    values = frame._get_column_array(place)
     if type(values) is np.ndarray and values.dtype.kind in "fiub":
         return from_arrays(name, (values,))
-    if nw.dependencies.get_pandas().Categorical is type(values):
-        return _from_categorical(values)
+    if type(values) is pd.Categorical:
+        return from_categorical(values)
     return as_column(name, frame.iloc[:, place])
 
 
-def _from_categorical(values: Any) -> Column:
-    return label_column(values.codes, values.categories.tolist(), declared=True)
-
-
-def _from_polars(columns: list[Any], place: int) -> Column:
-    if (series := columns[place]).dtype.is_float() and series.n_chunks() == 1:
-        return Column("number", (series.to_numpy(),))
-    return _from_series(series.name, nw.from_native(series, series_only=True))
-
-
-def from_arrow(name: str, chunked: Any) -> Column:
-    """One column of an Arrow table."""
-    if chunked.num_chunks == 1 and nw.dependencies.get_pyarrow().types.is_floating(chunked.type):
-        return Column("number", (chunked.chunk(0).to_numpy(zero_copy_only=False),))
-    return _from_series(name, nw.from_native(chunked, series_only=True))
-
-
 def _from_mapping(data: Mapping[Any, Any]) -> Frame:
-    names = [str(name) for name in data]
-    given = zip(names, map(_as_series, data.values()), strict=True)
-    values = [v if is_series(v) else np.atleast_1d(as_array(repr(n), v)) for n, v in given]
+    names, given = [str(name) for name in data], computed(*data.values())
+    require_aligned(*given)
+    values = [
+        column if is_series(column) else np.atleast_1d(as_array(repr(name), column))
+        for name, column in zip(names, map(as_series, given), strict=True)
+    ]
     lengths = {name: len(column) for name, column in zip(names, values, strict=True)}
     if len(set(lengths.values())) > 1:
         raise InputError(
@@ -123,87 +117,23 @@ def _from_mapping(data: Mapping[Any, Any]) -> Frame:
     return Frame(names, max(lengths.values(), default=0), lambda j: as_column(names[j], values[j]))
 
 
-def _as_series(values: Any) -> Any:
-    """pandas's own arrays, such as a Categorical, would lose their meaning as NumPy's."""
-    pd = nw.dependencies.get_pandas()
-    return (
-        pd.Series(values) if pd and isinstance(values, pd.api.extensions.ExtensionArray) else values
-    )
+def is_dask(values: Any) -> bool:
+    """Whether this is a Dask array, frame or series."""
+    return hasattr(type(values), "__dask_graph__") and hasattr(values, "to_delayed")
 
 
-def is_series(values: Any) -> bool:
-    """Whether this is one column of a frame library."""
-    return not isinstance(values, np.ndarray | list) and nw.dependencies.is_into_series(values)
+def computed(*inputs: Any) -> tuple[Any, ...]:
+    """The inputs in memory. Those of Dask come from one graph, so that their rows correspond."""
+    return dask.compute(*inputs, traverse=False) if any(map(is_dask, inputs)) else inputs
 
 
-def series_name(values: Any) -> str | None:
-    """The name of a series that has one."""
-    name = getattr(values, "name", None) if is_series(values) else None
-    return None if name is None or name == "" else str(name)
-
-
-def as_column(name: str, values: Any) -> Column:
-    """A series, array or list as a column."""
-    values = _as_series(values)
-    if isinstance(getattr(values, "dtype", None), np.dtype) and is_series(values):
-        values = values.to_numpy()
-    if is_series(values):
-        return _from_series(name, nw.from_native(values, series_only=True))
-    array = as_array(name, values)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise InputError(f"{name!r} has shape {array.shape}. Give one value for each row.")
-    return from_arrays(name, [array])
-
-
-def _from_series(name: str, series: nw.Series[Any]) -> Column:
-    dtype = series.dtype
-    if dtype in (nw.String, nw.Categorical, nw.Enum):
-        return _categories(series)
-    if dtype == nw.Decimal or (
-        len(series) and dtype == nw.Unknown and series.null_count() == len(series)
-    ):
-        series = series.cast(nw.Float64)
-    elif (
-        dtype == nw.UInt64
-        and series.null_count()
-        and (largest := series.drop_nulls().to_numpy().max(initial=0)) >= 2**63
-    ):
-        filled = from_arrays(name, [series.fill_null(largest).to_numpy()]).floats()
-        return Column("number", (np.where(series.is_null().to_numpy(), np.nan, filled),))
-    elif (dtype.is_integer() or dtype == nw.Boolean) and series.null_count():
-        ticks = series.cast(nw.Int64).fill_null(int(NO_TICKS)).to_numpy()
-        return Column("number", (ticks.astype(np.int64, copy=False),), 1)
-    elif dtype.is_nested():
-        raise InputError(f"{name!r} holds lists or records. Give it one value in each row.")
-    native = series.to_native()
-    if series.implementation.is_polars() and native.n_chunks() > 1:
-        parts = native.get_chunks()
-    else:
-        parts = native.chunks if series.implementation.is_pyarrow() else []
-    if parts and len(series) >= SHORTEST_CHUNK * len(parts):
-        chunks = [np.asarray(part) for part in parts if len(part)]
-    else:
-        chunks = [series.to_numpy()]
-    return from_arrays(name, chunks)
-
-
-def _categories(series: nw.Series[Any]) -> Column:
-    """Each library's own dictionary encoding is many times faster than a portable one."""
-    native = series.to_native()
-    if series.implementation.is_polars():
-        import polars as pl
-
-        declared = native.dtype == pl.Enum
-        if not declared:
-            native = native.cast(pl.Enum(native.unique().drop_nulls().cast(pl.String)))
-        codes = native.to_physical().cast(pl.Int32).fill_null(-1)
-        return label_column(codes.to_numpy(), native.dtype.categories.to_list(), declared)
-    if series.implementation.is_pyarrow():
-        native = native.dictionary_encode().unify_dictionaries().combine_chunks()
-        codes = native.indices.cast("int32").fill_null(-1)
-        return label_column(codes.to_numpy(), native.dictionary.to_pylist(), native.type.ordered)
-    if native.dtype == "category":
-        return _from_categorical(native.array)
-    return label_column(*native.factorize())
+def require_aligned(*inputs: Any) -> None:
+    """Rows are paired by position. pandas users expect them to be paired by index."""
+    columns = (v for i in inputs for v in (i.values() if isinstance(i, Mapping) else [i]))
+    indexes = [value.index for value in columns if hasattr(value, "iloc") and not is_dask(value)]
+    for index in indexes[1:]:
+        if len(index) == len(indexes[0]) and not index.equals(indexes[0]):
+            raise InputError(
+                "The pandas inputs have different indexes, so their rows may not correspond. "
+                "Align them, or pass .to_numpy() to pair the rows by position."
+            )

@@ -1,6 +1,6 @@
 """From what a user passes to a source: for a new fit, or through the design of an existing one."""
 
-import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import filterfalse
@@ -11,15 +11,21 @@ from leastwise.data.columns import Column
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.learning import learn_design
 from leastwise.data.formula.parsing import Factor, Formula, parse, plain_formula
-from leastwise.data.frames import Frame, as_frame, require_column, series_name
+from leastwise.data.frames import (
+    Frame,
+    as_frame,
+    computed,
+    is_dask,
+    require_aligned,
+    require_column,
+)
 from leastwise.data.rowoptions import column_names, resolve
+from leastwise.data.series import series_name
 from leastwise.data.sides import (
     by_position,
     in_order,
-    is_dask,
     labelled,
     plain_design,
-    require_aligned,
     response_columns,
     side_columns,
 )
@@ -38,6 +44,8 @@ from leastwise.passes.block import Source
 
 type Encoder = Design | ArrayDesign
 
+_PATH_MARK = re.compile(r"[/\\*]|\.[A-Za-z]\w*$")  # A folder, a glob or an extension.
+
 
 def _on_workers(data: Any) -> bool:
     return is_dask(data) or type(data).__name__ == "WorkerFiles"
@@ -49,9 +57,10 @@ def _distributed() -> Any:
     return opening
 
 
-def _here(values: Any) -> Any:
-    """A value to go with rows that are in memory, so that it fits there too."""
-    return values.compute() if is_dask(values) else values
+def _here(y: Any, options: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+    """What goes with rows that are in memory, and so fits there too."""
+    y, *values = computed(y, *options.values())
+    return y, dict(zip(options, values, strict=True))
 
 
 def open_for_fit(
@@ -72,7 +81,7 @@ def open_for_fit(
         raise InputError("y is missing. Give X and y, or a formula and its data.")
     if is_dask(first):
         return _distributed().open_sides(first, second, options, intercept, missing, earlier)
-    second = _here(second)
+    second, options = _here(second, options)
     require_aligned(first, second, *options.values())
     if is_sparse_matrix(first):
         return _open_sparse(sparse_x(first), second, options, intercept, missing)
@@ -120,6 +129,7 @@ def _open_formula(
     else:
         rows = _named_rows(data, sought)
         names, to_tables = rows.names, _tables
+        _, options = _here(None, options)
         require_aligned(data, *options.values())
     for name in formula.removed:  # If it is misspelt, the column would stay in the model.
         require_column(name, names)
@@ -175,7 +185,7 @@ def open_with(
         )
     if _on_workers(data):
         return _distributed().open_with(encoder, data, y, options, missing, responses)
-    y = _here(y)
+    y, options = _here(y, options)
     require_aligned(data, y, *options.values())
     if isinstance(encoder, ArrayDesign):
         arrays = [by_position("X", data, schema.predictors)]
@@ -213,12 +223,16 @@ def _row_or_column(series: Any, wanted: Sequence[str], targets: Sequence[str]) -
 
 
 def _is_labels(design: Design, data: Any) -> bool:
-    """Whether a list of strings holds the levels of the model's one category, and not paths."""
-    return (
-        isinstance(data, list | tuple)
-        and bool(design.levels)
-        and all(isinstance(v, str) and not os.path.exists(v) for v in data)
-    )
+    """Whether text holds levels of the model's one category, and not paths. The text alone decides,
+    never the files that happen to exist."""
+    items = data if isinstance(data, list | tuple) else [data]
+    texts = [item for item in items if isinstance(item, str)]
+    if not design.levels or not texts:
+        return False
+    levels = {str(level) for known in design.levels.values() for level in known}
+    if not levels.isdisjoint(texts):
+        return True
+    return items is data and not all(map(_PATH_MARK.search, texts))
 
 
 def _named_rows(data: Any, wanted: Sequence[str]) -> Frame | Stream:

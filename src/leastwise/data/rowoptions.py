@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import pandas as pd
 
-from leastwise.data.columns import Column
-from leastwise.data.frames import as_column
+from leastwise.data.columns import Column, label_column, label_hashes
+from leastwise.data.series import as_column
 from leastwise.errors import InputError, counted
 from leastwise.passes.block import Array, Floats, Weighting
-from leastwise.passes.ticks import NO_TICKS
 
 _ERROR_SIZE = (
     lambda v: (v < 1e150) & ((v > 1e-150) | (v == 0)),
@@ -128,12 +128,15 @@ def resolve(
 
 def _group_numbers(column: Column) -> Column:
     """Labels as ticks that depend on the label alone, so that every batch of rows agrees."""
-    if column.kind != "label":
+    if column.kind == "label":
+        return Column("number", (label_hashes(column),), 1)
+    if column.chunks[0].dtype not in (np.uint64, object):
         return column
-    import pandas as pd
-
-    hashes = pd.util.hash_array(np.array(column.labels, object), categorize=False).view(np.int64)
-    return Column("number", (np.append(hashes | 1, NO_TICKS)[column.values],), 1)
+    values = column.values
+    beyond = (values >= 2**63) | (values < -(2**63))
+    ticks = np.where(beyond, 0, values).astype(np.int64)
+    ticks[beyond] = label_hashes(label_column(*pd.factorize(values[beyond])))
+    return Column("number", (ticks,), 1)
 
 
 def weighting_of(

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.columns import Column, as_array, from_arrays, holds_huge_integers
-from leastwise.data.frames import as_column, as_frame, is_series, series_name
+from leastwise.data.frames import as_frame, is_dask  # noqa: F401
+from leastwise.data.series import as_column, as_series, is_series, series_name
 from leastwise.data.sources import (
     ArrayDesign,
     array_design,
@@ -15,11 +16,6 @@ from leastwise.data.sources import (
 from leastwise.data.sparse import is_sparse_matrix, sparse_x
 from leastwise.errors import InputError, counted
 from leastwise.passes.block import Array
-
-
-def is_dask(values: Any) -> bool:
-    """Whether this is a Dask array, frame or series."""
-    return hasattr(type(values), "__dask_graph__") and hasattr(values, "to_delayed")
 
 
 def plain_design(
@@ -31,17 +27,6 @@ def plain_design(
         return None
     target = None if type(second) is np.ndarray else series_name(second)
     return array_design(x.shape[1:], x.dtype, y.shape[1:], target, intercept), x, y
-
-
-def require_aligned(*inputs: Any) -> None:
-    """Rows are paired by position. pandas users expect them to be paired by index."""
-    indexes = [value.index for value in inputs if hasattr(value, "iloc") and not is_dask(value)]
-    for index in indexes[1:]:
-        if len(index) == len(indexes[0]) and not index.equals(indexes[0]):
-            raise InputError(
-                "The pandas inputs have different indexes, so their rows may not correspond. "
-                "Align them, or pass .to_numpy() to pair the rows by position."
-            )
 
 
 def _matrix(name: str, values: Any) -> Array:
@@ -57,7 +42,7 @@ def _matrix(name: str, values: Any) -> Array:
 def _plain(name: str, values: Any, named: bool = True) -> Array | None:
     """The values as an array of ordinary numbers, or None if they have names or need converting."""
     if type(values) is not np.ndarray:
-        if is_series(values):
+        if is_series(as_series(values)):
             column = as_column(name, values)
             keeps_name = named and series_name(values) is not None
             return (
@@ -74,7 +59,7 @@ def side_columns(stem: str, values: Any) -> tuple[dict[str, Column], bool]:
     """Columns under their own names or their positions, and whether there was only one axis."""
     if (frame := as_frame(values)) is not None:
         return frame.columns(frame.names), False
-    if is_series(values):
+    if is_series(as_series(values)):
         name = series_name(values) or stem
         return {name: as_column(name, values)}, True
     array = _matrix(stem.replace("x", "X"), values)
@@ -95,7 +80,7 @@ def in_order(side: str, values: Any, names: Sequence[str]) -> dict[str, Column]:
     """Columns with no names of their own, taken as `names`."""
     if hasattr(values, "iloc") and values.ndim == 1 and len(names) > 1:  # One row of a frame.
         return as_frame(values.to_dict()).columns(names)  # type: ignore[union-attr]
-    if not is_series(values) and as_frame(values) is None:
+    if not is_series(as_series(values)) and as_frame(values) is None:
         values = _shaped(side, as_array(side, values), len(names))
     columns = list(side_columns(side.lower(), values)[0].values())
     require_width(side, len(columns), len(names))

@@ -7,6 +7,7 @@ import numpy as np
 
 from leastwise.errors import InputError
 from leastwise.passes.block import Array, Compressed
+from leastwise.passes.disorder import DAMAGED, count_disorder
 
 
 def is_sparse_matrix(values: Any) -> bool:
@@ -34,23 +35,32 @@ def sparse_x(matrix: Any) -> SparseX:
     """Any sparse format, with sorted columns and no duplicates. The user's matrix is not changed."""
     if matrix.dtype.kind not in "fiub":
         raise InputError(f"X has dtype {matrix.dtype}, which cannot be fitted. Give real numbers.")
-    rows = (
-        (matrix if matrix.ndim == 2 else matrix.reshape(-1, 1))
-        .tocsr()
-        .astype(np.float64, copy=False)
+    # SciPy caches whether a matrix is in order, and its flags outlive edits. Its `astype` and
+    # `sum_duplicates` trust them, and sort in place.
+    rows = (matrix if matrix.ndim == 2 else matrix.reshape(-1, 1)).tocsr()
+    starts, columns, values = rows.indptr, rows.indices, rows.data
+    height, width = rows.shape
+    whole = (
+        len(starts) == height + 1
+        and starts[0] == 0
+        and starts[-1] <= min(len(columns), len(values))
     )
-    if not rows.has_canonical_format:
-        rows = rows.copy()
-        rows.sum_duplicates()
-    parts = zip(
-        (rows.indptr, rows.indices, rows.data), (np.int64, np.int32, np.float64), strict=True
+    starts, columns = (
+        np.require(starts, np.int64, ["C", "W"]),
+        np.require(columns, None, ["C", "W"]),
     )
-    starts, columns, values = (np.require(part, dtype, ["C", "W"]) for part, dtype in parts)
-    if len(columns) and not 0 <= columns.min() <= columns.max() < rows.shape[1]:
+    disorder = count_disorder(starts, columns, width) if whole else DAMAGED
+    if disorder == DAMAGED:
         raise InputError(
-            "X is a damaged sparse matrix: it has entries beyond its columns. Build it again."
+            "X is a damaged sparse matrix: it has entries beyond its rows or columns. Build it again."
         )
-    return SparseX(Compressed(starts, columns, values, rows.shape[1]), matrix.dtype)
+    if disorder:
+        rows = type(rows)((values, columns, starts), shape=rows.shape, copy=True)
+        rows.sum_duplicates()
+        starts, columns, values = rows.indptr, rows.indices, rows.data
+    parts = zip((starts, columns, values), (np.int64, np.int32, np.float64), strict=True)
+    starts, columns, values = (np.require(part, dtype, ["C", "W"]) for part, dtype in parts)
+    return SparseX(Compressed(starts, columns, values, width), matrix.dtype)
 
 
 def broken_columns(piece: Compressed) -> list[tuple[int, Array]]:

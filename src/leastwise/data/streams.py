@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.data.blocking import block_bounds
-from leastwise.data.columns import Column, all_missing, concatenated, with_dates_read
+from leastwise.data.columns import Column, all_missing, with_dates_read
 from leastwise.data.frames import Frame
+from leastwise.data.joining import concatenated
 from leastwise.data.rowoptions import RowOption, column_names, resolve
 from leastwise.data.table import MemoryTables, Table, Tables
 from leastwise.errors import InputError, counted

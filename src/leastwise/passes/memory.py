@@ -24,9 +24,8 @@ from leastwise.passes.simd import (
     vector,
 )
 
-_DTYPES = [np.dtype(code) for code in ("f8", "f4", "i8", "i4", "i2", "i1", "u2", "u1")]
+_DTYPES = [np.dtype(code) for code in ("f8", "f4", "i8", "i4", "i2", "i1", "u2", "u1", "?")]
 KINDS = {dtype: kind for kind, dtype in enumerate(_DTYPES)}
-KINDS[np.dtype(bool)] = KINDS[np.dtype("u1")]
 
 
 def _read(builder: Any, dtype: np.dtype, address: Any, count: Any) -> Any:
@@ -39,6 +38,9 @@ def _read(builder: Any, dtype: np.dtype, address: Any, count: Any) -> Any:
     name = f"llvm.masked.load.v{LANES}{'f' if dtype.kind == 'f' else 'i'}{bits}.p0"
     pointer = builder.inttoptr(address, stored.as_pointer())
     values = call_llvm(builder, name, stored, [pointer, INT32(1), mask, ir.Constant(stored, None)])
+    if dtype.kind == "b":  # NumPy takes any byte but zero as True.
+        truths = builder.icmp_unsigned("!=", values, ir.Constant(stored, None))
+        return builder.uitofp(truths, LLVM_VECTOR)
     convert = {"f": builder.fpext, "i": builder.sitofp, "u": builder.uitofp}[dtype.kind]
     return convert(values, LLVM_VECTOR)
 

@@ -1,4 +1,4 @@
-"""64-bit integers, such as nanoseconds, turned into floats without losing their last digits."""
+"""Large integers, such as nanoseconds, turned into floats without losing their last digits."""
 
 from fractions import Fraction
 
@@ -28,6 +28,13 @@ def rebase(ticks: Array, divisor: int, base: float) -> Rounded:
     """ticks / divisor - base."""
     anchor, part = divmod(Fraction(base) * divisor, 1)
     result = Rounded(np.empty(len(ticks)), np.empty(len(ticks)))
+    if ticks.dtype == object:  # Python's integers, which have too many bits for the kernel.
+        for i, tick in enumerate(ticks):
+            exact = (tick - anchor - part) / divisor
+            result.values[i] = high = float(exact)
+            result.remainder[i] = exact - Fraction(high)
+        result.values[ticks == NO_TICKS] = np.nan
+        return result
     upper, lower = divmod(anchor, 2**32)
     ticks = np.array(ticks, np.int64)
     _rebase(ticks, float(upper), float(lower), float(part), float(divisor), *result)

@@ -11,8 +11,8 @@ from dask.task_spec import Alias
 
 from leastwise.data.columns import as_array
 from leastwise.data.distributed.partitions import Graph, Partitions, inline
-from leastwise.data.frames import as_frame, is_series
-from leastwise.data.sides import is_dask, require_aligned
+from leastwise.data.frames import as_frame, is_dask, require_aligned
+from leastwise.data.series import is_series
 from leastwise.errors import InputError, counted
 
 

@@ -13,10 +13,10 @@ from leastwise.data.distributed.partitions import Place
 from leastwise.data.distributed.tables import DaskTables
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.parsing import plain_formula
-from leastwise.data.frames import as_frame, require_column
+from leastwise.data.frames import as_frame, is_dask, require_column
 from leastwise.data.opening import Encoder
 from leastwise.data.rowoptions import column_names
-from leastwise.data.sides import is_dask, labelled, plain_design, require_width
+from leastwise.data.sides import labelled, plain_design, require_width
 from leastwise.data.sources import ArrayDesign, TableSource
 from leastwise.data.streams import Request, table_of
 from leastwise.data.table import Table

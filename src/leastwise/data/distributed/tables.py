@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.data.columns import Column, all_missing, concatenated, label_column
+from leastwise.data.columns import Column, all_missing, label_column
 from leastwise.data.distributed.partitions import Graph, Partitions, Place
 from leastwise.data.formula.design import Design
+from leastwise.data.joining import concatenated
 from leastwise.data.streams import joined_tables, same_kinds
 from leastwise.data.table import Table
 from leastwise.passes.block import Floats, Pass, merge_as_tree

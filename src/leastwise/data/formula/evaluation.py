@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data.columns import Column, label_column
+from leastwise.data.columns import Column, label_column, time_labels
 from leastwise.data.formula.syntax import Node
 from leastwise.data.table import Table
 from leastwise.errors import InputError
@@ -134,9 +134,8 @@ def categories(node: Node, table: Table, states: States) -> Column:
             node = node.arguments[0]
         return label_column(codes, values.astype(bool) if node.operation in _TESTS else values)
     codes, values = pd.factorize(column.values)
-    codes[column.missing() | np.isinf(column.values)] = -1
+    is_float = column.values.dtype.kind == "f"
+    codes[~np.isfinite(column.values) if is_float else column.missing()] = -1
     if column.kind == "time":
-        nanoseconds = 86_400 * 10**9 // column.divisor
-        unit = {1: "ns", 10**3: "us", 10**6: "ms", 10**9: "s"}[nanoseconds]
-        values = np.datetime_as_string(values.view(f"M8[{unit}]"), "auto")
+        values = time_labels(values, column.divisor)
     return label_column(codes, values)

@@ -1,0 +1,59 @@
+"""Columns from several batches as one, whatever types the batches stored them in."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from leastwise.data.columns import SHORTEST_CHUNK, Column, all_missing, holds_huge_integers
+from leastwise.passes.block import Array
+from leastwise.passes.ticks import NO_TICKS
+
+
+def concatenated(parts: Sequence[Column]) -> Column:
+    """Columns end to end. Those with no values take the kind of the others."""
+    first = parts[0]
+    forms = {(part.kind, part.divisor, part.chunks[0].dtype) for part in parts}
+    if len(forms) == 1 and first.kind != "label":
+        chunks = [chunk for part in parts for chunk in part.chunks if len(chunk)]
+        if not chunks or sum(map(len, chunks)) < SHORTEST_CHUNK * len(chunks):
+            chunks = [np.concatenate([part.values for part in parts])]
+        return Column(first.kind, chunks, first.divisor)
+    informative = [part for part in parts if not part.is_empty()] or [first]
+    kind = informative[0].kind
+    parts = [part if part.kind == kind else all_missing(kind, len(part)) for part in parts]
+    if kind == "label":
+        return _joined_labels(parts)
+    exact = any(part.divisor or holds_huge_integers(part.values) for part in informative)
+    if exact and all(map(_is_whole, parts)):
+        divisor = math.lcm(*(part.divisor or 1 for part in parts))
+        return Column(kind, (np.concatenate([_ticks(part, divisor) for part in parts]),), divisor)
+    return Column(kind, (np.concatenate([p.floats() if p.divisor else p.values for p in parts]),))
+
+
+def _joined_labels(parts: Sequence[Column]) -> Column:
+    labels = list(dict.fromkeys(label for part in parts for label in part.labels))
+    places = {label: place for place, label in enumerate(labels)}
+    codes = [np.array([*map(places.get, p.labels), -1], np.int32)[p.values] for p in parts]
+    orders = tuple(dict.fromkeys(order for part in parts for order in part.orders))
+    return Column("label", (np.concatenate(codes),), labels=labels, orders=orders)
+
+
+def _is_whole(column: Column) -> bool:
+    if column.values.dtype.kind != "f":
+        return True
+    present = column.values[~column.missing()]
+    return bool((np.isfinite(present) & (present == np.floor(present))).all())
+
+
+def _ticks(column: Column, divisor: int) -> Array:
+    """Whole numbers or ticks, counted `divisor` to the unit."""
+    gaps, factor = column.missing(), divisor // (column.divisor or 1)
+    values = np.where(gaps, 0, column.values)
+    largest = max(int(values.max(initial=1)), -int(values.min(initial=0)))
+    if largest * factor < 2**63:
+        ticks = values.astype(np.int64) * factor
+    else:
+        ticks = np.array([int(value) * factor for value in values], object)
+    ticks[gaps] = int(NO_TICKS)
+    return ticks
