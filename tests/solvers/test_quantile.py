@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse, stats
 
 import leastwise as lw
+from leastwise.solvers import pinball as pinball_solver
 from leastwise.solvers import search
 
 pytestmark = pytest.mark.filterwarnings("ignore:The design has rank")
@@ -62,7 +63,7 @@ KINDS = [
 @pytest.fixture(params=["directly", "by samples"])
 def route(request, monkeypatch):
     if request.param == "by samples":
-        monkeypatch.setattr(search, "_DIRECT_CELLS", 0)
+        monkeypatch.setattr(pinball_solver, "_DIRECT_CELLS", 0)
     return request.param
 
 
@@ -96,7 +97,7 @@ def test_awkward_large_data_takes_few_passes_and_agrees_with_a_direct_solve(kind
     )
     fit = lw.quantile(X, y, q=q)
     assert 0 < len(scans) <= 10
-    monkeypatch.setattr(search, "_DIRECT_CELLS", np.inf)
+    monkeypatch.setattr(pinball_solver, "_DIRECT_CELLS", np.inf)
     direct = lw.quantile(X, y, q=q)
     assert_allclose(fit.loss, direct.loss, rtol=1e-12)
     if fit.unique:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.passes.block import EPSILON, Array, Block, Floats
+from leastwise.passes.bracket import Bracket, Clipped, clipped
 from leastwise.passes.hashing import uniform
 from leastwise.passes.jit import inline, kernel
 from leastwise.passes.memory import bits_of
@@ -27,9 +28,11 @@ from leastwise.passes.samples import (
 )
 from leastwise.passes.simd import LANES, fma, load, splat, store, total
 
-BELOW = 8  # Added to PACE for a row below the plane.
-# Entries of `sums`. CONTRADICTED counts rows whose side the perturbation has changed.
-PERTURBED_LOSS, PINBALL, ABSOLUTE, SQUARES, ON_PLANE, CONTRADICTED = range(6)
+_IN_BAND, BELOW = 4, 8  # Added to PACE for a row in the band, and for one below the plane.
+# Entries of `sums`. CONTRADICTED counts rows whose side the perturbation has changed, and
+# DOUBTFUL those so near the plane that float64 does not settle their side.
+PERTURBED_LOSS, PINBALL, ABSOLUTE, SQUARES, ON_PLANE, CONTRADICTED, DOUBTFUL = range(7)
+SUMS = 7
 
 _OCTAVES = 2048  # One for each exponent of float64.
 # Further strata compare a row's residual with how far the last step moved it. They find the rows
@@ -40,6 +43,19 @@ _STRATA = _OCTAVES + _PACES + 1
 _GENEROSITY, _LEAST_BUDGET = 1.5, 24
 # A residual within this many roundings of the terms that cancelled in it is zero.
 ROUNDINGS = 16 * EPSILON
+# A residual within this many times that is doubtful, since the plane has an error too.
+DOUBT = 256.0
+_RUN = 1024  # Sums are made in runs of this many rows, to keep their rounding small.
+
+
+class Sampling(NamedTuple):
+    """Which rows a scan is to gather."""
+
+    seed: int
+    budget: float  # Rows for each stratum.
+    share: float  # One over the rows of the source.
+    band: float  # Rows with true residuals this small are gathered too, with `band_chance`.
+    band_chance: float
 
 
 class Question(NamedTuple):
@@ -51,11 +67,20 @@ class Question(NamedTuple):
     q: float
     jitter: float
     size: float  # The size of the terms that cancel in a residual, for each unit of reach.
-    seed: int
-    budget: float  # Rows for each stratum.
-    share: float  # One over the rows of the source.
-    band: float  # Rows with true residuals this small are gathered too, with `band_chance`.
-    band_chance: float
+    sampling: Sampling
+    bracket: Bracket | None  # What to find out about y itself on the way.
+
+
+class Gathered(NamedTuple):
+    """The number of rows in each stratum, the rows drawn from them, and those in the band."""
+
+    strata: Array
+    near: list[Sample]
+    band: list[Sample]
+
+    def plus(self, other: Gathered) -> Gathered:
+        """The same for both sets of rows."""
+        return Gathered(self.strata + other.strata, self.near + other.near, self.band + other.band)
 
 
 class Scan(NamedTuple):
@@ -63,18 +88,42 @@ class Scan(NamedTuple):
 
     sums: Floats
     pull: Floats
-    strata: Array
-    near: list[Sample]
-    band: list[Sample]
+    gathered: Gathered
+    clipped: Clipped | None
 
     def plus(self, other: Scan) -> Scan:
         """The scan of both sets of rows."""
-        return Scan(*(a + b for a, b in zip(self, other, strict=True)))  # type: ignore[operator]
+        both = self.clipped.plus(other.clipped) if self.clipped and other.clipped else None
+        gathered = self.gathered.plus(other.gathered)
+        return Scan(self.sums + other.sums, self.pull + other.pull, gathered, both)
 
 
 @inline
 def _pinball(residual: float, q: float) -> float:
     return residual * (q - (residual < 0))
+
+
+@kernel
+def sum_residuals(
+    residuals: Floats, rounding: Floats, weights: Floats, below: Array, q: float, sums: Floats
+) -> None:
+    """A scan's `sums`, for rows in memory. Residuals within their rounding are set to zero."""
+    for start in range(0, residuals.shape[0], _RUN):
+        pinball = absolute = squares = on_plane = contradicted = doubtful = 0.0
+        for i in range(start, min(start + _RUN, residuals.shape[0])):
+            weight, size = weights[i], abs(residuals[i])
+            exact = residuals[i] = residuals[i] if size > rounding[i] else 0.0
+            pinball = pinball + weight * _pinball(exact, q)
+            absolute, squares = absolute + weight * abs(exact), squares + weight * exact * exact
+            on_plane += exact == 0
+            contradicted += (exact != 0) & ((exact < 0) != below[i])
+            doubtful += size <= DOUBT * rounding[i]
+        sums[PINBALL] += pinball
+        sums[ABSOLUTE] += absolute
+        sums[SQUARES] += squares
+        sums[ON_PLANE] += on_plane
+        sums[CONTRADICTED] += contradicted
+        sums[DOUBTFUL] += doubtful
 
 
 @kernel
@@ -94,14 +143,17 @@ def _scan(
     sums: Floats,
     pull: Floats,
     codes: Array,
+    targets: Floats,
 ) -> None:
     """`codes` gets each row's octave, and above it its pace, whether it is in the band, and its
-    side; or -1 if it is left out."""
+    side; or -1 if it is left out. `targets`, if it has room, gets each row's y or NaN."""
     step, y = panel.shape[1] - SKEW, centre.shape[0]
     near, moved, true, out = y + 1, y + 2, y + 3, y + 4
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
         kept = load_panel(table, weights, start, count, panel)[0]
+        for i in range(count if targets.shape[0] else 0):
+            targets[start + i] = panel[y, i] if panel[0, i] > 0 else np.nan
         for i in range(0, padded(count) if kept else 0, LANES):
             target = load(panel, y, i) - splat(centre[y - 1])
             first, second = target - splat(planes[0, 0]), splat(planes[1, 0])
@@ -117,15 +169,16 @@ def _scan(
             store(panel, moved, i, second)
             store(panel, true, i, third)
             store(panel, out, i, splat(0.0))
-        perturbed = pinball = absolute = squares = on_plane = contradicted = 0.0
+        perturbed = pinball = absolute = squares = on_plane = contradicted = doubtful = 0.0
         for i in range(count):
             weight, far = panel[0, i], float(reach[start + i])
             if not (kept and weight > 0):
                 codes[start + i] = -1
                 continue
             residual = panel[near, i] + jitter * ((uniform(position + start + i, 0) - 0.5) * far)
-            exact = panel[true, i]
-            exact = exact if abs(exact) > ROUNDINGS * (abs(panel[y, i]) + far * size) else 0.0
+            exact, rounding = panel[true, i], ROUNDINGS * (abs(panel[y, i]) + far * size)
+            doubtful += abs(exact) <= DOUBT * rounding
+            exact = exact if abs(exact) > rounding else 0.0
             below, gap, pace = residual < 0, abs(residual), abs(panel[moved, i])
             panel[out, i] = weight * (q - below)
             perturbed = perturbed + panel[out, i] * residual
@@ -134,7 +187,7 @@ def _scan(
             on_plane += exact == 0
             contradicted += (exact != 0) & ((exact < 0) != below)
             stratum = (8 * gap >= pace) + (2 * gap >= pace) + (gap >= 2 * pace)
-            flags = stratum + 4 * (abs(exact) <= band) + BELOW * below
+            flags = stratum + _IN_BAND * (abs(exact) <= band) + BELOW * below
             codes[start + i] = (bits_of(gap / far) >> 52) + _OCTAVES * flags
         sums[PERTURBED_LOSS] += perturbed
         sums[PINBALL] += pinball
@@ -142,6 +195,7 @@ def _scan(
         sums[SQUARES] += squares
         sums[ON_PLANE] += on_plane
         sums[CONTRADICTED] += contradicted
+        sums[DOUBTFUL] += doubtful
         for j in range(y if kept else 0):
             lanes = splat(0.0)
             for i in range(0, padded(count), LANES):
@@ -178,7 +232,7 @@ def _choose(
         if draw * crowd < budget:
             places[0, near], drawn[0, near], drawn[1, near] = i, budget / crowd, draw
             near += 1
-        if flags & 4 and draw < band_chance:
+        if flags & _IN_BAND and draw < band_chance:
             places[1, band] = i
             band += 1
     return near, band
@@ -186,18 +240,25 @@ def _choose(
 
 def read_scan(block: Block, question: Question) -> Scan:
     """One block's part of a scan."""
-    whitening, planes, q, jitter, size, seed, budget, share, band, band_chance = question
+    whitening, planes, q, jitter, size, sampling, bracket = question
     layout, reach = layout_of(block), read_reach(block, whitening)
-    sums, pull, codes = np.zeros(6), np.zeros(layout.width), np.empty(block.rows, np.int16)
-    reading = (
-        layout.table,
-        layout.weights,
-        block.rows,
-        scratch_panel(layout.width),
-        block.start,
-        reach,
-    )
-    _scan(*reading, whitening.centre, planes, q, jitter, size, band, sums, pull, codes)
+    sums, pull, codes = np.zeros(SUMS), np.zeros(layout.width), np.empty(block.rows, np.int16)
+    panel, y = scratch_panel(layout.width), np.empty(block.rows if bracket else 0)
+    reading = layout.table, layout.weights, block.rows, panel, block.start, reach
+    _scan(*reading, whitening.centre, planes, q, jitter, size, sampling.band, sums, pull, codes, y)
+    about_y = clipped(block, y, bracket) if bracket else None
+    return Scan(sums, pull, sift(block, codes, sampling), about_y)
+
+
+def codes_of(distances: Floats, in_band: Array, below: Array) -> Array:
+    """The codes that `sift` takes, for rows at these distances from a plane."""
+    flags = _PACES + _IN_BAND * in_band + BELOW * below
+    return ((np.abs(distances).view(np.int64) >> 52) + _OCTAVES * flags).astype(np.int16)
+
+
+def sift(block: Block, codes: Array, sampling: Sampling) -> Gathered:
+    """Gather a block's share of the sample and of the band, by its rows' codes."""
+    seed, budget, share, band, band_chance = sampling
     strata = np.zeros(_STRATA, np.int64)
     places = np.empty((2, block.rows), np.intp)
     drawn = np.empty((2, block.rows))
@@ -209,15 +270,17 @@ def read_scan(block: Block, question: Question) -> Scan:
     inside = [gather(block, places[1, :banded])] if band >= 0 else []
     for sample in inside:
         sample.facts[PACE] = codes[places[1, :banded]] // _OCTAVES
-    return Scan(sums, pull, strata, [near], inside)
+        sample.facts[CHANCE] = band_chance
+    return Gathered(strata, [near], inside)
 
 
-def thinned(scan: Scan, budget: float) -> tuple[Sample, Array]:
-    """The scan's sample cut down to the budget, and which of its rows lie below the plane."""
-    for n, part in enumerate(scan.near):
+def thinned(gathered: Gathered, budget: float) -> tuple[Sample, Array]:
+    """The sample cut down to the budget, and which of its rows lie below the plane."""
+    strata, near, _ = gathered
+    for n, part in enumerate(near):
         facts, pace = part.facts, part.facts[PACE].astype(np.intp) % 4
-        crowd = np.minimum(scan.strata[facts[OCTAVE].astype(np.intp)], scan.strata[_OCTAVES + pace])
+        crowd = np.minimum(strata[facts[OCTAVE].astype(np.intp)], strata[_OCTAVES + pace])
         facts[CHANCE] = np.minimum(np.minimum(facts[CHANCE], budget / crowd), 1.0)
-        scan.near[n] = part.where(facts[DRAW] < facts[CHANCE])
-    sample = joined(scan.near)
+        near[n] = part.where(facts[DRAW] < facts[CHANCE])
+    sample = joined(near)
     return sample, sample.facts[PACE] >= BELOW

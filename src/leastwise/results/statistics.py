@@ -184,8 +184,7 @@ class Statistics:
     @property
     def r2(self) -> Any:
         """The share of y's variation that is explained: about zero, if there is no intercept."""
-        variation = np.where(self.solution.variation > 0, self.solution.variation, np.nan)
-        return self._by_target(1 - (self.solution.residual / variation) ** 2)
+        return self._by_target(1 - self.spec.unexplained(self.solution))
 
     @property
     def adjusted_r2(self) -> Any:

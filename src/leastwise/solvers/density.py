@@ -47,7 +47,7 @@ def band_rows(n: int, q: float) -> float:
 def _balance(optimum: Optimum, q: float) -> Floats:
     """c such that ρ' = c·z in the rows on the plane cancels the pull of all the others."""
     tied = optimum.band_residuals == 0
-    terms, facts = optimum.band_terms[:, tied], optimum.band_facts[:, tied]
+    terms, facts = optimum.band_terms[:, tied], optimum.band.facts[:, tied]
     weights = facts[LOSS] / facts[CHANCE]
     others = optimum.pull - terms @ (weights * (q - optimum.band_below[tied]))
     return -np.linalg.lstsq((terms * weights) @ terms.T, others)[0]
@@ -94,7 +94,7 @@ def quantile_errors(
     source: Source,
 ) -> tuple[Uncertainty | None, list[Note]]:
     """The covariance in `bread`'s whitened terms, which are the optimum's over √W."""
-    terms, facts = optimum.band_terms, optimum.band_facts
+    terms, facts = optimum.band_terms, optimum.band.facts
     balance = _balance(optimum, q) if clustered else np.empty(0)
     rank, wanted = len(terms), band_rows(tally.nobs, q)
     if optimum.sums[ON_PLANE] - rank > wanted / 2:

@@ -2,7 +2,7 @@
 
 Ties would stall any simplex method, so y is perturbed by a tiny jitter. The perturbed problem's
 optimal vertex is optimal for y itself if no row's side depends on the jitter, which is checked;
-if one does, the jitter shrinks.
+if one does, the jitter shrinks. All this is in float64, so what it finds is only a candidate.
 """
 
 import math
@@ -10,32 +10,33 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.limits import require_memory
 from leastwise.passes.block import EPSILON, Array, Floats
 from leastwise.passes.moments import Tally
-from leastwise.passes.samples import CHANCE, JITTER, LOSS, Sample, Whitening
-from leastwise.passes.sifting import ABSOLUTE, ON_PLANE, PINBALL, ROUNDINGS, SQUARES
+from leastwise.passes.samples import CHANCE, COUNT, JITTER, LOSS, Sample, Whitening
+from leastwise.passes.sifting import CONTRADICTED, ROUNDINGS, SUMS, Gathered, sum_residuals
 from leastwise.passes.simd import whole_vectors
 from leastwise.solvers.vertex import Vertex, optimal_vertex, reach_of
 
 # The jitter next to y's spread, and how it shrinks when it decides a side.
 _JITTER_OF_SPREAD, JITTER_CUT = 1e-9, 1e-2
-MOST_ROUNDS = 40
+MOST_CUTS = 8  # By then it is lost in rounding.
+# Up to this many cells, or rows for each term, a sample would save nothing.
+_DIRECT_CELLS, _DIRECT_ROWS_PER_TERM = 300_000, 150
+_STRATUM_ROWS_PER_TERM = 20
+_BAND_CELLS, _BAND_MARGIN = 2**23, 1.15
 _WHITENED_AT_ONCE = 2048
 
 
 class Optimum(NamedTuple):
-    """The rows on the plane, and what is known of all the rows' residuals.
+    """What is known of all the rows' residuals at the optimum.
 
     The band holds those near the plane, with CHANCE below one if there were too many.
     """
 
     whitening: Whitening
-    point: Floats
-    basis: Sample
-    edges: Floats
-    level_edge: bool  # Whether the loss is level along some edge.
     sums: Floats
-    band_facts: Floats
+    band: Sample
     band_terms: Floats
     band_residuals: Floats
     rounding: float
@@ -43,11 +44,26 @@ class Optimum(NamedTuple):
     pull: Floats
 
 
-class Problem:
-    """The whitening, the quantile, the jitter, and what counts as rounding."""
+class Candidate(NamedTuple):
+    """A `point` through the rows `basis`, which float64 takes for the optimum."""
 
-    def __init__(self, whitening: Whitening, tally: Tally, amplification: float, q: float) -> None:
-        self.whitening, self.tally, self.q = whitening, tally, q
+    point: Floats
+    basis: Sample
+    edges: Floats
+    slack: float  # The least slope along an edge.
+    optimum: Optimum
+
+
+class Problem:
+    """The whitening, the quantile, the jitter, and what counts as rounding.
+
+    An optimum must come with the `band_rows` rows that lie nearest it.
+    """
+
+    def __init__(
+        self, whitening: Whitening, tally: Tally, amplification: float, q: float, band_rows: float
+    ) -> None:
+        self.whitening, self.tally, self.q, self.band_rows = whitening, tally, q, band_rows
         self.amplification = max(amplification, 1.0)
         self.terms = whitening.matrix.shape[1] + whitening.intercept
         # The rounding of a sum of every row's pull.
@@ -55,9 +71,16 @@ class Problem:
             4 * EPSILON * tally.weight * (1 + 30 * self.amplification / math.sqrt(tally.rows))
         )
         self.jitter = 0.0
+        self.direct = tally.rows <= max(
+            _DIRECT_CELLS / self.terms, _DIRECT_ROWS_PER_TERM * self.terms
+        )
+        # A sample of about this size costs as much to solve as the passes that it saves.
+        self.balance = math.sqrt(min(tally.rows, 10**8) * self.terms)
+        self.first_budget = max(_STRATUM_ROWS_PER_TERM * self.terms, self.balance / 4)
 
     def start_from(self, sample: Sample) -> None:
         """Measure y from its median, since a wild value would take the digits from a mean."""
+        self.first_sample = sample
         y = sample.columns[-1, :: max(sample.columns.shape[1] // 200, 1)]
         centre = self.whitening.centre.copy()
         centre[-1] = np.sort(y)[len(y) // 2] * self.whitening.intercept
@@ -92,6 +115,26 @@ class Problem:
         first = int(self.whitening.intercept)
         return np.concatenate([point[:1] * first, self.whitening.matrix @ point[first:]])
 
+    def require_room(self, budget: float) -> None:
+        """Refuse a sample with this many rows in each stratum, if it would not fit in memory."""
+        cells = 60 * min(budget, self.tally.rows / 20) * (self.terms + 10)
+        require_memory(8 * cells, "This quantile fit", "Use fewer columns.")
+
+    def band_for(self, sample: Sample, residuals: Floats, growth: int = 1) -> tuple[float, float]:
+        """From a sample, the width of a band that holds enough rows, and their chance in it."""
+        sizes = np.abs(residuals)
+        order = np.argsort(sizes)
+        seen = np.cumsum((sample.facts[COUNT] / sample.facts[CHANCE])[order])
+        wanted = _BAND_MARGIN * (self.band_rows * growth + self.terms) + 20
+        band = float(sizes[order[min(int(np.searchsorted(seen, wanted)), len(order) - 1)]])
+        rows = (1 / sample.facts[CHANCE])[sizes <= band].sum()
+        return band, min(1.0, _BAND_CELLS / (rows * (len(sample.columns) + len(sample.facts))))
+
+    def band_is_full(self, gathered: Gathered) -> bool:
+        """Whether a scan's band holds enough rows."""
+        seen = sum((part.facts[COUNT] / part.facts[CHANCE]).sum() for part in gathered.band)
+        return seen >= min(self.band_rows + self.terms + 1, 0.9 * self.tally.nobs)
+
 
 def typical(values: Floats) -> float:
     sizes = np.abs(values[values != 0])
@@ -103,56 +146,49 @@ def through(vertex: Vertex, y: Floats) -> Floats:
     return y[vertex.basis] @ vertex.edges
 
 
-def unconverged() -> ArithmeticError:
-    return ArithmeticError(
-        "The quantile fit did not reach a proven optimum. Look for nearly dependent columns, or "
-        "for weights or values that differ in size by ten orders or more."
-    )
-
-
 def first_vertex(
-    problem: Problem, sample: Sample, terms: Floats, y: Floats, start: Floats | None
+    problem: Problem,
+    sample: Sample,
+    terms: Floats,
+    y: Floats,
+    start: Floats | None = None,
+    reach: Floats | None = None,
 ) -> Vertex:
     weights = sample.facts[LOSS] / sample.facts[CHANCE]
     perturbed = y + problem.jitter * sample.facts[JITTER]
     first = terms[:, : len(y)] @ (weights * y) if start is None else start
+    level = np.zeros(problem.terms)
     return optimal_vertex(
-        terms, perturbed, weights, np.zeros(problem.terms), problem.q, problem.tolerance, first
+        terms, perturbed, weights, level, problem.q, problem.tolerance, first, reach
     )
 
 
-def solve_directly(problem: Problem, sample: Sample) -> Optimum:
+def solve_directly(problem: Problem, sample: Sample) -> Candidate | None:
+    """The candidate optimum of all the rows, or None if float64 finds none."""
     problem.start_from(sample)
     (terms, y), loss, point = problem.whiten(sample), sample.facts[LOSS], None
-    sample.facts[JITTER] *= reach_of(terms, len(y))
-    for _ in range(MOST_ROUNDS):
-        vertex = first_vertex(problem, sample, terms, y, point)
+    own, reach = terms[:, : len(y)], reach_of(terms, len(y))
+    sample.facts[JITTER] *= reach
+    for _ in range(MOST_CUTS):
+        vertex = first_vertex(problem, sample, terms, y, point, reach)
         if vertex.basis is None or vertex.edges is None or vertex.side is None:
             break
-        point = through(vertex, y)
-        residuals = problem.true_residuals(terms, y, point)
-        if not (residuals * vertex.side < 0).any():
-            sums, sizes = np.zeros(6), loss * np.abs(residuals)
-            sums[ABSOLUTE], sums[ON_PLANE] = sizes.sum(), len(y) - np.count_nonzero(residuals)
-            sums[PINBALL] = sums[ABSOLUTE] / 2 + (problem.q - 0.5) * (loss @ residuals)
-            with np.errstate(over="ignore"):
-                sums[SQUARES] = sizes @ np.abs(residuals)
-            basis = sample.at(vertex.basis)
-            own, below = terms[:, : len(y)], residuals < 0
-            level, rounding = vertex.slack <= 4 * problem.tolerance, ROUNDINGS * problem.size(point)
-            return Optimum(
+        point, below, sums = through(vertex, y), vertex.side < 0, np.zeros(SUMS)
+        residuals, size = y - point @ own, problem.size(point)
+        sum_residuals(
+            residuals, ROUNDINGS * (np.abs(y) + reach * size), loss, below, problem.q, sums
+        )
+        if not sums[CONTRADICTED]:
+            optimum = Optimum(
                 whitening=problem.whitening,
-                point=point,
-                basis=basis,
-                edges=vertex.edges,
-                level_edge=level,
                 sums=sums,
-                band_facts=sample.facts,
+                band=sample,
                 band_terms=own,
                 band_residuals=residuals,
-                rounding=rounding,
+                rounding=ROUNDINGS * size,
                 band_below=below,
                 pull=own @ (loss * (problem.q - below)),
             )
+            return Candidate(point, sample.at(vertex.basis), vertex.edges, vertex.slack, optimum)
         problem.jitter *= JITTER_CUT
-    raise unconverged()
+    return None

@@ -2,7 +2,8 @@
 
 At q = ½ this is least absolute deviations, the maximum-likelihood fit under Laplace noise. An
 optimum passes through as many rows as it has terms, so once those rows are found the
-coefficients are solved from them to the last digit.
+coefficients are solved from them to the last digit. `search` finds them in float64, `proof` checks
+that rounding had no say, and `recovery` goes on in double-double where it may have had.
 """
 
 import math
@@ -11,27 +12,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.errors import InputError
-from leastwise.passes.block import EPSILON, Block, Floats, Schema, Source
-from leastwise.passes.doubledouble import added
-from leastwise.passes.moments import Moments
-from leastwise.passes.residuals import Plane, read_residuals
+from leastwise.passes.block import Floats, Source
 from leastwise.passes.samples import LOSS, Whitening
-from leastwise.passes.sifting import ABSOLUTE, ON_PLANE, PINBALL, SQUARES
+from leastwise.passes.sifting import ABSOLUTE, ON_PLANE, PINBALL
+from leastwise.passes.survey import HIGH, LOW
 from leastwise.solvers.aliasing import rounding_notes, settle
-from leastwise.solvers.conditioning import ROUNDING, Inverse, inverse_from
+from leastwise.solvers.baseline import Baseline
+from leastwise.solvers.conditioning import inverse_from
 from leastwise.solvers.density import band_rows, quantile_errors
 from leastwise.solvers.measure import measure
-from leastwise.solvers.pinball import Optimum
-from leastwise.solvers.planes import choose_origin, coefficients
+from leastwise.solvers.pinball import Optimum, Problem
+from leastwise.solvers.proof import confirmed
 from leastwise.solvers.rank import find_basis
-from leastwise.solvers.refinement import Answer
-from leastwise.solvers.search import find_optimum
+from leastwise.solvers.recovery import recovered
+from leastwise.solvers.search import find_candidate
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
+from leastwise.solvers.span import span_of
 from leastwise.solvers.uncertainty import Uncertainty
 
-_MOST_CORRECTIONS = 4
-# A coefficient this small next to the plane's size is what double-double leaves of zero.
-_ZERO = 1e-26
 # The share of its weight that each tied row must have to spare.
 _ROOM = 1e-6
 
@@ -62,6 +60,10 @@ class Quantile(Spec):
             "Fit all the rows at once."
         )
 
+    def unexplained(self, solution: Solution) -> Floats:
+        """Koenker and Machado's ratio of losses."""
+        return np.array([solution.details["loss"] / (solution.details["null_loss"] or math.nan)])
+
     def log_likelihood(self, solution: Solution) -> tuple[Floats, float] | None:
         if self.q != 0.5:
             return None
@@ -85,9 +87,15 @@ class Quantile(Spec):
             inverse = inverse_from(inverse.root[:, inverse.root.any(axis=0)].copy(), inverse.norms)
         matrix = inverse.root * (math.sqrt(tally.weight) / inverse.norms[:-1, None])
         whitening = Whitening(moments.origin + moments.mean, matrix, schema.intercept)
-        wanted = band_rows(tally.nobs, self.q)
-        optimum = find_optimum(source, whitening, tally, inverse.amplification, self.q, wanted)
-        answer = _plane_through(optimum, moments, inverse, schema)
+        problem = Problem(
+            whitening, tally, inverse.amplification, self.q, band_rows(tally.nobs, self.q)
+        )
+        baseline = Baseline(tally, moments.survey[LOW : HIGH + 1, -1], self.q)
+        if not schema.intercept:
+            baseline.fix_at(-float(schema.base[-1]))
+        candidate = find_candidate(problem, source, baseline)
+        proven = confirmed(candidate, problem, moments, source) if candidate else None
+        answer, optimum, level_edge = proven or recovered(candidate, problem, moments, source)
         level = schema.intercept / math.sqrt(tally.weight)
         bread = Uncertainty(
             moments.origin, moments.mean, level, inverse, np.ones(1), tally.nobs - rank, ""
@@ -95,7 +103,7 @@ class Quantile(Spec):
         errors, notes = quantile_errors(
             optimum, bread, answer.plane, self.q, self.clustered, self.weighted, tally, source
         )
-        unique = not optimum.level_edge or _held_by_ties(optimum, self.q)
+        unique = not level_edge or _held_by_ties(optimum, self.q)
         if not unique:
             notes.append(
                 Note("The optimum may not be unique: other coefficients can have the same loss.")
@@ -123,42 +131,18 @@ class Quantile(Spec):
                 "q": self.q,
                 "unique": unique,
                 "loss": float(optimum.sums[ABSOLUTE if self.absolute else PINBALL]),
+                "null_loss": baseline.finished(source) * (2 if self.absolute else 1),
             },
             scale=optimum.sums[ABSOLUTE : ABSOLUTE + 1] / tally.nobs,
+            span=span_of(moments, basis, schema),
         )
-
-
-def _plane_through(optimum: Optimum, moments: Moments, inverse: Inverse, schema: Schema) -> Answer:
-    """The plane through the basis rows, corrected by their residuals in double-double."""
-    (centre, matrix, intercept), step = optimum.whitening, optimum.point
-    origin, terms = np.empty(len(centre)), np.zeros((2, 1, len(centre)))
-    choose_origin(moments.survey, origin, np.empty(len(centre)))
-    rows, shift = Block((optimum.basis.columns.T,), len(step)), centre - origin
-    terms[0, 0, 0], change, size = shift[-1], np.zeros_like(terms), math.hypot(*step)
-    contraction = (
-        ROUNDING * max(inverse.amplification, 1.0) * math.hypot(*np.abs(optimum.edges).sum(axis=1))
-    )
-    for corrections in range(_MOST_CORRECTIONS + 1):
-        slopes = change[0, 0, 1:] = matrix @ step[int(intercept) :]
-        change[0, 0, 0] = step[0] - slopes @ shift[:-1] if intercept else 0.0
-        terms = added(terms, change)
-        error = contraction * max(inverse.amplification, 1.0) * math.hypot(*step) / (size or 1.0)
-        if corrections and error < EPSILON:
-            break
-        step = read_residuals(rows, Plane(origin, terms))[:, 0] @ optimum.edges
-    plane = Plane(origin, terms)
-    coef, reach = coefficients(plane, schema), np.abs(matrix).sum(axis=1)
-    coef[0, 1:][np.abs(coef[0, 1:]) < _ZERO * size * reach] = 0.0
-    if abs(coef[0, 0]) < _ZERO * size * (1 + np.abs(centre + schema.base)[:-1] @ reach):
-        coef[0, 0] = 0.0
-    return Answer(plane, coef, np.sqrt(optimum.sums[SQUARES : SQUARES + 1]), error)
 
 
 def _held_by_ties(optimum: Optimum, q: float) -> bool:
     """Whether the rows on the plane can balance all the others with room to spare, in which case
     any move raises the loss. The simplex method's own balance has none, as it uses a few of them."""
     tied = optimum.band_residuals == 0
-    terms, facts = optimum.band_terms[:, tied], optimum.band_facts[:, tied]
+    terms, facts = optimum.band_terms[:, tied], optimum.band.facts[:, tied]
     if not len(terms) < tied.sum() == optimum.sums[ON_PLANE]:
         return False
     weights = facts[LOSS]

@@ -1,4 +1,4 @@
-"""Finding the rows that a quantile plane passes through, and proving on every row that it does.
+"""Finding the rows that a quantile plane passes through, as far as float64 can tell.
 
 Large data is solved through samples (see `passes.sifting`). Each scan of the rows tests the
 optimality conditions and, if they fail, gives a sample that brings the plane ten times closer.
@@ -11,18 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.limits import require_memory
 from leastwise.passes.block import Floats, Pass, Source
-from leastwise.passes.moments import Tally
 from leastwise.passes.samples import (
     CHANCE,
-    COUNT,
     JITTER,
     LOSS,
     PACE,
     POSITION,
     Sample,
-    Whitening,
     joined,
     read_everything,
     read_pilot,
@@ -33,50 +29,42 @@ from leastwise.passes.sifting import (
     PERTURBED_LOSS,
     ROUNDINGS,
     Question,
+    Sampling,
     Scan,
     read_scan,
     thinned,
 )
+from leastwise.solvers.baseline import Baseline
 from leastwise.solvers.pinball import (
     JITTER_CUT,
-    MOST_ROUNDS,
+    MOST_CUTS,
+    Candidate,
     Optimum,
     Problem,
     first_vertex,
     solve_directly,
     through,
     typical,
-    unconverged,
 )
 from leastwise.solvers.vertex import Vertex, optimal_vertex, slack_of
 
-# Up to this many cells, or rows for each term, a sample would save nothing.
-_DIRECT_CELLS, _DIRECT_ROWS_PER_TERM = 300_000, 150
-_STRATUM_ROWS_PER_TERM = 20
 # The jitter next to the residuals' size, and at least next to the plane's, to stand out of rounding.
 _JITTER_OF_RESIDUAL, _LEAST_JITTER = 1e-7, 1e3 * ROUNDINGS
 # After this many rounds, slow progress is met with larger samples.
-_PATIENCE = 5
-_BAND_CELLS, _BAND_MARGIN = 2**23, 1.15
+_PATIENCE, _MOST_ROUNDS = 5, 24
 
 
-def find_optimum(
-    source: Source,
-    whitening: Whitening,
-    tally: Tally,
-    amplification: float,
-    q: float,
-    band_rows: float,
-) -> Optimum:
-    """The optimum, with at least the `band_rows` rows that lie nearest it."""
-    problem = Problem(whitening, tally, amplification, q)
-    if tally.rows <= max(_DIRECT_CELLS / problem.terms, _DIRECT_ROWS_PER_TERM * problem.terms):
-        return solve_directly(problem, joined(source.run(Pass(read_everything, add))))
-    search = _Search(problem, source, band_rows)
-    for number in range(MOST_ROUNDS):
-        if (optimum := search.round(number)) is not None:
+def find_candidate(problem: Problem, source: Source, baseline: Baseline) -> Candidate | None:
+    """The optimum in float64, if one is found. `baseline` learns from the same passes."""
+    if problem.direct:
+        everything = joined(source.run(Pass(read_everything, add)))
+        baseline.take_all(everything)
+        return solve_directly(problem, everything)
+    search = _Search(problem, source, baseline)
+    for number in range(_MOST_ROUNDS):
+        if (optimum := search.round(number)) is not None or search.cuts == MOST_CUTS:
             return optimum
-    raise unconverged()
+    return None
 
 
 class _Position(NamedTuple):
@@ -100,11 +88,11 @@ def _position(start: Floats, vertex: Vertex, sample: Sample, y: Floats) -> _Posi
 
 
 class _Search:
-    def __init__(self, problem: Problem, source: Source, band_rows: float) -> None:
+    def __init__(self, problem: Problem, source: Source, baseline: Baseline) -> None:
         """Start from the optimum of a pilot sample."""
-        self.problem, self.source, self.band_rows = problem, source, band_rows
+        self.problem, self.source, self.baseline = problem, source, baseline
         tally, q, still = problem.tally, problem.q, np.zeros(problem.terms)
-        balance = math.sqrt(min(tally.rows, 10**8) * problem.terms)
+        balance = problem.balance
         rows = min(
             max(2 * balance, 10 * problem.terms / min(q, 1 - q)), 20 * balance, tally.rows / 4
         )
@@ -116,38 +104,37 @@ class _Search:
             )
         )
         problem.start_from(sample)
+        baseline.take_pilot(sample)
         terms, y = problem.whiten(sample)
-        vertex = first_vertex(problem, sample, terms, y, None)
+        vertex = first_vertex(problem, sample, terms, y)
         self.position = self.best = _position(still, vertex, sample, y)._replace(step=still)
         if size := typical(problem.true_residuals(terms, y, self.position.true_point)):
             problem.jitter = min(problem.jitter, _JITTER_OF_RESIDUAL * size)
         problem.jitter = max(problem.jitter, _LEAST_JITTER * problem.size(self.position.point))
-        self.budget = max(_STRATUM_ROWS_PER_TERM * problem.terms, balance / 4)
-        self.best_loss = math.inf
+        self.budget, self.best_loss, self.cuts = problem.first_budget, math.inf, 0
 
     def _scan(self, seed: int) -> Scan:
         problem, position = self.problem, self.position
-        cells = 60 * min(self.budget, problem.tally.rows / 20) * (problem.terms + 10)
-        require_memory(8 * cells, "This quantile fit", "Use fewer columns.")
-        planes = np.array([problem.plane(point) for point in position[:3]])
-        size, share = problem.size(position.true_point), 1 / self.source.rows
+        problem.require_room(self.budget)
         question = Question(
             problem.whitening,
-            planes,
+            np.array([problem.plane(point) for point in position[:3]]),
             problem.q,
             problem.jitter,
-            size,
-            seed,
-            self.budget,
-            share,
-            *position[-2:],
+            problem.size(position.true_point),
+            Sampling(seed, self.budget, 1 / self.source.rows, position.band, position.band_chance),
+            self.baseline.bracket,
         )
-        return self.source.run(Pass(partial(read_scan, question=question), Scan.plus))
+        scan = self.source.run(Pass(partial(read_scan, question=question), Scan.plus))
+        if scan.clipped:
+            self.baseline.take(scan.clipped)
+        return scan
 
-    def round(self, number: int) -> Optimum | None:
-        """Scan the rows. Returns the optimum if that proves it, and otherwise moves on."""
+    def round(self, number: int) -> Candidate | None:
+        """Scan the rows. Returns the optimum if they confirm it, and otherwise moves on."""
         problem, position, scan = self.problem, self.position, self._scan(seed=2 + number)
-        (sample, below), (_, matrix, intercept) = thinned(scan, self.budget), problem.whitening
+        sample, below = thinned(scan.gathered, self.budget)
+        _, matrix, intercept = problem.whitening
         terms, y = problem.whiten(sample)
         own, weights = terms[:, : len(y)], sample.facts[LOSS] / sample.facts[CHANCE]
         pull = np.concatenate([scan.pull[: int(intercept)], scan.pull[1:] @ matrix])
@@ -173,56 +160,45 @@ class _Search:
                     and (sample.facts[CHANCE, (vertex.side < 0) != below] == 1).all()
                 ):
                     # The next scan may be the last.
-                    self._ask_for_band(sample, terms, y, self.band_rows)
+                    self._ask_for_band(sample, terms, y)
                 return None
-            slack = vertex.slack
+            if (sample.facts[CHANCE, (vertex.side < 0) != below] < 1).any():
+                slack = -math.inf  # Rows that stand for others show nothing about all the rows.
+            else:
+                slack = vertex.slack
         if scan.sums[CONTRADICTED]:
             problem.jitter, self.best_loss = problem.jitter * JITTER_CUT, math.inf
+            self.cuts += 1
             point = position.true_point + JITTER_CUT * (position.point - position.true_point)
             self.position = position._replace(point=point, step=point - position.point)
             return None
-        seen = sum(part.facts[COUNT].sum() for part in scan.band) / (position.band_chance or 1)
-        if seen < min(self.band_rows + problem.terms + 1, 0.9 * problem.tally.nobs):
-            self._ask_for_band(sample, terms, y, self.band_rows * (2 + number if scan.band else 1))
+        if not problem.band_is_full(scan.gathered):
+            self._ask_for_band(sample, terms, y, 2 + number if scan.gathered.band else 1)
             return None
         del sample, terms, own
-        return self._optimum(scan, pull, slack <= level)
+        return self._candidate(scan, pull, slack)
 
-    def _ask_for_band(self, sample: Sample, terms: Floats, y: Floats, rows: float) -> None:
-        """Estimate from a sample how wide a band holds `rows` rows."""
-        sizes = np.abs(self.problem.true_residuals(terms, y, self.position.true_point))
-        order = np.argsort(sizes)
-        seen = np.cumsum((sample.facts[COUNT] / sample.facts[CHANCE])[order])
-        place = int(np.searchsorted(seen, _BAND_MARGIN * (rows + len(terms)) + 20))
-        band = float(sizes[order[min(place, len(order) - 1)]])
-        cells = (1 / sample.facts[CHANCE])[sizes <= band].sum() * (
-            len(sample.columns) + len(sample.facts)
-        )
-        self.position = self.position._replace(band=band, band_chance=min(1.0, _BAND_CELLS / cells))
+    def _ask_for_band(self, sample: Sample, terms: Floats, y: Floats, growth: int = 1) -> None:
+        residuals = self.problem.true_residuals(terms, y, self.position.true_point)
+        band, chance = self.problem.band_for(sample, residuals, growth)
+        self.position = self.position._replace(band=band, band_chance=chance)
 
-    def _optimum(self, scan: Scan, pull: Floats, level_edge: bool) -> Optimum:
-        problem, (_, _, point, basis, edges, _, chance) = self.problem, self.position
+    def _candidate(self, scan: Scan, pull: Floats, slack: float) -> Candidate:
+        problem, (_, _, point, basis, edges, *_) = self.problem, self.position
         assert basis is not None and edges is not None
-        band = joined(scan.band)
-        band.facts[CHANCE] = chance
+        band = joined(scan.gathered.band)
         terms, y = problem.whiten(band)
-        residuals = problem.true_residuals(terms, y, point)
-        rounding = ROUNDINGS * problem.size(point)
-        below = band.facts[PACE] >= BELOW
-        return Optimum(
+        optimum = Optimum(
             whitening=problem.whitening,
-            point=point,
-            basis=basis,
-            edges=edges,
-            level_edge=level_edge,
             sums=scan.sums,
-            band_facts=band.facts,
+            band=band,
             band_terms=terms[:, : len(y)],
-            band_residuals=residuals,
-            rounding=rounding,
-            band_below=below,
+            band_residuals=problem.true_residuals(terms, y, point),
+            rounding=ROUNDINGS * problem.size(point),
+            band_below=band.facts[PACE] >= BELOW,
             pull=pull,
         )
+        return Candidate(point, basis, edges, slack, optimum)
 
 
 def _slack(

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple
 
+import numpy as np
+
 from leastwise.passes.block import EPSILON, Floats, Source
 from leastwise.passes.moments import Moments, Tally
 from leastwise.passes.residuals import Plane
@@ -75,6 +77,11 @@ class Spec(ABC):
     @abstractmethod
     def update(self, earlier: Solution, source: Source) -> Solution:
         """Fit the rows behind `earlier` together with those of a source."""
+
+    def unexplained(self, solution: Solution) -> Floats:
+        """1 - R²: the fit's loss over that of a fit with no predictors."""
+        variation = np.where(solution.variation > 0, solution.variation, np.nan)
+        return (solution.residual / variation) ** 2
 
     def log_likelihood(self, solution: Solution) -> tuple[Floats, float] | None:
         """The log density of y and the number of parameters fitted, if the estimator has them."""

@@ -99,10 +99,11 @@ def optimal_vertex(
     q: float,
     tolerance: float,
     first: Floats | None,
+    reach: Floats | None = None,
 ) -> Vertex:
     """Minimise Σ w·ρ(r - θ·z) - θ·tilt. `columns` is z, padded; `first` is a direction to try.
 
-    An edge whose slope is within `tolerance` of zero is level.
+    An edge whose slope is within `tolerance` of zero is level. `reach` is ‖z‖, if known.
     """
     terms, count = len(columns), len(residuals)
     state = _State(columns, residuals, weights, np.where(residuals < 0, -1.0, 1.0))
@@ -112,7 +113,7 @@ def optimal_vertex(
     descend(*state.arrays, _DESCENT_STEPS, terms // 2)
     wanted = max(_ROWS_PER_TERM * terms, _LEAST_ROWS)
     active = np.zeros(count, bool)
-    reach = reach_of(columns, count)
+    reach = reach_of(columns, count) if reach is None else reach
     for attempt in range(_MOST_ROUNDS):
         if attempt:  # Descent passes over rows that barely move, and may leave their sides stale.
             state.rows[SIDE, :count] = np.where(state.rows[RESIDUAL, :count] < 0, -1.0, 1.0)

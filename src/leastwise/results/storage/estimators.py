@@ -207,7 +207,7 @@ ESTIMATORS = {
             "clustered": c.FLAG,
             "weighted": c.FLAG,
         },
-        c.fields(q=c.REAL, unique=c.FLAG, loss=c.REAL),
+        c.fields(q=c.REAL, unique=c.FLAG, loss=c.REAL, null_loss=c.MAGNITUDE),
         unpack=_unpack_quantile,
     ),
 }

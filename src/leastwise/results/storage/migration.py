@@ -13,6 +13,8 @@ def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     document = deepcopy(stored)
     document["version"] = 2
     document["solution"]["span"] = None  # Format 1 predicted at every row.
+    if document["estimator"]["kind"] == "quantile":
+        document["solution"]["details"]["null_loss"] = "NaN"  # It cannot be had without the rows.
     if document["encoder"]["kind"] == "table":
         _migrate_terms(document["encoder"])
     return document

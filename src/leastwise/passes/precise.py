@@ -1,0 +1,62 @@
+"""Small linear algebra in double-double. An array's first axis is (high, low)."""
+
+import numpy as np
+
+from leastwise.passes.block import Floats
+from leastwise.passes.doubledouble import add_product, divide, two_sum
+from leastwise.passes.jit import inline, kernel
+
+
+@inline
+def _plus_product(
+    high: float, low: float, a: float, a_low: float, b: float, b_low: float
+) -> tuple[float, float]:
+    high, low = add_product(high, low + a_low * b, a, b, b_low)
+    return two_sum(high, low)
+
+
+@kernel
+def _add_rows(multiples: Floats, rows: Floats, high: Floats, low: Floats) -> None:
+    for j in range(rows.shape[0]):
+        multiple, multiple_low = multiples[0, j], multiples[1, j]
+        for i in range(rows.shape[1] if multiple else 0):
+            rough, rest = add_product(high[i], low[i], rows[j, i], multiple, multiple_low)
+            high[i], low[i] = two_sum(rough, rest)
+
+
+def widened(values: Floats) -> Floats:
+    """Float64 values as double-doubles."""
+    return np.array([values, np.zeros_like(values)])
+
+
+def plus_product(start: Floats | float, vector: Floats, matrix: Floats) -> Floats:
+    """`start` + `vector` @ `matrix`, for a double-double vector and a float64 matrix."""
+    result = np.zeros((2, matrix.shape[1]))
+    result[0] = start
+    _add_rows(np.ascontiguousarray(vector), np.ascontiguousarray(matrix), result[0], result[1])
+    return result
+
+
+def product(vector: Floats, matrix: Floats) -> Floats:
+    """`vector` @ `matrix`, where both are double-doubles."""
+    return plus_product(vector[0] @ matrix[1], vector, matrix[0])
+
+
+@kernel
+def exchange(inverse: Floats, column: Floats, k: int) -> None:
+    """Update a matrix's `inverse` for a new k-th column, given as `inverse` @ that column."""
+    size, pivot = inverse.shape[1], column[0, k]
+    for j in range(size):
+        high, low = divide(inverse[0, k, j], inverse[1, k, j], pivot)
+        inverse[0, k, j], inverse[1, k, j] = two_sum(high, low - high * (column[1, k] / pivot))
+    for n in range(size):
+        multiple, multiple_low = -column[0, n], -column[1, n]
+        for j in range(size if n != k and multiple else 0):
+            inverse[0, n, j], inverse[1, n, j] = _plus_product(
+                inverse[0, n, j],
+                inverse[1, n, j],
+                multiple,
+                multiple_low,
+                inverse[0, k, j],
+                inverse[1, k, j],
+            )
