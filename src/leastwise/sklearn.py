@@ -167,7 +167,7 @@ class LinearRegression(MultiOutputMixin, _Updating):
     @property
     def rank_(self) -> int:
         """The rank of X, centred if there is an intercept."""
-        return self.result_.df_model
+        return self.result_.rank - self.result_.encoder.schema.intercept
 
 
 class Ridge(MultiOutputMixin, _Updating):

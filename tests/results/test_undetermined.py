@@ -1,5 +1,8 @@
 """A formula's prediction is NaN exactly where the row is no combination of the fitted rows."""
 
+import sys
+from functools import partial
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -7,11 +10,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import leastwise as lw
+from leastwise.cli import app
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
 
 CELLS = pd.DataFrame({"a": [*"uuvv"], "b": [*"pqpq"]})
-ESTIMATORS = [lw.ols]
+ESTIMATORS = [lw.ols, lw.lad, partial(lw.quantile, q=0.45)]
 COLLINEAR = ["min_norm", "drop"]
 
 
@@ -45,6 +49,17 @@ def test_an_empty_cell_stays_so_until_it_gets_rows(collinear, tmp_path):
     filled = fit.update(CELLS[3:].assign(y=9.0, z=-9.0))
     assert_allclose(filled.predict(CELLS)[3], [9, -9])
     assert not filled.notes
+
+
+def test_the_shell_leaves_an_empty_cell_blank_and_says_why(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    lw.lad("y ~ a*b", without_cell(3)).save("model.json")
+    CELLS.to_csv("cells.csv", index=False)
+    monkeypatch.setattr(sys, "argv", ["leastwise", "predict", "model.json", "cells.csv"])
+    with pytest.raises(SystemExit):
+        app.main()
+    out, err = capsys.readouterr()
+    assert out.splitlines()[-2:] == ["v,p,4.0", "v,q,"] and "cannot determine" in err
 
 
 def test_arrays_and_frames_keep_the_minimum_norm_prediction():

@@ -15,6 +15,7 @@ from leastwise.cli import console
 from leastwise.cli.options import MODEL, OUTPUT, READING, chosen
 from leastwise.errors import InputError, require_choice
 from leastwise.results import layout, summary
+from leastwise.results.statistics import UNDETERMINED
 
 _FORMATS = {"text": layout.as_text, "markdown": layout.as_markdown, "latex": layout.as_latex}
 
@@ -160,10 +161,10 @@ def predict(model: Path, files: list[str] | None, given: dict[str, Any]) -> None
     """Stream files through a saved model."""
     from leastwise.cli.predictions import predicted_batches, write
 
-    write(
-        predicted_batches(lw.load(model), _data(files, given), chosen(given, MODEL)),
-        given["output"],
-    )
+    fitted = lw.load(model)
+    write(predicted_batches(fitted, _data(files, given), chosen(given, MODEL)), given["output"])
+    if UNDETERMINED in fitted.notes:
+        _note(UNDETERMINED)
 
 
 def invert(model: Path, readings: list[float], given: dict[str, Any]) -> None:
