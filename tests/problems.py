@@ -116,7 +116,7 @@ def draw(seed):
     if random.random() < 0.1:
         counts = random.integers(1, 5, rows).astype(float)
         traits.append("repeated rows")
-    return Problem(X, y, weights, counts, bool(random.random() < 0.8), (shape, *traits))
+    return Problem(X, y, weights, counts, bool(random.random() < 0.8), (str(shape), *traits))
 
 
 def seeds(default):

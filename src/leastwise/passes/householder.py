@@ -13,7 +13,6 @@ from leastwise.passes.jit import inline, kernel, routine, variable
 from leastwise.passes.moments import WORST_INFLATION, Moments, merge_surveys, tally_block
 from leastwise.passes.panel import SKEW, layout_of, scratch_panel
 from leastwise.passes.simd import LANES, add_totals, fma, load, splat, store, total
-from leastwise.passes.sparse import sparse_rows
 from leastwise.passes.sparsegram import eliminated
 from leastwise.passes.survey import (
     MEAN,
@@ -122,15 +121,16 @@ def _accumulate(
 
 def read_moments(block: Block, targets: int, centred: bool) -> Moments:
     """The moments of one block."""
-    if (rows := sparse_rows(block)) is not None:
-        survey, counters, full = eliminated(rows, targets, centred, factored=True)
-        lead, units = len(full) - targets, survey[UNIT]
-        leftover = np.sqrt(np.maximum(full.diagonal()[lead:], 0.0)) / units[lead - 1 :]
-        return Moments(tally_block(block, counters), survey, full[1:lead, 1:] / units, leftover)
+    if found := eliminated(block, targets, centred, factored=True):
+        survey, counters, full, squares = found
+        units = survey[UNIT]
+        leftover = np.sqrt(np.maximum(squares, 0.0)) / units[len(full) - 1 :]
+        return Moments(tally_block(block, counters), survey, full[1:, 1:] / units, leftover)
     layout = layout_of(block)
     width, lead = layout.width, 1 + layout.width - targets
     survey = blank_survey(width, centred).copy()
-    reading = layout.table, layout.weights, block.rows, scratch_panel(width), centred, survey
+    panel = scratch_panel(width, block.rows)
+    reading = layout.table, layout.weights, block.rows, panel, centred, survey
     work = np.empty((TILE, TILE + 2)), np.empty((TILE, TILE))
     for tries_left in reversed(range(_MOST_TRIES)):
         counters, squares = np.zeros(3, np.int64), np.zeros(targets)

@@ -114,13 +114,16 @@ def aligned(rows: int, columns: int) -> Floats:
     return space[start : start + rows * columns].reshape(rows, columns)
 
 
-def scratch_panel(width: int) -> Floats:
-    """This thread's panel for `width` columns. Its contents last until the next call."""
+def scratch_panel(width: int, rows: int = _ROWS) -> Floats:
+    """This thread's panel for `width` columns. Its contents last until the next call.
+    One too large to keep is no longer than the `rows` that it is for."""
     if getattr(_scratch, "width", None) == width:
         return _scratch.panel
-    panel = aligned(1 + width + SPARE, (_NARROW_ROWS if width < _NARROW_COLUMNS else _ROWS) + SKEW)
-    if panel.nbytes <= _LARGEST_KEPT_BYTES:
-        _scratch.width, _scratch.panel = width, panel
+    length = _NARROW_ROWS if width < _NARROW_COLUMNS else _ROWS
+    if 8 * width * length > _LARGEST_KEPT_BYTES:
+        return aligned(1 + width + SPARE, min(length, rows // 8 * 8 + 8) + SKEW)
+    panel = aligned(1 + width + SPARE, length + SKEW)
+    _scratch.width, _scratch.panel = width, panel
     return panel
 
 

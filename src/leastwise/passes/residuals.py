@@ -41,8 +41,15 @@ def _subtract_plane(
     for i in range(0, rows, LANES):
         store(panel, out, i, splat(-terms[0, t, 0]))
         store(panel, out + 1, i, splat(-terms[1, t, 0]))
-    for n in range(out - 1):
-        j = n if n < width else twins[n - width]
+    for m in range(predictors + 1 + twins.shape[0]):
+        if m < predictors:
+            n = j = m
+        elif m > predictors:
+            n, j = width + m - predictors - 1, twins[m - predictors - 1]
+        elif y < width:
+            n = j = y
+        else:
+            continue
         if j < predictors:
             slope, slope_low = splat(-terms[0, t, 1 + j]), splat(-terms[1, t, 1 + j])
         elif j == y:
@@ -108,7 +115,8 @@ def read_residuals(block: Block, plane: Plane) -> Floats:
     layout = layout_of(block)
     width = layout.width + len(layout.twins)
     residuals = np.empty((block.rows, plane.terms.shape[1]))
-    reading = layout.exact_table, layout.twins, layout.weights, block.rows, scratch_panel(width)
+    panel = scratch_panel(width, block.rows)
+    reading = layout.exact_table, layout.twins, layout.weights, block.rows, panel
     if _write_residuals(*reading, 1 + width, *plane, residuals):
         block.audit()
     return residuals
@@ -164,7 +172,8 @@ def _accumulate(
                 squares = fma(pull, residual, squares)
             _add_lanes(sums, t, variable(0), level, level_low)
             _add_lanes(sums, t, 1 + predictors, squares, zero)
-            for n in range(out - 1):
+            for m in range(predictors + twins.shape[0]):
+                n = m if m < predictors else width + m - predictors
                 j = n if n < width else twins[n - width]
                 if j >= predictors:
                     continue
@@ -216,7 +225,7 @@ def _read_gradient(block: Block, plane: Plane, units: Floats, chosen: Array) -> 
         return sums
     layout = layout_of(block)
     weights = layout.weights, _low_parts(block.weighting)
-    panel = scratch_panel(layout.width + len(layout.twins))
+    panel = scratch_panel(layout.width + len(layout.twins), block.rows)
     _accumulate(
         layout.exact_table,
         layout.twins,
@@ -239,3 +248,16 @@ def gradient_pass(plane: Plane, units: Floats, chosen: Array) -> Pass[Floats]:
     lists the source's targets that the plane is for.
     """
     return Pass(partial(_read_gradient, plane=plane, units=units, chosen=chosen), added)
+
+
+def _read_combination(block: Block, origin: Floats, multipliers: Floats) -> Floats:
+    count, own = multipliers.shape[1], multipliers[block.start : block.start + block.rows]
+    flat = Plane(np.concatenate([origin, np.zeros(count)]), np.zeros((2, count, 1 + len(origin))))
+    # As targets of a flat plane, the multipliers are their own residuals.
+    chosen = layout_of(block).width - len(origin) + np.arange(count)
+    return _read_gradient(Block([*block.pieces, own], block.rows), flat, np.ones(count), chosen)
+
+
+def combination_pass(origin: Floats, multipliers: Floats) -> Pass[Floats]:
+    """Σ a·[1, x - origin, a] for each column a of `multipliers`, which has every row of the source."""
+    return Pass(partial(_read_combination, origin=origin, multipliers=multipliers), added)

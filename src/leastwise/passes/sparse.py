@@ -195,11 +195,13 @@ def accumulate_residuals(
             high, low = level, level_low
             for n in range(starts[i], starts[i + 1]):
                 j = columns[n]
-                if j < predictors:
-                    x = values[n] - origin[j] * fitted
-                    high, low = add_product(high, low, -x, terms[0, t, 1 + j], terms[1, t, 1 + j])
-                elif j == predictors + chosen[t]:
-                    high, low = add(high, low, values[n] - origin[predictors + t], 0.0 * low)
+                if j >= predictors:  # The targets come last, and all are stored.
+                    if n + chosen[t] < starts[i + 1]:
+                        y = values[n + chosen[t]] - origin[predictors + t]
+                        high, low = add(high, low, y, 0.0 * low)
+                    break
+                x = values[n] - origin[j] * fitted
+                high, low = add_product(high, low, -x, terms[0, t, 1 + j], terms[1, t, 1 + j])
             if not fitted:
                 residuals[i, t] = high + low
                 continue
@@ -213,11 +215,12 @@ def accumulate_residuals(
             )
             for n in range(starts[i], starts[i + 1]):
                 j = columns[n]
-                if j < predictors:
-                    high, low = add_product(
-                        sums[0, t, 1 + j], sums[1, t, 1 + j], values[n] - origin[j], pull, pull_low
-                    )
-                    sums[0, t, 1 + j], sums[1, t, 1 + j] = two_sum(high, low)
+                if j >= predictors:
+                    break
+                high, low = add_product(
+                    sums[0, t, 1 + j], sums[1, t, 1 + j], values[n] - origin[j], pull, pull_low
+                )
+                sums[0, t, 1 + j], sums[1, t, 1 + j] = two_sum(high, low)
 
 
 def as_matrix(rows: SparseRows, origin: Floats) -> Any:

@@ -3,12 +3,14 @@
 import numpy as np
 
 from leastwise.errors import InputError, listing
-from leastwise.passes.block import Schema
+from leastwise.passes.block import Floats, Schema, Source
 from leastwise.passes.moments import Moments
 from leastwise.passes.survey import HIGH, LOW
+from leastwise.solvers.accuracy import Answer
+from leastwise.solvers.deficient import Deficient
 from leastwise.solvers.planes import turned_about_means
-from leastwise.solvers.rank import Basis, Dependence, shortest
-from leastwise.solvers.refinement import Answer
+from leastwise.solvers.rank import Basis, Dependence
+from leastwise.solvers.shortest import Shortener
 from leastwise.solvers.solution import Note
 from leastwise.solvers.uncertainty import Uncertainty
 
@@ -23,8 +25,10 @@ def settle(
     answer: Answer,
     errors: Uncertainty,
     schema: Schema,
+    source: Source | None = None,
 ) -> tuple[Answer, Uncertainty, tuple[int, ...], Note]:
-    """From the answer on the independent columns: the one to report, and what is aliased."""
+    """From the answer on the independent columns: the one to report, and what is aliased.
+    Give the `source` of a least-squares fit, so that the answer can be checked against it."""
     dependence, aliased = basis.dependence, 1 + basis.constant
     if collinear == "drop":
         if dependence is not None:
@@ -34,17 +38,21 @@ def settle(
         errors = errors._replace(dependence=dependence, constant=basis.constant)
     if collinear != "drop" and dependence is not None:
         aliased = np.union1d(aliased, 1 + dependence.involved())
-        if len(aliased) == len(schema.predictors):
-            # Nothing is estimable, so `digits` describes the shortest solution instead.
-            error = basis.inverse.amplification * float(dependence.noise.max())
-            answer = answer._replace(error=max(answer.error, error))
-        slopes = shortest(answer.plane.slopes, dependence, basis.inverse.norms)
+        shorten = Shortener(dependence, basis.inverse.norms)
+        slopes = shorten(answer.plane.slopes)
         plane, coef = turned_about_means(answer.plane, moments, slopes, schema)
         if schema.intercept and _moves_intercept(dependence, errors, schema):
             aliased = np.r_[0, aliased]
         else:
             coef[:, 0] = answer.coef[:, 0]
+        root, norms = basis.inverse.root, basis.inverse.norms[: moments.predictors]
+
+        def solve(projections: Floats) -> Floats:
+            return shorten((root @ projections).T / norms)
+
+        problem = Deficient(moments, schema, basis, solve, shorten, np.ones(len(norms)))
         answer = answer._replace(plane=plane, coef=coef)
+        answer = problem.checked(answer, source, np.arange(len(coef)))
     places = tuple(aliased.tolist())
     note = aliasing_note(collinear, places, basis.rank + schema.intercept, schema)
     if collinear == "drop" and (carriers := _carriers(basis, errors, schema)):

@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 from leastwise.passes.block import EPSILON, Array, Floats, Schema
 from leastwise.passes.jit import kernel, routine
 from leastwise.passes.moments import Moments
-from leastwise.passes.survey import FRACTION, HIGH, LOW, MEAN, ORIGIN
+from leastwise.passes.survey import FRACTION, HIGH, LOW, MEAN, ORIGIN, SQUARED
 
 # Rounding in a factor, relative to the norms of its columns. Blocked sums keep it from growing
 # with the rows; this bounds what is seen against exact solutions (tests/solvers/test_accuracy.py).
@@ -115,6 +115,11 @@ def column_noise(moments: Moments, schema: Schema, norms: Floats) -> Floats:
         spread = norms[: len(noise)] / math.sqrt(moments.tally.weight)
         np.maximum(noise, schema.inherited / spread, out=noise)
     return noise
+
+
+def squared_share(survey: Floats, norms: Floats) -> float:
+    """The most of any predictor's norm that went through a Gram matrix."""
+    return float((survey[SQUARED, : len(norms)] / norms).max(initial=0.0))
 
 
 def usable_norms(moments: Moments) -> tuple[Floats, Array]:

@@ -72,11 +72,6 @@ class DualSolver(NamedTuple):
             slopes, multipliers = slopes + step @ self.rows, multipliers + step
         return slopes, multipliers
 
-    @property
-    def error(self) -> float:
-        """A bound on the slopes' relative error."""
-        return ROUNDING * max(min(self.condition, _HARMLESS_CONDITION), self.condition**0.5)
-
 
 def dual_solver(rows: Floats, products: Floats, alpha: float) -> DualSolver | None:
     """The solver, or None if XXᵀ + αI is too ill-conditioned."""
@@ -91,9 +86,9 @@ def dual_solver(rows: Floats, products: Floats, alpha: float) -> DualSolver | No
     )
 
 
-def interpolate(moments: Moments, schema: Schema) -> tuple[Floats, Array, DualSolver] | None:
-    """w = Xᵀ(XXᵀ)⁻¹y for independent rows: the slopes, the places in `coef` that they leave
-    undetermined, and the solver. None if the rows are not clearly independent."""
+def interpolate(moments: Moments, schema: Schema) -> tuple[Array, DualSolver] | None:
+    """For independent rows, the places in `coef` that they leave undetermined, and the solver of
+    w = Xᵀ(XXᵀ)⁻¹y. None if the rows are not clearly independent."""
     rows, products = moments.triangle, dual_gram(moments, schema.intercept)
     solver = None if products is None else dual_solver(rows, products, 0.0)
     if solver is None:
@@ -105,9 +100,9 @@ def interpolate(moments: Moments, schema: Schema) -> tuple[Floats, Array, DualSo
         return None
     # A column is determined if the row space holds it: projecting any vector then keeps its entry.
     probe = random_probe(moments.predictors)
-    slopes, _ = solver.solve(np.column_stack([moments.projection, rows @ probe]).T)
-    null, centre = slopes[-1] - probe, (schema.base + moments.origin + moments.mean)[: len(probe)]
+    slopes, _ = solver.solve((rows @ probe)[None])
+    null, centre = slopes[0] - probe, (schema.base + moments.origin + moments.mean)[: len(probe)]
     centre[constant] = 0.0  # These get no slope, and leave the level to the intercept.
     size = np.linalg.norm(centre) + solver.shortest / np.sqrt(moments.tally.weight)
     lost = np.append(schema.intercept * (null @ centre) / size, null)
-    return slopes[:-1], np.flatnonzero(np.abs(lost) > 1e-9), solver
+    return np.flatnonzero(np.abs(lost) > 1e-9), solver

@@ -1,23 +1,23 @@
-"""Least squares and ridge on sparse rows with too many columns to factor: conjugate gradients.
+"""The normal equations of sparse rows with too many columns to factor, as products with vectors.
 
-X is centred only in the arithmetic, and scaled to unit columns, which is the preconditioner.
+X is centred only in the arithmetic.
 """
 
-import math
 from collections.abc import Iterator
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import eigvalsh_tridiagonal
 
 from leastwise.errors import InputError
 from leastwise.passes.block import EPSILON, Array, Block, Floats, Pass, Source
+from leastwise.passes.doubledouble import added
 from leastwise.passes.jit import kernel
 from leastwise.passes.moments import Moments, Tally, merge_surveys, tally_block
 from leastwise.passes.sparse import (
     SparseRows,
+    accumulate_residuals,
     add_normal_product,
     as_matrix,
     sparse_origin,
@@ -25,16 +25,15 @@ from leastwise.passes.sparse import (
     survey_rows,
 )
 from leastwise.passes.survey import HIGH, LOW, MEAN, ORIGIN
-from leastwise.solvers.conditioning import random_probe
 from leastwise.solvers.folds import Folds, require_two_folds
 from leastwise.solvers.measure import require_rows
 from leastwise.threads import map_in_order
 
 # Up to here a factor takes seconds, and gives the exact answer and standard errors.
 MOST_FACTORED = 4096
-# What a fit aims for and must reach, and what is enough to score a candidate α.
-_GOAL, _REQUIRED, _ROUGH = 2e-9, 1e-8, 1e-3
-_MOST_STEPS, _MOST_RESTARTS = 5000, 3
+# Centring by subtraction must leave a column's square at least this share of what it was.
+_LEAST_CENTRED_SHARE = 1e-12
+_NOTHING = np.empty(0)
 # Squares and their products must stay in range.
 _LARGEST = 1e70
 
@@ -93,13 +92,6 @@ class SparseProblem:
         ]
         return System(self, losses, standardize)
 
-    def errors(self, vector: Floats, level: float, losses: list[Floats]) -> float:
-        """Σ loss·([X y] @ vector - level)²."""
-        return sum(
-            float(loss @ (matrix @ vector - level) ** 2)
-            for matrix, loss in zip(self.matrices, losses, strict=True)
-        )
-
     def splits(self, standardize: bool) -> Iterator[tuple[System, list[Floats]]]:
         """For each fold, the training rows' system and the held-out rows' weights."""
         names = np.unique(
@@ -114,16 +106,6 @@ class SparseProblem:
                 system,
                 [rows.loss - loss for rows, loss in zip(self.rows, system.losses, strict=True)],
             )
-
-    def moments(self, system: System) -> Moments:
-        """The origin and the means, with no factor."""
-        survey = self.survey.copy()
-        survey[MEAN] = system.mean
-        constant = np.flatnonzero(~system.active[: system.predictors])
-        survey[HIGH, constant] = survey[LOW, constant]
-        return Moments(
-            self.tally, survey, np.empty((0, len(system.mean))), np.zeros(len(self.schema.targets))
-        )
 
 
 @kernel
@@ -158,6 +140,37 @@ class System:
         rounding = (EPSILON * (problem.survey[ORIGIN] + self.mean)) ** 2 * weight
         self.active = (self.squares > rounding) & (np.arange(len(squares)) < self.predictors)
         self.penalty = self.squares / weight if standardize else np.ones(len(squares))
+        self._uncentred, self._standardize = squares, standardize
+
+    @cached_property
+    def scale_rounding(self) -> float:
+        """The relative error of the penalty, for a system of all the rows."""
+        survey = self.problem.survey
+        varies = survey[LOW] < survey[HIGH]
+        share = float((self.squares[varies] / self._uncentred[varies]).min(initial=1.0))
+        if not share > _LEAST_CENTRED_SHARE:
+            raise InputError(
+                "The weights are too uneven for an iterative solve: a few rows hold nearly all of "
+                "them. Bring them closer together, or pass X.toarray() if it fits."
+            )
+        return 4 * EPSILON / share if self._standardize else 0.0
+
+    @cached_property
+    def moments(self) -> Moments:
+        """The origin and the means, with no factor."""
+        survey, targets = self.problem.survey.copy(), len(self.problem.schema.targets)
+        survey[MEAN] = self.mean
+        constant = np.flatnonzero(~self.active[: self.predictors])
+        survey[HIGH, constant] = survey[LOW, constant]
+        return Moments(self.problem.tally, survey, np.empty((0, len(self.mean))), np.zeros(targets))
+
+    def squared_residual(self, vector: Floats, losses: list[Floats] | None = None) -> float:
+        """Σ loss·(centred [X y] @ vector)², by default with the system's own weights."""
+        level, matrices = self.mean @ vector, self.problem.matrices
+        return sum(
+            float(loss @ (matrix @ vector - level) ** 2)
+            for matrix, loss in zip(matrices, losses or self.losses, strict=True)
+        )
 
     def product(self, vector: Floats) -> Floats:
         """The centred Gram matrix times a vector, in the rows of the predictors."""
@@ -173,104 +186,19 @@ class System:
 
         return reduce(add, map_in_order(part, range(len(self.losses)))) * self.active
 
-    def solve(
-        self,
-        alpha: float,
-        target: int,
-        start: Floats | None = None,
-        rough: bool = False,
-        dependent: Array | None = None,
-    ) -> tuple[Floats, float]:
-        """The vector (slopes, -1 at the target), and an estimate of the slopes' relative error."""
-        vector = np.zeros(len(self.mean)) if start is None else start.copy()
-        vector[self.predictors + target] = -1.0
-        return self._iterate(
-            vector, alpha * self.penalty * self.active, _ROUGH if rough else _GOAL, dependent
-        )
+    def exact_gradient(self, vector: Floats, target: int) -> Floats:
+        """XᵀW(y - Xw) in double-double, for the high and low parts of a vector."""
+        count, terms = self.predictors, np.zeros((2, 1, 1 + self.predictors))
+        terms[:, 0, 1:], terms[0, 0, 0] = vector[:, :count], -self.mean @ vector[0]
+        plane = np.zeros(len(self.mean)), terms, np.ones(1), np.array([target])
 
-    def _iterate(
-        self,
-        vector: Floats,
-        penalty: Floats,
-        goal: float,
-        dependent: Array | None,
-        offset: Floats | float = 0.0,
-    ) -> tuple[Floats, float]:
-        """Drive product(vector) + penalty·vector + offset to zero, and check it afresh."""
-        diagonal = np.where(self.active, self.squares + penalty, np.inf)
-        if dependent is not None:
-            # Scaled alike, they keep the iterates on the way to the solution of least norm.
-            diagonal[dependent] = np.median(diagonal[dependent])
-        least, steps, error = math.inf, 0, math.inf
-        floor = math.sqrt(diagonal.min())
+        def part(number: int) -> Floats:
+            sums, rows = np.zeros((2, 1, count + 2)), self.problem.rows[number][:3]
+            weights = self.losses[number], _NOTHING
+            accumulate_residuals(*rows, *weights, *plane, np.empty((0, 0)), sums)
+            return sums
 
-        def estimate(size: float) -> float:
-            # ‖e‖ ≤ ‖residual‖ / λ in scaled terms, and no column is shorter than `floor`.
-            return math.sqrt(size) / (
-                least * floor * (np.abs(vector[: self.predictors]).max() or 1e-300)
-            )
-
-        for restart in range(_MOST_RESTARTS + 1):
-            residual = -(self.product(vector) + penalty * vector + offset)
-            direction = residual / diagonal
-            size, lengths, carries = float(residual @ direction), [], []
-            error = 0.0 if not size else estimate(size) if least < math.inf else math.inf
-            if error <= 2 * goal or restart == _MOST_RESTARTS or steps >= _MOST_STEPS:
-                break
-            while size and steps < _MOST_STEPS:
-                image = self.product(direction) + penalty * direction
-                if not (curvature := float(direction @ image)) > 0:
-                    break
-                lengths.append(size / curvature)
-                vector += lengths[-1] * direction
-                residual -= lengths[-1] * image
-                previous, size, steps = size, float(residual @ (residual / diagonal)), steps + 1
-                carries.append(size / previous)
-                direction = residual / diagonal + carries[-1] * direction
-                if least == math.inf or estimate(size) <= goal or not size:
-                    least = min(least, _least_eigenvalue(lengths, carries))
-                    if estimate(size) <= goal:
-                        break
-            if goal == _ROUGH:
-                return vector, estimate(size)
-        return vector, error
-
-    def dependent_columns(self) -> Array:
-        """Where a random vector does not come back from its own image: none, at full rank."""
-        if self.active.sum() >= self.problem.tally.rows + (not self.problem.schema.intercept):
-            return self.active
-        probe = random_probe(len(self.mean)) * self.active
-        probe[self.active] /= np.sqrt(self.squares[self.active])
-        found, _ = self._iterate(
-            np.zeros(len(probe)), np.zeros(len(probe)), _GOAL, None, -self.product(probe)
-        )
-        lost = np.abs(found - probe) * np.sqrt(self.squares)
-        return (lost > 1e-5 * lost.max()) & (lost.max() > 1e-5)
-
-    def accurate(self, alpha: float, target: int, dependent: Array | None) -> tuple[Floats, float]:
-        """`solve`, to at least 8 digits."""
-        dependent = None if alpha else dependent  # A penalty makes the solution unique.
-        vector, error = self.solve(alpha, target, dependent=dependent)
-        if dependent is not None:
-            # The estimate is blind to columns much shorter than those they are scaled with.
-            lengths = np.sqrt(self.squares)
-            slack = np.abs(self.product(vector))[self.active] / lengths[self.active]
-            if slack.max() > 1e-6 * (np.abs(vector) * lengths).max():
-                error = math.inf
-        if not error <= _REQUIRED:
-            raise InputError(
-                f"The iterative solve of {self.predictors:,} sparse columns did not converge to 8 "
-                f"digits, because they are so nearly dependent, or so unlike in size. "
-                f"Use ridge with {'a larger' if alpha else 'an'} alpha."
-            )
-        return vector, max(error, EPSILON)
-
-
-def _least_eigenvalue(lengths: list[float], carries: list[float]) -> float:
-    """The smallest Ritz value: conjugate gradients are Lanczos's method in disguise."""
-    inverse, carry = 1 / np.array(lengths), np.array(carries[:-1])
-    diagonal = inverse + np.r_[0.0, carry * inverse[:-1]]
-    least = eigvalsh_tridiagonal(
-        diagonal, np.sqrt(carry) * inverse[:-1], select="i", select_range=(0, 0)
-    )
-    return max(float(least[0]), EPSILON * diagonal.max())
+        high, low = reduce(added, map_in_order(part, range(len(self.losses))))[:, 0]
+        gradient = np.zeros(len(self.mean))
+        gradient[:count] = (high[1:-1] - high[0] * self.mean[:count]) + low[1:-1]
+        return gradient * self.active

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from leastwise.errors import InputError
-from leastwise.passes.block import Array, Floats, Source
+from leastwise.passes.block import Floats, Source
 from leastwise.solvers.aliasing import constant_terms
+from leastwise.solvers.conjugate import Solver
 from leastwise.solvers.folds import Folds, Path
 from leastwise.solvers.iterative import MOST_FACTORED, SparseProblem, System
 from leastwise.solvers.planes import plane_through_means
-from leastwise.solvers.solution import Note, Solution
+from leastwise.solvers.solution import Note, Solution, accuracy_notes
 
 # Leave-one-out needs every row's leverage, which only a factor gives.
 DEFAULT_FOLDS = Folds(5)
@@ -20,23 +21,21 @@ DEFAULT_FOLDS = Folds(5)
 _STEP, _MOST_CANDIDATES, _RISES = math.sqrt(10), 24, 2
 
 
-def _solution(
-    problem: SparseProblem,
-    system: System,
-    alphas: Floats,
-    dependent: Array | None,
-    notes: list[Note],
-) -> Solution:
-    found = [
-        system.accurate(alpha, target, dependent) for target, alpha in enumerate(alphas.tolist())
-    ]
+def _solution(system: System, alphas: Floats, collinear: str, notes: list[Note]) -> Solution:
+    problem, moments = system.problem, system.moments
+    solvers = {alpha: Solver(system, alpha) for alpha in alphas.tolist()}
+    if 0 in solvers and solvers[0].conditioning.dependent.any():
+        if collinear == "raise":
+            raise InputError(
+                "The sparse columns are collinear. Remove some, or use collinear='min_norm'."
+            )
+        text = "The columns are collinear, so these are the minimum-norm coefficients."
+        notes = [*notes, Note(text, warns=True)]
+    found = [solvers[alpha].accurate(target) for target, alpha in enumerate(alphas.tolist())]
     vectors = np.array([vector for vector, _ in found])
-    moments = problem.moments(system)
     count = system.predictors
     plane, coef = plane_through_means(moments, vectors[:, :count], problem.schema)
-    residual = np.sqrt(
-        [problem.errors(vector, system.mean @ vector, system.losses) for vector in vectors]
-    )
+    residual = np.sqrt([system.squared_residual(vector) for vector in vectors])
     aliased, constants = constant_terms(moments, problem.schema)
     text = (
         f"Over {MOST_FACTORED:,} sparse columns are solved iteratively, which gives no rank, "
@@ -54,22 +53,9 @@ def _solution(
         error=error,
         uncertainty=None,
         moments=None,
-        notes=(*notes, *constants, Note(text)),
+        notes=(*notes, *constants, Note(text), *accuracy_notes(error)),
         aliased=aliased,
     )
-
-
-def _collinearity(system: System, collinear: str) -> tuple[Array | None, list[Note]]:
-    """The columns whose coefficients are not unique, if any."""
-    if not (dependent := system.dependent_columns()).any():
-        return None, []
-    if collinear == "raise":
-        raise InputError(
-            "The sparse columns are collinear. Remove some, or use collinear='min_norm'."
-        )
-    return dependent, [
-        Note("The columns are collinear, so these are the minimum-norm coefficients.", True)
-    ]
 
 
 def iterative_least_squares(source: Source, collinear: str, covariance: str) -> Solution:
@@ -79,11 +65,8 @@ def iterative_least_squares(source: Source, collinear: str, covariance: str) -> 
             f"Standard errors and collinear='drop' need a factor, which is limited to "
             f"{MOST_FACTORED:,} sparse columns. Leave out that option."
         )
-    problem = SparseProblem(source, None)
-    system = problem.system(standardize=False)
-    return _solution(
-        problem, system, np.zeros(len(source.schema.targets)), *_collinearity(system, collinear)
-    )
+    system = SparseProblem(source, None).system(standardize=False)
+    return _solution(system, np.zeros(len(source.schema.targets)), collinear, [])
 
 
 def scored_path(
@@ -104,10 +87,11 @@ def scored_path(
     for alpha in candidates:
         scores[alpha] = np.zeros(targets)
         for fold, (system, held) in enumerate(splits):
+            solver = Solver(system, alpha)
             for target in range(targets):
-                vector, _ = system.solve(alpha, target, starts.get((fold, target)), rough=True)
+                vector = solver.rough(target, starts.get((fold, target)))
                 scores[alpha][target] += (
-                    problem.errors(vector, system.mean @ vector, held) / problem.tally.weight
+                    system.squared_residual(vector, held) / problem.tally.weight
                 )
                 starts[fold, target] = vector
         risen = np.argmin(list(scores.values()), axis=0).max() < len(scores) - _RISES
@@ -122,7 +106,6 @@ def iterative_ridge(
 ) -> Solution:
     """Ridge at each target's α."""
     system = problem.system(standardize)
-    dependent, more = (None, []) if alphas.all() else _collinearity(system, "min_norm")
     details = {
         "alpha": problem.schema.by_target(alphas),
         "path": path,
@@ -130,4 +113,4 @@ def iterative_ridge(
         "filter_factors": None,
         "components": None,
     }
-    return _solution(problem, system, alphas, dependent, notes + more)._replace(details=details)
+    return _solution(system, alphas, "min_norm", notes)._replace(details=details)

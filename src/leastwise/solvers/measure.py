@@ -33,13 +33,19 @@ _more_to_come = ContextVar("more_to_come", default=False)
 
 @kernel
 def _equilibrate(
-    products: Floats, survey: Floats, centred: bool, norms: Floats, scaled: Floats, cross: Floats
+    products: Floats,
+    squares: Floats,
+    survey: Floats,
+    centred: bool,
+    norms: Floats,
+    scaled: Floats,
+    cross: Floats,
 ) -> int:
     """Scale a Gram matrix to a unit diagonal. Returns the number of constant predictors, or -1
     if some square was out of range."""
     predictors, constants = scaled.shape[0], 0
     for j in range(norms.shape[0]):
-        norms[j] = math.sqrt(products[1 + j, 1 + j])
+        norms[j] = math.sqrt(squares[j])
         if survey[LOW, j] == survey[HIGH, j] and (centred or survey[LOW, j] == 0):
             norms[j] = j < predictors
             constants += j < predictors
@@ -76,7 +82,9 @@ def factor_gram(gram: Gram, targets: int, centred: bool) -> tuple[Moments, Inver
     predictors = width - targets
     norms, scaled = np.empty(width), np.zeros((predictors, predictors))
     cross = np.empty((predictors, targets))
-    constants = _equilibrate(gram.products, gram.survey, centred, norms, scaled, cross)
+    constants = _equilibrate(
+        gram.products, gram.squares, gram.survey, centred, norms, scaled, cross
+    )
     if constants < 0 or not predictors:
         return None
     lower, failure = lapack.dpotrf(scaled.T, 1, 0, 1)

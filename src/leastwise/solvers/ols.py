@@ -11,10 +11,10 @@ from leastwise.passes.moments import Moments
 from leastwise.solvers.aliasing import aliasing_note, rounding_notes, settle
 from leastwise.solvers.conditioning import Inverse, spectral_norm
 from leastwise.solvers.dual import DualSolver, interpolate
+from leastwise.solvers.dualcheck import dual_answer
 from leastwise.solvers.iterative import needs_iteration
 from leastwise.solvers.largesparse import iterative_least_squares
 from leastwise.solvers.measure import extend, measure
-from leastwise.solvers.planes import plane_through_means
 from leastwise.solvers.rank import Basis, find_basis
 from leastwise.solvers.refinement import solve_exactly
 from leastwise.solvers.sandwich import robust_to_residuals
@@ -79,8 +79,8 @@ class LeastSquares(Spec):
         if wide and self.collinear != "drop" and (found := interpolate(moments, schema)):
             # A determined term has a standard error if the noise is known or rows are repeated.
             has_noise = self.known_noise or tally.nobs > tally.rows
-            if not has_noise or len(found[1]) == moments.predictors + schema.intercept:
-                return self._interpolated(moments, schema, *found)
+            if not has_noise or len(found[0]) == moments.predictors + schema.intercept:
+                return self._interpolated(moments, schema, source, *found)
         basis = find_basis(moments, inverse, schema, in_order=self.collinear == "drop")
         answer = solve_exactly(
             moments, basis.inverse, basis.projection, basis.leftover, schema, source
@@ -99,7 +99,7 @@ class LeastSquares(Spec):
             df=math.inf if self.known_noise else df,
             label="known noise" if self.known_noise else "classical",
         )
-        notes = _condition_notes(moments, basis, schema) + accuracy_notes(answer.error)
+        notes = _condition_notes(moments, basis, schema)
         if source is not None:
             notes += rounding_notes(basis, schema)
         elif not self.known_noise:
@@ -112,9 +112,10 @@ class LeastSquares(Spec):
         aliased: tuple[int, ...] = ()
         if basis.rank < len(schema.predictors):
             answer, uncertainty, aliased, note = settle(
-                self.collinear, moments, basis, answer, uncertainty, schema
+                self.collinear, moments, basis, answer, uncertainty, schema, source
             )
             notes.insert(0, note)
+        notes += accuracy_notes(answer.error)
         if basis.leftover is moments.leftover:
             moments.leftover[:] = residual  # A Gram matrix loses it when R² is near 1.
         return Solution(
@@ -137,27 +138,28 @@ class LeastSquares(Spec):
         self,
         moments: Moments,
         schema: Schema,
-        slopes: Floats,
+        source: Source | None,
         undetermined: Floats,
         solver: DualSolver,
     ) -> Solution:
         aliased = tuple(undetermined.tolist())
         rank, variation = moments.tally.rows, moments.variation
-        notes = (aliasing_note(self.collinear, aliased, rank, schema),)
-        plane, coef = plane_through_means(moments, slopes, schema)
+        note = aliasing_note(self.collinear, aliased, rank, schema)
+        scales, every = np.ones(moments.predictors), np.arange(len(variation))
+        answer = dual_answer(solver, moments, schema, scales, source, every)
         exact = moments.leftover
         return Solution(
-            plane=plane,
-            coef=coef,
+            plane=answer.plane,
+            coef=answer.coef,
             tally=moments.tally,
             residual=exact,
             variation=variation,
             rank=rank,
             parameters=rank,
-            error=solver.error,
+            error=answer.error,
             uncertainty=None,
             moments=None,
-            notes=notes,
+            notes=(note, *accuracy_notes(answer.error)),
             aliased=aliased,
             span=span_of_independent_rows(moments, solver, schema),
         )

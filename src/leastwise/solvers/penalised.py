@@ -10,19 +10,24 @@ from scipy.linalg import lapack
 from leastwise.passes.block import Array, Floats, Schema, Source
 from leastwise.passes.moments import Moments, column_norms
 from leastwise.passes.residuals import Plane
+from leastwise.solvers.accuracy import Answer
 from leastwise.solvers.conditioning import Inverse, inverse_from, invert_triangle
+from leastwise.solvers.deficient import Deficient
 from leastwise.solvers.dual import dual_gram, dual_solver
+from leastwise.solvers.dualcheck import dual_answer
 from leastwise.solvers.measure import keeps_residual
 from leastwise.solvers.planes import plane_through_means
 from leastwise.solvers.rank import find_basis
-from leastwise.solvers.refinement import Answer, solve_exactly
+from leastwise.solvers.refinement import solve_exactly
 from leastwise.solvers.spectrum import Spectrum, column_scales, dual_spectrum, scaled, spectrum_of
 
-# Past this amplification α is too small to tame directions that are only rounding.
-_UNTAMED = 1e4
+# Past these amplifications α is too small to tame directions that are only rounding: in the factor
+# alone, and with refinement on the rows.
+_UNTAMED, _UNREFINABLE = 1e4, 1e13
 # Σ f = p - Σ (1 - f) loses no digits to speak of while it is this share of p.
 _SUBTRACTED_SHARE = 0.1
 _REFLECTOR_BLOCK = 32
+_PROMISE = 1e-12
 
 
 def ridge_filters(values: Floats, alphas: Floats) -> Floats:
@@ -80,39 +85,52 @@ class Penalised:
         terms, coef = np.empty((2, targets, 1 + predictors)), np.empty((targets, 1 + predictors))
         origin = np.empty(predictors + targets)
         (residual, used) = np.empty((2, targets))
-        error = 0.0
+        error = neglected = 0.0
         for alpha in set(alphas.tolist()):
             chosen = np.flatnonzero(alphas == alpha)
-            found = (
-                self._by_dual(alpha, chosen)
-                if self.wide
-                else self._by_factor(alpha, chosen, source)
-            )
-            answer, used[chosen] = found or self._by_spectrum(alpha, chosen)
+            answer, used[chosen] = self._best(alpha, chosen, source)
             origin[self._columns(chosen)], terms[:, chosen] = answer.plane
             coef[chosen] = answer.coef
             residual[chosen] = answer.residual
-            error = max(error, answer.error)
-        return Answer(Plane(origin, terms), coef, residual, error), used
+            error, neglected = max(error, answer.error), max(neglected, answer.neglected)
+        return Answer(Plane(origin, terms), coef, residual, error, neglected=neglected), used
+
+    def _best(self, alpha: float, chosen: Array, source: Source | None) -> tuple[Answer, float]:
+        """The answer by the quickest route whose check is satisfied."""
+        if self.wide:
+            found = self._by_dual(alpha, chosen, source)
+        else:
+            found = self._by_factor(alpha, chosen, source, _UNTAMED)
+        if found is not None and (found[0].error <= _PROMISE or not self.wide):
+            return found
+        options = [self._by_spectrum(alpha, chosen, source), found]
+        if options[0] and options[0][0].error > _PROMISE and alpha and source and not self.wide:
+            options.append(self._by_factor(alpha, chosen, source, _UNREFINABLE))
+        return min(filter(None, options), key=lambda option: option[0].error)
 
     def _columns(self, chosen: Array) -> Array:
         return np.concatenate([np.arange(len(self.scales)), len(self.scales) + chosen])
 
     def _only(self, chosen: Array) -> tuple[Moments, Schema]:
-        """The problem of some of the targets. A wide factor is too large to copy, and stays whole."""
+        """The problem of some of the targets."""
         if len(chosen) == len(self.moments.leftover):
             return self.moments, self.schema
         moments, columns = self.moments, self._columns(chosen)
-        factor = moments.factor if self.wide else moments.factor[:, columns]
+        factor = moments.factor[:, columns]
         own = Moments(
-            moments.tally, moments.survey[:, columns].copy(), factor, moments.leftover[chosen]
+            moments.tally,
+            moments.survey[:, columns].copy(),
+            factor,
+            moments.leftover[chosen],
+            moments.row_roots,
         )
         return own, self.schema._replace(base=self.schema.base[columns])
 
     def _by_factor(
-        self, alpha: float, chosen: Array, source: Source | None
+        self, alpha: float, chosen: Array, source: Source | None, most: float
     ) -> tuple[Answer, float] | None:
-        """Least squares on [R Z; √α·scales 0], refined on the rows."""
+        """Least squares on [R Z; √α·scales 0], refined on the rows. None if the columns are
+        collinear and α leaves more amplification than `most`."""
         moments, schema = self._only(chosen)
         predictors, roots = len(self.scales), math.sqrt(alpha) * self.scales
         triangle, projection, rest = _with_diagonal(moments, roots)
@@ -121,7 +139,7 @@ class Penalised:
         norms[:predictors] = np.hypot(norms[:predictors], roots)
         root = invert_triangle(triangle / norms[:predictors]) if norms[:predictors].all() else None
         inverse = None if root is None else inverse_from(root, norms)
-        if inverse is None or (not inverse.amplification < _UNTAMED and self._deficient):
+        if inverse is None or (not inverse.amplification < most and self._deficient):
             return None
         # The leftover of a Gram matrix may be too rough to give the residual.
         rough = self.inverse is not None and not keeps_residual(moments)
@@ -137,7 +155,9 @@ class Penalised:
         whitened = (moments.triangle / norms[:predictors]) @ inverse.root
         return answer, float(np.square(whitened).sum())
 
-    def _by_dual(self, alpha: float, chosen: Array) -> tuple[Answer, float] | None:
+    def _by_dual(
+        self, alpha: float, chosen: Array, source: Source | None
+    ) -> tuple[Answer, float] | None:
         """w = Xᵀ(XXᵀ + αI)⁻¹y, whose residuals are α times the multipliers."""
         solver = (
             None
@@ -146,10 +166,7 @@ class Penalised:
         )
         if solver is None:
             return None
-        slopes, multipliers = solver.solve(self.moments.projection[:, chosen].T)
-        answer = self._answer(
-            slopes / self.scales, alpha * column_norms(multipliers.T), solver.error, chosen
-        )
+        answer = dual_answer(solver, *self._only(chosen), self.scales, source, chosen)
         used = len(solver.root) - alpha * float(np.square(solver.root).sum())
         # Less the direction filled in.
         if self.schema.intercept and self.moments.row_roots is not None:
@@ -157,15 +174,21 @@ class Penalised:
             used -= 1 - alpha * float(filled @ filled) / self.moments.tally.weight
         return answer, max(used, 0.0)
 
-    def _by_spectrum(self, alpha: float, chosen: Array) -> tuple[Answer, float]:
+    def _by_spectrum(
+        self, alpha: float, chosen: Array, source: Source | None
+    ) -> tuple[Answer, float]:
         """The filter-factor formula, in which null directions have exactly no part."""
-        whole = self.spectrum
+        whole, (moments, schema) = self.spectrum, self._only(chosen)
         spectrum = whole._replace(image=whole.image[:, chosen], leftover=whole.leftover[chosen])
         filters = ridge_filters(spectrum.values, np.array([alpha]))
-        error = spectrum.error(filters)
-        answer = self._answer(spectrum.slopes(filters), spectrum.residual(filters), error, chosen)
-        return answer, float(filters.sum())
+        plane, coef = plane_through_means(moments, spectrum.slopes(filters), schema)
+        answer = Answer(plane, coef, spectrum.residual(filters), spectrum.error(filters))
+        basis, turn = whole.basis, whole.turn
+        assert basis is not None and turn is not None
 
-    def _answer(self, slopes: Floats, residual: Floats, error: float, chosen: Array) -> Answer:
-        moments, schema = self._only(chosen)
-        return Answer(*plane_through_means(moments, slopes, schema), residual, error)
+        def solve(projections: Floats) -> Floats:
+            return whole._replace(image=turn @ projections).slopes(filters)
+
+        shorten = None if whole.reduced is None else whole.reduced.shorten
+        problem = Deficient(moments, schema, basis, solve, shorten, self.scales, alpha)
+        return problem.checked(answer, source, chosen), float(filters.sum())

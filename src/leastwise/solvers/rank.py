@@ -1,7 +1,6 @@
 """Which columns depend on which, judged against the rounding of the columns themselves.
 
-Everything is found in unit-length columns, so that units play no part. Only the last step, the
-choice of the shortest solution, is made in the data's own units.
+Everything is found in unit-length columns, so that units play no part.
 """
 
 from typing import NamedTuple
@@ -24,8 +23,6 @@ _NO_COLUMNS = np.empty(0, np.intp)
 _SIMILAR_SIZES = 30.0
 # A large column is preferred if it adds at least this share of what the best one would.
 _PIVOT_SHARE = 1e-3
-# Each correction of the shortest solution gains about 16 orders of spread among the slopes.
-_NULL_CORRECTIONS, _NULL_ROUNDING = 4, 64 * EPSILON
 
 
 class Dependence(NamedTuple):
@@ -189,41 +186,3 @@ def _multiples(
         if np.linalg.norm(triangle @ multiples[:, j] - images[:, j]) > 2 * noise[j]:
             multiples[:, j] = exact[:, j]
     return multiples, noise
-
-
-def shortest(slopes: Floats, dependence: Dependence, norms: Floats) -> Floats:
-    """Of all slopes (targets, predictors) with the same fitted values, those of least norm.
-
-    With C the multiples in the data's units, this is the least-norm w with [I C] w = [I C] slopes.
-    """
-    used = dependence.multiples.any(axis=1)
-    basis, dependent = dependence.basis[used], dependence.dependent
-    if not len(basis):
-        return slopes
-    multiples = dependence.multiples[used] * (norms[dependent] / norms[basis, None])
-    basic = slopes.copy()
-    basic[:, basis] += slopes[:, dependent] @ multiples.T
-    constraint = np.vstack([np.eye(len(basis)), multiples.T])
-    # Sorted rows and pivoted columns make Householder QR stable row by row, in any units.
-    order = np.argsort(-np.abs(constraint).max(axis=1), kind="stable")
-    orthogonal, triangle, pivots = linalg.qr(constraint[order], mode="economic", pivoting=True)
-
-    def dependent_part(wanted: Floats) -> Floats:
-        """The dependent columns' slopes in the least-norm w with [I C] w = `wanted`."""
-        solved = np.empty((len(constraint), len(slopes)))
-        solved[order] = orthogonal @ linalg.solve_triangular(triangle, wanted.T[pivots], "T")
-        return solved[len(basis) :].T
-
-    wanted, own = basic[:, basis], dependent_part(basic[:, basis])
-    # The solve spreads the rounding of large slopes over small ones. A null part shows where
-    # w_dependent differs from Cᵀ w_basis by more than its own rounding, and is taken out.
-    for _ in range(_NULL_CORRECTIONS):
-        excess = own - (wanted - own @ multiples.T) @ multiples
-        sizes = (np.abs(wanted) + np.abs(own) @ np.abs(multiples.T)) @ np.abs(multiples)
-        excess[np.abs(excess) <= _NULL_ROUNDING * sizes] = 0.0
-        if not excess.any():
-            break
-        own = own - (excess - dependent_part(excess @ multiples.T))
-    # Substituting back keeps the fitted values exact, whatever error the solve had.
-    basic[:, dependent], basic[:, basis] = own, wanted - own @ multiples.T
-    return basic

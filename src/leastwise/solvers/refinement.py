@@ -7,7 +7,6 @@ most that length times its `reach`.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +15,9 @@ from leastwise.passes.doubledouble import add, add_product
 from leastwise.passes.jit import inline, kernel
 from leastwise.passes.moments import Moments
 from leastwise.passes.residuals import Plane, gradient_pass
-from leastwise.passes.simd import greater, lesser
-from leastwise.passes.survey import HIGH, LOW, SQUARED
+from leastwise.passes.simd import greater
+from leastwise.passes.survey import SQUARED
+from leastwise.solvers.accuracy import ENOUGH, Answer, goes_by_range, slope_size
 from leastwise.solvers.conditioning import ROUNDING, Inverse, intercept_reach
 from leastwise.solvers.planes import (
     choose_origin,
@@ -26,9 +26,11 @@ from leastwise.solvers.planes import (
 
 # The errors at which to stop, in the coefficients and in the residual sum of squares: inside the
 # promise (12 and 8 digits) for large data, and all of float64 where another pass costs little.
-_ENOUGH, _EVERYTHING = (4e-13, 2e-9), (2 * EPSILON, 1e-14)
+_ENOUGH, _EVERYTHING = (ENOUGH, 2e-9), (2 * EPSILON, 1e-14)
 _SMALL_CELLS = 2**16
 _MOST_PASSES = 12
+# A step this many times the bound before it shows that the factor is worse than was assumed.
+_SURPRISE = 8.0
 # The rounding of a double-double gradient, relative to the norms of its factors.
 _GRADIENT_ROUNDING = EPSILON**2 / 16
 # Residuals this small, relative to the terms that cancelled in them, are an exact fit.
@@ -36,15 +38,6 @@ _EXACT_FIT = 64 * EPSILON**2
 
 # Rows of `state`, with one entry for each target.
 _UNIT, _RESIDUAL, _BOUND, _LEVEL_STEP, _SIZE = range(5)
-
-
-class Answer(NamedTuple):
-    """A solved plane. `coef` is (targets, 1 + predictors), led by the intercept or by zero."""
-
-    plane: Plane
-    coef: Floats
-    residual: Floats  # √Σ w·r² for each target.
-    error: float
 
 
 @inline
@@ -59,6 +52,7 @@ def _advance(
     reach: Floats,
     steps: Floats,
     survey: Floats,
+    by_range: bool,
     base: Floats,
     root_weight: float,
     origin: Floats,
@@ -83,11 +77,7 @@ def _advance(
             level_step -= centre[j] * step
             high, low = add(terms[0, t, 1 + j], terms[1, t, 1 + j], step, 0.0)
             terms[0, t, 1 + j], terms[1, t, 1 + j], coef[t, 1 + j] = high, low, high
-            natural = norms[y]
-            if not root_weight:  # The norms are uncentred, so ranges stand in for the spreads.
-                ratio = (survey[HIGH, y] - survey[LOW, y]) / (survey[HIGH, j] - survey[LOW, j])
-                natural = lesser(ratio * norms[j], natural) if ratio > 0 else natural
-            size = greater(abs(high) * norms[j], natural)
+            size = slope_size(high, j, y, norms, survey, by_range)
             worst = greater(worst, _share(state[_BOUND, t] * reach[j], size))
         if root_weight:
             terms[0, t, 0], terms[1, t, 0] = add(terms[0, t, 0], terms[1, t, 0], level_step, 0.0)
@@ -154,6 +144,7 @@ def _find_steps(
         unit, pull, pull_low = state[_UNIT, t], sums[0, t, 0], sums[1, t, 0]
         for m in range(root.shape[1]):
             steps[t, m] = 0.0
+        rescaled = 0.0  # The part of the penalty that has the rounding of its scales.
         for j in range(predictors):
             slope, slope_low = terms[0, t, 1 + j] * unit, terms[1, t, 1 + j] * unit
             high, low = add_product(
@@ -163,6 +154,8 @@ def _find_steps(
             high, low = add_product(
                 high, low, -alpha, slope * scale * scale, slope_low * scale * scale
             )
+            if scale != 1:
+                rescaled += alpha * (slope * scale) ** 2
             gradient = (high + low) / norms[j]
             for m in range(root.shape[1]):
                 steps[t, m] += root[j, m] * gradient
@@ -172,9 +165,11 @@ def _find_steps(
         for m in range(root.shape[1]):
             gain += steps[t, m] * steps[t, m]
             steps[t, m] /= unit
-        left = contraction * math.sqrt(gain) / unit
+        left = math.sqrt(gain) / unit
+        if left <= _SURPRISE * state[_BOUND, t]:
+            left *= contraction
         floor = _GRADIENT_ROUNDING * amplification * math.sqrt(squares) / unit
-        floor += EPSILON * EPSILON * state[_SIZE, t]
+        floor += EPSILON * EPSILON * state[_SIZE, t] + ROUNDING * math.sqrt(rescaled) / unit
         improvable |= left > floor
         state[_BOUND, t] = left + floor
         if math.sqrt(squares) <= _EXACT_FIT * state[_SIZE, t] * unit:
@@ -212,10 +207,13 @@ def solve_exactly(
     rss_error, contraction = _bound_first_answer(
         root, norms, amplification, steps, leftover, survey, centre, state
     )
-    move = root, norms, reach, steps, survey, schema.base, root_weight, origin, centre, terms, state
+    by_range = goes_by_range(moments.tally, schema.intercept)
+    place = schema.base, root_weight, origin, centre
+    move = root, norms, reach, steps, survey, by_range, *place, terms, state
     error, plane = _advance(*move, coef), Plane(origin, terms)
     if source is not None:
-        small = moments.tally.rows * width * targets <= _SMALL_CELLS
+        whole = source.schema  # A pass reads every target, whichever are chosen.
+        small = moments.tally.rows * len(whole.base) * len(whole.targets) <= _SMALL_CELLS
         goal, rss_goal = _EVERYTHING if small else _ENOUGH
         penalty = penalty or (0.0, np.zeros(len(root)))
         chosen = np.arange(targets) if chosen is None else chosen
@@ -227,7 +225,7 @@ def solve_exactly(
             error, passes = _advance(*move, coef), passes + 1
         if passes > 1 and not state[_RESIDUAL].all():
             _clear_rounding(coef, inverse, state, root_weight, origin + centre + schema.base)
-    return Answer(plane, coef, state[_RESIDUAL], error)
+    return Answer(plane, coef, state[_RESIDUAL], error, state[_BOUND])
 
 
 def _clear_rounding(

@@ -25,6 +25,12 @@ from leastwise.solvers.penalised import Penalised, ridge_filters
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
 from leastwise.solvers.spectrum import components, dual_eigen, padded
 
+_NOTICEABLE = 1e-9
+_NEGLECTED = (
+    "Some columns are collinear to within their rounding, and are taken to be exactly so. An alpha "
+    "this small would otherwise fit that rounding, and `digits` counts the difference."
+)
+
 
 @dataclass(frozen=True)
 class Ridge(Spec):
@@ -198,6 +204,8 @@ def _solution(
                 "min_norm", aliased, len(problem.spectrum.values) + schema.intercept, schema
             )._replace(warns=False)
         ]
+    if answer.neglected > _NOTICEABLE:
+        constants.append(Note(_NEGLECTED))
     spectral = Spectral(problem, alphas, values)
     details: dict[str, Any] = {"alpha": schema.by_target(alphas), "path": path}
     for name in ("singular_values", "filter_factors", "components"):
@@ -210,7 +218,7 @@ def _solution(
         variation=moments.variation,
         rank=partial(spectral.rank),
         parameters=used + schema.intercept,
-        error=answer.error,
+        error=max(answer.error, answer.neglected),
         uncertainty=None,
         moments=None if problem.wide else moments,
         notes=(*(notes or ()), *constants, *accuracy_notes(answer.error)),

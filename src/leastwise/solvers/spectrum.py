@@ -15,7 +15,8 @@ from leastwise.passes.moments import Moments, column_norms
 from leastwise.passes.survey import SQUARED
 from leastwise.solvers.conditioning import ROUNDING, Inverse
 from leastwise.solvers.dual import dual_floor, dual_gram
-from leastwise.solvers.rank import Dependence, find_basis, shortest
+from leastwise.solvers.rank import Basis, Dependence, find_basis
+from leastwise.solvers.shortest import Shortener
 
 # A plain SVD errs relative to the largest column. Past this spread of sizes, Jacobi's is used,
 # which errs relative to each column.
@@ -28,10 +29,10 @@ _LEADING_SHARE, _SPARE_COMPONENTS, _LEADING_ERROR = 5, 10, 5e-12
 
 
 class Reduced(NamedTuple):
-    """For collinear X: how its columns depend, their scaled norms, and Uᵀ X / scales."""
+    """For collinear X: how its columns depend, the way to drop null parts, and Uᵀ X / scales."""
 
     dependence: Dependence
-    norms: Floats
+    shorten: Shortener
     loadings: Floats
 
 
@@ -47,6 +48,8 @@ class Spectrum(NamedTuple):
     rows: Floats | None = None
     rounding: float = ROUNDING  # The relative error of the smallest singular value.
     reduced: Reduced | None = None
+    basis: Basis | None = None  # If the SVD was taken of one, with the `turn` from its axes to U's.
+    turn: Floats | None = None
 
     def directions(self, count: int | None = None) -> Floats:
         """The first columns of V."""
@@ -72,7 +75,7 @@ class Spectrum(NamedTuple):
                 # remove its null part.
                 missed = filters * self.image - self.reduced.loadings @ slopes.T
                 slopes += (filters / self.values[:, None] * missed).T @ self.right.T
-                slopes = shortest(slopes, self.reduced.dependence, self.reduced.norms)
+                slopes = self.reduced.shorten(slopes)
             return slopes / self.scales
         assert self.left is not None and self.rows is not None
         return (weights / self.values) @ self.left.T @ self.rows / self.scales
@@ -144,19 +147,15 @@ def spectrum_of(
     varies = np.ones(len(norms), bool)
     varies[basis.constant] = False
     if basis.factors is None:
-        matrix, projection, frame = moments.triangle[varies], basis.projection[varies], None
+        matrix, frame, turn = moments.triangle[varies], None, np.eye(len(varies))[:, varies]
     else:
-        (columns, frame, triangle), projection = basis.factors, basis.projection
+        (columns, frame, triangle), turn = basis.factors, np.eye(basis.rank)
         if basis.dependence is not None:
             # With the largest columns first, their copies are exactly zero in the small ones'
             # directions, where rounding would pass for a direction of its own.
             order = np.argsort(-(norms / scales)[columns], kind="stable")
             turn, graded = np.linalg.qr(triangle[:, order])
-            frame, triangle, projection = (
-                frame @ turn,
-                graded[:, np.argsort(order)],
-                turn.T @ projection,
-            )
+            frame, triangle = frame @ turn, graded[:, np.argsort(order)]
         matrix = np.zeros((basis.rank, len(norms)))
         matrix[:, columns] = triangle
         if basis.dependence is not None:
@@ -168,17 +167,22 @@ def spectrum_of(
     rows_left = frame @ left if frame is not None and moments.row_roots is not None else None
     amplification = max(basis.inverse.amplification, 1.0)
     rounding = ROUNDING * amplification ** (2 if moments.survey[SQUARED].any() else 1)
+    reduced, turn = None, (turn @ left).T
+    if basis.dependence is not None:
+        shorten = Shortener(basis.dependence, norms / scales)
+        reduced = Reduced(basis.dependence, shorten, left.T @ matrix / scales)
     return Spectrum(
         values=values,
-        image=left.T @ projection,
+        image=turn @ basis.projection,
         leftover=basis.leftover,
         scales=scales,
         right=right,
         left=rows_left,
         rows=None,
         rounding=rounding,
-        reduced=basis.dependence
-        and Reduced(basis.dependence, norms / scales, left.T @ matrix / scales),
+        reduced=reduced,
+        basis=basis,
+        turn=turn,
     )
 
 
