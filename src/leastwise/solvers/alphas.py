@@ -40,6 +40,11 @@ def default_range(spectrum: Spectrum, moments: Moments, intercept: bool) -> Floa
     return np.logspace(low, high, max(math.ceil((high - low) * _POINTS_PER_DECADE), _STENCIL))
 
 
+def smallest_square(values: Floats, alpha: float) -> float:
+    """The least s² + α that a fit divides by."""
+    return min(float(values.min(initial=np.inf)), 1e150) ** 2 + alpha
+
+
 def interpolated_minimum(candidates: Floats, scores: Floats) -> float:
     best = int(scores.argmin())
     if best in (0, len(scores) - 1):

@@ -16,7 +16,7 @@ from leastwise.passes.moments import Moments, Tally
 from leastwise.passes.panel import kept_rows
 from leastwise.passes.wide import wide_moments
 from leastwise.solvers.measure import factor_gram, is_wide, keeps_residual, require_rows
-from leastwise.solvers.spectrum import Spectrum, column_scales, spectra
+from leastwise.solvers.spectrum import column_scales, spectra
 
 # Scores need far fewer digits than coefficients, so XXᵀ may resolve smaller values for them.
 SCORE_RESOLUTION = 1e-9
@@ -29,6 +29,32 @@ class Path(NamedTuple):
 
     candidates: Array
     scores: Floats
+
+
+class Deal(NamedTuple):
+    """Where a block's rows go. The `copies` of a row, if given, go to the `number` folds in turn,
+    starting at its label, as repeated rows would."""
+
+    labels: Array
+    copies: Floats | None = None
+    number: int = 0
+
+    def share(self, name: Any) -> Array:
+        """How much of each row is in a fold."""
+        if self.copies is None:
+            return self.labels == name
+        each, spare = np.divmod(self.copies, self.number)
+        return (each + ((name - self.labels) % self.number < spare)) / self.copies
+
+    def names(self, kept: Array | slice = slice(None)) -> Array:
+        """The folds that hold any of some rows."""
+        labels = self.labels[kept]
+        if self.copies is None:
+            return np.unique(labels)
+        turns = np.zeros(labels.max(initial=0) + 1, np.int64)
+        np.maximum.at(turns, labels, np.minimum(self.copies[kept], self.number).astype(np.int64))
+        reached = [np.arange(label, label + turn) for label, turn in enumerate(turns.tolist())]
+        return np.unique(np.concatenate(reached) % self.number)
 
 
 class Folds(NamedTuple):
@@ -47,42 +73,66 @@ class Folds(NamedTuple):
         turns = uniforms(first, block.rows // self.number + 2, self.seed % 2**24) * self.number
         return (place + turns.astype(np.int64)[run - first]) % self.number
 
+    def deal(self, block: Block) -> Deal:
+        """The folds of each row's copies. A label keeps them together."""
+        if self.number is None or block.counts is None:
+            return Deal(self.of(block))
+        return Deal(self.of(block), block.copies(), self.number)
+
     def __str__(self) -> str:
         return (
             f"{self.number}-fold cross-validation" if self.number else "cross-validation by label"
         )
 
 
-def _read_folds(
-    block: Block, folds: Folds, read: Callable[[Block], Any], width: int
-) -> dict[Any, Any]:
-    labels = folds.of(block)
-    order = np.argsort(labels, kind="stable")
-    names, starts = np.unique(labels[order], return_index=True)
+def _weighted(block: Block, shares: Array) -> Block:
+    loss = 1.0 if block.weighting is None else block.weighting.loss
+    return block.reweighted(np.where(shares > 0, loss, 0.0) * shares)
+
+
+class _ByFold(NamedTuple):
+    """A pass's result for each fold, and the tally of all their rows."""
+
+    parts: dict[Any, Any]
+    tally: Tally
+
+
+def _read_folds(block: Block, folds: Folds, read: Callable[[Block], Any], width: int) -> _ByFold:
+    deal = folds.deal(block)
+    names = deal.names()
     require_memory(
         _COPIES * 8 * len(names) * width**2, f"Validating {len(names):,} folds", "Use fewer."
     )
-    groups = zip(names.tolist(), np.split(order, starts[1:]), strict=True)
-    parts = {name: read(block.take(rows)) for name, rows in groups}
-    if any(part.tally.incomplete for part in parts.values()):  # Audit the block once, as a whole.
-        name = next(name for name, part in parts.items() if part.tally.incomplete)
-        parts[name] = parts[name]._replace(tally=parts[name].tally._replace(gaps=block.audit()))
-    return parts
-
-
-def _merge_folds(first: dict[Any, Any], second: dict[Any, Any], merge: Callable) -> dict[Any, Any]:
-    return first | {
-        name: merge(first[name], part) if name in first else part for name, part in second.items()
+    if deal.copies is not None or not block.rows:
+        parts = {}
+        for name in names.tolist():
+            rows = np.flatnonzero(shares := deal.share(name))
+            parts[name] = read(_weighted(block.take(rows), shares[rows]))
+        return _ByFold(parts, read(block).tally)
+    order = np.argsort(deal.labels, kind="stable")
+    members = np.split(order, np.searchsorted(deal.labels[order], names[1:]))
+    parts = {
+        name: read(block.take(rows)) for name, rows in zip(names.tolist(), members, strict=True)
     }
+    tally = reduce(Tally.plus, (part.tally for part in parts.values()))
+    # Only the whole block can say which columns its gaps are in.
+    return _ByFold(parts, tally._replace(gaps=block.audit()) if tally.incomplete else tally)
+
+
+def _merge_folds(first: _ByFold, second: _ByFold, merge: Callable) -> _ByFold:
+    added = {
+        name: merge(first.parts[name], part) if name in first.parts else part
+        for name, part in second.parts.items()
+    }
+    return _ByFold(first.parts | added, first.tally.plus(second.tally))
 
 
 def _each_fold(source: Source, folds: Folds, task: Pass[Any]) -> tuple[list[Any], Tally]:
     """The results for the folds that have rows, and the tally of everything."""
     reader = partial(_read_folds, folds=folds, read=task.read, width=len(source.schema.base))
-    parts = list(source.run(Pass(reader, partial(_merge_folds, merge=task.merge))).values())
-    tally = reduce(Tally.plus, (part.tally for part in parts))
+    parts, tally = source.run(Pass(reader, partial(_merge_folds, merge=task.merge)))
     require_rows(tally)
-    return [part for part in parts if part.tally.rows], tally
+    return [part for part in parts.values() if part.tally.rows], tally
 
 
 def _without_each(parts: list[Moments], rest: Moments | None = None) -> Iterator[Moments]:
@@ -101,7 +151,8 @@ def _without_each(parts: list[Moments], rest: Moments | None = None) -> Iterator
 def _masked[Partial](
     block: Block, read: Callable[[Block], Partial], folds: Folds, name: Any, inside: bool
 ) -> Partial:
-    return read(block.only((folds.of(block) == name) == inside))
+    shares = folds.deal(block).share(name)
+    return read(_weighted(block, shares if inside else 1 - shares))
 
 
 class _OneSide(NamedTuple):
@@ -118,7 +169,7 @@ class _OneSide(NamedTuple):
 
 
 def _read_labels(block: Block, folds: Folds) -> list[Array]:
-    return [folds.of(block)[kept_rows(block)]]
+    return [folds.deal(block).names(kept_rows(block))]
 
 
 def split(source: Source, folds: Folds) -> tuple[Moments, Iterator[tuple[Moments, Moments]]]:
@@ -150,25 +201,6 @@ def split(source: Source, folds: Folds) -> tuple[Moments, Iterator[tuple[Moments
     )
 
 
-class _SingleRows(NamedTuple):
-    positions: list[int]
-
-    def of(self, block: Block) -> Array:
-        places = block.start + np.arange(block.rows)
-        return np.where(np.isin(places, self.positions), places, -1)
-
-
-def single_rows(source: Source, positions: list[int]) -> Iterator[tuple[Moments, Moments]]:
-    """For each of a few rows, the moments of all the others and its own."""
-    folds: Any = _SingleRows(positions)
-    parts, _ = _each_fold(
-        source, folds, moments_pass(len(source.schema.targets), source.schema.intercept)
-    )
-    return (
-        pair for pair in zip(_without_each(parts), parts, strict=True) if pair[1].tally.rows == 1
-    )
-
-
 def require_two_folds(count: int) -> None:
     """Refuse to validate when no rows would be left to train on."""
     if count < 2:
@@ -178,18 +210,38 @@ def require_two_folds(count: int) -> None:
         )
 
 
-def held_out_errors(
-    spectrum: Spectrum, filters: Floats, training: Moments, held: Moments, units: Floats
-) -> Floats:
-    """Σ w·r² over the held-out rows, shape (candidates, targets), in `units`."""
-    gap = (held.origin - training.origin) + (held.mean - training.mean)
-    rows = np.vstack([held.factor, np.sqrt(held.tally.weight) * gap])
-    scores, actual = spectrum.scores(rows[:, : held.predictors]), rows[:, held.predictors :] * units
-    sums = [
-        np.square((scores * image) @ filters - target[:, None]).sum(axis=0)
-        for image, target in zip((spectrum.image * units).T, actual.T, strict=True)
-    ]
-    return np.array(sums).T + (held.leftover * units) ** 2
+def target_units(whole: Moments) -> Floats:
+    """What scores' residuals are multiplied by, so that their squares stay in range."""
+    variation = whole.variation
+    return 1 / np.where(variation > 0, variation, 1.0)
+
+
+class Validation(NamedTuple):
+    """How to score candidates. Given singular values, `filters` has a column for each candidate,
+    and `smallest` is the least square that any of them divides by."""
+
+    schema: Schema
+    standardize: bool
+    filters: Callable[[Floats], Floats]
+    smallest: Callable[[Floats], float]
+    units: Floats
+
+    def errors(self, training: Moments, held: Moments) -> Floats:
+        """Σ w·r² over the held-out rows, shape (candidates, targets). Centring and scaling are the
+        training rows' own."""
+        scales = column_scales(training, self.standardize)
+        for spectrum in spectra(training, None, self.schema, scales):
+            if spectrum.resolves(self.smallest(spectrum.values), SCORE_RESOLUTION):
+                break
+        filters, count = self.filters(spectrum.values), held.predictors
+        gap = (held.origin - training.origin) + (held.mean - training.mean)
+        rows = np.vstack([held.factor, np.sqrt(held.tally.weight) * gap])
+        scores, actual = spectrum.scores(rows[:, :count]), rows[:, count:] * self.units
+        sums = [
+            np.square((scores * image) @ filters - target[:, None]).sum(axis=0)
+            for image, target in zip((spectrum.image * self.units).T, actual.T, strict=True)
+        ]
+        return np.array(sums).T + (held.leftover * self.units) ** 2
 
 
 def cross_validate(
@@ -201,19 +253,11 @@ def cross_validate(
     smallest: Callable[[Floats], float],
 ) -> tuple[Floats, Floats]:
     """Each candidate's mean squared held-out error over the target's own variance, and each
-    fold's deviation from it, scaled so that their norm over folds is its standard error. Centring
-    and scaling are the training rows' own.
-
-    Given singular values, `filters` has a column for each candidate, and `smallest` is the least
-    square that any of them divides by.
-    """
-    units = 1 / np.where(whole.variation > 0, whole.variation, 1.0)
+    fold's deviation from it, scaled so that their norm over folds is its standard error."""
+    validation = Validation(schema, standardize, filters, smallest, target_units(whole))
     sums, weights = [], []
     for training, held in splits:
-        for spectrum in spectra(training, None, schema, column_scales(training, standardize)):
-            if spectrum.resolves(smallest(spectrum.values), SCORE_RESOLUTION):
-                break
-        sums.append(held_out_errors(spectrum, filters(spectrum.values), training, held, units))
+        sums.append(validation.errors(training, held))
         weights.append(held.tally.weight / whole.tally.weight)
     shares, scores = np.array(weights)[:, None, None], np.sum(sums, axis=0)
     return scores, (np.array(sums) / shares - scores) * np.sqrt(shares / (len(sums) - 1))

@@ -1,38 +1,44 @@
-"""Ridge's exact leave-one-out error for many α and targets, in one pass and with no n × α array.
+"""Ridge's leave-one-out error for many α and targets, in one pass and with no n × α array.
 
 A row's held-out residual is r / (1 - h). With u its row of U and g = α / (s² + α) = 1 - f,
 
     r(α) = r(0) + Σ u·g·Uᵀy        1 - h(α) = 1 - h(0) + Σ u²·g
 
-Written from α = 0 like this, nothing cancels, even for a row of leverage one.
+Written from α = 0 like this, nothing cancels, even for a row of leverage one. Rows that move the
+scale of a standardised column are updated by `rescaling`, and wild ones go to `refits`.
 """
 
+from collections.abc import Callable, Sequence
 from functools import partial
-from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.passes.block import Block, Floats, Pass, Source
+from leastwise.passes.block import Array, Block, Floats, Pass, Source
 from leastwise.passes.jit import kernel
 from leastwise.passes.moments import Moments
 from leastwise.passes.multiply import Multiplier
 from leastwise.passes.panel import kept_rows
 from leastwise.passes.simd import LANES, fma, load, splat, total
 from leastwise.passes.transform import transformed
-from leastwise.solvers.folds import held_out_errors, single_rows
+from leastwise.solvers.alphas import smallest_square
+from leastwise.solvers.folds import Validation, target_units
 from leastwise.solvers.penalised import ridge_filters
-from leastwise.solvers.spectrum import Spectrum, spectrum_of
+from leastwise.solvers.refits import Refits, lone_columns
+from leastwise.solvers.rescaling import EXACT_CELLS, Rescaling, rescaling
+from leastwise.solvers.spectrum import Spectrum
 
 # Chunks stay near the cache, yet are long enough that threads seldom queue for the GIL.
 _CHUNK_CELLS, _CHUNK_UNIT, _MOST_UNITS = 2**17, 256, 16
 _GROUP_COLUMNS = 256
 # α = 0 is read as the limit, which is defined even where 1 - h(0) is zero.
 _ALMOST_ZERO = 1e-20
-_LEVERAGE_ROUNDINGS = 32
-# Below this, 1 - h has lost half its digits. A few such rows, as wild values make, are left out for
-# real; more are levels seen once, or too few rows, where h(0) is exactly one.
-_DOUBTFUL, _MOST_REFITS = 1e-7, 16
+# 1 - h is in doubt below this many of its roundings, kept between these limits.
+_DOUBTFUL_ROUNDINGS, _DOUBTFUL = 1e5, (1e-7, 1e-2)
+_LEAST_ENTRY = 1e-5  # Below this an entry of U is in doubt, however small the rounding seems.
+# Among so few rows, each moves every scale by a few percent. In wide data they are all refitted,
+# unless rows² · columns shows that this would take more than about a second.
+_FEW_ROWS, _MOST_REFIT_WORK = 64, 2e7
 
 
 class _Problem(NamedTuple):
@@ -40,7 +46,9 @@ class _Problem(NamedTuple):
     shrinkage: Floats  # g, (rank, alphas).
     groups: list[Floats]  # g·Uᵀy for a few α at a time, (rank, alphas · targets).
     level: float  # The leverage that the intercept gives a row of weight one.
-    tolerance: float  # 1 - h(0) below this is zero.
+    doubtful: float  # 1 - h below this has lost too many digits.
+    independent: bool  # Whether the rank is the number of rows, so that a tiny 1 - h(0) is zero.
+    rescaling: Rescaling | None
 
 
 @kernel
@@ -84,19 +92,22 @@ def _write_weights(
             row[i] = loss[i] / (slack[i] + one_copy[i] * row[i]) ** 2
 
 
-class _Doubtful(NamedTuple):
-    """A row of leverage all but one: its position, and its 1 - h at each α."""
+class _Doubt(NamedTuple):
+    """A row whose score stands only if it proves to be what it seems."""
 
     position: int
-    slack: Floats
+    squares: Floats  # Its part of the sums.
+    saturated: bool  # It seems to have a leverage of exactly one.
+    lone: Array  # The columns that seem to be constant without it.
+    wild: bool  # Its score cannot be trusted in any case.
 
 
 class _Scores(NamedTuple):
     sums: Floats
-    doubtful: list[_Doubtful]
+    doubts: list[_Doubt]
 
     def plus(self, other: _Scores) -> _Scores:
-        return _Scores(self.sums + other.sums, (self.doubtful + other.doubtful)[: _MOST_REFITS + 1])
+        return _Scores(self.sums + other.sums, self.doubts + other.doubts)
 
 
 class _Scorer:
@@ -107,91 +118,172 @@ class _Scorer:
         self.groups = [Multiplier(group) for group in problem.groups]
         self.leverages = Multiplier(np.c_[problem.shrinkage, np.ones(len(problem.image))])
         self.sums = np.zeros((problem.shrinkage.shape[1], problem.image.shape[1]))
-        self.doubtful: list[_Doubtful] = []
+        self.doubts: list[_Doubt] = []
 
     def add(
-        self, u: Floats, y: Floats, one_copy: Floats, loss: Floats, position: int | None = None
+        self, u: Floats, y: Floats, one_copy: Floats, loss: Floats, positions: Sequence[int]
     ) -> None:
-        """Take unweighted rows of U and centred y, as columns, the first being at `position`."""
+        """Take unweighted rows of U and centred y, as columns."""
+        problem = self.problem
         start, parts = np.subtract(y, self.fitted(u), order="C"), self.leverages(u * u)
         weights = np.empty(parts.shape)
-        _write_weights(
-            parts, one_copy, loss.copy(), self.problem.level, self.problem.tolerance, start, weights
-        )
+        tolerance = problem.doubtful if problem.independent else -np.inf
+        _write_weights(parts, one_copy, loss.copy(), problem.level, tolerance, start, weights)
+        if len(rows := self._unusual(weights[-1], parts[:-1], one_copy)):
+            own = u.T[rows], start.T[rows], weights[-1, rows], parts[:-1].T[rows]
+            self._add_unusual(*own, one_copy[rows], loss[rows], [positions[i] for i in rows])
+            weights[:, rows] = 0.0
         first = 0
         for group in self.groups:
             change = group(u)
             _add_squares(start, change, weights, first, self.sums)
             first += len(change) // len(y)
-        if position is not None and weights[-1].min() < _DOUBTFUL:
-            for i in np.flatnonzero(weights[-1] < _DOUBTFUL)[
-                : _MOST_REFITS + 1 - len(self.doubtful)
-            ].tolist():
-                self.doubtful.append(_Doubtful(position + i, np.sqrt(loss[i] / weights[:-1, i])))
+
+    def _unusual(self, slack: Floats, parts: Floats, one_copy: Floats) -> Array:
+        """The rows that the plain formula may not serve."""
+        doubtful, rescaling = self.problem.doubtful, self.problem.rescaling
+        if rescaling is not None:
+            # No row has more of a column's sum of squares than its leverage.
+            reach = np.maximum(1 - slack, one_copy / rescaling.weight)
+            return np.flatnonzero(reach > rescaling.least / (1 + rescaling.least))
+        rows = np.flatnonzero(slack < doubtful)
+        return rows[one_copy[rows] * parts[:, rows].min(axis=0) < doubtful] if len(rows) else rows
+
+    def _add_unusual(
+        self,
+        u: Floats,
+        start: Floats,
+        least_slack: Floats,
+        parts: Floats,
+        one_copy: Floats,
+        loss: Floats,
+        positions: list[int],
+    ) -> None:
+        """The same formula with rows on the first axis, keeping those that are in doubt apart."""
+        problem, slack = self.problem, one_copy[:, None] * parts
+        saturated = np.maximum(least_slack, slack.min(axis=1)) < problem.doubtful
+        # Σ u²·g may rest on entries of u that are themselves mostly rounding.
+        noise = max(problem.doubtful, _LEAST_ENTRY) ** 2 * problem.shrinkage.max(
+            axis=0, initial=0.0
+        )
+        wild = saturated & (slack < noise).any(axis=1)
+        start[saturated] = least_slack[saturated] = 0.0
+        slack += least_slack[:, None]
+        changes = np.hstack([u @ group for group in problem.groups])
+        residuals = start[:, None] + changes.reshape(len(u), *self.sums.shape)
+        columns, dominated = np.empty(0, int), np.empty((len(u), 0), bool)
+        if problem.rescaling is not None:
+            moves = problem.rescaling.moves(u, one_copy)
+            problem.rescaling.update(moves, u, one_copy, residuals, slack)
+            columns, dominated, wild = moves.columns, moves.dominated, wild | moves.heavy
+        wild |= (slack <= 0).any(axis=1)
+        slack[wild] = 1.0
+        squares = loss[:, None, None] * (residuals / slack[:, :, None]) ** 2
+        saturated &= not problem.independent
+        doubted = saturated | wild | dominated.any(axis=1)
+        self.sums += squares[~doubted].sum(axis=0)
+        self.doubts += [
+            _Doubt(positions[i], squares[i].copy(), saturated[i], columns[dominated[i]], wild[i])
+            for i in np.flatnonzero(doubted)
+        ]
 
 
 def _read_block(
     block: Block, problem: _Problem, origin: Floats, mean: Floats, to_u: Floats, units: Floats
 ) -> _Scores:
     scorer, counts = _Scorer(problem), block.copies()
+    positions = range(block.start, block.start + block.rows)
     width = len(origin) + scorer.sums.size
     step = _CHUNK_UNIT * min(max(_CHUNK_CELLS // _CHUNK_UNIT // width, 1), _MOST_UNITS)
     for rows, loss, u, y in transformed(block, origin, mean, to_u, step):
-        u, position = u if u.strides[1] == u.itemsize else u.copy(), block.start + rows.start
-        scorer.add(u, y * units[:, None], loss / counts[rows], loss, position)
-    return _Scores(scorer.sums, scorer.doubtful)
-
-
-def _read_without(block: Block, positions: list[int], **reading: Any) -> Floats:
-    kept = ~np.isin(block.start + np.arange(block.rows), positions)
-    return _read_block(block.only(kept), **reading).sums
+        u = u if u.strides[1] == u.itemsize else u.copy()
+        scorer.add(u, y * units[:, None], loss / counts[rows], loss, positions[rows])
+    return _Scores(scorer.sums, scorer.doubts)
 
 
 def _read_kept_counts(block: Block) -> Floats:
     return np.where(kept_rows(block), block.copies(), 0.0)
 
 
-def leave_one_out(spectrum: Spectrum, moments: Moments, source: Source, alphas: Floats) -> Floats:
-    """The weighted mean squared held-out error over each target's own variance: (alphas, targets)."""
-    values, variation = spectrum.values, moments.variation
-    units = 1 / np.where(variation > 0, variation, 1.0)
+def _problem(
+    spectrum: Spectrum, moments: Moments, intercept: bool, alphas: Floats, standardize: bool
+) -> _Problem:
+    values, image = spectrum.values, spectrum.image * target_units(moments)
     roots = np.maximum(np.sqrt(alphas), _ALMOST_ZERO * values.min(initial=np.inf))
-    ratios = (roots / values[:, None]) ** 2
-    shrinkage, image = 1 / (1 + 1 / ratios), spectrum.image * units
-    step = max(1, _GROUP_COLUMNS // len(units))
+    shrinkage = 1 / (1 + 1 / (roots / values[:, None]) ** 2)
+    step = max(1, _GROUP_COLUMNS // image.shape[1])
     groups = [
         (shrinkage[:, a : a + step, None] * image[:, None]).reshape(
-            len(values), min(step, len(alphas) - a) * len(units)
+            len(values), min(step, len(alphas) - a) * image.shape[1]
         )
         for a in range(0, len(alphas), step)
     ]
-    level = source.schema.intercept / moments.tally.weight
-    problem = _Problem(image, shrinkage, groups, level, _LEVERAGE_ROUNDINGS * spectrum.rounding)
+    doubtful = _DOUBTFUL[0]
+    if spectrum.left is None:  # Otherwise U is orthogonal by construction.
+        doubtful = min(max(_DOUBTFUL_ROUNDINGS * spectrum.rounding, doubtful), _DOUBTFUL[1])
+    update = None
+    if standardize and len(values) and moments.tally.nobs > 1:
+        filters = ridge_filters(values, alphas)
+        update = rescaling(spectrum, moments, intercept, shrinkage, filters, image)
+    level, independent = (
+        intercept / moments.tally.weight,
+        len(values) + intercept == moments.tally.rows,
+    )
+    return _Problem(image, shrinkage, groups, level, doubtful, independent, update)
+
+
+def _score(problem: _Problem, spectrum: Spectrum, moments: Moments, source: Source) -> _Scores:
+    units = target_units(moments)
     if spectrum.left is None or moments.row_roots is None:
-        to_u = spectrum.directions() / spectrum.scales[:, None] / values
-        place: dict[str, Any] = {
-            "origin": moments.origin,
-            "mean": moments.mean,
-            "to_u": to_u,
-            "units": units,
-        }
-        sums, doubtful = source.run(
-            Pass(partial(_read_block, problem=problem, **place), _Scores.plus)
+        to_u = spectrum.directions() / spectrum.scales[:, None] / spectrum.values
+        origin, mean = moments.origin, moments.mean
+        reader = partial(
+            _read_block, problem=problem, origin=origin, mean=mean, to_u=to_u, units=units
         )
-        matters = any(row.slack[sums.argmin(axis=0)].min() < _DOUBTFUL for row in doubtful)
-        if matters and len(doubtful) <= min(_MOST_REFITS, moments.tally.rows - 2):
-            positions = [row.position for row in doubtful]
-            sums = source.run(
-                Pass(partial(_read_without, positions=positions, problem=problem, **place), add)
-            )
-            for training, held in single_rows(source, positions):
-                refit = spectrum_of(training, None, source.schema, spectrum.scales)
-                sums += held_out_errors(
-                    refit, ridge_filters(refit.values, alphas), training, held, units
-                )
-        return sums
+        return source.run(Pass(reader, _Scores.plus))
     counts, roots = np.asarray(source.per_row(_read_kept_counts)), moments.row_roots
-    scorer = _Scorer(problem._replace(tolerance=1e-10))  # Here U is orthogonal by construction.
+    scorer, positions = _Scorer(problem), np.flatnonzero(counts).tolist()
     u, y = np.ascontiguousarray(spectrum.left.T / roots), (moments.projection * units).T / roots
-    scorer.add(u, y, roots**2 / counts[counts > 0], roots**2)
-    return scorer.sums
+    scorer.add(u, y, roots**2 / counts[positions], roots**2, positions)
+    return _Scores(scorer.sums, scorer.doubts)
+
+
+def _settle(
+    doubts: list[_Doubt],
+    source: Source,
+    moments: Moments,
+    rank: int,
+    errors: Callable[[Moments, Moments], Floats],
+) -> list[Floats]:
+    """Each row's squares: as they were if it is what it seemed, and otherwise from a refit."""
+    wrong = {row.position for row in doubts if row.wild}
+    if any(len(row.lone) for row in doubts):
+        lone = lone_columns(source, moments)
+        wrong |= {row.position for row in doubts if not lone[row.lone].all()}
+    saturated = [row.position for row in doubts if row.saturated and row.position not in wrong]
+    if not wrong and not saturated:
+        return [row.squares for row in doubts]
+    refits = Refits(source, moments, [*wrong, *saturated])
+    wrong.update(refits.dependent(saturated, rank))
+    return [
+        errors(*refits.split(row.position)) if row.position in wrong else row.squares
+        for row in doubts
+    ]
+
+
+def leave_one_out(
+    spectrum: Spectrum, moments: Moments, source: Source, alphas: Floats, standardize: bool
+) -> Floats:
+    """The weighted mean squared held-out error over each target's own variance: (alphas, targets)."""
+    schema, rows = source.schema, moments.tally.rows
+    filters = partial(ridge_filters, alphas=alphas)
+    smallest = partial(smallest_square, alpha=alphas.min())
+    errors = Validation(schema, standardize, filters, smallest, target_units(moments)).errors
+    cells = rows * moments.predictors
+    if standardize and 1 < rows <= _FEW_ROWS and EXACT_CELLS < cells <= _MOST_REFIT_WORK / rows:
+        refits = Refits(source, moments, [])
+        return np.sum([errors(*refits.split(row)) for row in refits.positions], axis=0)
+    problem = _problem(spectrum, moments, schema.intercept, alphas, standardize)
+    sums, doubts = _score(problem, spectrum, moments, source)
+    rank = len(spectrum.values) + schema.intercept
+    return sum(_settle(doubts, source, moments, rank, errors), sums)

@@ -14,6 +14,7 @@ from leastwise.solvers.aliasing import aliasing_note, constant_terms
 from leastwise.solvers.alphas import (
     default_range,
     interpolated_minimum,
+    smallest_square,
 )
 from leastwise.solvers.dual import shows_every_direction
 from leastwise.solvers.folds import SCORE_RESOLUTION, Folds, Path, cross_validate, path_of, split
@@ -113,18 +114,19 @@ class Ridge(Spec):
         moments, schema = problem.moments, problem.schema
         for spectrum in problem.spectra():
             candidates = np.array(self.alphas or default_range(spectrum, moments, schema.intercept))
-            smallest = partial(_smallest_square, alpha=candidates.min())
+            smallest = partial(smallest_square, alpha=candidates.min())
             if spectrum.resolves(smallest(spectrum.values), SCORE_RESOLUTION):
                 break
         if splits is None:
-            scores = leave_one_out(spectrum, moments, source, candidates)
+            scores = leave_one_out(spectrum, moments, source, candidates, self.standardize)
         else:
             filters = partial(ridge_filters, alphas=candidates)
             scores, _ = cross_validate(moments, splits, schema, self.standardize, filters, smallest)
         alphas = self._best(candidates, scores, moments.variation)
         if splits is None and len(alphas) == 1 and alphas[0] not in candidates:
             place = int(np.searchsorted(candidates, alphas[0]))
-            scores = np.insert(scores, place, leave_one_out(spectrum, moments, source, alphas), 0)
+            best = leave_one_out(spectrum, moments, source, alphas, self.standardize)
+            scores = np.insert(scores, place, best, 0)
             candidates = np.insert(candidates, place, alphas[0])
         return alphas, path_of(candidates, scores, moments, schema), spectrum.values
 
@@ -140,10 +142,6 @@ class Ridge(Spec):
         meaning = {"smallest": "Shrinking does not help", "largest": "The predictors do not help"}
         some = " of some targets" * (len(alphas) > 1)
         return [Note(f"{meaning[side]} to predict held-out rows{some}.") for side in sides]
-
-
-def _smallest_square(values: Floats, alpha: float) -> float:
-    return min(float(values.min(initial=np.inf)), 1e150) ** 2 + alpha
 
 
 class Spectral:

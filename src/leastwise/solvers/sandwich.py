@@ -206,7 +206,7 @@ def _read_clusters(block: Block, scoring: Scoring) -> GroupSums:
 
 def _read_lagged(block: Block, scoring: Scoring, lags: int) -> LaggedProducts:
     def products(chunk: _Chunk) -> LaggedProducts:
-        copies = (chunk.weights > 0) * chunk.counts
+        copies = np.where(chunk.weights > 0, chunk.counts, 0.0)
         return lagged_products(chunk.scores(1 / chunk.counts), copies, lags)
 
     # Long chunks have few seams, each of which costs as much as 4·lags rows.
