@@ -14,13 +14,8 @@ import numpy as np
 from leastwise.errors import InputError
 from leastwise.passes.block import Floats, Source
 from leastwise.passes.samples import LOSS, Whitening
-<<<<<<< Updated upstream
 from leastwise.passes.sifting import ABSOLUTE, ON_PLANE, PINBALL
 from leastwise.passes.survey import HIGH, LOW
-=======
-from leastwise.passes.sifting import ABSOLUTE, ON_PLANE, PINBALL, SQUARES
-from leastwise.solvers.accuracy import Answer
->>>>>>> Stashed changes
 from leastwise.solvers.aliasing import rounding_notes, settle
 from leastwise.solvers.baseline import Baseline
 from leastwise.solvers.conditioning import inverse_from
@@ -29,12 +24,8 @@ from leastwise.solvers.measure import measure
 from leastwise.solvers.pinball import Optimum, Problem
 from leastwise.solvers.proof import confirmed
 from leastwise.solvers.rank import find_basis
-<<<<<<< Updated upstream
 from leastwise.solvers.recovery import recovered
 from leastwise.solvers.search import find_candidate
-=======
-from leastwise.solvers.search import find_optimum
->>>>>>> Stashed changes
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
 from leastwise.solvers.span import span_of
 from leastwise.solvers.uncertainty import Uncertainty
