@@ -6,7 +6,7 @@ from scipy import optimize, sparse, stats
 
 import leastwise as lw
 from leastwise.solvers import pinball as pinball_solver
-from leastwise.solvers import search
+from leastwise.solvers import quantile, search
 
 pytestmark = pytest.mark.filterwarnings("ignore:The design has rank")
 
@@ -102,6 +102,20 @@ def test_awkward_large_data_takes_few_passes_and_agrees_with_a_direct_solve(kind
     assert_allclose(fit.loss, direct.loss, rtol=1e-12)
     if fit.unique:
         assert_allclose([fit.coef, fit.se], [direct.coef, direct.se], rtol=1e-8, atol=1e-13)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_double_double_from_nothing_agrees_with_float64(kind, route, monkeypatch):
+    X, y = awkward(kind, np.random.default_rng(0), 1201, 3)
+    options = {"q": 0.3, "cluster": np.arange(1201) % 40 if len(kind) % 2 else None}
+    fit = lw.quantile(X, y, **options)
+    monkeypatch.setattr(quantile, "confirmed", lambda *_: None)
+    recover = quantile.recovered
+    monkeypatch.setattr(quantile, "recovered", lambda _, *others: recover(None, *others))
+    slow = lw.quantile(X, y, **options)
+    assert_allclose(slow.loss, fit.loss, rtol=1e-12)
+    if fit.unique:
+        assert_allclose([slow.coef, slow.se], [fit.coef, fit.se], rtol=1e-8, atol=1e-13)
 
 
 @pytest.mark.parametrize(

@@ -63,10 +63,10 @@ def _clip(
             value, weight = y[i], weights[i] if weights.shape[0] else 1.0
             if value != value:
                 continue
-            under += weight if value < low else 0.0
-            up_to_low += weight if value <= low else 0.0
-            from_high += weight if value >= high else 0.0
-            over += weight if value > high else 0.0
+            under += weight * (value < low)
+            up_to_low += weight * (value <= low)
+            from_high += weight * (value >= high)
+            over += weight * (value > high)
             excess += weight * greater(greater(q * (value - high), (q - 1) * (value - low)), 0.0)
             if (low < value) & (value < high):
                 chance = min(rate + weight_rate * weight, 1.0)

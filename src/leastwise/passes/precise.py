@@ -6,13 +6,17 @@ from leastwise.passes.block import Floats
 from leastwise.passes.doubledouble import add_product, divide, two_sum
 from leastwise.passes.jit import inline, kernel
 
+# What is left of a sum is only its rounding, if it is this small next to what cancelled.
+CANCELLED = 1e-28
+
 
 @inline
 def _plus_product(
     high: float, low: float, a: float, a_low: float, b: float, b_low: float
 ) -> tuple[float, float]:
-    high, low = add_product(high, low + a_low * b, a, b, b_low)
-    return two_sum(high, low)
+    rough, rest = add_product(high, low + a_low * b, a, b, b_low)
+    rough, rest = two_sum(rough, rest)
+    return (rough, rest) if abs(rough) > CANCELLED * abs(high) else (0.0, 0.0)
 
 
 @kernel
@@ -29,22 +33,24 @@ def widened(values: Floats) -> Floats:
     return np.array([values, np.zeros_like(values)])
 
 
-def plus_product(start: Floats | float, vector: Floats, matrix: Floats) -> Floats:
-    """`start` + `vector` @ `matrix`, for a double-double vector and a float64 matrix."""
-    result = np.zeros((2, matrix.shape[1]))
-    result[0] = start
-    _add_rows(np.ascontiguousarray(vector), np.ascontiguousarray(matrix), result[0], result[1])
+def product(vector: Floats, matrix: Floats) -> Floats:
+    """`vector` @ `matrix`."""
+    result = widened(vector[0] @ matrix[1])
+    _add_rows(np.ascontiguousarray(vector), np.ascontiguousarray(matrix[0]), result[0], result[1])
     return result
 
 
-def product(vector: Floats, matrix: Floats) -> Floats:
-    """`vector` @ `matrix`, where both are double-doubles."""
-    return plus_product(vector[0] @ matrix[1], vector, matrix[0])
+def applied(matrix: Floats, vector: Floats) -> Floats:
+    """`matrix` @ `vector`."""
+    return product(vector, matrix.transpose(0, 2, 1))
 
 
 @kernel
 def exchange(inverse: Floats, column: Floats, k: int) -> None:
-    """Update a matrix's `inverse` for a new k-th column, given as `inverse` @ that column."""
+    """Update a matrix's `inverse` for a new k-th column, given as `inverse` @ that column.
+
+    Entries that cancel become exact zeros, so that unrelated rows stay unrelated at any size.
+    """
     size, pivot = inverse.shape[1], column[0, k]
     for j in range(size):
         high, low = divide(inverse[0, k, j], inverse[1, k, j], pivot)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.passes.block import Array, Block, Floats
+from leastwise.passes.block import Array, Block, Floats, Rounded
 from leastwise.passes.hashing import uniform, uniforms
 from leastwise.passes.jit import kernel
 from leastwise.passes.multiply import dense_lengths
@@ -16,23 +16,46 @@ _FACTS = 8
 
 
 class Sample(NamedTuple):
-    """Rows of [X y] as given, shape (width, rows), and facts about each."""
+    """Rows of [X y] as given, shape (width, rows), and facts about each.
+
+    `remainders` is what float64 leaves of the columns, if it cannot hold them all.
+    """
 
     columns: Floats
     facts: Floats
+    remainders: Floats | None = None
 
     def at(self, places: Array) -> Sample:
         """The rows at some places."""
-        return Sample(self.columns[:, places], self.facts[:, places])
+        remainders = None if self.remainders is None else self.remainders[:, places]
+        return Sample(self.columns[:, places], self.facts[:, places], remainders)
 
     def where(self, chosen: Array) -> Sample:
         """Some of the rows."""
-        return Sample(self.columns.compress(chosen, axis=1), self.facts.compress(chosen, axis=1))
+        remainders = None if self.remainders is None else self.remainders.compress(chosen, axis=1)
+        columns, facts = self.columns.compress(chosen, axis=1), self.facts.compress(chosen, axis=1)
+        return Sample(columns, facts, remainders)
+
+    def low_parts(self) -> Floats:
+        """The remainders, or zeros."""
+        return np.zeros(self.columns.shape) if self.remainders is None else self.remainders
+
+    def block(self) -> Block:
+        """The rows as a block, without their weights."""
+        if self.remainders is None:
+            return Block((self.columns.T,), self.columns.shape[1])
+        pieces = list(map(Rounded, self.columns, self.remainders, strict=True))
+        return Block(pieces, self.columns.shape[1])
 
 
 def joined(samples: list[Sample]) -> Sample:
     """Samples end to end. The list is emptied, to free them."""
-    whole = samples[0] if len(samples) == 1 else Sample(*map(np.hstack, zip(*samples, strict=True)))
+    if len(samples) == 1:
+        return samples.pop()
+    columns, facts, remainders = zip(*samples, strict=True)
+    whole = Sample(np.hstack(columns), np.hstack(facts))
+    if any(part is not None for part in remainders):
+        whole = whole._replace(remainders=np.hstack([part.low_parts() for part in samples]))
     samples.clear()
     return whole
 
@@ -77,7 +100,11 @@ def gather(block: Block, places: Array | None = None) -> Sample:
     )
     if block.memo is not None:
         facts[JITTER] *= block.memo[places]
-    return Sample(columns, facts)
+    if not len(twins := layout_of(rows).twins):
+        return Sample(columns, facts)
+    remainders = np.zeros(columns.shape)
+    remainders[twins] = [piece.remainder for piece in rows.pieces if isinstance(piece, Rounded)]
+    return Sample(columns, facts, remainders)
 
 
 def read_everything(block: Block) -> list[Sample]:

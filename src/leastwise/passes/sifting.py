@@ -12,7 +12,7 @@ import numpy as np
 from leastwise.passes.block import EPSILON, Array, Block, Floats
 from leastwise.passes.bracket import Bracket, Clipped, clipped
 from leastwise.passes.hashing import uniform
-from leastwise.passes.jit import inline, kernel
+from leastwise.passes.jit import kernel, routine
 from leastwise.passes.memory import bits_of
 from leastwise.passes.panel import SKEW, layout_of, load_panel, padded, scratch_panel
 from leastwise.passes.samples import (
@@ -26,7 +26,7 @@ from leastwise.passes.samples import (
     joined,
     read_reach,
 )
-from leastwise.passes.simd import LANES, fma, load, splat, store, total
+from leastwise.passes.simd import LANES, fma, greater, load, splat, store, total
 
 _IN_BAND, BELOW = 4, 8  # Added to PACE for a row in the band, and for one below the plane.
 # Entries of `sums`. CONTRADICTED counts rows whose side the perturbation has changed, and
@@ -98,11 +98,6 @@ class Scan(NamedTuple):
         return Scan(self.sums + other.sums, self.pull + other.pull, gathered, both)
 
 
-@inline
-def _pinball(residual: float, q: float) -> float:
-    return residual * (q - (residual < 0))
-
-
 @kernel
 def sum_residuals(
     residuals: Floats, rounding: Floats, weights: Floats, below: Array, q: float, sums: Floats
@@ -113,7 +108,7 @@ def sum_residuals(
         for i in range(start, min(start + _RUN, residuals.shape[0])):
             weight, size = weights[i], abs(residuals[i])
             exact = residuals[i] = residuals[i] if size > rounding[i] else 0.0
-            pinball = pinball + weight * _pinball(exact, q)
+            pinball = pinball + weight * greater(q * exact, (q - 1) * exact)
             absolute, squares = absolute + weight * abs(exact), squares + weight * exact * exact
             on_plane += exact == 0
             contradicted += (exact != 0) & ((exact < 0) != below[i])
@@ -124,6 +119,24 @@ def sum_residuals(
         sums[ON_PLANE] += on_plane
         sums[CONTRADICTED] += contradicted
         sums[DOUBTFUL] += doubtful
+
+
+@routine
+def _add_losses(
+    panel: Floats, rows: int, near: int, true: int, out: int, q: float, sums: Floats
+) -> None:
+    """Add a panel's losses to `sums`, from its perturbed and true residuals and its pulls."""
+    perturbed = pinball = absolute = squares = splat(0.0)
+    for i in range(0, rows, LANES):
+        exact = load(panel, true, i)
+        weighted = load(panel, 0, i) * exact
+        perturbed = fma(load(panel, out, i), load(panel, near, i), perturbed)
+        pinball = pinball + greater(splat(q) * weighted, splat(q - 1) * weighted)
+        absolute, squares = absolute + greater(weighted, -weighted), fma(weighted, exact, squares)
+    sums[PERTURBED_LOSS] += total(perturbed)
+    sums[PINBALL] += total(pinball)
+    sums[ABSOLUTE] += total(absolute)
+    sums[SQUARES] += total(squares)
 
 
 @kernel
@@ -154,7 +167,11 @@ def _scan(
         kept = load_panel(table, weights, start, count, panel)[0]
         for i in range(count if targets.shape[0] else 0):
             targets[start + i] = panel[y, i] if panel[0, i] > 0 else np.nan
-        for i in range(0, padded(count) if kept else 0, LANES):
+        if not kept:
+            for i in range(count):
+                codes[start + i] = -1
+            continue
+        for i in range(0, padded(count), LANES):
             target = load(panel, y, i) - splat(centre[y - 1])
             first, second = target - splat(planes[0, 0]), splat(planes[1, 0])
             third = target - splat(planes[2, 0])
@@ -169,34 +186,30 @@ def _scan(
             store(panel, moved, i, second)
             store(panel, true, i, third)
             store(panel, out, i, splat(0.0))
-        perturbed = pinball = absolute = squares = on_plane = contradicted = doubtful = 0.0
+        own_reach, own_codes = reach[start : start + count], codes[start : start + count]
         for i in range(count):
-            weight, far = panel[0, i], float(reach[start + i])
-            if not (kept and weight > 0):
-                codes[start + i] = -1
-                continue
-            residual = panel[near, i] + jitter * ((uniform(position + start + i, 0) - 0.5) * far)
+            panel[near, i] += jitter * ((uniform(position + start + i, 0) - 0.5) * own_reach[i])
+        # This loop has no branch and no sum of floats, so that it is compiled to vectors.
+        on_plane = contradicted = doubtful = 0
+        for i in range(count):
+            weight, far, residual = panel[0, i], float(own_reach[i]), panel[near, i]
             exact, rounding = panel[true, i], ROUNDINGS * (abs(panel[y, i]) + far * size)
-            doubtful += abs(exact) <= DOUBT * rounding
-            exact = exact if abs(exact) > rounding else 0.0
-            below, gap, pace = residual < 0, abs(residual), abs(panel[moved, i])
+            present, below, tied = weight > 0, residual < 0, abs(exact) <= rounding
+            doubtful += present & (abs(exact) <= DOUBT * rounding)
+            on_plane += present & tied
+            contradicted += present & (not tied) & ((exact < 0) != below)
+            exact = panel[true, i] = 0.0 if tied else exact
             panel[out, i] = weight * (q - below)
-            perturbed = perturbed + panel[out, i] * residual
-            pinball = pinball + weight * _pinball(exact, q)
-            absolute, squares = absolute + weight * abs(exact), squares + weight * exact * exact
-            on_plane += exact == 0
-            contradicted += (exact != 0) & ((exact < 0) != below)
+            gap, pace = abs(residual), abs(panel[moved, i])
             stratum = (8 * gap >= pace) + (2 * gap >= pace) + (gap >= 2 * pace)
             flags = stratum + _IN_BAND * (abs(exact) <= band) + BELOW * below
-            codes[start + i] = (bits_of(gap / far) >> 52) + _OCTAVES * flags
-        sums[PERTURBED_LOSS] += perturbed
-        sums[PINBALL] += pinball
-        sums[ABSOLUTE] += absolute
-        sums[SQUARES] += squares
+            code = (bits_of(gap / far) >> 52) + _OCTAVES * flags
+            own_codes[i] = code if present else -1
+        _add_losses(panel, padded(count), near, true, out, q, sums)
         sums[ON_PLANE] += on_plane
         sums[CONTRADICTED] += contradicted
         sums[DOUBTFUL] += doubtful
-        for j in range(y if kept else 0):
+        for j in range(y):
             lanes = splat(0.0)
             for i in range(0, padded(count), LANES):
                 lanes = fma(load(panel, out, i), load(panel, j, i) if j else splat(1.0), lanes)

@@ -104,7 +104,10 @@ def quantile_errors(
     # the average. Of a row seen several times, the other copies do count.
     sizes, copies = np.abs(optimum.band_residuals), facts[COUNT] / facts[CHANCE]
     drawn = np.where(sizes == 0, copies * (rank / max(copies[sizes == 0].sum(), rank)), 0.0)
-    order = np.argsort(sizes)
+    # Each row is at least one copy, so the kernel ends among this many of the nearest.
+    last = min(math.floor(wanted) + rank + 1, len(sizes) - 1)
+    nearest = np.flatnonzero(sizes <= np.partition(sizes, last)[last])
+    order = nearest[np.argsort(sizes[nearest])]
     place = int(np.searchsorted(np.cumsum((copies - drawn)[order]), math.floor(wanted) + 0.5))
     width = sizes[order[min(place, len(order) - 1)]]
     inside = np.flatnonzero(sizes < width)

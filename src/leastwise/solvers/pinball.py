@@ -111,9 +111,14 @@ class Problem:
         residuals[np.abs(residuals) <= ROUNDINGS * (np.abs(y) + reach * self.size(point))] = 0.0
         return residuals
 
-    def plane(self, point: Floats) -> Floats:
-        first = int(self.whitening.intercept)
-        return np.concatenate([point[:1] * first, self.whitening.matrix @ point[first:]])
+    def planes(self, points: Floats) -> Floats:
+        """Each point's height at the centre, and its slopes."""
+        _, matrix, intercept = self.whitening
+        planes = np.zeros((len(points), 1 + len(matrix)))
+        planes[:, 1:] = points[:, int(intercept) :] @ matrix.T
+        if intercept:
+            planes[:, 0] = points[:, 0]
+        return planes
 
     def require_room(self, budget: float) -> None:
         """Refuse a sample with this many rows in each stratum, if it would not fit in memory."""

@@ -66,7 +66,7 @@ def confirmed(
         return None
     if miss > _EXACT_TIE * smallest:
         # The exact optimum may pass through any of the tied rows.
-        moves = miss * np.abs([problem.plane(edge) for edge in candidate.edges]).sum(axis=0)
+        moves = miss * np.abs(problem.planes(candidate.edges)).sum(axis=0)
         error = coefficient_error(answer.coef[0], moves, problem.whitening.centre, moments, schema)
         answer = answer._replace(error=answer.error + error)
     return Proven(answer, optimum, level_edge)
@@ -88,7 +88,7 @@ def _plane_through(
     centre, matrix, intercept = problem.whitening
     origin, terms = np.empty(len(centre)), np.zeros((2, 1, len(centre)))
     choose_origin(moments.survey, origin, np.empty(len(centre)))
-    rows, shift = Block((basis.columns.T,), len(step)), centre - origin
+    rows, shift = basis.block(), centre - origin
     terms[0, 0, 0], change, size = shift[-1], np.zeros_like(terms), math.hypot(*step)
     contraction = ROUNDING * problem.amplification * math.hypot(*np.abs(edges).sum(axis=1))
     for corrections in range(_MOST_CORRECTIONS + 1):
@@ -132,12 +132,12 @@ def _doubtful_rows(candidate: Candidate, plane: Plane, source: Source) -> tuple[
     # A row's rounding has a part from its y, which near the plane is no larger than the rest.
     doubt, band = 2.01 * DOUBT * optimum.rounding, optimum.band
     reach = reach_of(optimum.band_terms, len(optimum.band_residuals))
-    rows = band.columns.compress(np.abs(optimum.band_residuals) <= doubt * reach, axis=1)
-    if band.facts[CHANCE, 0] < 1 or rows.shape[1] < optimum.sums[DOUBTFUL]:
+    rows = band.at(np.flatnonzero(np.abs(optimum.band_residuals) <= doubt * reach))
+    if band.facts[CHANCE, 0] < 1 or rows.columns.shape[1] < optimum.sums[DOUBTFUL]:
         read = partial(_read_doubtful, plane=plane, whitening=optimum.whitening, doubt=doubt)
         miss, negated = source.run(Pass(read, np.maximum))
         return miss, -negated
-    residuals, y = read_residuals(Block((rows.T,), rows.shape[1]), plane), np.abs(rows[-1])
+    residuals, y = read_residuals(rows.block(), plane), np.abs(rows.columns[-1])
     return np.abs(residuals).max(), y.min(initial=np.inf, where=y > 0)
 
 
@@ -149,9 +149,10 @@ def coefficient_error(
     norms, ranges = usable_norms(moments)[0], moments.survey[HIGH] - moments.survey[LOW]
     with np.errstate(divide="ignore", invalid="ignore"):
         natural = np.fmin(norms[-1] / norms[:-1], ranges[-1] / ranges[:-1])
-        sizes = np.maximum(
-            np.abs(coef), np.r_[norms[-1] / math.sqrt(moments.tally.weight), natural]
-        )
-        lever = moves[1:] @ np.abs(centre + schema.base)[:-1] if schema.intercept else 0.0
-        errors = np.r_[moves[0] + lever, moves[1:]] / sizes
-    return float(errors.max(initial=0.0, where=sizes > 0))
+        # A coefficient that is zero and cannot move gives NaN, which `fmax` passes over.
+        error = np.fmax.reduce(moves[1:] / np.maximum(np.abs(coef[1:]), natural), initial=0.0)
+        if schema.intercept:
+            move = moves[0] + moves[1:] @ np.abs(centre + schema.base)[:-1]
+            spread = norms[-1] / math.sqrt(moments.tally.weight)
+            error = np.fmax(error, move / max(abs(coef[0]), spread))
+    return float(error)

@@ -75,7 +75,7 @@ class _Check(NamedTuple):
 
 def _on_plane(residuals: Floats, y: Floats) -> Array:
     """For standard errors, a row is on the plane if only the last bits of its own y are not."""
-    return np.abs(residuals) <= ROUNDINGS * np.abs(y)
+    return np.abs(residuals) <= ROUNDINGS * np.abs(y[0])
 
 
 def _read_check(
@@ -89,13 +89,13 @@ def _read_check(
     held = np.isin(rows.facts[POSITION], corner.basis.facts[POSITION])
     jitter[held], below[held] = 0.0, False
     sums, codes = np.zeros(SUMS), np.full(block.rows, -1, np.int16)
-    sum_residuals(residuals, np.zeros(len(y)), weights, below, q, sums)
+    sum_residuals(residuals, np.zeros(len(weights)), weights, below, q, sums)
     sums[ON_PLANE] = np.count_nonzero(_on_plane(residuals, y))
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
         # A heavy row matters as much as a lighter one that is nearer.
         distances = (residuals + _TIE_DISTANCE * jitter) / (reach[kept] * weights)
     codes[kept] = codes_of(distances, np.abs(residuals) <= sampling.band, below)
-    pull, mass = pull_of(terms, weights, below, q), np.abs(terms) @ weights
+    pull, mass = pull_of(terms, weights, below, q), np.abs(terms[0]) @ weights
     return _Check(sums, pull, mass, sift(block, codes, sampling))
 
 
@@ -161,8 +161,7 @@ def recovered(
             corner = simplex.solve()
         elif problem.band_is_full(check.gathered):
             # The last bit of q or of the weights could level an edge that rises no more than this.
-            lengths = np.abs(corner.inverse[0] @ simplex.terms) @ simplex.weights
-            level_edge = bool((slopes <= error + 2 * EPSILON * q * lengths).any())
+            level_edge = bool((slopes <= error + 2 * EPSILON * q * simplex.lengths()).any())
             answer = _answer(corner, check.sums, moments, source.schema)
             return Proven(answer, _optimum(problem, corner, check, slopes), level_edge)
         if not problem.direct:
@@ -195,7 +194,7 @@ def _optimum(problem: Problem, corner: Corner, check: _Check, slopes: Floats) ->
         whitening=problem.whitening,
         sums=check.sums,
         band=band,
-        band_terms=problem.whiten(band)[0][:, : len(y)],
+        band_terms=problem.whiten(band)[0][:, : len(residuals)],
         band_residuals=residuals,
         rounding=_TIE_MISSES * corner.plane.misses.max(),
         band_below=band.facts[PACE] >= BELOW,

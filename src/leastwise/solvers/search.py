@@ -118,7 +118,7 @@ class _Search:
         problem.require_room(self.budget)
         question = Question(
             problem.whitening,
-            np.array([problem.plane(point) for point in position[:3]]),
+            problem.planes(np.array(position[:3])),
             problem.q,
             problem.jitter,
             problem.size(position.true_point),
