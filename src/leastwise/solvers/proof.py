@@ -16,11 +16,10 @@ from leastwise.passes.moments import Moments
 from leastwise.passes.residuals import Plane, read_residuals
 from leastwise.passes.samples import CHANCE, LOSS, Whitening, read_reach
 from leastwise.passes.sifting import ABSOLUTE, DOUBT, DOUBTFUL, ON_PLANE, SQUARES
-from leastwise.passes.survey import HIGH, LOW
+from leastwise.solvers.accuracy import Answer, coefficient_sizes, worst_share
 from leastwise.solvers.conditioning import ROUNDING, usable_norms
 from leastwise.solvers.pinball import Candidate, Optimum, Problem
 from leastwise.solvers.planes import choose_origin, coefficients
-from leastwise.solvers.refinement import Answer
 from leastwise.solvers.vertex import reach_of
 
 _MOST_CORRECTIONS = 4
@@ -67,7 +66,7 @@ def confirmed(
     if miss > _EXACT_TIE * smallest:
         # The exact optimum may pass through any of the tied rows.
         moves = miss * np.abs(problem.planes(candidate.edges)).sum(axis=0)
-        error = coefficient_error(answer.coef[0], moves, problem.whitening.centre, moments, schema)
+        error = coefficient_error(answer.coef, moves, problem.whitening.centre, moments, schema)
         answer = answer._replace(error=answer.error + error)
     return Proven(answer, optimum, level_edge)
 
@@ -145,14 +144,8 @@ def coefficient_error(
     coef: Floats, moves: Floats, centre: Floats, moments: Moments, schema: Schema
 ) -> float:
     """The relative error of the worst coefficient, if the plane's height at `centre` and its slopes
-    can be off by `moves`. The measure is that of docs/accuracy.md."""
-    norms, ranges = usable_norms(moments)[0], moments.survey[HIGH] - moments.survey[LOW]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        natural = np.fmin(norms[-1] / norms[:-1], ranges[-1] / ranges[:-1])
-        # A coefficient that is zero and cannot move gives NaN, which `fmax` passes over.
-        error = np.fmax.reduce(moves[1:] / np.maximum(np.abs(coef[1:]), natural), initial=0.0)
-        if schema.intercept:
-            move = moves[0] + moves[1:] @ np.abs(centre + schema.base)[:-1]
-            spread = norms[-1] / math.sqrt(moments.tally.weight)
-            error = np.fmax(error, move / max(abs(coef[0]), spread))
-    return float(error)
+    can be off by `moves`."""
+    errors = moves.copy()
+    if schema.intercept:
+        errors[0] += moves[1:] @ np.abs(centre + schema.base)[:-1]
+    return worst_share(errors, coefficient_sizes(coef, usable_norms(moments)[0], moments, schema))

@@ -39,11 +39,11 @@ from leastwise.passes.sifting import (
     sum_residuals,
     thinned,
 )
+from leastwise.solvers.accuracy import Answer
 from leastwise.solvers.corner import Corner, Design, Simplex, corner_through, pull_of
 from leastwise.solvers.pinball import Candidate, Optimum, Problem, typical
 from leastwise.solvers.planes import choose_origin, coefficients
 from leastwise.solvers.proof import Proven, coefficient_error
-from leastwise.solvers.refinement import Answer
 from leastwise.solvers.vertex import optimal_vertex
 
 # For this many rounds, samples keep their size and are first solved in float64.
@@ -181,7 +181,7 @@ def _answer(corner: Corner, sums: Floats, moments: Moments, schema: Schema) -> A
     plane = Plane(origin, terms)
     coef = coefficients(plane, schema)
     coef[0][np.abs(coef[0]) <= moves] = 0.0
-    error = coefficient_error(coef[0], moves, origin, moments, schema)
+    error = coefficient_error(coef, moves, origin, moments, schema)
     return Answer(plane, coef, np.sqrt(sums[SQUARES : SQUARES + 1]), error)
 
 
