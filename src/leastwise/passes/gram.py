@@ -11,7 +11,15 @@ from leastwise.passes.jit import kernel, variable
 from leastwise.passes.moments import WORST_INFLATION, Tally, merge_surveys, tally_block
 from leastwise.passes.panel import SKEW, layout_of, scratch_panel
 from leastwise.passes.sparsegram import eliminated
-from leastwise.passes.survey import MEAN, ORIGIN, SQUARED, blank_survey, prepare_panel
+from leastwise.passes.survey import (
+    AVERAGE,
+    COUNTERS,
+    MEAN,
+    ORIGIN,
+    SQUARED,
+    blank_survey,
+    prepare_panel,
+)
 from leastwise.passes.tiles import TILE, add_products, whole_tiles
 
 # This many columns of a panel stay in the second-level cache while the others stream past.
@@ -75,6 +83,8 @@ def _accumulate(
                 products[i, j] -= mean * products[0, j]
             squares[i] -= mean * products[0, i]
             near &= not shifted > WORST_INFLATION * squares[i]
+        elif products[0, 0] > 0:
+            survey[AVERAGE, i - 1] = products[0, i] / products[0, 0]
     return near
 
 
@@ -90,7 +100,11 @@ def read_gram(block: Block, targets: int, centred: bool) -> Gram:
     shape = whole_tiles(1 + width - targets), whole_tiles(1 + width)
     survey = blank_survey(width, centred).copy()
     for last_try in (False, True):
-        counters, products, squares = np.zeros(3, np.int64), np.zeros(shape), np.zeros(shape[1])
+        counters, products, squares = (
+            np.zeros(COUNTERS, np.int64),
+            np.zeros(shape),
+            np.zeros(shape[1]),
+        )
         reading = layout.table, layout.weights, block.rows, panel, targets, centred
         if (
             _accumulate(*reading, survey, counters, products, squares, np.zeros((TILE, TILE)))

@@ -15,6 +15,8 @@ from leastwise.passes.panel import SKEW, layout_of, scratch_panel
 from leastwise.passes.simd import LANES, add_totals, fma, load, splat, store, total
 from leastwise.passes.sparsegram import eliminated
 from leastwise.passes.survey import (
+    AVERAGE,
+    COUNTERS,
     MEAN,
     ORIGIN,
     UNIT,
@@ -77,6 +79,22 @@ def _reflect_within_tile(
                 store(panel, a + n, i, fma(multiple, load(panel, j, i), load(panel, a + n, i)))
 
 
+@routine
+def _update_averages(panel: Floats, rows: int, weight: float, survey: Floats) -> float:
+    """Add a prepared panel to the AVERAGE of earlier rows of this `weight`. Returns the new weight."""
+    both = weight
+    for j in range(1 + survey.shape[1] if rows else 0):
+        sums = splat(0.0)
+        for i in range(0, rows, LANES):
+            sums = fma(load(panel, 0, i), load(panel, j, i), sums)
+        if j == 0:
+            both += total(sums)
+        else:
+            earlier = survey[AVERAGE, j - 1] * (weight / both) if weight else 0.0
+            survey[AVERAGE, j - 1] = earlier + total(sums) / both / survey[UNIT, j - 1]
+    return both
+
+
 @kernel
 def _accumulate(
     table: Array,
@@ -93,11 +111,13 @@ def _accumulate(
 ) -> None:
     """Reflect [1 X y] into `factor`, adding what is left of each target to `squares`."""
     step, targets = panel.shape[1] - SKEW, squares.shape[0]
-    corner = variable(0)
+    corner, weight = variable(0), 0.0
     first, lead = 0 if centred else 1, 1 + survey.shape[1] - targets
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
         length = prepare_panel(table, weights, start, count, panel, targets, survey, counters)
+        if not centred:
+            weight = _update_averages(panel, length, weight, survey)
         for a in range(0, lead if length else 0, TILE):
             _reflect_within_tile(panel, length, factor, a, first, lead, group)
             for b in range(a + TILE, factor.shape[1], TILE):
@@ -133,7 +153,7 @@ def read_moments(block: Block, targets: int, centred: bool) -> Moments:
     reading = layout.table, layout.weights, block.rows, panel, centred, survey
     work = np.empty((TILE, TILE + 2)), np.empty((TILE, TILE))
     for tries_left in reversed(range(_MOST_TRIES)):
-        counters, squares = np.zeros(3, np.int64), np.zeros(targets)
+        counters, squares = np.zeros(COUNTERS, np.int64), np.zeros(targets)
         full = np.zeros((whole_tiles(lead), whole_tiles(1 + width)))
         _accumulate(*reading, counters, full, squares, *work)
         top, factor, units = full[0, 1 : 1 + width], full[1:lead, 1 : 1 + width], survey[UNIT]

@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.passes.block import Array, Block, Floats
 from leastwise.passes.panel import kept_rows
-from leastwise.passes.survey import FRACTION, HIGH, LOW, MEAN, ORIGIN, SQUARED
+from leastwise.passes.survey import AVERAGE, FRACTION, HIGH, LOW, MEAN, ORDER_BASE, ORIGIN, SQUARED
 
 # An origin this many variances from the mean costs a digit; the block is then read again.
 WORST_INFLATION = 10.0
@@ -26,17 +26,21 @@ class Tally(NamedTuple):
     weightless: int
     incomplete: int
     gaps: Mapping[str, int]
+    order: int | None = None  # A checksum of y and the weights in their order, if that is known.
 
     def plus(self, other: Tally) -> Tally:
         """The tally of both sets of rows."""
-        sums = Tally(*(a + b for a, b in zip(self[:-1], other[:-1], strict=True)), {})  # type: ignore
+        sums = Tally(*(a + b for a, b in zip(self[:-2], other[:-2], strict=True)), {})  # type: ignore
         gaps = dict(Counter(self.gaps) + Counter(other.gaps)) if sums.incomplete else {}
-        return sums._replace(checksum=sums.checksum % 2**64, gaps=gaps)
+        order = None
+        if self.order is not None and other.order is not None:
+            order = (self.order * pow(ORDER_BASE, other.rows, 2**64) + other.order) % 2**64
+        return sums._replace(checksum=sums.checksum % 2**64, gaps=gaps, order=order)
 
 
 def tally_block(block: Block, counters: Array) -> Tally:
     """Complete what a kernel counted. This is where a block with broken rows is audited."""
-    kept, broken, checksum = counters.tolist()
+    kept, broken, checksum, order = counters.tolist()
     gaps = block.audit() if broken else {}
     count, weight, log_weight = kept, float(kept), 0.0
     if block.weighting is not None and kept:
@@ -49,7 +53,9 @@ def tally_block(block: Block, counters: Array) -> Tally:
             count = int(counts[rows].sum())
             log_weight = float((counts[rows] * np.log(loss / counts[rows])).sum())
     weightless = block.rows - kept - broken
-    return Tally(kept, count, weight, log_weight, checksum % 2**64, weightless, broken, gaps)
+    return Tally(
+        kept, count, weight, log_weight, checksum % 2**64, weightless, broken, gaps, order % 2**64
+    )
 
 
 class Moments(NamedTuple):
@@ -131,6 +137,7 @@ def merge_surveys(
     gap = (second[ORIGIN] - first[ORIGIN]) + (second[MEAN] - first[MEAN])
     merged = first.copy()
     merged[MEAN] += share * gap
+    merged[AVERAGE] = (1 - share) * first[AVERAGE] + share * second[AVERAGE]
     merged[LOW] = np.minimum(first[LOW], second[LOW])
     merged[[HIGH, FRACTION]] = np.maximum(first[[HIGH, FRACTION]], second[[HIGH, FRACTION]])
     merged[SQUARED] = np.hypot(first[SQUARED], second[SQUARED])

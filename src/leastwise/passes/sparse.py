@@ -19,13 +19,17 @@ from leastwise.passes.jit import kernel
 from leastwise.passes.survey import (
     BROKEN,
     CHECKSUM,
+    COUNTERS,
     FRACTION,
     HIGH,
     KEPT,
     LOW,
+    ORDER,
+    ORDER_BASE,
     ORIGIN,
     blank_survey,
     fingerprint,
+    row_fingerprint,
 )
 
 # Categories are read as sparse from this many columns, if each row fills few enough of them.
@@ -116,7 +120,7 @@ def _joined(block: Block, width: int) -> SparseRows:
     for part in parts:
         _append(part.starts, part.columns, part.values, first, ends, columns, values, loss)
         first += part.width
-    counters, broken = np.zeros(3, np.int64), np.isnan(loss)
+    counters, broken = np.zeros(COUNTERS, np.int64), np.isnan(loss)
     loss[broken] = 0.0
     counters[KEPT], counters[BROKEN] = np.count_nonzero(loss), broken.sum()
     return SparseRows(starts, columns, values, loss, width, counters)
@@ -131,9 +135,12 @@ def _survey(
     first_target: int,
     survey: Floats,
     stored: Array,
-) -> int:
-    checksum = 0
+    counters: Array,
+) -> None:
+    checksum = order = 0
     for i in range(loss.shape[0]):
+        if loss[i] > 0:  # Every target is stored, so the row ends with the last.
+            order = order * ORDER_BASE + row_fingerprint(values[starts[i + 1] - 1], loss[i])
         for n in range(starts[i], starts[i + 1] if loss[i] > 0 else starts[i]):
             j, x = columns[n], values[n]
             stored[j] += 1
@@ -143,7 +150,7 @@ def _survey(
                 survey[FRACTION, j] = 1.0
             if j >= first_target:
                 checksum += fingerprint(x)
-    return checksum
+    counters[CHECKSUM], counters[ORDER] = checksum, order
 
 
 def sparse_origin(survey: Floats) -> Floats:
@@ -156,7 +163,7 @@ def survey_rows(rows: SparseRows, targets: int, centred: bool) -> tuple[Floats, 
     """A survey, and the counters."""
     survey, stored = blank_survey(rows.width, centred=False).copy(), np.zeros(rows.width, np.int64)
     counters = rows.counters.copy()
-    counters[CHECKSUM] = _survey(*rows[:4], rows.width - targets, survey, stored)
+    _survey(*rows[:4], rows.width - targets, survey, stored, counters)
     low, high, zeros = survey[LOW], survey[HIGH], stored < counters[KEPT]
     low[zeros], high[zeros] = np.minimum(low[zeros], 0.0), np.maximum(high[zeros], 0.0)
     if centred and counters[KEPT]:

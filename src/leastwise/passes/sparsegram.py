@@ -17,7 +17,7 @@ from leastwise.passes.doubledouble import add, add_product, divide, two_sum
 from leastwise.passes.jit import inline, kernel
 from leastwise.passes.simd import LANES, fma, load, splat, store
 from leastwise.passes.sparse import sparse_rows, survey_rows
-from leastwise.passes.survey import HIGH, LOW, MEAN, ORIGIN, UNIT, safe_units
+from leastwise.passes.survey import AVERAGE, HIGH, LOW, MEAN, ORIGIN, UNIT, safe_units
 
 # A pivot this small, next to its column's uncentred square, is only rounding.
 _NO_PIVOT = 64 * EPSILON**2
@@ -140,6 +140,9 @@ def eliminated(block: Block, targets: int, centred: bool, factored: bool) -> Eli
         cancelled = (diagonal() < _LEAST_CENTRED_SHARE * uncentred)[1:]
         if (cancelled & (survey[LOW] < survey[HIGH])).any():
             return None
+    elif high[0, 0] > 0:
+        with np.errstate(invalid="ignore"):
+            survey[AVERAGE] = high[0, 1:size] / high[0, 0] / survey[UNIT]
     if factored:
         _eliminate(high, low, uncentred, 1, lead)
     return Eliminated(survey, counters, high[:lead, :size], high[lead, lead:size])

@@ -25,10 +25,15 @@ from leastwise.passes.tiles import TILE
 # Rows of a survey, which has one entry for each column of [X y]. FRACTION stays zero for whole
 # numbers. An ORIGIN of NaN is yet to be chosen, and MEAN is measured from it. Shifted values are
 # multiplied by UNIT. SQUARED is the norm of what went through a Gram matrix, and so was rounded
-# as a square.
-LOW, HIGH, FRACTION, ORIGIN, UNIT, MEAN, SQUARED = range(7)
+# as a square. Columns that are not centred have their mean in AVERAGE, and zero in MEAN.
+LOW, HIGH, FRACTION, ORIGIN, UNIT, MEAN, SQUARED, AVERAGE = range(8)
 # Entries of a kernel's counters. CHECKSUM adds up the bits of y, so that it ignores the order of rows.
-KEPT, BROKEN, CHECKSUM = range(3)
+# ORDER is a polynomial in ORDER_BASE, modulo 2⁶⁴, with a coefficient for each row's y and weight.
+KEPT, BROKEN, CHECKSUM, ORDER = range(4)
+COUNTERS = 4
+ORDER_BASE = 0x5851F42D4C957F2D  # Odd, so that no power of it is zero.
+# Its powers, from one that no panel's length reaches down to zero.
+_POWERS = np.array([pow(ORDER_BASE, n, 2**64) for n in range(1024, -1, -1)], "u8").view(np.int64)
 # Columns within this factor of one can be squared, weighted and summed without leaving the range.
 SAFE_SIZE = 1e50
 
@@ -36,7 +41,7 @@ SAFE_SIZE = 1e50
 @lru_cache(maxsize=16)
 def blank_survey(width: int, centred: bool) -> Floats:
     """The survey of no rows. Copy it before use."""
-    column = [np.inf, -np.inf, 0.0, np.nan if centred else 0.0, 1.0, 0.0, 0.0]
+    column = [np.inf, -np.inf, 0.0, np.nan if centred else 0.0, 1.0, 0.0, 0.0, 0.0]
     return np.repeat(np.array(column)[:, None], width, axis=1)
 
 
@@ -68,14 +73,34 @@ def fingerprint(value: float) -> int:
     return bits ^ (bits >> 32)
 
 
+@inline
+def row_fingerprint(value: float, weight: float) -> int:
+    """A row's coefficient in ORDER."""
+    bits = bits_of(value + 0.0) + 3 * bits_of(weight)
+    return bits ^ (bits >> 32)
+
+
 @routine
-def checksum_targets(panel: Floats, rows: int, first: int, targets: int) -> int:
-    """A sum of the bits of y in the rows that are kept."""
+def checksum_targets(
+    panel: Floats, rows: int, kept: int, first: int, targets: int, counters: Array
+) -> None:
+    """Add the rows that are kept to CHECKSUM and, by their last target, to ORDER."""
     checksum = 0
     for j in range(first, first + targets):
         for i in range(rows):
             checksum += fingerprint(panel[j, i]) * (panel[0, i] > 0)
-    return checksum
+    counters[CHECKSUM] += checksum
+    order, last = counters[ORDER], first + targets - 1
+    if kept == rows:  # Horner's rule, written out so that it can be vectorised.
+        powers = _POWERS[len(_POWERS) - 1 - rows :]
+        order *= powers[0]
+        for i in range(rows):
+            order += row_fingerprint(panel[last, i], panel[0, i]) * powers[1 + i]
+    else:
+        for i in range(rows):
+            if panel[0, i] > 0:
+                order = order * ORDER_BASE + row_fingerprint(panel[last, i], panel[0, i])
+    counters[ORDER] = order
 
 
 @routine
@@ -96,7 +121,7 @@ def prepare_panel(
     if kept == 0:
         return 0
     width, length = survey.shape[1], padded(rows)
-    counters[CHECKSUM] += checksum_targets(panel, rows, 1 + width - targets, targets)
+    checksum_targets(panel, rows, kept, 1 + width - targets, targets, counters)
     for j in range(width):
         if math.isnan(survey[ORIGIN, j]):
             survey[ORIGIN, j] = _typical_value(panel, 1 + j, rows)

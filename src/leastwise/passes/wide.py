@@ -9,8 +9,9 @@ from leastwise.passes.jit import kernel
 from leastwise.passes.moments import Moments, Tally, tally_block
 from leastwise.passes.panel import SPARE, aligned, layout_of, load_panel
 from leastwise.passes.survey import (
+    AVERAGE,
     BROKEN,
-    CHECKSUM,
+    COUNTERS,
     FRACTION,
     HIGH,
     KEPT,
@@ -41,7 +42,7 @@ def _copy_kept_rows(
     for start in range(0, rows, _PANEL_ROWS):
         count = _PANEL_ROWS if start + _PANEL_ROWS < rows else rows - start
         kept, broken = load_panel(table, weights, start, count, panel)
-        counters[CHECKSUM] += checksum_targets(panel, count, 1 + out.shape[1] - targets, targets)
+        checksum_targets(panel, count, kept, 1 + out.shape[1] - targets, targets, counters)
         row = counters[KEPT]
         for i in range(count):
             if panel[0, i] > 0:
@@ -54,7 +55,7 @@ def _copy_kept_rows(
 
 
 def _read_rows(block: Block, targets: int, rows: Floats, weights: Floats) -> Tally:
-    layout, counters = layout_of(block), np.zeros(3, np.int64)
+    layout, counters = layout_of(block), np.zeros(COUNTERS, np.int64)
     panel = aligned(1 + layout.width + SPARE, _PANEL_ROWS)
     place = slice(block.start, block.start + block.rows)
     reading = layout.table, layout.weights, block.rows, panel, targets, counters
@@ -71,6 +72,7 @@ def _centre(
     high = survey[HIGH, first:end]
     fraction = survey[FRACTION, first:end]
     origin, mean = survey[ORIGIN, first:end], survey[MEAN, first:end]
+    average = mean if centred else survey[AVERAGE, first:end]
     heaviest, weight = 0, 0.0
     for i in range(rows.shape[0]):
         weight += weights[i]
@@ -78,14 +80,14 @@ def _centre(
     for j in range(end - first):
         origin[j] = rows[heaviest, first + j] if centred else 0.0
     for i in range(rows.shape[0]):
-        row, share = rows[i, first:end], weights[i] / weight * centred
+        row, share = rows[i, first:end], weights[i] / weight
         for j in range(end - first):
             x = row[j]
             low[j], high[j] = x if x < low[j] else low[j], x if x > high[j] else high[j]
             part = x - np.floor(x)
             fraction[j] = part if part > fraction[j] else fraction[j]
         for j in range(end - first):
-            mean[j] += share * (row[j] - origin[j])
+            average[j] += share * (row[j] - origin[j])
     for i in range(rows.shape[0]):
         row, root = rows[i, first:end], np.sqrt(weights[i])
         for j in range(end - first):

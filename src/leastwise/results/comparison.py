@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 from leastwise.errors import InputError
 from leastwise.results.fit import Fit
 from leastwise.results.layout import Sheet, as_html, as_latex, as_markdown, as_text, number
+from leastwise.results.samedata import same_data, same_response
 from leastwise.solvers.errormodel import ErrorModel
 
 _STATISTICS = {
@@ -25,11 +28,15 @@ class Comparison:
 
     fits: dict[str, Fit]
 
-    @property
+    @cached_property
     def same_rows(self) -> bool:
-        """Whether all the fits had the same response in the same rows."""
-        tallies = [fit.solution.tally for fit in self.fits.values()]
-        return len({(tally.nobs, tally.checksum) for tally in tallies}) == 1
+        """Whether all the fits had the same response, and those with an AIC had the same y and
+        weight in each row."""
+        first, *others = fits = self.fits.values()
+        scored = [fit for fit in fits if not math.isnan(fit.aic)]
+        return all(same_response(first, fit) for fit in others) and all(
+            same_data(*pair) for pair in combinations(scored, 2)
+        )
 
     @property
     def ranking(self) -> tuple[str, ...]:
@@ -94,7 +101,7 @@ class Comparison:
             rows.insert(-1, ["ΔAIC", *(_blank(excess, 4) for excess in self._excess())])
             footer.append(f"Ranked by AIC, best first: {', '.join(self.ranking)}.")
         elif not self.same_rows:
-            footer.append("Not ranked: the fits differ in their response or their rows.")
+            footer.append("Not ranked: the fits differ in their response, rows or weights.")
         return Sheet("Comparison", ["", *self.fits], rows, footer, rules)
 
     def to_markdown(self) -> str:
@@ -123,7 +130,7 @@ def _blank(value: float, digits: int, pattern: str = "{}") -> str:
 def compare(*fits: Fit, **named: Fit) -> Comparison:
     """Set fits side by side. Those given by keyword take that label; the others are numbered.
 
-    Fits of the same response and rows are also ranked by AIC.
+    Fits of the same response, rows and weights are also ranked by AIC.
     """
     labelled = {f"({n})": fit for n, fit in enumerate(fits, start=1)} | named
     if not labelled:

@@ -11,6 +11,7 @@ from leastwise.errors import counted
 from leastwise.passes.block import Floats
 from leastwise.results.distributions import chi2_tail
 from leastwise.results.usage import Usage
+from leastwise.solvers.constant import centred_variation
 from leastwise.solvers.prior import Prior
 from leastwise.solvers.solution import Solution, Spec
 from leastwise.solvers.span import Span
@@ -90,6 +91,27 @@ class Statistics:
         pseudo-inverse does."""
         return self.solution.span if getattr(self.encoder, "text", None) else None
 
+    @cached_property
+    def _centred(self) -> Floats | None:
+        """The variation of y about its mean, if there is an intercept or the columns span one."""
+        solution = self.solution
+        if self.encoder.schema.intercept:
+            return solution.variation
+        if solution.centred is not None or solution.moments is None:
+            return called(solution.centred)
+        with serial_blas:
+            return centred_variation(solution.moments, solution.plane.slopes, solution.residual)
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether there is an intercept, or the columns span one, as a full set of dummies does."""
+        return self._centred is not None
+
+    @property
+    def _variation(self) -> Floats:
+        """What R² measures the residuals against."""
+        return self.solution.variation if self._centred is None else self._centred
+
     @property
     def names(self) -> list[str]:
         """The terms' names, "Intercept" first."""
@@ -152,14 +174,16 @@ class Statistics:
 
     @property
     def df_model(self) -> Any:
-        """The degrees of freedom that the slopes use."""
-        used = self.solution.parameters - self.encoder.schema.intercept
-        return self._by_target(used) if isinstance(used, np.ndarray) else used
+        """The degrees of freedom that are used, beyond the one for a constant."""
+        used = self.solution.parameters - self.has_constant
+        # A penalty can leave less than that one, if the constant is among the columns.
+        return self._by_target(used.clip(0)) if isinstance(used, np.ndarray) else max(used, 0)
 
     @property
     def df_resid(self) -> Any:
         """The degrees of freedom left to the residuals."""
-        return self.nobs - self.encoder.schema.intercept - self.df_model
+        left = self.nobs - self.solution.parameters
+        return self._by_target(left) if isinstance(left, np.ndarray) else left
 
     @property
     def aliased(self) -> list[str]:
@@ -183,14 +207,15 @@ class Statistics:
 
     @property
     def r2(self) -> Any:
-        """The share of y's variation that is explained: about zero, if there is no intercept."""
-        return self._by_target(1 - self.spec.unexplained(self.solution))
+        """The share of y's variation that is explained: about zero, unless it `has_constant`."""
+        solution = self.solution._replace(variation=self._variation)
+        return self._by_target(1 - self.spec.unexplained(solution))
 
     @property
     def adjusted_r2(self) -> Any:
         """`r2` with each sum of squares divided by its degrees of freedom."""
         df = np.where(np.asarray(self.df_resid) > 0, self.df_resid, np.nan)
-        return (1 - (1 - self.r2) * (self.nobs - self.encoder.schema.intercept) / df)[()]
+        return (1 - (1 - self.r2) * (self.nobs - self.has_constant) / df)[()]
 
     @property
     def chi2(self) -> Any:
@@ -236,9 +261,9 @@ class Statistics:
             notes.append(f"{counted(tally.incomplete, 'row')} dropped for missing values ({gaps}).")
         if tally.weightless:
             notes.append(f"{counted(tally.weightless, 'row')} of weight zero left out.")
-        if not self.encoder.schema.intercept:
+        if not self.has_constant:
             notes.append("There is no intercept, so R² is uncentred.")
-        if not self.solution.variation.all():
+        if not self._variation.all():
             notes.append("The response is constant, so R² is undefined.")
         notes += self.encoder.notes + [note.text for note in self.solution.notes]
         return notes if self._span is None else [*notes, UNDETERMINED]

@@ -114,7 +114,7 @@ def _statistics(fit: Fit, t: int) -> list[str]:
         return number(values[t % len(values)], digits)
 
     df = f"{np.resize(fit.df_resid, t + 1)[t]:,.1f}".removesuffix(".0")
-    uncentred = "" if fit.encoder.schema.intercept else " (uncentred)"
+    uncentred = "" if fit.has_constant else " (uncentred)"
     lines = [
         f"{counted(fit.nobs, 'row')}, {df} residual degrees of freedom, "
         f"scale {of('scale', 5)}, R² {of('r2')}{uncentred}"

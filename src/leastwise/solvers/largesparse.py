@@ -10,6 +10,7 @@ from leastwise.errors import InputError
 from leastwise.passes.block import Floats, Source
 from leastwise.solvers.aliasing import constant_terms
 from leastwise.solvers.conjugate import Solver
+from leastwise.solvers.constant import centred_variation_by_iteration
 from leastwise.solvers.folds import Folds, Path
 from leastwise.solvers.iterative import MOST_FACTORED, SparseProblem, System
 from leastwise.solvers.planes import plane_through_means
@@ -55,6 +56,7 @@ def _solution(system: System, alphas: Floats, collinear: str, notes: list[Note])
         moments=None,
         notes=(*notes, *constants, Note(text), *accuracy_notes(error)),
         aliased=aliased,
+        centred=None if problem.schema.intercept else centred_variation_by_iteration(system),
     )
 
 

@@ -10,6 +10,7 @@ from leastwise.passes.block import Floats, Schema, Source
 from leastwise.passes.moments import Moments
 from leastwise.solvers.aliasing import aliasing_note, rounding_notes, settle
 from leastwise.solvers.conditioning import Inverse, spectral_norm
+from leastwise.solvers.constant import centred_variation_if_wide
 from leastwise.solvers.dual import DualSolver, interpolate
 from leastwise.solvers.dualcheck import dual_answer
 from leastwise.solvers.iterative import needs_iteration
@@ -132,6 +133,7 @@ class LeastSquares(Spec):
             notes=tuple(notes),
             aliased=aliased,
             span=span_of(moments, basis, schema),
+            centred=centred_variation_if_wide(moments, schema.intercept, rank),
         )
 
     def _interpolated(
@@ -162,6 +164,7 @@ class LeastSquares(Spec):
             notes=(note, *accuracy_notes(answer.error)),
             aliased=aliased,
             span=span_of_independent_rows(moments, solver, schema),
+            centred=centred_variation_if_wide(moments, schema.intercept, rank),
         )
 
 

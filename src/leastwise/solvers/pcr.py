@@ -12,6 +12,7 @@ from leastwise.passes.block import Array, Floats, Schema, Source
 from leastwise.passes.moments import Moments, column_norms
 from leastwise.solvers.aliasing import constant_terms
 from leastwise.solvers.conditioning import ROUNDING, Inverse
+from leastwise.solvers.constant import centred_variation_if_wide
 from leastwise.solvers.folds import Folds, Path, cross_validate, path_of, split
 from leastwise.solvers.measure import extend, measure
 from leastwise.solvers.planes import plane_through_means
@@ -190,13 +191,14 @@ class PrincipalComponents(Spec):
             "explained_variance": variances,
             "explained_variance_ratio": (values[:most] / spread) ** 2,
         }
+        rank = (moments.predictors if few else len(values)) + schema.intercept
         return Solution(
             plane=plane,
             coef=coef,
             tally=tally,
             residual=spectrum.residual(filters),
             variation=moments.variation,
-            rank=(moments.predictors if few else len(values)) + schema.intercept,
+            rank=rank,
             parameters=counts + schema.intercept,
             error=error,
             uncertainty=None,
@@ -204,6 +206,7 @@ class PrincipalComponents(Spec):
             notes=(*notes, *constants, *(ties or accuracy_notes(error))),
             aliased=aliased,
             details=details,
+            centred=centred_variation_if_wide(moments, schema.intercept, rank),
         )
 
 

@@ -42,6 +42,8 @@ class Solution(NamedTuple):
     details: Mapping[str, Any] = {}
     scale: Floats | None = None  # The size of the noise, where it is not √(rss / df).
     span: Span | None = None  # The rows at which ŷ is determined, if not all are.
+    # `variation` about the mean, if X spans a constant and `moments` cannot show it. May be a `partial`.
+    centred: Any = None
 
     @property
     def digits(self) -> float:

@@ -4,20 +4,35 @@ The step runs after the checksum is verified and before any field is read, so th
 current format only. A new field gets the value under which the model predicts as it always did.
 """
 
+import base64
 from copy import deepcopy
 from typing import Any
+
+import numpy as np
 
 
 def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     """The same model in format 2."""
     document = deepcopy(stored)
     document["version"] = 2
-    document["solution"]["span"] = None  # Format 1 predicted at every row.
+    _migrate_solution(document["solution"])
     if document["estimator"]["kind"] == "quantile":
         document["solution"]["details"]["null_loss"] = "NaN"  # It cannot be had without the rows.
     if document["encoder"]["kind"] == "table":
         _migrate_terms(document["encoder"])
     return document
+
+
+def _migrate_solution(solution: dict[str, Any]) -> None:
+    solution["span"] = None  # So every row is predicted.
+    solution["centred"] = None
+    solution["tally"]["order"] = None
+    if (moments := solution["moments"]) is not None:
+        moments["tally"]["order"] = None
+        survey = moments["survey"]  # It gains a row of averages. Zeros keep R² uncentred.
+        rows, columns = survey["shape"]
+        data = base64.b64decode(survey["data"]) + np.zeros(columns).tobytes()
+        survey |= {"shape": [rows + 1, columns], "data": base64.b64encode(data).decode()}
 
 
 def _migrate_terms(encoder: dict[str, Any]) -> None:

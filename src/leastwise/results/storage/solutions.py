@@ -7,6 +7,7 @@ import numpy as np
 from leastwise.passes.moments import Moments, Tally
 from leastwise.passes.residuals import Plane
 from leastwise.passes.survey import HIGH, LOW
+from leastwise.results.statistics import called
 from leastwise.results.storage import codecs as c
 from leastwise.solvers.conditioning import Inverse
 from leastwise.solvers.rank import Dependence
@@ -14,7 +15,7 @@ from leastwise.solvers.solution import Note, Solution
 from leastwise.solvers.span import FREE_PROBES, LENGTH_PROBES, Span
 from leastwise.solvers.uncertainty import LowRankUncertainty, Uncertainty
 
-_SURVEY_ROWS = 7
+_SURVEY_ROWS = 8
 _ROUNDING_SLACK = 2.0
 
 
@@ -53,6 +54,7 @@ _TALLY = c.where(
         weightless=c.COUNT,
         incomplete=c.COUNT,
         gaps=c.named(c.COUNT),
+        order=c.optional(c.COUNT),
     ),
     lambda tally: 0 < tally.rows <= tally.nobs < 2**63,
     "has an impossible number of rows",
@@ -94,6 +96,7 @@ _MOMENTS = c.record(
     factor=c.finite(c.array("predictors", "columns")),
     leftover=c.finite(c.array("targets")),
 )
+_BY_TARGET = c.optional(c.array("targets"))
 _SPAN = c.record(
     Span,
     origin=c.array("predictors"),
@@ -129,6 +132,7 @@ def solution_codec(rank: c.Codec, details: c.Codec) -> c.Codec:
         notes=c.sequence(c.record(Note, text=c.TEXT, warns=c.FLAG)),
         aliased=c.within(c.sequence(c.COUNT), "1+predictors"),
         details=details,
-        scale=c.optional(c.array("targets")),
+        scale=_BY_TARGET,
         span=c.optional(_SPAN),
+        centred=c.Codec(lambda value: _BY_TARGET.write(called(value)), _BY_TARGET.read),
     )
