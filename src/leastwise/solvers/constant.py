@@ -30,7 +30,7 @@ _LEAST_PIVOT, _RANK_ROUNDING = 1e-6, 1e-12
 _STALLED = 0.9
 
 
-def constant_direction(moments: Moments) -> Floats | None:
+def _constant_direction(moments: Moments) -> Floats | None:
     """The unit constant as a column of the uncentred factor, or None if X does not span it."""
     norms = column_norms(moments.triangle)
     used = np.flatnonzero(norms)
@@ -74,22 +74,25 @@ def _solved(matrix: Floats, wanted: Floats, lower: bool | None) -> Floats:
     return linalg.lstsq(matrix, wanted, cond=_RANK_ROUNDING, lapack_driver="gelsy")[0]
 
 
-def _about_mean(moments: Moments, direction: Floats | None, leftover: Floats) -> Floats | None:
+def _about_mean(moments: Moments, direction: Floats | None) -> Floats | None:
     if direction is None:
         return None
     centred = moments.projection - np.outer(direction, direction @ moments.projection)
     low, high = moments.survey[[LOW, HIGH], moments.predictors :]
-    return np.where(low < high, np.hypot(column_norms(centred), leftover), 0.0)
+    return np.where(low < high, np.hypot(column_norms(centred), moments.leftover), 0.0)
+
+
+def variation_about_mean(moments: Moments) -> Floats | None:
+    """√Σ w·(y - ȳ)² from uncentred moments, if X spans a constant."""
+    return _about_mean(moments, _constant_direction(moments))
 
 
 def centred_variation(moments: Moments, slopes: Floats, residual: Floats) -> Floats | None:
-    """√Σ w·(y - ȳ)² from uncentred moments, if X spans a constant.
-
-    A Gram matrix loses the leftover of a y far from zero, so that comes from a plane's `residual`.
-    """
+    """The same, with the leftover from a plane's `residual`: a Gram matrix loses that of a y far
+    from zero."""
     within = column_norms(moments.projection - moments.triangle @ slopes.T)
     leftover = np.sqrt(np.maximum(residual - within, 0.0)) * np.sqrt(residual + within)
-    return _about_mean(moments, constant_direction(moments), leftover)
+    return variation_about_mean(moments._replace(leftover=leftover))
 
 
 def centred_variation_if_wide(moments: Moments, intercept: bool, rank: Any) -> Any:
@@ -100,8 +103,8 @@ def centred_variation_if_wide(moments: Moments, intercept: bool, rank: Any) -> A
         return partial(_once_ranked, moments, rank)
     if rank == moments.tally.rows:  # Independent rows can fit anything.
         direction = moments.row_roots / np.linalg.norm(moments.row_roots)
-        return _about_mean(moments, direction, moments.leftover)
-    return _about_mean(moments, constant_direction(moments), moments.leftover)
+        return _about_mean(moments, direction)
+    return variation_about_mean(moments)
 
 
 def _once_ranked(moments: Moments, rank: partial[int]) -> Floats | None:

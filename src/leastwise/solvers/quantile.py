@@ -19,6 +19,7 @@ from leastwise.passes.survey import HIGH, LOW
 from leastwise.solvers.aliasing import rounding_notes, settle
 from leastwise.solvers.baseline import Baseline
 from leastwise.solvers.conditioning import inverse_from
+from leastwise.solvers.constant import variation_about_mean
 from leastwise.solvers.density import band_rows, quantile_errors
 from leastwise.solvers.measure import measure
 from leastwise.solvers.pinball import Optimum, Problem
@@ -91,7 +92,8 @@ class Quantile(Spec):
             whitening, tally, inverse.amplification, self.q, band_rows(tally.nobs, self.q)
         )
         baseline = Baseline(tally, moments.survey[LOW : HIGH + 1, -1], self.q)
-        if not schema.intercept:
+        centred = None if schema.intercept else variation_about_mean(moments)
+        if not schema.intercept and centred is None:
             baseline.fix_at(-float(schema.base[-1]))
         candidate = find_candidate(problem, source, baseline)
         proven = confirmed(candidate, problem, moments, source) if candidate else None
@@ -124,7 +126,7 @@ class Quantile(Spec):
             parameters=rank,
             error=answer.error,
             uncertainty=errors,
-            moments=None,
+            moments=moments if moments.row_roots is None else None,  # For `compare`.
             notes=(*notes, *rounding_notes(basis, schema), *accuracy_notes(answer.error)),
             aliased=aliased,
             details={
@@ -135,6 +137,7 @@ class Quantile(Spec):
             },
             scale=optimum.sums[ABSOLUTE : ABSOLUTE + 1] / tally.nobs,
             span=span_of(moments, basis, schema),
+            centred=centred,
         )
 
 
