@@ -49,7 +49,7 @@ def _equilibrate(
         if survey[LOW, j] == survey[HIGH, j] and (centred or survey[LOW, j] == 0):
             norms[j] = j < predictors
             constants += j < predictors
-        elif not (norms[j] > 1 / _SAFE_NORM and survey[SQUARED, j] < _SAFE_NORM):
+        elif not (1 / _SAFE_NORM < norms[j] < _SAFE_NORM and survey[SQUARED, j] < _SAFE_NORM):
             return -1
     for i in range(predictors):
         scaled[i, i] = 1.0
@@ -92,7 +92,7 @@ def factor_gram(gram: Gram, targets: int, centred: bool) -> tuple[Moments, Inver
     if root is None:
         return None
     if constants:
-        flat = np.flatnonzero(gram.survey[SQUARED, :predictors] == 0)
+        flat = np.flatnonzero(gram.squares[:predictors] == 0)
         root[flat, flat] = lower[flat, flat] = 0.0
     inverse = inverse_from(root, norms)
     if not inverse.amplification <= GRAM_AMPLIFICATION:
