@@ -10,9 +10,11 @@ import pytest
 from flint import arb, arb_mat, ctx
 from numpy.testing import assert_allclose
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 import leastwise as lw
 from leastwise.passes.block import Block
+from leastwise.solvers import iterative
 from leastwise.solvers.folds import Folds
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
@@ -96,6 +98,7 @@ def test_leave_one_out_standardises_without_the_row(outlier, convert):
     assert_allclose(scores(plain(X, y), [1e-3, 1, 100], True, convert), expected, rtol=1e-7)
 
 
+@threadpool_limits.wrap(1)
 def standardised_refits(X, Y, alphas):
     """Quick refits in float64, for larger data."""
     squares = []
@@ -166,3 +169,13 @@ def test_pcr_on_a_frequency_table_chooses_as_on_its_rows():
     table, rows = lw.pcr(X, y, counts=counts), lw.pcr(X.repeat(counts, 0), y.repeat(counts))
     assert table.k == rows.k == 3
     assert_allclose(table.path.scores, rows.path.scores, rtol=2e-3)
+
+
+def test_the_iterative_route_deals_out_copies_too(monkeypatch):
+    X, y = exact.ordinary(4, 40, 5)
+    problem = plain(X, y, 1.0 + np.arange(40) % 6)
+    expected = scores(problem, [0.1, 10], True, folds=4)
+    monkeypatch.setattr(iterative, "MOST_FACTORED", 2)
+    assert_allclose(
+        scores(problem, [0.1, 10], True, sparse.csr_array, folds=4), expected, rtol=1e-3
+    )

@@ -25,7 +25,7 @@ from leastwise.passes.sparse import (
     survey_rows,
 )
 from leastwise.passes.survey import HIGH, LOW, MEAN, ORIGIN
-from leastwise.solvers.folds import Folds, require_two_folds
+from leastwise.solvers.folds import Deal, Folds, require_two_folds
 from leastwise.solvers.measure import require_rows
 from leastwise.threads import map_in_order
 
@@ -45,7 +45,7 @@ def needs_iteration(source: Source) -> bool:
 
 class _Part(NamedTuple):
     rows: SparseRows
-    folds: Array | None
+    folds: Deal | None
     tally: Tally
     survey: Floats
 
@@ -54,7 +54,7 @@ def _read_part(block: Block, targets: int, centred: bool, folds: Folds | None) -
     rows = sparse_rows(block)
     assert rows is not None
     survey, counters = survey_rows(rows, targets, centred)
-    return [_Part(rows, folds and folds.of(block), tally_block(block, counters), survey)]
+    return [_Part(rows, folds and folds.deal(block), tally_block(block, counters), survey)]
 
 
 class SparseProblem:
@@ -87,7 +87,7 @@ class SparseProblem:
     def system(self, standardize: bool, fold: Any = None) -> System:
         """The normal equations of all the rows, or of those outside a fold."""
         losses = [
-            rows.loss * (fold is None or own != fold)
+            rows.loss * (1 if fold is None else 1 - own.share(fold))
             for rows, own in zip(self.rows, self.folds, strict=True)
         ]
         return System(self, losses, standardize)
@@ -96,7 +96,7 @@ class SparseProblem:
         """For each fold, the training rows' system and the held-out rows' weights."""
         names = np.unique(
             np.concatenate(
-                [own[rows.loss > 0] for rows, own in zip(self.rows, self.folds, strict=True)]
+                [own.names(rows.loss > 0) for rows, own in zip(self.rows, self.folds, strict=True)]
             )
         )
         require_two_folds(len(names))
