@@ -19,7 +19,7 @@ from leastwise.passes.survey import HIGH, LOW
 from leastwise.solvers.aliasing import rounding_notes, settle
 from leastwise.solvers.baseline import Baseline
 from leastwise.solvers.conditioning import inverse_from
-from leastwise.solvers.constant import variation_about_mean
+from leastwise.solvers.constant import centred_variation_if_wide, variation_about_mean
 from leastwise.solvers.density import band_rows, quantile_errors
 from leastwise.solvers.measure import measure
 from leastwise.solvers.pinball import Optimum, Problem
@@ -92,8 +92,7 @@ class Quantile(Spec):
             whitening, tally, inverse.amplification, self.q, band_rows(tally.nobs, self.q)
         )
         baseline = Baseline(tally, moments.survey[LOW : HIGH + 1, -1], self.q)
-        centred = None if schema.intercept else variation_about_mean(moments)
-        if not schema.intercept and centred is None:
+        if not schema.intercept and variation_about_mean(moments) is None:
             baseline.fix_at(-float(schema.base[-1]))
         candidate = find_candidate(problem, source, baseline)
         proven = confirmed(candidate, problem, moments, source) if candidate else None
@@ -137,7 +136,7 @@ class Quantile(Spec):
             },
             scale=optimum.sums[ABSOLUTE : ABSOLUTE + 1] / tally.nobs,
             span=span_of(moments, basis, schema),
-            centred=centred,
+            centred=centred_variation_if_wide(moments, schema.intercept, rank),
         )
 
 
