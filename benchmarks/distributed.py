@@ -74,8 +74,8 @@ def _lstsq(X, y):
 def _dask_ml(X, y):
     from dask_ml.linear_model import LinearRegression
 
-    # Its default is penalised, and so answers another question.
-    return LinearRegression(fit_intercept=False, solver="lbfgs", C=1e12).fit(X, y).coef_
+    # Its default is penalised, and so answers another question. Its L-BFGS fails on SciPy 1.18.
+    return LinearRegression(fit_intercept=False, solver="newton").fit(X, y).coef_
 
 
 @case("dask: against dask.array.linalg.lstsq", 3, "da.linalg.lstsq", _lstsq)

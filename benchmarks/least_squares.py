@@ -5,17 +5,11 @@ import numpy as np
 import leastwise as lw
 from benchmarks import problems
 from benchmarks.harness import Race, against, case
-from benchmarks.pyfixest_peer import pyfixest_peer
+from benchmarks.older_python import intelex, older_peer, pyfixest
 
 
 def scikit_learn(X, y):
     from sklearn.linear_model import LinearRegression
-
-    return LinearRegression().fit(X, y).coef_
-
-
-def intelex(X, y):
-    from sklearnex.linear_model import LinearRegression
 
     return LinearRegression().fit(X, y).coef_
 
@@ -43,7 +37,7 @@ def polars_frame(X, y):
 def _array_peers(X, y):
     design, frame = np.c_[np.ones(len(y)), X], polars_frame(X, y)
     return {
-        "intelex": lambda: intelex(X, y),
+        "intelex": older_peer(intelex, X, y),
         "polars-ds": lambda: polars_ds(frame),
         "scikit-learn": lambda: scikit_learn(X, y),
         "numpy lstsq": lambda: np.linalg.lstsq(design, y)[0][1:],
@@ -99,9 +93,9 @@ def flights():
     shown = ["dep_delay", "distance", "air_time"]
     absorbed = "arr_delay ~ dep_delay + distance + air_time | carrier + origin + month"
     peers = {
-        "pyfixest": pyfixest_peer(formula, data, shown),
+        "pyfixest": older_peer(pyfixest, formula, data, shown),
         "statsmodels": lambda: smf.ols(formula, data).fit(cov_type="HC1").bse[shown],
-        "pyfixest, absorbed": pyfixest_peer(absorbed, data, shown),
+        "pyfixest, absorbed": older_peer(pyfixest, absorbed, data, shown),
     }
     check = against(peers["statsmodels"]())
     return Race(lambda: lw.ols(formula, data, cov_type="hc1").se[1:4], peers, check, needed=8)

@@ -5,17 +5,12 @@ import numpy as np
 import leastwise as lw
 from benchmarks import problems
 from benchmarks.harness import Race, against, case
+from benchmarks.older_python import intelex_ridge, older_peer
 from benchmarks.rscript import r_peer
 
 
 def ridge(X, y, alpha):
     from sklearn.linear_model import Ridge
-
-    return Ridge(alpha).fit(X, y).coef_
-
-
-def intelex_ridge(X, y, alpha):
-    from sklearnex.linear_model import Ridge
 
     return Ridge(alpha).fit(X, y).coef_
 
@@ -38,7 +33,7 @@ def fixed(rows, columns):
     X, y = problems.noise(rows, columns)
     peers = {"scikit-learn": lambda: ridge(X, y, 10.0)}
     if rows > columns:
-        peers["intelex"] = lambda: intelex_ridge(X, y, 10.0)
+        peers["intelex"] = older_peer(intelex_ridge, X, y, 10.0)
     check = against(problems.ridge_reference(X, y, 10.0))
     return Race(lambda: lw.ridge(X, y, alpha=10.0).slopes, peers, check)
 

@@ -24,6 +24,7 @@ from sklearn.utils.validation import validate_data
 import leastwise as lw
 from benchmarks import least_squares, shrinkage
 from benchmarks.harness import SETTLE, SelfTimed, against
+from benchmarks.older_python import intelex, intelex_ridge, older_peer
 from benchmarks.rscript import r_peer
 from leastwise import sklearn as wrappers
 
@@ -136,8 +137,8 @@ def peer_calls(X, y):
     rows, columns = X.shape
     line = linear_model.Ridge().fit(X[:99], y[:99])
     peers = {
-        "ols": [lambda: least_squares.intelex(X, y)],
-        "ridge": [lambda: shrinkage.intelex_ridge(X, y, 1.0), lambda: shrinkage.ridge(X, y, 1.0)],
+        "ols": [older_peer(intelex, X, y)],
+        "ridge": [older_peer(intelex_ridge, X, y, 1.0), lambda: shrinkage.ridge(X, y, 1.0)],
         "pcr": [lambda: shrinkage.pcr(X, y, min(5, columns))],
         "predict": [lambda: line.predict(X)],
     }

@@ -18,6 +18,7 @@ def require_memory(needed: float, job: str, advice: str) -> None:
     """Refuse a job that needs more bytes than the machine has, or its container allows."""
     if needed <= _ALWAYS_FITS:
         return
+    memory: float
     if budget := proclimits.get_memory_budget():
         memory, limit = budget.limit, "this process is limited to"
     else:

@@ -1,0 +1,71 @@
+"""Peers that have no build for Python 3.15. Each runs under 3.14, and times itself there."""
+
+import pickle
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import SelfTimed
+
+_ROOT = Path(__file__).parents[1]
+_PYTHON = _ROOT / ".venv-3.14" / "bin" / "python"  # Made by `make bench`.
+_NOT_INSTALLED = 3
+# The first call is cold, and the best of the others counts.
+_FEWEST_CALLS, _SECONDS = 3, 0.3
+
+
+def pyfixest(formula, data, terms):
+    from pyfixest import feols
+
+    return feols(formula, data, vcov="HC1").se()[terms]
+
+
+def intelex(X, y):
+    from sklearnex.linear_model import LinearRegression
+
+    return LinearRegression().fit(X, y).coef_
+
+
+def intelex_ridge(X, y, alpha):
+    from sklearnex.linear_model import Ridge
+
+    return Ridge(alpha).fit(X, y).coef_
+
+
+def older_peer(function, *arguments):
+    """A contender that calls one of the functions above."""
+
+    def run():
+        if not _PYTHON.exists():
+            raise ImportError("`make bench` installs it only if python3.14 is on the PATH")
+        command, call = [_PYTHON, "-m", __name__], pickle.dumps((function, arguments))
+        result = subprocess.run(command, input=call, stdout=subprocess.PIPE, cwd=_ROOT)
+        if result.returncode == _NOT_INSTALLED:
+            raise ImportError(f"it is not installed for {_PYTHON}")
+        result.check_returncode()
+        seconds, *answer = map(float, result.stdout.splitlines()[-1].split())
+        return SelfTimed(np.array(answer), seconds)
+
+    return run
+
+
+def _time_call():
+    warnings.simplefilter("ignore")
+    function, arguments = pickle.load(sys.stdin.buffer)
+    times = []
+    while len(times) < _FEWEST_CALLS or sum(times[1:]) < _SECONDS:
+        start = time.perf_counter()
+        try:
+            answer = function(*arguments)
+        except ModuleNotFoundError:
+            sys.exit(_NOT_INSTALLED)
+        times.append(time.perf_counter() - start)
+    print(min(times), *np.ravel(answer).tolist())
+
+
+if __name__ == "__main__":
+    _time_call()
