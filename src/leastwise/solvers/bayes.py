@@ -34,10 +34,18 @@ _FULL_POSTERIOR = 1024
 _LEAST_RATIO = 1e-5
 _VANISHING = {
     "prior": "The evidence is greatest with no slopes at all, so they are held at the prior mean "
-    "and their intervals are too narrow. Give a prior with `sd`.",
+    "and their intervals are too narrow. Give lw.bayes a prior with `sd`.",
     "noise": "The evidence is greatest with no noise at all, so intervals are too narrow. "
-    "Give `sigma`, or more rows.",
+    "Give more rows, or give lw.bayes the `sigma`.",
 }
+
+
+def _as_repeats(tally: Tally, schema: Schema) -> Tally:
+    """Count each row as often as its weight says. Weights that add up to too few rows to show the
+    noise, as shares of one do, cannot be counts: each row then counts once."""
+    enough = min(tally.rows, len(schema.predictors) + schema.intercept + 1)
+    seen: Any = tally.weight if tally.weight >= enough else tally.rows
+    return tally._replace(nobs=seen, log_weight=0.0)
 
 
 @dataclass(frozen=True)
@@ -79,8 +87,7 @@ class Bayes(Spec):
 
     def _posterior(self, moments: Moments, gaussian: Gaussian, schema: Schema) -> Solution:
         if self.repeats:
-            seen: Any = moments.tally.weight
-            moments = moments._replace(tally=moments.tally._replace(nobs=seen, log_weight=0.0))
+            moments = moments._replace(tally=_as_repeats(moments.tally, schema))
         predictors, wide = moments.predictors, moments.row_roots is not None
         diagonal = (gaussian.root is None or gaussian.root.ndim == 1) and gaussian.anchor is None
         if (

@@ -1,6 +1,6 @@
 """k-fold cross-validation from one pass: each fold's moments, merged in every way but one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from leastwise.passes.householder import merge_moments, moments_pass
 from leastwise.passes.moments import Moments, Tally
 from leastwise.passes.panel import kept_rows
 from leastwise.passes.wide import wide_moments
-from leastwise.solvers.measure import factor_gram, is_wide, keeps_residual, require_rows
+from leastwise.solvers.measure import factor_gram, is_wide, keeps_residual, measure, require_rows
 from leastwise.solvers.spectrum import column_scales, spectra
 
 # Scores need far fewer digits than coefficients, so XXᵀ may resolve smaller values for them.
@@ -58,10 +58,16 @@ class Deal(NamedTuple):
 
 
 class Folds(NamedTuple):
-    """`number` folds by a seeded hash of the rows' positions or, with none, by their labels."""
+    """`number` folds by a seeded hash of the rows' positions or, with none, by their labels.
+
+    For rows in memory, `pairs` may list each split's training and held-out positions instead. With
+    `spreads`, each split's √Σ w·(y - ȳ)² for each target, the score is the mean of their 1 - R².
+    """
 
     number: int | None = None
     seed: int = 0
+    pairs: Sequence[tuple[Array, Array]] = ()
+    spreads: Floats | None = None
 
     def of(self, block: Block) -> Array:
         """Each row's fold. Every run of `number` rows has one in each fold, so folds are even."""
@@ -80,6 +86,8 @@ class Folds(NamedTuple):
         return Deal(self.of(block), block.copies(), self.number)
 
     def __str__(self) -> str:
+        if self.pairs:
+            return "cross-validation in the splits given"
         return (
             f"{self.number}-fold cross-validation" if self.number else "cross-validation by label"
         )
@@ -128,11 +136,11 @@ def _merge_folds(first: _ByFold, second: _ByFold, merge: Callable) -> _ByFold:
 
 
 def _each_fold(source: Source, folds: Folds, task: Pass[Any]) -> tuple[list[Any], Tally]:
-    """The results for the folds that have rows, and the tally of everything."""
+    """The results for the folds that have rows, in order, and the tally of everything."""
     reader = partial(_read_folds, folds=folds, read=task.read, width=len(source.schema.base))
     parts, tally = source.run(Pass(reader, partial(_merge_folds, merge=task.merge)))
     require_rows(tally)
-    return [part for part in parts.values() if part.tally.rows], tally
+    return [parts[name] for name in sorted(parts) if parts[name].tally.rows], tally
 
 
 def _without_each(parts: list[Moments], rest: Moments | None = None) -> Iterator[Moments]:
@@ -172,8 +180,22 @@ def _read_labels(block: Block, folds: Folds) -> list[Array]:
     return [folds.deal(block).names(kept_rows(block))]
 
 
+def _repeated[Partial](block: Block, read: Callable[[Block], Partial], times: Array) -> Partial:
+    return read(_weighted(block, times[block.start : block.start + block.rows]))
+
+
+def _moments_of(source: Source, positions: Array) -> Moments:
+    times = np.bincount(positions, minlength=source.rows)
+    view: Any = _OneSide(source, partial(_repeated, times=times))
+    return measure(view, with_residual=True)[0]
+
+
 def split(source: Source, folds: Folds) -> tuple[Moments, Iterator[tuple[Moments, Moments]]]:
     """The moments of all the rows, and those of each fold's training and held-out rows."""
+    if folds.pairs:
+        return measure(source, with_residual=True)[0], (
+            (_moments_of(source, train), _moments_of(source, test)) for train, test in folds.pairs
+        )
     if is_wide(source):
         whole = wide_moments(source)
         require_rows(whole.tally)
@@ -251,6 +273,7 @@ def cross_validate(
     standardize: bool,
     filters: Callable[[Floats], Floats],
     smallest: Callable[[Floats], float],
+    spreads: Floats | None = None,
 ) -> tuple[Floats, Floats]:
     """Each candidate's mean squared held-out error over the target's own variance, and each
     fold's deviation from it, scaled so that their norm over folds is its standard error."""
@@ -259,8 +282,15 @@ def cross_validate(
     for training, held in splits:
         sums.append(validation.errors(training, held))
         weights.append(held.tally.weight / whole.tally.weight)
-    shares, scores = np.array(weights)[:, None, None], np.sum(sums, axis=0)
-    return scores, (np.array(sums) / shares - scores) * np.sqrt(shares / (len(sums) - 1))
+    shares = np.array(weights)[:, None, None]
+    if spreads is None:
+        means = np.array(sums) / shares
+    else:  # Every split counts equally. One whose y is constant favours no candidate.
+        sizes = np.where(spreads > 0, spreads * validation.units, np.inf)
+        means, shares = np.array(sums) / sizes[:, None] ** 2, np.ones_like(shares)
+    shares /= shares.sum()
+    scores = (shares * means).sum(axis=0)
+    return scores, (means - scores) * np.sqrt(shares / max(len(sums) - 1, 1))
 
 
 def path_of(candidates: Array, scores: Floats, whole: Moments, schema: Schema) -> Path:

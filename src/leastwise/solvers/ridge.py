@@ -117,12 +117,16 @@ class Ridge(Spec):
             smallest = partial(smallest_square, alpha=candidates.min())
             if spectrum.resolves(smallest(spectrum.values), SCORE_RESOLUTION):
                 break
+        spreads = None if self.folds is None else self.folds.spreads
         if splits is None:
             scores = leave_one_out(spectrum, moments, source, candidates, self.standardize)
         else:
             filters = partial(ridge_filters, alphas=candidates)
-            scores, _ = cross_validate(moments, splits, schema, self.standardize, filters, smallest)
-        alphas = self._best(candidates, scores, moments.variation)
+            scores, _ = cross_validate(
+                moments, splits, schema, self.standardize, filters, smallest, spreads
+            )
+        units = moments.variation if spreads is None else np.ones_like(moments.variation)
+        alphas = self._best(candidates, scores, units)
         if splits is None and len(alphas) == 1 and alphas[0] not in candidates:
             place = int(np.searchsorted(candidates, alphas[0]))
             best = leave_one_out(spectrum, moments, source, alphas, self.standardize)
@@ -135,7 +139,7 @@ class Ridge(Spec):
         edges = {"smallest": low > 0 and low in alphas, "largest": high in alphas}
         sides = [side for side, reached in edges.items() if reached and low < high]
         if self.alphas:
-            advice = "A better one may lie beyond it: extend the list, or leave out `alpha`."
+            advice = "A better one may lie beyond it: extend the list, or give none."
             return [
                 Note(f"The best alpha is the {s} of those given. {advice}", True) for s in sides
             ]

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import linear_model
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -106,11 +106,6 @@ def test_pipeline_in_a_parallel_grid_search():
     assert_allclose(search(ours.Ridge()).best_score_, search(linear_model.Ridge()).best_score_)
 
 
-def test_splitters_that_are_no_partition_are_refused():
-    with pytest.raises(lw.InputError, match="GridSearchCV"):
-        ours.RidgeCV(cv=TimeSeriesSplit()).fit(X, Y)
-
-
 def test_partial_fit_refuses_a_changed_parameter():
     model = ours.Ridge(1).partial_fit(X[:100], Y[:100])
     with pytest.raises(lw.InputError, match="`alpha` has changed"):
@@ -127,3 +122,16 @@ def test_the_posterior_covariance_is_that_of_its_scales():
     model, centred = ours.BayesianRidge().fit(X, Y), X - X.mean(axis=0)
     precision = model.alpha_ * centred.T @ centred + model.lambda_ * np.eye(X.shape[1])
     assert_allclose(model.sigma_, np.linalg.inv(precision))
+
+
+@pytest.mark.parametrize("alpha", [1e-3, 0.1, 10])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("shape", [(200, 4), (15, 40)])
+def test_a_penalised_quantile_is_the_linear_programs(alpha, intercept, shape):
+    X, y = exact.ordinary(*shape)
+    options = {"quantile": 0.8, "alpha": alpha, "fit_intercept": intercept}
+    weights = WEIGHTS[: len(y)]
+    peer = linear_model.QuantileRegressor(**options).fit(X, y, weights)
+    model = ours.QuantileRegressor().fit(X, y).set_params(**options).fit(X, y, weights)
+    assert_allclose(model.coef_, peer.coef_, atol=1e-9)
+    assert_allclose(model.predict(X), peer.predict(X), atol=1e-8)

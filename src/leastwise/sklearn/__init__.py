@@ -1,0 +1,17 @@
+"""scikit-learn estimators. Each is a thin wrapper that keeps the full `Fit` as `result_`."""
+
+from leastwise.sklearn.bayes import BayesianRidge
+from leastwise.sklearn.pcr import PCR
+from leastwise.sklearn.quantile import QuantileRegressor
+from leastwise.sklearn.ridge import Ridge, RidgeCV
+from leastwise.sklearn.squares import LinearRegression, TotalLeastSquares
+
+__all__ = [
+    "PCR",
+    "BayesianRidge",
+    "LinearRegression",
+    "QuantileRegressor",
+    "Ridge",
+    "RidgeCV",
+    "TotalLeastSquares",
+]

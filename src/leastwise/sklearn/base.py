@@ -1,0 +1,164 @@
+"""What every wrapper does: check its parameters and rows, fit, and predict."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+import leastwise as lw
+from leastwise.api.fitting import fit_with
+from leastwise.data.rowoptions import given
+from leastwise.errors import InputError
+from leastwise.passes.block import Floats
+from leastwise.sklearn.inputs import (
+    Rows,
+    checked_predictors,
+    checked_response,
+    checked_weights,
+    unmasked,
+)
+from leastwise.solvers.measure import updatable
+from leastwise.solvers.solution import Spec
+from leastwise.threads import most_threads
+
+# Advice in the library's errors that a wrapper's user could not follow.
+_REWORDED = {
+    "pass missing='drop' to leave out": "leave out",
+    "pass standardize=True": "put a StandardScaler before the model",
+}
+
+
+class Regressor(RegressorMixin, BaseEstimator):
+    """scikit-learn's parameters that only steer its solvers are accepted, as an exact fit that
+    never writes to X satisfies any value of them."""
+
+    fit_intercept: bool
+    result_: lw.Fit
+    n_jobs: int | None = None
+    _takes_sparse = False
+    _flattens_y = False  # Whether a y of one column gives results with no target axis.
+    _only: ClassVar[Mapping[str, Any]] = {}  # Parameters that are supported at one value.
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self._takes_sparse
+        return tags
+
+    def _solve(self, rows: Rows) -> lw.Fit:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. `sample_weight` multiplies each row's loss."""
+        return self._fit(self._rows(X, y, sample_weight, {}, reset=True))
+
+    def _fit(self, rows: Rows) -> Self:
+        for name, value in self._only.items():
+            if getattr(self, name) != value:
+                raise InputError(
+                    f"{name}={getattr(self, name)!r} is not supported. Give {name}={value!r}, or "
+                    f"use scikit-learn's own {type(self).__name__}."
+                )
+        self._fitted_with = self._parameters()
+        return self._run(self._solve, rows)
+
+    def _parameters(self) -> dict[str, Any]:
+        """As `get_params`, which takes longer than a small fit."""
+        return {n: value for n, value in vars(self).items() if n[0] != "_" and n[-1] != "_"}
+
+    def _rows(self, X: Any, y: Any, weights: Any, metadata: dict[str, Any], reset: bool) -> Rows:
+        X = checked_predictors(self, X, reset)
+        y = checked_response(self, y, X.shape[0])
+        if self._flattens_y and y.shape[1:] == (1,):
+            y = y[:, 0]
+        return Rows(X, y, checked_weights(weights, len(y)), metadata)
+
+    def _run(self, solve: Callable[[Rows], lw.Fit], rows: Rows) -> Self:
+        limit = None if self.n_jobs is None else effective_n_jobs(self.n_jobs)
+        try:
+            with most_threads.set(limit):
+                result = solve(rows)
+        except InputError as error:
+            for advice, instead in _REWORDED.items():
+                error.args = (str(error).replace(advice, instead),)
+            raise
+        self.result_, self.coef_ = result, _slopes(result)
+        self.intercept_ = np.array(result.intercept)[()]
+        self._fitted_plane = self._plane()
+        self._describe(result)
+        return self
+
+    def _describe(self, result: lw.Fit) -> None:
+        """Set the estimator's own attributes."""
+
+    def _plane(self) -> bytes:
+        return np.asarray(self.coef_).tobytes() + np.asarray(self.intercept_).tobytes()
+
+    def predict(self, X: Any) -> Floats:
+        """The prediction for each row. If `coef_` or `intercept_` was edited, it is theirs."""
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self, "coef_")
+        if self._plane() == getattr(self, "_fitted_plane", None):
+            predictions = self.result_.predict(checked_predictors(self, X, reset=False))
+        else:
+            X = checked_predictors(self, X, reset=False, as_frame=False)
+            predictions = X @ np.transpose(self.coef_) + self.intercept_
+        if not np.isfinite(predictions.sum()):
+            usable = np.isfinite(predictions.reshape(len(predictions), -1)).all(axis=1)
+            if not usable.all():
+                raise InputError(
+                    f"X has a value that is missing (NaN) or infinite in row {usable.argmin()}. "
+                    "Impute it, or leave out the row."
+                )
+        return predictions
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        return super().score(X, unmasked("y", y), unmasked("sample_weight", sample_weight))
+
+
+def _slopes(result: lw.Fit) -> Floats:
+    """As `coef_`, in which a dropped term has a slope of zero."""
+    slopes = result.slopes.T.copy()
+    if result.solution.aliased:
+        slopes[np.isnan(slopes)] = 0.0
+    return slopes
+
+
+def fit_options(model: Regressor, rows: Rows) -> dict[str, Any]:
+    """The options that every estimator's call takes."""
+    return {"intercept": model.fit_intercept, **given(weights=rows.weights)}
+
+
+def fit_spec(model: Regressor, spec: Spec, rows: Rows, **options: Any) -> lw.Fit:
+    """A fit whose options the estimator's own call does not offer."""
+    options |= given(weights=rows.weights)
+    return fit_with(spec, rows.X, rows.y, None, options, model.fit_intercept, None)
+
+
+class Updating(Regressor):
+    """A wrapper that takes rows in batches, and keeps only their moments."""
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows. The result equals a fit of all the rows so far."""
+        if not hasattr(self, "result_"):
+            with updatable():
+                return self.fit(X, y, sample_weight)
+        self._require_same_parameters()
+        return self._run(self._update, self._rows(X, y, sample_weight, {}, reset=False))
+
+    def _require_same_parameters(self) -> None:
+        for name, value in self._fitted_with.items():
+            if getattr(self, name) is not value and repr(getattr(self, name)) != repr(value):
+                raise InputError(
+                    f"`{name}` has changed since the earlier rows were fitted. Set it back, or "
+                    "start again with fit()."
+                )
+
+    def _update(self, rows: Rows) -> lw.Fit:
+        weights = rows.weights
+        if weights is None and "weights" in self.result_.usage.options:
+            weights = 1.0
+        return self.result_.update(rows.X, rows.y, weights=weights)

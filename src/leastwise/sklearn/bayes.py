@@ -1,0 +1,76 @@
+"""The wrapper of `lw.bayes`."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+import leastwise as lw
+from leastwise.passes.block import Floats
+from leastwise.results.distributions import critical_value
+from leastwise.sklearn.base import Updating, fit_spec
+from leastwise.sklearn.inputs import Rows, checked_predictors
+from leastwise.solvers.bayes import Bayes
+
+# scikit-learn's default for its hyperpriors, which is meant to have no effect.
+_VAGUE = 1e-6
+
+
+class BayesianRidge(Updating):
+    """`lw.bayes` with both scales chosen by the evidence. Weights count as repeats of a row or,
+    if they add up to too few rows to fit, are taken relative to their mean."""
+
+    _only: ClassVar = {
+        **dict.fromkeys(("alpha_1", "alpha_2", "lambda_1", "lambda_2"), _VAGUE),
+        "compute_score": False,
+    }
+
+    def __init__(
+        self,
+        *,
+        max_iter: int = 300,
+        tol: float = 1e-3,
+        alpha_1: float = _VAGUE,
+        alpha_2: float = _VAGUE,
+        lambda_1: float = _VAGUE,
+        lambda_2: float = _VAGUE,
+        alpha_init: float | None = None,
+        lambda_init: float | None = None,
+        compute_score: bool = False,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        verbose: bool = False,
+    ) -> None:
+        self.fit_intercept, self.copy_X, self.compute_score = fit_intercept, copy_X, compute_score
+        self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
+        self.alpha_1, self.alpha_2, self.alpha_init = alpha_1, alpha_2, alpha_init
+        self.lambda_1, self.lambda_2, self.lambda_init = lambda_1, lambda_2, lambda_init
+
+    def _solve(self, rows: Rows) -> lw.Fit:
+        return fit_spec(self, Bayes(repeats=True), rows)
+
+    def _describe(self, result: lw.Fit) -> None:
+        self.n_iter_ = 1
+        with np.errstate(divide="ignore"):
+            self.alpha_ = self._new_weight() / np.square(result.scale)
+            self.lambda_ = 1 / np.square(result.prior_sd)
+
+    def _new_weight(self) -> float:
+        """The weight of one new row."""
+        tally = self.result_.solution.tally
+        return tally.weight / tally.nobs
+
+    @property
+    def sigma_(self) -> Floats:
+        """The posterior covariance of the slopes."""
+        return self.result_.cov[-len(self.coef_) :, -len(self.coef_) :]
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predictive mean and, on request, its standard deviation, the intercept's part included."""
+        mean = super().predict(X)
+        if not return_std:
+            return mean
+        errors = self.result_.solution.uncertainty
+        assert errors is not None
+        X = checked_predictors(self, X, reset=False)
+        low, high = self.result_.interval(X, weights=self._new_weight()).T
+        return mean, (high - low) / (2 * critical_value(0.95, errors.df))

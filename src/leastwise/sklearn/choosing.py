@@ -1,0 +1,166 @@
+"""Wrappers that choose α or k, by any of scikit-learn's splitters and on all the rows so far."""
+
+import warnings
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn import get_config
+from sklearn.model_selection import check_cv
+from sklearn.utils import check_array
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+lazy import pandas as pd
+
+import leastwise as lw
+from leastwise.data.rowoptions import given
+from leastwise.errors import FitWarning, InputError, listing
+from leastwise.passes.block import Array, Floats
+from leastwise.sklearn.base import Updating, fit_spec
+from leastwise.sklearn.inputs import Rows
+from leastwise.solvers.folds import Folds
+
+type Pairs = list[tuple[Array, Array]]
+
+
+class Choosing(Updating):
+    """Held-out errors cannot be had from moments, so `partial_fit` keeps the rows. It fits them
+    when a result is next asked for, so that a run of batches costs one fit."""
+
+    cv: Any
+    _batches: list[Rows]
+
+    def _chooses(self) -> bool:
+        return True
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """Fit the model. `sample_weight` multiplies each row's loss, and `params` are for `cv`."""
+        if params and self.cv is None:
+            raise TypeError(f"{listing(params)} can only be passed to a splitter. Give `cv`.")
+        self.__dict__.pop("_batches", None)
+        return self._fit(self._rows(X, y, sample_weight, params, reset=True))
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """Add rows. The result equals a fit of all the rows so far."""
+        first = "_batches" not in vars(self)
+        if first and (not self._chooses() or "result_" in vars(self)):
+            if self._chooses():
+                warnings.warn(
+                    "fit() keeps no rows, so the choice of alpha or n_components that it made "
+                    "stands. To choose on all the rows, give every batch to partial_fit().",
+                    FitWarning,
+                    stacklevel=2,
+                )
+            return super().partial_fit(X, y, sample_weight)
+        if first:
+            self._fitted_with = self._parameters()
+        self._require_same_parameters()
+        rows = self._rows(X, y, sample_weight, params, reset=first)
+        batches = [] if first else self._batches
+        batches.append(_kept(rows, batches))
+        self._batches = batches
+        for name in _results(self):
+            delattr(self, name)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        waiting = "_batches" in vars(self) and "result_" not in vars(self)
+        if waiting and _is_result(name):
+            model = copy(self)
+            del model._batches
+            model.__dict__.update(self._fitted_with)
+            model._fit(_joined(self._batches, getattr(self, "feature_names_in_", None)))
+            self.__dict__.update(_results(model))
+        return object.__getattribute__(self, name)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Metadata, such as `groups`, goes to the splitter that asks for it."""
+        to_split = MethodMapping().add(caller="fit", callee="split")
+        to_split.add(caller="partial_fit", callee="split")
+        router = MetadataRouter(owner=self).add_self_request(self)
+        return router.add(splitter=self.cv, method_mapping=to_split)
+
+    def _pairs(self, rows: Rows) -> Pairs:
+        """The training rows and the held-out rows of each of `cv`'s splits that has any."""
+        metadata = rows.metadata
+        if get_config()["enable_metadata_routing"]:
+            metadata = process_routing(self, "fit", **metadata).splitter.split
+        positions = np.arange(len(rows.y))
+        splits = check_cv(self.cv).split(rows.X, rows.y, **metadata)
+        pairs = [(positions[train], positions[test]) for train, test in splits]
+        weights = np.broadcast_to(1.0 if rows.weights is None else rows.weights, len(positions))
+        if not (pairs := [(train, test) for train, test in pairs if weights[test].any()]):
+            raise InputError("`cv` holds out no rows, or none of any weight. Give another.")
+        return pairs
+
+
+def fit_by_splits(
+    model: Choosing, spec: Any, rows: Rows, pairs: Pairs, spreads: Floats | None = None
+) -> lw.Fit:
+    """Fit a spec that has `folds`, choosing by the splits that are given."""
+    labels = _labels(pairs, len(rows.y))
+    folds = Folds(pairs=pairs if labels is None else (), spreads=spreads)
+    result = fit_spec(model, replace(spec, folds=folds), rows, **given(folds=labels))
+    # A fit keeps nothing that grows with its rows.
+    return lw.Fit(result.encoder, replace(spec, folds=Folds()), result.solution, result.usage)
+
+
+def _labels(pairs: Pairs, rows: int) -> Array | None:
+    """Each row's fold, if the splits hold each row out once and train on all the others. One pass
+    then serves them all."""
+    labels = np.full(rows, -1)
+    for number, (train, test) in enumerate(pairs):
+        labels[test] = number
+        seen = np.zeros(rows, bool)
+        seen[train] = seen[test] = True
+        if len(train) + len(test) != rows or not seen.all():
+            return None
+    held_once = labels.min() >= 0 and sum(len(test) for _, test in pairs) == rows
+    return labels if held_once else None
+
+
+def _is_result(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_") and not name.endswith("_in_")
+
+
+def _results(model: Choosing) -> dict[str, Any]:
+    return {n: value for n, value in vars(model).items() if _is_result(n) or n == "_fitted_plane"}
+
+
+def _kept(rows: Rows, earlier: list[Rows]) -> Rows:
+    """A copy of a batch, as its buffers may be refilled. A bad batch is refused now, and not kept."""
+    if earlier and rows.y.shape[1:] != earlier[0].y.shape[1:]:
+        raise InputError("y has other columns than in the earlier batches. Give the same ones.")
+    if earlier and rows.metadata.keys() != earlier[0].metadata.keys():
+        raise InputError("Metadata such as `groups` must be given with every batch, or with none.")
+    X = check_array(rows.X, accept_sparse="csr", copy=True, ensure_all_finite=False)
+    weights = None if rows.weights is None else rows.weights.copy()
+    if weights is not None and not ((weights >= 0) & (weights < np.inf)).all():
+        raise InputError("sample_weight has a value that is negative or not finite. Correct it.")
+    for name, values in {"X": X.data if sparse.issparse(X) else X, "y": rows.y}.items():
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"This batch's {name} has a value that is missing (NaN) or infinite. Impute it, "
+                "or leave out its row."
+            )
+    metadata = {name: np.array(values) for name, values in rows.metadata.items()}
+    return Rows(X, rows.y.copy(), weights, metadata)
+
+
+def _joined(batches: list[Rows], names: Array | None) -> Rows:
+    """All the batches as one."""
+    parts = [batch.X for batch in batches]
+    X = sparse.vstack(parts, "csr") if any(map(sparse.issparse, parts)) else np.vstack(parts)
+    if names is not None and not sparse.issparse(X):
+        X = pd.DataFrame(X, columns=names, copy=False)
+    weights = None
+    if any(batch.weights is not None for batch in batches):
+        weights = np.concatenate(
+            [np.ones(len(batch.y)) if batch.weights is None else batch.weights for batch in batches]
+        )
+    metadata = {
+        name: np.concatenate([batch.metadata[name] for batch in batches])
+        for name in batches[0].metadata
+    }
+    return Rows(X, np.concatenate([batch.y for batch in batches]), weights, metadata)

@@ -1,0 +1,61 @@
+"""The wrapper of `lw.pcr`."""
+
+from numbers import Integral
+from typing import Any
+
+from sklearn.base import MultiOutputMixin
+from sklearn.utils import check_random_state
+
+import leastwise as lw
+from leastwise.api.options import flag
+from leastwise.errors import InputError
+from leastwise.passes.block import Floats
+from leastwise.sklearn.base import fit_options
+from leastwise.sklearn.choosing import Choosing, fit_by_splits
+from leastwise.sklearn.inputs import Rows
+from leastwise.solvers.pcr import PrincipalComponents
+
+
+class PCR(MultiOutputMixin, Choosing):
+    """Principal components regression. `n_components` is a count, a share of the variance, or None
+    to cross-validate: by `cv`, or else in ten folds that `random_state` deals."""
+
+    def __init__(
+        self,
+        n_components: Any = None,
+        *,
+        fit_intercept: bool = True,
+        cv: Any = None,
+        standardize: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components, self.cv, self.random_state = n_components, cv, random_state
+        self.fit_intercept, self.standardize = fit_intercept, standardize
+
+    def _chooses(self) -> bool:
+        return not isinstance(self.n_components, Integral)
+
+    def _solve(self, rows: Rows) -> lw.Fit:
+        options = fit_options(self, rows)
+        if self.n_components is not None:
+            options["variance" if self._chooses() else "k"] = self.n_components
+        elif len(rows.y) < 2:
+            raise InputError("n_components cannot be chosen from 1 sample. Give it, or more rows.")
+        elif self.cv is not None:
+            spec = PrincipalComponents(standardize=flag("standardize", self.standardize))
+            return fit_by_splits(self, spec, rows, self._pairs(rows))
+        elif self.random_state is None or isinstance(self.random_state, Integral):
+            options["seed"] = self.random_state
+        else:
+            options["seed"] = check_random_state(self.random_state).randint(2**24)
+        return lw.pcr(rows.X, rows.y, standardize=self.standardize, **options)
+
+    def _describe(self, result: lw.Fit) -> None:
+        self.n_components_, self.components_ = result.k, result.components
+        self.explained_variance_ = result.explained_variance
+        self.explained_variance_ratio_ = result.explained_variance_ratio
+
+    @property
+    def singular_values_(self) -> Floats:
+        """The singular values of the components that are used."""
+        return self.result_.singular_values[: len(self.components_)]

@@ -1,0 +1,62 @@
+"""The wrapper of `lw.quantile`."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_array
+
+import leastwise as lw
+from leastwise.errors import InputError
+from leastwise.sklearn.base import Regressor, fit_options
+from leastwise.sklearn.inputs import Rows
+
+
+class QuantileRegressor(Regressor):
+    """Quantile regression, by `lw.quantile`: the mean pinball loss plus `alpha`·‖slopes‖₁.
+
+    `alpha` is zero by default. A penalised fit has no valid errors, and so no `result_`.
+    """
+
+    def __init__(
+        self,
+        *,
+        quantile: float = 0.5,
+        alpha: float = 0.0,
+        fit_intercept: bool = True,
+        collinear: str = "min_norm",
+        solver: str = "highs",
+        solver_options: Any = None,
+    ) -> None:
+        self.quantile, self.alpha = quantile, alpha
+        self.fit_intercept, self.collinear = fit_intercept, collinear
+        self.solver, self.solver_options = solver, solver_options
+
+    def _solve(self, rows: Rows) -> lw.Fit:
+        options = fit_options(self, rows)
+        return lw.quantile(rows.X, rows.y, q=self.quantile, collinear=self.collinear, **options)
+
+    def _fit(self, rows: Rows) -> Self:
+        if not 0 <= self.alpha < np.inf:
+            raise InputError(f"alpha={self.alpha!r} cannot be used. Give a number, zero or more.")
+        if not self.alpha:
+            return super()._fit(rows)
+        # The pinball losses of w and of -w add up to |w|, so the penalty is two rows for each slope.
+        X = check_array(rows.X, dtype=np.float64)
+        count, columns = X.shape
+        weights = np.ones(count) if rows.weights is None else rows.weights
+        origin = np.median(X, axis=0) if self.fit_intercept else np.zeros(columns)
+        design = np.vstack([X - origin, np.eye(columns), -np.eye(columns)])
+        if self.fit_intercept:
+            design = np.column_stack([design, np.arange(len(design)) < count])
+        coef = lw.quantile(
+            design,
+            np.r_[rows.y, np.zeros(2 * columns)],
+            q=self.quantile,
+            weights=np.r_[weights, np.full(2 * columns, self.alpha * weights.sum())],
+            intercept=False,
+        ).slopes
+        self.coef_ = coef[:columns].copy()
+        self.intercept_ = coef[columns:].sum() - origin @ self.coef_
+        for name in vars(self).keys() & {"result_", "_fitted_plane"}:
+            delattr(self, name)
+        return self

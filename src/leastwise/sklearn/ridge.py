@@ -1,0 +1,160 @@
+"""The wrappers of `lw.ridge`."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import linalg, sparse
+from sklearn import linear_model
+from sklearn.base import MultiOutputMixin
+from sklearn.metrics import check_scoring
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+
+import leastwise as lw
+from leastwise.api.options import alpha_list
+from leastwise.errors import InputError, counted
+from leastwise.passes.block import Floats
+from leastwise.sklearn.base import Regressor, Updating, fit_spec
+from leastwise.sklearn.choosing import Choosing, Pairs, fit_by_splits
+from leastwise.sklearn.inputs import Rows
+from leastwise.solvers import ridge
+from leastwise.solvers.iterative import MOST_FACTORED
+
+
+def _fit_at(model: Regressor, alpha: Any, rows: Rows) -> lw.Fit:
+    alphas, targets = alpha_list(alpha), rows.y.size // len(rows.y)
+    if len(alphas) not in (1, targets):
+        raise InputError(
+            f"alpha has {counted(len(alphas), 'value')} for {counted(targets, 'target')}. "
+            f"To choose one, use RidgeCV."
+        )
+    return fit_spec(model, ridge.Ridge(alphas=alphas, per_target=True), rows)
+
+
+class Ridge(MultiOutputMixin, Updating):
+    """Ridge at a given `alpha`, which may be one for each target."""
+
+    _takes_sparse = _flattens_y = True
+    _only: ClassVar = {"positive": False}
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.alpha, self.fit_intercept, self.positive = alpha, fit_intercept, positive
+        self.copy_X, self.max_iter, self.tol = copy_X, max_iter, tol
+        self.solver, self.random_state = solver, random_state
+
+    def _solve(self, rows: Rows) -> lw.Fit:
+        self.n_iter_ = 1  # scikit-learn expects it of any estimator that takes `max_iter`.
+        return _fit_at(self, self.alpha, rows)
+
+
+class RidgeCV(MultiOutputMixin, Choosing):
+    """Ridge at the α that best predicts held-out rows. With `alphas=None` it is chosen freely.
+
+    As in scikit-learn, the score is minus the mean squared leave-one-out error or, with `cv`, the
+    mean R² of the splits. With `scoring` or `store_cv_results`, scikit-learn does the scoring.
+    """
+
+    _takes_sparse = _flattens_y = True
+
+    def __init__(
+        self,
+        alphas: Any = None,
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+    ) -> None:
+        self.alphas, self.alpha_per_target = alphas, alpha_per_target
+        self.fit_intercept, self.scoring, self.cv = fit_intercept, scoring, cv
+        self.gcv_mode, self.store_cv_results = gcv_mode, store_cv_results
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Metadata goes to the splitter and the scorer that ask for it."""
+        router = super().get_metadata_routing()
+        if self.scoring is None:
+            return router
+        to_score = MethodMapping().add(caller="fit", callee="score")
+        return router.add(scorer=check_scoring(self, self.scoring), method_mapping=to_score)
+
+    def _solve(self, rows: Rows) -> lw.Fit:
+        if len(rows.y) < 2:
+            raise InputError("alpha cannot be chosen from 1 sample. Give more rows, or use Ridge.")
+        if self.scoring is not None or self.store_cv_results:
+            return self._scored_by_scikit_learn(rows, self.cv)
+        if self.cv is None:
+            result = fit_spec(self, self._spec(), rows)
+            # scikit-learn divides the weighted errors by the number of rows.
+            mean_weight = result.solution.tally.weight / len(rows.y)
+            self.best_score_ = self._best(-result.path.scores * mean_weight)
+            return result
+        pairs = self._pairs(rows)
+        if sparse.issparse(rows.X) and rows.X.shape[1] > MOST_FACTORED:
+            return self._scored_by_scikit_learn(rows._replace(metadata={}), pairs)
+        if min(len(test) for _, test in pairs) < 2:  # One row has no R².
+            result = fit_by_splits(self, self._spec(), rows, pairs)
+            self.best_score_ = self._best(-result.path.scores)
+            return result
+        spreads = _spreads(rows, pairs)
+        result = fit_by_splits(self, self._spec(), rows, pairs, spreads)
+        variation, weight = result.solution.variation, result.solution.tally.weight
+        errors = result.path.scores.reshape(-1, len(variation))
+        unexplained = errors * weight / np.where(variation > 0, variation, 1.0) ** 2
+        # Where y is constant, scikit-learn takes R² to be zero.
+        self.best_score_ = self._best((spreads > 0).mean(axis=0) - unexplained)
+        return result
+
+    def _spec(self) -> ridge.Ridge:
+        alphas = alpha_list(self.alphas)
+        alphas *= 2 if len(alphas) == 1 else 1  # One value alone would be taken, and not scored.
+        return ridge.Ridge(alphas=alphas, shared=not self.alpha_per_target)
+
+    def _best(self, scores: Floats) -> Any:
+        """The highest of the candidates' scores: for each target, or of their mean."""
+        scores = scores.reshape(len(scores), -1)
+        if self.alpha_per_target and scores.shape[1] > 1:
+            return scores.max(axis=0)
+        return scores.mean(axis=1).max()
+
+    def _scored_by_scikit_learn(self, rows: Rows, cv: Any) -> lw.Fit:
+        alphas = self.alphas
+        if alphas is None:
+            alphas = fit_spec(self, self._spec(), rows).path.candidates
+        parameters = self._parameters() | {"alphas": np.array(alphas, float, ndmin=1), "cv": cv}
+        search = linear_model.RidgeCV(**parameters)
+        search.fit(rows.X, rows.y, rows.weights, **rows.metadata)
+        self.best_score_ = search.best_score_
+        if self.store_cv_results:
+            self.cv_results_ = search.cv_results_
+        return _fit_at(self, search.alpha_, rows)
+
+    def _describe(self, result: lw.Fit) -> None:
+        if self.alpha_per_target:
+            self.alpha_: Any = np.array(result.alpha)[()]
+        else:
+            self.alpha_ = float(np.ravel(result.alpha)[0])
+
+
+def _spreads(rows: Rows, pairs: Pairs) -> Floats:
+    """√Σ w·(y - ȳ)² over the held-out rows, shape (splits, targets)."""
+    y = rows.y.reshape(len(rows.y), -1)
+    weights = np.broadcast_to(1.0 if rows.weights is None else rows.weights, len(y))
+    spreads = []
+    for _, test in pairs:
+        held = y[test].astype(float) - y[test[weights[test].argmax()]]  # Exactly zero if constant.
+        held -= np.average(held, axis=0, weights=weights[test])
+        held *= np.sqrt(weights[test])[:, None]
+        spreads.append([linalg.norm(column, check_finite=False) for column in held.T])
+    return np.array(spreads)
