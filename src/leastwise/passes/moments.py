@@ -8,7 +8,17 @@ import numpy as np
 
 from leastwise.passes.block import Array, Block, Floats
 from leastwise.passes.panel import kept_rows
-from leastwise.passes.survey import AVERAGE, FRACTION, HIGH, LOW, MEAN, ORDER_BASE, ORIGIN, SQUARED
+from leastwise.passes.survey import (
+    AVERAGE,
+    FRACTION,
+    HIGH,
+    LOW,
+    MEAN,
+    ORDER_BASE,
+    ORDER_PRIME,
+    ORIGIN,
+    SQUARED,
+)
 
 # An origin this many variances from the mean costs a digit; the block is then read again.
 WORST_INFLATION = 10.0
@@ -34,7 +44,9 @@ class Tally(NamedTuple):
         gaps = dict(Counter(self.gaps) + Counter(other.gaps)) if sums.incomplete else {}
         order = None
         if self.order is not None and other.order is not None:
-            order = (self.order * pow(ORDER_BASE, other.rows, 2**64) + other.order) % 2**64
+            order = (
+                self.order * pow(ORDER_BASE, other.rows, ORDER_PRIME) + other.order
+            ) % ORDER_PRIME
         return sums._replace(checksum=sums.checksum % 2**64, gaps=gaps, order=order)
 
 
@@ -53,9 +65,7 @@ def tally_block(block: Block, counters: Array) -> Tally:
             count = int(counts[rows].sum())
             log_weight = float((counts[rows] * np.log(loss / counts[rows])).sum())
     weightless = block.rows - kept - broken
-    return Tally(
-        kept, count, weight, log_weight, checksum % 2**64, weightless, broken, gaps, order % 2**64
-    )
+    return Tally(kept, count, weight, log_weight, checksum % 2**64, weightless, broken, gaps, order)
 
 
 class Moments(NamedTuple):

@@ -26,6 +26,7 @@ from leastwise.passes.survey import (
     LOW,
     ORDER,
     ORDER_BASE,
+    ORDER_PRIME,
     ORIGIN,
     blank_survey,
     fingerprint,
@@ -140,7 +141,8 @@ def _survey(
     checksum = order = 0
     for i in range(loss.shape[0]):
         if loss[i] > 0:  # Every target is stored, so the row ends with the last.
-            order = order * ORDER_BASE + row_fingerprint(values[starts[i + 1] - 1], loss[i])
+            own = row_fingerprint(values[starts[i + 1] - 1], loss[i])
+            order = (order * ORDER_BASE + own) % ORDER_PRIME
         for n in range(starts[i], starts[i + 1] if loss[i] > 0 else starts[i]):
             j, x = columns[n], values[n]
             stored[j] += 1

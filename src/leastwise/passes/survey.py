@@ -28,12 +28,15 @@ from leastwise.passes.tiles import TILE
 # as a square. Columns that are not centred have their mean in AVERAGE, and zero in MEAN.
 LOW, HIGH, FRACTION, ORIGIN, UNIT, MEAN, SQUARED, AVERAGE = range(8)
 # Entries of a kernel's counters. CHECKSUM adds up the bits of y, so that it ignores the order of rows.
-# ORDER is a polynomial in ORDER_BASE, modulo 2⁶⁴, with a coefficient for each row's y and weight.
+# ORDER is a polynomial in ORDER_BASE, with a coefficient for each row's y and weight.
 KEPT, BROKEN, CHECKSUM, ORDER = range(4)
 COUNTERS = 4
-ORDER_BASE = 0x5851F42D4C957F2D  # Odd, so that no power of it is zero.
-# Its powers, from one that no panel's length reaches down to zero.
-_POWERS = np.array([pow(ORDER_BASE, n, 2**64) for n in range(1024, -1, -1)], "u8").view(np.int64)
+# Modulo this prime, with a base that generates it, another order goes unnoticed once in two million.
+# It is small enough for a panel's products with 32-bit coefficients to be summed in 64 bits.
+ORDER_PRIME, ORDER_BASE = 2**21 - 9, 1_296_103
+# The base's powers, from one that no panel's length reaches down to zero.
+_POWERS = np.array([pow(ORDER_BASE, n, ORDER_PRIME) for n in range(1024, -1, -1)], np.uint32)
+_BITS_OF_ONE = int(np.float64(1).view(np.int64))
 # Columns within this factor of one can be squared, weighted and summed without leaving the range.
 SAFE_SIZE = 1e50
 
@@ -75,32 +78,40 @@ def fingerprint(value: float) -> int:
 
 @inline
 def row_fingerprint(value: float, weight: float) -> int:
-    """A row's coefficient in ORDER."""
-    bits = bits_of(value + 0.0) + 3 * bits_of(weight)
-    return bits ^ (bits >> 32)
+    """A row's coefficient in ORDER. At weight one it shares all its work with `fingerprint`."""
+    bits = bits_of(value + 0.0) + 3 * (bits_of(weight) - _BITS_OF_ONE)
+    return (bits ^ (bits >> 32)) & 0xFFFFFFFF
 
 
 @routine
 def checksum_targets(
-    panel: Floats, rows: int, kept: int, first: int, targets: int, counters: Array
+    panel: Floats,
+    rows: int,
+    kept: int,
+    first: int,
+    targets: int,
+    counters: Array,
+    weighted: bool = True,
 ) -> None:
     """Add the rows that are kept to CHECKSUM and, by their last target, to ORDER."""
-    checksum = 0
-    for j in range(first, first + targets):
+    checksum, order, last = 0, 0, first + targets - 1
+    for j in range(first, last):
         for i in range(rows):
             checksum += fingerprint(panel[j, i]) * (panel[0, i] > 0)
-    counters[CHECKSUM] += checksum
-    order, last = counters[ORDER], first + targets - 1
-    if kept == rows:  # Horner's rule, written out so that it can be vectorised.
-        powers = _POWERS[len(_POWERS) - 1 - rows :]
-        order *= powers[0]
+    powers = _POWERS[len(_POWERS) - 1 - kept :]
+    if kept == rows and not weighted:  # The usual case, in a form that is vectorised.
         for i in range(rows):
-            order += row_fingerprint(panel[last, i], panel[0, i]) * powers[1 + i]
+            checksum += fingerprint(panel[last, i])
+            order += row_fingerprint(panel[last, i], 1.0) * powers[1 + i]
     else:
+        place = 0
         for i in range(rows):
             if panel[0, i] > 0:
-                order = order * ORDER_BASE + row_fingerprint(panel[last, i], panel[0, i])
-    counters[ORDER] = order
+                place += 1
+                checksum += fingerprint(panel[last, i])
+                order += row_fingerprint(panel[last, i], panel[0, i]) * powers[place]
+    counters[CHECKSUM] += checksum
+    counters[ORDER] = (counters[ORDER] * powers[0] + order % ORDER_PRIME) % ORDER_PRIME
 
 
 @routine
@@ -121,11 +132,12 @@ def prepare_panel(
     if kept == 0:
         return 0
     width, length = survey.shape[1], padded(rows)
-    checksum_targets(panel, rows, kept, 1 + width - targets, targets, counters)
+    weighted = weights.shape[0] > 0
+    checksum_targets(panel, rows, kept, 1 + width - targets, targets, counters, weighted)
     for j in range(width):
         if math.isnan(survey[ORIGIN, j]):
             survey[ORIGIN, j] = _typical_value(panel, 1 + j, rows)
-    if weights.shape[0]:
+    if weighted:
         for i in range(0, length, LANES):
             store(panel, 0, i, root(load(panel, 0, i)))
     for j in range(width):

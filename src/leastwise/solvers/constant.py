@@ -111,6 +111,14 @@ def _once_ranked(moments: Moments, rank: partial[int]) -> Floats | None:
     return centred_variation_if_wide(moments, False, rank())
 
 
+def _may_sum_to_one(average: Floats, sizes: Floats, high: Floats) -> bool:
+    """Whether the columns are shares of a whole, or enough of them are dummies to cover the rows.
+    To look for any other constant would slow every sparse fit by a fifth."""
+    dummies = np.isclose(sizes**2, average * high, rtol=_WIDEST_GAP, atol=0)
+    covered = (average[dummies] / high[dummies]).sum()
+    return bool(covered > 1 - _WIDEST_GAP) or math.isclose(average.sum(), 1, rel_tol=1e-6)
+
+
 def centred_variation_by_iteration(system: System) -> Floats | None:
     """The same for sparse rows that have no factor."""
     parts = list(zip(system.problem.matrices, system.losses, strict=True))
@@ -124,6 +132,8 @@ def centred_variation_by_iteration(system: System) -> Floats | None:
     sizes = np.sqrt(np.where(active, system.squares, weight) / weight)
     gram = LinearOperator((width, width), lambda v: system.product(v / sizes) / sizes, dtype=float)
     spans = (_is_constant(low, high, average) & active).any()
+    if not (spans or _may_sum_to_one(average[active], sizes[active], high[active])):
+        return None
     multiples, gap, steps = np.zeros(width), 1.0, 2
     while not spans:
         wanted = average / sizes * active * weight

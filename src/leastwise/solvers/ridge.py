@@ -16,6 +16,7 @@ from leastwise.solvers.alphas import (
     interpolated_minimum,
     smallest_square,
 )
+from leastwise.solvers.constant import centred_variation_if_wide
 from leastwise.solvers.dual import shows_every_direction
 from leastwise.solvers.folds import SCORE_RESOLUTION, Folds, Path, cross_validate, path_of, split
 from leastwise.solvers.iterative import SparseProblem, needs_iteration
@@ -212,13 +213,14 @@ def _solution(
     details: dict[str, Any] = {"alpha": schema.by_target(alphas), "path": path}
     for name in ("singular_values", "filter_factors", "components"):
         details[name] = partial(getattr(spectral, name))
+    rank = partial(spectral.rank)
     return Solution(
         plane=answer.plane,
         coef=answer.coef,
         tally=moments.tally,
         residual=answer.residual,
         variation=moments.variation,
-        rank=partial(spectral.rank),
+        rank=rank,
         parameters=used + schema.intercept,
         error=max(answer.error, answer.neglected),
         uncertainty=None,
@@ -226,4 +228,5 @@ def _solution(
         notes=(*(notes or ()), *constants, *accuracy_notes(answer.error)),
         aliased=aliased,
         details=details,
+        centred=centred_variation_if_wide(moments, schema.intercept, rank),
     )
