@@ -1,5 +1,6 @@
 """However rows are held and handed over, the fit is of the rows that were given."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -93,3 +94,30 @@ def test_levels_are_never_taken_for_files(files, tmp_path, monkeypatch):
     assert_allclose(fit.predict(["new.csv"]), [6, 6])
     with pytest.raises(lw.InputError, match="not one of the model's levels"):
         fit.predict(["tset"])
+
+
+def pieces(kind, frame, folder):
+    parts = [frame[:25], frame[25:]]
+    if kind == "dask":
+        return dd.from_pandas(frame, 2)
+    if kind in ("files", "glob"):
+        for number, part in enumerate(parts):
+            part.to_csv(folder / f"{number}.csv", index=False)
+        return sorted(folder.iterdir()) if kind == "files" else str(folder / "*.csv")
+    return parts if kind == "frames" else iter(parts)
+
+
+@pytest.mark.parametrize("kind", ["files", "glob", "frames", "iterator", "dask"])
+@pytest.mark.parametrize(
+    ("formula", "sigma_x"),
+    [
+        ("y ~ x + z", [0.1, 0.2]),
+        ("y ~ poly(x, 2)", [0.001, 0.002]),
+        ("y ~ x", np.linspace(0.1, 0.2, 60)),
+        ("y ~ . - z", np.linspace(0.1, 0.2, 60)),
+    ],
+)
+def test_tls_counts_rows_and_not_their_pieces(formula, sigma_x, kind, tmp_path):
+    frame, errors = FRAME.assign(z=X[:, 1]), {"sigma_x": sigma_x, "sigma_y": 9}
+    fit = lw.tls(formula, pieces(kind, frame, tmp_path), **errors)
+    assert_allclose(fit.coef, lw.tls(formula, frame, **errors).coef, rtol=1e-9)

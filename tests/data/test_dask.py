@@ -47,6 +47,11 @@ def _synchronous(request):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _passes_run_on_the_workers(monkeypatch):
+    monkeypatch.setattr("leastwise.data.distributed.partitions._HELD_CELLS", 0)
+
+
 @pytest.fixture(scope="module")
 def cluster():
     settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
@@ -97,7 +102,7 @@ def test_unknown_chunks_wide_data_named_columns_and_updates():
 
 def test_categories_that_differ_between_partitions_keep_their_order():
     frame = partitioned(FRAME, lambda part: part.astype({"g": "category"})).clear_divisions()
-    assert_same(lw.ols("y ~ x + g", frame), lw.ols("y ~ x + g", frame.compute()))
+    assert_same(lw.ols("y ~ x + g", frame), lw.ols("y ~ x + g", FRAME.astype({"g": "category"})))
 
 
 def test_a_first_partition_of_gaps_does_not_hide_the_kinds_of_columns():

@@ -8,8 +8,11 @@ import numpy as np
 from leastwise.api.fitting import estimator, fit_with
 from leastwise.api.options import flag
 from leastwise.data.columns import as_array
-from leastwise.data.frames import as_frame, is_series
+from leastwise.data.formula.transforms import BASES
+from leastwise.data.frames import as_frame, is_dask
+from leastwise.data.opening import read_formula
 from leastwise.data.rowoptions import checked_number, given
+from leastwise.data.series import is_series
 from leastwise.errors import InputError
 from leastwise.passes.adjustment import Size
 from leastwise.results.fit import Fit
@@ -83,30 +86,43 @@ def tls(
     if assumed:
         return fit_with(TotalLeastSquares(assumed=True), X, y, data, options, intercept, missing)
     by_row: dict[str, Any] = {}
-    sizes, terms = _predictor_sizes(sigma_x, data if y is None else y, by_row)
     others = _size("sigma_y", sigma_y, by_row), _size("rho", 0.0 if rho is None else rho, by_row)
+    rows = data if y is None else y
+    if not _is_vector(sigma_x):
+        along_rows = False
+    elif isinstance(X, str) and as_frame(rows) is None:
+        # Files and iterators cannot be counted yet, but only a line can have one size for each row.
+        formula, rows = read_formula(X, rows, options | by_row)
+        data, y = (rows, None) if y is None else (data, rows)
+        line = len(formula.factors) == 1 and formula.factors[0].node.operation not in ("C", *BASES)
+        along_rows = line and len(sigma_x) > 1
+    else:
+        along_rows = _one_for_each(sigma_x, X, rows)
+    sizes, terms = _predictor_sizes(sigma_x, along_rows, by_row)
     spec = (York if by_row else TotalLeastSquares)(known, sizes, terms, *others)
     return fit_with(spec, X, y, data, options | by_row, intercept, missing)
 
 
 def _size(option: str, value: Any, by_row: dict[str, Any]) -> Size:
     """A number, or the name under which the rows' own values are put in `by_row`."""
-    if (
-        isinstance(value, str)
-        or is_series(value)
-        or hasattr(value, "dask")
-        or as_array(option, value).ndim
-    ):
+    if isinstance(value, str) or is_series(value) or is_dask(value) or as_array(option, value).ndim:
         by_row[option] = value
         return option
     return checked_number(option, value)
 
 
+def _is_vector(values: Any) -> bool:
+    """Whether these are values in memory, along one axis."""
+    if is_dask(values) or isinstance(values, str | Mapping):
+        return False
+    return is_series(values) or as_array("sigma_x", values).ndim == 1
+
+
 def _predictor_sizes(
-    sigma_x: Any, rows: Any, by_row: dict[str, Any]
+    sigma_x: Any, along_rows: bool, by_row: dict[str, Any]
 ) -> tuple[Size | tuple[Size, ...], tuple[str, ...] | None]:
-    """`sigma_x` as a spec holds it, and the terms that it names. `rows` is the data, or y."""
-    if hasattr(sigma_x, "iloc") and sigma_x.ndim == 1 and not _one_for_each(sigma_x, rows):
+    """`sigma_x` as a spec holds it, and the terms that it names."""
+    if hasattr(sigma_x, "iloc") and sigma_x.ndim == 1 and not along_rows:
         labelled = all(isinstance(label, str) for label in sigma_x.index)
         sigma_x = sigma_x.to_dict() if labelled else sigma_x
     if isinstance(sigma_x, Mapping):
@@ -119,7 +135,7 @@ def _predictor_sizes(
             "sigma_x is a frame, whose columns may not be in the predictors' order. Give a dict of "
             "columns by term, or .to_numpy() to pair them by position."
         )
-    if hasattr(sigma_x, "dask"):  # It runs along the rows, and is not to be computed here.
+    if is_dask(sigma_x):  # It runs along the rows, and is not to be computed here.
         if sigma_x.ndim == 1:
             return _size("sigma_x", sigma_x, by_row), None
         array = sigma_x
@@ -127,15 +143,15 @@ def _predictor_sizes(
         array = np.asarray(sigma_x) if is_series(sigma_x) else as_array("sigma_x", sigma_x)
     if array.ndim > 2:
         raise InputError(f"sigma_x has shape {array.shape}. Give at most (rows, predictors).")
-    if not array.ndim or (array.ndim == 1 and _one_for_each(array, rows)):
+    if not array.ndim or along_rows:
         return _size("sigma_x", sigma_x, by_row), None
     return tuple(_size(f"sigma_x[{j}]", part, by_row) for j, part in enumerate(array.T)), None
 
 
-def _one_for_each(values: Any, rows: Any) -> bool:
-    """Whether a vector runs along the rows. A fit has more rows than predictors."""
+def _one_for_each(values: Any, X: Any, rows: Any) -> bool:
+    """Whether a vector runs along the rows of the data, or of y. They outnumber the predictors."""
+    if is_dask(X):  # Its length may not be known yet.
+        return len(values) > 1 and X.shape[1:] in ((), (1,))
     if (frame := as_frame(rows)) is not None:
         return len(values) == frame.rows
-    if hasattr(rows, "dask"):  # Its length may not be known yet.
-        return isinstance(rows.shape[0], int) and len(values) == rows.shape[0]
-    return hasattr(rows, "__len__") and not isinstance(rows, str) and len(values) == len(rows)
+    return hasattr(rows, "__len__") and len(values) == len(rows)

@@ -1,11 +1,15 @@
 """Columns from several batches as one, whatever types the batches stored them in."""
 
+import heapq
 import math
 from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain, pairwise
 
 import numpy as np
 
-from leastwise.data.columns import SHORTEST_CHUNK, Column, all_missing, holds_huge_integers
+from leastwise.data.columns import SHORTEST_CHUNK, Column, Level, all_missing, holds_huge_integers
+from leastwise.data.labels import in_natural_order
 from leastwise.passes.block import Array
 from leastwise.passes.ticks import NO_TICKS
 
@@ -37,6 +41,33 @@ def _joined_labels(parts: Sequence[Column]) -> Column:
     codes = [np.array([*map(places.get, p.labels), -1], np.int32)[p.values] for p in parts]
     orders = tuple(dict.fromkeys(order for part in parts for order in part.orders))
     return Column("label", (np.concatenate(codes),), labels=labels, orders=orders)
+
+
+def merged_order(orders: Sequence[Sequence[Level]]) -> list[Level]:
+    """One order that agrees with each batch's order of its own labels, and is otherwise sorted.
+
+    If the batches contradict each other, labels stand in the order in which they first came.
+    """
+    labels = list(dict.fromkeys(chain(*orders)))
+    if len(orders) == 1:
+        return labels
+    ranked = in_natural_order(labels)
+    ranks = {label: rank for rank, label in enumerate(ranked)}
+    sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(ranks.values(), ()))
+    for before, after in set(chain(*map(pairwise, orders))):
+        sorter.add(ranks[after], ranks[before])
+    try:
+        sorter.prepare()
+    except CycleError:
+        return labels
+    ready: list[int] = []
+    merged = []
+    while sorter.is_active():
+        for rank in sorter.get_ready():
+            heapq.heappush(ready, rank)
+        sorter.done(rank := heapq.heappop(ready))
+        merged.append(ranked[rank])
+    return merged
 
 
 def _is_whole(column: Column) -> bool:

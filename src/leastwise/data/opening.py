@@ -112,6 +112,22 @@ def _open_sparse(
     return design, _array_source(design, (x, y), options, missing)
 
 
+def read_formula(text: str, data: Any, options: Mapping[str, Any]) -> tuple[Formula, Any]:
+    """A formula with its `.` filled in, and its data opened. That can stand in for the data."""
+    formula, reserved = parse(text, ()), column_names(options)
+    sought = [*formula.columns(), *formula.removed, *reserved]
+    if _on_workers(data):
+        rows, names = data, _distributed().names_of(data, sought)
+    else:
+        rows = _named_rows(data, sought)
+        names = rows.names
+    for name in formula.removed:  # If it is misspelt, the column would stay in the model.
+        require_column(name, names)
+    if "." in text:
+        formula = parse(text, tuple(filterfalse(reserved.__contains__, names)))
+    return formula, rows
+
+
 def _open_formula(
     text: str,
     data: Any,
@@ -120,23 +136,15 @@ def _open_formula(
     missing: str,
     earlier: Encoder | None,
 ) -> tuple[Encoder, Source]:
-    formula, reserved = parse(text, ()), column_names(options)
-    sought = [*formula.columns(), *formula.removed, *reserved]
+    formula, rows = read_formula(text, data, options)
+    formula = formula if intercept else replace(formula, intercept=False)
+    request = request_for(formula, (), options, responses=True)
     if _on_workers(data):
-        rows = data
-        names = _distributed().names_of(data, sought)
-        to_tables = _distributed().named_tables
+        tables = _distributed().named_tables(rows, request, options)
     else:
-        rows = _named_rows(data, sought)
-        names, to_tables = rows.names, _tables
         _, options = _here(None, options)
         require_aligned(data, *options.values())
-    for name in formula.removed:  # If it is misspelt, the column would stay in the model.
-        require_column(name, names)
-    if "." in text:
-        formula = parse(text, tuple(filterfalse(reserved.__contains__, names)))
-    formula = formula if intercept else replace(formula, intercept=False)
-    tables = to_tables(rows, request_for(formula, (), options, responses=True), options)
+        tables = _tables(rows, request, options)
     return learn_source(formula, text, len(formula.responses) == 1, tables, missing, earlier)
 
 

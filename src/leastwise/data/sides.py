@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.columns import Column, as_array, from_arrays, holds_huge_integers
-from leastwise.data.frames import as_frame, is_dask  # noqa: F401
+from leastwise.data.frames import as_frame
 from leastwise.data.series import as_column, as_series, is_series, series_name
 from leastwise.data.sources import (
     ArrayDesign,

@@ -1,6 +1,6 @@
 """The sources that solvers run on: plain arrays, and tables seen through a design."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -113,6 +113,12 @@ class Arrays(NamedTuple):
             table.extras(),
         )
 
+    def each_column(self) -> Iterator[Column]:
+        """The columns of dense arrays, y first, and those of the options."""
+        for array in reversed(self.arrays):
+            yield from (Column("number", (column,)) for column in np.atleast_2d(array.T))
+        yield from self.table.each_column()
+
     def source(self) -> Source:
         """The rows, for passes on this machine."""
         width = SPARSE if isinstance(self.arrays[0], SparseX) else len(self.schema.base)
@@ -170,7 +176,7 @@ class TableSource(NamedTuple):
         return partial(_on_encoded, function, encode)
 
     def run[Partial](self, task: Pass[Partial]) -> Partial:
-        return self.tables.run(Pass(self._encoded(task.read), task.merge), self._width)
+        return self.tables.run(task._replace(read=self._encoded(task.read)), self._width)
 
     def is_one_block(self) -> bool:
         """Whether all the rows are encoded at once in any case."""

@@ -17,6 +17,7 @@ import numpy as np
 
 from leastwise.data.blocking import block_bounds
 from leastwise.data.columns import Column, all_missing, with_dates_read
+from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
 from leastwise.data.joining import concatenated
 from leastwise.data.rowoptions import RowOption, column_names, resolve
@@ -201,12 +202,13 @@ class StreamTables:
         self._again, self._cost, self._passes = again, cost, 0
         self._keep = cost == "impossible"
         self._spool: _Spool | None = None
+        self._fingerprint: int | None = None
 
     def expect_passes(self) -> None:
         self._keep = self._cost != "little"
 
     def _fresh(self) -> Iterator[tuple[Table, float | None]]:
-        spool, rows = _Spool() if self._keep else None, 0
+        spool, rows, seen = _Spool() if self._keep else None, 0, Fingerprint()
         opened, self._opened = self._opened, None
         if opened is None and self._cost == "impossible":
             raise InputError("The iterator of frames has been used up. Give a new one.")
@@ -215,13 +217,16 @@ class StreamTables:
         for table, share in chain(head, _regrouped(rest)):
             if spool is not None:
                 spool.add(table)
+            # Only a reading that is not kept, or follows one, has another to be compared with.
+            if spool is None or self._fingerprint is not None:
+                seen = seen.plus(fingerprint(table.each_column(), table.rows))
             rows += table.rows
             yield table, share
-        if self.rows not in (rows, sys.maxsize):
+        if self.rows not in (rows, sys.maxsize) or self._fingerprint not in (None, seen.values):
             raise InputError(
                 "The data changed while it was being read. Fit a copy that stays still."
             )
-        self.rows, self._spool = rows, spool
+        self.rows, self._spool, self._fingerprint = rows, spool, seen.values
         # A second reading is usually the last, and decoding is quicker than writing a copy.
         self._keep |= self._cost == "parsing" or (self._cost == "decoding" and self._passes > 1)
 

@@ -71,6 +71,10 @@ class Table(NamedTuple):
         yield from self.columns.items()
         yield from (option for option in self.options.values() if option.name not in self.columns)
 
+    def each_column(self) -> Iterator[Column]:
+        """The same without their names."""
+        return (column for _, column in self.named_columns())
+
     def present(self) -> Array:
         """Which rows have a weight other than zero."""
         weighting = self.weighting()

@@ -176,6 +176,7 @@ class Pass[Partial](NamedTuple):
 
     read: Callable[[Block], Partial]
     merge: Callable[[Partial, Partial], Partial]
+    same_order: bool = False  # Whether each row must be where it was in the pass before.
 
 
 class Source(Protocol):

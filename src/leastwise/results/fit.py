@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.data.frames import is_dask
 from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given, recalled
-from leastwise.data.sides import is_dask
 from leastwise.errors import FitWarning, InputError, counted, require_choice, suggestion
 from leastwise.names import find_name
 from leastwise.passes.block import Block, Floats, Source

@@ -150,7 +150,7 @@ def recovered(
         read = partial(
             _read_check, corner=corner, whitening=problem.whitening, q=q, sampling=sampling
         )
-        check = source.run(Pass(read, _Check.plus))
+        check = source.run(Pass(read, _Check.plus, same_order=True))
         slopes, error = corner.slopes(check.pull, check.mass, q)
         simplex = Simplex(corner, thinned(check.gathered, budget)[0], check.pull, check.mass, q)
         if not (slopes >= -error).all():

@@ -66,13 +66,14 @@ class Refits:
         self._schema = schema = source.schema
         self._task, self._rest = moments_pass(len(schema.targets), schema.intercept), None
         wide = whole.tally.rows < whole.predictors
-        rows = source.run(Pass(partial(_read_rows, positions=None if wide else positions), add))
+        read = partial(_read_rows, positions=None if wide else positions)
+        rows = source.run(Pass(read, add, same_order=True))
         self.positions, self._loss, self._copies, self._values = map(
             np.array, zip(*rows, strict=True)
         )
         if not wide:
             others = partial(_read_others, positions=positions, task=self._task)
-            self._rest = source.run(Pass(others, merge_moments))
+            self._rest = source.run(Pass(others, merge_moments, same_order=True))
 
     def split(self, position: int) -> tuple[Moments, Moments]:
         """The moments of all but one copy of a row, and of that copy."""

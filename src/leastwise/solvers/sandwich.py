@@ -303,7 +303,9 @@ def sandwich(
             )
         reader, whitener = partial(_read_lagged, scoring=scoring, lags=lags), _whitener(scoring)
         middle = _roots(
-            whitener.T @ source.run(Pass(reader, merge_lagged_products)).products @ whitener
+            whitener.T
+            @ source.run(Pass(reader, merge_lagged_products, same_order=True)).products
+            @ whitener
         )
         bread = bread._replace(label=f"HAC (Newey-West), {counted(lags, 'lag')}")
     else:

@@ -125,7 +125,9 @@ class _Search:
             Sampling(seed, self.budget, 1 / self.source.rows, position.band, position.band_chance),
             self.baseline.bracket,
         )
-        scan = self.source.run(Pass(partial(read_scan, question=question), Scan.plus))
+        scan = self.source.run(
+            Pass(partial(read_scan, question=question), Scan.plus, same_order=True)
+        )
         if scan.clipped:
             self.baseline.take(scan.clipped)
         return scan

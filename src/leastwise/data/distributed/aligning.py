@@ -1,34 +1,70 @@
 """Inputs that are chunked in different ways, as partitions that hold the same rows of each."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
+import dask.array as da
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias
 
 from leastwise.data.columns import as_array
-from leastwise.data.distributed.partitions import Graph, Partitions, inline
+from leastwise.data.distributed.partitions import Graph, Partitions, inline, rows_changed
 from leastwise.data.frames import as_frame, is_dask, require_aligned
 from leastwise.data.series import is_series
 from leastwise.errors import InputError, counted
 
 
-def _parts(values: Any, graph: Graph, alone: bool = False) -> tuple[list[Any], list[int] | None]:
-    """Add a collection's partitions of whole rows to the graph: their keys, and known lengths."""
-    lengths = None
-    if hasattr(values, "chunks"):
-        values = values.rechunk({1: -1}) if values.ndim == 2 else values
-        lengths = None if np.isnan(values.shape[0]) else list(values.chunks[0])
-    # Optimised apart, two columns of one shuffled frame would each be shuffled in their own way.
-    parts = values.to_delayed(optimize_graph=alone or hasattr(values, "chunks"))
-    parts = parts if isinstance(parts, list) else list(parts.flat)
-    for key, task in parts[0].dask.items():
-        # from_delayed files aliases under keys other than their own, which breaks array fusion.
-        graph[key] = Alias(key, task.target) if isinstance(task, Alias) else task
-    return [part.key for part in parts], lengths
+def _is_array(collection: Any) -> bool:
+    return isinstance(collection, da.Array)
+
+
+def _origin(collection: Any) -> frozenset[str] | None:
+    """For an array, the conversions from frames that it rests on. For a frame, None.
+
+    A conversion, either way, optimises its input there and then. Collections of different origins
+    may therefore each hold a copy of the same random draw or shuffle.
+    """
+    if not _is_array(collection):
+        return None
+    return frozenset(layer for layer in collection.dask.layers if "values" in str(layer))
+
+
+def _parts(collections: Mapping[str, Any], graph: Graph) -> dict[str, Any]:
+    """Add partitions of whole rows to the graph. Gives each collection's keys, and known lengths.
+
+    Optimised apart, each collection would have its own copy of a random draw or a shuffle. Arrays
+    can be optimised together, but frames each get a shuffle of their own even then.
+    """
+    found, graphs = {}, []
+    for name, values in collections.items():
+        if _is_array(values):
+            values = values.rechunk({1: -1}) if values.ndim == 2 else values
+            parts = list(values.to_delayed(optimize_graph=False).flat)
+            lengths = None if np.isnan(values.shape[0]) else list(values.chunks[0])
+        else:
+            parts, lengths = values.to_delayed(optimize_graph=len(collections) == 1), None
+        found[name] = [part.key for part in parts], lengths
+        graphs.append(parts[0].dask)
+    if all(map(_is_array, collections.values())):
+        wanted = [key for keys, _ in found.values() for key in keys]
+        graphs = [da.optimize(HighLevelGraph.merge(*graphs), wanted)]
+    for tasks in graphs:
+        for key, task in tasks.items():
+            # from_delayed files aliases under keys other than their own, which breaks array fusion.
+            graph[key] = Alias(key, task.target) if isinstance(task, Alias) else task
+    return found
+
+
+def _counted(parts: Mapping[str, Any], graph: Graph) -> dict[str, Any]:
+    """The same keys with all their lengths. The unknown ones are counted in a single reading."""
+    unknown = [key for keys, lengths in parts.values() if lengths is None for key in keys]
+    found = dict(zip(unknown, graph.gather(_length, unknown), strict=True)) if unknown else {}
+    return {n: (keys, lengths or [found[k] for k in keys]) for n, (keys, lengths) in parts.items()}
 
 
 def _rows(values: Any, start: int, stop: int) -> Any:
@@ -65,14 +101,20 @@ def _only_counts(index: Any) -> bool:
 
 
 def _named(names: Sequence[str], constants: Mapping[str, Any], *values: Any) -> dict[str, Any]:
+    if len({_length(value) for value in values}) > 1:
+        raise rows_changed("The inputs have different numbers of rows in one partition")
     labelled = [value for value in values if hasattr(value, "iloc")]
     if not all(_only_counts(value.index) for value in labelled):
         require_aligned(*labelled)
     return {**dict(zip(names, values, strict=True)), **constants}
 
 
+def _length(values: Any) -> int:
+    return values.shape[0] if hasattr(values, "shape") else len(values)
+
+
 def _count(held: Mapping[str, Any]) -> int:
-    return int(np.shape(held["X"])[0])
+    return _length(held["X"])
 
 
 def _is_constant(value: Any) -> bool:
@@ -87,15 +129,16 @@ def aligned(inputs: Mapping[str, Any], batches: Callable) -> Partitions:
     """
     graph = Graph()
     constants = {n: v.compute() if is_dask(v) else v for n, v in inputs.items() if _is_constant(v)}
+    lazy = {n: v for n, v in inputs.items() if n not in constants and is_dask(v)}
     others = {n: v for n, v in inputs.items() if n not in constants and n != "X"}
-    keys, lengths = _parts(inputs["X"], graph, alone=not any(map(is_dask, others.values())))
-    if others and lengths is None:
-        lengths = graph.gather(len, keys)
+    parts = _parts(lazy, graph)
+    if others:
+        parts = _counted(parts, graph)
+    keys, lengths = parts["X"]
     edges, columns = [0, *accumulate(lengths or ())], [keys]
     for name, values in others.items():
-        if is_dask(values):
-            own, sizes = _parts(values, graph)
-            sizes = sizes or graph.gather(len, own)
+        if name in parts:
+            own, sizes = parts[name]
             _require_rows(name, sum(sizes), edges[-1])
             columns.append(_recut(graph, own, sizes, edges))
         else:
@@ -106,7 +149,9 @@ def aligned(inputs: Mapping[str, Any], batches: Callable) -> Partitions:
             columns.append([inline(partial(_rows, p, 0, len(p))) for p in pieces])
     pack = partial(_named, ["X", *others], constants)
     packed = [inline(pack, *row) for row in zip(*columns, strict=True)]
-    return Partitions(graph, packed, batches, lengths, _count)
+    apart = len(set(map(_origin, lazy.values()))) > 1
+    width = sum(math.prod(inputs[name].shape[1:]) for name in lazy)
+    return Partitions(graph, packed, batches, lengths, _count, width, apart)
 
 
 def _require_rows(name: str, found: int, rows: int) -> None:

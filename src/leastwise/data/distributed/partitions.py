@@ -1,5 +1,6 @@
 """Running passes over partitions, as a graph: a read for each, and a tree of merges."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,9 +15,15 @@ from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 
 from leastwise.data.blocking import block_bounds
+from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.errors import InputError
 from leastwise.passes.block import Floats, Pass, merge_as_tree
 from leastwise.threads import serial_blas
+
+# Fewer rows than this are no fair sample of a partition, so more of its columns are hashed whole.
+_LEAST_SAMPLE = 32
+# Up to 4 MB, fetching the rows once costs no more than the further passes that small fits make.
+_HELD_CELLS = 2**19
 
 
 class Graph(dict):
@@ -67,45 +74,71 @@ class Place(NamedTuple):
         return table._replace(start=self.start, file=file)
 
 
-def _blocks(batches: Callable, place: Place, width: int, held: Any) -> Iterator[Any]:
+def _checked(batches: Callable, place: Place, held: Any) -> Iterator[Any]:
     rows = 0
     for batch in batches(held, place):
         if batch.rows:
-            yield from (batch.cut(*bounds) for bounds in block_bounds(batch.rows, width))
+            yield batch
         rows += batch.rows
     if place.rows not in (None, rows):
-        raise changed_length(place.number)
+        raise rows_changed(f"Partition {place.number} does not have the expected number of rows")
 
 
-def changed_length(number: int) -> InputError:
-    """The error for a partition that is not as long as it was, or as Dask said."""
+def rows_changed(symptom: str) -> InputError:
+    """The error for partitions that differ each time they are computed."""
     return InputError(
-        f"Partition {number} does not have the number of rows expected of it, so the data changed "
-        "while it was being read. Persist it, or fit a copy that stays still."
+        f"{symptom}, so the data changed while it was being read. Call .persist() on the Dask "
+        "collection that the inputs come from, or fit a copy that stays still."
     )
 
 
-def _read[Partial](task: Pass[Partial], blocks: Callable, held: Any) -> Partial:
+def _blocks(batch: Any, width: int) -> Iterator[Any]:
+    return (batch.cut(*bounds) for bounds in block_bounds(batch.rows, width))
+
+
+def _read[Partial](
+    task: Pass[Partial], batches: Callable, width: int, held: Any
+) -> tuple[Partial, Fingerprint]:
+    seen = Fingerprint()
+
+    def blocks() -> Iterator[Any]:
+        nonlocal seen
+        for batch in batches(held):
+            yield from _blocks(batch, width)
+            seen = seen.plus(fingerprint(batch.each_column(), batch.rows, _LEAST_SAMPLE))
+
     with serial_blas:
-        return merge_as_tree(task.merge, map(task.read, blocks(held)))
+        result = merge_as_tree(task.merge, map(task.read, blocks()))
+    return result, seen
 
 
-def _merge[Partial](merge: Callable, first: Partial, second: Partial) -> Partial:
+def _values_seen(batches: Callable, held: Any) -> list[int]:
+    return [fingerprint(b.each_column(), b.rows, _LEAST_SAMPLE).values for b in batches(held)]
+
+
+def _merge[Partial](
+    merge: Callable, first: tuple[Partial, Fingerprint], second: tuple[Partial, Fingerprint]
+) -> tuple[Partial, Fingerprint]:
     with serial_blas:
-        return merge(first, second)
+        return merge(first[0], second[0]), first[1].plus(second[1])
 
 
-def _each_row(function: Callable, shape: tuple[int, ...], blocks: Callable, held: Any) -> Floats:
+def _each_row(
+    function: Callable, shape: tuple[int, ...], batches: Callable, width: int, held: Any
+) -> Floats:
+    blocks = (block for batch in batches(held) for block in _blocks(batch, width))
     with serial_blas:
-        return np.concatenate([np.empty((0, *shape)), *map(function, blocks(held))])
+        return np.concatenate([np.empty((0, *shape)), *map(function, blocks)])
 
 
 @dataclass
 class Partitions:
     """Tasks that each hold neighbouring rows.
 
-    `batches(held, place)` turns a task's result into objects with `rows` and `cut(start, stop)`.
-    With fewer rows than `predictors`, passes run on the client, for they write to its memory.
+    `batches(held, place)` turns a task's result into `Table`s or `Arrays`.
+    Rows come to the client once if they are few, given the `columns` that each holds. So do fewer
+    rows than `predictors`, for the passes over those write to its memory. Inputs that are
+    computed `apart` pair rightly only if they are the same each time.
     """
 
     graph: Graph
@@ -113,8 +146,11 @@ class Partitions:
     batches: Callable[[Any, Place], Iterable[Any]]
     lengths: Sequence[int] | None
     count: Callable[[Any], int]
+    columns: float = math.inf
+    apart: bool = False
     predictors: int = 0
     _held: list[Any] | None = None
+    _seen: Fingerprint | None = None
 
     @property
     def rows(self) -> int:
@@ -123,37 +159,59 @@ class Partitions:
             self.lengths = self.graph.gather(self.count, self.keys)
         return sum(self.lengths)
 
-    def _numbered(self, width: int) -> list[tuple[int, Callable, int | None]]:
-        places = [Place(number) for number in range(len(self.keys))]
-        if self.lengths is not None:
-            starts = [0, *accumulate(self.lengths)]
-            places = [Place(n, starts[n], rows) for n, rows in enumerate(self.lengths)]
-        return [
-            (place.number, partial(_blocks, self.batches, place, width), place.rows)
-            for place in places
-        ]
+    def _places(self) -> list[Place]:
+        if self.lengths is None:
+            return [Place(number) for number in range(len(self.keys))]
+        starts = [0, *accumulate(self.lengths)]
+        return [Place(number, starts[number], rows) for number, rows in enumerate(self.lengths)]
+
+    def _require_steady(self, places: Sequence[Place]) -> None:
+        graph = Graph(self.graph)
+        reads = (
+            graph.add(
+                partial(_values_seen, partial(_checked, self.batches, p)), self.keys[p.number]
+            )
+            for p in places
+        )
+        seen = graph.add(_listed, *reads)
+        if graph.compute(seen) != graph.compute(seen):
+            raise rows_changed("Dask computes these inputs apart, with other rows each time")
 
     def run[Partial](self, task: Pass[Partial], width: int) -> Partial:
-        """The merged result of a pass. Nothing else reaches the client."""
+        """The merged result of a pass."""
         if not self.rows:
             raise InputError("The data has no rows. Check what was read or filtered.")
+        places = [place for place in self._places() if place.rows]
+        small = self.rows * self.columns <= _HELD_CELLS
+        if self.apart:
+            self._require_steady(places if small else places[:1])
+            self.apart = False
         reads = {
-            k: partial(_read, task, blocks) for k, blocks, rows in self._numbered(width) if rows
+            place.number: partial(_read, task, partial(_checked, self.batches, place), width)
+            for place in places
         }
-        graph = Graph(self.graph)
-        if self.rows < self.predictors:
+        graph, merge = Graph(self.graph), partial(_merge, task.merge)
+        if self.rows < self.predictors or small:
             self._held = self._held or graph.compute(graph.add(_listed, *self.keys))
-            return merge_as_tree(task.merge, (read(self._held[n]) for n, read in reads.items()))
+            return merge_as_tree(merge, (read(self._held[n]) for n, read in reads.items()))[0]
         leaves = (graph.add(read, self.keys[n]) for n, read in reads.items())
-        return graph.compute(merge_as_tree(partial(graph.add, partial(_merge, task.merge)), leaves))
+        result, seen = graph.compute(merge_as_tree(partial(graph.add, merge), leaves))
+        before, self._seen = self._seen or seen, seen
+        if seen.values != before.values:
+            raise rows_changed("The rows differ from one pass to the next")
+        # A shuffle or a join gives its rows in any order, which most passes do not mind.
+        if task.same_order and seen.order != before.order:
+            raise rows_changed("The order of the rows differs from one pass to the next")
+        return result
 
     def per_row(self, function: Callable, width: int, stand_in: Any) -> Any:
         """A lazy array of the results of `function`, whose shape a `stand_in` batch shows."""
         shape = function(stand_in).shape[1:]
         graph, name = dict(self.graph), f"leastwise-{uuid4().hex}"
-        for number, blocks, _ in self._numbered(width):
-            key = (name, number, *[0] * len(shape))
-            reader = partial(_each_row, function, shape, blocks)
-            graph[key] = Task(key, reader, _argument(self.keys[number]))
+        for place in self._places():
+            key = (name, place.number, *[0] * len(shape))
+            batches = partial(_checked, self.batches, place)
+            reader = partial(_each_row, function, shape, batches, width)
+            graph[key] = Task(key, reader, _argument(self.keys[place.number]))
         chunks = tuple(self.lengths or [np.nan] * len(self.keys)), *((size,) for size in shape)
         return da.Array(graph, name, chunks, meta=np.empty((0, *shape)))

@@ -10,7 +10,6 @@ import numpy as np
 from leastwise.data.columns import Column, all_missing, label_column
 from leastwise.data.distributed.partitions import Graph, Partitions, Place
 from leastwise.data.formula.design import Design
-from leastwise.data.joining import concatenated
 from leastwise.data.streams import joined_tables, same_kinds
 from leastwise.data.table import Table
 from leastwise.passes.block import Floats, Pass, merge_as_tree
@@ -50,10 +49,6 @@ def _merge_surveys(first: _Survey, second: _Survey) -> _Survey:
     head, examples = first.head or second.head, second.examples | first.examples
     if first.head and second.head and first.head.rows < _HEAD_ROWS:
         head = joined_tables([first.head, second.head._replace(file=None)])._replace(later_files=())
-    for name, column in first.examples.items():
-        later = second.examples.get(name)
-        if column.declared and later is not None and later.declared:
-            examples[name] = concatenated([column, later]).cut(0, 1)
     return _Survey(first.lengths + second.lengths, head, examples)
 
 
@@ -90,8 +85,6 @@ class DaskTables:
         for name, example in found.examples.items():
             if columns[name].is_empty():
                 columns[name] = replace(example, chunks=(example.values.repeat(found.head.rows),))
-            elif example.declared:  # The example has the categories of every partition.
-                columns[name] = concatenated([example, columns[name]]).cut(1, found.head.rows + 1)
         kinds = {name: column.kind for name, column in columns.items()}
         parts.batches = partial(_of_kinds, parts.batches, kinds)
         return found.head._replace(columns=columns)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.data.columns import Column, Level, as_level
+from leastwise.data.columns import Column, Level, Order, as_level
 from leastwise.data.formula.evaluation import States, categories, not_numbers, stray_text
 from leastwise.data.formula.parsing import Factor
+from leastwise.data.joining import merged_order
 from leastwise.data.labels import are_amounts, in_natural_order, level_finder
 from leastwise.data.table import Table, Tables
 from leastwise.errors import InputError, listing, suggestion
@@ -31,26 +32,36 @@ class Coding(NamedTuple):
     matrix: Floats | None = None
 
 
-def _level_counts(column: Column, table: Table) -> Counter:
-    """The levels that some usable row has, and about how many rows each has."""
+class _Seen(NamedTuple):
+    """The levels that some usable row has, about how many rows each has, and their given orders."""
+
+    counts: Counter
+    orders: tuple[Order, ...]
+
+    def plus(self, other: _Seen) -> _Seen:
+        return _Seen(self.counts + other.counts, tuple(dict.fromkeys(self.orders + other.orders)))
+
+
+def _levels_seen(column: Column, table: Table) -> _Seen:
     codes, last = column.values + 1, np.full(len(column.labels) + 1, -1)
     last[codes] = np.arange(table.rows)
     # One usable row of each level settles it, without a look at every value of every column.
     if not table.usable(last[1:][last[1:] >= 0]).all():
         codes = codes[table.usable()]
     counts = np.bincount(codes, minlength=len(last))[1:]
-    return Counter({column.labels[n]: int(counts[n]) for n in np.flatnonzero(counts).tolist()})
+    present = {column.labels[n]: int(counts[n]) for n in np.flatnonzero(counts).tolist()}
+    return _Seen(Counter(present), column.orders)
 
 
-def _read_levels(table: Table, factors: Sequence[Factor], states: States) -> list[Counter]:
-    return [_level_counts(categories(factor.node, table, states), table) for factor in factors]
+def _read_levels(table: Table, factors: Sequence[Factor], states: States) -> list[_Seen]:
+    return [_levels_seen(categories(factor.node, table, states), table) for factor in factors]
 
 
 def _merge_levels(
-    first: list[Counter], second: list[Counter], factors: Sequence[Factor]
-) -> list[Counter]:
-    merged = [a + b for a, b in zip(first, second, strict=True)]
-    for factor, found in zip(factors, merged, strict=True):
+    first: list[_Seen], second: list[_Seen], factors: Sequence[Factor]
+) -> list[_Seen]:
+    merged = [a.plus(b) for a, b in zip(first, second, strict=True)]
+    for factor, (found, _) in zip(factors, merged, strict=True):
         if len(found) > _MOST_LEVELS:
             refuse_identifier(factor.name, len(found), len(found))
     return merged
@@ -64,7 +75,7 @@ def learn_levels(
         _refuse_stray_text(factor, tables.first)
     reader = partial(_read_levels, factors=factors, states=states)
     found = tables.run(Pass(reader, partial(_merge_levels, factors=factors)), 4 * len(factors))
-    return [_ordered(*pair, tables.first) for pair in zip(factors, found, strict=True)]
+    return [_ordered(factor, *seen) for factor, seen in zip(factors, found, strict=True)]
 
 
 def _refuse_stray_text(factor: Factor, table: Table) -> None:
@@ -84,19 +95,25 @@ def _refuse_stray_text(factor: Factor, table: Table) -> None:
                 raise not_numbers(factor.name, table)
 
 
-def _ordered(factor: Factor, found: Counter, table: Table) -> tuple[Level, ...]:
+def _ordered(factor: Factor, found: Counter, orders: tuple[Order, ...]) -> tuple[Level, ...]:
     refuse_identifier(factor.name, len(found), found.total())
-    node = factor.node.arguments[0] if factor.node.operation == "C" else factor.node
     chosen = dict(factor.node.value).get("levels") if factor.node.operation == "C" else None
     if chosen is not None:
         if not isinstance(chosen, tuple) or len(set(chosen)) < len(chosen):
             raise InputError(f"In {factor.name!r}, `levels` must be a list with no repeats.")
         return tuple(map(as_level, chosen))
     ordered = in_natural_order(list(found))
-    if node.operation == "column" and table.columns[node.value].declared:
-        declared = [label for label in table.columns[node.value].labels if label in found]
-        return tuple(dict.fromkeys([*declared, *ordered]))
-    return tuple(ordered)
+    if not orders:
+        return tuple(ordered)
+    known = [order for order in orders if order is not None]
+    if len(known) < len(orders):
+        (name,) = factor.node.columns()
+        raise InputError(
+            f"{name!r} is an ordered category, but the Parquet file was written without a "
+            f"dictionary, which lost the order. State it, as in C({name}, levels=[{listing(ordered)}])."
+        )
+    declared = [label for label in merged_order(known) if label in found]
+    return tuple(dict.fromkeys([*declared, *ordered]))
 
 
 def extended(factor: Factor, earlier: Sequence[Level], found: Sequence[Level]) -> tuple[Level, ...]:
