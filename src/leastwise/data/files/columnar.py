@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
+lazy from pyarrow import parquet
 
 from leastwise.data.columns import Column
 from leastwise.data.files.dialect import Verbatim, respelt
@@ -27,11 +28,11 @@ _THREADED_CELLS = 2**16  # Fewer are decoded before another thread would wake.
 class ColumnarFile:
     """A file of typed columns. `name` is what messages call it."""
 
-    def __init__(self, path: Path, name: str, wanted: Sequence[str], parquet: bool) -> None:
-        self.path, self.name, self._parquet = path, name, parquet
+    def __init__(self, path: Path, name: str, wanted: Sequence[str], is_parquet: bool) -> None:
+        self.path, self.name, self._parquet = path, name, is_parquet
         self._metadata: Any = None
         self._read_schema()
-        self.cost = "decoding" if parquet and path.stat().st_size < _KEPT_BYTES else "little"
+        self.cost = "decoding" if is_parquet and path.stat().st_size < _KEPT_BYTES else "little"
         self._groups = range(self._metadata.num_row_groups if self._metadata else 0)
         self._stored = self._schema.names
         self.names = respelt(
@@ -42,23 +43,25 @@ class ColumnarFile:
         with self._opened() as (reader, _):
             self._schema = reader.schema_arrow if self._parquet else reader.schema
             self._metadata = reader.metadata if self._parquet else None
+            leaves = reader.schema if self._parquet else ()
+            self._int96 = {leaf.path for leaf in leaves if leaf.physical_type == "INT96"}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_metadata": None}  # It describes every row group, and may be large.
 
     @contextmanager
-    def _opened(self, buffered: bool = False) -> Iterator[tuple[Any, Any]]:
+    def _opened(self, buffered: bool = False, unit: str = "us") -> Iterator[tuple[Any, Any]]:
         try:
             with pa.OSFile(str(self.path)) as file:
                 if self._parquet:
-                    from pyarrow import parquet
-
                     yield (
                         parquet.ParquetFile(
                             file,
                             metadata=self._metadata,
                             pre_buffer=False,
-                            buffer_size=_BUFFER_BYTES * buffered,
+                            buffer_size=_BUFFER_BYTES if buffered else 0,
+                            coerce_int96_timestamp_unit=unit,
+                            page_checksum_verification=True,
                         ),
                         file,
                     )
@@ -69,16 +72,21 @@ class ColumnarFile:
         except (pa.ArrowException, OSError) as error:
             cause = str(error).partition("\n")[0][:200]
             raise InputError(
-                f"{self.name} cannot be read ({cause}). It may be truncated: copy it again."
+                f"{self.name} cannot be read ({cause}). It may be truncated or damaged: copy it again."
             ) from None
 
-    def _parquet_parts(self, needed: list[str], share: float | None) -> Iterator[Any]:
-        """Small data is decoded at once, small row groups one to a thread, large ones in parts."""
+    def _decoded(
+        self, needed: list[str], share: float | None, unit: str, kept: list[str]
+    ) -> Iterator[Any]:
+        """At least the `kept` columns, in parts whose sizes suit the `needed` ones.
+
+        Small data is decoded at once, small row groups one to a thread, large ones in parts.
+        """
         groups = self._groups
-        wanted = None if needed is self._stored else needed
 
         def read(groups: Sequence[int], threads: bool = False) -> Any:
-            with self._opened() as (reader, _):
+            wanted = None if kept is self._stored else kept
+            with self._opened(unit=unit) as (reader, _):
                 return reader.read_row_groups(groups, wanted, use_threads=threads)
 
         cells = [self._metadata.row_group(n).num_rows * (len(needed) + 1) for n in groups]
@@ -87,8 +95,19 @@ class ColumnarFile:
         elif max(cells) <= _GROUP_CELLS:
             yield from map_in_order(read, ([n] for n in groups), MOST_IN_FLIGHT // 2)
         else:
-            with self._opened(buffered=True) as (reader, _):
-                yield from reader.iter_batches(batch_rows(len(needed)), groups, wanted)
+            wanted = None if needed is self._stored else needed
+            with self._opened(buffered=True, unit=unit) as (reader, _):
+                yield from map(
+                    pa.table, reader.iter_batches(batch_rows(len(needed)), groups, wanted)
+                )
+
+    def _parquet_parts(self, needed: list[str], share: float | None) -> Iterator[Any]:
+        """INT96 times have both more range and more digits than 64 bits, so they are read twice."""
+        parts = self._decoded(needed, share, "us", needed)
+        if times := [name for name in needed if name in self._int96]:
+            finer = self._decoded(needed, share, "ns", times)
+            return map(partial(_with_nanoseconds, times), parts, finer, strict=True)
+        return parts
 
     def _parts(self, needed: list[str], share: float | None) -> Iterator[tuple[Any, float]]:
         if self._parquet:
@@ -136,6 +155,15 @@ class ColumnarFile:
                 verbatim = Verbatim(self._stored, pl.from_arrow(numbered))
             yield Batch(frame, self.name, rows, share, verbatim)
             rows += len(table)
+
+
+def _with_nanoseconds(times: Sequence[str], table: Any, finer: Any) -> Any:
+    """The table with the `finer` times where they add digits, unless they have wrapped round."""
+    for name in times:
+        micros, nanos = (t[name].cast("int64").fill_null(0).to_numpy() for t in (table, finer))
+        if (nanos % 1000).any() and (nanos // 1000 == micros).all():
+            table = table.set_column(table.column_names.index(name), name, finer[name])
+    return table
 
 
 def _column(table: Any, stored: Sequence[str], request: Request, place: int) -> Column:
