@@ -4,6 +4,7 @@ import codecs
 import glob
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import weakref
@@ -28,6 +29,10 @@ _SIGNATURES = {
 }
 _PARQUET, _ARROW = (".parquet", ".pq"), (".arrow", ".arrows", ".feather", ".ipc")
 _COPY_BYTES = 2**20
+
+# Importing Polars makes system calls resume after Ctrl-C, so a wait on a pipe would never end.
+if sys.platform != "win32":
+    signal.siginterrupt(signal.SIGINT, True)
 
 
 class Scan:
