@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from leastwise import forks  # noqa: F401  It must see any fork, also one before the first fit.
 from leastwise.errors import FitWarning, InputError
 
 if TYPE_CHECKING:

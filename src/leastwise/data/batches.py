@@ -11,6 +11,7 @@ import narwhals as nw
 from leastwise.data.frames import Frame, as_frame, require_column
 from leastwise.data.streams import Batch, Request, Stream, batch_rows
 from leastwise.errors import InputError
+from leastwise.forks import polars_may_hang
 
 
 def _is_file(data: Any) -> bool:
@@ -31,6 +32,12 @@ def as_stream(data: Any, wanted: Sequence[str]) -> Stream | None:
     if type(data).__module__ == "leastwise.data.files.scan":  # Importing it would load Polars.
         return data.stream(wanted)
     if nw.dependencies.is_polars_lazyframe(data):
+        if polars_may_hang():
+            raise InputError(
+                "Polars cannot run a lazy frame in a process that was forked after it was used. "
+                "Give the file's path, collect the frame before forking, or start processes with "
+                "multiprocessing.get_context('spawn')."
+            )
         return Stream(data.collect_schema().names(), partial(_lazy_batches, data), "parsing")
     if several and not isinstance(data[0], dict) and as_frame(data[0]) is not None:
         return Stream(_frame(data[0]).names, lambda _: map(Batch, map(_frame, data)), "little")

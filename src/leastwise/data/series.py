@@ -19,6 +19,7 @@ from leastwise.data.columns import (
 )
 from leastwise.data.joining import concatenated
 from leastwise.errors import InputError
+from leastwise.forks import polars_may_hang
 from leastwise.passes.ticks import NO_TICKS
 
 
@@ -88,6 +89,13 @@ def from_polars(name: str, series: Any) -> Column:
     # Plain numbers, the usual column, skip narwhals: on 10,000 rows it would cost more than the fit.
     if dtype.is_float() and series.n_chunks() == 1:
         return Column("number", (series.to_numpy(),))
+    # Text and gaps would need Polars's threads. Arrow has no type for the last three.
+    if (
+        polars_may_hang()
+        and (dtype in (pl.String, pl.Categorical, pl.Enum) or series.null_count())
+        and dtype not in (pl.Int128, pl.UInt128, pl.Object)
+    ):
+        return from_arrow(name, pa.chunked_array(series))
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         if dtype != pl.Enum:
             series = series.cast(pl.Enum(series.unique().drop_nulls().cast(pl.String)))
@@ -97,7 +105,7 @@ def from_polars(name: str, series: Any) -> Column:
         return _from_decimals(name, series)
     if dtype in (pl.Int128, pl.UInt128):
         narrow = series.cast(pl.Int64, strict=False)
-        if narrow.null_count() > series.null_count():
+        if narrow.null_count() > series.null_count() or polars_may_hang():
             return _from_wide_integers(series.to_list())
         series = narrow
     return _from_values(name, series, series.get_chunks())
@@ -111,6 +119,8 @@ def from_arrow(name: str, chunked: Any) -> Column:
     if pa.types.is_dictionary(dtype):
         return _from_dictionaries(chunked)
     if dtype in (pa.string(), pa.large_string(), pa.string_view()):
+        if not len(chunked):  # Arrow cannot make an empty dictionary of string views.
+            return label_column([], [])
         return _from_dictionary(chunked.dictionary_encode().combine_chunks())
     if pa.types.is_decimal(dtype):
         return _from_decimals(name, chunked)
