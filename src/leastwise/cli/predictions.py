@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from leastwise.cli.console import standard_output
-from leastwise.data.files.cells import NA_LABELS
-from leastwise.data.files.dialect import Verbatim, folded
+from leastwise.data.files.dialect import NA_LABELS, Verbatim, folded
 from leastwise.data.files.scan import Scan
 from leastwise.data.formula.design import Design
 from leastwise.data.opening import request_for
@@ -57,9 +56,8 @@ def predicted_batches(fit: Fit, data: Scan, options: dict[str, Any]) -> Iterator
     if options:
         require_choice("--interval", options["interval"], ("prediction", "confidence"))
     named = column_names({name: options.get(name) for name in ("sigma", "weights")})
-    request = Request(
-        list(dict.fromkeys([*request.columns, *named])), request.labels, verbatim=True
-    )
+    columns = list(dict.fromkeys([*request.columns, *named]))
+    request = request._replace(columns=columns, verbatim=True)
     first, count = None, 0
     with progress("Predicting") as report:
         for batch in data.stream(request.columns).batches(request):

@@ -20,6 +20,14 @@ class Numeral(str):
 
     __slots__ = ()
 
+    def integer(self) -> int | None:
+        """The 64-bit integer that is written so, if there is one."""
+        if self.isdecimal() or self[1:].isdecimal():
+            value = int(self)
+            if abs(value) < 2**63 and str(value) == self:
+                return value
+        return None
+
 
 def _value(label: Level) -> Level:
     """The number that a label spells, or else the label."""

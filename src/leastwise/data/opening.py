@@ -1,13 +1,13 @@
 """From what a user passes to a source: for a new fit, or through the design of an existing one."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import filterfalse
 from typing import Any
 
 from leastwise.data.batches import as_stream
-from leastwise.data.columns import Column
+from leastwise.data.columns import Column, Level
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.learning import learn_design
 from leastwise.data.formula.parsing import Factor, Formula, parse, plain_formula
@@ -138,7 +138,7 @@ def _open_formula(
 ) -> tuple[Encoder, Source]:
     formula, rows = read_formula(text, data, options)
     formula = formula if intercept else replace(formula, intercept=False)
-    request = request_for(formula, (), options, responses=True)
+    request = request_for(formula, {}, options, responses=True)
     if _on_workers(data):
         tables = _distributed().named_tables(rows, request, options)
     else:
@@ -254,19 +254,26 @@ def _named_rows(data: Any, wanted: Sequence[str]) -> Frame | Stream:
 
 
 def request_for(
-    formula: Formula, categories: Iterable[Factor], options: Mapping[str, Any], responses: bool
+    formula: Formula,
+    levels: Mapping[Factor, Sequence[Level]],
+    options: Mapping[str, Any],
+    responses: bool,
 ) -> Request:
     """The columns to read. Those only ever used as labels need not be numbers, even if most are."""
     labels = {v for o, v in options.items() if o in ("cluster", "folds") and isinstance(v, str)}
-    numeric, known = {v for v in column_names(options) if v not in labels}, set(categories)
-    if labels or known or formula.computed:
+    numeric, known = {v for v in column_names(options) if v not in labels}, {}
+    if labels or levels or formula.computed:
         for factor in (*formula.responses * responses, *formula.factors):
             node = factor.node.arguments[0] if factor.node.operation == "C" else factor.node
             categorical = node.operation == "column" and (
-                node is not factor.node or factor in known
+                node is not factor.node or factor in levels
             )
             (labels if categorical else numeric).update(node.columns())
-    return Request(formula.columns(responses), frozenset(labels - numeric))
+            if categorical and factor in levels:
+                known[node.value] = frozenset(levels[factor])
+    return Request(
+        formula.columns(responses), frozenset(labels - numeric), levels=known, fitting=responses
+    )
 
 
 def _tables(rows: Frame | Stream, request: Request, options: Mapping[str, Any]) -> Tables:

@@ -7,9 +7,11 @@ import numpy as np
 lazy import pandas as pd
 
 from leastwise.data.columns import Column, label_column, label_hashes
+from leastwise.data.labels import Numeral
 from leastwise.data.series import as_column
 from leastwise.errors import InputError, counted
 from leastwise.passes.block import Array, Floats, Weighting
+from leastwise.passes.ticks import NO_TICKS
 
 _ERROR_SIZE = (
     lambda v: (v < 1e150) & ((v > 1e-150) | (v == 0)),
@@ -126,10 +128,19 @@ def resolve(
     return resolved
 
 
+def _label_ticks(column: Column) -> Array:
+    """An ID must be the same group in a text file as in one that stores it as a number."""
+    own = [label.integer() if type(label) is Numeral else None for label in column.labels]
+    if None not in own:
+        return np.array([*own, NO_TICKS], np.int64)[column.values]
+    ticks = np.array([NO_TICKS if n is None else n for n in (*own, None)], np.int64)[column.values]
+    return np.where(ticks == NO_TICKS, label_hashes(column), ticks)
+
+
 def _group_numbers(column: Column) -> Column:
     """Labels as ticks that depend on the label alone, so that every batch of rows agrees."""
     if column.kind == "label":
-        return Column("number", (label_hashes(column),), 1)
+        return Column("number", (_label_ticks(column),), 1)
     if column.chunks[0].dtype not in (np.uint64, object):
         return column
     values = column.values

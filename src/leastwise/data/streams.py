@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.data.blocking import block_bounds
-from leastwise.data.columns import Column, all_missing, with_dates_read
+from leastwise.data.columns import Column, Level, all_missing, with_dates_read
 from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
 from leastwise.data.joining import concatenated
@@ -38,12 +38,15 @@ _KINDS = {"number": "numbers", "time": "dates or times", "label": "text"}
 
 class Request(NamedTuple):
     """The columns wanted, those of them that are only ever labels, and whether the batches should
-    also carry their rows `verbatim`. A file is also told its `share` of all the data, if known."""
+    also carry their rows `verbatim`. A file is also told its `share` of all the data, if known, the
+    `levels` that an existing model has for its columns, and whether the rows are for `fitting`."""
 
     columns: Sequence[str]
     labels: frozenset[str] = frozenset()
     verbatim: bool = False
     share: float | None = None
+    levels: Mapping[str, frozenset[Level]] = frozendict()
+    fitting: bool = True
 
 
 class Batch(NamedTuple):

@@ -17,20 +17,22 @@ import numpy as np
 import polars as pl
 
 from leastwise.data.columns import Column
-from leastwise.data.files import cells
-from leastwise.data.files.cells import CellError, Meaning
-from leastwise.data.files.dialect import Dialect, Verbatim, respelt
+from leastwise.data.files import categories, cells
+from leastwise.data.files.categories import Codes
+from leastwise.data.files.cells import Meaning
+from leastwise.data.files.dialect import CellError, Dialect, Verbatim, respelt
 from leastwise.data.files.header import SPACES, Header, find_header
 from leastwise.data.files.records import find_records, requoted, split_rows
 from leastwise.data.files.text import Chunk, plain_lines, record_chunks
 from leastwise.data.frames import Frame, as_column
 from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request
 from leastwise.errors import InputError, counted
+from leastwise.forks import with_polars
 from leastwise.threads import map_in_order
 
 _HEAD_BYTES, _HEAD_LINES, _LONGEST_HEAD = 2**18, 20, 2**26
 _SAMPLE_ROWS = 2000
-_POINTED = Meaning("number", ".")
+_UNMARKED = Meaning("number"), Meaning("integer")
 _SUMMARY, _LAST_ROWS = re.compile(r"(?i)((grand )?totals?|sum|average|avg|mean):?"), 6
 _FIELD_AND_GAP = re.compile(rb'("[^"]*")|[ \t]+')
 
@@ -40,8 +42,8 @@ class _Plan(NamedTuple):
 
     meanings: dict[int, Meaning]
     mark: str | None
-    gaps: list[str]  # The spellings of a gap that the first rows had.
-    direct: list[int]  # The columns that Polars may parse by itself.
+    direct: set[int]  # The columns that Polars may parse by itself.
+    gaps: list[str] | dict[str, str] | None  # What it is then to take as a gap.
 
 
 class DelimitedFile:
@@ -64,17 +66,20 @@ class DelimitedFile:
         self.names = respelt(self.header.names, wanted)
         self._separator = self.header.separator.encode()
 
-    def batches(self, request: Request, known: dict[str, Any]) -> Iterator[Batch]:
-        """The file's rows. `known` holds the meanings found in earlier files, and gains this one's."""
-        chunks = record_chunks(
-            self.path, self.name, self.dialect.encoding, self.header.lines, self._separator
-        )
+    def batches(self, request: Request, known: dict[Any, Any]) -> Iterator[Batch]:
+        """The file's rows. `known` holds what was found in earlier files, and gains this one's."""
+        chunks = record_chunks(self.path, self.name, self.dialect.encoding, self.header)
         rows = 0
         try:
             first = next(chunks)
-            plan = self._plan(first, request, known)
-            read = partial(self._read, plan=plan, request=request)
-            for batch in map_in_order(read, chain([first], chunks), MOST_IN_FLIGHT // 2):
+            plan, learnt = with_polars(self._plan, first, request, known)
+            known.update(learnt)
+            read = partial(with_polars, partial(self._read, plan=plan, request=request))
+            for batch, shown in map_in_order(read, chain([first], chunks), MOST_IN_FLIGHT // 2):
+                for name, (coded, row) in shown.items():
+                    gap = None if row is None else f"data row {rows + row + 1} of {self.name}"
+                    earlier = known.get((name, Codes), Codes())
+                    known[name, Codes] = earlier.then(Codes(coded, gap), name)
                 yield batch._replace(rows_before=rows)
                 rows += batch.frame.rows
         except CellError as error:
@@ -139,10 +144,11 @@ class DelimitedFile:
 
     def _refuse_summary(self, data: bytes) -> None:
         """A row called Total near the end, where no other is, would be fitted as if it were data."""
-        starts = np.r_[0, find_records(data, self._separator).ends[:-1]]
+        ends = find_records(data, self._separator).ends
+        starts = np.r_[0, ends[:-1]]
         gap = re.escape(self._separator)
         for row in range(max(len(starts) - _LAST_ROWS, 1), len(starts)):
-            for cell in split_rows(data[starts[row] :], self._separator)[0]:
+            for cell in split_rows(data[starts[row] : ends[row]], self._separator)[0]:
                 if not _SUMMARY.fullmatch(cell.strip()):
                     continue
                 alike = rb'(?m)(^|%b)[ "]*%b[ "]*(%b|$)' % (
@@ -160,46 +166,51 @@ class DelimitedFile:
                         row, f"{cell.strip()!r} suggests a summary of the other rows", advice
                     )
 
-    def _plan(self, first: Chunk, request: Request, known: dict[str, Any]) -> _Plan:
+    def _plan(
+        self, first: Chunk, request: Request, known: dict[Any, Any]
+    ) -> tuple[_Plan, dict[str, Meaning]]:
+        """How to read the file, and the meanings that later files are to follow."""
         order = {name: place for place, name in enumerate(self.names)}
         places = {order[name]: name for name in request.columns}
         data, rows = self._records(first), _SAMPLE_ROWS
         sample = self._text(data, places, n_rows=rows)
-        meanings, plain = {}, {}
-        gaps: set[str] = set()
-        for j, name in places.items():
-            text, earlier = sample[f"c{j}"], known.get(name)
-            if (
-                name not in request.labels
-                and earlier in (None, _POINTED)
-                and cells.are_plain_decimals(text)
-            ):
-                meanings[j] = known[name] = _POINTED  # The usual column needs none of the rest.
-                continue
-            if len(text) == rows and not cells.cleaned(text, self.dialect).count():
-                text = self._text(data, [j])[f"c{j}"]
-            meanings[j] = cells.infer(name, text, self.dialect, name in request.labels, earlier)
-            values = cells.cleaned(text, self.dialect)
-            if values.count():
-                known.setdefault(name, meanings[j])
-            if meanings[j].kind in ("number", "integer"):
-                gaps.update(text.filter(values.is_null()).drop_nulls().unique())
-                plain[j] = not values.str.contains("[.,]").any()
+        meanings, learnt, gaps, unmarked = {}, {}, {}, set()
+        for (j, name), text in zip(places.items(), sample.get_columns(), strict=False):
+            earlier, plain = known.get(name), None
+            if name not in request.labels and (earlier is None or earlier.kind == "number"):
+                plain = cells.plain_numbers(text, self.dialect)
+            if plain is None:
+                if len(text) == rows and not cells.cleaned(text, self.dialect).count():
+                    text = self._text(data, [j])[f"c{j}"]
+                meanings[j] = cells.infer(name, text, self.dialect, name in request.labels, earlier)
+                values = cells.cleaned(text, self.dialect)
+                gaps[j] = set(text.filter(values.is_null()).drop_nulls())
+            else:
+                (meanings[j], gaps[j]), values = plain, text
+            if earlier is None and values.count():
+                learnt[name] = meanings[j]
+            if meanings[j] in _UNMARKED and not re.search("[.,]", "".join(values.drop_nulls())):
+                unmarked.add(j)
         mark = self.dialect.decimal or cells.file_mark(
             list(meanings.values()), self.header.separator
         )
         # Where 1.234 may be a thousand, or a number marks a gap, each value must be looked at.
-        direct = [
+        direct = {
             j
             for j, (kind, style) in meanings.items()
             if kind in ("number", "integer")
             and not self.dialect.na
             and (self.dialect.decimal or style or mark or ".") == (mark or ".")
-            and (mark or style or plain[j])
-        ]
-        return _Plan(meanings, mark, sorted(gaps), direct)
+            and (mark or style or j in unmarked)
+        }
+        spellings = sorted({gap for j in direct for gap in gaps[j]})
+        if spellings and len(direct) < len(meanings):  # In text, the same spelling may be a label.
+            own = {f"c{j}": max(gaps[j], default=spellings[-1]) for j in direct}
+            return _Plan(meanings, mark, direct, own), learnt
+        return _Plan(meanings, mark, direct, spellings or None), learnt
 
-    def _read(self, chunk: Chunk, plan: _Plan, request: Request) -> Batch:
+    def _read(self, chunk: Chunk, plan: _Plan, request: Request) -> tuple[Batch, dict[str, Codes]]:
+        """A chunk's rows, and what it shows of the columns where `NA` could be a code."""
         data, parsed = self._records(chunk), None
         # Asked for decimal commas, Polars still takes a point as one, though it marks thousands.
         if plan.direct and (plan.mark == "." or b"." not in data):
@@ -208,29 +219,27 @@ class DelimitedFile:
                 j: numbers[m.kind] if j in plan.direct else pl.String
                 for j, m in plan.meanings.items()
             }
-            shared = all(gap in cells.NA_LABELS for gap in plan.gaps) or len(plan.direct) == len(
-                types
-            )
             with suppress(pl.exceptions.PolarsError):
                 parsed = self._parse(
-                    data,
-                    types,
-                    null_values=plan.gaps if shared and plan.gaps else None,
-                    decimal_comma=plan.mark == ",",
+                    data, types, null_values=plan.gaps, decimal_comma=plan.mark == ","
                 )
         parsed = self._text(data, plan.meanings) if parsed is None else parsed
-        columns = [
-            self._column(self.names[j], parsed[f"c{j}"], meaning, plan.mark)
-            for j, meaning in plan.meanings.items()
-        ]
-        frame = Frame([self.names[j] for j in plan.meanings], len(parsed), columns.__getitem__)
+        columns, shown = {}, {}
+        for (j, meaning), values in zip(plan.meanings.items(), parsed.get_columns(), strict=False):
+            name = self.names[j]
+            column = columns[name] = self._column(name, values, meaning, plan.mark, request)
+            if meaning.kind in ("label", "unknown") and self.dialect.na is None and request.fitting:
+                shown[name] = categories.codes_in(values, column, data)
+        frame = Frame(list(columns), len(parsed), list(columns.values()).__getitem__)
         verbatim = None
         if request.verbatim:
             text = self._text(data, range(len(self.names)))
             verbatim = Verbatim(self.header.names, text, self.header.separator, plan.mark or ".")
-        return Batch(frame, self.name, 0, chunk.share_done, verbatim)
+        return Batch(frame, self.name, 0, chunk.share_done, verbatim), shown
 
-    def _column(self, name: str, values: pl.Series, meaning: Meaning, mark: str | None) -> Column:
+    def _column(
+        self, name: str, values: pl.Series, meaning: Meaning, mark: str | None, request: Request
+    ) -> Column:
         if values.dtype == pl.Float64:
             return Column("number", (values.to_numpy(),))
         if values.dtype != pl.String:
@@ -238,5 +247,6 @@ class DelimitedFile:
         if meaning.kind == "unknown":
             meaning = cells.infer(name, values, self.dialect, False, None)
         if meaning.kind == "label":
-            return cells.labels(name, values, self.dialect, as_numbers=meaning.style is not None)
+            known = request.levels.get(name, ())
+            return categories.labels(name, values, self.dialect, meaning.style, known)
         return cells.convert(name, values, meaning, mark, self.dialect)

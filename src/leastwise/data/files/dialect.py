@@ -1,9 +1,20 @@
-"""What a user can say about a file, and how its column names are matched to a formula's."""
+"""How a file is written, and how its column names are matched to a formula's."""
 
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
+
+NA_LABELS = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
+TRUTHS = {"true": 1.0, "false": 0.0}
+
+
+class CellError(Exception):
+    """A row that cannot be read. Its reader knows where the chunk lies, and says so."""
+
+    def __init__(self, row: int, problem: str, advice: str) -> None:
+        super().__init__(row, problem, advice)
+        self.row, self.problem, self.advice = row, problem, advice
 
 
 class Dialect(NamedTuple):

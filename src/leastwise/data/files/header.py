@@ -63,8 +63,9 @@ def find_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -
                 and below[0][0] == "1"
             ):
                 row = ["", *row]  # R numbers the rows, and gives that column no heading.
-            fits, named = width == len(row) or trailing, sum(bool(cell.strip()) for cell in row)
-            found = len(sought.intersection(map(folded, row)))
+            fits, named = width == len(row) or trailing, sum(map(bool, map(str.strip, row)))
+            # Folded together, since a row may have 100,000 cells.
+            found = len(sought.intersection(map(str.strip, folded("\0".join(row)).split("\0"))))
             score = found, fits, named > 1 and separator != SPACES, named > 1, -end, -preference
             if score > best_score:
                 best, best_score = Header(separator, row, skipped + end, len(row) + trailing), score

@@ -7,12 +7,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+lazy import chardet
+
+from leastwise.data.files.header import Header
 from leastwise.data.files.records import find_records
 from leastwise.errors import InputError
 
 CHUNK_BYTES = 2**23
+# Each column costs some time in each chunk, so a wide file's chunks keep about a hundred rows.
+_BYTES_PER_COLUMN = 2**10
 _LONGEST_RECORD = 2**26
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_JUDGED_BYTES = 2**15  # Judging a whole chunk would take as long as parsing it.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
 class Chunk(NamedTuple):
@@ -24,10 +30,11 @@ class Chunk(NamedTuple):
 
 
 def _encoding_of(data: bytes) -> str:
-    import charset_normalizer
-
-    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    return "utf_8" if match is None else match.encoding
+    """The encoding, judged where the text stops being plain ASCII."""
+    starts = range(0, len(data), _JUDGED_BYTES)
+    start = next((n for n in starts if not data[n : n + _JUDGED_BYTES].isascii()), 0)
+    judged = data[start : start + 2 * _JUDGED_BYTES]
+    return chardet.detect(judged, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
 def _utf8(path: Path, name: str, encoding: str | None, size: int) -> Iterator[tuple[bytes, float]]:
@@ -37,11 +44,9 @@ def _utf8(path: Path, name: str, encoding: str | None, size: int) -> Iterator[tu
         try:
             while data := file.read(size):
                 data += file.readline(size)  # Ending on a line spares copies further on.
-                # Plain ASCII says nothing about the encoding, and needs none.
-                if decoder is None and (encoding or not data.isascii() or b"\0" in data[:4]):
-                    encoding = encoding or _encoding_of(
-                        data[: len(data) // 2 * 2] if b"\0" in data[:4] else data
-                    )
+                # Plain ASCII says nothing about the encoding, and needs none. UTF-16 has zeros.
+                if decoder is None and (encoding or not data.isascii() or b"\0" in data[:2]):
+                    encoding = encoding or _encoding_of(data)
                     decoder = codecs.getincrementaldecoder(encoding)()
                 yield data if decoder is None else decoder.decode(data).encode(), raw.tell() / total
             yield b"" if decoder is None else decoder.decode(b"", final=True).encode(), 1.0
@@ -76,12 +81,12 @@ def plain_lines(
     yield b"\n" * bool(held), 1.0
 
 
-def record_chunks(
-    path: Path, name: str, encoding: str | None, skip_lines: int, separator: bytes
-) -> Iterator[Chunk]:
-    """The records after the first `skip_lines` lines."""
+def record_chunks(path: Path, name: str, encoding: str | None, header: Header) -> Iterator[Chunk]:
+    """The records below the header."""
+    skip_lines, separator = header.lines, header.separator.encode()
+    size = max(CHUNK_BYTES, _BYTES_PER_COLUMN * header.width)
     rest, held = b"", None
-    for data, share in plain_lines(path, name, encoding, CHUNK_BYTES):
+    for data, share in plain_lines(path, name, encoding, size):
         data = rest + data
         if skip_lines:
             *skipped, data = data.split(b"\n", skip_lines)
@@ -90,7 +95,7 @@ def record_chunks(
         rest = data[end:]
         if len(rest) > _LONGEST_RECORD:
             break
-        if end and held is not None and end < CHUNK_BYTES // 8:  # Keeps a footer in one chunk.
+        if end and held is not None and end < size // 8:  # Keeps a footer in one chunk.
             held = Chunk(held.data + data[:end], share)
         elif end:
             yield from [held] if held is not None else []

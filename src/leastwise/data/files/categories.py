@@ -1,0 +1,92 @@
+"""A column of text as the labels of a category."""
+
+import re
+from collections.abc import Container
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from leastwise.data.columns import Column, Level
+from leastwise.data.files.dialect import NA_LABELS, TRUTHS, Dialect, tidy
+from leastwise.data.frames import as_column
+from leastwise.data.labels import NUMERAL, Numeral
+from leastwise.errors import InputError
+
+_WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
+_FLOAT = r"^-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9]|(\.[0-9]+)?e[-+][0-9]+)$"  # As programs write one.
+# Among these, NA may be Namibia or North America. NO is more often an answer than Norway.
+_CODE = re.compile(r"(?!NO)[A-Z]{2}|EMEA|APAC|LATAM")
+_MOST_CODES = 26**2
+
+
+def label_style(values: pl.Series) -> str | None:
+    """Whether labels are all "floats" as a program wrote them, or other "numbers" and truth values."""
+    if not values.str.contains(rf"(?i)^({NUMERAL.pattern}|true|false)$").all():
+        return None
+    return "floats" if values.str.contains(_FLOAT).all() else "numbers"
+
+
+def _level(text: str, style: str | None, known: Container[Level]) -> Level:
+    """The text as written, except that a column of floats writes 4 as `4.0`."""
+    if style is None:
+        return text
+    if style == "floats" and text not in known and _WHOLE_FLOAT.fullmatch(text):
+        return Numeral(text.removesuffix(".0"))
+    if NUMERAL.fullmatch(text):
+        return Numeral(text)
+    return bool(TRUTHS[text.lower()]) if text.lower() in TRUTHS and text not in known else text
+
+
+def labels(
+    name: str, text: pl.Series, dialect: Dialect, style: str | None, known: Container[Level]
+) -> Column:
+    """Labels, tidied one distinct value at a time. `known` are the levels of a fitted model."""
+    gaps = {"", *(dialect.na or ())}
+    if dialect.na is None:
+        gaps.update(gap for gap in NA_LABELS if gap not in known)
+    column = as_column(name, text)
+    tidied = [tidy(str(label)) for label in column.labels]
+    tidied = [
+        label[1:-1] if len(label) > 1 and label[0] == label[-1] == '"' else label
+        for label in tidied
+    ]
+    levels = [None if label in gaps else _level(label, style, known) for label in tidied]
+    places: dict[Any, int] = {
+        level: n for n, level in enumerate(dict.fromkeys(v for v in levels if v is not None))
+    }
+    codes = np.array([places.get(level, -1) for level in levels] + [-1], np.int32)
+    return Column("label", (codes[column.values],), labels=list(places))
+
+
+class Codes(NamedTuple):
+    """Whether a column's labels are two-letter codes, and where an `NA` was first taken as a gap.
+
+    Either may be unknown so far, since in sorted data the two can lie in different chunks or files.
+    """
+
+    coded: bool | None = None
+    gap: Any = None
+
+    def then(self, later: Codes, name: str) -> Codes:
+        """What is known once later rows are added, unless that makes `NA` ambiguous."""
+        both = Codes(later.coded if self.coded is None else self.coded, self.gap or later.gap)
+        if both.coded and both.gap:
+            raise InputError(
+                f"In {both.gap}, {name!r} is 'NA', which among two-letter codes could be one of "
+                "them or a gap. Give na='' (--na '') if it is a code, or na='NA' if it is a gap."
+            )
+        return both
+
+
+def codes_in(text: pl.Series, column: Column, data: bytes) -> Codes:
+    """What a chunk shows of a column. `data` is the chunk, and the gap's place is its row."""
+    codes = [label for label in column.labels[:_MOST_CODES] if _CODE.fullmatch(str(label))]
+    coded = 2 * len(codes) >= len(column.labels) if column.labels else None
+    if coded is False or not column.missing().any():
+        return Codes(coded)
+    # R quotes all text, and so shows that its bare NA is none.
+    if coded and f'"{codes[0]}"'.encode() in data and b'"NA"' not in data:
+        return Codes(coded)
+    is_na = text.str.strip_chars(' \t"') == "NA"
+    return Codes(coded, is_na.arg_max() if "NA" not in column.labels and is_na.any() else None)

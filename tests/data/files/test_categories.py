@@ -1,0 +1,128 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import leastwise as lw
+from leastwise.data.files import text
+
+
+def csv(frame, **options):
+    return io.StringIO(pd.DataFrame(frame).to_csv(index=False, **options))
+
+
+def groups(labels):
+    """Four rows for each label, whose mean y is ten times the label's place."""
+    places = np.repeat(np.arange(len(labels)), 4)
+    return pd.DataFrame(
+        {
+            "g": np.array(labels)[places],
+            "x": np.random.default_rng(0).normal(size=len(places)),
+            "y": 10 * places + np.tile([-1, 1, 2, -2], len(labels)),
+        }
+    )
+
+
+SPELLINGS = [
+    ["1.0", "1.1", "1.10", "1.2"],
+    ["001", "01", "1", "10"],
+    ["+1", "1", "1.0", "1.00", "1e0"],
+    ["0.10000000000000000001", "0.10000000000000000002", "7"],
+]
+
+
+@pytest.mark.parametrize("labels", SPELLINGS)
+def test_labels_are_the_text_as_written(labels, tmp_path):
+    lw.ols("y ~ 0 + C(g)", csv(groups(labels))).save(tmp_path / "model.json")
+    fit = lw.load(tmp_path / "model.json")
+    assert list(fit.names) == [f"C(g)[{label}]" for label in labels]
+    for place, label in enumerate(labels):
+        assert fit.predict(csv({"g": [label]})) == pytest.approx(10 * place)
+
+
+@pytest.mark.parametrize("labels", SPELLINGS)
+def test_clusters_and_folds_are_the_text_as_written(labels):
+    data = groups(labels)
+    assert_allclose(
+        lw.ols("y ~ x", csv(data), cluster="g").se, lw.ols("y ~ x", data, cluster="g").se
+    )
+    assert_allclose(
+        lw.ridge("y ~ x", csv(data), folds="g").coef, lw.ridge("y ~ x", data, folds="g").coef
+    )
+
+
+@pytest.mark.parametrize(("labels", "unseen"), [(["1.1", "1.2"], "1.10"), (["1", "2"], "01")])
+def test_another_spelling_is_an_unseen_level(labels, unseen):
+    with pytest.raises(lw.InputError, match=f"'{unseen}' in data row 1"):
+        lw.ols("y ~ C(g)", csv(groups(labels))).predict(csv({"g": [unseen]}))
+
+
+@pytest.mark.parametrize("levels", [[10, 4, -6], [10.0, 4.0, 6.5], [4, 1e-5, 1e-4], [True, False]])
+@pytest.mark.parametrize("term", ["C(g)", "C(g, Poly)", "C(g, Treatment({first}))"])
+def test_plain_numbers_give_the_frames_model(levels, term):
+    data, formula = groups(levels), "y ~ x + " + term.format(first=levels[0])
+    fit, expected = lw.ols(formula, csv(data)), lw.ols(formula, data)
+    assert fit.names == expected.names
+    assert_allclose(fit.coef, expected.coef, atol=1e-12)
+    assert_allclose(fit.predict(data), expected.predict(csv(data)), atol=1e-12)
+
+
+def test_a_file_of_floats_shares_its_levels_with_a_file_of_integers():
+    data = groups([4, 6, 10]).sample(frac=1, random_state=0)
+    files = [csv(data[:6]), csv(data[6:].astype(float))]
+    assert lw.ols("y ~ C(g)", files).names == lw.ols("y ~ C(g)", data).names
+
+
+def test_a_cluster_is_the_same_in_text_as_in_parquet(tmp_path):
+    data = groups([4, 6, 10, -1]).sample(frac=1, random_state=0)
+    data[:8].to_csv(tmp_path / "1.csv", index=False)
+    data[8:].to_parquet(tmp_path / "2.parquet", index=False)
+    assert_allclose(
+        lw.ols("y ~ x", tmp_path / "*", cluster="g").se, lw.ols("y ~ x", data, cluster="g").se
+    )
+
+
+def test_levels_that_are_numbers_match_any_spelling():
+    fit = lw.ols("y ~ C(g)", groups([1, 1.1, 20]))
+    assert_allclose(fit.predict(csv({"g": ["01", "1.10", "20.00"]})), [0, 10, 20], atol=1e-12)
+
+
+@pytest.mark.parametrize("regions", [["AS", "EU", "NA"], ["APAC", "EMEA", "NA"]])
+def test_na_among_codes_must_be_settled(regions):
+    data = groups(regions)
+    for call in (
+        lambda: lw.ols("y ~ g", csv(data)),
+        lambda: lw.ols("y ~ C(g)", csv(data, quoting=1)),
+        lambda: lw.ols("y ~ x", csv(data), cluster="g"),
+        lambda: lw.ols(
+            "y ~ x + g", csv(data.assign(x=data.x.astype(str).mask(data.index == 0, "NA")))
+        ),
+    ):
+        with pytest.raises(lw.InputError, match=r"data row 9 .*'g' is 'NA'.*na=''"):
+            call()
+    assert lw.ols("y ~ g", lw.scan(csv(data), na="NA")).nobs == 8
+    fit = lw.ols("y ~ g", lw.scan(csv(data), na=""))
+    assert_allclose(fit.predict(csv({"g": ["NA"]})), [20])
+
+
+def test_na_is_found_in_another_chunk_or_file_than_the_codes(monkeypatch):
+    monkeypatch.setattr(text, "CHUNK_BYTES", 2**12)
+    data = groups(["NA"] * 200 + ["SA"] * 200)
+    for source in (csv(data), [csv(data[:800]), csv(data[800:])], csv(data[::-1])):
+        with pytest.raises(lw.InputError, match="'g' is 'NA'"):
+            lw.ols("y ~ g", source)
+
+
+@pytest.mark.parametrize("labels", [["F", "M"], ["NO", "YES"], ["A", "AB", "B"], ['"CA"', '"NY"']])
+def test_na_is_a_gap_among_other_labels_and_in_what_r_writes(labels):
+    content = csv(groups([*labels, "NA"]), quoting=3)
+    assert lw.ols("y ~ g", content).nobs == 4 * len(labels)
+
+
+def test_prediction_takes_na_as_a_gap_if_it_is_no_level():
+    fit = lw.ols("y ~ g", groups(["AS", "EU"]))
+    assert_allclose(fit.predict(csv({"g": ["EU", "NA"]})), [10, np.nan])
+    with pytest.raises(lw.InputError, match="'g' is 'NA'"):
+        fit.update(csv(groups(["EU", "NA"])))
