@@ -241,12 +241,12 @@ def chunks(
     """The block for passes written in NumPy: each chunk's rows, weights and columns (width, rows).
 
     Rows that are left out have weight zero and finite values. The arrays are reused.
-    `centre` is an origin and a mean to subtract, in that order.
+    `centre` is an origin and a mean to subtract, in that order. No rows make one empty chunk.
     """
     layout = layout_of(block)
     step = rows or max(chunk_rows(block), 1)
     panel = aligned(1 + layout.width + SPARE, -(-step // 8) * 8 + SKEW)
-    for start in range(0, block.rows, step):
+    for start in range(0, max(block.rows, 1), step):
         count = min(step, block.rows - start)
         if not load_panel(layout.table, layout.weights, start, count, panel)[0]:
             panel[:] = 0.0

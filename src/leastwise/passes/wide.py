@@ -58,6 +58,7 @@ def _read_rows(block: Block, targets: int, rows: Floats, weights: Floats) -> Tal
     layout, counters = layout_of(block), np.zeros(COUNTERS, np.int64)
     panel = aligned(1 + layout.width + SPARE, _PANEL_ROWS)
     place = slice(block.start, block.start + block.rows)
+    weights[place] = 0.0  # Kept rows are packed, so an earlier reading may have left more.
     reading = layout.table, layout.weights, block.rows, panel, targets, counters
     _copy_kept_rows(*reading, rows[place], weights[place])
     return tally_block(block, counters)

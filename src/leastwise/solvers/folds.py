@@ -123,6 +123,7 @@ def _read_folds(block: Block, folds: Folds, read: Callable[[Block], Any], width:
         name: read(block.take(rows)) for name, rows in zip(names.tolist(), members, strict=True)
     }
     tally = reduce(Tally.plus, (part.tally for part in parts.values()))
+    tally = tally._replace(order=None)  # The folds have shuffled the rows.
     # Only the whole block can say which columns its gaps are in.
     return _ByFold(parts, tally._replace(gaps=block.audit()) if tally.incomplete else tally)
 
