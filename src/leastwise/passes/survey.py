@@ -99,10 +99,11 @@ def checksum_targets(
         for i in range(rows):
             checksum += fingerprint(panel[j, i]) * (panel[0, i] > 0)
     powers = _POWERS[len(_POWERS) - 1 - kept :]
-    if kept == rows and not weighted:  # The usual case, in a form that is vectorised.
+    if kept == rows:  # The usual case, in a form that is vectorised.
         for i in range(rows):
             checksum += fingerprint(panel[last, i])
-            order += row_fingerprint(panel[last, i], 1.0) * powers[1 + i]
+            weight = panel[0, i] if weighted else 1.0
+            order += row_fingerprint(panel[last, i], weight) * powers[1 + i]
     else:
         place = 0
         for i in range(rows):

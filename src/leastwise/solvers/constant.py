@@ -37,10 +37,7 @@ def _constant_direction(moments: Moments) -> Floats | None:
     if not len(used):
         return None
     unit, sizes = moments.triangle[:, used] / norms[used], norms[used]
-    low, high, average = moments.survey[[LOW, HIGH, AVERAGE]][:, used]
-    if (constant := _is_constant(low, high, average)).any():
-        return unit[:, constant.argmax()]
-    root_weight = math.sqrt(moments.tally.weight)
+    average, root_weight = moments.survey[AVERAGE][used], math.sqrt(moments.tally.weight)
     if moments.row_roots is None:
         direction = _solved(unit.T, average / sizes * root_weight, lower=True)
         gap = 1 - float(direction @ direction)
@@ -49,6 +46,9 @@ def _constant_direction(moments: Moments) -> Floats | None:
         gap = 0.0
     if gap > _WIDEST_GAP:
         return None
+    low, high = moments.survey[LOW][used], moments.survey[HIGH][used]
+    if (constant := _is_constant(low, high, average)).any():
+        return unit[:, constant.argmax()]
     multiples = _solved(unit, direction, lower=False if moments.row_roots is None else None)
     gap += np.square(unit @ multiples - direction).sum()
     if not _is_rounding(gap, multiples, (high - low) / sizes * root_weight):
@@ -70,7 +70,7 @@ def _solved(matrix: Floats, wanted: Floats, lower: bool | None) -> Floats:
     """The shortest least-squares solution. `lower` says which triangle the matrix is, if either."""
     triangular = lower is not None and len(matrix) == matrix.shape[1]
     if triangular and np.abs(matrix.diagonal()).min() > _LEAST_PIVOT:
-        return linalg.solve_triangular(matrix, wanted, lower=lower, check_finite=False)
+        return linalg.lapack.dtrtrs(matrix, wanted, lower=lower)[0]
     return linalg.lstsq(matrix, wanted, cond=_RANK_ROUNDING, lapack_driver="gelsy")[0]
 
 
