@@ -130,6 +130,17 @@ def test_update_show_invert_and_compare(run):
     assert r"| a\_1 | b\&c |" in run("compare", "a_1.json", "b&c.json", "--format", "markdown").out
 
 
+def test_invert_works_in_the_columns_own_units(run):
+    c = np.geomspace(5, 1000, 12)
+    pd.DataFrame({"c": c, "s": 2 * c**0.99 + np.sin(c) / 99}).to_csv("data.csv", index=False)
+    run("ols", "log(s) ~ log(c)", "data.csv", "--save", "line.json")
+    found = json.loads(run("invert", "line.json", "500", "--json").out)
+    assert_allclose([found["low"], found["x"], found["high"]], 250 ** (1 / 0.99), rtol=0.01)
+    assert "log" not in run("invert", "line.json", "500").out
+    run("ols", "s ~ sqrt(c)", "data.csv", "--save", "line.json")
+    assert "x is NaN" in run("invert", "line.json", "-9000").err
+
+
 def test_posterior_plot_and_report(run):
     run("bayes", "y ~ x", "data.csv", "--sigma", "1", "--prior-sd", "inf", "--save", "m.json")
     outcome = run(

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import leastwise as lw
 from leastwise.cli import console
 from leastwise.cli.options import MODEL, OUTPUT, READING, chosen
+from leastwise.data.formula.design import Design
 from leastwise.errors import InputError, require_choice
 from leastwise.results import layout, summary
 from leastwise.results.statistics import UNDETERMINED
@@ -170,19 +172,23 @@ def predict(model: Path, files: list[str] | None, given: dict[str, Any]) -> None
 def invert(model: Path, readings: list[float], given: dict[str, Any]) -> None:
     """Turn readings into x."""
     line = lw.load(model)
-    columns = {"y": np.array(readings), **line.invert(readings, **chosen(given, MODEL))._asdict()}
+    encoder = line.encoder
+    with warnings.catch_warnings(record=True, action="always", category=lw.FitWarning) as caught:
+        found = line.invert(readings, **chosen(given, MODEL))
+    columns = {"y": np.array(readings), **found._asdict()}
     if given["json"]:
         console.show(json.dumps({name: summary.plain(values) for name, values in columns.items()}))
     else:
         rows = [[*map(layout.number, row)] for row in zip(*columns.values(), strict=True)]
-        header, level = [line.targets[0], "x", "low", "high"], given["level"] or 0.95
+        name = encoder.formula.columns()[0] if isinstance(encoder, Design) else line.targets[0]
+        header, level = [name, "x", "low", "high"], given["level"] or 0.95
         console.show(
             layout.as_text(
                 layout.Sheet(f"Inverse prediction, with {100 * level:g}% intervals", header, rows)
             )
         )
-    if np.isinf(columns["low"]).any():
-        _note("The slope is not distinguishable from zero at this level, so x is not bounded.")
+    for warning in caught:
+        _note(str(warning.message))
 
 
 def compare(models: list[Path], given: dict[str, Any]) -> None:

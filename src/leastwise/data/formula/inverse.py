@@ -60,6 +60,8 @@ def values_at(node: Node, values: Floats, states: States) -> Floats:
 
 def _constant(node: Node) -> float:
     """The value of an expression, or NaN if it depends on the rows."""
+    if isinstance(node.value, float):
+        return node.value
     if any(part.operation in ("column", *SCALINGS) for part in node.walk()):
         return math.nan
     return float(values_at(node, np.zeros(1), {})[0])
