@@ -268,3 +268,22 @@ def test_categories_are_exact_unless_named():
     data = {"x": X[:, 0], "g": list("abcd") * 50, "y": y}
     named = lw.tls("y ~ x + g", data, sigma_x={"x": 1}, sigma_y=1)
     assert_allclose(lw.tls("y ~ x + g", data).coef, named.coef)
+
+
+@both_solvers
+@pytest.mark.parametrize("unit", [1e-3, 1, 100])
+def test_r2_is_the_squared_correlation_in_any_units(by_row, unit):
+    X, y = exact.ordinary(columns=2)
+    errors, y = sigmas(y, by_row), (y + X[:, 0]) * unit
+    assert_allclose(lw.tls(X[:, 0], y, **errors).r2, np.corrcoef(X[:, 0], y)[0, 1] ** 2)
+    expected = lw.ols(X, y).r2
+    assert_allclose(lw.tls(X, y, **errors).r2, expected)
+    errors["sigma_x"], with_ones = [0, 1, 1], np.c_[np.ones(len(y)), X]
+    assert_allclose(lw.tls(with_ones, y, **errors, intercept=False).r2, expected)
+
+
+def test_yorks_r2_weights_rows_as_the_fit_does():
+    x, y, sx, sy = problem()
+    fit = lw.tls(x, y, sigma_x=sx, sigma_y=sy)
+    (xx, xy), (_, yy) = np.cov(x, y, aweights=1 / (sy**2 + (fit.slopes * sx) ** 2))
+    assert_allclose(fit.r2, xy**2 / (xx * yy))

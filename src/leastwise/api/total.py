@@ -39,7 +39,7 @@ def tls(
 
     With no sigmas this is orthogonal regression, with one for each column it is Deming's, and
     with one for each row York's. No starting values are needed. With per-row errors the minimum
-    is global for one predictor; for more, it is the best reached from two starts.
+    is global for one predictor; for more, it is the lowest that a wide search finds.
 
     Parameters
     ----------
@@ -62,8 +62,8 @@ def tls(
 
     Notes
     -----
-    `rss` is the minimised sum, which is `chi2` for absolute sigmas, and `r2` compares it with the
-    same sum for a horizontal plane. Standard errors are those of York et al. (2004) and ODRPACK.
+    `rss` is the minimised sum, which is `chi2` for absolute sigmas, and `r2` is the squared
+    correlation of y with X. Standard errors are those of York et al. (2004) and ODRPACK.
     `predict` gives the plane at the true x, and `residuals` are vertical.
     """
     relative, assumed = flag("relative", relative), sigma_x is None

@@ -8,12 +8,14 @@ nearest on the plane, is z - (r/v) Σ normal.
 
 from collections.abc import Iterator
 from functools import partial
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from leastwise.errors import InputError
 from leastwise.passes.block import Block, Floats, Pass, Weighting
+from leastwise.passes.hashing import uniforms
 from leastwise.passes.householder import merge_moments, read_moments
 from leastwise.passes.jit import kernel
 from leastwise.passes.moments import Moments
@@ -24,6 +26,7 @@ from leastwise.passes.simd import LANES, fma, load, splat, total, whole_vectors
 type Size = float | str
 # Rows of a line that stay in the first-level cache while every direction is tried on them.
 _SCAN_ROWS = 512
+_SAMPLE_SEED = 2
 
 
 class Errors(NamedTuple):
@@ -33,6 +36,7 @@ class Errors(NamedTuple):
     rho: Size
     origin: Floats
     mean: Floats
+    axes: Floats | None = None  # The changes of plane that derivatives are by, if not its entries.
 
 
 def _rows(block: Block, errors: Errors) -> Iterator[tuple[slice, Floats, Floats, Floats, Any]]:
@@ -62,11 +66,18 @@ class Extent(NamedTuple):
 
     precision: Floats  # Σ u·[1, z], where u is the row's weight over its total variance.
     variances: Floats  # Σ u·σ² for each column.
+    influence: float  # With several predictors, the sum of the rows' `_influence`.
     highest: Floats  # For a line, the largest finite σy²/σx², σx²/σy² and ρ², in unit spreads.
+
+
+def _influence(share: Floats, columns: Floats, spreads: Floats) -> Floats:
+    """How much each row could add to S: most, if it is precise and far out."""
+    return share * (1 + np.square(columns / spreads[:, None]).sum(axis=0))
 
 
 def _read_extent(block: Block, errors: Errors, spreads: Floats) -> Extent:
     precision, typical, highest = np.zeros(1 + len(spreads)), np.zeros(len(spreads)), np.zeros(3)
+    influence = 0.0
     for rows, weights, columns, variances, shared in _rows(block, errors):
         overall = spreads**-2 @ variances
         if not overall.all():
@@ -75,7 +86,8 @@ def _read_extent(block: Block, errors: Errors, spreads: Floats) -> Extent:
                 "from 0), so its distance is undefined. Give it a positive sigma_x or sigma_y."
             )
         share = weights / overall
-        precision += np.r_[share.sum(), columns @ share]
+        precision[0] += share.sum()
+        precision[1:] += columns @ share
         typical += variances @ share
         if len(spreads) == 2:
             both = (weights > 0) & (variances[0] > 0) & (variances[1] > 0)
@@ -84,17 +96,38 @@ def _read_extent(block: Block, errors: Errors, spreads: Floats) -> Extent:
             rho = 0.0 if shared is None else (shared[both] / x * (shared[both] / y)).max(initial=0)
             found = ratios.max(initial=0.0), 1 / ratios.min(initial=np.inf), rho
             highest = np.maximum(highest, found)
-    return Extent(precision, typical, highest)
+        else:
+            influence += _influence(share, columns, spreads).sum()
+    return Extent(precision, typical, influence, highest)
 
 
 def _merge_extents(a: Extent, b: Extent) -> Extent:
-    highest = np.maximum(a.highest, b.highest)
-    return Extent(a.precision + b.precision, a.variances + b.variances, highest)
+    influence, highest = a.influence + b.influence, np.maximum(a.highest, b.highest)
+    return Extent(a.precision + b.precision, a.variances + b.variances, influence, highest)
 
 
 def extent_pass(errors: Errors, spreads: Floats) -> Pass[Extent]:
     """The pass that surveys the errors. `spreads` makes the columns comparable."""
     return Pass(partial(_read_extent, errors=errors, spreads=spreads), _merge_extents)
+
+
+def _read_sample(
+    block: Block, errors: Errors, spreads: Floats, base: float, rate: float
+) -> list[Floats]:
+    draws, parts = uniforms(block.start, block.rows, _SAMPLE_SEED), []
+    for rows, weights, columns, variances, _ in _rows(block, errors):
+        influence = _influence(weights / (spreads**-2 @ variances), columns, spreads)
+        chance = np.minimum(base + rate * influence, 1.0)
+        drawn = np.flatnonzero((draws[rows] < chance) & (weights > 0))
+        points, sizes = columns.T[drawn] / spreads, variances.T[drawn] / spreads**2
+        parts.append(np.column_stack([weights[drawn] / chance[drawn], points, sizes]))
+    return parts
+
+
+def sample_pass(errors: Errors, spreads: Floats, base: float, rate: float) -> Pass[list[Floats]]:
+    """The pass that draws rows [w, *z, *σ²] in unit spreads, each with a chance of `base` plus
+    `rate` times its influence. Their weights make up for the rest."""
+    return Pass(partial(_read_sample, errors=errors, spreads=spreads, base=base, rate=rate), add)
 
 
 @kernel
@@ -148,7 +181,7 @@ def _merge_derivatives(first: Derivatives, second: Derivatives) -> Derivatives:
 def _read_derivatives(block: Block, errors: Errors, plane: Floats) -> Derivatives:
     size, normal = len(plane), plane[1:]
     value, gradient, (hessian, information) = 0.0, np.zeros(size), np.zeros((2, size, size))
-    slopes = np.arange(1, size)
+    slopes, bend, axes = np.arange(1, size), np.zeros((size, size)), errors.axes
     # A plane along an exact row's only error is infinitely far from it, and is then rejected.
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         for _, weights, columns, variances, shared in _rows(block, errors):
@@ -161,14 +194,17 @@ def _read_derivatives(block: Block, errors: Errors, plane: Floats) -> Derivative
             points[0] = 1.0
             np.subtract(columns, pull, out=points[1:])
             value += force @ miss
-            gradient += points @ force
-            information += (points * precision) @ points.T
+            along = points if axes is None else axes.T @ points
+            gradient += along @ force
+            information += (along * precision) @ along.T
             points[1:] -= pull
-            hessian += (points * precision) @ points.T
+            along = points if axes is None else axes.T @ points
+            hessian += (along * precision) @ along.T
             force *= reach
-            hessian[slopes, slopes] -= variances @ force
+            bend[slopes, slopes] += variances @ force
             if shared is not None:
-                hessian[slopes, slopes[::-1]] -= shared @ force
+                bend[slopes, slopes[::-1]] += shared @ force
+        hessian -= bend if axes is None else axes.T @ bend @ axes
     return Derivatives(value, gradient, hessian, information)
 
 
@@ -182,12 +218,14 @@ class Adjusted(NamedTuple):
 
     moments: Moments  # Of the adjusted X and of r, with weights w/v.
     noise: Floats  # The part of each adjusted predictor's Σ (w/v)·x² that its errors would make.
-    level: Floats  # Σ (w/σy²)·[1, y, y²].
+    observed: Moments  # Of [X y], with the same weights.
+    largest: Floats  # Each column's largest σ²/v, if there are several predictors.
     value: float
 
 
 def _read_adjusted(block: Block, errors: Errors, plane: Floats, centred: bool) -> Adjusted:
-    normal, noise, level, value = plane[1:], np.zeros(len(plane) - 2), np.zeros(3), 0.0
+    normal, value = plane[1:], 0.0
+    noise, largest = np.zeros(len(normal) - 1), np.zeros(len(normal))
     points, precision = np.empty((len(normal), block.rows)), np.empty(block.rows)
     for rows, weights, columns, variances, shared in _rows(block, errors):
         pull = _pull(normal, variances, shared)
@@ -197,18 +235,20 @@ def _read_adjusted(block: Block, errors: Errors, plane: Floats, centred: bool) -
         precision[rows] = weights * inverse
         noise += (variances[:-1] - shift * pull[:-1]) @ precision[rows]
         value += (precision[rows] * miss) @ miss
-        with np.errstate(divide="ignore", invalid="ignore"):  # Undefined if some y is exact.
-            flat, y = weights / variances[-1], columns[-1]
-            level += flat.sum(), flat @ y, (flat * y) @ y
-    adjusted = Block((points.T,), block.rows, block.start, Weighting(precision))
-    return Adjusted(read_moments(adjusted, 1, centred), noise, level, value)
+        if len(normal) > 2:
+            largest = np.maximum(largest, (variances * (inverse * (weights > 0))).max(axis=1))
+    adjusted = read_moments(Block((points.T,), block.rows, 0, Weighting(precision)), 1, centred)
+    observed = read_moments(block.reweighted(precision), 1, centred)
+    return Adjusted(adjusted, noise, observed, largest, value)
 
 
 def _merge_adjusted(a: Adjusted, b: Adjusted) -> Adjusted:
-    with np.errstate(invalid="ignore"):
-        level = a.level + b.level
     return Adjusted(
-        merge_moments(a.moments, b.moments), a.noise + b.noise, level, a.value + b.value
+        moments=merge_moments(a.moments, b.moments),
+        noise=a.noise + b.noise,
+        observed=merge_moments(a.observed, b.observed),
+        largest=np.maximum(a.largest, b.largest),
+        value=a.value + b.value,
     )
 
 

@@ -6,6 +6,7 @@ own, at the adjusted points x̂ and with weights w/v, where v is the variance of
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from leastwise.solvers.conditioning import (
     inverse_from,
     invert_triangle,
 )
+from leastwise.solvers.constant import variation_about_mean
 from leastwise.solvers.planes import plane_through_means
 from leastwise.solvers.rank import find_basis
 from leastwise.solvers.solution import Note, Solution, Spec, accuracy_notes
@@ -45,7 +47,7 @@ class Optimum(NamedTuple):
 
     slopes: Floats
     residual: float  # The root of the minimum.
-    variation: float  # The same for a horizontal plane; NaN if some y is exact.
+    observed: Moments  # Of [X y], with weights in proportion to w/v.
     factor: Floats  # The triangle of the centred x̂, weighted by w/v.
     mean: Floats  # The centre of [x̂ ŷ] under those weights, from the moments' origin.
     weight: float  # Σ w/v
@@ -143,12 +145,14 @@ class ErrorModel(Spec):
         error = min(float((moved / np.where(natural > 0, natural, np.inf)).max()), 1.0)
         noisy = (optimum.noise / norms * scale * inverse.reach) ** 2 > _NOISY_SHARE
         names = [schema.predictors[j] for j in np.flatnonzero(noisy).tolist()]
+        units = _r2_units(optimum.observed, residual)
         return Solution(
             plane=plane,
             coef=coef,
             tally=moments.tally,
             residual=np.array([residual]),
-            variation=np.array([optimum.variation]),
+            variation=optimum.observed.variation * units,
+            centred=None if schema.intercept else partial(_about_mean, optimum.observed, units),
             rank=rank,
             parameters=rank,
             error=error,
@@ -167,6 +171,21 @@ class ErrorModel(Spec):
             "the standard errors are too small. A bootstrap of the rows would be safer."
         )
         return [Note(equal)] * self.assumed + [Note(large)] * bool(noisy)
+
+
+def _r2_units(observed: Moments, residual: float) -> float:
+    """What turns y's variation into the units of `residual`, so that R² is that of least squares:
+    the squared correlation of y with X.
+
+    The sum for a horizontal plane would not do: it grows with y's units, and takes R² to one.
+    """
+    leftover = max(float(observed.leftover[0]), ROUNDING * float(observed.variation[0]))
+    return residual / leftover if residual and leftover else 1.0
+
+
+def _about_mean(observed: Moments, units: float) -> Floats | None:
+    variation = variation_about_mean(observed)
+    return None if variation is None else variation * units
 
 
 def independent_inverse(

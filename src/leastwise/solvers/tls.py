@@ -112,7 +112,7 @@ class TotalLeastSquares(ErrorModel):
         optimum = Optimum(
             slopes=slopes,
             residual=residual,
-            variation=float(moments.variation[0]) / (float(self.sigma_y) or math.nan),
+            observed=moments,
             factor=np.asarray(np.linalg.qr(adjusted / deviation, mode="r")),
             mean=moments.mean,
             weight=weight / deviation**2,

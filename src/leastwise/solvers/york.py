@@ -1,8 +1,9 @@
 """York regression: minimises S = Σ w·r²/v, where each row has errors of its own.
 
 S can have several minima. For a line, one pass finds it in every direction of a grid, and Newton's
-method follows each dip to its bottom. With more predictors it starts from least squares and from
-the fit with typical errors. The unknowns are a level and a normal, so x and y are treated alike.
+method follows each dip to its bottom. With more predictors it starts from the fit with typical errors,
+and then from any rivals that `basins` finds. The unknowns are a level and a normal, so x and y are
+treated alike.
 """
 
 import math
@@ -14,16 +15,21 @@ from scipy import linalg
 
 from leastwise.errors import InputError
 from leastwise.passes.adjustment import (
+    Adjusted,
     Errors,
+    Extent,
     adjusted_pass,
     derivatives_pass,
     extent_pass,
+    sample_pass,
     scan_pass,
 )
 from leastwise.passes.block import Floats, Source
+from leastwise.passes.descent import Cloud
 from leastwise.passes.moments import Moments
 from leastwise.passes.survey import MEAN
-from leastwise.solvers.conditioning import ROUNDING
+from leastwise.solvers.basins import PLAIN, obscurity, rivals
+from leastwise.solvers.conditioning import GRAM_AMPLIFICATION, ROUNDING
 from leastwise.solvers.errormodel import (
     NOT_UNIQUE,
     VERTICAL,
@@ -53,6 +59,8 @@ _LAST_GAIN = 1e-14
 _TIE = 1e-11
 # Normals that differ by less than this are one minimum, reached twice.
 _SAME_PLANE = 1e-5
+# The rows that rivals are sought on: enough to show the shape of S, and few enough to stay in cache.
+_SAMPLE_ROWS, _ROWS_PER_TERM = 512, 16
 
 
 class _Minimum(NamedTuple):
@@ -60,6 +68,7 @@ class _Minimum(NamedTuple):
     plane: Floats
     curvature: float
     size: float  # Of the terms that cancel in r, in the units of √S.
+    converged: bool = True
 
 
 @dataclass(frozen=True)
@@ -88,15 +97,21 @@ class York(ErrorModel):
         extent = source.run(extent_pass(errors, spreads))
         if schema.intercept:  # Measured from elsewhere, one very precise row would swamp the sums.
             errors = errors._replace(mean=errors.mean + extent.precision[1:] / extent.precision[0])
+        # Products of nearly dependent columns would lose Newton's step, so those are whitened.
+        if inverse.amplification > GRAM_AMPLIFICATION:
+            whitening = inverse.root / spreads[:-1, None]
+            errors = errors._replace(axes=linalg.block_diag(1.0, whitening, 1 / spreads[-1]))
         if moments.predictors == 1:
             starts = _dips(source, errors, _grid(extent.highest, source.rows), spreads)
+            best = _lowest([_descend(source, errors, start, spreads) for start in starts], spreads)
+            adjusted = _adjusted(source, errors, best)
         else:
-            roots = np.diag(np.sqrt(extent.variances)), np.diag(np.eye(len(sizes))[-1])
-            starts = [np.r_[0.0, best_direction(moments, inverse, root).normal] for root in roots]
-        best = _lowest([_descend(source, errors, start, spreads) for start in starts], spreads)
+            typical = best_direction(moments, inverse, np.diag(np.sqrt(extent.variances)))
+            first = _descend(source, errors, np.r_[0.0, typical.normal], spreads)
+            best, adjusted = _search(source, errors, first, spreads, extent, moments.tally.rows)
         if abs(best.plane[-1]) * spreads[-1] * best.curvature <= min(blur, _TIE):
             raise InputError(VERTICAL)
-        optimum = _optimum(source, errors, best, inverse.amplification)
+        optimum = _optimum(adjusted, errors, best, inverse.amplification)
         solution = self.solution(_moved(moments, optimum.mean), schema, optimum)
         return solution._replace(moments=None)
 
@@ -112,7 +127,7 @@ def _grid(highest: Floats, rows: int) -> Floats:
         step = _LOG_STEP * math.sqrt(max(1 - highest[2], ROUNDING)) / fineness
         count = min(math.ceil((high - low) / step), _MOST_DIRECTIONS // 2)
         slopes = np.union1d(slopes, np.exp(np.linspace(low, high, count)))
-    return np.r_[-slopes[::-1], slopes]
+    return np.concatenate([-slopes[::-1], slopes])
 
 
 def _dips(source: Source, errors: Errors, slopes: Floats, spreads: Floats) -> list[Floats]:
@@ -140,20 +155,47 @@ def _bottom(angles: Floats, values: Floats, planes: Floats, k: int) -> Floats:
     return planes[k] + share * (planes[side] - planes[k])
 
 
+def _search(
+    source: Source, errors: Errors, first: _Minimum, spreads: Floats, extent: Extent, rows: int
+) -> tuple[_Minimum, Adjusted]:
+    """The lowest of `first` and its rivals."""
+    adjusted = _adjusted(source, errors, first) if first.converged else None
+    if adjusted and obscurity(adjusted, first.plane[1:]) < PLAIN:
+        return _lowest([first], spreads), adjusted
+    wanted = max(_SAMPLE_ROWS, _ROWS_PER_TERM * len(spreads))
+    sampled, intercept = rows > wanted, source.schema.intercept
+    base = wanted / rows / 2 if sampled else 1.0
+    drawn = np.vstack(source.run(sample_pass(errors, spreads, base, wanted / extent.influence / 2)))
+    points, variances = np.hsplit(drawn[:, 1:], 2)
+    ones = np.ones((len(drawn), int(intercept)))
+    cloud = Cloud(np.hstack([ones, points]), np.hstack([0 * ones, variances]), drawn[:, 0].copy())
+    units, free = np.r_[1.0, spreads], slice(1 - intercept, None)
+    minima = [first]
+    for rival in rivals(cloud, (first.plane * units)[free], intercept, sampled):
+        start = np.zeros(len(units))
+        start[free] = rival
+        minima.append(_descend(source, errors, start / units, spreads))
+    best = _lowest(minima, spreads)
+    return best, adjusted if adjusted and best is first else _adjusted(source, errors, best)
+
+
 def _descend(source: Source, errors: Errors, plane: Floats, spreads: Floats) -> _Minimum:
     """Newton's method, with the normal's largest entry held fixed, and bad steps halved."""
     ceiling, step = math.inf, np.zeros(len(plane))
+    frame, entries = errors.axes, np.arange(1 - source.schema.intercept, len(plane))
     for _ in range(_MOST_PASSES):
         trial = plane + step
         largest = np.abs(trial[1:] * spreads)
         trial /= largest.max()
+        if frame is not None:
+            largest = np.abs(linalg.solve_triangular(frame, trial, check_finite=False)[1:])
         value, gradient, hessian, information = source.run(derivatives_pass(errors, trial))
         if not value <= ceiling:
             step /= 2
             continue
         plane, step = trial, np.zeros(len(plane))
-        free = np.delete(np.arange(len(plane)), 1 + largest.argmax())[1 - source.schema.intercept :]
-        square = np.ix_(free, free)
+        free = entries[entries != 1 + largest.argmax()]
+        square = free[:, None], free
         try:
             curvatures, axes = linalg.eigh(hessian[square], information[square])
         except ValueError:  # LinAlgError is one too.
@@ -161,20 +203,25 @@ def _descend(source: Source, errors: Errors, plane: Floats, spreads: Floats) -> 
         # Dividing by the curvature's size goes downhill from a ridge as well.
         pull, bend = axes.T @ gradient[free], np.maximum(np.abs(curvatures), _TIE)
         step[free] = -axes @ (pull / bend)
+        if frame is not None:
+            back = np.linalg.inv(frame)
+            step, information = frame @ step, back.T @ information @ back
         size = math.sqrt(plane**2 @ np.diag(information) + value)
         flattest, rounding = min(float(bend.min()), 1.0), ROUNDING * len(plane) * size
         if pull @ (pull / bend) <= _LAST_GAIN * value * flattest**2 + rounding**2 / flattest:
             return _Minimum(value, plane + step, min(float(curvatures[0]), 1.0), size)
         ceiling = (math.sqrt(value) + rounding) ** 2 * (1 + _TIE)
-    raise InputError(
-        "The fit did not converge. The predictors may be nearly collinear, or their errors as "
-        "large as their spread. Remove some predictors, or check the sizes of the errors."
-    )
+    return _Minimum(ceiling, plane, 0.0, 0.0, converged=False)
 
 
 def _lowest(minima: list[_Minimum], spreads: Floats) -> _Minimum:
     """The best minimum, if it stands alone."""
     best = min(minima, key=lambda minimum: minimum.value)
+    if not best.converged:
+        raise InputError(
+            "The fit did not converge. The predictors may be nearly collinear, or their errors as "
+            "large as their spread. Remove some predictors, or check the sizes of the errors."
+        )
     for other in minima:
         ours, theirs = best.plane[1:] * spreads, other.plane[1:] * spreads
         apart = min(np.abs(ours - theirs).max(), np.abs(ours + theirs).max()) > _SAME_PLANE
@@ -183,25 +230,23 @@ def _lowest(minima: list[_Minimum], spreads: Floats) -> _Minimum:
     return best
 
 
-def _optimum(source: Source, errors: Errors, best: _Minimum, amplification: float) -> Optimum:
-    centred, unit = source.schema.intercept, abs(best.plane[-1])
-    adjusted, noise, (weight, first, second), value = source.run(
-        adjusted_pass(errors, best.plane, centred)
-    )
-    plane = best.plane / best.plane[-1]
-    centre = (adjusted.origin + adjusted.mean)[:-1]
-    variation = math.nan
-    if math.isfinite(weight):
-        variation = math.sqrt(max(second - centred * first * (first / weight), 0.0))
+def _adjusted(source: Source, errors: Errors, minimum: _Minimum) -> Adjusted:
+    return source.run(adjusted_pass(errors, minimum.plane, source.schema.intercept))
+
+
+def _optimum(adjusted: Adjusted, errors: Errors, best: _Minimum, amplification: float) -> Optimum:
+    points, residual = adjusted.moments, math.sqrt(adjusted.value)
+    plane, unit = best.plane / best.plane[-1], abs(best.plane[-1])
+    centre = (points.origin + points.mean)[:-1]
     return Optimum(
         slopes=-plane[1:-1],
-        residual=math.sqrt(value),
-        variation=variation,
-        factor=adjusted.triangle * unit,
-        mean=errors.mean + np.r_[centre, -plane[0] - plane[1:-1] @ centre],
-        weight=adjusted.tally.weight * unit**2,
-        noise=np.sqrt(np.maximum(noise, 0.0)) * unit,
-        rounding=rounding_of(best.size, math.sqrt(value), amplification, best.curvature),
+        residual=residual,
+        observed=adjusted.observed,
+        factor=points.triangle * unit,
+        mean=errors.mean + np.append(centre, -plane[0] - plane[1:-1] @ centre),
+        weight=points.tally.weight * unit**2,
+        noise=np.sqrt(np.maximum(adjusted.noise, 0.0)) * unit,
+        rounding=rounding_of(best.size, residual, amplification, best.curvature),
     )
 
 
