@@ -79,8 +79,24 @@ def fingerprint(value: float) -> int:
 @inline
 def row_fingerprint(value: float, weight: float) -> int:
     """A row's coefficient in ORDER. At weight one it shares all its work with `fingerprint`."""
-    bits = bits_of(value + 0.0) + 3 * (bits_of(weight) - _BITS_OF_ONE)
+    bits = bits_of(value + 0.0) ^ ((bits_of(weight) ^ _BITS_OF_ONE) << 1)
     return (bits ^ (bits >> 32)) & 0xFFFFFFFF
+
+
+@inline
+def _kept_run(panel: Floats, start: int, rows: int) -> int:
+    """How many rows from `start` are kept, up to the first that is not."""
+    end = start
+    while end + LANES <= rows:
+        weights, all_kept = load(panel, 0, end), True
+        for n in range(LANES):
+            all_kept &= lane(weights, n) > 0
+        if not all_kept:
+            break
+        end += LANES
+    while end < rows and panel[0, end] > 0:
+        end += 1
+    return end - start
 
 
 @routine
@@ -98,21 +114,17 @@ def checksum_targets(
     for j in range(first, last):
         for i in range(rows):
             checksum += fingerprint(panel[j, i]) * (panel[0, i] > 0)
-    powers = _POWERS[len(_POWERS) - 1 - kept :]
-    if kept == rows:  # The usual case, in a form that is vectorised.
-        for i in range(rows):
-            checksum += fingerprint(panel[last, i])
-            weight = panel[0, i] if weighted else 1.0
-            order += row_fingerprint(panel[last, i], weight) * powers[1 + i]
-    else:
-        place = 0
-        for i in range(rows):
-            if panel[0, i] > 0:
-                place += 1
-                checksum += fingerprint(panel[last, i])
-                order += row_fingerprint(panel[last, i], panel[0, i]) * powers[place]
+    start, place = 0, len(_POWERS) - kept
+    while start < rows:  # A run of kept rows at a time, so that the loop is vectorised.
+        count = rows if kept == rows else _kept_run(panel, start, rows)
+        values, weights, powers = panel[last, start:], panel[0, start:], _POWERS[place:]
+        for i in range(count):
+            checksum += fingerprint(values[i])
+            order += row_fingerprint(values[i], weights[i] if weighted else 1.0) * powers[i]
+        start, place = start + count + 1, place + count
     counters[CHECKSUM] += checksum
-    counters[ORDER] = (counters[ORDER] * powers[0] + order % ORDER_PRIME) % ORDER_PRIME
+    earlier = counters[ORDER] * _POWERS[len(_POWERS) - 1 - kept]
+    counters[ORDER] = (earlier + order % ORDER_PRIME) % ORDER_PRIME
 
 
 @routine
