@@ -45,7 +45,7 @@ def with_polars[Result](function: Callable[..., Result], *arguments: Any) -> Res
             raise
     if error is not None:
         raise error
-    return result  # type: ignore[no-any-return]
+    return result
 
 
 @cache
@@ -61,11 +61,14 @@ def serve() -> None:
         signal.SIGINT, signal.SIG_IGN
     )  # The caller gets Ctrl-C too, and ends this process.
     calls, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
-    while calls.peek(1):
-        call = pickle.load(calls)
+    while True:
+        try:
+            call = pickle.load(calls)
+        except EOFError:
+            return
         try:
             function, arguments = pickle.loads(call)
-            answer = function(*arguments), None
+            answer: tuple[Any, Exception | None] = function(*arguments), None
         except Exception as error:
             answer = None, error
         pickle.dump(answer, answers)

@@ -56,8 +56,8 @@ def predicted_batches(fit: Fit, data: Scan, options: dict[str, Any]) -> Iterator
     if options:
         require_choice("--interval", options["interval"], ("prediction", "confidence"))
     named = column_names({name: options.get(name) for name in ("sigma", "weights")})
-    columns = list(dict.fromkeys([*request.columns, *named]))
-    request = request._replace(columns=columns, verbatim=True)
+    wanted = list(dict.fromkeys([*request.columns, *named]))
+    request = request._replace(columns=wanted, verbatim=True)
     first, count = None, 0
     with progress("Predicting") as report:
         for batch in data.stream(request.columns).batches(request):
