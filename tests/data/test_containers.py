@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -121,3 +122,28 @@ def test_tls_counts_rows_and_not_their_pieces(formula, sigma_x, kind, tmp_path):
     frame, errors = FRAME.assign(z=X[:, 1]), {"sigma_x": sigma_x, "sigma_y": 9}
     fit = lw.tls(formula, pieces(kind, frame, tmp_path), **errors)
     assert_allclose(fit.coef, lw.tls(formula, frame, **errors).coef, rtol=1e-9)
+
+
+LEVELS = ["low", "mid", "high"]
+GRADED = FRAME.assign(g=pd.Categorical(["mid", "high", "low"] * 20, LEVELS, ordered=True))
+
+
+@pytest.mark.parametrize("rows", [1, 60])
+@pytest.mark.parametrize("dictionary", [False, True])
+def test_parquet_keeps_the_order_of_an_enum(dictionary, rows, tmp_path):
+    frame = pl.from_pandas(GRADED).with_columns(pl.col("g").cast(pl.String).cast(pl.Enum(LEVELS)))
+    pq.write_table(frame.to_arrow(), tmp_path / "a.pq", rows, use_dictionary=dictionary)
+    frame.write_parquet(tmp_path / "b.pq", row_group_size=rows)
+    for path in tmp_path.iterdir():
+        assert lw.ols("y ~ g", path).names[1:] == ["g[T.mid]", "g[T.high]"]
+
+
+def test_an_order_that_parquet_has_lost_must_be_stated(tmp_path):
+    GRADED.to_parquet(path := tmp_path / "plain.parquet", use_dictionary=False)
+    with pytest.raises(
+        lw.InputError, match=r"lost the order.*C\(g, levels=\['high', 'low', 'mid'\]"
+    ):
+        lw.ols("y ~ g", path)
+    expected = lw.ols("y ~ g", GRADED)
+    assert_allclose(lw.ols(f"y ~ C(g, levels={LEVELS})", path).coef, expected.coef)
+    assert_allclose(expected.predict(path), expected.predict(GRADED))

@@ -209,7 +209,7 @@ def as_array(name: str, values: Any) -> Array:
         ) from None
     if isinstance(values, np.ndarray):
         return array
-    if isinstance(values, Sequence) and array.ndim > 1 and _has_masked_rows(values):
+    if array.ndim > 1 and isinstance(values, Sequence) and _has_masked_rows(values):
         return _unmasked(np.ma.stack(values))
     # NumPy would turn numbers with one stray word into text, and round integers beside a NaN.
     if array.dtype.kind == "U" or _rounds_integers(values, array):
@@ -224,7 +224,7 @@ def _has_masked_rows(rows: Sequence[Any]) -> bool:
 def _rounds_integers(values: Any, array: Array) -> bool:
     if array.dtype.kind != "f" or array.ndim != 1 or not isinstance(values, Sequence):
         return False
-    return bool((np.abs(array) > HUGE).any()) and int in map(type, values)
+    return bool(np.count_nonzero(np.abs(array) > HUGE)) and int in map(type, values)
 
 
 def _unmasked(values: np.ma.MaskedArray) -> Array:

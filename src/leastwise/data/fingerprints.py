@@ -4,17 +4,14 @@ A one-pass fit pays for this too, so most columns are checked only on a sample o
 sample is chosen by the rows' values, and so is the same in whatever order they come.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.data.columns import Column, label_hashes
 from leastwise.passes.block import Array
-from leastwise.passes.hashing import mix_into
-
-# One row in 64 is sampled, which costs about a twentieth of the quickest pass.
-_SAMPLED_BELOW = np.uint64(2**64 // 64)
+from leastwise.passes.hashing import mix_into, pick_by_value
 
 
 class Fingerprint(NamedTuple):
@@ -27,21 +24,27 @@ class Fingerprint(NamedTuple):
         return Fingerprint((self.values + other.values) % 2**64, (self.order + other.order) % 2**64)
 
 
-def fingerprint(columns: Iterable[Column], rows: int, least_sample: int = 0) -> Fingerprint:
-    """Hash whole columns until they pick out `least_sample` rows, and the rest in those rows."""
-    hashes, found = np.zeros(rows, np.uint64), Fingerprint()
-    sample: Array | None = None
+def fingerprint(columns: Sequence[Column], share: float, least_rows: float = 0) -> Fingerprint:
+    """Hash one column whole, and all of them in the `share` of the rows that its values pick.
+
+    It is the first column that picks `least_rows`. If none does, every row is hashed.
+    """
+    places = np.empty(len(columns[0]), np.int64)
     for column in columns:
-        values = column.values if sample is None else column.values[sample]
-        part = Column(column.kind, (values,), column.divisor, column.labels)
-        found = found.plus(Fingerprint(*mix_into(hashes, _bits(part))))
-        if sample is None:
-            chosen = np.flatnonzero(hashes < _SAMPLED_BELOW)
-            if len(chosen) >= least_sample:
-                sample, hashes = chosen, hashes[chosen]
-    return found
+        count, total, order = pick_by_value(_bits(column, slice(None)), share, places)
+        if count >= least_rows:
+            sample = places[:count]
+            break
+    else:
+        sample = np.arange(len(places))
+    hashes = np.zeros(len(sample), np.uint64)
+    for column in columns:
+        mix_into(hashes, _bits(column, sample))
+    weighted = hashes * sample.view(np.uint64)
+    return Fingerprint(total, order).plus(Fingerprint(int(hashes.sum()), int(weighted.sum())))
 
 
-def _bits(column: Column) -> Array:
-    values = label_hashes(column) if column.kind == "label" else column.floats()
+def _bits(column: Column, rows: Array | slice) -> Array:
+    part = Column(column.kind, (column.values[rows],), column.divisor, column.labels)
+    values = label_hashes(part) if part.kind == "label" else part.floats()
     return np.ascontiguousarray(values).view(np.uint64)

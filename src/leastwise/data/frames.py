@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -105,10 +106,7 @@ def _from_pandas(name: str, frame: Any, place: int) -> Column:
 def _from_mapping(data: Mapping[Any, Any]) -> Frame:
     names, given = [str(name) for name in data], computed(*data.values())
     require_aligned(*given)
-    values = [
-        column if is_series(column) else np.atleast_1d(as_array(repr(name), column))
-        for name, column in zip(names, map(as_series, given), strict=True)
-    ]
+    values = [_one_axis_or_more(name, column) for name, column in zip(names, given, strict=True)]
     lengths = {name: len(column) for name, column in zip(names, values, strict=True)}
     if len(set(lengths.values())) > 1:
         raise InputError(
@@ -117,9 +115,21 @@ def _from_mapping(data: Mapping[Any, Any]) -> Frame:
     return Frame(names, max(lengths.values(), default=0), lambda j: as_column(names[j], values[j]))
 
 
+def _one_axis_or_more(name: str, values: Any) -> Any:
+    if type(values) is np.ndarray and values.ndim:
+        return values
+    values = as_series(values)
+    return values if is_series(values) else np.atleast_1d(as_array(repr(name), values))
+
+
 def is_dask(values: Any) -> bool:
     """Whether this is a Dask array, frame or series."""
-    return hasattr(type(values), "__dask_graph__") and hasattr(values, "to_delayed")
+    return _is_dask_type(type(values))
+
+
+@cache
+def _is_dask_type(kind: type) -> bool:
+    return hasattr(kind, "__dask_graph__") and hasattr(kind, "to_delayed")
 
 
 def computed(*inputs: Any) -> tuple[Any, ...]:
@@ -129,8 +139,11 @@ def computed(*inputs: Any) -> tuple[Any, ...]:
 
 def require_aligned(*inputs: Any) -> None:
     """Rows are paired by position. pandas users expect them to be paired by index."""
-    columns = (v for i in inputs for v in (i.values() if isinstance(i, Mapping) else [i]))
-    indexes = [value.index for value in columns if hasattr(value, "iloc") and not is_dask(value)]
+    indexes = []
+    for given in inputs:
+        for value in given.values() if isinstance(given, dict) else (given,):
+            if hasattr(value, "iloc") and not is_dask(value):
+                indexes.append(value.index)
     for index in indexes[1:]:
         if len(index) == len(indexes[0]) and not index.equals(indexes[0]):
             raise InputError(

@@ -59,6 +59,8 @@ def _distributed() -> Any:
 
 def _here(y: Any, options: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
     """What goes with rows that are in memory, and so fits there too."""
+    if not options and not is_dask(y):
+        return y, options
     y, *values = computed(y, *options.values())
     return y, dict(zip(options, values, strict=True))
 

@@ -51,6 +51,8 @@ def as_series(values: Any) -> Any:
 
 def as_column(name: str, values: Any) -> Column:
     """A series, array or list as a column."""
+    if type(values) is np.ndarray and values.ndim == 1:
+        return from_arrays(name, [values])
     values = as_series(values)
     if nw.dependencies.is_pandas_series(values):
         return _from_pandas(name, values)

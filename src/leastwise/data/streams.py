@@ -32,6 +32,8 @@ _SMALL_CELLS, _FORESEEN, _BATCH_CELLS = 2**22, 4, 2**20
 # Batches at work at once. More would add memory, and the reader could not keep them supplied.
 MOST_IN_FLIGHT = 6
 _LEAST_ROWS, _BLOCK_ROWS = 2**13, 2**17
+# Two readings are compared in one column, and in this share of whole rows, which costs a few percent.
+_CHECKED_SHARE = 1 / 2048
 COSTS = ("little", "decoding", "parsing", "impossible")
 _KINDS = {"number": "numbers", "time": "dates or times", "label": "text"}
 
@@ -220,9 +222,9 @@ class StreamTables:
         for table, share in chain(head, _regrouped(rest)):
             if spool is not None:
                 spool.add(table)
-            # Only a reading that is not kept, or follows one, has another to be compared with.
-            if spool is None or self._fingerprint is not None:
-                seen = seen.plus(fingerprint(table.each_column(), table.rows))
+            # A lazy frame's query may be random. A first reading that is kept has no second.
+            if self._cost == "parsing" and (spool is None or self._fingerprint is not None):
+                seen = seen.plus(fingerprint(list(table.each_column()), _CHECKED_SHARE))
             rows += table.rows
             yield table, share
         if self.rows not in (rows, sys.maxsize) or self._fingerprint not in (None, seen.values):

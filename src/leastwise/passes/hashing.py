@@ -23,14 +23,28 @@ def uniform(position: int, seed: int) -> float:
 
 
 @kernel
-def mix_into(hashes: Array, bits: Array) -> tuple[int, int]:
-    """Add a column to each row's hash. Returns their sum, and one that depends on their order."""
-    total = ordered = np.uint64(0)
+def mix_into(hashes: Array, bits: Array) -> None:
+    """Add a column to each row's hash."""
     for i in range(hashes.shape[0]):
-        hashes[i] = mixed = _mix(hashes[i] + bits[i] + _GOLDEN)
+        hashes[i] = _mix(hashes[i] + bits[i] + _GOLDEN)
+
+
+@kernel
+def pick_by_value(bits: Array, share: float, places: Array) -> tuple[int, int, int]:
+    """Write the places of about a `share` of the distinct values, picked by their hashes.
+
+    Returns their count, the sum of all the hashes, and a sum that depends on their order.
+    """
+    count, total, ordered = 0, np.uint64(0), np.uint64(0)
+    limit = np.uint64(share * 2.0**63)
+    for i in range(bits.shape[0]):
+        mixed = (bits[i] ^ (bits[i] >> np.uint64(32))) * _GOLDEN + _GOLDEN
         total += mixed
-        ordered += mixed * np.uint64(i)
-    return int(total), int(ordered)
+        ordered += total
+        if mixed >> np.uint64(1) < limit:
+            places[count] = i
+            count += 1
+    return count, int(total), int(ordered)
 
 
 @kernel

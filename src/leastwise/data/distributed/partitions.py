@@ -20,8 +20,8 @@ from leastwise.errors import InputError
 from leastwise.passes.block import Floats, Pass, merge_as_tree
 from leastwise.threads import serial_blas
 
-# Fewer rows than this are no fair sample of a partition, so more of its columns are hashed whole.
-_LEAST_SAMPLE = 32
+# The rows of a partition that are hashed whole. They cost little beside a task of Dask's.
+_SAMPLE_ROWS = 256
 # Up to 4 MB, fetching the rows once costs no more than the further passes that small fits make.
 _HELD_CELLS = 2**19
 
@@ -96,6 +96,12 @@ def _blocks(batch: Any, width: int) -> Iterator[Any]:
     return (batch.cut(*bounds) for bounds in block_bounds(batch.rows, width))
 
 
+def _fingerprint(batch: Any) -> Fingerprint:
+    share = min(_SAMPLE_ROWS / batch.rows, 1.0)
+    # A column of few distinct values, such as a response of 0 or 1, picks far too few rows.
+    return fingerprint(list(batch.each_column()), share, least_rows=share * batch.rows / 4)
+
+
 def _read[Partial](
     task: Pass[Partial], batches: Callable, width: int, held: Any
 ) -> tuple[Partial, Fingerprint]:
@@ -105,7 +111,7 @@ def _read[Partial](
         nonlocal seen
         for batch in batches(held):
             yield from _blocks(batch, width)
-            seen = seen.plus(fingerprint(batch.each_column(), batch.rows, _LEAST_SAMPLE))
+            seen = seen.plus(_fingerprint(batch))
 
     with serial_blas:
         result = merge_as_tree(task.merge, map(task.read, blocks()))
@@ -113,7 +119,7 @@ def _read[Partial](
 
 
 def _values_seen(batches: Callable, held: Any) -> list[int]:
-    return [fingerprint(b.each_column(), b.rows, _LEAST_SAMPLE).values for b in batches(held)]
+    return [_fingerprint(batch).values for batch in batches(held)]
 
 
 def _merge[Partial](

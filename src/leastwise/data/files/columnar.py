@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ import polars as pl
 import pyarrow as pa
 lazy from pyarrow import parquet
 
-from leastwise.data.columns import Column
+from leastwise.data.columns import Column, Order
 from leastwise.data.files.dialect import Verbatim, respelt
-from leastwise.data.frames import Frame, from_arrow
+from leastwise.data.frames import Frame
+from leastwise.data.series import from_arrow
 from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request, batch_rows, is_small
 from leastwise.errors import InputError
 from leastwise.threads import map_in_order
@@ -45,6 +47,7 @@ class ColumnarFile:
             self._metadata = reader.metadata if self._parquet else None
             leaves = reader.schema if self._parquet else ()
             self._int96 = {leaf.path for leaf in leaves if leaf.physical_type == "INT96"}
+        self._orders = _orders_without_dictionary(self._schema, self._metadata)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_metadata": None}  # It describes every row group, and may be large.
@@ -147,7 +150,7 @@ class ColumnarFile:
         for part, share in chain([next(parts, None) or (self._schema.empty_table(), 1.0)], parts):
             table = part if isinstance(part, pa.Table) else pa.table(part)
             frame = Frame(
-                list(request.columns), len(table), partial(_column, table, stored, request)
+                list(request.columns), len(table), partial(self._column, table, stored, request)
             )
             verbatim = None
             if request.verbatim:  # Polars allows no name twice.
@@ -155,6 +158,28 @@ class ColumnarFile:
                 verbatim = Verbatim(self._stored, pl.from_arrow(numbered))
             yield Batch(frame, self.name, rows, share, verbatim)
             rows += len(table)
+
+    def _column(self, table: Any, stored: Sequence[str], request: Request, place: int) -> Column:
+        column = from_arrow(request.columns[place], table.column(stored[place]))
+        if stored[place] in self._orders:
+            return replace(column, orders=(self._orders[stored[place]],))
+        return column
+
+
+def _orders_without_dictionary(schema: Any, metadata: Any) -> dict[str, Order]:
+    """Parquet keeps a category's order in its dictionary. Without one, PyArrow calls the order of
+    first appearance the true one. Only Polars also notes the levels in the schema."""
+    orders: dict[str, Order] = {}
+    ordered = {f.name: f for f in schema if pa.types.is_dictionary(f.type) and f.type.ordered}
+    if not ordered or metadata is None:
+        return orders
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    for group in islice((group for group in groups if group.num_rows), 1):  # The rest are alike.
+        for chunk in map(group.column, range(group.num_columns)):
+            if (name := chunk.path_in_schema) in ordered and not chunk.has_dictionary_page:
+                dtype = pl.Schema(pa.schema([ordered[name]]))[name]
+                orders[name] = tuple(dtype.categories) if isinstance(dtype, pl.Enum) else None
+    return orders
 
 
 def _with_nanoseconds(times: Sequence[str], table: Any, finer: Any) -> Any:
@@ -164,7 +189,3 @@ def _with_nanoseconds(times: Sequence[str], table: Any, finer: Any) -> Any:
         if (nanos % 1000).any() and (nanos // 1000 == micros).all():
             table = table.set_column(table.column_names.index(name), name, finer[name])
     return table
-
-
-def _column(table: Any, stored: Sequence[str], request: Request, place: int) -> Column:
-    return from_arrow(request.columns[place], table.column(stored[place]))
