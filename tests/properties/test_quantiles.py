@@ -86,8 +86,7 @@ def test_the_fit_is_the_exact_optimum_and_knows_its_digits(seed, tmp_path):
     design, given = exact.with_ones(X, problem.intercept), np.flatnonzero(~np.isnan(fit.coef))
     columns = exact.matrix(design[:, given])
     used = given[exact_quantile.independent_columns(columns)]
-    has_constant = problem.intercept or fit.solution.centred is not None
-    null_loss = exact_quantile.null_loss(y, weights, q, has_constant)
+    null_loss = exact_quantile.null_loss(y, weights, q, fit.has_constant)
     assert_allclose(fit.null_loss, float(null_loss), rtol=1e-12)
     assert fit.rank <= len(used)
     if fit.rank < len(used):  # Columns that differ only in their rounding count as one.
