@@ -11,7 +11,7 @@ import numpy as np
 
 from leastwise.passes.block import Floats, Schema
 from leastwise.passes.jit import kernel, routine
-from leastwise.passes.moments import Moments, Tally
+from leastwise.passes.moments import Moments, Tally, column_norms
 from leastwise.passes.residuals import Plane
 from leastwise.passes.simd import greater, lesser
 from leastwise.passes.survey import HIGH, LOW
@@ -85,3 +85,11 @@ def centre_of(moments: Moments, schema: Schema) -> Floats:
     if not schema.intercept:
         return np.zeros(moments.predictors)
     return (schema.base + moments.origin + moments.mean)[: moments.predictors]
+
+
+def with_intercept(error: float, coef: Floats, moments: Moments, schema: Schema) -> float:
+    """The error of all the coefficients, given that of the slopes, whose errors each move the
+    intercept by their column's mean."""
+    sizes = coefficient_sizes(coef, moments.norms, moments, schema)
+    moved = np.where(coef[:, 1:] == 0, 0.0, sizes[:, 1:]) * centre_of(moments, schema)
+    return max(error, worst_share(error * column_norms(moved.T), sizes[:, 0]))

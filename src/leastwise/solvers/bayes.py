@@ -17,6 +17,7 @@ from leastwise.passes.block import EPSILON, Floats, Schema, Source
 from leastwise.passes.householder import merge_moments, triangulate
 from leastwise.passes.moments import Moments, Tally, column_norms
 from leastwise.passes.survey import FRACTION, HIGH, LOW, MEAN, ORIGIN, blank_survey
+from leastwise.solvers.accuracy import with_intercept
 from leastwise.solvers.conditioning import Inverse
 from leastwise.solvers.evidence import Evidence, Scales
 from leastwise.solvers.measure import extend, measure
@@ -189,7 +190,7 @@ class Bayes(Spec):
             variation=residual,
             rank=rank,
             parameters=rank,
-            error=spectrum.error(filters),
+            error=with_intercept(spectrum.error(filters), coef, moments, schema),
             uncertainty=uncertainty,
             moments=None,
         )

@@ -93,11 +93,15 @@ def invert_triangle(triangle: Floats) -> Floats | None:
     return None if failure else transposed.T
 
 
+def noise_floor(columns: int) -> float:
+    """The rounding that a QR or an SVD adds by itself to each unit column."""
+    return 16 * EPSILON * (2 + math.sqrt(columns))
+
+
 @kernel
 def _write_noise(
-    survey: Floats, weight: float, epsilon: Floats, norms: Floats, noise: Floats
+    survey: Floats, weight: float, epsilon: Floats, norms: Floats, floor: float, noise: Floats
 ) -> None:
-    floor = 16 * EPSILON * (2 + math.sqrt(noise.shape[0]))  # What a QR or an SVD adds by itself.
     for j in range(noise.shape[0]):
         # Past 2/ε every float is whole, so being whole no longer shows that nothing was rounded.
         exact = 2 / epsilon[j]
@@ -110,7 +114,8 @@ def _write_noise(
 def column_noise(moments: Moments, schema: Schema, norms: Floats) -> Floats:
     """The rounding in each predictor as a share of its centred norm: an ulp at its full size."""
     noise = np.empty(len(schema.predictors))
-    _write_noise(moments.survey, moments.tally.weight, schema.epsilon, norms, noise)
+    floor = noise_floor(len(noise))
+    _write_noise(moments.survey, moments.tally.weight, schema.epsilon, norms, floor, noise)
     if schema.inherited is not None:
         spread = norms[: len(noise)] / math.sqrt(moments.tally.weight)
         np.maximum(noise, schema.inherited / spread, out=noise)

@@ -22,6 +22,8 @@ from leastwise.solvers.iterative import System
 
 # What a fit aims for and must reach, and the residual at which a candidate α can be scored.
 _GOAL, _REQUIRED, _ROUGH = 4e-9, 1e-8, 1e-6
+# No residual shows a null part. With the most that rounding can have made of that, this is needed.
+_REQUIRED_IN_ALL = 1e-6
 _MOST_STEPS, _MOST_ROUNDS = 5000, 5
 # A round ends once it has shrunk the residual by this much, before rounding takes over.
 _ROUND = 1e-11
@@ -174,7 +176,9 @@ class Solver:
             error = self._error(vector[0], math.sqrt(residual @ (residual / floor)) * reach, target)
             if error <= _REQUIRED:
                 drift += (ROUNDING + self.system.scale_rounding) * np.abs(vector[0])
-                return vector[0], error + self._error(vector[0], drift, target)
+                if (error := error + self._error(vector[0], drift, target)) <= _REQUIRED_IN_ALL:
+                    return vector[0], error
+                break
             if len(found.lengths) == _MOST_STEPS:
                 break
         raise self._refusal()

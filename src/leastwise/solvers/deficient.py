@@ -30,6 +30,8 @@ _DISTURBANCES = 4
 _LEAST_PASSES, _MOST_PASSES = 4, 16
 # Steps shrink only up to this amplification, and z stays in range only for norms this near one.
 _MOST_AMPLIFICATION, _LARGEST_NORM = 1e13, 1e50
+# Up to this amplification, a multiple too small to tell from zero is hardly ever anything else.
+_PLAIN_ZEROS = 1e3
 # A measured null part is believed if it is this many times its uncertainty.
 _CLEAR = 4.0
 # Steps that hardly shrink may each be this small a part of the error.
@@ -56,19 +58,26 @@ class Deficient:
     scales: Floats
     alpha: float = 0.0
 
+    def estimated(self, answer: Answer) -> Answer:
+        """The answer with the error that the factor alone can vouch for."""
+        trust_zeros = self.basis.inverse.amplification < _PLAIN_ZEROS
+        return answer._replace(error=self._estimate(answer, trust_zeros))
+
     def checked(self, answer: Answer, source: Source | None, chosen: Array) -> Answer:
-        """The answer with an honest error, refined on the rows if it needs that and there are any.
-        `chosen` lists the source's targets that it is for."""
-        norms = np.concatenate([self._norms, self.moments.variation])
-        with np.errstate(all="ignore"):
-            estimate = self._estimate(answer, norms, trust_zeros=source is None)
-            # Only the rows can show what ridge has lost with the null directions.
-            if source is None or (estimate <= ENOUGH and not self.alpha):
-                return answer._replace(error=estimate)
-            in_range = (np.abs(np.log(norms[norms > 0])) < math.log(_LARGEST_NORM)).all()
-            if in_range and self.basis.inverse.amplification < _MOST_AMPLIFICATION:
-                return self._refined(answer, norms, source, chosen)
-            return answer._replace(error=self._estimate(answer, norms, trust_zeros=True))
+        """The answer, refined on the rows if it needs that and there are any. `chosen` lists the
+        source's targets that it is for."""
+        norms, amplification = self._all_norms, self.basis.inverse.amplification
+        in_range = (np.abs(np.log(norms[norms > 0])) < math.log(_LARGEST_NORM)).all()
+        if source is None or not in_range or not amplification < _MOST_AMPLIFICATION:
+            return self.estimated(answer)
+        # Only the rows can show what ridge has lost with the null directions.
+        if not self.alpha and (error := self._estimate(answer, trust_zeros=False)) <= ENOUGH:
+            return answer._replace(error=error)
+        return self._refined(answer, source, chosen)
+
+    @cached_property
+    def _all_norms(self) -> Floats:
+        return np.concatenate([self._norms, self.moments.variation])
 
     @cached_property
     def _norms(self) -> Floats:
@@ -141,8 +150,9 @@ class Deficient:
             changes, np.tile(sizes, (_DISTURBANCES, 1)), levels * self.schema.intercept
         )
 
-    def _estimate(self, answer: Answer, norms: Floats, trust_zeros: bool) -> float:
-        slopes, count = answer.plane.slopes, len(self._norms)
+    @np.errstate(all="ignore")
+    def _estimate(self, answer: Answer, trust_zeros: bool) -> float:
+        slopes, count, norms = answer.plane.slopes, len(self._norms), self._all_norms
         terms = np.abs(slopes) * self._norms
         size = norms[count:] + column_norms(terms.T)
         fitted = ROUNDING * size + terms[:, self._dependence.dependent] @ self._rounding
@@ -155,7 +165,8 @@ class Deficient:
         error = self._disturbed(sizes, fitted, gradient, self._likely_excess(slopes, trust_zeros))
         return max(error, ROUNDING)
 
-    def _refined(self, answer: Answer, norms: Floats, source: Source, chosen: Array) -> Answer:
+    @np.errstate(all="ignore")
+    def _refined(self, answer: Answer, source: Source, chosen: Array) -> Answer:
         targets, count, weight = len(chosen), len(self._norms), self.moments.tally.weight
         centre = ((self.moments.origin - answer.plane.origin) + self.moments.mean)[:count]
         # Planes for y, then for z and a null vector, whose y is zero as it is past the last target.
@@ -166,41 +177,38 @@ class Deficient:
         terms[0, targets:, 0] = -terms[0, targets:, 1:] @ centre
         origin = np.concatenate([answer.plane.origin, np.zeros(targets + 1)])
         chosen = np.concatenate([chosen, np.full(targets + 1, len(source.schema.targets))])
-        error = math.inf
+        best, earlier = answer._replace(error=math.inf), math.inf
         for passes in range(1, _MOST_PASSES + 1):
             sums = source.run(gradient_pass(Plane(origin, terms), np.ones(len(chosen)), chosen))
             levels = sums[0, :, 0] / weight * self.schema.intercept
             gradients = sums[:, :, 1:-1].copy()
             gradients[1] -= np.outer(sums[0, :, 0], centre)
-            squares = sums[0, :, -1] - levels * levels * weight
-            found = self._findings(terms[:, :, 1:], gradients, np.maximum(squares, 0.0))
-            steps = np.column_stack([levels - found.steps @ centre, found.steps])
-            terms = added(terms, np.stack([steps, np.zeros_like(steps)]))
+            squares = np.maximum(sums[0, :, -1] - levels * levels * weight, 0.0)
+            found = self._findings(terms[:, :, 1:], gradients, squares)
             plane = Plane(answer.plane.origin, terms[:, :targets].copy())
-            coef = (
-                coefficients(plane, self.schema) if self.schema.intercept else plane.terms[0].copy()
-            )
-            sizes = coefficient_sizes(coef, norms, self.moments, self.schema)
-            size = norms[count:] + column_norms((plane.slopes * self._norms).T)
-            floor = np.outer(EPSILON**2 * answer.residual, self._norms)
-            floor += ROUNDING * self.alpha * self.scales**2 * np.abs(plane.slopes)
-            earlier, error = (
-                error,
-                max(
-                    self._relative(found.steps[:targets], sizes, levels[:targets]),
-                    self._disturbed(sizes, EPSILON**2 * size, floor, found.unresolved),
-                    ROUNDING,
-                ),
-            )
-            if error <= ENOUGH:
+            current = self._judged(answer, plane, found, levels[:targets])
+            if current.error <= ENOUGH:
+                return current
+            best = min(best, current, key=lambda candidate: candidate.error)
+            if passes >= _LEAST_PASSES and not current.error < earlier / 2:
                 break
-            if passes >= _LEAST_PASSES and not error < earlier / 2:
-                error = min(_STALLED * max(error, earlier), 1.0)
-                break
+            steps = np.column_stack([levels - found.steps @ centre, found.steps])
+            terms, earlier = added(terms, np.stack([steps, np.zeros_like(steps)])), current.error
+        return best._replace(error=min(_STALLED * best.error, 1.0))
+
+    def _judged(self, first: Answer, plane: Plane, found: _Findings, levels: Floats) -> Answer:
+        """The answer of a plane, whose error is the step that it needs and what no pass can see."""
+        coef = coefficients(plane, self.schema) if self.schema.intercept else plane.terms[0].copy()
+        sizes = coefficient_sizes(coef, self._all_norms, self.moments, self.schema)
+        fitted = self.moments.variation + column_norms((plane.slopes * self._norms).T)
+        gradient = np.outer(EPSILON**2 * first.residual, self._norms)
+        gradient += ROUNDING * self.alpha * self.scales**2 * np.abs(plane.slopes)
+        error = self._relative(found.steps[: len(coef)], sizes, levels)
+        error += self._disturbed(sizes, EPSILON**2 * fitted, gradient, found.unresolved)
         # An exact fit's zeros stay zeros.
-        coef = np.where(np.abs(coef - answer.coef) <= EPSILON**1.5 * sizes, answer.coef, coef)
+        coef = np.where(np.abs(coef - first.coef) <= EPSILON**1.5 * sizes, first.coef, coef)
         neglected = self._relative(found.neglected, sizes)
-        return answer._replace(plane=plane, coef=coef, error=error, neglected=neglected)
+        return Answer(plane, coef, first.residual, error + ROUNDING, neglected=neglected)
 
     def _null_vector(self) -> Floats:
         """Slopes whose fitted values are zero if every dependence is exact."""

@@ -12,7 +12,6 @@ from leastwise.passes.moments import Moments, column_norms
 from leastwise.passes.residuals import Plane
 from leastwise.solvers.accuracy import Answer
 from leastwise.solvers.conditioning import Inverse, inverse_from, invert_triangle
-from leastwise.solvers.deficient import Deficient
 from leastwise.solvers.dual import dual_gram, dual_solver
 from leastwise.solvers.dualcheck import dual_answer
 from leastwise.solvers.measure import keeps_residual
@@ -183,12 +182,5 @@ class Penalised:
         filters = ridge_filters(spectrum.values, np.array([alpha]))
         plane, coef = plane_through_means(moments, spectrum.slopes(filters), schema)
         answer = Answer(plane, coef, spectrum.residual(filters), spectrum.error(filters))
-        basis, turn = whole.basis, whole.turn
-        assert basis is not None and turn is not None
-
-        def solve(projections: Floats) -> Floats:
-            return whole._replace(image=turn @ projections).slopes(filters)
-
-        shorten = None if whole.reduced is None else whole.reduced.shorten
-        problem = Deficient(moments, schema, basis, solve, shorten, self.scales, alpha)
+        problem = spectrum.as_problem(filters, moments, schema, alpha)
         return problem.checked(answer, source, chosen), float(filters.sum())

@@ -15,6 +15,7 @@ from leastwise.solvers.conditioning import (
     column_noise,
     inverse_from,
     invert_triangle,
+    noise_floor,
     usable_norms,
 )
 
@@ -93,7 +94,9 @@ def _reveal(moments: Moments, norms: Floats, noise: Floats, most: int, in_order:
     dependence = None
     if len(dependent):
         images = orthogonal.T @ unit[:, dependent]
-        found = _multiples(triangle, images, inverse.reach[basis], noise[basis], noise[dependent])
+        # Columns that span all the rows give the others exactly, however those were rounded.
+        slack = np.full(len(noise), noise_floor(len(noise))) if rank == most else noise
+        found = _multiples(triangle, images, inverse.reach[basis], slack[basis], slack[dependent])
         dependence = Dependence(basis, dependent, *found)
     return Basis(
         inverse=inverse,

@@ -14,6 +14,7 @@ from leastwise.passes.block import EPSILON, Array, Floats, Schema
 from leastwise.passes.moments import Moments, column_norms
 from leastwise.passes.survey import SQUARED
 from leastwise.solvers.conditioning import ROUNDING, Inverse
+from leastwise.solvers.deficient import Deficient
 from leastwise.solvers.dual import dual_floor, dual_gram
 from leastwise.solvers.rank import Basis, Dependence, find_basis
 from leastwise.solvers.shortest import Shortener
@@ -98,6 +99,19 @@ class Spectrum(NamedTuple):
         )
         share = float((self.residual(filters) / np.where(size > 0, size, 1.0)).max())
         return min(4 * first + first**2 / ROUNDING * share, 1.0)
+
+    def as_problem(
+        self, filters: Floats, moments: Moments, schema: Schema, alpha: float
+    ) -> Deficient:
+        """For checking the answer that one column of filters gives, where there is a `basis`."""
+        basis, turn = self.basis, self.turn
+        assert basis is not None and turn is not None
+
+        def solve(projections: Floats) -> Floats:
+            return self._replace(image=turn @ projections).slopes(filters)
+
+        shorten = None if self.reduced is None else self.reduced.shorten
+        return Deficient(moments, schema, basis, solve, shorten, self.scales, alpha)
 
     def resolves(self, square: float, share: float = _DUAL_RESOLUTION) -> bool:
         """Whether squared singular values of this size are accurate enough to divide by."""
