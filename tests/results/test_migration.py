@@ -2,13 +2,17 @@
 
 import json
 from pathlib import Path
+from runpy import run_path
 
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import leastwise as lw
 from leastwise.results.storage.migration import from_version_1
 
-VERSION_1 = sorted((Path(__file__).parents[1] / "fixtures" / "models").glob("v1-*.json"))
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "models"
+VERSION_1, RECORDED = sorted(FIXTURES.rglob("v1-*.json")), FIXTURES / "recorded"
 
 
 @pytest.mark.parametrize("file", VERSION_1, ids=lambda file: file.stem)
@@ -21,3 +25,12 @@ def test_a_migrated_document_is_what_saving_its_model_writes(file, tmp_path):
         del document["checksum"], document["release"]
     assert migrated == saved
     assert (saved["names"], saved["coef"]) == (stored["names"], stored["coef"])
+
+
+@pytest.mark.parametrize("file", sorted(RECORDED.glob("*.json")), ids=lambda file: file.stem)
+def test_a_saved_model_predicts_as_it_did_when_it_was_saved(file, tmp_path):
+    _, rows = run_path(str(RECORDED / "make.py"))["fitted"](file.stem.partition("-")[2], tmp_path)
+    lw.load(file).save(tmp_path / "again.json")
+    for path in (file, tmp_path / "again.json"):
+        recorded = np.loadtxt(file.with_suffix(".txt"))
+        assert_allclose(lw.load(path).predict(rows), recorded, rtol=1e-12, atol=1e-14)

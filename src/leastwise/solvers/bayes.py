@@ -19,6 +19,7 @@ from leastwise.passes.moments import Moments, Tally, column_norms
 from leastwise.passes.survey import FRACTION, HIGH, LOW, MEAN, ORIGIN, blank_survey
 from leastwise.solvers.accuracy import with_intercept
 from leastwise.solvers.conditioning import Inverse
+from leastwise.solvers.constant import centred_variation_if_wide
 from leastwise.solvers.evidence import Evidence, Scales
 from leastwise.solvers.measure import extend, measure
 from leastwise.solvers.ols import LeastSquares
@@ -193,6 +194,7 @@ class Bayes(Spec):
             error=with_intercept(spectrum.error(filters), coef, moments, schema),
             uncertainty=uncertainty,
             moments=None,
+            centred=centred_variation_if_wide(moments, schema.intercept, rank),
         )
         return solution, evidence, scales
 
