@@ -68,8 +68,8 @@ def plain(X, y, counts=None):
     return problems.Problem(X, y, None, counts, True, ())
 
 
-# The last four have a sentinel row whose leverage is exactly one.
-@pytest.mark.parametrize("seed", [*problems.seeds(16), 18, 91, 167, 177])
+# The last few have rows of leverage exactly one, beside a sentinel or a huge offset.
+@pytest.mark.parametrize("seed", [*problems.seeds(10), 18, 91, 167, 177, 876])
 def test_scores_of_random_problems_equal_refits(seed):
     problem = problems.draw(seed)
     labels = np.arange(len(problem.y)) % 3
@@ -78,14 +78,18 @@ def test_scores_of_random_problems_equal_refits(seed):
     # Residuals are compared down to the rounding of y, for fits that are all but exact.
     floor = 1e-11 * np.sqrt(np.average(problem.y**2, weights=problem.loss))
     for standardize, unit in ((False, spread**2), (True, 1.0)):
-        alphas = (np.array([1e-6, 1e-2, 10]) * problem.loss.mean() * unit).tolist()
+        alphas = (np.array([1e-8, 1e-2, 10]) * problem.loss.mean() * unit).tolist()
         with containers.in_pieces() if seed % 2 else nullcontext():
-            found = [scores(problem, alphas, standardize, folds=f) for f in (None, labels)]
+            dense, compressed = (
+                [scores(problem, alphas, standardize, convert, folds=f) for f in (None, labels)]
+                for convert in (np.asarray, sparse.csr_array)
+            )
         expected = [
             refitted_one_by_one(problem, alphas, standardize),
             refitted_scores(problem, folds, alphas, standardize),
         ]
-        assert_allclose(np.sqrt(found), np.sqrt(expected), rtol=1e-5, atol=floor)
+        for found in (dense, compressed):
+            assert_allclose(np.sqrt(found), np.sqrt(expected), rtol=1e-5, atol=floor)
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])

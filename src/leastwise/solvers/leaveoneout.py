@@ -8,13 +8,14 @@ Written from α = 0 like this, nothing cancels, even for a row of leverage one. 
 scale of a standardised column are updated by `rescaling`, and wild ones go to `refits`.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.passes.block import Array, Block, Floats, Pass, Source
+from leastwise.passes.block import EPSILON, Array, Block, Floats, Pass, Source
 from leastwise.passes.jit import kernel
 from leastwise.passes.moments import Moments
 from leastwise.passes.multiply import Multiplier
@@ -205,6 +206,18 @@ def _read_kept_counts(block: Block) -> Floats:
     return np.where(kept_rows(block), block.copies(), 0.0)
 
 
+def _rounding(spectrum: Spectrum, moments: Moments) -> float:
+    """About how far a row's leverage may be from the truth."""
+    if spectrum.left is not None:  # U is then orthogonal by construction.
+        return EPSILON
+    if spectrum.reduced is None:
+        return spectrum.rounding
+    # Dependent columns follow the others only to their last bits, which an offset makes large.
+    bits = EPSILON * np.abs(moments.origin[: moments.predictors]) / spectrum.scales
+    shifts = bits @ np.abs(spectrum.directions()) / spectrum.values
+    return spectrum.rounding + shifts.sum() * math.sqrt(moments.tally.weight / moments.tally.rows)
+
+
 def _problem(
     spectrum: Spectrum, moments: Moments, intercept: bool, alphas: Floats, standardize: bool
 ) -> _Problem:
@@ -218,9 +231,9 @@ def _problem(
         )
         for a in range(0, len(alphas), step)
     ]
-    doubtful = _DOUBTFUL[0]
-    if spectrum.left is None:  # Otherwise U is orthogonal by construction.
-        doubtful = min(max(_DOUBTFUL_ROUNDINGS * spectrum.rounding, doubtful), _DOUBTFUL[1])
+    doubtful = min(
+        max(_DOUBTFUL_ROUNDINGS * _rounding(spectrum, moments), _DOUBTFUL[0]), _DOUBTFUL[1]
+    )
     update = None
     if standardize and len(values) and moments.tally.nobs > 1:
         filters = ridge_filters(values, alphas)

@@ -175,7 +175,7 @@ def _sparse_sums(rows: SparseRows, places: Array, pulls: Floats, bread: Uncertai
 
     (matrix, centre) = centred_sparse(rows, bread.origin, bread.mean)
     count = len(bread.inverse.root)
-    kept, shape = np.flatnonzero(places >= 0), (places.max() + 1, len(places))
+    kept, shape = np.flatnonzero(places >= 0), (places.max(initial=-1) + 1, len(places))
     sums = np.empty((shape[0], len(pulls), 1 + count))
     for t, pull in enumerate(pulls):
         members = csr_array((pull[kept], (places[kept], kept)), shape)
