@@ -222,6 +222,13 @@ def test_hypotheses_are_tested(run):
     assert_allclose(tests["x = 1"]["pvalue"], expected.pvalue)
 
 
+def test_predict_from_one_category_whose_level_is_na(run):
+    Path("regions.csv").write_text("g,y\nEU,1\nNA,4\nEU,3\nNA,6\n")
+    run("ols", "y ~ g", "regions.csv", "--na", "", "--save", "model.json")
+    rows = pd.read_csv(io.StringIO(run("predict", "model.json", "regions.csv").out))
+    assert_allclose(rows.prediction, [2, 5, 2, 5])
+
+
 def test_predict_copies_columns_that_share_a_name(run):
     run("ols", "y ~ x", "data.csv", "--save", "model.json")
     parquet.write_table(pa.table([[1.0], [2], [3]], names=["x", "a", "a"]), "twice.parquet")

@@ -237,7 +237,7 @@ def _is_labels(design: Design, data: Any) -> bool:
     never the files that happen to exist."""
     items = data if isinstance(data, list | tuple) else [data]
     texts = [item for item in items if isinstance(item, str)]
-    if not design.levels or not texts:
+    if not design.levels or not texts or isinstance(data, Stream):  # A stream is a tuple too.
         return False
     levels = {str(level) for known in design.levels.values() for level in known}
     if not levels.isdisjoint(texts):
