@@ -236,7 +236,9 @@ def _read_adjusted(block: Block, errors: Errors, plane: Floats, centred: bool) -
         noise += (variances[:-1] - shift * pull[:-1]) @ precision[rows]
         value += (precision[rows] * miss) @ miss
         if len(normal) > 2:
-            largest = np.maximum(largest, (variances * (inverse * (weights > 0))).max(axis=1))
+            largest = np.maximum(
+                largest, (variances * (inverse * (weights > 0))).max(axis=1, initial=0.0)
+            )
     adjusted = read_moments(Block((points.T,), block.rows, 0, Weighting(precision)), 1, centred)
     observed = read_moments(block.reweighted(precision), 1, centred)
     return Adjusted(adjusted, noise, observed, largest, value)
