@@ -1,6 +1,7 @@
 """Unusual types of column give the fit of the values that they stand for."""
 
 from decimal import Decimal
+from pathlib import Path
 
 import narwhals as nw
 import numpy as np
@@ -108,6 +109,12 @@ def test_large_ids_stay_apart(name, gap):
     assert_allclose(clustered.se, lw.ols(STEPS, Y, cluster=GROUP).se, rtol=1e-12)
     folded = lw.ridge("y ~ x", data, folds="id")
     assert_allclose(folded.coef, lw.ridge(STEPS, Y, folds=GROUP).coef, rtol=1e-12)
+
+
+def test_a_model_saved_with_rounded_ids_still_finds_its_levels(tmp_path):
+    lw.load(Path(__file__).parents[1] / "fixtures/v1-decimal-ids.json").save(tmp_path / "v2.json")
+    ids = decimals(pa.decimal128(38, 0))([10**18 + n for n in (1, 1001, 2001)])
+    assert_allclose(lw.load(tmp_path / "v2.json").predict({"id": ids}), [2, 3, 5])
 
 
 def test_batches_that_store_ids_in_different_types_agree():

@@ -124,7 +124,8 @@ def _one_axis_or_more(name: str, values: Any) -> Any:
 
 def is_dask(values: Any) -> bool:
     """Whether this is a Dask array, frame or series."""
-    return _is_dask_type(type(values))
+    kind: type = type(values)
+    return _is_dask_type(kind)
 
 
 @cache

@@ -64,6 +64,8 @@ def level_finder(levels: Sequence[Level]) -> Callable[[Level], int | None]:
             return place
         if isinstance(label, str):
             return next((places[form] for form in _other_forms(label) if form in places), None)
+        if (place := places.get(float(label))) is not None and isinstance(levels[place], float):
+            return place  # A level that is a float stands for every number that rounds to it.
         if not spelt:
             for place, level in enumerate(levels):
                 spelt.setdefault(_value(level), []).append(place)

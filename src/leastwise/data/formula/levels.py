@@ -154,7 +154,7 @@ def level_codes(factor: Factor, levels: Sequence[Level], table: Table, states: S
 def coding_of(factor: Factor, levels: Sequence[Level], reduced: bool) -> Coding:
     """The columns of a category, which has one fewer than its levels if `reduced`."""
     kind, reference = _contrast(factor)
-    places = np.arange(len(levels), dtype=np.int32)
+    places, levels = np.arange(len(levels), dtype=np.int32), list(map(as_level, levels))
     if not reduced or not levels:
         return Coding([f"{factor.name}[{level}]" for level in levels], places)
     if kind in ("treatment", "sas") or len(levels) == 1:

@@ -40,3 +40,9 @@ def _migrate_terms(encoder: dict[str, Any]) -> None:
     for state in encoder["transforms"]:
         if "knots" in state:
             state["spans_constant"] = False  # So the spline keeps all its columns.
+    for _, levels in encoder["levels"]:
+        # Long decimal IDs were read as floats. If every long level is one, it stands for all the
+        # IDs that round to it.
+        long = {level for level in levels if isinstance(level, int) and 2**53 < abs(level) < 1e308}
+        if all(level == float(level) for level in long):
+            levels[:] = [float(v) if isinstance(v, int) and v in long else v for v in levels]
