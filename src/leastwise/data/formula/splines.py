@@ -12,6 +12,8 @@ from leastwise.passes.block import Floats
 SPLINES = ("bs", "cr", "cc")
 # With fewer pieces than this, formulaic's cyclic basis is not smooth.
 _FEWEST_CYCLIC_PIECES = 3
+# Columns that add up to one do so far more closely than this, and others miss by far more.
+_SUM_ROUNDING = 1e-6
 
 
 def learn_spline(node: Node, values: Floats) -> dict[str, Any]:
@@ -24,7 +26,7 @@ def learn_spline(node: Node, values: Floats) -> dict[str, Any]:
     columns = _evaluate(node, values, settings, state)
     if node.operation == "cc" and len(state["knots"]) <= _FEWEST_CYCLIC_PIECES:
         raise _failure(node, "A cycle needs at least two inner knots. Raise df, or add knots.")
-    state["spans_constant"] = np.allclose(sum(columns.values()), 1.0)
+    state["spans_constant"] = np.abs(sum(columns.values()) - 1.0).max() < _SUM_ROUNDING
     return {name: np.asarray(value).tolist() for name, value in state.items()}
 
 
