@@ -131,3 +131,11 @@ def condition(problem, rank):
         return 1.0
     values = np.linalg.svd(X[:, norms > 0] / norms[norms > 0], compute_uv=False)
     return values[0] / max(values[rank - 1], 1e-300)
+
+
+def rounding(problem):
+    """How many times its spread a column is from zero, where that leaves it rounded."""
+    X = problem.X[problem.loss > 0]
+    spreads = _spreads(X, problem.loss[problem.loss > 0], problem.intercept)
+    rounded = (spreads > 0) & (X != np.round(X)).any(axis=0)
+    return np.max(np.abs(X[:, rounded]).max(axis=0) / spreads[rounded], initial=1.0)

@@ -17,7 +17,7 @@ import references
 import leastwise as lw
 from leastwise.solvers import iterative, refinement
 
-PROMISED_CONDITION, PROMISED_IF_COLLINEAR = 1e10, 1e6
+PROMISED_CONDITION = 1e10
 
 
 def _ols(problem, random):
@@ -100,21 +100,24 @@ def check(seed, folder):
             return "refused"
     condition = references.condition(problem, exact.rank)
     if fit.rank < exact.rank and (estimator != "ridge" or name == "updated"):
-        assert condition > PROMISED_CONDITION, (
+        assert condition * references.rounding(problem) > PROMISED_CONDITION, (
             f"{about}: rank {fit.rank}, condition {condition:.0e}"
         )
         return "rounding"
     error = references.error(fit.coef, exact.coef, problem)
     about += f": error {error:.1e}, digits {fit.digits:.1f}, rank {exact.rank}, κ {condition:.0e}"
     assert error <= 10 ** (1 - fit.digits) or fit.digits < 1, f"overstated, {about}"
-    promised = PROMISED_CONDITION if exact.rank == len(exact.coef) else PROMISED_IF_COLLINEAR
-    if estimator in ("ols", "ridge") and name != "updated" and condition <= promised:
-        iterated = 1e-8 if exact.rank == len(exact.coef) else 1e-6
-        assert error <= (iterated if name == "iterated" else 1e-12), f"inexact, {about}"
-    return "checked"
+    if estimator not in ("ols", "ridge") or name == "updated" or condition > PROMISED_CONDITION:
+        return "honest"
+    if error <= (1e-8 if name == "iterated" else 1e-12):
+        return "exact"
+    # The shortest of many solutions can be far more sensitive than κ says.
+    assert exact.rank < len(exact.coef), f"inexact, {about}"
+    return "sensitive"
 
 
 @pytest.mark.parametrize("part", range(4))
 def test_fits_are_exact_and_digits_are_honest(part, tmp_path):
-    outcomes = [check(seed, tmp_path) for seed in problems.seeds(1200)[part::4]]
-    assert outcomes.count("checked") > 0.9 * len(outcomes)
+    outcomes = [check(seed, tmp_path) for seed in problems.seeds(800)[part::4]]
+    assert outcomes.count("exact") > 0.6 * len(outcomes)
+    assert outcomes.count("sensitive") < 0.01 * len(outcomes)

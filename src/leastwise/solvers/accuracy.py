@@ -33,11 +33,14 @@ class Answer(NamedTuple):
     neglected: float = 0.0  # The further error, had ridge fitted directions that are only rounding.
 
 
-def goes_by_range(tally: Tally, intercept: bool) -> bool:
-    """Whether ranges must stand in for the spreads, as the norms are uncentred or unevenly weighted."""
-    if not intercept:
-        return True
+def is_uneven(tally: Tally) -> bool:
+    """Whether some rows weigh far more than others."""
     return math.log(tally.weight / tally.nobs / _UNEVEN) > tally.log_weight / tally.nobs
+
+
+def goes_by_range(tally: Tally, intercept: bool) -> bool:
+    """Whether ranges must stand in for the spreads, which the norms would not show."""
+    return not intercept or is_uneven(tally)
 
 
 @routine
@@ -90,6 +93,11 @@ def centre_of(moments: Moments, schema: Schema) -> Floats:
 def with_intercept(error: float, coef: Floats, moments: Moments, schema: Schema) -> float:
     """The error of all the coefficients, given that of the slopes, whose errors each move the
     intercept by their column's mean."""
-    sizes = coefficient_sizes(coef, moments.norms, moments, schema)
-    moved = np.where(coef[:, 1:] == 0, 0.0, sizes[:, 1:]) * centre_of(moments, schema)
-    return max(error, worst_share(error * column_norms(moved.T), sizes[:, 0]))
+    norms, slopes = moments.norms, coef[:, 1:]
+    count = slopes.shape[1]
+    with np.errstate(all="ignore"):
+        sizes = np.maximum(np.abs(slopes), norms[count:, None] / norms[:count])
+        errors = error * np.where(slopes == 0, 0.0, sizes)
+        level = column_norms((errors * centre_of(moments, schema)).T)
+    sizes = coefficient_sizes(coef, norms, moments, schema)
+    return max(error, worst_share(np.column_stack([level, errors]), sizes))

@@ -93,6 +93,12 @@ def invert_triangle(triangle: Floats) -> Floats | None:
     return None if failure else transposed.T
 
 
+def corrected(projection: Floats, triangle: Floats, root: Floats) -> Floats:
+    """What `root` must multiply to solve triangle @ x = projection as well as substitution would.
+    Otherwise the inverse's rounding, which goes with its largest row, falls on every unknown."""
+    return projection + (projection - triangle @ (root @ projection))
+
+
 def noise_floor(columns: int) -> float:
     """The rounding that a QR or an SVD adds by itself to each unit column."""
     return 16 * EPSILON * (2 + math.sqrt(columns))

@@ -18,7 +18,14 @@ from leastwise.passes.block import EPSILON, Array, Floats, Schema, Source
 from leastwise.passes.doubledouble import added
 from leastwise.passes.moments import Moments, column_norms
 from leastwise.passes.residuals import Plane, gradient_pass
-from leastwise.solvers.accuracy import ENOUGH, Answer, centre_of, coefficient_sizes, worst_share
+from leastwise.solvers.accuracy import (
+    ENOUGH,
+    Answer,
+    centre_of,
+    coefficient_sizes,
+    is_uneven,
+    worst_share,
+)
 from leastwise.solvers.conditioning import ROUNDING, random_probe, squared_share
 from leastwise.solvers.planes import coefficients
 from leastwise.solvers.rank import Basis, Dependence
@@ -60,7 +67,8 @@ class Deficient:
 
     def estimated(self, answer: Answer) -> Answer:
         """The answer with the error that the factor alone can vouch for."""
-        trust_zeros = self.basis.inverse.amplification < _PLAIN_ZEROS
+        plain = self.basis.inverse.amplification < _PLAIN_ZEROS
+        trust_zeros = plain and not is_uneven(self.moments.tally)
         return answer._replace(error=self._estimate(answer, trust_zeros))
 
     def checked(self, answer: Answer, source: Source | None, chosen: Array) -> Answer:
@@ -189,7 +197,8 @@ class Deficient:
             current = self._judged(answer, plane, found, levels[:targets])
             if current.error <= ENOUGH:
                 return current
-            best = min(best, current, key=lambda candidate: candidate.error)
+            if current.error < best.error / 2:
+                best = current
             if passes >= _LEAST_PASSES and not current.error < earlier / 2:
                 break
             steps = np.column_stack([levels - found.steps @ centre, found.steps])

@@ -84,7 +84,7 @@ class LeastSquares(Spec):
                 return self._interpolated(moments, schema, source, *found)
         basis = find_basis(moments, inverse, schema, in_order=self.collinear == "drop")
         answer = solve_exactly(
-            moments, basis.inverse, basis.projection, basis.leftover, schema, source
+            moments, basis.inverse, basis.for_root(moments), basis.leftover, schema, source
         )
         rank = basis.rank + schema.intercept
         df = tally.nobs - rank

@@ -11,7 +11,7 @@ from leastwise.passes.block import Array, Floats, Schema, Source
 from leastwise.passes.moments import Moments, column_norms
 from leastwise.passes.residuals import Plane
 from leastwise.solvers.accuracy import Answer
-from leastwise.solvers.conditioning import Inverse, inverse_from, invert_triangle
+from leastwise.solvers.conditioning import Inverse, corrected, inverse_from, invert_triangle
 from leastwise.solvers.dual import dual_gram, dual_solver
 from leastwise.solvers.dualcheck import dual_answer
 from leastwise.solvers.measure import keeps_residual
@@ -136,10 +136,14 @@ class Penalised:
         leftover = np.hypot(moments.leftover, column_norms(rest))
         norms = moments.norms
         norms[:predictors] = np.hypot(norms[:predictors], roots)
-        root = invert_triangle(triangle / norms[:predictors]) if norms[:predictors].all() else None
-        inverse = None if root is None else inverse_from(root, norms)
-        if inverse is None or (not inverse.amplification < most and self._deficient):
+        if not norms[:predictors].all():
             return None
+        if (root := invert_triangle(triangle := triangle / norms[:predictors])) is None:
+            return None
+        inverse = inverse_from(root, norms)
+        if not inverse.amplification < most and self._deficient:
+            return None
+        projection = corrected(projection, triangle, root)
         # The leftover of a Gram matrix may be too rough to give the residual.
         rough = self.inverse is not None and not keeps_residual(moments)
         penalty = alpha, self.scales

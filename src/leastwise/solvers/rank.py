@@ -11,8 +11,10 @@ from scipy import linalg
 from leastwise.passes.block import EPSILON, Array, Floats, Schema
 from leastwise.passes.moments import Moments, column_norms
 from leastwise.solvers.conditioning import (
+    GRAM_AMPLIFICATION,
     Inverse,
     column_noise,
+    corrected,
     inverse_from,
     invert_triangle,
     noise_floor,
@@ -53,6 +55,15 @@ class Basis(NamedTuple):
     blur: Floats = np.empty(
         0
     )  # The share of each column's own direction that is only its rounding.
+
+    def for_root(self, moments: Moments) -> Floats:
+        """The projection from which the inverse's root gives the most accurate slopes."""
+        root, norms, _, amplification = self.inverse
+        if self.factors is not None:
+            return corrected(self.projection, self.factors[2], root[self.factors[0]])
+        if amplification <= GRAM_AMPLIFICATION:
+            return self.projection
+        return corrected(self.projection, moments.triangle / norms[: len(root)], root)
 
 
 def find_basis(moments: Moments, inverse: Inverse | None, schema: Schema, in_order: bool) -> Basis:

@@ -30,11 +30,10 @@ _LEADING_SHARE, _SPARE_COMPONENTS, _LEADING_ERROR = 5, 10, 5e-12
 
 
 class Reduced(NamedTuple):
-    """For collinear X: how its columns depend, the way to drop null parts, and Uᵀ X / scales."""
+    """For collinear X: how its columns depend, and the way to drop null parts."""
 
     dependence: Dependence
     shorten: Shortener
-    loadings: Floats
 
 
 class Spectrum(NamedTuple):
@@ -51,6 +50,7 @@ class Spectrum(NamedTuple):
     reduced: Reduced | None = None
     basis: Basis | None = None  # If the SVD was taken of one, with the `turn` from its axes to U's.
     turn: Floats | None = None
+    loadings: Floats | None = None  # Uᵀ X / scales, likewise.
 
     def directions(self, count: int | None = None) -> Floats:
         """The first columns of V."""
@@ -71,11 +71,10 @@ class Spectrum(NamedTuple):
         weights = (filters / self.values[:, None] * self.image).T
         if self.right is not None:
             slopes = weights @ self.right.T
-            if self.reduced is not None:
-                # V's rounding is large next to the slope of a large column: correct it, and
-                # remove its null part.
-                missed = filters * self.image - self.reduced.loadings @ slopes.T
+            if self.loadings is not None:  # V's rounding is large next to a large column's slope.
+                missed = filters * self.image - self.loadings @ slopes.T
                 slopes += (filters / self.values[:, None] * missed).T @ self.right.T
+            if self.reduced is not None:
                 slopes = self.reduced.shorten(slopes)
             return slopes / self.scales
         assert self.left is not None and self.rows is not None
@@ -184,7 +183,7 @@ def spectrum_of(
     reduced, turn = None, (turn @ left).T
     if basis.dependence is not None:
         shorten = Shortener(basis.dependence, norms / scales)
-        reduced = Reduced(basis.dependence, shorten, left.T @ matrix / scales)
+        reduced = Reduced(basis.dependence, shorten)
     return Spectrum(
         values=values,
         image=turn @ basis.projection,
@@ -197,6 +196,7 @@ def spectrum_of(
         reduced=reduced,
         basis=basis,
         turn=turn,
+        loadings=left.T @ matrix / scales,
     )
 
 
