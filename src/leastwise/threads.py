@@ -35,12 +35,15 @@ def _libraries(per_thread: bool) -> list[Any]:
     ]
 
 
-def _set_threads(library: Any, count: int) -> None:
+def _set_threads(counts: dict[Any, int]) -> None:
+    if not counts:
+        return
     # threadpoolctl ignores all threads but the one that controls OpenBLAS, and the last fit to
     # finish is seldom the one that started first. So take control, and leave it free again.
     OpenBLASController.clear_controlling_thread(force=True)
-    library.set_num_threads(count)
-    OpenBLASController.clear_controlling_thread()
+    for library, count in counts.items():
+        library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread(force=True)
 
 
 class _Hold:
@@ -51,20 +54,22 @@ class _Hold:
         self.limits: dict[Any, int] = {}
 
     def take(self) -> None:
-        if not self.holders:
-            self.limits = {each: each.get_num_threads() for each in _libraries(self.per_thread)}
-            for library, limit in self.limits.items():
-                if limit != 1:
-                    _set_threads(library, 1)
+        if not self.holders and (libraries := _libraries(self.per_thread)):
+            self.limits = {library: library.get_num_threads() for library in libraries}
+            _set_threads({library: 1 for library, limit in self.limits.items() if limit != 1})
         self.holders += 1
 
     def release(self) -> None:
         self.holders -= 1
-        if not self.holders:
-            for library, limit in self.limits.items():
-                # A count that someone else has set meanwhile is newer than the one we found.
-                if limit != 1 and library.get_num_threads() == 1:
-                    _set_threads(library, limit)
+        if not self.holders and self.limits:
+            # A count that someone else has set meanwhile is newer than the one we found.
+            _set_threads(
+                {
+                    library: limit
+                    for library, limit in self.limits.items()
+                    if limit != 1 and library.get_num_threads() == 1
+                }
+            )
 
 
 class _ThreadHold(_Hold, threading.local):

@@ -60,6 +60,7 @@ def test_alpha_and_its_score_are_scikit_learns(cv, rows, intercept):
 
 def test_a_fold_with_constant_y_scores_as_in_scikit_learn():
     assert_same_search((X, np.r_[np.full(50, 0.25), Y[50:]]), cv=4)
+    assert_same_search((X, np.full(200, 0.25)), cv=4)
 
 
 @pytest.mark.parametrize("cv", [3, ms.TimeSeriesSplit(2)])

@@ -1,6 +1,9 @@
 """What every wrapper does: check its parameters and rows, fit, and predict."""
 
+import inspect
+import math
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -66,7 +69,8 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def _parameters(self) -> dict[str, Any]:
         """As `get_params`, which takes longer than a small fit."""
-        return {n: value for n, value in vars(self).items() if n[0] != "_" and n[-1] != "_"}
+        wrapper: type = type(self)
+        return {name: getattr(self, name) for name in _parameter_names(wrapper)}
 
     def _rows(self, X: Any, y: Any, weights: Any, metadata: dict[str, Any], reset: bool) -> Rows:
         X = checked_predictors(self, X, reset)
@@ -84,28 +88,36 @@ class Regressor(RegressorMixin, BaseEstimator):
             for advice, instead in _REWORDED.items():
                 error.args = (str(error).replace(advice, instead),)
             raise
-        self.result_, self.coef_ = result, _slopes(result)
-        self.intercept_ = np.array(result.intercept)[()]
-        self._fitted_plane = self._plane()
+        coef = _coefficients(result)
+        coef = coef[0] if result.encoder.schema.single else coef
+        self.result_, self.coef_ = result, coef[..., 1:].copy()
+        self.intercept_ = coef[..., 0].copy()[()]
         self._describe(result)
         return self
 
     def _describe(self, result: lw.Fit) -> None:
         """Set the estimator's own attributes."""
 
-    def _plane(self) -> bytes:
-        return np.asarray(self.coef_).tobytes() + np.asarray(self.intercept_).tobytes()
+    def _is_as_fitted(self) -> bool:
+        """Whether `coef_` and `intercept_` are those of `result_`. Bytes compare fastest."""
+        if not hasattr(self, "result_"):
+            return False
+        coef = _coefficients(self.result_)
+        return (
+            np.asarray(self.coef_).tobytes() == coef[:, 1:].tobytes()
+            and np.asarray(self.intercept_).tobytes() == coef[:, 0].tobytes()
+        )
 
     def predict(self, X: Any) -> Floats:
         """The prediction for each row. If `coef_` or `intercept_` was edited, it is theirs."""
         if not hasattr(self, "coef_"):
             check_is_fitted(self, "coef_")
-        if self._plane() == getattr(self, "_fitted_plane", None):
+        if self._is_as_fitted():
             predictions = self.result_.predict(checked_predictors(self, X, reset=False))
         else:
             X = checked_predictors(self, X, reset=False, as_frame=False)
             predictions = X @ np.transpose(self.coef_) + self.intercept_
-        if not np.isfinite(predictions.sum()):
+        if not math.isfinite(predictions.sum()):
             usable = np.isfinite(predictions.reshape(len(predictions), -1)).all(axis=1)
             if not usable.all():
                 raise InputError(
@@ -119,17 +131,20 @@ class Regressor(RegressorMixin, BaseEstimator):
         return super().score(X, unmasked("y", y), unmasked("sample_weight", sample_weight))
 
 
-def _slopes(result: lw.Fit) -> Floats:
-    """As `coef_`, in which a dropped term has a slope of zero."""
-    slopes = result.slopes.T.copy()
-    if result.solution.aliased:
-        slopes[np.isnan(slopes)] = 0.0
-    return slopes
+@cache
+def _parameter_names(wrapper: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(wrapper).parameters)
+
+
+def _coefficients(result: lw.Fit) -> Floats:
+    """A row for each target: its intercept, then its slopes, which are zero for dropped terms."""
+    coef = result.solution.coef
+    return np.where(np.isnan(coef), 0.0, coef) if result.solution.aliased else coef
 
 
 def fit_options(model: Regressor, rows: Rows) -> dict[str, Any]:
     """The options that every estimator's call takes."""
-    return {"intercept": model.fit_intercept, **given(weights=rows.weights)}
+    return {"intercept": model.fit_intercept, "weights": rows.weights}
 
 
 def fit_spec(model: Regressor, spec: Spec, rows: Rows, **options: Any) -> lw.Fit:

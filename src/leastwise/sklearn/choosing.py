@@ -125,7 +125,7 @@ def _is_result(name: str) -> bool:
 
 
 def _results(model: Choosing) -> dict[str, Any]:
-    return {n: value for n, value in vars(model).items() if _is_result(n) or n == "_fitted_plane"}
+    return {n: value for n, value in vars(model).items() if _is_result(n)}
 
 
 def _kept(rows: Rows, earlier: list[Rows]) -> Rows:

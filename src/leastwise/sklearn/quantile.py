@@ -57,6 +57,5 @@ class QuantileRegressor(Regressor):
         ).slopes
         self.coef_ = coef[:columns].copy()
         self.intercept_ = coef[columns:].sum() - origin @ self.coef_
-        for name in vars(self).keys() & {"result_", "_fitted_plane"}:
-            delattr(self, name)
+        self.__dict__.pop("result_", None)
         return self

@@ -112,8 +112,9 @@ class RidgeCV(MultiOutputMixin, Choosing):
         variation, weight = result.solution.variation, result.solution.tally.weight
         errors = result.path.scores.reshape(-1, len(variation))
         unexplained = errors * weight / np.where(variation > 0, variation, 1.0) ** 2
-        # Where y is constant, scikit-learn takes R² to be zero.
-        self.best_score_ = self._best((spreads > 0).mean(axis=0) - unexplained)
+        # Where y is constant, scikit-learn takes R² to be zero, or one if the fit is perfect.
+        scored = (spreads > 0) | (variation == 0)
+        self.best_score_ = self._best(scored.mean(axis=0) - unexplained)
         return result
 
     def _spec(self) -> ridge.Ridge:
@@ -132,8 +133,15 @@ class RidgeCV(MultiOutputMixin, Choosing):
         alphas = self.alphas
         if alphas is None:
             alphas = fit_spec(self, self._spec(), rows).path.candidates
-        parameters = self._parameters() | {"alphas": np.array(alphas, float, ndmin=1), "cv": cv}
-        search = linear_model.RidgeCV(**parameters)
+        search = linear_model.RidgeCV(
+            np.array(alphas, float, ndmin=1),
+            fit_intercept=self.fit_intercept,
+            scoring=self.scoring,
+            cv=cv,
+            gcv_mode=self.gcv_mode,
+            store_cv_results=self.store_cv_results,
+            alpha_per_target=self.alpha_per_target,
+        )
         search.fit(rows.X, rows.y, rows.weights, **rows.metadata)
         self.best_score_ = search.best_score_
         if self.store_cv_results:
