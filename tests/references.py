@@ -137,5 +137,5 @@ def rounding(problem):
     """How many times its spread a column is from zero, where that leaves it rounded."""
     X = problem.X[problem.loss > 0]
     spreads = _spreads(X, problem.loss[problem.loss > 0], problem.intercept)
-    rounded = (spreads > 0) & (X != np.round(X)).any(axis=0)
+    rounded = (spreads > 0) & (np.round(X) != X).any(axis=0)
     return np.max(np.abs(X[:, rounded]).max(axis=0) / spreads[rounded], initial=1.0)

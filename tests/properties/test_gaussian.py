@@ -18,6 +18,8 @@ import leastwise as lw
 from leastwise.solvers import iterative, refinement
 
 PROMISED_CONDITION = 1e10
+# A column this many times its spread from zero is taken to be constant.
+CONSTANT_TO_THE_LAST_BIT = 1 / np.finfo(float).eps
 
 
 def _ols(problem, random):
@@ -103,6 +105,8 @@ def check(seed, folder):
         assert condition * references.rounding(problem) > PROMISED_CONDITION, (
             f"{about}: rank {fit.rank}, condition {condition:.0e}"
         )
+        return "rounding"
+    if references.rounding(problem) > CONSTANT_TO_THE_LAST_BIT:
         return "rounding"
     error = references.error(fit.coef, exact.coef, problem)
     about += f": error {error:.1e}, digits {fit.digits:.1f}, rank {exact.rank}, κ {condition:.0e}"

@@ -170,6 +170,7 @@ def test_the_format_covers_every_field_of_every_saved_class(path):
     not_stored = {
         "Design": {"text", "states"},  # As `formula` and `transforms`.
         "ArrayDesign": {"schema"},
+        "Folds": {"pairs", "spreads"},  # Only the choice needed them, and it is never made again.
         "Moments": {"row_roots"},
         "Prior": {"encoder"},  # The model's own agrees with it.
     }

@@ -1,5 +1,7 @@
 """Blocks that are mostly zeros, as compressed rows: sparse matrices, and large categories."""
 
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +65,12 @@ def _shape(piece: Piece) -> tuple[int, int]:
         return len(piece.columns), len(piece.columns)
     count = 1 if isinstance(piece, Rounded) or piece.ndim == 1 else piece.shape[1]
     return count, count
+
+
+def leading(pieces: Sequence[Piece], columns: int) -> Sequence[Piece]:
+    """The pieces that hold the first `columns`. No piece has both predictors and targets."""
+    ends = accumulate(_shape(piece)[0] for piece in pieces)
+    return [piece for piece, end in zip(pieces, ends, strict=True) if end <= columns]
 
 
 def _compressed(piece: Piece, rows: int) -> Compressed:

@@ -249,7 +249,7 @@ class Statistics:
 
     @property
     def digits(self) -> float:
-        """How many digits of the worst estimable coefficient are right."""
+        """How many digits of the worst coefficient are right."""
         return self.solution.digits
 
     @property

@@ -90,14 +90,16 @@ def centre_of(moments: Moments, schema: Schema) -> Floats:
     return (schema.base + moments.origin + moments.mean)[: moments.predictors]
 
 
-def with_intercept(error: float, coef: Floats, moments: Moments, schema: Schema) -> float:
+def with_intercept(
+    error: float, coef: Floats, moments: Moments, schema: Schema, lever: Floats | float = np.inf
+) -> float:
     """The error of all the coefficients, given that of the slopes, whose errors each move the
-    intercept by their column's mean."""
+    intercept by their column's mean. The intercept's error is at most `lever` times `error`."""
     norms, slopes = moments.norms, coef[:, 1:]
     count = slopes.shape[1]
     with np.errstate(all="ignore"):
         sizes = np.maximum(np.abs(slopes), norms[count:, None] / norms[:count])
         errors = error * np.where(slopes == 0, 0.0, sizes)
-        level = column_norms((errors * centre_of(moments, schema)).T)
+        level = np.fmin(column_norms((errors * centre_of(moments, schema)).T), lever * error)
     sizes = coefficient_sizes(coef, norms, moments, schema)
     return max(error, worst_share(np.column_stack([level, errors]), sizes))

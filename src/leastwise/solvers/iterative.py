@@ -190,12 +190,15 @@ class System:
         """XᵀW(y - Xw) in double-double, for the high and low parts of a vector."""
         count, terms = self.predictors, np.zeros((2, 1, 1 + self.predictors))
         terms[:, 0, 1:], terms[0, 0, 0] = vector[:, :count], -self.mean @ vector[0]
-        plane = np.zeros(len(self.mean)), terms, np.ones(1), np.array([target])
+        origin, units, chosen = np.zeros(len(self.mean)), np.ones(1), np.array([target])
 
         def part(number: int) -> Floats:
-            sums, rows = np.zeros((2, 1, count + 2)), self.problem.rows[number][:3]
-            weights = self.losses[number], _NOTHING
-            accumulate_residuals(*rows, *weights, *plane, np.empty((0, 0)), sums)
+            starts, columns, values, *_ = self.problem.rows[number]
+            rows, sums = (
+                (starts, columns, values, self.losses[number], _NOTHING),
+                np.zeros((2, 1, count + 2)),
+            )
+            accumulate_residuals(*rows, origin, terms, units, chosen, np.empty((0, 0)), sums)
             return sums
 
         high, low = reduce(added, map_in_order(part, range(len(self.losses))))[:, 0]

@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.errors import InputError, counted
 from leastwise.passes.block import Array, Floats, Schema, Source
 from leastwise.passes.moments import Moments, column_norms
-from leastwise.solvers.accuracy import Answer, with_intercept
+from leastwise.solvers.accuracy import Answer, centre_of, with_intercept
 from leastwise.solvers.aliasing import constant_terms
 from leastwise.solvers.conditioning import ROUNDING, Inverse
 from leastwise.solvers.constant import centred_variation_if_wide
@@ -173,7 +173,10 @@ class PrincipalComponents(Spec):
         error = max(error, spectrum.error(filters), few.rounding if few else 0.0)
         aliased, constants = constant_terms(moments, schema)
         plane, coef = plane_through_means(moments, spectrum.slopes(filters), schema)
-        error, residual = with_intercept(error, coef, moments, schema), spectrum.residual(filters)
+        with np.errstate(all="ignore"):
+            lever = spectrum.lever(centre_of(moments, schema), plane.slopes, most)
+        error = with_intercept(error, coef, moments, schema, lever)
+        residual = spectrum.residual(filters)
         if spectrum.reduced is not None:
             problem = spectrum.as_problem(filters.max(axis=1)[:, None], moments, schema, 0.0)
             error = max(error, problem.estimated(Answer(plane, coef, residual, error)).error)

@@ -25,7 +25,7 @@ from leastwise.passes.scores import (
     merge_group_sums,
     merge_lagged_products,
 )
-from leastwise.passes.sparse import SparseRows, sparse_rows
+from leastwise.passes.sparse import SparseRows, leading, sparse_rows
 from leastwise.passes.survey import MEAN, ORIGIN, SAFE_SIZE
 from leastwise.passes.transform import centred_sparse
 from leastwise.solvers.conditioning import invert_triangle, spectral_norm
@@ -123,16 +123,16 @@ def _pulls(block: Block, scoring: Scoring) -> Floats:
 
 def _centre_row(survey: Floats, weight: float, bread: Uncertainty) -> Floats:
     """The score that reweighted rows have in common: the rest is about their own centre."""
-    gap = (survey[ORIGIN] - bread.origin) + (survey[MEAN] - bread.mean)
-    scaled = (
-        np.nan_to_num(gap[: len(bread.inverse.root)])
-        / bread.inverse.norms[: len(bread.inverse.root)]
+    count = len(bread.inverse.root)
+    gap = (survey[ORIGIN, :count] - bread.origin[:count]) + (
+        survey[MEAN, :count] - bread.mean[:count]
     )
+    scaled = np.nan_to_num(gap) / bread.inverse.norms[:count]
     return np.sqrt(weight) * np.concatenate([[bread.level_root], scaled])
 
 
 def _by_gram(block: Block, bread: Uncertainty) -> Floats:
-    gram, count = read_gram(block, len(bread.scale), centred=True), len(bread.inverse.root)
+    gram, count = read_gram(block, 1, centred=True), len(bread.inverse.root)
     centre, norms = _centre_row(gram.survey, gram.tally.weight, bread), bread.inverse.norms[:count]
     middle = np.outer(centre, centre)
     middle[1:, 1:] += gram.square(count) / np.outer(norms, norms)
@@ -140,7 +140,7 @@ def _by_gram(block: Block, bread: Uncertainty) -> Floats:
 
 
 def _by_factor(block: Block, bread: Uncertainty) -> Floats:
-    moments, count = read_moments(block, len(bread.scale), centred=True), len(bread.inverse.root)
+    moments, count = read_moments(block, 1, centred=True), len(bread.inverse.root)
     factor = np.zeros((1 + count, 1 + count))
     factor[0] = _centre_row(moments.survey, moments.tally.weight, bread)
     factor[1:, 1:] = moments.triangle / bread.inverse.norms[:count]
@@ -162,6 +162,10 @@ def _read_independent(
         for _, _, columns in chunks(alone, centre=(bread.origin, bread.mean)):
             directions = bread.whiten(1.0, columns[: len(bread.inverse.root)])
             blind += list((directions / np.linalg.norm(directions, axis=0)).T)
+    if len(weights) > 1:  # Or each target's turn would read all the others.
+        block = Block(
+            [*leading(block.pieces, len(bread.inverse.root)), np.zeros(block.rows)], block.rows
+        )
     return np.array([summarise(block.reweighted(own), bread) for own in weights]), blind
 
 

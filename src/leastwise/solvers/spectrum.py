@@ -99,6 +99,16 @@ class Spectrum(NamedTuple):
         share = float((self.residual(filters) / np.where(size > 0, size, 1.0)).max())
         return min(4 * first + first**2 / ROUNDING * share, 1.0)
 
+    def lever(self, centre: Floats, slopes: Floats, count: int) -> Floats:
+        """How far the slopes' relative error can move the intercept, on `count` components.
+        Strong components err less than weak ones, and they hold most of a typical centre."""
+        values, directions = self.values[:count], self.directions(count)
+        parts = (centre / self.scales) @ directions
+        rest = centre / self.scales - directions @ parts
+        reach = np.hypot.reduce(np.concatenate([parts * (values[-1:] / values), rest]), initial=0.0)
+        natural = np.hypot(column_norms(self.image), self.leftover) / values.max(initial=0.0)
+        return reach * np.maximum(column_norms((slopes * self.scales).T), natural)
+
     def as_problem(
         self, filters: Floats, moments: Moments, schema: Schema, alpha: float
     ) -> Deficient:
