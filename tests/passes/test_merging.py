@@ -231,6 +231,9 @@ CALLS = {
     "quantile by sampling": lambda: sampled(*LONG, q=0.8),
     "quantile with ties": lambda: sampled(*map(np.round, LONG), q=0.3, _BAND_CELLS=6000),
     "quantile of an exact plane": lambda: sampled(LONG[0], LONG[0] @ [0.1, 0.3], q=0.5),
+    "quantile with many rows in doubt": lambda: sampled(
+        LONG[0], LONG[0] @ [0.1, 0.3], q=0.5, _BAND_CELLS=1500
+    ),
     "plot of a line": lambda: plotted("y ~ log(a + 9)", FRAME),
     "plot of a density": lambda: plotted("y ~ a + b", pd.concat([FRAME] * 100), kind="residuals"),
 }
