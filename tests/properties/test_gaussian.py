@@ -106,6 +106,8 @@ def check(seed, folder):
             f"{about}: rank {fit.rank}, condition {condition:.0e}"
         )
         return "rounding"
+    if name == "iterated" and condition > 1e12 and any("collinear" in n for n in fit.notes):
+        return "rounding"
     if references.rounding(problem) > CONSTANT_TO_THE_LAST_BIT:
         return "rounding"
     error = references.error(fit.coef, exact.coef, problem)

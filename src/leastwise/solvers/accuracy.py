@@ -91,15 +91,15 @@ def centre_of(moments: Moments, schema: Schema) -> Floats:
 
 
 def with_intercept(
-    error: float, coef: Floats, moments: Moments, schema: Schema, lever: Floats | float = np.inf
+    error: float, coef: Floats, moments: Moments, schema: Schema, most: Floats | float = np.inf
 ) -> float:
     """The error of all the coefficients, given that of the slopes, whose errors each move the
-    intercept by their column's mean. The intercept's error is at most `lever` times `error`."""
+    intercept by their column's mean. They are known to move it by no more than `most`."""
     norms, slopes = moments.norms, coef[:, 1:]
     count = slopes.shape[1]
     with np.errstate(all="ignore"):
         sizes = np.maximum(np.abs(slopes), norms[count:, None] / norms[:count])
         errors = error * np.where(slopes == 0, 0.0, sizes)
-        level = np.fmin(column_norms((errors * centre_of(moments, schema)).T), lever * error)
+        level = np.fmin(column_norms((errors * centre_of(moments, schema)).T), most)
     sizes = coefficient_sizes(coef, norms, moments, schema)
     return max(error, worst_share(np.column_stack([level, errors]), sizes))

@@ -135,13 +135,21 @@ class Solver:
                 return Conditioning(least, np.abs(vector * roots) > doubt)
         raise self._refusal()
 
+    @cached_property
+    def _penalty_tells(self) -> bool:
+        """Whether the penalty bounds the error, and is not lost beside the columns."""
+        return bool((self.penalty > EPSILON * self.diagonal)[self.system.active].all())
+
+    @property
+    def is_collinear(self) -> bool:
+        """Whether some direction is null, even with the penalty."""
+        return not self._penalty_tells and bool(self.conditioning.dependent.any())
+
     def accurate(self, target: int) -> tuple[Floats, float]:
         """The slopes, with -1 at the target, and a bound on their relative error."""
-        active = self.system.active
-        # A penalty bounds the error for nothing, unless it is lost beside the columns.
-        if (self.penalty[active] > EPSILON * self.diagonal[active]).all():
-            floor = np.where(active, self.penalty, np.inf)
-            return self._bounded(target, floor, np.zeros(len(active), bool))
+        if self._penalty_tells:
+            floor = np.where(self.system.active, self.penalty, np.inf)
+            return self._bounded(target, floor, np.zeros(len(floor), bool))
         least, dependent = self.conditioning
         return self._bounded(target, least * self.diagonal, dependent)
 

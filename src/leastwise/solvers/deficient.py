@@ -116,11 +116,10 @@ class Deficient:
 
     def _null_part(self, excess: Floats) -> Floats:
         """The part of w that is null, given the `_excess` of scales²·w."""
-        scaled, dependent = np.zeros((len(excess), len(self._norms))), self._dependence.dependent
         if self.shorten is None:
-            return scaled
-        scaled[:, dependent] = excess * (self._norms / self.scales)[dependent]
-        return (scaled - self.shorten(scaled)) / self.scales
+            return np.zeros((len(excess), len(self._norms)))
+        scaled = excess * (self._norms / self.scales)[self._dependence.dependent]
+        return self.shorten.null_part(scaled, len(self._norms)) / self.scales
 
     def _likely_excess(self, slopes: Floats, trust_zeros: bool) -> Floats:
         """The excess that rounding in the multiples may leave. A multiple that was set to zero is

@@ -25,7 +25,7 @@ _STEP, _MOST_CANDIDATES, _RISES = math.sqrt(10), 24, 2
 def _solution(system: System, alphas: Floats, collinear: str, notes: list[Note]) -> Solution:
     problem, moments = system.problem, system.moments
     solvers = {alpha: Solver(system, alpha) for alpha in alphas.tolist()}
-    if 0 in solvers and solvers[0].conditioning.dependent.any():
+    if any(solver.is_collinear for solver in solvers.values()):
         if collinear == "raise":
             raise InputError(
                 "The sparse columns are collinear. Remove some, or use collinear='min_norm'."

@@ -174,8 +174,8 @@ class PrincipalComponents(Spec):
         aliased, constants = constant_terms(moments, schema)
         plane, coef = plane_through_means(moments, spectrum.slopes(filters), schema)
         with np.errstate(all="ignore"):
-            lever = spectrum.lever(centre_of(moments, schema), plane.slopes, most)
-        error = with_intercept(error, coef, moments, schema, lever)
+            moved = spectrum.intercept_error(error, centre_of(moments, schema), plane.slopes, most)
+        error = with_intercept(error, coef, moments, schema, moved)
         residual = spectrum.residual(filters)
         if spectrum.reduced is not None:
             problem = spectrum.as_problem(filters.max(axis=1)[:, None], moments, schema, 0.0)

@@ -34,6 +34,19 @@ class Shortener:
         )
         return (self._orthogonal @ solved).T
 
+    def null_part(self, excess: Floats, predictors: int) -> Floats:
+        """The null part of slopes for which w_dependent - Cᵀ w_basis is `excess`.
+
+        Shortening them and subtracting would lose it to cancellation where C is large.
+        """
+        solved = np.empty((len(excess), len(self.basis)))
+        solved[:, self._pivots] = linalg.solve_triangular(
+            self._triangle, (excess @ self._orthogonal).T, check_finite=False
+        ).T
+        part = np.zeros((len(excess), predictors))
+        part[:, self.basis], part[:, self.dependent] = -solved, excess - solved @ self.multiples
+        return part - self(part)
+
     def __call__(self, slopes: Floats) -> Floats:
         """Slopes are (targets, predictors)."""
         if not len(self.basis):

@@ -99,15 +99,17 @@ class Spectrum(NamedTuple):
         share = float((self.residual(filters) / np.where(size > 0, size, 1.0)).max())
         return min(4 * first + first**2 / ROUNDING * share, 1.0)
 
-    def lever(self, centre: Floats, slopes: Floats, count: int) -> Floats:
-        """How far the slopes' relative error can move the intercept, on `count` components.
+    def intercept_error(self, error: float, centre: Floats, slopes: Floats, count: int) -> Floats:
+        """How far slopes with this relative `error` on `count` components can move the intercept.
         Strong components err less than weak ones, and they hold most of a typical centre."""
         values, directions = self.values[:count], self.directions(count)
         parts = (centre / self.scales) @ directions
-        rest = centre / self.scales - directions @ parts
-        reach = np.hypot.reduce(np.concatenate([parts * (values[-1:] / values), rest]), initial=0.0)
-        natural = np.hypot(column_norms(self.image), self.leftover) / values.max(initial=0.0)
-        return reach * np.maximum(column_norms((slopes * self.scales).T), natural)
+        outside = np.hypot.reduce(centre / self.scales - directions @ parts, initial=0.0)
+        inside = np.hypot.reduce(parts / values, initial=0.0)
+        variation = np.hypot(column_norms(self.image), self.leftover)
+        size = np.maximum(column_norms((slopes * self.scales).T), variation / values.max(initial=0))
+        turned = error * size * (outside + inside * values[-1:].sum())
+        return turned + min(self.rounding, error) * variation * inside
 
     def as_problem(
         self, filters: Floats, moments: Moments, schema: Schema, alpha: float
