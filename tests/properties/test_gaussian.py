@@ -101,7 +101,9 @@ def check(seed, folder):
             assert name == "iterated" and "iterative solve" in str(refusal), f"{about}: {refusal}"
             return "refused"
     condition = references.condition(problem, exact.rank)
-    if fit.rank < exact.rank and (estimator != "ridge" or name == "updated"):
+    # With the rows at hand, ridge can measure what a null direction costs, unless an offset hid it.
+    measured = estimator == "ridge" and name != "updated" and references.rounding(problem) < 1e6
+    if fit.rank < exact.rank and not measured:
         assert condition * references.rounding(problem) > PROMISED_CONDITION, (
             f"{about}: rank {fit.rank}, condition {condition:.0e}"
         )
