@@ -16,6 +16,7 @@ import leastwise as lw
 from leastwise.solvers import baseline, pinball
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+OVERFLOWING = 9655  # A problem on which the search in float64 breaks down.
 
 
 def lengthened(problem, random):
@@ -78,7 +79,7 @@ def exact_residuals(fit, X, y):
     return rows * (high + low), np.abs(np.c_[np.ones(len(y)), X]) @ np.abs(terms[0, 0])
 
 
-@pytest.mark.parametrize("seed", problems.seeds(150))
+@pytest.mark.parametrize("seed", [*problems.seeds(150), OVERFLOWING])
 def test_the_fit_is_the_exact_optimum_and_knows_its_digits(seed, tmp_path):
     fit, problem, q = fitted(seed, tmp_path)
     kept = problem.loss > 0

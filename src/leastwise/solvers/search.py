@@ -62,6 +62,8 @@ def find_candidate(problem: Problem, source: Source, baseline: Baseline) -> Cand
         return solve_directly(problem, everything)
     search = _Search(problem, source, baseline)
     for number in range(_MOST_ROUNDS):
+        if not np.isfinite(search.position[:3]).all():  # A sample's simplex has broken down.
+            return None
         if (optimum := search.round(number)) is not None or search.cuts == MOST_CUTS:
             return optimum
     return None
