@@ -1,27 +1,31 @@
 """Linear regression that is right to the last digits and runs at the speed of the machine."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from leastwise.support import forks  # noqa: F401  It must see any fork, also one before the first fit.
+from leastwise.support.errors import FitWarning, InputError
 
-from leastwise import forks  # noqa: F401  It must see any fork, also one before the first fit.
-from leastwise.errors import FitWarning, InputError
-
-if TYPE_CHECKING:
-    from leastwise.api.absolute import lad, quantile
-    from leastwise.api.gaussian import bayes, ols, pcr, ridge
-    from leastwise.api.total import tls
-    from leastwise.data.files.scan import scan
-    from leastwise.results.comparison import compare
-    from leastwise.results.fit import Fit
-    from leastwise.results.storage import load
-    from leastwise.solvers.prior import Prior
+# Lazy, so that importing the package, or asking for --help, does not wait for Numba.
+lazy from leastwise.data.files.scan import scan
+lazy from leastwise.estimators.bayes.estimator import BayesFit, bayes
+lazy from leastwise.estimators.bayes.prior import Prior
+lazy from leastwise.estimators.ols import ols
+lazy from leastwise.estimators.pcr import PCRFit, pcr
+lazy from leastwise.estimators.quantile.estimator import QuantileFit, lad, quantile
+lazy from leastwise.estimators.ridge import RidgeFit, ridge
+lazy from leastwise.estimators.tls.estimator import tls
+lazy from leastwise.results.comparison import compare
+lazy from leastwise.results.fit import Fit
+lazy from leastwise.results.storage import load
 
 __version__ = "0.1.0"
 __all__ = [
+    "BayesFit",
     "Fit",
     "FitWarning",
     "InputError",
+    "PCRFit",
     "Prior",
+    "QuantileFit",
+    "RidgeFit",
     "bayes",
     "compare",
     "lad",
@@ -33,26 +37,3 @@ __all__ = [
     "scan",
     "tls",
 ]
-
-# Loaded on first use, so that importing the package, or asking for --help, does not wait for Numba.
-_HOMES = {
-    **dict.fromkeys(("ols", "ridge", "bayes", "pcr"), "api.gaussian"),
-    **dict.fromkeys(("lad", "quantile"), "api.absolute"),
-    "load": "results.storage",
-    "scan": "data.files.scan",
-    "tls": "api.total",
-    "Prior": "solvers.prior",
-    "compare": "results.comparison",
-    "Fit": "results.fit",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'leastwise' has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f"leastwise.{_HOMES[name]}"), name)
-    return value
-
-
-def __dir__() -> list[str]:
-    return __all__

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import leastwise as lw
 from leastwise.data import streams
 from leastwise.data.files import delimited, text
-from leastwise.solvers import refinement
+from leastwise.linalg import refinement
 
 FORMULA = "signal ~ conc + price + région + day + flag"
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import leastwise as lw
-from leastwise.solvers import iterative
+from leastwise.linalg import iterative
 
 
 def problem(rows=400, columns=30, density=0.15):

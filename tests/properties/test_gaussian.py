@@ -15,7 +15,7 @@ import pytest
 import references
 
 import leastwise as lw
-from leastwise.solvers import iterative, refinement
+from leastwise.linalg import iterative, refinement
 
 PROMISED_CONDITION = 1e10
 # A column this many times its spread from zero is taken to be constant.

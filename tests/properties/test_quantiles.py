@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import leastwise as lw
-from leastwise.solvers import baseline, pinball
+from leastwise.estimators.quantile import baseline, pinball
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
 OVERFLOWING = 9655  # A problem on which the search in float64 breaks down.

@@ -15,9 +15,9 @@ import pandas as pd
 import pytest
 
 import leastwise as lw
+from leastwise.results.solution import Spec
 from leastwise.results.storage.estimators import ESTIMATORS
 from leastwise.results.storage.files import checksum
-from leastwise.solvers.solution import Spec
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
 
@@ -359,3 +359,10 @@ def test_any_edit_gives_a_usable_fit_or_an_input_error(case, path):
             owner[key] = draw.choice(others)
         with contextlib.suppress(lw.InputError):
             behaviour(lw.load(rewritten(document, path)), *data_of(case))
+
+
+@pytest.mark.parametrize("call", [lw.ols, lw.lad])
+def test_clustered_errors_of_collinear_columns_are_saved(call, path):
+    X = rng.normal(size=(80, 3))
+    fit = call(X[:, [0, 1, 2, 0]], rng.normal(size=80), cluster=np.arange(80) % 7, collinear="drop")
+    np.testing.assert_array_equal(reloaded(fit, path).se, fit.se)

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 
 import leastwise as lw
 from leastwise import sklearn as ours
-from leastwise.solvers.iterative import MOST_FACTORED
+from leastwise.linalg.iterative import MOST_FACTORED
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best alpha is the")
 RANDOM = np.random.default_rng(0)

@@ -17,7 +17,8 @@ from sklearn.base import clone
 
 import leastwise as lw
 from leastwise import sklearn as ours
-from leastwise import threads
+from leastwise.estimators.ols import LeastSquares
+from leastwise.support import threads
 
 X, Y = exact.ordinary()
 SHARED = ["LinearRegression", "Ridge", "RidgeCV", "BayesianRidge", "QuantileRegressor"]
@@ -127,9 +128,9 @@ def test_a_parameter_that_would_change_the_answer_is_never_ignored(model):
 
 
 def test_n_jobs_limits_the_threads(monkeypatch):
-    seen, ols, usual = [], lw.ols, threads.thread_count()
+    seen, solve, usual = [], LeastSquares.solve, threads.thread_count()
     monkeypatch.setattr(
-        lw, "ols", lambda *rows, **more: seen.append(threads.thread_count()) or ols(*rows, **more)
+        LeastSquares, "solve", lambda *both: seen.append(threads.thread_count()) or solve(*both)
     )
     ours.LinearRegression(n_jobs=1).fit(X, Y)
     assert seen == [1] and threads.thread_count() == usual

@@ -15,9 +15,9 @@ import leastwise as lw
 from leastwise.cli import console
 from leastwise.cli.options import MODEL, OUTPUT, READING, chosen
 from leastwise.data.formula.design import Design
-from leastwise.errors import InputError, require_choice
 from leastwise.results import layout, summary
 from leastwise.results.statistics import UNDETERMINED
+from leastwise.support.errors import InputError, require_choice
 
 _FORMATS = {"text": layout.as_text, "markdown": layout.as_markdown, "latex": layout.as_latex}
 
@@ -121,7 +121,7 @@ def _prior(options: dict[str, Any]) -> None:
     }
     if "prior" in options:
         earlier = lw.load(options["prior"])
-        if stated or "posterior" not in earlier.solution.details:
+        if stated or not hasattr(type(earlier), "posterior"):
             raise InputError(
                 "--prior takes a model saved by `bayes`, in place of --prior-mean and --prior-sd."
             )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from leastwise.output import unwritable
+from leastwise.support.output import unwritable
 
 
 def prepare() -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, get_origin
 
 import typer
 
-from leastwise.errors import InputError
+from leastwise.support.errors import InputError
 
 # A comma inside brackets belongs to a term's name, as in poly(x, 2).
 _COMMA = re.compile(r",(?![^()\[\]]*[)\]])")

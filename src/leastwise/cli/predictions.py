@@ -15,10 +15,10 @@ from leastwise.data.formula.design import Design
 from leastwise.data.opening import request_for
 from leastwise.data.rowoptions import column_names
 from leastwise.data.streams import Batch, Request, Stream
-from leastwise.errors import InputError, require_choice
-from leastwise.output import replacing
-from leastwise.progress import progress
 from leastwise.results.fit import Fit
+from leastwise.support.errors import InputError, require_choice
+from leastwise.support.output import replacing
+from leastwise.support.progress import progress
 
 # A spreadsheet would run text that starts like this, unless it is only a number.
 _FORMULA_START, _HARMLESS = r"^\s*[=+@-]", r"(?i)^\s*[-+]?([0-9.,' ]*(e[-+]?[0-9]+)?|inf|nan)\s*%?$"

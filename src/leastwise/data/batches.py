@@ -10,8 +10,8 @@ import narwhals as nw
 
 from leastwise.data.frames import Frame, as_frame, require_column
 from leastwise.data.streams import Batch, Request, Stream, batch_rows
-from leastwise.errors import InputError
-from leastwise.forks import polars_may_hang
+from leastwise.support.errors import InputError
+from leastwise.support.forks import polars_may_hang
 
 
 def _is_file(data: Any) -> bool:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from leastwise.passes.block import Floats, Pass, merge_as_tree
-from leastwise.threads import map_in_order
+from leastwise.kernels.arrays import Floats
+from leastwise.rows.block import Pass, merge_as_tree
+from leastwise.support.threads import map_in_order
 
 # A block should be worth a hand-over to a thread (in multiply-adds, with a charge for reading),
 # small enough that its temporary columns and its rounding stay small, and long next to its width.

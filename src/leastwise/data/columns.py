@@ -12,9 +12,10 @@ from typing import Any, Literal
 import numpy as np
 lazy import pandas as pd
 
-from leastwise.errors import InputError
-from leastwise.passes.block import EPSILON, Array, Floats, Piece
-from leastwise.passes.ticks import NO_TICKS, rebase
+from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.ticks import NO_TICKS, rebase
+from leastwise.rows.block import Piece
+from leastwise.support.errors import InputError
 
 type Kind = Literal["number", "time", "label"]
 type Level = str | int | float | bool

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.data.columns import Column, label_hashes
-from leastwise.passes.block import Array
-from leastwise.passes.hashing import mix_into, pick_by_value
+from leastwise.kernels.arrays import Array
+from leastwise.kernels.hashing import mix_into, pick_by_value
 
 
 class Fingerprint(NamedTuple):

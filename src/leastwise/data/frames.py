@@ -22,7 +22,7 @@ from leastwise.data.series import (
     from_polars,
     is_series,
 )
-from leastwise.errors import InputError, listing, suggestion
+from leastwise.support.errors import InputError, listing, suggestion
 
 
 class Frame(NamedTuple):

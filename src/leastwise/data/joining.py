@@ -10,8 +10,8 @@ import numpy as np
 
 from leastwise.data.columns import SHORTEST_CHUNK, Column, Level, all_missing, holds_huge_integers
 from leastwise.data.labels import in_natural_order
-from leastwise.passes.block import Array
-from leastwise.passes.ticks import NO_TICKS
+from leastwise.kernels.arrays import Array
+from leastwise.kernels.ticks import NO_TICKS
 
 
 def concatenated(parts: Sequence[Column]) -> Column:

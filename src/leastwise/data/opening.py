@@ -38,9 +38,9 @@ from leastwise.data.sources import (
 from leastwise.data.sparse import SparseX, is_sparse_matrix, sparse_x
 from leastwise.data.streams import Request, Stream, as_requested, stream_tables, table_of
 from leastwise.data.table import MemoryTables, Table, Tables
-from leastwise.errors import InputError, counted, listing
-from leastwise.limits import require_room
-from leastwise.passes.block import Source
+from leastwise.rows.block import Source
+from leastwise.support.errors import InputError, counted, listing
+from leastwise.support.limits import require_room
 
 type Encoder = Design | ArrayDesign
 

@@ -9,9 +9,10 @@ lazy import pandas as pd
 from leastwise.data.columns import Column, label_column, label_hashes
 from leastwise.data.labels import Numeral
 from leastwise.data.series import as_column
-from leastwise.errors import InputError, counted
-from leastwise.passes.block import Array, Floats, Weighting
-from leastwise.passes.ticks import NO_TICKS
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.ticks import NO_TICKS
+from leastwise.rows.block import Weighting
+from leastwise.support.errors import InputError, counted
 
 _ERROR_SIZE = (
     lambda v: (v < 1e150) & ((v > 1e-150) | (v == 0)),

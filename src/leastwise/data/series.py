@@ -18,9 +18,9 @@ from leastwise.data.columns import (
     label_column,
 )
 from leastwise.data.joining import concatenated
-from leastwise.errors import InputError
-from leastwise.forks import polars_may_hang
-from leastwise.passes.ticks import NO_TICKS
+from leastwise.kernels.ticks import NO_TICKS
+from leastwise.support.errors import InputError
+from leastwise.support.forks import polars_may_hang
 
 
 def is_series(values: Any) -> bool:

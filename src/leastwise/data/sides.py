@@ -14,8 +14,8 @@ from leastwise.data.sources import (
     position_names,
 )
 from leastwise.data.sparse import is_sparse_matrix, sparse_x
-from leastwise.errors import InputError, counted
-from leastwise.passes.block import Array
+from leastwise.kernels.arrays import Array
+from leastwise.support.errors import InputError, counted
 
 
 def plain_design(

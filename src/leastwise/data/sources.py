@@ -11,8 +11,9 @@ from leastwise.data.columns import Column, epsilon_of
 from leastwise.data.formula.design import Design
 from leastwise.data.sparse import SparseX, broken_columns
 from leastwise.data.table import MemoryTables, Table, Tables, count_gaps
-from leastwise.passes.block import Block, Compressed, Floats, Pass, Schema, Source
-from leastwise.passes.sparse import is_sparse
+from leastwise.kernels.arrays import Floats
+from leastwise.rows.block import Block, Compressed, Pass, Schema, Source
+from leastwise.rows.sparse import is_sparse
 
 
 class ArrayDesign(NamedTuple):

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.errors import InputError
-from leastwise.passes.block import Array, Compressed
-from leastwise.passes.disorder import DAMAGED, count_disorder
+from leastwise.kernels.arrays import Array
+from leastwise.kernels.disorder import DAMAGED, count_disorder
+from leastwise.rows.block import Compressed
+from leastwise.support.errors import InputError
 
 
 def is_sparse_matrix(values: Any) -> bool:

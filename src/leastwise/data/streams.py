@@ -22,10 +22,11 @@ from leastwise.data.frames import Frame
 from leastwise.data.joining import concatenated
 from leastwise.data.rowoptions import RowOption, column_names, resolve
 from leastwise.data.table import MemoryTables, Table, Tables
-from leastwise.errors import InputError, counted
-from leastwise.passes.block import Floats, Pass, merge_as_tree
-from leastwise.progress import progress
-from leastwise.threads import map_in_order
+from leastwise.kernels.arrays import Floats
+from leastwise.rows.block import Pass, merge_as_tree
+from leastwise.support.errors import InputError, counted
+from leastwise.support.progress import progress
+from leastwise.support.threads import map_in_order
 
 # Data is held in memory up to this size or, if its size shows early, up to `_FORESEEN` times that.
 _SMALL_CELLS, _FORESEEN, _BATCH_CELLS = 2**22, 4, 2**20

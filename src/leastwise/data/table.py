@@ -15,8 +15,9 @@ from leastwise.data.blocking import (
 from leastwise.data.columns import Column
 from leastwise.data.rowoptions import RowOption, is_extra, weighting_of
 from leastwise.data.window import window_onto
-from leastwise.errors import InputError
-from leastwise.passes.block import Array, Floats, Pass, Weighting
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.rows.block import Pass, Weighting
+from leastwise.support.errors import InputError
 
 MISSING_CHOICES = ("drop", "raise")
 

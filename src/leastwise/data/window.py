@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from leastwise.data.columns import Column
-from leastwise.passes.block import Bundle
-from leastwise.passes.panel import bundle_of
+from leastwise.rows.block import Bundle
+from leastwise.rows.panel import bundle_of
 
 
 class Window(Mapping[str, Column]):

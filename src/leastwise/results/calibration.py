@@ -13,10 +13,10 @@ from leastwise.data.frames import as_column
 from leastwise.data.opening import Encoder
 from leastwise.data.rowoptions import resolve
 from leastwise.data.table import Table, count_gaps
-from leastwise.errors import FitWarning, InputError
-from leastwise.passes.block import Floats
-from leastwise.solvers.solution import Solution
-from leastwise.solvers.uncertainty import Uncertainty
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.results.solution import Solution
+from leastwise.support.errors import FitWarning, InputError
 
 
 class Inversion(NamedTuple):

@@ -6,11 +6,11 @@ from functools import cached_property
 from itertools import combinations
 from typing import Any
 
-from leastwise.errors import InputError
+from leastwise.estimators.tls.errormodel import ErrorModel
 from leastwise.results.fit import Fit
 from leastwise.results.layout import Sheet, as_html, as_latex, as_markdown, as_text, number
 from leastwise.results.samedata import same_data, same_response
-from leastwise.solvers.errormodel import ErrorModel
+from leastwise.support.errors import InputError
 
 _STATISTICS = {
     "nobs": "Rows",

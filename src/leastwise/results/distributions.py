@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from leastwise.errors import InputError
+from leastwise.support.errors import InputError
 
 
 def critical_value(level: float, df: float) -> float:

@@ -6,25 +6,26 @@ import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from leastwise.data.frames import is_dask
 from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given, recalled
-from leastwise.errors import FitWarning, InputError, counted, require_choice, suggestion
-from leastwise.names import find_name
-from leastwise.passes.block import Block, Floats, Source
-from leastwise.passes.residuals import read_residuals
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results import calibration, prediction, summary
 from leastwise.results.distributions import critical_value
 from leastwise.results.hypotheses import WaldTest, parse_restrictions, wald_test
 from leastwise.results.layout import as_html, as_text
+from leastwise.results.solution import Solution
 from leastwise.results.statistics import Statistics
-from leastwise.solvers.solution import Solution
-from leastwise.solvers.uncertainty import Uncertainty
-from leastwise.threads import serial_blas
+from leastwise.rows.block import Block, Source
+from leastwise.rows.residuals import read_residuals
+from leastwise.support.errors import FitWarning, InputError, counted, require_choice, suggestion
+from leastwise.support.names import find_name
+from leastwise.support.threads import serial_blas
 
 # BLAS does not use threads for work this small, so holding it would only cost time.
 _SMALL_WIDTH, _SMALL_ROWS = 16, 1024
@@ -243,7 +244,7 @@ class Fit(Statistics):
         sigma: Any = None,
         weights: Any = None,
         counts: Any = None,
-    ) -> Fit:
+    ) -> Self:
         """A new fit of the earlier rows and these together. Levels and transforms stay as they are."""
         options = self.usage.for_rows(
             given(sigma=sigma, weights=weights, counts=counts),
@@ -255,7 +256,7 @@ class Fit(Statistics):
             solution = self.spec.update(self.solution, source)
         warn_of(solution, stacklevel=2)
         usage = self.usage._replace(options=recalled(options, self.usage.options))
-        return Fit(self.encoder, self.spec, solution, usage)
+        return type(self)(self.encoder, self.spec, solution, usage)
 
     def plot(
         self, data: Any = None, y: Any = None, *, kind: str | None = None, **options: Any

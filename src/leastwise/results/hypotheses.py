@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from leastwise.errors import InputError, suggestion
-from leastwise.names import squeezed
-from leastwise.passes.block import Array, Floats
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.linalg.rank import split_off
+from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import chi2_tail
-from leastwise.solvers.rank import split_off
-from leastwise.solvers.uncertainty import Uncertainty
+from leastwise.support.errors import InputError, suggestion
+from leastwise.support.names import squeezed
 
 # A restriction this near the span of the others adds nothing.
 _REDUNDANT = 1e-13

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.passes.block import Block, Floats
-from leastwise.passes.jit import kernel
-from leastwise.passes.panel import chunks
-from leastwise.passes.residuals import Plane, read_residuals
-from leastwise.solvers.leverage import read_leverage, whitened_squares
-from leastwise.solvers.span import Span
-from leastwise.solvers.uncertainty import Uncertainty
+from leastwise.covariance.leverage import read_leverage, whitened_squares
+from leastwise.kernels.arrays import Floats
+from leastwise.kernels.jit import kernel
+from leastwise.linalg.span import Span
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.rows.block import Block
+from leastwise.rows.panel import chunks
+from leastwise.rows.residuals import Plane, read_residuals
 
 
 class Diagnostics(NamedTuple):

@@ -6,11 +6,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from leastwise.output import replacing
 from leastwise.results.fit import Fit
 from leastwise.results.layout import as_html, printable
 from leastwise.results.plots import draw_all
 from leastwise.results.summary import sheets
+from leastwise.support.output import replacing
 
 # Pictures have twice the pixels that they take up, to be sharp on dense screens and on paper.
 _PIXELS_PER_INCH, _DPI = 90, 180

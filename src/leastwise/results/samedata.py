@@ -7,8 +7,8 @@ whole rows were moved, and not if y alone was. Only a predictor that both fits h
 import math
 from typing import NamedTuple
 
-from leastwise.passes.moments import column_norms
 from leastwise.results.fit import Fit
+from leastwise.rows.moments import column_norms
 
 # Sums over the same rows in another order, or by another route, agree to better than this.
 _ROUNDING = 1e-9

@@ -7,15 +7,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from leastwise.data.opening import Encoder
-from leastwise.errors import counted
-from leastwise.passes.block import Floats
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.constant import centred_variation
+from leastwise.linalg.span import Span
 from leastwise.results.distributions import chi2_tail
+from leastwise.results.solution import Solution, Spec
 from leastwise.results.usage import Usage
-from leastwise.solvers.constant import centred_variation
-from leastwise.solvers.prior import Prior
-from leastwise.solvers.solution import Solution, Spec
-from leastwise.solvers.span import Span
-from leastwise.threads import serial_blas
+from leastwise.support.errors import counted
+from leastwise.support.threads import serial_blas
 
 # What users of statsmodels and scikit-learn will try first.
 _ELSEWHERE = {
@@ -70,7 +69,6 @@ class Statistics:
                 f"This {self.spec.title.lower()} fit has no attribute {name!r}.{hint}"
             )
         value = called(self.solution.details[name])
-        value = value.about(self.encoder) if isinstance(value, Prior) else value
         self.__dict__[name] = _read_only(value.view()) if isinstance(value, np.ndarray) else value
         return self.__dict__[name]
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leastwise.errors import counted
-from leastwise.passes.block import Floats
+from leastwise.kernels.arrays import Floats
 from leastwise.results.distributions import two_sided
 from leastwise.results.layout import Sheet, number, probability
+from leastwise.support.errors import counted
 
 if TYPE_CHECKING:
     from leastwise.results.fit import Fit

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from leastwise.data.rowoptions import is_extra
-from leastwise.errors import InputError
+from leastwise.support.errors import InputError
 
 
 class Usage(NamedTuple):

@@ -12,10 +12,10 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 import leastwise as lw
-from leastwise.api.fitting import fit_with
-from leastwise.data.rowoptions import given
-from leastwise.errors import InputError
-from leastwise.passes.block import Floats
+from leastwise.fitting.calls import fit_with
+from leastwise.kernels.arrays import Floats
+from leastwise.results.solution import Spec
+from leastwise.rows.views import open_ended
 from leastwise.sklearn.inputs import (
     Rows,
     checked_predictors,
@@ -23,9 +23,8 @@ from leastwise.sklearn.inputs import (
     checked_weights,
     unmasked,
 )
-from leastwise.solvers.measure import updatable
-from leastwise.solvers.solution import Spec
-from leastwise.threads import most_threads
+from leastwise.support.errors import InputError
+from leastwise.support.threads import most_threads
 
 # Advice in the library's errors that a wrapper's user could not follow.
 _REWORDED = {
@@ -147,10 +146,12 @@ def fit_options(model: Regressor, rows: Rows) -> dict[str, Any]:
     return {"intercept": model.fit_intercept, "weights": rows.weights}
 
 
-def fit_spec(model: Regressor, spec: Spec, rows: Rows, **options: Any) -> lw.Fit:
+def fit_spec[Result: lw.Fit](
+    model: Regressor, spec: Spec[Result], rows: Rows, **options: Any
+) -> Result:
     """A fit whose options the estimator's own call does not offer."""
-    options |= given(weights=rows.weights)
-    return fit_with(spec, rows.X, rows.y, None, options, model.fit_intercept, None)
+    view = open_ended if rows.more_to_come else None
+    return fit_with(spec, rows.X, rows.y, view=view, **fit_options(model, rows), **options)
 
 
 class Updating(Regressor):
@@ -159,8 +160,8 @@ class Updating(Regressor):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result equals a fit of all the rows so far."""
         if not hasattr(self, "result_"):
-            with updatable():
-                return self.fit(X, y, sample_weight)
+            rows = self._rows(X, y, sample_weight, {}, reset=True)
+            return self._fit(rows._replace(more_to_come=True))
         self._require_same_parameters()
         return self._run(self._update, self._rows(X, y, sample_weight, {}, reset=False))
 

@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 import leastwise as lw
-from leastwise.passes.block import Floats
+from leastwise.estimators.bayes.estimator import Bayes
+from leastwise.kernels.arrays import Floats
 from leastwise.results.distributions import critical_value
 from leastwise.sklearn.base import Updating, fit_spec
 from leastwise.sklearn.inputs import Rows, checked_predictors
-from leastwise.solvers.bayes import Bayes
 
 # scikit-learn's default for its hyperpriors, which is meant to have no effect.
 _VAGUE = 1e-6

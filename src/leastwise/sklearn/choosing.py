@@ -13,13 +13,12 @@ from sklearn.utils import check_array
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 lazy import pandas as pd
 
-import leastwise as lw
 from leastwise.data.rowoptions import given
-from leastwise.errors import FitWarning, InputError, listing
-from leastwise.passes.block import Array, Floats
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.selection.folds import Folds
 from leastwise.sklearn.base import Updating, fit_spec
 from leastwise.sklearn.inputs import Rows
-from leastwise.solvers.folds import Folds
+from leastwise.support.errors import FitWarning, InputError, listing
 
 type Pairs = list[tuple[Array, Array]]
 
@@ -97,13 +96,13 @@ class Choosing(Updating):
 
 def fit_by_splits(
     model: Choosing, spec: Any, rows: Rows, pairs: Pairs, spreads: Floats | None = None
-) -> lw.Fit:
+) -> Any:
     """Fit a spec that has `folds`, choosing by the splits that are given."""
     labels = _labels(pairs, len(rows.y))
     folds = Folds(pairs=pairs if labels is None else (), spreads=spreads)
     result = fit_spec(model, replace(spec, folds=folds), rows, **given(folds=labels))
     # A fit keeps nothing that grows with its rows.
-    return lw.Fit(result.encoder, replace(spec, folds=Folds()), result.solution, result.usage)
+    return type(result)(result.encoder, replace(spec, folds=Folds()), result.solution, result.usage)
 
 
 def _labels(pairs: Pairs, rows: int) -> Array | None:

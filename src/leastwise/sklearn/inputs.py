@@ -8,7 +8,7 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_X_y, validate_data
 
 from leastwise.data.columns import as_array
-from leastwise.errors import InputError
+from leastwise.support.errors import InputError
 
 
 class Rows(NamedTuple):
@@ -18,6 +18,7 @@ class Rows(NamedTuple):
     y: Any
     weights: Any
     metadata: dict[str, Any]
+    more_to_come: bool = False
 
 
 def unmasked(name: str, values: Any) -> Any:

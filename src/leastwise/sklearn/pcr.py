@@ -7,13 +7,13 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils import check_random_state
 
 import leastwise as lw
-from leastwise.api.options import flag
-from leastwise.errors import InputError
-from leastwise.passes.block import Floats
-from leastwise.sklearn.base import fit_options
+from leastwise.estimators.pcr import PrincipalComponents
+from leastwise.fitting.options import component_counts, flag
+from leastwise.kernels.arrays import Floats
+from leastwise.sklearn.base import fit_options, fit_spec
 from leastwise.sklearn.choosing import Choosing, fit_by_splits
 from leastwise.sklearn.inputs import Rows
-from leastwise.solvers.pcr import PrincipalComponents
+from leastwise.support.errors import InputError
 
 
 class PCR(MultiOutputMixin, Choosing):
@@ -36,13 +36,16 @@ class PCR(MultiOutputMixin, Choosing):
         return not isinstance(self.n_components, Integral)
 
     def _solve(self, rows: Rows) -> lw.Fit:
-        options = fit_options(self, rows)
+        options, standardize = fit_options(self, rows), flag("standardize", self.standardize)
+        if not self._chooses():
+            counts = component_counts(self.n_components)
+            return fit_spec(self, PrincipalComponents(counts=counts, standardize=standardize), rows)
         if self.n_components is not None:
-            options["variance" if self._chooses() else "k"] = self.n_components
+            options["variance"] = self.n_components
         elif len(rows.y) < 2:
             raise InputError("n_components cannot be chosen from 1 sample. Give it, or more rows.")
         elif self.cv is not None:
-            spec = PrincipalComponents(standardize=flag("standardize", self.standardize))
+            spec = PrincipalComponents(standardize=standardize)
             return fit_by_splits(self, spec, rows, self._pairs(rows))
         elif self.random_state is None or isinstance(self.random_state, Integral):
             options["seed"] = self.random_state

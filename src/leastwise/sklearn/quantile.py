@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.utils import check_array
 
 import leastwise as lw
-from leastwise.errors import InputError
 from leastwise.sklearn.base import Regressor, fit_options
 from leastwise.sklearn.inputs import Rows
+from leastwise.support.errors import InputError
 
 
 class QuantileRegressor(Regressor):

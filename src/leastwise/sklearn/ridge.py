@@ -10,14 +10,14 @@ from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 import leastwise as lw
-from leastwise.api.options import alpha_list
-from leastwise.errors import InputError, counted
-from leastwise.passes.block import Floats
+from leastwise.estimators import ridge
+from leastwise.fitting.options import alpha_list
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.iterative import MOST_FACTORED
 from leastwise.sklearn.base import Regressor, Updating, fit_spec
 from leastwise.sklearn.choosing import Choosing, Pairs, fit_by_splits
 from leastwise.sklearn.inputs import Rows
-from leastwise.solvers import ridge
-from leastwise.solvers.iterative import MOST_FACTORED
+from leastwise.support.errors import InputError, counted
 
 
 def _fit_at(model: Regressor, alpha: Any, rows: Rows) -> lw.Fit:
@@ -95,7 +95,7 @@ class RidgeCV(MultiOutputMixin, Choosing):
         if self.scoring is not None or self.store_cv_results:
             return self._scored_by_scikit_learn(rows, self.cv)
         if self.cv is None:
-            result = fit_spec(self, self._spec(), rows)
+            result: Any = fit_spec(self, self._spec(), rows)
             # scikit-learn divides the weighted errors by the number of rows.
             mean_weight = result.solution.tally.weight / len(rows.y)
             self.best_score_ = self._best(-result.path.scores * mean_weight)
@@ -132,7 +132,9 @@ class RidgeCV(MultiOutputMixin, Choosing):
     def _scored_by_scikit_learn(self, rows: Rows, cv: Any) -> lw.Fit:
         alphas = self.alphas
         if alphas is None:
-            alphas = fit_spec(self, self._spec(), rows).path.candidates
+            path = fit_spec(self, self._spec(), rows).path
+            assert path is not None
+            alphas = path.candidates
         search = linear_model.RidgeCV(
             np.array(alphas, float, ndmin=1),
             fit_intercept=self.fit_intercept,

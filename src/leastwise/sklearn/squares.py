@@ -5,9 +5,11 @@ from typing import Any, ClassVar
 from sklearn.base import MultiOutputMixin
 
 import leastwise as lw
-from leastwise.errors import InputError
-from leastwise.sklearn.base import Updating, fit_options
+from leastwise.estimators.ols import LeastSquares
+from leastwise.linalg.aliasing import COLLINEAR_CHOICES
+from leastwise.sklearn.base import Updating, fit_options, fit_spec
 from leastwise.sklearn.inputs import Rows
+from leastwise.support.errors import InputError, require_choice
 
 
 class LinearRegression(MultiOutputMixin, Updating):
@@ -30,7 +32,8 @@ class LinearRegression(MultiOutputMixin, Updating):
         self.copy_X, self.tol, self.n_jobs, self.positive = copy_X, tol, n_jobs, positive
 
     def _solve(self, rows: Rows) -> lw.Fit:
-        return lw.ols(rows.X, rows.y, collinear=self.collinear, **fit_options(self, rows))
+        require_choice("collinear", self.collinear, COLLINEAR_CHOICES)
+        return fit_spec(self, LeastSquares(collinear=self.collinear), rows)
 
     @property
     def rank_(self) -> int:

@@ -16,7 +16,7 @@ from leastwise.data.columns import as_array
 from leastwise.data.distributed.partitions import Graph, Partitions, inline, rows_changed
 from leastwise.data.frames import as_frame, is_dask, require_aligned
 from leastwise.data.series import is_series
-from leastwise.errors import InputError, counted
+from leastwise.support.errors import InputError, counted
 
 
 def _is_array(collection: Any) -> bool:

@@ -12,8 +12,9 @@ from leastwise.data.rowoptions import resolve
 from leastwise.data.sides import by_position
 from leastwise.data.sources import Arrays
 from leastwise.data.table import Table
-from leastwise.errors import InputError
-from leastwise.passes.block import Block, Floats, Pass, Schema, Source
+from leastwise.kernels.arrays import Floats
+from leastwise.rows.block import Block, Pass, Schema, Source
+from leastwise.support.errors import InputError
 
 
 def _batches(schema: Schema, missing: str, held: dict[str, Any], place: Place) -> Iterator[Arrays]:

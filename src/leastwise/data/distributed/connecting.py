@@ -4,7 +4,7 @@ from typing import Any
 
 from distributed import Client
 
-from leastwise.errors import InputError
+from leastwise.support.errors import InputError
 
 _CONNECT_SECONDS, _WORKER_SECONDS = 2, 10
 

@@ -12,7 +12,7 @@ from leastwise.data.frames import Frame
 from leastwise.data.rowoptions import column_names
 from leastwise.data.streams import Batch, Request, Stream, read_tables
 from leastwise.data.table import Table
-from leastwise.errors import InputError
+from leastwise.support.errors import InputError
 
 # Rows of Parquet in one task: enough to hide the scheduler's cost, few enough to share out.
 _TASK_ROWS = 2**19

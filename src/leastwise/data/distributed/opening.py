@@ -20,8 +20,8 @@ from leastwise.data.sides import labelled, plain_design, require_width
 from leastwise.data.sources import ArrayDesign, TableSource
 from leastwise.data.streams import Request, table_of
 from leastwise.data.table import Table
-from leastwise.errors import InputError
-from leastwise.passes.block import Source
+from leastwise.rows.block import Source
+from leastwise.support.errors import InputError
 
 
 def _batches(make: Callable, held: dict[str, Any], place: Place) -> Iterator[Table]:

@@ -16,9 +16,10 @@ from dask.task_spec import Task, TaskRef
 
 from leastwise.data.blocking import block_bounds
 from leastwise.data.fingerprints import Fingerprint, fingerprint
-from leastwise.errors import InputError
-from leastwise.passes.block import Floats, Pass, merge_as_tree
-from leastwise.threads import serial_blas
+from leastwise.kernels.arrays import Floats
+from leastwise.rows.block import Pass, merge_as_tree
+from leastwise.support.errors import InputError
+from leastwise.support.threads import serial_blas
 
 # The rows of a partition that are hashed whole. They cost little beside a task of Dask's.
 _SAMPLE_ROWS = 256

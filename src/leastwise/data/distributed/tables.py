@@ -12,7 +12,8 @@ from leastwise.data.distributed.partitions import Graph, Partitions, Place
 from leastwise.data.formula.design import Design
 from leastwise.data.streams import joined_tables, same_kinds
 from leastwise.data.table import Table
-from leastwise.passes.block import Floats, Pass, merge_as_tree
+from leastwise.kernels.arrays import Floats
+from leastwise.rows.block import Pass, merge_as_tree
 
 # Enough rows to tell a category from numbers with stray text.
 _HEAD_ROWS = 2048

@@ -11,7 +11,7 @@ from leastwise.data.columns import Column, Level
 from leastwise.data.files.dialect import NA_LABELS, TRUTHS, Dialect, tidy
 from leastwise.data.frames import as_column
 from leastwise.data.labels import NUMERAL, Numeral
-from leastwise.errors import InputError
+from leastwise.support.errors import InputError
 
 _WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 _FLOAT = r"^-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9]|(\.[0-9]+)?e[-+][0-9]+)$"  # As programs write one.

@@ -18,8 +18,8 @@ from leastwise.data.files.dialect import Verbatim, respelt
 from leastwise.data.frames import Frame
 from leastwise.data.series import from_arrow
 from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request, batch_rows, is_small
-from leastwise.errors import InputError
-from leastwise.threads import map_in_order
+from leastwise.support.errors import InputError
+from leastwise.support.threads import map_in_order
 
 _BUFFER_BYTES, _GROUP_CELLS = 2**18, 2**22
 # Past this size a Parquet file is decoded again for every pass, to spare the disk.

@@ -7,7 +7,7 @@ import polars as pl
 
 from leastwise.data.columns import Column
 from leastwise.data.files.dialect import CellError
-from leastwise.passes.ticks import NO_TICKS
+from leastwise.kernels.ticks import NO_TICKS
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAYS = (

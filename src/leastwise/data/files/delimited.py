@@ -26,9 +26,9 @@ from leastwise.data.files.records import find_records, requoted, split_rows
 from leastwise.data.files.text import Chunk, plain_lines, record_chunks
 from leastwise.data.frames import Frame, as_column
 from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request
-from leastwise.errors import InputError, counted
-from leastwise.forks import with_polars
-from leastwise.threads import map_in_order
+from leastwise.support.errors import InputError, counted
+from leastwise.support.forks import with_polars
+from leastwise.support.threads import map_in_order
 
 _HEAD_BYTES, _HEAD_LINES, _LONGEST_HEAD = 2**18, 20, 2**26
 _SAMPLE_ROWS = 2000

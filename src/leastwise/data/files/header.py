@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from leastwise.data.files.dialect import Dialect, folded
-from leastwise.errors import InputError
+from leastwise.support.errors import InputError
 
 SPACES = " "  # As a separator, any run of spaces and tabs.
 _SEPARATORS = (",", ";", "\t", "|", SPACES)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.passes.block import Array
-from leastwise.passes.jit import inline, kernel
+from leastwise.kernels.arrays import Array
+from leastwise.kernels.jit import inline, kernel
 
 _QUOTE, _NEWLINE, _SPACE, _TAB = b'"\n \t'
 # Bytes are counted in runs of this many, and looked at one by one only near a quote or a line's end.

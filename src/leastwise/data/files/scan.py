@@ -19,7 +19,7 @@ from leastwise.data.files.delimited import DelimitedFile
 from leastwise.data.files.dialect import Dialect, folded, respelt
 from leastwise.data.frames import require_column
 from leastwise.data.streams import COSTS, Batch, Request, Stream
-from leastwise.errors import InputError, listing, require_choice
+from leastwise.support.errors import InputError, listing, require_choice
 
 _SIGNATURES = {
     b"PAR1": ".parquet",

@@ -11,7 +11,7 @@ lazy import chardet
 
 from leastwise.data.files.header import Header
 from leastwise.data.files.records import find_records
-from leastwise.errors import InputError
+from leastwise.support.errors import InputError
 
 CHUNK_BYTES = 2**23
 # Each column costs some time in each chunk, so a wide file's chunks keep about a hundred rows.

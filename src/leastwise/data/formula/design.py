@@ -23,8 +23,9 @@ from leastwise.data.formula.parsing import Factor, Formula, codings
 from leastwise.data.formula.transforms import BASES, basis_columns, safe_value
 from leastwise.data.table import Table, count_gaps
 from leastwise.data.window import window_onto
-from leastwise.errors import InputError, listing
-from leastwise.passes.block import EPSILON, Array, Block, Floats, Indicators, Piece, Schema
+from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.rows.block import Block, Indicators, Piece, Schema
+from leastwise.support.errors import InputError, listing
 
 _AMOUNT = re.compile(r"\W{0,3}\d[\d.,\s]*%?")
 

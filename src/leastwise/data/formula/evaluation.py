@@ -10,8 +10,8 @@ import numpy as np
 from leastwise.data.columns import Column, label_column, time_labels
 from leastwise.data.formula.syntax import Node
 from leastwise.data.table import Table
-from leastwise.errors import InputError
-from leastwise.passes.block import Array, Floats
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.support.errors import InputError
 
 # What each transform has learnt from the data: plain numbers and lists, so that it can be saved.
 type States = Mapping[Node, Mapping[str, Any]]

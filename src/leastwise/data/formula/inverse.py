@@ -12,8 +12,8 @@ from leastwise.data.formula.evaluation import SCALINGS, States, numbers
 from leastwise.data.formula.parsing import Factor, Formula
 from leastwise.data.formula.syntax import Node
 from leastwise.data.table import Table
-from leastwise.errors import InputError
-from leastwise.passes.block import Floats
+from leastwise.kernels.arrays import Floats
+from leastwise.support.errors import InputError
 
 # The least and the greatest of a column's fitted values.
 type Extent = tuple[float, float]

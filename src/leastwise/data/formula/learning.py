@@ -13,8 +13,8 @@ from leastwise.data.formula.syntax import Node
 from leastwise.data.formula.transforms import BASES, learn_extent, learn_state
 from leastwise.data.table import Tables
 from leastwise.data.window import window_onto
-from leastwise.errors import InputError
-from leastwise.passes.block import EPSILON
+from leastwise.kernels.arrays import EPSILON
+from leastwise.support.errors import InputError
 
 # Designs with more levels than this are not worth the memory that keeping them would take.
 _MOST_SHARED_LEVELS = 256

@@ -13,9 +13,10 @@ from leastwise.data.formula.parsing import Factor
 from leastwise.data.joining import merged_order
 from leastwise.data.labels import are_amounts, in_natural_order, level_finder
 from leastwise.data.table import Table, Tables
-from leastwise.errors import InputError, listing, suggestion
-from leastwise.limits import refuse_identifier
-from leastwise.passes.block import Array, Floats, Pass
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.rows.block import Pass
+from leastwise.support.errors import InputError, listing, suggestion
+from leastwise.support.limits import refuse_identifier
 
 # Text with this share of numbers, by rows or by distinct values, is numbers with stray text.
 _MOSTLY_NUMBERS = 0.8

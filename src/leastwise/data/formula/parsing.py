@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from leastwise.data.formula.syntax import TRANSFORMS, Aliases, Node, column, read_factor
-from leastwise.errors import InputError
+from leastwise.support.errors import InputError
 
 _MOST_TERMS, _LONGEST = 100_000, 100_000
 _SIMPLE_FACTOR = re.compile(r"_lw\d+_|[A-Za-z][\w.]*\([^()]*\)")

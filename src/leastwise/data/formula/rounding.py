@@ -9,7 +9,7 @@ from leastwise.data.formula.evaluation import States, numbers
 from leastwise.data.formula.parsing import Factor
 from leastwise.data.formula.transforms import BASES
 from leastwise.data.table import Table
-from leastwise.passes.block import EPSILON, Floats
+from leastwise.kernels.arrays import EPSILON, Floats
 
 _SAMPLE_ROWS = 256
 # About how much nearer to dependent each further power of a centred column is.

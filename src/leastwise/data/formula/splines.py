@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.formula.syntax import Node
-from leastwise.errors import InputError
-from leastwise.passes.block import Floats
+from leastwise.kernels.arrays import Floats
+from leastwise.support.errors import InputError
 
 SPLINES = ("bs", "cr", "cc")
 # With fewer pieces than this, formulaic's cyclic basis is not smooth.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from leastwise.errors import InputError, suggestion
+from leastwise.support.errors import InputError, suggestion
 
 # Each function of numbers, with the number of its arguments.
 _OF_ONE = """I abs sign sqrt cbrt square exp exp2 exp10 expm1 log log2 log10 log1p floor ceil

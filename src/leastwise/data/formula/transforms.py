@@ -15,8 +15,9 @@ from leastwise.data.formula.evaluation import SCALINGS, States, numbers
 from leastwise.data.formula.splines import SPLINES, learn_spline, spline_columns
 from leastwise.data.formula.syntax import Node, column
 from leastwise.data.table import Table, Tables
-from leastwise.errors import InputError
-from leastwise.passes.block import Floats, Pass
+from leastwise.kernels.arrays import Floats
+from leastwise.rows.block import Pass
+from leastwise.support.errors import InputError
 
 BASES = ("poly", *SPLINES)
 _HIGHEST_DEGREE, _LARGEST_SPLINE = 100, 1000

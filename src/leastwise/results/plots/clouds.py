@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.errors import InputError
-from leastwise.passes.block import Array, Floats
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.plots.rows import COUNT, Facts, Key, Reading, Rows
+from leastwise.support.errors import InputError
 
 MOST_POINTS = 5000  # Past this, markers merge into a blot that hides the density.
 _CELLS = (200, 150)  # About the size of a small marker each.

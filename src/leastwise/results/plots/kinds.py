@@ -6,15 +6,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from leastwise.errors import InputError, listing
-from leastwise.output import replacing
+from leastwise.estimators.bayes.estimator import Bayes
+from leastwise.estimators.pcr import PrincipalComponents
+from leastwise.estimators.ridge import Ridge
 from leastwise.results.fit import Fit
 from leastwise.results.plots.rows import Rows, input_column, open_rows
-from leastwise.solvers.bayes import Bayes
-from leastwise.solvers.pcr import PrincipalComponents
-from leastwise.solvers.ridge import Ridge
-from leastwise.solvers.solution import Spec
-from leastwise.threads import serial_blas
+from leastwise.results.solution import Spec
+from leastwise.support.errors import InputError, listing
+from leastwise.support.output import replacing
+from leastwise.support.threads import serial_blas
 
 if TYPE_CHECKING:
     from leastwise.results.plots.style import Plot

@@ -10,8 +10,8 @@ from leastwise.data.columns import Column
 from leastwise.data.formula.design import Design
 from leastwise.data.rowoptions import resolve
 from leastwise.data.table import Table
-from leastwise.errors import InputError
-from leastwise.passes.block import Block, Floats
+from leastwise.estimators.tls.errormodel import ErrorModel
+from leastwise.kernels.arrays import Floats
 from leastwise.results.distributions import critical_value
 from leastwise.results.fit import Fit
 from leastwise.results.plots import style
@@ -28,7 +28,8 @@ from leastwise.results.plots.rows import (
 )
 from leastwise.results.plots.style import GREY, LEVEL, RED, Plot, label, literal
 from leastwise.results.prediction import read_intervals, read_predictions
-from leastwise.solvers.errormodel import ErrorModel
+from leastwise.rows.block import Block
+from leastwise.support.errors import InputError
 
 _CURVE_POINTS = 400  # Segments of a pixel or two.
 _WIDE_RATIO = 10  # Over a narrower range, even steps are nearly even ratios too.

@@ -4,15 +4,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
 
-from leastwise.passes.block import Floats
+from leastwise.estimators.quantile.estimator import Quantile
+from leastwise.kernels.arrays import Floats
 from leastwise.results.fit import Fit
 from leastwise.results.plots import style
 from leastwise.results.plots.clouds import Cloud, View, clouds, survey
 from leastwise.results.plots.marks import draw_cloud, draw_points
 from leastwise.results.plots.rows import LEVERAGE, Rows, reading_of
 from leastwise.results.plots.style import GREY, RED, SMALL, Plot, label
-from leastwise.solvers.quantile import Quantile
-from leastwise.solvers.solution import Spec
+from leastwise.results.solution import Spec
 
 _COOK = 0.5  # The customary distance from which a row deserves a look.
 # A median of fewer rows is mostly noise, and more groups add no shape.

@@ -6,22 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leastwise.covariance.leverage import read_leverage
 from leastwise.data.formula.design import Design
 from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given, is_extra
 from leastwise.data.sources import TableSource
 from leastwise.data.table import Table
-from leastwise.errors import InputError, suggestion
-from leastwise.passes.adjustment import Size
-from leastwise.passes.block import Block, Floats, Pass, Source
-from leastwise.passes.panel import chunks
-from leastwise.passes.residuals import Plane, read_residuals
+from leastwise.estimators.quantile.estimator import Quantile
+from leastwise.estimators.tls.adjustment import Size
+from leastwise.estimators.tls.errormodel import ErrorModel
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.fit import Fit
 from leastwise.results.prediction import one_copy_weights
-from leastwise.solvers.errormodel import ErrorModel
-from leastwise.solvers.leverage import read_leverage
-from leastwise.solvers.quantile import Quantile
-from leastwise.solvers.uncertainty import Uncertainty
+from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.panel import chunks
+from leastwise.rows.residuals import Plane, read_residuals
+from leastwise.support.errors import InputError, suggestion
 
 # A quantity's name, and its target: zero for those that the targets share.
 type Key = tuple[str, int]

@@ -6,14 +6,14 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from scipy import optimize
 
-from leastwise.passes.block import Floats
-from leastwise.passes.moments import column_norms
+from leastwise.estimators.pcr import pcr_filters
+from leastwise.estimators.ridge import Ridge, ridge_filters
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.factor import factor_of
 from leastwise.results.fit import Fit
 from leastwise.results.plots import style
 from leastwise.results.plots.style import BLUE, GREY, PALE, PALETTE, RED, SMALL, Plot, label
-from leastwise.solvers.pcr import pcr_filters
-from leastwise.solvers.penalised import Penalised, ridge_filters
-from leastwise.solvers.ridge import Ridge
+from leastwise.rows.moments import column_norms
 
 _PANEL = (4.2, 3.4)
 _MARGIN = 1e3  # This far past the squared singular values, the path looks flat.
@@ -66,7 +66,7 @@ def draw_path(fit: Fit) -> Plot:
     figure, groups = style.target_panels(fit.targets, 1 + (fit.path is not None), _PANEL)
     named: dict[int, Line2D] = {}
     if moments is not None:
-        spectrum = Penalised(moments, None, schema, fit.spec.standardize).spectrum
+        spectrum = factor_of(moments, schema, fit.spec.standardize).spectrum()
         spreads = column_norms(moments.triangle) / np.sqrt(moments.tally.weight)
         sizes = np.abs(fit.solution.plane.slopes * spreads).max(axis=0)
         largest = np.argsort(-sizes, kind="stable")[:_MOST_CURVES].tolist()

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from leastwise.passes.block import Floats
+from leastwise.kernels.arrays import Floats
 from leastwise.results.fit import Fit
 from leastwise.results.plots import style
 from leastwise.results.plots.style import BLUE, GREY, LEVEL, SMALL, Plot, label, literal

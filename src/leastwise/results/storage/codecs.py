@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.errors import listing
+from leastwise.support.errors import listing
 
 # The length of each named axis. One that the model does not fix is set by the first array to use it.
 type Sizes = dict[str, int]

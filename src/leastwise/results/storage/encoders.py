@@ -9,8 +9,8 @@ from leastwise.data.formula.parsing import Formula, parse, plain_formula
 from leastwise.data.formula.syntax import Node
 from leastwise.data.formula.transforms import BASES
 from leastwise.data.sources import ArrayDesign, position_names
-from leastwise.passes.block import Schema
 from leastwise.results.storage import codecs as c
+from leastwise.rows.block import Schema
 
 # No fit has a transform of higher degree or df, and building one could exhaust the memory.
 _LARGEST_BASIS = 1000

@@ -7,23 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.passes.block import Schema
+from leastwise.estimators.bayes.estimator import Bayes
+from leastwise.estimators.ols import LeastSquares
+from leastwise.estimators.pcr import RULES, PrincipalComponents
+from leastwise.estimators.quantile.estimator import Quantile
+from leastwise.estimators.ridge import Ridge, spectral_details
+from leastwise.estimators.tls.deming import TotalLeastSquares
+from leastwise.estimators.tls.york import York
+from leastwise.linalg.aliasing import COLLINEAR_CHOICES
+from leastwise.linalg.factor import factor_of
+from leastwise.results.solution import Solution
 from leastwise.results.statistics import called
 from leastwise.results.storage import codecs as c
 from leastwise.results.storage.priors import PRIOR
 from leastwise.results.storage.solutions import RANK, solution_codec
-from leastwise.solvers.aliasing import COLLINEAR_CHOICES
-from leastwise.solvers.bayes import Bayes
-from leastwise.solvers.folds import Folds, Path
-from leastwise.solvers.ols import LeastSquares
-from leastwise.solvers.pcr import RULES, PrincipalComponents
-from leastwise.solvers.penalised import Penalised
-from leastwise.solvers.posterior import posterior_of
-from leastwise.solvers.quantile import Quantile
-from leastwise.solvers.ridge import Ridge, Spectral
-from leastwise.solvers.solution import Solution
-from leastwise.solvers.tls import TotalLeastSquares
-from leastwise.solvers.york import York
+from leastwise.rows.block import Schema
+from leastwise.selection.folds import Folds
+from leastwise.selection.validation import Path
 
 # Past this many predictors an SVD would be most of the time of a save, so ridge's is put off.
 _QUICK_SVD = 200
@@ -74,9 +74,11 @@ def _unpack_ridge(solution: Solution, spec: Ridge, schema: Schema) -> Solution:
     if deferred := [name for name in ("rank", *_SPECTRAL) if values[name] is _DEFERRED]:
         if solution.moments is None:
             raise c.Invalid("lacks the moments that its deferred details need")
-        problem = Penalised(solution.moments, None, schema, spec.standardize)
-        spectral = Spectral(problem, np.atleast_1d(values["alpha"]), None)
-        values |= {name: partial(getattr(spectral, name)) for name in deferred}
+        outline = factor_of(solution.moments, schema, spec.standardize).outline()
+        later = spectral_details(outline, np.atleast_1d(values["alpha"])) | {
+            "rank": partial(outline.rank)
+        }
+        values |= {name: later[name] for name in deferred}
     return solution._replace(rank=values.pop("rank"), details=values)
 
 
@@ -84,17 +86,11 @@ def _pack_pcr(solution: Solution) -> Solution:
     return solution._replace(details={name: called(v) for name, v in solution.details.items()})
 
 
-def _pack_bayes(solution: Solution) -> Solution:
-    kept = {n: value for n, value in solution.details.items() if n not in ("prior", "posterior")}
-    return solution._replace(details=kept)
-
-
 def _unpack_bayes(solution: Solution, spec: Bayes, schema: Schema) -> Solution:
     c.require(solution.uncertainty is not None and len(schema.targets) == 1, "is no posterior")
     gaussian = spec.prior.over(schema)
     c.require(len(gaussian.informed) == len(gaussian.mean), "does not match its prior")
-    rebuilt = {"prior": spec.prior, "posterior": partial(posterior_of, solution, schema)}
-    return solution._replace(details={**solution.details, **rebuilt})
+    return solution
 
 
 def _unpack_total(solution: Solution, spec: TotalLeastSquares | York, schema: Schema) -> Solution:
@@ -193,8 +189,7 @@ ESTIMATORS = {
         Bayes,
         {"known_noise": c.FLAG, "prior": PRIOR, "repeats": c.FLAG},
         c.fields(log_evidence=c.REAL, prior_sd=c.REAL),
-        _pack_bayes,
-        _unpack_bayes,
+        unpack=_unpack_bayes,
     ),
     "tls": Estimator(TotalLeastSquares, _ERROR_MODEL, unpack=_unpack_total),
     "york": Estimator(York, _ERROR_MODEL, unpack=_unpack_total),

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from leastwise import __version__
-from leastwise.errors import InputError
-from leastwise.output import replacing
 from leastwise.results.fit import Fit
 from leastwise.results.storage.codecs import Invalid
 from leastwise.results.storage.migration import from_version_1
 from leastwise.results.storage.model import read_model, write_model
+from leastwise.support.errors import InputError
+from leastwise.support.output import replacing
 
 FORMAT, VERSION = "leastwise model", 2
 

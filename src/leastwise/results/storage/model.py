@@ -54,7 +54,7 @@ def read_model(stored: dict[str, Any]) -> Fit:
     solution = estimator.unpack(
         c.read_field(stored, "solution", estimator.solution, sizes), spec, schema
     )
-    fit = Fit(encoder, spec, solution, c.read_field(stored, "usage", _USAGE, sizes))
+    fit = spec.result(encoder, spec, solution, c.read_field(stored, "usage", _USAGE, sizes))
     c.require(
         names == fit.names and stored.get("coef") == plain(fit.coef),
         "has `names` or `coef` that differ from the rest",

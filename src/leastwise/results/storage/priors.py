@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.estimators.bayes.prior import Anchor, Gaussian, Prior
 from leastwise.results.storage import codecs as c
-from leastwise.solvers.prior import Anchor, Gaussian, Prior
 
 _VECTOR, _MATRIX = c.array(None), c.array(None, None, keep_order=True)
 

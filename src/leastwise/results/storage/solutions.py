@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
-from leastwise.passes.moments import Moments, Tally
-from leastwise.passes.residuals import Plane
-from leastwise.passes.survey import HIGH, LOW
+from leastwise.linalg.conditioning import Inverse
+from leastwise.linalg.rank import Dependence
+from leastwise.linalg.span import FREE_PROBES, LENGTH_PROBES, Span
+from leastwise.linalg.uncertainty import LowRankUncertainty, Uncertainty
+from leastwise.results.solution import Note, Solution
 from leastwise.results.statistics import called
 from leastwise.results.storage import codecs as c
-from leastwise.solvers.conditioning import Inverse
-from leastwise.solvers.rank import Dependence
-from leastwise.solvers.solution import Note, Solution
-from leastwise.solvers.span import FREE_PROBES, LENGTH_PROBES, Span
-from leastwise.solvers.uncertainty import LowRankUncertainty, Uncertainty
+from leastwise.rows.moments import Moments, Tally
+from leastwise.rows.residuals import Plane
+from leastwise.rows.survey import HIGH, LOW
 
 _SURVEY_ROWS = 8
 _ROUNDING_SLACK = 2.0

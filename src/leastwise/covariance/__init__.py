@@ -1,0 +1,1 @@
+"""The uncertainty of a plane: classical, or a sandwich."""

@@ -1,0 +1,26 @@
+"""How far each row pulls the plane to itself: h = w·‖z‖², for its whitened terms z."""
+
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.rows.block import Block
+from leastwise.rows.transform import squared_lengths
+
+
+def whitened_squares(block: Block, errors: Uncertainty) -> Floats:
+    """‖z‖² for each row, and NaN where it is left out."""
+    root, norms, _, _ = errors.inverse
+    squares = squared_lengths(block, errors.origin, errors.mean, root / norms[: len(root), None])
+    squares += errors.level_root**2
+    return squares
+
+
+def read_leverage(block: Block, errors: Uncertainty) -> Floats:
+    """The leverage of one copy of each row: one if it is within rounding of that, and NaN where
+    the row is left out."""
+    leverage = whitened_squares(block, errors)
+    if block.weighting is not None:
+        leverage *= block.weighting.loss
+    if block.counts is not None:
+        leverage /= block.copies()
+    leverage[leverage > errors.full_leverage] = 1.0
+    return leverage

@@ -1,0 +1,124 @@
+"""Sums of products of per-row scores: alone, within groups, or over neighbouring rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import kernel
+
+
+class GroupSums(NamedTuple):
+    """The sum of the scores in each group: `sums[g]` belongs to `groups[g]`, which ascend."""
+
+    groups: Array
+    sums: Floats
+
+
+@kernel
+def add_to_groups(sums: Floats, places: Array, scores: Floats) -> None:
+    """sums[places[i]] += scores[:, i], for each i whose place is not negative."""
+    for i in range(places.shape[0]):
+        if places[i] >= 0:
+            for j in range(scores.shape[0]):
+                sums[places[i], j] += scores[j, i]
+
+
+def merge_group_sums(first: GroupSums, second: GroupSums) -> GroupSums:
+    """The sums over both sets of rows."""
+    both = np.sort(np.concatenate([first.groups, second.groups]), kind="stable")
+    groups = both[np.r_[True, both[1:] != both[:-1]][: len(both)]]
+    sums = np.zeros((len(groups), *first.sums.shape[1:]))
+    sums[np.searchsorted(groups, first.groups)] = first.sums
+    sums[np.searchsorted(groups, second.groups)] += second.sums
+    return GroupSums(groups, sums)
+
+
+class Runs(NamedTuple):
+    """A series in which score i, `scores[:, :, i]`, comes `copies[i]` times in a row."""
+
+    scores: Floats  # (targets, width, runs)
+    copies: Floats
+
+    def part(self, chosen: slice) -> Runs:
+        return Runs(self.scores[:, :, chosen].copy(), self.copies[chosen].copy())
+
+    def then(self, later: Runs) -> Runs:
+        return Runs(np.dstack([self.scores, later.scores]), np.append(self.copies, later.copies))
+
+
+class LaggedProducts(NamedTuple):
+    """Σ (1 - |s - t| / (lags + 1)) uₛuₜᵀ over rows within `lags` of each other.
+
+    The first and last `lags` runs are kept, to be paired with those of neighbouring blocks.
+    """
+
+    lags: int
+    products: Floats
+    head: Runs
+    tail: Runs
+
+
+def _outer_sums(columns: Floats) -> Floats:
+    return np.array([own @ own.T for own in columns])
+
+
+def _windows_of_rows(scores: Floats, window: int) -> Floats:
+    """The sum of the scores in each window, where each score comes once."""
+    rows = scores.shape[2]
+    running = np.empty((*scores.shape[:2], rows + window - 1))
+    np.cumsum(scores, axis=2, out=running[:, :, :rows])
+    running[:, :, rows:] = running[:, :, rows - 1 : rows]
+    running[:, :, window:] -= running[:, :, : rows - 1].copy()
+    return running
+
+
+def _windows_of_runs(runs: Runs, window: int) -> Floats:
+    """Two columns for each run and end of the window, with the same Σ vvᵀ as all the windows' sums.
+
+    While neither end of the window changes run, its sum moves by a constant step d. Then n sums
+    whose mean is m have Σ vvᵀ = n·mmᵀ + n(n² - 1)/12·ddᵀ.
+    """
+    edges = np.append(0.0, np.cumsum(runs.copies))
+    turns = np.union1d(edges, edges + window)
+    lengths = np.diff(turns)
+    scores = np.pad(runs.scores, ((0, 0), (0, 0), (1, 1)))  # Zeros lie before and after the series.
+    entering = scores[:, :, np.searchsorted(edges, turns[:-1], side="right")]
+    leaving = scores[:, :, np.searchsorted(edges + window, turns[:-1], side="right")]
+    steps = entering - leaving
+    means = np.cumsum(steps * lengths, axis=2) - steps * ((lengths - 1) / 2)
+    return np.dstack([means * np.sqrt(lengths), steps * np.sqrt(lengths * (lengths**2 - 1) / 12)])
+
+
+def _window_products(runs: Runs, lags: int) -> Floats:
+    # Two rows d apart share lags + 1 - d windows of lags + 1 rows: Bartlett's weights.
+    window = lags + 1
+    if len(runs.copies) >= max(lags, 1) and (runs.copies == 1).all():
+        return _outer_sums(_windows_of_rows(runs.scores, window)) / window
+    return _outer_sums(_windows_of_runs(runs, window)) / window
+
+
+def _ends(head: Runs, tail: Runs, lags: int) -> tuple[Runs, Runs]:
+    return head.part(slice(lags)), tail.part(slice(max(len(tail.copies) - lags, 0), None))
+
+
+def lagged_products(scores: Floats, copies: Floats, lags: int) -> LaggedProducts:
+    """The products within neighbouring rows, each of which is repeated `copies` times."""
+    if not copies.all():
+        scores, copies = scores[:, :, copies > 0], copies[copies > 0]
+    # Each copy past a whole window adds one window that holds nothing else. Adding those apart
+    # keeps huge counts from drowning their neighbours at the seams.
+    runs = Runs(scores, np.minimum(copies, lags + 1))
+    products = _window_products(runs, lags)
+    if (further := copies - runs.copies).any():
+        products += _outer_sums(scores * np.sqrt(further * (lags + 1)))
+    return LaggedProducts(lags, products, *_ends(runs, runs, lags))
+
+
+def merge_lagged_products(first: LaggedProducts, second: LaggedProducts) -> LaggedProducts:
+    """The products of two sets of rows, one straight after the other."""
+    lags = first.lags
+    seam = _window_products(first.tail.then(second.head), lags)
+    across = seam - _window_products(first.tail, lags) - _window_products(second.head, lags)
+    ends = _ends(first.head.then(second.head), first.tail.then(second.tail), lags)
+    return LaggedProducts(lags, first.products + second.products + across, *ends)

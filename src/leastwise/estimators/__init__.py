@@ -1,0 +1,1 @@
+"""A file or a folder for each estimator. The `catalogue` registers them."""

@@ -1,0 +1,1 @@
+"""Least absolute deviations and quantiles."""

@@ -1,0 +1,124 @@
+"""The least pinball loss of a constant, which R² compares a quantile fit with.
+
+The best constant is a weighted quantile of y. A sample gives a bracket that should hold it, and the
+next pass over the rows tells whether it does and samples the rows inside, until it has them all.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from leastwise.estimators.quantile.bracket import (
+    EXCESS,
+    FROM_HIGH,
+    OVER,
+    UNDER,
+    UP_TO_LOW,
+    Bracket,
+    Clipped,
+    read_clipped,
+)
+from leastwise.estimators.quantile.samples import CHANCE, LOSS, Sample
+from leastwise.kernels.arrays import Floats
+from leastwise.rows.block import Pass, Source
+from leastwise.rows.moments import Tally
+
+# A bracket reaches this many standard errors each way, and is sampled with about this many rows.
+_ERRORS, _SAMPLE_ROWS = 3.5, 2**17
+_FIRST_SEED = 1000  # Past those of the search's samples.
+
+
+def least_loss(y: Floats, weights: Floats, q: float, even: bool = False) -> float:
+    """The minimum over m of Σ w·ρ(y - m). `even` says that every weight is one."""
+    if even:
+        place = int(q * len(y))
+        gaps = np.partition(y, place)
+        gaps -= gaps[place]
+        return float(q * gaps[place:].sum() + (q - 1) * gaps[:place].sum())
+    order = np.argsort(y)
+    # The rarer side is summed first, so that an extreme q is not lost in the total's rounding.
+    order, share = (order, q) if q <= 0.5 else (order[::-1], 1 - q)
+    reached = np.cumsum(weights[order])
+    gaps = y - y[order[np.searchsorted(reached, share * reached[-1])]]
+    return float(weights @ np.maximum(q * gaps, (q - 1) * gaps))
+
+
+class Baseline:
+    """The search for that loss. `bracket` is what to ask of the next pass, until `loss` is known."""
+
+    def __init__(self, tally: Tally, extremes: Floats, q: float) -> None:
+        self.tally, self.q, self.loss = tally, q, math.nan
+        self.least, self.most = map(float, extremes)
+        self.bracket: Bracket | None = None
+        self._seed = _FIRST_SEED
+        self._ask(self.least, self.most, tally.rows, tally.weight)
+
+    def fix_at(self, value: float) -> None:
+        """Find the loss about this value, and not about the best."""
+        self.least = self.most = value
+        self._ask(value, value, 1, 1)
+
+    def _ask(self, low: float, high: float, rows: float, weight: float) -> None:
+        self._seed += 1
+        rates = _SAMPLE_ROWS / rows, _SAMPLE_ROWS / weight
+        self.bracket = Bracket(low, high, self.q, *rates, self._seed)
+
+    def take_all(self, sample: Sample) -> None:
+        """Finish, given all the rows."""
+        y, weights = sample.columns[-1], sample.facts[LOSS]
+        if self.least == self.most:
+            gaps = y - self.least
+            self.loss = float(weights @ np.maximum(self.q * gaps, (self.q - 1) * gaps))
+        else:
+            even = self.tally.weight == len(y) and (weights == 1).all()
+            self.loss = least_loss(y, weights, self.q, even)
+        self.bracket = None
+
+    def take_pilot(self, sample: Sample) -> None:
+        """Start from a sample of all the rows."""
+        if self.least < self.most:
+            self._narrow(sample.columns[-1], sample.facts[LOSS], sample.facts[CHANCE], self.q)
+
+    def take(self, found: Clipped) -> None:
+        """Go on from what a pass found about `bracket`."""
+        assert self.bracket is not None
+        (low, high, q, *_), sums, whole = self.bracket, found.sums, self.tally.weight
+        y, weights, chances = np.concatenate(found.inside).T
+        if sums[UNDER] > q * whole and low > self.least:
+            self.most = low
+            self._ask(self.least, low, self.tally.rows, sums[UNDER])
+        elif sums[OVER] > (1 - q) * whole and high < self.most:
+            self.least = high
+            self._ask(high, self.most, self.tally.rows, sums[OVER])
+        elif found.skipped:
+            self.least, self.most = low, high
+            wanting = max(q * whole - sums[UP_TO_LOW], 0.0)
+            spare = max((1 - q) * whole - sums[FROM_HIGH], 0.0)
+            if len(y) and wanting + spare:
+                self._narrow(y, weights, chances, wanting / (wanting + spare))
+            else:
+                self._ask(low, high, found.skipped, whole)
+        else:
+            y = np.concatenate([y, [low, high]])
+            weights = np.concatenate([weights, sums[[UP_TO_LOW, FROM_HIGH]]])
+            self.loss, self.bracket = float(sums[EXCESS]) + least_loss(y, weights, q), None
+
+    def _narrow(self, y: Floats, weights: Floats, chances: Floats, share: float) -> None:
+        """Bracket the y that has this share of the sampled rows' weight below it."""
+        order, weights = np.argsort(y), weights / chances
+        reached = np.cumsum(weights[order])
+        shares = weights / reached[-1]
+        error = math.sqrt(share * (1 - share) * (shares * (1 - chances)) @ shares)
+        ends = (share + _ERRORS * error * np.array([-1, 1])) * reached[-1]
+        first, last = np.searchsorted(reached, ends) + np.array([-1, 1])
+        low = float(y[order[first]]) if first >= 0 else self.least
+        high = float(y[order[last]]) if last < len(y) else self.most
+        inside = order[max(first, 0) : last + 1]
+        self._ask(low, high, float((1 / chances[inside]).sum()), float(weights[inside].sum()))
+
+    def finished(self, source: Source) -> float:
+        """The loss, by passes of its own if the fit's were not enough."""
+        while self.bracket is not None:
+            self.take(source.run(Pass(partial(read_clipped, bracket=self.bracket), Clipped.plus)))
+        return self.loss

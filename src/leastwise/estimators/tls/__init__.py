@@ -1,0 +1,1 @@
+"""Total least squares: orthogonal, Deming and York fits."""

@@ -1,0 +1,226 @@
+"""What the fits with errors in X share: their options, their refusals and their statistics.
+
+Standard errors are those of York et al. (2004), which ODRPACK also gives: weighted least squares'
+own, at the adjusted points x̂ and with weights w/v, where v is the variance of a row's residual.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.estimators.tls.adjustment import Size
+from leastwise.fitting.finish import finish
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.accuracy import Answer
+from leastwise.linalg.conditioning import (
+    ROUNDING,
+    Inverse,
+    column_noise,
+    inverse_from,
+    invert_triangle,
+)
+from leastwise.linalg.constant import variation_about_mean
+from leastwise.linalg.estimate import Estimate
+from leastwise.linalg.factor import Factor
+from leastwise.linalg.planes import plane_through_means
+from leastwise.linalg.rank import find_basis
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.results.fit import Fit
+from leastwise.results.solution import Solution, Spec
+from leastwise.rows.block import Schema
+from leastwise.rows.moments import Moments, column_norms
+from leastwise.support.errors import InputError, Note, counted, listing, suggestion
+from leastwise.support.names import find_name
+
+VERTICAL = (
+    "The best line or plane is vertical, so y is no function of X and the slopes are infinite. "
+    "Swap y with a predictor, or check the sizes of the errors."
+)
+NOT_UNIQUE = (
+    "The solution is not unique: in units of the errors, several lines or planes fit equally well. "
+    "Check the sizes of the errors, or add rows that spread further than they do."
+)
+# Standard errors are too small by about the share of x̂'s variance that is noise. From here on, a
+# 95% interval covers less than 92%.
+_NOISY_SHARE = 0.1
+
+
+class Optimum(NamedTuple):
+    """A minimum of Σ w·r²/v."""
+
+    slopes: Floats
+    residual: float  # The root of the minimum.
+    observed: Moments  # Of [X y], with weights in proportion to w/v.
+    factor: Floats  # The triangle of the centred x̂, weighted by w/v.
+    mean: Floats  # The centre of [x̂ ŷ] under those weights, from the moments' origin.
+    weight: float  # Σ w/v
+    noise: Floats  # The norm that errors of the given size would alone give each column of x̂.
+    rounding: float  # How far rounding may have moved the plane, in the units of `residual`.
+
+
+@dataclass(frozen=True)
+class ErrorModel(Spec[Fit]):
+    """The errors of [X y]. `sigma_x` is one size for all predictors, or one for each of them, or
+    one for each of `terms`. Without `known_noise` their common factor is estimated."""
+
+    known_noise: bool = False
+    sigma_x: Size | tuple[Size, ...] = 1.0
+    terms: tuple[str, ...] | None = None
+    sigma_y: Size = 1.0
+    rho: Size = 0.0
+    assumed: bool = False  # Whether the sizes are equal only because none were given.
+    result = Fit
+    no_prediction_interval = (
+        "A total least squares fit has no interval for a new reading, which would depend on that "
+        "reading's own errors in x and y. Use interval(kind='confidence') for the plane at a true x."
+    )
+
+    def sizes(self, schema: Schema) -> tuple[Size, ...]:
+        """The size of the errors in each column of [X y]."""
+        count = len(schema.predictors)
+        if len(schema.targets) != 1 or not count:
+            raise InputError(
+                f"tls needs one response and at least one predictor, and got {len(schema.targets)} "
+                f"and {count}. Fit each response on its own; for a mean alone, use lw.ols."
+            )
+        if self.rho and count != 1:
+            raise InputError(
+                f"`rho` applies only to a line, and there are {count} predictors. Leave it out."
+            )
+        sizes = (*self._predictor_sizes(schema), self.sigma_y)
+        # One size for all cannot mean a category's dummies.
+        if not isinstance(self.sigma_x, tuple):
+            sizes = tuple(0.0 if j in schema.coded else size for j, size in enumerate(sizes))
+        if not any(sizes):
+            raise InputError("sigma_x and sigma_y are all zero. Give some column a positive error.")
+        return sizes
+
+    def _predictor_sizes(self, schema: Schema) -> list[Size]:
+        count = len(schema.predictors)
+        if not isinstance(self.sigma_x, tuple):
+            if isinstance(self.sigma_x, str) and count != 1:
+                raise InputError(
+                    f"sigma_x has one value for each row, but there are {count} predictors. Give a "
+                    "matrix (rows, predictors), or a dict by term."
+                )
+            return [self.sigma_x] * count
+        if self.terms is None:
+            if len(self.sigma_x) != count:
+                raise InputError(
+                    f"sigma_x has {counted(len(self.sigma_x), 'size')} for "
+                    f"{counted(count, 'predictor')}. Give one for each predictor, a matrix (rows, "
+                    "predictors) or, with one predictor, one for each row."
+                )
+            return list(self.sigma_x)
+        sizes: list[Size] = [0.0] * count
+        places = {name: found for name, found in schema.places().items() if found.start}
+        for term, size in zip(self.terms, self.sigma_x, strict=True):
+            found = find_name(term, places)
+            if found is None:
+                raise InputError(
+                    f"sigma_x names {term!r}, which is no predictor. {suggestion(term, places)}"
+                )
+            sizes[found.start - 1 : found.stop - 1] = [size] * len(found)
+        return sizes
+
+    def solution(self, moments: Moments, schema: Schema, optimum: Optimum) -> Solution:
+        """The statistics of an optimum, whose plane passes through the means of `moments`."""
+        plane, coef = plane_through_means(moments, optimum.slopes[None], schema)
+        rank = moments.predictors + schema.intercept
+        df, norms = moments.tally.nobs - rank, column_norms(optimum.factor)
+        root = invert_triangle(optimum.factor / norms) if norms.all() else None
+        if root is None:
+            raise InputError(VERTICAL)
+        residual = optimum.residual if moments.tally.rows > rank else 0.0
+        scale = 1.0 if self.known_noise else residual / (math.sqrt(df) or math.nan)
+        inverse = inverse_from(root, np.append(norms, 1.0))
+        unit = Uncertainty(
+            origin=moments.origin,
+            mean=optimum.mean,
+            level_root=schema.intercept / math.sqrt(optimum.weight),
+            inverse=inverse,
+            scale=np.ones(1),
+            df=math.inf if self.known_noise else df,
+            label="York's, " + ("from the known errors" if self.known_noise else "times the scale"),
+        )
+        spreads = moments.norms / math.sqrt(moments.tally.weight)
+        natural = np.maximum(np.abs(coef[0]), spreads[-1] / np.append(1.0, spreads[:-1]))
+        moved = optimum.rounding * unit.coefficient_errors(schema.base)[:, 0]
+        error = min(float((moved / np.where(natural > 0, natural, np.inf)).max()), 1.0)
+        noisy = (optimum.noise / norms * scale * inverse.reach) ** 2 > _NOISY_SHARE
+        names = [schema.predictors[j] for j in np.flatnonzero(noisy).tolist()]
+        units = _r2_units(optimum.observed, residual)
+        answer, errors = (
+            Answer(plane, coef, np.array([residual]), error),
+            unit._replace(scale=np.array([scale])),
+        )
+        variation, notes = optimum.observed.variation * units, tuple(self._notes(names))
+        solution = finish(
+            Factor(moments, schema), Estimate(answer, variation, rank, rank, notes, (), errors)
+        )
+        if schema.intercept:
+            return solution
+        return solution._replace(centred=partial(_about_mean, optimum.observed, units))
+
+    def _notes(self, noisy: list[str]) -> list[Note]:
+        equal = (
+            "No sigmas were given, so every column is taken to have equal errors in the data's "
+            "units, and the fit depends on those units. Give sigma_x and sigma_y if they differ."
+        )
+        large = (
+            f"The errors in {listing(noisy)} are large next to the spread of the true values, so "
+            "the standard errors are too small. A bootstrap of the rows would be safer."
+        )
+        return [Note(equal)] * self.assumed + [Note(large)] * bool(noisy)
+
+
+def _r2_units(observed: Moments, residual: float) -> float:
+    """What turns y's variation into the units of `residual`, so that R² is that of least squares:
+    the squared correlation of y with X.
+
+    The sum for a horizontal plane would not do: it grows with y's units, and takes R² to one.
+    """
+    leftover = max(float(observed.leftover[0]), ROUNDING * float(observed.variation[0]))
+    return residual / leftover if residual and leftover else 1.0
+
+
+def _about_mean(observed: Moments, units: float) -> Floats | None:
+    variation = variation_about_mean(observed)
+    return None if variation is None else variation * units
+
+
+def independent_inverse(
+    moments: Moments, inverse: Inverse | None, schema: Schema
+) -> tuple[Inverse, float]:
+    """The inverse of X's factor, and the share of a direction that the rounding of X leaves open.
+
+    Dependent predictors lie in a vertical plane, which then fits them perfectly.
+    """
+    needed = moments.predictors + schema.intercept
+    if moments.tally.rows < needed:
+        raise InputError(
+            f"The solution is not unique: {counted(needed, 'term')} cannot be fitted to "
+            f"{counted(moments.tally.rows, 'row')}. Add rows, or remove predictors."
+        )
+    basis = find_basis(moments, inverse, schema, in_order=False)
+    if basis.rank < moments.predictors:
+        involved = [] if basis.dependence is None else basis.dependence.involved().tolist()
+        names = listing(schema.predictors[j] for j in sorted([*basis.constant.tolist(), *involved]))
+        raise InputError(
+            f"The best line or plane is vertical or not unique. Constant or collinear: {names}. "
+            "Remove some predictors, or swap y with one."
+        )
+    norms = basis.inverse.norms
+    root = invert_triangle(moments.triangle / norms[:-1]) if basis.factors else basis.inverse.root
+    assert root is not None
+    blur = math.hypot(*(column_noise(moments, schema, norms) * basis.inverse.reach))
+    return inverse_from(root, norms), blur
+
+
+def rounding_of(size: float, residual: float, amplification: float, curvature: float) -> float:
+    """`Optimum.rounding`, for a residual in which terms of this `size` cancelled. `curvature` is
+    that of the minimum, as a share of what least squares would have."""
+    return ROUNDING * (size + amplification * residual) / curvature

@@ -1,0 +1,165 @@
+"""The estimator for noise in X as well as y: total least squares."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from leastwise.data.columns import as_array
+from leastwise.data.formula.transforms import BASES
+from leastwise.data.frames import as_frame, is_dask
+from leastwise.data.opening import read_formula
+from leastwise.data.rowoptions import checked_number, given
+from leastwise.data.series import is_series
+from leastwise.estimators.tls.adjustment import Size
+from leastwise.estimators.tls.deming import TotalLeastSquares
+from leastwise.estimators.tls.york import York
+from leastwise.fitting.calls import estimator, fit_with
+from leastwise.fitting.options import flag
+from leastwise.results.fit import Fit
+from leastwise.support.errors import InputError
+
+
+@estimator
+def tls(
+    X: Any,
+    y: Any = None,
+    *,
+    data: Any = None,
+    sigma_x: Any = None,
+    sigma_y: Any = None,
+    rho: Any = None,
+    relative: bool = False,
+    weights: Any = None,
+    counts: Any = None,
+    intercept: bool = True,
+    missing: str | None = None,
+) -> Fit:
+    """Total least squares: minimises the squared distances to the plane, in units of the errors.
+
+    With no sigmas this is orthogonal regression, with one for each column it is Deming's, and
+    with one for each row York's. No starting values are needed. With per-row errors the minimum
+    is global for one predictor; for more, it is the lowest that a wide search finds.
+
+    Parameters
+    ----------
+    sigma_x
+        The standard deviation of the errors in X: a scalar; one for each predictor; a matrix
+        (rows, predictors); with one predictor, one for each row or a column's name; or a dict of
+        scalars, vectors or names by term, where terms not named are exact. Zero means exact.
+    sigma_y
+        The same for y: a scalar, one for each row, or a column's name. Give both sigmas, or
+        neither for equal errors in the data's units.
+    rho
+        The correlation of the errors in x and y, for a line: a scalar or one for each row.
+    relative
+        Whether only the ratios of the sigmas are known. Their common factor is then estimated as
+        `scale`, standard errors are multiplied by it, and tests use t.
+    weights
+        Multipliers of each row's squared distance. They cannot go with absolute sigmas.
+
+    The other parameters are those of `ols`.
+
+    Notes
+    -----
+    `rss` is the minimised sum, which is `chi2` for absolute sigmas, and `r2` is the squared
+    correlation of y with X. Standard errors are those of York et al. (2004) and ODRPACK.
+    `predict` gives the plane at the true x, and `residuals` are vertical.
+    """
+    relative, assumed = flag("relative", relative), sigma_x is None
+    if assumed != (sigma_y is None):
+        raise InputError(
+            "Give both `sigma_x` and `sigma_y`, or neither for equal errors. Zero marks an exact one."
+        )
+    if assumed and (relative or rho is not None):
+        raise InputError(
+            f"`{'relative' if relative else 'rho'}` describes `sigma_x` and `sigma_y`, which were "
+            "not given. Give them, or leave it out."
+        )
+    known = not (assumed or relative)
+    if known and weights is not None:
+        raise InputError(
+            "`weights` cannot go with absolute `sigma_x` and `sigma_y`. Pass relative=True, or "
+            "use `counts` for repeated rows."
+        )
+    options = given(weights=weights, counts=counts)
+    if assumed:
+        return fit_with(
+            TotalLeastSquares(assumed=True),
+            X,
+            y,
+            data=data,
+            intercept=intercept,
+            missing=missing,
+            **options,
+        )
+    by_row: dict[str, Any] = {}
+    others = _size("sigma_y", sigma_y, by_row), _size("rho", 0.0 if rho is None else rho, by_row)
+    rows = data if y is None else y
+    if not _is_vector(sigma_x):
+        along_rows = False
+    elif isinstance(X, str) and as_frame(rows) is None:
+        # Files and iterators cannot be counted yet, but only a line can have one size for each row.
+        formula, rows = read_formula(X, rows, options | by_row)
+        data, y = (rows, None) if y is None else (data, rows)
+        line = len(formula.factors) == 1 and formula.factors[0].node.operation not in ("C", *BASES)
+        along_rows = line and len(sigma_x) > 1
+    else:
+        along_rows = _one_for_each(sigma_x, X, rows)
+    sizes, terms = _predictor_sizes(sigma_x, along_rows, by_row)
+    spec = (York if by_row else TotalLeastSquares)(known, sizes, terms, *others)
+    return fit_with(spec, X, y, data=data, intercept=intercept, missing=missing, **options | by_row)
+
+
+def _size(option: str, value: Any, by_row: dict[str, Any]) -> Size:
+    """A number, or the name under which the rows' own values are put in `by_row`."""
+    if isinstance(value, str) or is_series(value) or is_dask(value) or as_array(option, value).ndim:
+        by_row[option] = value
+        return option
+    return checked_number(option, value)
+
+
+def _is_vector(values: Any) -> bool:
+    """Whether these are values in memory, along one axis."""
+    if is_dask(values) or isinstance(values, str | Mapping):
+        return False
+    return is_series(values) or as_array("sigma_x", values).ndim == 1
+
+
+def _predictor_sizes(
+    sigma_x: Any, along_rows: bool, by_row: dict[str, Any]
+) -> tuple[Size | tuple[Size, ...], tuple[str, ...] | None]:
+    """`sigma_x` as a spec holds it, and the terms that it names."""
+    if hasattr(sigma_x, "iloc") and sigma_x.ndim == 1 and not along_rows:
+        labelled = all(isinstance(label, str) for label in sigma_x.index)
+        sigma_x = sigma_x.to_dict() if labelled else sigma_x
+    if isinstance(sigma_x, Mapping):
+        sizes = tuple(_size(f"sigma_x[{term}]", value, by_row) for term, value in sigma_x.items())
+        return sizes, tuple(map(str, sigma_x))
+    if isinstance(sigma_x, str):
+        return _size("sigma_x", sigma_x, by_row), None
+    if as_frame(sigma_x) is not None:
+        raise InputError(
+            "sigma_x is a frame, whose columns may not be in the predictors' order. Give a dict of "
+            "columns by term, or .to_numpy() to pair them by position."
+        )
+    if is_dask(sigma_x):  # It runs along the rows, and is not to be computed here.
+        if sigma_x.ndim == 1:
+            return _size("sigma_x", sigma_x, by_row), None
+        array = sigma_x
+    else:
+        array = np.asarray(sigma_x) if is_series(sigma_x) else as_array("sigma_x", sigma_x)
+    if array.ndim > 2:
+        raise InputError(f"sigma_x has shape {array.shape}. Give at most (rows, predictors).")
+    if not array.ndim or along_rows:
+        return _size("sigma_x", sigma_x, by_row), None
+    return tuple(_size(f"sigma_x[{j}]", part, by_row) for j, part in enumerate(array.T)), None
+
+
+def _one_for_each(values: Any, X: Any, rows: Any) -> bool:
+    """Whether a vector runs along the rows of the data, or of y. They outnumber the predictors."""
+    if is_dask(X):  # Its length may not be known yet.
+        return len(values) > 1 and X.shape[1:] in ((), (1,))
+    if (frame := as_frame(rows)) is not None:
+        return len(values) == frame.rows
+    return hasattr(rows, "__len__") and len(values) == len(rows)

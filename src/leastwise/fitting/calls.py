@@ -1,0 +1,76 @@
+"""The steps that every estimator shares."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, cast
+
+from leastwise.data.opening import Encoder, open_for_fit
+from leastwise.data.rowoptions import given, recalled
+from leastwise.data.sparse import is_sparse_matrix
+from leastwise.data.table import MISSING_CHOICES
+from leastwise.fitting.options import flag
+from leastwise.results.fit import Fit, blas_hold, warn_of
+from leastwise.results.solution import Spec
+from leastwise.results.usage import Usage
+from leastwise.rows.block import Source
+from leastwise.support.errors import InputError, require_choice, suggestion
+
+
+class UnknownOption(InputError, TypeError):
+    """An option that the estimator does not have."""
+
+
+def estimator[Call: Callable[..., Fit]](call: Call) -> Call:
+    """Refuse the options that an estimator cannot honour, and say which it has."""
+    known = inspect.signature(call).parameters.keys()
+
+    @functools.wraps(call)
+    def checked(*arguments: Any, **options: Any) -> Fit:
+        for name in options.keys() - known if options else ():
+            hint = suggestion(
+                name, [option for option in known if option not in ("X", "y")], most=20
+            )
+            raise UnknownOption(f"{call.__name__} has no option {name!r}. {hint}")
+        return call(*arguments, **options)
+
+    return cast(Call, checked)
+
+
+def fit_with[Result: Fit](
+    spec: Spec[Result],
+    X: Any,
+    y: Any,
+    *,
+    data: Any = None,
+    intercept: bool = True,
+    missing: str | None = None,
+    earlier: Encoder | None = None,
+    view: Callable[[Source], Source] | None = None,
+    **by_row: Any,
+) -> Result:
+    """Open a source, solve, and wrap the solution. The options `by_row` have a value for each row,
+    or are None. Terms keep the meaning that an `earlier` encoder gave them."""
+    options = given(**by_row)
+    if not spec.takes_sparse and is_sparse_matrix(X):
+        raise InputError(
+            f"{spec.title} cannot take sparse input: only ols and ridge can. Pass X.toarray() if it fits."
+        )
+    by_formula = isinstance(X, str)
+    if data is not None and (y is not None or not by_formula):
+        raise InputError("Give a formula and its `data`, or X and y, and not a mixture.")
+    if missing is None:
+        missing = "drop" if by_formula else "raise"
+    else:
+        require_choice("missing", missing, MISSING_CHOICES)
+    encoder, source = open_for_fit(
+        X, data if y is None else y, options, flag("intercept", intercept), missing, earlier
+    )
+    if view is not None:
+        source = view(source)
+    with blas_hold(source, spec.multiplies_rows):
+        solution = spec.solve(source)
+    warn_of(solution, stacklevel=4)
+    return spec.result(
+        encoder, spec, solution, Usage(missing, recalled(options, {}) if options else {})
+    )

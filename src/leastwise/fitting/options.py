@@ -1,0 +1,86 @@
+"""Checks of the options that are not per-row, and their conversion to what specs hold."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from leastwise.covariance.sandwich import COVARIANCE_TYPES
+from leastwise.selection.folds import Folds
+from leastwise.support.errors import InputError, require_choice
+
+
+def flag(option: str, value: Any) -> bool:
+    """An option that must be True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{option}={value!r} must be True or False.")
+    return bool(value)
+
+
+def fraction(option: str, value: Any, up_to_one: bool = False) -> float:
+    """An option that must lie between 0 and 1."""
+    if not isinstance(value, Real) or not (0 < float(value) < 1 or (up_to_one and value == 1)):
+        advice = (
+            "Fit each in turn."
+            if isinstance(value, list | tuple | np.ndarray)
+            else "For 90%, give 0.9."
+        )
+        raise InputError(f"{option}={value!r} is not one number between 0 and 1. {advice}")
+    return float(value)
+
+
+def covariance_kind(cov_type: str | None, clustered: bool, lags: int | None) -> str:
+    """The one kind of covariance that the options ask for."""
+    kind = cov_type.lower() if isinstance(cov_type, str) else cov_type
+    if clustered and kind not in (None, "cluster"):
+        raise InputError(
+            f"`cluster` gives CR1 errors, so cov_type={cov_type!r} cannot apply. Drop one."
+        )
+    if not clustered and kind is not None:
+        require_choice("cov_type", kind, COVARIANCE_TYPES)
+    if kind == "hac":
+        if not isinstance(lags, Integral) or lags < 0:
+            raise InputError(
+                f"cov_type='hac' needs `lags`, a whole number of zero or more, and got {lags!r}. "
+                "A common choice is the fourth root of the number of rows."
+            )
+    elif lags is not None:
+        raise InputError("`lags` applies only to cov_type='hac'. Add that, or leave out `lags`.")
+    return "cluster" if clustered else kind or "classical"
+
+
+def _number_list(option: str, value: Any, kinds: str, rule: str) -> tuple[Any, ...]:
+    if value is None:
+        return ()
+    try:
+        array = np.atleast_1d(value)
+    except ValueError:
+        array = np.empty(0)
+    usable = array.dtype.kind in kinds and array.ndim == 1 and array.size
+    if not usable or not ((array >= 0) & (array < np.inf)).all():
+        raise InputError(
+            f"{option}={value!r} cannot be used. Give {rule}, or a list to choose from."
+        )
+    return tuple(array.tolist())
+
+
+def alpha_list(alpha: Any) -> tuple[float, ...]:
+    """Ridge's candidates."""
+    return tuple(map(float, _number_list("alpha", alpha, "fiu", "a finite number, zero or more")))
+
+
+def component_counts(k: Any) -> tuple[int, ...]:
+    """PCR's candidates."""
+    return _number_list("k", k, "iu", "a whole number of components (for a share, use `variance`)")
+
+
+def fold_plan(folds: Any, seed: Any) -> tuple[Folds | None, Any]:
+    """How rows are put in folds, and their labels if that is how."""
+    counted = np.isscalar(folds) and not isinstance(folds, str)
+    if seed is not None and not (counted and isinstance(seed, Integral)):
+        raise InputError("`seed` is a whole number that applies only when `folds` is a count.")
+    if not counted:
+        return None if folds is None else Folds(), folds
+    if not isinstance(folds, Integral) or not 2 <= int(folds) < 2**31:
+        raise InputError(f"folds={folds!r} cannot be used. Give a count of two or more, or labels.")
+    return Folds(int(folds), int(seed or 0)), None

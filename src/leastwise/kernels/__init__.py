@@ -1,0 +1,1 @@
+"""Numba's building blocks. Nothing here knows any statistics."""

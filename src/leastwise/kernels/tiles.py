@@ -1,0 +1,86 @@
+"""Four columns of a panel against four others, held in registers: the inner loops of the package."""
+
+from leastwise.kernels.arrays import Floats
+from leastwise.kernels.jit import inline, routine
+from leastwise.kernels.simd import LANES, Vector, add_totals, fma, load, splat, store
+
+TILE = 4
+# A tile's sixteen sums and their operands need 32 registers. With 16, half a tile is held at a time.
+HELD = TILE if LANES == 8 else TILE // 2
+type Quad = tuple[Vector, Vector, Vector, Vector]
+type Square = tuple[Quad, Quad, Quad, Quad]
+
+
+def whole_tiles(columns: int) -> int:
+    """`columns` rounded up to whole tiles."""
+    return -(-columns // TILE) * TILE
+
+
+@inline
+def load_quad(panel: Floats, j: int, i: int) -> Quad:
+    """Rows from i of four columns from j."""
+    return load(panel, j, i), load(panel, j + 1, i), load(panel, j + 2, i), load(panel, j + 3, i)
+
+
+@inline
+def add_scaled(sums: Quad, a: Vector, b: Quad) -> Quad:
+    """sums + a·b."""
+    return (
+        fma(a, b[0], sums[0]), fma(a, b[1], sums[1]), fma(a, b[2], sums[2]), fma(a, b[3], sums[3])
+    )  # fmt: skip
+
+
+@inline
+def _products(panel: Floats, a: int, b: int, rows: int) -> Square:
+    """Lanes that add up to panel[a + m] · panel[b + n] in place [n][m], for n below HELD."""
+    zero = splat(0.0)
+    first = second = third = fourth = (zero, zero, zero, zero)
+    for i in range(0, rows, LANES):
+        left = load_quad(panel, a, i)
+        first = add_scaled(first, load(panel, b, i), left)
+        second = add_scaled(second, load(panel, b + 1, i), left)
+        if HELD == TILE:
+            third = add_scaled(third, load(panel, b + 2, i), left)
+            fourth = add_scaled(fourth, load(panel, b + 3, i), left)
+    return first, second, third, fourth
+
+
+@routine
+def add_products(
+    panel: Floats, a: int, b: int, rows: int, out: Floats, out_row: int, out_column: int
+) -> None:
+    """out[out_row + m, out_column + n] += panel[a + m] · panel[b + n], for m and n below four."""
+    first, second, third, fourth = _products(panel, a, b, rows)
+    if HELD < TILE:
+        third, fourth, _, _ = _products(panel, a, b + HELD, rows)
+    add_totals(out, out_row, out_column, (first[0], second[0], third[0], fourth[0]))
+    add_totals(out, out_row + 1, out_column, (first[1], second[1], third[1], fourth[1]))
+    add_totals(out, out_row + 2, out_column, (first[2], second[2], third[2], fourth[2]))
+    add_totals(out, out_row + 3, out_column, (first[3], second[3], third[3], fourth[3]))
+
+
+@inline
+def _splat_column(matrix: Floats, n: int) -> Quad:
+    return splat(matrix[0, n]), splat(matrix[1, n]), splat(matrix[2, n]), splat(matrix[3, n])
+
+
+@inline
+def _add_combination(panel: Floats, j: int, i: int, multiples: Quad, columns: Quad) -> None:
+    sums = fma(multiples[1], columns[1], fma(multiples[0], columns[0], load(panel, j, i)))
+    store(panel, j, i, fma(multiples[3], columns[3], fma(multiples[2], columns[2], sums)))
+
+
+@routine
+def add_multiples(panel: Floats, a: int, b: int, rows: int, multiples: Floats) -> None:
+    """panel[b + n] += Σ multiples[m, n] · panel[a + m], for m and n below four."""
+    for n in range(0, TILE, HELD):
+        first, second = _splat_column(multiples, n), _splat_column(multiples, n + 1)
+        third = _splat_column(multiples, n + HELD - 2)  # With half a tile, unused but in range.
+        fourth = _splat_column(multiples, n + HELD - 1)
+        for i in range(0, rows, LANES):
+            left = load_quad(panel, a, i)
+            _add_combination(panel, b + n, i, first, left)
+            _add_combination(panel, b + n + 1, i, second, left)
+            if HELD == TILE:
+                _add_combination(panel, b + 2, i, third, left)
+                _add_combination(panel, b + 3, i, fourth, left)

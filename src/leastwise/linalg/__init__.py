@@ -1,0 +1,1 @@
+"""Factors of the moments: rank, spectra, solves and their checks."""

@@ -1,0 +1,74 @@
+"""From a source to its factor, by the fastest route that is accurate enough."""
+
+from collections.abc import Callable
+from typing import Any
+
+from leastwise.linalg.cholesky import factor_gram, keeps_residual
+from leastwise.linalg.conditioning import Inverse
+from leastwise.linalg.factor import Factor, WideFactor
+from leastwise.linalg.iterative import needs_iteration
+from leastwise.rows.block import Pass, Schema, Source
+from leastwise.rows.gram import gram_pass
+from leastwise.rows.householder import merge_moments, moments_pass
+from leastwise.rows.moments import Moments, require_rows
+from leastwise.rows.wide import wide_moments
+from leastwise.support.errors import InputError
+lazy from leastwise.linalg.implicit import ImplicitFactor
+
+# Up to this many columns a triangle is small whatever the rows, and a fit can be updated.
+_NEVER_WIDE = 32
+
+
+def is_wide(source: Source) -> bool:
+    """Whether the rows themselves are a smaller factor than a triangle would be."""
+    predictors = len(source.schema.predictors)
+    return predictors > _NEVER_WIDE and not source.schema.sparse and source.rows < predictors
+
+
+def triangles(
+    run: Callable[[Pass[Any]], list[Any]], schema: Schema, with_residual: bool
+) -> list[tuple[Moments, Inverse | None]]:
+    """The moments of each part of the rows, with their inverse if it was found on the way.
+
+    `run` gives a pass's result for each part. Gram matrices come first, and QR if any falls short.
+    """
+    targets, centred = len(schema.targets), schema.intercept
+    parts: list[tuple[Moments, Inverse | None]] = []
+    for gram in run(gram_pass(targets, centred)):
+        found = factor_gram(gram, targets, centred)
+        if found is None or (with_residual and not keeps_residual(found[0])):
+            return [(moments, None) for moments in run(moments_pass(targets, centred))]
+        parts.append(found)
+    return parts
+
+
+def summarise(source: Source, standardize: bool = False, with_residual: bool = False) -> Factor:
+    """The factor of a source. Ask for it `with_residual` if that will not be refined afterwards."""
+    schema = source.schema
+    if needs_iteration(schema):
+        return ImplicitFactor(source, standardize)
+    if is_wide(source):
+        moments = wide_moments(source)
+        require_rows(moments.tally)
+        return WideFactor(moments, schema, source, standardize=standardize)
+
+    def run(task: Pass[Any]) -> list[Any]:
+        whole = source.run(task)
+        require_rows(whole.tally)
+        return [whole]
+
+    ((moments, inverse),) = triangles(run, schema, with_residual)
+    return Factor(moments, schema, source, inverse, standardize)
+
+
+def extended(earlier: Moments | None, source: Source, standardize: bool = False) -> Factor:
+    """The factor of earlier rows together with those of a source."""
+    if earlier is None:
+        raise InputError(
+            "This fit cannot be updated: it had more columns than rows, or too many sparse ones. "
+            "Fit all the rows at once."
+        )
+    schema = source.schema
+    merged = merge_moments(earlier, source.run(moments_pass(len(schema.targets), schema.intercept)))
+    require_rows(merged.tally)
+    return Factor(merged, schema, standardize=standardize)

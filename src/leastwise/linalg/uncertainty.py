@@ -1,0 +1,215 @@
+"""The covariance of a plane, kept as a factor about the centre of the data.
+
+Forming a covariance matrix first would cancel away every digit of a prediction's variance at
+x ≈ 1.7e9. Here any linear function of the plane is first *whitened*: turned into coordinates in
+which the classical covariance is a multiple of the identity.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import kernel
+from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, Inverse, intercept_reach
+from leastwise.linalg.rank import Dependence
+from leastwise.rows.multiply import Multiplier
+from leastwise.support.limits import require_room
+from leastwise.support.threads import serial_blas
+
+# A function counts as estimable if it misses a dependence by less than this many roundings.
+_DEPENDENCE_SLACK = 8.0
+# A function is untouched by a row of leverage one if their cosine is below this.
+_BLIND_COSINE = 1e-7
+_LEVERAGE_SLACK = 100.0  # In roundings of the factor.
+_CONSTANT_SLACK = 1e-6  # Relative; wide enough for float32.
+
+
+class Uncertainty(NamedTuple):
+    """Var(a·level + x·slopes) = scale² ‖middle z‖², with z = (a·level_root, x D⁻¹ root).
+
+    The level is the plane's height at `origin + mean`. Estimates over their errors follow t(df).
+    """
+
+    origin: Floats
+    mean: Floats
+    level_root: float
+    inverse: Inverse
+    scale: Floats
+    df: float
+    label: str
+    middle: Floats | None = None  # (targets, 1 + rank, 1 + rank); None for the identity.
+    dependence: Dependence | None = None
+    blind: Floats | None = None  # Whitened directions, as rows, whose noise cannot be estimated.
+    resolution: float = 0.0  # ‖middle z‖ / ‖z‖ below this is rounding, and no standard error.
+    constant: Array | None = None  # Predictors that were seen at one value only.
+    unsupported: Array | None = None  # Coefficients whose errors rest on too few rows.
+
+    @property
+    def full_leverage(self) -> float:
+        """A leverage above this is one, to within rounding."""
+        amplification = max(self.inverse.amplification, 1.0)
+        return 1 - _LEVERAGE_SLACK * ROUNDING * amplification * min(
+            amplification, GRAM_AMPLIFICATION
+        )
+
+    def is_plain(self) -> bool:
+        """Whether every function has the standard error scale·‖z‖."""
+        special = self.middle, self.dependence, self.blind, self.constant
+        return all(part is None for part in special)
+
+    def unseen(self, points: Floats) -> Any:
+        """Which centred points move a predictor that never varied."""
+        if self.constant is None:
+            return np.zeros(points.shape[1], bool)
+        rounding = _CONSTANT_SLACK * np.abs(self.origin[self.constant, None])
+        return (np.abs(points[self.constant]) > rounding).any(axis=0)
+
+    def whiten(self, levels: Floats | float, points: Floats) -> Floats:
+        """z, shape (1 + rank, count), for functions `levels`·level + `points`ᵀ·slopes."""
+        root, norms = self.inverse.root, self.inverse.norms
+        whitened = np.empty((1 + root.shape[1], points.shape[1]))
+        whitened[0] = levels * self.level_root
+        np.matmul(root.T, points / norms[: len(root), None], out=whitened[1:])
+        return whitened
+
+    def whitener(self) -> Callable[[Floats | float, Floats], Floats]:
+        """`whiten`, quicker over many chunks on one thread. Each result is overwritten by the next."""
+        root, norms = self.inverse.root, self.inverse.norms
+        matrix = np.zeros((len(root), 1 + root.shape[1]))
+        np.divide(root, norms[: len(root), None], out=matrix[:, 1:])
+        multiply = Multiplier(matrix)
+
+        def whiten(levels: Floats | float, points: Floats) -> Floats:
+            whitened = multiply(points)
+            whitened[0] = levels * self.level_root
+            return whitened
+
+        return whiten
+
+    def coefficient_functions(self, rows: Floats, base: Floats) -> tuple[Floats, Floats]:
+        """`levels` and `points` for combinations (count, 1 + predictors) of the coefficients."""
+        centre = (base + self.origin + self.mean)[: len(self.inverse.root)]
+        return rows[:, 0], rows[:, 1:].T - np.outer(centre, rows[:, 0])
+
+    def undefined(self, points: Floats, whitened: Floats) -> Array:
+        """Which functions have no standard error."""
+        length = np.sqrt(np.einsum("ij,ij->j", whitened, whitened))
+        undefined = self._blinded(whitened, length)
+        if self.dependence is not None:
+            basis, dependent, multiples, noise = self.dependence
+            unit = points / self.inverse.norms[: len(points), None]
+            missed = np.abs(unit[dependent] - multiples.T @ unit[basis])
+            undefined |= (missed > _DEPENDENCE_SLACK * np.outer(noise, length)).any(axis=0)
+        return undefined
+
+    def _blinded(self, whitened: Floats, length: Floats) -> Any:
+        if self.blind is None:
+            return np.zeros(len(length), bool)
+        return (np.abs(self.blind @ whitened) > _BLIND_COSINE * length).any(axis=0)
+
+    def _spread(self, whitened: Floats) -> Floats:
+        """‖middle z‖, shape (count, targets) or (count, 1)."""
+        length = np.sqrt(np.einsum("ij,ij->j", whitened, whitened))[:, None]
+        if self.middle is None:
+            return length
+        images = self.middle @ whitened
+        spread = np.sqrt(np.einsum("tij,tij->jt", images, images))
+        return np.where(spread < self.resolution * length * (self.scale > 0), np.nan, spread)
+
+    def errors(
+        self, levels: Floats | float, points: Floats, whiten: Callable | None = None
+    ) -> Floats:
+        """Standard errors of linear functions, shape (count, targets)."""
+        whitened = (whiten or self.whiten)(levels, points)
+        errors = self._spread(whitened) * self.scale
+        if self.dependence is not None or self.blind is not None:
+            errors[self.undefined(points, whitened)] = np.nan
+        return errors
+
+    def coefficient_roots(self, base: Floats) -> tuple[Floats, Floats]:
+        """z for the intercept and each slope, as columns still to be divided by the second result."""
+        root, norms = self.inverse.root, self.inverse.norms
+        whitened = np.zeros((1 + root.shape[1], 1 + len(root)))
+        whitened[0, 0], whitened[1:, 1:] = self.level_root, root.T
+        whitened[1:, 0] = (
+            -((base + self.origin + self.mean) / np.where(norms > 0, norms, 1.0))[: len(root)]
+            @ root
+        )
+        return whitened, np.concatenate([[1.0], norms[: len(root)]])
+
+    def coefficient_errors(self, base: Floats) -> Floats:
+        """Standard errors of the intercept and the slopes, shape (1 + predictors, targets)."""
+        if self.middle is None:
+            errors = np.empty((1 + len(self.inverse.root), len(self.scale)))
+            place = base, self.origin, self.mean, self.level_root
+            root, norms, reach, _ = self.inverse
+            _write_classical_errors(root, norms, reach, *place, self.scale, errors)
+            return errors
+        with serial_blas:
+            whitened, norms = self.coefficient_roots(base)
+            errors = self._spread(whitened) * (self.scale / norms[:, None])
+        if self.blind is not None:
+            errors[self._blinded(whitened, np.linalg.norm(whitened, axis=0))] = np.nan
+        if self.unsupported is not None:
+            errors[self.unsupported] = np.nan
+        return errors
+
+    def covariance(self, whitened: Floats, norms: Floats | float = 1.0) -> Floats:
+        """The covariance of whitened functions, shape (targets, count, count)."""
+        image = whitened if self.middle is None else self.middle @ whitened
+        products = image.swapaxes(-1, -2) @ image
+        scales = np.outer(self.scale, 1 / np.broadcast_to(norms, whitened.shape[1]))
+        symmetric = (products + products.swapaxes(-1, -2)) / 2
+        return symmetric * (scales[:, :, None] * scales[:, None, :])
+
+
+class LowRankUncertainty(Uncertainty):
+    """The posterior of wide data: the prior, shrunk along the few directions that the rows span.
+
+    The covariance of the slopes is D⁻¹ (I - root rootᵀ)² D⁻¹, which is never formed.
+    """
+
+    def is_plain(self) -> bool:
+        return False
+
+    def whiten(self, levels: Floats | float, points: Floats) -> Floats:
+        root, norms, _, _ = self.inverse
+        unit = points / norms[: len(root), None]
+        return np.vstack(
+            [np.full(points.shape[1], self.level_root) * levels, unit - root @ (root.T @ unit)]
+        )
+
+    def whitener(self) -> Callable[[Floats | float, Floats], Floats]:
+        return self.whiten
+
+    def coefficient_roots(self, base: Floats) -> tuple[Floats, Floats]:
+        count = 1 + len(self.inverse.root)
+        require_room(count, count)
+        return self.whiten(*self.coefficient_functions(np.eye(count), base)), np.ones(count)
+
+    def coefficient_errors(self, base: Floats) -> Floats:
+        _, norms, reach, _ = self.inverse
+        with serial_blas:
+            first = self.errors(*self.coefficient_functions(np.eye(1, 1 + len(reach)), base))
+        return np.vstack([first, np.outer(reach / norms[: len(reach)], self.scale)])
+
+
+@kernel
+def _write_classical_errors(
+    root: Floats,
+    norms: Floats,
+    reach: Floats,
+    base: Floats,
+    origin: Floats,
+    mean: Floats,
+    level_root: float,
+    scale: Floats,
+    errors: Floats,
+) -> None:
+    spread = intercept_reach(root, norms, base, origin, mean, level_root)
+    for t in range(scale.shape[0]):
+        errors[0, t] = scale[t] * spread
+        for j in range(root.shape[0]):
+            errors[1 + j, t] = scale[t] / norms[j] * reach[j]

@@ -1,1 +1,0 @@
-"""Arithmetic on a block of rows, in Numba and BLAS. Nothing here knows any statistics."""

@@ -1,0 +1,81 @@
+"""What every estimator takes and gives: a frozen spec, and a solution that holds no rows."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import EPSILON, Floats
+from leastwise.linalg.span import Span
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.rows.block import Source
+from leastwise.rows.moments import Moments, Tally
+from leastwise.rows.residuals import Plane
+from leastwise.support.errors import InputError, Note
+
+
+class Solution(NamedTuple):
+    """A fitted plane and its statistics. Arrays have one entry, or row, for each target."""
+
+    plane: Plane
+    coef: Floats  # (targets, 1 + predictors): led by the intercept, or by zero without one.
+    tally: Tally
+    residual: Floats  # √Σ w·r²
+    variation: Floats  # √Σ w·(y - ȳ)², or √Σ w·y² without an intercept.
+    rank: Any  # An int, or a `partial` that gives it.
+    parameters: Floats | float  # The degrees of freedom used, the intercept's included.
+    error: float
+    uncertainty: Uncertainty | None
+    moments: Moments | None  # What `update` needs.
+    notes: tuple[Note, ...] = ()
+    aliased: tuple[int, ...] = ()  # Places in a row of `coef`.
+    # The estimator's own attributes. A `partial` is called on first use.
+    details: Mapping[str, Any] = {}
+    scale: Floats | None = None  # The size of the noise, where it is not √(rss / df).
+    span: Span | None = None  # The rows at which ŷ is determined, if not all are.
+    # `variation` about the mean, if X spans a constant and `moments` cannot show it. May be a `partial`.
+    centred: Any = None
+
+    @property
+    def digits(self) -> float:
+        """-log10 of the estimated error of the worst coefficient."""
+        return max(0.0, -math.log10(self.error + EPSILON / 2))
+
+
+class Spec[Result](ABC):
+    """An estimator with its options chosen. Each is a frozen dataclass."""
+
+    __slots__ = ()
+    kind: ClassVar[str]  # Its name in a saved model.
+    title: ClassVar[str]  # And in the printed table.
+    result: ClassVar[type[Result]]  # The class of its fits, whose annotations declare its details.
+    known_noise: bool = False  # Whether `sigma` was given, so that weights are 1/σ².
+    inference: ClassVar[Literal["tests", "credible", "none"]] = "tests"
+    takes_sparse: ClassVar[bool] = False
+    has_leverage: ClassVar[bool] = False
+    no_prediction_interval: ClassVar[str] = ""  # The reason, if it offers none.
+    headline: ClassVar[tuple[str, ...]] = ()  # The details that the printed table shows.
+
+    @property
+    def multiplies_rows(self) -> bool:
+        """Whether a fit may hand its rows to BLAS."""
+        return True
+
+    @abstractmethod
+    def solve(self, source: Source) -> Solution:
+        """Fit the rows of a source."""
+
+    def update(self, earlier: Solution, source: Source) -> Solution:
+        """Fit the rows behind `earlier` together with those of a source."""
+        raise InputError(f"{self.title} cannot be updated. Fit all the rows at once.")
+
+    def unexplained(self, solution: Solution) -> Floats:
+        """1 - R²: the fit's loss over that of a fit with no predictors."""
+        variation = np.where(solution.variation > 0, solution.variation, np.nan)
+        return (solution.residual / variation) ** 2
+
+    def log_likelihood(self, solution: Solution) -> tuple[Floats, float] | None:
+        """The log density of y and the number of parameters fitted, if the estimator has them."""
+        return None

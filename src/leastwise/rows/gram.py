@@ -1,0 +1,142 @@
+"""The fast route to the moments: a Gram matrix of shifted columns. It squares their condition."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import kernel, variable
+from leastwise.kernels.tiles import TILE, add_products, whole_tiles
+from leastwise.rows.block import Block, Pass
+from leastwise.rows.moments import WORST_INFLATION, Tally, merge_surveys, tally_block
+from leastwise.rows.panel import SKEW, layout_of, scratch_panel
+from leastwise.rows.sparsegram import eliminated
+from leastwise.rows.survey import (
+    AVERAGE,
+    COUNTERS,
+    MEAN,
+    ORIGIN,
+    SQUARED,
+    blank_survey,
+    prepare_panel,
+)
+
+# This many columns of a panel stay in the second-level cache while the others stream past.
+_BAND = 96
+
+
+class Gram(NamedTuple):
+    """The centred products of [X y]. `products[1 + i, 1 + j]` holds columns i ≤ j.
+
+    It has rows for the predictors alone. Of the targets' own products, only `squares` are needed.
+    """
+
+    tally: Tally
+    survey: Floats
+    products: Floats
+    squares: Floats  # Of every column.
+
+    def square(self, count: int) -> Floats:
+        """The symmetric matrix of the first `count` columns."""
+        upper = np.triu(self.products[1 : 1 + count, 1 : 1 + count])
+        return upper + np.triu(upper, 1).T
+
+
+@kernel
+def _accumulate(
+    table: Array,
+    weights: Floats,
+    rows: int,
+    panel: Floats,
+    targets: int,
+    centred: bool,
+    survey: Floats,
+    counters: Array,
+    products: Floats,
+    squares: Floats,
+    tile: Floats,
+) -> bool:
+    """Sum and centre the products. Returns whether the origin was near enough to the means."""
+    step, width, (height, size) = panel.shape[1] - SKEW, survey.shape[1], products.shape
+    lead, corner = 1 + width - targets, variable(0)
+    for start in range(0, rows, step):
+        count = step if start + step < rows else rows - start
+        length = prepare_panel(table, weights, start, count, panel, targets, survey, counters)
+        for band in range(0, size if length else 0, _BAND):
+            end = band + _BAND if band + _BAND < size else size
+            for a in range(0, end if end < height else height, TILE):
+                for b in range(a if a > band else band, end, TILE):
+                    add_products(panel, a, b, length, products, a, b)
+        for a in range(height, size if length else 0, TILE):
+            add_products(panel, a, a, length, tile, corner, corner)
+            for m in range(TILE):
+                squares[a + m] += tile[m, m]
+                tile[m, m] = 0.0
+    near = True
+    for i in range(1, 1 + width):
+        squares[i] = shifted = products[i, i] if i < height else squares[i]
+        survey[SQUARED, i - 1] = math.sqrt(shifted)
+        if centred and products[0, 0] > 0:
+            survey[MEAN, i - 1] = mean = products[0, i] / products[0, 0]
+            for j in range(i, 1 + width if i < lead else i):
+                products[i, j] -= mean * products[0, j]
+            squares[i] -= mean * products[0, i]
+            near &= not shifted > WORST_INFLATION * squares[i]
+        elif products[0, 0] > 0:
+            survey[AVERAGE, i - 1] = products[0, i] / products[0, 0]
+    return near
+
+
+def read_gram(block: Block, targets: int, centred: bool) -> Gram:
+    """The Gram matrix of one block."""
+    if found := eliminated(block, targets, centred, factored=False):
+        survey, counters, products, squares = found
+        squares = np.concatenate([products.diagonal()[1:], squares])
+        survey[SQUARED] = np.sqrt(np.abs(squares))
+        return Gram(tally_block(block, counters), survey, products.copy(), squares)
+    layout = layout_of(block)
+    width, panel = layout.width, scratch_panel(layout.width, block.rows)
+    shape = whole_tiles(1 + width - targets), whole_tiles(1 + width)
+    survey = blank_survey(width, centred).copy()
+    for last_try in (False, True):
+        counters, products, squares = (
+            np.zeros(COUNTERS, np.int64),
+            np.zeros(shape),
+            np.zeros(shape[1]),
+        )
+        reading = layout.table, layout.weights, block.rows, panel, targets, centred
+        if (
+            _accumulate(*reading, survey, counters, products, squares, np.zeros((TILE, TILE)))
+            or last_try
+        ):
+            break
+        survey[ORIGIN] += survey[MEAN]
+    rows = products[: 1 + width - targets]
+    return Gram(tally_block(block, counters), survey, rows, squares[1 : 1 + width])
+
+
+@kernel
+def _add_with_row(products: Floats, other: Floats, row: Floats) -> None:
+    for i in range(products.shape[0] - 1):
+        for j in range(i, row.shape[0]):
+            products[1 + i, 1 + j] += other[1 + i, 1 + j] + row[i] * row[j]
+
+
+def merge_grams(first: Gram, second: Gram) -> Gram:
+    """The Gram matrix of both sets of rows, by Chan's update."""
+    # Values that overflow here are caught afterwards, and sent by the orthogonal route.
+    with np.errstate(over="ignore", invalid="ignore"):
+        survey, row = merge_surveys(
+            first.survey, first.tally.weight, second.survey, second.tally.weight
+        )
+        squares = first.squares + (second.squares + row * row)
+    products = first.products.copy()
+    _add_with_row(products, second.products, row)
+    return Gram(first.tally.plus(second.tally), survey, products, squares)
+
+
+def gram_pass(targets: int, centred: bool) -> Pass[Gram]:
+    """The pass that gives the Gram matrix of a source."""
+    return Pass(partial(read_gram, targets=targets, centred=centred), merge_grams)

@@ -1,0 +1,177 @@
+"""The moments of [X y]: all that Gaussian estimators need, in a size that ignores the rows."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.rows.block import Block
+from leastwise.rows.panel import kept_rows
+from leastwise.rows.survey import (
+    AVERAGE,
+    FRACTION,
+    HIGH,
+    LOW,
+    MEAN,
+    ORDER_BASE,
+    ORDER_PRIME,
+    ORIGIN,
+    SQUARED,
+)
+from leastwise.support.errors import InputError, counted
+
+# An origin this many variances from the mean costs a digit; the block is then read again.
+WORST_INFLATION = 10.0
+_SAFE_WEIGHT = 1e150  # A total weight within this factor of one leaves room for products.
+_FEW_CELLS = 200  # Up to here a safe norm is quicker than testing a plain one.
+
+
+class Tally(NamedTuple):
+    """How many rows went into a fit, and how many did not."""
+
+    rows: int
+    nobs: int  # Rows, each as often as its `counts` says.
+    weight: float
+    log_weight: float  # Σ count · log(the weight of one copy).
+    checksum: int
+    weightless: int
+    incomplete: int
+    gaps: Mapping[str, int]
+    order: int | None = None  # A checksum of y and the weights in their order, if that is known.
+
+    def plus(self, other: Tally) -> Tally:
+        """The tally of both sets of rows."""
+        sums = Tally(*(a + b for a, b in zip(self[:-2], other[:-2], strict=True)), {})  # type: ignore
+        gaps = dict(Counter(self.gaps) + Counter(other.gaps)) if sums.incomplete else {}
+        order = None
+        if self.order is not None and other.order is not None:
+            order = (
+                self.order * pow(ORDER_BASE, other.rows, ORDER_PRIME) + other.order
+            ) % ORDER_PRIME
+        return sums._replace(checksum=sums.checksum % 2**64, gaps=gaps, order=order)
+
+
+def tally_block(block: Block, counters: Array) -> Tally:
+    """Complete what a kernel counted. This is where a block with broken rows is audited."""
+    kept, broken, checksum, order = counters.tolist()
+    gaps = block.audit() if broken else {}
+    count, weight, log_weight = kept, float(kept), 0.0
+    if block.weighting is not None and kept:
+        rows = slice(None) if kept == block.rows else kept_rows(block)
+        loss, counts = block.weighting.loss[rows], block.weighting.counts
+        weight = float(loss.sum())
+        if counts is None:
+            log_weight = float(np.log(loss).sum())
+        else:
+            count = int(counts[rows].sum())
+            log_weight = float((counts[rows] * np.log(loss / counts[rows])).sum())
+    weightless = block.rows - kept - broken
+    return Tally(kept, count, weight, log_weight, checksum % 2**64, weightless, broken, gaps, order)
+
+
+class Moments(NamedTuple):
+    """Weight, means and a factor of the centred [X y]. Without an intercept nothing is centred.
+
+    With F = `factor` = [R Z] for p predictors: RᵀR = XᵀWX, RᵀZ = XᵀWy, and each target has
+    yᵀWy = ZᵀZ + leftover². R is a p × p triangle, unless there are fewer rows than columns:
+    F is then the weighted, centred rows themselves, and `row_roots` their √w.
+    """
+
+    tally: Tally
+    survey: Floats
+    factor: Floats
+    leftover: Floats
+    row_roots: Floats | None = None
+
+    @property
+    def origin(self) -> Floats:
+        """A fixed point near the rows, so that the means lose no digits to an offset."""
+        return self.survey[ORIGIN]
+
+    @property
+    def mean(self) -> Floats:
+        """The weighted means, measured from `origin`."""
+        return self.survey[MEAN]
+
+    @property
+    def predictors(self) -> int:
+        """The number of columns of X."""
+        return self.factor.shape[1] - len(self.leftover)
+
+    @property
+    def triangle(self) -> Floats:
+        """R."""
+        return self.factor[:, : self.predictors]
+
+    @property
+    def projection(self) -> Floats:
+        """Z, with one column for each target."""
+        return self.factor[:, self.predictors :]
+
+    @property
+    def variation(self) -> Floats:
+        """The norm of each weighted, centred target."""
+        return np.hypot(column_norms(self.projection), self.leftover)
+
+    def residual(self, slopes: Floats) -> Floats:
+        """√Σ w·r² for planes through the means, with slopes (targets, predictors)."""
+        return np.hypot(column_norms(self.projection - self.triangle @ slopes.T), self.leftover)
+
+    @property
+    def norms(self) -> Floats:
+        """The norm of each weighted, centred column."""
+        norms = column_norms(self.factor)
+        norms[self.predictors :] = np.hypot(norms[self.predictors :], self.leftover)
+        return norms
+
+
+def column_norms(matrix: Floats) -> Floats:
+    """Euclidean norms of the columns, in any units."""
+    if matrix.size <= _FEW_CELLS:
+        return np.hypot.reduce(matrix, axis=0, initial=0.0)
+    norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+    risky = ~((norms > 1e-140) & (norms < 1e140))  # Their squares may be out of range.
+    if risky.any():
+        norms[risky] = np.hypot.reduce(matrix[:, risky], axis=0, initial=0.0)
+    return norms
+
+
+def merge_surveys(
+    first: Floats, first_weight: float, second: Floats, second_weight: float
+) -> tuple[Floats, Floats]:
+    """The survey of both sets of rows, and the one extra row that centring them together adds."""
+    if second_weight > first_weight:  # The heavier side's origin is nearer the joint mean.
+        return merge_surveys(second, second_weight, first, first_weight)
+    if second_weight == 0:
+        return first, np.zeros(first.shape[1])
+    share = second_weight / (first_weight + second_weight)
+    gap = (second[ORIGIN] - first[ORIGIN]) + (second[MEAN] - first[MEAN])
+    merged = first.copy()
+    merged[MEAN] += share * gap
+    merged[AVERAGE] = (1 - share) * first[AVERAGE] + share * second[AVERAGE]
+    merged[LOW] = np.minimum(first[LOW], second[LOW])
+    merged[[HIGH, FRACTION]] = np.maximum(first[[HIGH, FRACTION]], second[[HIGH, FRACTION]])
+    merged[SQUARED] = np.hypot(first[SQUARED], second[SQUARED])
+    return merged, np.sqrt(first_weight * share) * gap
+
+
+def require_rows(tally: Tally) -> None:
+    """Refuse data that has nothing left to fit."""
+    if not tally.rows:
+        gaps = ", ".join(f"{name!r} in {count:,}" for name, count in tally.gaps.items())
+        causes = []
+        if gaps:
+            causes.append(f"{counted(tally.incomplete, 'row')} with missing values ({gaps})")
+        if tally.weightless:
+            causes.append(f"{counted(tally.weightless, 'row')} of weight zero")
+        raise InputError(
+            f"No rows are left to fit: the data has {' and '.join(causes) or 'none'}. "
+            "Leave out the columns that are empty, or give some rows a positive weight."
+        )
+    if not 1 / _SAFE_WEIGHT < tally.weight < _SAFE_WEIGHT:
+        raise InputError(
+            f"The rows' weights (or 1/sigma²) add up to {tally.weight:.3g}, which is too near the "
+            "limits of float64. Use units that bring them between 1e-150 and 1e150."
+        )

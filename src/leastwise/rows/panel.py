@@ -1,0 +1,263 @@
+"""Panels: a few hundred rows of a block, as float64 columns that stay in the processor's cache.
+
+`panel[0]` holds the rows' weights and `panel[1 + j]` column j of [X y]. Every kernel reads rows
+through `load_panel`, so dtypes, strides, categories and gaps are dealt with once.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from operator import sub
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import kernel, routine, variable
+from leastwise.kernels.memory import KINDS, copy_transposed, prefetch, read
+from leastwise.kernels.simd import LANES, Vector, fma, lane, load, splat, store, total
+from leastwise.rows.block import Block, Bundle, Compressed, Indicators, Rounded
+
+# Narrow panels fit the first-level cache; wider ones are longer, to spread each tile's set-up.
+_NARROW_COLUMNS, _NARROW_ROWS, _ROWS = 20, 256, 512
+# Keeps the starts of neighbouring columns out of each other's cache sets.
+SKEW = 8
+# Columns past the data: tiles and transposition spill into them, and kernels use them as scratch.
+SPARE = 12
+_CHUNK_CELLS, _MOST_CELLS = 2**16, 2**22
+_LARGEST_KEPT_BYTES = 2**24
+_CACHE_LINE = 64
+# Transposing reads memory in an order that the processor cannot foresee.
+_PREFETCH_BYTES = 2**14
+
+_FLOAT64, _INT64, _INT32 = (KINDS[np.dtype(code)] for code in ("f8", "i8", "i4"))
+_INDICATORS, _COMPRESSED = -1, -2
+_ADDRESS, _KIND, _SIZE, _ROW_STEP, _COLUMN_STEP, _COUNT = range(6)
+_NO_PIECES = np.empty((0, 6), np.int64)
+_UNWEIGHTED = np.empty(0)
+_NO_TWINS = np.empty(0, np.int64)
+_scratch = threading.local()
+
+
+class Layout(NamedTuple):
+    """A block as kernels see it."""
+
+    table: Array  # A row for each piece, from _ADDRESS to _COUNT.
+    weights: Floats  # Empty when every row has weight one.
+    width: int
+    exact_table: Array  # `table`, followed by the remainders of the columns listed in `twins`.
+    twins: Array
+    owners: list[Array]  # Keeps what the addresses point to alive.
+
+
+def _describe(
+    piece: Array | Indicators | Rounded | Compressed, owners: list[Array]
+) -> tuple[int, ...]:
+    if isinstance(piece, Indicators):
+        codes, values = piece.codes.ctypes.data, piece.values.ctypes.data
+        return codes, _INDICATORS, 0, 0, values, piece.width
+    if isinstance(piece, Compressed):
+        starts, columns, values = (part.ctypes.data for part in piece[:3])
+        return starts, _COMPRESSED, columns, 0, values, piece.width
+    array = piece.values if isinstance(piece, Rounded) else piece
+    if array.dtype not in KINDS:
+        array = array.astype(np.float64)
+        owners.append(array)
+    steps = array.strides
+    shape = (0, 1) if array.ndim == 1 else (steps[1], array.shape[1])
+    return array.ctypes.data, KINDS[array.dtype], array.itemsize, steps[0], *shape
+
+
+def bundle_of(columns: Sequence[Array]) -> Bundle:
+    """Vectors of one length as a piece."""
+    columns = [c if c.dtype in KINDS else c.astype(np.float64) for c in columns]
+    forms = [(KINDS[c.dtype], c.itemsize, *c.strides, 0, 1) for c in columns]
+    addresses, alike = [c.ctypes.data for c in columns], len(set(forms)) == 1
+    steps = set(map(sub, addresses[1:], addresses, strict=False))
+    if alike and len(steps) <= 1:  # The columns of one matrix, which may be in C order.
+        table = np.array([[addresses[0], *forms[0][:3], max(steps, default=0), len(columns)]])
+    else:
+        table = np.empty((len(columns), 6), np.int64)
+        table[:, _ADDRESS], table[:, _KIND:] = addresses, forms[0] if alike else forms
+    return Bundle(columns, table, slice(0, None))
+
+
+def layout_of(block: Block) -> Layout:
+    """The block's layout, made once."""
+    if block.layout is None:
+        owners: list[Array] = []
+        entries: list[tuple[int, ...]] = []
+        bundled, remainders, twins, width = [], [], [], 0
+        for piece in block.pieces:
+            if isinstance(piece, Bundle):
+                part = piece.table.copy()
+                if piece.rows.start:
+                    part[:, _ADDRESS] += piece.rows.start * part[:, _ROW_STEP]
+                bundled += [np.array(entries), part] if entries else [part]
+                entries, width = [], width + len(piece.columns)
+                continue
+            entries.append(entry := _describe(piece, owners))
+            if isinstance(piece, Rounded):
+                remainders.append(_describe(piece.remainder, owners))
+                twins.append(width)
+            width += entry[_COUNT]
+        table = np.array(entries) if entries else _NO_PIECES
+        table = np.concatenate([*bundled, table]) if bundled else table
+        weights = _UNWEIGHTED if block.weighting is None else block.weighting.loss
+        exact = (np.vstack([table, remainders]), np.array(twins)) if twins else (table, _NO_TWINS)
+        block.layout = Layout(table, weights, width, exact[0], exact[1], owners)
+    return block.layout
+
+
+def aligned(rows: int, columns: int) -> Floats:
+    """A matrix of zeros that starts on a cache line."""
+    space = np.zeros(rows * columns + _CACHE_LINE // 8)
+    start = -space.ctypes.data % _CACHE_LINE // 8
+    return space[start : start + rows * columns].reshape(rows, columns)
+
+
+def scratch_panel(width: int, rows: int = _ROWS) -> Floats:
+    """This thread's panel for `width` columns. Its contents last until the next call.
+    One too large to keep is no longer than the `rows` that it is for."""
+    if getattr(_scratch, "width", None) == width:
+        return _scratch.panel
+    length = _NARROW_ROWS if width < _NARROW_COLUMNS else _ROWS
+    if 8 * width * length > _LARGEST_KEPT_BYTES:
+        return aligned(1 + width + SPARE, min(length, rows // 8 * 8 + 8) + SKEW)
+    panel = aligned(1 + width + SPARE, length + SKEW)
+    _scratch.width, _scratch.panel = width, panel
+    return panel
+
+
+@routine
+def padded(rows: int) -> int:
+    """`rows` rounded up to whole vectors."""
+    return (rows + LANES - 1) // LANES * LANES
+
+
+@routine
+def _copy_piece(table: Array, n: int, start: int, rows: int, panel: Floats, first: int) -> Vector:
+    """Copy piece `n` into the panel from column `first`. The result is NaN if a value may be."""
+    kind, size, row_step, column_step, count = (
+        table[n, _KIND], table[n, _SIZE], table[n, _ROW_STEP], table[n, _COLUMN_STEP], table[n, _COUNT]
+    )  # fmt: skip
+    address = table[n, _ADDRESS] + start * row_step
+    poison = zero = splat(0.0)
+    for j in range(first, first + count if kind < 0 else first):
+        for i in range(0, rows, LANES):
+            store(panel, j, i, zero)
+    if kind == _COMPRESSED:
+        for i in range(rows):
+            ends = read(address + 8 * (start + i), _INT64, 2)
+            for at in range(int(lane(ends, 0)), int(lane(ends, 1))):
+                values = read(column_step + 8 * at, _FLOAT64, 1)
+                panel[first + int(lane(read(size + 4 * at, _INT32, 1), 0)), i] = lane(values, 0)
+                poison = fma(values, zero, poison)
+    elif kind == _INDICATORS:
+        for i in range(0, rows, LANES):
+            codes = read(address + 4 * (start + i), _INT32, rows - i)
+            values = read(column_step + 8 * (start + i), _FLOAT64, rows - i)
+            for at in range(LANES):
+                code, value = int(lane(codes, at)), lane(values, at)
+                # A gap must show even in a row that has no column of its own.
+                panel[first + (code if code > 0 else 0), i + at] = value if code >= 0 else value * 0
+            poison = fma(values, zero, poison)
+    elif row_step == size:
+        for j in range(count):
+            for i in range(0, rows, LANES):
+                place = address + j * column_step + i * size
+                prefetch(place + rows * size)
+                values = read(place, kind, rows - i)
+                store(panel, first + j, i, values)
+                poison = poison + values * zero
+    else:
+        run = LANES if column_step == size else 1
+        ahead = 2 * LANES + _PREFETCH_BYTES // (abs(row_step) + 1)
+        for i in range(0, rows, LANES):
+            for j in range(0, count, run):
+                place = address + i * row_step + j * column_step
+                for n in range(LANES):
+                    prefetch(place + (ahead + n) * row_step)
+                taken = run if j + run <= count else count - j
+                sums = copy_transposed(panel, first + j, i, place, kind, row_step, rows - i, taken)
+                poison = fma(sums, zero, poison)
+    return poison
+
+
+@kernel
+def load_panel(
+    table: Array, weights: Floats, start: int, rows: int, panel: Floats
+) -> tuple[int, int]:
+    """Fill the panel with `rows` rows from `start`. Returns how many are kept, and how many broken.
+
+    Rows that are not kept, and the padding after the last, get weight zero and the values of a
+    kept row: no kernel then needs a mask.
+    """
+    poison, end = splat(0.0), variable(1)
+    for n in range(table.shape[0]):
+        poison = poison + _copy_piece(table, n, start, rows, panel, end)
+        end += table[n, _COUNT]
+    weighted, kept, broken = weights.shape[0] > 0, 0, 0
+    for i in range(rows):
+        panel[0, i] = weights[start + i] if weighted else 1.0
+        kept += panel[0, i] > 0
+    if total(poison) != 0 or kept < rows:
+        for j in range(1, end):
+            for i in range(0, rows, LANES):
+                store(panel, 0, i, fma(load(panel, j, i), splat(0.0), load(panel, 0, i)))
+        kept = 0
+        for i in range(rows):
+            if weighted and weights[start + i] == 0:
+                panel[0, i] = 0.0
+            broken += not panel[0, i] >= 0
+            kept += panel[0, i] > 0
+    if 0 < kept < padded(rows):
+        model = 0
+        while not panel[0, model] > 0:
+            model += 1
+        for i in range(rows if kept == rows else 0, padded(rows)):
+            if i >= rows or not panel[0, i] > 0:
+                panel[0, i] = 0.0
+                for j in range(1, end):
+                    panel[j, i] = panel[j, model]
+    return kept, broken
+
+
+@kernel
+def subtract_centre(panel: Floats, width: int, rows: int, origin: Floats, mean: Floats) -> None:
+    """Take the origin, and then the mean, from the first `width` columns."""
+    for j in range(width):
+        for i in range(0, rows, LANES):
+            store(panel, 1 + j, i, (load(panel, 1 + j, i) - splat(origin[j])) - splat(mean[j]))
+
+
+def chunk_rows(block: Block) -> int:
+    """How many rows of the block make a chunk that NumPy can work on within the cache."""
+    width = layout_of(block).width + 1
+    return min(max(_CHUNK_CELLS // width, _ROWS), max(_MOST_CELLS // width, 8), block.rows)
+
+
+def chunks(
+    block: Block, rows: int | None = None, centre: tuple[Floats, Floats] | None = None
+) -> Iterator[tuple[slice, Floats, Floats]]:
+    """The block for passes written in NumPy: each chunk's rows, weights and columns (width, rows).
+
+    Rows that are left out have weight zero and finite values. The arrays are reused.
+    `centre` is an origin and a mean to subtract, in that order. No rows make one empty chunk.
+    """
+    layout = layout_of(block)
+    step = rows or max(chunk_rows(block), 1)
+    panel = aligned(1 + layout.width + SPARE, -(-step // 8) * 8 + SKEW)
+    for start in range(0, max(block.rows, 1), step):
+        count = min(step, block.rows - start)
+        if not load_panel(layout.table, layout.weights, start, count, panel)[0]:
+            panel[:] = 0.0
+        if centre is not None:
+            subtract_centre(panel, layout.width, count, *centre)
+        yield slice(start, start + count), panel[0, :count], panel[1 : 1 + layout.width, :count]
+
+
+def kept_rows(block: Block) -> Array:
+    """Which rows passes use."""
+    if block.sparse:
+        return block.sparse.loss > 0
+    return np.concatenate([weights > 0 for _, weights, _ in chunks(block)])

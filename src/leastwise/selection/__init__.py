@@ -1,0 +1,1 @@
+"""Choosing among candidates by how they predict held-out rows."""

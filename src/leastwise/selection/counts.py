@@ -1,0 +1,79 @@
+"""Choosing a number of components, where a larger one is a more complex fit."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.linalg.factor import Factor
+from leastwise.linalg.penalised import Filters
+from leastwise.linalg.spectrum import Spectrum
+from leastwise.selection.folds import Folds, Splits
+from leastwise.selection.validation import Candidates, Path, cross_validate, path_of
+from leastwise.support.errors import Note
+
+RULES = ("stable", "min", "1se")
+# This many candidates that score this much worse than an earlier one make a hump. Overfitting has
+# set in there, so a dip beyond it is luck unless it is deeper by this many standard errors.
+_HUMP_WIDTH, _HUMP_HEIGHT, _CONVINCING = 10, 1.25, 3.0
+# Every k past the training rows' rank scores the same, to within this share.
+_SAME_SCORE = 1e-9
+
+
+def smallest_square(spectrum: Spectrum, count: int) -> float:
+    """The last squared singular value that `count` components use, or zero if there are too few."""
+    count = max(count, 1)
+    return (
+        min(float(spectrum.values[count - 1]), 1e150) ** 2 if count <= len(spectrum.values) else 0.0
+    )
+
+
+def _stable_minimum(scores: Floats, deviations: Floats) -> int:
+    """The place of the best score, passing over any dip that lies beyond a hump and may be luck."""
+    best = int(scores.argmin())
+    _, records = np.unique(np.minimum.accumulate(scores), return_index=True)
+    for record, following in pairwise(records[::-1].tolist()):
+        worse = scores[record:following] > _HUMP_HEIGHT * scores[record]
+        if np.count_nonzero(worse) >= _HUMP_WIDTH:
+            error = np.linalg.norm(deviations[:, record] - deviations[:, best])
+            if scores[record] - scores[best] <= _CONVINCING * error:
+                return record
+    return best
+
+
+def _choose(scores: Floats, deviations: Floats, rule: str) -> int:
+    """The place of one target's k among the candidates."""
+    best = int(scores.argmin()) if rule == "min" else _stable_minimum(scores, deviations)
+    limit = scores[best] * (1 + _SAME_SCORE)
+    if rule == "1se":
+        limit += np.linalg.norm(deviations[:, best])
+    return int((scores <= limit).argmax())
+
+
+def choose_counts(
+    filters: Filters,
+    listed: tuple[int, ...],
+    rule: str,
+    folds: Folds,
+    factor: Factor,
+    splits: Splits,
+) -> tuple[Array, Path, list[Note]]:
+    """Each target's k, among those `listed` or, with none, among all."""
+    moments = factor.moments
+    most = min(moments.predictors, moments.tally.rows - factor.schema.intercept)
+    tried = np.unique(listed) if listed else np.arange(min(most, 1), most + 1)
+    candidates = Candidates(
+        tried, filters, lambda s: smallest_square(s, min(tried[-1], len(s.values)))
+    )
+    scores, deviations = cross_validate(candidates, factor, splits, None)
+    targets = range(scores.shape[1])
+    places = [_choose(scores[:, t], deviations[:, :, t], rule) for t in targets]
+    counts, how = tried[places], ""
+    if rule == "1se":
+        how = ", as the fewest within one standard error of the best"
+    elif (scores[places, targets] > scores.min(axis=0) * (1 + _SAME_SCORE)).any():
+        how = ". A larger k scored better, but beyond many bad ones and by no more than chance"
+    notes = [Note(f"k was chosen by {folds}{how}.")] if len(tried) > 1 else []
+    if len(listed) > 1 and tried[-1] in counts and tried[-1] < most:
+        notes.append(Note("The best k is the largest of those given. Try larger ones.", True))
+    return counts, path_of(tried, scores, moments.variation, factor), notes

@@ -1,0 +1,205 @@
+"""Dealing rows into folds, and the moments of each fold's training and held-out rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.hashing import uniforms
+from leastwise.linalg.factor import Factor
+from leastwise.linalg.summary import is_wide, summarise, triangles
+from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.householder import merge_moments
+from leastwise.rows.moments import Moments, Tally, require_rows
+from leastwise.rows.panel import kept_rows
+from leastwise.rows.views import reweighted, with_shares
+from leastwise.support.errors import InputError
+from leastwise.support.limits import require_memory
+
+type Splits = Iterator[tuple[Moments, Moments]]
+
+# Of every fold's moments, held at once by the blocks in flight.
+_COPIES = 10
+
+
+class Deal(NamedTuple):
+    """Where a block's rows go. The `copies` of a row, if given, go to the `number` folds in turn,
+    starting at its label, as repeated rows would."""
+
+    labels: Array
+    copies: Floats | None = None
+    number: int = 0
+
+    def share(self, name: Any) -> Array:
+        """How much of each row is in a fold."""
+        if self.copies is None:
+            return self.labels == name
+        each, spare = np.divmod(self.copies, self.number)
+        return (each + ((name - self.labels) % self.number < spare)) / self.copies
+
+    def names(self, kept: Array | slice = slice(None)) -> Array:
+        """The folds that hold any of some rows."""
+        labels = self.labels[kept]
+        if self.copies is None:
+            return np.unique(labels)
+        turns = np.zeros(labels.max(initial=0) + 1, np.int64)
+        np.maximum.at(turns, labels, np.minimum(self.copies[kept], self.number).astype(np.int64))
+        reached = [np.arange(label, label + turn) for label, turn in enumerate(turns.tolist())]
+        return np.unique(np.concatenate(reached) % self.number)
+
+
+class Folds(NamedTuple):
+    """`number` folds by a seeded hash of the rows' positions or, with none, by their labels.
+
+    For rows in memory, `pairs` may list each split's training and held-out positions instead. With
+    `spreads`, each split's √Σ w·(y - ȳ)² for each target, the score is the mean of their 1 - R².
+    """
+
+    number: int | None = None
+    seed: int = 0
+    pairs: Sequence[tuple[Array, Array]] = ()
+    spreads: Floats | None = None
+
+    def of(self, block: Block) -> Array:
+        """Each row's fold. Every run of `number` rows has one in each fold, so folds are even."""
+        if self.number is None:
+            assert block.groups is not None
+            return block.groups
+        run, place = np.divmod(np.arange(block.start, block.start + block.rows), self.number)
+        first = block.start // self.number
+        turns = uniforms(first, block.rows // self.number + 2, self.seed % 2**24) * self.number
+        return (place + turns.astype(np.int64)[run - first]) % self.number
+
+    def deal(self, block: Block) -> Deal:
+        """The folds of each row's copies. A label keeps them together."""
+        if self.number is None or block.counts is None:
+            return Deal(self.of(block))
+        return Deal(self.of(block), block.copies(), self.number)
+
+    def __str__(self) -> str:
+        if self.pairs:
+            return "cross-validation in the splits given"
+        return (
+            f"{self.number}-fold cross-validation" if self.number else "cross-validation by label"
+        )
+
+
+class _ByFold(NamedTuple):
+    """A pass's result for each fold, and the tally of all their rows."""
+
+    parts: dict[Any, Any]
+    tally: Tally
+
+
+def _read_folds(block: Block, folds: Folds, read: Callable[[Block], Any], width: int) -> _ByFold:
+    deal = folds.deal(block)
+    names = deal.names()
+    require_memory(
+        _COPIES * 8 * len(names) * width**2, f"Validating {len(names):,} folds", "Use fewer."
+    )
+    if deal.copies is not None or not block.rows:
+        parts = {}
+        for name in names.tolist():
+            rows = np.flatnonzero(shares := deal.share(name))
+            parts[name] = read(with_shares(block.take(rows), shares[rows]))
+        return _ByFold(parts, read(block).tally)
+    order = np.argsort(deal.labels, kind="stable")
+    members = np.split(order, np.searchsorted(deal.labels[order], names[1:]))
+    parts = {
+        name: read(block.take(rows)) for name, rows in zip(names.tolist(), members, strict=True)
+    }
+    tally = reduce(Tally.plus, (part.tally for part in parts.values()))
+    tally = tally._replace(order=None)  # The folds have shuffled the rows.
+    # Only the whole block can say which columns its gaps are in.
+    return _ByFold(parts, tally._replace(gaps=block.audit()) if tally.incomplete else tally)
+
+
+def _merge_folds(first: _ByFold, second: _ByFold, merge: Callable) -> _ByFold:
+    added = {
+        name: merge(first.parts[name], part) if name in first.parts else part
+        for name, part in second.parts.items()
+    }
+    return _ByFold(first.parts | added, first.tally.plus(second.tally))
+
+
+def _without_each(parts: list[Moments], rest: Moments | None = None) -> Iterator[Moments]:
+    """For each part in turn, all the others and `rest` merged. Halving keeps few in memory."""
+    if len(parts) == 1:
+        assert rest is not None
+        yield rest
+        return
+    halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    for own, other in (halves, halves[::-1]):
+        yield from _without_each(
+            own, reduce(merge_moments, other if rest is None else [rest, *other])
+        )
+
+
+def _merged(source: Source, folds: Folds, standardize: bool) -> tuple[Factor, Splits]:
+    """From one pass: each fold's moments, merged in every way but one."""
+    schema, tallies = source.schema, []
+
+    def each_fold(task: Pass[Any]) -> list[Any]:
+        reader = partial(_read_folds, folds=folds, read=task.read, width=len(schema.base))
+        parts, tally = source.run(Pass(reader, partial(_merge_folds, merge=task.merge)))
+        require_rows(tally)
+        tallies.append(tally)
+        return [parts[name] for name in sorted(parts) if parts[name].tally.rows]
+
+    parts = [moments for moments, _ in triangles(each_fold, schema, with_residual=True)]
+    _require_two(len(parts))
+    whole = reduce(merge_moments, parts)._replace(tally=tallies[-1])
+    factor = Factor(whole, schema, source, standardize=standardize)
+    return factor, zip(_without_each(parts), parts, strict=True)
+
+
+def _require_two(count: int) -> None:
+    if count < 2:
+        raise InputError(
+            "Cross-validation needs at least two folds with rows in them. Give more rows or more "
+            "labels in `folds`, or fix the estimator's parameter."
+        )
+
+
+def _read_names(block: Block, folds: Folds) -> list[Array]:
+    return [folds.deal(block).names(kept_rows(block))]
+
+
+def fold_names(source: Source, folds: Folds) -> Array:
+    """The folds that hold any rows."""
+    names = np.unique(np.concatenate(source.run(Pass(partial(_read_names, folds=folds), add))))
+    _require_two(len(names))
+    return names
+
+
+def in_fold(block: Block, folds: Folds, name: Any, inside: bool) -> Array:
+    """How much of each row is inside a fold, or outside it."""
+    shares = folds.deal(block).share(name)
+    return shares if inside else 1 - shares
+
+
+def _listed(block: Block, times: Array) -> Array:
+    return times[block.start : block.start + block.rows]
+
+
+def split(source: Source, folds: Folds, standardize: bool) -> tuple[Factor, Splits]:
+    """The factor of all the rows, and the moments of each fold's training and held-out rows."""
+    if not folds.pairs and not is_wide(source):
+        return _merged(source, folds, standardize)
+    whole = summarise(source, standardize, with_residual=True)
+
+    def moments_of(shares: Callable[[Block], Array]) -> Moments:
+        return summarise(reweighted(source, shares), with_residual=True).moments
+
+    def at(positions: Array) -> Moments:
+        return moments_of(partial(_listed, times=np.bincount(positions, minlength=source.rows)))
+
+    def side(name: Any, inside: bool) -> Moments:
+        return moments_of(partial(in_fold, folds=folds, name=name, inside=inside))
+
+    if folds.pairs:
+        return whole, ((at(training), at(held)) for training, held in folds.pairs)
+    return whole, ((side(name, False), side(name, True)) for name in fold_names(source, folds))

@@ -1,0 +1,302 @@
+"""Ridge's leave-one-out error for many α and targets, in one pass and with no n × α array.
+
+A row's held-out residual is r / (1 - h). With u its row of U and g = α / (s² + α) = 1 - f,
+
+    r(α) = r(0) + Σ u·g·Uᵀy        1 - h(α) = 1 - h(0) + Σ u²·g
+
+Written from α = 0 like this, nothing cancels, even for a row of leverage one. Rows that move the
+scale of a standardised column are updated by `rescaling`, and wild ones go to `refits`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.jit import kernel
+from leastwise.kernels.simd import LANES, fma, load, splat, total
+from leastwise.linalg.factor import Factor
+from leastwise.linalg.spectrum import Spectrum
+from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.moments import Moments
+from leastwise.rows.multiply import Multiplier
+from leastwise.rows.panel import kept_rows
+from leastwise.rows.transform import transformed
+from leastwise.selection.refits import Refits, lone_columns
+from leastwise.selection.rescaling import EXACT_CELLS, Rescaling, rescaling
+from leastwise.selection.validation import Candidates, target_units
+
+# Chunks stay near the cache, yet are long enough that threads seldom queue for the GIL.
+_CHUNK_CELLS, _CHUNK_UNIT, _MOST_UNITS = 2**17, 256, 16
+_GROUP_COLUMNS = 256
+# α = 0 is read as the limit, which is defined even where 1 - h(0) is zero.
+_ALMOST_ZERO = 1e-20
+# 1 - h is in doubt below this many of its roundings, kept between these limits.
+_DOUBTFUL_ROUNDINGS, _DOUBTFUL = 1e5, (1e-7, 1e-2)
+_LEAST_ENTRY = 1e-5  # Below this an entry of U is in doubt, however small the rounding seems.
+# Among so few rows, each moves every scale by a few percent. In wide data they are all refitted,
+# unless rows² · columns shows that this would take more than about a second.
+_FEW_ROWS, _MOST_REFIT_WORK = 64, 2e7
+
+
+class _Problem(NamedTuple):
+    image: Floats  # Uᵀy in units of each target's size, (rank, targets).
+    shrinkage: Floats  # g, (rank, alphas).
+    groups: list[Floats]  # g·Uᵀy for a few α at a time, (rank, alphas · targets).
+    level: float  # The leverage that the intercept gives a row of weight one.
+    doubtful: float  # 1 - h below this has lost too many digits.
+    independent: bool  # Whether the rank is the number of rows, so that a tiny 1 - h(0) is zero.
+    rescaling: Rescaling | None
+
+
+@kernel
+def _add_squares(start: Floats, change: Floats, weights: Floats, first: int, sums: Floats) -> None:
+    """sums[first + a, t] += weights[first + a] · (start[t] + change[a·targets + t])²."""
+    targets, rows = start.shape
+    whole = rows - rows % LANES
+    for n in range(change.shape[0]):
+        a, t, lanes = first + n // targets, n % targets, splat(0.0)
+        for i in range(0, whole, LANES):
+            residual = load(start, t, i) + load(change, n, i)
+            lanes = fma(load(weights, a, i) * residual, residual, lanes)
+        sums[a, t] += total(lanes)
+        for i in range(whole, rows):
+            sums[a, t] += weights[a, i] * (start[t, i] + change[n, i]) ** 2
+
+
+@kernel
+def _write_weights(
+    parts: Floats,
+    one_copy: Floats,
+    loss: Floats,
+    level: float,
+    tolerance: float,
+    start: Floats,
+    weights: Floats,
+) -> None:
+    """weights = loss / (1 - h(α))², where `parts` holds Σ u²·g for each α, and then Σ u²."""
+    slack = weights[-1]
+    for i in range(loss.shape[0]):
+        slack[i] = 1 - one_copy[i] * (level + parts[-1, i])
+        if slack[i] < tolerance:
+            slack[i] = 0.0
+            for t in range(start.shape[0]):
+                start[t, i] = 0.0
+    for a in range(weights.shape[0] - 1):
+        row = weights[a]
+        for i in range(loss.shape[0]):
+            row[i] = parts[a, i]
+        for i in range(loss.shape[0]):  # A loop of its own, over contiguous rows, is vectorised.
+            row[i] = loss[i] / (slack[i] + one_copy[i] * row[i]) ** 2
+
+
+class _Doubt(NamedTuple):
+    """A row whose score stands only if it proves to be what it seems."""
+
+    position: int
+    squares: Floats  # Its part of the sums.
+    saturated: bool  # It seems to have a leverage of exactly one.
+    lone: Array  # The columns that seem to be constant without it.
+    wild: bool  # Its score cannot be trusted in any case.
+
+
+class _Scores(NamedTuple):
+    sums: Floats
+    doubts: list[_Doubt]
+
+    def plus(self, other: _Scores) -> _Scores:
+        return _Scores(self.sums + other.sums, self.doubts + other.doubts)
+
+
+class _Scorer:
+    """Adds up loss · (r / (1 - h))², shape (alphas, targets), chunk by chunk."""
+
+    def __init__(self, problem: _Problem) -> None:
+        self.problem, self.fitted = problem, Multiplier(problem.image)
+        self.groups = [Multiplier(group) for group in problem.groups]
+        self.leverages = Multiplier(np.c_[problem.shrinkage, np.ones(len(problem.image))])
+        self.sums = np.zeros((problem.shrinkage.shape[1], problem.image.shape[1]))
+        self.doubts: list[_Doubt] = []
+
+    def add(
+        self, u: Floats, y: Floats, one_copy: Floats, loss: Floats, positions: Sequence[int]
+    ) -> None:
+        """Take unweighted rows of U and centred y, as columns."""
+        problem = self.problem
+        start, parts = np.subtract(y, self.fitted(u), order="C"), self.leverages(u * u)
+        weights = np.empty(parts.shape)
+        tolerance = problem.doubtful if problem.independent else -np.inf
+        _write_weights(parts, one_copy, loss.copy(), problem.level, tolerance, start, weights)
+        if len(rows := self._unusual(weights[-1], parts[:-1], one_copy)):
+            own = u.T[rows], start.T[rows], weights[-1, rows], parts[:-1].T[rows]
+            self._add_unusual(*own, one_copy[rows], loss[rows], [positions[i] for i in rows])
+            weights[:, rows] = 0.0
+        first = 0
+        for group in self.groups:
+            change = group(u)
+            _add_squares(start, change, weights, first, self.sums)
+            first += len(change) // len(y)
+
+    def _unusual(self, slack: Floats, parts: Floats, one_copy: Floats) -> Array:
+        """The rows that the plain formula may not serve."""
+        doubtful, rescaling = self.problem.doubtful, self.problem.rescaling
+        if rescaling is not None:
+            # No row has more of a column's sum of squares than its leverage.
+            reach = np.maximum(1 - slack, one_copy / rescaling.weight)
+            return np.flatnonzero(reach > rescaling.least / (1 + rescaling.least))
+        rows = np.flatnonzero(slack < doubtful)
+        return rows[one_copy[rows] * parts[:, rows].min(axis=0) < doubtful] if len(rows) else rows
+
+    def _add_unusual(
+        self,
+        u: Floats,
+        start: Floats,
+        least_slack: Floats,
+        parts: Floats,
+        one_copy: Floats,
+        loss: Floats,
+        positions: list[int],
+    ) -> None:
+        """The same formula with rows on the first axis, keeping those that are in doubt apart."""
+        problem, slack = self.problem, one_copy[:, None] * parts
+        saturated = np.maximum(least_slack, slack.min(axis=1)) < problem.doubtful
+        # Σ u²·g may rest on entries of u that are themselves mostly rounding.
+        noise = max(problem.doubtful, _LEAST_ENTRY) ** 2 * problem.shrinkage.max(
+            axis=0, initial=0.0
+        )
+        wild = saturated & (slack < noise).any(axis=1)
+        start[saturated] = least_slack[saturated] = 0.0
+        slack += least_slack[:, None]
+        changes = np.hstack([u @ group for group in problem.groups])
+        residuals = start[:, None] + changes.reshape(len(u), *self.sums.shape)
+        columns, dominated = np.empty(0, int), np.empty((len(u), 0), bool)
+        if problem.rescaling is not None:
+            moves = problem.rescaling.moves(u, one_copy)
+            problem.rescaling.update(moves, u, one_copy, residuals, slack)
+            columns, dominated, wild = moves.columns, moves.dominated, wild | moves.heavy
+        wild |= (slack <= 0).any(axis=1)
+        slack[wild] = 1.0
+        squares = loss[:, None, None] * (residuals / slack[:, :, None]) ** 2
+        saturated &= not problem.independent
+        doubted = saturated | wild | dominated.any(axis=1)
+        self.sums += squares[~doubted].sum(axis=0)
+        self.doubts += [
+            _Doubt(positions[i], squares[i].copy(), saturated[i], columns[dominated[i]], wild[i])
+            for i in np.flatnonzero(doubted)
+        ]
+
+
+def _read_block(
+    block: Block, problem: _Problem, origin: Floats, mean: Floats, to_u: Floats, units: Floats
+) -> _Scores:
+    scorer, counts = _Scorer(problem), block.copies()
+    positions = range(block.start, block.start + block.rows)
+    width = len(origin) + scorer.sums.size
+    step = _CHUNK_UNIT * min(max(_CHUNK_CELLS // _CHUNK_UNIT // width, 1), _MOST_UNITS)
+    for rows, loss, u, y in transformed(block, origin, mean, to_u, step):
+        u = u if u.strides[1] == u.itemsize else u.copy()
+        scorer.add(u, y * units[:, None], loss / counts[rows], loss, positions[rows])
+    return _Scores(scorer.sums, scorer.doubts)
+
+
+def _read_kept_counts(block: Block) -> Floats:
+    return np.where(kept_rows(block), block.copies(), 0.0)
+
+
+def _rounding(spectrum: Spectrum, moments: Moments) -> float:
+    """About how far a row's leverage may be from the truth."""
+    if spectrum.left is not None:  # U is then orthogonal by construction.
+        return EPSILON
+    if spectrum.reduced is None:
+        return spectrum.rounding
+    # Dependent columns follow the others only to their last bits, which an offset makes large.
+    bits = EPSILON * np.abs(moments.origin[: moments.predictors]) / spectrum.scales
+    shifts = bits @ np.abs(spectrum.directions()) / spectrum.values
+    return spectrum.rounding + shifts.sum() * math.sqrt(moments.tally.weight / moments.tally.rows)
+
+
+def _problem(candidates: Candidates, factor: Factor, spectrum: Spectrum) -> _Problem:
+    moments, intercept, alphas = factor.moments, factor.schema.intercept, candidates.values
+    values, image = spectrum.values, spectrum.image * target_units(moments)
+    roots = np.maximum(np.sqrt(alphas), _ALMOST_ZERO * values.min(initial=np.inf))
+    shrinkage = 1 / (1 + 1 / (roots / values[:, None]) ** 2)
+    step = max(1, _GROUP_COLUMNS // image.shape[1])
+    groups = [
+        (shrinkage[:, a : a + step, None] * image[:, None]).reshape(
+            len(values), min(step, len(alphas) - a) * image.shape[1]
+        )
+        for a in range(0, len(alphas), step)
+    ]
+    doubtful = min(
+        max(_DOUBTFUL_ROUNDINGS * _rounding(spectrum, moments), _DOUBTFUL[0]), _DOUBTFUL[1]
+    )
+    update = None
+    if factor.standardize and len(values) and moments.tally.nobs > 1:
+        filters = candidates.filters(values, alphas)
+        update = rescaling(spectrum, moments, intercept, shrinkage, filters, image)
+    level, independent = (
+        intercept / moments.tally.weight,
+        len(values) + intercept == moments.tally.rows,
+    )
+    return _Problem(image, shrinkage, groups, level, doubtful, independent, update)
+
+
+def _score(problem: _Problem, spectrum: Spectrum, moments: Moments, source: Source) -> _Scores:
+    units = target_units(moments)
+    if spectrum.left is None or moments.row_roots is None:
+        to_u = spectrum.directions() / spectrum.scales[:, None] / spectrum.values
+        origin, mean = moments.origin, moments.mean
+        reader = partial(
+            _read_block, problem=problem, origin=origin, mean=mean, to_u=to_u, units=units
+        )
+        return source.run(Pass(reader, _Scores.plus))
+    counts, roots = np.asarray(source.per_row(_read_kept_counts)), moments.row_roots
+    scorer, positions = _Scorer(problem), np.flatnonzero(counts).tolist()
+    u, y = np.ascontiguousarray(spectrum.left.T / roots), (moments.projection * units).T / roots
+    scorer.add(u, y, roots**2 / counts[positions], roots**2, positions)
+    return _Scores(scorer.sums, scorer.doubts)
+
+
+def _settle(
+    doubts: list[_Doubt],
+    source: Source,
+    moments: Moments,
+    rank: int,
+    errors: Callable[[Moments, Moments], Floats],
+) -> list[Floats]:
+    """Each row's squares: as they were if it is what it seemed, and otherwise from a refit."""
+    wrong = {row.position for row in doubts if row.wild}
+    if any(len(row.lone) for row in doubts):
+        lone = lone_columns(source, moments)
+        wrong |= {row.position for row in doubts if not lone[row.lone].all()}
+    saturated = [row.position for row in doubts if row.saturated and row.position not in wrong]
+    if not wrong and not saturated:
+        return [row.squares for row in doubts]
+    refits = Refits(source, moments, [*wrong, *saturated])
+    wrong.update(refits.dependent(saturated, rank))
+    return [
+        errors(*refits.split(row.position)) if row.position in wrong else row.squares
+        for row in doubts
+    ]
+
+
+def leave_one_out(candidates: Candidates, factor: Factor, spectrum: Spectrum) -> Floats:
+    """The weighted mean squared held-out error over each target's own variance: (alphas, targets)."""
+    moments, schema, source = factor.moments, factor.schema, factor.source
+    assert source is not None
+    errors, rows = partial(candidates.errors, factor), moments.tally.rows
+    cells = rows * moments.predictors
+    if (
+        factor.standardize
+        and 1 < rows <= _FEW_ROWS
+        and EXACT_CELLS < cells <= _MOST_REFIT_WORK / rows
+    ):
+        refits = Refits(source, moments, [])
+        return np.sum([errors(*refits.split(row)) for row in refits.positions], axis=0)
+    problem = _problem(candidates, factor, spectrum)
+    sums, doubts = _score(problem, spectrum, moments, source)
+    rank = len(spectrum.values) + schema.intercept
+    return sum(_settle(doubts, source, moments, rank, errors), sums)

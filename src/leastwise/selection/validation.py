@@ -1,0 +1,85 @@
+"""Scoring any path of filtered fits by how each predicts held-out rows."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.linalg.factor import Factor, factor_of
+from leastwise.linalg.penalised import Filters
+from leastwise.linalg.spectrum import Spectrum
+from leastwise.rows.moments import Moments
+from leastwise.selection.folds import Splits
+
+# Scores need far fewer digits than coefficients, so XXᵀ may resolve smaller values for them.
+SCORE_RESOLUTION = 1e-9
+
+
+class Path(NamedTuple):
+    """The candidates that were tried, and each one's weighted mean squared held-out error."""
+
+    candidates: Array
+    scores: Floats
+
+
+def target_units(whole: Moments) -> Floats:
+    """What scores' residuals are multiplied by, so that their squares stay in range."""
+    variation = whole.variation
+    return 1 / np.where(variation > 0, variation, 1.0)
+
+
+class Candidates(NamedTuple):
+    """A path of fits. `smallest` gives the least square that any of them divides by."""
+
+    values: Array
+    filters: Filters
+    smallest: Callable[[Spectrum], float]
+
+    def errors(self, whole: Factor, training: Moments, held: Moments) -> Floats:
+        """Σ w·r² over the held-out rows, shape (candidates, targets), in `target_units`. Centring
+        and scaling are the training rows' own."""
+        factor, units = (
+            factor_of(training, whole.schema, whole.standardize),
+            target_units(whole.moments),
+        )
+        spectrum = factor.spectrum(self.smallest, SCORE_RESOLUTION)
+        filters, count = self.filters(spectrum.values, self.values), held.predictors
+        gap = (held.origin - training.origin) + (held.mean - training.mean)
+        rows = np.vstack([held.factor, np.sqrt(held.tally.weight) * gap])
+        scores, actual = spectrum.scores(rows[:, :count]), rows[:, count:] * units
+        sums = [
+            np.square((scores * image) @ filters - target[:, None]).sum(axis=0)
+            for image, target in zip((spectrum.image * units).T, actual.T, strict=True)
+        ]
+        return np.array(sums).T + (held.leftover * units) ** 2
+
+
+def cross_validate(
+    candidates: Candidates, whole: Factor, splits: Splits, spreads: Floats | None
+) -> tuple[Floats, Floats]:
+    """Each candidate's mean squared held-out error over the target's own variance, and each
+    fold's deviation from it, scaled so that their norm over folds is its standard error."""
+    sums, weights = [], []
+    for training, held in splits:
+        sums.append(candidates.errors(whole, training, held))
+        weights.append(held.tally.weight / whole.moments.tally.weight)
+    shares = np.array(weights)[:, None, None]
+    if spreads is None:
+        means = np.array(sums) / shares
+    else:  # Every split counts equally. One whose y is constant favours no candidate.
+        sizes = np.where(spreads > 0, spreads * target_units(whole.moments), np.inf)
+        means, shares = np.array(sums) / sizes[:, None] ** 2, np.ones_like(shares)
+    shares /= shares.sum()
+    scores = (shares * means).sum(axis=0)
+    return scores, (means - scores) * np.sqrt(shares / max(len(sums) - 1, 1))
+
+
+def path_of(candidates: Array, scores: Floats, variation: Floats, whole: Factor) -> Path:
+    """The path in the targets' own units."""
+    with np.errstate(over="ignore"):
+        scores = scores * (variation**2 / whole.moments.tally.weight)
+    path = Path(candidates, whole.schema.by_target(scores))
+    for array in path:
+        array.setflags(write=False)
+    return path

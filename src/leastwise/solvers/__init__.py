@@ -1,1 +1,0 @@
-"""One file for each estimator, and the linear algebra that they share."""

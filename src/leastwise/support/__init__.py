@@ -1,0 +1,1 @@
+"""Errors, threads, limits and other things that every layer needs."""

@@ -1,0 +1,256 @@
+"""Every pass gives the same result however its rows are cut, and however the parts are grouped."""
+
+import ast
+import re
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from unittest.mock import patch
+
+import exact
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import leastwise as lw
+from leastwise.data.sources import MemorySource
+from leastwise.data.table import MemoryTables
+from leastwise.estimators.quantile import baseline, pinball
+from leastwise.estimators.quantile.samples import Sample
+from leastwise.estimators.quantile.sifting import Gathered
+from leastwise.linalg import iterative
+from leastwise.rows.block import Pass
+from leastwise.rows.gram import Gram
+from leastwise.rows.moments import Moments
+from leastwise.rows.survey import HIGH, LOW, MEAN, ORIGIN
+
+pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+PACKAGE = Path(lw.__file__).parent
+
+
+def surveyed(part):
+    survey = part.survey
+    centre = survey[ORIGIN] + survey[MEAN] if part.tally.rows else 0.0
+    return {"tally": part.tally, "centre": centre, "range": survey[[LOW, HIGH]]}
+
+
+def meaning(value):
+    """A partial result without what the cuts may rightly change, such as an origin."""
+    match value:
+        case Moments():
+            products = value.triangle.T @ value.factor
+            return surveyed(value) | {"products": products, "variation": value.variation}
+        case Gram():
+            products = np.triu(value.products)[1:, 1:]
+            return surveyed(value) | {"products": products, "squares": value.squares}
+        case Sample():
+            return {"columns": value.columns.T, "facts": value.facts.T}
+        case Gathered():  # Each block draws its own near rows, and the last stratum is a marker.
+            return {"strata": value.strata[:-1], "band": value.band}
+        case Counter():  # Levels are counted only roughly.
+            return dict.fromkeys(value, 1)
+        case iterative._Part(rows=rows):
+            return {"values": rows.values, "columns": rows.columns, "loss": rows.loss}
+    return value
+
+
+# These checksums are of computed values, whose last bits depend on the block.
+UNSTABLE = re.compile(r"_read_adjusted/\w+/tally/(checksum|order)")
+# What the caller takes from the result of some passes, by the name of their reader.
+REDUCTIONS = {
+    "_read_extents": lambda ends: [min(ends, default=0), max(ends, default=0)],
+    "_read_names": lambda labels: np.unique(np.concatenate(labels)),
+}
+
+
+def leaves(value, path=""):
+    """The arrays in a partial result, by name. The items of a list are joined end to end."""
+    found = defaultdict(list)
+    match meaning(value):
+        case None:
+            items = []
+        case list() as listed:
+            items = [("", item) for item in listed]
+        case tuple() as fields:
+            items = zip(getattr(fields, "_fields", range(len(fields))), fields, strict=True)
+        case Mapping() as mapping:
+            items = mapping.items()
+        case array:
+            return {path: np.ravel(array)}
+    for name, item in items:
+        for key, array in leaves(item, f"{path}/{name}").items():
+            found[key].append(array)
+    return {key: np.concatenate(arrays) for key, arrays in found.items()}
+
+
+def assert_same(merged, whole, parts, name):
+    merged, whole, *parts = (
+        leaves(REDUCTIONS.get(name, lambda v: v)(v), name) for v in (merged, whole, *parts)
+    )
+    assert merged.keys() == whole.keys()
+    for key, expected in whole.items():
+        if UNSTABLE.fullmatch(key):
+            continue
+        if expected.dtype.kind != "f":
+            assert_array_equal(merged[key], expected, err_msg=key)
+            continue
+        # A sum that cancels is only as accurate as its parts.
+        sizes = np.abs(np.concatenate([part.get(key, []) for part in (whole, *parts)]))
+        size = sizes.max(initial=0.0, where=np.isfinite(sizes))
+        assert_allclose(merged[key], expected, rtol=0, atol=1e-10 * size, err_msg=key)
+
+
+def merged_at_random(merge, parts, random):
+    if len(parts) == 1:
+        return parts[0]
+    cut = random.integers(1, len(parts))
+    return merge(*(merged_at_random(merge, side, random) for side in (parts[:cut], parts[cut:])))
+
+
+def name_of(read):
+    while isinstance(read, partial):
+        inner = [value for value in read.args[:1] if callable(value)]
+        read = inner[0] if inner else read.func
+    return read.__name__
+
+
+def run_regrouped(task, cut, rows, random):
+    """Run a pass on random blocks, some of no rows and some of one, and check it against one block."""
+    places = random.integers(0, rows, 4)
+    edges = sorted([0, *places.tolist(), int(places[0]), int(places[1]) + 1, rows])
+    edges = [0, *edges, rows] if random.random() < 0.5 else edges
+    whole = task.read(cut(0, rows))
+    parts = [task.read(cut(start, stop)) for start, stop in pairwise(edges)]
+    merged = merged_at_random(task.merge, parts, random)
+    assert_same(merged, whole, parts, name_of(task.read))
+    return merged
+
+
+@contextmanager
+def regrouping(seed):
+    """Within this, every pass over rows in memory is checked. Gives the set that collects the
+    places in the source whose passes have been merged."""
+    random, reached, make = np.random.default_rng(seed), set(), Pass.__new__
+
+    def new_pass(cls, read, merge, **options):
+        caller = sys._getframe(1)
+        place = Path(caller.f_code.co_filename), caller.f_lineno
+
+        def noted(first, second):
+            reached.add(place)
+            return merge(first, second)
+
+        return make(cls, read, noted, **options)
+
+    def run_blocks(source, task):
+        return run_regrouped(task, source._make, source.rows, random)
+
+    def run_tables(tables, task, width):
+        return run_regrouped(task, tables.first.cut, tables.rows, random)
+
+    with (
+        patch.object(Pass, "__new__", new_pass),
+        patch.object(MemorySource, "run", run_blocks),
+        patch.object(MemoryTables, "run", run_tables),
+    ):
+        yield reached
+
+
+X, y = exact.ordinary(rows=60, columns=3)
+ROW = np.arange(60)
+ROWS = {"weights": 1.0 + ROW % 5, "counts": ROW % 4}
+FRAME = pd.DataFrame({"a": X[:, 0], "b": np.where(ROW % 13, X[:, 1], np.nan), "g": ROW % 4, "y": y})
+SPARSE = sparse.csr_array(np.c_[X, np.eye(20)[ROW % 20, 1:]] * (np.c_[X, np.ones((60, 19))] > 0))
+WILD = np.c_[X + 1e9 * np.eye(60, 3), ROW == 7]
+WIDE = exact.ordinary(rows=12, columns=40)
+LONG = exact.ordinary(rows=3000, columns=2)
+
+
+def iterated(**options):
+    with patch.object(iterative, "MOST_FACTORED", 2):
+        return lw.ridge(SPARSE, y, **options)
+
+
+def sampled(X, y, q, **limits):
+    """A quantile fit by the route of large data."""
+    with (
+        patch.multiple(pinball, _DIRECT_CELLS=0, **limits),
+        patch.object(baseline, "_SAMPLE_ROWS", 16),
+    ):
+        return lw.quantile(X, y, q=q)
+
+
+def plotted(formula, data, **options):
+    fit = lw.ols(formula, data)
+    fit.plot(data, **options)
+    return fit
+
+
+CALLS = {
+    "ols": lambda: lw.ols(X, y, **ROWS),
+    "ols through the origin": lambda: lw.ols(X, np.c_[y, y**2], intercept=False),
+    "ill-conditioned": lambda: lw.ols(*exact.conditioned(0, 60, 3, 1e4)),
+    "sparse": lambda: lw.ols(SPARSE, y, cov_type="hc1"),
+    "sparse clusters": lambda: lw.ols(SPARSE, y, cluster=ROW // 2),
+    "iterative": lambda: iterated(alpha=[1, 10], folds=3),
+    "wide": lambda: lw.ols(*WIDE),
+    "wide, checked against the rows": lambda: lw.ridge(
+        WIDE[0] * np.geomspace(1, 1e3, 40) + 1e6, WIDE[1], alpha=1
+    ),
+    "hc3": lambda: lw.ols(X, y, cov_type="hc3", **ROWS),
+    "hc3 by a factor": lambda: lw.ols(*exact.conditioned(0, 60, 3, 1e4), cov_type="hc3"),
+    "clusters": lambda: lw.ols(X, y, cluster=ROW % 7, **ROWS),
+    "hac": lambda: lw.ols(X, y, cov_type="hac", lags=4),
+    "hac with counts": lambda: lw.ols(X, y, cov_type="hac", lags=2, **ROWS),
+    "formula": lambda: lw.ols("y ~ poly(a, 2) + scale(b) + C(g)", FRAME),
+    "spline": lambda: lw.ols("y ~ bs(a, df=4)", FRAME),
+    "calibration": lambda: lw.ols("y ~ I((a + 9)**2)", FRAME),
+    "leave-one-out": lambda: lw.ridge(X, y, alpha=[0.1, 10], **ROWS),
+    "refitted rows": lambda: lw.ridge(WILD, y, alpha=[0.1, 10], standardize=True),
+    "folds": lambda: lw.pcr("y ~ a + b", FRAME, folds=3),
+    "folds with counts": lambda: lw.pcr(X, y, folds=3, **ROWS),
+    "wide folds": lambda: lw.pcr(*WIDE, folds=3),
+    "bayes": lambda: lw.bayes(X, y),
+    "york": lambda: lw.tls(X[:, 0], y, sigma_x=0.1 + ROW / 60, sigma_y=1 + ROW % 3),
+    "york, a plane": lambda: lw.tls(X, y, sigma_x=0.1 + np.abs(X) / 9, sigma_y=1 + ROW % 3),
+    "york, an unclear plane": lambda: lw.tls(X, y, sigma_x=1 + np.abs(X), sigma_y=1 + ROW % 3),
+    "lad": lambda: lw.lad(X, y, **ROWS),
+    "lad with a sentinel": lambda: lw.lad(np.r_[X, [[1e9] * 3]], np.r_[y, 1e9]),
+    "quantile by sampling": lambda: sampled(*LONG, q=0.8),
+    "quantile with ties": lambda: sampled(*map(np.round, LONG), q=0.3, _BAND_CELLS=6000),
+    "quantile of an exact plane": lambda: sampled(LONG[0], LONG[0] @ [0.1, 0.3], q=0.5),
+    "quantile with many rows in doubt": lambda: sampled(
+        LONG[0], LONG[0] @ [0.1, 0.3], q=0.5, _BAND_CELLS=1500
+    ),
+    "plot of a line": lambda: plotted("y ~ log(a + 9)", FRAME),
+    "plot of a density": lambda: plotted("y ~ a + b", pd.concat([FRAME] * 100), kind="residuals"),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_any_grouping_equals_one_pass(call):
+    expected = CALLS[call]()
+    for seed in range(3):
+        with regrouping(seed):
+            fit = CALLS[call]()
+        assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], rtol=1e-7, atol=1e-12)
+
+
+def test_every_pass_in_the_source_is_checked():
+    made = {
+        (path, node.lineno)
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "Pass"
+    }
+    with regrouping(3) as reached:
+        for call in CALLS.values():
+            call()
+    missed = sorted(f"{path.relative_to(PACKAGE)}:{line}" for path, line in made - reached)
+    assert made and not missed, f"Add a row to CALLS that runs the passes at {missed}."
