@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.linalg import lapack
+lazy from scipy.sparse import csr_array
 
 from leastwise.covariance.leverage import read_leverage
 from leastwise.covariance.scores import (
@@ -82,7 +83,7 @@ def _scored_chunks(block: Block, scoring: Scoring, at_least: int = 0) -> Iterato
             directions[0] = bread.level_root
             np.multiply(columns[:count], 1 / bread.inverse.norms[:count, None], out=directions[1:])
         counts = 1.0 if copies is None else copies[rows]
-        yield _Chunk(rows, weights, counts, directions, pulls[:, rows] * (weights > 0))
+        yield _Chunk(rows, weights, counts, directions, np.where(weights > 0, pulls[:, rows], 0.0))
 
 
 def _triangles(scores: Floats) -> Floats:
@@ -176,8 +177,6 @@ def _merge_both(first: tuple, second: tuple, combine: Callable) -> tuple:
 
 def _sparse_sums(rows: SparseRows, places: Array, pulls: Floats, bread: Uncertainty) -> Floats:
     """Each group's scores, shape (groups, targets, width), centred after they are summed."""
-    from scipy.sparse import csr_array
-
     (matrix, centre) = centred_sparse(rows, bread.origin, bread.mean)
     count = len(bread.inverse.root)
     kept, shape = np.flatnonzero(places >= 0), (places.max(initial=-1) + 1, len(places))
@@ -315,7 +314,8 @@ def sandwich(
         bread = bread._replace(label=f"HAC (Newey-West), {counted(lags, 'lag')}")
     else:
         (middle, blind), resolution = _independent_rows(scoring, power, source), _RESOLUTION
-        middle *= np.sqrt(correction) if kind == "hc1" else 1.0
+        if kind == "hc1":
+            middle *= np.sqrt(correction)
         bread = bread._replace(label=kind.upper(), blind=np.array(blind) if blind else None)
     if middle.shape[1] > middle.shape[2]:  # Collinear columns leave more rows than directions.
         middle = _triangles(middle.swapaxes(1, 2))

@@ -5,12 +5,12 @@ import pickle
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
 from numba.core.serialize import dumps
 
 _ROOT = Path(__file__).parents[2]
@@ -80,20 +80,29 @@ class _CheckedFiles:
         self._path(key).write_bytes(self._seal(code) + code)
 
 
-class KernelCache(FunctionCache):
+class KernelCache(NullCache):
     """Numba's cache looks only at a kernel's own file, though its callees are compiled into it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        stem = Path(self.cache_path, self._impl.filename_base)
-        self._cache_file = _CheckedFiles(stem, _fingerprint(function.__module__))
+        self._function = function
+
+    @cached_property
+    def _disk(self) -> Any:
+        """Finding a folder takes a millisecond, so it waits until the kernel is first called."""
+        try:
+            disk = FunctionCache(self._function)
+        except RuntimeError:  # No folder is writable: compile in each process.
+            return NullCache()
+        stem = Path(disk.cache_path, disk._impl.filename_base)
+        disk._cache_file = _CheckedFiles(stem, _fingerprint(self._function.__module__))
+        return disk
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            return self._disk.load_overload(signature, context)
         except Exception:  # There is no file, or it names an argument's class that has moved.
             return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # The disk is full or read-only: the next process compiles too.
-            super().save_overload(signature, compiled)
+            self._disk.save_overload(signature, compiled)

@@ -4,15 +4,15 @@ import numpy as np
 
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.accuracy import Answer
-from leastwise.linalg.deficient import Deficient
 from leastwise.linalg.planes import turned_about_means
 from leastwise.linalg.rank import Basis, Dependence
-from leastwise.linalg.shortest import Shortener
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.moments import Moments
 from leastwise.rows.survey import HIGH, LOW
 from leastwise.support.errors import InputError, Note, listing
+lazy from leastwise.linalg.deficient import Deficient
+lazy from leastwise.linalg.shortest import Shortener
 
 COLLINEAR_CHOICES = ("min_norm", "drop", "raise")
 _BLURRED = 0.05  # Twenty ulps, which a few steps of arithmetic can leave.

@@ -134,6 +134,11 @@ def squared_share(survey: Floats, norms: Floats) -> float:
     return float((survey[SQUARED, : len(norms)] / norms).max(initial=0.0))
 
 
+def level_root(moments: Moments, schema: Schema) -> float:
+    """The standard error of the plane's height at the means, for noise of unit size."""
+    return 1 / math.sqrt(moments.tally.weight) if schema.intercept else 0.0
+
+
 def usable_norms(moments: Moments) -> tuple[Floats, Array]:
     """The columns' norms, with one for a predictor that is constant, and where those are."""
     norms = moments.norms

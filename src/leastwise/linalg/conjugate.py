@@ -173,15 +173,21 @@ class Solver:
             sensitivity = self._error(vector[0] + step, length * reach, target) / (length or 1.0)
             return length * sensitivity <= _GOAL
 
+        def bound(residual: Floats) -> float:
+            return self._error(vector[0], math.sqrt(residual @ (residual / floor)) * reach, target)
+
         for _ in range(_MOST_ROUNDS):
             found = self._descend(residual, diagonal, enough)
             if dependent.any():  # Rounding puts a little of each residual among the null vectors.
                 rounding = EPSILON * math.sqrt(residual @ (residual / self.diagonal))
                 rounding *= math.sqrt(np.max(self.diagonal[dependent] / diagonal[dependent]))
-                drift += dependent * rounding * found.null_gain() / np.sqrt(diagonal)
+                drift[dependent] += rounding * found.null_gain() / np.sqrt(diagonal[dependent])
             vector = added(vector, np.stack([found.step, np.zeros(len(floor))]))
-            residual = self.system.exact_gradient(vector, target) - self.penalty * vector[0]
-            error = self._error(vector[0], math.sqrt(residual @ (residual / floor)) * reach, target)
+            residual = -self._product(vector[0])
+            error = bound(np.abs(residual) + self.system.product_rounding(vector[0]))
+            if error > _REQUIRED:  # Float64 cannot show how near it is.
+                residual = self.system.exact_gradient(vector, target) - self.penalty * vector[0]
+                error = bound(residual)
             if error <= _REQUIRED:
                 drift += (ROUNDING + self.system.scale_rounding) * np.abs(vector[0])
                 if (error := error + self._error(vector[0], drift, target)) <= _REQUIRED_IN_ALL:

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 from scipy import linalg
-from scipy.sparse.linalg import LinearOperator, cg
+lazy from scipy.sparse.linalg import LinearOperator, cg
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.linalg.iterative import System

@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
-from leastwise.kernels.doubledouble import added
 from leastwise.linalg.accuracy import (
     ENOUGH,
     Answer,
@@ -24,8 +23,8 @@ from leastwise.linalg.accuracy import (
     is_uneven,
     worst_share,
 )
-from leastwise.linalg.conditioning import ROUNDING, random_probe, squared_share
-from leastwise.linalg.planes import coefficients
+from leastwise.linalg.conditioning import ROUNDING, level_root, random_probe, squared_share
+from leastwise.linalg.planes import centre_from, coefficients, stepped
 from leastwise.linalg.rank import Basis, Dependence
 from leastwise.linalg.shortest import Shortener
 from leastwise.rows.block import Schema, Source
@@ -153,10 +152,8 @@ class Deficient:
             self._whiten(stacked(parts[0], gradient)) + stacked(parts[1], fitted[:, None]).T
         )
         changes = self.solve(projections) + self._null_part(stacked(parts[2], excess))
-        levels = stacked(parts[3], fitted[:, None])[:, 0] / math.sqrt(self.moments.tally.weight)
-        return self._relative(
-            changes, np.tile(sizes, (_DISTURBANCES, 1)), levels * self.schema.intercept
-        )
+        levels = stacked(parts[3], fitted[:, None])[:, 0] * level_root(self.moments, self.schema)
+        return self._relative(changes, np.tile(sizes, (_DISTURBANCES, 1)), levels)
 
     @np.errstate(all="ignore")
     def _estimate(self, answer: Answer, trust_zeros: bool) -> float:
@@ -176,24 +173,24 @@ class Deficient:
     @np.errstate(all="ignore")
     def _refined(self, answer: Answer, source: Source, chosen: Array) -> Answer:
         targets, count, weight = len(chosen), len(self._norms), self.moments.tally.weight
-        centre = ((self.moments.origin - answer.plane.origin) + self.moments.mean)[:count]
+        centre = centre_from(answer.plane, self.moments)
         # Planes for y, then for z and a null vector, whose y is zero as it is past the last target.
         terms = np.zeros((2, 2 * targets + 1, 1 + count))
         terms[:, :targets] = answer.plane.terms
         wanted = answer.plane.slopes * self.scales**2
         terms[0, targets:, 1:] = np.vstack([self._basic(self._whiten(wanted)), self._null_vector()])
         terms[0, targets:, 0] = -terms[0, targets:, 1:] @ centre
-        origin = np.concatenate([answer.plane.origin, np.zeros(targets + 1)])
+        planes = Plane(np.concatenate([answer.plane.origin, np.zeros(targets + 1)]), terms)
         chosen = np.concatenate([chosen, np.full(targets + 1, len(source.schema.targets))])
         best, earlier = answer._replace(error=math.inf), math.inf
         for passes in range(1, _MOST_PASSES + 1):
-            sums = source.run(gradient_pass(Plane(origin, terms), np.ones(len(chosen)), chosen))
-            levels = sums[0, :, 0] / weight * self.schema.intercept
+            sums = source.run(gradient_pass(planes, np.ones(len(chosen)), chosen))
+            levels = sums[0, :, 0] / weight if self.schema.intercept else np.zeros(len(chosen))
             gradients = sums[:, :, 1:-1].copy()
             gradients[1] -= np.outer(sums[0, :, 0], centre)
             squares = np.maximum(sums[0, :, -1] - levels * levels * weight, 0.0)
-            found = self._findings(terms[:, :, 1:], gradients, squares)
-            plane = Plane(answer.plane.origin, terms[:, :targets].copy())
+            found = self._findings(planes.terms[:, :, 1:], gradients, squares)
+            plane = Plane(answer.plane.origin, planes.terms[:, :targets].copy())
             current = self._judged(answer, plane, found, levels[:targets])
             if current.error <= ENOUGH:
                 return current
@@ -201,13 +198,12 @@ class Deficient:
                 best = current
             if passes >= _LEAST_PASSES and not current.error < earlier / 2:
                 break
-            steps = np.column_stack([levels - found.steps @ centre, found.steps])
-            terms, earlier = added(terms, np.stack([steps, np.zeros_like(steps)])), current.error
+            planes, earlier = stepped(planes, self.moments, levels, found.steps), current.error
         return best._replace(error=min(_STALLED * best.error, 1.0))
 
     def _judged(self, first: Answer, plane: Plane, found: _Findings, levels: Floats) -> Answer:
         """The answer of a plane, whose error is the step that it needs and what no pass can see."""
-        coef = coefficients(plane, self.schema) if self.schema.intercept else plane.terms[0].copy()
+        coef = coefficients(plane, self.schema)
         sizes = coefficient_sizes(coef, self._all_norms, self.moments, self.schema)
         fitted = self.moments.variation + column_norms((plane.slopes * self._norms).T)
         gradient = np.outer(EPSILON**2 * first.residual, self._norms)

@@ -10,11 +10,10 @@ from functools import partial
 import numpy as np
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
-from leastwise.kernels.doubledouble import added
 from leastwise.linalg.accuracy import ENOUGH, Answer, centre_of, coefficient_sizes, worst_share
 from leastwise.linalg.conditioning import ROUNDING
 from leastwise.linalg.dual import DualSolver
-from leastwise.linalg.planes import coefficients, plane_through_means
+from leastwise.linalg.planes import centre_from, coefficients, plane_through_means, stepped
 from leastwise.rows.block import Pass, Schema, Source
 from leastwise.rows.moments import Moments, column_norms
 from leastwise.rows.residuals import Plane, combination_pass, read_residuals
@@ -49,7 +48,6 @@ def _step(
     plane: Plane,
     multipliers: Floats,
     moments: Moments,
-    schema: Schema,
     scales: Floats,
     source: Source,
     chosen: Array,
@@ -66,15 +64,15 @@ def _step(
     by_row = np.zeros_like(residuals)
     by_row[kept], residuals = (multipliers * roots).T, residuals[kept].T
     high, low = source.run(combination_pass(plane.origin[:count], by_row))[:, :, :-1]
-    centre = ((moments.origin - plane.origin) + moments.mean)[:count]
+    centre = centre_from(plane, moments)
     wanted = plane.terms[:, :, 1:] * scales * scales
     gap = (high[:, 1:] - wanted[0]) + (low[:, 1:] - wanted[1] - np.outer(high[:, 0], centre))
-    level = residuals @ roots**2 / moments.tally.weight * schema.intercept
+    level = np.zeros(len(chosen))
+    if source.schema.intercept:
+        level = residuals @ roots**2 / moments.tally.weight
     missed = (residuals - level[:, None]) * roots - solver.alpha * multipliers
     step, more = solver.solve(missed - gap / scales @ solver.rows.T)
-    step = (step + gap / scales) / scales
-    steps = np.column_stack([level - step @ centre, step])
-    return Plane(plane.origin, added(plane.terms, np.stack([steps, np.zeros_like(steps)]))), more
+    return stepped(plane, moments, level, (step + gap / scales) / scales), more
 
 
 def dual_answer(
@@ -103,8 +101,8 @@ def dual_answer(
         for _ in range(_MOST_STEPS):
             if source is None or found <= ENOUGH:
                 break
-            plane, more = _step(solver, plane, multipliers, moments, schema, scales, source, chosen)
-            coef = coefficients(plane, schema) if schema.intercept else plane.terms[0].copy()
+            plane, more = _step(solver, plane, multipliers, moments, scales, source, chosen)
+            coef = coefficients(plane, schema)
             multipliers = multipliers + more
             # The step holds the rounding of the multipliers, and of any scales.
             moved = column_norms(more.T) + EPSILON * length

@@ -13,7 +13,6 @@ from leastwise.kernels.arrays import Floats
 from leastwise.linalg.accuracy import Answer, centre_of, with_intercept
 from leastwise.linalg.aliasing import aliasing_note, constant_terms
 from leastwise.linalg.conditioning import Inverse
-from leastwise.linalg.constant import centred_variation_of_rows
 from leastwise.linalg.dual import dual_gram, dual_solver, shows_every_direction
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.leastsquares import on_columns, on_rows
@@ -44,6 +43,7 @@ from leastwise.rows.block import Schema, Source
 from leastwise.rows.householder import triangulate
 from leastwise.rows.moments import Moments
 from leastwise.support.errors import Note
+lazy from leastwise.linalg.constant import centred_variation_of_rows
 
 _PROMISE = 1e-12
 # Up to this many columns, a square matrix of them is cheap even for wide data.

@@ -12,6 +12,7 @@ import numpy as np
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.doubledouble import added
 from leastwise.kernels.jit import kernel
+from leastwise.linalg.conditioning import ROUNDING
 from leastwise.rows.block import Block, Pass, Schema, Source
 from leastwise.rows.moments import Moments, Tally, merge_surveys, require_rows, tally_block
 from leastwise.rows.sparse import (
@@ -72,7 +73,7 @@ class SparseProblem:
                 f"The values of {name!r} are too large or small for an iterative solve. "
                 f"Rescale it to between {1 / _LARGEST:.0e} and {_LARGEST:.0e}."
             )
-        self.survey[ORIGIN] = sparse_origin(self.survey) * schema.intercept
+        self.survey[ORIGIN] = sparse_origin(self.survey) if schema.intercept else 0.0
         self.matrices = [as_matrix(part.rows, self.survey[ORIGIN]) for part in parts]
         self.rows = [
             part.rows._replace(values=m.data) for part, m in zip(parts, self.matrices, strict=True)
@@ -110,7 +111,7 @@ class System:
 
         (totals, squares) = reduce(add, map_in_order(sums, range(len(losses))))
         weight = sum(loss.sum() for loss in losses)
-        self.mean = totals / weight * problem.schema.intercept
+        self.mean = totals / weight if problem.schema.intercept else np.zeros_like(totals)
         self.squares = np.maximum(squares - self.mean * totals, 0.0)
         rounding = (EPSILON * (problem.survey[ORIGIN] + self.mean)) ** 2 * weight
         self.active = (self.squares > rounding) & (np.arange(len(squares)) < self.predictors)
@@ -160,6 +161,11 @@ class System:
             return out
 
         return reduce(add, map_in_order(part, range(len(self.losses)))) * self.active
+
+    def product_rounding(self, vector: Floats) -> Floats:
+        """How far each entry of `product` may be off."""
+        sizes = np.sqrt(self._uncentred)
+        return ROUNDING * float(np.linalg.norm(vector * sizes)) * np.where(self.active, sizes, 0.0)
 
     def exact_gradient(self, vector: Floats, target: int) -> Floats:
         """XᵀW(y - Xw) in double-double, for the high and low parts of a vector."""

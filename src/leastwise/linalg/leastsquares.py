@@ -6,9 +6,8 @@ import numpy as np
 
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.aliasing import aliasing_note, rounding_notes, settle
-from leastwise.linalg.conditioning import spectral_norm
+from leastwise.linalg.conditioning import level_root, spectral_norm
 from leastwise.linalg.dual import DualSolver, undetermined_places
-from leastwise.linalg.dualcheck import dual_answer
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.rank import Basis
 from leastwise.linalg.refinement import solve_exactly
@@ -17,6 +16,7 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.moments import Moments
 from leastwise.support.errors import Note, listing
+lazy from leastwise.linalg.dualcheck import dual_answer
 
 # Past this condition number the data hardly determines some combination of the coefficients.
 _POORLY_DETERMINED = 1e6
@@ -51,7 +51,7 @@ def on_columns(
         notes += rounding_notes(basis, schema)
     elif not known_noise:
         notes += _rounded_residual_notes(answer.residual, variation, df)
-    centre = moments.origin, moments.mean, schema.intercept / math.sqrt(tally.weight)
+    centre = moments.origin, moments.mean, level_root(moments, schema)
     if known_noise:
         errors = Uncertainty(*centre, inverse, np.ones_like(variation), math.inf, "known noise")
     else:

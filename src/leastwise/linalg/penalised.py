@@ -12,12 +12,12 @@ from leastwise.linalg.accuracy import Answer
 from leastwise.linalg.cholesky import keeps_residual
 from leastwise.linalg.conditioning import corrected, inverse_from, invert_triangle
 from leastwise.linalg.dual import DualSolver
-from leastwise.linalg.dualcheck import dual_answer
 from leastwise.linalg.refinement import solve_exactly
 from leastwise.linalg.spectrum import Spectrum
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.moments import Moments, column_norms
 from leastwise.rows.residuals import Plane
+lazy from leastwise.linalg.dualcheck import dual_answer
 
 # From singular values and candidates to filter factors, shape (rank, candidates).
 type Filters = Callable[[Floats, Array], Floats]

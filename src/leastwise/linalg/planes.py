@@ -3,7 +3,7 @@
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
-from leastwise.kernels.doubledouble import add, add_product, two_sum
+from leastwise.kernels.doubledouble import add, add_product, added, two_sum
 from leastwise.kernels.jit import kernel, routine
 from leastwise.rows.block import Schema
 from leastwise.rows.moments import Moments
@@ -42,8 +42,21 @@ def _write_intercepts(origin: Floats, base: Floats, terms: Floats, coef: Floats)
 def coefficients(plane: Plane, schema: Schema) -> Floats:
     """A plane's intercepts and slopes, as `Answer.coef`."""
     coef = plane.terms[0].copy()
-    _write_intercepts(plane.origin, schema.base, plane.terms, coef)
+    if schema.intercept:
+        _write_intercepts(plane.origin, schema.base, plane.terms, coef)
     return coef
+
+
+def centre_from(plane: Plane, moments: Moments) -> Floats:
+    """The predictors' means, measured from the plane's origin."""
+    count = moments.predictors
+    return (moments.origin[:count] - plane.origin[:count]) + moments.mean[:count]
+
+
+def stepped(plane: Plane, moments: Moments, levels: Floats, slopes: Floats) -> Plane:
+    """The plane after steps in its height at the means, and in its slopes."""
+    steps = np.column_stack([levels - slopes @ centre_from(plane, moments), slopes])
+    return Plane(plane.origin, added(plane.terms, np.stack([steps, np.zeros_like(steps)])))
 
 
 def plane_through_means(moments: Moments, slopes: Floats, schema: Schema) -> tuple[Plane, Floats]:
@@ -60,7 +73,7 @@ def turned_about_means(
     plane: Plane, moments: Moments, slopes: Floats, schema: Schema
 ) -> tuple[Plane, Floats]:
     """The plane with other slopes and the same height at the mean of X, and its `coef`."""
-    centre = ((moments.origin - plane.origin) + moments.mean)[: slopes.shape[1]]
+    centre = centre_from(plane, moments)
     terms = np.zeros_like(plane.terms)
     terms[0] = np.column_stack([plane.terms[0, :, 0] + (plane.slopes - slopes) @ centre, slopes])
     turned = Plane(plane.origin, terms)

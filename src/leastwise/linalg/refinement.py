@@ -236,5 +236,6 @@ def _clear_rounding(
     predictors = len(inverse.reach)
     reach = inverse.reach / inverse.norms[:predictors]
     lever = reach @ np.abs(means[:predictors]) + (1 / root_weight if root_weight else 0.0)
-    bounds = np.outer(_EXACT_FIT * state[_SIZE] * (state[_RESIDUAL] == 0), np.r_[lever, reach])
+    rounding = np.where(state[_RESIDUAL] == 0, _EXACT_FIT * state[_SIZE], 0.0)
+    bounds = np.outer(rounding, np.r_[lever, reach])
     coef[np.abs(coef) <= bounds] = 0.0

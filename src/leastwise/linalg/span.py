@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.linalg.conditioning import random_probe
+from leastwise.linalg.conditioning import level_root, random_probe
 from leastwise.linalg.dual import DualSolver
 from leastwise.linalg.rank import Basis
 from leastwise.rows.block import Block, Schema
@@ -91,4 +91,4 @@ def _span(moments: Moments, schema: Schema, free: Floats, lengths: Floats, const
     free[:, constant] = mixtures * typical_length / np.maximum(rounding, _TINY)
     slopes, count = np.vstack([free, lengths]), moments.predictors
     probes = np.column_stack([-slopes @ moments.mean[:count], slopes])
-    return Span(moments.origin[:count].copy(), probes, schema.intercept * typical_length)
+    return Span(moments.origin[:count].copy(), probes, level_root(moments, schema))

@@ -13,14 +13,14 @@ from scipy.linalg import lapack
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.linalg.accuracy import Answer
 from leastwise.linalg.conditioning import ROUNDING, Inverse
-from leastwise.linalg.deficient import Deficient
 from leastwise.linalg.dual import dual_floor
 from leastwise.linalg.planes import plane_through_means
 from leastwise.linalg.rank import Basis, Dependence, find_basis
-from leastwise.linalg.shortest import Shortener
 from leastwise.rows.block import Schema
 from leastwise.rows.moments import Moments, column_norms
 from leastwise.rows.survey import SQUARED
+lazy from leastwise.linalg.deficient import Deficient
+lazy from leastwise.linalg.shortest import Shortener
 
 # A plain SVD errs relative to the largest column. Past this spread of sizes, Jacobi's is used,
 # which errs relative to each column.

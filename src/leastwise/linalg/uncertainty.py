@@ -116,7 +116,7 @@ class Uncertainty(NamedTuple):
             return length
         images = self.middle @ whitened
         spread = np.sqrt(np.einsum("tij,tij->jt", images, images))
-        return np.where(spread < self.resolution * length * (self.scale > 0), np.nan, spread)
+        return np.where((spread < self.resolution * length) & (self.scale > 0), np.nan, spread)
 
     def errors(
         self, levels: Floats | float, points: Floats, whiten: Callable | None = None

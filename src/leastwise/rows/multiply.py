@@ -141,7 +141,8 @@ class Multiplier:
         if self._out.shape[1] < rows or not self._out.size:
             self._out = aligned(whole_tiles(self._outputs), -(-rows // 8) * 8 + SKEW)
         packed = len(columns) <= _MOST_INPUTS and columns.strides[1] == columns.itemsize
-        whole, out = packed * (rows - rows % _STRIP), self._out[: self._outputs, :rows]
+        whole = rows - rows % _STRIP if packed else 0
+        out = self._out[: self._outputs, :rows]
         if whole:
             _multiply(self._tiles, self._depths, columns, whole, self._out)
         for first in range(0, self._outputs if whole < rows else 0, _BAND):

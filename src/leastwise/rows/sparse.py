@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy import sparse
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add, add_product, two_sum
@@ -69,7 +70,7 @@ def _compressed(piece: Piece, rows: int) -> Compressed:
     if isinstance(piece, Compressed):
         return piece
     if isinstance(piece, Indicators):  # A row with no column of its own must still show a gap.
-        values = piece.values * (piece.codes >= 0)
+        values = np.where(piece.codes >= 0, piece.values, 0 * piece.values)
         return Compressed(np.arange(rows + 1), np.maximum(piece.codes, 0), values, piece.width)
     piece = piece.matrix() if isinstance(piece, Bundle) else piece
     dense = np.array(piece.values if isinstance(piece, Rounded) else piece, np.float64, order="C")
@@ -209,7 +210,7 @@ def accumulate_residuals(
                         y = values[n + chosen[t]] - origin[predictors + t]
                         high, low = add(high, low, y, 0.0 * low)
                     break
-                x = values[n] - origin[j] * fitted
+                x = values[n] - origin[j] if fitted else values[n]
                 high, low = add_product(high, low, -x, terms[0, t, 1 + j], terms[1, t, 1 + j])
             if not fitted:
                 residuals[i, t] = high + low
@@ -234,8 +235,6 @@ def accumulate_residuals(
 
 def as_matrix(rows: SparseRows, origin: Floats) -> Any:
     """[X y] - origin as a SciPy matrix, with zeros in the rows that are left out."""
-    from scipy import sparse
-
     values = rows.values - origin[rows.columns] if origin.any() else rows.values
     if not rows.loss.all():
         values = np.where(np.repeat(rows.loss > 0, np.diff(rows.starts)), values, 0.0)
