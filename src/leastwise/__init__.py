@@ -1,39 +1,33 @@
 """Linear regression that is right to the last digits and runs at the speed of the machine."""
 
-from leastwise.support import forks  # noqa: F401  It must see any fork, also one before the first fit.
+from typing import TYPE_CHECKING
+
+from leastwise import catalogue
+from leastwise.support import forks, registry  # noqa: F401  `forks` must see every fork.
 from leastwise.support.errors import FitWarning, InputError
+from leastwise.support.version import __version__ as __version__
 
 # Lazy, so that importing the package, or asking for --help, does not wait for Numba.
 lazy from leastwise.data.files.scan import scan
-lazy from leastwise.estimators.bayes.estimator import BayesFit, bayes
-lazy from leastwise.estimators.bayes.prior import Prior
-lazy from leastwise.estimators.ols import ols
-lazy from leastwise.estimators.pcr import PCRFit, pcr
-lazy from leastwise.estimators.quantile.estimator import QuantileFit, lad, quantile
-lazy from leastwise.estimators.ridge import RidgeFit, ridge
-lazy from leastwise.estimators.tls.estimator import tls
 lazy from leastwise.results.comparison import compare
 lazy from leastwise.results.fit import Fit
 lazy from leastwise.results.storage import load
 
-__version__ = "0.1.0"
-__all__ = [
-    "BayesFit",
-    "Fit",
-    "FitWarning",
-    "InputError",
-    "PCRFit",
-    "Prior",
-    "QuantileFit",
-    "RidgeFit",
-    "bayes",
-    "compare",
-    "lad",
-    "load",
-    "ols",
-    "pcr",
-    "quantile",
-    "ridge",
-    "scan",
-    "tls",
-]
+__all__ = ["Fit", "FitWarning", "InputError", "compare", "load", "scan"]
+__all__ += catalogue.__all__
+
+if TYPE_CHECKING:
+    from leastwise.catalogue import *  # noqa: F403  If it ran, it would load every estimator.
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in registry.ESTIMATORS:
+            globals()[name] = registry.ESTIMATORS[name].load()
+        elif name in catalogue.__all__:
+            globals()[name] = getattr(catalogue, name)
+        else:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__, *registry.ESTIMATORS})

@@ -3,13 +3,13 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from leastwise.data.opening import Encoder, open_for_fit
 from leastwise.data.rowoptions import given, recalled
 from leastwise.data.sparse import is_sparse_matrix
 from leastwise.data.table import MISSING_CHOICES
-from leastwise.fitting.options import flag
+from leastwise.fitting.options import Data, PerRow, flag
 from leastwise.results.fit import Fit, blas_hold, warn_of
 from leastwise.results.solution import Spec
 from leastwise.results.usage import Usage
@@ -23,7 +23,8 @@ class UnknownOption(InputError, TypeError):
 
 def estimator[Call: Callable[..., Fit]](call: Call) -> Call:
     """Refuse the options that an estimator cannot honour, and say which it has."""
-    known = inspect.signature(call).parameters.keys()
+    signature = _spelled_out(inspect.signature(call))
+    known = signature.parameters.keys()
 
     @functools.wraps(call)
     def checked(*arguments: Any, **options: Any) -> Fit:
@@ -34,15 +35,29 @@ def estimator[Call: Callable[..., Fit]](call: Call) -> Call:
             raise UnknownOption(f"{call.__name__} has no option {name!r}. {hint}")
         return call(*arguments, **options)
 
+    checked.__signature__ = signature  # type: ignore[attr-defined]
     return cast(Call, checked)
+
+
+def _spelled_out(signature: inspect.Signature) -> inspect.Signature:
+    """The signature with `**common` replaced by those options, as `fit_with` declares them."""
+    *own, last = signature.parameters.values()
+    if last.kind is not last.VAR_KEYWORD:
+        return signature
+    names = get_args(last.annotation)[0].__optional_keys__
+    common = [p for p in inspect.signature(fit_with).parameters.values() if p.name in names]
+    return signature.replace(parameters=own + common)
 
 
 def fit_with[Result: Fit](
     spec: Spec[Result],
-    X: Any,
-    y: Any,
+    X: Data,
+    y: Data | None,
     *,
-    data: Any = None,
+    data: Data | None = None,
+    sigma: PerRow = None,
+    weights: PerRow = None,
+    counts: PerRow = None,
     intercept: bool = True,
     missing: str | None = None,
     earlier: Encoder | None = None,
@@ -51,7 +66,7 @@ def fit_with[Result: Fit](
 ) -> Result:
     """Open a source, solve, and wrap the solution. The options `by_row` have a value for each row,
     or are None. Terms keep the meaning that an `earlier` encoder gave them."""
-    options = given(**by_row)
+    options = given(sigma=sigma, weights=weights, counts=counts, **by_row)
     if not spec.takes_sparse and is_sparse_matrix(X):
         raise InputError(
             f"{spec.title} cannot take sparse input: only ols and ridge can. Pass X.toarray() if it fits."

@@ -1,13 +1,62 @@
-"""Checks of the options that are not per-row, and their conversion to what specs hold."""
+"""The types of the options that estimators share, their checks, and what specs hold of them."""
 
+import os
+from collections.abc import Iterable
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal, Protocol, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from leastwise.covariance.sandwich import COVARIANCE_TYPES
 from leastwise.selection.folds import Folds
 from leastwise.support.errors import InputError, require_choice
+lazy from leastwise.data.files.scan import Scan
+
+
+class Shaped(Protocol):
+    """An array, a frame or a sparse matrix, of any library."""
+
+    @property
+    def shape(self) -> Any: ...
+
+
+class Tabular(Protocol):
+    """A frame whose rows may not have been read yet."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+# X, y, a formula, or its data. Iterables are lists, dicts of columns and streams of frames.
+type Data = ArrayLike | Shaped | Tabular | Iterable[Any] | os.PathLike[str] | Scan
+# A value for each row, one for them all, or the name of a column.
+type PerRow = ArrayLike | Shaped | Iterable[Any] | None
+# A number, or several to choose from.
+type Candidates = ArrayLike | None
+type Missing = Literal["drop", "raise"] | None
+type Collinear = Literal["min_norm", "drop", "raise"]
+type CovType = (
+    Literal["classical", "hc0", "hc1", "hc2", "hc3", "hac", "cluster"]
+    | Literal["HC0", "HC1", "HC2", "HC3", "HAC"]
+    | None
+)
+
+
+class Common(TypedDict, total=False):
+    """The options of every estimator. Take them as `**common: Unpack[Common]`, for `fit_with`."""
+
+    data: Data | None
+    weights: PerRow
+    counts: PerRow
+    intercept: bool
+    missing: Missing
+
+
+class CommonWithSigma(Common, total=False):
+    """The same, for an estimator that can be told the size of the noise."""
+
+    sigma: PerRow
 
 
 def flag(option: str, value: Any) -> bool:

@@ -1,0 +1,132 @@
+"""The estimators, one block for each. Imports are lazy, so that --help does not wait for Numba."""
+
+from pathlib import Path
+
+from leastwise.support.arguments import Option, scalar, values, values_or_range
+from leastwise.support.registry import register
+
+lazy from leastwise.estimators.ols import ols
+
+__all__: list[str] = ["ols"]
+register(
+    "ols",
+    lambda: ols,
+    summary="Least squares, for Gaussian noise.",
+    example='"log(wage) ~ education + region" wages.csv --cluster firm',
+    options=["sigma", "cov_type", "cluster", "lags", "collinear", "test"],
+)
+
+lazy from leastwise.estimators.ridge import RidgeFit, ridge
+
+__all__ += ["RidgeFit", "ridge"]
+register(
+    "ridge",
+    lambda: ridge,
+    summary="Ridge regression, for many or correlated predictors.",
+    example='"fat ~ ." spectra.csv --plot path.png',
+    options=[
+        Option(
+            "alpha",
+            "The penalty, or a list to choose from. Default: the best.",
+            "A[,A...]",
+            parse=values,
+        ),
+        "folds",
+        "seed",
+        "standardize",
+        "sigma",
+    ],
+)
+
+lazy from leastwise.estimators.bayes.estimator import BayesFit, bayes
+lazy from leastwise.estimators.bayes.prior import Prior
+lazy from leastwise.estimators.bayes.shell import with_prior
+
+__all__ += ["BayesFit", "Prior", "bayes"]
+register(
+    "bayes",
+    lambda: bayes,
+    summary="Bayesian regression, with a Gaussian prior.",
+    example='"y ~ dose" trial.csv --prior-mean dose=2 --prior-sd dose=0.5',
+    options=[
+        Option("prior", "Take a saved Bayesian model's posterior as the prior.", "MODEL", Path),
+        Option("prior_mean", "The prior's mean: 0, or by term as x=2,z=0.", "VALUES", parse=values),
+        Option(
+            "prior_sd",
+            "The prior's standard deviation, likewise. Default: estimated.",
+            "VALUES",
+            parse=values,
+        ),
+        "sigma",
+    ],
+    translate=lambda options: with_prior(**options),
+)
+
+lazy from leastwise.estimators.pcr import PCRFit, pcr
+
+__all__ += ["PCRFit", "pcr"]
+register(
+    "pcr",
+    lambda: pcr,
+    summary="Principal components regression.",
+    example='"fat ~ ." spectra.csv --k 1-20 --rule 1se',
+    options=[
+        Option(
+            "k",
+            "Components: 3, or 1-20 to choose from. Default: cross-validated.",
+            "K",
+            parse=values_or_range,
+        ),
+        Option("variance", "Keep the components that explain this share of X.", "SHARE", float),
+        "folds",
+        "seed",
+        Option("rule", "stable; min for the lowest score; 1se for fewer components.", "RULE"),
+        "standardize",
+        "sigma",
+    ],
+)
+
+lazy from leastwise.estimators.tls.estimator import tls
+
+__all__ += ["tls"]
+register(
+    "tls",
+    lambda: tls,
+    summary="Total least squares, for noise in x as well as y.",
+    example='"new ~ ref" methods.csv --sigma-x sx --sigma-y sy',
+    options=[
+        Option(
+            "sigma_x",
+            "Errors in X: a number, a column, or by term as x=0.1,z=sz.",
+            "VALUES",
+            parse=values,
+        ),
+        Option("sigma_y", "Errors in y.", "NUMBER|COLUMN", parse=scalar),
+        Option("rho", "The correlation of a line's x and y errors.", "NUMBER|COLUMN", parse=scalar),
+        Option("relative", "Only the ratio of the errors is known (Deming).", kind=bool),
+        "test",
+    ],
+)
+
+lazy from leastwise.estimators.quantile.estimator import QuantileFit, lad, quantile
+
+__all__ += ["QuantileFit", "lad", "quantile"]
+register(
+    "lad",
+    lambda: lad,
+    summary="Least absolute deviations, for outliers.",
+    example='"price ~ area" houses.xlsx --report houses.html',
+    options=["cluster", "collinear", "test"],
+)
+register(
+    "quantile",
+    lambda: quantile,
+    summary="Quantile regression.",
+    example='"delay ~ distance" "flights/*.parquet" -q 0.9',
+    options=[
+        Option("q", "The quantile, between 0 and 1. Default: 0.5.", "Q", float, short="-q"),
+        "cluster",
+        "collinear",
+        "test",
+    ],
+)
