@@ -1,37 +1,18 @@
-"""Sums of products of per-row scores: alone, within groups, or over neighbouring rows."""
+"""The middle of the sandwich for a series, in which the scores of neighbouring rows are paired."""
 
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import kernel
-
-
-class GroupSums(NamedTuple):
-    """The sum of the scores in each group: `sums[g]` belongs to `groups[g]`, which ascend."""
-
-    groups: Array
-    sums: Floats
-
-
-@kernel
-def add_to_groups(sums: Floats, places: Array, scores: Floats) -> None:
-    """sums[places[i]] += scores[:, i], for each i whose place is not negative."""
-    for i in range(places.shape[0]):
-        if places[i] >= 0:
-            for j in range(scores.shape[0]):
-                sums[places[i], j] += scores[j, i]
-
-
-def merge_group_sums(first: GroupSums, second: GroupSums) -> GroupSums:
-    """The sums over both sets of rows."""
-    both = np.sort(np.concatenate([first.groups, second.groups]), kind="stable")
-    groups = both[np.r_[True, both[1:] != both[:-1]][: len(both)]]
-    sums = np.zeros((len(groups), *first.sums.shape[1:]))
-    sums[np.searchsorted(groups, first.groups)] = first.sums
-    sums[np.searchsorted(groups, second.groups)] += second.sums
-    return GroupSums(groups, sums)
+from leastwise.covariance.scoring import (
+    Chunk,
+    Scoring,
+    scored_chunks,
+    whitener_of,
+)
+from leastwise.kernels.arrays import Floats
+from leastwise.rows.block import Block, Pass, Source
 
 
 class Runs(NamedTuple):
@@ -122,3 +103,21 @@ def merge_lagged_products(first: LaggedProducts, second: LaggedProducts) -> Lagg
     across = seam - _window_products(first.tail, lags) - _window_products(second.head, lags)
     ends = _ends(first.head.then(second.head), first.tail.then(second.tail), lags)
     return LaggedProducts(lags, first.products + second.products + across, *ends)
+
+
+def _read_lagged(block: Block, scoring: Scoring, lags: int) -> LaggedProducts:
+    def products(chunk: Chunk) -> LaggedProducts:
+        copies = np.where(chunk.weights > 0, chunk.counts, 0.0)
+        return lagged_products(chunk.scores(1 / chunk.counts), copies, lags)
+
+    # Long chunks have few seams, each of which costs as much as 4·lags rows.
+    scored = scored_chunks(block, scoring, min(8 * lags, block.rows))
+    return reduce(merge_lagged_products, map(products, scored))
+
+
+def lagged_middle(scoring: Scoring, lags: int, source: Source) -> Floats:
+    """For each target, F with FᵀF equal to Newey and West's sum, at any rank."""
+    reader, whitener = partial(_read_lagged, scoring=scoring, lags=lags), whitener_of(scoring)
+    products = source.run(Pass(reader, merge_lagged_products, same_order=True)).products
+    sizes, axes = np.linalg.eigh(whitener.T @ products @ whitener)
+    return np.sqrt(np.maximum(sizes, 0.0))[:, :, None] * axes.swapaxes(1, 2)

@@ -1,0 +1,72 @@
+"""The scores u = weight · residual · (1, x) of a block's rows, which every sandwich sums."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.rows.block import Block
+from leastwise.rows.householder import triangulate
+from leastwise.rows.panel import chunk_rows, chunks
+
+
+class Scoring(NamedTuple):
+    """How to find the scores of a block. `influence` maps it to its residuals, (rows, targets)."""
+
+    influence: Callable[[Block], Floats]
+    bread: Uncertainty
+    whitened: bool
+
+
+class Chunk(NamedTuple):
+    rows: slice
+    weights: Floats  # Of all copies of each row.
+    counts: Floats | float
+    directions: Floats  # (width, rows)
+    pulls: Floats  # weight · residual, (targets, rows)
+
+    def scores(self, multiples: Floats | float = 1.0) -> Floats:
+        return (self.pulls * multiples)[:, None, :] * self.directions
+
+
+def scored_chunks(block: Block, scoring: Scoring, at_least: int = 0) -> Iterator[Chunk]:
+    pulls, bread = pulls_of(block, scoring), scoring.bread
+    copies = None if block.counts is None else block.copies()
+    count = len(bread.inverse.root)
+    whiten = bread.whitener()
+    for rows, weights, columns in chunks(
+        block, max(chunk_rows(block), at_least), (bread.origin, bread.mean)
+    ):
+        if scoring.whitened:
+            directions = whiten(1.0, columns[:count])
+        else:
+            directions = np.empty((1 + count, len(weights)))
+            directions[0] = bread.level_root
+            np.multiply(columns[:count], 1 / bread.inverse.norms[:count, None], out=directions[1:])
+        counts = 1.0 if copies is None else copies[rows]
+        yield Chunk(rows, weights, counts, directions, np.where(weights > 0, pulls[:, rows], 0.0))
+
+
+def triangles(scores: Floats) -> Floats:
+    """For each target, F with FᵀF = Σ uuᵀ."""
+    return np.array([triangulate(own.T, np.empty(0))[0] for own in scores])
+
+
+def pulls_of(block: Block, scoring: Scoring) -> Floats:
+    """weight · residual, shape (targets, rows), and zero in the rows that are left out."""
+    pulls = scoring.influence(block).T
+    with np.errstate(invalid="ignore"):
+        pulls = pulls if block.weighting is None else pulls * block.weighting.loss
+    return np.where(np.isnan(pulls), 0.0, pulls)
+
+
+def whitener_of(scoring: Scoring) -> Floats:
+    """What takes the directions of scores to whitened coordinates."""
+    root = scoring.bread.inverse.root
+    if scoring.whitened:
+        return np.eye(1 + root.shape[1])
+    whitener = np.zeros((1 + len(root), 1 + root.shape[1]))
+    whitener[0, 0], whitener[1:, 1:] = 1.0, root
+    return whitener
