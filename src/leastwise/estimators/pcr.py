@@ -65,6 +65,7 @@ class PrincipalComponents(Spec[PCRFit]):
     standardize: bool = False
     kind, result, title = "pcr", PCRFit, "Principal components regression"
     inference, headline = "none", ("k",)
+    instead = "Use lw.bayes for credible intervals."
 
     def solve(self, source: Source) -> Solution:
         schema = source.schema

@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import combinations
 from typing import Any
 
-from leastwise.estimators.tls.errormodel import ErrorModel
 from leastwise.results.fit import Fit
 from leastwise.results.layout import Sheet, as_html, as_latex, as_markdown, as_text, number
 from leastwise.results.samedata import same_data, same_response
@@ -93,10 +92,7 @@ class Comparison:
         rows.append(["Standard errors", *("" if e is None else e.label for e in errors)])
         rows[rules[1] :] = [row for row in rows[rules[1] :] if any(row[1:])]
         footer = ["Standard errors are in parentheses."] * any(errors)
-        if any(isinstance(fit.spec, ErrorModel) for fit in fits):
-            footer.append(
-                "With errors in X, R² and the scale measure distances to the plane, not in y."
-            )
+        footer += dict.fromkeys(fit.spec.caveat for fit in fits if fit.spec.caveat)
         if self.ranking:
             rows.insert(-1, ["ΔAIC", *(_blank(excess, 4) for excess in self._excess())])
             footer.append(f"Ranked by AIC, best first: {', '.join(self.ranking)}.")

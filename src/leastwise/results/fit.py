@@ -174,9 +174,7 @@ class Fit(Statistics):
                 f"and {len(schema.targets)}. Fit a straight line."
             )
         if self.spec.no_prediction_interval:
-            raise InputError(
-                "invert needs a model of a new reading's noise. Use lw.ols or lw.bayes."
-            )
+            raise InputError(f"invert needs a model of a new reading's noise. {self.spec.instead}")
         options, noise = self._new_noise(given(sigma=sigma, weights=weights))
         steps = calibration.steps_to_column(self.encoder)
         readings, loss = calibration.readings_and_weights(y, options)
@@ -303,7 +301,7 @@ class Fit(Statistics):
         if self.spec.inference == "none":
             raise InputError(
                 f"{method} is not offered for {self.spec.title.lower()}: its estimates are biased, "
-                "so the result would mislead. Use lw.bayes for credible intervals."
+                f"so the result would mislead. {self.spec.instead}"
             )
         return self.solution.uncertainty
 

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from leastwise.kernels.arrays import EPSILON, Floats
 from leastwise.linalg.span import Span
 from leastwise.linalg.uncertainty import Uncertainty
-from leastwise.rows.block import Source
+from leastwise.rows.block import Block, Schema, Source
 from leastwise.rows.moments import Moments, Tally
 from leastwise.rows.residuals import Plane
 from leastwise.support.errors import InputError, Note
@@ -56,6 +57,8 @@ class Spec[Result](ABC):
     takes_sparse: ClassVar[bool] = False
     has_leverage: ClassVar[bool] = False
     no_prediction_interval: ClassVar[str] = ""  # The reason, if it offers none.
+    instead: ClassVar[str] = ""  # A sentence on what to use for the inference that it refuses.
+    caveat: ClassVar[str] = ""  # What to know when its statistics stand beside another's.
     headline: ClassVar[tuple[str, ...]] = ()  # The details that the printed table shows.
 
     @property
@@ -79,3 +82,23 @@ class Spec[Result](ABC):
     def log_likelihood(self, solution: Solution) -> tuple[Floats, float] | None:
         """The log density of y and the number of parameters fitted, if the estimator has them."""
         return None
+
+    # What plots need to know of the noise. By default it is normal, and in y alone.
+
+    @property
+    def share_below(self) -> float:
+        """The share of the rows that should lie below the plane."""
+        return 0.5
+
+    def noise_law(self, shares: Floats) -> tuple[str, Floats]:
+        """The law under which the fit is the most likely, and its quantiles at a `scale` of one."""
+        return "Normal", special.ndtri(shares)
+
+    def precision(self, block: Block, weights: Floats, plane: Plane, schema: Schema) -> Floats:
+        """One over the expected size of each row's residual, at a `scale` of one."""
+        return np.sqrt(weights)
+
+    def stated_errors(self, block: Block, schema: Schema) -> dict[str, Floats]:
+        """Each row's "sigma_x" and "sigma_y", as far as the user stated them."""
+        sigma = None if block.weighting is None else block.weighting.sigma
+        return {} if sigma is None else {"sigma_y": sigma}

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property, partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -61,8 +61,8 @@ class Statistics:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.encoder, self.spec, self.solution, self.usage)
 
-    def __getattr__(self, name: str) -> Any:
-        """What is particular to the estimator, such as `alpha` or `k`."""
+    def _detail(self, name: str) -> Any:
+        """What is particular to the estimator."""
         if name.startswith("_") or name not in self.solution.details:
             hint = f" Use {_ELSEWHERE[name]}." if name in _ELSEWHERE else ""
             raise AttributeError(
@@ -71,6 +71,9 @@ class Statistics:
         value = called(self.solution.details[name])
         self.__dict__[name] = _read_only(value.view()) if isinstance(value, np.ndarray) else value
         return self.__dict__[name]
+
+    if not TYPE_CHECKING:  # So that checkers allow only the details that a fit's class declares.
+        __getattr__ = _detail
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.solution.details]

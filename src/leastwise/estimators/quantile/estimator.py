@@ -35,7 +35,8 @@ from leastwise.linalg.summary import summarise
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
-from leastwise.rows.block import Source
+from leastwise.rows.block import Block, Schema, Source
+from leastwise.rows.residuals import Plane
 from leastwise.rows.survey import HIGH, LOW
 from leastwise.support.errors import InputError, Note, require_choice
 
@@ -68,6 +69,7 @@ class Quantile(Spec[QuantileFit]):
         "A quantile fit assumes nothing about the spread of new readings. Fit the quantiles that "
         "bound the interval you want, such as q=0.025 and q=0.975, or use kind='confidence'."
     )
+    instead = "Use lw.ols or lw.bayes."
 
     @property
     def title(self) -> str:  # type: ignore[override]
@@ -89,6 +91,21 @@ class Quantile(Spec[QuantileFit]):
         assert solution.scale is not None
         n, scale = solution.tally.nobs, np.where(solution.scale > 0, solution.scale, np.nan)
         return solution.tally.log_weight - n * (np.log(2 * scale) + 1), solution.rank + 1
+
+    @property
+    def share_below(self) -> float:
+        return self.q
+
+    def noise_law(self, shares: Floats) -> tuple[str, Floats]:
+        q = self.q
+        below, above = np.log(shares / q) / (1 - q), -np.log((1 - shares) / (1 - q)) / q
+        mean_size = q / (1 - q) + (1 - q) / q
+        name = "Laplace" if q == 0.5 else "Asymmetric Laplace"
+        return name, np.where(shares < q, below, above) / mean_size
+
+    def precision(self, block: Block, weights: Floats, plane: Plane, schema: Schema) -> Floats:
+        """Weights divide the scale of Laplace noise, and not its variance."""
+        return weights
 
     def solve(self, source: Source) -> Solution:
         schema = source.schema

@@ -30,8 +30,9 @@ from leastwise.linalg.rank import find_basis
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
-from leastwise.rows.block import Schema
+from leastwise.rows.block import Block, Schema
 from leastwise.rows.moments import Moments, column_norms
+from leastwise.rows.residuals import Plane
 from leastwise.support.errors import InputError, Note, counted, listing, suggestion
 from leastwise.support.names import find_name
 
@@ -77,6 +78,20 @@ class ErrorModel(Spec[Fit]):
         "A total least squares fit has no interval for a new reading, which would depend on that "
         "reading's own errors in x and y. Use interval(kind='confidence') for the plane at a true x."
     )
+    instead = "Use lw.ols or lw.bayes."
+    caveat = "With errors in X, R² and the scale measure distances to the plane, not in y."
+
+    def precision(self, block: Block, weights: Floats, plane: Plane, schema: Schema) -> Floats:
+        normal = np.r_[-plane.slopes[0], 1.0]
+        parts = [n * _by_row(s, block) for n, s in zip(normal, self.sizes(schema), strict=True)]
+        shared = 2 * _by_row(self.rho, block) * parts[0] * parts[-1]
+        return np.sqrt(weights / (sum(part**2 for part in parts) + shared))
+
+    def stated_errors(self, block: Block, schema: Schema) -> dict[str, Floats]:
+        if self.assumed:
+            return {}
+        sizes = self.sizes(schema)
+        return {"sigma_x": _by_row(sizes[0], block), "sigma_y": _by_row(sizes[-1], block)}
 
     def sizes(self, schema: Schema) -> tuple[Size, ...]:
         """The size of the errors in each column of [X y]."""
@@ -175,6 +190,10 @@ class ErrorModel(Spec[Fit]):
             "the standard errors are too small. A bootstrap of the rows would be safer."
         )
         return [Note(equal)] * self.assumed + [Note(large)] * bool(noisy)
+
+
+def _by_row(size: Size, block: Block) -> Floats:
+    return np.broadcast_to(block.extras[size] if isinstance(size, str) else size, block.rows)
 
 
 def _r2_units(observed: Moments, residual: float) -> float:

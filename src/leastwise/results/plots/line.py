@@ -10,7 +10,6 @@ from leastwise.data.columns import Column
 from leastwise.data.formula.design import Design
 from leastwise.data.rowoptions import resolve
 from leastwise.data.table import Table
-from leastwise.estimators.tls.errormodel import ErrorModel
 from leastwise.kernels.arrays import Floats
 from leastwise.results.distributions import critical_value
 from leastwise.results.fit import Fit
@@ -108,8 +107,7 @@ def _draw_curve(ax: Axes, fit: Fit, t: int, column: str, x: Floats) -> None:
 
 
 def _draw_error_bars(ax: Axes, fit: Fit, t: int, facts: Facts) -> None:
-    assumed = isinstance(fit.spec, ErrorModel) and fit.spec.assumed
-    if SIGMA_Y not in facts or assumed or len(facts[X]) > FEW_POINTS:
+    if SIGMA_Y not in facts or len(facts[X]) > FEW_POINTS:
         return
     unit = fit._unit_noise[t]
     # The errors of a term such as log(x) are not in the units of the axis.

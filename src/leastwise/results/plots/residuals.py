@@ -2,9 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy import special
 
-from leastwise.estimators.quantile.estimator import Quantile
 from leastwise.kernels.arrays import Floats
 from leastwise.results.fit import Fit
 from leastwise.results.plots import style
@@ -46,7 +44,6 @@ def draw_residuals(fit: Fit, rows: Rows) -> Plot:
             break
     shown = clouds(rows, reading, views, found)
     figure, groups = style.target_panels(fit.targets, len(plans[0]), (4.0, 3.2))
-    q = fit.spec.q if isinstance(fit.spec, Quantile) else 0.5
     for axes, plan in zip(groups, plans, strict=True):
         for ax, view in zip(axes, plan, strict=True):
             if len(view) == 1:
@@ -59,7 +56,7 @@ def draw_residuals(fit: Fit, rows: Rows) -> Plot:
                 ax.text(0.5, 0.6, text, ha="center", transform=ax.transAxes, fontsize=SMALL)
         for ax in axes[::3]:
             ax.axhline(0, color=GREY, linewidth=0.7)
-        _draw_trend(axes[0], shown[plan[0]], q)
+        _draw_trend(axes[0], shown[plan[0]], fit.spec.share_below)
         _draw_trend(axes[2], shown[plan[2]], 0.5)
         if influence is not None:
             _draw_cook(axes[3], fit.rank)
@@ -67,20 +64,10 @@ def draw_residuals(fit: Fit, rows: Rows) -> Plot:
     return figure
 
 
-def _noise_law(spec: Spec, p: Floats) -> tuple[str, Floats]:
-    """The law under which the fit is the most likely one, and its quantiles at a `scale` of one."""
-    if not isinstance(spec, Quantile):
-        return "Normal", special.ndtri(p)
-    q = spec.q
-    quantiles = np.where(p < q, np.log(p / q) / (1 - q), -np.log((1 - p) / (1 - q)) / q)
-    mean_size = q / (1 - q) + (1 - q) / q
-    return "Laplace" if q == 0.5 else "Asymmetric Laplace", quantiles / mean_size
-
-
 def _draw_quantiles(ax: Axes, cloud: Cloud, spec: Spec) -> None:
     order = np.argsort(cloud.points[0])
     counts = cloud.counts[order]
-    law, expected = _noise_law(spec, (np.cumsum(counts) - counts / 2) / counts.sum())
+    law, expected = spec.noise_law((np.cumsum(counts) - counts / 2) / counts.sum())
     draw_points(ax, expected, cloud.points[0, order], fade=False)
     if len(expected):
         ax.plot(expected[[0, -1]], expected[[0, -1]], color=GREY, linewidth=0.7)

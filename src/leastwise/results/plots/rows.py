@@ -12,14 +12,12 @@ from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given, is_extra
 from leastwise.data.sources import TableSource
 from leastwise.data.table import Table
-from leastwise.estimators.quantile.estimator import Quantile
-from leastwise.estimators.tls.adjustment import Size
-from leastwise.estimators.tls.errormodel import ErrorModel
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.fit import Fit
 from leastwise.results.prediction import one_copy_weights
-from leastwise.rows.block import Block, Pass, Source
+from leastwise.results.solution import Spec
+from leastwise.rows.block import Block, Pass, Schema, Source
 from leastwise.rows.panel import chunks
 from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.support.errors import InputError, suggestion
@@ -44,37 +42,37 @@ def input_column(fit: Fit) -> str | None:
 class Reading(NamedTuple):
     """What a block needs to know of a fit to give its rows' facts."""
 
+    spec: Spec
+    schema: Schema
     plane: Plane
-    base: Floats
     noise: Floats  # Of a row of weight one, for each of the targets that are read.
-    laplace: bool  # Whether weights divide the noise's scale, and not its variance.
-    sizes: tuple[Size, ...]  # The errors of [X y], if X has any.
-    rho: Size
     column: str | None = None
     influence: Uncertainty | None = None  # Given if leverage is wanted.
 
     def facts(self, block: Block, x: Floats | None = None) -> Facts:
         """The facts of the rows that have no gap. `x` is the input column, if it is no term."""
         predictors, targets = self.plane.slopes.shape[1], len(self.noise)
-        residuals, facts = read_residuals(block, self.plane), self._errors(block)
+        base, residuals = self.schema.base, read_residuals(block, self.plane)
+        stated = self.spec.stated_errors(block, self.schema)
+        facts = {(name, 0): sigma for name, sigma in stated.items()}
         first = 0 if self.column and x is None else predictors
         values = np.empty((predictors + targets - first, block.rows))
         for rows, _, columns in chunks(block):
             values[:, rows] = columns[first : predictors + targets]
-        values += self.base[first : predictors + targets, None]
+        values += base[first : predictors + targets, None]
         if self.column:
             facts[X] = values[0] if x is None else x
         counts = block.counts
         facts[COUNT] = np.ones(block.rows) if counts is None else counts
         with np.errstate(all="ignore"):
-            precision = self._precision(block)
+            precision = self.spec.precision(block, one_copy_weights(block), self.plane, self.schema)
             if self.influence is not None:
                 facts[LEVERAGE] = leverage = read_leverage(block, self.influence)
                 precision = precision / np.sqrt(np.where(leverage < 1, 1 - leverage, np.nan))
             for t, y in enumerate(values[-targets:]):
                 facts["y", t], facts["fitted", t] = y, y - residuals[:, t]
                 if not self.plane.slopes[t].any():  # Rounding would spread out a constant.
-                    origin = self.base[predictors + t] + self.plane.origin[predictors + t]
+                    origin = base[predictors + t] + self.plane.origin[predictors + t]
                     facts["fitted", t] = np.full(block.rows, origin + self.plane.terms[0, t, 0])
                 facts["residual", t] = residuals[:, t]
                 facts["standard", t] = residuals[:, t] * (precision / self.noise[t])
@@ -82,35 +80,12 @@ class Reading(NamedTuple):
         kept = ~np.isnan(residuals[:, 0])
         return facts if kept.all() else {key: column[kept] for key, column in facts.items()}
 
-    def _errors(self, block: Block) -> Facts:
-        """The standard deviations that the user stated."""
-        if self.sizes:
-            sizes = {SIGMA_X: self.sizes[0], SIGMA_Y: self.sizes[-1]}
-            return {k: np.broadcast_to(_size(block, s), block.rows) for k, s in sizes.items()}
-        sigma = None if block.weighting is None else block.weighting.sigma
-        return {} if sigma is None else {SIGMA_Y: sigma}
-
-    def _precision(self, block: Block) -> Any:
-        """One over the size of each row's residual, in units of `noise`."""
-        weights = 1.0 if block.weighting is None else one_copy_weights(block)
-        if not self.sizes:
-            return weights if self.laplace else np.sqrt(weights)
-        normal = np.r_[-self.plane.slopes[0], 1.0]
-        parts = [n * _size(block, size) for n, size in zip(normal, self.sizes, strict=True)]
-        shared = 2 * _size(block, self.rho) * parts[0] * parts[-1]
-        return np.sqrt(weights / (sum(part**2 for part in parts) + shared))
-
-
-def _size(block: Block, size: Size) -> Any:
-    return block.extras[size] if isinstance(size, str) else size
-
 
 def reading_of(fit: Fit, targets: int) -> Reading:
     """The reading of a fit's first targets, with neither the input column nor leverage."""
-    spec, schema, noise = fit.spec, fit.encoder.schema, fit._unit_noise[:targets]
-    sizes, rho = (spec.sizes(schema), spec.rho) if isinstance(spec, ErrorModel) else ((), 0.0)
+    noise = fit._unit_noise[:targets]
     noise = np.where(noise > 0, noise, np.nan)
-    return Reading(fit.solution.plane, schema.base, noise, isinstance(spec, Quantile), sizes, rho)
+    return Reading(fit.spec, fit.encoder.schema, fit.solution.plane, noise)
 
 
 def _read_block[Partial](
