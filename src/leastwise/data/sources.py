@@ -14,6 +14,7 @@ from leastwise.data.table import MemoryTables, Table, Tables, count_gaps
 from leastwise.kernels.arrays import Floats
 from leastwise.rows.block import Block, Compressed, Pass, Schema, Source
 from leastwise.rows.sparse import is_sparse
+from leastwise.rows.views import View
 
 
 class ArrayDesign(NamedTuple):
@@ -62,14 +63,14 @@ class MemorySource:
         keep: bool = False,
     ) -> None:
         self.schema, self.rows, self._make, self._bounds = schema, bounds[-1][1], cut, bounds
-        self._blocks: dict[int, Block] | None = {} if keep or len(bounds) == 1 else None
+        self._blocks: dict[tuple[int, int], Block] | None = {} if keep or len(bounds) == 1 else None
 
     def _cut(self, start: int, stop: int) -> Block:
         if self._blocks is None:
             return self._make(start, stop)
-        if start not in self._blocks:
-            self._blocks[start] = self._make(start, stop)
-        return self._blocks[start]
+        if (start, stop) not in self._blocks:
+            self._blocks[start, stop] = self._make(start, stop)
+        return self._blocks[start, stop]
 
     def run[Partial](self, task: Pass[Partial]) -> Partial:
         return run_blocks(task, self._cut, self._bounds)
@@ -83,6 +84,15 @@ class MemorySource:
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
         return map_blocks(function, self._cut, self._bounds)
+
+
+def kept_view(source: Source, change: Callable[[Block], Block]) -> Source:
+    """A view for a solver that makes many passes: rows in memory are changed only once."""
+    if not isinstance(source, MemorySource):
+        return View(source, change)
+    return MemorySource(
+        source.schema, lambda start, stop: change(source._cut(start, stop)), source._bounds, True
+    )
 
 
 class Arrays(NamedTuple):

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from operator import add
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -115,7 +117,6 @@ class Block:
     extras: Mapping[str, Floats] = field(default_factory=dict)  # Other per-row options, by name.
     layout: Any = None  # The kernels' description of `pieces`, made on first use.
     sparse: Any = None  # Its sparse form, likewise, or False if it has none.
-    memo: Any = None  # What one pass leaves for the next, in a source that is `keeping` its blocks.
 
     @property
     def counts(self) -> Floats | None:
@@ -173,6 +174,16 @@ class Pass[Partial](NamedTuple):
     read: Callable[[Block], Partial]
     merge: Callable[[Partial, Partial], Partial]
     same_order: bool = False  # Whether each row must be where it was in the pass before.
+
+
+def _merge_fields(merges: Mapping[str, Callable], first: Any, second: Any) -> Any:
+    fields = zip(first._fields, first, second, strict=True)
+    return first._make(a if a is None else merges.get(name, add)(a, b) for name, a, b in fields)
+
+
+def by_field(**merges: Callable) -> Callable:
+    """A merge of named tuples. Fields that `merges` does not name are added, and None stays None."""
+    return partial(_merge_fields, merges)
 
 
 class Source(Protocol):

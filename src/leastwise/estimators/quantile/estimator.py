@@ -8,16 +8,18 @@ that rounding had no say, and `recovery` goes on in double-double where it may h
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from leastwise.data.sources import kept_view
 from leastwise.estimators.quantile.baseline import Baseline
 from leastwise.estimators.quantile.density import band_rows, quantile_errors
 from leastwise.estimators.quantile.pinball import Optimum, Problem
 from leastwise.estimators.quantile.proof import confirmed
 from leastwise.estimators.quantile.recovery import recovered
-from leastwise.estimators.quantile.samples import LOSS, Whitening
+from leastwise.estimators.quantile.samples import LOSS, Whitening, with_reach
 from leastwise.estimators.quantile.search import find_candidate
 from leastwise.estimators.quantile.sifting import ABSOLUTE, ON_PLANE, PINBALL
 from leastwise.fitting.calls import estimator, fit_with
@@ -130,9 +132,10 @@ class Quantile(Spec[QuantileFit]):
         baseline = Baseline(tally, moments.survey[LOW : HIGH + 1, -1], self.q)
         if not schema.intercept and variation_about_mean(moments) is None:
             baseline.fix_at(-float(schema.base[-1]))
-        candidate = find_candidate(problem, source, baseline)
-        proven = confirmed(candidate, problem, moments, source) if candidate else None
-        answer, optimum, level_edge = proven or recovered(candidate, problem, moments, source)
+        measured = kept_view(source, partial(with_reach, whitening=whitening))
+        candidate = find_candidate(problem, source, measured, baseline)
+        proven = confirmed(candidate, problem, moments, measured) if candidate else None
+        answer, optimum, level_edge = proven or recovered(candidate, problem, moments, measured)
         level = schema.intercept / math.sqrt(tally.weight)
         bread = Uncertainty(
             moments.origin, moments.mean, level, inverse, np.ones(1), tally.nobs - rank, ""

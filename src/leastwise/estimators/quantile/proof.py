@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.estimators.quantile.pinball import Candidate, Optimum, Problem
-from leastwise.estimators.quantile.samples import CHANCE, LOSS, Whitening, read_reach
+from leastwise.estimators.quantile.samples import CHANCE, LOSS, REACH, Whitening
 from leastwise.estimators.quantile.sifting import ABSOLUTE, DOUBT, DOUBTFUL, ON_PLANE, SQUARES
 from leastwise.estimators.quantile.vertex import reach_of
 from leastwise.kernels.arrays import EPSILON, Floats
@@ -117,7 +117,7 @@ def _smallest(y: Floats) -> float:
 
 def _read_doubtful(block: Block, plane: Plane, whitening: Whitening, doubt: float) -> Floats:
     sizes = np.abs(read_residuals(block, plane)[:, 0])
-    doubtful = sizes <= np.float64(doubt) * read_reach(block, whitening)
+    doubtful = sizes <= np.float64(doubt) * block.extras[REACH]
     flat = Plane(np.zeros_like(plane.origin), np.zeros_like(plane.terms))
     y = np.abs(read_residuals(block, flat)[doubtful, 0])
     return np.array([sizes[doubtful].max(initial=0.0), -y[y > 0].min(initial=np.inf)])

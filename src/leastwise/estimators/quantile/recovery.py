@@ -20,10 +20,10 @@ from leastwise.estimators.quantile.samples import (
     LOSS,
     PACE,
     POSITION,
+    REACH,
     Whitening,
     gather,
     joined,
-    read_reach,
 )
 from leastwise.estimators.quantile.sifting import (
     BELOW,
@@ -82,7 +82,7 @@ def _on_plane(residuals: Floats, y: Floats) -> Array:
 def _read_check(
     block: Block, corner: Corner, whitening: Whitening, q: float, sampling: Sampling
 ) -> _Check:
-    reach, rows = read_reach(block, whitening), gather(block)
+    reach, rows = block.extras[REACH], gather(block)
     kept = rows.facts[LOSS] > 0
     rows = rows if kept.all() else rows.where(kept)
     (terms, y), weights = corner.design.split(rows), rows.facts[LOSS]

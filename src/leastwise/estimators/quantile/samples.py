@@ -1,5 +1,6 @@
 """Rows gathered from a source, with their weights and their chances of having been drawn."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from leastwise.rows.panel import chunks, layout_of
 # Rows of a sample's `facts`. JITTER is the row's share of the perturbation: within ±½ of its reach.
 POSITION, LOSS, COUNT, JITTER, CHANCE, DRAW, OCTAVE, PACE = range(8)
 _FACTS = 8
+REACH = "reach"
 
 
 class Sample(NamedTuple):
@@ -69,15 +71,13 @@ class Whitening(NamedTuple):
     intercept: bool
 
 
-def read_reach(block: Block, whitening: Whitening) -> Array:
-    """‖z‖ for each row: how far the plane can move there for a unit step."""
-    if block.memo is None:
-        squares = dense_lengths(
-            block, whitening.centre, np.zeros_like(whitening.centre), whitening.matrix
-        )
-        squares = np.fmax(squares, 0.0, out=squares) + (whitening.intercept or 1e-60)
-        block.memo = np.sqrt(squares, out=squares).astype(np.float32)
-    return block.memo
+def with_reach(block: Block, whitening: Whitening) -> Block:
+    """The block with ‖z‖ for each row: how far the plane can move there for a unit step."""
+    centre, matrix, intercept = whitening
+    squares = dense_lengths(block, centre, np.zeros_like(centre), matrix)
+    squares = np.fmax(squares, 0.0, out=squares) + (intercept or 1e-60)
+    reach = np.sqrt(squares, out=squares).astype(np.float32)
+    return replace(block, extras={**block.extras, REACH: reach})
 
 
 @kernel
@@ -99,8 +99,8 @@ def gather(block: Block, places: Array | None = None) -> Sample:
     _write_facts(
         places, block.start, weights, np.empty(0) if block.counts is None else block.counts, facts
     )
-    if block.memo is not None:
-        facts[JITTER] *= block.memo[places]
+    if REACH in rows.extras:
+        facts[JITTER] *= rows.extras[REACH]
     if not len(twins := layout_of(rows).twins):
         return Sample(columns, facts)
     remainders = np.zeros(columns.shape)
@@ -117,7 +117,7 @@ def read_everything(block: Block) -> list[Sample]:
 def read_pilot(block: Block, whitening: Whitening, rate: float) -> list[Sample]:
     """Rows with a chance of `rate` per unit weight, and more for rare and far-out ones."""
     terms = whitening.matrix.shape[1] + whitening.intercept
-    chance = np.square(read_reach(block, whitening), dtype=np.float64)
+    chance = np.square(block.extras[REACH], dtype=np.float64)
     chance += terms
     chance *= rate / (2 * terms) * (1.0 if block.weighting is None else block.weighting.loss)
     places = np.flatnonzero(uniforms(block.start, block.rows, 1) < chance)

@@ -55,13 +55,15 @@ _JITTER_OF_RESIDUAL, _LEAST_JITTER = 1e-7, 1e3 * ROUNDINGS
 _PATIENCE, _MOST_ROUNDS = 5, 24
 
 
-def find_candidate(problem: Problem, source: Source, baseline: Baseline) -> Candidate | None:
+def find_candidate(
+    problem: Problem, source: Source, measured: Source, baseline: Baseline
+) -> Candidate | None:
     """The optimum in float64, if one is found. `baseline` learns from the same passes."""
     if problem.direct:
         everything = joined(source.run(Pass(read_everything, add)))
         baseline.take_all(everything)
         return solve_directly(problem, everything)
-    search = _Search(problem, source, baseline)
+    search = _Search(problem, measured, baseline)
     for number in range(_MOST_ROUNDS):
         if not np.isfinite(search.position[:3]).all():  # A sample's simplex has broken down.
             return None

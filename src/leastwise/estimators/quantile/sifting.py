@@ -15,11 +15,11 @@ from leastwise.estimators.quantile.samples import (
     DRAW,
     OCTAVE,
     PACE,
+    REACH,
     Sample,
     Whitening,
     gather,
     joined,
-    read_reach,
 )
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.hashing import uniform
@@ -255,7 +255,7 @@ def _choose(
 def read_scan(block: Block, question: Question) -> Scan:
     """One block's part of a scan."""
     whitening, planes, q, jitter, size, sampling, bracket = question
-    layout, reach = layout_of(block), read_reach(block, whitening)
+    layout, reach = layout_of(block), block.extras[REACH]
     sums, pull, codes = np.zeros(SUMS), np.zeros(layout.width), np.empty(block.rows, np.int16)
     panel, y = scratch_panel(layout.width), np.empty(block.rows if bracket else 0)
     reading = layout.table, layout.weights, block.rows, panel, block.start, reach
