@@ -97,7 +97,9 @@ def contents(value):
     if isinstance(value, partial):
         return contents(outcome(value))
     if dataclasses.is_dataclass(value):
-        return {f.name: contents(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        # A saved posterior takes its encoder from the model that holds it.
+        names = [field.name for field in dataclasses.fields(value) if field.name != "encoder"]
+        return {name: contents(getattr(value, name)) for name in names}
     if isinstance(value, dict):
         return {key: contents(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
@@ -172,7 +174,7 @@ def test_the_format_covers_every_field_of_every_saved_class(path):
         "ArrayDesign": {"schema"},
         "Folds": {"pairs", "spreads"},  # Only the choice needed them, and it is never made again.
         "Moments": {"row_roots"},
-        "Prior": {"encoder"},  # The model's own agrees with it.
+        "Posterior": {"encoder"},  # The model's own agrees with it.
     }
     seen = {}
 

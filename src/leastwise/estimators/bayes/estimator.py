@@ -7,16 +7,17 @@ data's moments merged with those rows.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 import numpy as np
 
 from leastwise.estimators.bayes.evidence import Evidence, Scales
-from leastwise.estimators.bayes.posterior import posterior_of
+from leastwise.estimators.bayes.posterior import Posterior, posterior_of
 from leastwise.estimators.bayes.prior import Anchor, Gaussian, Prior
 from leastwise.estimators.ridge import ridge_filters
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
+from leastwise.fitting.options import CommonWithSigma, Data
 from leastwise.kernels.arrays import EPSILON, Floats
 from leastwise.linalg.accuracy import Answer, with_intercept
 from leastwise.linalg.conditioning import Inverse
@@ -62,13 +63,17 @@ class BayesFit(Fit):
 
     @property
     def prior(self) -> Prior:
-        return cast(Bayes, self.spec).prior.about(self.encoder)
+        """The prior that the fit was given."""
+        prior = cast(Bayes, self.spec).prior
+        if isinstance(prior, Posterior) and prior.encoder is None:  # It is not saved twice.
+            return Posterior(prior.mean, prior.cov, prior.factored, self.encoder)
+        return prior
 
     @cached_property
     def posterior(self) -> Prior:
         """The posterior, as the prior of a later fit."""
         with serial_blas:
-            return posterior_of(self.solution, self.encoder.schema).about(self.encoder)
+            return posterior_of(self.solution, self.encoder)
 
 
 @dataclass(frozen=True)
@@ -286,16 +291,7 @@ def _with_prior_rows(
 
 @estimator
 def bayes(
-    X: Any,
-    y: Any = None,
-    *,
-    prior: Prior | None = None,
-    data: Any = None,
-    sigma: Any = None,
-    weights: Any = None,
-    counts: Any = None,
-    intercept: bool = True,
-    missing: str | None = None,
+    X: Data, y: Data | None = None, *, prior: Prior | None = None, **common: Unpack[CommonWithSigma]
 ) -> BayesFit:
     """Bayesian regression: the posterior of a Gaussian prior under Gaussian noise.
 
@@ -311,16 +307,6 @@ def bayes(
     """
     if prior is not None and not isinstance(prior, Prior):
         raise InputError(f"`prior` is a {type(prior).__name__}. Give lw.Prior(mean, sd=...).")
-    spec = Bayes(sigma is not None, prior or _NO_BELIEF)
-    return fit_with(
-        spec,
-        X,
-        y,
-        data=data,
-        intercept=intercept,
-        missing=missing,
-        sigma=sigma,
-        weights=weights,
-        counts=counts,
-        earlier=spec.prior.encoder,
-    )
+    spec = Bayes(common.get("sigma") is not None, prior or _NO_BELIEF)
+    earlier = prior.encoder if isinstance(prior, Posterior) else None
+    return fit_with(spec, X, y, earlier=earlier, **common)

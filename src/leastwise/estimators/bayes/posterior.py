@@ -1,18 +1,59 @@
 """The posterior of one fit as the prior of the next."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from leastwise.estimators.bayes.prior import Anchor, Gaussian, Prior
-from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.data.opening import Encoder
+from leastwise.estimators.bayes.prior import Anchor, Gaussian, Prior, places_of
+from leastwise.kernels.arrays import Floats
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Schema
 from leastwise.support.errors import InputError
 
 
-def posterior_of(solution: Solution, schema: Schema) -> Prior:
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Posterior(Prior):
+    """A prior that a fit made. Users read its `mean` and `cov`, and later fits use its factor."""
+
+    # Over the slopes that `mean` names. At large offsets `cov` is singular to rounding.
+    factored: Gaussian
+    # How its terms were made: `center(x)` or `g[T.b]` would mean something else on other rows.
+    encoder: Encoder | None
+
+    # Written out so that `dataclasses.replace` cannot change `cov` and keep the old factor.
+    def __init__(
+        self,
+        mean: dict[str, float],
+        cov: Floats,
+        factored: Gaussian,
+        encoder: Encoder | None = None,
+    ) -> None:
+        super().__init__(mean)
+        cov = np.array(cov)
+        cov.setflags(write=False)
+        object.__setattr__(self, "cov", cov)
+        object.__setattr__(self, "factored", factored)
+        object.__setattr__(self, "encoder", encoder)
+
+    def __repr__(self) -> str:
+        return f"Prior(mean={self.mean!r}, sd=None, cov={self.cov!r})"
+
+    def over(self, schema: Schema) -> Gaussian:
+        """The posterior on this model's columns, which may be more or in another order."""
+        places = places_of(list(self.mean), schema, whole_terms=False)
+        informed, anchor = places[places > 0] - 1, self.factored.anchor
+        if anchor is not None:
+            point = np.zeros((len(anchor.point), len(schema.predictors) + 1))
+            point[:, np.append(informed, -1)] = anchor.point
+            anchor = anchor._replace(point=point)
+        return self.factored._replace(informed=informed, anchor=anchor)
+
+
+def posterior_of(solution: Solution, encoder: Encoder) -> Posterior:
     """The posterior, as the prior of a later fit."""
-    errors = solution.uncertainty
-    assert isinstance(errors, Uncertainty)
+    errors, schema = solution.uncertainty, encoder.schema
+    assert errors is not None
     if solution.aliased or not errors.scale[0] > 0:
         raise InputError(
             "The posterior is not a proper distribution yet, so it cannot be a prior. Add rows "
@@ -22,10 +63,9 @@ def posterior_of(solution: Solution, schema: Schema) -> Prior:
     root = whitened[1:, 1:].T * (errors.scale[0] / norms[1:, None])
     anchor = None
     if schema.intercept:
-        anchor = Anchor(
-            np.array([schema.base, errors.origin, errors.mean]), errors.scale[0] * errors.level_root
-        )
+        centre = np.array([schema.base, errors.origin, errors.mean])
+        anchor = Anchor(centre, errors.scale[0] * errors.level_root)
     names = ["Intercept", *schema.predictors][first:]
     mean = dict(zip(names, solution.coef[0, first:].tolist(), strict=True))
     factored = Gaussian(np.arange(len(root)), solution.coef[0, 1:], root, anchor)
-    return Prior.from_factor(mean, errors.covariance(whitened, norms)[0, first:, first:], factored)
+    return Posterior(mean, errors.covariance(whitened, norms)[0, first:, first:], factored, encoder)

@@ -1,9 +1,8 @@
 """A Gaussian prior as the user states it, and as it applies to the terms of one model."""
 
 from collections.abc import Mapping
-from copy import copy
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -57,12 +56,6 @@ class Prior:
     _: KW_ONLY
     sd: Any = None
     cov: Any = None
-    # A posterior also carries itself in factored form, over the slopes that `mean` names: at large
-    # offsets `cov` is singular to rounding.
-    factored: Gaussian | None = field(default=None, repr=False, init=False)
-
-    # And the encoder of its fit: `center(x)` or `g[T.b]` would mean something else on other rows.
-    encoder: ClassVar[Any] = None
 
     def __post_init__(self) -> None:
         if self.sd is not None and self.cov is not None:
@@ -81,27 +74,8 @@ class Prior:
         if self.cov is not None:
             _covariance_root(_labelled_matrix(self.cov)[1])
 
-    @classmethod
-    def from_factor(cls, mean: dict[str, float], cov: Floats, factored: Gaussian) -> Prior:
-        """A posterior, which is valid by construction."""
-        prior = cls(mean)
-        prior.__dict__.update(cov=_own_copy("cov", cov), factored=factored)
-        return prior
-
-    def about(self, encoder: Any) -> Prior:
-        """A posterior that knows how its terms were made."""
-        if self.factored is None or self.encoder is not None:
-            return self
-        prior = copy(self)
-        prior.__dict__.update(encoder=encoder)
-        return prior
-
     def over(self, schema: Schema) -> Gaussian:
         """The prior on the terms of a model."""
-        if self.factored is not None:
-            return _moved(
-                self.factored, _places(list(self.mean), schema, whole_terms=False), schema
-            )
         labels, spread = _labelled_matrix(self.cov) if self.cov is not None else (None, self.sd)
         full, count = np.ndim(spread) == 2, len(schema.predictors)
         named = labels or (list(spread) if isinstance(spread, dict) else None)
@@ -110,13 +84,13 @@ class Prior:
                 named = list(self.mean)
             elif (
                 len(spread) == len(self.mean)
-                and (np.diff(_places(list(self.mean), schema, True)) < 0).any()
+                and (np.diff(places_of(list(self.mean), schema, True)) < 0).any()
             ):
                 raise InputError(
                     "The prior's `mean` names the terms in another order than the model, so an "
                     "array of spreads is ambiguous. Give `sd` as a dict too."
                 )
-        places = np.arange(1, 1 + count) if named is None else _places(named, schema, not full)
+        places = np.arange(1, 1 + count) if named is None else places_of(named, schema, not full)
         mean = _spread_out("mean", self.mean, places, schema)
         if spread is None:
             if 0 in places:
@@ -199,7 +173,7 @@ def _covariance_root(cov: Any) -> Floats:
     return root * sd[:, None]
 
 
-def _places(names: list[str], schema: Schema, whole_terms: bool) -> Array:
+def places_of(names: list[str], schema: Schema, whole_terms: bool) -> Array:
     """Where names lie among [intercept, *predictors]."""
     known = schema.places()
     places: list[int] = []
@@ -223,7 +197,7 @@ def _spread_out(name: str, value: Any, places: Array, schema: Schema) -> Floats:
     everywhere = np.zeros(1 + count)
     if isinstance(value, dict):
         for term, item in value.items():
-            own = _places([term], schema, whole_terms=True)
+            own = places_of([term], schema, whole_terms=True)
             if not np.isin(own, places).all():
                 raise InputError(f"The prior gives {term!r} a mean but no `sd`. Give it one.")
             if np.size(item) not in (1, len(own)) or isinstance(item, dict):
@@ -260,13 +234,3 @@ def _correlated(places: Array, mean: Floats, cov: Floats, count: int) -> Gaussia
     x = -linalg.solve_triangular(root[:-1, :-1], root[-1, :-1], "T", lower=True)
     point[0, places[:-1] - 1], point[0, -1] = x, mean[-1] + x @ mean[:-1]
     return Gaussian(places[:-1] - 1, mean[:-1], root[:-1, :-1], Anchor(point, float(root[-1, -1])))
-
-
-def _moved(posterior: Gaussian, places: Array, schema: Schema) -> Gaussian:
-    """An earlier posterior on this model's columns, which may be more or in another order."""
-    informed, anchor = places[places > 0] - 1, posterior.anchor
-    if anchor is not None:
-        point = np.zeros((len(anchor.point), len(schema.predictors) + 1))
-        point[:, np.append(informed, -1)] = anchor.point
-        anchor = anchor._replace(point=point)
-    return posterior._replace(informed=informed, anchor=anchor)

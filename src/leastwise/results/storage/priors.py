@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.estimators.bayes.posterior import Posterior
 from leastwise.estimators.bayes.prior import Anchor, Gaussian, Prior
 from leastwise.results.storage import codecs as c
 
@@ -36,13 +37,17 @@ def _prior(mean: Any, sd: Any, cov: Any, factored: Gaussian | None) -> Prior:
         isinstance(mean, dict) and len(mean) == count and np.shape(cov) == (count, count),
         "has a factor that does not match its mean and covariance",
     )
-    return Prior.from_factor(mean, cov, factored)
+    return Posterior(mean, cov, factored)
 
 
-PRIOR = c.record(
-    _prior,
+_FIELDS = c.fields(
     mean=_by_name(_VALUES),
     sd=c.optional(_by_name(_VALUES)),
     cov=c.optional(_by_name(_by_name(_VALUES))),
     factored=c.optional(_FACTORED),
+)
+_STORED = ("mean", "sd", "cov", "factored")
+PRIOR = c.Codec(
+    lambda prior: _FIELDS.write({name: getattr(prior, name, None) for name in _STORED}),
+    lambda stored, sizes: _prior(**_FIELDS.read(stored, sizes)),
 )
