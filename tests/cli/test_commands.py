@@ -17,6 +17,7 @@ from pyarrow import parquet
 
 import leastwise as lw
 from leastwise.cli import app
+from leastwise.support.registry import ESTIMATORS
 
 X, Y = exact.ordinary(rows=50, columns=2)
 DATA = pd.DataFrame(
@@ -86,9 +87,9 @@ def test_json_holds_the_librarys_fit(run, estimator, flags, options):
     )
 
 
-@pytest.mark.parametrize("estimator", app.ESTIMATORS)
+@pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_every_library_option_is_offered(estimator):
-    offered = {p.name for p in typer.main.get_command(app.app).commands[estimator].params}
+    offered = {p.name for p in typer.main.get_command(app.build()).commands[estimator].params}
     assert set(inspect.signature(getattr(lw, estimator)).parameters) - offered == {
         "X",
         "y",
@@ -98,7 +99,7 @@ def test_every_library_option_is_offered(estimator):
 
 
 def test_every_command_has_an_example(run):
-    for command in typer.main.get_command(app.app).commands:
+    for command in typer.main.get_command(app.build()).commands:
         assert f"Example: leastwise {command}" in run(command, "--help").out
 
 

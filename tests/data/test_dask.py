@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import socket
@@ -16,7 +17,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import leastwise as lw
-from leastwise.cli import app
+from leastwise.cli import actions, app
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(600, 3))
@@ -179,6 +180,7 @@ def test_the_command_says_why_it_cannot_use_a_scheduler(monkeypatch, capsys):
     refused("data.csv", "cannot be reached")
     refused("-", "standard input")
     monkeypatch.setitem(sys.modules, "leastwise.data.distributed.connecting", None)
+    importlib.reload(actions)  # Its lazy imports are resolved by now.
     refused("data.csv", "needs Dask")
 
 

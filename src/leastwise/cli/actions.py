@@ -13,25 +13,31 @@ import numpy as np
 
 import leastwise as lw
 from leastwise.cli import console
-from leastwise.cli.options import MODEL, OUTPUT, READING, chosen
+from leastwise.cli.options import Given
 from leastwise.data.formula.design import Design
 from leastwise.results import layout, summary
 from leastwise.results.statistics import UNDETERMINED
 from leastwise.support.errors import InputError, require_choice
+from leastwise.support.registry import ESTIMATORS
+lazy from leastwise.cli.predictions import predicted_batches, write
+lazy from leastwise.data.distributed.connecting import connect
+lazy from leastwise.data.distributed.files import WorkerFiles
+lazy from leastwise.data.files.scan import Scan
+lazy from leastwise.results.plots import KINDS, PLOT_SUFFIXES, save_plot
 
 _FORMATS = {"text": layout.as_text, "markdown": layout.as_markdown, "latex": layout.as_latex}
 
 
-def _data(files: list[str] | None, given: dict[str, Any]) -> Any:
+def _data(files: list[str] | None, given: Given) -> Scan:
     if not files and (sys.stdin is None or sys.stdin.isatty()):
         raise InputError("No data was given. Name a file, or pipe one in.")
-    return lw.scan(files or "-", **chosen(given, READING))
+    return lw.scan(files or "-", **given.reading)
 
 
 @contextmanager
-def _rows_to_fit(files: list[str] | None, given: dict[str, Any]) -> Iterator[Any]:
+def _rows_to_fit(files: list[str] | None, given: Given) -> Iterator[Scan]:
     """The files, to be read here or by the workers of --scheduler."""
-    if given["scheduler"] is None:
+    if "scheduler" not in given.running:
         yield _data(files, given)
         return
     if not files or any(f == "-" or Path(f).is_fifo() or Path(f).is_char_device() for f in files):
@@ -40,20 +46,21 @@ def _rows_to_fit(files: list[str] | None, given: dict[str, Any]) -> Iterator[Any
             "they can read, or leave out --scheduler."
         )
     try:
-        from leastwise.data.distributed.connecting import connect
-        from leastwise.data.distributed.files import WorkerFiles
+        _ = connect, WorkerFiles  # Naming them imports Dask.
     except ImportError as error:
         raise InputError(
             f"--scheduler needs Dask ({error}). Install it with: pip install 'leastwise[dask]'"
         ) from None
     data = _data(files, given)
-    with connect(given["scheduler"]):
+    with connect(given.running["scheduler"]):
         yield WorkerFiles(data.sources, data.dialect)
 
 
-def _outputs(given: dict[str, Any], data: Any, model: Path | None = None) -> dict[str, Any]:
+def _outputs(given: Given, data: Scan | None, model: Path | None = None) -> dict[str, Any]:
     """The output options, checked before the work and not after it."""
-    outputs = chosen(given, OUTPUT)
+    outputs = given.output
+    if "plot_kind" in outputs and "plot" not in outputs:
+        raise InputError("--plot-kind needs --plot, the file to draw in.")
     taken = {path.resolve() for path, _ in data.files} if data else set()
     for option in outputs.keys() & {"save", "plot", "report"}:
         path = Path(os.path.expanduser(outputs[option]))
@@ -69,8 +76,6 @@ def _outputs(given: dict[str, Any], data: Any, model: Path | None = None) -> dic
             )
         taken.add(path.resolve())
     if "plot" in outputs:
-        from leastwise.results.plots import KINDS, PLOT_SUFFIXES
-
         if "plot_kind" in outputs:
             require_choice("--plot-kind", outputs["plot_kind"], tuple(KINDS))
         require_choice("The suffix of --plot", outputs["plot"].suffix.lower(), tuple(PLOT_SUFFIXES))
@@ -95,16 +100,14 @@ def _print_fit(fit: lw.Fit, outputs: dict[str, Any]) -> None:
         _note(note)
 
 
-def _draw_fit(fit: lw.Fit, data: Any, outputs: dict[str, Any]) -> None:
+def _draw_fit(fit: lw.Fit, data: Scan | None, outputs: dict[str, Any]) -> None:
     if "plot" in outputs:
-        from leastwise.results.plots import save_plot
-
         save_plot(fit, outputs["plot"], data, None, outputs.get("plot_kind"))
     if "report" in outputs:
         fit.report(outputs["report"], data)
 
 
-def _deliver(fit: lw.Fit, data: Any, outputs: dict[str, Any]) -> None:
+def _deliver(fit: lw.Fit, data: Scan | None, outputs: dict[str, Any]) -> None:
     if "save" in outputs:
         fit.save(outputs["save"])
     try:
@@ -115,88 +118,69 @@ def _deliver(fit: lw.Fit, data: Any, outputs: dict[str, Any]) -> None:
     _draw_fit(fit, data, outputs)
 
 
-def _prior(options: dict[str, Any]) -> None:
-    stated = {
-        name: options.pop(f"prior_{name}") for name in ("mean", "sd") if f"prior_{name}" in options
-    }
-    if "prior" in options:
-        earlier = lw.load(options["prior"])
-        if stated or not hasattr(type(earlier), "posterior"):
-            raise InputError(
-                "--prior takes a model saved by `bayes`, in place of --prior-mean and --prior-sd."
-            )
-        options["prior"] = earlier.posterior
-    elif stated:
-        options["prior"] = lw.Prior(**stated)
-
-
-def fit(estimator: str, formula: str, files: list[str] | None, given: dict[str, Any]) -> None:
+def fit(estimator: str, formula: str, files: list[str] | None, given: Given) -> None:
     """Fit a formula to files."""
     if "~" not in formula and Path(formula).is_file():
         raise InputError(f'The formula comes first: leastwise {estimator} "y ~ x" {formula}')
     if "~" not in formula and files and files[0] in ("~", str(Path.home())):
         raise InputError(f'Put the formula in quotes: leastwise {estimator} "{formula} ~ x" FILE')
     with _rows_to_fit(files, given) as data:
-        options, outputs = chosen(given, MODEL), _outputs(given, data, given.get("prior"))
-        _prior(options)
+        # A file among the model's options is a saved model, which no plot may overwrite.
+        earlier = next((value for value in given.model.values() if isinstance(value, Path)), None)
+        outputs = _outputs(given, data, earlier)
+        options = ESTIMATORS[estimator].translate(given.model)
         intercept = not options.pop("no_intercept", False)
         fitted = getattr(lw, estimator)(formula, data, intercept=intercept, **options)
         _deliver(fitted, data, outputs)
 
 
-def update(model: Path, files: list[str] | None, given: dict[str, Any]) -> None:
+def update(model: Path, files: list[str] | None, given: Given) -> None:
     """Add the rows of files to a saved model."""
     earlier, data = lw.load(model), _data(files, given)
     outputs = _outputs(given, data)
-    _deliver(earlier.update(data, **chosen(given, MODEL)), None, outputs)
+    _deliver(earlier.update(data, **given.model), None, outputs)
     if "save" not in outputs:
         _note(f"{model} is unchanged. To keep the update, give --save.")
 
 
-def show(model: Path, files: list[str] | None, given: dict[str, Any]) -> None:
+def show(model: Path, files: list[str] | None, given: Given) -> None:
     """Print or draw a saved model."""
     data = _data(files, given) if files else None
     _deliver(lw.load(model), data, _outputs(given, data, model))
 
 
-def predict(model: Path, files: list[str] | None, given: dict[str, Any]) -> None:
+def predict(model: Path, files: list[str] | None, given: Given) -> None:
     """Stream files through a saved model."""
-    from leastwise.cli.predictions import predicted_batches, write
-
     fitted = lw.load(model)
-    write(predicted_batches(fitted, _data(files, given), chosen(given, MODEL)), given["output"])
+    write(predicted_batches(fitted, _data(files, given), given.model), given.output.get("output"))
     if UNDETERMINED in fitted.notes:
         _note(UNDETERMINED)
 
 
-def invert(model: Path, readings: list[float], given: dict[str, Any]) -> None:
+def invert(model: Path, readings: list[float], given: Given) -> None:
     """Turn readings into x."""
     line = lw.load(model)
     encoder = line.encoder
     with warnings.catch_warnings(record=True, action="always", category=lw.FitWarning) as caught:
-        found = line.invert(readings, **chosen(given, MODEL))
+        found = line.invert(readings, **given.model)
     columns = {"y": np.array(readings), **found._asdict()}
-    if given["json"]:
+    if "json" in given.output:
         console.show(json.dumps({name: summary.plain(values) for name, values in columns.items()}))
     else:
         rows = [[*map(layout.number, row)] for row in zip(*columns.values(), strict=True)]
         name = encoder.formula.columns()[0] if isinstance(encoder, Design) else line.targets[0]
-        header, level = [name, "x", "low", "high"], given["level"] or 0.95
-        console.show(
-            layout.as_text(
-                layout.Sheet(f"Inverse prediction, with {100 * level:g}% intervals", header, rows)
-            )
-        )
+        header, level = [name, "x", "low", "high"], given.model.get("level", 0.95)
+        title = f"Inverse prediction, with {100 * level:g}% intervals"
+        console.show(layout.as_text(layout.Sheet(title, header, rows)))
     for warning in caught:
         _note(str(warning.message))
 
 
-def compare(models: list[Path], given: dict[str, Any]) -> None:
+def compare(models: list[Path], given: Given) -> None:
     """Print saved models side by side."""
-    require_choice("--format", style := given["format"] or "text", tuple(_FORMATS))
+    require_choice("--format", style := given.output.get("format") or "text", tuple(_FORMATS))
     labels = [model.stem for model in models]
     if len(set(labels)) < len(labels):
         labels = [f"({n}) {label}" for n, label in enumerate(labels, start=1)]
-    console.show(
-        _FORMATS[style](lw.compare(**dict(zip(labels, map(lw.load, models), strict=True))).sheet())
-    )
+    fits = dict(zip(labels, map(lw.load, models), strict=True))
+    console.show(_FORMATS[style](lw.compare(**fits).sheet()))

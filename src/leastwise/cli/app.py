@@ -2,182 +2,116 @@
 
 import atexit
 import gc
-import inspect
 import signal
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
+from inspect import Parameter, Signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from leastwise import FitWarning, InputError, __version__
 from leastwise.cli import console
-from leastwise.cli.options import READING, given_once, parameter
+from leastwise.cli.options import READING, SHARED, parameter, parsed
+from leastwise.support.arguments import Option
+from leastwise.support.errors import FitWarning, InputError
+from leastwise.support.registry import ESTIMATORS, Estimator
+from leastwise.support.version import __version__
+lazy from leastwise.cli import actions
+lazy from leastwise.results.layout import printable
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["--help", "-h"]},
+
+class Command(NamedTuple):
+    """What a command takes, and what its --help says."""
+
+    summary: str
+    example: str
+    arguments: Sequence[Parameter]
+    options: Sequence[Option | str]
+    settings: dict[str, Any] | None = None
+
+
+def _argument(name: str, kind: Any, text: str, default: Any = ...) -> Parameter:
+    declared = typer.Argument(default, help=text, show_default=False)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=declared, annotation=kind)
+
+
+_FORMULA = _argument("formula", str, 'The model, such as "y ~ x + log(z)".')
+_MODEL = _argument("model", Path, "A model saved with --save.")
+_FILES = _argument(
+    "files",
+    list[str],
+    "CSV, TSV, Parquet, Arrow or Excel files, or globs. Default: standard input.",
+    None,
 )
-
-Formula = Annotated[
-    str, typer.Argument(help='The model, such as "y ~ x + log(z)".', show_default=False)
-]
-Files = Annotated[
-    list[str] | None,
-    typer.Argument(
-        help="CSV, TSV, Parquet, Arrow or Excel files, or globs. Default: standard input.",
-        show_default=False,
+# Each is carried out by the function of its name in `actions`.
+_WITH_A_MODEL = {
+    "predict": Command(
+        "Copy rows, adding the model's predictions.",
+        "model.json new.csv --interval prediction -o predicted.csv",
+        [_MODEL, _FILES],
+        ["interval", "level", "sigma", "weights", *READING, "output"],
     ),
-]
-Model = Annotated[Path, typer.Argument(help="A model saved with --save.", show_default=False)]
-
-_ROWS = "weights counts no_intercept missing"
-_RESULTS = "json save plot plot_kind report"
-# For each estimator: what it is for, its own options, and an example's arguments.
-ESTIMATORS = {
-    "ols": (
-        "Least squares, for Gaussian noise.",
-        "sigma cov_type cluster lags collinear test",
-        '"log(wage) ~ education + region" wages.csv --cluster firm',
+    "update": Command(
+        "Add rows to a model, without the earlier ones.",
+        "model.json march.csv --save model.json",
+        [_MODEL, _FILES],
+        ["sigma", "weights", "counts", *READING, "json", "save"],
     ),
-    "ridge": (
-        "Ridge regression, for many or correlated predictors.",
-        "alpha folds seed standardize sigma",
-        '"fat ~ ." spectra.csv --plot path.png',
+    "invert": Command(
+        "Read a calibration line backwards: the x for each reading.",
+        "calibration.json 0.52 0.61 --sigma 0.02",
+        [_MODEL, _argument("readings", list[float], "Values of y.")],
+        ["sigma", "weights", "level", "json"],
+        {"ignore_unknown_options": True},  # A negative reading looks like an option.
     ),
-    "bayes": (
-        "Bayesian regression, with a Gaussian prior.",
-        "prior prior_mean prior_sd sigma",
-        '"y ~ dose" trial.csv --prior-mean dose=2 --prior-sd dose=0.5',
+    "show": Command(
+        "Print a model's table. With its data, plots can show the rows too.",
+        "model.json --json",
+        [_MODEL, _argument("files", list[str], "The data, for plots.", None)],
+        [*READING, "json", "test", "plot", "plot_kind", "report"],
     ),
-    "pcr": (
-        "Principal components regression.",
-        "k variance folds seed rule standardize sigma",
-        '"fat ~ ." spectra.csv --k 1-20 --rule 1se',
-    ),
-    "tls": (
-        "Total least squares, for noise in x as well as y.",
-        "sigma_x sigma_y rho relative test",
-        '"new ~ ref" methods.csv --sigma-x sx --sigma-y sy',
-    ),
-    "lad": (
-        "Least absolute deviations, for outliers.",
-        "cluster collinear test",
-        '"price ~ area" houses.xlsx --report houses.html',
-    ),
-    "quantile": (
-        "Quantile regression.",
-        "q cluster collinear test",
-        '"delay ~ distance" "flights/*.parquet" -q 0.9',
+    "compare": Command(
+        "Set models side by side in one table.",
+        "mean.json median.json --format latex",
+        [_argument("models", list[Path], "Saved models.")],
+        ["format"],
     ),
 }
 
 
-def _command(name: str, summary: str, options: str, example: str, **settings: Any) -> Callable:
-    """Register a function whose `**given` receives the named options."""
-
-    def register(function: Callable) -> None:
-        *arguments, _ = inspect.signature(function).parameters.values()
-
-        def run(**values: Any) -> None:
-            function(**values | {name: given_once(name, values[name]) for name in options.split()})
-
-        parameters = [*arguments, *map(parameter, options.split())]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {p.name: p.annotation for p in parameters}
-        app.command(name, help=summary, epilog=f"Example: leastwise {name} {example}", **settings)(
-            run
-        )
-
-    return register
+def _fitting(estimator: Estimator) -> Command:
+    options: list[Option | str] = [
+        *estimator.options,
+        "weights",
+        "counts",
+        "no_intercept",
+        "missing",
+    ]
+    options += [*READING, "scheduler", "json", "save", "plot", "plot_kind", "report"]
+    return Command(estimator.summary, estimator.example, [_FORMULA, _FILES], options)
 
 
-def _actions() -> Any:
-    from leastwise.cli import actions
+def _add(app: typer.Typer, name: str, command: Command, panel: str) -> None:
+    options = [SHARED[option] if isinstance(option, str) else option for option in command.options]
 
-    return actions
+    def run(**typed: Any) -> None:
+        arguments = {argument.name: typed[argument.name] for argument in command.arguments}
+        action = partial(actions.fit, name) if name in ESTIMATORS else getattr(actions, name)
+        action(**arguments, given=parsed(options, typed))
 
-
-def _fit(estimator: str, formula: Formula, files: Files = None, **given: Any) -> None:
-    _actions().fit(estimator, formula, files, given)
-
-
-for _name, (_summary, _own, _example) in ESTIMATORS.items():
-    _options = " ".join([_own, _ROWS, *READING, "scheduler", _RESULTS])
-    _command(_name, _summary, _options, _example, rich_help_panel="Fit a model")(
-        partial(_fit, _name)
-    )
-
-_saved = partial(_command, rich_help_panel="Use a saved model")
-
-
-@_saved(
-    "predict",
-    "Copy rows, adding the model's predictions.",
-    " ".join(["interval level sigma weights", *READING, "output"]),
-    "model.json new.csv --interval prediction -o predicted.csv",
-)
-def _predict(model: Model, files: Files = None, **given: Any) -> None:
-    _actions().predict(model, files, given)
-
-
-@_saved(
-    "update",
-    "Add rows to a model, without the earlier ones.",
-    " ".join(["sigma weights counts", *READING, "json save"]),
-    "model.json march.csv --save model.json",
-)
-def _update(model: Model, files: Files = None, **given: Any) -> None:
-    _actions().update(model, files, given)
-
-
-@_saved(
-    "invert",
-    "Read a calibration line backwards: the x for each reading.",
-    "sigma weights level json",
-    "calibration.json 0.52 0.61 --sigma 0.02",
-    context_settings={"ignore_unknown_options": True},
-)
-def _invert(
-    model: Model,
-    readings: Annotated[list[float], typer.Argument(help="Values of y.", show_default=False)],
-    **given: Any,
-) -> None:
-    _actions().invert(model, readings, given)
-
-
-@_saved(
-    "show",
-    "Print a model's table. With its data, plots can show the rows too.",
-    " ".join([*READING, "json test plot plot_kind report"]),
-    "model.json --json",
-)
-def _show(
-    model: Model,
-    files: Annotated[
-        list[str] | None, typer.Argument(help="The data, for plots.", show_default=False)
-    ] = None,
-    **given: Any,
-) -> None:
-    _actions().show(model, files, given)
-
-
-@_saved(
-    "compare",
-    "Set models side by side in one table.",
-    "format",
-    "mean.json median.json --format latex",
-)
-def _compare(
-    models: Annotated[list[Path], typer.Argument(help="Saved models.", show_default=False)],
-    **given: Any,
-) -> None:
-    _actions().compare(models, given)
+    # Typer reads a command's arguments and options from its function's signature.
+    parameters = [*command.arguments, *map(parameter, options)]
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    app.command(
+        name,
+        help=command.summary,
+        epilog=f"Example: leastwise {name} {command.example}",
+        rich_help_panel=panel,
+        context_settings=command.settings,
+    )(run)
 
 
 def _print_version(asked: bool) -> None:
@@ -186,7 +120,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(epilog='Example: leastwise ols "y ~ x" data.csv --plot fit.png')
 def _describe(
     version: Annotated[
         bool,
@@ -196,6 +129,23 @@ def _describe(
     ] = False,
 ) -> None:
     """Linear regression, exact and fast: from a file to a table, a picture and predictions."""
+
+
+def build() -> typer.Typer:
+    """The application: a command for each estimator, and those that use a saved model."""
+    app = typer.Typer(
+        callback=_describe,
+        epilog=f'Example: leastwise {next(iter(ESTIMATORS))} "y ~ x" data.csv --plot fit.png',
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    for name, estimator in ESTIMATORS.items():
+        _add(app, name, _fitting(estimator), "Fit a model")
+    for name, command in _WITH_A_MODEL.items():
+        _add(app, name, command, "Use a saved model")
+    return app
 
 
 def main() -> None:
@@ -209,10 +159,9 @@ def main() -> None:
     # So that files are tidied.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        app(windows_expand_args=False)  # The * in a formula is no glob, and `scan` expands its own.
+        # The * in a formula is no glob, and `scan` expands its own.
+        build()(windows_expand_args=False)
     except (InputError, ArithmeticError, MemoryError, OSError) as error:
-        from leastwise.results.layout import printable
-
         console.tell(f"Error: {printable(str(error) or 'out of memory')}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     finally:

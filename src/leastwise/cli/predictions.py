@@ -92,7 +92,7 @@ def _as_text(values: pl.Expr, terminal: bool) -> pl.Expr:
 def _write_text(batches: Iterator[Verbatim], file: IO[bytes], separator: str | None) -> None:
     for number, (header, rows, own, decimal) in enumerate(batches):
         names = pl.DataFrame({f"c{j}": [name or None] for j, name in enumerate(header)})
-        for frame in (names, rows)[bool(number) :]:
+        for frame in (names, rows) if number == 0 else (rows,):
             texts = frame.select(pl.col(pl.String, pl.Categorical, pl.Enum)).columns
             frame = frame.with_columns(_as_text(pl.col(name), file.isatty()) for name in texts)
             try:
@@ -148,11 +148,8 @@ def write(batches: Iterator[Verbatim], path: Path | None) -> None:
         with standard_output() as output:
             _write_text(batches, output.buffer, None)
         return
-    require_choice(
-        "The suffix of --output",
-        suffix := path.suffix.lower() or ".txt",
-        (".csv", ".tsv", ".txt", ".parquet"),
-    )
+    suffix = path.suffix.lower() or ".txt"
+    require_choice("The suffix of --output", suffix, (".csv", ".tsv", ".txt", ".parquet"))
     with replacing(path) as temporary:
         if suffix == ".parquet":
             try:
