@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from leastwise.linalg.summary import extended, summarise
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Source
+from leastwise.rows.fields import Count, one_of
 from leastwise.support.errors import InputError, require_choice
 
 
@@ -26,9 +27,9 @@ class LeastSquares(Spec[Fit]):
     """Minimises Σ w·r². With `known_noise`, w = 1/σ² and the noise is not estimated."""
 
     known_noise: bool = False
-    collinear: str = "min_norm"
+    collinear: Annotated[str, one_of(COLLINEAR_CHOICES)] = "min_norm"
     covariance: str = "classical"
-    lags: int = 0
+    lags: Count = 0
     kind, result, title = "ols", Fit, "Least squares"
     has_leverage = takes_sparse = True
 

@@ -7,7 +7,7 @@ components, and zero on the rest.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from leastwise.linalg.summary import extended, summarise
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Source
+from leastwise.rows.fields import Count, Magnitude, below, must, one_of, shape
 from leastwise.selection.counts import RULES, choose_counts, smallest_square
 from leastwise.selection.folds import Folds, split
 from leastwise.selection.validation import Path
@@ -33,6 +34,7 @@ from leastwise.support.errors import InputError, Note, counted, require_choice
 _TIE = 1e-9
 # Rounding is relative to the largest component until sizes differ enough for Jacobi's SVD.
 _FARTHEST_REACH = 1e3
+_whole = must(lambda k: np.asarray(k).dtype == np.int64, "is no whole number")
 
 
 def pcr_filters(values: Floats, counts: Array) -> Floats:
@@ -43,13 +45,13 @@ def pcr_filters(values: Floats, counts: Array) -> Floats:
 class PCRFit(Fit):
     """A principal components fit."""
 
-    k: Any  # A count, or one for each target.
+    k: Annotated[Any, shape("targets?"), _whole, below("1+predictors")]  # One, or one per target.
     path: Path | None  # If k was cross-validated.
-    singular_values: Floats
-    filter_factors: Floats
-    components: Floats  # The first k rows of Vᵀ.
-    explained_variance: Floats
-    explained_variance_ratio: Floats
+    singular_values: Annotated[Floats, shape("values")]
+    filter_factors: Annotated[Floats, shape("values", "targets?")]
+    components: Annotated[Floats, shape("components", "predictors")]  # The first k rows of Vᵀ.
+    explained_variance: Annotated[Floats, shape("components")]
+    explained_variance_ratio: Annotated[Floats, shape("components")]
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,10 @@ class PrincipalComponents(Spec[PCRFit]):
     among `counts` or, with none, among all."""
 
     known_noise: bool = False
-    counts: tuple[int, ...] = ()
-    variance: float | None = None
+    counts: Annotated[tuple[Count, ...], below("1+predictors")] = ()
+    variance: Magnitude | None = None
     folds: Folds | None = None
-    rule: str = "stable"
+    rule: Annotated[str, one_of(RULES)] = "stable"
     standardize: bool = False
     kind, result, title = "pcr", PCRFit, "Principal components regression"
     inference, headline = "none", ("k",)

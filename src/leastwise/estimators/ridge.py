@@ -6,7 +6,7 @@ f = s² / (s² + α). Strong directions pass, weak ones are damped, and Σ f deg
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -14,14 +14,18 @@ from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
 from leastwise.fitting.options import alpha_list, flag, fold_plan
 from leastwise.kernels.arrays import Floats
+from leastwise.linalg.factor import factor_of
 from leastwise.linalg.outline import Outline
 from leastwise.linalg.summary import extended, summarise
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
-from leastwise.rows.block import Source
+from leastwise.rows.block import Schema, Source
+from leastwise.rows.fields import Magnitude, finite, must, shape
 from leastwise.selection.alphas import Choice, Search
 from leastwise.selection.folds import Folds
 from leastwise.selection.validation import Path
+
+type Penalty = Annotated[Any, finite, must(lambda alpha: np.all(alpha >= 0), "is no α")]
 
 
 def ridge_filters(values: Floats, alphas: Floats) -> Floats:
@@ -32,11 +36,11 @@ def ridge_filters(values: Floats, alphas: Floats) -> Floats:
 class RidgeFit(Fit):
     """A ridge fit. What needs an SVD is None for very many sparse columns."""
 
-    alpha: Any  # A number, or one for each target.
+    alpha: Annotated[Penalty, shape("targets?")]  # A number, or one for each target.
     path: Path | None  # If α was chosen.
-    singular_values: Floats | None
-    filter_factors: Floats | None
-    components: Floats | None  # The rows of Vᵀ. None for wide data.
+    singular_values: Annotated[Floats, shape("values")] | None
+    filter_factors: Annotated[Floats, shape("values", "targets?")] | None
+    components: Annotated[Floats, shape("components", "predictors")] | None  # Vᵀ, if X is tall.
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Ridge(Spec[RidgeFit]):
     chosen among them or, with none, freely: by `folds`, or by leave-one-out."""
 
     known_noise: bool = False
-    alphas: tuple[float, ...] = ()
+    alphas: tuple[Magnitude, ...] = ()
     folds: Folds | None = None
     standardize: bool = False
     per_target: bool = False
@@ -64,6 +68,12 @@ class Ridge(Spec[RidgeFit]):
     def update(self, earlier: Solution, source: Source) -> Solution:
         factor = extended(earlier.moments, source, self.standardize)
         return solution_at(Choice(np.atleast_1d(earlier.details["alpha"]), factor))
+
+    def deferred(self, solution: Solution, schema: Schema) -> dict[str, Any]:
+        assert solution.moments is not None
+        outline = factor_of(solution.moments, schema, self.standardize).outline()
+        alphas = np.atleast_1d(solution.details["alpha"])
+        return spectral_details(outline, alphas) | {"rank": partial(outline.rank)}
 
 
 def spectral_details(outline: Outline, alphas: Floats) -> dict[str, Any]:

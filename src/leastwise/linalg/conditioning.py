@@ -1,7 +1,7 @@
 """The inverse of a factor in unit-length columns, and what it says about rank and rounding."""
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.jit import kernel, routine
 from leastwise.rows.block import Schema
+from leastwise.rows.fields import Magnitude, PerColumn, PerPredictor, shape
 from leastwise.rows.moments import Moments
 from leastwise.rows.survey import FRACTION, HIGH, LOW, MEAN, ORIGIN, SQUARED
 
@@ -30,10 +31,10 @@ class Inverse(NamedTuple):
     Columns that take no part have rows of zeros. `norms` goes on to the targets.
     """
 
-    root: Floats
-    norms: Floats
-    reach: Floats  # The norm of each row of `root`.
-    amplification: float  # The spectral norm of `root`.
+    root: Annotated[Floats, shape("predictors", "directions")]
+    norms: PerColumn
+    reach: PerPredictor  # The norm of each row of `root`.
+    amplification: Magnitude  # The spectral norm of `root`.
 
 
 def random_probe(size: int) -> Floats:

@@ -3,7 +3,7 @@
 Everything is found in unit-length columns, so that units play no part.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -20,6 +20,7 @@ from leastwise.linalg.conditioning import (
     usable_norms,
 )
 from leastwise.rows.block import Schema
+from leastwise.rows.fields import BlasFloats, Integers, below, shape
 from leastwise.rows.moments import Moments, column_norms
 
 _NO_COLUMNS = np.empty(0, np.intp)
@@ -32,10 +33,10 @@ _PIVOT_SHARE = 1e-3
 class Dependence(NamedTuple):
     """X[:, dependent] = X[:, basis] @ multiples to within `noise`, in centred unit columns."""
 
-    basis: Array
-    dependent: Array
-    multiples: Floats
-    noise: Floats
+    basis: Annotated[Integers, shape("basis"), below("predictors")]
+    dependent: Annotated[Integers, shape("dependent"), below("predictors")]
+    multiples: Annotated[BlasFloats, shape("basis", "dependent")]
+    noise: Annotated[Floats, shape("dependent")]
 
     def involved(self) -> Array:
         """The columns that take part in some dependence."""

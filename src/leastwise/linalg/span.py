@@ -6,7 +6,7 @@ all, and the test takes O(p) memory and time for each row, whatever the rank.
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from leastwise.linalg.conditioning import level_root, random_probe
 from leastwise.linalg.dual import DualSolver
 from leastwise.linalg.rank import Basis
 from leastwise.rows.block import Block, Schema
+from leastwise.rows.fields import Magnitude, PerPredictor, shape
 from leastwise.rows.moments import Moments
 from leastwise.rows.panel import layout_of
 from leastwise.rows.residuals import Plane, read_residuals
@@ -38,9 +39,9 @@ class Span(NamedTuple):
     `floor`, measure its distance from the centre, in proportion to which rounding grows.
     """
 
-    origin: Floats
-    probes: Floats
-    floor: float
+    origin: PerPredictor
+    probes: Annotated[Floats, shape(FREE_PROBES + LENGTH_PROBES, "1+predictors")]
+    floor: Magnitude
 
     def excludes(self, block: Block) -> Array:
         """Which rows have no determined ŷ. Columns after the predictors are ignored."""

@@ -6,7 +6,7 @@ which the classical covariance is a multiple of the identity.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,16 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, Inverse, intercept_reach
 from leastwise.linalg.rank import Dependence
+from leastwise.rows.fields import (
+    BlasFloats,
+    Integers,
+    Magnitude,
+    Number,
+    PerColumn,
+    PerTarget,
+    below,
+    shape,
+)
 from leastwise.rows.multiply import Multiplier
 from leastwise.support.limits import require_room
 from leastwise.support.threads import serial_blas
@@ -32,19 +42,23 @@ class Uncertainty(NamedTuple):
     The level is the plane's height at `origin + mean`. Estimates over their errors follow t(df).
     """
 
-    origin: Floats
-    mean: Floats
-    level_root: float
+    origin: PerColumn
+    mean: PerColumn
+    level_root: Magnitude
     inverse: Inverse
-    scale: Floats
-    df: float
+    scale: PerTarget
+    df: Number
     label: str
-    middle: Floats | None = None  # (targets, 1 + rank, 1 + rank); None for the identity.
+    # None stands for the identity.
+    middle: Annotated[BlasFloats, shape("targets", "1+directions", "1+directions")] | None = None
     dependence: Dependence | None = None
-    blind: Floats | None = None  # Whitened directions, as rows, whose noise cannot be estimated.
-    resolution: float = 0.0  # ‖middle z‖ / ‖z‖ below this is rounding, and no standard error.
-    constant: Array | None = None  # Predictors that were seen at one value only.
-    unsupported: Array | None = None  # Coefficients whose errors rest on too few rows.
+    # Whitened directions, as rows, whose noise cannot be estimated.
+    blind: Annotated[BlasFloats, shape(None, "1+directions")] | None = None
+    resolution: Magnitude = 0.0  # ‖middle z‖ / ‖z‖ below this is rounding, and no standard error.
+    # Predictors that were seen at one value only.
+    constant: Annotated[Integers, shape(None), below("predictors")] | None = None
+    # Coefficients whose errors rest on too few rows.
+    unsupported: Annotated[Integers, shape(None), below("1+predictors")] | None = None
 
     @property
     def full_leverage(self) -> float:

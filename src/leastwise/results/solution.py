@@ -3,15 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from leastwise.kernels.arrays import EPSILON, Floats
+from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.linalg.span import Span
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block, Schema, Source
+from leastwise.rows.fields import Count, Magnitude, Number, PerTarget, below, shape
 from leastwise.rows.moments import Moments, Tally
 from leastwise.rows.residuals import Plane
 from leastwise.support.errors import InputError, Note
@@ -21,20 +22,21 @@ class Solution(NamedTuple):
     """A fitted plane and its statistics. Arrays have one entry, or row, for each target."""
 
     plane: Plane
-    coef: Floats  # (targets, 1 + predictors): led by the intercept, or by zero without one.
+    coef: Annotated[Floats, shape("targets", "1+predictors")]  # Led by the intercept, or by zero.
     tally: Tally
-    residual: Floats  # √Σ w·r²
-    variation: Floats  # √Σ w·(y - ȳ)², or √Σ w·y² without an intercept.
+    residual: PerTarget  # √Σ w·r²
+    variation: PerTarget  # √Σ w·(y - ȳ)², or √Σ w·y² without an intercept.
     rank: Any  # An int, or a `partial` that gives it.
-    parameters: Floats | float  # The degrees of freedom used, the intercept's included.
-    error: float
+    # The degrees of freedom used, the intercept's included.
+    parameters: Annotated[Array, shape("targets")] | Number
+    error: Magnitude
     uncertainty: Uncertainty | None
     moments: Moments | None  # What `update` needs.
     notes: tuple[Note, ...] = ()
-    aliased: tuple[int, ...] = ()  # Places in a row of `coef`.
+    aliased: Annotated[tuple[Count, ...], below("1+predictors")] = ()  # Places in a row of `coef`.
     # The estimator's own attributes. A `partial` is called on first use.
     details: Mapping[str, Any] = {}
-    scale: Floats | None = None  # The size of the noise, where it is not √(rss / df).
+    scale: PerTarget | None = None  # The size of the noise, where it is not √(rss / df).
     span: Span | None = None  # The rows at which ŷ is determined, if not all are.
     # `variation` about the mean, if X spans a constant and `moments` cannot show it. May be a `partial`.
     centred: Any = None
@@ -82,6 +84,15 @@ class Spec[Result](ABC):
     def log_likelihood(self, solution: Solution) -> tuple[Floats, float] | None:
         """The log density of y and the number of parameters fitted, if the estimator has them."""
         return None
+
+    def check(self, solution: Solution, schema: Schema) -> None:
+        """On loading, `require` whatever must hold between the spec and its solution."""
+        return None
+
+    def deferred(self, solution: Solution, schema: Schema) -> dict[str, Any]:
+        """A `partial` for the rank, or any detail, that can be found again from the moments. A large
+        model is saved without them."""
+        return {}
 
     # What plots need to know of the noise. By default it is normal, and in y alone.
 

@@ -1,18 +1,26 @@
 """What a fit remembers of its per-row options, and what that means for further rows."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from leastwise.data.rowoptions import is_extra
+from leastwise.data.table import MISSING_CHOICES
+from leastwise.rows.fields import Finite, must, one_of
 from leastwise.support.errors import InputError
+
+_ROW_OPTIONS = ("sigma", "weights", "counts", "cluster", "folds")
+_known = must(
+    lambda options: all(name in _ROW_OPTIONS or is_extra(name) for name in options),
+    "has an option that is not known",
+)
 
 
 class Usage(NamedTuple):
     """How the rows were read. Each per-row option is a column's name, a scalar, or None if it was
     an array, which is not kept."""
 
-    missing: str
-    options: Mapping[str, str | float | None]
+    missing: Annotated[str, one_of(MISSING_CHOICES)]
+    options: Annotated[Mapping[str, str | Finite | None], _known]
 
     @property
     def weighting(self) -> str:

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Block
+from leastwise.rows.fields import Count, PerTarget, Positive, Unsaved, finite, shape
 from leastwise.rows.panel import kept_rows
 from leastwise.rows.survey import (
     AVERAGE,
@@ -31,15 +32,15 @@ _FEW_CELLS = 200  # Up to here a safe norm is quicker than testing a plain one.
 class Tally(NamedTuple):
     """How many rows went into a fit, and how many did not."""
 
-    rows: int
-    nobs: int  # Rows, each as often as its `counts` says.
-    weight: float
+    rows: Count
+    nobs: Count  # Rows, each as often as its `counts` says.
+    weight: Positive
     log_weight: float  # Σ count · log(the weight of one copy).
-    checksum: int
-    weightless: int
-    incomplete: int
-    gaps: Mapping[str, int]
-    order: int | None = None  # A checksum of y and the weights in their order, if that is known.
+    checksum: Count
+    weightless: Count
+    incomplete: Count
+    gaps: Mapping[str, Count]
+    order: Count | None = None  # A checksum of y and the weights in their order, if that is known.
 
     def plus(self, other: Tally) -> Tally:
         """The tally of both sets of rows."""
@@ -80,10 +81,10 @@ class Moments(NamedTuple):
     """
 
     tally: Tally
-    survey: Floats
-    factor: Floats
-    leftover: Floats
-    row_roots: Floats | None = None
+    survey: Annotated[Floats, shape(AVERAGE + 1, "columns"), finite]
+    factor: Annotated[Floats, shape("predictors", "columns"), finite]
+    leftover: Annotated[PerTarget, finite]
+    row_roots: Unsaved[Floats | None] = None
 
     @property
     def origin(self) -> Floats:

@@ -1,7 +1,7 @@
 """Residuals from a plane, and their products with X, in double-double on the rows as given."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from leastwise.kernels.doubledouble import add_product, added, divide, two_sum
 from leastwise.kernels.jit import inline, kernel, routine, variable
 from leastwise.kernels.simd import LANES, Vector, fma, lane, load, splat, store
 from leastwise.rows.block import Block, Pass, Rounded, Weighting
+from leastwise.rows.fields import PerColumn, shape
 from leastwise.rows.panel import SKEW, layout_of, load_panel, padded, scratch_panel
 from leastwise.rows.sparse import SparseRows, accumulate_residuals, sparse_rows
 from leastwise.rows.survey import BROKEN
@@ -24,8 +25,8 @@ class Plane(NamedTuple):
     slopes. Subtracting `origin` from any training row is exact.
     """
 
-    origin: Floats
-    terms: Floats
+    origin: PerColumn
+    terms: Annotated[Floats, shape(2, "targets", "1+predictors")]
 
     @property
     def slopes(self) -> Floats:

@@ -12,6 +12,7 @@ from leastwise.kernels.hashing import uniforms
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.summary import is_wide, summarise, triangles
 from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.fields import Count, Unsaved
 from leastwise.rows.householder import merge_moments
 from leastwise.rows.moments import Moments, Tally, require_rows
 from leastwise.rows.panel import kept_rows
@@ -58,10 +59,10 @@ class Folds(NamedTuple):
     `spreads`, each split's √Σ w·(y - ȳ)² for each target, the score is the mean of their 1 - R².
     """
 
-    number: int | None = None
+    number: Count | None = None
     seed: int = 0
-    pairs: Sequence[tuple[Array, Array]] = ()
-    spreads: Floats | None = None
+    pairs: Unsaved[Sequence[tuple[Array, Array]]] = ()
+    spreads: Unsaved[Floats | None] = None
 
     def of(self, block: Block) -> Array:
         """Each row's fold. Every run of `number` rows has one in each fold, so folds are even."""

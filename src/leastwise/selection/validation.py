@@ -1,7 +1,7 @@
 """Scoring any path of filtered fits by how each predicts held-out rows."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.factor import Factor, factor_of
 from leastwise.linalg.penalised import Filters
 from leastwise.linalg.spectrum import Spectrum
+from leastwise.rows.fields import read_only, shape
 from leastwise.rows.moments import Moments
 from leastwise.selection.folds import Splits
 
@@ -19,8 +20,8 @@ SCORE_RESOLUTION = 1e-9
 class Path(NamedTuple):
     """The candidates that were tried, and each one's weighted mean squared held-out error."""
 
-    candidates: Array
-    scores: Floats
+    candidates: Annotated[Array, shape("candidates"), read_only]
+    scores: Annotated[Floats, shape("candidates", "targets?"), read_only]
 
 
 def target_units(whole: Moments) -> Floats:
