@@ -1,3 +1,4 @@
+import dask
 import exact
 import numpy as np
 import pandas as pd
@@ -135,3 +136,9 @@ def test_a_penalised_quantile_is_the_linear_programs(alpha, intercept, shape):
     model = ours.QuantileRegressor().fit(X, y).set_params(**options).fit(X, y, weights)
     assert_allclose(model.coef_, peer.coef_, atol=1e-9)
     assert_allclose(model.predict(X), peer.predict(X), atol=1e-8)
+
+
+def test_dask_carries_a_fitted_model_and_tells_two_apart():
+    first, second = ours.Ridge().fit(X, Y), ours.Ridge().fit(X, -Y)
+    assert dask.base.tokenize(first) != dask.base.tokenize(second)
+    assert_allclose(dask.compute(first, dask.delayed(0))[0].predict(X), first.predict(X))

@@ -3,8 +3,9 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -13,16 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 
 import leastwise as lw
 from leastwise.fitting.calls import fit_with
+from leastwise.fitting.options import PerRow
 from leastwise.kernels.arrays import Floats
 from leastwise.results.solution import Spec
 from leastwise.rows.views import open_ended
-from leastwise.sklearn.inputs import (
-    Rows,
-    checked_predictors,
-    checked_response,
-    checked_weights,
-    unmasked,
-)
+from leastwise.sklearn.inputs import Rows, checked_predictors, checked_rows, unmasked
 from leastwise.support.errors import InputError
 from leastwise.support.threads import most_threads
 
@@ -31,14 +27,24 @@ _REWORDED = {
     "pass missing='drop' to leave out": "leave out",
     "pass standardize=True": "put a StandardScaler before the model",
 }
+_signature: Callable[[type], inspect.Signature] = cache(inspect.signature)
 
 
-class Regressor(RegressorMixin, BaseEstimator):
+@dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(field,))
+def parameters[Wrapper: type](wrapper: Wrapper) -> Wrapper:
+    """Write the `__init__` that scikit-learn asks for, which stores each annotated parameter."""
+    dataclass(wrapper, kw_only=True, repr=False, eq=False, match_args=False)
+    # Dask copies and hashes a dataclass by its fields alone, which would lose the fit.
+    delattr(wrapper, "__dataclass_fields__")
+    return wrapper
+
+
+class Regressor[Result: lw.Fit](RegressorMixin, BaseEstimator):
     """scikit-learn's parameters that only steer its solvers are accepted, as an exact fit that
     never writes to X satisfies any value of them."""
 
     fit_intercept: bool
-    result_: lw.Fit
+    result_: Result
     n_jobs: int | None = None
     _takes_sparse = False
     _flattens_y = False  # Whether a y of one column gives results with no target axis.
@@ -49,12 +55,21 @@ class Regressor(RegressorMixin, BaseEstimator):
         tags.input_tags.sparse = self._takes_sparse
         return tags
 
-    def _solve(self, rows: Rows) -> lw.Fit:
+    def _solve(self, rows: Rows) -> Result:
         raise NotImplementedError
+
+    def _options(self, rows: Rows) -> dict[str, Any]:
+        """The options that every estimator's call takes."""
+        return {"intercept": self.fit_intercept, "weights": rows.weights}
+
+    def _fit_spec(self, spec: Spec[Result], rows: Rows, **options: Any) -> Result:
+        """A fit whose options the estimator's own call does not offer."""
+        view = open_ended if rows.more_to_come else None
+        return fit_with(spec, rows.X, rows.y, view=view, **self._options(rows), **options)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. `sample_weight` multiplies each row's loss."""
-        return self._fit(self._rows(X, y, sample_weight, {}, reset=True))
+        return self._fit(checked_rows(self, X, y, sample_weight, reset=True))
 
     def _fit(self, rows: Rows) -> Self:
         for name, value in self._only.items():
@@ -68,17 +83,9 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def _parameters(self) -> dict[str, Any]:
         """As `get_params`, which takes longer than a small fit."""
-        wrapper: type = type(self)
-        return {name: getattr(self, name) for name in _parameter_names(wrapper)}
+        return {name: getattr(self, name) for name in _signature(type(self)).parameters}
 
-    def _rows(self, X: Any, y: Any, weights: Any, metadata: dict[str, Any], reset: bool) -> Rows:
-        X = checked_predictors(self, X, reset)
-        y = checked_response(self, y, X.shape[0])
-        if self._flattens_y and y.shape[1:] == (1,):
-            y = y[:, 0]
-        return Rows(X, y, checked_weights(weights, len(y)), metadata)
-
-    def _run(self, solve: Callable[[Rows], lw.Fit], rows: Rows) -> Self:
+    def _run(self, solve: Callable[[Rows], Result], rows: Rows) -> Self:
         limit = None if self.n_jobs is None else effective_n_jobs(self.n_jobs)
         try:
             with most_threads.set(limit):
@@ -94,7 +101,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         self._describe(result)
         return self
 
-    def _describe(self, result: lw.Fit) -> None:
+    def _describe(self, result: Result) -> None:
         """Set the estimator's own attributes."""
 
     def _is_as_fitted(self) -> bool:
@@ -130,40 +137,22 @@ class Regressor(RegressorMixin, BaseEstimator):
         return super().score(X, unmasked("y", y), unmasked("sample_weight", sample_weight))
 
 
-@cache
-def _parameter_names(wrapper: type) -> tuple[str, ...]:
-    return tuple(inspect.signature(wrapper).parameters)
-
-
 def _coefficients(result: lw.Fit) -> Floats:
     """A row for each target: its intercept, then its slopes, which are zero for dropped terms."""
     coef = result.solution.coef
     return np.where(np.isnan(coef), 0.0, coef) if result.solution.aliased else coef
 
 
-def fit_options(model: Regressor, rows: Rows) -> dict[str, Any]:
-    """The options that every estimator's call takes."""
-    return {"intercept": model.fit_intercept, "weights": rows.weights}
-
-
-def fit_spec[Result: lw.Fit](
-    model: Regressor, spec: Spec[Result], rows: Rows, **options: Any
-) -> Result:
-    """A fit whose options the estimator's own call does not offer."""
-    view = open_ended if rows.more_to_come else None
-    return fit_with(spec, rows.X, rows.y, view=view, **fit_options(model, rows), **options)
-
-
-class Updating(Regressor):
+class Updating[Result: lw.Fit](Regressor[Result]):
     """A wrapper that takes rows in batches, and keeps only their moments."""
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result equals a fit of all the rows so far."""
         if not hasattr(self, "result_"):
-            rows = self._rows(X, y, sample_weight, {}, reset=True)
+            rows = checked_rows(self, X, y, sample_weight, reset=True)
             return self._fit(rows._replace(more_to_come=True))
         self._require_same_parameters()
-        return self._run(self._update, self._rows(X, y, sample_weight, {}, reset=False))
+        return self._run(self._update, checked_rows(self, X, y, sample_weight, reset=False))
 
     def _require_same_parameters(self) -> None:
         for name, value in self._fitted_with.items():
@@ -173,8 +162,8 @@ class Updating(Regressor):
                     "start again with fit()."
                 )
 
-    def _update(self, rows: Rows) -> lw.Fit:
-        weights = rows.weights
+    def _update(self, rows: Rows) -> Result:
+        weights: PerRow = rows.weights
         if weights is None and "weights" in self.result_.usage.options:
             weights = 1.0
         return self.result_.update(rows.X, rows.y, weights=weights)

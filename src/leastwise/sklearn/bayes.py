@@ -8,14 +8,15 @@ import leastwise as lw
 from leastwise.estimators.bayes.estimator import Bayes
 from leastwise.kernels.arrays import Floats
 from leastwise.results.distributions import critical_value
-from leastwise.sklearn.base import Updating, fit_spec
+from leastwise.sklearn.base import Updating, parameters
 from leastwise.sklearn.inputs import Rows, checked_predictors
 
 # scikit-learn's default for its hyperpriors, which is meant to have no effect.
 _VAGUE = 1e-6
 
 
-class BayesianRidge(Updating):
+@parameters
+class BayesianRidge(Updating[lw.BayesFit]):
     """`lw.bayes` with both scales chosen by the evidence. Weights count as repeats of a row or,
     if they add up to too few rows to fit, are taken relative to their mean."""
 
@@ -24,31 +25,23 @@ class BayesianRidge(Updating):
         "compute_score": False,
     }
 
-    def __init__(
-        self,
-        *,
-        max_iter: int = 300,
-        tol: float = 1e-3,
-        alpha_1: float = _VAGUE,
-        alpha_2: float = _VAGUE,
-        lambda_1: float = _VAGUE,
-        lambda_2: float = _VAGUE,
-        alpha_init: float | None = None,
-        lambda_init: float | None = None,
-        compute_score: bool = False,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        verbose: bool = False,
-    ) -> None:
-        self.fit_intercept, self.copy_X, self.compute_score = fit_intercept, copy_X, compute_score
-        self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
-        self.alpha_1, self.alpha_2, self.alpha_init = alpha_1, alpha_2, alpha_init
-        self.lambda_1, self.lambda_2, self.lambda_init = lambda_1, lambda_2, lambda_init
+    max_iter: int = 300
+    tol: float = 1e-3
+    alpha_1: float = _VAGUE
+    alpha_2: float = _VAGUE
+    lambda_1: float = _VAGUE
+    lambda_2: float = _VAGUE
+    alpha_init: float | None = None
+    lambda_init: float | None = None
+    compute_score: bool = False
+    fit_intercept: bool = True
+    copy_X: bool = True
+    verbose: bool = False
 
-    def _solve(self, rows: Rows) -> lw.Fit:
-        return fit_spec(self, Bayes(repeats=True), rows)
+    def _solve(self, rows: Rows) -> lw.BayesFit:
+        return self._fit_spec(Bayes(repeats=True), rows)
 
-    def _describe(self, result: lw.Fit) -> None:
+    def _describe(self, result: lw.BayesFit) -> None:
         self.n_iter_ = 1
         with np.errstate(divide="ignore"):
             self.alpha_ = self._new_weight() / np.square(result.scale)

@@ -13,17 +13,17 @@ from sklearn.utils import check_array
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 lazy import pandas as pd
 
-from leastwise.data.rowoptions import given
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.results.fit import Fit
 from leastwise.selection.folds import Folds
-from leastwise.sklearn.base import Updating, fit_spec
-from leastwise.sklearn.inputs import Rows
+from leastwise.sklearn.base import Updating
+from leastwise.sklearn.inputs import Rows, checked_rows
 from leastwise.support.errors import FitWarning, InputError, listing
 
 type Pairs = list[tuple[Array, Array]]
 
 
-class Choosing(Updating):
+class Choosing[Result: Fit](Updating[Result]):
     """Held-out errors cannot be had from moments, so `partial_fit` keeps the rows. It fits them
     when a result is next asked for, so that a run of batches costs one fit."""
 
@@ -38,7 +38,9 @@ class Choosing(Updating):
         if params and self.cv is None:
             raise TypeError(f"{listing(params)} can only be passed to a splitter. Give `cv`.")
         self.__dict__.pop("_batches", None)
-        return self._fit(self._rows(X, y, sample_weight, params, reset=True))
+        return self._fit(
+            checked_rows(self, X, y, sample_weight, reset=True)._replace(metadata=params)
+        )
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Add rows. The result equals a fit of all the rows so far."""
@@ -55,7 +57,7 @@ class Choosing(Updating):
         if first:
             self._fitted_with = self._parameters()
         self._require_same_parameters()
-        rows = self._rows(X, y, sample_weight, params, reset=first)
+        rows = checked_rows(self, X, y, sample_weight, reset=first)._replace(metadata=params)
         batches = [] if first else self._batches
         batches.append(_kept(rows, batches))
         self._batches = batches
@@ -88,21 +90,22 @@ class Choosing(Updating):
         positions = np.arange(len(rows.y))
         splits = check_cv(self.cv).split(rows.X, rows.y, **metadata)
         pairs = [(positions[train], positions[test]) for train, test in splits]
-        weights = np.broadcast_to(1.0 if rows.weights is None else rows.weights, len(positions))
+        weights = rows.all_weights
         if not (pairs := [(train, test) for train, test in pairs if weights[test].any()]):
             raise InputError("`cv` holds out no rows, or none of any weight. Give another.")
         return pairs
 
-
-def fit_by_splits(
-    model: Choosing, spec: Any, rows: Rows, pairs: Pairs, spreads: Floats | None = None
-) -> Any:
-    """Fit a spec that has `folds`, choosing by the splits that are given."""
-    labels = _labels(pairs, len(rows.y))
-    folds = Folds(pairs=pairs if labels is None else (), spreads=spreads)
-    result = fit_spec(model, replace(spec, folds=folds), rows, **given(folds=labels))
-    # A fit keeps nothing that grows with its rows.
-    return type(result)(result.encoder, replace(spec, folds=Folds()), result.solution, result.usage)
+    def _fit_by_splits(
+        self, spec: Any, rows: Rows, pairs: Pairs, spreads: Floats | None = None
+    ) -> Result:
+        """Fit a spec that has `folds`, choosing by the splits that are given."""
+        labels = _labels(pairs, len(rows.y))
+        folds = Folds(pairs=pairs if labels is None else (), spreads=spreads)
+        result = self._fit_spec(replace(spec, folds=folds), rows, folds=labels)
+        # A fit keeps nothing that grows with its rows.
+        return type(result)(
+            result.encoder, replace(spec, folds=Folds()), result.solution, result.usage
+        )
 
 
 def _labels(pairs: Pairs, rows: int) -> Array | None:
@@ -155,9 +158,7 @@ def _joined(batches: list[Rows], names: Array | None) -> Rows:
         X = pd.DataFrame(X, columns=names, copy=False)
     weights = None
     if any(batch.weights is not None for batch in batches):
-        weights = np.concatenate(
-            [np.ones(len(batch.y)) if batch.weights is None else batch.weights for batch in batches]
-        )
+        weights = np.concatenate([batch.all_weights for batch in batches])
     metadata = {
         name: np.concatenate([batch.metadata[name] for batch in batches])
         for name in batches[0].metadata

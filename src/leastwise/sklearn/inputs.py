@@ -8,6 +8,7 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_X_y, validate_data
 
 from leastwise.data.columns import as_array
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.support.errors import InputError
 
 
@@ -15,10 +16,15 @@ class Rows(NamedTuple):
     """The rows of a fit. `metadata` is for a splitter or a scorer, as `groups` is."""
 
     X: Any
-    y: Any
-    weights: Any
+    y: Array
+    weights: Floats | None
     metadata: dict[str, Any]
     more_to_come: bool = False
+
+    @property
+    def all_weights(self) -> Floats:
+        """The weights, which are ones if none were given."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
 
 
 def unmasked(name: str, values: Any) -> Any:
@@ -63,8 +69,16 @@ def checked_predictors(model: Any, X: Any, reset: bool, as_frame: bool = True) -
     )
 
 
-def checked_response(model: Any, y: Any, rows: int) -> Any:
-    """y as an array."""
+def checked_rows(model: Any, X: Any, y: Any, weights: Any, reset: bool) -> Rows:
+    """The rows of a fit. With `reset`, the model takes their columns as its own."""
+    X = checked_predictors(model, X, reset)
+    y = _checked_response(model, y, X.shape[0])
+    if model._flattens_y and y.shape[1:] == (1,):
+        y = y[:, 0]
+    return Rows(X, y, _checked_weights(weights, len(y)), {})
+
+
+def _checked_response(model: Any, y: Any, rows: int) -> Array:
     if y is None:
         raise InputError(
             f"{type(model).__name__} requires y to be passed, but the target y is None."
@@ -75,8 +89,7 @@ def checked_response(model: Any, y: Any, rows: int) -> Any:
     return check_X_y(stand_in, unmasked("y", y), multi_output=several, y_numeric=True)[1]
 
 
-def checked_weights(weights: Any, rows: int) -> Any:
-    """A weight for each row, or None."""
+def _checked_weights(weights: Any, rows: int) -> Floats | None:
     if weights is None:
         return None
     weights = np.asarray(unmasked("sample_weight", weights), np.float64)

@@ -6,33 +6,27 @@ import numpy as np
 from sklearn.utils import check_array
 
 import leastwise as lw
-from leastwise.sklearn.base import Regressor, fit_options
+from leastwise.sklearn.base import Regressor, parameters
 from leastwise.sklearn.inputs import Rows
 from leastwise.support.errors import InputError
 
 
-class QuantileRegressor(Regressor):
+@parameters
+class QuantileRegressor(Regressor[lw.QuantileFit]):
     """Quantile regression, by `lw.quantile`: the mean pinball loss plus `alpha`·‖slopes‖₁.
 
     `alpha` is zero by default. A penalised fit has no valid errors, and so no `result_`.
     """
 
-    def __init__(
-        self,
-        *,
-        quantile: float = 0.5,
-        alpha: float = 0.0,
-        fit_intercept: bool = True,
-        collinear: str = "min_norm",
-        solver: str = "highs",
-        solver_options: Any = None,
-    ) -> None:
-        self.quantile, self.alpha = quantile, alpha
-        self.fit_intercept, self.collinear = fit_intercept, collinear
-        self.solver, self.solver_options = solver, solver_options
+    quantile: float = 0.5
+    alpha: float = 0.0
+    fit_intercept: bool = True
+    collinear: str = "min_norm"
+    solver: str = "highs"
+    solver_options: Any = None
 
-    def _solve(self, rows: Rows) -> lw.Fit:
-        options = fit_options(self, rows)
+    def _solve(self, rows: Rows) -> lw.QuantileFit:
+        options = self._options(rows)
         return lw.quantile(rows.X, rows.y, q=self.quantile, collinear=self.collinear, **options)
 
     def _fit(self, rows: Rows) -> Self:
@@ -43,7 +37,7 @@ class QuantileRegressor(Regressor):
         # The pinball losses of w and of -w add up to |w|, so the penalty is two rows for each slope.
         X = check_array(rows.X, dtype=np.float64)
         count, columns = X.shape
-        weights = np.ones(count) if rows.weights is None else rows.weights
+        weights = rows.all_weights
         origin = np.median(X, axis=0) if self.fit_intercept else np.zeros(columns)
         design = np.vstack([X - origin, np.eye(columns), -np.eye(columns)])
         if self.fit_intercept:

@@ -1,5 +1,6 @@
 """The wrappers of `lw.ridge`."""
 
+from dataclasses import field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,50 +15,45 @@ from leastwise.estimators import ridge
 from leastwise.fitting.options import alpha_list
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.iterative import MOST_FACTORED
-from leastwise.sklearn.base import Regressor, Updating, fit_spec
-from leastwise.sklearn.choosing import Choosing, Pairs, fit_by_splits
+from leastwise.sklearn.base import Regressor, Updating, parameters
+from leastwise.sklearn.choosing import Choosing, Pairs
 from leastwise.sklearn.inputs import Rows
 from leastwise.support.errors import InputError, counted
 
 
-def _fit_at(model: Regressor, alpha: Any, rows: Rows) -> lw.Fit:
+def _fit_at(model: Regressor[lw.RidgeFit], alpha: Any, rows: Rows) -> lw.RidgeFit:
     alphas, targets = alpha_list(alpha), rows.y.size // len(rows.y)
     if len(alphas) not in (1, targets):
         raise InputError(
             f"alpha has {counted(len(alphas), 'value')} for {counted(targets, 'target')}. "
             f"To choose one, use RidgeCV."
         )
-    return fit_spec(model, ridge.Ridge(alphas=alphas, per_target=True), rows)
+    return model._fit_spec(ridge.Ridge(alphas=alphas, per_target=True), rows)
 
 
-class Ridge(MultiOutputMixin, Updating):
+@parameters
+class Ridge(MultiOutputMixin, Updating[lw.RidgeFit]):
     """Ridge at a given `alpha`, which may be one for each target."""
 
     _takes_sparse = _flattens_y = True
     _only: ClassVar = {"positive": False}
 
-    def __init__(
-        self,
-        alpha: Any = 1.0,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        solver: str = "auto",
-        positive: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.alpha, self.fit_intercept, self.positive = alpha, fit_intercept, positive
-        self.copy_X, self.max_iter, self.tol = copy_X, max_iter, tol
-        self.solver, self.random_state = solver, random_state
+    alpha: Any = field(default=1.0, kw_only=False)
+    fit_intercept: bool = True
+    copy_X: bool = True
+    max_iter: int | None = None
+    tol: float = 1e-4
+    solver: str = "auto"
+    positive: bool = False
+    random_state: Any = None
 
-    def _solve(self, rows: Rows) -> lw.Fit:
+    def _solve(self, rows: Rows) -> lw.RidgeFit:
         self.n_iter_ = 1  # scikit-learn expects it of any estimator that takes `max_iter`.
         return _fit_at(self, self.alpha, rows)
 
 
-class RidgeCV(MultiOutputMixin, Choosing):
+@parameters
+class RidgeCV(MultiOutputMixin, Choosing[lw.RidgeFit]):
     """Ridge at the α that best predicts held-out rows. With `alphas=None` it is chosen freely.
 
     As in scikit-learn, the score is minus the mean squared leave-one-out error or, with `cv`, the
@@ -66,20 +62,13 @@ class RidgeCV(MultiOutputMixin, Choosing):
 
     _takes_sparse = _flattens_y = True
 
-    def __init__(
-        self,
-        alphas: Any = None,
-        *,
-        fit_intercept: bool = True,
-        scoring: Any = None,
-        cv: Any = None,
-        gcv_mode: str | None = None,
-        store_cv_results: bool = False,
-        alpha_per_target: bool = False,
-    ) -> None:
-        self.alphas, self.alpha_per_target = alphas, alpha_per_target
-        self.fit_intercept, self.scoring, self.cv = fit_intercept, scoring, cv
-        self.gcv_mode, self.store_cv_results = gcv_mode, store_cv_results
+    alphas: Any = field(default=None, kw_only=False)
+    fit_intercept: bool = True
+    scoring: Any = None
+    cv: Any = None
+    gcv_mode: str | None = None
+    store_cv_results: bool = False
+    alpha_per_target: bool = False
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Metadata goes to the splitter and the scorer that ask for it."""
@@ -89,13 +78,13 @@ class RidgeCV(MultiOutputMixin, Choosing):
         to_score = MethodMapping().add(caller="fit", callee="score")
         return router.add(scorer=check_scoring(self, self.scoring), method_mapping=to_score)
 
-    def _solve(self, rows: Rows) -> lw.Fit:
+    def _solve(self, rows: Rows) -> lw.RidgeFit:
         if len(rows.y) < 2:
             raise InputError("alpha cannot be chosen from 1 sample. Give more rows, or use Ridge.")
         if self.scoring is not None or self.store_cv_results:
             return self._scored_by_scikit_learn(rows, self.cv)
         if self.cv is None:
-            result: Any = fit_spec(self, self._spec(), rows)
+            result: Any = self._fit_spec(self._spec(), rows)
             # scikit-learn divides the weighted errors by the number of rows.
             mean_weight = result.solution.tally.weight / len(rows.y)
             self.best_score_ = self._best(-result.path.scores * mean_weight)
@@ -104,11 +93,11 @@ class RidgeCV(MultiOutputMixin, Choosing):
         if sparse.issparse(rows.X) and rows.X.shape[1] > MOST_FACTORED:
             return self._scored_by_scikit_learn(rows._replace(metadata={}), pairs)
         if min(len(test) for _, test in pairs) < 2:  # One row has no R².
-            result = fit_by_splits(self, self._spec(), rows, pairs)
+            result = self._fit_by_splits(self._spec(), rows, pairs)
             self.best_score_ = self._best(-result.path.scores)
             return result
         spreads = _spreads(rows, pairs)
-        result = fit_by_splits(self, self._spec(), rows, pairs, spreads)
+        result = self._fit_by_splits(self._spec(), rows, pairs, spreads)
         variation, weight = result.solution.variation, result.solution.tally.weight
         errors = result.path.scores.reshape(-1, len(variation))
         unexplained = errors * weight / np.where(variation > 0, variation, 1.0) ** 2
@@ -119,7 +108,8 @@ class RidgeCV(MultiOutputMixin, Choosing):
 
     def _spec(self) -> ridge.Ridge:
         alphas = alpha_list(self.alphas)
-        alphas *= 2 if len(alphas) == 1 else 1  # One value alone would be taken, and not scored.
+        if len(alphas) == 1:  # One value alone would be taken, and not scored.
+            alphas *= 2
         return ridge.Ridge(alphas=alphas, shared=not self.alpha_per_target)
 
     def _best(self, scores: Floats) -> Any:
@@ -129,10 +119,10 @@ class RidgeCV(MultiOutputMixin, Choosing):
             return scores.max(axis=0)
         return scores.mean(axis=1).max()
 
-    def _scored_by_scikit_learn(self, rows: Rows, cv: Any) -> lw.Fit:
+    def _scored_by_scikit_learn(self, rows: Rows, cv: Any) -> lw.RidgeFit:
         alphas = self.alphas
         if alphas is None:
-            path = fit_spec(self, self._spec(), rows).path
+            path = self._fit_spec(self._spec(), rows).path
             assert path is not None
             alphas = path.candidates
         search = linear_model.RidgeCV(
@@ -150,7 +140,7 @@ class RidgeCV(MultiOutputMixin, Choosing):
             self.cv_results_ = search.cv_results_
         return _fit_at(self, search.alpha_, rows)
 
-    def _describe(self, result: lw.Fit) -> None:
+    def _describe(self, result: lw.RidgeFit) -> None:
         if self.alpha_per_target:
             self.alpha_: Any = np.array(result.alpha)[()]
         else:
@@ -160,7 +150,7 @@ class RidgeCV(MultiOutputMixin, Choosing):
 def _spreads(rows: Rows, pairs: Pairs) -> Floats:
     """√Σ w·(y - ȳ)² over the held-out rows, shape (splits, targets)."""
     y = rows.y.reshape(len(rows.y), -1)
-    weights = np.broadcast_to(1.0 if rows.weights is None else rows.weights, len(y))
+    weights = rows.all_weights
     spreads = []
     for _, test in pairs:
         held = y[test].astype(float) - y[test[weights[test].argmax()]]  # Exactly zero if constant.
