@@ -2,10 +2,11 @@
 
 import codecs
 import gzip
+import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 lazy import chardet
 
@@ -37,13 +38,24 @@ def _encoding_of(data: bytes) -> str:
     return chardet.detect(judged, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
+def _read_lines(file: BinaryIO | gzip.GzipFile, size: int) -> bytes:
+    """About `size` bytes. Ending them on a line spares copies further on."""
+    if isinstance(file, gzip.GzipFile):
+        return file.read(size) + file.readline(size)
+    # Looking ahead for the line's end is quicker than joining it on, which copies the chunk.
+    start = file.tell()
+    file.seek(size, os.SEEK_CUR)
+    size += len(file.readline(size))
+    file.seek(start)
+    return file.read(size)
+
+
 def _utf8(path: Path, name: str, encoding: str | None, size: int) -> Iterator[tuple[bytes, float]]:
     decoder, total = None, path.stat().st_size or 1
     with path.open("rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         try:
-            while data := file.read(size):
-                data += file.readline(size)  # Ending on a line spares copies further on.
+            while data := _read_lines(file, size):
                 # Plain ASCII says nothing about the encoding, and needs none. UTF-16 has zeros.
                 if decoder is None and (encoding or not data.isascii() or b"\0" in data[:2]):
                     encoding = encoding or _encoding_of(data)

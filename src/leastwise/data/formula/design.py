@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain, groupby, product
 from math import prod
 from typing import Any, NamedTuple
@@ -286,13 +286,14 @@ def _audit(
     table: Table, computed: list[tuple[str, Any]], codes: Mapping[Factor, Array], missing: str
 ) -> dict[str, int]:
     """Count the gaps. A term with no value in a complete row is an error: dropping would bias."""
-    gaps, usable = count_gaps(table, table.named_columns(), missing), table.usable()
+    gaps = count_gaps(table, table.named_columns(), missing)
+    usable = cache(table.usable)
     finite: list[tuple[str, Any]] = [(factor.name, own >= 0) for factor, own in codes.items()]
     for name, piece in computed:
         values = piece if isinstance(piece, np.ndarray) else piece.values
         finite.append((name, np.isfinite(values).reshape(table.rows, -1).all(axis=1)))
     for name, defined in finite:
-        if (undefined := usable & ~defined).any():
+        if not defined.all() and (undefined := usable() & ~defined).any():
             raise InputError(
                 f"{name!r} is infinite or undefined in {table.place(int(undefined.argmax()))}, as "
                 "log(0), log(-1) and 1/0 are. Leave out such rows, or change the term."

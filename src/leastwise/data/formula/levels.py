@@ -1,8 +1,8 @@
 """Categories: learning their levels from all the rows, and coding them as columns."""
 
 from collections import Counter
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,19 +43,20 @@ class _Seen(NamedTuple):
         return _Seen(self.counts + other.counts, tuple(dict.fromkeys(self.orders + other.orders)))
 
 
-def _levels_seen(column: Column, table: Table) -> _Seen:
+def _levels_seen(column: Column, table: Table, usable: Callable[[], Array]) -> _Seen:
     codes, last = column.values + 1, np.full(len(column.labels) + 1, -1)
     last[codes] = np.arange(table.rows)
     # One usable row of each level settles it, without a look at every value of every column.
     if not table.usable(last[1:][last[1:] >= 0]).all():
-        codes = codes[table.usable()]
+        codes = codes[usable()]
     counts = np.bincount(codes, minlength=len(last))[1:]
     present = {column.labels[n]: int(counts[n]) for n in np.flatnonzero(counts).tolist()}
     return _Seen(Counter(present), column.orders)
 
 
 def _read_levels(table: Table, factors: Sequence[Factor], states: States) -> list[_Seen]:
-    return [_levels_seen(categories(factor.node, table, states), table) for factor in factors]
+    usable = cache(table.usable)
+    return [_levels_seen(categories(f.node, table, states), table, usable) for f in factors]
 
 
 def _merge_levels(
