@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 
@@ -10,6 +10,11 @@ from leastwise.covariance.sandwich import robust_to_residuals
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
 from leastwise.fitting.options import (
+    Collinear,
+    CovType,
+    Data,
+    Missing,
+    PerRow,
     covariance_kind,
 )
 from leastwise.kernels.arrays import Floats
@@ -69,19 +74,19 @@ class LeastSquares(Spec[Fit]):
 
 @estimator
 def ols(
-    X: Any,
-    y: Any = None,
+    X: Data,
+    y: Data | None = None,
     *,
-    data: Any = None,
-    sigma: Any = None,
-    weights: Any = None,
-    counts: Any = None,
-    cov_type: str | None = None,
-    cluster: Any = None,
+    data: Data | None = None,
+    sigma: PerRow = None,
+    weights: PerRow = None,
+    counts: PerRow = None,
+    cov_type: CovType = None,
+    cluster: PerRow = None,
     lags: int | None = None,
     intercept: bool = True,
-    missing: str | None = None,
-    collinear: str = "min_norm",
+    missing: Missing = None,
+    collinear: Collinear = "min_norm",
 ) -> Fit:
     """Least squares: the maximum-likelihood fit under Gaussian noise.
 
