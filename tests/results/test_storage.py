@@ -16,8 +16,9 @@ import pytest
 
 import leastwise as lw
 from leastwise.results.solution import Spec
-from leastwise.results.storage.estimators import ESTIMATORS
 from leastwise.results.storage.files import checksum
+from leastwise.results.storage.model import imported_specs
+from leastwise.support import registry
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
 
@@ -211,7 +212,8 @@ def test_the_format_covers_every_estimator():
     def leaves(cls):
         return {leaf for child in cls.__subclasses__() for leaf in leaves(child)} or {cls}
 
-    assert leaves(Spec) == {e.spec for e in ESTIMATORS.values()}
+    registry.load_all()
+    assert leaves(Spec) == set(imported_specs().values())
     assert leaves(Spec) == {type(fitted(case).spec) for case in CASES}
 
 

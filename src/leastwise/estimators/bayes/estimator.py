@@ -12,7 +12,7 @@ from typing import Any, Unpack, cast
 import numpy as np
 
 from leastwise.estimators.bayes.evidence import Evidence, Scales
-from leastwise.estimators.bayes.posterior import Posterior, posterior_of
+from leastwise.estimators.bayes.posterior import Posterior, SavedPrior, posterior_of
 from leastwise.estimators.bayes.prior import Anchor, Gaussian, Prior
 from leastwise.estimators.ridge import ridge_filters
 from leastwise.fitting.calls import estimator, fit_with
@@ -30,6 +30,7 @@ from leastwise.linalg.uncertainty import LowRankUncertainty
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Schema, Source
+from leastwise.rows.fields import require
 from leastwise.rows.householder import merge_moments
 from leastwise.rows.moments import Moments, Tally, column_norms
 from leastwise.rows.survey import FRACTION, HIGH, LOW, MEAN, ORIGIN, blank_survey
@@ -81,7 +82,7 @@ class Bayes(Spec[BayesFit]):
     """A Gaussian prior and Gaussian noise. A scale that is not given maximises the evidence."""
 
     known_noise: bool = False
-    prior: Prior = Prior()  # noqa: RUF009  It is immutable.
+    prior: SavedPrior = Prior()  # noqa: RUF009  It is immutable.
     repeats: bool = False  # Whether `weights` count rows, and may be fractions of one.
     kind, result, title = "bayes", BayesFit, "Bayesian regression"
     inference, headline = "credible", ("log_evidence",)
@@ -95,6 +96,11 @@ class Bayes(Spec[BayesFit]):
     def update(self, earlier: Solution, source: Source) -> Solution:
         gaussian = self.prior.over(source.schema)
         return self._posterior(extended(earlier.moments, source), gaussian)
+
+    def check(self, solution: Solution, schema: Schema) -> None:
+        require(solution.uncertainty is not None and len(schema.targets) == 1, "is no posterior")
+        gaussian = self.prior.over(schema)
+        require(len(gaussian.informed) == len(gaussian.mean), "does not match its prior")
 
     def _scales(self, evidence: Evidence, gaussian: Gaussian) -> Scales:
         noise, prior = 1.0 if self.known_noise else None, None if gaussian.root is None else 1.0

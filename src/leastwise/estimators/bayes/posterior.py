@@ -1,6 +1,7 @@
 """The posterior of one fit as the prior of the next."""
 
 from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from leastwise.estimators.bayes.prior import Anchor, Gaussian, Prior, places_of
 from leastwise.kernels.arrays import Floats
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Schema
+from leastwise.rows.fields import BlasFloats, SavedAs, require
 from leastwise.support.errors import InputError
 
 
@@ -69,3 +71,39 @@ def posterior_of(solution: Solution, encoder: Encoder) -> Posterior:
     mean = dict(zip(names, solution.coef[0, first:].tolist(), strict=True))
     factored = Gaussian(np.arange(len(root)), solution.coef[0, 1:], root, anchor)
     return Posterior(mean, errors.covariance(whitened, norms)[0, first:, first:], factored, encoder)
+
+
+type _Values = float | BlasFloats
+type _ByName = _Values | dict[str, _Values]
+
+
+class _Saved(NamedTuple):
+    """A prior in a saved model. Only a posterior has `factored`."""
+
+    mean: _ByName
+    sd: _ByName | None
+    cov: _Values | dict[str, _ByName] | None
+    factored: Gaussian | None
+
+
+def _pack(prior: Prior) -> _Saved:
+    return _Saved(prior.mean, prior.sd, prior.cov, getattr(prior, "factored", None))
+
+
+def _unpack(saved: Any) -> Prior:
+    mean, sd, cov, factored = saved
+    if factored is None:
+        return Prior(mean, sd=sd, cov=cov)
+    informed, _, root, anchor = factored
+    slopes, terms = len(informed), len(informed) + (anchor is not None)
+    require(
+        all(0 <= place < slopes for place in informed)
+        and np.shape(root) == (slopes, slopes)
+        and (anchor is None or anchor.point.shape == (3, 1 + slopes))
+        and (isinstance(mean, dict) and len(mean) == terms and np.shape(cov) == (terms, terms)),
+        "has a factor that does not match its mean and covariance",
+    )
+    return Posterior(mean, cov, factored)
+
+
+type SavedPrior = Annotated[Prior, SavedAs(_Saved, _pack, _unpack)]

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Schema
+from leastwise.rows.fields import BlasFloats, Integers, Positive, finite, shape
 from leastwise.support.errors import InputError, counted, suggestion
 from leastwise.support.names import find_name
 
@@ -21,17 +22,17 @@ class Anchor(NamedTuple):
     """A belief about the plane's height, independent of its slopes: that it passes within `sd` of
     a point. The point (x, y) is the sum of the rows of `point`, so large offsets lose nothing."""
 
-    point: Floats
-    sd: float
+    point: Annotated[Floats, finite]
+    sd: Positive
 
 
 class Gaussian(NamedTuple):
     """slopes[informed] = mean + root @ N(0, I); the others are flat. `root` is a vector if it is
     diagonal, and None if it is βI for a β that the evidence is to choose."""
 
-    informed: Array
-    mean: Floats
-    root: Floats | None
+    informed: Annotated[Integers, shape("informed")]
+    mean: Annotated[Floats, shape("informed"), finite]
+    root: Annotated[BlasFloats, finite] | None
     anchor: Anchor | None = None
 
 

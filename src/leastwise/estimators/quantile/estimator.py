@@ -9,7 +9,7 @@ that rounding had no say, and `recovery` goes on in double-double where it may h
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -38,6 +38,7 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Block, Schema, Source
+from leastwise.rows.fields import Magnitude, must, one_of, require
 from leastwise.rows.residuals import Plane
 from leastwise.rows.survey import HIGH, LOW
 from leastwise.support.errors import InputError, Note, require_choice
@@ -53,7 +54,7 @@ class QuantileFit(Fit):
     q: float
     unique: bool  # False if other coefficients may have the same loss.
     loss: float
-    null_loss: float  # That of the best constant.
+    null_loss: Magnitude  # That of the best constant.
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,9 @@ class Quantile(Spec[QuantileFit]):
     """`absolute` reports the fit as least absolute deviations. `weighted` says that the rows have
     `weights`, and not only `counts`."""
 
-    q: float = 0.5
+    q: Annotated[float, must(lambda q: 0 < q < 1, "is not between 0 and 1")] = 0.5
     absolute: bool = True
-    collinear: str = "min_norm"
+    collinear: Annotated[str, one_of(COLLINEAR_CHOICES)] = "min_norm"
     clustered: bool = False
     weighted: bool = False
     kind, result, headline = "quantile", QuantileFit, ("loss",)
@@ -82,6 +83,9 @@ class Quantile(Spec[QuantileFit]):
             "A quantile fit cannot be updated: its optimum depends on every row, and it keeps none. "
             "Fit all the rows at once."
         )
+
+    def check(self, solution: Solution, schema: Schema) -> None:
+        require(solution.scale is not None, "has no scale")
 
     def unexplained(self, solution: Solution) -> Floats:
         """Koenker and Machado's ratio of losses."""

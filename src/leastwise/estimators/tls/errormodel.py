@@ -7,7 +7,7 @@ own, at the adjusted points x̂ and with weights w/v, where v is the variance of
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Block, Schema
+from leastwise.rows.fields import must
 from leastwise.rows.moments import Moments, column_norms
 from leastwise.rows.residuals import Plane
 from leastwise.support.errors import InputError, Note, counted, listing, suggestion
@@ -47,6 +48,10 @@ NOT_UNIQUE = (
 # Standard errors are too small by about the share of x̂'s variance that is noise. From here on, a
 # 95% interval covers less than 92%.
 _NOISY_SHARE = 0.1
+
+# Each is a number, or the name of a per-row option.
+type _Sigma = Annotated[float, must(lambda size: 0 <= size < 1e150, "is out of range")] | str
+type _Rho = Annotated[float, must(lambda rho: abs(rho) < 1, "is no correlation")] | str
 
 
 class Optimum(NamedTuple):
@@ -68,10 +73,10 @@ class ErrorModel(Spec[Fit]):
     one for each of `terms`. Without `known_noise` their common factor is estimated."""
 
     known_noise: bool = False
-    sigma_x: Size | tuple[Size, ...] = 1.0
+    sigma_x: _Sigma | tuple[_Sigma, ...] = 1.0
     terms: tuple[str, ...] | None = None
-    sigma_y: Size = 1.0
-    rho: Size = 0.0
+    sigma_y: _Sigma = 1.0
+    rho: _Rho = 0.0
     assumed: bool = False  # Whether the sizes are equal only because none were given.
     result = Fit
     no_prediction_interval = (
@@ -112,6 +117,9 @@ class ErrorModel(Spec[Fit]):
         if not any(sizes):
             raise InputError("sigma_x and sigma_y are all zero. Give some column a positive error.")
         return sizes
+
+    def check(self, solution: Solution, schema: Schema) -> None:
+        self.sizes(schema)
 
     def _predictor_sizes(self, schema: Schema) -> list[Size]:
         count = len(schema.predictors)

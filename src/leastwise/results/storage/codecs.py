@@ -1,238 +1,240 @@
-"""The kinds of value in a saved model, each with how it is written and how it is checked when read."""
+"""From an annotation to its codec. msgspec checks the JSON against a mirror of the annotation, and
+the codec then builds the value and runs the checks of `rows.fields`."""
 
-import base64
+import inspect
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from types import NoneType
+from typing import Annotated, Any, Literal, NamedTuple, TypeAliasType, Union, get_args, get_origin
 
+import msgspec
 import numpy as np
 
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.rows.fields import (
+    BlasFloats,
+    Check,
+    Integers,
+    Invalid,
+    SavedAs,
+    Sizes,
+    Unsaved,
+    require,
+)
 from leastwise.support.errors import listing
 
-# The length of each named axis. One that the model does not fix is set by the first array to use it.
-type Sizes = dict[str, int]
-
-_NOT_FINITE = ("NaN", "Infinity", "-Infinity")
-_TYPES = {"float64": "<f8", "int64": "<i8"}
+_LITTLE_ENDIAN = {"float64": "<f8", "int64": "<i8"}
 
 
 class Codec(NamedTuple):
-    """From a value to JSON, and back."""
+    """How the values of one annotation are saved."""
 
-    write: Callable[[Any], Any]
-    read: Callable[[Any, Sizes], Any]
-
-
-class Invalid(Exception):
-    """A value that the format does not allow. `place` gathers the fields around it."""
-
-    def __init__(self, problem: str) -> None:
-        super().__init__(problem)
-        self.place: list[str] = []
-
-    @property
-    def cause(self) -> str:
-        """The problem, led by where it is."""
-        return f"{'.'.join(self.place) or 'the model'} {self}"
+    mirror: Any  # What stands for them in a file, as a type that msgspec knows.
+    classes: tuple[type, ...]  # Of the values and of their mirrors, by which a union tells its own.
+    write: Callable[[Any], Any]  # From a value to its mirror.
+    read: Callable[[Any, Sizes], Any] = lambda stored, _: stored
 
 
-def require(condition: Any, problem: str) -> None:
-    """Refuse the value being read, unless the condition holds."""
-    if not condition:
-        raise Invalid(problem)
+def dump(value: Any, hint: Any) -> Any:
+    """A value as JSON."""
+    return msgspec.to_builtins(codec_of(hint).write(value))
 
 
-def read_field(stored: Mapping[str, Any], name: str, codec: Codec, sizes: Sizes) -> Any:
-    """One field of an object. A refusal says which."""
+def restore(stored: Any, hint: Any, sizes: Sizes, *place: str) -> Any:
+    """The value that some JSON stands for. A refusal names the field, starting from `place`."""
+    codec = codec_of(hint)
     try:
-        require(name in stored, "is missing")
-        return codec.read(stored[name], sizes)
+        return codec.read(msgspec.convert(stored, codec.mirror), sizes)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).removesuffix("`").partition(" - at `$")
+        raise Invalid(f"is not valid ({problem})", *place, *path.split(".")[1:]) from None
     except Invalid as error:
-        error.place.insert(0, name)
+        error.place[:0] = place
         raise
 
 
-def where(codec: Codec, test: Callable[[Any], Any], problem: str) -> Codec:
-    """The values of `codec` that pass a test."""
+@lru_cache(maxsize=1024)
+def codec_of(hint: Any) -> Codec:
+    """The codec of an annotation. A codec stands for itself."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if isinstance(hint, Codec):
+        return hint
+    if hint in _BASIC:
+        return _BASIC[hint]
+    if isinstance(hint, TypeAliasType):
+        return codec_of(hint.__value__)
+    if origin is Annotated:
+        return converted(*arguments) if isinstance(arguments[1], SavedAs) else checked(*arguments)
+    if origin is Union:
+        return either(*arguments)
+    if origin is Literal:
+        return _BASIC[type(arguments[0])]._replace(mirror=hint)
+    if origin in (list, Sequence):
+        return _sequence(list, codec_of(arguments[0]))
+    if origin is tuple and arguments[-1] is ...:
+        return _sequence(tuple, codec_of(arguments[0]))
+    if origin in (dict, Mapping):
+        return _named(codec_of(arguments[1]))
+    if hasattr(hint, "__match_args__"):  # A dataclass or a named tuple.
+        return record(hint)
+    raise NotImplementedError(f"The format has no form for {hint}.")
+
+
+def checked(hint: Any, *checks: Check) -> Codec:
+    """The values of `hint` that pass some checks."""
+    inner = codec_of(hint)
 
     def read(stored: Any, sizes: Sizes) -> Any:
-        value = codec.read(stored, sizes)
-        require(test(value), problem)
+        value = inner.read(stored, sizes)
+        for check in checks:
+            check(value, sizes)
         return value
 
-    return Codec(codec.write, read)
+    return inner._replace(read=read)
 
 
-def _write_number(value: Any) -> Any:
-    if isinstance(value, int | np.integer):
-        return int(value)
-    return float(value) if math.isfinite(value) else _NOT_FINITE[(value > 0) + 2 * (value < 0)]
-
-
-def _read_number(stored: Any, sizes: Sizes) -> Any:
-    if stored in _NOT_FINITE:
-        return float(stored)
-    require(type(stored) is float or (type(stored) is int and abs(stored) < 2**64), "is no number")
-    return stored
-
-
-ANYTHING = Codec(lambda value: value, lambda stored, _: stored)
-TEXT = where(ANYTHING._replace(write=str), lambda value: type(value) is str, "is not text")
-FLAG = where(ANYTHING._replace(write=bool), lambda v: type(v) is bool, "is not true or false")
-INTEGER = where(ANYTHING._replace(write=int), lambda v: type(v) is int, "is no whole number")
-COUNT = where(INTEGER, lambda value: 0 <= value < 2**64, "is out of range")
-NUMBER = Codec(_write_number, _read_number)
-REAL = Codec(_write_number, lambda stored, sizes: float(_read_number(stored, sizes)))
-FINITE = where(REAL, math.isfinite, "is not finite")
-MAGNITUDE = where(REAL, lambda value: not value < 0, "is negative")
-POSITIVE = where(FINITE, lambda value: value > 0, "is not positive")
-
-
-def choice(*choices: str) -> Codec:
-    """One of a few words."""
-    return where(TEXT, lambda value: value in choices, f"is not one of {listing(choices)}")
-
-
-def optional(codec: Codec) -> Codec:
-    """A value, or null."""
+def converted(cls: type, saved_as: SavedAs) -> Codec:
+    """The values of a class, saved as those of another."""
+    inner = codec_of(saved_as.stored)
     return Codec(
-        lambda value: None if value is None else codec.write(value),
-        lambda stored, sizes: None if stored is None else codec.read(stored, sizes),
+        inner.mirror,
+        (cls, *inner.classes),
+        lambda value: inner.write(saved_as.pack(value)),
+        lambda stored, sizes: saved_as.unpack(inner.read(stored, sizes)),
     )
 
 
-def either(kind: type, stored_kind: type, codec: Codec, otherwise: Codec) -> Codec:
-    """`codec` for a value of `kind`, which it writes as a `stored_kind`."""
+def either(*hints: Any) -> Codec:
+    """The codec of a union."""
+    codecs = [codec_of(hint) for hint in hints]
+    by_class = {cls: codec for codec in codecs for cls in codec.classes}
+
+    def own(value: Any) -> Codec:
+        for cls in type(value).__mro__:
+            if cls in by_class:
+                return by_class[cls]
+        raise NotImplementedError(f"The format has no form for {type(value).__name__} here.")
+
     return Codec(
-        lambda value: (codec if isinstance(value, kind) else otherwise).write(value),
-        lambda stored, sizes: (codec if type(stored) is stored_kind else otherwise).read(
-            stored, sizes
-        ),
+        Union[*(codec.mirror for codec in codecs)],
+        tuple(by_class),
+        lambda value: own(value).write(value),
+        lambda stored, sizes: own(stored).read(stored, sizes),
     )
 
 
-def sequence(codec: Codec, build: Callable[[Any], Any] = tuple) -> Codec:
-    """A list of values."""
+def _sequence(build: type, item: Codec) -> Codec:
+    return Codec(
+        list[item.mirror],  # type: ignore[name-defined]
+        (list, tuple),
+        lambda values: [item.write(value) for value in values],
+        lambda stored, sizes: build(item.read(value, sizes) for value in stored),
+    )
 
-    def read(stored: Any, sizes: Sizes) -> Any:
-        require(type(stored) is list, "is not a list")
-        return build(codec.read(item, sizes) for item in stored)
 
-    return Codec(lambda values: [codec.write(value) for value in values], read)
-
-
-def named(codec: Codec) -> Codec:
+def _named(item: Codec) -> Codec:
     """Values by name, as [name, value] pairs: their order matters, and JSON objects have none."""
+    return Codec(
+        list[tuple[str, item.mirror]],  # type: ignore[name-defined]
+        (list, dict),
+        lambda values: [(name, item.write(value)) for name, value in values.items()],
+        lambda stored, sizes: {name: item.read(value, sizes) for name, value in stored},
+    )
 
-    def read(stored: Any, sizes: Sizes) -> tuple[str, Any]:
-        require(type(stored) is list and len(stored) == 2, "is not a list of pairs")
-        return TEXT.read(stored[0], sizes), codec.read(stored[1], sizes)
 
-    pairs = sequence(Codec(lambda pair: [pair[0], codec.write(pair[1])], read), dict)
-    return Codec(lambda values: pairs.write(values.items()), pairs.read)
+def fields(hints: Mapping[str, Any], kind: str | None = None) -> Codec:
+    """A dict with exactly these keys. In a union, it is told from the others by a field `kind`."""
+    codecs = {name: codec_of(hint) for name, hint in hints.items()}
+    mirror = msgspec.defstruct(
+        "Mirror",
+        [(name, codec.mirror) for name, codec in codecs.items()],
+        tag=kind,
+        tag_field="kind" if kind else None,
+        forbid_unknown_fields=True,
+    )
 
-
-def fields(**codecs: Codec) -> Codec:
-    """An object with exactly these fields, from and to a dict."""
-
-    def write(values: Mapping[str, Any]) -> dict[str, Any]:
+    def write(values: Mapping[str, Any]) -> msgspec.Struct:
         if unknown := values.keys() - codecs.keys():
             raise NotImplementedError(f"The format has no field for {listing(sorted(unknown))}.")
-        return {name: codec.write(values[name]) for name, codec in codecs.items()}
+        return mirror(*[codec.write(values[name]) for name, codec in codecs.items()])
 
-    def read(stored: Any, sizes: Sizes) -> dict[str, Any]:
-        require(type(stored) is dict, "is not an object")
-        unknown = sorted(stored.keys() - codecs.keys())
-        require(not unknown, f"has no place for {listing(unknown)}")
-        return {name: read_field(stored, name, codec, sizes) for name, codec in codecs.items()}
+    def read(stored: msgspec.Struct, sizes: Sizes) -> dict[str, Any]:
+        values = {}
+        for name, codec in codecs.items():
+            try:
+                values[name] = codec.read(getattr(stored, name), sizes)
+            except Invalid as error:
+                error.place.insert(0, name)
+                raise
+        return values
 
-    return Codec(write, read)
+    return Codec(mirror, (dict, mirror), write, read)
 
 
-def record(build: Callable[..., Any], /, **codecs: Codec) -> Codec:
-    """An object whose fields are a value's attributes, and the arguments that `build` it again."""
-    plain = fields(**codecs)
+def record(cls: type, kind: str | None = None, /, **replaced: Any) -> Codec:
+    """A dataclass or a named tuple, field by field. Some fields' annotations may be `replaced`."""
+    declared = typing.get_type_hints(cls, include_extras=True) | replaced
+    names = [n for n in inspect.signature(cls).parameters if get_origin(declared[n]) is not Unsaved]
+    plain = fields({name: declared[name] for name in names}, kind)
     return Codec(
-        lambda value: plain.write({name: getattr(value, name) for name in codecs}),
-        lambda stored, sizes: build(**plain.read(stored, sizes)),
+        plain.mirror,
+        (cls, plain.mirror),
+        lambda value: plain.write({name: getattr(value, name) for name in names}),
+        lambda stored, sizes: cls(**plain.read(stored, sizes)),
     )
 
 
-def variant(**kinds: tuple[type, Codec]) -> Codec:
-    """One of several objects, told apart by a field `kind`."""
-
-    def write(value: Any) -> dict[str, Any]:
-        for kind, (cls, codec) in kinds.items():
-            if type(value) is cls:
-                return {"kind": kind, **codec.write(value)}
-        raise NotImplementedError(f"The format has no kind for {type(value).__name__}.")
-
-    def read(stored: Any, sizes: Sizes) -> Any:
-        require(type(stored) is dict, "is not an object")
-        _, codec = kinds[read_field(stored, "kind", choice(*kinds), sizes)]
-        return codec.read({name: v for name, v in stored.items() if name != "kind"}, sizes)
-
-    return Codec(write, read)
+class _Array(msgspec.Struct, forbid_unknown_fields=True):
+    type: Literal["float64", "int64"]
+    shape: tuple[Annotated[int, msgspec.Meta(ge=0)], ...]
+    order: Literal["C", "F"]
+    data: bytes
 
 
-_ARRAY = fields(type=choice(*_TYPES), shape=sequence(COUNT), order=choice("C", "F"), data=TEXT)
-
-
-def _length(axis: str | int | None, found: int, sizes: Sizes) -> int:
-    if not isinstance(axis, str):
-        return found if axis is None else axis
-    extra, _, name = axis.rpartition("+")
-    return int(extra or 0) + sizes.setdefault(name, found - int(extra or 0))
-
-
-def array(
-    *axes: str | int | None, types: tuple[str, ...] = ("float64",), keep_order: bool = False
-) -> Codec:
-    """An array whose axes are lengths, names of `Sizes` such as "1+predictors", or None for any.
-
-    Kernels need C order. BLAS rounds differently in each order, so its arrays `keep_order`.
-    """
-
-    def write(value: Any) -> Any:
+def _array(*types: Literal["float64", "int64"], keep_order: bool = False) -> Codec:
+    def write(value: Any) -> _Array:
         value = np.asarray(value)
         kind = "int64" if value.dtype.kind in "iu" and "int64" in types else types[0]
-        order: Any = "F" if keep_order and np.isfortran(value) else "C"
-        data = base64.b64encode(value.astype(_TYPES[kind], copy=False).tobytes(order)).decode()
-        return _ARRAY.write({"type": kind, "shape": value.shape, "order": order, "data": data})
+        order: Literal["C", "F"] = "F" if keep_order and np.isfortran(value) else "C"
+        data = value.astype(_LITTLE_ENDIAN[kind], copy=False).tobytes(order)
+        return _Array(kind, value.shape, order, data)
 
-    def read(stored: Any, sizes: Sizes) -> Any:
-        kind, shape, order, text = _ARRAY.read(stored, sizes).values()
+    def read(stored: _Array, _: Sizes) -> Array:
+        kind, shape, order, data = msgspec.structs.astuple(stored)
         require(kind in types, f"must hold {types[0]}")
-        require(len(shape) == len(axes), f"has {len(shape)} axes, and needs {len(axes)}")
-        wanted = tuple(_length(*pair, sizes) for pair in zip(axes, shape, strict=True))
-        require(shape == wanted, f"has shape {shape}, and needs {wanted}")
-        data = base64.b64decode(text, validate=True)
         require(len(data) == 8 * math.prod(shape), "has more or less data than its shape says")
-        values = np.frombuffer(data, _TYPES[kind]).reshape(shape, order=order)
+        values = np.frombuffer(data, _LITTLE_ENDIAN[kind]).reshape(shape, order=order)
         return values.astype(kind, order=order if keep_order else "C")
 
-    return Codec(write, read)
+    return Codec(_Array, (np.ndarray, _Array), write, read)
 
 
-def finite(codec: Codec) -> Codec:
-    """Arrays with no NaN or infinity."""
-    return where(codec, lambda values: np.isfinite(values).all(), "is not finite")
+def _write_real(value: Any) -> int | float | str:
+    if isinstance(value, int | np.integer):
+        return int(value)
+    if math.isinf(value):
+        return "Infinity" if value > 0 else "-Infinity"
+    return "NaN" if math.isnan(value) else float(value)
 
 
-def within(codec: Codec, axis: str) -> Codec:
-    """Whole numbers from zero up to, but not including, the length of an axis."""
-
-    def read(stored: Any, sizes: Sizes) -> Any:
-        value, end = codec.read(stored, sizes), _length(axis, 0, sizes)
-        require(all(0 <= place < end for place in np.ravel(value)), f"is not from 0 to {end - 1}")
-        return value
-
-    return Codec(codec.write, read)
+def _read_real(stored: float | str, _: Sizes) -> float:
+    require(isinstance(stored, float) or stored in ("NaN", "Infinity", "-Infinity"), "is no number")
+    return float(stored)
 
 
-def by_target(single: Codec, several: Codec) -> Codec:
-    """A value that has a target axis only if y had one."""
-    return Codec(
-        either(np.ndarray, dict, several, single).write,
-        lambda stored, sizes: (single if sizes["single"] else several).read(stored, sizes),
-    )
+_BASIC: dict[Any, Codec] = {
+    **dict.fromkeys((None, NoneType), Codec(None, (NoneType,), lambda _: None)),
+    bool: Codec(bool, (bool, np.bool), bool),
+    int: Codec(int, (int, np.integer), int),
+    str: Codec(str, (str,), str),
+    # In a union it takes what no other member does, such as a whole number or the word "NaN".
+    float: Codec(float | str, (object,), _write_real, _read_real),
+    Floats: _array("float64"),
+    BlasFloats: _array("float64", keep_order=True),
+    Integers: _array("int64"),
+    Array: _array("float64", "int64"),
+    object: Codec(Any, (object,), lambda value: value),  # JSON that its owner checks.
+}
+_BASIC[Any] = either(int, float, Array)

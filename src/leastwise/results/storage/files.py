@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from leastwise import __version__
-from leastwise.results.fit import Fit
-from leastwise.results.storage.codecs import Invalid
+from leastwise.results.statistics import Statistics
 from leastwise.results.storage.migration import from_version_1
 from leastwise.results.storage.model import read_model, write_model
+from leastwise.rows.fields import Invalid
 from leastwise.support.errors import InputError
 from leastwise.support.output import replacing
 
@@ -34,7 +34,7 @@ def _require_path(path: Any) -> None:
         raise InputError(f"A model needs the path of a file, and got {type(path).__name__}.")
 
 
-def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+def save(fit: Statistics, path: str | os.PathLike[str]) -> None:
     """Write a fit, with one line for each top-level field."""
     _require_path(path)
     document = {"format": FORMAT, "version": VERSION, "release": __version__, **write_model(fit)}
@@ -42,7 +42,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         read_model(document)  # Better refused now than when the fit itself is gone.
     except Invalid as error:
         raise InputError(
-            f"The fit cannot be saved to {os.fspath(path)}: {error.cause}. If its numbers "
+            f"The fit cannot be saved to {os.fspath(path)}: {error}. If its numbers "
             "overflowed, rescale the data and fit again."
         ) from None
     document["checksum"] = checksum(document)
@@ -51,7 +51,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         temporary.write_bytes(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
+def load(path: str | os.PathLike[str]) -> Statistics:
     """Read a model that `Fit.save` wrote. It predicts bit for bit as the saved fit did.
 
     No code from the file is run. A file that is damaged, or from a newer format, raises InputError.
@@ -82,7 +82,7 @@ def _document_in(path: Path) -> Any:
         raise InputError(f"is damaged or truncated: it is not valid JSON. {_RESTORE}") from None
 
 
-def _fit_in(document: dict[str, Any]) -> Fit:
+def _fit_in(document: dict[str, Any]) -> Statistics:
     if document.get("format") != FORMAT:
         raise InputError(_NOT_A_MODEL)
     version = document.get("version")
@@ -97,8 +97,6 @@ def _fit_in(document: dict[str, Any]) -> Fit:
         if document.get("checksum") != checksum(document):
             raise Invalid("does not match its checksum")
         return read_model(from_version_1(document) if version == 1 else document)
-    except Invalid as error:
-        cause = error.cause
-    except _NONSENSE as error:
+    except (Invalid, *_NONSENSE) as error:
         cause = str(error).removesuffix(".")
     raise InputError(f"is damaged or was edited: {cause}. {_RESTORE}")

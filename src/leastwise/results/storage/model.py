@@ -1,47 +1,61 @@
 """A whole fit as JSON values, and back."""
 
+from functools import cache
 from typing import Any
 
-from leastwise.data.rowoptions import is_extra
-from leastwise.data.table import MISSING_CHOICES
-from leastwise.results.fit import Fit
-from leastwise.results.storage import codecs as c
+from leastwise.results.solution import Spec
+from leastwise.results.statistics import Statistics
+from leastwise.results.storage.codecs import Codec, dump, record, restore
 from leastwise.results.storage.encoders import ENCODER
-from leastwise.results.storage.estimators import ESTIMATORS, SPEC
+from leastwise.results.storage.solutions import read_solution, write_solution
 from leastwise.results.summary import plain
 from leastwise.results.usage import Usage
-
-_NAMES = c.where(c.sequence(c.TEXT, list), len, "is empty")
-_ROW_OPTIONS = ("sigma", "weights", "counts", "cluster", "folds")
-_USAGE = c.record(
-    Usage,
-    missing=c.choice(*MISSING_CHOICES),
-    options=c.where(
-        c.named(c.optional(c.either(str, str, c.TEXT, c.FINITE))),
-        lambda options: all(name in _ROW_OPTIONS or is_extra(name) for name in options),
-        "has an option that is not known",
-    ),
-)
+from leastwise.rows.fields import Invalid, require
+from leastwise.support import registry
+from leastwise.support.errors import listing
 
 
-def write_model(fit: Fit) -> dict[str, Any]:
+def imported_specs(parent: type[Spec] = Spec) -> dict[str, type[Spec]]:
+    """The specs that exist so far, by their kind."""
+    specs = {parent.kind: parent} if "kind" in vars(parent) else {}
+    for child in parent.__subclasses__():
+        specs |= imported_specs(child)
+    return specs
+
+
+def _spec_class(stored: Any) -> type[Spec]:
+    kind = str(stored.get("kind")) if isinstance(stored, dict) else ""
+    if kind in registry.ESTIMATORS:  # Usually it is the call's name, and one import is enough.
+        registry.ESTIMATORS[kind].load()
+    if kind not in imported_specs():
+        registry.load_all()
+    specs = imported_specs()
+    if kind not in specs:
+        raise Invalid(f"is not one of {listing(specs)}", "estimator", "kind")
+    return specs[kind]
+
+
+@cache
+def _options(spec: type[Spec]) -> Codec:
+    return record(spec, spec.kind)
+
+
+def write_model(fit: Statistics) -> dict[str, Any]:
     """The fields that describe a fit."""
-    spec = SPEC.write(fit.spec)
-    estimator = ESTIMATORS[spec["kind"]]
     return {
         "names": fit.names,
         "coef": plain(fit.coef),
-        "estimator": spec,
-        "encoder": ENCODER.write(fit.encoder),
-        "usage": _USAGE.write(fit.usage),
-        "solution": estimator.solution.write(estimator.pack(fit.solution)),
+        "estimator": dump(fit.spec, _options(type(fit.spec))),
+        "encoder": dump(fit.encoder, ENCODER),
+        "usage": dump(fit.usage, Usage),
+        "solution": write_solution(fit.solution, fit.spec, fit.encoder.schema),
     }
 
 
-def read_model(stored: dict[str, Any]) -> Fit:
+def read_model(stored: dict[str, Any]) -> Statistics:
     """The fit that the fields describe. The encoder sets the sizes that all else must have."""
-    names = c.read_field(stored, "names", _NAMES, {})
-    encoder = c.read_field(stored, "encoder", ENCODER, {"names": len(names)})
+    names = restore(stored.get("names"), list[str], {}, "names")
+    encoder = restore(stored.get("encoder"), ENCODER, {"names": len(names)}, "encoder")
     schema = encoder.schema
     sizes = {
         "predictors": len(schema.predictors),
@@ -49,14 +63,13 @@ def read_model(stored: dict[str, Any]) -> Fit:
         "columns": len(schema.base),
         "single": int(schema.single),
     }
-    spec = c.read_field(stored, "estimator", SPEC, sizes)
-    estimator = ESTIMATORS[stored["estimator"]["kind"]]
-    solution = estimator.unpack(
-        c.read_field(stored, "solution", estimator.solution, sizes), spec, schema
-    )
-    fit = spec.result(encoder, spec, solution, c.read_field(stored, "usage", _USAGE, sizes))
-    c.require(
-        names == fit.names and stored.get("coef") == plain(fit.coef),
+    options = stored.get("estimator")
+    spec = restore(options, _options(_spec_class(options)), sizes, "estimator")
+    solution = read_solution(stored.get("solution"), spec, schema, sizes)
+    spec.check(solution, schema)
+    fit = spec.result(encoder, spec, solution, restore(stored.get("usage"), Usage, sizes, "usage"))
+    require(
+        names and names == fit.names and stored.get("coef") == plain(fit.coef),
         "has `names` or `coef` that differ from the rest",
     )
     return fit

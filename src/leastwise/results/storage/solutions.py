@@ -1,36 +1,35 @@
-"""The part of a solution that all estimators share. Kernels trust every shape that is checked here."""
+"""A solution as it is saved. Kernels trust every shape that is checked on the way in."""
 
 import math
+from functools import cache, partial
+from typing import Annotated, Any, get_type_hints
 
 import numpy as np
 
 from leastwise.linalg.conditioning import Inverse
-from leastwise.linalg.rank import Dependence
-from leastwise.linalg.span import FREE_PROBES, LENGTH_PROBES, Span
 from leastwise.linalg.uncertainty import LowRankUncertainty, Uncertainty
-from leastwise.results.solution import Note, Solution
-from leastwise.results.statistics import called
-from leastwise.results.storage import codecs as c
+from leastwise.results.solution import Solution, Spec
+from leastwise.results.statistics import Statistics, called
+from leastwise.results.storage.codecs import Codec, checked, dump, either, fields, record, restore
+from leastwise.rows.block import Schema
+from leastwise.rows.fields import (
+    BlasFloats,
+    Count,
+    PerPredictor,
+    PerTarget,
+    Sizes,
+    Unsaved,
+    must,
+    require,
+    shape,
+)
 from leastwise.rows.moments import Moments, Tally
-from leastwise.rows.residuals import Plane
 from leastwise.rows.survey import HIGH, LOW
 
-_SURVEY_ROWS = 8
+# Past this many predictors an SVD would be most of the time of a save, so what can wait does.
+_QUICK_SVD = 200
+_DEFERRED = "deferred"
 _ROUNDING_SLACK = 2.0
-
-
-def _places(length: str | None, axis: str) -> c.Codec:
-    return c.within(c.array(length, types=("int64",)), axis)
-
-
-def _inverse(norms: str, keep_order: bool) -> c.Codec:
-    return c.record(
-        Inverse,
-        root=c.array("predictors", "directions", keep_order=keep_order),
-        norms=c.array(norms),
-        reach=c.array("predictors"),
-        amplification=c.MAGNITUDE,
-    )
 
 
 def _within_extremes(moments: Moments) -> bool:
@@ -43,96 +42,67 @@ def _within_extremes(moments: Moments) -> bool:
         return bool((entries <= _ROUNDING_SLACK * math.sqrt(moments.tally.weight) * largest).all())
 
 
-_TALLY = c.where(
-    c.record(
-        Tally,
-        rows=c.COUNT,
-        nobs=c.COUNT,
-        weight=c.POSITIVE,
-        log_weight=c.REAL,
-        checksum=c.COUNT,
-        weightless=c.COUNT,
-        incomplete=c.COUNT,
-        gaps=c.named(c.COUNT),
-        order=c.optional(c.COUNT),
+_TALLY = checked(
+    Tally, must(lambda t: 0 < t.rows <= t.nobs < 2**63, "has an impossible number of rows")
+)
+_MOMENTS = checked(
+    record(Moments, tally=_TALLY), must(_within_extremes, "exceeds its columns' extremes")
+)
+_RANK = Count | Annotated[float, must(math.isnan, "is no rank")]
+# It has none of the optional fields, and its inverse has no norms for the targets.
+_LOW_RANK = record(
+    LowRankUncertainty,
+    "low_rank",
+    inverse=record(
+        Inverse, root=Annotated[BlasFloats, shape("predictors", "directions")], norms=PerPredictor
     ),
-    lambda tally: 0 < tally.rows <= tally.nobs < 2**63,
-    "has an impossible number of rows",
-)
-_DEPENDENCE = c.record(
-    Dependence,
-    basis=_places("basis", "predictors"),
-    dependent=_places("dependent", "predictors"),
-    multiples=c.array("basis", "dependent", keep_order=True),
-    noise=c.array("dependent"),
-)
-_CENTRE_AND_SCALE = {
-    "origin": c.array("columns"),
-    "mean": c.array("columns"),
-    "level_root": c.MAGNITUDE,
-    "scale": c.array("targets"),
-    "df": c.NUMBER,
-    "label": c.TEXT,
-}
-_FACTOR = c.record(
-    Uncertainty,
-    **_CENTRE_AND_SCALE,
-    inverse=_inverse("columns", keep_order=False),
-    middle=c.optional(c.array("targets", "1+directions", "1+directions", keep_order=True)),
-    dependence=c.optional(_DEPENDENCE),
-    blind=c.optional(c.array(None, "1+directions", keep_order=True)),
-    resolution=c.MAGNITUDE,
-    constant=c.optional(_places(None, "predictors")),
-    unsupported=c.optional(_places(None, "1+predictors")),
-)
-_LOW_RANK = c.record(
-    LowRankUncertainty, **_CENTRE_AND_SCALE, inverse=_inverse("predictors", keep_order=True)
-)
-# Moments with `row_roots` are the rows themselves, and no solution keeps those.
-_MOMENTS = c.record(
-    Moments,
-    tally=_TALLY,
-    survey=c.finite(c.array(_SURVEY_ROWS, "columns")),
-    factor=c.finite(c.array("predictors", "columns")),
-    leftover=c.finite(c.array("targets")),
-)
-_BY_TARGET = c.optional(c.array("targets"))
-_SPAN = c.record(
-    Span,
-    origin=c.array("predictors"),
-    probes=c.array(FREE_PROBES + LENGTH_PROBES, "1+predictors"),
-    floor=c.MAGNITUDE,
-)
-
-RANK = c.where(
-    c.NUMBER, lambda rank: math.isnan(rank) or (type(rank) is int and rank >= 0), "is no rank"
+    **dict.fromkeys(Uncertainty._field_defaults, Unsaved[Any]),
 )
 
 
-def solution_codec(rank: c.Codec, details: c.Codec) -> c.Codec:
-    """A solution, given the two parts that an estimator may leave until they are asked for."""
-    return c.record(
-        Solution,
-        plane=c.record(
-            Plane, origin=c.array("columns"), terms=c.array(2, "targets", "1+predictors")
-        ),
-        coef=c.array("targets", "1+predictors"),
-        tally=_TALLY,
-        residual=c.array("targets"),
-        variation=c.array("targets"),
-        rank=rank,
-        parameters=c.either(
-            np.ndarray, dict, c.array("targets", types=("float64", "int64")), c.NUMBER
-        ),
-        error=c.MAGNITUDE,
-        uncertainty=c.optional(
-            c.variant(factor=(Uncertainty, _FACTOR), low_rank=(LowRankUncertainty, _LOW_RANK))
-        ),
-        moments=c.optional(c.where(_MOMENTS, _within_extremes, "exceeds its columns' extremes")),
-        notes=c.sequence(c.record(Note, text=c.TEXT, warns=c.FLAG)),
-        aliased=c.within(c.sequence(c.COUNT), "1+predictors"),
-        details=details,
-        scale=_BY_TARGET,
-        span=c.optional(_SPAN),
-        centred=c.Codec(lambda value: _BY_TARGET.write(called(value)), _BY_TARGET.read),
+def _deferrable(hint: Any) -> Codec:
+    return Codec(
+        Any,
+        (),
+        lambda value: value if value is _DEFERRED else dump(value, hint),
+        lambda stored, sizes: _DEFERRED if stored == _DEFERRED else restore(stored, hint, sizes),
     )
+
+
+@cache
+def _codec(spec: type[Spec]) -> Codec:
+    """Of one estimator's solutions. Its details are what its class of fit adds to `Statistics`."""
+    shared, declared = get_type_hints(Statistics), get_type_hints(spec.result, include_extras=True)
+    return record(
+        Solution,
+        tally=_TALLY,
+        rank=_deferrable(_RANK),
+        uncertainty=either(record(Uncertainty, "factor"), _LOW_RANK, None),
+        moments=either(_MOMENTS, None),
+        details=fields({n: _deferrable(hint) for n, hint in declared.items() if n not in shared}),
+        centred=PerTarget | None,
+    )
+
+
+def write_solution(solution: Solution, spec: Spec, schema: Schema) -> Any:
+    """What was put off until its first use is worked out now, unless it is slow and can wait."""
+    slow = solution.moments is not None and solution.moments.predictors > _QUICK_SVD
+    can_wait = spec.deferred(solution, schema) if slow else {}
+    values = {
+        name: _DEFERRED if name in can_wait and isinstance(value, partial) else called(value)
+        for name, value in {"rank": solution.rank, **solution.details}.items()
+    }
+    rank, centred = values.pop("rank"), called(solution.centred)
+    return dump(solution._replace(rank=rank, details=values, centred=centred), _codec(type(spec)))
+
+
+def read_solution(stored: Any, spec: Spec, schema: Schema, sizes: Sizes) -> Solution:
+    """The solution, with a `partial` for whatever was deferred."""
+    solution = restore(stored, _codec(type(spec)), sizes, "solution")
+    values = {"rank": solution.rank, **solution.details}
+    if deferred := {name for name, value in values.items() if value is _DEFERRED}:
+        require(solution.moments is not None, "lacks the moments that its deferred details need")
+        later = spec.deferred(solution, schema)
+        require(deferred <= later.keys(), "defers what cannot be found again")
+        values |= {name: later[name] for name in deferred}
+    return solution._replace(rank=values.pop("rank"), details=values)
