@@ -29,6 +29,9 @@ from leastwise.selection.counts import RULES, choose_counts, smallest_square
 from leastwise.selection.folds import Folds, split
 from leastwise.selection.validation import Path
 from leastwise.support.errors import InputError, Note, counted, require_choice
+lazy from leastwise.estimators.filterplots import Filtered, pcr_plots
+lazy from leastwise.estimators.ridge import ridge_filters
+lazy from leastwise.results.figure import Drawing
 
 # Singular values this close, relatively, leave their components undetermined.
 _TIE = 1e-9
@@ -88,6 +91,10 @@ class PrincipalComponents(Spec[PCRFit]):
         counts = np.atleast_1d(earlier.details["k"])
         counts = np.full_like(counts, self.counts[0]) if len(self.counts) == 1 else counts
         return self._solution(extended(earlier.moments, source, self.standardize), counts)
+
+    def plots(self, fit: PCRFit) -> dict[str, Drawing]:
+        shown = Filtered(fit, fit.singular_values, fit.path, ridge_filters)
+        return pcr_plots(shown, fit.k, fit.components)
 
     def _by_variance(self, values: Floats) -> int:
         assert self.variance is not None

@@ -24,6 +24,8 @@ from leastwise.rows.fields import Magnitude, finite, must, shape
 from leastwise.selection.alphas import Choice, Search
 from leastwise.selection.folds import Folds
 from leastwise.selection.validation import Path
+lazy from leastwise.estimators.filterplots import Filtered, ridge_plots
+lazy from leastwise.results.figure import Drawing
 
 type Penalty = Annotated[Any, finite, must(lambda alpha: np.all(alpha >= 0), "is no α")]
 
@@ -68,6 +70,10 @@ class Ridge(Spec[RidgeFit]):
     def update(self, earlier: Solution, source: Source) -> Solution:
         factor = extended(earlier.moments, source, self.standardize)
         return solution_at(Choice(np.atleast_1d(earlier.details["alpha"]), factor))
+
+    def plots(self, fit: RidgeFit) -> dict[str, Drawing]:
+        shown = Filtered(fit, fit.singular_values, fit.path, ridge_filters)
+        return ridge_plots(shown, fit.alpha, self.standardize)
 
     def deferred(self, solution: Solution, schema: Schema) -> dict[str, Any]:
         assert solution.moments is not None

@@ -1,37 +1,16 @@
 """The types of the options that estimators share, their checks, and what specs hold of them."""
 
-import os
-from collections.abc import Iterable
 from numbers import Integral, Real
-from typing import Any, Literal, Protocol, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from leastwise.covariance.sandwich import COVARIANCE_TYPES
+from leastwise.data.accepted import Data, PerRow
 from leastwise.selection.folds import Folds
 from leastwise.support.errors import InputError, require_choice
-lazy from leastwise.data.files.scan import Scan
 
-
-class Shaped(Protocol):
-    """An array, a frame or a sparse matrix, of any library."""
-
-    @property
-    def shape(self) -> Any: ...
-
-
-class Tabular(Protocol):
-    """A frame whose rows may not have been read yet."""
-
-    @property
-    def columns(self) -> Any: ...
-
-
-# X, y, a formula, or its data. Iterables are lists, dicts of columns and streams of frames.
-type Data = ArrayLike | Shaped | Tabular | Iterable[Any] | os.PathLike[str] | Scan
-# A value for each row, one for them all, or the name of a column.
-type PerRow = ArrayLike | Shaped | Iterable[Any] | None
 # A number, or several to choose from.
 type Candidates = ArrayLike | None
 type Missing = Literal["drop", "raise"] | None

@@ -1,10 +1,10 @@
 """Reading a calibration line backwards, with Fieller's interval."""
 
 import warnings
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from leastwise.data.columns import as_array
 from leastwise.data.formula.design import Design
@@ -15,19 +15,43 @@ from leastwise.data.rowoptions import resolve
 from leastwise.data.table import Table, count_gaps
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
-from leastwise.results.solution import Solution
+from leastwise.results.distributions import critical_value
+from leastwise.results.prediction import new_noise
+from leastwise.results.statistics import Statistics
 from leastwise.support.errors import FitWarning, InputError
 
 
 class Inversion(NamedTuple):
     """The x that would give a reading, and the ends of its interval."""
 
-    x: Any
-    low: Any
-    high: Any
+    x: float | Floats
+    low: float | Floats
+    high: float | Floats
 
 
-def readings_and_weights(y: Any, options: Mapping[str, Any]) -> tuple[Floats, Floats | float]:
+def inversion(fit: Statistics, y: ArrayLike, options: dict[str, Any], level: float) -> Inversion:
+    """The x for each reading, in the units of the predictor's column."""
+    errors, schema = fit._errors("invert"), fit.encoder.schema
+    if errors is None or len(schema.base) != 2:
+        raise InputError(
+            f"invert needs one predictor and one response, and the fit has {len(schema.predictors)} "
+            f"and {len(schema.targets)}. Fit a straight line."
+        )
+    if fit.spec.no_prediction_interval:
+        raise InputError(f"invert needs a model of a new reading's noise. {fit.spec.instead}")
+    options, noise = new_noise(fit, options)
+    steps = _steps_to_column(fit.encoder)
+    readings, weights = _readings_and_weights(y, options)
+    readings = _as_response(readings, fit.encoder)
+    found = _fieller(fit, errors, readings, noise[0] / np.sqrt(weights), level)
+    x, low, high = undo(steps, *found)
+    if (np.isnan(x) & ~np.isnan(found[0])).any():
+        text = "Some readings are beyond all that the fitted curve can give, so their x is NaN."
+        warnings.warn(text, FitWarning, stacklevel=3)
+    return Inversion(x[()], low[()], high[()])
+
+
+def _readings_and_weights(y: ArrayLike, options: dict[str, Any]) -> tuple[Floats, Floats | float]:
     """Readings in the shape that they were given, and the weight of each."""
     readings = as_array("y", y)
     column = as_column("y", readings.reshape(-1))
@@ -40,7 +64,7 @@ def readings_and_weights(y: Any, options: Mapping[str, Any]) -> tuple[Floats, Fl
     return column.floats().reshape(readings.shape), loss
 
 
-def as_response(readings: Floats, encoder: Encoder) -> Floats:
+def _as_response(readings: Floats, encoder: Encoder) -> Floats:
     """Readings of the response's column, as values of the term that was fitted."""
     if not isinstance(encoder, Design):
         return readings
@@ -60,7 +84,7 @@ def as_response(readings: Floats, encoder: Encoder) -> Floats:
     return values
 
 
-def steps_to_column(encoder: Encoder) -> list[Step]:
+def _steps_to_column(encoder: Encoder) -> list[Step]:
     """The way from the line's one term back to the predictor's column."""
     if not isinstance(encoder, Design):
         return []
@@ -73,34 +97,18 @@ def steps_to_column(encoder: Encoder) -> list[Step]:
     return inverse_steps(factors[0], encoder.states, encoder.extent)
 
 
-def in_column_units(found: Inversion, steps: list[Step]) -> Inversion:
-    """Values of the line's term, as values of the predictor's column."""
-    x, low, high = undo(steps, *found)
-    if (np.isnan(x) & ~np.isnan(found.x)).any():
-        warnings.warn(
-            "Some readings are beyond all that the fitted curve can give, so their x is NaN.",
-            FitWarning,
-            stacklevel=3,
-        )
-    return Inversion(x[()], low[()], high[()])
-
-
-def invert_line(
-    readings: Floats,
-    noise: Floats,
-    solution: Solution,
-    errors: Uncertainty,
-    base: Floats,
-    reach: float,
-) -> Inversion:
-    """All x at which the line is within `reach` standard errors of a reading of that `noise`.
+def _fieller(
+    fit: Statistics, errors: Uncertainty, readings: Floats, noise: Floats, level: float
+) -> tuple[Floats, Floats, Floats]:
+    """x, and the ends of all the x at which the line is within `reach` errors of a reading.
 
     With u = x - x̄ and d = y - ȳ these satisfy (d - slope·u)² ≤ reach²·(noise² + Var ŷ(u)).
     """
-    plane = solution.plane
-    level, slope = plane.terms[0, 0]
+    plane, base = fit.solution.plane, fit.encoder.schema.base
+    reach = critical_value(level, errors.df)
+    height, slope = plane.terms[0, 0]
     centre = (errors.origin[0] - plane.origin[0]) + errors.mean[0]
-    rise = ((readings - base[1]) - plane.origin[1]) - (level + slope * centre)
+    rise = ((readings - base[1]) - plane.origin[1]) - (height + slope * centre)
     spread = reach**2 * errors.covariance(errors.whiten(np.array([1.0, 0.0]), np.eye(1, 2, 1)))[0]
     with np.errstate(divide="ignore", invalid="ignore"):
         best = rise / (slope or np.nan)
@@ -112,10 +120,7 @@ def invert_line(
         x = (base[0] + plane.origin[0]) + (centre + best)
         low, high = x + (drift / curvature - half), x + (drift / curvature + half)
     if curvature <= 0:
-        warnings.warn(
-            "The slope is not distinguishable from zero at this level, so x is not bounded.",
-            FitWarning,
-            stacklevel=3,
-        )
+        text = "The slope is not distinguishable from zero at this level, so x is not bounded."
+        warnings.warn(text, FitWarning, stacklevel=4)
         low, high = np.full_like(x, -np.inf), np.full_like(x, np.inf)
-    return Inversion(x[()], low[()], high[()])
+    return x[()], low[()], high[()]

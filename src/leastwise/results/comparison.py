@@ -4,21 +4,16 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+
+lazy import pandas as pd
 
 from leastwise.results.fit import Fit
 from leastwise.results.layout import Sheet, as_html, as_latex, as_markdown, as_text, number
 from leastwise.results.samedata import same_data, same_response
 from leastwise.support.errors import InputError
 
-_STATISTICS = {
-    "nobs": "Rows",
-    "r2": "R²",
-    "scale": "Scale",
-    "loglik": "Log-likelihood",
-    "aic": "AIC",
-    "bic": "BIC",
-}
+_LABELS = {"r2": "R²", "scale": "Scale", "loglik": "Log-likelihood", "aic": "AIC", "bic": "BIC"}
+_STATISTICS = ("nobs", *_LABELS)
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,11 +23,17 @@ class Comparison:
     fits: dict[str, Fit]
 
     @cached_property
+    def _aics(self) -> dict[str, float]:
+        """Of the fits that have one."""
+        aics = {label: float(fit.aic) for label, fit in self.fits.items()}
+        return {label: aic for label, aic in aics.items() if not math.isnan(aic)}
+
+    @cached_property
     def same_rows(self) -> bool:
         """Whether all the fits had the same response, and those with an AIC had the same y and
         weight in each row."""
-        first, *others = fits = self.fits.values()
-        scored = [fit for fit in fits if not math.isnan(fit.aic)]
+        first, *others = self.fits.values()
+        scored = [self.fits[label] for label in self._aics]
         return all(same_response(first, fit) for fit in others) and all(
             same_data(*pair) for pair in combinations(scored, 2)
         )
@@ -40,8 +41,7 @@ class Comparison:
     @property
     def ranking(self) -> tuple[str, ...]:
         """The labels of the fits that have an AIC, best first. Empty if they cannot be ranked."""
-        scored = [label for label, fit in self.fits.items() if not math.isnan(fit.aic)]
-        ranked = sorted(scored, key=lambda label: self.fits[label].aic)
+        ranked = sorted(self._aics, key=lambda label: self._aics[label])
         return tuple(ranked) if self.same_rows and len(ranked) > 1 else ()
 
     @property
@@ -49,23 +49,19 @@ class Comparison:
         """The fit with the lowest AIC, or None if they cannot be ranked."""
         return self.fits[self.ranking[0]] if self.ranking else None
 
-    def table(self) -> Any:
+    def table(self) -> pd.DataFrame:
         """A pandas frame of the statistics, with a row for each fit."""
-        import pandas as pd
-
         rows = [[getattr(fit, name) for name in _STATISTICS] for fit in self.fits.values()]
         table = pd.DataFrame(rows, index=list(self.fits), columns=list(_STATISTICS))
         return table.assign(delta_aic=self._excess())
 
-    def coefficients(self) -> Any:
+    def coefficients(self) -> pd.DataFrame:
         """A pandas frame of every fit's coefficient table, indexed by its label and the term."""
-        import pandas as pd
-
         return pd.concat({label: fit.table() for label, fit in self.fits.items()}, names=["fit"])
 
     def _excess(self) -> list[float]:
         lowest = math.nan if self.best is None else self.best.aic
-        return [fit.aic - lowest for fit in self.fits.values()]
+        return [float(fit.aic - lowest) for fit in self.fits.values()]
 
     def sheet(self) -> Sheet:
         """Coefficients over their standard errors, then the statistics."""
@@ -83,15 +79,15 @@ class Comparison:
             if any(fit.spec.inference != "none" for fit in fits):
                 rows.append(["", *(_blank(cell[1], 4, "({})") if cell else "" for cell in cells)])
         rules = (2, len(rows))
-        for name, label in _STATISTICS.items():
-            rows.append(
-                [label, *(_blank(_one(fit, name), 12 if name == "nobs" else 6) for fit in fits)]
-            )
-        rows.insert(rules[1] + 1, ["Weighting", *(fit.usage.weighting for fit in fits)])
         errors = [fit.solution.uncertainty for fit in fits]
-        rows.append(["Standard errors", *("" if e is None else e.label for e in errors)])
-        rows[rules[1] :] = [row for row in rows[rules[1] :] if any(row[1:])]
-        footer = ["Standard errors are in parentheses."] * any(errors)
+        statistics = [
+            ["Rows", *(number(fit.nobs, 12) for fit in fits)],
+            ["Weighting", *(fit.usage.weighting for fit in fits)],
+            *([label, *(_blank(getattr(f, n), 6) for f in fits)] for n, label in _LABELS.items()),
+            ["Standard errors", *("" if e is None else e.label for e in errors)],
+        ]
+        rows += [row for row in statistics if any(row[1:])]
+        footer = ["Standard errors are in parentheses."] if any(errors) else []
         footer += dict.fromkeys(fit.spec.caveat for fit in fits if fit.spec.caveat)
         if self.ranking:
             rows.insert(-1, ["ΔAIC", *(_blank(excess, 4) for excess in self._excess())])
@@ -113,10 +109,6 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         return as_html(self.sheet())
-
-
-def _one(fit: Fit, name: str) -> float:
-    return float(getattr(fit, name))
 
 
 def _blank(value: float, digits: int, pattern: str = "{}") -> str:

@@ -2,11 +2,11 @@
 
 import math
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from scipy import special
 
+from leastwise.kernels.arrays import Floats
 from leastwise.support.errors import InputError
 
 
@@ -18,12 +18,12 @@ def critical_value(level: float, df: float) -> float:
     return -float(special.ndtri(tail) if math.isinf(df) else special.stdtrit(df or math.nan, tail))
 
 
-def two_sided(statistic: Any, df: float) -> Any:
+def two_sided(statistic: Floats, df: float) -> Floats:
     """The p-value of a t or z statistic."""
     below = -np.abs(statistic)
     return 2 * (special.ndtr(below) if math.isinf(df) else special.stdtr(df or math.nan, below))
 
 
-def chi2_tail(statistic: Any, df: float) -> Any:
+def chi2_tail(statistic: Floats, df: Floats | float) -> Floats:
     """The chance of a larger χ²."""
     return special.chdtrc(np.where(np.asarray(df) > 0, df, np.nan), statistic)

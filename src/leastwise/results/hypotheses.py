@@ -4,7 +4,7 @@ import ast
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import special
@@ -13,8 +13,10 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.rank import split_off
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import chi2_tail
+from leastwise.results.statistics import ByTarget, Statistics
 from leastwise.support.errors import InputError, suggestion
 from leastwise.support.names import squeezed
+from leastwise.support.threads import serial_blas
 
 # A restriction this near the span of the others adds nothing.
 _REDUNDANT = 1e-13
@@ -24,8 +26,8 @@ _NUMBER_OR_SYMBOL = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|[-+*/(),]|
 class WaldTest(NamedTuple):
     """An F test on (`df`, `df_resid`) or, where `df_resid` is infinite, a χ² test on `df`."""
 
-    statistic: Any
-    pvalue: Any
+    statistic: ByTarget
+    pvalue: ByTarget
     df: int
     df_resid: float
 
@@ -37,7 +39,26 @@ class WaldTest(NamedTuple):
         return "; ".join(f"{name} = {value:.4g}, p = {p:.3g}" for value, p in pairs)
 
 
-def parse_restrictions(text: str, places: Mapping[str, Sequence[int]], dropped: Array) -> Floats:
+def wald_test(fit: Statistics, hypothesis: str, places: Mapping[str, range]) -> WaldTest:
+    """Test each target's coefficients. The result is NaN where the data cannot answer."""
+    errors, coef, schema = fit._errors("test"), fit.solution.coef, fit.encoder.schema
+    if not isinstance(hypothesis, str):
+        raise InputError("Write the hypothesis as text, such as 'a = b, c = 0'.")
+    restrictions = _restrictions(hypothesis, places, dropped=np.isnan(coef[0]))
+    if errors is None:
+        unknown = schema.by_target(np.full(len(coef), np.nan))
+        return WaldTest(unknown, unknown, len(restrictions), cast(float, fit.df_resid))
+    with serial_blas:
+        statistic, count = _chi2_statistic(restrictions, coef, errors, schema.base)
+    if math.isinf(errors.df):
+        pvalue = chi2_tail(statistic, count)
+    else:
+        statistic /= count
+        pvalue = special.fdtrc(count, errors.df or math.nan, statistic)
+    return WaldTest(schema.by_target(statistic), schema.by_target(pvalue), count, errors.df)
+
+
+def _restrictions(text: str, places: Mapping[str, Sequence[int]], dropped: Array) -> Floats:
     """Rows [a, c] for each restriction a·coef + c = 0. `places` gives the columns of each name,
     and `dropped` says of each coefficient whether it was."""
     by_spelling = {squeezed(name): columns for name, columns in places.items()}
@@ -84,7 +105,8 @@ def _leading_name(text: str, spellings: Sequence[str]) -> tuple[str | None, int]
             length = len(name)
         elif name and tight.startswith(name):
             length = next(n for n in range(len(text) + 1) if len(squeezed(text[:n])) >= len(name))
-            length += text[length : length + 1] == "`"
+            if text[length:].startswith("`"):
+                length += 1
         else:
             continue
         if not re.match(r"[\w.\[:]", text[length:]):
@@ -137,8 +159,10 @@ def _independent(restrictions: Floats, whitened: Floats) -> list[int]:
     return kept
 
 
-def wald_test(restrictions: Floats, coef: Floats, errors: Uncertainty, base: Floats) -> WaldTest:
-    """Test each target's `coef`. The result is NaN where the data cannot answer."""
+def _chi2_statistic(
+    restrictions: Floats, coef: Floats, errors: Uncertainty, base: Floats
+) -> tuple[Floats, int]:
+    """Each target's squared distance from the restrictions, in standard errors, and their number."""
     rows = restrictions[:, :-1]
     levels, points = errors.coefficient_functions(rows, base)
     whitened = errors.whiten(levels, points)
@@ -161,9 +185,4 @@ def wald_test(restrictions: Floats, coef: Floats, errors: Uncertainty, base: Flo
                     with np.errstate(divide="ignore", invalid="ignore"):
                         standard = axes @ np.linalg.solve(triangle.T, gap) / errors.scale[t]
                     statistic[t] = np.square(standard / sizes).sum()
-    if math.isinf(errors.df):
-        return WaldTest(statistic, chi2_tail(statistic, count), count, errors.df)
-    statistic /= count
-    return WaldTest(
-        statistic, special.fdtrc(count, errors.df or math.nan, statistic), count, errors.df
-    )
+    return statistic, count

@@ -33,19 +33,16 @@ def probability(value: float) -> str:
 
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that it cannot drive a terminal."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    )
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(
-        (unicodedata.east_asian_width(c) in "WF") + (not unicodedata.combining(c)) for c in text
-    )
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)
 
 
 def as_text(sheet: Sheet) -> str:
@@ -55,13 +52,11 @@ def as_text(sheet: Sheet) -> str:
     rule = "-" * (sum(widths) + 2 * len(widths) - 2)
     lines = [printable(sheet.title), ""]
     for index, row in enumerate(table, start=-1):
+        if index == 0 or index in sheet.rules:
+            lines.append(rule)
         pads = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
-        lines += [rule] * (index == 0 or index in sheet.rules)
-        cells = [
-            row[0] + pads[0],
-            *(pad + cell for pad, cell in zip(pads[1:], row[1:], strict=True)),
-        ]
-        lines.append("  ".join(cells).rstrip())
+        values = [pad + cell for pad, cell in zip(pads[1:], row[1:], strict=True)]
+        lines.append("  ".join([row[0] + pads[0], *values]).rstrip())
     footer = [
         textwrap.fill(printable(line), _LINE, subsequent_indent="  ") for line in sheet.footer
     ]
@@ -79,7 +74,8 @@ def as_html(sheet: Sheet) -> str:
     def row(cells: Sequence[str], tag: str, ruled: bool = False) -> str:
         first = f'<th style="text-align:left">{_escaped(cells[0])}</th>'
         rest = "".join(f'<{tag} style="text-align:right">{_escaped(c)}</{tag}>' for c in cells[1:])
-        return f"""<tr{' style="border-top:1px solid"' * ruled}>{first}{rest}</tr>"""
+        opening = '<tr style="border-top:1px solid">' if ruled else "<tr>"
+        return f"{opening}{first}{rest}</tr>"
 
     body = "".join(row(cells, "td", n in sheet.rules) for n, cells in enumerate(sheet.rows))
     return (
@@ -116,12 +112,11 @@ def as_latex(sheet: Sheet) -> str:
     def row(cells: Sequence[str]) -> str:
         return " & ".join(printable(cell).translate(_LATEX) for cell in cells) + r" \\"
 
-    lines = [
-        rf"\begin{{tabular}}{{l{'r' * (len(sheet.header) - 1)}}}",
-        r"\hline",
-        row(sheet.header),
-    ]
+    alignment = "l" + "r" * (len(sheet.header) - 1)
+    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", row(sheet.header)]
     for index, cells in enumerate(sheet.rows):
-        lines += [r"\hline"] * (index == 0 or index in sheet.rules) + [row(cells)]
+        if index == 0 or index in sheet.rules:
+            lines.append(r"\hline")
+        lines.append(row(cells))
     notes = printable(" ".join(sheet.footer)).translate(_LATEX)
     return "\n".join([*lines, r"\hline", r"\end{tabular}", "", notes])

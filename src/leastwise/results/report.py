@@ -6,9 +6,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from leastwise.results.fit import Fit
 from leastwise.results.layout import as_html, printable
 from leastwise.results.plots import draw_all
+from leastwise.results.statistics import Statistics
 from leastwise.results.summary import sheets
 from leastwise.support.output import replacing
 
@@ -36,7 +36,7 @@ img { max-width: 100%; }
 
 
 def write_report(
-    fit: Fit, path: str | os.PathLike[str], data: Any, y: Any, options: Mapping[str, Any]
+    fit: Statistics, path: str | os.PathLike[str], data: Any, y: Any, options: Mapping[str, Any]
 ) -> None:
     """Write the table, the notes and every plot that suits the fit and the data."""
     tables = sheets(fit)

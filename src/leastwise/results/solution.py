@@ -16,6 +16,7 @@ from leastwise.rows.fields import Count, Magnitude, Number, PerTarget, below, sh
 from leastwise.rows.moments import Moments, Tally
 from leastwise.rows.residuals import Plane
 from leastwise.support.errors import InputError, Note
+lazy from leastwise.results.figure import Drawing
 
 
 class Solution(NamedTuple):
@@ -92,6 +93,10 @@ class Spec[Result](ABC):
     def deferred(self, solution: Solution, schema: Schema) -> dict[str, Any]:
         """A `partial` for the rank, or any detail, that can be found again from the moments. A large
         model is saved without them."""
+        return {}
+
+    def plots(self, fit: Result) -> dict[str, Drawing]:
+        """The estimator's own figures of a fit, by `kind`."""
         return {}
 
     # What plots need to know of the noise. By default it is normal, and in y alone.

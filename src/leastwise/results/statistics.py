@@ -7,14 +7,18 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from leastwise.data.opening import Encoder
+from leastwise.data.sources import ArrayDesign
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.constant import centred_variation
 from leastwise.linalg.span import Span
-from leastwise.results.distributions import chi2_tail
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.results.distributions import chi2_tail, critical_value
 from leastwise.results.solution import Solution, Spec
 from leastwise.results.usage import Usage
-from leastwise.support.errors import counted
+from leastwise.support.errors import InputError, counted
 from leastwise.support.threads import serial_blas
+
+type ByTarget = float | Floats  # A number or, if y has a target axis, one for each target.
 
 # What users of statsmodels and scikit-learn will try first.
 _ELSEWHERE = {
@@ -86,11 +90,41 @@ class Statistics:
         values = values if self.encoder.schema.intercept else values[1:]
         return _read_only(values[:, 0] if self.encoder.schema.single else values)
 
+    def _errors(self, method: str) -> Uncertainty | None:
+        """The uncertainty that a method needs, unless the estimator refuses all inference."""
+        if self.spec.inference == "none":
+            raise InputError(
+                f"{method} is not offered for {self.spec.title.lower()}: its estimates are biased, "
+                f"so the result would mislead. {self.spec.instead}"
+            )
+        return self.solution.uncertainty
+
+    @property
+    def _df(self) -> float:
+        """The degrees of freedom of tests and intervals."""
+        return math.nan if self.solution.uncertainty is None else self.solution.uncertainty.df
+
+    @property
+    def _divisor(self) -> Floats:
+        """`df_resid`, or NaN where none is left to divide by."""
+        return np.where(np.asarray(self.df_resid) > 0, self.df_resid, np.nan)
+
+    @property
+    def _unit_noise(self) -> Floats:
+        """The standard deviation of a row of weight one, for each target."""
+        scale = np.atleast_1d(self.scale)
+        return np.ones_like(scale) if self.spec.known_noise else scale
+
+    @property
+    def _formula(self) -> str | None:
+        """The formula as it was written, if there was one."""
+        return None if isinstance(self.encoder, ArrayDesign) else self.encoder.text
+
     @property
     def _span(self) -> Span | None:
         """The rows that can be predicted, if not all. A fit of X and y predicts every row, as the
         pseudo-inverse does."""
-        return self.solution.span if getattr(self.encoder, "text", None) else None
+        return self.solution.span if self._formula else None
 
     @cached_property
     def _centred(self) -> Floats | None:
@@ -116,7 +150,8 @@ class Statistics:
     @property
     def names(self) -> list[str]:
         """The terms' names, "Intercept" first."""
-        return ["Intercept"] * self.encoder.schema.intercept + list(self.encoder.schema.predictors)
+        schema = self.encoder.schema
+        return ["Intercept", *schema.predictors] if schema.intercept else list(schema.predictors)
 
     @property
     def targets(self) -> list[str]:
@@ -129,14 +164,14 @@ class Statistics:
         return self._by_term(self.solution.coef.T)
 
     @property
-    def intercept(self) -> Any:
+    def intercept(self) -> ByTarget:
         """The intercept, or zero if none was fitted."""
         return self._by_target(_read_only(self.solution.coef[:, 0]))
 
     @property
     def slopes(self) -> Floats:
         """The coefficients without the intercept."""
-        return self.coef[int(self.encoder.schema.intercept) :]
+        return self.coef[1:] if self.encoder.schema.intercept else self.coef
 
     @cached_property
     def se(self) -> Floats:
@@ -155,13 +190,19 @@ class Statistics:
         errors, schema = self.solution.uncertainty, self.encoder.schema
         if errors is None:
             return np.broadcast_to(np.nan, (len(self.names), *self.coef.shape))
-        first = 1 - schema.intercept
+        first = 0 if schema.intercept else 1
         with serial_blas:
             matrix = np.moveaxis(errors.covariance(*errors.coefficient_roots(schema.base)), 0, -1)
         matrix = self._by_target(matrix[first:, first:])
         undefined = np.isnan(self.se)
         matrix[undefined[:, None] | undefined[None]] = np.nan
         return _read_only(matrix)
+
+    def confint(self, level: float = 0.95) -> Floats:
+        """Intervals for the coefficients, shape (terms, 2)."""
+        self._errors("confint")
+        half = critical_value(level, self._df) * self.se
+        return np.stack([self.coef - half, self.coef + half], axis=-1)
 
     @property
     def nobs(self) -> int:
@@ -174,14 +215,14 @@ class Statistics:
         return called(self.solution.rank)
 
     @property
-    def df_model(self) -> Any:
+    def df_model(self) -> ByTarget:
         """The degrees of freedom that are used, beyond the one for a constant."""
         used = self.solution.parameters - self.has_constant
         # A penalty can leave less than that one, if the constant is among the columns.
         return self._by_target(used.clip(0)) if isinstance(used, np.ndarray) else max(used, 0)
 
     @property
-    def df_resid(self) -> Any:
+    def df_resid(self) -> ByTarget:
         """The degrees of freedom left to the residuals."""
         left = self.nobs - self.solution.parameters
         return self._by_target(left) if isinstance(left, np.ndarray) else left
@@ -193,58 +234,56 @@ class Statistics:
         return [names[j] for j in self.solution.aliased]
 
     @property
-    def rss(self) -> Any:
+    def rss(self) -> ByTarget:
         """The weighted sum of squared residuals."""
         with np.errstate(over="ignore"):
             return self._by_target(self.solution.residual**2)
 
     @property
-    def scale(self) -> Any:
+    def scale(self) -> ByTarget:
         """The size of the noise in a row of weight one: for least squares, √(rss / df_resid)."""
         if self.solution.scale is not None:
             return self._by_target(self.solution.scale.copy())
-        df = np.where(np.asarray(self.df_resid) > 0, self.df_resid, np.nan)
-        return self._by_target(self.solution.residual / np.sqrt(df))
+        return self._by_target(self.solution.residual / np.sqrt(self._divisor))
 
     @property
-    def r2(self) -> Any:
+    def r2(self) -> ByTarget:
         """The share of y's variation that is explained: about zero, unless it `has_constant`."""
         solution = self.solution._replace(variation=self._variation)
         return self._by_target(1 - self.spec.unexplained(solution))
 
     @property
-    def adjusted_r2(self) -> Any:
+    def adjusted_r2(self) -> ByTarget:
         """`r2` with each sum of squares divided by its degrees of freedom."""
-        df = np.where(np.asarray(self.df_resid) > 0, self.df_resid, np.nan)
-        return (1 - (1 - self.r2) * (self.nobs - self.has_constant) / df)[()]
+        return (1 - (1 - self.r2) * (self.nobs - self.has_constant) / self._divisor)[()]
 
     @property
-    def chi2(self) -> Any:
+    def chi2(self) -> ByTarget:
         """Σ (r/σ)², where `sigma` was given."""
         return self.rss if self.spec.known_noise else self.rss * math.nan
 
     @property
-    def chi2_p(self) -> Any:
+    def chi2_p(self) -> ByTarget:
         """The chance of a larger `chi2` if the model and `sigma` are right."""
         return self._by_target(chi2_tail(np.atleast_1d(self.chi2), self.df_resid))
 
-    def _criterion(self, weight: float, penalty: float) -> Any:
+    def _criterion(self, weight: float, penalty: float) -> ByTarget:
         found = self.spec.log_likelihood(self.solution)
         loglik, parameters = found or (self.solution.residual * math.nan, 0)
         return self._by_target(weight * loglik + penalty * parameters)
 
     @property
-    def loglik(self) -> Any:
+    def loglik(self) -> ByTarget:
         """The log density of y given X, for least squares and least absolute deviations."""
         return self._criterion(1, 0)
 
     @property
-    def aic(self) -> Any:
+    def aic(self) -> ByTarget:
         """Akaike's criterion. An estimated noise scale counts as a parameter."""
         return self._criterion(-2, 2)
 
     @property
-    def bic(self) -> Any:
+    def bic(self) -> ByTarget:
         """Schwarz's criterion."""
         return self._criterion(-2, math.log(self.nobs))
 

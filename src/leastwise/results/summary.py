@@ -1,30 +1,31 @@
 """The coefficient table of a fit, and the conventions behind it."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from leastwise.kernels.arrays import Floats
 from leastwise.results.distributions import two_sided
 from leastwise.results.layout import Sheet, number, probability
+from leastwise.results.statistics import Statistics
 from leastwise.support.errors import counted
 
-if TYPE_CHECKING:
-    from leastwise.results.fit import Fit
-
 _MOST_TERMS, _MOST_TARGETS = 200, 10
+_DIGITS = {"coef": 7, "se": 4, "t": 4, "z": 4, "low": 6, "high": 6}
+_RECORDED = ("nobs", "rank", "df_model", "df_resid", "rss", "scale", "r2", "loglik", "aic", "bic")
 
 
-def table_columns(fit: Fit, level: float = 0.95) -> dict[str, Floats]:
+def table_columns(fit: Statistics, level: float = 0.95) -> dict[str, Floats]:
     """The columns that the estimator supports, each of shape (terms, targets)."""
-    shape, errors = (len(fit.names), -1), fit.solution.uncertainty
+    shape = (len(fit.names), -1)
     columns = {"coef": fit.coef.reshape(shape)}
     if fit.spec.inference == "none":
         return columns
     columns["se"] = fit.se.reshape(shape)
     if fit.spec.inference == "tests":
-        df = math.nan if errors is None else errors.df
+        df = fit._df
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = columns["coef"] / columns["se"]
         columns |= {"z" if math.isinf(df) else "t": statistic, "p": two_sided(statistic, df)}
@@ -32,30 +33,21 @@ def table_columns(fit: Fit, level: float = 0.95) -> dict[str, Floats]:
     return columns | {"low": low.reshape(shape), "high": high.reshape(shape)}
 
 
-def table_frame(fit: Fit, level: float) -> Any:
+def table_frame(fit: Statistics, level: float) -> pd.DataFrame:
     """The table as a pandas frame, indexed by term, or by target and term."""
-    import pandas as pd
-
     index = pd.MultiIndex.from_product([fit.targets, fit.names], names=["target", "term"])
     columns = {name: values.T.ravel() for name, values in table_columns(fit, level).items()}
     return pd.DataFrame(columns, index=index.droplevel(0) if fit.coef.ndim == 1 else index)
 
 
-def sheets(fit: Fit, with_notes: bool = True) -> list[Sheet]:
+def sheets(fit: Statistics, with_notes: bool = True) -> list[Sheet]:
     """One sheet for each target. The last carries what they share."""
-    columns, text = table_columns(fit), getattr(fit.encoder, "text", None)
+    columns, text = table_columns(fit), fit._formula
     header = ["", *({"low": "2.5%", "high": "97.5%"}.get(name, name) for name in columns)]
-    digits = {"coef": 7, "se": 4, "t": 4, "z": 4}
     result = []
     for t, target in enumerate(fit.targets[:_MOST_TARGETS]):
         rows = [
-            [term]
-            + [
-                probability(values[j, t])
-                if name == "p"
-                else number(values[j, t], digits.get(name, 6))
-                for name, values in columns.items()
-            ]
+            [term, *(_cell(name, values[j, t]) for name, values in columns.items())]
             for j, term in enumerate(fit.names[:_MOST_TERMS])
         ]
         subject = " ".join(text.split()) if text and len(fit.targets) == 1 else target
@@ -69,6 +61,10 @@ def sheets(fit: Fit, with_notes: bool = True) -> list[Sheet]:
     return result
 
 
+def _cell(column: str, value: float) -> str:
+    return probability(value) if column == "p" else number(value, _DIGITS[column])
+
+
 def plain(values: Any) -> Any:
     """Numbers as JSON can hold them."""
     held = np.array(values, object)
@@ -76,39 +72,27 @@ def plain(values: Any) -> Any:
     return held.tolist()
 
 
-def record(fit: Fit) -> dict[str, Any]:
+def record(fit: Statistics) -> dict[str, Any]:
     """The table and the statistics as plain values, with None for what is undefined."""
     schema, errors = fit.encoder.schema, fit.solution.uncertainty
     columns = {name: schema.by_target(values) for name, values in table_columns(fit).items()}
-    statistics = [
-        "nobs",
-        "rank",
-        "df_model",
-        "df_resid",
-        "rss",
-        "scale",
-        "r2",
-        "loglik",
-        "aic",
-        "bic",
-    ]
-    statistics += ["chi2", "chi2_p"] * fit.spec.known_noise + [*fit.spec.headline, "digits"]
-    described = {
+    statistics = [*_RECORDED, "chi2", "chi2_p"] if fit.spec.known_noise else [*_RECORDED]
+    statistics += [*fit.spec.headline, "digits"]
+    numbers = {**columns, "se": fit.se} | {name: getattr(fit, name) for name in statistics}
+    return {
         "estimator": fit.spec.title,
-        "formula": getattr(fit.encoder, "text", None),
+        "formula": fit._formula,
         "targets": fit.targets,
         "names": fit.names,
         "weighting": fit.usage.weighting or None,
+        **{name: plain(values) for name, values in numbers.items()},
+        "covariance": errors and errors.label,
+        "aliased": fit.aliased,
+        "notes": fit.notes,
     }
-    numbers = {**columns, "se": fit.se} | {name: getattr(fit, name) for name in statistics}
-    return (
-        described
-        | {name: plain(values) for name, values in numbers.items()}
-        | {"covariance": errors and errors.label, "aliased": fit.aliased, "notes": fit.notes}
-    )
 
 
-def _statistics(fit: Fit, t: int) -> list[str]:
+def _statistics(fit: Statistics, t: int) -> list[str]:
     def of(name: str, digits: int = 6) -> str:
         values = np.atleast_1d(getattr(fit, name))
         return number(values[t % len(values)], digits)
@@ -123,19 +107,17 @@ def _statistics(fit: Fit, t: int) -> list[str]:
         lines.append(f"χ² {of('chi2')}, p {probability(np.atleast_1d(fit.chi2_p)[t])}")
     if of("loglik") != "NaN":
         lines.append(f"Log-likelihood {of('loglik', 7)}, AIC {of('aic', 7)}, BIC {of('bic', 7)}")
-    chosen = [f"{name.replace('_', ' ')} {of(name)}" for name in fit.spec.headline]
-    return lines + [", ".join(chosen)] * bool(chosen)
+    if fit.spec.headline:
+        lines.append(", ".join(f"{n.replace('_', ' ')} {of(n)}" for n in fit.spec.headline))
+    return lines
 
 
-def _conventions(fit: Fit) -> list[str]:
+def _conventions(fit: Statistics) -> list[str]:
     errors = fit.solution.uncertainty
     accuracy = f"Coefficients computed to {min(int(fit.digits), 15)} digits."
     if errors is None:
         return [accuracy]
-    use = (
-        "tests and intervals use"
-        if fit.spec.inference == "tests"
-        else "intervals are credible, from"
-    )
+    tests = fit.spec.inference == "tests"
+    use = "tests and intervals use" if tests else "intervals are credible, from"
     law = "the normal distribution" if math.isinf(errors.df) else f"t({errors.df:,.0f})"
     return [f"Standard errors: {errors.label}; {use} {law}.", accuracy]

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.results.plots.rows import COUNT, Facts, Key, Reading, Rows
+from leastwise.results.plots.rows import COUNT, Facts, Key, Reading
+from leastwise.rows.block import Source
 from leastwise.support.errors import InputError
 
 MOST_POINTS = 5000  # Past this, markers merge into a blot that hides the density.
@@ -19,7 +20,7 @@ _CELLS = (200, 150)  # About the size of a small marker each.
 _RANK_CELLS = 2048  # Along asinh(value): finer than a pixel at the centre and in long tails.
 
 # Two quantities to set against each other, or one whose distribution is wanted.
-View = tuple[Key, ...]
+type View = tuple[Key, ...]
 
 
 class Survey(NamedTuple):
@@ -39,14 +40,12 @@ class Cloud(NamedTuple):
     extent: tuple[float, ...] = ()
 
 
+def _range(values: Floats) -> tuple[float, float]:
+    return np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+
+
 def _read_survey(facts: Facts, keys: Sequence[Key]) -> Survey:
-    ranges = {
-        key: (
-            np.fmin.reduce(facts[key], initial=np.inf),
-            np.fmax.reduce(facts[key], initial=-np.inf),
-        )
-        for key in keys
-    }
+    ranges = {key: _range(facts[key]) for key in keys}
     return Survey(facts[COUNT].sum(), ranges, facts if len(facts[COUNT]) <= MOST_POINTS else None)
 
 
@@ -62,10 +61,10 @@ def _merge_surveys(first: Survey, second: Survey) -> Survey:
     return Survey(first.nobs + second.nobs, ranges, facts if few else None)
 
 
-def survey(rows: Rows, reading: Reading, views: Sequence[View]) -> Survey:
+def survey(rows: Source, reading: Reading, views: Sequence[View]) -> Survey:
     """The first pass."""
     keys = list(dict.fromkeys(key for view in views for key in view))
-    found = rows.run(reading, partial(_read_survey, keys=keys), _merge_surveys)
+    found = reading.run(rows, partial(_read_survey, keys=keys), _merge_surveys)
     if not found.nobs:
         raise InputError("The data has no complete rows to plot. Check what was read or filtered.")
     return found
@@ -118,7 +117,9 @@ def _merge_grids(first: list[Floats], second: list[Floats]) -> list[Floats]:
     return [a + b for a, b in zip(first, second, strict=True)]
 
 
-def clouds(rows: Rows, reading: Reading, views: Sequence[View], found: Survey) -> dict[View, Cloud]:
+def clouds(
+    rows: Source, reading: Reading, views: Sequence[View], found: Survey
+) -> dict[View, Cloud]:
     """A cloud for each view, by a second pass if the survey did not keep the rows."""
     result = {}
     if found.facts is not None:
@@ -128,7 +129,7 @@ def clouds(rows: Rows, reading: Reading, views: Sequence[View], found: Survey) -
             result[view] = Cloud(points[:, defined], found.facts[COUNT][defined])
         return result
     plans = [_rulers(view, found) for view in views]
-    grids = rows.run(reading, partial(_read_grids, plans=plans), _merge_grids)
+    grids = reading.run(rows, partial(_read_grids, plans=plans), _merge_grids)
     for view, rulers, grid in zip(views, plans, grids, strict=True):
         filled = np.nonzero(grid)
         points = np.array([r.centres(at) for r, at in zip(rulers, filled, strict=True)])

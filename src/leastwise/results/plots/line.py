@@ -1,7 +1,5 @@
 """The data with the fitted line or curve or, for several inputs, observed against fitted."""
 
-from contextlib import suppress
-
 import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
@@ -11,23 +9,15 @@ from leastwise.data.formula.design import Design
 from leastwise.data.rowoptions import resolve
 from leastwise.data.table import Table
 from leastwise.kernels.arrays import Floats
-from leastwise.results.distributions import critical_value
-from leastwise.results.fit import Fit
+from leastwise.results.figure import Plot
 from leastwise.results.plots import style
 from leastwise.results.plots.clouds import clouds, survey
 from leastwise.results.plots.marks import FEW_POINTS, draw_cloud
-from leastwise.results.plots.rows import (
-    SIGMA_X,
-    SIGMA_Y,
-    Facts,
-    Rows,
-    X,
-    input_column,
-    reading_of,
-)
-from leastwise.results.plots.style import GREY, LEVEL, RED, Plot, label, literal
-from leastwise.results.prediction import read_intervals, read_predictions
-from leastwise.rows.block import Block
+from leastwise.results.plots.rows import SIGMA_X, SIGMA_Y, Facts, X, input_column, reading_of
+from leastwise.results.plots.style import GREY, LEVEL, RED, label, literal
+from leastwise.results.prediction import interval_reader, new_noise, read_predictions
+from leastwise.results.statistics import Statistics
+from leastwise.rows.block import Block, Source
 from leastwise.support.errors import InputError
 
 _CURVE_POINTS = 400  # Segments of a pixel or two.
@@ -38,7 +28,7 @@ _TICKS_PER_DAY = 86_400 * 10**6
 _LONGEST_DURATION = 366
 
 
-def draw_fit(fit: Fit, rows: Rows) -> Plot:
+def draw_fit(fit: Statistics, rows: Source) -> Plot:
     """One panel for each target."""
     column = input_column(fit)
     figure, groups = style.target_panels(fit.targets, 1, (6.2, 4.3))
@@ -69,7 +59,7 @@ def _grid(low: float, high: float) -> Floats:
     return np.unique(np.r_[np.linspace(low, high, _CURVE_POINTS), ratios])
 
 
-def _block_at(fit: Fit, column: str, x: Floats, options: dict) -> Block:
+def _block_at(fit: Statistics, column: str, x: Floats, options: dict) -> Block:
     encoder, values = fit.encoder, Column("number", (x,))
     if isinstance(encoder, Design) and column in encoder.times:
         values = Column("time", (np.round(x * _TICKS_PER_DAY).astype(np.int64),), _TICKS_PER_DAY)
@@ -81,32 +71,27 @@ def _block_at(fit: Fit, column: str, x: Floats, options: dict) -> Block:
     return block
 
 
-def _draw_curve(ax: Axes, fit: Fit, t: int, column: str, x: Floats) -> None:
-    plane, base, errors = fit.solution.plane, fit.encoder.schema.base, fit.solution.uncertainty
+def _draw_curve(ax: Axes, fit: Statistics, t: int, column: str, x: Floats) -> None:
+    plane, base = fit.solution.plane, fit.encoder.schema.base
     curve = read_predictions(_block_at(fit, column, x, {}), plane, base)[:, t]
     ax.plot(x, curve, color=RED, linewidth=1.6, label="Fit", zorder=3)
-    if errors is None:
+    if fit.solution.uncertainty is None:
         return
-    bands: dict[str, tuple[dict, Floats | None]] = {
-        "credible" if fit.spec.inference == "credible" else "confidence": ({}, None)
-    }
-    with suppress(InputError):  # The noise of a new row is not always known.
-        bands["prediction"] = fit._new_noise({})
-    reach = critical_value(LEVEL, errors.df)
-    for name, (options, noise) in bands.items():
-        block, text = _block_at(fit, column, x, options), f"{LEVEL:.0%} {name}"
-        low, high = read_intervals(block, plane, base, errors, noise, reach)[:, t].T
-        if np.isnan(low).all():
-            continue
-        if noise is None:
-            ax.fill_between(
-                x, low, high, color=RED, alpha=0.25, linewidth=0, label=text, zorder=1.5
-            )
-        else:
-            ax.plot(x, low, x, high, color=RED, linewidth=0.9, linestyle="--")[0].set_label(text)
+    low, high = interval_reader(fit, None, LEVEL)(_block_at(fit, column, x, {}))[:, t].T
+    if not np.isnan(low).all():
+        text = f"{LEVEL:.0%} {'credible' if fit.spec.inference == 'credible' else 'confidence'}"
+        ax.fill_between(x, low, high, color=RED, alpha=0.25, linewidth=0, label=text, zorder=1.5)
+    try:
+        options, noise = new_noise(fit, {})
+    except InputError:  # The noise of a new row is not always known.
+        return
+    low, high = interval_reader(fit, noise, LEVEL)(_block_at(fit, column, x, options))[:, t].T
+    if not np.isnan(low).all():
+        lines = ax.plot(x, low, x, high, color=RED, linewidth=0.9, linestyle="--")
+        lines[0].set_label(f"{LEVEL:.0%} prediction")
 
 
-def _draw_error_bars(ax: Axes, fit: Fit, t: int, facts: Facts) -> None:
+def _draw_error_bars(ax: Axes, fit: Statistics, t: int, facts: Facts) -> None:
     if SIGMA_Y not in facts or len(facts[X]) > FEW_POINTS:
         return
     unit = fit._unit_noise[t]

@@ -4,10 +4,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.ticker import NullLocator
-from scipy import ndimage
+lazy from scipy import ndimage
 
+from leastwise.kernels.arrays import Floats
 from leastwise.results.plots.clouds import Cloud
-from leastwise.results.plots.style import BLUE, SMALL
+from leastwise.results.plots.style import BLUE, colour_bar
 
 FEW_POINTS = 300  # Up to here full-size markers and their error bars can be told apart.
 # A filled cell with few others in the square around it gets a marker: alone, it is easily missed.
@@ -15,7 +16,7 @@ _AROUND, _FEW_CELLS = 7, 6
 _SHADES = LinearSegmentedColormap.from_list("rows", ["#9CCBE8", BLUE, "#04213A"])
 
 
-def draw_points(ax: Axes, x: np.ndarray, y: np.ndarray, fade: bool = True) -> None:
+def draw_points(ax: Axes, x: Floats, y: Floats, fade: bool = True) -> None:
     """Markers that shrink and fade as they get more."""
     few = len(x) <= FEW_POINTS
     size, alpha = (18, 0.8) if few else (6, 0.45) if fade else (10, 1.0)
@@ -32,18 +33,9 @@ def draw_cloud(ax: Axes, cloud: Cloud) -> None:
     left, right, bottom, top = cloud.extent
     ax.use_sticky_edges = False  # Keeps the extreme rows off the frame.
     filled = cloud.grid > 0
-    company = ndimage.correlate(1 * filled, np.ones((_AROUND, _AROUND)), mode="constant")
+    company = ndimage.correlate(filled.astype(int), np.ones((_AROUND, _AROUND)), mode="constant")
     x, y = cloud.points[:, company[filled] <= _FEW_CELLS]
-    ax.scatter(
-        x,
-        y,
-        s=10,
-        color=BLUE,
-        linewidths=0,
-        rasterized=True,
-        gid="rows",
-        zorder=1.3,
-    )
+    ax.scatter(x, y, 10, BLUE, linewidths=0, rasterized=True, gid="rows", zorder=1.3)
     image = ax.imshow(
         np.ma.masked_equal(cloud.grid.T, 0),
         cmap=_SHADES,
@@ -55,7 +47,4 @@ def draw_cloud(ax: Axes, cloud: Cloud) -> None:
         zorder=1.2,
     )
     ax.autoscale()
-    bar = ax.figure.colorbar(image, ax=ax, aspect=30, pad=0.02)
-    bar.set_label("Rows per cell", fontsize=SMALL)
-    bar.ax.tick_params(labelsize=SMALL)
-    bar.ax.yaxis.set_minor_locator(NullLocator())
+    colour_bar(ax, image, "Rows per cell").ax.yaxis.set_minor_locator(NullLocator())

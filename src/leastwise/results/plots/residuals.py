@@ -4,13 +4,15 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from leastwise.kernels.arrays import Floats
-from leastwise.results.fit import Fit
+from leastwise.results.figure import Plot
 from leastwise.results.plots import style
 from leastwise.results.plots.clouds import Cloud, View, clouds, survey
 from leastwise.results.plots.marks import draw_cloud, draw_points
-from leastwise.results.plots.rows import LEVERAGE, Rows, reading_of
-from leastwise.results.plots.style import GREY, RED, SMALL, Plot, label
+from leastwise.results.plots.rows import LEVERAGE, reading_of
+from leastwise.results.plots.style import GREY, RED, SMALL, label
 from leastwise.results.solution import Spec
+from leastwise.results.statistics import Statistics
+from leastwise.rows.block import Source
 
 _COOK = 0.5  # The customary distance from which a row deserves a look.
 # A median of fewer rows is mostly noise, and more groups add no shape.
@@ -31,7 +33,7 @@ def _views(t: int, leverage: bool) -> list[View]:
     return [*views, (LEVERAGE, standard)] if leverage else views
 
 
-def draw_residuals(fit: Fit, rows: Rows) -> Plot:
+def draw_residuals(fit: Statistics, rows: Source) -> Plot:
     """Three panels for each target, and a fourth for the rows of a least-squares fit."""
     targets = min(len(fit.targets), style.MOST_TARGETS)
     errors = fit.solution.uncertainty if fit.spec.has_leverage else None

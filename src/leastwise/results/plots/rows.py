@@ -14,9 +14,9 @@ from leastwise.data.sources import TableSource
 from leastwise.data.table import Table
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
-from leastwise.results.fit import Fit
 from leastwise.results.prediction import one_copy_weights
 from leastwise.results.solution import Spec
+from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block, Pass, Schema, Source
 from leastwise.rows.panel import chunks
 from leastwise.rows.residuals import Plane, read_residuals
@@ -29,7 +29,7 @@ COUNT, X, LEVERAGE = ("count", 0), ("x", 0), ("leverage", 0)
 SIGMA_X, SIGMA_Y = ("sigma_x", 0), ("sigma_y", 0)
 
 
-def input_column(fit: Fit) -> str | None:
+def input_column(fit: Statistics) -> str | None:
     """The name of the one column of numbers or dates that the fit is a function of, if it is."""
     encoder = fit.encoder
     if isinstance(encoder, Design):
@@ -62,8 +62,7 @@ class Reading(NamedTuple):
         values += base[first : predictors + targets, None]
         if self.column:
             facts[X] = values[0] if x is None else x
-        counts = block.counts
-        facts[COUNT] = np.ones(block.rows) if counts is None else counts
+        facts[COUNT] = np.ones(block.rows) if block.counts is None else block.counts
         with np.errstate(all="ignore"):
             precision = self.spec.precision(block, one_copy_weights(block), self.plane, self.schema)
             if self.influence is not None:
@@ -80,47 +79,36 @@ class Reading(NamedTuple):
         kept = ~np.isnan(residuals[:, 0])
         return facts if kept.all() else {key: column[kept] for key, column in facts.items()}
 
+    def run[Partial](
+        self,
+        source: Source,
+        read: Callable[[Facts], Partial],
+        merge: Callable[[Partial, Partial], Partial],
+    ) -> Partial:
+        """One pass over the rows' facts."""
+        if self.column and isinstance(source, TableSource):
+            on_table: Any = partial(self._of_table, source.design, read)
+            return source.tables.run(Pass(on_table, merge), len(source.schema.base))
+        return source.run(Pass(partial(self._of_block, read), merge))
 
-def reading_of(fit: Fit, targets: int) -> Reading:
+    def _of_block[Partial](self, read: Callable[[Facts], Partial], block: Block) -> Partial:
+        return read(self.facts(block))
+
+    def _of_table[Partial](
+        self, design: Design, read: Callable[[Facts], Partial], table: Table
+    ) -> Partial:
+        block = design.encode(table, "drop", responses=True)
+        return read(self.facts(block, table.columns[str(self.column)].floats()))
+
+
+def reading_of(fit: Statistics, targets: int) -> Reading:
     """The reading of a fit's first targets, with neither the input column nor leverage."""
     noise = fit._unit_noise[:targets]
     noise = np.where(noise > 0, noise, np.nan)
     return Reading(fit.spec, fit.encoder.schema, fit.solution.plane, noise)
 
 
-def _read_block[Partial](
-    block: Block, reading: Reading, read: Callable[[Facts], Partial]
-) -> Partial:
-    return read(reading.facts(block))
-
-
-def _read_table[Partial](
-    table: Table, design: Design, reading: Reading, read: Callable[[Facts], Partial]
-) -> Partial:
-    block = design.encode(table, "drop", responses=True)
-    return read(reading.facts(block, table.columns[str(reading.column)].floats()))
-
-
-class Rows(NamedTuple):
-    """The data behind a figure."""
-
-    source: Source
-
-    def run[Partial](
-        self,
-        reading: Reading,
-        read: Callable[[Facts], Partial],
-        merge: Callable[[Partial, Partial], Partial],
-    ) -> Partial:
-        """One pass over the rows' facts."""
-        source = self.source
-        if reading.column and isinstance(source, TableSource):
-            on_table: Any = partial(_read_table, design=source.design, reading=reading, read=read)
-            return source.tables.run(Pass(on_table, merge), len(source.schema.base))
-        return source.run(Pass(partial(_read_block, reading=reading, read=read), merge))
-
-
-def open_rows(fit: Fit, data: Any, y: Any, options: Mapping[str, Any]) -> Rows | None:
+def open_rows(fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]) -> Source | None:
     """The rows with the fit's own per-row options, or None if there is no data."""
     options = given(**options)
     extras = [option for option in fit.usage.options if is_extra(option)]
@@ -142,4 +130,4 @@ def open_rows(fit: Fit, data: Any, y: Any, options: Mapping[str, Any]) -> Rows |
         {"folds": 0} | options, same_rows=True, known_noise=fit.spec.known_noise
     )
     del options["folds"]
-    return Rows(open_with(fit.encoder, data, y, options, "drop", responses=True))
+    return open_with(fit.encoder, data, y, options, "drop", responses=True)

@@ -1,13 +1,14 @@
 """The look that figures share. It is set on each artist, as rcParams belong to the user."""
 
-import io
 from collections.abc import Sequence
-from typing import Any
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
+from matplotlib.colorbar import Colorbar
+from matplotlib.image import AxesImage
 
+from leastwise.results.figure import Plot
 from leastwise.results.layout import printable
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
@@ -17,22 +18,8 @@ GREY, PALE = "#555555", "#BBBBBB"
 LEVEL = 0.95  # The same as the printed table's.
 MOST_TARGETS = 4  # Each has panels of its own, and more would not fit a page.
 SMALL = 9  # Points: legible at a journal's column width.
-_PRINT_DPI, _SCREEN_DPI = 300, 110
 _PADDING = 0.08  # Inches: enough to show which panel a label belongs to.
 _LONGEST_LABEL = 36  # Characters that fit along the side of a panel.
-
-
-class Plot(Figure):
-    """A figure that pyplot does not know of, and that notebooks show all the same."""
-
-    def as_bytes(self, form: str, dpi: int = _PRINT_DPI) -> bytes:
-        """The contents of a file in this format."""
-        buffer = io.BytesIO()
-        self.savefig(buffer, format=form, dpi=dpi)
-        return buffer.getvalue()
-
-    def _repr_png_(self) -> bytes:
-        return self.as_bytes("png", _SCREEN_DPI)
 
 
 def literal(text: str, longest: int = _LONGEST_LABEL) -> str:
@@ -65,8 +52,9 @@ def target_panels(
     """`each` panels for each of the first targets, titled with its name if there are several."""
     shown = targets[:MOST_TARGETS]
     figure, axes = panels(each * len(shown), 2 if each != 3 else 3, size)
-    for n, ax in enumerate(axes if len(targets) > 1 else ()):
-        ax.set_title(literal(shown[n // each]), fontsize=SMALL + 1, loc="left")
+    if len(targets) > 1:
+        for n, ax in enumerate(axes):
+            ax.set_title(literal(shown[n // each]), fontsize=SMALL + 1, loc="left")
     if len(shown) < len(targets):
         figure.suptitle(f"The first {len(shown)} of {len(targets):,} targets", fontsize=SMALL + 1)
     return figure, [axes[n : n + each] for n in range(0, len(axes), each)]
@@ -78,7 +66,15 @@ def label(ax: Axes, x: str, y: str) -> None:
     ax.set_ylabel(y, fontsize=SMALL + 1)
 
 
-def legend(figure: Figure, axes: Sequence[Axes], named: Sequence[tuple[Any, str]] = ()) -> None:
+def colour_bar(ax: Axes, image: AxesImage, name: str) -> Colorbar:
+    """The scale of an image's colours, beside it."""
+    bar = ax.figure.colorbar(image, ax=ax, aspect=30, pad=0.02)
+    bar.set_label(name, fontsize=SMALL)
+    bar.ax.tick_params(labelsize=SMALL)
+    return bar
+
+
+def legend(figure: Plot, axes: Sequence[Axes], named: Sequence[tuple[Artist, str]] = ()) -> None:
     """One key below the panels, where it hides nothing. `named` are artists with users' names."""
     own = {t: a for ax in axes for a, t in zip(*ax.get_legend_handles_labels(), strict=True)}
     entries = [*((a, literal(t, 24)) for a, t in named), *((a, t) for t, a in own.items())]

@@ -1,19 +1,25 @@
-"""Ridge and PCR: what α or k does to the coefficients, and to the error on held-out rows."""
+"""Figures of ridge and PCR: what α or k does to the coefficients, and to held-out errors."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
-from scipy import optimize
+from numpy.typing import ArrayLike
+lazy from scipy import optimize
 
-from leastwise.estimators.pcr import pcr_filters
-from leastwise.estimators.ridge import Ridge, ridge_filters
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.factor import factor_of
-from leastwise.results.fit import Fit
+from leastwise.linalg.penalised import Filters
+from leastwise.results.figure import Drawing, Plot
 from leastwise.results.plots import style
-from leastwise.results.plots.style import BLUE, GREY, PALE, PALETTE, RED, SMALL, Plot, label
+from leastwise.results.plots.style import BLUE, GREY, PALE, PALETTE, RED, label
+from leastwise.results.statistics import Statistics
 from leastwise.rows.moments import column_norms
+from leastwise.selection.validation import Path
 
 _PANEL = (4.2, 3.4)
 _MARGIN = 1e3  # This far past the squared singular values, the path looks flat.
@@ -22,10 +28,52 @@ _MOST_CURVES = 60  # More would fill the panel.
 _MOST_MARKERS = 40  # More would touch.
 _MOST_LOADINGS = (16, 12)  # The predictors and components whose labels fit.
 _STEEP = 30  # Errors that span more than this factor hide their minimum on a linear axis.
+_FILTERS = "Filter factors of ridge and PCR"
 
 
-def _values(fit: Fit) -> Floats:
-    return fit.singular_values[fit.singular_values > 0]
+class Filtered(NamedTuple):
+    """A ridge or PCR fit, with the details that they share. Both are set beside ridge's filters."""
+
+    fit: Statistics
+    singular_values: Floats | None
+    path: Path | None
+    ridge_filters: Filters
+
+    @property
+    def values(self) -> Floats:
+        """The singular values that are not zero."""
+        known = np.empty(0) if self.singular_values is None else self.singular_values
+        return known[known > 0]
+
+    def freedom(self, alpha: float) -> float:
+        """The degrees of freedom that ridge uses at α."""
+        return self.ridge_filters(self.values, np.array([alpha])).sum()
+
+
+def ridge_plots(shown: Filtered, alpha: ArrayLike, standardize: bool) -> dict[str, Drawing]:
+    """The figures of a ridge fit, if it has a spectrum to show."""
+    if not len(shown.values):
+        return {}
+    alphas = np.atleast_1d(alpha)
+    pairs = ((own, round(shown.freedom(own))) for own in alphas)
+    path = partial(_draw_path, shown, alphas, standardize)
+    return {
+        "path": Drawing("The effect of the penalty", path),
+        "filters": Drawing(_FILTERS, partial(_draw_filters, shown, pairs)),
+    }
+
+
+def pcr_plots(shown: Filtered, k: ArrayLike, components: Floats) -> dict[str, Drawing]:
+    """The figures of a PCR fit, if it has a spectrum to show."""
+    if not len(shown.values):
+        return {}
+    counts = np.atleast_1d(k).tolist()
+    pairs = ((_alpha_for(shown, own), own) for own in counts)
+    loadings = partial(_draw_components, shown, counts, components)
+    return {
+        "components": Drawing("Principal components", loadings),
+        "filters": Drawing(_FILTERS, partial(_draw_filters, shown, pairs)),
+    }
 
 
 def _marker(count: int, shape: str = "o") -> dict:
@@ -36,8 +84,8 @@ def _mark_choice(ax: Axes, value: float, name: str) -> None:
     ax.axvline(value, color=GREY, linestyle="--", linewidth=0.9, label=name)
 
 
-def _draw_scores(ax: Axes, fit: Fit, t: int, name: str) -> None:
-    candidates, scores = fit.path
+def _draw_scores(ax: Axes, path: Path, t: int, name: str) -> None:
+    candidates, scores = path
     order = np.argsort(candidates)
     scores = scores.reshape(len(candidates), -1)[order, t]
     ax.plot(candidates[order], scores, color=BLUE, **_marker(len(scores)))
@@ -56,17 +104,16 @@ def _penalty_axis(ax: Axes, alphas: Floats) -> None:
     ax.locator_params("x", numticks=6)
 
 
-def draw_path(fit: Fit) -> Plot:
+def _draw_path(shown: Filtered, chosen: Floats, standardize: bool) -> Plot:
     """The coefficients against α or, without moments, the degrees of freedom; and the errors."""
-    assert isinstance(fit.spec, Ridge)
-    schema, moments, values = fit.encoder.schema, fit.solution.moments, _values(fit)
-    chosen = np.atleast_1d(fit.alpha)
+    fit, _, path, ridge_filters = shown
+    schema, moments, values = fit.encoder.schema, fit.solution.moments, shown.values
     ends = np.r_[chosen[chosen > 0], values[-1] ** 2 / _MARGIN, values[0] ** 2 * _MARGIN]
     alphas = np.union1d(np.geomspace(ends.min(), ends.max(), _PATH_POINTS), chosen)
-    figure, groups = style.target_panels(fit.targets, 1 + (fit.path is not None), _PANEL)
+    figure, groups = style.target_panels(fit.targets, 1 if path is None else 2, _PANEL)
     named: dict[int, Line2D] = {}
     if moments is not None:
-        spectrum = factor_of(moments, schema, fit.spec.standardize).spectrum()
+        spectrum = factor_of(moments, schema, standardize).spectrum()
         spreads = column_norms(moments.triangle) / np.sqrt(moments.tally.weight)
         sizes = np.abs(fit.solution.plane.slopes * spreads).max(axis=0)
         largest = np.argsort(-sizes, kind="stable")[:_MOST_CURVES].tolist()
@@ -82,8 +129,8 @@ def draw_path(fit: Fit) -> Plot:
             for j in largest[len(PALETTE) :]:
                 axes[0].plot(alphas, curves[:, j], color=PALE, linewidth=0.7)
             label(axes[0], "Penalty α", "Coefficient × sd of predictor")
-        if fit.path is not None:
-            _draw_scores(axes[1], fit, t, "Penalty α")
+        if path is not None:
+            _draw_scores(axes[1], path, t, "Penalty α")
         for ax in axes:
             _penalty_axis(ax, np.asarray(ax.lines[0].get_xdata()))
             name = f"α = {chosen[t]:.3g}" if len(chosen) == 1 else "α of the fit"
@@ -94,14 +141,14 @@ def draw_path(fit: Fit) -> Plot:
     return figure
 
 
-def draw_components(fit: Fit) -> Plot:
+def _draw_components(shown: Filtered, kept: list[int], components: Floats) -> Plot:
     """The errors or, for a k that was given, the variance explained; and the loadings."""
-    figure, groups = style.target_panels(fit.targets, 2, (4.4, 3.8))
-    shares = np.cumsum((_values(fit) / _values(fit)[0]) ** 2)
+    figure, groups = style.target_panels(shown.fit.targets, 2, (4.4, 3.8))
+    shares = np.cumsum((shown.values / shown.values[0]) ** 2)
     for t, (curve, table) in enumerate(groups):
-        k = int(np.atleast_1d(fit.k)[t])
-        if fit.path is not None:
-            _draw_scores(curve, fit, t, "Components kept")
+        k = kept[t]
+        if shown.path is not None:
+            _draw_scores(curve, shown.path, t, "Components kept")
         else:
             counts = np.arange(1, len(shares) + 1)
             curve.plot(counts, shares / shares[-1], color=BLUE, **_marker(len(shares)))
@@ -109,14 +156,14 @@ def draw_components(fit: Fit) -> Plot:
         curve.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         _mark_choice(curve, k, f"k = {k}" if len(groups) == 1 else "k of the fit")
         if k:
-            _draw_loadings(table, fit, fit.components[: min(k, _MOST_LOADINGS[1])])
+            _draw_loadings(table, shown.fit, components[: min(k, _MOST_LOADINGS[1])])
         else:
             table.set_axis_off()
     style.legend(figure, groups[0])
     return figure
 
 
-def _draw_loadings(ax: Axes, fit: Fit, loadings: Floats) -> None:
+def _draw_loadings(ax: Axes, fit: Statistics, loadings: Floats) -> None:
     names = fit.encoder.schema.predictors
     shown = np.sort(np.argsort(-np.abs(loadings).max(axis=0))[: _MOST_LOADINGS[0]])
     reach = np.abs(loadings).max()
@@ -127,37 +174,30 @@ def _draw_loadings(ax: Axes, fit: Fit, loadings: Floats) -> None:
     ax.set_yticks(range(len(shown)), [style.literal(names[j], 20) for j in shown])
     some = f"The {len(shown)} largest of {len(names):,}" if len(shown) < len(names) else "Predictor"
     label(ax, "Component", some)
-    bar = ax.figure.colorbar(image, ax=ax, aspect=30, pad=0.02)
-    bar.set_label("Loading", fontsize=SMALL)
-    bar.ax.tick_params(labelsize=SMALL)
+    style.colour_bar(ax, image, "Loading")
 
 
-def _alpha_for(values: Floats, freedom: int) -> float:
+def _alpha_for(shown: Filtered, freedom: int) -> float:
     """The α at which ridge uses this many degrees of freedom."""
+    values = shown.values
     if not 0 < freedom < len(values):
         return 0.0 if freedom else np.inf
 
     def excess(log_alpha: float) -> float:
-        return ridge_filters(values, np.exp([log_alpha])).sum() - freedom
+        return shown.freedom(np.exp(log_alpha)) - freedom
 
     margin = np.log(2 * len(values))  # Beyond it Σf is within a half of its limits.
     low, high = 2 * np.log(values[[-1, 0]])
     return float(np.exp(optimize.brentq(excess, low - margin, high + margin)))
 
 
-def draw_filters(fit: Fit) -> Plot:
-    """The fit's filter factors beside the other method's at the same degrees of freedom."""
-    values = _values(fit)
-    figure, groups = style.target_panels(fit.targets, 1, (6.2, 3.8))
-    places = np.arange(1, len(values) + 1)
-    for t, (ax,) in enumerate(groups):
-        if isinstance(fit.spec, Ridge):
-            alpha = np.atleast_1d(fit.alpha)[t]
-            k = round(ridge_filters(values, np.array([alpha])).sum())
-        else:
-            k = int(np.atleast_1d(fit.k)[t])
-            alpha = _alpha_for(values, k)
-        soft, hard = ridge_filters(values, np.array([alpha])), pcr_filters(values, np.array([k]))
+def _draw_filters(shown: Filtered, pairs: Iterable[tuple[float, int]]) -> Plot:
+    """Both methods' filter factors, at each target's α and k of equal degrees of freedom."""
+    figure, groups = style.target_panels(shown.fit.targets, 1, (6.2, 3.8))
+    places = np.arange(1, len(shown.values) + 1)
+    for (ax,), (alpha, k) in zip(groups, pairs, strict=False):
+        soft = shown.ridge_filters(shown.values, np.array([alpha]))
+        hard = np.where(places <= k, 1.0, 0.0)
         names = (
             (f"Ridge, α = {alpha:.3g}", f"PCR, k = {k}") if len(groups) == 1 else ("Ridge", "PCR")
         )

@@ -1,0 +1,98 @@
+"""Leverage, studentised residuals and Cook's distance of the rows that were fitted."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.covariance.leverage import read_leverage
+from leastwise.kernels.arrays import Floats
+from leastwise.kernels.jit import kernel
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.results.prediction import one_copy_weights
+from leastwise.results.statistics import Statistics
+from leastwise.rows.block import Block, Source
+from leastwise.rows.residuals import Plane, read_residuals
+from leastwise.support.errors import InputError, counted
+
+# The columns that a block gives. Two more follow for each target: studentised, and Cook's distance.
+_LEVERAGE, _COPIES, _UNEXPLAINED, _BY_TARGET = range(4)
+# The fitted rows give back the fit's own residual to within this share of y's variation.
+_SAME_RESIDUAL = 1e-5
+
+
+class Diagnostics(NamedTuple):
+    """One value for each row, NaN where the row was not fitted or the value is undefined.
+
+    `studentized` residuals use the noise estimated without their own row, as R's `rstudent` does.
+    """
+
+    leverage: Floats
+    studentized: Floats
+    cooks_distance: Floats
+
+
+class _Influence(NamedTuple):
+    """What a block needs to know of a fit to diagnose its rows."""
+
+    plane: Plane
+    errors: Uncertainty
+    noise: Floats
+    sizes: Floats
+    df: float
+    rank: int
+
+    def read(self, block: Block) -> Floats:
+        """Each row's diagnostics, and its part in two sums that show whether these rows were
+        fitted: its count, and its squared residuals over the targets' `sizes`."""
+        plane, errors, noise, sizes, df, rank = self
+        leverage, residuals = read_leverage(block, errors), read_residuals(block, plane)
+        if block.weighting is not None:
+            residuals *= np.sqrt(one_copy_weights(block))[:, None]
+        out = np.empty((block.rows, _BY_TARGET + 2 * len(noise)))
+        _write_diagnostics(leverage, residuals, block.copies(), noise, sizes, df, rank, out)
+        return out
+
+
+def diagnostics_of(fit: Statistics, errors: Uncertainty, source: Source) -> Diagnostics:
+    """The diagnostics of a source's rows, which are refused unless they are the fit's own."""
+    solution, by_target = fit.solution, fit.encoder.schema.by_target
+    df = math.inf if fit.spec.known_noise else float(fit.df_resid)
+    sizes = np.where(solution.variation > 0, solution.variation, 1.0)
+    influence = _Influence(solution.plane, errors, fit._unit_noise, sizes, df, fit.rank)
+    found = np.asarray(source.per_row(influence.read))
+    gap = math.sqrt(found[:, _UNEXPLAINED].sum()) - math.hypot(*solution.residual / sizes)
+    if found[:, _COPIES].sum() != fit.nobs or abs(gap) > _SAME_RESIDUAL:
+        raise InputError(
+            f"diagnose needs the {counted(fit.nobs, 'row')} that were fitted, and these are "
+            "not they. For other rows use residuals() or interval()."
+        )
+    studentized, cooks = found[:, _BY_TARGET::2], found[:, _BY_TARGET + 1 :: 2]
+    return Diagnostics(found[:, _LEVERAGE], by_target(studentized), by_target(cooks))
+
+
+@kernel
+def _write_diagnostics(
+    leverage: Floats,
+    residuals: Floats,
+    copies: Floats,
+    noise: Floats,
+    sizes: Floats,
+    df: float,
+    rank: int,
+    out: Floats,
+) -> None:
+    per_term = 1 / rank
+    for i in range(leverage.shape[0]):
+        stretch = 1 / (1 - leverage[i]) if leverage[i] < 1 else np.nan
+        used, share = leverage[i] >= 0, 0.0
+        for t in range(noise.shape[0]):
+            share += (residuals[i, t] / sizes[t]) ** 2
+            standard = residuals[i, t] / noise[t] if noise[t] > 0 else np.nan
+            square = standard * standard * stretch
+            rest = df - square if df > square else 0.0
+            without = 1.0 if df == math.inf else (df - 1) / rest if df > 1 else np.nan
+            out[i, _BY_TARGET + 2 * t] = standard * math.sqrt(stretch * without)
+            out[i, _BY_TARGET + 2 * t + 1] = square * leverage[i] * stretch * per_term
+        out[i, _LEVERAGE], out[i, _COPIES] = leverage[i], copies[i] if used else 0.0
+        out[i, _UNEXPLAINED] = copies[i] * share if used else 0.0
