@@ -8,13 +8,21 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.optimize import brentq
 
-from leastwise.kernels.arrays import Floats
+from leastwise.estimators.bayes.prior import Anchor, Gaussian
+from leastwise.kernels.arrays import EPSILON, Floats
 from leastwise.kernels.jit import kernel
+from leastwise.linalg.spectrum import decompose
+from leastwise.rows.block import Schema
+from leastwise.rows.moments import Moments, column_norms
 
 # The ratio σ²/β² is sought this far past the squared singular values and the data's own sizes.
 _MARGIN = math.log(1e10)
 _GRID_STEP = 0.5
+# With σ/β below this share of the least singular value, the prior is lost in the rows' rounding.
+_LEAST_RATIO = 1e-5
+_ROUNDING = 1e3 * EPSILON  # A singular value below this share of its columns' size is zero.
 
 
 class Scales(NamedTuple):
@@ -75,10 +83,29 @@ class Evidence(NamedTuple):
         volume = np.log(sizes).sum() + (self.free - len(sizes)) * math.log(noise)
         return float(self.constant - volume - (misfit + self.free * math.log(2 * math.pi)) / 2)
 
-    def maximise(self, noise: float | None, prior: float | None) -> Scales:
-        """Find the scales that are None. The search is over t = log(σ²/β²) in every case."""
-        from scipy.optimize import brentq
+    def ratio(self, scales: Scales) -> float:
+        """σ/β, the weight of the prior's rows. Where it is undefined, the data has no say anyway."""
+        if scales.noise > 0 and scales.prior > 0:
+            return scales.noise / scales.prior
+        return float(self.values[0]) if len(self.values) else 1.0
 
+    def scales(self, gaussian: Gaussian, known_noise: bool) -> Scales:
+        """σ and β. One that was given is in the weights or the prior already, and so is one."""
+        noise = 1.0 if known_noise else None
+        prior = None if gaussian.root is None else 1.0
+        if noise and prior:
+            return Scales(noise, prior)
+        if self.free <= 0:
+            return Scales(noise or math.nan, prior or math.nan)
+        found = self._maximise(noise, prior)
+        if not known_noise and 0 < len(self.values) < len(gaussian.informed):
+            least = _LEAST_RATIO * self.values[-1] * found.prior
+            if found.noise < least:
+                return Scales(least, found.prior, "noise")
+        return found
+
+    def _maximise(self, noise: float | None, prior: float | None) -> Scales:
+        """Find the scales that are None. The search is over t = log(σ²/β²) in every case."""
         size = math.hypot(float(np.hypot.reduce(self.image, initial=0.0)), self.leftover)
         if noise is None and not size:
             return Scales(0.0, prior or 0.0, "noise")
@@ -102,7 +129,7 @@ class Evidence(NamedTuple):
         marks = [2 * (math.log(a) - math.log(b)) for a in noises for b in priors]
         marks += [] if prior else [logs[0], logs[-1]]
         grid = np.arange(min(marks) - 2 * _MARGIN, max(marks) + _MARGIN, _GRID_STEP)
-        heights, slopes, _ = profile(grid)
+        _, slopes, _ = profile(grid)
         # Rounding makes false peaks where the evidence has levelled off.
         peaks = np.flatnonzero(
             (slopes[:-1] > 0) & (slopes[1:] <= 0) & (np.abs(np.diff(slopes)) > 1e-11 * self.free)
@@ -115,5 +142,49 @@ class Evidence(NamedTuple):
         heights, _, variances = profile(options)
         best = int(heights.argmax())
         found = noise or size * math.sqrt(variances[best])
-        vanishing = {len(tops): "prior" * (prior is None), len(tops) + 1: "noise" * (noise is None)}
-        return Scales(found, prior or found * math.exp(-options[best] / 2), vanishing.get(best, ""))
+        vanishing = ""
+        if best == len(tops) and prior is None:
+            vanishing = "prior"
+        elif best == len(tops) + 1 and noise is None:
+            vanishing = "noise"
+        return Scales(found, prior or found * math.exp(-options[best] / 2), vanishing)
+
+
+def _gap(anchor: Anchor, moments: Moments, schema: Schema) -> Floats:
+    """The data's centre, measured from the anchor, largest parts first."""
+    base, origin, mean = anchor.parts
+    return (schema.base - base) + (moments.origin - origin) + (moments.mean - mean)
+
+
+def evidence_of(moments: Moments, gaussian: Gaussian, schema: Schema) -> Evidence:
+    """Whiten the informed terms, and integrate out the flat ones."""
+    tally, (informed, mean, root, anchor) = moments.tally, gaussian
+    rows, free, constant = moments.factor, tally.nobs, tally.log_weight / 2
+    if anchor is not None:
+        rows = np.vstack([rows, math.sqrt(tally.weight) * _gap(anchor, moments, schema)])
+    elif schema.intercept:
+        free, constant = free - 1, constant - math.log(tally.weight) / 2
+    own, root = rows[:, informed], np.ones(1) if root is None else root
+    columns = [own @ root if root.ndim == 2 else own * root]
+    if anchor is not None:
+        columns.append(np.eye(len(rows), 1, 1 - len(rows)) * math.sqrt(tally.weight) * anchor.sd)
+    system = np.column_stack([*columns, rows[:, -1] - own @ mean])
+    flat = np.delete(rows[:, :-1], informed, axis=1)
+    if flat.size:
+        sizes = column_norms(flat)
+        left, values, _ = np.linalg.svd(flat / np.where(sizes > 0, sizes, 1.0), full_matrices=False)
+        rank = np.count_nonzero(values > _ROUNDING * values[0])
+        left = left[:, : min(max(math.ceil(free), 0), rank)]
+        system, free = system - left @ (left.T @ system), free - left.shape[1]
+        proper = left.shape[1] == len(sizes)
+        constant -= np.log(values).sum() + np.log(sizes).sum() if proper else math.nan
+    left, values, right = decompose(system[:, :-1])
+    # A singular value within the rounding of the columns that make it is zero.
+    rounding = _ROUNDING * column_norms(right * column_norms(np.column_stack(columns))[:, None])
+    # Counting a row again adds no direction.
+    most = min(math.ceil(free), tally.rows - round(tally.nobs - free))
+    kept = np.flatnonzero(values > rounding)[: max(most, 0)]
+    image = left[:, kept].T @ system[:, -1]
+    rest = column_norms(system[:, -1:] - left[:, kept] @ image[:, None])[0]
+    leftover = math.hypot(rest, moments.leftover[0]) if len(kept) < free else 0.0
+    return Evidence(values[kept], image, leftover, free, float(constant))

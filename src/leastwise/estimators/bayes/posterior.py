@@ -1,6 +1,6 @@
 """The posterior of one fit as the prior of the next."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from leastwise.support.errors import InputError
 class Posterior(Prior):
     """A prior that a fit made. Users read its `mean` and `cov`, and later fits use its factor."""
 
+    _: KW_ONLY
     # Over the slopes that `mean` names. At large offsets `cov` is singular to rounding.
     factored: Gaussian
     # How its terms were made: `center(x)` or `g[T.b]` would mean something else on other rows.
@@ -61,7 +62,8 @@ def posterior_of(solution: Solution, encoder: Encoder) -> Posterior:
             "The posterior is not a proper distribution yet, so it cannot be a prior. Add rows "
             "with update(), or give `sigma` and a prior on every slope."
         )
-    first, (whitened, norms) = 1 - schema.intercept, errors.coefficient_roots(schema.base)
+    first = 0 if schema.intercept else 1
+    whitened, norms = errors.coefficient_roots(schema.base)
     root = whitened[1:, 1:].T * (errors.scale[0] / norms[1:, None])
     anchor = None
     if schema.intercept:

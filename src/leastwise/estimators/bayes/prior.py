@@ -25,6 +25,11 @@ class Anchor(NamedTuple):
     point: Annotated[Floats, finite]
     sd: Positive
 
+    @property
+    def parts(self) -> Floats:
+        """The point as a base, an origin and a mean, which is how moments hold their centre."""
+        return np.vstack([self.point, np.zeros((3 - len(self.point), self.point.shape[1]))])
+
 
 class Gaussian(NamedTuple):
     """slopes[informed] = mean + root @ N(0, I); the others are flat. `root` is a vector if it is
@@ -124,7 +129,7 @@ def _own_copy(name: str, value: Any) -> Any:
         raise InputError(
             f"The prior's `{name}` must hold numbers, in an array or a dict."
         ) from None
-    if array.ndim > 1 + (name == "cov"):
+    if array.ndim > (2 if name == "cov" else 1):
         raise InputError(
             f"The prior's `{name}` has shape {array.shape}. Give one value for each slope."
         )
@@ -133,11 +138,9 @@ def _own_copy(name: str, value: Any) -> Any:
 
 
 def _values(value: Any) -> Floats:
-    return (
-        np.hstack([[], *map(_values, value.values())])
-        if isinstance(value, dict)
-        else np.ravel(value)
-    )
+    if isinstance(value, dict):
+        return np.hstack([[], *map(_values, value.values())])
+    return np.ravel(value)
 
 
 def _labelled_matrix(cov: Any) -> tuple[list[str] | None, Any]:
