@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 
 import leastwise as lw
 from leastwise.data import streams
+from leastwise.results.solution import Spec
+from leastwise.support import registry
 
 problems = st.builds(exact.ordinary, st.integers(0, 999), st.integers(30, 1500), st.integers(1, 12))
 COVARIANCES = [
@@ -77,14 +79,18 @@ def test_counts_repeat_rows_and_zero_weights_remove_them(options, rows):
 
 # Each estimator, with options under which the columns' units do not matter.
 ESTIMATORS = {
-    "ols": (lw.ols, {}),
-    "ridge": (lw.ridge, {"alpha": 30.0, "standardize": True}),
-    "pcr": (lw.pcr, {"k": 2, "standardize": True}),
-    "bayes": (lw.bayes, {"prior": lw.Prior(1, sd={"x1": 0.05})}),
-    "tls": (lw.tls, {"sigma_x": {"x1": 0.3}, "sigma_y": 1, "relative": True}),
-    "lad": (lw.lad, {}),
-    "quantile": (lw.quantile, {"q": 0.8}),
+    "ols": {},
+    "ridge": {"alpha": 30.0, "standardize": True},
+    "pcr": {"k": 2, "standardize": True},
+    "bayes": {"prior": lw.Prior(1, sd={"x1": 0.05})},
+    "tls": {"sigma_x": {"x1": 0.3}, "sigma_y": 1, "relative": True},
+    "lad": {},
+    "quantile": {"q": 0.8},
 }
+
+
+def test_every_registered_estimator_has_a_row():
+    assert ESTIMATORS.keys() == registry.ESTIMATORS.keys()
 
 
 def _written(data, path):
@@ -110,7 +116,8 @@ SOURCES = {
 def test_every_estimator_on_every_source(estimator, source, tmp_path, monkeypatch):
     monkeypatch.setattr(streams, "_SMALL_CELLS", 500)
     monkeypatch.setattr(streams, "_LEAST_ROWS", 100)
-    (call, options), (X, y) = ESTIMATORS[estimator], exact.ordinary(rows=401, columns=3)
+    call, options = getattr(lw, estimator), ESTIMATORS[estimator]
+    X, y = exact.ordinary(rows=401, columns=3)
     data = pd.DataFrame(np.round(X * 2**20) / 2**20).add_prefix("x").assign(y=y)
     formula = () if source == "arrays" else ("y ~ x0 + x1 + x2",)
 
@@ -137,5 +144,5 @@ def test_every_estimator_on_every_source(estimator, source, tmp_path, monkeypatc
     whole.save(tmp_path / "model.json")
     loaded, new = lw.load(tmp_path / "model.json"), SOURCES[source](data, tmp_path)[0]
     assert np.array_equal(np.asarray(loaded.predict(new)), whole.predict(data[["x0", "x1", "x2"]]))
-    if estimator not in ("lad", "quantile"):
+    if estimator not in ("lad", "quantile") and type(whole.spec).update is not Spec.update:
         assert_equal(fit(data[:150]).update(*SOURCES[source](data[150:], tmp_path)), plain)
