@@ -83,14 +83,9 @@ _WITH_A_MODEL = {
 
 
 def _fitting(estimator: Estimator) -> Command:
-    options: list[Option | str] = [
-        *estimator.options,
-        "weights",
-        "counts",
-        "no_intercept",
-        "missing",
-    ]
-    options += [*READING, "scheduler", "json", "save", "plot", "plot_kind", "report"]
+    rows = ["weights", "counts", "no_intercept", "missing", *READING, "scheduler"]
+    results = ["json", "save", "plot", "plot_kind", "report"]
+    options: list[Any] = [*estimator.options, *rows, *results]
     return Command(estimator.summary, estimator.example, [_FORMULA, _FILES], options)
 
 

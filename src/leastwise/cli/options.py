@@ -1,7 +1,7 @@
 """The options that commands share, each defined once. Nothing here loads the numerical libraries."""
 
 from collections.abc import Sequence
-from inspect import Parameter
+from inspect import Parameter, isfunction
 from pathlib import Path
 from types import GenericAlias
 from typing import Any, NamedTuple, get_origin
@@ -12,9 +12,9 @@ from leastwise.support.arguments import Option, scalar, values, values_or_range
 from leastwise.support.errors import InputError
 
 _MODEL = [
-    Option("sigma", "The noise's known standard deviation.", "NUMBER|COLUMN", parse=scalar),
-    Option("weights", "Multipliers of each row's loss.", "NUMBER|COLUMN", parse=scalar),
-    Option("counts", "How many times each row was seen.", "COLUMN", parse=scalar),
+    Option("sigma", "The noise's known standard deviation.", "NUMBER|COLUMN", scalar),
+    Option("weights", "Multipliers of each row's loss.", "NUMBER|COLUMN", scalar),
+    Option("counts", "How many times each row was seen.", "COLUMN", scalar),
     Option("cov_type", "classical, hc0, hc1, hc2, hc3, or hac with --lags.", "TYPE"),
     Option("cluster", "Cluster the standard errors by this column.", "COLUMN"),
     Option("lags", "The lags of --cov-type hac.", "N", int),
@@ -22,10 +22,7 @@ _MODEL = [
     Option("missing", "drop rows with gaps (the default), or raise an error.", "drop|raise"),
     Option("collinear", "What to do with dependent terms.", "min_norm|drop|raise"),
     Option(
-        "folds",
-        "Cross-validate in this many folds, or by a column's labels.",
-        "N|COLUMN",
-        parse=scalar,
+        "folds", "Cross-validate in this many folds, or by a column's labels.", "N|COLUMN", scalar
     ),
     Option("seed", "Deals the rows into other folds.", "N", int),
     Option("standardize", "Scale the predictors to unit variance first.", kind=bool),
@@ -108,7 +105,8 @@ def parameter(option: Option) -> Parameter:
         rich_help_panel=_panel(option),
     )
     # Every value is gathered in a list, or a second one would replace the first without a word.
-    kind = GenericAlias(list, option.kind) if _takes_one(option) else option.kind
+    kind = str if isfunction(option.kind) else option.kind
+    kind = GenericAlias(list, kind) if _takes_one(option) else kind
     return Parameter(option.name, Parameter.KEYWORD_ONLY, default=declared, annotation=kind)
 
 
@@ -118,13 +116,13 @@ def parsed(options: Sequence[Option], typed: dict[str, Any]) -> Given:
     for option in options:
         if value := typed[option.name]:
             value = _only_value(option, value) if _takes_one(option) else value
-            groups[_panel(option)][option.name] = option.parse(value)
+            groups[_panel(option)][option.name] = value
     return Given(*groups.values())
 
 
 def _only_value(option: Option, gathered: list[Any]) -> Any:
     if len(gathered) > 1:
-        takes_list = option.parse in (values, values_or_range)
+        takes_list = option.kind in (values, values_or_range)
         advice = "Join the values with commas." if takes_list else "Give it once."
         raise InputError(f"{_flag(option)} is given {len(gathered)} times. {advice}")
-    return gathered[0]
+    return option.kind(gathered[0])

@@ -7,13 +7,22 @@ components, and zero on the rest.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Unpack
 
 import numpy as np
 
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
-from leastwise.fitting.options import component_counts, flag, fold_plan, fraction
+from leastwise.fitting.options import (
+    Candidates,
+    CommonWithSigma,
+    Data,
+    PerRow,
+    component_counts,
+    flag,
+    fold_plan,
+    fraction,
+)
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.aliasing import constant_terms
 from leastwise.linalg.conditioning import ROUNDING
@@ -170,21 +179,16 @@ def _separation(values: Floats, counts: Array) -> tuple[float, list[Note]]:
 
 @estimator
 def pcr(
-    X: Any,
-    y: Any = None,
+    X: Data,
+    y: Data | None = None,
     *,
-    k: Any = None,
+    k: Candidates = None,
     variance: float | None = None,
-    folds: Any = None,
+    folds: PerRow = None,
     seed: int | None = None,
-    rule: str = "stable",
+    rule: Literal["stable", "min", "1se"] = "stable",
     standardize: bool = False,
-    data: Any = None,
-    sigma: Any = None,
-    weights: Any = None,
-    counts: Any = None,
-    intercept: bool = True,
-    missing: str | None = None,
+    **common: Unpack[CommonWithSigma],
 ) -> PCRFit:
     """Principal components regression: least squares on the first k components of centred X.
 
@@ -217,16 +221,6 @@ def pcr(
         raise InputError("`rule` applies only when k is cross-validated. Leave it out.")
     plan, labels = fold_plan(folds, seed)
     standardize = flag("standardize", standardize)
-    spec = PrincipalComponents(sigma is not None, candidates, variance, plan, rule, standardize)
-    return fit_with(
-        spec,
-        X,
-        y,
-        data=data,
-        intercept=intercept,
-        missing=missing,
-        sigma=sigma,
-        weights=weights,
-        counts=counts,
-        folds=labels,
-    )
+    known_noise = common.get("sigma") is not None
+    spec = PrincipalComponents(known_noise, candidates, variance, plan, rule, standardize)
+    return fit_with(spec, X, y, folds=labels, **common)

@@ -6,13 +6,21 @@ f = s² / (s² + α). Strong directions pass, weak ones are damped, and Σ f deg
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Unpack
 
 import numpy as np
 
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
-from leastwise.fitting.options import alpha_list, flag, fold_plan
+from leastwise.fitting.options import (
+    Candidates,
+    CommonWithSigma,
+    Data,
+    PerRow,
+    alpha_list,
+    flag,
+    fold_plan,
+)
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.factor import factor_of
 from leastwise.linalg.outline import Outline
@@ -104,19 +112,14 @@ def solution_at(choice: Choice) -> Solution:
 
 @estimator
 def ridge(
-    X: Any,
-    y: Any = None,
+    X: Data,
+    y: Data | None = None,
     *,
-    alpha: Any = None,
-    folds: Any = None,
+    alpha: Candidates = None,
+    folds: PerRow = None,
     seed: int | None = None,
     standardize: bool = False,
-    data: Any = None,
-    sigma: Any = None,
-    weights: Any = None,
-    counts: Any = None,
-    intercept: bool = True,
-    missing: str | None = None,
+    **common: Unpack[CommonWithSigma],
 ) -> RidgeFit:
     """Ridge regression: minimises Σ w·r² + α‖slopes‖².
 
@@ -134,16 +137,6 @@ def ridge(
     The other parameters are those of `ols`.
     """
     plan, labels = fold_plan(folds, seed)
-    spec = Ridge(sigma is not None, alpha_list(alpha), plan, flag("standardize", standardize))
-    return fit_with(
-        spec,
-        X,
-        y,
-        data=data,
-        intercept=intercept,
-        missing=missing,
-        sigma=sigma,
-        weights=weights,
-        counts=counts,
-        folds=labels,
-    )
+    known_noise = common.get("sigma") is not None
+    spec = Ridge(known_noise, alpha_list(alpha), plan, flag("standardize", standardize))
+    return fit_with(spec, X, y, folds=labels, **common)

@@ -1,7 +1,6 @@
 """An option of the command line, and ways to turn its text into what the library takes."""
 
 import re
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 # A comma inside brackets belongs to a term's name, as in poly(x, 2).
@@ -12,13 +11,12 @@ type Values = Scalar | list[Scalar] | dict[str, Scalar]
 
 
 class Option(NamedTuple):
-    """`--name`, which is read as a `kind` and then given to `parse`. A bool is a flag."""
+    """`--name`. Its `kind` is a type, or a function that parses its text. A bool is a flag."""
 
     name: str
     help: str
     metavar: str = ""
     kind: Any = str
-    parse: Callable[[Any], Any] = lambda value: value
     short: str = ""
 
 
