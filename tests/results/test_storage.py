@@ -7,17 +7,22 @@ import dataclasses
 import json
 import random
 import runpy
+import subprocess
+import sys
 from functools import cache, partial
 from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import leastwise as lw
+from leastwise.kernels.arrays import Floats
 from leastwise.results.solution import Spec
 from leastwise.results.storage.files import checksum
 from leastwise.results.storage.model import imported_specs
+from leastwise.rows.fields import shape
 from leastwise.support import registry
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
@@ -213,8 +218,57 @@ def test_the_format_covers_every_estimator():
         return {leaf for child in cls.__subclasses__() for leaf in leaves(child)} or {cls}
 
     registry.load_all()
-    assert leaves(Spec) == set(imported_specs().values())
-    assert leaves(Spec) == {type(fitted(case).spec) for case in CASES}
+    specs = {spec for spec in leaves(Spec) if spec.__module__.startswith("leastwise.")}
+    assert specs <= set(imported_specs().values())
+    assert specs == {type(fitted(case).spec) for case in CASES}
+
+
+class Step(NamedTuple):
+    size: float
+    accepted: bool
+
+
+class NovelFit(lw.Fit):
+    active: Annotated[Floats, shape("predictors")]
+    trace: Floats
+    steps: list[Step]
+    gap: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Novel(Spec[NovelFit]):
+    rule: Literal["first", "best"] = "best"
+    limits: dict[str, float] = dataclasses.field(default_factory=dict)
+    groups: tuple[str, ...] | None = None
+    kind, result, title = "novel", NovelFit, "Novel"
+
+    def solve(self, source):
+        raise NotImplementedError
+
+
+def test_a_new_estimator_needs_no_storage_code(path):
+    plain, spec = fitted("hac"), Novel("first", {"b": np.inf, "a": 1.0}, ("g",))
+    details = {"active": X[0], "trace": X, "steps": [Step(np.nan, True)], "gap": None}
+    solution = plain.solution._replace(details=details | {"trace": partial(np.copy, X)})
+    loaded = reloaded(NovelFit(plain.encoder, spec, solution, plain.usage), path)
+    assert (type(loaded), loaded.spec) == (NovelFit, spec)
+    assert contents(loaded.solution.details) == contents(details)
+
+    solution = plain.solution._replace(details=details | {"active": y})
+    with pytest.raises(lw.InputError, match=r"solution\.details\.active has shape \(60,\)"):
+        NovelFit(plain.encoder, spec, solution, plain.usage).save(path)
+
+
+def test_only_saving_or_loading_imports_msgspec(path):
+    fitted("york").save(path)  # Its kind is not the name of a call, so it has to be looked for.
+    script = f"""
+import sys, leastwise as lw
+load = lw.load
+print(lw.ols([1, 2, 3], [1, 2, 4]))
+assert "msgspec" not in sys.modules
+assert load({str(path)!r}).spec.kind == "york"
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 
 
 def test_size_does_not_grow_with_the_rows(path):
@@ -318,6 +372,30 @@ def test_moments_that_no_rows_could_give_are_refused(path):
     factor = document["solution"]["moments"]["factor"]
     factor["data"] = base64.b64encode(np.full(factor["shape"], 1e308).tobytes()).decode()
     with pytest.raises(lw.InputError, match=r"solution\.moments exceeds"):
+        lw.load(rewritten(document, path))
+
+
+@pytest.mark.parametrize(
+    ("case", "place", "value", "problem"),
+    [
+        ("ridge", "estimator.kind", "lasso?", "is not one of"),
+        ("ridge", "solution.tally.rows", "many", "is not valid .Expected `int`, got `str`"),
+        ("ridge", "solution.details.alpha", -1.0, "is no α"),
+        ("ridge folds", "solution.details.alpha", 1.0, "has 0 axes, and needs 1"),
+        ("pcr variance", "solution.details.k", 1.5, "is no whole number"),
+        ("vector", "solution.uncertainty.level_root", "tiny", "is no number"),
+        ("vector", "solution.aliased", [2], "is not from 0 to 1"),
+        ("dot", "usage.missing", "keep", "is not one of"),
+    ],
+)
+def test_a_refusal_names_the_field(case, place, value, problem, path):
+    fitted(case).save(path)
+    owner = document = json.loads(path.read_text())
+    *parents, name = place.split(".")
+    for parent in parents:
+        owner = owner[parent]
+    owner[name] = value
+    with pytest.raises(lw.InputError, match=f"{place} {problem}"):
         lw.load(rewritten(document, path))
 
 

@@ -5,7 +5,7 @@ import os
 import warnings
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
-from typing import Self
+from typing import Self, cast
 
 from numpy.typing import ArrayLike
 lazy import pandas as pd
@@ -30,7 +30,7 @@ from leastwise.support.threads import serial_blas
 lazy from leastwise.results.figure import Plot
 lazy from leastwise.results.plots import draw
 lazy from leastwise.results.report import write_report
-lazy from leastwise.results.storage import save
+lazy from leastwise.results.storage.files import read_file, write_file
 
 # BLAS does not use threads for work this small, so holding it would only cost time.
 _SMALL_WIDTH, _SMALL_ROWS = 16, 1024
@@ -209,7 +209,7 @@ class Fit(Statistics):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit as JSON, which `lw.load` reads. The file is replaced whole, or not at all."""
-        save(self, path)
+        write_file(self, path)
 
     @cached_property
     def _places(self) -> dict[str, range]:
@@ -220,6 +220,14 @@ class Fit(Statistics):
         if self._span is not None:
             reader = partial(prediction.read_within, span=self._span, read=reader)
         return source.per_row(reader)
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a model that `Fit.save` wrote. It predicts bit for bit as the saved fit did.
+
+    No code from the file is run. A file that is damaged, or from a newer format, raises InputError.
+    """
+    return cast(Fit, read_file(path))
 
 
 class UnknownTerm(InputError, KeyError):

@@ -5,7 +5,7 @@ from typing import Any
 
 from leastwise.estimators.bayes.estimator import BayesFit
 from leastwise.estimators.bayes.prior import Prior
-from leastwise.results.storage import load
+from leastwise.results.fit import load
 from leastwise.support.errors import InputError
 
 

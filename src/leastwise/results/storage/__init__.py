@@ -1,5 +1,1 @@
 """Saved models: versioned JSON that holds no rows and no code. docs/saved-models.md has the format."""
-
-from leastwise.results.storage.files import load, save
-
-__all__ = ["load", "save"]

@@ -48,8 +48,9 @@ def restore(stored: Any, hint: Any, sizes: Sizes, *place: str) -> Any:
     try:
         return codec.read(msgspec.convert(stored, codec.mirror), sizes)
     except msgspec.ValidationError as error:
-        problem, _, path = str(error).removesuffix("`").partition(" - at `$")
-        raise Invalid(f"is not valid ({problem})", *place, *path.split(".")[1:]) from None
+        problem, _, path = str(error).partition(" - at `$")
+        steps = path.removesuffix("`").split(".")[1:]
+        raise Invalid(f"is not valid ({problem})", *place, *steps) from None
     except Invalid as error:
         error.place[:0] = place
         raise
@@ -237,4 +238,4 @@ _BASIC: dict[Any, Codec] = {
     Array: _array("float64", "int64"),
     object: Codec(Any, (object,), lambda value: value),  # JSON that its owner checks.
 }
-_BASIC[Any] = either(int, float, Array)
+_BASIC[Any] = either(int, float, Array)  # A number, or an array of them.

@@ -34,7 +34,7 @@ def _require_path(path: Any) -> None:
         raise InputError(f"A model needs the path of a file, and got {type(path).__name__}.")
 
 
-def save(fit: Statistics, path: str | os.PathLike[str]) -> None:
+def write_file(fit: Statistics, path: str | os.PathLike[str]) -> None:
     """Write a fit, with one line for each top-level field."""
     _require_path(path)
     document = {"format": FORMAT, "version": VERSION, "release": __version__, **write_model(fit)}
@@ -51,11 +51,8 @@ def save(fit: Statistics, path: str | os.PathLike[str]) -> None:
         temporary.write_bytes(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def load(path: str | os.PathLike[str]) -> Statistics:
-    """Read a model that `Fit.save` wrote. It predicts bit for bit as the saved fit did.
-
-    No code from the file is run. A file that is damaged, or from a newer format, raises InputError.
-    """
+def read_file(path: str | os.PathLike[str]) -> Statistics:
+    """The fit in a file. A refusal starts with its path."""
     _require_path(path)
     try:
         return _fit_in(_document_in(Path(path).expanduser()))
