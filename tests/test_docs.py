@@ -15,6 +15,7 @@ import exact
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from properties import test_invariance
 
 import leastwise as lw
 from leastwise import catalogue, estimators
@@ -86,10 +87,20 @@ def test_page_runs_and_shows_its_real_output(page, run_python, capsys):
         assert (page.parent / link).exists()
 
 
-def test_a_new_estimator_gets_everything_from_its_registration(run_python, monkeypatch, capsys):
+@pytest.fixture
+def screened(run_python):
     for language, code in blocks(ROOT / "docs" / "architecture.md"):
         if language == "python":
             run_python(code)
+
+
+@pytest.mark.parametrize("source", test_invariance.SOURCES)
+def test_a_new_estimator_passes_with_one_row_in_the_table(screened, source, tmp_path, monkeypatch):
+    monkeypatch.setitem(test_invariance.ESTIMATORS, "screened", {"cut": 2})
+    test_invariance.test_every_estimator_on_every_source("screened", source, tmp_path, monkeypatch)
+
+
+def test_a_new_estimator_gets_everything_from_its_registration(screened, monkeypatch, capsys):
     X, y = exact.ordinary(rows=200, columns=2)
     y[[7, 150]] += 1000
     data = pd.DataFrame(X, columns=["x", "z"]).assign(y=y)
