@@ -7,30 +7,29 @@ from itertools import chain
 from typing import Any
 
 import narwhals as nw
+lazy import polars as pl
 
-from leastwise.data.frames import Frame, as_frame, require_column
-from leastwise.data.streams import Batch, Request, Stream, batch_rows
+from leastwise.data.frames import Frame, as_frame, require_columns
+from leastwise.data.streams import Batch, Files, Request, Stream, batch_rows
 from leastwise.support.errors import InputError
 from leastwise.support.forks import polars_may_hang
+lazy from leastwise.data.files.scan import scan
 
 
 def _is_file(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike) or (
-        hasattr(data, "read") and hasattr(data, "seekable")
-    )
+    is_open = hasattr(data, "read") and hasattr(data, "seekable")
+    return is_open or isinstance(data, str | os.PathLike)
 
 
 def as_stream(data: Any, wanted: Sequence[str]) -> Stream | None:
     """The data as a stream that should have the `wanted` columns, or None if it is not one."""
-    several = isinstance(data, list | tuple) and len(data) > 0
-    if _is_file(data[0] if several else data):
-        from leastwise.data.files.scan import scan
-
-        return scan(data).stream(wanted)
     if isinstance(data, Stream):
         return data
-    if type(data).__module__ == "leastwise.data.files.scan":  # Importing it would load Polars.
+    if isinstance(data, Files):
         return data.stream(wanted)
+    several = isinstance(data, list | tuple) and len(data) > 0
+    if _is_file(data[0] if several else data):
+        return scan(data).stream(wanted)
     if nw.dependencies.is_polars_lazyframe(data):
         if polars_may_hang():
             raise InputError(
@@ -46,12 +45,9 @@ def as_stream(data: Any, wanted: Sequence[str]) -> Stream | None:
     return None
 
 
-def _lazy_batches(data: Any, request: Request) -> Iterator[Batch]:
-    import polars as pl
-
+def _lazy_batches(data: pl.LazyFrame, request: Request) -> Iterator[Batch]:
     names = data.collect_schema().names()
-    for name in request.columns:
-        require_column(name, names)
+    require_columns(request.columns, names)
     query = data.select(pl.nth([names.index(name) for name in request.columns] or [0]))
     try:
         parts = query.collect_batches(chunk_size=batch_rows(len(request.columns)))

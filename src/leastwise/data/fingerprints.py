@@ -4,14 +4,14 @@ A one-pass fit pays for this too, so most columns are checked only on a sample o
 sample is chosen by the rows' values, and so is the same in whatever order they come.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.data.columns import Column, label_hashes
+from leastwise.data.table import Table
 from leastwise.kernels.arrays import Array
-from leastwise.kernels.hashing import mix_into, pick_by_value
+lazy from leastwise.kernels.hashing import mix_into, pick_by_value
 
 
 class Fingerprint(NamedTuple):
@@ -24,12 +24,15 @@ class Fingerprint(NamedTuple):
         return Fingerprint((self.values + other.values) % 2**64, (self.order + other.order) % 2**64)
 
 
-def fingerprint(columns: Sequence[Column], share: float, least_rows: float = 0) -> Fingerprint:
+def fingerprint(table: Table, share: float, least_rows: float = 0) -> Fingerprint:
     """Hash one column whole, and all of them in the `share` of the rows that its values pick.
 
     It is the first column that picks `least_rows`. If none does, every row is hashed.
     """
-    places = np.empty(len(columns[0]), np.int64)
+    matrices = (np.atleast_2d(np.asarray(array).T) for array in reversed(table.arrays))  # y first.
+    columns = [Column("number", (values,)) for matrix in matrices for values in matrix]
+    columns += [column for _, column in table.named_columns()]
+    places = np.empty(table.rows, np.int64)
     for column in columns:
         count, total, order = pick_by_value(_bits(column, slice(None)), share, places)
         if count >= least_rows:

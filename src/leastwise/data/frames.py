@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -32,40 +32,37 @@ class Frame(NamedTuple):
     rows: int
     read: Callable[[int], Column]
 
-    def columns(self, wanted: Any) -> dict[str, Column]:
+    def columns(self, wanted: Sequence[str]) -> dict[str, Column]:
         """The named columns, or an error that suggests the nearest name."""
         places = dict(zip(self.names, range(len(self.names)), strict=True))
         if len(places) < len(self.names) or not all(map(places.__contains__, wanted)):
-            counts = Counter(self.names)
-            for name in wanted:
-                require_column(name, places)
-                if counts[name] > 1:
-                    raise InputError(f"The data has several columns named {name!r}. Rename them.")
+            require_columns(wanted, self.names)
         return {name: self.read(places[name]) for name in wanted}
 
 
-def require_column(name: str, known: Any, holder: str = "The data") -> None:
+def require_column(name: str, known: Collection[str], holder: str = "The data") -> None:
     """Refuse a name that is not among the columns."""
     if name not in known:
-        computed = re.search(r"[*/^]", name) and any(
-            word in known for word in re.findall(r"\w+", name)
-        )
-        advice = (
-            "If that is an expression, compute it as a column."
-            if computed
-            else suggestion(name, known)
-        )
+        advice = suggestion(name, known)
+        if re.search(r"[*/^]", name) and any(word in known for word in re.findall(r"\w+", name)):
+            advice = "If that is an expression, compute it as a column."
         raise InputError(f"{holder} has no column {name!r}. {advice}")
+
+
+def require_columns(wanted: Sequence[str], names: Sequence[str], holder: str = "The data") -> None:
+    """Refuse a wanted name unless exactly one column has it."""
+    counts = Counter(names)
+    for name in wanted:
+        require_column(name, counts, holder)
+        if counts[name] > 1:
+            raise InputError(f"{holder} has several columns named {name!r}. Rename them.")
 
 
 def as_frame(data: Any) -> Frame | None:
     """The data as a frame, or None if its columns have no names."""
     if isinstance(data, np.ndarray):
-        return (
-            _from_mapping({name: data[name] for name in data.dtype.names})
-            if data.dtype.names
-            else None
-        )
+        fields = data.dtype.names
+        return _from_mapping({name: data[name] for name in fields}) if fields else None
     if isinstance(data, Frame):
         return data
     if isinstance(data, Mapping):

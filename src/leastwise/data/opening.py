@@ -1,13 +1,19 @@
-"""From what a user passes to a source: for a new fit, or through the design of an existing one."""
+"""From what a user passes to a source: for a new fit, or through the encoder of an existing one.
+
+Each route makes tables of the inputs: at once if they are in memory, and with the same function on
+each partition if they are Dask's.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import filterfalse
 from typing import Any
 
+from leastwise.data import sides
 from leastwise.data.batches import as_stream
-from leastwise.data.columns import Column, Level
+from leastwise.data.columns import Level
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.learning import learn_design
 from leastwise.data.formula.parsing import Factor, Formula, parse, plain_formula
@@ -19,56 +25,22 @@ from leastwise.data.frames import (
     require_aligned,
     require_column,
 )
-from leastwise.data.rowoptions import column_names, resolve
-from leastwise.data.series import series_name
-from leastwise.data.sides import (
-    by_position,
-    in_order,
-    labelled,
-    plain_design,
-    response_columns,
-    side_columns,
-)
-from leastwise.data.sources import (
-    ArrayDesign,
-    Arrays,
-    TableSource,
-    array_design,
-)
-from leastwise.data.sparse import SparseX, is_sparse_matrix, sparse_x
-from leastwise.data.streams import Request, Stream, as_requested, stream_tables, table_of
+from leastwise.data.rowoptions import Options, column_names
+from leastwise.data.sources import Encoder, array_source, table_source
+from leastwise.data.streams import Request, Stream, tables_of
 from leastwise.data.table import MemoryTables, Table, Tables
 from leastwise.rows.block import Source
-from leastwise.support.errors import InputError, counted, listing
+from leastwise.support.errors import InputError, listing
 from leastwise.support.limits import require_room
-
-type Encoder = Design | ArrayDesign
+lazy from leastwise.data.distributed import inputs as on_dask
 
 _PATH_MARK = re.compile(r"[/\\*]|\.[A-Za-z]\w*$")  # A folder, a glob or an extension.
-
-
-def _on_workers(data: Any) -> bool:
-    return is_dask(data) or type(data).__name__ == "WorkerFiles"
-
-
-def _distributed() -> Any:
-    from leastwise.data.distributed import opening
-
-    return opening
-
-
-def _here(y: Any, options: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
-    """What goes with rows that are in memory, and so fits there too."""
-    if not options and not is_dask(y):
-        return y, options
-    y, *values = computed(y, *options.values())
-    return y, dict(zip(options, values, strict=True))
 
 
 def open_for_fit(
     first: Any,
     second: Any,
-    options: Mapping[str, Any],
+    options: Options,
     intercept: bool,
     missing: str,
     earlier: Encoder | None,
@@ -76,81 +48,73 @@ def open_for_fit(
     """The encoder and source of a formula and its data, or of X and y. Terms that an `earlier`
     encoder has keep the meaning that they had there."""
     if isinstance(first, str):
-        return _open_formula(first, second, options, intercept, missing, earlier)
+        formula, rows = read_formula(first, second, options)
+        formula = formula if intercept else replace(formula, intercept=False)
+        request = request_for(formula, {}, options, responses=True)
+        if is_dask(rows):
+            tables = on_dask.frame_tables(rows, request, options)
+        else:
+            tables = tables_of(rows, request, _beside(second, None, options)[1])
+        return _learn(formula, first, len(formula.responses) == 1, tables, missing, earlier)
     if isinstance(second, str) and "~" in second:
         raise InputError(f"The formula comes first, and then its data: ({second!r}, data).")
     if second is None:
         raise InputError("y is missing. Give X and y, or a formula and its data.")
-    if is_dask(first):
-        return _distributed().open_sides(first, second, options, intercept, missing, earlier)
-    second, options = _here(second, options)
-    require_aligned(first, second, *options.values())
-    if is_sparse_matrix(first):
-        return _open_sparse(sparse_x(first), second, options, intercept, missing)
-    if (plain := plain_design(first, second, intercept)) is None:
-        predictors, responses, single = labelled(first, second)
+    if in_partitions := is_dask(first):
+        # A few example rows choose the design, which then holds for every partition.
+        first, second = on_dask.known_width(first), on_dask.known_width(second)
+        x, y = on_dask.example(first), on_dask.example(second)
+    else:
+        x, (y, options) = first, _beside(first, second, options)
+    if (plain := sides.plain_design(x, y, intercept)) is None:
+        predictors, responses, single = sides.labelled(x, y)
+        if in_partitions:
+            tables = on_dask.tables(_labelled_table, first, second, options)
+        else:
+            tables = MemoryTables(sides.side_by_side(predictors, responses, options))
         formula = plain_formula(responses, predictors, intercept)
-        tables = side_by_side(predictors, responses, options)
-        return learn_source(formula, None, single, tables, missing, earlier)
-    design, x, y = plain
-    require_shape(len(x), len(design.schema.predictors), len(design.schema.targets), intercept)
-    return design, _array_source(design, (x, y), options, missing)
+        return _learn(formula, None, single, tables, missing, earlier)
+    design, arrays = plain
+    sizes = len(design.schema.predictors), len(design.schema.targets)
+    if in_partitions:
+        source = open_with(design, first, second, options, missing, responses=True)
+        _require_shape(source.rows, *sizes, intercept)
+        return design, source
+    count = arrays[0].shape[0]  # A sparse matrix needs no room for its rows.
+    _require_shape(min(count, 1) if design.schema.sparse else count, *sizes, intercept)
+    return design, array_source(design, sides.array_table(arrays, options), missing)
 
 
-def _open_sparse(
-    x: SparseX, second: Any, options: Mapping[str, Any], intercept: bool, missing: str
-) -> tuple[Encoder, Source]:
-    responses, single = side_columns("y", second)
-    y = by_position("y", second, list(responses))
-    design = array_design(
-        x.shape[1:],
-        x.dtype,
-        () if single else (len(responses),),
-        series_name(second),
-        intercept,
-        sparse=True,
-    )
-    require_shape(min(x.shape[0], 1), x.shape[1], len(responses), intercept)
-    return design, _array_source(design, (x, y), options, missing)
+def _labelled_table(x: Any, y: Any, options: Options) -> Table:
+    predictors, responses, _ = sides.labelled(x, y)
+    return sides.side_by_side(predictors, responses, options)
 
 
-def read_formula(text: str, data: Any, options: Mapping[str, Any]) -> tuple[Formula, Any]:
+def _beside(data: Any, y: Any, options: Options) -> tuple[Any, Options]:
+    """The y and the options of rows that are in memory: in memory too, and paired with them."""
+    if options or is_dask(y):
+        y, *values = computed(y, *options.values())
+        options = dict(zip(options, values, strict=True))
+    require_aligned(data, y, *options.values())
+    return y, options
+
+
+def read_formula(text: str, data: Any, options: Options) -> tuple[Formula, Any]:
     """A formula with its `.` filled in, and its data opened. That can stand in for the data."""
     formula, reserved = parse(text, ()), column_names(options)
-    sought = [*formula.columns(), *formula.removed, *reserved]
-    if _on_workers(data):
-        rows, names = data, _distributed().names_of(data, sought)
+    if is_dask(data):
+        names = on_dask.names_of(data)
     else:
-        rows = _named_rows(data, sought)
-        names = rows.names
+        data = _named_rows(data, [*formula.columns(), *formula.removed, *reserved])
+        names = data.names
     for name in formula.removed:  # If it is misspelt, the column would stay in the model.
         require_column(name, names)
     if "." in text:
         formula = parse(text, tuple(filterfalse(reserved.__contains__, names)))
-    return formula, rows
+    return formula, data
 
 
-def _open_formula(
-    text: str,
-    data: Any,
-    options: Mapping[str, Any],
-    intercept: bool,
-    missing: str,
-    earlier: Encoder | None,
-) -> tuple[Encoder, Source]:
-    formula, rows = read_formula(text, data, options)
-    formula = formula if intercept else replace(formula, intercept=False)
-    request = request_for(formula, {}, options, responses=True)
-    if _on_workers(data):
-        tables = _distributed().named_tables(rows, request, options)
-    else:
-        _, options = _here(None, options)
-        require_aligned(data, *options.values())
-        tables = _tables(rows, request, options)
-    return learn_source(formula, text, len(formula.responses) == 1, tables, missing, earlier)
-
-
-def learn_source(
+def _learn(
     formula: Formula,
     text: str | None,
     single: bool,
@@ -158,20 +122,16 @@ def learn_source(
     missing: str,
     earlier: Encoder | None,
 ) -> tuple[Encoder, Source]:
-    """The encoder and source of a formula on tables."""
-    require_shape(tables.first.rows, len(formula.terms), len(formula.responses), formula.intercept)
-    design = learn_design(
-        formula, text, single, tables, earlier if isinstance(earlier, Design) else None
-    )
+    _require_shape(tables.first.rows, len(formula.terms), len(formula.responses), formula.intercept)
+    earlier = earlier if isinstance(earlier, Design) else None
+    design = learn_design(formula, text, single, tables, earlier)
     terms = design.term_columns
     require_room(tables.rows, sum(map(len, terms.values())), terms)
-    if hasattr(tables, "encoded_by"):
-        tables.encoded_by(design, True)
-    source = TableSource(tables, design, missing)
+    source = table_source(tables, design, missing, responses=True)
     return design, source.keeping() if source.is_one_block() else source
 
 
-def require_shape(rows: int, predictors: int, targets: int, intercept: bool) -> None:
+def _require_shape(rows: int, predictors: int, targets: int, intercept: bool) -> None:
     if not rows:
         raise InputError("The data has no rows. Check what was read or filtered.")
     if not targets:
@@ -182,10 +142,9 @@ def require_shape(rows: int, predictors: int, targets: int, intercept: bool) -> 
 
 
 def open_with(
-    encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], missing: str, responses: bool
+    encoder: Encoder, data: Any, y: Any, options: Options, missing: str, responses: bool
 ) -> Source:
     """New rows, encoded as the fitted ones were. `responses` says whether they must have a y."""
-    schema = encoder.schema
     by_formula = isinstance(encoder, Design) and encoder.text is not None
     if responses and (y is None) != by_formula:
         raise InputError(
@@ -193,31 +152,41 @@ def open_with(
             if by_formula
             else "y is missing. This fit came from X and y, so give both."
         )
-    if _on_workers(data):
-        return _distributed().open_with(encoder, data, y, options, missing, responses)
-    y, options = _here(y, options)
-    require_aligned(data, y, *options.values())
-    if isinstance(encoder, ArrayDesign):
-        arrays = [by_position("X", data, schema.predictors)]
-        arrays += [by_position("y", y, schema.targets)] if responses else []
-        return _array_source(encoder, tuple(arrays), options, missing)
-    wanted = encoder.formula.columns(responses and by_formula)
+    if isinstance(encoder, Design):
+        tables = _new_tables(encoder, responses, data, y, options)
+    elif is_dask(data):
+        tables = on_dask.array_tables(encoder.schema, data, y, options)
+    else:
+        table = sides.positional_table(encoder.schema, data, *_beside(data, y, options))
+        return array_source(encoder, table, missing)
+    return table_source(tables, encoder, missing, responses)
+
+
+def _new_tables(design: Design, responses: bool, data: Any, y: Any, options: Options) -> Tables:
+    """New rows for a design: by name if their columns have names, and otherwise by position."""
+    request = request_for(design.formula, design.levels, options, responses)
+    if is_dask(data):
+        if y is None and hasattr(data, "columns"):
+            return on_dask.frame_tables(data, request, options)
+        return on_dask.tables(partial(_new_table, design, responses), data, y, options)
+    y, options = _beside(data, y, options)
+    by_formula, targets = design.text is not None, design.schema.targets
+    wanted = design.formula.columns(responses and by_formula)
     if hasattr(data, "iloc") and data.ndim == 1:
-        data = _row_or_column(data, wanted, schema.targets)
-    request = request_for(encoder.formula, encoder.levels, options, responses)
+        data = _row_or_column(data, wanted, targets)
     frame = as_frame(data)
-    if y is None:
-        sought = [*wanted, *column_names(options)]
-        rows = frame or (
-            None if len(wanted) <= 1 and _is_labels(encoder, data) else as_stream(data, sought)
-        )
-        if rows is not None or (by_formula and len(wanted) > 1):
-            tables = _tables(rows or _named_rows(data, sought), request, options)
-            return TableSource(tables, encoder, missing, responses)
-    predictors = in_order("X", data, wanted) if frame is None else frame.columns(wanted)
-    targets = response_columns(y, schema.targets) if responses else {}
-    tables = side_by_side(predictors, targets, options, request.labels)
-    return TableSource(tables, encoder, missing, responses)
+    if y is None and (frame or len(wanted) > 1 or not _is_labels(design, data)):
+        # A formula of several columns cannot take them by position.
+        find = _named_rows if by_formula and len(wanted) > 1 else as_stream
+        if rows := frame or find(data, [*wanted, *column_names(options)]):
+            return tables_of(rows, request, options)
+    predictors = sides.in_order("X", data, wanted) if frame is None else frame.columns(wanted)
+    found = sides.response_columns(y, targets) if responses else {}
+    return MemoryTables(sides.side_by_side(predictors, found, options, request.labels))
+
+
+def _new_table(design: Design, responses: bool, x: Any, y: Any, options: Options) -> Table:
+    return _new_tables(design, responses, x, y, options).first
 
 
 def _row_or_column(series: Any, wanted: Sequence[str], targets: Sequence[str]) -> Any:
@@ -256,66 +225,19 @@ def _named_rows(data: Any, wanted: Sequence[str]) -> Frame | Stream:
 
 
 def request_for(
-    formula: Formula,
-    levels: Mapping[Factor, Sequence[Level]],
-    options: Mapping[str, Any],
-    responses: bool,
+    formula: Formula, levels: Mapping[Factor, Sequence[Level]], options: Options, responses: bool
 ) -> Request:
     """The columns to read. Those only ever used as labels need not be numbers, even if most are."""
     labels = {v for o, v in options.items() if o in ("cluster", "folds") and isinstance(v, str)}
     numeric, known = {v for v in column_names(options) if v not in labels}, {}
     if labels or levels or formula.computed:
-        for factor in (*formula.responses * responses, *formula.factors):
-            node = factor.node.arguments[0] if factor.node.operation == "C" else factor.node
-            categorical = node.operation == "column" and (
-                node is not factor.node or factor in levels
-            )
-            (labels if categorical else numeric).update(node.columns())
-            if categorical and factor in levels:
-                known[node.value] = frozenset(levels[factor])
-    return Request(
-        formula.columns(responses), frozenset(labels - numeric), levels=known, fitting=responses
-    )
-
-
-def _tables(rows: Frame | Stream, request: Request, options: Mapping[str, Any]) -> Tables:
-    if isinstance(rows, Stream):
-        return stream_tables(rows, request, options)
-    return MemoryTables(table_of(rows, request, options))
-
-
-def side_by_side(
-    predictors: Mapping[str, Column],
-    responses: Mapping[str, Column],
-    options: Mapping[str, Any],
-    labels: frozenset[str] = frozenset(),
-) -> Tables:
-    """X and y as one table."""
-    lengths = [len(next(iter(side.values()))) for side in (predictors, responses) if side]
-    _require_same_rows(lengths)
-    rows = lengths[0] if lengths else 0
-    return MemoryTables(
-        Table(as_requested({**predictors, **responses}, labels), resolve(options, {}, rows), rows)
-    )
-
-
-def _array_source(
-    design: ArrayDesign, arrays: tuple[Any, ...], options: Mapping[str, Any], missing: str
-) -> Source:
-    rows = arrays[0].shape[0]
-    if arrays[-1].shape[0] != rows:
-        _require_same_rows([rows, len(arrays[-1])])
-    return Arrays(
-        design.schema,
-        arrays,
-        Table({}, resolve(options, {}, rows) if options else {}, rows),
-        missing,
-    ).source()
-
-
-def _require_same_rows(lengths: Sequence[int]) -> None:
-    if len(set(lengths)) > 1:
-        raise InputError(
-            f"X has {counted(lengths[0], 'row')} and y has {lengths[1]:,}. Give one y for each row "
-            "of X, with the predictors in its columns."
-        )
+        for factor in formula.responses + formula.factors if responses else formula.factors:
+            node = factor.node.uncoded
+            if node.operation == "column" and (node is not factor.node or factor in levels):
+                labels.add(node.value)
+                if factor in levels:
+                    known[node.value] = frozenset(levels[factor])
+            else:
+                numeric.update(node.columns())
+    columns = formula.columns(responses)
+    return Request(columns, frozenset(labels - numeric), levels=known, fitting=responses)

@@ -14,6 +14,9 @@ from leastwise.kernels.ticks import NO_TICKS
 from leastwise.rows.block import Weighting
 from leastwise.support.errors import InputError, counted
 
+# As users give them: a value for each row, one for all, or the name of a column.
+type Options = Mapping[str, Any]
+
 _ERROR_SIZE = (
     lambda v: (v < 1e150) & ((v > 1e-150) | (v == 0)),
     "The size of an error must be positive and finite (1e-150 to 1e150), or zero if there is none.",
@@ -53,6 +56,11 @@ def is_extra(option: str) -> bool:
     return _family(option) in _EXTRAS
 
 
+def is_constant(value: Any) -> bool:
+    """Whether an option is a column's name, or one number for all the rows."""
+    return np.isscalar(value) or getattr(value, "ndim", 1) == 0
+
+
 def checked_number(option: str, value: Any) -> float:
     """One value for all the rows, held to the option's rule."""
     if np.asarray(value).dtype.kind not in "fiu":
@@ -82,12 +90,12 @@ def given(**options: Any) -> dict[str, Any]:
     return {option: value for option, value in options.items() if value is not None}
 
 
-def column_names(options: Mapping[str, Any]) -> list[str]:
+def column_names(options: Options) -> list[str]:
     """The columns that options name."""
     return [value for value in options.values() if isinstance(value, str)]
 
 
-def recalled(options: Mapping[str, Any], earlier: Mapping[str, Any]) -> dict[str, Any]:
+def recalled(options: Options, earlier: Options) -> dict[str, Any]:
     """What a fit remembers of its options: names and scalars that held for all its rows, else None."""
     kept = {
         option: value if isinstance(value, str) else float(value) if np.isscalar(value) else None  # type: ignore[arg-type]
@@ -96,9 +104,7 @@ def recalled(options: Mapping[str, Any], earlier: Mapping[str, Any]) -> dict[str
     return {**earlier} | {o: v if earlier.get(o, v) == v else None for o, v in kept.items()}
 
 
-def resolve(
-    options: Mapping[str, Any], columns: Mapping[str, Column], rows: int
-) -> dict[str, RowOption]:
+def resolve(options: Options, columns: Mapping[str, Column], rows: int) -> dict[str, RowOption]:
     """Each option as a column of `rows` values."""
     resolved = {}
     for option, value in options.items():
@@ -109,7 +115,7 @@ def resolve(
                     "With arrays, give the values themselves."
                 )
             name, column = value, columns[value]
-        elif np.isscalar(value) or getattr(value, "ndim", 1) == 0:
+        elif is_constant(value):
             one = as_column(option, np.reshape(value, 1)).floats()
             if np.isnan(one[0]):
                 raise InputError(f"{option} is NaN. Give a number, or one for each row.")

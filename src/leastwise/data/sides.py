@@ -1,32 +1,67 @@
 """X and y as users give them: arrays, lists, series or frames, known by name or by position."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from leastwise.data.columns import Column, as_array, from_arrays, holds_huge_integers
 from leastwise.data.frames import as_frame
+from leastwise.data.rowoptions import Options, resolve
 from leastwise.data.series import as_column, as_series, is_series, series_name
-from leastwise.data.sources import (
-    ArrayDesign,
-    array_design,
-    position_names,
-)
-from leastwise.data.sparse import is_sparse_matrix, sparse_x
+from leastwise.data.sources import ArrayDesign, array_design, position_names
+from leastwise.data.sparse import compressed, is_sparse_matrix
+from leastwise.data.streams import as_requested
+from leastwise.data.table import Table
 from leastwise.kernels.arrays import Array
+from leastwise.rows.block import Compressed, Schema
 from leastwise.support.errors import InputError, counted
 
+type Arrays = tuple[Array | Compressed, ...]
 
-def plain_design(
-    first: Any, second: Any, intercept: bool
-) -> tuple[ArrayDesign, Array, Array] | None:
+
+def plain_design(x: Any, y: Any, intercept: bool) -> tuple[ArrayDesign, Arrays] | None:
     """The design of X and y, and their arrays, if they are ordinary numbers known by position."""
-    x, y = _plain("X", first), _plain("y", second, named=False)
+    target = None if type(y) is np.ndarray else series_name(y)
+    if is_sparse_matrix(x):
+        matrix, (responses, single) = compressed(x), _side_columns("y", y)
+        y_shape = () if single else (len(responses),)
+        design = array_design((matrix.width,), x.dtype, y_shape, target, intercept, sparse=True)
+        return design, (matrix, _by_position("y", y, list(responses)))
+    x, y = _plain("X", x), _plain("y", y, named=False)
     if x is None or y is None:
         return None
-    target = None if type(second) is np.ndarray else series_name(second)
-    return array_design(x.shape[1:], x.dtype, y.shape[1:], target, intercept), x, y
+    return array_design(x.shape[1:], x.dtype, y.shape[1:], target, intercept), (x, y)
+
+
+def array_table(arrays: Arrays, options: Options) -> Table:
+    """X and y, or X alone, with their options."""
+    rows = _same_rows(arrays[0].shape[0], arrays[-1].shape[0])
+    return Table({}, resolve(options, {}, rows) if options else {}, rows, arrays=arrays)
+
+
+def positional_table(schema: Schema, x: Any, y: Any, options: Options) -> Table:
+    """Rows for a design of plain arrays. `y` may be None."""
+    x = _by_position("X", x, schema.predictors)
+    return array_table((x,) if y is None else (x, _by_position("y", y, schema.targets)), options)
+
+
+def side_by_side(
+    x: Mapping[str, Column], y: Mapping[str, Column], options: Options, labels: Container[str] = ()
+) -> Table:
+    """The columns of X and y as one table."""
+    lengths = [len(next(iter(side.values()))) for side in (x, y) if side]
+    rows = _same_rows(lengths[0], lengths[-1]) if lengths else 0
+    return Table(as_requested({**x, **y}, labels), resolve(options, {}, rows), rows)
+
+
+def _same_rows(of_x: int, of_y: int) -> int:
+    if of_x != of_y:
+        raise InputError(
+            f"X has {counted(of_x, 'row')} and y has {of_y:,}. Give one y for each row of X, with "
+            "the predictors in its columns."
+        )
+    return of_x
 
 
 def _matrix(name: str, values: Any) -> Array:
@@ -44,10 +79,9 @@ def _plain(name: str, values: Any, named: bool = True) -> Array | None:
     if type(values) is not np.ndarray:
         if is_series(as_series(values)):
             column = as_column(name, values)
-            keeps_name = named and series_name(values) is not None
-            return (
-                None if keeps_name or column.kind != "number" or column.divisor else column.values
-            )
+            if named and series_name(values) is not None:
+                return None
+            return column.values if column.kind == "number" and not column.divisor else None
         if as_frame(values) is not None:
             return None
     array = _matrix(name, values)
@@ -55,7 +89,7 @@ def _plain(name: str, values: Any, named: bool = True) -> Array | None:
     return array if kind == "f" or (kind in "iub" and not holds_huge_integers(array)) else None
 
 
-def side_columns(stem: str, values: Any) -> tuple[dict[str, Column], bool]:
+def _side_columns(stem: str, values: Any) -> tuple[dict[str, Column], bool]:
     """Columns under their own names or their positions, and whether there was only one axis."""
     if (frame := as_frame(values)) is not None:
         return frame.columns(frame.names), False
@@ -65,13 +99,13 @@ def side_columns(stem: str, values: Any) -> tuple[dict[str, Column], bool]:
     array = _matrix(stem.replace("x", "X"), values)
     names = position_names(stem, array.shape[1:])
     matrix = array if array.ndim == 2 else array[:, None]
-    return {
-        name: from_arrays(name, [matrix[:, j]]) for j, name in enumerate(names)
-    }, array.ndim == 1
+    columns = {name: from_arrays(name, [matrix[:, j]]) for j, name in enumerate(names)}
+    return columns, array.ndim == 1
 
 
 def labelled(x: Any, y: Any) -> tuple[dict[str, Column], dict[str, Column], bool]:
-    (predictors, _), (responses, single) = side_columns("x", x), side_columns("y", y)
+    """The named columns of X and of y, and whether y had only one axis."""
+    (predictors, _), (responses, single) = _side_columns("x", x), _side_columns("y", y)
     renamed = {f"{n} (response)" if n in predictors else n: c for n, c in responses.items()}
     return predictors, renamed, single
 
@@ -82,7 +116,7 @@ def in_order(side: str, values: Any, names: Sequence[str]) -> dict[str, Column]:
         return as_frame(values.to_dict()).columns(names)  # type: ignore[union-attr]
     if not is_series(as_series(values)) and as_frame(values) is None:
         values = _shaped(side, as_array(side, values), len(names))
-    columns = list(side_columns(side.lower(), values)[0].values())
+    columns = list(_side_columns(side.lower(), values)[0].values())
     require_width(side, len(columns), len(names))
     return dict(zip(names, columns, strict=True))
 
@@ -108,10 +142,10 @@ def require_width(side: str, found: int, width: int) -> None:
         )
 
 
-def by_position(side: str, values: Any, names: Sequence[str]) -> Any:
+def _by_position(side: str, values: Any, names: Sequence[str]) -> Array | Compressed:
     """New rows for a fit of plain arrays. A frame is matched by name if it has the fit's names."""
     if side == "X" and is_sparse_matrix(values):
-        require_width(side, (matrix := sparse_x(values)).shape[1], len(names))
+        require_width(side, (matrix := compressed(values)).shape[1], len(names))
         return matrix
     frame = None if type(values) is np.ndarray else as_frame(values)
     if frame is None:

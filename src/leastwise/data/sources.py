@@ -1,19 +1,18 @@
-"""The sources that solvers run on: plain arrays, and tables seen through a design."""
+"""The sources that solvers run on: tables seen through an encoder, which makes blocks of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.data.blocking import SPARSE, block_bounds, map_blocks, run_blocks
 from leastwise.data.columns import Column, epsilon_of
 from leastwise.data.formula.design import Design
-from leastwise.data.sparse import SparseX, broken_columns
+from leastwise.data.sparse import broken_columns
 from leastwise.data.table import MemoryTables, Table, Tables, count_gaps
 from leastwise.kernels.arrays import Floats
 from leastwise.rows.block import Block, Compressed, Pass, Schema, Source
-from leastwise.rows.sparse import is_sparse
 from leastwise.rows.views import View
 
 
@@ -25,6 +24,32 @@ class ArrayDesign(NamedTuple):
     @property
     def notes(self) -> list[str]:
         return []
+
+    @property
+    def width(self) -> int:
+        """The number of columns, which decides how long a block is."""
+        return len(self.schema.base)
+
+    def blank(self, responses: bool) -> Table:
+        """A row that can be encoded."""
+        x, y = (np.zeros((1, len(n))) for n in (self.schema.predictors, self.schema.targets))
+        return Table({}, {}, 1, arrays=(x, y) if responses else (x,))
+
+    def encode(self, table: Table, missing: str, responses: bool = True) -> Block:
+        """The table's arrays as a block. They already show whether there are `responses`."""
+        return table.block(table.arrays, partial(self._audit, table, missing))
+
+    def _audit(self, table: Table, missing: str) -> dict[str, int]:
+        sides = zip((self.schema.predictors, self.schema.targets), table.arrays, strict=False)
+        suspects = [
+            (names[j], Column("number", (values,)))
+            for names, array in sides
+            for j, values in broken_columns(array)
+        ]
+        return count_gaps(table, [*suspects, *table.options.values()], missing)
+
+
+type Encoder = Design | ArrayDesign
 
 
 def position_names(stem: str, shape: tuple[int, ...]) -> list[str]:
@@ -76,11 +101,9 @@ class MemorySource:
         return run_blocks(task, self._cut, self._bounds)
 
     def keeping(self) -> Source:
-        return (
-            self
-            if self._blocks is not None
-            else MemorySource(self.schema, self._make, self._bounds, True)
-        )
+        if self._blocks is not None:
+            return self
+        return MemorySource(self.schema, self._make, self._bounds, keep=True)
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
         return map_blocks(function, self._cut, self._bounds)
@@ -95,68 +118,17 @@ def kept_view(source: Source, change: Callable[[Block], Block]) -> Source:
     )
 
 
-class Arrays(NamedTuple):
-    """X and y, or X alone, read where they lie, and a table of their per-row options."""
+def array_source(design: ArrayDesign, table: Table, missing: str) -> Source:
+    """Arrays in memory, read where they lie."""
+    width = SPARSE if isinstance(table.arrays[0], Compressed) else design.width
 
-    schema: Schema
-    arrays: tuple[Any, ...]
-    table: Table
-    missing: str
+    def cut(start: int, stop: int) -> Block:
+        return design.encode(table.cut(start, stop), missing)
 
-    @property
-    def rows(self) -> int:
-        return self.table.rows
-
-    def cut(self, start: int, stop: int) -> Block:
-        """Some of the rows."""
-        arrays = tuple(
-            a.cut(start, stop) if isinstance(a, SparseX) else a[start:stop] for a in self.arrays
-        )
-        table = self.table if stop - start == self.rows else self.table.cut(start, stop)
-        audit = partial(_audit_arrays, self.schema, arrays, table, self.missing)
-        return Block(
-            arrays,
-            table.rows,
-            table.start,
-            table.weighting(),
-            table.groups(),
-            audit,
-            table.extras(),
-        )
-
-    def each_column(self) -> Iterator[Column]:
-        """The columns of dense arrays, y first, and those of the options."""
-        for array in reversed(self.arrays):
-            yield from (Column("number", (column,)) for column in np.atleast_2d(array.T))
-        yield from self.table.each_column()
-
-    def source(self) -> Source:
-        """The rows, for passes on this machine."""
-        width = SPARSE if isinstance(self.arrays[0], SparseX) else len(self.schema.base)
-        return MemorySource(
-            self.schema, self.cut, block_bounds(self.rows, width), keep=width == SPARSE
-        )
+    return MemorySource(design.schema, cut, block_bounds(table.rows, width), keep=width == SPARSE)
 
 
-def _audit_arrays(
-    schema: Schema, arrays: tuple[Any, ...], table: Table, missing: str
-) -> dict[str, int]:
-    suspects = []
-    for names, array in zip((schema.predictors, schema.targets), arrays, strict=False):
-        if isinstance(array, Compressed):
-            suspects += [
-                (names[j], Column("number", (column,))) for j, column in broken_columns(array)
-            ]
-            continue
-        matrix = array.reshape(len(array), -1)
-        for j in np.flatnonzero(~np.isfinite(matrix).all(axis=0)).tolist():
-            suspects.append((names[j], Column("number", (matrix[:, j],))))
-    return count_gaps(table, [*suspects, *table.options.values()], missing)
-
-
-def _on_encoded[Partial](
-    function: Callable[[Block], Partial], encode: Callable, table: Table
-) -> Partial:
+def _on_encoded[Result](function: Callable[..., Result], encode: Callable, table: Table) -> Result:
     return function(encode(table))
 
 
@@ -164,7 +136,7 @@ class TableSource(NamedTuple):
     """Tables, each encoded where and when a pass reads it."""
 
     tables: Tables
-    design: Design
+    design: Encoder
     missing: str
     responses: bool = True
 
@@ -176,23 +148,17 @@ class TableSource(NamedTuple):
     def rows(self) -> int:
         return self.tables.rows
 
-    @property
-    def _width(self) -> int:
-        schema = self.schema
-        filled = len(schema.base) - len(schema.coded) + len(self.design.levels)
-        return SPARSE if schema.coded and is_sparse(len(schema.base), filled) else len(schema.base)
-
     def _encoded[Partial](self, function: Callable[[Block], Partial]) -> Callable[..., Partial]:
         encode = partial(self.design.encode, missing=self.missing, responses=self.responses)
         return partial(_on_encoded, function, encode)
 
     def run[Partial](self, task: Pass[Partial]) -> Partial:
-        return self.tables.run(task._replace(read=self._encoded(task.read)), self._width)
+        return self.tables.run(task._replace(read=self._encoded(task.read)), self.design.width)
 
     def is_one_block(self) -> bool:
         """Whether all the rows are encoded at once in any case."""
         in_memory = isinstance(self.tables, MemoryTables)
-        return in_memory and len(block_bounds(self.rows, self._width)) == 1
+        return in_memory and len(block_bounds(self.rows, self.design.width)) == 1
 
     def keeping(self) -> Source:
         tables = self.tables
@@ -203,7 +169,13 @@ class TableSource(NamedTuple):
         def cut(start: int, stop: int) -> Block:
             return self.design.encode(tables.first.cut(start, stop), self.missing, self.responses)
 
-        return MemorySource(self.schema, cut, block_bounds(self.rows, self._width), keep=True)
+        return MemorySource(self.schema, cut, block_bounds(self.rows, self.design.width), keep=True)
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
-        return self.tables.per_row(self._encoded(function), self._width)
+        return self.tables.per_row(self._encoded(function), self.design.width)
+
+
+def table_source(tables: Tables, encoder: Encoder, missing: str, responses: bool) -> TableSource:
+    """The source of some tables, wherever they are."""
+    tables = tables.encoded_as(len(encoder.schema.predictors), partial(encoder.blank, responses))
+    return TableSource(tables, encoder, missing, responses)

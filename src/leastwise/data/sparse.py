@@ -1,14 +1,14 @@
 """SciPy's sparse matrices as X."""
 
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from leastwise.kernels.arrays import Array
-from leastwise.kernels.disorder import DAMAGED, count_disorder
 from leastwise.rows.block import Compressed
 from leastwise.support.errors import InputError
+lazy from leastwise.kernels.disorder import DAMAGED, count_disorder
 
 
 def is_sparse_matrix(values: Any) -> bool:
@@ -17,22 +17,11 @@ def is_sparse_matrix(values: Any) -> bool:
     return module is not None and module.issparse(values)
 
 
-class SparseX(NamedTuple):
-    """A matrix by rows, which slices as an array does, and the dtype that it came in."""
-
-    piece: Compressed
-    dtype: np.dtype
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.piece.starts) - 1, self.piece.width
-
-    def cut(self, start: int, stop: int) -> Compressed:
-        """Some rows, without a copy."""
-        return self.piece._replace(starts=self.piece.starts[start : stop + 1])
+def _for_kernels(array: Array, dtype: type | None = None) -> Array:
+    return np.require(array, dtype, ["C", "W"])
 
 
-def sparse_x(matrix: Any) -> SparseX:
+def compressed(matrix: Any) -> Compressed:
     """Any sparse format, with sorted columns and no duplicates. The user's matrix is not changed."""
     if matrix.dtype.kind not in "fiub":
         raise InputError(f"X has dtype {matrix.dtype}, which cannot be fitted. Give real numbers.")
@@ -41,15 +30,9 @@ def sparse_x(matrix: Any) -> SparseX:
     rows = (matrix if matrix.ndim == 2 else matrix.reshape(-1, 1)).tocsr()
     starts, columns, values = rows.indptr, rows.indices, rows.data
     height, width = rows.shape
-    whole = (
-        len(starts) == height + 1
-        and starts[0] == 0
-        and starts[-1] <= min(len(columns), len(values))
-    )
-    starts, columns = (
-        np.require(starts, np.int64, ["C", "W"]),
-        np.require(columns, None, ["C", "W"]),
-    )
+    stored = min(len(columns), len(values))
+    whole = len(starts) == height + 1 and starts[0] == 0 and starts[-1] <= stored
+    starts, columns = _for_kernels(starts, np.int64), _for_kernels(columns)
     disorder = count_disorder(starts, columns, width) if whole else DAMAGED
     if disorder == DAMAGED:
         raise InputError(
@@ -59,13 +42,16 @@ def sparse_x(matrix: Any) -> SparseX:
         rows = type(rows)((values, columns, starts), shape=rows.shape, copy=True)
         rows.sum_duplicates()
         starts, columns, values = rows.indptr, rows.indices, rows.data
-    parts = zip((starts, columns, values), (np.int64, np.int32, np.float64), strict=True)
-    starts, columns, values = (np.require(part, dtype, ["C", "W"]) for part, dtype in parts)
-    return SparseX(Compressed(starts, columns, values, width), matrix.dtype)
+    starts, columns = _for_kernels(starts, np.int64), _for_kernels(columns, np.int32)
+    return Compressed(starts, columns, _for_kernels(values, np.float64), width)
 
 
-def broken_columns(piece: Compressed) -> list[tuple[int, Array]]:
+def broken_columns(piece: Array | Compressed) -> list[tuple[int, Array]]:
     """Each column that has a value that is not finite, with those values in their rows."""
+    if not isinstance(piece, Compressed):
+        matrix = piece.reshape(len(piece), -1)
+        broken = np.flatnonzero(~np.isfinite(matrix).all(axis=0))
+        return [(j, matrix[:, j]) for j in broken.tolist()]
     first = piece.starts[0]
     places = first + np.flatnonzero(~np.isfinite(piece.values[first : piece.starts[-1]]))
     rows, found = np.searchsorted(piece.starts, places, side="right") - 1, []

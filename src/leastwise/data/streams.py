@@ -4,12 +4,14 @@ Small data is gathered into one table. Of large data, a second reading is kept i
 in its converted form, and later passes read that.
 """
 
-import os
+import operator
 import pickle
 import sys
 import tempfile
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -19,14 +21,14 @@ from leastwise.data.blocking import block_bounds
 from leastwise.data.columns import Column, Level, all_missing, with_dates_read
 from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
-from leastwise.data.joining import concatenated
-from leastwise.data.rowoptions import RowOption, column_names, resolve
+from leastwise.data.rowoptions import Options, RowOption, column_names, resolve
 from leastwise.data.table import MemoryTables, Table, Tables
 from leastwise.kernels.arrays import Floats
 from leastwise.rows.block import Pass, merge_as_tree
 from leastwise.support.errors import InputError, counted
 from leastwise.support.progress import progress
 from leastwise.support.threads import map_in_order
+lazy from leastwise.data.joining import concatenated
 
 # Data is held in memory up to this size or, if its size shows early, up to `_FORESEEN` times that.
 _SMALL_CELLS, _FORESEEN, _BATCH_CELLS = 2**22, 4, 2**20
@@ -51,6 +53,10 @@ class Request(NamedTuple):
     levels: Mapping[str, frozenset[Level]] = frozendict()
     fitting: bool = True
 
+    def including(self, options: Options) -> Request:
+        """The same with the columns that options name."""
+        return self._replace(columns=list(dict.fromkeys([*self.columns, *column_names(options)])))
+
 
 class Batch(NamedTuple):
     """Some rows, the file they came from, and how many of its rows came before them."""
@@ -63,11 +69,24 @@ class Batch(NamedTuple):
 
 
 class Stream(NamedTuple):
-    """Named columns in batches. `cost` is what another reading takes, one of `COSTS`."""
+    """Named columns in batches. `cost` is what another reading takes, one of `COSTS`. If Dask's
+    workers are to do the reading, `on_workers` gives their tables."""
 
     names: list[str]
     batches: Callable[[Request], Iterator[Batch]]
     cost: str
+    on_workers: Callable[[Request, Options], Tables] | None = None
+
+
+class Files(ABC):
+    """What `lw.scan` gives. This class lets it be recognised without loading the readers."""
+
+    @abstractmethod
+    def stream(self, wanted: Sequence[str]) -> Stream: ...
+
+
+# Tables, each with the share of the data that has been read by its end, if that is known.
+type Reading = Iterator[tuple[Table, float | None]]
 
 
 def is_small(cells: int, share: float | None) -> bool:
@@ -87,7 +106,7 @@ def as_requested(columns: Mapping[str, Column], labels: Container[str]) -> dict[
     }
 
 
-def table_of(frame: Frame, request: Request, options: Mapping[str, Any]) -> Table:
+def table_of(frame: Frame, request: Request, options: Options) -> Table:
     """The wanted columns of a frame, with the per-row options."""
     columns = frame.columns(request.columns)
     others = [name for name in column_names(options) if name not in columns]
@@ -115,15 +134,14 @@ class _Spool:
             ) from None
         self._count += 1
 
-    def __iter__(self) -> Iterator[tuple[Table, float | None]]:
-        self._file.seek(0, os.SEEK_SET)
+    def __iter__(self) -> Reading:
+        self._file.seek(0)
         for number in range(self._count):
             yield pickle.load(self._file), (number + 1) / self._count
 
 
 def same_kinds(table: Table, kinds: dict[str, str]) -> Table:
     """Hold each column to the kind of its first values. A batch with none takes that kind."""
-
     for name, column in list(table.columns.items()):
         if kinds.get(name) != column.kind:
             if column.is_empty():
@@ -137,9 +155,7 @@ def same_kinds(table: Table, kinds: dict[str, str]) -> Table:
     return table
 
 
-def read_tables(
-    stream: Stream, request: Request, options: Mapping[str, Any]
-) -> Iterator[tuple[Table, Batch]]:
+def read_tables(stream: Stream, request: Request, options: Options) -> Reading:
     """A stream's batches as tables. Options given as arrays are dealt out along the rows."""
     arrays = {o: v for o, v in options.items() if not isinstance(v, str) and np.ndim(v)}
     dealt = {o: resolve({o: values}, {}, len(values))[o] for o, values in arrays.items()}
@@ -154,25 +170,21 @@ def read_tables(
                     "of the data. Give the name of a column instead."
                 )
 
-    everything = request._replace(
-        columns=list(dict.fromkeys([*request.columns, *column_names(options)]))
-    )
-    for batch in stream.batches(everything):
+    for batch in stream.batches(request.including(options)):
         table, stop = table_of(batch.frame, request, shared), start + batch.frame.rows
         if not table.rows and start:
             continue
-        require_length(stop, int.__ge__)
+        require_length(stop, operator.ge)
         own = {o: RowOption(name, column.cut(start, stop)) for o, (name, column) in dealt.items()}
         place = start, batch.file, start - batch.rows_before
-        yield (
-            same_kinds(Table(table.columns, {**table.options, **own}, table.rows, *place), kinds),
-            batch,
-        )
+        table = Table(table.columns, {**table.options, **own}, table.rows, *place)
+        yield same_kinds(table, kinds), batch.share_done
         start = stop
-    require_length(start, int.__eq__)
+    require_length(start, operator.eq)
 
 
 def joined_tables(tables: Sequence[Table]) -> Table:
+    """Tables end to end."""
     first = tables[0]
     if len(tables) == 1:
         return first
@@ -182,29 +194,18 @@ def joined_tables(tables: Sequence[Table]) -> Table:
         for o, (n, _) in first.options.items()
     }
     files = tuple(dict.fromkeys((t.file_start, t.file) for t in tables))
-    return Table(
-        columns=columns,
-        options=options,
-        rows=sum(t.rows for t in tables),
-        start=first.start,
-        file=first.file,
-        file_start=first.file_start,
-        later_files=files[1:],
-    )
+    rows = sum(t.rows for t in tables)
+    return first._replace(columns=columns, options=options, rows=rows, later_files=files[1:])
 
 
 class StreamTables:
     """Tables that are too many to hold."""
 
     def __init__(
-        self,
-        first: Table,
-        rest: Iterator[tuple[Table, Batch]],
-        again: Callable[[], Iterator[tuple[Table, Batch]]],
-        cost: str,
+        self, first: Table, rest: Reading, again: Callable[[], Reading], cost: str
     ) -> None:
         self.first, self.rows = first, sys.maxsize  # Until they have been counted.
-        self._opened: Iterator[tuple[Table, Batch]] | None = rest
+        self._opened: Reading | None = rest
         self._again, self._cost, self._passes = again, cost, 0
         self._keep = cost == "impossible"
         self._spool: _Spool | None = None
@@ -213,19 +214,21 @@ class StreamTables:
     def expect_passes(self) -> None:
         self._keep = self._cost != "little"
 
-    def _fresh(self) -> Iterator[tuple[Table, float | None]]:
+    def encoded_as(self, predictors: int, blank: Callable[[], Table]) -> Tables:
+        return self
+
+    def _fresh(self) -> Reading:
         spool, rows, seen = _Spool() if self._keep else None, 0, Fingerprint()
         opened, self._opened = self._opened, None
         if opened is None and self._cost == "impossible":
             raise InputError("The iterator of frames has been used up. Give a new one.")
         head = [] if opened is None else [(self.first, None)]
-        rest = ((table, batch.share_done) for table, batch in opened or self._again())
-        for table, share in chain(head, _regrouped(rest)):
+        for table, share in chain(head, _regrouped(opened or self._again())):
             if spool is not None:
                 spool.add(table)
             # A lazy frame's query may be random. A first reading that is kept has no second.
             if self._cost == "parsing" and (spool is None or self._fingerprint is not None):
-                seen = seen.plus(fingerprint(list(table.each_column()), _CHECKED_SHARE))
+                seen = seen.plus(fingerprint(table, _CHECKED_SHARE))
             rows += table.rows
             yield table, share
         if self.rows not in (rows, sys.maxsize) or self._fingerprint not in (None, seen.values):
@@ -241,10 +244,10 @@ class StreamTables:
         with progress(f"Pass {self._passes}") as report:
             for table, share in self._fresh() if self._spool is None else self._spool:
                 report(table.start + table.rows, share)
-                whole = table.rows <= _BLOCK_ROWS
-                yield from (
-                    [table] if whole else (table.cut(*b) for b in block_bounds(table.rows, width))
-                )
+                if table.rows <= _BLOCK_ROWS:
+                    yield table
+                else:
+                    yield from (table.cut(*bounds) for bounds in block_bounds(table.rows, width))
 
     def run[Partial](self, task: Pass[Partial], width: int) -> Partial:
         read: Callable[..., Partial] = task.read
@@ -255,9 +258,7 @@ class StreamTables:
         return np.concatenate(list(map_in_order(function, self._blocks(width), MOST_IN_FLIGHT)))
 
 
-def _regrouped(
-    tables: Iterator[tuple[Table, float | None]],
-) -> Iterator[tuple[Table, float | None]]:
+def _regrouped(tables: Reading) -> Reading:
     """Tiny batches joined, so that the cost of each block is spread over enough rows."""
     held: list[Table] = []
     rows, share = 0, None
@@ -270,18 +271,18 @@ def _regrouped(
         yield joined_tables(held), share
 
 
-def stream_tables(stream: Stream, request: Request, options: Mapping[str, Any]) -> Tables:
-    """A stream as one table in memory if it is small or wide, and otherwise as it comes."""
-    opened, head, rows = read_tables(stream, request, options), [], 0
+def tables_of(data: Frame | Stream, request: Request, options: Options) -> Tables:
+    """One table in memory, unless the data is a stream that is neither small nor wide."""
+    if isinstance(data, Frame):
+        return MemoryTables(table_of(data, request, options))
+    if data.on_workers is not None:
+        return data.on_workers(request, options)
+    read = partial(read_tables, data, request, options)
+    opened, head, rows = read(), [], 0
     width = len(request.columns) + len(options) + 1
-    for table, batch in opened:
+    for table, share in opened:
         head.append(table)
         rows += table.rows
-        if rows > width and not is_small(rows * width, batch.share_done):
-            return StreamTables(
-                joined_tables(head),
-                opened,
-                lambda: read_tables(stream, request, options),
-                stream.cost,
-            )
+        if rows > width and not is_small(rows * width, share):
+            return StreamTables(joined_tables(head), opened, read, data.cost)
     return MemoryTables(joined_tables(head))

@@ -1,29 +1,25 @@
-"""Batches of named columns, before they are encoded as [X y]."""
+"""Batches of rows, before they are encoded as [X y]."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from operator import or_
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from leastwise.data.blocking import (
-    block_bounds,
-    map_blocks,
-    run_blocks,
-)
+from leastwise.data.blocking import block_bounds, map_blocks, run_blocks
 from leastwise.data.columns import Column
 from leastwise.data.rowoptions import RowOption, is_extra, weighting_of
 from leastwise.data.window import window_onto
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.rows.block import Pass, Weighting
+from leastwise.rows.block import Block, Compressed, Pass, Piece, Weighting
 from leastwise.support.errors import InputError
 
 MISSING_CHOICES = ("drop", "raise")
 
 
 class Table(NamedTuple):
-    """Neighbouring rows of the columns that a model uses, and of its per-row options."""
+    """Neighbouring rows of what a model uses: named `columns` or else `arrays`, and options."""
 
     columns: Mapping[str, Column]
     options: Mapping[str, RowOption]
@@ -32,25 +28,27 @@ class Table(NamedTuple):
     file: str | None = None
     file_start: int = 0  # The position in the whole source of the file's first row.
     later_files: tuple[tuple[int, str | None], ...] = ()  # The same, for any that follow.
+    arrays: tuple[Array | Compressed, ...] = ()  # X and y, or X alone, of ordinary numbers.
 
     def cut(self, start: int, stop: int) -> Table:
         """Some of the rows."""
+        if self.arrays and stop - start == self.rows:
+            return self
         columns = window_onto(self.columns).cut(start, stop)
-        options = {
-            o: RowOption(n, column.cut(start, stop)) for o, (n, column) in self.options.items()
-        }
-        return Table(columns, options, stop - start, self.start + start, *self[4:])
+        options = {o: RowOption(n, c.cut(start, stop)) for o, (n, c) in self.options.items()}
+        arrays = [
+            a.cut(start, stop) if isinstance(a, Compressed) else a[start:stop] for a in self.arrays
+        ]
+        return Table(columns, options, stop - start, self.start + start, *self[4:-1], tuple(arrays))
 
     def place(self, row: int) -> str:
         """Where a row is, as its user would count."""
         position = self.start + row
         files = [(self.file_start, self.file), *self.later_files]
         start, file = [entry for entry in files if entry[0] <= position][-1]
-        return (
-            f"row {position} (counting from 0)"
-            if file is None
-            else f"data row {position - start + 1} of {file}"
-        )
+        if file is None:
+            return f"row {position} (counting from 0)"
+        return f"data row {position - start + 1} of {file}"
 
     def weighting(self, gaps: Array | None = None) -> Weighting | None:
         """The rows' weights, NaN at `gaps` and where an option has a gap."""
@@ -58,23 +56,18 @@ class Table(NamedTuple):
             return None
         return weighting_of(self.options, self.rows, self.place, gaps)
 
-    def groups(self) -> Array | None:
-        """A number for each row's cluster or fold."""
-        option = self.options.get("cluster") or self.options.get("folds")
-        return None if option is None else option.column.values
-
-    def extras(self) -> dict[str, Floats]:
-        """The options that passes read for themselves. `weighting` checks them and marks their gaps."""
-        return {o: column.floats() for o, (_, column) in self.options.items() if is_extra(o)}
+    def block(self, pieces: Sequence[Piece], audit: Callable, gaps: Array | None = None) -> Block:
+        """The rows as these pieces of [X y], with their options."""
+        weighting = self.weighting(gaps)  # This checks the extras too, and marks their gaps.
+        extras = {o: column.floats() for o, (_, column) in self.options.items() if is_extra(o)}
+        grouping = self.options.get("cluster") or self.options.get("folds")
+        groups = None if grouping is None else grouping.column.values
+        return Block(pieces, self.rows, self.start, weighting, groups, audit, extras)
 
     def named_columns(self) -> Iterator[tuple[str, Column]]:
         """Every column, the options' included, once."""
         yield from self.columns.items()
         yield from (option for option in self.options.values() if option.name not in self.columns)
-
-    def each_column(self) -> Iterator[Column]:
-        """The same without their names."""
-        return (column for _, column in self.named_columns())
 
     def present(self) -> Array:
         """Which rows have a weight other than zero."""
@@ -91,10 +84,8 @@ def count_gaps(table: Table, columns: Iterable[tuple[str, Column]], missing: str
     """The number of gaps in each column that has any. Raises for infinities, and if `missing` asks."""
     present, gaps = table.present(), {}
     for name, column in columns:
-        if (
-            column.values.dtype.kind == "f"
-            and (infinite := np.isinf(column.values) & present).any()
-        ):
+        values = column.values
+        if values.dtype.kind == "f" and (infinite := np.isinf(values) & present).any():
             raise InputError(
                 f"{name!r} is infinite in {table.place(int(infinite.argmax()))}. Correct the "
                 "value, or mark it as missing (NaN)."
@@ -123,6 +114,10 @@ class Tables(Protocol):
     def expect_passes(self) -> None:
         """Say that the rows will be read more than once."""
 
+    def encoded_as(self, predictors: int, blank: Callable[[], Table]) -> Tables:
+        """The same rows, to be read as so many predictors. `blank` makes a row that can be encoded
+        in their place, which shows the shape of a result without a reading."""
+
     def run[Partial](self, task: Pass[Partial], width: int) -> Partial:
         """Run a pass whose `read` takes a table."""
 
@@ -138,6 +133,9 @@ class MemoryTables:
 
     def expect_passes(self) -> None:
         pass
+
+    def encoded_as(self, predictors: int, blank: Callable[[], Table]) -> Tables:
+        return self
 
     def run[Partial](self, task: Pass[Partial], width: int) -> Partial:
         return run_blocks(task, self.first.cut, block_bounds(self.rows, width))

@@ -40,6 +40,14 @@ class Compressed(NamedTuple):
     values: Floats
     width: int
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.starts) - 1, self.width
+
+    def cut(self, start: int, stop: int) -> Compressed:
+        """Some rows, without a copy."""
+        return self._replace(starts=self.starts[start : stop + 1])
+
 
 class Bundle(NamedTuple):
     """Some `rows` of separate columns. `table` describes the whole columns to kernels, so that a

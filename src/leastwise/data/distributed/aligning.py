@@ -11,16 +11,15 @@ import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias
+lazy import pandas as pd
 
 from leastwise.data.columns import as_array
-from leastwise.data.distributed.partitions import Graph, Partitions, inline, rows_changed
+from leastwise.data.distributed.partitions import Graph, inline, rows_changed
+from leastwise.data.distributed.tables import DaskTables
 from leastwise.data.frames import as_frame, is_dask, require_aligned
+from leastwise.data.rowoptions import is_constant
 from leastwise.data.series import is_series
 from leastwise.support.errors import InputError, counted
-
-
-def _is_array(collection: Any) -> bool:
-    return isinstance(collection, da.Array)
 
 
 def _origin(collection: Any) -> frozenset[str] | None:
@@ -29,7 +28,7 @@ def _origin(collection: Any) -> frozenset[str] | None:
     A conversion, either way, optimises its input there and then. Collections of different origins
     may therefore each hold a copy of the same random draw or shuffle.
     """
-    if not _is_array(collection):
+    if not isinstance(collection, da.Array):
         return None
     return frozenset(layer for layer in collection.dask.layers if "values" in str(layer))
 
@@ -42,7 +41,7 @@ def _parts(collections: Mapping[str, Any], graph: Graph) -> dict[str, Any]:
     """
     found, graphs = {}, []
     for name, values in collections.items():
-        if _is_array(values):
+        if isinstance(values, da.Array):
             values = values.rechunk({1: -1}) if values.ndim == 2 else values
             parts = list(values.to_delayed(optimize_graph=False).flat)
             lengths = None if np.isnan(values.shape[0]) else list(values.chunks[0])
@@ -50,7 +49,7 @@ def _parts(collections: Mapping[str, Any], graph: Graph) -> dict[str, Any]:
             parts, lengths = values.to_delayed(optimize_graph=len(collections) == 1), None
         found[name] = [part.key for part in parts], lengths
         graphs.append(parts[0].dask)
-    if all(map(_is_array, collections.values())):
+    if all(isinstance(values, da.Array) for values in collections.values()):
         wanted = [key for keys, _ in found.values() for key in keys]
         graphs = [da.optimize(HighLevelGraph.merge(*graphs), wanted)]
     for tasks in graphs:
@@ -76,8 +75,6 @@ def _spliced(spans: Sequence[tuple[int, int]], *parts: Any) -> Any:
     if len(pieces) == 1:
         return pieces[0]
     if hasattr(pieces[0], "iloc"):
-        import pandas as pd
-
         return pd.concat(pieces)
     return (np.ma if any(map(np.ma.isMaskedArray, pieces)) else np).concatenate(pieces)
 
@@ -117,18 +114,13 @@ def _count(held: Mapping[str, Any]) -> int:
     return _length(held["X"])
 
 
-def _is_constant(value: Any) -> bool:
-    """Whether an option is a column's name, or one number for all the rows."""
-    return np.isscalar(value) or getattr(value, "ndim", 1) == 0
-
-
-def aligned(inputs: Mapping[str, Any], batches: Callable) -> Partitions:
+def aligned(inputs: Mapping[str, Any], batches: Callable) -> DaskTables:
     """Partitions that hold a dict like `inputs`, cut where the Dask collection "X" is.
 
     Rows are paired by position, so unknown lengths are counted if there is anything to pair.
     """
     graph = Graph()
-    constants = {n: v.compute() if is_dask(v) else v for n, v in inputs.items() if _is_constant(v)}
+    constants = {n: v.compute() if is_dask(v) else v for n, v in inputs.items() if is_constant(v)}
     lazy = {n: v for n, v in inputs.items() if n not in constants and is_dask(v)}
     others = {n: v for n, v in inputs.items() if n not in constants and n != "X"}
     parts = _parts(lazy, graph)
@@ -151,7 +143,7 @@ def aligned(inputs: Mapping[str, Any], batches: Callable) -> Partitions:
     packed = [inline(pack, *row) for row in zip(*columns, strict=True)]
     apart = len(set(map(_origin, lazy.values()))) > 1
     width = sum(math.prod(inputs[name].shape[1:]) for name in lazy)
-    return Partitions(graph, packed, batches, lengths, _count, width, apart)
+    return DaskTables(graph, packed, batches, lengths, _count, width, apart)
 
 
 def _require_rows(name: str, found: int, rows: int) -> None:

@@ -1,17 +1,18 @@
 """Files as partitions, which workers read with the ordinary readers."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any
 
-from leastwise.data.distributed.partitions import Graph, Partitions, Place, inline
+from leastwise.data.distributed.partitions import Graph, Place, inline
+from leastwise.data.distributed.tables import DaskTables
 from leastwise.data.files.columnar import ColumnarFile
 from leastwise.data.files.scan import Scan
-from leastwise.data.frames import Frame
-from leastwise.data.rowoptions import column_names
+from leastwise.data.frames import require_columns
+from leastwise.data.rowoptions import Options
 from leastwise.data.streams import Batch, Request, Stream, read_tables
-from leastwise.data.table import Table
+from leastwise.data.table import Table, Tables
 from leastwise.support.errors import InputError
 
 # Rows of Parquet in one task: enough to hide the scheduler's cost, few enough to share out.
@@ -24,7 +25,7 @@ def _shares(file: Any) -> Iterable[tuple[Any, int]]:
 
 
 def _batches(
-    request: Request, options: Mapping[str, Any], known: dict[str, Any], held: Any, place: Place
+    request: Request, options: Options, known: dict[str, Any], held: Any, place: Place
 ) -> Iterator[Table]:
     file, before = held
     if not file.path.is_file():
@@ -47,10 +48,12 @@ def _count(batches: Any, held: Any) -> int:
 class WorkerFiles(Scan):
     """Files that the workers can read under the same paths. Their headers are read here."""
 
-    def partitions(self, request: Request, options: Mapping[str, Any]) -> Partitions:
+    def stream(self, wanted: Sequence[str]) -> Stream:
+        return super().stream(wanted)._replace(on_workers=self._tables)
+
+    def _tables(self, request: Request, options: Options) -> Tables:
         """One partition for each file, or for each stretch of a large Parquet file."""
-        wanted = list(dict.fromkeys([*request.columns, *column_names(options)]))
-        self.stream(wanted)  # Checks that the files agree on their columns.
+        wanted = request.including(options).columns
         files = [self._open(path.resolve(), name, wanted) for path, name in self.files]
         if self._sheets:
             raise InputError(
@@ -58,11 +61,11 @@ class WorkerFiles(Scan):
                 "Parquet, or leave out --scheduler."
             )
         for file in files:
-            Frame(file.names, 0, file.names.__getitem__).columns(wanted)  # Refuses repeated names.
+            require_columns(wanted, file.names)
         # The first file settles what is ambiguous in later ones, such as the order within dates.
         known: dict[str, Any] = {}
         with closing(files[0].batches(request._replace(columns=wanted), known)) as opened:
             next(opened)
         batches = partial(_batches, request, options, known)
         keys = [inline(partial(tuple, share)) for file in files for share in _shares(file)]
-        return Partitions(Graph(), keys, batches, None, partial(_count, batches))
+        return DaskTables(Graph(), keys, batches, None, partial(_count, batches))

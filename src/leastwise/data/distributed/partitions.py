@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
-from typing import Any, NamedTuple
+from itertools import accumulate, compress
+from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
 import dask
@@ -16,6 +16,7 @@ from dask.task_spec import Task, TaskRef
 
 from leastwise.data.blocking import block_bounds
 from leastwise.data.fingerprints import Fingerprint, fingerprint
+from leastwise.data.table import Table
 from leastwise.kernels.arrays import Floats
 from leastwise.rows.block import Pass, merge_as_tree
 from leastwise.support.errors import InputError
@@ -25,6 +26,8 @@ from leastwise.support.threads import serial_blas
 _SAMPLE_ROWS = 256
 # Up to 4 MB, fetching the rows once costs no more than the further passes that small fits make.
 _HELD_CELLS = 2**19
+
+type _Seen[Partial] = tuple[Partial, Fingerprint]  # A result, and the rows that it came from.
 
 
 class Graph(dict):
@@ -36,14 +39,17 @@ class Graph(dict):
         self[key] = Task(key, function, *map(_argument, keys))
         return key
 
-    def compute(self, key: Any) -> Any:
-        """One task's result, from whichever scheduler is current."""
-        return dask.compute(Delayed(key, dict(self)))[0]
-
-    def gather(self, function: Callable, keys: Sequence[Any]) -> list[Any]:
-        """`function` of each of some results, applied where they lie."""
+    def reduce(self, read: Callable, merge: Callable, keys: Iterable[Any]) -> Any:
+        """`read` of each of some results, applied where they lie, and merged as a tree."""
         graph = Graph(self)
-        return graph.compute(graph.add(_listed, *[graph.add(function, key) for key in keys]))
+        root = merge_as_tree(partial(graph.add, merge), (graph.add(read, key) for key in keys))
+        return dask.compute(Delayed(root, dict(graph)))[0]
+
+    def gather(self, function: Callable, keys: Iterable[Any]) -> list[Any]:
+        """The same, as a list."""
+        graph = Graph(self)
+        root = graph.add(_listed, *[graph.add(function, key) for key in keys])
+        return dask.compute(Delayed(root, dict(graph)))[0]
 
 
 def inline(function: Callable, *keys: Any) -> Task:
@@ -69,18 +75,18 @@ class Place(NamedTuple):
     start: int = 0
     rows: int | None = None
 
-    def located(self, table: Any) -> Any:
+    def located(self, table: Table) -> Table:
         """A table that starts the partition, knowing where its rows are."""
         file = f"partition {self.number}" if self.rows is None else None
         return table._replace(start=self.start, file=file)
 
 
-def _checked(batches: Callable, place: Place, held: Any) -> Iterator[Any]:
+def _checked(batches: Callable, place: Place, held: Any) -> Iterator[Table]:
     rows = 0
-    for batch in batches(held, place):
-        if batch.rows:
-            yield batch
-        rows += batch.rows
+    for table in batches(held, place):
+        if table.rows:
+            yield table
+        rows += table.rows
     if place.rows not in (None, rows):
         raise rows_changed(f"Partition {place.number} does not have the expected number of rows")
 
@@ -93,47 +99,41 @@ def rows_changed(symptom: str) -> InputError:
     )
 
 
-def _blocks(batch: Any, width: int) -> Iterator[Any]:
-    return (batch.cut(*bounds) for bounds in block_bounds(batch.rows, width))
+def _blocks(table: Table, width: int) -> Iterator[Table]:
+    return (table.cut(*bounds) for bounds in block_bounds(table.rows, width))
 
 
-def _fingerprint(batch: Any) -> Fingerprint:
-    share = min(_SAMPLE_ROWS / batch.rows, 1.0)
+def _fingerprint(table: Table) -> Fingerprint:
+    share = min(_SAMPLE_ROWS / table.rows, 1.0)
     # A column of few distinct values, such as a response of 0 or 1, picks far too few rows.
-    return fingerprint(list(batch.each_column()), share, least_rows=share * batch.rows / 4)
+    return fingerprint(table, share, least_rows=share * table.rows / 4)
 
 
-def _read[Partial](
-    task: Pass[Partial], batches: Callable, width: int, held: Any
-) -> tuple[Partial, Fingerprint]:
+def _read[Partial](task: Pass[Partial], width: int, tables: Iterable[Table]) -> _Seen[Partial]:
     seen = Fingerprint()
 
     def blocks() -> Iterator[Any]:
         nonlocal seen
-        for batch in batches(held):
-            yield from _blocks(batch, width)
-            seen = seen.plus(_fingerprint(batch))
+        for table in tables:
+            yield from _blocks(table, width)
+            seen = seen.plus(_fingerprint(table))
 
     with serial_blas:
         result = merge_as_tree(task.merge, map(task.read, blocks()))
     return result, seen
 
 
-def _values_seen(batches: Callable, held: Any) -> list[int]:
-    return [_fingerprint(batch).values for batch in batches(held)]
+def _values_seen(tables: Iterable[Table]) -> list[int]:
+    return [_fingerprint(table).values for table in tables]
 
 
-def _merge[Partial](
-    merge: Callable, first: tuple[Partial, Fingerprint], second: tuple[Partial, Fingerprint]
-) -> tuple[Partial, Fingerprint]:
+def _merge[P](merge: Callable[[P, P], P], first: _Seen[P], second: _Seen[P]) -> _Seen[P]:
     with serial_blas:
         return merge(first[0], second[0]), first[1].plus(second[1])
 
 
-def _each_row(
-    function: Callable, shape: tuple[int, ...], batches: Callable, width: int, held: Any
-) -> Floats:
-    blocks = (block for batch in batches(held) for block in _blocks(batch, width))
+def _each_row(function: Callable, shape: tuple, width: int, tables: Iterable[Table]) -> Floats:
+    blocks = (block for table in tables for block in _blocks(table, width))
     with serial_blas:
         return np.concatenate([np.empty((0, *shape)), *map(function, blocks)])
 
@@ -142,7 +142,7 @@ def _each_row(
 class Partitions:
     """Tasks that each hold neighbouring rows.
 
-    `batches(held, place)` turns a task's result into `Table`s or `Arrays`.
+    `batches(held, place)` turns a task's result into tables.
     Rows come to the client once if they are few, given the `columns` that each holds. So do fewer
     rows than `predictors`, for the passes over those write to its memory. Inputs that are
     computed `apart` pair rightly only if they are the same each time.
@@ -150,13 +150,14 @@ class Partitions:
 
     graph: Graph
     keys: Sequence[Any]
-    batches: Callable[[Any, Place], Iterable[Any]]
+    batches: Callable[[Any, Place], Iterable[Table]]
     lengths: Sequence[int] | None
     count: Callable[[Any], int]
     columns: float = math.inf
     apart: bool = False
     predictors: int = 0
-    _held: list[Any] | None = None
+    blank: Callable[[], Table] | None = None
+    _held: list[list[Table]] | None = None
     _seen: Fingerprint | None = None
 
     @property
@@ -166,43 +167,36 @@ class Partitions:
             self.lengths = self.graph.gather(self.count, self.keys)
         return sum(self.lengths)
 
-    def _places(self) -> list[Place]:
-        if self.lengths is None:
-            return [Place(number) for number in range(len(self.keys))]
-        starts = [0, *accumulate(self.lengths)]
-        return [Place(number, starts[number], rows) for number, rows in enumerate(self.lengths)]
+    def expect_passes(self) -> None:
+        pass
 
-    def _require_steady(self, places: Sequence[Place]) -> None:
-        graph = Graph(self.graph)
-        reads = (
-            graph.add(
-                partial(_values_seen, partial(_checked, self.batches, p)), self.keys[p.number]
-            )
-            for p in places
-        )
-        seen = graph.add(_listed, *reads)
-        if graph.compute(seen) != graph.compute(seen):
-            raise rows_changed("Dask computes these inputs apart, with other rows each time")
+    def encoded_as(self, predictors: int, blank: Callable[[], Table]) -> Self:
+        return replace(self, predictors=predictors, blank=blank)
+
+    def _tables(self) -> list[Task]:
+        """For each partition, a call that gives its tables."""
+        places = [Place(number) for number in range(len(self.keys))]
+        if self.lengths is not None:
+            starts = [0, *accumulate(self.lengths)]
+            places = [Place(n, starts[n], rows) for n, rows in enumerate(self.lengths)]
+        return [inline(partial(_checked, self.batches, p), self.keys[p.number]) for p in places]
 
     def run[Partial](self, task: Pass[Partial], width: int) -> Partial:
         """The merged result of a pass."""
         if not self.rows:
             raise InputError("The data has no rows. Check what was read or filtered.")
-        places = [place for place in self._places() if place.rows]
+        graph, filled = self.graph, list(compress(self._tables(), self.lengths or ()))
         small = self.rows * self.columns <= _HELD_CELLS
         if self.apart:
-            self._require_steady(places if small else places[:1])
+            tried = filled if small else filled[:1]
+            if graph.gather(_values_seen, tried) != graph.gather(_values_seen, tried):
+                raise rows_changed("Dask computes these inputs apart, with other rows each time")
             self.apart = False
-        reads = {
-            place.number: partial(_read, task, partial(_checked, self.batches, place), width)
-            for place in places
-        }
-        graph, merge = Graph(self.graph), partial(_merge, task.merge)
+        read, merge = partial(_read, task, width), partial(_merge, task.merge)
         if self.rows < self.predictors or small:
-            self._held = self._held or graph.compute(graph.add(_listed, *self.keys))
-            return merge_as_tree(merge, (read(self._held[n]) for n, read in reads.items()))[0]
-        leaves = (graph.add(read, self.keys[n]) for n, read in reads.items())
-        result, seen = graph.compute(merge_as_tree(partial(graph.add, merge), leaves))
+            self._held = self._held or graph.gather(list, filled)
+            return merge_as_tree(merge, map(read, self._held))[0]
+        result, seen = graph.reduce(read, merge, filled)
         before, self._seen = self._seen or seen, seen
         if seen.values != before.values:
             raise rows_changed("The rows differ from one pass to the next")
@@ -211,14 +205,12 @@ class Partitions:
             raise rows_changed("The order of the rows differs from one pass to the next")
         return result
 
-    def per_row(self, function: Callable, width: int, stand_in: Any) -> Any:
-        """A lazy array of the results of `function`, whose shape a `stand_in` batch shows."""
-        shape = function(stand_in).shape[1:]
+    def per_row(self, function: Callable[[Table], Floats], width: int) -> Any:
+        """A lazy array of the results of `function`."""
+        shape = () if self.blank is None else function(self.blank()).shape[1:]
         graph, name = dict(self.graph), f"leastwise-{uuid4().hex}"
-        for place in self._places():
-            key = (name, place.number, *[0] * len(shape))
-            batches = partial(_checked, self.batches, place)
-            reader = partial(_each_row, function, shape, batches, width)
-            graph[key] = Task(key, reader, _argument(self.keys[place.number]))
+        for number, tables in enumerate(self._tables()):
+            key = (name, number, *[0] * len(shape))
+            graph[key] = Task(key, partial(_each_row, function, shape, width), tables)
         chunks = tuple(self.lengths or [np.nan] * len(self.keys)), *((size,) for size in shape)
         return da.Array(graph, name, chunks, meta=np.empty((0, *shape)))

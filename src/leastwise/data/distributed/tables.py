@@ -1,19 +1,16 @@
-"""Partitions of named columns as `Tables`."""
+"""The first reading of partitions, which counts their rows and finds what each column holds."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.data.columns import Column, all_missing, label_column
-from leastwise.data.distributed.partitions import Graph, Partitions, Place
-from leastwise.data.formula.design import Design
+from leastwise.data.columns import Column, label_column
+from leastwise.data.distributed.partitions import Partitions, Place, inline
 from leastwise.data.streams import joined_tables, same_kinds
 from leastwise.data.table import Table
-from leastwise.kernels.arrays import Floats
-from leastwise.rows.block import Pass, merge_as_tree
 
 # Enough rows to tell a category from numbers with stray text.
 _HEAD_ROWS = 2048
@@ -53,8 +50,12 @@ def _merge_surveys(first: _Survey, second: _Survey) -> _Survey:
     return _Survey(first.lengths + second.lengths, head, examples)
 
 
-def _survey(batches: Callable, number: int, held: Any) -> _Survey:
-    surveys = (_survey_table(table) for table in batches(held, Place(number, 0, 0)) if table.rows)
+def _opened(batches: Callable, number: int, held: Any) -> Iterable[Table]:
+    return batches(held, Place(number, 0, 0))
+
+
+def _survey(tables: Iterable[Table]) -> _Survey:
+    surveys = (_survey_table(table) for table in tables if table.rows)
     found = reduce(_merge_surveys, surveys, _Survey([], None, {}))
     return found._replace(lengths=[sum(found.lengths)])
 
@@ -65,21 +66,14 @@ def _of_kinds(
     return (same_kinds(table, dict(kinds)) for table in batches(held, place) if table.rows)
 
 
-class DaskTables:
-    """Tables that the workers make. One reading counts their rows and finds the columns' kinds."""
-
-    def __init__(self, partitions: Partitions) -> None:
-        self.partitions, self._stand_in = partitions, Table({}, {}, 1)
+class DaskTables(Partitions):
+    """Partitions as `Tables`."""
 
     @cached_property
     def first(self) -> Table:
-        parts = self.partitions
-        graph = Graph(parts.graph)
-        leaves = (
-            graph.add(partial(_survey, parts.batches, n), k) for n, k in enumerate(parts.keys)
-        )
-        found = graph.compute(merge_as_tree(partial(graph.add, _merge_surveys), leaves))
-        parts.lengths = found.lengths
+        tables = (inline(partial(_opened, self.batches, n), k) for n, k in enumerate(self.keys))
+        found = self.graph.reduce(_survey, _merge_surveys, tables)
+        self.lengths = found.lengths
         if found.head is None:
             return Table({}, {}, 0)
         columns = dict(found.head.columns)
@@ -87,24 +81,5 @@ class DaskTables:
             if columns[name].is_empty():
                 columns[name] = replace(example, chunks=(example.values.repeat(found.head.rows),))
         kinds = {name: column.kind for name, column in columns.items()}
-        parts.batches = partial(_of_kinds, parts.batches, kinds)
+        self.batches = partial(_of_kinds, self.batches, kinds)
         return found.head._replace(columns=columns)
-
-    def encoded_by(self, design: Design, responses: bool) -> None:
-        """Say how the rows will be encoded, which fixes the shapes of results without a reading."""
-        self.partitions.predictors = len(design.schema.predictors)
-        gaps = {name: all_missing("number", 1) for name in design.formula.columns(responses)}
-        self._stand_in = Table(gaps, {}, 1)
-
-    @property
-    def rows(self) -> int:
-        return self.partitions.rows
-
-    def expect_passes(self) -> None:
-        pass
-
-    def run[Partial](self, task: Pass[Partial], width: int) -> Partial:
-        return self.partitions.run(task, width)
-
-    def per_row(self, function: Callable[[Table], Floats], width: int) -> Floats:
-        return self.partitions.per_row(function, width, self._stand_in)

@@ -8,7 +8,6 @@ import signal
 import sys
 import tempfile
 import weakref
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,8 +16,8 @@ from typing import Any
 from leastwise.data.files import spreadsheet
 from leastwise.data.files.delimited import DelimitedFile
 from leastwise.data.files.dialect import Dialect, folded, respelt
-from leastwise.data.frames import require_column
-from leastwise.data.streams import COSTS, Batch, Request, Stream
+from leastwise.data.frames import require_column, require_columns
+from leastwise.data.streams import COSTS, Batch, Files, Request, Stream
 from leastwise.support.errors import InputError, listing, require_choice
 
 _SIGNATURES = {
@@ -35,7 +34,7 @@ if sys.platform != "win32":
     signal.siginterrupt(signal.SIGINT, True)
 
 
-class Scan:
+class Scan(Files):
     """Files to be read when they are needed, as often as they are needed. See `lw.scan`."""
 
     def __init__(self, sources: Sequence[Any], dialect: Dialect) -> None:
@@ -126,13 +125,7 @@ class Scan:
         done, total = 0, sum(sizes)
         for file, size in zip(files, sizes, strict=True):
             file.names = respelt(file.names, request.columns)
-            counts = Counter(file.names)
-            for name in request.columns:
-                if counts[name] != 1:
-                    require_column(name, file.names, file.name)
-                    raise InputError(
-                        f"{file.name} has several columns named {name!r}. Rename them."
-                    )
+            require_columns(request.columns, file.names, file.name)
             for batch in file.batches(request._replace(share=size / total), known):
                 yield batch._replace(share_done=(done + size * (batch.share_done or 0)) / total)
             done += size

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.data.columns import Level
+from leastwise.data.blocking import SPARSE
+from leastwise.data.columns import Level, all_missing
 from leastwise.data.formula.evaluation import States, not_numbers, numbers
 from leastwise.data.formula.inverse import Extent
 from leastwise.data.formula.levels import (
@@ -25,6 +26,7 @@ from leastwise.data.table import Table, count_gaps
 from leastwise.data.window import window_onto
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.rows.block import Block, Indicators, Piece, Schema
+from leastwise.rows.sparse import is_sparse
 from leastwise.support.errors import InputError, listing
 
 _AMOUNT = re.compile(r"\W{0,3}\d[\d.,\s]*%?")
@@ -154,6 +156,17 @@ class Design:
             coded=coded,
         )
 
+    @cached_property
+    def width(self) -> int:
+        """The number of columns, which decides how long a block is, or `SPARSE` if most are zero."""
+        schema = self.schema
+        filled = len(schema.base) - len(schema.coded) + len(self.levels)
+        return SPARSE if schema.coded and is_sparse(len(schema.base), filled) else len(schema.base)
+
+    def blank(self, responses: bool) -> Table:
+        """A row that can be encoded."""
+        return Table({n: all_missing("number", 1) for n in self.formula.columns(responses)}, {}, 1)
+
     @property
     def notes(self) -> list[str]:
         """What a reader of the coefficients needs to know about the encoding."""
@@ -214,11 +227,8 @@ class Design:
             for term, parts in products:
                 pieces.append(piece := self._piece(parts, table, codes))
                 computed.append((term, piece))
-        weighting = table.weighting(gaps if gaps is not None and gaps.any() else None)
         audit = partial(_audit, table, computed, codes, missing)
-        return Block(
-            pieces, table.rows, table.start, weighting, table.groups(), audit, table.extras()
-        )
+        return table.block(pieces, audit, gaps if gaps is not None and gaps.any() else None)
 
     def _refuse_new_time(self, name: str) -> None:
         if not any(name in factor.node.columns() for factor in self.levels):

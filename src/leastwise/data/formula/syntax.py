@@ -63,6 +63,16 @@ class Node(NamedTuple):
     arguments: tuple[Node, ...] = ()
     value: Any = None
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that a transform was given."""
+        return dict(self.value) if self.operation in TRANSFORMS else {}
+
+    @property
+    def uncoded(self) -> Node:
+        """The expression without any `C()` around it."""
+        return self.arguments[0] if self.operation == "C" else self
+
     def walk(self) -> Iterator[Node]:
         """Every node, the innermost first."""
         for argument in self.arguments:

@@ -86,7 +86,7 @@ class Reading(NamedTuple):
         merge: Callable[[Partial, Partial], Partial],
     ) -> Partial:
         """One pass over the rows' facts."""
-        if self.column and isinstance(source, TableSource):
+        if self.column and isinstance(source, TableSource) and isinstance(source.design, Design):
             on_table: Any = partial(self._of_table, source.design, read)
             return source.tables.run(Pass(on_table, merge), len(source.schema.base))
         return source.run(Pass(partial(self._of_block, read), merge))
