@@ -23,17 +23,11 @@ class Comparison:
     fits: dict[str, Fit]
 
     @cached_property
-    def _aics(self) -> dict[str, float]:
-        """Of the fits that have one."""
-        aics = {label: float(fit.aic) for label, fit in self.fits.items()}
-        return {label: aic for label, aic in aics.items() if not math.isnan(aic)}
-
-    @cached_property
     def same_rows(self) -> bool:
         """Whether all the fits had the same response, and those with an AIC had the same y and
         weight in each row."""
         first, *others = self.fits.values()
-        scored = [self.fits[label] for label in self._aics]
+        scored = [fit for fit in self.fits.values() if not math.isnan(fit.aic)]
         return all(same_response(first, fit) for fit in others) and all(
             same_data(*pair) for pair in combinations(scored, 2)
         )
@@ -41,7 +35,8 @@ class Comparison:
     @property
     def ranking(self) -> tuple[str, ...]:
         """The labels of the fits that have an AIC, best first. Empty if they cannot be ranked."""
-        ranked = sorted(self._aics, key=lambda label: self._aics[label])
+        scored = [label for label, fit in self.fits.items() if not math.isnan(fit.aic)]
+        ranked = sorted(scored, key=lambda label: float(self.fits[label].aic))
         return tuple(ranked) if self.same_rows and len(ranked) > 1 else ()
 
     @property

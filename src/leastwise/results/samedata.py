@@ -30,18 +30,15 @@ def same_response(first: Fit, second: Fit) -> bool:
     return (a.nobs, a.checksum) == (b.nobs, b.checksum)
 
 
-def same_weights(first: Fit, second: Fit) -> bool:
-    """Whether the weights have the same sum, and so do their logarithms."""
-    a, b = first.solution.tally, second.solution.tally
-    same_logs = abs(a.log_weight - b.log_weight) <= _ROUNDING * a.nobs
-    return same_logs and math.isclose(a.weight, b.weight, rel_tol=_ROUNDING)
-
-
 def same_data(first: Fit, second: Fit) -> bool:
     """Whether each row had the same y and weight in both fits."""
-    if not (same_response(first, second) and same_weights(first, second)):
+    a, b = first.solution.tally, second.solution.tally
+    # The weights must have the same sum, and so must their logarithms.
+    same_sums = math.isclose(a.weight, b.weight, rel_tol=_ROUNDING)
+    same_logs = abs(a.log_weight - b.log_weight) <= _ROUNDING * a.nobs
+    if not (same_response(first, second) and same_sums and same_logs):
         return False
-    orders = first.solution.tally.order, second.solution.tally.order
+    orders = a.order, b.order
     if None not in orders and orders[0] == orders[1]:
         return True
     ours, theirs = _predictors(first), _predictors(second)

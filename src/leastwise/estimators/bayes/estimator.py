@@ -7,7 +7,7 @@ not given, `evidence` first finds the one under which y is the most probable.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Unpack, cast
 
 import numpy as np
@@ -31,7 +31,7 @@ from leastwise.rows.fields import require
 from leastwise.rows.moments import Tally
 from leastwise.support.errors import InputError, Note, listing
 from leastwise.support.threads import serial_blas
-lazy from leastwise.estimators.bayes.plots import bayes_plots
+lazy from leastwise.estimators.bayes.plots import draw_posterior
 lazy from leastwise.results.figure import Drawing
 
 _NO_BELIEF = Prior()
@@ -102,7 +102,8 @@ class Bayes(Spec[BayesFit]):
         require(len(gaussian.informed) == len(gaussian.mean), "does not match its prior")
 
     def plots(self, fit: BayesFit) -> dict[str, Drawing]:
-        return bayes_plots(fit, self.prior, fit.prior_sd)
+        draw = partial(draw_posterior, fit, self.prior, fit.prior_sd)
+        return {"posterior": Drawing("Prior and posterior", draw)}
 
     def _posterior(self, factor: Factor, gaussian: Gaussian) -> Solution:
         if self.repeats:

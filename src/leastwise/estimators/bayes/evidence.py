@@ -169,6 +169,7 @@ def evidence_of(moments: Moments, gaussian: Gaussian, schema: Schema) -> Evidenc
     if anchor is not None:
         columns.append(np.eye(len(rows), 1, 1 - len(rows)) * math.sqrt(tally.weight) * anchor.sd)
     system = np.column_stack([*columns, rows[:, -1] - own @ mean])
+    # Integrating out a flat term projects its column away, and takes one row's freedom.
     flat = np.delete(rows[:, :-1], informed, axis=1)
     if flat.size:
         sizes = column_norms(flat)

@@ -1,14 +1,12 @@
 """The marginal densities of each coefficient, before and after the data."""
 
-from functools import partial
-
 import numpy as np
 from matplotlib.axes import Axes
 lazy from scipy import stats
 
 from leastwise.estimators.bayes.prior import Prior
 from leastwise.kernels.arrays import Floats
-from leastwise.results.figure import Drawing, Plot
+from leastwise.results.figure import Plot
 from leastwise.results.plots import style
 from leastwise.results.plots.style import BLUE, GREY, SMALL, label, literal
 from leastwise.results.plots.terms import largest_terms
@@ -20,11 +18,6 @@ _REACH = np.linspace(-4, 4, 201)  # In standard deviations: densities are invisi
 # A prior up to this much wider than the posterior is shown whole. Past it, the posterior would be
 # a mere spike.
 _WIDEST_PRIOR = 8
-
-
-def bayes_plots(fit: Statistics, prior: Prior, prior_sd: float) -> dict[str, Drawing]:
-    """The figures of a Bayesian fit. `prior_sd` is used if the prior has no size of its own."""
-    return {"posterior": Drawing("Prior and posterior", partial(_draw, fit, prior, prior_sd))}
 
 
 def _prior_marginals(prior: Prior, prior_sd: float, schema: Schema) -> tuple[Floats, Floats]:
@@ -43,8 +36,8 @@ def _prior_marginals(prior: Prior, prior_sd: float, schema: Schema) -> tuple[Flo
     return (means, sds) if schema.intercept else (means[1:], sds[1:])
 
 
-def _draw(fit: Statistics, prior: Prior, prior_sd: float) -> Plot:
-    """The marginal densities of the best determined terms."""
+def draw_posterior(fit: Statistics, prior: Prior, prior_sd: float) -> Plot:
+    """The densities of the best determined terms. `prior_sd` is β, if it was estimated."""
     means, sds = _prior_marginals(prior, prior_sd, fit.encoder.schema)
     with np.errstate(divide="ignore", invalid="ignore"):
         shown = largest_terms(fit, fit.coef / fit.se, _MOST_DENSITIES, intercept=sds[0] < np.inf)

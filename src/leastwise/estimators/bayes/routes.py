@@ -95,11 +95,15 @@ def _as_ridge(factor: Factor, gaussian: Gaussian, known_noise: bool) -> Mode:
         shifted = moments._replace(factor=np.c_[moments.triangle, rest])
     tally, whitened = moments.tally, factor_of(shifted, schema)
     whitened.scales = 1 / sd
-    constant = (tally.log_weight - schema.intercept * math.log(tally.weight)) / 2
+    free, constant, level = tally.nobs, tally.log_weight / 2, 0.0
+    if schema.intercept:  # It is flat, and is integrated out.
+        free, constant = free - 1, constant - math.log(tally.weight) / 2
+        level = 1 / math.sqrt(tally.weight)
 
+    # Which SVD is accurate enough depends on σ/β, which depends on the SVD.
     def fitted(spectrum: Spectrum) -> tuple[Evidence, Scales, float]:
         parts = spectrum.values, spectrum.image[:, 0], float(spectrum.leftover[0])
-        evidence = Evidence(*parts, tally.nobs - schema.intercept, constant)
+        evidence = Evidence(*parts, free, constant)
         scales = evidence.scales(gaussian, known_noise)
         return evidence, scales, evidence.ratio(scales)
 
@@ -107,10 +111,10 @@ def _as_ridge(factor: Factor, gaussian: Gaussian, known_noise: bool) -> Mode:
     evidence, scales, ratio = fitted(spectrum)
     filters = ridge_filters(spectrum.values, np.array([ratio**2]))
     plane, coef = plane_through_means(moments, mean + spectrum.slopes(filters), schema)
+    # The covariance is the prior's, of which a share `left` of the sd remains in each direction.
     directions, left = spectrum.directions(), ratio / np.hypot(spectrum.values, ratio)
     reach = np.sqrt(np.maximum(1 - np.square(directions) @ filters[:, 0], 0.0))
     inverse = Inverse(directions * np.sqrt(1 - left), ratio / sd, reach, 1.0)
-    level = schema.intercept / math.sqrt(tally.weight)
     uncertainty = LowRankUncertainty(
         moments.origin, moments.mean, level, inverse, np.ones(1), math.inf, ""
     )
