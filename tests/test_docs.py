@@ -109,6 +109,8 @@ def test_a_new_estimator_gets_everything_from_its_registration(screened, monkeyp
     for rows in (data, "data.csv", dd.from_pandas(data, npartitions=3)):
         fit = lw.screened("y ~ x + z", rows)
         assert_allclose([fit.coef, fit.se], [clean.coef, clean.se], rtol=1e-10)
+    with_gap = lw.screened("y ~ x + z", data.assign(z=data.z.where(data.index != 3)))
+    assert "1 row dropped for missing values (z: 1)." in with_gap.notes
     assert fit.set_aside == 2 and "Screened least squares" in str(fit)
     assert "screened" in str(lw.compare(plain=lw.ols("y ~ x + z", data), screened=fit))
 

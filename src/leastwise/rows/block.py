@@ -1,7 +1,7 @@
 """The contract between data and solvers: blocks of rows, passes over them, and sources."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import add
 from typing import Any, NamedTuple, Protocol
@@ -151,7 +151,7 @@ class Block:
         """The same block with weight zero in the rows that are not `chosen`."""
         weighting = self.weighting or Weighting(np.ones(self.rows))
         loss = np.where(chosen, weighting.loss, 0.0)
-        return Block(self.pieces, self.rows, self.start, weighting._replace(loss=loss))
+        return replace(self, weighting=weighting._replace(loss=loss), layout=None, sparse=None)
 
     def reweighted(self, loss: Floats) -> Block:
         """The same rows with other weights."""
