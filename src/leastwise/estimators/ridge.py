@@ -35,7 +35,7 @@ from leastwise.selection.validation import Path
 lazy from leastwise.estimators.filterplots import Filtered, ridge_plots
 lazy from leastwise.results.figure import Drawing
 
-type Penalty = Annotated[Any, finite, must(lambda alpha: np.all(alpha >= 0), "is no α")]
+type Penalty = Annotated[float | Floats, finite, must(lambda alpha: np.all(alpha >= 0), "is no α")]
 
 
 def ridge_filters(values: Floats, alphas: Floats) -> Floats:

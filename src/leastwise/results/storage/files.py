@@ -6,13 +6,13 @@ import os
 from pathlib import Path
 from typing import Any, NoReturn
 
-from leastwise import __version__
 from leastwise.results.statistics import Statistics
 from leastwise.results.storage.migration import from_version_1
 from leastwise.results.storage.model import read_model, write_model
 from leastwise.rows.fields import Invalid
 from leastwise.support.errors import InputError
 from leastwise.support.output import replacing
+from leastwise.support.version import __version__
 
 FORMAT, VERSION = "leastwise model", 2
 
