@@ -50,7 +50,7 @@ def meaning(value):
             products = np.triu(value.products)[1:, 1:]
             return surveyed(value) | {"products": products, "squares": value.squares}
         case Sample():
-            return {"columns": value.columns.T, "facts": value.facts.T}
+            return value._replace(columns=value.columns.T, remainders=None)
         case Gathered():  # Each block draws its own near rows, and the last stratum is a marker.
             return {"strata": value.strata[:-1], "band": value.band}
         case Counter():  # Levels are counted only roughly.
@@ -61,7 +61,7 @@ def meaning(value):
 
 
 # These checksums are of computed values, whose last bits depend on the block.
-UNSTABLE = re.compile(r"_read_adjusted/\w+/tally/(checksum|order)")
+UNSTABLE = re.compile(r"read_adjusted/\w+/tally/(checksum|order)")
 # What the caller takes from the result of some passes, by the name of their reader.
 REDUCTIONS = {
     "_read_extents": lambda ends: [min(ends, default=0), max(ends, default=0)],

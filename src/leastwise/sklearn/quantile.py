@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 import leastwise as lw
+from leastwise.fitting.options import Collinear
 from leastwise.sklearn.base import Regressor, parameters
 from leastwise.sklearn.inputs import Rows
 from leastwise.support.errors import InputError
@@ -21,7 +22,7 @@ class QuantileRegressor(Regressor[lw.QuantileFit]):
     quantile: float = 0.5
     alpha: float = 0.0
     fit_intercept: bool = True
-    collinear: str = "min_norm"
+    collinear: Collinear = "min_norm"
     solver: str = "highs"
     solver_options: Any = None
 

@@ -2,31 +2,103 @@
 
 The best constant is a weighted quantile of y. A sample gives a bracket that should hold it, and the
 next pass over the rows tells whether it does and samples the rows inside, until it has them all.
+For any m in the bracket, ρ(y - m) = ρ(y - c) + ρ(c - m), where c is y clipped to the bracket. So the
+rows outside it need only be summed.
 """
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.estimators.quantile.bracket import (
-    EXCESS,
-    FROM_HIGH,
-    OVER,
-    UNDER,
-    UP_TO_LOW,
-    Bracket,
-    Clipped,
-    read_clipped,
-)
-from leastwise.estimators.quantile.samples import CHANCE, LOSS, Sample
+from leastwise.estimators.quantile.samples import Sample
 from leastwise.kernels.arrays import Floats
-from leastwise.rows.block import Pass, Source
-from leastwise.rows.moments import Tally
+from leastwise.kernels.hashing import uniform
+from leastwise.kernels.jit import kernel
+from leastwise.kernels.simd import greater
+from leastwise.linalg.constant import variation_about_mean
+from leastwise.rows.block import Block, Pass, Schema, Source, by_field
+from leastwise.rows.moments import Moments
+from leastwise.rows.panel import chunks, layout_of
+from leastwise.rows.survey import HIGH, LOW
 
+# Entries of `sums`: the weights of y < low, y ≤ low, y ≥ high and y > high, and Σ w·ρ(y - c).
+UNDER, UP_TO_LOW, FROM_HIGH, OVER, EXCESS = range(5)
+_RUN = 1024  # Sums are made in runs of this many rows, to keep their rounding small.
 # A bracket reaches this many standard errors each way, and is sampled with about this many rows.
 _ERRORS, _SAMPLE_ROWS = 3.5, 2**17
-_FIRST_SEED = 1000  # Past those of the search's samples.
+_FIRST_SEED = 1001  # Past those of the search's samples.
+
+
+class Bracket(NamedTuple):
+    """A row strictly inside is drawn with a chance of `rate` + `weight_rate`·w."""
+
+    low: float
+    high: float
+    q: float
+    rate: float
+    weight_rate: float
+    seed: int
+
+
+class Clipped(NamedTuple):
+    """Sums over the rows outside, and the y, weight and chance of those drawn from inside."""
+
+    sums: Floats
+    inside: list[Floats]
+    skipped: int
+
+
+@kernel
+def _clip(
+    y: Floats, weights: Floats, position: int, bracket: Bracket, sums: Floats, inside: Floats
+) -> tuple[int, int]:
+    low, high, q, rate, weight_rate, seed = bracket
+    count = skipped = 0
+    for start in range(0, y.shape[0], _RUN):
+        under = up_to_low = from_high = over = excess = 0.0
+        for i in range(start, min(start + _RUN, y.shape[0])):
+            value, weight = y[i], weights[i] if weights.shape[0] else 1.0
+            if value != value:
+                continue
+            under += weight * (value < low)
+            up_to_low += weight * (value <= low)
+            from_high += weight * (value >= high)
+            over += weight * (value > high)
+            excess += weight * greater(greater(q * (value - high), (q - 1) * (value - low)), 0.0)
+            if (low < value) & (value < high):
+                chance = min(rate + weight_rate * weight, 1.0)
+                if chance < 1 and uniform(position + i, seed) >= chance:
+                    skipped += 1
+                else:
+                    inside[count, 0], inside[count, 1], inside[count, 2] = value, weight, chance
+                    count += 1
+        sums[UNDER] += under
+        sums[UP_TO_LOW] += up_to_low
+        sums[FROM_HIGH] += from_high
+        sums[OVER] += over
+        sums[EXCESS] += excess
+    return count, skipped
+
+
+def clipped(block: Block, y: Floats, bracket: Bracket) -> Clipped:
+    """One block's part, given its y with NaN in the rows that are left out."""
+    sums, inside = np.zeros(5), np.empty((len(y), 3))
+    count, skipped = _clip(y, layout_of(block).weights, block.start, bracket, sums, inside)
+    return Clipped(sums, [inside[:count].copy()], skipped)
+
+
+def read_clipped(block: Block, bracket: Bracket) -> Clipped:
+    """One block's part, where no other pass has read y."""
+    y = np.empty(block.rows)
+    for rows, weights, columns in chunks(block):
+        y[rows] = np.where(weights > 0, columns[-1], np.nan)
+    return clipped(block, y, bracket)
+
+
+def _loss(gaps: Floats, weights: Floats, q: float) -> float:
+    return float(weights @ np.maximum(q * gaps, (q - 1) * gaps))
 
 
 def least_loss(y: Floats, weights: Floats, q: float, even: bool = False) -> float:
@@ -40,45 +112,37 @@ def least_loss(y: Floats, weights: Floats, q: float, even: bool = False) -> floa
     # The rarer side is summed first, so that an extreme q is not lost in the total's rounding.
     order, share = (order, q) if q <= 0.5 else (order[::-1], 1 - q)
     reached = np.cumsum(weights[order])
-    gaps = y - y[order[np.searchsorted(reached, share * reached[-1])]]
-    return float(weights @ np.maximum(q * gaps, (q - 1) * gaps))
+    return _loss(y - y[order[np.searchsorted(reached, share * reached[-1])]], weights, q)
 
 
 class Baseline:
     """The search for that loss. `bracket` is what to ask of the next pass, until `loss` is known."""
 
-    def __init__(self, tally: Tally, extremes: Floats, q: float) -> None:
-        self.tally, self.q, self.loss = tally, q, math.nan
-        self.least, self.most = map(float, extremes)
+    def __init__(self, moments: Moments, schema: Schema, q: float, first: Sample) -> None:
+        """Start from a `first` sample, or finish at once if that is all the rows."""
+        self.tally, self.q, self.loss = moments.tally, q, math.nan
+        self.least, self.most = map(float, moments.survey[LOW : HIGH + 1, -1])
+        if not schema.intercept and variation_about_mean(moments) is None:
+            self.least = self.most = -float(
+                schema.base[-1]
+            )  # With no constant, the rival is y = 0.
         self.bracket: Bracket | None = None
         self._seed = _FIRST_SEED
-        self._ask(self.least, self.most, tally.rows, tally.weight)
-
-    def fix_at(self, value: float) -> None:
-        """Find the loss about this value, and not about the best."""
-        self.least = self.most = value
-        self._ask(value, value, 1, 1)
+        y, weights, fixed = first.columns[-1], first.loss, self.least == self.most
+        if fixed and len(y) < self.tally.rows:
+            self._ask(self.least, self.most, 1, 1)
+        elif fixed:
+            self.loss = _loss(y - self.least, weights, q)
+        elif len(y) < self.tally.rows:
+            self._narrow(y, weights, first.chance, q)
+        else:
+            even = self.tally.weight == len(y) and (weights == 1).all()
+            self.loss = least_loss(y, weights, q, even)
 
     def _ask(self, low: float, high: float, rows: float, weight: float) -> None:
         self._seed += 1
         rates = _SAMPLE_ROWS / rows, _SAMPLE_ROWS / weight
         self.bracket = Bracket(low, high, self.q, *rates, self._seed)
-
-    def take_all(self, sample: Sample) -> None:
-        """Finish, given all the rows."""
-        y, weights = sample.columns[-1], sample.facts[LOSS]
-        if self.least == self.most:
-            gaps = y - self.least
-            self.loss = float(weights @ np.maximum(self.q * gaps, (self.q - 1) * gaps))
-        else:
-            even = self.tally.weight == len(y) and (weights == 1).all()
-            self.loss = least_loss(y, weights, self.q, even)
-        self.bracket = None
-
-    def take_pilot(self, sample: Sample) -> None:
-        """Start from a sample of all the rows."""
-        if self.least < self.most:
-            self._narrow(sample.columns[-1], sample.facts[LOSS], sample.facts[CHANCE], self.q)
 
     def take(self, found: Clipped) -> None:
         """Go on from what a pass found about `bracket`."""
@@ -120,5 +184,5 @@ class Baseline:
     def finished(self, source: Source) -> float:
         """The loss, by passes of its own if the fit's were not enough."""
         while self.bracket is not None:
-            self.take(source.run(Pass(partial(read_clipped, bracket=self.bracket), Clipped.plus)))
+            self.take(source.run(Pass(partial(read_clipped, bracket=self.bracket), by_field())))
         return self.loss

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.estimators.quantile.samples import CHANCE, JITTER, LOSS, POSITION, Sample, joined
+from leastwise.estimators.quantile.samples import Sample, joined
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.doubledouble import added
 from leastwise.kernels.precise import CANCELLED, applied, exchange, product, widened
@@ -64,9 +64,9 @@ class Corner:
     def __init__(self, design: Design, basis: Sample, inverse: Floats) -> None:
         self.design, self.basis, self.inverse = design, basis, inverse
         self.terms, y = design.split(basis)
-        self.weights = basis.facts[LOSS] / basis.facts[CHANCE]
+        self.weights = basis.loss / basis.chance
         self.rounding = (len(self.weights) + 8) * EPSILON**2
-        self.plane, self.jitter_plane = self.through(y), self.through(widened(basis.facts[JITTER]))
+        self.plane, self.jitter_plane = self.through(y), self.through(widened(basis.jitter))
 
     def through(self, values: Floats) -> Through:
         """The plane that has these values in the basis rows."""
@@ -114,9 +114,8 @@ class Corner:
 
     def undrawn(self) -> Corner:
         """The same vertex, where a row stands for itself and not for those it was drawn from."""
-        facts = self.basis.facts.copy()
-        facts[CHANCE] = 1.0
-        return Corner(self.design, self.basis._replace(facts=facts), self.inverse)
+        basis = self.basis._replace(chance=np.ones(len(self.weights)))
+        return Corner(self.design, basis, self.inverse)
 
     def swapped(self, k: int, row: Sample) -> Corner:
         """The vertex that has this row in place of the k-th."""
@@ -163,16 +162,16 @@ class Simplex:
     def __init__(
         self, corner: Corner, sample: Sample, pull: Floats, mass: Floats, q: float
     ) -> None:
-        others = ~np.isin(sample.facts[POSITION], corner.basis.facts[POSITION])
+        others = ~np.isin(sample.position, corner.basis.position)
         self.sample = joined([corner.basis, sample.where(others)])
-        self.weights = self.sample.facts[LOSS] / self.sample.facts[CHANCE]
+        self.weights = self.sample.loss / self.sample.chance
         self.terms, self.y = corner.design.split(self.sample)
         self.corner, self.pull, self.mass, self.q = corner, pull, mass, q
-        self.sides = corner.sides(self.terms, self.y, self.sample.facts[JITTER])
+        self.sides = corner.sides(self.terms, self.y, self.sample.jitter)
 
     def move_to(self, corner: Corner) -> None:
         """Go to another vertex of the sample."""
-        sides = corner.sides(self.terms, self.y, self.sample.facts[JITTER])
+        sides = corner.sides(self.terms, self.y, self.sample.jitter)
         changed = np.flatnonzero(sides.below != self.sides.below)
         changes = np.where(sides.below[changed], -self.weights[changed], self.weights[changed])
         self.pull = added(self.pull, applied(self.terms[:, :, changed], widened(changes)))
@@ -204,7 +203,7 @@ class Simplex:
         corner, (residuals, jitter, below) = self.corner, self.sides
         edge = corner.through(widened(np.where(np.arange(len(corner.weights)) == k, sign, 0.0)))
         rates = -corner.residuals(edge, self.terms, np.zeros_like(self.y))
-        leaving = self.sample.facts[POSITION] == corner.basis.facts[POSITION, k]
+        leaving = self.sample.position == corner.basis.position[k]
         ahead = np.flatnonzero(np.where(below, rates < 0, rates > 0) & ~leaving)
         rates = rates[ahead]
         order = np.lexsort([jitter[ahead] / rates, residuals[ahead] / rates])

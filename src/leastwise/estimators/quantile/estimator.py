@@ -2,35 +2,35 @@
 
 At q = ½ this is least absolute deviations, the maximum-likelihood fit under Laplace noise. An
 optimum passes through as many rows as it has terms, so once those rows are found the
-coefficients are solved from them to the last digit. `search` finds them in float64, `proof` checks
-that rounding had no say, and `recovery` goes on in double-double where it may have had.
+coefficients are solved from them to the last digit.
+
+1. `pinball` whitens the problem and reads a first sample, which for small data is all of it.
+2. `search` finds those rows in float64: it solves samples (`vertex`, `simplex`) and checks each
+   answer in a pass over the data (`sifting`), which also draws the next sample.
+3. `proof` checks that rounding had no say. Where it may have had, `recovery` goes on in
+   double-double (`corner`).
+4. `density` gives standard errors from the rows near the plane, and `baseline` the loss for R².
 """
 
 import math
 from dataclasses import dataclass
-from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 
-from leastwise.data.sources import kept_view
 from leastwise.estimators.quantile.baseline import Baseline
-from leastwise.estimators.quantile.density import band_rows, quantile_errors
-from leastwise.estimators.quantile.pinball import Optimum, Problem
+from leastwise.estimators.quantile.density import quantile_errors
+from leastwise.estimators.quantile.pinball import Problem
 from leastwise.estimators.quantile.proof import confirmed
 from leastwise.estimators.quantile.recovery import recovered
-from leastwise.estimators.quantile.samples import LOSS, Whitening, with_reach
 from leastwise.estimators.quantile.search import find_candidate
-from leastwise.estimators.quantile.sifting import ABSOLUTE, ON_PLANE, PINBALL
+from leastwise.estimators.quantile.sifting import ABSOLUTE, PINBALL
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
-from leastwise.fitting.options import (
-    fraction,
-)
+from leastwise.fitting.options import Collinear, Data, Missing, PerRow, fraction
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES, rounding_notes, settle
-from leastwise.linalg.conditioning import inverse_from
-from leastwise.linalg.constant import variation_about_mean
+from leastwise.linalg.conditioning import inverse_from, level_root
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.span import span_of
 from leastwise.linalg.summary import summarise
@@ -40,11 +40,8 @@ from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Block, Schema, Source
 from leastwise.rows.fields import Magnitude, must, one_of, require
 from leastwise.rows.residuals import Plane
-from leastwise.rows.survey import HIGH, LOW
 from leastwise.support.errors import InputError, Note, require_choice
 
-# The share of its weight that each tied row must have to spare.
-_ROOM = 1e-6
 _LEAST_SHARE = 1e-12
 
 
@@ -120,34 +117,22 @@ class Quantile(Spec[QuantileFit]):
         source = source.keeping()
         factor = summarise(source)
         moments, basis = factor.moments, factor.basis(self.collinear == "drop")
-        tally = moments.tally
-        inverse, rank = basis.inverse, basis.rank + schema.intercept
+        tally, inverse, rank = moments.tally, basis.inverse, basis.rank + schema.intercept
         if not rank:
             raise InputError(
                 "Every predictor is zero and there is no intercept, so there is nothing to fit."
             )
         if basis.rank < inverse.root.shape[1]:
             inverse = inverse_from(inverse.root[:, inverse.root.any(axis=0)].copy(), inverse.norms)
-        matrix = inverse.root * (math.sqrt(tally.weight) / inverse.norms[:-1, None])
-        whitening = Whitening(moments.origin + moments.mean, matrix, schema.intercept)
-        problem = Problem(
-            whitening, tally, inverse.amplification, self.q, band_rows(tally.nobs, self.q)
-        )
-        baseline = Baseline(tally, moments.survey[LOW : HIGH + 1, -1], self.q)
-        if not schema.intercept and variation_about_mean(moments) is None:
-            baseline.fix_at(-float(schema.base[-1]))
-        measured = kept_view(source, partial(with_reach, whitening=whitening))
-        candidate = find_candidate(problem, source, measured, baseline)
-        proven = confirmed(candidate, problem, moments, measured) if candidate else None
-        answer, optimum, level_edge = proven or recovered(candidate, problem, moments, measured)
-        level = schema.intercept / math.sqrt(tally.weight)
-        bread = Uncertainty(
-            moments.origin, moments.mean, level, inverse, np.ones(1), tally.nobs - rank, ""
-        )
-        errors, notes = quantile_errors(
-            optimum, bread, answer.plane, self.q, self.clustered, self.weighted, tally, source
-        )
-        unique = not level_edge or _held_by_ties(optimum, self.q)
+        problem = Problem(source, moments, inverse, self.q)
+        baseline = Baseline(moments, schema, self.q, problem.first.sample)
+        candidate = find_candidate(problem, baseline)
+        proven = (candidate and confirmed(candidate, problem)) or recovered(candidate, problem)
+        answer, optimum, level_edge = proven
+        level, df = level_root(moments, schema), tally.nobs - rank
+        bread = Uncertainty(moments.origin, moments.mean, level, inverse, np.ones(1), df, "")
+        errors, notes = quantile_errors(problem, proven, bread, self.clustered, self.weighted)
+        unique = not level_edge or optimum.is_held_by_ties()
         if not unique:
             notes.append(
                 Note("The optimum may not be unique: other coefficients can have the same loss.")
@@ -169,36 +154,22 @@ class Quantile(Spec[QuantileFit]):
         estimate = Estimate(
             answer, inverse.norms[-1:], rank, rank, tuple(notes), aliased, errors, span
         )
-        return finish(
-            factor, estimate, details, scale=optimum.sums[ABSOLUTE : ABSOLUTE + 1] / tally.nobs
-        )
-
-
-def _held_by_ties(optimum: Optimum, q: float) -> bool:
-    """Whether the rows on the plane can balance all the others with room to spare, in which case
-    any move raises the loss. The simplex method's own balance has none, as it uses a few of them."""
-    tied = optimum.band_residuals == 0
-    terms, facts = optimum.band_terms[:, tied], optimum.band.facts[:, tied]
-    if not len(terms) < tied.sum() == optimum.sums[ON_PLANE]:
-        return False
-    weights = facts[LOSS]
-    wanted = terms @ (weights * (0.5 - optimum.band_below[tied])) - optimum.pull
-    shares = np.linalg.lstsq((terms * weights) @ terms.T, wanted)[0] @ terms
-    return bool(np.abs(shares).max() < 0.5 - _ROOM)
+        scale = optimum.sums[ABSOLUTE : ABSOLUTE + 1] / tally.nobs
+        return finish(factor, estimate, details, scale=scale)
 
 
 @estimator
 def lad(
-    X: Any,
-    y: Any = None,
+    X: Data,
+    y: Data | None = None,
     *,
-    data: Any = None,
-    weights: Any = None,
-    counts: Any = None,
-    cluster: Any = None,
+    data: Data | None = None,
+    weights: PerRow = None,
+    counts: PerRow = None,
+    cluster: PerRow = None,
     intercept: bool = True,
-    missing: str | None = None,
-    collinear: str = "min_norm",
+    missing: Missing = None,
+    collinear: Collinear = "min_norm",
 ) -> QuantileFit:
     """Least absolute deviations: minimises Σ w·|r|, the maximum-likelihood fit under Laplace noise.
 
@@ -221,17 +192,17 @@ def lad(
 
 @estimator
 def quantile(
-    X: Any,
-    y: Any = None,
+    X: Data,
+    y: Data | None = None,
     *,
     q: float = 0.5,
-    data: Any = None,
-    weights: Any = None,
-    counts: Any = None,
-    cluster: Any = None,
+    data: Data | None = None,
+    weights: PerRow = None,
+    counts: PerRow = None,
+    cluster: PerRow = None,
     intercept: bool = True,
-    missing: str | None = None,
-    collinear: str = "min_norm",
+    missing: Missing = None,
+    collinear: Collinear = "min_norm",
 ) -> QuantileFit:
     """Quantile regression: the plane with a share `q` of the rows below it.
 

@@ -1,205 +1,153 @@
-"""A quantile problem in whitened terms, and its solution when all the rows are in memory.
-
-Ties would stall any simplex method, so y is perturbed by a tiny jitter. The perturbed problem's
-optimal vertex is optimal for y itself if no row's side depends on the jitter, which is checked;
-if one does, the jitter shrinks. All this is in float64, so what it finds is only a candidate.
-"""
+"""A quantile problem in whitened terms, and what is known of the rows at its optimum."""
 
 import math
+from functools import partial
+from operator import add
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.estimators.quantile.samples import CHANCE, COUNT, JITTER, LOSS, Sample, Whitening
-from leastwise.estimators.quantile.sifting import (
-    CONTRADICTED,
-    ROUNDINGS,
-    SUMS,
-    Gathered,
-    sum_residuals,
+from leastwise.data.sources import kept_view
+from leastwise.estimators.quantile.samples import (
+    Sample,
+    Whitened,
+    Whitening,
+    joined,
+    read_everything,
+    read_pilot,
 )
-from leastwise.estimators.quantile.vertex import Vertex, optimal_vertex, reach_of
+from leastwise.estimators.quantile.sifting import ON_PLANE, ROUNDINGS, Gathered, Sampling
 from leastwise.kernels.arrays import EPSILON, Array, Floats
-from leastwise.kernels.simd import whole_vectors
-from leastwise.rows.moments import Tally
+from leastwise.linalg.conditioning import Inverse
+from leastwise.linalg.planes import choose_origin
+from leastwise.rows.block import Pass, Source
+from leastwise.rows.moments import Moments
 from leastwise.support.limits import require_memory
 
-# The jitter next to y's spread, and how it shrinks when it decides a side.
-_JITTER_OF_SPREAD, JITTER_CUT = 1e-9, 1e-2
-MOST_CUTS = 8  # By then it is lost in rounding.
 # Up to this many cells, or rows for each term, a sample would save nothing.
 _DIRECT_CELLS, _DIRECT_ROWS_PER_TERM = 300_000, 150
 _STRATUM_ROWS_PER_TERM = 20
 _BAND_CELLS, _BAND_MARGIN = 2**23, 1.15
-_WHITENED_AT_ONCE = 2048
+# Epanechnikov's kernel smooths as much as a flat one when it is this much wider.
+_KERNEL_WIDTH = 1.27
+_NORMAL = NormalDist()
+# The share of its weight that each tied row must have to spare.
+_ROOM = 1e-6
 
 
 class Optimum(NamedTuple):
-    """What is known of all the rows' residuals at the optimum.
+    """The rows at an optimum. `sums` and `pull` = Σ w·ρ'(r)·z are over them all.
 
-    The band holds those near the plane, with CHANCE below one if there were too many.
+    The `band` holds those near the plane, with a chance below one if there were too many.
     """
 
-    whitening: Whitening
     sums: Floats
-    band: Sample
-    band_terms: Floats
-    band_residuals: Floats
-    rounding: float
-    band_below: Array  # The sides, with the jitter, behind `pull` = Σ w·ρ'(r)·z over all the rows.
     pull: Floats
+    rounding: float  # A residual this small is zero.
+    band: Whitened
+    residuals: Floats  # Of the band.
+    below: Array  # The band's sides in `pull`, where the jitter has settled the ties.
 
+    def balance(self, middle: float) -> Floats:
+        """c such that rows on the plane would cancel the pull of all the others, if each were
+        below it by a share `middle` - c·z."""
+        tied = self.residuals == 0
+        terms, weights = self.band.terms[:, tied], self.band.weights[tied]
+        wanted = terms @ (weights * (middle - self.below[tied])) - self.pull
+        return np.linalg.lstsq((terms * weights) @ terms.T, wanted)[0]
 
-class Candidate(NamedTuple):
-    """A `point` through the rows `basis`, which float64 takes for the optimum."""
-
-    point: Floats
-    basis: Sample
-    edges: Floats
-    slack: float  # The least slope along an edge.
-    optimum: Optimum
+    def is_held_by_ties(self) -> bool:
+        """Whether the rows on the plane can balance the others with room to spare, so that any move
+        raises the loss. The simplex method's own balance has none, as it uses a few of them."""
+        tied = self.band.terms[:, self.residuals == 0]
+        if not len(tied) < tied.shape[1] == self.sums[ON_PLANE]:
+            return False
+        return bool(np.abs(self.balance(0.5) @ tied).max() < 0.5 - _ROOM)
 
 
 class Problem:
-    """The whitening, the quantile, the jitter, and what counts as rounding.
+    """The rows, the quantile, and what counts as rounding. `first` is a sample to start from: all
+    the rows if they are few enough to be solved `direct`ly, and otherwise a pilot."""
 
-    An optimum must come with the `band_rows` rows that lie nearest it.
-    """
-
-    def __init__(
-        self, whitening: Whitening, tally: Tally, amplification: float, q: float, band_rows: float
-    ) -> None:
-        self.whitening, self.tally, self.q, self.band_rows = whitening, tally, q, band_rows
-        self.amplification = max(amplification, 1.0)
-        self.terms = whitening.matrix.shape[1] + whitening.intercept
+    def __init__(self, source: Source, moments: Moments, inverse: Inverse, q: float) -> None:
+        self.source, self.moments, self.tally, self.q = source, moments, moments.tally, q
+        tally, intercept = moments.tally, source.schema.intercept
+        matrix = inverse.root * (math.sqrt(tally.weight) / inverse.norms[:-1, None])
+        whitening = Whitening(moments.origin + moments.mean, matrix, intercept)
+        self.with_reach = kept_view(source, whitening.with_reach)
+        self.terms = terms = matrix.shape[1] + intercept
+        self.amplification = max(inverse.amplification, 1.0)
         # The rounding of a sum of every row's pull.
-        self.tolerance = (
-            4 * EPSILON * tally.weight * (1 + 30 * self.amplification / math.sqrt(tally.rows))
-        )
-        self.jitter = 0.0
-        self.direct = tally.rows <= max(
-            _DIRECT_CELLS / self.terms, _DIRECT_ROWS_PER_TERM * self.terms
-        )
+        growth = 1 + 30 * self.amplification / math.sqrt(tally.rows)
+        self.tolerance = 4 * EPSILON * tally.weight * growth
+        self.origin = np.empty(len(moments.origin))  # Subtracting it from any row is exact.
+        choose_origin(moments.survey, self.origin, np.empty(len(self.origin)))
+        self.band_rows = _kernel_rows(tally.nobs, q)  # How many near rows an optimum must keep.
         # A sample of about this size costs as much to solve as the passes that it saves.
-        self.balance = math.sqrt(min(tally.rows, 10**8) * self.terms)
-        self.first_budget = max(_STRATUM_ROWS_PER_TERM * self.terms, self.balance / 4)
-
-    def start_from(self, sample: Sample) -> None:
-        """Measure y from its median, since a wild value would take the digits from a mean."""
-        self.first_sample = sample
-        y = sample.columns[-1, :: max(sample.columns.shape[1] // 200, 1)]
-        centre = self.whitening.centre.copy()
-        centre[-1] = np.sort(y)[len(y) // 2] * self.whitening.intercept
-        self.whitening = self.whitening._replace(centre=centre)
-        spread = typical(y - centre[-1]) or typical(sample.columns[-1] - centre[-1]) or 1.0
-        self.jitter = _JITTER_OF_SPREAD * spread * max(1.0, self.amplification / 1e3)
-
-    def whiten(self, sample: Sample) -> tuple[Floats, Floats]:
-        """The rows' terms, padded, and their y."""
-        centre, matrix, intercept = self.whitening
-        count, first = sample.columns.shape[1], int(intercept)
-        terms = np.zeros((self.terms, whole_vectors(count)))
-        terms[:first, :count] = 1.0
-        for start in range(0, count, _WHITENED_AT_ONCE):
-            rows = slice(start, min(start + _WHITENED_AT_ONCE, count))
-            np.matmul(
-                matrix.T, sample.columns[:-1, rows] - centre[:-1, None], out=terms[first:, rows]
-            )
-        return terms, sample.columns[-1] - centre[-1]
+        balance = math.sqrt(min(tally.rows, 10**8) * terms)
+        self.first_budget = max(_STRATUM_ROWS_PER_TERM * terms, balance / 4)
+        self.direct = tally.rows <= max(_DIRECT_CELLS / terms, _DIRECT_ROWS_PER_TERM * terms)
+        if self.direct:
+            sample = joined(source.run(Pass(read_everything, add)))
+        else:
+            rows = min(max(2 * balance, 10 * terms / min(q, 1 - q)), 20 * balance, tally.rows / 4)
+            read = partial(read_pilot, terms=terms, rate=rows / tally.weight)
+            sample = joined(self.with_reach.run(Pass(read, add)))
+        # y is measured from its median, since a wild value would take the digits from a mean.
+        y, centre = sample.columns[-1, :: max(len(sample.loss) // 200, 1)], whitening.centre.copy()
+        centre[-1] = np.sort(y)[len(y) // 2] if intercept else 0.0
+        self.whitening = Whitening(centre, matrix, intercept)
+        self.first = self.whitening.apply(sample)
+        self.spread = typical(y - centre[-1]) or typical(self.first.y) or 1.0
+        if self.direct:  # These rows were read without their reach.
+            sample.jitter[:] *= self.first.reach
 
     def size(self, point: Floats) -> float:
+        """The size of the terms that cancel in a residual, for each unit of reach."""
         return self.amplification * math.hypot(*point)
 
-    def true_residuals(self, terms: Floats, y: Floats, point: Floats) -> Floats:
+    def true_residuals(self, rows: Whitened, point: Floats) -> Floats:
         """Residuals of y itself, zero where they are only rounding."""
-        terms = terms[:, : len(y)]
-        residuals, reach = y - point @ terms, reach_of(terms, len(y))
-        residuals[np.abs(residuals) <= ROUNDINGS * (np.abs(y) + reach * self.size(point))] = 0.0
+        residuals = rows.y - point @ rows.terms
+        residuals[np.abs(residuals) <= self.roundings(rows, point)] = 0.0
         return residuals
 
-    def planes(self, points: Floats) -> Floats:
-        """Each point's height at the centre, and its slopes."""
-        _, matrix, intercept = self.whitening
-        planes = np.zeros((len(points), 1 + len(matrix)))
-        planes[:, 1:] = points[:, int(intercept) :] @ matrix.T
-        if intercept:
-            planes[:, 0] = points[:, 0]
-        return planes
+    def roundings(self, rows: Whitened, point: Floats) -> Floats:
+        """How large each row's residual can be from rounding alone."""
+        return ROUNDINGS * (np.abs(rows.y) + rows.reach * self.size(point))
 
-    def require_room(self, budget: float) -> None:
-        """Refuse a sample with this many rows in each stratum, if it would not fit in memory."""
+    def sampling(self, seed: int, budget: float, band: tuple[float, float]) -> Sampling:
+        """What a pass is to gather. It is refused if it would not fit in memory."""
         cells = 60 * min(budget, self.tally.rows / 20) * (self.terms + 10)
         require_memory(8 * cells, "This quantile fit", "Use fewer columns.")
+        return Sampling(seed, float(budget), 1 / self.source.rows, *band)
 
     def band_for(self, sample: Sample, residuals: Floats, growth: int = 1) -> tuple[float, float]:
         """From a sample, the width of a band that holds enough rows, and their chance in it."""
         sizes = np.abs(residuals)
         order = np.argsort(sizes)
-        seen = np.cumsum((sample.facts[COUNT] / sample.facts[CHANCE])[order])
+        seen = np.cumsum((sample.counts / sample.chance)[order])
         wanted = _BAND_MARGIN * (self.band_rows * growth + self.terms) + 20
         band = float(sizes[order[min(int(np.searchsorted(seen, wanted)), len(order) - 1)]])
-        rows = (1 / sample.facts[CHANCE])[sizes <= band].sum()
-        return band, min(1.0, _BAND_CELLS / (rows * (len(sample.columns) + len(sample.facts))))
+        rows = (1 / sample.chance)[sizes <= band].sum()
+        return band, min(1.0, _BAND_CELLS / (rows * (len(sample.columns) + len(Sample._fields))))
 
     def band_is_full(self, gathered: Gathered) -> bool:
         """Whether a scan's band holds enough rows."""
-        seen = sum((part.facts[COUNT] / part.facts[CHANCE]).sum() for part in gathered.band)
+        seen = sum(float((part.counts / part.chance).sum()) for part in gathered.band)
         return seen >= min(self.band_rows + self.terms + 1, 0.9 * self.tally.nobs)
 
 
+def _kernel_rows(n: int, q: float) -> float:
+    """How many rows the density's kernel covers: Hall and Sheather's rate, for 95% intervals."""
+    z = _NORMAL.inv_cdf(q)
+    shape = 1.5 * _NORMAL.pdf(z) ** 2 / (2 * z * z + 1)
+    half = (_NORMAL.inv_cdf(0.975) ** 2 * shape / n) ** (1 / 3)
+    return 2 * n * min(_KERNEL_WIDTH * half, 0.9 * min(q, 1 - q))
+
+
 def typical(values: Floats) -> float:
+    """The median size of the values that are not zero."""
     sizes = np.abs(values[values != 0])
     return float(np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]) if len(sizes) else 0.0
-
-
-def through(vertex: Vertex, y: Floats) -> Floats:
-    assert vertex.edges is not None
-    return y[vertex.basis] @ vertex.edges
-
-
-def first_vertex(
-    problem: Problem,
-    sample: Sample,
-    terms: Floats,
-    y: Floats,
-    start: Floats | None = None,
-    reach: Floats | None = None,
-) -> Vertex:
-    weights = sample.facts[LOSS] / sample.facts[CHANCE]
-    perturbed = y + problem.jitter * sample.facts[JITTER]
-    first = terms[:, : len(y)] @ (weights * y) if start is None else start
-    level = np.zeros(problem.terms)
-    return optimal_vertex(
-        terms, perturbed, weights, level, problem.q, problem.tolerance, first, reach
-    )
-
-
-def solve_directly(problem: Problem, sample: Sample) -> Candidate | None:
-    """The candidate optimum of all the rows, or None if float64 finds none."""
-    problem.start_from(sample)
-    (terms, y), loss, point = problem.whiten(sample), sample.facts[LOSS], None
-    own, reach = terms[:, : len(y)], reach_of(terms, len(y))
-    sample.facts[JITTER] *= reach
-    for _ in range(MOST_CUTS):
-        vertex = first_vertex(problem, sample, terms, y, point, reach)
-        if vertex.basis is None or vertex.edges is None or vertex.side is None:
-            break
-        point, below, sums = through(vertex, y), vertex.side < 0, np.zeros(SUMS)
-        residuals, size = y - point @ own, problem.size(point)
-        sum_residuals(
-            residuals, ROUNDINGS * (np.abs(y) + reach * size), loss, below, problem.q, sums
-        )
-        if not sums[CONTRADICTED]:
-            optimum = Optimum(
-                whitening=problem.whitening,
-                sums=sums,
-                band=sample,
-                band_terms=own,
-                band_residuals=residuals,
-                rounding=ROUNDINGS * size,
-                band_below=below,
-                pull=own @ (loss * (problem.q - below)),
-            )
-            return Candidate(point, sample.at(vertex.basis), vertex.edges, vertex.slack, optimum)
-        problem.jitter *= JITTER_CUT
-    return None

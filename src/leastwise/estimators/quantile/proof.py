@@ -10,17 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.estimators.quantile.pinball import Candidate, Optimum, Problem
-from leastwise.estimators.quantile.samples import CHANCE, LOSS, REACH, Whitening
+from leastwise.estimators.quantile.pinball import Optimum, Problem
+from leastwise.estimators.quantile.samples import REACH, lengths_of
+from leastwise.estimators.quantile.search import Candidate
 from leastwise.estimators.quantile.sifting import ABSOLUTE, DOUBT, DOUBTFUL, ON_PLANE, SQUARES
-from leastwise.estimators.quantile.vertex import reach_of
 from leastwise.kernels.arrays import EPSILON, Floats
 from leastwise.kernels.doubledouble import added
 from leastwise.linalg.accuracy import Answer, coefficient_sizes, worst_share
 from leastwise.linalg.conditioning import ROUNDING, usable_norms
-from leastwise.linalg.planes import choose_origin, coefficients
-from leastwise.rows.block import Block, Pass, Schema, Source
-from leastwise.rows.moments import Moments
+from leastwise.linalg.planes import coefficients
+from leastwise.rows.block import Block, Pass
 from leastwise.rows.residuals import Plane, read_residuals
 
 _MOST_CORRECTIONS = 4
@@ -46,48 +45,43 @@ class Proven(NamedTuple):
     level_edge: bool
 
 
-def confirmed(
-    candidate: Candidate, problem: Problem, moments: Moments, source: Source
-) -> Proven | None:
+def confirmed(candidate: Candidate, problem: Problem) -> Proven | None:
     """The candidate as a proven optimum, or None if float64 cannot show that it is one."""
-    optimum, tally, schema = candidate.optimum, problem.tally, source.schema
+    optimum, tally = candidate.optimum, problem.tally
     sums, level_edge = optimum.sums, candidate.slack <= 4 * problem.tolerance
     if level_edge and not _is_level(candidate, problem):
         return None
     loss_rounding = optimum.rounding * tally.weight * math.sqrt(problem.terms)
     if sums[ON_PLANE] < tally.rows and not loss_rounding <= _LOSS_ROUNDING * sums[ABSOLUTE]:
         return None
-    answer = _plane_through(candidate, problem, moments, schema)
+    answer = _plane_through(candidate, problem)
     if answer is None:
         return None
-    miss, smallest = _doubtful_rows(candidate, answer.plane, source)
+    miss, smallest = _doubtful_rows(candidate, answer.plane, problem)
     tie = min(_TIE_OF_Y * smallest, _TIE_OF_RESIDUAL * sums[ABSOLUTE] / tally.weight)
     if optimum.rounding > _RESOLUTION * smallest or miss > max(tie, _EXACT_TIE * smallest):
         return None
     if miss > _EXACT_TIE * smallest:
         # The exact optimum may pass through any of the tied rows.
-        moves = miss * np.abs(problem.planes(candidate.edges)).sum(axis=0)
-        error = coefficient_error(answer.coef, moves, problem.whitening.centre, moments, schema)
+        moves = miss * np.abs(problem.whitening.planes(candidate.edges)).sum(axis=0)
+        error = coefficient_error(answer.coef, moves, problem.whitening.centre, problem)
         answer = answer._replace(error=answer.error + error)
     return Proven(answer, optimum, level_edge)
 
 
 def _is_level(candidate: Candidate, problem: Problem) -> bool:
     """Whether an edge whose slope is lost in rounding can be no more than negligibly downhill."""
-    own_slopes = candidate.basis.facts[LOSS] / reach_of(candidate.edges.T, problem.terms)
+    own_slopes = candidate.basis.loss / lengths_of(candidate.edges.T)
     limit = min(_LEVEL_OF_ALL * problem.tally.weight, _LEVEL_OF_ROW * own_slopes.min())
     return candidate.slack >= -4 * problem.tolerance and problem.tolerance <= limit
 
 
-def _plane_through(
-    candidate: Candidate, problem: Problem, moments: Moments, schema: Schema
-) -> Answer | None:
+def _plane_through(candidate: Candidate, problem: Problem) -> Answer | None:
     """The plane through the basis rows, corrected by their residuals in double-double. None if
     that moves it past rows that were not in doubt."""
     step, basis, edges, _, optimum = candidate
     centre, matrix, intercept = problem.whitening
-    origin, terms = np.empty(len(centre)), np.zeros((2, 1, len(centre)))
-    choose_origin(moments.survey, origin, np.empty(len(centre)))
+    origin, schema, terms = problem.origin, problem.source.schema, np.zeros((2, 1, len(centre)))
     rows, shift = basis.block(), centre - origin
     terms[0, 0, 0], change, size = shift[-1], np.zeros_like(terms), math.hypot(*step)
     contraction = ROUNDING * problem.amplification * math.hypot(*np.abs(edges).sum(axis=1))
@@ -112,41 +106,37 @@ def _plane_through(
 
 
 def _smallest(y: Floats) -> float:
-    return min((abs(value) for value in y.tolist() if value), default=math.inf)
+    return np.abs(y[y != 0]).min(initial=np.inf)
 
 
-def _read_doubtful(block: Block, plane: Plane, whitening: Whitening, doubt: float) -> Floats:
+def _read_doubtful(block: Block, plane: Plane, doubt: float) -> Floats:
     sizes = np.abs(read_residuals(block, plane)[:, 0])
     doubtful = sizes <= np.float64(doubt) * block.extras[REACH]
     flat = Plane(np.zeros_like(plane.origin), np.zeros_like(plane.terms))
-    y = np.abs(read_residuals(block, flat)[doubtful, 0])
-    return np.array([sizes[doubtful].max(initial=0.0), -y[y > 0].min(initial=np.inf)])
+    y = read_residuals(block, flat)[doubtful, 0]
+    return np.array([sizes[doubtful].max(initial=0.0), -_smallest(y)])
 
 
-def _doubtful_rows(candidate: Candidate, plane: Plane, source: Source) -> tuple[float, float]:
+def _doubtful_rows(candidate: Candidate, plane: Plane, problem: Problem) -> tuple[float, float]:
     """Of the rows whose side float64 left in doubt: the largest true residual, and the smallest y
     that is not zero."""
-    optimum = candidate.optimum
-    if optimum.sums[DOUBTFUL] == len(candidate.point) or not optimum.rounding:
+    sums, _, rounding, band, residuals, _ = candidate.optimum
+    if sums[DOUBTFUL] == problem.terms or not rounding:
         return 0.0, _smallest(candidate.basis.columns[-1])
     # A row's rounding has a part from its y, which near the plane is no larger than the rest.
-    doubt, band = 2.01 * DOUBT * optimum.rounding, optimum.band
-    reach = reach_of(optimum.band_terms, len(optimum.band_residuals))
-    rows = band.at(np.flatnonzero(np.abs(optimum.band_residuals) <= doubt * reach))
-    if band.facts[CHANCE, 0] < 1 or rows.columns.shape[1] < optimum.sums[DOUBTFUL]:
-        read = partial(_read_doubtful, plane=plane, whitening=optimum.whitening, doubt=doubt)
-        miss, negated = source.run(Pass(read, np.maximum))
-        return miss, -negated
-    residuals, y = read_residuals(rows.block(), plane), np.abs(rows.columns[-1])
-    return np.abs(residuals).max(), y.min(initial=np.inf, where=y > 0)
+    doubt = 2.01 * DOUBT * rounding
+    rows = band.sample.at(np.flatnonzero(np.abs(residuals) <= doubt * band.reach))
+    if band.sample.chance[0] == 1 and len(rows.loss) >= sums[DOUBTFUL]:  # The band has them all.
+        return np.abs(read_residuals(rows.block(), plane)).max(), _smallest(rows.columns[-1])
+    read = partial(_read_doubtful, plane=plane, doubt=doubt)
+    miss, negated = problem.with_reach.run(Pass(read, np.maximum))
+    return miss, -negated
 
 
-def coefficient_error(
-    coef: Floats, moves: Floats, centre: Floats, moments: Moments, schema: Schema
-) -> float:
+def coefficient_error(coef: Floats, moves: Floats, centre: Floats, problem: Problem) -> float:
     """The relative error of the worst coefficient, if the plane's height at `centre` and its slopes
     can be off by `moves`."""
-    errors = moves.copy()
+    errors, moments, schema = moves.copy(), problem.moments, problem.source.schema
     if schema.intercept:
         errors[0] += moves[1:] @ np.abs(centre + schema.base)[:-1]
     return worst_share(errors, coefficient_sizes(coef, usable_norms(moments)[0], moments, schema))

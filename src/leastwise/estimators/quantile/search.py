@@ -1,138 +1,126 @@
 """Finding the rows that a quantile plane passes through, as far as float64 can tell.
 
+Ties would stall any simplex method, so y is perturbed by a tiny jitter. The perturbed problem's
+optimal vertex is optimal for y itself if no row's side depends on the jitter, which is checked;
+if one does, the jitter shrinks.
+
 Large data is solved through samples (see `sifting`). Each scan of the rows tests the
 optimality conditions and, if they fail, gives a sample that brings the plane ten times closer.
 """
 
 import math
 from functools import partial
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.estimators.quantile import sifting
 from leastwise.estimators.quantile.baseline import Baseline
-from leastwise.estimators.quantile.pinball import (
-    JITTER_CUT,
-    MOST_CUTS,
-    Candidate,
-    Optimum,
-    Problem,
-    first_vertex,
-    solve_directly,
-    through,
-    typical,
-)
-from leastwise.estimators.quantile.samples import (
-    CHANCE,
-    JITTER,
-    LOSS,
-    PACE,
-    POSITION,
-    Sample,
-    joined,
-    read_everything,
-    read_pilot,
-)
-from leastwise.estimators.quantile.sifting import (
-    BELOW,
-    CONTRADICTED,
-    PERTURBED_LOSS,
-    ROUNDINGS,
-    Question,
-    Sampling,
-    Scan,
-    read_scan,
-    thinned,
-)
+from leastwise.estimators.quantile.pinball import Optimum, Problem, typical
+from leastwise.estimators.quantile.samples import Sample, Whitened, joined
+from leastwise.estimators.quantile.sifting import CONTRADICTED, PERTURBED_LOSS, ROUNDINGS, thinned
 from leastwise.estimators.quantile.vertex import Vertex, optimal_vertex, slack_of
-from leastwise.kernels.arrays import Floats
-from leastwise.rows.block import Pass, Source
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.rows.block import Pass
 
+# The jitter next to y's spread, and how it shrinks when it decides a side.
+_JITTER_OF_SPREAD, _JITTER_CUT = 1e-9, 1e-2
+_MOST_CUTS = 8  # By then it is lost in rounding.
 # The jitter next to the residuals' size, and at least next to the plane's, to stand out of rounding.
 _JITTER_OF_RESIDUAL, _LEAST_JITTER = 1e-7, 1e3 * ROUNDINGS
 # After this many rounds, slow progress is met with larger samples.
 _PATIENCE, _MOST_ROUNDS = 5, 24
 
 
-def find_candidate(
-    problem: Problem, source: Source, measured: Source, baseline: Baseline
-) -> Candidate | None:
+class Candidate(NamedTuple):
+    """A `point` through the rows `basis`, which float64 takes for the optimum."""
+
+    point: Floats
+    basis: Sample
+    edges: Floats
+    slack: float  # The least slope along an edge.
+    optimum: Optimum
+
+
+def find_candidate(problem: Problem, baseline: Baseline) -> Candidate | None:
     """The optimum in float64, if one is found. `baseline` learns from the same passes."""
+    jitter = _JITTER_OF_SPREAD * problem.spread * max(1.0, problem.amplification / 1e3)
     if problem.direct:
-        everything = joined(source.run(Pass(read_everything, add)))
-        baseline.take_all(everything)
-        return solve_directly(problem, everything)
-    search = _Search(problem, measured, baseline)
+        return _solve_directly(problem, jitter)
+    search = _Search(problem, baseline, jitter)
     for number in range(_MOST_ROUNDS):
         if not np.isfinite(search.position[:3]).all():  # A sample's simplex has broken down.
             return None
-        if (optimum := search.round(number)) is not None or search.cuts == MOST_CUTS:
-            return optimum
+        if (candidate := search.round(number)) or search.cuts == _MOST_CUTS:
+            return candidate
+    return None
+
+
+def _solve_first(
+    problem: Problem, jitter: float, towards: Floats | None = None
+) -> tuple[Floats, Vertex | None]:
+    """The optimum of the first sample. By default, descent starts towards least squares."""
+    rows, level = problem.first, np.zeros(problem.terms)
+    towards = rows.terms @ (rows.weights * rows.y) if towards is None else towards
+    perturbed = rows.y + jitter * rows.sample.jitter
+    return optimal_vertex(rows, perturbed, level, problem.q, problem.tolerance, towards)
+
+
+def _solve_directly(problem: Problem, jitter: float) -> Candidate | None:
+    rows, q, point = problem.first, problem.q, None
+    for _ in range(_MOST_CUTS):
+        if not (vertex := _solve_first(problem, jitter, point)[1]):
+            break
+        basis, edges, slack, below = vertex
+        point, sums = rows.y[basis] @ edges, np.zeros(sifting.SUMS)
+        residuals, roundings = rows.y - point @ rows.terms, problem.roundings(rows, point)
+        sifting.sum_residuals(residuals, roundings, rows.weights, below, q, sums)
+        if not sums[CONTRADICTED]:
+            pull = rows.terms @ (rows.weights * (q - below))
+            optimum = Optimum(sums, pull, ROUNDINGS * problem.size(point), rows, residuals, below)
+            return Candidate(point, rows.sample.at(basis), edges, slack, optimum)
+        jitter *= _JITTER_CUT
     return None
 
 
 class _Position(NamedTuple):
     """Where the search stands: a point of the perturbed problem and, if it is a vertex, its rows
-    and the point through those rows' own y."""
+    and edges, and the point through those rows' own y."""
 
     point: Floats
-    step: Floats
+    step: Floats  # That led here.
     true_point: Floats
-    basis: Sample | None = None
-    edges: Floats | None = None
-    band: float = -1.0
-    band_chance: float = 0.0
+    vertex: tuple[Sample, Floats] | None = None
+    band: tuple[float, float] = sifting.NO_BAND
 
 
-def _position(start: Floats, vertex: Vertex, sample: Sample, y: Floats) -> _Position:
-    point = start + vertex.point
-    if vertex.basis is None:
-        return _Position(point, vertex.point, point)
-    return _Position(point, vertex.point, through(vertex, y), sample.at(vertex.basis), vertex.edges)
+def _position(point: Floats, step: Floats, vertex: Vertex | None, rows: Whitened) -> _Position:
+    if vertex is None:
+        return _Position(point, step, point)
+    basis, edges, _, _ = vertex
+    return _Position(point, step, rows.y[basis] @ edges, (rows.sample.at(basis), edges))
 
 
 class _Search:
-    def __init__(self, problem: Problem, source: Source, baseline: Baseline) -> None:
-        """Start from the optimum of a pilot sample."""
-        self.problem, self.source, self.baseline = problem, source, baseline
-        tally, q, still = problem.tally, problem.q, np.zeros(problem.terms)
-        balance = problem.balance
-        rows = min(
-            max(2 * balance, 10 * problem.terms / min(q, 1 - q)), 20 * balance, tally.rows / 4
-        )
-        sample = joined(
-            source.run(
-                Pass(
-                    partial(read_pilot, whitening=problem.whitening, rate=rows / tally.weight), add
-                )
-            )
-        )
-        problem.start_from(sample)
-        baseline.take_pilot(sample)
-        terms, y = problem.whiten(sample)
-        vertex = first_vertex(problem, sample, terms, y)
-        self.position = self.best = _position(still, vertex, sample, y)._replace(step=still)
-        if size := typical(problem.true_residuals(terms, y, self.position.true_point)):
-            problem.jitter = min(problem.jitter, _JITTER_OF_RESIDUAL * size)
-        problem.jitter = max(problem.jitter, _LEAST_JITTER * problem.size(self.position.point))
+    """The search through samples, from the optimum of the pilot."""
+
+    def __init__(self, problem: Problem, baseline: Baseline, jitter: float) -> None:
+        self.problem, self.baseline = problem, baseline
+        point, vertex = _solve_first(problem, jitter)
+        self.position = self.best = _position(point, np.zeros(len(point)), vertex, problem.first)
+        if size := typical(problem.true_residuals(problem.first, self.position.true_point)):
+            jitter = min(jitter, _JITTER_OF_RESIDUAL * size)
+        self.jitter = max(jitter, _LEAST_JITTER * problem.size(point))
         self.budget, self.best_loss, self.cuts = problem.first_budget, math.inf, 0
 
-    def _scan(self, seed: int) -> Scan:
-        problem, position = self.problem, self.position
-        problem.require_room(self.budget)
-        question = Question(
-            problem.whitening,
-            problem.planes(np.array(position[:3])),
-            problem.q,
-            problem.jitter,
-            problem.size(position.true_point),
-            Sampling(seed, self.budget, 1 / self.source.rows, position.band, position.band_chance),
-            self.baseline.bracket,
-        )
-        scan = self.source.run(
-            Pass(partial(read_scan, question=question), Scan.plus, same_order=True)
-        )
+    def _scan(self, seed: int) -> sifting.Scan:
+        problem, position, bracket = self.problem, self.position, self.baseline.bracket
+        planes = problem.whitening.planes(np.array(position[:3]))
+        size = problem.size(position.true_point)
+        probe = sifting.Probe(problem.whitening.centre, planes, problem.q, self.jitter, size)
+        sampling = problem.sampling(seed, self.budget, position.band)
+        read = partial(sifting.read_scan, probe=probe, sampling=sampling, bracket=bracket)
+        scan = problem.with_reach.run(Pass(read, sifting.merge_scans, same_order=True))
         if scan.clipped:
             self.baseline.take(scan.clipped)
         return scan
@@ -140,84 +128,62 @@ class _Search:
     def round(self, number: int) -> Candidate | None:
         """Scan the rows. Returns the optimum if they confirm it, and otherwise moves on."""
         problem, position, scan = self.problem, self.position, self._scan(seed=2 + number)
-        sample, below = thinned(scan.gathered, self.budget)
-        _, matrix, intercept = problem.whitening
-        terms, y = problem.whiten(sample)
-        own, weights = terms[:, : len(y)], sample.facts[LOSS] / sample.facts[CHANCE]
+        (_, matrix, intercept), q = problem.whitening, problem.q
+        rows = problem.whitening.apply(thinned(scan.gathered, self.budget))
+        below, loss = sifting.is_below(rows.sample), scan.sums[PERTURBED_LOSS]
         pull = np.concatenate([scan.pull[: int(intercept)], scan.pull[1:] @ matrix])
-        pulls = weights * (problem.q - below)
-        slack, level = _slack(position, sample, own, pulls, pull, problem.q), 4 * problem.tolerance
-        if slack < -level:
-            if scan.sums[PERTURBED_LOSS] > self.best_loss * (1 + 1e-12):  # The last sample misled.
+        slack = _slack(position, rows, below, pull, q)
+        if slack < -4 * problem.tolerance:
+            if loss > self.best_loss * (1 + 1e-12):  # The last sample misled.
                 self.position = self.best._replace(step=position.point - self.best.point)
                 self.budget *= 2
                 return None
-            residuals = y + problem.jitter * sample.facts[JITTER] - position.point @ own
-            vertex = optimal_vertex(
-                terms, residuals, weights, pull - own @ pulls, problem.q, problem.tolerance, None
-            )
+            # The tilt gives the sample the same slopes here as all the rows have.
+            tilt = pull - rows.terms @ (rows.weights * (q - below))
+            residuals = rows.y + self.jitter * rows.sample.jitter - position.point @ rows.terms
+            step, vertex = optimal_vertex(rows, residuals, tilt, q, problem.tolerance)
+            # The step holds for all the rows unless it crosses one that stands for others.
+            exact = vertex is not None and (rows.sample.chance[vertex.below != below] == 1).all()
             # Rows within rounding of the plane may be taken on either side.
-            unmoved = math.hypot(*vertex.point) <= ROUNDINGS * problem.size(position.true_point)
-            if vertex.side is None or position.basis is None or not unmoved:
-                self.best, self.best_loss = position, scan.sums[PERTURBED_LOSS]
-                self.position = _position(position.point, vertex, sample, y)
-                self.budget *= 2 if number >= _PATIENCE or vertex.side is None else 1
-                if (
-                    vertex.side is not None
-                    and (sample.facts[CHANCE, (vertex.side < 0) != below] == 1).all()
-                ):
-                    # The next scan may be the last.
-                    self._ask_for_band(sample, terms, y)
+            unmoved = math.hypot(*step) <= ROUNDINGS * problem.size(position.true_point)
+            if not (vertex and position.vertex and unmoved):
+                self.best, self.best_loss = position, loss
+                self.position = _position(position.point + step, step, vertex, rows)
+                if number >= _PATIENCE or vertex is None:
+                    self.budget *= 2
+                if exact:  # The next scan may be the last.
+                    self._ask_for_band(rows)
                 return None
-            if (sample.facts[CHANCE, (vertex.side < 0) != below] < 1).any():
-                slack = -math.inf  # Rows that stand for others show nothing about all the rows.
-            else:
-                slack = vertex.slack
+            slack = vertex.slack if exact else -math.inf
         if scan.sums[CONTRADICTED]:
-            problem.jitter, self.best_loss = problem.jitter * JITTER_CUT, math.inf
+            self.jitter, self.best_loss = self.jitter * _JITTER_CUT, math.inf
             self.cuts += 1
-            point = position.true_point + JITTER_CUT * (position.point - position.true_point)
+            point = position.true_point + _JITTER_CUT * (position.point - position.true_point)
             self.position = position._replace(point=point, step=point - position.point)
             return None
         if not problem.band_is_full(scan.gathered):
-            self._ask_for_band(sample, terms, y, 2 + number if scan.gathered.band else 1)
+            self._ask_for_band(rows, 2 + number if scan.gathered.band else 1)
             return None
-        del sample, terms, own
-        return self._candidate(scan, pull, slack)
+        assert position.vertex is not None
+        del rows  # To make room for the band.
+        band, point = problem.whitening.apply(joined(scan.gathered.band)), position.true_point
+        residuals, below = problem.true_residuals(band, point), sifting.is_below(band.sample)
+        optimum = Optimum(scan.sums, pull, ROUNDINGS * problem.size(point), band, residuals, below)
+        return Candidate(point, *position.vertex, slack, optimum)
 
-    def _ask_for_band(self, sample: Sample, terms: Floats, y: Floats, growth: int = 1) -> None:
-        residuals = self.problem.true_residuals(terms, y, self.position.true_point)
-        band, chance = self.problem.band_for(sample, residuals, growth)
-        self.position = self.position._replace(band=band, band_chance=chance)
-
-    def _candidate(self, scan: Scan, pull: Floats, slack: float) -> Candidate:
-        problem, (_, _, point, basis, edges, *_) = self.problem, self.position
-        assert basis is not None and edges is not None
-        band = joined(scan.gathered.band)
-        terms, y = problem.whiten(band)
-        optimum = Optimum(
-            whitening=problem.whitening,
-            sums=scan.sums,
-            band=band,
-            band_terms=terms[:, : len(y)],
-            band_residuals=problem.true_residuals(terms, y, point),
-            rounding=ROUNDINGS * problem.size(point),
-            band_below=band.facts[PACE] >= BELOW,
-            pull=pull,
-        )
-        return Candidate(point, basis, edges, slack, optimum)
+    def _ask_for_band(self, rows: Whitened, growth: int = 1) -> None:
+        residuals = self.problem.true_residuals(rows, self.position.true_point)
+        band = self.problem.band_for(rows.sample, residuals, growth)
+        self.position = self.position._replace(band=band)
 
 
-def _slack(
-    position: _Position, sample: Sample, terms: Floats, pulls: Floats, pull: Floats, q: float
-) -> float:
+def _slack(position: _Position, rows: Whitened, below: Array, pull: Floats, q: float) -> float:
     """The optimality conditions on all the rows: the least slope along an edge of the vertex."""
-    if position.basis is None or position.edges is None:
+    if position.vertex is None:
         return -math.inf
-    places = np.searchsorted(sample.facts[POSITION], position.basis.facts[POSITION]).clip(
-        max=len(pulls) - 1
-    )
-    if (sample.facts[POSITION, places] != position.basis.facts[POSITION]).any():
+    (basis, edges), sample = position.vertex, rows.sample
+    places = np.searchsorted(sample.position, basis.position).clip(max=len(below) - 1)
+    if (sample.position[places] != basis.position).any():
         return -math.inf
-    own = terms[:, places] @ (pulls[places] * sample.facts[CHANCE, places])
-    return slack_of(position.edges, pull - own, position.basis.facts[LOSS], q)
+    own = rows.terms[:, places] @ (basis.loss * (q - below[places]))
+    return slack_of(edges, pull - own, basis.loss, q)

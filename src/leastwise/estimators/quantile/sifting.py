@@ -9,27 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.estimators.quantile.bracket import Bracket, Clipped, clipped
-from leastwise.estimators.quantile.samples import (
-    CHANCE,
-    DRAW,
-    OCTAVE,
-    PACE,
-    REACH,
-    Sample,
-    Whitening,
-    gather,
-    joined,
-)
+from leastwise.estimators.quantile.baseline import Bracket, Clipped, clipped
+from leastwise.estimators.quantile.samples import REACH, Sample, gather, joined
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.hashing import uniform
 from leastwise.kernels.jit import kernel, routine
 from leastwise.kernels.memory import bits_of
 from leastwise.kernels.simd import LANES, fma, greater, load, splat, store, total
-from leastwise.rows.block import Block
+from leastwise.rows.block import Block, by_field
 from leastwise.rows.panel import SKEW, layout_of, load_panel, padded, scratch_panel
 
-_IN_BAND, BELOW = 4, 8  # Added to PACE for a row in the band, and for one below the plane.
 # Entries of `sums`. CONTRADICTED counts rows whose side the perturbation has changed, and
 # DOUBTFUL those so near the plane that float64 does not settle their side.
 PERTURBED_LOSS, PINBALL, ABSOLUTE, SQUARES, ON_PLANE, CONTRADICTED, DOUBTFUL = range(7)
@@ -39,6 +28,9 @@ _OCTAVES = 2048  # One for each exponent of float64.
 # Further strata compare a row's residual with how far the last step moved it. They find the rows
 # that matter where the noise differs greatly between parts of the data.
 _PACES = 3
+# A row's code is its octave, plus `_OCTAVES` times its flags: its pace, and these where they apply.
+_IN_BAND, _BELOW = 4, 8
+NO_BAND = -1.0, 0.0
 _STRATA = _OCTAVES + _PACES + 1
 # A block takes more than its share of the budget, since near rows may bunch up in sorted data.
 _GENEROSITY, _LEAST_BUDGET = 1.5, 24
@@ -59,29 +51,23 @@ class Sampling(NamedTuple):
     band_chance: float
 
 
-class Question(NamedTuple):
-    """What a scan is to look at. Each of `planes` is (level, slopes) about the whitening's centre: the
-    optimum of y + `jitter`·JITTER so far, its last step, and the same vertex for y itself."""
+class Probe(NamedTuple):
+    """What a scan is to look at. Each of `planes` is (level, slopes) about the `centre`: the optimum
+    so far of y plus `jitter` times each row's own, its last step, and the same vertex for y itself."""
 
-    whitening: Whitening
+    centre: Floats
     planes: Floats
     q: float
     jitter: float
     size: float  # The size of the terms that cancel in a residual, for each unit of reach.
-    sampling: Sampling
-    bracket: Bracket | None  # What to find out about y itself on the way.
 
 
 class Gathered(NamedTuple):
     """The number of rows in each stratum, the rows drawn from them, and those in the band."""
 
     strata: Array
-    near: list[Sample]
+    near: list[tuple[Sample, Floats]]  # With the random number that drew each row.
     band: list[Sample]
-
-    def plus(self, other: Gathered) -> Gathered:
-        """The same for both sets of rows."""
-        return Gathered(self.strata + other.strata, self.near + other.near, self.band + other.band)
 
 
 class Scan(NamedTuple):
@@ -90,13 +76,10 @@ class Scan(NamedTuple):
     sums: Floats
     pull: Floats
     gathered: Gathered
-    clipped: Clipped | None
+    clipped: Clipped | None  # What the baseline asked about y itself.
 
-    def plus(self, other: Scan) -> Scan:
-        """The scan of both sets of rows."""
-        both = self.clipped.plus(other.clipped) if self.clipped and other.clipped else None
-        gathered = self.gathered.plus(other.gathered)
-        return Scan(self.sums + other.sums, self.pull + other.pull, gathered, both)
+
+merge_scans = by_field(gathered=by_field(), clipped=by_field())
 
 
 @kernel
@@ -141,26 +124,12 @@ def _add_losses(
 
 
 @kernel
-def _scan(
-    table: Array,
-    weights: Floats,
-    rows: int,
-    panel: Floats,
-    position: int,
-    reach: Array,
-    centre: Floats,
-    planes: Floats,
-    q: float,
-    jitter: float,
-    size: float,
-    band: float,
-    sums: Floats,
-    pull: Floats,
-    codes: Array,
-    targets: Floats,
-) -> None:
-    """`codes` gets each row's octave, and above it its pace, whether it is in the band, and its
-    side; or -1 if it is left out. `targets`, if it has room, gets each row's y or NaN."""
+def _scan(reading: tuple, panel: Floats, probe: Probe, band: float, results: tuple) -> None:
+    """`codes` gets each row's code, or -1 if it is left out. `targets`, if it has room, gets each
+    row's y or NaN."""
+    table, weights, rows, position, reach = reading
+    centre, planes, q, jitter, size = probe
+    sums, pull, codes, targets = results
     step, y = panel.shape[1] - SKEW, centre.shape[0]
     near, moved, true, out = y + 1, y + 2, y + 3, y + 4
     for start in range(0, rows, step):
@@ -203,7 +172,7 @@ def _scan(
             panel[out, i] = weight * (q - below)
             gap, pace = abs(residual), abs(panel[moved, i])
             stratum = (8 * gap >= pace) + (2 * gap >= pace) + (gap >= 2 * pace)
-            flags = stratum + _IN_BAND * (abs(exact) <= band) + BELOW * below
+            flags = stratum + _IN_BAND * (abs(exact) <= band) + _BELOW * below
             code = (bits_of(gap / far) >> 52) + _OCTAVES * flags
             own_codes[i] = code if present else -1
         _add_losses(panel, padded(count), near, true, out, q, sums)
@@ -219,14 +188,7 @@ def _scan(
 
 @kernel
 def _choose(
-    codes: Array,
-    position: int,
-    seed: int,
-    budget: float,
-    band_chance: float,
-    strata: Array,
-    places: Array,
-    drawn: Floats,
+    codes: Array, position: int, sampling: Sampling, strata: Array, places: Array, draws: Floats
 ) -> tuple[int, int]:
     """Count the strata and sample them. `places[0]` gets the sample and `places[1]` the band."""
     for i in range(codes.shape[0]):
@@ -240,61 +202,66 @@ def _choose(
     for i in range(codes.shape[0]):
         if codes[i] < 0:
             continue
-        draw, flags = uniform(position + i, seed), codes[i] // _OCTAVES
+        draw, flags = uniform(position + i, sampling.seed), codes[i] // _OCTAVES
         own, paced = strata[codes[i] % _OCTAVES], strata[_OCTAVES + flags % 4]
         crowd = own if own < paced else paced
-        if draw * crowd < budget:
-            places[0, near], drawn[0, near], drawn[1, near] = i, budget / crowd, draw
+        if draw * crowd < sampling.budget:
+            places[0, near], draws[near] = i, draw
             near += 1
-        if flags & _IN_BAND and draw < band_chance:
+        if flags & _IN_BAND and draw < sampling.band_chance:
             places[1, band] = i
             band += 1
     return near, band
 
 
-def read_scan(block: Block, question: Question) -> Scan:
+def read_scan(block: Block, probe: Probe, sampling: Sampling, bracket: Bracket | None) -> Scan:
     """One block's part of a scan."""
-    whitening, planes, q, jitter, size, sampling, bracket = question
-    layout, reach = layout_of(block), block.extras[REACH]
+    layout, y = layout_of(block), np.empty(block.rows if bracket else 0)
     sums, pull, codes = np.zeros(SUMS), np.zeros(layout.width), np.empty(block.rows, np.int16)
-    panel, y = scratch_panel(layout.width), np.empty(block.rows if bracket else 0)
-    reading = layout.table, layout.weights, block.rows, panel, block.start, reach
-    _scan(*reading, whitening.centre, planes, q, jitter, size, sampling.band, sums, pull, codes, y)
+    reading = layout.table, layout.weights, block.rows, block.start, block.extras[REACH]
+    _scan(reading, scratch_panel(layout.width), probe, sampling.band, (sums, pull, codes, y))
     about_y = clipped(block, y, bracket) if bracket else None
     return Scan(sums, pull, sift(block, codes, sampling), about_y)
 
 
 def codes_of(distances: Floats, in_band: Array, below: Array) -> Array:
     """The codes that `sift` takes, for rows at these distances from a plane."""
-    flags = _PACES + _IN_BAND * in_band + BELOW * below
+    flags = _PACES + _IN_BAND * in_band + _BELOW * below
     return ((np.abs(distances).view(np.int64) >> 52) + _OCTAVES * flags).astype(np.int16)
+
+
+def is_below(sample: Sample) -> Array:
+    """Which of the rows that `sift` gathered lie below the plane."""
+    return sample.code >= _OCTAVES * _BELOW
+
+
+def _chances(codes: Array, strata: Array, budget: float) -> Floats:
+    """A row is in a stratum by its distance and in one by its pace. The less crowded one counts."""
+    flags, octaves = codes // _OCTAVES, codes % _OCTAVES
+    return np.minimum(budget / np.minimum(strata[octaves], strata[_OCTAVES + flags % 4]), 1.0)
 
 
 def sift(block: Block, codes: Array, sampling: Sampling) -> Gathered:
     """Gather a block's share of the sample and of the band, by its rows' codes."""
-    seed, budget, share, band, band_chance = sampling
-    strata = np.zeros(_STRATA, np.int64)
-    places = np.empty((2, block.rows), np.intp)
-    drawn = np.empty((2, block.rows))
-    budget = min(budget, _GENEROSITY * budget * share * block.rows + _LEAST_BUDGET)
-    count, banded = _choose(codes, block.start, seed, budget, band_chance, strata, places, drawn)
-    near, chosen = gather(block, places[0, :count]), codes[places[0, :count]]
-    near.facts[CHANCE : DRAW + 1] = drawn[:, :count]
-    near.facts[PACE], near.facts[OCTAVE] = np.divmod(chosen, _OCTAVES)
-    inside = [gather(block, places[1, :banded])] if band >= 0 else []
-    for sample in inside:
-        sample.facts[PACE] = codes[places[1, :banded]] // _OCTAVES
-        sample.facts[CHANCE] = band_chance
-    return Gathered(strata, [near], inside)
+    budget, strata = sampling.budget, np.zeros(_STRATA, np.int64)
+    budget = min(budget, _GENEROSITY * budget * sampling.share * block.rows + _LEAST_BUDGET)
+    places, draws = np.empty((2, block.rows), np.intp), np.empty(block.rows)
+    own = sampling._replace(budget=budget)
+    count, banded = _choose(codes, block.start, own, strata, places, draws)
+    near, inside, band = places[0, :count], places[1, :banded], []
+    chance = _chances(codes[near], strata, budget)
+    sample = gather(block, near)._replace(code=codes[near], chance=chance)
+    if sampling.band >= 0:
+        chance = np.full(banded, sampling.band_chance)
+        band = [gather(block, inside)._replace(code=codes[inside], chance=chance)]
+    return Gathered(strata, [(sample, draws[:count].copy())], band)
 
 
-def thinned(gathered: Gathered, budget: float) -> tuple[Sample, Array]:
-    """The sample cut down to the budget, and which of its rows lie below the plane."""
-    strata, near, _ = gathered
-    for n, part in enumerate(near):
-        facts, pace = part.facts, part.facts[PACE].astype(np.intp) % 4
-        crowd = np.minimum(strata[facts[OCTAVE].astype(np.intp)], strata[_OCTAVES + pace])
-        facts[CHANCE] = np.minimum(np.minimum(facts[CHANCE], budget / crowd), 1.0)
-        near[n] = part.where(facts[DRAW] < facts[CHANCE])
-    sample = joined(near)
-    return sample, sample.facts[PACE] >= BELOW
+def thinned(gathered: Gathered, budget: float) -> Sample:
+    """The sample cut down to the budget. Its parts are used up, to free them."""
+    parts: list[Sample] = []
+    while gathered.near:
+        part, draws = gathered.near.pop()
+        chance = np.minimum(part.chance, _chances(part.code, gathered.strata, budget))
+        parts.insert(0, part._replace(chance=chance).where(draws < chance))
+    return joined(parts)

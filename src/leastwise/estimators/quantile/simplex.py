@@ -18,6 +18,8 @@ ROW_FIELDS = 6
 POINT, PULL, DIRECTION, _EARLIER, _ENTERING = range(5)
 VECTOR_FIELDS = 5
 OPTIMAL, UNBOUNDED, UNFINISHED = range(3)
+# `columns`, `rows`, `order` (room to list rows in) and `vectors`.
+type Arrays = tuple[Floats, Floats, Array, Floats]
 
 # A row that moves slower than this along a unit direction is parallel to it.
 _PARALLEL = 1e-11
@@ -67,14 +69,13 @@ def _first_past(rows: Floats, order: Array, count: int, needed: float) -> int:
 
 
 @routine
-def _search(
-    columns: Floats, rows: Floats, order: Array, vectors: Floats, needed: float, guess: float
-) -> tuple[int, int, float]:
+def _search(arrays: Arrays, needed: float, guess: float) -> tuple[int, int, float]:
     """Move along the unit DIRECTION until kinks have raised the slope by `needed`.
 
     Returns the row at the last kink (or -1 if the slope never turns), the number of rows that
     changed sides before it, and the distance.
     """
+    columns, rows, order, vectors = arrays
     size = columns.shape[1]
     for i in range(0, size, LANES):
         rate = splat(0.0)
@@ -91,10 +92,8 @@ def _search(
         for n in range(count):
             i = order[n]
             time = rows[RESIDUAL, i] / rows[_RATE, i]
-            rows[_TIME, n], rows[_GAIN, n] = (
-                time if time > 0 else 0.0,
-                rows[WEIGHT, i] * abs(rows[_RATE, i]),
-            )
+            rows[_TIME, n] = time if time > 0 else 0.0
+            rows[_GAIN, n] = rows[WEIGHT, i] * abs(rows[_RATE, i])
             gained += rows[_GAIN, n]
         if count and gained >= needed:
             break
@@ -108,9 +107,8 @@ def _search(
         _add_row(columns, i, -rows[SIDE, i] * rows[WEIGHT, i], vectors, variable(PULL))
         rows[SIDE, i] = -rows[SIDE, i]
     for i in range(0, size, LANES):
-        store(
-            rows, RESIDUAL, i, fma(splat(-distance), load(rows, _RATE, i), load(rows, RESIDUAL, i))
-        )
+        moved = fma(splat(-distance), load(rows, _RATE, i), load(rows, RESIDUAL, i))
+        store(rows, RESIDUAL, i, moved)
     for j in range(columns.shape[0]):
         vectors[POINT, j] += distance * vectors[DIRECTION, j]
     return order[place], place, distance
@@ -125,22 +123,19 @@ def _normalise(vectors: Floats) -> float:
 
 
 @kernel
-def descend(
-    columns: Floats, rows: Floats, order: Array, vectors: Floats, steps: int, few: int
-) -> None:
+def descend(arrays: Arrays, steps: int, few: int) -> None:
     """Exact line searches: along DIRECTION if it is set, then along conjugate gradients, until a
     step takes `few` rows across the plane. In whitened terms these are nearly Newton's steps."""
     pull, direction, earlier = variable(PULL), variable(DIRECTION), variable(_EARLIER)
+    vectors = arrays[3]
     length, distance, restart = _normalise(vectors), math.inf, True
     for step in range(steps):
         if step or not length:
             squares = _dot(vectors, pull, vectors, pull)
             change = squares - _dot(vectors, pull, vectors, earlier)
-            carry = (
-                0.0
-                if restart or change < 0
-                else length * change / _dot(vectors, earlier, vectors, earlier)
-            )
+            carry = 0.0
+            if not (restart or change < 0):
+                carry = length * change / _dot(vectors, earlier, vectors, earlier)
             for j in range(vectors.shape[1]):
                 vectors[DIRECTION, j] = vectors[PULL, j] + carry * vectors[DIRECTION, j]
                 vectors[_EARLIER, j] = vectors[PULL, j]
@@ -148,27 +143,22 @@ def descend(
         descent = _dot(vectors, pull, vectors, direction)
         crossed = 0
         if descent > 0:
-            _, crossed, distance = _search(columns, rows, order, vectors, descent, distance)
+            _, crossed, distance = _search(arrays, descent, distance)
         if crossed <= few and not restart:
             return
 
 
 @inline
-def _pull_of(side: float, weight: float, q: float) -> float:
-    return weight * (q if side > 0 else q - 1)
+def _add_pull(arrays: Arrays, i: int, times: float, q: float) -> None:
+    """Add row i's w·ρ'(r)·z to the pull, or with `times` of -1 take it away."""
+    columns, rows, _, vectors = arrays
+    slope = q if rows[SIDE, i] > 0 else q - 1
+    _add_row(columns, i, times * rows[WEIGHT, i] * slope, vectors, variable(PULL))
 
 
 @kernel
 def pivot(
-    columns: Floats,
-    rows: Floats,
-    order: Array,
-    vectors: Floats,
-    basis: Array,
-    edges: Floats,
-    q: float,
-    tolerance: float,
-    most: int,
+    arrays: Arrays, basis: Array, edges: Floats, q: float, tolerance: float, most: int
 ) -> int:
     """The simplex method, with Barrodale and Roberts's long steps and steepest-edge pricing.
 
@@ -176,8 +166,9 @@ def pivot(
     along `edges[k]` takes row `basis[k]` alone off the plane, at unit rate. On UNBOUNDED,
     DIRECTION is the ray.
     """
+    columns, rows, _, vectors = arrays
     terms, distance, entering = basis.shape[0], math.inf, variable(_ENTERING)
-    for _ in range(most):
+    for _pivot in range(most):
         leaving = free = variable(-1)
         steepest, sign = -tolerance, 0.0
         for k in range(terms):
@@ -200,9 +191,7 @@ def pivot(
                 vectors[DIRECTION, j] = sign * edges[leaving, j]
             _normalise(vectors)
             # Stopping a little short keeps rounding from carrying a step along a level edge.
-            row, _, length = _search(
-                columns, rows, order, vectors, -steepest - tolerance / 2, distance
-            )
+            row, _crossed, length = _search(arrays, -steepest - tolerance / 2, distance)
             if row >= 0:
                 distance = length if length > distance / 2 or distance == math.inf else distance / 2
                 break
@@ -212,10 +201,8 @@ def pivot(
         old = basis[leaving]
         if old >= 0:
             rows[SIDE, old] = -sign
-            _add_row(columns, old, _pull_of(-sign, rows[WEIGHT, old], q), vectors, variable(PULL))
-        _add_row(
-            columns, row, -_pull_of(rows[SIDE, row], rows[WEIGHT, row], q), vectors, variable(PULL)
-        )
+            _add_pull(arrays, old, 1.0, q)
+        _add_pull(arrays, row, -1.0, q)
         rows[SIDE, row] = rows[RESIDUAL, row] = 0.0
         basis[leaving] = row
         for j in range(terms):

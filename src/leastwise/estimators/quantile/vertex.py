@@ -10,20 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from leastwise.estimators.quantile.simplex import (
-    DIRECTION,
-    OPTIMAL,
-    POINT,
-    PULL,
-    RESIDUAL,
-    ROW_FIELDS,
-    SIDE,
-    UNBOUNDED,
-    VECTOR_FIELDS,
-    WEIGHT,
-    descend,
-    pivot,
-)
+from leastwise.estimators.quantile import simplex
+from leastwise.estimators.quantile.samples import Whitened
+from leastwise.estimators.quantile.simplex import DIRECTION, POINT, PULL, RESIDUAL, SIDE, WEIGHT
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.simd import whole_vectors
 
@@ -35,19 +24,12 @@ _PIVOTS_PER_TERM, _MOST_ROUNDS = 60, 60
 
 
 class Vertex(NamedTuple):
-    """A plane through the rows `basis`, for which `edges` inverts their terms. If none was found,
-    `basis` is None and `point` is the best that was reached."""
+    """A plane through the rows at the places `basis`, for which `edges` inverts their terms."""
 
-    point: Floats
-    basis: Array | None = None
-    edges: Floats | None = None
-    slack: float = 0.0  # How much steeper than level the gentlest edge rises.
-    side: Floats | None = None
-
-
-def reach_of(columns: Floats, count: int) -> Floats:
-    """‖z‖ of the first rows, and never zero."""
-    return np.sqrt(np.einsum("ij,ij->j", columns, columns)[:count] + 1e-60)
+    basis: Array
+    edges: Floats
+    slack: float  # How much steeper than level the gentlest edge rises.
+    below: Array
 
 
 def slack_of(edges: Floats, pull: Floats, weights: Floats, q: float) -> float:
@@ -57,28 +39,35 @@ def slack_of(edges: Floats, pull: Floats, weights: Floats, q: float) -> float:
     return float((slopes / np.sqrt(np.einsum("ij,ij->i", edges, edges))).min(initial=np.inf))
 
 
+def _pull(columns: Floats, weights: Floats, side: Floats, q: float) -> Floats:
+    """Σ w·ρ'(r)·z over the rows that are off the plane."""
+    return columns @ (weights * (side / 2 + (q - 0.5) * np.abs(side)))
+
+
 class _State:
     """Some rows, and the kernels' working arrays for them."""
 
-    def __init__(self, columns: Floats, residuals: Floats, weights: Floats, side: Floats) -> None:
+    def __init__(self, columns: Floats, residuals: Floats, weights: Floats) -> None:
         terms, size = columns.shape
         self.columns, self.terms = columns, terms
-        self.rows, self.order = np.zeros((ROW_FIELDS, size)), np.empty(size + 1, np.intp)
-        count = len(residuals)
-        self.rows[RESIDUAL, :count] = residuals
-        self.rows[WEIGHT, :count] = weights
-        self.rows[SIDE, :count] = side
-        self.vectors = np.zeros((VECTOR_FIELDS, whole_vectors(terms)))
+        self.rows, self.order = np.zeros((simplex.ROW_FIELDS, size)), np.empty(size + 1, np.intp)
+        self.rows[RESIDUAL, : len(residuals)] = residuals
+        self.rows[WEIGHT, : len(residuals)] = weights
+        self.vectors = np.zeros((simplex.VECTOR_FIELDS, whole_vectors(terms)))
         self.point, self.pull, self.direction = (
             self.vectors[n, :terms] for n in (POINT, PULL, DIRECTION)
         )
         self.arrays = columns, self.rows, self.order, self.vectors
 
-    def refresh_pull(self, tilt: Floats, q: float) -> None:
-        side = self.rows[SIDE]
-        self.pull[:] = tilt + self.columns @ (
-            self.rows[WEIGHT] * (side / 2 + (q - 0.5) * np.abs(side))
-        )
+    def take_sides(self, count: int, tilt: Floats, q: float) -> None:
+        """Set the sides of the first rows from their residuals, and the pull from the sides."""
+        self.rows[SIDE, :count] = np.where(self.rows[RESIDUAL, :count] < 0, -1.0, 1.0)
+        self.pull[:] = tilt + _pull(self.columns, self.rows[WEIGHT], self.rows[SIDE], q)
+
+    def descend(self, direction: Floats | None, steps: int, few: int) -> None:
+        if direction is not None:
+            self.direction[:] = direction / (np.abs(direction).max() or 1.0)
+        simplex.descend(self.arrays, steps, few)
 
     def subset(self, places: Array, reach: Floats) -> _State:
         """The same problem with the other rows folded in by their side. Each row's length moves
@@ -86,38 +75,30 @@ class _State:
         columns = np.zeros((self.terms, whole_vectors(len(places))))
         np.divide(self.columns[:, places], reach, out=columns[:, : len(places)])
         residuals, weights, side = self.rows[: SIDE + 1, places]
-        part = _State(columns, residuals / reach, weights * reach, side)
-        part.pull[:] = self.pull
+        part = _State(columns, residuals / reach, weights * reach)
+        part.rows[SIDE, : len(places)], part.pull[:] = side, self.pull
         return part
 
 
 def optimal_vertex(
-    columns: Floats,
+    rows: Whitened,
     residuals: Floats,
-    weights: Floats,
     tilt: Floats,
     q: float,
     tolerance: float,
-    first: Floats | None,
-    reach: Floats | None = None,
-) -> Vertex:
-    """Minimise Σ w·ρ(r - θ·z) - θ·tilt. `columns` is z, padded; `first` is a direction to try.
+    towards: Floats | None = None,
+) -> tuple[Floats, Vertex | None]:
+    """Minimise Σ w·ρ(r - θ·z) - θ·tilt. Returns the best θ reached, and its vertex if it is optimal.
 
-    An edge whose slope is within `tolerance` of zero is level. `reach` is ‖z‖, if known.
+    An edge whose slope is within `tolerance` of zero is level. `towards` is a direction to try first.
     """
-    terms, count = len(columns), len(residuals)
-    state = _State(columns, residuals, weights, np.where(residuals < 0, -1.0, 1.0))
-    state.refresh_pull(tilt, q)
-    if first is not None:
-        state.direction[:] = first / (np.abs(first).max() or 1.0)
-    descend(*state.arrays, _DESCENT_STEPS, terms // 2)
-    wanted = max(_ROWS_PER_TERM * terms, _LEAST_ROWS)
+    (terms, count), reach = rows.terms.shape, rows.reach
+    state = _State(rows.padded, residuals, rows.weights)
+    state.take_sides(count, tilt, q)
+    state.descend(towards, _DESCENT_STEPS, terms // 2)
+    wanted, most_pivots = max(_ROWS_PER_TERM * terms, _LEAST_ROWS), _PIVOTS_PER_TERM * (terms + 20)
     active = np.zeros(count, bool)
-    reach = reach_of(columns, count) if reach is None else reach
-    for attempt in range(_MOST_ROUNDS):
-        if attempt:  # Descent passes over rows that barely move, and may leave their sides stale.
-            state.rows[SIDE, :count] = np.where(state.rows[RESIDUAL, :count] < 0, -1.0, 1.0)
-            state.refresh_pull(tilt, q)
+    for _ in range(_MOST_ROUNDS):
         if wanted >= _GOOD_PART * count:
             active[:] = True
         else:
@@ -126,44 +107,31 @@ def optimal_vertex(
         places = np.flatnonzero(active)
         part, basis = state.subset(places, reach[places]), np.full(terms, -1)
         edges = np.eye(terms, whole_vectors(terms))
-        outcome = pivot(*part.arrays, basis, edges, q, tolerance, _PIVOTS_PER_TERM * (terms + 20))
-        if outcome == OPTIMAL:
-            side = state.rows[SIDE, :count].copy()
+        outcome = simplex.pivot(part.arrays, basis, edges, q, tolerance, most_pivots)
+        if outcome == simplex.OPTIMAL:
+            basis, side = places[basis], state.rows[SIDE, :count].copy()
             side[places] = part.rows[SIDE, : len(places)]
-            vertex, changed = _checked(
-                columns, residuals, weights, tilt, q, places[basis], side, reach
-            )
-            if not changed.any() and vertex.slack >= -2 * tolerance:
-                return vertex
+            point, edges = _through(rows.terms[:, basis], residuals[basis])
+            pull = tilt + _pull(rows.terms, rows.weights, side, q)
+            slack = slack_of(edges, pull, rows.weights[basis], q)
+            rounding = 1e-14 * (np.abs(residuals) + math.hypot(*point) * reach)
+            changed = (residuals - point @ rows.terms) * side < -rounding
+            if not changed.any() and slack >= -2 * tolerance:
+                return point, Vertex(basis, edges, slack, side < 0)
             if changed.sum() <= 4 * wanted:
                 active |= changed
-        elif outcome == UNBOUNDED and len(places) == count:
-            return Vertex(state.point + part.point)
-        for direction in (part.point, part.direction)[: 1 + (outcome == UNBOUNDED)]:
-            state.direction[:] = direction / (np.abs(direction).max() or 1.0)
-            descend(*state.arrays, 1, 0)
+        elif outcome == simplex.UNBOUNDED and len(places) == count:
+            return state.point + part.point, None
+        state.descend(part.point, 1, 0)
+        if outcome == simplex.UNBOUNDED:
+            state.descend(part.direction, 1, 0)
+        # Descent passes over rows that barely move, and may leave their sides stale.
+        state.take_sides(count, tilt, q)
         wanted *= 2
-    return Vertex(state.point.copy())
+    return state.point.copy(), None
 
 
-def _checked(
-    columns: Floats,
-    residuals: Floats,
-    weights: Floats,
-    tilt: Floats,
-    q: float,
-    basis: Array,
-    side: Floats,
-    reach: Floats,
-) -> tuple[Vertex, Array]:
-    """A vertex computed afresh, free of the pivots' rounding, and the rows that are not on the
-    side that they were taken to be."""
-    own = columns[:, : len(side)]
-    factors, order, _ = lapack.dgetrf(own[:, basis])
-    edges = lapack.dgetri(factors, order)[0]
-    point = lapack.dgetrs(factors, order, residuals[basis], trans=1)[0]
-    fitted = point @ own
-    rounding = 1e-14 * (np.abs(residuals) + math.hypot(*point) * reach)
-    pull = tilt + own @ (weights * (side / 2 + (q - 0.5) * np.abs(side)))
-    slack = slack_of(edges, pull, weights[basis], q)
-    return Vertex(point, basis, edges, slack, side), (residuals - fitted) * side < -rounding
+def _through(terms: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """The point through some rows, and its edges, computed afresh without the pivots' rounding."""
+    factors, order, _ = lapack.dgetrf(terms)
+    return lapack.dgetrs(factors, order, values, trans=1)[0], lapack.dgetri(factors, order)[0]
