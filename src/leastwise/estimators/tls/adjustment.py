@@ -7,9 +7,7 @@ nearest on the plane, is z - (r/v) Σ normal.
 """
 
 from collections.abc import Iterator
-from functools import partial
-from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from leastwise.kernels.arrays import Floats
 from leastwise.kernels.hashing import uniforms
 from leastwise.kernels.jit import kernel
 from leastwise.kernels.simd import LANES, fma, load, splat, total, whole_vectors
-from leastwise.rows.block import Block, Pass, Weighting
+from leastwise.rows.block import Block, Weighting, by_field
 from leastwise.rows.householder import merge_moments, read_moments
 from leastwise.rows.moments import Moments
 from leastwise.rows.panel import chunks
@@ -28,6 +26,8 @@ type Size = float | str
 # Rows of a line that stay in the first-level cache while every direction is tried on them.
 _SCAN_ROWS = 512
 _SAMPLE_SEED = 2
+# Some rows, their weights, centred columns and error variances, and any x-y covariance.
+type _Chunk = tuple[slice, Floats, Floats, Floats, Floats | None]
 
 
 class Errors(NamedTuple):
@@ -37,11 +37,11 @@ class Errors(NamedTuple):
     rho: Size
     origin: Floats
     mean: Floats
+    spreads: Floats  # Of the columns, to make them comparable.
     axes: Floats | None = None  # The changes of plane that derivatives are by, if not its entries.
 
 
-def _rows(block: Block, errors: Errors) -> Iterator[tuple[slice, Floats, Floats, Floats, Any]]:
-    """Each chunk's rows, weights, centred columns, error variances, and x-y covariance or None."""
+def _rows(block: Block, errors: Errors) -> Iterator[_Chunk]:
     for rows, weights, columns in chunks(block, centre=(errors.origin, errors.mean)):
         sizes, absent = np.empty(columns.shape), weights == 0
         for j, size in enumerate(errors.sizes):
@@ -54,7 +54,7 @@ def _rows(block: Block, errors: Errors) -> Iterator[tuple[slice, Floats, Floats,
         yield rows, weights, columns, np.square(sizes, out=sizes), shared
 
 
-def _pull(normal: Floats, variances: Floats, shared: Any) -> Floats:
+def _pull(normal: Floats, variances: Floats, shared: Floats | None) -> Floats:
     """Σ normal, for each row."""
     pull = variances * normal[:, None]
     if shared is not None:
@@ -76,9 +76,13 @@ def _influence(share: Floats, columns: Floats, spreads: Floats) -> Floats:
     return share * (1 + np.square(columns / spreads[:, None]).sum(axis=0))
 
 
-def _read_extent(block: Block, errors: Errors, spreads: Floats) -> Extent:
+merge_extents = by_field(highest=np.maximum)
+
+
+def read_extent(block: Block, errors: Errors) -> Extent:
+    """Survey the errors."""
+    spreads, influence = errors.spreads, 0.0
     precision, typical, highest = np.zeros(1 + len(spreads)), np.zeros(len(spreads)), np.zeros(3)
-    influence = 0.0
     for rows, weights, columns, variances, shared in _rows(block, errors):
         overall = spreads**-2 @ variances
         if not overall.all():
@@ -102,20 +106,10 @@ def _read_extent(block: Block, errors: Errors, spreads: Floats) -> Extent:
     return Extent(precision, typical, influence, highest)
 
 
-def _merge_extents(a: Extent, b: Extent) -> Extent:
-    influence, highest = a.influence + b.influence, np.maximum(a.highest, b.highest)
-    return Extent(a.precision + b.precision, a.variances + b.variances, influence, highest)
-
-
-def extent_pass(errors: Errors, spreads: Floats) -> Pass[Extent]:
-    """The pass that surveys the errors. `spreads` makes the columns comparable."""
-    return Pass(partial(_read_extent, errors=errors, spreads=spreads), _merge_extents)
-
-
-def _read_sample(
-    block: Block, errors: Errors, spreads: Floats, base: float, rate: float
-) -> list[Floats]:
-    draws, parts = uniforms(block.start, block.rows, _SAMPLE_SEED), []
+def read_sample(block: Block, errors: Errors, base: float, rate: float) -> list[Floats]:
+    """Draw rows [w, *z, *σ²] in unit spreads, each with a chance of `base` plus `rate` times its
+    influence. Their weights make up for the rest."""
+    spreads, draws, parts = errors.spreads, uniforms(block.start, block.rows, _SAMPLE_SEED), []
     for rows, weights, columns, variances, _ in _rows(block, errors):
         influence = _influence(weights / (spreads**-2 @ variances), columns, spreads)
         chance = np.minimum(base + rate * influence, 1.0)
@@ -123,12 +117,6 @@ def _read_sample(
         points, sizes = columns.T[drawn] / spreads, variances.T[drawn] / spreads**2
         parts.append(np.column_stack([weights[drawn] / chance[drawn], points, sizes]))
     return parts
-
-
-def sample_pass(errors: Errors, spreads: Floats, base: float, rate: float) -> Pass[list[Floats]]:
-    """The pass that draws rows [w, *z, *σ²] in unit spreads, each with a chance of `base` plus
-    `rate` times its influence. Their weights make up for the rest."""
-    return Pass(partial(_read_sample, errors=errors, spreads=spreads, base=base, rate=rate), add)
 
 
 @kernel
@@ -149,7 +137,8 @@ def _scan(panel: Floats, rows: int, normals: Floats, sums: Floats) -> None:
             sums[2, k] += total(second)
 
 
-def _read_scan(block: Block, errors: Errors, normals: Floats) -> Floats:
+def read_scan(block: Block, errors: Errors, normals: Floats) -> Floats:
+    """Σ (w/v)·[1, r, r²], shape (3, lines), for many lines through the centre."""
     sums = np.zeros((3, len(normals)))
     for _, weights, columns, variances, shared in _rows(block, errors):
         count = len(weights)
@@ -161,11 +150,6 @@ def _read_scan(block: Block, errors: Errors, normals: Floats) -> Floats:
     return sums
 
 
-def scan_pass(errors: Errors, normals: Floats) -> Pass[Floats]:
-    """The pass that gives Σ (w/v)·[1, r, r²], (3, lines), for many lines through the centre."""
-    return Pass(partial(_read_scan, errors=errors, normals=normals), np.add)
-
-
 class Derivatives(NamedTuple):
     """S, and half its derivatives by [level, *normal]."""
 
@@ -175,11 +159,8 @@ class Derivatives(NamedTuple):
     information: Floats  # The Gauss-Newton part of the Hessian, which is never negative.
 
 
-def _merge_derivatives(first: Derivatives, second: Derivatives) -> Derivatives:
-    return Derivatives(*(a + b for a, b in zip(first, second, strict=True)))  # type: ignore
-
-
-def _read_derivatives(block: Block, errors: Errors, plane: Floats) -> Derivatives:
+def read_derivatives(block: Block, errors: Errors, plane: Floats) -> Derivatives:
+    """What one Newton step needs at `plane`, which is [level, *normal]."""
     size, normal = len(plane), plane[1:]
     value, gradient, (hessian, information) = 0.0, np.zeros(size), np.zeros((2, size, size))
     slopes, bend, axes = np.arange(1, size), np.zeros((size, size)), errors.axes
@@ -209,11 +190,6 @@ def _read_derivatives(block: Block, errors: Errors, plane: Floats) -> Derivative
     return Derivatives(value, gradient, hessian, information)
 
 
-def derivatives_pass(errors: Errors, plane: Floats) -> Pass[Derivatives]:
-    """The pass for one Newton step from `plane`, which is [level, *normal]."""
-    return Pass(partial(_read_derivatives, errors=errors, plane=plane), _merge_derivatives)
-
-
 class Adjusted(NamedTuple):
     """What the statistics of a fitted plane need."""
 
@@ -224,7 +200,11 @@ class Adjusted(NamedTuple):
     value: float
 
 
-def _read_adjusted(block: Block, errors: Errors, plane: Floats, centred: bool) -> Adjusted:
+merge_adjusted = by_field(moments=merge_moments, observed=merge_moments, largest=np.maximum)
+
+
+def read_adjusted(block: Block, errors: Errors, plane: Floats, centred: bool) -> Adjusted:
+    """Measure the adjusted points of `plane`."""
     normal, value = plane[1:], 0.0
     noise, largest = np.zeros(len(normal) - 1), np.zeros(len(normal))
     points, precision = np.empty((len(normal), block.rows)), np.empty(block.rows)
@@ -237,25 +217,8 @@ def _read_adjusted(block: Block, errors: Errors, plane: Floats, centred: bool) -
         noise += (variances[:-1] - shift * pull[:-1]) @ precision[rows]
         value += (precision[rows] * miss) @ miss
         if len(normal) > 2:
-            largest = np.maximum(
-                largest, (variances * (inverse * (weights > 0))).max(axis=1, initial=0.0)
-            )
+            shares = variances * np.where(weights > 0, inverse, 0.0)
+            largest = np.maximum(largest, shares.max(axis=1, initial=0.0))
     adjusted = read_moments(Block((points.T,), block.rows, 0, Weighting(precision)), 1, centred)
     observed = read_moments(block.reweighted(precision), 1, centred)
     return Adjusted(adjusted, noise, observed, largest, value)
-
-
-def _merge_adjusted(a: Adjusted, b: Adjusted) -> Adjusted:
-    return Adjusted(
-        moments=merge_moments(a.moments, b.moments),
-        noise=a.noise + b.noise,
-        observed=merge_moments(a.observed, b.observed),
-        largest=np.maximum(a.largest, b.largest),
-        value=a.value + b.value,
-    )
-
-
-def adjusted_pass(errors: Errors, plane: Floats, centred: bool) -> Pass[Adjusted]:
-    """The pass that measures the adjusted points of `plane`."""
-    read = partial(_read_adjusted, errors=errors, plane=plane, centred=centred)
-    return Pass(read, _merge_adjusted)

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from leastwise.estimators.tls.adjustment import Adjusted
-from leastwise.estimators.tls.descent import Cloud, descend
+from leastwise.estimators.tls.descent import Cloud, descend, value_at
 from leastwise.kernels.arrays import Floats
 
 # In thousands of random problems, no minimum with a better rival had an `obscurity` under one.
@@ -60,7 +60,7 @@ def rivals(cloud: Cloud, known: Floats, intercept: bool, sampled: bool) -> Float
         minima = _distinct(planes[:, int(intercept) :], values)
     lowest = values[minima].min(initial=np.inf)
     slack = _SAMPLING_GAIN * terms / rows if sampled else _SAME_VALUE
-    if len(minima) == 1 and cloud.value(known) <= lowest * (1 + slack):
+    if len(minima) == 1 and value_at(cloud, known) <= lowest * (1 + slack):
         return planes[:0]
     margin = _SAMPLING_MARGIN / math.sqrt(rows) if sampled else _SAME_VALUE
     return planes[[k for k in minima[:_MOST_RIVALS] if values[k] <= lowest * (1 + margin)]]
@@ -74,7 +74,8 @@ def _starts(cloud: Cloud, count: int, random: np.random.Generator) -> Floats:
     chosen = points[random.integers(rows, size=(count // 2, terms - 1))]
     through = np.linalg.qr(chosen.mT, mode="complete").Q[..., -1]
     typical = (weights / variances.sum(axis=1)) @ variances
-    shares = 10 ** random.uniform(-2 * _DECADES, 0, (count - count // 2, terms)) * (typical > 0)
+    shares = 10 ** random.uniform(-2 * _DECADES, 0, (count - count // 2, terms))
+    shares[:, typical == 0] = 0.0
     precision = weights / (shares / np.where(typical > 0, typical, 1.0) @ variances.T)
     products = (points.T * precision[:, None]) @ points
     products += _RIDGE * np.eye(terms) * products.max(axis=(1, 2), keepdims=True)

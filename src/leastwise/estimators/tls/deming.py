@@ -22,6 +22,7 @@ from leastwise.estimators.tls.errormodel import (
 )
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.conditioning import Inverse
+from leastwise.linalg.factor import Factor
 from leastwise.linalg.summary import extended, summarise
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Schema, Source
@@ -68,21 +69,17 @@ class TotalLeastSquares(ErrorModel):
     kind, title = "tls", "Total least squares"
 
     def solve(self, source: Source) -> Solution:
-        schema = source.schema
-        root = self._error_root(schema)
+        schema, root = source.schema, self._error_root(source.schema)
         factor = summarise(source, with_residual=True)
-        moments, inverse = factor.moments, factor.inverse
-        solution = self._from_moments(moments, inverse, schema, root)
-        if inverse is not None and solution.error > _PROMISED_ERROR:
+        solution = self._read_off(factor, root)
+        if factor.inverse is not None and solution.error > _PROMISED_ERROR:
             moments = source.run(moments_pass(1, schema.intercept))
-            return self._from_moments(moments, None, schema, root)
+            return self._read_off(Factor(moments, schema), root)
         return solution
 
     def update(self, earlier: Solution, source: Source) -> Solution:
         root = self._error_root(source.schema)
-        return self._from_moments(
-            extended(earlier.moments, source).moments, None, source.schema, root
-        )
+        return self._read_off(extended(earlier.moments, source), root)
 
     def _error_root(self, schema: Schema) -> Floats:
         """S."""
@@ -91,10 +88,8 @@ class TotalLeastSquares(ErrorModel):
             root[:, 1] = root[1, 1] * np.array([rho, math.sqrt((1 - rho) * (1 + rho))])
         return root
 
-    def _from_moments(
-        self, moments: Moments, inverse: Inverse | None, schema: Schema, root: Floats
-    ) -> Solution:
-        inverse, blur = independent_inverse(moments, inverse, schema)
+    def _read_off(self, factor: Factor, root: Floats) -> Solution:
+        moments, (inverse, blur) = factor.moments, independent_inverse(factor)
         normal, upright, gap = best_direction(moments, inverse, root)
         if gap <= blur:
             raise InputError(NOT_UNIQUE)
@@ -109,7 +104,7 @@ class TotalLeastSquares(ErrorModel):
         adjusted = np.vstack([moments.triangle, np.zeros(len(slopes))]) - np.outer(misses, pull)
         residual, size = math.hypot(*misses), math.hypot(*(moments.norms * normal))
         # A Gram matrix is rounded as if the residual were as large as its terms.
-        exposed = residual + size * bool(moments.survey[SQUARED].any())
+        exposed = residual + size if moments.survey[SQUARED].any() else residual
         weight = moments.tally.weight
         optimum = Optimum(
             slopes=slopes,
@@ -121,4 +116,4 @@ class TotalLeastSquares(ErrorModel):
             noise=np.sqrt(weight * np.maximum(np.diag(root)[:-1] ** 2 - pull**2, 0.0)) / deviation,
             rounding=rounding_of(size, exposed, inverse.amplification, gap),
         )
-        return self.solution(moments, schema, optimum)
+        return self.solution(factor, optimum)

@@ -24,11 +24,6 @@ class Cloud(NamedTuple):
     variances: Floats
     weights: Floats
 
-    def value(self, plane: Floats) -> float:
-        """S at one plane."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return float(self.weights @ ((self.points @ plane) ** 2 / (self.variances @ plane**2)))
-
 
 @inline
 def _miss(cloud: Cloud, i: int, plane: Floats) -> tuple[float, float]:
@@ -40,8 +35,9 @@ def _miss(cloud: Cloud, i: int, plane: Floats) -> tuple[float, float]:
     return r, v
 
 
-@routine
-def _value(cloud: Cloud, plane: Floats) -> float:
+@kernel
+def value_at(cloud: Cloud, plane: Floats) -> float:
+    """S at one plane."""
     total = 0.0
     for i in range(cloud.weights.shape[0]):
         r, v = _miss(cloud, i, plane)
@@ -95,7 +91,7 @@ def _solve(system: Floats, fixed: int, step: Floats) -> float:
 
 @routine
 def _descend(cloud: Cloud, plane: Floats, lead: int, system: Floats, work: Floats) -> float:
-    value, step, trial = _value(cloud, plane), work[0], work[1]
+    value, step, trial = value_at(cloud, plane), work[0], work[1]
     for _ in range(_MOST_STEPS):
         largest = lead
         for j in range(lead, plane.shape[0]):
@@ -112,7 +108,7 @@ def _descend(cloud: Cloud, plane: Floats, lead: int, system: Floats, work: Float
         for halvings in range(_MOST_HALVINGS):
             for j in range(plane.shape[0]):
                 trial[j] = (plane[j] + step[j] * 0.5**halvings) / unit
-            lower = _value(cloud, trial)
+            lower = value_at(cloud, trial)
             if lower < value:
                 break
         if not lower < value:

@@ -5,6 +5,7 @@ own, at the adjusted points x̂ and with weights w/v, where v is the variance of
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, NamedTuple
@@ -26,7 +27,6 @@ from leastwise.linalg.constant import variation_about_mean
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.planes import plane_through_means
-from leastwise.linalg.rank import find_basis
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
@@ -34,6 +34,7 @@ from leastwise.rows.block import Block, Schema
 from leastwise.rows.fields import must
 from leastwise.rows.moments import Moments, column_norms
 from leastwise.rows.residuals import Plane
+from leastwise.rows.survey import MEAN
 from leastwise.support.errors import InputError, Note, counted, listing, suggestion
 from leastwise.support.names import find_name
 
@@ -149,8 +150,11 @@ class ErrorModel(Spec[Fit]):
             sizes[found.start - 1 : found.stop - 1] = [size] * len(found)
         return sizes
 
-    def solution(self, moments: Moments, schema: Schema, optimum: Optimum) -> Solution:
-        """The statistics of an optimum, whose plane passes through the means of `moments`."""
+    def solution(self, factor: Factor, optimum: Optimum) -> Solution:
+        """The statistics of an optimum, for the rows of this factor."""
+        schema, survey = factor.schema, factor.moments.survey.copy()
+        survey[MEAN] = optimum.mean
+        moments = factor.moments._replace(survey=survey)
         plane, coef = plane_through_means(moments, optimum.slopes[None], schema)
         rank = moments.predictors + schema.intercept
         df, norms = moments.tally.nobs - rank, column_norms(optimum.factor)
@@ -163,7 +167,7 @@ class ErrorModel(Spec[Fit]):
         unit = Uncertainty(
             origin=moments.origin,
             mean=optimum.mean,
-            level_root=schema.intercept / math.sqrt(optimum.weight),
+            level_root=1 / math.sqrt(optimum.weight) if schema.intercept else 0.0,
             inverse=inverse,
             scale=np.ones(1),
             df=math.inf if self.known_noise else df,
@@ -176,28 +180,25 @@ class ErrorModel(Spec[Fit]):
         noisy = (optimum.noise / norms * scale * inverse.reach) ** 2 > _NOISY_SHARE
         names = [schema.predictors[j] for j in np.flatnonzero(noisy).tolist()]
         units = _r2_units(optimum.observed, residual)
-        answer, errors = (
-            Answer(plane, coef, np.array([residual]), error),
-            unit._replace(scale=np.array([scale])),
-        )
-        variation, notes = optimum.observed.variation * units, tuple(self._notes(names))
-        solution = finish(
-            Factor(moments, schema), Estimate(answer, variation, rank, rank, notes, (), errors)
-        )
+        answer = Answer(plane, coef, np.array([residual]), error)
+        errors, notes = unit._replace(scale=np.array([scale])), tuple(self._notes(names))
+        variation = optimum.observed.variation * units
+        solution = finish(factor, Estimate(answer, variation, rank, rank, notes, (), errors))
         if schema.intercept:
             return solution
         return solution._replace(centred=partial(_about_mean, optimum.observed, units))
 
-    def _notes(self, noisy: list[str]) -> list[Note]:
-        equal = (
-            "No sigmas were given, so every column is taken to have equal errors in the data's "
-            "units, and the fit depends on those units. Give sigma_x and sigma_y if they differ."
-        )
-        large = (
-            f"The errors in {listing(noisy)} are large next to the spread of the true values, so "
-            "the standard errors are too small. A bootstrap of the rows would be safer."
-        )
-        return [Note(equal)] * self.assumed + [Note(large)] * bool(noisy)
+    def _notes(self, noisy: list[str]) -> Iterator[Note]:
+        if self.assumed:
+            yield Note(
+                "No sigmas were given, so every column is taken to have equal errors in the data's "
+                "units, and the fit depends on those units. Give sigma_x and sigma_y if they differ."
+            )
+        if noisy:
+            yield Note(
+                f"The errors in {listing(noisy)} are large next to the spread of the true values, so "
+                "the standard errors are too small. A bootstrap of the rows would be safer."
+            )
 
 
 def _by_row(size: Size, block: Block) -> Floats:
@@ -219,20 +220,19 @@ def _about_mean(observed: Moments, units: float) -> Floats | None:
     return None if variation is None else variation * units
 
 
-def independent_inverse(
-    moments: Moments, inverse: Inverse | None, schema: Schema
-) -> tuple[Inverse, float]:
+def independent_inverse(factor: Factor) -> tuple[Inverse, float]:
     """The inverse of X's factor, and the share of a direction that the rounding of X leaves open.
 
     Dependent predictors lie in a vertical plane, which then fits them perfectly.
     """
+    moments, schema = factor.moments, factor.schema
     needed = moments.predictors + schema.intercept
     if moments.tally.rows < needed:
         raise InputError(
             f"The solution is not unique: {counted(needed, 'term')} cannot be fitted to "
             f"{counted(moments.tally.rows, 'row')}. Add rows, or remove predictors."
         )
-    basis = find_basis(moments, inverse, schema, in_order=False)
+    basis = factor.basis()
     if basis.rank < moments.predictors:
         involved = [] if basis.dependence is None else basis.dependence.involved().tolist()
         names = listing(schema.predictors[j] for j in sorted([*basis.constant.tolist(), *involved]))

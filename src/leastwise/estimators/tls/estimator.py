@@ -1,4 +1,10 @@
-"""The estimator for noise in X as well as y: total least squares."""
+"""Total least squares, for noise in X as well as y: minimise Σ w·r²/v over planes.
+
+A row misses the plane by r, and v is the variance that the row's errors give r. If every row has the
+same errors, `deming` reads the minimum off the moments. If each has its own, `york` finds it by
+Newton's method, with the passes of `adjustment` and the starts of `basins`. Either way `errormodel`
+gives the statistics. This file sorts the sigmas into numbers and per-row options.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,27 +19,28 @@ from leastwise.data.rowoptions import checked_number, given
 from leastwise.data.series import is_series
 from leastwise.estimators.tls.adjustment import Size
 from leastwise.estimators.tls.deming import TotalLeastSquares
+from leastwise.estimators.tls.errormodel import ErrorModel
 from leastwise.estimators.tls.york import York
 from leastwise.fitting.calls import estimator, fit_with
-from leastwise.fitting.options import flag
+from leastwise.fitting.options import Data, Missing, PerRow, flag
 from leastwise.results.fit import Fit
 from leastwise.support.errors import InputError
 
 
 @estimator
 def tls(
-    X: Any,
-    y: Any = None,
+    X: Data,
+    y: Data | None = None,
     *,
-    data: Any = None,
-    sigma_x: Any = None,
-    sigma_y: Any = None,
-    rho: Any = None,
+    data: Data | None = None,
+    sigma_x: Data | None = None,
+    sigma_y: PerRow = None,
+    rho: PerRow = None,
     relative: bool = False,
-    weights: Any = None,
-    counts: Any = None,
+    weights: PerRow = None,
+    counts: PerRow = None,
     intercept: bool = True,
-    missing: str | None = None,
+    missing: Missing = None,
 ) -> Fit:
     """Total least squares: minimises the squared distances to the plane, in units of the errors.
 
@@ -82,33 +89,18 @@ def tls(
             "`weights` cannot go with absolute `sigma_x` and `sigma_y`. Pass relative=True, or "
             "use `counts` for repeated rows."
         )
+    spec: ErrorModel = TotalLeastSquares(assumed=True)
     options = given(weights=weights, counts=counts)
-    if assumed:
-        return fit_with(
-            TotalLeastSquares(assumed=True),
-            X,
-            y,
-            data=data,
-            intercept=intercept,
-            missing=missing,
-            **options,
-        )
-    by_row: dict[str, Any] = {}
-    others = _size("sigma_y", sigma_y, by_row), _size("rho", 0.0 if rho is None else rho, by_row)
-    rows = data if y is None else y
-    if not _is_vector(sigma_x):
-        along_rows = False
-    elif isinstance(X, str) and as_frame(rows) is None:
-        # Files and iterators cannot be counted yet, but only a line can have one size for each row.
-        formula, rows = read_formula(X, rows, options | by_row)
+    if not assumed:
+        by_row: dict[str, Any] = {}
+        size_y = _size("sigma_y", sigma_y, by_row)
+        correlation = 0.0 if rho is None else _size("rho", rho, by_row)
+        along_rows, rows = _runs_along_rows(sigma_x, X, data if y is None else y, options | by_row)
         data, y = (rows, None) if y is None else (data, rows)
-        line = len(formula.factors) == 1 and formula.factors[0].node.operation not in ("C", *BASES)
-        along_rows = line and len(sigma_x) > 1
-    else:
-        along_rows = _one_for_each(sigma_x, X, rows)
-    sizes, terms = _predictor_sizes(sigma_x, along_rows, by_row)
-    spec = (York if by_row else TotalLeastSquares)(known, sizes, terms, *others)
-    return fit_with(spec, X, y, data=data, intercept=intercept, missing=missing, **options | by_row)
+        sizes, terms = _predictor_sizes(sigma_x, along_rows, by_row)
+        spec = (York if by_row else TotalLeastSquares)(known, sizes, terms, size_y, correlation)
+        options |= by_row
+    return fit_with(spec, X, y, data=data, intercept=intercept, missing=missing, **options)
 
 
 def _size(option: str, value: Any, by_row: dict[str, Any]) -> Size:
@@ -119,11 +111,25 @@ def _size(option: str, value: Any, by_row: dict[str, Any]) -> Size:
     return checked_number(option, value)
 
 
-def _is_vector(values: Any) -> bool:
-    """Whether these are values in memory, along one axis."""
-    if is_dask(values) or isinstance(values, str | Mapping):
-        return False
-    return is_series(values) or as_array("sigma_x", values).ndim == 1
+def _runs_along_rows(sigma_x: Any, X: Any, rows: Any, options: dict[str, Any]) -> tuple[bool, Any]:
+    """Whether `sigma_x` is a vector in memory with one size for each row, not for each predictor.
+
+    `rows` is the data or y. It is returned too, since a stream has to be opened to tell.
+    """
+    if is_dask(sigma_x) or isinstance(sigma_x, str | Mapping):
+        return False, rows
+    if not is_series(sigma_x) and as_array("sigma_x", sigma_x).ndim != 1:
+        return False, rows
+    if is_dask(X):  # Its length may not be known yet.
+        return len(sigma_x) > 1 and X.shape[1:] in ((), (1,)), rows
+    if (frame := as_frame(rows)) is not None:
+        return len(sigma_x) == frame.rows, rows
+    if not isinstance(X, str):
+        return hasattr(rows, "__len__") and len(sigma_x) == len(rows), rows
+    # Files and iterators cannot be counted yet, but only a line can have one size for each row.
+    formula, rows = read_formula(X, rows, options)
+    line = len(formula.factors) == 1 and formula.factors[0].node.operation not in ("C", *BASES)
+    return line and len(sigma_x) > 1, rows
 
 
 def _predictor_sizes(
@@ -154,12 +160,3 @@ def _predictor_sizes(
     if not array.ndim or along_rows:
         return _size("sigma_x", sigma_x, by_row), None
     return tuple(_size(f"sigma_x[{j}]", part, by_row) for j, part in enumerate(array.T)), None
-
-
-def _one_for_each(values: Any, X: Any, rows: Any) -> bool:
-    """Whether a vector runs along the rows of the data, or of y. They outnumber the predictors."""
-    if is_dask(X):  # Its length may not be known yet.
-        return len(values) > 1 and X.shape[1:] in ((), (1,))
-    if (frame := as_frame(rows)) is not None:
-        return len(values) == frame.rows
-    return hasattr(rows, "__len__") and len(values) == len(rows)

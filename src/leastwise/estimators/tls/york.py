@@ -8,21 +8,15 @@ treated alike.
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from leastwise.estimators.tls.adjustment import (
-    Adjusted,
-    Errors,
-    Extent,
-    adjusted_pass,
-    derivatives_pass,
-    extent_pass,
-    sample_pass,
-    scan_pass,
-)
+from leastwise.estimators.tls import adjustment
+from leastwise.estimators.tls.adjustment import Adjusted, Errors, Extent
 from leastwise.estimators.tls.basins import PLAIN, obscurity, rivals
 from leastwise.estimators.tls.deming import best_direction
 from leastwise.estimators.tls.descent import Cloud
@@ -38,9 +32,7 @@ from leastwise.kernels.arrays import Floats
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING
 from leastwise.linalg.summary import summarise
 from leastwise.results.solution import Solution
-from leastwise.rows.block import Source
-from leastwise.rows.moments import Moments
-from leastwise.rows.survey import MEAN
+from leastwise.rows.block import Pass, Source, by_field
 from leastwise.support.errors import InputError
 
 # With fixed weights S has one minimum, so a grid need only follow the weights. A row's weight
@@ -90,11 +82,12 @@ class York(ErrorModel):
         source = source.keeping()
         factor = summarise(source)
         moments = factor.moments
-        inverse, blur = independent_inverse(moments, factor.inverse, schema)
+        inverse, blur = independent_inverse(factor)
         spreads = moments.norms / math.sqrt(moments.tally.weight)
         spreads[spreads == 0] = spreads.max()
-        errors = Errors(sizes, self.rho, moments.origin, moments.mean)
-        extent = source.run(extent_pass(errors, spreads))
+        errors = Errors(sizes, self.rho, moments.origin, moments.mean, spreads)
+        read = partial(adjustment.read_extent, errors=errors)
+        extent = source.run(Pass(read, adjustment.merge_extents))
         if schema.intercept:  # Measured from elsewhere, one very precise row would swamp the sums.
             errors = errors._replace(mean=errors.mean + extent.precision[1:] / extent.precision[0])
         # Products of nearly dependent columns would lose Newton's step, so those are whitened.
@@ -102,18 +95,17 @@ class York(ErrorModel):
             whitening = inverse.root / spreads[:-1, None]
             errors = errors._replace(axes=linalg.block_diag(1.0, whitening, 1 / spreads[-1]))
         if moments.predictors == 1:
-            starts = _dips(source, errors, _grid(extent.highest, source.rows), spreads)
-            best = _lowest([_descend(source, errors, start, spreads) for start in starts], spreads)
+            starts = _dips(source, errors, _grid(extent.highest, source.rows))
+            best = _lowest([_descend(source, errors, start) for start in starts], spreads)
             adjusted = _adjusted(source, errors, best)
         else:
             typical = best_direction(moments, inverse, np.diag(np.sqrt(extent.variances)))
-            first = _descend(source, errors, np.r_[0.0, typical.normal], spreads)
-            best, adjusted = _search(source, errors, first, spreads, extent, moments.tally.rows)
+            first = _descend(source, errors, np.r_[0.0, typical.normal])
+            best, adjusted = _search(source, errors, first, extent, moments.tally.rows)
         if abs(best.plane[-1]) * spreads[-1] * best.curvature <= min(blur, _TIE):
             raise InputError(VERTICAL)
         optimum = _optimum(adjusted, errors, best, inverse.amplification)
-        solution = self.solution(_moved(moments, optimum.mean), schema, optimum)
-        return solution._replace(moments=None)
+        return self.solution(factor, optimum)._replace(moments=None)
 
 
 def _grid(highest: Floats, rows: int) -> Floats:
@@ -130,14 +122,16 @@ def _grid(highest: Floats, rows: int) -> Floats:
     return np.concatenate([-slopes[::-1], slopes])
 
 
-def _dips(source: Source, errors: Errors, slopes: Floats, spreads: Floats) -> list[Floats]:
+def _dips(source: Source, errors: Errors, slopes: Floats) -> list[Floats]:
     """The lines that are no worse than their neighbours. The steepest two are neighbours too."""
     normals = np.column_stack([-slopes, np.ones(len(slopes))]) / np.hypot(slopes, 1.0)[:, None]
-    weight, first, second = source.run(scan_pass(errors, normals / spreads))
-    levels = -first / weight * source.schema.intercept
+    normals /= errors.spreads
+    read = partial(adjustment.read_scan, errors=errors, normals=normals)
+    weight, first, second = source.run(Pass(read, add))
+    levels = -first / weight if source.schema.intercept else np.zeros(len(slopes))
     values = second + levels * first
     dips = np.flatnonzero((values <= np.roll(values, 1)) & (values <= np.roll(values, -1)))
-    planes = np.column_stack([levels, normals / spreads])
+    planes = np.column_stack([levels, normals])
     lowest, angles = dips[np.argsort(values[dips])][:_MOST_DIPS], np.arctan(slopes)
     return [_bottom(angles, values, planes, k) for k in lowest.tolist()]
 
@@ -156,16 +150,18 @@ def _bottom(angles: Floats, values: Floats, planes: Floats, k: int) -> Floats:
 
 
 def _search(
-    source: Source, errors: Errors, first: _Minimum, spreads: Floats, extent: Extent, rows: int
+    source: Source, errors: Errors, first: _Minimum, extent: Extent, rows: int
 ) -> tuple[_Minimum, Adjusted]:
     """The lowest of `first` and its rivals."""
+    spreads, intercept = errors.spreads, source.schema.intercept
     adjusted = _adjusted(source, errors, first) if first.converged else None
     if adjusted and obscurity(adjusted, first.plane[1:]) < PLAIN:
         return _lowest([first], spreads), adjusted
     wanted = max(_SAMPLE_ROWS, _ROWS_PER_TERM * len(spreads))
-    sampled, intercept = rows > wanted, source.schema.intercept
+    sampled, rate = rows > wanted, wanted / extent.influence / 2
     base = wanted / rows / 2 if sampled else 1.0
-    drawn = np.vstack(source.run(sample_pass(errors, spreads, base, wanted / extent.influence / 2)))
+    read = partial(adjustment.read_sample, errors=errors, base=base, rate=rate)
+    drawn = np.vstack(source.run(Pass(read, add)))
     points, variances = np.hsplit(drawn[:, 1:], 2)
     ones = np.ones((len(drawn), int(intercept)))
     cloud = Cloud(np.hstack([ones, points]), np.hstack([0 * ones, variances]), drawn[:, 0].copy())
@@ -174,22 +170,23 @@ def _search(
     for rival in rivals(cloud, (first.plane * units)[free], intercept, sampled):
         start = np.zeros(len(units))
         start[free] = rival
-        minima.append(_descend(source, errors, start / units, spreads))
+        minima.append(_descend(source, errors, start / units))
     best = _lowest(minima, spreads)
     return best, adjusted if adjusted and best is first else _adjusted(source, errors, best)
 
 
-def _descend(source: Source, errors: Errors, plane: Floats, spreads: Floats) -> _Minimum:
+def _descend(source: Source, errors: Errors, plane: Floats) -> _Minimum:
     """Newton's method, with the normal's largest entry held fixed, and bad steps halved."""
     ceiling, step = math.inf, np.zeros(len(plane))
     frame, entries = errors.axes, np.arange(1 - source.schema.intercept, len(plane))
     for _ in range(_MOST_PASSES):
         trial = plane + step
-        largest = np.abs(trial[1:] * spreads)
+        largest = np.abs(trial[1:] * errors.spreads)
         trial /= largest.max()
         if frame is not None:
             largest = np.abs(linalg.solve_triangular(frame, trial, check_finite=False)[1:])
-        value, gradient, hessian, information = source.run(derivatives_pass(errors, trial))
+        read = partial(adjustment.read_derivatives, errors=errors, plane=trial)
+        value, gradient, hessian, information = source.run(Pass(read, by_field()))
         if not value <= ceiling:
             step /= 2
             continue
@@ -231,7 +228,9 @@ def _lowest(minima: list[_Minimum], spreads: Floats) -> _Minimum:
 
 
 def _adjusted(source: Source, errors: Errors, minimum: _Minimum) -> Adjusted:
-    return source.run(adjusted_pass(errors, minimum.plane, source.schema.intercept))
+    plane, centred = minimum.plane, source.schema.intercept
+    read = partial(adjustment.read_adjusted, errors=errors, plane=plane, centred=centred)
+    return source.run(Pass(read, adjustment.merge_adjusted))
 
 
 def _optimum(adjusted: Adjusted, errors: Errors, best: _Minimum, amplification: float) -> Optimum:
@@ -248,9 +247,3 @@ def _optimum(adjusted: Adjusted, errors: Errors, best: _Minimum, amplification: 
         noise=np.sqrt(np.maximum(adjusted.noise, 0.0)) * unit,
         rounding=rounding_of(best.size, residual, amplification, best.curvature),
     )
-
-
-def _moved(moments: Moments, mean: Floats) -> Moments:
-    survey = moments.survey.copy()
-    survey[MEAN] = mean
-    return moments._replace(survey=survey)
