@@ -399,6 +399,13 @@ def test_a_refusal_names_the_field(case, place, value, problem, path):
         lw.load(rewritten(document, path))
 
 
+def test_a_deming_fit_with_sizes_for_each_row_is_refused(path):
+    document = json.loads((FIXTURES / "v1-tls.json").read_text())
+    document["estimator"]["sigma_y"] = "w"
+    with pytest.raises(lw.InputError, match="error sizes that are not numbers"):
+        lw.load(rewritten(document, path))
+
+
 def slots(value):
     """Every (container, key) in a JSON value."""
     if isinstance(value, dict | list):

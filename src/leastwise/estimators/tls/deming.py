@@ -26,6 +26,7 @@ from leastwise.linalg.factor import Factor
 from leastwise.linalg.summary import extended, summarise
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Schema, Source
+from leastwise.rows.fields import require
 from leastwise.rows.householder import moments_pass
 from leastwise.rows.moments import Moments
 from leastwise.rows.survey import SQUARED
@@ -80,6 +81,10 @@ class TotalLeastSquares(ErrorModel):
     def update(self, earlier: Solution, source: Source) -> Solution:
         root = self._error_root(source.schema)
         return self._read_off(extended(earlier.moments, source), root)
+
+    def check(self, solution: Solution, schema: Schema) -> None:
+        per_row = any(isinstance(size, str) for size in (*self.sizes(schema), self.rho))
+        require(not per_row, "has error sizes that are not numbers")
 
     def _error_root(self, schema: Schema) -> Floats:
         """S."""

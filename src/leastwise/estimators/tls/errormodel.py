@@ -120,7 +120,7 @@ class ErrorModel(Spec[Fit]):
         return sizes
 
     def check(self, solution: Solution, schema: Schema) -> None:
-        self.sizes(schema)
+        self.sizes(schema)  # It refuses sizes that do not suit the columns.
 
     def _predictor_sizes(self, schema: Schema) -> list[Size]:
         count = len(schema.predictors)
