@@ -20,11 +20,9 @@ SPARSE = 0  # In place of a width: rows that are mostly zeros.
 def block_bounds(rows: int, width: int) -> list[tuple[int, int]]:
     """Where blocks start and stop. This depends on the shape alone, never on the threads."""
     if width == SPARSE:  # Rows cost little and each block's result a great deal, so blocks are few.
-        count = (
-            1
-            if rows < _LEAST_SPARSE_ROWS
-            else 2 ** max(int(np.log2(rows / _MOST_SPARSE_ROWS)) + 1, 1)
-        )
+        if rows < _LEAST_SPARSE_ROWS:
+            return [(0, rows)]
+        count = 2 ** max(int(np.log2(rows / _MOST_SPARSE_ROWS)) + 1, 1)
         return [(rows * n // count, rows * (n + 1) // count) for n in range(count)]
     worthwhile = rows * (width + 2) * (width / 2 + _READING_WORK) / _LEAST_WORK
     if worthwhile < 2 and rows <= _MOST_ROWS:
@@ -32,7 +30,8 @@ def block_bounds(rows: int, width: int) -> list[tuple[int, int]]:
     long_enough = rows / (_ROWS_PER_COLUMN * width) if rows > width else rows / 64
     # Hand-overs are made one by one, so the best number of them is the root of the work.
     count = 2 ** int(math.log2(max(min(math.sqrt(2 * worthwhile), long_enough, _ENOUGH_BLOCKS), 1)))
-    count = max(count, 2 * -(-rows // (2 * _MOST_ROWS)) if rows > _MOST_ROWS else 1)
+    if rows > _MOST_ROWS:  # An even number, so that two threads share them equally.
+        count = max(count, 2 * math.ceil(rows / (2 * _MOST_ROWS)))
     edges = [rows * n // count // 8 * 8 for n in range(count)]
     return list(zip(edges, [*edges[1:], rows], strict=True))
 

@@ -142,9 +142,8 @@ def holds_huge_integers(array: Array) -> bool:
 
 def as_level(value: Any) -> Level:
     """A category's label as a plain value, the same whichever dtype it came in."""
-    value = (
-        value.item() if isinstance(value, np.generic) and value.dtype.kind not in "mM" else value
-    )
+    if isinstance(value, np.generic) and value.dtype.kind not in "mM":
+        value = value.item()
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value if isinstance(value, str | int | float) else str(value)
@@ -178,24 +177,23 @@ def _time_label(tick: int, divisor: int) -> str:
     return time_labels(np.array([tick * coarsest // divisor]), coarsest)[0]
 
 
-def integer_column(values: Array, missing: Array) -> Column:
-    """Whole numbers of any size, held exactly, from an array of objects."""
-    ticks = np.where(missing, NO_TICKS, values)
+def integer_column(values: Array | list[int | None]) -> Column:
+    """Whole numbers of any size, held exactly, from Python's objects."""
+    objects = np.asarray(values, object)
+    ticks = np.where(pd.isna(objects), NO_TICKS, objects)
     try:
         return Column("number", (ticks.astype(np.int64),), 1)
     except OverflowError:
         return Column("number", (np.array([*map(int, ticks)], object),), 1)
 
 
-def all_missing(kind: Any, rows: int) -> Column:
+def all_missing(kind: Kind, rows: int) -> Column:
     """A column of nothing but gaps."""
     if kind == "label":
         return label_column(np.full(rows, -1), [])
-    return (
-        Column(kind, (np.full(rows, NO_TICKS),), 1)
-        if kind == "time"
-        else Column(kind, (np.full(rows, np.nan),))
-    )
+    if kind == "time":
+        return Column(kind, (np.full(rows, NO_TICKS),), 1)
+    return Column(kind, (np.full(rows, np.nan),))
 
 
 def as_array(name: str, values: Any) -> Array:
@@ -254,9 +252,8 @@ def from_arrays(name: str, chunks: Sequence[Array]) -> Column:
         return _from_times(name, chunks)
     if dtype.kind in "OUST":
         values = chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
-        return _from_objects(
-            name, (values.astype(str) if dtype.kind == "S" else values).astype(object, copy=False)
-        )
+        values = values.astype(str) if dtype.kind == "S" else values
+        return _from_objects(name, values.astype(object, copy=False))
     raise InputError(
         f"{name!r} has dtype {dtype}, which cannot be fitted. Give real numbers, times or text."
     )
@@ -321,10 +318,10 @@ def _from_numbers(values: Array, missing: Array, held: str) -> Column:
     """Python's numbers as floats, unless they are whole numbers that floats might round."""
     floats = np.where(missing, np.nan, values).astype(np.float64)
     if held == "integer":
-        return integer_column(values, missing)
+        return integer_column(values)
     huge = held != "floating" and (np.abs(floats) > HUGE).any() and not np.isinf(floats).any()
     if huge and all(value == int(value) for value in values[~missing]):
-        return integer_column(values, missing)
+        return integer_column(values)
     return Column("number", (floats,))
 
 

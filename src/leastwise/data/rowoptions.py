@@ -7,12 +7,12 @@ import numpy as np
 lazy import pandas as pd
 
 from leastwise.data.columns import Column, label_column, label_hashes
-from leastwise.data.labels import Numeral
 from leastwise.data.series import as_column
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.ticks import NO_TICKS
 from leastwise.rows.block import Weighting
 from leastwise.support.errors import InputError, counted
+lazy from leastwise.data.labels import Numeral
 
 # As users give them: a value for each row, one for all, or the name of a column.
 type Options = Mapping[str, Any]
@@ -79,11 +79,8 @@ def given(**options: Any) -> dict[str, Any]:
             "`weights` if only its relative size is."
         )
     cluster = options.get("cluster")
-    if (
-        isinstance(cluster, list | tuple)
-        and len(cluster) == 2
-        and all(isinstance(v, str) for v in cluster)
-    ):
+    is_pair = isinstance(cluster, list | tuple) and len(cluster) == 2
+    if is_pair and all(isinstance(v, str) for v in cluster or ()):
         raise InputError(
             f"cluster={cluster!r} asks for two-way clustering, which is not offered. Give one grouping."
         )

@@ -17,10 +17,10 @@ from leastwise.data.columns import (
     integer_column,
     label_column,
 )
-from leastwise.data.joining import concatenated
 from leastwise.kernels.ticks import NO_TICKS
 from leastwise.support.errors import InputError
 from leastwise.support.forks import polars_may_hang
+lazy from leastwise.data.joining import concatenated
 
 
 def is_series(values: Any) -> bool:
@@ -68,12 +68,12 @@ def as_column(name: str, values: Any) -> Column:
     return from_arrays(name, [array])
 
 
-def from_categorical(values: Any) -> Column:
+def from_categorical(values: pd.Categorical) -> Column:
     """A pandas Categorical."""
     return label_column(values.codes, values.categories.tolist(), declared=True)
 
 
-def _from_pandas(name: str, series: Any) -> Column:
+def _from_pandas(name: str, series: pd.Series) -> Column:
     if isinstance(series.dtype, np.dtype):
         return from_arrays(name, [series.to_numpy()])
     if isinstance(series.dtype, pd.ArrowDtype):
@@ -108,12 +108,12 @@ def from_polars(name: str, series: Any) -> Column:
     if dtype in (pl.Int128, pl.UInt128):
         narrow = series.cast(pl.Int64, strict=False)
         if narrow.null_count() > series.null_count() or polars_may_hang():
-            return _from_wide_integers(series.to_list())
+            return integer_column(series.to_list())
         series = narrow
     return _from_values(name, series, series.get_chunks())
 
 
-def from_arrow(name: str, chunked: Any) -> Column:
+def from_arrow(name: str, chunked: pa.ChunkedArray) -> Column:
     """One column of an Arrow table."""
     dtype = chunked.type
     if chunked.num_chunks == 1 and pa.types.is_floating(dtype):
@@ -129,7 +129,7 @@ def from_arrow(name: str, chunked: Any) -> Column:
     return _from_values(name, chunked, chunked.chunks)
 
 
-def _from_dictionaries(chunked: Any) -> Column:
+def _from_dictionaries(chunked: pa.ChunkedArray) -> Column:
     chunks = chunked.chunks or [chunked.combine_chunks()]
     # Arrow joins dictionaries quickly, but would lose their orders, and refuses nulls in them.
     if chunked.type.ordered or any(chunk.dictionary.null_count for chunk in chunks):
@@ -138,7 +138,7 @@ def _from_dictionaries(chunked: Any) -> Column:
     return _from_dictionary(chunked.cast(roomy).combine_chunks())
 
 
-def _from_dictionary(array: Any) -> Column:
+def _from_dictionary(array: pa.DictionaryArray) -> Column:
     """An Arrow dictionary array, where a row is a gap if its index or its value is null or NaN."""
     codes, labels = array.indices.cast("int32").fill_null(-1).to_numpy(), array.dictionary
     present = ~labels.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
@@ -158,11 +158,6 @@ def _from_decimals(name: str, native: Any) -> Column:
     return from_arrays(name, [decimals.to_numpy() if (np.abs(floats) >= 2**63).any() else floats])
 
 
-def _from_wide_integers(values: list[int | None]) -> Column:
-    objects = np.array(values, object)
-    return integer_column(objects, pd.isna(objects))
-
-
 def _from_values(name: str, native: Any, parts: Sequence[Any] = ()) -> Column:
     """What is neither text nor a category. `parts` are the chunks that it is stored in."""
     series = nw.from_native(native, series_only=True)
@@ -171,7 +166,7 @@ def _from_values(name: str, native: Any, parts: Sequence[Any] = ()) -> Column:
         raise InputError(f"{name!r} holds lists or records. Give it one value in each row.")
     if (dtype.is_integer() or dtype == nw.Boolean) and series.null_count():
         if dtype == nw.UInt64 and series.fill_null(0).max() >= 2**63:
-            return _from_wide_integers(series.to_list())
+            return integer_column(series.to_list())
         ticks = series.cast(nw.Int64).fill_null(int(NO_TICKS)).to_numpy()
         return Column("number", (ticks.astype(np.int64, copy=False),), 1)
     if parts and len(series) >= SHORTEST_CHUNK * len(parts):

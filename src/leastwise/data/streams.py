@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.data.blocking import block_bounds
-from leastwise.data.columns import Column, Level, all_missing, with_dates_read
+from leastwise.data.columns import Column, Kind, Level, all_missing, with_dates_read
 from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
 from leastwise.data.rowoptions import Options, RowOption, column_names, resolve
@@ -140,7 +140,7 @@ class _Spool:
             yield pickle.load(self._file), (number + 1) / self._count
 
 
-def same_kinds(table: Table, kinds: dict[str, str]) -> Table:
+def same_kinds(table: Table, kinds: dict[str, Kind]) -> Table:
     """Hold each column to the kind of its first values. A batch with none takes that kind."""
     for name, column in list(table.columns.items()):
         if kinds.get(name) != column.kind:
@@ -160,7 +160,7 @@ def read_tables(stream: Stream, request: Request, options: Options) -> Reading:
     arrays = {o: v for o, v in options.items() if not isinstance(v, str) and np.ndim(v)}
     dealt = {o: resolve({o: values}, {}, len(values))[o] for o, values in arrays.items()}
     shared, start = {o: v for o, v in options.items() if o not in arrays}, 0
-    kinds: dict[str, str] = {}
+    kinds: dict[str, Kind] = {}
 
     def require_length(rows: int, enough: Callable[[int, int], bool]) -> None:
         for option, (_, column) in dealt.items():

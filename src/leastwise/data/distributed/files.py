@@ -1,17 +1,18 @@
 """Files as partitions, which workers read with the ordinary readers."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
 from leastwise.data.distributed.partitions import Graph, Place, inline
 from leastwise.data.distributed.tables import DaskTables
-from leastwise.data.files.columnar import ColumnarFile
-from leastwise.data.files.scan import Scan
+from leastwise.data.files.columnar import ParquetFile
+from leastwise.data.files.delimited import Known
+from leastwise.data.files.scan import File, Scan
 from leastwise.data.frames import require_columns
 from leastwise.data.rowoptions import Options
-from leastwise.data.streams import Batch, Request, Stream, read_tables
+from leastwise.data.streams import Request, Stream, read_tables
 from leastwise.data.table import Table, Tables
 from leastwise.support.errors import InputError
 
@@ -19,13 +20,13 @@ from leastwise.support.errors import InputError
 _TASK_ROWS = 2**19
 
 
-def _shares(file: Any) -> Iterable[tuple[Any, int]]:
+def _shares(file: File) -> Iterable[tuple[File, int]]:
     """What each of a file's tasks reads, and how many of its rows come before that."""
-    return file.shares(_TASK_ROWS) if isinstance(file, ColumnarFile) else [(file, 0)]
+    return file.shares(_TASK_ROWS) if isinstance(file, ParquetFile) else [(file, 0)]
 
 
 def _batches(
-    request: Request, options: Options, known: dict[str, Any], held: Any, place: Place
+    request: Request, options: Options, known: Known, held: tuple[File, int], place: Place
 ) -> Iterator[Table]:
     file, before = held
     if not file.path.is_file():
@@ -33,11 +34,8 @@ def _batches(
             f"A worker cannot find {file.path}. Put the files where every worker sees them under "
             "the same path, or leave out --scheduler."
         )
-
-    def batches(request: Request) -> Iterator[Batch]:
-        return file.batches(request, dict(known))
-
-    for table, _ in read_tables(Stream(file.names, batches, file.cost), request, options):
+    stream = Stream(file.names, partial(file.batches, known=deepcopy(known)), file.cost)
+    for table, _ in read_tables(stream, request, options):
         yield table._replace(start=place.start + table.start, file_start=place.start - before)
 
 
@@ -63,9 +61,7 @@ class WorkerFiles(Scan):
         for file in files:
             require_columns(wanted, file.names)
         # The first file settles what is ambiguous in later ones, such as the order within dates.
-        known: dict[str, Any] = {}
-        with closing(files[0].batches(request._replace(columns=wanted), known)) as opened:
-            next(opened)
+        next(files[0].batches(request.including(options), known := Known()))
         batches = partial(_batches, request, options, known)
         keys = [inline(partial(tuple, share)) for file in files for share in _shares(file)]
         return DaskTables(Graph(), keys, batches, None, partial(_count, batches))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.data.columns import Column, label_column
+from leastwise.data.columns import Column, Kind, label_column
 from leastwise.data.distributed.partitions import Partitions, Place, inline
 from leastwise.data.streams import joined_tables, same_kinds
 from leastwise.data.table import Table
@@ -61,7 +61,7 @@ def _survey(tables: Iterable[Table]) -> _Survey:
 
 
 def _of_kinds(
-    batches: Callable, kinds: Mapping[str, str], held: Any, place: Place
+    batches: Callable, kinds: Mapping[str, Kind], held: Any, place: Place
 ) -> Iterator[Table]:
     return (same_kinds(table, dict(kinds)) for table in batches(held, place) if table.rows)
 

@@ -9,8 +9,8 @@ import polars as pl
 
 from leastwise.data.columns import Column, Level
 from leastwise.data.files.dialect import NA_LABELS, TRUTHS, Dialect, tidy
-from leastwise.data.frames import as_column
 from leastwise.data.labels import NUMERAL, Numeral
+from leastwise.data.series import as_column
 from leastwise.support.errors import InputError
 
 _WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
@@ -38,6 +38,10 @@ def _level(text: str, style: str | None, known: Container[Level]) -> Level:
     return bool(TRUTHS[text.lower()]) if text.lower() in TRUTHS and text not in known else text
 
 
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
+
+
 def labels(
     name: str, text: pl.Series, dialect: Dialect, style: str | None, known: Container[Level]
 ) -> Column:
@@ -46,15 +50,10 @@ def labels(
     if dialect.na is None:
         gaps.update(gap for gap in NA_LABELS if gap not in known)
     column = as_column(name, text)
-    tidied = [tidy(str(label)) for label in column.labels]
-    tidied = [
-        label[1:-1] if len(label) > 1 and label[0] == label[-1] == '"' else label
-        for label in tidied
-    ]
+    tidied = (_unquoted(tidy(str(label))) for label in column.labels)
     levels = [None if label in gaps else _level(label, style, known) for label in tidied]
-    places: dict[Any, int] = {
-        level: n for n, level in enumerate(dict.fromkeys(v for v in levels if v is not None))
-    }
+    distinct = dict.fromkeys(level for level in levels if level is not None)
+    places: dict[Any, int] = {level: place for place, level in enumerate(distinct)}
     codes = np.array([places.get(level, -1) for level in levels] + [-1], np.int32)
     return Column("label", (codes[column.values],), labels=list(places))
 

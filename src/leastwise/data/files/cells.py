@@ -1,16 +1,16 @@
 """What a column of text means: numbers in some style, dates, truth values or labels."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import polars as pl
 
 from leastwise.data.columns import HUGE, Column
-from leastwise.data.files import dates
-from leastwise.data.files.categories import label_style
 from leastwise.data.files.dialect import NA_LABELS, TRUTHS, CellError, Dialect
-from leastwise.data.frames import as_column
+from leastwise.data.series import as_column
+lazy from leastwise.data.files import dates
+lazy from leastwise.data.files.categories import label_style
 
 # These could be a category's name, but in a column of numbers they can only mean a gap.
 _NA_NUMBERS = (
@@ -32,6 +32,7 @@ _NA_NUMBERS = (
 )
 
 _SPACERS = "[ \u00a0\u202f\u2009'’]"
+_THOUSANDS = {".": f"({_SPACERS}|,)", ",": f"({_SPACERS}|[.])"}  # Beside each decimal mark.
 _PLAIN = re.compile(r"[-+]?[0-9]{1,15}(\.[0-9]+)?([eE][-+]?[0-9]+)?")  # No integer is HUGE.
 _SPECIAL = r"(?i)^[-+]?(inf|infinity|nan)$"
 _TORN = r"^[-+]?[1-9][0-9]{{0,2}}{}[0-9]{{3}}$"  # 1,234: a thousand, or one and a bit.
@@ -53,8 +54,7 @@ class Meaning(NamedTuple):
 
 
 def _number_pattern(mark: str) -> str:
-    group = f"({_SPACERS}|[{'.' if mark == ',' else ','}])"
-    whole = f"([0-9]+|[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+)"
+    whole = f"([0-9]+|[1-9][0-9]{{0,2}}({_THOUSANDS[mark]}[0-9]{{3}})+)"
     return f"^[-+]?({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?$"
 
 
@@ -72,7 +72,9 @@ def _shown_mark(values: pl.Series) -> str | None:
     """The decimal mark that values rule in, by being numbers in one style only."""
     point, comma = (values.str.contains(_number_pattern(mark)) for mark in ".,")
     points, commas = (point & ~comma).sum(), (comma & ~point).sum()
-    return None if not points and not commas else "." if points >= commas else ","
+    if not points and not commas:
+        return None
+    return "." if points >= commas else ","
 
 
 def _shows_point(values: Iterable[str | None]) -> bool:
@@ -102,9 +104,8 @@ def infer(
     values = cleaned(text, dialect).drop_nulls()
     if categorical and earlier is None:
         return Meaning("label", label_style(values))
-    if (
-        categorical and earlier and earlier.style
-    ):  # One file may hold as floats what another does not.
+    if categorical and earlier and earlier.style:
+        # One file may hold as floats what another does not.
         return Meaning("label", label_style(values) or "numbers")
     if earlier is not None and earlier.kind not in ("number", "integer"):
         return earlier
@@ -124,10 +125,8 @@ def _by_majority(name: str, text: pl.Series, values: pl.Series, dialect: Dialect
         return Meaning("integer" if (values.cast(pl.Float64).abs() > HUGE).any() else "number")
     numeric = values.str.contains(f"{_number_pattern('.')}|{_number_pattern(',')}|{_SPECIAL}")
     # Many different numbers among a few words are measurements, however often the words occur.
-    if (
-        numeric.sum() >= len(values) / 2
-        or values.filter(numeric).n_unique() > values.filter(~numeric).n_unique()
-    ):
+    varied = values.filter(numeric).n_unique() > values.filter(~numeric).n_unique()
+    if varied or numeric.sum() >= len(values) / 2:
         return Meaning("number", _shown_mark(values))
     if share("(?i)^(true|false)$") >= 0.8:
         return Meaning("truth")
@@ -143,10 +142,12 @@ def _by_majority(name: str, text: pl.Series, values: pl.Series, dialect: Dialect
     return Meaning("number" if amounts else "label")
 
 
-def file_mark(meanings: Sequence[Meaning], separator: str) -> str | None:
+def file_mark(meanings: Iterable[Meaning], separator: str) -> str | None:
     """The decimal mark of columns that do not show their own, if the file leaves no doubt."""
     marks = {meaning.style for meaning in meanings if meaning.kind == "number"} - {None}
-    return marks.pop() if len(marks) == 1 else None if marks or separator == ";" else "."
+    if len(marks) == 1:
+        return marks.pop()
+    return None if marks or separator == ";" else "."
 
 
 def _numbers(name: str, values: pl.Series, own: str | None, shared: str | None) -> pl.Series:
@@ -161,9 +162,7 @@ def _numbers(name: str, values: pl.Series, own: str | None, shared: str | None) 
             )
     mark = mark or shared or "."
     valid = values.str.contains(f"{_number_pattern(mark)}|{_SPECIAL}")
-    plain = values.str.replace_all(f"{_SPACERS}|[{'.' if mark == ',' else ','}]", "").str.replace(
-        ",", "."
-    )
+    plain = values.str.replace_all(_THOUSANDS[mark], "").str.replace(",", ".")
     return plain.set(~valid.fill_null(True), None).cast(pl.Float64, strict=False)
 
 
@@ -195,8 +194,7 @@ def convert(
     if meaning.kind in ("date", "clock"):
         return dates.time_column(result, values)
     if dialect.na and result.dtype.is_numeric():  # -999 may be written -999.0.
-        codes = (
-            pl.Series(dialect.na).str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls()
-        )
-        result = result.set(result.cast(pl.Float64).is_in(codes.to_list()).fill_null(False), None)
+        codes = pl.Series(dialect.na).str.replace(",", ".").cast(pl.Float64, strict=False)
+        is_gap = result.cast(pl.Float64).is_in(codes.drop_nulls().to_list())
+        result = result.set(is_gap.fill_null(False), None)
     return as_column(name, result)

@@ -27,69 +27,116 @@ _KEPT_BYTES = 2**31
 _THREADED_CELLS = 2**16  # Fewer are decoded before another thread would wake.
 
 
-class ColumnarFile:
+class ArrowFile:
     """A file of typed columns. `name` is what messages call it."""
 
-    def __init__(self, path: Path, name: str, wanted: Sequence[str], is_parquet: bool) -> None:
-        self.path, self.name, self._parquet = path, name, is_parquet
-        self._metadata: Any = None
-        self._read_schema()
-        self.cost = "decoding" if is_parquet and path.stat().st_size < _KEPT_BYTES else "little"
-        self._groups = range(self._metadata.num_row_groups if self._metadata else 0)
+    cost = "little"
+
+    def __init__(self, path: Path, name: str, wanted: Sequence[str]) -> None:
+        self.path, self.name = path, name
+        self._orders: dict[str, Order] = {}
+        self._schema = self._read_schema()
         self._stored = self._schema.names
-        self.names = respelt(
-            ("" if n.startswith("__index_level_") else n for n in self._stored), wanted
-        )
-
-    def _read_schema(self) -> None:
-        with self._opened() as (reader, _):
-            self._schema = reader.schema_arrow if self._parquet else reader.schema
-            self._metadata = reader.metadata if self._parquet else None
-            leaves = reader.schema if self._parquet else ()
-            self._int96 = {leaf.path for leaf in leaves if leaf.physical_type == "INT96"}
-        self._orders = _orders_without_dictionary(self._schema, self._metadata)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_metadata": None}  # It describes every row group, and may be large.
+        shown = ("" if name.startswith("__index_level_") else name for name in self._stored)
+        self.names = respelt(shown, wanted)
 
     @contextmanager
-    def _opened(self, buffered: bool = False, unit: str = "us") -> Iterator[tuple[Any, Any]]:
+    def _opened(self) -> Iterator[pa.OSFile]:
         try:
             with pa.OSFile(str(self.path)) as file:
-                if self._parquet:
-                    yield (
-                        parquet.ParquetFile(
-                            file,
-                            metadata=self._metadata,
-                            pre_buffer=False,
-                            buffer_size=_BUFFER_BYTES if buffered else 0,
-                            coerce_int96_timestamp_unit=unit,
-                            page_checksum_verification=True,
-                        ),
-                        file,
-                    )
-                else:
-                    seekable = file.read(6) == b"ARROW1"
-                    file.seek(0)
-                    yield (pa.ipc.open_file if seekable else pa.ipc.open_stream)(file), file
+                yield file
         except (pa.ArrowException, OSError) as error:
             cause = str(error).partition("\n")[0][:200]
             raise InputError(
                 f"{self.name} cannot be read ({cause}). It may be truncated or damaged: copy it again."
             ) from None
 
+    def _read_schema(self) -> pa.Schema:
+        with self._opened() as file:
+            return _arrow_reader(file).schema
+
+    def _parts(self, needed: list[str], share: float | None) -> Iterator[tuple[pa.Table, float]]:
+        """Some rows at a time, each with the share of the file that has been read."""
+        with self._opened() as file:
+            reader = _arrow_reader(file)
+            if isinstance(reader, pa.ipc.RecordBatchFileReader):
+                for n in range(reader.num_record_batches):
+                    yield pa.table(reader.get_batch(n)), (n + 1) / reader.num_record_batches
+            else:
+                yield from ((pa.table(part), file.tell() / file.size()) for part in reader)
+
+    def batches(self, request: Request, known: object) -> Iterator[Batch]:
+        """The rows, of only the columns that are needed. Their types owe nothing to what is `known`."""
+        spellings = dict(zip(self.names, self._stored, strict=True))
+        stored, rows = [spellings[name] for name in request.columns], 0
+        needed = self._stored if request.verbatim else stored or self._stored[:1]
+        parts = self._parts(needed, request.share)
+        for table, share in chain([next(parts, None) or (self._schema.empty_table(), 1.0)], parts):
+            read, verbatim = partial(self._column, table, stored, request), None
+            if request.verbatim:  # Polars allows no name twice.
+                numbered = table.rename_columns([f"c{j}" for j in range(table.num_columns)])
+                verbatim = Verbatim(self._stored, pl.from_arrow(numbered))
+            frame = Frame(list(request.columns), len(table), read)
+            yield Batch(frame, self.name, rows, share, verbatim)
+            rows += len(table)
+
+    def _column(self, table: pa.Table, stored: list[str], request: Request, place: int) -> Column:
+        column = from_arrow(request.columns[place], table.column(stored[place]))
+        if stored[place] in self._orders:
+            return replace(column, orders=(self._orders[stored[place]],))
+        return column
+
+
+def _arrow_reader(file: pa.OSFile) -> Any:
+    seekable = file.read(6) == b"ARROW1"
+    file.seek(0)
+    return pa.ipc.open_file(file) if seekable else pa.ipc.open_stream(file)
+
+
+class ParquetFile(ArrowFile):
+    """A Parquet file, or some of its row groups."""
+
+    _metadata: Any = None
+
+    def __init__(self, path: Path, name: str, wanted: Sequence[str]) -> None:
+        super().__init__(path, name, wanted)
+        self.cost = "decoding" if path.stat().st_size < _KEPT_BYTES else "little"
+        self._groups = range(self._metadata.num_row_groups)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_metadata": None}  # It describes every row group, and may be large.
+
+    @contextmanager
+    def _reader(self, unit: str = "us", buffer_size: int = 0) -> Iterator[Any]:
+        with self._opened() as file:
+            yield parquet.ParquetFile(
+                file,
+                metadata=self._metadata,
+                pre_buffer=False,
+                buffer_size=buffer_size,
+                coerce_int96_timestamp_unit=unit,
+                page_checksum_verification=True,
+            )
+
+    def _read_schema(self) -> pa.Schema:
+        with self._reader() as reader:
+            schema, self._metadata = reader.schema_arrow, reader.metadata
+            self._int96 = {leaf.path for leaf in reader.schema if leaf.physical_type == "INT96"}
+        self._orders = _orders_without_dictionary(schema, self._metadata)
+        return schema
+
     def _decoded(
         self, needed: list[str], share: float | None, unit: str, kept: list[str]
-    ) -> Iterator[Any]:
+    ) -> Iterator[pa.Table]:
         """At least the `kept` columns, in parts whose sizes suit the `needed` ones.
 
         Small data is decoded at once, small row groups one to a thread, large ones in parts.
         """
         groups = self._groups
 
-        def read(groups: Sequence[int], threads: bool = False) -> Any:
+        def read(groups: Sequence[int], threads: bool = False) -> pa.Table:
             wanted = None if kept is self._stored else kept
-            with self._opened(unit=unit) as (reader, _):
+            with self._reader(unit) as reader:
                 return reader.read_row_groups(groups, wanted, use_threads=threads)
 
         cells = [self._metadata.row_group(n).num_rows * (len(needed) + 1) for n in groups]
@@ -99,36 +146,23 @@ class ColumnarFile:
             yield from map_in_order(read, ([n] for n in groups), MOST_IN_FLIGHT // 2)
         else:
             wanted = None if needed is self._stored else needed
-            with self._opened(buffered=True, unit=unit) as (reader, _):
-                yield from map(
-                    pa.table, reader.iter_batches(batch_rows(len(needed)), groups, wanted)
-                )
+            with self._reader(unit, _BUFFER_BYTES) as reader:
+                parts = reader.iter_batches(batch_rows(len(needed)), groups, wanted)
+                yield from map(pa.table, parts)
 
-    def _parquet_parts(self, needed: list[str], share: float | None) -> Iterator[Any]:
-        """INT96 times have both more range and more digits than 64 bits, so they are read twice."""
-        parts = self._decoded(needed, share, "us", needed)
+    def _parts(self, needed: list[str], share: float | None) -> Iterator[tuple[pa.Table, float]]:
+        if self._metadata is None:
+            self._read_schema()
+        parts, rows = self._decoded(needed, share, "us", needed), 0
+        # INT96 times have both more range and more digits than 64 bits, so they are read twice.
         if times := [name for name in needed if name in self._int96]:
             finer = self._decoded(needed, share, "ns", times)
-            return map(partial(_with_nanoseconds, times), parts, finer, strict=True)
-        return parts
+            parts = map(partial(_with_nanoseconds, times), parts, finer, strict=True)
+        for part in parts:
+            rows += len(part)
+            yield part, rows / max(self._metadata.num_rows, 1)
 
-    def _parts(self, needed: list[str], share: float | None) -> Iterator[tuple[Any, float]]:
-        if self._parquet:
-            if self._metadata is None:
-                self._read_schema()
-            rows = 0
-            for part in self._parquet_parts(needed, share):
-                rows += len(part)
-                yield part, rows / max(self._metadata.num_rows, 1)
-            return
-        with self._opened() as (reader, file):
-            if isinstance(reader, pa.ipc.RecordBatchFileReader):
-                for number in range(reader.num_record_batches):
-                    yield reader.get_batch(number), (number + 1) / reader.num_record_batches
-            else:
-                yield from ((part, file.tell() / file.size()) for part in reader)
-
-    def shares(self, least_rows: int) -> Iterator[tuple[ColumnarFile, int]]:
+    def shares(self, least_rows: int) -> Iterator[tuple[ParquetFile, int]]:
         """Stretches of row groups to be read apart, and how many rows come before each."""
         first = before = rows = 0
         for end, group in enumerate(self._groups, start=1):
@@ -141,37 +175,13 @@ class ColumnarFile:
         if not self._groups:
             yield self, 0
 
-    def batches(self, request: Request, known: dict[str, Any]) -> Iterator[Batch]:
-        """The rows, of only the columns that are needed."""
-        spellings = dict(zip(self.names, self._stored, strict=True))
-        stored, rows = [spellings[name] for name in request.columns], 0
-        needed = self._stored if request.verbatim else stored or self._stored[:1]
-        parts = self._parts(needed, request.share)
-        for part, share in chain([next(parts, None) or (self._schema.empty_table(), 1.0)], parts):
-            table = part if isinstance(part, pa.Table) else pa.table(part)
-            frame = Frame(
-                list(request.columns), len(table), partial(self._column, table, stored, request)
-            )
-            verbatim = None
-            if request.verbatim:  # Polars allows no name twice.
-                numbered = table.rename_columns([f"c{j}" for j in range(table.num_columns)])
-                verbatim = Verbatim(self._stored, pl.from_arrow(numbered))
-            yield Batch(frame, self.name, rows, share, verbatim)
-            rows += len(table)
 
-    def _column(self, table: Any, stored: Sequence[str], request: Request, place: int) -> Column:
-        column = from_arrow(request.columns[place], table.column(stored[place]))
-        if stored[place] in self._orders:
-            return replace(column, orders=(self._orders[stored[place]],))
-        return column
-
-
-def _orders_without_dictionary(schema: Any, metadata: Any) -> dict[str, Order]:
+def _orders_without_dictionary(schema: pa.Schema, metadata: Any) -> dict[str, Order]:
     """Parquet keeps a category's order in its dictionary. Without one, PyArrow calls the order of
     first appearance the true one. Only Polars also notes the levels in the schema."""
     orders: dict[str, Order] = {}
     ordered = {f.name: f for f in schema if pa.types.is_dictionary(f.type) and f.type.ordered}
-    if not ordered or metadata is None:
+    if not ordered:
         return orders
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     for group in islice((group for group in groups if group.num_rows), 1):  # The rest are alike.
@@ -182,7 +192,7 @@ def _orders_without_dictionary(schema: Any, metadata: Any) -> dict[str, Order]:
     return orders
 
 
-def _with_nanoseconds(times: Sequence[str], table: Any, finer: Any) -> Any:
+def _with_nanoseconds(times: Sequence[str], table: pa.Table, finer: pa.Table) -> pa.Table:
     """The table with the `finer` times where they add digits, unless they have wrapped round."""
     for name in times:
         micros, nanos = (t[name].cast("int64").fill_null(0).to_numpy() for t in (table, finer))

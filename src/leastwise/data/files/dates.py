@@ -41,7 +41,7 @@ def parsed(values: pl.Series, day: str) -> pl.Series:
     """Dates in the format `day`, each with or without a time, to the microsecond."""
     day = _CENTURY.sub("%y", day)
     result = pl.repeat(None, len(values), dtype=pl.Datetime("us"), eager=True)
-    for clock in _CLOCKS[: 1 if re.search("%[HIT]", day) else None]:
+    for clock in [""] if re.search("%[HIT]", day) else _CLOCKS:
         if result.count() < values.count():
             found = values.str.to_datetime(day + clock, time_unit="us", strict=False)
             result = result.fill_null(found.dt.replace_time_zone(None))
@@ -68,7 +68,7 @@ def date_format(name: str, text: pl.Series, values: pl.Series) -> str:
             f"{name!r} is {first!r}, and the order of its day, month and year is ambiguous",
             f"Give dates={formats[0]!r} or {formats[1]!r} (--dates).",
         )
-    return formats[counts[1] > counts[0]]
+    return formats[counts.index(max(counts))]
 
 
 def read_dates(name: str, values: pl.Series, day: str) -> pl.Series:

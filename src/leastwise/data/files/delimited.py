@@ -6,8 +6,8 @@ text, and `cells` finds what was meant or says what is wrong.
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -17,24 +17,33 @@ import numpy as np
 import polars as pl
 
 from leastwise.data.columns import Column
-from leastwise.data.files import categories, cells
-from leastwise.data.files.categories import Codes
+from leastwise.data.files import cells
 from leastwise.data.files.cells import Meaning
 from leastwise.data.files.dialect import CellError, Dialect, Verbatim, respelt
-from leastwise.data.files.header import SPACES, Header, find_header
+from leastwise.data.files.header import SPACES, find_header
 from leastwise.data.files.records import find_records, requoted, split_rows
-from leastwise.data.files.text import Chunk, plain_lines, record_chunks
-from leastwise.data.frames import Frame, as_column
+from leastwise.data.files.text import Chunk, read_head, record_chunks
+from leastwise.data.frames import Frame
+from leastwise.data.series import as_column
 from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request
 from leastwise.support.errors import InputError, counted
 from leastwise.support.forks import with_polars
 from leastwise.support.threads import map_in_order
+lazy from leastwise.data.files.categories import Codes, codes_in, labels
 
-_HEAD_BYTES, _HEAD_LINES, _LONGEST_HEAD = 2**18, 20, 2**26
 _SAMPLE_ROWS = 2000
+_TYPES = {"number": pl.Float64, "integer": pl.Int64}
 _UNMARKED = Meaning("number"), Meaning("integer")
 _SUMMARY, _LAST_ROWS = re.compile(r"(?i)((grand )?totals?|sum|average|avg|mean):?"), 6
 _FIELD_AND_GAP = re.compile(rb'("[^"]*")|[ \t]+')
+
+
+class Known:
+    """What each column was found to be in earlier files and chunks, which later ones follow."""
+
+    def __init__(self) -> None:
+        self.meanings: dict[str, Meaning] = {}
+        self.codes: dict[str, Codes] = {}
 
 
 class _Plan(NamedTuple):
@@ -42,7 +51,7 @@ class _Plan(NamedTuple):
 
     meanings: dict[int, Meaning]
     mark: str | None
-    direct: set[int]  # The columns that Polars may parse by itself.
+    direct: dict[int, Any]  # The columns that Polars may parse by itself, and their types.
     gaps: list[str] | dict[str, str] | None  # What it is then to take as a gap.
 
 
@@ -52,34 +61,26 @@ class DelimitedFile:
     cost = "parsing"
 
     def __init__(self, path: Path, name: str, wanted: Sequence[str], dialect: Dialect) -> None:
-        self.path, self.name, self.dialect, head = path, name, dialect, b""
-        with closing(plain_lines(path, name, dialect.encoding, _HEAD_BYTES)) as pieces:  # type: ignore[type-var]
-            for data, _ in chain(pieces, [(b"\n", 1.0)]):
-                head += data
-                if (
-                    head.count(b"\n") > _HEAD_LINES + (dialect.skip_rows or 0)
-                    or len(head) > _LONGEST_HEAD
-                ):
-                    head += b"\n" * (len(head) < _HEAD_BYTES // 4)
-                    break
-        self.header: Header = find_header(head.decode(), name, wanted, dialect)
+        self.path, self.name, self.dialect = path, name, dialect
+        self.header = find_header(read_head(path, name, dialect), name, wanted, dialect)
         self.names = respelt(self.header.names, wanted)
         self._separator = self.header.separator.encode()
 
-    def batches(self, request: Request, known: dict[Any, Any]) -> Iterator[Batch]:
-        """The file's rows. `known` holds what was found in earlier files, and gains this one's."""
+    def batches(self, request: Request, known: Known) -> Iterator[Batch]:
+        """The file's rows. `known` gains what they show."""
         chunks = record_chunks(self.path, self.name, self.dialect.encoding, self.header)
         rows = 0
         try:
             first = next(chunks)
-            plan, learnt = with_polars(self._plan, first, request, known)
-            known.update(learnt)
+            plan, learnt = with_polars(self._plan, first, request, known.meanings)
+            known.meanings |= learnt
             read = partial(with_polars, partial(self._read, plan=plan, request=request))
-            for batch, shown in map_in_order(read, chain([first], chunks), MOST_IN_FLIGHT // 2):
+            parts = map_in_order(read, chain([first], chunks), MOST_IN_FLIGHT // 2)
+            # For a small file, even counting the cores would take longer than reading it.
+            for batch, shown in [read(first)] if first.last else parts:
                 for name, (coded, row) in shown.items():
                     gap = None if row is None else f"data row {rows + row + 1} of {self.name}"
-                    earlier = known.get((name, Codes), Codes())
-                    known[name, Codes] = earlier.then(Codes(coded, gap), name)
+                    known.codes[name] = known.codes.get(name, Codes()).then(Codes(coded, gap), name)
                 yield batch._replace(rows_before=rows)
                 rows += batch.frame.rows
         except CellError as error:
@@ -92,23 +93,23 @@ class DelimitedFile:
         schema = {name: types.get(j, pl.String) for j, name in enumerate(names)}
         # Polars takes the width from the first line, which here may be blank or absent.
         headed = self.header.width == 1 or not data
-        text = (
-            self._separator.join(name.encode() for name in names) + b"\n" + data if headed else data
-        )
+        if headed:
+            data = self.header.separator.join(names).encode() + b"\n" + data
         columns = [names[j] for j in types] or names[:1]
         rows = pl.scan_csv(
-            text, has_header=headed, separator=self.header.separator, schema=schema, **options
+            data, has_header=headed, separator=self.header.separator, schema=schema, **options
         )
         return rows.select(columns).collect()
 
-    def _text(self, data: bytes, places: Any, **options: Any) -> pl.DataFrame:
+    def _text(self, data: bytes, places: Iterable[int], **options: Any) -> pl.DataFrame:
         try:
             return self._parse(data, dict.fromkeys(places, pl.String), **options)
         except pl.exceptions.PolarsError as error:
-            cause = str(error).partition("\n")[0][:200]
-            raise InputError(
-                f"{self.name} cannot be read as a table: {cause}. Check its quotes."
-            ) from None
+            raise self._not_a_table(error) from None
+
+    def _not_a_table(self, error: Exception) -> InputError:
+        cause = str(error).partition("\n")[0][:200]
+        return InputError(f"{self.name} cannot be read as a table: {cause}. Check its quotes.")
 
     def _records(self, chunk: Chunk) -> bytes:
         """The chunk without blank rows or a footer, and with every row as wide as the header."""
@@ -120,7 +121,8 @@ class DelimitedFile:
         ends, fields, blank, loose = find_records(data, self._separator)
         if width == 1:  # A blank line is then a gap, unless nothing follows it.
             blank = np.logical_and.accumulate(blank[::-1])[::-1] & chunk.last
-        blank[np.flatnonzero(~blank)[-footer:] if footer else []] = True
+        if footer:
+            blank[np.flatnonzero(~blank)[-footer:]] = True
         if (wrong := fields[~blank] != width).any():
             row = int(wrong.argmax())
             raise CellError(
@@ -130,44 +132,17 @@ class DelimitedFile:
                 "For notes below the table, give `skip_footer` (--skip-footer).",
             )
         if blank.any():
-            data = np.frombuffer(data, np.uint8)[
-                np.repeat(~blank, np.diff(ends, prepend=0))
-            ].tobytes()
+            kept = np.repeat(~blank, np.diff(ends, prepend=0))
+            data = np.frombuffer(data, np.uint8)[kept].tobytes()
         try:
             if footer is None:
-                self._refuse_summary(data)
+                _refuse_summary(data, self._separator)
             return requoted(data, self._separator) if loose else data
         except csv.Error as error:
-            raise InputError(
-                f"{self.name} cannot be read as a table: {error}. Check its quotes."
-            ) from None
-
-    def _refuse_summary(self, data: bytes) -> None:
-        """A row called Total near the end, where no other is, would be fitted as if it were data."""
-        ends = find_records(data, self._separator).ends
-        starts = np.r_[0, ends[:-1]]
-        gap = re.escape(self._separator)
-        for row in range(max(len(starts) - _LAST_ROWS, 1), len(starts)):
-            for cell in split_rows(data[starts[row] : ends[row]], self._separator)[0]:
-                if not _SUMMARY.fullmatch(cell.strip()):
-                    continue
-                alike = rb'(?m)(^|%b)[ "]*%b[ "]*(%b|$)' % (
-                    gap,
-                    re.escape(cell.strip().encode()),
-                    gap,
-                )
-                if not re.search(alike, data[: starts[row]]):
-                    count = len(starts) - row
-                    advice = (
-                        f"Give skip_footer={count} (--skip-footer {count}) to stop before it, "
-                        "or 0 to keep it."
-                    )
-                    raise CellError(
-                        row, f"{cell.strip()!r} suggests a summary of the other rows", advice
-                    )
+            raise self._not_a_table(error) from None
 
     def _plan(
-        self, first: Chunk, request: Request, known: dict[Any, Any]
+        self, first: Chunk, request: Request, known: dict[str, Meaning]
     ) -> tuple[_Plan, dict[str, Meaning]]:
         """How to read the file, and the meanings that later files are to follow."""
         order = {name: place for place, name in enumerate(self.names)}
@@ -191,14 +166,12 @@ class DelimitedFile:
                 learnt[name] = meanings[j]
             if meanings[j] in _UNMARKED and not re.search("[.,]", "".join(values.drop_nulls())):
                 unmarked.add(j)
-        mark = self.dialect.decimal or cells.file_mark(
-            list(meanings.values()), self.header.separator
-        )
+        mark = self.dialect.decimal or cells.file_mark(meanings.values(), self.header.separator)
         # Where 1.234 may be a thousand, or a number marks a gap, each value must be looked at.
         direct = {
-            j
+            j: _TYPES[kind]
             for j, (kind, style) in meanings.items()
-            if kind in ("number", "integer")
+            if kind in _TYPES
             and not self.dialect.na
             and (self.dialect.decimal or style or mark or ".") == (mark or ".")
             and (mark or style or j in unmarked)
@@ -214,22 +187,17 @@ class DelimitedFile:
         data, parsed = self._records(chunk), None
         # Asked for decimal commas, Polars still takes a point as one, though it marks thousands.
         if plan.direct and (plan.mark == "." or b"." not in data):
-            numbers = {"number": pl.Float64, "integer": pl.Int64}
-            types = {
-                j: numbers[m.kind] if j in plan.direct else pl.String
-                for j, m in plan.meanings.items()
-            }
+            types = dict.fromkeys(plan.meanings, pl.String) | plan.direct
             with suppress(pl.exceptions.PolarsError):
-                parsed = self._parse(
-                    data, types, null_values=plan.gaps, decimal_comma=plan.mark == ","
-                )
+                commas = plan.mark == ","
+                parsed = self._parse(data, types, null_values=plan.gaps, decimal_comma=commas)
         parsed = self._text(data, plan.meanings) if parsed is None else parsed
         columns, shown = {}, {}
         for (j, meaning), values in zip(plan.meanings.items(), parsed.get_columns(), strict=False):
             name = self.names[j]
             column = columns[name] = self._column(name, values, meaning, plan.mark, request)
             if meaning.kind in ("label", "unknown") and self.dialect.na is None and request.fitting:
-                shown[name] = categories.codes_in(values, column, data)
+                shown[name] = codes_in(values, column, data)
         frame = Frame(list(columns), len(parsed), list(columns.values()).__getitem__)
         verbatim = None
         if request.verbatim:
@@ -248,5 +216,23 @@ class DelimitedFile:
             meaning = cells.infer(name, values, self.dialect, False, None)
         if meaning.kind == "label":
             known = request.levels.get(name, ())
-            return categories.labels(name, values, self.dialect, meaning.style, known)
+            return labels(name, values, self.dialect, meaning.style, known)
         return cells.convert(name, values, meaning, mark, self.dialect)
+
+
+def _refuse_summary(data: bytes, separator: bytes) -> None:
+    """A row called Total near the end, where no other is, would be fitted as if it were data."""
+    ends = find_records(data, separator).ends
+    starts, gap = np.r_[0, ends[:-1]], re.escape(separator)
+    for row in range(max(len(starts) - _LAST_ROWS, 1), len(starts)):
+        fields = map(str.strip, split_rows(data[starts[row] : ends[row]], separator)[0])
+        for cell in filter(_SUMMARY.fullmatch, fields):
+            alike = rb'(?m)(^|%b)[ "]*%b[ "]*(%b|$)' % (gap, re.escape(cell.encode()), gap)
+            if not re.search(alike, data[: starts[row]]):
+                count = len(starts) - row
+                raise CellError(
+                    row,
+                    f"{cell!r} suggests a summary of the other rows",
+                    f"Give skip_footer={count} (--skip-footer {count}) to stop before it, or 0 to "
+                    "keep it.",
+                )

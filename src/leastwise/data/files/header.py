@@ -41,13 +41,11 @@ def find_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -
     lines = [line + "\n" for line in text.split("\n", skipped + 2 * _DEEPEST_HEADER)[skipped:-1]]
     sought, best = {folded(column) for column in wanted}, None
     best_score: tuple[int, ...] = ()
-    for preference, separator in enumerate(
-        [dialect.separator] if dialect.separator else _SEPARATORS
-    ):
+    separators = [dialect.separator] if dialect.separator else _SEPARATORS
+    deepest = _DEEPEST_HEADER if dialect.skip_rows is None else 1
+    for preference, separator in enumerate(separators):
         rows = list(_rows(lines, separator))
-        for place, (row, end) in enumerate(
-            rows[: _DEEPEST_HEADER if dialect.skip_rows is None else 1]
-        ):
+        for place, (row, end) in enumerate(rows[:deepest]):
             below = [cells for cells, _ in rows[place + 1 : place + 1 + _ROWS_JUDGED]] or [row]
             width = Counter(map(len, below)).most_common(1)[0][0]
             trailing = width == len(row) + 1 and not any(
@@ -68,7 +66,8 @@ def find_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -
             found = len(sought.intersection(map(str.strip, folded("\0".join(row)).split("\0"))))
             score = found, fits, named > 1 and separator != SPACES, named > 1, -end, -preference
             if score > best_score:
-                best, best_score = Header(separator, row, skipped + end, len(row) + trailing), score
+                columns = len(row) + 1 if trailing else len(row)
+                best, best_score = Header(separator, row, skipped + end, columns), score
     if best is None:
         raise InputError(f"{name} is empty. Check the export, or the command that feeds it.")
     return best

@@ -109,7 +109,6 @@ def split_rows(data: bytes, separator: bytes) -> list[list[str]]:
 def requoted(data: bytes, separator: bytes) -> bytes:
     """Records with every quote where the standard wants it."""
     out = io.StringIO()
-    csv.writer(out, delimiter=separator.decode(), lineterminator="\n").writerows(
-        split_rows(data, separator)
-    )
+    writer = csv.writer(out, delimiter=separator.decode(), lineterminator="\n")
+    writer.writerows(split_rows(data, separator))
     return out.getvalue().encode()

@@ -13,12 +13,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from leastwise.data.files import spreadsheet
-from leastwise.data.files.delimited import DelimitedFile
+from leastwise.data.files.delimited import DelimitedFile, Known
 from leastwise.data.files.dialect import Dialect, folded, respelt
 from leastwise.data.frames import require_column, require_columns
 from leastwise.data.streams import COSTS, Batch, Files, Request, Stream
 from leastwise.support.errors import InputError, listing, require_choice
+lazy from leastwise.data.files.columnar import ArrowFile, ParquetFile
+lazy from leastwise.data.files.spreadsheet import write_sheet
+
+type File = DelimitedFile | ArrowFile
 
 _SIGNATURES = {
     b"PAR1": ".parquet",
@@ -27,6 +30,7 @@ _SIGNATURES = {
     b"PK\x03\x04": ".xlsx",
 }
 _PARQUET, _ARROW = (".parquet", ".pq"), (".arrow", ".arrows", ".feather", ".ipc")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _COPY_BYTES = 2**20
 
 # Importing Polars makes system calls resume after Ctrl-C, so a wait on a pipe would never end.
@@ -60,39 +64,32 @@ class Scan(Files):
         """Each file's path, and its name in messages."""
         found = []
         for number, source in enumerate(self.sources):
-            if hasattr(source, "read") or source == "-":
-                standard = not hasattr(source, "read") or source is sys.stdin
-                file = getattr(sys.stdin, "buffer", sys.stdin) if standard else source
-                found.append(
-                    (self._copy(file, number), "standard input" if standard else "the open file")
-                )
-                continue
-            path = Path(source).expanduser()
-            if path.exists() and not path.is_file() and not path.is_dir():
+            if source is sys.stdin or source == "-":
+                stdin = getattr(sys.stdin, "buffer", sys.stdin)
+                found.append((self._copy(stdin, number), "standard input"))
+            elif hasattr(source, "read"):
+                found.append((self._copy(source, number), "the open file"))
+            elif _is_pipe(path := Path(source).expanduser()):
                 with path.open("rb") as pipe:
                     found.append((self._copy(pipe, number), str(source)))
             else:
                 found += [(Path(match), match) for match in _matches(path)]
         return found
 
-    def _open(self, path: Path, name: str, wanted: Sequence[str]) -> Any:
+    def _open(self, path: Path, name: str, wanted: Sequence[str]) -> File:
         with path.open("rb") as file:
             suffix = _SIGNATURES.get(file.read(4), path.suffix.lower())
         dialect = self.dialect
-        if suffix in spreadsheet.SUFFIXES:
+        if suffix in _WORKBOOKS:
             _refuse_unused(dialect, name, ("separator", "encoding"))
             if path not in self._sheets:
-                target = self._folder / f"sheet{len(self._sheets)}"
-                spreadsheet.write_sheet(path, name, dialect.sheet, dialect.decimal or ".", target)
-                self._sheets[path] = target
-            return DelimitedFile(
-                self._sheets[path], name, wanted, dialect._replace(separator=",", encoding="utf_8")
-            )
+                write_sheet(path, name, dialect, text := self._folder / f"sheet{len(self._sheets)}")
+                self._sheets[path] = text
+            as_written = dialect._replace(separator=",", encoding="utf_8")
+            return DelimitedFile(self._sheets[path], name, wanted, as_written)
         if suffix in _PARQUET + _ARROW:
-            from leastwise.data.files.columnar import ColumnarFile
-
             _refuse_unused(dialect, name, dialect._fields)
-            return ColumnarFile(path, name, wanted, suffix in _PARQUET)
+            return (ParquetFile if suffix in _PARQUET else ArrowFile)(path, name, wanted)
         _refuse_unused(dialect, name, ("sheet",))
         return DelimitedFile(path, name, wanted, dialect)
 
@@ -115,20 +112,22 @@ class Scan(Files):
             require_column(name, known, str(files[0].name))
         sizes = [path.stat().st_size or 1 for path, _ in self.files]
         cost = max((file.cost for file in files), key=COSTS.index)
-        return Stream(
-            [name for name in files[0].names if name], partial(self._batches, files, sizes), cost
-        )
+        names = [name for name in files[0].names if name]
+        return Stream(names, partial(self._batches, files, sizes), cost)
 
-    def _batches(self, files: list[Any], sizes: list[int], request: Request) -> Iterator[Batch]:
+    def _batches(self, files: list[File], sizes: list[int], request: Request) -> Iterator[Batch]:
         # As a method this keeps the scan alive, and with it any temporary copies.
-        known: dict[str, Any] = {}
-        done, total = 0, sum(sizes)
+        known, done, total = Known(), 0, sum(sizes)
         for file, size in zip(files, sizes, strict=True):
             file.names = respelt(file.names, request.columns)
             require_columns(request.columns, file.names, file.name)
             for batch in file.batches(request._replace(share=size / total), known):
                 yield batch._replace(share_done=(done + size * (batch.share_done or 0)) / total)
             done += size
+
+
+def _is_pipe(path: Path) -> bool:
+    return path.exists() and not path.is_file() and not path.is_dir()
 
 
 def _matches(path: Path) -> list[str]:
@@ -193,17 +192,11 @@ def scan(
         "".encode(codecs.lookup(encoding or "utf_8").name)
     except LookupError:
         raise InputError(f"encoding={encoding!r} is not known. Try 'utf-8' or 'cp1252'.") from None
-    gaps = (
-        None
-        if na is None
-        else tuple(map(str, na))
-        if isinstance(na, list | tuple | set)
-        else (str(na),)
-    )
-    dialect = Dialect(separator, decimal, dates, encoding, gaps, skip_rows, skip_footer, sheet)
+    if na is not None:
+        na = tuple(map(str, na)) if isinstance(na, list | tuple | set) else (str(na),)
     sources = list(files) if isinstance(files, list | tuple) else [files]
-    if not sources or not all(
-        isinstance(s, str | os.PathLike) or hasattr(s, "read") for s in sources
-    ):
+    usable = [isinstance(s, str | os.PathLike) or hasattr(s, "read") for s in sources]
+    if not sources or not all(usable):
         raise InputError("Give a path, a glob, an open file, or a list of these.")
+    dialect = Dialect(separator, decimal, dates, encoding, na, skip_rows, skip_footer, sheet=sheet)
     return Scan(sources, dialect)

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 lazy import chardet
 
+from leastwise.data.files.dialect import Dialect
 from leastwise.data.files.header import Header
 from leastwise.data.files.records import find_records
 from leastwise.support.errors import InputError
@@ -17,9 +18,11 @@ from leastwise.support.errors import InputError
 CHUNK_BYTES = 2**23
 # Each column costs some time in each chunk, so a wide file's chunks keep about a hundred rows.
 _BYTES_PER_COLUMN = 2**10
-_LONGEST_RECORD = 2**26
+_HEAD_BYTES, _HEAD_LINES, _LONGEST_RECORD = 2**18, 20, 2**26
 _JUDGED_BYTES = 2**15  # Judging a whole chunk would take as long as parsing it.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+
+type _Pieces = Iterator[tuple[bytes, float]]  # Text, and the share of the file that has been read.
 
 
 class Chunk(NamedTuple):
@@ -50,7 +53,7 @@ def _read_lines(file: BinaryIO | gzip.GzipFile, size: int) -> bytes:
     return file.read(size)
 
 
-def _utf8(path: Path, name: str, encoding: str | None, size: int) -> Iterator[tuple[bytes, float]]:
+def _utf8(path: Path, name: str, encoding: str | None, size: int) -> _Pieces:
     decoder, total = None, path.stat().st_size or 1
     with path.open("rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
@@ -78,19 +81,30 @@ def _whole_records(data: bytes, separator: bytes) -> int:
     return int(find_records(data, separator).ends.max(initial=0))
 
 
-def plain_lines(
-    path: Path, name: str, encoding: str | None, size: int
-) -> Iterator[tuple[bytes, float]]:
+def _plain_lines(path: Path, name: str, encoding: str | None, size: int) -> _Pieces:
     """The file's text in pieces, with no byte-order mark, and every line end a newline."""
     held, first = b"", True
     for data, share in _utf8(path, name, encoding, size):
         data, first = held + (data.removeprefix(codecs.BOM_UTF8) if first else data), False
         held = b""
         if b"\r" in data:
-            held = b"\r" * data.endswith(b"\r")  # Its newline may start the next piece.
-            data = data.removesuffix(b"\r").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            if data.endswith(b"\r"):  # Its newline may start the next piece.
+                data, held = data[:-1], b"\r"
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         yield data, share
-    yield b"\n" * bool(held), 1.0
+    yield b"\n" if held else b"", 1.0
+
+
+def read_head(path: Path, name: str, dialect: Dialect) -> str:
+    """Enough of the file's start to find its header in."""
+    head, lines = b"", _HEAD_LINES + (dialect.skip_rows or 0)
+    for data, _ in _plain_lines(path, name, dialect.encoding, _HEAD_BYTES):
+        head += data
+        if head.count(b"\n") > lines or len(head) > _LONGEST_RECORD:
+            if len(head) >= _HEAD_BYTES // 4:
+                return head.decode()
+            break
+    return head.decode() + "\n"  # This is the whole file, and its last line may have no end.
 
 
 def record_chunks(path: Path, name: str, encoding: str | None, header: Header) -> Iterator[Chunk]:
@@ -98,7 +112,7 @@ def record_chunks(path: Path, name: str, encoding: str | None, header: Header) -
     skip_lines, separator = header.lines, header.separator.encode()
     size = max(CHUNK_BYTES, _BYTES_PER_COLUMN * header.width)
     rest, held = b"", None
-    for data, share in plain_lines(path, name, encoding, size):
+    for data, share in _plain_lines(path, name, encoding, size):
         data = rest + data
         if skip_lines:
             *skipped, data = data.split(b"\n", skip_lines)
@@ -110,11 +124,11 @@ def record_chunks(path: Path, name: str, encoding: str | None, header: Header) -
         if end and held is not None and end < size // 8:  # Keeps a footer in one chunk.
             held = Chunk(held.data + data[:end], share)
         elif end:
-            yield from [held] if held is not None else []
+            if held is not None:
+                yield held
             held = Chunk(data[:end], share)
-    if len(rest) > _LONGEST_RECORD or (
-        not skip_lines and _whole_records(rest + b"\n", separator) <= len(rest)
-    ):
+    unclosed = not skip_lines and _whole_records(rest + b"\n", separator) <= len(rest)
+    if unclosed or len(rest) > _LONGEST_RECORD:
         start = rest[:60].decode(errors="replace").partition("\n")[0]
         raise InputError(
             f"{name} is truncated, or has a quote that is never closed, in the row that starts "

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from itertools import chain, groupby, product
+from itertools import groupby, product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -14,20 +14,16 @@ import numpy as np
 from leastwise.data.blocking import SPARSE
 from leastwise.data.columns import Level, all_missing
 from leastwise.data.formula.evaluation import States, not_numbers, numbers
-from leastwise.data.formula.inverse import Extent
-from leastwise.data.formula.levels import (
-    Coding,
-    coding_of,
-    level_codes,
-)
+from leastwise.data.formula.levels import Coding, coding_of, level_codes
 from leastwise.data.formula.parsing import Factor, Formula, codings
-from leastwise.data.formula.transforms import BASES, basis_columns, safe_value
+from leastwise.data.formula.syntax import BASES
 from leastwise.data.table import Table, count_gaps
 from leastwise.data.window import window_onto
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.rows.block import Block, Indicators, Piece, Schema
 from leastwise.rows.sparse import is_sparse
 from leastwise.support.errors import InputError, listing
+lazy from leastwise.data.formula.transforms import basis_columns, safe_value
 
 _AMOUNT = re.compile(r"\W{0,3}\d[\d.,\s]*%?")
 
@@ -69,7 +65,7 @@ class Design:
     epsilons: Mapping[str, float] = field(default_factory=dict)
     inherited: Mapping[str, float] = field(default_factory=dict)
     times: tuple[str, ...] = ()
-    extent: Extent | None = None
+    extent: tuple[float, float] | None = None
 
     @cached_property
     def products(self) -> list[Product]:
@@ -122,12 +118,14 @@ class Design:
 
     @cached_property
     def schema(self) -> Schema:
-        names = [
-            ":".join(reversed(combination))
-            for _, parts in self.products
-            for combination in product(*(part.names for part in reversed(parts)))
-        ]
-        counts = Counter(names + ["Intercept"] * self.formula.intercept)
+        names: list[str] = []
+        coded: set[int] = set()
+        for _, parts in self.products:
+            start, combinations = len(names), product(*(part.names for part in reversed(parts)))
+            names += [":".join(reversed(combination)) for combination in combinations]
+            if all(part.coding for part in parts):
+                coded.update(range(start, len(names)))
+        counts = Counter([*names, "Intercept"] if self.formula.intercept else names)
         if repeated := [name for name, count in counts.items() if count > 1]:
             raise InputError(
                 f"Several terms would be named {listing(repeated)}. Rename the column."
@@ -135,15 +133,7 @@ class Design:
         targets = [factor.name for factor in self.formula.responses]
         base = np.array([self.bases.get(name, 0.0) for name in names + targets])
         epsilon = np.array([self.epsilons.get(name, EPSILON) for name in names + targets])
-        inherited = (
-            np.array([self.inherited.get(n, 0.0) for n in names]) if self.inherited else None
-        )
-        kinds = [
-            all(p.coding for p in parts)
-            for _, parts in self.products
-            for _ in range(prod(len(p.names) for p in parts))
-        ]
-        coded = frozenset(np.flatnonzero(kinds).tolist())
+        inherited = [self.inherited.get(name, 0.0) for name in names]
         return Schema(
             predictors=names,
             targets=targets,
@@ -152,8 +142,8 @@ class Design:
             epsilon=epsilon,
             single=self.single,
             terms=self.term_columns,
-            inherited=inherited,
-            coded=coded,
+            inherited=np.array(inherited) if self.inherited else None,
+            coded=frozenset(coded),
         )
 
     @cached_property
@@ -220,7 +210,8 @@ class Design:
         gaps = np.logical_or.reduce([c < 0 for c in codes.values()]) if codes else None
         pieces: list[Piece] = []
         computed: list[tuple[str, Piece]] = []
-        for columns, products in chain(*self._runs[: 1 + responses]):
+        of_x, of_y = self._runs
+        for columns, products in of_x + of_y if responses else of_x:
             if columns and (bundle := window.bundle(columns)):
                 pieces.append(bundle)
                 continue
@@ -237,25 +228,19 @@ class Design:
             )
 
     def _piece(self, parts: list[Part], table: Table, codes: Mapping[Factor, Array]) -> Piece:
-        if (
-            len(parts) == 1
-            and parts[0].coding is None
-            and parts[0].factor.node.operation == "column"
-        ):
-            name = parts[0].factor.node.value
-            if table.columns[name].kind == "label":
-                raise not_numbers(name, table)
-            return table.columns[name].piece(self.bases.get(parts[0].factor.name, 0.0))
+        (factor, _, coding), *others = parts
+        if coding is None and not others and factor.node.operation == "column":
+            column = table.columns[factor.node.value]
+            if column.kind == "label":
+                raise not_numbers(factor.node.value, table)
+            return column.piece(self.bases.get(factor.name, 0.0))
         with np.errstate(all="ignore"):
-            if all(
-                len(p.names) == 1 if p.coding is None else p.coding.matrix is None for p in parts
-            ):
+            if all(p.coding.by_level.ndim == 1 if p.coding else len(p.names) == 1 for p in parts):
                 return self._indicators(parts, table, codes)
             columns = self._columns(parts[0], table, codes)
-            for part in parts[1:]:
-                columns = (self._columns(part, table, codes)[:, None] * columns).reshape(
-                    -1, table.rows
-                )
+            for part in others:
+                crossed = self._columns(part, table, codes)[:, None] * columns
+                columns = crossed.reshape(-1, table.rows)
             return columns.T
 
     def _indicators(self, parts: list[Part], table: Table, codes: Mapping[Factor, Array]) -> Piece:
@@ -265,12 +250,10 @@ class Design:
             if part.coding is None:
                 values *= self._columns(part, table, codes)[0]
                 continue
-            own = np.append(part.coding.places, np.int32(-1))[codes[part.factor]]  # type: ignore[arg-type]
-            places = (
-                own
-                if places is None
-                else np.where((own < 0) | (places < 0), -1, places + width * own)
-            )
+            own = np.append(part.coding.by_level, np.int32(-1))[codes[part.factor]]
+            if places is not None:
+                own = np.where((own < 0) | (places < 0), -1, places + width * own)
+            places = own
             width *= len(part.names)
         return values if places is None else Indicators(places, values, width)
 
@@ -278,11 +261,10 @@ class Design:
         """A factor's values, shape (columns, rows)."""
         node = part.factor.node
         if part.coding is not None:
-            _, places, matrix = part.coding
-            own = codes[part.factor]
-            if places is not None:
-                return 1.0 * (places[own] == np.arange(len(part.names))[:, None])
-            return matrix[own].T  # type: ignore[index]
+            own = part.coding.by_level[codes[part.factor]]
+            if own.ndim == 2:
+                return own.T
+            return (own == np.arange(len(part.names))[:, None]).astype(np.float64)
         if node.operation not in BASES:
             return numbers(node, table, self.states)[None]
         values, state = numbers(node.arguments[0], table, self.states), self.states[node]

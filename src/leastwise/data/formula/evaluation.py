@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from leastwise.data.columns import Column, label_column, time_labels
 from leastwise.data.formula.syntax import Node
@@ -35,11 +36,13 @@ def numbers(node: Node, table: Table, states: States) -> Floats:
     with np.errstate(all="ignore"):
         values = np.broadcast_to(_evaluate(node, table, states), table.rows)
     for name in node.columns() if node.operation != "column" else ():
-        column = table.columns[name]
-        bad = ~np.isfinite(column.values) if column.values.dtype.kind == "f" else column.missing()
-        if bad.any():
+        if (bad := _undefined(table.columns[name])).any():
             values = np.where(bad, np.nan, values)
     return values
+
+
+def _undefined(column: Column) -> Array:
+    return ~np.isfinite(column.values) if column.values.dtype.kind == "f" else column.missing()
 
 
 def _evaluate(node: Node, table: Table, states: States) -> Any:
@@ -72,19 +75,15 @@ def _bare(node: Node, table: Table) -> Column | None:
 def _test(node: Node, table: Table, states: States) -> Floats:
     """A comparison, as 0 or 1, and NaN where either side is."""
     test, sides = getattr(np, node.operation), node.arguments
-    texts = [
-        side.value for side in sides if isinstance(side.value, str) and side.operation == "constant"
-    ]
+    constants = [side.value for side in sides if side.operation == "constant"]
     columns = [column for side in sides if (column := _bare(side, table)) is not None]
-    if len(columns) == 1 and columns[0].kind == "label" and node.operation in _TESTS[:2]:
-        wanted = [side.value for side in sides if side.operation == "constant"]
-        if wanted:
-            matches = np.array([label == wanted[0] for label in columns[0].labels] + [False])
-            return test(matches, True).astype(np.float64)[columns[0].values]
-    if texts and columns and columns[0].kind == "time":
-        values = [
-            _days(s.value) if s.operation == "constant" else columns[0].floats() for s in sides
-        ]
+    held = columns[0].kind if columns and constants else None
+    if held == "label" and node.operation in ("equal", "not_equal"):
+        matches = np.array([label == constants[0] for label in columns[0].labels] + [False])
+        return test(matches, True).astype(np.float64)[columns[0].values]
+    if held == "time" and isinstance(constants[0], str):
+        days = columns[0].floats()
+        values = [_days(side.value) if side.operation == "constant" else days for side in sides]
     else:
         values = [_evaluate(side, table, states) for side in sides]
     return np.where(np.isnan(values[0]) | np.isnan(values[-1]), np.nan, test(*values))
@@ -112,30 +111,27 @@ def not_numbers(name: str, table: Table) -> InputError:
             f"predictor as a category, write C({name})."
         )
     row = int(stray.argmax())
+    label = column.labels[column.values[row]]
     return InputError(
-        f"{name!r} must hold numbers, but {table.place(row)} holds "
-        f"{column.labels[column.values[row]]!r}. Correct the value, or mark it as missing. To use "
-        f"a predictor as a category, write C({name}); to use a response as 0 or 1, "
-        f"I({name} == {column.labels[column.values[row]]!r})."
+        f"{name!r} must hold numbers, but {table.place(row)} holds {label!r}. Correct the value, "
+        f"or mark it as missing. To use a predictor as a category, write C({name}); to use a "
+        f"response as 0 or 1, I({name} == {label!r})."
     )
 
 
 def categories(node: Node, table: Table, states: States) -> Column:
     """An expression's values as labels."""
-    node = node.arguments[0] if node.operation == "C" else node
+    node = node.uncoded
     column = _bare(node, table)
     if column is not None and column.kind == "label":
         return column
-    import pandas as pd
-
     if column is None:
         codes, values = pd.factorize(numbers(node, table, states))
         while node.operation == "I":
             node = node.arguments[0]
         return label_column(codes, values.astype(bool) if node.operation in _TESTS else values)
     codes, values = pd.factorize(column.values)
-    is_float = column.values.dtype.kind == "f"
-    codes[~np.isfinite(column.values) if is_float else column.missing()] = -1
+    codes[_undefined(column)] = -1
     if column.kind == "time":
         values = time_labels(values, column.divisor)
     return label_column(codes, values)

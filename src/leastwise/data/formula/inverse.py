@@ -76,7 +76,7 @@ def _exponent(node: Node) -> float:
 
 def needs_extent(formula: Formula) -> bool:
     """Whether the formula is a line in an even power, whose root only the fitted x can choose."""
-    if len(formula.factors) != 1 or not formula.computed:
+    if len(formula.factors) != 1:
         return False
     node = formula.factors[0].node
     even = any(_exponent(part) % 2 == 0 for part in node.walk())

@@ -2,19 +2,20 @@
 
 from collections import Counter
 from functools import lru_cache
+from typing import Any
 
 from leastwise.data.columns import Level
 from leastwise.data.formula.design import Design
-from leastwise.data.formula.inverse import needs_extent
 from leastwise.data.formula.levels import extended, learn_levels
 from leastwise.data.formula.parsing import Factor, Formula
-from leastwise.data.formula.rounding import input_rounding
-from leastwise.data.formula.syntax import Node
-from leastwise.data.formula.transforms import BASES, learn_extent, learn_state
+from leastwise.data.formula.syntax import BASES, Node
 from leastwise.data.table import Tables
 from leastwise.data.window import window_onto
 from leastwise.kernels.arrays import EPSILON
 from leastwise.support.errors import InputError
+lazy from leastwise.data.formula.inverse import needs_extent
+lazy from leastwise.data.formula.rounding import input_rounding
+lazy from leastwise.data.formula.transforms import learn_extent, learn_state
 
 # Designs with more levels than this are not worth the memory that keeping them would take.
 _MOST_SHARED_LEVELS = 256
@@ -46,7 +47,7 @@ def learn_design(
         if factor.node.operation == "C"
         or (factor.node.operation == "column" and columns[factor.node.value].kind == "label")
     ]
-    two_roots = needs_extent(formula)
+    two_roots = formula.computed and needs_extent(formula)
     if categorical or formula.learners or two_roots:
         tables.expect_passes()
     extent = learn_extent(formula.columns(responses=False)[0], tables) if two_roots else None
@@ -55,12 +56,9 @@ def learn_design(
         known = earlier.states.get(node) if earlier else None
         states[node] = learn_state(node, tables, dict(states)) if known is None else dict(known)
     found = learn_levels(categorical, tables, states) if categorical else []
-    if earlier:
-        found = [
-            extended(f, earlier.levels.get(f, ()), new)
-            for f, new in zip(categorical, found, strict=True)
-        ]
     levels = dict(zip(categorical, found, strict=True))
+    if earlier:
+        levels = {f: extended(f, earlier.levels.get(f, ()), new) for f, new in levels.items()}
     numeric = [factor for factor in factors if factor not in levels]
     uses = Counter(
         name for factor in (*numeric, *formula.responses) for name in factor.node.columns()
@@ -74,21 +72,18 @@ def learn_design(
         and factor.node.operation == "column"
         and (base := columns[factor.node.value].natural_base())
     }
-    epsilons, inherited = input_rounding(alone, uses, first, states)
+    epsilons, inherited = input_rounding(alone, uses, first, states) if alone else ({}, {})
     times = tuple(name for name in uses if columns[name].kind == "time")
-    if (
-        states
-        or bases
-        or epsilons
-        or inherited
-        or times
-        or extent
-        or sum(map(len, found)) > _MOST_SHARED_LEVELS
-    ):
-        return Design(
-            formula, text, single, states, levels, bases, epsilons, inherited, times, extent
-        )
-    return _shared(formula, text, single, tuple(levels.items()), repr(found))
+    learnt: dict[str, Any] = {
+        "bases": bases,
+        "epsilons": epsilons,
+        "inherited": inherited,
+        "times": times,
+    }
+    many_levels = sum(map(len, levels.values())) > _MOST_SHARED_LEVELS
+    if states or extent or many_levels or any(learnt.values()):
+        return Design(formula, text, single, states, levels, extent=extent, **learnt)
+    return _shared(formula, text, single, tuple(levels.items()), repr([*levels.values()]))
 
 
 @lru_cache(maxsize=32)

@@ -6,17 +6,18 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from formulaic.transforms import ContrastsRegistry
 
 from leastwise.data.columns import Column, Level, Order, as_level
 from leastwise.data.formula.evaluation import States, categories, not_numbers, stray_text
 from leastwise.data.formula.parsing import Factor
-from leastwise.data.joining import merged_order
-from leastwise.data.labels import are_amounts, in_natural_order, level_finder
 from leastwise.data.table import Table, Tables
-from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.arrays import Array
 from leastwise.rows.block import Pass
 from leastwise.support.errors import InputError, listing, suggestion
 from leastwise.support.limits import refuse_identifier
+lazy from leastwise.data.joining import merged_order
+lazy from leastwise.data.labels import are_amounts, in_natural_order, level_finder
 
 # Text with this share of numbers, by rows or by distinct values, is numbers with stray text.
 _MOSTLY_NUMBERS = 0.8
@@ -25,12 +26,11 @@ _MOST_LEVELS = 10**6
 
 
 class Coding(NamedTuple):
-    """How levels become columns: `places` gives each level's own column (-1 for none), or else
-    `matrix` holds a row for each level."""
+    """How levels become columns. `by_level` is a vector of each level's own column (-1 for none),
+    or else a matrix with a row for each level."""
 
     names: list[str]
-    places: Array | None
-    matrix: Floats | None = None
+    by_level: Array
 
 
 class _Seen(NamedTuple):
@@ -73,33 +73,31 @@ def learn_levels(
     factors: Sequence[Factor], tables: Tables, states: States
 ) -> list[tuple[Level, ...]]:
     """The levels that occur in the rows that are fitted: in their declared order, or sorted."""
-    for factor in factors:
-        _refuse_stray_text(factor, tables.first)
+    for name, node in factors:
+        column = tables.first.columns[name] if node.operation == "column" else None
+        if column is not None and not column.declared and _is_numbers(column):
+            raise not_numbers(name, tables.first)
     reader = partial(_read_levels, factors=factors, states=states)
     found = tables.run(Pass(reader, partial(_merge_levels, factors=factors)), 4 * len(factors))
     return [_ordered(factor, *seen) for factor, seen in zip(factors, found, strict=True)]
 
 
-def _refuse_stray_text(factor: Factor, table: Table) -> None:
-    if factor.node.operation == "column" and not (column := table.columns[factor.name]).declared:
-        stray = stray_text(column)
-        if not stray.any() and any("." in str(label) for label in column.labels):
-            raise not_numbers(factor.name, table)
-        if are_amounts(column.labels):
-            raise not_numbers(factor.name, table)
-        if stray.any() and not stray.all():
-            counts = np.bincount(column.values + 1, minlength=len(stray) + 1)[1:]
-            mostly = (
-                counts[~stray].sum() >= _MOSTLY_NUMBERS * counts.sum()
-                or 1 - stray.mean() >= _MOSTLY_NUMBERS
-            )
-            if mostly and counts[stray].any():
-                raise not_numbers(factor.name, table)
+def _is_numbers(column: Column) -> bool:
+    """Whether text is decimals, amounts, or numbers with stray text: anything but a category."""
+    stray = stray_text(column)
+    has_decimals = not stray.any() and any("." in str(label) for label in column.labels)
+    if has_decimals or are_amounts(column.labels):
+        return True
+    if not stray.any() or stray.all():
+        return False
+    counts = np.bincount(column.values + 1, minlength=len(stray) + 1)[1:]
+    most_rows = counts[~stray].sum() >= _MOSTLY_NUMBERS * counts.sum()
+    return bool(counts[stray].any() and (most_rows or 1 - stray.mean() >= _MOSTLY_NUMBERS))
 
 
 def _ordered(factor: Factor, found: Counter, orders: tuple[Order, ...]) -> tuple[Level, ...]:
     refuse_identifier(factor.name, len(found), found.total())
-    chosen = dict(factor.node.value).get("levels") if factor.node.operation == "C" else None
+    chosen = factor.node.settings.get("levels")
     if chosen is not None:
         if not isinstance(chosen, tuple) or len(set(chosen)) < len(chosen):
             raise InputError(f"In {factor.name!r}, `levels` must be a list with no repeats.")
@@ -131,8 +129,7 @@ def extended(factor: Factor, earlier: Sequence[Level], found: Sequence[Level]) -
 
 
 def _contrast(factor: Factor) -> tuple[str, Any]:
-    settings = dict(factor.node.value) if factor.node.operation == "C" else {}
-    return settings.get("contrasts", ("treatment", None))
+    return factor.node.settings.get("contrasts", ("treatment", None))
 
 
 def level_codes(factor: Factor, levels: Sequence[Level], table: Table, states: States) -> Array:
@@ -168,14 +165,9 @@ def coding_of(factor: Factor, levels: Sequence[Level], reduced: bool) -> Coding:
         if kind == "sas":
             base = len(levels) - 1
         names = [f"{factor.name}[T.{level}]" for place, level in enumerate(levels) if place != base]
-        return Coding(
-            names, np.where(places == base, -1, places - (places > base)).astype(np.int32)
-        )
-    from formulaic.transforms import ContrastsRegistry
-
+        return Coding(names, np.insert(places[:-1], base, -1))
     contrasts: Any = getattr(ContrastsRegistry, kind)()
     pattern, matrix = contrasts.get_factor_format(levels), contrasts.get_coding_matrix(list(levels))
     fields = contrasts.get_coding_column_names(levels)
-    return Coding(
-        [pattern.format(name=factor.name, field=f) for f in fields], None, matrix.to_numpy(float)
-    )
+    names = [pattern.format(name=factor.name, field=field) for field in fields]
+    return Coding(names, matrix.to_numpy(float))

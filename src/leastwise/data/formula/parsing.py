@@ -7,6 +7,11 @@ from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
+lazy import formulaic
+lazy import pandas as pd
+lazy from formulaic.parser import DefaultFormulaParser
+lazy from formulaic.parser.algos.tokenize import tokenize
+
 from leastwise.data.formula.syntax import TRANSFORMS, Aliases, Node, column, read_factor
 from leastwise.support.errors import InputError
 
@@ -55,7 +60,8 @@ class Formula:
 
     def columns(self, responses: bool = True) -> list[str]:
         """The columns that are read."""
-        return self._inputs[responses]
+        predictors, everything = self._inputs
+        return everything if responses else predictors
 
 
 def _columns_of(factors: Sequence[Factor]) -> list[str]:
@@ -95,38 +101,29 @@ def parse(text: str, available: tuple[str, ...]) -> Formula:
 def _spanned(factor: Factor) -> list[str]:
     """A column that is recoded, centred or expanded needs no term of its own from `.`."""
     operation, arguments, _ = factor.node
-    return (
-        factor.node.columns()
-        if operation in TRANSFORMS and arguments[0].operation == "column"
-        else []
-    )
+    is_bare = operation in TRANSFORMS and arguments[0].operation == "column"
+    return factor.node.columns() if is_bare else []
 
 
 def _plain_sum(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula | None:
     """`y ~ a + log(b)` or `y ~ .` has no algebra, and loading formulaic takes longer than most fits."""
     left, _, right = hidden.partition("~")
     words = [word.strip() for word in (left, *right.split("+"))]
-    dot = words[1:] == ["."]
-    if not all(_SIMPLE_FACTOR.fullmatch(word) for word in words[: 1 if dot else None]):
+    if dot := words[1:] == ["."]:
+        words.pop()
+    if not all(map(_SIMPLE_FACTOR.fullmatch, words)):
         return None
-    response, *factors = (
-        Factor(*read_factor(word, aliases)) for word in words[: 1 if dot else None]
-    )
+    response, *factors = (Factor(*read_factor(word, aliases)) for word in words)
     if dot:
         taken = response.node.columns()
         factors = [Factor(name, column(name)) for name in available if name not in taken]
-    distinct = {factor.node: factor for factor in reversed(factors)}
-    return Formula(
-        (response,),
-        tuple((distinct[node],) for node in dict.fromkeys(f.node for f in factors)),
-        True,
-    )
+    terms: dict[Node, tuple[Factor]] = {}
+    for factor in factors:
+        terms.setdefault(factor.node, (factor,))
+    return Formula((response,), tuple(terms.values()), True)
 
 
 def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula:
-    from formulaic.parser import DefaultFormulaParser
-    from formulaic.parser.algos.tokenize import tokenize
-
     factors: dict[Node, tuple[str, Factor]] = {}
 
     def stand_in(factor: Factor) -> str:
@@ -147,9 +144,8 @@ def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula
         raise InputError(f"The formula has no `~` to set its response apart. {_EXAMPLE}")
     named = _columns_of([factor for _, factor in factors.values()])
     others = [name for name in available if name not in taken] if "." in words else []
-    context = {
-        "__formulaic_variables_available__": [stand_in(Factor(n, column(n))) for n in others]
-    }
+    for_dot = [stand_in(Factor(name, column(name))) for name in others]
+    context = {"__formulaic_variables_available__": for_dot}
     parser = DefaultFormulaParser(feature_flags={"twosided"})
     standing = " ".join(words)
     if _count_terms(parser.get_ast(standing, context=dict(context)), len(others)) > _MOST_TERMS:
@@ -189,7 +185,8 @@ def _count_terms(tree: Any, dot: int) -> float:
         elif symbol in (None, "."):
             total += dot if symbol else 1
         else:
-            total += prod(_count_terms(part, dot) + (symbol != ":") for part in node.args)
+            alone = 0 if symbol == ":" else 1  # Other products also keep each side by itself.
+            total += prod(_count_terms(part, dot) + alone for part in node.args)
     return total
 
 
@@ -198,21 +195,18 @@ def codings(
     terms: tuple[tuple[int, ...], ...], categorical: tuple[int, ...], intercept: bool
 ) -> list[list[list[tuple[int, bool]]]]:
     """For each term, its products of (factor, whether that drops a level) that keep the rank full."""
-    import formulaic
-    import pandas as pd
-
     used = {factor for term in terms for factor in term}
     sample = pd.DataFrame(
         {f"f{n}": pd.Categorical(["a", "b"]) if n in categorical else [0.0, 1.0] for n in used}
     )
-    names = ["1"] * intercept + [":".join(f"f{n}" for n in term) for term in terms]
-    matrix: Any = formulaic.Formula(names, _ordering="none").get_model_matrix(
-        sample, output="numpy"
-    )
+    constant = ["1"] if intercept else []
+    names = constant + [":".join(f"f{n}" for n in term) for term in terms]
+    unsorted: Any = formulaic.Formula(names, _ordering="none")
+    structure = unsorted.get_model_matrix(sample, output="numpy").model_spec.structure
     return [
         [
             [(int(part.factor.expr[1:]), part.reduced) for part in product.factors]
             for product in products
         ]
-        for _, products, _ in matrix.model_spec.structure[intercept:]
+        for _, products, _ in structure[len(constant) :]
     ]

@@ -7,7 +7,7 @@ import numpy as np
 from leastwise.data.columns import Column
 from leastwise.data.formula.evaluation import States, numbers
 from leastwise.data.formula.parsing import Factor
-from leastwise.data.formula.transforms import BASES
+from leastwise.data.formula.syntax import BASES
 from leastwise.data.table import Table
 from leastwise.kernels.arrays import EPSILON, Floats
 
@@ -22,19 +22,17 @@ def _stands_apart(values: Floats, epsilon: float, uses: int) -> bool:
     They are exact functions of the rounded values, so it must not make them look dependent.
     """
     with np.errstate(all="ignore"):
-        return uses == 1 or bool(
-            epsilon * (_PER_POWER * (1 + abs(values.mean()) / values.std())) ** uses < 1
-        )
+        nearness = _PER_POWER * (1 + abs(values.mean()) / values.std())
+        return uses == 1 or bool(epsilon * nearness**uses < 1)
 
 
 def _response_to_nudge(factor: Factor, name: str, sample: Table, states: States) -> float:
     """How far an ulp of one column moves a term. The median passes over steps and poles."""
     column = sample.columns[name]
     nudged = {**sample.columns, name: Column("number", (column.floats() * (1 + column.epsilon),))}
+    after = numbers(factor.node, sample._replace(columns=nudged), states)
     with np.errstate(all="ignore"):
-        change = numbers(factor.node, sample._replace(columns=nudged), states) - numbers(
-            factor.node, sample, states
-        )
+        change = after - numbers(factor.node, sample, states)
     return float(np.median(np.nan_to_num(np.abs(change))))
 
 
@@ -54,9 +52,8 @@ def input_rounding(
             exact = column.chunks[0].dtype.kind != "f" or (bare and column.epsilon == EPSILON)
             if exact or factor.node.operation in BASES:
                 continue
-            sample = Table({n: table.columns[n] for n in names}, {}, table.rows).cut(
-                0, min(table.rows, _SAMPLE_ROWS)
-            )
+            own_columns = Table({n: table.columns[n] for n in names}, {}, table.rows)
+            sample = own_columns.cut(0, min(table.rows, _SAMPLE_ROWS))
             values = sample.columns[name].floats()
             values = values[np.isfinite(values)]
             if not len(values) or not _stands_apart(values, column.epsilon, uses[name]):

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+lazy from formulaic.transforms import TRANSFORMS
 
 from leastwise.data.formula.syntax import Node
 from leastwise.kernels.arrays import Floats
 from leastwise.support.errors import InputError
 
-SPLINES = ("bs", "cr", "cc")
 # With fewer pieces than this, formulaic's cyclic basis is not smooth.
 _FEWEST_CYCLIC_PIECES = 3
 # Columns that add up to one do so far more closely than this, and others miss by far more.
@@ -20,7 +20,7 @@ def learn_spline(node: Node, values: Floats) -> dict[str, Any]:
     """The bounds and knots for these values, and whether the columns add up to one."""
     state: dict[str, Any] = {}
     try:
-        settings = _with_knots(node.operation, dict(node.value), values)
+        settings = _with_knots(node.operation, node.settings, values)
     except (ValueError, TypeError) as error:
         raise _failure(node, error) from None
     columns = _evaluate(node, values, settings, state)
@@ -33,7 +33,7 @@ def learn_spline(node: Node, values: Floats) -> dict[str, Any]:
 def spline_columns(node: Node, values: Floats, state: Mapping[str, Any]) -> dict[int, Floats]:
     """The numbered columns of a spline that has been learnt."""
     arrays = {name: np.array(v) if name == "constraints" and v else v for name, v in state.items()}
-    return _evaluate(node, values, dict(node.value), arrays)
+    return _evaluate(node, values, node.settings, arrays)
 
 
 def _with_knots(kind: str, settings: dict[str, Any], values: Floats) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def _with_knots(kind: str, settings: dict[str, Any], values: Floats) -> dict[str
         if kind == "bs" and _most_repeats(knots) > degree + 1:
             raise ValueError(f"A knot is given over {degree + 1} times. Remove the extra ones.")
         return settings | {"knots": knots}
-    count = settings.get("df", 0) - degree - bool(settings.get("include_intercept"))
+    count = settings.get("df", 0) - degree - (1 if settings.get("include_intercept") else 0)
     if kind == "bs" and count > 0:
         return settings | {"df": None, "knots": _quantile_knots(values, count, degree, low, high)}
     return settings
@@ -84,8 +84,6 @@ def _most_repeats(knots: Floats) -> int:
 def _evaluate(
     node: Node, values: Floats, settings: Mapping[str, Any], state: dict[str, Any]
 ) -> dict[int, Floats]:
-    from formulaic.transforms import TRANSFORMS
-
     try:
         spline: Any = TRANSFORMS[node.operation]
         return dict(spline(values, **settings, _state=state))

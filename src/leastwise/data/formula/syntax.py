@@ -12,6 +12,7 @@ from leastwise.support.errors import InputError, suggestion
 _OF_ONE = """I abs sign sqrt cbrt square exp exp2 exp10 expm1 log log2 log10 log1p floor ceil
     sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh"""
 FUNCTIONS = dict.fromkeys(_OF_ONE.split(), 1) | {"power": 2, "minimum": 2, "maximum": 2, "where": 3}
+_BOUNDS = ("lower_bound", "upper_bound")
 # Functions that take one expression and then constant settings, with the settings' order.
 TRANSFORMS = {
     "C": ("contrasts", "levels"),
@@ -19,22 +20,15 @@ TRANSFORMS = {
     "scale": ("center", "scale", "ddof"),
     "standardize": ("center", "rescale", "ddof"),
     "poly": ("degree", "raw"),
-    "bs": (
-        "df",
-        "knots",
-        "degree",
-        "include_intercept",
-        "lower_bound",
-        "upper_bound",
-        "extrapolation",
-    ),
-    "cr": ("df", "knots", "lower_bound", "upper_bound", "constraints", "extrapolation"),
-    "cc": ("df", "knots", "lower_bound", "upper_bound", "constraints", "extrapolation"),
+    "bs": ("df", "knots", "degree", "include_intercept", *_BOUNDS, "extrapolation"),
+    "cr": ("df", "knots", *_BOUNDS, "constraints", "extrapolation"),
+    "cc": ("df", "knots", *_BOUNDS, "constraints", "extrapolation"),
 }
+SPLINES = ("bs", "cr", "cc")
+BASES = ("poly", *SPLINES)
 # Transforms that give several columns or a category, and so cannot be part of arithmetic.
-_WHOLE_FACTORS = ("C", "poly", "bs", "cr", "cc")
+_WHOLE_FACTORS = ("C", *BASES)
 CONTRASTS = ("treatment", "sas", "sum", "helmert", "diff", "poly")
-_CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
 _OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.Pow: "power",
     ast.FloorDiv: "floor_divide", ast.Mod: "mod", ast.USub: "negative", ast.UAdd: "I",
@@ -86,6 +80,9 @@ class Node(NamedTuple):
         return list(dict.fromkeys(n.value for n in self.walk() if n.operation == "column"))
 
 
+_CONSTANTS = {"np.pi": Node("constant", (), math.pi), "np.e": Node("constant", (), math.e)}
+
+
 def column(name: str) -> Node:
     """The node that reads a column."""
     return Node("column", (), name)
@@ -104,12 +101,10 @@ class Aliases:
     def _replace(self, match: re.Match[str]) -> str:
         if match["caret"]:
             return "**"
-        if match["call"] or match["name"] in _WORDS:
-            return (
-                match["name"] + (match["call"] or "").lstrip()
-                if match["name"] not in _WORDS
-                else match[0]
-            )
+        if match["name"] in _WORDS:
+            return match[0]
+        if match["call"]:
+            return match["name"] + match["call"].lstrip()
         if match["text"]:
             value = ast.literal_eval(match["text"])
             self.meanings.append((repr(value), Node("constant", (), value)))
@@ -142,6 +137,10 @@ def read_factor(code: str, aliases: Aliases) -> tuple[str, Node]:
     return reader.name, reader.read(ast.parse(logical.strip(), mode="eval").body, 0)
 
 
+def _chained(operator: ast.boolop, parts: list[ast.expr]) -> ast.expr:
+    return ast.BoolOp(operator, parts) if len(parts) > 1 else parts[0]
+
+
 class _Reader(NamedTuple):
     aliases: Aliases
     name: str
@@ -160,9 +159,7 @@ class _Reader(NamedTuple):
         match tree:
             case ast.Name(id=alias):
                 spelling, node = self.aliases.meaning(alias)
-                return (
-                    Node("constant", (), _CONSTANTS[spelling]) if spelling in _CONSTANTS else node
-                )
+                return _CONSTANTS.get(spelling, node)
             case ast.Constant(value=int() | float() as value):
                 return Node("constant", (), float(value))
             case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
@@ -170,21 +167,15 @@ class _Reader(NamedTuple):
             case ast.UnaryOp(operator, operand):
                 return apply(_OPERATORS[type(operator)], operand)
             case ast.BoolOp(operator, [first, *others]):
-                rest = ast.BoolOp(operator, others) if len(others) > 1 else others[0]
-                return apply(_OPERATORS[type(operator)], first, rest)
+                return apply(_OPERATORS[type(operator)], first, _chained(operator, others))
             case ast.Compare(left, [ast.In()], [ast.List(options) | ast.Tuple(options)]) if options:
                 tests: list[ast.expr] = [ast.Compare(left, [ast.Eq()], [o]) for o in options]
-                return self.read(
-                    ast.BoolOp(ast.Or(), tests) if len(tests) > 1 else tests[0], depth + 1
-                )
+                return self.read(_chained(ast.Or(), tests), depth + 1)
             case ast.Compare(left, [operator], [right]) if type(operator) in _OPERATORS:
                 return apply(_OPERATORS[type(operator)], left, right)
             case ast.Compare(left, [operator, *operators], [middle, *others]) if operators:
-                pair = (
-                    ast.Compare(left, [operator], [middle]),
-                    ast.Compare(middle, operators, others),
-                )
-                return apply("logical_and", *pair)
+                later = ast.Compare(middle, operators, others)
+                return apply("logical_and", ast.Compare(left, [operator], [middle]), later)
             case ast.Call():
                 return self.call(tree, depth)
         raise self.refuse(
@@ -234,12 +225,11 @@ class _Reader(NamedTuple):
 
     def contrast(self, tree: ast.expr) -> tuple[str, Any]:
         """The kind of coding, and the reference level of a treatment coding."""
-        head = tree.func if isinstance(tree, ast.Call) else tree
+        head, values = tree, []
+        if isinstance(tree, ast.Call):
+            head, values = tree.func, [*tree.args, *(k.value for k in tree.keywords)]
         kind = self.aliases.show(ast.unparse(head)).removeprefix("contr.").lower()
-        values = (
-            [*tree.args, *(k.value for k in tree.keywords)] if isinstance(tree, ast.Call) else []
-        )
-        if kind not in CONTRASTS or len(values) > (kind == "treatment"):
+        if kind not in CONTRASTS or len(values) > (1 if kind == "treatment" else 0):
             raise self.refuse(
                 tree, "Use Treatment('level'), Sum, Helmert, Diff, Poly or contr.SAS."
             )

@@ -12,49 +12,46 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.formula.evaluation import SCALINGS, States, numbers
-from leastwise.data.formula.splines import SPLINES, learn_spline, spline_columns
-from leastwise.data.formula.syntax import Node, column
+from leastwise.data.formula.syntax import SPLINES, Node, column
 from leastwise.data.table import Table, Tables
 from leastwise.kernels.arrays import Floats
 from leastwise.rows.block import Pass
 from leastwise.support.errors import InputError
+lazy from leastwise.data.formula.splines import learn_spline, spline_columns
 
-BASES = ("poly", *SPLINES)
 _HIGHEST_DEGREE, _LARGEST_SPLINE = 100, 1000
 
 
-def _fitted_values(table: Table, node: Node, states: States) -> tuple[Floats, Floats]:
-    values = numbers(node.arguments[0], table, states)
-    used, weighting = table.usable() & np.isfinite(values), table.weighting()
-    counts = (
-        np.ones(table.rows) if weighting is None or weighting.counts is None else weighting.counts
-    )
-    return values[used], counts[used]
+def _read(node: Node, states: States, summary: Callable, table: Table) -> Any:
+    values, weighting = numbers(node, table, states), table.weighting()
+    used = table.usable() & np.isfinite(values)
+    if weighting is None or weighting.counts is None:
+        return summary(values[used], np.ones(used.sum()))
+    return summary(values[used], weighting.counts[used])
 
 
-def _read_sums(table: Table, node: Node, states: States, function: Callable) -> Floats:
-    values, counts = _fitted_values(table, node, states)
-    return np.array([(counts * part).sum() for part in function(values)])
+def _total(node: Node, tables: Tables, states: States, summary: Callable) -> Any:
+    """The sum over all blocks of `summary(values, counts)`, for an expression's fitted values."""
+    return tables.run(Pass(partial(_read, node, states, summary), add), 1)
 
 
-def _read_values(table: Table, node: Node, states: States) -> list[Floats]:
-    values, counts = _fitted_values(table, node, states)
+def _ends(values: Floats, counts: Floats) -> list[float]:
+    return [float(values.min()), float(values.max())] if len(values) else []
+
+
+def _repeated(values: Floats, counts: Floats) -> list[Floats]:
     return [np.repeat(values, counts.astype(np.intp))]
 
 
-def _read_extents(table: Table, node: Node) -> list[float]:
-    values, _ = _fitted_values(table, node, {})
-    return [float(values.min()), float(values.max())] if len(values) else []
+def _about(centre: float, values: Floats, counts: Floats) -> Floats:
+    powers = 1.0, values - centre, (values - centre) ** 2
+    return np.array([(counts * power).sum() for power in powers])
 
 
 def learn_extent(name: str, tables: Tables) -> tuple[float, float]:
     """The least and the greatest of a column's fitted values."""
-    ends = tables.run(Pass(partial(_read_extents, node=Node("I", (column(name),))), add), 1)
+    ends = _total(column(name), tables, {}, _ends)
     return min(ends, default=0.0), max(ends, default=0.0)
-
-
-def _about(values: Floats, centre: float) -> tuple[Any, ...]:
-    return 1.0, values - centre, (values - centre) ** 2
 
 
 def _polynomials(values: Floats, state: Mapping[str, Any]) -> list[Floats]:
@@ -68,13 +65,14 @@ def _polynomials(values: Floats, state: Mapping[str, Any]) -> list[Floats]:
     return columns[1:]
 
 
-def _recurrence_sums(values: Floats, state: Mapping[str, Any]) -> tuple[Floats, Floats]:
+def _recurrence_sums(state: Mapping[str, Any], values: Floats, counts: Floats) -> Floats:
     squares = _polynomials(values, state)[-1] ** 2
-    return squares, squares * (values - state["centre"])
+    moments = squares * (values - state["centre"])
+    return np.array([(counts * squares).sum(), (counts * moments).sum()])
 
 
 def _whole_setting(node: Node, name: str, default: int, lowest: int, highest: int) -> int:
-    value = dict(node.value).get(name, default)
+    value = node.settings.get(name, default)
     if not isinstance(value, int) or not lowest <= value <= highest:
         raise InputError(
             f"{node.operation}() has {name}={value!r}. Give a whole number from {lowest} to {highest}."
@@ -84,29 +82,23 @@ def _whole_setting(node: Node, name: str, default: int, lowest: int, highest: in
 
 def learn_state(node: Node, tables: Tables, states: States) -> dict[str, Any]:
     """What one transform needs to know. Those inside it are already in `states`."""
-
-    def sums(function: Callable) -> Floats:
-        reader = partial(_read_sums, node=node, states=states, function=function)
-        return tables.run(Pass(reader, add), 1)
-
-    settings = dict(node.value)
+    sums = partial(_total, node.arguments[0], tables, states)
     if node.operation in SPLINES:
         _whole_setting(node, "df", 1, 1, _LARGEST_SPLINE)
         _whole_setting(node, "degree", 3, 0, _HIGHEST_DEGREE)
-        reader = partial(_read_values, node=node, states=states)
-        return learn_spline(node, np.concatenate(tables.run(Pass(reader, add), 1)))
+        return learn_spline(node, np.concatenate(sums(_repeated)))
     degree = _whole_setting(node, "degree", 1, 1, _HIGHEST_DEGREE)
-    if settings.get("raw"):
+    if node.settings.get("raw"):
         return {}
-    count, total, _ = sums(partial(_about, centre=0.0))
+    count, total, _ = sums(partial(_about, 0.0))
     rough = total / (count or 1)
-    _, total, squares = sums(partial(_about, centre=rough))
+    _, total, squares = sums(partial(_about, rough))
     mean = float(rough + total / (count or 1))
     if node.operation in SCALINGS:
         return _scaling(node, count, mean, max(squares - total**2 / (count or 1), 0.0))
     state: dict[str, Any] = {"centre": mean, "shifts": [], "norms": []}
     for power in range(degree + 1):
-        squares, moment = sums(partial(_recurrence_sums, state=state))
+        squares, moment = sums(partial(_recurrence_sums, state))
         if not np.sqrt(squares) > (1e-10 * state["norms"][-1] if power > 1 else 0.0):
             raise InputError(
                 f"poly() of degree {degree} needs over {degree} distinct values, and "
@@ -119,10 +111,10 @@ def learn_state(node: Node, tables: Tables, states: States) -> dict[str, Any]:
 
 
 def _scaling(node: Node, count: float, mean: float, squares: float) -> dict[str, float]:
-    settings = dict(node.value)
+    settings = node.settings
     centre = settings.get("center", True)
     scale = settings.get("scale", settings.get("rescale", node.operation != "center"))
-    ddof = settings.get("ddof", int(node.operation == "scale"))
+    ddof = settings.get("ddof", 1 if node.operation == "scale" else 0)
     if not all(isinstance(setting, int | float) for setting in (centre, scale, ddof)):
         raise InputError(f"The settings of {node.operation}() must be numbers, True or False.")
     centre = mean if centre is True else float(centre)
@@ -139,7 +131,7 @@ def basis_columns(node: Node, values: Floats, state: Mapping[str, Any]) -> dict[
     if state:
         return dict(enumerate(_polynomials(values, state)[1:-1], start=1))
     with np.errstate(over="ignore"):
-        return {power: values**power for power in range(1, dict(node.value).get("degree", 1) + 1)}
+        return {power: values**power for power in range(1, node.settings.get("degree", 1) + 1)}
 
 
 def safe_value(state: Mapping[str, Any]) -> float:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.columns import as_array
-from leastwise.data.formula.transforms import BASES
+from leastwise.data.formula.syntax import BASES
 from leastwise.data.frames import as_frame, is_dask
 from leastwise.data.opening import read_formula
 from leastwise.data.rowoptions import checked_number, given

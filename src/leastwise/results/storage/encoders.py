@@ -7,8 +7,7 @@ from typing import Annotated, NamedTuple
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.evaluation import SCALINGS
 from leastwise.data.formula.parsing import Formula, parse, plain_formula
-from leastwise.data.formula.syntax import Node
-from leastwise.data.formula.transforms import BASES
+from leastwise.data.formula.syntax import BASES, Node
 from leastwise.data.opening import Encoder
 from leastwise.data.sources import ArrayDesign, position_names
 from leastwise.results.storage.codecs import (
