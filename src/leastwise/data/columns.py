@@ -14,7 +14,7 @@ lazy import pandas as pd
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.ticks import NO_TICKS, rebase
-from leastwise.rows.block import Piece
+from leastwise.rows.block import Piece, Rounded
 from leastwise.support.errors import InputError
 
 type Kind = Literal["number", "time", "label"]
@@ -101,13 +101,13 @@ class Column:
     def floats(self) -> Floats:
         """Numbers as float64, times as days since 1970, and NaN in the gaps."""
         if self.divisor:
-            return rebase(self.values, self.divisor, 0.0).values
+            return rebase(self.values, self.divisor, 0.0)[0]
         return self.values.astype(np.float64, copy=False)
 
     def piece(self, base: float) -> Piece:
         """The column less `base`, exactly, for a block."""
         if self.divisor:
-            return rebase(self.values, self.divisor, base)
+            return Rounded(*rebase(self.values, self.divisor, base))
         return self.floats() - base if base else self.values
 
     def natural_base(self) -> float:

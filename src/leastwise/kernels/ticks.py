@@ -7,7 +7,6 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add, divide, two_sum
 from leastwise.kernels.jit import kernel
-from leastwise.rows.block import Rounded
 
 NO_TICKS = np.iinfo(np.int64).min  # A gap, as NumPy writes NaT.
 
@@ -25,18 +24,18 @@ def _rebase(
             high[i] = np.nan
 
 
-def rebase(ticks: Array, divisor: int, base: float) -> Rounded:
-    """ticks / divisor - base."""
+def rebase(ticks: Array, divisor: int, base: float) -> tuple[Floats, Floats]:
+    """ticks / divisor - base, as its nearest float64 and the remainder."""
     anchor, part = divmod(Fraction(base) * divisor, 1)
-    result = Rounded(np.empty(len(ticks)), np.empty(len(ticks)))
+    values, remainder = np.empty(len(ticks)), np.empty(len(ticks))
     if ticks.dtype == object:  # Python's integers, which have too many bits for the kernel.
         for i, tick in enumerate(ticks):
             exact = (tick - anchor - part) / divisor
-            result.values[i] = high = float(exact)
-            result.remainder[i] = exact - Fraction(high)
-        result.values[ticks == NO_TICKS] = np.nan
-        return result
+            values[i] = high = float(exact)
+            remainder[i] = exact - Fraction(high)
+        values[ticks == NO_TICKS] = np.nan
+        return values, remainder
     upper, lower = divmod(anchor, 2**32)
     ticks = np.array(ticks, np.int64)
-    _rebase(ticks, float(upper), float(lower), float(part), float(divisor), *result)
-    return result
+    _rebase(ticks, float(upper), float(lower), float(part), float(divisor), values, remainder)
+    return values, remainder
