@@ -13,7 +13,7 @@ from leastwise.estimators.quantile.baseline import Bracket, Clipped, clipped
 from leastwise.estimators.quantile.samples import REACH, Sample, gather, joined
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.hashing import uniform
-from leastwise.kernels.jit import kernel, routine
+from leastwise.kernels.jit import inline, kernel, routine
 from leastwise.kernels.memory import bits_of
 from leastwise.kernels.simd import LANES, fma, greater, load, splat, store, total
 from leastwise.rows.block import Block, by_field
@@ -186,6 +186,19 @@ def _scan(reading: tuple, panel: Floats, probe: Probe, band: float, results: tup
             pull[j] += total(lanes)
 
 
+@inline
+def _crowd(code: int, strata: Array) -> int:
+    """A row is in a stratum by its distance and in one by its pace. The less crowded one counts."""
+    own, paced = strata[code % _OCTAVES], strata[_OCTAVES + code // _OCTAVES % 4]
+    return own if own < paced else paced
+
+
+@kernel
+def _limit_chances(codes: Array, strata: Array, budget: float, chances: Floats) -> None:
+    for i in range(codes.shape[0]):
+        chances[i] = min(chances[i], budget / _crowd(codes[i], strata))
+
+
 @kernel
 def _choose(
     codes: Array, position: int, sampling: Sampling, strata: Array, places: Array, draws: Floats
@@ -203,9 +216,7 @@ def _choose(
         if codes[i] < 0:
             continue
         draw, flags = uniform(position + i, sampling.seed), codes[i] // _OCTAVES
-        own, paced = strata[codes[i] % _OCTAVES], strata[_OCTAVES + flags % 4]
-        crowd = own if own < paced else paced
-        if draw * crowd < sampling.budget:
+        if draw * _crowd(codes[i], strata) < sampling.budget:
             places[0, near], draws[near] = i, draw
             near += 1
         if flags & _IN_BAND and draw < sampling.band_chance:
@@ -235,12 +246,6 @@ def is_below(sample: Sample) -> Array:
     return sample.code >= _OCTAVES * _BELOW
 
 
-def _chances(codes: Array, strata: Array, budget: float) -> Floats:
-    """A row is in a stratum by its distance and in one by its pace. The less crowded one counts."""
-    flags, octaves = codes // _OCTAVES, codes % _OCTAVES
-    return np.minimum(budget / np.minimum(strata[octaves], strata[_OCTAVES + flags % 4]), 1.0)
-
-
 def sift(block: Block, codes: Array, sampling: Sampling) -> Gathered:
     """Gather a block's share of the sample and of the band, by its rows' codes."""
     budget, strata = sampling.budget, np.zeros(_STRATA, np.int64)
@@ -249,8 +254,8 @@ def sift(block: Block, codes: Array, sampling: Sampling) -> Gathered:
     own = sampling._replace(budget=budget)
     count, banded = _choose(codes, block.start, own, strata, places, draws)
     near, inside, band = places[0, :count], places[1, :banded], []
-    chance = _chances(codes[near], strata, budget)
-    sample = gather(block, near)._replace(code=codes[near], chance=chance)
+    sample = gather(block, near)._replace(code=codes[near], chance=np.ones(count))
+    _limit_chances(sample.code, strata, budget, sample.chance)
     if sampling.band >= 0:
         chance = np.full(banded, sampling.band_chance)
         band = [gather(block, inside)._replace(code=codes[inside], chance=chance)]
@@ -262,6 +267,6 @@ def thinned(gathered: Gathered, budget: float) -> Sample:
     parts: list[Sample] = []
     while gathered.near:
         part, draws = gathered.near.pop()
-        chance = np.minimum(part.chance, _chances(part.code, gathered.strata, budget))
-        parts.insert(0, part._replace(chance=chance).where(draws < chance))
+        _limit_chances(part.code, gathered.strata, budget, part.chance)
+        parts.insert(0, part.where(draws < part.chance))
     return joined(parts)
