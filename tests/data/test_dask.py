@@ -203,3 +203,7 @@ def test_indexes_that_show_rows_to_be_out_of_step_are_refused():
     shuffled = pd.DataFrame(X, columns=list("abc")).sample(frac=1, random_state=0)
     with pytest.raises(lw.InputError, match="different indexes"):
         lw.ols(dd.from_pandas(shuffled[["a", "b"]], npartitions=3), shuffled.c)  # Dask sorts X.
+
+
+def test_a_line_through_arrays_is_drawn_against_its_column():
+    assert lw.ols(DX[:, 0], DY).plot(DX[:, 0], DY).axes[0].get_xlabel() == "x"

@@ -65,7 +65,8 @@ def open_for_fit(
         first, second = on_dask.known_width(first), on_dask.known_width(second)
         x, y = on_dask.example(first), on_dask.example(second)
     else:
-        x, (y, options) = first, _beside(first, second, options)
+        x = first
+        y, options = _beside(x, second, options)
     if (plain := sides.plain_design(x, y, intercept)) is None:
         predictors, responses, single = sides.labelled(x, y)
         if in_partitions:
@@ -80,7 +81,8 @@ def open_for_fit(
         source = open_with(design, first, second, options, missing, responses=True)
         _require_shape(source.rows, *sizes, intercept)
         return design, source
-    count = arrays[0].shape[0]  # A sparse matrix needs no room for its rows.
+    count = arrays[0].shape[0]
+    # A sparse matrix is never made dense, so its rows do not count against the memory.
     _require_shape(min(count, 1) if design.schema.sparse else count, *sizes, intercept)
     return design, array_source(design, sides.array_table(arrays, options), missing)
 

@@ -94,10 +94,10 @@ def column_names(options: Options) -> list[str]:
 
 def recalled(options: Options, earlier: Options) -> dict[str, Any]:
     """What a fit remembers of its options: names and scalars that held for all its rows, else None."""
-    kept = {
-        option: value if isinstance(value, str) else float(value) if np.isscalar(value) else None  # type: ignore[arg-type]
-        for option, value in options.items()
-    }
+    kept: dict[str, Any] = dict.fromkeys(options)
+    for option, value in options.items():
+        if np.isscalar(value):
+            kept[option] = value if isinstance(value, str) else float(value)  # type: ignore[arg-type]
     return {**earlier} | {o: v if earlier.get(o, v) == v else None for o, v in kept.items()}
 
 

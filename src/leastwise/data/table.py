@@ -39,7 +39,8 @@ class Table(NamedTuple):
         arrays = [
             a.cut(start, stop) if isinstance(a, Compressed) else a[start:stop] for a in self.arrays
         ]
-        return Table(columns, options, stop - start, self.start + start, *self[4:-1], tuple(arrays))
+        place = self.start + start, self.file, self.file_start, self.later_files
+        return Table(columns, options, stop - start, *place, arrays=tuple(arrays))
 
     def place(self, row: int) -> str:
         """Where a row is, as its user would count."""

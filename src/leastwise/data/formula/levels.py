@@ -44,7 +44,8 @@ class _Seen(NamedTuple):
 
 
 def _levels_seen(column: Column, table: Table, usable: Callable[[], Array]) -> _Seen:
-    codes, last = column.values + 1, np.full(len(column.labels) + 1, -1)
+    codes = np.add(column.values, 1, dtype=np.intp)  # NumPy would convert them for each use.
+    last = np.full(len(column.labels) + 1, -1)
     last[codes] = np.arange(table.rows)
     # One usable row of each level settles it, without a look at every value of every column.
     if not table.usable(last[1:][last[1:] >= 0]).all():
