@@ -64,7 +64,7 @@ def meaning(value):
 UNSTABLE = re.compile(r"read_adjusted/\w+/tally/(checksum|order)")
 # What the caller takes from the result of some passes, by the name of their reader.
 REDUCTIONS = {
-    "_read_extents": lambda ends: [min(ends, default=0), max(ends, default=0)],
+    "_ends": lambda ends: [min(ends, default=0), max(ends, default=0)],
     "_read_names": lambda labels: np.unique(np.concatenate(labels)),
 }
 

@@ -22,7 +22,7 @@ lazy from leastwise.data.formula.splines import learn_spline, spline_columns
 _HIGHEST_DEGREE, _LARGEST_SPLINE = 100, 1000
 
 
-def _read(node: Node, states: States, summary: Callable, table: Table) -> Any:
+def _read(summary: Callable, node: Node, states: States, table: Table) -> Any:
     values, weighting = numbers(node, table, states), table.weighting()
     used = table.usable() & np.isfinite(values)
     if weighting is None or weighting.counts is None:
@@ -32,7 +32,7 @@ def _read(node: Node, states: States, summary: Callable, table: Table) -> Any:
 
 def _total(node: Node, tables: Tables, states: States, summary: Callable) -> Any:
     """The sum over all blocks of `summary(values, counts)`, for an expression's fitted values."""
-    return tables.run(Pass(partial(_read, node, states, summary), add), 1)
+    return tables.run(Pass(partial(_read, summary, node, states), add), 1)
 
 
 def _ends(values: Floats, counts: Floats) -> list[float]:
