@@ -1,86 +1,134 @@
-"""The middle of the sandwich for clusters, whose rows' scores are summed before they are squared."""
+"""Clustered errors: the scores of a cluster's rows are summed before they are squared.
 
-from functools import partial
-from typing import NamedTuple
+With several groupings, rows that share any of them may be correlated. Their covariances are added,
+and those of their crossings are taken away, so that each pair of rows counts once.
+"""
+
+import math
 
 import numpy as np
-lazy from scipy.sparse import csr_array
 
-from leastwise.covariance.scoring import Scoring, pulls_of, scored_chunks, triangles, whitener_of
-from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import kernel
+from leastwise.covariance.groups import GroupSums, Way, cluster_scores
+from leastwise.covariance.jackknife import TooLarge, stretched
+from leastwise.covariance.scoring import Scoring, triangles
+from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
-from leastwise.rows.block import Block, Pass, Source
-from leastwise.rows.panel import kept_rows
-from leastwise.rows.sparse import SparseRows, sparse_rows
-from leastwise.rows.transform import centred_sparse
-from leastwise.support.errors import InputError
+from leastwise.rows.block import Source
+from leastwise.support.errors import InputError, Note, counted
+
+_POWERS = {"cr2": 0.5, "cr3": 1.0, "cluster": 1.0}
+_NAMES = {"cr1": "CR1", "cr2": "CR2", "cr3": "adjusted jackknife", "cluster": "adjusted jackknife"}
+# Below this, tests by CR1 are known to reject too often.
+_FEW_CLUSTERS = 30
 
 
-class GroupSums(NamedTuple):
-    """The sum of the scores in each group: `sums[g]` belongs to `groups[g]`, which ascend."""
-
-    groups: Array
-    sums: Floats
+def _middle(scores: Floats) -> Floats:
+    return triangles(scores.mT)
 
 
-@kernel
-def add_to_groups(sums: Floats, places: Array, scores: Floats) -> None:
-    """sums[places[i]] += scores[:, i], for each i whose place is not negative."""
-    for i in range(places.shape[0]):
-        if places[i] >= 0:
-            for j in range(scores.shape[0]):
-                sums[places[i], j] += scores[j, i]
+def _nested(middle: Floats, bread: Uncertainty) -> set[int]:
+    """If every cluster has a level of its own, the columns whose scores vanish in every cluster."""
+    root, _, reach, _ = bread.inverse
+    if bread.level_root and np.abs(middle[:, :, 0]).max() > bread.resolution:
+        return set()
+    columns = middle[:, :, 1:] @ np.linalg.pinv(root, rtol=0)
+    vanishing = (np.abs(columns).max(axis=(0, 1)) <= bread.resolution) & (reach > 0)
+    return set(np.flatnonzero(vanishing).tolist())
 
 
-def merge_group_sums(first: GroupSums, second: GroupSums) -> GroupSums:
-    """The sums over both sets of rows."""
-    both = np.sort(np.concatenate([first.groups, second.groups]), kind="stable")
-    groups = both[np.r_[True, both[1:] != both[:-1]][: len(both)]]
-    sums = np.zeros((len(groups), *first.sums.shape[1:]))
-    sums[np.searchsorted(groups, first.groups)] = first.sums
-    sums[np.searchsorted(groups, second.groups)] += second.sums
-    return GroupSums(groups, sums)
+def _combined(middles: list[Floats], ways: list[Way], floored: bool) -> tuple[Floats, bool]:
+    """The middle for all groupings, and whether some direction's variance was negative.
+
+    Such a direction gets the largest variance that one grouping gives it. If `floored`, no direction
+    gets less than that. Directions are those of the whitened terms, so units play no part.
+    """
+    if len(ways) == 1:
+        return middles[0], False
+    squares = [middle.mT @ middle for middle in middles]
+    signed = sum((-1) ** (len(way) + 1) * own for way, own in zip(ways, squares, strict=True))
+    values, axes = np.linalg.eigh(signed)
+    single = [
+        np.square(middle @ axes).sum(axis=1)
+        for way, middle in zip(ways, middles, strict=True)
+        if len(way) == 1
+    ]
+    floor = np.max(single, axis=0)
+    negative = values < -1e-12 * values.max(axis=1, keepdims=True)
+    values = np.maximum(values, floor) if floored else np.where(values < 0, floor, values)
+    return np.sqrt(values)[:, :, None] * axes.mT, bool(negative.any())
 
 
-def _sparse_sums(rows: SparseRows, places: Array, pulls: Floats, bread: Uncertainty) -> Floats:
-    """Each group's scores, shape (groups, targets, width), centred after they are summed."""
-    (matrix, centre) = centred_sparse(rows, bread.origin, bread.mean)
-    count = len(bread.inverse.root)
-    kept, shape = np.flatnonzero(places >= 0), (places.max(initial=-1) + 1, len(places))
-    sums = np.empty((shape[0], len(pulls), 1 + count))
-    for t, pull in enumerate(pulls):
-        members = csr_array((pull[kept], (places[kept], kept)), shape)
-        totals = members.sum(axis=1)
-        centred = (members @ matrix).toarray() - np.outer(totals, centre)
-        sums[:, t, 0] = totals * bread.level_root
-        sums[:, t, 1:] = centred[:, :count] / bread.inverse.norms[:count]
-    return sums
+def _plain(
+    scoring: Scoring, ways: list[Way], groups: list[GroupSums], n: int, rank: int
+) -> tuple[Uncertainty, bool]:
+    """CR1, with the factors of Stata and fixest."""
+    bread, middles = scoring.bread, [_middle(own.sums) for own in groups]
+    nested: set[int] = set()
+    for way, middle in zip(ways, middles, strict=True):
+        if len(way) == 1:
+            nested |= _nested(middle, bread)
+    # Levels within clusters cost no degrees of freedom, but for the one that they share.
+    used = rank - len(nested)
+    if nested and not bread.level_root:
+        used += 1
+    middle, repaired = _combined(middles, ways, floored=False)
+    count = bread.df + 1
+    factor = count / (count - 1) * (n - 1) / (n - used) if n > used else math.nan
+    return bread._replace(middle=middle * math.sqrt(factor)), repaired
 
 
-def _read_clusters(block: Block, scoring: Scoring) -> GroupSums:
-    assert block.groups is not None
-    kept, places = kept_rows(block), np.full(block.rows, -1)
-    groups, places[kept] = np.unique(block.groups[kept], return_inverse=True)
-    if not scoring.whitened and (sparse := sparse_rows(block)) is not None:
-        return GroupSums(
-            groups, _sparse_sums(sparse, places, pulls_of(block, scoring), scoring.bread)
-        )
-    sums = np.empty(0)
-    for chunk in scored_chunks(block, scoring):
-        scores = chunk.scores()
-        if not chunk.rows.start:
-            sums = np.zeros((len(groups), *scores.shape[:2]))
-        flat = sums.reshape(len(groups), scores.shape[0] * scores.shape[1])
-        add_to_groups(flat, places[chunk.rows], scores.reshape(flat.shape[1], -1))
-    return GroupSums(groups, sums)
+def _adjusted(
+    scoring: Scoring, source: Source, ways: list[Way], groups: list[GroupSums], power: float
+) -> tuple[Uncertainty, bool]:
+    """CR2 or the jackknife, with the clusters' leverages for their degrees of freedom."""
+    found = [stretched(source, scoring, *pair, power) for pair in zip(ways, groups, strict=True)]
+    middles = [_middle(own.scores) for own in found]
+    bias = None
+    if power == 1 and len(ways) == 1:  # Each contrast is then scaled exactly.
+        bias = np.linalg.cholesky(found[0].leverages.bias(), upper=True)
+    elif power == 1:
+        for middle, own in zip(middles, found, strict=True):
+            values, axes = np.linalg.eigh(own.leverages.bias())
+            middle[:] = middle @ (axes / np.sqrt(values)) @ axes.T
+    middle, repaired = _combined(middles, ways, floored=power == 1)
+    blind = np.vstack([own.blind for own in found])
+    single = tuple(own.leverages for way, own in zip(ways, found, strict=True) if len(way) == 1)
+    errors = scoring.bread._replace(middle=middle, bias=bias, leverages=single)
+    return errors._replace(blind=blind if len(blind) else None), repaired
 
 
-def cluster_middle(scoring: Scoring, source: Source) -> tuple[Floats, int]:
-    groups, sums = source.run(Pass(partial(_read_clusters, scoring=scoring), merge_group_sums))
-    if len(groups) < 2:
+def clustered(
+    scoring: Scoring, kind: str, source: Source, n: int, rank: int
+) -> tuple[Uncertainty, list[Note]]:
+    """`kind` is "cr1", "cr2" or "cr3", or "cluster" for the best that the data's size allows."""
+    found, notes = cluster_scores(source, scoring), []
+    ways, groups = list(found), list(found.values())
+    counts = [len(own.labels) for way, own in found.items() if len(way) == 1]
+    if min(counts) < 2:
         raise InputError(
             "`cluster` has one value in the rows used, and clustered errors need at least two. "
             "Cluster by a finer grouping."
         )
-    return triangles(sums.transpose(1, 2, 0)) @ whitener_of(scoring), len(groups)
+    scoring = scoring._replace(bread=scoring.bread._replace(df=min(counts) - 1))
+    if kind != "cr1":
+        try:
+            errors, repaired = _adjusted(scoring, source, ways, groups, _POWERS[kind])
+        except TooLarge:
+            cause = f"{counted(rank, 'term')} are too many to leave out each of these clusters"
+            if kind != "cluster":
+                raise InputError(f"{cause}. Use cov_type='cr1', or fewer terms.") from None
+            kind = "cr1"
+            notes.append(Note(f"{cause}, so errors are CR1, which can be too small.", warns=True))
+    if kind == "cr1":
+        errors, repaired = _plain(scoring, ways, groups, n, rank)
+        if min(counts) < _FEW_CLUSTERS:
+            notes.append(
+                Note(f"There are few clusters ({min(counts)}), so tests may reject too often.")
+            )
+    if repaired:
+        text = (
+            "The groupings gave a negative variance, so that direction has the larger of their own."
+        )
+        notes.append(Note(text))
+    described = " and ".join(f"{count:,}" for count in counts)
+    return errors._replace(label=f"clustered ({_NAMES[kind]}), {described} clusters"), notes

@@ -20,10 +20,12 @@ from leastwise.rows.block import Block, Source
 from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.rows.survey import SAFE_SIZE
 from leastwise.support.errors import InputError, Note, counted
-lazy from leastwise.covariance.clusters import cluster_middle
+lazy from leastwise.covariance.clusters import clustered
 lazy from leastwise.covariance.independent import independent_middle
 lazy from leastwise.covariance.time import lagged_middle
 
+# "cluster" is the default for clusters: "cr3" wherever the size of the problem allows.
+CLUSTER_TYPES = ("cr1", "cr2", "cr3", "cluster")
 COVARIANCE_TYPES = ("classical", "hc0", "hc1", "hc2", "hc3", "hac")
 # The powers of 1 - leverage that divide a squared residual.
 _LEVERAGE_POWERS = {"hc2": 1, "hc3": 2}
@@ -32,8 +34,6 @@ _WHITEN_AFTERWARDS = 500.0
 # A standard error this far below the classical one is rounding. Sums of many residuals, and
 # matrices that had to be squared, resolve less.
 _RESOLUTION, _SUMMED_RESOLUTION = 1e-11, 1e-7
-# Below this, cluster-robust tests are known to reject too often.
-_FEW_CLUSTERS = 30
 
 
 def _scaled_residuals(block: Block, plane: Plane, sizes: Floats) -> Floats:
@@ -64,7 +64,7 @@ def sandwich(
     n: int,
     rank: int,
 ) -> tuple[Uncertainty, list[Note]]:
-    """`bread` with its middle filled in. `kind` is a covariance type or "cluster".
+    """`bread` with its middle filled in. `kind` is a covariance type or a cluster type.
 
     `influence` should be scaled so that Σ w·influence² is about one.
     """
@@ -72,14 +72,13 @@ def sandwich(
     _, norms, _, amplification = bread.inverse
     squarable = ((norms < SAFE_SIZE) & (norms > 1 / SAFE_SIZE)).all()
     whitened = bool(amplification > _WHITEN_AFTERWARDS or not squarable)
-    scoring, notes = Scoring(influence, bread, whitened), []
-    correction, resolution = n / (n - rank) if n > rank else np.nan, _SUMMED_RESOLUTION
-    if kind == "cluster":
-        middle, count = cluster_middle(scoring, source)
-        middle *= np.sqrt(count / (count - 1) * (n - 1) / n * correction)
-        bread = bread._replace(df=count - 1, label=f"clustered (CR1), {counted(count, 'cluster')}")
-        if count < _FEW_CLUSTERS:
-            notes.append(Note(f"There are few clusters ({count}), so tests may reject too often."))
+    correction = n / (n - rank) if n > rank else np.nan
+    bread = bread._replace(resolution=_SUMMED_RESOLUTION / np.sqrt(n))
+    scoring, notes = Scoring(influence, bread, whitened), list[Note]()
+    if kind in CLUSTER_TYPES:
+        bread, notes = clustered(scoring, kind, source, n, rank)
+        assert bread.middle is not None
+        middle = bread.middle
     elif kind == "hac":
         if lags >= n:
             raise InputError(
@@ -88,18 +87,17 @@ def sandwich(
         middle = lagged_middle(scoring, lags, source)
         bread = bread._replace(label=f"HAC (Newey-West), {counted(lags, 'lag')}")
     else:
-        (middle, blind), resolution = independent_middle(scoring, power, source), _RESOLUTION
+        middle, blind = independent_middle(scoring, power, source)
+        bread = bread._replace(resolution=_RESOLUTION / np.sqrt(n))
         if kind == "hc1":
             middle *= np.sqrt(correction)
         bread = bread._replace(label=kind.upper(), blind=np.array(blind) if blind else None)
     if middle.shape[1] > middle.shape[2]:  # Collinear columns leave more rows than directions.
         middle = triangles(middle.swapaxes(1, 2))
-    bread = bread._replace(
-        middle=middle if n > rank else middle * np.nan, resolution=resolution / np.sqrt(n)
-    )
+    bread = bread._replace(middle=middle if n > rank else middle * np.nan)
     first = 1 - source.schema.intercept
     if n > rank and np.isnan(bread.coefficient_errors(source.schema.base)[first:]).any():
-        cause = "a row of leverage 1" if kind != "cluster" else "clusters that are fitted exactly"
+        cause = "a single cluster" if kind in CLUSTER_TYPES else "a row of leverage 1"
         notes.append(
             Note(
                 f"Some terms rest on {cause}, whose noise cannot be estimated, and have no standard error."

@@ -25,7 +25,7 @@ from leastwise.data.frames import (
     require_aligned,
     require_column,
 )
-from leastwise.data.rowoptions import Options, column_names
+from leastwise.data.rowoptions import Options, column_names, is_grouping
 from leastwise.data.sources import Encoder, array_source, table_source
 from leastwise.data.streams import Request, Stream, tables_of
 from leastwise.data.table import MemoryTables, Table, Tables
@@ -230,7 +230,7 @@ def request_for(
     formula: Formula, levels: Mapping[Factor, Sequence[Level]], options: Options, responses: bool
 ) -> Request:
     """The columns to read. Those only ever used as labels need not be numbers, even if most are."""
-    labels = {v for o, v in options.items() if o in ("cluster", "folds") and isinstance(v, str)}
+    labels = {v for o, v in options.items() if is_grouping(o) and isinstance(v, str)}
     numeric, known = {v for v in column_names(options) if v not in labels}, {}
     if labels or levels or formula.computed:
         for factor in formula.responses + formula.factors if responses else formula.factors:

@@ -17,6 +17,7 @@ lazy from leastwise.data.labels import Numeral
 # As users give them: a value for each row, one for all, or the name of a column.
 type Options = Mapping[str, Any]
 
+_MOST_GROUPINGS = 4  # Each doubles the work.
 _ERROR_SIZE = (
     lambda v: (v < 1e150) & ((v > 1e-150) | (v == 0)),
     "The size of an error must be positive and finite (1e-150 to 1e150), or zero if there is none.",
@@ -51,6 +52,11 @@ def _family(option: str) -> str:
     return option.partition("[")[0]
 
 
+def is_grouping(option: str) -> bool:
+    """Whether an option holds labels, which reach passes in `Block.groupings`."""
+    return _family(option) in ("cluster", "folds")
+
+
 def is_extra(option: str) -> bool:
     """Whether an option reaches passes in `Block.extras`."""
     return _family(option) in _EXTRAS
@@ -71,6 +77,28 @@ def checked_number(option: str, value: Any) -> float:
     return float(value)
 
 
+def _groupings(cluster: Any) -> list[Any]:
+    """The groupings in `cluster`: a list of names or of label vectors, a table of them, or just one."""
+    if getattr(cluster, "ndim", len(getattr(cluster, "shape", ()))) == 2 and cluster.shape[1] > 1:
+        columns = getattr(cluster, "columns", None)
+        found = list(cluster.T) if columns is None else [cluster[name] for name in columns]
+    elif not isinstance(cluster, list | tuple) or not cluster:
+        return [cluster]
+    elif all(isinstance(item, str) for item in cluster[: _MOST_GROUPINGS + 1]):
+        are_names = len(cluster) <= _MOST_GROUPINGS and len(set(cluster)) == len(cluster)
+        return list(cluster) if are_names else [cluster]
+    elif any(np.ndim(item) == 1 for item in cluster[:2]):
+        found = list(cluster)
+    else:
+        return [cluster]
+    if len(found) > _MOST_GROUPINGS:
+        raise InputError(
+            f"cluster has {len(found):,} groupings, and at most {_MOST_GROUPINGS} can be used. Give "
+            "one label for each row, or a list of such vectors or of column names."
+        )
+    return found
+
+
 def given(**options: Any) -> dict[str, Any]:
     """The options that were given."""
     if options.get("sigma") is not None and options.get("weights") is not None:
@@ -78,12 +106,9 @@ def given(**options: Any) -> dict[str, Any]:
             "`sigma` and `weights` cannot both be given. Use `sigma` if the noise is known, or "
             "`weights` if only its relative size is."
         )
-    cluster = options.get("cluster")
-    is_pair = isinstance(cluster, list | tuple) and len(cluster) == 2
-    if is_pair and all(isinstance(v, str) for v in cluster or ()):
-        raise InputError(
-            f"cluster={cluster!r} asks for two-way clustering, which is not offered. Give one grouping."
-        )
+    if (cluster := options.get("cluster")) is not None:
+        first, *others = _groupings(cluster)
+        options |= {"cluster": first} | {f"cluster[{n}]": more for n, more in enumerate(others, 1)}
     return {option: value for option, value in options.items() if value is not None}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from leastwise.data.blocking import block_bounds, map_blocks, run_blocks
 from leastwise.data.columns import Column
-from leastwise.data.rowoptions import RowOption, is_extra, weighting_of
+from leastwise.data.rowoptions import RowOption, is_extra, is_grouping, weighting_of
 from leastwise.data.window import window_onto
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Block, Compressed, Pass, Piece, Weighting
@@ -61,9 +61,8 @@ class Table(NamedTuple):
         """The rows as these pieces of [X y], with their options."""
         weighting = self.weighting(gaps)  # This checks the extras too, and marks their gaps.
         extras = {o: column.floats() for o, (_, column) in self.options.items() if is_extra(o)}
-        grouping = self.options.get("cluster") or self.options.get("folds")
-        groups = None if grouping is None else grouping.column.values
-        return Block(pieces, self.rows, self.start, weighting, groups, audit, extras)
+        groupings = {o: own.column.values for o, own in self.options.items() if is_grouping(o)}
+        return Block(pieces, self.rows, self.start, weighting, groupings, audit, extras)
 
     def named_columns(self) -> Iterator[tuple[str, Column]]:
         """Every column, the options' included, once."""

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leastwise.covariance.sandwich import COVARIANCE_TYPES
+from leastwise.covariance.sandwich import CLUSTER_TYPES, COVARIANCE_TYPES
 from leastwise.data.accepted import Data, PerRow
 from leastwise.selection.folds import Folds
 from leastwise.support.errors import InputError, require_choice
@@ -16,8 +16,8 @@ type Candidates = ArrayLike | None
 type Missing = Literal["drop", "raise"] | None
 type Collinear = Literal["min_norm", "drop", "raise"]
 type CovType = (
-    Literal["classical", "hc0", "hc1", "hc2", "hc3", "hac", "cluster"]
-    | Literal["HC0", "HC1", "HC2", "HC3", "HAC"]
+    Literal["classical", "hc0", "hc1", "hc2", "hc3", "hac", "cr1", "cr2", "cr3", "cluster"]
+    | Literal["HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2", "CR3"]
     | None
 )
 
@@ -60,10 +60,12 @@ def fraction(option: str, value: Any, up_to_one: bool = False) -> float:
 def covariance_kind(cov_type: str | None, clustered: bool, lags: int | None) -> str:
     """The one kind of covariance that the options ask for."""
     kind = cov_type.lower() if isinstance(cov_type, str) else cov_type
-    if clustered and kind not in (None, "cluster"):
+    if clustered and kind not in (None, *CLUSTER_TYPES):
         raise InputError(
-            f"`cluster` gives CR1 errors, so cov_type={cov_type!r} cannot apply. Drop one."
+            f"cov_type={cov_type!r} cannot go with `cluster`. Give 'cr1', 'cr2' or 'cr3', or leave it out."
         )
+    if not clustered and kind in CLUSTER_TYPES:
+        raise InputError(f"cov_type={cov_type!r} needs `cluster`, a label for each row. Give it.")
     if not clustered and kind is not None:
         require_choice("cov_type", kind, COVARIANCE_TYPES)
     if kind == "hac":
@@ -74,7 +76,7 @@ def covariance_kind(cov_type: str | None, clustered: bool, lags: int | None) -> 
             )
     elif lags is not None:
         raise InputError("`lags` applies only to cov_type='hac'. Add that, or leave out `lags`.")
-    return "cluster" if clustered else kind or "classical"
+    return kind or ("cluster" if clustered else "classical")
 
 
 def _number_list(option: str, value: Any, kinds: str, rule: str) -> tuple[Any, ...]:

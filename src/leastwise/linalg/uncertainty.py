@@ -13,6 +13,7 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, Inverse, intercept_reach
+from leastwise.linalg.degrees import Leverages
 from leastwise.linalg.rank import Dependence
 from leastwise.rows.fields import (
     BlasFloats,
@@ -24,6 +25,7 @@ from leastwise.rows.fields import (
     below,
     shape,
 )
+from leastwise.rows.moments import column_norms
 from leastwise.rows.multiply import Multiplier
 from leastwise.support.limits import require_room
 from leastwise.support.threads import serial_blas
@@ -59,6 +61,10 @@ class Uncertainty(NamedTuple):
     constant: Annotated[Integers, shape(None), below("predictors")] | None = None
     # Coefficients whose errors rest on too few rows.
     unsupported: Annotated[Integers, shape(None), below("1+predictors")] | None = None
+    # For each grouping of clusters, what gives a function degrees of freedom of its own.
+    leverages: tuple[Leverages, ...] = ()
+    # Under classical noise ‖middle z‖ would average ‖bias z‖ in place of ‖z‖, and is scaled for that.
+    bias: Annotated[BlasFloats, shape("1+directions", "1+directions")] | None = None
 
     @property
     def full_leverage(self) -> float:
@@ -123,13 +129,28 @@ class Uncertainty(NamedTuple):
             return np.zeros(len(length), bool)
         return (np.abs(self.blind @ whitened) > _BLIND_COSINE * length).any(axis=0)
 
+    def _unbiasing(self, whitened: Floats) -> Floats:
+        """What each function's standard error is multiplied by."""
+        if self.bias is None:
+            return np.ones(whitened.shape[1])
+        expected = column_norms(self.bias @ whitened)
+        return column_norms(whitened) / np.where(expected > 0, expected, 1.0)
+
+    def degrees(self, whitened: Floats) -> Floats:
+        """The degrees of freedom of each whitened function's t."""
+        if not self.leverages:
+            return np.full(whitened.shape[1], float(self.df))
+        return np.min([own.degrees(whitened.T[:, :, None]) for own in self.leverages], axis=0)
+
     def _spread(self, whitened: Floats) -> Floats:
         """‖middle z‖, shape (count, targets) or (count, 1)."""
         length = np.sqrt(np.einsum("ij,ij->j", whitened, whitened))[:, None]
         if self.middle is None:
             return length
         images = self.middle @ whitened
-        spread = np.sqrt(np.einsum("tij,tij->jt", images, images))
+        spread = (
+            np.sqrt(np.einsum("tij,tij->jt", images, images)) * self._unbiasing(whitened)[:, None]
+        )
         return np.where((spread < self.resolution * length) & (self.scale > 0), np.nan, spread)
 
     def errors(
@@ -174,7 +195,7 @@ class Uncertainty(NamedTuple):
         """The covariance of whitened functions, shape (targets, count, count)."""
         image = whitened if self.middle is None else self.middle @ whitened
         products = image.swapaxes(-1, -2) @ image
-        scales = np.outer(self.scale, 1 / np.broadcast_to(norms, whitened.shape[1]))
+        scales = np.outer(self.scale, self._unbiasing(whitened) / norms)
         symmetric = (products + products.swapaxes(-1, -2)) / 2
         return symmetric * (scales[:, :, None] * scales[:, None, :])
 

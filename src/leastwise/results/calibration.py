@@ -105,11 +105,12 @@ def _fieller(
     With u = x - x̄ and d = y - ȳ these satisfy (d - slope·u)² ≤ reach²·(noise² + Var ŷ(u)).
     """
     plane, base = fit.solution.plane, fit.encoder.schema.base
-    reach = critical_value(level, errors.df)
+    whitened = errors.whiten(np.array([1.0, 0.0]), np.eye(1, 2, 1))
+    reach = critical_value(level, errors.degrees(whitened).min())
     height, slope = plane.terms[0, 0]
     centre = (errors.origin[0] - plane.origin[0]) + errors.mean[0]
     rise = ((readings - base[1]) - plane.origin[1]) - (height + slope * centre)
-    spread = reach**2 * errors.covariance(errors.whiten(np.array([1.0, 0.0]), np.eye(1, 2, 1)))[0]
+    spread = reach**2 * errors.covariance(whitened)[0]
     with np.errstate(divide="ignore", invalid="ignore"):
         best = rise / (slope or np.nan)
         # The quadratic is written about the estimate, where its terms do not cancel.

@@ -2,6 +2,7 @@
 
 import math
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -10,18 +11,22 @@ from leastwise.kernels.arrays import Floats
 from leastwise.support.errors import InputError
 
 
-def critical_value(level: float, df: float) -> float:
-    """How many standard errors either side of an estimate cover `level`."""
+def critical_value(level: float, df: Any) -> Any:
+    """How many standard errors either side of an estimate cover `level`, for one `df` or an array."""
     if not isinstance(level, Real) or not 0 < level < 1:
         raise InputError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
     tail = (1 - level) / 2
+    if isinstance(df, np.ndarray):
+        return -special.stdtrit(np.where(df > 0, df, np.nan), tail)
     return -float(special.ndtri(tail) if math.isinf(df) else special.stdtrit(df or math.nan, tail))
 
 
-def two_sided(statistic: Floats, df: float) -> Floats:
+def two_sided(statistic: Floats, df: Floats | float) -> Floats:
     """The p-value of a t or z statistic."""
     below = -np.abs(statistic)
-    return 2 * (special.ndtr(below) if math.isinf(df) else special.stdtr(df or math.nan, below))
+    if np.all(np.isinf(df)):
+        return 2 * special.ndtr(below)
+    return 2 * special.stdtr(np.where(np.asarray(df) > 0, df, np.nan), below)
 
 
 def chi2_tail(statistic: Floats, df: Floats | float) -> Floats:

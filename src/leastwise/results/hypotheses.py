@@ -14,6 +14,7 @@ from leastwise.linalg.rank import split_off
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import chi2_tail
 from leastwise.results.statistics import ByTarget, Statistics
+from leastwise.rows.block import Schema
 from leastwise.support.errors import InputError, suggestion
 from leastwise.support.names import squeezed
 from leastwise.support.threads import serial_blas
@@ -33,7 +34,9 @@ class WaldTest(NamedTuple):
 
     def __str__(self) -> str:
         name = (
-            f"χ²({self.df})" if math.isinf(self.df_resid) else f"F({self.df}, {self.df_resid:.0f})"
+            f"χ²({self.df})"
+            if math.isinf(self.df_resid)
+            else f"F({self.df}, {round(self.df_resid, 1):.12g})"
         )
         pairs = zip(np.atleast_1d(self.statistic), np.atleast_1d(self.pvalue), strict=True)
         return "; ".join(f"{name} = {value:.4g}, p = {p:.3g}" for value, p in pairs)
@@ -49,13 +52,22 @@ def wald_test(fit: Statistics, hypothesis: str, places: Mapping[str, range]) -> 
         unknown = schema.by_target(np.full(len(coef), np.nan))
         return WaldTest(unknown, unknown, len(restrictions), cast(float, fit.df_resid))
     with serial_blas:
-        statistic, count = _chi2_statistic(restrictions, coef, errors, schema.base)
-    if math.isinf(errors.df):
+        return joint_test(restrictions, coef, errors, schema)
+
+
+def joint_test(restrictions: Floats, coef: Floats, errors: Uncertainty, schema: Schema) -> WaldTest:
+    """The test of rows [a, c], each of which says that a·coef + c = 0."""
+    statistic, count, df = _chi2_statistic(restrictions, coef, errors, schema.base)
+    if math.isinf(df):
         pvalue = chi2_tail(statistic, count)
     else:
         statistic /= count
-        pvalue = special.fdtrc(count, errors.df or math.nan, statistic)
-    return WaldTest(schema.by_target(statistic), schema.by_target(pvalue), count, errors.df)
+        if errors.leverages:  # Hotelling's T², for a covariance that is itself this uncertain.
+            statistic, df = statistic * (1 - (count - 1) / df), df - count + 1
+            if not df > 0:
+                statistic, df = statistic * np.nan, 0.0
+        pvalue = special.fdtrc(count, df or math.nan, statistic)
+    return WaldTest(schema.by_target(statistic), schema.by_target(pvalue), count, df)
 
 
 def _restrictions(text: str, places: Mapping[str, Sequence[int]], dropped: Array) -> Floats:
@@ -161,12 +173,13 @@ def _independent(restrictions: Floats, whitened: Floats) -> list[int]:
 
 def _chi2_statistic(
     restrictions: Floats, coef: Floats, errors: Uncertainty, base: Floats
-) -> tuple[Floats, int]:
-    """Each target's squared distance from the restrictions, in standard errors, and their number."""
+) -> tuple[Floats, int, float]:
+    """Each target's squared distance from the restrictions, in standard errors, their number, and
+    the degrees of freedom of those errors."""
     rows = restrictions[:, :-1]
     levels, points = errors.coefficient_functions(rows, base)
     whitened = errors.whiten(levels, points)
-    statistic, count = np.full(len(coef), np.nan), len(rows)
+    statistic, count, df = np.full(len(coef), np.nan), len(rows), errors.df
     absent = (errors.inverse.reach == 0) & rows[:, 1:].any(axis=0)
     if errors.dependence is not None:
         absent[errors.dependence.dependent] = False
@@ -177,6 +190,10 @@ def _chi2_statistic(
         gaps, count = np.nan_to_num(coef) @ rows[kept].T + restrictions[kept, -1], len(kept)
         # Orthogonal restrictions keep the digits that inverting their covariance would lose.
         directions, triangle = np.linalg.qr(whitened[:, kept])
+        df = min((float(own.degrees(directions[None])[0]) for own in errors.leverages), default=df)
+        if errors.bias is not None:
+            _, sizes, axes = np.linalg.svd(errors.bias @ directions, full_matrices=False)
+            directions = directions @ (axes.T / sizes @ axes)
         images = [directions] * len(coef) if errors.middle is None else errors.middle @ directions
         for t, (gap, image) in enumerate(zip(gaps, images, strict=True)):
             if np.isfinite(image).all():
@@ -185,4 +202,4 @@ def _chi2_statistic(
                     with np.errstate(divide="ignore", invalid="ignore"):
                         standard = axes @ np.linalg.solve(triangle.T, gap) / errors.scale[t]
                     statistic[t] = np.square(standard / sizes).sum()
-    return statistic, count
+    return statistic, count, df

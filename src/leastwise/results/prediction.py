@@ -1,8 +1,9 @@
 """What a fit says about each of a block's rows: predictions and their intervals."""
 
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,14 @@ from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.support.errors import InputError
 
 type Reader = Callable[[Block], Floats]
+
+# If no row can have fewer, all take that bound. It widens an interval by under 0.7%.
+_PLENTY_OF_DEGREES = 200
+
+
+class _NewNoise(NamedTuple):
+    size: Floats
+    df: Any
 
 
 def read_predictions(block: Block, plane: Plane, base: Floats) -> Floats:
@@ -56,8 +65,13 @@ def interval_reader(fit: Statistics, noise: Floats | None, level: float) -> Read
     `noise` is the standard deviation of a new row of weight one, or None for the mean's interval.
     """
     plane, errors, base = fit.solution.plane, fit.solution.uncertainty, fit.encoder.schema.base
-    reach = critical_value(level, fit._df)
-    return partial(_read_intervals, plane=plane, base=base, errors=errors, noise=noise, reach=reach)
+    critical_value(level, 1.0)  # A bad level is refused now, even if the rows are lazy.
+    new = (
+        None
+        if noise is None
+        else _NewNoise(noise, math.inf if fit.spec.known_noise else fit.df_resid)
+    )
+    return partial(_read_intervals, plane=plane, base=base, errors=errors, noise=new, level=level)
 
 
 def _read_intervals(
@@ -65,32 +79,47 @@ def _read_intervals(
     plane: Plane,
     base: Floats,
     errors: Uncertainty | None,
-    noise: Floats | None,
-    reach: float,
+    noise: _NewNoise | None,
+    level: float,
 ) -> Floats:
-    """ŷ ∓ reach·(its standard error)."""
+    """ŷ ∓ t·(its standard error)."""
     middle = read_predictions(block, plane, base)
     if errors is None:
         return np.full((*middle.shape, 2), np.nan)
-    half, intervals = _mean_errors(block, errors), np.empty((*middle.shape, 2))
+    (half, df), intervals = _mean_errors(block, errors), np.empty((*middle.shape, 2))
     if noise is not None:
-        own = noise
+        own = noise.size
         with np.errstate(divide="ignore", invalid="ignore"):
             if block.weighting is not None:
-                own = noise / np.sqrt(one_copy_weights(block))[:, None]
-            half = own * np.sqrt(1 + np.square(half / own)) if noise.all() else np.hypot(half, own)
-    half *= reach
+                own = own / np.sqrt(one_copy_weights(block))[:, None]
+            mean_error = half
+            half = (
+                own * np.sqrt(1 + np.square(half / own))
+                if noise.size.all()
+                else np.hypot(half, own)
+            )
+            if errors.middle is not None and errors.df < noise.df:
+                # Welch's rule: few clusters make only the mean's part of the variance uncertain.
+                share = np.nan_to_num(np.square(mean_error / half))
+                df = np.fmin(1 / (share**2 / df + (1 - share) ** 2 / noise.df), noise.df)
+    half *= critical_value(level, df)
     np.subtract(middle, half, out=intervals[..., 0])
     np.add(middle, half, out=intervals[..., 1])
     return intervals
 
 
-def _mean_errors(block: Block, errors: Uncertainty) -> Floats:
-    """The standard error of each ŷ, shape (rows, targets)."""
+def _mean_errors(block: Block, errors: Uncertainty) -> tuple[Floats, Floats | float]:
+    """The standard error of each ŷ, shape (rows, targets), and its degrees of freedom."""
     if errors.is_plain():
-        return np.sqrt(whitened_squares(block, errors))[:, None] * errors.scale
+        return np.sqrt(whitened_squares(block, errors))[:, None] * errors.scale, errors.df
     found, whiten = np.empty((block.rows, len(errors.scale))), errors.whitener()
+    fewest = min([errors.df, *(own.fewest for own in errors.leverages)])
+    degrees = (
+        np.empty((block.rows, 1)) if errors.leverages and fewest < _PLENTY_OF_DEGREES else None
+    )
     for rows, _, points in chunks(block, centre=(errors.origin, errors.mean)):
         found[rows] = errors.errors(1.0, points, whiten)
         found[rows][errors.unseen(points)] = np.nan
-    return found
+        if degrees is not None:
+            degrees[rows, 0] = errors.degrees(whiten(1.0, points))
+    return found, fewest if degrees is None else degrees

@@ -104,6 +104,16 @@ class Statistics:
         """The degrees of freedom of tests and intervals."""
         return math.nan if self.solution.uncertainty is None else self.solution.uncertainty.df
 
+    @cached_property
+    def _term_df(self) -> Floats | None:
+        """The same for each coefficient, shaped as `coef`, where each has its own."""
+        errors = self.solution.uncertainty
+        if errors is None or not errors.leverages:
+            return None
+        with serial_blas:
+            degrees = errors.degrees(errors.coefficient_roots(self.encoder.schema.base)[0])
+        return np.where(np.isnan(self.se), np.nan, self._by_term(degrees[:, None]))
+
     @property
     def _divisor(self) -> Floats:
         """`df_resid`, or NaN where none is left to divide by."""
@@ -201,7 +211,7 @@ class Statistics:
     def confint(self, level: float = 0.95) -> Floats:
         """Intervals for the coefficients, shape (terms, 2)."""
         self._errors("confint")
-        half = critical_value(level, self._df) * self.se
+        half = critical_value(level, self._df if self._term_df is None else self._term_df) * self.se
         return np.stack([self.coef - half, self.coef + half], axis=-1)
 
     @property

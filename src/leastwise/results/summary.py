@@ -13,7 +13,7 @@ from leastwise.results.statistics import Statistics
 from leastwise.support.errors import counted
 
 _MOST_TERMS, _MOST_TARGETS = 200, 10
-_DIGITS = {"coef": 7, "se": 4, "t": 4, "z": 4, "low": 6, "high": 6}
+_DIGITS = {"coef": 7, "se": 4, "t": 4, "z": 4, "df": 3, "low": 6, "high": 6}
 _RECORDED = ("nobs", "rank", "df_model", "df_resid", "rss", "scale", "r2", "loglik", "aic", "bic")
 
 
@@ -25,10 +25,13 @@ def table_columns(fit: Statistics, level: float = 0.95) -> dict[str, Floats]:
         return columns
     columns["se"] = fit.se.reshape(shape)
     if fit.spec.inference == "tests":
-        df = fit._df
         with np.errstate(divide="ignore", invalid="ignore"):
-            statistic = columns["coef"] / columns["se"]
-        columns |= {"z" if math.isinf(df) else "t": statistic, "p": two_sided(statistic, df)}
+            statistic = columns["z" if math.isinf(fit._df) else "t"] = (
+                columns["coef"] / columns["se"]
+            )
+        if fit._term_df is not None:
+            columns["df"] = fit._term_df.reshape(shape)
+        columns["p"] = two_sided(statistic, columns.get("df", fit._df))
     low, high = np.moveaxis(fit.confint(level), -1, 0)
     return columns | {"low": low.reshape(shape), "high": high.reshape(shape)}
 
@@ -120,4 +123,6 @@ def _conventions(fit: Statistics) -> list[str]:
     tests = fit.spec.inference == "tests"
     use = "tests and intervals use" if tests else "intervals are credible, from"
     law = "the normal distribution" if math.isinf(errors.df) else f"t({errors.df:,.0f})"
+    if errors.leverages:
+        law = "t, with each term's own df"
     return [f"Standard errors: {errors.label}; {use} {law}.", accuracy]

@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple
 
-from leastwise.data.rowoptions import is_extra
+from leastwise.data.rowoptions import is_extra, is_grouping
 from leastwise.data.table import MISSING_CHOICES
 from leastwise.rows.fields import Finite, must, one_of
 from leastwise.support.errors import InputError
 
-_ROW_OPTIONS = ("sigma", "weights", "counts", "cluster", "folds")
+_ROW_OPTIONS = ("sigma", "weights", "counts")
 _known = must(
-    lambda options: all(name in _ROW_OPTIONS or is_extra(name) for name in options),
+    lambda options: all(
+        name in _ROW_OPTIONS or is_extra(name) or is_grouping(name) for name in options
+    ),
     "has an option that is not known",
 )
 
@@ -57,10 +59,10 @@ class Usage(NamedTuple):
         earlier = {
             o: v
             for o, v in self.options.items()
-            if same_rows or not (o in ("cluster", "folds") or is_extra(o))
+            if same_rows or not (is_grouping(o) or is_extra(o))
         }
         for option, value in earlier.items():
-            needed = option != "cluster" and (same_rows or option != "counts")
+            needed = not option.startswith("cluster") and (same_rows or option != "counts")
             if value is None and needed and option not in options:
                 raise InputError(
                     f"The fit was made with `{option}` for each row. Give {option}= here too."

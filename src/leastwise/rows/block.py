@@ -120,7 +120,7 @@ class Block:
     rows: int
     start: int = 0
     weighting: Weighting | None = None
-    groups: Array | None = None
+    groupings: Mapping[str, Array] = field(default_factory=dict)  # Each row's cluster or fold.
     audit: Callable[[], dict[str, int]] = dict
     extras: Mapping[str, Floats] = field(default_factory=dict)  # Other per-row options, by name.
     layout: Any = None  # The kernels' description of `pieces`, made on first use.
@@ -156,7 +156,7 @@ class Block:
     def reweighted(self, loss: Floats) -> Block:
         """The same rows with other weights."""
         return Block(
-            self.pieces, self.rows, self.start, Weighting(loss), self.groups, extras=self.extras
+            self.pieces, self.rows, self.start, Weighting(loss), self.groupings, extras=self.extras
         )
 
 

@@ -67,8 +67,7 @@ class Folds(NamedTuple):
     def of(self, block: Block) -> Array:
         """Each row's fold. Every run of `number` rows has one in each fold, so folds are even."""
         if self.number is None:
-            assert block.groups is not None
-            return block.groups
+            return block.groupings["folds"]
         run, place = np.divmod(np.arange(block.start, block.start + block.rows), self.number)
         first = block.start // self.number
         turns = uniforms(first, block.rows // self.number + 2, self.seed % 2**24) * self.number

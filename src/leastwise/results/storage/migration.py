@@ -27,6 +27,8 @@ def _migrate_solution(solution: dict[str, Any]) -> None:
     solution["span"] = None  # So every row is predicted.
     solution["centred"] = None
     solution["tally"]["order"] = None
+    if (errors := solution["uncertainty"]) is not None and errors["kind"] == "factor":
+        errors |= {"leverages": [], "bias": None}  # So clustered errors stay CR1.
     if (moments := solution["moments"]) is not None:
         moments["tally"]["order"] = None
         survey = moments["survey"]  # It gains a row of averages. Zeros keep R² uncentred.

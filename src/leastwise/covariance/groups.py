@@ -1,0 +1,183 @@
+"""Passes that sum the rows of each cluster, in the whitened terms z of a fit."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import combinations
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+lazy from scipy.sparse import csr_array
+
+from leastwise.covariance.leverage import whitened_squares
+from leastwise.covariance.scoring import Scoring, pulls_of
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.grouping import (
+    Numbering,
+    add_multiples,
+    add_rows,
+    add_squares,
+    write_heights,
+)
+from leastwise.kernels.hashing import mix_into
+from leastwise.kernels.simd import LANES
+from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.panel import chunks
+from leastwise.rows.sparse import SparseRows, sparse_rows
+from leastwise.rows.transform import centred_sparse
+
+# The names of some groupings. Rows are in one cluster if they agree in all of them.
+type Way = tuple[str, ...]
+
+
+class GroupSums(NamedTuple):
+    """`sums[g]` belongs to `labels[g]`. It is the group's weight, and then its scores by target."""
+
+    labels: Array
+    sums: Floats
+
+
+type ByWay = dict[Way, GroupSums]
+
+
+def _merge_ways(first: ByWay, second: ByWay) -> ByWay:
+    merged = {}
+    for way, earlier in first.items():
+        later = second[way]
+        both = Numbering(np.concatenate([earlier.labels, later.labels]))
+        sums = np.zeros((len(both.labels), earlier.sums.shape[1]))
+        sums[: len(earlier.sums)] = earlier.sums
+        add_rows(sums, both.places[len(earlier.sums) :], later.sums)
+        merged[way] = GroupSums(both.labels, sums)
+    return merged
+
+
+def _whole(labels: Array) -> Array:
+    """Labels as int64. A whole number is the same label whether or not it was stored as a float."""
+    if labels.dtype.kind != "f":
+        return np.require(labels, np.int64, ["C", "W"])
+    labels = labels.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        whole = labels.astype(np.int64)
+    return np.where(whole == labels, whole, labels.view(np.int64))
+
+
+def _labels(block: Block, way: Way) -> Array:
+    if len(way) == 1:
+        return _whole(block.groupings[way[0]])
+    hashes = np.zeros(block.rows, np.uint64)
+    for name in way:
+        mix_into(hashes, _whole(block.groupings[name]).view(np.uint64))
+    return hashes.view(np.int64)
+
+
+def _columns(block: Block, scoring: Scoring) -> Iterator[tuple[slice, Floats, Floats]]:
+    """Each chunk's rows and weights, and the columns x for which z = (1, x) @ `_whitener`."""
+    bread, count = scoring.bread, len(scoring.bread.inverse.root)
+    whiten = bread.whitener() if scoring.whitened else None
+    for rows, weights, columns in chunks(block, centre=(bread.origin, bread.mean)):
+        yield rows, weights, columns[:count] if whiten is None else whiten(1.0, columns[:count])[1:]
+
+
+def _whitener(scoring: Scoring) -> Floats:
+    root, norms, _, _ = scoring.bread.inverse
+    slopes = np.eye(root.shape[1]) if scoring.whitened else root / norms[: len(root), None]
+    whitener = np.zeros((1 + len(slopes), 1 + root.shape[1]))
+    whitener[0, 0], whitener[1:, 1:] = scoring.bread.level_root, slopes
+    return whitener
+
+
+def _sparse_sums(rows: SparseRows, groups: Numbering, pulls: Floats, scoring: Scoring) -> GroupSums:
+    """Zeros cannot be shifted, so these are centred after they are summed."""
+    bread, places = scoring.bread, groups.places
+    matrix, centre = centred_sparse(rows, bread.origin, bread.mean)
+    shape, count = (len(groups.labels), len(places)), len(bread.inverse.root)
+    parts = [np.bincount(places, rows.loss, shape[0])]
+    for pull in pulls:
+        members = csr_array((pull, (places, np.arange(len(places)))), shape)
+        totals = members.sum(axis=1)
+        parts += [totals, ((members @ matrix).toarray() - np.outer(totals, centre))[:, :count]]
+    return GroupSums(groups.labels, np.column_stack(parts))
+
+
+def _read_scores(block: Block, scoring: Scoring, width: int) -> ByWay:
+    names = [name for name in block.groupings if name.startswith("cluster")]
+    ways = [way for size in range(len(names)) for way in combinations(names, size + 1)]
+    pulls, groups = pulls_of(block, scoring), {way: Numbering(_labels(block, way)) for way in ways}
+    if not scoring.whitened and (sparse := sparse_rows(block)) is not None:
+        pulls = np.where(sparse.loss > 0, pulls, 0.0)
+        return {way: _sparse_sums(sparse, own, pulls, scoring) for way, own in groups.items()}
+    sums = {way: np.zeros((len(own.labels), 1 + len(pulls) * width)) for way, own in groups.items()}
+    for rows, weights, columns in _columns(block, scoring):
+        kept = np.where(weights > 0, pulls[:, rows], 0.0)
+        for way, own in groups.items():
+            add_multiples(sums[way], 0, own.places[rows], weights, columns[:0])
+            for t, pull in enumerate(kept):
+                add_multiples(sums[way], 1 + t * width, own.places[rows], pull, columns)
+    return {way: GroupSums(own.labels, sums[way]) for way, own in groups.items()}
+
+
+def cluster_scores(source: Source, scoring: Scoring) -> ByWay:
+    """For each grouping and each crossing of them, its clusters that have weight, and their
+    Σ w·r·z, shape (targets, clusters, terms)."""
+    whitener, found = _whitener(scoring), {}
+    reader = partial(_read_scores, scoring=scoring, width=len(whitener))
+    for way, (labels, sums) in source.run(Pass(reader, _merge_ways)).items():
+        if not (used := sums[:, 0] > 0).all():
+            labels, sums = labels[used], sums[used]
+        scores = sums[:, 1:].reshape(len(labels), -1, len(whitener)).swapaxes(0, 1)
+        found[way] = GroupSums(labels, scores @ whitener)
+    return found
+
+
+def _read_squares(
+    block: Block, scoring: Scoring, way: Way, clusters: Numbering, size: int
+) -> Floats:
+    places = clusters.find(_labels(block, way))
+    row = np.zeros((1, -(-size // LANES) * LANES))
+    sums = np.zeros((len(clusters.labels) * size, row.shape[1]))
+    if 2 * len(members := np.flatnonzero(places >= 0)) < block.rows:
+        block, places = block.take(members), places[members]
+    for rows, weights, columns in _columns(block, scoring):
+        add_squares(sums, places[rows], weights, columns, row)
+    return np.triu(sums.reshape(-1, size, row.shape[1])[:, :, :size])
+
+
+def cluster_leverages(source: Source, scoring: Scoring, way: Way, labels: Array) -> Floats:
+    """M = Σ w·zzᵀ for each of some clusters."""
+    whitener = _whitener(scoring)
+    reader = partial(
+        _read_squares, scoring=scoring, way=way, clusters=Numbering(labels), size=len(whitener)
+    )
+    upper = source.run(Pass(reader, add))
+    return whitener.T @ (upper + np.triu(upper, 1).mT) @ whitener
+
+
+def _read_images(
+    block: Block, scoring: Scoring, way: Way, clusters: Numbering, planes: Floats, traces: bool
+) -> Floats:
+    places, (targets, count, width) = clusters.find(_labels(block, way)), planes.shape
+    sums = np.zeros((count, 1 + targets * width))
+    squares = np.nan_to_num(whitened_squares(block, scoring.bread)) if traces else None
+    for rows, weights, columns in _columns(block, scoring):
+        if squares is not None:
+            add_multiples(sums, 0, places[rows], weights * squares[rows], columns[:0])
+        heights = np.empty(len(weights))
+        for t, own in enumerate(planes):
+            write_heights(own, places[rows], columns, heights)
+            add_multiples(sums, 1 + t * width, places[rows], heights * weights, columns)
+    return sums
+
+
+def leverage_images(
+    source: Source, scoring: Scoring, way: Way, clusters: Numbering, vectors: Floats, traces: bool
+) -> tuple[Floats, Floats]:
+    """M v for each cluster's own `vectors`, with no M formed, and M's trace if `traces`."""
+    whitener = _whitener(scoring)
+    planes = vectors @ whitener.T
+    reader = partial(
+        _read_images, scoring=scoring, way=way, clusters=clusters, planes=planes, traces=traces
+    )
+    sums = source.run(Pass(reader, add))
+    images = sums[:, 1:].reshape(len(sums), -1, len(whitener)).swapaxes(0, 1)
+    return images @ whitener, sums[:, 0]

@@ -1,0 +1,94 @@
+"""Numbering labels in the order that they first appear, and adding up rows by their numbers."""
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import kernel
+from leastwise.kernels.simd import LANES, fma, load, splat, store
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@kernel
+def _look_up(labels: Array, slots: Array, known: Array, count: int, places: Array) -> int:
+    """Write each label's place among the first `count` of `known`, adding those that are new while
+    there is room. `slots` is a hash table of places plus one. Returns the new count."""
+    mask = np.uint64(slots.shape[0] - 1)
+    for i in range(labels.shape[0]):
+        mixed = np.uint64(labels[i]) * _GOLDEN
+        slot = ((mixed ^ (mixed >> np.uint64(32))) * _GOLDEN >> np.uint64(32)) & mask
+        while slots[slot] and known[slots[slot] - 1] != labels[i]:
+            slot = (slot + np.uint64(1)) & mask
+        if not slots[slot] and count < known.shape[0]:
+            known[count] = labels[i]
+            count += 1
+            slots[slot] = count
+        places[i] = slots[slot] - 1
+    return count
+
+
+class Numbering:
+    """The distinct `labels` among some int64 values, and each value's place among them."""
+
+    def __init__(self, values: Array) -> None:
+        self._slots = np.zeros(2 ** (2 * len(values)).bit_length(), np.int32)
+        known, self.places = np.empty(len(values), np.int64), np.empty(len(values), np.int64)
+        self.labels = known[: _look_up(values, self._slots, known, 0, self.places)].copy()
+
+    def find(self, values: Array) -> Array:
+        """The places of other values, and -1 for those that are not among the labels."""
+        places = np.empty(len(values), np.int64)
+        _look_up(values, self._slots, self.labels, len(self.labels), places)
+        return places
+
+
+@kernel
+def add_rows(sums: Floats, places: Array, rows: Floats) -> None:
+    """sums[places[i]] += rows[i]."""
+    for i in range(places.shape[0]):
+        for j in range(rows.shape[1]):
+            sums[places[i], j] += rows[i, j]
+
+
+@kernel
+def add_multiples(
+    sums: Floats, first: int, places: Array, factors: Floats, columns: Floats
+) -> None:
+    """From column `first`, sums[places[i]] += factors[i]·(1, x) for x in column i. A negative place
+    is passed over, here and below."""
+    for i in range(places.shape[0]):
+        place = places[i]
+        if place >= 0:
+            sums[place, first] += factors[i]
+            for j in range(columns.shape[0]):
+                sums[place, first + 1 + j] += factors[i] * columns[j, i]
+
+
+@kernel
+def write_heights(planes: Floats, places: Array, columns: Floats, out: Floats) -> None:
+    """out[i] = planes[places[i]]·(1, x)."""
+    for i in range(places.shape[0]):
+        height = 0.0
+        place = places[i]
+        if place >= 0:
+            height = planes[place, 0]
+            for j in range(columns.shape[0]):
+                height += planes[place, 1 + j] * columns[j, i]
+        out[i] = height
+
+
+@kernel
+def add_squares(sums: Floats, places: Array, weights: Floats, columns: Floats, row: Floats) -> None:
+    """Add weights[i]·(1, x)(1, x)ᵀ to the upper triangle of a place's rows of `sums`. `row` is one
+    row of zeros, as wide as they are, which is a whole number of vectors."""
+    size = 1 + columns.shape[0]
+    row[0, 0] = 1.0
+    for i in range(places.shape[0]):
+        if places[i] < 0:
+            continue
+        for j in range(1, size):
+            row[0, j] = columns[j - 1, i]
+        for a in range(size):
+            at, factor = places[i] * size + a, splat(weights[i] * row[0, a])
+            for b in range(a - a % LANES, size, LANES):
+                store(sums, at, b, fma(factor, load(row, 0, b), load(sums, at, b)))

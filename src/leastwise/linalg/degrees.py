@@ -1,0 +1,77 @@
+"""The bias and degrees of freedom of a cluster covariance, were the noise independent and equal.
+
+A cluster's rows have the leverage M = Σ w·zzᵀ, and its score is stretched by A = (I - M)^-power. For
+a contrast c, the stretched scores of clusters g and h then have the covariance
+
+    S = [g = h]·cᵀAMAc - (M_g A_g c)ᵀ(M_h A_h c)
+
+Their sum of squares has mean tr S, and Satterthwaite's degrees of freedom are (tr S)² / tr S². Several
+contrasts at once give Pustejovsky and Tipton's Hotelling approximation in the same way.
+"""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import Floats
+from leastwise.rows.fields import Count, finite, must, shape
+
+_BATCH_CELLS = 2**20
+_proper = must(
+    lambda values: values.size and ((values >= 0) & (values < 1)).all(), "is not from 0 to 1"
+)
+
+
+class Leverages(NamedTuple):
+    """The eigenvalues and axes of some clusters' M. Each stands for `shares` of the `count` there are."""
+
+    values: Annotated[Floats, shape(None, "1+directions"), _proper]
+    axes: Annotated[Floats, shape(None, "1+directions", "1+directions"), finite]
+    shares: Annotated[Floats, shape(None), finite]
+    power: Annotated[float, must(lambda power: power in (0.5, 1), "is neither 0.5 nor 1")]
+    count: Count
+
+    def bias(self) -> Floats:
+        """The mean of the covariance, where the truth is I. The M add up to I, so a sample of
+        them is needed only for the rest."""
+        excess = self.values * ((1 - self.values) ** (1 - 2 * self.power) - 1)
+        scaled = self.axes * np.sqrt(excess * self.shares[:, None])[:, None]
+        return np.eye(self.axes.shape[1]) + np.tensordot(scaled, scaled, ((0, 2), (0, 2)))
+
+    @property
+    def fewest(self) -> float:
+        """No contrast has fewer degrees of freedom than this."""
+        most = float(self.values.max())
+        return (1 - most) ** (2 * self.power) / most if most else np.inf
+
+    def degrees(self, contrasts: Floats) -> Floats:
+        """For each set of whitened contrasts, shape (sets, terms, restrictions)."""
+        bias, (sets, terms, size) = self.bias(), contrasts.shape
+        values, axes = np.linalg.eigh(np.nan_to_num(contrasts.mT @ bias @ contrasts))
+        step = max(_BATCH_CELLS // (len(self.values) * terms * size), 1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            unit = contrasts @ (axes / np.sqrt(values)[:, None])
+            parts = [self._variance(unit[n : n + step]) for n in range(0, sets, step)]
+            return np.clip(size * (size + 1) / np.concatenate(parts), 1.0, self.count)
+
+    def _variance(self, contrasts: Floats) -> Floats:
+        """The summed variances of the entries of the contrasts' estimated covariance."""
+        (sets, terms, size), clusters = contrasts.shape, len(self.values)
+        stretch = (1 - self.values[:, :, None]) ** -self.power
+        stretched = stretch * (self.axes.mT @ contrasts.swapaxes(0, 1).reshape(terms, -1))
+        pulled = self.values[:, :, None] * stretched
+        shape = clusters, terms, sets, size
+        own = np.einsum("gams,gamt->mgst", pulled.reshape(shape), stretched.reshape(shape))
+        moves = (self.axes @ pulled).reshape(shape)
+        less = own - 2 * np.einsum("gams,gamt->mgst", moves, moves)
+        alone = np.einsum("mgss,mgtt->mg", own, less) + np.einsum("mgst,mgst->mg", own, less)
+        moves = moves.transpose(2, 0, 1, 3) * np.sqrt(self.shares)[:, None, None]
+        if clusters < terms:  # The sum over pairs of clusters is then the smaller.
+            flat = moves.swapaxes(2, 3).reshape(sets, clusters * size, terms)
+            pairs = (flat @ flat.mT).reshape(sets, clusters, size, clusters, size)
+            traces = np.square(np.einsum("mgshs->mgh", pairs)).sum(axis=(1, 2))
+            return alone @ self.shares + traces + np.einsum("mgsht,mgths->m", pairs, pairs)
+        flat = moves.reshape(sets, clusters, terms * size)
+        sums = (flat.mT @ flat).reshape(sets, terms, size, terms, size)
+        traces = np.einsum("masbt,masbt->m", sums, sums)
+        return alone @ self.shares + traces + np.einsum("masbt,matbs->m", sums, sums)
