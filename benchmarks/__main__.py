@@ -11,7 +11,16 @@ import leastwise
 from benchmarks.harness import CASES, run_case
 
 # Importing each registers its cases.
-_MODULES = ("least_squares", "shrinkage", "quantiles", "total", "files", "sparse", "distributed")
+_MODULES = (
+    "least_squares",
+    "clusters",
+    "shrinkage",
+    "quantiles",
+    "total",
+    "files",
+    "sparse",
+    "distributed",
+)
 
 
 def main(words):

@@ -18,10 +18,10 @@ _NOT_INSTALLED = 3
 _FEWEST_CALLS, _SECONDS = 3, 0.3
 
 
-def pyfixest(formula, data, terms):
+def pyfixest(formula, data, terms, vcov="HC1"):
     from pyfixest import feols
 
-    return feols(formula, data, vcov="HC1").se()[terms]
+    return feols(formula, data, vcov=vcov).se()[terms]
 
 
 def intelex(X, y):

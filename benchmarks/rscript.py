@@ -12,6 +12,7 @@ _SCRIPT = """
 if (!requireNamespace("{package}", quietly = TRUE)) quit(status = 3)
 values <- matrix(readBin("{file}", "double", {rows} * {columns}), {rows})
 X <- values[, -1]; y <- values[, 1]; design <- cbind(1, X)
+{setup}
 calls <- 0; start <- Sys.time()
 repeat {{
   answer <- suppressWarnings({code}); calls <- calls + 1
@@ -22,15 +23,18 @@ cat(sprintf("%.17g", c(seconds / calls, answer)))
 """
 
 
-def r_peer(package, code, X, y):
-    """A contender that evaluates `code`, which may use X, y and `design` (X with a column of ones)."""
+def r_peer(package, code, X, y, setup=""):
+    """A contender that evaluates `code`, which may use X, y and `design` (X with a column of ones).
+    `setup` runs first, and is not timed."""
 
     def run():
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "values.bin")
             np.c_[y, X].T.tofile(file)
             shape = {"rows": len(y), "columns": X.shape[1] + 1}
-            script = _SCRIPT.format(package=package, code=code, file=file.as_posix(), **shape)
+            script = _SCRIPT.format(
+                package=package, code=code, setup=setup, file=file.as_posix(), **shape
+            )
             result = subprocess.run(["Rscript", "-"], input=script, capture_output=True, text=True)
         if result.returncode == 3:
             raise ImportError(f"R has no package {package}")

@@ -206,6 +206,12 @@ CALLS = {
     "hc3": lambda: lw.ols(X, y, cov_type="hc3", **ROWS),
     "hc3 by a factor": lambda: lw.ols(*exact.conditioned(0, 60, 3, 1e4), cov_type="hc3"),
     "clusters": lambda: lw.ols(X, y, cluster=ROW % 7, **ROWS),
+    "two groupings": lambda: lw.ols(X, y, cluster=[ROW % 7, ROW // 9], **ROWS),
+    "many clusters": lambda: lw.ols(
+        np.c_[LONG[0], np.random.default_rng(0).normal(size=(3000, 12))],
+        LONG[1],
+        cluster=np.arange(3000) // 2,
+    ),
     "hac": lambda: lw.ols(X, y, cov_type="hac", lags=4),
     "hac with counts": lambda: lw.ols(X, y, cov_type="hac", lags=2, **ROWS),
     "formula": lambda: lw.ols("y ~ poly(a, 2) + scale(b) + C(g)", FRAME),

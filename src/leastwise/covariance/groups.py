@@ -20,11 +20,13 @@ from leastwise.kernels.grouping import (
     write_heights,
 )
 from leastwise.kernels.hashing import mix_into
-from leastwise.kernels.simd import LANES
+from leastwise.kernels.simd import whole_vectors
 from leastwise.rows.block import Block, Pass, Source
-from leastwise.rows.panel import chunks
+from leastwise.rows.panel import aligned, chunks
 from leastwise.rows.sparse import SparseRows, sparse_rows
 from leastwise.rows.transform import centred_sparse
+
+_TILE_ROWS = 32
 
 # The names of some groupings. Rows are in one cluster if they agree in all of them.
 type Way = tuple[str, ...]
@@ -134,13 +136,13 @@ def _read_squares(
     block: Block, scoring: Scoring, way: Way, clusters: Numbering, size: int
 ) -> Floats:
     places = clusters.find(_labels(block, way))
-    row = np.zeros((1, -(-size // LANES) * LANES))
-    sums = np.zeros((len(clusters.labels) * size, row.shape[1]))
+    width = whole_vectors(size)
+    tile, sums = aligned(_TILE_ROWS, width), aligned(len(clusters.labels) * size, width)
     if 2 * len(members := np.flatnonzero(places >= 0)) < block.rows:
         block, places = block.take(members), places[members]
     for rows, weights, columns in _columns(block, scoring):
-        add_squares(sums, places[rows], weights, columns, row)
-    return np.triu(sums.reshape(-1, size, row.shape[1])[:, :, :size])
+        add_squares(sums, places[rows], weights, columns, tile)
+    return np.tril(sums.reshape(-1, size, width)[:, :, :size])
 
 
 def cluster_leverages(source: Source, scoring: Scoring, way: Way, labels: Array) -> Floats:
@@ -149,8 +151,8 @@ def cluster_leverages(source: Source, scoring: Scoring, way: Way, labels: Array)
     reader = partial(
         _read_squares, scoring=scoring, way=way, clusters=Numbering(labels), size=len(whitener)
     )
-    upper = source.run(Pass(reader, add))
-    return whitener.T @ (upper + np.triu(upper, 1).mT) @ whitener
+    lower = source.run(Pass(reader, add))
+    return whitener.T @ (lower + np.tril(lower, -1).mT) @ whitener
 
 
 def _read_images(

@@ -103,9 +103,10 @@ def ols(
     counts
         How many times each row was seen.
     cov_type
-        "classical" (the default), "hc0" to "hc3", or "hac" with `lags`.
+        "classical" (the default), "hc0" to "hc3", or "hac" with `lags`. With `cluster`: "cr3" (the
+        default, an adjusted jackknife), "cr2" (clubSandwich's) or "cr1" (fixest's and Stata's).
     cluster
-        A label for each row: gives CR1 errors, with t(clusters - 1).
+        A label for each row, or a list of several such groupings.
     intercept
         Whether to fit one.
     missing

@@ -78,17 +78,23 @@ def write_heights(planes: Floats, places: Array, columns: Floats, out: Floats) -
 
 
 @kernel
-def add_squares(sums: Floats, places: Array, weights: Floats, columns: Floats, row: Floats) -> None:
-    """Add weights[i]·(1, x)(1, x)ᵀ to the upper triangle of a place's rows of `sums`. `row` is one
-    row of zeros, as wide as they are, which is a whole number of vectors."""
+def add_squares(
+    sums: Floats, places: Array, weights: Floats, columns: Floats, tile: Floats
+) -> None:
+    """Add weights[i]·(1, x)(1, x)ᵀ to the lower triangle of a place's rows of `sums`. `tile` is a few
+    rows of zeros, as wide as they are, which is a whole number of vectors."""
     size = 1 + columns.shape[0]
-    row[0, 0] = 1.0
-    for i in range(places.shape[0]):
-        if places[i] < 0:
-            continue
-        for j in range(1, size):
-            row[0, j] = columns[j - 1, i]
-        for a in range(size):
-            at, factor = places[i] * size + a, splat(weights[i] * row[0, a])
-            for b in range(a - a % LANES, size, LANES):
-                store(sums, at, b, fma(factor, load(row, 0, b), load(sums, at, b)))
+    for start in range(0, places.shape[0], tile.shape[0]):
+        count = min(tile.shape[0], places.shape[0] - start)
+        for i in range(count):  # All at once: a vector is slow to load from values just stored.
+            tile[i, 0] = 1.0
+            for j in range(1, size):
+                tile[i, j] = columns[j - 1, start + i]
+        for i in range(count):
+            first, weight = places[start + i] * size, weights[start + i]
+            if first < 0:
+                continue
+            for b in range(0, size, LANES):
+                part = load(tile, i, b) * splat(weight)
+                for a in range(b, size):
+                    store(sums, first + a, b, fma(splat(tile[i, a]), part, load(sums, first + a, b)))
