@@ -13,9 +13,11 @@ from leastwise.data.files.dialect import NA_LABELS, Verbatim, folded
 from leastwise.data.files.scan import Scan
 from leastwise.data.formula.design import Design
 from leastwise.data.opening import request_for
-from leastwise.data.rowoptions import column_names
+from leastwise.data.rowoptions import given
 from leastwise.data.streams import Batch, Request, Stream
+from leastwise.data.terms import with_terms
 from leastwise.results.fit import Fit
+from leastwise.results.prediction import new_noise
 from leastwise.support.errors import InputError, require_choice
 from leastwise.support.output import replacing
 from leastwise.support.progress import progress
@@ -43,6 +45,12 @@ def _added(fit: Fit, batch: Batch, options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _noise_options(fit: Fit, options: dict[str, Any]) -> dict[str, Any]:
+    """The `sigma` or `weights` that intervals will read: those given, or else the model's own."""
+    noise = given(sigma=options.get("sigma"), weights=options.get("weights"))
+    return new_noise(fit, noise)[0] if options.get("interval") == "prediction" else noise
+
+
 def predicted_batches(fit: Fit, data: Scan, options: dict[str, Any]) -> Iterator[Verbatim]:
     """The input's rows and columns, with the predictions after them."""
     if options and "interval" not in options:
@@ -55,12 +63,11 @@ def predicted_batches(fit: Fit, data: Scan, options: dict[str, Any]) -> Iterator
         request = Request(fit.encoder.schema.predictors)
     if options:
         require_choice("--interval", options["interval"], ("prediction", "confidence"))
-    named = column_names({name: options.get(name) for name in ("sigma", "weights")})
-    wanted = list(dict.fromkeys([*request.columns, *named]))
-    request = request._replace(columns=wanted, verbatim=True)
+    stream, noise = data.stream(request.columns), _noise_options(fit, options)
+    request = request.including(with_terms(noise, stream.names))._replace(verbatim=True)
     first, count = None, 0
     with progress("Predicting") as report:
-        for batch in data.stream(request.columns).batches(request):
+        for batch in stream.batches(request):
             first, rows = first or batch.verbatim, batch.verbatim.rows
             # A later file has its columns in another order.
             if batch.verbatim.header != first.header:

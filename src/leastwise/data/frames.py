@@ -1,7 +1,6 @@
 """pandas, Polars and Arrow frames, dicts and record arrays, as named columns."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
@@ -43,10 +42,7 @@ class Frame(NamedTuple):
 def require_column(name: str, known: Collection[str], holder: str = "The data") -> None:
     """Refuse a name that is not among the columns."""
     if name not in known:
-        advice = suggestion(name, known)
-        if re.search(r"[*/^]", name) and any(word in known for word in re.findall(r"\w+", name)):
-            advice = "If that is an expression, compute it as a column."
-        raise InputError(f"{holder} has no column {name!r}. {advice}")
+        raise InputError(f"{holder} has no column {name!r}. {suggestion(name, known)}")
 
 
 def require_columns(wanted: Sequence[str], names: Sequence[str], holder: str = "The data") -> None:

@@ -17,6 +17,7 @@ from leastwise.data.columns import Level
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.learning import learn_design
 from leastwise.data.formula.parsing import Factor, Formula, parse, plain_formula
+from leastwise.data.formula.syntax import column
 from leastwise.data.frames import (
     Frame,
     as_frame,
@@ -25,10 +26,11 @@ from leastwise.data.frames import (
     require_aligned,
     require_column,
 )
-from leastwise.data.rowoptions import Options, column_names, is_grouping
+from leastwise.data.rowoptions import Options, Term, column_names, is_grouping
 from leastwise.data.sources import Encoder, array_source, table_source
 from leastwise.data.streams import Request, Stream, tables_of
 from leastwise.data.table import MemoryTables, Table, Tables
+from leastwise.data.terms import certain_columns, factors_of, with_terms
 from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, listing
 from leastwise.support.limits import require_room
@@ -50,6 +52,7 @@ def open_for_fit(
     if isinstance(first, str):
         formula, rows = read_formula(first, second, options)
         formula = formula if intercept else replace(formula, intercept=False)
+        options = with_terms(options, _names(rows)) if options else options
         request = request_for(formula, {}, options, responses=True)
         if is_dask(rows):
             tables = on_dask.frame_tables(rows, request, options)
@@ -104,16 +107,18 @@ def _beside(data: Any, y: Any, options: Options) -> tuple[Any, Options]:
 def read_formula(text: str, data: Any, options: Options) -> tuple[Formula, Any]:
     """A formula with its `.` filled in, and its data opened. That can stand in for the data."""
     formula, reserved = parse(text, ()), column_names(options)
-    if is_dask(data):
-        names = on_dask.names_of(data)
-    else:
-        data = _named_rows(data, [*formula.columns(), *formula.removed, *reserved])
-        names = data.names
+    if not is_dask(data):
+        data = _named_rows(data, [*formula.columns(), *formula.removed, *certain_columns(options)])
+    names = _names(data)
     for name in formula.removed:  # If it is misspelt, the column would stay in the model.
         require_column(name, names)
     if "." in text:
         formula = parse(text, tuple(filterfalse(reserved.__contains__, names)))
     return formula, data
+
+
+def _names(rows: Any) -> list[str]:
+    return on_dask.names_of(rows) if is_dask(rows) else rows.names
 
 
 def _learn(
@@ -166,10 +171,11 @@ def open_with(
 
 def _new_tables(design: Design, responses: bool, data: Any, y: Any, options: Options) -> Tables:
     """New rows for a design: by name if their columns have names, and otherwise by position."""
-    request = request_for(design.formula, design.levels, options, responses)
+    request = partial(request_for, design.formula, design.levels, responses=responses)
     if is_dask(data):
         if y is None and hasattr(data, "columns"):
-            return on_dask.frame_tables(data, request, options)
+            options = with_terms(options, _names(data))
+            return on_dask.frame_tables(data, request(options), options)
         return on_dask.tables(partial(_new_table, design, responses), data, y, options)
     y, options = _beside(data, y, options)
     by_formula, targets = design.text is not None, design.schema.targets
@@ -180,11 +186,12 @@ def _new_tables(design: Design, responses: bool, data: Any, y: Any, options: Opt
     if y is None and (frame or len(wanted) > 1 or not _is_labels(design, data)):
         # A formula of several columns cannot take them by position.
         find = _named_rows if by_formula and len(wanted) > 1 else as_stream
-        if rows := frame or find(data, [*wanted, *column_names(options)]):
-            return tables_of(rows, request, options)
+        if rows := frame or find(data, [*wanted, *certain_columns(options)]):
+            options = with_terms(options, rows.names)
+            return tables_of(rows, request(options), options)
     predictors = sides.in_order("X", data, wanted) if frame is None else frame.columns(wanted)
     found = sides.response_columns(y, targets) if responses else {}
-    return MemoryTables(sides.side_by_side(predictors, found, options, request.labels))
+    return MemoryTables(sides.side_by_side(predictors, found, options, request(options).labels))
 
 
 def _new_table(design: Design, responses: bool, x: Any, y: Any, options: Options) -> Table:
@@ -226,12 +233,23 @@ def _named_rows(data: Any, wanted: Sequence[str]) -> Frame | Stream:
     return rows
 
 
+def _option_columns(options: Options) -> tuple[set[str], set[str]]:
+    """The columns that options take as labels, and those that they need as numbers."""
+    labels, numeric = set[str](), set[str]()
+    for option, text in options.items():
+        if isinstance(text, str):
+            for node in factors_of(text) if isinstance(text, Term) else [column(text)]:
+                is_label = is_grouping(option) and node.operation == "column"
+                (labels if is_label else numeric).update(node.columns())
+    return labels, numeric
+
+
 def request_for(
     formula: Formula, levels: Mapping[Factor, Sequence[Level]], options: Options, responses: bool
 ) -> Request:
     """The columns to read. Those only ever used as labels need not be numbers, even if most are."""
-    labels = {v for o, v in options.items() if is_grouping(o) and isinstance(v, str)}
-    numeric, known = {v for v in column_names(options) if v not in labels}, {}
+    labels, numeric = _option_columns(options)
+    known = {}
     if labels or levels or formula.computed:
         for factor in formula.responses + formula.factors if responses else formula.factors:
             node = factor.node.uncoded

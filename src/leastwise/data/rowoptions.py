@@ -14,7 +14,7 @@ from leastwise.rows.block import Weighting
 from leastwise.support.errors import InputError, counted
 lazy from leastwise.data.labels import Numeral
 
-# As users give them: a value for each row, one for all, or the name of a column.
+# As users give them: a value for each row, one for all, the name of a column, or a term.
 type Options = Mapping[str, Any]
 
 _MOST_GROUPINGS = 4  # Each doubles the work.
@@ -41,6 +41,12 @@ _RULES: dict[str, tuple[Callable[[Floats], Array], str]] = {
 }
 
 
+class Term(str):
+    """An option's text that has been checked as a term, and the columns that it reads."""
+
+    columns: list[str]
+
+
 class RowOption(NamedTuple):
     """An option's values, and its name in messages: the column's, if it was given as one."""
 
@@ -63,8 +69,8 @@ def is_extra(option: str) -> bool:
 
 
 def is_constant(value: Any) -> bool:
-    """Whether an option is a column's name, or one number for all the rows."""
-    return np.isscalar(value) or getattr(value, "ndim", 1) == 0
+    """Whether an option is text, or one number for all the rows."""
+    return isinstance(value, str) or np.isscalar(value) or getattr(value, "ndim", 1) == 0
 
 
 def checked_number(option: str, value: Any) -> float:
@@ -113,8 +119,9 @@ def given(**options: Any) -> dict[str, Any]:
 
 
 def column_names(options: Options) -> list[str]:
-    """The columns that options name."""
-    return [value for value in options.values() if isinstance(value, str)]
+    """The columns that options name, or that their terms read."""
+    texts = (value for value in options.values() if isinstance(value, str))
+    return [name for text in texts for name in (text.columns if isinstance(text, Term) else [text])]
 
 
 def recalled(options: Options, earlier: Options) -> dict[str, Any]:
@@ -127,7 +134,7 @@ def recalled(options: Options, earlier: Options) -> dict[str, Any]:
 
 
 def resolve(options: Options, columns: Mapping[str, Column], rows: int) -> dict[str, RowOption]:
-    """Each option as a column of `rows` values."""
+    """Each option as a column of `rows` values. `columns` has a term's values under its text."""
     resolved = {}
     for option, value in options.items():
         if isinstance(value, str):
@@ -179,12 +186,22 @@ def _group_numbers(column: Column) -> Column:
     return Column("number", (ticks,), 1)
 
 
+def _require_defined(option: str, term: Term, values: Floats, place: Callable[[int], str]) -> None:
+    if (undefined := np.isinf(values)).any():
+        raise InputError(
+            f"{option}={term!r} is infinite or undefined in {place(int(undefined.argmax()))}, as "
+            "log(0), log(-1) and 1/0 are. Leave out such rows, or change the term."
+        )
+
+
 def weighting_of(
     options: Mapping[str, RowOption], rows: int, place: Callable[[int], str], gaps: Array | None
 ) -> Weighting | None:
     """The rows' weights, checked. They are NaN where an option has a gap, and at `gaps`."""
     values = {}
     for option, (name, column) in options.items():
+        if isinstance(name, Term) and column.values.dtype.kind == "f":
+            _require_defined(option, name, column.values, place)
         if _family(option) not in _RULES:
             missing = column.missing()
             if missing.any():

@@ -21,8 +21,9 @@ from leastwise.data.blocking import block_bounds
 from leastwise.data.columns import Column, Kind, Level, all_missing, with_dates_read
 from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
-from leastwise.data.rowoptions import Options, RowOption, column_names, resolve
+from leastwise.data.rowoptions import Options, RowOption, Term, column_names, resolve
 from leastwise.data.table import MemoryTables, Table, Tables
+from leastwise.data.terms import term_column
 from leastwise.kernels.arrays import Floats
 from leastwise.rows.block import Pass, merge_as_tree
 from leastwise.support.errors import InputError, counted
@@ -111,6 +112,10 @@ def table_of(frame: Frame, request: Request, options: Options) -> Table:
     columns = frame.columns(request.columns)
     others = [name for name in column_names(options) if name not in columns]
     named = columns | frame.columns(others) if others else columns
+    for option, term in options.items():
+        if isinstance(term, Term):
+            inputs = as_requested({name: named[name] for name in term.columns}, request.labels)
+            named = named | {term: term_column(option, term, Table(inputs, {}, frame.rows))}
     return Table(
         as_requested(columns, request.labels), resolve(options, named, frame.rows), frame.rows
     )

@@ -39,7 +39,7 @@ def inversion(fit: Statistics, y: ArrayLike, options: dict[str, Any], level: flo
         )
     if fit.spec.no_prediction_interval:
         raise InputError(f"invert needs a model of a new reading's noise. {fit.spec.instead}")
-    options, noise = new_noise(fit, options)
+    options, noise = new_noise(fit, options, in_rows=False)
     steps = _steps_to_column(fit.encoder)
     readings, weights = _readings_and_weights(y, options)
     readings = _as_response(readings, fit.encoder)

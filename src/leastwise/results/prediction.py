@@ -51,12 +51,14 @@ def one_copy_weights(block: Block) -> Floats:
     return np.ones(block.rows) if block.weighting is None else block.weighting.loss / block.copies()
 
 
-def new_noise(fit: Statistics, options: dict[str, Any]) -> tuple[dict[str, Any], Floats]:
+def new_noise(
+    fit: Statistics, options: dict[str, Any], in_rows: bool = True
+) -> tuple[dict[str, Any], Floats]:
     """The weighting of new readings, and the standard deviation of one of weight one."""
     if fit.spec.no_prediction_interval:
         raise InputError(fit.spec.no_prediction_interval)
     noise = np.ones(len(fit.targets)) if "sigma" in options else fit._unit_noise
-    return fit.usage.for_readings(options), noise
+    return fit.usage.for_readings(options, in_rows), noise
 
 
 def interval_reader(fit: Statistics, noise: Floats | None, level: float) -> Reader:

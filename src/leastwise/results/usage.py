@@ -5,6 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from leastwise.data.rowoptions import is_extra, is_grouping
 from leastwise.data.table import MISSING_CHOICES
+from leastwise.data.terms import is_term
 from leastwise.rows.fields import Finite, must, one_of
 from leastwise.support.errors import InputError
 
@@ -18,8 +19,8 @@ _known = must(
 
 
 class Usage(NamedTuple):
-    """How the rows were read. Each per-row option is a column's name, a scalar, or None if it was
-    an array, which is not kept."""
+    """How the rows were read. Each per-row option is a column's name, a term, a scalar, or None
+    if it was an array, which is not kept."""
 
     missing: Annotated[str, one_of(MISSING_CHOICES)]
     options: Annotated[Mapping[str, str | Finite | None], _known]
@@ -39,23 +40,25 @@ class Usage(NamedTuple):
                 phrases.append(f"{option} = {value:g}")
         return ", ".join(phrases)
 
-    def for_readings(self, options: dict[str, Any]) -> dict[str, Any]:
-        """The weighting of new readings: the one given, or the fit's own if that was a scalar."""
+    def for_readings(self, options: dict[str, Any], in_rows: bool) -> dict[str, Any]:
+        """The weighting of new readings: the one given, or the fit's own if that was a scalar, or a
+        term and the readings come `in_rows` that it can be worked out from."""
         for option in ("sigma", "weights") if "sigma" not in options else ():
             if option in self.options and option not in options:
-                if options or not isinstance(self.options[option], float):
+                own = self.options[option]
+                if options or not (isinstance(own, float) or (in_rows and is_term(own))):
                     raise InputError(
                         f"The fit was weighted by `{option}`, so the noise of a new reading is not "
                         f"known. Give its {option}= (--{option}). A confidence interval, which is "
                         "for the mean, needs none."
                     )
-                options = {option: self.options[option]}
+                options = {option: own}
         return options
 
     def for_rows(
         self, options: Mapping[str, Any], same_rows: bool, known_noise: bool
     ) -> dict[str, Any]:
-        """Per-row options for more data: those given, or the fit's own column names and scalars."""
+        """Per-row options for more data: those given, or the fit's own names, terms and scalars."""
         earlier = {
             o: v
             for o, v in self.options.items()

@@ -6,8 +6,9 @@ from matplotlib.axes import Axes
 
 from leastwise.data.columns import Column
 from leastwise.data.formula.design import Design
-from leastwise.data.rowoptions import resolve
-from leastwise.data.table import Table
+from leastwise.data.frames import Frame
+from leastwise.data.streams import Request, table_of
+from leastwise.data.terms import with_terms
 from leastwise.kernels.arrays import Floats
 from leastwise.results.figure import Plot
 from leastwise.results.plots import style
@@ -63,7 +64,8 @@ def _block_at(fit: Statistics, column: str, x: Floats, options: dict) -> Block:
     encoder, values = fit.encoder, Column("number", (x,))
     if isinstance(encoder, Design) and column in encoder.times:
         values = Column("time", (np.round(x * _TICKS_PER_DAY).astype(np.int64),), _TICKS_PER_DAY)
-    table = Table({column: values}, resolve(options, {}, len(x)), len(x))
+    frame, options = Frame([column], len(x), lambda _: values), with_terms(options, [column])
+    table = table_of(frame, Request([column]), options)
     if not isinstance(encoder, Design):
         return Block((x,), len(x), weighting=table.weighting())
     block = encoder.encode(table, "drop", responses=False)
@@ -83,9 +85,10 @@ def _draw_curve(ax: Axes, fit: Statistics, t: int, column: str, x: Floats) -> No
         ax.fill_between(x, low, high, color=RED, alpha=0.25, linewidth=0, label=text, zorder=1.5)
     try:
         options, noise = new_noise(fit, {})
+        block = _block_at(fit, column, x, options)
     except InputError:  # The noise of a new row is not always known.
         return
-    low, high = interval_reader(fit, noise, LEVEL)(_block_at(fit, column, x, options))[:, t].T
+    low, high = interval_reader(fit, noise, LEVEL)(block)[:, t].T
     if not np.isnan(low).all():
         lines = ax.plot(x, low, x, high, color=RED, linewidth=0.9, linestyle="--")
         lines[0].set_label(f"{LEVEL:.0%} prediction")

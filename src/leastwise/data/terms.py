@@ -1,0 +1,127 @@
+"""Per-row options that are terms, such as `weights="1/conc^2"`: checking them, and their values."""
+
+from collections.abc import Collection
+from functools import lru_cache, reduce
+
+import numpy as np
+lazy import pandas as pd
+
+from leastwise.data.columns import Column, label_column
+from leastwise.data.formula.evaluation import categories, numbers
+from leastwise.data.formula.syntax import TRANSFORMS, Aliases, Node, read_factor
+from leastwise.data.rowoptions import Options, Term, is_grouping
+from leastwise.data.table import Table
+from leastwise.kernels.arrays import Floats
+from leastwise.support.errors import InputError, suggestion
+
+
+@lru_cache(maxsize=128)
+def factors_of(text: str) -> tuple[Node, ...]:
+    """The checked expressions that `:` joins in a term. Nothing is evaluated."""
+    aliases = Aliases()
+    try:
+        nodes = [read_factor(code, aliases)[1].uncoded for code in aliases.hide(text).split(":")]
+    except InputError:
+        raise
+    except SyntaxError, ValueError, OverflowError, RecursionError, MemoryError:
+        raise InputError(
+            f"{text!r} cannot be read as a term. Write it as inside I(...) in a formula, with == "
+            "to compare and `backticks` around names that hold spaces or symbols."
+        ) from None
+    for node in (inner for factor in nodes for inner in factor.walk()):
+        if node.operation in TRANSFORMS:
+            raise InputError(
+                f"In {text!r}, {node.operation}() is not allowed, since it depends on other rows. "
+                "Write it with numbers, or compute it as a column."
+            )
+    if not any(node.columns() for node in nodes):
+        raise InputError(f"{text!r} reads no column. Name one in it, or give a number.")
+    return tuple(nodes)
+
+
+def term_of(text: str) -> Term:
+    """The text as a checked term."""
+    term = Term(text)
+    term.columns = [*dict.fromkeys(name for node in factors_of(text) for name in node.columns())]
+    return term
+
+
+def certain_columns(options: Options) -> list[str]:
+    """The options' texts that can only be names. Others wait until the data's names are known."""
+    return [text for text in options.values() if isinstance(text, str) and text.isidentifier()]
+
+
+def with_terms(options: Options, names: Collection[str]) -> Options:
+    """The options, with each text that is not a column's name as a `Term`."""
+    return {**options} | {
+        option: _checked(option, text, names)
+        for option, text in options.items()
+        if isinstance(text, str) and not text.isidentifier() and not _is_among(text, names)
+    }
+
+
+def is_term(value: object) -> bool:
+    """Whether an option is text that reads as more than one column's name."""
+    try:
+        return (
+            isinstance(value, str)
+            and not value.isidentifier()
+            and term_of(value).columns != [value]
+        )
+    except InputError:
+        return False
+
+
+def _is_among(name: str, names: Collection[str]) -> bool:
+    """A file's header may differ from a name in case and spacing."""
+    return name in names or name.casefold().split() in (own.casefold().split() for own in names)
+
+
+def _checked(option: str, text: str, names: Collection[str]) -> Term:
+    try:
+        term = term_of(text)
+    except InputError as error:
+        raise InputError(
+            f"{option}={text!r} is not a column. {suggestion(text, names)} Nor is it a term: {error}"
+        ) from None
+    for name in term.columns:
+        if not _is_among(name, names):
+            raise InputError(
+                f"{option}={text!r} cannot be worked out: the data has no column {name!r}. "
+                f"{suggestion(name, names)}"
+            )
+    return term
+
+
+def values_of(node: Node, table: Table) -> Floats:
+    """An expression's value in each row: NaN at a gap, and infinite where it is undefined."""
+    columns = [table.columns[name] for name in node.columns()]
+    if any(
+        column.is_empty() for column in columns
+    ):  # Its kind is unknown, so nothing can be tried.
+        return np.full(table.rows, np.nan)
+    values = numbers(node, table, {})
+    gaps = reduce(np.logical_or, (column.missing() for column in columns), np.False_)
+    return np.where(np.isnan(values) & ~gaps, np.inf, values)
+
+
+def term_column(option: str, term: Term, table: Table) -> Column:
+    """The values of an option. `a:b` is a product of numbers, or each pair of labels in a grouping."""
+    first, *others = nodes = factors_of(term)
+    if first.operation == "column" and not others:
+        return table.columns[first.value]
+    if is_grouping(option) and others:
+        return reduce(_paired, (categories(node, table, {}) for node in nodes))
+    product = reduce(lambda left, right: Node("multiply", (left, right)), nodes)
+    return Column("number", (values_of(product, table),))
+
+
+def _paired(first: Column, second: Column) -> Column:
+    gaps, width = first.missing() | second.missing(), len(second.labels)
+    codes = np.full(len(first), -1)
+    codes[~gaps], pairs = pd.factorize(
+        (first.values.astype(np.int64) * width + second.values)[~gaps]
+    )
+    # As text, a pair is the same whether a file stored its parts as numbers or wrote them out.
+    labels = [f"{first.labels[n // width]}\x1f{second.labels[n % width]}" for n in pairs.tolist()]
+    return label_column(codes, labels)
