@@ -30,7 +30,7 @@ def test_agrees_with_statsmodels_on_real_data(dataset, name, kind):
         "classical": ({}, {}),
         "hac": ({"cov_type": "hac", "lags": 7}, {"cov_type": "HAC", "cov_kwds": {"maxlags": 7}}),
         "cluster": (
-            {"cluster": group},
+            {"cluster": group, "cov_type": "cr1"},
             {"cov_type": "cluster", "cov_kwds": {"groups": complete[group].factorize()[0]}},
         ),
     }.get(kind, ({"cov_type": kind}, {"cov_type": kind.upper()}))
@@ -113,7 +113,7 @@ def test_wald_tests(dataset):
 
 def test_four_clusters_use_t_with_three_degrees():
     X, y = exact.ordinary()
-    fit = lw.ols(X, y, cluster=np.array(list("abcd"))[np.arange(200) % 4])
+    fit = lw.ols(X, y, cluster=np.array(list("abcd"))[np.arange(200) % 4], cov_type="cr1")
     assert_allclose(fit.table()["p"], 2 * stats.t.sf(np.abs(fit.coef / fit.se), 3))
     assert "few clusters" in fit.notes[0] and np.isnan(fit.test("x0, x1, x2, x3").pvalue)
 
@@ -193,7 +193,8 @@ def test_several_targets_equal_one_at_a_time(options):
             assert_allclose(read(fit)[:, t], read(one), rtol=1e-10)
         assert_allclose(fit.cov[..., t], one.cov, rtol=1e-9)
         assert_allclose([fit.r2[t], fit.test("x1").pvalue[t]], [one.r2, one.test("x1").pvalue])
-    assert fit.table().shape == (30, 6) and str(fit).count("Least squares") == 6
+    columns = 7 if "cluster" in options else 6  # Each term has its own degrees of freedom.
+    assert fit.table().shape == (30, columns) and str(fit).count("Least squares") == 6
 
 
 def test_compare_ranks_only_the_same_response_and_rows():

@@ -142,7 +142,7 @@ def _read_squares(
         block, places = block.take(members), places[members]
     for rows, weights, columns in _columns(block, scoring):
         add_squares(sums, places[rows], weights, columns, tile)
-    return np.tril(sums.reshape(-1, size, width)[:, :, :size])
+    return sums.reshape(-1, size, width)
 
 
 def cluster_leverages(source: Source, scoring: Scoring, way: Way, labels: Array) -> Floats:
@@ -151,7 +151,7 @@ def cluster_leverages(source: Source, scoring: Scoring, way: Way, labels: Array)
     reader = partial(
         _read_squares, scoring=scoring, way=way, clusters=Numbering(labels), size=len(whitener)
     )
-    lower = source.run(Pass(reader, add))
+    lower = np.tril(source.run(Pass(reader, add))[:, :, : len(whitener)])
     return whitener.T @ (lower + np.tril(lower, -1).mT) @ whitener
 
 

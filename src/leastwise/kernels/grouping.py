@@ -7,6 +7,8 @@ from leastwise.kernels.jit import kernel
 from leastwise.kernels.simd import LANES, fma, load, splat, store
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# Labels seldom collide in a table that is mostly empty, which up to this size stays in the cache.
+_ROOMY_SLOTS = 2**15
 
 
 @kernel
@@ -31,7 +33,8 @@ class Numbering:
     """The distinct `labels` among some int64 values, and each value's place among them."""
 
     def __init__(self, values: Array) -> None:
-        self._slots = np.zeros(2 ** (2 * len(values)).bit_length(), np.int32)
+        room = max(2 * len(values), min(16 * len(values), _ROOMY_SLOTS))
+        self._slots = np.zeros(2 ** room.bit_length(), np.int32)
         known, self.places = np.empty(len(values), np.int64), np.empty(len(values), np.int64)
         self.labels = known[: _look_up(values, self._slots, known, 0, self.places)].copy()
 

@@ -14,20 +14,26 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
-from leastwise.rows.fields import Count, finite, must, shape
+from leastwise.rows.fields import Count, Sizes, finite, must, shape
 
 _BATCH_CELLS = 2**20
 _proper = must(
     lambda values: values.size and ((values >= 0) & (values < 1)).all(), "is not from 0 to 1"
 )
+_positive = must(lambda shares: (shares > 0).all(), "is not positive")
+
+
+def _new_count(_: Floats, sizes: Sizes) -> None:
+    """Each grouping has its own number of clusters."""
+    sizes.pop("clusters", None)
 
 
 class Leverages(NamedTuple):
     """The eigenvalues and axes of some clusters' M. Each stands for `shares` of the `count` there are."""
 
-    values: Annotated[Floats, shape(None, "1+directions"), _proper]
-    axes: Annotated[Floats, shape(None, "1+directions", "1+directions"), finite]
-    shares: Annotated[Floats, shape(None), finite]
+    values: Annotated[Floats, _new_count, shape("clusters", "1+directions"), _proper]
+    axes: Annotated[Floats, shape("clusters", "1+directions", "1+directions"), finite]
+    shares: Annotated[Floats, shape("clusters"), finite, _positive]
     power: Annotated[float, must(lambda power: power in (0.5, 1), "is neither 0.5 nor 1")]
     count: Count
 
