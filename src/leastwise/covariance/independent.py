@@ -26,6 +26,9 @@ from leastwise.rows.survey import MEAN, ORIGIN
 
 # Σ uuᵀ keeps 8 digits in every direction up to this condition; past it, its QR factor is taken.
 _SQUARABLE_CONDITION = 1e6
+# A row of leverage one has no residual, so only rows under this share of the typical residual need
+# be looked at. It is far above rounding, and leaves one row in a thousand.
+_NO_RESIDUAL = 1e-3
 
 
 def _stack(first: Floats, second: Floats) -> Floats:
@@ -72,21 +75,38 @@ def _by_factor(block: Block, bread: Uncertainty) -> Floats:
     return factor
 
 
+def _directions(alone: Block, bread: Uncertainty) -> list[Floats]:
+    """The whitened direction of each of some rows."""
+    found = []
+    for _, _, columns in chunks(alone, centre=(bread.origin, bread.mean)):
+        directions = bread.whiten(1.0, columns[: len(bread.inverse.root)])
+        found += list((directions / np.linalg.norm(directions, axis=0)).T)
+    return found
+
+
+def _rows_alone(block: Block, bread: Uncertainty, squared_pulls: Floats, typical: float) -> Array:
+    """The places of the rows of leverage one, without the cost of every row's leverage. `typical`
+    is the mean of weight · residual²."""
+    limit = _NO_RESIDUAL**2 * typical * (1.0 if block.weighting is None else block.weighting.loss)
+    near = np.flatnonzero((squared_pulls < limit).all(axis=0))
+    return near[read_leverage(block.take(near), bread) == 1] if len(near) else near
+
+
 def _read_independent(
-    block: Block, scoring: Scoring, power: int, summarise: Callable
+    block: Block, scoring: Scoring, power: int, typical: float, summarise: Callable
 ) -> tuple[Floats, list[Floats]]:
     """Σ uuᵀ is a Gram matrix whose weights are the squared pulls. Also gives the whitened
     directions of the rows of leverage one."""
-    bread, weights, blind = scoring.bread, np.square(pulls_of(block, scoring), order="C"), []
+    bread, weights = scoring.bread, np.square(pulls_of(block, scoring), order="C")
     if block.counts is not None:
         weights /= block.copies()
     if power:
         leverage = read_leverage(block, bread)
         weights /= np.where(leverage < 1, 1 - leverage, np.inf) ** power
-        alone = block.take(np.flatnonzero(leverage == 1))
-        for _, _, columns in chunks(alone, centre=(bread.origin, bread.mean)):
-            directions = bread.whiten(1.0, columns[: len(bread.inverse.root)])
-            blind += list((directions / np.linalg.norm(directions, axis=0)).T)
+        alone = np.flatnonzero(leverage == 1)
+    else:
+        alone = _rows_alone(block, bread, weights, typical)
+    blind = _directions(block.take(alone), bread) if len(alone) else []
     if len(weights) > 1:  # Or each target's turn would read all the others.
         block = Block(
             [*leading(block.pieces, len(bread.inverse.root)), np.zeros(block.rows)], block.rows
@@ -100,7 +120,13 @@ def _merge_both(first: tuple, second: tuple, combine: Callable) -> tuple:
 
 def independent_middle(scoring: Scoring, power: int, source: Source) -> tuple[Floats, list[Floats]]:
     def run(summarise: Callable, combine: Callable) -> tuple[Floats, list[Floats]]:
-        read = partial(_read_independent, scoring=scoring, power=power, summarise=summarise)
+        read = partial(
+            _read_independent,
+            scoring=scoring,
+            power=power,
+            typical=1 / source.rows,
+            summarise=summarise,
+        )
         return source.run(Pass(read, partial(_merge_both, combine=combine)))
 
     whitener = whitener_of(scoring._replace(whitened=False))

@@ -1,0 +1,66 @@
+"""A term that one row decides has no robust standard error, and the other terms keep theirs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import leastwise as lw
+
+TYPES = ["hc0", "hc1", "hc2", "hc3"]
+
+
+def with_a_lone_row(rows, noise=1.0):
+    random = np.random.default_rng(rows)
+    x = random.normal(size=rows)
+    data = pd.DataFrame({"x": x, "lone": np.arange(rows) == rows - 3}, dtype=float)
+    data["y"] = 1 + 2 * x + noise * (1 + np.abs(x)) * random.normal(size=rows)
+    return data.assign(w=random.lognormal(size=rows), n=random.integers(1, 4, rows))
+
+
+@pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.parametrize("rows", [12, 300, 200_000])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_only_the_lone_rows_term_loses_its_error(kind, rows, weights):
+    data = with_a_lone_row(rows)
+    fit = lw.ols("y ~ x + lone", data, cov_type=kind, weights=weights)
+    rest = data[data.lone == 0]
+    expected = smf.wls("y ~ x", rest, weights=rest.w if weights else 1.0).fit(cov_type=kind).bse
+    if kind == "hc1":  # The row and its term still count in n / (n - p).
+        expected *= np.sqrt(rows / (rows - 1))
+    assert_allclose(fit.se, [*expected, np.nan], rtol=1e-9)
+    assert any("a row of leverage 1" in note for note in fit.notes)
+
+
+@pytest.mark.parametrize("kind", ["hc0", "hc1"])
+@pytest.mark.parametrize(
+    ("noise", "unit", "offset"), [(1e-10, 1, 0), (1, 1e-30, 0), (1, 1e30, 0), (1, 1, 1.7e9)]
+)
+def test_the_row_is_found_in_any_units_and_beside_any_noise(kind, noise, unit, offset):
+    data = with_a_lone_row(500, noise)[["x", "lone", "y"]] * unit + offset
+    fit = lw.ols("y ~ x + lone", data, cov_type=kind)
+    assert np.isnan(fit.se).tolist() == [bool(offset), False, True]
+
+
+@pytest.mark.parametrize("kind", ["hc0", "hc1"])
+def test_the_row_is_found_with_counts_gaps_targets_and_sparse_columns(kind):
+    data = with_a_lone_row(300)
+    data.loc[data.lone == 1, "n"] = 1
+    gappy = data.assign(x=data.x.mask(data.index % 7 == 0))
+    fits = [
+        lw.ols("y ~ x + lone", gappy, cov_type=kind, counts="n"),
+        lw.ols("y + w ~ x + lone", data, cov_type=kind),
+        lw.ols(sparse.csr_array(data[["x", "lone"]].to_numpy()), data.y, cov_type=kind),
+    ]
+    for fit in fits:
+        assert np.isfinite(fit.se[:2]).all() and np.isnan(fit.se[2]).all()
+
+
+@pytest.mark.parametrize("kind", ["hc0", "hc1"])
+def test_a_row_that_merely_lies_on_the_line_changes_nothing(kind):
+    data = with_a_lone_row(50)
+    data.loc[50] = {"x": 30.0, "y": lw.ols("y ~ x", data).predict({"x": [30.0]})[0]}
+    fit = lw.ols("y ~ x", data, cov_type=kind)
+    assert_allclose(fit.se, smf.ols("y ~ x", data).fit(cov_type=kind).bse, rtol=1e-10)
