@@ -81,11 +81,12 @@ def find_basis(moments: Moments, inverse: Inverse | None, schema: Schema, in_ord
     if (
         inverse is not None
         and inverse.amplification < 1 / EPSILON
-        and (blur := noise * inverse.reach).sum() < 1
+        and noise.dot(inverse.reach) < 1
     ):
         # No direction can be as short as its rounding.
         rank = np.count_nonzero(inverse.reach)
         constant = _NO_COLUMNS if rank == len(noise) else np.flatnonzero(inverse.reach == 0)
+        blur = noise * inverse.reach
         return Basis(inverse, moments.projection, moments.leftover, int(rank), constant, blur=blur)
     return _reveal(moments, norms, noise, moments.tally.rows - schema.intercept, in_order)
 
