@@ -192,6 +192,12 @@ def plotted(formula, data, **options):
     return fit
 
 
+def checked(formula, data, **options):
+    fit = lw.ols(formula, data, **options)
+    fit.check(data)
+    return fit
+
+
 CALLS = {
     "ols": lambda: lw.ols(X, y, **ROWS),
     "ols through the origin": lambda: lw.ols(X, np.c_[y, y**2], intercept=False),
@@ -234,6 +240,7 @@ CALLS = {
     "quantile with many rows in doubt": lambda: sampled(
         LONG[0], LONG[0] @ [0.1, 0.3], q=0.5, _BAND_CELLS=1500
     ),
+    "checks": lambda: checked("y ~ g + I(b > 0)", FRAME.assign(**ROWS), counts="counts"),
     "plot of a line": lambda: plotted("y ~ log(a + 9)", FRAME),
     "plot of a density": lambda: plotted("y ~ a + b", pd.concat([FRAME] * 100), kind="residuals"),
 }

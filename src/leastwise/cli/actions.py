@@ -19,13 +19,12 @@ from leastwise.results import layout, summary
 from leastwise.results.statistics import UNDETERMINED
 from leastwise.support.errors import InputError, require_choice
 from leastwise.support.registry import ESTIMATORS
+lazy from leastwise.cli import tables
 lazy from leastwise.cli.predictions import predicted_batches, write
 lazy from leastwise.data.distributed.connecting import connect
 lazy from leastwise.data.distributed.files import WorkerFiles
 lazy from leastwise.data.files.scan import Scan
 lazy from leastwise.results.plots import KINDS, PLOT_SUFFIXES, save_plot
-
-_FORMATS = {"text": layout.as_text, "markdown": layout.as_markdown, "latex": layout.as_latex}
 
 
 def _data(files: list[str] | None, given: Given) -> Scan:
@@ -177,10 +176,11 @@ def invert(model: Path, readings: list[float], given: Given) -> None:
 
 
 def compare(models: list[Path], given: Given) -> None:
-    """Print saved models side by side."""
-    require_choice("--format", style := given.output.get("format") or "text", tuple(_FORMATS))
-    labels = [model.stem for model in models]
-    if len(set(labels)) < len(labels):
-        labels = [f"({n}) {label}" for n, label in enumerate(labels, start=1)]
-    fits = dict(zip(labels, map(lw.load, models), strict=True))
-    console.show(_FORMATS[style](lw.compare(**fits).sheet()))
+    """Set saved models side by side."""
+    tables.compare(models, given.model | given.output)
+
+
+def check(model: Path, files: list[str] | None, given: Given) -> None:
+    """Check a saved model's assumptions on the files that it was fitted to."""
+    checks = lw.load(model).check(_data(files, given))
+    console.show(tables.as_json(checks) if "json" in given.output else repr(checks))

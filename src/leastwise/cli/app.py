@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from leastwise.cli import console
-from leastwise.cli.options import READING, SHARED, parameter, parsed
+from leastwise.cli.options import READING, SHARED, TABLE, parameter, parsed
 from leastwise.support.arguments import Option
 from leastwise.support.errors import FitWarning, InputError
 from leastwise.support.registry import ESTIMATORS, Estimator
@@ -75,9 +75,15 @@ _WITH_A_MODEL = {
     ),
     "compare": Command(
         "Set models side by side in one table.",
-        "mean.json median.json --format latex",
+        "mean.json median.json --digits 3 --stars -o table.tex",
         [_argument("models", list[Path], "Saved models.")],
-        ["format"],
+        [*TABLE, "level"],
+    ),
+    "check": Command(
+        "Test what a least-squares model assumes, and say what to do if it fails.",
+        "model.json data.csv",
+        [_MODEL, _FILES],
+        [*READING, "json"],
     ),
 }
 

@@ -59,14 +59,29 @@ _OUTPUT = [
     Option("plot_kind", "Which plot to draw, such as residuals.", "KIND"),
     Option("report", "Write one HTML page with the table and the plots.", "FILE", Path),
     Option("output", "Write to a .csv, .tsv or .parquet file.", "FILE", Path, short="-o"),
-    Option("format", "text (the default), markdown or latex.", "FORMAT"),
+]
+TABLE = [
+    Option("keep", "Show only these terms, in this order.", "TERM,...", list[str]),
+    Option("drop", "Leave out these terms.", "TERM,...", list[str]),
+    Option(
+        "labels", "Rename a term, a response or a model. May be repeated.", "NAME=TEXT", list[str]
+    ),
+    Option("digits", "Decimal places.", "N", int),
+    Option("stars", "A star for each of p < 0.1, 0.05 and 0.01.", kind=bool),
+    Option("star_levels", "Stars at other p-values.", "P,...", values),
+    Option("beneath", "What stands under each coefficient. Default: se.", "se|interval|none"),
+    Option(
+        "statistics", "The rows below the terms, such as nobs,r2,clusters.", "NAME,...", list[str]
+    ),
+    Option("format", "text (the default), markdown, html, latex or xlsx.", "FORMAT"),
+    Option("output", "Write to a .txt, .md, .html, .tex or .xlsx file.", "FILE", Path, short="-o"),
 ]
 # The headings in --help, in the order of the fields of `Given`.
 _PANELS = {
     "Model": _MODEL,
     "Running": _RUNNING,
     "Reading files (worked out unless given)": READING,
-    "Output": _OUTPUT,
+    "Output": [*TABLE, *_OUTPUT],  # Of two with one name, the later is the shared one.
 }
 SHARED = {option.name: option for options in _PANELS.values() for option in options}
 

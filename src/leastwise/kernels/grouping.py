@@ -100,4 +100,6 @@ def add_squares(
             for b in range(0, size, LANES):
                 part = load(tile, i, b) * splat(weight)
                 for a in range(b, size):
-                    store(sums, first + a, b, fma(splat(tile[i, a]), part, load(sums, first + a, b)))
+                    store(
+                        sums, first + a, b, fma(splat(tile[i, a]), part, load(sums, first + a, b))
+                    )

@@ -1,26 +1,57 @@
 """Several fits side by side, ranked where their likelihoods are comparable."""
 
 import math
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import combinations
+from pathlib import Path
+from typing import Any, overload
 
 lazy import pandas as pd
 
 from leastwise.results.fit import Fit
-from leastwise.results.layout import Sheet, as_html, as_latex, as_markdown, as_text, number
+from leastwise.results.latex import as_latex
+from leastwise.results.layout import Sheet, as_html, as_markdown, as_text
 from leastwise.results.samedata import same_data, same_response
-from leastwise.support.errors import InputError
+from leastwise.results.sidebyside import side_by_side
+from leastwise.results.styling import Names, Style
+from leastwise.support.errors import InputError, require_choice, suggestion
+from leastwise.support.output import replacing
+lazy from leastwise.results.workbook import as_workbook
 
-_LABELS = {"r2": "R²", "scale": "Scale", "loglik": "Log-likelihood", "aic": "AIC", "bic": "BIC"}
-_STATISTICS = ("nobs", *_LABELS)
+SUFFIXES = {".txt": "text", ".md": "markdown", ".html": "html", ".tex": "latex", ".xlsx": "xlsx"}
+_STATISTICS = ("nobs", "r2", "scale", "loglik", "aic", "bic")
+_OPTIONS = [option.name for option in fields(Style) if option.init]
+_PAGE = """<!DOCTYPE html>
+<meta charset="utf-8"><title>Comparison</title>
+<style>
+table { border-collapse: collapse; border-block: 2px solid; }
+thead { border-bottom: 1px solid; }
+th, td { padding: .1rem .7rem; font-weight: normal; }
+</style>
+"""
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """Fits under their labels."""
+    """Fits under their labels, and the options of their table."""
 
     fits: dict[str, Fit]
+    style: Style
+
+    def __post_init__(self) -> None:
+        if not self.fits:
+            raise InputError("There is nothing to compare. Give fits, as in compare(fit_a, fit_b).")
+        for label, fit in self.fits.items():
+            if not isinstance(fit, Fit):
+                raise InputError(
+                    f"{label} is a {type(fit).__name__}. Give each fit as its own argument."
+                )
+            if fit.coef.ndim > 1:
+                raise InputError(f"{label} has a target axis. Compare fits of one response each.")
+        self.sheet()  # An option that cannot be honoured is refused now, and not when it is printed.
 
     @cached_property
     def same_rows(self) -> bool:
@@ -60,69 +91,104 @@ class Comparison:
 
     def sheet(self) -> Sheet:
         """Coefficients over their standard errors, then the statistics."""
-        fits = list(self.fits.values())
-        tables = [
-            dict(zip(f.names, zip(f.coef.flat, f.se.flat, strict=True), strict=True)) for f in fits
-        ]
-        rows = [
-            ["Estimator", *(f.spec.title for f in fits)],
-            ["Response", *(f.targets[0] for f in fits)],
-        ]
-        for name in dict.fromkeys(name for table in tables for name in table):
-            cells = [table.get(name) for table in tables]
-            rows.append([name, *(number(cell[0]) if cell else "" for cell in cells)])
-            if any(fit.spec.inference != "none" for fit in fits):
-                rows.append(["", *(_blank(cell[1], 4, "({})") if cell else "" for cell in cells)])
-        rules = (2, len(rows))
-        errors = [fit.solution.uncertainty for fit in fits]
-        statistics = [
-            ["Rows", *(number(fit.nobs, 12) for fit in fits)],
-            ["Weighting", *(fit.usage.weighting for fit in fits)],
-            *([label, *(_blank(getattr(f, n), 6) for f in fits)] for n, label in _LABELS.items()),
-            ["Standard errors", *("" if e is None else e.label for e in errors)],
-        ]
-        rows += [row for row in statistics if any(row[1:])]
-        footer = ["Standard errors are in parentheses."] if any(errors) else []
-        footer += dict.fromkeys(fit.spec.caveat for fit in fits if fit.spec.caveat)
+        verdict = ""
         if self.ranking:
-            rows.insert(-1, ["ΔAIC", *(_blank(excess, 4) for excess in self._excess())])
-            footer.append(f"Ranked by AIC, best first: {', '.join(self.ranking)}.")
+            verdict = (
+                f"Ranked by AIC, best first: {', '.join(map(self.style.label, self.ranking))}."
+            )
         elif not self.same_rows:
-            footer.append("Not ranked: the fits differ in their response, rows or weights.")
-        return Sheet("Comparison", ["", *self.fits], rows, footer, rules)
+            verdict = "Not ranked: the fits differ in their response, rows or weights."
+        return side_by_side(self.fits, self.style, self._excess(), verdict)
 
     def to_markdown(self) -> str:
         """The table in Markdown."""
         return as_markdown(self.sheet())
 
     def to_latex(self) -> str:
-        """The table as a LaTeX `tabular`."""
+        """The table as a LaTeX `tabular`, for a document that uses the booktabs package."""
         return as_latex(self.sheet())
+
+    def to_html(self) -> str:
+        """The table as a part of an HTML page."""
+        return as_html(self.sheet()._replace(title=""))
+
+    def to_excel(self, path: str | os.PathLike[str]) -> None:
+        """Write the table as an .xlsx workbook."""
+        self.save(path, "xlsx")
+
+    def text(self, format: str = "text") -> str:
+        """The table as "text", "markdown", "html" or "latex"."""
+        writers = {
+            "text": self.__repr__,
+            "markdown": self.to_markdown,
+            "html": self.to_html,
+            "latex": self.to_latex,
+        }
+        require_choice("format", format, tuple(writers))
+        return writers[format]()
+
+    def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:
+        """Write the table to a file: .txt, .md, .html, .tex or .xlsx, unless `format` says which."""
+        if format is None:
+            require_choice("The table's suffix", suffix := Path(path).suffix.lower(), (*SUFFIXES,))
+            format = SUFFIXES[suffix]
+        if format == "xlsx":
+            content = as_workbook(self.sheet())
+        else:
+            content = f"{_PAGE if format == 'html' else ''}{self.text(format)}\n".encode()
+        with replacing(path) as temporary:
+            temporary.write_bytes(content)
 
     def __repr__(self) -> str:
         return as_text(self.sheet())
 
-    def _repr_html_(self) -> str:
-        return as_html(self.sheet())
+    _repr_html_ = to_html
 
 
-def _blank(value: float, digits: int, pattern: str = "{}") -> str:
-    return "" if math.isnan(value) else pattern.format(number(value, digits))
-
-
-def compare(*fits: Fit, **named: Fit) -> Comparison:
+@overload
+def compare(
+    *fits: Fit,
+    keep: Names | None = None,
+    drop: Names | None = None,
+    labels: Mapping[str, str] | None = None,
+    digits: int | None = None,
+    stars: bool | Sequence[float] = False,
+    beneath: str = "se",
+    level: float | None = None,
+    statistics: Names | None = None,
+    **named: Fit,
+) -> Comparison: ...
+@overload
+def compare(*fits: Fit, **named: Fit) -> Comparison: ...
+def compare(*fits: Fit, **named: Any) -> Comparison:
     """Set fits side by side. Those given by keyword take that label; the others are numbered.
 
     Fits of the same response, rows and weights are also ranked by AIC.
+
+    Parameters
+    ----------
+    keep, drop
+        The terms to show, in that order, or to leave out. A term's name stands for all its columns.
+    labels
+        Text to show in place of the name of a term, a variable, a response or a fit.
+    digits
+        Decimal places. A number that would round to zero keeps two significant digits.
+    stars
+        True for a star at each of p < 0.1, 0.05 and 0.01, or other such thresholds.
+    beneath, level
+        Under each coefficient: "se" (the default), "interval" at `level` (0.95), or "none".
+    statistics
+        The rows below the terms, from "nobs", "weighting", "r2", "adjusted_r2", "scale", "loglik",
+        "aic", "bic", "delta_aic", "covariance" and "clusters".
     """
-    labelled = {f"({n})": fit for n, fit in enumerate(fits, start=1)} | named
-    if not labelled:
-        raise InputError("There is nothing to compare. Give fits, as in compare(fit_a, fit_b).")
-    for label, fit in labelled.items():
-        if not isinstance(fit, Fit):
+    # A fit may have any label, even an option's name, as in compare(level=a, log=b).
+    options = {name: value for name, value in named.items() if not isinstance(value, Fit)}
+    for name, value in options.items():
+        if name not in _OPTIONS:
             raise InputError(
-                f"{label} is a {type(fit).__name__}. Give each fit as its own argument."
+                f"{name} is a {type(value).__name__}, not a fit, and compare has no such option. "
+                f"{suggestion(name, _OPTIONS)}"
             )
-        if fit.coef.ndim > 1:
-            raise InputError(f"{label} has a target axis. Compare fits of one response each.")
-    return Comparison(labelled)
+    numbered = {f"({n})": fit for n, fit in enumerate(fits, start=1)}
+    labelled = {name: fit for name, fit in named.items() if name not in options}
+    return Comparison(numbered | labelled, Style(**options))

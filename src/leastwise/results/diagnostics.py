@@ -54,6 +54,15 @@ class _Influence(NamedTuple):
         return out
 
 
+def require_fitted_rows(method: str, fit: Statistics, count: float, gap: float) -> None:
+    """Refuse rows whose `count` is not the fit's, or whose residual misses it by a `gap`."""
+    if count != fit.nobs or abs(gap) > _SAME_RESIDUAL:
+        raise InputError(
+            f"{method} needs the {counted(fit.nobs, 'row')} that were fitted, and these are "
+            "not they. For other rows use residuals() or interval()."
+        )
+
+
 def diagnostics_of(fit: Statistics, errors: Uncertainty, source: Source) -> Diagnostics:
     """The diagnostics of a source's rows, which are refused unless they are the fit's own."""
     solution, by_target = fit.solution, fit.encoder.schema.by_target
@@ -62,11 +71,7 @@ def diagnostics_of(fit: Statistics, errors: Uncertainty, source: Source) -> Diag
     influence = _Influence(solution.plane, errors, fit._unit_noise, sizes, df, fit.rank)
     found = np.asarray(source.per_row(influence.read))
     gap = math.sqrt(found[:, _UNEXPLAINED].sum()) - math.hypot(*solution.residual / sizes)
-    if found[:, _COPIES].sum() != fit.nobs or abs(gap) > _SAME_RESIDUAL:
-        raise InputError(
-            f"diagnose needs the {counted(fit.nobs, 'row')} that were fitted, and these are "
-            "not they. For other rows use residuals() or interval()."
-        )
+    require_fitted_rows("diagnose", fit, found[:, _COPIES].sum(), gap)
     studentized, cooks = found[:, _BY_TARGET::2], found[:, _BY_TARGET + 1 :: 2]
     return Diagnostics(found[:, _LEVERAGE], by_target(studentized), by_target(cooks))
 

@@ -27,6 +27,7 @@ from leastwise.rows.residuals import read_residuals
 from leastwise.support.errors import FitWarning, InputError, require_choice, suggestion
 from leastwise.support.names import find_name
 from leastwise.support.threads import serial_blas
+lazy from leastwise.results.checks.table import Checks, checks_of
 lazy from leastwise.results.figure import Plot
 lazy from leastwise.results.plots import draw
 lazy from leastwise.results.report import write_report
@@ -163,6 +164,14 @@ class Fit(Statistics):
         source = open_with(self.encoder, data, y, options, "drop", responses=True)
         with blas_hold(source):
             return diagnostics_of(self, errors, source)
+
+    def check(self, data: Data, y: Data | None = None, **options: PerRow) -> Checks:
+        """Tests of what least squares assumes, on the fitted rows: a frame of `statistic` and
+        `pvalue` that prints what to do about each that fails.
+
+        `options` are the fit's per-row options, such as `weights` or `cluster`, where they were arrays.
+        """
+        return checks_of(self, data, y, given(**options))
 
     def update(
         self,

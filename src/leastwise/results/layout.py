@@ -1,4 +1,4 @@
-"""A titled table with notes, written as text, HTML, Markdown or LaTeX. Users' text always stays text."""
+"""A titled table with notes, written as text, HTML or Markdown. Users' text always stays text."""
 
 import html
 import math
@@ -6,7 +6,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 _LINE = 100
 
@@ -19,6 +19,18 @@ class Sheet(NamedTuple):
     rows: Sequence[Sequence[str]]
     footer: Sequence[str] = ()
     rules: Sequence[int] = ()
+
+
+class Numeric(str):
+    """A cell of our own digits, signs, brackets and stars. If it shows one number and no stars,
+    `value` is that number before it was rounded."""
+
+    value: float | None
+
+    def __new__(cls, text: str, value: float | None = None) -> Self:
+        cell = super().__new__(cls, text)
+        cell.value = value
+        return cell
 
 
 def number(value: float, digits: int = 6) -> str:
@@ -45,9 +57,16 @@ def _width(text: str) -> int:
     return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)
 
 
+def _hanging(column: Sequence[str]) -> list[str]:
+    """A column's cells, padded so that stars and closing brackets hang to the right of the digits."""
+    marks = [len(c) - len(c.rstrip("*)]")) if isinstance(c, Numeric) else 0 for c in column]
+    most = max(marks)
+    return [printable(cell) + " " * (most - own) for cell, own in zip(column, marks, strict=True)]
+
+
 def as_text(sheet: Sheet) -> str:
     """Aligned columns for a terminal."""
-    table = [[printable(cell) for cell in row] for row in (sheet.header, *sheet.rows)]
+    table = [*zip(*map(_hanging, zip(sheet.header, *sheet.rows, strict=True)), strict=True)]
     widths = [max(map(_width, column)) for column in zip(*table, strict=True)]
     rule = "-" * (sum(widths) + 2 * len(widths) - 2)
     lines = [printable(sheet.title), ""]
@@ -78,15 +97,18 @@ def as_html(sheet: Sheet) -> str:
         return f"{opening}{first}{rest}</tr>"
 
     body = "".join(row(cells, "td", n in sheet.rules) for n, cells in enumerate(sheet.rows))
+    title = f"<p><b>{_escaped(sheet.title)}</b></p>" if sheet.title else ""
     return (
-        f'<div class="leastwise tex2jax_ignore mathjax_ignore"><p><b>{_escaped(sheet.title)}</b></p>'
+        f'<div class="leastwise tex2jax_ignore mathjax_ignore">{title}'
         f"<table><thead>{row(sheet.header, 'th')}</thead><tbody>{body}</tbody></table>"
         f"<p>{'<br>'.join(map(_escaped, sheet.footer))}</p></div>"
     )
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$#!@]|:(?=//)", r"\\\g<0>", printable(text))
+    if isinstance(text, Numeric):  # Stars that end a cell close no emphasis.
+        return text
+    return re.sub(r"[\\`*_\[\]<>|&~$#!@]|:(?=//)|(?<=www)\.", r"\\\g<0>", printable(text))
 
 
 def as_markdown(sheet: Sheet) -> str:
@@ -95,28 +117,3 @@ def as_markdown(sheet: Sheet) -> str:
     alignment = [":--", *["--:"] * (len(header) - 1)]
     lines = [f"| {' | '.join(row)} |" for row in (header, alignment, *rows)]
     return "\n".join([*lines, "", " ".join(map(_markdown, sheet.footer))])
-
-
-_LATEX = str.maketrans(
-    {symbol: "\\" + symbol for symbol in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {"[": "{[}", "]": "{]}", "*": "{*}"}  # After a row's end these would be read as its options.
-    | {"²": "$^2$", "Δ": r"$\Delta$", "χ": r"$\chi$"}
-)
-
-
-def as_latex(sheet: Sheet) -> str:
-    """A `tabular` that needs no packages, and its notes."""
-
-    def row(cells: Sequence[str]) -> str:
-        return " & ".join(printable(cell).translate(_LATEX) for cell in cells) + r" \\"
-
-    alignment = "l" + "r" * (len(sheet.header) - 1)
-    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", row(sheet.header)]
-    for index, cells in enumerate(sheet.rows):
-        if index == 0 or index in sheet.rules:
-            lines.append(r"\hline")
-        lines.append(row(cells))
-    notes = printable(" ".join(sheet.footer)).translate(_LATEX)
-    return "\n".join([*lines, r"\hline", r"\end{tabular}", "", notes])

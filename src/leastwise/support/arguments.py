@@ -30,9 +30,14 @@ def scalar(text: str) -> Scalar:
     return text.strip()
 
 
+def split_list(text: str) -> list[str]:
+    """The items between commas."""
+    return _COMMA.split(text)
+
+
 def values(text: str) -> Values:
     """`2`, `1,10,100`, or `a=1,b=2`."""
-    items = _COMMA.split(text)
+    items = split_list(text)
     if all("=" in item for item in items):
         return {
             name.strip(): scalar(value)

@@ -1,0 +1,1 @@
+"""Checks of what least squares assumes. Each reads the fitted rows again, in passes."""

@@ -1,0 +1,104 @@
+"""All the checks of a fit, as a frame that prints what to do about them."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from leastwise.data.opening import open_with
+from leastwise.results.checks.noise import breusch_pagan, jarque_bera, power_sums
+from leastwise.results.checks.replicates import lack_of_fit
+from leastwise.results.checks.serial import serial_checks
+from leastwise.results.checks.subject import Finding, Residuals, Subject, undefined
+from leastwise.results.checks.terms import max_vif, reset
+from leastwise.results.diagnostics import require_fitted_rows
+from leastwise.results.layout import Sheet, as_html, as_text, number, probability
+from leastwise.results.statistics import Statistics
+from leastwise.support.errors import InputError, suggestion
+from leastwise.support.threads import serial_blas
+
+_OF_RESIDUALS = ("breusch_pagan", "reset", "jarque_bera", "durbin_watson", "breusch_godfrey")
+# Residuals below this share of y's variation are the rounding of y.
+_EXACT = 1e-14
+
+
+class Checks(pd.DataFrame):
+    """A frame of `statistic` and `pvalue`, with a row for each check. Its parts are plain frames."""
+
+    @property
+    def advice(self) -> dict[Any, str]:
+        """By row: what to do about each check that fails, or why it has no result."""
+        return self.attrs["advice"]
+
+    def _sheet(self) -> Sheet:
+        def name(row: Any) -> str:
+            return ": ".join(row) if isinstance(row, tuple) else str(row)
+
+        rows = [
+            [name(row), number(statistic, 4), "" if math.isnan(pvalue) else probability(pvalue)]
+            for row, statistic, pvalue in self[["statistic", "pvalue"]].itertuples()
+        ]
+        footer = [f"{name(row)}: {text}" for row, text in self.advice.items()]
+        passed = ["No test fails at the 5% level."]
+        return Sheet("Checks", ["", "statistic", "pvalue"], rows, footer or passed)
+
+    def __repr__(self) -> str:
+        return as_text(self._sheet())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._sheet())
+
+
+def _findings(subject: Subject, exact: bool) -> dict[str, Finding]:
+    fit, _, _, residuals = subject
+    count, total, squares, *_ = power_sums(subject)
+    residual, variation = fit.solution.residual, fit.solution.variation
+    gap = math.sqrt(squares) * residuals.size - residual[residuals.target]
+    require_fitted_rows("check", fit, count, gap / (variation[residuals.target] or 1.0))
+    if exact:
+        found = dict.fromkeys(_OF_RESIDUALS, undefined("the fit is exact"))
+        return found | {"max_vif": max_vif(subject)}
+    noise = breusch_pagan(subject), reset(subject), jarque_bera(subject, total / count)
+    found = dict(zip(_OF_RESIDUALS, (*noise, *serial_checks(subject)), strict=True))
+    found["max_vif"] = max_vif(subject)
+    if (replicated := lack_of_fit(subject)) is not None:
+        found["lack_of_fit"] = replicated
+    return found
+
+
+def _row_options(fit: Statistics, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The fit's own options for each row. Those that were arrays must be given again."""
+    own = fit.usage.options
+    for option in options.keys() - own.keys():
+        hint = suggestion(option, own) if own else "Leave it out."
+        raise InputError(f"check takes only the per-row options of the fit, not `{option}`. {hint}")
+    for option in (option for option in own if own[option] is None and option not in options):
+        name = option.partition("[")[0]
+        raise InputError(
+            f"The fit was made with `{name}` for each row. Give the same {name}= here too."
+        )
+    return {**own, **options}
+
+
+def checks_of(fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]) -> Checks:
+    """The checks of each target, on rows that are refused unless they are the fit's own."""
+    solution, errors = fit.solution, fit.solution.uncertainty
+    if not fit.spec.has_leverage or errors is None or not fit.df_resid > 0:
+        raise InputError(
+            "check needs a least-squares fit with more rows than terms, and not an iterative one. "
+            "Use ols, or plot(data, kind='residuals')."
+        )
+    source = open_with(fit.encoder, data, y, _row_options(fit, options), "drop", responses=True)
+    source, found = source.keeping(), dict[Any, Finding]()
+    for t, target in enumerate(fit.targets):
+        exact = not solution.residual[t] > _EXACT * solution.variation[t]
+        size = (solution.variation[t] or 1.0) if exact else solution.residual[t]
+        residuals = Residuals(solution.plane, t, size / math.sqrt(fit.nobs))
+        with serial_blas:
+            own = _findings(Subject(fit, errors, source, residuals), exact)
+        found |= {name if source.schema.single else (target, name): own[name] for name in own}
+    index = pd.Index([*found]).set_names("check" if source.schema.single else ["target", "check"])
+    checks = Checks([finding[:2] for finding in found.values()], index, ["statistic", "pvalue"])
+    checks.attrs["advice"] = {row: own.advice for row, own in found.items() if own.advice}
+    return checks
