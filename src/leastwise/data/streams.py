@@ -22,13 +22,14 @@ from leastwise.data.columns import Column, Kind, Level, all_missing, with_dates_
 from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
 from leastwise.data.rowoptions import Options, RowOption, Term, column_names, resolve
-from leastwise.data.table import MemoryTables, Table, Tables
+from leastwise.data.table import PASSED_OVER, MemoryTables, Table, Tables
 from leastwise.data.terms import term_column
 from leastwise.kernels.arrays import Floats
 from leastwise.rows.block import Pass, merge_as_tree
 from leastwise.support.errors import InputError, counted
 from leastwise.support.progress import progress
 from leastwise.support.threads import map_in_order
+lazy from leastwise.data.conditions import only_rows, verdicts
 lazy from leastwise.data.joining import concatenated
 
 # Data is held in memory up to this size or, if its size shows early, up to `_FORESEEN` times that.
@@ -45,7 +46,8 @@ _KINDS = {"number": "numbers", "time": "dates or times", "label": "text"}
 class Request(NamedTuple):
     """The columns wanted, those of them that are only ever labels, and whether the batches should
     also carry their rows `verbatim`. A file is also told its `share` of all the data, if known, the
-    `levels` that an existing model has for its columns, and whether the rows are for `fitting`."""
+    `levels` that an existing model has for its columns, and whether the rows are for `fitting`.
+    Only the rows `where` a condition holds become tables."""
 
     columns: Sequence[str]
     labels: frozenset[str] = frozenset()
@@ -53,10 +55,13 @@ class Request(NamedTuple):
     share: float | None = None
     levels: Mapping[str, frozenset[Level]] = frozendict()
     fitting: bool = True
+    where: Term | None = None
 
     def including(self, options: Options) -> Request:
-        """The same with the columns that options name."""
-        return self._replace(columns=list(dict.fromkeys([*self.columns, *column_names(options)])))
+        """The same with the columns that options name, and those that the condition compares."""
+        compared = self.where.columns if self.where else []
+        columns = dict.fromkeys([*self.columns, *column_names(options), *compared])
+        return self._replace(columns=list(columns), labels=self.labels.difference(compared))
 
 
 class Batch(NamedTuple):
@@ -71,12 +76,14 @@ class Batch(NamedTuple):
 
 class Stream(NamedTuple):
     """Named columns in batches. `cost` is what another reading takes, one of `COSTS`. If Dask's
-    workers are to do the reading, `on_workers` gives their tables."""
+    workers are to do the reading, `on_workers` gives their tables. Rows count only `where` a
+    condition holds."""
 
     names: list[str]
     batches: Callable[[Request], Iterator[Batch]]
     cost: str
     on_workers: Callable[[Request, Options], Tables] | None = None
+    where: Term | None = None
 
 
 class Files(ABC):
@@ -160,6 +167,26 @@ def same_kinds(table: Table, kinds: dict[str, Kind]) -> Table:
     return table
 
 
+def _chosen(
+    batches: Iterator[Batch], where: Term | None
+) -> Iterator[tuple[Batch, dict[str, RowOption]]]:
+    """Each batch's rows that meet a condition, with the option that tells where they were."""
+    if where is None:
+        yield from ((batch, {}) for batch in batches)
+        return
+    passed = 0
+    for batch in batches:
+        frame, passed = batch.frame, passed if batch.rows_before else 0
+        table = table_of(frame, Request(where.columns), {})
+        rows = np.flatnonzero(
+            verdicts(where, table._replace(start=batch.rows_before, file=batch.file)) == 1
+        )
+        gaps = Column("number", (passed + rows - np.arange(len(rows)),))
+        kept = batch._replace(frame=only_rows(frame, rows), rows_before=batch.rows_before - passed)
+        yield kept, {PASSED_OVER: RowOption(PASSED_OVER, gaps)}
+        passed += frame.rows - len(rows)
+
+
 def read_tables(stream: Stream, request: Request, options: Options) -> Reading:
     """A stream's batches as tables. Options given as arrays are dealt out along the rows."""
     arrays = {o: v for o, v in options.items() if not isinstance(v, str) and np.ndim(v)}
@@ -175,14 +202,14 @@ def read_tables(stream: Stream, request: Request, options: Options) -> Reading:
                     "of the data. Give the name of a column instead."
                 )
 
-    for batch in stream.batches(request.including(options)):
+    for batch, origins in _chosen(stream.batches(request.including(options)), request.where):
         table, stop = table_of(batch.frame, request, shared), start + batch.frame.rows
         if not table.rows and start:
             continue
         require_length(stop, operator.ge)
         own = {o: RowOption(name, column.cut(start, stop)) for o, (name, column) in dealt.items()}
         place = start, batch.file, start - batch.rows_before
-        table = Table(table.columns, {**table.options, **own}, table.rows, *place)
+        table = Table(table.columns, {**table.options, **own, **origins}, table.rows, *place)
         yield same_kinds(table, kinds), batch.share_done
         start = stop
     require_length(start, operator.eq)
@@ -280,6 +307,7 @@ def tables_of(data: Frame | Stream, request: Request, options: Options) -> Table
     """One table in memory, unless the data is a stream that is neither small nor wide."""
     if isinstance(data, Frame):
         return MemoryTables(table_of(data, request, options))
+    request = request._replace(where=data.where)
     if data.on_workers is not None:
         return data.on_workers(request, options)
     read = partial(read_tables, data, request, options)

@@ -16,6 +16,9 @@ from leastwise.rows.block import Block, Compressed, Pass, Piece, Weighting
 from leastwise.support.errors import InputError
 
 MISSING_CHOICES = ("drop", "raise")
+# Where a condition chose the rows, this option counts those of the file that were passed over before
+# each. As an option it follows its row through every cut and join.
+PASSED_OVER = "passed over"
 
 
 class Table(NamedTuple):
@@ -47,6 +50,8 @@ class Table(NamedTuple):
         position = self.start + row
         files = [(self.file_start, self.file), *self.later_files]
         start, file = [entry for entry in files if entry[0] <= position][-1]
+        if PASSED_OVER in self.options:
+            position += int(self.options[PASSED_OVER].column.values[row])
         if file is None:
             return f"row {position} (counting from 0)"
         return f"data row {position - start + 1} of {file}"

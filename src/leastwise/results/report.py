@@ -36,16 +36,21 @@ img { max-width: 100%; }
 
 
 def write_report(
-    fit: Statistics, path: str | os.PathLike[str], data: Any, y: Any, options: Mapping[str, Any]
+    fit: Statistics,
+    path: str | os.PathLike[str],
+    data: Any,
+    y: Any,
+    options: Mapping[str, Any],
+    level: float = 0.95,
 ) -> None:
     """Write the table, the notes and every plot that suits the fit and the data."""
-    tables = sheets(fit)
+    tables = sheets(fit, level=level)
     parts = [
         f"{_HEAD}<title>{html.escape(printable(tables[0].title))}</title></head><body>",
         f"<h1>{html.escape(fit.spec.title)}</h1>",
         *map(as_html, tables),
     ]
-    for caption, figure in draw_all(fit, data, y, options):
+    for caption, figure in draw_all(fit, data, y, options, level):
         picture = base64.b64encode(figure.as_bytes("png", _DPI)).decode()
         width = round(figure.get_figwidth() * _PIXELS_PER_INCH)
         parts.append(

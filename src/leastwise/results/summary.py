@@ -43,10 +43,11 @@ def table_frame(fit: Statistics, level: float) -> pd.DataFrame:
     return pd.DataFrame(columns, index=index.droplevel(0) if fit.coef.ndim == 1 else index)
 
 
-def sheets(fit: Statistics, with_notes: bool = True) -> list[Sheet]:
+def sheets(fit: Statistics, with_notes: bool = True, level: float = 0.95) -> list[Sheet]:
     """One sheet for each target. The last carries what they share."""
-    columns, text = table_columns(fit), fit._formula
-    header = ["", *({"low": "2.5%", "high": "97.5%"}.get(name, name) for name in columns)]
+    columns, text = table_columns(fit, level), fit._formula
+    ends = {"low": f"{50 - 50 * level:.10g}%", "high": f"{50 + 50 * level:.10g}%"}
+    header = ["", *(ends.get(name, name) for name in columns)]
     result = []
     for t, target in enumerate(fit.targets[:_MOST_TARGETS]):
         rows = [
@@ -75,10 +76,10 @@ def plain(values: Any) -> Any:
     return held.tolist()
 
 
-def record(fit: Statistics) -> dict[str, Any]:
+def record(fit: Statistics, level: float = 0.95) -> dict[str, Any]:
     """The table and the statistics as plain values, with None for what is undefined."""
     schema, errors = fit.encoder.schema, fit.solution.uncertainty
-    columns = {name: schema.by_target(values) for name, values in table_columns(fit).items()}
+    columns = {name: schema.by_target(values) for name, values in table_columns(fit, level).items()}
     statistics = [*_RECORDED, "chi2", "chi2_p"] if fit.spec.known_noise else [*_RECORDED]
     statistics += [*fit.spec.headline, "digits"]
     numbers = {**columns, "se": fit.se} | {name: getattr(fit, name) for name in statistics}
@@ -89,6 +90,7 @@ def record(fit: Statistics) -> dict[str, Any]:
         "names": fit.names,
         "weighting": fit.usage.weighting or None,
         **{name: plain(values) for name, values in numbers.items()},
+        **({"level": level} if "low" in columns else {}),
         "covariance": errors and errors.label,
         "aliased": fit.aliased,
         "notes": fit.notes,

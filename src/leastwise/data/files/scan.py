@@ -16,6 +16,7 @@ from typing import Any
 from leastwise.data.files.delimited import DelimitedFile, Known
 from leastwise.data.files.dialect import Dialect, folded, respelt
 from leastwise.data.frames import require_column, require_columns
+from leastwise.data.rowoptions import Term
 from leastwise.data.streams import COSTS, Batch, Files, Request, Stream
 from leastwise.support.errors import InputError, listing, require_choice
 lazy from leastwise.data.files.columnar import ArrowFile, ParquetFile
@@ -43,6 +44,7 @@ class Scan(Files):
 
     def __init__(self, sources: Sequence[Any], dialect: Dialect) -> None:
         self.sources, self.dialect = sources, dialect
+        self.where: Term | None = None  # If given, only the rows that meet it are used.
         self._sheets: dict[Path, Path] = {}
 
     @cached_property
@@ -95,6 +97,7 @@ class Scan(Files):
 
     def stream(self, wanted: Sequence[str]) -> Stream:
         """The files end to end. `wanted` helps to find their headers, and must be among the columns."""
+        wanted = [*wanted, *self.where.columns] if self.where else wanted
         try:
             files = [self._open(path, name, wanted) for path, name in self.files]
         except OSError as error:
@@ -113,7 +116,7 @@ class Scan(Files):
         sizes = [path.stat().st_size or 1 for path, _ in self.files]
         cost = max((file.cost for file in files), key=COSTS.index)
         names = [name for name in files[0].names if name]
-        return Stream(names, partial(self._batches, files, sizes), cost)
+        return Stream(names, partial(self._batches, files, sizes), cost, where=self.where)
 
     def _batches(self, files: list[File], sizes: list[int], request: Request) -> Iterator[Batch]:
         # As a method this keeps the scan alive, and with it any temporary copies.

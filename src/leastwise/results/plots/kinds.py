@@ -22,12 +22,12 @@ PLOT_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff
 KINDS = ("path", "components", "posterior", "residuals", "fit", "coefficients", "filters")
 
 
-def _offered(fit: Statistics) -> dict[str, Drawing]:
+def _offered(fit: Statistics, level: float) -> dict[str, Drawing]:
     """A fit's figures by kind, the most useful first."""
     drawings = fit.spec.plots(fit) | {
         "residuals": Drawing("Residual diagnostics", partial(draw_residuals, fit), needs_rows=True),
-        "fit": Drawing("The data and the fit", partial(draw_fit, fit), needs_rows=True),
-        "coefficients": Drawing("Coefficients", partial(draw_coefficients, fit)),
+        "fit": Drawing("The data and the fit", partial(draw_fit, fit, level), needs_rows=True),
+        "coefficients": Drawing("Coefficients", partial(draw_coefficients, fit, level)),
     }
     order = ("fit", *KINDS) if input_column(fit) else KINDS
     return {name: drawings[name] for name in (*order, *drawings) if name in drawings}
@@ -38,9 +38,16 @@ def _drawn(drawing: Drawing, rows: Source | None) -> Plot:
         return drawing.draw(rows) if drawing.needs_rows else drawing.draw()
 
 
-def draw(fit: Statistics, data: Any, y: Any, kind: str | None, options: Mapping[str, Any]) -> Plot:
+def draw(
+    fit: Statistics,
+    data: Any,
+    y: Any,
+    kind: str | None,
+    options: Mapping[str, Any],
+    level: float = 0.95,
+) -> Plot:
     """The figure of this `kind` or, with none, the one that suits the fit and the data."""
-    offered = _offered(fit)
+    offered = _offered(fit, level)
     names = [name for name, one in offered.items() if data is not None or not one.needs_rows]
     if kind is not None and kind not in names:
         with_rows = [name for name in offered if name not in names]
@@ -56,11 +63,11 @@ def draw(fit: Statistics, data: Any, y: Any, kind: str | None, options: Mapping[
 
 
 def draw_all(
-    fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]
+    fit: Statistics, data: Any, y: Any, options: Mapping[str, Any], level: float
 ) -> Iterator[tuple[str, Plot]]:
     """Every figure that suits the fit, after its caption."""
     rows = open_rows(fit, data, y, options)
-    for drawing in _offered(fit).values():
+    for drawing in _offered(fit, level).values():
         if rows is not None or not drawing.needs_rows:
             yield drawing.caption, _drawn(drawing, rows)
 
@@ -71,6 +78,7 @@ def save_plot(
     data: Any = None,
     y: Any = None,
     kind: str | None = None,
+    level: float = 0.95,
 ) -> None:
     """Write a figure in the format that the suffix names. The file is replaced whole, or not at all."""
     suffix = Path(path).suffix.lower()
@@ -79,6 +87,6 @@ def save_plot(
             f"{os.fspath(path)!r} does not name a picture format. End it with one of "
             f"{', '.join(PLOT_SUFFIXES)}."
         )
-    figure = draw(fit, data, y, kind, {})
+    figure = draw(fit, data, y, kind, {}, level)
     with replacing(path) as temporary:
         temporary.write_bytes(figure.as_bytes(suffix[1:]))

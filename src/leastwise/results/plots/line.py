@@ -15,7 +15,7 @@ from leastwise.results.plots import style
 from leastwise.results.plots.clouds import clouds, survey
 from leastwise.results.plots.marks import FEW_POINTS, draw_cloud
 from leastwise.results.plots.rows import SIGMA_X, SIGMA_Y, Facts, X, input_column, reading_of
-from leastwise.results.plots.style import GREY, LEVEL, RED, label, literal
+from leastwise.results.plots.style import GREY, RED, label, literal
 from leastwise.results.prediction import interval_reader, new_noise, read_predictions
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block, Source
@@ -29,7 +29,7 @@ _TICKS_PER_DAY = 86_400 * 10**6
 _LONGEST_DURATION = 366
 
 
-def draw_fit(fit: Statistics, rows: Source) -> Plot:
+def draw_fit(fit: Statistics, level: float, rows: Source) -> Plot:
     """One panel for each target."""
     column = input_column(fit)
     figure, groups = style.target_panels(fit.targets, 1, (6.2, 4.3))
@@ -44,7 +44,7 @@ def draw_fit(fit: Statistics, rows: Source) -> Plot:
             ax.plot(span, span, color=RED, label="Observed = fitted", zorder=3)
             label(ax, f"Fitted {target}", f"Observed {target}")
             continue
-        _draw_curve(ax, fit, t, column, _grid(*span))
+        _draw_curve(ax, fit, t, column, _grid(*span), level)
         if found.facts is not None:
             _draw_error_bars(ax, fit, t, found.facts)
         label(ax, literal(column), target)
@@ -73,25 +73,27 @@ def _block_at(fit: Statistics, column: str, x: Floats, options: dict) -> Block:
     return block
 
 
-def _draw_curve(ax: Axes, fit: Statistics, t: int, column: str, x: Floats) -> None:
+def _draw_curve(ax: Axes, fit: Statistics, t: int, column: str, x: Floats, level: float) -> None:
     plane, base = fit.solution.plane, fit.encoder.schema.base
     curve = read_predictions(_block_at(fit, column, x, {}), plane, base)[:, t]
     ax.plot(x, curve, color=RED, linewidth=1.6, label="Fit", zorder=3)
     if fit.solution.uncertainty is None:
         return
-    low, high = interval_reader(fit, None, LEVEL)(_block_at(fit, column, x, {}))[:, t].T
+    low, high = interval_reader(fit, None, level)(_block_at(fit, column, x, {}))[:, t].T
     if not np.isnan(low).all():
-        text = f"{LEVEL:.0%} {'credible' if fit.spec.inference == 'credible' else 'confidence'}"
+        text = (
+            f"{100 * level:g}% {'credible' if fit.spec.inference == 'credible' else 'confidence'}"
+        )
         ax.fill_between(x, low, high, color=RED, alpha=0.25, linewidth=0, label=text, zorder=1.5)
     try:
         options, noise = new_noise(fit, {})
         block = _block_at(fit, column, x, options)
     except InputError:  # The noise of a new row is not always known.
         return
-    low, high = interval_reader(fit, noise, LEVEL)(block)[:, t].T
+    low, high = interval_reader(fit, noise, level)(block)[:, t].T
     if not np.isnan(low).all():
         lines = ax.plot(x, low, x, high, color=RED, linewidth=0.9, linestyle="--")
-        lines[0].set_label(f"{LEVEL:.0%} prediction")
+        lines[0].set_label(f"{100 * level:g}% prediction")
 
 
 def _draw_error_bars(ax: Axes, fit: Statistics, t: int, facts: Facts) -> None:

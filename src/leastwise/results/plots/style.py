@@ -15,7 +15,6 @@ from leastwise.results.layout import printable
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 BLUE, RED = PALETTE[:2]
 GREY, PALE = "#555555", "#BBBBBB"
-LEVEL = 0.95  # The same as the printed table's.
 MOST_TARGETS = 4  # Each has panels of its own, and more would not fit a page.
 SMALL = 9  # Points: legible at a journal's column width.
 _PADDING = 0.08  # Inches: enough to show which panel a label belongs to.

@@ -5,7 +5,7 @@ import numpy as np
 from leastwise.kernels.arrays import Floats
 from leastwise.results.figure import Plot
 from leastwise.results.plots import style
-from leastwise.results.plots.style import BLUE, GREY, LEVEL, label, literal
+from leastwise.results.plots.style import BLUE, GREY, label, literal
 from leastwise.results.statistics import Statistics
 from leastwise.results.summary import table_columns
 
@@ -18,9 +18,9 @@ def largest_terms(fit: Statistics, sizes: Floats, most: int, intercept: bool) ->
     return sorted((first + np.argsort(-np.abs(sizes[first:]), kind="stable")[:most]).tolist())
 
 
-def draw_coefficients(fit: Statistics) -> Plot:
+def draw_coefficients(fit: Statistics, level: float) -> Plot:
     """The slopes, with intervals where the estimator has them."""
-    columns = table_columns(fit, LEVEL)
+    columns = table_columns(fit, level)
     coef, names = columns["coef"], fit.names
     shown = largest_terms(fit, np.abs(coef).max(axis=1), _MOST_INTERVALS, intercept=False)
     figure, groups = style.target_panels(fit.targets, 1, (6.2, 1.3 + 0.24 * len(shown)))
@@ -33,6 +33,6 @@ def draw_coefficients(fit: Statistics) -> Plot:
         ax.set_yticks(heights, [literal(names[j]) for j in shown])
         ax.set_ylim(len(shown) - 0.5, -0.5)
         some = f"The {len(shown)} largest of {slopes:,}" if len(shown) < slopes else "Term"
-        name = f"Coefficient, with {LEVEL:.0%} interval" if "low" in columns else "Coefficient"
+        name = f"Coefficient, with {100 * level:g}% interval" if "low" in columns else "Coefficient"
         label(ax, name, some)
     return figure

@@ -1,0 +1,70 @@
+"""Choosing rows by a condition, such as `year >= 2010 & region != 'north'`."""
+
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from leastwise.data.columns import Column, as_level
+from leastwise.data.formula.syntax import Node
+from leastwise.data.frames import Frame
+from leastwise.data.labels import level_finder
+from leastwise.data.rowoptions import Term
+from leastwise.data.table import Table
+from leastwise.data.terms import factors_of, values_of
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.support.errors import InputError
+
+
+def _as_spelt(node: Node, table: Table) -> Node:
+    """A comparison with its constant as a category spells it: among codes such as A1, 7 is text."""
+    sides = {side.operation: side for side in node.arguments}
+    if node.operation not in ("equal", "not_equal") or sides.keys() != {"column", "constant"}:
+        return node
+    labels = table.columns[sides["column"].value].labels
+    if (place := level_finder(labels)(as_level(sides["constant"].value))) is None:
+        return node
+    return Node(node.operation, (sides["column"], Node("constant", (), labels[place])))
+
+
+def _truth(node: Node, condition: Term, table: Table) -> Floats:
+    """One or zero; NaN where a gap leaves that open, and infinite where it is undefined.
+
+    As in R and SQL, one side can settle `&` or `|` whatever the other is.
+    """
+    if not node.operation.startswith("logical_"):
+        values = values_of(_as_spelt(node, table), table)
+        if (others := np.isfinite(values) & (values != 0) & (values != 1)).any():
+            row = int(others.argmax())
+            raise InputError(
+                f"The condition {condition!r} gives {values[row]:g} in {table.place(row)}, and not "
+                "true or false. Write a comparison, such as x > 0."
+            )
+        return np.abs(values)
+    sides = np.array([_truth(side, condition, table) for side in node.arguments])
+    if node.operation == "logical_not":
+        return np.abs(1 - sides[0])
+    settling = float(node.operation == "logical_or")
+    return np.where((sides == settling).any(axis=0), settling, sides.max(axis=0))
+
+
+def verdicts(condition: Term, table: Table) -> Floats:
+    """For each row, one if it meets the condition, zero if not, and NaN if a gap leaves that open."""
+    whole = reduce(lambda left, right: Node("logical_and", (left, right)), factors_of(condition))
+    found = _truth(whole, condition, table)
+    if (undefined := np.isinf(found)).any():
+        raise InputError(
+            f"The condition {condition!r} is undefined in {table.place(int(undefined.argmax()))}, "
+            "as log(-1) and 0/0 are. Rule out such rows in it too, as in x > 0 & log(x) < 1."
+        )
+    return found
+
+
+def only_rows(frame: Frame, rows: Array) -> Frame:
+    """Some of a frame's rows, by their places."""
+
+    def read(place: int) -> Column:
+        column = frame.read(place)
+        return replace(column, chunks=(column.values[rows],), _ends=None)
+
+    return Frame(frame.names, len(rows), read)
