@@ -148,7 +148,7 @@ def test_three_settings_leave_room_for_one_power():
     [
         ("y ~ C(g)", ["reset", "lack_of_fit"]),
         ("y ~ 1", ["breusch_pagan", "reset", "max_vif", "lack_of_fit"]),
-        ("I(0.1*w) ~ w", ["breusch_pagan", "reset", "jarque_bera", "durbin_watson", "breusch_godfrey"]),
+        ("I(1e6 + 0.1*w) ~ w", ["breusch_pagan", "reset", "jarque_bera", "durbin_watson", "breusch_godfrey"]),
     ],
 )  # fmt: skip
 def test_what_the_data_cannot_answer_is_nan_with_a_reason(formula, undefined):

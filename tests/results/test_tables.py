@@ -22,7 +22,7 @@ DATA = pd.DataFrame(
 DATA["y"] = 1 - 0.5 * DATA.x + 0.05 * DATA.z + random.normal(size=1200)
 AWKWARD = [
     "=1+1", "@SUM(A1)", "<r><t>a</t></r>", "<b>&amp;</b>", r"\input{x} 50% #1 a_b^2~", "[1] *a* `b` | $c$",
-    "http://example.org", "β₁ ≥ ΔΩ² µ é -- \"q\"", "_x000D_",
+    "http://example.org", "β₁ ≥ ΔΩ² µ éąþ -- \"q\"", "_x000D_",
 ]  # fmt: skip
 
 

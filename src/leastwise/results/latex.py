@@ -11,7 +11,7 @@ _MATHEMATICS = {
     "≤": r"\leq", "≥": r"\geq", "≠": r"\neq", "≈": r"\approx", "−": "-", "∞": r"\infty",
     "√": r"\surd", "∑": r"\Sigma", "∆": r"\Delta", "∂": r"\partial", "∈": r"\in", "′": "'",
     "×": r"\times", "⋅": r"\cdot", "ℓ": r"\ell", "ϵ": r"\epsilon", "ϕ": r"\phi", "ς": r"\varsigma",
-    "λ": r"\lambda", "Λ": r"\Lambda", "ο": "o", "«": r"\ll", "»": r"\gg",
+    "λ": r"\lambda", "Λ": r"\Lambda", "ο": "o",
 }  # fmt: skip
 _SYMBOLS = (
     {symbol: "\\" + symbol for symbol in "&%$#_{}"}
@@ -20,6 +20,11 @@ _SYMBOLS = (
     | {"`": r"\textasciigrave{}", '"': r"\texttt{\char34}"}
     | {"[": "{[}", "]": "{]}", "*": "{*}"}  # After a row's end these would be read as its options.
     | {symbol: f"${command}$" for symbol, command in _MATHEMATICS.items()}
+    # LaTeX's default font has no such letters.
+    | {
+        letter: rf"{{\fontencoding{{T1}}\selectfont {letter}}}"
+        for letter in "ĄąĘęĮįŲųÐðÞþĐđŊŋ«»‹›„‚"
+    }
     # These Greek capitals look like Latin ones, and so have no commands.
     | dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧ", "ABEZHIKMNOPTX", strict=True))
 )

@@ -4,9 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from leastwise.data.opening import open_with
+from leastwise.kernels.arrays import EPSILON
 from leastwise.results.checks.noise import breusch_pagan, jarque_bera, power_sums
 from leastwise.results.checks.replicates import lack_of_fit
 from leastwise.results.checks.serial import serial_checks
@@ -19,7 +21,7 @@ from leastwise.support.errors import InputError, suggestion
 from leastwise.support.threads import serial_blas
 
 _OF_RESIDUALS = ("breusch_pagan", "reset", "jarque_bera", "durbin_watson", "breusch_godfrey")
-# Residuals below this share of y's variation are the rounding of y.
+# Residuals below this share of y's variation, or an ulp of its level, are the rounding of y.
 _EXACT = 1e-14
 
 
@@ -91,8 +93,10 @@ def checks_of(fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]) ->
         )
     source = open_with(fit.encoder, data, y, _row_options(fit, options), "drop", responses=True)
     source, found = source.keeping(), dict[Any, Finding]()
+    levels = np.abs(solution.plane.origin[-len(fit.targets) :])
+    rounding = _EXACT * solution.variation + EPSILON * levels * math.sqrt(solution.tally.weight)
     for t, target in enumerate(fit.targets):
-        exact = not solution.residual[t] > _EXACT * solution.variation[t]
+        exact = not solution.residual[t] > rounding[t]
         size = (solution.variation[t] or 1.0) if exact else solution.residual[t]
         residuals = Residuals(solution.plane, t, size / math.sqrt(fit.nobs))
         with serial_blas:
