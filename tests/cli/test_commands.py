@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import exact
 import numpy as np
@@ -25,23 +24,9 @@ DATA = pd.DataFrame(
 )
 
 
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(run):
     DATA.to_csv("data.csv", index=False)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["leastwise", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            app.main()
-        return Outcome(stop.value.code or 0, *capsys.readouterr())
-
     return run
 
 

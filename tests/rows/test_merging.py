@@ -1,6 +1,7 @@
 """Every pass gives the same result however its rows are cut, and however the parts are grouped."""
 
 import ast
+import io
 import re
 import sys
 from collections import Counter, defaultdict
@@ -19,6 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import leastwise as lw
+from leastwise.cli.where import choose_rows
 from leastwise.data.sources import MemorySource
 from leastwise.data.table import MemoryTables
 from leastwise.estimators.quantile import baseline, pinball
@@ -186,6 +188,12 @@ def sampled(X, y, q, **limits):
         return lw.quantile(X, y, q=q)
 
 
+def chosen(condition):
+    data = lw.scan(io.StringIO(FRAME.to_csv(index=False)))
+    choose_rows(data, condition, None)
+    return lw.ols("y ~ a", data)
+
+
 def plotted(formula, data, **options):
     fit = lw.ols(formula, data)
     fit.plot(data, **options)
@@ -221,6 +229,7 @@ CALLS = {
     "hac": lambda: lw.ols(X, y, cov_type="hac", lags=4),
     "hac with counts": lambda: lw.ols(X, y, cov_type="hac", lags=2, **ROWS),
     "formula": lambda: lw.ols("y ~ poly(a, 2) + scale(b) + C(g)", FRAME),
+    "where": lambda: chosen("b > 0 | g == 1"),
     "spline": lambda: lw.ols("y ~ bs(a, df=4)", FRAME),
     "calibration": lambda: lw.ols("y ~ I((a + 9)**2)", FRAME),
     "leave-one-out": lambda: lw.ridge(X, y, alpha=[0.1, 10], **ROWS),

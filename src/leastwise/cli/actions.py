@@ -16,15 +16,20 @@ from leastwise.cli import console
 from leastwise.cli.options import Given
 from leastwise.data.formula.design import Design
 from leastwise.results import layout, summary
+from leastwise.results.distributions import critical_value
 from leastwise.results.statistics import UNDETERMINED
-from leastwise.support.errors import InputError, require_choice
+from leastwise.support.errors import InputError, Note, require_choice
 from leastwise.support.registry import ESTIMATORS
 lazy from leastwise.cli import tables
 lazy from leastwise.cli.predictions import predicted_batches, write
+lazy from leastwise.cli.where import choose_rows
 lazy from leastwise.data.distributed.connecting import connect
 lazy from leastwise.data.distributed.files import WorkerFiles
 lazy from leastwise.data.files.scan import Scan
 lazy from leastwise.results.plots import KINDS, PLOT_SUFFIXES, save_plot
+lazy from leastwise.results.report import write_report
+
+_LEVEL = 0.95
 
 
 def _data(files: list[str] | None, given: Given) -> Scan:
@@ -57,7 +62,9 @@ def _rows_to_fit(files: list[str] | None, given: Given) -> Iterator[Scan]:
 
 def _outputs(given: Given, data: Scan | None, model: Path | None = None) -> dict[str, Any]:
     """The output options, checked before the work and not after it."""
-    outputs = given.output
+    outputs = {"level": given.model.get("level"), **given.output}
+    if outputs["level"] is not None:
+        critical_value(outputs["level"], 1.0)
     if "plot_kind" in outputs and "plot" not in outputs:
         raise InputError("--plot-kind needs --plot, the file to draw in.")
     taken = {path.resolve() for path, _ in data.files} if data else set()
@@ -85,14 +92,42 @@ def _note(text: str) -> None:
     console.tell(f"Note: {layout.printable(text)}")
 
 
+def _for_fitting(given: Given) -> dict[str, Any]:
+    """The model's options, without the one that concerns only what is shown."""
+    return {name: value for name, value in given.model.items() if name != "level"}
+
+
+def _choose(data: Scan | None, given: Given) -> list[Note]:
+    """Hold the data to --where, if that was given, and say what it keeps."""
+    if "where" not in given.rows:
+        return []
+    if data is None:
+        raise InputError("--where chooses among the rows of data, and none was given. Name a file.")
+    return [Note(choose_rows(data, given.rows["where"], given.model.get("missing")))]
+
+
+def _choose_and_tell(data: Scan | None, given: Given) -> None:
+    for note in _choose(data, given):
+        _note(note.text)
+
+
+def _noted(fit: lw.Fit, notes: list[Note]) -> lw.Fit:
+    """The fit with more notes, which are then saved and reported with it."""
+    solution = fit.solution._replace(notes=(*notes, *fit.solution.notes))
+    return type(fit)(fit.encoder, fit.spec, solution, fit.usage) if notes else fit
+
+
 def _print_fit(fit: lw.Fit, outputs: dict[str, Any]) -> None:
     tests = {hypothesis: fit.test(hypothesis) for hypothesis in outputs.get("test", ())}
+    level = outputs["level"] or _LEVEL
     if "json" in outputs:
         found = {h: {n: summary.plain(v) for n, v in t._asdict().items()} for h, t in tests.items()}
-        record = summary.record(fit) | ({"tests": found} if tests else {})
+        record = summary.record(fit, level) | ({"tests": found} if tests else {})
         console.show(json.dumps(record, allow_nan=False))
     else:
-        console.show("\n\n".join(map(layout.as_text, summary.sheets(fit, with_notes=False))))
+        console.show(
+            "\n\n".join(map(layout.as_text, summary.sheets(fit, with_notes=False, level=level)))
+        )
         for hypothesis, test in tests.items():
             console.show(f"Test of {layout.printable(hypothesis)}: {test}")
     for note in fit.notes:
@@ -100,13 +135,16 @@ def _print_fit(fit: lw.Fit, outputs: dict[str, Any]) -> None:
 
 
 def _draw_fit(fit: lw.Fit, data: Scan | None, outputs: dict[str, Any]) -> None:
+    level = outputs["level"] or _LEVEL
     if "plot" in outputs:
-        save_plot(fit, outputs["plot"], data, None, outputs.get("plot_kind"))
+        save_plot(fit, outputs["plot"], data, None, outputs.get("plot_kind"), level)
     if "report" in outputs:
-        fit.report(outputs["report"], data)
+        write_report(fit, outputs["report"], data, None, {}, level)
 
 
 def _deliver(fit: lw.Fit, data: Scan | None, outputs: dict[str, Any]) -> None:
+    if outputs["level"] and fit.spec.inference == "none":
+        raise InputError(f"{fit.spec.title} has no intervals for --level to set. Leave it out.")
     if "save" in outputs:
         fit.save(outputs["save"])
     try:
@@ -126,18 +164,18 @@ def fit(estimator: str, formula: str, files: list[str] | None, given: Given) -> 
     with _rows_to_fit(files, given) as data:
         # A file among the model's options is a saved model, which no plot may overwrite.
         earlier = next((value for value in given.model.values() if isinstance(value, Path)), None)
-        outputs = _outputs(given, data, earlier)
-        options = ESTIMATORS[estimator].translate(given.model)
+        outputs, notes = _outputs(given, data, earlier), _choose(data, given)
+        options = ESTIMATORS[estimator].translate(_for_fitting(given))
         intercept = not options.pop("no_intercept", False)
         fitted = getattr(lw, estimator)(formula, data, intercept=intercept, **options)
-        _deliver(fitted, data, outputs)
+        _deliver(_noted(fitted, notes), data, outputs)
 
 
 def update(model: Path, files: list[str] | None, given: Given) -> None:
     """Add the rows of files to a saved model."""
     earlier, data = lw.load(model), _data(files, given)
-    outputs = _outputs(given, data)
-    _deliver(earlier.update(data, **given.model), None, outputs)
+    outputs, notes = _outputs(given, data), _choose(data, given)
+    _deliver(_noted(earlier.update(data, **_for_fitting(given)), notes), None, outputs)
     if "save" not in outputs:
         _note(f"{model} is unchanged. To keep the update, give --save.")
 
@@ -145,7 +183,9 @@ def update(model: Path, files: list[str] | None, given: Given) -> None:
 def show(model: Path, files: list[str] | None, given: Given) -> None:
     """Print or draw a saved model."""
     data = _data(files, given) if files else None
-    _deliver(lw.load(model), data, _outputs(given, data, model))
+    fitted, outputs = lw.load(model), _outputs(given, data, model)
+    _choose_and_tell(data, given)
+    _deliver(fitted, data, outputs)
 
 
 def predict(model: Path, files: list[str] | None, given: Given) -> None:
@@ -168,7 +208,7 @@ def invert(model: Path, readings: list[float], given: Given) -> None:
     else:
         rows = [[*map(layout.number, row)] for row in zip(*columns.values(), strict=True)]
         name = encoder.formula.columns()[0] if isinstance(encoder, Design) else line.targets[0]
-        header, level = [name, "x", "low", "high"], given.model.get("level", 0.95)
+        header, level = [name, "x", "low", "high"], given.model.get("level", _LEVEL)
         title = f"Inverse prediction, with {100 * level:g}% intervals"
         console.show(layout.as_text(layout.Sheet(title, header, rows)))
     for warning in caught:
@@ -182,5 +222,7 @@ def compare(models: list[Path], given: Given) -> None:
 
 def check(model: Path, files: list[str] | None, given: Given) -> None:
     """Check a saved model's assumptions on the files that it was fitted to."""
-    checks = lw.load(model).check(_data(files, given))
+    fitted, data = lw.load(model), _data(files, given)
+    _choose_and_tell(data, given)
+    checks = fitted.check(data)
     console.show(tables.as_json(checks) if "json" in given.output else repr(checks))

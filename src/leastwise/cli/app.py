@@ -58,7 +58,7 @@ _WITH_A_MODEL = {
         "Add rows to a model, without the earlier ones.",
         "model.json march.csv --save model.json",
         [_MODEL, _FILES],
-        ["sigma", "weights", "counts", *READING, "json", "save"],
+        ["sigma", "weights", "counts", "where", "level", *READING, "json", "save"],
     ),
     "invert": Command(
         "Read a calibration line backwards: the x for each reading.",
@@ -71,7 +71,7 @@ _WITH_A_MODEL = {
         "Print a model's table. With its data, plots can show the rows too.",
         "model.json --json",
         [_MODEL, _argument("files", list[str], "The data, for plots.", None)],
-        [*READING, "json", "test", "plot", "plot_kind", "report"],
+        ["where", "level", *READING, "json", "test", "plot", "plot_kind", "report"],
     ),
     "compare": Command(
         "Set models side by side in one table.",
@@ -83,14 +83,14 @@ _WITH_A_MODEL = {
         "Test what a least-squares model assumes, and say what to do if it fails.",
         "model.json data.csv",
         [_MODEL, _FILES],
-        [*READING, "json"],
+        ["where", *READING, "json"],
     ),
 }
 
 
 def _fitting(estimator: Estimator) -> Command:
-    rows = ["weights", "counts", "no_intercept", "missing", *READING, "scheduler"]
-    results = ["json", "save", "plot", "plot_kind", "report"]
+    rows = ["weights", "counts", "where", "no_intercept", "missing", *READING, "scheduler"]
+    results = ["level", "json", "save", "plot", "plot_kind", "report"]
     options: list[Any] = [*estimator.options, *rows, *results]
     return Command(estimator.summary, estimator.example, [_FORMULA, _FILES], options)
 

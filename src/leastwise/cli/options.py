@@ -8,21 +8,36 @@ from typing import Any, NamedTuple, get_origin
 
 import typer
 
-from leastwise.support.arguments import Option, scalar, values, values_or_range
+from leastwise.support.arguments import Option, groupings, scalar, values, values_or_range
 from leastwise.support.errors import InputError
 
 _MODEL = [
-    Option("sigma", "The noise's known standard deviation.", "NUMBER|COLUMN", scalar),
-    Option("weights", "Multipliers of each row's loss.", "NUMBER|COLUMN", scalar),
-    Option("counts", "How many times each row was seen.", "COLUMN", scalar),
-    Option("cov_type", "classical, hc0, hc1, hc2, hc3, or hac with --lags.", "TYPE"),
-    Option("cluster", "Cluster the standard errors by this column.", "COLUMN"),
+    Option("sigma", "The noise's known standard deviation.", "NUMBER|TERM", scalar),
+    Option(
+        "weights",
+        'Multipliers of each row\'s loss: a column, or a term such as "1/x^2".',
+        "NUMBER|TERM",
+        scalar,
+    ),
+    Option("counts", "How many times each row was seen.", "TERM", scalar),
+    Option(
+        "cov_type",
+        "classical, hc0 to hc3, or hac with --lags. "
+        "With --cluster: cr3 (the default), cr2, or cr1 as in Stata and fixest.",
+        "TYPE",
+    ),
+    Option(
+        "cluster",
+        "Cluster the standard errors by a column, or several as firm,year.",
+        "TERM[,TERM...]",
+        groupings,
+    ),
     Option("lags", "The lags of --cov-type hac.", "N", int),
     Option("no_intercept", "Fit through the origin, as `0 +` in the formula does.", kind=bool),
     Option("missing", "drop rows with gaps (the default), or raise an error.", "drop|raise"),
     Option("collinear", "What to do with dependent terms.", "min_norm|drop|raise"),
     Option(
-        "folds", "Cross-validate in this many folds, or by a column's labels.", "N|COLUMN", scalar
+        "folds", "Cross-validate in this many folds, or by a column's labels.", "N|TERM", scalar
     ),
     Option("seed", "Deals the rows into other folds.", "N", int),
     Option("standardize", "Scale the predictors to unit variance first.", kind=bool),
@@ -30,6 +45,13 @@ _MODEL = [
         "interval", "Add intervals, for a new reading or for the mean.", "prediction|confidence"
     ),
     Option("level", "The intervals' coverage. Default: 0.95.", "LEVEL", float),
+]
+_ROWS = [
+    Option(
+        "where",
+        "Use only the rows that meet this, such as \"year > 2010 & sex == 'f'\".",
+        "CONDITION",
+    ),
 ]
 _RUNNING = [
     Option("scheduler", "Fit on a Dask cluster, whose workers can read the files.", "ADDRESS"),
@@ -79,6 +101,7 @@ TABLE = [
 # The headings in --help, in the order of the fields of `Given`.
 _PANELS = {
     "Model": _MODEL,
+    "Rows": _ROWS,
     "Running": _RUNNING,
     "Reading files (worked out unless given)": READING,
     "Output": [*TABLE, *_OUTPUT],  # Of two with one name, the later is the shared one.
@@ -90,6 +113,7 @@ class Given(NamedTuple):
     """The options that were given, parsed, in their groups."""
 
     model: dict[str, Any]
+    rows: dict[str, Any]
     running: dict[str, Any]
     reading: dict[str, Any]
     output: dict[str, Any]
@@ -137,7 +161,7 @@ def parsed(options: Sequence[Option], typed: dict[str, Any]) -> Given:
 
 def _only_value(option: Option, gathered: list[Any]) -> Any:
     if len(gathered) > 1:
-        takes_list = option.kind in (values, values_or_range)
+        takes_list = option.kind in (values, values_or_range, groupings)
         advice = "Join the values with commas." if takes_list else "Give it once."
         raise InputError(f"{_flag(option)} is given {len(gathered)} times. {advice}")
     return option.kind(gathered[0])

@@ -11,13 +11,13 @@ from leastwise.data.series import as_column
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.ticks import NO_TICKS
 from leastwise.rows.block import Weighting
+from leastwise.support.arguments import MOST_GROUPINGS
 from leastwise.support.errors import InputError, counted
 lazy from leastwise.data.labels import Numeral
 
 # As users give them: a value for each row, one for all, the name of a column, or a term.
 type Options = Mapping[str, Any]
 
-_MOST_GROUPINGS = 4  # Each doubles the work.
 _ERROR_SIZE = (
     lambda v: (v < 1e150) & ((v > 1e-150) | (v == 0)),
     "The size of an error must be positive and finite (1e-150 to 1e150), or zero if there is none.",
@@ -90,16 +90,16 @@ def _groupings(cluster: Any) -> list[Any]:
         found = list(cluster.T) if columns is None else [cluster[name] for name in columns]
     elif not isinstance(cluster, list | tuple) or not cluster:
         return [cluster]
-    elif all(isinstance(item, str) for item in cluster[: _MOST_GROUPINGS + 1]):
-        are_names = len(cluster) <= _MOST_GROUPINGS and len(set(cluster)) == len(cluster)
+    elif all(isinstance(item, str) for item in cluster[: MOST_GROUPINGS + 1]):
+        are_names = len(cluster) <= MOST_GROUPINGS and len(set(cluster)) == len(cluster)
         return list(cluster) if are_names else [cluster]
     elif any(np.ndim(item) == 1 for item in cluster[:2]):
         found = list(cluster)
     else:
         return [cluster]
-    if len(found) > _MOST_GROUPINGS:
+    if len(found) > MOST_GROUPINGS:
         raise InputError(
-            f"cluster has {len(found):,} groupings, and at most {_MOST_GROUPINGS} can be used. Give "
+            f"cluster has {len(found):,} groupings, and at most {MOST_GROUPINGS} can be used. Give "
             "one label for each row, or a list of such vectors or of column names."
         )
     return found

@@ -101,7 +101,7 @@ def values_of(node: Node, table: Table) -> Floats:
     ):  # Its kind is unknown, so nothing can be tried.
         return np.full(table.rows, np.nan)
     values = numbers(node, table, {})
-    gaps = reduce(np.logical_or, (column.missing() for column in columns), np.False_)
+    gaps = np.any([column.missing() for column in columns], axis=0)
     return np.where(np.isnan(values) & ~gaps, np.inf, values)
 
 

@@ -3,8 +3,11 @@
 import re
 from typing import Any, NamedTuple
 
-# A comma inside brackets belongs to a term's name, as in poly(x, 2).
-_COMMA = re.compile(r",(?![^()\[\]]*[)\]])")
+from leastwise.support.errors import InputError
+
+MOST_GROUPINGS = 4  # Of clusters. Each doubles the work.
+# Quoted text, a comparison, or any one character.
+_PIECE = re.compile(r"""`[^`]*`|(?<!\w)(?:"[^"]*"|'[^']*')|[<>!=]=|.""", re.DOTALL)
 
 type Scalar = int | float | str
 type Values = Scalar | list[Scalar] | dict[str, Scalar]
@@ -21,7 +24,7 @@ class Option(NamedTuple):
 
 
 def scalar(text: str) -> Scalar:
-    """A whole number, a number, or else a column's name."""
+    """A whole number, a number, or else a column's name or a term."""
     for kind in (int, float):
         try:
             return kind(text)
@@ -30,19 +33,41 @@ def scalar(text: str) -> Scalar:
     return text.strip()
 
 
+def _split(text: str, mark: str) -> list[str]:
+    """A mark inside brackets or quotes belongs to a term, as the comma does in poly(x, 2)."""
+    parts, depth = [""], 0
+    for piece in _PIECE.findall(text):
+        if piece in ("(", "[", ")", "]"):
+            depth += 1 if piece in "([" else -1
+        if piece == mark and depth <= 0:
+            parts.append("")
+        else:
+            parts[-1] += piece
+    return parts
+
+
 def split_list(text: str) -> list[str]:
     """The items between commas."""
-    return _COMMA.split(text)
+    return _split(text, ",")
+
+
+def groupings(text: str) -> str | list[str]:
+    """`firm`, or `firm,year`."""
+    names = [name.strip() for name in split_list(text)]
+    if not all(names) or len(set(names)) < len(names) or len(names) > MOST_GROUPINGS:
+        raise InputError(
+            f"--cluster {text!r} cannot be used. Give up to {MOST_GROUPINGS} different columns, "
+            "with commas between them."
+        )
+    return names if len(names) > 1 else names[0]
 
 
 def values(text: str) -> Values:
     """`2`, `1,10,100`, or `a=1,b=2`."""
     items = split_list(text)
-    if all("=" in item for item in items):
-        return {
-            name.strip(): scalar(value)
-            for name, _, value in (item.rpartition("=") for item in items)
-        }
+    pairs = [_split(item, "=") for item in items]
+    if all(len(pair) > 1 for pair in pairs):
+        return {"=".join(name).strip(): scalar(value) for *name, value in pairs}
     return [*map(scalar, items)] if len(items) > 1 else scalar(text)
 
 

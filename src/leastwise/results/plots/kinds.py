@@ -63,7 +63,7 @@ def draw(
 
 
 def draw_all(
-    fit: Statistics, data: Any, y: Any, options: Mapping[str, Any], level: float
+    fit: Statistics, data: Any, y: Any, options: Mapping[str, Any], level: float = 0.95
 ) -> Iterator[tuple[str, Plot]]:
     """Every figure that suits the fit, after its caption."""
     rows = open_rows(fit, data, y, options)

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from leastwise.data.columns import Column
 from leastwise.data.formula.design import Design
 from leastwise.data.frames import Frame
+from leastwise.data.rowoptions import Options
 from leastwise.data.streams import Request, table_of
 from leastwise.data.terms import with_terms
 from leastwise.kernels.arrays import Floats
@@ -60,7 +61,7 @@ def _grid(low: float, high: float) -> Floats:
     return np.unique(np.r_[np.linspace(low, high, _CURVE_POINTS), ratios])
 
 
-def _block_at(fit: Statistics, column: str, x: Floats, options: dict) -> Block:
+def _block_at(fit: Statistics, column: str, x: Floats, options: Options) -> Block:
     encoder, values = fit.encoder, Column("number", (x,))
     if isinstance(encoder, Design) and column in encoder.times:
         values = Column("time", (np.round(x * _TICKS_PER_DAY).astype(np.int64),), _TICKS_PER_DAY)
