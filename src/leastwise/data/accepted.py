@@ -25,5 +25,5 @@ class Tabular(Protocol):
 
 # X, y, a formula, or its data. Iterables are lists, dicts of columns and streams of frames.
 type Data = ArrayLike | Shaped | Tabular | Iterable[Any] | os.PathLike[str] | Scan
-# A value for each row, one for them all, or the name of a column.
+# A value for each row, one for them all, the name of a column, or a term.
 type PerRow = ArrayLike | Shaped | Iterable[Any] | None
