@@ -157,3 +157,25 @@ def test_cr1_is_fixests_and_cr2_is_clubsandwichs(dataset):
     test = fit.test("C(Diet)")
     expected = [7.11547416086, 23.9299308567, 0.00139846474112]
     assert_allclose([test.statistic, test.df_resid, test.pvalue], expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "treated"), [([10] * 50, 2), ([10] * 50, 5), ([245] + [5] * 49, None)]
+)
+def test_the_default_covers_where_cr1_does_not(sizes, treated):
+    random, g = np.random.default_rng(0), np.repeat(np.arange(50), sizes)
+    misses = {None: 0, "cr1": 0}
+    for _ in range(300):
+        x, y = random.normal(size=(2, 50))[:, g] + random.normal(size=(2, len(g)))
+        x = x if treated is None else g < treated
+        for kind in misses:
+            misses[kind] += lw.ols(x, y, cluster=g, cov_type=kind).test("x").pvalue < 0.05
+    assert misses[None] <= 0.08 * 300 < misses["cr1"]
+
+
+def test_a_made_up_law_in_one_state_is_never_significant(dataset):
+    data = dataset("causaldata", "castle")
+    for state in data.sid.unique()[::7]:
+        data["law"] = 1.0 * ((data.sid == state) & (data.year > 2005))
+        fit = lw.ols("l_homicide ~ law + C(sid) + C(year)", data, cluster="sid")
+        assert np.isnan(fit.table().loc["law", "p"]) and "single cluster" in fit.notes[-1]
