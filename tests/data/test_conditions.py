@@ -82,3 +82,14 @@ def test_a_number_equals_its_spelling_among_codes(tmp_path):
     data = lw.scan(tmp_path / "codes.csv")
     data.where = term_of("code != 7")
     assert lw.ols("y ~ x", data).nobs == 300
+
+
+def test_long_ids_are_refused_where_rounding_would_choose_the_rows(tmp_path):
+    PANEL.assign(id=10**17 + 1001 * ROW).to_csv(tmp_path / "ids.csv", index=False)
+    data = lw.scan(tmp_path / "ids.csv")
+    data.where = term_of("id > 100000000000099500")
+    assert lw.ols("y ~ x", data).nobs == 300
+    for condition in ("id == 100000000000001002", "id % 2 == 0"):
+        data.where = term_of(condition)
+        with pytest.raises(lw.InputError, match="'id' holds whole numbers too long"):
+            lw.ols("y ~ x", data)

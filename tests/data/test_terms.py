@@ -135,3 +135,11 @@ def test_a_prediction_interval_takes_other_weights_and_asks_for_what_it_lacks():
     assert_array_equal(fit.interval(new, weights="1/conc"), fit.interval(new, weights=[1, 0.25]))
     with pytest.raises(lw.InputError, match=r"weights='1/signal\^2'.* no column 'signal'"):
         fit.interval(new)
+
+
+def test_groups_are_not_worked_out_from_rounded_ids():
+    data = DATA.assign(id=10**17 + DATA.day)
+    paired = lw.ols(FORMULA, data, cluster="id:lab")
+    assert_allclose(paired.se, lw.ols(FORMULA, data, cluster="day:lab").se, 1e-9)
+    with pytest.raises(lw.InputError, match="too long for a term"):
+        lw.ols(FORMULA, data, cluster="id % 5")

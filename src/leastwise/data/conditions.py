@@ -11,9 +11,11 @@ from leastwise.data.frames import Frame
 from leastwise.data.labels import level_finder
 from leastwise.data.rowoptions import Term
 from leastwise.data.table import Table
-from leastwise.data.terms import factors_of, values_of
+from leastwise.data.terms import LARGEST_EXACT, factors_of, require_exact, values_of
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.support.errors import InputError
+
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
 def _as_spelt(node: Node, table: Table) -> Node:
@@ -27,12 +29,25 @@ def _as_spelt(node: Node, table: Table) -> Node:
     return Node(node.operation, (sides["column"], Node("constant", (), labels[place])))
 
 
+def _is_clear(node: Node, table: Table) -> bool:
+    """Whether this compares a column with a constant in a way that rounding cannot decide."""
+    sides = {side.operation: side.value for side in node.arguments}
+    if node.operation not in _COMPARISONS or sides.keys() != {"column", "constant"}:
+        return False
+    column, limit = table.columns[sides["column"]], sides["constant"]
+    if column.kind != "number" or isinstance(limit, str) or abs(limit) < LARGEST_EXACT:
+        return True
+    return not (column.floats() == limit).any()
+
+
 def _truth(node: Node, condition: Term, table: Table) -> Floats:
     """One or zero; NaN where a gap leaves that open, and infinite where it is undefined.
 
     As in R and SQL, one side can settle `&` or `|` whatever the other is.
     """
     if not node.operation.startswith("logical_"):
+        if not _is_clear(node, table):
+            require_exact(node, table)
         values = values_of(_as_spelt(node, table), table)
         if (others := np.isfinite(values) & (values != 0) & (values != 1)).any():
             row = int(others.argmax())

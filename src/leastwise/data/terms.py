@@ -14,6 +14,8 @@ from leastwise.data.table import Table
 from leastwise.kernels.arrays import Floats
 from leastwise.support.errors import InputError, suggestion
 
+LARGEST_EXACT = 2**53  # float64 rounds whole numbers past this.
+
 
 @lru_cache(maxsize=128)
 def factors_of(text: str) -> tuple[Node, ...]:
@@ -105,11 +107,29 @@ def values_of(node: Node, table: Table) -> Floats:
     return np.where(np.isnan(values) & ~gaps, np.inf, values)
 
 
+def require_exact(node: Node, table: Table) -> None:
+    """Refuse arithmetic on long IDs where it is to tell rows apart."""
+    for name in node.columns():
+        column = table.columns[name]
+        if (
+            column.kind == "number"
+            and column.divisor
+            and (np.abs(column.floats()) >= LARGEST_EXACT).any()
+        ):
+            raise InputError(
+                f"{name!r} holds whole numbers too long for a term to tell apart, since it works to "
+                "16 digits. Compute the term as a column."
+            )
+
+
 def term_column(option: str, term: Term, table: Table) -> Column:
     """The values of an option. `a:b` is a product of numbers, or each pair of labels in a grouping."""
     first, *others = nodes = factors_of(term)
     if first.operation == "column" and not others:
         return table.columns[first.value]
+    for node in nodes:
+        if is_grouping(option) and node.operation != "column":
+            require_exact(node, table)
     if is_grouping(option) and others:
         return reduce(_paired, (categories(node, table, {}) for node in nodes))
     product = reduce(lambda left, right: Node("multiply", (left, right)), nodes)
