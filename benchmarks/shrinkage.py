@@ -64,7 +64,13 @@ def evidence():
         "scikit-learn": lambda: BayesianRidge(tol=1e-10).fit(X, y).coef_,
     }
     # The peers' hyperpriors move the answer a little.
-    return Race(lambda: lw.bayes(X, y).slopes, peers, against(peers["scikit-learn"]()), 8, 3)
+    return Race(
+        lambda: lw.bayes(X, y, prior=lw.Prior()).slopes,
+        peers,
+        against(peers["scikit-learn"]()),
+        8,
+        3,
+    )
 
 
 def _components_problem():

@@ -64,7 +64,7 @@ def test_unnamed_terms_are_flat_with_density_one():
 def test_missing_scales_maximise_the_evidence(given, shape):
     X, y = exact.ordinary(1, *shape)
     y = y + 6 * np.sin(50 * y) * (shape[1] > 3)
-    fit = lw.bayes(X, y, **given)
+    fit = lw.bayes(X, y, **{"prior": lw.Prior()} | given)
 
     def surprise(logs):
         options = {"sigma": np.exp(logs[0]), "prior": lw.Prior(sd=np.exp(logs[1]))} | given
@@ -77,8 +77,9 @@ def test_missing_scales_maximise_the_evidence(given, shape):
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e6, 1e12])
-def test_units_of_y_change_nothing(unit):
-    fit, scaled = lw.bayes(X, Y), lw.bayes(X, Y * unit)
+@pytest.mark.parametrize("prior", [None, lw.Prior()])
+def test_units_of_y_change_nothing(unit, prior):
+    fit, scaled = lw.bayes(X, Y, prior=prior), lw.bayes(X, Y * unit, prior=prior)
     assert_allclose([scaled.coef / unit, scaled.se / unit], [fit.coef, fit.se], rtol=1e-11)
 
 
@@ -87,6 +88,8 @@ def test_units_of_y_change_nothing(unit):
     [
         {},
         {"sigma": 0.5},
+        {"prior": lw.Prior()},
+        {"prior": lw.Prior(), "sigma": 0.5},
         {"prior": FULL},
         {"prior": FULL, "sigma": 0.5},
         {"prior": lw.Prior(sd=np.inf)},
@@ -149,7 +152,7 @@ def test_a_prior_on_a_term_covers_all_its_columns():
 
 def test_no_signal_is_said():
     with pytest.warns(lw.FitWarning, match="no slopes at all"):
-        lw.bayes(*exact.conditioned(0, 50, 3, 1, noise=1e3))
+        lw.bayes(*exact.conditioned(0, 50, 3, 1, noise=1e3), prior=lw.Prior())
 
 
 @pytest.mark.parametrize(
@@ -179,11 +182,16 @@ def test_array_of_spreads_covers_every_slope_beside_a_named_mean():
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("counted", [True, False])
-def test_wide_fit_with_no_noise_left_still_has_intervals(seed, counted):
+@pytest.mark.parametrize("prior", [None, lw.Prior()])
+def test_wide_fit_with_no_noise_left_still_has_intervals(seed, counted, prior):
     X, y = exact.ordinary(seed, 30, 100)
     doubled = np.r_[X, X], np.r_[y, y]
     with pytest.warns(lw.FitWarning, match="no noise"):
-        fit = lw.bayes(X, y, counts=np.full(30, 2)) if counted else lw.bayes(*doubled)
+        fit = (
+            lw.bayes(X, y, counts=np.full(30, 2), prior=prior)
+            if counted
+            else lw.bayes(*doubled, prior=prior)
+        )
     assert np.isfinite(fit.confint()).all() and not fit.aliased
 
 

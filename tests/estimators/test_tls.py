@@ -213,10 +213,10 @@ def test_every_form_of_sigma_x():
 
 def test_update_predictions_and_notes():
     X, y, sx, sy = problem(50, 2)
-    for errors in ({}, {"sigma_x": [0.2, 0.3], "sigma_y": 0.1}):
+    for errors in ({"cov_type": "classical"}, {"sigma_x": [0.2, 0.3], "sigma_y": 0.1}):
         fit = lw.tls(X[:20], y[:20], **errors).update(X[20:], y[20:])
         assert_same(fit, lw.tls(X, y, **errors))
-        assert ("equal errors" in str(fit)) == (not errors)
+        assert ("equal errors" in str(fit)) == ("sigma_x" not in errors)
     with pytest.raises(lw.InputError, match="cannot be mixed"):
         fit.update(X, y, weights=sy)
     york = pickle.loads(pickle.dumps(lw.tls(X, y, sigma_x=sx, sigma_y=sy)))

@@ -144,5 +144,7 @@ def test_every_estimator_on_every_source(estimator, source, tmp_path, monkeypatc
     whole.save(tmp_path / "model.json")
     loaded, new = lw.load(tmp_path / "model.json"), SOURCES[source](data, tmp_path)[0]
     assert np.array_equal(np.asarray(loaded.predict(new)), whole.predict(data[["x0", "x1", "x2"]]))
+    if estimator == "tls":  # Robust errors would need the earlier rows.
+        plain = call(data.drop(columns="y"), y, **options, cov_type="classical")
     if estimator not in ("lad", "quantile") and type(whole.spec).update is not Spec.update:
         assert_equal(fit(data[:150]).update(*SOURCES[source](data[150:], tmp_path)), plain)

@@ -17,8 +17,8 @@ _VAGUE = 1e-6
 
 @parameters
 class BayesianRidge(Updating[lw.BayesFit]):
-    """`lw.bayes` with both scales chosen by the evidence. Weights count as repeats of a row or,
-    if they add up to too few rows to fit, are taken relative to their mean."""
+    """`lw.bayes` with `prior=lw.Prior()`, so the evidence chooses both scales. Weights count as repeats
+    of a row or, if they add up to too few rows to fit, are taken relative to their mean."""
 
     _only: ClassVar = {
         **dict.fromkeys(("alpha_1", "alpha_2", "lambda_1", "lambda_2"), _VAGUE),
@@ -39,7 +39,7 @@ class BayesianRidge(Updating[lw.BayesFit]):
     verbose: bool = False
 
     def _solve(self, rows: Rows) -> lw.BayesFit:
-        return self._fit_spec(Bayes(repeats=True), rows)
+        return self._fit_spec(Bayes(prior=lw.Prior(), repeats=True), rows)
 
     def _describe(self, result: lw.BayesFit) -> None:
         self.n_iter_ = 1

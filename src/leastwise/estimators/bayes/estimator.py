@@ -2,7 +2,8 @@
 
 With S = LLᵀ the prior is a set of rows, σL⁻¹w ≈ σL⁻¹μ. The posterior is least squares on the
 data's moments merged with those rows, which `routes` solves. Where σ or the size β of the prior is
-not given, `evidence` first finds the one under which y is the most probable.
+not given, `evidence` first finds the one under which y is the most probable. With no prior at
+all, `hierarchical` integrates over β instead.
 """
 
 import math
@@ -13,6 +14,7 @@ from typing import Any, Unpack, cast
 import numpy as np
 
 from leastwise.estimators.bayes.evidence import Scales
+from leastwise.estimators.bayes.hierarchical import TOO_FEW_ROWS, hierarchical
 from leastwise.estimators.bayes.posterior import Posterior, SavedPrior, posterior_of
 from leastwise.estimators.bayes.prior import Gaussian, Prior
 from leastwise.estimators.bayes.routes import find_mode
@@ -27,14 +29,13 @@ from leastwise.results.fit import Fit
 from leastwise.results.hypotheses import WaldTest
 from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Schema, Source
-from leastwise.rows.fields import require
+from leastwise.rows.fields import PerPredictor, require
 from leastwise.rows.moments import Tally
 from leastwise.support.errors import InputError, Note, listing
 from leastwise.support.threads import serial_blas
 lazy from leastwise.estimators.bayes.plots import draw_posterior
 lazy from leastwise.results.figure import Drawing
 
-_NO_BELIEF = Prior()
 _VANISHING = {
     "prior": "The evidence is greatest with no slopes at all, so they are held at the prior mean "
     "and their intervals are too narrow. Give lw.bayes a prior with `sd`.",
@@ -55,11 +56,12 @@ class BayesFit(Fit):
     """A posterior."""
 
     log_evidence: float
-    prior_sd: float  # If it was estimated.
+    prior_sd: float  # If it was estimated. With no prior, it is that of the standardised slopes.
+    column_sd: PerPredictor | None  # What each predictor was divided by, if no prior was given.
 
     @property
-    def prior(self) -> Prior:
-        """The prior that the fit was given."""
+    def prior(self) -> Prior | None:
+        """The prior that the fit was given, if any."""
         prior = cast(Bayes, self.spec).prior
         if isinstance(prior, Posterior) and prior.encoder is None:  # It is not saved twice.
             return Posterior(prior.mean, prior.cov, prior.factored, self.encoder)
@@ -78,10 +80,11 @@ class BayesFit(Fit):
 
 @dataclass(frozen=True)
 class Bayes(Spec[BayesFit]):
-    """A Gaussian prior and Gaussian noise. A scale that is not given maximises the evidence."""
+    """A Gaussian prior and Gaussian noise. A scale that is not given maximises the evidence,
+    unless there is no `prior` at all."""
 
     known_noise: bool = False
-    prior: SavedPrior = Prior()  # noqa: RUF009  It is immutable.
+    prior: SavedPrior | None = None
     repeats: bool = False  # Whether `weights` count rows, and may be fractions of one.
     kind, result, title = "bayes", BayesFit, "Bayesian regression"
     inference, headline = "credible", ("log_evidence",)
@@ -89,20 +92,27 @@ class Bayes(Spec[BayesFit]):
     def solve(self, source: Source) -> Solution:
         if len(source.schema.targets) > 1:
             raise InputError("bayes takes one response. Fit each in turn.")
+        if self.prior is None:
+            factor = summarise(source, standardize=True, with_residual=True)
+            return hierarchical(factor, self.known_noise)
         gaussian = self.prior.over(source.schema)
         return self._posterior(summarise(source, with_residual=True), gaussian)
 
     def update(self, earlier: Solution, source: Source) -> Solution:
+        if self.prior is None:
+            factor = extended(earlier.moments, source, standardize=True)
+            return hierarchical(factor, self.known_noise)
         gaussian = self.prior.over(source.schema)
         return self._posterior(extended(earlier.moments, source), gaussian)
 
     def check(self, solution: Solution, schema: Schema) -> None:
         require(solution.uncertainty is not None and len(schema.targets) == 1, "is no posterior")
-        gaussian = self.prior.over(schema)
+        gaussian = (self.prior or Prior()).over(schema)
         require(len(gaussian.informed) == len(gaussian.mean), "does not match its prior")
 
     def plots(self, fit: BayesFit) -> dict[str, Drawing]:
-        draw = partial(draw_posterior, fit, self.prior, fit.prior_sd)
+        sd = fit.prior_sd if fit.column_sd is None else fit.prior_sd / fit.column_sd
+        draw = partial(draw_posterior, fit, self.prior or Prior(), sd)
         return {"posterior": Drawing("Prior and posterior", draw)}
 
     def _posterior(self, factor: Factor, gaussian: Gaussian) -> Solution:
@@ -135,6 +145,7 @@ class Bayes(Spec[BayesFit]):
         details = {
             "log_evidence": evidence.log(noise, prior) if noise > 0 and prior >= 0 else math.nan,
             "prior_sd": prior if gaussian.root is None else math.nan,
+            "column_sd": None,
         }
         scale = None if self.known_noise else np.array([noise])
         return finish(factor, estimate, details, scale=scale)
@@ -144,7 +155,7 @@ def _notes(estimate: Estimate, scales: Scales, gaussian: Gaussian, schema: Schem
     noise, prior, vanishing = scales
     notes = [Note(_VANISHING[vanishing], warns=True)] if vanishing else []
     if math.isnan(noise + prior):
-        notes.append(Note("There are too few rows to estimate a scale, so errors are undefined."))
+        notes.append(TOO_FEW_ROWS)
     elif gaussian.root is None:
         notes.append(Note(f"The prior's standard deviation, {prior:.4g}, maximises the evidence."))
     if not estimate.aliased:
@@ -164,15 +175,16 @@ def bayes(
     Parameters
     ----------
     prior
-        A `Prior`, or an earlier fit's `posterior`. By default N(0, β²I) on the slopes, with the β
-        that maximises the evidence.
+        A `Prior`, or an earlier fit's `posterior`. By default the standardised slopes are
+        N(0, β²I), and the unknown β is integrated over, so the units of X do not matter.
+        `Prior()` takes the β that maximises the evidence, in the data's units.
     sigma
-        The noise's standard deviation. By default it too maximises the evidence.
+        The noise's standard deviation. By default it is estimated.
 
     The other parameters are those of `ols`.
     """
     if prior is not None and not isinstance(prior, Prior):
         raise InputError(f"`prior` is a {type(prior).__name__}. Give lw.Prior(mean, sd=...).")
-    spec = Bayes(common.get("sigma") is not None, prior or _NO_BELIEF)
+    spec = Bayes(common.get("sigma") is not None, prior)
     earlier = prior.encoder if isinstance(prior, Posterior) else None
     return fit_with(spec, X, y, earlier=earlier, **common)

@@ -13,7 +13,7 @@ lazy from scipy.optimize import brentq
 from leastwise.estimators.bayes.prior import Anchor, Gaussian
 from leastwise.kernels.arrays import EPSILON, Floats
 from leastwise.kernels.jit import kernel
-from leastwise.linalg.spectrum import decompose
+from leastwise.linalg.spectrum import Spectrum, decompose
 from leastwise.rows.block import Schema
 from leastwise.rows.moments import Moments, column_norms
 
@@ -22,7 +22,7 @@ _MARGIN = math.log(1e10)
 _GRID_STEP = 0.5
 # With σ/β below this share of the least singular value, the prior is lost in the rows' rounding.
 _LEAST_RATIO = 1e-5
-_ROUNDING = 1e3 * EPSILON  # A singular value below this share of its columns' size is zero.
+NEGLIGIBLE_SHARE = 1e3 * EPSILON  # A singular value below this share of its columns' size is zero.
 
 
 class Scales(NamedTuple):
@@ -156,6 +156,16 @@ def _gap(anchor: Anchor, moments: Moments, schema: Schema) -> Floats:
     return (schema.base - base) + (moments.origin - origin) + (moments.mean - mean)
 
 
+def evidence_in(spectrum: Spectrum, moments: Moments, schema: Schema) -> Evidence:
+    """For a round prior on all of a spectrum's columns. An intercept is flat, and is integrated out."""
+    tally = moments.tally
+    free, constant = tally.nobs, tally.log_weight / 2
+    if schema.intercept:
+        free, constant = free - 1, constant - math.log(tally.weight) / 2
+    parts = spectrum.values, spectrum.image[:, 0], float(spectrum.leftover[0])
+    return Evidence(*parts, free, constant)
+
+
 def evidence_of(moments: Moments, gaussian: Gaussian, schema: Schema) -> Evidence:
     """Whiten the informed terms, and integrate out the flat ones."""
     tally, (informed, mean, root, anchor) = moments.tally, gaussian
@@ -174,14 +184,16 @@ def evidence_of(moments: Moments, gaussian: Gaussian, schema: Schema) -> Evidenc
     if flat.size:
         sizes = column_norms(flat)
         left, values, _ = np.linalg.svd(flat / np.where(sizes > 0, sizes, 1.0), full_matrices=False)
-        rank = np.count_nonzero(values > _ROUNDING * values[0])
+        rank = np.count_nonzero(values > NEGLIGIBLE_SHARE * values[0])
         left = left[:, : min(max(math.ceil(free), 0), rank)]
         system, free = system - left @ (left.T @ system), free - left.shape[1]
         proper = left.shape[1] == len(sizes)
         constant -= np.log(values).sum() + np.log(sizes).sum() if proper else math.nan
     left, values, right = decompose(system[:, :-1])
     # A singular value within the rounding of the columns that make it is zero.
-    rounding = _ROUNDING * column_norms(right * column_norms(np.column_stack(columns))[:, None])
+    rounding = NEGLIGIBLE_SHARE * column_norms(
+        right * column_norms(np.column_stack(columns))[:, None]
+    )
     # Counting a row again adds no direction.
     most = min(math.ceil(free), tally.rows - round(tally.nobs - free))
     kept = np.flatnonzero(values > rounding)[: max(most, 0)]

@@ -20,7 +20,9 @@ _REACH = np.linspace(-4, 4, 201)  # In standard deviations: densities are invisi
 _WIDEST_PRIOR = 8
 
 
-def _prior_marginals(prior: Prior, prior_sd: float, schema: Schema) -> tuple[Floats, Floats]:
+def _prior_marginals(
+    prior: Prior, prior_sd: Floats | float, schema: Schema
+) -> tuple[Floats, Floats]:
     """The prior's mean and standard deviation for each of `names`: infinite where it is flat."""
     informed, mean, root, anchor = prior.over(schema)
     means, sds = np.zeros(len(schema.base)), np.full(len(schema.base), np.inf)
@@ -36,8 +38,8 @@ def _prior_marginals(prior: Prior, prior_sd: float, schema: Schema) -> tuple[Flo
     return (means, sds) if schema.intercept else (means[1:], sds[1:])
 
 
-def draw_posterior(fit: Statistics, prior: Prior, prior_sd: float) -> Plot:
-    """The densities of the best determined terms. `prior_sd` is β, if it was estimated."""
+def draw_posterior(fit: Statistics, prior: Prior, prior_sd: Floats | float) -> Plot:
+    """The densities of the best determined terms. `prior_sd` is the slopes', if it was estimated."""
     means, sds = _prior_marginals(prior, prior_sd, fit.encoder.schema)
     with np.errstate(divide="ignore", invalid="ignore"):
         shown = largest_terms(fit, fit.coef / fit.se, _MOST_DENSITIES, intercept=sds[0] < np.inf)

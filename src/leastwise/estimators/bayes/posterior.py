@@ -54,25 +54,31 @@ class Posterior(Prior):
 
 
 def posterior_of(solution: Solution, encoder: Encoder) -> Posterior:
-    """The posterior, as the prior of a later fit."""
+    """The posterior, as the prior of a later fit. A column that was all zeros stays flat."""
     errors, schema = solution.uncertainty, encoder.schema
     assert errors is not None
-    if solution.aliased or not errors.scale[0] > 0:
+    centre = np.array([schema.base, errors.origin, errors.mean])
+    constant = np.zeros(0, np.intp) if errors.constant is None else errors.constant
+    unseen = 1 + constant[centre.sum(axis=0)[constant] == 0]
+    if set(solution.aliased) != set(unseen) or not errors.scale[0] > 0:
         raise InputError(
             "The posterior is not a proper distribution yet, so it cannot be a prior. Add rows "
             "with update(), or give `sigma` and a prior on every slope."
         )
-    first = 0 if schema.intercept else 1
+    names, coef = ["Intercept", *schema.predictors], solution.coef[0]
+    slopes = np.setdiff1d(np.arange(1, len(names)), unseen)
+    terms = np.r_[0, slopes] if schema.intercept else slopes
     whitened, norms = errors.coefficient_roots(schema.base)
-    root = whitened[1:, 1:].T * (errors.scale[0] / norms[1:, None])
+    root = whitened[1:, slopes]
+    if len(root) > len(slopes):
+        root = np.linalg.qr(root, mode="r")
     anchor = None
     if schema.intercept:
-        centre = np.array([schema.base, errors.origin, errors.mean])
-        anchor = Anchor(centre, errors.scale[0] * errors.level_root)
-    names = ["Intercept", *schema.predictors][first:]
-    mean = dict(zip(names, solution.coef[0, first:].tolist(), strict=True))
-    factored = Gaussian(np.arange(len(root)), solution.coef[0, 1:], root, anchor)
-    return Posterior(mean, errors.covariance(whitened, norms)[0, first:, first:], factored, encoder)
+        anchor = Anchor(np.delete(centre, unseen - 1, axis=1), errors.scale[0] * errors.level_root)
+    root = root.T * (errors.scale[0] / norms[slopes, None])
+    factored = Gaussian(np.arange(len(root)), coef[slopes], root, anchor)
+    cov = errors.covariance(whitened[:, terms], norms[terms])[0]
+    return Posterior({names[j]: float(coef[j]) for j in terms}, cov, factored, encoder)
 
 
 type _Values = float | BlasFloats

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.estimators.bayes.evidence import Evidence, Scales, evidence_of
+from leastwise.estimators.bayes.evidence import Evidence, Scales, evidence_in, evidence_of
 from leastwise.estimators.bayes.prior import Gaussian
 from leastwise.estimators.ridge import ridge_filters
 from leastwise.kernels.arrays import EPSILON
 from leastwise.linalg.accuracy import Answer, with_intercept
-from leastwise.linalg.conditioning import Inverse
+from leastwise.linalg.conditioning import Inverse, level_root
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor, factor_of
 from leastwise.linalg.planes import plane_through_means
@@ -93,17 +93,12 @@ def _as_ridge(factor: Factor, gaussian: Gaussian, known_noise: bool) -> Mode:
     if mean.any():
         rest = moments.projection[:, 0] - moments.triangle @ mean
         shifted = moments._replace(factor=np.c_[moments.triangle, rest])
-    tally, whitened = moments.tally, factor_of(shifted, schema)
+    whitened = factor_of(shifted, schema)
     whitened.scales = 1 / sd
-    free, constant, level = tally.nobs, tally.log_weight / 2, 0.0
-    if schema.intercept:  # It is flat, and is integrated out.
-        free, constant = free - 1, constant - math.log(tally.weight) / 2
-        level = 1 / math.sqrt(tally.weight)
 
     # Which SVD is accurate enough depends on σ/β, which depends on the SVD.
     def fitted(spectrum: Spectrum) -> tuple[Evidence, Scales, float]:
-        parts = spectrum.values, spectrum.image[:, 0], float(spectrum.leftover[0])
-        evidence = Evidence(*parts, free, constant)
+        evidence = evidence_in(spectrum, moments, schema)
         scales = evidence.scales(gaussian, known_noise)
         return evidence, scales, evidence.ratio(scales)
 
@@ -116,7 +111,7 @@ def _as_ridge(factor: Factor, gaussian: Gaussian, known_noise: bool) -> Mode:
     reach = np.sqrt(np.maximum(1 - np.square(directions) @ filters[:, 0], 0.0))
     inverse = Inverse(directions * np.sqrt(1 - left), ratio / sd, reach, 1.0)
     uncertainty = LowRankUncertainty(
-        moments.origin, moments.mean, level, inverse, np.ones(1), math.inf, ""
+        moments.origin, moments.mean, level_root(moments, schema), inverse, np.ones(1), math.inf, ""
     )
     rank, residual = len(spectrum.values) + schema.intercept, spectrum.residual(filters)
     error = with_intercept(spectrum.error(filters), coef, moments, schema)

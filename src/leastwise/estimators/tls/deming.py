@@ -8,7 +8,7 @@ T = [R z; 0 ℓ], the slopes are R⁻¹ (z - ℓ·u_x / u_y): least squares, and
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from leastwise.estimators.tls.errormodel import (
     independent_inverse,
     rounding_of,
 )
+from leastwise.estimators.tls.sandwich import adjustment_to, with_robust_errors
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.factor import Factor
@@ -30,10 +31,14 @@ from leastwise.rows.fields import require
 from leastwise.rows.householder import moments_pass
 from leastwise.rows.moments import Moments
 from leastwise.rows.survey import SQUARED
-from leastwise.support.errors import InputError
+from leastwise.support.errors import InputError, Note
 
 # The promise. If a Gram matrix may have missed it, the rows are read again by QR.
 _PROMISED_ERROR = 1e-11
+_UPDATED = Note(
+    "After an update the standard errors are York's, which assume equal noise, as robust ones need "
+    "the earlier rows. Fit all the rows at once if the noise may be unequal."
+)
 
 
 class Direction(NamedTuple):
@@ -67,20 +72,24 @@ def best_direction(moments: Moments, inverse: Inverse, root: Floats) -> Directio
 class TotalLeastSquares(ErrorModel):
     """Orthogonal or Deming regression: every size is a number."""
 
+    cov_type: Literal["classical", "hc3"] = "classical"
     kind, title = "tls", "Total least squares"
 
     def solve(self, source: Source) -> Solution:
         schema, root = source.schema, self._error_root(source.schema)
-        factor = summarise(source, with_residual=True)
-        solution = self._read_off(factor, root)
+        factor, robust = summarise(source, with_residual=True), self.cov_type == "hc3"
+        solution = self._read_off(factor, root, robust)
         if factor.inverse is not None and solution.error > _PROMISED_ERROR:
             moments = source.run(moments_pass(1, schema.intercept))
-            return self._read_off(Factor(moments, schema), root)
-        return solution
+            solution = self._read_off(Factor(moments, schema), root, robust)
+        return with_robust_errors(solution, source, root) if robust else solution
 
     def update(self, earlier: Solution, source: Source) -> Solution:
         root = self._error_root(source.schema)
-        return self._read_off(extended(earlier.moments, source), root)
+        solution = self._read_off(extended(earlier.moments, source), root, robust=False)
+        if self.cov_type == "classical":
+            return solution
+        return solution._replace(notes=(*solution.notes, _UPDATED))
 
     def check(self, solution: Solution, schema: Schema) -> None:
         per_row = any(isinstance(size, str) for size in (*self.sizes(schema), self.rho))
@@ -93,7 +102,7 @@ class TotalLeastSquares(ErrorModel):
             root[:, 1] = root[1, 1] * np.array([rho, math.sqrt((1 - rho) * (1 + rho))])
         return root
 
-    def _read_off(self, factor: Factor, root: Floats) -> Solution:
+    def _read_off(self, factor: Factor, root: Floats, robust: bool) -> Solution:
         moments, (inverse, blur) = factor.moments, independent_inverse(factor)
         normal, upright, gap = best_direction(moments, inverse, root)
         if gap <= blur:
@@ -101,11 +110,9 @@ class TotalLeastSquares(ErrorModel):
         if upright * gap <= blur * math.sqrt(max(1 - upright**2, 0.0)):
             raise InputError(VERTICAL)
         slopes = -normal[:-1] / normal[-1]
-        normal = np.append(-slopes, 1.0)
-        deviation = math.hypot(*(root @ normal))  # √v
-        normal /= deviation
+        adjustment = adjustment_to(slopes, root)
+        normal, pull, deviation = adjustment.normal, adjustment.pull, adjustment.deviation
         misses = np.append(moments.factor @ normal, moments.leftover * normal[-1])
-        pull = (root.T @ (root @ normal))[:-1]
         adjusted = np.vstack([moments.triangle, np.zeros(len(slopes))]) - np.outer(misses, pull)
         residual, size = math.hypot(*misses), math.hypot(*(moments.norms * normal))
         # A Gram matrix is rounded as if the residual were as large as its terms.
@@ -121,4 +128,4 @@ class TotalLeastSquares(ErrorModel):
             noise=np.sqrt(weight * np.maximum(np.diag(root)[:-1] ** 2 - pull**2, 0.0)) / deviation,
             rounding=rounding_of(size, exposed, inverse.amplification, gap),
         )
-        return self.solution(factor, optimum)
+        return self.solution(factor, optimum, robust)

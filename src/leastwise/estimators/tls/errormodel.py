@@ -2,6 +2,7 @@
 
 Standard errors are those of York et al. (2004), which ODRPACK also gives: weighted least squares'
 own, at the adjusted points x̂ and with weights w/v, where v is the variance of a row's residual.
+`sandwich` makes those of a Deming fit robust.
 """
 
 import math
@@ -150,8 +151,9 @@ class ErrorModel(Spec[Fit]):
             sizes[found.start - 1 : found.stop - 1] = [size] * len(found)
         return sizes
 
-    def solution(self, factor: Factor, optimum: Optimum) -> Solution:
-        """The statistics of an optimum, for the rows of this factor."""
+    def solution(self, factor: Factor, optimum: Optimum, robust: bool = False) -> Solution:
+        """The statistics of an optimum, for the rows of this factor. Say if its errors are to be
+        made `robust`."""
         schema, survey = factor.schema, factor.moments.survey.copy()
         survey[MEAN] = optimum.mean
         moments = factor.moments._replace(survey=survey)
@@ -178,7 +180,7 @@ class ErrorModel(Spec[Fit]):
         moved = optimum.rounding * unit.coefficient_errors(schema.base)[:, 0]
         error = min(float((moved / np.where(natural > 0, natural, np.inf)).max()), 1.0)
         noisy = (optimum.noise / norms * scale * inverse.reach) ** 2 > _NOISY_SHARE
-        names = [schema.predictors[j] for j in np.flatnonzero(noisy).tolist()]
+        names = [schema.predictors[j] for j in np.flatnonzero(noisy).tolist() if not robust]
         units = _r2_units(optimum.observed, residual)
         answer = Answer(plane, coef, np.array([residual]), error)
         errors, notes = unit._replace(scale=np.array([scale])), tuple(self._notes(names))

@@ -7,7 +7,7 @@ gives the statistics. This file sorts the sigmas into numbers and per-row option
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from leastwise.estimators.tls.york import York
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.options import Data, Missing, PerRow, flag
 from leastwise.results.fit import Fit
-from leastwise.support.errors import InputError
+from leastwise.support.errors import InputError, require_choice
 
 
 @estimator
@@ -37,6 +37,7 @@ def tls(
     sigma_y: PerRow = None,
     rho: PerRow = None,
     relative: bool = False,
+    cov_type: Literal["classical", "hc3"] | None = None,
     weights: PerRow = None,
     counts: PerRow = None,
     intercept: bool = True,
@@ -61,7 +62,11 @@ def tls(
         The correlation of the errors in x and y, for a line: a scalar or one for each row.
     relative
         Whether only the ratios of the sigmas are known. Their common factor is then estimated as
-        `scale`, standard errors are multiplied by it, and tests use t.
+        `scale`, and tests use t.
+    cov_type
+        "hc3" for errors that hold under unequal noise, the default for orthogonal fits and for
+        Deming's with `relative`. "classical" for those of York et al. (2004) and ODRPACK, which
+        other fits have, and any fit after `update`.
     weights
         Multipliers of each row's squared distance. They cannot go with absolute sigmas.
 
@@ -70,8 +75,8 @@ def tls(
     Notes
     -----
     `rss` is the minimised sum, which is `chi2` for absolute sigmas, and `r2` is the squared
-    correlation of y with X. Standard errors are those of York et al. (2004) and ODRPACK.
-    `predict` gives the plane at the true x, and `residuals` are vertical.
+    correlation of y with X. `predict` gives the plane at the true x, and `residuals` are
+    vertical.
     """
     relative, assumed = flag("relative", relative), sigma_x is None
     if assumed != (sigma_y is None):
@@ -89,7 +94,10 @@ def tls(
             "`weights` cannot go with absolute `sigma_x` and `sigma_y`. Pass relative=True, or "
             "use `counts` for repeated rows."
         )
-    spec: ErrorModel = TotalLeastSquares(assumed=True)
+    if cov_type is not None:
+        require_choice("cov_type", cov_type, ("classical", "hc3"))
+    kind = cov_type or ("classical" if known else "hc3")
+    spec: ErrorModel = TotalLeastSquares(assumed=True, cov_type=kind)
     options = given(weights=weights, counts=counts)
     if not assumed:
         by_row: dict[str, Any] = {}
@@ -98,7 +106,13 @@ def tls(
         along_rows, rows = _runs_along_rows(sigma_x, X, data if y is None else y, options | by_row)
         data, y = (rows, None) if y is None else (data, rows)
         sizes, terms = _predictor_sizes(sigma_x, along_rows, by_row)
-        spec = (York if by_row else TotalLeastSquares)(known, sizes, terms, size_y, correlation)
+        if cov_type == "hc3" and (known or by_row):
+            raise InputError(
+                "cov_type='hc3' is for errors whose ratio alone is known, and is the same in every "
+                "row. Leave it out, or give one sigma for each column and relative=True."
+            )
+        errors = known, sizes, terms, size_y, correlation
+        spec = York(*errors) if by_row else TotalLeastSquares(*errors, cov_type=kind)
         options |= by_row
     return fit_with(spec, X, y, data=data, intercept=intercept, missing=missing, **options)
 

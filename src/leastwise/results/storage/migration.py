@@ -18,6 +18,10 @@ def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     _migrate_solution(document["solution"])
     if document["estimator"]["kind"] == "quantile":
         document["solution"]["details"]["null_loss"] = "NaN"  # It cannot be had without the rows.
+    if document["estimator"]["kind"] == "bayes":
+        document["solution"]["details"]["column_sd"] = None  # Its prior is in the data's units.
+    if document["estimator"]["kind"] == "tls":
+        document["estimator"]["cov_type"] = "classical"
     if document["encoder"]["kind"] == "table":
         _migrate_terms(document["encoder"])
     return document
@@ -29,6 +33,8 @@ def _migrate_solution(solution: dict[str, Any]) -> None:
     solution["tally"]["order"] = None
     if (errors := solution["uncertainty"]) is not None and errors["kind"] == "factor":
         errors |= {"leverages": [], "bias": None}  # So clustered errors stay CR1.
+    if errors is not None and errors["kind"] == "low_rank":
+        errors["constant"] = None
     if (moments := solution["moments"]) is not None:
         moments["tally"]["order"] = None
         survey = moments["survey"]  # It gains a row of averages. Zeros keep R² uncentred.

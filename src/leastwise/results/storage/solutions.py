@@ -49,14 +49,14 @@ _MOMENTS = checked(
     record(Moments, tally=_TALLY), must(_within_extremes, "exceeds its columns' extremes")
 )
 _RANK = Count | Annotated[float, must(math.isnan, "is no rank")]
-# It has none of the optional fields, and its inverse has no norms for the targets.
+# Of the optional fields it has only `constant`, and its inverse has no norms for the targets.
 _LOW_RANK = record(
     LowRankUncertainty,
     "low_rank",
     inverse=record(
         Inverse, root=Annotated[BlasFloats, shape("predictors", "directions")], norms=PerPredictor
     ),
-    **dict.fromkeys(Uncertainty._field_defaults, Unsaved[Any]),
+    **dict.fromkeys(Uncertainty._field_defaults.keys() - {"constant"}, Unsaved[Any]),
 )
 
 
