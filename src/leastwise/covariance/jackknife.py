@@ -16,6 +16,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import Numbering
 from leastwise.linalg.degrees import Leverages
 from leastwise.rows.block import Source
+from leastwise.support.threads import map_in_order
 
 # M is formed for every cluster up to this many values in all, and always for this many clusters.
 _EXACT_CELLS, _EXACT_CLUSTERS = 2**18, 64
@@ -26,6 +27,8 @@ _MOST_CELLS = 2**25
 _NEGLIGIBLE = 1e-6
 # A direction whose leverage is this near one is decided by that cluster alone.
 _ALONE = 1e-8
+_ROUNDING = 1e-13  # As a share of the largest leverage.
+_BATCH_CELLS = 2**15  # Of the matrices that one thread decomposes at a time.
 
 
 class TooLarge(Exception):
@@ -74,6 +77,12 @@ def _series(
         order += 1
 
 
+def _decomposed(matrices: Floats) -> tuple[Floats, Floats]:
+    batches = np.array_split(matrices, min(matrices.size // _BATCH_CELLS + 1, len(matrices)) or 1)
+    values, axes = zip(*map_in_order(np.linalg.eigh, batches), strict=True)
+    return np.concatenate(values), np.concatenate(axes)
+
+
 def stretched(
     source: Source, scoring: Scoring, way: Way, clusters: GroupSums, power: float
 ) -> Stretched:
@@ -86,9 +95,13 @@ def stretched(
         kept, shares = _sample(traces, terms)
     if len(kept) * terms**2 > _MOST_CELLS:
         raise TooLarge
-    values, axes = np.linalg.eigh(cluster_leverages(source, scoring, way, clusters.labels[kept]))
+    values, axes = _decomposed(cluster_leverages(source, scoring, way, clusters.labels[kept]))
     alone = values > min(1 - _ALONE, scoring.bread.full_leverage)
     values = np.where(alone, 0.0, np.maximum(values, 0.0))  # The score there is zero.
     parts = np.einsum("tga,gab->tgb", clusters.sums[:, kept], axes) * (1 - values) ** -power
     scores[:, kept] = np.einsum("tgb,gab->tga", parts, axes)
-    return Stretched(scores, Leverages(values, axes, shares, power, count), axes.mT[alone])
+    # A cluster has no more axes with leverage than it has rows, and only those need be kept.
+    largest = values.max(axis=0)
+    used = largest >= _ROUNDING * largest.max()
+    leverages = Leverages(values[:, used], axes[:, :, used], shares, power, count)
+    return Stretched(scores, leverages, axes.mT[alone])

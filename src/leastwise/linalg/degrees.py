@@ -23,16 +23,17 @@ _proper = must(
 _positive = must(lambda shares: (shares > 0).all(), "is not positive")
 
 
-def _new_count(_: Floats, sizes: Sizes) -> None:
-    """Each grouping has its own number of clusters."""
+def _new_counts(_: Floats, sizes: Sizes) -> None:
+    """Each grouping has its own number of clusters, and of axes that have leverage."""
     sizes.pop("clusters", None)
+    sizes.pop("axes", None)
 
 
 class Leverages(NamedTuple):
     """The eigenvalues and axes of some clusters' M. Each stands for `shares` of the `count` there are."""
 
-    values: Annotated[Floats, _new_count, shape("clusters", "1+directions"), _proper]
-    axes: Annotated[Floats, shape("clusters", "1+directions", "1+directions"), finite]
+    values: Annotated[Floats, _new_counts, shape("clusters", "axes"), _proper]
+    axes: Annotated[Floats, shape("clusters", "1+directions", "axes"), finite]
     shares: Annotated[Floats, shape("clusters"), finite, _positive]
     power: Annotated[float, must(lambda power: power in (0.5, 1), "is neither 0.5 nor 1")]
     count: Count
@@ -66,7 +67,7 @@ class Leverages(NamedTuple):
         stretch = (1 - self.values[:, :, None]) ** -self.power
         stretched = stretch * (self.axes.mT @ contrasts.swapaxes(0, 1).reshape(terms, -1))
         pulled = self.values[:, :, None] * stretched
-        shape = clusters, terms, sets, size
+        shape = clusters, -1, sets, size
         own = np.einsum("gams,gamt->mgst", pulled.reshape(shape), stretched.reshape(shape))
         moves = (self.axes @ pulled).reshape(shape)
         less = own - 2 * np.einsum("gams,gamt->mgst", moves, moves)

@@ -78,11 +78,7 @@ def find_basis(moments: Moments, inverse: Inverse | None, schema: Schema, in_ord
     else:
         norms = inverse.norms
     noise = column_noise(moments, schema, norms)
-    if (
-        inverse is not None
-        and inverse.amplification < 1 / EPSILON
-        and noise.dot(inverse.reach) < 1
-    ):
+    if inverse is not None and inverse.amplification < 1 / EPSILON and noise.dot(inverse.reach) < 1:
         # No direction can be as short as its rounding.
         rank = np.count_nonzero(inverse.reach)
         constant = _NO_COLUMNS if rank == len(noise) else np.flatnonzero(inverse.reach == 0)
