@@ -193,9 +193,11 @@ def test_ties_are_reported():
     )
 
 
-def test_only_the_rare_term_lacks_an_error():
-    fit = lw.lad(*awkward("rare dummy", np.random.default_rng(0), 2000, 2))
-    assert np.isnan(fit.se).tolist() == [False, True, False]
+@pytest.mark.parametrize("rows", [40, 2000, 200_000])
+def test_only_a_term_that_one_row_decides_lacks_an_error(rows):
+    X, y = awkward("rare dummy", np.random.default_rng(0), rows, 2)
+    assert np.isfinite(lw.lad(X, y).se).all()
+    assert np.isnan(lw.lad(X[2:], y[2:]).se).tolist() == [False, True, False]
 
 
 def test_likelihood_tells_laplace_from_gaussian_noise():

@@ -243,6 +243,7 @@ CALLS = {
     "york, an unclear plane": lambda: lw.tls(X, y, sigma_x=1 + np.abs(X), sigma_y=1 + ROW % 3),
     "lad": lambda: lw.lad(X, y, **ROWS),
     "lad with a sentinel": lambda: lw.lad(np.r_[X, [[1e9] * 3]], np.r_[y, 1e9]),
+    "lad by bootstrap": lambda: lw.lad(X, y, cov_type="bootstrap", cluster=ROW % 7),
     "quantile by sampling": lambda: sampled(*LONG, q=0.8),
     "quantile with ties": lambda: sampled(*map(np.round, LONG), q=0.3, _BAND_CELLS=6000),
     "quantile of an exact plane": lambda: sampled(LONG[0], LONG[0] @ [0.1, 0.3], q=0.5),

@@ -1,66 +1,61 @@
-"""Standard errors of a quantile plane: Powell's sandwich H⁻¹ J H⁻¹.
+"""H = Σ w·f(0)·zzᵀ, the curvature of the expected loss, where f is a row's density of residuals.
 
-H = Σ w·f(0)·zzᵀ needs the density of the residuals at zero. It is estimated with Epanechnikov's
-kernel over the rows nearest the plane, as many as Hall and Sheather's bandwidth says.
-J = Σ (w·ρ'(r))²·zzᵀ uses the rows' own sides, so that it holds where the quantile is not linear.
+Where many rows lie near the plane, this is Powell's estimate: Epanechnikov's kernel over the nearest
+rows, as many as Hall and Sheather's bandwidth says. Terms that this leaves with few rows get the
+densities of `scarce`, and so does every term of a small fit.
 """
 
 import math
 from functools import partial
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from leastwise.covariance.sandwich import sandwich
-from leastwise.estimators.quantile.pinball import Problem
+from leastwise.estimators.quantile.pinball import Optimum, Problem
 from leastwise.estimators.quantile.proof import Proven
-from leastwise.estimators.quantile.samples import Whitening
-from leastwise.estimators.quantile.sifting import ON_PLANE
-from leastwise.kernels.arrays import Floats
+from leastwise.estimators.quantile.samples import REACH, Sample, Whitened, gather, joined
+from leastwise.estimators.quantile.scarce import scarce_densities
+from leastwise.estimators.quantile.sifting import ABSOLUTE
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.uncertainty import Uncertainty
-from leastwise.rows.block import Block
-from leastwise.rows.panel import chunks
-from leastwise.rows.residuals import Plane, read_residuals
-from leastwise.support.errors import Note
+from leastwise.rows.block import Block, Pass
 
-# A coefficient whose density rests on fewer rows than this has no standard error.
-_FEWEST_ROWS = 2.5
 _SINGULAR = 1e-10
-# With this many rows for each term on the rarer side of the plane, their pattern is half believed.
-_SIGNS_PER_TERM = 5
 # Where the noise is under this share of the usual, the kernel would smooth over its whole
 # distribution, so it is narrowed in proportion.
 _QUIET, _NARROWEST, _ADAPTATIONS = 0.4, 0.02, 4
+# The kernel is not used if some coefficient rests on fewer of its rows than the first, and is used
+# alone from the second. Between them the estimates are blended, so that errors do not jump with q.
+_FEW_ROWS, _ENOUGH_ROWS = 25, 45
+# Up to this many rows, `scarce` is given them all. Past it, it gets those of a leverage that leaves
+# fewer than `_RARE_ROWS` in the kernel, and that is `_RARE_LEVERAGE` times the average or more.
+_SMALL, _RARE_ROWS, _RARE_LEVERAGE = 5000, 100, 1.5
+# A density that rests on m rows is lowered by this over m, and more in the tails, as t would widen
+# an interval.
+_CAUTION = 1.5
+_FEWEST_ROWS = 2.5  # With fewer, and no model, the kernel is not used at all.
 
 
-class _Signs(NamedTuple):
-    """Each row's influence ρ'(r), times a `unit`. Residuals within `rounding` are on the plane."""
+class Curvature(NamedTuple):
+    """H⁻¹ over a `unit`, in the bread's whitened terms, and the directions in which H is unknown."""
 
-    plane: Plane
-    q: float
-    rounding: float
+    inverse: Floats
     unit: float
+    blind: Floats
 
-    def balanced(self, whitening: Whitening, balance: Floats, block: Block) -> Floats:
-        """ρ'(r), made to sum to zero as residuals do by the rows on the plane, so that a cluster
-        with a term of its own shows no noise."""
-        residuals, (centre, matrix, intercept) = read_residuals(block, self.plane), whitening
-        signs, tied = self.q - (residuals < 0), np.flatnonzero(np.abs(residuals) <= self.rounding)
-        level, slopes = balance[0] if intercept else 0.0, matrix @ balance[int(intercept) :]
-        for rows, _, columns in chunks(block.take(tied), centre=(centre, np.zeros(len(centre)))):
-            signs[tied[rows], 0] = level + slopes @ columns[:-1]
-        return self.unit * signs
 
-    def sizes(self, trust: float, block: Block) -> Floats:
-        """The size of ρ'(r). Its square averages q(1 - q) wherever the quantile is truly linear,
-        and `trust` is the share that is taken from the row's own side instead."""
-        plane, q, rounding, unit = self
-        if not trust:
-            return np.full((block.rows, 1), unit * math.sqrt(q * (1 - q)))
-        residuals, by_side = read_residuals(block, plane), np.array([1 - q, 0, -q])
-        below, on, above = unit * np.sqrt(q * (1 - q) + trust * (1 - 2 * q) * by_side)
-        return np.where(residuals < -rounding, below, np.where(residuals > rounding, above, on))
+class _Densities(NamedTuple):
+    """Some rows' parts in H. Densities are in units of one over the mean absolute residual."""
+
+    terms: Floats
+    leverages: Floats
+    copies: Floats
+    heights: Floats  # w·f(0) for one copy.
+
+    def hessian(self, shares: Floats | float = 1.0) -> Floats:
+        return (self.terms * (self.heights * self.copies * shares)) @ self.terms.T
 
 
 def _kernel_width(sizes: Floats, copies: Floats, wanted: int, rank: int) -> float:
@@ -73,69 +68,114 @@ def _kernel_width(sizes: Floats, copies: Floats, wanted: int, rank: int) -> floa
     return sizes[order[min(place, len(order) - 1)]]
 
 
-def quantile_errors(
-    problem: Problem, found: Proven, bread: Uncertainty, clustered: bool, weighted: bool
-) -> tuple[Uncertainty | None, list[Note]]:
-    """The covariance in `bread`'s whitened terms, which are the problem's over √W."""
-    (answer, optimum, _), tally, rank, q = found, problem.tally, problem.terms, problem.q
-    if optimum.sums[ON_PLANE] - rank > problem.band_rows / 2:
-        cause = "Many rows lie exactly on the plane, so the residuals have no density there"
-        return None, [Note(f"{cause} and standard errors are undefined.")]
+def _described(problem: Problem, rows: Whitened, places: Array) -> tuple[Floats, Floats, Floats]:
+    """Some rows' terms, and the share of the weight and the leverage of one copy of each."""
+    terms = rows.terms[:, places]
+    terms[int(problem.whitening.intercept) :] -= problem.true_centre()[:, None]
+    weights = rows.sample.loss[places] / rows.sample.counts[places] / problem.tally.weight
+    return terms, weights, weights * np.einsum("ij,ij->j", terms, terms)
+
+
+def _by_kernel(problem: Problem, optimum: Optimum, unit: float) -> _Densities | None:
+    rank, band = problem.terms, optimum.band.sample
+    sizes, copies = np.abs(optimum.residuals), band.counts / band.chance
     # The rows that the plane was drawn through say nothing about the density, so they are given
     # the average. Of a row seen several times, the other copies do count.
-    band = optimum.band.sample
-    sizes, copies = np.abs(optimum.residuals), band.counts / band.chance
     drawn = np.where(sizes == 0, copies * (rank / max(copies[sizes == 0].sum(), rank)), 0.0)
     width = _kernel_width(sizes, copies - drawn, math.floor(problem.band_rows), rank)
     inside = np.flatnonzero(sizes < width)
     sizes, copies, drawn = sizes[inside] / width, copies[inside], drawn[inside]
-    too_few = "Too few rows lie near the plane to give {} standard error."
     if (copies - drawn).sum() <= rank:
-        return None, [Note(too_few.format("any term a"))]
-    terms, (centre, matrix, intercept) = optimum.band.terms[:, inside], problem.whitening
-    # The terms were measured from the centre as rounded, and the bread is about the true one.
-    terms[int(intercept) :] -= (((bread.origin - centre) + bread.mean)[:-1] @ matrix)[:, None]
-    weights, narrowing = (band.loss / band.counts)[inside] / tally.weight, np.ones(1)
+        return None
+    (terms, weights, leverages), narrowing = _described(problem, optimum.band, inside), np.ones(1)
     for _ in range(_ADAPTATIONS):
         kernel = 0.75 * np.maximum(1 - (sizes / narrowing) ** 2, 0.0) / narrowing
         kernel *= 1 - drawn / copies
-        kernel = weights * (kernel + (kernel @ copies) / (tally.nobs - rank) * drawn / copies)
-        hessian = (terms * (kernel * copies)) @ terms.T
-        values, axes, _ = lapack.dsyevd(hessian)
-        if not intercept or values[0] <= _SINGULAR * values[-1]:
+        kernel += (kernel @ copies) / (problem.tally.nobs - rank) * drawn / copies
+        found = _Densities(terms, leverages, copies, weights * kernel * (unit / width))
+        values, axes, _ = lapack.dsyevd(hessian := found.hessian())
+        if not problem.whitening.intercept or values[0] <= _SINGULAR * values[-1]:
             break
         # Under a linear quantile model 1/f is linear too, and H⁻¹ gives its coefficients.
         spreads = (axes @ (axes[0] / values) * hessian[0, 0]) @ terms
         if spreads.min() > _QUIET:
             break
         narrowing = np.clip(spreads / _QUIET, _NARROWEST, 1.0)
-    # The bread's first term is always the level, even without an intercept.
-    known, first = values > _SINGULAR * values[-1], 0 if intercept else 1
-    embedded = np.zeros((first + rank, rank))
-    embedded[first:] = axes
-    inverse = (embedded[:, known] / values[known]) @ embedded[:, known].T
-    # At the median every sign has the same size, whatever the model.
-    minority = tally.nobs * min(q, 1 - q)
-    trust = 0.0 if q == 0.5 else minority / (minority + _SIGNS_PER_TERM * rank)
-    notes: list[Note] = []
-    if clustered or weighted or trust:
-        signs = _Signs(answer.plane, q, optimum.rounding, 1 / math.sqrt(tally.weight))
-        influence, kind = partial(signs.sizes, trust), "hc0"
-        if clustered:
-            influence = partial(signs.balanced, problem.whitening, optimum.balance(q))
-            kind = "cluster"
-        bread, notes = sandwich(bread, influence, kind, 0, problem.source, tally.nobs, rank)
-        assert bread.middle is not None
-        middle, scale = bread.middle @ inverse, width / signs.unit
+    return found
+
+
+def _least_support(rows: _Densities, hessian: Floats, contrasts: Floats) -> float:
+    """The effective number of rows behind the coefficient that has fewest."""
+    values, axes, _ = lapack.dsyevd(hessian)
+    if values[0] <= _SINGULAR * values[-1]:
+        return 0.0
+    contrasts = contrasts[:, contrasts.any(axis=0)]
+    directions = (axes / values) @ (axes.T @ (contrasts / np.abs(contrasts).max(axis=0)))
+    shares = np.square(directions.T @ rows.terms)
+    shares *= rows.heights
+    return float((np.square(shares @ rows.copies) / (np.square(shares) @ rows.copies)).min())
+
+
+def _read_rare(block: Block, least: float) -> list[Sample]:
+    loss = 1.0 if block.weighting is None else block.weighting.loss / block.copies()
+    squares = np.square(block.extras[REACH], dtype=np.float64)
+    sample = gather(block, np.flatnonzero(loss * squares >= least))
+    return [sample.where(sample.loss > 0)]
+
+
+def _by_model(problem: Problem, found: Proven, least: float, unit: float) -> _Densities | None:
+    """The rows whose leverage is `least` or more, with each copy apart."""
+    near = 0.99 * least * problem.tally.weight  # Their reach is rounded, so they are sifted again.
+    if problem.direct:
+        rows = problem.first
     else:
-        middle, scale = inverse[None], width * math.sqrt(q * (1 - q))
-    label = bread.label if clustered else "sandwich (Hall-Sheather)"
-    blind = None if known.all() else embedded[:, ~known].T
-    errors = bread._replace(middle=middle, scale=np.array([scale]), blind=blind, label=label)
-    roots = errors.coefficient_roots(problem.source.schema.base)[0]
-    shares = kernel * np.square((inverse @ roots)[first:].T @ terms)
-    support = np.square(shares @ copies) >= _FEWEST_ROWS * (np.square(shares) @ copies)
-    if blind is not None or not support.all():
-        errors = errors._replace(unsupported=np.flatnonzero(~support))
-        notes.append(Note(too_few.format("every term a")))
-    return errors, notes
+        sample = joined(problem.with_reach.run(Pass(partial(_read_rare, least=near), add)))
+        if not len(sample.loss):
+            return None
+        rows = problem.whitening.apply(sample)
+    residuals = problem.residuals_from(found.answer.plane, found.optimum.rounding, rows)
+    counts = rows.sample.counts
+    places = np.flatnonzero(rows.sample.loss / counts * rows.reach**2 >= near)
+    places = places.repeat(counts[places].astype(np.intp))
+    terms, weights, leverages = _described(problem, rows, places)
+    rare = leverages >= least
+    terms, weights, leverages = terms[:, rare], weights[rare], leverages[rare]
+    residuals = residuals[places[rare]] / unit
+    densities = scarce_densities(terms, residuals, weights, leverages, problem.q)
+    if densities is None:
+        return None
+    n, tail = problem.tally.nobs, 1 / (4 * problem.q * (1 - problem.q))
+    rarity = tail * np.maximum(leverages - problem.terms / n, 0.0) + (tail - 1) / n
+    heights = weights * densities / (1 + _CAUTION * rarity)
+    return _Densities(terms, leverages, np.ones(len(weights)), heights)
+
+
+def curvature(problem: Problem, found: Proven, bread: Uncertainty) -> Curvature | None:
+    """H⁻¹, or None if no direction's density is known."""
+    if not (unit := found.optimum.sums[ABSOLUTE] / problem.tally.weight):
+        return None
+    # The bread's first term is always the level, even without an intercept.
+    first, rank, n = 1 - problem.whitening.intercept, problem.terms, problem.tally.nobs
+    hessian, support, near = np.zeros((rank, rank)), 0.0, None
+    if n > _SMALL or problem.band_rows > 2 * _ENOUGH_ROWS:
+        near = _by_kernel(problem, found.optimum, unit)
+    if near:
+        contrasts = bread.coefficient_roots(problem.source.schema.base)[0][first:, first:]
+        support = _least_support(near, hessian := near.hessian(), contrasts)
+    alone = np.zeros((rank, 0))
+    if support < _ENOUGH_ROWS:
+        least = max(problem.band_rows / _RARE_ROWS, _RARE_LEVERAGE * rank) / n if n > _SMALL else 0
+        share = min((_ENOUGH_ROWS - support) / (_ENOUGH_ROWS - _FEW_ROWS), 1.0)
+        rare = _by_model(problem, found, least, unit)
+        if near and (rare or support < _FEWEST_ROWS):
+            hessian = near.hessian(np.where(near.leverages >= least, 1 - share, 1.0))
+        if rare:
+            hessian += rare.hessian(share)
+            alone = rare.terms[:, rare.leverages > bread.full_leverage]
+    values, axes, _ = lapack.dsyevd(hessian)
+    if not (known := values > _SINGULAR * values[-1]).any():
+        return None
+    inverse = np.zeros((first + rank, first + rank))
+    inverse[first:, first:] = (axes[:, known] * (values[-1] / values[known])) @ axes[:, known].T
+    blind = np.hstack([axes[:, ~known], alone / np.linalg.norm(alone, axis=0)]).T
+    return Curvature(inverse, unit / values[-1], np.hstack([np.zeros((len(blind), first)), blind]))

@@ -9,40 +9,51 @@ coefficients are solved from them to the last digit.
    answer in a pass over the data (`sifting`), which also draws the next sample.
 3. `proof` checks that rounding had no say. Where it may have had, `recovery` goes on in
    double-double (`corner`).
-4. `density` gives standard errors from the rows near the plane, and `baseline` the loss for R².
+4. `errors` or `bootstrap` gives the standard errors, and `baseline` the loss for R².
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from numbers import Integral
+from typing import Annotated, Any, Literal, Unpack
 
 import numpy as np
 
+from leastwise.covariance.sandwich import CLUSTER_TYPES
 from leastwise.estimators.quantile.baseline import Baseline
-from leastwise.estimators.quantile.density import quantile_errors
+from leastwise.estimators.quantile.errors import sandwich_errors, too_few_beyond
 from leastwise.estimators.quantile.pinball import Problem
-from leastwise.estimators.quantile.proof import confirmed
+from leastwise.estimators.quantile.proof import Proven, confirmed
 from leastwise.estimators.quantile.recovery import recovered
 from leastwise.estimators.quantile.search import find_candidate
 from leastwise.estimators.quantile.sifting import ABSOLUTE, PINBALL
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
-from leastwise.fitting.options import Collinear, Data, Missing, PerRow, fraction
+from leastwise.fitting.options import Collinear, Common, Data, PerRow, fraction
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES, rounding_notes, settle
-from leastwise.linalg.conditioning import inverse_from, level_root
+from leastwise.linalg.conditioning import Inverse, inverse_from, level_root
 from leastwise.linalg.estimate import Estimate
+from leastwise.linalg.factor import Factor
+from leastwise.linalg.rank import Basis
 from leastwise.linalg.span import span_of
 from leastwise.linalg.summary import summarise
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Block, Schema, Source
-from leastwise.rows.fields import Magnitude, must, one_of, require
+from leastwise.rows.fields import Count, Magnitude, must, one_of, require
 from leastwise.rows.residuals import Plane
 from leastwise.support.errors import InputError, Note, require_choice
+lazy from leastwise.estimators.quantile.bootstrap import bootstrap_errors
 
 _LEAST_SHARE = 1e-12
+_COVARIANCES = ("sandwich", "bootstrap", *CLUSTER_TYPES)
+
+type QuantileCovType = (
+    Literal["sandwich", "bootstrap", "cr1", "cr2", "cr3", "CR1", "CR2", "CR3"] | None
+)
 
 
 class QuantileFit(Fit):
@@ -64,6 +75,8 @@ class Quantile(Spec[QuantileFit]):
     collinear: Annotated[str, one_of(COLLINEAR_CHOICES)] = "min_norm"
     clustered: bool = False
     weighted: bool = False
+    covariance: Annotated[str, one_of(_COVARIANCES)] = "sandwich"
+    seed: Count = 0
     kind, result, headline = "quantile", QuantileFit, ("loss",)
     no_prediction_interval = (
         "A quantile fit assumes nothing about the spread of new readings. Fit the quantiles that "
@@ -111,27 +124,46 @@ class Quantile(Spec[QuantileFit]):
         return weights
 
     def solve(self, source: Source) -> Solution:
-        schema = source.schema
-        if len(schema.targets) > 1:
+        return self.solve_each(source, [self.q])[0]
+
+    def solve_each(self, source: Source, shares: Sequence[float]) -> list[Solution]:
+        """A solution for each of several quantiles, which share the factor and the pilot."""
+        if len(source.schema.targets) > 1:
             raise InputError("A quantile fit takes one response. Fit each in turn.")
         source = source.keeping()
         factor = summarise(source)
-        moments, basis = factor.moments, factor.basis(self.collinear == "drop")
-        tally, inverse, rank = moments.tally, basis.inverse, basis.rank + schema.intercept
-        if not rank:
+        basis = factor.basis(self.collinear == "drop")
+        inverse = basis.inverse
+        if not basis.rank + source.schema.intercept:
             raise InputError(
                 "Every predictor is zero and there is no intercept, so there is nothing to fit."
             )
         if basis.rank < inverse.root.shape[1]:
             inverse = inverse_from(inverse.root[:, inverse.root.any(axis=0)].copy(), inverse.norms)
-        problem = Problem(source, moments, inverse, self.q)
-        baseline = Baseline(moments, schema, self.q, problem.first.sample)
+        problem = Problem(source, factor.moments, inverse, max(shares, key=lambda q: abs(q - 0.5)))
+        return [self._solution(problem.at(q), factor, basis, inverse) for q in shares]
+
+    def _errors(
+        self, problem: Problem, proven: Proven, bread: Uncertainty
+    ) -> tuple[Uncertainty | None, list[Note]]:
+        if notes := too_few_beyond(problem):
+            return None, notes
+        if self.covariance == "bootstrap":
+            return bootstrap_errors(problem, proven, bread, self.clustered, self.seed)
+        return sandwich_errors(problem, proven, bread, self.covariance, self.weighted)
+
+    def _solution(
+        self, problem: Problem, factor: Factor, basis: Basis, inverse: Inverse
+    ) -> Solution:
+        source, moments, tally, rank = problem.source, factor.moments, problem.tally, problem.terms
+        schema = source.schema
+        baseline = Baseline(moments, schema, problem.q, problem.first.sample)
         candidate = find_candidate(problem, baseline)
         proven = (candidate and confirmed(candidate, problem)) or recovered(candidate, problem)
         answer, optimum, level_edge = proven
         level, df = level_root(moments, schema), tally.nobs - rank
         bread = Uncertainty(moments.origin, moments.mean, level, inverse, np.ones(1), df, "")
-        errors, notes = quantile_errors(problem, proven, bread, self.clustered, self.weighted)
+        errors, notes = self._errors(problem, proven, bread)
         unique = not level_edge or optimum.is_held_by_ties()
         if not unique:
             notes.append(
@@ -144,7 +176,7 @@ class Quantile(Spec[QuantileFit]):
             )
             errors, notes = errors and settled, [note, *notes]
         details = {
-            "q": self.q,
+            "q": problem.q,
             "unique": unique,
             "loss": float(optimum.sums[ABSOLUTE if self.absolute else PINBALL]),
             "null_loss": baseline.finished(source) * (2 if self.absolute else 1),
@@ -158,36 +190,65 @@ class Quantile(Spec[QuantileFit]):
         return finish(factor, estimate, details, scale=scale)
 
 
+def _covariance(cov_type: str | None, clustered: bool, seed: int | None) -> str:
+    """The one kind of covariance that the options ask for."""
+    kind = cov_type.lower() if isinstance(cov_type, str) else cov_type
+    if seed is not None and not (
+        kind == "bootstrap" and isinstance(seed, Integral) and 0 <= seed < 2**64
+    ):
+        raise InputError(
+            f"seed={seed!r} cannot be used. It is a whole number, zero or more, that applies only "
+            "to cov_type='bootstrap'."
+        )
+    if kind is None:
+        return "cluster" if clustered else "sandwich"
+    require_choice("cov_type", kind, _COVARIANCES)
+    if kind == "sandwich" and clustered:
+        raise InputError(f"cov_type={cov_type!r} cannot go with `cluster`. Leave out one of them.")
+    if kind in CLUSTER_TYPES and not clustered:
+        raise InputError(f"cov_type={cov_type!r} needs `cluster`, a label for each row. Give it.")
+    return kind
+
+
+def _spec(
+    q: float,
+    absolute: bool,
+    collinear: str,
+    cov_type: str | None,
+    seed: int | None,
+    rows: Mapping[str, Any],
+) -> Quantile:
+    require_choice("collinear", collinear, COLLINEAR_CHOICES)
+    clustered, weighted = rows["cluster"] is not None, rows.get("weights") is not None
+    covariance = _covariance(cov_type, clustered, seed)
+    return Quantile(q, absolute, collinear, clustered, weighted, covariance, int(seed or 0))
+
+
+def _share(q: Any) -> float:
+    if not _LEAST_SHARE <= fraction("q", q) <= 1 - _LEAST_SHARE:
+        raise InputError(
+            f"q={q!r} is lost in rounding. Keep it {_LEAST_SHARE:g} or more from 0 and 1."
+        )
+    return float(q)
+
+
 @estimator
 def lad(
     X: Data,
     y: Data | None = None,
     *,
-    data: Data | None = None,
-    weights: PerRow = None,
-    counts: PerRow = None,
+    cov_type: QuantileCovType = None,
     cluster: PerRow = None,
-    intercept: bool = True,
-    missing: Missing = None,
+    seed: int | None = None,
     collinear: Collinear = "min_norm",
+    **common: Unpack[Common],
 ) -> QuantileFit:
     """Least absolute deviations: minimises Σ w·|r|, the maximum-likelihood fit under Laplace noise.
 
-    The optimum is exact, and is checked on every row. The parameters are those of `ols`.
+    The optimum is exact, and is checked on every row. The parameters are those of `quantile`.
     """
-    require_choice("collinear", collinear, COLLINEAR_CHOICES)
-    spec = Quantile(0.5, True, collinear, cluster is not None, weights is not None)
-    return fit_with(
-        spec,
-        X,
-        y,
-        data=data,
-        intercept=intercept,
-        missing=missing,
-        weights=weights,
-        counts=counts,
-        cluster=cluster,
-    )
+    rows: dict[str, Any] = {"cluster": cluster, **common}
+    return fit_with(_spec(0.5, True, collinear, cov_type, seed, rows), X, y, **rows)
 
 
 @estimator
@@ -196,32 +257,25 @@ def quantile(
     y: Data | None = None,
     *,
     q: float = 0.5,
-    data: Data | None = None,
-    weights: PerRow = None,
-    counts: PerRow = None,
+    cov_type: QuantileCovType = None,
     cluster: PerRow = None,
-    intercept: bool = True,
-    missing: Missing = None,
+    seed: int | None = None,
     collinear: Collinear = "min_norm",
+    **common: Unpack[Common],
 ) -> QuantileFit:
     """Quantile regression: the plane with a share `q` of the rows below it.
 
-    It minimises the pinball loss exactly. The other parameters are those of `ols`.
+    It minimises the pinball loss exactly. Parameters that are not below are those of `ols`.
+
+    Parameters
+    ----------
+    q
+        A number between 0 and 1.
+    cov_type
+        "sandwich" (the default), which holds under unequal noise, or "bootstrap". With `cluster`:
+        "cr3" (the default), "cr1", "cr2" or "bootstrap".
+    seed
+        Gives the bootstrap other random weights.
     """
-    require_choice("collinear", collinear, COLLINEAR_CHOICES)
-    if not _LEAST_SHARE <= fraction("q", q) <= 1 - _LEAST_SHARE:
-        raise InputError(
-            f"q={q!r} is lost in rounding. Keep it {_LEAST_SHARE:g} or more from 0 and 1."
-        )
-    spec = Quantile(float(q), False, collinear, cluster is not None, weights is not None)
-    return fit_with(
-        spec,
-        X,
-        y,
-        data=data,
-        intercept=intercept,
-        missing=missing,
-        weights=weights,
-        counts=counts,
-        cluster=cluster,
-    )
+    rows: dict[str, Any] = {"cluster": cluster, **common}
+    return fit_with(_spec(_share(q), False, collinear, cov_type, seed, rows), X, y, **rows)

@@ -1,6 +1,7 @@
 """A quantile problem in whitened terms, and what is known of the rows at its optimum."""
 
 import math
+from copy import copy
 from functools import partial
 from operator import add
 from statistics import NormalDist
@@ -23,6 +24,7 @@ from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.planes import choose_origin
 from leastwise.rows.block import Pass, Source
 from leastwise.rows.moments import Moments
+from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.support.limits import require_memory
 
 # Up to this many cells, or rows for each term, a sample would save nothing.
@@ -83,7 +85,6 @@ class Problem:
         self.tolerance = 4 * EPSILON * tally.weight * growth
         self.origin = np.empty(len(moments.origin))  # Subtracting it from any row is exact.
         choose_origin(moments.survey, self.origin, np.empty(len(self.origin)))
-        self.band_rows = _kernel_rows(tally.nobs, q)  # How many near rows an optimum must keep.
         # A sample of about this size costs as much to solve as the passes that it saves.
         balance = math.sqrt(min(tally.rows, 10**8) * terms)
         self.first_budget = max(_STRATUM_ROWS_PER_TERM * terms, balance / 4)
@@ -102,6 +103,33 @@ class Problem:
         self.spread = typical(y - centre[-1]) or typical(self.first.y) or 1.0
         if self.direct:  # These rows were read without their reach.
             sample.jitter[:] *= self.first.reach
+
+    def at(self, q: float) -> Problem:
+        """The same rows and pilot, for another quantile."""
+        other = copy(self)
+        other.q = q
+        return other
+
+    @property
+    def band_rows(self) -> float:
+        """How many near rows an optimum must keep."""
+        return _kernel_rows(self.tally.nobs, self.q)
+
+    @property
+    def minority(self) -> float:
+        """How many rows belong on the rarer side of the plane."""
+        return self.tally.nobs * min(self.q, 1 - self.q)
+
+    def true_centre(self) -> Floats:
+        """The whitened predictors' means, which are zero but that the centre was rounded."""
+        centre, matrix, _ = self.whitening
+        return ((self.moments.origin - centre) + self.moments.mean)[:-1] @ matrix
+
+    def residuals_from(self, plane: Plane, rounding: float, rows: Whitened) -> Floats:
+        """Correctly rounded residuals, zero where they are within an optimum's `rounding`."""
+        residuals = read_residuals(rows.sample.block(), plane)[:, 0]
+        residuals[np.abs(residuals) <= rounding * rows.reach] = 0.0
+        return residuals
 
     def size(self, point: Floats) -> float:
         """The size of the terms that cancel in a residual, for each unit of reach."""

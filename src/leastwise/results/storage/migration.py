@@ -18,6 +18,8 @@ def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     _migrate_solution(document["solution"])
     if document["estimator"]["kind"] == "quantile":
         document["solution"]["details"]["null_loss"] = "NaN"  # It cannot be had without the rows.
+        covariance = "cr1" if document["estimator"]["clustered"] else "sandwich"
+        document["estimator"] |= {"covariance": covariance, "seed": 0}
     if document["estimator"]["kind"] == "bayes":
         document["solution"]["details"]["column_sd"] = None  # Its prior is in the data's units.
     if document["estimator"]["kind"] == "tls":
