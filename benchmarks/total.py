@@ -36,7 +36,7 @@ def _york(x, y, sx, sy):
 def orthogonal():
     X, y = problems.noise(10**5, 100)
     peers = {"NumPy SVD": lambda: _svd(X, y)}
-    return Race(lambda: lw.tls(X, y).slopes, peers, against(_svd(X, y)), 11)
+    return Race(lambda: lw.tls(X, y, cov_type="classical").slopes, peers, against(_svd(X, y)), 11)
 
 
 @case("york line, 1e5 points", 4)

@@ -155,6 +155,14 @@ def test_a_column_that_never_varied_has_no_error_and_stays_flat(data):
     assert_allclose(later.residuals(more, y)[0], 0, atol=1e-10)
 
 
+@pytest.mark.parametrize("other", [0.3, 0.1 + 0.2])
+def test_a_column_that_is_constant_to_rounding_changes_nothing(data, other):
+    (X, y), weights = data, np.linspace(0.2, 3, len(data[1]))
+    fit = lw.bayes(np.c_[X, np.where(y > y.mean(), other, 0.3)], y, weights=weights)
+    assert np.isnan(fit.se[-1])
+    assert_allclose(fit.confint()[:-1], lw.bayes(X, y, weights=weights).confint(), atol=1e-10)
+
+
 def test_a_wide_fit_can_be_updated():
     X, y = problem(50, 40)
     fit = lw.bayes(X[:20], y[:20]).update(X[20:], y[20:])

@@ -7,15 +7,15 @@ import numpy as np
 from leastwise.estimators.bayes.evidence import NEGLIGIBLE_SHARE, Evidence, evidence_in
 from leastwise.estimators.bayes.mixture import Mixture, mixture_of
 from leastwise.fitting.finish import finish
-from leastwise.kernels.arrays import Floats
-from leastwise.linalg.aliasing import constant_terms
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.conditioning import ROUNDING, Inverse, inverse_from, level_root
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor, factor_of
 from leastwise.linalg.spectrum import Spectrum
 from leastwise.linalg.uncertainty import LowRankUncertainty, Uncertainty
 from leastwise.results.solution import Solution
-from leastwise.support.errors import Note
+from leastwise.rows.moments import column_norms
+from leastwise.support.errors import Note, listing
 
 _METHOD = Note(
     "No prior was given, so the standardised slopes share a Gaussian one, whose unknown "
@@ -37,14 +37,16 @@ _ONE_DIRECTION = Note(
 def hierarchical(factor: Factor, known_noise: bool) -> Solution:
     """The posterior mean and covariance, from a factor that standardises its columns."""
     moments, schema = factor.moments, factor.schema
-    aliased, notes = constant_terms(moments, schema)
-    varying = moments.predictors - len(aliased)
+    constant = _constant(factor)
+    names = listing(schema.predictors[j] for j in constant.tolist())
+    notes = [Note(f"Constant, so given no slope: {names}.")] if constant.size else []
+    varying = moments.predictors - len(constant)
     spectrum = factor.spectrum(lambda found: found.values.min(initial=np.inf) ** 2)
     evidence, rank = evidence_in(spectrum, moments, schema), len(spectrum.values)
     # At this τ the signal is as large as the noise in a row of average weight.
     scale = math.sqrt(moments.tally.nobs / moments.tally.weight / max(varying, 1))
     mixture = _integrated(evidence, scale, known_noise)
-    errors = _uncertainty(factor, spectrum, mixture, aliased)._replace(
+    errors = _uncertainty(factor, spectrum, mixture, constant)._replace(
         df=math.inf if known_noise else evidence.free,
         label=f"posterior, with {'known' if known_noise else 'estimated'} noise",
     )
@@ -62,7 +64,7 @@ def hierarchical(factor: Factor, known_noise: bool) -> Solution:
         rank=rank + schema.intercept,
         parameters=float(mixture.filters.sum()) + schema.intercept,
         notes=(*notes, _METHOD),
-        aliased=aliased,
+        aliased=tuple((1 + constant).tolist()),
         uncertainty=errors,
     )
     details = {
@@ -73,6 +75,12 @@ def hierarchical(factor: Factor, known_noise: bool) -> Solution:
     updatable = factor if factor.has_low_rank else factor_of(factor.triangular(), schema)
     noise = None if known_noise else np.array([mixture.noise])
     return finish(updatable, estimate, details, scale=noise)
+
+
+def _constant(factor: Factor) -> Array:
+    """The predictors with no spread beyond rounding, which were divided by something larger."""
+    spreads = column_norms(factor.moments.triangle) / math.sqrt(factor.moments.tally.weight)
+    return np.flatnonzero(spreads < factor.scales / 2)
 
 
 def _size(evidence: Evidence) -> float:
@@ -100,14 +108,14 @@ def _integrated(evidence: Evidence, scale: float, known_noise: bool) -> Mixture:
 
 
 def _uncertainty(
-    factor: Factor, spectrum: Spectrum, mixture: Mixture, aliased: tuple[int, ...]
+    factor: Factor, spectrum: Spectrum, mixture: Mixture, constant: Array
 ) -> Uncertainty:
     """The mixture's covariance along the rows' directions, and the prior's across them."""
     moments, directions = factor.moments, spectrum.directions()
-    constant = np.array(aliased, np.intp) - 1
     if factor.has_low_rank:
         form: type[Uncertainty] = LowRankUncertainty
         inverse = _low_rank(directions, mixture, factor.scales)
+        inverse.norms[constant] = np.inf  # Or their prior would widen the intercept's error.
     else:
         varying = np.delete(np.arange(moments.predictors), constant)
         root = np.zeros((moments.predictors, len(varying)))
@@ -116,7 +124,7 @@ def _uncertainty(
         form, inverse = Uncertainty, inverse_from(root * size, np.append(factor.scales * size, 1.0))
     centre = moments.origin, moments.mean, level_root(moments, factor.schema)
     errors = form(*centre, inverse, np.array([mixture.noise]), math.nan, "")
-    return errors._replace(constant=constant) if aliased else errors
+    return errors._replace(constant=constant) if constant.size else errors
 
 
 def _square_root(directions: Floats, mixture: Mixture) -> Floats:
