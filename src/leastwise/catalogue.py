@@ -22,6 +22,7 @@ __all__ += ["RidgeFit", "ridge"]
 register(
     "ridge",
     lambda: ridge,
+    plots=["path", "filters"],
     summary="Ridge regression, for many or correlated predictors.",
     example='"fat ~ ." spectra.csv --plot path.png',
     options=[
@@ -43,6 +44,7 @@ __all__ += ["BayesFit", "Prior", "bayes"]
 register(
     "bayes",
     lambda: bayes,
+    plots=["posterior"],
     summary="Bayesian regression, with a Gaussian prior.",
     example='"y ~ dose" trial.csv --prior-mean dose=2 --prior-sd dose=0.5',
     options=[
@@ -65,6 +67,7 @@ __all__ += ["PCRFit", "pcr"]
 register(
     "pcr",
     lambda: pcr,
+    plots=["components", "filters"],
     summary="Principal components regression.",
     example='"fat ~ ." spectra.csv --k 1-20 --rule 1se',
     options=[

@@ -26,7 +26,7 @@ lazy from leastwise.cli.where import choose_rows
 lazy from leastwise.data.distributed.connecting import connect
 lazy from leastwise.data.distributed.files import WorkerFiles
 lazy from leastwise.data.files.scan import Scan
-lazy from leastwise.results.plots import KINDS, PLOT_SUFFIXES, save_plot
+lazy from leastwise.results.plots import PLOT_SUFFIXES, known_kinds, save_plot
 lazy from leastwise.results.report import write_report
 
 _LEVEL = 0.95
@@ -83,7 +83,7 @@ def _outputs(given: Given, data: Scan | None, model: Path | None = None) -> dict
         taken.add(path.resolve())
     if "plot" in outputs:
         if "plot_kind" in outputs:
-            require_choice("--plot-kind", outputs["plot_kind"], tuple(KINDS))
+            require_choice("--plot-kind", outputs["plot_kind"], known_kinds())
         require_choice("The suffix of --plot", outputs["plot"].suffix.lower(), tuple(PLOT_SUFFIXES))
     return outputs
 

@@ -14,6 +14,7 @@ class Estimator(NamedTuple):
     summary: str
     example: str  # Its command's arguments, for --help.
     options: Sequence[Option | str] = ()  # Its own, or by name those that the shell shares.
+    plots: Sequence[str] = ()  # The kinds of its own figures.
     # Turns the shell's options into the call's, where they are not the same.
     translate: Callable[[dict[str, Any]], dict[str, Any]] = dict
 

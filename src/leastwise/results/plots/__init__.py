@@ -1,5 +1,5 @@
 """Figures of a fit. Matplotlib is imported only when one is drawn."""
 
-from leastwise.results.plots.kinds import KINDS, PLOT_SUFFIXES, draw, draw_all, save_plot
+from leastwise.results.plots.kinds import PLOT_SUFFIXES, draw, draw_all, known_kinds, save_plot
 
-__all__ = ["KINDS", "PLOT_SUFFIXES", "draw", "draw_all", "save_plot"]
+__all__ = ["PLOT_SUFFIXES", "draw", "draw_all", "known_kinds", "save_plot"]

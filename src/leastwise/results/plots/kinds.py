@@ -11,6 +11,7 @@ from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, listing
 from leastwise.support.output import replacing
+from leastwise.support.registry import ESTIMATORS
 from leastwise.support.threads import serial_blas
 lazy from leastwise.results.figure import Drawing, Plot
 lazy from leastwise.results.plots.line import draw_fit
@@ -18,18 +19,26 @@ lazy from leastwise.results.plots.residuals import draw_residuals
 lazy from leastwise.results.plots.terms import draw_coefficients
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
-# The kinds that the shell accepts, the most telling first. Fits offer those that suit them.
-KINDS = ("path", "components", "posterior", "residuals", "fit", "coefficients", "filters")
+_SHARED = ("residuals", "fit", "coefficients")
+
+
+def known_kinds() -> tuple[str, ...]:
+    """Every kind of figure. A fit offers those that suit it."""
+    own = [kind for estimator in ESTIMATORS.values() for kind in estimator.plots]
+    return tuple(dict.fromkeys([*_SHARED, *own]))
 
 
 def _offered(fit: Statistics, level: float) -> dict[str, Drawing]:
     """A fit's figures by kind, the most useful first."""
-    drawings = fit.spec.plots(fit) | {
+    own = fit.spec.plots(fit)
+    drawings = own | {
         "residuals": Drawing("Residual diagnostics", partial(draw_residuals, fit), needs_rows=True),
         "fit": Drawing("The data and the fit", partial(draw_fit, fit, level), needs_rows=True),
         "coefficients": Drawing("Coefficients", partial(draw_coefficients, fit, level)),
     }
-    order = ("fit", *KINDS) if input_column(fit) else KINDS
+    order = [*list(own)[:1], *_SHARED]
+    if input_column(fit):
+        order.insert(0, "fit")
     return {name: drawings[name] for name in (*order, *drawings) if name in drawings}
 
 
@@ -54,7 +63,7 @@ def draw(
         if kind in with_rows:
             cause = "needs the data"
         else:
-            cause = "does not suit this fit" if kind in KINDS else "is not known"
+            cause = "does not suit this fit" if kind in known_kinds() else "is not known"
         more = f" or, given the data, {listing(with_rows)}" if with_rows else ""
         raise InputError(f"The plot {kind!r} {cause}. Choose from {listing(names)}{more}.")
     drawing = offered[kind or names[0]]
