@@ -8,6 +8,7 @@ import os
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 SENTINELS = (9999.0, 999999999.0, 99999999999.0)
 
@@ -122,3 +123,12 @@ def draw(seed):
 def seeds(default):
     """The seeds to try: LEASTWISE_DRAWS is a count, or `first:last`."""
     return range(*map(int, os.environ.get("LEASTWISE_DRAWS", str(default)).split(":")))
+
+
+def firm_years():
+    """Five firms over forty years, with gaps. It has no random numbers, so R can make it too."""
+    i = np.arange(1, 201)
+    year = (i - 1) % 40 + 1
+    x, z = np.sin(i * i / 7) + np.cos(year / 3), np.cos(i * i / 11)
+    y = x + np.sin(i * i / 5) + np.sin(year / 2)
+    return pd.DataFrame({"firm": (i + 39) // 40, "year": year, "x": x, "z": z, "y": y})[i % 13 > 0]

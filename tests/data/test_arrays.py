@@ -101,7 +101,7 @@ ONES = np.ones(20)
         ((X, Y), {"counts": ONES / 2}, "whole"),
         ((X, Y), {"cluster": ONES}, "at least two"),
         ((X, Y), {"cluster": Y, "cov_type": "hc3"}, "CR1"),
-        ((X, Y), {"cov_type": "hac"}, "lags"),
+        ((X, Y), {"cov_type": "hac", "lags": 1.5}, "lags"),
         ((X, Y), {"lags": 2}, "only"),
         ((X, Y), {"cov_type": "hc9"}, "hc3"),
         ((X, Y), {"missing": "skip"}, "drop"),

@@ -21,7 +21,9 @@ from scipy import sparse
 
 import leastwise as lw
 from leastwise.cli.where import choose_rows
+from leastwise.data import shifts
 from leastwise.data.sources import MemorySource
+from leastwise.data.streams import StreamTables
 from leastwise.data.table import MemoryTables
 from leastwise.estimators.quantile import baseline, pinball
 from leastwise.estimators.quantile.samples import Sample
@@ -67,6 +69,7 @@ UNSTABLE = re.compile(r"read_adjusted/\w+/tally/(checksum|order)")
 # What the caller takes from the result of some passes, by the name of their reader.
 REDUCTIONS = {
     "_ends": lambda ends: [min(ends, default=0), max(ends, default=0)],
+    "_read_keyed": lambda tables: [{n: c.values for n, c in t.named_columns()} for t in tables],
     "_read_names": lambda labels: np.unique(np.concatenate(labels)),
 }
 
@@ -188,6 +191,12 @@ def sampled(X, y, q, **limits):
         return lw.quantile(X, y, q=q)
 
 
+def gathered(formula, **options):
+    """A fit with lags, by the route of rows that are not in memory."""
+    with patch.object(shifts, "MemoryTables", StreamTables):
+        return lw.ols(formula, FRAME, **options)
+
+
 def chosen(condition):
     data = lw.scan(io.StringIO(FRAME.to_csv(index=False)))
     choose_rows(data, condition, None)
@@ -228,6 +237,10 @@ CALLS = {
     ),
     "hac": lambda: lw.ols(X, y, cov_type="hac", lags=4),
     "hac with counts": lambda: lw.ols(X, y, cov_type="hac", lags=2, **ROWS),
+    "hac by cosines": lambda: lw.ols(X, y, cov_type="hac", **ROWS),
+    "hac by time": lambda: lw.ols(X, y, cov_type="hac", lags=2, time=ROW**2 % 31, **ROWS),
+    "lags of a stream": lambda: gathered("y ~ lag(a) + diff(b)", time=ROW // 4, panel="g"),
+    "checks in time": lambda: checked("y ~ a + b", FRAME.assign(t=ROW // 4), time="t", panel="g"),
     "formula": lambda: lw.ols("y ~ poly(a, 2) + scale(b) + C(g)", FRAME),
     "where": lambda: chosen("b > 0 | g == 1"),
     "spline": lambda: lw.ols("y ~ bs(a, df=4)", FRAME),

@@ -89,9 +89,9 @@ _WITH_A_MODEL = {
 
 
 def _fitting(estimator: Estimator) -> Command:
-    rows = ["weights", "counts", "where", "no_intercept", "missing", *READING, "scheduler"]
+    rows = ["weights", "counts", "time", "panel", "where", "no_intercept", "missing"]
     results = ["level", "json", "save", "plot", "plot_kind", "report"]
-    options: list[Any] = [*estimator.options, *rows, *results]
+    options: list[Any] = [*estimator.options, *rows, *READING, "scheduler", *results]
     return Command(estimator.summary, estimator.example, [_FORMULA, _FILES], options)
 
 

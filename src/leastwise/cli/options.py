@@ -22,7 +22,7 @@ _MODEL = [
     Option("counts", "How many times each row was seen.", "TERM", scalar),
     Option(
         "cov_type",
-        "classical, hc0 to hc3, or hac with --lags. "
+        "classical, hc0 to hc3, or hac. "
         "With --cluster: cr3 (the default), cr2, or cr1 as in Stata and fixest.",
         "TYPE",
     ),
@@ -32,7 +32,9 @@ _MODEL = [
         "TERM[,TERM...]",
         groupings,
     ),
-    Option("lags", "The lags of --cov-type hac.", "N", int),
+    Option("lags", "Make --cov-type hac Newey-West, with this many lags.", "N", int),
+    Option("time", "The numbers or dates that lag, lead, diff and hac follow.", "COLUMN"),
+    Option("panel", "The unit, such as a firm, that each --time belongs to.", "COLUMN"),
     Option("no_intercept", "Fit through the origin, as `0 +` in the formula does.", kind=bool),
     Option("missing", "drop rows with gaps (the default), or raise an error.", "drop|raise"),
     Option("collinear", "What to do with dependent terms.", "min_norm|drop|raise"),

@@ -27,11 +27,14 @@ _FORMULA_START, _HARMLESS = r"^\s*[=+@-]", r"(?i)^\s*[-+]?([0-9.,' ]*(e[-+]?[0-9
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
-def _added(fit: Fit, batch: Batch, options: dict[str, Any]) -> dict[str, Any]:
+def _rows_of(fit: Fit, batch: Batch) -> Any:
     # As a stream of its own, the batch keeps its file's name and row numbers for messages.
     stream = Stream(batch.frame.names, lambda _: iter([batch]), "little")
-    rows = stream if isinstance(fit.encoder, Design) else batch.frame
-    shape = batch.frame.rows, len(fit.targets)
+    return stream if isinstance(fit.encoder, Design) else batch.frame
+
+
+def _added(fit: Fit, rows: Any, options: dict[str, Any]) -> dict[str, Any]:
+    shape = -1, len(fit.targets)
     columns = {"prediction": fit.predict(rows).reshape(shape)}
     if "interval" in options:
         settings = {name: value for name, value in options.items() if name != "interval"}
@@ -65,6 +68,8 @@ def predicted_batches(fit: Fit, data: Scan, options: dict[str, Any]) -> Iterator
         require_choice("--interval", options["interval"], ("prediction", "confidence"))
     stream, noise = data.stream(request.columns), _noise_options(fit, options)
     request = request.including(with_terms(noise, stream.names))._replace(verbatim=True)
+    # A lag may come from any batch, so such a model predicts all the rows first.
+    whole = _added(fit, data, options) if getattr(fit.encoder, "timeline", None) else None
     first, count = None, 0
     with progress("Predicting") as report:
         for batch in stream.batches(request):
@@ -78,7 +83,11 @@ def predicted_batches(fit: Fit, data: Scan, options: dict[str, Any]) -> Iterator
                     for n, j in enumerate(found)
                 )
             header, columns = list(first.header), list(rows.get_columns())
-            for name, values in _added(fit, batch, options).items():
+            if whole is None:
+                added = _added(fit, _rows_of(fit, batch), options)
+            else:
+                added = {name: own[count : count + len(rows)] for name, own in whole.items()}
+            for name, values in added.items():
                 while name in header:
                     name += "_new"
                 header.append(name)

@@ -17,6 +17,7 @@ from leastwise.kernels.grouping import (
     add_multiples,
     add_rows,
     add_squares,
+    whole_labels,
     write_heights,
 )
 from leastwise.kernels.hashing import mix_into
@@ -54,22 +55,12 @@ def _merge_ways(first: ByWay, second: ByWay) -> ByWay:
     return merged
 
 
-def _whole(labels: Array) -> Array:
-    """Labels as int64. A whole number is the same label whether or not it was stored as a float."""
-    if labels.dtype.kind != "f":
-        return np.require(labels, np.int64, ["C", "W"])
-    labels = labels.astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        whole = labels.astype(np.int64)
-    return np.where(whole == labels, whole, labels.view(np.int64))
-
-
 def _labels(block: Block, way: Way) -> Array:
     if len(way) == 1:
-        return _whole(block.groupings[way[0]])
+        return whole_labels(block.groupings[way[0]])
     hashes = np.zeros(block.rows, np.uint64)
     for name in way:
-        mix_into(hashes, _whole(block.groupings[name]).view(np.uint64))
+        mix_into(hashes, whole_labels(block.groupings[name]).view(np.uint64))
     return hashes.view(np.int64)
 
 

@@ -19,14 +19,21 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block, Source
 from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.rows.survey import SAFE_SIZE
-from leastwise.support.errors import InputError, Note, counted
+from leastwise.support.errors import Note
 lazy from leastwise.covariance.clusters import clustered
 lazy from leastwise.covariance.independent import independent_middle
-lazy from leastwise.covariance.time import lagged_middle
+lazy from leastwise.covariance.serial import serial
 
 # "cluster" is the default for clusters: "cr3" wherever the size of the problem allows.
 CLUSTER_TYPES = ("cr1", "cr2", "cr3", "cluster")
 COVARIANCE_TYPES = ("classical", "hc0", "hc1", "hc2", "hc3", "hac")
+# What "hac" becomes: whether it has `lags`, and whether it has `time`.
+SERIAL_TYPES = {
+    "hac": (True, False),
+    "hac by time": (True, True),
+    "cosine": (False, False),
+    "cosine by time": (False, True),
+}
 # The powers of 1 - leverage that divide a squared residual.
 _LEVERAGE_POWERS = {"hc2": 1, "hc3": 2}
 # Whitening the sum, not each row, loses ε·amplification², which up to here leaves ten digits.
@@ -79,13 +86,11 @@ def sandwich(
         bread, notes = clustered(scoring, kind, source, n, rank)
         assert bread.middle is not None
         middle = bread.middle
-    elif kind == "hac":
-        if lags >= n:
-            raise InputError(
-                f"lags={lags} needs more than the {counted(n, 'row')}. Use fewer lags."
-            )
-        middle = lagged_middle(scoring, lags, source)
-        bread = bread._replace(label=f"HAC (Newey-West), {counted(lags, 'lag')}")
+    elif kind in SERIAL_TYPES:
+        lagged, timed = SERIAL_TYPES[kind]
+        bread, notes = serial(scoring, lags if lagged else None, timed, source, n, rank)
+        assert bread.middle is not None
+        middle = bread.middle
     else:
         middle, blind = independent_middle(scoring, power, source)
         bread = bread._replace(resolution=_RESOLUTION / np.sqrt(n))
@@ -98,6 +103,7 @@ def sandwich(
     first = 1 - source.schema.intercept
     if n > rank and np.isnan(bread.coefficient_errors(source.schema.base)[first:]).any():
         cause = "a single cluster" if kind in CLUSTER_TYPES else "a row of leverage 1"
+        cause = "a single time" if kind.endswith("by time") else cause
         notes.append(
             Note(
                 f"Some terms rest on {cause}, whose noise cannot be estimated, and have no standard error."

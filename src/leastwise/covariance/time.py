@@ -119,5 +119,10 @@ def lagged_middle(scoring: Scoring, lags: int, source: Source) -> Floats:
     """For each target, F with FᵀF equal to Newey and West's sum, at any rank."""
     reader, whitener = partial(_read_lagged, scoring=scoring, lags=lags), whitener_of(scoring)
     products = source.run(Pass(reader, merge_lagged_products, same_order=True)).products
-    sizes, axes = np.linalg.eigh(whitener.T @ products @ whitener)
+    return roots_of(whitener.T @ products @ whitener)
+
+
+def roots_of(products: Floats) -> Floats:
+    """For each target, F with FᵀF equal to its products."""
+    sizes, axes = np.linalg.eigh(products)
     return np.sqrt(np.maximum(sizes, 0.0))[:, :, None] * axes.swapaxes(1, 2)

@@ -14,10 +14,10 @@ from typing import Any
 from leastwise.data import sides
 from leastwise.data.batches import as_stream
 from leastwise.data.columns import Level
-from leastwise.data.formula.design import Design
+from leastwise.data.formula.design import Design, Timeline
 from leastwise.data.formula.learning import learn_design
 from leastwise.data.formula.parsing import Factor, Formula, parse, plain_formula
-from leastwise.data.formula.syntax import column
+from leastwise.data.formula.syntax import column, stored_name
 from leastwise.data.frames import (
     Frame,
     as_frame,
@@ -35,6 +35,7 @@ from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, listing
 from leastwise.support.limits import require_room
 lazy from leastwise.data.distributed import inputs as on_dask
+lazy from leastwise.data.shifts import with_shifts
 
 _PATH_MARK = re.compile(r"[/\\*]|\.[A-Za-z]\w*$")  # A folder, a glob or an extension.
 
@@ -58,7 +59,11 @@ def open_for_fit(
             tables = on_dask.frame_tables(rows, request, options)
         else:
             tables = tables_of(rows, request, _beside(second, None, options)[1])
-        return _learn(formula, first, len(formula.responses) == 1, tables, missing, earlier)
+        timeline = None
+        if formula.shifts:
+            tables, timeline = _learn_timeline(formula, tables, options)
+        single = len(formula.responses) == 1
+        return _learn(formula, first, single, tables, missing, earlier, timeline)
     if isinstance(second, str) and "~" in second:
         raise InputError(f"The formula comes first, and then its data: ({second!r}, data).")
     if second is None:
@@ -108,7 +113,9 @@ def read_formula(text: str, data: Any, options: Options) -> tuple[Formula, Any]:
     """A formula with its `.` filled in, and its data opened. That can stand in for the data."""
     formula, reserved = parse(text, ()), column_names(options)
     if not is_dask(data):
-        data = _named_rows(data, [*formula.columns(), *formula.removed, *certain_columns(options)])
+        data = _named_rows(
+            data, [*formula.stored_columns(), *formula.removed, *certain_columns(options)]
+        )
     names = _names(data)
     for name in formula.removed:  # If it is misspelt, the column would stay in the model.
         require_column(name, names)
@@ -121,6 +128,17 @@ def _names(rows: Any) -> list[str]:
     return on_dask.names_of(rows) if is_dask(rows) else rows.names
 
 
+def _learn_timeline(formula: Formula, tables: Tables, options: Options) -> tuple[Tables, Timeline]:
+    if "time" not in options:
+        raise InputError(
+            "lag, lead and diff need to know the order of the rows. Give `time` (--time), a column "
+            "of numbers or dates, and `panel` (--panel) if there are several units."
+        )
+    tables, clock = with_shifts(tables, formula.columns(), None)
+    texts = {o: options[o] for o in ("time", "panel") if o in options}
+    return tables, Timeline(clock, {o: v if isinstance(v, str) else None for o, v in texts.items()})
+
+
 def _learn(
     formula: Formula,
     text: str | None,
@@ -128,10 +146,12 @@ def _learn(
     tables: Tables,
     missing: str,
     earlier: Encoder | None,
+    timeline: Timeline | None = None,
 ) -> tuple[Encoder, Source]:
     _require_shape(tables.first.rows, len(formula.terms), len(formula.responses), formula.intercept)
     earlier = earlier if isinstance(earlier, Design) else None
     design = learn_design(formula, text, single, tables, earlier)
+    design = replace(design, timeline=timeline) if timeline else design
     terms = design.term_columns
     require_room(tables.rows, sum(map(len, terms.values())), terms)
     source = table_source(tables, design, missing, responses=True)
@@ -159,7 +179,9 @@ def open_with(
             if by_formula
             else "y is missing. This fit came from X and y, so give both."
         )
-    if isinstance(encoder, Design):
+    if isinstance(encoder, Design) and encoder.timeline:
+        tables = _new_shifted_tables(encoder, encoder.timeline, responses, data, options)
+    elif isinstance(encoder, Design):
         tables = _new_tables(encoder, responses, data, y, options)
     elif is_dask(data):
         tables = on_dask.array_tables(encoder.schema, data, y, options)
@@ -167,6 +189,24 @@ def open_with(
         table = sides.positional_table(encoder.schema, data, *_beside(data, y, options))
         return array_source(encoder, table, missing)
     return table_source(tables, encoder, missing, responses)
+
+
+def _new_shifted_tables(
+    design: Design, timeline: Timeline, responses: bool, data: Any, options: Options
+) -> Tables:
+    """New rows for a formula with lags, which they take from each other."""
+    options = {**timeline.options, **options}
+    for option in (option for option, value in options.items() if value is None):
+        raise InputError(
+            f"The fit has lags, and was given `{option}` as values, which it does not keep. To use "
+            f"it on rows, fit with `{option}` as the name of a column."
+        )
+    if not is_dask(data):
+        wanted = [*design.formula.stored_columns(responses), *certain_columns(options)]
+        options = _beside(data, None, options)[1]
+        data = _named_rows(data, wanted)
+    tables = _new_tables(design, responses, data, None, options)
+    return with_shifts(tables, design.formula.columns(responses), timeline.clock)[0]
 
 
 def _new_tables(design: Design, responses: bool, data: Any, y: Any, options: Options) -> Tables:
@@ -179,7 +219,7 @@ def _new_tables(design: Design, responses: bool, data: Any, y: Any, options: Opt
         return on_dask.tables(partial(_new_table, design, responses), data, y, options)
     y, options = _beside(data, y, options)
     by_formula, targets = design.text is not None, design.schema.targets
-    wanted = design.formula.columns(responses and by_formula)
+    wanted = design.formula.stored_columns(responses and by_formula)
     if hasattr(data, "iloc") and data.ndim == 1:
         data = _row_or_column(data, wanted, targets)
     frame = as_frame(data)
@@ -239,7 +279,7 @@ def _option_columns(options: Options) -> tuple[set[str], set[str]]:
     for option, text in options.items():
         if isinstance(text, str):
             for node in factors_of(text) if isinstance(text, Term) else [column(text)]:
-                is_label = is_grouping(option) and node.operation == "column"
+                is_label = is_grouping(option) and option != "time" and node.operation == "column"
                 (labels if is_label else numeric).update(node.columns())
     return labels, numeric
 
@@ -249,15 +289,16 @@ def request_for(
 ) -> Request:
     """The columns to read. Those only ever used as labels need not be numbers, even if most are."""
     labels, numeric = _option_columns(options)
-    known = {}
+    known: dict[str, frozenset[Level]] = {}
     if labels or levels or formula.computed:
         for factor in formula.responses + formula.factors if responses else formula.factors:
             node = factor.node.uncoded
             if node.operation == "column" and (node is not factor.node or factor in levels):
-                labels.add(node.value)
+                labels.add(stored_name(node.value))
                 if factor in levels:
-                    known[node.value] = frozenset(levels[factor])
+                    name = stored_name(node.value)
+                    known[name] = known.get(name, frozenset()).union(levels[factor])
             else:
-                numeric.update(node.columns())
-    columns = formula.columns(responses)
+                numeric.update(map(stored_name, node.columns()))
+    columns = formula.stored_columns(responses)
     return Request(columns, frozenset(labels - numeric), levels=known, fitting=responses)

@@ -1,4 +1,4 @@
-"""`sigma`, `weights`, `counts`, `cluster`, `folds` and error sizes: options with a value for each row."""
+"""`sigma`, `weights`, `counts`, `cluster`, `time` and the other options with a value for each row."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from leastwise.rows.block import Weighting
 from leastwise.support.arguments import MOST_GROUPINGS
 from leastwise.support.errors import InputError, counted
 lazy from leastwise.data.labels import Numeral
+lazy from leastwise.data.times import time_column
 
 # As users give them: a value for each row, one for all, the name of a column, or a term.
 type Options = Mapping[str, Any]
@@ -60,7 +61,7 @@ def _family(option: str) -> str:
 
 def is_grouping(option: str) -> bool:
     """Whether an option holds labels, which reach passes in `Block.groupings`."""
-    return _family(option) in ("cluster", "folds")
+    return _family(option) in ("cluster", "folds", "time", "panel")
 
 
 def is_extra(option: str) -> bool:
@@ -156,7 +157,9 @@ def resolve(options: Options, columns: Mapping[str, Column], rows: int) -> dict[
                 f"{option} has {counted(len(column), 'value')} for {counted(rows, 'row')}. Give "
                 "one value for each row, or the name of one column."
             )
-        if _family(option) not in _RULES:
+        if option == "time":
+            column = time_column(name, column)
+        elif _family(option) not in _RULES:
             column = _group_numbers(column)
         elif column.kind != "number":
             raise InputError(f"{option} must hold numbers, and {name!r} does not. Convert it.")
@@ -186,7 +189,7 @@ def _group_numbers(column: Column) -> Column:
     return Column("number", (ticks,), 1)
 
 
-def _require_defined(option: str, term: Term, values: Floats, place: Callable[[int], str]) -> None:
+def _require_defined(option: str, term: str, values: Floats, place: Callable[[int], str]) -> None:
     if (undefined := np.isinf(values)).any():
         raise InputError(
             f"{option}={term!r} is infinite or undefined in {place(int(undefined.argmax()))}, as "
@@ -200,7 +203,7 @@ def weighting_of(
     """The rows' weights, checked. They are NaN where an option has a gap, and at `gaps`."""
     values = {}
     for option, (name, column) in options.items():
-        if isinstance(name, Term) and column.values.dtype.kind == "f":
+        if (isinstance(name, Term) or option == "time") and column.values.dtype.kind == "f":
             _require_defined(option, name, column.values, place)
         if _family(option) not in _RULES:
             missing = column.missing()

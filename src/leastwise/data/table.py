@@ -14,6 +14,7 @@ from leastwise.data.window import window_onto
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Block, Compressed, Pass, Piece, Weighting
 from leastwise.support.errors import InputError
+lazy from leastwise.data.times import instants_of
 
 MISSING_CHOICES = ("drop", "raise")
 # Where a condition chose the rows, this option counts those of the file that were passed over before
@@ -67,6 +68,10 @@ class Table(NamedTuple):
         weighting = self.weighting(gaps)  # This checks the extras too, and marks their gaps.
         extras = {o: column.floats() for o, (_, column) in self.options.items() if is_extra(o)}
         groupings = {o: own.column.values for o, own in self.options.items() if is_grouping(o)}
+        if "time" in groupings:
+            times = self.options["time"].column
+            del groupings["time"]
+            groupings["dates" if times.kind == "time" else "time"] = instants_of(times)
         return Block(pieces, self.rows, self.start, weighting, groupings, audit, extras)
 
     def named_columns(self) -> Iterator[tuple[str, Column]]:
@@ -102,7 +107,7 @@ def count_gaps(table: Table, columns: Iterable[tuple[str, Column]], missing: str
                     f"{name!r} is missing (NaN) in {table.place(int(absent.argmax()))}. Fill it "
                     "in, or pass missing='drop' to leave out such rows."
                 )
-            gaps[name] = int(absent.sum())
+            gaps[str(name)] = int(absent.sum())
     return gaps
 
 

@@ -36,7 +36,7 @@ class LeastSquares(Spec[Fit]):
     covariance: str = "classical"
     lags: Count = 0
     kind, result, title = "ols", Fit, "Least squares"
-    has_leverage = takes_sparse = True
+    has_leverage = takes_sparse = has_use_for_time = True
 
     @property
     def multiplies_rows(self) -> bool:
@@ -84,6 +84,8 @@ def ols(
     cov_type: CovType = None,
     cluster: PerRow = None,
     lags: int | None = None,
+    time: PerRow = None,
+    panel: PerRow = None,
     intercept: bool = True,
     missing: Missing = None,
     collinear: Collinear = "min_norm",
@@ -103,10 +105,16 @@ def ols(
     counts
         How many times each row was seen.
     cov_type
-        "classical" (the default), "hc0" to "hc3", or "hac" with `lags`. With `cluster`: "cr3" (the
-        default, an adjusted jackknife), "cr2" (clubSandwich's) or "cr1" (fixest's and Stata's).
+        "classical" (the default), "hc0" to "hc3", or "hac" for noise that persists in time. With
+        `cluster`: "cr3" (the default, an adjusted jackknife), "cr2" (clubSandwich's) or "cr1"
+        (fixest's and Stata's).
     cluster
         A label for each row, or a list of several such groupings.
+    lags
+        With "hac", Newey and West's errors with this many lags, in place of the cosine estimator.
+    time, panel
+        Each row's number, date or period, and its unit. They are followed by "hac", by `check`, and
+        by lag, lead and diff in a formula.
     intercept
         Whether to fit one.
     missing
@@ -115,7 +123,7 @@ def ols(
         "min_norm" for the pseudo-inverse, "drop" to remove later columns, or "raise".
     """
     require_choice("collinear", collinear, COLLINEAR_CHOICES)
-    covariance = covariance_kind(cov_type, cluster is not None, lags)
+    covariance = covariance_kind(cov_type, cluster is not None, lags, time is not None)
     spec = LeastSquares(sigma is not None, collinear, covariance, int(lags or 0))
     return fit_with(
         spec,
@@ -128,4 +136,6 @@ def ols(
         weights=weights,
         counts=counts,
         cluster=cluster,
+        time=time,
+        panel=panel,
     )

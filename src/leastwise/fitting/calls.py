@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, cast, get_args
 
+from leastwise.data.formula.parsing import parse
 from leastwise.data.opening import Encoder, open_for_fit
 from leastwise.data.rowoptions import given, recalled
 from leastwise.data.sparse import is_sparse_matrix
@@ -58,6 +59,8 @@ def fit_with[Result: Fit](
     sigma: PerRow = None,
     weights: PerRow = None,
     counts: PerRow = None,
+    time: PerRow = None,
+    panel: PerRow = None,
     intercept: bool = True,
     missing: str | None = None,
     earlier: Encoder | None = None,
@@ -66,7 +69,9 @@ def fit_with[Result: Fit](
 ) -> Result:
     """Open a source, solve, and wrap the solution. The options `by_row` have a value for each row,
     or are None. Terms keep the meaning that an `earlier` encoder gave them."""
-    options = given(sigma=sigma, weights=weights, counts=counts, **by_row)
+    options = given(sigma=sigma, weights=weights, counts=counts, time=time, panel=panel, **by_row)
+    if panel is not None and time is None:
+        raise InputError("`panel` needs `time`, which orders the rows of each unit. Give it too.")
     if not spec.takes_sparse and is_sparse_matrix(X):
         raise InputError(
             f"{spec.title} cannot take sparse input: only ols and ridge can. Pass X.toarray() if it fits."
@@ -74,6 +79,13 @@ def fit_with[Result: Fit](
     by_formula = isinstance(X, str)
     if data is not None and (y is not None or not by_formula):
         raise InputError("Give a formula and its `data`, or X and y, and not a mixture.")
+    if time is not None and not (
+        spec.has_use_for_time or (isinstance(X, str) and parse(X, ()).shifts)
+    ):
+        raise InputError(
+            f"{spec.title} uses `time` only for lag, lead and diff in a formula, and there is none. "
+            "Leave it out."
+        )
     if missing is None:
         missing = "drop" if by_formula else "raise"
     else:

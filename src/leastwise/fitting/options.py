@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leastwise.covariance.sandwich import CLUSTER_TYPES, COVARIANCE_TYPES
+from leastwise.covariance.sandwich import CLUSTER_TYPES, COVARIANCE_TYPES, SERIAL_TYPES
 from leastwise.data.accepted import Data, PerRow
 from leastwise.selection.folds import Folds
 from leastwise.support.errors import InputError, require_choice
@@ -28,6 +28,8 @@ class Common(TypedDict, total=False):
     data: Data | None
     weights: PerRow
     counts: PerRow
+    time: PerRow
+    panel: PerRow
     intercept: bool
     missing: Missing
 
@@ -57,7 +59,9 @@ def fraction(option: str, value: Any, up_to_one: bool = False) -> float:
     return float(value)
 
 
-def covariance_kind(cov_type: str | None, clustered: bool, lags: int | None) -> str:
+def covariance_kind(
+    cov_type: str | None, clustered: bool, lags: int | None, timed: bool = False
+) -> str:
     """The one kind of covariance that the options ask for."""
     kind = cov_type.lower() if isinstance(cov_type, str) else cov_type
     if clustered and kind not in (None, *CLUSTER_TYPES):
@@ -69,12 +73,12 @@ def covariance_kind(cov_type: str | None, clustered: bool, lags: int | None) -> 
     if not clustered and kind is not None:
         require_choice("cov_type", kind, COVARIANCE_TYPES)
     if kind == "hac":
-        if not isinstance(lags, Integral) or lags < 0:
+        if lags is not None and (not isinstance(lags, Integral) or lags < 0):
             raise InputError(
-                f"cov_type='hac' needs `lags`, a whole number of zero or more, and got {lags!r}. "
-                "A common choice is the fourth root of the number of rows."
+                f"lags={lags!r} is not a whole number of zero or more. Give one, or leave it out."
             )
-    elif lags is not None:
+        return next(k for k, has in SERIAL_TYPES.items() if has == (lags is not None, timed))
+    if lags is not None:
         raise InputError("`lags` applies only to cov_type='hac'. Add that, or leave out `lags`.")
     return kind or ("cluster" if clustered else "classical")
 

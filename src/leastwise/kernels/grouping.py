@@ -29,6 +29,16 @@ def _look_up(labels: Array, slots: Array, known: Array, count: int, places: Arra
     return count
 
 
+def whole_labels(labels: Array) -> Array:
+    """Labels as int64. A whole number is the same label whether or not it was stored as a float."""
+    if labels.dtype.kind != "f":
+        return np.require(labels, np.int64, ["C", "W"])
+    labels = labels.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        whole = labels.astype(np.int64)
+    return np.where(whole == labels, whole, labels.view(np.int64))
+
+
 class Numbering:
     """The distinct `labels` among some int64 values, and each value's place among them."""
 

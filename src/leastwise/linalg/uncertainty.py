@@ -65,6 +65,8 @@ class Uncertainty(NamedTuple):
     leverages: tuple[Leverages, ...] = ()
     # Under classical noise ‖middle z‖ would average ‖bias z‖ in place of ‖z‖, and is scaled for that.
     bias: Annotated[BlasFloats, shape("1+directions", "1+directions")] | None = None
+    # Whether the middle is a sum of `df` independent squares, so that joint tests are Hotelling's.
+    wishart: bool = False
 
     @property
     def full_leverage(self) -> float:

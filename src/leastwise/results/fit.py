@@ -183,6 +183,11 @@ class Fit(Statistics):
         counts: PerRow = None,
     ) -> Self:
         """A new fit of the earlier rows and these together. Levels and transforms stay as they are."""
+        if getattr(self.encoder, "timeline", None):
+            raise InputError(
+                "A fit with lag, lead or diff cannot be updated: new rows would need the old ones, "
+                "which it does not keep. Fit all the rows at once."
+            )
         options = given(sigma=sigma, weights=weights, counts=counts)
         options = self.usage.for_rows(options, same_rows=False, known_noise=self.spec.known_noise)
         source = open_with(self.encoder, data, y, options, self.usage.missing, responses=True)

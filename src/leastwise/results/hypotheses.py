@@ -62,7 +62,8 @@ def joint_test(restrictions: Floats, coef: Floats, errors: Uncertainty, schema: 
         pvalue = chi2_tail(statistic, count)
     else:
         statistic /= count
-        if errors.leverages:  # Hotelling's T², for a covariance that is itself this uncertain.
+        # Hotelling's T², for a covariance that is itself this uncertain.
+        if errors.leverages or errors.wishart:
             statistic, df = statistic * (1 - (count - 1) / df), df - count + 1
             if not df > 0:
                 statistic, df = statistic * np.nan, 0.0

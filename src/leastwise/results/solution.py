@@ -58,6 +58,7 @@ class Spec[Result](ABC):
     known_noise: bool = False  # Whether `sigma` was given, so that weights are 1/σ².
     inference: ClassVar[Literal["tests", "credible", "none"]] = "tests"
     takes_sparse: ClassVar[bool] = False
+    has_use_for_time: ClassVar[bool] = False  # Other than for the lags in a formula.
     has_leverage: ClassVar[bool] = False
     no_prediction_interval: ClassVar[str] = ""  # The reason, if it offers none.
     instead: ClassVar[str] = ""  # A sentence on what to use for the inference that it refuses.

@@ -65,7 +65,9 @@ class Usage(NamedTuple):
             if same_rows or not (is_grouping(o) or is_extra(o))
         }
         for option, value in earlier.items():
-            needed = not option.startswith("cluster") and (same_rows or option != "counts")
+            needed = not option.startswith(("cluster", "time", "panel")) and (
+                same_rows or option != "counts"
+            )
             if value is None and needed and option not in options:
                 raise InputError(
                     f"The fit was made with `{option}` for each row. Give {option}= here too."

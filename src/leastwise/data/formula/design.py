@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import groupby, product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from leastwise.data.table import Table, count_gaps
 from leastwise.data.window import window_onto
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.rows.block import Block, Indicators, Piece, Schema
+from leastwise.rows.clock import Clock
+from leastwise.rows.fields import must
 from leastwise.rows.sparse import is_sparse
 from leastwise.support.errors import InputError, listing
 lazy from leastwise.data.formula.transforms import basis_columns, safe_value
@@ -47,6 +49,22 @@ class _Run(NamedTuple):
     products: list[Product]
 
 
+class Timeline(NamedTuple):
+    """What a formula's lags follow. `options` has the text of `time` and of any `panel`, or None for
+    one that was given as values."""
+
+    clock: Clock
+    options: Annotated[
+        Mapping[str, str | None],
+        must(lambda options: options.keys() - {"panel"} == {"time"}, "is not a time and a panel"),
+    ]
+
+    def __str__(self) -> str:
+        time, panel = (self.options.get(o) or o for o in ("time", "panel"))
+        within = f", within each {panel!r}" if "panel" in self.options else ""
+        return f"Lags count steps of {self.clock} in {time!r}{within}."
+
+
 @dataclass(frozen=True)
 class Design:
     """Columns of a product vary fastest in its first factor, as formulaic's do.
@@ -66,6 +84,7 @@ class Design:
     inherited: Mapping[str, float] = field(default_factory=dict)
     times: tuple[str, ...] = ()
     extent: tuple[float, float] | None = None
+    timeline: Timeline | None = None
 
     @cached_property
     def products(self) -> list[Product]:
@@ -171,6 +190,8 @@ class Design:
                 notes.append(
                     f"{factor.name!r} holds numbers written as text, and is taken as a category."
                 )
+        if self.timeline:
+            notes.append(str(self.timeline))
         if self.times:
             notes.append(f"Counted in days (dates since 1970-01-01): {listing(self.times)}.")
         return notes

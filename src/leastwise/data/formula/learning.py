@@ -73,7 +73,7 @@ def learn_design(
         and (base := columns[factor.node.value].natural_base())
     }
     epsilons, inherited = input_rounding(alone, uses, first, states) if alone else ({}, {})
-    times = tuple(name for name in uses if columns[name].kind == "time")
+    times = tuple(str(name) for name in uses if columns[name].kind == "time")
     learnt: dict[str, Any] = {
         "bases": bases,
         "epsilons": epsilons,

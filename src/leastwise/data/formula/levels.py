@@ -74,10 +74,10 @@ def learn_levels(
     factors: Sequence[Factor], tables: Tables, states: States
 ) -> list[tuple[Level, ...]]:
     """The levels that occur in the rows that are fitted: in their declared order, or sorted."""
-    for name, node in factors:
-        column = tables.first.columns[name] if node.operation == "column" else None
+    for _, node in factors:
+        column = tables.first.columns[node.value] if node.operation == "column" else None
         if column is not None and not column.declared and _is_numbers(column):
-            raise not_numbers(name, tables.first)
+            raise not_numbers(node.value, tables.first)
     reader = partial(_read_levels, factors=factors, states=states)
     found = tables.run(Pass(reader, partial(_merge_levels, factors=factors)), 4 * len(factors))
     return [_ordered(factor, *seen) for factor, seen in zip(factors, found, strict=True)]

@@ -12,7 +12,15 @@ lazy import pandas as pd
 lazy from formulaic.parser import DefaultFormulaParser
 lazy from formulaic.parser.algos.tokenize import tokenize
 
-from leastwise.data.formula.syntax import TRANSFORMS, Aliases, Node, column, read_factor
+from leastwise.data.formula.syntax import (
+    TRANSFORMS,
+    Aliases,
+    Node,
+    Shifted,
+    column,
+    read_factor,
+    stored_name,
+)
 from leastwise.support.errors import InputError
 
 _MOST_TERMS, _LONGEST = 100_000, 100_000
@@ -58,10 +66,20 @@ class Formula:
         predictors = _columns_of(self.factors)
         return predictors, list(dict.fromkeys([*_columns_of(self.responses), *predictors]))
 
+    @cached_property
+    def shifts(self) -> list[str]:
+        """The columns that come from other rows."""
+        return [name for name in self.columns() if isinstance(name, Shifted)]
+
     def columns(self, responses: bool = True) -> list[str]:
-        """The columns that are read."""
+        """The columns that the terms read."""
         predictors, everything = self._inputs
         return everything if responses else predictors
+
+    def stored_columns(self, responses: bool = True) -> list[str]:
+        """The columns that the data must have."""
+        columns = self.columns(responses)
+        return list(dict.fromkeys(map(stored_name, columns))) if self.shifts else columns
 
 
 def _columns_of(factors: Sequence[Factor]) -> list[str]:
@@ -164,7 +182,7 @@ def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula
     terms = sorted((factors_of(term) for term in sides.rhs if str(term) != "1"), key=len)
     formula = Formula(tuple(r for (r,) in responses), tuple(terms), len(terms) < len(sides.rhs))
     used = set(formula.columns())
-    return replace(formula, removed=tuple(name for name in named if name not in used))
+    return replace(formula, removed=tuple(stored_name(n) for n in named if n not in used))
 
 
 def _count_terms(tree: Any, dot: int) -> float:

@@ -59,7 +59,7 @@ def input_rounding(
             if not len(values) or not _stands_apart(values, column.epsilon, uses[name]):
                 continue
             if bare:
-                epsilons[name] = column.epsilon
+                epsilons[factor.name] = column.epsilon
             elif (values != np.floor(values)).any():
                 own = _response_to_nudge(factor, name, sample, states)
                 inherited[factor.name] = max(inherited.get(factor.name, 0.0), own)

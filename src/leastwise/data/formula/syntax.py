@@ -28,6 +28,8 @@ SPLINES = ("bs", "cr", "cc")
 BASES = ("poly", *SPLINES)
 # Transforms that give several columns or a category, and so cannot be part of arithmetic.
 _WHOLE_FACTORS = ("C", *BASES)
+# Functions of an expression in other rows, and how many steps back one of theirs goes.
+SHIFTS = {"lag": 1, "lead": -1, "diff": 1}
 CONTRASTS = ("treatment", "sas", "sum", "helmert", "diff", "poly")
 _OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.Pow: "power",
@@ -37,7 +39,7 @@ _OPERATORS: dict[type, str] = {
     ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal",
 }  # fmt: skip
 _WORDS = {"and", "or", "not", "in", "True", "False", "None"}
-_DEEPEST = 100
+_DEEPEST, _LARGEST_SHIFTED = 100, 1000
 
 _TOKEN = re.compile(
     r"""(?P<text>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')
@@ -86,6 +88,31 @@ _CONSTANTS = {"np.pi": Node("constant", (), math.pi), "np.e": Node("constant", (
 def column(name: str) -> Node:
     """The node that reads a column."""
     return Node("column", (), name)
+
+
+class Shifted(str):
+    """The name of a column that holds what another `column` held so many `steps` earlier."""
+
+    column: str
+    steps: int
+
+
+def stored_name(name: str) -> str:
+    """The column of the data that a column comes from."""
+    return name.column if isinstance(name, Shifted) else name
+
+
+def _shifted(node: Node, steps: int) -> Node:
+    """An expression some steps earlier, which is the same expression of shifted columns."""
+    if node.operation != "column":
+        return node._replace(arguments=tuple(_shifted(part, steps) for part in node.arguments))
+    stored = stored_name(node.value)
+    if not (steps := steps + getattr(node.value, "steps", 0)):
+        return column(stored)
+    count = f", {abs(steps)}" if abs(steps) > 1 else ""
+    name = Shifted(f"{'lag' if steps > 0 else 'lead'}({stored}{count})")
+    name.column, name.steps = stored, steps
+    return column(name)
 
 
 class Aliases:
@@ -193,8 +220,10 @@ class _Reader(NamedTuple):
                     tree, f"{function} takes {FUNCTIONS[function]} unnamed argument(s)."
                 )
             return Node(function, tuple(self.read(argument, depth + 1) for argument in tree.args))
+        if function in SHIFTS:
+            return self.shift(function, tree, depth)
         if function not in TRANSFORMS:
-            hint = suggestion(function, [*FUNCTIONS, *TRANSFORMS])
+            hint = suggestion(function, [*FUNCTIONS, *TRANSFORMS, *SHIFTS])
             raise self.refuse(tree.func, f"It is not one of the known functions. {hint}")
         if depth and function in _WHOLE_FACTORS:
             raise self.refuse(
@@ -210,6 +239,22 @@ class _Reader(NamedTuple):
             for name, value in {**settings, **named}.items()
         )
         return Node(function, (self.read(tree.args[0], depth + 1),), values)
+
+    def shift(self, function: str, tree: ast.Call, depth: int) -> Node:
+        counts = tree.args[1:]
+        steps = self.constant(counts[0]) if counts else 1
+        whole = type(steps) is int and abs(steps) < 2**31
+        if not tree.args or len(counts) > 1 or tree.keywords or not whole:
+            raise self.refuse(tree, f"Write {function}(x) or, for 2 steps, {function}(x, 2).")
+        node = self.read(tree.args[0], depth + 1)
+        for inner in node.walk():
+            if inner.operation in TRANSFORMS:
+                raise self.refuse(tree, f"Write {inner.operation}({function}(x)) instead.")
+        # Each diff doubles the expression.
+        if sum(1 for _ in node.walk()) > _LARGEST_SHIFTED:
+            raise RecursionError
+        earlier = _shifted(node, SHIFTS[function] * steps)
+        return Node("subtract", (node, earlier)) if function == "diff" else earlier
 
     def constant(self, tree: ast.expr) -> Any:
         match tree:

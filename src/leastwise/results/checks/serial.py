@@ -3,15 +3,18 @@
 import math
 from collections.abc import Iterator
 from functools import partial, reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.grouping import whole_labels
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.checks.subject import Finding, Residuals, Subject, tested, undefined
 from leastwise.results.distributions import chi2_tail
 from leastwise.rows.block import Block, Pass
+from leastwise.rows.clock import clock_of, instants_in
 from leastwise.rows.panel import chunks
 
 # If the predictors leave less than this share of l's sum of squares, they explain all of it.
@@ -76,11 +79,40 @@ def _read_stretch(block: Block, residuals: Residuals, errors: Uncertainty) -> St
     return reduce(_merge_stretches, (stretch(*c[1:]) for c in _scored(block, residuals, errors)))
 
 
+def _read_timed(block: Block, residuals: Residuals, errors: Uncertainty) -> list[tuple]:
+    """For each chunk: its fitted rows' (e, z), instants, panels and whether those are dates."""
+    instants, dated = instants_in(block), np.full(block.rows, "dates" in block.groupings)
+    assert instants is not None
+    panels = whole_labels(block.groupings.get("panel", np.zeros(block.rows)))
+    scored = _scored(block, residuals, errors)
+    return [(rows.T, instants[places], panels[places], dated[places]) for places, rows, _ in scored]
+
+
+def _pairs_in_time(subject: Subject) -> Pairs | None:
+    """Each row with that of its panel one step earlier, or None if that is not unique."""
+    reader = partial(_read_timed, residuals=subject.residuals, errors=subject.errors)
+    parts = subject.source.run(Pass(reader, add))
+    rows, instants, panels, dated = map(np.concatenate, zip(*parts, strict=True))
+    distinct, ranks = np.unique(instants, return_inverse=True)
+    clock = clock_of(distinct, bool(dated[0]))
+    steps = ranks if clock is None else clock.steps(instants)
+    order = np.lexsort((steps, panels))
+    apart = np.where(panels[order[1:]] == panels[order[:-1]], np.diff(steps[order]), np.inf)
+    if not apart.all() or subject.fit.nobs > len(order):
+        return None
+    return _pairs(rows[order[1:][apart == 1]].T, rows[order[:-1][apart == 1], 0])
+
+
 def serial_checks(subject: Subject) -> tuple[Finding, Finding]:
     """Durbin and Watson's statistic, and Breusch and Godfrey's n·R² of e on l and the predictors."""
     fit, errors, source, residuals = subject
-    reader = partial(_read_stretch, residuals=residuals, errors=errors)
-    steps, squares, products = source.run(Pass(reader, _merge_stretches, same_order=True)).pairs
+    pairs: Pairs | None
+    if "time" not in fit.usage.options:
+        reader = partial(_read_stretch, residuals=residuals, errors=errors)
+        pairs = source.run(Pass(reader, _merge_stretches, same_order=True)).pairs
+    elif (pairs := _pairs_in_time(subject)) is None:
+        return (undefined("several rows of one `panel` share a time"),) * 2
+    steps, squares, products = pairs
     # Σ e² is n, and e is orthogonal to the predictors, so only what they leave of l explains it.
     watson, left = Finding(steps / fit.nobs, math.nan), squares - products[1:] @ products[1:]
     if fit.df_resid < 2 or not left > _EXPLAINED * squares:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, NamedTuple
 
-from leastwise.data.formula.design import Design
+from leastwise.data.formula.design import Design, Timeline
 from leastwise.data.formula.evaluation import SCALINGS
 from leastwise.data.formula.parsing import Formula, parse, plain_formula
 from leastwise.data.formula.syntax import BASES, Node
@@ -93,6 +93,7 @@ class _Table(NamedTuple):
     inherited: Mapping[str, Magnitude]
     times: tuple[str, ...]
     extent: Annotated[tuple[Finite, ...], shape(2)] | None
+    timeline: Timeline | None
 
 
 def _arrays_of(design: ArrayDesign) -> _Arrays:
@@ -130,7 +131,8 @@ def _state(node: Node) -> Codec:
 
 def _table_of(design: Design) -> _Table:
     formula = design.formula
-    bare = tuple(f.node.value for f in formula.factors if f.node.operation == "column")
+    names = (f.node.value for f in formula.factors if f.node.operation == "column")
+    bare = tuple(name for name in names if name not in formula.shifts)
     return _Table(
         formula=design.text,
         dot=bare if "." in (design.text or "") else (),
@@ -145,6 +147,7 @@ def _table_of(design: Design) -> _Table:
         inherited=design.inherited,
         times=design.times,
         extent=design.extent,
+        timeline=design.timeline,
     )
 
 
@@ -171,6 +174,7 @@ def _design(found: _Table) -> Design:
     formula, levels = _formula(found), found.levels
     nodes, states = formula.learners, found.transforms
     require(len(nodes) == len(states), "has transforms that differ from its formula")
+    require(bool(formula.shifts) == bool(found.timeline), "has lags that differ from its formula")
     kinds = {factor.name: factor.node.operation for factor in formula.factors}
     require(
         all(kinds.get(name) in ("C", "column") for name in levels)
@@ -188,6 +192,7 @@ def _design(found: _Table) -> Design:
         inherited=found.inherited,
         times=found.times,
         extent=found.extent,  # type: ignore[arg-type]
+        timeline=found.timeline,
     )
 
 

@@ -34,7 +34,7 @@ def _migrate_solution(solution: dict[str, Any]) -> None:
     solution["centred"] = None
     solution["tally"]["order"] = None
     if (errors := solution["uncertainty"]) is not None and errors["kind"] == "factor":
-        errors |= {"leverages": [], "bias": None}  # So clustered errors stay CR1.
+        errors |= {"leverages": [], "bias": None, "wishart": False}  # So clustered errors stay CR1.
     if errors is not None and errors["kind"] == "low_rank":
         errors["constant"] = None
     if (moments := solution["moments"]) is not None:
@@ -46,7 +46,7 @@ def _migrate_solution(solution: dict[str, Any]) -> None:
 
 
 def _migrate_terms(encoder: dict[str, Any]) -> None:
-    encoder["extent"] = None
+    encoder["extent"] = encoder["timeline"] = None
     for state in encoder["transforms"]:
         if "knots" in state:
             state["spans_constant"] = False  # So the spline keeps all its columns.

@@ -1,0 +1,47 @@
+"""The `time` option's values: numbers, dates or periods, as the instants of `rows.clock`."""
+
+import re
+
+import numpy as np
+lazy import pandas as pd
+
+from leastwise.data.columns import Column, from_arrays, with_dates_read
+from leastwise.data.labels import NUMERAL
+from leastwise.kernels.arrays import Array
+from leastwise.kernels.ticks import rebase
+from leastwise.support.errors import InputError
+
+# Periods as pandas writes them, by their frequency.
+_PERIODS = {"M": re.compile(r"\d{4}-(0[1-9]|1[0-2])"), "Q": re.compile(r"\d{4}-?[Qq][1-4]")}
+
+
+def time_column(name: str, column: Column) -> Column:
+    """The column as numbers or times, which labels may spell."""
+    if column.kind != "label":
+        return column
+    texts = [str(label) for label in column.labels]
+    if all(map(NUMERAL.fullmatch, texts)):
+        values = np.array([*pd.to_numeric(texts).tolist(), None], object)
+        return from_arrays(name, [values[column.values]])
+    for frequency, pattern in _PERIODS.items():
+        if all(map(pattern.fullmatch, texts)):
+            starts = pd.PeriodIndex([*texts, None], freq=frequency).to_timestamp()
+            return from_arrays(name, [starts.to_numpy()[column.values]])
+    column = with_dates_read(name, Column("label", column.chunks, labels=texts))
+    if column.kind == "label":
+        stray = next((text for text in texts if not text[:4].isdecimal()), texts[0])
+        raise InputError(
+            f"time needs numbers, dates or periods, and {name!r} holds text such as {stray!r}. "
+            "Convert it, or write it as 2025-03-04, 2025-03 or 2025Q1."
+        )
+    return column
+
+
+def instants_of(column: Column) -> Array:
+    """A column of numbers or times as instants, NaN in its gaps."""
+    if not column.divisor:
+        return column.floats()
+    values, remainder = rebase(column.values, column.divisor, 0.0)
+    # Its own last bits depend on the unit that counted the ticks, which batches need not share.
+    remainder = np.where(np.isnan(values), 0.0, remainder).astype(np.float32)
+    return values + 1j * remainder if remainder.any() else values
