@@ -11,8 +11,9 @@ from leastwise.support.version import __version__ as __version__
 lazy from leastwise.data.files.scan import scan
 lazy from leastwise.results.comparison import compare
 lazy from leastwise.results.fit import Fit, load
+lazy from leastwise.results.nesting import anova
 
-__all__ = ["Fit", "FitWarning", "InputError", "compare", "load", "scan"]
+__all__ = ["Fit", "FitWarning", "InputError", "anova", "compare", "load", "scan"]
 __all__ += catalogue.__all__
 
 if TYPE_CHECKING:

@@ -209,6 +209,13 @@ def plotted(formula, data, **options):
     return fit
 
 
+def averaged(formula, data, **options):
+    fit = lw.ols(formula, data, **options)
+    fit.margins("a", data, at={"g": [0, 2]})
+    fit.margins("g", data)
+    return fit
+
+
 def checked(formula, data, **options):
     fit = lw.ols(formula, data, **options)
     fit.check(data)
@@ -263,6 +270,7 @@ CALLS = {
     "quantile with many rows in doubt": lambda: sampled(
         LONG[0], LONG[0] @ [0.1, 0.3], q=0.5, _BAND_CELLS=1500
     ),
+    "margins": lambda: averaged("y ~ cr(a, df=4) + a:b + b*C(g)", FRAME, counts="g + 1"),
     "checks": lambda: checked("y ~ g + I(b > 0)", FRAME.assign(**ROWS), counts="counts"),
     "plot of a line": lambda: plotted("y ~ log(a + 9)", FRAME),
     "plot of a density": lambda: plotted("y ~ a + b", pd.concat([FRAME] * 100), kind="residuals"),

@@ -20,7 +20,7 @@ from leastwise.results.distributions import critical_value
 from leastwise.results.statistics import UNDETERMINED
 from leastwise.support.errors import InputError, Note, require_choice
 from leastwise.support.registry import ESTIMATORS
-lazy from leastwise.cli import tables
+lazy from leastwise.cli import questions, tables
 lazy from leastwise.cli.predictions import predicted_batches, write
 lazy from leastwise.cli.where import choose_rows
 lazy from leastwise.data.distributed.connecting import connect
@@ -226,3 +226,18 @@ def check(model: Path, files: list[str] | None, given: Given) -> None:
     _choose_and_tell(data, given)
     checks = fitted.check(data)
     console.show(tables.as_json(checks) if "json" in given.output else repr(checks))
+
+
+def estimate(model: Path, expressions: list[str], given: Given) -> None:
+    """Work out functions of a saved model's coefficients."""
+    questions.estimate(model, expressions, given)
+
+
+def margins(model: Path, variable: str, files: list[str] | None, given: Given) -> None:
+    """Average a column's effect over the rows of files."""
+    questions.margins(model, variable, _data(files, given), given)
+
+
+def anova(models: list[Path], given: Given) -> None:
+    """Test a saved model's terms, or nested models."""
+    questions.anova(models, given)

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import re
 import signal
 import sys
 import warnings
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import typer
+from typer.core import TyperCommand
 
 from leastwise.cli import console
 from leastwise.cli.options import READING, SHARED, TABLE, parameter, parsed
@@ -23,6 +25,13 @@ lazy from leastwise.cli import actions
 lazy from leastwise.results.layout import printable
 
 
+class _WithExpressions(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A space before an expression's leading minus keeps "-hours" from meaning -h."""
+        signed = re.compile(r"-(?!-|[ho]$)")
+        return super().parse_args(ctx, [f" {arg}" if signed.match(arg) else arg for arg in args])
+
+
 class Command(NamedTuple):
     """What a command takes, and what its --help says."""
 
@@ -31,6 +40,7 @@ class Command(NamedTuple):
     arguments: Sequence[Parameter]
     options: Sequence[Option | str]
     settings: dict[str, Any] | None = None
+    kind: type[TyperCommand] = TyperCommand
 
 
 def _argument(name: str, kind: Any, text: str, default: Any = ...) -> Parameter:
@@ -46,6 +56,7 @@ _FILES = _argument(
     "CSV, TSV, Parquet, Arrow or Excel files, or globs. Default: standard input.",
     None,
 )
+_AT = Option("at", "Hold a column at some values. May be repeated.", "NAME=VALUE,...", list[str])
 # Each is carried out by the function of its name in `actions`.
 _WITH_A_MODEL = {
     "predict": Command(
@@ -79,6 +90,25 @@ _WITH_A_MODEL = {
         [_argument("models", list[Path], "Saved models.")],
         [*TABLE, "level"],
     ),
+    "estimate": Command(
+        "Work out functions of the coefficients, with their errors and intervals.",
+        'model.json "a - b" "a / b"',
+        [_MODEL, _argument("expressions", list[str], "Each in quotes, with the terms' names.")],
+        ["level", "json", "output"],
+        kind=_WithExpressions,
+    ),
+    "margins": Command(
+        "Average a column's slope, or a category's contrasts, over rows.",
+        "model.json experience data.csv --at education=12,16",
+        [_MODEL, _argument("variable", str, "A column that the model predicts from."), _FILES],
+        [_AT, "level", "weights", "counts", *READING, "json", "output"],
+    ),
+    "anova": Command(
+        "Test each term of one model (type II), or each of several against the one before.",
+        "small.json large.json",
+        [_argument("models", list[Path], "One saved model, or nested ones from the smallest up.")],
+        ["json", "output"],
+    ),
     "check": Command(
         "Test what a least-squares model assumes, and say what to do if it fails.",
         "model.json data.csv",
@@ -108,6 +138,7 @@ def _add(app: typer.Typer, name: str, command: Command, panel: str) -> None:
     run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     app.command(
         name,
+        cls=command.kind,
         help=command.summary,
         epilog=f"Example: leastwise {name} {command.example}",
         rich_help_panel=panel,

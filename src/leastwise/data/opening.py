@@ -223,7 +223,7 @@ def _new_tables(design: Design, responses: bool, data: Any, y: Any, options: Opt
     if hasattr(data, "iloc") and data.ndim == 1:
         data = _row_or_column(data, wanted, targets)
     frame = as_frame(data)
-    if y is None and (frame or len(wanted) > 1 or not _is_labels(design, data)):
+    if y is None and (frame or len(wanted) > 1 or not is_labels(design, data)):
         # A formula of several columns cannot take them by position.
         find = _named_rows if by_formula and len(wanted) > 1 else as_stream
         if rows := frame or find(data, [*wanted, *certain_columns(options)]):
@@ -250,7 +250,7 @@ def _row_or_column(series: Any, wanted: Sequence[str], targets: Sequence[str]) -
     return series
 
 
-def _is_labels(design: Design, data: Any) -> bool:
+def is_labels(design: Design, data: Any) -> bool:
     """Whether text holds levels of the model's one category, and not paths. The text alone decides,
     never the files that happen to exist."""
     items = data if isinstance(data, list | tuple) else [data]

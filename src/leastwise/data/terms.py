@@ -58,7 +58,7 @@ def with_terms(options: Options, names: Collection[str]) -> Options:
     return {**options} | {
         option: _checked(option, text, names)
         for option, text in options.items()
-        if isinstance(text, str) and not text.isidentifier() and not _is_among(text, names)
+        if isinstance(text, str) and not text.isidentifier() and not is_among(text, names)
     }
 
 
@@ -74,7 +74,7 @@ def is_term(value: object) -> bool:
         return False
 
 
-def _is_among(name: str, names: Collection[str]) -> bool:
+def is_among(name: str, names: Collection[str]) -> bool:
     """A file's header may differ from a name in case and spacing."""
     return name in names or name.casefold().split() in (own.casefold().split() for own in names)
 
@@ -87,7 +87,7 @@ def _checked(option: str, text: str, names: Collection[str]) -> Term:
             f"{option}={text!r} is not a column. {suggestion(text, names)} Nor is it a term: {error}"
         ) from None
     for name in term.columns:
-        if not _is_among(name, names):
+        if not is_among(name, names):
             raise InputError(
                 f"{option}={text!r} cannot be worked out: the data has no column {name!r}. "
                 f"{suggestion(name, names)}"

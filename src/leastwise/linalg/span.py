@@ -53,6 +53,11 @@ class Span(NamedTuple):
         length = np.maximum(sizes[:, FREE_PROBES:].max(axis=1), self.floor)
         return ~(sizes[:, :FREE_PROBES].max(axis=1) / _SLACK <= length)
 
+    def excludes_changes(self, changes: Floats) -> Array:
+        """Which changes in x, shape (count, predictors), have no determined effect on ŷ."""
+        sizes = np.abs(changes @ self.probes[:, 1:].T)
+        return ~(sizes[:, :FREE_PROBES].max(axis=1) / _SLACK <= sizes[:, FREE_PROBES:].max(axis=1))
+
 
 def span_of(moments: Moments, basis: Basis, schema: Schema) -> Span | None:
     """The span of rows whose columns were reduced to a `basis`, if it is needed."""

@@ -3,9 +3,10 @@
 import math
 import os
 import warnings
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
-from typing import Self, cast
+from typing import Any, Self, cast
 
 from numpy.typing import ArrayLike
 lazy import pandas as pd
@@ -27,8 +28,10 @@ from leastwise.rows.residuals import read_residuals
 from leastwise.support.errors import FitWarning, InputError, require_choice, suggestion
 from leastwise.support.names import find_name
 from leastwise.support.threads import serial_blas
+lazy from leastwise.results import anova, expressions, margins
 lazy from leastwise.results.checks.table import Checks, checks_of
 lazy from leastwise.results.figure import Plot
+lazy from leastwise.results.functions import Estimated
 lazy from leastwise.results.plots import draw
 lazy from leastwise.results.report import write_report
 lazy from leastwise.results.storage.files import read_file, write_file
@@ -82,6 +85,36 @@ class Fit(Statistics):
     def test(self, hypothesis: str) -> WaldTest:
         """A Wald test of restrictions such as "a = b, c = 0". A term's name tests all its columns."""
         return wald_test(self, hypothesis, self._places)
+
+    def estimate(self, expression: str, level: float = 0.95) -> Estimated:
+        """A function of the coefficients, such as "a - b" or "a / b", with its error and interval.
+
+        They are exact if it is linear, and otherwise come from the delta method.
+        """
+        return expressions.estimate(self, expression, self._places, level)
+
+    def margins(
+        self,
+        variable: str,
+        data: Data,
+        *,
+        at: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        weights: PerRow = None,
+        counts: PerRow = None,
+    ) -> pd.DataFrame:
+        """The slope of ŷ in a column, averaged over the rows of `data`. For a category, the average
+        change from its baseline to each other level.
+
+        `at` holds columns at each combination of some values, as in {"age": [30, 40]}. The average
+        has the fit's own `weights` and `counts`, unless others are given.
+        """
+        options = given(weights=weights, counts=counts)
+        return margins.margins(self, variable, data, at, options, level)
+
+    def anova(self) -> pd.DataFrame:
+        """A type II test of each term, in the fit's covariance: F or, where the noise is known, χ²."""
+        return anova.anova_table(self)
 
     def predict(self, new: Data) -> Floats:
         """One prediction for each row of `new`, NaN where it has a gap. Columns are matched by name.

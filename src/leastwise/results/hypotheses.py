@@ -21,7 +21,8 @@ from leastwise.support.threads import serial_blas
 
 # A restriction this near the span of the others adds nothing.
 _REDUNDANT = 1e-13
-_NUMBER_OR_SYMBOL = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|[-+*/(),]|==?")
+NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_NUMBER_OR_SYMBOL = re.compile(rf"{NUMBER}|[-+*/(),]|==?")
 
 
 class WaldTest(NamedTuple):
@@ -71,9 +72,11 @@ def joint_test(restrictions: Floats, coef: Floats, errors: Uncertainty, schema: 
     return WaldTest(schema.by_target(statistic), schema.by_target(pvalue), count, df)
 
 
-def _restrictions(text: str, places: Mapping[str, Sequence[int]], dropped: Array) -> Floats:
-    """Rows [a, c] for each restriction a·coef + c = 0. `places` gives the columns of each name,
-    and `dropped` says of each coefficient whether it was."""
+def with_stand_ins(
+    text: str, places: Mapping[str, Sequence[int]], symbols: re.Pattern[str], advice: str = ""
+) -> tuple[str, list[Sequence[int]]]:
+    """The text as code to parse, with v0, v1, ... for its names, and the columns of each of those.
+    All else in it must be `symbols`."""
     by_spelling = {squeezed(name): columns for name, columns in places.items()}
     # Names that differ only in their spacing are told apart when they are written exactly.
     spellings = sorted({*by_spelling, *places}, key=len, reverse=True)
@@ -81,7 +84,7 @@ def _restrictions(text: str, places: Mapping[str, Sequence[int]], dropped: Array
     used: list[Sequence[int]] = []
     while rest:
         name, length = _leading_name(rest, spellings)
-        symbol = _NUMBER_OR_SYMBOL.match(rest)
+        symbol = symbols.match(rest)
         if name is not None and (symbol is None or length >= symbol.end()):
             code.append(f"v{len(used)}")
             used.append(places.get(name) or by_spelling[squeezed(name)])
@@ -89,11 +92,19 @@ def _restrictions(text: str, places: Mapping[str, Sequence[int]], dropped: Array
             length = symbol.end()
             code.append("==" if symbol[0] == "=" else symbol[0])
         else:
-            word = re.split(r"\s*[=,+*]", rest)[0]
-            raise InputError(f"The fit has no term {word!r}. {suggestion(word, places)}")
+            word = re.split(r"\s*[=,+*/]", rest)[0]
+            hint = f"{suggestion(word, places)} {advice}".rstrip()
+            raise InputError(f"The fit has no term {word!r}. {hint}")
         rest = rest[length:].lstrip()
+    return " ".join(code), used
+
+
+def _restrictions(text: str, places: Mapping[str, Sequence[int]], dropped: Array) -> Floats:
+    """Rows [a, c] for each restriction a·coef + c = 0. `places` gives the columns of each name,
+    and `dropped` says of each coefficient whether it was."""
+    code, used = with_stand_ins(text, places, _NUMBER_OR_SYMBOL)
     try:
-        parts = ast.parse(f"[{' '.join(code)}]", mode="eval").body.elts  # type: ignore[attr-defined]
+        parts = ast.parse(f"[{code}]", mode="eval").body.elts  # type: ignore[attr-defined]
         with np.errstate(all="raise"):
             equations = [rows for part in parts for rows in _equations(part, used, len(dropped))]
             return np.vstack([_remaining(rows, dropped) for rows in equations])
