@@ -156,7 +156,7 @@ def test_chunking_changes_nothing(container, lags):
     assert_allclose(residuals, expected.residuals(data), atol=1e-12)
 
 
-@pytest.mark.parametrize("estimator", [lw.ridge, lw.pcr, lw.bayes])
+@pytest.mark.parametrize("estimator", [lw.ridge, lw.pcr, lw.bayes, lw.tls, lw.lad, lw.quantile])
 def test_other_estimators_take_lags(estimator):
     fit = estimator("y ~ x + lag(x)", DATA, **KEYS)
     assert_allclose(fit.coef, estimator("y ~ x + v", DATA.assign(v=earlier("x"))).coef)

@@ -40,6 +40,8 @@ def tls(
     cov_type: Literal["classical", "hc3"] | None = None,
     weights: PerRow = None,
     counts: PerRow = None,
+    time: PerRow = None,
+    panel: PerRow = None,
     intercept: bool = True,
     missing: Missing = None,
 ) -> Fit:
@@ -98,7 +100,7 @@ def tls(
         require_choice("cov_type", cov_type, ("classical", "hc3"))
     kind = cov_type or ("classical" if known else "hc3")
     spec: ErrorModel = TotalLeastSquares(assumed=True, cov_type=kind)
-    options = given(weights=weights, counts=counts)
+    options = given(weights=weights, counts=counts, time=time, panel=panel)
     if not assumed:
         by_row: dict[str, Any] = {}
         size_y = _size("sigma_y", sigma_y, by_row)
