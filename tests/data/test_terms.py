@@ -143,3 +143,9 @@ def test_groups_are_not_worked_out_from_rounded_ids():
     assert_allclose(paired.se, lw.ols(FORMULA, data, cluster="day:lab").se, 1e-9)
     with pytest.raises(lw.InputError, match="too long for a term"):
         lw.ols(FORMULA, data, cluster="id % 5")
+
+
+def test_a_term_reads_columns_that_come_by_position_or_as_x():
+    fit = lw.ols(FORMULA, DATA, weights="1/conc^2")
+    assert_array_equal(fit.interval([1.0, 4.0]), fit.interval({"conc": [1.0, 4.0]}))
+    assert_allclose(lw.ols(DATA[["conc"]], DATA.signal, weights="1/conc^2").se, fit.se, 1e-12)

@@ -1,18 +1,19 @@
 """X and y as users give them: arrays, lists, series or frames, known by name or by position."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from leastwise.data.columns import Column, as_array, from_arrays, holds_huge_integers
-from leastwise.data.frames import as_frame
+from leastwise.data.frames import Frame, as_frame
 from leastwise.data.rowoptions import Options, resolve
 from leastwise.data.series import as_column, as_series, is_series, series_name
 from leastwise.data.sources import ArrayDesign, array_design, position_names
 from leastwise.data.sparse import compressed, is_sparse_matrix
-from leastwise.data.streams import as_requested
+from leastwise.data.streams import Request, as_requested, table_of
 from leastwise.data.table import Table
+from leastwise.data.terms import is_term, with_terms
 from leastwise.kernels.arrays import Array
 from leastwise.rows.block import Compressed, Schema
 from leastwise.support.errors import InputError, counted
@@ -47,12 +48,19 @@ def positional_table(schema: Schema, x: Any, y: Any, options: Options) -> Table:
 
 
 def side_by_side(
-    x: Mapping[str, Column], y: Mapping[str, Column], options: Options, labels: Container[str] = ()
+    x: Mapping[str, Column],
+    y: Mapping[str, Column],
+    options: Options,
+    labels: frozenset[str] = frozenset(),
 ) -> Table:
-    """The columns of X and y as one table."""
+    """The columns of X and y as one table. Options that are terms may read them."""
     lengths = [len(next(iter(side.values()))) for side in (x, y) if side]
     rows = _same_rows(lengths[0], lengths[-1]) if lengths else 0
-    return Table(as_requested({**x, **y}, labels), resolve(options, {}, rows), rows)
+    columns = {**x, **y}
+    if any(map(is_term, options.values())):
+        frame = Frame(list(columns), rows, list(columns.values()).__getitem__)
+        return table_of(frame, Request(frame.names, labels), with_terms(options, columns))
+    return Table(as_requested(columns, labels), resolve(options, {}, rows), rows)
 
 
 def _same_rows(of_x: int, of_y: int) -> int:
