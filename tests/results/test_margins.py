@@ -192,3 +192,9 @@ def test_a_lag_is_a_column_of_its_own():
     by_hand = lw.ols("y ~ I(x - before) + before:z + x:z", data)
     for name, other in (("x", "x"), ("lag(x)", "before")):
         assert_allclose(fit.margins(name, data[::-1]), by_hand.margins(other, data), rtol=1e-10)
+
+
+def test_a_dropped_row_may_lie_beyond_a_spline():
+    data = pd.concat([DATA, DATA[:1].assign(x=9.0, g=None)])
+    fit = lw.ols("y ~ bs(x, df=4)*g", data)
+    assert_allclose(fit.margins("g", data), fit.margins("g", DATA), rtol=1e-12)

@@ -14,6 +14,7 @@ from leastwise.data.formula.design import Design, Part
 from leastwise.data.formula.levels import level_codes
 from leastwise.data.formula.parsing import Factor
 from leastwise.data.formula.syntax import column
+from leastwise.data.rowoptions import RowOption
 from leastwise.data.table import Table
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Pass, by_field
@@ -88,12 +89,14 @@ def _weights(table: Table) -> Floats:
     return np.where(table.usable(), weights, 0.0)
 
 
-def _with_setting(table: Table, setting: Setting) -> Table:
+def _with_setting(table: Table, setting: Setting, weights: Floats) -> Table:
+    """The rows at a setting. Their weights keep out a row whose gap the setting has filled."""
     held = {
         name: replace(own, chunks=(own.values.repeat(table.rows),), _ends=None)
         for name, own in setting.items()
     }
-    return table._replace(columns={**table.columns, **held})
+    options = {"weights": RowOption("weights", Column("number", (weights,)))}
+    return table._replace(columns={**table.columns, **held}, options=options)
 
 
 def _product_sums(
@@ -118,7 +121,7 @@ def _product_sums(
     sums = np.zeros(()) if varying else weights.sum()
     for start in range(0, table.rows, step) if varying else ():
         own = weights[start : start + step]
-        rows = _with_setting(table.cut(start, start + len(own)), setting)
+        rows = _with_setting(table.cut(start, start + len(own)), setting, own)
         sums = sums + reduce(np.multiply, (columns(n, rows, own) for n in varying), own).sum(
             axis=-1
         )
