@@ -128,6 +128,19 @@ def test_new_rows_are_shifted_by_the_fits_own_step():
     assert np.isnan(fit.predict(DATA[DATA.year % 2 == 0])).all()
 
 
+def test_a_shifted_response_needs_no_time_to_predict():
+    fit = lw.ols("lead(y) ~ x", DATA, **KEYS)
+    assert_allclose(fit.predict([0.0, 1.0]), np.cumsum(fit.coef))
+    assert_allclose(fit.residuals(DATA), earlier("y", -1) - fit.predict(DATA))
+
+
+def test_no_rows_give_no_predictions():
+    assert lw.ols(FORMULA, DATA, **KEYS).predict(DATA[:0]).shape == (0,)
+    for empty in (DATA[:0], dd.from_pandas(DATA[:0])):
+        with pytest.raises(lw.InputError, match="no rows"):
+            lw.ols(FORMULA, empty, **KEYS)
+
+
 def in_batches(data):
     return [data[start : start + 23] for start in range(0, len(data), 23)]
 
@@ -171,6 +184,7 @@ def test_other_estimators_take_lags(estimator):
         ("y ~ lag(x)", {"time": "year"}, r"row \d+ .* same 'year' as row \d+ .* Give `panel`"),
         ("y ~ lag(x)", {"time": "year", "panel": "g"}, "same 'year' and 'g'"),
         ("y ~ lag(x)", {"time": "z"}, "'z' is not evenly spaced"),
+        ("y ~ x", {"weights": "lag(x)", **KEYS}, "only in a formula"),
         ("y ~ lag(xx)", KEYS, "no column 'xx'"),
         ("y ~ lag(x, 1.5)", KEYS, r"Write lag\(x\)"),
         ("y ~ diff(scale(x))", KEYS, r"Write scale\(diff\(x\)\)"),

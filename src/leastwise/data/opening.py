@@ -179,7 +179,7 @@ def open_with(
             if by_formula
             else "y is missing. This fit came from X and y, so give both."
         )
-    if isinstance(encoder, Design) and encoder.timeline:
+    if isinstance(encoder, Design) and encoder.timeline and encoder.reads_other_rows(responses):
         tables = _new_shifted_tables(encoder, encoder.timeline, responses, data, options)
     elif isinstance(encoder, Design):
         tables = _new_tables(encoder, responses, data, y, options)

@@ -174,8 +174,6 @@ def with_shifts(tables: Tables, wanted: Sequence[str], clock: Clock | None) -> t
     """Tables with just the `wanted` columns, and the clock that they were shifted by. That is learnt
     from their times unless it is given."""
     first = whole = tables.first
-    if not first.rows:
-        raise InputError("The data has no rows. Check what was read or filtered.")
     if not (in_memory := isinstance(tables, MemoryTables)):
         tables.expect_passes()
         names = [name.column for name in wanted if isinstance(name, Shifted)]

@@ -8,7 +8,7 @@ lazy import pandas as pd
 
 from leastwise.data.columns import Column, label_column
 from leastwise.data.formula.evaluation import categories, numbers
-from leastwise.data.formula.syntax import TRANSFORMS, Aliases, Node, read_factor
+from leastwise.data.formula.syntax import TRANSFORMS, Aliases, Node, Shifted, read_factor
 from leastwise.data.rowoptions import Options, Term, is_grouping
 from leastwise.data.table import Table
 from leastwise.kernels.arrays import Floats
@@ -31,6 +31,11 @@ def factors_of(text: str) -> tuple[Node, ...]:
             "to compare and `backticks` around names that hold spaces or symbols."
         ) from None
     for node in (inner for factor in nodes for inner in factor.walk()):
+        if isinstance(node.value, Shifted):
+            raise InputError(
+                f"In {text!r}, lag, lead and diff are not allowed. They work only in a formula, so "
+                "compute it as a column."
+            )
         if node.operation in TRANSFORMS:
             raise InputError(
                 f"In {text!r}, {node.operation}() is not allowed, since it depends on other rows. "

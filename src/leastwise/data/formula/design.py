@@ -172,6 +172,10 @@ class Design:
         filled = len(schema.base) - len(schema.coded) + len(self.levels)
         return SPARSE if schema.coded and is_sparse(len(schema.base), filled) else len(schema.base)
 
+    def reads_other_rows(self, responses: bool) -> bool:
+        """Whether X has a lag or, with `responses`, [X y] has."""
+        return not set(self.formula.shifts).isdisjoint(self.formula.columns(responses))
+
     def blank(self, responses: bool) -> Table:
         """A row that can be encoded."""
         return Table({n: all_missing("number", 1) for n in self.formula.columns(responses)}, {}, 1)
