@@ -56,6 +56,17 @@ def real(q, package, name, formula):
     )
 
 
+@case("19 quantiles at once against each in turn, 1e6 x 10", 2)
+def many():
+    (X, y), shares = problems.noise(10**6, 10), np.arange(1, 20) / 20
+
+    def in_turn():
+        return np.array([lw.quantile(X, y, q=q).coef for q in shares])
+
+    peers = {"19 fits": in_turn}
+    return Race(lambda: lw.quantile(X, y, q=shares).coef, peers, against(in_turn()))
+
+
 @case("scikit-learn wrapper against the plain call, 1e7 x 10", round(1 / 1.2, 2))
 def wrapper():
     from leastwise.sklearn import LinearRegression

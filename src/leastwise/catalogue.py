@@ -114,12 +114,21 @@ register(
 lazy from leastwise.estimators.quantile.estimator import QuantileFit, lad, quantile
 
 __all__ += ["QuantileFit", "lad", "quantile"]
+_QUANTILE_ERRORS: list[Option | str] = [
+    Option(
+        "cov_type",
+        "sandwich (the default) or bootstrap. With --cluster: cr3 (the default), cr2, cr1 or bootstrap.",
+        "TYPE",
+    ),
+    "cluster",
+    Option("seed", "Gives the bootstrap other random weights.", "N", int),
+]
 register(
     "lad",
     lambda: lad,
     summary="Least absolute deviations, for outliers.",
     example='"price ~ area" houses.xlsx --report houses.html',
-    options=["cluster", "collinear", "test"],
+    options=[*_QUANTILE_ERRORS, "collinear", "test"],
 )
 register(
     "quantile",
@@ -127,8 +136,14 @@ register(
     summary="Quantile regression.",
     example='"delay ~ distance" "flights/*.parquet" -q 0.9',
     options=[
-        Option("q", "The quantile, between 0 and 1. Default: 0.5.", "Q", float, short="-q"),
-        "cluster",
+        Option(
+            "q",
+            "The quantile, between 0 and 1, or several. Default: 0.5.",
+            "Q[,Q...]",
+            values,
+            short="-q",
+        ),
+        *_QUANTILE_ERRORS,
         "collinear",
         "test",
     ],

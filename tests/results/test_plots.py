@@ -134,8 +134,8 @@ def test_refusals_list_what_is_available(tmp_path):
     with pytest.raises(lw.InputError, match="Did you mean 'sigma'"):
         fit.plot(X, Y, sigmas=1)
     with pytest.raises(lw.InputError, match=r"\.png"):
-        save_plot(fit, tmp_path / "plot.doc")
-    save_plot(fit, tmp_path / "plot.PDF")
+        save_plot(fit.plot(), tmp_path / "plot.doc")
+    save_plot(fit.plot(), tmp_path / "plot.PDF")
     assert [file.read_bytes()[:4] for file in tmp_path.iterdir()] == [b"%PDF"]
 
 

@@ -17,6 +17,7 @@ from leastwise.cli.options import Given
 from leastwise.data.formula.design import Design
 from leastwise.results import layout, summary
 from leastwise.results.distributions import critical_value
+from leastwise.results.fit import load_fit
 from leastwise.results.statistics import UNDETERMINED
 from leastwise.support.errors import InputError, Note, require_choice
 from leastwise.support.registry import ESTIMATORS
@@ -26,10 +27,12 @@ lazy from leastwise.cli.where import choose_rows
 lazy from leastwise.data.distributed.connecting import connect
 lazy from leastwise.data.distributed.files import WorkerFiles
 lazy from leastwise.data.files.scan import Scan
-lazy from leastwise.results.plots import PLOT_SUFFIXES, known_kinds, save_plot
+lazy from leastwise.results.plots import PLOT_SUFFIXES, draw, known_kinds, save_plot
 lazy from leastwise.results.report import write_report
 
 _LEVEL = 0.95
+
+type Model = lw.Fit | lw.Fits
 
 
 def _data(files: list[str] | None, given: Given) -> Scan:
@@ -111,39 +114,59 @@ def _choose_and_tell(data: Scan | None, given: Given) -> None:
         _note(note.text)
 
 
-def _noted(fit: lw.Fit, notes: list[Note]) -> lw.Fit:
+def _noted(fit: Model, notes: list[Note]) -> Any:
     """The fit with more notes, which are then saved and reported with it."""
+    if isinstance(fit, lw.Fits):
+        return lw.Fits(fit.by, fit.keys, [_noted(own, notes) for own in fit])
     solution = fit.solution._replace(notes=(*notes, *fit.solution.notes))
     return type(fit)(fit.encoder, fit.spec, solution, fit.usage) if notes else fit
 
 
-def _print_fit(fit: lw.Fit, outputs: dict[str, Any]) -> None:
-    tests = {hypothesis: fit.test(hypothesis) for hypothesis in outputs.get("test", ())}
-    level = outputs["level"] or _LEVEL
+def _as_record(fit: Model, hypotheses: list[str], level: float) -> dict[str, Any]:
+    if isinstance(fit, lw.Fits):
+        records = [_as_record(own, hypotheses, level) for own in fit]
+        return {"by": fit.by, "keys": fit.keys.tolist(), "fits": records}
+    tests = {h: {n: summary.plain(v) for n, v in fit.test(h)._asdict().items()} for h in hypotheses}
+    return summary.record(fit, level) | ({"tests": tests} if tests else {})
+
+
+def _as_text(fit: Model, hypotheses: list[str], level: float) -> str:
+    if isinstance(fit, lw.Fits):
+        return "\n\n".join(_as_text(own, hypotheses, level) for own in fit)
+    sheets = summary.sheets(fit, with_notes=False, level=level)
+    tests = [f"Test of {layout.printable(h)}: {fit.test(h)}" for h in hypotheses]
+    return "\n".join(["\n\n".join(map(layout.as_text, sheets)), *tests])
+
+
+def _print_fit(fit: Model, outputs: dict[str, Any]) -> None:
+    hypotheses, level = outputs.get("test", []), outputs["level"] or _LEVEL
     if "json" in outputs:
-        found = {h: {n: summary.plain(v) for n, v in t._asdict().items()} for h, t in tests.items()}
-        record = summary.record(fit, level) | ({"tests": found} if tests else {})
-        console.show(json.dumps(record, allow_nan=False))
+        console.show(json.dumps(_as_record(fit, hypotheses, level), allow_nan=False))
     else:
-        console.show(
-            "\n\n".join(map(layout.as_text, summary.sheets(fit, with_notes=False, level=level)))
-        )
-        for hypothesis, test in tests.items():
-            console.show(f"Test of {layout.printable(hypothesis)}: {test}")
+        console.show(_as_text(fit, hypotheses, level))
     for note in fit.notes:
         _note(note)
 
 
-def _draw_fit(fit: lw.Fit, data: Scan | None, outputs: dict[str, Any]) -> None:
+def _draw_fit(fit: Model, data: Scan | None, outputs: dict[str, Any]) -> None:
     level = outputs["level"] or _LEVEL
+    if isinstance(fit, lw.Fits):
+        if "plot" in outputs:
+            save_plot(fit.plot(level=level), outputs["plot"])
+        return
     if "plot" in outputs:
-        save_plot(fit, outputs["plot"], data, None, outputs.get("plot_kind"), level)
+        save_plot(draw(fit, data, None, outputs.get("plot_kind"), {}, level), outputs["plot"])
     if "report" in outputs:
         write_report(fit, outputs["report"], data, None, {}, level)
 
 
-def _deliver(fit: lw.Fit, data: Scan | None, outputs: dict[str, Any]) -> None:
-    if outputs["level"] and fit.spec.inference == "none":
+def _deliver(fit: Model, data: Scan | None, outputs: dict[str, Any]) -> None:
+    if isinstance(fit, lw.Fits):
+        if "report" in outputs or outputs.get("plot_kind", "coefficients") != "coefficients":
+            raise InputError(
+                f"--report and --plot-kind are for one fit. Give one --{fit.by}, or --plot alone."
+            )
+    elif outputs["level"] and fit.spec.inference == "none":
         raise InputError(f"{fit.spec.title} has no intervals for --level to set. Leave it out.")
     if "save" in outputs:
         fit.save(outputs["save"])
@@ -173,7 +196,7 @@ def fit(estimator: str, formula: str, files: list[str] | None, given: Given) -> 
 
 def update(model: Path, files: list[str] | None, given: Given) -> None:
     """Add the rows of files to a saved model."""
-    earlier, data = lw.load(model), _data(files, given)
+    earlier, data = load_fit(model), _data(files, given)
     outputs, notes = _outputs(given, data), _choose(data, given)
     _deliver(_noted(earlier.update(data, **_for_fitting(given)), notes), None, outputs)
     if "save" not in outputs:
@@ -198,7 +221,7 @@ def predict(model: Path, files: list[str] | None, given: Given) -> None:
 
 def invert(model: Path, readings: list[float], given: Given) -> None:
     """Turn readings into x."""
-    line = lw.load(model)
+    line = load_fit(model)
     encoder = line.encoder
     with warnings.catch_warnings(record=True, action="always", category=lw.FitWarning) as caught:
         found = line.invert(readings, **given.model)
@@ -222,7 +245,7 @@ def compare(models: list[Path], given: Given) -> None:
 
 def check(model: Path, files: list[str] | None, given: Given) -> None:
     """Check a saved model's assumptions on the files that it was fitted to."""
-    fitted, data = lw.load(model), _data(files, given)
+    fitted, data = load_fit(model), _data(files, given)
     _choose_and_tell(data, given)
     checks = fitted.check(data)
     console.show(tables.as_json(checks) if "json" in given.output else repr(checks))

@@ -17,6 +17,7 @@ from leastwise.data.rowoptions import given
 from leastwise.data.streams import Batch, Request, Stream
 from leastwise.data.terms import with_terms
 from leastwise.results.fit import Fit
+from leastwise.results.fits import Fits
 from leastwise.results.prediction import new_noise
 from leastwise.support.errors import InputError, require_choice
 from leastwise.support.output import replacing
@@ -33,7 +34,13 @@ def _rows_of(fit: Fit, batch: Batch) -> Any:
     return stream if isinstance(fit.encoder, Design) else batch.frame
 
 
-def _added(fit: Fit, rows: Any, options: dict[str, Any]) -> dict[str, Any]:
+def _added(fit: Fit | Fits, rows: Any, options: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(fit, Fits):
+        return {
+            f"{name}_{label.replace('=', '')}": values
+            for label, own in fit.labelled().items()
+            for name, values in _added(own, rows, options).items()
+        }
     shape = -1, len(fit.targets)
     columns = {"prediction": fit.predict(rows).reshape(shape)}
     if "interval" in options:
@@ -54,8 +61,9 @@ def _noise_options(fit: Fit, options: dict[str, Any]) -> dict[str, Any]:
     return new_noise(fit, noise)[0] if options.get("interval") == "prediction" else noise
 
 
-def predicted_batches(fit: Fit, data: Scan, options: dict[str, Any]) -> Iterator[Verbatim]:
+def predicted_batches(model: Fit | Fits, data: Scan, options: dict[str, Any]) -> Iterator[Verbatim]:
     """The input's rows and columns, with the predictions after them."""
+    fit = next(iter(model)) if isinstance(model, Fits) else model  # They all read the same columns.
     if options and "interval" not in options:
         raise InputError(
             f"--{next(iter(options))} applies only to intervals. Add --interval prediction."
@@ -69,7 +77,7 @@ def predicted_batches(fit: Fit, data: Scan, options: dict[str, Any]) -> Iterator
     stream, noise = data.stream(request.columns), _noise_options(fit, options)
     request = request.including(with_terms(noise, stream.names))._replace(verbatim=True)
     # A lag may come from any batch, so such a model predicts all the rows first.
-    whole = _added(fit, data, options) if getattr(fit.encoder, "timeline", None) else None
+    whole = _added(model, data, options) if getattr(fit.encoder, "timeline", None) else None
     first, count = None, 0
     with progress("Predicting") as report:
         for batch in stream.batches(request):
@@ -84,7 +92,7 @@ def predicted_batches(fit: Fit, data: Scan, options: dict[str, Any]) -> Iterator
                 )
             header, columns = list(first.header), list(rows.get_columns())
             if whole is None:
-                added = _added(fit, _rows_of(fit, batch), options)
+                added = _added(model, _rows_of(fit, batch), options)
             else:
                 added = {name: own[count : count + len(rows)] for name, own in whole.items()}
             for name, values in added.items():

@@ -19,6 +19,7 @@ from leastwise.data.files.dialect import Verbatim
 from leastwise.data.files.scan import Scan
 from leastwise.data.formula.averages import category_of
 from leastwise.results import layout
+from leastwise.results.fit import load_fit
 from leastwise.results.functions import frame_index
 from leastwise.results.margins import design_of
 from leastwise.support.arguments import scalar, split_list
@@ -30,7 +31,7 @@ _DIGITS = {"value": 7, "se": 4, "statistic": 5}
 def estimate(model: Path, expressions: list[str], given: Given) -> None:
     """A row for each expression."""
     _require_new_output(given, [model])
-    fit, expressions = lw.load(model), [text.strip() for text in expressions]
+    fit, expressions = load_fit(model), [text.strip() for text in expressions]
     found = [fit.estimate(expression, **given.model) for expression in expressions]
     values = np.array(found).reshape(len(found), -1, len(fit.targets)).transpose(2, 0, 1)
     index = frame_index(fit, {"expression": expressions})
@@ -41,7 +42,7 @@ def estimate(model: Path, expressions: list[str], given: Given) -> None:
 def margins(model: Path, variable: str, data: Scan, given: Given) -> None:
     """Average effects over the rows of files."""
     _require_new_output(given, [model, *(path for path, _ in data.files)])
-    fit, options = lw.load(model), dict(given.model)
+    fit, options = load_fit(model), dict(given.model)
     table = fit.margins(variable, data, at=_at(fit, options.pop("at", [])), **options)
     _deliver(table, f"Average effect of {variable}, {_coverage(given)}", fit, given)
 
@@ -49,7 +50,7 @@ def margins(model: Path, variable: str, data: Scan, given: Given) -> None:
 def anova(models: list[Path], given: Given) -> None:
     """The terms of one model, or each of several against the one before."""
     _require_new_output(given, models)
-    fits = [lw.load(model) for model in models]
+    fits = [load_fit(model) for model in models]
     if len(fits) == 1:
         _deliver(fits[0].anova(), "Analysis of variance (type II)", fits[0], given)
         return

@@ -56,7 +56,13 @@ def compare(models: list[Path], options: dict[str, Any]) -> None:
     labels = [model.stem for model in models]
     if len(set(labels)) < len(labels):
         labels = [f"({n}) {label}" for n, label in enumerate(labels, start=1)]
-    table = Comparison(dict(zip(labels, map(lw.load, models), strict=True)), _style(options))
+    fits: dict[str, lw.Fit] = {}
+    for label, model in zip(labels, map(lw.load, models), strict=True):
+        if isinstance(model, lw.Fits):
+            fits |= {f"{label}, {name}": fit for name, fit in model.labelled().items()}
+        else:
+            fits[label] = model
+    table = Comparison(fits, _style(options))
     if path is None:
         console.show(table.text(format or "text"))
     else:

@@ -22,13 +22,13 @@ class UnknownOption(InputError, TypeError):
     """An option that the estimator does not have."""
 
 
-def estimator[Call: Callable[..., Fit]](call: Call) -> Call:
+def estimator[Call: Callable[..., Any]](call: Call) -> Call:
     """Refuse the options that an estimator cannot honour, and say which it has."""
     signature = _spelled_out(inspect.signature(call))
     known = signature.parameters.keys()
 
     @functools.wraps(call)
-    def checked(*arguments: Any, **options: Any) -> Fit:
+    def checked(*arguments: Any, **options: Any) -> Any:
         for name in options.keys() - known if options else ():
             hint = suggestion(
                 name, [option for option in known if option not in ("X", "y")], most=20
@@ -41,17 +41,26 @@ def estimator[Call: Callable[..., Fit]](call: Call) -> Call:
 
 
 def _spelled_out(signature: inspect.Signature) -> inspect.Signature:
-    """The signature with `**common` replaced by those options, as `fit_with` declares them."""
+    """The signature with `**common` replaced by those options, as `opened` declares them."""
     *own, last = signature.parameters.values()
     if last.kind is not last.VAR_KEYWORD:
         return signature
     names = get_args(last.annotation)[0].__optional_keys__
-    common = [p for p in inspect.signature(fit_with).parameters.values() if p.name in names]
+    common = [p for p in inspect.signature(opened).parameters.values() if p.name in names]
     return signature.replace(parameters=own + common)
 
 
-def fit_with[Result: Fit](
-    spec: Spec[Result],
+def fit_with[Result: Fit](spec: Spec[Result], X: Data, y: Data | None, **options: Any) -> Result:
+    """Open a source, solve, and wrap the solution. The `options` are those of `opened`."""
+    encoder, source, usage = opened(spec, X, y, **options)
+    with blas_hold(source, spec.multiplies_rows):
+        solution = spec.solve(source)
+    warn_of(solution, stacklevel=4)
+    return spec.result(encoder, spec, solution, usage)
+
+
+def opened(
+    spec: Spec,
     X: Data,
     y: Data | None,
     *,
@@ -66,8 +75,8 @@ def fit_with[Result: Fit](
     earlier: Encoder | None = None,
     view: Callable[[Source], Source] | None = None,
     **by_row: Any,
-) -> Result:
-    """Open a source, solve, and wrap the solution. The options `by_row` have a value for each row,
+) -> tuple[Encoder, Source, Usage]:
+    """Check the shared options, and open the rows. The options `by_row` have a value for each row,
     or are None. Terms keep the meaning that an `earlier` encoder gave them."""
     options = given(sigma=sigma, weights=weights, counts=counts, time=time, panel=panel, **by_row)
     if panel is not None and time is None:
@@ -95,9 +104,4 @@ def fit_with[Result: Fit](
     )
     if view is not None:
         source = view(source)
-    with blas_hold(source, spec.multiplies_rows):
-        solution = spec.solve(source)
-    warn_of(solution, stacklevel=4)
-    return spec.result(
-        encoder, spec, solution, Usage(missing, recalled(options, {}) if options else {})
-    )
+    return encoder, source, Usage(missing, recalled(options, {}) if options else {})

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from numpy.typing import ArrayLike
 lazy import pandas as pd
@@ -269,12 +269,13 @@ class Fit(Statistics):
         return source.per_row(reader)
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Read a model that `Fit.save` wrote. It predicts bit for bit as the saved fit did.
-
-    No code from the file is run. A file that is damaged, or from a newer format, raises InputError.
-    """
-    return cast(Fit, read_file(path))
+def load_fit(path: str | os.PathLike[str]) -> Fit:
+    """Read a saved model, for a use that needs a single fit."""
+    if not isinstance(model := read_file(path), Fit):
+        raise InputError(
+            f"{os.fspath(path)} holds several fits, and this needs one. Fit and save that one alone."
+        )
+    return model
 
 
 class UnknownTerm(InputError, KeyError):

@@ -5,7 +5,7 @@ from typing import Any
 
 from leastwise.estimators.bayes.estimator import BayesFit
 from leastwise.estimators.bayes.prior import Prior
-from leastwise.results.fit import load
+from leastwise.results.fit import load_fit
 from leastwise.support.errors import InputError
 
 
@@ -16,7 +16,7 @@ def with_prior(prior: Path | None = None, **options: Any) -> dict[str, Any]:
     }
     if prior is None:
         return options | {"prior": Prior(**stated) if stated else None}
-    earlier = load(prior)
+    earlier = load_fit(prior)
     if stated or not isinstance(earlier, BayesFit):
         raise InputError(
             "--prior takes a model saved by `bayes`, in place of --prior-mean and --prior-sd."

@@ -97,7 +97,8 @@ def read_clipped(block: Block, bracket: Bracket) -> Clipped:
     return clipped(block, y, bracket)
 
 
-def _loss(gaps: Floats, weights: Floats, q: float) -> float:
+def pinball_loss(gaps: Floats, weights: Floats, q: float) -> float:
+    """Σ w·ρ(gap)."""
     return float(weights @ np.maximum(q * gaps, (q - 1) * gaps))
 
 
@@ -112,7 +113,7 @@ def least_loss(y: Floats, weights: Floats, q: float, even: bool = False) -> floa
     # The rarer side is summed first, so that an extreme q is not lost in the total's rounding.
     order, share = (order, q) if q <= 0.5 else (order[::-1], 1 - q)
     reached = np.cumsum(weights[order])
-    return _loss(y - y[order[np.searchsorted(reached, share * reached[-1])]], weights, q)
+    return pinball_loss(y - y[order[np.searchsorted(reached, share * reached[-1])]], weights, q)
 
 
 class Baseline:
@@ -132,7 +133,7 @@ class Baseline:
         if fixed and len(y) < self.tally.rows:
             self._ask(self.least, self.most, 1, 1)
         elif fixed:
-            self.loss = _loss(y - self.least, weights, q)
+            self.loss = pinball_loss(y - self.least, weights, q)
         elif len(y) < self.tally.rows:
             self._narrow(y, weights, first.chance, q)
         else:

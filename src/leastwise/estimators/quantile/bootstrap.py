@@ -17,6 +17,7 @@ from leastwise.covariance.scoring import triangles
 from leastwise.estimators.quantile.pinball import Problem, typical
 from leastwise.estimators.quantile.proof import Proven
 from leastwise.estimators.quantile.samples import Sample, Whitened, gather, joined
+from leastwise.estimators.quantile.sides import constant_influence
 from leastwise.estimators.quantile.vertex import optimal_vertex
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniforms
@@ -81,10 +82,6 @@ def _refit(problem: Problem, dealt: _Dealt, residuals: Floats, seed: int, draw: 
     return step
 
 
-def _ones(unit: float, block: Block) -> Floats:
-    return np.full((block.rows, 1), unit)
-
-
 def bootstrap_errors(
     problem: Problem, found: Proven, bread: Uncertainty, clustered: bool, seed: int
 ) -> tuple[Uncertainty | None, list[Note]]:
@@ -92,7 +89,7 @@ def bootstrap_errors(
     dealt, tally = _dealt(problem), problem.tally
     rows, root = dealt.rows, math.sqrt(tally.weight)
     # The design alone says which terms one row or cluster decides, and the degrees of freedom.
-    kind, ones = "cluster" if clustered else "hc2", partial(_ones, 1 / root)
+    kind, ones = "cluster" if clustered else "hc2", partial(constant_influence, 1 / root)
     design, _ = sandwich(bread, ones, kind, 0, problem.source, tally.nobs, problem.terms)
     residuals = problem.residuals_from(found.answer.plane, found.optimum.rounding, rows)
     unit = typical(residuals) or 1.0

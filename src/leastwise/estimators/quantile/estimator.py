@@ -13,10 +13,11 @@ coefficients are solved from them to the last digit.
 """
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Annotated, Any, Literal, Unpack
+from typing import Annotated, Any, Literal, Unpack, overload
 
 import numpy as np
 
@@ -27,26 +28,28 @@ from leastwise.estimators.quantile.pinball import Problem
 from leastwise.estimators.quantile.proof import Proven, confirmed
 from leastwise.estimators.quantile.recovery import recovered
 from leastwise.estimators.quantile.search import find_candidate
+from leastwise.estimators.quantile.sides import Fitted, score_roots
 from leastwise.estimators.quantile.sifting import ABSOLUTE, PINBALL
-from leastwise.fitting.calls import estimator, fit_with
+from leastwise.fitting.calls import estimator, fit_with, opened
 from leastwise.fitting.finish import finish
 from leastwise.fitting.options import Collinear, Common, Data, PerRow, fraction
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES, rounding_notes, settle
-from leastwise.linalg.conditioning import Inverse, inverse_from, level_root
+from leastwise.linalg.conditioning import inverse_from, level_root
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.rank import Basis
 from leastwise.linalg.span import span_of
 from leastwise.linalg.summary import summarise
 from leastwise.linalg.uncertainty import Uncertainty
-from leastwise.results.fit import Fit
+from leastwise.results.fit import Fit, blas_hold
 from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Block, Schema, Source
 from leastwise.rows.fields import Count, Magnitude, must, one_of, require
 from leastwise.rows.residuals import Plane
-from leastwise.support.errors import InputError, Note, require_choice
+from leastwise.support.errors import FitWarning, InputError, Note, require_choice
 lazy from leastwise.estimators.quantile.bootstrap import bootstrap_errors
+lazy from leastwise.results.fits import Fits
 
 _LEAST_SHARE = 1e-12
 _COVARIANCES = ("sandwich", "bootstrap", *CLUSTER_TYPES)
@@ -127,7 +130,8 @@ class Quantile(Spec[QuantileFit]):
         return self.solve_each(source, [self.q])[0]
 
     def solve_each(self, source: Source, shares: Sequence[float]) -> list[Solution]:
-        """A solution for each of several quantiles, which share the factor and the pilot."""
+        """A solution for each of several quantiles, which share the factor, the pilot and the pass
+        for J. Each search starts from the optima before it."""
         if len(source.schema.targets) > 1:
             raise InputError("A quantile fit takes one response. Fit each in turn.")
         source = source.keeping()
@@ -140,8 +144,27 @@ class Quantile(Spec[QuantileFit]):
             )
         if basis.rank < inverse.root.shape[1]:
             inverse = inverse_from(inverse.root[:, inverse.root.any(axis=0)].copy(), inverse.norms)
-        problem = Problem(source, factor.moments, inverse, max(shares, key=lambda q: abs(q - 0.5)))
-        return [self._solution(problem.at(q), factor, basis, inverse) for q in shares]
+        outwards = sorted(shares, key=lambda q: (abs(q - 0.5), q))
+        problem = Problem(source, factor.moments, inverse, outwards[-1])
+        moments, level = factor.moments, level_root(factor.moments, source.schema)
+        df = problem.tally.nobs - problem.terms
+        bread = Uncertainty(moments.origin, moments.mean, level, inverse, np.ones(1), df, "")
+        solutions, fits, path = {}, [], dict[float, Floats]()
+        for q in outwards:
+            own = problem.at(q)
+            baseline = Baseline(moments, source.schema, q, own.first.sample)
+            if candidate := find_candidate(own, baseline, path):
+                path[q] = candidate.point
+            proven = (candidate and confirmed(candidate, own)) or recovered(candidate, own)
+            solutions[q] = self._solution(own, proven, baseline, factor, basis, bread)
+            if self.covariance == "sandwich" and solutions[q].uncertainty:
+                fits.append(Fitted(q, proven.answer.plane, proven.optimum.rounding))
+        for q, root in score_roots(problem, bread, fits, self.weighted).items() if fits else ():
+            errors = solutions[q].uncertainty
+            assert errors is not None and errors.middle is not None
+            errors = errors._replace(middle=root @ errors.middle)
+            solutions[q] = solutions[q]._replace(uncertainty=errors)
+        return [solutions[q] for q in shares]
 
     def _errors(
         self, problem: Problem, proven: Proven, bread: Uncertainty
@@ -150,19 +173,19 @@ class Quantile(Spec[QuantileFit]):
             return None, notes
         if self.covariance == "bootstrap":
             return bootstrap_errors(problem, proven, bread, self.clustered, self.seed)
-        return sandwich_errors(problem, proven, bread, self.covariance, self.weighted)
+        return sandwich_errors(problem, proven, bread, self.covariance)
 
     def _solution(
-        self, problem: Problem, factor: Factor, basis: Basis, inverse: Inverse
+        self,
+        problem: Problem,
+        proven: Proven,
+        baseline: Baseline,
+        factor: Factor,
+        basis: Basis,
+        bread: Uncertainty,
     ) -> Solution:
         source, moments, tally, rank = problem.source, factor.moments, problem.tally, problem.terms
-        schema = source.schema
-        baseline = Baseline(moments, schema, problem.q, problem.first.sample)
-        candidate = find_candidate(problem, baseline)
-        proven = (candidate and confirmed(candidate, problem)) or recovered(candidate, problem)
-        answer, optimum, level_edge = proven
-        level, df = level_root(moments, schema), tally.nobs - rank
-        bread = Uncertainty(moments.origin, moments.mean, level, inverse, np.ones(1), df, "")
+        (answer, optimum, level_edge), schema = proven, source.schema
         errors, notes = self._errors(problem, proven, bread)
         unique = not level_edge or optimum.is_held_by_ties()
         if not unique:
@@ -184,7 +207,7 @@ class Quantile(Spec[QuantileFit]):
         notes += rounding_notes(basis, schema)
         span = span_of(moments, basis, schema)
         estimate = Estimate(
-            answer, inverse.norms[-1:], rank, rank, tuple(notes), aliased, errors, span
+            answer, bread.inverse.norms[-1:], rank, rank, tuple(notes), aliased, errors, span
         )
         scale = optimum.sums[ABSOLUTE : ABSOLUTE + 1] / tally.nobs
         return finish(factor, estimate, details, scale=scale)
@@ -232,6 +255,17 @@ def _share(q: Any) -> float:
     return float(q)
 
 
+def _is_list(q: Any) -> bool:
+    return np.iterable(q) and not isinstance(q, str | bytes | Mapping)
+
+
+def _shares(q: Any) -> list[float]:
+    shares = [*map(_share, q if _is_list(q) else [q])]
+    if not 0 < len(shares) == len(set(shares)):
+        raise InputError(f"q={shares} needs one or more quantiles, each once, such as [0.1, 0.9].")
+    return shares
+
+
 @estimator
 def lad(
     X: Data,
@@ -251,18 +285,42 @@ def lad(
     return fit_with(_spec(0.5, True, collinear, cov_type, seed, rows), X, y, **rows)
 
 
-@estimator
+@overload
 def quantile(
     X: Data,
     y: Data | None = None,
     *,
-    q: float = 0.5,
+    q: float = ...,
     cov_type: QuantileCovType = None,
     cluster: PerRow = None,
     seed: int | None = None,
     collinear: Collinear = "min_norm",
     **common: Unpack[Common],
-) -> QuantileFit:
+) -> QuantileFit: ...
+@overload
+def quantile(
+    X: Data,
+    y: Data | None = None,
+    *,
+    q: Sequence[float] | Floats,
+    cov_type: QuantileCovType = None,
+    cluster: PerRow = None,
+    seed: int | None = None,
+    collinear: Collinear = "min_norm",
+    **common: Unpack[Common],
+) -> Fits: ...
+@estimator
+def quantile(
+    X: Data,
+    y: Data | None = None,
+    *,
+    q: float | Sequence[float] | Floats = 0.5,
+    cov_type: QuantileCovType = None,
+    cluster: PerRow = None,
+    seed: int | None = None,
+    collinear: Collinear = "min_norm",
+    **common: Unpack[Common],
+) -> QuantileFit | Fits:
     """Quantile regression: the plane with a share `q` of the rows below it.
 
     It minimises the pinball loss exactly. Parameters that are not below are those of `ols`.
@@ -270,7 +328,7 @@ def quantile(
     Parameters
     ----------
     q
-        A number between 0 and 1.
+        A number between 0 and 1, or a list of them, which gives `Fits` in that order.
     cov_type
         "sandwich" (the default), which holds under unequal noise, or "bootstrap". With `cluster`:
         "cr3" (the default), "cr1", "cr2" or "bootstrap".
@@ -278,4 +336,18 @@ def quantile(
         Gives the bootstrap other random weights.
     """
     rows: dict[str, Any] = {"cluster": cluster, **common}
-    return fit_with(_spec(_share(q), False, collinear, cov_type, seed, rows), X, y, **rows)
+    shares = _shares(q)
+    spec = _spec(shares[0], False, collinear, cov_type, seed, rows)
+    if not _is_list(q):
+        return fit_with(spec, X, y, **rows)
+    encoder, source, usage = opened(spec, X, y, **rows)
+    with blas_hold(source):
+        solutions = spec.solve_each(source, shares)
+    for note in dict.fromkeys(note for solution in solutions for note in solution.notes):
+        if note.warns:
+            warnings.warn(note.text, FitWarning, stacklevel=3)
+    fits = (
+        QuantileFit(encoder, replace(spec, q=share), solution, usage)
+        for share, solution in zip(shares, solutions, strict=True)
+    )
+    return Fits("q", shares, tuple(fits))

@@ -87,7 +87,8 @@ class Problem:
         choose_origin(moments.survey, self.origin, np.empty(len(self.origin)))
         # A sample of about this size costs as much to solve as the passes that it saves.
         balance = math.sqrt(min(tally.rows, 10**8) * terms)
-        self.first_budget = max(_STRATUM_ROWS_PER_TERM * terms, balance / 4)
+        self.least_budget: float = _STRATUM_ROWS_PER_TERM * terms
+        self.first_budget = max(self.least_budget, balance / 4)
         self.direct = tally.rows <= max(_DIRECT_CELLS / terms, _DIRECT_ROWS_PER_TERM * terms)
         if self.direct:
             sample = joined(source.run(Pass(read_everything, add)))
@@ -151,7 +152,7 @@ class Problem:
         require_memory(8 * cells, "This quantile fit", "Use fewer columns.")
         return Sampling(seed, float(budget), 1 / self.source.rows, *band)
 
-    def band_for(self, sample: Sample, residuals: Floats, growth: int = 1) -> tuple[float, float]:
+    def band_for(self, sample: Sample, residuals: Floats, growth: float = 1) -> tuple[float, float]:
         """From a sample, the width of a band that holds enough rows, and their chance in it."""
         sizes = np.abs(residuals)
         order = np.argsort(sizes)

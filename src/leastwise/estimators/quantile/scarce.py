@@ -25,7 +25,9 @@ _WINDOW = 4.0
 # The model of the noise counts as this many rows in the window for each term.
 _MODEL_ROWS = 4.0
 _LEAST_LEFT = 0.25  # A row pulls the plane to itself, but keeps this share of its residual or so.
-_QUIETEST = 0.003  # Weighing a row as quieter than this, next to the noisiest, would only cost digits.
+_QUIETEST = (
+    0.003  # Weighing a row as quieter than this, next to the noisiest, would only cost digits.
+)
 _RIDGE = 1e-9
 
 

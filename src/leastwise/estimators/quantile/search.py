@@ -9,13 +9,15 @@ optimality conditions and, if they fail, gives a sample that brings the plane te
 """
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from leastwise.estimators.quantile import sifting
-from leastwise.estimators.quantile.baseline import Baseline
+from leastwise.estimators.quantile.baseline import Baseline, pinball_loss
 from leastwise.estimators.quantile.pinball import Optimum, Problem, typical
 from leastwise.estimators.quantile.samples import Sample, Whitened, joined
 from leastwise.estimators.quantile.sifting import CONTRADICTED, PERTURBED_LOSS, ROUNDINGS, thinned
@@ -30,6 +32,11 @@ _MOST_CUTS = 8  # By then it is lost in rounding.
 _JITTER_OF_RESIDUAL, _LEAST_JITTER = 1e-7, 1e3 * ROUNDINGS
 # After this many rounds, slow progress is met with larger samples.
 _PATIENCE, _MOST_ROUNDS = 5, 24
+# A start from this many other optima is so near that this share of the usual band often holds every
+# row that changes sides.
+_PATH_POINTS, _START_BAND = 3, 0.6
+# The pilot's loss at the true optimum exceeds its least by under this share, for each term per row.
+_PILOT_EXCESS = 3.0
 
 
 class Candidate(NamedTuple):
@@ -42,18 +49,36 @@ class Candidate(NamedTuple):
     optimum: Optimum
 
 
-def find_candidate(problem: Problem, baseline: Baseline) -> Candidate | None:
-    """The optimum in float64, if one is found. `baseline` learns from the same passes."""
+def find_candidate(
+    problem: Problem, baseline: Baseline, path: Mapping[float, Floats]
+) -> Candidate | None:
+    """The optimum in float64, if one is found. `baseline` learns from the same passes. `path` has the
+    optima of some other quantiles."""
     jitter = _JITTER_OF_SPREAD * problem.spread * max(1.0, problem.amplification / 1e3)
     if problem.direct:
         return _solve_directly(problem, jitter)
     search = _Search(problem, baseline, jitter)
+    if len(path) > 1:
+        search.try_start(_extrapolated(path, problem.q))
     for number in range(_MOST_ROUNDS):
         if not np.isfinite(search.position[:3]).all():  # A sample's simplex has broken down.
             return None
         if (candidate := search.round(number)) or search.cuts == _MOST_CUTS:
             return candidate
     return None
+
+
+def _extrapolated(path: Mapping[float, Floats], q: float) -> Floats:
+    """The nearest optimum, moved along the line from the farthest: where only the noise's size varies
+    with x, all optima are on one line. How far is extrapolated in normal scores."""
+    known = sorted(path, key=lambda own: abs(own - q))
+    nearest, line = path[known[0]], path[known[0]] - path[known[-1]]
+    if not (length := math.hypot(*line)):
+        return nearest
+    gaps, line = special.ndtri(known[:_PATH_POINTS]) - special.ndtri(q), line / length
+    distances = [(path[own] - nearest) @ line for own in known[:_PATH_POINTS]]
+    powers = np.vander(gaps / np.abs(gaps).max(), increasing=True)
+    return nearest + line * np.linalg.lstsq(powers, distances)[0][0]
 
 
 def _solve_first(
@@ -113,6 +138,48 @@ class _Search:
         self.jitter = max(jitter, _LEAST_JITTER * problem.size(point))
         self.budget, self.best_loss, self.cuts = problem.first_budget, math.inf, 0
 
+    def try_start(self, point: Floats) -> None:
+        """Start from this point, unless the pilot shows that it is worse than its own optimum."""
+        problem, rows, q = self.problem, self.problem.first, self.problem.q
+        own, offered = (
+            pinball_loss(rows.y - start @ rows.terms, rows.weights, q)
+            for start in (self.position.point, point)
+        )
+        tail = 1 / math.sqrt(4 * q * (1 - q))  # Optima are less certain there, and bands narrower.
+        if offered <= own * (1 + _PILOT_EXCESS * tail * (problem.terms + 2) / len(rows.y)):
+            band = problem.band_for(
+                rows.sample, problem.true_residuals(rows, point), _START_BAND * tail
+            )
+            self.position = self.best = _Position(point, np.zeros(len(point)), point, band=band)
+            self._leap()
+
+    def _leap(self) -> None:
+        """From a start this near, the optimum of the band is likely to be that of all the rows."""
+        problem, start, budget = self.problem, self.position.point, self.budget
+        self.budget = problem.least_budget
+        scan = self._scan(seed=2 + _MOST_ROUNDS)
+        self.position = self.best = self.position._replace(band=sifting.NO_BAND)
+        rows = problem.whitening.apply(joined(scan.gathered.band))
+        if len(rows.y) > problem.least_budget:
+            step, vertex = self._solved(rows, self._pull(scan))
+            if vertex is not None:
+                self.best_loss = scan.sums[PERTURBED_LOSS]
+                self.position = _position(start + step, step, vertex, rows)
+                self._ask_for_band(problem.whitening.apply(thinned(scan.gathered, self.budget)))
+                return
+        self.budget = budget
+
+    def _pull(self, scan: sifting.Scan) -> Floats:
+        _, matrix, intercept = self.problem.whitening
+        return np.concatenate([scan.pull[: int(intercept)], scan.pull[1:] @ matrix])
+
+    def _solved(self, rows: Whitened, pull: Floats) -> tuple[Floats, Vertex | None]:
+        """The step to a sample's optimum. A tilt gives it the same slopes here as all the rows have."""
+        q = self.problem.q
+        tilt = pull - rows.terms @ (rows.weights * (q - sifting.is_below(rows.sample)))
+        residuals = rows.y + self.jitter * rows.sample.jitter - self.position.point @ rows.terms
+        return optimal_vertex(rows, residuals, tilt, q, self.problem.tolerance)
+
     def _scan(self, seed: int) -> sifting.Scan:
         problem, position, bracket = self.problem, self.position, self.baseline.bracket
         planes = problem.whitening.planes(np.array(position[:3]))
@@ -128,20 +195,17 @@ class _Search:
     def round(self, number: int) -> Candidate | None:
         """Scan the rows. Returns the optimum if they confirm it, and otherwise moves on."""
         problem, position, scan = self.problem, self.position, self._scan(seed=2 + number)
-        (_, matrix, intercept), q = problem.whitening, problem.q
         rows = problem.whitening.apply(thinned(scan.gathered, self.budget))
+        self.budget = max(self.budget, problem.first_budget)
         below, loss = sifting.is_below(rows.sample), scan.sums[PERTURBED_LOSS]
-        pull = np.concatenate([scan.pull[: int(intercept)], scan.pull[1:] @ matrix])
+        pull, q = self._pull(scan), problem.q
         slack = _slack(position, rows, below, pull, q)
         if slack < -4 * problem.tolerance:
             if loss > self.best_loss * (1 + 1e-12):  # The last sample misled.
                 self.position = self.best._replace(step=position.point - self.best.point)
                 self.budget *= 2
                 return None
-            # The tilt gives the sample the same slopes here as all the rows have.
-            tilt = pull - rows.terms @ (rows.weights * (q - below))
-            residuals = rows.y + self.jitter * rows.sample.jitter - position.point @ rows.terms
-            step, vertex = optimal_vertex(rows, residuals, tilt, q, problem.tolerance)
+            step, vertex = self._solved(rows, pull)
             # The step holds for all the rows unless it crosses one that stands for others.
             exact = vertex is not None and (rows.sample.chance[vertex.below != below] == 1).all()
             # Rows within rounding of the plane may be taken on either side.

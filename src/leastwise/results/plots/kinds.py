@@ -81,14 +81,7 @@ def draw_all(
             yield drawing.caption, _drawn(drawing, rows)
 
 
-def save_plot(
-    fit: Statistics,
-    path: str | os.PathLike[str],
-    data: Any = None,
-    y: Any = None,
-    kind: str | None = None,
-    level: float = 0.95,
-) -> None:
+def save_plot(figure: Plot, path: str | os.PathLike[str]) -> None:
     """Write a figure in the format that the suffix names. The file is replaced whole, or not at all."""
     suffix = Path(path).suffix.lower()
     if suffix not in PLOT_SUFFIXES:
@@ -96,6 +89,5 @@ def save_plot(
             f"{os.fspath(path)!r} does not name a picture format. End it with one of "
             f"{', '.join(PLOT_SUFFIXES)}."
         )
-    figure = draw(fit, data, y, kind, {}, level)
     with replacing(path) as temporary:
         temporary.write_bytes(figure.as_bytes(suffix[1:]))

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from leastwise.results.statistics import Statistics
 from leastwise.results.storage.migration import from_version_1
-from leastwise.results.storage.model import read_model, write_model
+from leastwise.results.storage.model import Family, read_models, write_models
 from leastwise.rows.fields import Invalid
 from leastwise.support.errors import InputError
 from leastwise.support.output import replacing
@@ -34,12 +34,12 @@ def _require_path(path: Any) -> None:
         raise InputError(f"A model needs the path of a file, and got {type(path).__name__}.")
 
 
-def write_file(fit: Statistics, path: str | os.PathLike[str]) -> None:
+def write_file(fit: Statistics | Family, path: str | os.PathLike[str]) -> None:
     """Write a fit, with one line for each top-level field."""
     _require_path(path)
-    document = {"format": FORMAT, "version": VERSION, "release": __version__, **write_model(fit)}
+    document = {"format": FORMAT, "version": VERSION, "release": __version__, **write_models(fit)}
     try:
-        read_model(document)  # Better refused now than when the fit itself is gone.
+        read_models(document)  # Better refused now than when the fit itself is gone.
     except Invalid as error:
         raise InputError(
             f"The fit cannot be saved to {os.fspath(path)}: {error}. If its numbers "
@@ -51,7 +51,7 @@ def write_file(fit: Statistics, path: str | os.PathLike[str]) -> None:
         temporary.write_bytes(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def read_file(path: str | os.PathLike[str]) -> Statistics:
+def read_file(path: str | os.PathLike[str]) -> Statistics | Family:
     """The fit in a file. A refusal starts with its path."""
     _require_path(path)
     try:
@@ -79,7 +79,7 @@ def _document_in(path: Path) -> Any:
         raise InputError(f"is damaged or truncated: it is not valid JSON. {_RESTORE}") from None
 
 
-def _fit_in(document: dict[str, Any]) -> Statistics:
+def _fit_in(document: dict[str, Any]) -> Statistics | Family:
     if document.get("format") != FORMAT:
         raise InputError(_NOT_A_MODEL)
     version = document.get("version")
@@ -93,7 +93,7 @@ def _fit_in(document: dict[str, Any]) -> Statistics:
     try:
         if document.get("checksum") != checksum(document):
             raise Invalid("does not match its checksum")
-        return read_model(from_version_1(document) if version == 1 else document)
+        return read_models(from_version_1(document) if version == 1 else document)
     except (Invalid, *_NONSENSE) as error:
         cause = str(error).removesuffix(".")
     raise InputError(f"is damaged or was edited: {cause}. {_RESTORE}")

@@ -1,7 +1,8 @@
 """A whole fit as JSON values, and back."""
 
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from leastwise.results.solution import Spec
 from leastwise.results.statistics import Statistics
@@ -10,9 +11,17 @@ from leastwise.results.storage.encoders import ENCODER
 from leastwise.results.storage.solutions import read_solution, write_solution
 from leastwise.results.summary import plain
 from leastwise.results.usage import Usage
-from leastwise.rows.fields import Invalid, require
+from leastwise.rows.fields import Finite, Invalid, require
 from leastwise.support import registry
 from leastwise.support.errors import listing
+
+
+class Family(NamedTuple):
+    """Fits of one model, each for a key that is a value of `by`."""
+
+    by: str
+    keys: list[float]
+    fits: Sequence[Statistics]
 
 
 def imported_specs(parent: type[Spec] = Spec) -> dict[str, type[Spec]]:
@@ -38,6 +47,25 @@ def _spec_class(stored: Any) -> type[Spec]:
 @cache
 def _options(spec: type[Spec]) -> Codec:
     return record(spec, spec.kind)
+
+
+def write_models(model: Statistics | Family) -> dict[str, Any]:
+    """The fields that describe one fit, or many."""
+    if not isinstance(model, Family):
+        return write_model(model)
+    return {"by": model.by, "keys": model.keys, "fits": [*map(write_model, model.fits)]}
+
+
+def read_models(stored: dict[str, Any]) -> Statistics | Family:
+    """The fit, or the many, that the fields describe."""
+    if "fits" not in stored:
+        return read_model(stored)
+    keys = restore(stored.get("keys"), list[Finite], {}, "keys")
+    fits = [*map(read_model, restore(stored["fits"], list[object], {}, "fits"))]
+    require(0 < len(fits) == len(keys) == len(set(keys)), "needs a key of its own for each fit")
+    alike = all((fit.names, fit.coef.shape) == (fits[0].names, (len(fit.names),)) for fit in fits)
+    require(alike, "has fits with different terms")
+    return Family(restore(stored.get("by"), str, {}, "by"), keys, fits)
 
 
 def write_model(fit: Statistics) -> dict[str, Any]:
