@@ -101,8 +101,8 @@ register(
             "VALUES",
             values,
         ),
-        Option("sigma_y", "Errors in y.", "NUMBER|COLUMN", scalar),
-        Option("rho", "The correlation of a line's x and y errors.", "NUMBER|COLUMN", scalar),
+        Option("sigma_y", "Errors in y.", "NUMBER|TERM", scalar),
+        Option("rho", "The correlation of a line's x and y errors.", "NUMBER|TERM", scalar),
         Option("relative", "Only the ratio of the errors is known (Deming).", kind=bool),
         Option(
             "cov_type", "hc3, the default for Deming and orthogonal fits, or classical.", "TYPE"

@@ -145,3 +145,20 @@ def test_predictions_use_the_models_own_term(run):
 )
 def test_commas_and_comparisons_inside_a_term_belong_to_it(text, expected):
     assert values(text) == expected
+
+
+def test_margins_average_over_the_kept_rows(run):
+    run("ols", "y ~ x * year", "panel.csv", "--weights", "1/x^2", "--save", "m.json")
+    assert (
+        run("margins", "m.json", "x", "panel.csv", "--where", "year > 2012", "-o", "a.csv").status
+        == 0
+    )
+    expected = lw.load("m.json").margins("x", PANEL[PANEL.year > 2012])
+    assert_allclose(pd.read_csv("a.csv")[expected.columns], expected, rtol=1e-9)
+
+
+def test_lags_see_only_the_kept_rows(run):
+    flags = "--time", "year", "--panel", "firm", "--where", "year != 2007 & firm > 2", "--json"
+    kept = PANEL[(PANEL.year != 2007) & (PANEL.firm > 2)]
+    expected = lw.ols("y ~ lag(x)", kept, time="year", panel="firm", cov_type="hac")
+    assert_prints(run("ols", "y ~ lag(x)", "panel.csv", *flags, "--cov-type", "hac"), expected)

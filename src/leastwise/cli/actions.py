@@ -258,7 +258,9 @@ def estimate(model: Path, expressions: list[str], given: Given) -> None:
 
 def margins(model: Path, variable: str, files: list[str] | None, given: Given) -> None:
     """Average a column's effect over the rows of files."""
-    questions.margins(model, variable, _data(files, given), given)
+    data = _data(files, given)
+    _choose_and_tell(data, given)
+    questions.margins(model, variable, data, given)
 
 
 def anova(models: list[Path], given: Given) -> None:

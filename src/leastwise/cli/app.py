@@ -101,7 +101,7 @@ _WITH_A_MODEL = {
         "Average a column's slope, or a category's contrasts, over rows.",
         "model.json experience data.csv --at education=12,16",
         [_MODEL, _argument("variable", str, "A column that the model predicts from."), _FILES],
-        [_AT, "level", "weights", "counts", *READING, "json", "output"],
+        [_AT, "level", "weights", "counts", "where", *READING, "json", "output"],
     ),
     "anova": Command(
         "Test each term of one model (type II), or each of several against the one before.",

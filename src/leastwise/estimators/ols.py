@@ -96,7 +96,8 @@ def ols(
     ----------
     X, y
         Predictors (rows, columns) and response (rows,) or (rows, targets); or a formula and its
-        data, which may also be given as `data`. With a formula, a per-row option may name a column.
+        data, which may also be given as `data`. With a formula, a per-row option may name a column,
+        or be a term such as "1/x^2".
     sigma
         The known standard deviation of the noise, a scalar or one for each row. Standard errors
         are then not rescaled, and tests use z and χ².
