@@ -85,6 +85,29 @@ def test_reset_is_the_fits_own_test_under_the_jackknife():
     assert_allclose(fit.check(DATA).loc["reset"], wider.test("I(f^2), I(f^3)")[:2], rtol=1e-8)
 
 
+def test_shuffled_rows_are_put_in_order_of_time(tmp_path):
+    dated = DATA.assign(day=pd.date_range("2024-02-01", periods=ROWS))
+    shuffled = dated.sample(frac=1, random_state=0)
+    shuffled.to_csv(path := tmp_path / "rows.csv", index=False)
+    expected = reference(DATA, DATA.w, cov_type="HAC", cov_kwds={"maxlags": 3})
+    fit = lw.ols("y ~ x + z", shuffled, weights="w", time="day", cov_type="hac", lags=3)
+    with containers.in_pieces():
+        for data in (shuffled, path, dd.from_pandas(shuffled, npartitions=3, sort=False)):
+            assert_allclose(fit.check(data), expected, rtol=1e-8)
+
+
+def test_rows_with_no_neighbour_in_time_have_no_serial_checks():
+    found = checked("y ~ x", DATA.assign(unit=DATA.index), time="g", panel="unit")
+    assert found.statistic[["durbin_watson", "breusch_godfrey"]].isna().all()
+    assert "one step" in found.advice["durbin_watson"]
+
+
+def test_lagged_terms_are_checked_as_columns_are():
+    data = DATA.assign(t=DATA.index, y=DATA.y.round())
+    expected = reference(data.assign(z=data.y.shift())[1:])
+    assert_allclose(checked("y ~ x + lag(y)", data[::-1], time="t"), expected, rtol=1e-8)
+
+
 def test_counts_are_copies_and_gaps_are_absent():
     data = DATA.assign(x=DATA.x.mask(DATA.index % 17 == 0))
     copies = data.loc[data.index.repeat(data.n)].dropna()

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 from functools import partial, reduce
+from itertools import starmap
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from leastwise.kernels.grouping import whole_labels
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.checks.subject import Finding, Residuals, Subject, tested, undefined
 from leastwise.results.distributions import chi2_tail
+from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block, Pass
 from leastwise.rows.clock import clock_of, instants_in
 from leastwise.rows.panel import chunks
@@ -79,49 +81,96 @@ def _read_stretch(block: Block, residuals: Residuals, errors: Uncertainty) -> St
     return reduce(_merge_stretches, (stretch(*c[1:]) for c in _scored(block, residuals, errors)))
 
 
-def _read_timed(block: Block, residuals: Residuals, errors: Uncertainty) -> list[tuple]:
-    """For each chunk: its fitted rows' (e, z), instants, panels and whether those are dates."""
-    instants, dated = instants_in(block), np.full(block.rows, "dates" in block.groupings)
-    assert instants is not None
-    panels = whole_labels(block.groupings.get("panel", np.zeros(block.rows)))
-    scored = _scored(block, residuals, errors)
-    return [(rows.T, instants[places], panels[places], dated[places]) for places, rows, _ in scored]
+class Stamps(NamedTuple):
+    """When rows were seen, and in which unit of a panel."""
+
+    panels: Array
+    instants: Array
+
+    @classmethod
+    def of(cls, block: Block, places: Array) -> Stamps:
+        instants = instants_in(block)
+        assert instants is not None
+        panels = whole_labels(block.groupings.get("panel", np.zeros(block.rows)))
+        return cls(panels[places], instants[places])
+
+    def numbered(self, distinct: Stamps) -> Array:
+        """A number for each row that sorts by unit and then by time."""
+        units, times = map(np.searchsorted, distinct, self)
+        return units * len(distinct.instants) + times
 
 
-def _pairs_in_time(subject: Subject) -> Pairs | None:
-    """Each row with that of its panel one step earlier, or None if that is not unique."""
-    reader = partial(_read_timed, residuals=subject.residuals, errors=subject.errors)
-    parts = subject.source.run(Pass(reader, add))
-    rows, instants, panels, dated = map(np.concatenate, zip(*parts, strict=True))
-    distinct, ranks = np.unique(instants, return_inverse=True)
-    clock = clock_of(distinct, bool(dated[0]))
-    steps = ranks if clock is None else clock.steps(instants)
-    order = np.lexsort((steps, panels))
-    apart = np.where(panels[order[1:]] == panels[order[:-1]], np.diff(steps[order]), np.inf)
-    if not apart.all() or subject.fit.nobs > len(order):
-        return None
-    return _pairs(rows[order[1:][apart == 1]].T, rows[order[:-1][apart == 1], 0])
+def _read_timed(block: Block, residuals: Residuals) -> list[tuple]:
+    """The fitted rows' panels, instants and residuals, and whether the instants are dates."""
+    values, copies = residuals.weighted(block)
+    used = np.flatnonzero(copies)
+    return [(*Stamps.of(block, used), values[used], np.full(len(used), "dates" in block.groupings))]
+
+
+def _read_lagged(
+    block: Block,
+    residuals: Residuals,
+    errors: Uncertainty,
+    distinct: Stamps,
+    numbers: Array,
+    before: Floats,
+) -> Pairs:
+    def pairs(places: Array, rows: Floats, _: Floats) -> Pairs:
+        own = before[np.searchsorted(numbers, Stamps.of(block, places).numbered(distinct))]
+        return _pairs(rows[:, ~np.isnan(own)], own[~np.isnan(own)])
+
+    return reduce(Pairs.plus, starmap(pairs, _scored(block, residuals, errors)))
+
+
+def _pairs_in_time(subject: Subject) -> Pairs | Finding:
+    """Each row with that of its unit one step earlier. Only the residuals are gathered, and a
+    second pass brings them to the rows."""
+    fit, errors, source, residuals = subject
+    parts = source.run(Pass(partial(_read_timed, residuals=residuals), add))
+    panels, instants, values, dated = map(np.concatenate, zip(*parts, strict=True))
+    distinct = Stamps(np.unique(panels, sorted=True), np.unique(instants, sorted=True))
+    numbers, order = np.unique(Stamps(panels, instants).numbered(distinct), return_index=True)
+    if len(numbers) < fit.nobs:
+        return undefined("several rows of one `panel` share a time")
+    clock = clock_of(distinct.instants, bool(dated[0]))
+    steps = numbers if clock is None else clock.steps(instants[order])
+    follows = (panels[order[1:]] == panels[order[:-1]]) & (np.diff(steps) == 1)
+    if not follows.any():
+        return undefined("no row is one step of time after another")
+    before = np.append(np.nan, np.where(follows, values[order[:-1]], np.nan))
+    lags: dict[str, Any] = {"distinct": distinct, "numbers": numbers, "before": before}
+    reader = partial(_read_lagged, residuals=residuals, errors=errors, **lags)
+    return source.run(Pass(reader, Pairs.plus))
+
+
+def _advice(fit: Statistics, errors: Uncertainty) -> str:
+    options, advice = fit.usage.options, "Residuals follow those before them."
+    if errors.label.startswith("HAC"):
+        advice += " The standard errors allow for that, but added lags may predict better."
+    elif "panel" in options:
+        advice += " Errors must be clustered by unit. A dummy for each unit can itself cause this."
+    elif "time" in options:
+        advice += " Give cov_type='hac', or add lags."
+    else:
+        advice += " If rows are in order of time, give cov_type='hac'; if in groups, `cluster`."
+    if fit.nobs > fit.solution.tally.rows:
+        advice += " A row's copies count as its neighbours, so `counts` alone can cause this."
+    return advice
 
 
 def serial_checks(subject: Subject) -> tuple[Finding, Finding]:
     """Durbin and Watson's statistic, and Breusch and Godfrey's n·R² of e on l and the predictors."""
     fit, errors, source, residuals = subject
-    pairs: Pairs | None
+    pairs: Pairs | Finding
     if "time" not in fit.usage.options:
         reader = partial(_read_stretch, residuals=residuals, errors=errors)
         pairs = source.run(Pass(reader, _merge_stretches, same_order=True)).pairs
-    elif (pairs := _pairs_in_time(subject)) is None:
-        return (undefined("several rows of one `panel` share a time"),) * 2
+    elif isinstance(pairs := _pairs_in_time(subject), Finding):
+        return pairs, pairs
     steps, squares, products = pairs
     # Σ e² is n, and e is orthogonal to the predictors, so only what they leave of l explains it.
     watson, left = Finding(steps / fit.nobs, math.nan), squares - products[1:] @ products[1:]
     if fit.df_resid < 2 or not left > _EXPLAINED * squares:
         return watson, undefined("the terms leave too few rows")
     statistic = products[0] ** 2 / left
-    advice = (
-        "Residuals follow those of the rows before them. If that is the order of time, give "
-        "cov_type='hac' or add lags; if rows come in groups, give `cluster`."
-    )
-    if fit.nobs > fit.solution.tally.rows:
-        advice += " A row's copies count as its neighbours, so `counts` alone can cause this."
-    return watson, tested(statistic, float(chi2_tail(statistic, 1)), advice)
+    return watson, tested(statistic, float(chi2_tail(statistic, 1)), _advice(fit, errors))
