@@ -96,7 +96,7 @@ class Stamps(NamedTuple):
 
     def numbered(self, distinct: Stamps) -> Array:
         """A number for each row that sorts by unit and then by time."""
-        units, times = map(np.searchsorted, distinct, self)
+        units, times = map(np.searchsorted, distinct, self, strict=True)
         return units * len(distinct.instants) + times
 
 
