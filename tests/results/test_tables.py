@@ -99,6 +99,14 @@ def test_fits_without_pvalues_or_errors_say_so(fits):
     assert "has no p-values" in str(table) and "NaN marks" in str(table)
 
 
+def test_many_fits_have_a_column_each(fits):
+    quartiles = lw.quantile("y ~ x", DATA, q=[0.25, 0.75])
+    assert [*lw.compare(quartiles).fits] == ["q=0.25", "q=0.75"]
+    table = lw.compare(mean=fits[0], tails=quartiles, digits=2)
+    assert [*table.fits] == ["mean", "tails, q=0.25", "tails, q=0.75"]
+    assert rows(table)["x"][1:] == [f"{slope:.2f}" for slope in quartiles.coef[:, 1]]
+
+
 def test_a_fit_may_have_the_name_of_an_option(fits):
     assert [*lw.compare(level=fits[0], log=fits[1], digits=2).fits] == ["level", "log"]
 

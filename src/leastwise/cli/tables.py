@@ -7,7 +7,7 @@ from typing import Any
 
 import leastwise as lw
 from leastwise.cli import console
-from leastwise.results.comparison import SUFFIXES, Comparison
+from leastwise.results.comparison import SUFFIXES, Comparison, one_by_one
 from leastwise.results.styling import Style
 from leastwise.results.summary import plain
 from leastwise.support.arguments import split_list
@@ -56,12 +56,7 @@ def compare(models: list[Path], options: dict[str, Any]) -> None:
     labels = [model.stem for model in models]
     if len(set(labels)) < len(labels):
         labels = [f"({n}) {label}" for n, label in enumerate(labels, start=1)]
-    fits: dict[str, lw.Fit] = {}
-    for label, model in zip(labels, map(lw.load, models), strict=True):
-        if isinstance(model, lw.Fits):
-            fits |= {f"{label}, {name}": fit for name, fit in model.labelled().items()}
-        else:
-            fits[label] = model
+    fits = one_by_one(dict(zip(labels, map(lw.load, models), strict=True)))
     table = Comparison(fits, _style(options))
     if path is None:
         console.show(table.text(format or "text"))

@@ -12,6 +12,7 @@ from typing import Any, overload
 lazy import pandas as pd
 
 from leastwise.results.fit import Fit
+from leastwise.results.fits import Fits
 from leastwise.results.latex import as_latex
 from leastwise.results.layout import Sheet, as_html, as_markdown, as_text
 from leastwise.results.samedata import same_data, same_response
@@ -145,9 +146,21 @@ class Comparison:
     _repr_html_ = to_html
 
 
+def one_by_one(models: Mapping[str, Fit | Fits]) -> dict[str, Fit]:
+    """A label for each fit, and so for each of many `Fits`."""
+    fits: dict[str, Fit] = {}
+    for label, model in models.items():
+        if isinstance(model, Fits):
+            prefix = "" if [*models] == ["(1)"] else f"{label}, "  # A lone number says nothing.
+            fits |= {prefix + name: fit for name, fit in model.labelled().items()}
+        else:
+            fits[label] = model
+    return fits
+
+
 @overload
 def compare(
-    *fits: Fit,
+    *fits: Fit | Fits,
     keep: Names | None = None,
     drop: Names | None = None,
     labels: Mapping[str, str] | None = None,
@@ -156,14 +169,14 @@ def compare(
     beneath: str = "se",
     level: float | None = None,
     statistics: Names | None = None,
-    **named: Fit,
+    **named: Fit | Fits,
 ) -> Comparison: ...
 @overload
-def compare(*fits: Fit, **named: Fit) -> Comparison: ...
-def compare(*fits: Fit, **named: Any) -> Comparison:
+def compare(*fits: Fit | Fits, **named: Fit | Fits) -> Comparison: ...
+def compare(*fits: Fit | Fits, **named: Any) -> Comparison:
     """Set fits side by side. Those given by keyword take that label; the others are numbered.
 
-    Fits of the same response, rows and weights are also ranked by AIC.
+    `Fits` have a column for each key. Fits of the same response, rows and weights are also ranked by AIC.
 
     Parameters
     ----------
@@ -182,7 +195,7 @@ def compare(*fits: Fit, **named: Any) -> Comparison:
         "aic", "bic", "delta_aic", "covariance" and "clusters".
     """
     # A fit may have any label, even an option's name, as in compare(level=a, log=b).
-    options = {name: value for name, value in named.items() if not isinstance(value, Fit)}
+    options = {name: value for name, value in named.items() if not isinstance(value, Fit | Fits)}
     for name, value in options.items():
         if name not in _OPTIONS:
             raise InputError(
@@ -191,4 +204,4 @@ def compare(*fits: Fit, **named: Any) -> Comparison:
             )
     numbered = {f"({n})": fit for n, fit in enumerate(fits, start=1)}
     labelled = {name: fit for name, fit in named.items() if name not in options}
-    return Comparison(numbered | labelled, Style(**options))
+    return Comparison(one_by_one(numbered | labelled), Style(**options))
