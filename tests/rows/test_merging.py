@@ -264,6 +264,7 @@ CALLS = {
     "lad": lambda: lw.lad(X, y, **ROWS),
     "lad with a sentinel": lambda: lw.lad(np.r_[X, [[1e9] * 3]], np.r_[y, 1e9]),
     "lad by bootstrap": lambda: lw.lad(X, y, cov_type="bootstrap", cluster=ROW % 7),
+    "quantile with few rows near it": lambda: sampled(*LONG, q=0.99),
     "quantile by sampling": lambda: sampled(*LONG, q=0.8),
     "quantile with ties": lambda: sampled(*map(np.round, LONG), q=0.3, _BAND_CELLS=6000),
     "quantile of an exact plane": lambda: sampled(LONG[0], LONG[0] @ [0.1, 0.3], q=0.5),

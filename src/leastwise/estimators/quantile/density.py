@@ -160,8 +160,9 @@ def curvature(problem: Problem, found: Proven, bread: Uncertainty) -> Curvature 
     if n > _SMALL or problem.band_rows > 2 * _ENOUGH_ROWS:
         near = _by_kernel(problem, found.optimum, unit)
     if near:
-        contrasts = bread.coefficient_roots(problem.source.schema.base)[0][first:, first:]
-        support = _least_support(near, hessian := near.hessian(), contrasts)
+        contrasts = bread.coefficient_roots(problem.source.schema.base)[0]
+        contrasts[1:, 0] = 0.0  # The level stands for the intercept, which depends on offsets.
+        support = _least_support(near, hessian := near.hessian(), contrasts[first:, first:])
     alone = np.zeros((rank, 0))
     if support < _ENOUGH_ROWS:
         least = max(problem.band_rows / _RARE_ROWS, _RARE_LEVERAGE * rank) / n if n > _SMALL else 0
