@@ -100,7 +100,7 @@ ONES = np.ones(20)
         ((X, Y), {"sigma": 1, "weights": ONES}, "both"),
         ((X, Y), {"counts": ONES / 2}, "whole"),
         ((X, Y), {"cluster": ONES}, "at least two"),
-        ((X, Y), {"cluster": Y, "cov_type": "hc3"}, "CR1"),
+        ((X, Y), {"cluster": Y, "cov_type": "hc3"}, "cr1"),
         ((X, Y), {"cov_type": "hac", "lags": 1.5}, "lags"),
         ((X, Y), {"lags": 2}, "only"),
         ((X, Y), {"cov_type": "hc9"}, "hc3"),

@@ -103,5 +103,5 @@ def stretched(
     # A cluster has no more axes with leverage than it has rows, and only those need be kept.
     largest = values.max(axis=0)
     used = largest >= _ROUNDING * largest.max()
-    leverages = Leverages(values[:, used], axes[:, :, used], shares, power, count)
+    leverages = Leverages(values.compress(used, -1), axes.compress(used, -1), shares, power, count)
     return Stretched(scores, leverages, axes.mT[alone])

@@ -30,13 +30,13 @@ def _new_counts(_: Floats, sizes: Sizes) -> None:
 
 
 class Leverages(NamedTuple):
-    """The eigenvalues and axes of some clusters' M. Each stands for `shares` of the `count` there are."""
+    """The eigenvalues and axes of some clusters' M. Each stands for `shares` of all the `clusters`."""
 
     values: Annotated[Floats, _new_counts, shape("clusters", "axes"), _proper]
     axes: Annotated[Floats, shape("clusters", "1+directions", "axes"), finite]
     shares: Annotated[Floats, shape("clusters"), finite, _positive]
     power: Annotated[float, must(lambda power: power in (0.5, 1), "is neither 0.5 nor 1")]
-    count: Count
+    clusters: Count
 
     def bias(self) -> Floats:
         """The mean of the covariance, where the truth is I. The M add up to I, so a sample of
@@ -59,7 +59,7 @@ class Leverages(NamedTuple):
         with np.errstate(divide="ignore", invalid="ignore"):
             unit = contrasts @ (axes / np.sqrt(values)[:, None])
             parts = [self._variance(unit[n : n + step]) for n in range(0, sets, step)]
-            return np.clip(size * (size + 1) / np.concatenate(parts), 1.0, self.count)
+            return np.clip(size * (size + 1) / np.concatenate(parts), 1.0, self.clusters)
 
     def _variance(self, contrasts: Floats) -> Floats:
         """The summed variances of the entries of the contrasts' estimated covariance."""

@@ -142,7 +142,7 @@ class Uncertainty(NamedTuple):
         """The degrees of freedom of each whitened function's t."""
         if not self.leverages:
             return np.full(whitened.shape[1], float(self.df))
-        return np.min([own.degrees(whitened.T[:, :, None]) for own in self.leverages], axis=0)
+        return np.array([own.degrees(whitened.T[:, :, None]) for own in self.leverages]).min(axis=0)
 
     def _spread(self, whitened: Floats) -> Floats:
         """‖middle z‖, shape (count, targets) or (count, 1)."""
