@@ -98,9 +98,9 @@ def _restrictions(
     by_design = errors.leverages or errors.wishart
     if errors.middle is not None and not by_design and np.isfinite(errors.middle).all():
         of_higher, of_rows = errors.middle[0] @ of_higher, errors.middle[0] @ of_rows
-    sizes = column_norms(of_higher)
-    sizes[sizes == 0] = 1.0
-    return rows - linalg.lstsq(of_higher / sizes, of_rows)[0].T @ (higher / sizes[:, None])
+    sizes, own_sizes = (np.where(n == 0, 1.0, n) for n in map(column_norms, (of_higher, of_rows)))
+    shares = linalg.lstsq(of_higher / sizes, of_rows / own_sizes)[0].T
+    return rows / own_sizes[:, None] - shares @ (higher / sizes[:, None])
 
 
 def zero_test(fit: Statistics, errors: Uncertainty, rows: Floats, coef: Floats) -> WaldTest:

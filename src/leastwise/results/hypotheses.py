@@ -15,6 +15,7 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import chi2_tail
 from leastwise.results.statistics import ByTarget, Statistics
 from leastwise.rows.block import Schema
+from leastwise.rows.moments import column_norms
 from leastwise.support.errors import InputError, suggestion
 from leastwise.support.names import squeezed
 from leastwise.support.threads import serial_blas
@@ -168,15 +169,17 @@ def _equations(tree: ast.expr, used: Sequence[Sequence[int]], width: int) -> lis
 def _independent(restrictions: Floats, whitened: Floats) -> list[int]:
     """The restrictions that the earlier ones do not imply."""
     kept: list[int] = []
-    directions = np.zeros((0, len(whitened)))
+    directions, sizes = np.zeros((0, len(whitened))), column_norms(whitened)
+    sizes[sizes == 0] = 1.0
+    whitened, constants = whitened / sizes, restrictions[:, -1] / sizes
     for n, column in enumerate(whitened.T):
         _, rest = split_off(directions, column)
         if np.linalg.norm(rest) > _REDUNDANT * np.linalg.norm(column):
             directions = np.vstack([directions, rest / np.linalg.norm(rest)])
             kept.append(n)
             continue
-        mix = np.linalg.lstsq(whitened[:, kept], column, rcond=0)[0] * restrictions[kept, -1]
-        if not math.isclose(mix.sum(), restrictions[n, -1], abs_tol=1e-9 * np.abs(mix).sum()):
+        mix = np.linalg.lstsq(whitened[:, kept], column, rcond=0)[0] * constants[kept]
+        if not math.isclose(mix.sum(), constants[n], abs_tol=1e-9 * np.abs(mix).sum()):
             raise InputError(f"Restriction {n + 1} contradicts those before it. Remove it.")
     if not kept:
         raise InputError("The hypothesis restricts no coefficient. Name at least one term.")
@@ -201,7 +204,8 @@ def _chi2_statistic(
         kept = _independent(restrictions, whitened)
         gaps, count = np.nan_to_num(coef) @ rows[kept].T + restrictions[kept, -1], len(kept)
         # Orthogonal restrictions keep the digits that inverting their covariance would lose.
-        directions, triangle = np.linalg.qr(whitened[:, kept])
+        lengths = column_norms(whitened[:, kept])  # Or units would choose the pivots.
+        directions, triangle = np.linalg.qr(whitened[:, kept] / lengths)
         df = min((float(own.degrees(directions[None])[0]) for own in errors.leverages), default=df)
         if errors.bias is not None:
             _, sizes, axes = np.linalg.svd(errors.bias @ directions, full_matrices=False)
@@ -212,6 +216,8 @@ def _chi2_statistic(
                 _, sizes, axes = np.linalg.svd(image, full_matrices=False)
                 if sizes[-1] > errors.resolution:
                     with np.errstate(divide="ignore", invalid="ignore"):
-                        standard = axes @ np.linalg.solve(triangle.T, gap) / errors.scale[t]
+                        standard = (
+                            axes @ np.linalg.solve(triangle.T, gap / lengths) / errors.scale[t]
+                        )
                     statistic[t] = np.square(standard / sizes).sum()
     return statistic, count, df

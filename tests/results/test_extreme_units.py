@@ -1,0 +1,20 @@
+"""Joint tests of columns whose squares are out of range."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import leastwise as lw
+
+A, B, NOISE = np.random.default_rng(0).normal(size=(3, 60))
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ a * b"])
+@pytest.mark.parametrize("options", [{}, {"cov_type": "hc3"}, {"cluster": np.arange(60) % 12}])
+@pytest.mark.parametrize(("a_unit", "b_unit"), [(1e-200, 1e120), (1e200, 1e-120)])
+def test_tests_are_the_same_in_any_units(formula, options, a_unit, b_unit):
+    y = A + B + NOISE
+    plain = lw.ols(formula, {"a": A, "b": B, "y": y}, **options)
+    scaled = lw.ols(formula, {"a": A * a_unit, "b": B * b_unit, "y": y}, **options)
+    assert_allclose(scaled.test("a = 0, b = 0"), plain.test("a = 0, b = 0"), rtol=1e-9)
+    assert_allclose(scaled.anova(), plain.anova(), rtol=1e-9)
