@@ -76,3 +76,39 @@ def test_what_has_no_single_inverse_is_refused(formula):
 def test_a_reading_without_a_logarithm_is_refused():
     with pytest.raises(lw.InputError, match="undefined for the reading -2"):
         lw.ols("log(s) ~ c", STANDARDS).invert([5, -2])
+
+
+@pytest.mark.parametrize("formula", ["s ~ c", "log(s) ~ log(c)"])
+@pytest.mark.parametrize(
+    ("option", "term", "by_hand"),
+    [
+        ("weights", "1/c^2", lambda c, s: c**-2),
+        ("weights", "1/s", lambda c, s: 1 / s),
+        ("sigma", "0.01 + 1e-4*sqrt(c*s)", lambda c, s: 0.01 + 1e-4 * np.sqrt(c * s)),
+    ],
+)
+def test_a_saved_term_weights_a_reading_at_its_x(formula, option, term, by_hand, tmp_path):
+    lw.ols(formula, STANDARDS, **{option: term}).save(tmp_path / "fit.json")
+    fit, readings = lw.load(tmp_path / "fit.json"), np.array([30.0, 500.0])
+    found = fit.invert(readings)
+    assert_allclose(found, fit.invert(readings, **{option: by_hand(found.x, readings)}))
+    assert_allclose(fit.invert(500), np.array(found)[:, 1])
+
+
+def test_a_term_that_gives_a_reading_no_weight_says_so():
+    with pytest.warns(lw.FitWarning, match="not a positive number"):
+        x, low, high = lw.ols("s ~ c", STANDARDS, weights="1/c").invert([-50, 50])
+    assert np.isfinite([*x, low[1], high[1]]).all()
+    assert np.isnan([low[0], high[0]]).all()
+    with pytest.raises(lw.InputError, match="Give its weights="):
+        lw.ols("s ~ c", STANDARDS | {"other": C}, weights="1/other").invert(50)
+
+
+@pytest.mark.parametrize("formula", ["s ~ c", "s ~ 0 + c"])
+@pytest.mark.parametrize("cov_type", ["classical", "hc3"])
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-200, 1), (1, 1e200), (1e-200, 1e-200)])
+def test_intervals_are_the_same_in_any_units(formula, cov_type, x_unit, y_unit):
+    scaled = {"c": C * x_unit, "s": STANDARDS["s"] * y_unit}
+    found = lw.ols(formula, scaled, cov_type=cov_type).invert(500 * y_unit)
+    expected = lw.ols(formula, STANDARDS, cov_type=cov_type).invert(500)
+    assert_allclose(np.array(found) / x_unit, expected, rtol=1e-12)

@@ -6,18 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leastwise.data.columns import as_array
+from leastwise.data.columns import Column, as_array
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.inverse import Step, inverse_steps, undo, values_at
 from leastwise.data.frames import as_column
 from leastwise.data.opening import Encoder
-from leastwise.data.rowoptions import resolve
+from leastwise.data.rowoptions import Term, resolve
 from leastwise.data.table import Table, count_gaps
+from leastwise.data.terms import is_term, term_column, term_of
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import critical_value
 from leastwise.results.prediction import new_noise
 from leastwise.results.statistics import Statistics
+from leastwise.rows.moments import column_norms
 from leastwise.support.errors import FitWarning, InputError
 
 
@@ -39,16 +41,54 @@ def inversion(fit: Statistics, y: ArrayLike, options: dict[str, Any], level: flo
         )
     if fit.spec.no_prediction_interval:
         raise InputError(f"invert needs a model of a new reading's noise. {fit.spec.instead}")
-    options, noise = new_noise(fit, options, in_rows=False)
+    saved = {} if options else _terms_of_line(fit)
+    options, noise = new_noise(fit, options, in_rows=bool(saved))
     steps = _steps_to_column(fit.encoder)
-    readings, weights = _readings_and_weights(y, options)
-    readings = _as_response(readings, fit.encoder)
-    found = _fieller(fit, errors, readings, noise[0] / np.sqrt(weights), level)
+    readings, weights = _readings_and_weights(y, {} if saved else options)
+    responses = _as_response(readings, fit.encoder)
+    if saved:
+        best = _line_at(fit, errors, responses)[0]
+        weights = _weights_by_term(fit, saved, undo(steps, best, best, best)[0], readings)
+    found = _fieller(fit, errors, responses, noise[0] / np.sqrt(weights), level)
     x, low, high = undo(steps, *found)
     if (np.isnan(x) & ~np.isnan(found[0])).any():
         text = "Some readings are beyond all that the fitted curve can give, so their x is NaN."
         warnings.warn(text, FitWarning, stacklevel=3)
     return Inversion(x[()], low[()], high[()])
+
+
+def _terms_of_line(fit: Statistics) -> dict[str, Term]:
+    """The fit's `sigma` or `weights`, if that is a term that reads only the line's own columns."""
+    if not isinstance(fit.encoder, Design):
+        return {}
+    return {
+        option: term_of(str(text))
+        for option in ("sigma", "weights")
+        if is_term(text := fit.usage.options.get(option))
+        and {*term_of(str(text)).columns} <= {*fit.encoder.formula.columns()}
+    }
+
+
+def _weights_by_term(
+    fit: Statistics, saved: dict[str, Term], x: Floats, readings: Floats
+) -> Floats:
+    """Each reading's weight, were it a row at its estimated x. NaN if the term gives it none."""
+    assert isinstance(fit.encoder, Design)
+    [(option, term)] = saved.items()
+    response = fit.encoder.formula.responses[0][1].columns()
+    columns = {
+        name: Column("number", (np.ravel(readings if name in response else x),))
+        for name in term.columns
+    }
+    values = term_column(option, term, Table(columns, {}, x.size)).floats().reshape(x.shape)
+    usable = np.isfinite(values) & (values > 0)
+    if (~usable & np.isfinite(x)).any():
+        text = (
+            f"{option}={term!r} is not a positive number at the x of some readings, so they have "
+            f"no interval. Give their {option}= (--{option})."
+        )
+        warnings.warn(text, FitWarning, stacklevel=4)
+    return np.where(usable, values, np.nan) ** (-2 if option == "sigma" else 1)
 
 
 def _readings_and_weights(y: ArrayLike, options: dict[str, Any]) -> tuple[Floats, Floats | float]:
@@ -97,6 +137,16 @@ def _steps_to_column(encoder: Encoder) -> list[Step]:
     return inverse_steps(factors[0], encoder.states, encoder.extent)
 
 
+def _line_at(fit: Statistics, errors: Uncertainty, readings: Floats) -> tuple[Floats, Floats]:
+    """The x at which the line meets each reading, and its distance from x̄."""
+    plane, base = fit.solution.plane, fit.encoder.schema.base
+    height, slope = plane.terms[0, 0]
+    centre = (errors.origin[0] - plane.origin[0]) + errors.mean[0]
+    rise = ((readings - base[1]) - plane.origin[1]) - (height + slope * centre)
+    distance = rise / (slope or np.nan)
+    return (base[0] + plane.origin[0]) + (centre + distance), distance
+
+
 def _fieller(
     fit: Statistics, errors: Uncertainty, readings: Floats, noise: Floats, level: float
 ) -> tuple[Floats, Floats, Floats]:
@@ -104,22 +154,25 @@ def _fieller(
 
     With u = x - x̄ and d = y - ȳ these satisfy (d - slope·u)² ≤ reach²·(noise² + Var ŷ(u)).
     """
-    plane, base = fit.solution.plane, fit.encoder.schema.base
+    x, best = _line_at(fit, errors, readings)
+    slope = fit.solution.plane.terms[0, 0, 1]
     whitened = errors.whiten(np.array([1.0, 0.0]), np.eye(1, 2, 1))
+    sizes = column_norms(whitened)
+    sizes[sizes == 0] = 1.0
+    whitened = whitened / sizes
+    # In the line's own units, the squares below stay in range.
+    x_unit = sizes[0] / sizes[1]
+    y_unit = np.hypot(slope * x_unit, errors.scale[0] * sizes[0]) or 1.0
+    best, slope, noise = best / x_unit, slope * x_unit / y_unit, noise / y_unit
     reach = critical_value(level, errors.degrees(whitened).min())
-    height, slope = plane.terms[0, 0]
-    centre = (errors.origin[0] - plane.origin[0]) + errors.mean[0]
-    rise = ((readings - base[1]) - plane.origin[1]) - (height + slope * centre)
-    spread = reach**2 * errors.covariance(whitened)[0]
+    spread = reach**2 * errors.covariance(whitened, y_unit / sizes[0])[0]
     with np.errstate(divide="ignore", invalid="ignore"):
-        best = rise / (slope or np.nan)
         # The quadratic is written about the estimate, where its terms do not cancel.
         curvature = slope**2 - spread[1, 1]
         drift = spread[0, 1] + best * spread[1, 1]
         variance = (reach * noise) ** 2 + spread[0, 0] + best * (spread[0, 1] + drift)
         half = np.sqrt(drift**2 + curvature * variance) / curvature
-        x = (base[0] + plane.origin[0]) + (centre + best)
-        low, high = x + (drift / curvature - half), x + (drift / curvature + half)
+        low, high = (x + x_unit * (drift / curvature + side) for side in (-half, half))
     if curvature <= 0:
         text = "The slope is not distinguishable from zero at this level, so x is not bounded."
         warnings.warn(text, FitWarning, stacklevel=4)
