@@ -100,3 +100,10 @@ def test_intervals_cover(spread, noise, least, widest):
         hits.append(ours[0] < 1 < ours[1])
         widths.append(np.diff(ours) / np.diff(plain))
     assert np.mean(hits) > least and np.mean(widths) < widest
+
+
+def test_an_exact_line_has_errors_of_nothing():
+    x = np.repeat([1.0, 2, 5, 10, 20, 50], 5)
+    fit = lw.tls(x, 2 * x, sigma_x=1, sigma_y=1, relative=True)
+    assert_allclose(fit.se, 0, atol=1e-13)
+    assert not any("leverage" in note for note in fit.notes)

@@ -78,6 +78,8 @@ def with_robust_errors(solution: Solution, source: Source, root: Floats) -> Solu
     influence = partial(_misses, residual=residual)
     found, notes = sandwich(bread, influence, "hc3", 0, points, solution.tally.nobs, solution.rank)
     assert found.middle is not None
+    if not found.middle.any():  # The rows are on the plane, and the residual is only rounding.
+        return solution
     noise = bread.whiten(0.0, adjustment.remaining.T) * residual
     curvature = np.eye(len(noise)) - noise @ noise.T
     errors = york._replace(
