@@ -162,3 +162,10 @@ def test_lags_see_only_the_kept_rows(run):
     kept = PANEL[(PANEL.year != 2007) & (PANEL.firm > 2)]
     expected = lw.ols("y ~ lag(x)", kept, time="year", panel="firm", cov_type="hac")
     assert_prints(run("ols", "y ~ lag(x)", "panel.csv", *flags, "--cov-type", "hac"), expected)
+
+
+def test_where_takes_not_in(run):
+    condition = "region not in ['east', 'west'] & year not in [2001, 2002] & z not in [0]"
+    kept = PANEL[(PANEL.region == "north") & ~PANEL.year.isin([2001, 2002]) & PANEL.z.notna()]
+    outcome = run("ols", "y ~ x", "panel.csv", "--where", condition, "--json")
+    assert_prints(outcome, lw.ols("y ~ x", kept))

@@ -198,6 +198,10 @@ class _Reader(NamedTuple):
             case ast.Compare(left, [ast.In()], [ast.List(options) | ast.Tuple(options)]) if options:
                 tests: list[ast.expr] = [ast.Compare(left, [ast.Eq()], [o]) for o in options]
                 return self.read(_chained(ast.Or(), tests), depth + 1)
+            case ast.Compare(left, [ast.NotIn()], [ast.List() | ast.Tuple() as listed]) if (
+                listed.elts
+            ):
+                return apply("logical_not", ast.Compare(left, [ast.In()], [listed]))
             case ast.Compare(left, [operator], [right]) if type(operator) in _OPERATORS:
                 return apply(_OPERATORS[type(operator)], left, right)
             case ast.Compare(left, [operator, *operators], [middle, *others]) if operators:
