@@ -172,7 +172,8 @@ class Fit(Statistics):
 
         Both x and y are in their columns' own units, whatever the terms: for `log(s) ~ log(c)`,
         give s and get c. `sigma` is the reading's noise as the fit takes it, which is that of
-        `log(s)` here; by default, it is that of the fitted rows.
+        `log(s)` here; by default, it is that of the fitted rows, or what the fit's term, such as
+        `weights="1/c^2"`, gives at the estimated x.
         """
         return inversion(self, y, given(sigma=sigma, weights=weights), level)
 
