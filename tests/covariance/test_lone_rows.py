@@ -64,3 +64,15 @@ def test_a_row_that_merely_lies_on_the_line_changes_nothing(kind):
     data.loc[50] = {"x": 30.0, "y": lw.ols("y ~ x", data).predict({"x": [30.0]})[0]}
     fit = lw.ols("y ~ x", data, cov_type=kind)
     assert_allclose(fit.se, smf.ols("y ~ x", data).fit(cov_type=kind).bse, rtol=1e-10)
+
+
+@pytest.mark.parametrize("rows", [40, 20_000])
+@pytest.mark.parametrize("lags", [0, 3])
+@pytest.mark.parametrize("time", [None, "t"])
+def test_newey_west_gives_the_lone_rows_term_no_error(rows, lags, time):
+    data = with_a_lone_row(rows).assign(t=np.arange(rows))
+    fit = lw.ols("y ~ x + lone", data, cov_type="hac", lags=lags, time=time, weights="w")
+    model = smf.wls("y ~ x + lone", data, weights=data.w)
+    expected = model.fit(cov_type="HAC", cov_kwds={"maxlags": lags}).bse
+    assert_allclose(fit.se, [*expected[:2], np.nan], rtol=1e-8)
+    assert any("no standard error" in note for note in fit.notes)

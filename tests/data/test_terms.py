@@ -149,3 +149,31 @@ def test_a_term_reads_columns_that_come_by_position_or_as_x():
     fit = lw.ols(FORMULA, DATA, weights="1/conc^2")
     assert_array_equal(fit.interval([1.0, 4.0]), fit.interval({"conc": [1.0, 4.0]}))
     assert_allclose(lw.ols(DATA[["conc"]], DATA.signal, weights="1/conc^2").se, fit.se, 1e-12)
+
+
+@pytest.mark.parametrize("text", ["day + n", "day*n", "day^n", "day/n", "day#n", "C(day)+`n`", "lab:n+day"])
+def test_groupings_joined_as_in_r_are_not_taken_for_arithmetic(text):
+    with pytest.raises(lw.InputError, match=r"joins labels.*cluster=\['a', 'b'\]"):
+        lw.ols(FORMULA, DATA, cluster=text)
+    with pytest.raises(lw.InputError, match="joins labels.*Write 'a:b'"):
+        lw.ols(FORMULA, DATA, panel=text, time="day", cov_type="hac")
+
+
+@pytest.mark.parametrize("option", ["cluster", "weights", "time"])
+def test_a_one_sided_formula_is_not_taken_for_a_negation(option):
+    with pytest.raises(lw.InputError, match="~ means 'not'"):
+        lw.ols(FORMULA, DATA, **{option: "~day"})
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("I(day + n)", DATA.day + DATA.n),
+        ("day - n", DATA.day - DATA.n),
+        ("100*day + n", 100 * DATA.day + DATA.n),
+        ("I(~(day > 3))", DATA.day <= 3),
+    ],
+)
+def test_arithmetic_that_is_plainly_meant_makes_groups(text, labels):
+    expected = lw.ols(FORMULA, DATA, cluster=labels).se
+    assert_allclose(lw.ols(FORMULA, DATA, cluster=text).se, expected, 1e-9)

@@ -78,6 +78,14 @@ def _has_no_variance_somewhere(scores: Floats, rank: int) -> bool:
     return bool(sizes[-rank] <= _VANISHING * sizes[-1])
 
 
+def _decided_by_a_row(scoring: Scoring, scores: Floats, source: Source, rank: int) -> Floats | None:
+    """The directions that one row decides, if there are any."""
+    if not _has_no_variance_somewhere(scores, rank):
+        return None
+    _, alone = independent_middle(scoring, 0, source)
+    return np.array(alone) if alone else None
+
+
 def _with_cosines(bread: Uncertainty, scores: Floats, unit: str) -> tuple[Uncertainty, list[Note]]:
     """`scores` has the shape (targets, times, terms). Gaps are closed up: they only weaken the
     dependence, and the cosines stay orthogonal."""
@@ -160,12 +168,12 @@ def serial(
                 f"lags={lags} needs more than the {counted(n, 'row')}. Use fewer lags."
             )
         label = f"HAC (Newey-West), {counted(lags, 'lag')}"
-        return bread._replace(middle=lagged_middle(scoring, lags, source), label=label), []
+        middle = lagged_middle(scoring, lags, source)
+        blind = _decided_by_a_row(scoring, middle, source, rank)
+        return bread._replace(middle=middle, label=label, blind=blind), []
     needed = 3 * 8 * n * len(whitener) * len(bread.scale)
     require_memory(needed, f"HAC on {counted(n, 'row')}", "Give `lags`, or `time`.")
     series = source.run(Pass(partial(_read_series, scoring=scoring), add, same_order=True))
     scores = np.concatenate(series).swapaxes(0, 1) @ whitener
-    if _has_no_variance_somewhere(scores, rank):
-        _, alone = independent_middle(scoring, 0, source)
-        bread = bread._replace(blind=np.array(alone) if alone else None)
+    bread = bread._replace(blind=_decided_by_a_row(scoring, scores, source, rank))
     return _with_cosines(bread, scores, "row")

@@ -1,5 +1,6 @@
 """Per-row options that are terms, such as `weights="1/conc^2"`: checking them, and their values."""
 
+import re
 from collections.abc import Collection
 from functools import lru_cache, reduce
 
@@ -15,6 +16,9 @@ from leastwise.kernels.arrays import Floats
 from leastwise.support.errors import InputError, suggestion
 
 LARGEST_EXACT = 2**53  # float64 rounds whole numbers past this.
+_NAME = r"(?:`[^`]*`|C\([^()]*\)|[^\W\d][\w.]*)"
+# Bare names joined as R and Stata join groupings: firm + year, state^year, state#year.
+_JOINED_NAMES = re.compile(rf"\s*{_NAME}(?:\s*(?:[+*/^#:]|\*\*)\s*{_NAME})+\s*")
 
 
 @lru_cache(maxsize=128)
@@ -84,7 +88,25 @@ def is_among(name: str, names: Collection[str]) -> bool:
     return name in names or name.casefold().split() in (own.casefold().split() for own in names)
 
 
+def _refuse_r_formula(option: str, text: str) -> None:
+    """What users of R or Stata write would be a valid term here, with quite another meaning."""
+    if text.lstrip().startswith("~"):
+        raise InputError(
+            f"{option}={text!r} looks like a formula, but here ~ means 'not'. Leave it out, or "
+            f"write 'I({text})' if you mean that."
+        )
+    is_labels = is_grouping(option) and option != "time"
+    if is_labels and _JOINED_NAMES.fullmatch(text) and re.search("[+*/^#]", Aliases().hide(text)):
+        several = "cluster=['a', 'b'] (--cluster a,b) for several groupings, "
+        raise InputError(
+            f"{option}={text!r} joins labels as if they were numbers, which would mix up groups. "
+            f"Write {several if option.startswith('cluster') else ''}'a:b' for a group of each "
+            "pair, or put it inside I(...) if you mean arithmetic."
+        )
+
+
 def _checked(option: str, text: str, names: Collection[str]) -> Term:
+    _refuse_r_formula(option, text)
     try:
         term = term_of(text)
     except InputError as error:
