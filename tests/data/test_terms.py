@@ -151,11 +151,13 @@ def test_a_term_reads_columns_that_come_by_position_or_as_x():
     assert_allclose(lw.ols(DATA[["conc"]], DATA.signal, weights="1/conc^2").se, fit.se, 1e-12)
 
 
-@pytest.mark.parametrize("text", ["day + n", "day*n", "day^n", "day/n", "day#n", "C(day)+`n`", "lab:n+day"])
+@pytest.mark.parametrize(
+    "text", ["day + n", "day*n", "day^n", "day/n", "day#n", "C(day)+`n`", "lab:n+day"]
+)
 def test_groupings_joined_as_in_r_are_not_taken_for_arithmetic(text):
     with pytest.raises(lw.InputError, match=r"joins labels.*cluster=\['a', 'b'\]"):
         lw.ols(FORMULA, DATA, cluster=text)
-    with pytest.raises(lw.InputError, match="joins labels.*Write 'a:b'"):
+    with pytest.raises(lw.InputError, match=r"joins labels.*Write 'a:b'"):
         lw.ols(FORMULA, DATA, panel=text, time="day", cov_type="hac")
 
 

@@ -192,7 +192,7 @@ def test_only_what_fails_gets_advice():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: lw.ols(X, Y).check(X[1:], Y[1:]), "120 rows that were fitted"),
+        (lambda: lw.ols(X, Y).check(X[1:], Y[1:]), "120 rows that were fitted.*same --where"),
         (lambda: lw.ols(X, Y).check(X, Y[::-1]), "120 rows that were fitted"),
         (lambda: lw.ols(X, Y, cluster=DATA.g).check(X, Y), "Give the same cluster="),
         (lambda: lw.ols(X, Y).check(X, Y, weights=DATA.w), "not `weights`"),

@@ -59,7 +59,8 @@ def require_fitted_rows(method: str, fit: Statistics, count: float, gap: float) 
     if count != fit.nobs or abs(gap) > _SAME_RESIDUAL:
         raise InputError(
             f"{method} needs the {counted(fit.nobs, 'row')} that were fitted, and these are "
-            "not they. For other rows use residuals() or interval()."
+            "not they. Give the same data, with the same --where if there was one. For other rows "
+            "use residuals() or interval()."
         )
 
 
