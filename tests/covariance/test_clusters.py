@@ -179,3 +179,22 @@ def test_a_made_up_law_in_one_state_is_never_significant(dataset):
         data["law"] = 1.0 * ((data.sid == state) & (data.year > 2005))
         fit = lw.ols("l_homicide ~ law + C(sid) + C(year)", data, cluster="sid")
         assert np.isnan(fit.table().loc["law", "p"]) and "single cluster" in fit.notes[-1]
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ 0 + x + z", "y ~ x + z + firm + year"])
+@pytest.mark.parametrize("unit", [1.0, 1e6])
+@pytest.mark.filterwarnings("ignore:The design has rank")
+def test_two_way_cr1_with_both_sets_of_dummies_equals_fixest(formula, unit):
+    row = np.arange(3, 120)
+    data = {"firm": row // 10, "year": row % 10, "z": np.cos(row**2), "w": 1.0 + row % 3}
+    x = np.sin(row**2 / 7)
+    data |= {"x": x * unit, "y": x * (np.sin(row // 10) + np.cos(row % 10)) + np.sin(row**3 % 101)}
+    fit = lw.ols(
+        f"{formula} + C(firm) + C(year)",
+        data,
+        cluster=["firm", "year"],
+        weights="w",
+        cov_type="cr1",
+    )
+    # feols(y ~ x + z | firm + year, cluster = ~firm + year, weights = ~w, fixef.tol = 1e-11)
+    assert_allclose(fit.table().se[["x", "z"]] * [unit, 1], [0.303210134936, 0.218020372426], 1e-9)

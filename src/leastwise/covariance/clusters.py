@@ -20,6 +20,7 @@ _POWERS = {"cr2": 0.5, "cr3": 1.0, "cluster": 1.0}
 _NAMES = {"cr1": "CR1", "cr2": "CR2", "cr3": "adjusted jackknife", "cluster": "adjusted jackknife"}
 # Below this, tests by CR1 are known to reject too often.
 _FEW_CLUSTERS = 30
+_COLLINEAR = 1e-10  # Dummies may repeat each other, and then only rounding parts them.
 
 
 def _middle(scores: Floats) -> Floats:
@@ -58,6 +59,18 @@ def _combined(middles: list[Floats], ways: list[Way], floored: bool) -> tuple[Fl
     return np.sqrt(values)[:, :, None] * axes.mT, bool(negative.any())
 
 
+def _parted(middles: list[Floats], nested: set[int], bread: Uncertainty) -> list[Floats]:
+    """The middles without covariance between the nested dummies and what is left of the other terms.
+
+    The dummies' variances are often negative. Mended apart, they leave the other terms with the
+    errors that they would have if the dummies were absorbed.
+    """
+    dummies = np.linalg.pinv(bread.inverse.root, rtol=0)[:, sorted(nested)]
+    onto = np.pad(dummies @ np.linalg.pinv(dummies, rtol=_COLLINEAR), (1, 0))
+    onto[0, 0] = 1.0
+    return [np.hstack([middle @ onto, middle - middle @ onto]) for middle in middles]
+
+
 def _plain(
     scoring: Scoring, ways: list[Way], groups: list[GroupSums], n: int, rank: int
 ) -> tuple[Uncertainty, bool]:
@@ -72,6 +85,8 @@ def _plain(
     if nested and not bread.level_root:
         used += 1
     middle, repaired = _combined(middles, ways, floored=False)
+    if repaired and nested:
+        middle, _ = _combined(_parted(middles, nested, bread), ways, floored=False)
     count = bread.df + 1
     factor = count / (count - 1) * (n - 1) / (n - used) if n > used else math.nan
     return bread._replace(middle=middle * math.sqrt(factor)), repaired
