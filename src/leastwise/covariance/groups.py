@@ -14,11 +14,11 @@ from leastwise.covariance.scoring import Scoring, pulls_of
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import (
     Numbering,
+    add_images,
     add_multiples,
     add_rows,
     add_squares,
     whole_labels,
-    write_heights,
 )
 from leastwise.kernels.hashing import mix_into
 from leastwise.kernels.simd import whole_vectors
@@ -129,7 +129,8 @@ def _read_squares(
     places = clusters.find(_labels(block, way))
     width = whole_vectors(size)
     tile, sums = aligned(_TILE_ROWS, width), aligned(len(clusters.labels) * size, width)
-    if 2 * len(members := np.flatnonzero(places >= 0)) < block.rows:
+    if 2 * np.count_nonzero(wanted := places >= 0) < block.rows:
+        members = np.flatnonzero(wanted)
         block, places = block.take(members), places[members]
     for rows, weights, columns in _columns(block, scoring):
         add_squares(sums, places[rows], weights, columns, tile)
@@ -151,14 +152,12 @@ def _read_images(
 ) -> Floats:
     places, (targets, count, width) = clusters.find(_labels(block, way)), planes.shape
     sums = np.zeros((count, 1 + targets * width))
-    squares = np.nan_to_num(whitened_squares(block, scoring.bread)) if traces else None
+    squares = np.fmax(whitened_squares(block, scoring.bread), 0.0) if traces else None
     for rows, weights, columns in _columns(block, scoring):
+        for t, own in enumerate(planes):
+            add_images(sums, 1 + t * width, places[rows], weights, columns, own)
         if squares is not None:
             add_multiples(sums, 0, places[rows], weights * squares[rows], columns[:0])
-        heights = np.empty(len(weights))
-        for t, own in enumerate(planes):
-            write_heights(own, places[rows], columns, heights)
-            add_multiples(sums, 1 + t * width, places[rows], heights * weights, columns)
     return sums
 
 

@@ -4,11 +4,14 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
+from leastwise.kernels.memory import prefetch
 from leastwise.kernels.simd import LANES, fma, load, splat, store
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # Labels seldom collide in a table that is mostly empty, which up to this size stays in the cache.
 _ROOMY_SLOTS = 2**15
+# Among many groups, a row's sums are fetched this many rows before they are needed.
+_AHEAD, _LINE = 12, 64
 
 
 @kernel
@@ -78,16 +81,25 @@ def add_multiples(
 
 
 @kernel
-def write_heights(planes: Floats, places: Array, columns: Floats, out: Floats) -> None:
-    """out[i] = planes[places[i]]·(1, x)."""
+def add_images(
+    sums: Floats, first: int, places: Array, weights: Floats, columns: Floats, planes: Floats
+) -> None:
+    """`add_multiples`, where a row's factor is its weight times planes[places[i]]·(1, x)."""
     for i in range(places.shape[0]):
-        height = 0.0
+        ahead = max(places[min(i + _AHEAD, places.shape[0] - 1)], 0)
+        for offset in range(0, 8 * planes.shape[1] + _LINE, _LINE):
+            prefetch(planes.ctypes.data + ahead * planes.strides[0] + offset)
+            prefetch(sums.ctypes.data + ahead * sums.strides[0] + 8 * first + offset)
         place = places[i]
-        if place >= 0:
-            height = planes[place, 0]
-            for j in range(columns.shape[0]):
-                height += planes[place, 1 + j] * columns[j, i]
-        out[i] = height
+        if place < 0:
+            continue
+        height = planes[place, 0]
+        for j in range(columns.shape[0]):
+            height += planes[place, 1 + j] * columns[j, i]
+        factor = height * weights[i]
+        sums[place, first] += factor
+        for j in range(columns.shape[0]):
+            sums[place, first + 1 + j] += factor * columns[j, i]
 
 
 @kernel
@@ -97,19 +109,21 @@ def add_squares(
     """Add weights[i]·(1, x)(1, x)ᵀ to the lower triangle of a place's rows of `sums`. `tile` is a few
     rows of zeros, as wide as they are, which is a whole number of vectors."""
     size = 1 + columns.shape[0]
+    for i in range(tile.shape[0]):
+        tile[i, 0] = 1.0
     for start in range(0, places.shape[0], tile.shape[0]):
         count = min(tile.shape[0], places.shape[0] - start)
-        for i in range(count):  # All at once: a vector is slow to load from values just stored.
-            tile[i, 0] = 1.0
-            for j in range(1, size):
-                tile[i, j] = columns[j - 1, start + i]
+        # The tile is filled first: a vector is slow to load from values just stored. Unsigned
+        # indices spare each access the test for a negative one.
+        for j in range(columns.shape[0]):
+            for i in range(count):
+                tile[np.uint64(i), np.uint64(1 + j)] = columns[np.uint64(j), np.uint64(start + i)]
         for i in range(count):
-            first, weight = places[start + i] * size, weights[start + i]
+            first, weight = places[start + i] * size, splat(weights[start + i])
             if first < 0:
                 continue
             for b in range(0, size, LANES):
-                part = load(tile, i, b) * splat(weight)
+                part = load(tile, i, b) * weight
                 for a in range(b, size):
-                    store(
-                        sums, first + a, b, fma(splat(tile[i, a]), part, load(sums, first + a, b))
-                    )
+                    entry = splat(tile[np.uint64(i), np.uint64(a)])
+                    store(sums, first + a, b, fma(entry, part, load(sums, first + a, b)))
