@@ -324,3 +324,12 @@ def test_a_column_that_is_taken_out_must_exist(data, tmp_path):
         lw.ols("y ~ . - flga", data)
     data[["x", "z", "y"]].to_csv(tmp_path / "data.csv", index=False)
     assert lw.ols("y ~ . - Z", tmp_path / "data.csv").names == ["Intercept", "x"]
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+@pytest.mark.parametrize("term", ["poly(x, 3)", "scale(x)", "scale(x, center=False)"])
+def test_learnt_transforms_are_the_same_in_extreme_units(term, unit):
+    x, y = np.random.default_rng(0).normal(3, 1, (2, 40))
+    expected = lw.ols(f"y ~ {term}", {"x": x, "y": y})
+    fit = lw.ols(f"y ~ {term}", {"x": x * unit, "y": y})
+    assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], rtol=1e-11)

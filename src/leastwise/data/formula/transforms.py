@@ -4,6 +4,7 @@ They learn from the rows that are fitted, each as often as its `counts` says, so
 repeating rows beforehand gives the same fit.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from operator import add
@@ -43,9 +44,13 @@ def _repeated(values: Floats, counts: Floats) -> list[Floats]:
     return [np.repeat(values, counts.astype(np.intp))]
 
 
-def _about(centre: float, values: Floats, counts: Floats) -> Floats:
-    powers = 1.0, values - centre, (values - centre) ** 2
-    return np.array([(counts * power).sum() for power in powers])
+def _about(centre: float, unit: float, values: Floats, counts: Floats) -> Floats:
+    offsets = (values - centre) / unit
+    return np.array([(counts * power).sum() for power in (1.0, offsets, offsets**2)])
+
+
+def _sizes(values: Floats, counts: Floats) -> Floats:
+    return np.array([counts.sum(), (counts * values).sum(), np.abs(values).sum()])
 
 
 def learn_extent(name: str, tables: Tables) -> tuple[float, float]:
@@ -65,8 +70,10 @@ def _polynomials(values: Floats, state: Mapping[str, Any]) -> list[Floats]:
     return columns[1:]
 
 
-def _recurrence_sums(state: Mapping[str, Any], values: Floats, counts: Floats) -> Floats:
-    squares = _polynomials(values, state)[-1] ** 2
+def _recurrence_sums(
+    state: Mapping[str, Any], unit: float, values: Floats, counts: Floats
+) -> Floats:
+    squares = (_polynomials(values, state)[-1] / unit) ** 2
     moments = squares * (values - state["centre"])
     return np.array([(counts * squares).sum(), (counts * moments).sum()])
 
@@ -90,27 +97,33 @@ def learn_state(node: Node, tables: Tables, states: States) -> dict[str, Any]:
     degree = _whole_setting(node, "degree", 1, 1, _HIGHEST_DEGREE)
     if node.settings.get("raw"):
         return {}
-    count, total, _ = sums(partial(_about, 0.0))
+    count, total, size = sums(_sizes)
     rough = total / (count or 1)
-    _, total, squares = sums(partial(_about, rough))
-    mean = float(rough + total / (count or 1))
+    # Squares in this unit neither overflow nor vanish. As a power of two, it changes no digit.
+    unit = math.ldexp(1.0, math.frexp(size)[1] - 1)
+    _, total, squares = sums(partial(_about, rough, unit))
+    mean = float(rough + unit * total / (count or 1))
     if node.operation in SCALINGS:
-        return _scaling(node, count, mean, max(squares - total**2 / (count or 1), 0.0))
+        return _scaling(node, count, mean, max(squares - total**2 / (count or 1), 0.0), unit)
     state: dict[str, Any] = {"centre": mean, "shifts": [], "norms": []}
     for power in range(degree + 1):
-        squares, moment = sums(partial(_recurrence_sums, state))
-        if not np.sqrt(squares) > (1e-10 * state["norms"][-1] if power > 1 else 0.0):
+        own = unit if power else 1.0
+        squares, moment = sums(partial(_recurrence_sums, state, own))
+        norm = own * math.sqrt(squares)
+        if not norm > (1e-10 * state["norms"][-1] if power > 1 else 0.0):
             raise InputError(
                 f"poly() of degree {degree} needs over {degree} distinct values, and "
                 f"{node.columns()} has {power}. Lower the degree."
             )
         state["shifts"].append(float(moment / squares))
         # The first norm is that of the constant; later columns start from a unit-length one.
-        state["norms"].append(float(np.sqrt(squares)))
+        state["norms"].append(norm)
     return state
 
 
-def _scaling(node: Node, count: float, mean: float, squares: float) -> dict[str, float]:
+def _scaling(
+    node: Node, count: float, mean: float, squares: float, unit: float
+) -> dict[str, float]:
     settings = node.settings
     centre = settings.get("center", True)
     scale = settings.get("scale", settings.get("rescale", node.operation != "center"))
@@ -119,7 +132,8 @@ def _scaling(node: Node, count: float, mean: float, squares: float) -> dict[str,
         raise InputError(f"The settings of {node.operation}() must be numbers, True or False.")
     centre = mean if centre is True else float(centre)
     if scale is True and count > ddof:
-        scale = np.sqrt((squares + count * (mean - centre) ** 2) / (count - ddof))
+        about = math.hypot(unit * math.sqrt(squares), math.sqrt(count) * (mean - centre))
+        scale = about / math.sqrt(count - ddof)
     # A constant stays a column of zeros, which the fit then names.
     return {"centre": centre, "scale": float(scale) or 1.0}
 
