@@ -10,7 +10,7 @@ import numpy as np
 lazy from scipy.sparse import csr_array
 
 from leastwise.covariance.leverage import whitened_squares
-from leastwise.covariance.scoring import Scoring, pulls_of
+from leastwise.covariance.scoring import Scoring, pulls_of, whitener_of
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import (
     Numbering,
@@ -73,10 +73,11 @@ def _columns(block: Block, scoring: Scoring) -> Iterator[tuple[slice, Floats, Fl
 
 
 def _whitener(scoring: Scoring) -> Floats:
-    root, norms, _, _ = scoring.bread.inverse
-    slopes = np.eye(root.shape[1]) if scoring.whitened else root / norms[: len(root), None]
-    whitener = np.zeros((1 + len(slopes), 1 + root.shape[1]))
-    whitener[0, 0], whitener[1:, 1:] = scoring.bread.level_root, slopes
+    """`whitener_of`, for columns that have not been scaled."""
+    whitener = whitener_of(scoring)
+    whitener[0, 0] = scoring.bread.level_root
+    if not scoring.whitened:
+        whitener[1:] /= scoring.bread.inverse.norms[: len(whitener) - 1, None]
     return whitener
 
 
