@@ -13,7 +13,7 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def outcome_of(tmp_path, monkeypatch, capsys):
     """The command, run in an empty folder."""
     monkeypatch.chdir(tmp_path)
 
@@ -24,3 +24,21 @@ def run(tmp_path, monkeypatch, capsys):
         return Outcome(stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def run(outcome_of):
+    """Modules override this to put their files in the folder."""
+    return outcome_of
+
+
+@pytest.fixture
+def shell(outcome_of):
+    """The command, which must end with `status`. Gives its output, or its error if it is to fail."""
+
+    def checked(*arguments, status=0):
+        outcome = outcome_of(*arguments)
+        assert outcome.status == status, outcome.err
+        return outcome.err if status else outcome.out
+
+    return checked

@@ -1,14 +1,12 @@
 """`estimate`, `margins` and `anova` at the shell give what the library does."""
 
 import json
-import sys
 
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import leastwise as lw
-from leastwise.cli import app
 
 
 @pytest.fixture
@@ -18,21 +16,11 @@ def cars(dataset):
 
 
 @pytest.fixture
-def run(cars, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(cars, shell):
     cars.to_csv("cars.csv", index=False)
     lw.ols("mpg ~ hp", cars).save("small.json")
     lw.ols("mpg ~ hp*box", cars, cov_type="hc3").save("large.json")
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["leastwise", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            app.main()
-        out, err = capsys.readouterr()
-        assert (stop.value.code or 0) == status, err
-        return err if status else out
-
-    return run
+    return shell
 
 
 @pytest.mark.parametrize("text", ["-Intercept / hp", "-hp", "- hp / 2", "-exp(hp)", "-log10(-hp)"])

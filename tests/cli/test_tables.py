@@ -1,7 +1,6 @@
 """`compare` and `check` at the shell give what the library gives."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,27 +9,16 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 import leastwise as lw
-from leastwise.cli import app
 
 DATA = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=["x", "z", "y"])
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(shell):
     DATA.to_parquet("data.parquet")
     lw.ols("y ~ x", DATA).save("keep.json")
     lw.ols("y ~ poly(x, 2) + bs(z, df=4)", DATA, cov_type="hc1").save("full.json")
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["leastwise", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            app.main()
-        out, err = capsys.readouterr()
-        assert (stop.value.code or 0) == status, err
-        return err if status else out
-
-    return run
+    return shell
 
 
 @pytest.mark.parametrize("format", ["text", "markdown", "html", "latex"])
