@@ -26,6 +26,8 @@ from leastwise.data.frames import (
     require_aligned,
     require_column,
 )
+from leastwise.data.indexed import with_plain_columns
+from leastwise.data.remarks import Remarks
 from leastwise.data.rowoptions import Options, Term, column_names, is_grouping
 from leastwise.data.sources import Encoder, array_source, table_source
 from leastwise.data.streams import Request, Stream, tables_of
@@ -47,14 +49,15 @@ def open_for_fit(
     intercept: bool,
     missing: str,
     earlier: Encoder | None,
+    remarks: Remarks | None = None,
 ) -> tuple[Encoder, Source]:
     """The encoder and source of a formula and its data, or of X and y. Terms that an `earlier`
     encoder has keep the meaning that they had there."""
     if isinstance(first, str):
-        formula, rows = read_formula(first, second, options)
+        formula, rows = read_formula(first, second, options, remarks)
         formula = formula if intercept else replace(formula, intercept=False)
         options = with_terms(options, _names(rows)) if options else options
-        request = request_for(formula, {}, options, responses=True)
+        request = request_for(formula, {}, options, responses=True)._replace(remarks=remarks)
         if is_dask(rows):
             tables = on_dask.frame_tables(rows, request, options)
         else:
@@ -109,13 +112,15 @@ def _beside(data: Any, y: Any, options: Options) -> tuple[Any, Options]:
     return y, options
 
 
-def read_formula(text: str, data: Any, options: Options) -> tuple[Formula, Any]:
+def read_formula(
+    text: str, data: Any, options: Options, remarks: Remarks | None = None
+) -> tuple[Formula, Any]:
     """A formula with its `.` filled in, and its data opened. That can stand in for the data."""
     formula, reserved = parse(text, ()), column_names(options)
+    wanted = [*formula.stored_columns(), *formula.removed, *certain_columns(options)]
+    data = with_plain_columns(data, wanted, remarks)
     if not is_dask(data):
-        data = _named_rows(
-            data, [*formula.stored_columns(), *formula.removed, *certain_columns(options)]
-        )
+        data = _named_rows(data, wanted)
     names = _names(data)
     for name in formula.removed:  # If it is misspelt, the column would stay in the model.
         require_column(name, names)
@@ -169,7 +174,13 @@ def _require_shape(rows: int, predictors: int, targets: int, intercept: bool) ->
 
 
 def open_with(
-    encoder: Encoder, data: Any, y: Any, options: Options, missing: str, responses: bool
+    encoder: Encoder,
+    data: Any,
+    y: Any,
+    options: Options,
+    missing: str,
+    responses: bool,
+    remarks: Remarks | None = None,
 ) -> Source:
     """New rows, encoded as the fitted ones were. `responses` says whether they must have a y."""
     by_formula = isinstance(encoder, Design) and encoder.text is not None
@@ -179,10 +190,14 @@ def open_with(
             if by_formula
             else "y is missing. This fit came from X and y, so give both."
         )
+    if isinstance(encoder, Design) and by_formula:
+        wanted = [*encoder.formula.stored_columns(responses), *certain_columns(options)]
+        timeline = encoder.timeline.options.values() if encoder.timeline else ()
+        data = with_plain_columns(data, [*wanted, *filter(None, timeline)], remarks)
     if isinstance(encoder, Design) and encoder.timeline and encoder.reads_other_rows(responses):
         tables = _new_shifted_tables(encoder, encoder.timeline, responses, data, options)
     elif isinstance(encoder, Design):
-        tables = _new_tables(encoder, responses, data, y, options)
+        tables = _new_tables(encoder, responses, data, y, options, remarks)
     elif is_dask(data):
         tables = on_dask.array_tables(encoder.schema, data, y, options)
     else:
@@ -209,7 +224,14 @@ def _new_shifted_tables(
     return with_shifts(tables, design.formula.columns(responses), timeline.clock)[0]
 
 
-def _new_tables(design: Design, responses: bool, data: Any, y: Any, options: Options) -> Tables:
+def _new_tables(
+    design: Design,
+    responses: bool,
+    data: Any,
+    y: Any,
+    options: Options,
+    remarks: Remarks | None = None,
+) -> Tables:
     """New rows for a design: by name if their columns have names, and otherwise by position."""
     request = partial(request_for, design.formula, design.levels, responses=responses)
     if is_dask(data):
@@ -228,7 +250,7 @@ def _new_tables(design: Design, responses: bool, data: Any, y: Any, options: Opt
         find = _named_rows if by_formula and len(wanted) > 1 else as_stream
         if rows := frame or find(data, [*wanted, *certain_columns(options)]):
             options = with_terms(options, rows.names)
-            return tables_of(rows, request(options), options)
+            return tables_of(rows, request(options)._replace(remarks=remarks), options)
     predictors = sides.in_order("X", data, wanted) if frame is None else frame.columns(wanted)
     found = sides.response_columns(y, targets) if responses else {}
     return MemoryTables(sides.side_by_side(predictors, found, options, request(options).labels))

@@ -21,6 +21,7 @@ from leastwise.data.blocking import block_bounds
 from leastwise.data.columns import Column, Kind, Level, all_missing, with_dates_read
 from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
+from leastwise.data.remarks import Remarks
 from leastwise.data.rowoptions import Options, RowOption, Term, column_names, resolve
 from leastwise.data.table import PASSED_OVER, MemoryTables, Table, Tables
 from leastwise.data.terms import term_column
@@ -47,7 +48,7 @@ class Request(NamedTuple):
     """The columns wanted, those of them that are only ever labels, and whether the batches should
     also carry their rows `verbatim`. A file is also told its `share` of all the data, if known, the
     `levels` that an existing model has for its columns, and whether the rows are for `fitting`.
-    Only the rows `where` a condition holds become tables."""
+    Only the rows `where` a condition holds become tables. A reader adds to any `remarks`."""
 
     columns: Sequence[str]
     labels: frozenset[str] = frozenset()
@@ -56,6 +57,7 @@ class Request(NamedTuple):
     levels: Mapping[str, frozenset[Level]] = frozendict()
     fitting: bool = True
     where: Term | None = None
+    remarks: Remarks | None = None
 
     def including(self, options: Options) -> Request:
         """The same with the columns that options name, and those that the condition compares."""

@@ -7,6 +7,7 @@ from typing import Any, cast, get_args
 
 from leastwise.data.formula.parsing import parse
 from leastwise.data.opening import Encoder, open_for_fit
+from leastwise.data.remarks import Remarks
 from leastwise.data.rowoptions import given, recalled
 from leastwise.data.sparse import is_sparse_matrix
 from leastwise.data.table import MISSING_CHOICES
@@ -99,9 +100,16 @@ def opened(
         missing = "drop" if by_formula else "raise"
     else:
         require_choice("missing", missing, MISSING_CHOICES)
+    remarks = Remarks([], {})
     encoder, source = open_for_fit(
-        X, data if y is None else y, options, flag("intercept", intercept), missing, earlier
+        X,
+        data if y is None else y,
+        options,
+        flag("intercept", intercept),
+        missing,
+        earlier,
+        remarks,
     )
     if view is not None:
         source = view(source)
-    return encoder, source, Usage(missing, recalled(options, {}) if options else {})
+    return encoder, source, Usage(missing, recalled(options, {}) if options else {}, remarks)

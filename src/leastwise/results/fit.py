@@ -224,11 +224,14 @@ class Fit(Statistics):
             )
         options = given(sigma=sigma, weights=weights, counts=counts)
         options = self.usage.for_rows(options, same_rows=False, known_noise=self.spec.known_noise)
-        source = open_with(self.encoder, data, y, options, self.usage.missing, responses=True)
+        remarks = self.usage.remarks.copy()
+        source = open_with(
+            self.encoder, data, y, options, self.usage.missing, responses=True, remarks=remarks
+        )
         with blas_hold(source):
             solution = self.spec.update(self.solution, source)
         warn_of(solution, stacklevel=2)
-        usage = self.usage._replace(options=recalled(options, self.usage.options))
+        usage = self.usage._replace(options=recalled(options, self.usage.options), remarks=remarks)
         return type(self)(self.encoder, self.spec, solution, usage)
 
     def plot(

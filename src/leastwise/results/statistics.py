@@ -305,7 +305,7 @@ class Statistics:
     @property
     def notes(self) -> list[str]:
         """Everything the fit has to say about itself."""
-        tally, notes = self.solution.tally, []
+        tally, notes = self.solution.tally, [*self.usage.remarks.notes]
         if tally.incomplete:
             gaps = ", ".join(f"{name}: {count:,}" for name, count in tally.gaps.items())
             notes.append(f"{counted(tally.incomplete, 'row')} dropped for missing values ({gaps}).")

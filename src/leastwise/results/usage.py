@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple
 
+from leastwise.data.remarks import Remarks
 from leastwise.data.rowoptions import is_extra, is_grouping
 from leastwise.data.table import MISSING_CHOICES
 from leastwise.data.terms import is_term
-from leastwise.rows.fields import Finite, must, one_of
+from leastwise.rows.fields import Finite, Unsaved, must, one_of
 from leastwise.support.errors import InputError
 
 _ROW_OPTIONS = ("sigma", "weights", "counts")
@@ -24,6 +25,12 @@ class Usage(NamedTuple):
 
     missing: Annotated[str, one_of(MISSING_CHOICES)]
     options: Annotated[Mapping[str, str | Finite | None], _known]
+    remarks: Unsaved[Remarks] = Remarks([], {})  # Few fits have any, so they are saved apart.
+
+    def with_unit(self, column: str) -> str:
+        """A column's name for an axis, with its unit if the file gave one."""
+        unit = self.remarks.units.get(column)
+        return f"{column} ({unit})" if unit else column
 
     @property
     def weighting(self) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from leastwise.data.remarks import Remarks
 from leastwise.results.solution import Spec
 from leastwise.results.statistics import Statistics
 from leastwise.results.storage.codecs import Codec, dump, record, restore
@@ -70,6 +71,7 @@ def read_models(stored: dict[str, Any]) -> Statistics | Family:
 
 def write_model(fit: Statistics) -> dict[str, Any]:
     """The fields that describe a fit."""
+    remarks = fit.usage.remarks
     return {
         "names": fit.names,
         "coef": plain(fit.coef),
@@ -77,6 +79,7 @@ def write_model(fit: Statistics) -> dict[str, Any]:
         "encoder": dump(fit.encoder, ENCODER),
         "usage": dump(fit.usage, Usage),
         "solution": write_solution(fit.solution, fit.spec, fit.encoder.schema),
+        **({"remarks": dump(remarks, Remarks)} if any(remarks) else {}),
     }
 
 
@@ -95,7 +98,10 @@ def read_model(stored: dict[str, Any]) -> Statistics:
     spec = restore(options, _options(_spec_class(options)), sizes, "estimator")
     solution = read_solution(stored.get("solution"), spec, schema, sizes)
     spec.check(solution, schema)
-    fit = spec.result(encoder, spec, solution, restore(stored.get("usage"), Usage, sizes, "usage"))
+    usage = restore(stored.get("usage"), Usage, sizes, "usage")
+    if "remarks" in stored:
+        usage = usage._replace(remarks=restore(stored["remarks"], Remarks, sizes, "remarks"))
+    fit = spec.result(encoder, spec, solution, usage)
     require(
         names and names == fit.names and stored.get("coef") == plain(fit.coef),
         "has `names` or `coef` that differ from the rest",
