@@ -5,7 +5,7 @@ from scipy import stats
 
 import leastwise as lw
 from leastwise.estimators.ols import LeastSquares
-from leastwise.results.figure import Drawing, Plot
+from leastwise.results.figure import Drawing
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 4)) * [1, 2, 3, 4]
@@ -42,7 +42,6 @@ def test_densities_are_the_prior_and_the_posterior():
 
 
 def test_a_spec_can_offer_a_figure_of_a_new_kind(monkeypatch):
-    blank = Plot()
-    offer = {"blank": Drawing("Nothing at all", lambda: blank)}
+    offer = {"blank": Drawing("Nothing at all", lambda page: page.panels(5, 5, (1, 1)))}
     monkeypatch.setattr(LeastSquares, "plots", lambda spec, fit: offer)
-    assert lw.ols(X, Y).plot(kind="blank") is blank
+    assert len(lw.ols(X, Y).plot(kind="blank").axes) == 5

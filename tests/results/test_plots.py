@@ -7,6 +7,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 import leastwise as lw
@@ -156,3 +157,82 @@ def test_names_stay_text_and_matplotlib_is_left_as_it_was(tmp_path):
 def test_a_mean_alone_has_one_fitted_value():
     fitted = points(lw.ols("y ~ 1", FRAME).plot(FRAME).axes[0])[0]
     close(np.unique(fitted), [Y.mean()])
+
+
+def labelled(ax):
+    return [text.get_text() for text in ax.texts]
+
+
+@pytest.mark.parametrize("call", [lw.ols, lw.ridge, lw.pcr, lw.bayes])
+def test_a_users_axes_get_the_first_panels_and_nothing_else_changes(call):
+    fit, figure = call(X, Y), Figure(figsize=(3, 2))
+    left, right = figure.subplots(1, 2)
+    assert fit.plot(ax=left) is figure and left.lines and not right.lines
+    fit.plot(X, Y, kind="residuals", ax=right)
+    close(points(right), [fit.predict(X), fit.residuals(X, Y)])
+    assert len(figure.axes) == 2 and not figure.legends and figure.get_figwidth() == 3
+
+
+def test_log_axes_show_a_logged_response_in_its_own_units():
+    frame = FRAME.assign(y=np.exp(Y / 4))
+    fit = lw.ols("log(y) ~ log(x)", frame)
+    (ax,) = fit.plot(frame, log=True).axes
+    assert (ax.get_xscale(), ax.get_yscale(), ax.get_ylabel()) == ("log", "log", "y")
+    close(points(ax), frame[["x", "y"]].T)
+    x, curve = line(ax, "Fit")
+    close(curve, np.exp(fit.predict({"x": x})))
+
+
+@pytest.mark.parametrize("rows", [50, 20_000])
+def test_log_axes_count_the_rows_that_they_leave_out(rows):
+    x = np.r_[0, 0, np.geomspace(0.01, 100, rows)]
+    y = 1 + x + np.sin(np.arange(len(x))) / 10
+    ax = lw.ols(x, y).plot(x, y, log="x").axes[0]
+    assert "2 rows at or below zero" in ax.get_title("right") and ax.get_xlim()[0] > 1e-3
+
+
+@pytest.mark.parametrize("rows", [12, 200_000])
+def test_outliers_are_named_as_their_user_knows_them(rows, tmp_path):
+    x = np.arange(float(rows))
+    frame = pd.DataFrame({"x": x, "y": x + np.sin(x), "id": np.char.add("s", x.astype(str))})
+    assert not labelled(lw.ols("y ~ x", frame).plot(frame).axes[0])
+    frame.loc[rows - 5, "y"] += 30
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    fit = lw.ols("y ~ x", frame)
+    assert labelled(fit.plot(frame.set_index(frame.index + 100)).axes[0]) == [f"{rows + 95}"]
+    assert labelled(fit.plot(path).axes[0]) == [f"{rows - 4}"]
+    names = labelled(fit.plot(path, kind="residuals", labels="id", outliers=3).axes[0])
+    assert len(names) == 3 and names[0] == f"s{rows - 5}.0"
+    assert not labelled(fit.plot(frame, outliers=0).axes[0])
+
+
+def test_compared_fits_share_a_plot_in_the_columns_units():
+    frame = FRAME.assign(y=np.exp(Y / 4))
+    plain, logged = lw.lad("y ~ x", frame), lw.ols("log(y) ~ x", frame)
+    both = lw.compare(plain=plain, logged=logged)
+    figure = both.plot(frame)
+    (x, first), (_, second) = (curve.get_data() for curve in figure.axes[0].lines)
+    close([first, second], [plain.predict({"x": x}), np.exp(logged.predict({"x": x}))])
+    assert [text.get_text() for text in figure.legends[0].get_texts()][:2] == ["plain", "logged"]
+    close(
+        [dots.get_xdata() for dots in both.plot().axes[0].lines[:2]], [plain.slopes, logged.slopes]
+    )
+
+
+@pytest.mark.parametrize("log", [False, "y"])
+def test_agreement_has_bland_and_altmans_limits(log):
+    frame = FRAME.assign(y=FRAME.x * FRAME.s)
+    (ax,) = lw.tls("y ~ x", frame).plot(frame, kind="agreement", log=log).axes
+    gaps, back = (np.log(frame.s), np.exp) if log else (frame.y - frame.x, np.positive)
+    close(points(ax), [(frame.x + frame.y) / 2, back(gaps)])
+    expected = back(gaps.mean() + stats.norm.ppf([0.5, 0.025, 0.975]) * gaps.std())
+    close([own.get_ydata()[0] for own in ax.lines[1:4]], expected)
+
+
+def test_an_option_that_a_plot_cannot_honour_is_refused():
+    fit = lw.ols(X, Y)
+    for options in ({"log": True}, {"outliers": 2}, {"labels": "id"}, {"ax": 3}, {"log": "z"}):
+        with pytest.raises(lw.InputError, match=next(iter(options))):
+            fit.plot(**options)
+    with pytest.raises(lw.InputError, match="Give log='x'"):
+        fit.plot(X, Y, log="y")

@@ -28,6 +28,7 @@ lazy from leastwise.data.distributed.connecting import connect
 lazy from leastwise.data.distributed.files import WorkerFiles
 lazy from leastwise.data.files.scan import Scan
 lazy from leastwise.results.plots import PLOT_SUFFIXES, draw, known_kinds, save_plot
+lazy from leastwise.results.plots.page import Page
 lazy from leastwise.results.report import write_report
 
 _LEVEL = 0.95
@@ -155,7 +156,8 @@ def _draw_fit(fit: Model, data: Scan | None, outputs: dict[str, Any]) -> None:
             save_plot(fit.plot(level=level), outputs["plot"])
         return
     if "plot" in outputs:
-        save_plot(draw(fit, data, None, outputs.get("plot_kind"), {}, level), outputs["plot"])
+        page = Page(level=level)
+        save_plot(draw(fit, data, None, outputs.get("plot_kind"), {}, page), outputs["plot"])
     if "report" in outputs:
         write_report(fit, outputs["report"], data, None, {}, level)
 

@@ -14,8 +14,9 @@ lazy from scipy import optimize
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.factor import factor_of
 from leastwise.linalg.penalised import Filters
-from leastwise.results.figure import Drawing, Plot
+from leastwise.results.figure import Drawing
 from leastwise.results.plots import style
+from leastwise.results.plots.page import Page
 from leastwise.results.plots.style import BLUE, GREY, PALE, PALETTE, RED, label
 from leastwise.results.statistics import Statistics
 from leastwise.rows.moments import column_norms
@@ -104,13 +105,13 @@ def _penalty_axis(ax: Axes, alphas: Floats) -> None:
     ax.locator_params("x", numticks=6)
 
 
-def _draw_path(shown: Filtered, chosen: Floats, standardize: bool) -> Plot:
+def _draw_path(shown: Filtered, chosen: Floats, standardize: bool, page: Page) -> None:
     """The coefficients against α or, without moments, the degrees of freedom; and the errors."""
     fit, _, path, ridge_filters = shown
     schema, moments, values = fit.encoder.schema, fit.solution.moments, shown.values
     ends = np.r_[chosen[chosen > 0], values[-1] ** 2 / _MARGIN, values[0] ** 2 * _MARGIN]
     alphas = np.union1d(np.geomspace(ends.min(), ends.max(), _PATH_POINTS), chosen)
-    figure, groups = style.target_panels(fit.targets, 1 if path is None else 2, _PANEL)
+    groups = page.target_panels(fit.targets, 1 if path is None else 2, _PANEL)
     named: dict[int, Line2D] = {}
     if moments is not None:
         spectrum = factor_of(moments, schema, standardize).spectrum()
@@ -135,15 +136,14 @@ def _draw_path(shown: Filtered, chosen: Floats, standardize: bool) -> Plot:
             _penalty_axis(ax, np.asarray(ax.lines[0].get_xdata()))
             name = f"α = {chosen[t]:.3g}" if len(chosen) == 1 else "α of the fit"
             _mark_choice(ax, chosen[t], name)
-    if len(figure.axes) == 1:
-        figure.set_size_inches(6.2, 4.3)
-    style.legend(figure, groups[0], [(line, schema.predictors[j]) for j, line in named.items()])
-    return figure
+    if page.is_own and len(page.figure.axes) == 1:
+        page.figure.set_size_inches(6.2, 4.3)
+    page.legend(groups[0], [(line, schema.predictors[j]) for j, line in named.items()])
 
 
-def _draw_components(shown: Filtered, kept: list[int], components: Floats) -> Plot:
+def _draw_components(shown: Filtered, kept: list[int], components: Floats, page: Page) -> None:
     """The errors or, for a k that was given, the variance explained; and the loadings."""
-    figure, groups = style.target_panels(shown.fit.targets, 2, (4.4, 3.8))
+    groups = page.target_panels(shown.fit.targets, 2, (4.4, 3.8))
     shares = np.cumsum((shown.values / shown.values[0]) ** 2)
     for t, (curve, table) in enumerate(groups):
         k = kept[t]
@@ -159,8 +159,7 @@ def _draw_components(shown: Filtered, kept: list[int], components: Floats) -> Pl
             _draw_loadings(table, shown.fit, components[: min(k, _MOST_LOADINGS[1])])
         else:
             table.set_axis_off()
-    style.legend(figure, groups[0])
-    return figure
+    page.legend(groups[0])
 
 
 def _draw_loadings(ax: Axes, fit: Statistics, loadings: Floats) -> None:
@@ -191,9 +190,9 @@ def _alpha_for(shown: Filtered, freedom: int) -> float:
     return float(np.exp(optimize.brentq(excess, low - margin, high + margin)))
 
 
-def _draw_filters(shown: Filtered, pairs: Iterable[tuple[float, int]]) -> Plot:
+def _draw_filters(shown: Filtered, pairs: Iterable[tuple[float, int]], page: Page) -> None:
     """Both methods' filter factors, at each target's α and k of equal degrees of freedom."""
-    figure, groups = style.target_panels(shown.fit.targets, 1, (6.2, 3.8))
+    groups = page.target_panels(shown.fit.targets, 1, (6.2, 3.8))
     places = np.arange(1, len(shown.values) + 1)
     for (ax,), (alpha, k) in zip(groups, pairs, strict=False):
         soft = shown.ridge_filters(shown.values, np.array([alpha]))
@@ -206,5 +205,4 @@ def _draw_filters(shown: Filtered, pairs: Iterable[tuple[float, int]]) -> Plot:
         ax.set_ylim(-0.05, 1.05)
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
         label(ax, "Component, by falling singular value", "Filter factor")
-    style.legend(figure, groups[0])
-    return figure
+    page.legend(groups[0])

@@ -9,8 +9,10 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any, overload
 
+from numpy.typing import ArrayLike
 lazy import pandas as pd
 
+from leastwise.data.accepted import Data, PerRow
 from leastwise.results.fit import Fit
 from leastwise.results.fits import Fits
 from leastwise.results.latex import as_latex
@@ -20,6 +22,9 @@ from leastwise.results.sidebyside import side_by_side
 from leastwise.results.styling import Names, Style
 from leastwise.support.errors import InputError, require_choice, suggestion
 from leastwise.support.output import replacing
+lazy from leastwise.results.figure import Plot
+lazy from leastwise.results.plots.page import Page
+lazy from leastwise.results.plots.several import draw_several
 lazy from leastwise.results.workbook import as_workbook
 
 SUFFIXES = {".txt": "text", ".md": "markdown", ".html": "html", ".tex": "latex", ".xlsx": "xlsx"}
@@ -100,6 +105,24 @@ class Comparison:
         elif not self.same_rows:
             verdict = "Not ranked: the fits differ in their response, rows or weights."
         return side_by_side(self.fits, self.style, self._excess(), verdict)
+
+    def plot(
+        self,
+        data: Data | None = None,
+        y: Data | None = None,
+        *,
+        kind: str | None = None,
+        ax: Any = None,
+        log: bool | str = False,
+        outliers: int | None = None,
+        labels: str | ArrayLike | None = None,
+        level: float = 0.95,
+        **options: PerRow,
+    ) -> Plot:
+        """The fits on one plot: their curves over `data`, if they predict one column from one other,
+        or else their coefficients. The arguments are those of `Fit.plot`."""
+        fits = {self.style.label(label): fit for label, fit in self.fits.items()}
+        return draw_several(fits, data, y, kind, options, Page(ax, level, log, outliers, labels))
 
     def to_markdown(self) -> str:
         """The table in Markdown."""

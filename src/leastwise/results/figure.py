@@ -23,8 +23,10 @@ class Plot(Figure):
 
 
 class Drawing(NamedTuple):
-    """A figure that is not drawn yet. `draw` takes the data's source if it `needs_rows`."""
+    """A figure that is not drawn yet. `draw` takes a `Page`, and the data's source if it `needs_rows`."""
 
     caption: str
-    draw: Callable[..., Plot]
+    draw: Callable[..., None]
     needs_rows: bool = False
+    log_axes: str = ""  # Those of "xy" that a user may make logarithmic.
+    labels_rows: bool = False

@@ -33,6 +33,7 @@ lazy from leastwise.results.checks.table import Checks, checks_of
 lazy from leastwise.results.figure import Plot
 lazy from leastwise.results.functions import Estimated
 lazy from leastwise.results.plots import draw
+lazy from leastwise.results.plots.page import Page
 lazy from leastwise.results.report import write_report
 lazy from leastwise.results.storage.files import read_file, write_file
 
@@ -240,13 +241,29 @@ class Fit(Statistics):
         y: Data | None = None,
         *,
         kind: str | None = None,
+        ax: Any = None,
+        log: bool | str = False,
+        outliers: int | None = None,
+        labels: str | ArrayLike | None = None,
+        level: float = 0.95,
         **options: PerRow,
     ) -> Plot:
         """A Matplotlib figure: the one that suits the fit, or the `kind` asked for.
 
-        `options` are the per-row options of `data`, such as `sigma`, where they were arrays.
+        Parameters
+        ----------
+        ax
+            Your own axes to draw on. With fewer than the figure has panels, you get the first.
+        log
+            True, "x" or "y", for logarithmic axes.
+        outliers
+            How many of the farthest rows to label. By default, those that chance does not explain.
+        labels
+            The rows' names: a column, or one for each row. By default, their index or number.
+        options
+            The per-row options of `data`, such as `sigma`, where they were arrays.
         """
-        return draw(self, data, y, kind, options)
+        return draw(self, data, y, kind, options, Page(ax, level, log, outliers, labels))
 
     def report(
         self,

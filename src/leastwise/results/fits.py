@@ -15,6 +15,7 @@ from leastwise.results.layout import Sheet, as_html, as_text, number
 from leastwise.support.errors import InputError, counted, listing
 lazy from leastwise.results.figure import Plot
 lazy from leastwise.results.plots.bands import draw_bands
+lazy from leastwise.results.plots.page import Page
 lazy from leastwise.results.storage.files import read_file, write_file
 lazy from leastwise.results.storage.model import Family
 
@@ -141,9 +142,11 @@ class Fits:
         """y - ŷ for each fit, shape (rows, keys)."""
         return np.stack([fit.residuals(data, y) for fit in self], axis=1)
 
-    def plot(self, *, level: float = 0.95) -> Plot:
+    def plot(self, *, ax: Any = None, level: float = 0.95) -> Plot:
         """A Matplotlib figure of each coefficient over the keys, with its interval."""
-        return draw_bands(self.by, self.keys, self._fits, level)
+        page = Page(ax, level)
+        draw_bands(self.by, self.keys, self._fits, page)
+        return page.figure
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fits as one JSON file, which `lw.load` reads."""

@@ -1,7 +1,7 @@
 """From the value of a term back to the column that it is made of."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -143,7 +143,7 @@ def _side(base: Node, states: States, extent: Extent | None) -> float:
     return -1.0 if ends.min() < 0 else 1.0
 
 
-def undo(steps: list[Step], best: Floats, low: Floats, high: Floats) -> tuple[Floats, ...]:
+def undo(steps: Sequence[Step], best: Floats, low: Floats, high: Floats) -> tuple[Floats, ...]:
     """An estimate and its interval, in the column's units.
 
     The interval is cut to the values that the term can take. An estimate beyond them is NaN.

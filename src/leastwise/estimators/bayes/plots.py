@@ -6,8 +6,7 @@ lazy from scipy import stats
 
 from leastwise.estimators.bayes.prior import Prior
 from leastwise.kernels.arrays import Floats
-from leastwise.results.figure import Plot
-from leastwise.results.plots import style
+from leastwise.results.plots.page import Page
 from leastwise.results.plots.style import BLUE, GREY, SMALL, label, literal
 from leastwise.results.plots.terms import largest_terms
 from leastwise.results.statistics import Statistics
@@ -38,13 +37,13 @@ def _prior_marginals(
     return (means, sds) if schema.intercept else (means[1:], sds[1:])
 
 
-def draw_posterior(fit: Statistics, prior: Prior, prior_sd: Floats | float) -> Plot:
+def draw_posterior(fit: Statistics, prior: Prior, prior_sd: Floats | float, page: Page) -> None:
     """The densities of the best determined terms. `prior_sd` is the slopes', if it was estimated."""
     means, sds = _prior_marginals(prior, prior_sd, fit.encoder.schema)
     with np.errstate(divide="ignore", invalid="ignore"):
         shown = largest_terms(fit, fit.coef / fit.se, _MOST_DENSITIES, intercept=sds[0] < np.inf)
     size = (2.9, 2.3) if len(shown) > 1 else (5.5, 3.6)
-    figure, axes = style.panels(len(shown), 2 if len(shown) == 4 else 3, size)
+    axes = page.panels(len(shown), 2 if len(shown) == 4 else 3, size)
     names = fit.names
     for ax, j in zip(axes, shown, strict=True):
         _draw_densities(ax, (means[j], sds[j]), (fit.coef[j], fit.se[j]), fit._df)
@@ -52,9 +51,8 @@ def draw_posterior(fit: Statistics, prior: Prior, prior_sd: Floats | float) -> P
         ax.locator_params(nbins=4)
     if len(shown) < len(fit.slopes):
         text = f"The {len(shown)} of {len(names):,} terms that lie most clearly off zero"
-        figure.suptitle(text, fontsize=SMALL + 1)
-    style.legend(figure, axes)
-    return figure
+        page.title(text)
+    page.legend(axes)
 
 
 def _draw_densities(

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from leastwise.results.plots.rows import input_column, open_rows
+from leastwise.results.plots.rows import input_column, open_rows, response_column
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, listing
@@ -14,12 +14,14 @@ from leastwise.support.output import replacing
 from leastwise.support.registry import ESTIMATORS
 from leastwise.support.threads import serial_blas
 lazy from leastwise.results.figure import Drawing, Plot
+lazy from leastwise.results.plots.agreement import draw_agreement
 lazy from leastwise.results.plots.line import draw_fit
+lazy from leastwise.results.plots.page import Page
 lazy from leastwise.results.plots.residuals import draw_residuals
 lazy from leastwise.results.plots.terms import draw_coefficients
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
-_SHARED = ("residuals", "fit", "coefficients")
+_SHARED = ("residuals", "fit", "coefficients", "agreement")
 
 
 def known_kinds() -> tuple[str, ...]:
@@ -28,35 +30,35 @@ def known_kinds() -> tuple[str, ...]:
     return tuple(dict.fromkeys([*_SHARED, *own]))
 
 
-def _offered(fit: Statistics, level: float) -> dict[str, Drawing]:
+def _offered(fit: Statistics) -> dict[str, Drawing]:
     """A fit's figures by kind, the most useful first."""
     own = fit.spec.plots(fit)
+    of_rows = partial(Drawing, needs_rows=True, labels_rows=True)
     drawings = own | {
-        "residuals": Drawing("Residual diagnostics", partial(draw_residuals, fit), needs_rows=True),
-        "fit": Drawing("The data and the fit", partial(draw_fit, fit, level), needs_rows=True),
-        "coefficients": Drawing("Coefficients", partial(draw_coefficients, fit, level)),
+        "residuals": of_rows("Residual diagnostics", partial(draw_residuals, fit), log_axes="x"),
+        "fit": of_rows("The data and the fit", partial(draw_fit, fit), log_axes="xy"),
+        "coefficients": Drawing("Coefficients", partial(draw_coefficients, fit)),
     }
     order = [*list(own)[:1], *_SHARED]
     if input_column(fit):
         order.insert(0, "fit")
+        if response_column(fit):
+            drawings["agreement"] = of_rows(
+                "Agreement", partial(draw_agreement, fit), log_axes="xy"
+            )
     return {name: drawings[name] for name in (*order, *drawings) if name in drawings}
 
 
-def _drawn(drawing: Drawing, rows: Source | None) -> Plot:
+def _drawn(kind: str, drawing: Drawing, page: Page, rows: Source | None) -> Plot:
     with serial_blas:
-        return drawing.draw(rows) if drawing.needs_rows else drawing.draw()
+        return page.draw(kind, drawing, *([rows] if drawing.needs_rows else []))
 
 
 def draw(
-    fit: Statistics,
-    data: Any,
-    y: Any,
-    kind: str | None,
-    options: Mapping[str, Any],
-    level: float = 0.95,
+    fit: Statistics, data: Any, y: Any, kind: str | None, options: Mapping[str, Any], page: Page
 ) -> Plot:
     """The figure of this `kind` or, with none, the one that suits the fit and the data."""
-    offered = _offered(fit, level)
+    offered = _offered(fit)
     names = [name for name, one in offered.items() if data is not None or not one.needs_rows]
     if kind is not None and kind not in names:
         with_rows = [name for name in offered if name not in names]
@@ -66,9 +68,10 @@ def draw(
             cause = "does not suit this fit" if kind in known_kinds() else "is not known"
         more = f" or, given the data, {listing(with_rows)}" if with_rows else ""
         raise InputError(f"The plot {kind!r} {cause}. Choose from {listing(names)}{more}.")
-    drawing = offered[kind or names[0]]
+    kind, page.data = kind or names[0], data
+    drawing = offered[kind]
     wanted = drawing.needs_rows or data is None or options  # Opening also checks them.
-    return _drawn(drawing, open_rows(fit, data, y, options) if wanted else None)
+    return _drawn(kind, drawing, page, open_rows(fit, data, y, options) if wanted else None)
 
 
 def draw_all(
@@ -76,9 +79,12 @@ def draw_all(
 ) -> Iterator[tuple[str, Plot]]:
     """Every figure that suits the fit, after its caption."""
     rows = open_rows(fit, data, y, options)
-    for drawing in _offered(fit, level).values():
-        if rows is not None or not drawing.needs_rows:
-            yield drawing.caption, _drawn(drawing, rows)
+    for kind, drawing in _offered(fit).items():
+        # Only the user knows whether x and y are two measurements of one thing.
+        if kind != "agreement" and (rows is not None or not drawing.needs_rows):
+            page = Page(level=level)
+            page.data = data
+            yield drawing.caption, _drawn(kind, drawing, page, rows)
 
 
 def save_plot(figure: Plot, path: str | os.PathLike[str]) -> None:

@@ -1,22 +1,37 @@
 """The data with the fitted line or curve or, for several inputs, observed against fitted."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
 import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from leastwise.data.columns import Column
 from leastwise.data.formula.design import Design
+from leastwise.data.formula.inverse import Step, undo
 from leastwise.data.frames import Frame
 from leastwise.data.rowoptions import Options
 from leastwise.data.streams import Request, table_of
 from leastwise.data.terms import with_terms
 from leastwise.kernels.arrays import Floats
-from leastwise.results.figure import Plot
-from leastwise.results.plots import style
 from leastwise.results.plots.clouds import clouds, survey
 from leastwise.results.plots.marks import FEW_POINTS, draw_cloud
-from leastwise.results.plots.rows import SIGMA_X, SIGMA_Y, Facts, X, input_column, reading_of
-from leastwise.results.plots.style import GREY, RED, label, literal
+from leastwise.results.plots.outliers import Outliers, most_outliers
+from leastwise.results.plots.page import Page
+from leastwise.results.plots.rows import (
+    SIGMA_X,
+    SIGMA_Y,
+    Facts,
+    X,
+    input_column,
+    own_units,
+    reading_of,
+    response_column,
+)
+from leastwise.results.plots.style import GREY, MOST_TARGETS, PALETTE, RED, label, literal
 from leastwise.results.prediction import interval_reader, new_noise, read_predictions
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block, Source
@@ -24,40 +39,83 @@ from leastwise.support.errors import InputError
 
 _CURVE_POINTS = 400  # Segments of a pixel or two.
 _WIDE_RATIO = 10  # Over a narrower range, even steps are nearly even ratios too.
+_MOST_BANDS = 3  # More would blur into one.
 _TICKS_PER_DAY = 86_400 * 10**6
 # Durations are stored as dates are. Times that start this near zero are labelled in days, which
 # is true of both.
 _LONGEST_DURATION = 366
 
 
-def draw_fit(fit: Statistics, level: float, rows: Source) -> Plot:
+def draw_fit(fit: Statistics, page: Page, rows: Source) -> None:
     """One panel for each target."""
-    column = input_column(fit)
-    figure, groups = style.target_panels(fit.targets, 1, (6.2, 4.3))
-    reading = reading_of(fit, len(groups))._replace(column=column)
-    views = [(X if column else ("fitted", t), ("y", t)) for t in range(len(groups))]
-    found = survey(rows, reading, views)
-    shown = clouds(rows, reading, views, found)
-    for t, ((ax,), view) in enumerate(zip(groups, views, strict=True)):
-        draw_cloud(ax, shown[view])
-        target, span = literal(fit.targets[t]), found.ranges[view[0]]
-        if column is None:
+    # The logarithm of a response such as log(y) would mean nothing, so its column is shown.
+    steps = own_units(fit) if "y" in page.log and input_column(fit) else []
+    panels = _draw_rows(fit, page, rows, steps)
+    for t, (ax, span) in enumerate(panels):
+        if (column := input_column(fit)) is None:
             ax.plot(span, span, color=RED, label="Observed = fitted", zorder=3)
+            continue
+        # A user may draw several fits on the same axes.
+        earlier = sum(line.get_gid() == "fit" for line in ax.lines)
+        curve = _Curve(fit, t, column, grid_over(*span, "x" in page.log), steps, _look(earlier))
+        curve.draw(ax, f"Fit {earlier + 1}" if earlier else "Fit")
+        curve.draw_band(ax, page.level, named=not earlier)
+        curve.draw_predictions(ax, page.level, named=not earlier)
+    page.legend([panels[0][0]])
+
+
+def draw_curves(fits: Mapping[str, Statistics], page: Page, rows: Source) -> None:
+    """The curves of several fits of one column on another. `rows` are opened for the first."""
+    first = next(iter(fits.values()))
+    alike = "y" not in page.log and all(fit.targets == first.targets for fit in fits.values())
+    [(ax, span)] = _draw_rows(first, page, rows, [] if alike else own_units(first))
+    x, named = grid_over(*span, "x" in page.log), []
+    for n, (name, fit) in enumerate(fits.items()):
+        curve = _Curve(fit, 0, str(input_column(fit)), x, [] if alike else own_units(fit), _look(n))
+        named.append((curve.draw(ax), name))
+        if len(fits) <= _MOST_BANDS:
+            curve.draw_band(ax, page.level, named=not n)
+    page.legend([ax], named)
+
+
+def _look(number: int) -> tuple[str, str]:
+    """The colour and dashes of one of several curves. The first colour is the rows'."""
+    turn, place = divmod(number, len(PALETTE) - 1)
+    return PALETTE[1 + place], ("-", "-.", ":")[turn % 3]
+
+
+def _draw_rows(
+    fit: Statistics, page: Page, rows: Source, steps: Sequence[Step]
+) -> list[tuple[Axes, tuple[float, float]]]:
+    """Each target's panel with the rows in it, and their range along x."""
+    column, targets = input_column(fit), min(len(fit.targets), MOST_TARGETS)
+    errors = fit.solution.uncertainty if fit.spec.has_leverage and fit.nobs <= FEW_POINTS else None
+    reading = reading_of(fit, targets)._replace(column=column, steps=steps, influence=errors)
+    views = [(X if column else ("fitted", t), ("y", t)) for t in range(targets)]
+    found = survey(rows, reading, views, page.log, most_outliers(page))
+    shown, outliers = clouds(rows, reading, views, found), Outliers(fit, page, found)
+    panels = []
+    for t, (ax,) in enumerate(page.target_panels(fit.targets, 1, (6.2, 4.3))):
+        view, target = views[t], literal(str(response_column(fit)) if steps else fit.targets[t])
+        page.set_scales(ax)
+        draw_cloud(ax, shown[view])
+        outliers.label(ax, view, t)
+        panels.append((ax, found.ranges[view[0]]))
+        if column is None:
             label(ax, f"Fitted {target}", f"Observed {target}")
             continue
-        _draw_curve(ax, fit, t, column, _grid(*span), level)
-        if found.facts is not None:
+        if found.facts is not None and not steps:
             _draw_error_bars(ax, fit, t, found.facts)
         label(ax, literal(column), target)
         if isinstance(fit.encoder, Design) and column in fit.encoder.times:
-            _time_axis(ax, span[0])
-    style.legend(figure, groups[0])
-    return figure
+            _time_axis(ax, found.ranges[X][0])
+    return panels
 
 
-def _grid(low: float, high: float) -> Floats:
+def grid_over(low: float, high: float, log: bool = False) -> Floats:
     """Even steps, and even ratios too: log(x) and 1/x bend most near zero."""
-    ratios = np.geomspace(low, high, _CURVE_POINTS) if 0 < _WIDE_RATIO * low < high else np.empty(0)
+    wide = 0 < (1 if log else _WIDE_RATIO) * low < high
+    ratios = np.geomspace(low, high, _CURVE_POINTS) if wide else np.empty(0)
     return np.unique(np.r_[np.linspace(low, high, _CURVE_POINTS), ratios])
 
 
@@ -74,27 +132,69 @@ def _block_at(fit: Statistics, column: str, x: Floats, options: Options) -> Bloc
     return block
 
 
-def _draw_curve(ax: Axes, fit: Statistics, t: int, column: str, x: Floats, level: float) -> None:
+def curve_at(fit: Statistics, column: str, x: Floats, steps: Sequence[Step]) -> Floats:
+    """The curve's heights, shape (points, targets), in the units that `steps` lead to."""
     plane, base = fit.solution.plane, fit.encoder.schema.base
-    curve = read_predictions(_block_at(fit, column, x, {}), plane, base)[:, t]
-    ax.plot(x, curve, color=RED, linewidth=1.6, label="Fit", zorder=3)
-    if fit.solution.uncertainty is None:
-        return
-    low, high = interval_reader(fit, None, level)(_block_at(fit, column, x, {}))[:, t].T
-    if not np.isnan(low).all():
-        text = (
-            f"{100 * level:g}% {'credible' if fit.spec.inference == 'credible' else 'confidence'}"
+    heights = read_predictions(_block_at(fit, column, x, {}), plane, base)
+    return undo(steps, heights, heights, heights)[0]
+
+
+class _Curve(NamedTuple):
+    """One target of a fit, at some values of its input column."""
+
+    fit: Statistics
+    t: int
+    column: str
+    x: Floats
+    steps: Sequence[Step]
+    look: tuple[str, str]
+
+    def draw(self, ax: Axes, name: str = "") -> Line2D:
+        heights = curve_at(self.fit, self.column, self.x, self.steps)[:, self.t]
+        colour, dashes = self.look
+        (line,) = ax.plot(
+            self.x, heights, dashes, color=colour, linewidth=1.6, label=name, gid="fit", zorder=3
         )
-        ax.fill_between(x, low, high, color=RED, alpha=0.25, linewidth=0, label=text, zorder=1.5)
-    try:
-        options, noise = new_noise(fit, {})
-        block = _block_at(fit, column, x, options)
-    except InputError:  # The noise of a new row is not always known.
-        return
-    low, high = interval_reader(fit, noise, level)(block)[:, t].T
-    if not np.isnan(low).all():
-        lines = ax.plot(x, low, x, high, color=RED, linewidth=0.9, linestyle="--")
-        lines[0].set_label(f"{100 * level:g}% prediction")
+        return line
+
+    def _ends(self, level: float, options: Options, noise: Floats | None) -> tuple[Floats, Floats]:
+        block = _block_at(self.fit, self.column, self.x, options)
+        low, high = interval_reader(self.fit, noise, level)(block)[:, self.t].T
+        _, low, high = undo(self.steps, (low + high) / 2, low, high)
+        return low, high
+
+    def draw_band(self, ax: Axes, level: float, named: bool) -> None:
+        if self.fit.solution.uncertainty is None:
+            return
+        low, high = self._ends(level, {}, None)
+        word = "credible" if self.fit.spec.inference == "credible" else "confidence"
+        name = f"{100 * level:g}% {word}" if named else ""
+        if not np.isnan(low).all():
+            with _within_sight(ax, low):
+                ax.fill_between(
+                    self.x, low, high, color=self.look[0], alpha=0.22, lw=0, label=name, zorder=1.5
+                )
+
+    def draw_predictions(self, ax: Axes, level: float, named: bool) -> None:
+        if self.fit.solution.uncertainty is None:
+            return
+        try:
+            low, high = self._ends(level, *new_noise(self.fit, {}))
+        except InputError:  # The noise of a new row is not always known.
+            return
+        if not np.isnan(low).all():
+            with _within_sight(ax, low):
+                lines = ax.plot(self.x, low, self.x, high, color=self.look[0], lw=0.9, ls="--")
+            lines[0].set_label(f"{100 * level:g}% prediction" if named else "")
+
+
+@contextmanager
+def _within_sight(ax: Axes, low: Floats) -> Iterator[None]:
+    """A band that falls to zero would stretch a logarithmic axis over many empty decades."""
+    limits = ax.get_ylim() if ax.get_yscale() == "log" and np.nanmin(low) <= 0 else None
+    yield
+    if limits:
+        ax.set_ylim(limits)
 
 
 def _draw_error_bars(ax: Axes, fit: Statistics, t: int, facts: Facts) -> None:

@@ -4,10 +4,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from leastwise.kernels.arrays import Floats
-from leastwise.results.figure import Plot
 from leastwise.results.plots import style
 from leastwise.results.plots.clouds import Cloud, View, clouds, survey
 from leastwise.results.plots.marks import draw_cloud, draw_points
+from leastwise.results.plots.outliers import Outliers, most_outliers
+from leastwise.results.plots.page import Page
 from leastwise.results.plots.rows import LEVERAGE, reading_of
 from leastwise.results.plots.style import GREY, RED, SMALL, label
 from leastwise.results.solution import Spec
@@ -33,7 +34,7 @@ def _views(t: int, leverage: bool) -> list[View]:
     return [*views, (LEVERAGE, standard)] if leverage else views
 
 
-def draw_residuals(fit: Statistics, rows: Source) -> Plot:
+def draw_residuals(fit: Statistics, page: Page, rows: Source) -> None:
     """Three panels for each target, and a fourth for the rows of a least-squares fit."""
     targets = min(len(fit.targets), style.MOST_TARGETS)
     errors = fit.solution.uncertainty if fit.spec.has_leverage else None
@@ -41,17 +42,21 @@ def draw_residuals(fit: Statistics, rows: Source) -> Plot:
         reading = reading_of(fit, targets)._replace(influence=influence)
         plans = [_views(t, influence is not None) for t in range(targets)]
         views = [view for plan in plans for view in plan]
-        found = survey(rows, reading, views)
+        found = survey(rows, reading, views, page.log, most_outliers(page))
         if influence is None or found.nobs == fit.nobs:  # Only fitted rows have a leverage.
             break
     shown = clouds(rows, reading, views, found)
-    figure, groups = style.target_panels(fit.targets, len(plans[0]), (4.0, 3.2))
-    for axes, plan in zip(groups, plans, strict=True):
+    outliers = Outliers(fit, page, found)
+    groups = page.target_panels(fit.targets, len(plans[0]), (4.0, 3.2))
+    for t, (axes, plan) in enumerate(zip(groups, plans, strict=True)):
         for ax, view in zip(axes, plan, strict=True):
             if len(view) == 1:
                 _draw_quantiles(ax, shown[view], fit.spec)
             else:
+                if view[0] in found.logged:
+                    page.set_scales(ax)
                 draw_cloud(ax, shown[view])
+                outliers.label(ax, view, t)
                 label(ax, *(_NAMES[name] for name, _ in view))
             if not len(shown[view].counts):
                 text = "Undefined: the fit leaves no noise"
@@ -62,8 +67,7 @@ def draw_residuals(fit: Statistics, rows: Source) -> Plot:
         _draw_trend(axes[2], shown[plan[2]], 0.5)
         if influence is not None:
             _draw_cook(axes[3], fit.rank)
-    style.legend(figure, groups[0])
-    return figure
+    page.legend(groups[0])
 
 
 def _draw_quantiles(ax: Axes, cloud: Cloud, spec: Spec) -> None:

@@ -1,6 +1,6 @@
 """The numbers that figures show for each row, worked out one block at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,11 +8,12 @@ import numpy as np
 
 from leastwise.covariance.leverage import read_leverage
 from leastwise.data.formula.design import Design
+from leastwise.data.formula.inverse import Step, inverse_steps, undo
 from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given, is_extra
 from leastwise.data.sources import TableSource
-from leastwise.data.table import Table
-from leastwise.kernels.arrays import Floats
+from leastwise.data.table import PASSED_OVER, Table
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.prediction import one_copy_weights
 from leastwise.results.solution import Spec
@@ -24,8 +25,10 @@ from leastwise.support.errors import InputError, suggestion
 
 # A quantity's name, and its target: zero for those that the targets share.
 type Key = tuple[str, int]
-type Facts = dict[Key, Floats]
+type Facts = dict[Key, Array]
 COUNT, X, LEVERAGE = ("count", 0), ("x", 0), ("leverage", 0)
+# A row's place among those that were read, and the number that its user knows it by.
+POSITION, NUMBER = ("position", 0), ("number", 0)
 SIGMA_X, SIGMA_Y = ("sigma_x", 0), ("sigma_y", 0)
 
 
@@ -39,6 +42,24 @@ def input_column(fit: Statistics) -> str | None:
     return names[0] if len(names) == 1 else None
 
 
+def own_units(fit: Statistics) -> list[Step]:
+    """The way from a response such as log(y) back to its column. Empty if there is none to take."""
+    encoder = fit.encoder
+    if not isinstance(encoder, Design) or len(encoder.formula.responses) > 1:
+        return []
+    try:
+        return inverse_steps(encoder.formula.responses[0], encoder.states, None)
+    except InputError:
+        return []
+
+
+def response_column(fit: Statistics) -> str | None:
+    """What the one response is called, in its `own_units`."""
+    if isinstance(fit.encoder, Design) and own_units(fit):
+        return fit.encoder.formula.responses[0].node.columns()[0]
+    return fit.targets[0] if len(fit.targets) == 1 else None
+
+
 class Reading(NamedTuple):
     """What a block needs to know of a fit to give its rows' facts."""
 
@@ -48,9 +69,12 @@ class Reading(NamedTuple):
     noise: Floats  # Of a row of weight one, for each of the targets that are read.
     column: str | None = None
     influence: Uncertainty | None = None  # Given if leverage is wanted.
+    steps: Sequence[Step] = ()  # From the response to the units that "y" is wanted in.
+    derive: Callable[[Facts], Facts] = dict  # Adds a figure's own facts.
 
-    def facts(self, block: Block, x: Floats | None = None) -> Facts:
-        """The facts of the rows that have no gap. `x` is the input column, if it is no term."""
+    def facts(self, block: Block, table: Table | None = None) -> Facts:
+        """The facts of the rows that have no gap. `table` has the input column, if it is no term."""
+        x = table.columns[self.column].floats() if table and self.column else None
         predictors, targets = self.plane.slopes.shape[1], len(self.noise)
         base, residuals = self.schema.base, read_residuals(block, self.plane)
         stated = self.spec.stated_errors(block, self.schema)
@@ -62,6 +86,8 @@ class Reading(NamedTuple):
         values += base[first : predictors + targets, None]
         if self.column:
             facts[X] = values[0] if x is None else x
+        facts[POSITION] = block.start + np.arange(block.rows)
+        facts[NUMBER] = facts[POSITION] if table is None else _numbers(table)
         facts[COUNT] = np.ones(block.rows) if block.counts is None else block.counts
         with np.errstate(all="ignore"):
             precision = self.spec.precision(block, one_copy_weights(block), self.plane, self.schema)
@@ -76,6 +102,9 @@ class Reading(NamedTuple):
                 facts["residual", t] = residuals[:, t]
                 facts["standard", t] = residuals[:, t] * (precision / self.noise[t])
                 facts["root", t] = np.sqrt(np.abs(facts["standard", t]))
+        if self.steps:
+            facts["y", 0] = undo(self.steps, *[facts["y", 0]] * 3)[0]
+        facts = self.derive(facts)
         kept = ~np.isnan(residuals[:, 0])
         return facts if kept.all() else {key: column[kept] for key, column in facts.items()}
 
@@ -86,7 +115,7 @@ class Reading(NamedTuple):
         merge: Callable[[Partial, Partial], Partial],
     ) -> Partial:
         """One pass over the rows' facts."""
-        if self.column and isinstance(source, TableSource) and isinstance(source.design, Design):
+        if isinstance(source, TableSource) and isinstance(source.design, Design):
             on_table: Any = partial(self._of_table, source.design, read)
             return source.tables.run(Pass(on_table, merge), len(source.schema.base))
         return source.run(Pass(partial(self._of_block, read), merge))
@@ -98,7 +127,17 @@ class Reading(NamedTuple):
         self, design: Design, read: Callable[[Facts], Partial], table: Table
     ) -> Partial:
         block = design.encode(table, "drop", responses=True)
-        return read(self.facts(block, table.columns[str(self.column)].floats()))
+        return read(self.facts(block, table))
+
+
+def _numbers(table: Table) -> Array:
+    """Rows count from 0 in memory, and from 1 in each file, as they do in messages."""
+    positions = table.start + np.arange(table.rows)
+    if table.file is None:
+        return positions
+    starts = np.array([table.file_start, *(start for start, _ in table.later_files)])
+    passed = table.options[PASSED_OVER].column.values if PASSED_OVER in table.options else 0
+    return positions + passed - starts[np.searchsorted(starts, positions, "right") - 1] + 1
 
 
 def reading_of(fit: Statistics, targets: int) -> Reading:

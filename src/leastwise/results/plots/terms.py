@@ -3,8 +3,7 @@
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
-from leastwise.results.figure import Plot
-from leastwise.results.plots import style
+from leastwise.results.plots.page import Page
 from leastwise.results.plots.style import BLUE, GREY, label, literal
 from leastwise.results.statistics import Statistics
 from leastwise.results.summary import table_columns
@@ -18,12 +17,13 @@ def largest_terms(fit: Statistics, sizes: Floats, most: int, intercept: bool) ->
     return sorted((first + np.argsort(-np.abs(sizes[first:]), kind="stable")[:most]).tolist())
 
 
-def draw_coefficients(fit: Statistics, level: float) -> Plot:
+def draw_coefficients(fit: Statistics, page: Page) -> None:
     """The slopes, with intervals where the estimator has them."""
+    level = page.level
     columns = table_columns(fit, level)
     coef, names = columns["coef"], fit.names
     shown = largest_terms(fit, np.abs(coef).max(axis=1), _MOST_INTERVALS, intercept=False)
-    figure, groups = style.target_panels(fit.targets, 1, (6.2, 1.3 + 0.24 * len(shown)))
+    groups = page.target_panels(fit.targets, 1, (6.2, 1.3 + 0.24 * len(shown)))
     heights, slopes = np.arange(len(shown)), len(fit.encoder.schema.predictors)
     for t, (ax,) in enumerate(groups):
         ax.plot(coef[shown, t], heights, "o", color=BLUE, markersize=5)
@@ -35,4 +35,3 @@ def draw_coefficients(fit: Statistics, level: float) -> Plot:
         some = f"The {len(shown)} largest of {slopes:,}" if len(shown) < slopes else "Term"
         name = f"Coefficient, with {100 * level:g}% interval" if "low" in columns else "Coefficient"
         label(ax, name, some)
-    return figure

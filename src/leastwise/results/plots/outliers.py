@@ -1,0 +1,98 @@
+"""Naming the rows that lie farthest from a fit."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from leastwise.data.frames import is_dask
+from leastwise.data.named import named_tables, texts_of
+from leastwise.results.distributions import critical_value
+from leastwise.results.plots.clouds import Survey, View
+from leastwise.results.plots.page import Page
+from leastwise.results.plots.rows import NUMBER, POSITION, Facts
+from leastwise.results.plots.style import GREY, SMALL, literal
+from leastwise.results.statistics import Statistics
+from leastwise.support.errors import InputError, counted
+
+_MOST_UNASKED = 5  # More labels would hide the rows.
+_FALSE_ALARM = 0.05  # The share of figures of well-behaved rows that get a label all the same.
+
+
+def most_outliers(page: Page) -> int:
+    """How many of the farthest rows a survey must keep."""
+    return _MOST_UNASKED if page.outliers is None else int(page.outliers)
+
+
+def _limit(fit: Statistics, rows: float) -> float:
+    """The standardised residual that the largest of so many rows seldom passes, by Bonferroni."""
+    tail, df = _FALSE_ALARM / rows, float(np.min(fit.df_resid))
+    if fit.spec.has_leverage and not fit.spec.known_noise and df > 1:
+        t = critical_value(1 - tail, df - 1)
+        return t * math.sqrt(df / (df - 1 + t * t))  # An outlier inflates its own yardstick.
+    return float(np.abs(fit.spec.noise_law(np.array([tail / 2, 1 - tail / 2]))[1]).max())
+
+
+class Outliers:
+    """The rows to label for each target, and their names."""
+
+    def __init__(self, fit: Statistics, page: Page, found: Survey) -> None:
+        limit = _limit(fit, found.nobs) if page.outliers is None else -1.0
+        self._rows: dict[int, Facts] = {}
+        numbers: dict[int, int] = {}
+        for t, facts in found.farthest.items():
+            far = np.abs(facts["standard", t]) > limit
+            self._rows[t] = own = {key: values[far] for key, values in facts.items()}
+            numbers.update(zip(own[POSITION].tolist(), own[NUMBER].tolist(), strict=True))
+        self._names = _names(page.data, page.labels, numbers)
+
+    def of(self, t: int) -> Facts:
+        """The facts of a target's outliers."""
+        return self._rows.get(t, {})
+
+    def label(self, ax: Axes, view: View, t: int) -> None:
+        """Write each name beside its row, on the side that has more room."""
+        if not (facts := self.of(t)):
+            return
+        for position, x, y in zip(facts[POSITION], *(facts[key] for key in view), strict=True):
+            if (ax.get_xscale() == "log" and x <= 0) or (ax.get_yscale() == "log" and y <= 0):
+                continue
+            ends = ax.xaxis.get_transform().transform(np.array([*ax.get_xlim(), x]))
+            side = -1 if ends[2] > ends[:2].mean() else 1
+            ax.annotate(
+                literal(self._names[position], 20),
+                (x, y),
+                (5 * side, 0),
+                textcoords="offset points",
+                ha="left" if side > 0 else "right",
+                va="center",
+                fontsize=SMALL - 1,
+                color=GREY,
+                zorder=4,
+            )
+
+
+def _names(data: Any, labels: Any, numbers: Mapping[int, int]) -> dict[int, str]:
+    """By position: a row's entry in `labels`, or in a pandas index, or else its number."""
+    if labels is None and hasattr(data, "iloc") and not is_dask(data):
+        labels = data.index
+    if labels is None:
+        return {position: str(number) for position, number in numbers.items()}
+    if not isinstance(labels, str):
+        values = np.atleast_1d(
+            labels if isinstance(labels, np.ndarray) else np.array(labels, object)
+        )
+        rows = len(data) if hasattr(data, "shape") and not is_dask(data) else len(values)
+        if len(values) != rows or max(numbers, default=0) >= rows:
+            raise InputError(
+                f"labels has {counted(len(values), 'value')}. Give one for each row, or the name "
+                "of a column."
+            )
+        return {position: str(values[position]) for position in numbers}
+    names: dict[int, str] = {}
+    for table in named_tables(data, [labels], [labels]):
+        own = [p for p in numbers if table.start <= p < table.start + table.rows]
+        names.update(zip(own, texts_of(table, labels, [p - table.start for p in own]), strict=True))
+    return names
