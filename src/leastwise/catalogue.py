@@ -64,6 +64,12 @@ register(
 lazy from leastwise.estimators.pcr import PCRFit, pcr
 
 __all__ += ["PCRFit", "pcr"]
+_COMPONENTS = Option(
+    "k", "Components: 3, or 1-20 to choose from. Default: cross-validated.", "K", values_or_range
+)
+_COMPONENT_RULE = Option(
+    "rule", "stable; min for the lowest score; 1se for fewer components.", "RULE"
+)
 register(
     "pcr",
     lambda: pcr,
@@ -71,19 +77,25 @@ register(
     summary="Principal components regression.",
     example='"fat ~ ." spectra.csv --k 1-20 --rule 1se',
     options=[
-        Option(
-            "k",
-            "Components: 3, or 1-20 to choose from. Default: cross-validated.",
-            "K",
-            values_or_range,
-        ),
+        _COMPONENTS,
         Option("variance", "Keep the components that explain this share of X.", "SHARE", float),
         "folds",
         "seed",
-        Option("rule", "stable; min for the lowest score; 1se for fewer components.", "RULE"),
+        _COMPONENT_RULE,
         "standardize",
         "sigma",
     ],
+)
+
+lazy from leastwise.estimators.pls import PLSFit, pls
+
+__all__ += ["PLSFit", "pls"]
+register(
+    "pls",
+    lambda: pls,
+    summary="Partial least squares, for spectra and other correlated columns.",
+    example='"fat ~ ." spectra.csv --k 1-20 --save fat.json',
+    options=[_COMPONENTS, "folds", "seed", _COMPONENT_RULE, "standardize", "sigma"],
 )
 
 lazy from leastwise.estimators.tls.estimator import tls

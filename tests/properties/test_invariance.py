@@ -82,6 +82,7 @@ ESTIMATORS = {
     "ols": {},
     "ridge": {"alpha": 30.0, "standardize": True},
     "pcr": {"k": 2, "standardize": True},
+    "pls": {"k": 2, "standardize": True},
     "bayes": {"prior": lw.Prior(1, sd={"x1": 0.05})},
     "tls": {"sigma_x": {"x1": 0.3}, "sigma_y": 1, "relative": True},
     "lad": {},

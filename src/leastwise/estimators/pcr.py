@@ -7,37 +7,27 @@ components, and zero on the rest.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal, Unpack
+from typing import Annotated, Literal, Unpack
 
 import numpy as np
 
+from leastwise.estimators.latent.fit import ByComponent, ComponentCount, LatentFit, kept_centring
+from leastwise.estimators.latent.spec import OnComponents, checked_options
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
-from leastwise.fitting.options import (
-    Candidates,
-    CommonWithSigma,
-    Data,
-    PerRow,
-    component_counts,
-    flag,
-    fold_plan,
-    fraction,
-)
+from leastwise.fitting.options import Candidates, CommonWithSigma, Data, PerRow, fraction
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.aliasing import constant_terms
 from leastwise.linalg.conditioning import ROUNDING
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.spectrum import Spectrum, components
-from leastwise.linalg.summary import extended, summarise
-from leastwise.results.fit import Fit
-from leastwise.results.solution import Solution, Spec
-from leastwise.rows.block import Source
-from leastwise.rows.fields import Count, Magnitude, below, must, one_of, shape
-from leastwise.selection.counts import RULES, choose_counts, smallest_square
-from leastwise.selection.folds import Folds, split
-from leastwise.selection.validation import Path
-from leastwise.support.errors import InputError, Note, counted, require_choice
+from leastwise.results.solution import Solution
+from leastwise.rows.fields import Magnitude, shape
+from leastwise.selection import validation
+from leastwise.selection.counts import smallest_square
+from leastwise.selection.validation import Path, Scorer
+from leastwise.support.errors import InputError, Note, counted
 lazy from leastwise.estimators.filterplots import Filtered, pcr_plots
 lazy from leastwise.estimators.ridge import ridge_filters
 lazy from leastwise.results.figure import Drawing
@@ -46,7 +36,6 @@ lazy from leastwise.results.figure import Drawing
 _TIE = 1e-9
 # Rounding is relative to the largest component until sizes differ enough for Jacobi's SVD.
 _FARTHEST_REACH = 1e3
-_whole = must(lambda k: np.asarray(k).dtype == np.int64, "is no whole number")
 
 
 def pcr_filters(values: Floats, counts: Array) -> Floats:
@@ -54,52 +43,39 @@ def pcr_filters(values: Floats, counts: Array) -> Floats:
     return (np.arange(len(values))[:, None] < counts).astype(np.float64)
 
 
-class PCRFit(Fit):
+class PCRFit(LatentFit):
     """A principal components fit."""
 
-    k: Annotated[Any, shape("targets?"), _whole, below("1+predictors")]  # One, or one per target.
-    path: Path | None  # If k was cross-validated.
+    k: Annotated[ComponentCount, shape("targets?")]  # One, or one per target.
     singular_values: Annotated[Floats, shape("values")]
     filter_factors: Annotated[Floats, shape("values", "targets?")]
-    components: Annotated[Floats, shape("components", "predictors")]  # The first k rows of Vᵀ.
+    components: ByComponent  # The first k rows of Vᵀ.
     explained_variance: Annotated[Floats, shape("components")]
     explained_variance_ratio: Annotated[Floats, shape("components")]
 
+    @property
+    def loadings(self) -> Floats:
+        """X's slopes on the scores, which in PCR are the `components` themselves."""
+        return self.components
 
-@dataclass(frozen=True)
-class PrincipalComponents(Spec[PCRFit]):
-    """k is the one of `counts`, or the fewest that explain `variance`, or is chosen by `folds`
-    among `counts` or, with none, among all."""
+    def _axes(self) -> tuple[Floats, Floats, Floats]:
+        return self.components, self.components, self.singular_values[: len(self.components)]
 
-    known_noise: bool = False
-    counts: Annotated[tuple[Count, ...], below("1+predictors")] = ()
+    def _left_values(self) -> Floats:
+        return self.singular_values[len(self.components) :]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrincipalComponents(OnComponents[PCRFit]):
+    """With `variance`, k is the fewest components that explain that share of X."""
+
     variance: Magnitude | None = None
-    folds: Folds | None = None
-    rule: Annotated[str, one_of(RULES)] = "stable"
-    standardize: bool = False
     kind, result, title = "pcr", PCRFit, "Principal components regression"
-    inference, headline = "none", ("k",)
-    instead = "Use lw.bayes for credible intervals."
 
-    def solve(self, source: Source) -> Solution:
-        schema = source.schema
-        if self.counts and max(self.counts) > len(schema.predictors):
-            raise InputError(
-                f"k={max(self.counts)} is more than the {counted(len(schema.predictors), 'predictor')}. "
-                "Ask for fewer components."
-            )
-        if self.folds is None:
-            counts = np.full(len(schema.targets), self.counts) if self.counts else None
-            return self._solution(summarise(source, self.standardize, with_residual=True), counts)
-        factor, splits = split(source, self.folds, self.standardize)
-        choice = choose_counts(pcr_filters, self.counts, self.rule, self.folds, factor, splits)
-        return self._solution(factor, *choice)
-
-    def update(self, earlier: Solution, source: Source) -> Solution:
-        # A k that was asked for, but that the first rows could not supply, still stands.
-        counts = np.atleast_1d(earlier.details["k"])
-        counts = np.full_like(counts, self.counts[0]) if len(self.counts) == 1 else counts
-        return self._solution(extended(earlier.moments, source, self.standardize), counts)
+    def _scorer(self, tried: Array) -> Scorer:
+        return validation.Candidates(
+            tried, pcr_filters, lambda s: smallest_square(s, min(tried[-1], len(s.values)))
+        )
 
     def plots(self, fit: PCRFit) -> dict[str, Drawing]:
         shown = Filtered(fit, fit.singular_values, fit.path, ridge_filters)
@@ -139,6 +115,7 @@ class PrincipalComponents(Spec[PCRFit]):
         details = {
             "k": schema.by_target(counts),
             "path": path,
+            "centring": kept_centring(factor),
             "singular_values": partial(outline.singular_values),
             "filter_factors": schema.by_target(outline.padded(filters)),
             **_explained(factor, spectrum, int(counts.max())),
@@ -209,18 +186,10 @@ def pcr(
 
     The other parameters are those of `ols`.
     """
-    require_choice("rule", rule, RULES)
-    candidates = component_counts(k)
-    if variance is not None:
+    fixed = variance is not None
+    if fixed:
         variance = fraction("variance", variance, up_to_one=True)
-        if candidates or folds is not None:
+        if k is not None or folds is not None:
             raise InputError("`variance` fixes the components, so `k` and `folds` cannot apply.")
-    if variance is None and len(candidates) != 1:
-        folds = 10 if folds is None else folds
-    elif rule == "1se":
-        raise InputError("`rule` applies only when k is cross-validated. Leave it out.")
-    plan, labels = fold_plan(folds, seed)
-    standardize = flag("standardize", standardize)
-    known_noise = common.get("sigma") is not None
-    spec = PrincipalComponents(known_noise, candidates, variance, plan, rule, standardize)
-    return fit_with(spec, X, y, folds=labels, **common)
+    fields, labels = checked_options(k, folds, seed, rule, standardize, common.get("sigma"), fixed)
+    return fit_with(PrincipalComponents(variance=variance, **fields), X, y, folds=labels, **common)

@@ -130,8 +130,12 @@ class Factor:
 
     def filtered(self, spectrum: Spectrum, filters: Floats, error: float = 0.0) -> Answer:
         """w = V diag(f/s) Uᵀy, where f has a column for each target and this relative `error`."""
+        answer = spectrum.answer(filters, self.moments, self.schema)
+        return self.assessed(answer, spectrum, filters, error)
+
+    def assessed(self, answer: Answer, spectrum: Spectrum, filters: Floats, error: float) -> Answer:
+        """An answer that uses each direction as much as `filters` say, with all its error counted."""
         moments, schema = self.moments, self.schema
-        answer = spectrum.answer(filters, moments, schema)
         error, count = max(error, answer.error), np.count_nonzero(filters.any(axis=1))
         if spectrum.whole is not None:
             error = max(error, spectrum.rounding)

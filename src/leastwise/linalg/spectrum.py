@@ -73,6 +73,13 @@ class Spectrum(NamedTuple):
         assert self.left is not None and self.rows is not None
         return ((self.left[:, :count] / self.values[:count]).T @ self.rows).T
 
+    def among_predictors(self, coordinates: Floats) -> Floats:
+        """Rows of coordinates along V, as rows with an entry for each predictor."""
+        if self.right is not None:
+            return coordinates @ self.right.T
+        assert self.left is not None and self.rows is not None
+        return (coordinates / self.values) @ self.left.T @ self.rows
+
     def scores(self, points: Floats) -> Floats:
         """Centred rows of X, in the data's units, as rows of U."""
         if self.right is not None:

@@ -1,15 +1,15 @@
 """Choosing a number of components, where a larger one is a more complex fit."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.factor import Factor
-from leastwise.linalg.penalised import Filters
 from leastwise.linalg.spectrum import Spectrum
 from leastwise.selection.folds import Folds, Splits
-from leastwise.selection.validation import Candidates, Path, cross_validate, path_of
+from leastwise.selection.validation import Path, Scorer, cross_validate, path_of
 from leastwise.support.errors import Note
 
 RULES = ("stable", "min", "1se")
@@ -51,21 +51,26 @@ def _choose(scores: Floats, deviations: Floats, rule: str) -> int:
 
 
 def choose_counts(
-    filters: Filters,
+    scorer: Callable[[Array], Scorer],
     listed: tuple[int, ...],
     rule: str,
     folds: Folds,
     factor: Factor,
     splits: Splits,
+    shared: bool = False,
 ) -> tuple[Array, Path, list[Note]]:
-    """Each target's k, among those `listed` or, with none, among all."""
+    """Each target's k, among those `listed` or, with none, among all. A `shared` k is chosen
+    by the mean of their scores."""
     moments = factor.moments
     most = min(moments.predictors, moments.tally.rows - factor.schema.intercept)
     tried = np.unique(listed) if listed else np.arange(min(most, 1), most + 1)
-    candidates = Candidates(
-        tried, filters, lambda s: smallest_square(s, min(tried[-1], len(s.values)))
-    )
-    scores, deviations = cross_validate(candidates, factor, splits, None)
+    own, deviations = cross_validate(scorer(tried), factor, splits, None)
+    scores = own
+    if shared:
+        scores, deviations = (
+            np.broadcast_to(values.mean(axis=-1, keepdims=True), values.shape)
+            for values in (own, deviations)
+        )
     targets = range(scores.shape[1])
     places = [_choose(scores[:, t], deviations[:, :, t], rule) for t in targets]
     counts, how = tried[places], ""
@@ -76,4 +81,4 @@ def choose_counts(
     notes = [Note(f"k was chosen by {folds}{how}.")] if len(tried) > 1 else []
     if len(listed) > 1 and tried[-1] in counts and tried[-1] < most:
         notes.append(Note("The best k is the largest of those given. Try larger ones.", True))
-    return counts, path_of(tried, scores, moments.variation, factor), notes
+    return counts, path_of(tried, own, moments.variation, factor), notes

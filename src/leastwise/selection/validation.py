@@ -1,7 +1,7 @@
 """Scoring any path of filtered fits by how each predicts held-out rows."""
 
 from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Protocol
 
 import numpy as np
 
@@ -30,6 +30,20 @@ def target_units(whole: Moments) -> Floats:
     return 1 / np.where(variation > 0, variation, 1.0)
 
 
+def held_rows(training: Moments, held: Moments) -> Floats:
+    """Rows of [X y] whose squared residuals from any plane through the training means add up to
+    those of the held-out rows, but for `held.leftover`."""
+    gap = (held.origin - training.origin) + (held.mean - training.mean)
+    return np.vstack([held.factor, np.sqrt(held.tally.weight) * gap])
+
+
+class Scorer(Protocol):
+    """Any path of fits that can be made from moments."""
+
+    def errors(self, whole: Factor, training: Moments, held: Moments) -> Floats:
+        """Σ w·r² over the held-out rows, shape (candidates, targets), in `target_units`."""
+
+
 class Candidates(NamedTuple):
     """A path of fits. `smallest` gives the least square that any of them divides by."""
 
@@ -46,8 +60,7 @@ class Candidates(NamedTuple):
         )
         spectrum = factor.spectrum(self.smallest, SCORE_RESOLUTION)
         filters, count = self.filters(spectrum.values, self.values), held.predictors
-        gap = (held.origin - training.origin) + (held.mean - training.mean)
-        rows = np.vstack([held.factor, np.sqrt(held.tally.weight) * gap])
+        rows = held_rows(training, held)
         scores, actual = spectrum.scores(rows[:, :count]), rows[:, count:] * units
         sums = [
             np.square((scores * image) @ filters - target[:, None]).sum(axis=0)
@@ -57,7 +70,7 @@ class Candidates(NamedTuple):
 
 
 def cross_validate(
-    candidates: Candidates, whole: Factor, splits: Splits, spreads: Floats | None
+    candidates: Scorer, whole: Factor, splits: Splits, spreads: Floats | None
 ) -> tuple[Floats, Floats]:
     """Each candidate's mean squared held-out error over the target's own variance, and each
     fold's deviation from it, scaled so that their norm over folds is its standard error."""

@@ -2,6 +2,7 @@
 
 from leastwise.sklearn.bayes import BayesianRidge
 from leastwise.sklearn.pcr import PCR
+from leastwise.sklearn.pls import PLSRegression
 from leastwise.sklearn.quantile import QuantileRegressor
 from leastwise.sklearn.ridge import Ridge, RidgeCV
 from leastwise.sklearn.squares import LinearRegression, TotalLeastSquares
@@ -10,6 +11,7 @@ __all__ = [
     "PCR",
     "BayesianRidge",
     "LinearRegression",
+    "PLSRegression",
     "QuantileRegressor",
     "Ridge",
     "RidgeCV",

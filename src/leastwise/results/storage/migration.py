@@ -22,6 +22,8 @@ def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
         document["estimator"] |= {"covariance": covariance, "seed": 0}
     if document["estimator"]["kind"] == "bayes":
         document["solution"]["details"]["column_sd"] = None  # Its prior is in the data's units.
+    if document["estimator"]["kind"] == "pcr":
+        document["solution"]["details"]["centring"] = None  # Only its moments can give it.
     if document["estimator"]["kind"] == "tls":
         document["estimator"]["cov_type"] = "classical"
     if document["encoder"]["kind"] == "table":

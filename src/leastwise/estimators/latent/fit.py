@@ -1,0 +1,155 @@
+"""Where new samples lie among a fit's components, and how far from them."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+lazy import pandas as pd
+
+from leastwise.data.accepted import Data
+from leastwise.data.opening import open_with
+from leastwise.estimators.latent.spec import OnComponents
+from leastwise.fitting.options import fraction
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.factor import Factor
+from leastwise.linalg.spectrum import column_scales
+from leastwise.results.fit import Fit
+from leastwise.results.statistics import ByTarget
+from leastwise.rows.block import Block
+from leastwise.rows.fields import PerColumn, PerPredictor, below, must, shape
+from leastwise.rows.panel import chunks
+from leastwise.selection.validation import Path
+from leastwise.support.errors import InputError
+from leastwise.support.threads import serial_blas
+lazy from leastwise.estimators.latent.limits import q_limit, t2_limit
+
+_whole = must(lambda k: np.asarray(k).dtype == np.int64, "is no whole number")
+type ComponentCount = Annotated[Any, _whole, below("1+predictors")]
+type ByComponent = Annotated[Floats, shape("components", "predictors")]
+
+
+class Centring(NamedTuple):
+    """Components are those of z = (x - origin - mean) / scales."""
+
+    origin: PerColumn
+    mean: PerColumn
+    scales: PerPredictor
+
+
+def kept_centring(factor: Factor) -> Centring | None:
+    """What a fit must keep of it, which is nothing if it keeps the moments."""
+    if factor.kept is not None:
+        return None
+    return Centring(factor.moments.origin.copy(), factor.moments.mean.copy(), factor.scales)
+
+
+class Projection(NamedTuple):
+    """A sample's scores are t = rotations @ z, and they leave z - loadingsᵀ t unexplained."""
+
+    centring: Centring
+    rotations: Floats
+    loadings: Floats
+    spreads: Floats  # Each score's standard deviation among the fitted rows.
+
+    def read_scores(self, block: Block) -> Floats:
+        """t, shape (rows, components)."""
+        return self._read(block, len(self.spreads), lambda z: self.rotations @ z)
+
+    def read_distances(self, block: Block) -> Floats:
+        """T² and Q, shape (rows, 2)."""
+        return self._read(block, 2, self._distances)
+
+    def _distances(self, z: Floats) -> Floats:
+        scores = self.rotations @ z
+        parts = scores / self.spreads[:, None], z - self.loadings.T @ scores
+        return np.array([np.einsum("ji,ji->i", part, part) for part in parts])
+
+    def _read(self, block: Block, width: int, measure: Callable[[Floats], Floats]) -> Floats:
+        origin, mean, scales = self.centring
+        found = np.empty((block.rows, width))
+        for rows, weights, columns in chunks(block, centre=(origin, mean)):
+            measured = measure(columns[: len(scales)] / scales[:, None])
+            found[rows] = np.where(weights > 0, measured, np.nan).T
+        if np.isnan(found).any():
+            block.audit()
+        return found
+
+
+class LatentFit(Fit):
+    """A regression on a few components of X."""
+
+    spec: OnComponents
+    path: Path | None  # If k was cross-validated.
+    centring: Centring | None
+
+    @property
+    def rmsecv(self) -> ByTarget:
+        """The root mean squared error of held-out rows at the fit's k, if that was cross-validated."""
+        if self.path is None:
+            return self._by_target(np.full(len(self.targets), math.nan))
+        candidates, scores = self.path
+        counts = np.full(len(self.targets), self.solution.details["k"])
+        # A k that the rows could not supply scores as the most that they could.
+        places = np.searchsorted(candidates, counts).clip(max=len(candidates) - 1)
+        scores = scores.reshape(len(candidates), -1)
+        return self._by_target(np.sqrt(scores[places, np.arange(len(counts))]))
+
+    def scores(self, new: Data) -> Floats:
+        """Each row's place along each component, shape (rows, components); NaN where it has a gap."""
+        return self._for_each_row(new, self.projection.read_scores)
+
+    def distances(self, new: Data, level: float = 0.95) -> pd.DataFrame:
+        """How unlike the fitted rows each new one is: a frame of `t2`, `t2_limit`, `q` and `q_limit`.
+
+        Hotelling's T² is the squared distance along the components, in standard deviations. Q is
+        the sum of squares that they leave unexplained. A new sample that is like the fitted ones
+        stays under each limit with probability `level`.
+        """
+        limits = self.distance_limits(level)
+        t2, q = np.asarray(self._for_each_row(new, self.projection.read_distances)).T
+        columns = {"t2": t2, "t2_limit": limits[0], "q": q, "q_limit": limits[1]}
+        return pd.DataFrame(columns, index=new.index if isinstance(new, pd.DataFrame) else None)
+
+    def distance_limits(self, level: float = 0.95) -> tuple[float, float]:
+        """The limits of T² and of Q."""
+        level, projection = fraction("level", level), self.projection
+        sample = self.nobs, self.nobs - self.encoder.schema.intercept, level
+        taken = np.square(projection.loadings * projection.spreads[:, None]).sum(axis=1)
+        left = np.square(self._left_values() * self._per_row)
+        return t2_limit(len(taken), *sample), q_limit(taken, left, *sample)
+
+    @cached_property
+    def projection(self) -> Projection:
+        """All that it takes to place a row among the components."""
+        centring, moments = self.centring, self.solution.moments
+        if moments is not None:
+            scales = column_scales(moments, self.spec.standardize)
+            centring = Centring(moments.origin, moments.mean, scales)
+        if centring is None:
+            raise InputError(
+                "This model was saved without the means of its columns, which scores need. Fit and "
+                "save it again."
+            )
+        rotations, loadings, norms = self._axes()
+        return Projection(centring, rotations, loadings, norms * self._per_row)
+
+    def _axes(self) -> tuple[Floats, Floats, Floats]:
+        """The rotations, the loadings, and the norm of each component's weighted scores."""
+        raise NotImplementedError
+
+    def _left_values(self) -> Floats:
+        """The singular values of what the components leave of X."""
+        raise NotImplementedError
+
+    @property
+    def _per_row(self) -> float:
+        """What turns a weighted norm over the fitted rows into a standard deviation."""
+        freedom = max(self.nobs - self.encoder.schema.intercept, 1)
+        return math.sqrt(self.nobs / freedom / self.solution.tally.weight)
+
+    def _for_each_row(self, new: Data, read: Callable[[Block], Floats]) -> Floats:
+        source = open_with(self.encoder, new, None, {}, "drop", responses=False)
+        with serial_blas:
+            return source.per_row(read)
