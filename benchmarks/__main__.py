@@ -15,6 +15,7 @@ _MODULES = (
     "least_squares",
     "clusters",
     "shrinkage",
+    "latent",
     "quantiles",
     "total",
     "files",

@@ -36,6 +36,14 @@ def intelex_ridge(X, y, alpha):
     return Ridge(alpha).fit(X, y).coef_
 
 
+def ikpls(X, y, k, algorithm):
+    from ikpls.numpy import PLS
+
+    model = PLS(algorithm, scale_X=False, scale_Y=False)
+    model.fit(X, y, k)
+    return model.B[-1]
+
+
 def older_peer(function, *arguments):
     """A contender that calls one of the functions above."""
 

@@ -1,0 +1,30 @@
+"""Partial least squares against ikpls and scikit-learn."""
+
+import numpy as np
+
+import leastwise as lw
+from benchmarks import problems
+from benchmarks.harness import Race, against, case
+from benchmarks.older_python import ikpls, older_peer
+
+
+def scikit_learn(X, y, k):
+    from sklearn.cross_decomposition import PLSRegression
+
+    return PLSRegression(k, scale=False).fit(X, y).coef_
+
+
+@case("pls, k = 20, wide 300 x 5000", 1, 300, 5000, 0.95)
+@case("pls, k = 20, many columns 2e4 x 1000", 1, 20_000, 1000, 0.95)
+@case("pls, k = 20, correlated 2e5 x 100", 4, 200_000, 100, 0.95)
+@case("pls, k = 20, independent 2e5 x 100", 4, 200_000, 100, 0.0)
+def twenty_components(rows, columns, correlation):
+    X, y = problems.noise(rows, columns)
+    for j in range(1, columns):
+        X[:, j] = correlation * X[:, j - 1] + np.sqrt(1 - correlation**2) * X[:, j]
+    algorithm = 2 if rows > columns else 1  # Its faster one for the shape.
+    peers = {"ikpls": older_peer(ikpls, X, y, 20, algorithm)}
+    if rows < columns:  # On tall data it is ten times slower than ikpls.
+        peers["scikit-learn"] = lambda: scikit_learn(X, y, 20)
+    check = against(scikit_learn(X, y, 20))
+    return Race(lambda: lw.pls(X, y, k=20).slopes, peers, check, needed=10)
