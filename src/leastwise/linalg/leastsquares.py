@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
+from leastwise.linalg.accuracy import Answer
 from leastwise.linalg.aliasing import aliasing_note, rounding_notes, settle
-from leastwise.linalg.conditioning import level_root, spectral_norm
+from leastwise.linalg.conditioning import Inverse, level_root, spectral_norm
 from leastwise.linalg.dual import DualSolver, undetermined_places
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.rank import Basis
@@ -51,13 +52,7 @@ def on_columns(
         notes += rounding_notes(basis, schema)
     elif not known_noise:
         notes += _rounded_residual_notes(answer.residual, variation, df)
-    centre = moments.origin, moments.mean, level_root(moments, schema)
-    if known_noise:
-        errors = Uncertainty(*centre, inverse, np.ones_like(variation), math.inf, "known noise")
-    else:
-        errors = Uncertainty(
-            *centre, inverse, answer.residual / (math.sqrt(df) or math.nan), df, "classical"
-        )
+    errors = classical_errors(moments, schema, inverse, answer, rank, known_noise)
     aliased: tuple[int, ...] = ()
     span = None
     if basis.rank < len(schema.predictors):
@@ -68,6 +63,20 @@ def on_columns(
     if basis.leftover is moments.leftover:
         moments.leftover[:] = answer.residual  # A Gram matrix loses it when R² is near 1.
     return Estimate(answer, variation, rank, rank, tuple(notes), aliased, errors, span, fitted)
+
+
+def classical_errors(
+    moments: Moments, schema: Schema, inverse: Inverse, answer: Answer, rank: int, known_noise: bool
+) -> Uncertainty:
+    """The errors for independent noise, whose variance goes as one over the weight."""
+    centre, df = (
+        (moments.origin, moments.mean, level_root(moments, schema)),
+        moments.tally.nobs - rank,
+    )
+    if known_noise:
+        return Uncertainty(*centre, inverse, np.ones_like(answer.residual), math.inf, "known noise")
+    scale = answer.residual / (math.sqrt(df) or math.nan)
+    return Uncertainty(*centre, inverse, scale, df, "classical")
 
 
 def on_rows(

@@ -84,10 +84,11 @@ def find_basis(moments: Moments, inverse: Inverse | None, schema: Schema, in_ord
         constant = _NO_COLUMNS if rank == len(noise) else np.flatnonzero(inverse.reach == 0)
         blur = noise * inverse.reach
         return Basis(inverse, moments.projection, moments.leftover, int(rank), constant, blur=blur)
-    return _reveal(moments, norms, noise, moments.tally.rows - schema.intercept, in_order)
+    return reveal(moments, norms, noise, moments.tally.rows - schema.intercept, in_order)
 
 
-def _reveal(moments: Moments, norms: Floats, noise: Floats, most: int, in_order: bool) -> Basis:
+def reveal(moments: Moments, norms: Floats, noise: Floats, most: int, in_order: bool) -> Basis:
+    """At most `most` columns that stand apart by more than their `noise`, a share of `norms`."""
     unit = moments.triangle / norms[: moments.predictors]
     varies = unit.any(axis=0) & (noise < 1)
     columns = np.flatnonzero(varies)

@@ -35,7 +35,7 @@ _SURPRISE = 8.0
 # The rounding of a double-double gradient, relative to the norms of its factors.
 _GRADIENT_ROUNDING = EPSILON**2 / 16
 # Residuals this small, relative to the terms that cancelled in them, are an exact fit.
-_EXACT_FIT = 64 * EPSILON**2
+EXACT_FIT = 64 * EPSILON**2
 
 # Rows of `state`, with one entry for each target.
 _UNIT, _RESIDUAL, _BOUND, _LEVEL_STEP, _SIZE = range(5)
@@ -173,7 +173,7 @@ def _find_steps(
         floor += EPSILON * EPSILON * state[_SIZE, t] + ROUNDING * math.sqrt(rescaled) / unit
         improvable |= left > floor
         state[_BOUND, t] = left + floor
-        if math.sqrt(squares) <= _EXACT_FIT * state[_SIZE, t] * unit:
+        if math.sqrt(squares) <= EXACT_FIT * state[_SIZE, t] * unit:
             state[_RESIDUAL, t] = 0.0
         else:
             rest = greater(squares - (0.0 if alpha else gain), EPSILON * squares)
@@ -236,6 +236,6 @@ def _clear_rounding(
     predictors = len(inverse.reach)
     reach = inverse.reach / inverse.norms[:predictors]
     lever = reach @ np.abs(means[:predictors]) + (1 / root_weight if root_weight else 0.0)
-    rounding = np.where(state[_RESIDUAL] == 0, _EXACT_FIT * state[_SIZE], 0.0)
+    rounding = np.where(state[_RESIDUAL] == 0, EXACT_FIT * state[_SIZE], 0.0)
     bounds = np.outer(rounding, np.r_[lever, reach])
     coef[np.abs(coef) <= bounds] = 0.0
