@@ -91,7 +91,7 @@ class Design:
         """Each term's name beside each of its products of factors."""
         terms, factors = self.formula.terms, self.formula.factors
         # A category's columns add up to one, as some splines' do, so one of them may have to go.
-        whole = self.levels.keys() | {
+        whole = {f for f in self.levels if not f.node.settings.get("ref")} | {
             f for f in self.formula.computed if self.states.get(f.node, {}).get("spans_constant")
         }
         coded = [term for term in terms if not whole.isdisjoint(term)]

@@ -151,22 +151,38 @@ def level_codes(factor: Factor, levels: Sequence[Level], table: Table, states: S
     return codes
 
 
+def _place_of(factor: Factor, levels: Sequence[Level], reference: Any) -> int:
+    if (place := level_finder(levels)(reference)) is None:
+        raise InputError(
+            f"In {factor.name!r}, {reference!r} is not a level. Choose from {listing(levels)}."
+        )
+    return place
+
+
+def reference_places(factor: Factor, levels: Sequence[Level]) -> set[int]:
+    """The places of the levels that the `ref` of i() leaves out."""
+    return {_place_of(factor, levels, ref) for ref in factor.node.settings["ref"]}
+
+
+def _without(factor: Factor, levels: Sequence[Level], omitted: set[int]) -> Coding:
+    """A column for each of the other levels."""
+    kept = [place for place in range(len(levels)) if place not in omitted]
+    by_level = np.full(len(levels), -1, np.int32)
+    by_level[kept] = range(len(kept))
+    return Coding([f"{factor.name}[T.{levels[place]}]" for place in kept], by_level)
+
+
 def coding_of(factor: Factor, levels: Sequence[Level], reduced: bool) -> Coding:
     """The columns of a category, which has one fewer than its levels if `reduced`."""
     kind, reference = _contrast(factor)
     places, levels = np.arange(len(levels), dtype=np.int32), list(map(as_level, levels))
+    if levels and factor.node.settings.get("ref"):
+        return _without(factor, levels, reference_places(factor, levels))
     if not reduced or not levels:
         return Coding([f"{factor.name}[{level}]" for level in levels], places)
     if kind in ("treatment", "sas") or len(levels) == 1:
-        base = 0 if reference is None else level_finder(levels)(reference)
-        if base is None:
-            raise InputError(
-                f"In {factor.name!r}, {reference!r} is not a level. Choose from {listing(levels)}."
-            )
-        if kind == "sas":
-            base = len(levels) - 1
-        names = [f"{factor.name}[T.{level}]" for place, level in enumerate(levels) if place != base]
-        return Coding(names, np.insert(places[:-1], base, -1))
+        base = 0 if reference is None else _place_of(factor, levels, reference)
+        return _without(factor, levels, {len(levels) - 1 if kind == "sas" else base})
     contrasts: Any = getattr(ContrastsRegistry, kind)()
     pattern, matrix = contrasts.get_factor_format(levels), contrasts.get_coding_matrix(list(levels))
     fields = contrasts.get_coding_column_names(levels)

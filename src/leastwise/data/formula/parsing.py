@@ -18,7 +18,7 @@ from leastwise.data.formula.syntax import (
     Node,
     Shifted,
     column,
-    read_factor,
+    read_product,
     stored_name,
 )
 from leastwise.support.errors import InputError
@@ -131,7 +131,10 @@ def _plain_sum(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> For
         words.pop()
     if not all(map(_SIMPLE_FACTOR.fullmatch, words)):
         return None
-    response, *factors = (Factor(*read_factor(word, aliases)) for word in words)
+    products = [read_product(word, aliases) for word in words]
+    if max(map(len, products)) > 1:
+        return None
+    response, *factors = (Factor(*only) for (only,) in products)
     if dot:
         taken = response.node.columns()
         factors = [Factor(name, column(name)) for name in available if name not in taken]
@@ -151,9 +154,12 @@ def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula
     for token in tokenize(hidden):
         word, kind = token.token, token.kind.value
         if kind == "python" or (kind == "name" and word != "in"):
-            factor = Factor(*read_factor(word, aliases))
-            taken.update(factor.node.columns() if left else _spanned(factor))
-            word = stand_in(factor)
+            product = [Factor(*found) for found in read_product(word, aliases)]
+            for factor in product:
+                taken.update(factor.node.columns() if left else _spanned(factor))
+            word = (
+                stand_in(factor) if len(product) == 1 else f"({':'.join(map(stand_in, product))})"
+            )
         if left and "-" in word.partition("~")[0]:
             raise InputError(_LEFT_SIDE)
         left &= "~" not in word

@@ -39,6 +39,7 @@ _OPERATORS: dict[type, str] = {
     ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal",
 }  # fmt: skip
 _WORDS = {"and", "or", "not", "in", "True", "False", "None"}
+_LEVELS_FORMS = "Write i(g), i(g, ref=level) or, for x within each level, i(g, x, ref=level)."
 _DEEPEST, _LARGEST_SHIFTED = 100, 1000
 
 _TOKEN = re.compile(
@@ -164,6 +165,18 @@ def read_factor(code: str, aliases: Aliases) -> tuple[str, Node]:
     return reader.name, reader.read(ast.parse(logical.strip(), mode="eval").body, 0)
 
 
+def read_product(code: str, aliases: Aliases) -> list[tuple[str, Node]]:
+    """The factors that one word stands for. That is one, except that i(g, x) is i(g):x."""
+    match tree := ast.parse(code.strip(), mode="eval").body:
+        case ast.Call(ast.Name(id="i"), [levels, slope], settings):
+            parts = ast.Call(ast.Name("i"), [levels], settings), slope
+            found = [read_factor(ast.unparse(part), aliases) for part in parts]
+            if not found[1][1].columns():
+                raise _Reader(aliases, aliases.show(ast.unparse(tree))).refuse(slope, _LEVELS_FORMS)
+            return found
+    return [read_factor(code, aliases)]
+
+
 def _chained(operator: ast.boolop, parts: list[ast.expr]) -> ast.expr:
     return ast.BoolOp(operator, parts) if len(parts) > 1 else parts[0]
 
@@ -226,6 +239,8 @@ class _Reader(NamedTuple):
             return Node(function, tuple(self.read(argument, depth + 1) for argument in tree.args))
         if function in SHIFTS:
             return self.shift(function, tree, depth)
+        if function == "i":
+            return self.each_level(tree, depth)
         if function not in TRANSFORMS:
             hint = suggestion(function, [*FUNCTIONS, *TRANSFORMS, *SHIFTS])
             raise self.refuse(tree.func, f"It is not one of the known functions. {hint}")
@@ -243,6 +258,16 @@ class _Reader(NamedTuple):
             for name, value in {**settings, **named}.items()
         )
         return Node(function, (self.read(tree.args[0], depth + 1),), values)
+
+    def each_level(self, tree: ast.Call, depth: int) -> Node:
+        """i() is a category whose setting `ref` lists the levels that never get a column."""
+        if depth:
+            raise self.refuse(tree, "i() must stand alone, or in an interaction with `:`.")
+        if len(tree.args) != 1 or [pair.arg for pair in tree.keywords] not in ([], ["ref"]):
+            raise self.refuse(tree, _LEVELS_FORMS)
+        ref = self.constant(tree.keywords[0].value) if tree.keywords else None
+        omitted = ref if isinstance(ref, tuple) else () if ref is None else (ref,)
+        return Node("C", (self.read(tree.args[0], depth + 1),), (("ref", omitted),))
 
     def shift(self, function: str, tree: ast.Call, depth: int) -> Node:
         counts = tree.args[1:]

@@ -1,0 +1,53 @@
+"""i() gives a column for each level but its references."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import leastwise as lw
+
+close = np.testing.assert_allclose
+RNG = np.random.default_rng(0)
+ROWS = pd.DataFrame({"t": np.tile([-1000, -3, -2, -1, 0, 1, 2], 20), "x": RNG.normal(size=140)})
+ROWS = ROWS.assign(y=ROWS.x + (ROWS.t >= 0) + RNG.normal(size=140), g=np.repeat([*"abcd"], 35))
+
+
+def dummies(levels):
+    return np.equal.outer(ROWS.t.to_numpy(), levels).astype(float)
+
+
+def test_a_reference_is_the_baseline_of_a_category():
+    fit = lw.ols("y ~ x + i(t, ref=-1)", ROWS)
+    close(fit.coef, lw.ols("y ~ x + C(t, Treatment(-1))", ROWS).coef, rtol=1e-13)
+    assert fit.names[3] == "i(t, ref=-1)[T.-3]"
+    close(lw.ols("y ~ i(g)", ROWS).coef, lw.ols("y ~ g", ROWS).coef, rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("terms", "levels"),
+    [
+        ("i(t, x, ref=-1)", [-1000, -3, -2, 0, 1, 2]),
+        ("i(t, ref=-1):x", [-1000, -3, -2, 0, 1, 2]),
+        ("i(t, I(1 * x), ref=[-1, -1000])", [-3, -2, 0, 1, 2]),
+        ("i(t, x)", [-1000, -3, -2, -1, 0, 1, 2]),
+    ],
+)
+def test_slopes_within_levels_leave_out_the_references(terms, levels, tmp_path):
+    fit = lw.ols(f"y ~ {terms}", ROWS)
+    close(fit.coef, lw.ols(dummies(levels) * ROWS[["x"]].to_numpy(), ROWS.y).coef, rtol=1e-12)
+    fit.save(tmp_path / "model.json")
+    close(lw.load(tmp_path / "model.json").predict(ROWS), fit.predict(ROWS), rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("i(t, ref=7)", "7 is not a level"),
+        ("i(t, -1)", "ref=level"),
+        ("i(t, base=0)", "ref=level"),
+        ("log(i(t))", "must stand alone"),
+    ],
+)
+def test_mistakes_are_named(term, message):
+    with pytest.raises(lw.InputError, match=message):
+        lw.ols(f"y ~ {term}", ROWS)
