@@ -13,7 +13,19 @@ register(
     lambda: ols,
     summary="Least squares, for Gaussian noise.",
     example='"log(wage) ~ education + region" wages.csv --cluster firm',
-    options=["sigma", "cov_type", "cluster", "lags", "collinear", "test"],
+    options=[
+        "sigma",
+        "cov_type",
+        "cluster",
+        "lags",
+        "collinear",
+        Option(
+            "constraints",
+            'Equations for the coefficients, such as "a + b = 1, c = d".',
+            "EQUATIONS",
+        ),
+        "test",
+    ],
 )
 
 lazy from leastwise.estimators.ridge import RidgeFit, ridge

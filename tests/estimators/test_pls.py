@@ -93,7 +93,10 @@ def _hard(name):
         ("mixed units", 11),
         ("offsets", 11),
         ("duplicates", 11),
-        ("nearly dependent", 4),  # At k = 7, what any QR gives: rounding times the condition squared.
+        (
+            "nearly dependent",
+            4,
+        ),  # At k = 7, what any QR gives: rounding times the condition squared.
         ("wide and smooth", 9),
         ("y misses the strong directions", 0),
     ],

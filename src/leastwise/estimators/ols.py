@@ -1,5 +1,7 @@
 """The call `ols`, which chooses the spec that its options ask for."""
 
+from collections.abc import Sequence
+
 from leastwise.estimators.squares import LeastSquares
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.options import (
@@ -13,6 +15,7 @@ from leastwise.fitting.options import (
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
 from leastwise.results.fit import Fit
 from leastwise.support.errors import require_choice
+lazy from leastwise.estimators.constraints import ConstrainedSquares, constraints_text
 
 
 @estimator
@@ -32,6 +35,7 @@ def ols(
     intercept: bool = True,
     missing: Missing = None,
     collinear: Collinear = "min_norm",
+    constraints: str | Sequence[str] | None = None,
 ) -> Fit:
     """Least squares: the maximum-likelihood fit under Gaussian noise.
 
@@ -65,10 +69,14 @@ def ols(
         "drop" (the default with a formula) or "raise" (the default with arrays).
     collinear
         "min_norm" for the pseudo-inverse, "drop" to remove later columns, or "raise".
+    constraints
+        Linear equations that the coefficients must obey, such as "a + b = 1, c = d".
     """
     require_choice("collinear", collinear, COLLINEAR_CHOICES)
     covariance = covariance_kind(cov_type, cluster is not None, lags, time is not None)
     spec = LeastSquares(sigma is not None, collinear, covariance, int(lags or 0))
+    if constraints is not None:
+        spec = ConstrainedSquares(**vars(spec), constraints=constraints_text(constraints))
     return fit_with(
         spec,
         X,

@@ -35,6 +35,7 @@ _DEPENDENCE_SLACK = 8.0
 # A function is untouched by a row of leverage one if their cosine is below this.
 _BLIND_COSINE = 1e-7
 _LEVERAGE_SLACK = 100.0  # In roundings of the factor.
+_CANCELLED = 1e-14  # A sum this small, next to its parts, is zero.
 _CONSTANT_SLACK = 1e-6  # Relative; wide enough for float32.
 
 
@@ -126,6 +127,12 @@ class Uncertainty(NamedTuple):
             undefined |= (missed > _DEPENDENCE_SLACK * np.outer(noise, length)).any(axis=0)
         return undefined
 
+    def held(self, points: Floats, whitened: Floats) -> Array:
+        """Which functions constraints have fixed, so that their z is only rounding."""
+        _, norms, reach, _ = self.inverse
+        parts = reach @ np.abs(points / norms[: len(reach), None])
+        return column_norms(whitened) <= _CANCELLED * parts
+
     def _blinded(self, whitened: Floats, length: Floats) -> Any:
         if self.blind is None:
             return np.zeros(len(length), bool)
@@ -142,7 +149,8 @@ class Uncertainty(NamedTuple):
         """The degrees of freedom of each whitened function's t."""
         if not self.leverages:
             return np.full(whitened.shape[1], float(self.df))
-        return np.array([own.degrees(whitened.T[:, :, None]) for own in self.leverages]).min(axis=0)
+        each = [own.degrees(whitened.T[:, :, None]) for own in self.leverages]
+        return np.where(whitened.any(axis=0), np.min(each, axis=0), self.df)
 
     def _spread(self, whitened: Floats) -> Floats:
         """‖middle z‖, shape (count, targets) or (count, 1)."""

@@ -91,9 +91,12 @@ def standard_errors(fit: Statistics, rows: Floats, points: Floats) -> tuple[Floa
         return np.full((len(rows), len(fit.targets)), np.nan), np.full(len(rows), np.nan)
     levels, points, sizes = _at_unit_size(errors, rows, points)
     se = errors.errors(levels, points) * sizes[:, None]
+    whitened = errors.whiten(levels, points)
+    if fit.spec.constraints:
+        se[errors.held(points, whitened) & ~errors.undefined(points, whitened)] = 0.0
     if errors.unsupported is not None:
         se[rows[:, errors.unsupported].any(axis=1)] = np.nan
-    return se, errors.degrees(errors.whiten(levels, points))
+    return se, errors.degrees(whitened)
 
 
 def estimated(fit: Statistics, value: Floats, se: Floats, df: Floats, level: float) -> Estimated:
@@ -101,7 +104,7 @@ def estimated(fit: Statistics, value: Floats, se: Floats, df: Floats, level: flo
     se = np.where(np.isnan(value), np.nan, se)
     df = np.where(np.isnan(se), np.nan, df)
     with np.errstate(all="ignore"):
-        half, pvalue = critical_value(level, df) * se, two_sided(value / se, df)
+        half, pvalue = critical_value(level, df) * se, two_sided(fit._ratios(value, se), df)
     if fit.spec.inference != "tests":
         pvalue = pvalue * math.nan
     return Estimated(value, se, value - half, value + half, pvalue, df)

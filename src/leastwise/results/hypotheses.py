@@ -22,6 +22,7 @@ from leastwise.support.threads import serial_blas
 
 # A restriction this near the span of the others adds nothing.
 _REDUNDANT = 1e-13
+_IMPLIED = 1e-9  # Its constant must then follow from theirs to within this share.
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _NUMBER_OR_SYMBOL = re.compile(rf"{NUMBER}|[-+*/(),]|==?")
 
@@ -49,7 +50,7 @@ def wald_test(fit: Statistics, hypothesis: str, places: Mapping[str, range]) -> 
     errors, coef, schema = fit._errors("test"), fit.solution.coef, fit.encoder.schema
     if not isinstance(hypothesis, str):
         raise InputError("Write the hypothesis as text, such as 'a = b, c = 0'.")
-    restrictions = _restrictions(hypothesis, places, dropped=np.isnan(coef[0]))
+    restrictions = read_restrictions(hypothesis, places, dropped=np.isnan(coef[0]))
     if errors is None:
         unknown = schema.by_target(np.full(len(coef), np.nan))
         return WaldTest(unknown, unknown, len(restrictions), cast(float, fit.df_resid))
@@ -100,7 +101,7 @@ def with_stand_ins(
     return " ".join(code), used
 
 
-def _restrictions(text: str, places: Mapping[str, Sequence[int]], dropped: Array) -> Floats:
+def read_restrictions(text: str, places: Mapping[str, Sequence[int]], dropped: Array) -> Floats:
     """Rows [a, c] for each restriction a·coef + c = 0. `places` gives the columns of each name,
     and `dropped` says of each coefficient whether it was."""
     code, used = with_stand_ins(text, places, _NUMBER_OR_SYMBOL)
@@ -166,20 +167,27 @@ def _equations(tree: ast.expr, used: Sequence[Sequence[int]], width: int) -> lis
     return [linear(tree.left) - linear(side) for side in tree.comparators]
 
 
-def _independent(restrictions: Floats, whitened: Floats) -> list[int]:
-    """The restrictions that the earlier ones do not imply."""
+def _independent(restrictions: Floats, whitened: Floats, coef: Floats) -> list[int] | None:
+    """The restrictions that the earlier ones do not imply. None if they contradict the constraints
+    that `coef` obeys."""
     kept: list[int] = []
     directions, sizes = np.zeros((0, len(whitened))), column_norms(whitened)
     sizes[sizes == 0] = 1.0
-    whitened, constants = whitened / sizes, restrictions[:, -1] / sizes
+    whitened, scaled = whitened / sizes, restrictions / sizes[:, None]
     for n, column in enumerate(whitened.T):
         _, rest = split_off(directions, column)
         if np.linalg.norm(rest) > _REDUNDANT * np.linalg.norm(column):
             directions = np.vstack([directions, rest / np.linalg.norm(rest)])
             kept.append(n)
             continue
-        mix = np.linalg.lstsq(whitened[:, kept], column, rcond=0)[0] * constants[kept]
-        if not math.isclose(mix.sum(), constants[n], abs_tol=1e-9 * np.abs(mix).sum()):
+        mix = np.linalg.lstsq(whitened[:, kept], column, rcond=0)[0]
+        left, parts = scaled[n] - mix @ scaled[kept], np.abs(mix) @ np.abs(scaled[kept])
+        rounding = _IMPLIED * (parts + np.abs(scaled[n]))
+        if np.abs(left[:-1]).max() > rounding[:-1].max():  # What is left is a constraint's row.
+            points = np.column_stack([np.nan_to_num(coef), np.ones(len(coef))])
+            if (np.abs(points @ left) > np.abs(points) @ rounding).any():
+                return None
+        elif abs(left[-1]) > rounding[-1]:
             raise InputError(f"Restriction {n + 1} contradicts those before it. Remove it.")
     if not kept:
         raise InputError("The hypothesis restricts no coefficient. Name at least one term.")
@@ -200,8 +208,9 @@ def _chi2_statistic(
         absent[errors.dependence.dependent] = False
     if errors.unsupported is not None:
         absent = np.append(absent, rows[:, errors.unsupported])
-    if not absent.any() and not errors.undefined(points, whitened).any():
-        kept = _independent(restrictions, whitened)
+    absent = np.append(absent, errors.held(points, whitened) & rows.any(axis=1))
+    testable = not absent.any() and not errors.undefined(points, whitened).any()
+    if testable and (kept := _independent(restrictions, whitened, coef)):
         gaps, count = np.nan_to_num(coef) @ rows[kept].T + restrictions[kept, -1], len(kept)
         # Orthogonal restrictions keep the digits that inverting their covariance would lose.
         lengths = column_norms(whitened[:, kept])  # Or units would choose the pivots.

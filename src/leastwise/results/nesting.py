@@ -38,6 +38,8 @@ def anova(small: Fit, large: Fit) -> WaldTest:
     the same rows, and the columns of `large` must span those of `small`.
     """
     _require_comparable(small, large)
+    if small.spec.constraints:
+        return large.test(small.spec.constraints)
     errors, schema = errors_for_tests(large), large.encoder.schema
     with serial_blas:
         rows = _restrictions(_multiples(small, large), large)
@@ -52,7 +54,13 @@ def anova(small: Fit, large: Fit) -> WaldTest:
 def _require_comparable(small: Fit, large: Fit) -> None:
     if not isinstance(small, Fit) or not isinstance(large, Fit):
         raise InputError("anova takes two fits, as in lw.anova(small, large).")
-    if small.spec.title != large.spec.title:
+    if small.spec.constraints or large.spec.constraints:
+        if large.spec.kind != "ols" or small.names != large.names:
+            raise InputError(
+                "A fit with constraints is tested against the same model without them. Give it "
+                "first, and that model second."
+            )
+    elif small.spec.title != large.spec.title:
         raise InputError(
             f"The fits differ in their estimator: {listing([small.spec.title, large.spec.title])}. "
             "Fit both in the same way."

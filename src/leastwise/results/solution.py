@@ -56,6 +56,7 @@ class Spec[Result](ABC):
     title: ClassVar[str]  # And in the printed table.
     result: ClassVar[type[Result]]  # The class of its fits, whose annotations declare its details.
     known_noise: bool = False  # Whether `sigma` was given, so that weights are 1/σ².
+    constraints: str = ""  # Equations that the coefficients were made to obey.
     inference: ClassVar[Literal["tests", "credible", "none"]] = "tests"
     takes_sparse: ClassVar[bool] = False
     has_use_for_time: ClassVar[bool] = False  # Other than for the lags in a formula.

@@ -114,6 +114,11 @@ class Statistics:
             degrees = errors.degrees(errors.coefficient_roots(self.encoder.schema.base)[0])
         return np.where(np.isnan(self.se), np.nan, self._by_term(degrees[:, None]))
 
+    def _ratios(self, values: Floats, se: Floats) -> Floats:
+        """Estimates over their errors. One that the constraints fix has no test."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return values / (np.where(se == 0, np.nan, se) if self.spec.constraints else se)
+
     @property
     def _divisor(self) -> Floats:
         """`df_resid`, or NaN where none is left to divide by."""

@@ -25,10 +25,8 @@ def table_columns(fit: Statistics, level: float = 0.95) -> dict[str, Floats]:
         return columns
     columns["se"] = fit.se.reshape(shape)
     if fit.spec.inference == "tests":
-        with np.errstate(divide="ignore", invalid="ignore"):
-            statistic = columns["z" if math.isinf(fit._df) else "t"] = (
-                columns["coef"] / columns["se"]
-            )
+        statistic = fit._ratios(columns["coef"], columns["se"])
+        columns["z" if math.isinf(fit._df) else "t"] = statistic
         if fit._term_df is not None:
             columns["df"] = fit._term_df.reshape(shape)
         columns["p"] = two_sided(statistic, columns.get("df", fit._df))

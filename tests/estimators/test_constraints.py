@@ -1,0 +1,194 @@
+"""Linear equations among the coefficients, against exact solutions and substituted models."""
+
+import pickle
+
+import dask.dataframe as dd
+import exact
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import leastwise as lw
+
+
+def exactly_constrained(X, y, rows, values, weights=None, intercept=True):
+    """The solution of the Lagrange system, in rationals."""
+    design = exact.with_ones(X, intercept)
+    weights = np.ones(len(y)) if weights is None else weights
+    rational = np.vectorize(exact.rational, otypes=[object])
+    design, rows = rational(design), rational(np.array(rows, float))
+    weighted = design.T * rational(weights)
+    zeros = rational(np.zeros((len(rows), len(rows))))
+    system = np.block([[weighted @ design, rows.T], [rows, zeros]])
+    right = np.r_[weighted @ rational(y), rational(np.array(values, float))]
+    solved = exact.fmpq_mat(system.tolist()).solve(exact.fmpq_mat(right[:, None].tolist()))
+    return exact.floats(solved)[: design.shape[1], 0]
+
+
+def as_text(rows, values):
+    names = ["Intercept", *(f"x{j}" for j in range(len(rows[0]) - 1))]
+    sides = (
+        " + ".join(f"{float(a)!r} * {name}" for a, name in zip(row, names, strict=True) if a)
+        for row in rows
+    )
+    return [f"{side} = {float(value)!r}" for side, value in zip(sides, values, strict=True)]
+
+
+@pytest.fixture
+def frame():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.normal([0, 3, -2], size=(120, 3)), columns=["a", "b", "c"])
+    data["g"], data["w"] = np.arange(120) % 12, random.uniform(0.5, 2, 120)
+    noise = random.normal(size=120) * (1 + data.a.abs())
+    return data.assign(y=1 + 0.3 * data.a + 0.7 * data.b + data.c + noise)
+
+
+@given(st.integers(0, 999), st.integers(1, 3), st.booleans(), st.sampled_from([1, 1e4, 1e9]))
+def test_the_answer_is_exact_in_any_units_and_offsets(seed, count, pinned, condition):
+    random = np.random.default_rng(seed)
+    X, y = exact.conditioned(seed, 40, 5, condition)[:2]
+    units = 2.0 ** random.integers(-30, 30, 5)
+    X = (X + (condition == 1) * 1e6 * random.integers(0, 2, 5)) * units
+    rows = random.integers(1, 50, (count, 6)) * np.r_[pinned, units] / 7
+    rows[:, 1:] *= np.eye(count, 5) + np.triu(random.integers(0, 2, (count, 5)), 1)
+    values, weights = random.normal(size=count), random.uniform(0.1, 3, 40)
+    fit = lw.ols(X, y, weights=weights, constraints=as_text(rows, values))
+    error = exact.error(fit.coef, exactly_constrained(X, y, rows, values, weights), X, y)
+    assert error < 1e-12
+    assert error < 10 ** (1 - fit.digits)
+    assert fit.df_resid == 40 - 6 + count
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"sigma": "w"}, {"cov_type": "hc1"}, {"cov_type": "hc3", "weights": "w"},
+     {"cov_type": "hac"}, {"cluster": "g"}, {"cluster": "g", "cov_type": "cr1"}],
+)  # fmt: skip
+def test_errors_are_those_of_the_substituted_model(frame, options):
+    fit = lw.ols("y ~ a + b + c", frame, constraints="a + b = 1", **options)
+    plain = lw.ols("I(y - b) ~ I(a - b) + c", frame, **options)
+    assert_allclose(fit.table().iloc[[0, 1, 3]], plain.table(), rtol=1e-9)
+    assert_allclose([fit.se[2], fit["a"] + fit["b"]], [fit.se[1], 1], rtol=1e-12)
+    assert_allclose([fit.df_resid, fit.rss, fit.aic], [plain.df_resid, plain.rss, plain.aic])
+    moved = plain.interval(frame, "confidence") + frame[["b"]].to_numpy()
+    assert_allclose(fit.interval(frame, "confidence"), moved, rtol=1e-9)
+
+
+@pytest.mark.parametrize("options", [{}, {"cov_type": "hc2"}, {"cluster": "g"}])
+def test_an_equation_with_the_intercept_pins_the_plane_to_a_point(frame, options):
+    fit = lw.ols("y ~ a + b", frame, constraints="Intercept + 2 * a = 5", **options)
+    plain = lw.ols("I(y - 5) ~ 0 + I(a - 2) + b", frame, **options)
+    assert_allclose(fit.table().iloc[1:], plain.table(), rtol=1e-9)
+    assert_allclose([fit.intercept, fit.se[0]], [5 - 2 * fit["a"], 2 * fit.se[1]])
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "g"}])
+def test_what_is_fixed_has_no_error_and_no_test(frame, options):
+    fit = lw.ols(
+        "y ~ a + b + c", frame, constraints="Intercept = 0.1, c = 0.7, a + b = 1", **options
+    )
+    table = fit.table().loc[["Intercept", "c"]]
+    assert_array_equal(table[["coef", "se", "low"]], [[0.1, 0, 0.1], [0.7, 0, 0.7]])
+    assert table["p"].isna().all()
+    total = fit.estimate("a + b")
+    assert (total.value, total.se) == (1, 0)
+    for hypothesis in ("a + b = 1", "a + b = 2", "a = 0, b = 0", "Intercept = 0"):
+        assert np.isnan(fit.test(hypothesis).pvalue)
+    assert_allclose(fit.test("a = 0.25, b = 0.75"), fit.test("a = 0.25"))
+
+
+def test_every_coefficient_can_be_fixed(frame):
+    fit = lw.ols("y ~ a", frame, constraints=["Intercept = 1", "a = 2"])
+    assert_allclose([fit.rss, fit.df_resid], [((frame.y - 1 - 2 * frame.a) ** 2).sum(), 120])
+
+
+def test_an_exact_fit_has_no_residual():
+    X = np.random.default_rng(1).integers(-9, 9, (30, 3))
+    fit = lw.ols(X, X @ [0.25, 0.75, 3] + 2, constraints="x0 + x1 = 1")
+    assert_array_equal([*fit.coef, fit.rss], [2, 0.25, 0.75, 3, 0])
+
+
+def test_equations_that_repeat_count_once_and_those_that_conflict_are_refused(frame):
+    once = lw.ols("y ~ a + b + c", frame, constraints="a + 2 * b = 3")
+    twice = lw.ols("y ~ a + b + c", frame, constraints="a + 2 * b = 3, 0.1 * a + 0.2 * b = 0.3")
+    assert_allclose(twice.table(), once.table())
+    assert twice.df_resid == once.df_resid == 117
+    with pytest.raises(lw.InputError, match="Constraint 3 conflicts"):
+        lw.ols("y ~ a + b + c", frame, constraints="a = b, b = c, a - c = 1e-20")
+
+
+def test_equations_can_settle_collinear_columns(frame):
+    dummies = np.eye(3)[frame.g % 3]
+    fit = lw.ols(dummies, frame.y, constraints="x0 + x1 + x2 = 0")
+    means = frame.y.groupby(frame.g % 3).mean()
+    assert_allclose(fit.coef, [means.mean(), *(means - means.mean())])
+    assert_allclose(fit.se[0], fit.scale / np.sqrt(120))
+    assert not fit.aliased
+
+
+def test_collinear_columns_that_remain_are_named(frame):
+    frame = frame.assign(copy=frame.c * 2, flat=0.1)
+    with pytest.warns(lw.FitWarning, match="'c', 'copy', 'flat'"):
+        fit = lw.ols("y ~ a + b + c + copy + flat", frame, constraints="a + b = 1")
+    plain = lw.ols("y ~ a + b + c", frame, constraints="a + b = 1")
+    assert_allclose(fit.coef, [*plain.coef[:3], plain["c"] / 5, 2 * plain["c"] / 5, 0])
+    assert_allclose(fit.se, [*plain.se[:3], np.nan, np.nan, np.nan])
+    assert_allclose(fit.estimate("c + 2 * copy").se, plain.se[3])
+    assert_allclose(fit.predict(frame), plain.predict(frame))
+
+
+def test_columns_that_an_equation_makes_cancel_are_named(frame):
+    frame = frame.assign(b=frame.a * 0.1 * 10)
+    with pytest.warns(lw.FitWarning, match="'a', 'b'"):
+        fit = lw.ols("y ~ a + b + c", frame, constraints="a + b = 1")
+    plain = lw.ols("I(y - a) ~ c", frame)
+    assert_allclose(fit.coef, [plain.intercept, 0.5, 0.5, plain["c"]])
+    assert_allclose(fit.se, [plain.se[0], np.nan, np.nan, plain.se[1]])
+
+
+def test_wide_data_gets_the_shortest_plane_that_obeys():
+    random = np.random.default_rng(2)
+    X, y = random.normal(size=(10, 40)), random.normal(size=10)
+    with pytest.warns(lw.FitWarning, match="minimum-norm"):
+        fit = lw.ols(X, y, intercept=False, constraints="x0 + x1 = 1")
+    assert_allclose(fit.coef, np.linalg.pinv(np.vstack([X, np.arange(40) < 2])) @ np.r_[y, 1])
+
+
+def test_each_target_obeys(frame):
+    both = lw.ols("y + w ~ a + b", frame, constraints="a = b")
+    for t, name in enumerate(both.targets):
+        alone = lw.ols(f"{name} ~ a + b", frame, constraints="a = b")
+        assert_allclose([both.coef[:, t], both.se[:, t]], [alone.coef, alone.se])
+
+
+def test_anova_tests_the_equations(frame):
+    free = lw.ols("y ~ a + b + c", frame)
+    held = lw.ols("y ~ a + b + c", frame, constraints="a + b = 1, c = 1")
+    assert_allclose(lw.anova(held, free).statistic, (held.rss - free.rss) / 2 / free.scale**2)
+    with pytest.raises(lw.InputError, match="same model without them"):
+        lw.anova(lw.ols("y ~ a", frame), held)
+
+
+def test_files_dask_and_saved_models_give_the_same_fit(frame, tmp_path):
+    options = {"constraints": "a + b = 1, Intercept = c", "cluster": "g"}
+    fit = lw.ols("y ~ a + b + c", frame, **options)
+    frame.to_parquet(tmp_path / "rows.parquet")
+    fit.save(tmp_path / "model.json")
+    sources = tmp_path / "rows.parquet", dd.from_pandas(frame, npartitions=3)
+    others = [lw.ols("y ~ a + b + c", source, **options) for source in sources]
+    for other in (*others, lw.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit))):
+        assert_allclose(other.table(), fit.table(), rtol=1e-10)
+        assert "obey a + b = 1, Intercept = c" in repr(other)
+
+
+@pytest.mark.parametrize(
+    ("constraints", "message"),
+    [("a >= 0", "use `bounds`"), ("a", "Write equations"), (np.eye(2), "Write equations"),
+     ("a * b = 1", "not a set of linear"), ("d = 1", "no term 'd'"), ([], "Write equations")],
+)  # fmt: skip
+def test_what_is_no_linear_equation_is_refused(frame, constraints, message):
+    with pytest.raises(lw.InputError, match=message):
+        lw.ols("y ~ a + b", frame, constraints=constraints)
