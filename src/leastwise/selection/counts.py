@@ -41,8 +41,8 @@ def _stable_minimum(scores: Floats, deviations: Floats) -> int:
     return best
 
 
-def _choose(scores: Floats, deviations: Floats, rule: str) -> int:
-    """The place of one target's k among the candidates."""
+def place_by_rule(scores: Floats, deviations: Floats, rule: str) -> int:
+    """The place of one target's choice among candidates that run from simple to complex."""
     best = int(scores.argmin()) if rule == "min" else _stable_minimum(scores, deviations)
     limit = scores[best] * (1 + _SAME_SCORE)
     if rule == "1se":
@@ -72,7 +72,7 @@ def choose_counts(
             for values in (own, deviations)
         )
     targets = range(scores.shape[1])
-    places = [_choose(scores[:, t], deviations[:, :, t], rule) for t in targets]
+    places = [place_by_rule(scores[:, t], deviations[:, :, t], rule) for t in targets]
     counts, how = tried[places], ""
     if rule == "1se":
         how = ", as the fewest within one standard error of the best"

@@ -125,7 +125,9 @@ def _merge_folds(first: _ByFold, second: _ByFold, merge: Callable) -> _ByFold:
     return _ByFold(first.parts | added, first.tally.plus(second.tally))
 
 
-def _without_each(parts: list[Moments], rest: Moments | None = None) -> Iterator[Moments]:
+def without_each[Part](
+    parts: list[Part], merge: Callable[[Part, Part], Part], rest: Part | None = None
+) -> Iterator[Part]:
     """For each part in turn, all the others and `rest` merged. Halving keeps few in memory."""
     if len(parts) == 1:
         assert rest is not None
@@ -133,9 +135,19 @@ def _without_each(parts: list[Moments], rest: Moments | None = None) -> Iterator
         return
     halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
     for own, other in (halves, halves[::-1]):
-        yield from _without_each(
-            own, reduce(merge_moments, other if rest is None else [rest, *other])
+        yield from without_each(
+            own, merge, reduce(merge, other if rest is None else [rest, *other])
         )
+
+
+def run_by_fold(source: Source, folds: Folds, task: Pass[Any]) -> tuple[list[Any], Tally]:
+    """A pass's result for each fold that has rows, and the tally of them all."""
+    reader = partial(_read_folds, folds=folds, read=task.read, width=len(source.schema.base))
+    parts, tally = source.run(Pass(reader, partial(_merge_folds, merge=task.merge)))
+    require_rows(tally)
+    kept = [parts[name] for name in sorted(parts) if parts[name].tally.rows]
+    _require_two(len(kept))
+    return kept, tally
 
 
 def _merged(source: Source, folds: Folds, standardize: bool) -> tuple[Factor, Splits]:
@@ -143,17 +155,14 @@ def _merged(source: Source, folds: Folds, standardize: bool) -> tuple[Factor, Sp
     schema, tallies = source.schema, []
 
     def each_fold(task: Pass[Any]) -> list[Any]:
-        reader = partial(_read_folds, folds=folds, read=task.read, width=len(schema.base))
-        parts, tally = source.run(Pass(reader, partial(_merge_folds, merge=task.merge)))
-        require_rows(tally)
+        parts, tally = run_by_fold(source, folds, task)
         tallies.append(tally)
-        return [parts[name] for name in sorted(parts) if parts[name].tally.rows]
+        return parts
 
     parts = [moments for moments, _ in triangles(each_fold, schema, with_residual=True)]
-    _require_two(len(parts))
     whole = reduce(merge_moments, parts)._replace(tally=tallies[-1])
     factor = Factor(whole, schema, source, standardize=standardize)
-    return factor, zip(_without_each(parts), parts, strict=True)
+    return factor, zip(without_each(parts, merge_moments), parts, strict=True)
 
 
 def _require_two(count: int) -> None:

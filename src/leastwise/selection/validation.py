@@ -84,9 +84,14 @@ def cross_validate(
     else:  # Every split counts equally. One whose y is constant favours no candidate.
         sizes = np.where(spreads > 0, spreads * target_units(whole.moments), np.inf)
         means, shares = np.array(sums) / sizes[:, None] ** 2, np.ones_like(shares)
-    shares /= shares.sum()
+    return pooled(means, shares)
+
+
+def pooled(means: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The weighted mean of the folds' scores, and each one's scaled deviation from it."""
+    shares = (weights / weights.sum()).reshape(-1, 1, 1)
     scores = (shares * means).sum(axis=0)
-    return scores, (means - scores) * np.sqrt(shares / max(len(sums) - 1, 1))
+    return scores, (means - scores) * np.sqrt(shares / max(len(means) - 1, 1))
 
 
 def path_of(candidates: Array, scores: Floats, variation: Floats, whole: Factor) -> Path:
