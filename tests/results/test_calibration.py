@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, stats
 
 import leastwise as lw
 
@@ -64,7 +64,7 @@ def test_intervals_stop_where_the_term_does():
 @pytest.mark.parametrize(
     "formula",
     ["s ~ sin(c)", "s ~ abs(c)", "s ~ I(center(c)^2)", "s ~ I((c - 100)^2)", "s ~ I(c + log(c))",
-     "s ~ I(c / z)", "s ~ c:z", "s ~ g", "s ~ I(c > 50)", "s ~ poly(c, 1)", "s ~ minimum(c, 50)",
+     "s ~ I(c / z)", "s ~ c:z", "s ~ g", "s ~ I(c > 50)", "s ~ minimum(c, 50)",
      "I(s / z) ~ c"],
 )  # fmt: skip
 def test_what_has_no_single_inverse_is_refused(formula):
@@ -112,3 +112,113 @@ def test_intervals_are_the_same_in_any_units(formula, cov_type, x_unit, y_unit):
     found = lw.ols(formula, scaled, cov_type=cov_type).invert(500 * y_unit)
     expected = lw.ols(formula, STANDARDS, cov_type=cov_type).invert(500)
     assert_allclose(np.array(found) / x_unit, expected, rtol=1e-12)
+
+
+# Carbon in water: the worked example of DIN 32645. The figures are those of the standard, and those
+# that the R package chemCal records in its tests.
+DIN = {
+    "x": np.arange(1, 11) / 20,
+    "y": [3060, 3522, 3707, 4280, 5058, 5510, 5703, 6205, 7156, 7178],
+}
+BENT = {"c": np.repeat(np.arange(1.0, 7), 2)}
+BENT["s"] = 1 + 10 * BENT["c"] - 0.5 * BENT["c"] ** 2 + 0.2 * WOBBLE
+
+
+def test_limits_are_those_of_din_32645():
+    fit = lw.ols("y ~ x", DIN)
+    limits = fit.limits(alpha=0.01, beta=0.01)
+    assert limits.decision == pytest.approx(0.0698127, abs=5e-8)
+    assert fit.predict({"x": [limits.decision]})[0] == pytest.approx(3155.393, abs=5e-4)
+    assert (round(limits.detection, 2), round(limits.quantification, 3)) == (0.14, 0.212)
+    assert limits.detection == pytest.approx(2 * limits.decision, rel=1e-12)
+
+
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-9, 1e9), (1e6, -1e-6)])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ poly(x, 2)"])
+def test_limits_and_roots_are_the_same_in_any_units_and_on_a_falling_curve(formula, x_unit, y_unit):
+    fit = lw.ols(formula, DIN)
+    scaled = lw.ols(formula, {"x": DIN["x"] * x_unit, "y": np.array(DIN["y"]) * y_unit})
+    assert_allclose(np.array(scaled.limits()) / x_unit, fit.limits(), rtol=1e-9)
+    assert_allclose(np.array(scaled.invert(5000 * y_unit)) / x_unit, fit.invert(5000), rtol=1e-11)
+
+
+def test_limits_follow_noise_that_grows():
+    fit = lw.ols("y ~ x", DIN, sigma="100 + 400*x")
+    decision, detection, _ = fit.limits(replicates=4)
+    spread = np.hypot(np.array([100, 100 + 400 * detection]) / 2, fit.se[0])
+    assert_allclose([decision, detection], stats.norm.ppf(0.95) * spread.cumsum() / fit["x"])
+
+
+def test_limits_say_what_they_assume_or_lack():
+    fit = lw.ols("y ~ x", DIN, weights="1/x^2")
+    assert fit.limits().decision == pytest.approx(fit.limits(weights=0.05**-2).decision)
+    assert "lowest standard" in str(fit.limits())
+    with pytest.warns(lw.FitWarning, match="no value at x = 0"):
+        assert np.isnan(lw.ols("log(y) ~ log(x)", DIN).limits()).all()
+    with pytest.raises(lw.InputError, match="alpha=95"):
+        fit.limits(alpha=95)
+
+
+@pytest.mark.parametrize("formula", ["s ~ c", "s ~ c + I(c^2)"])
+def test_the_mean_of_replicates_has_less_noise(formula):
+    fit = lw.ols(formula, BENT)
+    expected = fit.invert([20, 30], sigma=fit.scale / np.sqrt([1, 3]))
+    assert_allclose(fit.invert([20, 30], replicates=[1, 3]), expected)
+    with pytest.raises(lw.InputError, match="replicates=0"):
+        fit.invert(20, replicates=0)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    ["c + I(c^2)", "I(c^2) + c", "0 + c + I(c^2)", "poly(c, 1)", "poly(c, 3)", "bs(c, df=4)",
+     "poly(c, 2, raw=True)", "poly(log(c), 2)", "log(c) + I(log(c)^2)", "cr(c, df=3)"],
+)  # fmt: skip
+def test_a_bent_curve_is_read_back_to_its_prediction_band(terms, tmp_path):
+    lw.ols(f"s ~ {terms}", BENT).save(tmp_path / "fit.json")
+    fit, truth = lw.load(tmp_path / "fit.json"), [2.0, 3.3, 5.0]
+    readings = fit.predict({"c": truth})
+    x, low, high = fit.invert(readings)
+    assert_allclose(x, truth, rtol=1e-13)
+    assert_allclose(fit.interval({"c": low})[:, 1], readings, rtol=1e-12)
+    assert_allclose(fit.interval({"c": high})[:, 0], readings, rtol=1e-12)
+
+
+def test_readings_are_flagged_with_their_reasons():
+    fit = lw.ols("s ~ c + I(c^2)", BENT)
+    with pytest.warns(lw.FitWarning, match="beyond all.*outside the standards"):
+        found = fit.invert([5, 30, 46, 80, np.nan])
+    flags = ["below the standards", "", "above the standards", "no root", "no reading"]
+    assert found.flags.tolist() == flags
+    assert np.isnan(found).all(axis=0).tolist() == [False, False, False, True, True]
+    arch = lw.ols("s ~ poly(c, 2)", {"c": BENT["c"], "s": -((BENT["c"] - 4) ** 2) + WOBBLE / 99})
+    with pytest.warns(lw.FitWarning, match="more than once"):
+        found = arch.invert([-1, -6.25])
+    assert found.flags.tolist() == ["two roots", ""]
+    assert_allclose(found.x, [np.nan, 1.5], rtol=0.01)
+
+
+def test_the_range_is_that_of_the_rows_that_were_fitted():
+    x, y = np.array([1.0, 2, 3, 4, 50, 60]), np.array([1.1, 1.9, 3, 4, np.nan, 60])
+    fit = lw.ols(x, y, weights=[1, 1, 1, 1, 1, 0], missing="drop")
+    with pytest.warns(lw.FitWarning, match="outside"):
+        assert fit.invert(5, weights=1).flags == "above the standards"
+    assert fit.update([9.0], [9.0], weights=[1]).invert(5, weights=1).flags == ""
+
+
+def test_errors_in_both_take_the_noise_of_y_alone():
+    exact = lw.tls("y ~ x", DIN, sigma_x=1e-12, sigma_y=150)
+    assert_allclose(exact.invert(5000), lw.ols("y ~ x", DIN, sigma=150).invert(5000), rtol=1e-9)
+    york = lw.tls("y ~ x", DIN | {"sy": [150] * 10}, sigma_x=0.01, sigma_y="0.03*y")
+    assert_allclose(york.invert(5000), york.invert(5000, sigma=150))
+    with pytest.raises(lw.InputError, match="Give its sigma="):
+        lw.tls("y ~ x", DIN, sigma_x=0.01, sigma_y=np.linspace(99, 200, 10)).invert(5000)
+
+
+def test_bias_is_the_curve_less_the_reference():
+    fit = lw.tls("s ~ c", STANDARDS, sigma_x=1, sigma_y=1, relative=True)
+    expected = fit.estimate("Intercept + 100 * c - 100")
+    row = fit.bias([100, 300]).loc[100]
+    assert_allclose(row, [*expected[:4], expected.value, expected.pvalue], rtol=1e-9)
+    logged = lw.ols("log(s) ~ log(c)", STANDARDS)
+    ends = np.exp(logged.interval({"c": [100]}, "confidence")) - 100
+    assert_allclose(logged.bias(100)[["low", "high"]], ends)

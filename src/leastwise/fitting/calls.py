@@ -13,6 +13,7 @@ from leastwise.data.sparse import is_sparse_matrix
 from leastwise.data.table import MISSING_CHOICES
 from leastwise.fitting.options import Data, PerRow, flag
 from leastwise.results.fit import Fit, blas_hold, warn_of
+from leastwise.results.ranges import ranges_of
 from leastwise.results.solution import Spec
 from leastwise.results.usage import Usage
 from leastwise.rows.block import Source
@@ -57,6 +58,8 @@ def fit_with[Result: Fit](spec: Spec[Result], X: Data, y: Data | None, **options
     with blas_hold(source, spec.multiplies_rows):
         solution = spec.solve(source)
     warn_of(solution, stacklevel=4)
+    if ranges := ranges_of(encoder, source, complete=solution.tally.rows == source.rows):
+        usage = usage._replace(ranges=ranges)
     return spec.result(encoder, spec, solution, usage)
 
 

@@ -17,10 +17,10 @@ from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given, recalled
 from leastwise.kernels.arrays import Floats
 from leastwise.results import prediction, summary
-from leastwise.results.calibration import Inversion, inversion
 from leastwise.results.diagnostics import Diagnostics, diagnostics_of
 from leastwise.results.hypotheses import WaldTest, wald_test
 from leastwise.results.layout import as_html, as_text
+from leastwise.results.ranges import merged_ranges, ranges_of
 from leastwise.results.solution import Solution
 from leastwise.results.statistics import ByTarget, Statistics
 from leastwise.rows.block import Source
@@ -29,6 +29,10 @@ from leastwise.support.errors import FitWarning, InputError, require_choice, sug
 from leastwise.support.names import find_name
 from leastwise.support.threads import serial_blas
 lazy from leastwise.results import anova, expressions, margins
+lazy from leastwise.results.calibration.bias import bias_table
+lazy from leastwise.results.calibration.curve import Curve
+lazy from leastwise.results.calibration.inversion import Inversion, inversion
+lazy from leastwise.results.calibration.limits import Limits, limits_of
 lazy from leastwise.results.checks.table import Checks, checks_of
 lazy from leastwise.results.figure import Plot
 lazy from leastwise.results.functions import Estimated
@@ -167,16 +171,48 @@ class Fit(Statistics):
         return intervals[:, 0] if self.encoder.schema.single else intervals
 
     def invert(
-        self, y: ArrayLike, *, sigma: PerRow = None, weights: PerRow = None, level: float = 0.95
+        self,
+        y: ArrayLike,
+        *,
+        replicates: ArrayLike = 1,
+        sigma: PerRow = None,
+        weights: PerRow = None,
+        level: float = 0.95,
     ) -> Inversion:
-        """The x for a reading `y`, with a Fieller interval, on a line with one predictor.
+        """The x for each reading `y`, with its interval and `flags`, on a curve in one column.
 
         Both x and y are in their columns' own units, whatever the terms: for `log(s) ~ log(c)`,
-        give s and get c. `sigma` is the reading's noise as the fit takes it, which is that of
-        `log(s)` here; by default, it is that of the fitted rows, or what the fit's term, such as
-        `weights="1/c^2"`, gives at the estimated x.
+        give s and get c. Each reading is the mean of `replicates`. `sigma` is the noise of one of
+        those as the fit takes it, which is that of `log(s)` here; by default, it is that of the
+        fitted rows, or what the fit's term, such as `weights="1/c^2"`, gives at the estimated x.
         """
-        return inversion(self, y, given(sigma=sigma, weights=weights), level)
+        return inversion(self, y, given(sigma=sigma, weights=weights), replicates, level)
+
+    def limits(
+        self,
+        alpha: float = 0.05,
+        beta: float = 0.05,
+        *,
+        k: float = 3.0,
+        replicates: int = 1,
+        sigma: float | None = None,
+        weights: float | None = None,
+    ) -> Limits:
+        """A calibration's `decision`, `detection` and `quantification` limits, as in DIN 32645.
+
+        `alpha` and `beta` are the chances of a false positive and a false negative. A result at the
+        last limit is known to one part in `k`. The other arguments are those of `invert`.
+        """
+        options = given(sigma=sigma, weights=weights)
+        found = limits_of(Curve(self, "limits"), options, alpha, beta, k, replicates)
+        if any(map(math.isnan, found)):
+            warnings.warn(found.note, FitWarning, stacklevel=2)
+        return found
+
+    def bias(self, at: ArrayLike, level: float = 0.95) -> pd.DataFrame:
+        """For two methods, ŷ - x at each level of x: a frame of its `value`, `se`, `low`, `high`,
+        `percent` of x, and `pvalue`."""
+        return bias_table(self, at, level)
 
     def diagnose(
         self,
@@ -233,6 +269,7 @@ class Fit(Statistics):
             solution = self.spec.update(self.solution, source)
         warn_of(solution, stacklevel=2)
         usage = self.usage._replace(options=recalled(options, self.usage.options), remarks=remarks)
+        usage = usage._replace(ranges=merged_ranges(usage.ranges, ranges_of(self.encoder, source)))
         return type(self)(self.encoder, self.spec, solution, usage)
 
     def plot(

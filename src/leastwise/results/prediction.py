@@ -88,7 +88,7 @@ def _read_intervals(
     middle = read_predictions(block, plane, base)
     if errors is None:
         return np.full((*middle.shape, 2), np.nan)
-    (half, df), intervals = _mean_errors(block, errors), np.empty((*middle.shape, 2))
+    (half, df), intervals = mean_errors(block, errors), np.empty((*middle.shape, 2))
     if noise is not None:
         own = noise.size
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -110,7 +110,7 @@ def _read_intervals(
     return intervals
 
 
-def _mean_errors(block: Block, errors: Uncertainty) -> tuple[Floats, Floats | float]:
+def mean_errors(block: Block, errors: Uncertainty) -> tuple[Floats, Floats | float]:
     """The standard error of each ŷ, shape (rows, targets), and its degrees of freedom."""
     if errors.is_plain():
         return np.sqrt(whitened_squares(block, errors))[:, None] * errors.scale, errors.df

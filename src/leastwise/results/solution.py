@@ -101,6 +101,12 @@ class Spec[Result](ABC):
         """The estimator's own figures of a fit, by `kind`."""
         return {}
 
+    @property
+    def noise_in_y(self) -> float | str | None:
+        """The size of a row's noise in y at a `scale` of one, or the per-row option that gives it.
+        None if the estimator has no model of it."""
+        return None if self.no_prediction_interval else 1.0
+
     # What plots need to know of the noise. By default it is normal, and in y alone.
 
     @property

@@ -7,6 +7,7 @@ from leastwise.data.remarks import Remarks
 from leastwise.data.rowoptions import is_extra, is_grouping
 from leastwise.data.table import MISSING_CHOICES
 from leastwise.data.terms import is_term
+from leastwise.results.ranges import Ranges
 from leastwise.rows.fields import Finite, Unsaved, must, one_of
 from leastwise.support.errors import InputError
 
@@ -26,6 +27,7 @@ class Usage(NamedTuple):
     missing: Annotated[str, one_of(MISSING_CHOICES)]
     options: Annotated[Mapping[str, str | Finite | None], _known]
     remarks: Unsaved[Remarks] = Remarks([], {})  # Few fits have any, so they are saved apart.
+    ranges: Unsaved[Ranges] = ()  # Likewise: only a curve in one column has them.
 
     def with_unit(self, column: str) -> str:
         """A column's name for an axis, with its unit if the file gave one."""

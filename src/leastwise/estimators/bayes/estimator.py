@@ -22,6 +22,7 @@ from leastwise.estimators.ridge import ridge_filters
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
 from leastwise.fitting.options import CommonWithSigma, Data
+from leastwise.kernels.arrays import Floats
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor, factor_of
 from leastwise.linalg.summary import extended, summarise
@@ -33,6 +34,7 @@ from leastwise.rows.fields import PerPredictor, require
 from leastwise.rows.moments import Tally
 from leastwise.support.errors import InputError, Note, listing
 from leastwise.support.threads import serial_blas
+lazy from leastwise.estimators.bayes.draws import posterior_draws
 lazy from leastwise.estimators.bayes.plots import draw_posterior
 lazy from leastwise.results.figure import Drawing
 
@@ -72,6 +74,11 @@ class BayesFit(Fit):
         """The posterior, as the prior of a later fit."""
         with serial_blas:
             return posterior_of(self.solution, self.encoder)
+
+    def sample(self, draws: int = 1000, *, seed: int = 0) -> Floats:
+        """Draws from the posterior, shape (draws, terms): the distribution that `confint` uses."""
+        with serial_blas:
+            return posterior_draws(self, draws, seed)
 
     def test(self, hypothesis: str) -> WaldTest:
         """Not offered: use `confint`."""

@@ -40,13 +40,17 @@ def _prior_marginals(
 def draw_posterior(fit: Statistics, prior: Prior, prior_sd: Floats | float, page: Page) -> None:
     """The densities of the best determined terms. `prior_sd` is the slopes', if it was estimated."""
     means, sds = _prior_marginals(prior, prior_sd, fit.encoder.schema)
+    # A single row informs the intercept, and little else.
+    intercept = sds[0] < np.inf or fit.nobs == 1
     with np.errstate(divide="ignore", invalid="ignore"):
-        shown = largest_terms(fit, fit.coef / fit.se, _MOST_DENSITIES, intercept=sds[0] < np.inf)
+        shown = largest_terms(fit, fit.coef / fit.se, _MOST_DENSITIES, intercept)
     size = (2.9, 2.3) if len(shown) > 1 else (5.5, 3.6)
     axes = page.panels(len(shown), 2 if len(shown) == 4 else 3, size)
-    names = fit.names
+    names, reason = fit.names, "No posterior: the rows do not\nshow its spread. Give a prior sd."
+    if not fit._unit_noise[0] > 0:
+        reason = "No posterior: the rows do not\nshow the noise. Give sigma."
     for ax, j in zip(axes, shown, strict=True):
-        _draw_densities(ax, (means[j], sds[j]), (fit.coef[j], fit.se[j]), fit._df)
+        _draw_densities(ax, (means[j], sds[j]), (fit.coef[j], fit.se[j]), fit._df, reason)
         label(ax, literal(names[j], 28), "Density")
         ax.locator_params(nbins=4)
     if len(shown) < len(fit.slopes):
@@ -56,7 +60,7 @@ def draw_posterior(fit: Statistics, prior: Prior, prior_sd: Floats | float, page
 
 
 def _draw_densities(
-    ax: Axes, prior: tuple[float, float], posterior: tuple[float, float], df: float
+    ax: Axes, prior: tuple[float, float], posterior: tuple[float, float], df: float, reason: str
 ) -> None:
     (mean, sd), (centre, error) = prior, posterior
     x = centre + error * _REACH if error > 0 else np.empty(0)
@@ -71,5 +75,7 @@ def _draw_densities(
         ax.plot(x, density, color=BLUE, label="Posterior")
         ax.fill_between(x, density, color=BLUE, alpha=0.2, linewidth=0)
     else:
-        ax.set_title("no posterior", fontsize=SMALL, color=GREY, loc="left")
+        ax.axvline(centre, color=BLUE, linewidth=0.9, ymax=0.6, label="Estimate")
+        ax.text(0.5, 0.8, reason, ha="center", va="center", transform=ax.transAxes, size=SMALL - 1)
+        ax.set_ylim(top=1.7 * ax.get_ylim()[1])
     ax.set_ylim(bottom=0)

@@ -88,6 +88,10 @@ class ErrorModel(Spec[Fit]):
     instead = "Use lw.ols or lw.bayes."
     caveat = "With errors in X, R² and the scale measure distances to the plane, not in y."
 
+    @property
+    def noise_in_y(self) -> float | str:
+        return self.sigma_y
+
     def precision(self, block: Block, weights: Floats, plane: Plane, schema: Schema) -> Floats:
         normal = np.r_[-plane.slopes[0], 1.0]
         parts = [n * _by_row(s, block) for n, s in zip(normal, self.sizes(schema), strict=True)]

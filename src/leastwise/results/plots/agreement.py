@@ -10,21 +10,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from leastwise.kernels.arrays import Floats
+from leastwise.results.curves import input_column, own_units, response_column
 from leastwise.results.distributions import critical_value
 from leastwise.results.plots.clouds import clouds, survey
 from leastwise.results.plots.line import curve_at, grid_over
 from leastwise.results.plots.marks import draw_cloud
 from leastwise.results.plots.outliers import Outliers, most_outliers
 from leastwise.results.plots.page import Page
-from leastwise.results.plots.rows import (
-    COUNT,
-    Facts,
-    X,
-    input_column,
-    own_units,
-    reading_of,
-    response_column,
-)
+from leastwise.results.plots.rows import COUNT, Facts, X, reading_of
 from leastwise.results.plots.style import GREY, PALE, RED, label, literal
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Source
@@ -80,7 +73,9 @@ def draw_agreement(fit: Statistics, page: Page, rows: Source) -> None:
         bias[_MEAN][seen], bias[_DIFFERENCE][seen], color=RED, label="Bias of the fit", zorder=3
     )
     new, old = literal(str(response_column(fit)), 17), literal(column, 17)
-    label(ax, f"Mean of {new} and {old}", f"{new} {'/' if ratio else '−'} {old}")
+    unit = literal(fit.usage.with_unit(column).removeprefix(column), 14)
+    contrast = f"{new} / {old}" if ratio else f"{new} − {old}{unit}"
+    label(ax, f"Mean of {new} and {old}{unit}", contrast)
     Outliers(fit, page, found).label(ax, view, 0)
     page.legend([ax])
 

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from leastwise.results.plots.rows import input_column, open_rows, response_column
+from leastwise.results.curves import input_column, response_column
+from leastwise.results.plots.rows import open_rows
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, listing

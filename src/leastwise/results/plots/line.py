@@ -9,38 +9,25 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from leastwise.data.columns import Column
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.inverse import Step, undo
-from leastwise.data.frames import Frame
 from leastwise.data.rowoptions import Options
-from leastwise.data.streams import Request, table_of
-from leastwise.data.terms import with_terms
 from leastwise.kernels.arrays import Floats
+from leastwise.results.curves import block_at, input_column, own_units, response_column
 from leastwise.results.plots.clouds import clouds, survey
 from leastwise.results.plots.marks import FEW_POINTS, draw_cloud
 from leastwise.results.plots.outliers import Outliers, most_outliers
 from leastwise.results.plots.page import Page
-from leastwise.results.plots.rows import (
-    SIGMA_X,
-    SIGMA_Y,
-    Facts,
-    X,
-    input_column,
-    own_units,
-    reading_of,
-    response_column,
-)
+from leastwise.results.plots.rows import SIGMA_X, SIGMA_Y, Facts, X, reading_of
 from leastwise.results.plots.style import GREY, MOST_TARGETS, PALETTE, RED, label, literal
 from leastwise.results.prediction import interval_reader, new_noise, read_predictions
 from leastwise.results.statistics import Statistics
-from leastwise.rows.block import Block, Source
+from leastwise.rows.block import Source
 from leastwise.support.errors import InputError
 
 _CURVE_POINTS = 400  # Segments of a pixel or two.
 _WIDE_RATIO = 10  # Over a narrower range, even steps are nearly even ratios too.
 _MOST_BANDS = 3  # More would blur into one.
-_TICKS_PER_DAY = 86_400 * 10**6
 # Durations are stored as dates are. Times that start this near zero are labelled in days, which
 # is true of both.
 _LONGEST_DURATION = 366
@@ -96,7 +83,8 @@ def _draw_rows(
     shown, outliers = clouds(rows, reading, views, found), Outliers(fit, page, found)
     panels = []
     for t, (ax,) in enumerate(page.target_panels(fit.targets, 1, (6.2, 4.3))):
-        view, target = views[t], literal(str(response_column(fit)) if steps else fit.targets[t])
+        view, name = views[t], str(response_column(fit)) if steps else fit.targets[t]
+        target = literal(fit.usage.with_unit(name))
         page.set_scales(ax)
         draw_cloud(ax, shown[view])
         outliers.label(ax, view, t)
@@ -106,7 +94,7 @@ def _draw_rows(
             continue
         if found.facts is not None and not steps:
             _draw_error_bars(ax, fit, t, found.facts)
-        label(ax, literal(column), target)
+        label(ax, literal(fit.usage.with_unit(column)), target)
         if isinstance(fit.encoder, Design) and column in fit.encoder.times:
             _time_axis(ax, found.ranges[X][0])
     return panels
@@ -119,23 +107,10 @@ def grid_over(low: float, high: float, log: bool = False) -> Floats:
     return np.unique(np.r_[np.linspace(low, high, _CURVE_POINTS), ratios])
 
 
-def _block_at(fit: Statistics, column: str, x: Floats, options: Options) -> Block:
-    encoder, values = fit.encoder, Column("number", (x,))
-    if isinstance(encoder, Design) and column in encoder.times:
-        values = Column("time", (np.round(x * _TICKS_PER_DAY).astype(np.int64),), _TICKS_PER_DAY)
-    frame, options = Frame([column], len(x), lambda _: values), with_terms(options, [column])
-    table = table_of(frame, Request([column]), options)
-    if not isinstance(encoder, Design):
-        return Block((x,), len(x), weighting=table.weighting())
-    block = encoder.encode(table, "drop", responses=False)
-    block.audit = dict  # A term that is undefined between the rows only breaks the curve.
-    return block
-
-
 def curve_at(fit: Statistics, column: str, x: Floats, steps: Sequence[Step]) -> Floats:
     """The curve's heights, shape (points, targets), in the units that `steps` lead to."""
     plane, base = fit.solution.plane, fit.encoder.schema.base
-    heights = read_predictions(_block_at(fit, column, x, {}), plane, base)
+    heights = read_predictions(block_at(fit, column, x, {}), plane, base)
     return undo(steps, heights, heights, heights)[0]
 
 
@@ -158,7 +133,7 @@ class _Curve(NamedTuple):
         return line
 
     def _ends(self, level: float, options: Options, noise: Floats | None) -> tuple[Floats, Floats]:
-        block = _block_at(self.fit, self.column, self.x, options)
+        block = block_at(self.fit, self.column, self.x, options)
         low, high = interval_reader(self.fit, noise, level)(block)[:, self.t].T
         _, low, high = undo(self.steps, (low + high) / 2, low, high)
         return low, high

@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.covariance.leverage import read_leverage
 from leastwise.data.formula.design import Design
-from leastwise.data.formula.inverse import Step, inverse_steps, undo
+from leastwise.data.formula.inverse import Step, undo
 from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given, is_extra
 from leastwise.data.sources import TableSource
@@ -30,34 +30,6 @@ COUNT, X, LEVERAGE = ("count", 0), ("x", 0), ("leverage", 0)
 # A row's place among those that were read, and the number that its user knows it by.
 POSITION, NUMBER = ("position", 0), ("number", 0)
 SIGMA_X, SIGMA_Y = ("sigma_x", 0), ("sigma_y", 0)
-
-
-def input_column(fit: Statistics) -> str | None:
-    """The name of the one column of numbers or dates that the fit is a function of, if it is."""
-    encoder = fit.encoder
-    if isinstance(encoder, Design):
-        names = [] if encoder.levels else encoder.formula.columns(responses=False)
-    else:
-        names = list(encoder.schema.predictors)
-    return names[0] if len(names) == 1 else None
-
-
-def own_units(fit: Statistics) -> list[Step]:
-    """The way from a response such as log(y) back to its column. Empty if there is none to take."""
-    encoder = fit.encoder
-    if not isinstance(encoder, Design) or len(encoder.formula.responses) > 1:
-        return []
-    try:
-        return inverse_steps(encoder.formula.responses[0], encoder.states, None)
-    except InputError:
-        return []
-
-
-def response_column(fit: Statistics) -> str | None:
-    """What the one response is called, in its `own_units`."""
-    if isinstance(fit.encoder, Design) and own_units(fit):
-        return fit.encoder.formula.responses[0].node.columns()[0]
-    return fit.targets[0] if len(fit.targets) == 1 else None
 
 
 class Reading(NamedTuple):

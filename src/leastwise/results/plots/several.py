@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.results.curves import input_column, response_column
 from leastwise.results.figure import Drawing, Plot
 from leastwise.results.plots.line import draw_curves
 from leastwise.results.plots.page import Page
-from leastwise.results.plots.rows import input_column, open_rows, response_column
+from leastwise.results.plots.rows import open_rows
 from leastwise.results.plots.style import GREY, PALETTE, label, literal
 from leastwise.results.statistics import Statistics
 from leastwise.results.summary import table_columns

@@ -80,6 +80,7 @@ def write_model(fit: Statistics) -> dict[str, Any]:
         "usage": dump(fit.usage, Usage),
         "solution": write_solution(fit.solution, fit.spec, fit.encoder.schema),
         **({"remarks": dump(remarks, Remarks)} if any(remarks) else {}),
+        **({"ranges": [[*ends] for ends in fit.usage.ranges]} if fit.usage.ranges else {}),
     }
 
 
@@ -101,6 +102,11 @@ def read_model(stored: dict[str, Any]) -> Statistics:
     usage = restore(stored.get("usage"), Usage, sizes, "usage")
     if "remarks" in stored:
         usage = usage._replace(remarks=restore(stored["remarks"], Remarks, sizes, "remarks"))
+    if "ranges" in stored:
+        ranges = restore(stored["ranges"], list[list[Finite]], sizes, "ranges")
+        ordered = all(len(ends) == 2 and ends[0] <= ends[1] for ends in ranges)
+        require(ordered and len(ranges) == sizes["predictors"], "has `ranges` that suit no terms")
+        usage = usage._replace(ranges=tuple(map(tuple, ranges)))
     fit = spec.result(encoder, spec, solution, usage)
     require(
         names and names == fit.names and stored.get("coef") == plain(fit.coef),

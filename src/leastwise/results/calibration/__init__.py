@@ -1,0 +1,1 @@
+"""Reading a curve backwards: concentrations, their limits, and the bias between two methods."""

@@ -1,0 +1,133 @@
+"""A fit as a function of one column: its height and its error at any x."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from leastwise.data.formula.design import Design
+from leastwise.data.formula.inverse import Extent, Step, inverse_steps, undo, values_at
+from leastwise.data.formula.syntax import SPLINES, Node
+from leastwise.data.formula.transforms import basis_columns
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.results.curves import block_at, input_column
+from leastwise.results.prediction import mean_errors, read_predictions
+from leastwise.results.statistics import Statistics
+from leastwise.support.errors import InputError, listing
+
+
+def _before_polynomial(node: Node, values: Floats, state: Mapping[str, Any]) -> Floats:
+    """The arguments at which the first column of poly() has these values."""
+    centre, unit = state.get("centre", 0.0), state["norms"][1] if state else 1.0
+    at, beyond = next(iter(basis_columns(node, centre + np.array([0, unit]), state).values()))
+    return centre + unit * (values - at) / (beyond - at)
+
+
+class Curve:
+    """x is in its column's own units, and heights are values of the response's term, such as log(y).
+
+    `extent` is the range of the standards, if it is known. `method` is named in refusals.
+    """
+
+    errors: Uncertainty
+
+    def __init__(self, fit: Statistics, method: str, extent: Extent | None = None) -> None:
+        errors, schema, column = fit._errors(method), fit.encoder.schema, input_column(fit)
+        if column is None or len(schema.targets) > 1:
+            raise InputError(
+                f"{method} cannot undo {listing(schema.predictors) or 'a constant'}: it needs one "
+                "response, and terms that all come from one column of numbers. Fit such a curve, "
+                "with by= (--by) to have one for each group."
+            )
+        if errors is None:
+            raise InputError(f"{method} needs a fit with more rows than terms. Add standards.")
+        self.fit, self.errors, self.column, self.method = fit, errors, column, method
+        self.design = fit.encoder if isinstance(fit.encoder, Design) else None
+        self.is_line = len(schema.predictors) == 1 and not self._is_polynomial
+        self.extent = extent or self._fitted_extent()
+
+    @property
+    def _is_polynomial(self) -> bool:
+        return self.design is not None and self.design.formula.factors[0].node.operation == "poly"
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """The way from a line's one term back to its column."""
+        if self.design is None:
+            return []
+        factor, *others = self.design.formula.factors
+        if others:
+            raise InputError(
+                f"{self.method} cannot undo {self.fit.encoder.schema.predictors[0]!r}, which is an "
+                "interaction. Write it as one term, inside I(...)."
+            )
+        return inverse_steps(factor, self.design.states, self.design.extent)
+
+    def _fitted_extent(self) -> Extent | None:
+        """The range of the column, from that of a term which can be undone."""
+        schema, design, ranges = self.fit.encoder.schema, self.design, self.fit.usage.ranges
+        if not ranges:
+            return None
+        ends = np.array(ranges) + schema.base[:-1, None]
+        if design is None:
+            return ends[0, 0], ends[0, 1]
+        for factor in design.formula.factors:
+            if not (places := schema.terms.get(factor.name)):
+                continue
+            state, own = design.states.get(factor.node, {}), ends[places[0]]
+            bare = [part.operation for part in factor.node.arguments[:1]] == ["column"]
+            if bare and factor.node.operation in SPLINES:
+                return state["lower_bound"], state["upper_bound"]
+            try:
+                if factor.node.operation == "poly":  # Its first column is a line in its argument.
+                    own = _before_polynomial(factor.node, own, state)
+                    factor = factor._replace(node=factor.node.arguments[0])
+                x = undo(inverse_steps(factor, design.states, design.extent), own, own, own)[0]
+            except InputError:
+                continue
+            return x.min(), x.max()
+        return None
+
+    def _evaluated(self, x: Floats, errors: bool) -> Floats:
+        block = block_at(self.fit, self.column, x, {})
+        if not errors:
+            base = self.fit.encoder.schema.base
+            return read_predictions(block, self.fit.solution.plane, base)[:, 0]
+        se, df = mean_errors(block, self.errors)
+        return np.array([se[:, 0], np.broadcast_to(df, se.shape)[:, 0]])
+
+    def _where_defined(self, x: Floats, errors: bool) -> Floats:
+        found, known = np.full((2, *x.shape) if errors else x.shape, np.nan), np.isfinite(x)
+        for node in (factor.node for factor in self.design.formula.factors) if self.design else ():
+            if self.design and node.operation in SPLINES:  # Some refuse to go past their bounds.
+                state = self.design.states[node]
+                inner = values_at(node.arguments[0], x.ravel(), self.design.states).reshape(x.shape)
+                known &= (inner >= state["lower_bound"]) & (inner <= state["upper_bound"])
+        if known.any():
+            with np.errstate(all="ignore"):
+                found[..., known] = self._evaluated(x[known], errors)
+        return np.where(np.isfinite(found[0] if errors else found), found, np.nan)
+
+    def heights(self, x: Floats) -> Floats:
+        """ŷ, or NaN where a term is undefined."""
+        return self._where_defined(np.asarray(x, float), errors=False)
+
+    def spread(self, x: Floats) -> tuple[Floats, Floats]:
+        """The standard error of ŷ, and its degrees of freedom."""
+        se, df = self._where_defined(np.asarray(x, float), errors=True)
+        return se, df
+
+    def as_response(self, readings: Floats) -> Floats:
+        """Readings of the response's column as values of its term, or NaN where that is undefined."""
+        if self.design is None:
+            return readings
+        name, node = self.design.formula.responses[0]
+        if len(node.columns()) != 1:
+            raise InputError(
+                f"{self.method} takes readings of one column, and cannot undo {name!r}. Compute the "
+                "response as a column of its own, and fit that."
+            )
+        values = values_at(node, readings.reshape(-1), self.design.states).reshape(readings.shape)
+        return np.where(np.isfinite(values), values, np.nan)
