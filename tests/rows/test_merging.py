@@ -274,6 +274,9 @@ CALLS = {
     "margins": lambda: averaged("y ~ cr(a, df=4) + a:b + b*C(g)", FRAME, counts="g + 1"),
     "checks": lambda: checked("y ~ g + I(b > 0)", FRAME.assign(**ROWS), counts="counts"),
     "plot of a line": lambda: plotted("y ~ log(a + 9)", FRAME),
+    "plot of arrays": lambda: (
+        (fit := lw.ols(X[:, 0], y)).plot(X[:, 0], y, kind="agreement") and fit
+    ),
     "plot of a density": lambda: plotted("y ~ a + b", pd.concat([FRAME] * 100), kind="residuals"),
 }
 
