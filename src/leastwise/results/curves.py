@@ -21,7 +21,8 @@ def input_column(fit: Statistics) -> str | None:
     """The name of the one column of numbers or dates that the fit is a function of, if it is."""
     encoder = fit.encoder
     if isinstance(encoder, Design):
-        names = [] if encoder.levels else encoder.formula.columns(responses=False)
+        is_curve = not (encoder.levels or encoder.formula.offset)
+        names = encoder.formula.columns(responses=False) if is_curve else []
     else:
         names = list(encoder.schema.predictors)
     return names[0] if len(names) == 1 else None

@@ -88,7 +88,8 @@ def _require_variable(design: Design, name: object) -> None:
 
 
 def _require_slope(design: Design, variable: str) -> None:
-    factors = [f for f in design.formula.factors if variable in f.node.columns()]
+    formula = design.formula
+    factors = [f for f in (*formula.factors, formula.offset) if f and variable in f.node.columns()]
     if not any(has_slope(factor.node, variable) for factor in factors):
         raise InputError(
             f"{variable!r} has no slope, as it enters only through {listing(f.name for f in factors)}. "
@@ -145,7 +146,9 @@ def _average_columns(
     settings: list[Setting] = [dict(zip(axes, own, strict=True)) for own in product(*held)]
     if fit.encoder is not design:  # Each column of an array has one slope, whatever the rows.
         open_with(fit.encoder, data, None, options, "drop", responses=False)
-        return np.tile(np.eye(1, len(predictors), predictors.index(variable)), (len(settings), 1))
+        return np.tile(
+            np.eye(1, len(predictors) + 1, predictors.index(variable)), (len(settings), 1)
+        )
     source = _open(fit, design, data, options)
     slopes = category_of(design, variable) is None
     task = totals_pass(design, variable, settings, slopes, source.responses)
@@ -190,15 +193,16 @@ def _open(fit: Statistics, design: Design, data: Any, given: dict[str, Any]) -> 
     return cast(TableSource, open_with(design, data, None, options, "drop", responses))
 
 
-def _effects(fit: Statistics, points: Floats, level: float) -> functions.Estimated:
-    """Rows of `points` times the slopes. Each part has the shape (count, targets)."""
+def _effects(fit: Statistics, changes: Floats, level: float) -> functions.Estimated:
+    """The effects on ŷ of changes in the predictors and the offset, with shape (count, targets)."""
+    points, offsets = changes[:, :-1], changes[:, -1]
     rows, used = np.column_stack([np.zeros(len(points)), points]), np.nonzero(points)
     value = np.empty((len(rows), len(fit.targets)))
     with localcontext(functions.PRECISE):
         for t in range(len(fit.targets)):
             slopes, sums = functions.precise_coefficients(fit, t)[1:], np.zeros(len(rows), object)
             np.add.at(sums, used[0], functions.exactly(points[used]) * slopes[used[1]])
-            value[:, t] = functions.rounded(sums)
+            value[:, t] = functions.rounded(sums) + offsets
     with serial_blas:
         if (span := fit.solution.span) is None:
             value[functions.undetermined(fit, rows, points.T)] = np.nan

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.covariance.leverage import whitened_squares
+from leastwise.data.formula.design import OFFSET
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.span import Span
 from leastwise.linalg.uncertainty import Uncertainty
@@ -36,6 +37,8 @@ def read_predictions(block: Block, plane: Plane, base: Floats) -> Floats:
     np.subtract(plane.origin[predictors:], predictions, out=predictions)
     if base[predictors:].any():
         predictions += base[predictors:]
+    if OFFSET in block.extras:
+        predictions += block.extras[OFFSET][:, None]
     return predictions
 
 

@@ -27,7 +27,8 @@ _CHUNK_CELLS = 2**20
 
 
 class Totals(NamedTuple):
-    """Weighted sums, shape (settings, predictors). Terms without the variable are left at zero."""
+    """Weighted sums, shape (settings, predictors + 1), where the last is of the offset. Terms
+    without the variable are left at zero."""
 
     sums: Floats
     weight: float
@@ -63,12 +64,13 @@ def totals_pass(
 
 def _read_totals(table: Table, question: _Question) -> Totals:
     design, variable, settings, slopes, responses = question
-    sums = np.zeros((len(settings), len(design.schema.predictors)))
+    sums = np.zeros((len(settings), len(design.schema.predictors) + 1))
     if not table.rows:
         return Totals(sums, 0.0)
     design.encode(table, "drop", responses).audit()  # Rows that a fit would refuse are refused.
     weights, stop = _weights(table), 0
-    for _, parts in design.products:
+    products, offset = [parts for _, parts in design.products], design.formula.offset
+    for parts in [*products, [Part(offset, [offset.name])]] if offset else products:
         start, stop = stop, stop + prod(len(part.names) for part in parts)
         reading = [part for part in parts if variable in part.factor.node.columns()]
         if start == stop or not reading:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from itertools import groupby, product
 from math import prod
@@ -27,6 +27,7 @@ from leastwise.rows.sparse import is_sparse
 from leastwise.support.errors import InputError, listing
 lazy from leastwise.data.formula.transforms import basis_columns, safe_value
 
+OFFSET = "offset"  # Among a block's `extras`: what a prediction adds to the plane's height.
 _AMOUNT = re.compile(r"\W{0,3}\d[\d.,\s]*%?")
 
 
@@ -194,6 +195,8 @@ class Design:
                 notes.append(
                     f"{factor.name!r} holds numbers written as text, and is taken as a category."
                 )
+        if offset := self.formula.offset:
+            notes.append(f"R² is of the response less {offset.name}, which predictions include.")
         if self.timeline:
             notes.append(str(self.timeline))
         if self.times:
@@ -243,8 +246,14 @@ class Design:
             for term, parts in products:
                 pieces.append(piece := self._piece(parts, table, codes))
                 computed.append((term, piece))
+        extras = {}
+        if offset := self.formula.offset:
+            extras[OFFSET] = known = numbers(offset.node, table, self.states)
+            computed.insert(0, (offset.name, known))
+            gaps = ~np.isfinite(known) if gaps is None else gaps | ~np.isfinite(known)
         audit = partial(_audit, table, computed, codes, missing)
-        return table.block(pieces, audit, gaps if gaps is not None and gaps.any() else None)
+        block = table.block(pieces, audit, gaps if gaps is not None and gaps.any() else None)
+        return replace(block, extras={**block.extras, **extras}) if extras else block
 
     def _refuse_new_time(self, name: str) -> None:
         if not any(name in factor.node.columns() for factor in self.levels):

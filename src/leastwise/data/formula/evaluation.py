@@ -19,6 +19,7 @@ type States = Mapping[Node, Mapping[str, Any]]
 
 _OWN: dict[str, Callable[..., Any]] = {
     "I": lambda x: x,
+    "offset": lambda x: x,
     "exp10": lambda x: 10.0**x,
     "power": operator.pow,
     "where": lambda test, yes, no: np.where(np.isnan(test), np.nan, np.where(test, yes, no)),

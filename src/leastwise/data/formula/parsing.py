@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ lazy from formulaic.parser import DefaultFormulaParser
 lazy from formulaic.parser.algos.tokenize import tokenize
 
 from leastwise.data.formula.syntax import (
+    BASES,
+    OFFSET_FORM,
     TRANSFORMS,
     Aliases,
     Node,
@@ -38,12 +40,16 @@ class Factor(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
-    """Responses, terms that are products of factors, and columns that are named only to be `removed`."""
+    """Responses, terms that are products of factors, and columns that are named only to be `removed`.
+
+    The `offset` is the part of ŷ that is known. It has already been taken from each response.
+    """
 
     responses: tuple[Factor, ...]
     terms: tuple[tuple[Factor, ...], ...]
     intercept: bool
     removed: tuple[str, ...] = field(default=(), compare=False)
+    offset: Factor | None = None
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:
@@ -63,7 +69,7 @@ class Formula:
 
     @cached_property
     def _inputs(self) -> tuple[list[str], list[str]]:
-        predictors = _columns_of(self.factors)
+        predictors = _columns_of((*self.factors, self.offset) if self.offset else self.factors)
         return predictors, list(dict.fromkeys([*_columns_of(self.responses), *predictors]))
 
     @cached_property
@@ -107,7 +113,8 @@ def parse(text: str, available: tuple[str, ...]) -> Formula:
     aliases = Aliases()
     try:
         hidden = aliases.hide(text)
-        return _plain_sum(hidden, aliases, available) or _parse(hidden, aliases, available)
+        formula = _plain_sum(hidden, aliases, available) or _parse(hidden, aliases, available)
+        return _with_offset(formula)
     except InputError:
         raise
     except RecursionError, MemoryError:
@@ -116,10 +123,32 @@ def parse(text: str, available: tuple[str, ...]) -> Formula:
         raise InputError(f"The formula {text!r} cannot be parsed. {_EXAMPLE}") from None
 
 
+def _is_offset(factor: Factor) -> bool:
+    return factor.node.operation == "offset"
+
+
+def _with_offset(formula: Formula) -> Formula:
+    """The formula with its offset() terms summed, and moved to the other side."""
+    offsets = [term for term in formula.terms if any(map(_is_offset, term))]
+    if any(len(term) > 1 for term in offsets) or any(map(_is_offset, formula.responses)):
+        raise InputError(f"offset() cannot be a response or part of a product. {OFFSET_FORM}")
+    if not offsets or any(y.operation in ("C", *BASES) for _, y in formula.responses):
+        return formula  # Such a response is refused later, by its name.
+    parts = [factor.node.arguments[0] for (factor,) in offsets]
+    total = reduce(lambda earlier, part: Node("add", (earlier, part)), parts)
+    responses = (Factor(name, Node("subtract", (y, total))) for name, y in formula.responses)
+    return replace(
+        formula,
+        responses=tuple(responses),
+        terms=tuple(term for term in formula.terms if term not in offsets),
+        offset=Factor(" + ".join(factor.name for (factor,) in offsets), total),
+    )
+
+
 def _spanned(factor: Factor) -> list[str]:
-    """A column that is recoded, centred or expanded needs no term of its own from `.`."""
+    """A column that is recoded, centred, expanded or an offset needs no term of its own from `.`."""
     operation, arguments, _ = factor.node
-    is_bare = operation in TRANSFORMS and arguments[0].operation == "column"
+    is_bare = operation in (*TRANSFORMS, "offset") and arguments[0].operation == "column"
     return factor.node.columns() if is_bare else []
 
 
@@ -187,6 +216,10 @@ def _parse(hidden: str, aliases: Aliases, available: tuple[str, ...]) -> Formula
         raise InputError(_LEFT_SIDE)
     terms = sorted((factors_of(term) for term in sides.rhs if str(term) != "1"), key=len)
     formula = Formula(tuple(r for (r,) in responses), tuple(terms), len(terms) < len(sides.rhs))
+    if any(
+        _is_offset(f) and f not in formula.factors + formula.responses for f in by_word.values()
+    ):
+        raise InputError("A minus sign removes a term. To subtract an offset, write + offset(-z).")
     used = set(formula.columns())
     return replace(formula, removed=tuple(stored_name(n) for n in named if n not in used))
 

@@ -40,6 +40,7 @@ _OPERATORS: dict[type, str] = {
 }  # fmt: skip
 _WORDS = {"and", "or", "not", "in", "True", "False", "None"}
 _LEVELS_FORMS = "Write i(g), i(g, ref=level) or, for x within each level, i(g, x, ref=level)."
+OFFSET_FORM = "Add an offset as a term of its own, as in 'y ~ x + offset(2 * z)'."
 _DEEPEST, _LARGEST_SHIFTED = 100, 1000
 
 _TOKEN = re.compile(
@@ -241,8 +242,12 @@ class _Reader(NamedTuple):
             return self.shift(function, tree, depth)
         if function == "i":
             return self.each_level(tree, depth)
+        if function == "offset":
+            if depth or len(tree.args) != 1 or tree.keywords:
+                raise self.refuse(tree, OFFSET_FORM)
+            return Node(function, (self.read(tree.args[0], depth + 1),))
         if function not in TRANSFORMS:
-            hint = suggestion(function, [*FUNCTIONS, *TRANSFORMS, *SHIFTS])
+            hint = suggestion(function, [*FUNCTIONS, *TRANSFORMS, *SHIFTS, "offset"])
             raise self.refuse(tree.func, f"It is not one of the known functions. {hint}")
         if depth and function in _WHOLE_FACTORS:
             raise self.refuse(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.covariance.leverage import read_leverage
-from leastwise.data.formula.design import Design
+from leastwise.data.formula.design import OFFSET, Design
 from leastwise.data.formula.inverse import Step, undo
 from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given, is_extra
@@ -71,6 +71,9 @@ class Reading(NamedTuple):
                 if not self.plane.slopes[t].any():  # Rounding would spread out a constant.
                     origin = base[predictors + t] + self.plane.origin[predictors + t]
                     facts["fitted", t] = np.full(block.rows, origin + self.plane.terms[0, t, 0])
+                if OFFSET in block.extras:
+                    facts["y", t] = y + block.extras[OFFSET]
+                    facts["fitted", t] += block.extras[OFFSET]
                 facts["residual", t] = residuals[:, t]
                 facts["standard", t] = residuals[:, t] * (precision / self.noise[t])
                 facts["root", t] = np.sqrt(np.abs(facts["standard", t]))

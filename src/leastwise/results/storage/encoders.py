@@ -167,7 +167,7 @@ def _formula(found: _Table) -> Formula:
         "has terms that differ from its formula",
     )
     terms = tuple(tuple(factors[name] for name in term) for term in found.terms)
-    return Formula(parsed.responses, terms, found.intercept)
+    return Formula(parsed.responses, terms, found.intercept, offset=parsed.offset)
 
 
 def _design(found: _Table) -> Design:
