@@ -41,7 +41,7 @@ def ikpls(X, y, k, algorithm):
 
     model = PLS(algorithm, scale_X=False, scale_Y=False)
     model.fit(X, y, k)
-    return model.B[-1]
+    return model.B[model.max_stable_components - 1]
 
 
 def older_peer(function, *arguments):

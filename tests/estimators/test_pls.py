@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn import cross_decomposition
 
 import leastwise as lw
+from leastwise.linalg import partial
 from leastwise.sklearn import PLSRegression
 
 
@@ -78,6 +79,9 @@ def _hard(name):
     if name == "wide and smooth":
         X = random.normal(size=(12, 40)).cumsum(axis=1).cumsum(axis=1).cumsum(axis=1)
         return X, random.normal(size=12)
+    if name == "y misses one of a good design":
+        X, _ = exact.conditioned(0, 40, 8, 60)
+        return X, np.linalg.svd(X, full_matrices=False)[0][:, 1:].sum(axis=1)
     if name == "y misses the strong directions":
         X, _ = exact.conditioned(0, 40, 8, 1e5)
         return X, np.linalg.svd(X, full_matrices=False)[0][:, 3:].sum(axis=1)
@@ -98,6 +102,7 @@ def _hard(name):
             4,
         ),  # At k = 7, what any QR gives: rounding times the condition squared.
         ("wide and smooth", 9),
+        ("y misses one of a good design", 0),
         ("y misses the strong directions", 0),
     ],
 )
@@ -114,6 +119,20 @@ def test_extreme_units(size):
     X, y = problem(50, 6, 2)
     assert_allclose(lw.pls(X * size, y, k=3).slopes * size, lw.pls(X, y, k=3).slopes, rtol=1e-10)
     assert_allclose(lw.pls(X, y * size).slopes / size, lw.pls(X, y).slopes, rtol=1e-10)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize(("shape", "k"), [((300, 20), None), ((80, 12, 3), 5)])
+def test_the_triangle_and_the_svd_agree(shape, k, standardize, monkeypatch):
+    X, y = problem(*shape)
+    if k:
+        X[:, 3] = 7.0
+    quick = lw.pls(X, y, k=k, standardize=standardize)
+    monkeypatch.setattr(partial, "_on_triangle", lambda factor: None)
+    sure = lw.pls(X, y, k=k, standardize=standardize)
+    assert quick.k == sure.k and quick.digits != sure.digits
+    for name in ("coef", "x_weights", "rotations", "loadings", "y_loadings", "rmsecv"):
+        assert_allclose(getattr(quick, name), getattr(sure, name), atol=1e-9, err_msg=name)
 
 
 def test_all_the_components_give_least_squares():

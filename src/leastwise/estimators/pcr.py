@@ -29,6 +29,7 @@ from leastwise.selection.counts import smallest_square
 from leastwise.selection.validation import Path, Scorer
 from leastwise.support.errors import InputError, Note, counted
 lazy from leastwise.estimators.filterplots import Filtered, pcr_plots
+lazy from leastwise.estimators.latent.limits import Training
 lazy from leastwise.estimators.ridge import ridge_filters
 lazy from leastwise.results.figure import Drawing
 
@@ -61,8 +62,10 @@ class PCRFit(LatentFit):
     def _axes(self) -> tuple[Floats, Floats, Floats]:
         return self.components, self.components, self.singular_values[: len(self.components)]
 
-    def _left_values(self) -> Floats:
-        return self.singular_values[len(self.components) :]
+    def _training(self, freedom: int) -> Training:
+        values, count = self.singular_values[self.singular_values > 0], len(self.components)
+        no_targets = np.empty((len(values), 0)), np.empty(0)
+        return Training(values, *no_targets, freedom, lambda values, _: np.eye(count, len(values)))
 
 
 @dataclass(frozen=True, kw_only=True)

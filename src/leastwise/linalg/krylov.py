@@ -1,10 +1,11 @@
-"""The components of partial least squares, in the coordinates of X's SVD, where X is diag(s).
+"""The components of partial least squares, for a small square X. A vector stands for a diagonal one.
 
 Each is t = Xw for the unit vector w along which X covaries most with what is left of y, less its
 parts along the earlier ones. That is NIPALS. With one target it is also Lanczos's process, and like
 that it keeps its digits only if each new vector is made orthogonal to all the earlier ones.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ class Components(NamedTuple):
         return Components(self.weights[:count], self.scores[:count], self.norms[:count])
 
     def fitted(self, image: Floats) -> Floats:
-        """The part of Uᵀy that they explain."""
+        """The part of the targets that they explain."""
         return self.scores.T @ (self.scores @ image)
 
     def shares(self) -> Floats:
@@ -38,19 +39,25 @@ class Components(NamedTuple):
         return np.square(self.scores).sum(axis=0)
 
 
+def times(rows: Floats, matrix: Floats) -> Floats:
+    """rows @ matrix, where a vector stands for a diagonal matrix."""
+    return rows * matrix if matrix.ndim == 1 else rows @ matrix
+
+
 def _outside(basis: Floats, vectors: Floats) -> tuple[Floats, float]:
     """What orthonormal rows leave of some columns, at unit norm, and the norm that it had."""
-    norm = 1.0
+    norm, before = 1.0, np.abs(vectors).max()
     for _ in range(_MOST_SWEEPS):
-        before = np.abs(vectors).max()
         vectors = vectors - basis.T @ (basis @ vectors)
         after = np.abs(vectors).max()
         if not after > 0:
             return vectors, 0.0
-        vectors, norm = vectors / after, norm * after
+        vectors /= after
+        norm *= after
         if after > _MOST_REMOVED * before:
             break
-    length = float(np.linalg.norm(vectors))
+        before = 1.0
+    length = math.sqrt(np.vdot(vectors, vectors))
     return vectors / length, norm * length
 
 
@@ -64,20 +71,20 @@ def _dominant(covariances: Floats) -> Floats:
 
 
 def partial_components(
-    values: Floats, image: Floats, count: int, until_converged: bool = False
+    matrix: Floats, image: Floats, count: int, until_converged: bool = False
 ) -> Components:
-    """The first `count`, for singular `values` and the `image` Uᵀy. There are fewer if those explain
-    all of y that X can: exactly, or `until_converged`, to within rounding."""
-    count = min(count, len(values))
-    found = Components(*np.zeros((2, count, len(values))), np.zeros(count))
+    """The first `count`, for the targets in `image`. There are fewer if those explain all of y that
+    X can: exactly, or `until_converged`, to within rounding."""
+    count = min(count, len(matrix))
+    found = Components(*np.zeros((2, count, len(matrix))), np.zeros(count))
     left, remaining = image, 1.0
     for a in range(count):
         weights, scores, _ = found.first(a)
-        covariances, size = _outside(weights, (values / values[0])[:, None] * left)
+        covariances, size = _outside(weights, times(left.T, matrix).T)
         if not size or (until_converged and remaining < EPSILON):
             return found.first(a)
         found.weights[a] = _dominant(covariances)
-        found.scores[a], found.norms[a] = _outside(scores, values * found.weights[a])
+        found.scores[a], found.norms[a] = _outside(scores, times(found.weights[a], matrix.T))
         if not found.norms[a]:
             return found.first(a)
         # What is left shrinks geometrically. At unit size it still shows the next direction.

@@ -128,9 +128,10 @@ class Spectrum(NamedTuple):
     def intercept_error(self, error: float, centre: Floats, slopes: Floats, count: int) -> Floats:
         """How far slopes with this relative `error` on `count` components can move the intercept.
         Strong components err less than weak ones, and they hold most of a typical centre."""
-        values, directions = self.values[:count], self.directions(count)
-        parts = (centre / self.scales) @ directions
-        outside = np.hypot.reduce(centre / self.scales - directions @ parts, initial=0.0)
+        values, point = self.values[:count], centre / self.scales
+        parts = (self.scores(centre) * self.values)[:count]
+        within = self.among_predictors(np.pad(parts, (0, len(self.values) - count)))
+        outside = np.hypot.reduce(point - within, initial=0.0)
         inside = np.hypot.reduce(parts / values, initial=0.0)
         variation = np.hypot(column_norms(self.image), self.leftover)
         size = np.maximum(column_norms((slopes * self.scales).T), variation / values.max(initial=0))

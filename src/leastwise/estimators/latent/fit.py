@@ -23,7 +23,7 @@ from leastwise.rows.panel import chunks
 from leastwise.selection.validation import Path
 from leastwise.support.errors import InputError
 from leastwise.support.threads import serial_blas
-lazy from leastwise.estimators.latent.limits import q_limit, t2_limit
+lazy from leastwise.estimators.latent.limits import Limits, Training
 
 _whole = must(lambda k: np.asarray(k).dtype == np.int64, "is no whole number")
 type ComponentCount = Annotated[Any, _whole, below("1+predictors")]
@@ -114,11 +114,15 @@ class LatentFit(Fit):
 
     def distance_limits(self, level: float = 0.95) -> tuple[float, float]:
         """The limits of T² and of Q."""
-        level, projection = fraction("level", level), self.projection
-        sample = self.nobs, self.nobs - self.encoder.schema.intercept, level
-        taken = np.square(projection.loadings * projection.spreads[:, None]).sum(axis=1)
-        left = np.square(self._left_values() * self._per_row)
-        return t2_limit(len(taken), *sample), q_limit(taken, left, *sample)
+        t2, q = self._limits.at(fraction("level", level))
+        about_fitted_mean = 1 + self.encoder.schema.intercept / self.nobs
+        per_row = self.nobs / self.solution.tally.weight
+        return float(about_fitted_mean * t2), float(about_fitted_mean * per_row * q)
+
+    @cached_property
+    def _limits(self) -> Limits:
+        with serial_blas:
+            return Limits(self._training(self.nobs - self.encoder.schema.intercept))
 
     @cached_property
     def projection(self) -> Projection:
@@ -133,21 +137,17 @@ class LatentFit(Fit):
                 "save it again."
             )
         rotations, loadings, norms = self._axes()
-        return Projection(centring, rotations, loadings, norms * self._per_row)
+        freedom = max(self.nobs - self.encoder.schema.intercept, 1)
+        spreads = norms * math.sqrt(self.nobs / freedom / self.solution.tally.weight)
+        return Projection(centring, rotations, loadings, spreads)
 
     def _axes(self) -> tuple[Floats, Floats, Floats]:
         """The rotations, the loadings, and the norm of each component's weighted scores."""
         raise NotImplementedError
 
-    def _left_values(self) -> Floats:
-        """The singular values of what the components leave of X."""
+    def _training(self, freedom: int) -> Training:
+        """What it takes to choose the components again from some of the rows."""
         raise NotImplementedError
-
-    @property
-    def _per_row(self) -> float:
-        """What turns a weighted norm over the fitted rows into a standard deviation."""
-        freedom = max(self.nobs - self.encoder.schema.intercept, 1)
-        return math.sqrt(self.nobs / freedom / self.solution.tally.weight)
 
     def _for_each_row(self, new: Data, read: Callable[[Block], Floats]) -> Floats:
         source = open_with(self.encoder, new, None, {}, "drop", responses=False)
