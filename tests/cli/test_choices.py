@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose
 import leastwise as lw
 from leastwise.cli.where import choose_rows
 from leastwise.data.distributed.files import WorkerFiles
-from leastwise.results.plots import draw
 from leastwise.support.arguments import values
 
 RANDOM, ROW = np.random.default_rng(0), np.arange(400)
@@ -107,7 +106,7 @@ def test_level_is_named_in_the_table_the_report_and_the_plots(run):
     fit = lw.ols("y ~ x", PANEL)
     for text in (printed, Path("r.html").read_text()):
         assert "99.5%" in text and "97.5%" not in text and f"{fit.confint(0.99)[1, 0]:.6g}" in text
-    (ax,) = draw(fit, None, None, "coefficients", {}, 0.99).axes
+    (ax,) = fit.plot(kind="coefficients", level=0.99).axes
     assert "99% interval" in ax.get_xlabel()
     assert_allclose(ax.collections[0].get_segments()[0][:, 0], fit.confint(0.99)[1])
     assert "no intervals" in run("ridge", "y ~ x", "panel.csv", "--level", "0.9").err

@@ -1,31 +1,27 @@
-"""Streaming rows through a model, and writing them out with their predictions."""
+"""Streaming rows through a model, and writing them out with their predictions or influence."""
 
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from leastwise.cli.console import standard_output
-from leastwise.data.files.dialect import NA_LABELS, Verbatim, folded
+from leastwise.data.conditions import verdicts
+from leastwise.data.files.dialect import Verbatim, folded
 from leastwise.data.files.scan import Scan
 from leastwise.data.formula.design import Design
 from leastwise.data.opening import request_for
 from leastwise.data.rowoptions import given
-from leastwise.data.streams import Batch, Request, Stream
+from leastwise.data.streams import Batch, Request, Stream, table_of
 from leastwise.data.terms import with_terms
+from leastwise.results.export import write_rows, write_text
 from leastwise.results.fit import Fit
 from leastwise.results.fits import Fits
 from leastwise.results.prediction import new_noise
 from leastwise.support.errors import InputError, require_choice
-from leastwise.support.output import replacing
 from leastwise.support.progress import progress
-
-# A spreadsheet would run text that starts like this, unless it is only a number.
-_FORMULA_START, _HARMLESS = r"^\s*[=+@-]", r"(?i)^\s*[-+]?([0-9.,' ]*(e[-+]?[0-9]+)?|inf|nan)\s*%?$"
-_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
 def _rows_of(fit: Fit, batch: Batch) -> Any:
@@ -47,9 +43,14 @@ def _added(fit: Fit | Fits, rows: Any, options: dict[str, Any]) -> dict[str, Any
         settings = {name: value for name, value in options.items() if name != "interval"}
         ends = fit.interval(rows, options["interval"], **settings).reshape(*shape, 2)
         columns |= {"low": ends[..., 0], "high": ends[..., 1]}
+    return _by_target(fit, columns)
+
+
+def _by_target(fit: Fit, columns: dict[str, Any]) -> dict[str, Any]:
+    """A column for each name and target."""
     prefixes = [f"{target}_" for target in fit.targets] if len(fit.targets) > 1 else [""]
     return {
-        prefix + name: values[:, t]
+        prefix + name: values.reshape(-1, len(prefixes))[:, t]
         for t, prefix in enumerate(prefixes)
         for name, values in columns.items()
     }
@@ -78,8 +79,37 @@ def predicted_batches(model: Fit | Fits, data: Scan, options: dict[str, Any]) ->
     request = request.including(with_terms(noise, stream.names))._replace(verbatim=True)
     # A lag may come from any batch, so such a model predicts all the rows first.
     whole = _added(model, data, options) if getattr(fit.encoder, "timeline", None) else None
+
+    def added(batch: Batch, rows: slice) -> dict[str, Any]:
+        if whole is None:
+            return _added(model, _rows_of(fit, batch), options)
+        return {name: own[rows] for name, own in whole.items()}
+
+    yield from _copied(stream, request, added, "Predicting")
+
+
+def diagnosed_batches(fit: Fit, data: Scan) -> Iterator[Verbatim]:
+    """The fitted rows, with each one's residual and influence after its own columns."""
+    found = fit.diagnose(data)
+    by_target = {"residual": fit.residuals(data), "studentized": found.studentized}
+    whole = {"leverage": found.leverage}
+    whole |= _by_target(fit, by_target | {"cooks_distance": found.cooks_distance})
+    assert isinstance(fit.encoder, Design)
+    request = request_for(fit.encoder.formula, fit.encoder.levels, {}, responses=False)
+    request = request._replace(where=data.where, verbatim=True).including({})
+
+    def added(batch: Batch, rows: slice) -> dict[str, Any]:
+        return {name: own[rows] for name, own in whole.items()}
+
+    return _copied(data.stream(request.columns), request, added, "Diagnosing")
+
+
+def _copied(
+    stream: Stream, request: Request, added: Callable[[Batch, slice], dict[str, Any]], task: str
+) -> Iterator[Verbatim]:
+    """The rows that the request chooses, as they were written, with the columns `added` to them."""
     first, count = None, 0
-    with progress("Predicting") as report:
+    with progress(task) as report:
         for batch in stream.batches(request):
             first, rows = first or batch.verbatim, batch.verbatim.rows
             # A later file has its columns in another order.
@@ -90,12 +120,11 @@ def predicted_batches(model: Fit | Fits, data: Scan, options: dict[str, Any]) ->
                     (pl.lit(None) if j is None else pl.nth(j)).alias(f"c{n}")
                     for n, j in enumerate(found)
                 )
+            if request.where:
+                compared = table_of(batch.frame, Request(request.where.columns), {})
+                rows = rows.filter(verdicts(request.where, compared) == 1)
             header, columns = list(first.header), list(rows.get_columns())
-            if whole is None:
-                added = _added(model, _rows_of(fit, batch), options)
-            else:
-                added = {name: own[count : count + len(rows)] for name, own in whole.items()}
-            for name, values in added.items():
+            for name, values in added(batch, slice(count, count + len(rows))).items():
                 while name in header:
                     name += "_new"
                 header.append(name)
@@ -106,80 +135,10 @@ def predicted_batches(model: Fit | Fits, data: Scan, options: dict[str, Any]) ->
             report(count := count + len(rows), batch.share_done)
 
 
-def _as_text(values: pl.Expr, terminal: bool) -> pl.Expr:
-    values = values.cast(pl.String)
-    values = values.str.replace_all(_CONTROL, "?") if terminal else values
-    risky = values.str.contains(_FORMULA_START) & ~values.str.contains(_HARMLESS)
-    return pl.when(risky).then("'" + values).otherwise(values).name.keep()
-
-
-def _write_text(batches: Iterator[Verbatim], file: IO[bytes], separator: str | None) -> None:
-    for number, (header, rows, own, decimal) in enumerate(batches):
-        names = pl.DataFrame({f"c{j}": [name or None] for j, name in enumerate(header)})
-        for frame in (names, rows) if number == 0 else (rows,):
-            texts = frame.select(pl.col(pl.String, pl.Categorical, pl.Enum)).columns
-            frame = frame.with_columns(_as_text(pl.col(name), file.isatty()) for name in texts)
-            try:
-                text = frame.write_csv(
-                    separator=separator or own, include_header=False, decimal_comma=decimal == ","
-                )
-            except pl.exceptions.PolarsError as error:
-                raise InputError(
-                    f"The rows cannot be written as text ({error}). Use -o FILE.parquet."
-                ) from None
-            file.write(text.encode())
-
-
-def _write_parquet(batches: Iterator[Verbatim], path: Path) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        parts, from_text = [], True
-        for number, (header, rows, _, _) in enumerate(batches):
-            parts.append(Path(folder, f"{number}.parquet"))
-            from_text &= all(dtype == pl.String for dtype in rows.dtypes if dtype != pl.Float64)
-            names = [
-                n if n and header.count(n) == 1 else f"{n}_{j + 1}" for j, n in enumerate(header)
-            ]
-            rows.rename(dict(zip(rows.columns, names, strict=True))).write_parquet(
-                parts[-1], compression="lz4"
-            )
-        whole = pl.concat([pl.scan_parquet(part) for part in parts], how="vertical_relaxed")
-        (_with_numbers(whole) if from_text else whole).sink_parquet(path)
-
-
-def _with_numbers(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Columns of text as numbers, where every value is one and no leading zero would be lost."""
-    gaps, text = list(NA_LABELS), pl.col(pl.String).str.strip_chars()
-    for pattern, dtype in (
-        (r"^-?(0|[1-9][0-9]{0,17})$", pl.Int64),
-        (r"^-?(0|[1-9][0-9]{0,15})(\.[0-9]*)?([eE][-+]?[0-9]+)?$", pl.Float64),
-    ):
-        verdicts = rows.select((text.str.contains(pattern) | text.is_in(gaps)).all()).collect(
-            engine="streaming"
-        )
-        rows = rows.with_columns(
-            pl.nth(rows.collect_schema().names().index(v.name))
-            .str.strip_chars()
-            .cast(dtype, strict=False)
-            for v in verdicts
-            if v.item()
-        )
-    return rows
-
-
 def write(batches: Iterator[Verbatim], path: Path | None) -> None:
     """Write to standard output or, whole or not at all, to a file."""
-    if path is None:
-        with standard_output() as output:
-            _write_text(batches, output.buffer, None)
+    if path is not None:
+        write_rows(batches, path)
         return
-    suffix = path.suffix.lower() or ".txt"
-    require_choice("The suffix of --output", suffix, (".csv", ".tsv", ".txt", ".parquet"))
-    with replacing(path) as temporary:
-        if suffix == ".parquet":
-            try:
-                _write_parquet(batches, temporary)
-            except pl.exceptions.ComputeError as error:  # How Polars reports a full disk.
-                raise OSError(str(error)) from None
-        else:
-            with temporary.open("wb") as file:
-                _write_text(batches, file, "\t" if suffix == ".tsv" else None)
+    with standard_output() as output:
+        write_text(batches, output.buffer, None)

@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import polars as pl
 
 import leastwise as lw
 from leastwise.cli import console
 from leastwise.cli.options import Given
 from leastwise.cli.predictions import write
-from leastwise.data.files.dialect import Verbatim
 from leastwise.data.files.scan import Scan
 from leastwise.data.formula.averages import category_of
 from leastwise.results import layout
+from leastwise.results.export import as_rows
 from leastwise.results.fit import load_fit
 from leastwise.results.functions import frame_index
 from leastwise.results.margins import design_of
@@ -98,9 +97,7 @@ def _deliver(table: pd.DataFrame, title: str, fit: lw.Fit, given: Given) -> None
     flat = table.reset_index(allow_duplicates=True)
     header, rows = list(flat.columns), list(flat.itertuples(index=False))
     if "output" in given.output:
-        columns = {f"c{j}": flat.iloc[:, j].tolist() for j in range(len(header))}
-        frame = pl.DataFrame(columns, strict=False).fill_nan(None)
-        write(iter([Verbatim(header, frame)]), given.output["output"])
+        write(iter([as_rows(flat)]), given.output["output"])
     elif "json" in given.output:
         records = [dict(zip(header, map(_plain, row), strict=True)) for row in rows]
         console.show(json.dumps(records, allow_nan=False))

@@ -3,9 +3,11 @@
 import base64
 import html
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import starmap
 from typing import Any
 
+from leastwise.results.figure import Plot
 from leastwise.results.layout import as_html, printable
 from leastwise.results.plots import draw_all
 from leastwise.results.statistics import Statistics
@@ -35,6 +37,31 @@ img { max-width: 100%; }
 </style>"""
 
 
+def picture(caption: str, figure: Plot) -> str:
+    """A figure under its caption, as a part of a page."""
+    pixels, caption = base64.b64encode(figure.as_bytes("png", _DPI)).decode(), escaped(caption)
+    width = round(figure.get_figwidth() * _PIXELS_PER_INCH)
+    return (
+        f'<section><h2>{caption}</h2><img alt="{caption}" width="{width}" '
+        f'src="data:image/png;base64,{pixels}"></section>'
+    )
+
+
+def escaped(text: str) -> str:
+    """A user's text, for a page."""
+    return html.escape(printable(text))
+
+
+def write_page(
+    path: str | os.PathLike[str], title: str, heading: str, parts: Iterable[str]
+) -> None:
+    """Write parts that are already HTML. The file is replaced whole, or not at all."""
+    top = f"{_HEAD}<title>{escaped(title)}</title></head><body>\n<h1>{escaped(heading)}</h1>"
+    page = "\n".join([top, *parts, "</body></html>\n"])
+    with replacing(path) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+
+
 def write_report(
     fit: Statistics,
     path: str | os.PathLike[str],
@@ -45,17 +72,5 @@ def write_report(
 ) -> None:
     """Write the table, the notes and every plot that suits the fit and the data."""
     tables = sheets(fit, level=level)
-    parts = [
-        f"{_HEAD}<title>{html.escape(printable(tables[0].title))}</title></head><body>",
-        f"<h1>{html.escape(fit.spec.title)}</h1>",
-        *map(as_html, tables),
-    ]
-    for caption, figure in draw_all(fit, data, y, options, level):
-        picture = base64.b64encode(figure.as_bytes("png", _DPI)).decode()
-        width = round(figure.get_figwidth() * _PIXELS_PER_INCH)
-        parts.append(
-            f'<section><h2>{caption}</h2><img alt="{caption}" width="{width}" '
-            f'src="data:image/png;base64,{picture}"></section>'
-        )
-    with replacing(path) as temporary:
-        temporary.write_text("\n".join([*parts, "</body></html>\n"]), encoding="utf-8")
+    pictures = starmap(picture, draw_all(fit, data, y, options, level))
+    write_page(path, tables[0].title, fit.spec.title, [*map(as_html, tables), *pictures])

@@ -1,7 +1,10 @@
 """A sheet as an Excel workbook. Names are cells of text, and never formulas or links."""
 
 import io
+import math
 import re
+from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import Any
 
 import xlsxwriter
@@ -9,6 +12,7 @@ import xlsxwriter
 from leastwise.results.layout import Numeric, Sheet, printable
 
 _MARGIN = 3  # In characters, since Excel shows #### for a number that only just fits.
+_NARROWEST, _WIDEST = 9, 100
 
 
 def _number_format(shown: str) -> str:
@@ -18,6 +22,49 @@ def _number_format(shown: str) -> str:
     if "," in shown:
         pattern = f"#,##{pattern}"
     return pattern + ("E+00" + ")" * shown.endswith(")") if exponent else "")
+
+
+def _write_text(page: Any, row: int, column: int, cell: str, look: Any) -> None:
+    text = printable(cell)
+    if text.startswith("<r>"):  # XlsxWriter would take this for its own XML.
+        page.write_rich_string(row, column, *text.partition("r"), look)
+    elif text:
+        page.write_string(row, column, text, look)
+    else:
+        page.write_blank(row, column, None, look)
+
+
+def rows_as_workbook(tables: Mapping[str, tuple[Sequence[str], Any]]) -> bytes:
+    """The .xlsx file, with a worksheet for each header and its Polars frame."""
+    options = {"in_memory": True, "remove_timezone": True}
+    book = xlsxwriter.Workbook(file := io.BytesIO(), options)
+    text, bold = (book.add_format({"num_format": "@", "bold": heavy}) for heavy in (False, True))
+    day, time = (book.add_format({"num_format": f"yyyy-mm-dd{t}"}) for t in ("", " hh:mm:ss"))
+    for name, (header, rows) in tables.items():
+        page = book.add_worksheet(name)
+        page.freeze_panes(1, 0)
+        for column, (title, cells) in enumerate(zip(header, rows.get_columns(), strict=True)):
+            _write_text(page, 0, column, title, bold)
+            widest = max(len(title), _NARROWEST)
+            for row, cell in enumerate(cells.to_list(), start=1):
+                if isinstance(cell, bool):
+                    page.write_boolean(row, column, cell)
+                elif isinstance(cell, int | float) and abs(cell) < _exact_below(cell):
+                    page.write_number(row, column, cell)
+                elif isinstance(cell, date):
+                    page.write_datetime(row, column, cell, time if hasattr(cell, "hour") else day)
+                    widest = max(widest, len(str(cell)))
+                elif cell is not None:
+                    _write_text(page, row, column, str(cell), text)
+                    widest = max(widest, len(str(cell)))
+            page.set_column(column, column, min(widest, _WIDEST) + _MARGIN)
+    book.close()
+    return file.getvalue()
+
+
+def _exact_below(cell: float) -> float:
+    """Excel has no infinity, and would round an ID of over 15 digits."""
+    return 10**15 if isinstance(cell, int) else math.inf
 
 
 def as_workbook(sheet: Sheet) -> bytes:
@@ -32,13 +79,7 @@ def as_workbook(sheet: Sheet) -> bytes:
             page.write_number(row, column, cell.value, look)
             return
         # In the format "@", a cell stays text even after it is edited.
-        text, look = printable(cell), book.add_format(style | {"num_format": "@"})
-        if text.startswith("<r>"):  # XlsxWriter would take this for its own XML.
-            page.write_rich_string(row, column, *text.partition("r"), look)
-        elif text:
-            page.write_string(row, column, text, look)
-        else:
-            page.write_blank(row, column, None, look)
+        _write_text(page, row, column, cell, book.add_format(style | {"num_format": "@"}))
 
     table = [sheet.header, *sheet.rows]
     for row, cells in enumerate(table):

@@ -1,0 +1,135 @@
+"""Rows written to a file, whole or not at all. Text stays text when a spreadsheet opens it."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO
+
+import polars as pl
+lazy import pandas as pd
+
+from leastwise.data.files.dialect import NA_LABELS, Verbatim
+from leastwise.support.errors import InputError, require_choice
+from leastwise.support.output import replacing
+lazy from leastwise.results.workbook import rows_as_workbook
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
+_MOST_ROWS, _MOST_COLUMNS = 2**20 - 1, 2**14  # Of a worksheet, below its header.
+# A spreadsheet would run text that starts like this, unless it is only a number.
+_FORMULA_START, _HARMLESS = r"^\s*[=+@-]", r"(?i)^\s*[-+]?([0-9.,' ]*(e[-+]?[0-9]+)?|inf|nan)\s*%?$"
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+
+
+def _as_text(values: pl.Expr, terminal: bool) -> pl.Expr:
+    values = values.cast(pl.String)
+    values = values.str.replace_all(_CONTROL, "?") if terminal else values
+    risky = values.str.contains(_FORMULA_START) & ~values.str.contains(_HARMLESS)
+    return pl.when(risky).then("'" + values).otherwise(values).name.keep()
+
+
+def write_text(batches: Iterator[Verbatim], file: IO[bytes], separator: str | None) -> None:
+    for number, (header, rows, own, decimal) in enumerate(batches):
+        names = pl.DataFrame({f"c{j}": [name or None] for j, name in enumerate(header)})
+        for frame in (names, rows) if number == 0 else (rows,):
+            texts = frame.select(pl.col(pl.String, pl.Categorical, pl.Enum)).columns
+            frame = frame.with_columns(_as_text(pl.col(name), file.isatty()) for name in texts)
+            try:
+                text = frame.write_csv(
+                    separator=separator or own, include_header=False, decimal_comma=decimal == ","
+                )
+            except pl.exceptions.PolarsError as error:
+                raise InputError(
+                    f"The rows cannot be written as text ({error}). Use -o FILE.parquet."
+                ) from None
+            file.write(text.encode())
+
+
+def _write_parquet(batches: Iterator[Verbatim], path: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        parts, from_text = [], True
+        for number, (header, rows, _, _) in enumerate(batches):
+            parts.append(Path(folder, f"{number}.parquet"))
+            from_text &= all(dtype == pl.String for dtype in rows.dtypes if dtype != pl.Float64)
+            names = [
+                n if n and header.count(n) == 1 else f"{n}_{j + 1}" for j, n in enumerate(header)
+            ]
+            rows.rename(dict(zip(rows.columns, names, strict=True))).write_parquet(
+                parts[-1], compression="lz4"
+            )
+        whole = pl.concat([pl.scan_parquet(part) for part in parts], how="vertical_relaxed")
+        (_with_numbers(whole) if from_text else whole).sink_parquet(path)
+
+
+def _with_numbers(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Columns of text as numbers, where every value is one and no leading zero would be lost."""
+    gaps, text = list(NA_LABELS), pl.col(pl.String).str.strip_chars()
+    for pattern, dtype in (
+        (r"^-?(0|[1-9][0-9]{0,17})$", pl.Int64),
+        (r"^-?(0|[1-9][0-9]{0,15})(\.[0-9]*)?([eE][-+]?[0-9]+)?$", pl.Float64),
+    ):
+        verdicts = rows.select((text.str.contains(pattern) | text.is_in(gaps)).all()).collect(
+            engine="streaming"
+        )
+        rows = rows.with_columns(
+            pl.nth(rows.collect_schema().names().index(v.name))
+            .str.strip_chars()
+            .cast(dtype, strict=False)
+            for v in verdicts
+            if v.item()
+        )
+    return rows
+
+
+def _gathered(batches: Iterable[Verbatim]) -> Verbatim:
+    """Batches as one, unless they would not fit a worksheet."""
+    parts, count = [], 0
+    for batch in batches:
+        parts.append(batch.rows)
+        if (count := count + len(batch.rows)) > _MOST_ROWS or len(batch.header) > _MOST_COLUMNS:
+            raise InputError(
+                f"A worksheet holds {_MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns, and this table "
+                "is larger. Write it as .csv or .parquet."
+            )
+    return batch._replace(rows=pl.concat(parts, how="vertical_relaxed"))
+
+
+def as_rows(table: pd.DataFrame) -> Verbatim:
+    """A frame's columns, with NaN and empty text as gaps."""
+    columns = {f"c{j}": table.iloc[:, j].tolist() for j in range(table.shape[1])}
+    rows = pl.DataFrame(columns, strict=False).fill_nan(None)
+    return Verbatim(
+        [*map(str, table.columns)], rows.with_columns(pl.col(pl.String).replace("", None))
+    )
+
+
+def table_suffix(path: str | os.PathLike[str]) -> str:
+    """The format that a path asks for."""
+    suffix = Path(path).suffix.lower() or ".txt"
+    require_choice("The table's suffix", suffix, TABLE_SUFFIXES)
+    return suffix
+
+
+def write_workbook(sheets: Mapping[str, Verbatim], path: str | os.PathLike[str]) -> None:
+    """A worksheet for each table."""
+    content = rows_as_workbook({name: _gathered([own])[:2] for name, own in sheets.items()})
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def write_rows(batches: Iterator[Verbatim], path: str | os.PathLike[str]) -> None:
+    """Write in the format that the suffix names."""
+    if (suffix := table_suffix(path)) == ".xlsx":
+        whole = _gathered(batches)
+        rows = _with_numbers(whole.rows.lazy()).collect()
+        write_workbook({"Rows": whole._replace(rows=rows)}, path)
+        return
+    with replacing(path) as temporary:
+        if suffix == ".parquet":
+            try:
+                _write_parquet(batches, temporary)
+            except pl.exceptions.ComputeError as error:  # How Polars reports a full disk.
+                raise OSError(str(error)) from None
+        else:
+            with temporary.open("wb") as file:
+                write_text(batches, file, "\t" if suffix == ".tsv" else None)
