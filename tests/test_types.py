@@ -30,15 +30,18 @@ lw.tls(X, y, sigma_x={"x0": 0.1, "x1": y}, sigma_y=1)
 lw.quantile("y ~ x", frame, q=0.9, cluster="firm")
 fit: lw.RidgeFit = lw.ridge(X, y, alpha=[1, 10.0], folds="site", sigma=1, intercept=False)
 fit.alpha, lw.ridge(X, y).alpha, lw.load("model.json").coef, lw.__version__
+lw.ols("y ~ x", frame, by="firm", weights="w").keys, lw.tls(X, y, by=[y, y])[1, 1].coef
+lw.quantile("y ~ x", frame, by=["a", "b"]).reasons, lw.ridge(X, y, by=None).alpha
 
+lw.ridge(X, y, by=y).alpha  # attr-defined
 lw.ols(X, y).alpha  # attr-defined
 lw.ridge(X, y).k  # attr-defined
 lw.nothing  # attr-defined
-lw.ols(X, y, alpha=1)  # call-arg
-lw.ridge(X, y, cluster="firm")  # call-arg
-lw.ridge(X, y, missing="skip")  # arg-type
-lw.ols(X, y, cov_type="hc9")  # arg-type
-lw.ols(object(), y)  # arg-type
+lw.ols(X, y, alpha=1)  # call-overload
+lw.ridge(X, y, cluster="firm")  # call-overload
+lw.ridge(X, y, missing="skip")  # call-overload
+lw.ols(X, y, cov_type="hc9")  # call-overload
+lw.ols(object(), y)  # call-overload
 """
 
 

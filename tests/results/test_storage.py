@@ -219,7 +219,7 @@ def test_the_format_covers_every_estimator():
         return {leaf for child in cls.__subclasses__() for leaf in leaves(child)} or {cls}
 
     registry.load_all()
-    specs = {spec for spec in leaves(Spec) if spec.__module__.startswith("leastwise.")}
+    specs = {spec for spec in leaves(Spec) if spec.__module__.startswith("leastwise.estimators")}
     assert specs <= set(imported_specs().values())
     assert specs == {type(fitted(case).spec) for case in CASES}
 

@@ -18,6 +18,7 @@ from leastwise.data.formula.design import Design
 from leastwise.results import layout, summary
 from leastwise.results.distributions import critical_value
 from leastwise.results.fit import load_fit
+from leastwise.results.fits import with_notes
 from leastwise.results.statistics import UNDETERMINED
 from leastwise.support.errors import InputError, Note, require_choice
 from leastwise.support.registry import ESTIMATORS
@@ -115,14 +116,6 @@ def _choose_and_tell(data: Scan | None, given: Given) -> None:
         _note(note.text)
 
 
-def _noted(fit: Model, notes: list[Note]) -> Any:
-    """The fit with more notes, which are then saved and reported with it."""
-    if isinstance(fit, lw.Fits):
-        return lw.Fits(fit.by, fit.keys, [_noted(own, notes) for own in fit])
-    solution = fit.solution._replace(notes=(*notes, *fit.solution.notes))
-    return type(fit)(fit.encoder, fit.spec, solution, fit.usage) if notes else fit
-
-
 def _as_record(fit: Model, hypotheses: list[str], level: float) -> dict[str, Any]:
     if isinstance(fit, lw.Fits):
         records = [_as_record(own, hypotheses, level) for own in fit]
@@ -193,14 +186,14 @@ def fit(estimator: str, formula: str, files: list[str] | None, given: Given) -> 
         options = ESTIMATORS[estimator].translate(_for_fitting(given))
         intercept = not options.pop("no_intercept", False)
         fitted = getattr(lw, estimator)(formula, data, intercept=intercept, **options)
-        _deliver(_noted(fitted, notes), data, outputs)
+        _deliver(with_notes(fitted, notes), data, outputs)
 
 
 def update(model: Path, files: list[str] | None, given: Given) -> None:
     """Add the rows of files to a saved model."""
     earlier, data = load_fit(model), _data(files, given)
     outputs, notes = _outputs(given, data), _choose(data, given)
-    _deliver(_noted(earlier.update(data, **_for_fitting(given)), notes), None, outputs)
+    _deliver(with_notes(earlier.update(data, **_for_fitting(given)), notes), None, outputs)
     if "save" not in outputs:
         _note(f"{model} is unchanged. To keep the update, give --save.")
 

@@ -61,7 +61,12 @@ def _family(option: str) -> str:
 
 def is_grouping(option: str) -> bool:
     """Whether an option holds labels, which reach passes in `Block.groupings`."""
-    return _family(option) in ("cluster", "folds", "time", "panel")
+    return _family(option) in ("cluster", "folds", "time", "panel", "by")
+
+
+def is_by(option: str) -> bool:
+    """Whether an option is `by`, or one of its several columns."""
+    return _family(option) == "by"
 
 
 def is_extra(option: str) -> bool:
@@ -84,8 +89,8 @@ def checked_number(option: str, value: Any) -> float:
     return float(value)
 
 
-def _groupings(cluster: Any) -> list[Any]:
-    """The groupings in `cluster`: a list of names or of label vectors, a table of them, or just one."""
+def _groupings(option: str, cluster: Any) -> list[Any]:
+    """The groupings in `cluster` or `by`: a list of names or of vectors, a table of them, or one."""
     if getattr(cluster, "ndim", len(getattr(cluster, "shape", ()))) == 2 and cluster.shape[1] > 1:
         columns = getattr(cluster, "columns", None)
         found = list(cluster.T) if columns is None else [cluster[name] for name in columns]
@@ -100,7 +105,7 @@ def _groupings(cluster: Any) -> list[Any]:
         return [cluster]
     if len(found) > MOST_GROUPINGS:
         raise InputError(
-            f"cluster has {len(found):,} groupings, and at most {MOST_GROUPINGS} can be used. Give "
+            f"{option} has {len(found):,} groupings, and at most {MOST_GROUPINGS} can be used. Give "
             "one label for each row, or a list of such vectors or of column names."
         )
     return found
@@ -113,9 +118,12 @@ def given(**options: Any) -> dict[str, Any]:
             "`sigma` and `weights` cannot both be given. Use `sigma` if the noise is known, or "
             "`weights` if only its relative size is."
         )
-    if (cluster := options.get("cluster")) is not None:
-        first, *others = _groupings(cluster)
-        options |= {"cluster": first} | {f"cluster[{n}]": more for n, more in enumerate(others, 1)}
+    for option in ("cluster", "by"):
+        if options.get(option) is not None:
+            first, *others = _groupings(option, options[option])
+            options |= {option: first} | {
+                f"{option}[{n}]": more for n, more in enumerate(others, 1)
+            }
     return {option: value for option, value in options.items() if value is not None}
 
 
@@ -160,7 +168,7 @@ def resolve(options: Options, columns: Mapping[str, Column], rows: int) -> dict[
         if option == "time":
             column = time_column(name, column)
         elif _family(option) not in _RULES:
-            column = _group_numbers(column)
+            column = column if is_by(option) else _group_numbers(column)
         elif column.kind != "number":
             raise InputError(f"{option} must hold numbers, and {name!r} does not. Convert it.")
         resolved[option] = RowOption(name, column)

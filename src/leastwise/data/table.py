@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from operator import or_
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from leastwise.data.blocking import block_bounds, map_blocks, run_blocks
 from leastwise.data.columns import Column
-from leastwise.data.rowoptions import RowOption, is_extra, is_grouping, weighting_of
+from leastwise.data.rowoptions import RowOption, is_by, is_extra, is_grouping, weighting_of
 from leastwise.data.window import window_onto
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Block, Compressed, Pass, Piece, Weighting
@@ -67,7 +67,11 @@ class Table(NamedTuple):
         """The rows as these pieces of [X y], with their options."""
         weighting = self.weighting(gaps)  # This checks the extras too, and marks their gaps.
         extras = {o: column.floats() for o, (_, column) in self.options.items() if is_extra(o)}
-        groupings = {o: own.column.values for o, own in self.options.items() if is_grouping(o)}
+        groupings: dict[str, Any] = {
+            option: column if is_by(option) else column.values  # Keys need the labels themselves.
+            for option, (_, column) in self.options.items()
+            if is_grouping(option)
+        }
         if "time" in groupings:
             times = self.options["time"].column
             del groupings["time"]

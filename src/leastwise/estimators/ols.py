@@ -24,6 +24,7 @@ def ols(
     y: Data | None = None,
     *,
     data: Data | None = None,
+    by: PerRow = None,
     sigma: PerRow = None,
     weights: PerRow = None,
     counts: PerRow = None,
@@ -45,6 +46,9 @@ def ols(
         Predictors (rows, columns) and response (rows,) or (rows, targets); or a formula and its
         data, which may also be given as `data`. With a formula, a per-row option may name a column,
         or be a term such as "1/x^2".
+    by
+        A label for each row, or a list of several. Each group is then fitted alone, and the result
+        is `Fits`.
     sigma
         The known standard deviation of the noise, a scalar or one for each row. Standard errors
         are then not rescaled, and tests use z and χ².
@@ -82,6 +86,7 @@ def ols(
         X,
         y,
         data=data,
+        by=by,
         intercept=intercept,
         missing=missing,
         sigma=sigma,

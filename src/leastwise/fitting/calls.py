@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, cast, get_args
+from typing import Any, Protocol, cast, get_args, overload
 
 from leastwise.data.formula.parsing import parse
 from leastwise.data.opening import Encoder, open_for_fit
@@ -18,13 +18,27 @@ from leastwise.results.solution import Spec
 from leastwise.results.usage import Usage
 from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, require_choice, suggestion
+lazy from leastwise.fitting.many import fit_many
+lazy from leastwise.results.fits import Fits
+lazy from leastwise.results.many.members import Model
 
 
 class UnknownOption(InputError, TypeError):
     """An option that the estimator does not have."""
 
 
-def estimator[Call: Callable[..., Any]](call: Call) -> Call:
+class Estimator[**Options, Result](Protocol):
+    """An estimator as type checkers see it: with `by` it gives `Fits`, and otherwise its own fit."""
+
+    __name__: str
+
+    @overload
+    def __call__(self, X: Data, y: Data | None = None, *, by: Data, **options: Any) -> Fits: ...
+    @overload
+    def __call__(self, *arguments: Options.args, **options: Options.kwargs) -> Result: ...
+
+
+def estimator[**Options, Result](call: Callable[Options, Result]) -> Estimator[Options, Result]:
     """Refuse the options that an estimator cannot honour, and say which it has."""
     signature = _spelled_out(inspect.signature(call))
     known = signature.parameters.keys()
@@ -39,7 +53,7 @@ def estimator[Call: Callable[..., Any]](call: Call) -> Call:
         return call(*arguments, **options)
 
     checked.__signature__ = signature  # type: ignore[attr-defined]
-    return cast(Call, checked)
+    return cast(Any, checked)
 
 
 def _spelled_out(signature: inspect.Signature) -> inspect.Signature:
@@ -53,8 +67,13 @@ def _spelled_out(signature: inspect.Signature) -> inspect.Signature:
 
 
 def fit_with[Result: Fit](spec: Spec[Result], X: Data, y: Data | None, **options: Any) -> Result:
-    """Open a source, solve, and wrap the solution. The `options` are those of `opened`."""
+    """Open a source, solve, and wrap the solution. The `options` are those of `opened`.
+
+    With `by` the result is `Fits`, as `Estimator` tells type checkers.
+    """
     encoder, source, usage = opened(spec, X, y, **options)
+    if "by" in usage.options:
+        return cast(Result, fit_many(Model(encoder, spec, usage), source, spec.solve))
     with blas_hold(source, spec.multiplies_rows):
         solution = spec.solve(source)
     warn_of(solution, stacklevel=4)
@@ -63,12 +82,28 @@ def fit_with[Result: Fit](spec: Spec[Result], X: Data, y: Data | None, **options
     return spec.result(encoder, spec, solution, usage)
 
 
+def _has_shifts(X: Data) -> bool:
+    return isinstance(X, str) and bool(parse(X, ()).shifts)
+
+
+def _as_one_grouping(by: Any) -> Any:
+    first, *others = parts = given(by=by).values()
+    if others and not all(isinstance(part, str) for part in parts):
+        raise InputError("With lags, several groupings in `by` must be columns. Give their names.")
+    return (
+        ":".join(f"`{name}`" if not name.isidentifier() else name for name in parts)
+        if others
+        else first
+    )
+
+
 def opened(
     spec: Spec,
     X: Data,
     y: Data | None,
     *,
     data: Data | None = None,
+    by: PerRow = None,
     sigma: PerRow = None,
     weights: PerRow = None,
     counts: PerRow = None,
@@ -82,7 +117,10 @@ def opened(
 ) -> tuple[Encoder, Source, Usage]:
     """Check the shared options, and open the rows. The options `by_row` have a value for each row,
     or are None. Terms keep the meaning that an `earlier` encoder gave them."""
-    options = given(sigma=sigma, weights=weights, counts=counts, time=time, panel=panel, **by_row)
+    if by is not None and time is not None and panel is None and _has_shifts(X):
+        panel = _as_one_grouping(by)  # So that no lag comes from another group.
+    by_row |= {"by": by, "time": time, "panel": panel}
+    options = given(sigma=sigma, weights=weights, counts=counts, **by_row)
     if panel is not None and time is None:
         raise InputError("`panel` needs `time`, which orders the rows of each unit. Give it too.")
     if not spec.takes_sparse and is_sparse_matrix(X):
@@ -92,9 +130,7 @@ def opened(
     by_formula = isinstance(X, str)
     if data is not None and (y is not None or not by_formula):
         raise InputError("Give a formula and its `data`, or X and y, and not a mixture.")
-    if time is not None and not (
-        spec.has_use_for_time or (isinstance(X, str) and parse(X, ()).shifts)
-    ):
+    if time is not None and not (spec.has_use_for_time or _has_shifts(X)):
         raise InputError(
             f"{spec.title} uses `time` only for lag, lead and diff in a formula, and there is none. "
             "Leave it out."

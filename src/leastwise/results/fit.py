@@ -126,16 +126,13 @@ class Fit(Statistics):
 
         A fit of a formula also gives NaN where its data cannot determine the prediction.
         """
-        plane, base = self.solution.plane, self.encoder.schema.base
         source = open_with(self.encoder, new, None, {}, "drop", responses=False)
-        reader = partial(prediction.read_predictions, plane=plane, base=base)
-        return self._by_target(self._where_determined(source, reader))
+        return self._by_target(self._along(source, responses=False))
 
     def residuals(self, data: Data, y: Data | None = None) -> Floats:
         """y - ŷ for each row, NaN where it has a gap."""
         source = open_with(self.encoder, data, y, {}, "drop", responses=True)
-        reader = partial(read_residuals, plane=self.solution.plane)
-        return self._by_target(self._where_determined(source, reader))
+        return self._by_target(self._along(source, responses=True))
 
     def interval(
         self,
@@ -320,6 +317,14 @@ class Fit(Statistics):
     def _places(self) -> dict[str, range]:
         return self.encoder.schema.places()
 
+    def _along(self, source: Source, responses: bool) -> Floats:
+        """ŷ for each row and target or, with `responses`, the residuals."""
+        plane, base = self.solution.plane, self.encoder.schema.base
+        if responses:
+            return self._where_determined(source, partial(read_residuals, plane=plane))
+        reader = partial(prediction.read_predictions, plane=plane, base=base)
+        return self._where_determined(source, reader)
+
     def _where_determined(self, source: Source, reader: prediction.Reader) -> Floats:
         """What `reader` gives for each row, or NaN where the fit cannot determine ŷ."""
         if self._span is not None:
@@ -329,7 +334,7 @@ class Fit(Statistics):
 
 def load_fit(path: str | os.PathLike[str]) -> Fit:
     """Read a saved model, for a use that needs a single fit."""
-    if not isinstance(model := read_file(path), Fit):
+    if not isinstance(model := read_file(path, lambda _: None), Fit):
         raise InputError(
             f"{os.fspath(path)} holds several fits, and this needs one. Fit and save that one alone."
         )

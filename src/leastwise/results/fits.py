@@ -2,25 +2,30 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import Any, NoReturn, cast
+from functools import cached_property, partial
+from typing import Any, NoReturn
 
 import numpy as np
 lazy import pandas as pd
 
-from leastwise.data.accepted import Data
+from leastwise.data.accepted import Data, PerRow
+from leastwise.data.opening import open_with
+from leastwise.data.rowoptions import given
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.fit import Fit
-from leastwise.results.layout import Sheet, as_html, as_text, number
-from leastwise.support.errors import InputError, counted, listing
+from leastwise.results.layout import as_html, as_text
+from leastwise.results.many import overview
+from leastwise.results.many.indexes import BySetting, Index, Locator
+from leastwise.results.many.members import Members
+from leastwise.rows.block import Block
+from leastwise.support.errors import InputError, Note, listing
 lazy from leastwise.results.figure import Plot
-lazy from leastwise.results.plots.bands import draw_bands
+lazy from leastwise.results.many.files import read_many, write_many
+lazy from leastwise.results.many.plots import draw_many
 lazy from leastwise.results.plots.page import Page
-lazy from leastwise.results.storage.files import read_file, write_file
-lazy from leastwise.results.storage.model import Family
+lazy from leastwise.results.storage.files import read_file
 
-_MOST_FITS, _MOST_TERMS = 20, 6  # That are printed.
-_KEY_ROUNDING = 1e-13  # So that 0.15 finds the 0.15000000000000002 of a range.
+_MOST_LISTED = 8  # Keys that an error offers.
 
 
 class UnknownKey(InputError, KeyError):
@@ -29,19 +34,29 @@ class UnknownKey(InputError, KeyError):
     __str__ = InputError.__str__
 
 
-class Fits:
-    """Fits of one model, such as at several quantiles. It is immutable and keeps no rows.
+def _read_only(values: Array) -> Array:
+    values = values.view()
+    values.setflags(write=False)
+    return values
 
-    Arrays have a row for each of `keys`. `fits[key]` is that `Fit`, and iterating gives each in turn.
+
+def _read(members: Members, locate: Locator, responses: bool, block: Block) -> Floats:
+    return members.read(block, locate(block), responses)
+
+
+class Fits:
+    """Fits of one model: for each group, for each window, or at several quantiles. It is immutable.
+
+    Arrays have a row for each of `keys`, with NaN for what the rows cannot determine. `fits[key]`
+    is that `Fit`, and iterating gives each in turn.
     """
 
-    by: str  # What the keys are values of.
-    keys: Array
-    _fits: Sequence[Fit]
+    index: Index
+    members: Members
+    remarks: tuple[Note, ...]  # What is said of every fit.
 
-    def __init__(self, by: str, keys: Sequence[Any] | Array, fits: Sequence[Fit]) -> None:
-        self.__dict__.update(by=by, keys=np.array(keys), _fits=fits)
-        self.keys.setflags(write=False)
+    def __init__(self, index: Index, members: Members, remarks: Sequence[Note] = ()) -> None:
+        self.__dict__.update(index=index, members=members, remarks=tuple(remarks))
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError(f"Fits are immutable, so {name!r} cannot be changed.")
@@ -49,138 +64,175 @@ class Fits:
     __delattr__ = __setattr__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.by, self.keys, self._fits)
+        return type(self), (self.index, self.members, self.remarks)
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self.index)
 
     def __iter__(self) -> Iterator[Fit]:
-        return iter(self._fits)
+        return map(self._fit, range(len(self)))
 
     def __contains__(self, key: object) -> bool:
-        return self._place(key) is not None
+        return self.index.place(key) is not None
 
     def __getitem__(self, key: Any) -> Fit:
-        if (place := self._place(key)) is None:
-            known = listing(map(_written, self.keys))
-            raise UnknownKey(f"No fit has {self.by}={key!r}. Choose from {known}.")
-        return self._fits[place]
+        if (place := self.index.place(key)) is None:
+            known = listing(map(self.index.label, range(min(len(self), _MOST_LISTED))))
+            more = f" and {len(self) - _MOST_LISTED:,} more" if len(self) > _MOST_LISTED else ""
+            raise UnknownKey(f"No fit has the key {key!r}. There are fits for {known}{more}.")
+        return self._fit(place)
 
     def __repr__(self) -> str:
-        return as_text(self._sheet())
+        return as_text(overview.sheet_of(self.index, self.members, self.notes))
 
     def _repr_html_(self) -> str:
-        return as_html(self._sheet())
+        return as_html(overview.sheet_of(self.index, self.members, self.notes))
 
-    def _place(self, key: object) -> int | None:
-        if not isinstance(key, float | np.floating):
-            return None
-        gaps = np.abs(self.keys - key)
-        return int(gaps.argmin()) if gaps.min() <= _KEY_ROUNDING * abs(float(key)) else None
+    def _fit(self, place: int) -> Fit:
+        return with_notes(self.members.fit(place), self.remarks)
 
-    def _stacked(self, name: str) -> Array:
-        values = np.array([getattr(fit, name) for fit in self])
-        values.setflags(write=False)
-        return values
+    def _by_target(self, values: Floats) -> Floats:
+        return values[..., 0] if self.members.model.encoder.schema.single else values
+
+    @property
+    def by(self) -> str | tuple[str, ...] | None:
+        """What the fits are grouped by: one name, or several."""
+        names = self.index.by
+        return names[0] if len(names) == 1 else names or None
+
+    @property
+    def keys(self) -> Array:
+        """The sorted groups, as tuples if `by` was a list; the rows' numbers; or the quantiles."""
+        return self.index.keys
 
     @property
     def names(self) -> list[str]:
         """The terms' names, "Intercept" first."""
-        return self._fits[0].names
+        return self.members.model.names
 
-    @cached_property
+    @property
+    def targets(self) -> list[str]:
+        """The responses' names."""
+        return list(self.members.model.encoder.schema.targets)
+
+    @property
     def coef(self) -> Floats:
         """The coefficients, shape (keys, terms)."""
-        return self._stacked("coef")
+        return _read_only(self._by_target(self.members.figures.coef))
 
-    @cached_property
+    @property
     def se(self) -> Floats:
         """Their standard errors."""
-        return self._stacked("se")
+        return _read_only(self._by_target(self.members.figures.se))
 
-    @cached_property
+    @property
     def r2(self) -> Floats:
         """Each fit's `r2`."""
-        return self._stacked("r2")
+        return _read_only(self._by_target(self.members.figures.r2))
 
-    @cached_property
+    @property
     def nobs(self) -> Array:
         """The number of rows in each fit."""
-        return self._stacked("nobs")
+        return _read_only(self.members.figures.nobs)
+
+    @cached_property
+    def reasons(self) -> Array:
+        """For each fit, why it has NaN or should be looked at. The text is empty if all is well."""
+        figures = self.members.figures
+        return _read_only(
+            np.array([note.text for note in figures.reasons], object)[figures.verdicts]
+        )
 
     @property
     def notes(self) -> list[str]:
         """What the fits have to say, each thing once, with its keys unless it holds for all."""
-        keys: dict[str, list[str]] = {}
-        for key, fit in zip(self.keys, self, strict=True):
-            for note in fit.notes:
-                keys.setdefault(note, []).append(_written(key))
-        return [
-            note if len(own) == len(self) else f"At {self.by} = {', '.join(own)}: {note}"
-            for note, own in keys.items()
-        ]
+        return [note.text for note in self.remarks] + overview.notes_of(self.index, self.members)
 
     def labelled(self) -> dict[str, Fit]:
         """The fits under names such as "q=0.9", as `compare` takes them."""
-        return {f"{self.by}={_written(key)}": fit for key, fit in zip(self.keys, self, strict=True)}
+        return {self.index.label(place): fit for place, fit in enumerate(self)}
 
     def confint(self, level: float = 0.95) -> Floats:
         """Intervals for the coefficients, shape (keys, terms, 2)."""
-        return np.array([fit.confint(level) for fit in self])
+        model = self.members.model
+        if model.spec.inference == "none":
+            raise InputError(
+                f"confint is not offered for {model.spec.title.lower()}. {model.spec.instead}"
+            )
+        ends = overview.intervals(self.members.figures, level)
+        return ends[:, :, 0] if model.encoder.schema.single else ends
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """The coefficient tables as one pandas DataFrame, indexed by key and term."""
-        tables = [fit.table(level) for fit in self]
-        columns = max((table.columns for table in tables), key=len)
-        return pd.concat(tables, keys=self.keys, names=[self.by, "term"])[columns]
+        return overview.table_of(self.index, self.members, level)
 
-    def predict(self, new: Data) -> Floats:
-        """Each fit's predictions, shape (rows, keys). Planes of different quantiles can cross."""
-        return np.stack([fit.predict(new) for fit in self], axis=1)
+    def predict(self, new: Data, *, by: PerRow = None, time: PerRow = None) -> Floats:
+        """Each row's prediction by the fit of its group, or NaN if there is none. Of windows, it is
+        by the latest that ends before the row. Quantiles give shape (rows, keys), and can cross.
 
-    def residuals(self, data: Data, y: Data | None = None) -> Floats:
-        """y - ŷ for each fit, shape (rows, keys)."""
-        return np.stack([fit.residuals(data, y) for fit in self], axis=1)
+        Give `by` and `time` where the fit had them as arrays.
+        """
+        return self._along(new, None, given(by=by, time=time), responses=False)
 
-    def plot(self, *, ax: Any = None, level: float = 0.95) -> Plot:
-        """A Matplotlib figure of each coefficient over the keys, with its interval."""
-        page = Page(ax, level)
-        draw_bands(self.by, self.keys, self._fits, page)
-        return page.figure
+    def residuals(
+        self, data: Data, y: Data | None = None, *, by: PerRow = None, time: PerRow = None
+    ) -> Floats:
+        """y less what `predict` gives."""
+        return self._along(data, y, given(by=by, time=time), responses=True)
+
+    def _matching(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The options that match rows to fits: those given, or else the columns that the fit had."""
+        own = self.members.model.usage.options
+        needed = {o: own[o] for o in own if o.partition("[")[0] in self.index.reads}
+        for option in sorted(options.keys() - needed.keys()):
+            raise InputError(f"These fits have no use for `{option}`. Leave it out.")
+        options = {o: name for o, name in needed.items() if name is not None} | options
+        for option in sorted(needed.keys() - options.keys()):
+            name = option.partition("[")[0]
+            raise InputError(
+                f"The fits were made with `{name}` for each row. Give {name}= here too."
+            )
+        return options
+
+    def _along(
+        self, data: Data, y: Data | None, options: dict[str, Any], responses: bool
+    ) -> Floats:
+        options = self._matching(options)
+        if isinstance(self.index, BySetting):
+            each = (fit.residuals(data, y) if responses else fit.predict(data) for fit in self)
+            return np.stack([*each], axis=1)
+        source = open_with(self.members.model.encoder, data, y, options, "drop", responses)
+        found = source.per_row(partial(_read, self.members, self.index.locator(source), responses))
+        self.index.check_rows(len(found) if isinstance(found, np.ndarray) else None)
+        return self._by_target(found)
+
+    def plot(
+        self,
+        data: Data | None = None,
+        *,
+        terms: str | Sequence[str] | None = None,
+        keys: Sequence[Any] | None = None,
+        ax: Any = None,
+        level: float = 0.95,
+    ) -> Plot:
+        """A Matplotlib figure with a panel for each of `terms`: a forest of the groups, or a band
+        over time or over the quantiles. `keys` chooses groups. Given `data`, quantiles are drawn
+        as curves through it.
+        """
+        return draw_many(self.index, self.members, data, terms, keys, Page(ax, level))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fits as one JSON file, which `lw.load` reads."""
-        write_file(Family(self.by, self.keys.tolist(), self._fits), path)
-
-    def _sheet(self) -> Sheet:
-        """The printout: a row for each fit, with standard errors in brackets."""
-        first, shown = self._fits[0], slice(_MOST_TERMS)
-        rows = [
-            [_written(key), *map(_cell, coef[shown], se[shown], strict=True), number(r2, 4)]
-            for key, coef, se, r2 in zip(
-                self.keys[:_MOST_FITS], self.coef, self.se, self.r2, strict=False
-            )
-        ]
-        footer = [f"{counted(first.nobs, 'row')}."]
-        if len(self) > _MOST_FITS or len(self.names) > _MOST_TERMS:
-            size = f"{counted(len(self), 'fit')} and {counted(len(self.names), 'term')}"
-            footer.append(f"Only the first are shown of {size}; table() has them all.")
-        if first.usage.weighting:
-            footer.append(f"Rows are weighted: {first.usage.weighting}.")
-        labels = {errors.label for fit in self if (errors := fit.solution.uncertainty)}
-        footer += [f"Standard errors, in brackets: {label}." for label in sorted(labels)]
-        footer += [f"Note: {note}" for note in self.notes]
-        subject = " ".join(first._formula.split()) if first._formula else first.targets[0]
-        title = f"{counted(len(self), 'fit')} by {self.by}: {subject}"
-        return Sheet(title, [self.by, *self.names[shown], "R²"], rows, footer)
+        """Write the fits as one JSON file, which `lw.load` reads. That of windows holds their rows."""
+        write_many(self.index, self.members, self.remarks, path)
 
 
-def _written(key: float) -> str:
-    return number(key, 12)
-
-
-def _cell(coef: float, se: float) -> str:
-    return f"{number(coef, 5)} ({number(se, 3)})"
+def with_notes[Noted: Fit | Fits](model: Noted, notes: Sequence[Note]) -> Noted:
+    """A fit, or many, with more notes, which are then saved and reported with it."""
+    if isinstance(model, Fits):
+        return type(model)(model.index, model.members, (*notes, *model.remarks))
+    assert isinstance(model, Fit)
+    solution = model.solution._replace(notes=(*notes, *model.solution.notes))
+    return type(model)(model.encoder, model.spec, solution, model.usage) if notes else model
 
 
 def load(path: str | os.PathLike[str]) -> Fit | Any:
@@ -188,7 +240,4 @@ def load(path: str | os.PathLike[str]) -> Fit | Any:
 
     No code from the file is run. A file that is damaged, or from a newer format, raises InputError.
     """
-    model = read_file(path)
-    if isinstance(model, Family):
-        return Fits(model.by, model.keys, cast(Sequence[Fit], model.fits))
-    return model
+    return read_file(path, lambda stored: Fits(*read_many(stored)))

@@ -50,6 +50,7 @@ from leastwise.rows.residuals import Plane
 from leastwise.support.errors import FitWarning, InputError, Note, require_choice
 lazy from leastwise.estimators.quantile.bootstrap import bootstrap_errors
 lazy from leastwise.results.fits import Fits
+lazy from leastwise.results.many.members import at_settings
 
 _LEAST_SHARE = 1e-12
 _COVARIANCES = ("sandwich", "bootstrap", *CLUSTER_TYPES)
@@ -286,6 +287,8 @@ def lad(
 
 
 @overload
+def quantile(X: Data, y: Data | None = None, *, by: Data, **options: Any) -> Fits: ...  # type: ignore[overload-overlap]
+@overload
 def quantile(
     X: Data,
     y: Data | None = None,
@@ -340,6 +343,8 @@ def quantile(
     spec = _spec(shares[0], False, collinear, cov_type, seed, rows)
     if not _is_list(q):
         return fit_with(spec, X, y, **rows)
+    if common.get("by") is not None:
+        raise InputError("A list of quantiles cannot go with `by`. Give one q at a time.")
     encoder, source, usage = opened(spec, X, y, **rows)
     with blas_hold(source):
         solutions = spec.solve_each(source, shares)
@@ -350,4 +355,4 @@ def quantile(
         QuantileFit(encoder, replace(spec, q=share), solution, usage)
         for share, solution in zip(shares, solutions, strict=True)
     )
-    return Fits("q", shares, tuple(fits))
+    return Fits(*at_settings("q", shares, tuple(fits)))

@@ -33,6 +33,7 @@ def tls(
     y: Data | None = None,
     *,
     data: Data | None = None,
+    by: PerRow = None,
     sigma_x: Data | None = None,
     sigma_y: PerRow = None,
     rho: PerRow = None,
@@ -116,7 +117,7 @@ def tls(
         errors = known, sizes, terms, size_y, correlation
         spec = York(*errors) if by_row else TotalLeastSquares(*errors, cov_type=kind)
         options |= by_row
-    return fit_with(spec, X, y, data=data, intercept=intercept, missing=missing, **options)
+    return fit_with(spec, X, y, data=data, by=by, intercept=intercept, missing=missing, **options)
 
 
 def _size(option: str, value: Any, by_row: dict[str, Any]) -> Size:

@@ -3,18 +3,21 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 from leastwise.results.statistics import Statistics
 from leastwise.results.storage.migration import from_version_1
-from leastwise.results.storage.model import Family, read_models, write_models
+from leastwise.results.storage.model import read_model, write_model
 from leastwise.rows.fields import Invalid
 from leastwise.support.errors import InputError
 from leastwise.support.output import replacing
 from leastwise.support.version import __version__
 
 FORMAT, VERSION = "leastwise model", 2
+
+type Reader = Callable[[dict[str, Any]], Any]
 
 _RESTORE = "Restore it from a copy, or fit and save the model again."
 _NOT_A_MODEL = "is not a saved model. Give a file written by Fit.save or --save."
@@ -34,12 +37,17 @@ def _require_path(path: Any) -> None:
         raise InputError(f"A model needs the path of a file, and got {type(path).__name__}.")
 
 
-def write_file(fit: Statistics | Family, path: str | os.PathLike[str]) -> None:
-    """Write a fit, with one line for each top-level field."""
+def write_file(fit: Statistics, path: str | os.PathLike[str]) -> None:
+    """Write one fit."""
+    write_fields(write_model(fit), path, read_model)
+
+
+def write_fields(fields: dict[str, Any], path: str | os.PathLike[str], read: Reader) -> None:
+    """Write a model that `read` can read, with one line for each top-level field."""
     _require_path(path)
-    document = {"format": FORMAT, "version": VERSION, "release": __version__, **write_models(fit)}
+    document = {"format": FORMAT, "version": VERSION, "release": __version__, **fields}
     try:
-        read_models(document)  # Better refused now than when the fit itself is gone.
+        read(document)  # Better refused now than when the fit itself is gone.
     except Invalid as error:
         raise InputError(
             f"The fit cannot be saved to {os.fspath(path)}: {error}. If its numbers "
@@ -51,11 +59,11 @@ def write_file(fit: Statistics | Family, path: str | os.PathLike[str]) -> None:
         temporary.write_bytes(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def read_file(path: str | os.PathLike[str]) -> Statistics | Family:
-    """The fit in a file. A refusal starts with its path."""
+def read_file(path: str | os.PathLike[str], read_many: Reader) -> Any:
+    """The fit in a file, or what `read_many` makes of several. A refusal starts with its path."""
     _require_path(path)
     try:
-        return _fit_in(_document_in(Path(path).expanduser()))
+        return _fit_in(_document_in(Path(path).expanduser()), read_many)
     except InputError as error:
         raise InputError(f"{os.fspath(path)} {error}") from None
 
@@ -79,7 +87,7 @@ def _document_in(path: Path) -> Any:
         raise InputError(f"is damaged or truncated: it is not valid JSON. {_RESTORE}") from None
 
 
-def _fit_in(document: dict[str, Any]) -> Statistics | Family:
+def _fit_in(document: dict[str, Any], read_many: Reader) -> Any:
     if document.get("format") != FORMAT:
         raise InputError(_NOT_A_MODEL)
     version = document.get("version")
@@ -93,7 +101,9 @@ def _fit_in(document: dict[str, Any]) -> Statistics | Family:
     try:
         if document.get("checksum") != checksum(document):
             raise Invalid("does not match its checksum")
-        return read_models(from_version_1(document) if version == 1 else document)
+        if "by" in document:
+            return read_many(document)
+        return read_model(from_version_1(document) if version == 1 else document)
     except (Invalid, *_NONSENSE) as error:
         cause = str(error).removesuffix(".")
     raise InputError(f"is damaged or was edited: {cause}. {_RESTORE}")

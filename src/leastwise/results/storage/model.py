@@ -1,9 +1,9 @@
 """A whole fit as JSON values, and back."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from leastwise.data.opening import Encoder
 from leastwise.data.remarks import Remarks
 from leastwise.results.solution import Spec
 from leastwise.results.statistics import Statistics
@@ -12,17 +12,18 @@ from leastwise.results.storage.encoders import ENCODER
 from leastwise.results.storage.solutions import read_solution, write_solution
 from leastwise.results.summary import plain
 from leastwise.results.usage import Usage
-from leastwise.rows.fields import Finite, Invalid, require
+from leastwise.rows.fields import Finite, Invalid, Sizes, require
 from leastwise.support import registry
 from leastwise.support.errors import listing
 
 
-class Family(NamedTuple):
-    """Fits of one model, each for a key that is a value of `by`."""
+class Head(NamedTuple):
+    """What many fits of one model share, and the sizes that their arrays must have."""
 
-    by: str
-    keys: list[float]
-    fits: Sequence[Statistics]
+    encoder: Encoder
+    spec: Spec
+    usage: Usage
+    sizes: Sizes
 
 
 def imported_specs(parent: type[Spec] = Spec) -> dict[str, type[Spec]]:
@@ -50,42 +51,32 @@ def _options(spec: type[Spec]) -> Codec:
     return record(spec, spec.kind)
 
 
-def write_models(model: Statistics | Family) -> dict[str, Any]:
-    """The fields that describe one fit, or many."""
-    if not isinstance(model, Family):
-        return write_model(model)
-    return {"by": model.by, "keys": model.keys, "fits": [*map(write_model, model.fits)]}
-
-
-def read_models(stored: dict[str, Any]) -> Statistics | Family:
-    """The fit, or the many, that the fields describe."""
-    if "fits" not in stored:
-        return read_model(stored)
-    keys = restore(stored.get("keys"), list[Finite], {}, "keys")
-    fits = [*map(read_model, restore(stored["fits"], list[object], {}, "fits"))]
-    require(0 < len(fits) == len(keys) == len(set(keys)), "needs a key of its own for each fit")
-    alike = all((fit.names, fit.coef.shape) == (fits[0].names, (len(fit.names),)) for fit in fits)
-    require(alike, "has fits with different terms")
-    return Family(restore(stored.get("by"), str, {}, "by"), keys, fits)
-
-
-def write_model(fit: Statistics) -> dict[str, Any]:
-    """The fields that describe a fit."""
-    remarks = fit.usage.remarks
+def write_head(encoder: Encoder, spec: Spec, usage: Usage) -> dict[str, Any]:
+    """The fields that say what was fitted, and how."""
     return {
-        "names": fit.names,
-        "coef": plain(fit.coef),
-        "estimator": dump(fit.spec, _options(type(fit.spec))),
-        "encoder": dump(fit.encoder, ENCODER),
-        "usage": dump(fit.usage, Usage),
+        "estimator": dump(spec, _options(type(spec))),
+        "encoder": dump(encoder, ENCODER),
+        "usage": dump(usage, Usage),
+        **({"remarks": dump(usage.remarks, Remarks)} if any(usage.remarks) else {}),
+    }
+
+
+def write_body(fit: Statistics) -> dict[str, Any]:
+    """The fields that say what was found."""
+    return {
         "solution": write_solution(fit.solution, fit.spec, fit.encoder.schema),
-        **({"remarks": dump(remarks, Remarks)} if any(remarks) else {}),
         **({"ranges": [[*ends] for ends in fit.usage.ranges]} if fit.usage.ranges else {}),
     }
 
 
-def read_model(stored: dict[str, Any]) -> Statistics:
-    """The fit that the fields describe. The encoder sets the sizes that all else must have."""
+def write_model(fit: Statistics) -> dict[str, Any]:
+    """The fields that describe a fit."""
+    head = write_head(fit.encoder, fit.spec, fit.usage)
+    return {"names": fit.names, "coef": plain(fit.coef), **head, **write_body(fit)}
+
+
+def read_head(stored: dict[str, Any]) -> Head:
+    """What was fitted. The encoder sets the sizes that all else must have."""
     names = restore(stored.get("names"), list[str], {}, "names")
     encoder = restore(stored.get("encoder"), ENCODER, {"names": len(names)}, "encoder")
     schema = encoder.schema
@@ -97,19 +88,30 @@ def read_model(stored: dict[str, Any]) -> Statistics:
     }
     options = stored.get("estimator")
     spec = restore(options, _options(_spec_class(options)), sizes, "estimator")
-    solution = read_solution(stored.get("solution"), spec, schema, sizes)
-    spec.check(solution, schema)
     usage = restore(stored.get("usage"), Usage, sizes, "usage")
     if "remarks" in stored:
         usage = usage._replace(remarks=restore(stored["remarks"], Remarks, sizes, "remarks"))
+    return Head(encoder, spec, usage, sizes)
+
+
+def read_body(stored: dict[str, Any], head: Head) -> Statistics:
+    """The fit that has this head."""
+    encoder, spec, usage, sizes = head._replace(sizes=dict(head.sizes))
+    solution = read_solution(stored.get("solution"), spec, encoder.schema, sizes)
+    spec.check(solution, encoder.schema)
     if "ranges" in stored:
         ranges = restore(stored["ranges"], list[list[Finite]], sizes, "ranges")
         ordered = all(len(ends) == 2 and ends[0] <= ends[1] for ends in ranges)
         require(ordered and len(ranges) == sizes["predictors"], "has `ranges` that suit no terms")
         usage = usage._replace(ranges=tuple(map(tuple, ranges)))
-    fit = spec.result(encoder, spec, solution, usage)
+    return spec.result(encoder, spec, solution, usage)
+
+
+def read_model(stored: dict[str, Any]) -> Statistics:
+    """The fit that the fields describe."""
+    fit = read_body(stored, read_head(stored))
     require(
-        names and names == fit.names and stored.get("coef") == plain(fit.coef),
+        fit.names and stored["names"] == fit.names and stored.get("coef") == plain(fit.coef),
         "has `names` or `coef` that differ from the rest",
     )
     return fit

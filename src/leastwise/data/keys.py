@@ -1,0 +1,205 @@
+"""The groups that `by` makes: finding them in batches of rows, sorting them, and looking them up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+lazy import pandas as pd
+
+from leastwise.data.columns import Column, as_level, from_arrays, time_labels
+from leastwise.data.joining import concatenated
+from leastwise.data.labels import NUMERAL, Numeral, in_natural_order, level_finder
+from leastwise.data.rowoptions import is_by
+from leastwise.kernels.arrays import Array
+from leastwise.kernels.dealing import numbered
+from leastwise.kernels.grouping import whole_labels
+from leastwise.rows.block import Block
+
+# A column for each part of a key.
+type Labels = list[Column]
+
+_KEY_ROUNDING = 1e-13  # So that 0.15 finds the 0.15000000000000002 of a range.
+_PAIR_MARK = "\x1f"  # What stands between the parts of a label of `a:b`.
+
+
+def labels_of(block: Block) -> Labels:
+    """The block's columns of `by`, which alone among its groupings keep their labels."""
+    return [cast(Column, own) for name, own in block.groupings.items() if is_by(name)]
+
+
+def _end_to_end(parts: Sequence[Column]) -> Column:
+    if parts[0].kind == "label" and all(part.labels is parts[0].labels for part in parts):
+        return _with_values(parts[0], np.concatenate([part.values for part in parts]))
+    return concatenated(parts)
+
+
+def joined(parts: Sequence[Labels]) -> Labels:
+    """Several batches of labels, end to end."""
+    return [_end_to_end(own) for own in zip(*parts, strict=True)]
+
+
+def _with_values(column: Column, values: Array) -> Column:
+    return replace(column, chunks=(values,), _ends=None)
+
+
+def _numbered(column: Column) -> tuple[Array, Array]:
+    values = column.values
+    return numbered(pd.factorize(values)[0] if values.dtype == object else whole_labels(values))
+
+
+def distinct(labels: Labels) -> tuple[Labels, Array]:
+    """Each combination of labels once, those with gaps included, and each row's place among them."""
+    labels = [_with_values(column, column.values) for column in labels]
+    places, firsts = _numbered(labels[0])
+    for column in labels[1:]:
+        own, seen = _numbered(column)
+        places, firsts = numbered(places * len(seen) + own)
+    return [_with_values(column, column.values[firsts]) for column in labels], places
+
+
+def _from_text(labels: list[Any]) -> Array:
+    """Labels as an array. A text file's numerals become the numbers that a frame would hold, unless
+    that would lose a leading zero or join two of them."""
+    if labels and all(type(label) is Numeral and NUMERAL.fullmatch(label) for label in labels):
+        numbers = [float(label) if label.integer() is None else int(label) for label in labels]
+        pairs = zip(labels, numbers, strict=True)
+        plain = all("." in label or type(number) is int for label, number in pairs)
+        labels = numbers if plain and len(set(numbers)) == len(numbers) else labels
+    if all(isinstance(label, str) for label in labels):
+        return np.array([label.replace(_PAIR_MARK, ":") for label in labels], object)
+    return np.array(labels, object if any(isinstance(v, str) for v in labels) else None)
+
+
+def _plain(column: Column) -> Array:
+    """The values of a column without gaps, the same whichever type stored them."""
+    values = column.values
+    if column.kind == "label":
+        return _from_text([column.labels[code] for code in values.tolist()])
+    if column.kind == "time":
+        return time_labels(values, column.divisor).astype("M8")
+    if values.dtype.kind == "f" and ((np.abs(values) < 2**53) & (values == np.floor(values))).all():
+        return values.astype(np.int64)
+    return values
+
+
+def _levels(column: Column) -> tuple[Array, Array]:
+    """The distinct values of a column without gaps, and each row's place among them."""
+    places, firsts = _numbered(column)
+    return _plain(_with_values(column, column.values[firsts])), places
+
+
+def _sorting(levels: Array) -> Array:
+    if levels.dtype != object:
+        return np.argsort(levels)
+    values = levels.tolist()
+    try:
+        return np.array(sorted(range(len(values)), key=values.__getitem__), np.int64)
+    except TypeError:  # Numbers among text.
+        return pd.Index(levels).get_indexer(in_natural_order(values))
+
+
+def _complete(groups: Labels) -> tuple[Labels, Array]:
+    """The combinations that have no gap, and where they were."""
+    kept = np.flatnonzero(~np.any([column.missing() for column in groups], axis=0))
+    return [_with_values(column, column.values[kept]) for column in groups], kept
+
+
+def _as_levels(values: Array) -> list[Any]:
+    if values.dtype.kind == "M":
+        return np.datetime_as_string(values, "auto").tolist()
+    return [*map(as_level, values.tolist())]
+
+
+@dataclass(frozen=True, eq=False)
+class Keys:
+    """Each key has a value for each of `names`: `codes[j]` are places in `levels[j]`."""
+
+    names: tuple[str, ...]
+    levels: tuple[Array, ...]
+    codes: Array
+
+    def __len__(self) -> int:
+        return self.codes.shape[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Keys, (self.names, self.levels, self.codes)
+
+    @cached_property
+    def values(self) -> Array:
+        """The keys, as tuples if they have several parts."""
+        parts = [levels[codes] for levels, codes in zip(self.levels, self.codes, strict=True)]
+        if len(parts) > 1:
+            lists = [part if part.dtype.kind == "M" else part.tolist() for part in parts]
+            parts = [np.fromiter(zip(*lists, strict=True), object, len(self))]
+        parts[0].setflags(write=False)
+        return parts[0]
+
+    def written(self, place: int) -> list[str]:
+        """The parts of a key, as text."""
+        parts = zip(self.levels, self.codes[:, place], strict=True)
+        plain = (_as_levels(levels[code : code + 1])[0] for levels, code in parts)
+        return [f"{value:.12g}" if isinstance(value, float) else str(value) for value in plain]
+
+    @cached_property
+    def _indexes(self) -> list[pd.Index]:
+        return [pd.Index(levels) for levels in self.levels]
+
+    @cached_property
+    def _combinations(self) -> pd.MultiIndex:
+        return pd.MultiIndex.from_arrays(self.codes)
+
+    def _codes(self, part: int, values: Array) -> Array:
+        """The places of values among one part's levels, or -1."""
+        levels = self.levels[part]
+        if values.dtype.kind == levels.dtype.kind or {values.dtype.kind, levels.dtype.kind} <= {
+            *"iuf"
+        }:
+            return self._indexes[part].get_indexer(values)
+        found = map(level_finder(_as_levels(levels)), _as_levels(values))
+        return np.array([-1 if place is None else place for place in found], np.int64)
+
+    def _places(self, codes: Sequence[Array]) -> Array:
+        return self._combinations.get_indexer(pd.MultiIndex.from_arrays(codes))
+
+    def find(self, labels: Labels) -> Array:
+        """The place of each row's key, or -1 if it has a gap or is not one of these."""
+        groups, places = distinct(labels)
+        found = np.full(len(groups[0]), -1)
+        groups, kept = _complete(groups)
+        if len(kept):
+            parts = enumerate(map(_levels, groups))
+            found[kept] = self._places([self._codes(j, values)[own] for j, (values, own) in parts])
+        return found[places]
+
+    def _code(self, part: int, value: Any) -> int:
+        levels = self.levels[part]
+        if isinstance(value, float | np.floating) and levels.dtype.kind == "f":
+            gaps = np.abs(levels - value)
+            return int(gaps.argmin()) if gaps.min() <= _KEY_ROUNDING * abs(float(value)) else -1
+        if np.ndim(value) or pd.isna(value):
+            return -1
+        return int(self._codes(part, _plain(from_arrays("key", [np.array([value])])))[0])
+
+    def place(self, key: object) -> int | None:
+        """Where a key is, if it is one of these."""
+        parts = key if isinstance(key, tuple) else (key,)
+        if len(parts) != len(self.names):
+            return None
+        codes = tuple(self._code(j, value) for j, value in enumerate(parts))
+        return int(self._combinations.get_loc(codes)) if codes in self._combinations else None
+
+
+def sorted_keys(names: Sequence[str], groups: Labels) -> tuple[Keys, Array]:
+    """The keys of distinct combinations of labels, and the place of each: -1 if it has a gap."""
+    places = np.full(len(groups[0]), -1)
+    groups, kept = _complete(groups)
+    levels, codes = [], []
+    for values, own in map(_levels, groups):
+        order = _sorting(values)
+        levels.append(values[order])
+        codes.append(np.argsort(order)[own])
+    order = np.lexsort(codes[::-1])
+    places[kept[order]] = np.arange(len(kept))
+    return Keys(tuple(names), tuple(levels), np.array(codes)[:, order]), places

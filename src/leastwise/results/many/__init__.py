@@ -1,0 +1,1 @@
+"""What stands behind `Fits`: their keys, their numbers, and their tables, plots and files."""

@@ -1,0 +1,141 @@
+"""Each coefficient of many fits: a forest of groups, or a band over time or over quantiles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.results.figure import Plot
+from leastwise.results.many.indexes import ByGroup, BySetting, Index
+from leastwise.results.many.members import Members
+from leastwise.results.many.overview import intervals
+from leastwise.results.plots import style
+from leastwise.results.plots.page import Page
+from leastwise.results.plots.several import draw_several
+from leastwise.results.plots.style import BLUE, GREY, literal
+from leastwise.support.errors import InputError, suggestion
+
+_MOST_PANELS, _MOST_NAMED = 12, 40  # What fits a page.
+_MOST_RANKED = 400  # More intervals than this would be a solid smear.
+
+
+class _Panels:
+    """The chosen terms of each target, and how to say what was left out."""
+
+    def __init__(self, members: Members, terms: str | Sequence[str] | None, page: Page) -> None:
+        names, targets = members.model.names, members.model.encoder.schema.targets
+        wanted = names if terms is None else [terms] if isinstance(terms, str) else list(terms)
+        for term in wanted or [""]:
+            if term not in names:
+                raise InputError(f"The fits have no term {term!r}. {suggestion(term, names)}")
+        pairs = [(names.index(term), t) for t in range(len(targets)) for term in wanted]
+        self.shown, self.figures, self.level = pairs[:_MOST_PANELS], members.figures, page.level
+        self.names = [
+            literal(names[j] if len(targets) == 1 else f"{targets[t]}: {names[j]}")
+            for j, t in self.shown
+        ]
+        some = f"The first {_MOST_PANELS} of {len(pairs):,}" if pairs[_MOST_PANELS:] else "The"
+        ends = f", with {100 * page.level:g}% intervals"
+        self.title = f"{some} coefficients{'' if members.model.spec.inference == 'none' else ends}"
+
+    def values(self, panel: int, places: Array) -> tuple[Floats, Floats, Floats]:
+        """The coefficient of some fits, and the ends of its intervals."""
+        j, t = self.shown[panel]
+        low, high = intervals(self.figures, self.level, places)[:, j, t].T
+        return self.figures.coef[places, j, t], low, high
+
+
+def chosen_places(find: Any, keys: Sequence[Any]) -> Array:
+    """The places of the keys that a user asked for."""
+    places = [find(key) for key in keys] if np.iterable(keys) and not isinstance(keys, str) else []
+    if not places or None in places:
+        raise InputError(
+            f"keys={keys!r} is not a list of the groups. See which there are in `keys`."
+        )
+    return np.array(places)
+
+
+def _forest(ax: Axes, heights: Array, coef: Floats, low: Floats, high: Floats, size: float) -> None:
+    ax.hlines(heights, low, high, color=BLUE, linewidth=size / 4, alpha=1 if size > 3 else 0.4)
+    ax.plot(coef, heights, "o", color=BLUE, markersize=size)
+    if (
+        np.fmin.reduce(np.fmin(low, coef), initial=1)
+        <= 0
+        <= np.fmax.reduce(np.fmax(high, coef), initial=-1)
+    ):
+        ax.axvline(0, color=GREY, linewidth=0.7)
+
+
+def _draw_named(index: Index, panels: _Panels, places: Array, page: Page) -> None:
+    axes = page.panels(len(panels.shown), 3, (3.2, 1.2 + 0.2 * len(places)))
+    heights = np.arange(len(places))
+    names = [literal(", ".join(index.parts.written(place)), 24) for place in places]
+    for n, ax in enumerate(axes):
+        values = panels.values(n, places)
+        _forest(ax, heights, *values, size=4.5)
+        for height in heights[np.isnan(values[0])]:
+            look: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8, "color": GREY}
+            ax.text(0.5, height, "not determined", transform=ax.get_yaxis_transform(), **look)
+        first = n % 3 == 0
+        ax.set_yticks(heights, names if first else [""] * len(names))
+        ax.set_ylim(len(places) - 0.5, -0.5)
+        style.label(ax, panels.names[n], literal(", ".join(index.by)) if first else "")
+    page.title(panels.title)
+
+
+def _draw_ranked(panels: _Panels, places: Array, page: Page) -> None:
+    """Groups too many to name, in the order of each coefficient."""
+    for n, ax in enumerate(page.panels(len(panels.shown), 3, (3.2, 3.4))):
+        coef = panels.figures.coef[places, *panels.shown[n]]
+        order = places[np.argsort(coef)[: np.count_nonzero(~np.isnan(coef))]]
+        ranks = np.linspace(0, len(order) - 1, min(len(order), _MOST_RANKED)).round().astype(int)
+        _forest(ax, ranks + 1, *panels.values(n, order[ranks]), size=1.5)
+        style.label(ax, panels.names[n], "Rank")
+    some = f"{_MOST_RANKED}, evenly spaced, of " if len(places) > _MOST_RANKED else ""
+    page.title(f"{panels.title}, in {some}{len(places):,} groups")
+
+
+def _draw_settings(index: Index, panels: _Panels, page: Page) -> None:
+    order = np.argsort(index.keys)
+    for n, ax in enumerate(page.panels(len(panels.shown), 3, (3.2, 2.6))):
+        coef, low, high = panels.values(n, order)
+        ax.fill_between(index.keys[order], low, high, color=BLUE, alpha=0.2, linewidth=0)
+        ax.plot(index.keys[order], coef, "o-", color=BLUE, markersize=3)
+        style.label(ax, literal(index.by[0]), panels.names[n])
+    page.title(panels.title)
+
+
+def draw_many(
+    index: Index,
+    members: Members,
+    data: Any,
+    terms: str | Sequence[str] | None,
+    keys: Sequence[Any] | None,
+    page: Page,
+) -> Plot:
+    """The figure that suits these fits."""
+    is_settings = isinstance(index, BySetting)
+    if data is not None and (not is_settings or terms is not None):
+        raise InputError(
+            "The data is drawn only with the curves of quantiles. Leave it out, or draw one fit "
+            "with fits[key].plot(data)."
+        )
+    if keys is not None and (is_settings or not index.by):
+        raise InputError(
+            "`keys` chooses among the groups of `by`, and there are none. Leave it out."
+        )
+    if data is not None:
+        fits = {index.label(place): members.fit(place) for place in range(len(index))}
+        return draw_several(fits, data, None, None, {}, page)
+    panels = _Panels(members, terms, page)
+    if isinstance(index, ByGroup):
+        places = np.arange(len(index)) if keys is None else chosen_places(index.place, keys)
+        if len(places) <= _MOST_NAMED:
+            _draw_named(index, panels, places, page)
+        else:
+            _draw_ranked(panels, places, page)
+    else:
+        _draw_settings(index, panels, page)
+    return page.figure
