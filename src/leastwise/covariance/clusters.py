@@ -5,6 +5,7 @@ and those of their crossings are taken away, so that each pair of rows counts on
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from leastwise.covariance.jackknife import TooLarge, stretched
 from leastwise.covariance.scoring import Scoring, triangles
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, Note, counted
 
@@ -72,7 +74,7 @@ def _parted(middles: list[Floats], nested: set[int], bread: Uncertainty) -> list
 
 
 def _plain(
-    scoring: Scoring, ways: list[Way], groups: list[GroupSums], n: int, rank: int
+    scoring: Scoring, ways: list[Way], groups: list[GroupSums], n: int, rank: int, dummies: Any
 ) -> tuple[Uncertainty, bool]:
     """CR1, with the factors of Stata and fixest."""
     bread, middles = scoring.bread, [_middle(own.sums) for own in groups]
@@ -82,7 +84,9 @@ def _plain(
             nested |= _nested(middle, bread)
     # Levels within clusters cost no degrees of freedom, but for the one that they share.
     used = rank - len(nested)
-    if nested and not bread.level_root:
+    if dummies is not None:
+        used = rank - max(dummies.nested_rank - 1, 0)
+    elif nested and not bread.level_root:
         used += 1
     middle, repaired = _combined(middles, ways, floored=False)
     if repaired and nested:
@@ -135,7 +139,7 @@ def clustered(
             kind = "cr1"
             notes.append(Note(f"{cause}, so errors are CR1, which can be too small.", warns=True))
     if kind == "cr1":
-        errors, repaired = _plain(scoring, ways, groups, n, rank)
+        errors, repaired = _plain(scoring, ways, groups, n, rank, absorbed_by(source).dummies)
         if min(counts) < _FEW_CLUSTERS:
             notes.append(
                 Note(f"There are few clusters ({min(counts)}), so tests may reject too often.")

@@ -16,10 +16,11 @@ from leastwise.covariance.scoring import (
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Source
 from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.rows.survey import SAFE_SIZE
-from leastwise.support.errors import Note
+from leastwise.support.errors import InputError, Note
 lazy from leastwise.covariance.clusters import clustered
 lazy from leastwise.covariance.independent import independent_middle
 lazy from leastwise.covariance.serial import serial
@@ -75,7 +76,9 @@ def sandwich(
 
     `influence` should be scaled so that Σ w·influence² is about one.
     """
-    power = _LEVERAGE_POWERS.get(kind, 0)
+    if (effects := absorbed_by(source).rank) and kind in ("hc2", "hc3", "cr2", "cr3", "cluster"):
+        raise InputError("With fixed effects, give cov_type 'hc0', 'hc1', 'hac' or 'cr1'.")
+    power, rank = _LEVERAGE_POWERS.get(kind, 0), rank + effects
     _, norms, _, amplification = bread.inverse
     squarable = ((norms < SAFE_SIZE) & (norms > 1 / SAFE_SIZE)).all()
     whitened = bool(amplification > _WHITEN_AFTERWARDS or not squarable)

@@ -28,7 +28,7 @@ from leastwise.data.frames import (
 )
 from leastwise.data.indexed import with_plain_columns
 from leastwise.data.remarks import Remarks
-from leastwise.data.rowoptions import Options, Term, column_names, is_grouping
+from leastwise.data.rowoptions import Options, Term, column_names, is_effect, is_grouping
 from leastwise.data.sources import Encoder, array_source, table_source
 from leastwise.data.streams import Request, Stream, tables_of
 from leastwise.data.table import MemoryTables, Table, Tables
@@ -53,9 +53,11 @@ def open_for_fit(
 ) -> tuple[Encoder, Source]:
     """The encoder and source of a formula and its data, or of X and y. Terms that an `earlier`
     encoder has keep the meaning that they had there."""
+    absorbs = any(map(is_effect, options))
+    intercept = intercept and not absorbs
     if isinstance(first, str):
         formula, rows = read_formula(first, second, options, remarks)
-        formula = formula if intercept else replace(formula, intercept=False)
+        formula = formula if intercept else replace(formula, intercept=False, absorbs=absorbs)
         options = with_terms(options, _names(rows)) if options else options
         request = request_for(formula, {}, options, responses=True)._replace(remarks=remarks)
         if is_dask(rows):
@@ -85,6 +87,7 @@ def open_for_fit(
         else:
             tables = MemoryTables(sides.side_by_side(predictors, responses, options))
         formula = plain_formula(responses, predictors, intercept)
+        formula = replace(formula, absorbs=True) if absorbs else formula
         return _learn(formula, None, single, tables, missing, earlier)
     design, arrays = plain
     sizes = len(design.schema.predictors), len(design.schema.targets)
@@ -153,7 +156,8 @@ def _learn(
     earlier: Encoder | None,
     timeline: Timeline | None = None,
 ) -> tuple[Encoder, Source]:
-    _require_shape(tables.first.rows, len(formula.terms), len(formula.responses), formula.intercept)
+    sizes = len(formula.terms), len(formula.responses)
+    _require_shape(tables.first.rows, *sizes, formula.has_constant)
     earlier = earlier if isinstance(earlier, Design) else None
     design = learn_design(formula, text, single, tables, earlier)
     design = replace(design, timeline=timeline) if timeline else design

@@ -14,6 +14,7 @@ from leastwise.rows.block import Weighting
 from leastwise.support.arguments import MOST_GROUPINGS
 from leastwise.support.errors import InputError, counted
 lazy from leastwise.data.labels import Numeral
+lazy from leastwise.data.levelkeys import level_column
 lazy from leastwise.data.times import time_column
 
 # As users give them: a value for each row, one for all, the name of a column, or a term.
@@ -24,7 +25,7 @@ _ERROR_SIZE = (
     "The size of an error must be positive and finite (1e-150 to 1e150), or zero if there is none.",
 )
 # Options that are no part of a row's weight. One given for each term is called `option[term]`.
-_EXTRAS = ("sigma_x", "sigma_y", "rho")
+_EXTRAS = ("slope", "sigma_x", "sigma_y", "rho")
 # For each option: the test of a value, and what to say when it fails.
 _RULES: dict[str, tuple[Callable[[Floats], Array], str]] = {
     "weights": (lambda v: (v >= 0) & (v < np.inf), "Weights must be finite and not negative."),
@@ -38,6 +39,7 @@ _RULES: dict[str, tuple[Callable[[Floats], Array], str]] = {
     ),
     "sigma_x": _ERROR_SIZE,
     "sigma_y": _ERROR_SIZE,
+    "slope": (np.isfinite, "A column that an effect has slopes in must be finite."),
     "rho": (lambda v: np.abs(v) < 1, "A correlation must lie strictly between -1 and 1."),
 }
 
@@ -61,12 +63,17 @@ def _family(option: str) -> str:
 
 def is_grouping(option: str) -> bool:
     """Whether an option holds labels, which reach passes in `Block.groupings`."""
-    return _family(option) in ("cluster", "folds", "time", "panel", "by")
+    return _family(option) in ("absorb", "cluster", "folds", "time", "panel", "by")
 
 
 def is_by(option: str) -> bool:
     """Whether an option is `by`, or one of its several columns."""
     return _family(option) == "by"
+
+
+def is_effect(option: str) -> bool:
+    """Whether an option holds the labels of a fixed effect, or a column that it has slopes in."""
+    return option.startswith(("absorb[", "slope["))
 
 
 def is_extra(option: str) -> bool:
@@ -89,23 +96,23 @@ def checked_number(option: str, value: Any) -> float:
     return float(value)
 
 
-def _groupings(option: str, cluster: Any) -> list[Any]:
-    """The groupings in `cluster` or `by`: a list of names or of vectors, a table of them, or one."""
-    if getattr(cluster, "ndim", len(getattr(cluster, "shape", ()))) == 2 and cluster.shape[1] > 1:
-        columns = getattr(cluster, "columns", None)
-        found = list(cluster.T) if columns is None else [cluster[name] for name in columns]
-    elif not isinstance(cluster, list | tuple) or not cluster:
-        return [cluster]
-    elif all(isinstance(item, str) for item in cluster[: MOST_GROUPINGS + 1]):
-        are_names = len(cluster) <= MOST_GROUPINGS and len(set(cluster)) == len(cluster)
-        return list(cluster) if are_names else [cluster]
-    elif any(np.ndim(item) == 1 for item in cluster[:2]):
-        found = list(cluster)
+def groupings_in(labels: Any, option: str, most: int = MOST_GROUPINGS) -> list[Any]:
+    """The groupings in an option: a list of names or of label vectors, a table of them, or just one."""
+    if getattr(labels, "ndim", len(getattr(labels, "shape", ()))) == 2 and labels.shape[1] > 1:
+        columns = getattr(labels, "columns", None)
+        found = list(labels.T) if columns is None else [labels[name] for name in columns]
+    elif not isinstance(labels, list | tuple) or not labels:
+        return [labels]
+    elif all(isinstance(item, str) for item in labels[: most + 1]):
+        are_names = len(labels) <= most and len(set(labels)) == len(labels)
+        return list(labels) if are_names else [labels]
+    elif any(np.ndim(item) == 1 for item in labels[:2]):
+        found = list(labels)
     else:
-        return [cluster]
-    if len(found) > MOST_GROUPINGS:
+        return [labels]
+    if len(found) > most:
         raise InputError(
-            f"{option} has {len(found):,} groupings, and at most {MOST_GROUPINGS} can be used. Give "
+            f"{option} has {len(found):,} groupings, and at most {most} can be used. Give "
             "one label for each row, or a list of such vectors or of column names."
         )
     return found
@@ -120,7 +127,7 @@ def given(**options: Any) -> dict[str, Any]:
         )
     for option in ("cluster", "by"):
         if options.get(option) is not None:
-            first, *others = _groupings(option, options[option])
+            first, *others = groupings_in(options[option], option)
             options |= {option: first} | {
                 f"{option}[{n}]": more for n, more in enumerate(others, 1)
             }
@@ -146,10 +153,11 @@ def resolve(options: Options, columns: Mapping[str, Column], rows: int) -> dict[
     """Each option as a column of `rows` values. `columns` has a term's values under its text."""
     resolved = {}
     for option, value in options.items():
+        shown = "absorb" if is_effect(option) else option
         if isinstance(value, str):
             if value not in columns:
                 raise InputError(
-                    f"{option}={value!r} names a column, which needs a formula and a frame. "
+                    f"{shown}={value!r} names a column, which needs a formula and a frame. "
                     "With arrays, give the values themselves."
                 )
             name, column = value, columns[value]
@@ -159,18 +167,24 @@ def resolve(options: Options, columns: Mapping[str, Column], rows: int) -> dict[
                 raise InputError(f"{option} is NaN. Give a number, or one for each row.")
             name, column = option, Column("number", (np.broadcast_to(one, rows),))
         else:
-            name, column = option, as_column(option, value)
+            name, column = shown, as_column(shown, value)
         if len(column) != rows:
             raise InputError(
-                f"{option} has {counted(len(column), 'value')} for {counted(rows, 'row')}. Give "
+                f"{shown} has {counted(len(column), 'value')} for {counted(rows, 'row')}. Give "
                 "one value for each row, or the name of one column."
             )
         if option == "time":
             column = time_column(name, column)
+        elif _family(option) == "absorb":
+            column = level_column(column)
+        elif _family(option) == "slope" and column.kind == "time":
+            column = Column("number", (column.floats(),))
         elif _family(option) not in _RULES:
             column = column if is_by(option) else _group_numbers(column)
         elif column.kind != "number":
-            raise InputError(f"{option} must hold numbers, and {name!r} does not. Convert it.")
+            raise InputError(
+                f"{_family(option)} must hold numbers, and {name!r} does not. Convert it."
+            )
         resolved[option] = RowOption(name, column)
     return resolved
 

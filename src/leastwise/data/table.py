@@ -9,11 +9,19 @@ import numpy as np
 
 from leastwise.data.blocking import block_bounds, map_blocks, run_blocks
 from leastwise.data.columns import Column
-from leastwise.data.rowoptions import RowOption, is_by, is_extra, is_grouping, weighting_of
+from leastwise.data.rowoptions import (
+    RowOption,
+    is_by,
+    is_effect,
+    is_extra,
+    is_grouping,
+    weighting_of,
+)
 from leastwise.data.window import window_onto
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Block, Compressed, Pass, Piece, Weighting
 from leastwise.support.errors import InputError
+lazy from leastwise.data.levelkeys import level_values
 lazy from leastwise.data.times import instants_of
 
 MISSING_CHOICES = ("drop", "raise")
@@ -72,6 +80,8 @@ class Table(NamedTuple):
             for option, (_, column) in self.options.items()
             if is_grouping(option)
         }
+        for option in filter(is_effect, groupings):
+            groupings[option] = level_values(self.options[option].column)
         if "time" in groupings:
             times = self.options["time"].column
             del groupings["time"]

@@ -24,6 +24,7 @@ def ols(
     y: Data | None = None,
     *,
     data: Data | None = None,
+    absorb: PerRow = None,
     by: PerRow = None,
     sigma: PerRow = None,
     weights: PerRow = None,
@@ -49,6 +50,9 @@ def ols(
     by
         A label for each row, or a list of several. Each group is then fitted alone, and the result
         is `Fits`.
+    absorb
+        Fixed effects: a label for each row, or a list of several such vectors. A formula has them
+        after a bar, as in "y ~ x | firm + state:year + worker[trend]".
     sigma
         The known standard deviation of the noise, a scalar or one for each row. Standard errors
         are then not rescaled, and tests use z and χ².
@@ -86,6 +90,7 @@ def ols(
         X,
         y,
         data=data,
+        absorb=absorb,
         by=by,
         intercept=intercept,
         missing=missing,

@@ -27,7 +27,7 @@ class LeastSquares(Spec[Fit]):
     covariance: str = "classical"
     lags: Count = 0
     kind, result, title = "ols", Fit, "Least squares"
-    has_leverage = takes_sparse = has_use_for_time = True
+    has_leverage = takes_sparse = takes_effects = has_use_for_time = True
 
     @property
     def multiplies_rows(self) -> bool:

@@ -6,19 +6,24 @@ from collections.abc import Callable
 from typing import Any, Protocol, cast, get_args, overload
 
 from leastwise.data.formula.parsing import parse
+from leastwise.data.formula.parts import Parts, parts_of
 from leastwise.data.opening import Encoder, open_for_fit
 from leastwise.data.remarks import Remarks
-from leastwise.data.rowoptions import given, recalled
+from leastwise.data.rowoptions import given, is_effect, recalled
 from leastwise.data.sparse import is_sparse_matrix
 from leastwise.data.table import MISSING_CHOICES
 from leastwise.fitting.options import Data, PerRow, flag
 from leastwise.results.fit import Fit, blas_hold, warn_of
 from leastwise.results.ranges import ranges_of
-from leastwise.results.solution import Spec
+from leastwise.results.solution import Solution, Spec
 from leastwise.results.usage import Usage
 from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, require_choice, suggestion
+from leastwise.support.threads import serial_blas
+lazy from leastwise.data.effects import effect_options, effects_in
+lazy from leastwise.fitting.absorbing import with_effects
 lazy from leastwise.fitting.many import fit_many
+lazy from leastwise.linalg.effects.within import absorb
 lazy from leastwise.results.fits import Fits
 lazy from leastwise.results.many.members import Model
 
@@ -73,9 +78,10 @@ def fit_with[Result: Fit](spec: Spec[Result], X: Data, y: Data | None, **options
     """
     encoder, source, usage = opened(spec, X, y, **options)
     if "by" in usage.options:
-        return cast(Result, fit_many(Model(encoder, spec, usage), source, spec.solve))
+        solve = functools.partial(solved, spec, usage=usage)
+        return cast(Result, fit_many(Model(encoder, spec, usage), source, solve))
     with blas_hold(source, spec.multiplies_rows):
-        solution = spec.solve(source)
+        solution = solved(spec, source, usage)
     warn_of(solution, stacklevel=4)
     if ranges := ranges_of(encoder, source, complete=solution.tally.rows == source.rows):
         usage = usage._replace(ranges=ranges)
@@ -97,12 +103,37 @@ def _as_one_grouping(by: Any) -> Any:
     )
 
 
+def solved(spec: Spec, source: Source, usage: Usage) -> Solution:
+    """The spec's solution, with any fixed effects that the rows were opened with."""
+    if not any(map(is_effect, usage.options)):
+        return spec.solve(source)
+    with serial_blas:
+        within = absorb(source, effects_in(usage.options))
+        return with_effects(spec.solve(within), within)
+
+
+def _effect_options(spec: Spec, X: Data, absorb: PerRow) -> dict[str, Any]:
+    parts = parts_of(X) if isinstance(X, str) else Parts("")
+    if parts.instruments and not spec.takes_instruments:
+        raise InputError(
+            f"{spec.title} takes no instruments, and the formula has {parts.instruments!r}. Use iv."
+        )
+    if not parts.effects and absorb is None:
+        return {}
+    if not spec.takes_effects:
+        raise InputError(
+            f"{spec.title} cannot absorb fixed effects. Put them among the terms, as in C(firm)."
+        )
+    return effect_options(parts.effects, absorb, isinstance(X, str))
+
+
 def opened(
     spec: Spec,
     X: Data,
     y: Data | None,
     *,
     data: Data | None = None,
+    absorb: PerRow = None,
     by: PerRow = None,
     sigma: PerRow = None,
     weights: PerRow = None,
@@ -121,6 +152,7 @@ def opened(
         panel = _as_one_grouping(by)  # So that no lag comes from another group.
     by_row |= {"by": by, "time": time, "panel": panel}
     options = given(sigma=sigma, weights=weights, counts=counts, **by_row)
+    options |= _effect_options(spec, X, absorb)
     if panel is not None and time is None:
         raise InputError("`panel` needs `time`, which orders the rows of each unit. Give it too.")
     if not spec.takes_sparse and is_sparse_matrix(X):

@@ -26,6 +26,7 @@ class Common(TypedDict, total=False):
     """The options of every estimator. Take them as `**common: Unpack[Common]`, for `fit_with`."""
 
     data: Data | None
+    absorb: PerRow
     by: PerRow
     weights: PerRow
     counts: PerRow

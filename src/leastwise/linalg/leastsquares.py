@@ -14,6 +14,7 @@ from leastwise.linalg.rank import Basis
 from leastwise.linalg.refinement import solve_exactly
 from leastwise.linalg.span import span_of, span_of_independent_rows
 from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.moments import Moments
 from leastwise.support.errors import Note, listing
@@ -45,21 +46,25 @@ def on_columns(
         answer.plane,
         inverse.norms[len(inverse.root) :],
     )
-    if tally.rows <= rank:
+    used = rank + absorbed_by(source).rank
+    if tally.rows <= used:
         answer.residual[:] = 0.0
-    df, notes = tally.nobs - rank, _condition_notes(moments, basis, schema)
+    df, notes = tally.nobs - used, _condition_notes(moments, basis, schema)
     if source is not None:
         notes += rounding_notes(basis, schema)
     elif not known_noise:
         notes += _rounded_residual_notes(answer.residual, variation, df)
-    errors = classical_errors(moments, schema, inverse, answer, rank, known_noise)
+    errors = classical_errors(moments, schema, inverse, answer, used, known_noise)
     aliased: tuple[int, ...] = ()
     span = None
     if basis.rank < len(schema.predictors):
         answer, errors, aliased, note = settle(
             collinear, moments, basis, answer, errors, schema, source
         )
-        notes, span = [note, *notes], span_of(moments, basis, schema)
+        # What fixed effects absorbed has a note of its own.
+        if {place - 1 for place in aliased} - set(absorbed_by(source).columns):
+            notes.insert(0, note)
+        span = span_of(moments, basis, schema)
     if basis.leftover is moments.leftover:
         moments.leftover[:] = answer.residual  # A Gram matrix loses it when R² is near 1.
     return Estimate(answer, variation, rank, rank, tuple(notes), aliased, errors, span, fitted)

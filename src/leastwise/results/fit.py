@@ -34,6 +34,7 @@ lazy from leastwise.results.calibration.curve import Curve
 lazy from leastwise.results.calibration.inversion import Inversion, inversion
 lazy from leastwise.results.calibration.limits import Limits, limits_of
 lazy from leastwise.results.checks.table import Checks, checks_of
+lazy from leastwise.results.effects import read_with_effects
 lazy from leastwise.results.figure import Plot
 lazy from leastwise.results.functions import Estimated
 lazy from leastwise.results.plots import draw
@@ -44,6 +45,7 @@ lazy from leastwise.results.storage.files import read_file, write_file
 # BLAS does not use threads for work this small, so holding it would only cost time.
 _SMALL_WIDTH, _SMALL_ROWS = 16, 1024
 _NO_HOLD = nullcontext()
+_AS_TERMS = "Use predict() and residuals(), or put the effects among the terms, as in C(firm)."
 
 
 def blas_hold(source: Source, on_rows: bool = True) -> AbstractContextManager[None]:
@@ -121,17 +123,20 @@ class Fit(Statistics):
         """A type II test of each term, in the fit's covariance: F or, where the noise is known, χ²."""
         return anova.anova_table(self)
 
-    def predict(self, new: Data) -> Floats:
+    def predict(self, new: Data, *, absorb: PerRow = None) -> Floats:
         """One prediction for each row of `new`, NaN where it has a gap. Columns are matched by name.
 
-        A fit of a formula also gives NaN where its data cannot determine the prediction.
+        A fit of a formula also gives NaN where its data cannot determine the prediction, as for a
+        level of a fixed effect that was not fitted. Give `absorb` if the fit had it as values.
         """
-        source = open_with(self.encoder, new, None, {}, "drop", responses=False)
+        options = self.usage.for_levels(absorb)
+        source = open_with(self.encoder, new, None, options, "drop", responses=False)
         return self._by_target(self._along(source, responses=False))
 
-    def residuals(self, data: Data, y: Data | None = None) -> Floats:
+    def residuals(self, data: Data, y: Data | None = None, *, absorb: PerRow = None) -> Floats:
         """y - ŷ for each row, NaN where it has a gap."""
-        source = open_with(self.encoder, data, y, {}, "drop", responses=True)
+        options = self.usage.for_levels(absorb)
+        source = open_with(self.encoder, data, y, options, "drop", responses=True)
         return self._by_target(self._along(source, responses=True))
 
     def interval(
@@ -148,6 +153,7 @@ class Fit(Statistics):
         A prediction interval of a weighted fit needs the new rows' `sigma` or `weights`.
         """
         require_choice("kind", kind, ("prediction", "confidence"))
+        self._refuse_effects("interval", _AS_TERMS)
         if self._errors("interval") is None and math.isnan(self.rank):
             raise InputError(
                 "Intervals need a factor, and this fit had too many sparse columns for one. Use "
@@ -221,6 +227,7 @@ class Fit(Statistics):
         counts: PerRow = None,
     ) -> Diagnostics:
         """Leverage, studentised residuals and Cook's distance of the rows that were fitted."""
+        self._refuse_effects("diagnose", _AS_TERMS)
         errors = self.solution.uncertainty
         if not self.spec.has_leverage or errors is None:
             raise InputError(
@@ -239,6 +246,7 @@ class Fit(Statistics):
 
         `options` are the fit's per-row options, such as `weights` or `cluster`, where they were arrays.
         """
+        self._refuse_effects("check", _AS_TERMS)
         return checks_of(self, data, y, given(**options))
 
     def update(
@@ -251,6 +259,7 @@ class Fit(Statistics):
         counts: PerRow = None,
     ) -> Self:
         """A new fit of the earlier rows and these together. Levels and transforms stay as they are."""
+        self._refuse_effects("update", "Fit all the rows at once: a file of them is streamed.")
         if getattr(self.encoder, "timeline", None):
             raise InputError(
                 "A fit with lag, lead or diff cannot be updated: new rows would need the old ones, "
@@ -320,9 +329,12 @@ class Fit(Statistics):
     def _along(self, source: Source, responses: bool) -> Floats:
         """ŷ for each row and target or, with `responses`, the residuals."""
         plane, base = self.solution.plane, self.encoder.schema.base
-        if responses:
-            return self._where_determined(source, partial(read_residuals, plane=plane))
         reader = partial(prediction.read_predictions, plane=plane, base=base)
+        if responses:
+            reader = partial(read_residuals, plane=plane)
+        if (effects := self.solution.effects) is not None:
+            sign = -1.0 if responses else 1.0
+            reader = partial(read_with_effects, reader, effects.reader(plane.origin), sign)
         return self._where_determined(source, reader)
 
     def _where_determined(self, source: Source, reader: prediction.Reader) -> Floats:

@@ -201,6 +201,7 @@ class Fits:
         if isinstance(self.index, BySetting):
             each = (fit.residuals(data, y) if responses else fit.predict(data) for fit in self)
             return np.stack([*each], axis=1)
+        options |= self.members.model.usage.for_levels()
         source = open_with(self.members.model.encoder, data, y, options, "drop", responses)
         found = source.per_row(partial(_read, self.members, self.index.locator(source), responses))
         self.index.check_rows(len(found) if isinstance(found, np.ndarray) else None)

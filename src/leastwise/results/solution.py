@@ -12,7 +12,7 @@ from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.linalg.span import Span
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block, Schema, Source
-from leastwise.rows.fields import Count, Magnitude, Number, PerTarget, below, shape
+from leastwise.rows.fields import Count, Magnitude, Number, PerTarget, Unsaved, below, shape
 from leastwise.rows.moments import Moments, Tally
 from leastwise.rows.residuals import Plane
 from leastwise.support.errors import InputError, Note
@@ -41,6 +41,7 @@ class Solution(NamedTuple):
     span: Span | None = None  # The rows at which ŷ is determined, if not all are.
     # `variation` about the mean, if X spans a constant and `moments` cannot show it. May be a `partial`.
     centred: Any = None
+    effects: Unsaved[Any] = None  # Any fixed effects, as `Effects`. They are saved apart.
 
     @property
     def digits(self) -> float:
@@ -59,6 +60,8 @@ class Spec[Result](ABC):
     constraints: str = ""  # Equations that the coefficients were made to obey.
     inference: ClassVar[Literal["tests", "credible", "none"]] = "tests"
     takes_sparse: ClassVar[bool] = False
+    takes_effects: ClassVar[bool] = False  # If so, it solves on rows that have had them taken out.
+    takes_instruments: ClassVar[bool] = False
     has_use_for_time: ClassVar[bool] = False  # Other than for the lags in a formula.
     has_leverage: ClassVar[bool] = False
     no_prediction_interval: ClassVar[str] = ""  # The reason, if it offers none.

@@ -17,6 +17,7 @@ from leastwise.results.solution import Solution, Spec
 from leastwise.results.usage import Usage
 from leastwise.support.errors import InputError, counted
 from leastwise.support.threads import serial_blas
+lazy from leastwise.results.effects import by_level
 
 type ByTarget = float | Floats  # A number or, if y has a target axis, one for each target.
 
@@ -139,7 +140,7 @@ class Statistics:
     def _span(self) -> Span | None:
         """The rows that can be predicted, if not all. A fit of X and y predicts every row, as the
         pseudo-inverse does."""
-        return self.solution.span if self._formula else None
+        return self.solution.span if self._formula and not self.solution.effects else None
 
     @cached_property
     def _centred(self) -> Floats | None:
@@ -266,6 +267,26 @@ class Statistics:
         """The share of y's variation that is explained: about zero, unless it `has_constant`."""
         solution = self.solution._replace(variation=self._variation)
         return self._by_target(1 - self.spec.unexplained(solution))
+
+    @property
+    def r2_within(self) -> ByTarget:
+        """The share that the terms explain of what the fixed effects leave of y. With none, `r2`."""
+        if self.solution.effects is None:
+            return self.r2
+        return self._by_target(1 - self.spec.unexplained(self.solution))
+
+    @property
+    def effects(self) -> dict[str, Any]:
+        """Each fixed effect as a pandas Series by level, or a frame with a column for each target.
+
+        The first carries the constant, and the others average zero. "firm[t]" has the slopes in t.
+        """
+        found, plane = self.solution.effects, self.solution.plane
+        return by_level(found, plane, self.encoder.schema, self.usage.options) if found else {}
+
+    def _refuse_effects(self, method: str, instead: str) -> None:
+        if self.solution.effects is not None:
+            raise InputError(f"{method} is not offered for a fit with fixed effects. {instead}")
 
     @property
     def adjusted_r2(self) -> ByTarget:

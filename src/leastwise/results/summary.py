@@ -11,6 +11,7 @@ from leastwise.results.distributions import two_sided
 from leastwise.results.layout import Sheet, number, probability
 from leastwise.results.statistics import Statistics
 from leastwise.support.errors import counted
+lazy from leastwise.results.effects import written
 
 _MOST_TERMS, _MOST_TARGETS = 200, 10
 _DIGITS = {"coef": 7, "se": 4, "t": 4, "z": 4, "df": 3, "low": 6, "high": 6}
@@ -19,7 +20,7 @@ _RECORDED = ("nobs", "rank", "df_model", "df_resid", "rss", "scale", "r2", "logl
 
 def table_columns(fit: Statistics, level: float = 0.95) -> dict[str, Floats]:
     """The columns that the estimator supports, each of shape (terms, targets)."""
-    shape = (len(fit.names), -1)
+    shape = (len(fit.names), len(fit.targets))
     columns = {"coef": fit.coef.reshape(shape)}
     if fit.spec.inference == "none":
         return columns
@@ -55,12 +56,21 @@ def sheets(fit: Statistics, with_notes: bool = True, level: float = 0.95) -> lis
         subject = " ".join(text.split()) if text and len(fit.targets) == 1 else target
         result.append(Sheet(f"{fit.spec.title}: {subject}", header, rows, _statistics(fit, t)))
     shared = [f"Rows are weighted: {fit.usage.weighting}."] if fit.usage.weighting else []
+    if levels := effect_levels(fit):
+        each = (f"{name} ({counted(count, 'level')})" for name, count in levels.items())
+        shared.insert(0, f"Fixed effects: {', '.join(each)}.")
     shared += _conventions(fit) + [f"Note: {note}" for note in fit.notes if with_notes]
     if len(fit.names) > _MOST_TERMS or len(fit.targets) > _MOST_TARGETS:
         size = f"{counted(len(fit.names), 'term')} and {counted(len(fit.targets), 'target')}"
         shared.insert(0, f"Only the first are shown of {size}; table() has them all.")
     result[-1] = result[-1]._replace(footer=[*result[-1].footer, *shared])
     return result
+
+
+def effect_levels(fit: Statistics) -> dict[str, int]:
+    """Each fixed effect as it is written, and the number of its levels."""
+    each = fit.solution.effects.each if fit.solution.effects else ()
+    return {written(own.effect, fit.usage.options): len(own.cells) for own in each}
 
 
 def _cell(column: str, value: float) -> str:
@@ -79,7 +89,7 @@ def record(fit: Statistics, level: float = 0.95) -> dict[str, Any]:
     schema, errors = fit.encoder.schema, fit.solution.uncertainty
     columns = {name: schema.by_target(values) for name, values in table_columns(fit, level).items()}
     statistics = [*_RECORDED, "chi2", "chi2_p"] if fit.spec.known_noise else [*_RECORDED]
-    statistics += [*fit.spec.headline, "digits"]
+    statistics += [*fit.spec.headline, "digits", *(["r2_within"] if fit.solution.effects else [])]
     numbers = {**columns, "se": fit.se} | {name: getattr(fit, name) for name in statistics}
     return {
         "estimator": fit.spec.title,
@@ -89,6 +99,7 @@ def record(fit: Statistics, level: float = 0.95) -> dict[str, Any]:
         "weighting": fit.usage.weighting or None,
         **{name: plain(values) for name, values in numbers.items()},
         **({"level": level} if "low" in columns else {}),
+        **({"effects": effect_levels(fit)} if fit.solution.effects else {}),
         "covariance": errors and errors.label,
         "aliased": fit.aliased,
         "notes": fit.notes,
@@ -106,6 +117,8 @@ def _statistics(fit: Statistics, t: int) -> list[str]:
         f"{counted(fit.nobs, 'row')}, {df} residual degrees of freedom, "
         f"scale {of('scale', 5)}, R² {of('r2')}{uncentred}"
     ]
+    if fit.solution.effects is not None:
+        lines[0] += f", within {of('r2_within')}"
     if fit.spec.known_noise:
         lines.append(f"χ² {of('chi2')}, p {probability(np.atleast_1d(fit.chi2_p)[t])}")
     if of("loglik") != "NaN":

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple
 
 from leastwise.data.remarks import Remarks
-from leastwise.data.rowoptions import is_extra, is_grouping
+from leastwise.data.rowoptions import is_effect, is_extra, is_grouping
 from leastwise.data.table import MISSING_CHOICES
 from leastwise.data.terms import is_term
 from leastwise.results.ranges import Ranges
 from leastwise.rows.fields import Finite, Unsaved, must, one_of
-from leastwise.support.errors import InputError
+from leastwise.support.errors import InputError, counted
+lazy from leastwise.data.effects import effect_options
 
 _ROW_OPTIONS = ("sigma", "weights", "counts")
 _known = must(
@@ -41,6 +42,8 @@ class Usage(NamedTuple):
         for option, value in self.options.items():
             if option not in ("sigma", "weights", "counts") and not is_extra(option):
                 continue
+            if is_effect(option):
+                continue
             if value is None:
                 phrases.append(f"{option} given for each row")
             elif isinstance(value, str):
@@ -48,6 +51,24 @@ class Usage(NamedTuple):
             else:
                 phrases.append(f"{option} = {value:g}")
         return ", ".join(phrases)
+
+    def for_levels(self, absorb: Any = None) -> dict[str, Any]:
+        """The options that give more rows their fixed effects: `absorb`, or the fit's own columns."""
+        own = {option: value for option, value in self.options.items() if is_effect(option)}
+        if absorb is None:
+            if None in own.values():
+                raise InputError(
+                    "The fit was given its fixed effects as values. Give those of these rows too, "
+                    "as absorb=."
+                )
+            return own
+        given = effect_options("", absorb, by_formula=all(own.values()))
+        if len(given) != len(own):
+            raise InputError(
+                f"`absorb` has {counted(len(given), 'column')}, and the fit's fixed effects have "
+                f"{len(own)}. Give the same effects, in the same order."
+            )
+        return given if given.keys() == own.keys() else dict(zip(own, given.values(), strict=True))
 
     def for_readings(self, options: dict[str, Any], in_rows: bool) -> dict[str, Any]:
         """The weighting of new readings: the one given, or the fit's own if that was a scalar, or a

@@ -12,6 +12,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.kernels.memory import prefetch
 from leastwise.rows.block import Block, Piece, Rounded, Weighting
+from leastwise.rows.labelled import end_to_end
 from leastwise.rows.panel import SKEW, layout_of, load_panel, scratch_panel
 from leastwise.support.limits import require_memory
 from leastwise.support.threads import map_in_order
@@ -137,7 +138,7 @@ def gather(blocks: Sequence[Block], seats: Array, starts: Array) -> Gathered:
     order = order_of(seats, rows)
     return into._replace(
         weighting=_weighting(blocks, order, broken) if weighted else None,
-        groupings={n: np.concatenate([b.groupings[n] for b in blocks])[order] for n in names},
+        groupings={n: end_to_end([b.groupings[n] for b in blocks])[order] for n in names},
         extras={n: np.concatenate([b.extras[n] for b in blocks])[order] for n in blocks[0].extras},
         gaps=tuple(gaps),
     )

@@ -97,7 +97,7 @@ class Design:
         }
         coded = [term for term in terms if not whole.isdisjoint(term)]
         choices: dict[tuple[Factor, ...], list[list[tuple[Factor, bool]]]] = {}
-        if self.formula.intercept and all(len(term) == 1 for term in coded):
+        if self.formula.has_constant and all(len(term) == 1 for term in coded):
             choices = {term: [[(term[0], True)]] for term in coded}
         elif coded:
             shared = {factor for term in coded for factor in term}
@@ -105,7 +105,7 @@ class Design:
             places = {factor: place for place, factor in enumerate(factors)}
             numbered = tuple(tuple(places[factor] for factor in term) for term in related)
             categorical = tuple(sorted(places[factor] for factor in whole))
-            found = codings(numbered, categorical, self.formula.intercept)
+            found = codings(numbered, categorical, self.formula.has_constant)
             for term, options in zip(related, found, strict=True):
                 choices[term] = [[(factors[n], drops) for n, drops in option] for option in options]
         return [

@@ -68,7 +68,7 @@ def learn_design(
     bases = {
         factor.name: base
         for factor in (*alone, *formula.responses)
-        if formula.intercept
+        if formula.has_constant
         and factor.node.operation == "column"
         and (base := columns[factor.node.value].natural_base())
     }

@@ -12,6 +12,7 @@ lazy import pandas as pd
 lazy from formulaic.parser import DefaultFormulaParser
 lazy from formulaic.parser.algos.tokenize import tokenize
 
+from leastwise.data.formula.parts import parts_of
 from leastwise.data.formula.syntax import (
     BASES,
     OFFSET_FORM,
@@ -50,6 +51,12 @@ class Formula:
     intercept: bool
     removed: tuple[str, ...] = field(default=(), compare=False)
     offset: Factor | None = None
+    absorbs: bool = False  # Whether fixed effects take the intercept's place.
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether the model has a constant apart from its terms."""
+        return self.intercept or self.absorbs
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:
@@ -107,12 +114,12 @@ def _plain_formula(
 
 @lru_cache(maxsize=128)
 def parse(text: str, available: tuple[str, ...]) -> Formula:
-    """Check and expand a formula. `available` are the columns that `.` may stand for."""
+    """Check and expand a formula up to any `|`. `available` are the columns that `.` may stand for."""
     if len(text) > _LONGEST:
         raise InputError(f"The formula is over {_LONGEST:,} characters long. Use `.` or arrays.")
     aliases = Aliases()
     try:
-        hidden = aliases.hide(text)
+        hidden = aliases.hide(parts_of(text).main)
         formula = _plain_sum(hidden, aliases, available) or _parse(hidden, aliases, available)
         return _with_offset(formula)
     except InputError:

@@ -34,6 +34,7 @@ class Curve:
     errors: Uncertainty
 
     def __init__(self, fit: Statistics, method: str, extent: Extent | None = None) -> None:
+        fit._refuse_effects(method, "Fit a curve for each level, with by= (--by).")
         errors, schema, column = fit._errors(method), fit.encoder.schema, input_column(fit)
         if column is None or len(schema.targets) > 1:
             raise InputError(

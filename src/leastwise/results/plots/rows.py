@@ -135,6 +135,7 @@ def open_rows(fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]) ->
         if options or y is not None:
             raise InputError("`y` and per-row options describe data, and none was given. Give it.")
         return None
+    fit._refuse_effects("A plot of the rows", "Leave out the data, to plot the coefficients.")
     if "sigma_x" in options and "sigma_x" not in extras:
         sizes = options.pop("sigma_x")
         parts = sizes.items() if isinstance(sizes, Mapping) else enumerate(np.atleast_2d(sizes).T)

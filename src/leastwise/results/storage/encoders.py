@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from typing import Annotated, NamedTuple
 
 from leastwise.data.formula.design import Design, Timeline
@@ -61,7 +63,7 @@ _boxed = SavedAs(
     float | _NotFinite, lambda v: v if math.isfinite(v) else _NotFinite(v), lambda v: v.real
 )
 type _Level = bool | int | str | Annotated[float, _boxed]
-type _Levels = Annotated[
+type Levels = Annotated[
     tuple[_Level, ...], must(lambda v: len(set(v)) == len(v), "repeats a level")
 ]
 
@@ -87,7 +89,7 @@ class _Table(NamedTuple):
     targets: list[str]
     terms: list[list[str]]
     transforms: list[object]  # What each must hold depends on the formula.
-    levels: Mapping[str, _Levels]
+    levels: Mapping[str, Levels]
     bases: Mapping[str, Finite]
     epsilons: Mapping[str, Magnitude]
     inherited: Mapping[str, Magnitude]
@@ -170,8 +172,9 @@ def _formula(found: _Table) -> Formula:
     return Formula(parsed.responses, terms, found.intercept, offset=parsed.offset)
 
 
-def _design(found: _Table) -> Design:
+def _design(found: _Table, absorbs: bool) -> Design:
     formula, levels = _formula(found), found.levels
+    formula = replace(formula, absorbs=True) if absorbs else formula
     nodes, states = formula.learners, found.transforms
     require(len(nodes) == len(states), "has transforms that differ from its formula")
     require(bool(formula.shifts) == bool(found.timeline), "has lags that differ from its formula")
@@ -208,5 +211,10 @@ def _has_targets(encoder: Encoder, _: Sizes) -> None:
 
 
 _ARRAYS = converted(ArrayDesign, SavedAs(record(_Arrays, "arrays"), _arrays_of, _array_design))
-_TABLE = converted(Design, SavedAs(record(_Table, "table"), _table_of, _design))
-ENCODER = checked(either(_ARRAYS, checked(_TABLE, _has_width)), _has_targets)
+
+
+@cache
+def encoder_codec(absorbs: bool) -> Codec:
+    """The codec of encoders. With fixed effects, categories are coded as beside an intercept."""
+    saved = SavedAs(record(_Table, "table"), _table_of, partial(_design, absorbs=absorbs))
+    return checked(either(_ARRAYS, checked(converted(Design, saved), _has_width)), _has_targets)

@@ -87,7 +87,7 @@ def _codec(spec: type[Spec]) -> Codec:
 def write_solution(solution: Solution, spec: Spec, schema: Schema) -> Any:
     """What was put off until its first use is worked out now, unless it is slow and can wait."""
     slow = solution.moments is not None and solution.moments.predictors > _QUICK_SVD
-    can_wait = spec.deferred(solution, schema) if slow else {}
+    can_wait = spec.deferred(solution, schema) if slow and solution.effects is None else {}
     values = {
         name: _DEFERRED if name in can_wait and isinstance(value, partial) else called(value)
         for name, value in {"rank": solution.rank, **solution.details}.items()

@@ -1,0 +1,1 @@
+"""Fixed effects: taking the span of very many dummies D out of the rows, without forming D."""

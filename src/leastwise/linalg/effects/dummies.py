@@ -1,0 +1,234 @@
+"""The dummies D of all the effects: their rank, and solving with DᵀWD."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from leastwise.data.effects import Effect
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.grouping import whole_labels
+from leastwise.kernels.levels import UNSEEN, note_homes
+from leastwise.kernels.pairs import subtract_product, subtract_transposed
+from leastwise.kernels.simd import LANES, whole_vectors
+from leastwise.linalg.conditioning import random_probe
+from leastwise.linalg.effects.holding import Held
+from leastwise.linalg.effects.layout import Place
+from leastwise.linalg.effects.links import Links
+from leastwise.linalg.effects.numbering import Levels
+from leastwise.linalg.effects.schur import Factored, Iterated, Schur, reciprocals
+from leastwise.linalg.effects.slopes import Slopes
+from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.demeaning import DUMMIES, weights_of
+from leastwise.rows.panel import aligned
+
+# S is factored only up to this size. Where that is the one way to its rank, forming it may take
+# this many products, and so many more for each pair of levels.
+MOST_FACTORED, _MOST_PRODUCTS, _PRODUCTS_PER_PAIR = 2048, 2e8, 200
+# A solve's error, relative to the fitted values that it is for.
+_GOAL = 1e-13
+
+# For each effect and grouping of clusters: each level's cluster, or None if some level has two.
+type Homes = dict[tuple[int, str], Array | None]
+
+
+@dataclass(frozen=True)
+class Dummies:
+    """Each effect's levels and place, in the order given. The blocks of `rows` carry their rows of D.
+
+    Tables have a row for each column of D, and a whole number of vectors in each.
+    """
+
+    effects: Sequence[Effect]
+    levels: Sequence[Levels]
+    places: Sequence[Place]
+    slopes: Sequence[Slopes | None]
+    links: Links
+    rows: Source
+
+    @cached_property
+    def _sets(self) -> dict[tuple[Place, Place], tuple[Array, Array]]:
+        return {}
+
+    def connected(self, one: Place, other: Place) -> tuple[Array, Array]:
+        """`Links.connected`, found once."""
+        if one > other:
+            return self.connected(other, one)[::-1]  # type: ignore[return-value]
+        if (one, other) not in self._sets:
+            self._sets[one, other] = self.links.connected(one, other)
+        return self._sets[one, other]
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether the connected sets show every redundant column."""
+        return len(self.places) == 1 or (len(self.places) == 2 and not any(self.slopes))
+
+    @property
+    def is_split(self) -> bool:
+        """Whether some combinations of levels are known to have no determined sum."""
+        return self.rank < np.count_nonzero(self.links.diagonal) - (len(self.places) - 1)
+
+    def _levels_rank(self, places: Sequence[Place]) -> int:
+        """At least the rank of some effects' plain dummies, and exactly that for two: each effect
+        loses a level for each connected set that it forms with one of those before it."""
+        places, rank = sorted(places), 0
+        for k, place in enumerate(places):
+            sets = (self.connected(earlier, place)[1] for earlier in places[:k])
+            lost = max((np.count_nonzero(s == np.arange(len(s))) for s in sets), default=0)
+            rank += np.count_nonzero(self.links.diagonal[place.levels]) - lost
+        return int(rank)
+
+    @cached_property
+    def _most_rank(self) -> int:
+        diagonal = self.links.diagonal
+        slopes = sum(np.count_nonzero(diagonal[p.levels.stop : p.stop]) for p in self.places)
+        return self._levels_rank(self.places) + int(slopes)
+
+    @cached_property
+    def _first_rank(self) -> int:
+        return int(np.count_nonzero(self.links.diagonal[: self.links.first]))
+
+    @property
+    def rank(self) -> int:
+        """The number of independent columns or, unless it `has_exact_rank`, a few more at most."""
+        if self.is_simple or self.solver.rank is None:
+            return self._most_rank
+        return self._first_rank + self.solver.rank
+
+    @property
+    def has_exact_rank(self) -> bool:
+        return self.is_simple or self.solver.rank is not None
+
+    @cached_property
+    def schur(self) -> Schur:
+        return Schur(self.links)
+
+    def _is_worth_factoring(self) -> bool:
+        size, pairs = self.links.others, len(self.links.across.data)
+        if size > MOST_FACTORED:
+            return False
+        products = float(np.square(np.diff(self.links.across.starts)).sum())
+        if not self.is_simple:
+            return products <= _MOST_PRODUCTS + _PRODUCTS_PER_PAIR * pairs
+        # The times of the two routes, in nanoseconds.
+        vectors = whole_vectors(len(self.rows.schema.base)) // LANES
+        return 0.4 * products + 12 * size**2 + size**3 / 60 <= 1e6 + 14 * pairs * vectors
+
+    @cached_property
+    def solver(self) -> Factored | Iterated:
+        """What solves with S, if there are several effects."""
+        if self._is_worth_factoring():
+            factored = Factored(self.schur)
+            # Weights can make a true link as small as rounding, and the sets then show more.
+            if not self.is_simple or self._first_rank + factored.rank == self._most_rank:
+                return factored
+        first, *others = places = sorted(self.places)
+        return Iterated(self.schur, places, [self.connected(first, own)[1] for own in others])
+
+    def first_energy(self, sums: Floats) -> Floats:
+        """The squared length of the part of each column that the first effect explains."""
+        own = sums[: self.links.first]
+        return np.einsum("ij,ij,i->j", own, own, self.schur.scales)
+
+    def _reduced(self, sums: Floats) -> Floats:
+        scales, rest = self.schur.scales, sums[self.links.first :]
+        return rest + self.schur.summed(
+            rest.shape, lambda c, rows, out: subtract_transposed(*c, scales[rows], sums[rows], out)
+        )
+
+    def explained(self, sums: Floats) -> Floats:
+        """From DᵀWx, the length of the part of each column x that lies in the span of D."""
+        others = self.solver.energy(self._reduced(sums)) if self.links.others else 0.0
+        return np.sqrt(self.first_energy(sums) + others)
+
+    def solve_in_place(self, sums: Floats, goals: Floats) -> Floats:
+        """Turn DᵀWx into coefficients whose fitted values err by no more than each column's goal."""
+        scales, first = self.schur.scales, self.links.first
+        if not self.links.others:
+            return np.multiply(sums, scales[:, None], out=sums)
+        sums[first:] = rest = self.solver.solve(self._reduced(sums), goals)
+        self.schur.by_shares(lambda c, rows: subtract_product(*c, scales[rows], rest, sums[rows]))
+        return sums
+
+    def solve(self, sums: Floats) -> Floats:
+        """Some x with DᵀWD x = sums, for columns of any number that lie in the range of DᵀWD."""
+        table = aligned(len(sums), whole_vectors(sums.shape[1]))
+        table[:, : sums.shape[1]] = sums
+        sizes = np.sqrt(np.einsum("ij,ij,i->j", table, table, reciprocals(self.links.diagonal)))
+        return self.solve_in_place(table, _GOAL * sizes)[:, : sums.shape[1]]
+
+    def null_probe(self) -> Floats:
+        """Random coefficients, of about unit size, that change no fitted value."""
+        links, size = self.links, len(self.links.diagonal)
+        probe = np.zeros(size)
+        if not links.others:
+            return probe
+        if self.is_simple or (self.has_exact_rank and self.rank == self._most_rank == self._tied):
+            first, *others = sorted(self.places)
+            draws = random_probe(links.others)
+            for place in others:
+                of_first, own = self.connected(first, place)
+                probe[first.levels] -= draws[place.start - links.first + of_first]
+                probe[place.levels] = draws[place.start - links.first + own]
+            return probe
+        rest = aligned(links.others, LANES)
+        rest[:, 0] = np.where(self.schur.weights > 0, random_probe(links.others), 0.0)
+        goals = np.full(LANES, 1e-10 * np.sqrt(self.schur.weights[self.schur.weights > 0].min()))
+        rest -= self.solver.solve(self.schur.times(rest), goals)
+        table = aligned(links.first, LANES)
+        subtract_product(*links.across, self.schur.scales, rest, table)
+        return np.append(table[:, 0], rest[:, 0])
+
+    @property
+    def _tied(self) -> int:
+        """The rank if the only redundancies were the sets that each effect forms with the first."""
+        first, *others = sorted(self.places)
+        lost = (self.connected(first, own)[1] == np.arange(own.count) for own in others)
+        return int(np.count_nonzero(self.links.diagonal) - sum(map(np.count_nonzero, lost)))
+
+    @cached_property
+    def nested(self) -> dict[str, list[int]]:
+        """For each grouping of clusters, the effects whose every level lies within one cluster."""
+        if isinstance(self.rows, Held):
+            homes = read_homes(self.places, *self.rows.blocks)
+        else:
+            homes = self.rows.run(Pass(partial(read_homes, self.places), merge_homes))
+        return {
+            name: [k for (k, own), found in homes.items() if own == name and found is not None]
+            for _, name in homes
+        }
+
+    @property
+    def nested_rank(self) -> int:
+        """The rank of the plain dummies of the effects that are nested in some grouping."""
+        nested = {self.places[k] for own in self.nested.values() for k in own}
+        if len(nested) == len(self.places) and not any(self.slopes):
+            return self.rank
+        return self._levels_rank([*nested])
+
+
+def read_homes(places: Sequence[Place], *blocks: Block) -> Homes:
+    """The cluster of each level in some blocks."""
+
+    def homes_of(place: Place, name: str) -> Array | None:
+        homes = np.full(place.count, UNSEEN)
+        for block in blocks:
+            codes, labels = block.groupings[DUMMIES], whole_labels(block.groupings[name])
+            if not note_homes(codes, place.entry, place.start, weights_of(block), labels, homes):
+                return None
+        return homes
+
+    names = [name for name in blocks[0].groupings if name.startswith("cluster")]
+    return {(k, name): homes_of(place, name) for k, place in enumerate(places) for name in names}
+
+
+def merge_homes(first: Homes, second: Homes) -> Homes:
+    """The cluster of each level in both sets of rows."""
+
+    def both(a: Array | None, b: Array | None) -> Array | None:
+        if a is None or b is None or ((a != b) & (a != UNSEEN) & (b != UNSEEN)).any():
+            return None
+        return np.maximum(a, b)
+
+    return {key: both(own, second[key]) for key, own in first.items()}

@@ -1,0 +1,98 @@
+"""Passes whose result has a row for each level, and so can be as large as a block.
+
+Rows in memory are held as a list of blocks, so that many blocks can add to one result. Other rows
+go through their source's ordinary passes.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import pairwise
+from operator import add, iadd
+
+import numpy as np
+
+from leastwise.data.sources import MemorySource
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.rows.block import Block, Pass, Schema, Source, merge_as_tree
+from leastwise.rows.views import OneBlock, View
+from leastwise.support.threads import map_in_order
+
+# A thread's own table is worth its making if it takes this many rows for each of its own.
+_ROWS_PER_LEVEL, _MOST_TABLES = 16, 16
+
+
+def shared_out[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
+    """`map` on the threads, unless there is nothing to share."""
+    return map(function, items) if len(items) == 1 else map_in_order(function, items)
+
+
+@dataclass(frozen=True)
+class Held:
+    """Blocks in memory, each of which goes through any `change` whenever it is read."""
+
+    schema: Schema
+    blocks: list[Block]
+    change: Callable[[Block], Block] | None = None
+
+    @property
+    def rows(self) -> int:
+        return sum(block.rows for block in self.blocks)
+
+    def seen(self, block: Block) -> Block:
+        return block if self.change is None else self.change(block)
+
+    def run[Partial](self, task: Pass[Partial]) -> Partial:
+        return merge_as_tree(task.merge, shared_out(lambda b: task.read(self.seen(b)), self.blocks))
+
+    def keeping(self) -> Source:
+        return self
+
+    def per_row(self, function: Callable[[Block], Floats]) -> Floats:
+        return np.concatenate(list(shared_out(lambda b: function(self.seen(b)), self.blocks)))
+
+
+def held(source: Source) -> Source:
+    """The source as `Held` if its rows are in memory, and otherwise ready for many passes."""
+    inner = source = source.keeping()
+    while isinstance(inner, View):
+        inner = inner.source
+    if not isinstance(inner, MemorySource | OneBlock):
+        return source
+    return Held(source.schema, source.run(Pass(lambda block: [block], add)))
+
+
+def changed(source: Source, change: Callable[[Block], Block], once: bool = True) -> Source:
+    """A view. Blocks that are held are changed `once`, or else each time they are read."""
+    if not isinstance(source, Held) or source.change is not None:
+        return View(source, change)
+    if not once:
+        return replace(source, change=change)
+    return Held(source.schema, list(shared_out(change, source.blocks)))
+
+
+def _table_of(blank: Callable[[], Array], add_to: Callable, block: Block) -> Array:
+    add_to(table := blank(), block)
+    return table
+
+
+def tabulated(
+    source: Source, levels: int, blank: Callable[[], Array], add_to: Callable[[Array, Block], None]
+) -> Array:
+    """The table that results if each block is added to a `blank` one."""
+    if not isinstance(source, Held):
+        return source.run(Pass(partial(_table_of, blank, add_to), add))
+    blocks = source.blocks
+    # As with blocks, the number of tables depends on the shape alone, never on the threads.
+    tables = int(np.clip(source.rows // (_ROWS_PER_LEVEL * levels) // 2 * 2, 2, _MOST_TABLES))
+    edges = sorted({len(blocks) * n // tables for n in range(tables + 1)})
+
+    def table_of(bounds: tuple[int, int]) -> Array:
+        table = blank()
+        for block in blocks[slice(*bounds)]:
+            add_to(table, source.seen(block))
+        return table
+
+    return reduce(iadd, shared_out(table_of, list(pairwise(edges))))

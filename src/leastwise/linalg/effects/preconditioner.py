@@ -1,0 +1,56 @@
+"""A preconditioner for levels that few rows connect, as firms are by workers who seldom move.
+
+Beside the first effect, each other effect's part of S is the Laplacian of a graph on its levels.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.hashing import uniforms
+from leastwise.kernels.laplacian import factor_laplacian, solve_laplacian
+from leastwise.linalg.effects.layout import Place
+from leastwise.linalg.effects.links import Links, Pairs
+
+# A factor seldom makes more than this many edges for each that the graph had.
+_ROOM = 6
+
+
+def _factor(graph: Pairs, turns: Array, count: int) -> tuple[Array, ...]:
+    room = _ROOM * (int(graph.starts[-1]) + count)
+    while True:
+        factor = np.zeros(count + 1, np.int64), np.empty(room, np.int32), np.empty(room)
+        edges = np.full(count, -1), np.empty((room, 2), np.int64), np.empty(room)
+        scratch, pivots = (np.empty(count, np.int64), np.zeros((3, count))), np.empty(count)
+        if factor_laplacian(*graph, turns, *edges, *scratch, *factor, pivots):
+            return *factor, pivots
+        room *= 2
+
+
+def _solve(parts: Sequence[tuple[Array, tuple]], diagonal: Floats, sums: Floats) -> Floats:
+    x = sums * diagonal
+    for order, factor in parts:
+        solve_laplacian(*factor, own := sums[order])
+        x[order] = own
+    return x
+
+
+def laplacian_preconditioner(
+    links: Links, first: Place, places: Sequence[Place], diagonal: Floats
+) -> Callable[[Floats], Floats]:
+    """An approximate solve with S. `places` are those of all but the first effect, and `diagonal`
+    is what stands in for the inverse in the columns of slopes."""
+    graph, parts = links.across.cut(0, first.count), []
+    lengths = np.diff(graph.starts)
+    linking = graph.places[: graph.starts[-1]][np.repeat(lengths > len(places), lengths)]
+    degrees = np.bincount(linking, minlength=links.others)
+    for place in places:
+        own = np.arange(place.count) + place.start - links.first
+        # Levels with few links go first. Ties are broken at random, which keeps the factor short.
+        order = own[np.argsort(degrees[own] + uniforms(0, place.count, 0))]
+        turns = np.full(links.others, -1)
+        turns[order] = np.arange(place.count)
+        parts.append((order, _factor(graph, turns, place.count)))
+    return partial(_solve, parts, diagonal)

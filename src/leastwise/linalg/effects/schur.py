@@ -1,0 +1,228 @@
+"""What is left of DᵀWD once its first effect is eliminated: S = diag(d₂) + U + Uᵀ - Cᵀ diag(1/d₁) C.
+
+S is singular, and every right-hand side lies in its range. A small S is factored. A large one is
+solved by conjugate gradients, scaled by its diagonal where the levels are well mixed, and otherwise
+preconditioned by an approximate factor of each effect's Laplacian.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, reduce
+from itertools import pairwise
+from operator import iadd
+
+import numpy as np
+from scipy import linalg
+lazy from scipy.sparse import csr_array
+
+from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.pairs import (
+    add_half_gram,
+    add_there_and_back,
+    subtract_product,
+    subtract_transposed,
+)
+from leastwise.linalg.effects.holding import shared_out
+from leastwise.linalg.effects.layout import Place
+from leastwise.linalg.effects.links import Links, Pairs
+from leastwise.rows.panel import aligned
+from leastwise.support.errors import InputError
+lazy from leastwise.linalg.effects.preconditioner import laplacian_preconditioner
+
+# A pivot below this share of its level's weight is rounding: sums over many rows lose that much.
+_LEAST_PIVOT = 1e-9
+# A direction with less than this share of its weight left in S is one that changes no fitted value.
+_NULL_CURVATURE = 1e-13
+# Levels that the diagonal has not solved for in this many steps are poorly mixed.
+_DIAGONAL_STEPS, _MOST_STEPS = 24, 20_000
+_LEAST_EIGENVALUE = 1e-10
+_PAIRS_PER_THREAD, _MOST_SHARES = 2**17, 4
+
+
+def reciprocals(values: Floats) -> Floats:
+    """1 / values, and zero in place of a division by zero."""
+    return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
+
+
+def _dots(a: Floats, b: Floats) -> Floats:
+    return np.einsum("ij,ij->j", a, b)
+
+
+class Schur:
+    """S, as products."""
+
+    def __init__(self, links: Links) -> None:
+        self.links, self.scales = links, reciprocals(links.diagonal[: links.first])
+        self.weights = links.diagonal[links.first :]
+        count = len(links.across.data)
+        shares = 1 if count < 2 * _PAIRS_PER_THREAD else 2 if count < 2**22 else _MOST_SHARES
+        inner = np.searchsorted(links.across.starts, np.arange(1, shares) * count // shares)
+        self._bounds = list(pairwise([0, *inner.tolist(), links.first]))
+
+    def by_shares[Result](self, work: Callable[[Pairs, slice], Result]) -> list[Result]:
+        """`work` on each of a few runs of C's rows, on the threads."""
+        across = self.links.across
+        return list(shared_out(lambda ends: work(across.cut(*ends), slice(*ends)), self._bounds))
+
+    def summed(
+        self, shape: tuple[int, int], add_to: Callable[[Pairs, slice, Floats], None]
+    ) -> Floats:
+        """The sum of what each run of C's rows adds to a table of zeros."""
+
+        def work(pairs: Pairs, rows: slice) -> Floats:
+            add_to(pairs, rows, out := aligned(*shape))
+            return out
+
+        return reduce(iadd, self.by_shares(work))
+
+    def times(self, x: Floats) -> Floats:
+        """S x."""
+        out = self.summed(
+            x.shape, lambda c, rows, t: add_there_and_back(*c, self.scales[rows], x, t)
+        )
+        if len((upper := self.links.upper).data):
+            ones = np.ones(len(x))
+            subtract_product(*upper, ones, x, out)
+            subtract_transposed(*upper, ones, x, out)
+        return np.subtract(self.weights[:, None] * x, out, out=out)
+
+
+class Factored:
+    """Solves with a pivoted Cholesky factor of S, which also shows its rank."""
+
+    def __init__(self, schur: Schur) -> None:
+        size, self._units = len(schur.weights), np.sqrt(reciprocals(schur.weights))
+        half = schur.summed(
+            (size, size), lambda c, rows, t: add_half_gram(*c, schur.scales[rows], t)
+        )
+        starts, places, data = schur.links.upper
+        half[np.repeat(np.arange(size), np.diff(starts)), places] -= data
+        half.flat[:: size + 1] -= schur.weights / 2
+        half *= -self._units[:, None]
+        half *= self._units
+        matrix = half + half.T
+        self.rank, self._order, self._factor = 0, np.empty(0, np.intp), matrix
+        if matrix.diagonal().max() > _LEAST_PIVOT:
+            factor, order, self.rank, _ = linalg.lapack.dpstrf(matrix.T, _LEAST_PIVOT, 1, 1)
+            self._order = order[: self.rank] - 1
+            self._factor = np.asfortranarray(factor[: self.rank, : self.rank])
+
+    def solve(self, sums: Floats, goals: Floats | None = None) -> Floats:
+        """Some x with S x = sums."""
+        x, units = aligned(*sums.shape), self._units[self._order, None]
+        if self.rank:
+            x[self._order] = (
+                units * linalg.lapack.dpotrs(self._factor, sums[self._order] * units, 1)[0]
+            )
+        return x
+
+    def energy(self, sums: Floats) -> Floats:
+        """sumsᵀ S⁺ sums, for each column."""
+        return np.abs(_dots(sums, self.solve(sums)))
+
+
+class Iterated:
+    """Solves by conjugate gradients. `sets` names the connected sets of all but the first effect."""
+
+    rank = None
+
+    def __init__(self, schur: Schur, places: Sequence[Place], sets: Sequence[Array]) -> None:
+        self._schur, (self._first, *self._places), first = schur, places, schur.links.first
+        self._homes = np.full(len(schur.weights), -1)
+        for place, own in zip(self._places, sets, strict=True):
+            start = place.start - first
+            self._homes[start : start + place.count] = np.where(own < 0, -1, own + start)
+        # Each connected set of one level has nothing left in S but rounding.
+        alone = np.bincount(self._homes + 1, minlength=len(self._homes) + 1)[self._homes + 1] == 1
+        self._diagonal = np.where(alone & (self._homes >= 0), 0.0, reciprocals(schur.weights))[
+            :, None
+        ]
+        self._precondition: Callable[[Floats], Floats] | None = None
+        self._least = 1.0  # The least eigenvalue of the preconditioned S that has been met.
+
+    @cached_property
+    def _members(self) -> csr_array:
+        levels = np.flatnonzero(self._homes >= 0)
+        shape = len(self._homes), len(self._homes)
+        return csr_array((np.ones(len(levels)), (self._homes[levels], levels)), shape)
+
+    def _in_range(self, sums: Floats) -> Floats:
+        """The sums over a connected set cancel, but for rounding that the iteration would chase."""
+        weights = self._schur.weights
+        means = self._members @ sums * reciprocals(self._members @ weights)[:, None]
+        return sums - np.where(self._homes < 0, 0.0, weights)[:, None] * means[self._homes]
+
+    def _scaled(self, sums: Floats) -> Floats:
+        return sums * self._diagonal if self._precondition is None else self._precondition(sums)
+
+    def energy(self, sums: Floats) -> Floats:
+        """An upper estimate of sumsᵀ S⁺ sums, for each column."""
+        sums = self._in_range(sums)
+        return np.abs(_dots(sums, self._scaled(sums))) / self._least
+
+    def solve(self, sums: Floats, goals: Floats) -> Floats:
+        """Some x whose error in the fitted values is within each column's goal."""
+        x, sums = aligned(*sums.shape), self._in_range(sums)
+        if self._precondition is None:
+            if self._descend(x, sums, goals, _DIAGONAL_STEPS):
+                return x
+            self._precondition = laplacian_preconditioner(
+                self._schur.links, self._first, self._places, self._diagonal
+            )
+            self._least, sums = 1.0, self._in_range(sums)
+        if not self._descend(x, sums, goals, _MOST_STEPS):
+            raise unsolved()
+        return x
+
+    def _descend(self, x: Floats, left: Floats, goals: Floats, most: int) -> bool:
+        """Move x, and what is `left` of the sums, in place. Returns whether the goals were met."""
+        direction = self._scaled(left)
+        size, weights = _dots(left, direction), self._schur.weights[:, None]
+        floors = np.maximum(1e-6 * goals**2, (8 * EPSILON) ** 2 * size)
+        active, history = size > goals**2 * self._least, []
+        for _ in range(most):
+            if not active.any():
+                return True
+            image = self._schur.times(direction)
+            curvature = _dots(direction, image)
+            active &= curvature > _NULL_CURVATURE * _dots(direction * weights, direction)
+            step = np.where(active, size * reciprocals(curvature), 0.0)
+            x += direction * step
+            left -= image * step
+            scaled, earlier = self._scaled(left), size
+            size = _dots(left, scaled)
+            ratio = np.where(active, size * reciprocals(earlier), 0.0)
+            direction = scaled + direction * ratio
+            history.append((step, ratio))
+            active &= size > floors
+            if not (active & (size > goals**2 * self._least)).any():
+                self._least = min(self._least, _least_eigenvalue(np.array(history)))
+                active &= size > goals**2 * self._least
+            elif self._precondition is None and _is_slow(size[active], earlier[active], history):
+                return False
+        return not active.any()
+
+
+def _is_slow(size: Floats, earlier: Floats, history: list) -> bool:
+    """Whether steps now take so little from the error that a better preconditioner will pay."""
+    return len(history) >= 4 and bool((size > 0.25 * earlier).any())
+
+
+def _least_eigenvalue(history: Floats) -> float:
+    """Lanczos's estimate, from the steps and ratios of the column that took the most steps."""
+    steps, ratios = history[:, :, np.count_nonzero(history[:, 0], axis=0).argmax()].T
+    steps, ratios = steps[steps > 0], np.abs(ratios[steps > 0][:-1])
+    if not len(steps):
+        return 1.0
+    diagonal = 1 / steps + np.append(0.0, ratios / steps[:-1])
+    beside = np.sqrt(ratios) / steps[:-1]
+    least = linalg.eigvalsh_tridiagonal(diagonal, beside, select="i", select_range=(0, 0))[0]
+    return max(float(least), _LEAST_EIGENVALUE) if math.isfinite(least) else _LEAST_EIGENVALUE
+
+
+def unsolved() -> InputError:
+    """The error for effects that could not be solved for."""
+    return InputError(
+        "The fixed effects could not be solved for accurately: they nearly repeat each other, or "
+        "the weights differ too much. Remove an effect, or combine some of its levels."
+    )

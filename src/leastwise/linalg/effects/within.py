@@ -1,0 +1,240 @@
+"""The rows less their fixed effects. By Frisch, Waugh and Lovell's theorem, a fit of these has the
+slopes and the residuals of the fit with a dummy for each level.
+
+For each column x of [X y], solve DᵀWD a = DᵀWx and take D a from it. The sums DᵀW of what is left
+then show how much of it D still explains, and further solves remove that until it is negligible.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.data.effects import Effect
+from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.simd import whole_vectors
+from leastwise.linalg.effects.dummies import Dummies
+from leastwise.linalg.effects.holding import Held, changed, held, tabulated
+from leastwise.linalg.effects.layout import lay_out, numbered, without_singletons
+from leastwise.linalg.effects.links import find_links
+from leastwise.linalg.effects.numbering import find_levels
+from leastwise.linalg.effects.schur import unsolved
+from leastwise.linalg.effects.slopes import with_slopes
+from leastwise.rows.absorbed import Absorbed
+from leastwise.rows.block import Block, Pass, Schema, Source
+from leastwise.rows.demeaning import NO_TABLE, add_level_sums, demeaned
+from leastwise.rows.gram import gram_pass
+from leastwise.rows.moments import require_rows
+from leastwise.rows.panel import aligned, chunks
+from leastwise.support.errors import InputError
+from leastwise.support.limits import require_memory
+
+# The share of a column that D may still explain. The slopes err by its square, and the effects and
+# robust errors by the share itself. A solve aims lower, so that one is nearly always enough.
+_ENOUGH, _AIM = 2e-11, 1e-12
+# Where rounding stops the share from falling, up to this much is allowed, and counted in `digits`.
+_TOLERABLE, _MOST_ROUNDS = 1e-7, 12
+# A column is absorbed if what is left is within so many roundings of its values. Single precision
+# has too few digits to spare as many.
+_ROUNDINGS, _COARSE_ROUNDINGS = 16, 2
+_SAFE_SQUARES = 1e150
+_SAMPLE_ROWS = 65
+# Demeaned rows are kept in memory up to this size, and made anew for each pass beyond it.
+_MOST_KEPT_CELLS = 2**28
+_BLOCK_ROWS = 2**20
+
+
+class Removed(NamedTuple):
+    """Column j of the view is x - origin[j] - D (high + low)[:, j]. Tables are padded to vectors."""
+
+    origin: Floats
+    high: Floats
+    low: Floats  # Empty if one solve was enough.
+    lengths: Floats  # √Σ w·x² of each column of the view.
+    unremoved: Floats  # The length of the part of that which D still explains.
+    variation: Floats  # √Σ w·(x - x̄)² of each column as it was given.
+    rounding: Floats  # The length of its rounding.
+
+
+@dataclass(frozen=True)
+class Within:
+    """The view. Singletons have weight zero in it, and absorbed predictors are zero."""
+
+    inner: Source
+    schema: Schema
+    absorbed: Absorbed
+    removed: Removed
+    singletons: int
+
+    @property
+    def rows(self) -> int:
+        return self.inner.rows
+
+    def run[Partial](self, task: Pass[Partial]) -> Partial:
+        return self.inner.run(task)
+
+    def keeping(self) -> Source:
+        return self
+
+    def per_row(self, function: Callable[[Block], Floats]) -> Floats:
+        return self.inner.per_row(function)
+
+
+def _typical_row(block: Block) -> Floats | None:
+    """The median of each column in the first few rows. It is one of the column's own values, so
+    taking it away leaves a constant exactly zero."""
+    kept = (
+        np.arange(block.rows)
+        if block.weighting is None
+        else np.flatnonzero(block.weighting.loss > 0)
+    )
+    if not len(kept := kept[:_SAMPLE_ROWS]):
+        return None
+    ((_, _, columns),) = chunks(block.take(kept), len(kept))
+    return np.sort(columns, axis=1)[:, len(kept) // 2]
+
+
+def _earlier(first: Floats | None, second: Floats | None) -> Floats | None:
+    return second if first is None else first
+
+
+def _origin(rows: Source) -> Floats:
+    if isinstance(rows, Held):
+        return next(row for row in map(_typical_row, rows.blocks) if row is not None)
+    return rows.run(Pass(_typical_row, _earlier))  # type: ignore[return-value]
+
+
+def _largest(block: Block) -> Floats:
+    return np.max([np.abs(columns).max(axis=1, initial=0) for *_, columns in chunks(block)], axis=0)
+
+
+def _level_sums(rows: Source, size: int, frame: Floats) -> tuple[Floats, Floats]:
+    """DᵀWx and xᵀWx, for the columns x = (column - origin) · unit."""
+    blank = partial(aligned, size + 1, frame.shape[1])
+    table = tabulated(rows, size, blank, partial(add_level_sums, frame=frame))
+    return table[:-1], table[-1].copy()
+
+
+def _first_sums(rows: Source, size: int) -> tuple[Floats, Floats, Floats]:
+    """A frame of origins and of units in which squares are safe, and the sums in it."""
+    width = len(rows.schema.base)
+    frame = np.zeros((2, whole_vectors(width)))  # The unit of zero blanks the padding.
+    frame[0, :width], frame[1, :width] = _origin(rows), 1.0
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums, squares = _level_sums(rows, size, frame)
+    if not ((squares[:width] > 1 / _SAFE_SQUARES) & (squares[:width] < _SAFE_SQUARES)).all():
+        exponents = np.frexp(rows.run(Pass(_largest, np.maximum)))[1]
+        frame[1, :width] = np.ldexp(1.0, -exponents.clip(-1000, 1000))
+        sums, squares = _level_sums(rows, size, frame)
+    return frame, sums, squares
+
+
+def _rounding(schema: Schema, sizes: Floats, units: Floats, root: float) -> tuple[Floats, Floats]:
+    """The length of each column's rounding, and the length below which nothing else is left of it.
+    `sizes` are the columns' own lengths in these units, and `root` is that of a column of ones."""
+    count = len(schema.predictors)
+    rounding, slack = EPSILON * sizes, np.ones(len(sizes))
+    rounding[:count] = schema.epsilon[:count] * sizes[:count]
+    if schema.inherited is not None:
+        rounding[:count] = np.maximum(rounding[:count], schema.inherited * units[:count] * root)
+    slack[:count] = np.where(schema.epsilon[:count] > EPSILON, _COARSE_ROUNDINGS, _ROUNDINGS)
+    return rounding, slack * rounding
+
+
+def _step(dummies: Dummies, sums: Floats, squares: Floats, units: Floats) -> Floats:
+    """The coefficients that take from each column what these sums show of D in it."""
+    goals = EPSILON * np.sqrt(squares)
+    if dummies.links.others:
+        left = np.sqrt(np.maximum(squares - dummies.first_energy(sums), 0.0))
+        goals = np.maximum(goals, _AIM * left)
+    step = dummies.solve_in_place(sums, goals)
+    return step if (units == 1).all() else np.divide(step, units, out=step)
+
+
+def _remove(dummies: Dummies) -> tuple[Source, Removed, Array]:
+    """The demeaned rows, what was taken from them, and which columns have nothing left."""
+    rows, size, schema = dummies.rows, len(dummies.links.diagonal), dummies.rows.schema
+    width, levels = len(schema.base), dummies.places[0].levels
+    frame, sums, squares = _first_sums(rows, size)
+    weight, units = dummies.links.diagonal[levels].sum(), np.where(frame[1] > 0, frame[1], 1.0)
+    means, root = np.einsum("ij->j", sums[levels]) / weight, math.sqrt(weight)
+    spread = np.sqrt(np.maximum(squares - weight * means**2, 0.0))
+    sizes = np.hypot(spread, root * (frame[0] * units + means))
+    rounding, nothing = _rounding(schema, sizes, units, root)
+    about_zero, once = frame * [[0.0], [1.0]], rows.rows * width <= _MOST_KEPT_CELLS
+    high, low, worst = _step(dummies, sums, squares, units), NO_TABLE, math.inf
+    for _ in range(_MOST_ROUNDS):
+        view = changed(rows, partial(demeaned, frame=frame, high=high, low=low), once)
+        sums, squares = _level_sums(view, size, about_zero)
+        lengths, unremoved = np.sqrt(squares), dummies.explained(sums)
+        empty = lengths <= nothing
+        earlier, worst = worst, float((unremoved[~empty] / lengths[~empty]).max(initial=0.0))
+        if worst <= _ENOUGH or earlier / 4 < worst <= _TOLERABLE:
+            lengths[empty] = unremoved[empty] = 0.0
+            measures = (
+                own[:width] / units[:width] for own in (lengths, unremoved, spread, rounding)
+            )
+            return (
+                view,
+                Removed(frame[0, :width], high, low, *measures),
+                np.flatnonzero(empty[:width]),
+            )
+        del view  # These rows go before the next are made.
+        step = _step(dummies, sums, squares, units)
+        low = step if low is NO_TABLE else low + step
+    raise unsolved()
+
+
+def _zeroed(block: Block, columns: Array) -> Block:
+    """Each block of the view has an array of its own, so this changes nothing else."""
+    block.pieces[0][:, columns] = 0.0  # type: ignore[index]
+    return block
+
+
+def _require_rows(source: Source, singletons: int) -> None:
+    require_rows(source.run(gram_pass(len(source.schema.targets), True)).tally)
+    raise InputError(
+        f"No rows are left to fit: each of the {singletons:,} is alone in some level of a fixed "
+        "effect, which fits it exactly. Use an effect whose levels have several rows."
+    )
+
+
+def absorb(source: Source, effects: Sequence[Effect]) -> Within:
+    """The view of a source without these effects, whose columns its blocks must carry."""
+    source, given = held(source), source.schema
+    levels = find_levels(source, effects)
+    places, width = lay_out(effects, levels), len(given.base)
+    if not all(place.count for place in places):
+        _require_rows(source, 0)
+    require_memory(
+        8 * width * (4 * max(p.stop for p in places) + min(source.rows, _BLOCK_ROWS)),
+        f"Taking fixed effects from {width:,} columns",
+        "Use fewer columns, or move a large category to the effects.",
+    )
+    readers = [own.numbered for own in levels]
+    rows = changed(source, partial(numbered, readers=readers, places=places))
+    rows, singletons = without_singletons(rows, places)
+    rows, slopes = with_slopes(rows, effects, places)
+    dummies = Dummies(effects, levels, places, slopes, find_links(rows, places), rows)
+    if not dummies.links.diagonal.any():
+        _require_rows(source, singletons)
+    view, removed, empty = _remove(dummies)
+    if len(empty):
+        view = changed(view, partial(_zeroed, columns=empty))
+    count, weight = len(given.predictors), dummies.links.diagonal[places[0].levels].sum()
+    # Columns may be collinear but for their rounding, or for what D still explains of them.
+    noise = np.maximum(removed.rounding, 4 * removed.unremoved)[:count] / math.sqrt(weight)
+    noise[empty[empty < count]] = 0.0
+    schema = given._replace(
+        intercept=False,
+        base=np.zeros(width),
+        epsilon=np.full(width, EPSILON),
+        inherited=noise,
+        coded=frozenset(),
+        sparse=False,
+    )
+    absorbed = Absorbed(dummies.rank, tuple(empty[empty < count].tolist()), dummies)
+    return Within(view, schema, absorbed, removed, singletons)

@@ -1,0 +1,179 @@
+"""Adding up a block's rows by level, and taking each level's effect from them.
+
+A row of the dummies D has a few entries: entry e lies in column `codes[i, e]`, and is `values[i, e]`
+or, where there are no values, one. Tables have a row for each column of D, padded to whole vectors.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.doubledouble import add_product, two_sum
+from leastwise.kernels.jit import inline, kernel
+from leastwise.kernels.memory import KINDS, copy_transposed, prefetch
+from leastwise.kernels.simd import LANES, fma, load, splat, store
+from leastwise.rows.block import Block, Weighting
+from leastwise.rows.panel import SKEW, aligned, layout_of, load_panel, scratch_panel
+
+# Where a block has its codes among the groupings, and its values among the extras.
+DUMMIES = "dummies"
+NO_TABLE = np.empty((0, 0))
+NO_WEIGHTS = np.empty(0)
+_FLOAT64 = KINDS[np.dtype("f8")]
+# The first entry has the most levels, so its row of a table is fetched this many rows early.
+_AHEAD = 16
+
+
+class Entries(NamedTuple):
+    """A block's rows of D, and their weights. Empty values or weights stand for ones."""
+
+    codes: Array
+    values: Floats
+    weights: Floats
+
+
+def weights_of(block: Block) -> Floats:
+    """The rows' weights, or nothing if each is one."""
+    return NO_WEIGHTS if block.weighting is None else block.weighting.loss
+
+
+def entries_of(block: Block) -> Entries:
+    """The dummies of a block whose levels have been numbered."""
+    return Entries(block.groupings[DUMMIES], block.extras.get(DUMMIES, NO_TABLE), weights_of(block))
+
+
+def with_loss(block: Block, loss: Floats) -> Block:
+    """The block with other rows left out, and with its `counts` as they were."""
+    weighting = (block.weighting or Weighting(loss))._replace(loss=loss)
+    return replace(block, weighting=weighting, layout=None, sparse=None)
+
+
+@kernel
+def _find_gaps(table: Array, weights: Floats, panel: Floats, rows: int, loss: Floats) -> bool:
+    """Whether a row has a gap. With room for them, write the weights too: NaN in such rows."""
+    step = panel.shape[1] - SKEW
+    for start in range(0, rows, step):
+        count = step if start + step < rows else rows - start
+        if load_panel(table, weights, start, count, panel)[1] and not loss.shape[0]:
+            return True
+        for i in range(count if loss.shape[0] else 0):
+            absent = weights.shape[0] > 0 and weights[start + i] == 0
+            loss[start + i] = panel[0, i] if absent or panel[0, i] > 0 else np.nan
+    return False
+
+
+def with_gaps_marked(block: Block) -> Block:
+    """The block with weight NaN in each row that has a gap, so that weights alone show its rows."""
+    layout = layout_of(block)
+    reading = layout.table, layout.weights, scratch_panel(layout.width, block.rows), block.rows
+    if not _find_gaps(*reading, NO_WEIGHTS):
+        return block
+    block.audit()
+    _find_gaps(*reading, loss := np.empty(block.rows))
+    return with_loss(block, loss)
+
+
+@inline
+def _turn_to_rows(panel: Floats, b: int, width: int, count: int, tile: Floats) -> None:
+    """Copy a vector's worth of the panel's columns, from column b, into the tile's rows."""
+    address, step = panel.ctypes.data + (1 + b) * panel.strides[0], panel.strides[0]
+    for i in range(0, count, LANES):
+        copy_transposed(tile, i, 0, np.int64(address + 8 * i), _FLOAT64, step, width - b, LANES)
+
+
+@inline
+def _fetch(table: Floats, codes: Array, i: int, b: int) -> None:
+    if i + _AHEAD < codes.shape[0]:
+        level = np.int64(codes[np.uint64(i + _AHEAD), 0])
+        prefetch(np.int64(table.ctypes.data) + level * table.strides[0] + 8 * b)
+
+
+@kernel
+def _add_sums(
+    table: Array,
+    weights: Floats,
+    panel: Floats,
+    width: int,
+    tile: Floats,
+    codes: Array,
+    values: Floats,
+    frame: Floats,
+    sums: Floats,
+) -> None:
+    step, rows, last = panel.shape[1] - SKEW, codes.shape[0], sums.shape[0] - 1
+    for start in range(0, rows, step):
+        count = step if start + step < rows else rows - start
+        if load_panel(table, weights, start, count, panel)[0] == 0:
+            continue
+        for b in range(0, width, LANES):
+            _turn_to_rows(panel, b, width, count, tile)
+            origin, unit, squares = load(frame, 0, b), load(frame, 1, b), splat(0.0)
+            for i in range(count):
+                _fetch(sums, codes, start + i, b)
+                row, x = np.uint64(start + i), (load(tile, i, 0) - origin) * unit
+                pull = x * splat(panel[0, np.uint64(i)])
+                squares = fma(pull, x, squares)
+                for e in range(np.uint64(codes.shape[1])):
+                    level = np.int64(codes[row, e])
+                    value = splat(values[row, e] if values.shape[0] else 1.0)
+                    store(sums, level, b, fma(value, pull, load(sums, level, b)))
+            store(sums, last, b, load(sums, last, b) + squares)
+
+
+@kernel
+def _subtract(
+    table: Array,
+    weights: Floats,
+    panel: Floats,
+    tile: Floats,
+    codes: Array,
+    values: Floats,
+    frame: Floats,
+    high: Floats,
+    low: Floats,
+    out: Floats,
+) -> None:
+    step, (width, rows), zero = panel.shape[1] - SKEW, out.shape, splat(0.0)
+    for start in range(0, rows, step):
+        count = step if start + step < rows else rows - start
+        kept = load_panel(table, weights, start, count, panel)[0]
+        for b in range(0, width if kept else 0, LANES):
+            _turn_to_rows(panel, b, width, count, tile)
+            origin = zero - load(frame, 0, b)
+            for i in range(count):
+                _fetch(high, codes, start + i, b)
+                row = np.uint64(start + i)
+                x, lost = two_sum(load(tile, i, 0), origin)
+                for e in range(np.uint64(codes.shape[1])):
+                    level = np.int64(codes[row, e])
+                    value = splat(-values[row, e] if values.shape[0] else -1.0)
+                    rest = load(low, level, b) if low.shape[0] else zero
+                    x, lost = add_product(x, lost, value, load(high, level, b), rest)
+                store(tile, i, 0, x + lost)
+            for i in range(0, count, LANES):
+                address = np.int64(tile.ctypes.data) + 8 * LANES * i
+                copy_transposed(panel, 1 + b, i, address, _FLOAT64, 8 * LANES, LANES, LANES)
+        for j in range(width):
+            source, target = panel[1 + j], out[j, start:]
+            for i in range(count):
+                target[i] = source[i] if kept else 0.0
+
+
+def add_level_sums(sums: Floats, block: Block, frame: Floats) -> None:
+    """Add DᵀWx to the table, and xᵀWx to its one extra row, for x = (column - origin) · unit.
+    The origins and the units are the two rows of `frame`."""
+    layout, (codes, values, _) = layout_of(block), entries_of(block)
+    panel = scratch_panel(layout.width, block.rows)
+    tile = aligned(panel.shape[1], LANES)
+    _add_sums(layout.table, layout.weights, panel, layout.width, tile, codes, values, frame, sums)
+
+
+def demeaned(block: Block, frame: Floats, high: Floats, low: Floats) -> Block:
+    """The block less its origin and D (high + low), correctly rounded. `low` may be empty."""
+    layout, (codes, values, _) = layout_of(block), entries_of(block)
+    panel, out = scratch_panel(layout.width, block.rows), np.empty((layout.width, block.rows))
+    tile = aligned(panel.shape[1], LANES)
+    _subtract(layout.table, layout.weights, panel, tile, codes, values, frame, high, low, out)
+    return replace(block, pieces=[out.T], layout=None, sparse=False)
