@@ -44,6 +44,31 @@ register(
         "folds",
         "seed",
         "standardize",
+        "bounds",
+        "sigma",
+    ],
+)
+
+lazy from leastwise.estimators.lasso import LassoFit, lasso
+
+__all__ += ["LassoFit", "lasso"]
+register(
+    "lasso",
+    lambda: lasso,
+    plots=["path"],
+    summary="The lasso and the elastic net, for when most predictors do not matter.",
+    example='"y ~ ." markers.csv --standardize --rule 1se --plot path.png',
+    options=[
+        Option(
+            "alpha", "The penalty, or a list to choose from. Default: the best.", "A[,A...]", values
+        ),
+        Option("l1_ratio", "Below 1 (the default), the elastic net; 0 is ridge.", "SHARE", float),
+        "folds",
+        "seed",
+        Option("rule", "stable; min for the lowest score; 1se for fewer terms.", "RULE"),
+        "standardize",
+        Option("unpenalized", "Terms that are fitted freely.", "TERM[,TERM...]", values),
+        "bounds",
         "sigma",
     ],
 )

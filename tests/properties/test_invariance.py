@@ -81,6 +81,7 @@ def test_counts_repeat_rows_and_zero_weights_remove_them(options, rows):
 ESTIMATORS = {
     "ols": {},
     "ridge": {"alpha": 30.0, "standardize": True},
+    "lasso": {"alpha": 0.2, "standardize": True},
     "pcr": {"k": 2, "standardize": True},
     "pls": {"k": 2, "standardize": True},
     "bayes": {"prior": lw.Prior(1, sd={"x1": 0.05})},

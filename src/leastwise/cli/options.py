@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_origin
 
 import typer
 
-from leastwise.support.arguments import Option, groupings, scalar, values, values_or_range
+from leastwise.support.arguments import Option, groupings, ranges, scalar, values, values_or_range
 from leastwise.support.errors import InputError
 
 _MODEL = [
@@ -40,6 +40,9 @@ _MODEL = [
     Option("collinear", "What to do with dependent terms.", "min_norm|drop|raise"),
     Option(
         "folds", "Cross-validate in this many folds, or by a column's labels.", "N|TERM", scalar
+    ),
+    Option(
+        "bounds", "Limits on the slopes: 0: for all, or by term as x=0:1,z=:5.", "LOW:HIGH", ranges
     ),
     Option("seed", "Deals the rows into other folds.", "N", int),
     Option("standardize", "Scale the predictors to unit variance first.", kind=bool),
@@ -163,7 +166,7 @@ def parsed(options: Sequence[Option], typed: dict[str, Any]) -> Given:
 
 def _only_value(option: Option, gathered: list[Any]) -> Any:
     if len(gathered) > 1:
-        takes_list = option.kind in (values, values_or_range, groupings)
+        takes_list = option.kind in (values, values_or_range, groupings, ranges)
         advice = "Join the values with commas." if takes_list else "Give it once."
         raise InputError(f"{_flag(option)} is given {len(gathered)} times. {advice}")
     return option.kind(gathered[0])

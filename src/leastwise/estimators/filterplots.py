@@ -22,10 +22,10 @@ from leastwise.results.statistics import Statistics
 from leastwise.rows.moments import column_norms
 from leastwise.selection.validation import Path
 
-_PANEL = (4.2, 3.4)
+PANEL = (4.2, 3.4)
 _MARGIN = 1e3  # This far past the squared singular values, the path looks flat.
 _PATH_POINTS = 120
-_MOST_CURVES = 60  # More would fill the panel.
+MOST_CURVES = 60  # More would fill the panel.
 _MOST_MARKERS = 40  # More would touch.
 _MOST_LOADINGS = (16, 12)  # The predictors and components whose labels fit.
 _STEEP = 30  # Errors that span more than this factor hide their minimum on a linear axis.
@@ -81,11 +81,11 @@ def _marker(count: int, shape: str = "o") -> dict:
     return {"marker": shape if count <= _MOST_MARKERS else "", "markersize": 4}
 
 
-def _mark_choice(ax: Axes, value: float, name: str) -> None:
+def mark_choice(ax: Axes, value: float, name: str) -> None:
     ax.axvline(value, color=GREY, linestyle="--", linewidth=0.9, label=name)
 
 
-def _draw_scores(ax: Axes, path: Path, t: int, name: str) -> None:
+def draw_scores(ax: Axes, path: Path, t: int, name: str) -> None:
     candidates, scores = path
     order = np.argsort(candidates)
     scores = scores.reshape(len(candidates), -1)[order, t]
@@ -95,7 +95,7 @@ def _draw_scores(ax: Axes, path: Path, t: int, name: str) -> None:
     label(ax, name, "Held-out mean squared error")
 
 
-def _penalty_axis(ax: Axes, alphas: Floats) -> None:
+def penalty_axis(ax: Axes, alphas: Floats) -> None:
     """A logarithmic axis, with a linear stretch at its start if it must reach zero."""
     if alphas.all():
         ax.set_xscale("log")
@@ -111,13 +111,13 @@ def _draw_path(shown: Filtered, chosen: Floats, standardize: bool, page: Page) -
     schema, moments, values = fit.encoder.schema, fit.solution.moments, shown.values
     ends = np.r_[chosen[chosen > 0], values[-1] ** 2 / _MARGIN, values[0] ** 2 * _MARGIN]
     alphas = np.union1d(np.geomspace(ends.min(), ends.max(), _PATH_POINTS), chosen)
-    groups = page.target_panels(fit.targets, 1 if path is None else 2, _PANEL)
+    groups = page.target_panels(fit.targets, 1 if path is None else 2, PANEL)
     named: dict[int, Line2D] = {}
     if moments is not None:
         spectrum = factor_of(moments, schema, standardize).spectrum()
         spreads = column_norms(moments.triangle) / np.sqrt(moments.tally.weight)
         sizes = np.abs(fit.solution.plane.slopes * spreads).max(axis=0)
-        largest = np.argsort(-sizes, kind="stable")[:_MOST_CURVES].tolist()
+        largest = np.argsort(-sizes, kind="stable")[:MOST_CURVES].tolist()
     for t, axes in enumerate(groups):
         if moments is None:
             axes[0].plot(alphas, ridge_filters(values, alphas).sum(axis=0), color=BLUE)
@@ -131,11 +131,11 @@ def _draw_path(shown: Filtered, chosen: Floats, standardize: bool, page: Page) -
                 axes[0].plot(alphas, curves[:, j], color=PALE, linewidth=0.7)
             label(axes[0], "Penalty α", "Coefficient × sd of predictor")
         if path is not None:
-            _draw_scores(axes[1], path, t, "Penalty α")
+            draw_scores(axes[1], path, t, "Penalty α")
         for ax in axes:
-            _penalty_axis(ax, np.asarray(ax.lines[0].get_xdata()))
+            penalty_axis(ax, np.asarray(ax.lines[0].get_xdata()))
             name = f"α = {chosen[t]:.3g}" if len(chosen) == 1 else "α of the fit"
-            _mark_choice(ax, chosen[t], name)
+            mark_choice(ax, chosen[t], name)
     if page.is_own and len(page.figure.axes) == 1:
         page.figure.set_size_inches(6.2, 4.3)
     page.legend(groups[0], [(line, schema.predictors[j]) for j, line in named.items()])
@@ -148,13 +148,13 @@ def _draw_components(shown: Filtered, kept: list[int], components: Floats, page:
     for t, (curve, table) in enumerate(groups):
         k = kept[t]
         if shown.path is not None:
-            _draw_scores(curve, shown.path, t, "Components kept")
+            draw_scores(curve, shown.path, t, "Components kept")
         else:
             counts = np.arange(1, len(shares) + 1)
             curve.plot(counts, shares / shares[-1], color=BLUE, **_marker(len(shares)))
             label(curve, "Components kept", "Share of X's variance")
         curve.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        _mark_choice(curve, k, f"k = {k}" if len(groups) == 1 else "k of the fit")
+        mark_choice(curve, k, f"k = {k}" if len(groups) == 1 else "k of the fit")
         if k:
             _draw_loadings(table, shown.fit, components[: min(k, _MOST_LOADINGS[1])])
         else:

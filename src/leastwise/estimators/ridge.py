@@ -10,6 +10,7 @@ from typing import Annotated, Any, Unpack
 
 import numpy as np
 
+from leastwise.estimators.bounds import UNLIMITED, Bounds, Limits, limits_of
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
 from leastwise.fitting.options import (
@@ -32,10 +33,14 @@ from leastwise.rows.fields import Magnitude, finite, must, shape
 from leastwise.selection.alphas import Choice, Search
 from leastwise.selection.folds import Folds
 from leastwise.selection.validation import Path
+lazy from leastwise.estimators.bounded import penalised_solution
 lazy from leastwise.estimators.filterplots import Filtered, ridge_plots
+lazy from leastwise.linalg.bounded.penalty import Penalty
 lazy from leastwise.results.figure import Drawing
+lazy from leastwise.selection.forms import factor_for_selection
+lazy from leastwise.selection.paths import Chosen, PathSearch
 
-type Penalty = Annotated[float | Floats, finite, must(lambda alpha: np.all(alpha >= 0), "is no α")]
+type Alpha = Annotated[float | Floats, finite, must(lambda alpha: np.all(alpha >= 0), "is no α")]
 
 
 def ridge_filters(values: Floats, alphas: Floats) -> Floats:
@@ -44,9 +49,9 @@ def ridge_filters(values: Floats, alphas: Floats) -> Floats:
 
 
 class RidgeFit(Fit):
-    """A ridge fit. What needs an SVD is None for very many sparse columns."""
+    """A ridge fit. What needs an SVD is None with bounds, or for very many sparse columns."""
 
-    alpha: Annotated[Penalty, shape("targets?")]  # A number, or one for each target.
+    alpha: Annotated[Alpha, shape("targets?")]  # A number, or one for each target.
     path: Path | None  # If α was chosen.
     singular_values: Annotated[Floats, shape("values")] | None
     filter_factors: Annotated[Floats, shape("values", "targets?")] | None
@@ -90,6 +95,38 @@ class Ridge(Spec[RidgeFit]):
         return spectral_details(outline, alphas) | {"rank": partial(outline.rank)}
 
 
+@dataclass(frozen=True)
+class BoundedRidge(Ridge):
+    """The same within `limits`, which leave it no formula in the singular values. α is chosen by
+    `folds` if they are given."""
+
+    limits: Limits = UNLIMITED
+    kind, title = "bounded ridge", "Ridge with bounds"
+
+    def _penalty(self, schema: Schema) -> Penalty:
+        bounds = Penalty.within(*self.limits.box(schema))
+        return bounds._replace(squared=np.ones(len(bounds.low)), standardize=self.standardize)
+
+    def solve(self, source: Source) -> Solution:
+        penalty = self._penalty(source.schema)
+        if self.folds is None:
+            return self._solution(Chosen.given(factor_for_selection(source), penalty, self.alphas))
+        return self._solution(PathSearch(penalty, self.alphas, self.folds, "min").run(source))
+
+    def update(self, earlier: Solution, source: Source) -> Solution:
+        factor, penalty = extended(earlier.moments, source), self._penalty(source.schema)
+        return self._solution(Chosen.given(factor, penalty, earlier.details["alpha"]))
+
+    def check(self, solution: Solution, schema: Schema) -> None:
+        self.limits.require_fit(schema)
+
+    def _solution(self, chosen: Chosen) -> Solution:
+        walk = chosen.walk
+        path = None if walk is None else Path(walk.alphas, chosen.in_units(walk.scores))
+        spectral = dict.fromkeys(("singular_values", "filter_factors", "components"))
+        return penalised_solution(chosen, self.limits, spectral | {"path": path})
+
+
 def spectral_details(outline: Outline, alphas: Floats) -> dict[str, Any]:
     """What the SVD says about a fit. A fixed α needs no SVD, so these wait until they are asked for."""
     return {
@@ -119,6 +156,7 @@ def ridge(
     folds: PerRow = None,
     seed: int | None = None,
     standardize: bool = False,
+    bounds: Bounds = None,
     **common: Unpack[CommonWithSigma],
 ) -> RidgeFit:
     """Ridge regression: minimises Σ w·r² + α‖slopes‖².
@@ -133,10 +171,17 @@ def ridge(
     standardize
         Whether to penalise the slopes of unit-variance columns. Coefficients are always returned
         in the data's units.
+    bounds
+        As in `ols`. With them α is chosen by folds, 10 by default.
 
     The other parameters are those of `ols`.
     """
+    alphas = alpha_list(alpha)
+    if bounds is not None and folds is None and len(alphas) != 1:
+        folds = 10
     plan, labels = fold_plan(folds, seed)
     known_noise = common.get("sigma") is not None
-    spec = Ridge(known_noise, alpha_list(alpha), plan, flag("standardize", standardize))
+    spec = Ridge(known_noise, alphas, plan, flag("standardize", standardize))
+    if bounds is not None:
+        spec = BoundedRidge(**vars(spec), limits=limits_of(bounds))
     return fit_with(spec, X, y, folds=labels, **common)

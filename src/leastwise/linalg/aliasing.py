@@ -41,7 +41,7 @@ def settle(
         shorten = Shortener(dependence, basis.inverse.norms)
         slopes = shorten(answer.plane.slopes)
         plane, coef = turned_about_means(answer.plane, moments, slopes, schema)
-        if schema.intercept and _moves_intercept(dependence, errors, schema):
+        if schema.intercept and moves_intercept(dependence, errors, schema):
             aliased = np.r_[0, aliased]
         else:
             coef[:, 0] = answer.coef[:, 0]
@@ -68,14 +68,14 @@ def _carriers(basis: Basis, errors: Uncertainty, schema: Schema) -> list[str]:
     dependence, names = basis.dependence, []
     if schema.intercept:
         centre = schema.base + errors.origin + errors.mean
-        if centre[basis.constant].any() or _moves_intercept(dependence, errors, schema):
+        if centre[basis.constant].any() or moves_intercept(dependence, errors, schema):
             names.append("Intercept")
     if dependence is not None:
         names += [schema.predictors[j] for j in dependence.basis[dependence.multiples.any(axis=1)]]
     return names
 
 
-def _moves_intercept(dependence: Dependence | None, errors: Uncertainty, schema: Schema) -> bool:
+def moves_intercept(dependence: Dependence | None, errors: Uncertainty, schema: Schema) -> bool:
     """Whether some dependence among the columns takes a constant as well."""
     intercept = np.eye(1, 1 + len(schema.predictors))
     levels, points = errors.coefficient_functions(intercept, schema.base)

@@ -60,7 +60,7 @@ class Uncertainty(NamedTuple):
     resolution: Magnitude = 0.0  # ‖middle z‖ / ‖z‖ below this is rounding, and no standard error.
     # Predictors that were seen at one value only.
     constant: Annotated[Integers, shape(None), below("predictors")] | None = None
-    # Coefficients whose errors rest on too few rows.
+    # Coefficients whose errors rest on too few rows, or that are at a bound.
     unsupported: Annotated[Integers, shape(None), below("1+predictors")] | None = None
     # For each grouping of clusters, what gives a function degrees of freedom of its own.
     leverages: tuple[Leverages, ...] = ()
@@ -191,12 +191,12 @@ class Uncertainty(NamedTuple):
             place = base, self.origin, self.mean, self.level_root
             root, norms, reach, _ = self.inverse
             _write_classical_errors(root, norms, reach, *place, self.scale, errors)
-            return errors
-        with serial_blas:
-            whitened, norms = self.coefficient_roots(base)
-            errors = self._spread(whitened) * (self.scale / norms[:, None])
-        if self.blind is not None:
-            errors[self._blinded(whitened, np.linalg.norm(whitened, axis=0))] = np.nan
+        else:
+            with serial_blas:
+                whitened, norms = self.coefficient_roots(base)
+                errors = self._spread(whitened) * (self.scale / norms[:, None])
+            if self.blind is not None:
+                errors[self._blinded(whitened, np.linalg.norm(whitened, axis=0))] = np.nan
         if self.unsupported is not None:
             errors[self.unsupported] = np.nan
         return errors

@@ -76,3 +76,22 @@ def values_or_range(text: str) -> Values:
     if span := re.fullmatch(r"(\d{1,6})-(\d{1,6})", text):
         return list(range(int(span[1]), int(span[2]) + 1))
     return values(text)
+
+
+def _ends(text: str) -> tuple[float | None, float | None]:
+    try:
+        low, high = (float(end) if end.strip() else None for end in text.split(":"))
+    except ValueError:
+        raise InputError(
+            f"--bounds has {text!r}, which is not LOW:HIGH. Give 0: for slopes that are not "
+            "negative, or name the terms, as in x=0:1,z=:5."
+        ) from None
+    return low, high
+
+
+def ranges(text: str) -> Any:
+    """`0:`, or `x=0:1,z=:5`."""
+    pairs = [_split(item, "=") for item in split_list(text)]
+    if all(len(pair) > 1 for pair in pairs):
+        return {"=".join(name).strip(): _ends(ends) for *name, ends in pairs}
+    return _ends(text)

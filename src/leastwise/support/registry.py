@@ -17,6 +17,8 @@ class Estimator(NamedTuple):
     plots: Sequence[str] = ()  # The kinds of its own figures.
     # Turns the shell's options into the call's, where they are not the same.
     translate: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    # Imports the specs that the call itself imports only when an option asks for them.
+    variants: Callable[[], object] = tuple
 
 
 ESTIMATORS: dict[str, Estimator] = {}
@@ -33,3 +35,4 @@ def load_all() -> None:
     """Import every estimator, so that all the subclasses of `Spec` exist."""
     for estimator in ESTIMATORS.values():
         estimator.load()
+        estimator.variants()

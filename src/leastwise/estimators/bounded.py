@@ -1,0 +1,183 @@
+"""Least squares with bounds on the slopes.
+
+At the optimum some slopes are at a bound, and the others are the plain fit of what those leave.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from leastwise.covariance.sandwich import robust_to_residuals
+from leastwise.estimators.bounds import UNLIMITED, Limits
+from leastwise.estimators.squares import LeastSquares
+from leastwise.fitting.finish import finish
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.linalg.aliasing import constant_terms, moves_intercept
+from leastwise.linalg.bounded.forms import Rows
+from leastwise.linalg.bounded.optimum import Optimum, find_optimum, form_of, joined
+from leastwise.linalg.bounded.penalty import Penalty
+from leastwise.linalg.conditioning import inverse_from
+from leastwise.linalg.estimate import Estimate
+from leastwise.linalg.factor import Factor
+from leastwise.linalg.implicit import ImplicitFactor
+from leastwise.linalg.leastsquares import classical_errors
+from leastwise.linalg.rank import Basis
+from leastwise.linalg.span import span_of
+from leastwise.linalg.summary import extended, summarise
+from leastwise.results.fit import Fit
+from leastwise.results.solution import Solution
+from leastwise.rows.block import Schema, Source
+from leastwise.support.errors import InputError, Note, listing
+lazy from leastwise.selection.paths import Chosen
+
+
+def estimate_of(factor: Factor, form: Rows, optima: Sequence[Optimum], limits: Limits) -> Estimate:
+    """The targets' optima as one estimate, which names the slopes that are tied or at a bound."""
+    schema, (answer, used) = factor.schema, joined(optima)
+    aliased, _ = constant_terms(factor.moments, schema)
+    names = listing(schema.predictors[j - 1] for j in aliased)
+    notes = [Note(f"Constant, so left as near to zero as may be: {names}.")] if aliased else []
+    notes += limits.notes(answer.plane.slopes, schema)
+    if tied := sorted({j for own in optima for j in own.tied.tolist()}):
+        which = "the shortest" if all(own.shortest for own in optima) else "one"
+        text = (
+            "Collinear and tied, so that other slopes fit equally well: "
+            f"{listing(schema.predictors[j] for j in tied)}. This is {which} of those fits."
+        )
+        notes.append(Note(text))
+    aliased = tuple(sorted({*aliased, *(1 + j for j in tied)}))
+    variation = np.where(form.inverse_norms > 0, form.norms, 0.0)[form.predictors :]
+    parameters = used + schema.intercept
+    return Estimate(answer, variation, math.nan, parameters, tuple(notes), aliased)
+
+
+def penalised_solution(chosen: Chosen, limits: Limits, details: dict[str, Any]) -> Solution:
+    """The solution of a penalised fit, whose rank is that of X."""
+    factor = chosen.factor
+    estimate = estimate_of(factor, chosen.form, chosen.optima, limits)
+    rank, notes = partial(factor.outline().rank), (*chosen.notes, *estimate.notes)
+    details = details | {"alpha": factor.schema.by_target(chosen.alphas)}
+    return finish(factor, estimate._replace(rank=rank, notes=notes), details)
+
+
+class BoundedFit(Fit):
+    """A least-squares fit with bounds."""
+
+    @property
+    def at_bounds(self) -> Any:
+        """The names of the slopes that are at a bound: a list, or one for each target."""
+        assert isinstance(self.spec, BoundedSquares)
+        names = self.spec.limits.reached(self.solution.plane.slopes, self.encoder.schema)
+        return names[0] if self.encoder.schema.single else names
+
+
+@dataclass(frozen=True)
+class BoundedSquares(LeastSquares):
+    """Minimises Σ w·r² within `limits`. Errors take the slopes that are at a bound as known."""
+
+    limits: Limits = UNLIMITED
+    kind, result, title = "bounded", BoundedFit, "Least squares with bounds"
+
+    @property
+    def multiplies_rows(self) -> bool:
+        return True
+
+    def solve(self, source: Source) -> Solution:
+        if self.collinear == "drop":
+            raise InputError(
+                "collinear='drop' cannot go with `bounds`: a term that repeats others may still "
+                "widen what they can fit. Leave it out."
+            )
+        robust = self.covariance != "classical"
+        factor = summarise(source.keeping() if robust else source)
+        if robust and not _has_errors(factor):
+            raise InputError(
+                "With `bounds`, standard errors are for one target at a time, and need a factor of "
+                "the columns. Leave out `cov_type` and `cluster`, or fit fewer targets or columns."
+            )
+        return finish(factor, self._estimate(factor))
+
+    def update(self, earlier: Solution, source: Source) -> Solution:
+        if self.covariance != "classical":
+            return super().update(earlier, source)
+        factor = extended(earlier.moments, source)
+        return finish(factor, self._estimate(factor))
+
+    def check(self, solution: Solution, schema: Schema) -> None:
+        self.limits.require_fit(schema)
+
+    def log_likelihood(self, solution: Solution) -> tuple[Floats, float]:
+        return super().log_likelihood(solution._replace(rank=solution.parameters))
+
+    def _estimate(self, factor: Factor) -> Estimate:
+        schema, form = factor.schema, form_of(factor)
+        penalty = Penalty.within(*self.limits.box(schema))
+        optima = [find_optimum(factor, penalty, t, 0.0, form) for t in range(len(schema.targets))]
+        rank = max(len(own.free) for own in optima) + schema.intercept
+        estimate = estimate_of(factor, form, optima, self.limits)._replace(rank=rank)
+        if estimate.aliased and self.collinear == "raise":
+            names = listing(schema.predictors[j - 1] for j in estimate.aliased)
+            raise InputError(
+                f"Constant or collinear: {names}. Remove some, or leave out `collinear`."
+            )
+        notes = estimate.notes
+        if any(len(own.tied) for own in optima):
+            notes = (*notes[:-1], notes[-1]._replace(warns=True))
+        if not _has_errors(factor):
+            cause = "each target has bounds of its own to reach. Fit them one at a time"
+            if isinstance(factor, ImplicitFactor):
+                cause = "there are too many sparse columns"
+            return estimate._replace(
+                notes=(*notes, Note(f"There are no standard errors: {cause}."))
+            )
+        return self._with_errors(factor, form, optima[0], estimate._replace(notes=notes), rank)
+
+    def _with_errors(
+        self, factor: Factor, form: Rows, optimum: Optimum, estimate: Estimate, rank: int
+    ) -> Estimate:
+        """The errors of the plain fit to the free columns."""
+        moments, schema, answer = factor.moments, factor.schema, estimate.answer
+        root = np.zeros((form.predictors, len(optimum.free)))
+        root[optimum.free] = optimum.root
+        inverse, constant = inverse_from(root, form.norms), np.flatnonzero(~form.varies)
+        if moments.tally.rows <= rank:
+            answer.residual[:] = 0.0
+        errors = classical_errors(moments, schema, inverse, answer, rank, self.known_noise)
+        errors = errors._replace(
+            dependence=optimum.dependence, constant=constant if len(constant) else None
+        )
+        aliased, span = estimate.aliased, None
+        if aliased:
+            if schema.intercept and moves_intercept(optimum.dependence, errors, schema):
+                aliased = (0, *aliased)
+            projection = np.zeros((len(optimum.free), 1))
+            basis = Basis(inverse, projection, answer.residual, 0, constant, optimum.dependence)
+            span = span_of(moments, basis, schema)
+        estimate = estimate._replace(
+            parameters=rank, aliased=aliased, uncertainty=errors, span=span, fitted=answer.plane
+        )
+        if self.covariance != "classical":
+            assert factor.source is not None
+            estimate = robust_to_residuals(
+                estimate, factor.source, moments.tally.nobs, self.covariance, self.lags
+            )
+        return _without_errors_for(estimate, np.flatnonzero(form.varies & (inverse.reach == 0)))
+
+
+def _has_errors(factor: Factor) -> bool:
+    return len(factor.schema.targets) == 1 and not isinstance(factor, ImplicitFactor)
+
+
+def _without_errors_for(estimate: Estimate, held: Array) -> Estimate:
+    """The estimate with NaN for the errors of the slopes that are `held`."""
+    assert estimate.uncertainty is not None
+    held = np.setdiff1d(1 + held, estimate.aliased)
+    if not len(held):
+        return estimate
+    text = "A slope at its bound has no standard error, and the other errors take it as known."
+    errors = estimate.uncertainty._replace(unsupported=held.astype(np.int64))
+    return estimate._replace(uncertainty=errors, notes=(*estimate.notes, Note(text)))

@@ -1,0 +1,168 @@
+"""The centred columns of [X y] at unit length: as their products, or as dense or sparse rows.
+
+Slopes here are those of the unit columns. They are given for some `columns`, with a row for each
+of several fits.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+lazy from scipy import sparse
+
+from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.linalg.iterative import System
+from leastwise.rows.gram import Gram
+from leastwise.rows.moments import Moments
+from leastwise.rows.survey import HIGH, LOW, MEAN, ORIGIN
+
+# Centring by subtraction leaves a constant column up to this share of its square.
+_CANCELLED = 1e-13
+
+
+class Form(ABC):
+    """`norms` are the columns' own, or one for a column that is only rounding."""
+
+    def __init__(self, norms: Floats, survey: Floats, weight: float, targets: int) -> None:
+        self.predictors, self.survey, self.weight = len(norms) - targets, survey, weight
+        level = np.abs(survey[ORIGIN] + survey[MEAN])
+        rounding = EPSILON * level * weight**0.5
+        rounding[self.predictors :] = 0.0
+        usable = (norms > rounding) & ((survey[LOW] < survey[HIGH]) | (level == 0))
+        self.norms, self.varies = np.where(usable, norms, 1.0), usable[: self.predictors]
+        self.inverse_norms = usable / self.norms
+
+    @abstractmethod
+    def products(self, first: Array, second: Array) -> Floats:
+        """A part of the Gram matrix. The `first` columns are predictors."""
+
+    @abstractmethod
+    def pulls(self, target: int, columns: Array, slopes: Floats) -> Floats:
+        """Xᵀ(y - Xw) for each fit, shape (fits, predictors)."""
+
+    @abstractmethod
+    def squares(self, target: int, columns: Array, slopes: Floats) -> Floats:
+        """‖y - Xw‖² for each fit."""
+
+    def held_out_squares(self, held: Form, target: int, columns: Array, slopes: Floats) -> Floats:
+        """The same on other rows, for planes through this form's means, in the units of its y."""
+        both = np.append(columns, self.predictors + target)
+        ratios = held.norms[both] / self.norms[both]
+        gaps = (held.survey[ORIGIN, both] - self.survey[ORIGIN, both]) + (
+            held.survey[MEAN, both] - self.survey[MEAN, both]
+        )
+        gaps /= self.norms[both]
+        # A y that is constant among the held-out rows has no unit of its own.
+        unit = ratios[-1] if held.inverse_norms[both[-1]] else 1.0
+        within = held.squares(target, columns, slopes * (ratios[:-1] / unit)) * unit**2
+        return within + held.weight * (gaps[-1] - slopes @ gaps[:-1]) ** 2
+
+
+class Products(Form):
+    """A Gram matrix, which is all that the folds of tall data need."""
+
+    def __init__(self, gram: Gram, targets: int) -> None:
+        norms = np.sqrt(np.maximum(gram.squares, 0.0))
+        super().__init__(norms, gram.survey, gram.tally.weight, targets)
+        count, scales = self.predictors, self.inverse_norms
+        self.matrix = gram.products[1 : 1 + count, 1 : 1 + len(norms)] * scales
+        self.matrix *= scales[:count, None]
+        square = self.matrix[:, :count]
+        np.copyto(square, square.T.copy(), where=np.tri(count, k=-1, dtype=bool))
+
+    def products(self, first: Array, second: Array) -> Floats:
+        return self.matrix[first].take(second, axis=1)
+
+    def pulls(self, target: int, columns: Array, slopes: Floats) -> Floats:
+        count = self.predictors
+        return self.matrix[:, count + target] - slopes @ self.matrix[columns, :count]
+
+    def squares(self, target: int, columns: Array, slopes: Floats) -> Floats:
+        y = self.predictors + target
+        gains = self.matrix[columns, y] + self.pulls(target, columns, slopes)[:, columns]
+        return np.maximum((self.inverse_norms[y] > 0) - np.vecdot(slopes, gains), 0.0)
+
+
+class Rows(Form):
+    """A form that has rows, and so can find residuals without squaring anything."""
+
+    @abstractmethod
+    def images(self, columns: Array, slopes: Floats) -> Floats:
+        """Xw for each fit, shape (fits, rows). The columns may include targets."""
+
+    @abstractmethod
+    def against(self, vectors: Floats, columns: Array | None = None) -> Floats:
+        """Xᵀv for each row v of `vectors`, in some columns or in all the predictors."""
+
+    @abstractmethod
+    def dense(self, columns: Array) -> Floats:
+        """Some of the columns, shape (rows, columns)."""
+
+    def residuals(self, target: int, columns: Array, slopes: Floats) -> Floats:
+        """y - Xw for each fit, but for any part of y that no column can reach."""
+        both = np.append(columns, self.predictors + target)
+        return self.images(both, np.column_stack([-slopes, np.ones(len(slopes))]))
+
+    def pulls(self, target: int, columns: Array, slopes: Floats) -> Floats:
+        return self.against(self.residuals(target, columns, slopes))
+
+    def squares(self, target: int, columns: Array, slopes: Floats) -> Floats:
+        residuals = self.residuals(target, columns, slopes)
+        return np.vecdot(residuals, residuals)
+
+
+class DenseRows(Rows):
+    """The factor of some moments: a triangle, or the rows of wide data."""
+
+    def __init__(self, moments: Moments) -> None:
+        super().__init__(moments.norms, moments.survey, moments.tally.weight, len(moments.leftover))
+        self.columns = np.multiply(moments.factor.T, self.inverse_norms[:, None], order="C")
+        self.leftover = moments.leftover * self.inverse_norms[self.predictors :]
+
+    def products(self, first: Array, second: Array) -> Floats:
+        own = self.columns[first]
+        return own @ (own if second is first else self.columns[second]).T
+
+    def images(self, columns: Array, slopes: Floats) -> Floats:
+        return slopes @ self.columns[columns]
+
+    def against(self, vectors: Floats, columns: Array | None = None) -> Floats:
+        return vectors @ self.columns[slice(self.predictors) if columns is None else columns].T
+
+    def dense(self, columns: Array) -> Floats:
+        return self.columns[columns].T
+
+    def squares(self, target: int, columns: Array, slopes: Floats) -> Floats:
+        return super().squares(target, columns, slopes) + self.leftover[target] ** 2
+
+
+class SparseRows(Rows):
+    """Sparse rows, which are centred only in the arithmetic."""
+
+    def __init__(self, system: System) -> None:
+        problem, loss = system.problem, np.concatenate(system.losses)
+        survey, weight = problem.survey.copy(), float(loss.sum())
+        survey[MEAN] = system.mean
+        varies = system.squares > _CANCELLED * weight * system.mean**2
+        super().__init__(
+            np.sqrt(system.squares * varies), survey, weight, len(problem.schema.targets)
+        )
+        kept = np.flatnonzero(loss)
+        self.roots, self.means = np.sqrt(loss[kept]), system.mean * self.inverse_norms
+        rows: Any = sparse.vstack(problem.matrices, "csr")[kept]
+        rows.data *= np.repeat(self.roots, np.diff(rows.indptr)) * self.inverse_norms[rows.indices]
+        self.columns = rows.T.tocsr()
+
+    def products(self, first: Array, second: Array) -> Floats:
+        uncentred = (self.columns[first] @ self.columns[second].T).toarray()
+        return uncentred - np.outer(self.weight * self.means[first], self.means[second])
+
+    def images(self, columns: Array, slopes: Floats) -> Floats:
+        return slopes @ self.columns[columns] - np.outer(slopes @ self.means[columns], self.roots)
+
+    def against(self, vectors: Floats, columns: Array | None = None) -> Floats:
+        pulls = (self.columns @ vectors.T).T - np.outer(vectors @ self.roots, self.means)
+        return pulls[:, slice(self.predictors) if columns is None else columns]
+
+    def dense(self, columns: Array) -> Floats:
+        return self.columns[columns].toarray().T - np.outer(self.roots, self.means[columns])

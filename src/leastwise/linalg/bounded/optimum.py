@@ -1,0 +1,287 @@
+"""The proof of an optimum: the free slopes solve their system, and no held slope is urged to move.
+
+Descent on a Gram matrix nearly always ends on the right face, and one solve proves it. Where
+squaring has hidden something, the search goes on from there with exact solves, a column at a time.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.linalg.accuracy import ENOUGH, Answer
+from leastwise.linalg.bounded.faces import Face, FreeSystem, Problem
+from leastwise.linalg.bounded.forms import DenseRows, Rows, SparseRows
+from leastwise.linalg.bounded.penalty import Penalty
+from leastwise.linalg.bounded.tracing import Tracer
+from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, noise_floor
+from leastwise.linalg.factor import Factor
+from leastwise.linalg.implicit import ImplicitFactor
+from leastwise.linalg.penalised import Shrunk, gathered
+from leastwise.linalg.planes import turned_about_means
+from leastwise.linalg.rank import Dependence
+from leastwise.support.errors import InputError
+lazy from leastwise.linalg.shortest import Shortener
+
+# A slope this near to a stop, relative to sd(y)/sd(x), is at it.
+_NEGLIGIBLE = 8 * EPSILON
+# Up to this many cells, a pass over the rows costs too little to be worth saving.
+_SMALL_CELLS = 2**16
+# The doubtful columns are examined as a dense matrix of at most this size, the most urged first.
+_MOST_CELLS = 2**24
+# A held column is examined if it is within this many roundings of being urged.
+_DOUBTFUL = 64.0
+_STEPS_PER_COLUMN = 10
+# On the way to a given α, this ratio between stages keeps the free slopes and the work few.
+_STAGE = 0.7
+_MOST_STAGES = 24
+
+
+class Optimum(NamedTuple):
+    """One target's optimum. `root` is that of the system of the `free` unit columns."""
+
+    answer: Answer
+    free: Array
+    root: Floats
+    used: float  # The degrees of freedom of the slopes.
+    tied: Array  # The columns whose slopes differ among equally good fits.
+    shortest: bool  # Whether this is the shortest of those.
+    dependence: Dependence | None
+
+
+class _Doubts(NamedTuple):
+    """The held columns that are nearly urged to move, and how the free ones express them."""
+
+    columns: Array
+    urges: Floats
+    directions: Floats
+    multiples: Floats  # Shape (columns, free).
+    distances: Floats  # From the span of the free columns.
+    noise: Floats  # The rounding in those distances.
+    slack: Floats  # An urge up to this is no reason to move.
+
+    @property
+    def dependent(self) -> Array:
+        return self.distances <= self.noise
+
+    @property
+    def misses(self) -> Floats:
+        """How far the dependent columns are from their multiples, arithmetic included."""
+        arithmetic = noise_floor(self.multiples.shape[1])
+        return 4 * self.distances + arithmetic * (1 + np.linalg.norm(self.multiples, axis=1))
+
+
+def form_of(factor: Factor) -> Rows:
+    """The factor's columns at unit length."""
+    if isinstance(factor, ImplicitFactor):
+        return SparseRows(factor.system)
+    return DenseRows(factor.moments)
+
+
+class _Search:
+    """Slopes that are always within their bounds, on their way to the optimum."""
+
+    def __init__(self, problem: Problem, scaled: Floats, free: Array) -> None:
+        self.problem, rates, (low, high) = problem, problem.rates, problem.penalty[:2]
+        slopes = np.clip(problem.unscaled(scaled), low, high)
+        slopes = np.where(scaled == rates.low, low, np.where(scaled == rates.high, high, slopes))
+        rest = np.clip(0.0, low, high)
+        self.slopes = np.where(problem.form.varies, slopes, rest)
+        self.sides, self.has_doubted = rates.sides(self.slopes, self.slopes), False
+        self.system = FreeSystem(problem, np.sort(free[self.slopes[free] != 0]))
+        if not self.system.is_independent:
+            self.slopes, self.system = rest, FreeSystem(problem, free[:0])
+
+    def _solved(self, on_rows: bool) -> Face:
+        face = self.system.solve(self.slopes, self.sides)
+        return self.system.refined(face, self.sides, self.has_doubted) if on_rows else face
+
+    def _free(self, columns: Array) -> None:
+        self.system = FreeSystem(self.problem, np.sort(columns))
+        if self.system.inverse is None:
+            raise _unsettled()
+
+    def _stops(self, rising: Array) -> Floats:
+        """Where each slope would next be held."""
+        low, high = self.problem.penalty[:2]
+        upper = np.where(self.sides < 0, np.minimum(high, 0.0), high)
+        return np.where(rising, upper, np.where(self.sides > 0, np.maximum(low, 0.0), low))
+
+    def _walk(self, step: Floats, most: float) -> int | None:
+        """Go up to `most` times a step, if a slope is stopped on the way. Returns which."""
+        stops, moving = self._stops(step > 0), np.flatnonzero(step)
+        shares = (stops[moving] - self.slopes[moving]) / step[moving]
+        if not shares.min(initial=np.inf) < most:
+            return None
+        blocked, slopes = int(moving[shares.argmin()]), self.slopes + shares.min() * step
+        self.slopes = np.where(np.where(step > 0, slopes > stops, slopes < stops), stops, slopes)
+        self.slopes[blocked] = stops[blocked]
+        return blocked
+
+    def _doubts(self, face: Face) -> _Doubts:
+        problem, system, free = self.problem, self.system, self.system.free
+        form, rates, noise = problem.form, problem.rates, problem.noise
+        scaled, costs = problem.scaled(self.slopes), problem.alpha * rates.absolute
+        urges, rising = rates.urges(face.pulls, scaled, problem.alpha)
+        urges[free] = -np.inf
+        rounding = (noise + noise[free].max(initial=0.0)) * (face.residual + np.abs(face.pulls))
+        columns = np.flatnonzero(urges > -_DOUBTFUL * (face.blur + rounding))
+        most = max(_MOST_CELLS // len(form.dense(free[:0])), 1) if len(columns) else 0
+        columns = np.sort(columns[np.argsort(-urges[columns], kind="stable")[:most]])
+        rests, multiples = form.dense(columns).T, np.zeros((len(columns), len(free)))
+        for _ in range(3 if len(columns) else 0):  # The later rounds repair what squaring lost.
+            missed = form.against(rests, free) - multiples * system.ridge
+            more = missed @ system.root @ system.root.T
+            multiples, rests = multiples + more, rests - form.images(free, more)
+        ridge = multiples**2 @ system.ridge + problem.alpha * rates.squared[columns]
+        distances = np.sqrt(np.vecdot(rests, rests) + ridge)
+        blur = 2 * (noise[columns] + np.linalg.norm(multiples * noise[free], axis=1))
+        pulled = np.abs(face.pulls[columns]) + np.abs(multiples) @ costs[free]
+        slack = face.blur + np.where(
+            distances <= blur,
+            blur * (face.residual + pulled),
+            ROUNDING * pulled + _NEGLIGIBLE * np.minimum(distances, 1.0) ** 2,
+        )
+        directions = np.where(rising[columns], 1.0, -1.0)
+        return _Doubts(columns, urges[columns], directions, multiples, distances, blur, slack)
+
+    def settle(self, on_rows: bool) -> tuple[Face, _Doubts]:
+        """Go to the optimum, with pulls from the factor or from the rows."""
+        barred: list[int] = []  # Freed to no avail since the slopes last moved.
+        newest = None
+        for _ in range(_STEPS_PER_COLUMN * (len(self.slopes) + 1)):
+            face, before = self._solved(on_rows), self.slopes
+            blocked = self._walk(face.plane.slopes[0] - before, 1.0)
+            if blocked is not None:
+                if blocked == newest and (self.slopes == before).all():
+                    barred.append(blocked)
+                self._free(self.system.free[self.system.free != blocked])
+                continue
+            self.slopes, doubts = face.plane.slopes[0].copy(), self._doubts(face)
+            self.has_doubted |= not doubts.dependent.all()
+            if newest in self.system.free:
+                barred.clear()
+            urged = np.flatnonzero((doubts.urges > doubts.slack) & ~np.isin(doubts.columns, barred))
+            if not len(urged):
+                return face, doubts
+            place = int(urged[doubts.urges[urged].argmax()])
+            newest = int(doubts.columns[place])
+            if not self._admit(doubts, place):
+                barred.append(newest)
+        raise _unsettled()
+
+    def _admit(self, doubts: _Doubts, place: int) -> bool:
+        """Free a held slope. If its column is dependent, it takes the place of another."""
+        column, direction = doubts.columns[place], doubts.directions[place]
+        self.sides[column] = self.problem.rates.sides(self.slopes, direction)[column]
+        free = np.append(self.system.free, column)
+        if doubts.dependent[place]:
+            step = np.zeros(len(self.slopes))
+            step[free] = direction * np.append(-self._clear(doubts)[place], 1.0)
+            if (blocked := self._walk(self.problem.unscaled(step), np.inf)) is None:
+                return False
+            free = free[free != blocked]
+        self._free(free)
+        return True
+
+    def _clear(self, doubts: _Doubts) -> Floats:
+        """The multiples, with exact zeros for what is only rounding."""
+        rounding = np.outer(doubts.misses, self.system.reach)
+        return np.where(np.abs(doubts.multiples) > rounding, doubts.multiples, 0.0)
+
+    def tidy(self, on_rows: bool) -> tuple[Face, _Doubts] | None:
+        """Hold the free slopes that are at a stop but for rounding, if there are any."""
+        free, stops = self.system.free, self._stops(np.array([[False], [True]]))
+        gaps = np.abs(self.problem.scaled(stops - self.slopes))[:, free]
+        if not (near := gaps.min(axis=0) <= _NEGLIGIBLE / (1 + self.system.ridge)).any():
+            return None
+        self.slopes[free[near]] = stops[gaps.argmin(axis=0), free][near]
+        self._free(free[~near])
+        face = self._solved(on_rows)
+        self.slopes = face.plane.slopes[0].copy()
+        return face, self._doubts(face)
+
+    def answer(self, face: Face, doubts: _Doubts) -> Answer:
+        """The answer, whose error counts how far the doubtful slopes might have moved."""
+        apart = ~doubts.dependent
+        moves = (doubts.urges + face.blur)[apart] / doubts.distances[apart] ** 2
+        moves *= np.abs(doubts.multiples[apart]).max(axis=1, initial=1.0)
+        return self.system.answer(face, float(moves.max(initial=0.0)))
+
+    def optimum(self, face: Face, doubts: _Doubts) -> Optimum:
+        """The result. Of several equally good fits it is the shortest, if no stop is in the way."""
+        problem, system, answer = self.problem, self.system, self.answer(face, doubts)
+        used = len(system.free) - float(system.ridge @ system.reach**2)
+        found = Optimum(answer, system.free, system.root, used, system.free[:0], True, None)
+        if not (ties := doubts.dependent & (doubts.urges >= -doubts.slack)).any():
+            return found
+        tied, multiples = doubts.columns[ties], self._clear(doubts)[ties].T
+        dependence = Dependence(system.free, tied, multiples, doubts.noise[ties])
+        found = found._replace(tied=dependence.involved(), dependence=dependence)
+        scales = problem.norms[:-1] if problem.penalty.standardize else np.ones(len(self.slopes))
+        shorten = Shortener(dependence, problem.norms[:-1] / scales)
+        slopes = shorten(self.slopes[None] * scales)[0] / scales
+        slopes = np.where(np.isin(np.arange(len(slopes)), found.tied), slopes, self.slopes)
+        directions = np.zeros(len(slopes))
+        directions[tied] = doubts.directions[ties]
+        self.sides[tied] = problem.rates.sides(self.slopes, directions)[tied]
+        if self._walk(slopes - self.slopes, 1.0) is not None:
+            return found._replace(shortest=False)
+        plane, coef = turned_about_means(
+            answer.plane, problem.moments, slopes[None], problem.schema
+        )
+        spread = float(doubts.misses[ties].max() * system.reach.max(initial=0.0))
+        error = system.answer(face, spread * np.abs(problem.scaled(slopes)).max()).error
+        error = max(error, answer.error)
+        return found._replace(answer=answer._replace(plane=plane, coef=coef, error=error))
+
+
+def _unsettled() -> InputError:
+    return InputError(
+        "No optimum could be proved, because the columns are so nearly dependent. Remove or "
+        "combine some of them."
+    )
+
+
+def _stages(problem: Problem) -> Floats:
+    """Values of α that lead down to the problem's own from where the first slope is freed."""
+    rates, form = problem.rates, problem.form
+    pulls = form.pulls(problem.target, np.empty(0, np.int64), np.empty((1, 0)))[0]
+    costly = rates.absolute > 0
+    first = (np.abs(pulls[costly]) / rates.absolute[costly]).max(initial=0.0)
+    stages = first * _STAGE ** np.arange(1, _MOST_STAGES)
+    return np.append(stages[stages > problem.alpha], problem.alpha)
+
+
+def find_optimum(
+    factor: Factor,
+    penalty: Penalty,
+    target: int = 0,
+    alpha: float = 0.0,
+    form: Rows | None = None,
+    start: Floats | None = None,
+) -> Optimum:
+    """The proved optimum for one target, checked against the factor's rows if that is needed.
+    Give the factor's `form`, and scaled slopes to `start` from, if they are at hand."""
+    problem = Problem(factor, form or form_of(factor), penalty, alpha, target)
+    tracer = Tracer(problem.form, problem.rates, target, start)
+    trace = tracer.follow(_stages(problem) if start is None else np.array([alpha]))
+    search = _Search(problem, trace.last(problem.form.predictors), tracer.free)
+    face, doubts = search.settle(on_rows=False)
+    on_rows = factor.source is not None and (
+        factor.moments.tally.rows * len(factor.schema.base) <= _SMALL_CELLS
+        or isinstance(factor, ImplicitFactor)
+        or face.residual * GRAM_AMPLIFICATION < 1
+        or len(doubts.columns) > 0
+        or search.answer(face, doubts).error > ENOUGH
+    )
+    if on_rows:
+        face, doubts = search.settle(on_rows=True)
+    return search.optimum(*search.tidy(on_rows) or (face, doubts))
+
+
+def joined(optima: Sequence[Optimum]) -> tuple[Answer, Floats]:
+    """One answer for all the targets, and the degrees of freedom of each one's slopes."""
+    parts = [(np.array([t]), Shrunk(own.answer, own.used)) for t, own in enumerate(optima)]
+    return gathered(parts)

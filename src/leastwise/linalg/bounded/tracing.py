@@ -1,0 +1,177 @@
+"""Following the optimum as α falls, on a working set of columns that grows as it is needed.
+
+Descent needs the products of the working columns alone. After every few values of α, one matrix
+product checks all the other columns, and shows which will be wanted next.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.linalg.bounded import descent
+from leastwise.linalg.bounded.descent import CROSS, FREE, HELD, LOW, SIDE, SLOPE, SQUARED, STATE
+from leastwise.linalg.bounded.forms import Form, Products
+from leastwise.linalg.bounded.penalty import Rates
+from leastwise.support.errors import InputError
+from leastwise.support.limits import require_memory
+
+_BETWEEN_CHECKS = 8
+# Up to this many columns are all worked on, and at least this many may join at a time.
+_FEW_COLUMNS = 128
+# A column joins if it is expected to come within this share of being freed before the next check.
+_NEARLY = 0.85
+_FIRST_ROOM = 1024
+# Rows this much longer than a power of two stay out of each other's cache sets.
+_SKEW = 8
+_SQUARES_HELD = 5  # The products, the triangle, and their copies while they grow or are inverted.
+
+
+class Trace(NamedTuple):
+    """The slopes of some unit columns, with a row for each α. The others are zero."""
+
+    columns: Array
+    slopes: Floats
+
+    def last(self, predictors: int) -> Floats:
+        """All the slopes at the last α."""
+        slopes = np.zeros(predictors)
+        slopes[self.columns] = self.slopes[-1]
+        return slopes
+
+
+def stacked(traces: Sequence[Trace]) -> Trace:
+    """The rows of several traces, over all their columns in order."""
+    columns = np.unique(np.concatenate([trace.columns for trace in traces]))
+    slopes, first = np.zeros((sum(len(trace.slopes) for trace in traces), len(columns))), 0
+    for own, rows in traces:
+        slopes[first : first + len(rows), np.searchsorted(columns, own)] = rows
+        first += len(rows)
+    return Trace(columns, slopes)
+
+
+class Tracer:
+    """One target's slopes, which `follow` moves from α to α. They `start` at rest unless given."""
+
+    def __init__(self, form: Form, rates: Rates, target: int, start: Floats | None = None) -> None:
+        self.form, self.rates, self.target = form, rates, target
+        self.columns, self.table = np.empty(0, np.int64), np.empty((descent.TABLE_ROWS, 0))
+        self.gram, self.triangle = np.empty((2, 0, 0))
+        self.order, self.count = np.empty(0, np.int64), 0
+        self._has_squares = bool(rates.squared.any())
+        self._stale = start is not None  # Whether the triangle lacks slopes that should be free.
+        start = rates.rest if start is None else start
+        everything = isinstance(form, Products) or form.predictors <= _FEW_COLUMNS
+        self._grow(np.flatnonzero((start != 0) | everything), start)
+
+    @property
+    def free(self) -> Array:
+        """The columns whose slopes are not held."""
+        return self.columns[self.order[: self.count]]
+
+    def follow(self, alphas: Floats) -> Trace:
+        """The optimum at each α in turn."""
+        found: list[Trace] = []
+        while len(alphas):
+            some, coming = alphas[:_BETWEEN_CHECKS], alphas[_BETWEEN_CHECKS : 2 * _BETWEEN_CHECKS]
+            slopes = np.array([self._solve(alpha) for alpha in some.tolist()])
+            used = np.flatnonzero(slopes.any(axis=0))
+            trace = Trace(self.columns[used], slopes[:, used])
+            right = self._check(some, trace, coming)
+            found.append(trace._replace(slopes=trace.slopes[:right]))
+            alphas = alphas[right:]
+        columns, slopes = stacked(found)
+        used = np.flatnonzero(slopes.any(axis=0))
+        return Trace(columns[used], slopes[:, used])
+
+    def _solve(self, alpha: float) -> Floats:
+        if self._stale or self._has_squares:
+            self._factor(alpha)
+        for _ in range(2):
+            working = self.gram, self.triangle, self.order, self.count, self.table
+            self.count = descent.descend(*working, alpha)
+            if self.count != descent.FAILED:
+                return self.table[SLOPE].copy()
+            self._restart()
+        raise InputError(
+            "The search for the optimum did not settle, because the columns are so nearly "
+            "dependent. Remove or combine some of them."
+        )
+
+    def _restart(self) -> None:
+        self.count, self.table[STATE], self.table[SLOPE] = 0, HELD, self.rates.rest[self.columns]
+        descent.write_pulls(self.gram, self.table)
+
+    def _factor(self, alpha: float) -> None:
+        """Make the triangle afresh, for every slope that is at no stop."""
+        slopes, (low, high, absolute, squared) = self.table[SLOPE], self.table[LOW : SQUARED + 1]
+        free = np.flatnonzero((slopes != 0) & (low < slopes) & (slopes < high))
+        self._stale, self.count, self.table[STATE] = False, len(free), HELD
+        self.order[: self.count], self.table[STATE, free] = free, FREE
+        self.table[SIDE] = np.sign(slopes) * (absolute > 0)
+        square = self.gram[free, : len(slopes)].take(free, axis=1)
+        square.flat[:: self.count + 1] += alpha * squared[free]
+        try:
+            self.triangle[: self.count, : self.count] = np.linalg.cholesky(square, upper=True)
+        except np.linalg.LinAlgError:
+            self._restart()
+
+    def _check(self, alphas: Floats, trace: Trace, coming: Floats) -> int:
+        """How many of these fits are optimal among all the columns. Adds the columns that the
+        others lack, and those that the `coming` values of α seem to need."""
+        if len(self.columns) == self.form.predictors:
+            return len(alphas)
+        pulls = self.form.pulls(self.target, *trace)
+        pulls[:, self.columns] = 0.0
+        # The columns outside are at zero, so a bound there hides the pulls towards it.
+        np.maximum(pulls, np.where(self.rates.low < 0, -np.inf, 0.0), out=pulls)
+        np.minimum(pulls, np.where(self.rates.high > 0, np.inf, 0.0), out=pulls)
+        urges = np.abs(pulls) - np.outer(alphas, self.rates.absolute)
+        wrong = urges > descent.TOLERANCE * (1 + np.abs(trace.slopes).sum(axis=1, keepdims=True))
+        right = int(np.append(wrong.any(axis=1), True).argmax())
+        if right == len(alphas) and not len(coming):
+            return right
+        alpha, expected = alphas[-1], pulls[-1]
+        if right == len(alphas) and len(alphas) > 1 and alphas[0] != alpha:
+            # Between changes of the free set, pulls are linear in α.
+            alpha = coming[-1]
+            expected = expected + (expected - pulls[0]) * (
+                (alpha - alphas[-1]) / (alphas[-1] - alphas[0])
+            )
+        ranks = np.abs(expected) - _NEARLY * alpha * self.rates.absolute
+        if right < len(alphas):
+            ranks[wrong[right]] = 1 + ranks.max() + urges[right, wrong[right]]
+        wanted = np.flatnonzero(ranks > descent.TOLERANCE)
+        most = max(_FEW_COLUMNS, self.count)
+        self._grow(np.sort(wanted[np.argsort(-ranks[wanted], kind="stable")[:most]]))
+        return right
+
+    def _grow(self, joining: Array, start: Floats | None = None) -> None:
+        """Add columns to the working set."""
+        old, columns = len(self.columns), np.concatenate([self.columns, joining])
+        if (size := len(columns)) > len(self.gram):
+            self._make_room(size)
+        self.gram[old:size, :size] = products = self.form.products(joining, columns)
+        self.gram[:old, old:size] = products[:, :old].T
+        table = np.zeros((descent.TABLE_ROWS, size))
+        table[:, :old] = self.table
+        y = np.array([self.form.predictors + self.target])
+        table[CROSS, old:] = self.form.products(joining, y)[:, 0]
+        table[LOW : SQUARED + 1, old:] = [rate[joining] for rate in self.rates]
+        if start is not None:
+            table[SLOPE, old:] = start[joining]
+        self.columns, self.table = columns, table
+        descent.write_pulls(self.gram, table)
+
+    def _make_room(self, size: int) -> None:
+        room, old = min(max(size * 3 // 2, _FIRST_ROOM), self.form.predictors), len(self.columns)
+        require_memory(
+            _SQUARES_HELD * 8 * room**2,
+            f"Solving for {size:,} slopes at once",
+            "Give a larger alpha, or fewer columns.",
+        )
+        gram, triangle = np.empty((room, room + _SKEW)), np.empty((room, room + _SKEW))
+        gram[:old, :old], count = self.gram[:old, :old], self.count
+        triangle[:count, :count] = self.triangle[:count, :count]
+        self.gram, self.triangle, self.order = gram, triangle, np.resize(self.order, room)
