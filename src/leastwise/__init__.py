@@ -9,12 +9,23 @@ from leastwise.support.version import __version__ as __version__
 
 # Lazy, so that importing the package, or asking for --help, does not wait for Numba.
 lazy from leastwise.data.files.scan import scan
+lazy from leastwise.results.calibration.run import calibrate
 lazy from leastwise.results.comparison import compare
 lazy from leastwise.results.fit import Fit
 lazy from leastwise.results.fits import Fits, load
 lazy from leastwise.results.nesting import anova
 
-__all__ = ["Fit", "FitWarning", "Fits", "InputError", "anova", "compare", "load", "scan"]
+__all__ = [
+    "Fit",
+    "FitWarning",
+    "Fits",
+    "InputError",
+    "anova",
+    "calibrate",
+    "compare",
+    "load",
+    "scan",
+]
 __all__ += catalogue.__all__
 
 if TYPE_CHECKING:

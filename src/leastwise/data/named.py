@@ -1,30 +1,38 @@
 """Columns of a frame or a file by name, where no formula says which are wanted."""
 
+import os
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from leastwise.data.batches import as_stream
-from leastwise.data.frames import as_frame, computed, is_dask
-from leastwise.data.streams import Request, read_tables, table_of
+from leastwise.data.frames import Frame, as_frame, computed, is_dask
+from leastwise.data.streams import Files, Request, Stream, read_tables, table_of
 from leastwise.data.table import Table
 from leastwise.support.errors import InputError
+
+
+def opened_rows(data: Any, wanted: Sequence[str]) -> tuple[Frame | Stream, list[str]]:
+    """Data that should have the `wanted` columns, and the names of all that it has."""
+    (data,) = computed(data)
+    rows = as_frame(data) or as_stream(data, wanted)
+    if rows is None:
+        raise InputError(
+            f"{wanted[0]!r} would be a column, but the data is a {type(data).__name__}, whose "
+            "columns have no names. Give a frame or a file."
+        )
+    return rows, rows.names
 
 
 def named_tables(data: Any, names: Sequence[str], labels: Collection[str] = ()) -> Iterator[Table]:
     """Some columns of the data, in batches. Those among `labels` need not be numbers."""
     request = Request(names, frozenset(labels))
     if is_dask(data) and hasattr(data, "columns"):
-        (data,) = computed(data[[name for name in names if name in data.columns]])
-    if (frame := as_frame(data)) is not None:
-        yield table_of(frame, request, {})
-    elif (stream := as_stream(data, names)) is not None:
-        tables = read_tables(stream, request._replace(where=stream.where), {})
-        yield from (table for table, _ in tables)
+        data = data[[name for name in names if name in data.columns]]
+    rows, _ = opened_rows(data, names)
+    if isinstance(rows, Frame):
+        yield table_of(rows, request, {})
     else:
-        raise InputError(
-            f"{names[0]!r} would be a column, but the data is a {type(data).__name__}, whose "
-            "columns have no names. Give a frame or a file."
-        )
+        yield from (table for table, _ in read_tables(rows, request._replace(where=rows.where), {}))
 
 
 def texts_of(table: Table, name: str, rows: Sequence[int] | range) -> list[str]:
@@ -37,3 +45,11 @@ def texts_of(table: Table, name: str, rows: Sequence[int] | range) -> list[str]:
         seconds = (column.floats()[list(rows)] * 86_400).round().astype("datetime64[s]")
         return [str(time).replace("NaT", "").removesuffix("T00:00:00") for time in seconds]
     return ["" if gaps[row] else str(values[row]).removesuffix(".0") for row in rows]
+
+
+def dialect_of(data: Any, column: str) -> tuple[str, str]:
+    """The separator and the decimal mark of the files that hold a column. Frames have the usual."""
+    if isinstance(data, str | os.PathLike | Files) and (stream := as_stream(data, [column])):
+        for batch in stream.batches(Request([column], verbatim=True)):
+            return batch.verbatim.separator, batch.verbatim.decimal
+    return ",", "."

@@ -13,7 +13,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.calibration.branches import Branches
 from leastwise.results.calibration.curve import Curve
 from leastwise.results.calibration.fieller import fieller, line_at
-from leastwise.results.calibration.noise import Noise
+from leastwise.results.calibration.noise import AnyNoise, Noise
 from leastwise.results.distributions import critical_value
 from leastwise.results.statistics import Statistics
 from leastwise.support.errors import FitWarning, InputError
@@ -60,7 +60,7 @@ def located(curve: Curve, responses: Floats) -> tuple[Floats, Array]:
     return Branches(curve).roots(responses)
 
 
-def read_back(curve: Curve, readings: Floats, noise: Noise, level: float) -> Inversion:
+def read_back(curve: Curve, readings: Floats, noise: AnyNoise, level: float) -> Inversion:
     """A vector of readings as x. Nothing is refused or warned of: the flags tell it all."""
     critical_value(level, 1.0)
     responses = curve.as_response(readings)

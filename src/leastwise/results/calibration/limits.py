@@ -21,7 +21,7 @@ from leastwise.data.formula.inverse import undo
 from leastwise.kernels.arrays import Floats
 from leastwise.results.calibration.branches import root_between
 from leastwise.results.calibration.curve import Curve
-from leastwise.results.calibration.noise import Noise
+from leastwise.results.calibration.noise import AnyNoise, Noise
 from leastwise.results.curves import own_units
 from leastwise.results.layout import number
 from leastwise.support.errors import InputError
@@ -70,8 +70,13 @@ def limits_of(
     curve: Curve, options: dict[str, Any], alpha: float, beta: float, k: float, replicates: Any
 ) -> Limits:
     """The limits for a result that is the mean of some `replicates`."""
+    return limits_under(curve, Noise(curve, options, replicates, ()), alpha, beta, k)
+
+
+def limits_under(curve: Curve, noise: AnyNoise, alpha: float, beta: float, k: float) -> Limits:
+    """The limits for a result that has this noise."""
     require_chances(alpha, beta, k)
-    noise, zero = Noise(curve, options, replicates, ()), np.zeros(1)
+    zero = np.zeros(1)
     (blank,), ((blank_error,), (df,)) = curve.heights(zero), curve.spread(zero)
     if math.isnan(blank):
         return noted(
@@ -114,7 +119,7 @@ def limits_of(
     return noted(" ".join(notes), *values)
 
 
-def _vanishes(noise: Noise) -> bool:
+def _vanishes(noise: AnyNoise) -> bool:
     return bool(np.isnan(noise.at(np.zeros(1), np.zeros(1))[0]))
 
 

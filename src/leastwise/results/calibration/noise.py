@@ -1,7 +1,7 @@
 """The noise of a new reading, which may depend on where on the curve it lies."""
 
 from numbers import Real
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -39,6 +39,13 @@ def checked_replicates(replicates: Any, shape: tuple[int, ...]) -> Floats:
             "from 1, for all or for each."
         )
     return counts.astype(float)
+
+
+class AnyNoise(Protocol):
+    """A model of some readings' noise."""
+
+    def at(self, x: Floats, readings: Floats) -> Floats:
+        """Their standard deviations, were they to lie at these x."""
 
 
 class Noise:

@@ -33,10 +33,10 @@ _MOST_BANDS = 3  # More would blur into one.
 _LONGEST_DURATION = 366
 
 
-def draw_fit(fit: Statistics, page: Page, rows: Source) -> None:
+def draw_fit(fit: Statistics, page: Page, rows: Source, in_own_units: bool = False) -> None:
     """One panel for each target."""
     # The logarithm of a response such as log(y) would mean nothing, so its column is shown.
-    steps = own_units(fit) if "y" in page.log and input_column(fit) else []
+    steps = own_units(fit) if (in_own_units or "y" in page.log) and input_column(fit) else []
     panels = _draw_rows(fit, page, rows, steps)
     for t, (ax, span) in enumerate(panels):
         if (column := input_column(fit)) is None:

@@ -109,9 +109,9 @@ class Page:
             self.title(f"The first {len(shown)} of {len(targets):,} targets")
         return [axes[n : n + each] for n in range(0, len(axes), each)]
 
-    def set_scales(self, ax: Axes) -> None:
+    def set_scales(self, ax: Axes, among: str = "xy") -> None:
         """Make a panel's axes logarithmic, as far as that was asked for."""
-        for name in self.log:
+        for name in set(self.log).intersection(among):
             ax.set(**{f"{name}scale": "log"})
             axis = ax.xaxis if name == "x" else ax.yaxis
             axis.set_major_formatter(_PlainPowers())

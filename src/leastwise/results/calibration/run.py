@@ -1,0 +1,271 @@
+"""A whole calibration: from a fit, its standards and some unknowns to tables of results."""
+
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from leastwise.data.accepted import Data
+from leastwise.data.formula.design import Design
+from leastwise.data.named import dialect_of
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.results.calibration.analytes import Analytes
+from leastwise.results.calibration.curve import Curve
+from leastwise.results.calibration.inversion import located, read_back
+from leastwise.results.calibration.limits import Limits, limits_under, noted, require_chances
+from leastwise.results.calibration.noise import POWERS, checked_replicates
+from leastwise.results.calibration.outcome import Calibration
+from leastwise.results.calibration.sheets import Rows, read_rows
+from leastwise.results.calibration.standards import (
+    Panel,
+    fitted_rows,
+    misfit,
+    needs_columns,
+    noise_along,
+    row_options,
+    stated_noise,
+)
+from leastwise.results.calibration.unknowns import Samples, carried, samples_of
+from leastwise.results.curves import input_column
+from leastwise.results.distributions import critical_value
+from leastwise.results.fit import Fit
+from leastwise.results.fits import Fits
+from leastwise.support.errors import FitWarning, InputError, counted
+
+_INTERPOLATED = (
+    "Where a reading states no error of its own, it is interpolated from the standards'."
+)
+_WITHOUT_STANDARDS = "The standards were not given, so the noise of a blank is not known."
+
+
+class _Settings(NamedTuple):
+    level: float
+    alpha: float
+    beta: float
+    k: float
+
+
+class _Analyte:
+    """One curve, with its standards if they were given."""
+
+    def __init__(self, fit: Fit, standards: Rows | None, columns: tuple[str, str], how: _Settings):
+        self.fit, self.columns, self.how = fit, columns, how
+        self.standards = None if standards is None else fitted_rows(fit, standards, columns)
+        x = None if self.standards is None else self.standards.numbers(columns[0])
+        self.curve = Curve(fit, "calibrate", None if x is None else (x.min(), x.max()))
+
+    def limits(self, replicates: float) -> Limits:
+        if self.standards is None and needs_columns(self.curve):
+            return noted(_WITHOUT_STANDARDS)
+        noise = noise_along(self.curve, self.standards, np.array(np.nan), np.array(replicates))
+        return limits_under(self.curve, noise, *self.how[1:])
+
+    def figures(self, replicates: float) -> tuple[dict[str, float], list[str]]:
+        """The curve's row in the table, and its notes."""
+        fit, limits = self.fit, self.limits(replicates)
+        figures = {"standards": fit.nobs, **dict(zip(fit.names, fit.coef.tolist(), strict=True))}
+        figures |= {"r2": float(fit.r2), "lack_of_fit_p": math.nan, **limits._asdict()}
+        notes = [note.text for note in fit.solution.notes if note.warns]
+        if self.standards is not None:
+            _, figures["lack_of_fit_p"], advice = misfit(self.curve, self.standards)
+            notes += [f"Lack of fit: {advice}"] if advice else []
+            notes += [_INTERPOLATED] if needs_columns(self.curve) else []
+        return figures, [*notes, *filter(None, [limits.note])]
+
+    def recovery(self) -> list[Floats]:
+        """Each standard's value and reading, what the curve finds for it, and that in percent."""
+        assert self.standards is not None
+        x, readings = map(self.standards.numbers, self.columns)
+        found = located(self.curve, self.curve.as_response(readings))[0]
+        found = found * np.nan if self.fit.aliased else found
+        return [x, readings, found, 100 * found / np.where(x == 0, np.nan, x)]
+
+    def panel(self, label: str, found: Floats, readings: Floats) -> Panel:
+        assert self.standards is not None
+        x, signals, _, recovery = self.recovery()
+        return Panel(label, self.fit, self.standards.frame, x, signals, recovery, found, readings)
+
+    def results(self, samples: Samples, rows: Array, unknowns: Rows) -> tuple[Floats, Array]:
+        """x and its interval for some of the samples, and their flags."""
+        readings, counts = samples.readings[rows], samples.counts[rows].clip(1)
+        own = np.array(np.nan)
+        if needs_columns(self.curve):
+            own = np.sqrt(samples.means(stated_noise(self.curve, unknowns) ** 2))[rows]
+        noise = noise_along(self.curve, self.standards, own, counts)
+        found = read_back(self.curve, readings, noise, self.how.level)
+        x, verdicts = np.asarray(found.x), np.full(len(rows), "", object)
+        for count in np.unique(counts):
+            decision, _, quantification = self.limits(count)
+            verdicts[(counts == count) & (x < quantification)] = "below the quantification limit"
+            verdicts[(counts == count) & (x < decision)] = "not detected"
+        flags = ["; ".join(filter(None, pair)) for pair in zip(verdicts, found.flags, strict=True)]
+        return np.array(found), np.array(flags, object)
+
+
+def _columns(fit: Fit) -> tuple[str, str]:
+    """The names of the concentration's column and of the reading's."""
+    design = fit.encoder
+    if not isinstance(design, Design) or design.text is None:
+        raise InputError('calibrate needs a fit of a formula, such as "signal ~ conc". Fit one.')
+    readings = [name for own in design.formula.responses for name in own.node.columns()]
+    if (column := input_column(fit)) is None or len(readings) != 1:
+        raise InputError(
+            f"{design.text!r} is no calibration curve. Give one column of readings, and terms that "
+            "all come from one column of numbers, with by= (--by) for a curve for each analyte."
+        )
+    return column, readings[0]
+
+
+def calibrate(
+    fit: Fit | Fits,
+    standards: Data | None = None,
+    unknowns: Data | None = None,
+    *,
+    sample: str | None = None,
+    replicates: int = 1,
+    dilution: str | float | None = None,
+    level: float = 0.95,
+    alpha: float = 0.05,
+    beta: float = 0.05,
+    k: float = 3.0,
+) -> Calibration:
+    """The concentration of each unknown, with the recovery, lack of fit and limits of its curve.
+
+    Parameters
+    ----------
+    fit
+        A curve such as "signal ~ conc", or `Fits` with one for each analyte.
+    standards, unknowns
+        Frames or files. Without `unknowns`, they are the standards' rows that have no concentration.
+    sample
+        A column of the unknowns. Rows that agree in it are replicates, and are averaged.
+    replicates
+        How many readings each row is already the mean of. The table's limits are for as many.
+    dilution
+        A number, column or term by which results are multiplied, after they have been flagged.
+    level, alpha, beta, k
+        As in `Fit.invert` and `Fit.limits`.
+    """
+    how, analytes = _Settings(level, alpha, beta, k), Analytes(fit)
+    critical_value(level, 1.0)
+    require_chances(alpha, beta, k)
+    count = float(checked_replicates(replicates, ()))
+    column, reading = columns = _columns(analytes.first)
+    if standards is None and unknowns is None:
+        raise InputError("calibrate has no rows to work on. Give standards, unknowns or both.")
+    options = row_options(analytes.first)
+    terms = [*(term for option, term in options.items() if option in POWERS), dilution]
+    named, known, new = [*analytes.columns, *filter(None, [sample])], None, None
+    if standards is not None:
+        own = named if unknowns is None else analytes.columns
+        known = read_rows(standards, "standards", columns, [*options.values(), dilution], own)
+    if unknowns is not None:
+        new = read_rows(unknowns, "unknowns", [reading], terms, named)
+    elif known is not None:
+        unstated = np.isnan(known.numbers(column)) & ~np.isnan(known.numbers(reading))
+        new = known.only(np.flatnonzero(unstated))._replace(name="unknowns")
+    assert new is not None
+    curves = _curves(analytes, known, columns, how)
+    samples = samples_of(new, analytes.places(new), sample, reading, count)
+    found, flags = np.full((3, len(samples.readings)), np.nan), samples.blank_flags()
+    for place, curve in enumerate(curves):
+        if isinstance(curve, _Analyte) and len(rows := np.flatnonzero(samples.curves == place)):
+            found[:, rows], flags[rows] = curve.results(samples, rows, new)
+    panels = [
+        own.panel(label, found[0, samples.curves == n], samples.readings[samples.curves == n])
+        for n, (label, own) in enumerate(zip(analytes.labels, curves, strict=True))
+        if isinstance(own, _Analyte) and own.standards is not None
+    ]
+    hidden = [reading, *([column] if unknowns is None else [])]
+    factors = samples.dilutions(new, dilution)
+    results = [
+        *carried(new, samples, hidden, named),
+        *[(reading, samples.readings), ("readings", samples.counts.astype(int))],
+        *zip((column, "low", "high"), found * factors, strict=True),
+        ("flag", flags),
+    ]
+    table, notes = _curve_table(analytes, curves, count)
+    if lost := int(np.isnan(found[0]).sum()):
+        text = f"No {column} was found for {counted(lost, 'unknown')}. The flags say why."
+        warnings.warn(text, FitWarning, stacklevel=2)
+    return Calibration(
+        _frame(results),
+        _recovery_table(analytes, curves, columns),
+        table,
+        [*_conventions(analytes.first, columns, how, count, dilution), *notes],
+        level,
+        f"{analytes.first.spec.title}: {analytes.first._formula}",
+        panels,
+        dialect_of(standards if unknowns is None else unknowns, reading),
+    )
+
+
+def _curves(
+    analytes: Analytes, known: Rows | None, columns: tuple[str, str], how: _Settings
+) -> list[_Analyte | str]:
+    """Each curve, or why there is none."""
+    places = None if known is None else analytes.places(known)
+    curves: list[_Analyte | str] = []
+    for place, fit in enumerate(analytes.fits):
+        if analytes.columns and (fit.solution.uncertainty is None or fit.aliased):
+            curves.append(f"There is no curve. {analytes.reasons[place]}")
+        else:
+            own = None if known is None else known.only(np.flatnonzero(places == place))
+            curves.append(_Analyte(fit, own, columns, how))
+    return curves
+
+
+def _frame(columns: list[tuple[str, Any]]) -> pd.DataFrame:
+    """A column of the user's, which come first, gives way to one of ours that has its name."""
+    named: dict[str, Any] = {}
+    for name, values in reversed(columns):
+        while name in named:
+            name += " (given)"
+        named[name] = values
+    return pd.DataFrame(dict(reversed(named.items())))
+
+
+def _recovery_table(
+    analytes: Analytes, curves: list[_Analyte | str], columns: tuple[str, str]
+) -> pd.DataFrame:
+    names = [*columns, "found", "recovery"]
+    parts = [
+        _frame([*key.items(), *zip(names, own.recovery(), strict=True)])
+        for key, own in zip(analytes.keys, curves, strict=True)
+        if isinstance(own, _Analyte) and own.standards is not None
+    ]
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=names)
+
+
+def _curve_table(
+    analytes: Analytes, curves: list[_Analyte | str], replicates: float
+) -> tuple[pd.DataFrame, list[str]]:
+    """A row for each curve, and each note once, with its curves unless it holds for all."""
+    rows, said = [], dict[str, list[str]]()
+    for key, label, own in zip(analytes.keys, analytes.labels, curves, strict=True):
+        figures, notes = ({}, [own]) if isinstance(own, str) else own.figures(replicates)
+        rows.append(_frame([(name, [value]) for name, value in (*key.items(), *figures.items())]))
+        for note in notes:
+            said.setdefault(note, []).append(label)
+    notes = [n if len(own) == len(rows) else f"{', '.join(own)}: {n}" for n, own in said.items()]
+    return pd.concat(rows, ignore_index=True), notes
+
+
+def _conventions(
+    fit: Fit, columns: tuple[str, str], how: _Settings, replicates: float, dilution: Any
+) -> list[str]:
+    units = fit.usage.remarks.units
+    notes = [
+        f"Intervals are at {100 * how.level:g}%. Limits follow DIN 32645, with α = {how.alpha:g}, "
+        f"β = {how.beta:g} and k = {how.k:g}, for {counted(replicates, 'reading')}. Each unknown is "
+        "flagged by the limits for its own number of readings.",
+        *(f"{name} is in {units[name]}." for name in columns if name in units),
+        *fit.usage.remarks.notes,
+    ]
+    if fit.usage.weighting:
+        notes.append(f"Standards are weighted: {fit.usage.weighting}.")
+    if dilution is not None:
+        notes.append(f"Results are multiplied by {dilution}. Flags and limits are as measured.")
+    return notes
