@@ -13,6 +13,8 @@ import numba
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.serialize import dumps
 
+from leastwise.kernels.firstuse import before_compiling
+
 _ROOT = Path(__file__).parents[2]
 _SEAL_BYTES = hashlib.sha256().digest_size
 # Quicker than parsing each module. The linter keeps imports absolute.
@@ -99,9 +101,12 @@ class KernelCache(NullCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return self._disk.load_overload(signature, context)
+            compiled = self._disk.load_overload(signature, context)
         except Exception:  # There is no file, or it names an argument's class that has moved.
-            return None
+            compiled = None
+        if compiled is None:
+            before_compiling(self)
+        return compiled
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # The disk is full or read-only: the next process compiles too.

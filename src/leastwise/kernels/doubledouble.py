@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
-from leastwise.kernels.jit import inline, kernel
+from leastwise.kernels.jit import early_kernel, inline
 from leastwise.kernels.simd import fma
 
 
@@ -40,7 +40,7 @@ def divide(high: float, low: float, divisor: float) -> tuple[float, float]:
     return two_sum(quotient, (fma(-quotient, divisor, high) + low) / divisor)
 
 
-@kernel
+@early_kernel
 def _add_into(total: Floats, other: Floats) -> None:
     for n in range(total.shape[1]):
         total[0, n], total[1, n] = add(total[0, n], total[1, n], other[0, n], other[1, n])

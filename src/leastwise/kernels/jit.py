@@ -9,6 +9,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from leastwise.kernels.cache import KernelCache
+from leastwise.kernels.firstuse import interpretable
 
 # No fastmath: it would undo double-double arithmetic and the checks for NaN. No reference
 # counting either: callers allocate, which keeps atomics out of loops and compiles faster.
@@ -20,6 +21,15 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     compiled = numba.njit(**_OPTIONS)(function)
     compiled._cache = KernelCache(function)
     return cast(Function, compiled)
+
+
+def early_kernel[Function: Callable[..., Any]](function: Function) -> Function:
+    """A kernel whose Python body a small first fit may run, so as not to wait for the compiler.
+
+    The bits must be the same, as tests/kernels/test_first_use.py checks. So it and its callees avoid
+    what NumPy does otherwise: `**`, sums of two truth values, and arithmetic in under 64 bits.
+    """
+    return interpretable(kernel(function))
 
 
 def routine[Function: Callable[..., Any]](function: Function) -> Function:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
-from leastwise.kernels.jit import kernel, routine
+from leastwise.kernels.jit import early_kernel, routine
 from leastwise.kernels.simd import greater, lesser
 from leastwise.rows.block import Schema
 from leastwise.rows.moments import Moments, Tally, column_norms
@@ -57,7 +57,7 @@ def slope_size(
     return greater(abs(slope) * norms[j], natural)
 
 
-@kernel
+@early_kernel
 def _write_sizes(
     coef: Floats, norms: Floats, survey: Floats, by_range: bool, root_weight: float, sizes: Floats
 ) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from leastwise.kernels.arrays import Floats
-from leastwise.kernels.jit import kernel
+from leastwise.kernels.jit import early_kernel
 from leastwise.linalg.conditioning import (
     GRAM_AMPLIFICATION,
     Inverse,
@@ -21,7 +21,7 @@ from leastwise.rows.survey import HIGH, LOW, SQUARED
 _SAFE_NORM = 1e100
 
 
-@kernel
+@early_kernel
 def _equilibrate(
     products: Floats,
     squares: Floats,
@@ -50,7 +50,7 @@ def _equilibrate(
     return constants
 
 
-@kernel
+@early_kernel
 def _assemble(
     triangle: Floats, projection: Floats, norms: Floats, factor: Floats, leftover: Floats
 ) -> None:

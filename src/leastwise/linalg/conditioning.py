@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
-from leastwise.kernels.jit import kernel, routine
+from leastwise.kernels.jit import early_kernel, routine
 from leastwise.rows.block import Schema
 from leastwise.rows.fields import Magnitude, PerColumn, PerPredictor, shape
 from leastwise.rows.moments import Moments
@@ -52,7 +52,7 @@ def spectral_norm(matrix: Floats) -> float:
     return size
 
 
-@kernel
+@early_kernel
 def _row_norms(root: Floats, reach: Floats) -> float:
     everything = 0.0
     for i in range(root.shape[0]):
@@ -106,7 +106,7 @@ def noise_floor(columns: int) -> float:
     return 16 * EPSILON * (2 + math.sqrt(columns))
 
 
-@kernel
+@early_kernel
 def _write_noise(
     survey: Floats, weight: float, epsilon: Floats, norms: Floats, floor: float, noise: Floats
 ) -> None:

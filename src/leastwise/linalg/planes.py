@@ -4,7 +4,7 @@ import numpy as np
 
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.doubledouble import add, add_product, added, two_sum
-from leastwise.kernels.jit import kernel, routine
+from leastwise.kernels.jit import early_kernel, routine
 from leastwise.rows.block import Schema
 from leastwise.rows.moments import Moments
 from leastwise.rows.residuals import Plane
@@ -23,7 +23,7 @@ def read_intercept(origin: Floats, base: Floats, terms: Floats, t: int) -> float
     return high + low
 
 
-@kernel
+@early_kernel
 def choose_origin(survey: Floats, origin: Floats, centre: Floats) -> None:
     """An origin whose subtraction from every row is exact (Sterbenz), and the means from there."""
     for j in range(origin.shape[0]):
@@ -33,7 +33,7 @@ def choose_origin(survey: Floats, origin: Floats, centre: Floats) -> None:
         centre[j] = (survey[ORIGIN, j] - origin[j]) + survey[MEAN, j]
 
 
-@kernel
+@early_kernel
 def _write_intercepts(origin: Floats, base: Floats, terms: Floats, coef: Floats) -> None:
     for t in range(terms.shape[1]):
         coef[t, 0] = read_intercept(origin, base, terms, t)

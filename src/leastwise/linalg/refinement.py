@@ -12,7 +12,7 @@ import numpy as np
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.doubledouble import add, add_product
-from leastwise.kernels.jit import inline, kernel
+from leastwise.kernels.jit import early_kernel, inline
 from leastwise.kernels.simd import greater
 from leastwise.linalg.accuracy import ENOUGH, Answer, goes_by_range, slope_size
 from leastwise.linalg.conditioning import ROUNDING, Inverse, intercept_reach
@@ -42,11 +42,16 @@ _UNIT, _RESIDUAL, _BOUND, _LEVEL_STEP, _SIZE = range(5)
 
 
 @inline
+def _square(value: float) -> float:
+    return value * value
+
+
+@inline
 def _share(error: float, size: float) -> float:
     return error / size if error > 0 else 0.0
 
 
-@kernel
+@early_kernel
 def _advance(
     root: Floats,
     norms: Floats,
@@ -88,7 +93,7 @@ def _advance(
     return worst
 
 
-@kernel
+@early_kernel
 def _bound_first_answer(
     root: Floats,
     norms: Floats,
@@ -112,18 +117,18 @@ def _bound_first_answer(
             slope = 0.0
             for m in range(root.shape[1]):
                 slope += root[j, m] * steps[t, m]
-            terms += (slope * unit) ** 2
+            terms += _square(slope * unit)
         terms = math.sqrt(terms) / unit
         size, squared_size = norms[y] + terms, survey[SQUARED, y] + squared * terms
         amplified = amplification * (squared * squared_size + leftover[t])
         state[_UNIT, t], state[_RESIDUAL, t], state[_SIZE, t] = unit, leftover[t], size
         state[_BOUND, t], state[_LEVEL_STEP, t] = ROUNDING * (size + amplified), centre[y]
-        loss = _share(squared_size, leftover[t]) ** 2 + 2 * _share(size, leftover[t])
+        loss = _square(_share(squared_size, leftover[t])) + 2 * _share(size, leftover[t])
         rss_error = greater(rss_error, ROUNDING * loss)
     return rss_error, ROUNDING * (8 + amplification * (4 + squared * squared * amplification))
 
 
-@kernel
+@early_kernel
 def _find_steps(
     root: Floats,
     norms: Floats,
@@ -156,7 +161,7 @@ def _find_steps(
                 high, low, -alpha, slope * scale * scale, slope_low * scale * scale
             )
             if scale != 1:
-                rescaled += alpha * (slope * scale) ** 2
+                rescaled += alpha * _square(slope * scale)
             gradient = (high + low) / norms[j]
             for m in range(root.shape[1]):
                 steps[t, m] += root[j, m] * gradient

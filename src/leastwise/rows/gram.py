@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import kernel, variable
+from leastwise.kernels.jit import early_kernel, variable
 from leastwise.kernels.tiles import TILE, add_products, whole_tiles
 from leastwise.rows.block import Block, Pass
 from leastwise.rows.moments import WORST_INFLATION, Tally, merge_surveys, tally_block
@@ -44,7 +44,7 @@ class Gram(NamedTuple):
         return upper + np.triu(upper, 1).T
 
 
-@kernel
+@early_kernel
 def _accumulate(
     table: Array,
     weights: Floats,
@@ -117,7 +117,7 @@ def read_gram(block: Block, targets: int, centred: bool) -> Gram:
     return Gram(tally_block(block, counters), survey, rows, squares[1 : 1 + width])
 
 
-@kernel
+@early_kernel
 def _add_with_row(products: Floats, other: Floats, row: Floats) -> None:
     for i in range(products.shape[0] - 1):
         for j in range(i, row.shape[0]):

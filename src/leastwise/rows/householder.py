@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import inline, kernel, routine, variable
+from leastwise.kernels.jit import early_kernel, inline, routine, variable
 from leastwise.kernels.simd import LANES, add_totals, fma, load, splat, store, total
 from leastwise.kernels.tiles import (
     TILE,
@@ -96,7 +96,7 @@ def _update_averages(panel: Floats, rows: int, weight: float, survey: Floats) ->
     return both
 
 
-@kernel
+@early_kernel
 def _accumulate(
     table: Array,
     weights: Floats,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import inline, kernel, variable
+from leastwise.kernels.jit import early_kernel, inline, variable
 from leastwise.kernels.simd import LANES, fma, load, splat, store
 from leastwise.kernels.tiles import HELD, TILE, Quad, Square, add_scaled, whole_tiles
 from leastwise.rows.block import Block
@@ -56,7 +56,7 @@ def _tile_times_strip(
     return first, second, third, fourth
 
 
-@kernel
+@early_kernel
 def _multiply(tiles: Floats, depths: Array, columns: Floats, rows: int, out: Floats) -> None:
     for i in range(0, rows, _STRIP):
         for b in range(tiles.shape[0]):
@@ -77,7 +77,7 @@ def _add_squares(sums: Quad, a: Quad) -> Quad:
     )
 
 
-@kernel
+@early_kernel
 def _write_lengths(
     table: Array,
     weights: Floats,
@@ -104,7 +104,7 @@ def _write_lengths(
             out[start + i] = panel[1, i] if panel[0, i] > 0 else np.nan
 
 
-@kernel
+@early_kernel
 def _pack(matrix: Floats, tiles: Floats, depths: Array) -> None:
     for j in range(matrix.shape[0]):
         for n in range(matrix.shape[1]):

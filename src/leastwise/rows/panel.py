@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import kernel, routine, variable
+from leastwise.kernels.jit import early_kernel, routine, variable
 from leastwise.kernels.memory import KINDS, copy_transposed, prefetch, read
 from leastwise.kernels.simd import LANES, Vector, fma, lane, load, splat, store, total
 from leastwise.rows.block import Block, Bundle, Compressed, Indicators, Rounded
@@ -183,7 +183,7 @@ def _copy_piece(table: Array, n: int, start: int, rows: int, panel: Floats, firs
     return poison
 
 
-@kernel
+@early_kernel
 def load_panel(
     table: Array, weights: Floats, start: int, rows: int, panel: Floats
 ) -> tuple[int, int]:
@@ -222,7 +222,7 @@ def load_panel(
     return kept, broken
 
 
-@kernel
+@early_kernel
 def subtract_centre(panel: Floats, width: int, rows: int, origin: Floats, mean: Floats) -> None:
     """Take the origin, and then the mean, from the first `width` columns."""
     for j in range(width):

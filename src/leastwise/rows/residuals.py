@@ -7,7 +7,7 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add_product, added, divide, two_sum
-from leastwise.kernels.jit import inline, kernel, routine, variable
+from leastwise.kernels.jit import early_kernel, inline, routine, variable
 from leastwise.kernels.simd import LANES, Vector, fma, lane, load, splat, store
 from leastwise.rows.block import Block, Pass, Rounded, Weighting
 from leastwise.rows.fields import PerColumn, shape
@@ -68,7 +68,7 @@ def _subtract_plane(
             store(panel, out + 1, i, low)
 
 
-@kernel
+@early_kernel
 def _write_residuals(
     table: Array,
     twins: Array,
@@ -134,7 +134,7 @@ def _add_lanes(sums: Floats, t: int, j: int, high: Vector, low: Vector) -> None:
     sums[0, t, j], sums[1, t, j] = two_sum(total_high, total_low)
 
 
-@kernel
+@early_kernel
 def _accumulate(
     table: Array,
     twins: Array,
@@ -188,7 +188,7 @@ def _accumulate(
                 _add_lanes(sums, t, 1 + j, high, low)
 
 
-@kernel
+@early_kernel
 def _weight_remainders(
     loss: Floats, counts: Floats, scale: Floats, known: bool, out: Floats
 ) -> None:
