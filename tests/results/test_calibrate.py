@@ -109,3 +109,9 @@ def test_what_cannot_be_calibrated_is_refused():
     for message, call in refusals.items():
         with pytest.raises(lw.InputError, match=message):
             call()
+
+
+def test_weights_never_make_a_reading_near_the_blank_free_of_noise():
+    fit = lw.ols("signal ~ conc", ONE, weights="1/conc")
+    found = lw.calibrate(fit, ONE, {"signal": [0.0, 1.1, 2.0]}).results
+    assert_allclose(found[ENDS].T, fit.invert([0.0, 1.1, 2.0], weights=1 / CONC.min()))

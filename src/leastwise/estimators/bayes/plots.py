@@ -77,5 +77,5 @@ def _draw_densities(
     else:
         ax.axvline(centre, color=BLUE, linewidth=0.9, ymax=0.6, label="Estimate")
         ax.text(0.5, 0.8, reason, ha="center", va="center", transform=ax.transAxes, size=SMALL - 1)
-        ax.set_ylim(top=1.7 * ax.get_ylim()[1])
+        ax.set(ylim=(0, 1.7 * ax.get_ylim()[1]), yticks=[])
     ax.set_ylim(bottom=0)

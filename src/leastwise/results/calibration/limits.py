@@ -21,7 +21,7 @@ from leastwise.data.formula.inverse import undo
 from leastwise.kernels.arrays import Floats
 from leastwise.results.calibration.branches import root_between
 from leastwise.results.calibration.curve import Curve
-from leastwise.results.calibration.noise import AnyNoise, Noise
+from leastwise.results.calibration.noise import AnyNoise, Floored, Noise, floored
 from leastwise.results.curves import own_units
 from leastwise.results.layout import number
 from leastwise.support.errors import InputError
@@ -85,16 +85,13 @@ def limits_under(curve: Curve, noise: AnyNoise, alpha: float, beta: float, k: fl
         )
     if math.isnan(blank_error + df) or curve.fit.aliased:
         return noted("The standards are too few to show the curve's error, so it has no limits.")
-    steps, floor, notes = own_units(curve.fit), 0.0, []
+    steps, notes = own_units(curve.fit), []
+    if isinstance(noise := floored(curve, noise), Floored):
+        notes += ["Below the lowest standard, the noise is taken to be as it is there."]
 
     def size(x: Floats) -> Floats:
-        x = np.maximum(x, floor)
         return noise.at(x, undo(steps, *[curve.heights(x)] * 3)[0])
 
-    # Weights such as 1/x² and 1/y² would make a blank free of noise, or nearly so.
-    if curve.extent and curve.extent[0] > 0 and _vanishes(noise):
-        floor = curve.extent[0]
-        notes += ["Below the lowest standard, the limits take the noise to be as it is there."]
     if np.isnan(size(zero)[0]):
         return noted("The fit does not say how noisy a blank is. Give its sigma= (--sigma).")
     top = curve.extent[1] if curve.extent and curve.extent[1] > 0 else None
@@ -117,10 +114,6 @@ def limits_under(curve: Curve, noise: AnyNoise, alpha: float, beta: float, k: fl
     if top and any(value > top for value in values):
         notes.append("A limit lies above the highest standard, where the curve was not tested.")
     return noted(" ".join(notes), *values)
-
-
-def _vanishes(noise: AnyNoise) -> bool:
-    return bool(np.isnan(noise.at(np.zeros(1), np.zeros(1))[0]))
 
 
 def _first_root(gap: Callable[[Floats], Floats], grid: Floats) -> float:

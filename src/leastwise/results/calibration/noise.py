@@ -1,16 +1,18 @@
 """The noise of a new reading, which may depend on where on the curve it lies."""
 
 from numbers import Real
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from leastwise.data.columns import Column
+from leastwise.data.formula.inverse import undo
 from leastwise.data.rowoptions import Term, resolve
 from leastwise.data.table import Table, count_gaps
 from leastwise.data.terms import is_term, term_column, term_of
 from leastwise.kernels.arrays import Floats
 from leastwise.results.calibration.curve import Curve
+from leastwise.results.curves import own_units
 from leastwise.support.errors import InputError
 
 # The options that set a row's noise in y, and the power of each that its size follows.
@@ -86,6 +88,29 @@ class Noise:
             values = np.where(np.isfinite(values) & (values > 0), values, np.nan)
             noise = noise * values.reshape(x.shape) ** POWERS[option]
         return noise
+
+
+class Floored(NamedTuple):
+    """Noise that falls no further below the point (`x`, `reading`)."""
+
+    noise: AnyNoise
+    x: float
+    reading: float
+
+    def at(self, x: Floats, readings: Floats) -> Floats:
+        below = x < self.x
+        return self.noise.at(np.where(below, self.x, x), np.where(below, self.reading, readings))
+
+
+def floored(curve: Curve, noise: AnyNoise) -> AnyNoise:
+    """Weights such as 1/x² would make a blank free of noise, which no instrument is. They are
+    followed only down to the lowest standard."""
+    if not isinstance(noise, Noise) or not noise.terms or not curve.extent or curve.extent[0] <= 0:
+        return noise
+    if not np.isnan(noise.at(np.zeros(1), np.zeros(1))).any():
+        return noise
+    height = curve.heights(np.array(curve.extent[:1]))
+    return Floored(noise, curve.extent[0], undo(own_units(curve.fit), *[height] * 3)[0][0])
 
 
 def _weights(options: dict[str, Any], shape: tuple[int, ...]) -> Floats | float:

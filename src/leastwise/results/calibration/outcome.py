@@ -85,6 +85,8 @@ def _cell(column: str, value: Any) -> str:
         return str(value)
     if column == "recovery":
         return "" if math.isnan(value) else f"{value:.1f}"
+    if 1e4 <= abs(value) < 1e12:  # Peak areas are read more easily without an exponent.
+        return f"{value:.0f}"
     return probability(value) if column == "lack_of_fit_p" else number(value, 5)
 
 
@@ -93,6 +95,10 @@ def _sheet(title: str, table: pd.DataFrame, most: int | None) -> Sheet:
         [*map(_cell, table.columns, row, strict=True)]
         for row in table[:most].itertuples(index=False)
     ]
+    if table.columns[-1] == "flag":  # Words are set flush left.
+        widest = max(len(row[-1]) for row in [["flag"], *rows])
+        rows = [[*row[:-1], row[-1].ljust(widest)] for row in rows]
     cut = [f"Only the first {len(rows)} of {len(table):,} rows are shown."]
     header = [_HEADINGS.get(name, name) for name in table.columns]
+    header[-1] = header[-1].ljust(len(rows[0][-1])) if header[-1] == "flag" else header[-1]
     return Sheet(title, header, rows, cut if len(rows) < len(table) else [])

@@ -15,7 +15,7 @@ from leastwise.results.calibration.analytes import Analytes
 from leastwise.results.calibration.curve import Curve
 from leastwise.results.calibration.inversion import located, read_back
 from leastwise.results.calibration.limits import Limits, limits_under, noted, require_chances
-from leastwise.results.calibration.noise import POWERS, checked_replicates
+from leastwise.results.calibration.noise import POWERS, checked_replicates, floored
 from leastwise.results.calibration.outcome import Calibration
 from leastwise.results.calibration.sheets import Rows, read_rows
 from leastwise.results.calibration.standards import (
@@ -94,7 +94,7 @@ class _Analyte:
         if needs_columns(self.curve):
             own = np.sqrt(samples.means(stated_noise(self.curve, unknowns) ** 2))[rows]
         noise = noise_along(self.curve, self.standards, own, counts)
-        found = read_back(self.curve, readings, noise, self.how.level)
+        found = read_back(self.curve, readings, floored(self.curve, noise), self.how.level)
         x, verdicts = np.asarray(found.x), np.full(len(rows), "", object)
         for count in np.unique(counts):
             decision, _, quantification = self.limits(count)

@@ -127,9 +127,10 @@ class _Curve(NamedTuple):
     def draw(self, ax: Axes, name: str = "") -> Line2D:
         heights = curve_at(self.fit, self.column, self.x, self.steps)[:, self.t]
         colour, dashes = self.look
-        (line,) = ax.plot(
-            self.x, heights, dashes, color=colour, linewidth=1.6, label=name, gid="fit", zorder=3
-        )
+        with _within_sight(ax, heights):
+            (line,) = ax.plot(
+                self.x, heights, dashes, color=colour, lw=1.6, label=name, gid="fit", zorder=3
+            )
         return line
 
     def _ends(self, level: float, options: Options, noise: Floats | None) -> tuple[Floats, Floats]:
@@ -165,8 +166,8 @@ class _Curve(NamedTuple):
 
 @contextmanager
 def _within_sight(ax: Axes, low: Floats) -> Iterator[None]:
-    """A band that falls to zero would stretch a logarithmic axis over many empty decades."""
-    limits = ax.get_ylim() if ax.get_yscale() == "log" and np.nanmin(low) <= 0 else None
+    """A line that falls to zero would stretch a logarithmic axis over many empty decades."""
+    limits = ax.get_ylim() if ax.get_yscale() == "log" and (low <= 0).any() else None
     yield
     if limits:
         ax.set_ylim(limits)

@@ -18,6 +18,8 @@ from leastwise.results.statistics import Statistics
 from leastwise.support.errors import InputError, counted
 
 _MOST_UNASKED = 5  # More labels would hide the rows.
+_WIDTH, _LINE = 0.15, 0.045  # About the share of a panel that a label takes up.
+_LIFTS = (0, 1, -1, 2, -2, 3, -3)  # The lines by which one may move, to be clear of others.
 _FALSE_ALARM = 0.05  # The share of figures of well-behaved rows that get a label all the same.
 
 
@@ -56,20 +58,29 @@ class Outliers:
         """Write each name beside its row, on the side that has more room."""
         if not (facts := self.of(t)):
             return
+        ax.autoscale_view()
+        taken: list[tuple[float, float]] = []
         for position, x, y in zip(facts[POSITION], *(facts[key] for key in view), strict=True):
             if (ax.get_xscale() == "log" and x <= 0) or (ax.get_yscale() == "log" and y <= 0):
                 continue
-            ends = ax.xaxis.get_transform().transform(np.array([*ax.get_xlim(), x]))
-            side = -1 if ends[2] > ends[:2].mean() else 1
+            across, up = (ax.transScale + ax.transLimits).transform((x, y))
+            side = -1 if across > 0.5 else 1
+            near = [own for left, own in taken if abs(left - across) < _WIDTH]
+            lift = next(
+                (n for n in _LIFTS if all(abs(up + n * _LINE - own) > _LINE * 0.9 for own in near)),
+                0,
+            )
+            taken.append((across, up + lift * _LINE))
             ax.annotate(
                 literal(self._names[position], 20),
                 (x, y),
-                (5 * side, 0),
+                ((14 if lift else 5) * side, SMALL * lift),
                 textcoords="offset points",
                 ha="left" if side > 0 else "right",
                 va="center",
                 fontsize=SMALL - 1,
                 color=GREY,
+                arrowprops={"arrowstyle": "-", "color": GREY, "lw": 0.4} if lift else None,
                 zorder=4,
             )
 

@@ -115,7 +115,7 @@ class Page:
             ax.set(**{f"{name}scale": "log"})
             axis = ax.xaxis if name == "x" else ax.yaxis
             axis.set_major_formatter(_PlainPowers())
-            axis.set_minor_formatter(_PlainPowers(minor_thresholds=(1, 0.4)))
+            axis.set_minor_formatter(_PlainPowers(minor_thresholds=(1.5, 0.4)))
 
     def title(self, text: str) -> None:
         """Say something of the whole figure."""
