@@ -23,6 +23,7 @@ from leastwise.results.statistics import UNDETERMINED
 from leastwise.support.errors import InputError, Note, require_choice
 from leastwise.support.registry import ESTIMATORS
 lazy from leastwise.cli import questions, tables
+lazy from leastwise.cli.peek import show_files
 lazy from leastwise.cli.predictions import predicted_batches, write
 lazy from leastwise.cli.where import choose_rows
 lazy from leastwise.data.distributed.connecting import connect
@@ -187,6 +188,11 @@ def fit(estimator: str, formula: str, files: list[str] | None, given: Given) -> 
         intercept = not options.pop("no_intercept", False)
         fitted = getattr(lw, estimator)(formula, data, intercept=intercept, **options)
         _deliver(with_notes(fitted, notes), data, outputs)
+
+
+def peek(files: list[str] | None, given: Given) -> None:
+    """Show what files hold."""
+    show_files(_data(files, given), "json" in given.output)
 
 
 def update(model: Path, files: list[str] | None, given: Given) -> None:

@@ -53,7 +53,7 @@ _MODEL = _argument("model", Path, "A model saved with --save.")
 _FILES = _argument(
     "files",
     list[str],
-    "CSV, TSV, Parquet, Arrow or Excel files, or globs. Default: standard input.",
+    "Text, Excel, Parquet, Arrow, Stata, SPSS or SAS files, or globs. Default: standard input.",
     None,
 )
 _AT = Option("at", "Hold a column at some values. May be repeated.", "NAME=VALUE,...", list[str])
@@ -117,6 +117,13 @@ _WITH_A_MODEL = {
     ),
 }
 
+_PEEK = Command(
+    "Show a file's columns, types and gaps, and how its layout was understood.",
+    "data.csv",
+    [_FILES],
+    [*READING, "json"],
+)
+
 
 def _fitting(estimator: Estimator) -> Command:
     rows = ["weights", "counts", "time", "panel", "where", "no_intercept", "missing"]
@@ -173,6 +180,7 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["--help", "-h"]},
     )
+    _add(app, "peek", _PEEK, "Look at data")
     for name, estimator in ESTIMATORS.items():
         _add(app, name, _fitting(estimator), "Fit a model")
     for name, command in _WITH_A_MODEL.items():

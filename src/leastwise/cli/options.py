@@ -73,6 +73,7 @@ READING = [
         list[str],
     ),
     Option("skip_rows", "Lines above the header.", "N", int),
+    Option("header_rows", "Rows in the header, with any units. 0 for no header.", "N", int),
     Option("skip_footer", "Rows below the data.", "N", int),
     Option("sheet", "A workbook's sheet, by name or by number from 1.", "SHEET"),
 ]

@@ -327,4 +327,7 @@ def request_for(
             else:
                 numeric.update(map(stored_name, node.columns()))
     columns = formula.stored_columns(responses)
-    return Request(columns, frozenset(labels - numeric), levels=known, fitting=responses)
+    targets = [name for factor in formula.responses for name in factor.node.columns()]
+    return Request(
+        columns, frozenset(labels - numeric), levels=known, fitting=responses, responses=targets
+    )

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+_MOST_NOTES = 24  # Each of a thousand files may have one.
+
 
 class Remarks(NamedTuple):
     """Notes of what was done to read a fit's rows, and the units of its columns, by name.
@@ -14,7 +16,14 @@ class Remarks(NamedTuple):
 
     def tell(self, *notes: str) -> None:
         """Add notes. A further pass finds the same ones again."""
-        self.notes.extend(note for note in dict.fromkeys(notes) if note not in self.notes)
+        for note in notes:
+            said = (
+                note
+                if len(self.notes) < _MOST_NOTES
+                else "The files have further notes like these."
+            )
+            if note not in self.notes and said not in self.notes:
+                self.notes.append(said)
 
     def copy(self) -> Remarks:
         """Remarks that further rows can add to, without changing these."""

@@ -48,7 +48,8 @@ class Request(NamedTuple):
     """The columns wanted, those of them that are only ever labels, and whether the batches should
     also carry their rows `verbatim`. A file is also told its `share` of all the data, if known, the
     `levels` that an existing model has for its columns, and whether the rows are for `fitting`.
-    Only the rows `where` a condition holds become tables. A reader adds to any `remarks`."""
+    Only the rows `where` a condition holds become tables. A reader adds to any `remarks`, and more if it is
+    `explaining` a file. For the columns of `responses`, it gives codes in place of their labels."""
 
     columns: Sequence[str]
     labels: frozenset[str] = frozenset()
@@ -58,6 +59,8 @@ class Request(NamedTuple):
     fitting: bool = True
     where: Term | None = None
     remarks: Remarks | None = None
+    explaining: bool = False
+    responses: Sequence[str] = ()
 
     def including(self, options: Options) -> Request:
         """The same with the columns that options name, and those that the condition compares."""

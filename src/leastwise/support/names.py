@@ -1,6 +1,7 @@
 """Finding a term by its name, however the user spaces or quotes it."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 
@@ -17,13 +18,14 @@ def find_name[Value](name: object, known: Mapping[str, Value]) -> Value | None:
     return next((value for other, value in known.items() if squeezed(other) == wanted), None)
 
 
-def flat_names(columns: Sequence[tuple[str, ...]], wanted: Sequence[str]) -> list[str]:
-    """One name for each column of a header with several levels: that of the one level which tells
-    them apart, or else those of all the levels, joined by underscores."""
-    joined = ["_".join(filter(None, levels)) for levels in columns]
-    choices = [
-        [own or whole for own, whole in zip(level, joined, strict=True)]
-        for level in zip(*columns, strict=True)
-    ]
-    distinct = [names for names in choices if len(set(names)) == len(names)]
-    return max([*distinct, joined], key=lambda names: len(set(names).intersection(wanted)))
+def flat_names(columns: Sequence[Sequence[str]], wanted: Sequence[str]) -> list[str]:
+    """One name for each column of a header with several levels: that of a level where no other column
+    has it, or else those of all its levels, joined by underscores. One that is `wanted` comes first."""
+    uses, sought, names = [*map(Counter, zip(*columns, strict=True))], set(wanted), []
+    for levels in columns:
+        choices = [
+            name for name, count in zip(levels, uses, strict=True) if name and count[name] == 1
+        ]
+        choices.append("_".join(filter(None, levels)))
+        names.append(next((name for name in choices if name in sought), choices[0]))
+    return names

@@ -1,7 +1,7 @@
 """The first reading of partitions, which counts their rows and finds what each column holds."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from leastwise.data.columns import Column, Kind, label_column
 from leastwise.data.distributed.partitions import Partitions, Place, inline
+from leastwise.data.remarks import Remarks
 from leastwise.data.streams import joined_tables, same_kinds
 from leastwise.data.table import Table
 
@@ -16,12 +17,25 @@ from leastwise.data.table import Table
 _HEAD_ROWS = 2048
 
 
+@dataclass
+class Remarked:
+    """A partition's tables, and the remarks that reading them fills in."""
+
+    tables: Iterator[Table]
+    remarks: Remarks
+
+    def __iter__(self) -> Iterator[Table]:
+        return self.tables
+
+
 class _Survey(NamedTuple):
-    """The lengths of some partitions, their first rows, and each column's first value."""
+    """The lengths of some partitions, their first rows, each column's first value, and what their
+    readers had to say."""
 
     lengths: list[int]
     head: Table | None
     examples: dict[str, Column]
+    remarks: tuple[Remarks, ...] = ()
 
 
 def _sample(column: Column, start: int, stop: int) -> Column:
@@ -47,7 +61,7 @@ def _merge_surveys(first: _Survey, second: _Survey) -> _Survey:
     head, examples = first.head or second.head, second.examples | first.examples
     if first.head and second.head and first.head.rows < _HEAD_ROWS:
         head = joined_tables([first.head, second.head._replace(file=None)])._replace(later_files=())
-    return _Survey(first.lengths + second.lengths, head, examples)
+    return _Survey(first.lengths + second.lengths, head, examples, first.remarks + second.remarks)
 
 
 def _opened(batches: Callable, number: int, held: Any) -> Iterable[Table]:
@@ -57,7 +71,8 @@ def _opened(batches: Callable, number: int, held: Any) -> Iterable[Table]:
 def _survey(tables: Iterable[Table]) -> _Survey:
     surveys = (_survey_table(table) for table in tables if table.rows)
     found = reduce(_merge_surveys, surveys, _Survey([], None, {}))
-    return found._replace(lengths=[sum(found.lengths)])
+    remarks = (tables.remarks,) if isinstance(tables, Remarked) else ()
+    return found._replace(lengths=[sum(found.lengths)], remarks=remarks)
 
 
 def _of_kinds(
@@ -67,13 +82,15 @@ def _of_kinds(
 
 
 class DaskTables(Partitions):
-    """Partitions as `Tables`."""
+    """Partitions as `Tables`. Reading the `first` rows gathers every reader's `remarks`."""
+
+    remarks: tuple[Remarks, ...] = ()
 
     @cached_property
     def first(self) -> Table:
         tables = (inline(partial(_opened, self.batches, n), k) for n, k in enumerate(self.keys))
         found = self.graph.reduce(_survey, _merge_surveys, tables)
-        self.lengths = found.lengths
+        self.lengths, self.remarks = found.lengths, found.remarks
         if found.head is None:
             return Table({}, {}, 0)
         columns = dict(found.head.columns)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from leastwise.data.columns import Column, Level
-from leastwise.data.files.dialect import NA_LABELS, TRUTHS, Dialect, tidy
+from leastwise.data.files.dialect import NA_LABELS, SHEET_ERRORS, TRUTHS, Dialect, tidy
 from leastwise.data.labels import NUMERAL, Numeral
 from leastwise.data.series import as_column
 from leastwise.support.errors import InputError
@@ -46,7 +46,7 @@ def labels(
     name: str, text: pl.Series, dialect: Dialect, style: str | None, known: Container[Level]
 ) -> Column:
     """Labels, tidied one distinct value at a time. `known` are the levels of a fitted model."""
-    gaps = {"", *(dialect.na or ())}
+    gaps = {"", *SHEET_ERRORS, *(dialect.na or ())}
     if dialect.na is None:
         gaps.update(gap for gap in NA_LABELS if gap not in known)
     column = as_column(name, text)

@@ -2,34 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import polars as pl
 
 from leastwise.data.columns import HUGE, Column
-from leastwise.data.files.dialect import NA_LABELS, TRUTHS, CellError, Dialect
+from leastwise.data.files.dialect import TRUTHS, CellError, Dialect, Meaning, gap_spellings
 from leastwise.data.series import as_column
-lazy from leastwise.data.files import dates
+lazy from leastwise.data.files import amounts, dates
 lazy from leastwise.data.files.categories import label_style
-
-# These could be a category's name, but in a column of numbers they can only mean a gap.
-_NA_NUMBERS = (
-    *NA_LABELS,
-    "na",
-    "Na",
-    "N/a",
-    "n.a.",
-    "NAN",
-    "NaT",
-    "None",
-    "none",
-    "Null",
-    ".",
-    "-",
-    "–",
-    "—",
-    "?",
-)
 
 _SPACERS = "[ \u00a0\u202f\u2009'’]"
 _THOUSANDS = {".": f"({_SPACERS}|,)", ",": f"({_SPACERS}|[.])"}  # Beside each decimal mark.
@@ -39,33 +19,19 @@ _TORN = r"^[-+]?[1-9][0-9]{{0,2}}{}[0-9]{{3}}$"  # 1,234: a thousand, or one and
 _TORN_BY_POINT = re.compile(_TORN.format("[.]"))
 # An amount with a unit, a currency or brackets: numbers to be cleaned, and never a category.
 _DECORATED = r"^([^\w]{0,3}|[A-Z]{3} )\d[\d.,\s]*([dD][-+]?\d+|[^\d]{0,6})$"
+_FIGURES = r"^(\W{0,4}|[A-Z]{1,3}\W{1,2})\d"
 _FEW_LABELS = 20
-
-
-class Meaning(NamedTuple):
-    """`kind` is "number", "integer" (too large for floats), "truth", "date", "clock", "label", or "unknown".
-
-    For numbers `style` is the decimal mark if the column's own values show it; for dates, the format;
-    for labels, their `label_style`.
-    """
-
-    kind: str
-    style: str | None = None
 
 
 def _number_pattern(mark: str) -> str:
     whole = f"([0-9]+|[1-9][0-9]{{0,2}}({_THOUSANDS[mark]}[0-9]{{3}})+)"
-    return f"^[-+]?({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?$"
-
-
-def _gap_spellings(dialect: Dialect) -> tuple[str, ...]:
-    return _NA_NUMBERS if dialect.na is None else ("", *dialect.na)
+    return f"^[-+]?({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+|[dD][-+][0-9]+)?$"
 
 
 def cleaned(text: pl.Series, dialect: Dialect) -> pl.Series:
     """Values without spaces or quotes around them, and null where they spell a gap."""
     text = text.str.strip_chars().str.strip_chars('"').str.replace("−", "-", literal=True)
-    return text.set(text.is_in(list(_gap_spellings(dialect))), None)
+    return text.set(text.is_in(list(gap_spellings(dialect))), None)
 
 
 def _shown_mark(values: pl.Series) -> str | None:
@@ -91,7 +57,7 @@ def plain_numbers(text: pl.Series, dialect: Dialect) -> tuple[Meaning, set[str]]
     if shown and text.cast(pl.Float64, strict=False).null_count() == text.null_count():
         return Meaning("number", "."), set()
     values = set(text.to_list()) - {None}
-    gaps = values.intersection(_gap_spellings(dialect))
+    gaps = values.intersection(gap_spellings(dialect))
     if not (numbers := values - gaps) or not all(map(_PLAIN.fullmatch, numbers)):
         return None
     return Meaning("number", "." if _shows_point(numbers) else None), gaps
@@ -136,10 +102,13 @@ def _by_majority(name: str, text: pl.Series, values: pl.Series, dialect: Dialect
         return Meaning("date", dates.date_format(name, text, values))
     if share(dates.TIME) >= 0.5:
         return Meaning("clock")
-    amounts = share(_DECORATED) >= 0.5 and (
-        share(r"\d[.,]\d|[%\p{Sc}]") >= 0.5 or values.n_unique() > _FEW_LABELS
-    )
-    return Meaning("number" if amounts else "label")
+    if share(_FIGURES) < 0.5:
+        return Meaning("label")
+    measured = share(r"\d[.,]\d|[%\p{Sc}]") >= 0.5 or values.n_unique() > _FEW_LABELS
+    are_amounts = measured and share(_DECORATED) >= 0.5
+    if unit := amounts.shared_unit(values, are_amounts):
+        return Meaning("number", _shown_mark(amounts.without_unit(values, unit)), unit)
+    return Meaning("number" if are_amounts else "label")
 
 
 def file_mark(meanings: Iterable[Meaning], separator: str) -> str | None:
@@ -150,20 +119,27 @@ def file_mark(meanings: Iterable[Meaning], separator: str) -> str | None:
     return None if marks or separator == ";" else "."
 
 
-def _numbers(name: str, values: pl.Series, own: str | None, shared: str | None) -> pl.Series:
+def _numbers(
+    name: str, text: pl.Series, own: str | None, shared: str | None, unit: str
+) -> pl.Series:
+    """The numbers, by the column's `own` decimal mark, or else by that which the file's others show."""
+    values = amounts.without_unit(text, unit) if unit else text
     mark = own or _shown_mark(values)
+    if unit and not mark and amounts.is_money(unit):
+        mark, shared = amounts.money_marks(text, unit, shared)
     for torn in () if mark else {".", ","} - {shared}:
         if (doubtful := values.str.contains(_TORN.format(f"[{torn}]"))).any():
             row = doubtful.arg_max() or 0
             raise CellError(
                 row,
-                f"{name!r} is {values[row]!r}, where {torn!r} could mark decimals or thousands",
+                f"{name!r} is {text[row]!r}, where {torn!r} could mark decimals or thousands",
                 "Give decimal='.' or decimal=',' (--decimal).",
             )
     mark = mark or shared or "."
     valid = values.str.contains(f"{_number_pattern(mark)}|{_SPECIAL}")
-    plain = values.str.replace_all(_THOUSANDS[mark], "").str.replace(",", ".")
-    return plain.set(~valid.fill_null(True), None).cast(pl.Float64, strict=False)
+    plain = values.str.replace_all(_THOUSANDS[mark], "").str.replace_many([*",dD"], [*".ee"])
+    plain = plain.set(~valid.fill_null(True), None)
+    return amounts.hundredths(plain) if unit == "%" else plain.cast(pl.Float64, strict=False)
 
 
 def convert(
@@ -182,7 +158,8 @@ def convert(
     else:
         result = values.cast(pl.Int64, strict=False)
         if meaning.kind != "integer" or result.count() < values.count():
-            result = _numbers(name, values, dialect.decimal or meaning.style, mark)
+            result = _numbers(name, values, dialect.decimal or meaning.style, mark, meaning.unit)
+        wanted = f"numbers in {meaning.unit!r}" if meaning.unit else wanted
     if result.count() < values.count():
         row = (result.is_null() & values.is_not_null()).arg_max() or 0
         raise CellError(

@@ -7,16 +7,20 @@ import polars as pl
 
 from leastwise.data.columns import Column
 from leastwise.data.files.dialect import CellError
+from leastwise.data.files.looks import MONTH
 from leastwise.kernels.ticks import NO_TICKS
 
-_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAYS = (
-    rf"[0-9]{{1,4}}[-/.]([0-9]{{1,2}}|{_MONTH})[-/.][0-9]{{1,4}}",
-    rf"[0-9]{{1,2}} {_MONTH} ([0-9]{{2}}){{1,2}}",
-    rf"{_MONTH} [0-9]{{1,2}}, ([0-9]{{2}}){{1,2}}",
+    rf"[0-9]{{1,4}}[-/.]([0-9]{{1,2}}|{MONTH})[-/.][0-9]{{1,4}}",
+    rf"[0-9]{{1,2}} {MONTH} ([0-9]{{2}}){{1,2}}",
+    rf"{MONTH}\.? [0-9]{{1,2}},? ([0-9]{{2}}){{1,2}}",
 )
 DATE = rf"^({'|'.join(_DAYS)})([T ][0-9]{{1,2}}:.*)?$"
 TIME = r"^[0-9]{1,2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?$"
+_MONTH_IN_FULL = (
+    r"(?i)\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)\b"
+)
 _CLOCKS = (
     "",
     " %H:%M:%S%.f",
@@ -40,6 +44,10 @@ _DISPUTED_YEARS = 2030, 2069
 def parsed(values: pl.Series, day: str) -> pl.Series:
     """Dates in the format `day`, each with or without a time, to the microsecond."""
     day = _CENTURY.sub("%y", day)
+    if re.search("%[bB]", day):  # "May" does not show whether the other months are written in full.
+        day, values = day.replace("%B", "%b"), values.str.replace(_MONTH_IN_FULL, "${1}")
+        if day.startswith("%b "):
+            day, values = day.replace("%d,", "%d"), values.str.replace(r"\.? ([0-9]+),?", " ${1}")
     result = pl.repeat(None, len(values), dtype=pl.Datetime("us"), eager=True)
     for clock in [""] if re.search("%[HIT]", day) else _CLOCKS:
         if result.count() < values.count():

@@ -6,6 +6,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 NA_LABELS = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
+# These could be a category's name, but in a column of numbers they can only mean a gap.
+_NA_NUMBERS = ("na", "Na", "N/a", "n.a.", "NAN", "NaT", "None", "none", "Null", *".-–—?")
+# What a spreadsheet writes where a formula fails, in English, German, French and Spanish.
+SHEET_ERRORS = (
+    *("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"),
+    *("#WERT!", "#BEZUG!", "#ZAHL!", "#NV", "#VALEUR!", "#NOM?", "#NOMBRE!", "#NUL!"),
+    *("#¡DIV/0!", "#¡VALOR!", "#¡REF!", "#¡NUM!", "#¿NOMBRE?", "#N/D"),
+)
 TRUTHS = {"true": 1.0, "false": 0.0}
 
 
@@ -28,6 +36,19 @@ class Dialect(NamedTuple):
     skip_rows: int | None = None
     skip_footer: int | None = None
     sheet: str | int | None = None
+    header_rows: int | None = None
+
+
+class Meaning(NamedTuple):
+    """`kind` is "number", "integer" (too large for floats), "truth", "date", "clock", "label", or "unknown".
+
+    For numbers `style` is the decimal mark if the column's own values show it; for dates, the format;
+    for labels, their `label_style`. A `unit` is written on each number.
+    """
+
+    kind: str
+    style: str | None = None
+    unit: str = ""
 
 
 class Verbatim(NamedTuple):
@@ -37,6 +58,12 @@ class Verbatim(NamedTuple):
     rows: Any
     separator: str = ","
     decimal: str = "."
+
+
+def gap_spellings(dialect: Dialect) -> tuple[str, ...]:
+    """What marks a gap among numbers."""
+    own = (*NA_LABELS, *_NA_NUMBERS) if dialect.na is None else ("", *dialect.na)
+    return *own, *SHEET_ERRORS
 
 
 def tidy(text: str) -> str:

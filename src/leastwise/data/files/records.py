@@ -83,7 +83,7 @@ def _scan(
 
 
 @kernel
-def _count_lines(codes: Array) -> int:
+def count_lines(codes: Array) -> int:
     """NumPy would first make a mask as large as the text."""
     count = np.uint32(0)
     for i in range(codes.shape[0]):
@@ -94,7 +94,7 @@ def _count_lines(codes: Array) -> int:
 def find_records(data: bytes, separator: bytes) -> Records:
     """The whole records at the start of `data`."""
     codes = np.frombuffer(data, np.uint8)
-    most = _count_lines(codes)
+    most = count_lines(codes)
     ends, fields, blank = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most, bool)
     count, loose = _scan(codes, separator[0], ends, fields, blank)
     return Records(ends[:count], fields[:count], blank[:count], loose)

@@ -15,23 +15,18 @@ from typing import Any
 
 from leastwise.data.files.delimited import DelimitedFile, Known
 from leastwise.data.files.dialect import Dialect, folded, respelt
+from leastwise.data.files.folders import KeyedFile, files_in, keys_of
+from leastwise.data.files.formats import format_of
 from leastwise.data.frames import require_column, require_columns
 from leastwise.data.rowoptions import Term
 from leastwise.data.streams import COSTS, Batch, Files, Request, Stream
 from leastwise.support.errors import InputError, listing, require_choice
 lazy from leastwise.data.files.columnar import ArrowFile, ParquetFile
-lazy from leastwise.data.files.spreadsheet import write_sheet
+lazy from leastwise.data.files.spreadsheet import Workbook
+lazy from leastwise.data.files.statistical import StatisticalFile
 
-type File = DelimitedFile | ArrowFile
+type File = DelimitedFile | ArrowFile | StatisticalFile | KeyedFile
 
-_SIGNATURES = {
-    b"PAR1": ".parquet",
-    b"ARRO": ".arrow",
-    b"\xff\xff\xff\xff": ".arrow",
-    b"PK\x03\x04": ".xlsx",
-}
-_PARQUET, _ARROW = (".parquet", ".pq"), (".arrow", ".arrows", ".feather", ".ipc")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _COPY_BYTES = 2**20
 
 # Importing Polars makes system calls resume after Ctrl-C, so a wait on a pipe would never end.
@@ -45,7 +40,8 @@ class Scan(Files):
     def __init__(self, sources: Sequence[Any], dialect: Dialect) -> None:
         self.sources, self.dialect = sources, dialect
         self.where: Term | None = None  # If given, only the rows that meet it are used.
-        self._sheets: dict[Path, Path] = {}
+        self.workbooks: dict[Path, Workbook] = {}
+        self._folders: list[Path] = []  # Those that were given whole.
 
     @cached_property
     def _folder(self) -> Path:
@@ -74,36 +70,48 @@ class Scan(Files):
             elif _is_pipe(path := Path(source).expanduser()):
                 with path.open("rb") as pipe:
                     found.append((self._copy(pipe, number), str(source)))
+            elif path.is_dir():
+                self._folders.append(path)
+                found += [(file, str(file)) for file in files_in(path)]
             else:
                 found += [(Path(match), match) for match in _matches(path)]
         return found
 
     def _open(self, path: Path, name: str, wanted: Sequence[str]) -> File:
-        with path.open("rb") as file:
-            suffix = _SIGNATURES.get(file.read(4), path.suffix.lower())
-        dialect = self.dialect
-        if suffix in _WORKBOOKS:
+        kind, dialect = format_of(path, name), self.dialect
+        if kind == "text":
+            _refuse_unused(dialect, name, ("sheet",))
+            return DelimitedFile(path, name, wanted, dialect)
+        if kind == "workbook":
             _refuse_unused(dialect, name, ("separator", "encoding"))
-            if path not in self._sheets:
-                write_sheet(path, name, dialect, text := self._folder / f"sheet{len(self._sheets)}")
-                self._sheets[path] = text
-            as_written = dialect._replace(separator=",", encoding="utf_8")
-            return DelimitedFile(self._sheets[path], name, wanted, as_written)
-        if suffix in _PARQUET + _ARROW:
+            if path not in self.workbooks:
+                stem = self._folder / f"workbook{len(self.workbooks)}"
+                self.workbooks[path] = Workbook(path, name, dialect, stem)
+            return self.workbooks[path].table(wanted)
+        if kind in ("Parquet", "Arrow"):
             _refuse_unused(dialect, name, dialect._fields)
-            return (ParquetFile if suffix in _PARQUET else ArrowFile)(path, name, wanted)
-        _refuse_unused(dialect, name, ("sheet",))
-        return DelimitedFile(path, name, wanted, dialect)
+            return (ParquetFile if kind == "Parquet" else ArrowFile)(path, name, wanted)
+        _refuse_unused(dialect._replace(encoding=None), name, dialect._fields)
+        return StatisticalFile(path, name, wanted, kind, dialect.encoding)
 
-    def stream(self, wanted: Sequence[str]) -> Stream:
-        """The files end to end. `wanted` helps to find their headers, and must be among the columns."""
-        wanted = [*wanted, *self.where.columns] if self.where else wanted
+    def opened(self, wanted: Sequence[str], resolved: bool = False) -> list[File]:
+        """Each file, with its header read. Paths that are `resolved` hold in any working folder."""
         try:
-            files = [self._open(path, name, wanted) for path, name in self.files]
+            files = [self._open(p.resolve() if resolved else p, n, wanted) for p, n in self.files]
         except OSError as error:
             raise InputError(
                 f"{error.filename or 'The input'} cannot be read: {error.strerror}."
             ) from None
+        if not any("=" in name for _, name in self.files):
+            return files
+        keys = keys_of([path for path, _ in self.files], self._folders, wanted)
+        pairs = zip(files, keys, strict=True)
+        return [KeyedFile(file, own, wanted) if own else file for file, own in pairs]
+
+    def stream(self, wanted: Sequence[str]) -> Stream:
+        """The files end to end. `wanted` helps to find their headers, and must be among the columns."""
+        wanted = [*wanted, *self.where.columns] if self.where else wanted
+        files = self.opened(wanted)
         for file in files[1:]:
             if different := ({*map(folded, files[0].names)} ^ {*map(folded, file.names)}) - {""}:
                 raise InputError(
@@ -134,8 +142,6 @@ def _is_pipe(path: Path) -> bool:
 
 
 def _matches(path: Path) -> list[str]:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name the files in it, as in '{path / '*.csv'}'.")
     found = [str(path)] if path.exists() else sorted(glob.glob(str(path), recursive=True))
     if not (found := [match for match in found if os.path.isfile(match)]):
         raise InputError(f"No file matches {str(path)!r}. Check the path.")
@@ -159,13 +165,15 @@ def scan(
     skip_rows: int | None = None,
     skip_footer: int | None = None,
     sheet: str | int | None = None,
+    header_rows: int | None = None,
 ) -> Scan:
     """Files as data, with settings for what cannot be worked out. A plain path needs none of this.
 
     Parameters
     ----------
     files
-        A path, a glob, an open file, "-" for standard input, or a list of these.
+        A path, a glob, a folder of Parquet files, an open file, "-" for standard input, or a list
+        of these.
     separator
         One character; " " means any run of spaces.
     decimal
@@ -180,6 +188,8 @@ def scan(
         Lines above the header, and rows below the data, to leave out.
     sheet
         A workbook's sheet, by name or by number from 1. The default is the first.
+    header_rows
+        How many rows the header has, with any units. With 0, the columns are x0, x1 and so on.
     """
     separator = "\t" if separator in ("tab", "\\t") else separator
     if separator is not None and not (len(separator.encode()) == 1 and separator not in '"\r\n'):
@@ -188,7 +198,8 @@ def scan(
         )
     if decimal is not None:
         require_choice("decimal", decimal, (".", ","))
-    for option, count in (("skip_rows", skip_rows), ("skip_footer", skip_footer)):
+    counts = {"skip_rows": skip_rows, "skip_footer": skip_footer, "header_rows": header_rows}
+    for option, count in counts.items():
         if count is not None and not (isinstance(count, int) and 0 <= count < 2**31):
             raise InputError(f"{option}={count!r} cannot be used. Give a count of zero or more.")
     try:
@@ -201,5 +212,7 @@ def scan(
     usable = [isinstance(s, str | os.PathLike) or hasattr(s, "read") for s in sources]
     if not sources or not all(usable):
         raise InputError("Give a path, a glob, an open file, or a list of these.")
-    dialect = Dialect(separator, decimal, dates, encoding, na, skip_rows, skip_footer, sheet=sheet)
+    dialect = Dialect(
+        separator, decimal, dates, encoding, na, skip_rows, skip_footer, sheet, header_rows
+    )
     return Scan(sources, dialect)

@@ -1,47 +1,124 @@
 """One sheet of a workbook, written out as text so that it is read as any other table is."""
 
 import csv
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from leastwise.data.files.delimited import DelimitedFile
 from leastwise.data.files.dialect import Dialect
+from leastwise.data.files.looks import figures_of
 from leastwise.support.errors import InputError, listing, suggestion
 
+_MARKED = re.compile(r"[0-9][.,][0-9]")
 
-def _cell(value: Any, decimal: str) -> Any:
+
+def _cell(value: Any, mark: str | None) -> Any:
+    """A cell as it is to be written. With no `mark`, 1.234 is 1234e-3, which is the same number
+    whatever the text beside it shows the decimal mark to be."""
     value = value / timedelta(days=1) if isinstance(value, timedelta) else value
     if not isinstance(value, float):
         return value
-    is_whole = value.is_integer() and abs(value) < 2**53
-    return int(value) if is_whole else repr(value).replace(".", decimal)
+    if value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    if mark:
+        return repr(value).replace(".", mark)
+    negative, digits, exponent = Decimal(repr(value)).as_tuple()
+    return f"{'-' * negative}{''.join(map(str, digits))}e{exponent}"
 
 
-def _place(book: CalamineWorkbook, name: str, sheet: str | int | None) -> int:
-    names = book.sheet_names
-    if sheet is None:
-        shown = [about.visible == SheetVisibleEnum.Visible for about in book.sheets_metadata]
-        return shown.index(True) if any(shown) else 0
-    if sheet in names:
-        return names.index(sheet)
-    if str(sheet).isdecimal() and 1 <= int(sheet) <= len(names):
-        return int(sheet) - 1
-    hint = suggestion(sheet, names) if isinstance(sheet, str) else f"It has {listing(names)}."
-    raise InputError(f"{name} has no sheet {sheet!r}. {hint}")
+def _has_written_numbers(column: Sequence[Any]) -> bool:
+    texts = (value.strip() for value in column if isinstance(value, str))
+    return any(_MARKED.search(text) and figures_of(text) for text in texts)
 
 
-def write_sheet(workbook: Path, name: str, dialect: Dialect, target: Path) -> None:
-    """Write a sheet, chosen by its name or its number from 1, or else the first that is shown."""
-    try:
-        book = CalamineWorkbook.from_path(workbook)
-        sheet = book.get_sheet_by_index(_place(book, name, dialect.sheet), load_merged_cells=False)
-        rows = sheet.to_python(skip_empty_area=False)
-    except (CalamineError, OSError) as error:
-        raise InputError(
-            f"{name} cannot be read as a workbook ({error}). Save or copy it again."
-        ) from None
-    with target.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerows([_cell(value, dialect.decimal or ".") for value in row] for row in rows)
+class Workbook:
+    """A workbook, whose sheets are written out under `stem` when they are first needed."""
+
+    def __init__(self, path: Path, name: str, dialect: Dialect, stem: Path) -> None:
+        self.path, self.name, self.dialect, self._stem = path, name, dialect, stem
+        self._pointed: dict[int, frozenset[int]] = {}
+        with self._opened() as book:
+            self.sheets = book.sheet_names
+            about = list(enumerate(book.sheets_metadata))
+        self._grids = [n for n, sheet in about if sheet.typ == SheetTypeEnum.WorkSheet]
+        shown = [n for n in self._grids if about[n][1].visible == SheetVisibleEnum.Visible]
+        self._shown = shown or self._grids
+        self._first = next((n for n, own in about if own.visible == SheetVisibleEnum.Visible), 0)
+
+    @contextmanager
+    def _opened(self) -> Iterator[CalamineWorkbook]:
+        try:
+            with self.path.open("rb") as file:  # Given a path, it would trust the suffix.
+                yield CalamineWorkbook.from_filelike(file)
+        except (CalamineError, OSError) as error:
+            raise InputError(
+                f"{self.name} cannot be read as a workbook ({error}). Save or copy it again. If it "
+                "is a zip archive, unpack it."
+            ) from None
+
+    def _place(self, sheet: str | int) -> int:
+        names = self.sheets
+        if sheet in names:
+            place = names.index(sheet)
+        elif str(sheet).isdecimal() and 1 <= int(sheet) <= len(names):
+            place = int(sheet) - 1
+        else:
+            hint = (
+                suggestion(sheet, names) if isinstance(sheet, str) else f"It has {listing(names)}."
+            )
+            raise InputError(f"{self.name} has no sheet {sheet!r}. {hint}")
+        if place not in self._grids:
+            raise InputError(
+                f"The sheet {names[place]!r} of {self.name} has no cells. Give another."
+            )
+        return place
+
+    def _sheet(self, place: int, wanted: Sequence[str]) -> DelimitedFile:
+        text, decimal = self._stem.with_suffix(f".{place}"), self.dialect.decimal
+        if place not in self._pointed:
+            with self._opened() as book:
+                sheet = book.get_sheet_by_index(place, load_merged_cells=False)
+                rows = sheet.to_python(skip_empty_area=False)
+            columns = zip(*rows, strict=True)
+            marks = [decimal or (None if _has_written_numbers(own) else ".") for own in columns]
+            with text.open("w", encoding="utf-8", newline="") as file:
+                csv.writer(file, lineterminator="\n").writerows(
+                    map(_cell, r, marks, strict=True) for r in rows
+                )
+            self._pointed[place] = frozenset(j for j, mark in enumerate(marks) if mark == ".")
+        as_written = self.dialect._replace(separator=",", encoding="utf_8")
+        file = DelimitedFile(text, self.name, wanted, as_written, self._pointed[place])
+        file.sheet = self.sheets[place]
+        return file
+
+    def table(self, wanted: Sequence[str]) -> DelimitedFile:
+        """The sheet that was asked for, or the first that is shown, or else the only one that has the
+        `wanted` columns."""
+        if self.dialect.sheet is not None:
+            return self._sheet(self._place(self.dialect.sheet), wanted)
+        if not self._shown:
+            raise InputError(f"{self.name} has no sheet with cells. Check the file.")
+        filled, suitable = [], []
+        for place in self._shown:
+            with suppress(InputError):  # It is empty.
+                filled.append(file := self._sheet(place, wanted))
+                if set(wanted).issubset(file.names):
+                    suitable.append(file)
+                    if len(filled) == 1:
+                        break
+        if len(suitable) > 1:
+            raise InputError(
+                f"The sheets {listing(file.sheet for file in suitable)} of {self.name} all have the "
+                "columns. Choose one with `sheet` (--sheet)."
+            )
+        file = (suitable or filled or [self._sheet(self._shown[0], wanted)])[0]
+        if file.sheet != self.sheets[self._first]:
+            file.notes.append(f"The sheet {file.sheet!r} was read, as the first has no such table.")
+        return file

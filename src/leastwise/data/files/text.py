@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 lazy import chardet
 
 from leastwise.data.files.dialect import Dialect
-from leastwise.data.files.header import Header
+from leastwise.data.files.heading import Header
 from leastwise.data.files.records import find_records
 from leastwise.support.errors import InputError
 
@@ -20,17 +21,24 @@ CHUNK_BYTES = 2**23
 _BYTES_PER_COLUMN = 2**10
 _HEAD_BYTES, _HEAD_LINES, _LONGEST_RECORD = 2**18, 20, 2**26
 _JUDGED_BYTES = 2**15  # Judging a whole chunk would take as long as parsing it.
+_BLANK_LINE, _SEAM_SHARE = re.compile(rb"\n[,;\t ]*\n"), 2**10
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 type _Pieces = Iterator[tuple[bytes, float]]  # Text, and the share of the file that has been read.
 
 
 class Chunk(NamedTuple):
-    """Records that each end with a newline. `last` says that no others follow."""
+    """Records that each end with a newline. `number` others come before, and none after the `last`."""
 
     data: bytes
     share_done: float
+    number: int
     last: bool = False
+
+
+def _needs_decoding(data: bytes) -> bool:
+    """Plain ASCII says nothing about the encoding, and needs none. UTF-16 has zeros."""
+    return not data.isascii() or b"\0" in data[:2]
 
 
 def _encoding_of(data: bytes) -> str:
@@ -59,8 +67,7 @@ def _utf8(path: Path, name: str, encoding: str | None, size: int) -> _Pieces:
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         try:
             while data := _read_lines(file, size):
-                # Plain ASCII says nothing about the encoding, and needs none. UTF-16 has zeros.
-                if decoder is None and (encoding or not data.isascii() or b"\0" in data[:2]):
+                if decoder is None and (encoding or _needs_decoding(data)):
                     encoding = encoding or _encoding_of(data)
                     decoder = codecs.getincrementaldecoder(encoding)()
                 yield data if decoder is None else decoder.decode(data).encode(), raw.tell() / total
@@ -95,6 +102,14 @@ def _plain_lines(path: Path, name: str, encoding: str | None, size: int) -> _Pie
     yield b"\n" if held else b"", 1.0
 
 
+def encoding_of_file(path: Path, name: str) -> str:
+    """The encoding that reading the file would find."""
+    for data, _ in _utf8(path, name, "latin_1", CHUNK_BYTES):  # This keeps every byte.
+        if _needs_decoding(data):
+            return _encoding_of(data.decode().encode("latin_1"))
+    return "ASCII"
+
+
 def read_head(path: Path, name: str, dialect: Dialect) -> str:
     """Enough of the file's start to find its header in."""
     head, lines = b"", _HEAD_LINES + (dialect.skip_rows or 0)
@@ -107,11 +122,19 @@ def read_head(path: Path, name: str, dialect: Dialect) -> str:
     return head.decode() + "\n"  # This is the whole file, and its last line may have no end.
 
 
+def _belong_together(first: bytes, second: bytes, size: int) -> bool:
+    """Whether a table may end near the seam. Its last rows and what follows are judged together."""
+    if len(second) < size // 8:
+        return True
+    near = size // _SEAM_SHARE
+    return len(first) < 3 * size // 2 and bool(_BLANK_LINE.search(first[-near:] + second[:near]))
+
+
 def record_chunks(path: Path, name: str, encoding: str | None, header: Header) -> Iterator[Chunk]:
     """The records below the header."""
     skip_lines, separator = header.lines, header.separator.encode()
     size = max(CHUNK_BYTES, _BYTES_PER_COLUMN * header.width)
-    rest, held = b"", None
+    rest, held, number = b"", None, 0
     for data, share in _plain_lines(path, name, encoding, size):
         data = rest + data
         if skip_lines:
@@ -121,12 +144,13 @@ def record_chunks(path: Path, name: str, encoding: str | None, header: Header) -
         rest = data[end:]
         if len(rest) > _LONGEST_RECORD:
             break
-        if end and held is not None and end < size // 8:  # Keeps a footer in one chunk.
-            held = Chunk(held.data + data[:end], share)
+        if end and held is not None and _belong_together(held.data, data[:end], size):
+            held = Chunk(held.data + data[:end], share, number)
         elif end:
             if held is not None:
                 yield held
-            held = Chunk(data[:end], share)
+                number += 1
+            held = Chunk(data[:end], share, number)
     unclosed = not skip_lines and _whole_records(rest + b"\n", separator) <= len(rest)
     if unclosed or len(rest) > _LONGEST_RECORD:
         start = rest[:60].decode(errors="replace").partition("\n")[0]
@@ -135,4 +159,4 @@ def record_chunks(path: Path, name: str, encoding: str | None, header: Header) -
             f"{start!r}. Copy it again, or put that value in quotes and double the quote within it."
         )
     tail = rest + b"\n" if rest and not skip_lines else b""
-    yield Chunk(tail if held is None else held.data + tail, 1.0, last=True)
+    yield Chunk(tail if held is None else held.data + tail, 1.0, number, last=True)

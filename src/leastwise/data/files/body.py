@@ -1,0 +1,228 @@
+"""The rows of a chunk that belong to the table: no comments, totals, notes or second table.
+
+Only rows that stand out are looked at, so a clean chunk costs nothing but its count of fields.
+"""
+
+import csv
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.data.files import looks, totals
+from leastwise.data.files.dialect import CellError, Dialect, folded
+from leastwise.data.files.header import SPACES
+from leastwise.data.files.heading import Header
+from leastwise.data.files.looks import Row
+from leastwise.data.files.records import find_records, requoted, split_rows
+from leastwise.data.files.text import Chunk
+from leastwise.kernels.arrays import Array
+from leastwise.support.errors import counted
+
+_FIELD_AND_GAP = re.compile(rb'("[^"]*")|[ \t]+')
+_SENTENCE = re.compile(r".*(:|\S+ \S+ \S)|[(*]|[-=_+]{3}")
+_LAST_ROWS, _LONGEST_TITLE, _LONGEST_NOTES = 12, 12, 200
+_HASH = ord("#")
+
+
+class Body(NamedTuple):
+    """Rows as wide as the header, and notes of any left out among them. If the table ends here,
+    `end` says at what."""
+
+    data: bytes
+    notes: tuple[str, ...] = ()
+    end: str | None = None
+
+
+class _Rows:
+    """A chunk's records. `kept` holds the places of those that are not blank or left out."""
+
+    def __init__(self, data: bytes, header: Header, last: bool) -> None:
+        self.data, self.header, self.profile, self.last = data, header, header.profile, last
+        self.separator = header.separator.encode()
+        self.ends, self.fields, blank, self.loose = find_records(data, self.separator)
+        self.starts = np.append(0, self.ends[:-1])
+        if header.width == 1:  # A blank line is then a gap, unless nothing follows it.
+            blank = np.logical_and.accumulate(blank[::-1])[::-1] & last
+        self.kept = np.flatnonzero(~blank)
+
+    def cells(self, row: int) -> Row:
+        """The cells of a row, counted among those that are kept."""
+        record = self.kept[row]
+        fields = split_rows(self.data[self.starts[record] : self.ends[record]], self.separator)
+        return [*map(str.strip, fields[0])] or [""]
+
+    def span(self, start: int, stop: int) -> list[Row]:
+        return [self.cells(row) for row in range(max(start, 0), min(stop, len(self.kept)))]
+
+    def apart(self) -> Array:
+        """Which rows have more blank lines above them than the row before has."""
+        steps = np.diff(self.kept, prepend=self.kept[:1])
+        return np.append([False, False], steps[2:] > steps[1:-1])[: len(steps)]
+
+    def starting_with(self, code: int) -> Array:
+        return np.frombuffer(self.data, np.uint8)[self.starts[self.kept]] == code
+
+    def leave_out(self, rows: list[int]) -> bool:
+        self.kept = np.delete(self.kept, rows)
+        return bool(rows)
+
+    def text(self, stop: int | None = None, start: int = 0) -> bytes:
+        """Some of the kept rows, as any reader of CSV would take them."""
+        data, kept = self.data, self.kept[start:stop]
+        if len(kept) < len(self.ends):
+            chosen = np.zeros(len(self.ends), bool)
+            chosen[kept] = True
+            data = np.frombuffer(data, np.uint8)[chosen.repeat(self.ends - self.starts)].tobytes()
+        return requoted(data, self.separator) if self.loose else data
+
+
+def _comments(rows: _Rows) -> list[int]:
+    """The rows that start with # and could not be data."""
+    marked, profile = rows.starting_with(_HASH), rows.profile
+    found = []
+    for row in np.flatnonzero(marked):
+        cells = rows.cells(row)
+        is_cell = cells[0] in profile.gaps or (looks.is_flag(cells[0]) and profile.has_value(cells))
+        if profile.is_foreign(cells) and not (is_cell and len(cells) == profile.width):
+            found.append(row)
+    return found
+
+
+def _repeated_headers(rows: _Rows) -> list[int]:
+    """The header's rows, where files were joined end to end."""
+    own = rows.header.own
+    if not own or not rows.profile.typed or not rows.profile.is_foreign(own[0]):
+        return []
+    leading = rows.starting_with((own[0][0].encode() or rows.separator)[0]) | rows.starting_with(34)
+    sizes, plain = (rows.ends - rows.starts)[rows.kept], len(",".join(own[0]).encode()) + 1
+    # Bare, with spaces after the separators, or in quotes.
+    alike = np.isin(sizes, [plain, plain + len(own[0]) - 1, plain + 2 * len(own[0])])
+    found, name = [], max(own[0], key=len).encode()
+    if (leading & alike).any() and name in rows.data:
+        for row in np.flatnonzero(leading & alike & ~rows.apart()):
+            if rows.span(row, row + len(own)) == list(own):
+                found += range(row, row + len(own))
+    return found
+
+
+def _is_header(rows: _Rows, row: int) -> bool:
+    """Whether a row names the columns of another table."""
+    cells, profile, names = rows.cells(row), rows.profile, rows.header.names
+    words = profile.filled(cells)
+    if len(set(words)) < 2 or any(map(looks.is_value, words)):
+        return False
+    if len(cells) != profile.width:
+        return any(len(below) == len(cells) for below in rows.span(row + 1, row + 2))
+    data = [above for above in rows.span(row - _LAST_ROWS, row) if profile.is_data(above)]
+    shares_name = not {*map(folded, words)}.isdisjoint(map(folded, names))
+    return shares_name or profile.is_heading(cells, data)
+
+
+def _starts_table(rows: _Rows, row: int, apart: bool) -> bool:
+    """Whether another table starts here, with its header or with lines above that."""
+    cells, profile = rows.cells(row), rows.profile
+    if apart and cells[0] and cells[0] == rows.header.names[0]:
+        return True
+    if profile.has_value(cells) and not (apart and _is_note(cells, profile)):
+        return False
+    for later, own in enumerate(rows.span(row, row + _LONGEST_TITLE), start=row):
+        if profile.is_data(own):
+            break
+        # Among the rows, with nothing to set it off, `lost,broken` is a row with stray text.
+        if (apart or later > row or len(own) != profile.width) and _is_header(rows, later):
+            return apart or profile.is_foreign(cells)
+    return False
+
+
+def _is_note(cells: Row, profile: looks.Profile) -> bool:
+    """Whether a row starts with words where no row of the table could."""
+    place = next((j for j, cell in enumerate(cells) if cell), 0)
+    if looks.is_value(cells[place]) or cells[place][:1].isdecimal() or looks.is_flag(cells[place]):
+        return False
+    if len(cells) != profile.width or totals.is_summary(cells[place]):
+        return True
+    if place in profile.typed:
+        return cells[place] not in profile.gaps
+    return not profile.filled(cells, profile.typed)
+
+
+def _starts_notes(rows: _Rows, row: int, apart: bool) -> bool:
+    """Whether there is nothing but notes from here to the end of the file."""
+    cells, profile = rows.cells(row), rows.profile
+    if not rows.last or len(rows.kept) - row > _LONGEST_NOTES or not profile.is_foreign(cells):
+        return False
+    rest = rows.span(row, len(rows.kept))
+    if not row or not all(_is_note(own, profile) for own in rest):
+        return False
+    if apart:
+        return True
+    # Directly below the data, a word alone may be what is left of a row.
+    is_prose = _SENTENCE.match(cells[0]) or (len(cells) != profile.width and 0 in profile.typed)
+    return bool(is_prose) and not profile.has_value(cells)
+
+
+def _end_of_table(rows: _Rows) -> tuple[int, str | None]:
+    """How many rows come before a second table or notes, and which of the two it is."""
+    count, apart = len(rows.kept), rows.apart()
+    misshapen = rows.fields[rows.kept] != rows.profile.width
+    suspects = apart | misshapen
+    suspects[-_LAST_ROWS:] |= rows.last
+    for row in np.flatnonzero(suspects).tolist() if rows.profile.typed else ():
+        if not apart[row] and rows.profile.is_data(rows.cells(row)):
+            continue
+        if _starts_table(rows, row, apart[row]):
+            return row, "another table"
+        if _starts_notes(rows, row, apart[row]):
+            return row, "notes"
+        if misshapen[row] and not any(map(totals.is_summary, rows.cells(row))):
+            break
+    return count, None
+
+
+def _require_width(rows: _Rows) -> None:
+    fields, width = rows.fields[rows.kept], rows.profile.width
+    if (wrong := fields != width).any():
+        row = int(wrong.argmax())
+        raise CellError(
+            row,
+            f"the row has {counted(fields[row], 'field')} for {counted(width, 'column')}",
+            "The file may be truncated, or a value may hold the separator without quotes. "
+            "For notes below the table, give `skip_footer` (--skip-footer).",
+        )
+
+
+def body_of(
+    chunk: Chunk, header: Header, dialect: Dialect, earlier: Callable[[], Iterable[bytes]]
+) -> Body:
+    """The table's rows in a chunk. `earlier` reads those above it again, to check a total."""
+    data = chunk.data
+    if header.separator == SPACES:
+        data = _FIELD_AND_GAP.sub(lambda match: match[1] or b" ", data)
+        data = data.replace(b" \n", b"\n").replace(b"\n ", b"\n").lstrip(b" ")
+    rows, notes, end = _Rows(data, header, chunk.last), [], None
+    try:
+        if dialect.skip_footer and chunk.last:
+            rows.kept = rows.kept[: -dialect.skip_footer]
+        if rows.leave_out(_comments(rows)):
+            notes.append("Lines that start with # were left out as comments.")
+        if rows.leave_out(_repeated_headers(rows)):
+            notes.append("The header is repeated among the rows, and was left out there.")
+        if dialect.skip_footer is None:
+            stop, cause = _end_of_table(rows)
+            if cause or chunk.last:
+                start = max(stop - _LAST_ROWS, 0)
+                tail = totals.Tail(start, rows.span(start, stop), rows.apart()[start:stop])
+                if (summary := totals.first_summary(tail, header, rows.text, earlier)) is not None:
+                    stop, cause = summary, "a summary"
+            if cause:
+                shown = header.separator.join(filter(None, rows.cells(stop)))
+                end = f"{cause}, from {shown[:40]!r}"
+                rows.kept = rows.kept[:stop]
+        _require_width(rows)
+        return Body(rows.text(), tuple(notes), end)
+    except csv.Error as error:
+        raise CellError(
+            0, f"or below it, the text is no table ({error})", "Check its quotes."
+        ) from None

@@ -1,0 +1,37 @@
+"""Which kind of file this is, by its first bytes and then by its name."""
+
+import re
+from pathlib import Path
+
+from leastwise.support.errors import InputError
+
+# Each goes on past the letters that a header could start with, as in `PAR1,y`.
+_SIGNATURES = {
+    "Parquet": rb"PAR1[\0\x15-\x1f]",
+    "Arrow": rb"ARROW1\0|\xff\xff\xff\xff",
+    "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "Stata": rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01",
+    "SPSS": rb"\$FL[23]@\(#\)",
+    "SAS": rb"\0{12}\xc2\xea\x81\x60",
+    "SAS transport": rb"HEADER RECORD\*{7}LIB",
+}
+# A damaged file is better named as what it should be. Many programs call plain text a workbook.
+_SUFFIXES = {
+    **dict.fromkeys((".parquet", ".pq"), "Parquet"),
+    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "Arrow"),
+    **dict.fromkeys((".sav", ".zsav"), "SPSS"),
+    ".sas7bdat": "SAS",
+}
+_MARKUP = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)\b")
+
+
+def format_of(path: Path, name: str) -> str:
+    """A key of `_SIGNATURES`, or "text"."""
+    with path.open("rb") as file:
+        start = file.read(32)
+    for kind, signature in _SIGNATURES.items():
+        if re.match(signature, start):
+            return kind
+    if _MARKUP.match(start):
+        raise InputError(f"{name} is HTML or XML, and not a table. Save it as CSV or .xlsx.")
+    return _SUFFIXES.get(path.suffix.lower(), "text")

@@ -1,0 +1,180 @@
+"""A chunk of delimited text as columns, through Polars.
+
+It parses the numbers of a clean chunk directly. If it objects to any, the chunk is read as text,
+and `cells` finds what was meant or says what is wrong.
+"""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from leastwise.data.columns import Column
+from leastwise.data.files import cells
+from leastwise.data.files.dialect import SHEET_ERRORS, Dialect, Meaning, Verbatim
+from leastwise.data.files.heading import Header
+from leastwise.data.frames import Frame
+from leastwise.data.series import as_column
+from leastwise.data.streams import Request
+from leastwise.support.errors import InputError, listing
+lazy from leastwise.data.files.categories import Codes, codes_in, labels
+
+_SAMPLE_ROWS = 2000
+_TYPES = {"number": pl.Float64, "integer": pl.Int64}
+_UNMARKED = Meaning("number"), Meaning("integer")
+_SHEET_ERROR = re.compile("|".join(map(re.escape, SHEET_ERRORS)).encode())
+
+
+class Plan(NamedTuple):
+    """How each wanted column, by its place, is to be read."""
+
+    parser: Parser
+    meanings: dict[int, Meaning]
+    mark: str | None
+    direct: dict[int, Any]  # The columns that Polars may parse by itself, and their types.
+    gaps: list[str] | dict[str, str] | None  # What it is then to take as a gap.
+    learnt: dict[str, Meaning]  # What later files are to follow.
+
+    @property
+    def plain_mark(self) -> str | None:
+        """The decimal mark, if every column is of floats that need no look at each value."""
+        return self.mark if all(self.direct.get(j) == pl.Float64 for j in self.meanings) else None
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The units that are written on each value of a column. Percentages become plain numbers."""
+        places = self.parser.places
+        return {places[j]: m.unit for j, m in self.meanings.items() if m.unit not in ("", "%")}
+
+    @property
+    def conventions(self) -> list[str]:
+        """What was worked out that a fit does not mention."""
+        places, meanings = self.parser.places, self.meanings.items()
+        found = [
+            f"{places[j]!r} has dates like {m.style}." for j, m in meanings if m.kind == "date"
+        ]
+        commas = [places[j] for j, m in meanings if m.kind == "number" and m.style == ","]
+        return [*found, f"The decimal mark is a comma in {listing(commas)}."] if commas else found
+
+    @property
+    def notes(self) -> list[str]:
+        shares = [self.parser.places[j] for j, m in self.meanings.items() if m.unit == "%"]
+        return [f"{name!r} holds percentages, so 2% was read as 0.02." for name in shares] + [
+            f"{name!r} has {unit!r} on each value, and was read as numbers."
+            for name, unit in self.units.items()
+        ]
+
+
+class Parser(NamedTuple):
+    """Reads the columns at `places` from the chunks of the file that messages call `name`."""
+
+    name: str
+    header: Header
+    dialect: Dialect
+    places: dict[int, str]
+    request: Request
+
+    def _parse(self, data: bytes, types: dict[int, Any], **options: Any) -> pl.DataFrame:
+        names = [f"c{j}" for j in range(self.header.width)]
+        schema = {name: types.get(j, pl.String) for j, name in enumerate(names)}
+        # Polars takes the width from the first line, which here may be blank or absent.
+        headed = self.header.width == 1 or not data
+        if headed:
+            data = self.header.separator.join(names).encode() + b"\n" + data
+        columns = [names[j] for j in types] or names[:1]
+        rows = pl.scan_csv(
+            data, has_header=headed, separator=self.header.separator, schema=schema, **options
+        )
+        return rows.select(columns).collect()
+
+    def _text(self, data: bytes, places: Iterable[int], **options: Any) -> pl.DataFrame:
+        try:
+            return self._parse(data, dict.fromkeys(places, pl.String), **options)
+        except pl.exceptions.PolarsError as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise InputError(
+                f"{self.name} cannot be read as a table: {cause}. Check its quotes."
+            ) from None
+
+    def plan(self, data: bytes, known: dict[str, Meaning], pointed: frozenset[int]) -> Plan:
+        """How to read a file that starts with these rows, given what is `known` from earlier ones."""
+        dialect, only_labels = self.dialect, self.request.labels
+        sample = self._text(data, self.places, n_rows=_SAMPLE_ROWS)
+        meanings, learnt, gaps, unmarked = {}, {}, {}, set()
+        for (j, name), text in zip(self.places.items(), sample.get_columns(), strict=False):
+            earlier, plain = known.get(name), None
+            if name not in only_labels and (earlier is None or earlier.kind == "number"):
+                plain = cells.plain_numbers(text, dialect)
+            if plain is None:
+                if len(text) == _SAMPLE_ROWS and not cells.cleaned(text, dialect).count():
+                    text = self._text(data, [j])[f"c{j}"]
+                meanings[j] = cells.infer(name, text, dialect, name in only_labels, earlier)
+                values = cells.cleaned(text, dialect)
+                gaps[j] = set(text.filter(values.is_null()).drop_nulls())
+            else:
+                (meanings[j], gaps[j]), values = plain, text
+            if earlier is None and values.count():
+                learnt[name] = meanings[j]
+            if meanings[j] in _UNMARKED and not re.search("[.,]", "".join(values.drop_nulls())):
+                unmarked.add(j)
+            elif j in pointed and meanings[j].kind == "number":
+                meanings[j] = meanings[j]._replace(style=".")
+        mark = dialect.decimal or cells.file_mark(meanings.values(), self.header.separator)
+        # Where 1.234 may be a thousand, or a number marks a gap, each value must be looked at.
+        direct = {
+            j: _TYPES[kind]
+            for j, (kind, style, unit) in meanings.items()
+            if kind in _TYPES
+            and not (dialect.na or unit)
+            and (dialect.decimal or style or mark or ".") == (mark or ".")
+            and (mark or style or j in unmarked)
+        }
+        spellings = sorted({gap for j in direct for gap in gaps[j]})
+        if spellings and len(direct) < len(meanings):  # In text, the same spelling may be a label.
+            own = {f"c{j}": max(gaps[j], default=spellings[-1]) for j in direct}
+            return Plan(self, meanings, mark, direct, own, learnt)
+        return Plan(self, meanings, mark, direct, spellings or None, learnt)
+
+    def read(
+        self, data: bytes, plan: Plan
+    ) -> tuple[Frame, Verbatim | None, dict[str, Codes], list[str]]:
+        """A chunk's columns, its rows as written if they are wanted, what it shows of the columns
+        where `NA` could be a code, and any notes."""
+        parsed, request = None, self.request
+        # Asked for decimal commas, Polars still takes a point as one, though it marks thousands.
+        if plan.direct and (plan.mark == "." or b"." not in data):
+            types = dict.fromkeys(plan.meanings, pl.String) | plan.direct
+            with suppress(pl.exceptions.PolarsError):
+                commas = plan.mark == ","
+                parsed = self._parse(data, types, null_values=plan.gaps, decimal_comma=commas)
+        parsed = self._text(data, plan.meanings) if parsed is None else parsed
+        columns, shown, notes = {}, {}, []
+        for (j, meaning), values in zip(plan.meanings.items(), parsed.get_columns(), strict=False):
+            name = self.places[j]
+            column = columns[name] = self._column(name, values, meaning, plan.mark)
+            if meaning.kind in ("label", "unknown") and self.dialect.na is None and request.fitting:
+                shown[name] = codes_in(values, column, data)
+        frame = Frame(list(columns), len(parsed), list(columns.values()).__getitem__)
+        has_gaps = b"#" in data and any(column.missing().any() for column in columns.values())
+        if has_gaps and (error := _SHEET_ERROR.search(data)):
+            notes.append(f"A spreadsheet's error, {error[0].decode()}, was read as a gap.")
+        verbatim = None
+        if request.verbatim:
+            text = self._text(data, range(len(self.header.names)))
+            verbatim = Verbatim(self.header.names, text, self.header.separator, plan.mark or ".")
+        return frame, verbatim, shown, notes
+
+    def _column(self, name: str, values: pl.Series, meaning: Meaning, mark: str | None) -> Column:
+        if values.dtype == pl.Float64:
+            return Column("number", (values.to_numpy(),))
+        if values.dtype != pl.String:
+            return as_column(name, values)
+        if meaning.kind == "unknown":
+            # The unit of a column that starts this late could differ from chunk to chunk.
+            meaning = cells.infer(name, values, self.dialect, False, None)._replace(unit="")
+        if meaning.kind == "label":
+            known = self.request.levels.get(name, ())
+            return labels(name, values, self.dialect, meaning.style, known)
+        return cells.convert(name, values, meaning, mark, self.dialect)

@@ -1,0 +1,115 @@
+"""Stata, SPSS and SAS files, through ReadStat. The columns that a model needs are read whole."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyreadstat
+lazy import polars as pl
+
+from leastwise.data.columns import Column, Level, as_level, label_column
+from leastwise.data.files.dialect import Verbatim, respelt
+from leastwise.data.frames import Frame
+from leastwise.data.remarks import Remarks
+from leastwise.data.series import as_column
+from leastwise.data.streams import Batch, Request
+from leastwise.support.errors import InputError, listing
+
+_READERS = {
+    "Stata": pyreadstat.read_dta,
+    "SPSS": pyreadstat.read_sav,
+    "SAS": pyreadstat.read_sas7bdat,
+    "SAS transport": pyreadstat.read_xport,
+}
+_FAILURES = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError, OverflowError
+
+
+class StatisticalFile:
+    """A file of one of the kinds in `_READERS`. `name` is what messages call it."""
+
+    cost = "parsing"
+
+    def __init__(
+        self, path: Path, name: str, wanted: Sequence[str], kind: str, encoding: str | None
+    ) -> None:
+        self.path, self.name, self.kind, self._encoding = path, name, kind, encoding
+        about = self._read(metadataonly=True)[1]
+        self._stored: list[str] = about.column_names
+        self.names = respelt(self._stored, wanted)
+        self._labels: dict[str, dict[Any, str]] = about.variable_value_labels
+        if kind == "SAS":
+            self._labels = self._labels_in_catalogue(about.original_variable_types)
+
+    def _read(self, **options: Any) -> tuple[pd.DataFrame, Any]:
+        try:
+            return _READERS[self.kind](str(self.path), encoding=self._encoding, **options)
+        except _FAILURES as error:
+            raise InputError(
+                f"{self.name} cannot be read as a {self.kind} file ({error}). Copy it again or, if "
+                "its text is at fault, give its `encoding` (--encoding)."
+            ) from None
+
+    def _labels_in_catalogue(self, formats: Mapping[str, str | None]) -> dict[str, dict[Any, str]]:
+        """SAS keeps value labels in a file of their own, by the name of each column's format."""
+        beside = self.path.with_suffix(".sas7bcat"), self.path.with_name("formats.sas7bcat")
+        if (path := next(filter(Path.is_file, beside), None)) is None:
+            return {}
+        try:
+            labels = pyreadstat.read_sas7bcat(str(path), encoding=self._encoding)[1].value_labels
+        except _FAILURES as error:
+            raise InputError(
+                f"{path} cannot be read ({error}). Copy it again, or move it."
+            ) from None
+        names = {column: (own or "").rstrip("0123456789.") for column, own in formats.items()}
+        return {column: labels[name] for column, name in names.items() if name in labels}
+
+    def batches(self, request: Request, known: object) -> Iterator[Batch]:
+        """All the rows. ReadStat gives every coded gap as a gap."""
+        stored = dict(zip(self.names, self._stored, strict=True))
+        needed = [stored[name] for name in request.columns] or self._stored[:1]
+        rows = self._read(usecols=None if request.verbatim else needed)[0]
+        remarks, verbatim = request.remarks or Remarks([], {}), None
+        columns = [
+            _column(name, rows[stored[name]], self._labels.get(stored[name], {}), request, remarks)
+            for name in request.columns
+        ]
+        if request.verbatim:
+            numbered = rows.set_axis([f"c{j}" for j in range(rows.shape[1])], axis=1)
+            verbatim = Verbatim(self._stored, pl.from_pandas(numbered))
+        frame = Frame(list(request.columns), len(rows), columns.__getitem__)
+        yield Batch(frame, self.name, 0, 1.0, verbatim)
+
+
+def _column(
+    name: str, values: pd.Series, labels: Mapping[Any, str], request: Request, remarks: Remarks
+) -> Column:
+    """A column, as a category in the order of its codes if it has labels for them."""
+    if pd.api.types.is_string_dtype(values):  # These programs write missing text as empty.
+        values = values.mask(values == "")
+    if not labels:
+        return as_column(name, values)
+    places, codes = pd.factorize(values, sort=True)
+    labelled = [code for code in codes if code in labels]
+    if not request.fitting or name in request.levels:
+        is_category = any(labels[code] in request.levels.get(name, ()) for code in labelled)
+    elif name in request.responses:
+        is_category = False
+    else:
+        is_category = len(labelled) == len(codes) or name in request.labels
+    if not labelled or not is_category:
+        if labelled:
+            shown = listing((f"{as_level(code)} = {labels[code]}" for code in labelled), 4)
+            remarks.tell(f"{name!r} was read as its codes, of which these have labels: {shown}.")
+        return as_column(name, values)
+    remarks.tell(f"The value labels of {name!r} are its levels.")
+    uses = Counter(labels.values())
+
+    def level(code: Any) -> Level:
+        if code not in labels:
+            return str(as_level(code))
+        return labels[code] if uses[labels[code]] == 1 else f"{labels[code]} ({as_level(code)})"
+
+    return label_column(np.asarray(places), [*map(level, codes)], declared=True)

@@ -1,0 +1,112 @@
+import numpy as np
+import pandas as pd
+import pyreadstat
+import pytest
+import xlsxwriter
+from numpy.testing import assert_allclose
+
+import leastwise as lw
+from leastwise.data.distributed.files import WorkerFiles
+from leastwise.data.files.dialect import Dialect
+
+random = np.random.default_rng(0)
+DATA = pd.DataFrame(
+    {
+        "year": np.repeat([9, 10, 11], 8),
+        "site": ["a/b", "c"] * 12,
+        "x": random.random(24),
+        "y": random.random(24),
+    }
+)
+LINE = [["x", "y"], [1, 2], [2, 4], [4, 8]]
+
+
+def workbook(path, *sheets, chart=False):
+    with xlsxwriter.Workbook(path) as book:
+        if chart:
+            drawing = book.add_chart({"type": "line"})
+            drawing.add_series({"values": "=Sheet1!$A$2:$A$4"})
+            book.add_chartsheet().set_chart(drawing)
+        for rows in sheets:
+            sheet = book.add_worksheet()
+            for n, row in enumerate(rows):
+                sheet.write_row(n, 0, row)
+    return path
+
+
+def test_a_workbooks_true_numbers_are_never_guessed_again(tmp_path):
+    rows = [["x", "y"], [1.125, 2.125], ["1,5", 2.5], ["2,25", 3.25], [3.375, 4.375], ["4,5", 5.5]]
+    assert_allclose(lw.ols("y ~ x", workbook(tmp_path / "a.xlsx", rows)).coef, [1, 1])
+    rows = [["x", "y"], ["1,5", 1.125], ["2,5", 2.125], ["3,5", 3.125]]
+    assert_allclose(lw.ols("y ~ x", workbook(tmp_path / "b.xlsx", rows)).coef, [-0.375, 1])
+    with pytest.raises(lw.InputError, match=r"'1,234'.*decimal"):
+        lw.ols("y ~ x", workbook(tmp_path / "c.xlsx", [["x", "y"], [1.5, 1], ["1,234", 2]]))
+
+
+def test_a_workbook_is_known_by_its_content(tmp_path):
+    assert lw.ols("y ~ x", workbook(tmp_path / "a.xls", LINE))["x"] == 2
+    (tmp_path / "b.xls").write_text("x\ty\n1\t2\n2\t4\n4\t8\n")
+    assert lw.ols("y ~ x", tmp_path / "b.xls")["x"] == 2
+
+
+def test_the_sheet_with_the_table_is_found(tmp_path):
+    for fit in (
+        lw.ols("y ~ x", workbook(tmp_path / "a.xlsx", LINE, LINE[:3], chart=True)),
+        lw.ols("y ~ x", workbook(tmp_path / "b.xlsx", [], [["Read me"]], LINE)),
+    ):
+        assert fit.nobs == 3 and "The sheet 'Sheet" in fit.notes[0]
+    with pytest.raises(lw.InputError, match=r"'Sheet2', 'Sheet3'.*--sheet"):
+        lw.ols("y ~ x", workbook(tmp_path / "c.xlsx", [["Read me"]], LINE, LINE))
+
+
+@pytest.mark.parametrize("opened", [str, lambda path: WorkerFiles([path], Dialect())])
+def test_the_keys_of_a_folder_are_columns(tmp_path, opened):
+    DATA.to_parquet(tmp_path, partition_cols=["year", "site"], index=False)
+    (tmp_path / "_SUCCESS").touch()
+    (tmp_path / "README.md").write_text("About")
+    for formula in ("y ~ x + year + site", "y ~ C(year)"):
+        fit, clean = lw.ols(formula, opened(tmp_path)), lw.ols(formula, DATA)
+        assert fit.names == clean.names and "'year', 'site'" in fit.notes[0]
+        assert_allclose(fit.coef, clean.coef)
+    every = str(tmp_path / "**" / "*.parquet")
+    assert lw.ols("y ~ .", opened(every)).names == ["Intercept", "x"]
+    assert_allclose(lw.ols("y ~ year", opened(every)).coef, lw.ols("y ~ year", DATA).coef)
+
+
+def test_notes_come_back_from_workers(tmp_path):
+    (tmp_path / "1.csv").write_text("x,y\ns,V\n1,2\n2,4\n")
+    (tmp_path / "2.csv").write_text("x,y\ns,V\n3,6\n4,9\nTotal,15\n")
+    fit = lw.ols("y ~ x", WorkerFiles([tmp_path / "*"], Dialect()))
+    assert fit.notes == lw.ols("y ~ x", tmp_path / "*").notes and "2.csv ends" in fit.notes[1]
+    assert fit.usage.with_unit("y") == "y (V)"
+
+
+@pytest.mark.parametrize("suffix", ["dta", "sav"])
+def test_value_labels_are_levels_and_coded_gaps_are_gaps(tmp_path, suffix):
+    coded = pd.DataFrame({"g": [2.0, 1, 3] * 8, "x": DATA.x, "y": [0.0, 1, 1, 1] * 6})
+    labels = {"g": {1: "low", 2: "mid", 3: "high", 4: "unused"}, "y": {0: "no", 1: "yes"}}
+    path = str(tmp_path / f"survey.{suffix}")
+    if suffix == "sav":
+        written = coded.assign(x=coded.x.mask(coded.index == 5, -9))
+        pyreadstat.write_sav(
+            written, path, variable_value_labels=labels, missing_ranges={"x": [-9]}
+        )
+    else:
+        written = coded.assign(x=coded.x.astype(object).mask(coded.index == 5, "a"))
+        pyreadstat.write_dta(
+            written, path, variable_value_labels=labels, missing_user_values={"x": ["a"]}
+        )
+    fit, clean = lw.ols("y ~ g + x", path), lw.ols("y ~ C(g) + x", coded.drop(index=5))
+    assert fit.names == ["Intercept", "g[T.mid]", "g[T.high]", "x"]
+    assert_allclose(fit.coef, clean.coef)
+    assert_allclose(fit.predict(path)[6:], clean.predict(coded)[6:])
+
+
+def test_sas_transport_and_damaged_files(tmp_path):
+    pyreadstat.write_xport(DATA, str(tmp_path / "data.xpt"))
+    assert_allclose(
+        lw.ols("y ~ x + site", tmp_path / "data.xpt").coef, lw.ols("y ~ x + site", DATA).coef
+    )
+    (tmp_path / "data.sas7bdat").write_bytes(bytes(100))
+    with pytest.raises(lw.InputError, match=r"data\.sas7bdat cannot be read as a SAS file"):
+        lw.ols("y ~ x", tmp_path / "data.sas7bdat")

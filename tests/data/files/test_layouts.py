@@ -1,0 +1,194 @@
+"""Tables as instruments and people write them: what stands above, below and around the values."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import leastwise as lw
+from leastwise.data.files import delimited, text
+from leastwise.data.streams import Request
+
+X, Y = [1.5, 2.25, 3.0, 4.5, 5.0, 7.25], [2.1, 3.9, 6.2, 8.8, 10.3, 14.1]
+CLEAN = lw.ols("y ~ x", {"x": X, "y": Y})
+
+
+def rows(pattern="{x},{y}"):
+    return "".join(pattern.format(x=X[n], y=Y[n], n=n, g="ab"[n % 2]) + "\n" for n in range(6))
+
+
+def fitted(content, formula="y ~ x", **settings):
+    return lw.ols(formula, lw.scan(io.StringIO(content), **settings))
+
+
+PLAIN, NAMED = "x,y\n" + rows(), "id,x,y\n" + rows("s{n},{x},{y}")
+UNDERSTOOD = {
+    "units": ("x,y\nmg/L,mV\n" + rows(), "holds units"),
+    "bracketed units": ("id;x;y\n;[mg/L];[-]\n\n" + rows("s{n};{x};{y}"), "holds units"),
+    "commented units": ("#x y\n#yr m/s\n" + rows("{x}  {y}"), "holds units"),
+    "spaced comments": ("# Run 4\n# x,y\n# s,V\n" + rows(), "holds units"),
+    "field formats": ("# Gauge\nid\tx\ty\n5s\t14n\t14n\n" + rows("USGS\t{x}\t{y}"), "header"),
+    "logger": (
+        '"TOA5","CR1000","7"\n"t","x","y"\n"TS","V","Deg C"\n"","Avg","Smp"\n'
+        + rows("2025-01-01 0{n}:00,{x},{y}"),
+        "units",
+    ),
+    "ticker": ("Price,x,y\nTicker,ACME,ACME\nDate,,\n" + rows("2025-01-1{n},{x},{y}"), "'Date'"),
+    "ticker and labels": ("Price,x,y\nTicker,ACME,ACME\nfirm,,\n" + rows("{g},{x},{y}"), "'firm'"),
+    "rule": ("x    y\n---- ----\n" + rows("{x} {y}"), "header"),
+    "markdown": ("| x | y |\n|---|---|\n" + rows("| {x} | {y} |"), "header"),
+    "units in names": ("x (mg/L),y [mV]\n" + rows(), "taken for 'x'"),
+    "total": (NAMED + "Total,23.5,45.4\n", "summary"),
+    "total of one column": (NAMED + "TOTAL:,,45.4\n", "summary"),
+    "total among numbers": (PLAIN + "Total,45.4\n", "summary"),
+    "total set apart": (NAMED + ",,\nTotal,1,2\n", "summary"),
+    "total and notes": (NAMED + "Total,23.5,45.4\n\nSource: our own\n", "summary"),
+    "total by another name": (NAMED + "World,23.5,45.4\n", "summary"),
+    "total with no name": (PLAIN + "23.5,45.4\n", "summary"),
+    "mean": (NAMED + "Average,3.92,7.57\n", "summary"),
+    "statistics": (NAMED + "n,6,6\nMean,3.9,7.6\nSD,2.1,4.4\n", "summary"),
+    "same table again": (PLAIN + "\n" + "x,y\n" + "9,1\n8,3\n" * 9, "another table"),
+    "wider table": (PLAIN + "\nRun 2\nx,y,z\n" + "9,1,1\n" * 20, "another table"),
+    "padded table": (NAMED + ",,\nLimits,,\nname,low,high\na,1,2\n", "another table"),
+    "adjacent table": (PLAIN + "a,b,c\n1,2,3\n", "another table"),
+    "results": (PLAIN + "\nSlope,2.01\nR2,0.99\n", "notes"),
+    "source": (PLAIN + "Source: us\n", "notes"),
+    "row count": (" x | y\n---+---\n" + rows(" {x} | {y}") + "(6 rows)\n", "notes"),
+    "comments": (PLAIN.replace("\n3.0", "\n# paused, briefly\n#9,9\n3.0") + "# end\n", "comments"),
+    "joined files": ("x,y\ns,V\n" + rows().replace("\n3.0", "\nx,y\ns,V\n3.0"), "repeated"),
+    "errors": (PLAIN + "8,#DIV/0!\n#VALUE!,3\n", "#DIV/0!"),
+    "dollars": ("x,y\n" + rows("${x},{y}"), "'$' on each"),
+    "euros": ("x;y\n" + rows("{x} €;{y}").replace(".", ","), "'€' on each"),
+    "kilograms": ("x,y\n" + rows("{x} kg,{y}m/s"), "'kg' on each"),
+}
+
+
+@pytest.mark.parametrize("form", UNDERSTOOD)
+def test_the_clean_result_with_a_note(form):
+    content, note = UNDERSTOOD[form]
+    fit = fitted(content)
+    assert_array_equal(fit.coef, CLEAN.coef)
+    assert note in " ".join(fit.notes)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN.replace("\n", "\n\n"),
+        NAMED.replace("s5", "Total phosphorus"),
+        NAMED.replace("s4", "Min").replace("s5", "Max"),
+        NAMED.replace("s0", "#1").replace("s3", "\ns3"),
+        NAMED.replace("s1", "average").replace("s5", "average"),
+        NAMED.replace("s0", "").replace("s5", "\nid5"),
+        NAMED.replace("id", "PAR1"),
+        NAMED.replace("id", "ARROW1"),
+    ],
+)
+def test_data_that_resembles_something_else_is_kept(content):
+    fit = fitted(content)
+    assert fit.notes == [] and fit.coef.tolist() == CLEAN.coef.tolist()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("x,y\n<LOD,ND\n" + rows(), "row 1 .*ND.*header_rows=2"),
+        ("x,y\n1,mV\n" + rows(), "row 1 .*'mV'"),
+        ("id,x,y\ns9,lost,broken\n" + rows("s{n},{x},{y}"), "row 1 .*'broken'"),
+        (PLAIN + "lost,broken\n" + rows(), "row 7 .*'broken'"),
+        (PLAIN + "\n<LOD,3\n", "row 7 .*'<LOD'"),
+        (NAMED + "\ns6,lost,3\n", "row 7 .*'lost'"),
+        (NAMED + "Total,6,12\n", "'Total' could be data.*skip_footer=1"),
+        (NAMED + "Total,23.5,45.4\n" + rows("t{n},{x},{y}") * 2 + "Total,47,90.8\n", "--where"),
+        (PLAIN + "\n8", "1 field for 2"),
+        ("x,y\n1%,1\n2%,2\n3,3\n", "row 3 .*numbers in '%'"),
+        ("x,y\n$1,1\n$2,2\n€3,3\n", "row 3 .*'€3'"),
+        ("x,y\n1.000 €,1\n2.000 €,2\n", "decimals or thousands"),
+        ("x,y\n1.5k,1\n2.5k,2\n", "row 1 .*'1.5k'"),
+        ("<html><table>", "HTML"),
+    ],
+)
+def test_what_is_doubtful_is_refused(content, message):
+    with pytest.raises(lw.InputError, match=message):
+        fitted(content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        rows(),
+        rows("{x};{y}").replace(".", ","),
+        rows("{x} {y}").replace(".", ","),
+        "# time signal\n" + rows("  {x}\t{y}"),
+        rows("{x},{y},{g}"),
+        "0.5,\n" + rows(),
+    ],
+)
+def test_columns_without_a_header_are_named_by_position(content):
+    fit = fitted(content, "x1 ~ x0")
+    assert "no header" in fit.notes[0] and fit.coef.tolist() == CLEAN.coef.tolist()
+
+
+def test_a_header_of_numbers_is_not_taken_for_data():
+    content = "0,1\n" + rows()
+    assert fitted(content, "`1` ~ `0`").nobs == 6
+    with pytest.raises(lw.InputError, match="header_rows=0"):
+        fitted(content, "x1 ~ x0")
+    assert fitted(content, "x1 ~ x0", header_rows=0).nobs == 7
+    assert fitted("x,y\n1,mV\n" + rows(), header_rows=2).usage.with_unit("y") == "y (mV)"
+
+
+def test_names_that_repeat_are_joined_with_their_groups():
+    content = ",A,,B,\nx,mean,sd,mean,sd\n" + rows("{x},0,1,{y},1")
+    assert_array_equal(fitted(content, "B_mean ~ x").coef, CLEAN.coef)
+    content = "Price,Close,Close\nTicker,A,B\nDate,,\n" + rows("2025-01-1{n},{x},{y}")
+    assert_array_equal(fitted(content, "Close_B ~ Close_A").coef, CLEAN.coef)
+    assert fitted(content, "B ~ Date").nobs == 6
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["2%", "0.7%", "-1.1 %", "0"], [0.02, 0.007, -0.011, 0]),
+        (["$2,000", "($1,500)", "-$3", " $-  "], [2000, -1500, -3, 0]),
+        (["3,50 €", "1.200,00 €", "-2,25 €"], [3.5, 1200, -2.25]),
+        (["USD 1.5", "USD 2.5", "USD 4"], [1.5, 2.5, 4]),
+        (["5mg", "10mg", "20mg"], [5, 10, 20]),
+        (["1.0D+02", "2.5D-01", "3.0d+00"], [100, 0.25, 3]),
+        (["30 May 2025", "1 June 2025", "2 Sept 2025"], [20238, 20240, 20333]),
+        (["1 June 2025", "30 May 2025", "2 SEP 2025"], [20240, 20238, 20333]),
+        (["May 30, 2025", "June 1 2025", "Sep. 2, 2025"], [20238, 20240, 20333]),
+    ],
+)
+def test_values_are_exactly_what_was_meant(written, meant):
+    content = pd.DataFrame({"x": written, "y": 1}).to_csv(index=False)
+    stream = lw.scan(io.StringIO(content)).stream(["x"])
+    column = next(stream.batches(Request(["x"]))).frame.read(0)
+    assert column.floats().tolist() == meant
+
+
+def test_codes_that_end_in_a_letter_stay_labels():
+    assert len(fitted("x,y\n1A,1\n2A,2\n3A,4\n1A,2\n").names) == 3
+
+
+def test_units_are_saved_and_must_agree(tmp_path):
+    fit = fitted("x,y\nmg/L,mV\n" + rows())
+    fit.save(tmp_path / "model.json")
+    loaded = lw.load(tmp_path / "model.json")
+    assert loaded.usage.with_unit("x") == "x (mg/L)" and loaded.notes == fit.notes
+    with pytest.raises(lw.InputError, match=r"'x' is in 'g/L'.*'mg/L'"):
+        loaded.update(io.StringIO("x,y\ng/L,mV\n" + rows()))
+
+
+@pytest.mark.parametrize("below", ["", "\nid,a,b\n" + "q,1,2\n" * 900], ids=["end", "table"])
+@pytest.mark.parametrize("count", range(1528, 1546, 2))
+def test_the_end_is_found_wherever_the_chunks_break(monkeypatch, below, count):
+    monkeypatch.setattr(text, "CHUNK_BYTES", 2**12)
+    monkeypatch.setattr(text, "_SEAM_SHARE", 2**4)
+    monkeypatch.setattr(delimited, "_PLAIN_BYTES", 0)
+    x, y = np.random.default_rng(count).integers(1, 10, (2, count))
+    content = "id,x,y\n" + "".join(f"abc,{a},{b}\n" for a, b in zip(x, y, strict=True))
+    fit = fitted(f"{content}Total,{x.sum()},{y.sum()}\n{below}")
+    assert fit.nobs == count and f"after {count:,} rows" in fit.notes[0]

@@ -1,0 +1,60 @@
+import io
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import leastwise as lw
+from leastwise.data.files import delimited, text
+from leastwise.data.files.plain import plain_numbers
+
+
+@pytest.mark.parametrize("style", ["{!r}", "{:.6f}", "{:.18e}", "{:.3E}", "{:.15g}", "{:.0f}"])
+def test_each_number_is_the_nearest_float(style):
+    random = np.random.default_rng(0)
+    largest = 8 if "f" in style else 14
+    values = random.normal(size=20_000) * 10.0 ** random.integers(-30, largest, 20_000)
+    texts = [*map(style.format, values.tolist())]
+    data = "".join(f'"a,""b",{own}\n' for own in texts).encode()
+    found = plain_numbers(data, ",", ".", 2, [1])
+    assert found.tobytes() == np.array([*map(float, texts)]).tobytes()
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        *("1", "1,2,3", "", ",", "#1,2", '1,"2"', '12" pipe,2', "1,-", "1,1e", "1,1.2.3", "1,2 "),
+        *("1,1e400", "1,12345678901234567", "1,0.12345678901234567890123", "1,NAN"),
+        "1,9.007199254740993e15",  # Halfway between two floats.
+    ],
+)
+def test_anything_else_is_declined(row):
+    assert plain_numbers(f"1,2\n{row}\n3,4\n".encode(), ",", ".", 2, [1]) is None
+
+
+def outcome(content):
+    try:
+        fit = lw.ols("y ~ x", io.StringIO(content))
+    except lw.InputError as error:
+        return str(error)
+    return fit.coef.tolist(), fit.nobs, fit.notes
+
+
+@pytest.mark.parametrize("marks", [",.", ";,", "\t.", " ."])
+@pytest.mark.parametrize("place", [3, 400, 799])
+def test_both_routes_agree(monkeypatch, marks, place):
+    monkeypatch.setattr(text, "CHUNK_BYTES", 2**12)
+    values = np.random.default_rng(0).normal(size=(800, 2)).round(4).tolist()
+    for odd in ["a,NA,1", "a,,1", "a,n/a,1", "", "a,oops,1", "a,1", '"a,b",1,2', "a,1e-3,+2"]:
+        lines = ["id,x,y", *(f"a,{x},{y}" for x, y in values)]
+        content = "\n".join([*lines[:place], odd, *lines[place:]])
+        content = content.translate(str.maketrans(",.", marks))
+        monkeypatch.setattr(delimited, "_PLAIN_BYTES", 2**30)
+        expected = outcome(content)
+        monkeypatch.setattr(delimited, "_PLAIN_BYTES", 0)
+        assert outcome(content) == expected
+
+
+def test_gaps_and_decimal_commas():
+    found = plain_numbers(b"1,5;NA\n;-,25\n", ";", ",", 2, [1, 0])
+    assert_array_equal(found, [[np.nan, -0.25], [1.5, np.nan]])
