@@ -1,4 +1,4 @@
-"""i() gives a column for each level but its references."""
+"""i() gives a column for each level but its references, and a plot against event time."""
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,10 @@ ROWS = ROWS.assign(y=ROWS.x + (ROWS.t >= 0) + RNG.normal(size=140), g=np.repeat(
 
 def dummies(levels):
     return np.equal.outer(ROWS.t.to_numpy(), levels).astype(float)
+
+
+def drawn(ax, name):
+    return next(artist for artist in ax.get_children() if artist.get_gid() == name)
 
 
 def test_a_reference_is_the_baseline_of_a_category():
@@ -51,3 +55,18 @@ def test_slopes_within_levels_leave_out_the_references(terms, levels, tmp_path):
 def test_mistakes_are_named(term, message):
     with pytest.raises(lw.InputError, match=message):
         lw.ols(f"y ~ {term}", ROWS)
+
+
+def test_the_plot_shows_the_table_against_event_time():
+    fit = lw.ols("y ~ x + i(t, ref=[-1, -1000])", ROWS)
+    (ax,), table = fit.plot().axes, fit.table().iloc[2:]
+    close(drawn(ax, "estimates").get_data(), [[-3, -2, 0, 1, 2], table.coef])
+    close(np.array(drawn(ax, "intervals").get_segments())[..., 1], table[["low", "high"]])
+    close(drawn(ax, "references").get_data(), [[-1], [0]])
+
+
+def test_levels_of_text_are_named_on_the_axis():
+    (ax,) = lw.ols("y ~ i(g, x, ref='b')", ROWS).plot(kind="event").axes
+    assert [label.get_text() for label in ax.get_xticklabels()] == [*"abcd"]
+    with pytest.raises(lw.InputError, match="does not suit"):
+        lw.ols("y ~ g", ROWS).plot(kind="event")

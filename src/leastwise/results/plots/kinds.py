@@ -16,13 +16,14 @@ from leastwise.support.registry import ESTIMATORS
 from leastwise.support.threads import serial_blas
 lazy from leastwise.results.figure import Drawing, Plot
 lazy from leastwise.results.plots.agreement import draw_agreement
+lazy from leastwise.results.plots.events import draw_event, event_of
 lazy from leastwise.results.plots.line import draw_fit
 lazy from leastwise.results.plots.page import Page
 lazy from leastwise.results.plots.residuals import draw_residuals
 lazy from leastwise.results.plots.terms import draw_coefficients
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
-_SHARED = ("residuals", "fit", "coefficients", "agreement")
+_SHARED = ("residuals", "fit", "coefficients", "agreement", "event")
 
 
 def known_kinds() -> tuple[str, ...]:
@@ -47,6 +48,9 @@ def _offered(fit: Statistics) -> dict[str, Drawing]:
             drawings["agreement"] = of_rows(
                 "Agreement", partial(draw_agreement, fit), log_axes="xy"
             )
+    if event := event_of(fit):
+        order.insert(0, "event")
+        drawings["event"] = Drawing("Event study", partial(draw_event, fit, event))
     return {name: drawings[name] for name in (*order, *drawings) if name in drawings}
 
 
