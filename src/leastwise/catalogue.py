@@ -197,3 +197,21 @@ register(
         "test",
     ],
 )
+
+lazy from leastwise.estimators.iv.estimator import iv
+lazy from leastwise.estimators.iv.fit import IVFit
+
+__all__ += ["IVFit", "iv"]
+register(
+    "iv",
+    lambda: iv,
+    summary="Two-stage least squares, for x that is correlated with the noise.",
+    example='"sales ~ income | store | price ~ tax + cost" stores.csv --cluster store',
+    options=[
+        "cov_type",
+        "cluster",
+        "lags",
+        Option("collinear", "What to do with dependent terms and instruments.", "drop|raise"),
+        "test",
+    ],
+)

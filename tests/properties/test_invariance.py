@@ -86,6 +86,7 @@ ESTIMATORS = {
     "pls": {"k": 2, "standardize": True},
     "bayes": {"prior": lw.Prior(1, sd={"x1": 0.05})},
     "tls": {"sigma_x": {"x1": 0.3}, "sigma_y": 1, "relative": True},
+    "iv": {},
     "lad": {},
     "quantile": {"q": 0.8},
 }
@@ -93,6 +94,15 @@ ESTIMATORS = {
 
 def test_every_registered_estimator_has_a_row():
     assert ESTIMATORS.keys() == registry.ESTIMATORS.keys()
+
+
+def _instrumented(X, y, **options):
+    """The last column is endogenous, and its powers are the instruments."""
+    if isinstance(X, str):
+        return lw.iv("y ~ x0 + x1 | x2 ~ I(x2^2) + I(x2^3)", y, **options)
+    X = np.asarray(X)
+    last = {"x2": X[:, 2]}
+    return lw.iv(X[:, :2], y, endogenous=last, instruments=X[:, 2:] ** [2, 3], **options)
 
 
 def _written(data, path):
@@ -118,7 +128,8 @@ SOURCES = {
 def test_every_estimator_on_every_source(estimator, source, tmp_path, monkeypatch):
     monkeypatch.setattr(streams, "_SMALL_CELLS", 500)
     monkeypatch.setattr(streams, "_LEAST_ROWS", 100)
-    call, options = getattr(lw, estimator), ESTIMATORS[estimator]
+    call = _instrumented if estimator == "iv" else getattr(lw, estimator)
+    options = ESTIMATORS[estimator]
     X, y = exact.ordinary(rows=401, columns=3)
     data = pd.DataFrame(np.round(X * 2**20) / 2**20).add_prefix("x").assign(y=y)
     formula = () if source == "arrays" else ("y ~ x0 + x1 + x2",)

@@ -25,7 +25,7 @@ def plain_design(x: Any, y: Any, intercept: bool) -> tuple[ArrayDesign, Arrays] 
     """The design of X and y, and their arrays, if they are ordinary numbers known by position."""
     target = None if type(y) is np.ndarray else series_name(y)
     if is_sparse_matrix(x):
-        matrix, (responses, single) = compressed(x), _side_columns("y", y)
+        matrix, (responses, single) = compressed(x), side_columns("y", y)
         y_shape = () if single else (len(responses),)
         design = array_design((matrix.width,), x.dtype, y_shape, target, intercept, sparse=True)
         return design, (matrix, _by_position("y", y, list(responses)))
@@ -97,7 +97,7 @@ def _plain(name: str, values: Any, named: bool = True) -> Array | None:
     return array if kind == "f" or (kind in "iub" and not holds_huge_integers(array)) else None
 
 
-def _side_columns(stem: str, values: Any) -> tuple[dict[str, Column], bool]:
+def side_columns(stem: str, values: Any) -> tuple[dict[str, Column], bool]:
     """Columns under their own names or their positions, and whether there was only one axis."""
     if (frame := as_frame(values)) is not None:
         return frame.columns(frame.names), False
@@ -113,7 +113,7 @@ def _side_columns(stem: str, values: Any) -> tuple[dict[str, Column], bool]:
 
 def labelled(x: Any, y: Any) -> tuple[dict[str, Column], dict[str, Column], bool]:
     """The named columns of X and of y, and whether y had only one axis."""
-    (predictors, _), (responses, single) = _side_columns("x", x), _side_columns("y", y)
+    (predictors, _), (responses, single) = side_columns("x", x), side_columns("y", y)
     renamed = {f"{n} (response)" if n in predictors else n: c for n, c in responses.items()}
     return predictors, renamed, single
 
@@ -124,7 +124,7 @@ def in_order(side: str, values: Any, names: Sequence[str]) -> dict[str, Column]:
         return as_frame(values.to_dict()).columns(names)  # type: ignore[union-attr]
     if not is_series(as_series(values)) and as_frame(values) is None:
         values = _shaped(side, as_array(side, values), len(names))
-    columns = list(_side_columns(side.lower(), values)[0].values())
+    columns = list(side_columns(side.lower(), values)[0].values())
     require_width(side, len(columns), len(names))
     return dict(zip(names, columns, strict=True))
 

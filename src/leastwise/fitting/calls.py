@@ -79,13 +79,14 @@ def fit_with[Result: Fit](spec: Spec[Result], X: Data, y: Data | None, **options
     encoder, source, usage = opened(spec, X, y, **options)
     if "by" in usage.options:
         solve = functools.partial(solved, spec, usage=usage)
-        return cast(Result, fit_many(Model(encoder, spec, usage), source, solve))
+        model = Model(spec.own_encoder(encoder), spec, usage, encoder)
+        return cast(Result, fit_many(model, source, solve))
     with blas_hold(source, spec.multiplies_rows):
         solution = solved(spec, source, usage)
     warn_of(solution, stacklevel=4)
     if ranges := ranges_of(encoder, source, complete=solution.tally.rows == source.rows):
         usage = usage._replace(ranges=ranges)
-    return spec.result(encoder, spec, solution, usage)
+    return spec.fitted(encoder, solution, usage)
 
 
 def _has_shifts(X: Data) -> bool:
@@ -109,12 +110,13 @@ def solved(spec: Spec, source: Source, usage: Usage) -> Solution:
         return spec.solve(source)
     with serial_blas:
         within = absorb(source, effects_in(usage.options))
-        return with_effects(spec.solve(within), within)
+        solution = spec.solve(within)  # One that has other columns adds the effects itself.
+        return solution if solution.effects else with_effects(solution, within)
 
 
 def _effect_options(spec: Spec, X: Data, absorb: PerRow) -> dict[str, Any]:
     parts = parts_of(X) if isinstance(X, str) else Parts("")
-    if parts.instruments and not spec.takes_instruments:
+    if parts.instruments:  # iv has made them terms by now.
         raise InputError(
             f"{spec.title} takes no instruments, and the formula has {parts.instruments!r}. Use iv."
         )

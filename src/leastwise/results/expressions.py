@@ -129,4 +129,5 @@ def estimate(
     if functions.unknown_coefficients(fit)[columns].any():  # Even if its derivative is zero.
         value[:] = np.nan
     result = functions.estimated(fit, value, se.diagonal(), df, level)
+    result = fit._function_tests(result, rows, points.T, level)
     return functions.Estimated(*map(fit._by_target, result))

@@ -55,23 +55,45 @@ def wald_test(fit: Statistics, hypothesis: str, places: Mapping[str, range]) -> 
         unknown = schema.by_target(np.full(len(coef), np.nan))
         return WaldTest(unknown, unknown, len(restrictions), cast(float, fit.df_resid))
     with serial_blas:
-        return joint_test(restrictions, coef, errors, schema)
+        return fit._joint_test(joint_test(restrictions, coef, errors, schema), restrictions)
 
 
 def joint_test(restrictions: Floats, coef: Floats, errors: Uncertainty, schema: Schema) -> WaldTest:
     """The test of rows [a, c], each of which says that a·coef + c = 0."""
     statistic, count, df = _chi2_statistic(restrictions, coef, errors, schema.base)
+    test = chi2_as_test(statistic, count, df, errors)
+    return WaldTest(schema.by_target(test.statistic), schema.by_target(test.pvalue), *test[2:])
+
+
+def f_test(statistic: ByTarget, count: int, df: float) -> WaldTest:
+    """The test whose statistic follows F(`count`, `df`)."""
+    return WaldTest(statistic, special.fdtrc(count, df or math.nan, statistic), count, df)
+
+
+def chi2_as_test(statistic: Floats, count: int, df: float, errors: Uncertainty) -> WaldTest:
+    """The test of squared distances in `count` directions, whose errors have `df`."""
     if math.isinf(df):
-        pvalue = chi2_tail(statistic, count)
-    else:
-        statistic /= count
-        # Hotelling's T², for a covariance that is itself this uncertain.
-        if errors.leverages or errors.wishart:
-            statistic, df = statistic * (1 - (count - 1) / df), df - count + 1
-            if not df > 0:
-                statistic, df = statistic * np.nan, 0.0
-        pvalue = special.fdtrc(count, df or math.nan, statistic)
-    return WaldTest(schema.by_target(statistic), schema.by_target(pvalue), count, df)
+        return WaldTest(statistic, chi2_tail(statistic, count), count, df)
+    statistic = statistic / count
+    # Hotelling's T², for a covariance that is itself this uncertain.
+    if errors.leverages or errors.wishart:
+        statistic, df = statistic * (1 - (count - 1) / df), df - count + 1
+        if not df > 0:
+            statistic, df = statistic * np.nan, 0.0
+    return f_test(statistic, count, df)
+
+
+def noise_along(errors: Uncertainty, directions: Floats) -> tuple[Floats, float]:
+    """For each target, F such that scale²·FᵀF is the covariance along some orthonormal whitened
+    directions; and its degrees of freedom."""
+    degrees = (float(own.degrees(directions[None])[0]) for own in errors.leverages)
+    df = min(degrees, default=errors.df)
+    if errors.bias is not None:
+        _, sizes, axes = np.linalg.svd(errors.bias @ directions, full_matrices=False)
+        directions = directions @ (axes.T / sizes @ axes)
+    if errors.middle is None:
+        return np.broadcast_to(directions, (len(errors.scale), *directions.shape)), df
+    return errors.middle @ directions, df
 
 
 def with_stand_ins(
@@ -167,7 +189,9 @@ def _equations(tree: ast.expr, used: Sequence[Sequence[int]], width: int) -> lis
     return [linear(tree.left) - linear(side) for side in tree.comparators]
 
 
-def _independent(restrictions: Floats, whitened: Floats, coef: Floats) -> list[int] | None:
+def independent_restrictions(
+    restrictions: Floats, whitened: Floats, coef: Floats
+) -> list[int] | None:
     """The restrictions that the earlier ones do not imply. None if they contradict the constraints
     that `coef` obeys."""
     kept: list[int] = []
@@ -210,16 +234,12 @@ def _chi2_statistic(
         absent = np.append(absent, rows[:, errors.unsupported])
     absent = np.append(absent, errors.held(points, whitened) & rows.any(axis=1))
     testable = not absent.any() and not errors.undefined(points, whitened).any()
-    if testable and (kept := _independent(restrictions, whitened, coef)):
+    if testable and (kept := independent_restrictions(restrictions, whitened, coef)):
         gaps, count = np.nan_to_num(coef) @ rows[kept].T + restrictions[kept, -1], len(kept)
         # Orthogonal restrictions keep the digits that inverting their covariance would lose.
         lengths = column_norms(whitened[:, kept])  # Or units would choose the pivots.
         directions, triangle = np.linalg.qr(whitened[:, kept] / lengths)
-        df = min((float(own.degrees(directions[None])[0]) for own in errors.leverages), default=df)
-        if errors.bias is not None:
-            _, sizes, axes = np.linalg.svd(errors.bias @ directions, full_matrices=False)
-            directions = directions @ (axes.T / sizes @ axes)
-        images = [directions] * len(coef) if errors.middle is None else errors.middle @ directions
+        images, df = noise_along(errors, directions)
         for t, (gap, image) in enumerate(zip(gaps, images, strict=True)):
             if np.isfinite(image).all():
                 _, sizes, axes = np.linalg.svd(image, full_matrices=False)

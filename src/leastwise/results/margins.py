@@ -209,7 +209,8 @@ def _effects(fit: Statistics, changes: Floats, level: float) -> functions.Estima
         else:  # It also knows what was dropped, and so which effects the kept terms carry.
             value[span.excludes_changes(points)] = np.nan
         se, df = functions.standard_errors(fit, rows, points.T)
-    return functions.estimated(fit, value, se, df[:, None], level)
+    by_t = functions.estimated(fit, value, se, df[:, None], level)
+    return fit._function_tests(by_t, rows, points.T, level)
 
 
 def _frame(

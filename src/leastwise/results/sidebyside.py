@@ -13,7 +13,7 @@ from leastwise.support.errors import InputError, suggestion
 _HEADINGS = {
     "nobs": "N", "weighting": "Weighting", "r2": "R²", "adjusted_r2": "Adjusted R²",
     "scale": "Scale", "loglik": "Log-likelihood", "aic": "AIC", "bic": "BIC", "delta_aic": "ΔAIC",
-    "covariance": "Covariance", "clusters": "Clusters",
+    "covariance": "Covariance", "clusters": "Clusters", "first_stage_f": "First-stage F",
 }  # fmt: skip
 # As a covariance's label gives them: "clustered (CR1), 1,200 and 9 clusters".
 _CLUSTERS = re.compile(r", (\d[\d,]*(?: and [\d,]+)*) clusters")
@@ -102,6 +102,8 @@ def _statistic(name: str, fit: Statistics, excess: float, style: Style) -> str:
             return _CLUSTERS.sub("", covariance)
         case "clusters":
             return _clusters(fit, covariance, style)
+        case "first_stage_f" if name not in fit.solution.details:
+            return ""
     value = excess if name == "delta_aic" else getattr(fit, name)
     return "" if math.isnan(value) else style.figure(value, 6)
 
@@ -129,5 +131,9 @@ def _notes(fits: Collection[Statistics], style: Style, rows: list[list[str]]) ->
         yield ", ".join(f"{'*' * n} p < {p:g}" for n, p in enumerate(style.thresholds, 1)) + "."
         titles = (fit.spec.title for fit in fits if fit.spec.inference != "tests")
         yield from (f"{title} has no p-values, and no stars." for title in dict.fromkeys(titles))
+    if style.thresholds or style.beneath == "interval":
+        for method in dict.fromkeys(fit._own_tests for fit in fits if fit._own_tests):
+            columns = [str(n) for n, fit in enumerate(fits, 1) if fit._own_tests == method]
+            yield f"Tests and intervals use {method} in column {', '.join(columns)}."
     if any("NaN" in cell for row in rows for cell in row[1:]):
         yield "NaN marks what the data cannot determine."

@@ -61,13 +61,13 @@ class Spec[Result](ABC):
     inference: ClassVar[Literal["tests", "credible", "none"]] = "tests"
     takes_sparse: ClassVar[bool] = False
     takes_effects: ClassVar[bool] = False  # If so, it solves on rows that have had them taken out.
-    takes_instruments: ClassVar[bool] = False
     has_use_for_time: ClassVar[bool] = False  # Other than for the lags in a formula.
     has_leverage: ClassVar[bool] = False
     no_prediction_interval: ClassVar[str] = ""  # The reason, if it offers none.
     instead: ClassVar[str] = ""  # A sentence on what to use for the inference that it refuses.
     caveat: ClassVar[str] = ""  # What to know when its statistics stand beside another's.
     headline: ClassVar[tuple[str, ...]] = ()  # The details that the printed table shows.
+    captions: ClassVar[Mapping[str, str]] = {}  # For those whose names would not read well.
 
     @property
     def multiplies_rows(self) -> bool:
@@ -77,6 +77,14 @@ class Spec[Result](ABC):
     @abstractmethod
     def solve(self, source: Source) -> Solution:
         """Fit the rows of a source."""
+
+    def own_encoder(self, opened: Any) -> Any:
+        """The encoder of its fits, if that lacks some columns of the one that `opened` the rows."""
+        return opened
+
+    def fitted(self, opened: Any, solution: Solution, usage: Any) -> Result:
+        """The fit of a new solution. `opened` is the encoder of the rows that were solved."""
+        return self.result(opened, self, solution, usage)  # type: ignore[call-arg]
 
     def update(self, earlier: Solution, source: Source) -> Solution:
         """Fit the rows behind `earlier` together with those of a source."""

@@ -120,6 +120,25 @@ class Statistics:
         with np.errstate(divide="ignore", invalid="ignore"):
             return values / (np.where(se == 0, np.nan, se) if self.spec.constraints else se)
 
+    # A fit whose estimates are far from t replaces what t would give, through these four.
+
+    @property
+    def _own_tests(self) -> str:
+        """The method that its tests and intervals use in place of t, if any."""
+        return ""
+
+    def _term_pvalues(self, by_t: Floats) -> Floats:
+        """The coefficients' p-values, shape (terms, targets)."""
+        return by_t
+
+    def _function_tests(self, by_t: Any, rows: Floats, points: Floats, level: float) -> Any:
+        """The `Estimated` of some linear functions, which are as `standard_errors` takes them."""
+        return by_t
+
+    def _joint_test(self, by_wald: Any, restrictions: Floats) -> Any:
+        """The `WaldTest` of some restrictions."""
+        return by_wald
+
     @property
     def _divisor(self) -> Floats:
         """`df_resid`, or NaN where none is left to divide by."""

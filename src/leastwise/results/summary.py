@@ -30,7 +30,7 @@ def table_columns(fit: Statistics, level: float = 0.95) -> dict[str, Floats]:
         columns["z" if math.isinf(fit._df) else "t"] = statistic
         if fit._term_df is not None:
             columns["df"] = fit._term_df.reshape(shape)
-        columns["p"] = two_sided(statistic, columns.get("df", fit._df))
+        columns["p"] = fit._term_pvalues(two_sided(statistic, columns.get("df", fit._df)))
     low, high = np.moveaxis(fit.confint(level), -1, 0)
     return columns | {"low": low.reshape(shape), "high": high.reshape(shape)}
 
@@ -124,7 +124,8 @@ def _statistics(fit: Statistics, t: int) -> list[str]:
     if of("loglik") != "NaN":
         lines.append(f"Log-likelihood {of('loglik', 7)}, AIC {of('aic', 7)}, BIC {of('bic', 7)}")
     if fit.spec.headline:
-        lines.append(", ".join(f"{n.replace('_', ' ')} {of(n)}" for n in fit.spec.headline))
+        captions = {n: n.replace("_", " ") for n in fit.spec.headline} | {**fit.spec.captions}
+        lines.append(", ".join(f"{caption} {of(n)}" for n, caption in captions.items()))
     return lines
 
 
@@ -138,4 +139,4 @@ def _conventions(fit: Statistics) -> list[str]:
     law = "the normal distribution" if math.isinf(errors.df) else f"t({errors.df:,.0f})"
     if errors.leverages:
         law = "t, with each term's own df"
-    return [f"Standard errors: {errors.label}; {use} {law}.", accuracy]
+    return [f"Standard errors: {errors.label}; {use} {fit._own_tests or law}.", accuracy]

@@ -1,7 +1,7 @@
 """All the checks of a fit, as a frame that prints what to do about them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ def _findings(subject: Subject, exact: bool) -> dict[str, Finding]:
     return found
 
 
-def _row_options(fit: Statistics, options: Mapping[str, Any]) -> dict[str, Any]:
+def own_row_options(fit: Statistics, options: Mapping[str, Any]) -> dict[str, Any]:
     """The fit's own options for each row. Those that were arrays must be given again."""
     own = fit.usage.options
     for option in options.keys() - own.keys():
@@ -91,18 +91,25 @@ def checks_of(fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]) ->
             "check needs a least-squares fit with more rows than terms, and not an iterative one. "
             "Use ols, or plot(data, kind='residuals')."
         )
-    source = open_with(fit.encoder, data, y, _row_options(fit, options), "drop", responses=True)
-    source, found = source.keeping(), dict[Any, Finding]()
+    source = open_with(fit.encoder, data, y, own_row_options(fit, options), "drop", responses=True)
+    source, found = source.keeping(), []
     levels = np.abs(solution.plane.origin[-len(fit.targets) :])
     rounding = _EXACT * solution.variation + EPSILON * levels * math.sqrt(solution.tally.weight)
-    for t, target in enumerate(fit.targets):
+    for t in range(len(fit.targets)):
         exact = not solution.residual[t] > rounding[t]
         size = (solution.variation[t] or 1.0) if exact else solution.residual[t]
         residuals = Residuals(solution.plane, t, size / math.sqrt(fit.nobs))
         with serial_blas:
-            own = _findings(Subject(fit, errors, source, residuals), exact)
-        found |= {name if source.schema.single else (target, name): own[name] for name in own}
-    index = pd.Index([*found]).set_names("check" if source.schema.single else ["target", "check"])
+            found.append(_findings(Subject(fit, errors, source, residuals), exact))
+    return checks_frame(fit, found)
+
+
+def checks_frame(fit: Statistics, by_target: Sequence[Mapping[str, Finding]]) -> Checks:
+    """The frame of each target's findings."""
+    single, found = fit.encoder.schema.single, dict[Any, Finding]()
+    for target, own in zip(fit.targets, by_target, strict=True):
+        found |= {name if single else (target, name): own[name] for name in own}
+    index = pd.Index([*found]).set_names("check" if single else ["target", "check"])
     checks = Checks([finding[:2] for finding in found.values()], index, ["statistic", "pvalue"])
     checks.attrs["advice"] = {row: own.advice for row, own in found.items() if own.advice}
     return checks

@@ -111,6 +111,6 @@ def write_many(
     if isinstance(index, BySetting):
         fields = {"by": index.by[0], "keys": index.keys.tolist(), "fits": [*map(write_model, fits)]}
     else:
-        fields = {"by": [*index.by], "names": model.names, **write_head(*model)}
+        fields = {"by": [*index.by], "names": model.names, **write_head(*model[:3])}
         fields |= {"keys": write_keys(index.parts), "fits": [*map(write_fit, fits)]}
     write_fields(fields | {"notes": dump(remarks, tuple[Note, ...])}, path, read_many)

@@ -62,6 +62,9 @@ class Model(NamedTuple):
     encoder: Encoder
     spec: Spec
     usage: Usage
+    opened: Encoder | None = (
+        None  # That of the rows that are being fitted, where it has more columns.
+    )
 
     @property
     def names(self) -> list[str]:
@@ -81,7 +84,7 @@ class Model(NamedTuple):
 
     def fit(self, solution: Solution, ranges: Ranges = ()) -> Fit:
         usage = self.own_usage._replace(ranges=ranges)
-        return self.spec.result(self.encoder, self.spec, solution, usage)
+        return self.spec.fitted(self.opened or self.encoder, solution, usage)
 
     def no_fit(self, reason: Note, nobs: int) -> NoFit:
         schema = self.encoder.schema
@@ -93,9 +96,10 @@ class Model(NamedTuple):
 
     def attempt(self, rows: Gathered, solve: Solver, span: Sequence[int]) -> Fit:
         """The fit of a span of rows, or else the reason that there is none."""
-        source = source_of(rows, self.encoder.schema, *span)
+        encoder = self.opened or self.encoder
+        source = source_of(rows, encoder.schema, *span)
         try:
-            return self.fit(solve(source), ranges_of(self.encoder, source))
+            return self.fit(solve(source), ranges_of(encoder, source))
         except InputError as error:
             nobs = int(source.per_row(_copies).sum())
             return self.no_fit(Note(str(error), warns=True) if nobs else NO_ROWS, nobs)
@@ -127,6 +131,7 @@ class Figures(NamedTuple):
     df: Floats  # Of tests and intervals: one column, or one for each term.
     verdicts: Array  # Places in `reasons`.
     reasons: list[Note]  # Why a fit has NaN, or warns. The first is `FITTED`.
+    not_by_t: dict[int, Fit]  # By place, the fits that have tests and intervals of their own.
 
     def enter(self, place: int, fit: Fit, masked: bool = True) -> None:
         """Write one fit's row. If `masked`, what its rows cannot determine is NaN."""
@@ -135,6 +140,8 @@ class Figures(NamedTuple):
         self.r2[place], self.nobs[place] = fit.r2, fit.nobs
         own = fit._term_df
         self.df[place] = fit._df if own is None else own.reshape(shape)[:, 0]
+        if fit._own_tests:
+            self.not_by_t[place] = fit
         reason = _reason(fit)
         if masked and reason is TOO_FEW:
             self.coef[place] = self.se[place] = self.r2[place] = np.nan
@@ -162,7 +169,7 @@ def blank_figures(model: Model, count: int, df_columns: int = 1) -> Figures:
     """Room for `count` fits, all of which must be written."""
     shape = count, model.terms, len(model.encoder.schema.targets)
     arrays = np.empty(shape), np.empty(shape), np.empty(shape[::2]), np.empty(count, np.int64)
-    return Figures(*arrays, np.empty((count, df_columns)), np.empty(count, np.int32), [FITTED])
+    return Figures(*arrays, np.empty((count, df_columns)), np.empty(count, np.int32), [FITTED], {})
 
 
 def rows_by_place(places: Array) -> Iterator[tuple[int, Array]]:

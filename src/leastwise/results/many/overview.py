@@ -22,7 +22,11 @@ def intervals(figures: Figures, level: float, rows: Array | slice = slice(None))
         df, return_inverse=True
     )  # Quantiles of t are slow, and few differ.
     half = critical_value(level, distinct)[places].reshape(*df.shape, 1) * figures.se[rows]
-    return np.stack([coef - half, coef + half], axis=-1)
+    ends = np.stack([coef - half, coef + half], axis=-1)
+    for n, place in enumerate(np.arange(len(figures.coef))[rows] if figures.not_by_t else ()):
+        if place in figures.not_by_t:
+            ends[n] = figures.not_by_t[place].confint(level).reshape(ends.shape[1:])
+    return ends
 
 
 def _columns(members: Members, level: float) -> dict[str, Floats]:
@@ -38,6 +42,8 @@ def _columns(members: Members, level: float) -> dict[str, Floats]:
         if df.shape[1] > 1:
             columns["df"] = np.broadcast_to(df, statistic.shape)
         columns["p"] = two_sided(statistic, df)
+        for place, fit in figures.not_by_t.items():
+            columns["p"][place] = fit._term_pvalues(columns["p"][place])
     low, high = np.moveaxis(intervals(figures, level), -1, 0)
     return columns | {"low": low, "high": high}
 

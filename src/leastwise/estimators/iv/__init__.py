@@ -1,0 +1,1 @@
+"""Two-stage least squares, for predictors that are correlated with the noise."""

@@ -1,0 +1,211 @@
+"""Anderson and Rubin's tests, which hold however weak the instruments are.
+
+If β is right, y - Dβ has nothing left for the instruments to explain. Write it as Ba, for the responses
+B = [the fit's residuals, D] and a = (1, b - β). In whitened terms the regression of B on [W Z] has the
+coefficients G, and those of Ba have a covariance V(a) that is quadratic in a. The statistic is
+
+    (G_z a)ᵀ V(a)⁻¹ (G_z a)
+
+A restriction that involves W adds its own direction to those of Z. Whatever the restrictions leave
+free is chosen to make the statistic least, and costs a degree of freedom.
+"""
+
+import math
+from itertools import combinations_with_replacement
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from scipy import linalg
+lazy from scipy.optimize import elementwise
+
+from leastwise.estimators.iv.joint import Joint, Regression
+from leastwise.estimators.iv.second import Stage
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.results.hypotheses import WaldTest, chi2_as_test, noise_along
+from leastwise.rows.fields import Count, below, finite, shape
+
+# The noise of a first stage that is exact counts as this share of the column.
+_LEAST_NOISE = 1e-6
+# Added to variances, as a share of their mean, so that rounding cannot make one singular.
+_RIDGE = 1e-13
+_SINGULAR = 1e-10  # A direction with this share of the largest variance has none.
+_MOST_STEPS, _SETTLED = 12, 1e-7
+# Values are tried at so many angles, and then ever nearer to the best or the worst of them.
+_ANGLES, _ZOOMS = 41, 4
+
+
+class ReducedForm(NamedTuple):
+    """The regression of B / `units` on [W Z]. `errors` are for each Bᵢ + Bⱼ with i ≤ j, which is how a
+    sandwich that treats one response at a time gives the covariances between them."""
+
+    errors: Uncertainty
+    coef: Annotated[Floats, shape("directions", "1+endogenous"), finite]  # G.
+    units: Annotated[Floats, shape("1+endogenous"), finite]
+    places: Annotated[tuple[Count, ...], shape("endogenous")]  # Of D, among the fit's predictors.
+    exogenous: Annotated[Count, below("predictors")]  # The number of columns in W.
+
+    @property
+    def instruments(self) -> int:
+        """The number of independent instruments."""
+        return int(np.count_nonzero(self.errors.inverse.reach[self.exogenous :]))
+
+    def covariances(self, directions: Floats) -> tuple[Floats, float]:
+        """V along some whitened directions, with V(a) = Σ aᵢaⱼV[i, j], and its degrees of freedom."""
+        images, df = noise_along(self.errors, directions)
+        images = images * self.errors.scale[:, None, None]
+        count, size = len(self.units), directions.shape[1]
+        pairs, blocks = np.triu_indices(count), np.empty((count, count, size, size))
+        blocks[pairs] = blocks[pairs[::-1]] = images.mT @ images
+        own = blocks[range(count), range(count)] / 4
+        return (blocks - own[:, None] - own[None]) / 2, df
+
+    def along_instruments(self) -> Floats:
+        """The whitened directions of Z, as columns."""
+        size = 1 + len(self.coef)
+        return np.eye(size, self.instruments, self.instruments - size)
+
+    def correlation(self) -> float:
+        """The multiple correlation of the second stage's noise with the first stages'."""
+        noise = np.einsum("ijkk->ij", self.covariances(self.along_instruments())[0])
+        if not (np.isfinite(noise).all() and noise[0, 0] > 0):
+            return 1.0
+        explained = noise[0, 1:] @ np.linalg.pinv(noise[1:, 1:], rtol=_SINGULAR) @ noise[1:, 0]
+        return math.sqrt(min(abs(explained) / noise[0, 0], 1.0))
+
+
+def reduced_form(joint: Joint, first: list[Regression], stage: Stage, target: int) -> ReducedForm:
+    """What the tests of one target need."""
+    roles, sizes = joint.roles, [stage.estimate.answer.residual[target]]
+    for own in (first[j].estimate for j in stage.kept):
+        sizes.append(max(own.answer.residual[0], _LEAST_NOISE * own.variation[0]))
+    units = np.array(sizes) / math.sqrt(joint.moments.tally.nobs)
+    residuals = joint.residuals_as_sums(stage.plane)[:, [target]]
+    columns = joint.columns_as_sums([roles.endogenous[j] for j in stage.kept])
+    units = np.ldexp(1.0, np.frexp(units)[1])  # So that dividing by them is exact.
+    alone = np.concatenate([residuals, columns], axis=1) / units[:, None]
+    pairs = list(combinations_with_replacement(range(len(units)), 2))
+    sums = np.stack([alone[:, i] + alone[:, j] for i, j in pairs], axis=1)
+    factor, estimate = joint.regression(joint.computed(roles.explaining, sums, stage.plane.origin))
+    assert estimate.uncertainty is not None
+    coef = factor.basis(in_order=True).projection[:, [i == j for i, j in pairs]] / 2
+    places = tuple(len(roles.exogenous) + j for j in stage.kept)
+    return ReducedForm(estimate.uncertainty, coef, units, places, len(roles.exogenous))
+
+
+class Hypothesis:
+    """That some linear functions of the coefficients differ from their estimates by given amounts.
+
+    The functions are as `Uncertainty.coefficient_functions` gives them. The unknowns are x = (a, e),
+    where e is the noise along the directions of W that the functions involve.
+    """
+
+    def __init__(self, form: ReducedForm, levels: Floats, points: Floats) -> None:
+        errors, count, instruments = form.errors, len(form.units), form.instruments
+        padded = np.zeros((len(errors.inverse.root), len(levels)))
+        padded[: form.exogenous] = points[: form.exogenous]
+        whitened = errors.whiten(levels, padded)
+        whitened[-instruments:] = 0.0
+        lengths = np.linalg.norm(whitened, axis=0)
+        of_w = linalg.orth(whitened[:, lengths > 0] / lengths[lengths > 0])
+        directions = np.hstack([form.along_instruments(), of_w])
+        self._moments = linalg.block_diag(form.coef[-instruments:], np.eye(of_w.shape[1]))
+        self._restrictions = np.hstack([whitened[1:].T @ form.coef, -whitened.T @ of_w])
+        self._restrictions[:, 1:count] -= points[list(form.places)].T / form.units[1:]
+        self._restrictions *= form.units[0]
+        self._errors, self._count = errors, instruments - (count - 1) + len(levels)
+        noise, self._df = form.covariances(directions)
+        if of_w.size:
+            self._df = min(self._df, noise_along(errors, of_w)[1])
+        self.is_defined = bool(np.isfinite(noise).all()) and not any(
+            errors.undefined(directions, directions)
+        )
+        if self.is_defined:
+            sizes = np.linalg.eigvalsh(np.einsum("iikl->kl", noise))
+            self.is_defined = bool(sizes[0] > _SINGULAR * sizes[-1])
+            self._noise = noise
+
+    def test(self, gaps: Floats) -> WaldTest:
+        """The test of each row of `gaps`, which has each function's value less its estimate."""
+        if not self.is_defined:
+            return chi2_as_test(np.full(len(gaps), np.nan), self._count, self._df, self._errors)
+        restrictions = np.repeat(self._restrictions[None], len(gaps), axis=0)
+        restrictions[:, :, 0] -= gaps
+        restrictions /= np.abs(restrictions).max(axis=2, keepdims=True)
+        free = np.linalg.svd(restrictions)[2][:, gaps.shape[1] :].mT
+        return chi2_as_test(self._least(free), self._count, self._df, self._errors)
+
+    def _least(self, free: Floats) -> Floats:
+        """The least statistic over x = `free` @ anything. Were V(a) a multiple of one matrix, that
+        would be the least eigenvalue of a pencil. Each further step solves the pencil that has the
+        statistic's own gradient at the last x."""
+        noise, count = self._noise, len(self._noise)
+        moments, of_a = self._moments @ free, free[:, :count]
+        average = np.einsum("ijkk->ij", noise) / noise.shape[2]
+        ridge = _RIDGE * np.eye(noise.shape[2]) * np.trace(average)
+        weighted, spread, least = moments, average, np.full(len(free), np.inf)
+        for _ in range(_MOST_STEPS):
+            x = _least_ratio(moments.mT @ weighted, of_a.mT @ spread @ of_a)
+            a = (of_a @ x)[..., 0]
+            variance = _positive(np.tensordot(a[:, :, None] * a[:, None], noise) + ridge)
+            weighted = np.linalg.solve(variance, moments)
+            pulls = (weighted @ x)[..., 0]
+            statistic = np.einsum("bk,bk->b", pulls, (moments @ x)[..., 0])
+            settled = np.abs(least - statistic) <= _SETTLED * (1 + statistic)
+            least = np.minimum(least, statistic)
+            if free.shape[2] == 1 or settled.all():
+                break
+            spread = np.tensordot(pulls[:, :, None] * pulls[:, None], noise, ((1, 2), (2, 3)))
+            spread += _SETTLED * average
+        return least
+
+    def accepted(self, level: float, unit: float) -> list[tuple[float, float]]:
+        """The intervals of gaps that the test of one function accepts. Gaps are sought as
+        `unit`·tan(angle), so that both ends of the line are tried too."""
+
+        def slack(angles: Floats) -> Floats:
+            return self.test(unit * np.tan(angles)[:, None]).pvalue - (1 - level)
+
+        angles = np.linspace(-np.pi / 2, np.pi / 2, _ANGLES)
+        slacks = slack(angles)
+        for _ in range(_ZOOMS):
+            if (slacks > 0).any() != (slacks > 0).all():
+                break
+            nearest = self._nearest(angles, unit, slacks[0] > 0)
+            more = np.linspace(*angles[np.clip([nearest - 1, nearest + 1], 0, len(angles) - 1)], 18)
+            angles, order = np.unique(np.append(angles, more), return_index=True)
+            slacks = np.append(slacks, slack(more))[order]
+        inside = slacks > 0
+        turns = np.flatnonzero(inside[1:] != inside[:-1])
+        ends = []
+        if len(turns):
+            brackets = angles[turns], angles[turns + 1]
+            found = elementwise.find_root(slack, brackets, tolerances={"xatol": 1e-12})
+            ends = (unit * np.tan(np.where(np.isnan(found.x), brackets[0], found.x))).tolist()
+        ends = [*([-math.inf] if inside[0] else []), *ends, *([math.inf] if inside[-1] else [])]
+        return list(zip(ends[::2], ends[1::2], strict=True))
+
+    def _nearest(self, angles: Floats, unit: float, accepted: bool) -> int:
+        """The place of the angle that comes nearest to the other verdict. A p-value may underflow."""
+        statistics = np.asarray(self.test(unit * np.tan(angles)[:, None]).statistic)
+        return int(statistics.argmax() if accepted else statistics.argmin())
+
+
+def _positive(variances: Floats) -> Floats:
+    """Several groupings of clusters are mended one response at a time, which can leave V(a) < 0."""
+    try:
+        np.linalg.cholesky(variances)
+    except np.linalg.LinAlgError:
+        values, axes = np.linalg.eigh(variances)
+        return (axes * np.abs(values)[:, None]) @ axes.mT
+    return variances
+
+
+def _least_ratio(top: Floats, bottom: Floats) -> Floats:
+    """The unit column x with the least xᵀ`top`x / xᵀ`bottom`x. Either matrix may be singular."""
+    if top.shape[1] == 1:
+        return np.ones_like(top)
+    values, axes = np.linalg.eigh(top + bottom)
+    whitener = axes / np.sqrt(np.maximum(values, _RIDGE * values[:, -1:]))[:, None]
+    x = whitener @ np.linalg.eigh(whitener.mT @ top @ whitener)[1][:, :, :1]
+    return x / np.linalg.norm(x, axis=1, keepdims=True)
