@@ -9,20 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.covariance.groups import GroupSums, Way, cluster_scores
-from leastwise.covariance.jackknife import TooLarge, stretched
+from leastwise.covariance.groups import ByWay, GroupSums, Way, cluster_scores
+from leastwise.covariance.jackknife import Stretched, TooLarge, stretched
 from leastwise.covariance.scoring import Scoring, triangles
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, Note, counted
+lazy from leastwise.covariance.crossing import crossing_of, is_exact, stretched_within
 
 _POWERS = {"cr2": 0.5, "cr3": 1.0, "cluster": 1.0}
 _NAMES = {"cr1": "CR1", "cr2": "CR2", "cr3": "adjusted jackknife", "cluster": "adjusted jackknife"}
 # Below this, tests by CR1 are known to reject too often.
 _FEW_CLUSTERS = 30
 _COLLINEAR = 1e-10  # Dummies may repeat each other, and then only rounding parts them.
+_APPROXIMATE = (
+    "The leverage of the effects that cross the clusters is approximated, as they are large."
+)
 
 
 def _middle(scores: Floats) -> Floats:
@@ -96,18 +100,27 @@ def _plain(
     return bread._replace(middle=middle * math.sqrt(factor)), repaired
 
 
+def _each_stretched(
+    scoring: Scoring, source: Source, groups: ByWay, power: float, n: int
+) -> tuple[list[Stretched], list[Note]]:
+    if (dummies := absorbed_by(source).dummies) is None:
+        return [stretched(source, scoring, *pair, power) for pair in groups.items()], []
+    pairs = [(crossing_of(dummies, way), own) for way, own in groups.items()]
+    found = [stretched_within(source, scoring, *pair, power, n) for pair in pairs]
+    return found, [] if all(is_exact(*pair, n) for pair in pairs) else [Note(_APPROXIMATE)]
+
+
 def _adjusted(
-    scoring: Scoring, source: Source, ways: list[Way], groups: list[GroupSums], power: float
+    scoring: Scoring, ways: list[Way], found: list[Stretched], power: float
 ) -> tuple[Uncertainty, bool]:
     """CR2 or the jackknife, with the clusters' leverages for their degrees of freedom."""
-    found = [stretched(source, scoring, *pair, power) for pair in zip(ways, groups, strict=True)]
     middles = [_middle(own.scores) for own in found]
-    bias = None
+    bias, terms = None, slice(middles[0].shape[2])
     if power == 1 and len(ways) == 1:  # Each contrast is then scaled exactly.
-        bias = np.linalg.cholesky(found[0].leverages.bias(), upper=True)
+        bias = np.linalg.cholesky(found[0].leverages.bias()[terms, terms], upper=True)
     elif power == 1:
         for middle, own in zip(middles, found, strict=True):
-            values, axes = np.linalg.eigh(own.leverages.bias())
+            values, axes = np.linalg.eigh(own.leverages.bias()[terms, terms])
             middle[:] = middle @ (axes / np.sqrt(values)) @ axes.T
     middle, repaired = _combined(middles, ways, floored=power == 1)
     blind = np.vstack([own.blind for own in found])
@@ -131,7 +144,8 @@ def clustered(
     scoring = scoring._replace(bread=scoring.bread._replace(df=min(counts) - 1))
     if kind != "cr1":
         try:
-            errors, repaired = _adjusted(scoring, source, ways, groups, _POWERS[kind])
+            each, notes = _each_stretched(scoring, source, found, _POWERS[kind], n)
+            errors, repaired = _adjusted(scoring, ways, each, _POWERS[kind])
         except TooLarge:
             cause = f"{counted(rank, 'term')} are too many to leave out each of these clusters"
             if kind != "cluster":

@@ -38,6 +38,7 @@ class GroupSums(NamedTuple):
 
     labels: Array
     sums: Floats
+    heaviest: float = 0.0  # The largest weight, once the weights are no longer among the sums.
 
 
 type ByWay = dict[Way, GroupSums]
@@ -55,7 +56,8 @@ def _merge_ways(first: ByWay, second: ByWay) -> ByWay:
     return merged
 
 
-def _labels(block: Block, way: Way) -> Array:
+def cluster_labels(block: Block, way: Way) -> Array:
+    """A number for each row, which those of one cluster share."""
     if len(way) == 1:
         return whole_labels(block.groupings[way[0]])
     hashes = np.zeros(block.rows, np.uint64)
@@ -97,7 +99,10 @@ def _sparse_sums(rows: SparseRows, groups: Numbering, pulls: Floats, scoring: Sc
 def _read_scores(block: Block, scoring: Scoring, width: int) -> ByWay:
     names = [name for name in block.groupings if name.startswith("cluster")]
     ways = [way for size in range(len(names)) for way in combinations(names, size + 1)]
-    pulls, groups = pulls_of(block, scoring), {way: Numbering(_labels(block, way)) for way in ways}
+    pulls, groups = (
+        pulls_of(block, scoring),
+        {way: Numbering(cluster_labels(block, way)) for way in ways},
+    )
     if not scoring.whitened and (sparse := sparse_rows(block)) is not None:
         pulls = np.where(sparse.loss > 0, pulls, 0.0)
         return {way: _sparse_sums(sparse, own, pulls, scoring) for way, own in groups.items()}
@@ -116,18 +121,18 @@ def cluster_scores(source: Source, scoring: Scoring) -> ByWay:
     Σ w·r·z, shape (targets, clusters, terms)."""
     whitener, found = _whitener(scoring), {}
     reader = partial(_read_scores, scoring=scoring, width=len(whitener))
-    for way, (labels, sums) in source.run(Pass(reader, _merge_ways)).items():
+    for way, (labels, sums, _) in source.run(Pass(reader, _merge_ways)).items():
         if not (used := sums[:, 0] > 0).all():
             labels, sums = labels[used], sums[used]
         scores = sums[:, 1:].reshape(len(labels), -1, len(whitener)).swapaxes(0, 1)
-        found[way] = GroupSums(labels, scores @ whitener)
+        found[way] = GroupSums(labels, scores @ whitener, float(sums[:, 0].max()))
     return found
 
 
 def _read_squares(
     block: Block, scoring: Scoring, way: Way, clusters: Numbering, size: int
 ) -> Floats:
-    places = clusters.find(_labels(block, way))
+    places = clusters.find(cluster_labels(block, way))
     width = whole_vectors(size)
     tile, sums = aligned(_TILE_ROWS, width), aligned(len(clusters.labels) * size, width)
     if 2 * np.count_nonzero(wanted := places >= 0) < block.rows:
@@ -151,7 +156,7 @@ def cluster_leverages(source: Source, scoring: Scoring, way: Way, labels: Array)
 def _read_images(
     block: Block, scoring: Scoring, way: Way, clusters: Numbering, planes: Floats, traces: bool
 ) -> Floats:
-    places, (targets, count, width) = clusters.find(_labels(block, way)), planes.shape
+    places, (targets, count, width) = clusters.find(cluster_labels(block, way)), planes.shape
     sums = np.zeros((count, 1 + targets * width))
     squares = np.fmax(whitened_squares(block, scoring.bread), 0.0) if traces else None
     for rows, weights, columns in _columns(block, scoring):

@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 from scipy.linalg import lapack
 
-from leastwise.covariance.leverage import read_leverage
+from leastwise.covariance.alone import Alone, all_leverage, confirmed, rows_alone
 from leastwise.covariance.scoring import (
     Scoring,
     pulls_of,
@@ -17,18 +17,18 @@ from leastwise.covariance.scoring import (
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.conditioning import invert_triangle, spectral_norm
 from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.gram import read_gram
 from leastwise.rows.householder import read_moments
-from leastwise.rows.panel import chunks
 from leastwise.rows.sparse import leading
 from leastwise.rows.survey import MEAN, ORIGIN
+lazy from leastwise.linalg.effects.leverage import (
+    whitening_of,
+)
 
 # Σ uuᵀ keeps 8 digits in every direction up to this condition; past it, its QR factor is taken.
 _SQUARABLE_CONDITION = 1e6
-# A row of leverage one has no residual, so only rows under this share of the typical residual need
-# be looked at. It is far above rounding, and leaves one row in a thousand.
-_NO_RESIDUAL = 1e-3
 
 
 def _stack(first: Floats, second: Floats) -> Floats:
@@ -75,38 +75,19 @@ def _by_factor(block: Block, bread: Uncertainty) -> Floats:
     return factor
 
 
-def _directions(alone: Block, bread: Uncertainty) -> list[Floats]:
-    """The whitened direction of each of some rows."""
-    found = []
-    for _, _, columns in chunks(alone, centre=(bread.origin, bread.mean)):
-        directions = bread.whiten(1.0, columns[: len(bread.inverse.root)])
-        found += list((directions / np.linalg.norm(directions, axis=0)).T)
-    return found
-
-
-def _rows_alone(block: Block, bread: Uncertainty, squared_pulls: Floats, typical: float) -> Array:
-    """The places of the rows of leverage one, without the cost of every row's leverage. `typical`
-    is the mean of weight · residual²."""
-    limit = _NO_RESIDUAL**2 * typical * (1.0 if block.weighting is None else block.weighting.loss)
-    near = np.flatnonzero((squared_pulls < limit).all(axis=0))
-    return near[read_leverage(block.take(near), bread) == 1] if len(near) else near
-
-
 def _read_independent(
-    block: Block, scoring: Scoring, power: int, typical: float, summarise: Callable
-) -> tuple[Floats, list[Floats]]:
-    """Σ uuᵀ is a Gram matrix whose weights are the squared pulls. Also gives the whitened
-    directions of the rows of leverage one."""
+    block: Block, scoring: Scoring, power: int, find: Callable, summarise: Callable
+) -> tuple[Floats, list[Alone]]:
+    """Σ uuᵀ is a Gram matrix whose weights are the squared pulls. `find` gives the rows of leverage
+    one and, for a `power`, every row's leverage before them."""
     bread, weights = scoring.bread, np.square(pulls_of(block, scoring), order="C")
     if block.counts is not None:
         weights /= block.copies()
     if power:
-        leverage = read_leverage(block, bread)
+        leverage, blind = find(block, bread)
         weights /= np.where(leverage < 1, 1 - leverage, np.inf) ** power
-        alone = np.flatnonzero(leverage == 1)
     else:
-        alone = _rows_alone(block, bread, weights, typical)
-    blind = _directions(block.take(alone), bread) if len(alone) else []
+        blind = find(block, bread, weights)
     if len(weights) > 1:  # Or each target's turn would read all the others.
         block = Block(
             [*leading(block.pieces, len(bread.inverse.root)), np.zeros(block.rows)], block.rows
@@ -119,15 +100,21 @@ def _merge_both(first: tuple, second: tuple, combine: Callable) -> tuple:
 
 
 def independent_middle(scoring: Scoring, power: int, source: Source) -> tuple[Floats, list[Floats]]:
+    """The middle for residuals over (1 - leverage)^(power / 2), and the directions that one row decides."""
+    dummies = absorbed_by(source).dummies
+    find: Callable
+    if power:
+        find = partial(all_leverage, effects=dummies and whitening_of(dummies))
+    else:
+        levels = len(dummies.links.diagonal) if dummies else 0
+        find = partial(rows_alone, typical=1 / source.rows, levels=levels)
+
     def run(summarise: Callable, combine: Callable) -> tuple[Floats, list[Floats]]:
         read = partial(
-            _read_independent,
-            scoring=scoring,
-            power=power,
-            typical=1 / source.rows,
-            summarise=summarise,
+            _read_independent, scoring=scoring, power=power, find=find, summarise=summarise
         )
-        return source.run(Pass(read, partial(_merge_both, combine=combine)))
+        middle, suspects = source.run(Pass(read, partial(_merge_both, combine=combine)))
+        return middle, confirmed(suspects, dummies) if suspects else []
 
     whitener = whitener_of(scoring._replace(whitened=False))
     if not scoring.whitened:

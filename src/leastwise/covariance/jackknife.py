@@ -6,6 +6,7 @@ Few clusters are solved one by one. Among many, most have little leverage, and a
 serves them: each of its terms is one pass, and no M is formed.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,14 @@ class Stretched(NamedTuple):
     scores: Floats
     leverages: Leverages
     blind: Floats
+
+
+class Refit(NamedTuple):
+    """For rows that show only part of the leverage: what finds the true M and s of some clusters,
+    by their labels, and the eigenvalue of M above which that is needed."""
+
+    above: float
+    find: Callable[[Array], tuple[Floats, Floats]]
 
 
 def _sample(traces: Floats, terms: int) -> tuple[Array, Floats]:
@@ -84,7 +93,12 @@ def _decomposed(matrices: Floats) -> tuple[Floats, Floats]:
 
 
 def stretched(
-    source: Source, scoring: Scoring, way: Way, clusters: GroupSums, power: float
+    source: Source,
+    scoring: Scoring,
+    way: Way,
+    clusters: GroupSums,
+    power: float,
+    refit: Refit | None = None,
 ) -> Stretched:
     """(I - M)^-power s for each cluster."""
     _, count, terms = clusters.sums.shape
@@ -96,9 +110,13 @@ def stretched(
     if len(kept) * terms**2 > _MOST_CELLS:
         raise TooLarge
     values, axes = _decomposed(cluster_leverages(source, scoring, way, clusters.labels[kept]))
+    sums = clusters.sums[:, kept]
+    if refit and (doubtful := values.max(axis=1) > refit.above).any():
+        matrices, sums[:, doubtful] = refit.find(clusters.labels[kept[doubtful]])
+        values[doubtful], axes[doubtful] = _decomposed(matrices)
     alone = values > min(1 - _ALONE, scoring.bread.full_leverage)
     values = np.where(alone, 0.0, np.maximum(values, 0.0))  # The score there is zero.
-    parts = np.einsum("tga,gab->tgb", clusters.sums[:, kept], axes) * (1 - values) ** -power
+    parts = np.einsum("tga,gab->tgb", sums, axes) * (1 - values) ** -power
     scores[:, kept] = np.einsum("tgb,gab->tga", parts, axes)
     # A cluster has no more axes with leverage than it has rows, and only those need be kept.
     largest = values.max(axis=0)

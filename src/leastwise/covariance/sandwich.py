@@ -20,7 +20,7 @@ from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Source
 from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.rows.survey import SAFE_SIZE
-from leastwise.support.errors import InputError, Note
+from leastwise.support.errors import Note
 lazy from leastwise.covariance.clusters import clustered
 lazy from leastwise.covariance.independent import independent_middle
 lazy from leastwise.covariance.serial import serial
@@ -76,9 +76,7 @@ def sandwich(
 
     `influence` should be scaled so that Σ w·influence² is about one.
     """
-    if (effects := absorbed_by(source).rank) and kind in ("hc2", "hc3", "cr2", "cr3", "cluster"):
-        raise InputError("With fixed effects, give cov_type 'hc0', 'hc1', 'hac' or 'cr1'.")
-    power, rank = _LEVERAGE_POWERS.get(kind, 0), rank + effects
+    power, rank = _LEVERAGE_POWERS.get(kind, 0), rank + absorbed_by(source).rank
     _, norms, _, amplification = bread.inverse
     squarable = ((norms < SAFE_SIZE) & (norms > 1 / SAFE_SIZE)).all()
     whitened = bool(amplification > _WHITEN_AFTERWARDS or not squarable)

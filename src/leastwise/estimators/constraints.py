@@ -44,7 +44,7 @@ class ConstrainedSquares(LeastSquares):
 
     constraints: str = ""
     kind, title = "constrained", "Constrained least squares"
-    takes_sparse = takes_effects = False
+    takes_sparse = False
 
     def solve(self, source: Source) -> Solution:
         equations, source = equations_of(self.constraints, source.schema), source.keeping()

@@ -30,10 +30,11 @@ from leastwise.linalg.planes import centre_from, coefficients, plane_through_mea
 from leastwise.linalg.rank import Basis, Dependence, reveal
 from leastwise.linalg.refinement import EXACT_FIT
 from leastwise.linalg.span import span_of
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Source
 from leastwise.rows.moments import Moments, column_norms
 from leastwise.rows.residuals import Plane, gradient_pass
-from leastwise.support.errors import Note
+from leastwise.support.errors import InputError, Note, listing
 
 _MOST_PASSES = 12
 # The residual sum of squares is settled once a step would lower it by less than this share.
@@ -173,6 +174,11 @@ class Constrained:
             coef[:, 0] = self._intercepts(plane)
         return Answer(plane, coef, np.where(is_exact, 0.0, residual), error + ROUNDING)
 
+    def is_involved(self, slope: int) -> bool:
+        """Whether an equation has this slope in it."""
+        bound, free, multiples, _ = self.solved
+        return 1 + slope in bound or any(multiples[:, free == 1 + slope].ravel())
+
     def _intercepts(self, plane: Plane) -> Array:
         """From their equation, so that one which is fixed has exactly the value given."""
         _, free, multiples, constants = self.solved
@@ -183,7 +189,14 @@ class Constrained:
         moments, schema, basis = self.moments, self.schema, self.basis
         answer = self._refined()
         fitted, rank = answer.plane, basis.rank + (schema.intercept and not self.pinned)
-        errors = classical_errors(moments, schema, basis.inverse, answer, rank, known_noise)
+        absorbed = absorbed_by(self.source)
+        if unseen := [j for j in absorbed.columns if self.is_involved(j)]:
+            raise InputError(
+                f"The fixed effects absorb {listing(schema.predictors[j] for j in unseen)}, so "
+                "the data has no say in its constraint. Remove the term, or the effect."
+            )
+        used = rank + absorbed.rank
+        errors = classical_errors(moments, schema, basis.inverse, answer, used, known_noise)
         if self.pinned:
             pivot = self.point - schema.base
             errors = errors._replace(origin=pivot, mean=np.zeros_like(pivot), level_root=0.0)
@@ -196,5 +209,6 @@ class Constrained:
                 self.collinear, moments, basis, answer, errors, schema
             )
             answer = answer._replace(error=max(answer.error, refined))
-            notes, span = (note,), span_of(moments, basis, schema)
+            span = span_of(moments, basis, schema)
+            notes = (note,) if {place - 1 for place in aliased} - set(absorbed.columns) else ()
         return Estimate(answer, moments.variation, rank, rank, notes, aliased, errors, span, fitted)

@@ -14,7 +14,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
-from leastwise.rows.fields import Count, Sizes, finite, must, shape
+from leastwise.rows.fields import Count, Sizes, finite, must, require, shape
 
 _BATCH_CELLS = 2**20
 _proper = must(
@@ -29,11 +29,18 @@ def _new_counts(_: Floats, sizes: Sizes) -> None:
     sizes.pop("axes", None)
 
 
+def _covers_terms(axes: Floats, sizes: Sizes) -> None:
+    require(axes.shape[1] > sizes["directions"], "has fewer terms than the fit")
+
+
 class Leverages(NamedTuple):
-    """The eigenvalues and axes of some clusters' M. Each stands for `shares` of all the `clusters`."""
+    """The eigenvalues and axes of some clusters' M. Each stands for `shares` of all the `clusters`.
+
+    After the fit's own directions, M may have those of fixed effects.
+    """
 
     values: Annotated[Floats, _new_counts, shape("clusters", "axes"), _proper]
-    axes: Annotated[Floats, shape("clusters", "1+directions", "axes"), finite]
+    axes: Annotated[Floats, shape("clusters", None, "axes"), _covers_terms, finite]
     shares: Annotated[Floats, shape("clusters"), finite, _positive]
     power: Annotated[float, must(lambda power: power in (0.5, 1), "is neither 0.5 nor 1")]
     clusters: Count
@@ -53,6 +60,9 @@ class Leverages(NamedTuple):
 
     def degrees(self, contrasts: Floats) -> Floats:
         """For each set of whitened contrasts, shape (sets, terms, restrictions)."""
+        contrasts = np.pad(
+            contrasts, ((0, 0), (0, self.axes.shape[1] - contrasts.shape[1]), (0, 0))
+        )
         bias, (sets, terms, size) = self.bias(), contrasts.shape
         values, axes = np.linalg.eigh(np.nan_to_num(contrasts.mT @ bias @ contrasts))
         step = max(_BATCH_CELLS // (len(self.values) * terms * size), 1)

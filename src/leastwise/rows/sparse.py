@@ -1,7 +1,6 @@
 """Blocks that are mostly zeros, as compressed rows: sparse matrices, and large categories."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,9 +60,14 @@ def _shape(piece: Piece) -> tuple[int, int]:
 
 
 def leading(pieces: Sequence[Piece], columns: int) -> Sequence[Piece]:
-    """The pieces that hold the first `columns`. No piece has both predictors and targets."""
-    ends = accumulate(_shape(piece)[0] for piece in pieces)
-    return [piece for piece, end in zip(pieces, ends, strict=True) if end <= columns]
+    """The pieces that hold the first `columns`. Only a matrix can have both predictors and targets."""
+    found = []
+    for piece in pieces:
+        if (width := _shape(piece)[0]) > columns:
+            return [*found, piece[:, :columns]] if columns else found  # type: ignore[index]
+        found.append(piece)
+        columns -= width
+    return found
 
 
 def _compressed(piece: Piece, rows: int) -> Compressed:

@@ -116,6 +116,14 @@ class Factored:
             )
         return x
 
+    def root(self) -> Floats:
+        """G, such that GGᵀ sums solves with S."""
+        root = np.zeros((len(self._units), self.rank))
+        if self.rank:
+            inverse = np.tril(linalg.lapack.dtrtri(self._factor, lower=1)[0])
+            root[self._order] = inverse.T * self._units[self._order, None]
+        return root
+
     def energy(self, sums: Floats) -> Floats:
         """sumsᵀ S⁺ sums, for each column."""
         return np.abs(_dots(sums, self.solve(sums)))
