@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.kernels.arrays import Array
-from leastwise.linalg.bounded.forms import DenseRows, Form, Products, SparseRows
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.linalg.bounded.forms import DenseRows, Form, Products, Rows, SharedRows, SparseRows
+from leastwise.linalg.bounded.optimum import form_of
 from leastwise.linalg.cholesky import factor_gram
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.implicit import ImplicitFactor
@@ -15,6 +17,7 @@ from leastwise.linalg.summary import is_wide, summarise
 from leastwise.rows.block import Source
 from leastwise.rows.gram import Gram, gram_pass, merge_grams
 from leastwise.rows.householder import moments_pass
+from leastwise.rows.panel import kept_rows
 from leastwise.rows.survey import HIGH, LOW
 from leastwise.selection.folds import Folds, fold_names, in_fold, run_by_fold, split, without_each
 
@@ -36,12 +39,26 @@ def factor_for_selection(source: Source) -> Factor:
     return ImplicitFactor(source, False) if _stays_sparse(source) else summarise(source)
 
 
-def split_forms(source: Source, folds: Folds) -> tuple[Factor, Callable[[], Makers]]:
-    """The factor of all the rows, and a way to go through the folds as often as is needed."""
+class SplitForms(NamedTuple):
+    """All the rows, and a way to go through the folds as often as is needed."""
+
+    factor: Factor
+    form: Rows
+    makers: Callable[[], Makers]
+
+
+def split_forms(source: Source, folds: Folds) -> SplitForms:
+    """The folds in the form that suits the source."""
     if _stays_sparse(source):
         implicit = ImplicitFactor(source, False)
-        return implicit, partial(_sparse_forms, implicit.system, source, folds)
-    if not folds.pairs and not is_wide(source) and (found := _by_products(source, folds)):
+        make = partial(_sparse_form, implicit.system)
+        return SplitForms(implicit, form_of(implicit), partial(_by_shares, make, source, folds))
+    if is_wide(source):
+        factor = summarise(source)
+        whole, kept = DenseRows(factor.moments), source.per_row(kept_rows).astype(bool)
+        make = partial(_wide_form, whole, factor, kept)
+        return SplitForms(factor, whole, partial(_by_shares, make, source, folds))
+    if not folds.pairs and (found := _by_products(source, folds)):
         return found
     factor, splits = split(source, folds, False)
     unused = [splits]
@@ -50,7 +67,7 @@ def split_forms(source: Source, folds: Folds) -> tuple[Factor, Callable[[], Make
         for training, held in unused.pop() if unused else split(source, folds, False)[1]:
             yield partial(DenseRows, training), partial(DenseRows, held)
 
-    return factor, makers
+    return SplitForms(factor, form_of(factor), makers)
 
 
 def _in_range(gram: Gram) -> bool:
@@ -59,7 +76,7 @@ def _in_range(gram: Gram) -> bool:
     return bool((safe | ((low == high) & (gram.squares == 0) & (np.abs(low) < np.inf))).all())
 
 
-def _by_products(source: Source, folds: Folds) -> tuple[Factor, Callable[[], Makers]] | None:
+def _by_products(source: Source, folds: Folds) -> SplitForms | None:
     """From one pass for each fold's Gram matrix, unless the units are too extreme to square."""
     schema, targets = source.schema, len(source.schema.targets)
     parts, tally = run_by_fold(source, folds, gram_pass(targets, schema.intercept))
@@ -75,19 +92,26 @@ def _by_products(source: Source, folds: Folds) -> tuple[Factor, Callable[[], Mak
         for training, held in zip(without_each(parts, merge_grams), parts, strict=True):
             yield partial(Products, training, targets), partial(Products, held, targets)
 
-    return Factor(moments, schema, source, inverse), makers
+    factor = Factor(moments, schema, source, inverse)
+    return SplitForms(factor, form_of(factor), makers)
 
 
-def _sparse_forms(whole: System, source: Source, folds: Folds) -> Makers:
+def _sparse_form(whole: System, shares: Floats) -> Form:
     seams = np.cumsum([len(loss) for loss in whole.losses[:-1]], dtype=int)
+    pairs = zip(whole.losses, np.split(shares, seams), strict=True)
+    return SparseRows(System(whole.problem, False, [loss * share for loss, share in pairs]))
 
-    def form(shares: Array) -> Form:
-        pairs = zip(whole.losses, np.split(shares, seams), strict=True)
-        return SparseRows(System(whole.problem, False, [loss * share for loss, share in pairs]))
 
+def _wide_form(whole: DenseRows, factor: Factor, kept: Array, shares: Floats) -> Form:
+    assert factor.moments.row_roots is not None
+    return SharedRows(whole, factor.moments.row_roots, shares[kept], factor.schema.intercept)
+
+
+def _by_shares(make: Callable[[Floats], Form], source: Source, folds: Folds) -> Makers:
+    """The folds as shares of each of the source's rows."""
     for pair in folds.pairs:
-        training, held = (np.bincount(rows, minlength=source.rows) * 1.0 for rows in pair)
-        yield partial(form, training), partial(form, held)
+        training, held = (np.bincount(rows, minlength=source.rows).astype(float) for rows in pair)
+        yield partial(make, training), partial(make, held)
     for name in () if folds.pairs else fold_names(source, folds):
-        held = source.per_row(partial(in_fold, folds=folds, name=name, inside=True))
-        yield partial(form, 1 - held), partial(form, held)
+        held = source.per_row(partial(in_fold, folds=folds, name=name, inside=True)).astype(float)
+        yield partial(make, 1 - held), partial(make, held)

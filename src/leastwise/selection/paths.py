@@ -26,7 +26,7 @@ from leastwise.support.threads import map_in_order
 # has scored worse than its best for a stretch.
 _STRETCH, _MANY_SLOPES = 10, 200
 _MANY_ROWS = 1000  # Wide data with more has a costly path.
-_MOST_IN_FLIGHT = 16  # Folds, each of which may hold a copy of wide data.
+_MOST_IN_FLIGHT = 16  # Folds, each of which may hold a Gram matrix.
 # A path whose last tenth gained this share of its score goes on, by this many decades at a time.
 _WORTHWHILE, _MORE_DECADES, _MORE_POINTS, _MOST_EXTENSIONS = 1e-3, 2, 20, 5
 # Scores from a Gram matrix that are below this share of y's variance have no digits.
@@ -140,10 +140,9 @@ class PathSearch(NamedTuple):
     equal_folds: bool = False
 
     def run(self, source: Source) -> Chosen:
-        factor, makers = split_forms(source, self.folds)
+        factor, form, makers = split_forms(source, self.folds)
         if factor.moments.tally.nobs <= source.schema.intercept:
             raise InputError("One row is too few to choose alpha. Give `alpha`, or more rows.")
-        form = form_of(factor)
         walker = _Walker(form, makers, self.penalty, self.equal_folds)
         if self.listed:
             walk = walker.extend(np.unique(self.listed)[::-1])

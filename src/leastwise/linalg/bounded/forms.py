@@ -5,6 +5,7 @@ of several fits.
 """
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ from leastwise.rows.survey import HIGH, LOW, MEAN, ORIGIN
 
 # Centring by subtraction leaves a constant column up to this share of its square.
 _CANCELLED = 1e-13
+# A square that centring leaves less than this share of is summed again.
+_SUBTRACTED = 1e-2
+_FAR_SMALLER = 100.0  # Than among all the rows, as when a fold leaves out an outlier.
 
 
 class Form(ABC):
@@ -119,6 +123,11 @@ class DenseRows(Rows):
         self.columns = np.multiply(moments.factor.T, self.inverse_norms[:, None], order="C")
         self.leftover = moments.leftover * self.inverse_norms[self.predictors :]
 
+    @cached_property
+    def squared_columns(self) -> Floats:
+        """The square of every entry."""
+        return self.columns**2
+
     def products(self, first: Array, second: Array) -> Floats:
         own = self.columns[first]
         return own @ (own if second is first else self.columns[second]).T
@@ -134,6 +143,48 @@ class DenseRows(Rows):
 
     def squares(self, target: int, columns: Array, slopes: Floats) -> Floats:
         return super().squares(target, columns, slopes) + self.leftover[target] ** 2
+
+
+class SharedRows(Rows):
+    """A share of each of the rows of wide data, such as a fold. It is read from the `whole` form
+    without a copy, and centred on its own means as it is read."""
+
+    def __init__(self, whole: DenseRows, roots: Floats, shares: Floats, centred: bool) -> None:
+        """`roots` are the square roots of the whole's weights."""
+        self.whole, self.shares, self.roots = whole, np.sqrt(shares), roots * np.sqrt(shares)
+        weight = float(self.roots @ self.roots)
+        self.means = whole.columns @ (roots * shares) * (centred / weight)
+        uncentred = whole.squared_columns @ shares
+        squares = uncentred - weight * self.means**2
+        rough = np.flatnonzero(squares < _SUBTRACTED * uncentred)
+        squares[rough] = np.square(self._centred(rough)).sum(axis=1)
+        norms = np.sqrt(np.where(squares > _CANCELLED**2 * uncentred, squares, 0.0))
+        survey = whole.survey.copy()
+        survey[MEAN] += self.means * whole.norms
+        super().__init__(norms * whole.norms, survey, weight, len(norms) - whole.predictors)
+        self.scales = whole.norms * self.inverse_norms
+
+    def _centred(self, columns: Array) -> Floats:
+        return self.whole.columns[columns] * self.shares - np.outer(self.means[columns], self.roots)
+
+    def products(self, first: Array, second: Array) -> Floats:
+        return self.against(self.dense(first).T, second)
+
+    def images(self, columns: Array, slopes: Floats) -> Floats:
+        slopes = slopes * self.scales[columns]
+        uncentred = self.whole.images(columns, slopes) * self.shares
+        return uncentred - np.outer(slopes @ self.means[columns], self.roots)
+
+    def against(self, vectors: Floats, columns: Array | None = None) -> Floats:
+        some = np.arange(self.predictors) if columns is None else columns
+        # The vectors are centred, so a column need not be, unless its mean dwarfs it.
+        pulls = self.whole.against(vectors * self.shares, columns) * self.scales[some]
+        if (dwarfed := self.scales[some] > _FAR_SMALLER).any():
+            pulls[:, dwarfed] = vectors @ self.dense(some[dwarfed])
+        return pulls
+
+    def dense(self, columns: Array) -> Floats:
+        return self._centred(columns).T * self.scales[columns]
 
 
 class SparseRows(Rows):
