@@ -5,12 +5,15 @@ from pathlib import Path
 from leastwise.support.arguments import Option, scalar, values, values_or_range
 from leastwise.support.registry import register
 
+lazy from leastwise.estimators.bounded import BoundedFit
+lazy from leastwise.estimators.constraints import ConstrainedSquares
 lazy from leastwise.estimators.ols import ols
 
-__all__: list[str] = ["ols"]
+__all__: list[str] = ["BoundedFit", "ols"]
 register(
     "ols",
     lambda: ols,
+    variants=lambda: (BoundedFit, ConstrainedSquares),
     summary="Least squares, for Gaussian noise.",
     example='"log(wage) ~ education + region" wages.csv --cluster firm',
     options=[
@@ -19,6 +22,7 @@ register(
         "cluster",
         "lags",
         "collinear",
+        "bounds",
         Option(
             "constraints",
             'Equations for the coefficients, such as "a + b = 1, c = d".',

@@ -117,8 +117,6 @@ def test_scikit_learns_parameters_are_accepted(name):
 @pytest.mark.parametrize(
     "model",
     [
-        ours.LinearRegression(positive=True),
-        ours.Ridge(positive=True),
         ours.BayesianRidge(lambda_1=5.0),
     ],
 )

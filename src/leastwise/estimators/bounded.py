@@ -16,7 +16,7 @@ from leastwise.estimators.bounds import UNLIMITED, Limits
 from leastwise.estimators.squares import LeastSquares
 from leastwise.fitting.finish import finish
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.linalg.aliasing import constant_terms, moves_intercept
+from leastwise.linalg.aliasing import moves_intercept
 from leastwise.linalg.bounded.forms import Rows
 from leastwise.linalg.bounded.optimum import Optimum, find_optimum, form_of, joined
 from leastwise.linalg.bounded.penalty import Penalty
@@ -30,6 +30,7 @@ from leastwise.linalg.span import span_of
 from leastwise.linalg.summary import extended, summarise
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Schema, Source
 from leastwise.support.errors import InputError, Note, listing
 lazy from leastwise.selection.paths import Chosen
@@ -38,10 +39,12 @@ lazy from leastwise.selection.paths import Chosen
 def estimate_of(factor: Factor, form: Rows, optima: Sequence[Optimum], limits: Limits) -> Estimate:
     """The targets' optima as one estimate, which names the slopes that are tied or at a bound."""
     schema, (answer, used) = factor.schema, joined(optima)
-    aliased, _ = constant_terms(factor.moments, schema)
+    absorbed, slopes = list(absorbed_by(factor.source).columns), answer.plane.slopes.copy()
+    slopes[:, absorbed] = np.nan  # What fixed effects absorbed has a note of its own.
+    aliased = tuple(1 + j for j in np.flatnonzero(~form.varies).tolist() if j not in absorbed)
     names = listing(schema.predictors[j - 1] for j in aliased)
     notes = [Note(f"Constant, so left as near to zero as may be: {names}.")] if aliased else []
-    notes += limits.notes(answer.plane.slopes, schema)
+    notes += limits.notes(slopes, schema)
     if tied := sorted({j for own in optima for j in own.tied.tolist()}):
         which = "the shortest" if all(own.shortest for own in optima) else "one"
         text = (
@@ -71,7 +74,7 @@ class BoundedFit(Fit):
     def at_bounds(self) -> Any:
         """The names of the slopes that are at a bound: a list, or one for each target."""
         assert isinstance(self.spec, BoundedSquares)
-        names = self.spec.limits.reached(self.solution.plane.slopes, self.encoder.schema)
+        names = self.spec.limits.reached(self.solution.coef[:, 1:], self.encoder.schema)
         return names[0] if self.encoder.schema.single else names
 
 
@@ -144,9 +147,10 @@ class BoundedSquares(LeastSquares):
         root = np.zeros((form.predictors, len(optimum.free)))
         root[optimum.free] = optimum.root
         inverse, constant = inverse_from(root, form.norms), np.flatnonzero(~form.varies)
-        if moments.tally.rows <= rank:
+        used = rank + absorbed_by(factor.source).rank
+        if moments.tally.rows <= used:
             answer.residual[:] = 0.0
-        errors = classical_errors(moments, schema, inverse, answer, rank, self.known_noise)
+        errors = classical_errors(moments, schema, inverse, answer, used, self.known_noise)
         errors = errors._replace(
             dependence=optimum.dependence, constant=constant if len(constant) else None
         )

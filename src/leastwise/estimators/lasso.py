@@ -90,6 +90,7 @@ class Lasso(Spec[LassoFit]):
     unpenalized: tuple[Term, ...] = ()
     limits: Limits = UNLIMITED
     equal_folds: bool = False
+    warns_at_edge: bool = True  # Whether to warn if the best α is at an end of `alphas`.
     kind, result, title = "lasso", LassoFit, "Lasso"
     inference, headline = "none", ("alpha", "l1_ratio", "nonzero_slopes")
     takes_sparse = takes_effects = True
@@ -107,7 +108,10 @@ class Lasso(Spec[LassoFit]):
         if self.folds is None:
             return self._solution(Chosen.given(factor_for_selection(source), penalty, self.alphas))
         search = PathSearch(penalty, self.alphas, self.folds, self.rule, self.equal_folds)
-        return self._solution(search.run(source))
+        chosen = search.run(source)
+        if not self.warns_at_edge:
+            chosen = chosen._replace(notes=tuple(Note(note.text) for note in chosen.notes))
+        return self._solution(chosen)
 
     def update(self, earlier: Solution, source: Source) -> Solution:
         factor, penalty = extended(earlier.moments, source), self._penalty(source.schema)

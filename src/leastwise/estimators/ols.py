@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from leastwise.estimators.bounds import Bounds, limits_of
 from leastwise.estimators.squares import LeastSquares
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.options import (
@@ -14,7 +15,8 @@ from leastwise.fitting.options import (
 )
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
 from leastwise.results.fit import Fit
-from leastwise.support.errors import require_choice
+from leastwise.support.errors import InputError, require_choice
+lazy from leastwise.estimators.bounded import BoundedSquares
 lazy from leastwise.estimators.constraints import ConstrainedSquares, constraints_text
 
 
@@ -37,6 +39,7 @@ def ols(
     intercept: bool = True,
     missing: Missing = None,
     collinear: Collinear = "min_norm",
+    bounds: Bounds = None,
     constraints: str | Sequence[str] | None = None,
 ) -> Fit:
     """Least squares: the maximum-likelihood fit under Gaussian noise.
@@ -77,12 +80,19 @@ def ols(
         "drop" (the default with a formula) or "raise" (the default with arrays).
     collinear
         "min_norm" for the pseudo-inverse, "drop" to remove later columns, or "raise".
+    bounds
+        The slopes' low and high ends, as (0, None), each a number or one for each slope; or by
+        term, as {"x": (0, 1)}. The intercept is free. A slope at its bound has no standard error.
     constraints
         Linear equations that the coefficients must obey, such as "a + b = 1, c = d".
     """
     require_choice("collinear", collinear, COLLINEAR_CHOICES)
     covariance = covariance_kind(cov_type, cluster is not None, lags, time is not None)
     spec = LeastSquares(sigma is not None, collinear, covariance, int(lags or 0))
+    if bounds is not None:
+        if constraints is not None:
+            raise InputError("`bounds` and `constraints` cannot go together. Give one of them.")
+        spec = BoundedSquares(**vars(spec), limits=limits_of(bounds))
     if constraints is not None:
         spec = ConstrainedSquares(**vars(spec), constraints=constraints_text(constraints))
     return fit_with(

@@ -1,6 +1,7 @@
 """scikit-learn estimators. Each is a thin wrapper that keeps the full `Fit` as `result_`."""
 
 from leastwise.sklearn.bayes import BayesianRidge
+from leastwise.sklearn.lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV
 from leastwise.sklearn.pcr import PCR
 from leastwise.sklearn.pls import PLSRegression
 from leastwise.sklearn.quantile import QuantileRegressor
@@ -10,6 +11,10 @@ from leastwise.sklearn.squares import LinearRegression, TotalLeastSquares
 __all__ = [
     "PCR",
     "BayesianRidge",
+    "ElasticNet",
+    "ElasticNetCV",
+    "Lasso",
+    "LassoCV",
     "LinearRegression",
     "PLSRegression",
     "QuantileRegressor",

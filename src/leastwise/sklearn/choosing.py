@@ -92,7 +92,9 @@ class Choosing[Result: Fit](Updating[Result]):
         pairs = [(positions[train], positions[test]) for train, test in splits]
         weights = rows.all_weights
         if not (pairs := [(train, test) for train, test in pairs if weights[test].any()]):
-            raise InputError("`cv` holds out no rows, or none of any weight. Give another.")
+            raise InputError(
+                "`cv` holds out no rows, or only rows whose weight is zero. Give another."
+            )
         return pairs
 
     def _fit_by_splits(

@@ -1,7 +1,7 @@
 """The wrappers of `lw.ridge`."""
 
 from dataclasses import field
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -12,7 +12,8 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 import leastwise as lw
 from leastwise.estimators import ridge
-from leastwise.fitting.options import alpha_list
+from leastwise.estimators.bounds import NON_NEGATIVE
+from leastwise.fitting.options import alpha_list, flag
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.iterative import MOST_FACTORED
 from leastwise.sklearn.base import Regressor, Updating, parameters
@@ -21,14 +22,19 @@ from leastwise.sklearn.inputs import Rows
 from leastwise.support.errors import InputError, counted
 
 
-def _fit_at(model: Regressor[lw.RidgeFit], alpha: Any, rows: Rows) -> lw.RidgeFit:
+def _fit_at(
+    model: Regressor[lw.RidgeFit], alpha: Any, rows: Rows, positive: bool = False
+) -> lw.RidgeFit:
     alphas, targets = alpha_list(alpha), rows.y.size // len(rows.y)
     if len(alphas) not in (1, targets):
         raise InputError(
             f"alpha has {counted(len(alphas), 'value')} for {counted(targets, 'target')}. "
             f"To choose one, use RidgeCV."
         )
-    return model._fit_spec(ridge.Ridge(alphas=alphas, per_target=True), rows)
+    spec = ridge.Ridge(alphas=alphas, per_target=True)
+    if positive:
+        spec = ridge.BoundedRidge(**vars(spec), limits=NON_NEGATIVE)
+    return model._fit_spec(spec, rows)
 
 
 @parameters
@@ -36,7 +42,6 @@ class Ridge(MultiOutputMixin, Updating[lw.RidgeFit]):
     """Ridge at a given `alpha`, which may be one for each target."""
 
     _takes_sparse = _flattens_y = True
-    _only: ClassVar = {"positive": False}
 
     alpha: Any = field(default=1.0, kw_only=False)
     fit_intercept: bool = True
@@ -49,7 +54,7 @@ class Ridge(MultiOutputMixin, Updating[lw.RidgeFit]):
 
     def _solve(self, rows: Rows) -> lw.RidgeFit:
         self.n_iter_ = 1  # scikit-learn expects it of any estimator that takes `max_iter`.
-        return _fit_at(self, self.alpha, rows)
+        return _fit_at(self, self.alpha, rows, flag("positive", self.positive))
 
 
 @parameters

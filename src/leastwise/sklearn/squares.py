@@ -1,15 +1,18 @@
 """Wrappers of `lw.ols` and `lw.tls`."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from sklearn.base import MultiOutputMixin
 
 import leastwise as lw
-from leastwise.estimators.ols import LeastSquares
+from leastwise.estimators.bounds import NON_NEGATIVE
+from leastwise.estimators.squares import LeastSquares
+from leastwise.fitting.options import flag
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
 from leastwise.sklearn.base import Updating, parameters
 from leastwise.sklearn.inputs import Rows
 from leastwise.support.errors import InputError, require_choice
+lazy from leastwise.estimators.bounded import BoundedSquares
 
 
 @parameters
@@ -17,7 +20,6 @@ class LinearRegression(MultiOutputMixin, Updating[lw.Fit]):
     """Least squares, by `lw.ols`. `n_jobs` is the most threads that a fit may use."""
 
     _takes_sparse = True
-    _only: ClassVar = {"positive": False}
 
     fit_intercept: bool = True
     collinear: str = "min_norm"
@@ -28,11 +30,14 @@ class LinearRegression(MultiOutputMixin, Updating[lw.Fit]):
 
     def _solve(self, rows: Rows) -> lw.Fit:
         require_choice("collinear", self.collinear, COLLINEAR_CHOICES)
+        if flag("positive", self.positive):
+            spec = BoundedSquares(collinear=self.collinear, limits=NON_NEGATIVE)
+            return self._fit_spec(spec, rows)
         return self._fit_spec(LeastSquares(collinear=self.collinear), rows)
 
     @property
     def rank_(self) -> int:
-        """The rank of X, centred if there is an intercept."""
+        """The rank of X, centred if there is an intercept. With `positive`, of its free columns."""
         return self.result_.rank - self.result_.encoder.schema.intercept
 
 

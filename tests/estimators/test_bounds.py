@@ -1,0 +1,196 @@
+"""Bounds on the slopes of least squares and ridge."""
+
+import itertools
+import subprocess
+import sys
+
+import dask.dataframe as dd
+import exact
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from optimality import worst_urge
+from scipy import optimize, sparse
+
+import leastwise as lw
+
+POSITIVE = (0, None)
+
+
+def frame(rows=120):
+    """Of the slopes of a, b and c, that of b would be negative."""
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.normal(size=(rows, 3)) + 2, columns=list("abc"))
+    firm = np.arange(rows) % 12
+    y = 1 + data.a - data.b + 2 * data.c + np.sin(firm) + random.normal(size=rows)
+    return data.assign(y=y, firm=firm, w=random.uniform(0.5, 2, rows))
+
+
+@given(st.integers(0, 999), st.integers(20, 300), st.integers(1, 15), st.booleans())
+def test_boxes_equal_scipys(seed, rows, columns, intercept):
+    X, y = exact.ordinary(seed, rows, columns)
+    low = np.resize([0, -np.inf, 0.25, -1], columns)
+    high = np.resize([np.inf, 0.5, 0.5, np.inf, 1], columns)
+    ones = np.ones((rows, int(intercept)))
+    ends = np.r_[[-np.inf] * intercept, low], np.r_[[np.inf] * intercept, high]
+    peer = optimize.lsq_linear(np.c_[ones, X], y, ends, "bvls", tol=1e-15, max_iter=1000)
+    fit = lw.ols(X, y, bounds=(low, high), intercept=intercept)
+    assert_allclose(fit.coef, peer.x, atol=1e-9)
+    assert fit.at_bounds == [f"x{j}" for j in np.flatnonzero(peer.active_mask[intercept:])]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("condition", [1e3, 1e7, 1e10])
+def test_nearly_dependent_columns_in_any_units_against_every_face(condition, seed):
+    X, y = exact.conditioned(seed, 30, 5, condition, noise=1 / condition)
+    X = X * [1e-9, 1, 1e9, 1, 1e3]
+    best, right = np.inf, np.zeros(6)
+    for free in map(np.flatnonzero, itertools.product([0, 1], repeat=5)):
+        coef, rss, _ = exact.least_squares(X[:, free] if len(free) else X[:, :1], y)
+        if len(free) and (coef[1:] > 0).all() and rss < best:
+            best, right = rss, np.zeros(6)
+            right[np.r_[0, 1 + free]] = coef
+    fit = lw.ols(X, y, bounds=POSITIVE)
+    assert_array_equal(fit.coef == 0, right == 0)
+    assert exact.error(fit.coef, right, X, y) <= 10 * 10**-fit.digits <= 1e-11
+    assert_allclose(fit.rss, best, rtol=1e-8)
+
+
+def test_a_cubic_in_the_year_with_slack_bounds_is_the_plain_fit():
+    year = np.arange(1950.0, 2021)
+    X, y = np.c_[year, year**2, year**3], np.sin(year / 30)
+    fit, plain = lw.ols(X, y, bounds=(-1e9, 1e9)), lw.ols(X, y)
+    assert_allclose(fit.coef, plain.coef, rtol=1e-12)
+    assert_allclose([*fit.se, fit.aic], [*plain.se, plain.aic], rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"sigma": "w"}, {"cov_type": "hc3", "weights": "w"}, {"cluster": "firm"}],
+    ids=str,
+)
+def test_the_free_terms_have_the_errors_of_their_plain_fit(options):
+    data = frame()
+    fit = lw.ols("y ~ a + b + c", data, bounds={"b": (0.5, None), "a": (0, 9)}, **options)
+    plain = lw.ols("y ~ a + c", data.assign(y=data.y - 0.5 * data.b), **options)
+    assert_allclose(fit.table().drop("b"), plain.table(), rtol=1e-9)
+    assert_allclose([fit.df_resid, fit.aic], [plain.df_resid, plain.aic], rtol=1e-12)
+    assert fit["b"] == 0.5
+    assert np.isnan([fit.se[2], fit.test("b = 0").pvalue, fit.estimate("a + b").se]).all()
+    assert_allclose(fit.test("a = c").pvalue, plain.test("a = c").pvalue, rtol=1e-8)
+    assert "At a bound: 'b'" in str(fit)
+
+
+def test_an_exact_mixture_has_exact_zeros():
+    X = np.random.default_rng(0).random((40, 12))
+    shares = np.resize([0.1, 0, 0, 0.7], 12)
+    fit = lw.ols(X, X @ shares, bounds=POSITIVE, intercept=False)
+    assert_array_equal(fit.coef == 0, shares == 0)
+
+
+def test_collinear_columns_are_named_or_refused():
+    data = frame().eval("d = a")
+    with pytest.warns(lw.FitWarning, match="Collinear and tied.*'a', 'd'"):
+        fit = lw.ols("y ~ a + b + c + d", data, bounds=POSITIVE)
+    plain = lw.ols("y ~ a + c", data)
+    assert_allclose([fit["a"], fit["d"], fit.se[3]], [plain["a"] / 2] * 2 + [plain.se[2]])
+    assert np.isnan([*fit.se[[1, 4]], *fit.predict(data.assign(d=0.0))]).all()
+    assert fit.df_resid == plain.df_resid
+    for collinear in "raise", "drop":
+        with pytest.raises(lw.InputError, match="collinear"):
+            lw.ols("y ~ a + d", data, bounds=POSITIVE, collinear=collinear)
+
+
+def test_a_copy_takes_up_what_a_bound_withholds():
+    data = frame().eval("d = c")
+    with pytest.warns(lw.FitWarning, match="tied"):
+        fit = lw.ols("y ~ a + c + d", data, bounds={"c": (0, 0.1)})
+    assert_allclose(fit["c"] + fit["d"], lw.ols("y ~ a + c", data)["c"], rtol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(30, 50), (2000, 4200)])
+def test_wide_and_sparse_columns(shape):
+    random = np.random.default_rng(0)
+    X = sparse.random_array(shape, density=0.002 + 10 / shape[0], format="csr", rng=random)
+    y = X[:, :5] @ np.ones(5) - X.sum(axis=1) + 0.1 * random.normal(size=shape[0])
+    y[: shape[0] // 3] = 3.0
+    fit = lw.ols(X, y, bounds=POSITIVE, intercept=False)
+    assert fit.slopes.any()
+    assert worst_urge(X, y, fit, bounds=(0, np.inf)) < 1e-13
+
+
+def test_several_targets_updates_and_other_sources(tmp_path):
+    data = frame()
+    X, Y = data[list("abc")].to_numpy(), np.c_[data.y, -data.y]
+    fit = lw.ols(X, Y, bounds=POSITIVE)
+    assert fit.at_bounds == [["x1"], ["x0", "x2"]]
+    for t in range(2):
+        own = lw.ols(X[:50], Y[:50, t], bounds=POSITIVE).update(X[50:], Y[50:, t])
+        assert_allclose([*own.coef, own.aic], [*fit.coef[:, t], fit.aic[t]], rtol=1e-11)
+    data.to_csv(tmp_path / "data.csv")
+    for rows in tmp_path / "data.csv", dd.from_pandas(data, npartitions=3):
+        assert_allclose(lw.ols("y ~ a + b + c", rows, bounds=POSITIVE).coef, fit.coef[:, 0])
+
+
+def test_with_effects_and_by_group():
+    data = frame()
+    fit = lw.ols("y ~ a + b + c + I(2 * firm) | firm", data, bounds=POSITIVE)
+    plain = lw.ols("y ~ a + c | firm", data)
+    assert_allclose(fit.table().loc[["a", "c"]], plain.table(), rtol=1e-9)
+    assert_allclose(fit.predict(data), plain.predict(data), rtol=1e-10)
+    assert fit.at_bounds == ["b"]
+    fits = lw.ols("y ~ a + b + c", data, bounds=POSITIVE, by="firm")
+    own = lw.ols("y ~ a + b + c", data[data.firm == 3], bounds=POSITIVE)
+    assert_allclose([fits.coef[3], fits.se[3]], [own.coef, own.se], rtol=1e-10)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("shape", [(80, 6), (20, 50)])
+def test_ridge_is_bounded_least_squares_on_more_rows(shape, standardize):
+    X, y = exact.ordinary(0, *shape)
+    fit = lw.ridge(X, y, bounds=POSITIVE, standardize=standardize)
+    scales = X.std(axis=0) if standardize else np.ones(shape[1])
+    rows = np.vstack([X - X.mean(axis=0), np.diag(np.sqrt(fit.alpha) * scales)])
+    assert_allclose(fit.slopes, optimize.nnls(rows, np.r_[y - y.mean(), 0 * scales])[0], atol=1e-10)
+    assert fit.alpha == fit.path.candidates[fit.path.scores.argmin()]
+
+
+def test_ridge_with_slack_bounds_scores_as_ridge_does():
+    X, y = exact.ordinary(rows=40, columns=20)
+    options = {"alpha": [1e4, 10, 0.3, 1e-4], "folds": 4}
+    fit, plain = lw.ridge(X, y, bounds=(-99, 99), **options), lw.ridge(X, y, **options)
+    assert_allclose(fit.path.scores, plain.path.scores, rtol=1e-9)
+    assert_allclose([*fit.coef, fit.df_model], [*plain.coef, plain.df_model], rtol=1e-10)
+
+
+def test_saved_fits_open_in_a_new_process(tmp_path):
+    fits = [call("y ~ a + b + c", frame(), bounds={"b": POSITIVE}) for call in (lw.ols, lw.ridge)]
+    for n, fit in enumerate(fits):
+        fit.save(tmp_path / f"{n}.json")
+    code = "import leastwise as lw; print(lw.load('0.json'), lw.load('1.json'))"
+    command = [sys.executable, "-X", "utf8", "-c", code]
+    shown = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert shown.stdout == f"{fits[0]} {fits[1]}\n", shown.stderr
+
+
+@pytest.mark.parametrize(
+    ("bounds", "message"),
+    [
+        (0, "not a low and a high end"),
+        ([(0, 1), (0, 1)], "not a low and a high end"),
+        ((1, 0), "low end first"),
+        ((np.inf, None), "low end first"),
+        ((np.nan, None), "not a number"),
+        (("0", None), "not a number"),
+        (([0, 0, 0], None), "3 values for 2 slopes"),
+        ({"Intercept": POSITIVE}, "always free"),
+        ({"z": POSITIVE}, "not a term"),
+        ({"a": ([0, 1], None)}, "one number"),
+    ],
+)
+def test_bad_bounds_are_refused(bounds, message):
+    with pytest.raises(lw.InputError, match=message):
+        lw.ols("y ~ a + b", frame(), bounds=bounds)
