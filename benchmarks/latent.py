@@ -27,4 +27,7 @@ def twenty_components(rows, columns, correlation):
     if rows < columns:  # On tall data it is ten times slower than ikpls.
         peers["scikit-learn"] = lambda: scikit_learn(X, y, 20)
     check = against(scikit_learn(X, y, 20))
-    return Race(lambda: lw.pls(X, y, k=20).slopes, peers, check, needed=10)
+    # On independent columns ikpls goes astray once the fit has converged. It is timed all the same.
+    return Race(
+        lambda: lw.pls(X, y, k=20).slopes, peers, check, needed=10, needed_of_peers=-np.inf
+    )

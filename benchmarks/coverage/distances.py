@@ -38,7 +38,7 @@ def coverage(call, design, draws, level=0.95):
     return np.mean(shares, axis=0)
 
 
-def main(draws=200):
+def main(draws=100):
     print("| rows | channels | substances | k | PCR, T² | PCR, Q | PLS, T² | PLS, Q |")
     print("|--:" * 8 + "|")
     for design in MIXTURES:
