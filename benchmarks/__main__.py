@@ -19,6 +19,7 @@ _MODULES = (
     "quantiles",
     "total",
     "files",
+    "firstuse",
     "sparse",
     "distributed",
 )

@@ -22,7 +22,7 @@ from leastwise.results.fits import with_notes
 from leastwise.results.statistics import UNDETERMINED
 from leastwise.support.errors import InputError, Note, require_choice
 from leastwise.support.registry import ESTIMATORS
-lazy from leastwise.cli import questions, tables
+lazy from leastwise.cli import components, questions, tables
 lazy from leastwise.cli.peek import show_files
 lazy from leastwise.cli.predictions import predicted_batches, write
 lazy from leastwise.cli.where import choose_rows
@@ -218,6 +218,21 @@ def predict(model: Path, files: list[str] | None, given: Given) -> None:
     write(predicted_batches(fitted, _data(files, given), given.model), given.output.get("output"))
     if UNDETERMINED in fitted.notes:
         _note(UNDETERMINED)
+
+
+def scores(model: Path, files: list[str] | None, given: Given) -> None:
+    """Place the rows of files among a saved model's components."""
+    components.scores(model, _data(files, given), given.output.get("output"))
+
+
+def distances(model: Path, files: list[str] | None, given: Given) -> None:
+    """Say how unlike the fitted rows those of files are."""
+    components.distances(model, _data(files, given), given.output.get("output"), **given.model)
+
+
+def loadings(model: Path, given: Given) -> None:
+    """Write a saved model's loadings."""
+    components.loadings(model, given.output.get("output"))
 
 
 def invert(model: Path, readings: list[float], given: Given) -> None:

@@ -57,6 +57,9 @@ _FILES = _argument(
     None,
 )
 _AT = Option("at", "Hold a column at some values. May be repeated.", "NAME=VALUE,...", list[str])
+_LIMIT_LEVEL = Option(
+    "level", "The share of good samples under each limit. Default: 0.95.", "LEVEL", float
+)
 # Each is carried out by the function of its name in `actions`.
 _WITH_A_MODEL = {
     "predict": Command(
@@ -77,6 +80,24 @@ _WITH_A_MODEL = {
         [_MODEL, _argument("readings", list[float], "Values of y.")],
         ["sigma", "weights", "level", "json"],
         {"ignore_unknown_options": True},  # A negative reading looks like an option.
+    ),
+    "scores": Command(
+        "Copy rows, adding their scores on the components of a PLS or PCR model.",
+        "model.json new.csv -o scores.csv",
+        [_MODEL, _FILES],
+        [*READING, "output"],
+    ),
+    "distances": Command(
+        "Copy rows, adding T² and Q with their limits: is each like those of a PLS or PCR model?",
+        "model.json new.csv --level 0.99 -o checked.csv",
+        [_MODEL, _FILES],
+        [_LIMIT_LEVEL, *READING, "output"],
+    ),
+    "loadings": Command(
+        "Write the loadings of a PLS or PCR model, a row for each predictor.",
+        "model.json -o loadings.csv",
+        [_MODEL],
+        ["output"],
     ),
     "show": Command(
         "Print a model's table. With its data, plots can show the rows too.",

@@ -1,6 +1,7 @@
 """Streaming rows through a model, and writing them out with their predictions or influence."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -69,20 +70,28 @@ def predicted_batches(model: Fit | Fits, data: Scan, options: dict[str, Any]) ->
         raise InputError(
             f"--{next(iter(options))} applies only to intervals. Add --interval prediction."
         )
+    if options:
+        require_choice("--interval", options["interval"], ("prediction", "confidence"))
+    measure = partial(_added, model, options=options)
+    yield from measured_batches(fit, data, measure, _noise_options(fit, options))
+
+
+def measured_batches(
+    fit: Fit, data: Scan, measure: Callable[[Any], dict[str, Any]], noise: Mapping[str, Any] = {}
+) -> Iterator[Verbatim]:
+    """The input's rows and columns, with those that `measure` makes of the fit's predictors."""
     if isinstance(fit.encoder, Design):
         request = request_for(fit.encoder.formula, fit.encoder.levels, {}, responses=False)
     else:
         request = Request(fit.encoder.schema.predictors)
-    if options:
-        require_choice("--interval", options["interval"], ("prediction", "confidence"))
-    stream, noise = data.stream(request.columns), _noise_options(fit, options)
-    request = request.including(with_terms(noise, stream.names))._replace(verbatim=True)
-    # A lag may come from any batch, so such a model predicts all the rows first.
-    whole = _added(model, data, options) if getattr(fit.encoder, "timeline", None) else None
+    stream = data.stream(request.columns)
+    request = request.including(with_terms(dict(noise), stream.names))._replace(verbatim=True)
+    # A lag may come from any batch, so such a model takes all the rows first.
+    whole = measure(data) if getattr(fit.encoder, "timeline", None) else None
 
     def added(batch: Batch, rows: slice) -> dict[str, Any]:
         if whole is None:
-            return _added(model, _rows_of(fit, batch), options)
+            return measure(_rows_of(fit, batch))
         return {name: own[rows] for name, own in whole.items()}
 
     yield from _copied(stream, request, added, "Predicting")

@@ -15,7 +15,6 @@ from leastwise.kernels.arrays import Floats
 from leastwise.linalg.factor import factor_of
 from leastwise.linalg.penalised import Filters
 from leastwise.results.figure import Drawing
-from leastwise.results.plots import style
 from leastwise.results.plots.page import Page
 from leastwise.results.plots.style import BLUE, GREY, PALE, PALETTE, RED, label
 from leastwise.results.statistics import Statistics
@@ -27,7 +26,6 @@ _MARGIN = 1e3  # This far past the squared singular values, the path looks flat.
 _PATH_POINTS = 120
 MOST_CURVES = 60  # More would fill the panel.
 _MOST_MARKERS = 40  # More would touch.
-_MOST_LOADINGS = (16, 12)  # The predictors and components whose labels fit.
 _STEEP = 30  # Errors that span more than this factor hide their minimum on a linear axis.
 _FILTERS = "Filter factors of ridge and PCR"
 
@@ -64,20 +62,17 @@ def ridge_plots(shown: Filtered, alpha: ArrayLike, standardize: bool) -> dict[st
     }
 
 
-def pcr_plots(shown: Filtered, k: ArrayLike, components: Floats) -> dict[str, Drawing]:
-    """The figures of a PCR fit, if it has a spectrum to show."""
+def pcr_plots(shown: Filtered, k: ArrayLike) -> dict[str, Drawing]:
+    """The figure that a PCR fit shares with ridge, if it has a spectrum to show."""
     if not len(shown.values):
         return {}
     counts = np.atleast_1d(k).tolist()
     pairs = ((_alpha_for(shown, own), own) for own in counts)
-    loadings = partial(_draw_components, shown, counts, components)
-    return {
-        "components": Drawing("Principal components", loadings),
-        "filters": Drawing(_FILTERS, partial(_draw_filters, shown, pairs)),
-    }
+    return {"filters": Drawing(_FILTERS, partial(_draw_filters, shown, pairs))}
 
 
-def _marker(count: int, shape: str = "o") -> dict:
+def marker(count: int, shape: str = "o") -> dict:
+    """The look of a curve's points, which are left out where they would touch."""
     return {"marker": shape if count <= _MOST_MARKERS else "", "markersize": 4}
 
 
@@ -89,7 +84,7 @@ def draw_scores(ax: Axes, path: Path, t: int, name: str) -> None:
     candidates, scores = path
     order = np.argsort(candidates)
     scores = scores.reshape(len(candidates), -1)[order, t]
-    ax.plot(candidates[order], scores, color=BLUE, **_marker(len(scores)))
+    ax.plot(candidates[order], scores, color=BLUE, **marker(len(scores)))
     if 0 < _STEEP * scores.min() < scores.max():
         ax.set_yscale("log")
     label(ax, name, "Held-out mean squared error")
@@ -141,41 +136,6 @@ def _draw_path(shown: Filtered, chosen: Floats, standardize: bool, page: Page) -
     page.legend(groups[0], [(line, schema.predictors[j]) for j, line in named.items()])
 
 
-def _draw_components(shown: Filtered, kept: list[int], components: Floats, page: Page) -> None:
-    """The errors or, for a k that was given, the variance explained; and the loadings."""
-    groups = page.target_panels(shown.fit.targets, 2, (4.4, 3.8))
-    shares = np.cumsum((shown.values / shown.values[0]) ** 2)
-    for t, (curve, table) in enumerate(groups):
-        k = kept[t]
-        if shown.path is not None:
-            draw_scores(curve, shown.path, t, "Components kept")
-        else:
-            counts = np.arange(1, len(shares) + 1)
-            curve.plot(counts, shares / shares[-1], color=BLUE, **_marker(len(shares)))
-            label(curve, "Components kept", "Share of X's variance")
-        curve.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        mark_choice(curve, k, f"k = {k}" if len(groups) == 1 else "k of the fit")
-        if k:
-            _draw_loadings(table, shown.fit, components[: min(k, _MOST_LOADINGS[1])])
-        else:
-            table.set_axis_off()
-    page.legend(groups[0])
-
-
-def _draw_loadings(ax: Axes, fit: Statistics, loadings: Floats) -> None:
-    names = fit.encoder.schema.predictors
-    shown = np.sort(np.argsort(-np.abs(loadings).max(axis=0))[: _MOST_LOADINGS[0]])
-    reach = np.abs(loadings).max()
-    image = ax.imshow(
-        loadings.T[shown], "RdBu_r", aspect="auto", interpolation="nearest", vmin=-reach, vmax=reach
-    )
-    ax.set_xticks(range(len(loadings)), [str(n + 1) for n in range(len(loadings))])
-    ax.set_yticks(range(len(shown)), [style.literal(names[j], 20) for j in shown])
-    some = f"The {len(shown)} largest of {len(names):,}" if len(shown) < len(names) else "Predictor"
-    label(ax, "Component", some)
-    style.colour_bar(ax, image, "Loading")
-
-
 def _alpha_for(shown: Filtered, freedom: int) -> float:
     """The α at which ridge uses this many degrees of freedom."""
     values = shown.values
@@ -200,8 +160,8 @@ def _draw_filters(shown: Filtered, pairs: Iterable[tuple[float, int]], page: Pag
         names = (
             (f"Ridge, α = {alpha:.3g}", f"PCR, k = {k}") if len(groups) == 1 else ("Ridge", "PCR")
         )
-        ax.plot(places, soft, color=BLUE, label=names[0], zorder=3, **_marker(len(places)))
-        ax.step(places, hard, where="mid", color=RED, label=names[1], **_marker(len(places), "s"))
+        ax.plot(places, soft, color=BLUE, label=names[0], zorder=3, **marker(len(places)))
+        ax.step(places, hard, where="mid", color=RED, label=names[1], **marker(len(places), "s"))
         ax.set_ylim(-0.05, 1.05)
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
         label(ax, "Component, by falling singular value", "Filter factor")

@@ -4,6 +4,7 @@ With X = U diag(s) Vᵀ, that is w = V diag(f/s) Uᵀy for filter factors f of o
 components, and zero on the rest.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,13 @@ from typing import Annotated, Literal, Unpack
 
 import numpy as np
 
-from leastwise.estimators.latent.fit import ByComponent, ComponentCount, LatentFit, kept_centring
+from leastwise.estimators.latent.fit import (
+    Axes,
+    ByComponent,
+    ComponentCount,
+    LatentFit,
+    kept_centring,
+)
 from leastwise.estimators.latent.spec import OnComponents, checked_options
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
@@ -30,6 +37,7 @@ from leastwise.selection.validation import Path, Scorer
 from leastwise.support.errors import InputError, Note, counted
 lazy from leastwise.estimators.filterplots import Filtered, pcr_plots
 lazy from leastwise.estimators.latent.limits import Training
+lazy from leastwise.estimators.latent.plots import latent_plots
 lazy from leastwise.estimators.ridge import ridge_filters
 lazy from leastwise.results.figure import Drawing
 
@@ -59,8 +67,9 @@ class PCRFit(LatentFit):
         """X's slopes on the scores, which in PCR are the `components` themselves."""
         return self.components
 
-    def _axes(self) -> tuple[Floats, Floats, Floats]:
-        return self.components, self.components, self.singular_values[: len(self.components)]
+    @property
+    def axes(self) -> Axes:
+        return Axes(self.components, self.components, self.singular_values[: len(self.components)])
 
     def _training(self, freedom: int) -> Training:
         values, count = self.singular_values[self.singular_values > 0], len(self.components)
@@ -82,7 +91,8 @@ class PrincipalComponents(OnComponents[PCRFit]):
 
     def plots(self, fit: PCRFit) -> dict[str, Drawing]:
         shown = Filtered(fit, fit.singular_values, fit.path, ridge_filters)
-        return pcr_plots(shown, fit.k, fit.components)
+        shares = (shown.values / math.hypot(*shown.values)) ** 2
+        return latent_plots(fit, shares) | pcr_plots(shown, fit.k)
 
     def _by_variance(self, values: Floats) -> int:
         assert self.variance is not None

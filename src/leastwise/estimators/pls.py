@@ -10,7 +10,13 @@ from typing import Annotated, Literal, NamedTuple, Unpack
 
 import numpy as np
 
-from leastwise.estimators.latent.fit import ByComponent, ComponentCount, LatentFit, kept_centring
+from leastwise.estimators.latent.fit import (
+    Axes,
+    ByComponent,
+    ComponentCount,
+    LatentFit,
+    kept_centring,
+)
 from leastwise.estimators.latent.spec import OnComponents, checked_options
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
@@ -28,6 +34,8 @@ from leastwise.rows.moments import Moments, column_norms
 from leastwise.selection.validation import SCORE_RESOLUTION, Path, Scorer, held_rows, target_units
 from leastwise.support.errors import Note, counted
 lazy from leastwise.estimators.latent.limits import Training
+lazy from leastwise.estimators.latent.plots import latent_plots
+lazy from leastwise.results.figure import Drawing
 
 # An error this large from the choice of components is warned of.
 _UNSTABLE = 1e-6
@@ -71,8 +79,9 @@ class PLSFit(LatentFit):
     def _y_loadings(self) -> Floats:
         return self.y_loadings.reshape(len(self.y_loadings), len(self.targets))
 
-    def _axes(self) -> tuple[Floats, Floats, Floats]:
-        return self.rotations, self.loadings, self.score_norms
+    @property
+    def axes(self) -> Axes:
+        return Axes(self.rotations, self.loadings, self.score_norms)
 
     def _training(self, freedom: int) -> Training:
         reduced, moments, variation = self.reduced, self.solution.moments, self.solution.variation
@@ -120,6 +129,9 @@ class PartialLeastSquares(OnComponents[PLSFit]):
         details = solution.details
         require(details["k"] == len(details["score_norms"]), "has a k that is not its components'")
         require(solution.moments or details["reduced"], "lacks both its moments and their SVD")
+
+    def plots(self, fit: PLSFit) -> dict[str, Drawing]:
+        return latent_plots(fit, fit.explained_variance_ratio)
 
     def _scorer(self, tried: Array) -> Scorer:
         return _EveryCount(tried)

@@ -13,6 +13,7 @@ from leastwise.data.rowoptions import given, is_effect, recalled
 from leastwise.data.sparse import is_sparse_matrix
 from leastwise.data.table import MISSING_CHOICES
 from leastwise.fitting.options import Data, PerRow, flag
+from leastwise.kernels.firstuse import first_fit
 from leastwise.results.fit import Fit, blas_hold, warn_of
 from leastwise.results.ranges import ranges_of
 from leastwise.results.solution import Solution, Spec
@@ -77,16 +78,22 @@ def fit_with[Result: Fit](spec: Spec[Result], X: Data, y: Data | None, **options
     With `by` the result is `Fits`, as `Estimator` tells type checkers.
     """
     encoder, source, usage = opened(spec, X, y, **options)
+    size = functools.partial(_size, source)
     if "by" in usage.options:
         solve = functools.partial(solved, spec, usage=usage)
         model = Model(spec.own_encoder(encoder), spec, usage, encoder)
-        return cast(Result, fit_many(model, source, solve))
-    with blas_hold(source, spec.multiplies_rows):
+        with first_fit(size):
+            return cast(Result, fit_many(model, source, solve))
+    with blas_hold(source, spec.multiplies_rows), first_fit(size):
         solution = solved(spec, source, usage)
     warn_of(solution, stacklevel=4)
     if ranges := ranges_of(encoder, source, complete=solution.tally.rows == source.rows):
         usage = usage._replace(ranges=ranges)
     return spec.fitted(encoder, solution, usage)
+
+
+def _size(source: Source) -> tuple[int, int]:
+    return source.rows, len(source.schema.base)
 
 
 def _has_shifts(X: Data) -> bool:

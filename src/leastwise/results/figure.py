@@ -30,3 +30,4 @@ class Drawing(NamedTuple):
     needs_rows: bool = False
     log_axes: str = ""  # Those of "xy" that a user may make logarithmic.
     labels_rows: bool = False
+    needs_response: bool = True  # Among those rows.

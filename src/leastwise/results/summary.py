@@ -1,6 +1,7 @@
 """The coefficient table of a fit, and the conventions behind it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ lazy import pandas as pd
 from leastwise.kernels.arrays import Floats
 from leastwise.results.distributions import two_sided
 from leastwise.results.layout import Sheet, number, probability
+from leastwise.results.ordered import MANY_TERMS, ordered_predictors
 from leastwise.results.statistics import Statistics
 from leastwise.support.errors import counted
 lazy from leastwise.results.effects import written
 
 _MOST_TERMS, _MOST_TARGETS = 200, 10
+_ENDS = 4  # The terms shown at each end of a long ordered run.
 _DIGITS = {"coef": 7, "se": 4, "t": 4, "z": 4, "df": 3, "low": 6, "high": 6}
 _RECORDED = ("nobs", "rank", "df_model", "df_resid", "rss", "scale", "r2", "loglik", "aic", "bic")
 
@@ -47,11 +50,14 @@ def sheets(fit: Statistics, with_notes: bool = True, level: float = 0.95) -> lis
     columns, text = table_columns(fit, level), fit._formula
     ends = {"low": f"{50 - 50 * level:.10g}%", "high": f"{50 + 50 * level:.10g}%"}
     header = ["", *(ends.get(name, name) for name in columns)]
-    result = []
+    result, names = [], fit.names
+    listed, omission = _listed_terms(fit)
     for t, target in enumerate(fit.targets[:_MOST_TARGETS]):
         rows = [
-            [term, *(_cell(name, values[j, t]) for name, values in columns.items())]
-            for j, term in enumerate(fit.names[:_MOST_TERMS])
+            ["..."] * len(header)
+            if j is None
+            else [names[j], *(_cell(name, values[j, t]) for name, values in columns.items())]
+            for j in listed[:_MOST_TERMS]
         ]
         subject = " ".join(text.split()) if text and len(fit.targets) == 1 else target
         result.append(Sheet(f"{fit.spec.title}: {subject}", header, rows, _statistics(fit, t)))
@@ -60,7 +66,9 @@ def sheets(fit: Statistics, with_notes: bool = True, level: float = 0.95) -> lis
         each = (f"{name} ({counted(count, 'level')})" for name, count in levels.items())
         shared.insert(0, f"Fixed effects: {', '.join(each)}.")
     shared += _conventions(fit) + [f"Note: {note}" for note in fit.notes if with_notes]
-    if len(fit.names) > _MOST_TERMS or len(fit.targets) > _MOST_TARGETS:
+    if omission:
+        shared.insert(0, f"Not shown: {omission}. They are in table(), and in --json.")
+    if len(listed) > _MOST_TERMS or len(fit.targets) > _MOST_TARGETS:
         size = f"{counted(len(fit.names), 'term')} and {counted(len(fit.targets), 'target')}"
         shared.insert(0, f"Only the first are shown of {size}; table() has them all.")
     result[-1] = result[-1]._replace(footer=[*result[-1].footer, *shared])
@@ -71,6 +79,22 @@ def effect_levels(fit: Statistics) -> dict[str, int]:
     """Each fixed effect as it is written, and the number of its levels."""
     each = fit.solution.effects.each if fit.solution.effects else ()
     return {written(own.effect, fit.usage.options): len(own.cells) for own in each}
+
+
+def _listed_terms(fit: Statistics) -> tuple[Sequence[int | None], str]:
+    """The places of the terms that are worth a line, with None for a gap, and what is left out."""
+    names, first = fit.names, int(fit.encoder.schema.intercept)
+    if len(names) - first < MANY_TERMS:
+        return range(len(names)), ""
+    kept = np.flatnonzero(fit.coef.reshape(len(names), -1).any(axis=1)).tolist()
+    if 0 < len(kept) <= len(names) / 2:
+        return kept, f"{len(names) - len(kept):,} terms whose coefficients are zero"
+    if (run := ordered_predictors(fit.encoder.schema)) is None:
+        return range(len(names)), ""
+    start, end = first + run.places.start + _ENDS, first + run.places.stop - _ENDS
+    hidden = f"{end - start:,} terms, {names[start]} to {names[end - 1]}"
+    listed = [*range(start), None, *range(end, len(names))]
+    return listed, f"{hidden}, which the plot 'coefficients' draws as a curve"
 
 
 def _cell(column: str, value: float) -> str:

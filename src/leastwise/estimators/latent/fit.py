@@ -45,6 +45,14 @@ def kept_centring(factor: Factor) -> Centring | None:
     return Centring(factor.moments.origin.copy(), factor.moments.mean.copy(), factor.scales)
 
 
+class Axes(NamedTuple):
+    """A row for each component: see `Projection`. `norms` are those of the weighted scores."""
+
+    rotations: Floats
+    loadings: Floats
+    norms: Floats
+
+
 class Projection(NamedTuple):
     """A sample's scores are t = rotations @ z, and they leave z - loadingsᵀ t unexplained."""
 
@@ -136,13 +144,14 @@ class LatentFit(Fit):
                 "This model was saved without the means of its columns, which scores need. Fit and "
                 "save it again."
             )
-        rotations, loadings, norms = self._axes()
+        rotations, loadings, norms = self.axes
         freedom = max(self.nobs - self.encoder.schema.intercept, 1)
         spreads = norms * math.sqrt(self.nobs / freedom / self.solution.tally.weight)
         return Projection(centring, rotations, loadings, spreads)
 
-    def _axes(self) -> tuple[Floats, Floats, Floats]:
-        """The rotations, the loadings, and the norm of each component's weighted scores."""
+    @property
+    def axes(self) -> Axes:
+        """The components, in the form that PCR and PLS share."""
         raise NotImplementedError
 
     def _training(self, freedom: int) -> Training:

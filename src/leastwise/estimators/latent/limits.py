@@ -33,6 +33,12 @@ class Training(NamedTuple):
     choose: Callable[[Floats, Floats], Floats]
 
 
+def hotelling(count: int, freedom: int, level: float) -> float:
+    """The limit of a new sample's T² along `count` fixed directions, if centring cost nothing."""
+    spare = freedom - count + 1
+    return count * freedom / spare * special.fdtri(count, spare, level) if count else 0.0
+
+
 class _Law(NamedTuple):
     """Of the distances of a new sample, for `count` components and centring that cost nothing.
 
@@ -48,7 +54,7 @@ class _Law(NamedTuple):
     def limits(self, level: float) -> Floats:
         count, freedom, (mean, variance, third) = self
         spare = freedom - count
-        t2 = count * freedom / (spare + 1) * special.fdtri(count, spare + 1, level) if count else 0
+        t2 = hotelling(count, freedom, level)
         if spare < 1:  # The components pass through every row, so no residual was seen.
             return np.array([t2, math.nan])
         if not variance > 0:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from leastwise.data.opening import open_with
 from leastwise.results.curves import input_column, response_column
 from leastwise.results.plots.rows import open_rows
 from leastwise.results.statistics import Statistics
@@ -75,6 +76,9 @@ def draw(
         raise InputError(f"The plot {kind!r} {cause}. Choose from {listing(names)}{more}.")
     kind, page.data = kind or names[0], data
     drawing = offered[kind]
+    if not drawing.needs_response and y is None and not options:
+        rows = open_with(fit.encoder, data, None, {}, "drop", responses=False)
+        return _drawn(kind, drawing, page, rows)
     wanted = drawing.needs_rows or data is None or options  # Opening also checks them.
     return _drawn(kind, drawing, page, open_rows(fit, data, y, options) if wanted else None)
 

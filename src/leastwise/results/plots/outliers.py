@@ -1,7 +1,7 @@
 """Naming the rows that lie farthest from a fit."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,44 +48,50 @@ class Outliers:
             far = np.abs(facts["standard", t]) > limit
             self._rows[t] = own = {key: values[far] for key, values in facts.items()}
             numbers.update(zip(own[POSITION].tolist(), own[NUMBER].tolist(), strict=True))
-        self._names = _names(page.data, page.labels, numbers)
+        self._names = row_names(page.data, page.labels, numbers)
 
     def of(self, t: int) -> Facts:
         """The facts of a target's outliers."""
         return self._rows.get(t, {})
 
     def label(self, ax: Axes, view: View, t: int) -> None:
-        """Write each name beside its row, on the side that has more room."""
+        """Write each name beside its row."""
         if not (facts := self.of(t)):
             return
-        ax.autoscale_view()
-        taken: list[tuple[float, float]] = []
-        for position, x, y in zip(facts[POSITION], *(facts[key] for key in view), strict=True):
-            if (ax.get_xscale() == "log" and x <= 0) or (ax.get_yscale() == "log" and y <= 0):
-                continue
-            across, up = (ax.transScale + ax.transLimits).transform((x, y))
-            side = -1 if across > 0.5 else 1
-            near = [own for left, own in taken if abs(left - across) < _WIDTH]
-            lift = next(
-                (n for n in _LIFTS if all(abs(up + n * _LINE - own) > _LINE * 0.9 for own in near)),
-                0,
-            )
-            taken.append((across, up + lift * _LINE))
-            ax.annotate(
-                literal(self._names[position], 20),
-                (x, y),
-                ((14 if lift else 5) * side, SMALL * lift),
-                textcoords="offset points",
-                ha="left" if side > 0 else "right",
-                va="center",
-                fontsize=SMALL - 1,
-                color=GREY,
-                arrowprops={"arrowstyle": "-", "color": GREY, "lw": 0.4} if lift else None,
-                zorder=4,
-            )
+        names = [self._names[position] for position in facts[POSITION]]
+        annotate(ax, zip(names, facts[view[0]], facts[view[1]], strict=True))
 
 
-def _names(data: Any, labels: Any, numbers: Mapping[int, int]) -> dict[int, str]:
+def annotate(ax: Axes, points: Iterable[tuple[str, float, float]]) -> None:
+    """Write each name beside its point, on the side that has more room."""
+    ax.autoscale_view()
+    taken: list[tuple[float, float]] = []
+    for name, x, y in points:
+        if (ax.get_xscale() == "log" and x <= 0) or (ax.get_yscale() == "log" and y <= 0):
+            continue
+        across, up = (ax.transScale + ax.transLimits).transform((x, y))
+        side = -1 if across > 0.5 else 1
+        near = [own for left, own in taken if abs(left - across) < _WIDTH]
+        lift = next(
+            (n for n in _LIFTS if all(abs(up + n * _LINE - own) > _LINE * 0.9 for own in near)),
+            0,
+        )
+        taken.append((across, up + lift * _LINE))
+        ax.annotate(
+            literal(name, 20),
+            (x, y),
+            ((14 if lift else 5) * side, SMALL * lift),
+            textcoords="offset points",
+            ha="left" if side > 0 else "right",
+            va="center",
+            fontsize=SMALL - 1,
+            color=GREY,
+            arrowprops={"arrowstyle": "-", "color": GREY, "lw": 0.4} if lift else None,
+            zorder=4,
+        )
+
+
+def row_names(data: Any, labels: Any, numbers: Mapping[int, int]) -> dict[int, str]:
     """By position: a row's entry in `labels`, or in a pandas index, or else its number."""
     if labels is None and hasattr(data, "iloc") and not is_dask(data):
         labels = data.index

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,6 +114,18 @@ def _numbers(table: Table) -> Array:
     starts = np.array([table.file_start, *(start for start, _ in table.later_files)])
     passed = table.options[PASSED_OVER].column.values if PASSED_OVER in table.options else 0
     return positions + passed - starts[np.searchsorted(starts, positions, "right") - 1] + 1
+
+
+def row_numbers(source: Source) -> Array | None:
+    """The number that its user knows each row by, if that may not be its position."""
+    if not (isinstance(source, TableSource) and isinstance(source.design, Design)):
+        return None
+    task: Any = Pass(_listed_numbers, add)
+    return np.concatenate(source.tables.run(task, len(source.schema.base)))
+
+
+def _listed_numbers(table: Any) -> list[Array]:
+    return [_numbers(table)]
 
 
 def reading_of(fit: Statistics, targets: int) -> Reading:

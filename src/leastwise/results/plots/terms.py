@@ -3,7 +3,9 @@
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
+from leastwise.results.ordered import Ordered, ordered_predictors
 from leastwise.results.plots.page import Page
+from leastwise.results.plots.spectra import curve_axes
 from leastwise.results.plots.style import BLUE, GREY, label, literal
 from leastwise.results.statistics import Statistics
 from leastwise.results.summary import table_columns
@@ -21,6 +23,10 @@ def draw_coefficients(fit: Statistics, page: Page) -> None:
     """The slopes, with intervals where the estimator has them."""
     level = page.level
     columns = table_columns(fit, level)
+    name = f"Coefficient, with {100 * level:g}% interval" if "low" in columns else "Coefficient"
+    if run := ordered_predictors(fit.encoder.schema):
+        _draw_curves(fit, page, run, columns, name)
+        return
     coef, names = columns["coef"], fit.names
     shown = largest_terms(fit, np.abs(coef).max(axis=1), _MOST_INTERVALS, intercept=False)
     groups = page.target_panels(fit.targets, 1, (6.2, 1.3 + 0.24 * len(shown)))
@@ -33,5 +39,17 @@ def draw_coefficients(fit: Statistics, page: Page) -> None:
         ax.set_yticks(heights, [literal(names[j]) for j in shown])
         ax.set_ylim(len(shown) - 0.5, -0.5)
         some = f"The {len(shown)} largest of {slopes:,}" if len(shown) < slopes else "Term"
-        name = f"Coefficient, with {100 * level:g}% interval" if "low" in columns else "Coefficient"
         label(ax, name, some)
+
+
+def _draw_curves(
+    fit: Statistics, page: Page, run: Ordered, columns: dict[str, Floats], name: str
+) -> None:
+    first = int(fit.encoder.schema.intercept)
+    curves = {key: values[first:][run.places] for key, values in columns.items()}
+    for t, (ax,) in enumerate(page.target_panels(fit.targets, 1, (6.6, 3.6))):
+        ax.plot(run.positions, curves["coef"][:, t], color=BLUE, linewidth=1)
+        if "low" in curves:
+            ends = curves["low"][:, t], curves["high"][:, t]
+            ax.fill_between(run.positions, *ends, color=BLUE, alpha=0.2, linewidth=0)
+        curve_axes(ax, fit, run, name)
