@@ -7,17 +7,23 @@ from leastwise.support.registry import register
 
 lazy from leastwise.estimators.bounded import BoundedFit
 lazy from leastwise.estimators.constraints import ConstrainedSquares
+lazy from leastwise.estimators.correlated.known import KnownCovariance
+lazy from leastwise.estimators.correlated.prais import AutoregressiveFit
 lazy from leastwise.estimators.ols import ols
 
-__all__: list[str] = ["BoundedFit", "ols"]
+__all__: list[str] = ["AutoregressiveFit", "BoundedFit", "ols"]
 register(
     "ols",
     lambda: ols,
-    variants=lambda: (BoundedFit, ConstrainedSquares),
+    variants=lambda: (AutoregressiveFit, KnownCovariance, BoundedFit, ConstrainedSquares),
     summary="Least squares, for Gaussian noise.",
     example='"log(wage) ~ education + region" wages.csv --cluster firm',
     options=[
         "sigma",
+        Option(
+            "noise_cov", "The noise's known covariance: .npy, or text with no header.", "FILE", Path
+        ),
+        Option("ar", "Fit noise that is correlated with that one --time earlier.", "1", int),
         "cov_type",
         "cluster",
         "lags",
@@ -216,6 +222,27 @@ register(
         "cluster",
         "lags",
         Option("collinear", "What to do with dependent terms and instruments.", "drop|raise"),
+        "test",
+    ],
+)
+
+lazy from leastwise.estimators.robust.estimator import RobustFit, robust
+lazy from leastwise.estimators.robust.penalised import PenalisedHuber
+
+__all__ += ["RobustFit", "robust"]
+register(
+    "robust",
+    lambda: robust,
+    variants=lambda: (PenalisedHuber,),
+    plots=["weights"],
+    summary="Robust regression, for junk rows in x or y.",
+    example='"light ~ temperature" stars.csv --plot weights.png --plot-kind weights',
+    options=[
+        Option("loss", "bisquare (the default) for junk in x too, or huber.", "LOSS"),
+        "cov_type",
+        "cluster",
+        "lags",
+        "collinear",
         "test",
     ],
 )

@@ -87,6 +87,7 @@ ESTIMATORS = {
     "bayes": {"prior": lw.Prior(1, sd={"x1": 0.05})},
     "tls": {"sigma_x": {"x1": 0.3}, "sigma_y": 1, "relative": True},
     "iv": {},
+    "robust": {},
     "lad": {},
     "quantile": {"q": 0.8},
 }

@@ -68,6 +68,7 @@ def meaning(value):
 UNSTABLE = re.compile(r"read_adjusted/\w+/tally/(checksum|order)")
 # What the caller takes from the result of some passes, by the name of their reader.
 REDUCTIONS = {
+    "_read_series_rows": lambda parts: [(kept, block.groupings) for kept, block in parts],
     "_ends": lambda ends: [min(ends, default=0), max(ends, default=0)],
     "_read_keyed": lambda tables: [{n: c.values for n, c in t.named_columns()} for t in tables],
     "_read_names": lambda labels: np.unique(np.concatenate(labels)),
@@ -261,6 +262,13 @@ CALLS = {
     "york": lambda: lw.tls(X[:, 0], y, sigma_x=0.1 + ROW / 60, sigma_y=1 + ROW % 3),
     "york, a plane": lambda: lw.tls(X, y, sigma_x=0.1 + np.abs(X) / 9, sigma_y=1 + ROW % 3),
     "york, an unclear plane": lambda: lw.tls(X, y, sigma_x=1 + np.abs(X), sigma_y=1 + ROW % 3),
+    "robust": lambda: lw.robust(X, y + 50 * (ROW % 9 == 1), **ROWS),
+    "robust by sampling": lambda: lw.robust(
+        *map(np.concatenate, zip(LONG, map(np.round, LONG), strict=True))
+    ),
+    "huber": lambda: lw.robust(X, y, loss="huber", cov_type="hc3", **ROWS),
+    "plot of weights": lambda: (fit := lw.robust(X, y)).plot(X, y, kind="weights") and fit,
+    "ar": lambda: lw.ols(X, y, ar=1, time=ROW // 2, panel=ROW % 2),
     "lad": lambda: lw.lad(X, y, **ROWS),
     "lad with a sentinel": lambda: lw.lad(np.r_[X, [[1e9] * 3]], np.r_[y, 1e9]),
     "lad by bootstrap": lambda: lw.lad(X, y, cov_type="bootstrap", cluster=ROW % 7),

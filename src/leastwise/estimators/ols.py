@@ -1,6 +1,7 @@
 """The call `ols`, which chooses the spec that its options ask for."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from leastwise.estimators.bounds import Bounds, limits_of
 from leastwise.estimators.squares import LeastSquares
@@ -18,6 +19,7 @@ from leastwise.results.fit import Fit
 from leastwise.support.errors import InputError, require_choice
 lazy from leastwise.estimators.bounded import BoundedSquares
 lazy from leastwise.estimators.constraints import ConstrainedSquares, constraints_text
+lazy from leastwise.estimators.correlated.options import fit_correlated
 
 
 @estimator
@@ -29,6 +31,8 @@ def ols(
     absorb: PerRow = None,
     by: PerRow = None,
     sigma: PerRow = None,
+    noise_cov: Data | None = None,
+    ar: int | None = None,
     weights: PerRow = None,
     counts: PerRow = None,
     cov_type: CovType = None,
@@ -59,6 +63,13 @@ def ols(
     sigma
         The known standard deviation of the noise, a scalar or one for each row. Standard errors
         are then not rescaled, and tests use z and χ².
+    noise_cov
+        The known covariance of the noise: a matrix with a row and a column for each row of the data,
+        or the path of one. Like `sigma`, it is not rescaled.
+    ar
+        1 for noise that is correlated with that one step of `time` earlier, within each `panel`.
+        The fit is iterated Prais-Winsten and has `rho`. Its errors allow for rho being estimated,
+        unless `cov_type` is given.
     weights
         Multipliers of each row's squared residual. The noise scale is estimated.
     counts
@@ -72,8 +83,8 @@ def ols(
     lags
         With "hac", Newey and West's errors with this many lags, in place of the cosine estimator.
     time, panel
-        Each row's number, date or period, and its unit. They are followed by "hac", by `check`, and
-        by lag, lead and diff in a formula.
+        Each row's number, date or period, and its unit. They are followed by "hac", `ar` and `check`,
+        and by lag, lead and diff in a formula.
     intercept
         Whether to fit one.
     missing
@@ -95,19 +106,19 @@ def ols(
         spec = BoundedSquares(**vars(spec), limits=limits_of(bounds))
     if constraints is not None:
         spec = ConstrainedSquares(**vars(spec), constraints=constraints_text(constraints))
-    return fit_with(
-        spec,
-        X,
-        y,
-        data=data,
-        absorb=absorb,
-        by=by,
-        intercept=intercept,
-        missing=missing,
-        sigma=sigma,
-        weights=weights,
-        counts=counts,
-        cluster=cluster,
-        time=time,
-        panel=panel,
-    )
+    rows: dict[str, Any] = {
+        "data": data,
+        "absorb": absorb,
+        "by": by,
+        "intercept": intercept,
+        "missing": missing,
+        "sigma": sigma,
+        "weights": weights,
+        "counts": counts,
+        "cluster": cluster,
+        "time": time,
+        "panel": panel,
+    }
+    if noise_cov is not None or ar is not None:
+        return fit_correlated(spec, X, y, noise_cov, ar, cov_type, **rows)
+    return fit_with(spec, X, y, **rows)

@@ -1,6 +1,7 @@
 """scikit-learn estimators. Each is a thin wrapper that keeps the full `Fit` as `result_`."""
 
 from leastwise.sklearn.bayes import BayesianRidge
+from leastwise.sklearn.huber import HuberRegressor
 from leastwise.sklearn.lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV
 from leastwise.sklearn.pcr import PCR
 from leastwise.sklearn.pls import PLSRegression
@@ -13,6 +14,7 @@ __all__ = [
     "BayesianRidge",
     "ElasticNet",
     "ElasticNetCV",
+    "HuberRegressor",
     "Lasso",
     "LassoCV",
     "LinearRegression",

@@ -1,0 +1,1 @@
+"""Least squares under correlated noise: a known covariance, or an autoregression."""

@@ -1,0 +1,195 @@
+"""Generalised least squares: minimise rᵀC⁻¹r for a correlation matrix C = LLᵀ.
+
+That is least squares on L⁻¹X and L⁻¹y. The rank is settled on the rows as given, since L⁻¹ would
+magnify their rounding, and the plane is refined on them too.
+"""
+
+import math
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy import linalg
+
+from leastwise.estimators.correlated.series import Series, series_of
+from leastwise.fitting.finish import finish
+from leastwise.kernels.arrays import EPSILON, Floats
+from leastwise.linalg.accuracy import Answer, coefficient_sizes, worst_share
+from leastwise.linalg.aliasing import settle
+from leastwise.linalg.conditioning import inverse_from
+from leastwise.linalg.constant import variation_about_mean
+from leastwise.linalg.coordinates import Coordinates, coordinates_of
+from leastwise.linalg.estimate import Estimate
+from leastwise.linalg.factor import Factor
+from leastwise.linalg.planes import centre_from, coefficients
+from leastwise.linalg.summary import summarise
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.results.fit import Fit
+from leastwise.results.solution import Solution
+from leastwise.rows.block import Source
+from leastwise.rows.fields import Finite
+from leastwise.rows.moments import column_norms
+from leastwise.rows.residuals import Plane
+from leastwise.support.errors import InputError, Note, counted
+
+_MOST_STEPS = 8
+_NEARLY_SINGULAR = 1e8  # A correlation matrix with this condition number costs half the digits.
+
+
+class CorrelatedFit(Fit):
+    """A fit of least squares under correlated noise."""
+
+    log_determinant: Finite  # Of the rows' correlation matrix.
+
+
+class Noise(Protocol):
+    """A correlation between rows. Whitened rows may be in an order of its own."""
+
+    @property
+    def condition(self) -> float:
+        """How far rounding in the correlation is magnified."""
+
+    @property
+    def log_determinant(self) -> float: ...
+
+    def whiten(self, matrix: Floats) -> Floats:
+        """L⁻¹ @ matrix."""
+
+    def transposed(self, whitened: Floats) -> Floats:
+        """L⁻ᵀ @ whitened."""
+
+
+class Ordinary(NamedTuple):
+    """The fit that ignores the correlation. In its `axes`, the rows' `terms` are orthonormal."""
+
+    factor: Factor
+    estimate: Estimate
+    collinear: str
+    series: Series
+    axes: Coordinates
+    terms: Floats
+
+    @property
+    def plane(self) -> Plane:
+        return self.estimate.fitted or self.estimate.answer.plane
+
+
+def ordinary_fit(source: Source, collinear: str, spare: int) -> Ordinary:
+    """The start of every generalised fit, which needs `spare` rows more than terms."""
+    source = source.keeping()
+    factor = summarise(source)
+    basis, rows = factor.basis(collinear == "drop"), factor.moments.tally.rows
+    axes = coordinates_of(factor.moments, basis.inverse, source.schema)
+    if not 0 < axes.terms <= rows - spare:
+        raise InputError(
+            f"Correlated noise needs a term, and {counted(spare, 'row')} more than terms. This "
+            f"has {counted(rows, 'row')} for {counted(axes.terms, 'term')}. Use fewer terms."
+        )
+    estimate = Factor.least_squares(factor, collinear, known_noise=False)
+    series = series_of(source, rows)
+    return Ordinary(factor, estimate, collinear, series, axes, series.terms(axes))
+
+
+class Generalised(NamedTuple):
+    """The whitened terms are `orthonormal @ triangle`, and `errors` has the former's coordinates."""
+
+    answer: Answer
+    errors: Uncertainty
+    orthonormal: Floats
+    triangle: Floats
+    residuals: Floats  # Whitened.
+
+
+def _refined(start: Ordinary, noise: Noise, triangle: Floats) -> tuple[Plane, Floats, Floats]:
+    """The plane, its whitened residuals, and the length of its last step."""
+    axes, plane, earlier = start.axes, start.plane, np.inf
+    origin, centre = plane.origin[: len(axes.matrix)], centre_from(plane, axes.moments)
+    residuals = noise.whiten(start.series.residuals(plane))
+    for _ in range(_MOST_STEPS):
+        sums = start.series.combination(origin, noise.transposed(residuals))
+        slopes = (sums[:, 1:] - sums[:, :1] * centre) @ axes.matrix
+        gradient = np.hstack([sums[:, : axes.first] * axes.level, slopes])
+        step = linalg.solve_triangular(triangle, gradient.T, trans="T")
+        plane = axes.moved(plane, linalg.solve_triangular(triangle, step).T)
+        residuals, length = noise.whiten(start.series.residuals(plane)), column_norms(step)
+        if ((length <= 4 * EPSILON * column_norms(residuals)) | (length > earlier / 4)).all():
+            break
+        earlier = length
+    return plane, residuals, length
+
+
+def _unit_errors(
+    start: Ordinary, noise: Noise, orthonormal: Floats, triangle: Floats
+) -> Uncertainty:
+    """The errors for noise of size one, about the means that the correlation gives."""
+    axes, inverse, first = (
+        start.axes,
+        start.factor.basis(start.collinear == "drop").inverse,
+        start.axes.first,
+    )
+    origin, mean = start.plane.origin, np.zeros_like(start.plane.origin)
+    if first:
+        (sums,) = start.series.combination(
+            origin[: len(axes.matrix)], noise.transposed(orthonormal[:, :1])
+        )
+        mean[: len(axes.matrix)] = sums[1:] / sums[0]
+    root = axes.matrix * inverse.norms[: len(axes.matrix), None]
+    root = linalg.solve_triangular(triangle[first:, first:], root.T, trans="T").T
+    inverse = inverse_from(np.ascontiguousarray(root), inverse.norms)
+    level, ones = axes.level / triangle[0, 0], np.ones(len(start.plane.slopes))
+    return Uncertainty(origin, mean, float(level), inverse, ones, math.inf, "known covariance")
+
+
+def generalised_fit(start: Ordinary, noise: Noise) -> Generalised:
+    """The plane, with the errors that it has if the noise is of size one."""
+    moments, schema = start.factor.moments, start.factor.schema
+    orthonormal, triangle = linalg.qr(
+        noise.whiten(start.terms), mode="economic", check_finite=False
+    )
+    signs = np.sign(triangle.diagonal())
+    orthonormal, triangle = orthonormal * signs, triangle * signs[:, None]
+    plane, residuals, length = _refined(start, noise, triangle)
+    errors, coef = _unit_errors(start, noise, orthonormal, triangle), coefficients(plane, schema)
+    residual = np.where(start.estimate.answer.residual > 0, column_norms(residuals), 0.0)
+    bounds = errors._replace(scale=length + EPSILON * noise.condition * residual)
+    sizes = coefficient_sizes(coef, errors.inverse.norms, moments, schema)
+    error = worst_share(bounds.coefficient_errors(schema.base).T, sizes)
+    return Generalised(
+        Answer(plane, coef, residual, error), errors, orthonormal, triangle, residuals
+    )
+
+
+def _variations(start: Ordinary, noise: Noise) -> tuple[Floats, Floats]:
+    """The whitened size of y about the means of `start`, and about the best constant."""
+    moments = start.factor.moments
+    terms = np.zeros_like(start.plane.terms)
+    terms[0, :, 0] = moments.mean[moments.predictors :]
+    y = noise.whiten(start.series.residuals(Plane(moments.origin, terms)))
+    constant = noise.whiten(start.series.roots)
+    constant /= column_norms(constant)
+    centred = column_norms(y - constant @ (constant.T @ y))
+    return column_norms(y), centred
+
+
+def finished(
+    start: Ordinary, noise: Noise, found: Generalised, notes: list[Note], details: dict[str, float]
+) -> Solution:
+    """The solution, with collinear terms settled as they were in `start`."""
+    factor, answer, errors = start.factor, found.answer, found.errors
+    moments, schema = factor.moments, factor.schema
+    if (basis := factor.basis(start.collinear == "drop")).rank < moments.predictors:
+        answer, errors, _, _ = settle(start.collinear, moments, basis, answer, errors, schema)
+        answer = answer._replace(residual=found.answer.residual)
+    if blurred := noise.condition > _NEARLY_SINGULAR and answer.error > 1 / _NEARLY_SINGULAR:
+        text = "The noise's covariance or the columns are nearly singular, which costs digits."
+        notes = [*notes, Note(text, warns=answer.error > _NEARLY_SINGULAR**-0.75)]
+    plain, centred = _variations(start, noise)
+    estimate = start.estimate._replace(
+        answer=answer,
+        variation=centred if schema.intercept else plain,
+        uncertainty=errors,
+        notes=(*start.estimate.notes, *notes),
+    )
+    spans_constant = not schema.intercept and variation_about_mean(moments) is not None
+    details = details | {"log_determinant": noise.log_determinant}
+    solution = finish(factor, estimate, details, explained=blurred)
+    return solution._replace(moments=None, centred=centred if spans_constant else None)

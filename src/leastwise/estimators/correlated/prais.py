@@ -1,0 +1,107 @@
+"""Iterated Prais-Winsten: generalised least squares at a ρ that its own residuals give back."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+
+from leastwise.covariance.sandwich import sandwich
+from leastwise.estimators.correlated.autoregression import (
+    Timing,
+    autoregression,
+    iterated_rho,
+    products_of,
+    timing_of,
+)
+from leastwise.estimators.correlated.doubt import adjusted_covariance
+from leastwise.estimators.correlated.generalised import (
+    CorrelatedFit,
+    Generalised,
+    Ordinary,
+    finished,
+    generalised_fit,
+    ordinary_fit,
+)
+from leastwise.estimators.squares import LeastSquares
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.aliasing import COLLINEAR_CHOICES
+from leastwise.linalg.conditioning import inverse_from
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.results.solution import Solution, Spec
+from leastwise.rows.block import Block, Schema, Source, Weighting
+from leastwise.rows.fields import Count, one_of
+from leastwise.rows.views import OneBlock
+from leastwise.support.errors import InputError, Note, counted
+
+
+class AutoregressiveFit(CorrelatedFit):
+    """A fit of least squares with `ar=1`."""
+
+    rho: float  # The correlation of the noise with that one step earlier.
+
+
+def _sandwich(
+    start: Ordinary, found: Generalised, timing: Timing, kind: str, lags: int
+) -> tuple[Uncertainty, list[Note]]:
+    """Divided by its whitened constant, a whitened row is an ordinary weighted one."""
+    errors, first, (rows, terms) = found.errors, start.axes.first, found.orthonormal.shape
+    constant = found.orthonormal[:, :1] if first else np.ones((rows, 1))
+    influence = found.residuals / constant / (found.answer.residual[0] or 1.0)
+    groupings = {name: labels[timing.order] for name, labels in start.series.groupings.items()}
+    pieces = [found.orthonormal[:, first:] / constant, influence]
+    block = Block(pieces, rows, 0, Weighting(constant[:, 0] ** 2), groupings)
+    zeros, names = np.zeros(terms - first + 1), [""] * (terms - first)
+    source = OneBlock(Schema(names, [""], bool(first), zeros, zeros), block)
+    unit = inverse_from(np.eye(terms - first), zeros + 1)
+    bread = Uncertainty(zeros, zeros, float(first), unit, found.answer.residual, errors.df, "")
+    robust, notes = sandwich(bread, lambda _: influence, kind, lags, source, rows, terms)
+    place = {name: getattr(errors, name) for name in ("origin", "mean", "level_root", "inverse")}
+    return robust._replace(**place), notes
+
+
+def _description(timing: Timing) -> Note:
+    units, gaps = np.count_nonzero(timing.gaps == 0), np.count_nonzero(timing.gaps > 1)
+    within = f", within each of {units:,} units" if units > 1 else ""
+    across = f" It fades as rho^d over a gap of d steps ({counted(gaps, 'gap')})." if gaps else ""
+    return Note(f"The noise has the correlation rho at a step of {timing.step}{within}.{across}")
+
+
+@dataclass(frozen=True)
+class PraisWinsten(Spec[AutoregressiveFit]):
+    """Minimises rᵀC⁻¹r, so `scale` is the size of the noise itself and not of its innovations.
+    The `covariance` is "adjusted" for the doubt in ρ, or any that least squares has."""
+
+    collinear: Annotated[str, one_of(COLLINEAR_CHOICES)] = "min_norm"
+    covariance: str = "adjusted"
+    lags: Count = 0
+    kind, result, title = "prais", AutoregressiveFit, "Least squares with AR(1) noise"
+    headline, has_use_for_time = ("rho",), True
+
+    def solve(self, source: Source) -> Solution:
+        if len(source.schema.targets) > 1:
+            raise InputError("ar=1 takes one response, as each has its own rho. Fit each in turn.")
+        start = ordinary_fit(source, self.collinear, spare=2)
+        timing, size = timing_of(start.series), float(start.estimate.answer.residual[0])
+        residuals = start.series.residuals(start.plane) / (size or 1.0)
+        products = products_of(np.hstack([start.terms, residuals]), timing)
+        rho = iterated_rho(products) if size else 0.0
+        noise = autoregression(timing, rho, start.factor.basis().inverse.amplification)
+        found, df = generalised_fit(start, noise), len(residuals) - start.axes.terms
+        scale = found.answer.residual / math.sqrt(df)
+        errors = found.errors._replace(scale=scale, df=df, label="classical, with rho as if known")
+        notes = [_description(timing) if size else Note("The fit is exact, so rho is undefined.")]
+        if self.covariance == "adjusted" and size:
+            root = np.linalg.cholesky(adjusted_covariance(products, rho, found.triangle, df))
+            middle = np.pad(root.T, (1 - start.axes.first, 0))[None]
+            errors = errors._replace(middle=middle, label="adjusted for rho being estimated")
+        elif self.covariance not in ("adjusted", "classical"):
+            found = found._replace(errors=errors)
+            errors, more = _sandwich(start, found, timing, self.covariance, self.lags)
+            notes += more
+        details = {"rho": rho if size else math.nan}
+        return finished(start, noise, found._replace(errors=errors), notes, details)
+
+    def log_likelihood(self, solution: Solution) -> tuple[Floats, float]:
+        independent, parameters = LeastSquares().log_likelihood(solution)
+        return independent - solution.details["log_determinant"] / 2, parameters + 1

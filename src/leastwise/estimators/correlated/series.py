@@ -1,0 +1,68 @@
+"""All the rows of a fit at once. Correlated noise ties each to others, wherever they lie."""
+
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.doubledouble import added
+from leastwise.linalg.coordinates import Coordinates
+from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.panel import kept_rows
+from leastwise.rows.residuals import Plane, combination_pass, read_residuals
+from leastwise.support.errors import counted
+from leastwise.support.limits import require_memory
+
+_COPIES = 6  # Of the rows, at the peak of a fit.
+
+
+class Series(NamedTuple):
+    """The rows that are fitted, in the source's order. Matrices have a row for each."""
+
+    blocks: list[Block]
+    roots: Floats  # √weight, as a column.
+    places: Array  # In the source, which has `rows` in all.
+    rows: int
+    groupings: dict[str, Array]
+
+    def terms(self, axes: Coordinates) -> Floats:
+        """√weight·z."""
+        terms = np.empty((axes.terms, len(self.roots)))
+        for block in self.blocks:
+            axes.write(block, terms[:, block.start :])
+        return terms.T * self.roots
+
+    def residuals(self, plane: Plane) -> Floats:
+        """√weight·(y - ŷ)."""
+        return np.vstack([read_residuals(block, plane) for block in self.blocks]) * self.roots
+
+    def combination(self, origin: Floats, multipliers: Floats) -> Floats:
+        """Σ a·√weight·(1, x - origin) as a row for each column a, summed in double-double."""
+        task = combination_pass(origin, np.ascontiguousarray(multipliers * self.roots))
+        return reduce(added, map(task.read, self.blocks)).sum(axis=0)[:, :-1]
+
+
+def _read_series_rows(block: Block) -> list[tuple[Array, Block]]:
+    kept = kept_rows(block)
+    groupings = {name: labels[kept] for name, labels in block.groupings.items()}
+    return [(kept, replace(block.take(np.flatnonzero(kept)), groupings=groupings))]
+
+
+def series_of(source: Source, rows: int) -> Series:
+    """Copy the `rows` that are fitted into memory."""
+    require_memory(
+        8 * _COPIES * rows * (len(source.schema.base) + 2),
+        f"Correlated noise in {counted(rows, 'row')}",
+        "Use cov_type='hac', which reads them in passes.",
+    )
+    kept, found = zip(*source.run(Pass(_read_series_rows, add)), strict=True)
+    blocks, start = [block for block in found if block.rows], 0
+    for block in blocks:
+        block.start, start = start, start + block.rows
+    weights = [np.ones(b.rows) if b.weighting is None else b.weighting.loss for b in blocks]
+    groupings = {n: np.concatenate([b.groupings[n] for b in blocks]) for n in blocks[0].groupings}
+    used, roots = np.concatenate(kept), np.sqrt(np.concatenate(weights))[:, None]
+    return Series(blocks, roots, np.flatnonzero(used), len(used), groupings)

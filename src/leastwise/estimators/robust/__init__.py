@@ -1,0 +1,1 @@
+"""Fits that set junk rows aside: the MM estimate, and Huber's."""
