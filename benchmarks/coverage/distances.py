@@ -15,7 +15,7 @@ MIXTURES = [
     (20, 8, 2, 2, 0.1),
     (500, 30, 4, 4, 0.1),
 ]
-_NEW = 200
+_NEW = 1000
 
 
 def mixture(random, rows, channels, substances, noise):
@@ -38,7 +38,7 @@ def coverage(call, design, draws, level=0.95):
     return np.mean(shares, axis=0)
 
 
-def main(draws=100):
+def main(draws=15):
     print("| rows | channels | substances | k | PCR, T² | PCR, Q | PLS, T² | PLS, Q |")
     print("|--:" * 8 + "|")
     for design in MIXTURES:
