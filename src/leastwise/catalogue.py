@@ -120,7 +120,7 @@ _COMPONENT_RULE = Option(
 register(
     "pcr",
     lambda: pcr,
-    plots=["components", "filters"],
+    plots=["components", "filters", "scores", "distances"],
     summary="Principal components regression.",
     example='"fat ~ ." spectra.csv --k 1-20 --rule 1se',
     options=[
@@ -140,6 +140,7 @@ __all__ += ["PLSFit", "pls"]
 register(
     "pls",
     lambda: pls,
+    plots=["components", "scores", "distances"],
     summary="Partial least squares, for spectra and other correlated columns.",
     example='"fat ~ ." spectra.csv --k 1-20 --save fat.json',
     options=[_COMPONENTS, "folds", "seed", _COMPONENT_RULE, "standardize", "sigma"],
