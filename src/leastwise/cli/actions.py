@@ -2,33 +2,32 @@
 
 import json
 import os
+import re
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import leastwise as lw
 from leastwise.cli import console
 from leastwise.cli.options import Given
-from leastwise.data.formula.design import Design
 from leastwise.results import layout, summary
 from leastwise.results.distributions import critical_value
 from leastwise.results.fit import load_fit
 from leastwise.results.fits import with_notes
 from leastwise.results.statistics import UNDETERMINED
+from leastwise.support.arguments import scalar
 from leastwise.support.errors import InputError, Note, require_choice
 from leastwise.support.registry import ESTIMATORS
-lazy from leastwise.cli import components, questions, tables
+lazy from leastwise.cli import components, laboratory, questions, tables
 lazy from leastwise.cli.peek import show_files
-lazy from leastwise.cli.predictions import predicted_batches, write
+lazy from leastwise.cli.predictions import diagnosed_batches, predicted_batches, write
 lazy from leastwise.cli.where import choose_rows
 lazy from leastwise.data.distributed.connecting import connect
 lazy from leastwise.data.distributed.files import WorkerFiles
 lazy from leastwise.data.files.scan import Scan
+lazy from leastwise.results.export import table_suffix
 lazy from leastwise.results.plots import PLOT_SUFFIXES, draw, known_kinds, save_plot
 lazy from leastwise.results.plots.page import Page
 lazy from leastwise.results.report import write_report
@@ -66,15 +65,19 @@ def _rows_to_fit(files: list[str] | None, given: Given) -> Iterator[Scan]:
         yield WorkerFiles(data.sources, data.dialect)
 
 
-def _outputs(given: Given, data: Scan | None, model: Path | None = None) -> dict[str, Any]:
+def _outputs(
+    given: Given, data: Scan | None, model: Path | None = None, more: Scan | None = None
+) -> dict[str, Any]:
     """The output options, checked before the work and not after it."""
     outputs = {"level": given.model.get("level"), **given.output}
     if outputs["level"] is not None:
         critical_value(outputs["level"], 1.0)
-    if "plot_kind" in outputs and "plot" not in outputs:
-        raise InputError("--plot-kind needs --plot, the file to draw in.")
-    taken = {path.resolve() for path, _ in data.files} if data else set()
-    for option in outputs.keys() & {"save", "plot", "report"}:
+    for option in (o for o in outputs if o.startswith("plot_") and "plot" not in outputs):
+        raise InputError(f"--{option.replace('_', '-')} needs --plot, the file to draw in.")
+    if "output" in outputs:
+        table_suffix(outputs["output"])
+    taken = {path.resolve() for own in (data, more) if own for path, _ in own.files}
+    for option in outputs.keys() & {"save", "plot", "report", "output"}:
         path = Path(os.path.expanduser(outputs[option]))
         if path.resolve() in taken or (
             model and option != "save" and path.resolve() == model.resolve()
@@ -150,7 +153,8 @@ def _draw_fit(fit: Model, data: Scan | None, outputs: dict[str, Any]) -> None:
             save_plot(fit.plot(level=level), outputs["plot"])
         return
     if "plot" in outputs:
-        page = Page(level=level)
+        asked = outputs.get("plot_log", False), outputs.get("plot_outliers")
+        page = Page(None, level, *asked, outputs.get("plot_labels"))
         save_plot(draw(fit, data, None, outputs.get("plot_kind"), {}, page), outputs["plot"])
     if "report" in outputs:
         write_report(fit, outputs["report"], data, None, {}, level)
@@ -158,6 +162,8 @@ def _draw_fit(fit: Model, data: Scan | None, outputs: dict[str, Any]) -> None:
 
 def _deliver(fit: Model, data: Scan | None, outputs: dict[str, Any]) -> None:
     if isinstance(fit, lw.Fits):
+        for option in sorted(outputs.keys() & {"plot_log", "plot_outliers", "plot_labels"}):
+            raise InputError(f"--{option.replace('_', '-')} is for one fit. Leave it out.")
         if "report" in outputs or outputs.get("plot_kind", "coefficients") != "coefficients":
             raise InputError(
                 f"--report and --plot-kind are for one fit. Give one --{fit.by}, or --plot alone."
@@ -235,23 +241,47 @@ def loadings(model: Path, given: Given) -> None:
     components.loadings(model, given.output.get("output"))
 
 
-def invert(model: Path, readings: list[float], given: Given) -> None:
+def calibrate(formula: str, standards: str, unknowns: list[str] | None, given: Given) -> None:
+    """Fit standards, and turn the readings of unknowns into concentrations."""
+    if "~" not in formula:
+        raise InputError('The curve comes first: leastwise calibrate "signal ~ conc" FILE FILE')
+    known, new, sheet = _data([standards], given), None, given.model.pop("unknowns_sheet", None)
+    if unknowns or sheet:
+        new = lw.scan(unknowns or standards, **given.reading | {"sheet": sheet})
+    outputs = _outputs(given, known, more=new)
+    _choose_and_tell(known, given)
+    laboratory.calibrate(formula, known, new, given, outputs)
+
+
+def invert(model: Path, readings: list[str], given: Given) -> None:
     """Turn readings into x."""
-    line = load_fit(model)
-    encoder = line.encoder
-    with warnings.catch_warnings(record=True, action="always", category=lw.FitWarning) as caught:
-        found = line.invert(readings, **given.model)
-    columns = {"y": np.array(readings), **found._asdict()}
-    if "json" in given.output:
-        console.show(json.dumps({name: summary.plain(values) for name, values in columns.items()}))
-    else:
-        rows = [[*map(layout.number, row)] for row in zip(*columns.values(), strict=True)]
-        name = encoder.formula.columns()[0] if isinstance(encoder, Design) else line.targets[0]
-        header, level = [name, "x", "low", "high"], given.model.get("level", _LEVEL)
-        title = f"Inverse prediction, with {100 * level:g}% intervals"
-        console.show(layout.as_text(layout.Sheet(title, header, rows)))
-    for warning in caught:
-        _note(str(warning.message))
+    typed = [scalar(reading) for reading in readings]
+    if all(isinstance(own, str) and not re.fullmatch(r"[-\d.,]+|--.*", own) for own in typed):
+        laboratory.invert_files(model, _data(readings, given), given)
+        return
+    for text in (own for own in typed if isinstance(own, str)):
+        raise InputError(
+            f"{text!r} is not a number or an option. Give readings such as 0.52, or only files."
+        )
+    laboratory.invert(model, [*map(float, typed)], given)
+
+
+def limits(model: Path, given: Given) -> None:
+    """Give a saved calibration's limits."""
+    laboratory.limits(model, given)
+
+
+def bias(model: Path, levels: list[float], given: Given) -> None:
+    """Give the bias of a saved comparison of two methods."""
+    laboratory.bias(model, levels, given)
+
+
+def diagnose(model: Path, files: list[str] | None, given: Given) -> None:
+    """Copy the rows that a saved model was fitted to, with their influence."""
+    fitted, data = load_fit(model), _data(files, given)
+    outputs = _outputs(given, data, model)
+    _choose_and_tell(data, given)
+    write(diagnosed_batches(fitted, data), outputs.get("output"))
 
 
 def compare(models: list[Path], given: Given) -> None:

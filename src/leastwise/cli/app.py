@@ -16,8 +16,8 @@ import typer
 from typer.core import TyperCommand
 
 from leastwise.cli import console
-from leastwise.cli.options import READING, SHARED, TABLE, parameter, parsed
-from leastwise.support.arguments import Option
+from leastwise.cli.options import PLOT, READING, SHARED, TABLE, parameter, parsed
+from leastwise.support.arguments import Option, scalar, values
 from leastwise.support.errors import FitWarning, InputError
 from leastwise.support.registry import ESTIMATORS, Estimator
 from leastwise.support.version import __version__
@@ -60,6 +60,8 @@ _AT = Option("at", "Hold a column at some values. May be repeated.", "NAME=VALUE
 _LIMIT_LEVEL = Option(
     "level", "The share of good samples under each limit. Default: 0.95.", "LEVEL", float
 )
+_DATA = Option("data", "For --plot: the rows to draw the models' curves through.", "FILE")
+_LIMITS = ["alpha", "beta", "k", "replicates"]
 # Each is carried out by the function of its name in `actions`.
 _WITH_A_MODEL = {
     "predict": Command(
@@ -75,10 +77,20 @@ _WITH_A_MODEL = {
         ["sigma", "weights", "counts", "where", "level", *READING, "json", "save"],
     ),
     "invert": Command(
-        "Read a calibration line backwards: the x for each reading.",
-        "calibration.json 0.52 0.61 --sigma 0.02",
-        [_MODEL, _argument("readings", list[float], "Values of y.")],
-        ["sigma", "weights", "level", "json"],
+        "Read a calibration curve backwards: the x for each reading.",
+        "calibration.json 0.52 0.61 --replicates 3",
+        [_MODEL, _argument("readings", list[str], "Values of y, or files that hold them.")],
+        [
+            "replicates",
+            "sigma",
+            "weights",
+            "sample",
+            "dilution",
+            "level",
+            *READING,
+            "json",
+            "output",
+        ],
         {"ignore_unknown_options": True},  # A negative reading looks like an option.
     ),
     "scores": Command(
@@ -99,17 +111,36 @@ _WITH_A_MODEL = {
         [_MODEL],
         ["output"],
     ),
+    "limits": Command(
+        "Give a calibration's decision, detection and quantification limits (DIN 32645).",
+        "calibration.json --alpha 0.01 --beta 0.01",
+        [_MODEL],
+        [*_LIMITS, "sigma", "weights", "json", "output"],
+    ),
+    "bias": Command(
+        "Give a new method's bias against the reference, at some levels.",
+        "methods.json 2 5 8",
+        [_MODEL, _argument("levels", list[float], "Values of the reference.")],
+        ["level", "json", "output"],
+        {"ignore_unknown_options": True},
+    ),
+    "diagnose": Command(
+        "Copy the fitted rows, adding each one's leverage, residual and influence.",
+        "model.json data.csv -o influence.csv",
+        [_MODEL, _FILES],
+        ["where", *READING, "output"],
+    ),
     "show": Command(
         "Print a model's table. With its data, plots can show the rows too.",
         "model.json --json",
         [_MODEL, _argument("files", list[str], "The data, for plots.", None)],
-        ["where", "level", *READING, "json", "test", "plot", "plot_kind", "report"],
+        ["where", "level", *READING, "json", "test", *PLOT, "report"],
     ),
     "compare": Command(
         "Set models side by side in one table.",
         "mean.json median.json --digits 3 --stars -o table.tex",
         [_argument("models", list[Path], "Saved models.")],
-        [*TABLE, "level"],
+        [*TABLE, "level", "plot", "plot_log", _DATA],
     ),
     "estimate": Command(
         "Work out functions of the coefficients, with their errors and intervals.",
@@ -138,6 +169,30 @@ _WITH_A_MODEL = {
     ),
 }
 
+_CALIBRATE = Command(
+    "From standards and unknowns to concentrations, with recovery, lack of fit and limits.",
+    '"signal ~ conc" standards.csv unknowns.csv --weights "1/conc^2" -o results.xlsx',
+    [
+        _argument("formula", str, 'The curve, such as "signal ~ conc".'),
+        _argument("standards", str, "Their file. Its rows with no concentration may be unknowns."),
+        _argument("unknowns", list[str], "Files with a column of readings.", None),
+    ],
+    [
+        Option(
+            "by",
+            "A curve for each value of this column, such as the analyte.",
+            "COLUMN,...",
+            values,
+        ),
+        *("weights", "sigma", "no_intercept"),
+        Option("sigma_x", "Errors in the standards' concentrations.", "NUMBER|TERM", scalar),
+        Option("sigma_y", "With --sigma-x, errors in their readings.", "NUMBER|TERM", scalar),
+        Option("relative", "Only the ratio of those errors is known (Deming).", kind=bool),
+        *("sample", "dilution", *_LIMITS, "level", "where", *READING),
+        Option("unknowns_sheet", "The unknowns' sheet. --sheet is the standards'.", "SHEET"),
+        *("json", "output", "save", "plot", "plot_log", "report"),
+    ],
+)
 _PEEK = Command(
     "Show a file's columns, types and gaps, and how its layout was understood.",
     "data.csv",
@@ -148,7 +203,7 @@ _PEEK = Command(
 
 def _fitting(estimator: Estimator) -> Command:
     rows = ["weights", "counts", "time", "panel", "where", "no_intercept", "missing"]
-    results = ["level", "json", "save", "plot", "plot_kind", "report"]
+    results = ["level", "json", "save", *PLOT, "report"]
     options: list[Any] = [*estimator.options, *rows, *READING, "scheduler", *results]
     return Command(estimator.summary, estimator.example, [_FORMULA, _FILES], options)
 
@@ -204,6 +259,7 @@ def build() -> typer.Typer:
     _add(app, "peek", _PEEK, "Look at data")
     for name, estimator in ESTIMATORS.items():
         _add(app, name, _fitting(estimator), "Fit a model")
+    _add(app, "calibrate", _CALIBRATE, "Fit a model")
     for name, command in _WITH_A_MODEL.items():
         _add(app, name, command, "Use a saved model")
     return app

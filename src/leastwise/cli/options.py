@@ -49,6 +49,12 @@ _MODEL = [
     Option(
         "interval", "Add intervals, for a new reading or for the mean.", "prediction|confidence"
     ),
+    Option("sample", "The unknowns' column of names. Rows that agree are averaged.", "COLUMN"),
+    Option("replicates", "How many readings each one is the mean of. Default: 1.", "N", int),
+    Option("dilution", "What to multiply each result by.", "NUMBER|TERM", scalar),
+    Option("alpha", "The limits' chance of a false positive. Default: 0.05.", "CHANCE", float),
+    Option("beta", "Their chance of a false negative. Default: 0.05.", "CHANCE", float),
+    Option("k", "A result can be quantified when known to one part in k. Default: 3.", "K", float),
     Option("level", "The intervals' coverage. Default: 0.95.", "LEVEL", float),
 ]
 _ROWS = [
@@ -84,10 +90,14 @@ _OUTPUT = [
     ),
     Option("save", "Save the model, for predict, update, invert and compare.", "FILE", Path),
     Option("plot", "Draw the fit, as .png, .svg or .pdf.", "FILE", Path),
-    Option("plot_kind", "Which plot to draw, such as residuals.", "KIND"),
+    Option("plot_kind", "Which plot to draw, such as residuals or agreement.", "KIND"),
+    Option("plot_log", "Make these axes of the plot logarithmic.", "x|y|xy"),
+    Option("plot_outliers", "Label this many rows. Default: those that stand out.", "N", int),
+    Option("plot_labels", "Name those rows by a column, and not by number.", "COLUMN"),
     Option("report", "Write one HTML page with the table and the plots.", "FILE", Path),
-    Option("output", "Write to a .csv, .tsv or .parquet file.", "FILE", Path, short="-o"),
+    Option("output", "Write to a .csv, .tsv, .parquet or .xlsx file.", "FILE", Path, short="-o"),
 ]
+PLOT = ["plot", "plot_kind", "plot_log", "plot_outliers", "plot_labels"]
 TABLE = [
     Option("keep", "Show only these terms, in this order.", "TERM,...", list[str]),
     Option("drop", "Leave out these terms.", "TERM,...", list[str]),

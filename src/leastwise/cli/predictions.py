@@ -99,12 +99,13 @@ def measured_batches(
 
 def diagnosed_batches(fit: Fit, data: Scan) -> Iterator[Verbatim]:
     """The fitted rows, with each one's residual and influence after its own columns."""
+    if not isinstance(fit.encoder, Design) or fit.encoder.text is None:
+        raise InputError("diagnose needs a model that was fitted from a formula. Fit it as one.")
     found = fit.diagnose(data)
     by_target = {"residual": fit.residuals(data), "studentized": found.studentized}
     whole = {"leverage": found.leverage}
     whole |= _by_target(fit, by_target | {"cooks_distance": found.cooks_distance})
-    assert isinstance(fit.encoder, Design)
-    request = request_for(fit.encoder.formula, fit.encoder.levels, {}, responses=False)
+    request = request_for(fit.encoder.formula, fit.encoder.levels, {}, responses=True)
     request = request._replace(where=data.where, verbatim=True).including({})
 
     def added(batch: Batch, rows: slice) -> dict[str, Any]:

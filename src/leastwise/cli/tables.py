@@ -13,6 +13,7 @@ from leastwise.results.summary import plain
 from leastwise.support.arguments import split_list
 from leastwise.support.errors import InputError, require_choice
 lazy from leastwise.results.checks.table import Checks
+lazy from leastwise.results.plots import save_plot
 
 # An = inside brackets belongs to the term's name, as in bs(x, df=4).
 _LABEL = re.compile(r"(.+?)=(?![^(\[]*[)\]])(.*)", re.DOTALL)
@@ -43,6 +44,9 @@ def _style(options: dict[str, Any]) -> Style:
 def compare(models: list[Path], options: dict[str, Any]) -> None:
     """Print the table, or write it to the file of --output."""
     format, path = options.pop("format", None), options.pop("output", None)
+    plot, log, data = (options.pop(name, None) for name in ("plot", "plot_log", "data"))
+    if plot is None and (log or data):
+        raise InputError("--data and --plot-log need --plot, the file to draw in.")
     if format is not None:
         require_choice("--format", format, (*SUFFIXES.values(),))
     if path is None and format == "xlsx":
@@ -57,7 +61,13 @@ def compare(models: list[Path], options: dict[str, Any]) -> None:
     if len(set(labels)) < len(labels):
         labels = [f"({n}) {label}" for n, label in enumerate(labels, start=1)]
     fits = one_by_one(dict(zip(labels, map(lw.load, models), strict=True)))
+    # With --plot, --level has intervals to set even if the table shows none.
+    level = options.get("level", 0.95)
+    if plot is not None and options.get("beneath") != "interval":
+        options.pop("level", None)
     table = Comparison(fits, _style(options))
+    if plot is not None:
+        save_plot(table.plot(data, log=log or False, level=level), plot)
     if path is None:
         console.show(table.text(format or "text"))
     else:

@@ -71,7 +71,7 @@ def samples_of(
         apart = np.where((names == "") | (curves < 0), alone, -1)
         places = pd.MultiIndex.from_arrays([names, curves, apart]).factorize()[0]
     firsts, used = np.unique(places, return_index=True)[1], ~np.isnan(readings)
-    counts = replicates * np.bincount(places[used], None, len(firsts))
+    counts = replicates * np.bincount(places[used], None, len(firsts)).astype(float)
     samples = Samples(places, firsts, used, curves[firsts], readings, counts)
     return samples._replace(readings=samples.means(readings))
 

@@ -51,7 +51,7 @@ class Reading(NamedTuple):
         predictors, targets = self.plane.slopes.shape[1], len(self.noise)
         base, residuals = self.schema.base, read_residuals(block, self.plane)
         stated = self.spec.stated_errors(block, self.schema)
-        facts = {(name, 0): sigma for name, sigma in stated.items()}
+        facts: Facts = {(name, 0): sigma for name, sigma in stated.items()}
         first = 0 if self.column and x is None else predictors
         values = np.empty((predictors + targets - first, block.rows))
         for rows, _, columns in chunks(block):
