@@ -20,3 +20,7 @@ head -n 13 methods.csv | leastwise bayes "new ~ ref" --prior-mean ref=1 --prior-
 sed 2,13d methods.csv | leastwise update p.json --save p.json
 leastwise predict p.json methods.csv --interval prediction -o predicted.csv
 head -n 3 predicted.csv
+
+# A whole calibration of two analytes, from the files to a workbook.
+leastwise calibrate "signal ~ conc" standards.csv unknowns.csv --by analyte --weights "1/conc^2" \
+    --sample sample --dilution dilution -o metals.xlsx

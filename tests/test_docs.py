@@ -26,6 +26,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SCRIPTS = {
     "calibration.py": "is a concentration of 5.",
+    "metals.py": "not detected",
     "method_comparison.py": "Agreement: χ²(2)",
     "pipeline.py": "Best: ",
     "posterior.py": "Quarter 4: the effect is 2.",

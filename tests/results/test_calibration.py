@@ -222,3 +222,21 @@ def test_bias_is_the_curve_less_the_reference():
     logged = lw.ols("log(s) ~ log(c)", STANDARDS)
     ends = np.exp(logged.interval({"c": [100]}, "confidence")) - 100
     assert_allclose(logged.bias(100)[["low", "high"]], ends)
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+def test_intervals_cover_and_limits_have_their_chances():
+    random, x = np.random.default_rng(1), np.repeat(np.arange(6.0), 2)
+    covered, false_positives, draws = 0, 0, 400
+    for _ in range(draws):
+        y = 1 + x + random.normal(0, 0.1 + 0.05 * x)
+        fit = lw.ols("y ~ x", {"x": x, "y": y}, weights="1/(2 + x)^2")
+        found = fit.invert(random.normal([4, 1], np.array([0.25, 0.1]) / 2), replicates=4)
+        covered += found.low[0] < 3 < found.high[0]
+        false_positives += (
+            found.x[1] > stats.t.ppf(0.95, 10) * np.hypot(fit.scale, fit.se[0]) / fit["x"]
+        )
+    assert 0.92 < covered / draws < 0.98 and 0.02 < false_positives / draws < 0.08
+    assert fit.limits(replicates=4).decision == pytest.approx(
+        stats.t.ppf(0.95, 10) * np.hypot(fit.scale, fit.se[0]) / fit["x"]
+    )
