@@ -25,6 +25,7 @@ from leastwise.covariance.scoring import Scoring, scored_chunks, triangles, whit
 from leastwise.covariance.time import lagged_middle, lagged_products, roots_of
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source, by_field
 from leastwise.rows.clock import clock_of, instants_in
 from leastwise.rows.views import View
@@ -72,15 +73,16 @@ def _read_series(block: Block, scoring: Scoring) -> list[Floats]:
     ]
 
 
-def _has_no_variance_somewhere(scores: Floats, rank: int) -> bool:
+def _has_no_variance_somewhere(scores: Floats, source: Source, rank: int) -> bool:
     """So it is if one row or time decides a term. Finding which term costs a pass."""
     sizes = np.linalg.eigvalsh(scores[0].T @ scores[0])
-    return bool(sizes[-rank] <= _VANISHING * sizes[-1])
+    own_rank = rank - absorbed_by(source).rank  # Fixed effects have no scores.
+    return bool(sizes[-own_rank] <= _VANISHING * sizes[-1])
 
 
 def _decided_by_a_row(scoring: Scoring, scores: Floats, source: Source, rank: int) -> Floats | None:
     """The directions that one row decides, if there are any."""
-    if not _has_no_variance_somewhere(scores, rank):
+    if not _has_no_variance_somewhere(scores, source, rank):
         return None
     _, alone = independent_middle(scoring, 0, source)
     return np.array(alone) if alone else None
@@ -139,7 +141,7 @@ def _by_time(
     ((way, found),) = cluster_scores(source, scoring).items()
     order, bread = np.argsort(found.labels), scoring.bread
     scores = found.sums[:, order]
-    if _has_no_variance_somewhere(scores, rank):
+    if _has_no_variance_somewhere(scores, source, rank):
         with suppress(TooLarge):
             blind = stretched(
                 source, scoring, way, GroupSums(found.labels[order], scores), 1.0
