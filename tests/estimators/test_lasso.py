@@ -181,6 +181,37 @@ def test_unpenalised_terms_are_as_if_projected_out():
     assert_allclose([fit[f"x{j}"] for j in range(4)], peer.coef_, atol=1e-10)
 
 
+def panel(firms, years, columns):
+    X, y = problem(firms * years, columns, correlation=0)
+    firm = np.arange(len(y)) // years
+    return X + np.cos(firm)[:, None], y + 5 * np.cos(firm), firm
+
+
+@pytest.mark.parametrize("columns", [6, 70])
+def test_fixed_effects_are_unpenalised_dummies(columns):
+    X, y, firm = panel(12, 5, columns)
+    fit, dummies = lw.lasso(X, y, absorb=firm), np.c_[X, np.eye(12)[firm]]
+    free = {"unpenalized": range(columns, columns + 12), "intercept": False}
+    slow = lw.lasso(dummies, y, alpha=fit.alpha, **free)
+    assert_allclose(fit.slopes, slow.slopes[:columns], atol=1e-11)
+    assert_allclose([fit.df_resid, fit.rss], [slow.df_resid, slow.rss], rtol=1e-11)
+
+
+def test_a_row_is_not_validated_on_its_own_mirror_image():
+    X, _, firm = panel(60, 2, 50)
+    fit = lw.lasso(X, np.random.default_rng(1).normal(size=120), absorb=firm)
+    assert fit.path.scores[-1] > 2 * fit.path.scores[0]  # y is noise, and fitting it must not pay.
+    assert "in one fold" in str(fit)
+
+
+def test_by_group_and_with_an_offset():
+    X, y, firm = panel(3, 40, 4)
+    data = pd.DataFrame(X).add_prefix("x").assign(y=y, firm=firm)
+    fits = lw.lasso("y ~ x0 + x1 + x2 + offset(x3)", data, by="firm")
+    own = lw.lasso(X[firm == 1, :3], (y - X[:, 3])[firm == 1])
+    assert_allclose([*fits.coef[1], fits[1].alpha], [*own.coef, own.alpha], rtol=1e-10)
+
+
 def test_each_target_has_its_own_alpha():
     X, y = problem(100, 6)
     Y, alphas = np.c_[y, np.sin(50 * y)], np.geomspace(10, 1e-4, 20)

@@ -11,19 +11,21 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.bounded.forms import Form, Rows, SparseRows
 from leastwise.linalg.bounded.optimum import Optimum, find_optimum, form_of
 from leastwise.linalg.bounded.penalty import Penalty
-from leastwise.linalg.bounded.tracing import Trace, Tracer, stacked
+from leastwise.linalg.bounded.sweeps import traced
+from leastwise.linalg.bounded.tracing import Trace, stacked
 from leastwise.linalg.factor import Factor
 from leastwise.rows.block import Source
 from leastwise.selection.counts import place_by_rule
 from leastwise.selection.folds import Folds
 from leastwise.selection.forms import Makers, split_forms
 from leastwise.selection.grids import default_grid
+from leastwise.selection.levels import by_whole_levels
 from leastwise.selection.validation import pooled
 from leastwise.support.errors import InputError, Note
 from leastwise.support.threads import map_in_order
 
 # A costly path is traced in stretches this long. It ends early once it has this many slopes, and
-# has scored worse than its best for a stretch.
+# has scored worse than its best for half a stretch.
 _STRETCH, _MANY_SLOPES = 10, 200
 _MANY_ROWS = 1000  # Wide data with more has a costly path.
 _MOST_IN_FLIGHT = 16  # Folds, each of which may hold a Gram matrix.
@@ -93,7 +95,7 @@ class _Walker:
         count, traces, scores = training.predictors, [], np.zeros((len(alphas), len(self.targets)))
         for t in self.targets:
             start = self.stretches[-1][place].traces[t].last(count) if self.stretches else None
-            trace = Tracer(training, self.penalty.rates(training, t), t, start).follow(alphas)
+            trace = traced(training, self.penalty.rates(training, t), t, alphas, start)
             if held:
                 unit = training.norms[count + t] / self.form.norms[count + t]
                 squares = training.held_out_squares(held[0], t, *trace) * unit**2
@@ -119,7 +121,7 @@ def _is_overfitting(walk: Walk) -> bool:
     best = walk.scores.argmin(axis=0)
     slopes = max(int(np.count_nonzero(trace.slopes[-1])) for trace in walk.traces)
     risen = walk.scores[-1] > walk.scores.min(axis=0) * (1 + _WORTHWHILE)
-    return slopes > _MANY_SLOPES and bool((risen & (best < len(walk.alphas) - _STRETCH)).all())
+    return slopes > _MANY_SLOPES and bool((risen & (best < len(walk.alphas) - _STRETCH // 2)).all())
 
 
 def _is_improving(walk: Walk) -> bool:
@@ -140,7 +142,8 @@ class PathSearch(NamedTuple):
     equal_folds: bool = False
 
     def run(self, source: Source) -> Chosen:
-        factor, form, makers = split_forms(source, self.folds)
+        source, folds, method = by_whole_levels(source, self.folds)
+        factor, form, makers = split_forms(source, folds)
         if factor.moments.tally.nobs <= source.schema.intercept:
             raise InputError("One row is too few to choose alpha. Give `alpha`, or more rows.")
         walker = _Walker(form, makers, self.penalty, self.equal_folds)
@@ -158,7 +161,7 @@ class PathSearch(NamedTuple):
         for t, (place, trace) in enumerate(zip(places.tolist(), walk.traces, strict=True)):
             start = trace._replace(slopes=trace.slopes[: place + 1]).last(form.predictors)
             optima.append(find_optimum(factor, self.penalty, t, walk.alphas[place], form, start))
-        notes = tuple(self._notes(walk, places))
+        notes = tuple(self._notes(walk, places, method))
         return Chosen(factor, form, walk.alphas[places], optima, walk, notes)
 
     def _whole_path(self, walker: _Walker, rows: int) -> Walk:
@@ -180,11 +183,11 @@ class PathSearch(NamedTuple):
             walk = walker.extend(walk.alphas[-1] * lower)
         return walk
 
-    def _notes(self, walk: Walk, places: Array) -> list[Note]:
+    def _notes(self, walk: Walk, places: Array, method: str) -> list[Note]:
         if len(walk.alphas) == 1:
             return []
         how = ", as the largest within one standard error of the best" if self.rule == "1se" else ""
-        notes = [Note(f"alpha was chosen by {self.folds}{how}.")]
+        notes = [Note(f"alpha was chosen by {method}{how}.")]
         some = " of some targets" if len(places) > 1 else ""
         largest = [trace for trace, at in zip(walk.traces, places, strict=True) if at == 0]
         advice = "A better one may lie beyond it: extend the list, or give none."

@@ -14,6 +14,7 @@ from leastwise.linalg.accuracy import ENOUGH, Answer
 from leastwise.linalg.bounded.faces import Face, FreeSystem, Problem
 from leastwise.linalg.bounded.forms import DenseRows, Rows, SparseRows
 from leastwise.linalg.bounded.penalty import Penalty
+from leastwise.linalg.bounded.sweeps import traced
 from leastwise.linalg.bounded.tracing import Tracer
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, noise_floor
 from leastwise.linalg.factor import Factor
@@ -265,6 +266,9 @@ def find_optimum(
     """The proved optimum for one target, checked against the factor's rows if that is needed.
     Give the factor's `form`, and scaled slopes to `start` from, if they are at hand."""
     problem = Problem(factor, form or form_of(factor), penalty, alpha, target)
+    if start is None and isinstance(problem.form, SparseRows):
+        rough = traced(problem.form, problem.rates, target, _stages(problem))
+        start = rough.last(problem.form.predictors)
     tracer = Tracer(problem.form, problem.rates, target, start)
     trace = tracer.follow(_stages(problem) if start is None else np.array([alpha]))
     search = _Search(problem, trace.last(problem.form.predictors), tracer.free)

@@ -1,0 +1,96 @@
+"""Coordinate descent on sparse columns, for the part of a path where very many slopes are free.
+
+A triangle of k free columns costs k³, and a sweep only as much as their stored values. Sweeps may
+crawl, though, so they have a budget, and the active-set method takes over if they spend it.
+"""
+
+import math
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import kernel
+from leastwise.kernels.simd import greater, lesser
+from leastwise.linalg.bounded.forms import Form, SparseRows
+from leastwise.linalg.bounded.penalty import Rates
+from leastwise.linalg.bounded.tracing import Trace, Tracer, stacked
+
+_MANY_FREE = 400
+# Scores need few digits, and the fit itself is solved exactly afterwards.
+_SETTLED = 1e-9
+_MOST_SWEEPS, _MOST_ROUNDS = 2000, 20
+
+
+@kernel
+def _sweep(
+    starts: Array,
+    rows: Array,
+    values: Floats,
+    means: Floats,
+    weight: float,
+    rates: Floats,
+    alpha: float,
+    columns: Array,
+    most: int,
+    slopes: Floats,
+    residuals: Floats,
+) -> bool:
+    """Minimise over each of some slopes in turn, up to `most` times or until none moves. Returns
+    whether none did. `residuals` end with the level that their centring takes from them."""
+    level = residuals.shape[0] - 1
+    for _ in range(most):
+        largest = 0.0
+        for j in columns:
+            first, end = np.uint64(starts[j]), np.uint64(starts[j + 1])
+            pull = slopes[j] - residuals[level] * weight * means[j]
+            for n in range(first, end):
+                pull += values[n] * residuals[np.uint64(rows[n])]
+            size = greater(abs(pull) - alpha * rates[2, j], 0.0) / (1 + alpha * rates[3, j])
+            slope = lesser(greater(math.copysign(size, pull), rates[0, j]), rates[1, j]) + 0.0
+            step, slopes[j] = slope - slopes[j], slope
+            if step != 0:
+                for n in range(first, end):
+                    residuals[np.uint64(rows[n])] -= step * values[n]
+                residuals[level] -= step * means[j]
+                largest = greater(abs(step), largest)
+        if largest <= _SETTLED:
+            return True
+    return False
+
+
+def _swept(
+    form: SparseRows, rates: Rates, target: int, alpha: float, start: Floats
+) -> Trace | None:
+    """The optimum at α, unless it takes too many sweeps."""
+    slopes, used, matrix = start.copy(), np.flatnonzero(start), form.columns
+    residuals = np.append(form.residuals(target, used, slopes[None, used]), 0.0)
+    problem = matrix.indptr, matrix.indices, matrix.data, form.means, form.weight, np.array(rates)
+    for _ in range(_MOST_ROUNDS):
+        settled = _sweep(*problem, alpha, np.arange(len(slopes)), 1, slopes, residuals)
+        used = np.flatnonzero(slopes)
+        if settled:
+            return Trace(used, slopes[None, used])
+        if not _sweep(*problem, alpha, used, _MOST_SWEEPS, slopes, residuals):
+            break
+    return None
+
+
+def traced(
+    form: Form, rates: Rates, target: int, alphas: Floats, start: Floats | None = None
+) -> Trace:
+    """The optimum at each α in turn, by whichever method is quicker there."""
+    if not isinstance(form, SparseRows):
+        return Tracer(form, rates, target, start).follow(alphas)
+    found: list[Trace] = []
+    slopes, tracer, sweeps_pay = rates.rest if start is None else start, None, True
+    for alpha in alphas.tolist():
+        trace = None
+        if sweeps_pay and np.count_nonzero(slopes) > _MANY_FREE:
+            trace, tracer = _swept(form, rates, target, alpha, slopes), None
+            sweeps_pay = trace is not None
+        if trace is None:
+            tracer = tracer or Tracer(form, rates, target, slopes)
+            trace = tracer.follow(np.array([alpha]))
+        found.append(trace)
+        slopes = trace.last(form.predictors)
+    return stacked(found)
