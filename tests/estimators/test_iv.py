@@ -115,9 +115,9 @@ def test_fixed_effects_against_fixest(options, figures, dataset):
 
 
 @pytest.mark.parametrize("instruments", ["z0 + z1", "z2"])
-@pytest.mark.parametrize("options", [{}, {"cov_type": "hc1"}])
+@pytest.mark.parametrize("options", [{}, {"cov_type": "hc3"}, {"cluster": "g"}, {"cluster": "k"}])
 def test_fixed_effects_are_their_dummies(options, instruments, tmp_path):
-    data = DATA.assign(flat=DATA.g**2, y=DATA.y.mask(DATA.index == 5))
+    data = DATA.assign(flat=DATA.g**2, k=DATA.index // 10, y=DATA.y.mask(DATA.index == 5))
     fit = lw.iv(f"y ~ x + flat | g + h | d ~ {instruments}", data, weights="w", **options)
     other = lw.iv(f"y ~ C(g) + C(h) + x | d ~ {instruments}", data, weights="w", **options)
     assert fit.aliased == ["flat"] and fit.weak == other.weak == (instruments == "z2")
@@ -130,7 +130,8 @@ def test_fixed_effects_are_their_dummies(options, instruments, tmp_path):
     assert_allclose(*(own.first_stage["d"].predict(data) for own in (fit, other)), atol=1e-9)
     given = {"endogenous": data.d, "instruments": data[instruments.split(" + ")], "weights": data.w}
     given["absorb"] = [data.g, data.h]
-    arrays = lw.iv(data.x, data.y, missing="drop", **given, **options)
+    given |= {"cluster": data[options["cluster"]]} if "cluster" in options else {}
+    arrays = lw.iv(data.x, data.y, missing="drop", **options | given)
     assert_allclose(arrays.check(data.x, data.y, **given)[:2], fit.check(data)[:2], rtol=1e-8)
 
 

@@ -257,6 +257,6 @@ def iv(
         cov_type, cluster is not None, lags, common.get("time") is not None
     )
     formula = X if isinstance(X, str) else None
-    joint, *names = _model(formula, X, y, endogenous, instruments)
-    spec = TwoStage(formula, *names, collinear, covariance, int(lags or 0))
-    return fit_with(spec, joint, y, cluster=cluster, **common)
+    model = _model(formula, X, y, endogenous, instruments)
+    spec = TwoStage(formula, *model[1:], collinear, covariance, int(lags or 0))
+    return fit_with(spec, model.joint, y, cluster=cluster, **common)

@@ -147,7 +147,8 @@ class IVFit(Fit):
             value.shape
         ):  # Its first axis is the function's, its last the target's.
             n = [place[0]]
-            own = self._hypothesis(place[-1], rows[n, 0], points[:, n]), value[place], se[place]
+            hypothesis = self._hypothesis(place[-1], rows[n, 0], points[:, n])
+            own = hypothesis, float(value[place]), float(se[place])
             (low[place], high[place]), pvalue[place] = _hull(_accepted(*own, level)), _pvalue(*own)
         return by_t._replace(low=low, high=high, pvalue=pvalue)
 

@@ -164,7 +164,7 @@ class Hypothesis:
         `unit`·tan(angle), so that both ends of the line are tried too."""
 
         def slack(angles: Floats) -> Floats:
-            return self.test(unit * np.tan(angles)[:, None]).pvalue - (1 - level)
+            return np.subtract(self.test(unit * np.tan(angles)[:, None]).pvalue, 1 - level)
 
         angles = np.linspace(-np.pi / 2, np.pi / 2, _ANGLES)
         slacks = slack(angles)
@@ -172,7 +172,8 @@ class Hypothesis:
             if (slacks > 0).any() != (slacks > 0).all():
                 break
             nearest = self._nearest(angles, unit, slacks[0] > 0)
-            more = np.linspace(*angles[np.clip([nearest - 1, nearest + 1], 0, len(angles) - 1)], 18)
+            around = angles[max(nearest - 1, 0) : nearest + 2]
+            more = np.linspace(around[0], around[-1], _ANGLES // 2)
             angles, order = np.unique(np.append(angles, more), return_index=True)
             slacks = np.append(slacks, slack(more))[order]
         inside = slacks > 0
