@@ -28,6 +28,4 @@ def twenty_components(rows, columns, correlation):
         peers["scikit-learn"] = lambda: scikit_learn(X, y, 20)
     check = against(scikit_learn(X, y, 20))
     # On independent columns ikpls goes astray once the fit has converged. It is timed all the same.
-    return Race(
-        lambda: lw.pls(X, y, k=20).slopes, peers, check, needed=10, needed_of_peers=-np.inf
-    )
+    return Race(lambda: lw.pls(X, y, k=20).slopes, peers, check, needed=10, needed_of_peers=-np.inf)

@@ -150,3 +150,10 @@ def test_constraints_go_with_effects():
     assert_allclose(fit.predict(data), dummies.predict(data), atol=1e-11)
     with pytest.raises(lw.InputError, match="absorb 'state'"):
         lw.ols("y ~ x + state | firm", data, constraints="x = state")
+
+
+def test_an_absorbed_term_changes_no_error():
+    data = panel()
+    fit = lw.ols("y ~ x + I(state^2) + treated | firm + year", data, cluster="state")
+    plain = lw.ols("y ~ x + treated | firm + year", data, cluster="state")
+    assert_allclose(fit.table().dropna(), plain.table(), rtol=1e-9)

@@ -118,7 +118,7 @@ def test_fixed_effects_against_fixest(options, figures, dataset):
 @pytest.mark.parametrize("options", [{}, {"cov_type": "hc3"}, {"cluster": "g"}, {"cluster": "k"}])
 def test_fixed_effects_are_their_dummies(options, instruments, tmp_path):
     data = DATA.assign(flat=DATA.g**2, k=DATA.index // 10, y=DATA.y.mask(DATA.index == 5))
-    fit = lw.iv(f"y ~ x + flat | g + h | d ~ {instruments}", data, weights="w", **options)
+    fit = lw.iv(f"y ~ x + flat | g + h | d ~ {instruments} + I(h^2)", data, weights="w", **options)
     other = lw.iv(f"y ~ C(g) + C(h) + x | d ~ {instruments}", data, weights="w", **options)
     assert fit.aliased == ["flat"] and fit.weak == other.weak == (instruments == "z2")
     assert_allclose(fit.table().drop("flat"), other.table()[-2:], rtol=1e-8)

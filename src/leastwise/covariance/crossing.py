@@ -14,6 +14,7 @@ from operator import add
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from leastwise.covariance.groups import GroupSums, Way, cluster_labels, cluster_scores
 from leastwise.covariance.jackknife import Refit, Stretched, TooLarge, stretched
@@ -117,8 +118,8 @@ def _with_dummies(source: Source, scoring: Scoring, crossing: Crossing, power: f
     # The z come first, and are already orthonormal and at right angles to the dummies.
     root, norms, _, _ = summarise(rows).basis(in_order=True).inverse
     count, targets = scoring.bread.inverse.root.shape[1], len(rows.schema.targets)
-    root[:count], root[:, :count] = 0.0, 0.0
-    root[:count, :count] = np.diag(norms[:count])
+    # A term that the effects absorbed has a z of zero, which takes no direction of this root.
+    root = block_diag(np.diag(norms[:count]), root[count:, root[count:].any(axis=0)])
     origin, inverse = np.zeros(len(norms)), inverse_from(np.ascontiguousarray(root), norms)
     flat = Plane(origin, np.zeros((2, targets, 1 + len(root))))
     bread = Uncertainty(origin, origin, 0.0, inverse, np.ones(targets), 0, "")

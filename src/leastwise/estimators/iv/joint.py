@@ -71,6 +71,9 @@ class Joint(NamedTuple):
     def regression(self, view: Source, classical: bool = False) -> Regression:
         """Least squares on a view of the rows."""
         factor = summarise(view)
+        if factor.inverse is not None and not factor.inverse.reach.all():
+            # That inverse keeps an empty direction for a constant column, and ours are counted.
+            factor = Factor(factor.moments, factor.schema, view)
         estimate = factor.least_squares("drop", known_noise=False)
         return Regression(factor, estimate if classical else self.robust(estimate, view))
 
