@@ -79,7 +79,11 @@ def test_diagnose_copies_the_fitted_rows_with_their_influence(shell):
     assert written.signal.tolist() == rows.signal.tolist()
     assert_allclose(written[[*expected._fields]].T, expected)
     shell("diagnose", "m.json", "standards.csv", *where, "-o", "rows.xlsx")
-    header, *cells = CalamineWorkbook.from_path("rows.xlsx").get_sheet_by_index(0).to_python()
+    header, *cells = (
+        CalamineWorkbook.from_path("rows.xlsx", load_merged_cells=False)
+        .get_sheet_by_index(0)
+        .to_python()
+    )
     assert header == [*written] and cells[0][:2] == ["Cd", 0.5]
     assert_allclose(np.array([row[1:] for row in cells]), written.iloc[:, 1:])
     assert "not they" in shell("diagnose", "m.json", "standards.csv", status=2)
@@ -93,3 +97,19 @@ def test_plots_take_their_options(shell):
     shell("compare", "first.json", "second.json", "--plot", "b.svg", "--data", "methods.csv")
     assert "<!-- second -->" in Path("b.svg").read_text()
     assert "needs --plot" in shell("show", "first.json", "--plot-log", "x", status=2)
+
+
+def test_leaving_out_the_blank_keeps_the_unknowns_of_the_same_file(shell):
+    Path("run.csv").write_text("c,s\n0,0.1\n1e-15,2.1\n2e-15,3.9\n4e-15,8.2\n,5\n")
+    job = "calibrate", "s ~ c", "run.csv", "--weights", "1/c^2", "--json"
+    assert "--where" in shell(*job, status=2)
+    (row,) = json.loads(shell(*job, "--where", "c > 0"))["results"]
+    rows = pd.read_csv("run.csv")[1:4]
+    assert_allclose(row["c"], lw.ols("s ~ c", rows, weights="1/c^2").invert(5).x, rtol=1e-12)
+    assert "no unknowns" in shell("calibrate", *CURVE, "-o", "none.csv")
+
+
+def test_readings_in_another_unit_are_refused(shell):
+    Path("known.csv").write_text("c,s\nmg/L,mAU\n1,2.1\n2,3.9\n4,8.2\n")
+    Path("new.csv").write_text("c,s\nmg/L,AU\n1,0.005\n2,0.006\n3,0.007\n")
+    assert "one unit" in shell("calibrate", "s ~ c", "known.csv", "new.csv", status=2)

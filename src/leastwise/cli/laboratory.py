@@ -24,6 +24,7 @@ from leastwise.support.errors import InputError
 lazy from leastwise.results.plots import save_plot
 
 _OF_UNKNOWNS = ("sample", "replicates", "dilution", "level", "alpha", "beta", "k")
+_MOST_PRINTED = 60  # Rows of a table that also went to a file.
 _OF_BOTH_ERRORS = {"sigma_x", "sigma_y", "relative"}
 
 
@@ -37,7 +38,11 @@ def _warnings_as_notes() -> Iterator[None]:
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """Rows for JSON, which has no NaN or infinity."""
-    return json.loads(table.to_json(orient="records", double_precision=15))
+    return (
+        table.astype(object)
+        .where(table.notna() & ~table.isin([np.inf, -np.inf]), None)
+        .to_dict("records")
+    )
 
 
 def _report(found: Calibration, outputs: dict[str, Any]) -> None:
@@ -54,10 +59,8 @@ def _report(found: Calibration, outputs: dict[str, Any]) -> None:
         }
         console.show(json.dumps(tables | {"notes": found.notes}))
         return
-    sheets = found.sheets()
-    # What went to a file is not printed too.
-    skipped = int("output" in outputs and len(found.results) > 0)
-    console.show("\n\n".join(map(layout.as_text, sheets[skipped:])))
+    sheets = found.sheets(_MOST_PRINTED if "output" in outputs else None)
+    console.show("\n\n".join(map(layout.as_text, sheets)))
 
 
 def calibrate(
@@ -70,7 +73,12 @@ def calibrate(
     if (both := _OF_BOTH_ERRORS & options.keys()) and "sigma" in options:
         raise InputError("--sigma is for errors in y alone. With --sigma-x, give --sigma-y.")
     estimator: Any = lw.tls if both else lw.ols
-    fit = estimator(formula, standards, **options)
+    try:
+        fit = estimator(formula, standards, **options)
+    except InputError as error:
+        if "infinite or undefined" not in str(error):
+            raise
+        raise InputError(f'{error} To leave out blanks, write as in --where "conc > 0".') from None
     with _warnings_as_notes():
         found = lw.calibrate(fit, standards, unknowns, **settings)
         if "save" in outputs:

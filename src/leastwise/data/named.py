@@ -6,6 +6,7 @@ from typing import Any
 
 from leastwise.data.batches import as_stream
 from leastwise.data.frames import Frame, as_frame, computed, is_dask
+from leastwise.data.remarks import Remarks
 from leastwise.data.streams import Files, Request, Stream, read_tables, table_of
 from leastwise.data.table import Table
 from leastwise.support.errors import InputError
@@ -23,9 +24,11 @@ def opened_rows(data: Any, wanted: Sequence[str]) -> tuple[Frame | Stream, list[
     return rows, rows.names
 
 
-def named_tables(data: Any, names: Sequence[str], labels: Collection[str] = ()) -> Iterator[Table]:
+def named_tables(
+    data: Any, names: Sequence[str], labels: Collection[str] = (), remarks: Remarks | None = None
+) -> Iterator[Table]:
     """Some columns of the data, in batches. Those among `labels` need not be numbers."""
-    request = Request(names, frozenset(labels))
+    request = Request(names, frozenset(labels), remarks=remarks)
     if is_dask(data) and hasattr(data, "columns"):
         data = data[[name for name in names if name in data.columns]]
     rows, _ = opened_rows(data, names)

@@ -17,7 +17,7 @@ from leastwise.results.calibration.inversion import located, read_back
 from leastwise.results.calibration.limits import Limits, limits_under, noted, require_chances
 from leastwise.results.calibration.noise import POWERS, checked_replicates, floored
 from leastwise.results.calibration.outcome import Calibration
-from leastwise.results.calibration.sheets import Rows, read_rows
+from leastwise.results.calibration.sheets import Rows, read_rows, read_together
 from leastwise.results.calibration.standards import (
     Panel,
     fitted_rows,
@@ -157,16 +157,15 @@ def calibrate(
         raise InputError("calibrate has no rows to work on. Give standards, unknowns or both.")
     options = row_options(analytes.first)
     terms = [*(term for option, term in options.items() if option in POWERS), dilution]
-    named, known, new = [*analytes.columns, *filter(None, [sample])], None, None
-    if standards is not None:
-        own = named if unknowns is None else analytes.columns
-        known = read_rows(standards, "standards", columns, [*options.values(), dilution], own)
-    if unknowns is not None:
+    named, fitted = [*analytes.columns, *filter(None, [sample])], [*options.values(), dilution]
+    known: Rows | None = None
+    if unknowns is None:
+        known, new = read_together(standards, columns, fitted, named)
+    else:
+        if standards is not None:
+            known = read_rows(standards, "standards", columns, fitted, analytes.columns)
         new = read_rows(unknowns, "unknowns", [reading], terms, named)
-    elif known is not None:
-        unstated = np.isnan(known.numbers(column)) & ~np.isnan(known.numbers(reading))
-        new = known.only(np.flatnonzero(unstated))._replace(name="unknowns")
-    assert new is not None
+        _require_same_unit(analytes.first, new, reading)
     curves = _curves(analytes, known, columns, how)
     samples = samples_of(new, analytes.places(new), sample, reading, count)
     found, flags = np.full((3, len(samples.readings)), np.nan), samples.blank_flags()
@@ -187,6 +186,9 @@ def calibrate(
         ("flag", flags),
     ]
     table, notes = _curve_table(analytes, curves, count)
+    told = analytes.first.usage.remarks.notes
+    notes += [f"Unknowns: {note}" for note in new.remarks.notes if note not in told]
+    notes += [] if new.frame.rows else ["There are no unknowns: every row has a concentration."]
     if lost := int(np.isnan(found[0]).sum()):
         text = f"No {column} was found for {counted(lost, 'unknown')}. The flags say why."
         warnings.warn(text, FitWarning, stacklevel=2)
@@ -200,6 +202,15 @@ def calibrate(
         panels,
         dialect_of(standards if unknowns is None else unknowns, reading),
     )
+
+
+def _require_same_unit(fit: Fit, unknowns: Rows, reading: str) -> None:
+    theirs, ours = (own.units.get(reading) for own in (fit.usage.remarks, unknowns.remarks))
+    if theirs and ours and theirs.replace(" ", "") != ours.replace(" ", ""):
+        raise InputError(
+            f"{reading!r} is in {theirs} in the standards, and in {ours} in the unknowns. Give both "
+            "in one unit."
+        )
 
 
 def _curves(

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.data.conditions import only_rows
+from leastwise.data.conditions import only_rows, verdicts
 from leastwise.data.frames import Frame
 from leastwise.data.named import named_tables, opened_rows, texts_of
-from leastwise.data.streams import joined_tables
+from leastwise.data.remarks import Remarks
+from leastwise.data.streams import Request, Stream, joined_tables, table_of
 from leastwise.data.table import Table
 from leastwise.data.terms import is_among, term_column, term_of
 from leastwise.kernels.arrays import Array, Floats
@@ -23,6 +24,7 @@ class Rows(NamedTuple):
 
     frame: Frame
     name: str  # "standards" or "unknowns".
+    remarks: Remarks
 
     def numbers(self, term: str | float) -> Floats:
         """The values of a column, of a term such as 1/x^2, or of a constant."""
@@ -76,7 +78,8 @@ def read_rows(
     # A header may differ from the name that was asked for in case and spacing.
     spelt = [next((a for a in asked if a not in names and is_among(a, [n])), n) for n in names]
     wanted, tables, count = list(dict.fromkeys([*spelt, *asked])), [], 0
-    for table in named_tables(opened, wanted, set(wanted) - set(numeric)):
+    remarks = Remarks([], {})
+    for table in named_tables(opened, wanted, set(wanted) - set(numeric), remarks):
         tables.append(table)
         if (count := count + table.rows) > _MOST_ROWS:
             raise InputError(
@@ -85,4 +88,23 @@ def read_rows(
     if not count:
         raise InputError(f"The {name} have no rows. Check what was read or filtered.")
     columns = joined_tables(tables).columns
-    return Rows(Frame(wanted, count, lambda place: columns[wanted[place]]), name)
+    return Rows(Frame(wanted, count, lambda place: columns[wanted[place]]), name, remarks)
+
+
+def read_together(
+    data: Any, columns: tuple[str, str], terms: Collection[Any], labels: Sequence[str]
+) -> tuple[Rows, Rows]:
+    """The standards, and as unknowns the rows among them that have a reading and no concentration.
+
+    A file's condition, such as conc > 0, is undecided for an unknown, which it must not leave out.
+    """
+    opened, _ = opened_rows(data, [*columns, *labels])
+    where = opened.where if isinstance(opened, Stream) else None
+    opened = opened._replace(where=None) if isinstance(opened, Stream) else opened
+    rows = read_rows(opened, "standards", columns, [*terms, where], labels)
+    met = np.ones(rows.frame.rows)
+    if where is not None:
+        met = verdicts(where, table_of(rows.frame, Request(where.columns), {}))
+    unstated = np.isnan(rows.numbers(columns[0])) & ~np.isnan(rows.numbers(columns[1]))
+    unknowns = rows.only(np.flatnonzero(unstated & (met != 0)))._replace(name="unknowns")
+    return rows.only(np.flatnonzero(met == 1)), unknowns
