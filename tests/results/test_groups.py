@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import leastwise as lw
 from leastwise.data import grouped, streams
+from leastwise.fitting import many
 from leastwise.results.storage.files import checksum
 
 RANDOM = np.random.default_rng(0)
@@ -37,6 +38,11 @@ CALLS = [
     ("tls", {"sigma_x": 0.5, "sigma_y": "1 + w"}),
     ("quantile", {"q": 0.3}),
 ]
+
+
+@pytest.fixture(autouse=True)
+def compiled_even_for_few_groups(monkeypatch):
+    monkeypatch.setattr(many, "_FEW_GROUPS", 0)
 
 
 @pytest.mark.parametrize(("name", "options"), CALLS)

@@ -11,7 +11,7 @@ from leastwise.data.blocking import block_bounds
 from leastwise.data.keys import Keys, Labels, distinct, joined, labels_of, sorted_keys
 from leastwise.data.sources import MemorySource, TableSource
 from leastwise.data.table import MemoryTables
-from leastwise.kernels.arrays import Array
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.dealing import dealt
 from leastwise.rows.block import Block, Pass, Schema, Source
 from leastwise.rows.gathered import Gathered, gather
@@ -48,31 +48,52 @@ def placed(names: Sequence[str], labels: Sequence[Labels]) -> tuple[Keys, Array]
 
 
 class Share(NamedTuple):
-    """The rows of some groups: group `places[n]` is the `own[n]`th of those in `rows`."""
+    """The rows of some groups, and their places among those that `rows` has."""
 
     rows: Gathered
     places: Array
-    own: Array
 
 
 class Groups(NamedTuple):
-    """`shares` gives the rows of the groups at some places, which must ascend."""
+    """`shares` gives the rows of the groups at some places, which must ascend. `total` adds up a
+    function of rows that have been gathered into all the groups, some of which may be empty."""
 
     keys: Keys
     unlabelled: int  # Rows that are in no group.
+    gaps: tuple[str, ...]  # The columns that have any.
     shares: Callable[[Array], Iterator[Share]]
+    total: Callable[[Callable[[Gathered], Floats]], Floats]
+
+
+def blocks_of(source: Source) -> list[Block]:
+    """All of a source's blocks, copied into this process's memory unless they are there already."""
+    return source.run(Pass(_listed if is_in_memory(source) else _copied, add))
+
+
+def _listed(block: Block) -> list[Block]:
+    return [block]
+
+
+def _copied(block: Block, chosen: Array | None = None) -> list[Block]:
+    """The block, or else some rows without their labels, holding nothing that it was read from."""
+    places = np.zeros(block.rows, np.int64) if chosen is None else np.where(chosen, 0, -1)
+    rows = gather([block], *dealt(places, 1))
+    copy = rows.block(0, 0, rows.rows)
+    copy.audit = partial(dict.fromkeys, rows.gaps, 1)
+    copy.groupings = block.groupings if chosen is None else copy.groupings
+    return [copy] if rows.rows else []
 
 
 def held_groups(source: Source, names: Sequence[str]) -> tuple[Groups, Gathered]:
     """The groups of rows that are in memory, and all their rows."""
-    blocks: list[Block] = source.run(Pass(lambda block: [block], add))
+    blocks = blocks_of(source)
     keys, places = placed(names, [*map(labels_of, blocks)])
     rows = gather(blocks, *dealt(places, len(keys)))
 
     def shares(chosen: Array) -> Iterator[Share]:
-        yield Share(rows, chosen, chosen)
+        yield Share(rows, chosen)
 
-    return Groups(keys, len(places) - rows.rows, shares), rows
+    return Groups(keys, len(places) - rows.rows, rows.gaps, shares, lambda read: read(rows)), rows
 
 
 class Census[Summary](NamedTuple):
@@ -80,6 +101,7 @@ class Census[Summary](NamedTuple):
 
     groups: Labels
     sizes: Array
+    gaps: tuple[str, ...]
     summary: Summary
 
 
@@ -90,30 +112,37 @@ type Merger[Summary] = Callable[[Summary, Summary, Array, int], Summary]
 def _read_census[S](summarise: Callable[[Gathered], S], block: Block) -> Census[S]:
     groups, places = distinct(labels_of(block))
     rows = gather([block], *dealt(places, len(groups[0])))
-    return Census(groups, np.diff(rows.starts), summarise(rows))
+    return Census(groups, np.diff(rows.starts), rows.gaps, summarise(rows))
 
 
 def _merge_census[S](merge: Merger[S], first: Census[S], second: Census[S]) -> Census[S]:
     groups, places = distinct(joined([first.groups, second.groups]))
     sizes = np.bincount(places, np.concatenate([first.sizes, second.sizes])).astype(np.int64)
-    return Census(groups, sizes, merge(first.summary, second.summary, places, len(sizes)))
+    gaps = tuple(dict.fromkeys(first.gaps + second.gaps))
+    return Census(groups, sizes, gaps, merge(first.summary, second.summary, places, len(sizes)))
 
 
 def _nothing(*_: object) -> None:
     return None
 
 
-def _read_share(keys: Keys, numbers: Array, block: Block) -> list[tuple[Gathered, Array]]:
+def _read_share(keys: Keys, numbers: Array, block: Block) -> list[tuple[Block, Array]]:
     """The block's rows whose group has a number, and those numbers."""
     own = numbers[keys.find(labels_of(block))]
-    return [(gather([block], *dealt(np.where(own < 0, -1, 0), 1)), own[own >= 0])]
+    return [(copy, own[own >= 0]) for copy in _copied(block, own >= 0)]
 
 
-def regathered(parts: Sequence[Gathered], seats: Array, starts: Array) -> Gathered:
-    """`gather`, of rows that have been copied out of their blocks already."""
-    blocks = [part.block(0, 0, part.rows) for part in parts if part.rows]
-    gaps = tuple(dict.fromkeys(name for part in parts for name in part.gaps))
-    return gather(blocks, seats, starts)._replace(gaps=gaps)
+def _read_gathered(keys: Keys, read: Callable[[Gathered], Floats], block: Block) -> Floats:
+    return read(gather([block], *dealt(keys.find(labels_of(block)), len(keys))))
+
+
+def _quiet_sum(first: Floats, second: Floats) -> Floats:
+    with np.errstate(invalid="ignore", over="ignore"):  # One group's overflow is its own affair.
+        return first + second
+
+
+def _total(source: Source, keys: Keys, read: Callable[[Gathered], Floats]) -> Floats:
+    return source.run(Pass(partial(_read_gathered, keys, read), _quiet_sum))
 
 
 def _fetched(source: Source, keys: Keys, sizes: Array, chosen: Array) -> Iterator[Share]:
@@ -123,7 +152,7 @@ def _fetched(source: Source, keys: Keys, sizes: Array, chosen: Array) -> Iterato
         numbers[places] = own
         parts = source.run(Pass(partial(_read_share, keys, numbers), add))
         seating = dealt(np.concatenate([found for _, found in parts]), len(places))
-        yield Share(regathered([rows for rows, _ in parts], *seating), places, own)
+        yield Share(gather([block for block, _ in parts], *seating), own)
 
 
 def streamed_groups[S](
@@ -138,4 +167,5 @@ def streamed_groups[S](
     keys, ranks = _keys(names, census.groups)
     order = np.argsort(ranks)[len(ranks) - len(keys) :]
     shares = partial(_fetched, source, keys, census.sizes[order])
-    return Groups(keys, int(census.sizes[ranks < 0].sum()), shares), census.summary, order
+    unlabelled, total = int(census.sizes[ranks < 0].sum()), partial(_total, source, keys)
+    return Groups(keys, unlabelled, census.gaps, shares, total), census.summary, order

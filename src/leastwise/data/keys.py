@@ -139,7 +139,7 @@ class Keys:
     def written(self, place: int) -> list[str]:
         """The parts of a key, as text."""
         parts = zip(self.levels, self.codes[:, place], strict=True)
-        plain = (_as_levels(levels[code : code + 1])[0] for levels, code in parts)
+        plain = (_as_levels(levels[[code]])[0] if code >= 0 else "NaN" for levels, code in parts)
         return [f"{value:.12g}" if isinstance(value, float) else str(value) for value in plain]
 
     @cached_property

@@ -12,6 +12,7 @@ from leastwise.fitting.options import (
     Data,
     Missing,
     PerRow,
+    WindowSize,
     covariance_kind,
 )
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
@@ -30,6 +31,8 @@ def ols(
     data: Data | None = None,
     absorb: PerRow = None,
     by: PerRow = None,
+    window: WindowSize | None = None,
+    min_rows: int | None = None,
     sigma: PerRow = None,
     noise_cov: Data | None = None,
     ar: int | None = None,
@@ -60,6 +63,12 @@ def ols(
     absorb
         Fixed effects: a label for each row, or a list of several such vectors. A formula has them
         after a bar, as in "y ~ x | firm + state:year + worker[trend]".
+    window
+        Gives `Fits` with a fit for each row, of the rows up to it: a count of them, a duration such
+        as "90d" with `time`, or "expanding".
+    min_rows
+        A window with fewer usable rows is NaN. By default a count must be full, and other windows
+        need as many rows as terms.
     sigma
         The known standard deviation of the noise, a scalar or one for each row. Standard errors
         are then not rescaled, and tests use z and χ².
@@ -110,6 +119,8 @@ def ols(
         "data": data,
         "absorb": absorb,
         "by": by,
+        "window": window,
+        "min_rows": min_rows,
         "intercept": intercept,
         "missing": missing,
         "sigma": sigma,

@@ -18,16 +18,17 @@ from leastwise.fitting.options import (
     CommonWithSigma,
     Data,
     PerRow,
+    WindowSize,
     alpha_list,
     flag,
     fold_plan,
 )
 from leastwise.kernels.arrays import Floats
-from leastwise.linalg.factor import factor_of
+from leastwise.linalg.factor import Factor, factor_of
 from leastwise.linalg.outline import Outline
 from leastwise.linalg.summary import extended, summarise
 from leastwise.results.fit import Fit
-from leastwise.results.solution import Solution, Spec
+from leastwise.results.solution import Bulk, Solution, Spec
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.fields import Magnitude, finite, must, shape
 from leastwise.selection.alphas import Choice, Search
@@ -75,10 +76,22 @@ class Ridge(Spec[RidgeFit]):
 
     def solve(self, source: Source) -> Solution:
         if self.folds is None and (self.per_target or len(self.alphas) == 1):
-            alphas = np.full(len(source.schema.targets), self.alphas)
-            return solution_at(Choice(alphas, summarise(source, self.standardize)))
+            return self._from_factor(summarise(source, self.standardize))
         search = Search(ridge_filters, self.alphas, self.folds, self.standardize, self.shared)
         return solution_at(search.run(source))
+
+    def _from_factor(self, factor: Factor) -> Solution:
+        return solution_at(Choice(np.full(len(factor.schema.targets), self.alphas), factor))
+
+    def in_bulk(self) -> Bulk | None:
+        if (
+            type(self) is not Ridge
+            or self.folds is not None
+            or len(self.alphas) != 1
+            or not self.alphas[0]
+        ):
+            return None
+        return Bulk(self._from_factor, self.alphas[0], self.standardize)
 
     def update(self, earlier: Solution, source: Source) -> Solution:
         factor = extended(earlier.moments, source, self.standardize)
@@ -157,6 +170,8 @@ def ridge(
     seed: int | None = None,
     standardize: bool = False,
     bounds: Bounds = None,
+    window: WindowSize | None = None,
+    min_rows: int | None = None,
     **common: Unpack[CommonWithSigma],
 ) -> RidgeFit:
     """Ridge regression: minimises Σ w·r² + α‖slopes‖².
@@ -184,4 +199,4 @@ def ridge(
     spec = Ridge(known_noise, alphas, plan, flag("standardize", standardize))
     if bounds is not None:
         spec = BoundedRidge(**vars(spec), limits=limits_of(bounds))
-    return fit_with(spec, X, y, folds=labels, **common)
+    return fit_with(spec, X, y, folds=labels, window=window, min_rows=min_rows, **common)

@@ -10,9 +10,10 @@ from leastwise.covariance.sandwich import robust_to_residuals
 from leastwise.fitting.finish import finish
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
+from leastwise.linalg.factor import Factor
 from leastwise.linalg.summary import extended, summarise
 from leastwise.results.fit import Fit
-from leastwise.results.solution import Solution, Spec
+from leastwise.results.solution import Bulk, Solution, Spec
 from leastwise.rows.block import Source
 from leastwise.rows.fields import Count, one_of
 from leastwise.support.errors import InputError
@@ -50,8 +51,15 @@ class LeastSquares(Spec[Fit]):
                 "A fit with robust or clustered errors cannot be updated: they need the old rows' "
                 "new residuals. Fit all the rows at once, or use classical errors."
             )
-        factor = extended(earlier.moments, source)
+        return self._from_factor(extended(earlier.moments, source))
+
+    def _from_factor(self, factor: Factor) -> Solution:
         return finish(factor, factor.least_squares(self.collinear, self.known_noise))
+
+    def in_bulk(self) -> Bulk | None:
+        if type(self) is not LeastSquares:  # Those that build on it solve other problems.
+            return None
+        return Bulk(self._from_factor, collinear=self.collinear, covariance=self.covariance)
 
     def log_likelihood(self, solution: Solution) -> tuple[Floats, float]:
         n, residual = solution.tally.nobs, solution.residual

@@ -12,7 +12,7 @@ from leastwise.data.remarks import Remarks
 from leastwise.data.rowoptions import given, is_effect, recalled
 from leastwise.data.sparse import is_sparse_matrix
 from leastwise.data.table import MISSING_CHOICES
-from leastwise.fitting.options import Data, PerRow, flag
+from leastwise.fitting.options import Data, PerRow, WindowSize, flag
 from leastwise.kernels.firstuse import first_fit
 from leastwise.results.fit import Fit, blas_hold, warn_of
 from leastwise.results.ranges import ranges_of
@@ -22,6 +22,7 @@ from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, require_choice, suggestion
 from leastwise.support.threads import serial_blas
 lazy from leastwise.data.effects import effect_options, effects_in
+lazy from leastwise.data.windows import window_of
 lazy from leastwise.fitting.absorbing import with_effects
 lazy from leastwise.fitting.many import fit_many
 lazy from leastwise.linalg.effects.within import absorb
@@ -34,12 +35,16 @@ class UnknownOption(InputError, TypeError):
 
 
 class Estimator[**Options, Result](Protocol):
-    """An estimator as type checkers see it: with `by` it gives `Fits`, and otherwise its own fit."""
+    """An estimator as type checkers see it: with `by` or `window` it gives `Fits`."""
 
     __name__: str
 
     @overload
     def __call__(self, X: Data, y: Data | None = None, *, by: Data, **options: Any) -> Fits: ...
+    @overload
+    def __call__(
+        self, X: Data, y: Data | None = None, *, window: WindowSize, **options: Any
+    ) -> Fits: ...
     @overload
     def __call__(self, *arguments: Options.args, **options: Options.kwargs) -> Result: ...
 
@@ -75,15 +80,18 @@ def _spelled_out(signature: inspect.Signature) -> inspect.Signature:
 def fit_with[Result: Fit](spec: Spec[Result], X: Data, y: Data | None, **options: Any) -> Result:
     """Open a source, solve, and wrap the solution. The `options` are those of `opened`.
 
-    With `by` the result is `Fits`, as `Estimator` tells type checkers.
+    With `by` or `window` the result is `Fits`, as `Estimator` tells type checkers.
     """
-    encoder, source, usage = opened(spec, X, y, **options)
+    window, least = options.pop("window", None), options.pop("min_rows", None)
+    if window is not None or least is not None:
+        window = window_of(window, least, timed=options.get("time") is not None)
+    encoder, source, usage = opened(spec, X, y, follows_time=window is not None, **options)
     size = functools.partial(_size, source)
-    if "by" in usage.options:
+    if window is not None or "by" in usage.options:
         solve = functools.partial(solved, spec, usage=usage)
         model = Model(spec.own_encoder(encoder), spec, usage, encoder)
         with first_fit(size):
-            return cast(Result, fit_many(model, source, solve))
+            return cast(Result, fit_many(model, source, solve, window))
     with blas_hold(source, spec.multiplies_rows), first_fit(size):
         solution = solved(spec, source, usage)
     warn_of(solution, stacklevel=4)
@@ -151,6 +159,7 @@ def opened(
     panel: PerRow = None,
     intercept: bool = True,
     missing: str | None = None,
+    follows_time: bool = False,
     earlier: Encoder | None = None,
     view: Callable[[Source], Source] | None = None,
     **by_row: Any,
@@ -171,7 +180,7 @@ def opened(
     by_formula = isinstance(X, str)
     if data is not None and (y is not None or not by_formula):
         raise InputError("Give a formula and its `data`, or X and y, and not a mixture.")
-    if time is not None and not (spec.has_use_for_time or _has_shifts(X)):
+    if time is not None and not (follows_time or spec.has_use_for_time or _has_shifts(X)):
         raise InputError(
             f"{spec.title} uses `time` only for lag, lead and diff in a formula, and there is none. "
             "Leave it out."

@@ -1,23 +1,39 @@
-"""A fit for each group, by any estimator."""
+"""A fit for each group, by any estimator, or for each window."""
 
 import warnings
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from leastwise.data.formula.design import Design
 from leastwise.data.grouped import Groups, held_groups, is_in_memory, streamed_groups
-from leastwise.data.rowoptions import is_by
+from leastwise.data.rowoptions import is_by, is_effect
+from leastwise.linalg.many import outcome
+from leastwise.linalg.many.groups import NOT_SEEN, revisited
+from leastwise.linalg.many.tile import Problem
 from leastwise.results.fits import Fits
-from leastwise.results.many.indexes import ByGroup
+from leastwise.results.many.bulk import problem_of
+from leastwise.results.many.indexes import ByGroup, Index
 from leastwise.results.many.members import Listed, Members, Model, NoFit, Solver
 from leastwise.results.many.overview import warning_of
+from leastwise.results.many.summed import Summed
 from leastwise.rows.block import Source
+from leastwise.rows.products import Sums, merged_sums, sums_of
 from leastwise.support.errors import FitWarning, InputError, Note, counted
 from leastwise.support.threads import serial_blas
+lazy from leastwise.data.windows import Window, require_suitable_times, series_of
+lazy from leastwise.results.many.windows import ByWindow, Sliding
 
 _LEARNT = (
     "Levels and learnt transforms come from all the rows, so a term means the same in every fit."
 )
+# Sums in double-double cost several times those of BLAS. That outweighs the cost of a call in
+# groups with more values than this, and makes records too large past so many columns.
+_MOST_CELLS, _MOST_COLUMNS = 2**16, 64
+_FEW_GROUPS = 16  # So few are not worth the wait for more kernels to compile.
+# With these verdicts the residuals may be too small for the sums to show.
+_WORTH_A_LOOK = outcome.TOO_EXACT, outcome.COLLINEAR, outcome.DROPPED
 
 
 def _names(model: Model) -> list[str]:
@@ -27,28 +43,71 @@ def _names(model: Model) -> list[str]:
     return [own if isinstance(own, str) else name for own, name in zip(given, plain, strict=True)]
 
 
-def _one_by_one(model: Model, source: Source, solve: Solver) -> tuple[Groups, Members]:
-    if is_in_memory(source):
-        groups = held_groups(source, _names(model))[0]
-    else:
-        groups = streamed_groups(source.keeping(), _names(model))[0]
+def _one_by_one(model: Model, groups: Groups, solve: Solver) -> Members:
     fits = [*model.fit_groups(groups, np.arange(len(groups.keys)), solve)]
     if all(isinstance(fit, NoFit) for fit in fits):  # The cause is then seldom in the groups.
         first = ByGroup(groups.keys).label(0)
         raise InputError(f"No group can be fitted. At {first}: {fits[0].solution.notes[0].text}")
-    return groups, Listed(model, fits)
+    return Listed(model, fits)
 
 
-def fit_many(model: Model, source: Source, solve: Solver) -> Fits:
-    """Fit each group of a source, and give one warning for all that need it."""
+def _from_sums(model: Model, problem: Problem, groups: Groups, sums: Sums) -> Members:
+    """Solve in compiled code, and go back to the rows only as far as that leaves a need."""
+    members = Summed(model, sums, NOT_SEEN, {}, groups.gaps)
+    if problem.robust or np.isin(members.figures.verdicts, _WORTH_A_LOOK).any():
+        members = replace(members, seen=groups.total(partial(revisited, problem, sums.records)))
+    places = np.flatnonzero(members.figures.verdicts == outcome.IN_DOUBT)
+    if not len(places):
+        return members
+    fits = model.fit_groups(groups, places, model.spec.solve)
+    return replace(members, redone=dict(zip(places.tolist(), fits, strict=True)))
+
+
+def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Members]:
+    schema, names = source.schema, _names(model)
+    size = 1 + len(schema.base)
+    problem = problem_of(model) if size <= _MOST_COLUMNS else None
+    summarise = partial(sums_of, targets=len(schema.targets), centred=schema.intercept)
+    if is_in_memory(source):
+        groups, rows = held_groups(source, names)
+        count = len(groups.keys)
+        if problem is None or count <= _FEW_GROUPS or rows.values.size > _MOST_CELLS * count:
+            return groups, _one_by_one(model, groups, solve)
+        return groups, _from_sums(model, problem, groups, summarise(rows))
+    if problem is None:
+        groups = streamed_groups(source.keeping(), names)[0]
+        return groups, _one_by_one(model, groups, solve)
+    source = source.keeping() if problem.robust else source
+    groups, sums, order = streamed_groups(source, names, summarise, partial(merged_sums, size))
+    return groups, _from_sums(model, problem, groups, Sums(*(own[order] for own in sums)))
+
+
+def _by_window(model: Model, source: Source, window: Window) -> tuple[Index, Members]:
+    if any(map(is_effect, model.usage.options)):
+        raise InputError(
+            "Windows cannot absorb fixed effects. Put them among the terms, as in C(firm)."
+        )
+    series = series_of(source, _names(model))
+    require_suitable_times(window, series.rows)
+    index = ByWindow(series, window, dict(model.usage.options))
+    return index, Sliding(model, index)
+
+
+def fit_many(model: Model, source: Source, solve: Solver, window: Window | None) -> Fits:
+    """Fit each group or window of a source, and give one warning for all that need it."""
     remarks = []
     if isinstance(model.encoder, Design) and (model.encoder.levels or model.encoder.states):
         remarks.append(Note(_LEARNT))
-    with serial_blas:
-        groups, members = _one_by_one(model, source, solve)
-    if groups.unlabelled:
-        remarks.append(Note(f"{counted(groups.unlabelled, 'row')} with a gap in `by` left out."))
-    fits = Fits(ByGroup(groups.keys), members, remarks)
-    if text := warning_of(fits.index, members):
+    if window is not None:
+        index, members = _by_window(model, source, window)
+    else:
+        with serial_blas:
+            groups, members = _by_group(model, source, solve)
+        index = ByGroup(groups.keys)
+        if groups.unlabelled:
+            remarks.append(
+                Note(f"{counted(groups.unlabelled, 'row')} with a gap in `by` left out.")
+            )
+    if text := warning_of(index, members):
         warnings.warn(text, FitWarning, stacklevel=5)
-    return fits
+    return Fits(index, members, remarks)

@@ -1,5 +1,6 @@
 """The types of the options that estimators share, their checks, and what specs hold of them."""
 
+from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict
 
@@ -13,6 +14,7 @@ from leastwise.support.errors import InputError, require_choice
 
 # A number, or several to choose from.
 type Candidates = ArrayLike | None
+type WindowSize = int | np.integer | str | timedelta | np.timedelta64
 type Missing = Literal["drop", "raise"] | None
 type Collinear = Literal["min_norm", "drop", "raise"]
 type CovType = (

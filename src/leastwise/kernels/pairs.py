@@ -1,177 +1,67 @@
-"""A sparse matrix of the pairs of levels that share rows: building it, and multiplying by it.
+"""Products of double-double vectors, and a choice in each lane, for work on several fits at once."""
 
-It is held by rows, as `starts`, `places` and `data`. What it multiplies has a row for each level,
-and a whole number of vectors in each row.
-"""
+from typing import Any
 
-import numpy as np
+from numba.extending import intrinsic
 
-from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import inline, kernel
-from leastwise.kernels.simd import LANES, Vector, fma, load, splat, store
+from leastwise.kernels.arrays import Floats
+from leastwise.kernels.doubledouble import add_product, two_sum
+from leastwise.kernels.jit import inline
+from leastwise.kernels.simd import Vector, fma, load, splat, store
 
-
-@kernel
-def add_diagonal(codes: Array, values: Floats, weights: Floats, diagonal: Floats) -> None:
-    """diagonal[code] += weight · value², for each entry of each row."""
-    for i in range(codes.shape[0]):
-        weight = weights[i] if weights.shape[0] else 1.0
-        if weight > 0:
-            for e in range(codes.shape[1]):
-                value = values[i, e] if values.shape[0] else 1.0
-                diagonal[np.uint64(codes[i, e])] += weight * value * value
+type Pair = tuple[Any, Any]  # The high and the low part.
 
 
-@kernel
-def count_pairs(codes: Array, entry: int, first: int, weights: Floats, lengths: Array) -> None:
-    """Count the rows that have each level of one entry. Levels are numbered from `first`."""
-    for i in range(codes.shape[0]):
-        if weights.shape[0] == 0 or weights[i] > 0:
-            lengths[np.uint64(codes[i, entry] - first)] += 1
+@intrinsic
+def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where a < b, which NaN is not, and `otherwise` in the rest."""
 
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
 
-@kernel
-def place_pairs(
-    codes: Array,
-    values: Floats,
-    weights: Floats,
-    entry: int,
-    others: Array,
-    first_row: int,
-    first_column: int,
-    ends: Array,
-    places: Array,
-    data: Floats,
-) -> None:
-    """Append each row's products of one entry with some `others` to the matrix's row for that
-    entry's level, which so far `ends` somewhere. Empty `data` stands for ones."""
-    for i in range(codes.shape[0]):
-        weight = weights[i] if weights.shape[0] else 1.0
-        if not weight > 0:
-            continue
-        row = np.uint64(codes[i, entry] - first_row)
-        end = ends[row]
-        for n in range(others.shape[0]):
-            at, other = np.uint64(end + n), np.uint64(others[n])
-            places[at] = codes[i, other] - first_column
-            if values.shape[0]:
-                data[at] = weight * values[i, entry] * values[i, other]
-            elif data.shape[0]:
-                data[at] = weight
-        ends[row] = end + others.shape[0]
-
-
-@kernel
-def merge_repeats(starts: Array, places: Array, data: Floats, ones: bool, latest: Array) -> int:
-    """Add up, in place, the entries that share a row and a column. Returns how many are left.
-    `latest` is -1 for each column. With `ones`, `data` is only written."""
-    count, begin = 0, 0
-    for row in range(starts.shape[0] - 1):
-        end, starts[row] = starts[row + 1], count
-        first = count
-        for at in range(np.uint64(begin), np.uint64(end)):
-            column, value = np.uint64(places[at]), 1.0 if ones else data[at]
-            if latest[column] >= first:
-                data[np.uint64(latest[column])] += value
-            else:
-                latest[column] = count
-                places[np.uint64(count)], data[np.uint64(count)] = places[at], value
-                count += 1
-        begin = end
-    starts[starts.shape[0] - 1] = count
-    return count
+    return a(a, a, a, a), code
 
 
 @inline
-def _row_times(begin: int, end: int, places: Array, data: Floats, x: Floats, b: int) -> Vector:
-    total = splat(0.0)
-    for at in range(np.uint64(begin), np.uint64(end)):
-        total = fma(splat(data[at]), load(x, np.int64(places[at]), b), total)
-    return total
+def is_less(a: Vector, b: Vector) -> Vector:
+    """One where a < b, and zero elsewhere."""
+    return if_less(a, b, splat(1.0), splat(0.0))
 
 
 @inline
-def _add_row(
-    begin: int, end: int, places: Array, data: Floats, share: Vector, out: Floats, b: int
-) -> None:
-    for at in range(np.uint64(begin), np.uint64(end)):
-        column = np.int64(places[at])
-        store(out, column, b, fma(splat(data[at]), share, load(out, column, b)))
-
-
-@kernel
-def subtract_product(
-    starts: Array, places: Array, data: Floats, scales: Floats, x: Floats, out: Floats
-) -> None:
-    """out = scales · (out - A x)."""
-    for row in range(starts.shape[0] - 1):
-        for b in range(0, x.shape[1], LANES):
-            product = _row_times(starts[row], starts[row + 1], places, data, x, b)
-            store(out, row, b, (load(out, row, b) - product) * splat(scales[row]))
-
-
-@kernel
-def subtract_transposed(
-    starts: Array, places: Array, data: Floats, scales: Floats, x: Floats, out: Floats
-) -> None:
-    """out -= Aᵀ (scales · x)."""
-    for row in range(starts.shape[0] - 1):
-        for b in range(0, x.shape[1], LANES):
-            share = load(x, row, b) * splat(-scales[row])
-            _add_row(starts[row], starts[row + 1], places, data, share, out, b)
-
-
-@kernel
-def add_there_and_back(
-    starts: Array, places: Array, data: Floats, scales: Floats, x: Floats, out: Floats
-) -> None:
-    """out += Aᵀ (scales · A x), in one reading of A."""
-    for row in range(starts.shape[0] - 1):
-        begin, end = starts[row], starts[row + 1]
-        for b in range(0, x.shape[1], LANES):
-            share = _row_times(begin, end, places, data, x, b) * splat(scales[row])
-            _add_row(begin, end, places, data, share, out, b)
-
-
-@kernel
-def add_half_gram(starts: Array, places: Array, data: Floats, scales: Floats, out: Floats) -> None:
-    """Add to `out` a matrix H for which H + Hᵀ = Aᵀ diag(scales) A."""
-    for row in range(starts.shape[0] - 1):
-        begin = np.uint64(starts[row])
-        for at in range(begin, np.uint64(starts[row + 1])):
-            column, share = np.uint64(places[at]), data[at] * scales[row]
-            out[column, column] += 0.5 * share * data[at]
-            for other in range(begin, at):
-                out[column, np.uint64(places[other])] += share * data[other]
+def load_pair(array: Floats, row: int, column: int) -> Pair:
+    """The pair whose low part lies in the row after its high part."""
+    return load(array, row, column), load(array, row + 1, column)
 
 
 @inline
-def _root(parents: Array, node: int) -> int:
-    while parents[np.uint64(node)] != node:
-        parents[np.uint64(node)] = parents[np.uint64(parents[np.uint64(node)])]
-        node = parents[np.uint64(node)]
-    return node
+def store_pair(array: Floats, row: int, column: int, pair: Pair) -> None:
+    store(array, row, column, pair[0])
+    store(array, row + 1, column, pair[1])
 
 
-@kernel
-def connect(starts: Array, places: Array, first: int, of_rows: Array, of_columns: Array) -> None:
-    """Name each connected set of rows and columns by its least column, counted from `first`.
-    `of_columns` starts as their own numbers. An empty row gets -1."""
-    for row in range(starts.shape[0] - 1):
-        home = -1
-        for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            column = places[at] - first
-            if 0 <= column < of_columns.shape[0] and of_columns[np.uint64(column)] != home:
-                other = _root(of_columns, column)
-                if 0 <= home < other:
-                    of_columns[other] = home
-                else:
-                    if home >= 0:
-                        of_columns[home] = other
-                    home = other
-        of_rows[row] = home
-    for column in range(of_columns.shape[0]):
-        of_columns[column] = of_columns[of_columns[column]]
-    for row in range(of_rows.shape[0]):
-        if of_rows[row] >= 0:
-            of_rows[row] = of_columns[of_rows[row]]
+@inline
+def times(a: Pair, b: Pair) -> Pair:
+    """a·b."""
+    high = a[0] * b[0]
+    return high, fma(a[0], b[1], fma(a[1], b[0], fma(a[0], b[0], -high)))
+
+
+@inline
+def plus_product(total: Pair, a: Pair, b: Pair) -> Pair:
+    """total + a·b."""
+    high, low = add_product(total[0], total[1], a[0], b[0], b[1])
+    return two_sum(high, fma(a[1], b[0], low))
+
+
+@inline
+def negated(a: Pair) -> Pair:
+    return -a[0], -a[1]
+
+
+@inline
+def reciprocal(a: Pair) -> Pair:
+    """1 / a, of vectors."""
+    one = splat(1.0)
+    guess = one / a[0]
+    return guess, guess * (fma(-guess, a[0], one) - guess * a[1])

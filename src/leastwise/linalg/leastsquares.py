@@ -25,7 +25,11 @@ _POORLY_DETERMINED = 1e6
 # A column is named if its error is inflated at least this much, relative to the worst.
 _NAMED_SHARE = 0.03
 # A factor alone gives fewer than four digits of residuals this small next to y.
-_ROUNDED_RESIDUAL = 1e-12
+_TINY_RESIDUAL = 1e-12
+ROUNDED_RESIDUAL = Note(
+    "The fit is exact to within rounding, and without the earlier rows the size of its tiny "
+    "standard errors is uncertain. Fit all the rows at once for their true size."
+)
 
 
 def on_columns(
@@ -108,11 +112,7 @@ def on_rows(
 
 
 def _rounded_residual_notes(residual: Floats, variation: Floats, df: int) -> list[Note]:
-    text = (
-        "The fit is exact to within rounding, and without the earlier rows the size of its tiny "
-        "standard errors is uncertain. Fit all the rows at once for their true size."
-    )
-    return [Note(text)] if df and (residual < _ROUNDED_RESIDUAL * variation).any() else []
+    return [ROUNDED_RESIDUAL] if df and (residual < _TINY_RESIDUAL * variation).any() else []
 
 
 def _condition_notes(moments: Moments, basis: Basis, schema: Schema) -> list[Note]:

@@ -166,19 +166,27 @@ class Fits:
         """The coefficient tables as one pandas DataFrame, indexed by key and term."""
         return overview.table_of(self.index, self.members, level)
 
-    def predict(self, new: Data, *, by: PerRow = None, time: PerRow = None) -> Floats:
+    def predict(
+        self, new: Data, *, by: PerRow = None, time: PerRow = None, absorb: PerRow = None
+    ) -> Floats:
         """Each row's prediction by the fit of its group, or NaN if there is none. Of windows, it is
         by the latest that ends before the row. Quantiles give shape (rows, keys), and can cross.
 
-        Give `by` and `time` where the fit had them as arrays.
+        Give `by`, `time` and `absorb` where the fit had them as arrays.
         """
-        return self._along(new, None, given(by=by, time=time), responses=False)
+        return self._along(new, None, given(by=by, time=time), absorb, responses=False)
 
     def residuals(
-        self, data: Data, y: Data | None = None, *, by: PerRow = None, time: PerRow = None
+        self,
+        data: Data,
+        y: Data | None = None,
+        *,
+        by: PerRow = None,
+        time: PerRow = None,
+        absorb: PerRow = None,
     ) -> Floats:
         """y less what `predict` gives."""
-        return self._along(data, y, given(by=by, time=time), responses=True)
+        return self._along(data, y, given(by=by, time=time), absorb, responses=True)
 
     def _matching(self, options: dict[str, Any]) -> dict[str, Any]:
         """The options that match rows to fits: those given, or else the columns that the fit had."""
@@ -195,13 +203,13 @@ class Fits:
         return options
 
     def _along(
-        self, data: Data, y: Data | None, options: dict[str, Any], responses: bool
+        self, data: Data, y: Data | None, options: dict[str, Any], absorb: PerRow, responses: bool
     ) -> Floats:
         options = self._matching(options)
         if isinstance(self.index, BySetting):
             each = (fit.residuals(data, y) if responses else fit.predict(data) for fit in self)
             return np.stack([*each], axis=1)
-        options |= self.members.model.usage.for_levels()
+        options |= self.members.model.usage.for_levels(absorb)
         source = open_with(self.members.model.encoder, data, y, options, "drop", responses)
         found = source.per_row(partial(_read, self.members, self.index.locator(source), responses))
         self.index.check_rows(len(found) if isinstance(found, np.ndarray) else None)

@@ -2,13 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.linalg.factor import Factor
 from leastwise.linalg.span import Span
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block, Schema, Source
@@ -49,6 +50,16 @@ class Solution(NamedTuple):
         return max(0.0, -math.log10(self.error + EPSILON / 2))
 
 
+class Bulk(NamedTuple):
+    """An estimator that needs only the moments, and so can fit many groups in compiled code."""
+
+    solve: Callable[[Factor], Solution]  # With classical errors.
+    alpha: float = 0.0
+    standardize: bool = False
+    collinear: str = "min_norm"
+    covariance: str = "classical"
+
+
 class Spec[Result](ABC):
     """An estimator with its options chosen. Each is a frozen dataclass."""
 
@@ -85,6 +96,10 @@ class Spec[Result](ABC):
     def fitted(self, opened: Any, solution: Solution, usage: Any) -> Result:
         """The fit of a new solution. `opened` is the encoder of the rows that were solved."""
         return self.result(opened, self, solution, usage)  # type: ignore[call-arg]
+
+    def in_bulk(self) -> Bulk | None:
+        """What compiled code must know to fit many groups or windows, if it can."""
+        return None
 
     def update(self, earlier: Solution, source: Source) -> Solution:
         """Fit the rows behind `earlier` together with those of a source."""

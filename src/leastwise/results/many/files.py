@@ -1,16 +1,21 @@
 """Many fits as JSON values, and back."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, cast
 
 import numpy as np
 
 from leastwise.data.keys import Keys
-from leastwise.kernels.arrays import Array
+from leastwise.data.windows import Series, Window, times_of
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.linalg.many.tile import seen_length
 from leastwise.results.fit import Fit
+from leastwise.results.many.bulk import problem_of
 from leastwise.results.many.indexes import ByGroup, BySetting, Index
 from leastwise.results.many.members import Listed, Members, Model, NoFit, at_settings
+from leastwise.results.many.summed import Summed
+from leastwise.results.many.windows import ByWindow, Sliding
 from leastwise.results.storage.codecs import dump, restore
 from leastwise.results.storage.files import write_fields
 from leastwise.results.storage.model import (
@@ -22,10 +27,15 @@ from leastwise.results.storage.model import (
     write_head,
     write_model,
 )
-from leastwise.rows.fields import Count, Finite, Integers, Sizes, require, shape
+from leastwise.rows.block import Weighting
+from leastwise.rows.fields import Count, Finite, Integers, Sizes, below, require, shape
+from leastwise.rows.gathered import PADDING, Gathered
+from leastwise.rows.products import Sums, record_length
 from leastwise.support.errors import Note
 
 type Parts = tuple[Index, Members, tuple[Note, ...]]
+
+_REMAINDER = "time remainder"  # What float64 leaves of each instant.
 
 
 class _Level(NamedTuple):
@@ -40,6 +50,30 @@ class _Level(NamedTuple):
 class _Failure(NamedTuple):
     reason: Note
     nobs: Count
+
+
+class _SavedSums(NamedTuple):
+    """Groups are solved again from their sums, which gives the same bits."""
+
+    records: Annotated[Floats, shape("keys", "record")]
+    checksums: Annotated[Integers, shape("keys")]
+    seen: Annotated[Floats, shape(None, None)]
+    places: Annotated[list[Count], below("keys")]  # Of the `fits` that the ordinary solver made.
+    fits: list[object]
+    gaps: tuple[str, ...]
+
+
+class _SavedRows(NamedTuple):
+    """Windows are solved again from their rows."""
+
+    values: Annotated[Floats, shape("rows", "1+columns")]
+    remainders: Annotated[Floats, shape(None, None)]
+    starts: Annotated[Integers, shape("1+keys")]
+    seats: Annotated[Integers, shape(None)]
+    weighting: Mapping[str, Annotated[Floats, shape("rows")]]
+    groupings: Mapping[str, Annotated[Array, shape("rows")]]
+    extras: Mapping[str, Annotated[Floats, shape("rows")]]
+    gaps: tuple[str, ...]
 
 
 def write_keys(keys: Keys) -> Any:
@@ -86,9 +120,78 @@ def _read_settings(stored: dict[str, Any]) -> tuple[Index, Members]:
     return at_settings(restore(stored["by"], str, {}, "by"), values, fits)
 
 
+def _read_summed(model: Model, stored: dict[str, Any], count: int, sizes: Sizes) -> Summed:
+    problem = problem_of(model)
+    require(problem is not None, "has sums that its estimator cannot use")
+    lengths = {"keys": count, "record": record_length(1 + sizes["columns"])}
+    records, checksums, seen, places, fits, gaps = restore(
+        stored["sums"], _SavedSums, lengths, "sums"
+    )
+    wanted = count, seen_length(model.terms, sizes["targets"])
+    require(
+        seen.shape == wanted or not (len(seen) or (problem and problem.robust)),
+        "lacks robust errors",
+    )
+    require(len(places) == len(fits), "needs a key of its own for each fit")
+    redone = {place: read_fit(model, own, sizes) for place, own in zip(places, fits, strict=True)}
+    return Summed(model, Sums(records, checksums), seen, redone, gaps)
+
+
+def _write_summed(members: Summed) -> Any:
+    fits = [*map(write_fit, members.redone.values())]
+    return dump(
+        _SavedSums(*members.sums, members.seen, [*members.redone], fits, members.gaps), _SavedSums
+    )
+
+
+def _read_windows(model: Model, stored: dict[str, Any], sizes: Sizes) -> tuple[Index, Members]:
+    keys = read_keys(stored.get("keys"), {}) if stored["by"] else None
+    lengths = sizes | {"keys": len(keys) if keys else 1}
+    saved: _SavedRows = restore(stored["rows"], _SavedRows, lengths, "rows")
+    count, seats, size = len(saved.values), saved.seats, 1 + sizes["columns"]
+    in_order = (np.diff(saved.starts) >= 0).all() and saved.starts[[0, -1]].tolist() == [0, count]
+    seated = (seats >= -1).all() and np.array_equal(np.sort(seats[seats >= 0]), np.arange(count))
+    require(count and in_order and seated, "has rows that are out of place")
+    require(saved.remainders.shape in ((0, 0), (count, size)), "has remainders of other rows")
+    groupings = {name: own for name, own in saved.groupings.items() if name != _REMAINDER}
+    if _REMAINDER in saved.groupings:
+        name = "dates" if "dates" in groupings else "time"
+        groupings[name] = groupings[name] + 1j * saved.groupings[_REMAINDER]
+    values, remainders = (
+        np.pad(own, ((0, PADDING), (0, 0))) if len(own) else own for own in saved[:2]
+    )
+    weighting = Weighting(**saved.weighting) if saved.weighting else None
+    rows = Gathered(
+        values, remainders, saved.starts, weighting, groupings, saved.extras, saved.gaps
+    )
+    require(np.isfinite(times_of(rows)).all(), "has a gap among its times")
+    require(bool(len(times_of(rows))) == ("time" in model.usage.options), "lacks its times")
+    window = restore(stored.get("window"), Window, {}, "window")
+    index = ByWindow(Series(rows, seats, keys), window, dict(model.usage.options))
+    return index, Sliding(model, index)
+
+
+def _write_windows(index: ByWindow) -> dict[str, Any]:
+    rows, seats, keys = index.series
+    groupings = {name: own.real for name, own in rows.groupings.items()}
+    if np.iscomplexobj(times_of(rows)):
+        groupings[_REMAINDER] = times_of(rows).imag
+    options = rows.weighting._asdict() if rows.weighting else {}
+    weighting = {name: own for name, own in options.items() if own is not None}
+    values = rows.values[: rows.rows], rows.remainders[: rows.rows]
+    saved = _SavedRows(*values, rows.starts, seats, weighting, groupings, rows.extras, rows.gaps)
+    fields = {"window": dump(index.window, Window), "rows": dump(saved, _SavedRows)}
+    return fields | ({"keys": write_keys(keys)} if keys else {})
+
+
 def _read_groups(stored: dict[str, Any]) -> tuple[Index, Members]:
     encoder, spec, usage, sizes = read_head(stored)
-    model, keys = Model(encoder, spec, usage), read_keys(stored.get("keys"), {})
+    model = Model(encoder, spec, usage)
+    if "rows" in stored:
+        return _read_windows(model, stored, sizes)
+    keys = read_keys(stored.get("keys"), {})
+    if "sums" in stored:
+        return ByGroup(keys), _read_summed(model, stored, len(keys), sizes)
     fits = [
         read_fit(model, own, sizes) for own in restore(stored.get("fits"), list[object], {}, "fits")
     ]
@@ -112,5 +215,10 @@ def write_many(
         fields = {"by": index.by[0], "keys": index.keys.tolist(), "fits": [*map(write_model, fits)]}
     else:
         fields = {"by": [*index.by], "names": model.names, **write_head(*model[:3])}
-        fields |= {"keys": write_keys(index.parts), "fits": [*map(write_fit, fits)]}
+        if isinstance(index, ByWindow):
+            fields |= _write_windows(index)
+        elif isinstance(members, Summed):
+            fields |= {"keys": write_keys(index.parts), "sums": _write_summed(members)}
+        else:
+            fields |= {"keys": write_keys(index.parts), "fits": [*map(write_fit, fits)]}
     write_fields(fields | {"notes": dump(remarks, tuple[Note, ...])}, path, read_many)

@@ -3,7 +3,7 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
@@ -62,9 +62,8 @@ class Model(NamedTuple):
     encoder: Encoder
     spec: Spec
     usage: Usage
-    opened: Encoder | None = (
-        None  # That of the rows that are being fitted, where it has more columns.
-    )
+    # That of the rows that are being fitted, where it has more columns.
+    opened: Encoder | None = None
 
     @property
     def names(self) -> list[str]:
@@ -113,7 +112,7 @@ class Model(NamedTuple):
 
     def fit_groups(self, groups: Groups, places: Array, solve: Solver) -> Iterator[Fit]:
         """The same for the groups at some places."""
-        for rows, _, own in groups.shares(places):
+        for rows, own in groups.shares(places):
             yield from self.attempts(rows, rows.starts[own], rows.starts[own + 1], solve)
 
 
@@ -149,9 +148,17 @@ class Figures(NamedTuple):
             self.coef[place, np.add(fit.solution.aliased, fit.encoder.schema.intercept - 1)] = (
                 np.nan
             )
+        self.verdicts[place] = self._verdict(reason)
+
+    def leave_out(self, places: Array, reason: Note, nobs: Array | int) -> None:
+        """Write the rows of fits that were not made."""
+        self.coef[places] = self.se[places] = self.r2[places] = self.df[places] = np.nan
+        self.nobs[places], self.verdicts[places] = nobs, self._verdict(reason)
+
+    def _verdict(self, reason: Note) -> int:
         if reason not in self.reasons:
             self.reasons.append(reason)
-        self.verdicts[place] = self.reasons.index(reason)
+        return self.reasons.index(reason)
 
 
 def _reason(fit: Fit) -> Note:
@@ -198,7 +205,7 @@ class Members(ABC):
         errors = self.fit(place).solution.uncertainty
         return [] if errors is None else [errors.label]
 
-    def notes(self) -> dict[str, list[int]]:
+    def notes(self) -> Mapping[str, Sequence[int]]:
         """What single fits have to say besides their reasons, with the places of those that say it."""
         return {}
 

@@ -8,7 +8,7 @@ lazy import pandas as pd
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.distributions import critical_value, two_sided
 from leastwise.results.layout import Sheet, number
-from leastwise.results.many.indexes import Index
+from leastwise.results.many.indexes import BySetting, Index
 from leastwise.results.many.members import Figures, Members
 from leastwise.support.errors import counted
 
@@ -70,8 +70,9 @@ def table_of(index: Index, members: Members, level: float) -> pd.DataFrame:
 
 def _where(index: Index, places: Sequence[int] | Array) -> str:
     """Which fits something is said of."""
-    named = index.parts.names
-    keys = (", ".join(index.parts.written(place)) for place in places[:_MOST_KEYS])
+    named = ("row",) if index.noun == "window" else index.by
+    written = (lambda place: [str(place)]) if index.noun == "window" else index.parts.written
+    keys = (", ".join(written(place)) for place in places[:_MOST_KEYS])
     shown = (", " if len(named) == 1 else "; ").join(keys)
     more = f" and {len(places) - _MOST_KEYS:,} more" if len(places) > _MOST_KEYS else ""
     return f"At {', '.join(named)} = {shown}{more}"
@@ -104,7 +105,7 @@ def _by_reason(figures: Figures, warnings_only: bool) -> dict[str, Sequence[int]
 
 def notes_of(index: Index, members: Members) -> list[str]:
     """All that the fits have to say."""
-    reasons = _by_reason(members.figures, False) if index.reads else {}
+    reasons = _by_reason(members.figures, False) if not isinstance(index, BySetting) else {}
     return _listed(index, {**members.notes(), **reasons})
 
 

@@ -5,19 +5,23 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.figure import Plot
 from leastwise.results.many.indexes import ByGroup, BySetting, Index
 from leastwise.results.many.members import Members
 from leastwise.results.many.overview import intervals
+from leastwise.results.many.windows import ByWindow
 from leastwise.results.plots import style
 from leastwise.results.plots.page import Page
 from leastwise.results.plots.several import draw_several
-from leastwise.results.plots.style import BLUE, GREY, literal
+from leastwise.results.plots.style import BLUE, GREY, PALETTE, literal
 from leastwise.support.errors import InputError, suggestion
 
 _MOST_PANELS, _MOST_NAMED = 12, 40  # What fits a page.
+_MOST_STRETCHES = 1000  # Of a series: about one for each pixel.
+_FLATTENED = 4.0  # Times the range of nearly all of a band.
 _MOST_RANKED = 400  # More intervals than this would be a solid smear.
 
 
@@ -107,6 +111,56 @@ def _draw_settings(index: Index, panels: _Panels, page: Page) -> None:
     page.title(panels.title)
 
 
+def _thinned(coef: Floats) -> Array:
+    """Places enough to draw a long series: the least, the greatest and any gap of each stretch."""
+    step = -(-len(coef) // _MOST_STRETCHES)
+    stretches = np.pad(coef, (0, -len(coef) % step), "edge").reshape(-1, step)
+    filled = [np.where(np.isnan(stretches), fill, stretches) for fill in (np.inf, -np.inf)]
+    own = [filled[0].argmin(axis=1), filled[1].argmax(axis=1), np.isnan(stretches).argmax(axis=1)]
+    return np.unique(own + step * np.arange(len(stretches)))
+
+
+def _draw_windows(index: ByWindow, panels: _Panels, keys: Sequence[Any] | None, page: Page) -> None:
+    groups, starts = index.series.groups, index.series.rows.starts
+    shown = (
+        np.arange(len(starts) - 1)
+        if keys is None or not groups
+        else chosen_places(groups.place, keys)
+    )
+    axes, lines = page.panels(len(panels.shown), 1 if len(panels.shown) < 4 else 2, (6.0, 2.2)), {}
+    for n, ax in enumerate(axes):
+        for group, colour in zip(shown, PALETTE, strict=False):
+            seats = np.arange(starts[group], starts[group + 1])
+            if len(seats):
+                seats = seats[_thinned(panels.figures.coef[index.order[seats], *panels.shown[n]])]
+            x = index.times[seats] if index.time else seats - starts[group]
+            coef, low, high = panels.values(n, index.order[seats])
+            (lines[group],) = ax.plot(x, coef, color=colour, linewidth=1.1)
+            ax.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
+        _trim(ax)
+        if index.time and index.times.dtype.kind == "M":
+            ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        along = literal(index.time or ("Row of the group" if groups else "Row"))
+        style.label(ax, along, panels.names[n])
+    some = f", for {len(lines)} of {len(shown):,} groups" if len(lines) < len(shown) else ""
+    page.title(f"{panels.title},\n{literal(index.heading(), 60)}{some}")
+    if groups:
+        page.legend(axes, [(line, ", ".join(groups.written(g))) for g, line in lines.items()])
+
+
+def _trim(ax: Axes) -> None:
+    """The first windows may have so few rows that their intervals would flatten all the others."""
+    ends = np.concatenate(
+        [[], *(p.vertices[:, 1] for band in ax.collections for p in band.get_paths())]
+    )
+    if len(ends := ends[np.isfinite(ends)]):
+        low, high = np.quantile(ends, [0.02, 0.98])
+        bottom, top = ax.get_ylim()
+        if top - bottom > _FLATTENED * (high - low) > 0:
+            ax.set_ylim(max(bottom, low - (high - low)), min(top, high + (high - low)))
+
+
 def draw_many(
     index: Index,
     members: Members,
@@ -136,6 +190,8 @@ def draw_many(
             _draw_named(index, panels, places, page)
         else:
             _draw_ranked(panels, places, page)
+    elif isinstance(index, ByWindow):
+        _draw_windows(index, panels, keys, page)
     else:
         _draw_settings(index, panels, page)
     return page.figure

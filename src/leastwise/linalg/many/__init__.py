@@ -1,0 +1,1 @@
+"""Least squares and ridge for very many groups or windows, in compiled code throughout."""

@@ -1,0 +1,177 @@
+"""Compiled code and the ordinary solver agree on every group and window, however hard it is."""
+
+import os
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import leastwise as lw
+from leastwise.fitting import many
+from leastwise.linalg.many import windows
+from leastwise.results.many.summed import Summed
+
+DRAWS = int(os.environ.get("LEASTWISE_DRAWS", 30))
+HARDSHIPS = [
+    "plain", "units", "timestamp", "dates", "near", "nearer", "sum", "dummies", "constant",
+    "outlier", "exact", "float32", "gaps", "extreme", "whole",
+]  # fmt: skip
+
+
+def problem(seed, rows):
+    """A frame, its formula, and an estimator with its options."""
+    random, kind = np.random.default_rng(seed), HARDSHIPS[seed % len(HARDSHIPS)]
+    a, b, c, noise = random.normal(size=(4, rows))
+    y, intercept = a - b + noise, random.random() < 0.75
+    match kind:
+        case "units" | "extreme":
+            power = 30 if kind == "units" else 120
+            a, b, y = (v * 10.0 ** random.integers(-power, power) for v in (a, b + 5, y))
+        case "timestamp":
+            a, intercept = 1.7e9 + np.arange(rows) + a / 10, True
+        case "dates":
+            a = (1.7e18 + 1e9 * np.arange(rows)).astype(np.int64) + random.integers(999, size=rows)
+            a, intercept = a.astype("M8[ns]"), True
+        case "near" | "nearer":
+            c = a + c * 10.0 ** -random.uniform(*(2, 5) if kind == "near" else (7, 9))
+        case "sum":
+            c = a + 3 * b + random.integers(2)
+        case "dummies":
+            b = (b > 1) * 1.0
+            c = np.where(random.random(rows) < 0.9, 1 - b, 0.0)
+        case "constant":
+            b, y = np.where(b > 1.5, b, 0.1), np.where(y > 2.5, y, 0.3)
+        case "outlier":
+            (a if seed % 2 else y)[random.integers(rows)] = 1e12
+        case "exact":
+            y = 0.1 * a + 0.7 * b
+        case "float32":
+            a, b, c = (v.astype(np.float32) for v in (a + 100, b, c))
+        case "gaps":
+            a[random.random(rows) < 0.1] = y[random.random(rows) < 0.05] = np.nan
+        case "whole":
+            a, b, c, y = random.integers(-2, 3, (4, rows)) + np.array([[10**9], [0], [0], [0]])
+            intercept = True
+    data = pd.DataFrame({"a": a, "b": b, "c": c, "y": y, "v": noise})
+    data["w"], data["n"] = np.exp(2 * random.normal(size=rows)), random.integers(0, 4, rows)
+    options = {"intercept": intercept} | random.choice(
+        [{}, {}, {"weights": "w"}, {"sigma": "w"}, {"counts": "n", "weights": "w"}]
+    )
+    formula = random.choice(["y", "y", "y + v"]) + " ~ a + b + c"
+    if random.random() < 0.2:
+        options |= {"alpha": 10.0 ** random.uniform(-3, 3), "standardize": random.random() < 0.5}
+        return data, str(formula), lw.ridge, options
+    options["cov_type"] = str(random.choice(["classical"] * 3 + ["hc0", "hc1", "hc2", "hc3"]))
+    options["collinear"] = str(random.choice(["min_norm", "min_norm", "drop"]))
+    return data, str(formula), lw.ols, options
+
+
+def assert_same(fits, place, alone, rows, own=None):
+    """A row of the arrays, and perhaps its `Fit`, against the fit of those rows alone."""
+    used, terms = rows.dropna(), len(alone.names)
+    spread = used[alone.targets].std(ddof=0).to_numpy()
+    columns = used[["a", "b", "c"]].apply(
+        lambda v: (v - v.min()) / pd.Timedelta(days=1) if v.dtype.kind == "M" else v
+    )
+    units = np.r_[1, columns.std(ddof=0)][-terms:, None]
+    coef, se = alone.coef.reshape(terms, -1), alone.se.reshape(terms, -1)
+    with np.errstate(all="ignore"):
+        size = np.maximum(np.abs(coef), np.nan_to_num(spread / units, posinf=0))
+    allowed = max(1e-12, 10 ** (1 - alone.digits)) * size + 1e-25 * np.nanmax(np.abs(used.y))
+    unknown = np.isin(alone.names, alone.aliased if alone.spec.kind == "ols" else [])
+    too_few = unknown.any() and alone.solution.tally.rows <= alone.rank
+    unknown |= too_few and alone.spec.collinear != "drop"
+    found = fits.coef[place].reshape(terms, -1)
+    assert np.isnan(found).all(axis=1).tolist() == unknown.tolist()
+    assert (np.abs(found - coef) <= allowed)[~unknown].all(), (found, coef)
+    assert fits.nobs[place] == alone.nobs
+    if unknown.all():
+        return
+    near = {"rtol": 1e-6 if any("Nearly" in note for note in alone.notes) else 1e-8}
+    near["atol"] = 1e-22 * np.nanmax(size)
+    assert_allclose(fits.se[place].reshape(terms, -1)[~unknown], se[~unknown], **near)
+    assert_allclose(fits.r2[place], alone.r2, atol=1e-9)
+    if own is not None:
+        assert (own.aliased, own.rank, own.nobs) == (alone.aliased, alone.rank, alone.nobs)
+        allowed = np.maximum(allowed, 10 ** (1 - own.digits) * size)
+        assert not (np.abs(own.coef.reshape(terms, -1) - coef) > allowed).any()
+        assert_allclose(own.se, alone.se, **near)
+        assert_allclose(own.r2, alone.r2, atol=1e-9)
+
+
+def alone_or_none(call, formula, rows, options):
+    try:
+        return call(formula, rows, **options)
+    except lw.InputError:
+        return None
+
+
+@pytest.fixture(autouse=True)
+def quietly():
+    with warnings.catch_warnings(action="ignore", category=lw.FitWarning):
+        yield
+
+
+@pytest.mark.parametrize("seed", range(DRAWS))
+def test_each_group_equals_its_own_fit(seed, monkeypatch):
+    data, formula, call, options = problem(seed, 130)
+    sizes = [1, 2, 4, 5, 8, 30, 80]
+    data["g"] = np.random.default_rng(seed).permutation(np.repeat(range(7), sizes))
+    if seed % 2:  # As a stream, whose batches' sums must be merged.
+        monkeypatch.setattr("leastwise.data.streams._SMALL_CELLS", 10)
+        monkeypatch.setattr("leastwise.data.streams._LEAST_ROWS", 10)
+    given = (data[n : n + 25] for n in range(0, 130, 25)) if seed % 2 else data
+    monkeypatch.setattr(many, "_FEW_GROUPS", 0)
+    fits = call(formula, given, by="g", **options)
+    assert isinstance(fits.members, Summed)
+    residuals = fits.residuals(data)
+    for key, rows in data.groupby("g"):
+        if (alone := alone_or_none(call, formula, rows, options)) is None:
+            assert np.isnan(fits.coef[key]).all() and fits.reasons[key]
+            continue
+        assert_same(fits, key, alone, rows, fits[key])
+        used = rows.index[rows.n > 0]
+        size = 1e-9 * np.nanmax(np.abs(rows[alone.targets]))
+        assert_allclose(residuals[used], alone.residuals(data.loc[used]), atol=size)
+    monkeypatch.setattr(many, "_MOST_COLUMNS", 0)
+    one_by_one = call(formula, data, by="g", **options)
+    assert_array_equal(np.isnan(one_by_one.coef), np.isnan(fits.coef))
+
+
+@pytest.mark.parametrize("seed", range(DRAWS))
+def test_each_window_equals_its_own_fit(seed):
+    data, formula, call, options = problem(1005 + seed, 32)
+    length = [3, 6, 11, 32][seed % 4]
+    fits = call(formula, data, window=length if length < 32 else "expanding", min_rows=1, **options)
+    predicted = fits.predict(data)
+    for row in range(seed % 2, 32, 2):
+        rows = data[max(row + 1 - length, 0) : row + 1]
+        if (alone := alone_or_none(call, formula, rows, options)) is None:
+            assert np.isnan(fits.coef[row]).all() and fits.reasons[row]
+            continue
+        assert_same(fits, row, alone, rows)
+        if row < 31 and not alone.aliased:
+            expected = alone.predict(data[row + 1 : row + 2])[0]
+            assert_allclose(predicted[row + 1], expected, rtol=1e-7, atol=1e-9 * rows.y.abs().max())
+
+
+@pytest.mark.parametrize(
+    "kind", ["timestamp", "dates", "near", "sum", "outlier", "exact", "dummies"]
+)
+def test_hard_cases_that_are_common_stay_in_compiled_code(kind):
+    data = problem(HARDSHIPS.index(kind), 2000)[0]
+    assert not lw.ols("y ~ a + b + c", data, by=np.arange(2000) // 5).members.redone
+    assert not len(lw.ols("y ~ a + b + c", data, window=20).members.ordinary)
+
+
+@pytest.mark.parametrize("length", [256, 257, 700])
+def test_long_windows_across_stretches_and_tasks(length, monkeypatch):
+    monkeypatch.setattr(windows, "_TASK_WINDOWS", 1000)
+    data = problem(HARDSHIPS.index("gaps"), 4000)[0].assign(g=np.arange(4000) % 7 == 0)
+    fits = lw.ols("y ~ a + b + c", data, by="g", window=length)
+    main = data[~data.g]
+    for stop in [*range(length, len(main), 171), len(main)]:
+        rows = main[stop - length : stop]
+        assert_same(fits, rows.index[-1], lw.ols("y ~ a + b + c", rows), rows)
