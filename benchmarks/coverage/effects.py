@@ -46,6 +46,7 @@ def design(name, benign=False, **shape):
 DESIGNS = [
     design("2 of 50 states treated", treated=2),
     design("5 of 50, staggered and with gaps", treated=5, staggered=True),
-    design("2 of 50 over 300 years", treated=2, years=300),
+    # So many times make their leverage approximate. The peers would take too long.
+    Design("state and time effects, 2 of 50 over 250 times", partial(states, treated=2, years=250), ours),
     design("25 of 50", treated=25, benign=True),
 ]
