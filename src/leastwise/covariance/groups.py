@@ -22,10 +22,12 @@ from leastwise.kernels.grouping import (
 )
 from leastwise.kernels.hashing import mix_into
 from leastwise.kernels.simd import whole_vectors
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.panel import aligned, chunks
 from leastwise.rows.sparse import SparseRows, sparse_rows
 from leastwise.rows.transform import centred_sparse
+lazy from leastwise.covariance.nested import nested_sums
 
 _TILE_ROWS = 32
 
@@ -120,6 +122,9 @@ def cluster_scores(source: Source, scoring: Scoring) -> ByWay:
     """For each grouping and each crossing of them, its clusters that have weight, and their
     Σ w·r·z, shape (targets, clusters, terms)."""
     whitener, found = _whitener(scoring), {}
+    if absorbed_by(source).rank and (nested := nested_sums(source, scoring)):
+        labels, weights, sums = nested  # With effects there is no level, so its score is zero.
+        return {("cluster",): GroupSums(labels, sums @ whitener[1:], float(weights.max()))}
     reader = partial(_read_scores, scoring=scoring, width=len(whitener))
     for way, (labels, sums, _) in source.run(Pass(reader, _merge_ways)).items():
         if not (used := sums[:, 0] > 0).all():

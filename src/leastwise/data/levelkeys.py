@@ -14,6 +14,7 @@ lazy from leastwise.kernels.grouping import whole_labels
 
 # A number as Python writes it. Such text is the same level as the number, as in a text file.
 _WHOLE, _DECIMAL = r"^(0|-?[1-9][0-9]{0,17})$", r"^-?(0|[1-9][0-9]{0,8})\.[0-9]{0,5}[1-9]$"
+_NEAR_THE_LIMIT = r"^-?[1-9][0-9]{18}$"  # Some of these are too large for 64 bits.
 
 
 def level_column(column: Column) -> Column:
@@ -39,6 +40,9 @@ def _text_keys(texts: Sequence[Level]) -> Array:
         found = pc.match_substring_regex(array, pattern)
         numbers = array.filter(found).cast(kind).to_numpy()
         keys[found.to_numpy(zero_copy_only=False)] = whole_labels(numbers)
+    for place in np.flatnonzero(pc.match_substring_regex(array, _NEAR_THE_LIMIT)).tolist():
+        if abs(number := int(texts[place])) < 2**63:
+            keys[place] = number
     return keys
 
 

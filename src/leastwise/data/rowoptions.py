@@ -191,6 +191,8 @@ def resolve(options: Options, columns: Mapping[str, Column], rows: int) -> dict[
 
 def _label_ticks(column: Column) -> Array:
     """An ID must be the same group in a text file as in one that stores it as a number."""
+    if Numeral not in set(map(type, column.labels)):
+        return label_hashes(column)
     own = [label.integer() if type(label) is Numeral else None for label in column.labels]
     if None not in own:
         return np.array([*own, NO_TICKS], np.int64)[column.values]

@@ -1,5 +1,6 @@
 """One column of pandas, Polars or Arrow, read without a copy where that is possible."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,10 @@ from leastwise.kernels.ticks import NO_TICKS
 from leastwise.support.errors import InputError
 from leastwise.support.forks import polars_may_hang
 lazy from leastwise.data.joining import concatenated
+lazy from leastwise.kernels.texts import number_texts
+
+# Fewer would not repay compiling the kernel that numbers them.
+_MANY_TEXTS = 200_000
 
 
 def is_series(values: Any) -> bool:
@@ -81,6 +86,8 @@ def _from_pandas(name: str, series: pd.Series) -> Column:
     if isinstance(series.dtype, pd.CategoricalDtype):
         return from_categorical(series.array)
     if isinstance(series.dtype, pd.StringDtype):
+        if series.dtype.storage == "pyarrow" and len(series) >= _MANY_TEXTS:
+            return from_arrow(name, pa.chunked_array(series))
         return label_column(*series.factorize())
     return _from_values(name, series)
 
@@ -98,6 +105,8 @@ def from_polars(name: str, series: Any) -> Column:
         and dtype not in (pl.Int128, pl.UInt128, pl.Object)
     ):
         return from_arrow(name, pa.chunked_array(series))
+    if dtype == pl.String and len(series) >= _MANY_TEXTS:
+        return from_arrow(name, pa.chunked_array([series.to_arrow()]))
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         if dtype != pl.Enum:
             series = series.cast(pl.Enum(series.unique().drop_nulls().cast(pl.String)))
@@ -123,10 +132,29 @@ def from_arrow(name: str, chunked: pa.ChunkedArray) -> Column:
     if dtype in (pa.string(), pa.large_string(), pa.string_view()):
         if not len(chunked):  # Arrow cannot make an empty dictionary of string views.
             return label_column([], [])
+        if len(chunked) >= _MANY_TEXTS and (column := _from_many_texts(chunked)) is not None:
+            return column
         return _from_dictionary(chunked.dictionary_encode().combine_chunks())
     if pa.types.is_decimal(dtype):
         return _from_decimals(name, chunked)
     return _from_values(name, chunked, chunked.chunks)
+
+
+def _from_many_texts(chunked: pa.ChunkedArray) -> Column | None:
+    """What `dictionary_encode` gives, in a third of the time. None if there is hardly any text."""
+    chunks = chunked.cast(pa.large_string())
+    texts = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    _, offsets, data = texts.buffers()
+    if data is None or data.size < 8 or sys.byteorder != "little":
+        return None
+    ends = np.frombuffer(
+        memoryview(offsets).toreadonly(), np.int64, len(texts) + 1, 8 * texts.offset
+    )
+    codes = np.zeros(len(texts), np.int32)
+    if texts.null_count:
+        codes[texts.is_null().to_numpy(zero_copy_only=False)] = -1
+    firsts = number_texts(np.frombuffer(memoryview(data).toreadonly(), np.uint8), ends, codes)
+    return label_column(codes, texts.take(firsts).to_numpy(zero_copy_only=False))
 
 
 def _from_dictionaries(chunked: pa.ChunkedArray) -> Column:

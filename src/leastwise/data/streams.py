@@ -122,7 +122,7 @@ def as_requested(columns: Mapping[str, Column], labels: Container[str]) -> dict[
 def table_of(frame: Frame, request: Request, options: Options) -> Table:
     """The wanted columns of a frame, with the per-row options."""
     columns = frame.columns(request.columns)
-    others = [name for name in column_names(options) if name not in columns]
+    others = [name for name in dict.fromkeys(column_names(options)) if name not in columns]
     named = columns | frame.columns(others) if others else columns
     for option, term in options.items():
         if isinstance(term, Term):

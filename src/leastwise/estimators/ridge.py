@@ -72,6 +72,7 @@ class Ridge(Spec[RidgeFit]):
     shared: bool = False  # Whether one α is chosen for all the targets, by their summed errors.
     kind, result, title = "ridge", RidgeFit, "Ridge"
     inference, headline, takes_sparse = "none", ("alpha",), True
+    takes_effects = True
     instead = "Use lw.bayes for credible intervals."
 
     def solve(self, source: Source) -> Solution:

@@ -16,6 +16,7 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.effects import UNSEEN, Effects, FittedEffect
 from leastwise.results.solution import Solution
 from leastwise.results.statistics import called
+from leastwise.rows.checksums import checksums_pass
 from leastwise.rows.residuals import Plane
 from leastwise.support.errors import Note, counted, listing
 
@@ -147,6 +148,10 @@ def with_effects(
     effects = _effects(solution, within, chosen, absorbed)
     names = [within.schema.predictors[j] for j in chosen[absorbed].tolist()]
     rank, tally = solution.rank, solution.tally
+    sizes = len(within.schema.predictors), len(within.schema.targets)
+    if chosen[count] == sizes[0]:  # So that fits with other effects are known to have the same y.
+        given = within.absorbed.dummies.rows.run(checksums_pass(*sizes))
+        tally = tally._replace(checksum=given.checksum, order=given.order)
     return solution._replace(
         tally=tally._replace(weightless=tally.weightless - within.singletons),
         rank=partial(_plus, rank, used) if isinstance(rank, partial) else rank + used,

@@ -28,14 +28,15 @@ def look_up(keys: Array, low: int, table: Array, places: Array) -> None:
 def count_rows(codes: Array, entries: Array, weights: Floats, copies: Floats, table: Array) -> None:
     """For each level of effect k, add up its rows in column k of the table, and their codes for each
     other effect in that effect's column. A level with one row then knows that row's other levels."""
-    for i in range(codes.shape[0]):
-        if weights.shape[0] and not weights[i] > 0:
-            continue
-        count = int(copies[i]) if copies.shape[0] else 1
-        for k in range(entries.shape[0]):
-            level = np.uint64(codes[i, entries[k]])
-            for other in range(entries.shape[0]):
-                table[level, other] += count if other == k else codes[i, entries[other]]
+    for k in range(np.uint64(entries.shape[0])):
+        for other in range(np.uint64(entries.shape[0])):
+            entry, other_entry = np.uint64(entries[k]), np.uint64(entries[other])
+            for i in range(np.uint64(codes.shape[0])):
+                if weights.shape[0] == 0 or weights[i] > 0:
+                    count = int(copies[i]) if copies.shape[0] else 1
+                    table[np.uint64(codes[i, entry]), other] += (
+                        count if other == k else codes[i, other_entry]
+                    )
 
 
 @kernel

@@ -214,8 +214,8 @@ def compare(*fits: Fit | Fits, **named: Any) -> Comparison:
     beneath, level
         Under each coefficient: "se" (the default), "interval" at `level` (0.95), or "none".
     statistics
-        The rows below the terms, from "nobs", "weighting", "r2", "adjusted_r2", "scale", "loglik",
-        "aic", "bic", "delta_aic", "covariance" and "clusters".
+        The rows below the terms, from "nobs", "weighting", "r2", "adjusted_r2", "r2_within",
+        "scale", "loglik", "aic", "bic", "delta_aic", "covariance" and "clusters".
     """
     # A fit may have any label, even an option's name, as in compare(level=a, log=b).
     options = {name: value for name, value in named.items() if not isinstance(value, Fit | Fits)}

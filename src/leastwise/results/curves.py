@@ -20,6 +20,8 @@ _TICKS_PER_DAY = 86_400 * 10**6
 def input_column(fit: Statistics) -> str | None:
     """The name of the one column of numbers or dates that the fit is a function of, if it is."""
     encoder = fit.encoder
+    if fit.solution.effects is not None:
+        return None
     if isinstance(encoder, Design):
         is_curve = not (encoder.levels or encoder.formula.offset)
         names = encoder.formula.columns(responses=False) if is_curve else []

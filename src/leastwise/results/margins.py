@@ -22,6 +22,7 @@ from leastwise.data.formula.parsing import Factor, plain_formula
 from leastwise.data.frames import as_frame, is_dask
 from leastwise.data.labels import level_finder
 from leastwise.data.opening import is_labels, open_with
+from leastwise.data.rowoptions import is_effect
 from leastwise.data.series import as_column
 from leastwise.data.sources import TableSource
 from leastwise.data.terms import is_among, is_term, term_of
@@ -49,6 +50,11 @@ def margins(
     fit._errors("margins")
     critical_value(level, 1.0)  # A bad level is refused before the rows are read.
     design = design_of(fit)
+    if variable in _columns_of_effects(fit):
+        raise InputError(
+            f"{variable!r} is part of a fixed effect, and those have no standard errors. Read "
+            "`effects`, or put it among the terms instead."
+        )
     _require_variable(design, variable)
     if not isinstance(at := {} if at is None else at, Mapping):
         raise InputError(
@@ -69,6 +75,11 @@ def margins(
         rows = (means[:, 1:] - means[:, :1]).reshape(-1, means.shape[2])
         axes[variable] = [f"{other} - {baseline}" for other in others]
     return _frame(fit, _effects(fit, rows, level), axes)
+
+
+def _columns_of_effects(fit: Statistics) -> list[str]:
+    texts = [own for o, own in fit.usage.options.items() if is_effect(o) and isinstance(own, str)]
+    return texts + [name for text in texts if is_term(text) for name in term_of(text).columns]
 
 
 def design_of(fit: Statistics) -> Design:

@@ -19,10 +19,12 @@ from leastwise.results.fit import Fit
 from leastwise.results.functions import unknown_coefficients
 from leastwise.results.hypotheses import WaldTest
 from leastwise.results.samedata import same_data
+from leastwise.results.summary import effect_levels
 from leastwise.rows.moments import Moments, column_norms
 from leastwise.rows.survey import HIGH, LOW
 from leastwise.support.errors import InputError, counted, listing
 from leastwise.support.threads import serial_blas
+lazy from leastwise.results.nestedeffects import further_effects_test
 
 # Relative to their norms, columns this close are the same but for rounding.
 _SAME = 1e-7
@@ -40,6 +42,8 @@ def anova(small: Fit, large: Fit) -> WaldTest:
     _require_comparable(small, large)
     if small.spec.constraints:
         return large.test(small.spec.constraints)
+    if effect_levels(small) != effect_levels(large):
+        return further_effects_test(small, large)
     errors, schema = errors_for_tests(large), large.encoder.schema
     with serial_blas:
         rows = _restrictions(_multiples(small, large), large)

@@ -7,14 +7,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from leastwise.results.layout import Numeric, Sheet
 from leastwise.results.statistics import Statistics
 from leastwise.results.styling import Style
-from leastwise.results.summary import table_columns
+from leastwise.results.summary import effect_levels, table_columns
 from leastwise.support.errors import InputError, suggestion
 
 _HEADINGS = {
     "nobs": "N", "weighting": "Weighting", "r2": "R²", "adjusted_r2": "Adjusted R²",
+    "r2_within": "Within R²",
     "scale": "Scale", "loglik": "Log-likelihood", "aic": "AIC", "bic": "BIC", "delta_aic": "ΔAIC",
     "covariance": "Covariance", "clusters": "Clusters", "first_stage_f": "First-stage F",
 }  # fmt: skip
+_PARTS = re.compile(r"[:\[]")
 # As a covariance's label gives them: "clustered (CR1), 1,200 and 9 clusters".
 _CLUSTERS = re.compile(r", (\d[\d,]*(?: and [\d,]+)*) clusters")
 
@@ -25,7 +27,15 @@ def side_by_side(
     """A column for each fit. `excess` is its AIC over the best, and `verdict` the note on that."""
     models = fits.values()
     _require_honoured(models, style)
-    style.require_labelled([*fits, *(name for f in models for name in (*f.names, *f.targets))])
+    parts = [
+        part
+        for fit in models
+        for name in effect_levels(fit)
+        for part in (name, *_PARTS.split(name))
+    ]
+    style.require_labelled(
+        [*fits, *parts, *(name for f in models for name in (*f.names, *f.targets))]
+    )
     rows = [
         ["Estimator", *(fit.spec.title for fit in models)],
         ["Response", *(style.label(fit.targets[0]) for fit in models)],
@@ -33,6 +43,7 @@ def side_by_side(
     estimates = [*_estimates(models, style)]
     rules = len(rows), len(rows) + len(estimates)
     rows += estimates
+    rows += _effects(models, style)
     chosen = _chosen_statistics(style)
     for name in chosen:
         cells = [_statistic(name, *pair, style) for pair in zip(models, excess, strict=True)]
@@ -78,6 +89,13 @@ def _estimates(fits: Collection[Statistics], style: Style) -> Iterator[list[str]
             yield ["", *lower]
 
 
+def _effects(fits: Collection[Statistics], style: Style) -> Iterator[list[str]]:
+    """A row for each fixed effect, which says which fits have it."""
+    each = [effect_levels(fit) for fit in fits]
+    for name in dict.fromkeys(name for own in each for name in own):
+        yield [f"{style.label(name)} effects", *("Yes" if name in own else "No" for own in each)]
+
+
 def _cells(term: Mapping[str, float] | None, style: Style) -> tuple[str, str]:
     if term is None:
         return "", ""
@@ -100,6 +118,8 @@ def _statistic(name: str, fit: Statistics, excess: float, style: Style) -> str:
             return fit.usage.weighting
         case "covariance":
             return _CLUSTERS.sub("", covariance)
+        case "r2_within" if fit.solution.effects is None:
+            return ""
         case "clusters":
             return _clusters(fit, covariance, style)
         case "first_stage_f" if name not in fit.solution.details:

@@ -11,9 +11,9 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add_product, two_sum
-from leastwise.kernels.jit import inline, kernel
+from leastwise.kernels.jit import inline, kernel, routine
 from leastwise.kernels.memory import KINDS, copy_transposed, prefetch
-from leastwise.kernels.simd import LANES, fma, load, splat, store
+from leastwise.kernels.simd import LANES, Vector, fma, load, splat, store, total
 from leastwise.rows.block import Block, Weighting
 from leastwise.rows.panel import SKEW, aligned, layout_of, load_panel, scratch_panel
 
@@ -79,15 +79,61 @@ def with_gaps_marked(block: Block) -> Block:
 def _turn_to_rows(panel: Floats, b: int, width: int, count: int, tile: Floats) -> None:
     """Copy a vector's worth of the panel's columns, from column b, into the tile's rows."""
     address, step = panel.ctypes.data + (1 + b) * panel.strides[0], panel.strides[0]
+    for j in range(1 + width, 1 + b + LANES):  # The padding.
+        for i in range(0, count, LANES):
+            store(panel, j, i, splat(0.0))
     for i in range(0, count, LANES):
-        copy_transposed(tile, i, 0, np.int64(address + 8 * i), _FLOAT64, step, width - b, LANES)
+        copy_transposed(tile, i, 0, np.int64(address + 8 * i), _FLOAT64, step, LANES, LANES)
 
 
 @inline
-def _fetch(table: Floats, codes: Array, i: int, b: int) -> None:
-    if i + _AHEAD < codes.shape[0]:
-        level = np.int64(codes[np.uint64(i + _AHEAD), 0])
-        prefetch(np.int64(table.ctypes.data) + level * table.strides[0] + 8 * b)
+def _fetch(table: Floats, codes: Array, i: int, e: int, b: int) -> None:
+    """Ask for the row of the table that a later row will need, or that the last one does."""
+    later = np.uint64(min(i + _AHEAD, codes.shape[0] - 1))
+    level = np.int64(codes[later, np.uint64(e)])
+    prefetch(np.int64(table.ctypes.data) + level * table.strides[0] + 8 * b)
+
+
+@inline
+def _level(codes: Array, i: int, e: int) -> int:
+    return np.int64(codes[np.uint64(i), np.uint64(e)])
+
+
+@inline
+def _value(values: Floats, i: int, e: int) -> Vector:
+    return splat(values[np.uint64(i), np.uint64(e)])
+
+
+@routine
+def _weigh(panel: Floats, width: int, count: int, frame: Floats, squares: Floats) -> None:
+    """Turn each column into w·x for x = (column - origin) · unit, and add up w·x²."""
+    for j in range(width):
+        origin, unit, sums = splat(frame[0, j]), splat(frame[1, j]), splat(0.0)
+        for i in range(0, count, LANES):
+            x = (load(panel, 1 + j, i) - origin) * unit
+            pull = x * load(panel, 0, i)
+            sums = fma(pull, x, sums)
+            store(panel, 1 + j, i, pull)
+        squares[j] += total(sums)
+
+
+@routine
+def _add_tile(
+    tile: Floats, start: int, count: int, codes: Array, values: Floats, b: int, sums: Floats
+) -> None:
+    """Add the tile's rows to their levels'. Each loop is kept bare, as they take most of the time."""
+    for e in range(codes.shape[1]):
+        if values.shape[0]:
+            for i in range(count):
+                _fetch(sums, codes, start + i, e, b)
+                level, value = _level(codes, start + i, e), _value(values, start + i, e)
+                store(sums, level, b, fma(value, load(tile, i, 0), load(sums, level, b)))
+        else:
+            for i in range(count):
+                if e == b == 0:
+                    _fetch(sums, codes, start + i, e, b)
+                level = _level(codes, start + i, e)
+                store(sums, level, b, load(tile, i, 0) + load(sums, level, b))
 
 
 @kernel
@@ -102,24 +148,55 @@ def _add_sums(
     frame: Floats,
     sums: Floats,
 ) -> None:
-    step, rows, last = panel.shape[1] - SKEW, codes.shape[0], sums.shape[0] - 1
+    step, rows = panel.shape[1] - SKEW, codes.shape[0]
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
-        if load_panel(table, weights, start, count, panel)[0] == 0:
-            continue
-        for b in range(0, width, LANES):
-            _turn_to_rows(panel, b, width, count, tile)
-            origin, unit, squares = load(frame, 0, b), load(frame, 1, b), splat(0.0)
-            for i in range(count):
-                _fetch(sums, codes, start + i, b)
-                row, x = np.uint64(start + i), (load(tile, i, 0) - origin) * unit
-                pull = x * splat(panel[0, np.uint64(i)])
-                squares = fma(pull, x, squares)
-                for e in range(np.uint64(codes.shape[1])):
-                    level = np.int64(codes[row, e])
-                    value = splat(values[row, e] if values.shape[0] else 1.0)
-                    store(sums, level, b, fma(value, pull, load(sums, level, b)))
-            store(sums, last, b, load(sums, last, b) + squares)
+        if load_panel(table, weights, start, count, panel)[0]:
+            _weigh(panel, width, count, frame, sums[sums.shape[0] - 1])
+            for b in range(0, width, LANES):
+                _turn_to_rows(panel, b, width, count, tile)
+                _add_tile(tile, start, count, codes, values, b, sums)
+
+
+@routine
+def _subtract_from_tile(
+    tile: Floats,
+    start: int,
+    count: int,
+    codes: Array,
+    values: Floats,
+    b: int,
+    frame: Floats,
+    high: Floats,
+    low: Floats,
+) -> None:
+    """Work in double-double, whose low parts lie in the tile's second half."""
+    zero, half = splat(0.0), tile.shape[0] // 2
+    origin = zero - load(frame, 0, b)
+    for i in range(count):  # The first entry is a plain dummy.
+        if b == 0:
+            _fetch(high, codes, start + i, 0, b)
+        x, lost = two_sum(load(tile, i, 0), origin)
+        x, more = two_sum(x, zero - load(high, _level(codes, start + i, 0), b))
+        store(tile, i, 0, x)
+        store(tile, half + i, 0, lost + more)
+    for e in range(1, codes.shape[1]):
+        for i in range(count):
+            effect, lost = load(high, _level(codes, start + i, e), b), load(tile, half + i, 0)
+            if values.shape[0]:
+                value = zero - _value(values, start + i, e)
+                x, more = add_product(load(tile, i, 0), zero, value, effect, zero)
+            else:
+                x, more = two_sum(load(tile, i, 0), zero - effect)
+            store(tile, i, 0, x)
+            store(tile, half + i, 0, lost + more)
+    for e in range(codes.shape[1] if low.shape[0] else 0):
+        for i in range(count):
+            value = _value(values, start + i, e) if values.shape[0] else splat(1.0)
+            effect = value * load(low, _level(codes, start + i, e), b)
+            store(tile, half + i, 0, load(tile, half + i, 0) - effect)
+    for i in range(count):
+        store(tile, i, 0, load(tile, i, 0) + load(tile, half + i, 0))
 
 
 @kernel
@@ -135,30 +212,22 @@ def _subtract(
     low: Floats,
     out: Floats,
 ) -> None:
-    step, (width, rows), zero = panel.shape[1] - SKEW, out.shape, splat(0.0)
+    step, (width, rows) = panel.shape[1] - SKEW, out.shape
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
         kept = load_panel(table, weights, start, count, panel)[0]
         for b in range(0, width if kept else 0, LANES):
             _turn_to_rows(panel, b, width, count, tile)
-            origin = zero - load(frame, 0, b)
-            for i in range(count):
-                _fetch(high, codes, start + i, b)
-                row = np.uint64(start + i)
-                x, lost = two_sum(load(tile, i, 0), origin)
-                for e in range(np.uint64(codes.shape[1])):
-                    level = np.int64(codes[row, e])
-                    value = splat(-values[row, e] if values.shape[0] else -1.0)
-                    rest = load(low, level, b) if low.shape[0] else zero
-                    x, lost = add_product(x, lost, value, load(high, level, b), rest)
-                store(tile, i, 0, x + lost)
+            _subtract_from_tile(tile, start, count, codes, values, b, frame, high, low)
             for i in range(0, count, LANES):
                 address = np.int64(tile.ctypes.data) + 8 * LANES * i
                 copy_transposed(panel, 1 + b, i, address, _FLOAT64, 8 * LANES, LANES, LANES)
+        whole = count // LANES * LANES if kept else 0
         for j in range(width):
-            source, target = panel[1 + j], out[j, start:]
-            for i in range(count):
-                target[i] = source[i] if kept else 0.0
+            for i in range(0, whole, LANES):
+                store(out, j, start + i, load(panel, 1 + j, i))
+            for i in range(whole, count):
+                out[j, start + i] = panel[1 + j, i] if kept else 0.0
 
 
 def add_level_sums(sums: Floats, block: Block, frame: Floats) -> None:
@@ -170,10 +239,11 @@ def add_level_sums(sums: Floats, block: Block, frame: Floats) -> None:
     _add_sums(layout.table, layout.weights, panel, layout.width, tile, codes, values, frame, sums)
 
 
-def demeaned(block: Block, frame: Floats, high: Floats, low: Floats) -> Block:
+def demeaned(block: Block, predictors: int, frame: Floats, high: Floats, low: Floats) -> Block:
     """The block less its origin and D (high + low), correctly rounded. `low` may be empty."""
     layout, (codes, values, _) = layout_of(block), entries_of(block)
     panel, out = scratch_panel(layout.width, block.rows), np.empty((layout.width, block.rows))
-    tile = aligned(panel.shape[1], LANES)
+    tile = aligned(2 * panel.shape[1], LANES)
     _subtract(layout.table, layout.weights, panel, tile, codes, values, frame, high, low, out)
-    return replace(block, pieces=[out.T], layout=None, sparse=False)
+    pieces = [side.T for side in (out[:predictors], out[predictors:]) if len(side)]
+    return replace(block, pieces=pieces, layout=None, sparse=False)

@@ -14,6 +14,7 @@ from leastwise.linalg.iterative import needs_iteration
 from leastwise.linalg.penalised import Filters
 from leastwise.linalg.spectrum import Spectrum
 from leastwise.linalg.summary import summarise
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Source
 from leastwise.rows.moments import Moments, column_norms
 from leastwise.selection.folds import Folds, split
@@ -27,6 +28,7 @@ from leastwise.selection.validation import (
     path_of,
 )
 from leastwise.support.errors import InputError, Note
+lazy from leastwise.selection.effects import selection_notes
 
 # The default range runs this far past the squared singular values, where filters stop changing.
 _MARGIN = 1e4
@@ -93,6 +95,8 @@ class Search(NamedTuple):
         notes = self._notes(
             alphas, values, informative=bool(len(spectrum.values) and variation.all())
         )
+        if notes and (dummies := absorbed_by(source).dummies):
+            notes += selection_notes(dummies, by_folds=splits is not None)
         return Choice(alphas, factor, spectrum, path_of(values, scores, variation, factor), notes)
 
     def _iterated(self, source: Source) -> Choice:

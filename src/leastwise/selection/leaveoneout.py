@@ -20,6 +20,7 @@ from leastwise.kernels.jit import kernel
 from leastwise.kernels.simd import LANES, fma, load, splat, total
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.spectrum import Spectrum
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.moments import Moments
 from leastwise.rows.multiply import Multiplier
@@ -28,6 +29,7 @@ from leastwise.rows.transform import transformed
 from leastwise.selection.refits import Refits, lone_columns
 from leastwise.selection.rescaling import EXACT_CELLS, Rescaling, rescaling
 from leastwise.selection.validation import Candidates, target_units
+lazy from leastwise.selection.effects import leverage_reader
 
 # Chunks stay near the cache, yet are long enough that threads seldom queue for the GIL.
 _CHUNK_CELLS, _CHUNK_UNIT, _MOST_UNITS = 2**17, 256, 16
@@ -50,6 +52,7 @@ class _Problem(NamedTuple):
     doubtful: float  # 1 - h below this has lost too many digits.
     independent: bool  # Whether the rank is the number of rows, so that a tiny 1 - h(0) is zero.
     rescaling: Rescaling | None
+    effects: Callable[[Block], Floats] | None  # The leverage that fixed effects give each row.
 
 
 @kernel
@@ -122,11 +125,21 @@ class _Scorer:
         self.doubts: list[_Doubt] = []
 
     def add(
-        self, u: Floats, y: Floats, one_copy: Floats, loss: Floats, positions: Sequence[int]
+        self,
+        u: Floats,
+        y: Floats,
+        one_copy: Floats,
+        loss: Floats,
+        positions: Sequence[int],
+        absorbed: Floats | None = None,
     ) -> None:
-        """Take unweighted rows of U and centred y, as columns."""
+        """Take unweighted rows of U and centred y, as columns, and any leverage that is `absorbed`."""
         problem = self.problem
         start, parts = np.subtract(y, self.fitted(u), order="C"), self.leverages(u * u)
+        if absorbed is not None:  # A row that the effects fit exactly cannot be left out.
+            scored = (absorbed < 1 - problem.doubtful) & (loss > 0)
+            loss = np.where(scored, loss, 0.0)
+            parts[-1] += np.divide(absorbed, one_copy, out=np.zeros(len(loss)), where=scored)
         weights = np.empty(parts.shape)
         tolerance = problem.doubtful if problem.independent else -np.inf
         _write_weights(parts, one_copy, loss.copy(), problem.level, tolerance, start, weights)
@@ -196,9 +209,11 @@ def _read_block(
     positions = range(block.start, block.start + block.rows)
     width = len(origin) + scorer.sums.size
     step = _CHUNK_UNIT * min(max(_CHUNK_CELLS // _CHUNK_UNIT // width, 1), _MOST_UNITS)
+    absorbed = problem.effects(block) if problem.effects else None
     for rows, loss, u, y in transformed(block, origin, mean, to_u, step):
         u = u if u.strides[1] == u.itemsize else u.copy()
-        scorer.add(u, y * units[:, None], loss / counts[rows], loss, positions[rows])
+        own = None if absorbed is None else absorbed[rows]
+        scorer.add(u, y * units[:, None], loss / counts[rows], loss, positions[rows], own)
     return _Scores(scorer.sums, scorer.doubts)
 
 
@@ -233,20 +248,21 @@ def _problem(candidates: Candidates, factor: Factor, spectrum: Spectrum) -> _Pro
     doubtful = min(
         max(_DOUBTFUL_ROUNDINGS * _rounding(spectrum, moments), _DOUBTFUL[0]), _DOUBTFUL[1]
     )
-    update = None
-    if factor.standardize and len(values) and moments.tally.nobs > 1:
+    update, (used, _, dummies) = None, absorbed_by(factor.source)
+    effects = leverage_reader(dummies, moments.tally.nobs) if used else None
+    if factor.standardize and len(values) and moments.tally.nobs > 1 and not used:
         filters = candidates.filters(values, alphas)
         update = rescaling(spectrum, moments, intercept, shrinkage, filters, image)
     level, independent = (
         intercept / moments.tally.weight,
-        len(values) + intercept == moments.tally.rows,
+        len(values) + intercept + used == moments.tally.rows,
     )
-    return _Problem(image, shrinkage, groups, level, doubtful, independent, update)
+    return _Problem(image, shrinkage, groups, level, doubtful, independent, update, effects)
 
 
 def _score(problem: _Problem, spectrum: Spectrum, moments: Moments, source: Source) -> _Scores:
     units = target_units(moments)
-    if spectrum.left is None or moments.row_roots is None:
+    if spectrum.left is None or moments.row_roots is None or problem.effects:
         to_u = spectrum.directions() / spectrum.scales[:, None] / spectrum.values
         origin, mean = moments.origin, moments.mean
         reader = partial(
@@ -291,6 +307,7 @@ def leave_one_out(candidates: Candidates, factor: Factor, spectrum: Spectrum) ->
     cells = rows * moments.predictors
     if (
         factor.standardize
+        and not absorbed_by(source).rank
         and 1 < rows <= _FEW_ROWS
         and EXACT_CELLS < cells <= _MOST_REFIT_WORK / rows
     ):

@@ -29,6 +29,7 @@ from leastwise.linalg.summary import extended, summarise
 from leastwise.results.fit import Fit
 from leastwise.results.hypotheses import WaldTest
 from leastwise.results.solution import Solution, Spec
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.fields import PerPredictor, require
 from leastwise.rows.moments import Tally
@@ -94,16 +95,23 @@ class Bayes(Spec[BayesFit]):
     prior: SavedPrior | None = None
     repeats: bool = False  # Whether `weights` count rows, and may be fractions of one.
     kind, result, title = "bayes", BayesFit, "Bayesian regression"
-    inference, headline = "credible", ("log_evidence",)
+    inference, headline, takes_effects = "credible", ("log_evidence",), True
 
     def solve(self, source: Source) -> Solution:
         if len(source.schema.targets) > 1:
             raise InputError("bayes takes one response. Fit each in turn.")
-        if self.prior is None:
-            factor = summarise(source, standardize=True, with_residual=True)
-            return hierarchical(factor, self.known_noise)
-        gaussian = self.prior.over(source.schema)
-        return self._posterior(summarise(source, with_residual=True), gaussian)
+        gaussian = None if self.prior is None else self.prior.over(source.schema)
+        factor = summarise(source, standardize=gaussian is None, with_residual=True)
+        tally = factor.moments.tally
+        if absorbed := absorbed_by(source).rank:  # Each flat effect takes one row's freedom.
+            factor.moments = factor.moments._replace(
+                tally=tally._replace(nobs=tally.nobs - absorbed)
+            )
+        if gaussian is None:
+            solution = hierarchical(factor, self.known_noise)
+        else:
+            solution = self._posterior(factor, gaussian)
+        return solution._replace(tally=tally) if absorbed else solution
 
     def update(self, earlier: Solution, source: Source) -> Solution:
         if self.prior is None:

@@ -7,10 +7,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from leastwise.data.effects import Effect
+from leastwise.data.levelkeys import number_keys
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.grouping import whole_labels
 from leastwise.kernels.levels import UNSEEN, note_homes
-from leastwise.kernels.pairs import subtract_product, subtract_transposed
+from leastwise.kernels.links import subtract_product, subtract_transposed
 from leastwise.kernels.simd import LANES, whole_vectors
 from leastwise.linalg.conditioning import random_probe
 from leastwise.linalg.effects.holding import Held
@@ -188,12 +188,15 @@ class Dummies:
         return int(np.count_nonzero(self.links.diagonal) - sum(map(np.count_nonzero, lost)))
 
     @cached_property
+    def homes(self) -> Homes:
+        if isinstance(self.rows, Held):
+            return read_homes(self.places, *self.rows.blocks)
+        return self.rows.run(Pass(partial(read_homes, self.places), merge_homes))
+
+    @cached_property
     def nested(self) -> dict[str, list[int]]:
         """For each grouping of clusters, the effects whose every level lies within one cluster."""
-        if isinstance(self.rows, Held):
-            homes = read_homes(self.places, *self.rows.blocks)
-        else:
-            homes = self.rows.run(Pass(partial(read_homes, self.places), merge_homes))
+        homes = self.homes
         return {
             name: [k for (k, own), found in homes.items() if own == name and found is not None]
             for _, name in homes
@@ -214,7 +217,7 @@ def read_homes(places: Sequence[Place], *blocks: Block) -> Homes:
     def homes_of(place: Place, name: str) -> Array | None:
         homes = np.full(place.count, UNSEEN)
         for block in blocks:
-            codes, labels = block.groupings[DUMMIES], whole_labels(block.groupings[name])
+            codes, labels = block.groupings[DUMMIES], number_keys(block.groupings[name])
             if not note_homes(codes, place.entry, place.start, weights_of(block), labels, homes):
                 return None
         return homes

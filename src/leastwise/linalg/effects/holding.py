@@ -73,6 +73,19 @@ def changed(source: Source, change: Callable[[Block], Block], once: bool = True)
     return Held(source.schema, list(shared_out(change, source.blocks)))
 
 
+def _both(first: Callable[[Block], Block], second: Callable[[Block], Block], block: Block) -> Block:
+    return second(first(block))
+
+
+def _as_held(source: Source) -> Held | None:
+    """The source as one `Held`, if that is what lies under its views."""
+    if isinstance(source, View) and (inner := _as_held(source.source)):
+        return Held(source.schema, inner.blocks, partial(_both, inner.seen, source.change))
+    if hasattr(source, "inner"):
+        return _as_held(source.inner)
+    return source if isinstance(source, Held) else None
+
+
 def _table_of(blank: Callable[[], Array], add_to: Callable, block: Block) -> Array:
     add_to(table := blank(), block)
     return table
@@ -82,9 +95,11 @@ def tabulated(
     source: Source, levels: int, blank: Callable[[], Array], add_to: Callable[[Array, Block], None]
 ) -> Array:
     """The table that results if each block is added to a `blank` one."""
-    if not isinstance(source, Held):
+    if (rows := _as_held(source)) is None:
         return source.run(Pass(partial(_table_of, blank, add_to), add))
-    blocks = source.blocks
+    blocks = rows.blocks
+    if len(blocks) == 1:
+        return _table_of(blank, add_to, rows.seen(blocks[0]))
     # As with blocks, the number of tables depends on the shape alone, never on the threads.
     tables = int(np.clip(source.rows // (_ROWS_PER_LEVEL * levels) // 2 * 2, 2, _MOST_TABLES))
     edges = sorted({len(blocks) * n // tables for n in range(tables + 1)})
@@ -92,7 +107,7 @@ def tabulated(
     def table_of(bounds: tuple[int, int]) -> Array:
         table = blank()
         for block in blocks[slice(*bounds)]:
-            add_to(table, source.seen(block))
+            add_to(table, rows.seen(block))
         return table
 
     return reduce(iadd, shared_out(table_of, list(pairwise(edges))))

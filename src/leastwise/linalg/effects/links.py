@@ -13,7 +13,7 @@ import numpy as np
 lazy from scipy.sparse import csr_array
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.pairs import add_diagonal, connect, count_pairs, merge_repeats, place_pairs
+from leastwise.kernels.links import add_diagonal, connect, count_pairs, merge_repeats, place_pairs
 from leastwise.linalg.effects.holding import Held, shared_out
 from leastwise.linalg.effects.layout import Place
 from leastwise.rows.block import Block, Pass, Source
@@ -34,10 +34,13 @@ class Pairs(NamedTuple):
         narrow = self.starts.astype(np.int32) if len(self.data) < 2**31 else self.starts
         return csr_array((self.data, self.places, narrow), (len(self.starts) - 1, columns))
 
+    @classmethod
+    def of(cls, matrix: csr_array) -> Pairs:
+        places = matrix.indices.astype(np.int32, copy=False)
+        return cls(matrix.indptr.astype(np.int64), places, matrix.data)
+
     def plus(self, other: Pairs, columns: int) -> Pairs:
-        total = self.matrix(columns) + other.matrix(columns)
-        places = total.indices.astype(np.int32, copy=False)
-        return Pairs(total.indptr.astype(np.int64), places, total.data)
+        return Pairs.of(self.matrix(columns) + other.matrix(columns))
 
     def cut(self, start: int, stop: int) -> Pairs:
         """Some rows, without a copy."""

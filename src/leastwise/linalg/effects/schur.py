@@ -13,10 +13,10 @@ from operator import iadd
 
 import numpy as np
 from scipy import linalg
-lazy from scipy.sparse import csr_array
+lazy from scipy.sparse import csr_array, diags_array
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
-from leastwise.kernels.pairs import (
+from leastwise.kernels.links import (
     add_half_gram,
     add_there_and_back,
     subtract_product,
@@ -36,6 +36,7 @@ _NULL_CURVATURE = 1e-13
 # Levels that the diagonal has not solved for in this many steps are poorly mixed.
 _DIAGONAL_STEPS, _MOST_STEPS = 24, 20_000
 _LEAST_EIGENVALUE = 1e-10
+_PRODUCTS_PER_PAIR = 16
 _PAIRS_PER_THREAD, _MOST_SHARES = 2**17, 4
 
 
@@ -55,6 +56,7 @@ class Schur:
         self.links, self.scales = links, reciprocals(links.diagonal[: links.first])
         self.weights = links.diagonal[links.first :]
         count = len(links.across.data)
+        self._matrix: Pairs | None = None
         shares = 1 if count < 2 * _PAIRS_PER_THREAD else 2 if count < 2**22 else _MOST_SHARES
         inner = np.searchsorted(links.across.starts, np.arange(1, shares) * count // shares)
         self._bounds = list(pairwise([0, *inner.tolist(), links.first]))
@@ -75,8 +77,24 @@ class Schur:
 
         return reduce(iadd, self.by_shares(work))
 
+    def expect_many_products(self) -> None:
+        """Form S itself, if it is cheap to form and smaller than C. It is so where few levels move."""
+        links, lengths = self.links, np.diff(self.links.across.starts)
+        if lengths @ lengths > _PRODUCTS_PER_PAIR * len(links.across.data):
+            return
+        across, upper = links.across.matrix(links.others), links.upper.matrix(links.others)
+        scaled = across.copy()
+        scaled.data *= np.repeat(self.scales, lengths)
+        matrix = diags_array(self.weights) + upper + upper.T - across.T.tocsr() @ scaled
+        if matrix.nnz < 2 * (across.nnz + upper.nnz):
+            self._matrix = Pairs.of(matrix.tocsr())
+
     def times(self, x: Floats) -> Floats:
         """S x."""
+        if self._matrix is not None:
+            out = aligned(*x.shape)
+            subtract_product(*self._matrix, np.full(len(x), -1.0), x, out)
+            return out
         out = self.summed(
             x.shape, lambda c, rows, t: add_there_and_back(*c, self.scales[rows], x, t)
         )
@@ -174,6 +192,7 @@ class Iterated:
         if self._precondition is None:
             if self._descend(x, sums, goals, _DIAGONAL_STEPS):
                 return x
+            self._schur.expect_many_products()
             self._precondition = laplacian_preconditioner(
                 self._schur.links, self._first, self._places, self._diagonal
             )

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -83,28 +83,27 @@ class Within:
         return self.inner.per_row(function)
 
 
-def _typical_row(block: Block) -> Floats | None:
-    """The median of each column in the first few rows. It is one of the column's own values, so
-    taking it away leaves a constant exactly zero."""
-    kept = (
-        np.arange(block.rows)
-        if block.weighting is None
-        else np.flatnonzero(block.weighting.loss > 0)
-    )
-    if not len(kept := kept[:_SAMPLE_ROWS]):
-        return None
-    ((_, _, columns),) = chunks(block.take(kept), len(kept))
-    return np.sort(columns, axis=1)[:, len(kept) // 2]
+def _first_rows(block: Block) -> Floats:
+    """The first few rows that are kept, as columns."""
+    present = np.ones(block.rows, bool) if block.weighting is None else block.weighting.loss > 0
+    kept = np.flatnonzero(present[: 4 * _SAMPLE_ROWS])
+    kept = (kept if len(kept) >= _SAMPLE_ROWS else np.flatnonzero(present))[:_SAMPLE_ROWS]
+    ((_, _, columns),) = chunks(block.take(kept), _SAMPLE_ROWS)
+    return columns
 
 
-def _earlier(first: Floats | None, second: Floats | None) -> Floats | None:
-    return second if first is None else first
+def _earliest(first: Floats, second: Floats) -> Floats:
+    return np.hstack([first, second])[:, :_SAMPLE_ROWS]
 
 
 def _origin(rows: Source) -> Floats:
+    """The median of each column's first few values. As it is one of them, taking it away leaves a
+    constant exactly zero."""
     if isinstance(rows, Held):
-        return next(row for row in map(_typical_row, rows.blocks) if row is not None)
-    return rows.run(Pass(_typical_row, _earlier))  # type: ignore[return-value]
+        sample = next(found for found in map(_first_rows, rows.blocks) if found.size)
+    else:
+        sample = rows.run(Pass(_first_rows, _earliest))
+    return np.sort(sample, axis=1)[:, sample.shape[1] // 2]
 
 
 def _largest(block: Block) -> Floats:
@@ -165,9 +164,10 @@ def _remove(dummies: Dummies) -> tuple[Source, Removed, Array]:
     sizes = np.hypot(spread, root * (frame[0] * units + means))
     rounding, nothing = _rounding(schema, sizes, units, root)
     about_zero, once = frame * [[0.0], [1.0]], rows.rows * width <= _MOST_KEPT_CELLS
+    demean = partial(demeaned, predictors=len(schema.predictors), frame=frame)
     high, low, worst = _step(dummies, sums, squares, units), NO_TABLE, math.inf
     for _ in range(_MOST_ROUNDS):
-        view = changed(rows, partial(demeaned, frame=frame, high=high, low=low), once)
+        view = changed(rows, partial(demean, high=high, low=low), once)
         sums, squares = _level_sums(view, size, about_zero)
         lengths, unremoved = np.sqrt(squares), dummies.explained(sums)
         empty = lengths <= nothing
@@ -189,8 +189,10 @@ def _remove(dummies: Dummies) -> tuple[Source, Removed, Array]:
 
 
 def _zeroed(block: Block, columns: Array) -> Block:
-    """Each block of the view has an array of its own, so this changes nothing else."""
-    block.pieces[0][:, columns] = 0.0  # type: ignore[index]
+    """Each block of the view has arrays of its own, so this changes nothing else."""
+    every = [column for piece in block.pieces for column in cast(Floats, piece).T]
+    for j in columns:
+        every[j][:] = 0.0
     return block
 
 

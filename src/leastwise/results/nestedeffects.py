@@ -1,0 +1,35 @@
+"""The test of a model against a larger one that has further fixed effects."""
+
+import numpy as np
+from scipy import special
+
+from leastwise.results.fit import Fit
+from leastwise.results.hypotheses import WaldTest
+from leastwise.results.summary import effect_levels
+from leastwise.support.errors import InputError, listing
+
+
+def further_effects_test(small: Fit, large: Fit) -> WaldTest:
+    """The F test of the residual sums of squares. Effects keep no moments that could show the
+    models to be nested, so their names must."""
+    ours, theirs = effect_levels(small).keys(), effect_levels(large).keys()
+    terms = set(small.encoder.schema.predictors) - set(large.encoder.schema.predictors)
+    extra = [*sorted(terms), *sorted(ours - theirs)]
+    if extra or not (small._formula and large._formula) or np.any(large.rss > small.rss):
+        lacks = f" The larger lacks {listing(extra)}." if extra else ""
+        raise InputError(
+            "Models with different fixed effects are known to be nested only if the larger's "
+            f"formula has every term and effect of the smaller's.{lacks} Rank them with lw.compare."
+        )
+    errors = large.solution.uncertainty
+    if errors is None or errors.label != "classical":
+        raise InputError(
+            "Fixed effects can be tested only with classical errors. Fit the larger model without "
+            "`cov_type`, `cluster` or `sigma`."
+        )
+    added, left = large.rank - small.rank, errors.df
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gain = (small.solution.residual / large.solution.residual) ** 2 - 1
+    statistic = gain * left / added
+    pvalue = special.fdtrc(added, left, statistic)
+    return WaldTest(large._by_target(statistic), large._by_target(pvalue), added, left)
