@@ -24,9 +24,9 @@ from leastwise.linalg.planes import coefficients, plane_through_means
 from leastwise.linalg.summary import summarise
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
-from leastwise.rows.block import Source
+from leastwise.rows.block import Block, Source
 from leastwise.rows.fields import Magnitude, Positive
-from leastwise.rows.residuals import gradient_pass
+from leastwise.rows.residuals import read_residuals
 from leastwise.support.limits import require_room
 
 
@@ -57,7 +57,7 @@ class PenalisedHuber(Spec[PenalisedHuberFit]):
 
     def solve(self, source: Source) -> Solution:
         source = source.keeping()
-        factor, schema = summarise(source), source.schema
+        factor, schema = summarise(source, with_residual=True), source.schema
         moments, mass = factor.moments, factor.moments.tally.weight
         flat, _ = plane_through_means(moments, np.zeros((1, moments.predictors)), schema)
         cutoff, penalty = float(moments.variation[0]) / math.sqrt(mass), self.alpha / self.epsilon
@@ -66,17 +66,14 @@ class PenalisedHuber(Spec[PenalisedHuberFit]):
             axes = _coordinates(factor, penalty * cutoff)
             problem = Problem(source, axes, mass, mass / self.epsilon**2, penalty, repeats=True)
             optimum = huber_optimum(problem, flat, cutoff)
-        plane, unit = optimum.weigher.plane, 2.0 ** -math.frexp(cutoff)[1]
-        squares = source.run(gradient_pass(plane, np.array([unit]), np.arange(1)))[0, :, -1]
+        return self._solution(factor, optimum)
+
+    def _solution(self, factor: Factor, optimum: Optimum) -> Solution:
+        moments, schema, (plane, cutoff, _) = factor.moments, factor.schema, optimum.weigher
         coef, basis = coefficients(plane, schema), factor.basis()
+        at_centre = read_residuals(Block([(moments.origin + moments.mean)[None]], 1), plane)[0]
+        residual = np.hypot(moments.residual(plane.slopes), at_centre * moments.tally.weight**0.5)
         error = with_intercept(STATIONARY * basis.inverse.amplification, coef, moments, schema)
-        answer, rank = (
-            Answer(plane, coef, np.sqrt(squares) / unit, error),
-            basis.rank + schema.intercept,
-        )
-        estimate, scale = (
-            Estimate(answer, moments.variation, rank, rank),
-            optimum.scale / self.epsilon,
-        )
-        details = {"cutoff": optimum.weigher.cutoff}
-        return finish(factor, estimate, details, scale=np.array([scale]), explained=True)
+        rank, scale = basis.rank + schema.intercept, np.array([optimum.scale / self.epsilon])
+        estimate = Estimate(Answer(plane, coef, residual, error), moments.variation, rank, rank)
+        return finish(factor, estimate, {"cutoff": cutoff}, scale=scale, explained=True)

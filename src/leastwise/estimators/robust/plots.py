@@ -75,6 +75,14 @@ def _name_rows(ax: Axes, shown: _Shown, weights: Floats) -> None:
             ax.annotate(str(shown.places[n]), place, (0, 5), **look)
 
 
+def _far_ticks(low: float, high: float) -> Floats:
+    """Zero and a few powers of ten, far enough apart to be read."""
+    below, above = np.log10(np.maximum([-low, high], 10.0))
+    stride = np.ceil((below + above + 2) / 6)
+    left, right = (10 ** np.arange(1, end + 1e-9, stride) for end in (below, above))
+    return np.r_[-left, 0, right]
+
+
 def draw_weights(weigher: Weigher, scale: float, page: Page, rows: Source) -> None:
     """Each row's weight, against its place in the data and against its residual."""
     shown = rows.run(Pass(partial(_read_shown, weigher), _merge_shown))
@@ -95,7 +103,7 @@ def draw_weights(weigher: Weigher, scale: float, page: Page, rows: Source) -> No
         by_size.plot(*curve, color=PALE, linewidth=1, zorder=0, label="Weight of the loss")
         if max(-low, high) > _EVEN * scale:
             by_size.set_xscale("symlog", linthresh=10, linscale=2)
-            by_size.xaxis.get_major_locator().set_params(numticks=7)
+            by_size.set_xticks(_far_ticks(low / scale, high / scale))
             by_size.autoscale(axis="x")
     if len(shown.places) < shown.used:
         text = (

@@ -23,11 +23,13 @@ from leastwise.rows.block import Block, Schema, Weighting
 from leastwise.rows.moments import column_norms
 from leastwise.rows.residuals import Plane
 from leastwise.rows.views import OneBlock
+from leastwise.support.threads import map_in_order
 
 _FEW_ROWS, _FEW_ROWS_PER_TERM = 400, 10  # Every start is tried on so many.
 # Random starts: enough for a clean one when 40% of the rows are junk, within these bounds and this
 # many multiplications for each step of them all.
 _CLEAN_STARTS, _STARTS, _FEWEST_STARTS, _WORK = 8.0, (500, 1200), 16, 2e8
+_THREAD_WORK = 2e7  # Multiplications that are worth handing to a thread.
 _PROMISING, _FINALISTS = 24, 8
 _NEAR_MEDIAN = 0.2  # Huber's weights at this share of the cutoff give nearly the least deviations.
 _ROUGH, _LOOSE, _TIGHT = 0.05, 1e-3, 1e-7  # Steps, as shares of the cutoff, at which to stop.
@@ -84,9 +86,17 @@ class Rows(NamedTuple):
         if shares is not None:
             mass = mass * np.append(shares, np.zeros(mass.shape[1] - self.count))
         huber_share = 0.0 if shares is None else _NEAR_MEDIAN
-        settings = self.share * float(mass.sum()), _RESOLUTION, huber_share, steps, tolerance
-        space = np.empty_like(mass), *workspace(self.terms)
-        reweigh(self.columns, mass, points, cutoffs, *settings, *space)
+        # If the rows off a plane alone make the target, the least such cutoff is meant, which is zero.
+        target = self.share * float(mass.sum()) * (1 + _TIE)
+        settings = target, _RESOLUTION, huber_share, steps, tolerance
+
+        def improve(part: slice) -> None:
+            space = np.empty_like(mass), *workspace(self.terms)
+            reweigh(self.columns, mass, points[part], cutoffs[part], *settings, *space)
+
+        each = math.ceil(_THREAD_WORK / (self.count * (self.terms + 4) ** 2 * steps))
+        parts = [slice(n, n + each) for n in range(0, len(points), each)]
+        list(map_in_order(improve, parts) if len(parts) > 1 else map(improve, parts))
         return Trials(points, np.where(np.isfinite(points).all(axis=1), cutoffs, np.inf))
 
     def only(self, places: Array) -> Rows:
