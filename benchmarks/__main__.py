@@ -16,6 +16,7 @@ _MODULES = (
     "clusters",
     "instruments",
     "shrinkage",
+    "lasso",
     "latent",
     "quantiles",
     "total",
