@@ -107,6 +107,8 @@ def test_data_that_resembles_something_else_is_kept(content):
         ("x,y\n$1,1\n$2,2\n€3,3\n", "row 3 .*'€3'"),
         ("x,y\n1.000 €,1\n2.000 €,2\n", "decimals or thousands"),
         ("x,y\n1.5k,1\n2.5k,2\n", "row 1 .*'1.5k'"),
+        ("x,y\n-1,1\n2,2\n(3),3\n", r"row 3 .*'\(3\)'"),
+        ("x,y\nK1A,\n" + rows(), "row 1 .*'K1A'"),
         ("<html><table>", "HTML"),
     ],
 )
@@ -132,6 +134,8 @@ def test_columns_without_a_header_are_named_by_position(content):
 
 
 def test_a_header_of_numbers_is_not_taken_for_data():
+    assert fitted("land,1999,2000\na,1,2\nb,3,5\n", "`2000` ~ `1999`").nobs == 2
+    assert lw.scan(io.StringIO("land,1999,2000\na,1,2\nb,3,5\n")).stream(()).names[0] == "land"
     content = "0,1\n" + rows()
     assert fitted(content, "`1` ~ `0`").nobs == 6
     with pytest.raises(lw.InputError, match="header_rows=0"):
@@ -155,6 +159,7 @@ def test_names_that_repeat_are_joined_with_their_groups():
         (["$2,000", "($1,500)", "-$3", " $-  "], [2000, -1500, -3, 0]),
         (["3,50 €", "1.200,00 €", "-2,25 €"], [3.5, 1200, -2.25]),
         (["USD 1.5", "USD 2.5", "USD 4"], [1.5, 2.5, 4]),
+        (["1.5", "(2,000.5)", "3-"], [1.5, -2000.5, -3]),
         (["5mg", "10mg", "20mg"], [5, 10, 20]),
         (["1.0D+02", "2.5D-01", "3.0d+00"], [100, 0.25, 3]),
         (["30 May 2025", "1 June 2025", "2 Sept 2025"], [20238, 20240, 20333]),
@@ -167,6 +172,11 @@ def test_values_are_exactly_what_was_meant(written, meant):
     stream = lw.scan(io.StringIO(content)).stream(["x"])
     column = next(stream.batches(Request(["x"]))).frame.read(0)
     assert column.floats().tolist() == meant
+
+
+def test_other_columns_can_show_that_a_comma_marks_thousands():
+    assert fitted('x,y\n500,0.5\n"1,500",1.5\n')["x"] == pytest.approx(1e-3)
+    assert fitted("x;y\n500;0,5\n1.500;1,5\n")["x"] == pytest.approx(1e-3)
 
 
 def test_codes_that_end_in_a_letter_stay_labels():

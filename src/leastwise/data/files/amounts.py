@@ -14,6 +14,7 @@ _PARTS = (
     rf"^(?<open>\()?(?<sign>[-+])?(?<before>{_CURRENCY.pattern})?\s*(?<inner>[-+(])?"
     rf"(?<number>{NUMBER}|-)\s*(?<after>[^\s0-9.,()+-][^()]{{0,15}})?(?<close>\))?$"
 )
+_LOSS = rf"^(?:\(({NUMBER})\)|({NUMBER})-)$"
 _SCALES = ("k", "M", "B", "bn", "mn")  # 5k is five thousand, and not five of a unit.
 
 
@@ -34,10 +35,9 @@ def shared_unit(values: pl.Series, surely_amounts: bool) -> str:
     show that these are `surely_amounts`."""
     units = _parts(values)["unit"]
     units = units.filter(units != "")
-    if 2 * len(units) < len(values):
+    unit = str(units.mode().min())
+    if 2 * (units == unit).sum() < len(values):
         return ""
-    unit = units.mode().min()
-    assert isinstance(unit, str)
     if unit == "%" or is_money(unit):
         return unit
     if surely_amounts:
@@ -62,6 +62,16 @@ def without_unit(values: pl.Series, unit: str) -> pl.Series:
     sign = pl.when(bracketed | (signs == "-")).then(pl.lit("-")).otherwise(pl.lit(""))
     number = pl.when(is_dash).then(pl.lit("0")).otherwise(sign + column("number"))
     return _parts(values).select(pl.when(valid).then(number)).to_series()
+
+
+def has_bracketed_negatives(values: pl.Series) -> bool:
+    """Whether some numbers are written `(5)` or `5-`, as accounts do, and none has a leading minus."""
+    return values.str.contains(_LOSS).any() and not values.str.starts_with("-").any()
+
+
+def with_leading_minus(values: pl.Series) -> pl.Series:
+    """`-5` for `(5)` and `5-`."""
+    return values.str.replace(_LOSS, "-${1}${2}")
 
 
 def money_marks(values: pl.Series, unit: str, shared: str | None) -> tuple[str | None, str | None]:

@@ -23,7 +23,7 @@ from leastwise.support.errors import counted
 _FIELD_AND_GAP = re.compile(rb'("[^"]*")|[ \t]+')
 _SENTENCE = re.compile(r".*(:|\S+ \S+ \S)|[(*]|[-=_+]{3}")
 _LAST_ROWS, _LONGEST_TITLE, _LONGEST_NOTES = 12, 12, 200
-_HASH = ord("#")
+_HASH, _QUOTE = b'#"'
 
 
 class Body(NamedTuple):
@@ -82,7 +82,7 @@ def _comments(rows: _Rows) -> list[int]:
     """The rows that start with # and could not be data."""
     marked, profile = rows.starting_with(_HASH), rows.profile
     found = []
-    for row in np.flatnonzero(marked):
+    for row in np.flatnonzero(marked).tolist():
         cells = rows.cells(row)
         is_cell = cells[0] in profile.gaps or (looks.is_flag(cells[0]) and profile.has_value(cells))
         if profile.is_foreign(cells) and not (is_cell and len(cells) == profile.width):
@@ -95,13 +95,14 @@ def _repeated_headers(rows: _Rows) -> list[int]:
     own = rows.header.own
     if not own or not rows.profile.typed or not rows.profile.is_foreign(own[0]):
         return []
-    leading = rows.starting_with((own[0][0].encode() or rows.separator)[0]) | rows.starting_with(34)
+    first = (own[0][0].encode() or rows.separator)[0]
+    leading = rows.starting_with(first) | rows.starting_with(_QUOTE)
     sizes, plain = (rows.ends - rows.starts)[rows.kept], len(",".join(own[0]).encode()) + 1
     # Bare, with spaces after the separators, or in quotes.
     alike = np.isin(sizes, [plain, plain + len(own[0]) - 1, plain + 2 * len(own[0])])
-    found, name = [], max(own[0], key=len).encode()
-    if (leading & alike).any() and name in rows.data:
-        for row in np.flatnonzero(leading & alike & ~rows.apart()):
+    found: list[int] = []
+    if (leading & alike).any() and max(own[0], key=len).encode() in rows.data:
+        for row in np.flatnonzero(leading & alike & ~rows.apart()).tolist():
             if rows.span(row, row + len(own)) == list(own):
                 found += range(row, row + len(own))
     return found

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Container
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from leastwise.data.columns import Column, Level
-from leastwise.data.files.dialect import NA_LABELS, SHEET_ERRORS, TRUTHS, Dialect, tidy
+from leastwise.data.files.dialect import NA_LABELS, SHEET_ERRORS, TRUTHS, Codes, Dialect, tidy
 from leastwise.data.labels import NUMERAL, Numeral
 from leastwise.data.series import as_column
-from leastwise.support.errors import InputError
 
 _WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 _FLOAT = r"^-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9]|(\.[0-9]+)?e[-+][0-9]+)$"  # As programs write one.
@@ -56,26 +55,6 @@ def labels(
     places: dict[Any, int] = {level: place for place, level in enumerate(distinct)}
     codes = np.array([places.get(level, -1) for level in levels] + [-1], np.int32)
     return Column("label", (codes[column.values],), labels=list(places))
-
-
-class Codes(NamedTuple):
-    """Whether a column's labels are two-letter codes, and where an `NA` was first taken as a gap.
-
-    Either may be unknown so far, since in sorted data the two can lie in different chunks or files.
-    """
-
-    coded: bool | None = None
-    gap: Any = None
-
-    def then(self, later: Codes, name: str) -> Codes:
-        """What is known once later rows are added, unless that makes `NA` ambiguous."""
-        both = Codes(later.coded if self.coded is None else self.coded, self.gap or later.gap)
-        if both.coded and both.gap:
-            raise InputError(
-                f"In {both.gap}, {name!r} is 'NA', which among two-letter codes could be one of "
-                "them or a gap. Give na='' (--na '') if it is a code, or na='NA' if it is a gap."
-            )
-        return both
 
 
 def codes_in(text: pl.Series, column: Column, data: bytes) -> Codes:

@@ -89,11 +89,13 @@ def _by_majority(name: str, text: pl.Series, values: pl.Series, dialect: Dialect
 
     if share(r"^[-+]?[0-9]{1,19}$") == 1:
         return Meaning("integer" if (values.cast(pl.Float64).abs() > HUGE).any() else "number")
-    numeric = values.str.contains(f"{_number_pattern('.')}|{_number_pattern(',')}|{_SPECIAL}")
+    bracketed = values.str.contains("[)-]$").any() and amounts.has_bracketed_negatives(values)
+    signed = amounts.with_leading_minus(values) if bracketed else values
+    numeric = signed.str.contains(f"{_number_pattern('.')}|{_number_pattern(',')}|{_SPECIAL}")
     # Many different numbers among a few words are measurements, however often the words occur.
     varied = values.filter(numeric).n_unique() > values.filter(~numeric).n_unique()
     if varied or numeric.sum() >= len(values) / 2:
-        return Meaning("number", _shown_mark(values))
+        return Meaning("number", _shown_mark(signed), bracketed=bracketed)
     if share("(?i)^(true|false)$") >= 0.8:
         return Meaning("truth")
     if dialect.dates and dates.parsed(values, dialect.dates).count() >= len(values) / 2:
@@ -117,6 +119,12 @@ def file_mark(meanings: Iterable[Meaning], separator: str) -> str | None:
     if len(marks) == 1:
         return marks.pop()
     return None if marks or separator == ";" else "."
+
+
+def has_thousands(values: pl.Series, mark: str) -> bool:
+    """Whether a column is like `950` and `1,234`, in a file where others show the decimal `mark`."""
+    torn = values.str.contains(_TORN.format("," if mark == "." else "[.]"))
+    return torn.any() and values.str.contains("^-?[1-9][0-9]{2}$").any()
 
 
 def _numbers(
@@ -156,6 +164,7 @@ def convert(
     elif meaning.kind == "clock":
         result, wanted = dates.parsed("1970-01-01 " + values, "%Y-%m-%d"), "times of day"
     else:
+        values = amounts.with_leading_minus(values) if meaning.bracketed else values
         result = values.cast(pl.Int64, strict=False)
         if meaning.kind != "integer" or result.count() < values.count():
             result = _numbers(name, values, dialect.decimal or meaning.style, mark, meaning.unit)

@@ -4,23 +4,21 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from leastwise.data.columns import Column
 from leastwise.data.files.body import Body, body_of
-from leastwise.data.files.dialect import CellError, Dialect, Meaning, respelt
+from leastwise.data.files.dialect import CellError, Codes, Dialect, Meaning, respelt
 from leastwise.data.files.header import SPACES
 from leastwise.data.files.heading import read_header
 from leastwise.data.files.text import Chunk, read_head, record_chunks
 from leastwise.data.frames import Frame
 from leastwise.data.remarks import Remarks
 from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request
+from leastwise.kernels.arrays import Floats
 from leastwise.support.errors import InputError, counted
 from leastwise.support.forks import with_polars
 from leastwise.support.threads import map_in_order
-lazy from leastwise.data.files.categories import Codes
 lazy from leastwise.data.files.parsing import Parser, Plan
 lazy from leastwise.data.files.plain import plain_numbers
 
@@ -195,5 +193,5 @@ class DelimitedFile:
         return _Part(batch, codes, (*body.notes, *notes), body.end)
 
 
-def _column_of(values: np.ndarray[Any, Any], place: int) -> Column:
+def _column_of(values: Floats, place: int) -> Column:
     return Column("number", (values[place],))

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from leastwise.support.errors import InputError
+
 NA_LABELS = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
 # These could be a category's name, but in a column of numbers they can only mean a gap.
 _NA_NUMBERS = ("na", "Na", "N/a", "n.a.", "NAN", "NaT", "None", "none", "Null", *".-–—?")
@@ -43,12 +45,34 @@ class Meaning(NamedTuple):
     """`kind` is "number", "integer" (too large for floats), "truth", "date", "clock", "label", or "unknown".
 
     For numbers `style` is the decimal mark if the column's own values show it; for dates, the format;
-    for labels, their `label_style`. A `unit` is written on each number.
+    for labels, their `label_style`. A `unit` is written on each number, and negative ones may be
+    `bracketed`.
     """
 
     kind: str
     style: str | None = None
     unit: str = ""
+    bracketed: bool = False
+
+
+class Codes(NamedTuple):
+    """Whether a column's labels are two-letter codes, and where an `NA` was first taken as a gap.
+
+    Either may be unknown so far, since in sorted data the two can lie in different chunks or files.
+    """
+
+    coded: bool | None = None
+    gap: Any = None
+
+    def then(self, later: Codes, name: str) -> Codes:
+        """What is known once later rows are added, unless that makes `NA` ambiguous."""
+        both = Codes(later.coded if self.coded is None else self.coded, self.gap or later.gap)
+        if both.coded and both.gap:
+            raise InputError(
+                f"In {both.gap}, {name!r} is 'NA', which among two-letter codes could be one of "
+                "them or a gap. Give na='' (--na '') if it is a code, or na='NA' if it is a gap."
+            )
+        return both
 
 
 class Verbatim(NamedTuple):

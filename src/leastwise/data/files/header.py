@@ -116,6 +116,7 @@ def find_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -
             several = sum(map(bool, row)) > 1
             if share is None and fits and several and not found:
                 share = _value_share(below)
+                share = 0 if separator == SPACES and share < 1 else share  # Labels have spaces too.
             evident = share if share and fits and several and not found else 0
             plainly = several and separator != SPACES
             score = found, fits, several, evident, plainly, -line.end, -preference

@@ -19,6 +19,7 @@ from leastwise.support.names import flat_names
 _MOST_HEADINGS, _ROWS_JUDGED = 12, 16
 _RULE = re.compile(r"[-=_+:| ]*(--|==|__)[-=_+:| ]*")
 _FIELD_FORMAT = re.compile(r"[0-9]*[sdnSDN]")  # As river gauges write them: 5s, 14n.
+_YEAR = re.compile(r"(19|20)[0-9]{2}")
 _POSITION = re.compile(r"x[0-9]+")
 _LEAST_UNITS = 1 / 3  # The share of a row's words that are surely units, if all are.
 
@@ -71,9 +72,9 @@ def read_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -
 def _first_block(lines: Sequence[Line]) -> list[Row]:
     """The first rows that have values, as far as a break that might start another table."""
     rows: list[Row] = []
-    for before, line in pairwise([None, *lines]):
+    for n, line in enumerate(lines):
         has_value = any(map(looks.is_value, line.cells[:_ROWS_JUDGED] + line.cells[-1:]))
-        is_break = before is not None and line.start > before.end and not has_value
+        is_break = line.start > lines[n - 1].end and not has_value
         if len(rows) == _ROWS_JUDGED or (rows and is_break):
             break
         if has_value and not _are_formats(line.cells):
@@ -86,12 +87,14 @@ def _are_formats(row: Row) -> bool:
 
 
 def _is_numbered(row: Row, profile: Profile, data: Sequence[Row]) -> bool:
-    """Whether a row counts in even steps above columns of fractions, as wavelengths or pandas's
-    default names do."""
+    """Whether a row counts in even steps as no other does: years, or wavelengths or pandas's default
+    names above columns of fractions."""
     cells = profile.filled(row, profile.typed[:_ROWS_JUDGED])
     if not data or not all(cell.isdecimal() and len(cell) < 10 for cell in cells):
         return False
     steps = {int(b) - int(a) for a, b in pairwise(cells)}
+    if len(steps) == 1 and min(steps) > 0 and all(map(_YEAR.fullmatch, cells)):
+        return not any(all(map(_YEAR.fullmatch, profile.filled(r, profile.typed))) for r in data)
     counts = len(steps) == 1 and steps != {0} and (len(cells) > 2 or cells == ["0", "1"])
     places = [j for j in profile.typed if row[j] not in profile.gaps]
     whole = (sum(other[j].lstrip("-").isdecimal() for other in data) for j in places)
@@ -127,7 +130,10 @@ def _headings(match: Match, below: Sequence[Line], profile: Profile, data: list[
             is_heading = profile.is_heading(row, data)
         # pandas writes the name of its index below all the levels of the columns.
         after_level = bool(found) and not _unit_share(found[-1].cells, profile)
-        if not is_heading and not (after_level and _names_index(row, profile, data)):
+        above_dates = 0 in profile.typed and not any(looks.figures_of(own[0]) for own in data)
+        if not is_heading and not (
+            (after_level or above_dates) and _names_index(row, profile, data)
+        ):
             break
         found.append(line)
     return found
@@ -164,7 +170,7 @@ def _with_headings(
     unit_row = max(aligned, key=lambda row: _unit_share(row, profile), default=[])
     if len(aligned) > 1 and _is_first_alone(aligned[-1]):  # Above pandas's index are only names.
         unit_row = []
-    levels = []
+    levels: list[Row] = []
     for line, row in zip(headings, aligned, strict=True):
         if row is unit_row and _unit_share(row, profile):
             units = {j: looks.unbracketed(u) for j, u in enumerate(row) if u not in profile.gaps}
@@ -204,7 +210,7 @@ def _names(match: Match, below: list[Row], wanted: Sequence[str]) -> list[str]:
         return names
     *upper, lowest = [above, names, *below] if grouped else [names, *below]
     # A merged cell is written once, above the first of its columns.
-    spread = [list(accumulate(row, lambda left, cell: cell or left)) for row in upper]
+    spread = [[*accumulate(row, _own_or_left)] for row in upper]
     columns = [
         levels if any(written) else written
         for levels, written in zip(zip(*spread, lowest), zip(*upper, lowest), strict=True)  # noqa: B905
@@ -214,6 +220,10 @@ def _names(match: Match, below: list[Row], wanted: Sequence[str]) -> list[str]:
         own if own and counts[own] == 1 and (own in sought or new not in sought) else new
         for own, new in zip(names, flat, strict=True)
     ]
+
+
+def _own_or_left(left: str, cell: str) -> str:
+    return cell or left
 
 
 def _units_in(names: Sequence[str], wanted: Sequence[str]) -> dict[int, tuple[str, str]]:

@@ -101,7 +101,7 @@ class Profile(NamedTuple):
     def is_heading(self, row: Row, data: Sequence[Row]) -> bool:
         """Whether a row is wordy, and unlike `Bob,sick`, which is data with stray text."""
         words = self.filled(row, self.typed)
-        unnamed = len(self.filled(row)) == len(words)
+        unnamed = len(self.filled(row)) == len(words) > 1
         telling = unnamed or len(set(words)) > 1 or any(map(is_unit, words))
         return telling and self.is_wordy(row, data)
 

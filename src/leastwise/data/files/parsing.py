@@ -13,13 +13,13 @@ import polars as pl
 
 from leastwise.data.columns import Column
 from leastwise.data.files import cells
-from leastwise.data.files.dialect import SHEET_ERRORS, Dialect, Meaning, Verbatim
+from leastwise.data.files.dialect import SHEET_ERRORS, Codes, Dialect, Meaning, Verbatim
 from leastwise.data.files.heading import Header
 from leastwise.data.frames import Frame
 from leastwise.data.series import as_column
 from leastwise.data.streams import Request
 from leastwise.support.errors import InputError, listing
-lazy from leastwise.data.files.categories import Codes, codes_in, labels
+lazy from leastwise.data.files.categories import codes_in, labels
 
 _SAMPLE_ROWS = 2000
 _TYPES = {"number": pl.Float64, "integer": pl.Int64}
@@ -60,11 +60,17 @@ class Plan(NamedTuple):
 
     @property
     def notes(self) -> list[str]:
-        shares = [self.parser.places[j] for j, m in self.meanings.items() if m.unit == "%"]
-        return [f"{name!r} holds percentages, so 2% was read as 0.02." for name in shares] + [
-            f"{name!r} has {unit!r} on each value, and was read as numbers."
-            for name, unit in self.units.items()
-        ]
+        """What a fit says of how its columns were read."""
+        notes = []
+        for j, meaning in self.meanings.items():
+            name, unit = self.parser.places[j], meaning.unit
+            if unit == "%":
+                notes.append(f"{name!r} holds percentages, so 2% was read as 0.02.")
+            elif unit:
+                notes.append(f"{name!r} has {unit!r} on each value, and was read as numbers.")
+            elif meaning.bracketed:
+                notes.append(f"In {name!r}, numbers such as (5) or 5- were read as negative.")
+        return notes
 
 
 class Parser(NamedTuple):
@@ -122,12 +128,16 @@ class Parser(NamedTuple):
             elif j in pointed and meanings[j].kind == "number":
                 meanings[j] = meanings[j]._replace(style=".")
         mark = dialect.decimal or cells.file_mark(meanings.values(), self.header.separator)
+        if mark and Meaning("number", mark) in meanings.values():
+            for j in [j for j in meanings if meanings[j] == _UNMARKED[0] and j not in unmarked]:
+                if cells.has_thousands(cells.cleaned(sample[f"c{j}"], dialect), mark):
+                    meanings[j] = Meaning("number", mark)
         # Where 1.234 may be a thousand, or a number marks a gap, each value must be looked at.
         direct = {
             j: _TYPES[kind]
-            for j, (kind, style, unit) in meanings.items()
+            for j, (kind, style, unit, bracketed) in meanings.items()
             if kind in _TYPES
-            and not (dialect.na or unit)
+            and not (dialect.na or unit or bracketed)
             and (dialect.decimal or style or mark or ".") == (mark or ".")
             and (mark or style or j in unmarked)
         }

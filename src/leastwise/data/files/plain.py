@@ -44,7 +44,7 @@ def _digits(codes: Array, at: np.uint64, total: np.uint64) -> tuple[np.uint64, n
 
 
 @inline
-def _nearest(digits: np.uint64, power: int, powers: Floats) -> float:
+def _nearest(digits: np.uint64, power: np.int64, powers: Floats) -> float:
     """digits·10^power, or NaN if it is too near a tie between two floats to tell."""
     last = digits & np.uint64(2047)
     upper, lower = np.float64(digits - last), np.float64(last)

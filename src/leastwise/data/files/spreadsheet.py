@@ -88,8 +88,8 @@ class Workbook:
                 rows = sheet.to_python(skip_empty_area=False)
             columns = zip(*rows, strict=True)
             marks = [decimal or (None if _has_written_numbers(own) else ".") for own in columns]
-            with text.open("w", encoding="utf-8", newline="") as file:
-                csv.writer(file, lineterminator="\n").writerows(
+            with text.open("w", encoding="utf-8", newline="") as out:
+                csv.writer(out, lineterminator="\n").writerows(
                     map(_cell, r, marks, strict=True) for r in rows
                 )
             self._pointed[place] = frozenset(j for j, mark in enumerate(marks) if mark == ".")

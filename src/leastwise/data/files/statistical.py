@@ -1,7 +1,7 @@
 """Stata, SPSS and SAS files, through ReadStat. The columns that a model needs are read whole."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from leastwise.data.series import as_column
 from leastwise.data.streams import Batch, Request
 from leastwise.support.errors import InputError, listing
 
-_READERS = {
+_READERS: dict[str, Callable[..., Any]] = {
     "Stata": pyreadstat.read_dta,
     "SPSS": pyreadstat.read_sav,
     "SAS": pyreadstat.read_sas7bdat,
