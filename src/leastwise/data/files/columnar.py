@@ -25,6 +25,7 @@ _BUFFER_BYTES, _GROUP_CELLS = 2**18, 2**22
 # Past this size a Parquet file is decoded again for every pass, to spare the disk.
 _KEPT_BYTES = 2**31
 _THREADED_CELLS = 2**16  # Fewer are decoded before another thread would wake.
+_TIMESTAMP, _DICTIONARY = pa.timestamp("s").id, pa.dictionary(pa.int8(), pa.string()).id
 
 
 class ArrowFile:
@@ -42,9 +43,13 @@ class ArrowFile:
 
     @contextmanager
     def _opened(self) -> Iterator[pa.OSFile]:
+        with self._faults_named(), pa.OSFile(str(self.path)) as file:
+            yield file
+
+    @contextmanager
+    def _faults_named(self) -> Iterator[None]:
         try:
-            with pa.OSFile(str(self.path)) as file:
-                yield file
+            yield
         except (pa.ArrowException, OSError) as error:
             cause = str(error).partition("\n")[0][:200]
             raise InputError(
@@ -94,35 +99,42 @@ def _arrow_reader(file: pa.OSFile) -> Any:
 
 
 class ParquetFile(ArrowFile):
-    """A Parquet file, or some of its row groups."""
+    """A Parquet file, or some of its row groups. One that is read `alone` stays open, since opening
+    a small one again takes as long as decoding it."""
 
     _metadata: Any = None
+    _kept_open: Any = None
 
-    def __init__(self, path: Path, name: str, wanted: Sequence[str]) -> None:
+    def __init__(self, path: Path, name: str, wanted: Sequence[str], alone: bool = False) -> None:
+        self._alone = alone
         super().__init__(path, name, wanted)
-        self.cost = "decoding" if path.stat().st_size < _KEPT_BYTES else "little"
+        self.cost = "decoding" if self._bytes < _KEPT_BYTES else "little"
         self._groups = range(self._metadata.num_row_groups)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_metadata": None}  # It describes every row group, and may be large.
+        # The metadata describes every row group, and may be large.
+        return vars(self) | {"_metadata": None, "_kept_open": None}
 
-    @contextmanager
-    def _reader(self, unit: str = "us", buffer_size: int = 0) -> Iterator[Any]:
-        with self._opened() as file:
-            yield parquet.ParquetFile(
-                file,
-                metadata=self._metadata,
-                pre_buffer=False,
-                buffer_size=buffer_size,
-                coerce_int96_timestamp_unit=unit,
-                page_checksum_verification=True,
-            )
+    def _reader_of(self, file: pa.OSFile, unit: str = "us", buffer_size: int = 0) -> Any:
+        return parquet.ParquetFile(
+            file,
+            metadata=self._metadata,
+            pre_buffer=False,
+            buffer_size=buffer_size,
+            coerce_int96_timestamp_unit=unit,
+            page_checksum_verification=True,
+        )
 
     def _read_schema(self) -> pa.Schema:
-        with self._reader() as reader:
-            schema, self._metadata = reader.schema_arrow, reader.metadata
-            self._int96 = {leaf.path for leaf in reader.schema if leaf.physical_type == "INT96"}
-        self._orders = _orders_without_dictionary(schema, self._metadata)
+        with self._faults_named():
+            reader = self._reader_of(file := pa.OSFile(str(self.path)))
+            schema, self._metadata, self._bytes = reader.schema_arrow, reader.metadata, file.size()
+            types, self._int96 = {dtype.id for dtype in schema.types}, set()
+            if _TIMESTAMP in types:
+                self._int96 = {leaf.path for leaf in reader.schema if leaf.physical_type == "INT96"}
+        if _DICTIONARY in types:
+            self._orders = _orders_without_dictionary(schema, self._metadata)
+        self._kept_open = reader if self._alone else None
         return schema
 
     def _decoded(
@@ -132,22 +144,29 @@ class ParquetFile(ArrowFile):
 
         Small data is decoded at once, small row groups one to a thread, large ones in parts.
         """
-        groups = self._groups
+        groups, reader, self._kept_open = self._groups, self._kept_open, None
+        wanted = None if len(kept) == len(self._stored) else kept
 
         def read(groups: Sequence[int], threads: bool = False) -> pa.Table:
-            wanted = None if kept is self._stored else kept
-            with self._reader(unit) as reader:
-                return reader.read_row_groups(groups, wanted, use_threads=threads)
+            with self._opened() as file:
+                return self._reader_of(file, unit).read_row_groups(groups, wanted, threads)
 
         cells = [self._metadata.row_group(n).num_rows * (len(needed) + 1) for n in groups]
         if is_small(sum(cells), share):
-            yield read(groups, threads=sum(cells) > _THREADED_CELLS)
+            threads = sum(cells) > _THREADED_CELLS
+            if reader is None:
+                yield read(groups, threads)
+            else:
+                with self._faults_named():
+                    yield reader.read_row_groups(groups, wanted, threads)
         elif max(cells) <= _GROUP_CELLS:
             yield from map_in_order(read, ([n] for n in groups), MOST_IN_FLIGHT // 2)
         else:
             wanted = None if needed is self._stored else needed
-            with self._reader(unit, _BUFFER_BYTES) as reader:
-                parts = reader.iter_batches(batch_rows(len(needed)), groups, wanted)
+            with self._opened() as file:
+                reader = self._reader_of(file, unit, _BUFFER_BYTES)
+                # Each batch costs PyArrow some time for each column, so these are longer than usual.
+                parts = reader.iter_batches(2 * batch_rows(len(needed)), groups, wanted)
                 yield from map(pa.table, parts)
 
     def _parts(self, needed: list[str], share: float | None) -> Iterator[tuple[pa.Table, float]]:

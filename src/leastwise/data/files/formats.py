@@ -27,7 +27,7 @@ _MARKUP = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)\b")
 
 def format_of(path: Path, name: str) -> str:
     """A key of `_SIGNATURES`, or "text"."""
-    with path.open("rb") as file:
+    with open(path, "rb", buffering=0) as file:
         start = file.read(32)
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, start):

@@ -67,7 +67,9 @@ class Scan(Files):
                 found.append((self._copy(stdin, number), "standard input"))
             elif hasattr(source, "read"):
                 found.append((self._copy(source, number), "the open file"))
-            elif _is_pipe(path := Path(source).expanduser()):
+            elif (path := Path(source).expanduser()).is_file():
+                found.append((path, str(path)))
+            elif path.exists() and not path.is_dir():
                 with path.open("rb") as pipe:
                     found.append((self._copy(pipe, number), str(source)))
             elif path.is_dir():
@@ -90,7 +92,9 @@ class Scan(Files):
             return self.workbooks[path].table(wanted)
         if kind in ("Parquet", "Arrow"):
             _refuse_unused(dialect, name, dialect._fields)
-            return (ParquetFile if kind == "Parquet" else ArrowFile)(path, name, wanted)
+            if kind == "Arrow":
+                return ArrowFile(path, name, wanted)
+            return ParquetFile(path, name, wanted, alone=len(self.files) == 1)
         _refuse_unused(dialect._replace(encoding=None), name, dialect._fields)
         return StatisticalFile(path, name, wanted, kind, dialect.encoding)
 
@@ -137,12 +141,8 @@ class Scan(Files):
             done += size
 
 
-def _is_pipe(path: Path) -> bool:
-    return path.exists() and not path.is_file() and not path.is_dir()
-
-
 def _matches(path: Path) -> list[str]:
-    found = [str(path)] if path.exists() else sorted(glob.glob(str(path), recursive=True))
+    found = sorted(glob.glob(str(path), recursive=True))
     if not (found := [match for match in found if os.path.isfile(match)]):
         raise InputError(f"No file matches {str(path)!r}. Check the path.")
     return found
