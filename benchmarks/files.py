@@ -37,17 +37,18 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platfor
 """
 
 
+def _temporary(suffix):
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
+    return Path(folder, f"data.{suffix}")
+
+
 def _file(suffix, rows=2 * 10**6, copies=1):
     """A file of 20 predictors and y, and the slopes that fit it."""
     import polars as pl
 
     X, y = (np.round(values, 6) for values in problems.noise(rows, 20))
-    frame, folder = (
-        pl.DataFrame({f"x{j}": X[:, j] for j in range(20)} | {"y": y}),
-        tempfile.mkdtemp(),
-    )
-    atexit.register(shutil.rmtree, folder)
-    path = Path(folder, f"data.{suffix}")
+    frame = pl.DataFrame({f"x{j}": X[:, j] for j in range(20)} | {"y": y})
+    path = _temporary(suffix)
     getattr(pl.concat([frame.lazy()] * copies), f"sink_{suffix}")(path)
     return str(path), problems.ridge_reference(X, y)
 
@@ -90,9 +91,32 @@ class _Peaks(dict):
         )
 
 
-@case(
-    "file: whole process, CSV, against polars-ds (memory is the target)", 0, "polars-ds", _POLARS_DS
-)
+@case("file: Parquet against polars-ds, 1e6 x 33, by pandas", 1.1, 10**6, 33, True)
+@case("file: Parquet against polars-ds, 1e6 x 33", 1.1, 10**6, 33, False)
+@case("file: Parquet against polars-ds, 1e6 x 7", 1.1, 10**6, 7, False)
+@case("file: Parquet against polars-ds, 1e4 x 150", 1.1, 10**4, 150, False)
+@case("file: Parquet against polars-ds, 1e4 x 33", 1.1, 10**4, 33, False)
+@case("file: Parquet against polars-ds, 1e4 x 7, by pandas", 1.1, 10**4, 7, True)
+@case("file: Parquet against polars-ds, 1e4 x 1", 1.1, 10**4, 1, False)
+def against_polars_ds(rows, columns, by_pandas):
+    """Polars writes small row groups with Zstandard, and pandas large ones with Snappy."""
+    import polars as pl
+    import polars_ds
+
+    X, y = problems.noise(rows, columns)
+    frame = pl.DataFrame({f"x{j}": X[:, j] for j in range(columns)} | {"y": y})
+    path = _temporary("parquet")
+    write = frame.to_pandas().to_parquet if by_pandas else frame.write_parquet
+    write(path)
+    fit = polars_ds.lin_reg(*frame.columns[:-1], target="y", add_bias=True)
+    return Race(
+        lambda: lw.ols("y ~ .", path).slopes,
+        {"polars-ds": lambda: pl.read_parquet(path).select(fit).item().to_numpy()[:-1]},
+        against(problems.ridge_reference(X, y)),
+    )
+
+
+@case("file: whole process, CSV, against polars-ds", 1.1, "polars-ds", _POLARS_DS)
 @case("file: whole process, CSV, against pandas", 4, "pandas + statsmodels", _PANDAS)
 def whole_process(peer, script):
     (path, slopes), peaks = _file("csv"), _Peaks()

@@ -37,3 +37,10 @@ def test_a_fit_says_what_was_done_to_the_file(outcome_of):
     Path("bare.csv").write_text("1,2\n2,4\n3,7\n")
     assert "Note: The file has no header" in outcome_of("ols", "x1 ~ x0", "bare.csv").err
     assert outcome_of("ols", "x1 ~ x0", "bare.csv", "--header-rows", "1").status == 2
+
+
+def test_predict_says_what_it_left_out(shell, outcome_of):
+    Path("rows.csv").write_text("x,y\ns,V\n1,2\n2,4\n3,7\nTotal,13\n")
+    shell("ols", "y ~ x", "rows.csv", "--save", "model.json")
+    _, out, err = outcome_of("predict", "model.json", "rows.csv")
+    assert len(out.splitlines()) == 4 and "ends after 3 rows" in err

@@ -17,6 +17,7 @@ from typer.core import TyperCommand
 
 from leastwise.cli import console
 from leastwise.cli.options import PLOT, READING, SHARED, TABLE, parameter, parsed
+from leastwise.cli.startup import defer_unused_modules
 from leastwise.support.arguments import Option, scalar, values
 from leastwise.support.errors import FitWarning, InputError
 from leastwise.support.registry import ESTIMATORS, Estimator
@@ -212,6 +213,7 @@ def _add(app: typer.Typer, name: str, command: Command, panel: str) -> None:
     options = [SHARED[option] if isinstance(option, str) else option for option in command.options]
 
     def run(**typed: Any) -> None:
+        defer_unused_modules()
         arguments = {argument.name: typed[argument.name] for argument in command.arguments}
         action = partial(actions.fit, name) if name in ESTIMATORS else getattr(actions, name)
         action(**arguments, given=parsed(options, typed))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from leastwise.cli.console import standard_output
+from leastwise.cli.console import standard_output, tell
 from leastwise.data.conditions import verdicts
 from leastwise.data.files.dialect import Verbatim, folded
 from leastwise.data.files.scan import Scan
@@ -20,6 +20,7 @@ from leastwise.data.terms import with_terms
 from leastwise.results.export import write_rows, write_text
 from leastwise.results.fit import Fit
 from leastwise.results.fits import Fits
+from leastwise.results.layout import printable
 from leastwise.results.prediction import new_noise
 from leastwise.support.errors import InputError, require_choice
 from leastwise.support.progress import progress
@@ -86,6 +87,7 @@ def measured_batches(
         request = Request(fit.encoder.schema.predictors)
     stream = data.stream(request.columns)
     request = request.including(with_terms(dict(noise), stream.names))._replace(verbatim=True)
+    remarks = fit.usage.remarks.for_new_rows()
     # A lag may come from any batch, so such a model takes all the rows first.
     whole = measure(data) if getattr(fit.encoder, "timeline", None) else None
 
@@ -94,7 +96,9 @@ def measured_batches(
             return measure(_rows_of(fit, batch))
         return {name: own[rows] for name, own in whole.items()}
 
-    yield from _copied(stream, request, added, "Predicting")
+    yield from _copied(stream, request._replace(remarks=remarks), added, "Predicting")
+    for note in remarks.notes:
+        tell(f"Note: {printable(note)}")
 
 
 def diagnosed_batches(fit: Fit, data: Scan) -> Iterator[Verbatim]:

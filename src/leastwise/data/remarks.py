@@ -25,6 +25,10 @@ class Remarks(NamedTuple):
             if note not in self.notes and said not in self.notes:
                 self.notes.append(said)
 
+    def for_new_rows(self) -> Remarks:
+        """The units alone, which a reader then holds other rows to."""
+        return Remarks([], {**self.units})
+
     def copy(self) -> Remarks:
         """Remarks that further rows can add to, without changing these."""
         return Remarks([*self.notes], {**self.units})

@@ -130,7 +130,7 @@ class Fit(Statistics):
         level of a fixed effect that was not fitted. Give `absorb` if the fit had it as values.
         """
         options = self.usage.for_levels(absorb)
-        source = open_with(self.encoder, new, None, options, "drop", responses=False)
+        source = self._new_rows(new, options)
         return self._by_target(self._along(source, responses=False))
 
     def residuals(self, data: Data, y: Data | None = None, *, absorb: PerRow = None) -> Floats:
@@ -167,7 +167,7 @@ class Fit(Statistics):
                 "An interval for the mean has no use for `sigma` or `weights`. Leave it out."
             )
         reader = prediction.interval_reader(self, noise, level)
-        source = open_with(self.encoder, new, None, options, "drop", responses=False)
+        source = self._new_rows(new, options)
         # Asking for the size of Dask rows could count them, and the result is to be lazy.
         with _NO_HOLD if is_dask(new) else blas_hold(source):
             intervals = self._where_determined(source, reader)
@@ -321,6 +321,11 @@ class Fit(Statistics):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit as JSON, which `lw.load` reads. The file is replaced whole, or not at all."""
         write_file(self, path)
+
+    def _new_rows(self, new: Data, options: Mapping[str, Any]) -> Source:
+        """Rows to predict at. Those of a file must be in the units that were fitted."""
+        remarks = self.usage.remarks.for_new_rows() if self.usage.remarks.units else None
+        return open_with(self.encoder, new, None, options, "drop", responses=False, remarks=remarks)
 
     @cached_property
     def _places(self) -> dict[str, range]:

@@ -189,6 +189,8 @@ def test_units_are_saved_and_must_agree(tmp_path):
     loaded = lw.load(tmp_path / "model.json")
     assert loaded.usage.with_unit("x") == "x (mg/L)" and loaded.notes == fit.notes
     with pytest.raises(lw.InputError, match=r"'x' is in 'g/L'.*'mg/L'"):
+        loaded.predict(io.StringIO("x\ng/L\n1\n"))
+    with pytest.raises(lw.InputError, match="one unit"):
         loaded.update(io.StringIO("x,y\ng/L,mV\n" + rows()))
 
 

@@ -38,6 +38,7 @@ class Contents(NamedTuple):
         if column.kind == "label":
             used = (column.labels[n] for n in np.unique(column.values[~missing])[:MOST_LEVELS])
             levels = tuple(dict.fromkeys([*self.levels, *used]))[:MOST_LEVELS]
+            levels = levels if column.declared else tuple(sorted(levels, key=str))
             return more._replace(kind=column.kind, levels=levels)
         values = column.floats()[~missing]
         low, high = np.fmin(self.low, values.min()), np.fmax(self.high, values.max())
