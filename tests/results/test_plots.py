@@ -236,3 +236,13 @@ def test_an_option_that_a_plot_cannot_honour_is_refused():
             fit.plot(**options)
     with pytest.raises(lw.InputError, match="Give log='x'"):
         fit.plot(X, Y, log="y")
+
+
+def test_rows_are_plotted_with_their_fixed_effects():
+    frame = FRAME.assign(g=np.arange(40) % 4)
+    fit, dummies = lw.ols("y ~ x | g", frame), lw.ols("y ~ x + C(g)", frame)
+    expected = [dummies.predict(frame), dummies.residuals(frame)]
+    close(points(fit.plot(frame).axes[0]), expected)
+    close(points(fit.plot(frame, kind="fit").axes[0]), [expected[0], frame.y])
+    x, groups = frame.x.to_numpy(), frame.g.to_numpy()
+    close(points(lw.ols(x, Y, absorb=groups).plot(x, Y, absorb=groups).axes[0]), expected)

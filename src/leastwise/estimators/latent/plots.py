@@ -124,7 +124,7 @@ def _draw_samples(fit: LatentFit, page: Page, rows: Source) -> None:
         f"Score {n + 1} ({100 * share:.3g}% of X's variance)" for n, share in enumerate(shares)
     ]
     if len(reach) == 2:
-        ax.add_patch(Ellipse((0, 0), *2 * reach, fill=False, **look))
+        ax.add_patch(Ellipse((0, 0), *2 * reach, fill=False, zorder=3, **look))
     else:
         ax.hlines([-reach[0], reach[0]], 0, len(scores) - 1, **look)
         scores, names = np.c_[np.arange(len(scores)), scores], ["Row", *names]

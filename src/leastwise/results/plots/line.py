@@ -18,7 +18,7 @@ from leastwise.results.plots.clouds import clouds, survey
 from leastwise.results.plots.marks import FEW_POINTS, draw_cloud
 from leastwise.results.plots.outliers import Outliers, most_outliers
 from leastwise.results.plots.page import Page
-from leastwise.results.plots.rows import SIGMA_X, SIGMA_Y, Facts, X, reading_of
+from leastwise.results.plots.rows import SIGMA_X, SIGMA_Y, Facts, X, influence_of, reading_of
 from leastwise.results.plots.style import GREY, MOST_TARGETS, PALETTE, RED, label, literal
 from leastwise.results.prediction import interval_reader, new_noise, read_predictions
 from leastwise.results.statistics import Statistics
@@ -76,7 +76,7 @@ def _draw_rows(
 ) -> list[tuple[Axes, tuple[float, float]]]:
     """Each target's panel with the rows in it, and their range along x."""
     column, targets = input_column(fit), min(len(fit.targets), MOST_TARGETS)
-    errors = fit.solution.uncertainty if fit.spec.has_leverage and fit.nobs <= FEW_POINTS else None
+    errors = influence_of(fit) if fit.nobs <= FEW_POINTS else None
     reading = reading_of(fit, targets)._replace(column=column, steps=steps, influence=errors)
     views = [(X if column else ("fitted", t), ("y", t)) for t in range(targets)]
     found = survey(rows, reading, views, page.log, most_outliers(page))

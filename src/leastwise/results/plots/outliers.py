@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+lazy import pandas as pd
 
 from leastwise.data.frames import is_dask
 from leastwise.data.named import named_tables, texts_of
@@ -18,7 +19,7 @@ from leastwise.results.statistics import Statistics
 from leastwise.support.errors import InputError, counted
 
 _MOST_UNASKED = 5  # More labels would hide the rows.
-_WIDTH, _LINE = 0.15, 0.045  # About the share of a panel that a label takes up.
+_WIDTH, _LINE = 0.25, 0.045  # About the share of a panel that a label takes up.
 _LIFTS = (0, 1, -1, 2, -2, 3, -3)  # The lines by which one may move, to be clear of others.
 _FALSE_ALARM = 0.05  # The share of figures of well-behaved rows that get a label all the same.
 
@@ -98,9 +99,9 @@ def row_names(data: Any, labels: Any, numbers: Mapping[int, int]) -> dict[int, s
     if labels is None:
         return {position: str(number) for position, number in numbers.items()}
     if not isinstance(labels, str):
-        values = np.atleast_1d(
-            labels if isinstance(labels, np.ndarray) else np.array(labels, object)
-        )
+        # An index of millions of rows is not copied for the sake of five.
+        plain = isinstance(labels, pd.Index | np.ndarray) and labels.ndim
+        values = labels if plain else np.atleast_1d(np.array(labels, object))
         rows = len(data) if hasattr(data, "shape") and not is_dask(data) else len(values)
         if len(values) != rows or max(numbers, default=0) >= rows:
             raise InputError(

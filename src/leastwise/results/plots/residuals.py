@@ -9,7 +9,7 @@ from leastwise.results.plots.clouds import Cloud, View, clouds, survey
 from leastwise.results.plots.marks import draw_cloud, draw_points
 from leastwise.results.plots.outliers import Outliers, most_outliers
 from leastwise.results.plots.page import Page
-from leastwise.results.plots.rows import LEVERAGE, reading_of
+from leastwise.results.plots.rows import LEVERAGE, influence_of, reading_of
 from leastwise.results.plots.style import GREY, RED, SMALL, label
 from leastwise.results.solution import Spec
 from leastwise.results.statistics import Statistics
@@ -37,7 +37,7 @@ def _views(t: int, leverage: bool) -> list[View]:
 def draw_residuals(fit: Statistics, page: Page, rows: Source) -> None:
     """Three panels for each target, and a fourth for the rows of a least-squares fit."""
     targets = min(len(fit.targets), style.MOST_TARGETS)
-    errors = fit.solution.uncertainty if fit.spec.has_leverage else None
+    errors = influence_of(fit)
     for influence in (errors, None):
         reading = reading_of(fit, targets)._replace(influence=influence)
         plans = [_views(t, influence is not None) for t in range(targets)]

@@ -43,6 +43,7 @@ class Reading(NamedTuple):
     column: str | None = None
     influence: Uncertainty | None = None  # Given if leverage is wanted.
     steps: Sequence[Step] = ()  # From the response to the units that "y" is wanted in.
+    effects: Callable[[Block], Floats] | None = None  # Each row's fixed effects.
     derive: Callable[[Facts], Facts] = dict  # Adds a figure's own facts.
 
     def facts(self, block: Block, table: Table | None = None) -> Facts:
@@ -50,6 +51,8 @@ class Reading(NamedTuple):
         x = table.columns[self.column].floats() if table and self.column else None
         predictors, targets = self.plane.slopes.shape[1], len(self.noise)
         base, residuals = self.schema.base, read_residuals(block, self.plane)
+        if self.effects is not None:
+            residuals = residuals - self.effects(block)
         stated = self.spec.stated_errors(block, self.schema)
         facts: Facts = {(name, 0): sigma for name, sigma in stated.items()}
         first = 0 if self.column and x is None else predictors
@@ -69,7 +72,9 @@ class Reading(NamedTuple):
                 precision = precision / np.sqrt(np.where(leverage < 1, 1 - leverage, np.nan))
             for t, y in enumerate(values[-targets:]):
                 facts["y", t], facts["fitted", t] = y, y - residuals[:, t]
-                if not self.plane.slopes[t].any():  # Rounding would spread out a constant.
+                if (
+                    self.effects is None and not self.plane.slopes[t].any()
+                ):  # Rounding would spread out a constant.
                     origin = base[predictors + t] + self.plane.origin[predictors + t]
                     facts["fitted", t] = np.full(block.rows, origin + self.plane.terms[0, t, 0])
                 if OFFSET in block.extras:
@@ -132,7 +137,15 @@ def reading_of(fit: Statistics, targets: int) -> Reading:
     """The reading of a fit's first targets, with neither the input column nor leverage."""
     noise = fit._unit_noise[:targets]
     noise = np.where(noise > 0, noise, np.nan)
-    return Reading(fit.spec, fit.encoder.schema, fit.solution.plane, noise)
+    plane, effects = fit.solution.plane, fit.solution.effects
+    reader = None if effects is None else effects.reader(plane.origin)
+    return Reading(fit.spec, fit.encoder.schema, plane, noise, effects=reader)
+
+
+def influence_of(fit: Statistics) -> Uncertainty | None:
+    """What gives the rows' leverage, if the fit holds all of that: it keeps none of its effects'."""
+    whole = fit.spec.has_leverage and fit.solution.effects is None
+    return fit.solution.uncertainty if whole else None
 
 
 def open_rows(fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]) -> Source | None:
@@ -140,6 +153,7 @@ def open_rows(fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]) ->
     options = given(**options)
     extras = [option for option in fit.usage.options if is_extra(option)]
     known = ["sigma", "weights", "counts", *dict.fromkeys(o.partition("[")[0] for o in extras)]
+    known += ["absorb"] if fit.solution.effects is not None else []
     for option in options.keys() - known:
         raise InputError(
             f"Plots of this fit have no option {option!r}. {suggestion(option, known)}"
@@ -148,7 +162,9 @@ def open_rows(fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]) ->
         if options or y is not None:
             raise InputError("`y` and per-row options describe data, and none was given. Give it.")
         return None
-    fit._refuse_effects("A plot of the rows", "Leave out the data, to plot the coefficients.")
+    if fit.solution.effects is not None:
+        levels = fit.usage.for_levels(options.pop("absorb", None))
+        options |= levels
     if "sigma_x" in options and "sigma_x" not in extras:
         sizes = options.pop("sigma_x")
         parts = sizes.items() if isinstance(sizes, Mapping) else enumerate(np.atleast_2d(sizes).T)
