@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import linprog
 
 import leastwise as lw
 
@@ -192,3 +193,53 @@ def test_files_dask_and_saved_models_give_the_same_fit(frame, tmp_path):
 def test_what_is_no_linear_equation_is_refused(frame, constraints, message):
     with pytest.raises(lw.InputError, match=message):
         lw.ols("y ~ a + b", frame, constraints=constraints)
+
+
+def assert_optimal(fit, X, y, rows, low, high):
+    """Some multipliers of the equations leave no slope urged to move within its bounds."""
+    slopes, norms = fit.slopes, np.linalg.norm(X - X.mean(axis=0), axis=0)
+    assert ((low <= slopes) & (slopes <= high)).all()
+    pulls = (X - X.mean(axis=0)).T @ fit.residuals(X, y) / norms / np.linalg.norm(y - y.mean())
+    unit = rows / norms / np.linalg.norm(rows / norms, axis=1, keepdims=True)
+    sides = np.vstack([np.eye(len(slopes))[slopes < high], -np.eye(len(slopes))[slopes > low]])
+    urges = np.column_stack([sides @ unit.T, -np.ones(len(sides))])
+    ends = [(None, None)] * len(rows) + [(0, None)]
+    assert linprog(np.eye(len(rows) + 1)[-1], urges, -sides @ pulls, bounds=ends).fun < 1e-9
+
+
+@pytest.mark.filterwarnings("ignore:Collinear and tied")
+@given(st.integers(0, 9999), st.sampled_from([(60, 6), (12, 40), (30, 12)]), st.booleans())
+def test_shares_within_bounds_are_optimal_in_any_units(seed, shape, second):
+    random = np.random.default_rng(seed)
+    units = 10.0 ** random.integers(-6, 6, shape[1])
+    X = random.normal(size=shape) + random.normal(size=(shape[0], 1)) * 3
+    y = X @ random.normal(size=shape[1]) * 0.4 + random.normal(size=shape[0])
+    rows = np.vstack([np.ones(shape[1]), np.eye(shape[1])[0] - np.eye(shape[1])[1]])[: 1 + second]
+    X, rows, values, high = X * units, rows * units, [1, 0][: 1 + second], 0.45 / units
+    fit = lw.ols(
+        X, y, bounds=(0, high), constraints=as_text(np.pad(rows, ((0, 0), (1, 0))), values)
+    )
+    assert_allclose(rows @ fit.slopes, values, atol=1e-14)
+    assert_optimal(fit, X, y, rows, 0, high)
+
+
+def test_with_bounds_the_errors_take_those_reached_as_known(frame, tmp_path):
+    frame = frame.assign(y=frame.y - 2 * frame.c)
+    fit = lw.ols("y ~ a + b + c", frame, bounds=(0, 1), constraints="a + b + c = 1", cluster="g")
+    plain = lw.ols("y ~ a + b", frame, constraints="a + b = 1", cluster="g")
+    assert_allclose(fit.table().iloc[:3], plain.table())
+    assert (fit["c"], fit.at_bounds, np.isnan(fit.se[3])) == (0, ["c"], True)
+    fit.save(tmp_path / "model.json")
+    assert_array_equal(lw.load(tmp_path / "model.json").table(), fit.table())
+
+
+def test_bounds_go_with_an_equation_of_the_intercept(frame):
+    fit = lw.ols("y ~ a + c", frame, bounds={"a": (None, 0)}, constraints="Intercept = 1")
+    assert_allclose(fit.coef, [1, 0, lw.ols("I(y - 1) ~ 0 + c", frame)["c"]])
+
+
+def test_bounds_that_conflict_with_the_equations_are_refused(frame):
+    with pytest.raises(lw.InputError, match="Widen the bounds"):
+        lw.ols("y ~ a + b", frame, bounds=(0, 0.49), constraints="a + b = 1")
+    corner = lw.ols("y ~ a + b", frame, bounds=(0, 0.5), constraints="a + b = 1")
+    assert_array_equal(corner.slopes, 0.5)

@@ -13,14 +13,17 @@ import numpy as np
 
 from leastwise.covariance.sandwich import robust_to_residuals
 from leastwise.estimators.bounds import UNLIMITED, Limits
+from leastwise.estimators.constraints import ConstrainedSquares
 from leastwise.estimators.squares import LeastSquares
 from leastwise.fitting.finish import finish
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.aliasing import moves_intercept
+from leastwise.linalg.bounded.equations import optimum_obeying
 from leastwise.linalg.bounded.forms import Rows
 from leastwise.linalg.bounded.optimum import Optimum, find_optimum, form_of, joined
 from leastwise.linalg.bounded.penalty import Penalty
 from leastwise.linalg.conditioning import inverse_from
+from leastwise.linalg.constrained import Constrained
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.implicit import ImplicitFactor
@@ -32,6 +35,7 @@ from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Schema, Source
+from leastwise.rows.moments import Moments
 from leastwise.support.errors import InputError, Note, listing
 lazy from leastwise.selection.paths import Chosen
 
@@ -73,7 +77,7 @@ class BoundedFit(Fit):
     @property
     def at_bounds(self) -> Any:
         """The names of the slopes that are at a bound: a list, or one for each target."""
-        assert isinstance(self.spec, BoundedSquares)
+        assert isinstance(self.spec, BoundedSquares | BoundedAndConstrained)
         names = self.spec.limits.reached(self.solution.coef[:, 1:], self.encoder.schema)
         return names[0] if self.encoder.schema.single else names
 
@@ -170,6 +174,54 @@ class BoundedSquares(LeastSquares):
                 estimate, factor.source, moments.tally.nobs, self.covariance, self.lags
             )
         return _without_errors_for(estimate, np.flatnonzero(form.varies & (inverse.reach == 0)))
+
+
+@dataclass(frozen=True)
+class BoundedAndConstrained(ConstrainedSquares):
+    """Minimises Σ w·r² within `limits` and under `constraints`, as for shares that add up to one."""
+
+    limits: Limits = UNLIMITED
+    kind, result = "bounded and constrained", BoundedFit
+    title = "Constrained least squares with bounds"
+
+    def check(self, solution: Solution, schema: Schema) -> None:
+        self.limits.require_fit(schema)
+
+    def _obeying(self, moments: Moments, source: Source, equations: Floats) -> Estimate:
+        """The slopes that the search leaves at a bound become further equations."""
+        schema, (low, high) = source.schema, self.limits.box(source.schema)
+        if len(schema.targets) > 1 or self.collinear == "drop":
+            raise InputError(
+                "`bounds` with `constraints` takes one target, and not collinear='drop'. Fit the "
+                "targets one at a time, and leave out `collinear`."
+            )
+        problem = Constrained(moments, source, equations, self.collinear)
+        optimum = optimum_obeying(problem, low, high)
+        slopes = optimum.answer.plane.slopes[0]
+        held = ~np.isin(np.arange(len(slopes)), optimum.free)
+        while True:
+            fixed = np.zeros((np.count_nonzero(held), equations.shape[1]))
+            fixed[np.arange(len(fixed)), 1 + np.flatnonzero(held)], fixed[:, -1] = 1, -slopes[held]
+            estimate = super()._obeying(moments, source, np.vstack([fixed, equations]))
+            found = estimate.answer.plane.slopes[0]
+            slopes = np.clip(found, low, high)
+            if not (
+                outside := slopes != found
+            ).any():  # Rounding can leave one just past its bound.
+                break
+            held |= outside
+        notes = (*estimate.notes, *self.limits.notes(slopes[None], schema))
+        if len(tied := optimum.tied):
+            names = listing(schema.predictors[j] for j in tied.tolist())
+            text = f"Collinear and tied, so that other slopes fit equally well: {names}."
+            if self.collinear == "raise":
+                raise InputError(f"{text} Remove some, or leave out `collinear`.")
+            notes = (*notes, Note(text, warns=True))
+        aliased = tuple(sorted({*estimate.aliased, *(1 + tied).tolist()}))
+        estimate = estimate._replace(notes=notes, aliased=aliased)
+        return _without_errors_for(
+            estimate, np.flatnonzero(held | (slopes == low) | (slopes == high))
+        )
 
 
 def _has_errors(factor: Factor) -> bool:

@@ -11,10 +11,12 @@ from leastwise.estimators.squares import LeastSquares
 from leastwise.fitting.finish import finish
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.constrained import Constrained
+from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.summary import summarise
 from leastwise.results.hypotheses import read_restrictions
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Schema, Source
+from leastwise.rows.moments import Moments
 from leastwise.support.errors import InputError, Note
 
 _EQUALS = re.compile(r"(?<![<>!])=")
@@ -49,15 +51,16 @@ class ConstrainedSquares(LeastSquares):
     def solve(self, source: Source) -> Solution:
         equations, source = equations_of(self.constraints, source.schema), source.keeping()
         factor = summarise(source)
-        problem = Constrained(factor.moments, source, equations, self.collinear)
+        return finish(factor, self._obeying(factor.moments, source, equations))
+
+    def _obeying(self, moments: Moments, source: Source, equations: Floats) -> Estimate:
+        problem = Constrained(moments, source, equations, self.collinear)
         estimate = problem.least_squares(self.known_noise)
         stated = Note(f"The coefficients obey {self.constraints}.")
         estimate = estimate._replace(notes=(stated, *estimate.notes))
-        if self.covariance != "classical":
-            estimate = robust_to_residuals(
-                estimate, source, factor.moments.tally.nobs, self.covariance, self.lags
-            )
-        return finish(factor, estimate)
+        if self.covariance == "classical":
+            return estimate
+        return robust_to_residuals(estimate, source, moments.tally.nobs, self.covariance, self.lags)
 
     def update(self, earlier: Solution, source: Source) -> Solution:
         raise InputError("A fit with constraints cannot be updated. Fit all the rows at once.")

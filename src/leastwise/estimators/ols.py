@@ -17,8 +17,8 @@ from leastwise.fitting.options import (
 )
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
 from leastwise.results.fit import Fit
-from leastwise.support.errors import InputError, require_choice
-lazy from leastwise.estimators.bounded import BoundedSquares
+from leastwise.support.errors import require_choice
+lazy from leastwise.estimators.bounded import BoundedAndConstrained, BoundedSquares
 lazy from leastwise.estimators.constraints import ConstrainedSquares, constraints_text
 lazy from leastwise.estimators.correlated.options import fit_correlated
 
@@ -109,12 +109,13 @@ def ols(
     require_choice("collinear", collinear, COLLINEAR_CHOICES)
     covariance = covariance_kind(cov_type, cluster is not None, lags, time is not None)
     spec = LeastSquares(sigma is not None, collinear, covariance, int(lags or 0))
-    if bounds is not None:
-        if constraints is not None:
-            raise InputError("`bounds` and `constraints` cannot go together. Give one of them.")
-        spec = BoundedSquares(**vars(spec), limits=limits_of(bounds))
-    if constraints is not None:
+    if constraints is not None and bounds is not None:
+        text = constraints_text(constraints)
+        spec = BoundedAndConstrained(**vars(spec), constraints=text, limits=limits_of(bounds))
+    elif constraints is not None:
         spec = ConstrainedSquares(**vars(spec), constraints=constraints_text(constraints))
+    elif bounds is not None:
+        spec = BoundedSquares(**vars(spec), limits=limits_of(bounds))
     rows: dict[str, Any] = {
         "data": data,
         "absorb": absorb,

@@ -26,7 +26,9 @@ class Elimination(NamedTuple):
 
 def exact(values: Floats) -> Array:
     """Floats as fractions."""
-    return np.vectorize(Fraction, otypes=[object])(values)
+    found, filled = np.zeros(values.shape, object), values != 0
+    found[filled] = [*map(Fraction, values[filled].tolist())]
+    return found
 
 
 def doubled(values: Array) -> Floats:
@@ -49,15 +51,15 @@ def eliminate(equations: Floats, norms: Floats) -> Elimination:
     for n in left:
         weights = np.abs(rows[n].astype(np.float64))
         rounding = weights <= _CANCELLED * sizes[n]
-        rows[n, rounding], weights[rounding] = Fraction(0), 0.0
+        rows[n, rounding], weights[rounding] = 0, 0.0
         if not weights[:-1].any():
             if weights[-1]:
                 raise InputError(f"Constraint {n + 1} conflicts with the others. Remove one.")
             continue
         pivot = 0 if weights[0] else 1 + _least_felt(weights[1:-1], norms)
-        sizes[n] /= weights[pivot]
-        rows[n] /= rows[n, pivot]
         used = np.flatnonzero(weights)
+        sizes[n] /= weights[pivot]
+        rows[n, used] /= rows[n, pivot]
         for other in np.flatnonzero(rows[:, pivot]):
             if other != n:
                 sizes[other] += abs(float(rows[other, pivot])) * sizes[n]
@@ -66,7 +68,7 @@ def eliminate(equations: Floats, norms: Floats) -> Elimination:
     bound = np.array(list(pivots.values()), np.intp)
     free = np.setdiff1d(np.arange(1, 1 + len(norms)), bound)
     solved = rows[list(pivots)]
-    solved[np.abs(solved.astype(np.float64)) <= _CANCELLED * sizes[list(pivots)]] = Fraction(0)
+    solved[np.abs(solved.astype(np.float64)) <= _CANCELLED * sizes[list(pivots)]] = 0
     return Elimination(bound, free, -solved[:, free], -solved[:, -1])
 
 

@@ -1,0 +1,54 @@
+"""Which slopes are at their bounds when they must also obey equations.
+
+This is the method of multipliers. The equations become heavy rows of the factor, whose targets are
+moved until the bounded optimum meets them. That optimum is proved, so it is then the optimum of both.
+"""
+
+import numpy as np
+
+from leastwise.kernels.arrays import Floats
+from leastwise.linalg.bounded.optimum import Optimum, find_optimum
+from leastwise.linalg.bounded.penalty import Penalty
+from leastwise.linalg.constrained import Constrained
+from leastwise.linalg.factor import Factor
+from leastwise.rows.moments import column_norms
+from leastwise.support.errors import InputError
+
+# The length of an equation's row among unit columns. A round cuts the miss by about its square.
+_HEAVY = 100.0
+_MET = 1e-13
+_MOST_ROUNDS = 50
+
+
+def _unit_equations(problem: Constrained, lengths: Floats) -> tuple[Floats, Floats]:
+    """C and d for C w = d, where C's rows are orthonormal once the columns have unit length."""
+    slopes = problem.solved.bound[problem.solved.bound > 0] - 1
+    rows = np.zeros((len(slopes), len(lengths)))
+    rows[:, problem.free] = -problem.directions[slopes]
+    rows[np.arange(len(slopes)), slopes] = 1.0
+    axes, triangle = np.linalg.qr((rows / lengths).T)
+    return axes.T * lengths, np.linalg.solve(triangle.T, problem.start[slopes])
+
+
+def optimum_obeying(problem: Constrained, low: Floats, high: Floats) -> Optimum:
+    """The optimum for the one target, within the bounds and with the equations met to rounding."""
+    moments, lengths = problem.moments, column_norms(problem.factor[:, :-1])
+    lengths[lengths == 0] = 1.0
+    rows, wanted = _unit_equations(problem, lengths)
+    shift, stride, earlier = np.zeros(len(wanted)), 1.0, np.inf
+    for _ in range(_MOST_ROUNDS):
+        stacked = np.vstack([_HEAVY * np.column_stack([rows, wanted + shift]), problem.factor])
+        factor = Factor(moments._replace(factor=stacked, row_roots=None), problem.schema)
+        optimum = find_optimum(factor, Penalty.within(low, high))
+        slopes = optimum.answer.plane.slopes[0]
+        miss = wanted - rows @ slopes
+        size = np.abs(miss).sum()
+        if size <= _MET * (np.abs(slopes) @ lengths + np.abs(wanted).sum() + moments.variation[0]):
+            return optimum
+        # While bounds hold the slopes still, longer and longer steps are needed to free one.
+        stride = 2 * stride if size > 0.99 * earlier and size < 1.01 * earlier else 1.0
+        shift, earlier = shift + stride * miss, size
+    raise InputError(
+        "No coefficients were found that obey the constraints within the bounds. Widen the "
+        "bounds, or remove a constraint."
+    )
