@@ -47,6 +47,10 @@ DESIGNS = [
     design("2 of 50 states treated", treated=2),
     design("5 of 50, staggered and with gaps", treated=5, staggered=True),
     # So many times make their leverage approximate. The peers would take too long.
-    Design("state and time effects, 2 of 50 over 250 times", partial(states, treated=2, years=250), ours),
+    Design(
+        "state and time effects, 2 of 50 over 250 times",
+        partial(states, treated=2, years=250),
+        ours,
+    ),
     design("25 of 50", treated=25, benign=True),
 ]

@@ -17,6 +17,7 @@ from sklearn import linear_model
 from sklearn.model_selection import PredefinedSplit
 
 import leastwise as lw
+from leastwise.linalg.bounded import faces, routes
 from leastwise.support.threads import most_threads
 
 TIGHT = {"tol": 1e-14, "max_iter": 10**6}
@@ -245,6 +246,32 @@ def test_many_sparse_columns_stay_sparse_and_the_path_ends_past_its_best():
     assert set(fit.selected) >= {f"x{j}" for j in range(10)}
     assert len(fit.path.candidates) < 100
     assert worst_urge(X, y, fit, fit.alpha) < 1e-13
+
+
+@pytest.mark.parametrize(
+    ("form", "l1_ratio", "bounds"),
+    [
+        (np.asarray, 0.0, None),
+        (np.asarray, 0.0, (0, 0.02)),
+        (np.asarray, 0.02, (-0.01, None)),
+        (sparse.csr_array, 0.3, (-0.02, None)),
+        (sparse.csr_array, 1.0, None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+def test_shortcuts_for_many_free_slopes_change_nothing(form, l1_ratio, bounds, monkeypatch):
+    X, y = problem(40, 520, correlation=0.1, density=0.5)
+    options = {"alpha": np.geomspace(5, 0.1, 8), "folds": 3, "l1_ratio": l1_ratio, "bounds": bounds}
+    fits = []
+    for many in 5, 10**6:
+        monkeypatch.setattr(routes, "MANY_FREE", many)
+        monkeypatch.setattr(faces, "MANY_FREE", many)
+        fits.append(lw.lasso(form(X), y, **options))
+    quick, plain = fits
+    assert_allclose(quick.path.scores, plain.path.scores, rtol=1e-7)
+    assert_allclose(quick.path.slopes, plain.path.slopes, atol=1e-6)
+    assert_allclose([*quick.coef, quick.df_model], [*plain.coef, plain.df_model], rtol=1e-10)
+    assert min(quick.digits, plain.digits) > 12
 
 
 def test_threads_do_not_change_a_bit():

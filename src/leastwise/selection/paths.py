@@ -11,7 +11,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.bounded.forms import Form, Rows, SparseRows
 from leastwise.linalg.bounded.optimum import Optimum, find_optimum, form_of
 from leastwise.linalg.bounded.penalty import Penalty
-from leastwise.linalg.bounded.sweeps import traced
+from leastwise.linalg.bounded.routes import traced
 from leastwise.linalg.bounded.tracing import Trace, stacked
 from leastwise.linalg.factor import Factor
 from leastwise.rows.block import Source

@@ -11,11 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+lazy from scipy import sparse
+lazy from scipy.sparse.linalg import aslinearoperator
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.linalg.accuracy import Answer, centre_of, coefficient_sizes, worst_share
-from leastwise.linalg.bounded.forms import DenseRows, Rows
+from leastwise.linalg.bounded.forms import DenseRows, Rows, SparseRows
+from leastwise.linalg.bounded.newton import LEAST_RIDGE
 from leastwise.linalg.bounded.penalty import Penalty
+from leastwise.linalg.bounded.routes import MANY_FREE
+from leastwise.linalg.bounded.tracing import require_room_for_slopes
 from leastwise.linalg.conditioning import (
     GRAM_AMPLIFICATION,
     ROUNDING,
@@ -32,8 +37,12 @@ from leastwise.linalg.penalised import Targets
 from leastwise.linalg.planes import centre_from, coefficients, plane_through_means, stepped
 from leastwise.rows.residuals import Plane, gradient_pass
 from leastwise.rows.survey import SQUARED
+from leastwise.support.limits import require_memory
 
 _FACTOR_STEPS, _MOST_PASSES = 3, 12
+# Up to this amplification, passes make up for squaring, and sparse columns need not be made dense.
+_REFINABLE = 1e6
+_COPIES = 3  # Of the free columns, while they are reflected.
 # Residuals this small, relative to the terms that cancelled in them, are an exact fit.
 _EXACT_FIT = 64 * EPSILON**2
 # A step may remove this many times the sum of squares that it leaves, and still give its digits.
@@ -82,15 +91,37 @@ class FreeSystem:
     def __init__(self, problem: Problem, free: Array) -> None:
         self.problem, self.free = problem, free
         self.ridge = problem.alpha * problem.rates.squared[free]
+        sparse_rows = isinstance(problem.form, SparseRows)
+        self.inverse: Inverse | None
+        many = len(free) > max(MANY_FREE, problem.form.rows)
+        if many and not sparse_rows and self.ridge.min() >= LEAST_RIDGE:
+            self.inverse, self._squared = self._by_rows(), True
+            return
         self.inverse, self._squared = self._by_products(), True
-        if self.inverse is None or self.inverse.amplification > GRAM_AMPLIFICATION:
+        most = _REFINABLE if sparse_rows else GRAM_AMPLIFICATION
+        if self.inverse is None or self.inverse.amplification > most:
             self.inverse, self._squared = self._by_reflections(), False
 
     def _inverse_of(self, triangle: Floats) -> Inverse | None:
         root = invert_triangle(np.ascontiguousarray(triangle))
         return None if root is None else inverse_from(root, self.problem.norms[self.free])
 
+    def _by_rows(self) -> Inverse:
+        """For more columns than rows: the penalty's own root, shrunk along the rows' span."""
+        scales = self.ridge**-0.5
+        directions, values, _ = np.linalg.svd(
+            self.problem.form.dense(self.free).T * scales[:, None], full_matrices=False
+        )
+        kept = 1 / np.hypot(1, values)
+        shrinking = aslinearoperator(directions * (scales[:, None] * (1 - kept)))
+        root = aslinearoperator(sparse.diags_array(scales)) - shrinking @ aslinearoperator(
+            directions.T
+        )
+        reach = scales * np.sqrt(np.maximum(1 - directions**2 @ (1 - kept**2), ROUNDING))
+        return Inverse(root, self.problem.norms[self.free], reach, float(scales.max()))
+
     def _by_products(self) -> Inverse | None:
+        require_room_for_slopes(len(self.free))
         products = self.problem.form.products(self.free, self.free)
         products.flat[:: len(products) + 1] += self.ridge
         try:
@@ -99,9 +130,15 @@ class FreeSystem:
             return None
 
     def _by_reflections(self) -> Inverse | None:
+        count = len(self.free)
+        require_memory(
+            _COPIES * 8 * count * (count + self.problem.form.rows),
+            f"Solving for {count:,} nearly dependent slopes",
+            "Remove or combine some columns.",
+        )
         stacked = np.vstack([np.diag(np.sqrt(self.ridge)), self.problem.form.dense(self.free)])
         (triangle,) = linalg.qr(stacked, mode="r", overwrite_a=True, check_finite=False)
-        return self._inverse_of(triangle[: len(self.free)])
+        return self._inverse_of(triangle[:count])
 
     @property
     def is_independent(self) -> bool:

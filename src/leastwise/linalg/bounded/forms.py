@@ -102,6 +102,10 @@ class Rows(Form):
     def dense(self, columns: Array) -> Floats:
         """Some of the columns, shape (rows, columns)."""
 
+    @property
+    def rows(self) -> int:
+        return len(self.dense(np.empty(0, np.int64)))
+
     def residuals(self, target: int, columns: Array, slopes: Floats) -> Floats:
         """y - Xw for each fit, but for any part of y that no column can reach."""
         both = np.append(columns, self.predictors + target)

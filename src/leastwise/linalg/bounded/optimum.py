@@ -14,7 +14,7 @@ from leastwise.linalg.accuracy import ENOUGH, Answer
 from leastwise.linalg.bounded.faces import Face, FreeSystem, Problem
 from leastwise.linalg.bounded.forms import DenseRows, Rows, SparseRows
 from leastwise.linalg.bounded.penalty import Penalty
-from leastwise.linalg.bounded.sweeps import traced
+from leastwise.linalg.bounded.routes import traced
 from leastwise.linalg.bounded.tracing import Tracer
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, noise_floor
 from leastwise.linalg.factor import Factor
@@ -83,14 +83,15 @@ def form_of(factor: Factor) -> Rows:
 class _Search:
     """Slopes that are always within their bounds, on their way to the optimum."""
 
-    def __init__(self, problem: Problem, scaled: Floats, free: Array) -> None:
+    def __init__(self, problem: Problem, scaled: Floats) -> None:
         self.problem, rates, (low, high) = problem, problem.rates, problem.penalty[:2]
         slopes = np.clip(problem.unscaled(scaled), low, high)
         slopes = np.where(scaled == rates.low, low, np.where(scaled == rates.high, high, slopes))
         rest = np.clip(0.0, low, high)
         self.slopes = np.where(problem.form.varies, slopes, rest)
         self.sides, self.has_doubted = rates.sides(self.slopes, self.slopes), False
-        self.system = FreeSystem(problem, np.sort(free[self.slopes[free] != 0]))
+        free = np.flatnonzero((self.slopes != 0) & (low < self.slopes) & (self.slopes < high))
+        self.system = FreeSystem(problem, free)
         if not self.system.is_independent:
             self.slopes, self.system = rest, FreeSystem(problem, free[:0])
 
@@ -128,7 +129,7 @@ class _Search:
         urges[free] = -np.inf
         rounding = (noise + noise[free].max(initial=0.0)) * (face.residual + np.abs(face.pulls))
         columns = np.flatnonzero(urges > -_DOUBTFUL * (face.blur + rounding))
-        most = max(_MOST_CELLS // len(form.dense(free[:0])), 1) if len(columns) else 0
+        most = _MOST_CELLS // max(form.rows, 1) + 1
         columns = np.sort(columns[np.argsort(-urges[columns], kind="stable")[:most]])
         rests, multiples = form.dense(columns).T, np.zeros((len(columns), len(free)))
         for _ in range(3 if len(columns) else 0):  # The later rounds repair what squaring lost.
@@ -255,6 +256,15 @@ def _stages(problem: Problem) -> Floats:
     return np.append(stages[stages > problem.alpha], problem.alpha)
 
 
+def _descended(problem: Problem, start: Floats | None) -> Floats:
+    """Scaled slopes that are optimal as far as products can tell, on independent columns."""
+    count, setting = problem.form.predictors, (problem.form, problem.rates, problem.target)
+    slopes = traced(*setting, _stages(problem)).last(count) if start is None else start
+    if isinstance(problem.form, SparseRows):  # Sweeps may have shared a slope between copies.
+        return Tracer(*setting, slopes).follow(np.array([problem.alpha])).last(count)
+    return slopes
+
+
 def find_optimum(
     factor: Factor,
     penalty: Penalty,
@@ -264,14 +274,9 @@ def find_optimum(
     start: Floats | None = None,
 ) -> Optimum:
     """The proved optimum for one target, checked against the factor's rows if that is needed.
-    Give the factor's `form`, and scaled slopes to `start` from, if they are at hand."""
+    Give the factor's `form`, and the scaled slopes that a path has at this α, if they are at hand."""
     problem = Problem(factor, form or form_of(factor), penalty, alpha, target)
-    if start is None and isinstance(problem.form, SparseRows):
-        rough = traced(problem.form, problem.rates, target, _stages(problem))
-        start = rough.last(problem.form.predictors)
-    tracer = Tracer(problem.form, problem.rates, target, start)
-    trace = tracer.follow(_stages(problem) if start is None else np.array([alpha]))
-    search = _Search(problem, trace.last(problem.form.predictors), tracer.free)
+    search = _Search(problem, _descended(problem, start))
     face, doubts = search.settle(on_rows=False)
     on_rows = factor.source is not None and (
         factor.moments.tally.rows * len(factor.schema.base) <= _SMALL_CELLS

@@ -1,7 +1,6 @@
 """Coordinate descent on sparse columns, for the part of a path where very many slopes are free.
 
-A triangle of k free columns costs k³, and a sweep only as much as their stored values. Sweeps may
-crawl, though, so they have a budget, and the active-set method takes over if they spend it.
+A sweep costs only as much as the columns' stored values. It may crawl, though, so there is a budget.
 """
 
 import math
@@ -11,11 +10,10 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.kernels.simd import greater, lesser
-from leastwise.linalg.bounded.forms import Form, SparseRows
+from leastwise.linalg.bounded.forms import SparseRows
 from leastwise.linalg.bounded.penalty import Rates
-from leastwise.linalg.bounded.tracing import Trace, Tracer, stacked
+from leastwise.linalg.bounded.tracing import Trace
 
-_MANY_FREE = 400
 # Scores need few digits, and the fit itself is solved exactly afterwards.
 _SETTLED = 1e-9
 _MOST_SWEEPS, _MOST_ROUNDS = 2000, 20
@@ -58,7 +56,7 @@ def _sweep(
     return False
 
 
-def _swept(
+def by_sweeps(
     form: SparseRows, rates: Rates, target: int, alpha: float, start: Floats
 ) -> Trace | None:
     """The optimum at α, unless it takes too many sweeps."""
@@ -73,24 +71,3 @@ def _swept(
         if not _sweep(*problem, alpha, used, _MOST_SWEEPS, slopes, residuals):
             break
     return None
-
-
-def traced(
-    form: Form, rates: Rates, target: int, alphas: Floats, start: Floats | None = None
-) -> Trace:
-    """The optimum at each α in turn, by whichever method is quicker there."""
-    if not isinstance(form, SparseRows):
-        return Tracer(form, rates, target, start).follow(alphas)
-    found: list[Trace] = []
-    slopes, tracer, sweeps_pay = rates.rest if start is None else start, None, True
-    for alpha in alphas.tolist():
-        trace = None
-        if sweeps_pay and np.count_nonzero(slopes) > _MANY_FREE:
-            trace, tracer = _swept(form, rates, target, alpha, slopes), None
-            sweeps_pay = trace is not None
-        if trace is None:
-            tracer = tracer or Tracer(form, rates, target, slopes)
-            trace = tracer.follow(np.array([alpha]))
-        found.append(trace)
-        slopes = trace.last(form.predictors)
-    return stacked(found)

@@ -25,7 +25,16 @@ _NEARLY = 0.85
 _FIRST_ROOM = 1024
 # Rows this much longer than a power of two stay out of each other's cache sets.
 _SKEW = 8
-_SQUARES_HELD = 5  # The products, the triangle, and their copies while they grow or are inverted.
+_BYTES_PER_PRODUCT = 90  # For the products and the triangle, with spare room and copies.
+
+
+def require_room_for_slopes(count: int) -> None:
+    """Refuse a system of more slopes than memory allows."""
+    require_memory(
+        _BYTES_PER_PRODUCT * count**2,
+        f"Solving for {count:,} slopes at once",
+        "Give a larger alpha, or fewer columns.",
+    )
 
 
 class Trace(NamedTuple):
@@ -113,8 +122,11 @@ class Tracer:
         square = self.gram[free, : len(slopes)].take(free, axis=1)
         square.flat[:: self.count + 1] += alpha * squared[free]
         try:
-            self.triangle[: self.count, : self.count] = np.linalg.cholesky(square, upper=True)
+            triangle = np.linalg.cholesky(square, upper=True)
         except np.linalg.LinAlgError:
+            triangle = np.zeros_like(square)
+        self.triangle[: self.count, : self.count] = triangle
+        if (triangle.diagonal() < descent.LEAST_PIVOT / 2).any():
             self._restart()
 
     def _check(self, alphas: Floats, trace: Trace, coming: Floats) -> int:
@@ -166,11 +178,7 @@ class Tracer:
 
     def _make_room(self, size: int) -> None:
         room, old = min(max(size * 3 // 2, _FIRST_ROOM), self.form.predictors), len(self.columns)
-        require_memory(
-            _SQUARES_HELD * 8 * room**2,
-            f"Solving for {size:,} slopes at once",
-            "Give a larger alpha, or fewer columns.",
-        )
+        require_room_for_slopes(size)
         gram, triangle = np.empty((room, room + _SKEW)), np.empty((room, room + _SKEW))
         gram[:old, :old], count = self.gram[:old, :old], self.count
         triangle[:count, :count] = self.triangle[:count, :count]
