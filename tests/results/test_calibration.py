@@ -240,3 +240,14 @@ def test_intervals_cover_and_limits_have_their_chances():
     assert fit.limits(replicates=4).decision == pytest.approx(
         stats.t.ppf(0.95, 10) * np.hypot(fit.scale, fit.se[0]) / fit["x"]
     )
+
+
+@pytest.mark.parametrize(("x_offset", "y_offset"), [(1.7e9, 0), (0, 1e9), (-50, -1e6)])
+def test_offsets_and_row_order_never_change_a_root(x_offset, y_offset):
+    moved = {"c": BENT["c"][::-1] + x_offset, "s": BENT["s"][::-1] + y_offset}
+    readings = np.array([-9.0, 30, 46, 80])
+    with pytest.warns(lw.FitWarning):
+        expected = lw.ols("s ~ poly(c, 2)", BENT).invert(readings)
+        found = lw.ols("s ~ poly(c, 2)", moved).invert(readings + y_offset)
+    assert_allclose(np.array(found) - x_offset, expected, atol=2e-6)
+    assert found.flags.tolist() == expected.flags.tolist()
