@@ -9,7 +9,7 @@ from leastwise.support.version import __version__ as __version__
 
 # Lazy, so that importing the package, or asking for --help, does not wait for Numba.
 lazy from leastwise.data.files.scan import scan
-lazy from leastwise.results.calibration.run import calibrate
+lazy from leastwise.results.assay.run import calibrate
 lazy from leastwise.results.comparison import compare
 lazy from leastwise.results.fit import Fit
 lazy from leastwise.results.fits import Fits, load

@@ -16,7 +16,7 @@ from leastwise.cli.options import Given
 from leastwise.cli.questions import deliver, require_new_output
 from leastwise.data.files.scan import Scan
 from leastwise.results import layout, summary
-from leastwise.results.calibration.outcome import Calibration
+from leastwise.results.assay.outcome import Calibration
 from leastwise.results.curves import response_column
 from leastwise.results.export import as_rows, write_rows
 from leastwise.results.fit import load_fit

@@ -11,14 +11,10 @@ from leastwise.data.accepted import Data
 from leastwise.data.formula.design import Design
 from leastwise.data.named import dialect_of
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.results.calibration.analytes import Analytes
-from leastwise.results.calibration.curve import Curve
-from leastwise.results.calibration.inversion import located, read_back
-from leastwise.results.calibration.limits import Limits, limits_under, noted, require_chances
-from leastwise.results.calibration.noise import POWERS, checked_replicates, floored
-from leastwise.results.calibration.outcome import Calibration
-from leastwise.results.calibration.sheets import Rows, read_rows, read_together
-from leastwise.results.calibration.standards import (
+from leastwise.results.assay.analytes import Analytes
+from leastwise.results.assay.outcome import Calibration
+from leastwise.results.assay.sheets import Rows, read_rows, read_together
+from leastwise.results.assay.standards import (
     Panel,
     fitted_rows,
     misfit,
@@ -27,7 +23,11 @@ from leastwise.results.calibration.standards import (
     row_options,
     stated_noise,
 )
-from leastwise.results.calibration.unknowns import Samples, carried, samples_of
+from leastwise.results.assay.unknowns import Samples, carried, samples_of
+from leastwise.results.calibration.curve import Curve
+from leastwise.results.calibration.inversion import located, read_back
+from leastwise.results.calibration.limits import Limits, limits_under, noted, require_chances
+from leastwise.results.calibration.noise import POWERS, checked_replicates, floored
 from leastwise.results.curves import input_column
 from leastwise.results.distributions import critical_value
 from leastwise.results.fit import Fit

@@ -4,7 +4,7 @@ import numpy as np
 
 from leastwise.data.rowoptions import is_by
 from leastwise.kernels.arrays import Array
-from leastwise.results.calibration.sheets import Rows
+from leastwise.results.assay.sheets import Rows
 from leastwise.results.fit import Fit
 from leastwise.results.fits import Fits
 from leastwise.results.many.indexes import ByGroup

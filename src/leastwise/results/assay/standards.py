@@ -8,9 +8,9 @@ import numpy as np
 from leastwise.data.frames import Frame
 from leastwise.data.opening import open_with
 from leastwise.kernels.arrays import Floats
+from leastwise.results.assay.sheets import Rows
 from leastwise.results.calibration.curve import Curve
 from leastwise.results.calibration.noise import POWERS, AnyNoise, Noise, terms_of
-from leastwise.results.calibration.sheets import Rows
 from leastwise.results.checks.replicates import lack_of_fit
 from leastwise.results.checks.subject import Finding, Residuals, Subject, tested, undefined
 from leastwise.results.statistics import Statistics

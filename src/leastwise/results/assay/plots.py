@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from leastwise.results.calibration.standards import Panel
+from leastwise.results.assay.standards import Panel
 from leastwise.results.curves import input_column
 from leastwise.results.figure import Drawing, Plot
 from leastwise.results.plots.line import draw_fit

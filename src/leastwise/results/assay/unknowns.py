@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.results.calibration.sheets import Rows
+from leastwise.results.assay.sheets import Rows
 from leastwise.support.errors import InputError
 
 # Text that loses nothing as a number: no leading zero, and no more digits than a float holds.

@@ -8,11 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from leastwise.results.calibration.standards import Panel
+from leastwise.results.assay.standards import Panel
 from leastwise.results.layout import Sheet, as_html, as_text, number, probability
 from leastwise.results.summary import sheets
 lazy from leastwise.data.files.dialect import Verbatim
-lazy from leastwise.results.calibration.plots import draw_calibration, is_wide
+lazy from leastwise.results.assay.plots import draw_calibration, is_wide
 lazy from leastwise.results.export import as_rows, table_suffix, write_rows, write_workbook
 lazy from leastwise.results.figure import Plot
 lazy from leastwise.results.plots.page import Page
