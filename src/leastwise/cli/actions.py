@@ -20,7 +20,7 @@ from leastwise.results.statistics import UNDETERMINED
 from leastwise.support.arguments import scalar
 from leastwise.support.errors import InputError, Note, require_choice
 from leastwise.support.registry import ESTIMATORS
-lazy from leastwise.cli import components, laboratory, questions, tables
+lazy from leastwise.cli import components, laboratory, questions, tables, warmup
 lazy from leastwise.cli.peek import show_files
 lazy from leastwise.cli.predictions import diagnosed_batches, predicted_batches, write
 lazy from leastwise.cli.where import choose_rows
@@ -312,3 +312,9 @@ def margins(model: Path, variable: str, files: list[str] | None, given: Given) -
 def anova(models: list[Path], given: Given) -> None:
     """Test a saved model's terms, or nested models."""
     questions.anova(models, given)
+
+
+def warm_up(given: Given) -> None:
+    """Compile every kernel."""
+    warmup.warm_up(lambda name: console.tell(f"Compiling {name}"))
+    console.show("Every kernel is compiled.")

@@ -200,6 +200,9 @@ _PEEK = Command(
     [_FILES],
     [*READING, "json"],
 )
+_WARM_UP = Command(
+    "Compile everything now, so that no later fit waits. For images and CI.", "", [], []
+)
 
 
 def _fitting(estimator: Estimator) -> Command:
@@ -215,7 +218,10 @@ def _add(app: typer.Typer, name: str, command: Command, panel: str) -> None:
     def run(**typed: Any) -> None:
         defer_unused_modules()
         arguments = {argument.name: typed[argument.name] for argument in command.arguments}
-        action = partial(actions.fit, name) if name in ESTIMATORS else getattr(actions, name)
+        if name in ESTIMATORS:
+            action = partial(actions.fit, name)
+        else:
+            action = getattr(actions, name.replace("-", "_"))
         action(**arguments, given=parsed(options, typed))
 
     # Typer reads a command's arguments and options from its function's signature.
@@ -264,6 +270,7 @@ def build() -> typer.Typer:
     _add(app, "calibrate", _CALIBRATE, "Fit a model")
     for name, command in _WITH_A_MODEL.items():
         _add(app, name, command, "Use a saved model")
+    _add(app, "warm-up", _WARM_UP, "Set up")
     return app
 
 

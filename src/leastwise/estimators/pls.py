@@ -149,8 +149,8 @@ class PartialLeastSquares(OnComponents[PLSFit]):
         k, rank = len(found.norms), form.rank
         aliased, constants = constant_terms(moments, schema)
         notes = (*notes, *constants, *_count_notes(wanted, k, rank, sensitivity))
-        details = {"k": k, "path": path, "centring": kept_centring(factor)}
-        details |= _described(factor, form, found)
+        details = _described(factor, form, found)
+        details |= {"k": k, "path": path, "centring": kept_centring(factor)}
         estimate = Estimate(
             answer, moments.variation, rank + schema.intercept, k + schema.intercept, notes, aliased
         )
@@ -176,7 +176,7 @@ def _count_notes(wanted: int, k: int, rank: int, sensitivity: float) -> list[Not
 def _described(factor: Factor, form: Form, found: Components) -> dict[str, object]:
     """The components in terms of the predictors, with the largest weight of each positive."""
     x_weights, norms = form.among_predictors(found.weights), found.norms[:, None]
-    largest = np.abs(x_weights).argmax(axis=1) if x_weights.size else []
+    largest = np.abs(x_weights).argmax(axis=1) if x_weights.size else np.empty(0, int)
     signs = np.sign(x_weights[np.arange(len(norms)), largest])[:, None]
     scores = signs * found.scores
     taken = times(scores, form.matrix)

@@ -108,8 +108,10 @@ def alpha_list(alpha: Any) -> tuple[float, ...]:
 
 
 def component_counts(k: Any) -> tuple[int, ...]:
-    """PCR's candidates."""
-    return _number_list("k", k, "iu", "a whole number of components (for a share, use `variance`)")
+    """The candidates for k."""
+    return _number_list(
+        "k", k, "iu", "a whole number of components (pcr takes a share as `variance`)"
+    )
 
 
 def fold_plan(folds: Any, seed: Any) -> tuple[Folds | None, Any]:

@@ -76,7 +76,8 @@ def partial_components(
     """The first `count`, for the targets in `image`. There are fewer if those explain all of y that
     X can: exactly, or `until_converged`, to within rounding."""
     count = min(count, len(matrix))
-    found = Components(*np.zeros((2, count, len(matrix))), np.zeros(count))
+    shape = count, len(matrix)
+    found = Components(np.zeros(shape), np.zeros(shape), np.zeros(count))
     left, remaining = image, 1.0
     for a in range(count):
         weights, scores, _ = found.first(a)

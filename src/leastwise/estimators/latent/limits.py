@@ -40,14 +40,14 @@ def hotelling(count: int, freedom: int, level: float) -> float:
 
 
 class _Law(NamedTuple):
-    """Of the distances of a new sample, for `count` components and centring that cost nothing.
+    """Of the distances of a new sample, if centring cost nothing.
 
     T² is a multiple of F. Q is a sum of χ² variables, for which a shifted F with the same three
     `cumulants` stands in. Jackson and Mudholkar take those from the fitted residuals as they are.
     Here they are a new sample's, which differ much when rows are few.
     """
 
-    count: int
+    components: int
     freedom: int
     cumulants: tuple[float, float, float]
 
@@ -116,7 +116,7 @@ def _held_out(training: Training, count: int, random: np.random.Generator) -> tu
 def _corrections(training: Training, law: _Law) -> Floats:
     """What each formula is multiplied by: one, unless held-out samples convincingly disagree."""
     count, corrections = min(math.ceil(training.freedom / _FOLDS), _MOST_HELD), np.ones(2)
-    if not 0 < law.count < min(len(training.values), training.freedom - count):
+    if not 0 < law.components < min(len(training.values), training.freedom - count):
         return corrections
     random, refits = np.random.default_rng(0), min(math.ceil(_SAMPLES / count), _MOST_REFITS)
     distances, limits = np.hstack([_held_out(training, count, random) for _ in range(refits)])

@@ -1,6 +1,7 @@
 """Figures of PCR and PLS: the components, and where samples lie among them."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,11 +22,12 @@ from leastwise.results.plots.rows import row_numbers
 from leastwise.results.plots.spectra import curve_axes
 from leastwise.results.plots.style import BLUE, GREY, PALETTE, RED, label
 from leastwise.rows.block import Source
+from leastwise.selection.validation import Path
 from leastwise.support.errors import InputError
 
 _MOST_LOADINGS = (16, 12)  # The predictors and components whose labels fit.
-_MOST_CURVES = 4  # More would hide each other.
-_PAST_THE_CHOICE = 3, 20  # Errors are shown up to this multiple of k, or this far if that is more.
+_MOST_CURVES = 3  # More would hide each other.
+_PAST_THE_CHOICE = 3, 20  # Curves go up to this multiple of k, or this far if that is more.
 
 
 def latent_plots(fit: LatentFit, shares: Floats) -> dict[str, Drawing]:
@@ -46,16 +48,16 @@ def _draw_components(fit: LatentFit, shares: Floats, page: Page) -> None:
     counts = np.full(len(fit.targets), fit.solution.details["k"]).tolist()
     for t, (curve, table) in enumerate(groups):
         k = counts[t]
+        farthest = max(_PAST_THE_CHOICE[0] * k, _PAST_THE_CHOICE[1])
         if fit.path is not None:
             path = fit.path
             if fit.spec.counts == ():  # All were tried, and the far ones would flatten the rest.
-                near = path.candidates <= max(_PAST_THE_CHOICE[0] * k, _PAST_THE_CHOICE[1])
-                path = path._make(values[near] for values in path)
+                near = path.candidates <= farthest
+                path = Path(path.candidates[near], path.scores[near])
             draw_scores(curve, path, t, "Components kept")
         else:
-            curve.plot(
-                1 + np.arange(len(shares)), shares.cumsum(), color=BLUE, **marker(len(shares))
-            )
+            sums = shares[:farthest].cumsum()
+            curve.plot(1 + np.arange(len(sums)), sums, color=BLUE, **marker(len(sums)))
             label(curve, "Components kept", "Share of X's variance")
         curve.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         mark_choice(curve, k, f"k = {k}" if len(groups) == 1 else "k of the fit")
@@ -113,7 +115,7 @@ def _draw_samples(fit: LatentFit, page: Page, rows: Source) -> None:
         two.spreads * np.sqrt(limit),
         np.square(scores / two.spreads).sum(axis=1) / limit,
     )
-    look = {
+    look: dict[str, Any] = {
         "color": RED,
         "linestyle": "--",
         "linewidth": 0.9,
@@ -139,7 +141,7 @@ def _draw_distances(fit: LatentFit, page: Page, rows: Source) -> None:
     distances = np.asarray(rows.per_row(fit.projection.read_distances))
     limits, (ax,) = fit.distance_limits(page.level), page.panels(1, 1, (5.6, 4.6))
     page.set_scales(ax)
-    look = {"color": RED, "linestyle": "--", "linewidth": 0.9}
+    look: dict[str, Any] = {"color": RED, "linestyle": "--", "linewidth": 0.9}
     ax.axvline(limits[0], label=f"{100 * page.level:g}% limits", **look)
     if np.isfinite(limits[1]):
         ax.axhline(limits[1], **look)

@@ -1,0 +1,165 @@
+"""`leastwise warm-up`: compiling every kernel now, by fitting made-up data in many ways.
+
+Each estimator in the catalogue is tried with each job below. One that refuses a job is passed over.
+"""
+
+import pickle
+import tempfile
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from scipy import sparse
+
+import leastwise as lw
+from leastwise.kernels.firstuse import compile_on_purpose
+from leastwise.support.registry import ESTIMATORS
+
+# Solvers take other routes on few rows and on many.
+_FEW, _MANY = 240, 300_000
+_STREAMED_ROWS = 6_000_000
+_PLAIN = "y ~ x1 + x2"
+_FORMULAS = (
+    "y ~ x1",
+    "y + z ~ x1 + x2",
+    "y ~ 0 + x1 + I(x1^2) + I(2*x1)",
+    "y ~ x1 + sector + date",
+    "y ~ x1 + C(firm)",
+    "y ~ x1 | firm",
+    "y ~ x1 | firm + sector",
+    "y ~ x1 | firm[x2] + sector + year",
+    "y ~ x1 | x2 ~ z",
+    "y ~ x1 | firm | x2 ~ z",
+)
+_ON_EACH_FORMULA: tuple[dict[str, Any], ...] = (
+    {},
+    {"cov_type": "hc3"},
+    {"cluster": "sector"},
+    {"cov_type": "hac", "lags": 2, "time": "date", "panel": "firm"},
+)
+_OPTIONS: tuple[dict[str, Any], ...] = (
+    *_ON_EACH_FORMULA,
+    {"weights": "w", "counts": "n"},
+    {"sigma": "w"},
+    {"cov_type": "hc1"},
+    {"cov_type": "bootstrap"},
+    {"cov_type": "hac"},
+    {"cluster": "firm", "cov_type": "cr2"},
+    {"cluster": ["firm", "year"], "cov_type": "cr1"},
+    {"folds": 3},
+    {"standardize": True},
+    {"alpha": 0.1},
+    {"bounds": (0, 0.5)},
+    {"prior": lw.Prior()},
+    {"q": [0.2, 0.5]},
+    {"loss": "huber"},
+    {"ar": 1, "time": "date", "panel": "firm"},
+    {"by": "sector"},
+    {"by": "sector", "weights": "w", "cov_type": "hc3"},
+    {"by": "sector", "alpha": 0.1},
+    {"window": 30},
+    {"window": "3d", "time": "date", "cov_type": "hc1"},
+    {"window": "expanding", "by": "sector"},
+)
+
+type Job = tuple[tuple[Any, Any], dict[str, Any]]  # A call's arguments, and its options.
+
+
+def _frame(rows: int) -> pd.DataFrame:
+    random, place = np.random.default_rng(0), np.arange(rows)
+    data = pd.DataFrame(random.normal(size=(rows, 4)), columns=["y", "x1", "x2", "z"])
+    data["x2"] += data.z
+    data["y"] += data.x1 + data.x2
+    return data.assign(
+        w=1 + random.random(rows),
+        n=1 + place % 2,
+        sector=random.choice(["a", "b", "c"], rows),
+        firm=place % 40,
+        year=random.integers(2000, 2008, rows),
+        date=pd.Timestamp(2000, 1, 1) + pd.to_timedelta(place // 40, "D"),
+    )
+
+
+def _movers() -> pd.DataFrame:
+    """Workers who seldom change firm. Some are seen once, and the firms are too many to factor."""
+    worker = np.arange(_MANY // 10) // 3
+    worker[-2:] += [1, 2]
+    data = _frame(len(worker))
+    return data.assign(worker=worker, firm=worker // 2 + (data.index % 3 == 0))
+
+
+def _jobs(folder: Path) -> list[Job]:
+    few, many, random = _frame(_FEW), _frame(_MANY), np.random.default_rng(0)
+    jobs: list[Job] = [((_PLAIN, few), options) for options in _OPTIONS]
+    jobs += [((formula, few), options) for formula in _FORMULAS for options in _ON_EACH_FORMULA]
+    jobs.append(((_PLAIN, many), {}))
+    jobs.append(((_PLAIN, many), {"cluster": many.index // 5, "cov_type": "cr2"}))
+    for formula, sigma_x in (("y ~ x1", "n"), ("w ~ x1 + z", {"x1": "w", "z": "n"})):
+        jobs.append(((formula, few), {"sigma_x": sigma_x, "sigma_y": "w"}))
+    for options in ({}, {"cluster": "firm", "cov_type": "cr1"}):
+        jobs.append((("y ~ x1 | worker + firm", _movers()), options))
+
+    wide, square = random.normal(size=(20, 60)), random.normal(size=(_FEW, 41))
+    scattered = sparse.random_array((_FEW, 5000), density=0.01, rng=random, format="csr")
+    long_indices = scattered[:, :30]
+    long_indices.indices = long_indices.indices.astype(np.int64)
+    for X in (wide, square[:, 1:], scattered, long_indices):
+        jobs.append(((X, few.y[: X.shape[0]]), {}))
+    crowded = sparse.random_array((1000, 5000), density=0.005, rng=random, format="csr")
+    jobs.append(((crowded, many.y[:1000]), {"alpha": 1e-3, "l1_ratio": 0.5}))
+    sentinel = np.r_[np.full((1, 4), 1e15), square[:40, :4]]  # Float64 alone cannot fit this.
+    jobs.append(((sentinel[:, 1:], sentinel[:, 0]), {}))
+
+    few.to_csv(folder / "few.csv", index=False)
+    many.loc[: _MANY // 10, ["y", "x1", "x2"]].to_csv(folder / "many.csv", index=False)
+    jobs.append((("y ~ x1 + sector", folder / "few.csv"), {}))
+    jobs.append(((_PLAIN, folder / "many.csv"), {"cov_type": "hc1"}))
+    return jobs
+
+
+def _fit_a_long_stream() -> None:
+    """Rows that are too many to keep are hashed, in case they change between readings."""
+    place = pl.int_range(_STREAMED_ROWS)
+    rows = pl.LazyFrame().select(whole=place % 7, y=place.sin(), x=place.cos())
+    for formula in ("whole ~ x + y", "y ~ x + whole"):
+        lw.ols(formula, rows)
+
+
+def _as_if_shared(fit: Any) -> Any:
+    """A fit as Dask or joblib hands it to a worker, with arrays that cannot be written."""
+    buffers: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(fit, buffer_callback=buffers.append)
+    return pickle.loads(pickled, buffers=[bytes(buffer.raw()) for buffer in buffers])
+
+
+def _use(fit: Any, X: Any, y: Any) -> None:
+    """Ask of a fit what users do."""
+    new, rows = (y, [y]) if isinstance(X, str) else (X, [X, y])
+    questions = {"table": [], "predict": [new], "interval": [new], "scores": [new]}
+    questions |= dict.fromkeys(["residuals", "diagnose", "check", "update"], rows)
+    for name, arguments in questions.items():
+        if hasattr(fit, name):
+            with suppress(lw.InputError):
+                getattr(fit, name)(*arguments)
+
+
+def warm_up(report: Callable[[str], None]) -> None:
+    """Compile whatever is not yet on disk. `report` is given each estimator's name as it starts."""
+    compile_on_purpose()
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        jobs = _jobs(Path(folder))
+        for name, estimator in ESTIMATORS.items():
+            report(name)
+            call = estimator.load()
+            for arguments, options in jobs:
+                with suppress(lw.InputError):
+                    fit = call(*arguments, **options)
+                    _use(fit, *arguments)
+                    if arguments is jobs[0][0] or "cluster" in options:
+                        _use(_as_if_shared(fit), *arguments)
+        _fit_a_long_stream()
