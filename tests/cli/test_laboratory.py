@@ -80,8 +80,8 @@ def test_diagnose_copies_the_fitted_rows_with_their_influence(shell):
     assert_allclose(written[[*expected._fields]].T, expected)
     shell("diagnose", "m.json", "standards.csv", *where, "-o", "rows.xlsx")
     header, *cells = (
-        CalamineWorkbook.from_path("rows.xlsx", load_merged_cells=False)
-        .get_sheet_by_index(0)
+        CalamineWorkbook.from_path("rows.xlsx")
+        .get_sheet_by_index(0, load_merged_cells=False)
         .to_python()
     )
     assert header == [*written] and cells[0][:2] == ["Cd", 0.5]

@@ -85,9 +85,9 @@ def test_text_stays_text_in_every_file(tmp_path):
     found.save(tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().splitlines()[1].startswith("'=1+1;50,5;1;4,")
     found.save(tmp_path / "out.xlsx")
-    book = CalamineWorkbook.from_path(tmp_path / "out.xlsx", load_merged_cells=False)
+    book = CalamineWorkbook.from_path(tmp_path / "out.xlsx")
     assert book.sheet_names == ["Results", "Standards", "Curves", "Notes"]
-    _, *rows = book.get_sheet_by_name("Results").to_python()
+    _, *rows = book.get_sheet_by_name("Results", load_merged_cells=False).to_python()
     assert [row[0] for row in rows] == names
     assert rows[0][3] == pytest.approx(found.results.conc[0], rel=1e-15)
     found.report(tmp_path / "out.html")
