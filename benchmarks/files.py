@@ -72,12 +72,18 @@ def against_a_scan(suffix):
     )
 
 
+def measured(command):
+    """The lines that a command prints, and the most bytes of memory that it held."""
+    *output, peak = subprocess.check_output(
+        [sys.executable, "-S", "-c", _MEASURE, *command], text=True
+    ).splitlines()
+    return output, int(peak)
+
+
 def _process(who, peaks, *command):
     def run():
-        *output, peak = subprocess.check_output(
-            [sys.executable, "-S", "-c", _MEASURE, *command], text=True
-        ).splitlines()
-        peaks[who] = max(peaks.get(who, 0), int(peak))
+        output, peak = measured(command)
+        peaks[who] = max(peaks.get(who, 0), peak)
         answer = json.loads(output[0])
         return (answer["coef"] if isinstance(answer, dict) else answer)[1:]
 

@@ -24,6 +24,16 @@ def pyfixest(formula, data, terms, vcov="HC1"):
     return feols(formula, data, vcov=vcov).se()[terms]
 
 
+def pyfixest_slopes(formula, data, cluster, lsmr):
+    import pandas as pd
+    from pyfixest import feols
+    from pyfixest.demeaners import LsmrDemeaner, MapDemeaner
+
+    demeaner = LsmrDemeaner() if lsmr else MapDemeaner()
+    fit = feols(formula, pd.DataFrame(data, copy=False), vcov={"CRV1": cluster}, demeaner=demeaner)
+    return np.r_[fit.coef(), fit.se()]
+
+
 def intelex(X, y):
     from sklearnex.linear_model import LinearRegression
 

@@ -185,6 +185,7 @@ def test_the_format_covers_every_field_of_every_saved_class(path):
         "Folds": {"pairs", "spreads"},  # Only the choice needed them, and it is never made again.
         "Moments": {"row_roots"},
         "Posterior": {"encoder"},  # The model's own agrees with it.
+        "Solution": {"effects"},  # Beside it, likewise.
         "Usage": {"remarks", "ranges"},  # Beside it, in the fits that have any.
     }
     seen = {}

@@ -29,6 +29,7 @@ from leastwise.estimators.quantile import baseline, pinball
 from leastwise.estimators.quantile.samples import Sample
 from leastwise.estimators.quantile.sifting import Gathered
 from leastwise.linalg import iterative
+from leastwise.linalg.effects import within
 from leastwise.rows.block import Pass
 from leastwise.rows.gram import Gram
 from leastwise.rows.moments import Moments
@@ -198,6 +199,12 @@ def gathered(formula, **options):
         return lw.ols(formula, FRAME, **options)
 
 
+def absorbed(formula, **options):
+    """A fit with fixed effects, by the route of rows that are not in memory."""
+    with patch.object(within, "held", lambda source: source.keeping()):
+        return lw.ols(formula, FRAME.assign(h=ROW % 7, **ROWS), weights="weights", **options)
+
+
 def chosen(condition):
     data = lw.scan(io.StringIO(FRAME.to_csv(index=False)))
     choose_rows(data, condition, None)
@@ -242,6 +249,9 @@ CALLS = {
         np.c_[LONG[0], np.random.default_rng(0).normal(size=(3000, 12))],
         LONG[1],
         cluster=np.arange(3000) // 2,
+    ),
+    "fixed effects": lambda: absorbed(
+        "y ~ I(1e200 * a) + b | g[a] + g:h + h", cov_type="cr1", cluster="g"
     ),
     "hac": lambda: lw.ols(X, y, cov_type="hac", lags=4),
     "hac with counts": lambda: lw.ols(X, y, cov_type="hac", lags=2, **ROWS),

@@ -16,7 +16,7 @@ from leastwise.results import layout, summary
 from leastwise.results.distributions import critical_value
 from leastwise.results.fit import load_fit
 from leastwise.results.fits import with_notes
-from leastwise.results.statistics import UNDETERMINED
+from leastwise.results.statistics import UNDETERMINED, UNSEEN
 from leastwise.support.arguments import scalar
 from leastwise.support.errors import InputError, Note, require_choice
 from leastwise.support.registry import ESTIMATORS
@@ -222,8 +222,9 @@ def predict(model: Path, files: list[str] | None, given: Given) -> None:
     """Stream files through a saved model."""
     fitted = lw.load(model)
     write(predicted_batches(fitted, _data(files, given), given.model), given.output.get("output"))
-    if UNDETERMINED in fitted.notes:
-        _note(UNDETERMINED)
+    for note in (UNDETERMINED, UNSEEN):
+        if note in fitted.notes:
+            _note(note)
 
 
 def scores(model: Path, files: list[str] | None, given: Given) -> None:

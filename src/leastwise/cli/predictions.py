@@ -16,7 +16,7 @@ from leastwise.data.formula.design import Design
 from leastwise.data.opening import request_for
 from leastwise.data.rowoptions import given
 from leastwise.data.streams import Batch, Request, Stream, table_of
-from leastwise.data.terms import with_terms
+from leastwise.data.terms import certain_columns, with_terms
 from leastwise.results.export import write_rows, write_text
 from leastwise.results.fit import Fit
 from leastwise.results.fits import Fits
@@ -85,8 +85,11 @@ def measured_batches(
         request = request_for(fit.encoder.formula, fit.encoder.levels, {}, responses=False)
     else:
         request = Request(fit.encoder.schema.predictors)
-    stream = data.stream(request.columns)
-    request = request.including(with_terms(dict(noise), stream.names))._replace(verbatim=True)
+    stream = data.stream([*request.columns, *certain_columns(levels := fit.usage.for_levels())])
+    if (levels := {**with_terms(levels, stream.names)}) and isinstance(fit.encoder, Design):
+        request = request_for(fit.encoder.formula, fit.encoder.levels, levels, responses=False)
+    options = levels | with_terms(dict(noise), stream.names)
+    request = request.including(options)._replace(verbatim=True)
     remarks = fit.usage.remarks.for_new_rows()
     # A lag may come from any batch, so such a model takes all the rows first.
     whole = measure(data) if getattr(fit.encoder, "timeline", None) else None

@@ -63,6 +63,7 @@ def open_for_fit(
         if is_dask(rows):
             tables = on_dask.frame_tables(rows, request, options)
         else:
+            request = request._replace(whole=absorbs and isinstance(rows, Frame))
             tables = tables_of(rows, request, _beside(second, None, options)[1])
         timeline = None
         if formula.shifts:

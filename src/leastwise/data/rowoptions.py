@@ -149,8 +149,11 @@ def recalled(options: Options, earlier: Options) -> dict[str, Any]:
     return {**earlier} | {o: v if earlier.get(o, v) == v else None for o, v in kept.items()}
 
 
-def resolve(options: Options, columns: Mapping[str, Column], rows: int) -> dict[str, RowOption]:
-    """Each option as a column of `rows` values. `columns` has a term's values under its text."""
+def resolve(
+    options: Options, columns: Mapping[str, Column], rows: int, whole: bool = False
+) -> dict[str, RowOption]:
+    """Each option as a column of `rows` values. `columns` has a term's values under its text.
+    Say if these are the `whole` of the rows, so that no other batch need agree with them."""
     resolved = {}
     for option, value in options.items():
         shown = "absorb" if is_effect(option) else option
@@ -177,6 +180,12 @@ def resolve(options: Options, columns: Mapping[str, Column], rows: int) -> dict[
             column = time_column(name, column)
         elif _family(option) == "absorb":
             column = level_column(column)
+        elif whole and column.kind == "label" and _family(option) == "cluster":
+            column = Column(
+                "number",
+                (np.where(column.values < 0, NO_TICKS, column.values.astype(np.int64)),),
+                1,
+            )
         elif _family(option) == "slope" and column.kind == "time":
             column = Column("number", (column.floats(),))
         elif _family(option) not in _RULES:

@@ -58,6 +58,9 @@ class Request(NamedTuple):
     levels: Mapping[str, frozenset[Level]] = frozendict()
     fitting: bool = True
     where: Term | None = None
+    whole: bool = (
+        False  # Whether one frame holds all the rows, and its own codes can name clusters.
+    )
     remarks: Remarks | None = None
     explaining: bool = False
     responses: Sequence[str] = ()
@@ -129,7 +132,9 @@ def table_of(frame: Frame, request: Request, options: Options) -> Table:
             inputs = as_requested({name: named[name] for name in term.columns}, request.labels)
             named = named | {term: term_column(option, term, Table(inputs, {}, frame.rows))}
     return Table(
-        as_requested(columns, request.labels), resolve(options, named, frame.rows), frame.rows
+        as_requested(columns, request.labels),
+        resolve(options, named, frame.rows, request.whole),
+        frame.rows,
     )
 
 

@@ -13,9 +13,9 @@ from leastwise.linalg.effects.dummies import MOST_FACTORED, Dummies
 from leastwise.linalg.effects.schur import reciprocals
 from leastwise.linalg.effects.within import Removed, Within
 from leastwise.linalg.uncertainty import Uncertainty
-from leastwise.results.effects import UNSEEN, Effects, FittedEffect
+from leastwise.results.effects import Effects, FittedEffect
 from leastwise.results.solution import Solution
-from leastwise.results.statistics import called
+from leastwise.results.statistics import UNSEEN, called
 from leastwise.rows.checksums import checksums_pass
 from leastwise.rows.residuals import Plane
 from leastwise.support.errors import Note, counted, listing

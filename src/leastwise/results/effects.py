@@ -17,11 +17,6 @@ from leastwise.rows.fields import Count, Integers, PerPredictor, shape
 from leastwise.rows.panel import layout_of
 from leastwise.rows.residuals import Plane, read_residuals
 
-UNSEEN = (
-    "The prediction is NaN for a level that was not fitted, and for a row that the data cannot "
-    "determine, such as one that joins two sets of levels which no fitted row connects."
-)
-
 
 class FittedEffect(NamedTuple):
     """Level g adds (1, t - centre[g]) @ values[g] to each target, for the t that it has slopes in.

@@ -32,6 +32,10 @@ UNDETERMINED = (
     "The prediction is NaN for a row that the data cannot determine: one in a cell that had no "
     "rows, or one that breaks a relation which held among the fitted columns."
 )
+UNSEEN = (
+    "The prediction is NaN for a level that was not fitted, and for a row that the data cannot "
+    "determine, such as one that joins two sets of levels which no fitted row connects."
+)
 
 
 def _read_only(array: Floats) -> Floats:

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.rows.block import Block
+from leastwise.rows.block import Block, Weighting
 from leastwise.rows.fields import Count, PerTarget, Positive, Unsaved, finite, shape
 from leastwise.rows.panel import kept_rows
 from leastwise.rows.survey import (
@@ -54,12 +54,18 @@ class Tally(NamedTuple):
         return sums._replace(checksum=sums.checksum % 2**64, gaps=gaps, order=order)
 
 
+def _only_leaves_out(weighting: Weighting) -> bool:
+    """Whether each row that has any weight has one, and was seen once."""
+    loss = weighting.loss
+    return weighting.counts is None and np.count_nonzero(loss == 1) == np.count_nonzero(loss > 0)
+
+
 def tally_block(block: Block, counters: Array) -> Tally:
     """Complete what a kernel counted. This is where a block with broken rows is audited."""
     kept, broken, checksum, order = counters.tolist()
     gaps = block.audit() if broken else {}
     count, weight, log_weight = kept, float(kept), 0.0
-    if block.weighting is not None and kept:
+    if block.weighting is not None and kept and not _only_leaves_out(block.weighting):
         rows = slice(None) if kept == block.rows else kept_rows(block)
         loss, counts = block.weighting.loss[rows], block.weighting.counts
         weight = float(loss.sum())

@@ -20,6 +20,7 @@ from leastwise.rows.moments import Moments, column_norms
 from leastwise.selection.folds import Folds, split
 from leastwise.selection.iterated import iterated_scores
 from leastwise.selection.leaveoneout import leave_one_out
+from leastwise.selection.levels import by_whole_levels
 from leastwise.selection.validation import (
     SCORE_RESOLUTION,
     Candidates,
@@ -28,7 +29,7 @@ from leastwise.selection.validation import (
     path_of,
 )
 from leastwise.support.errors import InputError, Note
-lazy from leastwise.selection.effects import selection_notes
+lazy from leastwise.selection.effects import leverage_notes
 
 # The default range runs this far past the squared singular values, where filters stop changing.
 _MARGIN = 1e4
@@ -67,7 +68,8 @@ class Search(NamedTuple):
         if self.folds is None:
             factor, splits = summarise(source, self.standardize, with_residual=True), None
         else:
-            factor, splits = split(source, self.folds, self.standardize)
+            dealt, folds, described = by_whole_levels(source, self.folds)
+            factor, splits = split(dealt, folds, self.standardize)
         moments, spreads = factor.moments, None if self.folds is None else self.folds.spreads
         if moments.tally.nobs <= source.schema.intercept:
             raise InputError("One row is too few to choose alpha. Give `alpha`, or more rows.")
@@ -96,7 +98,10 @@ class Search(NamedTuple):
             alphas, values, informative=bool(len(spectrum.values) and variation.all())
         )
         if notes and (dummies := absorbed_by(source).dummies):
-            notes += selection_notes(dummies, by_folds=splits is not None)
+            if splits is None:
+                notes += leverage_notes(dummies)
+            else:
+                notes = Note(f"alpha was chosen by {described}."), *notes[1:]
         return Choice(alphas, factor, spectrum, path_of(values, scores, variation, factor), notes)
 
     def _iterated(self, source: Source) -> Choice:

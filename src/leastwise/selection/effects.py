@@ -1,4 +1,4 @@
-"""What choosing a penalty must know of fixed effects, which are fitted to all the rows beforehand."""
+"""The leverage of fixed effects, which leave-one-out must count beside that of the terms."""
 
 from collections.abc import Callable
 from functools import partial
@@ -35,10 +35,8 @@ def leverage_reader(dummies: Dummies, nobs: int) -> Callable[[Block], Floats]:
     return partial(_shared_evenly, whitening, (dummies.rank - first) / (nobs - first))
 
 
-def selection_notes(dummies: Dummies, by_folds: bool) -> tuple[Note, ...]:
+def leverage_notes(dummies: Dummies) -> tuple[Note, ...]:
     """What to say where the held-out error is not exactly that of refitting the effects."""
-    if by_folds:
-        return (Note("Every fold has the fixed effects of all the rows."),)
     if _is_exact(dummies):
         return ()
     return (Note("In leaving rows out, all but the largest effect share their leverage evenly."),)

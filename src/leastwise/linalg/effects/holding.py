@@ -12,10 +12,10 @@ from operator import add, iadd
 
 import numpy as np
 
-from leastwise.data.sources import MemorySource
+from leastwise.data.grouped import blocks_of, is_in_memory
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Block, Pass, Schema, Source, merge_as_tree
-from leastwise.rows.views import OneBlock, View
+from leastwise.rows.views import View
 from leastwise.support.threads import map_in_order
 
 # A thread's own table is worth its making if it takes this many rows for each of its own.
@@ -56,12 +56,8 @@ class Held:
 
 def held(source: Source) -> Source:
     """The source as `Held` if its rows are in memory, and otherwise ready for many passes."""
-    inner = source = source.keeping()
-    while isinstance(inner, View):
-        inner = inner.source
-    if not isinstance(inner, MemorySource | OneBlock):
-        return source
-    return Held(source.schema, source.run(Pass(lambda block: [block], add)))
+    source = source.keeping()
+    return Held(source.schema, blocks_of(source)) if is_in_memory(source) else source
 
 
 def changed(source: Source, change: Callable[[Block], Block], once: bool = True) -> Source:

@@ -14,7 +14,7 @@ lazy from scipy.sparse import csr_array
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.links import add_diagonal, connect, count_pairs, merge_repeats, place_pairs
-from leastwise.linalg.effects.holding import Held, shared_out
+from leastwise.linalg.effects.holding import Held
 from leastwise.linalg.effects.layout import Place
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.demeaning import NO_WEIGHTS, Entries, entries_of
@@ -118,13 +118,9 @@ def _diagonal(parts: Sequence[Entries], size: int) -> Floats:
     return diagonal
 
 
-def _links_of(parts: Sequence[Entries], places: Sequence[Place], mapped: object = map) -> Links:
-    jobs = [
-        partial(_diagonal, parts, places[-1].stop),
-        partial(_pairs, parts, places[:1], places),
-        partial(_pairs, parts, places[1:], places),
-    ]
-    return Links(*mapped(partial.__call__, jobs))  # type: ignore[operator]
+def _links_of(parts: Sequence[Entries], places: Sequence[Place]) -> Links:
+    across, upper = (_pairs(parts, owners, places) for owners in (places[:1], places[1:]))
+    return Links(_diagonal(parts, places[-1].stop), across, upper)
 
 
 class Gathered(NamedTuple):
@@ -166,5 +162,4 @@ def find_links(source: Source, places: Sequence[Place]) -> Links:
     places = sorted(places)
     if not isinstance(source, Held):
         return source.run(links_pass(places)).reduced(places)
-    parts = [entries_of(block) for block in source.blocks]
-    return _links_of(parts, places, shared_out if len(parts) > 1 else map)
+    return _links_of([entries_of(block) for block in source.blocks], places)

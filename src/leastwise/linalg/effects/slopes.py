@@ -45,7 +45,7 @@ def _about(block: Block, options: Sequence[str], place: Place, centre: Floats) -
 def _add_products(table: Floats, block: Block, **about: object) -> None:
     levels, weights, columns = _about(block, **about)  # type: ignore[arg-type]
     products = (weights[:, None] * columns)[:, :, None] * columns[:, None, :]
-    add_rows(table, levels, products.reshape(block.rows, -1))
+    add_rows(table, levels, products.reshape(block.rows, table.shape[1]))
 
 
 def _moments(source: Source, options: Sequence[str], place: Place, centre: Floats) -> Floats:

@@ -6,6 +6,7 @@ then show how much of it D still explains, and further solves remove that until 
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,9 +18,9 @@ from leastwise.data.effects import Effect
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.simd import whole_vectors
 from leastwise.linalg.effects.dummies import Dummies
-from leastwise.linalg.effects.holding import Held, changed, held, tabulated
-from leastwise.linalg.effects.layout import lay_out, numbered, without_singletons
-from leastwise.linalg.effects.links import find_links
+from leastwise.linalg.effects.holding import Held, changed, held, shared_out, tabulated
+from leastwise.linalg.effects.layout import Place, lay_out, numbered, without_singletons
+from leastwise.linalg.effects.links import Links, find_links
 from leastwise.linalg.effects.numbering import find_levels
 from leastwise.linalg.effects.schur import unsolved
 from leastwise.linalg.effects.slopes import with_slopes
@@ -100,9 +101,11 @@ def _origin(rows: Source) -> Floats:
     """The median of each column's first few values. As it is one of them, taking it away leaves a
     constant exactly zero."""
     if isinstance(rows, Held):
-        sample = next(found for found in map(_first_rows, rows.blocks) if found.size)
+        sample = next((found for found in map(_first_rows, rows.blocks) if found.size), NO_TABLE)
     else:
         sample = rows.run(Pass(_first_rows, _earliest))
+    if not sample.size:  # No row is left, which is soon reported.
+        return np.zeros(len(rows.schema.base))
     return np.sort(sample, axis=1)[:, sample.shape[1] // 2]
 
 
@@ -131,6 +134,17 @@ def _first_sums(rows: Source, size: int) -> tuple[Floats, Floats, Floats]:
     return frame, sums, squares
 
 
+def _links_and_sums(rows: Source, places: Sequence[Place]) -> tuple[Links, tuple[Floats, ...]]:
+    """One thread finds most of the links of rows in memory, so the others add up the sums meanwhile."""
+    jobs: list[partial] = [
+        partial(find_links, rows, places),
+        partial(_first_sums, rows, max(place.stop for place in places)),
+    ]
+    at_once = isinstance(rows, Held) and len(rows.blocks) > 1
+    links, sums = (shared_out if at_once else map)(operator.call, jobs)
+    return links, sums
+
+
 def _rounding(schema: Schema, sizes: Floats, units: Floats, root: float) -> tuple[Floats, Floats]:
     """The length of each column's rounding, and the length below which nothing else is left of it.
     `sizes` are the columns' own lengths in these units, and `root` is that of a column of ones."""
@@ -153,11 +167,12 @@ def _step(dummies: Dummies, sums: Floats, squares: Floats, units: Floats) -> Flo
     return step if (units == 1).all() else np.divide(step, units, out=step)
 
 
-def _remove(dummies: Dummies) -> tuple[Source, Removed, Array]:
+def _remove(
+    dummies: Dummies, frame: Floats, sums: Floats, squares: Floats
+) -> tuple[Source, Removed, Array]:
     """The demeaned rows, what was taken from them, and which columns have nothing left."""
     rows, size, schema = dummies.rows, len(dummies.links.diagonal), dummies.rows.schema
     width, levels = len(schema.base), dummies.places[0].levels
-    frame, sums, squares = _first_sums(rows, size)
     weight, units = dummies.links.diagonal[levels].sum(), np.where(frame[1] > 0, frame[1], 1.0)
     means, root = np.einsum("ij->j", sums[levels]) / weight, math.sqrt(weight)
     spread = np.sqrt(np.maximum(squares - weight * means**2, 0.0))
@@ -220,10 +235,11 @@ def absorb(source: Source, effects: Sequence[Effect]) -> Within:
     rows = changed(source, partial(numbered, readers=readers, places=places))
     rows, singletons = without_singletons(rows, places)
     rows, slopes = with_slopes(rows, effects, places)
-    dummies = Dummies(effects, levels, places, slopes, find_links(rows, places), rows)
-    if not dummies.links.diagonal.any():
+    links, first_sums = _links_and_sums(rows, places)
+    dummies = Dummies(effects, levels, places, slopes, links, rows)
+    if not links.diagonal.any():
         _require_rows(source, singletons)
-    view, removed, empty = _remove(dummies)
+    view, removed, empty = _remove(dummies, *first_sums)
     if len(empty):
         view = changed(view, partial(_zeroed, columns=empty))
     count, weight = len(given.predictors), dummies.links.diagonal[places[0].levels].sum()
