@@ -47,6 +47,15 @@ UNDERSTOOD = {
     "total and notes": (NAMED + "Total,23.5,45.4\n\nSource: our own\n", "summary"),
     "total by another name": (NAMED + "World,23.5,45.4\n", "summary"),
     "total with no name": (PLAIN + "23.5,45.4\n", "summary"),
+    "total first": (NAMED.replace("s0", "Total,23.5,45.4\ns0"), "first row"),
+    "total under a rule": (NAMED + "---,---,---\nTotal,23.5,45.4\n", "summary"),
+    "captioned table": (NAMED + "\nTable 2,,\nsite,2020,2021\nA,3,4\n", "another table"),
+    "narrower table": (NAMED + ",,\nname,low,\na,1,\n", "another table"),
+    "named results": (NAMED + "\nSlope,2.0,0.1\nIntercept,0.5,0.2\n", "summary"),
+    "numbered ticker": (
+        "Price,x,y\nTicker,7203.T,7203.T\nDate,,\n" + rows("2025-01-1{n},{x},{y}"),
+        "'Date'",
+    ),
     "mean": (NAMED + "Average,3.92,7.57\n", "summary"),
     "statistics": (NAMED + "n,6,6\nMean,3.9,7.6\nSD,2.1,4.4\n", "summary"),
     "same table again": (PLAIN + "\n" + "x,y\n" + "9,1\n8,3\n" * 9, "another table"),
@@ -78,6 +87,7 @@ def test_the_clean_result_with_a_note(form):
     [
         PLAIN.replace("\n", "\n\n"),
         NAMED.replace("s5", "Total phosphorus"),
+        NAMED.replace("s0", "Total"),
         NAMED.replace("s4", "Min").replace("s5", "Max"),
         NAMED.replace("s0", "#1").replace("s3", "\ns3"),
         NAMED.replace("s1", "average").replace("s5", "average"),
@@ -98,6 +108,7 @@ def test_data_that_resembles_something_else_is_kept(content):
         ("x,y\n1,mV\n" + rows(), "row 1 .*'mV'"),
         ("id,x,y\ns9,lost,broken\n" + rows("s{n},{x},{y}"), "row 1 .*'broken'"),
         (PLAIN + "lost,broken\n" + rows(), "row 7 .*'broken'"),
+        (PLAIN + "lost,broken\ngone,bad\n8,9\n", "row 7 .*'broken'"),
         (PLAIN + "\n<LOD,3\n", "row 7 .*'<LOD'"),
         (NAMED + "\ns6,lost,3\n", "row 7 .*'lost'"),
         (NAMED + "Total,6,12\n", "'Total' could be data.*skip_footer=1"),
@@ -177,6 +188,12 @@ def test_values_are_exactly_what_was_meant(written, meant):
 def test_other_columns_can_show_that_a_comma_marks_thousands():
     assert fitted('x,y\n500,0.5\n"1,500",1.5\n')["x"] == pytest.approx(1e-3)
     assert fitted("x;y\n500;0,5\n1.500;1,5\n")["x"] == pytest.approx(1e-3)
+
+
+def test_a_table_of_words_is_read_to_its_end():
+    content = "code,name\n9E,First\n" + "".join(f"A{c},Airline {c}\n" for c in "ABCDEFG")
+    batches = lw.scan(io.StringIO(content)).stream(()).batches(Request(["code"]))
+    assert next(batches).frame.rows == 8
 
 
 def test_codes_that_end_in_a_letter_stay_labels():

@@ -15,6 +15,7 @@ _PARTS = (
     rf"(?<number>{NUMBER}|-)\s*(?<after>[^\s0-9.,()+-][^()]{{0,15}})?(?<close>\))?$"
 )
 _LOSS = rf"^(?:\(({NUMBER})\)|({NUMBER})-)$"
+_SHORT_UNITS = frozenset("smghdLVW")  # Other lone letters are as often part of a code.
 _SCALES = ("k", "M", "B", "bn", "mn")  # 5k is five thousand, and not five of a unit.
 
 
@@ -42,7 +43,7 @@ def shared_unit(values: pl.Series, surely_amounts: bool) -> str:
         return unit
     if surely_amounts:
         return unit if is_unit(unit) or (unit.isalpha() and unit not in _SCALES) else ""
-    is_set_off = len(unit) > 1 or values.str.contains(r"\s").any()
+    is_set_off = len(unit) > 1 or unit in _SHORT_UNITS or values.str.contains(r"\s").any()
     return unit if units.n_unique() == 1 and is_set_off and is_unit(unit) else ""
 
 

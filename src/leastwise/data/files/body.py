@@ -23,7 +23,7 @@ from leastwise.support.errors import counted
 _FIELD_AND_GAP = re.compile(rb'("[^"]*")|[ \t]+')
 _SENTENCE = re.compile(r".*(:|\S+ \S+ \S)|[(*]|[-=_+]{3}")
 _LAST_ROWS, _LONGEST_TITLE, _LONGEST_NOTES = 12, 12, 200
-_HASH, _QUOTE = b'#"'
+_CAPTION = re.compile(r"(?i)(table|tabelle|tableau|tabla) [0-9]|(summary|statistics)\b")
 
 
 class Body(NamedTuple):
@@ -46,26 +46,39 @@ class _Rows:
         if header.width == 1:  # A blank line is then a gap, unless nothing follows it.
             blank = np.logical_and.accumulate(blank[::-1])[::-1] & last
         self.kept = np.flatnonzero(~blank)
+        self._cells: dict[int, Row] = {}
+        self._firsts = np.frombuffer(data, np.uint8).take(self.starts[: len(self.ends)])
 
     def cells(self, row: int) -> Row:
         """The cells of a row, counted among those that are kept."""
-        record = self.kept[row]
-        fields = split_rows(self.data[self.starts[record] : self.ends[record]], self.separator)
-        return [*map(str.strip, fields[0])] or [""]
+        if (record := int(self.kept[row])) not in self._cells:
+            fields = split_rows(self.data[self.starts[record] : self.ends[record]], self.separator)
+            self._cells[record] = [*map(str.strip, fields[0])] or [""]
+        return self._cells[record]
+
+    def of_kept(self, values: Array) -> Array:
+        """Of a value for each record, those of the rows that are kept."""
+        return values if len(self.kept) == len(values) else values[self.kept]
 
     def span(self, start: int, stop: int) -> list[Row]:
         return [self.cells(row) for row in range(max(start, 0), min(stop, len(self.kept)))]
 
     def apart(self) -> Array:
         """Which rows have more blank lines above them than the row before has."""
+        if len(self.kept) == len(self.ends):
+            return np.zeros(len(self.kept), bool)
         steps = np.diff(self.kept, prepend=self.kept[:1])
         return np.append([False, False], steps[2:] > steps[1:-1])[: len(steps)]
 
-    def starting_with(self, code: int) -> Array:
-        return np.frombuffer(self.data, np.uint8)[self.starts[self.kept]] == code
+    def starting_with(self, start: bytes) -> Array:
+        codes, same = np.frombuffer(self.data, np.uint8), self._firsts == start[0]
+        for n, code in enumerate(start[1:], start=1):
+            if same.any():
+                same &= codes.take(self.starts + n, mode="clip") == code
+        return self.of_kept(same)
 
     def leave_out(self, rows: list[int]) -> bool:
-        self.kept = np.delete(self.kept, rows)
+        self.kept = np.delete(self.kept, rows) if rows else self.kept
         return bool(rows)
 
     def text(self, stop: int | None = None, start: int = 0) -> bytes:
@@ -79,9 +92,12 @@ class _Rows:
 
 
 def _comments(rows: _Rows) -> list[int]:
-    """The rows that start with # and could not be data."""
-    marked, profile = rows.starting_with(_HASH), rows.profile
-    found = []
+    """The rows that start with # and could not be data, and those that only draw a line."""
+    marked, profile = rows.starting_with(b"#"), rows.profile
+    if 0 not in profile.typed:  # Labels such as #12 are many, and need no look.
+        marked &= rows.starting_with(b"# ") | (rows.of_kept(rows.fields) != profile.width)
+    ruled = np.flatnonzero(rows.starting_with(b"---") | rows.starting_with(b"==="))
+    found = [row for row in ruled.tolist() if not "".join(rows.cells(row)).strip("-=+ ")]
     for row in np.flatnonzero(marked).tolist():
         cells = rows.cells(row)
         is_cell = cells[0] in profile.gaps or (looks.is_flag(cells[0]) and profile.has_value(cells))
@@ -95,11 +111,15 @@ def _repeated_headers(rows: _Rows) -> list[int]:
     own = rows.header.own
     if not own or not rows.profile.typed or not rows.profile.is_foreign(own[0]):
         return []
-    first = (own[0][0].encode() or rows.separator)[0]
-    leading = rows.starting_with(first) | rows.starting_with(_QUOTE)
-    sizes, plain = (rows.ends - rows.starts)[rows.kept], len(",".join(own[0]).encode()) + 1
+    first = (own[0][0].encode() or rows.separator)[:1]
+    leading = rows.starting_with(first) | rows.starting_with(b'"')
+    if not leading.any():
+        return []
+    sizes, plain = rows.of_kept(rows.ends - rows.starts), len(",".join(own[0]).encode()) + 1
     # Bare, with spaces after the separators, or in quotes.
-    alike = np.isin(sizes, [plain, plain + len(own[0]) - 1, plain + 2 * len(own[0])])
+    alike = (
+        (sizes == plain) | (sizes == plain + len(own[0]) - 1) | (sizes == plain + 2 * len(own[0]))
+    )
     found: list[int] = []
     if (leading & alike).any() and max(own[0], key=len).encode() in rows.data:
         for row in np.flatnonzero(leading & alike & ~rows.apart()).tolist():
@@ -118,21 +138,32 @@ def _is_header(rows: _Rows, row: int) -> bool:
         return any(len(below) == len(cells) for below in rows.span(row + 1, row + 2))
     data = [above for above in rows.span(row - _LAST_ROWS, row) if profile.is_data(above)]
     shares_name = not {*map(folded, words)}.isdisjoint(map(folded, names))
-    return shares_name or profile.is_heading(cells, data)
+    if shares_name or profile.is_heading(cells, data):
+        return True
+    # A narrower table leaves the same columns empty in its header and its rows.
+    pair = rows.span(row, row + 2)
+    is_narrower = any(not any(profile.filled(own, [j]) for own in pair) for j in profile.typed)
+    is_telling = is_narrower or any(map(totals.is_summary, words))
+    return len(pair) == 2 and is_telling and profile.is_wordy(cells, data)
 
 
 def _starts_table(rows: _Rows, row: int, apart: bool) -> bool:
     """Whether another table starts here, with its header or with lines above that."""
     cells, profile = rows.cells(row), rows.profile
+    words = profile.filled(cells)
     if apart and cells[0] and cells[0] == rows.header.names[0]:
         return True
+    if apart and len(words) == 1 and _CAPTION.match(words[0]):
+        return True
     if profile.has_value(cells) and not (apart and _is_note(cells, profile)):
+        return False
+    # Among the rows, with nothing to set it off, `lost,broken` is a row with stray text.
+    if not apart and len(cells) == profile.width and len(words) > 1:
         return False
     for later, own in enumerate(rows.span(row, row + _LONGEST_TITLE), start=row):
         if profile.is_data(own):
             break
-        # Among the rows, with nothing to set it off, `lost,broken` is a row with stray text.
-        if (apart or later > row or len(own) != profile.width) and _is_header(rows, later):
+        if _is_header(rows, later):
             return apart or profile.is_foreign(cells)
     return False
 
@@ -167,7 +198,7 @@ def _starts_notes(rows: _Rows, row: int, apart: bool) -> bool:
 def _end_of_table(rows: _Rows) -> tuple[int, str | None]:
     """How many rows come before a second table or notes, and which of the two it is."""
     count, apart = len(rows.kept), rows.apart()
-    misshapen = rows.fields[rows.kept] != rows.profile.width
+    misshapen = rows.of_kept(rows.fields) != rows.profile.width
     suspects = apart | misshapen
     suspects[-_LAST_ROWS:] |= rows.last
     for row in np.flatnonzero(suspects).tolist() if rows.profile.typed else ():
@@ -182,8 +213,15 @@ def _end_of_table(rows: _Rows) -> tuple[int, str | None]:
     return count, None
 
 
+def _opens_with_total(rows: _Rows, is_whole: bool) -> bool:
+    if not any(map(totals.is_total, rows.profile.filled((rows.span(0, 1) or [[]])[0]))):
+        return False
+    head = totals.Tail(len(rows.kept), rows.span(0, _LAST_ROWS)[::-1], np.zeros(_LAST_ROWS, bool))
+    return totals.is_leading_total(head, rows.header, rows.text(start=1) if is_whole else None)
+
+
 def _require_width(rows: _Rows) -> None:
-    fields, width = rows.fields[rows.kept], rows.profile.width
+    fields, width = rows.of_kept(rows.fields), rows.profile.width
     if (wrong := fields != width).any():
         row = int(wrong.argmax())
         raise CellError(
@@ -207,7 +245,7 @@ def body_of(
         if dialect.skip_footer and chunk.last:
             rows.kept = rows.kept[: -dialect.skip_footer]
         if rows.leave_out(_comments(rows)):
-            notes.append("Lines that start with # were left out as comments.")
+            notes.append("Lines among the rows were left out as comments or rules.")
         if rows.leave_out(_repeated_headers(rows)):
             notes.append("The header is repeated among the rows, and was left out there.")
         if dialect.skip_footer is None:
@@ -221,6 +259,9 @@ def body_of(
                 shown = header.separator.join(filter(None, rows.cells(stop)))
                 end = f"{cause}, from {shown[:40]!r}"
                 rows.kept = rows.kept[:stop]
+            if not chunk.number and _opens_with_total(rows, is_whole=bool(cause or chunk.last)):
+                notes.append("The first row is the total of the others, and was left out.")
+                rows.leave_out([0])
         _require_width(rows)
         return Body(rows.text(), tuple(notes), end)
     except csv.Error as error:

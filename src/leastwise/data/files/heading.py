@@ -55,7 +55,8 @@ def read_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -
             return _without_header(match, profile)
         return _with_headings(match, below[: dialect.header_rows - 1], profile, wanted)
     by_position = bool(wanted) and all(map(_POSITION.fullmatch, wanted)) and not match.found
-    if not match.found and profile.is_data(match.lines[match.place].cells):
+    top = match.lines[match.place].cells
+    if not match.found and (profile.is_data(top) or (by_position and profile.has_value(top))):
         if not _is_numbered(match.names, profile, data):
             return _without_header(match, profile)
         if by_position:
@@ -64,20 +65,20 @@ def read_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -
                 "Give header_rows=0 (--header-rows 0) if it is data, or else use those names, in "
                 "`backticks`."
             )
-    elif by_position and below and match.lines[match.place].cells[0].startswith("#"):
+    elif by_position and below and top[0].startswith("#"):
         return _without_header(match._replace(place=match.place + 1), profile)
     return _with_headings(match, _headings(match, below, profile, data), profile, wanted)
 
 
 def _first_block(lines: Sequence[Line]) -> list[Row]:
-    """The first rows that have values, as far as a break that might start another table."""
+    """The rows from the first that has a value, as far as a break that might start another table."""
     rows: list[Row] = []
     for n, line in enumerate(lines):
         has_value = any(map(looks.is_value, line.cells[:_ROWS_JUDGED] + line.cells[-1:]))
         is_break = line.start > lines[n - 1].end and not has_value
         if len(rows) == _ROWS_JUDGED or (rows and is_break):
             break
-        if has_value and not _are_formats(line.cells):
+        if rows or (has_value and not _are_formats(line.cells)):
             rows.append(line.cells)
     return rows
 
@@ -116,7 +117,8 @@ def _without_header(match: Match, profile: Profile) -> Header:
 
 def _headings(match: Match, below: Sequence[Line], profile: Profile, data: list[Row]) -> list[Line]:
     """The lines below the header row that are not data."""
-    repeats = _has_repeats(match.names)
+    repeats, firsts = _has_repeats(match.names), [own[0] for own in data[1:]]
+    above_dates = 0 in profile.typed and not any(map(looks.figures_of, firsts))
     found: list[Line] = []
     for line, following in pairwise(below[: _MOST_HEADINGS + 1]):
         row = line.cells
@@ -125,18 +127,24 @@ def _headings(match: Match, below: Sequence[Line], profile: Profile, data: list[
         elif row[0].startswith("#") and row[0] not in profile.gaps:
             is_heading = not profile.has_value(row) or 0 in profile.typed
         elif repeats or _names_index(following.cells, profile, data):
-            is_heading = profile.is_wordy(row, data)
+            # A ticker such as 7203.T looks like a value, but a date is never called Ticker.
+            is_heading = profile.is_wordy(row, data) or (
+                above_dates and _is_level(row, following.cells)
+            )
         else:
             is_heading = profile.is_heading(row, data)
         # pandas writes the name of its index below all the levels of the columns.
         after_level = bool(found) and not _unit_share(found[-1].cells, profile)
-        above_dates = 0 in profile.typed and not any(looks.figures_of(own[0]) for own in data)
         if not is_heading and not (
             (after_level or above_dates) and _names_index(row, profile, data)
         ):
             break
         found.append(line)
     return found
+
+
+def _is_level(row: Row, following: Row) -> bool:
+    return row[0].isalpha() and _is_first_alone(following) and following[0].isalpha()
 
 
 def _has_repeats(names: Row) -> bool:

@@ -33,7 +33,7 @@ _UNIT = re.compile(rf"({_SYMBOL})(-?[1-3])?([ .*]({_SYMBOL})(-?[1-3])?)*|.*[/%â€
 _BRACKETED = re.compile(r"[(\[](.*)[)\]]")
 _LONGEST_UNIT = 24
 _DIGITS = re.compile(r"[0-9]+")
-_JUDGED_AT_EACH_END = 24  # A row may have 100,000 cells.
+_JUDGED_AT_EACH_END = 12  # A row may have 100,000 cells.
 
 type Row = Sequence[str]
 
@@ -46,7 +46,8 @@ def figures_of(cell: str) -> str | None:
 
 def is_value(cell: str) -> bool:
     """Whether a cell is a number, an amount, a date, a time or a truth value."""
-    return bool(figures_of(cell) or _OTHER_VALUE.fullmatch(cell))
+    is_plain = cell.lstrip("-").replace(".", "", 1).isdecimal()  # The usual cell, and much quicker.
+    return is_plain or bool(figures_of(cell) or _OTHER_VALUE.fullmatch(cell))
 
 
 def is_flag(cell: str) -> bool:
@@ -116,10 +117,10 @@ def profile_of(rows: Sequence[Row], width: int, dialect: Dialect) -> tuple[Profi
     ends = [*range(width)[:_JUDGED_AT_EACH_END], *range(width)[-_JUDGED_AT_EACH_END:]]
     judged = sorted(set(ends))
     profile = Profile(width, judged, judged, frozenset(gap_spellings(dialect)))
-    data = [row for row in rows if len(row) == width and profile.has_value(row)]
+    rows = [row for row in rows if len(row) == width]
     typed = []
     for j in judged:
-        cells = [row[j] for row in data if row[j] not in profile.gaps]
+        cells = [row[j] for row in rows if row[j] not in profile.gaps]
         if cells and 2 * sum(map(is_value, cells)) >= len(cells):
             typed.append(j)
-    return profile._replace(typed=typed), data
+    return profile._replace(typed=typed), [*filter(profile.has_value, rows)]

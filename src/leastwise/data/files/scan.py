@@ -123,8 +123,11 @@ class Scan(Files):
                     f"{listing(sorted(different))}. Give files with the same columns."
                 )
         known = dict.fromkeys(files[0].names)
+        is_bare = isinstance(files[0], DelimitedFile) and not files[0].header.own
         for name in wanted:
-            require_column(name, known, str(files[0].name))
+            require_column(
+                name, known, files[0].name + (", which has no header," if is_bare else "")
+            )
         sizes = [path.stat().st_size or 1 for path, _ in self.files]
         cost = max((file.cost for file in files), key=COSTS.index)
         names = [name for name in files[0].names if name]

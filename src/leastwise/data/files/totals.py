@@ -20,8 +20,9 @@ _MEAN = r"average|avg|mean|mittelwert|moyenne"
 _OTHER = (
     r"median|min(imum)?|max(imum)?|count|n|s\.?d|st(an)?d(ard)?\.? ?(dev(iation)?)?|sem?|%?(rsd|cv)"
 )
+_RESULTS = r"slope|intercept|r|r\^?[2²]|r[- ]squared?"
 _LEADING = re.compile(rf"(?i)(?:{_SUM}|(?P<mean>{_MEAN}))\.?:?")
-_ANY = re.compile(rf"(?i)({_SUM}|{_MEAN}|{_OTHER})\.?:?|total\b.*|.* total")
+_ANY = re.compile(rf"(?i)({_SUM}|{_MEAN}|{_OTHER}|{_RESULTS})\.?:?|total\b.*|.* total")
 # So many rows do not add up to the next by chance, as 1 and 2 do to 3.
 _ENOUGH_ROWS, _COLUMNS_ADDED = 5, 8
 _NEGATIVE, _THOUSANDS = r"^\D*[-−(]", re.compile(r"[0-9],[0-9]{3}(?![0-9,])")
@@ -46,13 +47,20 @@ class _Evidence(NamedTuple):
     rows: int
 
     def is_enough(self) -> bool:
-        least = 1 if self.rows >= _ENOUGH_ROWS else self.numbers // 2 + 1
+        """With a row's name, one sum of more than two rows is no accident."""
+        least = 1 if self.rows > 2 else self.numbers // 2 + 1
         return self.agreeing >= least
 
 
 def is_summary(cell: str) -> bool:
     """Whether a cell names a statistic."""
-    return bool(_ANY.fullmatch(cell))
+    return not cell.lstrip("-")[:1].isdecimal() and bool(_ANY.fullmatch(cell))
+
+
+def is_total(cell: str) -> bool:
+    """Whether a cell names a sum."""
+    found = _LEADING.fullmatch(cell)
+    return bool(found and not found["mean"])
 
 
 def _read(cell: str, mark: str) -> tuple[float, int]:
@@ -132,6 +140,21 @@ def _is_bare_total(tail: Tail, header: Header, above: Iterable[bytes]) -> bool:
     return bool(is_telling and agreeing == numbers > 0)
 
 
+def is_leading_total(head: Tail, header: Header, others: bytes | None) -> bool:
+    """Whether a first row called Total adds up the `others`, which are None if they are too many to
+    hold. `head` has the first rows in reverse."""
+    if others is not None:
+        return _evidence(head.rows[-1], [others], header, of_mean=False).is_enough()
+    if _may_be_sum(head, header.profile):
+        count = len(header.own) + 1
+        raise CellError(
+            0,
+            "the row could be data, or the total of the others",
+            f"Give header_rows={count} (--header-rows) to leave it out, or skip_footer=0 to keep it.",
+        )
+    return False
+
+
 def _earlier_use(word: str, data: bytes, separator: str) -> int | None:
     """Where the line ends that last had this word as a cell."""
     gap = re.escape(separator.encode())
@@ -158,7 +181,7 @@ def first_summary(
         is_last = all(name or not profile.is_data(own) for name, own in rest)
         is_misplaced = cells.index(word) in profile.typed or len(cells) != profile.width
         others = {name.lower() for name in names[n:]} - {""}
-        is_block = len(others) > 1 and any(map(_LEADING.fullmatch, others))
+        is_block = len(others) > 1 and (tail.apart[n] or any(map(_LEADING.fullmatch, others)))
         if not leading and not (is_last and (is_block or is_misplaced or "total" in word.lower())):
             continue
         of_mean = bool(leading and leading["mean"])
