@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import statsmodels.formula.api as smf
+import statsmodels.api as sm
 
 import leastwise as lw
 from benchmarks.coverage.harness import Design
@@ -56,7 +56,11 @@ def _ours(data, **options):
 
 
 def _rlm(data):
-    return smf.rlm(_formula(data), data).fit().conf_int().loc["x0"]
+    return (
+        sm.RLM(data.y.to_numpy(), sm.add_constant(data.filter(like="x").to_numpy()))
+        .fit()
+        .conf_int()[1]
+    )
 
 
 def _designs(name, draw, huber=True, **options):
@@ -68,9 +72,9 @@ def _designs(name, draw, huber=True, **options):
 DESIGNS = [
     *_designs("20 clean rows, 4 terms", partial(clean, rows=20, columns=3)),
     *_designs("50 clean rows, 10 terms", partial(clean, rows=50, columns=9)),
-    *_designs("Cauchy noise", heavy),
+    *_designs("Cauchy noise", heavy, huber=False),
     *_designs("30% junk in x and y", far_junk, huber=False),
-    *_designs("a dummy for 5 of 100 rows", rare),
-    *_designs("unequal noise, `hc3`", unequal, cov_type="hc3"),
+    *_designs("a dummy for 5 of 100 rows", rare, huber=False),
+    *_designs("unequal noise, `hc3`", unequal, huber=False, cov_type="hc3"),
     *_designs("20 clusters, 10% junk, `cluster`", clustered, cluster="g"),
 ]

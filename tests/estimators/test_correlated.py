@@ -215,3 +215,19 @@ def test_bad_input_is_refused(options, message):
 def test_noise_that_explodes_is_refused():
     with pytest.raises(lw.InputError, match="does not settle"):
         lw.ols("I(1.2^t) ~ 0 + a", DATA, ar=1)
+
+
+def test_intervals_cover_a_trend_in_a_short_series_where_the_textbooks_do_not():
+    covered = {None: [], "classical": []}
+    for seed in range(100):
+        data = panel(times=30, rho=0.8, seed=seed)
+        for kind, found in covered.items():
+            fit = lw.ols(data.t, data.y - data.a, ar=1, cov_type=kind)
+            found.append(fit.confint()[1].prod() < 0)
+    assert np.mean(covered[None]) >= 0.92 > np.mean(covered["classical"])
+
+
+@pytest.mark.parametrize("options", [{"noise_cov": KNOWN}, {"ar": 1}])
+def test_nested_fits(options):
+    small, large = lw.ols("y ~ a", DATA, **options), lw.ols(FORMULA, DATA, **options)
+    assert_allclose(lw.anova(small, large).statistic, large.test("b = 0").statistic)

@@ -237,3 +237,25 @@ def test_gaps_groups_copies_and_plots(tmp_path):
 def test_bad_input_is_refused(rows, options, message):
     with pytest.raises(lw.InputError, match=message):
         lw.robust(*rows, **options)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_nested_fits_and_a_spanned_constant(loss):
+    X, y = junk()
+    data = pd.DataFrame(X, columns=[*"abc"]).assign(y=y, g=np.arange(200) % 3)
+    small, large = (lw.robust(f, data, loss=loss) for f in ("y ~ a + C(g)", "y ~ a + b + C(g)"))
+    assert_allclose(lw.anova(small, large).statistic, large.test("b = 0").statistic)
+    assert_allclose(lw.robust("y ~ 0 + a + C(g)", data, loss=loss).r2, small.r2, rtol=1e-10)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("clustered", [False, True])
+def test_intervals_cover(loss, clustered):
+    random, groups, covered = np.random.default_rng(0), np.arange(60) // 4, []
+    for _ in range(60):
+        X, y = random.normal(size=(60, 3)), random.standard_t(2, 60)
+        if clustered:
+            X, y = X + random.normal(size=(15, 3))[groups], y + random.normal(size=15)[groups]
+        fit = lw.robust(X, y, loss=loss, cluster=groups if clustered else None)
+        covered += list(fit.confint().prod(axis=1) < 0)
+    assert 0.92 <= np.mean(covered) < 0.99

@@ -1,8 +1,8 @@
 """Errors that allow for ρ being estimated.
 
 The textbook's take ρ for known. In a short series it is both noisy and too low, and their intervals
-are then far too narrow. Here ρ has the restricted likelihood, which is free of that bias, and an
-even prior. Each ρ gives a plane and its covariance, and along each axis of that mixture the
+are then far too narrow. Here ρ has the restricted likelihood, which is free of that bias, times Jeffreys's
+prior 1/√(1 - ρ²). Each ρ gives a plane and its covariance, and along each axis of that mixture the
 error is the one whose 95% interval holds 95% of it. In a long series this is the textbook's.
 """
 
@@ -27,14 +27,13 @@ class _Nodes(NamedTuple):
 
 
 def _log_density(products: Products, rho: float, df: int) -> float:
-    """Of arcsin ρ."""
     logs = np.log(np.linalg.cholesky(products.at(rho)).diagonal())
     spread = products.pairs @ np.log1p(-(rho ** (2 * products.gaps)))
-    return math.log1p(-(rho**2)) / 2 - spread / 2 - logs[:-1].sum() - df * logs[-1]
+    return -spread / 2 - logs[:-1].sum() - df * logs[-1]
 
 
 def _posterior(products: Products, df: int) -> _Nodes:
-    """Even in arcsin ρ, in which the likelihood has one width, over the range that has weight."""
+    """Even in arcsin ρ, where the prior is flat, over the range that has any weight."""
     low, high = -math.pi / 2, math.pi / 2
     for _ in range(_MOST_ZOOMS):
         edges = np.linspace(low, high, _NODES + 1)

@@ -101,7 +101,7 @@ class Generalised(NamedTuple):
 
 def _refined(start: Ordinary, noise: Noise, triangle: Floats) -> tuple[Plane, Floats, Floats]:
     """The plane, its whitened residuals, and the length of its last step."""
-    axes, plane, earlier = start.axes, start.plane, np.inf
+    axes, plane, earlier = start.axes, start.plane, np.full(1, np.inf)
     origin, centre = plane.origin[: len(axes.matrix)], centre_from(plane, axes.moments)
     residuals = noise.whiten(start.series.residuals(plane))
     for _ in range(_MOST_STEPS):
@@ -192,4 +192,4 @@ def finished(
     spans_constant = not schema.intercept and variation_about_mean(moments) is not None
     details = details | {"log_determinant": noise.log_determinant}
     solution = finish(factor, estimate, details, explained=blurred)
-    return solution._replace(moments=None, centred=centred if spans_constant else None)
+    return solution._replace(centred=centred if spans_constant else None)

@@ -61,7 +61,7 @@ def _sandwich(
 
 
 def _description(timing: Timing) -> Note:
-    units, gaps = np.count_nonzero(timing.gaps == 0), np.count_nonzero(timing.gaps > 1)
+    units, gaps = int((timing.gaps == 0).sum()), int((timing.gaps > 1).sum())
     within = f", within each of {units:,} units" if units > 1 else ""
     across = f" It fades as rho^d over a gap of d steps ({counted(gaps, 'gap')})." if gaps else ""
     return Note(f"The noise has the correlation rho at a step of {timing.step}{within}.{across}")

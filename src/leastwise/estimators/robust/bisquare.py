@@ -123,7 +123,7 @@ def _least_scale(source: Source, start: Weigher, nobs: int, target: float) -> _M
 
 def mm_optimum(source: Source, errors: Uncertainty, nobs: int, rank: int) -> Optimum:
     """The MM estimate. `errors` are those of least squares, for the rows' leverage."""
-    target, minima = (nobs - rank) / 2, []
+    target, minima = (nobs - rank) / 2, list[_Minimum]()
     starts = find_starts(draw_sample(source, errors, nobs, rank), source.schema, target / nobs)
     if starts.exact and _holds_most_rows(
         near := reweighted_fit(source, starts.exact), nobs, target

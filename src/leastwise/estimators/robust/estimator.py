@@ -31,6 +31,7 @@ from leastwise.fitting.finish import finish
 from leastwise.fitting.options import Collinear, Common, CovType, Data, PerRow, covariance_kind
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
+from leastwise.linalg.constant import centred_variation
 from leastwise.linalg.coordinates import coordinates_of
 from leastwise.linalg.summary import summarise
 from leastwise.results.fit import Fit
@@ -142,7 +143,11 @@ class Robust(Spec[RobustFit]):
         details = {"set_aside": aside, "cutoff": optimum.weigher.cutoff}
         scale = np.array([optimum.scale])
         solution = finish(near.factor, estimate._replace(notes=tuple(notes)), details, scale=scale)
-        return solution._replace(tally=tally)
+        centred = None
+        if not source.schema.intercept:
+            centred = centred_variation(near.factor.moments, near.plane.slopes, solution.residual)
+        # What shows that two fits are of the same data must not depend on the rows set aside.
+        return solution._replace(tally=tally, moments=whole.kept, centred=centred)
 
     def _optimum(self, plain: Reweighted, rank: int) -> Optimum:
         source, whole, estimate = plain

@@ -21,7 +21,7 @@ from leastwise.estimators.robust.sums import (
     sums_pass,
     working_rows,
 )
-from leastwise.estimators.robust.weights import Weigher, reweighted_fit
+from leastwise.estimators.robust.weights import Shape, Weigher, reweighted_fit
 from leastwise.kernels.arrays import EPSILON, Floats
 from leastwise.linalg.coordinates import Coordinates
 from leastwise.rows.block import Source
@@ -132,7 +132,7 @@ def huber_optimum(problem: Problem, plane: Plane, cutoff: float) -> Optimum:
     for round in range(_MOST_ROUNDS):
         weigher, sums = _descend(problem, weigher.plane, weigher.cutoff)
         if sums is None or round:
-            shape = "exact" if problem.repeats else "bisquare"
+            shape: Shape = "exact" if problem.repeats else "bisquare"
             near = reweighted_fit(problem.source, Weigher(weigher.plane, 2 * weigher.cutoff, shape))
             rounding = near.rounding * typical or EPSILON * cutoff
             if near.is_exact and weigher.cutoff <= _VANISHED * rounding:

@@ -1,7 +1,7 @@
 """Which rows a robust fit trusts."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -55,7 +55,11 @@ def _merge_shown(first: _Shown, second: _Shown) -> _Shown:
 
 def _draw_rows(ax: Axes, x: Floats, weights: Floats) -> None:
     few, aside = len(x) <= FEW_POINTS, weights == 0
-    look = {"s": 18 if few else 6, "alpha": 0.8 if few else 0.45, "rasterized": not few}
+    look: dict[str, Any] = {
+        "s": 18 if few else 6,
+        "alpha": 0.8 if few else 0.45,
+        "rasterized": not few,
+    }
     ax.scatter(x[~aside], weights[~aside], color=BLUE, linewidths=0, gid="rows", **look)
     if aside.any():
         ax.scatter(x[aside], weights[aside], color=RED, marker="x", label="Set aside", **look)
@@ -71,7 +75,11 @@ def _name_rows(ax: Axes, shown: _Shown, weights: Floats) -> None:
         if weights[n] < 0.3 and clear and len(named) < _MOST_LABELS:
             named.append(n)
             place = shown.places[n], weights[n]
-            look = {"textcoords": "offset points", "ha": "center", "fontsize": SMALL - 1}
+            look: dict[str, Any] = {
+                "textcoords": "offset points",
+                "ha": "center",
+                "fontsize": SMALL - 1,
+            }
             ax.annotate(str(shown.places[n]), place, (0, 5), **look)
 
 
@@ -98,7 +106,7 @@ def draw_weights(weigher: Weigher, scale: float, page: Page, rows: Source) -> No
     style.label(by_size, "Residual, in scales" if scale else "Residual", "Weight")
     if scale:
         low, high = min(shown.residuals.min(), -cutoff), max(shown.residuals.max(), cutoff)
-        grid = cutoff * np.sinh(np.linspace(*np.arcsinh([low / cutoff, high / cutoff]), 2000))
+        grid = cutoff * np.sinh(np.linspace(np.asinh(low / cutoff), np.asinh(high / cutoff), 2000))
         curve = grid / scale, weights_at(grid, cutoff, shape)
         by_size.plot(*curve, color=PALE, linewidth=1, zorder=0, label="Weight of the loss")
         if max(-low, high) > _EVEN * scale:

@@ -65,10 +65,10 @@ def _joined(*trials: Trials) -> Trials:
 
 
 class Rows(NamedTuple):
-    """Some `columns_of`, of which the first `count` are rows. `share` is the mean ρ at the cutoff."""
+    """Some `columns_of`, of which the first `length` are rows. `share` is the mean ρ at the cutoff."""
 
     columns: Floats
-    count: int
+    length: int
     share: float
 
     @property
@@ -84,7 +84,7 @@ class Rows(NamedTuple):
         """By steps towards the S-estimate or, given the rows' `shares`, towards the least deviations."""
         points, cutoffs, mass = trials.points.copy(), trials.cutoffs.copy(), self.columns[-1:]
         if shares is not None:
-            mass = mass * np.append(shares, np.zeros(mass.shape[1] - self.count))
+            mass = mass * np.append(shares, np.zeros(mass.shape[1] - self.length))
         huber_share = 0.0 if shares is None else _NEAR_MEDIAN
         # If the rows off a plane alone make the target, the least such cutoff is meant, which is zero.
         target = self.share * float(mass.sum()) * (1 + _TIE)
@@ -94,7 +94,7 @@ class Rows(NamedTuple):
             space = np.empty_like(mass), *workspace(self.terms)
             reweigh(self.columns, mass, points[part], cutoffs[part], *settings, *space)
 
-        each = math.ceil(_THREAD_WORK / (self.count * (self.terms + 4) ** 2 * steps))
+        each = math.ceil(_THREAD_WORK / (self.length * (self.terms + 4) ** 2 * steps))
         parts = [slice(n, n + each) for n in range(0, len(points), each)]
         list(map_in_order(improve, parts) if len(parts) > 1 else map(improve, parts))
         return Trials(points, np.where(np.isfinite(points).all(axis=1), cutoffs, np.inf))
@@ -123,19 +123,19 @@ def _spreads(deviations: Floats, typical: Array) -> Floats:
 
 def _random_starts(rows: Rows, base: Trials) -> Trials:
     wanted = np.clip(_CLEAN_STARTS / 0.6 ** min(rows.terms, 50), *_STARTS)
-    count = int(max(min(wanted, _WORK / (rows.count * rows.terms**2)), _FEWEST_STARTS))
+    count = int(max(min(wanted, _WORK / (rows.length * rows.terms**2)), _FEWEST_STARTS))
     trials = base.at([0] * count)
-    pass_through_rows(rows.columns, rows.count, trials.points, np.empty((rows.terms, rows.terms)))
+    pass_through_rows(rows.columns, rows.length, trials.points, np.empty((rows.terms, rows.terms)))
     return rows.improved(trials, 2, _ROUGH).best(_PROMISING, 0.0)
 
 
 def _exchanged(rows: Rows, best: Trials, leverage: Floats) -> Trials:
     """The best after trying planes through rows of high leverage that it sets aside. Reweighting
     never sees such rows, and they may be the better part of a rare level."""
-    terms, mass = rows.columns[:-2, : rows.count], rows.columns[-1, : rows.count]
+    terms, mass = rows.columns[:-2, : rows.length], rows.columns[-1, : rows.length]
     by_leverage = np.argsort(-leverage.round(9), kind="stable")[: np.sum(leverage > _RARE)]
-    for _ in range(2 + min(int(_WORK / (rows.count * rows.terms**2)), 2 * rows.terms)):
-        residuals = rows.residuals(best.points[0])[: rows.count]
+    for _ in range(2 + min(int(_WORK / (rows.length * rows.terms**2)), 2 * rows.terms)):
+        residuals = rows.residuals(best.points[0])[: rows.length]
         weights = weights_at(residuals, best.cutoffs[0], "bisquare") * mass
         by_leverage = by_leverage[weights[by_leverage] == 0]
         if not len(by_leverage):
@@ -207,7 +207,7 @@ def find_starts(sample: Sample, schema: Schema, share: float) -> Starts:
     trials = rows.improved(trials, *((300, _TIGHT) if complete else (20, _LOOSE)))
     trials = trials.best(1 if complete else _MOST_RIVALS, _OTHER_BASIN)
     close = np.flatnonzero(trials.cutoffs <= _CLOSE_SCALES * trials.cutoffs[0])
-    rivals = [_exchanged(rows, trials.at([n]), leverage) for n in close]
+    rivals = [_exchanged(rows, trials.at([int(n)]), leverage) for n in close]
 
     def weigher(trial: Trials) -> Weigher:
         return Weigher(axes.moved(flat, trial.points * unit), float(trial.cutoffs[0] * unit))
