@@ -20,6 +20,7 @@ _MODULES = (
     "lasso",
     "latent",
     "quantiles",
+    "robust",
     "total",
     "files",
     "firstuse",

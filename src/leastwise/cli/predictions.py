@@ -104,14 +104,20 @@ def measured_batches(
         tell(f"Note: {printable(note)}")
 
 
+def _influence(fit: Fit, data: Scan) -> dict[str, Any]:
+    if hasattr(fit, "row_weights"):
+        return {"residual": fit.residuals(data), "row_weight": fit.row_weights(data)}
+    found = fit.diagnose(data)
+    by_target = {"residual": fit.residuals(data), "studentized": found.studentized}
+    by_target["cooks_distance"] = found.cooks_distance
+    return {"leverage": found.leverage} | _by_target(fit, by_target)
+
+
 def diagnosed_batches(fit: Fit, data: Scan) -> Iterator[Verbatim]:
     """The fitted rows, with each one's residual and influence after its own columns."""
     if not isinstance(fit.encoder, Design) or fit.encoder.text is None:
         raise InputError("diagnose needs a model that was fitted from a formula. Fit it as one.")
-    found = fit.diagnose(data)
-    by_target = {"residual": fit.residuals(data), "studentized": found.studentized}
-    whole = {"leverage": found.leverage}
-    whole |= _by_target(fit, by_target | {"cooks_distance": found.cooks_distance})
+    whole = _influence(fit, data)
     request = request_for(fit.encoder.formula, fit.encoder.levels, {}, responses=True)
     request = request._replace(where=data.where, verbatim=True).including({})
 
