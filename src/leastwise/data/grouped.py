@@ -1,7 +1,7 @@
 """A source's rows, group by group: all at once from memory, and otherwise a share at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from operator import add
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from leastwise.kernels.dealing import dealt
 from leastwise.rows.block import Block, Pass, Schema, Source
 from leastwise.rows.gathered import Gathered, gather
 from leastwise.support.errors import InputError
+from leastwise.support.threads import map_in_order
 
 # Groups that are not in memory are fetched in shares of about this many values: 256 MB.
 _SHARE_CELLS = 2**25
@@ -40,11 +41,13 @@ def _keys(names: Sequence[str], groups: Labels) -> tuple[Keys, Array]:
     return keys, places
 
 
-def placed(names: Sequence[str], labels: Sequence[Labels]) -> tuple[Keys, Array]:
-    """The keys in some batches of labels, and each row's place among them."""
-    groups, places = distinct(joined(labels))
+def placed(names: Sequence[str], blocks: Sequence[Block]) -> tuple[Keys, list[Array]]:
+    """The keys in some blocks, and for each block its rows' places among them."""
+    own = [*map_in_order(lambda block: distinct(labels_of(block)), blocks)]
+    groups, places = distinct(joined([groups for groups, _ in own]))
     keys, ranks = _keys(names, groups)
-    return keys, ranks.take(places)
+    by_block = np.split(ranks[places], np.cumsum([len(groups[0]) for groups, _ in own]))
+    return keys, [*map_in_order(lambda n: by_block[n].take(own[n][1]), range(len(own)))]
 
 
 class Share(NamedTuple):
@@ -84,16 +87,44 @@ def _copied(block: Block, chosen: Array | None = None) -> list[Block]:
     return [copy] if rows.rows else []
 
 
-def held_groups(source: Source, names: Sequence[str]) -> tuple[Groups, Gathered]:
-    """The groups of rows that are in memory, and all their rows."""
-    blocks = blocks_of(source)
-    keys, places = placed(names, [*map(labels_of, blocks)])
-    rows = gather(blocks, *dealt(places, len(keys)))
+class Held:
+    """The groups of rows that are in memory."""
 
-    def shares(chosen: Array) -> Iterator[Share]:
-        yield Share(rows, chosen)
+    def __init__(self, source: Source, names: Sequence[str]) -> None:
+        self._blocks = blocks_of(source)
+        self.keys, self._places = placed(names, self._blocks)
 
-    return Groups(keys, len(places) - rows.rows, rows.gaps, shares, lambda read: read(rows)), rows
+    @cached_property
+    def _sorted(self) -> Gathered:
+        return gather(self._blocks, *dealt(np.concatenate(self._places), len(self.keys)))
+
+    def _shares(self, places: Array) -> Iterator[Share]:
+        yield Share(self._sorted, places)
+
+    def groups(self, gaps: tuple[str, ...] = ()) -> Groups:
+        unlabelled = sum(np.count_nonzero(places < 0) for places in self._places)
+        return Groups(
+            self.keys, int(unlabelled), gaps, self._shares, lambda read: read(self._sorted)
+        )
+
+    def in_runs(self, once: bool) -> tuple[Gathered, Array]:
+        """The rows, and a matrix of starts: in each of its rows, every group has a run of them.
+
+        Rows that are wanted only `once` are sorted within their blocks alone. Writing to thousands
+        of places far apart would take twice as long, most of it spent in finding pages of memory.
+        """
+        count, edges = len(self.keys), np.cumsum([0, *map(len, self._places)])
+        if not once or count * len(self._blocks) > edges[-1]:
+            return self._sorted, self._sorted.starts[None]
+        seats = np.empty(edges[-1], np.int64)
+
+        def deal(n: int) -> Array:
+            own, starts = dealt(self._places[n], count, first=edges[n])
+            seats[edges[n] : edges[n + 1]] = own
+            return starts
+
+        runs = np.array([*map_in_order(deal, range(len(self._blocks)))])
+        return gather(self._blocks, seats, edges[[0, -1]]), runs
 
 
 class Census[Summary](NamedTuple):

@@ -16,6 +16,7 @@ from leastwise.kernels.arrays import Array
 from leastwise.kernels.dealing import numbered
 from leastwise.kernels.grouping import whole_labels
 from leastwise.rows.block import Block
+from leastwise.rows.gathered import order_of
 
 # A column for each part of a key.
 type Labels = list[Column]
@@ -199,7 +200,7 @@ def sorted_keys(names: Sequence[str], groups: Labels) -> tuple[Keys, Array]:
     for values, own in map(_levels, groups):
         order = _sorting(values)
         levels.append(values[order])
-        codes.append(np.argsort(order)[own])
-    order = np.lexsort(codes[::-1])
+        codes.append(order_of(order, len(order))[own])
+    order = np.lexsort(codes[::-1]) if len(codes) > 1 else order_of(codes[0], len(kept))
     places[kept[order]] = np.arange(len(kept))
     return Keys(tuple(names), tuple(levels), np.array(codes)[:, order]), places

@@ -11,7 +11,7 @@ import numpy as np
 lazy import pandas as pd
 
 from leastwise.data.grouped import blocks_of, placed
-from leastwise.data.keys import Keys, labels_of
+from leastwise.data.keys import Keys
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.dealing import dealt
 from leastwise.kernels.jit import kernel
@@ -111,7 +111,8 @@ def series_of(source: Source, names: Sequence[str]) -> Series:
     blocks = blocks_of(source)
     groups, places = None, np.zeros(sum(block.rows for block in blocks), np.int64)
     if names:
-        groups, places = placed(names, [*map(labels_of, blocks)])
+        groups, by_block = placed(names, blocks)
+        places = np.concatenate(by_block)
     times = np.concatenate([*map(times_of, blocks)])
     places[np.flatnonzero(np.isnan(times))] = -1
     seats, starts = dealt(places, len(groups) if groups else 1)

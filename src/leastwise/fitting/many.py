@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from leastwise.data.formula.design import Design
-from leastwise.data.grouped import Groups, held_groups, is_in_memory, streamed_groups
+from leastwise.data.grouped import Groups, Held, is_in_memory, streamed_groups
 from leastwise.data.rowoptions import is_by, is_effect
 from leastwise.linalg.many import outcome
 from leastwise.linalg.many.groups import NOT_SEEN, revisited
@@ -69,11 +69,14 @@ def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Memb
     problem = problem_of(model) if size <= _MOST_COLUMNS else None
     summarise = partial(sums_of, targets=len(schema.targets), centred=schema.intercept)
     if is_in_memory(source):
-        groups, rows = held_groups(source, names)
-        count = len(groups.keys)
-        if problem is None or count <= _FEW_GROUPS or rows.values.size > _MOST_CELLS * count:
+        held = Held(source, names)
+        count = len(held.keys)
+        if problem is None or count <= _FEW_GROUPS or source.rows * size > _MOST_CELLS * count:
+            groups = held.groups()
             return groups, _one_by_one(model, groups, solve)
-        return groups, _from_sums(model, problem, groups, summarise(rows))
+        rows, runs = held.in_runs(once=not problem.robust)
+        groups, sums = held.groups(rows.gaps), summarise(rows, runs=runs)
+        return groups, _from_sums(model, problem, groups, sums)
     if problem is None:
         groups = streamed_groups(source.keeping(), names)[0]
         return groups, _one_by_one(model, groups, solve)

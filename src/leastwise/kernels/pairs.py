@@ -1,13 +1,14 @@
-"""Products of double-double vectors, and a choice in each lane, for work on several fits at once."""
+"""Products of double-double wide vectors, and a choice in each lane, for work on several fits at once."""
 
 from typing import Any
 
 from numba.extending import intrinsic
 
 from leastwise.kernels.arrays import Floats
-from leastwise.kernels.doubledouble import add_product, two_sum
+from leastwise.kernels.doubledouble import two_sum
 from leastwise.kernels.jit import inline
-from leastwise.kernels.simd import Vector, fma, load, splat, store
+from leastwise.kernels.simd import Vector
+from leastwise.kernels.wide import fma, load, splat, store
 
 type Pair = tuple[Any, Any]  # The high and the low part.
 
@@ -50,8 +51,12 @@ def times(a: Pair, b: Pair) -> Pair:
 @inline
 def plus_product(total: Pair, a: Pair, b: Pair) -> Pair:
     """total + a·b."""
-    high, low = add_product(total[0], total[1], a[0], b[0], b[1])
-    return two_sum(high, fma(a[1], b[0], low))
+    product, product_low = times(a, b)
+    high, low = two_sum(total[0], product)
+    low = low + (total[1] + product_low)
+    # If the high parts cancelled, this may leave the low part a rounding out: ε² of the terms.
+    rounded = high + low
+    return rounded, low - (rounded - high)
 
 
 @inline

@@ -12,11 +12,23 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add, add_product, two_sum
-from leastwise.kernels.jit import inline, kernel, routine
-from leastwise.kernels.pairs import load_pair, plus_product, store_pair
-from leastwise.kernels.simd import LANES, floor, fma, greater, load, splat, store, whole_vectors
+from leastwise.kernels.jit import inline, kernel, routine, variable
+from leastwise.kernels.memory import prefetch
+from leastwise.kernels.pairs import plus_product
+from leastwise.kernels.simd import (
+    LANES,
+    Vector,
+    floor,
+    fma,
+    greater,
+    lane,
+    load,
+    splat,
+    store,
+    total,
+)
 from leastwise.rows.gathered import Gathered
-from leastwise.rows.panel import aligned
+from leastwise.rows.panel import SKEW, aligned, padded
 from leastwise.rows.survey import fingerprint
 from leastwise.support.threads import map_in_order
 
@@ -24,9 +36,12 @@ from leastwise.support.threads import map_in_order
 # every column, and last the tallies. All but the origin are maxima, so the least is negated.
 LEAST, MOST, FRACTION, ORIGIN = range(4)
 ROWS, NOBS, LOG_WEIGHT, WEIGHTLESS, INCOMPLETE = range(5)
-# Rows of `space`: the origin, and the pairs of one row less that, before and after its weight.
-_SHIFTED, _WEIGHTED, _SPACE = 1, 3, 5
-_TASK_WORK = 4e6  # Products that are worth a hand-over to a thread.
+# A panel has these rows for each column: its values less the origin, and those times the weight,
+# each as a pair. The constant's first row holds the weights until they are used.
+_SHIFTED, _WEIGHTED, _PARTS = 0, 2, 4
+_PANEL_ROWS = 128
+_AHEAD = 16  # Rows are fetched this long before they are needed.
+_TASK_WORK = 2**22  # Products that are worth a hand-over to a thread.
 _NOTHING = np.empty(0)
 
 
@@ -70,123 +85,138 @@ def tally_at(size: int, kind: int) -> int:
 
 
 @inline
-def height_of(size: int) -> int:
-    """Sums that are being added to lie in a stack, each as this many rows: a pair for each row of
-    the triangle, and then the maxima."""
-    return 2 * size + 3
-
-
-def blank_stack(size: int, count: int) -> tuple[Floats, Floats]:
-    """A stack with room for `count` sums, and the `space` that adding to them needs."""
-    width = whole_vectors(size)
-    return aligned(count * (2 * size + 3), width), aligned(_SPACE, width)
+def _is_used(rows: Rows, i: int) -> bool:
+    return not rows.weights.shape[0] or rows.weights[np.uint64(i)] > 0
 
 
 @routine
-def clear(stack: Floats, at: int, size: int) -> None:
-    """Make the sums of no rows."""
-    for b in range(0, size, LANES):
-        for a in range(2 * size + 3):
-            store(stack, at + a, b, splat(0.0 if a < 2 * size else -math.inf))
+def _tally(rows: Rows, runs: Array, group: int, tallies: Floats) -> int:
+    """Count a group's rows, and return the heaviest, or -1 if none has a weight."""
+    heaviest = -1
+    for run in range(runs.shape[0]):
+        start, stop = runs[run, group], runs[run, group + 1]
+        if not rows.weights.shape[0]:
+            heaviest = start if heaviest < 0 and start < stop else heaviest
+            tallies[ROWS] = tallies[NOBS] = tallies[ROWS] + (stop - start)
+            continue
+        for i in range(start, stop):
+            weight, count = rows.weights[i], rows.counts[i] if rows.counts.shape[0] else 1.0
+            if weight > 0:
+                heaviest = i if heaviest < 0 or weight > rows.weights[heaviest] else heaviest
+                tallies[ROWS] += 1
+                tallies[NOBS] += count
+                tallies[LOG_WEIGHT] += count * math.log(weight / count)
+            else:
+                tallies[WEIGHTLESS if weight == 0 else INCOMPLETE] += 1
+    return heaviest
 
 
 @inline
-def set_origin(space: Floats, values: Floats, row: int, centred: bool) -> None:
-    for j in range(1, values.shape[1]):
-        space[0, j] = values[row, j] if centred else 0.0
+def _copy_row(rows: Rows, row: int, weight: float, panel: Floats, place: int) -> None:
+    size, i, n = rows.values.shape[1], np.uint64(row), np.uint64(place)
+    panel[0, n] = weight
+    for j in range(1, size):
+        panel[np.uint64(_PARTS * j), n] = rows.values[i, np.uint64(j)]
+    for j in range(1, size if rows.remainders.shape[0] else 0):
+        panel[np.uint64(_PARTS * j + 1), n] = rows.remainders[i, np.uint64(j)]
 
 
 @inline
-def add_row(stack: Floats, to: int, before: int, rows: Rows, i: int, space: Floats) -> None:
-    """Make the sums at `to` from those `before` and row i."""
-    size, weight = rows.values.shape[1], splat(rows.weights[i] if rows.weights.shape[0] else 1.0)
-    for b in range(0, size, LANES):
-        x = load(rows.values, i, b)
-        high, low = two_sum(x, -load(space, 0, b))
-        if rows.remainders.shape[0]:
-            high, low = two_sum(high, low + load(rows.remainders, i, b))
-        store_pair(space, _SHIFTED, b, (high, low))
-        heavy = high * weight
-        store_pair(space, _WEIGHTED, b, (heavy, fma(low, weight, fma(high, weight, -heavy))))
-        new, old = to + 2 * size, before + 2 * size
-        store(stack, new + LEAST, b, greater(load(stack, old + LEAST, b), -x))
-        store(stack, new + MOST, b, greater(load(stack, old + MOST, b), x))
-        store(stack, new + FRACTION, b, greater(load(stack, old + FRACTION, b), x - floor(x)))
-    for b in range(0, size, LANES):
-        x, x_low = load_pair(space, _SHIFTED, b)
-        for a in range(b, size):
-            high, low = load_pair(stack, before + 2 * a, b)
-            high, low = add_product(high, low, splat(space[_WEIGHTED, np.uint64(a)]), x, x_low)
-            low = fma(splat(space[_WEIGHTED + 1, np.uint64(a)]), x, low)
-            rounded = high + low
-            store_pair(stack, to + 2 * a, b, (rounded, low - (rounded - high)))
+def _raise_to(record: Floats, place: int, values: Vector) -> None:
+    for n in range(LANES):
+        record[np.uint64(place)] = greater(record[np.uint64(place)], lane(values, n))
 
 
-@inline
-def merge_sums(stack: Floats, to: int, first: int, second: int, size: int) -> None:
-    """Make the sums at `to` from two others about the same origin."""
-    for b in range(0, size, LANES):
-        for a in range(b, size):
-            high, low = load_pair(stack, first + 2 * a, b)
-            other, other_low = load_pair(stack, second + 2 * a, b)
-            store_pair(stack, to + 2 * a, b, add(high, low, other, other_low))
-        for a in range(2 * size, 2 * size + 3):
-            store(stack, to + a, b, greater(load(stack, first + a, b), load(stack, second + a, b)))
+@routine
+def _prepare(panel: Floats, length: int, size: int, rounded: bool, record: Floats) -> None:
+    """Survey each column of the panel, take the origin from it, and weight it."""
+    zero = splat(0.0)
+    for j in range(size - 1, -1, -1):
+        at, shift = _PARTS * j, splat(-record[column_at(size, ORIGIN) + j])
+        least = most = fraction = splat(-math.inf)
+        for i in range(0, length, LANES):
+            x, weight = load(panel, at, i) if j else splat(1.0), load(panel, 0, i)
+            least, most = greater(least, -x), greater(most, x)
+            fraction = greater(fraction, x - floor(x))
+            high, low = two_sum(x, shift)
+            if rounded:
+                high, low = two_sum(high, low + (load(panel, at + 1, i) if j else zero))
+            heavy = high * weight
+            store(panel, at + _SHIFTED, i, high)
+            store(panel, at + _SHIFTED + 1, i, low)
+            store(panel, at + _WEIGHTED, i, heavy)
+            store(panel, at + _WEIGHTED + 1, i, fma(low, weight, fma(high, weight, -heavy)))
+        _raise_to(record, column_at(size, LEAST) + j, least)
+        _raise_to(record, column_at(size, MOST) + j, most)
+        _raise_to(record, column_at(size, FRACTION) + j, fraction)
 
 
-@inline
-def pack(stack: Floats, at: int, space: Floats, size: int, record: Floats) -> None:
-    """Write sums as a record, but for its tallies."""
+@routine
+def _add_panel(panel: Floats, length: int, size: int, record: Floats) -> None:
     entries, n = size * (size + 1) // 2, 0
     for a in range(size):
+        first = _PARTS * a + _WEIGHTED
         for b in range(a + 1):
-            record[np.uint64(n)] = stack[np.uint64(at + 2 * a), np.uint64(b)]
-            record[np.uint64(entries + n)] = stack[np.uint64(at + 2 * a + 1), np.uint64(b)]
+            second = _PARTS * b + _SHIFTED
+            high = low = small = splat(0.0)
+            for i in range(0, length, LANES):
+                x, other = load(panel, first, i), load(panel, second, i)
+                high, low = add_product(high, low, x, other, load(panel, second + 1, i))
+                small = fma(load(panel, first + 1, i), other, small)
+            whole, rest = record[np.uint64(n)], record[np.uint64(entries + n)] + total(low + small)
+            for f in range(LANES):
+                whole, spill = two_sum(whole, lane(high, f))
+                rest += spill
+            record[np.uint64(n)], record[np.uint64(entries + n)] = two_sum(whole, rest)
             n += 1
-    for a in range(size):
-        for kind in range(ORIGIN):
-            value = stack[np.uint64(at + 2 * size + kind), np.uint64(a)]
-            record[np.uint64(column_at(size, kind) + a)] = value
-        record[np.uint64(column_at(size, ORIGIN) + a)] = space[0, np.uint64(a)]
 
 
 @routine
-def _tally(rows: Rows, start: int, stop: int, tallies: Floats) -> int:
-    """Count some rows, and return the heaviest."""
-    heaviest = start
-    if not rows.weights.shape[0]:
-        tallies[ROWS] = tallies[NOBS] = stop - start
-        return heaviest
-    for i in range(start, stop):
-        weight, count = rows.weights[i], rows.counts[i] if rows.counts.shape[0] else 1.0
-        if weight > 0:
-            heaviest = heaviest if rows.weights[heaviest] >= weight else i
-            tallies[ROWS] += 1
-            tallies[NOBS] += count
-            tallies[LOG_WEIGHT] += count * math.log(weight / count)
-        else:
-            tallies[WEIGHTLESS if weight == 0 else INCOMPLETE] += 1
-    return heaviest
+def _flush(rows: Rows, model: int, filled: int, targets: int, panel: Floats, record: Floats) -> int:
+    """Add the panel's rows to a record, padded with the `model` row. Returns their checksum."""
+    size, length, checksum = rows.values.shape[1], padded(filled), 0
+    for j in range(size - targets, size):
+        for n in range(filled):
+            checksum += fingerprint(panel[np.uint64(_PARTS * j), np.uint64(n)])
+    for n in range(filled, length):
+        _copy_row(rows, model, 0.0, panel, n)
+    _prepare(panel, length, size, rows.remainders.shape[0] > 0, record)
+    _add_panel(panel, length, size, record)
+    return checksum
 
 
 @kernel
 def _sum_groups(
-    rows: Rows, starts: Array, targets: int, centred: bool, stack: Floats, space: Floats, out: Sums
+    rows: Rows,
+    runs: Array,
+    first: int,
+    last: int,
+    targets: int,
+    centred: bool,
+    panel: Floats,
+    out: Sums,
 ) -> None:
-    size = rows.values.shape[1]
-    for group in range(starts.shape[0] - 1):
-        start, stop, record, checksum = starts[group], starts[group + 1], out.records[group], 0
-        set_origin(
-            space, rows.values, _tally(rows, start, stop, record[tally_at(size, 0) :]), centred
-        )
-        clear(stack, 0, size)
-        for i in range(start, stop):
-            if not rows.weights.shape[0] or rows.weights[i] > 0:
-                add_row(stack, 0, 0, rows, i, space)
-                for j in range(size - targets, size):
-                    checksum += fingerprint(rows.values[np.uint64(i), np.uint64(j)])
-        pack(stack, 0, space, size, record)
-        out.checksums[group] = checksum
+    size, end = rows.values.shape[1], rows.values.shape[0] - 1
+    for group in range(first, last):
+        record, filled = out.records[group], variable(0)
+        heaviest = _tally(rows, runs, group, record[tally_at(size, 0) :])
+        if heaviest < 0:
+            continue
+        for n in range(column_at(size, LEAST), column_at(size, ORIGIN)):
+            record[n] = -math.inf
+        for j in range(1, size if centred else 0):
+            record[column_at(size, ORIGIN) + j] = rows.values[heaviest, j]
+        for run in range(runs.shape[0]):
+            for i in range(runs[run, group], runs[run, group + 1]):
+                prefetch(rows.values.ctypes.data + 8 * size * min(i + _AHEAD, end))
+                if not _is_used(rows, i):
+                    continue
+                if filled == _PANEL_ROWS:
+                    out.checksums[group] += _flush(rows, heaviest, filled, targets, panel, record)
+                    filled = 0
+                _copy_row(rows, i, rows.weights[i] if rows.weights.shape[0] else 1.0, panel, filled)
+                filled += 1
+        out.checksums[group] += _flush(rows, heaviest, filled, targets, panel, record)
 
 
 def tasks(starts: Array, size: int) -> list[slice]:
@@ -196,27 +226,29 @@ def tasks(starts: Array, size: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(edges)]
 
 
-def sums_of(rows: Gathered, targets: int, centred: bool) -> Sums:
-    """The sums of each group. Unless they are to be `centred`, the origin is zero."""
-    size, count, plain = rows.values.shape[1], len(rows.starts) - 1, Rows.of(rows)
-    sums = Sums(np.zeros((count, record_length(size))), np.empty(count, np.int64))
+def sums_of(rows: Gathered, targets: int, centred: bool, runs: Array | None = None) -> Sums:
+    """The sums of each group. Unless they are to be `centred`, the origin is zero. If a group's
+    rows lie in several `runs`, each row of that matrix stands in for `rows.starts`."""
+    starts = rows.starts[None] if runs is None else runs
+    size, count, plain = rows.values.shape[1], starts.shape[1] - 1, Rows.of(rows)
+    sums = Sums(np.zeros((count, record_length(size))), np.zeros(count, np.int64))
 
     def run(some: slice) -> None:
-        starts, out = rows.starts[some.start : some.stop + 1], Sums(*(own[some] for own in sums))
-        _sum_groups(plain, starts, targets, centred, *blank_stack(size, 1), out)
+        panel = aligned(_PARTS * size, _PANEL_ROWS + SKEW)
+        _sum_groups(plain, starts, some.start, some.stop, targets, centred, panel, sums)
 
-    for _ in map_in_order(run, tasks(rows.starts, size)):
+    for _ in map_in_order(run, tasks(starts.sum(axis=0), size)):
         pass
     return sums
 
 
 @routine
-def _add_record(total: Floats, other: Floats, size: int) -> None:
+def _add_record(into: Floats, other: Floats, size: int) -> None:
     """With δ between the origins, Σ w·(d + δ)(d + δ)ᵀ = Σ w·ddᵀ + δ·Σ w·dᵀ + Σ w·(d + δ)·δᵀ."""
     entries, origin = size * (size + 1) // 2, column_at(size, ORIGIN)
     for a in range(size):
         first = a * (a + 1) // 2
-        shift = two_sum(other[origin + a], -total[origin + a])
+        shift = two_sum(other[origin + a], -into[origin + a])
         moved = plus_product(
             (other[first], other[entries + first]), shift, (other[0], other[entries])
         )
@@ -225,24 +257,24 @@ def _add_record(total: Floats, other: Floats, size: int) -> None:
             pair = plus_product(
                 (other[n], other[entries + n]), shift, (other[mean], other[entries + mean])
             )
-            high, low = plus_product(pair, two_sum(other[origin + b], -total[origin + b]), moved)
-            total[n], total[entries + n] = add(total[n], total[entries + n], high, low)
+            high, low = plus_product(pair, two_sum(other[origin + b], -into[origin + b]), moved)
+            into[n], into[entries + n] = add(into[n], into[entries + n], high, low)
     for n in range(column_at(size, LEAST), origin):
-        total[n] = max(total[n], other[n])
+        into[n] = max(into[n], other[n])
 
 
 @kernel
 def _merge_into(out: Sums, places: Array, sums: Sums, size: int) -> None:
     tallies = tally_at(size, 0)
     for n in range(places.shape[0]):
-        total, other = out.records[places[n]], sums.records[n]
-        if total[tallies + ROWS] == 0:
+        into, other = out.records[places[n]], sums.records[n]
+        if into[tallies + ROWS] == 0:
             for j in range(tallies):
-                total[j] = other[j]
+                into[j] = other[j]
         elif other[tallies + ROWS] > 0:
-            _add_record(total, other, size)
-        for j in range(tallies, total.shape[0]):
-            total[j] += other[j]
+            _add_record(into, other, size)
+        for j in range(tallies, into.shape[0]):
+            into[j] += other[j]
         out.checksums[places[n]] += sums.checksums[n]
 
 

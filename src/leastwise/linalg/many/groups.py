@@ -6,7 +6,7 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel, routine
-from leastwise.kernels.simd import LANES
+from leastwise.kernels.wide import WIDE
 from leastwise.linalg.many.outcome import Outcome, write
 from leastwise.linalg.many.planes import write_planes
 from leastwise.linalg.many.revisit import revisit
@@ -22,8 +22,8 @@ _TASK_WORK = 2**22  # In cubed columns.
 @routine
 def _load(records: Floats, places: Array, lanes: Floats) -> int:
     """Put the first few records in the lanes, and return how many there were."""
-    count = min(LANES, places.shape[0])
-    for f in range(LANES if records.shape[0] else 0):
+    count = min(WIDE, places.shape[0])
+    for f in range(WIDE if records.shape[0] else 0):
         row = np.uint64(places[min(f, count - 1)])
         for n in range(records.shape[1]):
             lanes[np.uint64(n), np.uint64(f)] = records[row, np.uint64(n)]
@@ -35,7 +35,7 @@ def solve_groups(
     problem: Problem, tile: Tile, records: Floats, seen: Floats, places: Array, out: Outcome
 ) -> None:
     """Write the outcome of the groups at some places. The last of them stay in the tile."""
-    for first in range(0, places.shape[0], LANES):
+    for first in range(0, places.shape[0], WIDE):
         count = _load(records, places[first:], tile.sums)
         _load(seen, places[first:], tile.seen)
         solve(problem, tile)
@@ -47,7 +47,7 @@ def plane_groups(
     problem: Problem, tile: Tile, records: Floats, places: Array, table: Floats
 ) -> None:
     """Write the planes of the groups at some places."""
-    for first in range(0, places.shape[0], LANES):
+    for first in range(0, places.shape[0], WIDE):
         count = _load(records, places[first:], tile.sums)
         solve(problem, tile)
         write_planes(problem, tile, places[first:], count, table)
@@ -55,7 +55,7 @@ def plane_groups(
 
 def in_turns(problem: Problem, count: int, run: Callable[[Tile, Array], None]) -> None:
     """Call `run` with a tile and some places, until all `count` have had their turn."""
-    step = max(_TASK_WORK // len(problem.order) ** 3, LANES)
+    step = max(_TASK_WORK // len(problem.order) ** 3, WIDE)
     turns = (np.arange(first, min(first + step, count)) for first in range(0, count, step))
     for _ in map_in_order(lambda places: run(blank_tile(problem), places), turns):
         pass
@@ -73,9 +73,9 @@ def _revisit_groups(
     spans: Array,
     seen: Floats,
 ) -> None:
-    for first in range(0, places.shape[0], LANES):
+    for first in range(0, places.shape[0], WIDE):
         count = _load(records, places[first:], tile.sums)
-        for f in range(LANES):
+        for f in range(WIDE):
             spans[0, f], spans[1, f] = (
                 (starts[first + f], stops[first + f]) if f < count else (0, 0)
             )
@@ -96,7 +96,7 @@ def revisited(problem: Problem, records: Floats, rows: Gathered) -> Floats:
     starts, stops = rows.starts[places], rows.starts[places + 1]
 
     def run(some: slice) -> None:
-        tile, spans = blank_tile(problem), np.zeros((2, LANES), np.int64)
+        tile, spans = blank_tile(problem), np.zeros((2, WIDE), np.int64)
         _revisit_groups(
             problem, tile, records, places[some], plain, starts[some], stops[some], spans, seen
         )

@@ -8,7 +8,8 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, routine
 from leastwise.kernels.pairs import if_less, is_less, negated, plus_product, reciprocal, times
-from leastwise.kernels.simd import LANES, Vector, fma, greater, load, root, splat, store
+from leastwise.kernels.simd import Vector, greater
+from leastwise.kernels.wide import WIDE, fma, load, root, splat, store
 from leastwise.linalg.many.revisit import LONE, VISITED, seen_at
 from leastwise.linalg.many.tile import (
     AMPLIFICATION,
@@ -96,7 +97,7 @@ def _variation(problem: Problem, tile: Tile, y: int) -> Vector:
     size, gap = problem.order.shape[0], load(tile.facts, WHOLE, GAP)
     spans, entries = is_less(gap, splat(_SPANS_CONSTANT)), size * (size + 1) // 2
     doubt_unless(tile, spans + is_less(splat(_LEAVES_CONSTANT), gap))
-    first, own = entry(problem, y, size - 1) // LANES, entry(problem, y, y) // LANES
+    first, own = entry(problem, y, size - 1) // WIDE, entry(problem, y, y) // WIDE
     total = load(tile.sums, first, 0), load(tile.sums, entries + first, 0)
     squares = load(tile.sums, own, 0), load(tile.sums, entries + own, 0)
     mean = times(total, reciprocal((load(tile.sums, 0, 0), load(tile.sums, entries, 0))))
@@ -161,11 +162,11 @@ def _finish(problem: Problem, tile: Tile) -> None:
 def _is_aliased(problem: Problem, tile: Tile, f: int, term: int) -> bool:
     """Whether a term is dropped, or takes part in the dependence of one that is. Row j of L⁻¹ is
     the combination of columns that a dropped column j makes null."""
-    facts, place = tile.facts, term * LANES + f
+    facts, place = tile.facts, term * WIDE + f
     if not facts[KEPT, place] or problem.drops:
         return not facts[KEPT, place]
     for j in range(term + 1, problem.terms):
-        own = j * LANES + f
+        own = j * WIDE + f
         if not facts[KEPT, own] and not facts[CONSTANT, own]:
             part = tile.inverse[j, place]
             if term < problem.intercept:
@@ -195,6 +196,17 @@ def _verdict(problem: Problem, tile: Tile, f: int) -> int:
 
 
 @routine
+def _hide(problem: Problem, tile: Tile, f: int, everything: bool, n: int, out: Outcome) -> None:
+    """Write NaN for what the fit in a lane does not determine."""
+    for j in range(problem.terms):
+        if everything or _is_aliased(problem, tile, f, j):
+            for t in range(problem.targets):
+                out.coef[n, j, t] = out.se[n, j, t] = math.nan
+    for t in range(problem.targets if everything else 0):
+        out.r2[n, t] = math.nan
+
+
+@routine
 def write(problem: Problem, tile: Tile, places: Array, count: int, out: Outcome) -> None:
     """Finish the fits in the first `count` lanes, and write each in the row at its place."""
     _finish(problem, tile)
@@ -204,14 +216,14 @@ def write(problem: Problem, tile: Tile, places: Array, count: int, out: Outcome)
             tile.sums[tally_at(problem.order.shape[0], NOBS), f],
             tile.facts[WHOLE, RANK + f],
         )
-        blank = verdict in (NO_ROWS, TOO_FEW, IN_DOUBT)
         out.verdicts[n], out.nobs[n] = verdict, nobs
         out.df[n, 0] = math.inf if problem.known_noise else max(nobs - rank, 0.0)
-        for j in range(problem.terms):
-            unknown = blank or (rank < problem.terms and _is_aliased(problem, tile, f, j))
-            for t in range(problem.targets):
-                place, term, target = np.uint64(j * LANES + f), np.uint64(j), np.uint64(t)
-                out.coef[n, term, target] = math.nan if unknown else tile.coef[target, place]
-                out.se[n, term, target] = math.nan if unknown else tile.errors[target, place]
         for t in range(problem.targets):
-            out.r2[n, t] = math.nan if blank else tile.facts[NORM, (problem.terms + t) * LANES + f]
+            target = np.uint64(t)
+            out.r2[n, target] = tile.facts[NORM, np.uint64((problem.terms + t) * WIDE + f)]
+            for j in range(problem.terms):
+                place, term = np.uint64(j * WIDE + f), np.uint64(j)
+                out.coef[n, term, target] = tile.coef[target, place]
+                out.se[n, term, target] = tile.errors[target, place]
+        if verdict != FITTED:
+            _hide(problem, tile, f, verdict in (NO_ROWS, TOO_FEW, IN_DOUBT), places[f], out)

@@ -11,7 +11,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add, two_sum
 from leastwise.kernels.jit import kernel, routine
 from leastwise.kernels.pairs import plus_product
-from leastwise.kernels.simd import LANES
+from leastwise.kernels.wide import WIDE
 from leastwise.linalg.many.tile import (
     BASE,
     BLUR,
@@ -39,7 +39,7 @@ def _write_probe(problem: Problem, tile: Tile, f: int, probe: Floats) -> None:
     for j in range(problem.terms + 1):
         probe[j] = 0.0
     for j in range(problem.terms):
-        own, column = j * LANES + f, problem.order[j]
+        own, column = j * WIDE + f, problem.order[j]
         if facts[KEPT, own]:
             continue
         mixture = 1.5 + 0.5 * math.sin(1.0 + j * j)
@@ -54,7 +54,7 @@ def _write_probe(problem: Problem, tile: Tile, f: int, probe: Floats) -> None:
         tolerance = min(_SLACK * noise, _LOOSEST)
         mixture /= tolerance * math.sqrt(facts[NORM, own] / tile.sums[0, f])
         for k in range(j + 1):
-            probe[k] += mixture * tile.inverse[j, k * LANES + f]
+            probe[k] += mixture * tile.inverse[j, k * WIDE + f]
         probe[problem.terms] = max(probe[problem.terms], tolerance)
 
 
@@ -71,7 +71,7 @@ def write_planes(problem: Problem, tile: Tile, places: Array, count: int, table:
         _write_probe(problem, tile, f, row[width:])
         for n in range(2 * problem.targets):
             for j in range(terms):
-                row[width + terms + 1 + n * terms + j] = tile.planes[n, j * LANES + f]
+                row[width + terms + 1 + n * terms + j] = tile.planes[n, j * WIDE + f]
 
 
 @routine

@@ -4,10 +4,11 @@ small for the sums to show. What it finds adds up over blocks of rows."""
 import numpy as np
 
 from leastwise.kernels.arrays import Array
-from leastwise.kernels.doubledouble import add_product, two_sum
+from leastwise.kernels.doubledouble import two_sum
 from leastwise.kernels.jit import inline, routine
-from leastwise.kernels.pairs import if_less, is_less, load_pair, store_pair
-from leastwise.kernels.simd import LANES, Vector, fma, greater, lesser, load, root, splat, store
+from leastwise.kernels.pairs import if_less, is_less, load_pair, negated, plus_product, store_pair
+from leastwise.kernels.simd import Vector, greater, lesser
+from leastwise.kernels.wide import WIDE, fma, load, root, splat, store
 from leastwise.linalg.many.tile import (
     AMPLIFICATION,
     INVERSE,
@@ -41,36 +42,34 @@ def _fetch(
     """Put the next row of each lane in the tile, less its origin. Returns its weight and count,
     which are zero and one if there is none."""
     size, exact = problem.order.shape[0], not rows.remainders.shape[0]
-    for f in range(LANES):
+    for f in range(WIDE):
         i, weight, count = np.uint64(spans[0, f] + step), 0.0, 1.0
         if spans[0, f] + step < spans[1, f]:
             weight = rows.weights[i] if rows.weights.shape[0] else 1.0
         if weight > 0:
             count = rows.counts[i] if rows.counts.shape[0] else 1.0
             for a in range(size):
-                column, place = np.uint64(problem.order[a]), np.uint64(a * LANES + f)
+                column, place = np.uint64(problem.order[a]), np.uint64(a * WIDE + f)
                 tile.row[0, place] = rows.values[i, column]
                 tile.row[1, place] = 0.0 if exact else rows.remainders[i, column]
-        tile.row[0, size * LANES + f], tile.row[0, (size + 1) * LANES + f] = weight, count
+        tile.row[0, size * WIDE + f], tile.row[0, (size + 1) * WIDE + f] = weight, count
     zero = splat(0.0)
     weight = greater(get(tile.row, 0, size), zero)
     for a in range(size):
         high, low = two_sum(get(tile.row, 0, a), -of_column(problem, tile, ORIGIN, a))
         high, low = two_sum(high, low + get(tile.row, 1, a))
         pair = if_less(zero, weight, high, zero), if_less(zero, weight, low, zero)
-        store_pair(tile.row, 0, a * LANES, pair)
+        store_pair(tile.row, 0, a * WIDE, pair)
     return weight, get(tile.row, 0, size + 1)
 
 
 @inline
 def _residual(problem: Problem, tile: Tile, t: int) -> Vector:
-    high, low = load_pair(tile.row, 0, (problem.terms + t) * LANES)
+    pair = load_pair(tile.row, 0, (problem.terms + t) * WIDE)
     for j in range(problem.terms):
-        x, x_low = load_pair(tile.row, 0, j * LANES)
-        slope, slope_low = load_pair(tile.planes, 2 * t, j * LANES)
-        high, low = add_product(high, low, -x, slope, slope_low)
-        low = fma(-x_low, slope, low)
-    return high + low
+        x = negated(load_pair(tile.row, 0, j * WIDE))
+        pair = plus_product(pair, x, load_pair(tile.planes, 2 * t, j * WIDE))
+    return pair[0]
 
 
 @inline
@@ -104,7 +103,7 @@ def revisit(problem: Problem, tile: Tile, rows: Rows, spans: Array) -> None:
     """Look at the rows from `spans[0, f]` up to `spans[1, f]`, for the solved fit in each lane f."""
     forget(tile)
     one, longest = splat(1.0), 0
-    for f in range(LANES):
+    for f in range(WIDE):
         longest = max(longest, spans[1, f] - spans[0, f])
     for j in range(problem.terms):
         put(tile.row, _ROOTS, j, root(get(tile.facts, INVERSE, j)))

@@ -22,7 +22,8 @@ from leastwise.kernels.pairs import (
     store_pair,
     times,
 )
-from leastwise.kernels.simd import LANES, Vector, fma, greater, lesser, load, root, splat, store
+from leastwise.kernels.simd import Vector, greater, lesser
+from leastwise.kernels.wide import WIDE, fma, load, root, splat, store
 from leastwise.rows.panel import aligned
 from leastwise.rows.products import (
     FRACTION,
@@ -45,7 +46,7 @@ RAW, NORM, NOISE, BLUR, VARIANCE, PENALTY, INVERSE, KEPT, VARIES, CONSTANT, LEVE
 RSS, BULK = 11, 12
 # The last row holds what is known of each whole fit. GAP is the share of a constant that X leaves.
 WHOLE = 13
-DOUBT, ERROR, RANK, ROUNDING, AMPLIFICATION, GAP = range(0, 6 * LANES, LANES)
+DOUBT, ERROR, RANK, ROUNDING, AMPLIFICATION, GAP = range(0, 6 * WIDE, WIDE)
 
 _PAIR_ROUNDING = 2.0**-104  # Of one operation. That of a sum grows with the root of its length.
 _ENOUGH = 1e-13
@@ -54,6 +55,7 @@ _SAFE = 1e140
 # The ordinary solver drops what is under one rounding, and warns of what is under twenty.
 _CLEARLY_NULL, _CLEARLY_REAL = 0.5**2, 20.0**2
 _RESOLVED = 16.0  # The bound on the sums' own rounding may be this many blurs. It is seldom neared.
+_SPILL = 8  # Rows past a record, which transposition may write to.
 _TINY = 1e-300
 
 
@@ -99,15 +101,15 @@ def seen_length(terms: int, targets: int) -> int:
 def blank_tile(problem: Problem) -> Tile:
     size, terms, targets = len(problem.order), problem.terms, problem.targets
     return Tile(
-        sums=aligned(record_length(size), LANES),
-        factor=aligned(2, size * (size + 1) // 2 * LANES),
-        inverse=aligned(terms, terms * LANES),
-        facts=aligned(WHOLE + 1, max(size, 6) * LANES),
-        planes=aligned(2 * targets, terms * LANES),
-        coef=aligned(targets, terms * LANES),
-        errors=aligned(targets, terms * LANES),
-        seen=aligned(seen_length(terms, targets), LANES),
-        row=aligned(4, (size + 2) * LANES),
+        sums=aligned(record_length(size) + _SPILL, WIDE)[:-_SPILL],
+        factor=aligned(2, size * (size + 1) // 2 * WIDE),
+        inverse=aligned(terms, terms * WIDE),
+        facts=aligned(WHOLE + 1, max(size, 6) * WIDE),
+        planes=aligned(2 * targets, terms * WIDE),
+        coef=aligned(targets, terms * WIDE),
+        errors=aligned(targets, terms * WIDE),
+        seen=aligned(seen_length(terms, targets), WIDE),
+        row=aligned(4, (size + 2) * WIDE),
     )
 
 
@@ -115,17 +117,17 @@ def positions(size: int, intercept: bool) -> tuple[Array, Array]:
     """`Problem.order` and `Problem.where`."""
     order = np.roll(np.arange(size), 0 if intercept else -1)
     later, earlier = np.maximum.outer(order, order), np.minimum.outer(order, order)
-    return order, (later * (later + 1) // 2 + earlier) * LANES
+    return order, (later * (later + 1) // 2 + earlier) * WIDE
 
 
 @inline
 def get(array: Floats, row: int, position: int) -> Vector:
-    return load(array, row, position * LANES)
+    return load(array, row, position * WIDE)
 
 
 @inline
 def put(array: Floats, row: int, position: int, value: Vector) -> None:
-    store(array, row, position * LANES, value)
+    store(array, row, position * WIDE, value)
 
 
 @inline
@@ -225,7 +227,7 @@ def factorise(problem: Problem, tile: Tile, alpha: float) -> None:
     entries, weight = size * (size + 1) // 2, load(tile.sums, 0, 0)
     for n in range(entries):
         store_pair(
-            tile.factor, 0, n * LANES, (load(tile.sums, n, 0), load(tile.sums, entries + n, 0))
+            tile.factor, 0, n * WIDE, (load(tile.sums, n, 0), load(tile.sums, entries + n, 0))
         )
     for a in range(size):
         put(facts, RAW, a, load(tile.factor, 0, entry(problem, a, a)))
@@ -306,8 +308,8 @@ def _substitute(problem: Problem, tile: Tile, t: int) -> None:
         pair = load_pair(tile.factor, 0, entry(problem, y, j))
         for k in range(problem.terms - 1, j, -1):
             multiple = negated(load_pair(tile.factor, 0, entry(problem, k, j)))
-            pair = plus_product(pair, multiple, load_pair(tile.planes, 2 * t, k * LANES))
-        store_pair(tile.planes, 2 * t, j * LANES, pair)
+            pair = plus_product(pair, multiple, load_pair(tile.planes, 2 * t, k * WIDE))
+        store_pair(tile.planes, 2 * t, j * WIDE, pair)
         slope = pair[0] + pair[1]
         put(tile.coef, t, j, slope)
         bulk = fma(slope * slope, get(facts, RAW, j), bulk)

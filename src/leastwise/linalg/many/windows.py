@@ -12,30 +12,27 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel, routine
-from leastwise.kernels.simd import LANES, total
+from leastwise.kernels.wide import WIDE, store
 from leastwise.linalg.many.outcome import Outcome, is_too_exact, write
 from leastwise.linalg.many.planes import write_planes
 from leastwise.linalg.many.revisit import forget, revisit
 from leastwise.linalg.many.tile import Problem, Tile, blank_tile, solve
-from leastwise.rows.products import (
-    NOBS,
-    ROWS,
-    Rows,
+from leastwise.rows.products import NOBS, ROWS, Rows, tally_at
+from leastwise.rows.sliding import (
     add_row,
     blank_stack,
     clear,
     height_of,
     merge_sums,
-    pack,
     set_origin,
-    tally_at,
+    transpose,
 )
 from leastwise.support.threads import map_in_order
 
 # Backward sums are held for a stretch of this many rows, and at the start of every other stretch.
 _STRETCH = 256
-# Places in the stack.
-_FORWARD, _MERGED, _BACKWARD = range(3)
+# Places in the stack. There are merged sums for each lane of a tile.
+_MERGED, _FORWARD, _BACKWARD = 0, WIDE, WIDE + 1
 _MARKS = _BACKWARD + _STRETCH
 # A task's first window is summed afresh, so it takes several times as many as they are long.
 _TASK_WINDOWS, _LENGTHS_PER_TASK = 2**15, 4
@@ -84,15 +81,17 @@ def _conclude(
     planes: Floats,
 ) -> None:
     """Solve the tile, and write its planes if those are wanted, and otherwise its outcome."""
-    count = min(LANES, places.shape[0])
+    count = min(WIDE, places.shape[0])
     solve(problem, tile)
     if planes.shape[0]:
         write_planes(problem, tile, places, count, planes)
         return
     wanted = problem.robust
     for t in range(problem.targets):
-        wanted |= total(is_too_exact(problem, tile, t)) > 0
-    for f in range(LANES):
+        store(tile.row, 0, 0, is_too_exact(problem, tile, t))
+        for f in range(count):
+            wanted |= tile.row[0, f] > 0
+    for f in range(WIDE):
         if f >= count or (not problem.robust and spans[1, f] - spans[0, f] > _LONGEST_REVISITED):
             spans[1, f] = spans[0, f]
     if wanted:
@@ -114,10 +113,10 @@ def _sweep(
 ) -> None:
     size, stack, count = rows.values.shape[1], space.stack, windows.starts.shape[0]
     height, boundary, reached, held = height_of(size), 0, 0, -1
-    forward, merged = _FORWARD * height, _MERGED * height
+    forward = _FORWARD * height
     clear(stack, _MARKS * height, size)
     for n in range(count):
-        start, stop, f = windows.starts[n], windows.stops[n], n % LANES
+        start, stop, f = windows.starts[n], windows.stops[n], n % WIDE
         if start < stop:
             if start >= boundary:
                 boundary, reached, held = stop, stop, -1
@@ -132,25 +131,29 @@ def _sweep(
             for i in range(reached, stop):
                 add_row(stack, forward, forward, rows, i, space.row)
             reached = stop
-            merge_sums(stack, merged, forward, (_BACKWARD + behind) * height, size)
-            pack(stack, merged, space.row, size, tile.sums[:, f])
-        tile.sums[tally_at(size, ROWS), f] = stop - start
-        tile.sums[tally_at(size, NOBS), f] = (
-            windows.nobs[n] if windows.nobs.shape[0] else stop - start
-        )
+            backward = (_BACKWARD + behind) * height
+            merge_sums(stack, (_MERGED + f) * height, forward, backward, size, space.row)
         space.spans[0, f], space.spans[1, f] = start, stop
-        if f == LANES - 1 or n == count - 1:
+        if f == WIDE - 1 or n == count - 1:
+            transpose(stack, size, tile.sums)
+            for lane in range(f + 1):
+                length = space.spans[1, lane] - space.spans[0, lane]
+                nobs = windows.nobs[n - f + lane] if windows.nobs.shape[0] else length
+                tile.sums[tally_at(size, ROWS), lane], tile.sums[tally_at(size, NOBS), lane] = (
+                    length,
+                    nobs,
+                )
             _conclude(problem, tile, rows, space.spans, windows.places[n - f :], out, planes)
 
 
 def sweep(problem: Problem, rows: Rows, windows: Windows, out: Outcome, planes: Floats) -> None:
     """Solve every window. If `planes` has any rows, they are written in place of the outcome."""
-    longest = int((windows.stops - windows.starts).max())
+    size, longest = len(problem.order), int((windows.stops - windows.starts).max())
     step = _TASK_WINDOWS // 8 if problem.robust else max(_TASK_WINDOWS, _LENGTHS_PER_TASK * longest)
 
     def run(first: int) -> None:
-        stack = blank_stack(len(problem.order), _MARKS + longest // _STRETCH + 1)
-        space = _Space(*stack, np.zeros((2, LANES), np.int64))
+        stack = blank_stack(size, _MARKS + longest // _STRETCH + 1)
+        space = _Space(*stack, np.zeros((2, WIDE), np.int64))
         some = Windows(*(own[first : first + step] for own in windows))
         _sweep(problem, blank_tile(problem), rows, some, space, out, planes)
 

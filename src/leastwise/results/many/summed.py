@@ -11,7 +11,7 @@ import numpy as np
 
 from leastwise.covariance.scoring import triangles
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.simd import LANES
+from leastwise.kernels.wide import WIDE
 from leastwise.linalg.factor import factor_of
 from leastwise.linalg.leastsquares import ROUNDED_RESIDUAL
 from leastwise.linalg.many import tile as tiles
@@ -45,7 +45,7 @@ def _columns(problem: Problem, record: Floats) -> Floats:
 def _moments(problem: Problem, tile: Tile, tally: Tally) -> Moments:
     """The moments in a solved tile's first lane: R = √D·Lᵀ, without the constant."""
     first, terms, width = problem.intercept, problem.terms, len(problem.order) - 1
-    record, facts = tile.sums[:, 0], tile.facts[:, ::LANES]
+    record, facts = tile.sums[:, 0], tile.facts[:, ::WIDE]
     lower = tile.factor.sum(axis=0)[problem.where][: terms + problem.targets, :terms]
     roots = np.sqrt(np.diagonal(lower).clip(0) * facts[tiles.KEPT, :terms])
     factor = (np.tril(lower, -1) + np.eye(*lower.shape)).T * roots[:, None]
@@ -60,7 +60,7 @@ def _moments(problem: Problem, tile: Tile, tally: Tally) -> Moments:
 
 def _plane(problem: Problem, tile: Tile, origin: Floats) -> Plane:
     """The plane in a solved tile's first lane, about another origin."""
-    pairs = tile.planes[:, ::LANES].reshape(problem.targets, 2, -1).swapaxes(0, 1)
+    pairs = tile.planes[:, ::WIDE].reshape(problem.targets, 2, -1).swapaxes(0, 1)
     if not problem.intercept:
         return Plane(origin, np.insert(pairs, 0, 0.0, axis=2).copy())
     own, terms = _columns(problem, tile.sums[:, 0])[products.ORIGIN], pairs.copy()
@@ -187,13 +187,13 @@ class Summed(Compiled):
             tile = self._solved(problem, place)
         else:
             solution = solution._replace(residual=moments.leftover)
-        kept = tile.facts[tiles.KEPT, ::LANES][: problem.terms] > 0
-        constant = tile.facts[tiles.CONSTANT, ::LANES][: problem.terms] > 0
+        kept = tile.facts[tiles.KEPT, ::WIDE][: problem.terms] > 0
+        constant = tile.facts[tiles.CONSTANT, ::WIDE][: problem.terms] > 0
         if problem.drops or (kept | constant).all():  # Otherwise the shortest plane is another.
             coef = (
-                tile.coef[:, ::LANES]
+                tile.coef[:, ::WIDE]
                 if problem.intercept
-                else np.insert(tile.coef[:, ::LANES], 0, 0.0, 1)
+                else np.insert(tile.coef[:, ::WIDE], 0, 0.0, 1)
             )
             solution = solution._replace(
                 plane=_plane(problem, tile, solution.plane.origin),

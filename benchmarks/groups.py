@@ -1,0 +1,124 @@
+"""A fit for each group and each window, against polars-ds, polars-ols and statsmodels."""
+
+import numpy as np
+import polars as pl
+
+import leastwise as lw
+from benchmarks.harness import Race, against, case
+
+_ROWS, _CHECKED = 2 * 10**6, 40
+
+
+def _frame(columns, groups=1, text=False):
+    """The groups' rows are shuffled together."""
+    random = np.random.default_rng(groups)
+    X, g = random.normal(size=(columns, _ROWS)), random.permutation(_ROWS) % groups
+    names = [f"x{j}" for j in range(columns)]
+    y = X.sum(axis=0) + random.normal(size=_ROWS)
+    frame = pl.DataFrame({**dict(zip(names, X, strict=True)), "y": y, "g": g})
+    if text:
+        frame = frame.with_columns(pl.format("sensor {}", pl.col("g") + 10**6).alias("g"))
+    return frame, names
+
+
+def _reference(rows, names, errors):
+    """One fit by NumPy, with the intercept last, as the Polars plug-ins have it."""
+    X, y = np.c_[rows[names].to_numpy(), np.ones(len(rows))], rows["y"].to_numpy()
+    coef, rss, *_ = np.linalg.lstsq(X, y)
+    return (
+        np.sqrt(np.diag(np.linalg.inv(X.T @ X)) * rss / (len(X) - X.shape[1])) if errors else coef
+    )
+
+
+def _check(expected, pick):
+    """Answers are put in order and sampled only here, so that no contender is timed doing it."""
+    digits = against(expected)
+
+    def check(answer):
+        if isinstance(answer, np.ndarray):
+            return digits(np.roll(answer[pick], -1, axis=1))
+        frame, values = answer
+        frame = frame.sort("g") if "g" in frame.columns else frame
+        return digits(frame[pick].select(values).to_series().to_list())
+
+    return check
+
+
+def _by_polars_ds(frame, names, errors):
+    import polars_ds
+
+    call = polars_ds.lin_reg_report if errors else polars_ds.lin_reg
+    found = frame.group_by("g").agg(fit=call(*names, target="y", add_bias=True))
+    fit = pl.col("fit")
+    return found, fit.list.eval(pl.element().struct.field("std_err")) if errors else fit
+
+
+def _by_polars_ols(frame, names, errors):
+    import polars_ols  # noqa: F401  It adds `least_squares` to expressions.
+
+    mode = "statistics" if errors else "coefficients"
+    call = pl.col("y").least_squares.ols(*map(pl.col, names), add_intercept=True, mode=mode)
+    fit = pl.col("fit").struct
+    values = fit.field("standard_errors") if errors else pl.concat_list(fit.unnest())
+    return frame.group_by("g").agg(fit=call), values
+
+
+def grouped(count, columns=5, errors=False, text=False):
+    frame, names = _frame(columns, count, text)
+    formula, pick = f"y ~ {' + '.join(names)}", np.arange(min(count, _CHECKED))
+    keys = frame["g"].unique().sort()[pick]
+    few = frame.filter(pl.col("g").is_in(keys.implode()))
+    expected = [_reference(few.filter(g=key), names, errors) for key in keys]
+    peers = {
+        "polars-ds": lambda: _by_polars_ds(frame, names, errors),
+        "polars-ols": lambda: _by_polars_ols(frame, names, errors),
+    }
+
+    def ours():
+        fits = lw.ols(formula, frame, by="g")
+        return fits.se if errors else fits.coef
+
+    return Race(ours, peers, _check(expected, pick), needed=11)
+
+
+def windows(length, columns=5):
+    frame, names = _frame(columns)
+    frame, formula = frame.drop("g"), f"y ~ {' + '.join(names)}"
+    pick = np.linspace(length, _ROWS - 1, _CHECKED).astype(int)
+    expected = [_reference(frame[row + 1 - length : row + 1], names, False) for row in pick]
+
+    def polars_ds():
+        from polars_ds import rolling_lin_reg
+
+        call = rolling_lin_reg(*names, target="y", window_size=length, add_bias=True)
+        return frame.select(fit=call), pl.col("fit").struct.field("coeffs")
+
+    def polars_ols():
+        import polars_ols  # noqa: F401
+
+        options = {"window_size": length, "add_intercept": True, "mode": "coefficients"}
+        call = pl.col("y").least_squares.rolling_ols(*map(pl.col, names), **options)
+        return frame.select(fit=call), pl.concat_list(pl.col("fit").struct.unnest())
+
+    def statsmodels():
+        from statsmodels.regression.rolling import RollingOLS
+
+        X = np.c_[np.ones(_ROWS), frame[names].to_numpy()]
+        return RollingOLS(frame["y"].to_numpy(), X, length).fit(params_only=True).params
+
+    peers = {"polars-ds": polars_ds, "polars-ols": polars_ols}
+    if length == 250 and columns == 5:  # It takes most of a minute, so once is enough.
+        peers["statsmodels"] = statsmodels
+    return Race(
+        lambda: lw.ols(formula, frame, window=length).coef, peers, _check(expected, pick), 11
+    )
+
+
+case("by: 2e6 x 5, 20,000 groups, coefficients", 5, 20_000)(grouped)
+case("by: 2e6 x 5, 20,000 groups, standard errors", 15, 20_000, 5, True)(grouped)
+case("by: 2e6 x 5, 10 groups", 1, 10)(grouped)
+case("by: 2e6 x 2, 500,000 groups", 1, 500_000, 2)(grouped)
+case("by: 2e6 x 5, 20,000 text keys", 1, 20_000, 5, False, True)(grouped)
+case("by: 2e6 x 30, 20,000 groups", 1, 20_000, 30)(grouped)
+case("window: 2e6 x 5, 250 rows", 6, 250)(windows)
+case("window: 2e6 x 5, 50,000 rows", 1, 50_000)(windows)
