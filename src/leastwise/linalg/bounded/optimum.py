@@ -113,7 +113,8 @@ class _Search:
     def _walk(self, step: Floats, most: float) -> int | None:
         """Go up to `most` times a step, if a slope is stopped on the way. Returns which."""
         stops, moving = self._stops(step > 0), np.flatnonzero(step)
-        shares = (stops[moving] - self.slopes[moving]) / step[moving]
+        with np.errstate(over="ignore"):
+            shares = (stops[moving] - self.slopes[moving]) / step[moving]
         if not shares.min(initial=np.inf) < most:
             return None
         blocked, slopes = int(moving[shares.argmin()]), self.slopes + shares.min() * step
@@ -195,7 +196,8 @@ class _Search:
     def tidy(self, on_rows: bool) -> tuple[Face, _Doubts] | None:
         """Hold the free slopes that are at a stop but for rounding, if there are any."""
         free, stops = self.system.free, self._stops(np.array([[False], [True]]))
-        gaps = np.abs(self.problem.scaled(stops - self.slopes))[:, free]
+        with np.errstate(over="ignore"):
+            gaps = np.abs(self.problem.scaled(stops - self.slopes))[:, free]
         if not (near := gaps.min(axis=0) <= _NEGLIGIBLE / (1 + self.system.ridge)).any():
             return None
         self.slopes[free[near]] = stops[gaps.argmin(axis=0), free][near]

@@ -83,7 +83,8 @@ class Tracer:
         """The optimum at each α in turn."""
         found: list[Trace] = []
         while len(alphas):
-            some, coming = alphas[:_BETWEEN_CHECKS], alphas[_BETWEEN_CHECKS : 2 * _BETWEEN_CHECKS]
+            step = _BETWEEN_CHECKS if len(self.columns) < self.form.predictors else len(alphas)
+            some, coming = alphas[:step], alphas[step : 2 * step]
             slopes = np.array([self._solve(alpha) for alpha in some.tolist()])
             used = np.flatnonzero(slopes.any(axis=0))
             trace = Trace(self.columns[used], slopes[:, used])
