@@ -14,6 +14,7 @@ from benchmarks.harness import CASES, run_case
 _MODULES = (
     "least_squares",
     "clusters",
+    "groups",
     "effects",
     "instruments",
     "shrinkage",

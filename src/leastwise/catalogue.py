@@ -27,6 +27,8 @@ register(
         "cov_type",
         "cluster",
         "lags",
+        "window",
+        "min_rows",
         "collinear",
         "bounds",
         Option(
@@ -56,6 +58,8 @@ register(
         "standardize",
         "bounds",
         "sigma",
+        "window",
+        "min_rows",
     ],
 )
 

@@ -20,7 +20,7 @@ from leastwise.results.statistics import UNDETERMINED, UNSEEN
 from leastwise.support.arguments import scalar
 from leastwise.support.errors import InputError, Note, require_choice
 from leastwise.support.registry import ESTIMATORS
-lazy from leastwise.cli import components, laboratory, questions, tables, warmup
+lazy from leastwise.cli import components, laboratory, many, questions, tables, warmup
 lazy from leastwise.cli.peek import show_files
 lazy from leastwise.cli.predictions import diagnosed_batches, predicted_batches, write
 lazy from leastwise.cli.where import choose_rows
@@ -138,7 +138,9 @@ def _as_text(fit: Model, hypotheses: list[str], level: float) -> str:
 
 def _print_fit(fit: Model, outputs: dict[str, Any]) -> None:
     hypotheses, level = outputs.get("test", []), outputs["level"] or _LEVEL
-    if "json" in outputs:
+    if isinstance(fit, lw.Fits) and fit.index.divides_rows:
+        console.show(many.as_json(fit, level) if "json" in outputs else many.as_brief_text(fit))
+    elif "json" in outputs:
         console.show(json.dumps(_as_record(fit, hypotheses, level), allow_nan=False))
     else:
         console.show(_as_text(fit, hypotheses, level))
@@ -165,11 +167,14 @@ def _deliver(fit: Model, data: Scan | None, outputs: dict[str, Any]) -> None:
         for option in sorted(outputs.keys() & {"plot_log", "plot_outliers", "plot_labels"}):
             raise InputError(f"--{option.replace('_', '-')} is for one fit. Leave it out.")
         if "report" in outputs or outputs.get("plot_kind", "coefficients") != "coefficients":
-            raise InputError(
-                f"--report and --plot-kind are for one fit. Give one --{fit.by}, or --plot alone."
-            )
-    elif outputs["level"] and fit.spec.inference == "none":
-        raise InputError(f"{fit.spec.title} has no intervals for --level to set. Leave it out.")
+            raise InputError("--report and --plot-kind are for one fit. Give --plot alone.")
+        if "test" in outputs and fit.index.divides_rows:
+            raise InputError("--test is for one fit. Leave it out, or choose a group with --where.")
+    spec = fit.members.model.spec if isinstance(fit, lw.Fits) else fit.spec
+    if outputs["level"] and spec.inference == "none":
+        raise InputError(f"{spec.title} has no intervals for --level to set. Leave it out.")
+    if "output" in outputs:
+        write(many.table_batches(fit, outputs["level"] or _LEVEL), outputs["output"])
     if "save" in outputs:
         fit.save(outputs["save"])
     try:

@@ -135,7 +135,7 @@ _WITH_A_MODEL = {
         "Print a model's table. With its data, plots can show the rows too.",
         "model.json --json",
         [_MODEL, _argument("files", list[str], "The data, for plots.", None)],
-        ["where", "level", *READING, "json", "test", *PLOT, "report"],
+        ["where", "level", *READING, "json", "output", "test", *PLOT, "report"],
     ),
     "compare": Command(
         "Set models side by side in one table.",
@@ -207,8 +207,8 @@ _WARM_UP = Command(
 
 
 def _fitting(estimator: Estimator) -> Command:
-    rows = ["weights", "counts", "time", "panel", "where", "no_intercept", "missing"]
-    results = ["level", "json", "save", *PLOT, "report"]
+    rows = ["by", "weights", "counts", "time", "panel", "where", "no_intercept", "missing"]
+    results = ["level", "json", "output", "save", *PLOT, "report"]
     options: list[Any] = [*estimator.options, *rows, *READING, "scheduler", *results]
     return Command(estimator.summary, estimator.example, [_FORMULA, _FILES], options)
 

@@ -33,6 +33,8 @@ def _rows_of(fit: Fit, batch: Batch) -> Any:
 
 
 def _added(fit: Fit | Fits, rows: Any, options: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(fit, Fits) and fit.index.divides_rows:
+        return _by_target(fit, {"prediction": fit.predict(rows)})
     if isinstance(fit, Fits):
         return {
             f"{name}_{label.replace('=', '')}": values
@@ -48,7 +50,7 @@ def _added(fit: Fit | Fits, rows: Any, options: dict[str, Any]) -> dict[str, Any
     return _by_target(fit, columns)
 
 
-def _by_target(fit: Fit, columns: dict[str, Any]) -> dict[str, Any]:
+def _by_target(fit: Fit | Fits, columns: dict[str, Any]) -> dict[str, Any]:
     """A column for each name and target."""
     prefixes = [f"{target}_" for target in fit.targets] if len(fit.targets) > 1 else [""]
     return {
@@ -74,25 +76,42 @@ def predicted_batches(model: Fit | Fits, data: Scan, options: dict[str, Any]) ->
     if options:
         require_choice("--interval", options["interval"], ("prediction", "confidence"))
     measure = partial(_added, model, options=options)
+    if isinstance(model, Fits) and model.index.divides_rows:
+        if options:
+            raise InputError(
+                "--interval is for one fit. Leave it out, or fit one group with --where."
+            )
+        keys = model.index.matched_by(model.members.model.usage.options)
+        by_order = model.index.noun == "window" and "time" not in keys
+        yield from measured_batches(fit, data, measure, keys=given(**keys), all_at_once=by_order)
+        return
     yield from measured_batches(fit, data, measure, _noise_options(fit, options))
 
 
 def measured_batches(
-    fit: Fit, data: Scan, measure: Callable[[Any], dict[str, Any]], noise: Mapping[str, Any] = {}
+    fit: Fit,
+    data: Scan,
+    measure: Callable[[Any], dict[str, Any]],
+    noise: Mapping[str, Any] = {},
+    keys: Mapping[str, Any] = {},
+    all_at_once: bool = False,
 ) -> Iterator[Verbatim]:
-    """The input's rows and columns, with those that `measure` makes of the fit's predictors."""
+    """The input's rows and columns, with those that `measure` makes of the fit's predictors.
+    `keys` are the options that match rows to one of many fits."""
     if isinstance(fit.encoder, Design):
         request = request_for(fit.encoder.formula, fit.encoder.levels, {}, responses=False)
     else:
         request = Request(fit.encoder.schema.predictors)
-    stream = data.stream([*request.columns, *certain_columns(levels := fit.usage.for_levels())])
+    stream = data.stream(
+        [*request.columns, *certain_columns(levels := {**fit.usage.for_levels(), **keys})]
+    )
     if (levels := {**with_terms(levels, stream.names)}) and isinstance(fit.encoder, Design):
         request = request_for(fit.encoder.formula, fit.encoder.levels, levels, responses=False)
     options = levels | with_terms(dict(noise), stream.names)
     request = request.including(options)._replace(verbatim=True)
     remarks = fit.usage.remarks.for_new_rows()
     # A lag may come from any batch, so such a model takes all the rows first.
-    whole = measure(data) if getattr(fit.encoder, "timeline", None) else None
+    whole = measure(data) if all_at_once or getattr(fit.encoder, "timeline", None) else None
 
     def added(batch: Batch, rows: slice) -> dict[str, Any]:
         if whole is None:

@@ -15,7 +15,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.fit import Fit
 from leastwise.results.layout import as_html, as_text
 from leastwise.results.many import overview
-from leastwise.results.many.indexes import BySetting, Index, Locator
+from leastwise.results.many.indexes import Index, Locator
 from leastwise.results.many.members import Members
 from leastwise.rows.block import Block
 from leastwise.support.errors import InputError, Note, listing
@@ -190,8 +190,7 @@ class Fits:
 
     def _matching(self, options: dict[str, Any]) -> dict[str, Any]:
         """The options that match rows to fits: those given, or else the columns that the fit had."""
-        own = self.members.model.usage.options
-        needed = {o: own[o] for o in own if o.partition("[")[0] in self.index.reads}
+        needed = self.index.matched_by(self.members.model.usage.options)
         for option in sorted(options.keys() - needed.keys()):
             raise InputError(f"These fits have no use for `{option}`. Leave it out.")
         options = {o: name for o, name in needed.items() if name is not None} | options
@@ -206,11 +205,12 @@ class Fits:
         self, data: Data, y: Data | None, options: dict[str, Any], absorb: PerRow, responses: bool
     ) -> Floats:
         options = self._matching(options)
-        if isinstance(self.index, BySetting):
+        if not self.index.divides_rows:
             each = (fit.residuals(data, y) if responses else fit.predict(data) for fit in self)
             return np.stack([*each], axis=1)
         options |= self.members.model.usage.for_levels(absorb)
         source = open_with(self.members.model.encoder, data, y, options, "drop", responses)
+        self.members.prepare()
         found = source.per_row(partial(_read, self.members, self.index.locator(source), responses))
         self.index.check_rows(len(found) if isinstance(found, np.ndarray) else None)
         return self._by_target(found)

@@ -56,7 +56,7 @@ def groupings(text: str) -> str | list[str]:
     names = [name.strip() for name in split_list(text)]
     if not all(names) or len(set(names)) < len(names) or len(names) > MOST_GROUPINGS:
         raise InputError(
-            f"--cluster {text!r} cannot be used. Give up to {MOST_GROUPINGS} different columns, "
+            f"The grouping {text!r} cannot be used. Give up to {MOST_GROUPINGS} different columns, "
             "with commas between them."
         )
     return names if len(names) > 1 else names[0]

@@ -94,6 +94,10 @@ class Compiled(Members):
             notes.append(f"Rows of weight zero left out: {weightless:,}.")
         return notes
 
+    def prepare(self) -> None:
+        if self.problem is not None:
+            _ = self.ordinary, self.planes
+
     def read(self, block: Block, places: Array, responses: bool) -> Floats:
         apart = np.isin(places, self.ordinary)
         found = super().read(block, np.where(apart, places, -1), responses)

@@ -1,8 +1,9 @@
 """What each of many fits is for, and so which of them predicts a row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class Index:
 
     parts: Keys
     noun = "fit"
+    divides_rows = True  # Or else every fit is of all the rows.
     reads: tuple[str, ...] = ()  # The per-row options that match rows to fits.
 
     @property
@@ -46,6 +48,10 @@ class Index:
         """What follows "12 fits" in a printout."""
         return f"by {', '.join(self.by)}"
 
+    def matched_by(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of the fits' per-row options that match rows to them."""
+        return {o: value for o, value in options.items() if o.partition("[")[0] in self.reads}
+
     def locator(self, source: Source) -> Locator:
         """What matches a source's rows to fits."""
         return partial(places_in, self.parts)
@@ -60,6 +66,7 @@ class BySetting(Index):
     """Fits of the same rows, at several values of an option."""
 
     parts: Keys
+    divides_rows = False
 
 
 def places_in(keys: Keys, block: Block) -> Array:

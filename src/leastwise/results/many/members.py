@@ -209,6 +209,10 @@ class Members(ABC):
         """What single fits have to say besides their reasons, with the places of those that say it."""
         return {}
 
+    def prepare(self) -> None:
+        """Work out what `read` needs, before several threads would each do so."""
+        return None
+
     def read(self, block: Block, places: Array, responses: bool) -> Floats:
         """Each row's ŷ from the fit at its place or, with `responses`, its residual."""
         schema = self.model.encoder.schema

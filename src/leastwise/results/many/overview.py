@@ -8,7 +8,7 @@ lazy import pandas as pd
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.distributions import critical_value, two_sided
 from leastwise.results.layout import Sheet, number
-from leastwise.results.many.indexes import BySetting, Index
+from leastwise.results.many.indexes import Index
 from leastwise.results.many.members import Figures, Members
 from leastwise.support.errors import counted
 
@@ -29,7 +29,7 @@ def intervals(figures: Figures, level: float, rows: Array | slice = slice(None))
     return ends
 
 
-def _columns(members: Members, level: float) -> dict[str, Floats]:
+def columns_of(members: Members, level: float) -> dict[str, Floats]:
     """The columns that the estimator supports, each of shape (fits, terms, targets)."""
     figures, inference = members.figures, members.model.spec.inference
     columns, df = {"coef": figures.coef}, figures.df[..., None]
@@ -64,7 +64,7 @@ def table_of(index: Index, members: Members, level: float) -> pd.DataFrame:
         names=[*names, "term"],
         verify_integrity=False,
     )
-    columns = {name: own.swapaxes(1, 2).ravel() for name, own in _columns(members, level).items()}
+    columns = {name: own.swapaxes(1, 2).ravel() for name, own in columns_of(members, level).items()}
     return pd.DataFrame(columns, index=rows)
 
 
@@ -105,7 +105,7 @@ def _by_reason(figures: Figures, warnings_only: bool) -> dict[str, Sequence[int]
 
 def notes_of(index: Index, members: Members) -> list[str]:
     """All that the fits have to say."""
-    reasons = _by_reason(members.figures, False) if not isinstance(index, BySetting) else {}
+    reasons = _by_reason(members.figures, False) if index.divides_rows else {}
     return _listed(index, {**members.notes(), **reasons})
 
 
@@ -122,7 +122,9 @@ def _cell(coef: float, se: float, with_error: bool) -> str:
     return f"{number(coef, 5)} ({number(se, 3)})" if with_error else number(coef, 5)
 
 
-def sheet_of(index: Index, members: Members, notes: Sequence[str]) -> Sheet:
+def sheet_of(
+    index: Index, members: Members, notes: Sequence[str], rest: str = "table() has"
+) -> Sheet:
     """The printout: a row for each fit, with standard errors in brackets."""
     model, figures, count = members.model, members.figures, len(index)
     targets, names = model.encoder.schema.targets, model.names[:_MOST_TERMS]
@@ -140,7 +142,7 @@ def sheet_of(index: Index, members: Members, notes: Sequence[str]) -> Sheet:
     if count > len(rows) or model.terms > len(names) or len(targets) > 1:
         size = f"{counted(count, 'fit')} and {counted(model.terms, 'term')}"
         some = f", for {targets[0]!r} alone" if len(targets) > 1 else ""
-        footer.append(f"Only some are shown of {size}{some}; table() has them all.")
+        footer.append(f"Only some are shown of {size}{some}; {rest} them all.")
     if model.usage.weighting:
         footer.append(f"Rows are weighted: {model.usage.weighting}.")
     labels = members.labels()[:_MOST_NOTES] if errors else []
