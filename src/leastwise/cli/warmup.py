@@ -98,9 +98,14 @@ def _jobs(folder: Path) -> list[Job]:
     jobs: list[Job] = [((_PLAIN, few), options) for options in _OPTIONS]
     jobs += [((formula, few), options) for formula in _FORMULAS for options in _ON_EACH_FORMULA]
     jobs.append(((_PLAIN, many), {}))
-    jobs.append(((_PLAIN, many), {"cluster": many.index // 5, "cov_type": "cr2"}))
-    for formula, sigma_x in (("y ~ x1", "n"), ("w ~ x1 + z", {"x1": "w", "z": "n"})):
-        jobs.append(((formula, few), {"sigma_x": sigma_x, "sigma_y": "w"}))
+    named = many.assign(name=(many.index // 5).astype("str"))
+    jobs.append(((_PLAIN, named), {"cluster": "name", "cov_type": "cr2"}))
+    jobs.append(((_PLAIN, many), {"by": "firm", "cov_type": "hc1", "sigma": "w"}))
+    # With errors this uneven, York's objective may have several minima.
+    jobs.append((("y ~ x1", few), {"sigma_x": "exp(z)", "sigma_y": "w"}))
+    jobs.append(
+        (("y ~ x1 + x2", few), {"sigma_x": {"x1": "exp(z)", "x2": "n"}, "sigma_y": "exp(-z)"})
+    )
     for options in ({}, {"cluster": "firm", "cov_type": "cr1"}):
         jobs.append((("y ~ x1 | worker + firm", _movers()), options))
 
@@ -123,11 +128,12 @@ def _jobs(folder: Path) -> list[Job]:
 
 
 def _fit_a_long_stream() -> None:
-    """Rows that are too many to keep are hashed, in case they change between readings."""
+    """Rows that are too many to keep are hashed in case they change, and summed in batches."""
     place = pl.int_range(_STREAMED_ROWS)
-    rows = pl.LazyFrame().select(whole=place % 7, y=place.sin(), x=place.cos())
+    rows = pl.LazyFrame().select(whole=place % 40, y=place.sin(), x=place.cos())
     for formula in ("whole ~ x + y", "y ~ x + whole"):
         lw.ols(formula, rows)
+    lw.ols("y ~ x + I(x^2)", rows, by="whole")
 
 
 def _as_if_shared(fit: Any) -> Any:
