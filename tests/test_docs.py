@@ -28,6 +28,7 @@ SCRIPTS = {
     "calibration.py": "is a concentration of 5.",
     "metals.py": "not detected",
     "method_comparison.py": "Agreement: χ²(2)",
+    "panel_study.py": "First-stage F",
     "pipeline.py": "Best: ",
     "posterior.py": "Quarter 4: the effect is 2.",
     "spectra.py": "test error 2.",
