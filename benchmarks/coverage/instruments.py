@@ -69,6 +69,7 @@ DESIGNS = [
     design(", 10 instruments", f=10, rho=0.9, instruments=10),
     design(", two endogenous terms", f=3, rho=0.9, instruments=4, endogenous=2),
     design(", unequal noise", f=3, rho=0.9, instruments=3, unequal=True),
+    design(", 20 instruments, unequal noise", f=3, rho=0.9, instruments=20, unequal=True),
     design(", 30 clusters", f=3, rho=0.9, instruments=3, clusters=30),
     design("", f=150, rho=0.95, benign=True),
     design("", f=30, rho=0.3, benign=True),

@@ -57,8 +57,10 @@ def test_mistakes_are_named(term, message):
         lw.ols(f"y ~ {term}", ROWS)
 
 
-def test_the_plot_shows_the_table_against_event_time():
-    fit = lw.ols("y ~ x + i(t, ref=[-1, -1000])", ROWS)
+@pytest.mark.parametrize("in_file", [False, True])
+def test_the_plot_shows_the_table_against_event_time(in_file, tmp_path):
+    ROWS.to_csv(file := tmp_path / "rows.csv", index=False)
+    fit = lw.ols("y ~ x + i(t, ref=[-1, -1000])", file if in_file else ROWS)
     (ax,), table = fit.plot().axes, fit.table().iloc[2:]
     close(drawn(ax, "estimates").get_data(), [[-3, -2, 0, 1, 2], table.coef])
     close(np.array(drawn(ax, "intervals").get_segments())[..., 1], table[["low", "high"]])

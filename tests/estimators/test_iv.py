@@ -307,3 +307,9 @@ def test_mistakes_with_arrays_are_named():
         lw.iv(X, y, endogenous=d)
     with pytest.raises(lw.InputError, match="differ in length"):
         lw.iv(X, y, endogenous=d, instruments=d[1:])
+
+
+def test_effects_are_not_tested_by_sums_of_squares():
+    small, large = (lw.iv(f"y ~ x | {effects} | d ~ z0", DATA) for effects in ("g", "g + h"))
+    with pytest.raises(lw.InputError, match="only for least squares"):
+        lw.anova(small, large)

@@ -112,3 +112,9 @@ def test_units_and_offsets_never_change_a_set():
 def test_default_tests_hold_at_any_strength(f):
     fits = (lw.iv("y ~ x | d0 ~ z0 + z1", drawn(seed, f, instruments=2)) for seed in range(200))
     assert np.mean([fit.test("d0").pvalue > 0.05 for fit in fits]) >= 0.92
+
+
+def test_robust_tests_hold_with_many_instruments():
+    text = f"y ~ x | d0 ~ {' + '.join(f'z{j}' for j in range(40))}"
+    fits = (lw.iv(text, drawn(seed, 3, instruments=40), cov_type="hc1") for seed in range(100))
+    assert np.mean([fit.test("d0").pvalue > 0.05 for fit in fits]) >= 0.92

@@ -268,6 +268,9 @@ CALLS = {
     "folds": lambda: lw.pcr("y ~ a + b", FRAME, folds=3),
     "folds with counts": lambda: lw.pcr(X, y, folds=3, **ROWS),
     "wide folds": lambda: lw.pcr(*WIDE, folds=3),
+    "weak instruments": lambda: lw.iv(
+        "y ~ b | a ~ C(g)", FRAME.assign(**ROWS), cov_type="hc1", weights="weights"
+    ),
     "bayes": lambda: lw.bayes(X, y),
     "york": lambda: lw.tls(X[:, 0], y, sigma_x=0.1 + ROW / 60, sigma_y=1 + ROW % 3),
     "york, a plane": lambda: lw.tls(X, y, sigma_x=0.1 + np.abs(X) / 9, sigma_y=1 + ROW % 3),

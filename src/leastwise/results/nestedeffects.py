@@ -12,6 +12,11 @@ from leastwise.support.errors import InputError, listing
 def further_effects_test(small: Fit, large: Fit) -> WaldTest:
     """The F test of the residual sums of squares. Effects keep no moments that could show the
     models to be nested, so their names must."""
+    if not large.spec.has_leverage:
+        raise InputError(
+            "Fixed effects can be tested only for least squares. "
+            "Put them among the terms, as in C(firm), and use test()."
+        )
     ours, theirs = effect_levels(small).keys(), effect_levels(large).keys()
     terms = set(small.encoder.schema.predictors) - set(large.encoder.schema.predictors)
     extra = [*sorted(terms), *sorted(ours - theirs)]

@@ -14,8 +14,7 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.checks.noise import breusch_pagan, jarque_bera, power_sums
 from leastwise.results.checks.serial import serial_checks
 from leastwise.results.checks.subject import Finding, Residuals, Subject, tested, undefined
-from leastwise.results.distributions import chi2_tail
-from leastwise.results.hypotheses import noise_along
+from leastwise.results.hypotheses import chi2_as_test, noise_along
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Source
 from leastwise.rows.residuals import Plane
@@ -94,7 +93,7 @@ def _overidentification(
         errors = cast(Uncertainty, scored.uncertainty)
         directions = np.pad(unused, ((1 + errors.inverse.root.shape[1] - count, 0), (0, 0)))
         image = noise_along(errors, directions)[0][0]
-        few = joint.covariance in CLUSTER_TYPES and errors.df < count
+        few = errors.df < (count if joint.covariance in CLUSTER_TYPES else count - kept)
         if few or not np.isfinite(image).all():
             return undefined(_TOO_FEW)
         _, sizes, axes = np.linalg.svd(image, full_matrices=False)
@@ -105,7 +104,9 @@ def _overidentification(
         "The instruments disagree. Some may be correlated with the noise, or the effect may differ "
         "among the rows that they move. Fit with each alone, and compare."
     )
-    return tested(statistic, float(chi2_tail(np.array(statistic), count - kept)), advice)
+    df = errors.df if errors.wishart else math.inf  # A few cosines leave the covariance uncertain.
+    pvalue = chi2_as_test(np.array(statistic), count - kept, df, errors).pvalue
+    return tested(statistic, float(pvalue), advice)
 
 
 def of_target(

@@ -11,18 +11,22 @@ free is chosen to make the statistic least, and costs a degree of freedom.
 """
 
 import math
+from functools import partial
 from itertools import combinations_with_replacement
+from operator import add
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from scipy import linalg
 lazy from scipy.optimize import elementwise
 
+from leastwise.covariance.leverage import read_leverage
 from leastwise.estimators.iv.joint import Joint, Regression
 from leastwise.estimators.iv.second import Stage
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.hypotheses import WaldTest, chi2_as_test, noise_along
+from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.fields import Count, below, finite, shape
 
 # The noise of a first stage that is exact counts as this share of the column.
@@ -32,7 +36,9 @@ _RIDGE = 1e-13
 _SINGULAR = 1e-10  # A direction with this share of the largest variance has none.
 _MOST_STEPS, _SETTLED = 12, 1e-7
 # Values are tried at so many angles, and then ever nearer to the best or the worst of them.
-_ANGLES, _ZOOMS = 41, 4
+_ANGLES, _NEARER, _ZOOMS = 33, 12, 5
+# The uncertainty of a covariance is allowed for once it moves the statistic by this share of its spread.
+_NOTICEABLE = 0.05
 
 
 class ReducedForm(NamedTuple):
@@ -86,11 +92,35 @@ def reduced_form(joint: Joint, first: list[Regression], stage: Stage, target: in
     alone = np.concatenate([residuals, columns], axis=1) / units[:, None]
     pairs = list(combinations_with_replacement(range(len(units)), 2))
     sums = np.stack([alone[:, i] + alone[:, j] for i, j in pairs], axis=1)
-    factor, estimate = joint.regression(joint.computed(roles.explaining, sums, stage.plane.origin))
+    view = joint.computed(roles.explaining, sums, stage.plane.origin)
+    factor, estimate = joint.regression(view)
     assert estimate.uncertainty is not None
     coef = factor.basis(in_order=True).projection[:, [i == j for i, j in pairs]] / 2
     places = tuple(len(roles.exogenous) + j for j in stage.kept)
-    return ReducedForm(estimate.uncertainty, coef, units, places, len(roles.exogenous))
+    form = ReducedForm(estimate.uncertainty, coef, units, places, len(roles.exogenous))
+    return (
+        _with_few_rows(form, view, joint.covariance) if joint.covariance.startswith("hc") else form
+    )
+
+
+def read_squared_leverages(block: Block, errors: Uncertainty) -> float:
+    """Σ h² over the rows and their copies."""
+    return float(np.nansum(read_leverage(block, errors) ** 2 * block.copies()))
+
+
+def _with_few_rows(form: ReducedForm, view: Source, kind: str) -> ReducedForm:
+    """An HC covariance of many instruments is uncertain, and its inverse too large. As for clusters,
+    Hotelling's law allows for that, with the degrees of freedom that equal noise would give it."""
+    errors, count = form.errors, form.instruments
+    inverse = errors.inverse._replace(root=errors.inverse.root[:, -count:])
+    reader = partial(
+        read_squared_leverages, errors=errors._replace(inverse=inverse, level_root=0.0)
+    )
+    share = 0.5 if kind == "hc3" else 1.0  # HC3's own inflation makes up the other half.
+    df = min(count * (count + 1) / (2 * share * view.run(Pass(reader, add))), errors.df)
+    if count * math.sqrt(count / 2) < _NOTICEABLE * df:
+        return form
+    return form._replace(errors=errors._replace(df=df, wishart=True))
 
 
 class Hypothesis:
@@ -108,8 +138,12 @@ class Hypothesis:
         whitened[-instruments:] = 0.0
         lengths = np.linalg.norm(whitened, axis=0)
         of_w = linalg.orth(whitened[:, lengths > 0] / lengths[lengths > 0])
-        directions = np.hstack([form.along_instruments(), of_w])
-        self._moments = linalg.block_diag(form.coef[-instruments:], np.eye(of_w.shape[1]))
+        of_z, explained = form.along_instruments(), form.coef[-instruments:]
+        if errors.middle is None:  # The noise is alike in every direction, so G_z's own will do.
+            axes, explained = np.linalg.qr(explained)
+            of_z = of_z @ axes
+        directions = np.hstack([of_z, of_w])
+        self._moments = linalg.block_diag(explained, np.eye(of_w.shape[1]))
         self._restrictions = np.hstack([whitened[1:].T @ form.coef, -whitened.T @ of_w])
         self._restrictions[:, 1:count] -= points[list(form.places)].T / form.units[1:]
         self._restrictions *= form.units[0]
@@ -163,33 +197,31 @@ class Hypothesis:
         """The intervals of gaps that the test of one function accepts. Gaps are sought as
         `unit`·tan(angle), so that both ends of the line are tried too."""
 
-        def slack(angles: Floats) -> Floats:
-            return np.subtract(self.test(unit * np.tan(angles)[:, None]).pvalue, 1 - level)
+        def tried(angles: Floats) -> Floats:
+            statistic, pvalue, _, _ = self.test(unit * np.tan(angles)[:, None])
+            return np.array([angles, statistic, np.subtract(pvalue, 1 - level)])
 
-        angles = np.linspace(-np.pi / 2, np.pi / 2, _ANGLES)
-        slacks = slack(angles)
-        for _ in range(_ZOOMS):
-            if (slacks > 0).any() != (slacks > 0).all():
+        found = tried(np.linspace(-np.pi / 2, np.pi / 2, _ANGLES))
+        for zooms_left in reversed(range(1 + _ZOOMS)):
+            angles, statistics, slacks = found
+            inside = slacks > 0
+            if inside.any() != inside.all() or not zooms_left:
                 break
-            nearest = self._nearest(angles, unit, slacks[0] > 0)
+            nearest = statistics.argmax() if inside[0] else statistics.argmin()
             around = angles[max(nearest - 1, 0) : nearest + 2]
-            more = np.linspace(around[0], around[-1], _ANGLES // 2)
-            angles, order = np.unique(np.append(angles, more), return_index=True)
-            slacks = np.append(slacks, slack(more))[order]
-        inside = slacks > 0
+            more = tried(np.linspace(around[0], around[-1], _NEARER)[1:-1])
+            found = np.unique(np.hstack([found, more]), axis=1)
         turns = np.flatnonzero(inside[1:] != inside[:-1])
         ends = []
         if len(turns):
             brackets = angles[turns], angles[turns + 1]
-            found = elementwise.find_root(slack, brackets, tolerances={"xatol": 1e-12})
-            ends = (unit * np.tan(np.where(np.isnan(found.x), brackets[0], found.x))).tolist()
+            close = {"xatol": 1e-12}
+            roots = elementwise.find_root(lambda own: tried(own)[2], brackets, tolerances=close).x
+            # There is none if an end of the bracket is within rounding of it.
+            nearer = np.where(np.abs(slacks[turns]) < np.abs(slacks[turns + 1]), *brackets)
+            ends = (unit * np.tan(np.where(np.isnan(roots), nearer, roots))).tolist()
         ends = [*([-math.inf] if inside[0] else []), *ends, *([math.inf] if inside[-1] else [])]
         return list(zip(ends[::2], ends[1::2], strict=True))
-
-    def _nearest(self, angles: Floats, unit: float, accepted: bool) -> int:
-        """The place of the angle that comes nearest to the other verdict. A p-value may underflow."""
-        statistics = np.asarray(self.test(unit * np.tan(angles)[:, None]).statistic)
-        return int(statistics.argmax() if accepted else statistics.argmin())
 
 
 def _positive(variances: Floats) -> Floats:

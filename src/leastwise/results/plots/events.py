@@ -1,6 +1,5 @@
 """An event study: the coefficients of i(event_time, ref=-1) against event time."""
 
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +39,15 @@ def event_of(fit: Statistics) -> Event | None:
     return min(found, key=lambda event: not event.part.factor.node.settings["ref"], default=None)
 
 
+def _as_numbers(levels: tuple) -> Floats | None:
+    """The levels' values, if all are numbers. Those of a text file are held as they were written."""
+    try:
+        values = np.array([str(level) for level in levels], float)
+    except ValueError:
+        return None
+    return values if np.isfinite(values).all() else None
+
+
 def _near(times: Floats, estimated: Array) -> Array:
     """All but a reference that lies far off, as a code such as -1000 for the never treated does."""
     low, high = times[estimated].min(), times[estimated].max()
@@ -50,8 +58,8 @@ def _near(times: Floats, estimated: Array) -> Array:
 def draw_event(fit: Statistics, event: Event, page: Page) -> None:
     """Each level's estimate and interval. A reference is a hollow point at zero."""
     columns, estimated = table_columns(fit, page.level), event.places >= 0
-    numeric = all(isinstance(v, Real) and not isinstance(v, bool) for v in event.levels)
-    times = np.array(event.levels, float) if numeric else np.arange(len(event.levels), dtype=float)
+    numeric = (values := _as_numbers(event.levels)) is not None
+    times = np.arange(len(event.levels), dtype=float) if values is None else values
     shown = _near(times, estimated)
     references, rows = times[shown & ~estimated], event.places[estimated]
     for t, (ax,) in enumerate(page.target_panels(fit.targets, 1, (6.2, 3.8))):
@@ -74,4 +82,8 @@ def draw_event(fit: Statistics, event: Event, page: Page) -> None:
             ax.set_xticks(times[ticked], [style.literal(str(event.levels[n]), 12) for n in ticked])
         elif len(ticked) == shown.sum():
             ax.set_xticks(times[ticked])
-        style.label(ax, style.literal(", ".join(event.part.factor.node.columns())), name)
+        style.label(
+            ax,
+            style.literal(", ".join(map(fit.usage.with_unit, event.part.factor.node.columns()))),
+            name,
+        )
