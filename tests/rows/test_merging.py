@@ -268,6 +268,7 @@ CALLS = {
     "folds": lambda: lw.pcr("y ~ a + b", FRAME, folds=3),
     "folds with counts": lambda: lw.pcr(X, y, folds=3, **ROWS),
     "wide folds": lambda: lw.pcr(*WIDE, folds=3),
+    "lasso by levels": lambda: lw.lasso(X, y, folds=3, absorb=ROW % 7),
     "weak instruments": lambda: lw.iv(
         "y ~ b | a ~ C(g)", FRAME.assign(**ROWS), cov_type="hc1", weights="weights"
     ),
