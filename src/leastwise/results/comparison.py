@@ -215,7 +215,7 @@ def compare(*fits: Fit | Fits, **named: Any) -> Comparison:
         Under each coefficient: "se" (the default), "interval" at `level` (0.95), or "none".
     statistics
         The rows below the terms, from "nobs", "weighting", "r2", "adjusted_r2", "r2_within",
-        "scale", "loglik", "aic", "bic", "delta_aic", "covariance" and "clusters".
+        "scale", "loglik", "aic", "bic", "delta_aic", "covariance", "clusters" and "first_stage_f".
     """
     # A fit may have any label, even an option's name, as in compare(level=a, log=b).
     options = {name: value for name, value in named.items() if not isinstance(value, Fit | Fits)}
