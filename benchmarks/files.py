@@ -1,6 +1,7 @@
 """Fits from files: against a bare scan, and as whole processes against pandas and polars-ds."""
 
 import atexit
+import compileall
 import json
 import os
 import shutil
@@ -81,6 +82,9 @@ def measured(command):
 
 
 def _process(who, peaks, *command):
+    # Installing a package compiles it, as it did the peers. A checkout may have no bytecode.
+    compileall.compile_dir(Path(lw.__file__).parent, quiet=2)
+
     def run():
         output, peak = measured(command)
         peaks[who] = max(peaks.get(who, 0), peak)

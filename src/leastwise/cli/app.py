@@ -255,8 +255,9 @@ def _describe(
     """Linear regression, exact and fast: from a file to a table, a picture and predictions."""
 
 
-def build() -> typer.Typer:
-    """The application: a command for each estimator, and those that use a saved model."""
+def build(chosen: str | None = None) -> typer.Typer:
+    """The application: a command for each estimator, and those that use a saved model. If one
+    is `chosen`, the time that declaring the others takes is saved."""
     app = typer.Typer(
         callback=_describe,
         epilog=f'Example: leastwise {next(iter(ESTIMATORS))} "y ~ x" data.csv --plot fit.png',
@@ -265,13 +266,18 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["--help", "-h"]},
     )
-    _add(app, "peek", _PEEK, "Look at data")
-    for name, estimator in ESTIMATORS.items():
-        _add(app, name, _fitting(estimator), "Fit a model")
-    _add(app, "calibrate", _CALIBRATE, "Fit a model")
-    for name, command in _WITH_A_MODEL.items():
-        _add(app, name, command, "Use a saved model")
-    _add(app, "warm-up", _WARM_UP, "Set up")
+    panels = {
+        "Look at data": {"peek": _PEEK},
+        "Fit a model": {name: _fitting(own) for name, own in ESTIMATORS.items()}
+        | {"calibrate": _CALIBRATE},
+        "Use a saved model": _WITH_A_MODEL,
+        "Set up": {"warm-up": _WARM_UP},
+    }
+    is_known = any(chosen in commands for commands in panels.values())
+    for panel, commands in panels.items():
+        for name, command in commands.items():
+            if name == chosen or not is_known:
+                _add(app, name, command, panel)
     return app
 
 
@@ -287,7 +293,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         # The * in a formula is no glob, and `scan` expands its own.
-        build()(windows_expand_args=False)
+        build(*sys.argv[1:2])(windows_expand_args=False)
     except (InputError, ArithmeticError, MemoryError, OSError) as error:
         console.tell(f"Error: {printable(str(error) or 'out of memory')}")
         sys.exit(2 if isinstance(error, InputError) else 1)
