@@ -21,7 +21,7 @@ _BETWEEN_CHECKS = 8
 # Up to this many columns are all worked on, and at least this many may join at a time.
 _FEW_COLUMNS = 128
 # A column joins if it is expected to come within this share of being freed before the next check.
-_NEARLY = 0.85
+_NEARLY = 0.95
 _FIRST_ROOM = 1024
 # Rows this much longer than a power of two stay out of each other's cache sets.
 _SKEW = 8
