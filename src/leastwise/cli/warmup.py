@@ -93,46 +93,51 @@ def _movers() -> pd.DataFrame:
     return data.assign(worker=worker, firm=worker // 2 + (data.index % 3 == 0))
 
 
-def _jobs(folder: Path) -> list[Job]:
-    few, many, random = _frame(_FEW), _frame(_MANY), np.random.default_rng(0)
+def _common_jobs(few: pd.DataFrame, many: pd.DataFrame) -> list[Job]:
+    """Those that each estimator may do in a way of its own."""
     jobs: list[Job] = [((_PLAIN, few), options) for options in _OPTIONS]
     jobs += [((formula, few), options) for formula in _FORMULAS for options in _ON_EACH_FORMULA]
     jobs.append(((_PLAIN, many), {}))
+    random = np.random.default_rng(0)
+    for X in (random.normal(size=(20, 60)), random.normal(size=(_FEW, 40))):
+        jobs.append(((X, few.y[: len(X)]), {}))
+    sentinel = np.r_[np.full((1, 4), 1e15), random.normal(size=(40, 4))]  # Too much for float64.
+    return [*jobs, ((sentinel[:, 1:], sentinel[:, 0]), {})]
+
+
+def _special_jobs(few: pd.DataFrame, many: pd.DataFrame, folder: Path) -> list[Job]:
+    """Those that need only be done once, by the first estimator that takes them."""
     named = many.assign(name=(many.index // 5).astype("str"))
-    jobs.append(((_PLAIN, named), {"cluster": "name", "cov_type": "cr2"}))
-    jobs.append(((_PLAIN, many), {"by": "firm", "cov_type": "hc1", "sigma": "w"}))
-    # With errors this uneven, York's objective may have several minima.
-    jobs.append((("y ~ x1", few), {"sigma_x": "exp(z)", "sigma_y": "w"}))
-    jobs.append(
-        (("y ~ x1 + x2", few), {"sigma_x": {"x1": "exp(z)", "x2": "n"}, "sigma_y": "exp(-z)"})
-    )
-    for options in ({}, {"cluster": "firm", "cov_type": "cr1"}):
-        jobs.append((("y ~ x1 | worker + firm", _movers()), options))
-
-    wide, square = random.normal(size=(20, 60)), random.normal(size=(_FEW, 41))
-    scattered = sparse.random_array((_FEW, 5000), density=0.01, rng=random, format="csr")
-    long_indices = scattered[:, :30]
+    random = np.random.default_rng(0)
+    scattered = sparse.random_array((1000, 5000), density=0.005, rng=random, format="csr")
+    long_indices, y = scattered[:, :30], many.y[:1000]
     long_indices.indices = long_indices.indices.astype(np.int64)
-    for X in (wide, square[:, 1:], scattered, long_indices):
-        jobs.append(((X, few.y[: X.shape[0]]), {}))
-    crowded = sparse.random_array((1000, 5000), density=0.005, rng=random, format="csr")
-    jobs.append(((crowded, many.y[:1000]), {"alpha": 1e-3, "l1_ratio": 0.5}))
-    sentinel = np.r_[np.full((1, 4), 1e15), square[:40, :4]]  # Float64 alone cannot fit this.
-    jobs.append(((sentinel[:, 1:], sentinel[:, 0]), {}))
-
     few.to_csv(folder / "few.csv", index=False)
     many.loc[: _MANY // 10, ["y", "x1", "x2"]].to_csv(folder / "many.csv", index=False)
-    jobs.append((("y ~ x1 + sector", folder / "few.csv"), {}))
-    jobs.append(((_PLAIN, folder / "many.csv"), {"cov_type": "hc1"}))
-    return jobs
+    # With errors this uneven, York's objective may have several minima.
+    uneven = {"sigma_x": {"x1": "exp(z)", "x2": "n"}, "sigma_y": "exp(-z)"}
+    return [
+        ((_PLAIN, named), {"cluster": "name"}),
+        (("y ~ x1", many), {"cluster": many.index // 5}),
+        ((_PLAIN, many), {"by": "firm", "cov_type": "hc1", "sigma": "w"}),
+        (("y ~ x1 | worker + firm", _movers()), {"cluster": "firm", "cov_type": "cr1"}),
+        (("y ~ x1 | firm", few), {"cluster": few.year.to_numpy(copy=True)}),
+        (("y ~ x1", few), {"sigma_x": "exp(z)", "sigma_y": "w"}),
+        ((_PLAIN, few), uneven),
+        ((scattered, y), {}),
+        ((scattered, y), {"alpha": 1.0}),
+        ((scattered, y), {"alpha": 1e-3, "l1_ratio": 0.5}),
+        ((long_indices, y), {}),
+        (("y ~ x1 + sector", folder / "few.csv"), {}),
+        ((_PLAIN, folder / "many.csv"), {"cov_type": "hc1"}),
+    ]
 
 
 def _fit_a_long_stream() -> None:
     """Rows that are too many to keep are hashed in case they change, and summed in batches."""
     place = pl.int_range(_STREAMED_ROWS)
     rows = pl.LazyFrame().select(whole=place % 40, y=place.sin(), x=place.cos())
-    for formula in ("whole ~ x + y", "y ~ x + whole"):
-        lw.ols(formula, rows)
+    lw.ols("y ~ x + whole", rows)
     lw.ols("y ~ x + I(x^2)", rows, by="whole")
 
 
@@ -154,18 +159,29 @@ def _use(fit: Any, X: Any, y: Any) -> None:
                 getattr(fit, name)(*arguments)
 
 
+def _does(call: Callable[..., Any], job: Job) -> bool:
+    """Fit and use a model, unless the estimator refuses the job."""
+    arguments, options = job
+    try:
+        fit = call(*arguments, **options)
+    except lw.InputError:
+        return False
+    _use(fit, *arguments)
+    if not options.keys() - {"cluster"} and getattr(arguments[1], "shape", ())[:1] == (_FEW,):
+        _use(_as_if_shared(fit), *arguments)
+    return True
+
+
 def warm_up(report: Callable[[str], None]) -> None:
     """Compile whatever is not yet on disk. `report` is given each estimator's name as it starts."""
     compile_on_purpose()
+    few, many = _frame(_FEW), _frame(_MANY)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        jobs = _jobs(Path(folder))
+        common, waiting = _common_jobs(few, many), _special_jobs(few, many, Path(folder))
         for name, estimator in ESTIMATORS.items():
             report(name)
             call = estimator.load()
-            for arguments, options in jobs:
-                with suppress(lw.InputError):
-                    fit = call(*arguments, **options)
-                    _use(fit, *arguments)
-                    if arguments is jobs[0][0] or "cluster" in options:
-                        _use(_as_if_shared(fit), *arguments)
+            for job in common:
+                _does(call, job)
+            waiting = [job for job in waiting if not _does(call, job)]
         _fit_a_long_stream()
