@@ -133,6 +133,9 @@ def test_each_group_equals_its_own_fit(seed, monkeypatch):
             continue
         assert_same(fits, key, alone, rows, fits[key])
         used = rows.index[rows.n > 0]
+        if "too few" in fits.reasons[key]:
+            assert np.isnan(residuals[used]).all()
+            continue
         size = 1e-9 * np.nanmax(np.abs(rows[alone.targets]))
         assert_allclose(residuals[used], alone.residuals(data.loc[used]), atol=size)
     monkeypatch.setattr(many, "_MOST_COLUMNS", 0)

@@ -139,6 +139,25 @@ def test_a_bad_group_is_nan_alone_with_its_reason(call):
     assert np.isnan(fits.predict(new)).tolist() == [False, True, True, True, True]
 
 
+def test_a_collinear_group_of_arrays_predicts_as_its_own_fit_does():
+    X, by = DATA[["z", "firm", "w"]].to_numpy(), DATA.g.to_numpy()
+    fitted = np.column_stack(
+        [X[:, 0], np.where(by == "a", 2 * X[:, 0], X[:, 1]), X[:, 2] * (by != "b")]
+    )
+    y = DATA.y.to_numpy()
+    with pytest.warns(lw.FitWarning):
+        found = lw.ols(fitted, y, by=by).predict(X, by=by)
+        for own in (by == "a", by == "b"):
+            assert_allclose(found[own], lw.ols(fitted[own], y[own]).predict(X[own]), rtol=1e-9)
+
+
+def test_fixed_effects_within_groups():
+    fits = lw.ols("y ~ x | k", DATA, by="g", cluster="firm")
+    alone = lw.ols("y ~ x | k", rows := DATA[DATA.g == "b"], cluster="firm")
+    pd.testing.assert_frame_equal(fits.table().loc["b"], alone.table())
+    assert_allclose(fits.predict(DATA)[rows.index], alone.predict(rows))
+
+
 def test_levels_come_from_all_rows_and_lags_from_the_group():
     data = DATA.dropna().assign(t=lambda frame: frame.groupby("g").cumcount())
     fits = lw.ols("y ~ lag(x) + C(k)", data, by="g", time="t")

@@ -41,7 +41,7 @@ def _read_only(values: Array) -> Array:
 
 
 def _read(members: Members, locate: Locator, responses: bool, block: Block) -> Floats:
-    return members.read(block, locate(block), responses)
+    return members.read(block, members.usable(locate(block)), responses)
 
 
 class Fits:

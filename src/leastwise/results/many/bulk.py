@@ -63,9 +63,9 @@ def problem_of(model: Model) -> Problem | None:
     )
 
 
-def room_for(model: Model, count: int, df_columns: int = 1) -> tuple[Figures, Outcome]:
+def room_for(model: Model, count: int, df_by_term: bool = False) -> tuple[Figures, Outcome]:
     """Blank figures, and the same arrays as kernels take them."""
-    figures = blank_figures(model, count, df_columns)._replace(reasons=[*_REASONS])
+    figures = blank_figures(model, count, df_by_term)._replace(reasons=[*_REASONS])
     return figures, Outcome(*figures[: len(Outcome._fields)])
 
 
@@ -76,9 +76,8 @@ class Compiled(Members):
     def problem(self) -> Problem | None:
         return problem_of(self.model)
 
-    @property
     @abstractmethod
-    def planes(self) -> Floats:
+    def _planes(self) -> Floats:
         """The table of `linalg.many.planes`."""
 
     @property
@@ -94,18 +93,30 @@ class Compiled(Members):
             notes.append(f"Rows of weight zero left out: {weightless:,}.")
         return notes
 
+    @cached_property
+    def _table(self) -> tuple[Floats, Array]:
+        """The planes, and which fits must each predict their own rows."""
+        apart = np.zeros(len(self.figures.nobs), bool)
+        apart[self.ordinary] = True
+        if self.problem is None:
+            return np.empty((0, 0)), apart
+        planes, terms = self._planes(), self.problem.terms
+        if not getattr(self.model.encoder, "text", None):
+            # A fit of X and y predicts every row, by the shortest plane if its columns depend.
+            probes = planes[:, terms + self.problem.targets :][:, : terms + 1]
+            apart |= (probes[:, -1] > 0) & (not self.problem.drops)
+            probes[:] = 0.0
+        return planes, apart
+
     def prepare(self) -> None:
-        if self.problem is not None:
-            _ = self.ordinary, self.planes
+        _ = self._table
 
     def read(self, block: Block, places: Array, responses: bool) -> Floats:
-        apart = np.isin(places, self.ordinary)
+        planes, apart = self._table[0], self._table[1][places]
         found = super().read(block, np.where(apart, places, -1), responses)
         if self.problem is not None and (places >= 0).any():
             rows = gather([block], np.arange(block.rows), np.array([0, block.rows]))
-            read_planes(
-                self.problem, self.planes, Rows.of(rows), np.where(apart, -1, places), found
-            )
+            read_planes(self.problem, planes, Rows.of(rows), np.where(apart, -1, places), found)
             if OFFSET in block.extras and not responses:
                 found[~apart] += block.extras[OFFSET][~apart, None]
         return found

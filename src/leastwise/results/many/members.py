@@ -130,6 +130,7 @@ class Figures(NamedTuple):
     df: Floats  # Of tests and intervals: one column, or one for each term.
     verdicts: Array  # Places in `reasons`.
     reasons: list[Note]  # Why a fit has NaN, or warns. The first is `FITTED`.
+    df_by_term: bool
     not_by_t: dict[int, Fit]  # By place, the fits that have tests and intervals of their own.
 
     def enter(self, place: int, fit: Fit, masked: bool = True) -> None:
@@ -172,11 +173,12 @@ def _reason(fit: Fit) -> Note:
     )
 
 
-def blank_figures(model: Model, count: int, df_columns: int = 1) -> Figures:
+def blank_figures(model: Model, count: int, df_by_term: bool = False) -> Figures:
     """Room for `count` fits, all of which must be written."""
     shape = count, model.terms, len(model.encoder.schema.targets)
     arrays = np.empty(shape), np.empty(shape), np.empty(shape[::2]), np.empty(count, np.int64)
-    return Figures(*arrays, np.empty((count, df_columns)), np.empty(count, np.int32), [FITTED], {})
+    df = np.empty((count, model.terms if df_by_term else 1))
+    return Figures(*arrays, df, np.empty(count, np.int32), [FITTED], df_by_term, {})
 
 
 def rows_by_place(places: Array) -> Iterator[tuple[int, Array]]:
@@ -211,7 +213,14 @@ class Members(ABC):
 
     def prepare(self) -> None:
         """Work out what `read` needs, before several threads would each do so."""
-        return None
+        _ = self.figures
+
+    def usable(self, places: Array) -> Array:
+        """The places, with -1 for the fits that have too few rows to be of any use."""
+        figures = self.figures
+        if TOO_FEW not in figures.reasons:
+            return places
+        return np.where(figures.verdicts[places] == figures.reasons.index(TOO_FEW), -1, places)
 
     def read(self, block: Block, places: Array, responses: bool) -> Floats:
         """Each row's ŷ from the fit at its place or, with `responses`, its residual."""
@@ -241,7 +250,7 @@ class Listed(Members):
     @cached_property
     def figures(self) -> Figures:
         by_term = any(fit._term_df is not None for fit in self.fits)
-        figures = blank_figures(self.model, len(self.fits), self.model.terms if by_term else 1)
+        figures = blank_figures(self.model, len(self.fits), by_term)
         for place, fit in enumerate(self.fits):
             figures.enter(place, fit, self.masked)
         return figures

@@ -39,7 +39,7 @@ def columns_of(members: Members, level: float) -> dict[str, Floats]:
     if inference == "tests":
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = columns["z" if np.isinf(df).any() else "t"] = figures.coef / figures.se
-        if df.shape[1] > 1:
+        if figures.df_by_term:
             columns["df"] = np.broadcast_to(df, statistic.shape)
         columns["p"] = two_sided(statistic, df)
         for place, fit in figures.not_by_t.items():

@@ -80,7 +80,13 @@ def _draw_named(index: Index, panels: _Panels, places: Array, page: Page) -> Non
         values = panels.values(n, places)
         _forest(ax, heights, *values, size=4.5)
         for height in heights[np.isnan(values[0])]:
-            look: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8, "color": GREY}
+            look: dict[str, Any] = {
+                "ha": "center",
+                "va": "center",
+                "fontsize": 8,
+                "color": GREY,
+                "backgroundcolor": "white",
+            }
             ax.text(0.5, height, "not determined", transform=ax.get_yaxis_transform(), **look)
         first = n % 3 == 0
         ax.set_yticks(heights, names if first else [""] * len(names))
@@ -95,7 +101,9 @@ def _draw_ranked(panels: _Panels, places: Array, page: Page) -> None:
         coef = panels.figures.coef[places, *panels.shown[n]]
         order = places[np.argsort(coef)[: np.count_nonzero(~np.isnan(coef))]]
         ranks = np.linspace(0, len(order) - 1, min(len(order), _MOST_RANKED)).round().astype(int)
-        _forest(ax, ranks + 1, *panels.values(n, order[ranks]), size=1.5)
+        values = panels.values(n, order[ranks])
+        _forest(ax, ranks + 1, *values, size=1.5)
+        ax.set_xlim(_trimmed(ax.get_xlim(), np.ravel(values)))
         style.label(ax, panels.names[n], "Rank")
     some = f"{_MOST_RANKED}, evenly spaced, of " if len(places) > _MOST_RANKED else ""
     page.title(f"{panels.title}, in {some}{len(places):,} groups")
@@ -127,17 +135,26 @@ def _draw_windows(index: ByWindow, panels: _Panels, keys: Sequence[Any] | None, 
         if keys is None or not groups
         else chosen_places(groups.place, keys)
     )
-    axes, lines = page.panels(len(panels.shown), 1 if len(panels.shown) < 4 else 2, (6.0, 2.2)), {}
+    axes, lines = (
+        page.panels(
+            len(panels.shown),
+            1 if len(panels.shown) < 4 else 2,
+            (6.0, 3.2 if len(panels.shown) == 1 else 2.4),
+        ),
+        {},
+    )
     for n, ax in enumerate(axes):
+        drawn = []
         for group, colour in zip(shown, PALETTE, strict=False):
             seats = np.arange(starts[group], starts[group + 1])
             if len(seats):
                 seats = seats[_thinned(panels.figures.coef[index.order[seats], *panels.shown[n]])]
             x = index.times[seats] if index.time else seats - starts[group]
             coef, low, high = panels.values(n, index.order[seats])
+            drawn += [coef, low, high]
             (lines[group],) = ax.plot(x, coef, color=colour, linewidth=1.1)
             ax.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
-        _trim(ax)
+        ax.set_ylim(_trimmed(ax.get_ylim(), np.concatenate(drawn)))
         if index.time and index.times.dtype.kind == "M":
             ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
             ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
@@ -149,16 +166,14 @@ def _draw_windows(index: ByWindow, panels: _Panels, keys: Sequence[Any] | None, 
         page.legend(axes, [(line, ", ".join(groups.written(g))) for g, line in lines.items()])
 
 
-def _trim(ax: Axes) -> None:
-    """The first windows may have so few rows that their intervals would flatten all the others."""
-    ends = np.concatenate(
-        [[], *(p.vertices[:, 1] for band in ax.collections for p in band.get_paths())]
-    )
-    if len(ends := ends[np.isfinite(ends)]):
-        low, high = np.quantile(ends, [0.02, 0.98])
-        bottom, top = ax.get_ylim()
-        if top - bottom > _FLATTENED * (high - low) > 0:
-            ax.set_ylim(max(bottom, low - (high - low)), min(top, high + (high - low)))
+def _trimmed(limits: tuple[float, float], drawn: Floats) -> tuple[float, float]:
+    """An axis without the few wild values, of fits with hardly any rows, that would flatten the rest."""
+    if not len(drawn := drawn[np.isfinite(drawn)]):
+        return limits
+    (low, high), (least, most) = np.quantile(drawn, [0.02, 0.98]), limits
+    if most - least > _FLATTENED * (high - low) > 0:
+        return max(least, low - (high - low) / 2), min(most, high + (high - low) / 2)
+    return limits
 
 
 def draw_many(

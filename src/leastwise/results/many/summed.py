@@ -127,8 +127,7 @@ class Summed(Compiled):
             figures.enter(place, fit)
         return figures
 
-    @cached_property
-    def planes(self) -> Floats:
+    def _planes(self) -> Floats:
         problem, records = self._problem, self.sums.records
         table = np.empty((len(records), plane_length(problem)))
         in_turns(

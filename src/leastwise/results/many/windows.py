@@ -242,7 +242,7 @@ class Sliding(Compiled):
         self._require_room()
         (rows, windows, waiting, few), series, model = self._plan, self.index.series, self.model
         by_term = "cluster" in model.usage.options
-        figures, out = room_for(model, len(self.index), model.terms if by_term else 1)
+        figures, out = room_for(model, len(self.index), by_term)
         if self.problem is None:
             figures.verdicts[:] = IN_DOUBT
         else:
@@ -266,8 +266,7 @@ class Sliding(Compiled):
     def ordinary(self) -> Array:
         return self._solved[1]
 
-    @cached_property
-    def planes(self) -> Floats:
+    def _planes(self) -> Floats:
         assert self.problem is not None
         table = np.empty((len(self.index), plane_length(self.problem)))
         sweep(self.problem, *self._plan[:2], room_for(self.model, 0)[1], table)
