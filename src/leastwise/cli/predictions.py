@@ -107,7 +107,7 @@ def measured_batches(
     )
     if (levels := {**with_terms(levels, stream.names)}) and isinstance(fit.encoder, Design):
         request = request_for(fit.encoder.formula, fit.encoder.levels, levels, responses=False)
-    options = levels | with_terms(dict(noise), stream.names)
+    options = {**levels, **with_terms(dict(noise), stream.names)}
     request = request.including(options)._replace(verbatim=True)
     remarks = fit.usage.remarks.for_new_rows()
     # A lag may come from any batch, so such a model takes all the rows first.

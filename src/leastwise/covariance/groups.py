@@ -118,11 +118,12 @@ def _read_scores(block: Block, scoring: Scoring, width: int) -> ByWay:
     return {way: GroupSums(own.labels, sums[way]) for way, own in groups.items()}
 
 
-def cluster_scores(source: Source, scoring: Scoring) -> ByWay:
+def cluster_scores(source: Source, scoring: Scoring, as_fitted: bool = False) -> ByWay:
     """For each grouping and each crossing of them, its clusters that have weight, and their
-    Σ w·r·z, shape (targets, clusters, terms)."""
+    Σ w·r·z, shape (targets, clusters, terms). Say if the rows' clusters and weights are `as_fitted`,
+    and not a view's own, so that what any fixed effects know of them holds."""
     whitener, found = _whitener(scoring), {}
-    if absorbed_by(source).rank and (nested := nested_sums(source, scoring)):
+    if as_fitted and absorbed_by(source).rank and (nested := nested_sums(source, scoring)):
         labels, weights, sums = nested  # With effects there is no level, so its score is zero.
         return {("cluster",): GroupSums(labels, sums @ whitener[1:], float(weights.max()))}
     reader = partial(_read_scores, scoring=scoring, width=len(whitener))

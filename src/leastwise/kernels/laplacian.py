@@ -11,7 +11,7 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniform
-from leastwise.kernels.jit import kernel, routine
+from leastwise.kernels.jit import kernel, routine, variable
 from leastwise.kernels.simd import LANES, fma, load, splat, store
 
 
@@ -85,16 +85,16 @@ def factor_laplacian(
 
     False if `edges` has too little room. The factor never needs more than it does.
     """
-    weights, running, sums, used = scratch[0], scratch[1], scratch[2], np.int64(0)
+    weights, running, sums, used = scratch[0], scratch[1], scratch[2], variable(0)
     for row in range(starts.shape[0] - 1):
-        count = np.int64(0)
+        count = variable(0)
         for at in range(starts[row], starts[row + 1]):
             if turns[places[at]] >= 0:
                 nodes[count], weights[count] = turns[places[at]], data[at]
                 count += 1
         used = _join_neighbours(nodes, weights, count, running, heads, edges, strengths, used)
     for node in range(heads.shape[0]):
-        count, total, edge = np.int64(0), 0.0, heads[node]
+        count, total, edge = variable(0), 0.0, heads[node]
         while edge >= 0:
             far = edges[edge, 0]
             if sums[far] == 0 and strengths[edge] > 0:

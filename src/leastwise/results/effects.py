@@ -50,7 +50,7 @@ class FittedEffect(NamedTuple):
         values[places < 0] = np.nan
         return values
 
-    def index(self) -> tuple[pd.Index, Array]:
+    def ordered(self) -> tuple[pd.Index, Array]:
         """The levels in their natural order, and where each of those is among the `cells`."""
         sizes, levels, codes = [len(own) for own in self.labels], [], []
         for own, places in zip(self.labels, np.unravel_index(self.cells, sizes), strict=True):
@@ -108,10 +108,10 @@ def by_level(
     origin = plane.origin + schema.base
     constant = origin[count:] - plane.slopes @ origin[:count]
     for own in effects.each:
-        index, order = own.index()
+        index, order = own.ordered()
         values = own.values[:, :, :-1].copy()
         values[:, 0] += constant - np.einsum("gs,gst->gt", own.centre, values[:, 1:])
-        values[own.loose], constant = np.nan, 0.0
+        values[own.loose], constant = np.nan, np.zeros_like(constant)
         names = [own.effect.name, *(f"{own.effect.name}[{options[o]}]" for o in own.effect.slopes)]
         for name, table in zip(names, values[order].swapaxes(0, 1), strict=True):
             frame = pd.DataFrame(table, index, schema.targets)

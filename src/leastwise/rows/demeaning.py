@@ -5,7 +5,7 @@ or, where there are no values, one. Tables have a row for each column of D, padd
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,7 +95,7 @@ def _fetch(table: Floats, codes: Array, i: int, e: int, b: int) -> None:
 
 
 @inline
-def _level(codes: Array, i: int, e: int) -> int:
+def _level(codes: Array, i: int, e: int) -> Any:
     return np.int64(codes[np.uint64(i), np.uint64(e)])
 
 

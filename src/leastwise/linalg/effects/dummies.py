@@ -28,6 +28,8 @@ from leastwise.rows.panel import aligned
 MOST_FACTORED, _MOST_PRODUCTS, _PRODUCTS_PER_PAIR = 2048, 2e8, 200
 # A solve's error, relative to the fitted values that it is for.
 _GOAL = 1e-13
+# A probe's error, relative to one level's part of it, and the solves that it may take.
+_PROBE_GOAL, _PROBE_ROUNDS = 1e-9, 4
 
 # For each effect and grouping of clusters: each level's cluster, or None if some level has two.
 type Homes = dict[tuple[int, str], Array | None]
@@ -54,7 +56,7 @@ class Dummies:
     def connected(self, one: Place, other: Place) -> tuple[Array, Array]:
         """`Links.connected`, found once."""
         if one > other:
-            return self.connected(other, one)[::-1]  # type: ignore[return-value]
+            return self.connected(other, one)[::-1]
         if (one, other) not in self._sets:
             self._sets[one, other] = self.links.connected(one, other)
         return self._sets[one, other]
@@ -67,7 +69,7 @@ class Dummies:
     @property
     def is_split(self) -> bool:
         """Whether some combinations of levels are known to have no determined sum."""
-        return self.rank < np.count_nonzero(self.links.diagonal) - (len(self.places) - 1)
+        return self.rank < int(np.count_nonzero(self.links.diagonal)) - (len(self.places) - 1)
 
     def _levels_rank(self, places: Sequence[Place]) -> int:
         """At least the rank of some effects' plain dummies, and exactly that for two: each effect
@@ -76,8 +78,8 @@ class Dummies:
         for k, place in enumerate(places):
             sets = (self.connected(earlier, place)[1] for earlier in places[:k])
             lost = max((np.count_nonzero(s == np.arange(len(s))) for s in sets), default=0)
-            rank += np.count_nonzero(self.links.diagonal[place.levels]) - lost
-        return int(rank)
+            rank += int(np.count_nonzero(self.links.diagonal[place.levels]) - lost)
+        return rank
 
     @cached_property
     def _most_rank(self) -> int:
@@ -160,32 +162,36 @@ class Dummies:
 
     def null_probe(self) -> Floats:
         """Random coefficients, of about unit size, that change no fitted value."""
-        links, size = self.links, len(self.links.diagonal)
-        probe = np.zeros(size)
-        if not links.others:
-            return probe
-        if self.is_simple or (self.has_exact_rank and self.rank == self._most_rank == self._tied):
-            first, *others = sorted(self.places)
-            draws = random_probe(links.others)
-            for place in others:
-                of_first, own = self.connected(first, place)
-                probe[first.levels] -= draws[place.start - links.first + of_first]
-                probe[place.levels] = draws[place.start - links.first + own]
-            return probe
-        rest = aligned(links.others, LANES)
-        rest[:, 0] = np.where(self.schur.weights > 0, random_probe(links.others), 0.0)
-        goals = np.full(LANES, 1e-10 * np.sqrt(self.schur.weights[self.schur.weights > 0].min()))
-        rest -= self.solver.solve(self.schur.times(rest), goals)
-        table = aligned(links.first, LANES)
+        first, *others = sorted(self.places)
+        if self.has_exact_rank:
+            sets = (self.connected(first, own)[1] == np.arange(own.count) for own in others)
+            redundant = np.count_nonzero(self.links.diagonal) - self.rank
+            if redundant == sum(map(np.count_nonzero, sets)):
+                return self._probe_of_sets(first, others)
+        return self._probe_by_solving()
+
+    def _probe_of_sets(self, first: Place, others: Sequence[Place]) -> Floats:
+        """Move a constant between the first effect and another, in each set that they form."""
+        probe, draws = np.zeros(len(self.links.diagonal)), random_probe(self.links.others)
+        for place in others:
+            of_first, own = self.connected(first, place)
+            probe[first.levels] -= draws[place.start - first.stop + of_first]
+            probe[place.levels] = draws[place.start - first.stop + own]
+        return probe
+
+    def _probe_by_solving(self) -> Floats:
+        """Take from random coefficients all that S can see of them."""
+        links, weights = self.links, self.schur.weights
+        rest, table = aligned(links.others, LANES), aligned(links.first, LANES)
+        rest[:, 0] = np.where(weights > 0, random_probe(links.others), 0.0)
+        goals = np.full(LANES, _PROBE_GOAL * np.sqrt(weights[weights > 0].min()))
+        for _ in range(_PROBE_ROUNDS):
+            sums = self.schur.times(rest)
+            if self.solver.energy(sums)[0] <= (100 * goals[0]) ** 2:
+                break
+            rest -= self.solver.solve(sums, goals)
         subtract_product(*links.across, self.schur.scales, rest, table)
         return np.append(table[:, 0], rest[:, 0])
-
-    @property
-    def _tied(self) -> int:
-        """The rank if the only redundancies were the sets that each effect forms with the first."""
-        first, *others = sorted(self.places)
-        lost = (self.connected(first, own)[1] == np.arange(own.count) for own in others)
-        return int(np.count_nonzero(self.links.diagonal) - sum(map(np.count_nonzero, lost)))
 
     @cached_property
     def homes(self) -> Homes:

@@ -1,9 +1,8 @@
 """Where each effect lies among the columns of D, and which rows are left once singletons are gone."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +21,8 @@ from leastwise.rows.demeaning import (
 )
 
 
-class Place(NamedTuple):
+@dataclass(frozen=True, order=True)
+class Place:
     """An effect has `count` columns from `start`, and as many again for each slope. Its entries in
     a row of D follow each other from `entry`."""
 

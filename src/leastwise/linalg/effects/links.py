@@ -6,7 +6,6 @@ DᵀWD = [ diag(d₁)  C                 ]     The first effect's own part is di
 
 from collections.abc import Sequence
 from functools import partial
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +73,7 @@ class Links(NamedTuple):
         """For each level of two effects, a name for the set that their shared rows connect it to:
         one of the later effect's levels, or -1 if it has no rows."""
         if one.start > other.start:
-            return self.connected(other, one)[::-1]  # type: ignore[return-value]
+            return self.connected(other, one)[::-1]
         pairs, row = (self.upper, one.start - self.first) if one.start else (self.across, 0)
         of_one, of_other = np.empty(one.count, np.int64), np.arange(other.count)
         starts = pairs.cut(row, row + one.count).starts
@@ -142,14 +141,15 @@ def _read_entries(block: Block) -> Gathered:
 
 
 def _merge_gathered(first: Gathered, second: Gathered, places: Sequence[Place]) -> Gathered:
-    links = first.links or second.links
-    if first.links and second.links:
-        links = first.links.plus(second.links)
-    both = Gathered(links, add(first.waiting, second.waiting))
-    rows = sum(len(part.codes) for part in both.waiting)
-    if rows < max(_WAITING_ROWS * places[-1].stop, _LEAST_WAITING):
-        return both
-    return Gathered(both.reduced(places), [])
+    later = Gathered(second.links, first.waiting + second.waiting)
+    rows = sum(len(part.codes) for part in later.waiting)
+    if rows >= max(_WAITING_ROWS * places[-1].stop, _LEAST_WAITING):
+        later = Gathered(
+            later.reduced(places), []
+        )  # The earlier links, the larger, are copied once.
+    if first.links and later.links:
+        return later._replace(links=first.links.plus(later.links))
+    return later._replace(links=first.links or later.links)
 
 
 def links_pass(places: Sequence[Place]) -> Pass[Gathered]:

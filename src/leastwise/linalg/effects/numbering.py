@@ -79,16 +79,17 @@ class Column:
     def spellings(self, block: Block) -> dict[int, Level]:
         """The labels of the block's keys, for those that are not their own."""
         values = block.groupings[self.option]
-        if self.labels is not None or (values.dtype.kind in "iub" and type(values) is not Labelled):
+        if isinstance(values, Labelled) and self.labels is None:
+            keys = self.keys.of_labels(values.labels)[:-1]
+            return dict(zip(keys.tolist(), values.labels, strict=True))
+        if values.dtype.kind != "f":
             return {}
-        if isinstance(values, Labelled):
-            return dict(zip(self.keys.of_labels(values.labels).tolist(), values.labels))  # noqa: B905
-        fractions = np.unique(values[values != np.floor(values)]) if len(values) else values
-        fractions = np.append(fractions, np.unique(values[np.abs(values) >= 2.0**63]))
-        return dict(zip(number_keys(fractions).tolist(), fractions.tolist(), strict=True))
+        others = np.unique(values[(values != np.floor(values)) | (np.abs(values) >= 2.0**63)])
+        return dict(zip(number_keys(others).tolist(), others.tolist(), strict=True))
 
 
-class Numbered(NamedTuple):
+@dataclass(frozen=True)
+class Numbered:
     """The levels of a column, or the cells of several, and how to read each row's key."""
 
     keys: Keys

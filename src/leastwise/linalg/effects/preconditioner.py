@@ -17,19 +17,24 @@ from leastwise.linalg.effects.links import Links, Pairs
 # A factor seldom makes more than this many edges for each that the graph had.
 _ROOM = 6
 
+type _Factor = tuple[Array, Array, Floats, Floats]
 
-def _factor(graph: Pairs, turns: Array, count: int) -> tuple[Array, ...]:
+
+def _factor(graph: Pairs, turns: Array, count: int) -> _Factor:
     room = _ROOM * (int(graph.starts[-1]) + count)
     while True:
-        factor = np.zeros(count + 1, np.int64), np.empty(room, np.int32), np.empty(room)
-        edges = np.full(count, -1), np.empty((room, 2), np.int64), np.empty(room)
-        scratch, pivots = (np.empty(count, np.int64), np.zeros((3, count))), np.empty(count)
-        if factor_laplacian(*graph, turns, *edges, *scratch, *factor, pivots):
-            return *factor, pivots
+        heads, edges = np.full(count, -1), np.empty((room, 2), np.int64)
+        scratch = np.empty(room), np.empty(count, np.int64), np.zeros((3, count))
+        ends, neighbours = np.zeros(count + 1, np.int64), np.empty(room, np.int32)
+        shares, pivots = np.empty(room), np.empty(count)
+        if factor_laplacian(
+            *graph, turns, heads, edges, *scratch, ends, neighbours, shares, pivots
+        ):
+            return ends, neighbours, shares, pivots
         room *= 2
 
 
-def _solve(parts: Sequence[tuple[Array, tuple]], diagonal: Floats, sums: Floats) -> Floats:
+def _solve(parts: Sequence[tuple[Array, _Factor]], diagonal: Floats, sums: Floats) -> Floats:
     x = sums * diagonal
     for order, factor in parts:
         solve_laplacian(*factor, own := sums[order])

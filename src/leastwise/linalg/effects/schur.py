@@ -35,7 +35,9 @@ _LEAST_PIVOT = 1e-9
 _NULL_CURVATURE = 1e-13
 # Levels that the diagonal has not solved for in this many steps are poorly mixed.
 _DIAGONAL_STEPS, _MOST_STEPS = 24, 20_000
-_LEAST_EIGENVALUE = 1e-10
+# So are those where, after a few, a step leaves this share of the squared error.
+_TRIAL_STEPS, _SLOW = 4, 0.25
+_LEAST_EIGENVALUE, _DIVERGED = 1e-10, 1e8
 _PRODUCTS_PER_PAIR = 16
 _PAIRS_PER_THREAD, _MOST_SHARES = 2**17, 4
 
@@ -196,51 +198,51 @@ class Iterated:
             self._precondition = laplacian_preconditioner(
                 self._schur.links, self._first, self._places, self._diagonal
             )
-            self._least, sums = 1.0, self._in_range(sums)
+            self._least, sums = 1.0, self._in_range(sums - self._schur.times(x))
         if not self._descend(x, sums, goals, _MOST_STEPS):
             raise unsolved()
         return x
 
     def _descend(self, x: Floats, left: Floats, goals: Floats, most: int) -> bool:
-        """Move x, and what is `left` of the sums, in place. Returns whether the goals were met."""
-        direction = self._scaled(left)
-        size, weights = _dots(left, direction), self._schur.weights[:, None]
+        """Move x in place, given what is `left` of the sums. Returns whether every column has met
+        its goal, or gone as far as rounding allows."""
+        direction, weights = self._scaled(left), self._schur.weights[:, None]
+        size = _dots(left, direction)
         floors = np.maximum(1e-6 * goals**2, (8 * EPSILON) ** 2 * size)
-        active, history = size > goals**2 * self._least, []
-        for _ in range(most):
-            if not active.any():
-                return True
+        active, history = size > goals**2 * self._least, list[tuple[Floats, Floats]]()
+        trial, least_size, useful = x.copy(), size, np.zeros(len(size), int)
+        while active.any() and len(history) < most:
             image = self._schur.times(direction)
             curvature = _dots(direction, image)
             active &= curvature > _NULL_CURVATURE * _dots(direction * weights, direction)
             step = np.where(active, size * reciprocals(curvature), 0.0)
-            x += direction * step
-            left -= image * step
+            trial += direction * step
+            left = left - image * step
             scaled, earlier = self._scaled(left), size
             size = _dots(left, scaled)
             ratio = np.where(active, size * reciprocals(earlier), 0.0)
             direction = scaled + direction * ratio
             history.append((step, ratio))
-            active &= size > floors
+            # Once only rounding is left, steps along S's null space make things worse again.
+            better = active & (size < least_size)
+            np.copyto(x, trial, where=better)
+            least_size, useful[better] = np.where(better, size, least_size), len(history)
+            active &= (size > floors) & (size < _DIVERGED * least_size)
             if not (active & (size > goals**2 * self._least)).any():
-                self._least = min(self._least, _least_eigenvalue(np.array(history)))
+                longest = np.array(history)[: useful.max(), :, useful.argmax()]
+                self._least = min(self._least, _least_eigenvalue(*longest.T))
                 active &= size > goals**2 * self._least
-            elif self._precondition is None and _is_slow(size[active], earlier[active], history):
+            slow = len(history) >= _TRIAL_STEPS and (size > _SLOW * earlier)[active].any()
+            if slow and self._precondition is None:
                 return False
         return not active.any()
 
 
-def _is_slow(size: Floats, earlier: Floats, history: list) -> bool:
-    """Whether steps now take so little from the error that a better preconditioner will pay."""
-    return len(history) >= 4 and bool((size > 0.25 * earlier).any())
-
-
-def _least_eigenvalue(history: Floats) -> float:
-    """Lanczos's estimate, from the steps and ratios of the column that took the most steps."""
-    steps, ratios = history[:, :, np.count_nonzero(history[:, 0], axis=0).argmax()].T
-    steps, ratios = steps[steps > 0], np.abs(ratios[steps > 0][:-1])
+def _least_eigenvalue(steps: Floats, ratios: Floats) -> float:
+    """Lanczos's estimate, from one column's steps and the ratios of its sizes."""
     if not len(steps):
         return 1.0
+    ratios = np.abs(ratios[:-1])
     diagonal = 1 / steps + np.append(0.0, ratios / steps[:-1])
     beside = np.sqrt(ratios) / steps[:-1]
     least = linalg.eigvalsh_tridiagonal(diagonal, beside, select="i", select_range=(0, 0))[0]

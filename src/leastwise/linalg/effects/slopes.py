@@ -42,8 +42,10 @@ def _about(block: Block, options: Sequence[str], place: Place, centre: Floats) -
     return levels, weights, columns
 
 
-def _add_products(table: Floats, block: Block, **about: object) -> None:
-    levels, weights, columns = _about(block, **about)  # type: ignore[arg-type]
+def _add_products(
+    table: Floats, block: Block, options: Sequence[str], place: Place, centre: Floats
+) -> None:
+    levels, weights, columns = _about(block, options, place, centre)
     products = (weights[:, None] * columns)[:, :, None] * columns[:, None, :]
     add_rows(table, levels, products.reshape(block.rows, table.shape[1]))
 
