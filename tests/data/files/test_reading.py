@@ -52,7 +52,7 @@ def test_a_wide_file_is_read_in_few_chunks_and_without_inference(monkeypatch):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_ends_a_wait_for_standard_input(tmp_path):
-    code = "import leastwise as lw; lw.ols('y ~ x', '-')"
+    code = "import leastwise as lw; lw.scan('-'); import polars; lw.ols('y ~ x', '-')"
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stderr=subprocess.PIPE, env=environment

@@ -9,8 +9,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import polars as pl
 import pyarrow as pa
+lazy import polars as pl
 lazy from pyarrow import parquet
 
 from leastwise.data.columns import Column, Order

@@ -29,10 +29,6 @@ type File = DelimitedFile | ArrowFile | StatisticalFile | KeyedFile
 
 _COPY_BYTES = 2**20
 
-# Importing Polars makes system calls resume after Ctrl-C, so a wait on a pipe would never end.
-if sys.platform != "win32":
-    signal.siginterrupt(signal.SIGINT, True)
-
 
 class Scan(Files):
     """Files to be read when they are needed, as often as they are needed. See `lw.scan`."""
@@ -60,6 +56,9 @@ class Scan(Files):
     @cached_property
     def files(self) -> list[tuple[Path, str]]:
         """Each file's path, and its name in messages."""
+        # Importing Polars makes system calls resume after Ctrl-C, so a wait on a pipe would never end.
+        if sys.platform != "win32":
+            signal.siginterrupt(signal.SIGINT, True)
         found = []
         for number, source in enumerate(self.sources):
             if source is sys.stdin or source == "-":
