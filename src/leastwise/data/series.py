@@ -125,6 +125,17 @@ def from_polars(name: str, series: Any) -> Column:
 def from_arrow(name: str, chunked: pa.ChunkedArray) -> Column:
     """One column of an Arrow table."""
     dtype = chunked.type
+    if (
+        chunked.num_chunks == 1
+        and dtype == pa.float64()
+        and len(chunked)
+        and not chunked.null_count
+    ):
+        # The usual column. `to_numpy` would import pandas, which takes longer than most fits.
+        chunk = chunked.chunk(0)
+        return Column(
+            "number", (np.frombuffer(chunk.buffers()[1], float, len(chunk), 8 * chunk.offset),)
+        )
     if chunked.num_chunks == 1 and pa.types.is_floating(dtype):
         return Column("number", (chunked.chunk(0).to_numpy(zero_copy_only=False),))
     if pa.types.is_dictionary(dtype):
