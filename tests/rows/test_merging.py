@@ -199,10 +199,10 @@ def gathered(formula, **options):
         return lw.ols(formula, FRAME, **options)
 
 
-def absorbed(formula, **options):
+def absorbed(formula, call=lw.ols, **options):
     """A fit with fixed effects, by the route of rows that are not in memory."""
     with patch.object(within, "held", lambda source: source.keeping()):
-        return lw.ols(formula, FRAME.assign(h=ROW % 7, **ROWS), weights="weights", **options)
+        return call(formula, FRAME.assign(h=ROW % 7, **ROWS), weights="weights", **options)
 
 
 def chosen(condition):
@@ -268,7 +268,7 @@ CALLS = {
     "folds": lambda: lw.pcr("y ~ a + b", FRAME, folds=3),
     "folds with counts": lambda: lw.pcr(X, y, folds=3, **ROWS),
     "wide folds": lambda: lw.pcr(*WIDE, folds=3),
-    "lasso by levels": lambda: lw.lasso(X, y, folds=3, absorb=ROW % 7),
+    "lasso by levels": lambda: absorbed("y ~ a + b | h", lw.lasso, folds=2),
     "weak instruments": lambda: lw.iv(
         "y ~ b | a ~ C(g)", FRAME.assign(**ROWS), cov_type="hc1", weights="weights"
     ),
