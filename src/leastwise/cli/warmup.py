@@ -118,10 +118,10 @@ def _special_jobs(few: pd.DataFrame, many: pd.DataFrame, folder: Path) -> list[J
     uneven = {"sigma_x": {"x1": "exp(z)", "x2": "n"}, "sigma_y": "exp(-z)"}
     return [
         ((_PLAIN, named), {"cluster": "name"}),
-        (("y ~ x1", many), {"cluster": many.index // 5}),
+        (("y ~ x1 | firm", many), {"cluster": many.index // 5}),
         ((_PLAIN, many), {"by": "firm", "cov_type": "hc1", "sigma": "w"}),
         (("y ~ x1 | worker + firm", _movers()), {"cluster": "firm", "cov_type": "cr1"}),
-        (("y ~ x1 | firm", few), {"cluster": few.year.to_numpy(copy=True)}),
+        (("y ~ x1 | firm", few), {"cluster": few.firm / 2}),
         (("y ~ x1", few), {"sigma_x": "exp(z)", "sigma_y": "w"}),
         ((_PLAIN, few), uneven),
         ((scattered, y), {}),
