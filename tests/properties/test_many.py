@@ -3,6 +3,7 @@
 import os
 import warnings
 
+import exact
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ import leastwise as lw
 from leastwise.fitting import many
 from leastwise.linalg.many import windows
 from leastwise.results.many.summed import Summed
+from leastwise.support.threads import most_threads
 
 DRAWS = int(os.environ.get("LEASTWISE_DRAWS", 30))
 HARDSHIPS = [
@@ -167,6 +169,39 @@ def test_hard_cases_that_are_common_stay_in_compiled_code(kind):
     data = problem(HARDSHIPS.index(kind), 2000)[0]
     assert not lw.ols("y ~ a + b + c", data, by=np.arange(2000) // 5).members.redone
     assert not len(lw.ols("y ~ a + b + c", data, window=20).members.ordinary)
+
+
+@pytest.mark.parametrize("condition", [1, 1e4, 1e7, 1e10])
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_the_promise_holds_against_exact_rationals(condition, offset):
+    parts = [exact.conditioned(seed, 30, 3, condition) for seed in range(20)]
+    X, y = (np.concatenate(own) for own in zip(*parts, strict=True))
+    X = (X + offset / condition) * [1e-9, 1, 1e9]
+    weights = np.exp(np.random.default_rng(0).normal(size=len(y)))
+    groups = lw.ols(X, y, by=np.arange(len(y)) // 30, weights=weights)
+    rolling = lw.ols(X, y, window=30, weights=weights)
+    for key in range(0, 20, 5):
+        rows = slice(30 * key, 30 * key + 30)
+        expected = exact.least_squares(X[rows], y[rows], weights[rows])[0]
+        for coef in (groups.coef[key], rolling.coef[rows.stop - 1], groups[key].coef):
+            error = exact.error(coef, expected, X[rows], y[rows])
+            assert error <= min(1e-12, 10 ** (1 - groups[key].digits))
+
+
+@pytest.mark.parametrize("options", [{}, {"cov_type": "hc1"}, {"window": 20}])
+def test_many_blocks_give_the_same_bits_on_any_number_of_threads(options):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(2, 140_000))
+    by = np.where(random.random(len(y)) < 0.01, np.nan, random.integers(0, 50, len(y)))
+    options = options | {"missing": "drop", "weights": random.integers(0, 9, len(y))}
+    fits = lw.ols(X, y, by=by, **options)
+    with most_threads.set(1):
+        serial = lw.ols(X, y, by=by, **options)
+    assert_array_equal([fits.coef, fits.se], [serial.coef, serial.se])
+    rows = np.flatnonzero(by == 7)[-options.pop("window", len(y)) :]
+    alone = lw.ols(X[rows], y[rows], **options | {"weights": options["weights"][rows]})
+    place = 7 if len(fits) == 50 else rows[-1]
+    assert_allclose([fits.coef[place], fits.se[place]], [alone.coef, alone.se], rtol=1e-10)
 
 
 @pytest.mark.parametrize("length", [256, 257, 700])

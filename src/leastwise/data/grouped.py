@@ -82,7 +82,7 @@ def _copied(block: Block, chosen: Array | None = None) -> list[Block]:
     places = np.zeros(block.rows, np.int64) if chosen is None else np.where(chosen, 0, -1)
     rows = gather([block], *dealt(places, 1))
     copy = rows.block(0, 0, rows.rows)
-    copy.audit = partial(dict.fromkeys, rows.gaps, 1)
+    copy.audit = dict.fromkeys(rows.gaps, 1).copy
     copy.groupings = block.groupings if chosen is None else copy.groupings
     return [copy] if rows.rows else []
 
@@ -94,9 +94,38 @@ class Held:
         self._blocks = blocks_of(source)
         self.keys, self._places = placed(names, self._blocks)
 
+    def _dealt(self) -> tuple[list[Array], Array]:
+        """Each block's rows dealt within it: their seats, and a row of the groups' starts."""
+        seats, runs = zip(
+            *map_in_order(partial(dealt, groups=len(self.keys)), self._places), strict=True
+        )
+        return [*seats], np.array(runs)
+
+    @property
+    def _has_long_runs(self) -> bool:
+        return len(self.keys) * len(self._places) <= sum(map(len, self._places))
+
+    def _gathered(self, seats: list[Array], shifts: Array, starts: Array) -> Gathered:
+        """The rows, with those of each block and group moved from their `seats` by its shift."""
+        edges = np.cumsum([0, *map(len, seats)])
+        moved, shifts = np.empty(edges[-1], np.int64), np.pad(shifts, ((0, 0), (0, 1)))
+
+        def move(n: int) -> None:
+            np.add(seats[n], shifts[n].take(self._places[n]), out=moved[edges[n] : edges[n + 1]])
+
+        for _ in map_in_order(move, range(len(seats))):
+            pass
+        return gather(self._blocks, moved, starts)
+
     @cached_property
     def _sorted(self) -> Gathered:
-        return gather(self._blocks, *dealt(np.concatenate(self._places), len(self.keys)))
+        if not self._has_long_runs:
+            return gather(self._blocks, *dealt(np.concatenate(self._places), len(self.keys)))
+        seats, runs = self._dealt()
+        sizes, starts = np.diff(runs), runs.sum(axis=0)
+        return self._gathered(
+            seats, starts[:-1] + sizes.cumsum(axis=0) - sizes - runs[:, :-1], starts
+        )
 
     def _shares(self, places: Array) -> Iterator[Share]:
         yield Share(self._sorted, places)
@@ -113,18 +142,12 @@ class Held:
         Rows that are wanted only `once` are sorted within their blocks alone. Writing to thousands
         of places far apart would take twice as long, most of it spent in finding pages of memory.
         """
-        count, edges = len(self.keys), np.cumsum([0, *map(len, self._places)])
-        if not once or count * len(self._blocks) > edges[-1]:
+        if not (once and self._has_long_runs):
             return self._sorted, self._sorted.starts[None]
-        seats = np.empty(edges[-1], np.int64)
-
-        def deal(n: int) -> Array:
-            own, starts = dealt(self._places[n], count, first=edges[n])
-            seats[edges[n] : edges[n + 1]] = own
-            return starts
-
-        runs = np.array([*map_in_order(deal, range(len(self._blocks)))])
-        return gather(self._blocks, seats, edges[[0, -1]]), runs
+        seats, runs = self._dealt()
+        edges = np.cumsum([0, *runs[:, -1]])
+        shifts = np.broadcast_to(edges[:-1, None], (len(runs), len(self.keys)))
+        return self._gathered(seats, shifts, edges[[0, -1]]), runs + edges[:-1, None]
 
 
 class Census[Summary](NamedTuple):

@@ -48,10 +48,9 @@ def _deal(places: Array, starts: Array, free: Array, seats: Array) -> None:
             free[np.uint64(places[i])] += 1
 
 
-def dealt(places: Array, groups: int, first: int = 0) -> tuple[Array, Array]:
+def dealt(places: Array, groups: int) -> tuple[Array, Array]:
     """Where each row goes if rows are sorted by their `places`, keeping their order otherwise, and
-    where each group then starts, from `first`. A row whose place is -1 goes nowhere, which is -1 too."""
+    where each group then starts. A row whose place is -1 goes nowhere, which is -1 too."""
     starts, seats = np.zeros(groups + 1, np.int64), np.empty(len(places), np.int64)
-    starts[0] = first
     _deal(places, starts, np.empty(groups, np.int64), seats)
     return seats, starts

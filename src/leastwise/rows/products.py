@@ -285,5 +285,5 @@ def merged_sums(size: int, first: Sums, second: Sums, places: Array, count: int)
         len(first[0]),
     )
     for own, sums in ((places[:split], first), (places[split:], second)):
-        _merge_into(out, own, Sums(*(np.require(part, None, "CW") for part in sums)), size)
+        _merge_into(out, own, Sums(*(np.require(part, None, ["C", "W"]) for part in sums)), size)
     return out

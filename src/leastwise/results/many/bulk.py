@@ -66,7 +66,7 @@ def problem_of(model: Model) -> Problem | None:
 def room_for(model: Model, count: int, df_by_term: bool = False) -> tuple[Figures, Outcome]:
     """Blank figures, and the same arrays as kernels take them."""
     figures = blank_figures(model, count, df_by_term)._replace(reasons=[*_REASONS])
-    return figures, Outcome(*figures[: len(Outcome._fields)])
+    return figures, Outcome._make(getattr(figures, name) for name in Outcome._fields)
 
 
 class Compiled(Members):

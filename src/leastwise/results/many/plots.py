@@ -163,7 +163,7 @@ def _draw_windows(index: ByWindow, panels: _Panels, keys: Sequence[Any] | None, 
     some = f", for {len(lines)} of {len(shown):,} groups" if len(lines) < len(shown) else ""
     page.title(f"{panels.title},\n{literal(index.heading(), 60)}{some}")
     if groups:
-        page.legend(axes, [(line, ", ".join(groups.written(g))) for g, line in lines.items()])
+        page.legend(axes, [(line, ", ".join(groups.written(int(g)))) for g, line in lines.items()])
 
 
 def _trimmed(limits: tuple[float, float], drawn: Floats) -> tuple[float, float]:

@@ -67,7 +67,7 @@ def _plane(problem: Problem, tile: Tile, origin: Floats) -> Plane:
     shifts = [Fraction(new) - Fraction(old) for new, old in zip(origin, own, strict=True)]
     for t in range(problem.targets):
         level, *slopes = (Fraction(high) + Fraction(low) for high, low in pairs[:, t].T)
-        level += math.sumprod(slopes, shifts[: len(slopes)]) - shifts[len(slopes) + t]
+        level += sum(a * b for a, b in zip(slopes, shifts, strict=False)) - shifts[len(slopes) + t]
         terms[:, t, 0] = float(level), float(level - Fraction(float(level)))
     return Plane(origin, terms)
 
