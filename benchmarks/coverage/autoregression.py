@@ -1,4 +1,4 @@
-"""`ar=1`, beside statsmodels' GLSAR. Widths are over those of the textbook's errors."""
+"""`ar=1`, beside statsmodels' GLSAR, which knows no gaps or units. Widths are over the textbook's."""
 
 from functools import partial
 
@@ -49,6 +49,7 @@ def _design(name, term=1, **shape):
 
 DESIGNS = [
     _design("30 times, ρ = 0.5", times=30, rho=0.5),
+    _design("a trend, 30 times, ρ = 0.7", times=30, rho=0.7, trend=True),
     _design("a trend, 50 times, ρ = 0.9", times=50, rho=0.9, trend=True),
     _design("the intercept, 100 times, ρ = 0.9", term=0, times=100, rho=0.9),
     _design("a trend, 200 times with 30% gaps, ρ = 0.7", times=200, rho=0.7, trend=True, kept=0.7),

@@ -1,4 +1,7 @@
-"""Robust fits: the interval of the first slope, beside statsmodels' RLM and R's lmrob or rlm."""
+"""Robust fits: the interval of the first slope, beside statsmodels' RLM and R's lmrob or rlm.
+
+Those have no clustered errors, so their defaults stand in every row.
+"""
 
 from functools import partial
 
