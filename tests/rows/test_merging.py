@@ -21,18 +21,21 @@ from scipy import sparse
 
 import leastwise as lw
 from leastwise.cli.where import choose_rows
-from leastwise.data import shifts
+from leastwise.data import grouped, shifts
 from leastwise.data.sources import MemorySource
 from leastwise.data.streams import StreamTables
 from leastwise.data.table import MemoryTables
 from leastwise.estimators.quantile import baseline, pinball
 from leastwise.estimators.quantile.samples import Sample
 from leastwise.estimators.quantile.sifting import Gathered
+from leastwise.fitting import many
 from leastwise.linalg import iterative
 from leastwise.linalg.effects import within
-from leastwise.rows.block import Pass
+from leastwise.rows.block import Block, Pass
 from leastwise.rows.gram import Gram
 from leastwise.rows.moments import Moments
+from leastwise.rows.panel import chunks
+from leastwise.rows.products import Sums
 from leastwise.rows.survey import HIGH, LOW, MEAN, ORIGIN
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
@@ -60,6 +63,14 @@ def meaning(value):
             return {"strata": value.strata[:-1], "band": value.band}
         case Counter():  # Levels are counted only roughly.
             return dict.fromkeys(value, 1)
+        case Block():
+            used = [columns.T[w > 0] for _, w, columns in chunks(value)] if value.rows else [[]]
+            return {"rows": np.concatenate(used, axis=None)}
+        case grouped.Census(summary=Sums(records, checksums)):  # The products depend on an origin.
+            tallies = np.c_[records[:, 0], records[:, -5:]]
+            return {"sizes": value.sizes, "tallies": tallies, "checksums": checksums}
+        case grouped.Census():
+            return {"sizes": value.sizes}
         case iterative._Part(rows=rows):
             return {"values": rows.values, "columns": rows.columns, "loss": rows.loss}
     return value
@@ -205,6 +216,15 @@ def absorbed(formula, call=lw.ols, **options):
         return call(formula, FRAME.assign(h=ROW % 7, **ROWS), weights="weights", **options)
 
 
+def streamed(call, **options):
+    """Many fits, by the route of rows that are not in memory."""
+    with (
+        patch.object(many, "is_in_memory", lambda _: False),
+        patch.object(grouped, "is_in_memory", lambda _: False),
+    ):
+        return call("y ~ a + b", FRAME.assign(**ROWS), by="g", weights="weights", **options)
+
+
 def chosen(condition):
     data = lw.scan(io.StringIO(FRAME.to_csv(index=False)))
     choose_rows(data, condition, None)
@@ -253,6 +273,10 @@ CALLS = {
     "fixed effects": lambda: absorbed(
         "y ~ I(1e200 * a) + b | g[a] + g:h + h", cov_type="cr1", cluster="g"
     ),
+    "groups": lambda: lw.ols(X, y, by=ROW % 3),
+    "groups from their sums": lambda: streamed(lw.ols, cov_type="hc3"),
+    "groups one by one": lambda: streamed(lw.bayes),
+    "windows": lambda: streamed(lw.ols, window=8),
     "hac": lambda: lw.ols(X, y, cov_type="hac", lags=4),
     "hac with counts": lambda: lw.ols(X, y, cov_type="hac", lags=2, **ROWS),
     "hac by cosines": lambda: lw.ols(X, y, cov_type="hac", **ROWS),

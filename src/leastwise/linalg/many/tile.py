@@ -55,6 +55,9 @@ _SAFE = 1e140
 # The ordinary solver drops what is under one rounding, and warns of what is under twenty.
 _CLEARLY_NULL, _CLEARLY_REAL = 0.5**2, 20.0**2
 _RESOLVED = 16.0  # The bound on the sums' own rounding may be this many blurs. It is seldom neared.
+_SHOWS_GAP = (
+    1e7  # Past this squared amplification, the ordinary solver may not see that a gap is zero.
+)
 _SPILL = 8  # Rows past a record, which transposition may write to.
 _TINY = 1e-300
 
@@ -267,7 +270,13 @@ def factorise(problem: Problem, tile: Tile, alpha: float) -> None:
     store(facts, WHOLE, ROUNDING, rounding)
     store(facts, WHOLE, AMPLIFICATION, root(amplification))
     if not alpha and not problem.intercept:
-        store(facts, WHOLE, GAP, load(tile.factor, 0, entry(problem, size - 1, size - 1)) / weight)
+        gap = load(tile.factor, 0, entry(problem, size - 1, size - 1)) / weight
+        store(
+            facts,
+            WHOLE,
+            GAP,
+            if_less(amplification, splat(_SHOWS_GAP), gap, greater(gap, splat(EPSILON))),
+        )
 
 
 @inline
