@@ -82,6 +82,8 @@ CASES = {
     "pcr": (lw.pcr, X, Y, {}),
     "pcr variance": (lw.pcr, TWINS, y, {"variance": 0.9}),
     "pcr wide": (lw.pcr, WIDE, y[:8], {"k": 2}),
+    "pls": (lw.pls, X, Y, {}),
+    "pls wide": (lw.pls, WIDE, y[:8], {"k": 2}),
     "bayes": (lw.bayes, X, y, {}),
     "bayes sd": (lw.bayes, X, y, {"prior": lw.Prior([1, 2, 3], sd=[1, np.inf, 2]), "sigma": 1}),
     "bayes cov": (lw.bayes, "y ~ a + b", D, {"prior": lw.Prior({"b": 1}, cov=COV)}),

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class OnComponents[Result](Spec[Result]):
     folds: Folds | None = None
     rule: Annotated[str, one_of(RULES)] = "stable"
     standardize: bool = False
-    shares_count: ClassVar[bool] = False  # Whether all the targets have the same k.
+    shares_count = False  # Whether all the targets have the same k.
     inference = "none"
     instead = "Use lw.bayes for credible intervals."
 
