@@ -39,6 +39,7 @@ lazy from leastwise.results.checks.table import Checks, checks_frame, own_row_op
 lazy from leastwise.results.diagnostics import require_fitted_rows
 
 _COLLINEAR_CHOICES = ("drop", "raise")
+_LEFT_OUT = ("weightless", "incomplete", "gaps")
 _SAME_COLUMN = 1e-14  # Columns whose factors differ by this share of their norm are copies.
 
 
@@ -110,12 +111,8 @@ class TwoStage(Spec[IVFit]):
     def solve(self, source: Source) -> Solution:
         stages = self._stages(source)
         joint, first, second, found = stages
-        _, _, _, _, _, weightless, incomplete, gaps, _ = joint.moments.tally
-        left_out: dict[str, Any] = {
-            "weightless": weightless,
-            "incomplete": incomplete,
-            "gaps": gaps,
-        }
+        # A first stage saw the rows with gaps as weightless, and is told why they were left out.
+        left_out = {name: getattr(joint.moments.tally, name) for name in _LEFT_OUT}
         roles, solutions = joint.roles, []
         for j, regression in zip(roles.endogenous, first, strict=True):
             own = finish(*regression)
