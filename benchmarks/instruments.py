@@ -8,7 +8,7 @@ from benchmarks.harness import Race, against, case
 from benchmarks.older_python import older_peer, pyfixest
 from benchmarks.rscript import r_peer
 
-# pyfixest is several times slower than fixest here, and takes minutes on more rows than this.
+# pyfixest is called three times a round, which on more rows would make a case take minutes.
 _MOST_FOR_PYFIXEST = 10**6
 
 
