@@ -101,8 +101,12 @@ class KernelCache(NullCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            compiled = self._disk.load_overload(signature, context)
-        except Exception:  # There is no file, or it names an argument's class that has moved.
+            # The public method first imports all that the compiler could need, which takes a fifth
+            # of the command's time. Code without reference counting needs none of it to run.
+            compiled = self._disk._load_overload(signature, context)
+        except (
+            Exception
+        ):  # There is no folder or file, or it names an argument's class that has moved.
             compiled = None
         if compiled is None:
             before_compiling(self)
