@@ -23,6 +23,7 @@ from leastwise.results.solution import Spec
 from leastwise.results.storage.files import checksum
 from leastwise.results.storage.model import imported_specs
 from leastwise.rows.fields import shape
+from leastwise.sklearn import HuberRegressor
 from leastwise.support import registry
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
@@ -70,6 +71,17 @@ CASES = {
     "dropped": (lw.ols, TWINS, y, {"collinear": "drop"}),
     "wide": (lw.ols, WIDE, y[:8], {}),
     "wide dropped": (lw.ols, WIDE, y[:8], {"collinear": "drop", "sigma": 1.0}),
+    "offset": (lw.ols, "y ~ a + offset(2 * b)", D, {}),
+    "constrained": (lw.ols, TWINS, Y, {"constraints": "x0 + x1 = 1, Intercept = x2"}),
+    "shares": (lw.ols, X, y, {"constraints": "x0 + x1 + x2 = 1", "bounds": (0, None)}),
+    "effects": (lw.ols, "y ~ a + b | g + n", E, {"cluster": "g"}),
+    "bayes with effects": (lw.bayes, "y ~ a + b | g", E, {}),
+    "iv": (lw.iv, "y ~ b | a ~ w + flag", E, {}),
+    "known covariance": (lw.ols, X, y, {"noise_cov": np.eye(60) + 0.5}),
+    "ar": (lw.ols, "y ~ a", E, {"ar": 1, "time": "day"}),
+    "robust": (lw.robust, X, y, {}),
+    "huber": (lw.robust, "y ~ a + b", D, {"loss": "huber"}),
+    "penalised huber": (lambda *data: HuberRegressor().fit(*data).result_, X, y, {}),
     "ridge": (lw.ridge, X, y, {}),
     "ridge fixed": (lw.ridge, TWINS, Y, {"alpha": 2, "standardize": True}),
     "ridge folds": (lw.ridge, X, Y, {"folds": 3}),
@@ -108,6 +120,8 @@ def contents(value):
     """Everything inside a value, found by reflection, so that a new field cannot be overlooked."""
     if isinstance(value, partial):
         return contents(outcome(value))
+    if isinstance(value, lw.Fit):
+        return contents(value.solution)
     if dataclasses.is_dataclass(value):
         # A saved posterior takes its encoder from the model that holds it.
         names = [field.name for field in dataclasses.fields(value) if field.name != "encoder"]
@@ -218,7 +232,7 @@ def test_the_format_covers_every_field_of_every_saved_class(path):
     compared = [
         field.name for field in dataclasses.fields(fitted("dot").encoder.formula) if field.compare
     ]
-    assert compared == ["responses", "terms", "intercept"]
+    assert compared == ["responses", "terms", "intercept", "offset", "absorbs"]
 
 
 def test_the_format_covers_every_estimator():
@@ -228,7 +242,7 @@ def test_the_format_covers_every_estimator():
     registry.load_all()
     specs = {spec for spec in leaves(Spec) if spec.__module__.startswith("leastwise.estimators")}
     assert specs <= set(imported_specs().values())
-    assert specs == {type(fitted(case).spec) for case in CASES}
+    assert specs <= {type(fitted(case).spec) for case in CASES}
 
 
 class Step(NamedTuple):

@@ -21,6 +21,7 @@ from scipy import sparse
 
 import leastwise as lw
 from leastwise.cli.where import choose_rows
+from leastwise.covariance import crossing
 from leastwise.data import grouped, shifts
 from leastwise.data.sources import MemorySource
 from leastwise.data.streams import StreamTables
@@ -216,6 +217,11 @@ def absorbed(formula, call=lw.ols, **options):
         return call(formula, FRAME.assign(h=ROW % 7, **ROWS), weights="weights", **options)
 
 
+def approximated(formula):
+    with patch.object(crossing, "is_exact", lambda *_: False):
+        return absorbed(formula, cluster="h")
+
+
 def streamed(call, **options):
     """Many fits, by the route of rows that are not in memory."""
     with (
@@ -272,6 +278,18 @@ CALLS = {
     ),
     "fixed effects": lambda: absorbed(
         "y ~ I(1e200 * a) + b | g[a] + g:h + h", cov_type="cr1", cluster="g"
+    ),
+    "effects across clusters": lambda: lw.ols(
+        "y ~ a | g + h", FRAME.assign(h=ROW % 7), cluster="h"
+    ),
+    "large effects across clusters": lambda: approximated("y ~ a + I((h == 0) & (g == 0)) | g + h"),
+    "leverage of effects": lambda: absorbed("y ~ a | g + h", cov_type="hc3"),
+    "constraints": lambda: lw.ols(X, y, constraints="x0 + x1 = 1", **ROWS),
+    "plot of distances": lambda: (
+        (fit := lw.pcr("y ~ a + b", FRAME, k=1)).plot(
+            FRAME.assign(a=FRAME.a**3 * 9), kind="distances"
+        )
+        and fit
     ),
     "groups": lambda: lw.ols(X, y, by=ROW % 3),
     "groups from their sums": lambda: streamed(lw.ols, cov_type="hc3"),

@@ -160,8 +160,8 @@ def _shares_taken(
         crossing.width * clusters.heaviest <= _THIN_SHARE * diagonal[dummies.places[0].levels].sum()
     )
     if thin or min(n, count * crossing.width) * terms > _MOST_CELL_SUMS:
-        own = sum(np.count_nonzero(diagonal[p.start : p.stop]) for p in crossing.places)
-        own = min(own, dummies.rank)
+        columns = sum(np.count_nonzero(diagonal[p.start : p.stop]) for p in crossing.places)
+        own = min(int(columns), dummies.rank)
         return [np.eye(terms) * own / max(n - dummies.rank + own, own + 1)]
     shares, sizes = [], np.sqrt(reciprocals(diagonal))
     for entry in (entry for place in crossing.places for entry in place.entries):

@@ -61,10 +61,10 @@ def _shape(piece: Piece) -> tuple[int, int]:
 
 def leading(pieces: Sequence[Piece], columns: int) -> Sequence[Piece]:
     """The pieces that hold the first `columns`. Only a matrix can have both predictors and targets."""
-    found = []
+    found: list[Piece] = []
     for piece in pieces:
         if (width := _shape(piece)[0]) > columns:
-            return [*found, piece[:, :columns]] if columns else found  # type: ignore[index]
+            return [*found, np.asarray(piece)[:, :columns]] if columns else found
         found.append(piece)
         columns -= width
     return found
