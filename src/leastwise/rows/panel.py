@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import early_kernel, routine, variable
+from leastwise.kernels.jit import early_kernel, kernel, routine, variable
 from leastwise.kernels.memory import KINDS, copy_transposed, prefetch, read
-from leastwise.kernels.simd import LANES, Vector, fma, lane, load, splat, store, total
+from leastwise.kernels.simd import LANES, Vector, fma, greater, lane, load, splat, store, total
 from leastwise.rows.block import Block, Bundle, Compressed, Indicators, Rounded
 
 # Narrow panels fit the first-level cache; wider ones are longer, to spread each tile's set-up.
@@ -28,6 +28,8 @@ _LARGEST_KEPT_BYTES = 2**24
 _CACHE_LINE = 64
 # Transposing reads memory in an order that the processor cannot foresee.
 _PREFETCH_BYTES = 2**14
+# Scattered rows are copied in runs, short enough to stay in the cache while each column is read.
+_SCATTERED_RUN = 128
 
 _FLOAT64, _INT64, _INT32 = (KINDS[np.dtype(code)] for code in ("f8", "i8", "i4"))
 _INDICATORS, _COMPRESSED = -1, -2
@@ -156,10 +158,12 @@ def _copy_piece(table: Array, n: int, start: int, rows: int, panel: Floats, firs
         for i in range(0, rows, LANES):
             codes = read(address + 4 * (start + i), _INT32, rows - i)
             values = read(column_step + 8 * (start + i), _FLOAT64, rows - i)
+            # A gap must show even in a row that has no column of its own. A branch here would
+            # be guessed wrongly for many rows.
+            places = greater(codes, zero)
+            shown = values * greater(codes - places + splat(1.0), zero)
             for at in range(LANES):
-                code, value = int(lane(codes, at)), lane(values, at)
-                # A gap must show even in a row that has no column of its own.
-                panel[first + (code if code > 0 else 0), i + at] = value if code >= 0 else value * 0
+                panel[first + int(lane(places, at)), i + at] = lane(shown, at)
             poison = fma(values, zero, poison)
     elif row_step == size:
         for j in range(count):
@@ -254,6 +258,54 @@ def chunks(
         if centre is not None:
             subtract_centre(panel, layout.width, count, *centre)
         yield slice(start, start + count), panel[0, :count], panel[1 : 1 + layout.width, :count]
+
+
+@routine
+def _copy_places(table: Array, n: int, places: Array, out: Floats, first: int, at: int) -> None:
+    """Copy some rows of dense piece `n` to out[first:, at:]."""
+    address, kind, count = table[n, _ADDRESS], table[n, _KIND], table[n, _COUNT]
+    row_step, column_step = table[n, _ROW_STEP], table[n, _COLUMN_STEP]
+    for j in range(count):
+        own, start = out[first + j, at:], address + j * column_step
+        if kind == _INDICATORS:
+            for i in range(places.shape[0]):
+                own[i] = 0.0
+        elif kind == _FLOAT64:
+            for i in range(places.shape[0]):
+                own[i] = lane(read(start + places[i] * row_step, _FLOAT64, 1), 0)
+        else:
+            for i in range(places.shape[0]):
+                own[i] = lane(read(start + places[i] * row_step, kind, 1), 0)
+    for i in range(places.shape[0] if kind == _INDICATORS else 0):
+        code = int(lane(read(address + 4 * places[i], _INT32, 1), 0))
+        value = lane(read(column_step + 8 * places[i], _FLOAT64, 1), 0)
+        out[first + max(code, 0), at + i] = value * (code >= 0)
+
+
+@kernel
+def _load_places(table: Array, weights: Floats, places: Array, out: Floats) -> None:
+    for at in range(0, places.shape[0], _SCATTERED_RUN):
+        run, end, own = places[at : at + _SCATTERED_RUN], variable(1), out[0, at:]
+        for n in range(table.shape[0]):
+            _copy_places(table, n, run, out, end, at)
+            end += table[n, _COUNT]
+        for i in range(run.shape[0]):
+            own[i] = weights[run[i]] if weights.shape[0] else 1.0
+        for j in range(1, end):
+            values = out[j, at:]
+            for i in range(run.shape[0]):
+                own[i] += 0.0 * values[i]
+        for i in range(run.shape[0]):
+            own[i] = own[i] if own[i] > 0 else 0.0
+
+
+def rows_at(block: Block, places: Array) -> tuple[Floats, Floats, Floats]:
+    """The weights and columns (width, rows) of some rows of a block that is not sparse, and the
+    remainders of its `twins`. Rows that are left out have weight zero, and may not be finite."""
+    layout = layout_of(block)
+    out = np.empty((1 + layout.width + len(layout.twins), len(places)))
+    _load_places(layout.exact_table, layout.weights, places, out)
+    return out[0], out[1 : 1 + layout.width], out[1 + layout.width :]
 
 
 def kept_rows(block: Block) -> Array:

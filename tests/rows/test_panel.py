@@ -1,0 +1,32 @@
+"""Rows read into columns, in order or at scattered places."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from leastwise.rows.block import Block, Indicators, Rounded, Weighting
+from leastwise.rows.panel import bundle_of, chunks, rows_at
+
+
+@pytest.mark.parametrize("count", [0, 1, 300])
+def test_scattered_rows_are_those_that_a_pass_reads(count):
+    random, rows = np.random.default_rng(0), 700
+    X, weights = random.normal(size=(rows, 9)), random.integers(0, 4, rows).astype(float)
+    codes, values = random.integers(-2, 3, rows, dtype=np.int32), random.normal(size=rows)
+    X[::11, 0], X[::13, 8], values[::7], weights[::17] = np.nan, np.inf, np.nan, np.nan
+    remainder, small = 1e-20 * random.normal(size=rows), random.integers(0, 9, rows, dtype=np.int8)
+    pieces = [
+        X[:, :3],
+        Indicators(codes, values, 3),
+        np.asfortranarray(X[:, 3:5], np.float32),
+        bundle_of([small, X[::-1, 5], small > 4]),
+        Rounded(X[:, 6].copy(), remainder),
+        X[:, 8],
+    ]
+    block, places = Block(pieces, rows, weighting=Weighting(weights)), random.choice(rows, count)
+    ((_, all_weights, all_columns),) = chunks(block, rows)
+    found_weights, columns, remainders = rows_at(block, places)
+    kept = found_weights > 0
+    assert_array_equal(found_weights, all_weights[places])
+    assert_array_equal(columns[:, kept], all_columns[:, places[kept]])
+    assert_array_equal(remainders, [remainder[places]])
