@@ -23,6 +23,7 @@ def _race(ours, X, y, q, methods):
     )
 
 
+@case("lad 100 x 7", 1, 100, 7, "fn")
 @case("lad 1000 x 5", 1, 1000, 5, "br")
 @case("lad 1e4 x 10", 2, 10**4, 10, "pfn")
 @case("lad 1e5 x 20", 5, 10**5, 20, "pfn")
@@ -31,6 +32,35 @@ def _race(ours, X, y, q, methods):
 def median(rows, columns, method):
     X, y = problems.noise(rows, columns)
     return _race(lambda: lw.lad(X, y).coef, X, y, 0.5, [method])
+
+
+@case("quantile 0.1, correlated columns and uneven noise, 1e6 x 30", 15, 0.1, 30, "correlated")
+@case("quantile 0.1, correlated columns and uneven noise, 1e6 x 8", 15, 0.1, 8, "correlated")
+@case("quantile 0.5, heavy tails, 1e6 x 12", 15, 0.5, 12, "heavy")
+def uneven(q, columns, kind):
+    random, rows = np.random.default_rng(2), 10**6
+    X, noise = random.standard_normal((rows, columns)), random.standard_t(2, rows)
+    if kind == "heavy":
+        X = np.exp(X)
+    else:
+        X += 3 * random.standard_normal((rows, 3)) @ random.standard_normal((3, columns))
+        noise *= np.exp(X[:, 0] / X[:, 0].std() / 2)
+    y = X @ random.standard_normal(columns) + noise
+    return _race(lambda: lw.quantile(X, y, q=q).coef, X, y, q, ["pfn"])
+
+
+@case("quantile 0.1, a frame with categories, 1e6 x 20", 15, 0.1)
+@case("quantile 0.5, a frame with categories, 1e6 x 20", 15, 0.5)
+def categories(q):
+    import pandas as pd
+
+    X, y = problems.noise(10**6, 10)
+    shares = 1 / np.arange(1, 12)
+    levels = np.random.default_rng(2).choice(len(shares), len(y), p=shares / shares.sum())
+    y = y + levels / 10
+    frame = pd.DataFrame(X).add_prefix("x").assign(g=pd.Categorical(levels), y=y)
+    design = np.c_[X, levels[:, None] == np.arange(1, len(shares))]
+    return _race(lambda: lw.quantile("y ~ .", frame, q=q).coef, design, y, q, ["pfn"])
 
 
 _FLIGHTS = (

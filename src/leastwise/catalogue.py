@@ -175,7 +175,8 @@ register(
     ],
 )
 
-lazy from leastwise.estimators.quantile.estimator import QuantileFit, lad, quantile
+lazy from leastwise.estimators.quantile.estimator import lad, quantile
+lazy from leastwise.estimators.quantile.spec import QuantileFit
 
 __all__ += ["QuantileFit", "lad", "quantile"]
 _QUANTILE_ERRORS: list[Option | str] = [

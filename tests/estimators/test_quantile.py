@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import exact
 import numpy as np
 import pytest
@@ -5,9 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse, stats
 
 import leastwise as lw
-from leastwise.estimators.quantile import estimator as quantile
 from leastwise.estimators.quantile import pinball as pinball_solver
-from leastwise.estimators.quantile import search
+from leastwise.estimators.quantile import search, sides, stages
 
 pytestmark = pytest.mark.filterwarnings("ignore:The design has rank")
 
@@ -105,14 +106,33 @@ def test_awkward_large_data_takes_few_passes_and_agrees_with_a_direct_solve(kind
         assert_allclose([fit.coef, fit.se], [direct.coef, direct.se], rtol=1e-8, atol=1e-13)
 
 
+@pytest.mark.parametrize("q", [0.5, 0.1])
+def test_ordinary_large_data_usually_takes_three_scans(q):
+    with patch.object(search, "thinned", wraps=search.thinned) as scans:
+        for seed in range(4):
+            lw.quantile(*awkward("plain", np.random.default_rng(seed), 200_000, 6), q=q)
+    assert 12 <= scans.call_count <= 13
+
+
+@pytest.mark.parametrize("kind", ["plain", "leverage", "dummies", "uneven noise"])
+@pytest.mark.parametrize("shares", [[0.2, 0.7], [0.8]])
+def test_sides_in_float64_give_the_errors_that_exact_sides_do(kind, shares):
+    X, y = awkward(kind, np.random.default_rng(0), 5001, 3)
+    quick = lw.quantile(X + 1e6, y, q=shares)
+    with patch.object(sides, "_margin", return_value=np.inf):
+        exact = lw.quantile(X + 1e6, y, q=shares)
+    for q in shares:
+        assert_allclose(quick[q].se, exact[q].se, rtol=1e-8)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_double_double_from_nothing_agrees_with_float64(kind, route, monkeypatch):
     X, y = awkward(kind, np.random.default_rng(0), 1201, 3)
     options = {"q": 0.3, "cluster": np.arange(1201) % 40 if len(kind) % 2 else None}
     fit = lw.quantile(X, y, **options)
-    monkeypatch.setattr(quantile, "confirmed", lambda *_: None)
-    recover = quantile.recovered
-    monkeypatch.setattr(quantile, "recovered", lambda _, *others: recover(None, *others))
+    monkeypatch.setattr(stages, "confirmed", lambda *_: None)
+    recover = stages.recovered
+    monkeypatch.setattr(stages, "recovered", lambda _, *others: recover(None, *others))
     slow = lw.quantile(X, y, **options)
     assert_allclose(slow.loss, fit.loss, rtol=1e-12)
     if fit.unique:

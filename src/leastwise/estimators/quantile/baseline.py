@@ -8,93 +8,29 @@ rows outside it need only be summed.
 
 import math
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.estimators.quantile.clipping import (
+    EXCESS,
+    FROM_HIGH,
+    OVER,
+    UNDER,
+    UP_TO_LOW,
+    Bracket,
+    Clipped,
+    read_clipped,
+)
 from leastwise.estimators.quantile.samples import Sample
 from leastwise.kernels.arrays import Floats
-from leastwise.kernels.hashing import uniform
-from leastwise.kernels.jit import kernel
-from leastwise.kernels.simd import greater
 from leastwise.linalg.constant import variation_about_mean
-from leastwise.rows.block import Block, Pass, Schema, Source, by_field
+from leastwise.rows.block import Pass, Schema, Source, by_field
 from leastwise.rows.moments import Moments
-from leastwise.rows.panel import chunks, layout_of
 from leastwise.rows.survey import HIGH, LOW
 
-# Entries of `sums`: the weights of y < low, y ≤ low, y ≥ high and y > high, and Σ w·ρ(y - c).
-UNDER, UP_TO_LOW, FROM_HIGH, OVER, EXCESS = range(5)
-_RUN = 1024  # Sums are made in runs of this many rows, to keep their rounding small.
 # A bracket reaches this many standard errors each way, and is sampled with about this many rows.
 _ERRORS, _SAMPLE_ROWS = 3.5, 2**17
 _FIRST_SEED = 1001  # Past those of the search's samples.
-
-
-class Bracket(NamedTuple):
-    """A row strictly inside is drawn with a chance of `rate` + `weight_rate`·w."""
-
-    low: float
-    high: float
-    q: float
-    rate: float
-    weight_rate: float
-    seed: int
-
-
-class Clipped(NamedTuple):
-    """Sums over the rows outside, and the y, weight and chance of those drawn from inside."""
-
-    sums: Floats
-    inside: list[Floats]
-    skipped: int
-
-
-@kernel
-def _clip(
-    y: Floats, weights: Floats, position: int, bracket: Bracket, sums: Floats, inside: Floats
-) -> tuple[int, int]:
-    low, high, q, rate, weight_rate, seed = bracket
-    count = skipped = 0
-    for start in range(0, y.shape[0], _RUN):
-        under = up_to_low = from_high = over = excess = 0.0
-        for i in range(start, min(start + _RUN, y.shape[0])):
-            value, weight = y[i], weights[i] if weights.shape[0] else 1.0
-            if value != value:
-                continue
-            under += weight * (value < low)
-            up_to_low += weight * (value <= low)
-            from_high += weight * (value >= high)
-            over += weight * (value > high)
-            excess += weight * greater(greater(q * (value - high), (q - 1) * (value - low)), 0.0)
-            if (low < value) & (value < high):
-                chance = min(rate + weight_rate * weight, 1.0)
-                if chance < 1 and uniform(position + i, seed) >= chance:
-                    skipped += 1
-                else:
-                    inside[count, 0], inside[count, 1], inside[count, 2] = value, weight, chance
-                    count += 1
-        sums[UNDER] += under
-        sums[UP_TO_LOW] += up_to_low
-        sums[FROM_HIGH] += from_high
-        sums[OVER] += over
-        sums[EXCESS] += excess
-    return count, skipped
-
-
-def clipped(block: Block, y: Floats, bracket: Bracket) -> Clipped:
-    """One block's part, given its y with NaN in the rows that are left out."""
-    sums, inside = np.zeros(5), np.empty((len(y), 3))
-    count, skipped = _clip(y, layout_of(block).weights, block.start, bracket, sums, inside)
-    return Clipped(sums, [inside[:count].copy()], skipped)
-
-
-def read_clipped(block: Block, bracket: Bracket) -> Clipped:
-    """One block's part, where no other pass has read y."""
-    y = np.empty(block.rows)
-    for rows, weights, columns in chunks(block):
-        y[rows] = np.where(weights > 0, columns[-1], np.nan)
-    return clipped(block, y, bracket)
 
 
 def pinball_loss(gaps: Floats, weights: Floats, q: float) -> float:
@@ -165,9 +101,13 @@ class Baseline:
             else:
                 self._ask(low, high, found.skipped, whole)
         else:
+            place = math.floor(q * whole - sums[UP_TO_LOW])
+            even = 0 <= place < len(y) and whole == self.tally.rows and (weights == 1).all()
+            best = np.partition(y, place)[place] if even else None
             y = np.concatenate([y, [low, high]])
             weights = np.concatenate([weights, sums[[UP_TO_LOW, FROM_HIGH]]])
-            self.loss, self.bracket = float(sums[EXCESS]) + least_loss(y, weights, q), None
+            loss = least_loss(y, weights, q) if best is None else pinball_loss(y - best, weights, q)
+            self.loss, self.bracket = float(sums[EXCESS]) + loss, None
 
     def _narrow(self, y: Floats, weights: Floats, chances: Floats, share: float) -> None:
         """Bracket the y that has this share of the sampled rows' weight below it."""

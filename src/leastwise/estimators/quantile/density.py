@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from leastwise.estimators.quantile.pinball import Optimum, Problem
+from leastwise.estimators.quantile.pinball import Optimum, Problem, size_holding
 from leastwise.estimators.quantile.proof import Proven
 from leastwise.estimators.quantile.samples import REACH, Sample, Whitened, gather, joined
+from leastwise.estimators.quantile.scanning import ABSOLUTE
 from leastwise.estimators.quantile.scarce import scarce_densities
-from leastwise.estimators.quantile.sifting import ABSOLUTE
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block, Pass
@@ -55,34 +55,38 @@ class _Densities(NamedTuple):
     heights: Floats  # w·f(0) for one copy.
 
     def hessian(self, shares: Floats | float = 1.0) -> Floats:
-        return (self.terms * (self.heights * self.copies * shares)) @ self.terms.T
+        scaled = self.terms * np.sqrt(self.heights * self.copies * shares)
+        return scaled @ scaled.T
 
 
-def _kernel_width(sizes: Floats, copies: Floats, wanted: int, rank: int) -> float:
-    """The size of residual within which the `wanted` number of copies of rows lie."""
-    # Each row is at least one copy, but for `rank` in all, so only this many need sorting.
-    last = min(wanted + rank + 1, len(sizes) - 1)
-    nearest = np.flatnonzero(sizes <= np.partition(sizes, last)[last])
-    order = nearest[np.argsort(sizes[nearest])]
-    place = int(np.searchsorted(np.cumsum(copies[order]), wanted + 0.5))
-    return sizes[order[min(place, len(order) - 1)]]
+def _kernel_width(sizes: Floats, copies: Floats, drawn: Floats, wanted: int) -> float:
+    """The size of residual within which the `wanted` number of copies of rows lie, not counting
+    those that the plane was `drawn` through."""
+    # Each row is at least one copy, so only this many can matter.
+    last = min(wanted + round(drawn.sum()), len(sizes) - 1)
+    widest = np.partition(sizes, last)[last]
+    if (copies == 1).all():
+        return widest
+    nearest = np.flatnonzero(sizes <= widest)
+    return size_holding(wanted + 0.5, sizes[nearest], (copies - drawn)[nearest])
 
 
 def _described(problem: Problem, rows: Whitened, places: Array) -> tuple[Floats, Floats, Floats]:
     """Some rows' terms, and the share of the weight and the leverage of one copy of each."""
-    terms = rows.terms[:, places]
+    terms = rows.terms.take(places, axis=1)
     terms[int(problem.whitening.intercept) :] -= problem.true_centre()[:, None]
     weights = rows.sample.loss[places] / rows.sample.counts[places] / problem.tally.weight
     return terms, weights, weights * np.einsum("ij,ij->j", terms, terms)
 
 
-def _by_kernel(problem: Problem, optimum: Optimum, unit: float) -> _Densities | None:
+def _by_kernel(problem: Problem, optimum: Optimum, unit: float) -> tuple[_Densities, Floats] | None:
+    """The rows in the kernel, and their H."""
     rank, band = problem.terms, optimum.band.sample
     sizes, copies = np.abs(optimum.residuals), band.counts / band.chance
     # The rows that the plane was drawn through say nothing about the density, so they are given
     # the average. Of a row seen several times, the other copies do count.
     drawn = np.where(sizes == 0, copies * (rank / max(copies[sizes == 0].sum(), rank)), 0.0)
-    width = _kernel_width(sizes, copies - drawn, math.floor(problem.band_rows), rank)
+    width = _kernel_width(sizes, copies, drawn, math.floor(problem.band_rows))
     inside = np.flatnonzero(sizes < width)
     sizes, copies, drawn = sizes[inside] / width, copies[inside], drawn[inside]
     if (copies - drawn).sum() <= rank:
@@ -101,7 +105,7 @@ def _by_kernel(problem: Problem, optimum: Optimum, unit: float) -> _Densities | 
         if spreads.min() > _QUIET:
             break
         narrowing = np.clip(spreads / _QUIET, _NARROWEST, 1.0)
-    return found
+    return found, hessian
 
 
 def _least_support(rows: _Densities, hessian: Floats, contrasts: Floats) -> float:
@@ -111,9 +115,11 @@ def _least_support(rows: _Densities, hessian: Floats, contrasts: Floats) -> floa
         return 0.0
     contrasts = contrasts[:, contrasts.any(axis=0)]
     directions = (axes / values) @ (axes.T @ (contrasts / np.abs(contrasts).max(axis=0)))
-    shares = np.square(directions.T @ rows.terms)
+    shares = directions.T @ rows.terms
+    np.square(shares, out=shares)
     shares *= rows.heights
-    return float((np.square(shares @ rows.copies) / (np.square(shares) @ rows.copies)).min())
+    sums = shares @ rows.copies
+    return float((np.square(sums) / (np.square(shares, out=shares) @ rows.copies)).min())
 
 
 def _read_rare(block: Block, least: float) -> list[Sample]:
@@ -138,9 +144,10 @@ def _by_model(problem: Problem, found: Proven, least: float, unit: float) -> _De
     places = np.flatnonzero(rows.sample.loss / counts * rows.reach**2 >= near)
     places = places.repeat(counts[places].astype(np.intp))
     terms, weights, leverages = _described(problem, rows, places)
-    rare = leverages >= least
-    terms, weights, leverages = terms[:, rare], weights[rare], leverages[rare]
-    residuals = residuals[places[rare]] / unit
+    if not (rare := leverages >= least).all():
+        terms, places = terms.compress(rare, axis=1), places[rare]
+        weights, leverages = weights[rare], leverages[rare]
+    residuals = residuals[places] / unit
     densities = scarce_densities(terms, residuals, weights, leverages, problem.q)
     if densities is None:
         return None
@@ -157,12 +164,12 @@ def curvature(problem: Problem, found: Proven, bread: Uncertainty) -> Curvature 
     # The bread's first term is always the level, even without an intercept.
     first, rank, n = 1 - problem.whitening.intercept, problem.terms, problem.tally.nobs
     hessian, support, near = np.zeros((rank, rank)), 0.0, None
-    if n > _SMALL or problem.band_rows > 2 * _ENOUGH_ROWS:
-        near = _by_kernel(problem, found.optimum, unit)
-    if near:
+    worthwhile = n > _SMALL or problem.band_rows > 2 * _ENOUGH_ROWS
+    if worthwhile and (by_kernel := _by_kernel(problem, found.optimum, unit)):
+        near, hessian = by_kernel
         contrasts = bread.coefficient_roots(problem.source.schema.base)[0]
         contrasts[1:, 0] = 0.0  # The level stands for the intercept, which depends on offsets.
-        support = _least_support(near, hessian := near.hessian(), contrasts[first:, first:])
+        support = _least_support(near, hessian, contrasts[first:, first:])
     alone = np.zeros((rank, 0))
     if support < _ENOUGH_ROWS:
         least = max(problem.band_rows / _RARE_ROWS, _RARE_LEVERAGE * rank) / n if n > _SMALL else 0

@@ -15,8 +15,8 @@ from leastwise.estimators.quantile.density import curvature
 from leastwise.estimators.quantile.pinball import Problem
 from leastwise.estimators.quantile.proof import Proven
 from leastwise.estimators.quantile.samples import Whitening
+from leastwise.estimators.quantile.scanning import ON_PLANE
 from leastwise.estimators.quantile.sides import Fitted
-from leastwise.estimators.quantile.sifting import ON_PLANE
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block

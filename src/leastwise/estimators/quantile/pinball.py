@@ -18,7 +18,8 @@ from leastwise.estimators.quantile.samples import (
     read_everything,
     read_pilot,
 )
-from leastwise.estimators.quantile.sifting import ON_PLANE, ROUNDINGS, Gathered, Sampling
+from leastwise.estimators.quantile.scanning import ON_PLANE, ROUNDINGS
+from leastwise.estimators.quantile.sifting import Gathered, Sampling
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.planes import choose_origin
@@ -155,10 +156,8 @@ class Problem:
     def band_for(self, sample: Sample, residuals: Floats, growth: float = 1) -> tuple[float, float]:
         """From a sample, the width of a band that holds enough rows, and their chance in it."""
         sizes = np.abs(residuals)
-        order = np.argsort(sizes)
-        seen = np.cumsum((sample.counts / sample.chance)[order])
         wanted = _BAND_MARGIN * (self.band_rows * growth + self.terms) + 20
-        band = float(sizes[order[min(int(np.searchsorted(seen, wanted)), len(order) - 1)]])
+        band = size_holding(wanted, sizes, sample.counts / sample.chance)
         rows = (1 / sample.chance)[sizes <= band].sum()
         return band, min(1.0, _BAND_CELLS / (rows * (len(sample.columns) + len(Sample._fields))))
 
@@ -174,6 +173,13 @@ def _kernel_rows(n: int, q: float) -> float:
     shape = 1.5 * _NORMAL.pdf(z) ** 2 / (2 * z * z + 1)
     half = (_NORMAL.inv_cdf(0.975) ** 2 * shape / n) ** (1 / 3)
     return 2 * n * min(_KERNEL_WIDTH * half, 0.9 * min(q, 1 - q))
+
+
+def size_holding(wanted: float, sizes: Floats, copies: Floats) -> float:
+    """The least size within which the `wanted` number of copies of rows lie, or else the largest."""
+    order = np.argsort(sizes)
+    place = int(np.searchsorted(np.cumsum(copies[order]), wanted))
+    return float(sizes[order[min(place, len(order) - 1)]])
 
 
 def typical(values: Floats) -> float:

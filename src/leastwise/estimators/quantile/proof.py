@@ -12,8 +12,8 @@ import numpy as np
 
 from leastwise.estimators.quantile.pinball import Optimum, Problem
 from leastwise.estimators.quantile.samples import REACH, lengths_of
+from leastwise.estimators.quantile.scanning import ABSOLUTE, DOUBT, DOUBTFUL, ON_PLANE, SQUARES
 from leastwise.estimators.quantile.search import Candidate
-from leastwise.estimators.quantile.sifting import ABSOLUTE, DOUBT, DOUBTFUL, ON_PLANE, SQUARES
 from leastwise.kernels.arrays import EPSILON, Floats
 from leastwise.kernels.doubledouble import added
 from leastwise.linalg.accuracy import Answer, coefficient_sizes, worst_share

@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from leastwise.estimators.quantile import sifting
+from leastwise.estimators.quantile import scanning, sifting
 from leastwise.estimators.quantile.corner import Corner, Design, Simplex, corner_through, pull_of
 from leastwise.estimators.quantile.pinball import Optimum, Problem, typical
 from leastwise.estimators.quantile.proof import Proven, coefficient_error
 from leastwise.estimators.quantile.samples import REACH, gather, joined
+from leastwise.estimators.quantile.scanning import ON_PLANE, ROUNDINGS, SQUARES
 from leastwise.estimators.quantile.search import Candidate
-from leastwise.estimators.quantile.sifting import ON_PLANE, ROUNDINGS, SQUARES, Gathered, Sampling
+from leastwise.estimators.quantile.sifting import Gathered, Sampling
 from leastwise.estimators.quantile.vertex import optimal_vertex
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.doubledouble import added
@@ -59,8 +60,8 @@ def _read_check(block: Block, corner: Corner, q: float, sampling: Sampling) -> _
     residuals, jitter, below = corner.sides(terms, y, rows.jitter)
     held = np.isin(rows.position, corner.basis.position)
     jitter[held], below[held] = 0.0, False
-    sums, codes = np.zeros(sifting.SUMS), np.full(block.rows, -1, np.int16)
-    sifting.sum_residuals(residuals, np.zeros(len(weights)), weights, below, q, sums)
+    sums, codes = np.zeros(scanning.SUMS), np.full(block.rows, -1, np.int16)
+    scanning.sum_residuals(residuals, np.zeros(len(weights)), weights, below, q, sums)
     sums[ON_PLANE] = np.count_nonzero(_on_plane(residuals, y))
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
         # A heavy row matters as much as a lighter one that is nearer.

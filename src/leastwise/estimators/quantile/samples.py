@@ -1,20 +1,25 @@
 """Rows gathered from a source, with their chances of having been drawn, and their whitened terms."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.hashing import uniform, uniforms
-from leastwise.kernels.jit import kernel
+from leastwise.kernels.hashing import uniform
+from leastwise.kernels.jit import inline, kernel
 from leastwise.kernels.simd import whole_vectors
 from leastwise.rows.block import Block, Rounded
 from leastwise.rows.multiply import dense_lengths
-from leastwise.rows.panel import chunks, layout_of
+from leastwise.rows.panel import layout_of, rows_at
+from leastwise.support.threads import map_in_order
 
 REACH = "reach"  # The name of each row's ‖z‖ in `Block.extras`.
 _WHITENED_AT_ONCE = 2048
+_CELLS_FOR_THREADS = 300_000
+DRAW_RANGE = 2.0**32
+_GOLDEN_STEP = 0x9E3779B9  # That range over the golden ratio.
 
 
 class Sample(NamedTuple):
@@ -86,15 +91,20 @@ class Whitening(NamedTuple):
     def apply(self, sample: Sample) -> Whitened:
         """The sample's terms, and its y from the centre."""
         (centre, matrix, intercept), count = self, len(sample.loss)
-        padded = np.zeros((intercept + matrix.shape[1], whole_vectors(count)))
-        terms, first = padded[:, :count], int(intercept)
-        terms[:first] = 1.0
-        for start in range(0, count, _WHITENED_AT_ONCE):
+        padded = np.empty((intercept + matrix.shape[1], whole_vectors(count)))
+        terms, first, reach = padded[:, :count], int(intercept), np.empty(count)
+        padded[:, count:], terms[:first] = 0.0, 1.0
+
+        def whiten(start: int) -> None:
             rows = slice(start, start + _WHITENED_AT_ONCE)
             centred = sample.columns[:-1, rows] - centre[:-1, None]
             np.matmul(matrix.T, centred, out=terms[first:, rows])
+            reach[rows] = lengths_of(terms[:, rows])
+
+        run = map_in_order if terms.size > _CELLS_FOR_THREADS else map
+        list(run(whiten, range(0, count, _WHITENED_AT_ONCE)))
         y, weights = sample.columns[-1] - centre[-1], sample.loss / sample.chance
-        return Whitened(sample, terms, padded, lengths_of(padded)[:count], y, weights)
+        return Whitened(sample, terms, padded, reach, y, weights)
 
     def planes(self, points: Floats) -> Floats:
         """For points in whitened terms, each plane's height at the centre, and its slopes."""
@@ -107,9 +117,22 @@ class Whitening(NamedTuple):
     def with_reach(self, block: Block) -> Block:
         """The block with each row's REACH."""
         squares = dense_lengths(block, self.centre, np.zeros_like(self.centre), self.matrix)
-        squares = np.fmax(squares, 0.0, out=squares) + (self.intercept or 1e-60)
-        reach: Array = np.sqrt(squares, out=squares).astype(np.float32)
+        reach: Array = np.empty(block.rows, np.float32)
+        _write_reach(squares, float(self.intercept or 1e-60), reach)
         return replace(block, extras={**block.extras, REACH: reach})
+
+
+@kernel
+def _write_reach(squares: Floats, level: float, reach: Array) -> None:
+    for i in range(squares.shape[0]):
+        reach[i] = math.sqrt((squares[i] if squares[i] > 0 else 0.0) + level)
+
+
+@inline
+def draw_of(position: int, seed: int) -> int:
+    """A number below DRAW_RANGE that decides whether a row is sampled. Steps of the golden ratio
+    spread the draws evenly over any run of rows, and cost far less than a hash of each."""
+    return (position * _GOLDEN_STEP + int(uniform(0, seed) * DRAW_RANGE)) & 0xFFFFFFFF
 
 
 @kernel
@@ -120,17 +143,17 @@ def _write_jitter(positions: Array, jitter: Floats) -> None:
 
 def gather(block: Block, places: Array | None = None) -> Sample:
     """The rows at `places`, or all. Those that passes leave out have a `loss` of zero."""
-    rows = block if places is None else block.take(places)
-    positions = block.start + (np.arange(block.rows) if places is None else places)
-    ((_, loss, columns),) = chunks(rows, rows.rows)
-    jitter, ones, remainders = np.empty(rows.rows), np.ones(rows.rows), None
+    places = np.arange(block.rows) if places is None else places
+    (loss, columns, low_parts), positions = rows_at(block, places), block.start + places
+    jitter, ones, remainders = np.empty(len(places)), np.ones(len(places)), None
     _write_jitter(positions, jitter)
-    if REACH in rows.extras:
-        jitter *= rows.extras[REACH]
-    if len(twins := layout_of(rows).twins):
+    if REACH in block.extras:
+        jitter *= block.extras[REACH][places]
+    if len(low_parts):
         remainders = np.zeros(columns.shape)
-        remainders[twins] = [piece.remainder for piece in rows.pieces if isinstance(piece, Rounded)]
-    counts, codes = ones if rows.counts is None else rows.counts, np.zeros(rows.rows, np.int16)
+        remainders[layout_of(block).twins] = low_parts
+    counts = ones if block.counts is None else block.counts[places]
+    codes = np.zeros(len(places), np.int16)
     return Sample(columns, positions, loss, counts, jitter, ones, codes, remainders)
 
 
@@ -140,11 +163,24 @@ def read_everything(block: Block) -> list[Sample]:
     return [sample.where(sample.loss > 0)]
 
 
+@kernel
+def _draw_pilot(
+    reach: Array, weights: Floats, start: int, terms: int, rate: float, drawn: tuple[Array, Floats]
+) -> int:
+    (places, chances), count, scale = drawn, 0, rate / (2 * terms)
+    for i in range(reach.shape[0]):
+        chance = (np.float64(reach[i]) ** 2 + terms) * scale
+        chance *= weights[i] if weights.shape[0] else 1.0
+        if draw_of(start + i, 1) < chance * DRAW_RANGE:
+            places[count], chances[count] = i, min(chance, 1.0)
+            count += 1
+    return count
+
+
 def read_pilot(block: Block, terms: int, rate: float) -> list[Sample]:
     """Rows with a chance of `rate` per unit weight, and more for rare and far-out ones."""
-    chance = np.square(block.extras[REACH], dtype=np.float64)
-    chance += terms
-    chance *= rate / (2 * terms) * (1.0 if block.weighting is None else block.weighting.loss)
-    places = np.flatnonzero(uniforms(block.start, block.rows, 1) < chance)
-    sample = gather(block, places)._replace(chance=np.minimum(chance[places], 1.0))
+    places, chances = drawn = np.empty(block.rows, np.intp), np.empty(block.rows)
+    weights = layout_of(block).weights
+    count = _draw_pilot(block.extras[REACH], weights, block.start, terms, rate, drawn)
+    sample = gather(block, places[:count])._replace(chance=chances[:count].copy())
     return [sample.where(sample.loss > 0)]

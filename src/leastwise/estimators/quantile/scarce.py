@@ -9,9 +9,11 @@ import math
 
 import numpy as np
 from scipy import special
+from scipy.linalg import lapack
 
 from leastwise.estimators.quantile.pinball import typical
-from leastwise.kernels.arrays import Floats
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import inline, kernel
 
 # Added to each residual's size, next to the usual size, so that its logarithm is never wild.
 _CUSHION = 0.5
@@ -31,54 +33,113 @@ _QUIETEST = (
 _RIDGE = 1e-9
 
 
-def _fitted(features: Floats, weights: Floats, values: Floats) -> Floats:
-    """Weighted least squares. Directions that the rows do not span are left at zero."""
-    weighted = features * weights
-    square = weighted @ features.T
-    square.flat[:: len(square) + 1] += _RIDGE * square.diagonal() + 1e-14 * square.trace()
-    return np.linalg.solve(square, weighted @ values) @ features
-
-
-def _believed(sizes: Floats, doubt: Floats) -> Floats:
+@inline
+def _believed(difference: float, doubt: float) -> float:
     """A difference from the usual size is believed as far as it stands out of its own error."""
-    logs = np.log(sizes)
-    usual = logs.sum() / len(logs)
-    logs -= usual
-    return np.exp(logs - logs * doubt / (logs * logs + doubt) + usual)
+    return difference - difference * doubt / (difference * difference + doubt)
+
+
+@kernel
+def _write_sizes(logs: Floats, doubt: Floats, sizes: Floats) -> None:
+    """The sizes that these logarithms give, as far as they are believed."""
+    usual = 0.0
+    for i in range(logs.shape[0]):
+        usual += logs[i] / logs.shape[0]
+    for i in range(logs.shape[0]):
+        sizes[i] = math.exp(_believed(logs[i] - usual, doubt[i]) + usual)
+
+
+@kernel
+def _write_huber_roots(sizes: Floats, gaps: Floats, roots: Floats) -> None:
+    """The roots of Huber's weights, for noise of these sizes."""
+    least = 0.0
+    for i in range(sizes.shape[0]):
+        least = max(least, _QUIETEST * sizes[i])
+    for i in range(sizes.shape[0]):
+        size = max(sizes[i], least)
+        roots[i] = 1 / math.sqrt(size * max(abs(gaps[i]), size))
+
+
+@kernel
+def _add_ridge(square: Floats) -> None:
+    trace = 0.0
+    for j in range(square.shape[0]):
+        trace += square[j, j]
+    for j in range(square.shape[0]):
+        square[j, j] += _RIDGE * square[j, j] + 1e-14 * trace
+
+
+@kernel
+def _write_surprises(gaps: Floats, logs: Floats, free: Array, surprises: Floats) -> None:
+    """How much larger each gap is than its size, as a logarithm."""
+    for i in range(gaps.shape[0]):
+        ratio = (abs(gaps[i]) * math.exp(-logs[i]) + _CUSHION) / (1 + _CUSHION)
+        surprises[i] = math.log(ratio) if free[i] else 0.0
+
+
+@kernel
+def _take_step(step: Floats, free: Array, logs: Floats) -> float:
+    """Move the logarithms, but none further than those of the `free` rows. Returns their range."""
+    low, high = math.inf, -math.inf
+    for i in range(step.shape[0]):
+        if free[i]:
+            low, high = min(low, step[i]), max(high, step[i])
+    for i in range(step.shape[0]):
+        logs[i] += min(max(step[i], low), high)
+    return high - low
+
+
+def _fitted(features: Floats, roots: Floats, values: Floats) -> Floats:
+    """Least squares with weights `roots`². Directions that the rows do not span are left at zero."""
+    weighted = features * roots
+    square = weighted.dot(weighted.T)
+    _add_ridge(square)
+    return lapack.dgesv(square, weighted.dot(roots * values))[2].dot(features)
+
+
+def _noise_features(terms: Floats, weights: Floats, free: Array) -> Floats:
+    """The terms, and the logarithms of each row's distance from the centre and of its weight, made
+    orthonormal over the `free` rows."""
+    features = np.ones((len(terms) + 3, len(weights)))
+    features[1:-2] = terms
+    np.log(1 + np.einsum("ij,ij->j", terms, terms), out=features[-2])
+    np.log(weights / weights.max(), out=features[-1])
+    seen = features * free
+    values, axes, _ = lapack.dsyevd(seen.dot(seen.T))
+    first = values.searchsorted(_RIDGE * values[-1], side="right")
+    return (axes[:, first:] / np.sqrt(values[first:])).T.dot(features)
 
 
 def _noise_sizes(terms: Floats, residuals: Floats, weights: Floats, leverages: Floats) -> Floats:
-    """s, up to a factor. Its logarithm is linear in the terms, the row's distance from the centre
-    and its weight. It is measured about the middle of the rows, which is steadier than a tail."""
-    free, count = residuals != 0, len(residuals)
-    logs = np.log([1 + np.einsum("ij,ij->j", terms, terms), weights / weights.max()])
-    features = np.vstack([np.ones(count), terms, logs])
-    axes, values, _ = np.linalg.svd((features * free) @ features.T, hermitian=True)
-    kept = values > _RIDGE * values[0]
-    features = (axes[:, kept] / np.sqrt(values[kept])).T @ features
+    """s, up to a factor. Its logarithm is linear in the features. It is measured about the middle of
+    the rows, which is steadier than a tail."""
+    free = residuals != 0
+    features, shrinkage = (
+        _noise_features(terms, weights, free),
+        np.maximum(1 - leverages, _LEAST_LEFT),
+    )
     gaps = residuals = residuals / typical(residuals)
-    sizes, shrinkage = np.ones(count), np.maximum(1 - leverages, _LEAST_LEFT)
+    logs, sizes, roots, surprises = np.zeros((4, len(residuals)))
     doubt = _DOUBT * np.einsum("ij,ij->j", features, features)
+    more_doubt = _FEEDBACK * doubt
     for _ in range(_MOST_STEPS):
-        sure = _believed(sizes, _FEEDBACK * doubt)
-        sure = np.maximum(sure, _QUIETEST * sure.max())
-        huber = 1 / (sure * np.maximum(np.abs(gaps), sure))
-        gaps = (residuals - _fitted(terms, huber, residuals)) / shrinkage
-        seen = np.log(np.abs(gaps) / sizes + _CUSHION) - math.log(1 + _CUSHION)
-        step = (features @ (seen * free)) @ features
-        step = np.clip(step, step[free].min(), step[free].max())
-        sizes *= np.exp(step)
-        if np.ptp(step) < _SETTLED:
+        _write_sizes(logs, more_doubt, sizes)
+        _write_huber_roots(sizes, gaps, roots)
+        gaps = (residuals - _fitted(terms, roots, residuals)) / shrinkage
+        _write_surprises(gaps, logs, free, surprises)
+        if _take_step(features.dot(surprises).dot(features), free, logs) < _SETTLED:
             break
-    return _believed(sizes, doubt)
+    _write_sizes(logs, doubt, sizes)
+    return sizes
 
 
 def _plot_slope(values: Floats, centre: float, window: float) -> float:
     """The slope of the sorted values against their normal scores, near the score `centre`."""
-    count = len(values)
-    scores = special.ndtri((np.arange(count) + 0.625) / (count + 0.25))
+    scores = special.ndtri(np.arange(0.625, len(values)) / (len(values) + 0.25))
     near = np.maximum(1 - ((scores[1:] + scores[:-1] - 2 * centre) / (2 * window)) ** 2, 0.0)
-    return float(near @ np.diff(np.sort(values)) / (near @ np.diff(scores) or math.nan))
+    return float(
+        near.dot(values[1:] - values[:-1]) / (near.dot(scores[1:] - scores[:-1]) or math.nan)
+    )
 
 
 def scarce_densities(
@@ -86,21 +147,21 @@ def scarce_densities(
 ) -> Floats | None:
     """The density of each residual at zero, or None if the rows do not show it."""
     tied, count = residuals == 0, len(residuals)
-    if count - tied.sum() < 2:
+    if count - (ties := int(np.count_nonzero(tied))) < 2:
         return None
     sizes = _noise_sizes(terms, residuals, weights, leverages)
-    standard = residuals / sizes
+    standard, below = residuals / sizes, int(np.count_nonzero(residuals < 0))
     # The plane was drawn through a row for each term. Chance would have put only one there.
-    drawn = np.flatnonzero(tied)[1 : len(terms)]
+    drawn, ordered = max(min(ties, len(terms)) - 1, 0), np.sort(standard)
+    ordered = np.concatenate([ordered[:below], ordered[below + drawn :]])
     # Among some of the rows, or where the quantile is curved, the share below need not be q.
-    below = np.count_nonzero(residuals < 0)
-    place = np.clip(np.clip(q * count, below, below + tied.sum()), 0.5, count - 0.5)
-    centre, window = special.ndtri(place / count), _WINDOW / math.cbrt(count - len(drawn))
-    slope = _plot_slope(np.delete(standard, drawn), centre, window)
+    place = min(max(min(max(q * count, below), below + ties), 0.5), count - 0.5)
+    centre, window = special.ndtri(place / count), _WINDOW / math.cbrt(count - drawn)
+    slope = _plot_slope(ordered, centre, window)
     if not slope > 0:
         return None
     pooled = math.exp(-(centre**2) / 2) / math.sqrt(2 * math.pi) / slope
-    kernel = np.maximum(1 - (standard / (slope * window)) ** 2, 0.0)
-    share = kernel[~tied].mean()
-    excess = np.where(tied, 0.0, kernel - share) / (share + _MODEL_ROWS * leverages)
+    nearness = np.maximum(1 - (standard / (slope * window)) ** 2, 0.0)
+    share = nearness[~tied].sum() / (count - ties)
+    excess = np.where(tied, 0.0, nearness - share) / (share + _MODEL_ROWS * leverages)
     return pooled * (1 + excess) / sizes

@@ -6,6 +6,8 @@ if one does, the jitter shrinks.
 
 Large data is solved through samples (see `sifting`). Each scan of the rows tests the
 optimality conditions and, if they fail, gives a sample that brings the plane ten times closer.
+That sample also shows how many rows the next step may cross. The next scan gathers them all, so
+the second step is usually exact, and the third scan proves it.
 """
 
 import math
@@ -16,11 +18,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from leastwise.estimators.quantile import sifting
+from leastwise.estimators.quantile import scanning, sifting
 from leastwise.estimators.quantile.baseline import Baseline, pinball_loss
-from leastwise.estimators.quantile.pinball import Optimum, Problem, typical
+from leastwise.estimators.quantile.pinball import Optimum, Problem, size_holding, typical
 from leastwise.estimators.quantile.samples import Sample, Whitened, joined
-from leastwise.estimators.quantile.sifting import CONTRADICTED, PERTURBED_LOSS, ROUNDINGS, thinned
+from leastwise.estimators.quantile.scanning import CONTRADICTED, PERTURBED_LOSS, ROUNDINGS
+from leastwise.estimators.quantile.sifting import thinned
 from leastwise.estimators.quantile.vertex import Vertex, optimal_vertex, slack_of
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Pass
@@ -37,6 +40,11 @@ _PATIENCE, _MOST_ROUNDS = 5, 24
 _PATH_POINTS, _START_BAND = 3, 0.6
 # The pilot's loss at the true optimum exceeds its least by under this share, for each term per row.
 _PILOT_EXCESS = 3.0
+# The rows within this many standard errors of a sample's optimum are all gathered, if they are within
+# these multiples of the budget.
+_CERTAIN_ERRORS, _LEAST_CERTAIN, _MOST_CERTAIN = 4.5, 2, 30
+# After a step that seems exact, the next sample is seldom needed, and gets this share of the budget.
+_SHARE_WHEN_EXACT = 0.2
 
 
 class Candidate(NamedTuple):
@@ -97,9 +105,9 @@ def _solve_directly(problem: Problem, jitter: float) -> Candidate | None:
         if not (vertex := _solve_first(problem, jitter, point)[1]):
             break
         basis, edges, slack, below = vertex
-        point, sums = rows.y[basis] @ edges, np.zeros(sifting.SUMS)
+        point, sums = rows.y[basis] @ edges, np.zeros(scanning.SUMS)
         residuals, roundings = rows.y - point @ rows.terms, problem.roundings(rows, point)
-        sifting.sum_residuals(residuals, roundings, rows.weights, below, q, sums)
+        scanning.sum_residuals(residuals, roundings, rows.weights, below, q, sums)
         if not sums[CONTRADICTED]:
             pull = rows.terms @ (rows.weights * (q - below))
             optimum = Optimum(sums, pull, ROUNDINGS * problem.size(point), rows, residuals, below)
@@ -117,6 +125,8 @@ class _Position(NamedTuple):
     true_point: Floats
     vertex: tuple[Sample, Floats] | None = None
     band: tuple[float, float] = sifting.NO_BAND
+    certain: float = 0.0  # See `Probe`.
+    share: float = 1.0  # Of the budget, for a scan from here.
 
 
 def _position(point: Floats, step: Floats, vertex: Vertex | None, rows: Whitened) -> _Position:
@@ -169,7 +179,11 @@ class _Search:
                 return
         self.budget = budget
 
-    def _pull(self, scan: sifting.Scan) -> Floats:
+    @property
+    def _stratum_rows(self) -> float:
+        return self.budget * self.position.share
+
+    def _pull(self, scan: scanning.Scan) -> Floats:
         _, matrix, intercept = self.problem.whitening
         return np.concatenate([scan.pull[: int(intercept)], scan.pull[1:] @ matrix])
 
@@ -180,14 +194,15 @@ class _Search:
         residuals = rows.y + self.jitter * rows.sample.jitter - self.position.point @ rows.terms
         return optimal_vertex(rows, residuals, tilt, q, self.problem.tolerance)
 
-    def _scan(self, seed: int) -> sifting.Scan:
+    def _scan(self, seed: int) -> scanning.Scan:
         problem, position, bracket = self.problem, self.position, self.baseline.bracket
         planes = problem.whitening.planes(np.array(position[:3]))
         size = problem.size(position.true_point)
-        probe = sifting.Probe(problem.whitening.centre, planes, problem.q, self.jitter, size)
-        sampling = problem.sampling(seed, self.budget, position.band)
-        read = partial(sifting.read_scan, probe=probe, sampling=sampling, bracket=bracket)
-        scan = problem.with_reach.run(Pass(read, sifting.merge_scans, same_order=True))
+        centre, certain = problem.whitening.centre, position.certain
+        probe = scanning.Probe(centre, planes, problem.q, self.jitter, size, certain)
+        sampling = problem.sampling(seed, self._stratum_rows, position.band)
+        read = partial(scanning.read_scan, probe=probe, sampling=sampling, bracket=bracket)
+        scan = problem.with_reach.run(Pass(read, scanning.merge_scans, same_order=True))
         if scan.clipped:
             self.baseline.take(scan.clipped)
         return scan
@@ -195,14 +210,15 @@ class _Search:
     def round(self, number: int) -> Candidate | None:
         """Scan the rows. Returns the optimum if they confirm it, and otherwise moves on."""
         problem, position, scan = self.problem, self.position, self._scan(seed=2 + number)
-        rows = problem.whitening.apply(thinned(scan.gathered, self.budget))
+        rows = problem.whitening.apply(thinned(scan.gathered, self._stratum_rows))
         self.budget = max(self.budget, problem.first_budget)
         below, loss = sifting.is_below(rows.sample), scan.sums[PERTURBED_LOSS]
         pull, q = self._pull(scan), problem.q
         slack = _slack(position, rows, below, pull, q)
         if slack < -4 * problem.tolerance:
             if loss > self.best_loss * (1 + 1e-12):  # The last sample misled.
-                self.position = self.best._replace(step=position.point - self.best.point)
+                step = position.point - self.best.point
+                self.position = self.best._replace(step=step, share=1.0)
                 self.budget *= 2
                 return None
             step, vertex = self._solved(rows, pull)
@@ -215,6 +231,8 @@ class _Search:
                 self.position = _position(position.point + step, step, vertex, rows)
                 if number >= _PATIENCE or vertex is None:
                     self.budget *= 2
+                else:
+                    self._close_in(rows, vertex.below != below, exact)
                 if exact:  # The next scan may be the last.
                     self._ask_for_band(rows)
                 return None
@@ -223,7 +241,8 @@ class _Search:
             self.jitter, self.best_loss = self.jitter * _JITTER_CUT, math.inf
             self.cuts += 1
             point = position.true_point + _JITTER_CUT * (position.point - position.true_point)
-            self.position = position._replace(point=point, step=point - position.point)
+            step = point - position.point
+            self.position = position._replace(point=point, step=step, certain=0.0, share=1.0)
             return None
         if not problem.band_is_full(scan.gathered):
             self._ask_for_band(rows, 2 + number if scan.gathered.band else 1)
@@ -234,6 +253,20 @@ class _Search:
         residuals, below = problem.true_residuals(band, point), sifting.is_below(band.sample)
         optimum = Optimum(scan.sums, pull, ROUNDINGS * problem.size(point), band, residuals, below)
         return Candidate(point, *position.vertex, slack, optimum)
+
+    def _close_in(self, rows: Whitened, crossed: Array, exact: bool) -> None:
+        """Ask for every row that the next step may cross. The last step's error comes from the rows
+        that it `crossed`, as far as they stood for others."""
+        chance, point = rows.sample.chance, self.position.point
+        spreads = rows.reach[crossed] / chance[crossed]
+        wanted = 2 * _CERTAIN_ERRORS * math.sqrt((spreads * (1 - chance[crossed])) @ spreads)
+        if wanted <= _MOST_CERTAIN * self.budget:
+            gaps = np.abs(rows.y + self.jitter * rows.sample.jitter - point @ rows.terms)
+            wanted = max(wanted, _LEAST_CERTAIN * self.budget)
+            self.position = self.position._replace(
+                certain=size_holding(wanted, gaps / rows.reach, 1 / chance),
+                share=_SHARE_WHEN_EXACT if exact else 1.0,
+            )
 
     def _ask_for_band(self, rows: Whitened, growth: int = 1) -> None:
         residuals = self.problem.true_residuals(rows, self.position.true_point)

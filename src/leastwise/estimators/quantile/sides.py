@@ -7,7 +7,7 @@ rows between their planes. It is summed in terms in which A is the identity.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from operator import add
 from typing import NamedTuple
@@ -17,17 +17,22 @@ import numpy as np
 from leastwise.covariance.sandwich import sandwich
 from leastwise.estimators.quantile.pinball import Problem
 from leastwise.estimators.quantile.samples import REACH
-from leastwise.kernels.arrays import Floats
+from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.jit import kernel
+from leastwise.kernels.simd import LANES, fma, load, splat, store
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block, Pass
-from leastwise.rows.panel import chunks
+from leastwise.rows.multiply import Multiplier
+from leastwise.rows.panel import SKEW, chunk_rows, layout_of, load_panel, rows_at, scratch_panel
 from leastwise.rows.residuals import Plane, read_residuals
+from leastwise.rows.survey import HIGH, LOW
 
 # With this many rows for each term on the rarer side of the plane, their pattern is half believed.
 _SIGNS_PER_TERM = 5
 # Errors would jump as the plane crosses a row of high leverage. So past the first of these its side
 # is believed less, and only half if it is past by the second.
 _ORDINARY, _SWAYING = 0.005, 0.05
+_ABOVE, _BELOW, _UNCLEAR, _ABSENT = range(4)
 
 
 class Fitted(NamedTuple):
@@ -43,37 +48,91 @@ def constant_influence(size: float, block: Block) -> Floats:
     return np.full((block.rows, 1), size)
 
 
-def _sides(block: Block, fits: Sequence[Fitted], n: int) -> Iterator[Floats]:
-    """Each row's b for each plane. It is q for a row whose side says nothing."""
-    leverages = np.square(block.extras[REACH], dtype=np.float64) / n
-    far = np.flatnonzero(leverages > _ORDINARY)
-    belief = 1 / (1 + np.square((leverages[far] - _ORDINARY) / _SWAYING))
-    for q, plane, rounding in fits:
-        residuals = read_residuals(block, plane)[:, 0]
-        below = (residuals < 0).astype(np.float64)
-        below[np.abs(residuals, out=residuals) <= rounding] = q
-        below[far] = q + belief * (below[far] - q)
-        yield below
+@kernel
+def _write_sides(reading: tuple, panel: Floats, plane: tuple, sides: Array) -> None:
+    """Each row's side of each plane, where its residual in float64 is beyond the plane's margin."""
+    (table, weights, rows), (origin, terms, margins) = reading, plane
+    step, y = panel.shape[1] - SKEW, origin.shape[0]
+    for start in range(0, rows, step):
+        count = step if start + step < rows else rows - start
+        load_panel(table, weights, start, count, panel)
+        for k in range(terms.shape[0]):
+            level, own = splat(origin[y - 1] + terms[k, 0]), sides[k, start : start + count]
+            for i in range(0, count, LANES):
+                store(panel, y + 1, i, load(panel, y, i) - level)
+            for j in range(1, y):
+                slope, shift = splat(-terms[k, j]), splat(origin[j - 1])
+                for i in range(0, count, LANES):
+                    left = fma(slope, load(panel, j, i) - shift, load(panel, y + 1, i))
+                    store(panel, y + 1, i, left)
+            margin = margins[k]
+            for i in range(count):
+                residual = panel[y + 1, i]
+                side = _BELOW if residual < -margin else _ABOVE if residual > margin else _UNCLEAR
+                own[i] = side if panel[0, i] > 0 else _ABSENT
 
 
-def _read_changes(
-    block: Block, fits: Sequence[Fitted], n: int, centre: tuple[Floats, Floats], matrix: Floats
+def _margin(fit: Fitted, survey: Floats) -> float:
+    """A residual in float64 that is larger than this is surely off the plane, on the side it shows."""
+    origin, terms = np.abs(fit.plane.origin), np.abs(fit.plane.terms[0, 0])
+    spans = np.maximum(survey[HIGH], -survey[LOW]) + origin
+    cancelled = origin[-1] + terms[0] + terms[1:] @ spans[:-1]
+    return 2 * fit.rounding + 4 * EPSILON * (len(terms) + 4) * cancelled
+
+
+class _Terms(NamedTuple):
+    """The terms `level` + `matrix`ᵀ(x - origin)."""
+
+    origin: Floats
+    level: Floats
+    matrix: Floats
+
+    def products(self, block: Block, places: Array, shares: Floats | float = 1.0) -> Floats:
+        """Σ share·w²·zzᵀ over every copy of the rows at `places`."""
+        sums, multiply = np.zeros((len(self.level), len(self.level))), Multiplier(self.matrix)
+        copies = np.ones(len(places)) if block.counts is None else block.counts[places]
+        roots, step = np.sqrt(shares / copies), chunk_rows(block)
+        for start in range(0, len(places), step):
+            weights, columns, _ = rows_at(block, places[start : start + step])
+            columns -= self.origin[:, None]
+            terms = multiply(columns[:-1])
+            terms += self.level[:, None]
+            terms *= weights * roots[start : start + step]
+            sums += terms @ terms.T
+        return sums
+
+
+def _shares_below(rows: Block, fit: Fitted, n: int) -> Floats:
+    """Each row's b, from its exact residual. It is q for a row whose side says nothing."""
+    residuals = read_residuals(rows, fit.plane)[:, 0]
+    leverages = np.square(rows.extras[REACH], dtype=np.float64) / n
+    belief = 1 / (1 + np.square(np.maximum(leverages - _ORDINARY, 0.0) / _SWAYING))
+    belief[np.abs(residuals) <= fit.rounding] = 0.0
+    return np.where(residuals < 0, 1 - (1 - fit.q) * (1 - belief), fit.q * (1 - belief))
+
+
+def _read_rarer(
+    block: Block, fits: Sequence[Fitted], margins: Floats, n: int, terms: _Terms
 ) -> Floats:
-    """How B changes at each plane, from that of a plane below or above all the rows. The terms are
-    `matrix` @ (1, x - centre)."""
-    changes = np.zeros((len(fits), len(matrix), len(matrix)))
-    earlier = np.full(block.rows, float(round(fits[0].q)))
-    for change, below in zip(changes, _sides(block, fits, n), strict=True):
-        moved = np.flatnonzero(below != earlier)
-        part = block.take(moved)
-        steps = (below[moved] - earlier[moved]) / part.copies()
-        for rows, weights, columns in chunks(part, centre=centre):
-            terms = matrix[:, 1:] @ columns[:-1]
-            terms += matrix[:, :1]
-            terms *= weights
-            change += (terms * steps[rows]) @ terms.T
-        earlier = below
-    return changes
+    """For each plane, B if the first has most rows above it, and otherwise A - B."""
+    layout, sides = layout_of(block), np.empty((len(fits), block.rows), np.int8)
+    planes = fits[0].plane.origin, np.array([fit.plane.terms[0, 0] for fit in fits]), margins
+    reading = layout.table, layout.weights, block.rows
+    _write_sides(reading, scratch_panel(layout.width), planes, sides)
+    swaying = np.flatnonzero(block.extras[REACH] > np.float32(0.99 * math.sqrt(_ORDINARY * n)))
+    sides[:, swaying] = np.where(sides[:, swaying] == _ABSENT, _ABSENT, _UNCLEAR)
+    rarer, earlier = _BELOW if fits[0].q < 0.5 else _ABOVE, np.zeros(block.rows, bool)
+    sums = np.zeros((len(fits), len(terms.level), len(terms.level)))
+    for k, fit in enumerate(fits):
+        counted = sides[k] == rarer
+        for sign, moved in ((1, counted > earlier), (-1, counted < earlier)):
+            if moved.any():
+                sums[k:] += sign * terms.products(block, np.flatnonzero(moved))
+        if len(unclear := np.flatnonzero(sides[k] == _UNCLEAR)):
+            below = _shares_below(block.take(unclear), fit, n)
+            sums[k] += terms.products(block, unclear, below if rarer == _BELOW else 1 - below)
+        earlier = counted
+    return sums
 
 
 def _design_root(problem: Problem, bread: Uncertainty, weighted: bool) -> Floats:
@@ -97,14 +156,18 @@ def score_roots(
     if fits := sorted((fit for fit in fits if fit.q != 0.5), key=lambda fit: fit.q):
         units = np.eye(1 + len(bread.inverse.root))
         matrix = np.linalg.solve(design.T, bread.whiten(units[0], units[1:])[-rank:])
-        centre = bread.origin, bread.mean
-        read = partial(_read_changes, fits=fits, n=n, centre=centre, matrix=matrix)
-        changes, identity = problem.with_reach.run(Pass(read, add)), np.eye(rank)
-        for (q, _, _), change in zip(fits, changes.cumsum(axis=0), strict=True):
+        level = matrix[:, 0] - matrix[:, 1:] @ problem.moments.mean[:-1]
+        terms, identity = _Terms(problem.moments.origin, level, matrix[:, 1:].T), np.eye(rank)
+        margins = np.array([_margin(fit, problem.moments.survey) for fit in fits])
+        read = partial(_read_rarer, fits=fits, margins=margins, n=n, terms=terms)
+        for (q, _, _), rarer in zip(fits, problem.with_reach.run(Pass(read, add)), strict=True):
             minority = problem.at(q).minority
             trust = minority / (minority + _SIGNS_PER_TERM * rank)
-            excess = (change + (round(fits[0].q) - q) * identity) * ((1 - 2 * q) / (q * (1 - q)))
+            surplus = rarer - q * identity if fits[0].q < 0.5 else (1 - q) * identity - rarer
+            excess = surplus * ((1 - 2 * q) / (q * (1 - q)))
             values, axes = np.linalg.eigh(identity + trust * excess)
             roots[q] = (axes * np.sqrt(np.maximum(values, 0.0))).T @ design
     # The bread's first term is always the level, even without an intercept.
-    return {q: np.pad(root, (1 - problem.whitening.intercept, 0)) for q, root in roots.items()}
+    if problem.whitening.intercept:
+        return roots
+    return {q: np.pad(root, (1, 0)) for q, root in roots.items()}

@@ -1,28 +1,23 @@
-"""Passes that find on which side of a plane each row lies, and gather a bounded sample of rows.
+"""Gathering a bounded sample of rows, by the codes that a scan has given them.
 
 Rows are sampled in strata by their distance from the plane: all the nearest, and an equal number
 from each doubling of the distance. Weighted by one over its chance, the sample is an unbiased
 model of the loss at every scale, and an exact one near the plane.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.estimators.quantile.baseline import Bracket, Clipped, clipped
-from leastwise.estimators.quantile.samples import REACH, Sample, gather, joined
-from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.estimators.quantile.clipping import if_less
+from leastwise.estimators.quantile.samples import DRAW_RANGE, Sample, draw_of, gather, joined
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniform
-from leastwise.kernels.jit import inline, kernel, routine
+from leastwise.kernels.jit import inline, kernel
 from leastwise.kernels.memory import bits_of
-from leastwise.kernels.simd import LANES, fma, greater, load, splat, store, total
-from leastwise.rows.block import Block, by_field
-from leastwise.rows.panel import SKEW, layout_of, load_panel, padded, scratch_panel
-
-# Entries of `sums`. CONTRADICTED counts rows whose side the perturbation has changed, and
-# DOUBTFUL those so near the plane that float64 does not settle their side.
-PERTURBED_LOSS, PINBALL, ABSOLUTE, SQUARES, ON_PLANE, CONTRADICTED, DOUBTFUL = range(7)
-SUMS = 7
+from leastwise.kernels.simd import Vector, greater, splat
+from leastwise.rows.block import Block
 
 _OCTAVES = 2048  # One for each exponent of float64.
 # Further strata compare a row's residual with how far the last step moved it. They find the rows
@@ -30,15 +25,13 @@ _OCTAVES = 2048  # One for each exponent of float64.
 _PACES = 3
 # A row's code is its octave, plus `_OCTAVES` times its flags: its pace, and these where they apply.
 _IN_BAND, _BELOW = 4, 8
+_CELLS = _OCTAVES * _IN_BAND  # One for each octave and pace.
+_CERTAIN = 1  # In place of the octave of a row that must be drawn. Real distances are larger.
+_WHOLE = 2.0**52  # A whole number added to this is in the last bits of the sum.
 NO_BAND = -1.0, 0.0
 _STRATA = _OCTAVES + _PACES + 1
 # A block takes more than its share of the budget, since near rows may bunch up in sorted data.
 _GENEROSITY, _LEAST_BUDGET = 1.5, 24
-# A residual within this many roundings of the terms that cancelled in it is zero.
-ROUNDINGS = 16 * EPSILON
-# A residual within this many times that is doubtful, since the plane has an error too.
-DOUBT = 256.0
-_RUN = 1024  # Sums are made in runs of this many rows, to keep their rounding small.
 
 
 class Sampling(NamedTuple):
@@ -51,17 +44,6 @@ class Sampling(NamedTuple):
     band_chance: float
 
 
-class Probe(NamedTuple):
-    """What a scan is to look at. Each of `planes` is (level, slopes) about the `centre`: the optimum
-    so far of y plus `jitter` times each row's own, its last step, and the same vertex for y itself."""
-
-    centre: Floats
-    planes: Floats
-    q: float
-    jitter: float
-    size: float  # The size of the terms that cancel in a residual, for each unit of reach.
-
-
 class Gathered(NamedTuple):
     """The number of rows in each stratum, the rows drawn from them, and those in the band."""
 
@@ -70,127 +52,29 @@ class Gathered(NamedTuple):
     band: list[Sample]
 
 
-class Scan(NamedTuple):
-    """`pull` is Σ w·ρ'(r)·(1, x - centre) over all the rows, for the perturbed residuals."""
-
-    sums: Floats
-    pull: Floats
-    gathered: Gathered
-    clipped: Clipped | None  # What the baseline asked about y itself.
-
-
-merge_scans = by_field(gathered=by_field(), clipped=by_field())
-
-
-@kernel
-def sum_residuals(
-    residuals: Floats, rounding: Floats, weights: Floats, below: Array, q: float, sums: Floats
-) -> None:
-    """A scan's `sums`, for rows in memory. Residuals within their rounding are set to zero."""
-    for start in range(0, residuals.shape[0], _RUN):
-        pinball = absolute = squares = on_plane = contradicted = doubtful = 0.0
-        for i in range(start, min(start + _RUN, residuals.shape[0])):
-            weight, size = weights[i], abs(residuals[i])
-            exact = residuals[i] = residuals[i] if size > rounding[i] else 0.0
-            pinball = pinball + weight * greater(q * exact, (q - 1) * exact)
-            absolute, squares = absolute + weight * abs(exact), squares + weight * exact * exact
-            on_plane += exact == 0
-            contradicted += (exact != 0) & ((exact < 0) != below[i])
-            doubtful += size <= DOUBT * rounding[i]
-        sums[PINBALL] += pinball
-        sums[ABSOLUTE] += absolute
-        sums[SQUARES] += squares
-        sums[ON_PLANE] += on_plane
-        sums[CONTRADICTED] += contradicted
-        sums[DOUBTFUL] += doubtful
+@inline
+def flags_of(residuals: Vector, moved: Vector, outside_band: Vector) -> Vector:
+    """The flags of some rows, at which the last step `moved` the plane. `outside_band` is 0 or 1."""
+    gaps, moves = greater(residuals, -residuals), greater(moved, -moved)
+    one, two = splat(1.0), splat(2.0)
+    outrun = if_less(splat(8.0) * gaps, moves, one) + if_less(two * gaps, moves, one)
+    paces = splat(_PACES) - (outrun + if_less(gaps, two * moves, one))
+    below = if_less(residuals, splat(0.0), splat(_BELOW))
+    return paces + below + splat(_IN_BAND) * (one - outside_band)
 
 
-@routine
-def _add_losses(
-    panel: Floats, rows: int, near: int, true: int, out: int, q: float, sums: Floats
-) -> None:
-    """Add a panel's losses to `sums`, from its perturbed and true residuals and its pulls."""
-    perturbed = pinball = absolute = squares = splat(0.0)
-    for i in range(0, rows, LANES):
-        exact = load(panel, true, i)
-        weighted = load(panel, 0, i) * exact
-        perturbed = fma(load(panel, out, i), load(panel, near, i), perturbed)
-        pinball = pinball + greater(splat(q) * weighted, splat(q - 1) * weighted)
-        absolute, squares = absolute + greater(weighted, -weighted), fma(weighted, exact, squares)
-    sums[PERTURBED_LOSS] += total(perturbed)
-    sums[PINBALL] += total(pinball)
-    sums[ABSOLUTE] += total(absolute)
-    sums[SQUARES] += total(squares)
-
-
-@kernel
-def _scan(reading: tuple, panel: Floats, probe: Probe, band: float, results: tuple) -> None:
-    """`codes` gets each row's code, or -1 if it is left out. `targets`, if it has room, gets each
-    row's y or NaN."""
-    table, weights, rows, position, reach = reading
-    centre, planes, q, jitter, size = probe
-    sums, pull, codes, targets = results
-    step, y = panel.shape[1] - SKEW, centre.shape[0]
-    near, moved, true, out = y + 1, y + 2, y + 3, y + 4
-    for start in range(0, rows, step):
-        count = step if start + step < rows else rows - start
-        kept = load_panel(table, weights, start, count, panel)[0]
-        for i in range(count if targets.shape[0] else 0):
-            targets[start + i] = panel[y, i] if panel[0, i] > 0 else np.nan
-        if not kept:
-            for i in range(count):
-                codes[start + i] = -1
-            continue
-        for i in range(0, padded(count), LANES):
-            target = load(panel, y, i) - splat(centre[y - 1])
-            first, second = target - splat(planes[0, 0]), splat(planes[1, 0])
-            third = target - splat(planes[2, 0])
-            for j in range(1, y):
-                x = load(panel, j, i) - splat(centre[j - 1])
-                store(panel, j, i, x)
-                first = fma(splat(-planes[0, j]), x, first)
-                second = fma(splat(planes[1, j]), x, second)
-                third = fma(splat(-planes[2, j]), x, third)
-            store(panel, y, i, target)
-            store(panel, near, i, first)
-            store(panel, moved, i, second)
-            store(panel, true, i, third)
-            store(panel, out, i, splat(0.0))
-        own_reach, own_codes = reach[start : start + count], codes[start : start + count]
-        for i in range(count):
-            panel[near, i] += jitter * ((uniform(position + start + i, 0) - 0.5) * own_reach[i])
-        # This loop has no branch and no sum of floats, so that it is compiled to vectors.
-        on_plane = contradicted = doubtful = 0
-        for i in range(count):
-            weight, far, residual = panel[0, i], float(own_reach[i]), panel[near, i]
-            exact, rounding = panel[true, i], ROUNDINGS * (abs(panel[y, i]) + far * size)
-            present, below, tied = weight > 0, residual < 0, abs(exact) <= rounding
-            doubtful += present & (abs(exact) <= DOUBT * rounding)
-            on_plane += present & tied
-            contradicted += present & (not tied) & ((exact < 0) != below)
-            exact = panel[true, i] = 0.0 if tied else exact
-            panel[out, i] = weight * (q - below)
-            gap, pace = abs(residual), abs(panel[moved, i])
-            stratum = (8 * gap >= pace) + (2 * gap >= pace) + (gap >= 2 * pace)
-            flags = stratum + _IN_BAND * (abs(exact) <= band) + _BELOW * below
-            code = (bits_of(gap / far) >> 52) + _OCTAVES * flags
-            own_codes[i] = code if present else -1
-        _add_losses(panel, padded(count), near, true, out, q, sums)
-        sums[ON_PLANE] += on_plane
-        sums[CONTRADICTED] += contradicted
-        sums[DOUBTFUL] += doubtful
-        for j in range(y):
-            lanes = splat(0.0)
-            for i in range(0, padded(count), LANES):
-                lanes = fma(load(panel, out, i), load(panel, j, i) if j else splat(1.0), lanes)
-            pull[j] += total(lanes)
+@inline
+def code_of(distance: float, flags: float, certain: float) -> int:
+    """A row's code. Rows nearer than `certain` are all drawn."""
+    octave = _CERTAIN if distance < certain else (bits_of(distance) >> 52) & (_OCTAVES - 1)
+    return octave + _OCTAVES * (bits_of(flags + _WHOLE) & 0xFF)
 
 
 @inline
 def _crowd(code: int, strata: Array) -> int:
     """A row is in a stratum by its distance and in one by its pace. The less crowded one counts."""
     own, paced = strata[code % _OCTAVES], strata[_OCTAVES + code // _OCTAVES % 4]
-    return own if own < paced else paced
+    return 1 if code % _OCTAVES == _CERTAIN else own if own < paced else paced
 
 
 @kernel
@@ -200,39 +84,36 @@ def _limit_chances(codes: Array, strata: Array, budget: float, chances: Floats) 
 
 
 @kernel
-def _choose(
-    codes: Array, position: int, sampling: Sampling, strata: Array, places: Array, draws: Floats
-) -> tuple[int, int]:
-    """Count the strata and sample them. `places[0]` gets the sample and `places[1]` the band."""
+def _count(codes: Array, budget: float, strata: Array, limits: Array) -> None:
+    """Count the strata. `limits` gets, for each cell, the draw that a row must fall below."""
     for i in range(codes.shape[0]):
-        if codes[i] >= 0:
-            strata[codes[i] % _OCTAVES] += 1
-            pace = codes[i] // _OCTAVES % 4
-            if pace < _PACES:
-                strata[_OCTAVES + pace] += 1
+        limits[codes[i] & (_CELLS - 1)] += codes[i] >= 0
+    for pace in range(_PACES + 1):
+        for octave in range(_OCTAVES):
+            strata[octave] += limits[octave + _OCTAVES * pace]
+            strata[_OCTAVES + pace] += limits[octave + _OCTAVES * pace]
     strata[_OCTAVES + _PACES] = 2**40  # Rows far outside the last step gain no chance from it.
+    for cell in range(_CELLS):
+        if limits[cell]:
+            limits[cell] = math.ceil(min(budget / _crowd(cell, strata), 1.0) * DRAW_RANGE)
+
+
+@kernel
+def _choose(
+    codes: Array, position: int, sampling: Sampling, limits: Array, places: Array, draws: Floats
+) -> tuple[int, int]:
+    """Draw the rows. `places[0]` gets the sample and `places[1]` the band."""
     near = band = 0
     for i in range(codes.shape[0]):
-        if codes[i] < 0:
-            continue
-        draw, flags = uniform(position + i, sampling.seed), codes[i] // _OCTAVES
-        if draw * _crowd(codes[i], strata) < sampling.budget:
-            places[0, near], draws[near] = i, draw
+        draw = draw_of(position + i, sampling.seed)
+        if draw < limits[codes[i] & (_CELLS - 1)] and codes[i] >= 0:
+            places[0, near], draws[near] = i, draw / DRAW_RANGE
             near += 1
-        if flags & _IN_BAND and draw < sampling.band_chance:
+    for i in range(codes.shape[0] if sampling.band >= 0 else 0):
+        if codes[i] & (_OCTAVES * _IN_BAND) and codes[i] >= 0:
             places[1, band] = i
-            band += 1
+            band += uniform(position + i, sampling.seed) < sampling.band_chance
     return near, band
-
-
-def read_scan(block: Block, probe: Probe, sampling: Sampling, bracket: Bracket | None) -> Scan:
-    """One block's part of a scan."""
-    layout, y = layout_of(block), np.empty(block.rows if bracket else 0)
-    sums, pull, codes = np.zeros(SUMS), np.zeros(layout.width), np.empty(block.rows, np.int16)
-    reading = layout.table, layout.weights, block.rows, block.start, block.extras[REACH]
-    _scan(reading, scratch_panel(layout.width), probe, sampling.band, (sums, pull, codes, y))
-    about_y = clipped(block, y, bracket) if bracket else None
-    return Scan(sums, pull, sift(block, codes, sampling), about_y)
 
 
 def codes_of(distances: Floats, in_band: Array, below: Array) -> Array:
@@ -251,8 +132,9 @@ def sift(block: Block, codes: Array, sampling: Sampling) -> Gathered:
     budget, strata = sampling.budget, np.zeros(_STRATA, np.int64)
     budget = min(budget, _GENEROSITY * budget * sampling.share * block.rows + _LEAST_BUDGET)
     places, draws = np.empty((2, block.rows), np.intp), np.empty(block.rows)
-    own = sampling._replace(budget=budget)
-    count, banded = _choose(codes, block.start, own, strata, places, draws)
+    limits = np.zeros(_CELLS, np.int64)
+    _count(codes, budget, strata, limits)
+    count, banded = _choose(codes, block.start, sampling, limits, places, draws)
     near, inside, band = places[0, :count], places[1, :banded], []
     sample = gather(block, near)._replace(code=codes[near], chance=np.ones(count))
     _limit_chances(sample.code, strata, budget, sample.chance)
