@@ -20,7 +20,7 @@ from leastwise.rows.sparse import leading
 def _add_scores(table: Floats, block: Block, scoring: Scoring, place: Place) -> None:
     """With a row's residual as its one entry, a level's sum is its score."""
     count, residuals = len(scoring.bread.inverse.root), scoring.influence(block)
-    np.copyto(residuals, 0.0, where=np.isnan(residuals))
+    residuals[np.isnan(residuals)] = 0.0
     codes = block.groupings[DUMMIES][:, place.entry, None] - np.int32(place.start)
     frame = np.zeros((2, table.shape[1]))
     frame[0, :count], frame[1, :count] = (scoring.bread.origin + scoring.bread.mean)[:count], 1.0
@@ -46,10 +46,12 @@ def nested_sums(source: Source, scoring: Scoring) -> tuple[Array, Floats, Floats
     )
     weights = dummies.links.diagonal[place.levels]
     alive = np.flatnonzero(weights)
-    clusters = Numbering(dummies.homes[k, "cluster"][alive])
+    homes = dummies.homes[k, "cluster"][alive]
     sums = table.reshape(targets, place.count + 1, -1).take(alive, axis=1)
-    if len(clusters.labels) < len(alive):
-        by_level, sums = sums, np.zeros((targets, len(clusters.labels), table.shape[1]))
-        for total, own in zip(sums, by_level, strict=True):
-            add_rows(total, clusters.places, own)
+    if (homes[1:] > homes[:-1]).all():  # Each level is a cluster.
+        return homes, weights[alive], sums[:, :, :count]
+    clusters = Numbering(homes)
+    by_level, sums = sums, np.zeros((targets, len(clusters.labels), table.shape[1]))
+    for total, own in zip(sums, by_level, strict=True):
+        add_rows(total, clusters.places, own)
     return clusters.labels, np.bincount(clusters.places, weights[alive]), sums[:, :, :count]

@@ -8,7 +8,11 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, kernel
+from leastwise.kernels.memory import prefetch
 from leastwise.kernels.simd import LANES, Vector, fma, load, splat, store
+
+# Where a row's pairs go is fetched this many rows early, and what says where, twice as many.
+_AHEAD = 24
 
 
 @kernel
@@ -45,12 +49,23 @@ def place_pairs(
 ) -> None:
     """Append each row's products of one entry with some `others` to the matrix's row for that
     entry's level, which so far `ends` somewhere. Empty `data` stands for ones."""
+    last, own = codes.shape[0] - 1, np.uint64(entry)
     for i in range(codes.shape[0]):
-        weight = weights[i] if weights.shape[0] else 1.0
+        far = np.int64(codes[np.uint64(min(i + 2 * _AHEAD, last)), own]) - first_row
+        prefetch(np.int64(ends.ctypes.data) + 8 * far)
+        soon = ends[np.uint64(codes[np.uint64(min(i + _AHEAD, last)), own] - first_row)]
+        prefetch(np.int64(places.ctypes.data) + 4 * soon)
+        weight = weights[np.uint64(i)] if weights.shape[0] else 1.0
         if not weight > 0:
             continue
-        row = np.uint64(codes[i, entry] - first_row)
+        row = np.uint64(codes[np.uint64(i), own] - first_row)
         end = ends[row]
+        ends[row] = end + others.shape[0]
+        if others.shape[0] == 1 and not data.shape[0]:  # The usual case, without a loop.
+            places[np.uint64(end)] = codes[np.uint64(i), np.uint64(others[0])] - first_column
+            continue
+        if data.shape[0]:
+            prefetch(np.int64(data.ctypes.data) + 8 * soon)
         for n in range(others.shape[0]):
             at, other = np.uint64(end + n), np.uint64(others[n])
             places[at] = codes[i, other] - first_column
@@ -58,7 +73,6 @@ def place_pairs(
                 data[at] = weight * values[i, entry] * values[i, other]
             elif data.shape[0]:
                 data[at] = weight
-        ends[row] = end + others.shape[0]
 
 
 @kernel
@@ -146,6 +160,15 @@ def add_there_and_back(
 
 
 @kernel
+def add_weighted_squares(scales: Floats, x: Floats, out: Floats) -> None:
+    """out[0] += Σ scales[i] · x[i]², over as many rows as there are scales."""
+    for row in range(scales.shape[0]):
+        for b in range(0, x.shape[1], LANES):
+            own = load(x, row, b)
+            store(out, 0, b, fma(own * splat(scales[row]), own, load(out, 0, b)))
+
+
+@kernel
 def add_half_gram(starts: Array, places: Array, data: Floats, scales: Floats, out: Floats) -> None:
     """Add to `out` a matrix H for which H + Hᵀ = Aᵀ diag(scales) A."""
     for row in range(starts.shape[0] - 1):
@@ -166,22 +189,29 @@ def _root(parents: Array, node: int) -> int:
 
 
 @kernel
-def connect(starts: Array, places: Array, first: int, of_rows: Array, of_columns: Array) -> None:
+def connect(
+    starts: Array, places: Array, first: int, sets: int, of_rows: Array, of_columns: Array
+) -> None:
     """Name each connected set of rows and columns by its least column, counted from `first`.
-    `of_columns` starts as their own numbers. An empty row gets -1."""
+    `of_columns` starts as their own numbers, and `sets` of them have rows. An empty row gets -1."""
+    whole = -1  # The one set, once every column is in it.
     for row in range(starts.shape[0] - 1):
+        if whole >= 0:
+            of_rows[row] = whole if starts[row] < starts[row + 1] else -1
+            continue
         home = -1
         for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             column = places[at] - first
             if 0 <= column < of_columns.shape[0] and of_columns[np.uint64(column)] != home:
                 other = _root(of_columns, column)
+                sets -= 0 <= home != other
                 if 0 <= home < other:
                     of_columns[other] = home
                 else:
                     if home >= 0:
                         of_columns[home] = other
                     home = other
-        of_rows[row] = home
+        of_rows[row], whole = home, home if sets == 1 else -1
     for column in range(of_columns.shape[0]):
         of_columns[column] = of_columns[of_columns[column]]
     for row in range(of_rows.shape[0]):

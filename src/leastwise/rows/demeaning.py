@@ -23,7 +23,7 @@ NO_TABLE = np.empty((0, 0))
 NO_WEIGHTS = np.empty(0)
 _FLOAT64 = KINDS[np.dtype("f8")]
 # The first entry has the most levels, so its row of a table is fetched this many rows early.
-_AHEAD = 16
+_AHEAD = 32
 
 
 class Entries(NamedTuple):
@@ -128,10 +128,13 @@ def _add_tile(
                 _fetch(sums, codes, start + i, e, b)
                 level, value = _level(codes, start + i, e), _value(values, start + i, e)
                 store(sums, level, b, fma(value, load(tile, i, 0), load(sums, level, b)))
+        elif e == 0:
+            for i in range(count):
+                _fetch(sums, codes, start + i, e, b)
+                level = _level(codes, start + i, e)
+                store(sums, level, b, load(tile, i, 0) + load(sums, level, b))
         else:
             for i in range(count):
-                if e == b == 0:
-                    _fetch(sums, codes, start + i, e, b)
                 level = _level(codes, start + i, e)
                 store(sums, level, b, load(tile, i, 0) + load(sums, level, b))
 
@@ -170,33 +173,48 @@ def _subtract_from_tile(
     high: Floats,
     low: Floats,
 ) -> None:
-    """Work in double-double, whose low parts lie in the tile's second half."""
-    zero, half = splat(0.0), tile.shape[0] // 2
-    origin = zero - load(frame, 0, b)
-    for i in range(count):  # The first entry is a plain dummy.
-        if b == 0:
-            _fetch(high, codes, start + i, 0, b)
-        x, lost = two_sum(load(tile, i, 0), origin)
-        x, more = two_sum(x, zero - load(high, _level(codes, start + i, 0), b))
-        store(tile, i, 0, x)
-        store(tile, half + i, 0, lost + more)
-    for e in range(1, codes.shape[1]):
-        for i in range(count):
-            effect, lost = load(high, _level(codes, start + i, e), b), load(tile, half + i, 0)
-            if values.shape[0]:
-                value = zero - _value(values, start + i, e)
-                x, more = add_product(load(tile, i, 0), zero, value, effect, zero)
-            else:
-                x, more = two_sum(load(tile, i, 0), zero - effect)
-            store(tile, i, 0, x)
-            store(tile, half + i, 0, lost + more)
-    for e in range(codes.shape[1] if low.shape[0] else 0):
-        for i in range(count):
-            value = _value(values, start + i, e) if values.shape[0] else splat(1.0)
-            effect = value * load(low, _level(codes, start + i, e), b)
-            store(tile, half + i, 0, load(tile, half + i, 0) - effect)
+    """Work in double-double, and round once."""
+    zero, one, origin = splat(0.0), splat(1.0), splat(0.0) - load(frame, 0, b)
     for i in range(count):
-        store(tile, i, 0, load(tile, i, 0) + load(tile, half + i, 0))
+        row = start + i
+        _fetch(high, codes, row, 0, b)
+        x, lost = two_sum(load(tile, i, 0), origin)
+        for e in range(codes.shape[1]):
+            level, value = _level(codes, row, e), _value(values, row, e) if values.shape[0] else one
+            x, more = add_product(x, zero, zero - value, load(high, level, b), zero)
+            lost = lost + more
+            if low.shape[0]:
+                lost = lost - value * load(low, level, b)
+        store(tile, i, 0, x + lost)
+
+
+@routine
+def _subtract_plainly(
+    tile: Floats, start: int, count: int, codes: Array, b: int, frame: Floats, high: Floats
+) -> None:
+    """The same for the usual case, with no values and no low parts."""
+    zero, origin = splat(0.0), splat(0.0) - load(frame, 0, b)
+    for i in range(count):
+        _fetch(high, codes, start + i, 0, b)
+        x, lost = two_sum(load(tile, i, 0), origin)
+        for e in range(codes.shape[1]):
+            x, more = two_sum(x, zero - load(high, _level(codes, start + i, e), b))
+            lost = lost + more
+        store(tile, i, 0, x + lost)
+
+
+@routine
+def _weigh_tile(
+    tile: Floats, panel: Floats, count: int, b: int, frame: Floats, sums: Floats
+) -> None:
+    """`_weigh` for rows that have lost their origin, and lie in a tile."""
+    unit, squares, last = load(frame, 1, b), splat(0.0), sums.shape[0] - 1
+    for i in range(count):
+        x = load(tile, i, 0) * unit
+        pull = x * splat(panel[0, np.uint64(i)])
+        squares = squares + pull * x
+        store(tile, i, 0, pull)
+    store(sums, last, b, load(sums, last, b) + squares)
 
 
 @kernel
@@ -211,6 +229,7 @@ def _subtract(
     high: Floats,
     low: Floats,
     out: Floats,
+    sums: Floats,
 ) -> None:
     step, (width, rows) = panel.shape[1] - SKEW, out.shape
     for start in range(0, rows, step):
@@ -218,10 +237,16 @@ def _subtract(
         kept = load_panel(table, weights, start, count, panel)[0]
         for b in range(0, width if kept else 0, LANES):
             _turn_to_rows(panel, b, width, count, tile)
-            _subtract_from_tile(tile, start, count, codes, values, b, frame, high, low)
+            if values.shape[0] or low.shape[0]:
+                _subtract_from_tile(tile, start, count, codes, values, b, frame, high, low)
+            else:
+                _subtract_plainly(tile, start, count, codes, b, frame, high)
             for i in range(0, count, LANES):
                 address = np.int64(tile.ctypes.data) + 8 * LANES * i
                 copy_transposed(panel, 1 + b, i, address, _FLOAT64, 8 * LANES, LANES, LANES)
+            if sums.shape[0]:
+                _weigh_tile(tile, panel, count, b, frame, sums)
+                _add_tile(tile, start, count, codes, values, b, sums)
         whole = count // LANES * LANES if kept else 0
         for j in range(width):
             for i in range(0, whole, LANES):
@@ -239,11 +264,20 @@ def add_level_sums(sums: Floats, block: Block, frame: Floats) -> None:
     _add_sums(layout.table, layout.weights, panel, layout.width, tile, codes, values, frame, sums)
 
 
-def demeaned(block: Block, predictors: int, frame: Floats, high: Floats, low: Floats) -> Block:
-    """The block less its origin and D (high + low), correctly rounded. `low` may be empty."""
+def demeaned(
+    block: Block,
+    predictors: int,
+    frame: Floats,
+    high: Floats,
+    low: Floats,
+    sums: Floats = NO_TABLE,
+    room: Floats | None = None,
+) -> Block:
+    """The block less its origin and D (high + low), correctly rounded. `low` may be empty.
+    The level sums of the result are added to any `sums`, and its values fill any `room`."""
     layout, (codes, values, _) = layout_of(block), entries_of(block)
-    panel, out = scratch_panel(layout.width, block.rows), np.empty((layout.width, block.rows))
-    tile = aligned(2 * panel.shape[1], LANES)
-    _subtract(layout.table, layout.weights, panel, tile, codes, values, frame, high, low, out)
+    panel, shape = scratch_panel(layout.width, block.rows), (layout.width, block.rows)
+    tile, out = aligned(panel.shape[1], LANES), np.empty(shape) if room is None else room
+    _subtract(layout.table, layout.weights, panel, tile, codes, values, frame, high, low, out, sums)
     pieces = [side.T for side in (out[:predictors], out[predictors:]) if len(side)]
     return replace(block, pieces=pieces, layout=None, sparse=False)

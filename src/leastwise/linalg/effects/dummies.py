@@ -10,13 +10,13 @@ from leastwise.data.effects import Effect
 from leastwise.data.levelkeys import number_keys
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.levels import UNSEEN, note_homes
-from leastwise.kernels.links import subtract_product, subtract_transposed
+from leastwise.kernels.links import add_weighted_squares, subtract_product, subtract_transposed
 from leastwise.kernels.simd import LANES, whole_vectors
 from leastwise.linalg.conditioning import random_probe
 from leastwise.linalg.effects.holding import Held
 from leastwise.linalg.effects.layout import Place
 from leastwise.linalg.effects.links import Links
-from leastwise.linalg.effects.numbering import Levels
+from leastwise.linalg.effects.numbering import Column, Levels
 from leastwise.linalg.effects.schur import Factored, Iterated, Schur, reciprocals
 from leastwise.linalg.effects.slopes import Slopes
 from leastwise.rows.block import Block, Pass, Source
@@ -130,8 +130,8 @@ class Dummies:
 
     def first_energy(self, sums: Floats) -> Floats:
         """The squared length of the part of each column that the first effect explains."""
-        own = sums[: self.links.first]
-        return np.einsum("ij,ij,i->j", own, own, self.schur.scales)
+        add_weighted_squares(self.schur.scales, sums, energy := np.zeros((1, sums.shape[1])))
+        return energy[0]
 
     def _reduced(self, sums: Floats) -> Floats:
         scales, rest = self.schur.scales, sums[self.links.first :]
@@ -195,9 +195,21 @@ class Dummies:
 
     @cached_property
     def homes(self) -> Homes:
-        if isinstance(self.rows, Held):
-            return read_homes(self.places, *self.rows.blocks)
-        return self.rows.run(Pass(partial(read_homes, self.places), merge_homes))
+        if not isinstance(self.rows, Held):
+            return self.rows.run(Pass(partial(read_homes, self.places), merge_homes))
+        each, blocks = range(len(self.places)), self.rows.blocks
+        return {
+            (k, name): self._held_homes(k, name, blocks) for k in each for name in _ways(blocks)
+        }
+
+    def _held_homes(self, k: int, name: str, blocks: Sequence[Block]) -> Array | None:
+        place, numbered = self.places[k], self.levels[k].numbered
+        # Clusters are often an effect's own levels, which comparing shows far sooner.
+        if isinstance(read := numbered.keys, Column) and all(
+            np.array_equal(read(block), number_keys(block.groupings[name])) for block in blocks
+        ):
+            return np.where(self.links.diagonal[place.levels] > 0, numbered.index.keys, UNSEEN)
+        return _homes_of(place, name, blocks)
 
     @cached_property
     def nested(self) -> dict[str, list[int]]:
@@ -217,19 +229,23 @@ class Dummies:
         return self._levels_rank([*nested])
 
 
+def _ways(blocks: Sequence[Block]) -> list[str]:
+    return [name for name in blocks[0].groupings if name.startswith("cluster")]
+
+
+def _homes_of(place: Place, name: str, blocks: Sequence[Block]) -> Array | None:
+    homes = np.full(place.count, UNSEEN)
+    for block in blocks:
+        codes, labels = block.groupings[DUMMIES], number_keys(block.groupings[name])
+        if not note_homes(codes, place.entry, place.start, weights_of(block), labels, homes):
+            return None
+    return homes
+
+
 def read_homes(places: Sequence[Place], *blocks: Block) -> Homes:
     """The cluster of each level in some blocks."""
-
-    def homes_of(place: Place, name: str) -> Array | None:
-        homes = np.full(place.count, UNSEEN)
-        for block in blocks:
-            codes, labels = block.groupings[DUMMIES], number_keys(block.groupings[name])
-            if not note_homes(codes, place.entry, place.start, weights_of(block), labels, homes):
-                return None
-        return homes
-
-    names = [name for name in blocks[0].groupings if name.startswith("cluster")]
-    return {(k, name): homes_of(place, name) for k, place in enumerate(places) for name in names}
+    names = _ways(blocks)
+    return {(k, n): _homes_of(place, n, blocks) for k, place in enumerate(places) for n in names}
 
 
 def merge_homes(first: Homes, second: Homes) -> Homes:

@@ -69,6 +69,21 @@ def changed(source: Source, change: Callable[[Block], Block], once: bool = True)
     return Held(source.schema, list(shared_out(change, source.blocks)))
 
 
+def _fresh(width: int, dtype: type, block: Block) -> Array:
+    return np.empty(block.rows * width, dtype)
+
+
+def rooms(source: Source, width: int, dtype: type = np.float64) -> Callable[[Block], Array]:
+    """What gives each of the source's blocks memory for `width` values in each row. For held blocks
+    that is cut from one large piece, which has large pages and so comes far sooner."""
+    if not isinstance(source, Held) or source.change is not None or len(source.blocks) == 1:
+        return partial(_fresh, width, dtype)
+    ends = width * np.cumsum([block.rows for block in source.blocks])
+    pieces = np.split(np.empty(ends[-1], dtype), ends[:-1])
+    by_block = dict(zip(map(id, source.blocks), pieces, strict=True))
+    return lambda block: by_block[id(block)]
+
+
 def _both(first: Callable[[Block], Block], second: Callable[[Block], Block], block: Block) -> Block:
     return second(first(block))
 

@@ -1,6 +1,6 @@
 """Where each effect lies among the columns of D, and which rows are left once singletons are gone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from leastwise.data.effects import Effect
 from leastwise.kernels.arrays import Array
-from leastwise.kernels.levels import count_rows, leave_out, peel_singletons
-from leastwise.linalg.effects.holding import changed, tabulated
+from leastwise.kernels.levels import count_rows, leave_out, peel_singletons, write_codes
+from leastwise.linalg.effects.holding import changed, rooms, tabulated
 from leastwise.linalg.effects.numbering import Levels
 from leastwise.rows.block import Block, Source
 from leastwise.rows.demeaning import (
@@ -55,16 +55,21 @@ def lay_out(effects: Sequence[Effect], levels: Sequence[Levels]) -> list[Place]:
     return [places[k] for k in range(len(effects))]
 
 
-def numbered(block: Block, readers: Sequence, places: Sequence[Place]) -> Block:
-    """The block with its codes, and with its gaps marked. A row left out may have any level."""
+def _coded(block: Block, readers: Sequence, places: Sequence[Place], room: Callable) -> Block:
+    codes = room(block).reshape(block.rows, max(place.entries.stop for place in places))
     block = with_gaps_marked(block)
-    codes = np.empty((block.rows, max(place.entries.stop for place in places)), np.int32)
     for reader, place in zip(readers, places, strict=True):
         own = reader.places(block)
-        own = own if block.weighting is None else np.maximum(own, 0)
         for n, entry in enumerate(place.entries):
-            np.add(own, place.start + n * place.count, out=codes[:, entry], casting="unsafe")
+            write_codes(own, place.start + n * place.count, entry, codes)
     return replace(block, groupings={**block.groupings, DUMMIES: codes})
+
+
+def with_codes(source: Source, levels: Sequence[Levels], places: Sequence[Place]) -> Source:
+    """The rows with their codes, and with their gaps marked. A row left out may have any level."""
+    room = rooms(source, max(place.entries.stop for place in places), np.int32)
+    readers = [own.numbered for own in levels]
+    return changed(source, partial(_coded, readers=readers, places=places, room=room))
 
 
 def _count(table: Array, block: Block, entries: Array) -> None:
@@ -72,8 +77,9 @@ def _count(table: Array, block: Block, entries: Array) -> None:
     count_rows(block.groupings[DUMMIES], entries, weights_of(block), copies, table)
 
 
-def _among(block: Block, entries: Array, alive: Array) -> Block:
-    loss = np.ones(block.rows) if block.weighting is None else block.weighting.loss.copy()
+def _among(block: Block, entries: Array, alive: Array, room: Callable) -> Block:
+    loss = room(block)
+    loss[:] = 1.0 if block.weighting is None else block.weighting.loss
     dropped = leave_out(block.groupings[DUMMIES], entries, alive, loss)
     return with_loss(block, loss) if dropped else block
 
@@ -96,9 +102,12 @@ def without_singletons(source: Source, places: Sequence[Place]) -> tuple[Source,
             found[place.levels] = table[place.levels, k]
         return found
 
-    if not len(alone := np.flatnonzero(counts() == 1)):
+    if not len(alone := np.flatnonzero((before := counts()) == 1)):
         return source, 0
     waiting = np.empty(size, np.int64)
     waiting[: len(alone)] = alone
     dropped = peel_singletons(table, owners, waiting, len(alone))
-    return changed(source, partial(_among, entries=entries, alive=counts() > 0)), dropped
+    alive = counts() > 0
+    shrunk = np.unique(owners[(before > 0) & ~alive])
+    among = partial(_among, entries=entries[shrunk], alive=alive, room=rooms(source, 1))
+    return changed(source, among), dropped

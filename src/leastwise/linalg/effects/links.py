@@ -77,8 +77,10 @@ class Links(NamedTuple):
         pairs, row = (self.upper, one.start - self.first) if one.start else (self.across, 0)
         of_one, of_other = np.empty(one.count, np.int64), np.arange(other.count)
         starts = pairs.cut(row, row + one.count).starts
-        connect(starts, pairs.places, other.start - self.first, of_one, of_other)
-        return of_one, np.where(self.diagonal[other.levels] > 0, of_other, -1)
+        alive = self.diagonal[other.levels] > 0
+        sets = int(np.count_nonzero(alive))
+        connect(starts, pairs.places, other.start - self.first, sets, of_one, of_other)
+        return of_one, np.where(alive, of_other, -1)
 
 
 def _pairs(parts: Sequence[Entries], owners: Sequence[Place], places: Sequence[Place]) -> Pairs:
@@ -87,12 +89,12 @@ def _pairs(parts: Sequence[Entries], owners: Sequence[Place], places: Sequence[P
     start, stop = (owners[0].start, owners[-1].stop) if owners else (size, size)
     later = {e: np.arange(own.entries.stop, entries) for own in owners for e in own.entries}
     later = {entry: others for entry, others in later.items() if len(others)}
-    starts = np.zeros(stop - start + 1, np.int64)
+    starts, rows = np.zeros(stop - start + 1, np.int64), sum(len(part.codes) for part in parts)
     for entry, others in later.items():
-        lengths = np.zeros(stop - start, np.int64)
+        lengths = np.zeros(stop - start, np.int32 if rows < 2**31 else np.int64)
         for codes, _, weights in parts:
             count_pairs(codes, entry, start, weights, lengths)
-        starts[1:] += lengths * len(others)
+        starts[1:] += lengths * np.int64(len(others))
     np.cumsum(starts, out=starts)
     ends, columns, data = starts.copy(), np.empty(starts[-1], np.int32), np.empty(starts[-1])
     ones = all(not len(p.values) and _is_plain(p.weights) for p in parts) if later else True
@@ -117,9 +119,15 @@ def _diagonal(parts: Sequence[Entries], size: int) -> Floats:
     return diagonal
 
 
+def link_jobs(parts: Sequence[Entries], places: Sequence[Place]) -> list[partial]:
+    """What makes C, U and the diagonal, for effects in the order of their columns."""
+    pairs = [partial(_pairs, parts, owners, places) for owners in (places[:1], places[1:])]
+    return [*pairs, partial(_diagonal, parts, places[-1].stop)]
+
+
 def _links_of(parts: Sequence[Entries], places: Sequence[Place]) -> Links:
-    across, upper = (_pairs(parts, owners, places) for owners in (places[:1], places[1:]))
-    return Links(_diagonal(parts, places[-1].stop), across, upper)
+    across, upper, diagonal = (job() for job in link_jobs(parts, places))
+    return Links(diagonal, across, upper)
 
 
 class Gathered(NamedTuple):

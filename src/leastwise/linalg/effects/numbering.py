@@ -59,7 +59,7 @@ class Index:
     def find(self, keys: Array) -> Array:
         """Each key's place, or -1 if it is not among them."""
         if self._hashed is not None:
-            return self._hashed.find(np.array(keys))
+            return self._hashed.find(np.array(keys)).astype(np.int32)
         look_up(number_keys(keys), self._low, self._table, places := np.empty(len(keys), np.int32))
         return places
 
@@ -163,6 +163,8 @@ def _column(source: Source, option: str) -> Column:
 
 def _labels(column: Column, found: Found) -> Array | list[Level]:
     if column.labels is not None:
+        if len(found.keys) == len(column.labels):
+            return list(column.labels)
         return list(map(column.labels.__getitem__, found.keys.tolist()))
     if found.spellings:
         return [found.spellings.get(key, key) for key in found.keys.tolist()]

@@ -18,15 +18,15 @@ from leastwise.data.effects import Effect
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.simd import whole_vectors
 from leastwise.linalg.effects.dummies import Dummies
-from leastwise.linalg.effects.holding import Held, changed, held, shared_out, tabulated
-from leastwise.linalg.effects.layout import Place, lay_out, numbered, without_singletons
-from leastwise.linalg.effects.links import Links, find_links
+from leastwise.linalg.effects.holding import Held, changed, held, rooms, shared_out, tabulated
+from leastwise.linalg.effects.layout import Place, lay_out, with_codes, without_singletons
+from leastwise.linalg.effects.links import Links, find_links, link_jobs
 from leastwise.linalg.effects.numbering import find_levels
 from leastwise.linalg.effects.schur import unsolved
 from leastwise.linalg.effects.slopes import with_slopes
 from leastwise.rows.absorbed import Absorbed
 from leastwise.rows.block import Block, Pass, Schema, Source
-from leastwise.rows.demeaning import NO_TABLE, add_level_sums, demeaned
+from leastwise.rows.demeaning import NO_TABLE, add_level_sums, demeaned, entries_of
 from leastwise.rows.gram import gram_pass
 from leastwise.rows.moments import require_rows
 from leastwise.rows.panel import aligned, chunks
@@ -135,14 +135,13 @@ def _first_sums(rows: Source, size: int) -> tuple[Floats, Floats, Floats]:
 
 
 def _links_and_sums(rows: Source, places: Sequence[Place]) -> tuple[Links, tuple[Floats, ...]]:
-    """One thread finds most of the links of rows in memory, so the others add up the sums meanwhile."""
-    jobs: list[partial] = [
-        partial(find_links, rows, places),
-        partial(_first_sums, rows, max(place.stop for place in places)),
-    ]
-    at_once = isinstance(rows, Held) and len(rows.blocks) > 1
-    links, sums = (shared_out if at_once else map)(operator.call, jobs)
-    return links, sums
+    """One thread finds most of the links of rows in memory, so the others do the rest meanwhile."""
+    find_sums = partial(_first_sums, rows, max(place.stop for place in places))
+    if not isinstance(rows, Held) or len(rows.blocks) == 1 or len(places) == 1:
+        return find_links(rows, places), find_sums()
+    longest, *others = link_jobs([*map(entries_of, rows.blocks)], sorted(places))
+    across, sums, upper, diagonal = shared_out(operator.call, [longest, find_sums, *others])
+    return Links(diagonal, across, upper), sums
 
 
 def _rounding(schema: Schema, sizes: Floats, units: Floats, root: float) -> tuple[Floats, Floats]:
@@ -155,6 +154,26 @@ def _rounding(schema: Schema, sizes: Floats, units: Floats, root: float) -> tupl
         rounding[:count] = np.maximum(rounding[:count], schema.inherited * units[:count] * root)
     slack[:count] = np.where(schema.epsilon[:count] > EPSILON, _COARSE_ROUNDINGS, _ROUNDINGS)
     return rounding, slack * rounding
+
+
+def _demeaned_with_sums(rows: Source, size: int, demean: Callable) -> tuple[Source, Floats]:
+    """The view that `demean` gives, and its table of level sums, from one reading of the rows."""
+    width = len(rows.schema.base)
+    blank = partial(aligned, size + 1, whole_vectors(width))
+    if not isinstance(rows, Held) or rows.change or rows.rows * width > _MOST_KEPT_CELLS:
+        table = tabulated(rows, size, blank, partial(_add_demeaned, demean=demean))
+        return changed(rows, demean, once=False), table
+    room, kept = rooms(rows, width), dict[int, Block]()
+
+    def keep(table: Floats, block: Block) -> None:
+        kept[id(block)] = demean(block, sums=table, room=room(block).reshape(width, block.rows))
+
+    table = tabulated(rows, size, blank, keep)
+    return Held(rows.schema, [kept[id(block)] for block in rows.blocks]), table
+
+
+def _add_demeaned(table: Floats, block: Block, demean: Callable) -> None:
+    demean(block, sums=table)
 
 
 def _step(dummies: Dummies, sums: Floats, squares: Floats, units: Floats) -> Floats:
@@ -178,12 +197,11 @@ def _remove(
     spread = np.sqrt(np.maximum(squares - weight * means**2, 0.0))
     sizes = np.hypot(spread, root * (frame[0] * units + means))
     rounding, nothing = _rounding(schema, sizes, units, root)
-    about_zero, once = frame * [[0.0], [1.0]], rows.rows * width <= _MOST_KEPT_CELLS
     demean = partial(demeaned, predictors=len(schema.predictors), frame=frame)
     high, low, worst = _step(dummies, sums, squares, units), NO_TABLE, math.inf
     for _ in range(_MOST_ROUNDS):
-        view = changed(rows, partial(demean, high=high, low=low), once)
-        sums, squares = _level_sums(view, size, about_zero)
+        view, table = _demeaned_with_sums(rows, size, partial(demean, high=high, low=low))
+        sums, squares = table[:-1], table[-1].copy()
         lengths, unremoved = np.sqrt(squares), dummies.explained(sums)
         empty = lengths <= nothing
         earlier, worst = worst, float((unremoved[~empty] / lengths[~empty]).max(initial=0.0))
@@ -231,9 +249,7 @@ def absorb(source: Source, effects: Sequence[Effect]) -> Within:
         f"Taking fixed effects from {width:,} columns",
         "Use fewer columns, or move a large category to the effects.",
     )
-    readers = [own.numbered for own in levels]
-    rows = changed(source, partial(numbered, readers=readers, places=places))
-    rows, singletons = without_singletons(rows, places)
+    rows, singletons = without_singletons(with_codes(source, levels, places), places)
     rows, slopes = with_slopes(rows, effects, places)
     links, first_sums = _links_and_sums(rows, places)
     dummies = Dummies(effects, levels, places, slopes, links, rows)
