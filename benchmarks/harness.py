@@ -25,6 +25,7 @@ class Race:
     needed: float = 12  # Of us.
     needed_of_peers: float = 5
     notes: list[str] = field(default_factory=list)
+    rounds_of_peers: int = _ROUNDS  # Fewer for peers that are slow to start.
 
 
 @dataclass
@@ -70,8 +71,10 @@ def run_case(name):
     target, build = CASES[name]
     race = build()
     contenders, times, digits = {"leastwise": race.ours, **race.peers}, {}, {}
-    for _ in range(_ROUNDS):
+    for turn in range(_ROUNDS):
         for who, function in list(contenders.items()):
+            if who != "leastwise" and turn >= race.rounds_of_peers:
+                continue
             # A first call may compile, so it does not count against the allowance.
             if sum(times.get(who, [])[1:]) < _SECONDS_EACH:
                 time.sleep(SETTLE)

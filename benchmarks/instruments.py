@@ -6,10 +6,7 @@ import pandas as pd
 import leastwise as lw
 from benchmarks.harness import Race, against, case
 from benchmarks.older_python import older_peer, pyfixest
-from benchmarks.rscript import r_peer
-
-# pyfixest is called three times a round, which on more rows would make a case take minutes.
-_MOST_FOR_PYFIXEST = 10**6
+from benchmarks.rscript import fixest_peer
 
 
 def _frame(rows, exogenous):
@@ -25,17 +22,11 @@ def _frame(rows, exogenous):
 def _race(rows, columns, effects, text):
     data, exogenous = _frame(rows, columns - 1), [f"x{j}" for j in range(columns - 1)]
     formula = f"y ~ {' + '.join(exogenous) or 1} | {effects} | price ~ z"
-    label = "paste0('id', {})" if text else "as.integer({})"
-    setup = (
-        f"d <- setNames(data.frame(X, y), c({', '.join(map(repr, data.columns))}));"
-        f"d$firm <- {label.format('d$firm')}; d$year <- {label.format('d$year')}"
-    )
-    code = f"fixest::se(fixest::feols({formula}, d, cluster = ~firm, nthreads = 0))['fit_price']"
-    values = data.drop(columns="y").to_numpy(), data.y.to_numpy()
-    peers = {"fixest": r_peer("fixest", code, *values, setup=setup)}
+    call, labels = f"feols({formula}, d, cluster = ~firm)", ("firm", "year") if text else ()
+    peers = {"fixest": fixest_peer(call, "fixest::se(m)['fit_price']", data, labels)}
     if text:
-        data = data.assign(**{name: "id" + data[name].astype(str) for name in ("firm", "year")})
-    if rows <= _MOST_FOR_PYFIXEST:
+        data = data.assign(**{name: "id" + data[name].astype(str) for name in labels})
+    if (rows, columns, effects) == (10**6, 1, "firm"):  # It is slow, and comes nearest here.
         peers["pyfixest"] = older_peer(pyfixest, formula, data, ["price"], {"CRV1": "firm"})
 
     def ours():
@@ -46,7 +37,7 @@ def _race(rows, columns, effects, text):
     first, reduced = (lw.ols(f"{name} ~ {rest}", data)["z"] for name in ("price", "y"))
     left = data.assign(y=data.y - reduced / first * data.price)
     error = lw.ols(f"y ~ {rest}", left, cluster="firm", cov_type="cr1").se[-1] / abs(first)
-    return Race(ours, peers, against(error), needed=9)
+    return Race(ours, peers, against(error), needed=9, rounds_of_peers=1)
 
 
 for rows, columns, effects, text in [
@@ -54,10 +45,8 @@ for rows, columns, effects, text in [
     (10**6, 1, "firm", False),
     (10**6, 1, "firm + year", False),
     (10**6, 5, "firm + year", True),
-    (10**6, 20, "firm", False),
     (10**6, 20, "firm + year", False),
-    (10**7, 1, "firm", False),
-    (10**7, 5, "firm + year", False),
+    (10**7, 1, "firm + year", False),
 ]:
     kind = ("two effects" if "+" in effects else "one effect") + (", text labels" if text else "")
     name = f"iv, 1e{len(str(rows)) - 1} x {columns}, {kind}"

@@ -23,6 +23,21 @@ cat(sprintf("%.17g", c(seconds / calls, answer)))
 """
 
 
+def fixest_peer(call, answer, data, text=()):
+    """`call` is feols on the frame `d`, and `answer` reads its result `m`. Columns of whole numbers
+    are integers there, or else `text`. A few rows go first, as R is slow to load what it calls."""
+    label = {name: 'paste0("id", v)' if name in text else "v" for name in data.select_dtypes(int)}
+    setup = [
+        f"d <- setNames(data.frame(values), c({', '.join(map(repr, data.columns))}))",
+        "rm(X, y, design, values); fixest::setFixest_nthreads(0); fixest::setFixest_notes(FALSE)",
+        *(f"v <- as.integer(d${name}); d${name} <- {own}" for name, own in label.items()),
+        f"fit <- function(d) {{ m <- fixest::{call}; {answer} }}",
+        "invisible(try(suppressMessages(fit(d[rep(1:1000, 2), ])), silent = TRUE))",
+    ]
+    values = data.to_numpy(float)
+    return r_peer("fixest", "fit(d)", values[:, 1:], values[:, 0], "\n".join(setup))
+
+
 def r_peer(package, code, X, y, setup=""):
     """A contender that evaluates `code`, which may use X, y and `design` (X with a column of ones).
     `setup` runs first, and is not timed."""
