@@ -19,9 +19,9 @@ from leastwise.estimators.quantile.clipping import (
     UP_TO_LOW,
     Bracket,
     Clipped,
-    read_clipped,
 )
 from leastwise.estimators.quantile.samples import Sample
+from leastwise.estimators.quantile.scanning import read_clipped
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.constant import variation_about_mean
 from leastwise.rows.block import Pass, Schema, Source, by_field
@@ -123,7 +123,7 @@ class Baseline:
         self._ask(low, high, float((1 / chances[inside]).sum()), float(weights[inside].sum()))
 
     def finished(self, source: Source) -> float:
-        """The loss, by passes of its own if the fit's were not enough."""
+        """The loss, by passes of its own if the fit's were not enough. The rows carry their reach."""
         while self.bracket is not None:
             self.take(source.run(Pass(partial(read_clipped, bracket=self.bracket), by_field())))
         return self.loss

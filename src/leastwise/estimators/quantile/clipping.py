@@ -8,10 +8,9 @@ from numba.extending import intrinsic
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniform
-from leastwise.kernels.jit import kernel, routine
+from leastwise.kernels.jit import routine
 from leastwise.kernels.simd import LANES, fma, greater, load, splat, total
-from leastwise.rows.block import Block
-from leastwise.rows.panel import SKEW, layout_of, load_panel, padded, scratch_panel
+from leastwise.rows.panel import padded
 
 # Entries of `sums`: the weights of y < low, y ≤ low, y ≥ high and y > high, and Σ w·ρ(y - c).
 UNDER, UP_TO_LOW, FROM_HIGH, OVER, EXCESS = range(5)
@@ -100,20 +99,3 @@ def clip_panel(
                 n = counters[_DRAWN]
                 inside[n, 0], inside[n, 1], inside[n, 2] = value, panel[0, i], chance
                 counters[_DRAWN] += 1
-
-
-@kernel
-def _clip(reading: tuple, panel: Floats, y: int, bracket: Bracket, out: Clipping) -> None:
-    (table, weights, rows, position), step = reading, panel.shape[1] - SKEW
-    for start in range(0, rows, step):
-        count = step if start + step < rows else rows - start
-        if load_panel(table, weights, start, count, panel)[0]:
-            clip_panel(panel, y, count, position + start, bracket, out)
-
-
-def read_clipped(block: Block, bracket: Bracket) -> Clipped:
-    """One block's part, where no other pass has read y."""
-    layout, out = layout_of(block), clipping_for(block.rows)
-    reading = layout.table, layout.weights, block.rows, block.start
-    _clip(reading, scratch_panel(layout.width), layout.width, bracket, out)
-    return out.result()

@@ -13,7 +13,14 @@ from leastwise.estimators.quantile.clipping import (
     if_less,
 )
 from leastwise.estimators.quantile.samples import REACH
-from leastwise.estimators.quantile.sifting import Gathered, Sampling, code_of, flags_of, sift
+from leastwise.estimators.quantile.sifting import (
+    NO_BAND,
+    Gathered,
+    Sampling,
+    code_of,
+    flags_of,
+    sift,
+)
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.hashing import uniform
 from leastwise.kernels.jit import kernel, routine
@@ -205,3 +212,12 @@ def read_scan(block: Block, probe: Probe, sampling: Sampling, bracket: Bracket |
     _scan(reading, panel, probe, sampling.band, bracket or NO_BRACKET, results)
     about_y = clipping.result() if bracket else None
     return Scan(sums, pull[0, : layout.width], sift(block, codes, sampling), about_y)
+
+
+def read_clipped(block: Block, bracket: Bracket) -> Clipped:
+    """What a scan finds out about y alone. This is seldom needed, so it has no kernel of its own."""
+    width = layout_of(block).width
+    flat = Probe(np.zeros(width), np.zeros((3, width)), bracket.q, 0.0, 0.0, 0.0)
+    about_y = read_scan(block, flat, Sampling(0, 0.0, 0.0, *NO_BAND), bracket).clipped
+    assert about_y is not None
+    return about_y

@@ -133,7 +133,7 @@ def _solution(
         "q": problem.q,
         "unique": unique,
         "loss": float(optimum.sums[ABSOLUTE if options.absolute else PINBALL]),
-        "null_loss": baseline.finished(source) * (2 if options.absolute else 1),
+        "null_loss": baseline.finished(problem.with_reach) * (2 if options.absolute else 1),
     }
     notes += rounding_notes(basis, schema)
     span = span_of(moments, basis, schema)
