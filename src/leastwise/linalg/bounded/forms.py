@@ -21,6 +21,8 @@ from leastwise.rows.survey import HIGH, LOW, MEAN, ORIGIN
 _CANCELLED = 1e-13
 # A square that centring leaves less than this share of is summed again.
 _SUBTRACTED = 1e-2
+# Copying out more than this share of the columns takes longer than multiplying them all.
+_WORTH_PICKING = 0.3
 _FAR_SMALLER = 100.0  # Than among all the rows, as when a fold leaves out an outlier.
 
 
@@ -137,7 +139,11 @@ class DenseRows(Rows):
         return own @ (own if second is first else self.columns[second]).T
 
     def images(self, columns: Array, slopes: Floats) -> Floats:
-        return slopes @ self.columns[columns]
+        if len(columns) < _WORTH_PICKING * len(self.columns):
+            return slopes @ self.columns[columns]
+        padded = np.zeros((len(slopes), len(self.columns)))
+        padded[:, columns] = slopes
+        return padded @ self.columns
 
     def against(self, vectors: Floats, columns: Array | None = None) -> Floats:
         return vectors @ self.columns[slice(self.predictors) if columns is None else columns].T

@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.bounded.forms import Form, Rows, SparseRows
-from leastwise.linalg.bounded.newton import by_newton
+from leastwise.linalg.bounded.newton import Newton
 from leastwise.linalg.bounded.penalty import Rates
 from leastwise.linalg.bounded.sweeps import by_sweeps
 from leastwise.linalg.bounded.tracing import Trace, Tracer, stacked
@@ -26,7 +26,7 @@ def _shortcut(form: Form, rates: Rates, target: int) -> tuple[_Shortcut, int] | 
         return partial(by_sweeps, form, rates, target), MANY_FREE
     if isinstance(form, Rows) and rates.squared.any():
         many = max(MANY_FREE, form.rows)
-        return (partial(by_newton, form, rates, target), many) if form.predictors > many else None
+        return (Newton(form, rates, target).optimum, many) if form.predictors > many else None
     return None
 
 
