@@ -259,3 +259,43 @@ def test_intervals_cover(loss, clustered):
         fit = lw.robust(X, y, loss=loss, cluster=groups if clustered else None)
         covered += list(fit.confint().prod(axis=1) < 0)
     assert 0.92 <= np.mean(covered) < 0.99
+
+
+@pytest.mark.parametrize("spread", [0.1, 10])
+@pytest.mark.parametrize(
+    ("rows", "columns"), [(5, 1), (7, 1), (11, 2), (15, 3), (20, 5), (40, 8), (301, 3), (10_001, 3)]
+)
+def test_a_bare_majority_on_a_plane_is_enough(rows, columns, spread):
+    for seed in range(3):
+        random, held = np.random.default_rng(seed), rows // 2 + 1
+        X = random.normal(size=(rows, columns))
+        y = 1 + X.sum(axis=1)
+        y[held:] += spread * random.normal(size=rows - held)
+        fit = lw.robust(X, y)
+        assert (fit.scale, fit.set_aside) == (0, rows - held)
+        assert_allclose(fit.coef, 1, rtol=1e-12)
+
+
+def test_rows_that_any_plane_could_hold_are_no_exact_fit():
+    random = np.random.default_rng(0)
+    assert lw.robust(random.normal(size=(9, 4)), random.normal(size=9)).scale > 0
+
+
+def test_groups_name_rows_by_their_place_in_the_data(tmp_path):
+    X, y = junk(90, 1, share=0)
+    y[[40, 71]] += 100
+    data = pd.DataFrame({"x": X[:, 0], "y": y, "group": np.arange(90) % 3})
+    data.to_csv(tmp_path / "data.csv")
+    for rows in data, tmp_path / "data.csv":
+        fits = lw.robust("y ~ x", rows, by="group")
+        assert "0): 40." in fits[1].notes[-1] and "0): 71." in fits[2].notes[-1]
+
+
+@pytest.mark.parametrize("rows", [60, 200_000])
+def test_labels_of_the_weight_plot_keep_apart(rows):
+    X, y = junk(rows, 1, share=0)
+    y[::4] += 50
+    figure = lw.robust(X, y).plot(X, y, kind="weights")
+    figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in figure.axes[0].texts]
+    assert len(boxes) > 2 and all(box.count_overlaps(boxes) == 1 for box in boxes)

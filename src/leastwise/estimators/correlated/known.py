@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -20,13 +20,12 @@ from leastwise.estimators.squares import LeastSquares
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
 from leastwise.results.solution import Solution, Spec
-from leastwise.rows.block import Block, Source
+from leastwise.rows.block import Source
 from leastwise.rows.fields import Unsaved, one_of
-from leastwise.rows.views import View
+from leastwise.rows.numbering import PLACE
 from leastwise.support.errors import InputError, Note
 from leastwise.support.limits import require_memory
 
-_ROW = "row"
 _ASYMMETRY = 1e-8  # In a correlation: more than arithmetic leaves, and less than any mistake.
 _ASYMMETRY_IN_FLOAT32 = 1e-5
 
@@ -121,15 +120,6 @@ def sigma_and_correlation(given: Any) -> tuple[Floats, Floats]:
     return sigma, correlation
 
 
-def _numbered(block: Block) -> Block:
-    return replace(block, groupings={**block.groupings, _ROW: block.start + np.arange(block.rows)})
-
-
-def numbered(source: Source) -> Source:
-    """Rows that know their place in the matrix, whichever of them end up in a fit."""
-    return View(source, _numbered)
-
-
 @dataclass(frozen=True)
 class KnownCovariance(Spec[CorrelatedFit]):
     """Minimises rᵀΣ⁻¹r. The rows come with their `sigma`, and are `numbered`."""
@@ -151,7 +141,7 @@ class KnownCovariance(Spec[CorrelatedFit]):
     def solve(self, source: Source) -> Solution:
         assert self.correlation is not None
         start = ordinary_fit(source, self.collinear, spare=0)
-        noise = _factored(self.correlation, start.series.groupings[_ROW])
+        noise = _factored(self.correlation, start.series.groupings[PLACE])
         note = Note(
             "The noise has the covariance `noise_cov`, and sigma is the root of its diagonal."
         )

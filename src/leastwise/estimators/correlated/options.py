@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.estimators.correlated.known import KnownCovariance, numbered, sigma_and_correlation
+from leastwise.estimators.correlated.known import KnownCovariance, sigma_and_correlation
 from leastwise.estimators.correlated.prais import PraisWinsten
 from leastwise.estimators.squares import LeastSquares
 from leastwise.fitting.calls import fit_with
 from leastwise.fitting.options import Data
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Spec
+from leastwise.rows.numbering import numbered
 from leastwise.support.errors import InputError
 
 _ALL_SAID = "which already says all about the noise"

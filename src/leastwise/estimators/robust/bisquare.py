@@ -36,9 +36,8 @@ _MOST_STEPS, _MOST_ROUNDS = 2000, 20
 _LEAST_DAMPING = 1 / 64
 _LOSS_ROUNDING = 1e-13
 _RIDGE = 1e-13  # Holds still a direction in which no row has weight.
-_LONGEST_STEP = (
-    0.5  # In cutoffs, and in their logarithm. A longer one might leap to another minimum.
-)
+# In cutoffs, and in their logarithm. A longer step might leap to another minimum.
+_LONGEST_STEP = 0.5
 
 
 class _Descent(NamedTuple):
@@ -99,10 +98,9 @@ class _Minimum(NamedTuple):
 
 
 def _holds_most_rows(near: Reweighted, nobs: int, target: float) -> bool:
-    """Whether over half the rows lie on its plane, and too many for just any plane to do so."""
-    tally = near.factor.moments.tally
-    convincing = tally.nobs > nobs / 2 and tally.nobs > 2 * near.factor.basis().rank + 2
-    return near.is_exact and (convincing or nobs - tally.nobs <= target)
+    """Whether over half the rows lie on its plane, and more than any plane could pass through."""
+    held, terms = near.factor.moments.tally.nobs, nobs - 2 * target
+    return near.is_exact and (held > max(nobs / 2, terms) or nobs - held <= target)
 
 
 def _least_scale(source: Source, start: Weigher, nobs: int, target: float) -> _Minimum | Weigher:

@@ -30,10 +30,8 @@ _FLAT = 1e-8  # A curvature below this share of the weights' is none.
 def _classical(near: Reweighted, sums: Sums, cutoff: float) -> Estimate:
     estimate, kept = near.estimate, near.factor.moments.tally.nobs
     assert estimate.uncertainty is not None
-    df, (slope, slope_square, weight) = (
-        estimate.uncertainty.df,
-        sums.totals[[SLOPES, SLOPE_SQUARES, WEIGHTS]] / kept,
-    )
+    df = estimate.uncertainty.df
+    slope, slope_square, weight = sums.totals[[SLOPES, SLOPE_SQUARES, WEIGHTS]] / kept
     size = math.nan
     if df and slope > 0:
         correction = 1 + (kept - df) / kept * (slope_square / slope**2 - 1)
@@ -66,11 +64,8 @@ def _sandwich(source: Source, near: Reweighted, optimum: Optimum, kind: str, lag
 def _error_of(near: Reweighted, plane: Plane, sums: Sums) -> float:
     """The relative error of the coefficients. At the optimum, least squares with its weights gives
     the same plane again, so the gap between the two is a check against the rows."""
-    moments, schema, (answer, *_, errors, _, _) = (
-        near.factor.moments,
-        near.factor.schema,
-        near.estimate,
-    )
+    moments, schema = near.factor.moments, near.factor.schema
+    answer, errors = near.estimate.answer, near.estimate.uncertainty
     assert errors is not None
     centre = Block([(moments.origin + moments.mean)[None]], 1)
     level = (read_residuals(centre, plane) - read_residuals(centre, near.plane))[0, 0]

@@ -20,6 +20,7 @@ from leastwise.data.rowoptions import given
 from leastwise.estimators.robust.errors import with_errors
 from leastwise.estimators.robust.sums import Optimum
 from leastwise.estimators.robust.weights import (
+    FAR_WEIGHT,
     Reweighted,
     Shape,
     Weigher,
@@ -38,6 +39,7 @@ from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.fields import Count, Magnitude, one_of, require
+from leastwise.rows.numbering import numbered
 from leastwise.support.errors import InputError, Note, counted, require_choice
 lazy from leastwise.estimators.robust.bisquare import mm_optimum
 lazy from leastwise.estimators.robust.huber import Problem, huber_optimum
@@ -46,7 +48,6 @@ lazy from leastwise.results.figure import Drawing
 
 LOSSES = ("bisquare", "huber")
 _HUBER_CUTOFF = 1.345  # In standard deviations, for 95% efficiency under normal noise.
-_FAR = 0.3  # Huber's weight at about the distance where the bisquare's is zero.
 _ROWS_PER_TERM = 5  # With fewer, an MM fit takes good rows for junk.
 
 # Under normal noise: the share of rows within Huber's cutoff, and the mean of ψ² in cutoffs.
@@ -65,9 +66,8 @@ class RobustFit(Fit):
     """A robust fit."""
 
     set_aside: Count  # How many rows have no weight.
-    cutoff: (
-        Magnitude  # The residual at which the bisquare's weight ends, or Huber's starts to fall.
-    )
+    # The residual at which the bisquare's weight ends, or Huber's starts to fall.
+    cutoff: Magnitude
 
     def row_weights(self, data: Data, y: Data | None = None, *, weights: PerRow = None) -> Floats:
         """How much each row counts, from 0 for one that is set aside to 1. NaN where it has a gap.
@@ -164,11 +164,11 @@ class Robust(Spec[RobustFit]):
 
     def _notes(self, near: Reweighted, optimum: Optimum, nobs: int, rank: int) -> list[Note]:
         notes, softened = [], optimum.weigher.shape == "huber"
-        _, count, places = near.source.run(flagged_pass(_FAR if softened else 0.0))
+        _, count, places, _ = near.source.run(flagged_pass(FAR_WEIGHT if softened else 0.0))
         if count:
             named = ", ".join(map(str, places))
             more = f" and {count - len(places):,} more" if count > len(places) else ""
-            fate = f"given a weight under {_FAR}" if softened else "set aside"
+            fate = f"given a weight under {FAR_WEIGHT}" if softened else "set aside"
             notes.append(
                 Note(
                     f"{counted(count, 'row')} far from the plane {'was' if count == 1 else 'were'} "
@@ -219,4 +219,5 @@ def robust(
         cov_type, cluster is not None, lags, common.get("time") is not None
     )
     spec = Robust(loss, collinear, covariance, int(lags or 0))
-    return fit_with(spec, X, y, cluster=cluster, **common)
+    view = None if common.get("by") is None else numbered  # So that notes name the data's rows.
+    return fit_with(spec, X, y, cluster=cluster, view=view, **common)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from leastwise.estimators.robust.weights import Weigher, weights_at
+from leastwise.estimators.robust.weights import FAR_WEIGHT, Weigher, weights_at
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniforms
 from leastwise.results.plots import style
@@ -18,6 +18,7 @@ from leastwise.rows.block import Block, Pass, Source
 from leastwise.support.errors import InputError
 
 _MOST_LABELS = 12
+_DIGIT_WIDTH = 0.7  # As a share of the font's size, with a little to spare.
 _EVEN = 30.0  # If residuals reach past this many scales, their axis is logarithmic far out.
 
 
@@ -68,19 +69,16 @@ def _draw_rows(ax: Axes, x: Floats, weights: Floats) -> None:
 
 def _name_rows(ax: Axes, shown: _Shown, weights: Floats) -> None:
     """Number the rows that are furthest out, as far as their labels have room."""
+    size, (left, right) = SMALL - 1, ax.get_xlim()
+    points = ax.get_position().width * ax.figure.bbox.width * 72 / ax.figure.dpi
+    room = (len(str(shown.rows)) + 1) * _DIGIT_WIDTH * size / points * (right - left)
+    look: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "fontsize": size}
     named: list[int] = []
     for n in np.argsort(-np.abs(shown.residuals))[:FEW_POINTS]:
-        width = 0.02 * len(str(shown.rows)) * shown.rows
-        clear = (np.abs(shown.places[named] - shown.places[n]) > width).all()
-        if weights[n] < 0.3 and clear and len(named) < _MOST_LABELS:
+        clear = (np.abs(shown.places[named] - shown.places[n]) > room).all()
+        if weights[n] < FAR_WEIGHT and clear and len(named) < _MOST_LABELS:
             named.append(n)
-            place = shown.places[n], weights[n]
-            look: dict[str, Any] = {
-                "textcoords": "offset points",
-                "ha": "center",
-                "fontsize": SMALL - 1,
-            }
-            ax.annotate(str(shown.places[n]), place, (0, 5), **look)
+            ax.annotate(str(shown.places[n]), (shown.places[n], weights[n]), (0, 5), **look)
 
 
 def _far_ticks(low: float, high: float) -> Floats:

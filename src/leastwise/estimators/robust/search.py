@@ -39,6 +39,9 @@ _CLOSE_SCALES, _MOST_RIVALS = 1.15, 3
 _TIE = 1e-9
 _RESOLUTION = 1e-13  # Of residuals in float64, as a share of the spread of y.
 _EXACT = 1e-8  # Half the rows within this share of the cutoff may be exactly on a plane.
+_HALF_OF_A_SAMPLE = 0.45  # What half the rows may come to in a sample, by chance.
+_MOST_CONCENTRATIONS = 10  # Fits to the nearest half of the rows.
+_CLEAN_DRAWS, _MOST_DRAWS = 12.0, 8000  # Of planes through random rows, to find an exact one.
 _MOST_EXCHANGES, _RARE = 12, 0.03  # Rows tried back in at once, and the least leverage of one.
 
 
@@ -153,20 +156,39 @@ def _exchanged(rows: Rows, best: Trials, leverage: Floats) -> Trials:
     return best
 
 
-def _through_half(rows: Rows, best: Trials) -> Trials | None:
-    """The plane through over half the rows, if there seems to be one. The scale allows for the
-    terms that are fitted, so it takes a few rows more than half to bring it to zero."""
-    point, mass = best.points[0], rows.columns[-1]
-    for _ in range(3):
-        residuals = rows.residuals(point)
+def _through_half(rows: Rows, best: Trials, share: float) -> Trials | None:
+    """The plane near the `best` that has over this share of the rows on it, if there seems to be
+    one. The scale allows for the terms that are fitted, so half the rows do not bring it to zero."""
+    point, mass, earlier = best.points[0], rows.columns[-1], np.inf
+    for _ in range(_MOST_CONCENTRATIONS):
+        residuals = rows.residuals(point)[: rows.length]
         order = np.argsort(np.abs(residuals))
-        half = order[: np.searchsorted(np.cumsum(mass[order]), mass.sum() / 2, "right") + 1]
+        count = np.searchsorted(np.cumsum(mass[order]), share * mass.sum(), "right") + 1
+        half = order[: max(count, rows.terms + 1)]
         if (reach := np.abs(residuals[half]).max()) <= max(_EXACT * best.cutoffs[0], _RESOLUTION):
             return Trials(point[None], np.array([max(4 * reach, _RESOLUTION)]))
-        if reach > best.cutoffs[0] / 4:
+        if reach > min(best.cutoffs[0] / 4, earlier):
             break
         point = point + np.linalg.lstsq(rows.columns[:-2, half].T, residuals[half])[0]
+        earlier = reach
     return None
+
+
+def _through_most(rows: Rows, best: Trials) -> Trials | None:
+    """The same for few rows, where it may lie far from the `best`. It is looked for among planes
+    through random rows, and none is given if two hold equally many."""
+    chance = math.comb(rows.length // 2 + 1, rows.terms) / math.comb(rows.length, rows.terms)
+    if chance * _MOST_DRAWS < 1:
+        return None
+    points = best.at([0] * min(math.ceil(_CLEAN_DRAWS / chance), _MOST_DRAWS)).points
+    pass_through_rows(rows.columns, rows.length, points, np.empty((rows.terms, rows.terms)))
+    reach, mass = max(_EXACT * best.cutoffs[0], _RESOLUTION), rows.columns[-1, : rows.length]
+    on_plane = np.abs(rows.residuals(points)[:, : rows.length]) <= reach
+    held = np.where(on_plane.sum(axis=1) > rows.terms, on_plane @ mass, 0.0)
+    fullest = np.flatnonzero(held == held.max())
+    if held.max() <= mass.sum() / 2 or (on_plane[fullest] != on_plane[fullest[0]]).any():
+        return None
+    return _through_half(rows, best._replace(points=points[fullest[:1]]), 0.5)
 
 
 class Starts(NamedTuple):
@@ -212,5 +234,7 @@ def find_starts(sample: Sample, schema: Schema, share: float) -> Starts:
     def weigher(trial: Trials) -> Weigher:
         return Weigher(axes.moved(flat, trial.points * unit), float(trial.cutoffs[0] * unit))
 
-    exact = _through_half(rows, rivals[0])
+    exact = _through_half(rows, rivals[0], 0.5 if complete else _HALF_OF_A_SAMPLE)
+    if exact is None and count <= few:
+        exact = _through_most(rows, rivals[0])
     return Starts([*map(weigher, rivals)], exact and weigher(exact))

@@ -14,11 +14,13 @@ from leastwise.linalg.factor import Factor
 from leastwise.linalg.summary import summarise
 from leastwise.results.prediction import one_copy_weights
 from leastwise.rows.block import Block, Pass, Source, Weighting
+from leastwise.rows.numbering import PLACE
 from leastwise.rows.residuals import Plane, read_residuals
 
 # A row is on an exact plane if it is within this many times the rounding of a typical row.
 _ON_PLANE = 256.0
 MOST_NAMED = 20
+FAR_WEIGHT = 0.3  # Huber's weight at about the distance where the bisquare's is zero.
 
 type Shape = Literal["bisquare", "huber", "exact"]
 
@@ -99,21 +101,26 @@ def reweighted_fit(source: Source, weigher: Weigher, collinear: str = "min_norm"
 
 
 class Flagged(NamedTuple):
-    """Of some `rows`, how many have little weight, and the places of the first."""
+    """Of some `rows`, how many have little weight, and the places of the first. Those are among
+    these rows, unless the rows are `numbered` by their places in the data."""
 
     rows: int
     flagged: int
     places: tuple[int, ...]
+    numbered: bool
 
 
 def _read_flagged(most: float, block: Block) -> Flagged:
     places = np.flatnonzero(block.extras["own"] <= most)
-    return Flagged(block.rows, len(places), tuple(places[:MOST_NAMED].tolist()))
+    if numbered := PLACE in block.groupings:
+        places = block.groupings[PLACE][places]
+    return Flagged(block.rows, len(places), tuple(places[:MOST_NAMED].tolist()), numbered)
 
 
 def _merge_flagged(first: Flagged, second: Flagged) -> Flagged:
-    places = (*first.places, *(first.rows + place for place in second.places))
-    return Flagged(first.rows + second.rows, first.flagged + second.flagged, places[:MOST_NAMED])
+    shift = 0 if second.numbered else first.rows
+    places = (*first.places, *(shift + place for place in second.places))[:MOST_NAMED]
+    return Flagged(first.rows + second.rows, first.flagged + second.flagged, places, first.numbered)
 
 
 def flagged_pass(most: float) -> Pass[Flagged]:
