@@ -33,7 +33,9 @@ fit.alpha, lw.ridge(X, y).alpha, lw.load("model.json").coef, lw.__version__
 lw.ols("y ~ x", frame, by="firm", weights="w").keys, lw.tls(X, y, by=[y, y])[1, 1].coef
 lw.quantile("y ~ x", frame, by=["a", "b"]).reasons, lw.ridge(X, y, by=None).alpha
 lw.ols(X, y, window=250, min_rows=9).keys, lw.ridge(X, y, window="90d", time=y).keys
+lw.ols(X, y, ar=1, time=y).rho, lw.ols(X, y, bounds=(0, None)).at_bounds
 
+lw.ols(X, y, ar=1, by=y).rho  # attr-defined
 lw.ridge(X, y, by=y).alpha  # attr-defined
 lw.ols(X, y).alpha  # attr-defined
 lw.ridge(X, y).k  # attr-defined

@@ -194,3 +194,44 @@ def test_saved_fits_open_in_a_new_process(tmp_path):
 def test_bad_bounds_are_refused(bounds, message):
     with pytest.raises(lw.InputError, match=message):
         lw.ols("y ~ a + b", frame(), bounds=bounds)
+
+
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [
+        ("a + b + c", {}),
+        ("a + b + c", {"sigma": 0.5}),
+        ("a + b + c | firm", {}),
+        ("a + b + c - 1", {}),
+        ("a + b + c + I(2 * a) + I(0 * a + 1)", {}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Collinear and tied")
+def test_each_of_several_targets_has_the_errors_of_its_own_fit(terms, options, tmp_path):
+    data = frame().assign(z=lambda data: -data.y)
+    lw.ols(f"y + z ~ {terms}", data, bounds=POSITIVE, **options).save(tmp_path / "both.json")
+    both = lw.load(tmp_path / "both.json")
+    for t, target in enumerate("yz"):
+        own = lw.ols(f"{target} ~ {terms}", data, bounds=POSITIVE, **options)
+        pd.testing.assert_frame_equal(both.table().loc[target], own.table(), rtol=1e-9)
+        assert_allclose(both.cov[:, :, t], own.cov, rtol=1e-9)
+    with pytest.raises(lw.InputError, match="one target at a time"):
+        both.test("a = c")
+
+
+def test_several_targets_keep_their_own_degrees_of_freedom_by_group():
+    data = frame().assign(z=lambda data: -data.y)
+    fits = lw.ols("y + z ~ a + b + c", data, bounds=POSITIVE, by="firm")
+    own = lw.ols("y + z ~ a + b + c", data[data.firm == 3], bounds=POSITIVE)
+    assert_allclose(fits.confint()[3], own.confint(), rtol=1e-9)
+
+
+@pytest.mark.parametrize("constant", ["y", "b"])
+def test_shares_of_a_constant_response_or_column(constant):
+    data = frame().assign(**{constant: 3.0})
+    fit = lw.ols("y ~ a + b + c", data, bounds=(0, 0.4), constraints="a + b + c = 1")
+    X, y = (data[names].to_numpy() - data[names].to_numpy().mean(0) for names in ([*"abc"], "y"))
+    pulls, slopes = X.T @ (y - X @ fit.slopes), fit.slopes
+    assert slopes.sum() == pytest.approx(1, abs=1e-14) and 0 <= slopes.min() <= slopes.max() <= 0.4
+    # No share can move to a slope that is pulled harder.
+    assert pulls[slopes < 0.4].max() <= pulls[slopes > 0].min() + 1e-10

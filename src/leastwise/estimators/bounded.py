@@ -4,9 +4,9 @@ At the optimum some slopes are at a bound, and the others are the plain fit of w
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from leastwise.linalg.bounded.equations import optimum_obeying
 from leastwise.linalg.bounded.forms import Rows
 from leastwise.linalg.bounded.optimum import Optimum, find_optimum, form_of, joined
 from leastwise.linalg.bounded.penalty import Penalty
-from leastwise.linalg.conditioning import inverse_from
+from leastwise.linalg.conditioning import Inverse, inverse_from
 from leastwise.linalg.constrained import Constrained
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor
@@ -31,13 +31,18 @@ from leastwise.linalg.leastsquares import classical_errors
 from leastwise.linalg.rank import Basis
 from leastwise.linalg.span import span_of
 from leastwise.linalg.summary import extended, summarise
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.results.distributions import critical_value, two_sided
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.moments import Moments
 from leastwise.support.errors import InputError, Note, listing
+from leastwise.support.threads import serial_blas
 lazy from leastwise.selection.paths import Chosen
+
+_AS_KNOWN = "A slope at its bound has no standard error, and the other errors take it as known."
 
 
 def estimate_of(factor: Factor, form: Rows, optima: Sequence[Optimum], limits: Limits) -> Estimate:
@@ -71,15 +76,109 @@ def penalised_solution(chosen: Chosen, limits: Limits, details: dict[str, Any]) 
     return finish(factor, estimate._replace(rank=rank, notes=notes), details)
 
 
+def _free_inverse(form: Rows, optimum: Optimum) -> Inverse:
+    """The inverse of the free columns' system, with zeros for the slopes that are held."""
+    root = np.zeros((form.predictors, len(optimum.free)))
+    root[optimum.free] = optimum.root
+    return inverse_from(root, form.norms)
+
+
+def _with_ties(errors: Uncertainty, form: Rows, optimum: Optimum) -> Uncertainty:
+    constant = np.flatnonzero(~form.varies)
+    return errors._replace(
+        dependence=optimum.dependence, constant=constant if len(constant) else None
+    )
+
+
 class BoundedFit(Fit):
-    """A least-squares fit with bounds."""
+    """A least-squares fit with bounds.
+
+    Several targets each reach bounds of their own, so they cannot share the solution's uncertainty.
+    Their errors are found from the moments, target by target, when they are asked for.
+    """
+
+    @property
+    def _limits(self) -> Limits:
+        assert isinstance(self.spec, BoundedSquares | BoundedAndConstrained)
+        return self.spec.limits
 
     @property
     def at_bounds(self) -> Any:
         """The names of the slopes that are at a bound: a list, or one for each target."""
-        assert isinstance(self.spec, BoundedSquares | BoundedAndConstrained)
-        names = self.spec.limits.reached(self.solution.coef[:, 1:], self.encoder.schema)
+        names = self._limits.reached(self.solution.coef[:, 1:], self.encoder.schema)
         return names[0] if self.encoder.schema.single else names
+
+    @property
+    def _errs_by_target(self) -> bool:
+        return len(self.targets) > 1 and self.solution.moments is not None
+
+    def _roots(self) -> Iterator[Floats]:
+        """For each target, Z with a column for each term such that its covariance is ZᵀZ."""
+        moments, schema = self.solution.moments, self.encoder.schema
+        assert moments is not None
+        factor, (low, high) = Factor(moments, schema), self._limits.box(schema)
+        form = form_of(factor)
+        for t, slopes in enumerate(self.solution.coef[:, 1:]):
+            optimum = find_optimum(factor, Penalty.within(low, high), t, 0.0, form)
+            inverse = _free_inverse(form, optimum)
+            errors = classical_errors(moments, schema, inverse, optimum.answer, 0, known_noise=True)
+            errors = _with_ties(errors, form, optimum)
+            whitened, norms = errors.coefficient_roots(schema.base)
+            root = whitened * (self._unit_noise[t] / norms)
+            held = (inverse.reach == 0) | (slopes == low) | (slopes == high)
+            root[:, 1 + np.append(np.flatnonzero(held), optimum.tied)] = np.nan
+            if self.solution.aliased and moves_intercept(optimum.dependence, errors, schema):
+                root[:, 0] = np.nan
+            yield root
+
+    @cached_property
+    def se(self) -> Floats:
+        """The coefficients' standard errors."""
+        if not self._errs_by_target:
+            return super().se
+        with serial_blas:
+            return self._by_term(np.array([np.hypot.reduce(root) for root in self._roots()]).T)
+
+    @cached_property
+    def cov(self) -> Floats:
+        """The coefficients' covariance, shape (terms, terms)."""
+        if not self._errs_by_target:
+            return super().cov
+        first = 0 if self.encoder.schema.intercept else 1
+        with serial_blas:
+            return self._by_term(np.dstack([root.T @ root[:, first:] for root in self._roots()]))
+
+    @property
+    def _df(self) -> float:
+        return math.inf if self._errs_by_target and self.spec.known_noise else super()._df
+
+    @property
+    def _target_df(self) -> Floats | float:
+        return math.inf if self.spec.known_noise else self._divisor
+
+    @property
+    def _own_tests(self) -> str:
+        return "each target's own degrees of freedom" if self._errs_by_target else ""
+
+    def _term_pvalues(self, by_t: Floats) -> Floats:
+        if not self._errs_by_target:
+            return by_t
+        return two_sided(self._ratios(self.coef, self.se), self._target_df)
+
+    def confint(self, level: float = 0.95) -> Floats:
+        """Intervals for the coefficients, shape (terms, 2)."""
+        if not self._errs_by_target:
+            return super().confint(level)
+        half = critical_value(level, self._target_df) * self.se
+        return np.stack([self.coef - half, self.coef + half], axis=-1)
+
+    def _errors(self, method: str) -> Uncertainty | None:
+        if len(self.targets) > 1 and method != "confint":
+            raise InputError(
+                f"With `bounds`, {method} is for one target at a time, as each reaches bounds of "
+                "its own. Fit that target alone."
+            )
+        return super()._errors(method)
 
 
 @dataclass(frozen=True)
@@ -103,7 +202,7 @@ class BoundedSquares(LeastSquares):
         factor = summarise(source.keeping() if robust else source)
         if robust and not _has_errors(factor):
             raise InputError(
-                "With `bounds`, standard errors are for one target at a time, and need a factor of "
+                "With `bounds`, robust errors are for one target at a time, and need a factor of "
                 "the columns. Leave out `cov_type` and `cluster`, or fit fewer targets or columns."
             )
         return finish(factor, self._estimate(factor))
@@ -134,30 +233,27 @@ class BoundedSquares(LeastSquares):
         notes = estimate.notes
         if any(len(own.tied) for own in optima):
             notes = (*notes[:-1], notes[-1]._replace(warns=True))
-        if not _has_errors(factor):
-            cause = "each target has bounds of its own to reach. Fit them one at a time"
-            if isinstance(factor, ImplicitFactor):
-                cause = "there are too many sparse columns"
-            return estimate._replace(
-                notes=(*notes, Note(f"There are no standard errors: {cause}."))
-            )
-        return self._with_errors(factor, form, optima[0], estimate._replace(notes=notes), rank)
+        estimate = estimate._replace(notes=notes)
+        if _has_errors(factor):
+            return self._with_errors(factor, form, optima[0], estimate, rank)
+        text = _AS_KNOWN
+        if isinstance(factor, ImplicitFactor):
+            text = "There are no standard errors: there are too many sparse columns."
+        elif factor.kept is None:
+            text = "There are no standard errors for several targets of wide data. Fit each alone."
+        return estimate._replace(notes=(*notes, Note(text)))
 
     def _with_errors(
         self, factor: Factor, form: Rows, optimum: Optimum, estimate: Estimate, rank: int
     ) -> Estimate:
         """The errors of the plain fit to the free columns."""
         moments, schema, answer = factor.moments, factor.schema, estimate.answer
-        root = np.zeros((form.predictors, len(optimum.free)))
-        root[optimum.free] = optimum.root
-        inverse, constant = inverse_from(root, form.norms), np.flatnonzero(~form.varies)
+        inverse, constant = _free_inverse(form, optimum), np.flatnonzero(~form.varies)
         used = rank + absorbed_by(factor.source).rank
         if moments.tally.rows <= used:
             answer.residual[:] = 0.0
         errors = classical_errors(moments, schema, inverse, answer, used, self.known_noise)
-        errors = errors._replace(
-            dependence=optimum.dependence, constant=constant if len(constant) else None
-        )
+        errors = _with_ties(errors, form, optimum)
         aliased, span = estimate.aliased, None
         if aliased:
             if schema.intercept and moves_intercept(optimum.dependence, errors, schema):
@@ -205,9 +301,8 @@ class BoundedAndConstrained(ConstrainedSquares):
             estimate = super()._obeying(moments, source, np.vstack([fixed, equations]))
             found = estimate.answer.plane.slopes[0]
             slopes = np.clip(found, low, high)
-            if not (
-                outside := slopes != found
-            ).any():  # Rounding can leave one just past its bound.
+            outside = slopes != found  # Rounding can leave one just past its bound.
+            if not outside.any():
                 break
             held |= outside
         notes = (*estimate.notes, *self.limits.notes(slopes[None], schema))
@@ -234,6 +329,5 @@ def _without_errors_for(estimate: Estimate, held: Array) -> Estimate:
     held = np.setdiff1d(1 + held, estimate.aliased)
     if not len(held):
         return estimate
-    text = "A slope at its bound has no standard error, and the other errors take it as known."
     errors = estimate.uncertainty._replace(unsupported=held.astype(np.int64))
-    return estimate._replace(uncertainty=errors, notes=(*estimate.notes, Note(text)))
+    return estimate._replace(uncertainty=errors, notes=(*estimate.notes, Note(_AS_KNOWN)))

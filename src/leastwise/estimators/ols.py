@@ -1,11 +1,11 @@
 """The call `ols`, which chooses the spec that its options ask for."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, cast, overload
 
-from leastwise.estimators.bounds import Bounds, limits_of
+from leastwise.estimators.bounds import Bounds, Ends, limits_of
 from leastwise.estimators.squares import LeastSquares
-from leastwise.fitting.calls import estimator, fit_with
+from leastwise.fitting.calls import Estimator, estimator, fit_with
 from leastwise.fitting.options import (
     Collinear,
     CovType,
@@ -18,11 +18,41 @@ from leastwise.fitting.options import (
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
 from leastwise.results.fit import Fit
 from leastwise.support.errors import require_choice
-lazy from leastwise.estimators.bounded import BoundedAndConstrained, BoundedSquares
+lazy from leastwise.estimators.bounded import BoundedAndConstrained, BoundedFit, BoundedSquares
 lazy from leastwise.estimators.constraints import ConstrainedSquares, constraints_text
 lazy from leastwise.estimators.correlated.options import fit_correlated
+lazy from leastwise.estimators.correlated.prais import AutoregressiveFit
+lazy from leastwise.results.fits import Fits
 
 
+class _Ols[**Options](Protocol):
+    """An `Estimator` whose class of fit follows its options, as type checkers see it."""
+
+    __name__: str
+
+    @overload
+    def __call__(self, X: Data, y: Data | None = None, *, by: Data, **options: Any) -> Fits: ...
+    @overload
+    def __call__(
+        self, X: Data, y: Data | None = None, *, window: WindowSize, **options: Any
+    ) -> Fits: ...
+    @overload
+    def __call__(
+        self, X: Data, y: Data | None = None, *, ar: int, **options: Any
+    ) -> AutoregressiveFit: ...
+    @overload
+    def __call__(
+        self, X: Data, y: Data | None = None, *, bounds: Ends | Mapping[Any, Ends], **options: Any
+    ) -> BoundedFit: ...
+    @overload
+    def __call__(self, *arguments: Options.args, **options: Options.kwargs) -> Fit: ...
+
+
+def _with_its_own_fits[**Options](call: Estimator[Options, Fit]) -> _Ols[Options]:
+    return cast(Any, call)
+
+
+@_with_its_own_fits
 @estimator
 def ols(
     X: Data,

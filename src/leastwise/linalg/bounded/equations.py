@@ -12,6 +12,7 @@ from leastwise.linalg.bounded.penalty import Penalty
 from leastwise.linalg.constrained import Constrained
 from leastwise.linalg.factor import Factor
 from leastwise.rows.moments import column_norms
+from leastwise.rows.survey import MEAN, ORIGIN
 from leastwise.support.errors import InputError
 
 # The length of an equation's row among unit columns. A round cuts the miss by about its square.
@@ -35,10 +36,14 @@ def optimum_obeying(problem: Constrained, low: Floats, high: Floats) -> Optimum:
     moments, lengths = problem.moments, column_norms(problem.factor[:, :-1])
     lengths[lengths == 0] = 1.0
     rows, wanted = _unit_equations(problem, lengths)
+    # The equations' rows make a constant column vary, and y too, so none may pass for rounding.
+    survey = moments.survey.copy()
+    survey[[ORIGIN, MEAN]] = 0.0
+    moments = moments._replace(survey=survey, row_roots=None)
     shift, stride, earlier = np.zeros(len(wanted)), 1.0, np.inf
     for _ in range(_MOST_ROUNDS):
         stacked = np.vstack([_HEAVY * np.column_stack([rows, wanted + shift]), problem.factor])
-        factor = Factor(moments._replace(factor=stacked, row_roots=None), problem.schema)
+        factor = Factor(moments._replace(factor=stacked), problem.schema)
         optimum = find_optimum(factor, Penalty.within(low, high))
         slopes = optimum.answer.plane.slopes[0]
         miss = wanted - rows @ slopes
