@@ -9,11 +9,12 @@ from leastwise.linalg.factor import Factor, WideFactor
 from leastwise.linalg.iterative import needs_iteration
 from leastwise.rows.block import Pass, Schema, Source
 from leastwise.rows.gram import gram_pass
-from leastwise.rows.householder import merge_moments, moments_pass
+from leastwise.rows.householder import moments_pass
 from leastwise.rows.moments import Moments, require_rows
+from leastwise.rows.views import OneBlock
 from leastwise.rows.wide import wide_moments
-from leastwise.support.errors import InputError
 lazy from leastwise.linalg.implicit import ImplicitFactor
+lazy from leastwise.linalg.stack import Stack
 
 # Up to this many columns a triangle is small whatever the rows, and a fit can be updated.
 _NEVER_WIDE = 32
@@ -63,12 +64,7 @@ def summarise(source: Source, standardize: bool = False, with_residual: bool = F
 
 def extended(earlier: Moments | None, source: Source, standardize: bool = False) -> Factor:
     """The factor of earlier rows together with those of a source."""
-    if earlier is None:
-        raise InputError(
-            "This fit cannot be updated: it had more columns than rows, or too many sparse ones. "
-            "Fit all the rows at once."
-        )
-    schema = source.schema
-    merged = merge_moments(earlier, source.run(moments_pass(len(schema.targets), schema.intercept)))
-    require_rows(merged.tally)
-    return Factor(merged, schema, standardize=standardize)
+    stack = Stack.upon(earlier)
+    if not (isinstance(source, OneBlock) and not source.rows):
+        stack = stack.plus(source)
+    return Factor(stack.whole(), source.schema, standardize=standardize)

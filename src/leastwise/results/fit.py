@@ -14,13 +14,12 @@ lazy import pandas as pd
 from leastwise.data.accepted import Data, PerRow
 from leastwise.data.frames import is_dask
 from leastwise.data.opening import open_with
-from leastwise.data.rowoptions import given, recalled
+from leastwise.data.rowoptions import given
 from leastwise.kernels.arrays import Floats
 from leastwise.results import prediction, summary
 from leastwise.results.diagnostics import Diagnostics, diagnostics_of
 from leastwise.results.hypotheses import WaldTest, wald_test
 from leastwise.results.layout import as_html, as_text
-from leastwise.results.ranges import merged_ranges, ranges_of
 from leastwise.results.solution import Solution
 from leastwise.results.statistics import ByTarget, Statistics
 from leastwise.rows.block import Source
@@ -41,6 +40,7 @@ lazy from leastwise.results.plots import draw
 lazy from leastwise.results.plots.page import Page
 lazy from leastwise.results.report import write_report
 lazy from leastwise.results.storage.files import read_file, write_file
+lazy from leastwise.results.updating import open_more, with_ranges
 
 # BLAS does not use threads for work this small, so holding it would only cost time.
 _SMALL_WIDTH, _SMALL_ROWS = 16, 1024
@@ -265,17 +265,11 @@ class Fit(Statistics):
                 "A fit with lag, lead or diff cannot be updated: new rows would need the old ones, "
                 "which it does not keep. Fit all the rows at once."
             )
-        options = given(sigma=sigma, weights=weights, counts=counts)
-        options = self.usage.for_rows(options, same_rows=False, known_noise=self.spec.known_noise)
-        remarks = self.usage.remarks.copy()
-        source = open_with(
-            self.encoder, data, y, options, self.usage.missing, responses=True, remarks=remarks
-        )
+        source, usage = open_more(self, data, y, given(sigma=sigma, weights=weights, counts=counts))
         with blas_hold(source):
             solution = self.spec.update(self.solution, source)
         warn_of(solution, stacklevel=2)
-        usage = self.usage._replace(options=recalled(options, self.usage.options), remarks=remarks)
-        usage = usage._replace(ranges=merged_ranges(usage.ranges, ranges_of(self.encoder, source)))
+        usage = with_ranges(usage, self.encoder, source)
         return type(self)(self.encoder, self.spec, solution, usage)
 
     def plot(

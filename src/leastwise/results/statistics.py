@@ -17,6 +17,7 @@ from leastwise.results.solution import Solution, Spec
 from leastwise.results.usage import Usage
 from leastwise.support.errors import InputError, counted
 from leastwise.support.threads import serial_blas
+lazy from leastwise.results import pickling
 lazy from leastwise.results.effects import by_level
 
 type ByTarget = float | Floats  # A number or, if y has a target axis, one for each target.
@@ -51,6 +52,10 @@ def called(value: Any) -> Any:
         return value()
 
 
+def _unpickled(kind: type, encoder: Encoder, spec: Spec, solution: bytes, usage: Usage) -> Any:
+    return kind(encoder, spec, pickling.unpacked(solution), usage)
+
+
 class Statistics:
     """The attributes of a `Fit`. Counts follow R's `lm`, and what is undefined is NaN."""
 
@@ -68,7 +73,15 @@ class Statistics:
     __delattr__ = __setattr__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.encoder, self.spec, self.solution, self.usage)
+        if len(self.encoder.schema.predictors) <= pickling.FEW_PREDICTORS:
+            return type(self), (self.encoder, self.spec, self.solution, self.usage)
+        solution = pickling.packed(self.solution, self._ridge)
+        return _unpickled, (type(self), self.encoder, self.spec, solution, self.usage)
+
+    @property
+    def _ridge(self) -> float:
+        """The r for which the covariance of the slopes may be a multiple of (XᵀWX + r²)⁻¹."""
+        return 0.0
 
     def _detail(self, name: str) -> Any:
         """What is particular to the estimator."""

@@ -1,6 +1,5 @@
 """Other ways to see the same rows. Each is a source, so views compose and every pass runs on them."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +8,6 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Block, Pass, Schema, Source
-from leastwise.support.limits import require_room
 
 
 def _seen[Result](
@@ -56,21 +54,6 @@ def _reweighted(shares: Callable[[Block], Array], block: Block) -> Block:
 def reweighted(source: Source, shares: Callable[[Block], Array]) -> Source:
     """The rows `with_shares`. For Dask to pickle it, `shares` is a module's function or a `partial`."""
     return View(source, partial(_reweighted, shares))
-
-
-def _unchanged(block: Block) -> Block:
-    return block
-
-
-class _OpenEnded(View):
-    rows = sys.maxsize
-
-
-def open_ended(source: Source) -> Source:
-    """The same rows as the first of many, so that what is kept of them can take more."""
-    if not source.schema.sparse:
-        require_room(len(source.schema.predictors), len(source.schema.predictors))
-    return _OpenEnded(source, _unchanged)
 
 
 @dataclass(frozen=True)

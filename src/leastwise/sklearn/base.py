@@ -2,7 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, ClassVar, Self, dataclass_transform
@@ -14,10 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 
 import leastwise as lw
 from leastwise.fitting.calls import fit_with
-from leastwise.fitting.options import PerRow
 from leastwise.kernels.arrays import Floats
 from leastwise.results.solution import Spec
-from leastwise.rows.views import open_ended
 from leastwise.sklearn.inputs import Rows, checked_predictors, checked_rows, unmasked
 from leastwise.support.errors import InputError
 from leastwise.support.threads import most_threads
@@ -27,6 +27,8 @@ _REWORDED = {
     "pass missing='drop' to leave out": "leave out",
     "pass standardize=True": "put a StandardScaler before the model",
 }
+# What scikit-learn keeps on a model, about its columns, its routing and its output.
+_FOR_PREDICTION = ("feature_names_in_", "_metadata_request", "_sklearn_output_config")
 _signature: Callable[[type], inspect.Signature] = cache(inspect.signature)
 
 
@@ -45,6 +47,7 @@ class Regressor[Result: lw.Fit](RegressorMixin, BaseEstimator):
 
     fit_intercept: bool
     result_: Result
+    _predictor: lw.Fit | None  # In place of `result_`, in a copy that only predicts.
     n_jobs: int | None = None
     _takes_sparse = False
     _flattens_y = False  # Whether a y of one column gives results with no target axis.
@@ -64,14 +67,21 @@ class Regressor[Result: lw.Fit](RegressorMixin, BaseEstimator):
 
     def _fit_spec(self, spec: Spec[Result], rows: Rows, **options: Any) -> Result:
         """A fit whose options the estimator's own call does not offer."""
-        view = open_ended if rows.more_to_come else None
-        return fit_with(spec, rows.X, rows.y, view=view, **self._options(rows), **options)
+        return fit_with(spec, rows.X, rows.y, **self._options(rows), **options)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. `sample_weight` multiplies each row's loss."""
         return self._fit(checked_rows(self, X, y, sample_weight, reset=True))
 
     def _fit(self, rows: Rows) -> Self:
+        self._check_parameters()
+        with self._working():
+            result = self._solve(rows)
+        for name in ("_unsolved", "_predictor"):
+            vars(self).pop(name, None)
+        return self._adopt(result)
+
+    def _check_parameters(self) -> None:
         for name, value in self._only.items():
             if getattr(self, name) != value:
                 raise InputError(
@@ -79,21 +89,24 @@ class Regressor[Result: lw.Fit](RegressorMixin, BaseEstimator):
                     f"use scikit-learn's own {type(self).__name__}."
                 )
         self._fitted_with = self._parameters()
-        return self._run(self._solve, rows)
 
     def _parameters(self) -> dict[str, Any]:
         """As `get_params`, which takes longer than a small fit."""
         return {name: getattr(self, name) for name in _signature(type(self)).parameters}
 
-    def _run(self, solve: Callable[[Rows], Result], rows: Rows) -> Self:
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """Keep to `n_jobs`, and give only advice that a wrapper's user can follow."""
         limit = None if self.n_jobs is None else effective_n_jobs(self.n_jobs)
         try:
             with most_threads.set(limit):
-                result = solve(rows)
+                yield
         except InputError as error:
             for advice, instead in _REWORDED.items():
                 error.args = (str(error).replace(advice, instead),)
             raise
+
+    def _adopt(self, result: Result) -> Self:
         coef = _coefficients(result)
         coef = coef[0] if result.encoder.schema.single else coef
         self.result_, self.coef_ = result, coef[..., 1:].copy()
@@ -104,11 +117,34 @@ class Regressor[Result: lw.Fit](RegressorMixin, BaseEstimator):
     def _describe(self, result: Result) -> None:
         """Set the estimator's own attributes."""
 
-    def _is_as_fitted(self) -> bool:
-        """Whether `coef_` and `intercept_` are those of `result_`. Bytes compare fastest."""
-        if not hasattr(self, "result_"):
-            return False
-        coef = _coefficients(self.result_)
+    def for_prediction(self) -> Self:
+        """A copy that can only predict, and so is small. It has `coef_`, `intercept_` and the
+        attributes that are single numbers, such as `alpha_`, but no `result_`."""
+        check_is_fitted(self, "coef_")
+        model, parameters = copy(self), self._parameters()
+        model.__dict__ = {
+            name: value
+            for name, value in vars(self).items()
+            if name in parameters or name in _FOR_PREDICTION or np.isscalar(value)
+        }
+        model.coef_, model.intercept_ = self.coef_.copy(), copy(self.intercept_)
+        model._predictor = None if (fit := self._fitted()) is None else _only_plane(fit)
+        return model
+
+    def _fitted(self) -> lw.Fit | None:
+        """The fit that predicts, if there is one."""
+        return vars(self).get("result_", vars(self).get("_predictor"))
+
+    def _require_whole(self, use: str) -> None:
+        if "_predictor" in vars(self):
+            raise InputError(
+                f"{use} needs more than the copy from for_prediction() keeps. Use the model that "
+                "it was made from."
+            )
+
+    def _has_coefficients_of(self, fit: lw.Fit) -> bool:
+        """Whether `coef_` and `intercept_` are unedited. Bytes compare fastest."""
+        coef = _coefficients(fit)
         return (
             np.asarray(self.coef_).tobytes() == coef[:, 1:].tobytes()
             and np.asarray(self.intercept_).tobytes() == coef[:, 0].tobytes()
@@ -118,8 +154,9 @@ class Regressor[Result: lw.Fit](RegressorMixin, BaseEstimator):
         """The prediction for each row. If `coef_` or `intercept_` was edited, it is theirs."""
         if not hasattr(self, "coef_"):
             check_is_fitted(self, "coef_")
-        if self._is_as_fitted():
-            predictions = self.result_.predict(checked_predictors(self, X, reset=False))
+        fit = self._fitted()
+        if fit is not None and self._has_coefficients_of(fit):
+            predictions = fit.predict(checked_predictors(self, X, reset=False))
         else:
             X = checked_predictors(self, X, reset=False, as_frame=False)
             predictions = X @ np.transpose(self.coef_) + self.intercept_
@@ -137,33 +174,20 @@ class Regressor[Result: lw.Fit](RegressorMixin, BaseEstimator):
         return super().score(X, unmasked("y", y), unmasked("sample_weight", sample_weight))
 
 
+def _only_plane(fit: lw.Fit) -> lw.Fit:
+    """A fit that predicts as this one does, and is for nothing else."""
+    solution = fit.solution._replace(
+        rank=math.nan, uncertainty=None, moments=None, notes=(), details={}, span=None, centred=None
+    )
+    return lw.Fit(fit.encoder, fit.spec, solution, fit.usage)
+
+
 def _coefficients(result: lw.Fit) -> Floats:
     """A row for each target: its intercept, then its slopes, which are zero for dropped terms."""
     coef = result.solution.coef
     return np.where(np.isnan(coef), 0.0, coef) if result.solution.aliased else coef
 
 
-class Updating[Result: lw.Fit](Regressor[Result]):
-    """A wrapper that takes rows in batches, and keeps only their moments."""
-
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows. The result equals a fit of all the rows so far."""
-        if not hasattr(self, "result_"):
-            rows = checked_rows(self, X, y, sample_weight, reset=True)
-            return self._fit(rows._replace(more_to_come=True))
-        self._require_same_parameters()
-        return self._run(self._update, checked_rows(self, X, y, sample_weight, reset=False))
-
-    def _require_same_parameters(self) -> None:
-        for name, value in self._fitted_with.items():
-            if getattr(self, name) is not value and repr(getattr(self, name)) != repr(value):
-                raise InputError(
-                    f"`{name}` has changed since the earlier rows were fitted. Set it back, or "
-                    "start again with fit()."
-                )
-
-    def _update(self, rows: Rows) -> Result:
-        weights: PerRow = rows.weights
-        if weights is None and "weights" in self.result_.usage.options:
-            weights = 1.0
-        return self.result_.update(rows.X, rows.y, weights=weights)
+def is_result(name: str) -> bool:
+    """Whether an attribute is one that a fit finds, as `coef_` is and `n_features_in_` is not."""
+    return name.endswith("_") and not name.startswith("_") and not name.endswith("_in_")

@@ -8,8 +8,9 @@ import leastwise as lw
 from leastwise.estimators.bayes.estimator import Bayes
 from leastwise.kernels.arrays import Floats
 from leastwise.results.distributions import critical_value
-from leastwise.sklearn.base import Updating, parameters
+from leastwise.sklearn.base import parameters
 from leastwise.sklearn.inputs import Rows, checked_predictors
+from leastwise.sklearn.updating import Updating
 
 # scikit-learn's default for its hyperpriors, which is meant to have no effect.
 _VAGUE = 1e-6
@@ -62,6 +63,7 @@ class BayesianRidge(Updating[lw.BayesFit]):
         mean = super().predict(X)
         if not return_std:
             return mean
+        self._require_whole("return_std")
         errors = self.result_.solution.uncertainty
         assert errors is not None
         X = checked_predictors(self, X, reset=False)

@@ -1,7 +1,6 @@
 """Wrappers that choose α or k, by any of scikit-learn's splitters and on all the rows so far."""
 
 import warnings
-from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -16,16 +15,15 @@ lazy import pandas as pd
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.fit import Fit
 from leastwise.selection.folds import Folds
-from leastwise.sklearn.base import Updating
 from leastwise.sklearn.inputs import Rows, checked_rows
+from leastwise.sklearn.updating import Updating
 from leastwise.support.errors import FitWarning, InputError, listing
 
 type Pairs = list[tuple[Array, Array]]
 
 
 class Choosing[Result: Fit](Updating[Result]):
-    """Held-out errors cannot be had from moments, so `partial_fit` keeps the rows. It fits them
-    when a result is next asked for, so that a run of batches costs one fit."""
+    """Held-out errors cannot be had from moments, so `partial_fit` keeps the rows."""
 
     cv: Any
     _batches: list[Rows]
@@ -44,8 +42,9 @@ class Choosing[Result: Fit](Updating[Result]):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Add rows. The result equals a fit of all the rows so far."""
+        self._require_whole("partial_fit")
         first = "_batches" not in vars(self)
-        if first and (not self._chooses() or "result_" in vars(self)):
+        if first and (not self._chooses() or vars(self).keys() & {"result_", "_unsolved"}):
             if self._chooses():
                 warnings.warn(
                     "fit() keeps no rows, so the choice of alpha or n_components that it made "
@@ -61,19 +60,16 @@ class Choosing[Result: Fit](Updating[Result]):
         batches = [] if first else self._batches
         batches.append(_kept(rows, batches))
         self._batches = batches
-        for name in _results(self):
-            delattr(self, name)
+        self._forget_results()
         return self
 
-    def __getattr__(self, name: str) -> Any:
-        waiting = "_batches" in vars(self) and "result_" not in vars(self)
-        if waiting and _is_result(name):
-            model = copy(self)
-            del model._batches
-            model.__dict__.update(self._fitted_with)
-            model._fit(_joined(self._batches, getattr(self, "feature_names_in_", None)))
-            self.__dict__.update(_results(model))
-        return object.__getattribute__(self, name)
+    def _has_batches(self) -> bool:
+        return "_batches" in vars(self) or super()._has_batches()
+
+    def _solve_batches(self) -> None:
+        if "_batches" not in vars(self):
+            return super()._solve_batches()
+        self._fit(_joined(vars(self).pop("_batches"), getattr(self, "feature_names_in_", None)))
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Metadata, such as `groups`, goes to the splitter that asks for it."""
@@ -122,14 +118,6 @@ def _labels(pairs: Pairs, rows: int) -> Array | None:
             return None
     held_once = labels.min() >= 0 and sum(len(test) for _, test in pairs) == rows
     return labels if held_once else None
-
-
-def _is_result(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_") and not name.endswith("_in_")
-
-
-def _results(model: Choosing) -> dict[str, Any]:
-    return {n: value for n, value in vars(model).items() if _is_result(n)}
 
 
 def _kept(rows: Rows, earlier: list[Rows]) -> Rows:

@@ -19,7 +19,6 @@ class Rows(NamedTuple):
     y: Array
     weights: Floats | None
     metadata: dict[str, Any]
-    more_to_come: bool = False
 
     @property
     def all_weights(self) -> Floats:

@@ -14,9 +14,10 @@ from leastwise.estimators.bounds import NON_NEGATIVE, UNLIMITED
 from leastwise.fitting.options import alpha_list, flag
 from leastwise.kernels.arrays import Floats
 from leastwise.selection.grids import POINTS
-from leastwise.sklearn.base import Regressor, Updating, parameters
+from leastwise.sklearn.base import Regressor, parameters
 from leastwise.sklearn.choosing import Choosing
 from leastwise.sklearn.inputs import Rows
+from leastwise.sklearn.updating import Updating
 from leastwise.support.errors import InputError
 
 _RESOLUTION = float(np.finfo(np.float64).resolution)  # scikit-learn's α when nothing would enter.

@@ -83,6 +83,7 @@ class PLSRegression(
 
     def transform(self, X: Any, y: Any = None, copy: bool = True) -> Any:
         """The scores of X or, given y, those of both."""
+        self._require_whole("transform")
         check_is_fitted(self, "result_")
         scores = self.result_.scores(checked_predictors(self, X, reset=False))
         scores = check_array(self._padded(scores * self._shrink), input_name="X")
@@ -94,6 +95,7 @@ class PLSRegression(
 
     def inverse_transform(self, X: Any, y: Any = None) -> Any:
         """The rows that have these scores."""
+        self._require_whole("inverse_transform")
         check_is_fitted(self, "result_")
         rows = check_array(X, input_name="X") @ self.x_loadings_.T * self._x_std + self._x_mean
         if y is None:

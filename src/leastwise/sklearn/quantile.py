@@ -52,5 +52,6 @@ class QuantileRegressor(Regressor[lw.QuantileFit]):
         ).slopes
         self.coef_ = coef[:columns].copy()
         self.intercept_ = coef[columns:].sum() - origin @ self.coef_
-        self.__dict__.pop("result_", None)
+        for name in ("result_", "_predictor"):
+            vars(self).pop(name, None)
         return self

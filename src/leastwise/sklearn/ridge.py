@@ -16,9 +16,10 @@ from leastwise.estimators.bounds import NON_NEGATIVE
 from leastwise.fitting.options import alpha_list, flag
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.iterative import MOST_FACTORED
-from leastwise.sklearn.base import Regressor, Updating, parameters
+from leastwise.sklearn.base import Regressor, parameters
 from leastwise.sklearn.choosing import Choosing, Pairs
 from leastwise.sklearn.inputs import Rows
+from leastwise.sklearn.updating import Updating
 from leastwise.support.errors import InputError, counted
 
 
@@ -53,8 +54,10 @@ class Ridge(MultiOutputMixin, Updating[lw.RidgeFit]):
     random_state: Any = None
 
     def _solve(self, rows: Rows) -> lw.RidgeFit:
-        self.n_iter_ = 1  # scikit-learn expects it of any estimator that takes `max_iter`.
         return _fit_at(self, self.alpha, rows, flag("positive", self.positive))
+
+    def _describe(self, result: lw.RidgeFit) -> None:
+        self.n_iter_ = 1  # scikit-learn expects it of any estimator that takes `max_iter`.
 
 
 @parameters

@@ -5,14 +5,20 @@ from typing import Any
 from sklearn.base import MultiOutputMixin
 
 import leastwise as lw
+from leastwise.data.rowoptions import given
 from leastwise.estimators.bounds import NON_NEGATIVE
 from leastwise.estimators.squares import LeastSquares
+from leastwise.fitting.calls import opened
 from leastwise.fitting.options import flag
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
-from leastwise.sklearn.base import Updating, parameters
+from leastwise.linalg.stack import Stack
+from leastwise.results.updating import Unsolved
+from leastwise.sklearn.base import parameters
 from leastwise.sklearn.inputs import Rows
+from leastwise.sklearn.updating import Updating
 from leastwise.support.errors import InputError, require_choice
 lazy from leastwise.estimators.bounded import BoundedSquares
+lazy from leastwise.estimators.tls.estimator import error_model
 
 
 @parameters
@@ -55,3 +61,14 @@ class TotalLeastSquares(Updating[lw.Fit]):
             raise InputError("A plane cannot be fitted to 1 sample. Give more rows.")
         errors = {"sigma_x": self.sigma_x, "sigma_y": self.sigma_y, "relative": self.relative}
         return lw.tls(rows.X, rows.y, **errors, **self._options(rows))
+
+    def _begin(self, rows: Rows) -> None:
+        """A first batch that is too short to determine a plane waits for more."""
+        if len(rows.y) > self.n_features_in_:
+            return super()._begin(rows)
+        self._check_parameters()
+        with self._working():
+            errors = self.sigma_x, self.sigma_y, None, self.relative
+            spec, *_ = error_model(rows.X, None, given(weights=rows.weights), *errors)
+            encoder, _, usage = opened(spec, rows.X, rows.y, **self._options(rows))
+        self._add(Unsolved(encoder, spec, usage, Stack.empty(encoder.schema)), rows)

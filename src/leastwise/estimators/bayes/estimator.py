@@ -76,6 +76,10 @@ class BayesFit(Fit):
         with serial_blas:
             return posterior_of(self.solution, self.encoder)
 
+    @property
+    def _ridge(self) -> float:
+        return float(self._unit_noise[0]) / (self.prior_sd or math.nan)
+
     def sample(self, draws: int = 1000, *, seed: int = 0) -> Floats:
         """Draws from the posterior, shape (draws, terms): the distribution that `confint` uses."""
         with serial_blas:

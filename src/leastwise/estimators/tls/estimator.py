@@ -81,6 +81,25 @@ def tls(
     correlation of y with X. `predict` gives the plane at the true x, and `residuals` are
     vertical.
     """
+    options = given(weights=weights, counts=counts, time=time, panel=panel)
+    errors = sigma_x, sigma_y, rho, relative, cov_type
+    spec, rows, options = error_model(X, data if y is None else y, options, *errors)
+    data, y = (rows, None) if y is None else (data, rows)
+    return fit_with(spec, X, y, data=data, by=by, intercept=intercept, missing=missing, **options)
+
+
+def error_model(
+    X: Data,
+    rows: Any,
+    options: dict[str, Any],
+    sigma_x: Data | None,
+    sigma_y: PerRow,
+    rho: PerRow = None,
+    relative: bool = False,
+    cov_type: Literal["classical", "hc3"] | None = None,
+) -> tuple[ErrorModel, Any, dict[str, Any]]:
+    """The spec, the `rows` (which are the data or y) and the per-row `options`, with any errors
+    that are given by row."""
     relative, assumed = flag("relative", relative), sigma_x is None
     if assumed != (sigma_y is None):
         raise InputError(
@@ -92,7 +111,7 @@ def tls(
             "not given. Give them, or leave it out."
         )
     known = not (assumed or relative)
-    if known and weights is not None:
+    if known and "weights" in options:
         raise InputError(
             "`weights` cannot go with absolute `sigma_x` and `sigma_y`. Pass relative=True, or "
             "use `counts` for repeated rows."
@@ -101,13 +120,11 @@ def tls(
         require_choice("cov_type", cov_type, ("classical", "hc3"))
     kind = cov_type or ("classical" if known else "hc3")
     spec: ErrorModel = TotalLeastSquares(assumed=True, cov_type=kind)
-    options = given(weights=weights, counts=counts, time=time, panel=panel)
     if not assumed:
         by_row: dict[str, Any] = {}
         size_y = _size("sigma_y", sigma_y, by_row)
         correlation = 0.0 if rho is None else _size("rho", rho, by_row)
-        along_rows, rows = _runs_along_rows(sigma_x, X, data if y is None else y, options | by_row)
-        data, y = (rows, None) if y is None else (data, rows)
+        along_rows, rows = _runs_along_rows(sigma_x, X, rows, options | by_row)
         sizes, terms = _predictor_sizes(sigma_x, along_rows, by_row)
         if cov_type == "hc3" and (known or by_row):
             raise InputError(
@@ -116,8 +133,8 @@ def tls(
             )
         errors = known, sizes, terms, size_y, correlation
         spec = York(*errors) if by_row else TotalLeastSquares(*errors, cov_type=kind)
-        options |= by_row
-    return fit_with(spec, X, y, data=data, by=by, intercept=intercept, missing=missing, **options)
+        options = options | by_row
+    return spec, rows, options
 
 
 def _size(option: str, value: Any, by_row: dict[str, Any]) -> Size:

@@ -1,0 +1,88 @@
+"""Pickles of fits with many columns, without the zeros of triangles or what the moments imply."""
+
+import io
+import pickle
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.linalg.conditioning import ROUNDING, invert_triangle
+from leastwise.linalg.factor import Factor
+from leastwise.results.solution import Solution
+from leastwise.rows.moments import column_norms
+from leastwise.support.threads import serial_blas
+
+# With up to this many predictors, a plain pickle is small enough.
+FEW_PREDICTORS = 128
+_REFLECTOR_BLOCK = 32
+# A root is left out if it can be found again to within this many of its own roundings.
+_SLACK = 4.0
+
+
+def _from_nonzeros(mask: Array, values: Floats, shape: tuple[int, ...]) -> Floats:
+    array = np.zeros(shape)
+    array[np.unpackbits(mask, count=array.size).view(bool).reshape(shape)] = values
+    return array
+
+
+def _root_from(factor: Floats, norms: Floats, ridge: float) -> Floats | None:
+    """The root of (RᵀR + ridge²)⁻¹ in unit columns, with zeros for a column that is constant."""
+    count = len(factor)
+    triangle = factor[:, :count] / norms[:count]
+    with serial_blas:
+        if ridge:
+            diagonal = np.diag(ridge / norms[:count])
+            triangle = lapack.dtpqrt(count, _REFLECTOR_BLOCK, diagonal, triangle, 1)[0]
+            triangle = np.ascontiguousarray(triangle * np.sign(triangle.diagonal())[:, None])
+        constant = np.flatnonzero(~triangle.any(axis=0))
+        triangle[constant, constant] = 1.0
+        root = invert_triangle(triangle)
+    if root is not None:
+        root[constant] = 0.0
+    return root
+
+
+def _implied_root(solution: Solution, ridge: float) -> dict[int, tuple]:
+    """How to find the root of a solution's errors again, if its moments give it."""
+    moments, errors = solution.moments, solution.uncertainty
+    if moments is None or errors is None or not np.isfinite(ridge):
+        return {}
+    root, norms, reach, amplification = errors.inverse
+    if root.shape != moments.triangle.shape or not norms[: len(root)].all():
+        return {}
+    with np.errstate(all="ignore"):
+        found = _root_from(moments.factor, norms, ridge)
+        if found is None:
+            return {}
+        close = column_norms((found - root).T) <= _SLACK * ROUNDING * amplification * reach
+    return {id(root): (_root_from, (moments.factor, norms, ridge))} if close.all() else {}
+
+
+class _Packer(pickle.Pickler):
+    implied: dict[int, tuple]
+
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) in self.implied:
+            return self.implied[id(value)]
+        if type(value) is Factor and value.source is None:  # Its inverse and SVD are only caches.
+            return Factor, (value.moments, value.schema, None, None, value.standardize)
+        if type(value) is np.ndarray and value.dtype == float and value.size > FEW_PREDICTORS**2:
+            mask = value != 0
+            if value.flags.c_contiguous and mask.mean() < 0.9:
+                return _from_nonzeros, (np.packbits(mask), value[mask], value.shape)
+        return NotImplemented
+
+
+def packed(value: Any, ridge: float = 0.0) -> bytes:
+    """A solution or moments, pickled. A solution's errors may be those of a `ridge` of this size."""
+    packer = _Packer(file := io.BytesIO())
+    packer.implied = _implied_root(value, ridge) if isinstance(value, Solution) else {}
+    packer.dump(value)
+    return file.getvalue()
+
+
+def unpacked(data: bytes) -> Any:
+    """What was packed."""
+    return pickle.loads(data)

@@ -1,0 +1,78 @@
+import copy
+import pickle
+
+import exact
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import leastwise as lw
+from leastwise import sklearn as ours
+
+pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+COLUMNS = 130
+X, Y = exact.ordinary(rows=300, columns=COLUMNS)
+X = X + X[:, :1]
+TRIANGLE = 4 * COLUMNS**2  # In bytes.
+
+
+def carried(model):
+    return pickle.loads(pickle.dumps(model))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ours.LinearRegression(),
+        ours.Ridge(),
+        ours.RidgeCV(),
+        ours.Lasso(0.1),
+        ours.BayesianRidge(),
+        ours.PCR(3),
+        ours.PLSRegression(),
+    ],
+    ids=repr,
+)
+def test_a_pickle_holds_one_triangle_and_loses_nothing(model):
+    fit, again = model.fit(X, Y).result_, carried(model).result_
+    assert len(pickle.dumps(model)) < 1.9 * TRIANGLE
+    assert_array_equal(again.predict(X), fit.predict(X))
+    assert_array_equal(again.update(X[:9], Y[:9]).coef, fit.update(X[:9], Y[:9]).coef)
+    assert_allclose(again.se, fit.se, rtol=1e-13)
+    assert again.rank == fit.rank
+    if hasattr(fit, "singular_values"):
+        assert_allclose(again.singular_values, fit.singular_values, rtol=1e-12)
+        assert_allclose(again.components, fit.components, atol=1e-9)
+
+
+@pytest.mark.parametrize("last", [X[:, 0], np.ones(300), X[:, 0] + 1e-7 * np.sin(Y)])
+@pytest.mark.parametrize("options", [{}, {"cov_type": "hc1"}, {"bounds": (-1, 1)}])
+def test_a_pickle_keeps_the_errors_of_awkward_fits(last, options):
+    fit = lw.ols(rows := np.c_[X, last], Y, **options)
+    for again in carried(fit), copy.copy(fit):
+        assert_allclose(again.se, fit.se, rtol=1e-12)
+        assert_allclose(again.interval(rows), fit.interval(rows), rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ours.__all__)
+def test_a_copy_for_prediction_is_small_and_gives_the_same_bits(name):
+    frame = pd.DataFrame(X[:, :40] + 1e9).add_prefix("c")
+    model = getattr(ours, name)().fit(frame, Y)
+    small = carried(model.for_prediction().for_prediction())
+    assert len(pickle.dumps(small)) < 12_000
+    assert_array_equal(small.predict(frame), model.predict(frame))
+    assert getattr(small, "alpha_", None) == getattr(model, "alpha_", None)
+    assert hasattr(model, "result_")
+    assert not hasattr(small, "result_")
+    with pytest.raises(ValueError, match="feature names"):
+        small.predict(frame[frame.columns[::-1]])
+    if hasattr(small, "partial_fit"):
+        with pytest.raises(lw.InputError, match="for_prediction"):
+            small.partial_fit(frame, Y)
+
+
+def test_a_copy_for_prediction_takes_in_the_batches_and_can_be_fitted_anew():
+    small = ours.Ridge().partial_fit(X[:9], Y[:9]).partial_fit(X[9:], Y[9:]).for_prediction()
+    assert_allclose(small.predict(X), ours.Ridge().fit(X, Y).predict(X))
+    assert small.fit(X, Y).partial_fit(X, Y).result_.nobs == 600
