@@ -12,6 +12,7 @@ from leastwise.support.threads import map_in_order
 # A block should be worth a hand-over to a thread (in multiply-adds, with a charge for reading),
 # small enough that its temporary columns and its rounding stay small, and long next to its width.
 _LEAST_WORK, _READING_WORK = 8e6, 40
+_LEAST_READING = 4e5  # In values, for a pass that does little with each.
 _MOST_ROWS, _ROWS_PER_COLUMN, _ENOUGH_BLOCKS = 2**17, 6, 16
 _LEAST_SPARSE_ROWS, _MOST_SPARSE_ROWS = 2**13, 2**20
 SPARSE = 0  # In place of a width: rows that are mostly zeros.
@@ -30,6 +31,18 @@ def block_bounds(rows: int, width: int) -> list[tuple[int, int]]:
     long_enough = rows / (_ROWS_PER_COLUMN * width) if rows > width else rows / 64
     # Hand-overs are made one by one, so the best number of them is the root of the work.
     count = 2 ** int(math.log2(max(min(math.sqrt(2 * worthwhile), long_enough, _ENOUGH_BLOCKS), 1)))
+    return _cut(rows, count)
+
+
+def long_bounds(rows: int, width: int) -> list[tuple[int, int]]:
+    """The same for a pass that only reads each value once, and so needs more rows for a hand-over."""
+    worthwhile = rows * (width + 2) / _LEAST_READING
+    if worthwhile < 2 and rows <= _MOST_ROWS:
+        return [(0, rows)]
+    return _cut(rows, 2 ** int(math.log2(min(math.sqrt(2 * worthwhile + 1), _ENOUGH_BLOCKS))))
+
+
+def _cut(rows: int, count: int) -> list[tuple[int, int]]:
     if rows > _MOST_ROWS:  # An even number, so that two threads share them equally.
         count = max(count, 2 * math.ceil(rows / (2 * _MOST_ROWS)))
     edges = [rows * n // count // 8 * 8 for n in range(count)]

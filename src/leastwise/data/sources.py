@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.data.blocking import SPARSE, block_bounds, map_blocks, run_blocks
+from leastwise.data.blocking import SPARSE, block_bounds, long_bounds, map_blocks, run_blocks
 from leastwise.data.columns import Column, epsilon_of
 from leastwise.data.formula.design import Design
 from leastwise.data.sparse import broken_columns
@@ -161,18 +161,39 @@ class TableSource(NamedTuple):
         return in_memory and len(block_bounds(self.rows, self.design.width)) == 1
 
     def keeping(self) -> Source:
-        tables = self.tables
-        if not isinstance(tables, MemoryTables):
-            tables.expect_passes()
+        if not isinstance(self.tables, MemoryTables):
+            self.tables.expect_passes()
             return self
+        bounds = block_bounds(self.rows, self.design.width)
+        return MemorySource(self.schema, self.cut, bounds, keep=True)
 
-        def cut(start: int, stop: int) -> Block:
-            return self.design.encode(tables.first.cut(start, stop), self.missing, self.responses)
-
-        return MemorySource(self.schema, cut, block_bounds(self.rows, self.design.width), keep=True)
+    def cut(self, start: int, stop: int) -> Block:
+        return self.design.encode(self.tables.first.cut(start, stop), self.missing, self.responses)
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
         return self.tables.per_row(self._encoded(function), self.design.width)
+
+
+def is_in_memory(source: Source) -> bool:
+    """Whether any of the source's rows can be had at once, in this process."""
+    if isinstance(source, TableSource):
+        return isinstance(source.tables, MemoryTables)
+    return isinstance(source, MemorySource)
+
+
+def in_long_blocks(source: Source) -> Source:
+    """The same rows, for a pass that does little with each value."""
+    if isinstance(source, MemorySource) and source._blocks is None:
+        cut = source._make
+    elif isinstance(source, TableSource) and is_in_memory(source) and _is_plain(source.design):
+        cut = source.cut
+    else:
+        return source
+    return MemorySource(source.schema, cut, long_bounds(source.rows, len(source.schema.base)))
+
+
+def _is_plain(design: Encoder) -> bool:
+    return isinstance(design, Design) and not (design.levels or design.formula.computed)
 
 
 def table_source(tables: Tables, encoder: Encoder, missing: str, responses: bool) -> TableSource:

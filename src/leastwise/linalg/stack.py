@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from leastwise.data.sources import MemorySource, TableSource
-from leastwise.data.table import MemoryTables
+from leastwise.data.sources import is_in_memory
 from leastwise.kernels.arrays import Floats
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.householder import moments_pass, triangulate
@@ -87,12 +86,8 @@ class Stack(NamedTuple):
 
 def _moments_of(source: Source) -> Moments:
     """A few rows are their own factor, which saves reflecting them twice."""
-    schema, tables = source.schema, source.tables if isinstance(source, TableSource) else None
-    count, in_memory = (
-        len(schema.predictors),
-        isinstance(tables or source, MemoryTables | MemorySource),
-    )
+    schema, count = source.schema, len(source.schema.predictors)
     dense = count > _FEW_COLUMNS and not schema.sparse
-    if dense and in_memory and source.rows <= _ROWS_PER_COLUMN * count:
+    if dense and is_in_memory(source) and source.rows <= _ROWS_PER_COLUMN * count:
         return wide_moments(source)
     return source.run(moments_pass(len(schema.targets), schema.intercept))

@@ -12,7 +12,8 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.prediction import one_copy_weights
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block, Source
-from leastwise.rows.residuals import Plane, read_residuals
+from leastwise.rows.inplace import residuals_in_place
+from leastwise.rows.residuals import Plane
 from leastwise.support.errors import InputError, counted
 
 # The columns that a block gives. Two more follow for each target: studentised, and Cook's distance.
@@ -46,12 +47,13 @@ class _Influence(NamedTuple):
         """Each row's diagnostics, and its part in two sums that show whether these rows were
         fitted: its count, and its squared residuals over the targets' `sizes`."""
         plane, errors, noise, sizes, df, rank = self
-        leverage, residuals = read_leverage(block, errors), read_residuals(block, plane)
+        leverage, residuals = read_leverage(block, errors), residuals_in_place(block, plane)
         if block.weighting is not None:
             residuals *= np.sqrt(one_copy_weights(block))[:, None]
-        out = np.empty((block.rows, _BY_TARGET + 2 * len(noise)))
-        _write_diagnostics(leverage, residuals, block.copies(), noise, sizes, df, rank, out)
-        return out
+        out = np.empty((_BY_TARGET + 2 * len(noise), block.rows))
+        by_target = np.ascontiguousarray(residuals.T)
+        _write_diagnostics(leverage, by_target, block.copies(), noise, sizes, df, rank, out)
+        return out.T
 
 
 def require_fitted_rows(method: str, fit: Statistics, count: float, gap: float) -> None:
@@ -88,17 +90,22 @@ def _write_diagnostics(
     rank: int,
     out: Floats,
 ) -> None:
-    per_term = 1 / rank
+    """Rows run along the last axis, and each loop is simple enough to be vectorised."""
+    per_term, unexplained = 1 / rank, out[_UNEXPLAINED]
     for i in range(leverage.shape[0]):
-        stretch = 1 / (1 - leverage[i]) if leverage[i] < 1 else np.nan
-        used, share = leverage[i] >= 0, 0.0
-        for t in range(noise.shape[0]):
-            share += (residuals[i, t] / sizes[t]) ** 2
-            standard = residuals[i, t] / noise[t] if noise[t] > 0 else np.nan
+        out[_LEVERAGE, i], unexplained[i] = leverage[i], 0.0
+        out[_COPIES, i] = copies[i] if leverage[i] >= 0 else 0.0
+    for t in range(noise.shape[0]):
+        size, unit = sizes[t], noise[t] if noise[t] > 0 else np.nan
+        own, studentized, cooks = residuals[t], out[_BY_TARGET + 2 * t], out[_BY_TARGET + 2 * t + 1]
+        for i in range(leverage.shape[0]):
+            share = copies[i] * (own[i] / size) ** 2
+            unexplained[i] += share if leverage[i] >= 0 else 0.0
+        freedom = df - 1 if df > 1 else np.nan
+        for i in range(leverage.shape[0]):
+            h, standard = leverage[i], own[i] / unit
+            stretch = 1 / (1 - h if h < 1 else np.nan)
             square = standard * standard * stretch
-            rest = df - square if df > square else 0.0
-            without = 1.0 if df == math.inf else (df - 1) / rest if df > 1 else np.nan
-            out[i, _BY_TARGET + 2 * t] = standard * math.sqrt(stretch * without)
-            out[i, _BY_TARGET + 2 * t + 1] = square * leverage[i] * stretch * per_term
-        out[i, _LEVERAGE], out[i, _COPIES] = leverage[i], copies[i] if used else 0.0
-        out[i, _UNEXPLAINED] = copies[i] * share if used else 0.0
+            without = freedom / (df - square if df > square else 0.0)
+            studentized[i] = standard * math.sqrt(stretch * (1.0 if df == math.inf else without))
+            cooks[i] = square * h * stretch * per_term

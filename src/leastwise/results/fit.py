@@ -15,6 +15,7 @@ from leastwise.data.accepted import Data, PerRow
 from leastwise.data.frames import is_dask
 from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given
+from leastwise.data.sources import in_long_blocks
 from leastwise.kernels.arrays import Floats
 from leastwise.results import prediction, summary
 from leastwise.results.diagnostics import Diagnostics, diagnostics_of
@@ -23,7 +24,7 @@ from leastwise.results.layout import as_html, as_text
 from leastwise.results.solution import Solution
 from leastwise.results.statistics import ByTarget, Statistics
 from leastwise.rows.block import Source
-from leastwise.rows.residuals import read_residuals
+from leastwise.rows.inplace import residuals_in_place
 from leastwise.support.errors import FitWarning, InputError, require_choice, suggestion
 from leastwise.support.names import find_name
 from leastwise.support.threads import serial_blas
@@ -330,11 +331,11 @@ class Fit(Statistics):
         plane, base = self.solution.plane, self.encoder.schema.base
         reader = partial(prediction.read_predictions, plane=plane, base=base)
         if responses:
-            reader = partial(read_residuals, plane=plane)
+            reader = partial(residuals_in_place, plane=plane)
         if (effects := self.solution.effects) is not None:
             sign = -1.0 if responses else 1.0
             reader = partial(read_with_effects, reader, effects.reader(plane.origin), sign)
-        return self._where_determined(source, reader)
+        return self._where_determined(in_long_blocks(source), reader)
 
     def _where_determined(self, source: Source, reader: prediction.Reader) -> Floats:
         """What `reader` gives for each row, or NaN where the fit cannot determine ŷ."""

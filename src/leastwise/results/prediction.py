@@ -15,8 +15,9 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import critical_value
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block
+from leastwise.rows.inplace import residuals_in_place
 from leastwise.rows.panel import chunks
-from leastwise.rows.residuals import Plane, read_residuals
+from leastwise.rows.residuals import Plane
 from leastwise.support.errors import InputError
 
 type Reader = Callable[[Block], Floats]
@@ -33,7 +34,7 @@ class _NewNoise(NamedTuple):
 def read_predictions(block: Block, plane: Plane, base: Floats) -> Floats:
     """ŷ, shape (rows, targets), for a block of predictors."""
     predictors = plane.slopes.shape[1]
-    predictions = read_residuals(block, plane)
+    predictions = residuals_in_place(block, plane)
     np.subtract(plane.origin[predictors:], predictions, out=predictions)
     if base[predictors:].any():
         predictions += base[predictors:]
