@@ -14,6 +14,7 @@ from leastwise.covariance.scoring import (
     triangles,
     whitener_of,
 )
+from leastwise.covariance.small import small_middle
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.conditioning import invert_triangle, spectral_norm
 from leastwise.linalg.uncertainty import Uncertainty
@@ -101,6 +102,10 @@ def _merge_both(first: tuple, second: tuple, combine: Callable) -> tuple:
 
 def independent_middle(scoring: Scoring, power: int, source: Source) -> tuple[Floats, list[Floats]]:
     """The middle for residuals over (1 - leverage)^(power / 2), and the directions that one row decides."""
+    if not scoring.whitened:
+        small = small_middle(scoring, power, source, _SQUARABLE_CONDITION)
+        if small is not None:
+            return small, []
     dummies = absorbed_by(source).dummies
     find: Callable
     if power:

@@ -87,7 +87,9 @@ def _series(
 
 
 def _decomposed(matrices: Floats) -> tuple[Floats, Floats]:
-    batches = np.array_split(matrices, min(matrices.size // _BATCH_CELLS + 1, len(matrices)) or 1)
+    if matrices.size < _BATCH_CELLS:
+        return np.linalg.eigh(matrices)
+    batches = np.array_split(matrices, min(matrices.size // _BATCH_CELLS + 1, len(matrices)))
     values, axes = zip(*map_in_order(np.linalg.eigh, batches), strict=True)
     return np.concatenate(values), np.concatenate(axes)
 

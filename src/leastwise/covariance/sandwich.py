@@ -3,6 +3,7 @@
 In whitened coordinates the bread is the identity, so only the middle is needed.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import cast
@@ -78,10 +79,10 @@ def sandwich(
     """
     power, rank = _LEVERAGE_POWERS.get(kind, 0), rank + absorbed_by(source).rank
     _, norms, _, amplification = bread.inverse
-    squarable = ((norms < SAFE_SIZE) & (norms > 1 / SAFE_SIZE)).all()
+    squarable = all(1 / SAFE_SIZE < norm < SAFE_SIZE for norm in norms.tolist())
     whitened = bool(amplification > _WHITEN_AFTERWARDS or not squarable)
     correction = n / (n - rank) if n > rank else np.nan
-    bread = bread._replace(resolution=_SUMMED_RESOLUTION / np.sqrt(n))
+    bread = bread._replace(resolution=_SUMMED_RESOLUTION / math.sqrt(n))
     scoring, notes = Scoring(influence, bread, whitened), list[Note]()
     if kind in CLUSTER_TYPES:
         bread, notes = clustered(scoring, kind, source, n, rank)
@@ -94,15 +95,18 @@ def sandwich(
         middle = bread.middle
     else:
         middle, blind = independent_middle(scoring, power, source)
-        bread = bread._replace(resolution=_RESOLUTION / np.sqrt(n))
         if kind == "hc1":
-            middle *= np.sqrt(correction)
-        bread = bread._replace(label=kind.upper(), blind=np.array(blind) if blind else None)
+            middle *= math.sqrt(correction)
+        bread = bread._replace(
+            resolution=_RESOLUTION / math.sqrt(n),
+            label=kind.upper(),
+            blind=np.array(blind) if blind else None,
+        )
     if middle.shape[1] > middle.shape[2]:  # Collinear columns leave more rows than directions.
         middle = triangles(middle.swapaxes(1, 2))
     bread = bread._replace(middle=middle if n > rank else middle * np.nan)
     first = 1 - source.schema.intercept
-    if n > rank and np.isnan(bread.coefficient_errors(source.schema.base)[first:]).any():
+    if n > rank and math.isnan(bread.coefficient_errors(source.schema.base)[first:].sum()):
         cause = "a single cluster" if kind in CLUSTER_TYPES else "a row of leverage 1"
         cause = "a single time" if kind.endswith("by time") else cause
         notes.append(

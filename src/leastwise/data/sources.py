@@ -176,6 +176,8 @@ class TableSource(NamedTuple):
 
 def is_in_memory(source: Source) -> bool:
     """Whether any of the source's rows can be had at once, in this process."""
+    if isinstance(source, View):
+        return is_in_memory(source.source)
     if isinstance(source, TableSource):
         return isinstance(source.tables, MemoryTables)
     return isinstance(source, MemorySource)

@@ -5,13 +5,14 @@ x ≈ 1.7e9. Here any linear function of the plane is first *whitened*: turned i
 which the classical covariance is a multiple of the identity.
 """
 
+import math
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import kernel
+from leastwise.kernels.jit import early_kernel, kernel, routine
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, Inverse, intercept_reach
 from leastwise.linalg.degrees import Leverages
 from leastwise.linalg.rank import Dependence
@@ -37,6 +38,8 @@ _BLIND_COSINE = 1e-7
 _LEVERAGE_SLACK = 100.0  # In roundings of the factor.
 _CANCELLED = 1e-14  # A sum this small, next to its parts, is zero.
 _CONSTANT_SLACK = 1e-6  # Relative; wide enough for float32.
+_FEW_TERMS = 24  # Up to here, plain loops are quicker than calls of BLAS.
+_NO_BIAS = np.empty((0, 0))
 
 
 class Uncertainty(NamedTuple):
@@ -186,11 +189,19 @@ class Uncertainty(NamedTuple):
 
     def coefficient_errors(self, base: Floats) -> Floats:
         """Standard errors of the intercept and the slopes, shape (1 + predictors, targets)."""
+        root, norms, reach, _ = self.inverse
+        place = base, self.origin, self.mean, self.level_root
+        errors = np.empty((1 + len(root), len(self.scale)))
         if self.middle is None:
-            errors = np.empty((1 + len(self.inverse.root), len(self.scale)))
-            place = base, self.origin, self.mean, self.level_root
-            root, norms, reach, _ = self.inverse
             _write_classical_errors(root, norms, reach, *place, self.scale, errors)
+        elif len(root) <= _FEW_TERMS and self.blind is None:
+            bias, z = _NO_BIAS if self.bias is None else self.bias, np.empty(1 + root.shape[1])
+            sandwich = (
+                np.ascontiguousarray(self.middle),
+                np.ascontiguousarray(bias),
+                self.resolution,
+            )
+            _write_robust_errors(root, norms, *place, *sandwich, self.scale, z, errors)
         else:
             with serial_blas:
                 whitened, norms = self.coefficient_roots(base)
@@ -239,6 +250,51 @@ class LowRankUncertainty(Uncertainty):
         with serial_blas:
             first = self.errors(*self.coefficient_functions(np.eye(1, 1 + len(reach)), base))
         return np.vstack([first, np.outer(reach / norms[: len(reach)], self.scale)])
+
+
+@routine
+def _image_length(matrix: Floats, z: Floats) -> float:
+    squares = 0.0
+    for i in range(matrix.shape[0]):
+        image = 0.0
+        for m in range(z.shape[0]):
+            image += matrix[i, m] * z[m]
+        squares += image * image
+    return math.sqrt(squares)
+
+
+@early_kernel
+def _write_robust_errors(
+    root: Floats,
+    norms: Floats,
+    base: Floats,
+    origin: Floats,
+    mean: Floats,
+    level_root: float,
+    middle: Floats,
+    bias: Floats,
+    resolution: float,
+    scale: Floats,
+    z: Floats,
+    errors: Floats,
+) -> None:
+    """`Uncertainty._spread` of each of `coefficient_roots`, in the coefficient's own units."""
+    for term in range(errors.shape[0]):
+        z[0] = level_root if term == 0 else 0.0
+        squares = z[0] * z[0]
+        for m in range(root.shape[1]):
+            z[1 + m] = root[term - 1, m] if term else 0.0
+            for j in range(0 if term else root.shape[0]):
+                z[1 + m] -= (base[j] + origin[j] + mean[j]) / (norms[j] or 1.0) * root[j, m]
+            squares += z[1 + m] * z[1 + m]
+        length, unbiasing = math.sqrt(squares), 1.0
+        if bias.shape[0]:
+            unbiasing = length / (_image_length(bias, z) or 1.0)
+        for t in range(scale.shape[0]):
+            spread = _image_length(middle[t], z) * unbiasing
+            if spread < resolution * length and scale[t] > 0:
+                spread = np.nan
+            errors[term, t] = spread * (scale[t] / (norms[term - 1] if term else 1.0))
 
 
 @kernel

@@ -28,7 +28,7 @@ from leastwise.kernels.simd import (
 )
 from leastwise.kernels.tiles import TILE
 from leastwise.rows.block import Block, Bundle
-from leastwise.rows.panel import SKEW, layout_of
+from leastwise.rows.panel import SKEW, aligned, layout_of
 from leastwise.rows.residuals import Plane, read_residuals
 
 type Pair = tuple[Vector, Vector]  # A sum and what it has lost, or the least and greatest sums.
@@ -70,12 +70,12 @@ def _add_columns(
 ) -> Pair:
     """Add a piece whose columns are contiguous, with a lane for each row."""
     start, size, _, column_step, count = piece
-    whole = rows - rows % LANES
+    whole, ahead = rows - rows % LANES, column_step if count > 1 else _AHEAD_BYTES
     for j in range(first, first + count):
         address = start + (j - first) * column_step
         term = splat(terms[0, j]), splat(terms[1, j]), splat(terms[2, j])
         for i in range(0, whole, LANES):
-            prefetch(address + i * size + _AHEAD_BYTES)
+            prefetch(address + i * size + ahead)
             span = _add_down(sums, i, read(address + i * size, kind, LANES), term, span)
         for i in range(whole, rows):  # One at a time, as lanes past the end must not widen `span`.
             x = splat(lane(read(address + i * size, kind, 1), 0))
@@ -220,7 +220,7 @@ def residuals_in_place(block: Block, plane: Plane) -> Floats:
     plain = all(isinstance(piece, np.ndarray | Bundle) for piece in block.pieces)
     if plain and block.weighting is None and plane.terms.shape[1] == 1:
         layout, out = layout_of(block), np.empty((block.rows, 1))
-        scratch = np.empty((3, layout.width)), np.empty((2, _STRIP + SKEW))
+        scratch = np.empty((3, layout.width)), aligned(2, _STRIP + SKEW)
         if _write_residuals(layout.table, *plane, *scratch, out):
             return out
     return read_residuals(block, plane)
