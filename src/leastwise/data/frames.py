@@ -64,7 +64,7 @@ def as_frame(data: Any) -> Frame | None:
     if isinstance(data, Mapping):
         return _from_mapping(data)
     if nw.dependencies.is_pandas_dataframe(data):
-        names = list(map(str, data.columns.tolist()))
+        names = _column_names(data.columns)
         return Frame(names, len(data), lambda j: _from_pandas(names[j], data, j))
     if nw.dependencies.is_polars_dataframe(data):
         names, series = data.columns, data.get_columns()
@@ -84,6 +84,15 @@ def as_frame(data: Any) -> Frame | None:
         return None
     native = frame.to_native()  # Not the data itself, if that came wrapped by narwhals.
     return as_frame(frame.to_pandas() if native is data else native)
+
+
+def _column_names(index: Any) -> list[str]:
+    # pandas would take as long to list text that Arrow holds as a small fit takes to solve.
+    if type(values := index.array) is pd.arrays.ArrowStringArray:
+        names = values.__arrow_array__().to_pylist()
+        if None not in names:
+            return names
+    return list(map(str, index.tolist()))
 
 
 def _from_pandas(name: str, frame: Any, place: int) -> Column:
@@ -136,7 +145,7 @@ def require_aligned(*inputs: Any) -> None:
     indexes = []
     for given in inputs:
         for value in given.values() if isinstance(given, dict) else (given,):
-            if hasattr(value, "iloc") and not is_dask(value):
+            if hasattr(type(value), "iloc") and not is_dask(value):
                 indexes.append(value.index)
     for index in indexes[1:]:
         if len(index) == len(indexes[0]) and not index.equals(indexes[0]):

@@ -12,6 +12,8 @@ from leastwise.support.names import flat_names
 
 def with_plain_columns(data: Any, wanted: Sequence[str], remarks: Remarks | None = None) -> Any:
     """The data with one name for each column, and with the `wanted` levels of its index as columns."""
+    if not hasattr(type(data), "iloc"):
+        return data
     in_memory = nw.dependencies.is_pandas_dataframe(data)
     if not in_memory and not nw.dependencies.is_dask_dataframe(data):
         return data
@@ -22,12 +24,13 @@ def with_plain_columns(data: Any, wanted: Sequence[str], remarks: Remarks | None
         data = data.copy(deep=False)
         data.columns = names
         notes.append(f"The columns have several levels, and were named {listing(names, 4)}.")
-    own = ["index"] if example.index.names == [None] else list(example.index.names)
+    index_names = list(example.index.names)
+    own = ["index"] if index_names == [None] else index_names
     if levels := [n for n in own if n in wanted and own.count(n) == 1 and n not in data.columns]:
         data = (
             data.reset_index(levels if len(own) > 1 else None) if in_memory else data.reset_index()
         )
         notes.append(f"The frame's index gave {listing(levels)}.")
-    if remarks is not None:
+    if notes and remarks is not None:
         remarks.tell(*notes)
     return data

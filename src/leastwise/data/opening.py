@@ -11,6 +11,8 @@ from functools import partial
 from itertools import filterfalse
 from typing import Any
 
+import numpy as np
+
 from leastwise.data import sides
 from leastwise.data.batches import as_stream
 from leastwise.data.columns import Level
@@ -59,11 +61,12 @@ def open_for_fit(
         formula, rows = read_formula(first, second, options, remarks)
         formula = formula if intercept else replace(formula, intercept=False, absorbs=absorbs)
         options = with_terms(options, _names(rows)) if options else options
-        request = request_for(formula, {}, options, responses=True)._replace(remarks=remarks)
+        request = request_for(formula, {}, options, responses=True, remarks=remarks)
         if is_dask(rows):
             tables = on_dask.frame_tables(rows, request, options)
         else:
-            request = request._replace(whole=absorbs and isinstance(rows, Frame))
+            if absorbs and isinstance(rows, Frame):
+                request = request._replace(whole=True)
             tables = tables_of(rows, request, _beside(second, None, options)[1])
         timeline = None
         if formula.shifts:
@@ -112,7 +115,8 @@ def _beside(data: Any, y: Any, options: Options) -> tuple[Any, Options]:
     if options or is_dask(y):
         y, *values = computed(y, *options.values())
         options = dict(zip(options, values, strict=True))
-    require_aligned(data, y, *options.values())
+    if options or not (y is None or type(y) is np.ndarray):
+        require_aligned(data, y, *options.values())
     return y, options
 
 
@@ -302,7 +306,8 @@ def _named_rows(data: Any, wanted: Sequence[str]) -> Frame | Stream:
 
 def _option_columns(options: Options) -> tuple[set[str], set[str]]:
     """The columns that options take as labels, and those that they need as numbers."""
-    labels, numeric = set[str](), set[str]()
+    labels: set[str] = set()
+    numeric: set[str] = set()
     for option, text in options.items():
         if isinstance(text, str):
             for node in factors_of(text) if isinstance(text, Term) else [column(text)]:
@@ -312,7 +317,11 @@ def _option_columns(options: Options) -> tuple[set[str], set[str]]:
 
 
 def request_for(
-    formula: Formula, levels: Mapping[Factor, Sequence[Level]], options: Options, responses: bool
+    formula: Formula,
+    levels: Mapping[Factor, Sequence[Level]],
+    options: Options,
+    responses: bool,
+    remarks: Remarks | None = None,
 ) -> Request:
     """The columns to read. Those only ever used as labels need not be numbers, even if most are."""
     labels, numeric = _option_columns(options)
@@ -330,5 +339,10 @@ def request_for(
     columns = formula.stored_columns(responses)
     targets = [name for factor in formula.responses for name in factor.node.columns()]
     return Request(
-        columns, frozenset(labels - numeric), levels=known, fitting=responses, responses=targets
+        columns,
+        frozenset(labels - numeric),
+        levels=known,
+        fitting=responses,
+        responses=targets,
+        remarks=remarks,
     )

@@ -170,7 +170,9 @@ def opened(
         panel = _as_one_grouping(by)  # So that no lag comes from another group.
     by_row |= {"by": by, "time": time, "panel": panel}
     options = given(sigma=sigma, weights=weights, counts=counts, **by_row)
-    options |= _effect_options(spec, X, absorb)
+    by_formula = isinstance(X, str)
+    if by_formula or absorb is not None:
+        options |= _effect_options(spec, X, absorb)
     if panel is not None and time is None:
         raise InputError("`panel` needs `time`, which orders the rows of each unit. Give it too.")
     if not spec.takes_sparse and is_sparse_matrix(X):
@@ -178,7 +180,6 @@ def opened(
             f"{spec.title} cannot take sparse input: only ols, ridge and lasso can. "
             "Pass X.toarray() if it fits."
         )
-    by_formula = isinstance(X, str)
     if data is not None and (y is not None or not by_formula):
         raise InputError("Give a formula and its `data`, or X and y, and not a mixture.")
     if time is not None and not (follows_time or spec.has_use_for_time or _has_shifts(X)):

@@ -46,7 +46,7 @@ class CommonWithSigma(Common, total=False):
 
 def flag(option: str, value: Any) -> bool:
     """An option that must be True or False."""
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise InputError(f"{option}={value!r} must be True or False.")
     return bool(value)
 

@@ -217,7 +217,7 @@ def _write_residuals(
 
 def residuals_in_place(block: Block, plane: Plane) -> Floats:
     """As `read_residuals`, which is left any block that has gaps, weights or more than numbers."""
-    plain = all(isinstance(piece, np.ndarray | Bundle) for piece in block.pieces)
+    plain = all(isinstance(piece, (np.ndarray, Bundle)) for piece in block.pieces)
     if plain and block.weighting is None and plane.terms.shape[1] == 1:
         layout, out = layout_of(block), np.empty((block.rows, 1))
         scratch = np.empty((3, layout.width)), aligned(2, _STRIP + SKEW)

@@ -50,9 +50,14 @@ class PCR(MultiOutputMixin, Choosing[lw.PCRFit]):
         return lw.pcr(rows.X, rows.y, standardize=self.standardize, **options)
 
     def _describe(self, result: lw.PCRFit) -> None:
-        self.n_components_, self.components_ = result.k, result.components
+        self.n_components_ = result.k
         self.explained_variance_ = result.explained_variance
         self.explained_variance_ratio_ = result.explained_variance_ratio
+
+    @property
+    def components_(self) -> Floats:
+        """The components that are used, as rows."""
+        return self.result_.components
 
     @property
     def singular_values_(self) -> Floats:

@@ -57,12 +57,12 @@ def best_direction(moments: Moments, inverse: Inverse, root: Floats) -> Directio
     undo[:-1, -1] = -undo[:-1, :-1] @ moments.projection[:, 0]
     undo[:-1, :-1] *= moments.leftover[0]
     matrix = root @ undo
-    if not matrix.any():
+    if not (largest := np.abs(matrix).max()):
         raise InputError(
             "sigma_y is zero, but y does not depend on the predictors that have errors, so the "
             "distances are undefined. Give a positive sigma_y."
         )
-    matrix /= np.abs(matrix).max()
+    matrix /= largest
     # Squaring costs the largest singular value and its vector nothing.
     values, vectors = np.linalg.eigh(matrix.T @ matrix)
     return Direction(undo @ vectors[:, -1], abs(vectors[-1, -1]), 1 - values[-2] / values[-1])
