@@ -23,6 +23,7 @@ _MODULES = (
     "quantiles",
     "robust",
     "total",
+    "everyday",
     "files",
     "firstuse",
     "sparse",

@@ -119,13 +119,14 @@ def our_calls(given, rows, columns):
     }
 
 
-def _total(X, y):
+def total(X, y):
+    """Total least squares by an SVD."""
     centred = np.c_[X, y]
     normal = np.linalg.svd(centred - centred.mean(axis=0), full_matrices=False)[2][-1]
     return -normal[:-1] / normal[-1]
 
 
-def _diagnostics(model):
+def diagnostics(model):
     """What `diagnose` gives, by closed forms: statsmodels's own would refit without each row."""
     influence = model.get_influence()
     h, internal = influence.hat_matrix_diag, influence.resid_studentized_internal
@@ -154,11 +155,11 @@ def peer_calls(X, y):
     return peers | {
         "ridge LOO": [lambda: shrinkage.ridge_cv(X, y, _ALPHAS)],
         "bayes": [lambda: linear_model.BayesianRidge().fit(X, y).coef_],
-        "tls": [lambda: _total(X, y)],
+        "tls": [lambda: total(X, y)],
         "lad": [r_peer("quantreg", median, X, y)],
         "interval": [lambda: model.get_prediction(design).conf_int(obs=True)],
-        "diagnose": [lambda: _diagnostics(model)],
-        "ols, diagnose": [lambda: _diagnostics(sm.OLS(y, design).fit())],
+        "diagnose": [lambda: diagnostics(model)],
+        "ols, diagnose": [lambda: diagnostics(sm.OLS(y, design).fit())],
         "HC1": [lambda: sm.OLS(y, design).fit(cov_type="HC1").bse],
         "cluster": [lambda: sm.OLS(y, design).fit(cov_type="cluster", cov_kwds=groups).bse],
     }

@@ -31,6 +31,7 @@ def outcomes(seed):
     frame.loc[3, "y"] = np.nan
     fits = [
         (lw.ols(X, y, cov_type="hc3"), X),
+        (lw.ols(X, y, cov_type="hc2", counts=counts), X),
         (lw.ols(np.asfortranarray(X), np.c_[y, y * y], weights=weights, counts=counts), X),
         (lw.ols(X[::2], y[::2], sigma=weights[::2] + 1, intercept=False), X),
         (lw.ols(*exact.conditioned(seed, 30, X.shape[1], 1e9)), X),

@@ -87,8 +87,8 @@ def test_any_text_names_a_column(model, names):
 @every_wrapper
 def test_edited_coefficients_are_used(model):
     model = clone(model).fit(frame := pd.DataFrame(X, columns=list("abcd")), Y)
-    model.coef_[0] = 0.0
-    assert_allclose(model.predict(frame), X @ model.coef_ + model.intercept_)
+    model.coef_[..., 0] = 0.0
+    assert_allclose(model.predict(frame), X @ model.coef_.ravel() + model.intercept_)
     model.fit(frame, Y).intercept_ += 5
     copied = pickle.loads(pickle.dumps(model))
     assert_allclose(copied.predict(frame), model.result_.predict(frame) + 5)

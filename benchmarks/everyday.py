@@ -1,0 +1,89 @@
+"""Batches, predictions, diagnostics and small fits, where a call's fixed costs show."""
+
+import pickle
+
+import numpy as np
+import statsmodels.api as sm
+from sklearn import linear_model
+from sklearn.base import clone
+
+import leastwise as lw
+from benchmarks import problems, sweep
+from benchmarks.harness import Race, against, case
+from leastwise import sklearn as wrappers
+
+_BATCH = 256
+
+
+@case("partial_fit, 79 batches of 256 x 768, tls", 0.3, wrappers.TotalLeastSquares())
+@case("partial_fit, 79 batches of 256 x 768, pcr", 0.3, wrappers.PCR(5))
+@case("partial_fit, 79 batches of 256 x 768, bayes", 0.3, wrappers.BayesianRidge())
+@case("partial_fit, 79 batches of 256 x 768, lasso", 0.3, wrappers.Lasso(0.1))
+@case("partial_fit, 79 batches of 256 x 768, ridge", 0.3, wrappers.Ridge())
+@case("partial_fit, 79 batches of 256 x 768, ols", 0.3, wrappers.LinearRegression())
+def batches(model):
+    """No peer takes batches exactly, so they are timed against one fit of all their rows."""
+    X, y = problems.noise(79 * _BATCH, 768)
+
+    def in_batches():
+        batched = clone(model)
+        for start in range(0, len(y), _BATCH):
+            batched.partial_fit(X[start : start + _BATCH], y[start : start + _BATCH])
+        return batched.coef_
+
+    whole = clone(model).fit(X, y)
+    megabytes, small = (len(pickle.dumps(m)) / 1e6 for m in (whole, whole.for_prediction()))
+    notes = [f"pickled: {megabytes:.2f} MB, and {small:.3f} MB for prediction alone"]
+    peers = {"one fit": lambda: clone(model).fit(X, y).coef_}
+    return Race(in_batches, peers, against(whole.coef_), needed=10, notes=notes)
+
+
+@case("predict 1e4 x 600", 1, 600)
+@case("predict 1e4 x 150", 1, 150)
+@case("predict 1e4 x 33", 1, 33)
+@case("predict 1e4 x 7", 1, 7)
+def predictions(columns):
+    X, y = sweep.problem(10**4, columns, correlated=True)
+    fit, peer = lw.ols(X, y), linear_model.LinearRegression().fit(X, y)
+    exact = X.astype(np.longdouble) @ fit.slopes + fit.intercept
+    peers = {"scikit-learn": lambda: peer.predict(X)}
+    return Race(lambda: fit.predict(X), peers, against(exact))
+
+
+@case("diagnose 1e4 x 150", 1, 150)
+@case("diagnose 1e4 x 33", 1, 33)
+@case("diagnose 1e4 x 7", 1, 7)
+def diagnostics(columns):
+    X, y = sweep.problem(10**4, columns, correlated=True)
+    fit, model = lw.ols(X, y), sm.OLS(y, sm.add_constant(X)).fit()
+    peers = {"statsmodels": lambda: sweep.diagnostics(model)[1]}
+    check = against(peers["statsmodels"]())
+    return Race(lambda: fit.diagnose(X, y).studentized, peers, check, needed=8)
+
+
+@case("small errors 100 x 5, CR1", 1, "cr1")
+@case("small errors 100 x 5, HC3", 1, "hc3")
+@case("small errors 100 x 5, HC1", 1, "hc1")
+def small_errors(kind):
+    X, y = problems.noise(100, 5)
+    design, ours, theirs = sm.add_constant(X), {"cov_type": kind}, {"cov_type": kind.upper()}
+    if kind == "cr1":
+        ours["cluster"] = groups = np.arange(100) // 5
+        theirs = {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
+    peers = {"statsmodels": lambda: sm.OLS(y, design).fit(**theirs).bse}
+    return Race(lambda: lw.ols(X, y, **ours).se, peers, against(peers["statsmodels"]()))
+
+
+@case("small errors 100 x 5, tls", 1)
+def small_tls():
+    """odrpack is the peer that also gives standard errors."""
+    X, y = problems.noise(100, 5)
+
+    def odr():
+        from odrpack import odr_fit
+
+        start, tight = np.ones(6), {"sstol": 1e-14, "partol": 1e-12}
+        return odr_fit(lambda x, b: b[0] + b[1:] @ x, X.T, y, start, **tight).beta[1:]
+
+    check = against(sweep.total(X, y))
+    return Race(lambda: lw.tls(X, y).slopes, {"odrpack": odr}, check, needed=11, needed_of_peers=3)

@@ -1,0 +1,38 @@
+"""The compiled route for small fits agrees with the general one."""
+
+import exact
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import leastwise as lw
+from leastwise.covariance import small
+from leastwise.linalg import uncertainty
+
+pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+
+
+def errors(seed):
+    random = np.random.default_rng(seed)
+    rows = int(random.integers(12, 700))
+    X, y = exact.ordinary(seed, rows, int(random.integers(1, 9)))
+    X, place = (X + 1e4 * (seed % 2)) * 10.0 ** random.integers(-9, 9, X.shape[1]), np.arange(rows)
+    weights = np.where((place % 7 == 2) | (place >= 500), 0.0, random.random(rows))
+    fits = [lw.tls(X / X.std(axis=0), y), lw.ols(X, np.c_[y, y * y], cluster=place % 6)]
+    for kind in "hc0", "hc1", "hc2", "hc3":
+        fits += [
+            lw.ols(X, y, cov_type=kind, weights=weights),
+            lw.ols(X, y, cov_type=kind, intercept=False, counts=1 + place % 2 * (seed > 3)),
+            lw.ols(X, np.where(place == 1, np.nan, y), cov_type=kind, missing="drop"),
+            lw.ols(np.c_[X, X[:, 0], np.ones(rows)], y, cov_type=kind, intercept=seed < 3),
+            lw.ols(np.c_[X, place == 3], y, cov_type=kind),
+        ]
+    return np.concatenate([fit.se.ravel() for fit in fits])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_standard_errors_are_those_of_the_general_route(seed, monkeypatch):
+    quick = errors(seed)
+    monkeypatch.setattr(small, "_MOST_PRODUCTS", 0)
+    monkeypatch.setattr(uncertainty, "_FEW_TERMS", -1)
+    assert_allclose(quick, errors(seed), rtol=1e-9)
