@@ -78,7 +78,7 @@ class Regressor[Result: lw.Fit](RegressorMixin, BaseEstimator):
         with self._working():
             result = self._solve(rows)
         for name in ("_unsolved", "_predictor"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         return self._adopt(result)
 
     def _check_parameters(self) -> None:
@@ -160,6 +160,8 @@ class Regressor[Result: lw.Fit](RegressorMixin, BaseEstimator):
         else:
             X = checked_predictors(self, X, reset=False, as_frame=False)
             predictions = X @ np.transpose(self.coef_) + self.intercept_
+            if fit is not None and fit.encoder.schema.single:
+                predictions = predictions.ravel()  # PLS has a row of `coef_` even for one target.
         if not math.isfinite(predictions.sum()):
             usable = np.isfinite(predictions.reshape(len(predictions), -1)).all(axis=1)
             if not usable.all():

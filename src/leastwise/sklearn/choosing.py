@@ -69,7 +69,7 @@ class Choosing[Result: Fit](Updating[Result]):
     def _solve_batches(self) -> None:
         if "_batches" not in vars(self):
             return super()._solve_batches()
-        self._fit(_joined(vars(self).pop("_batches"), getattr(self, "feature_names_in_", None)))
+        self._fit(_joined(self.__dict__.pop("_batches"), getattr(self, "feature_names_in_", None)))
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Metadata, such as `groups`, goes to the splitter that asks for it."""

@@ -53,5 +53,5 @@ class QuantileRegressor(Regressor[lw.QuantileFit]):
         self.coef_ = coef[:columns].copy()
         self.intercept_ = coef[columns:].sum() - origin @ self.coef_
         for name in ("result_", "_predictor"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         return self

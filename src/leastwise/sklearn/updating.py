@@ -64,12 +64,12 @@ class Updating[Result: Fit](Regressor[Result]):
     def __getattr__(self, name: str) -> Any:
         if is_result(name) and "result_" not in vars(self) and self._has_batches():
             model = copy(self)  # So that no other thread sees half a result.
-            vars(model).update(self._fitted_with)
+            model.__dict__.update(self._fitted_with)
             model._solve_batches()
             # What was set by hand since the last batch stands.
             found = {n: value for n, value in vars(model).items() if is_result(n)}
-            vars(self).update(found | vars(self))
-            vars(self).pop("_unsolved", None)
+            self.__dict__.update(found | vars(self))
+            self.__dict__.pop("_unsolved", None)
         return object.__getattribute__(self, name)
 
     def _fitted(self) -> Fit | None:
