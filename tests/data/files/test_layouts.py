@@ -24,6 +24,7 @@ def fitted(content, formula="y ~ x", **settings):
 
 
 PLAIN, NAMED = "x,y\n" + rows(), "id,x,y\n" + rows("s{n},{x},{y}")
+FIRMS = "firm,x,y\n" + "".join(map("{},{},{}\n".format, "ABCDEF", X, Y, strict=True))
 UNDERSTOOD = {
     "units": ("x,y\nmg/L,mV\n" + rows(), "holds units"),
     "bracketed units": ("id;x;y\n;[mg/L];[-]\n\n" + rows("s{n};{x};{y}"), "holds units"),
@@ -49,6 +50,22 @@ UNDERSTOOD = {
     "total with no name": (PLAIN + "23.5,45.4\n", "summary"),
     "total first": (NAMED.replace("s0", "Total,23.5,45.4\ns0"), "first row"),
     "total under a rule": (NAMED + "---,---,---\nTotal,23.5,45.4\n", "summary"),
+    "total of averages": (FIRMS + "Total,3.92,7.57\n", "summary"),
+    "total of unrounded rows": (FIRMS + "Total,23.8,45.9\n", "summary"),
+    "total below a series": (NAMED + "Total,6,12\n", "summary"),
+    "total below groups": ("g,x,y\n" + rows("{g},{x},{y}") + "Total,6,12\n", "summary"),
+    "mean with its error": (NAMED + "Mean ± SD,3.9 ± 2.1,7.6 ± 4.4\n", "Left out"),
+    "same table under a title": (PLAIN + "Run 2\nx,y\n9,1\n8,3\n", "another table"),
+    "same table under a padded title": (
+        NAMED + "Run 2,,\nid,x,y\n" + "a,9,1\n" * 20,
+        "another table",
+    ),
+    "same table set apart": (FIRMS + ",,\nRun 2,,\nfirm,x,y\na,9,1\n", "another table"),
+    "same table after a total": (FIRMS + "Total,23.5,45.4\nfirm,x,y\na,9,1\n", "summary"),
+    "same table in other units": ("x,y\ns,V\n" + rows() + "x,y\ns,mV\n9,1\n", "another table"),
+    "table with the same first name": (NAMED + "id,x,z\n" + "a,9,1\n" * 20, "another table"),
+    "joined files, spelt otherwise": (PLAIN.replace("\n3.0", '\n\ufeff"X", Y\n3.0'), "repeated"),
+    "joined files with a gap": (FIRMS.replace("\nC", "\nZ,,\nfirm,x,y\nC"), "repeated"),
     "captioned table": (NAMED + "\nTable 2,,\nsite,2020,2021\nA,3,4\n", "another table"),
     "narrower table": (NAMED + ",,\nname,low,\na,1,\n", "another table"),
     "named results": (NAMED + "\nSlope,2.0,0.1\nIntercept,0.5,0.2\n", "summary"),
@@ -92,6 +109,11 @@ def test_the_clean_result_with_a_note(form):
         NAMED.replace("s0", "#1").replace("s3", "\ns3"),
         NAMED.replace("s1", "average").replace("s5", "average"),
         NAMED.replace("s0", "").replace("s5", "\nid5"),
+        FIRMS.replace("E,", "Total,"),
+        FIRMS.replace("E,", "\nTotal N,").replace("F,", "Total P,"),
+        FIRMS.replace("E,", "\nN,").replace("F,", "Se,"),
+        "id,x,y\n" + rows("{n},{x},{y}").replace("\n5,", "\n\nQC,"),
+        "id,grade,x,y\n" + rows("s{n},Good,{x},{y}").replace("s5,Good", "s5,Average"),
         NAMED.replace("id", "PAR1"),
         NAMED.replace("id", "ARROW1"),
     ],
@@ -111,7 +133,10 @@ def test_data_that_resembles_something_else_is_kept(content):
         (PLAIN + "lost,broken\ngone,bad\n8,9\n", "row 7 .*'broken'"),
         (PLAIN + "\n<LOD,3\n", "row 7 .*'<LOD'"),
         (NAMED + "\ns6,lost,3\n", "row 7 .*'lost'"),
-        (NAMED + "Total,6,12\n", "'Total' could be data.*skip_footer=1"),
+        ("x,y,note\n" + rows("{x},{y},") + "8,9,total\n", "'total' could be data"),
+        (FIRMS + "Total,6,12\n", "'Total' could be data.*skip_footer=1"),
+        ("firm,x,y\nA,0,1\nB,1,5\nC,0,2\nTotal,1,4\n", "'Total' could be data"),
+        (FIRMS + "Total,23.5,45.4\nG,1,2\n", "'Total' could be data.*skip_footer=2"),
         (NAMED + "Total,23.5,45.4\n" + rows("t{n},{x},{y}") * 2 + "Total,47,90.8\n", "--where"),
         (PLAIN + "\n8", "1 field for 2"),
         ("x,y\n1%,1\n2%,2\n3,3\n", "row 3 .*numbers in '%'"),
@@ -142,6 +167,28 @@ def test_what_is_doubtful_is_refused(content, message):
 def test_columns_without_a_header_are_named_by_position(content):
     fit = fitted(content, "x1 ~ x0")
     assert "no header" in fit.notes[0] and fit.coef.tolist() == CLEAN.coef.tolist()
+
+
+@pytest.mark.parametrize("label", ["", "S{n},"])
+@pytest.mark.parametrize(
+    "standards", [(0, 10, 20, 30, 40, 100), (0.5, 1, 2, 4, 8, 16), (1, 2, 3, 4, 5, 15)]
+)
+def test_a_top_standard_that_equals_the_sum_of_the_others_is_kept(standards, label):
+    lines = (f"{label.format(n=n)}{x},{x / 50}\n" for n, x in enumerate(standards))
+    assert fitted(("id," if label else "") + "x,y\n" + "".join(lines)).nobs == 6
+
+
+def test_a_kept_row_that_adds_up_the_others_is_pointed_out():
+    content = "x,y\n0,0.001\n10,0.101\n20,0.199\n30,0.302\n40,0.398\n100,1.002\n"
+    assert "skip_footer=1" in fitted(content).notes[0]
+
+
+def test_a_footer_that_is_skipped_is_quoted():
+    assert "from '7.25,14.1'" in fitted(PLAIN, skip_footer=1).notes[0]
+
+
+def test_tables_under_one_header_are_joined_on_request():
+    assert fitted(PLAIN + "\n" + PLAIN, skip_footer=0).nobs == 12
 
 
 def test_a_header_of_numbers_is_not_taken_for_data():
@@ -196,8 +243,9 @@ def test_a_table_of_words_is_read_to_its_end():
     assert next(batches).frame.rows == 8
 
 
-def test_codes_that_end_in_a_letter_stay_labels():
-    assert len(fitted("x,y\n1A,1\n2A,2\n3A,4\n1A,2\n").names) == 3
+@pytest.mark.parametrize("labels", [("1A", "2A", "3A"), ("1980s", "1990s", "2000s")])
+def test_codes_that_end_in_a_letter_stay_labels(labels):
+    assert len(fitted("x,y\n{0},1\n{1},2\n{2},4\n{0},2\n".format(*labels)).names) == 3
 
 
 def test_units_are_saved_and_must_agree(tmp_path):

@@ -16,6 +16,7 @@ _PARTS = (
 )
 _LOSS = rf"^(?:\(({NUMBER})\)|({NUMBER})-)$"
 _SHORT_UNITS = frozenset("smghdLVW")  # Other lone letters are as often part of a code.
+_DECADE = r"^(1[89]|20)[0-9]0s$"  # 1990s is a label, and no number of seconds.
 _SCALES = ("k", "M", "B", "bn", "mn")  # 5k is five thousand, and not five of a unit.
 
 
@@ -37,7 +38,7 @@ def shared_unit(values: pl.Series, surely_amounts: bool) -> str:
     units = _parts(values)["unit"]
     units = units.filter(units != "")
     unit = str(units.mode().min())
-    if 2 * (units == unit).sum() < len(values):
+    if 2 * (units == unit).sum() < len(values) or values.str.contains(_DECADE).all():
         return ""
     if unit == "%" or is_money(unit):
         return unit

@@ -23,6 +23,7 @@ from leastwise.support.errors import counted
 _FIELD_AND_GAP = re.compile(rb'("[^"]*")|[ \t]+')
 _SENTENCE = re.compile(r".*(:|\S+ \S+ \S)|[(*]|[-=_+]{3}")
 _LAST_ROWS, _LONGEST_TITLE, _LONGEST_NOTES = 12, 12, 200
+_BYTE_ORDER_MARK = "\ufeff"  # Each of several files that were joined may have started with one.
 _CAPTION = re.compile(r"(?i)(table|tabelle|tableau|tabla) [0-9]|(summary|statistics)\b")
 
 
@@ -52,7 +53,8 @@ class _Rows:
     def cells(self, row: int) -> Row:
         """The cells of a row, counted among those that are kept."""
         if (record := int(self.kept[row])) not in self._cells:
-            fields = split_rows(self.data[self.starts[record] : self.ends[record]], self.separator)
+            line = self.data[self.starts[record] : self.ends[record]]
+            fields = split_rows(line.removeprefix(_BYTE_ORDER_MARK.encode()), self.separator)
             self._cells[record] = [*map(str.strip, fields[0])] or [""]
         return self._cells[record]
 
@@ -106,25 +108,61 @@ def _comments(rows: _Rows) -> list[int]:
     return found
 
 
-def _repeated_headers(rows: _Rows) -> list[int]:
-    """The header's rows, where files were joined end to end."""
-    own = rows.header.own
-    if not own or not rows.profile.typed or not rows.profile.is_foreign(own[0]):
+def _is_echo(cells: Row, header: Header) -> bool:
+    """Whether a row starts as the header does, and has words where the table has values."""
+    if not header.own or folded(cells[0]) != folded(header.own[0][0]):
+        return False
+    words = header.profile.filled(cells, header.profile.typed)
+    return bool(words) and not any(looks.is_value(word) or looks.is_flag(word) for word in words)
+
+
+def _echoes(rows: _Rows) -> list[int]:
+    """The rows that may be the header again, or that of a table like this one."""
+    header = rows.header
+    if not header.own or not header.profile.typed:
         return []
-    first = (own[0][0].encode() or rows.separator)[:1]
-    leading = rows.starting_with(first) | rows.starting_with(b'"')
-    if not leading.any():
+    name, gap = header.own[0][0], header.separator
+    starts = {own + end for own in (name, name.lower(), name.upper()) for end in (gap, " ")}
+    starts |= {f'"{name}"', _BYTE_ORDER_MARK}
+    found = np.logical_or.reduce([rows.starting_with(start.encode()) for start in starts])
+    return [
+        row
+        for row in np.flatnonzero(found).tolist()
+        if rows.cells(row) == header.own[0] or _is_echo(rows.cells(row), header)
+    ]
+
+
+def _is_title(rows: _Rows, row: int) -> bool:
+    """Whether a row without values is more than a label with gaps beside it."""
+    cells = rows.cells(row)
+    labels = [above[0] for above in rows.span(row - _LAST_ROWS, row)]
+    return rows.profile.is_foreign(cells) or looks.breaks_pattern(cells[0], labels)
+
+
+def _is_set_off(rows: _Rows, row: int, apart: Array) -> bool:
+    """Whether a blank line, a title or a total comes between the data and a row."""
+    for above in range(row - 1, max(row - _LONGEST_TITLE, -1), -1):
+        cells = rows.cells(above)
+        if apart[above + 1] or any(map(totals.is_total, rows.profile.filled(cells))):
+            return True
+        if rows.profile.has_value(cells):
+            break
+        if _is_title(rows, above):
+            return True
+    return False
+
+
+def _repeated_headers(rows: _Rows, anywhere: bool) -> list[int]:
+    """The header's rows, where files were joined end to end. Unless they are to be found
+    `anywhere`, those that are set off from the data are left to start another table."""
+    own = [[*map(folded, row)] for row in rows.header.own]
+    if not (echoes := _echoes(rows)) or not rows.profile.is_foreign(rows.header.own[0]):
         return []
-    sizes, plain = rows.of_kept(rows.ends - rows.starts), len(",".join(own[0]).encode()) + 1
-    # Bare, with spaces after the separators, or in quotes.
-    alike = (
-        (sizes == plain) | (sizes == plain + len(own[0]) - 1) | (sizes == plain + 2 * len(own[0]))
-    )
-    found: list[int] = []
-    if (leading & alike).any() and max(own[0], key=len).encode() in rows.data:
-        for row in np.flatnonzero(leading & alike & ~rows.apart()).tolist():
-            if rows.span(row, row + len(own)) == list(own):
-                found += range(row, row + len(own))
+    found, apart = list[int](), rows.apart()
+    for row in echoes:
+        is_same = [[*map(folded, cells)] for cells in rows.span(row, row + len(own))] == own
+        if is_same and (anywhere or not _is_set_off(rows, row, apart)):
+            found += range(row, row + len(own))
     return found
 
 
@@ -151,7 +189,7 @@ def _starts_table(rows: _Rows, row: int, apart: bool) -> bool:
     """Whether another table starts here, with its header or with lines above that."""
     cells, profile = rows.cells(row), rows.profile
     words = profile.filled(cells)
-    if apart and cells[0] and cells[0] == rows.header.names[0]:
+    if _is_echo(cells, rows.header) or (apart and cells[0] and cells[0] == rows.header.names[0]):
         return True
     if apart and len(words) == 1 and _CAPTION.match(words[0]):
         return True
@@ -164,7 +202,7 @@ def _starts_table(rows: _Rows, row: int, apart: bool) -> bool:
         if profile.is_data(own):
             break
         if _is_header(rows, later):
-            return apart or profile.is_foreign(cells)
+            return apart or _is_title(rows, row)
     return False
 
 
@@ -173,8 +211,10 @@ def _is_note(cells: Row, profile: looks.Profile) -> bool:
     place = next((j for j, cell in enumerate(cells) if cell), 0)
     if looks.is_value(cells[place]) or cells[place][:1].isdecimal() or looks.is_flag(cells[place]):
         return False
-    if len(cells) != profile.width or totals.is_summary(cells[place]):
+    if len(cells) != profile.width or totals.is_statistic(cells[place]):
         return True
+    if profile.is_named_data(cells):
+        return False
     if place in profile.typed:
         return cells[place] not in profile.gaps
     return not profile.filled(cells, profile.typed)
@@ -201,6 +241,8 @@ def _end_of_table(rows: _Rows) -> tuple[int, str | None]:
     misshapen = rows.of_kept(rows.fields) != rows.profile.width
     suspects = apart | misshapen
     suspects[-_LAST_ROWS:] |= rows.last
+    for row in _echoes(rows):
+        suspects[max(row - _LONGEST_TITLE, 0) : row + 1] = True
     for row in np.flatnonzero(suspects).tolist() if rows.profile.typed else ():
         if not apart[row] and rows.profile.is_data(rows.cells(row)):
             continue
@@ -232,6 +274,31 @@ def _require_width(rows: _Rows) -> None:
         )
 
 
+def _shown(rows: _Rows, row: int) -> str:
+    return repr(rows.header.separator.join(filter(None, rows.cells(row)))[:40])
+
+
+def _cut_to_table(
+    rows: _Rows, chunk: Chunk, earlier: Callable[[], Iterable[bytes]]
+) -> tuple[list[str], str | None]:
+    """Leave out totals, and all that follows the table. Gives any notes, and what it ends at."""
+    (stop, cause), notes, end = _end_of_table(rows), list[str](), None
+    if cause or chunk.last:
+        start = max(stop - _LAST_ROWS, 0)
+        tail = totals.Tail(start, rows.span(start, stop), rows.apart()[start:stop])
+        verdict = totals.first_summary(tail, rows.header, rows.text, earlier)
+        notes += verdict.notes
+        if verdict.row is not None:
+            stop, cause = verdict.row, "a summary"
+    if cause:
+        end = f"{cause}, from {_shown(rows, stop)}"
+        rows.kept = rows.kept[:stop]
+    if not chunk.number and _opens_with_total(rows, is_whole=bool(cause or chunk.last)):
+        notes.append("The first row is the total of the others, and was left out.")
+        rows.leave_out([0])
+    return notes, end
+
+
 def body_of(
     chunk: Chunk, header: Header, dialect: Dialect, earlier: Callable[[], Iterable[bytes]]
 ) -> Body:
@@ -243,25 +310,19 @@ def body_of(
     rows, notes, end = _Rows(data, header, chunk.last), [], None
     try:
         if dialect.skip_footer and chunk.last:
+            if len(rows.kept):  # One setting may serve several files, and suit only some.
+                first = _shown(rows, max(len(rows.kept) - dialect.skip_footer, 0))
+                notes.append(f"skip_footer left out the end of the table, from {first}.")
             rows.kept = rows.kept[: -dialect.skip_footer]
-        if rows.leave_out(_comments(rows)):
-            notes.append("Lines among the rows were left out as comments or rules.")
-        if rows.leave_out(_repeated_headers(rows)):
+        if comments := _comments(rows):
+            example = f", such as {_shown(rows, comments[0])}" if not chunk.number else ""
+            notes.append(f"Lines among the rows were left out as comments or rules{example}.")
+            rows.leave_out(comments)
+        if rows.leave_out(_repeated_headers(rows, anywhere=dialect.skip_footer is not None)):
             notes.append("The header is repeated among the rows, and was left out there.")
         if dialect.skip_footer is None:
-            stop, cause = _end_of_table(rows)
-            if cause or chunk.last:
-                start = max(stop - _LAST_ROWS, 0)
-                tail = totals.Tail(start, rows.span(start, stop), rows.apart()[start:stop])
-                if (summary := totals.first_summary(tail, header, rows.text, earlier)) is not None:
-                    stop, cause = summary, "a summary"
-            if cause:
-                shown = header.separator.join(filter(None, rows.cells(stop)))
-                end = f"{cause}, from {shown[:40]!r}"
-                rows.kept = rows.kept[:stop]
-            if not chunk.number and _opens_with_total(rows, is_whole=bool(cause or chunk.last)):
-                notes.append("The first row is the total of the others, and was left out.")
-                rows.leave_out([0])
+            more, end = _cut_to_table(rows, chunk, earlier)
+            notes += more
         _require_width(rows)
         return Body(rows.text(), tuple(notes), end)
     except csv.Error as error:

@@ -91,6 +91,12 @@ class Profile(NamedTuple):
         """Whether a row is like the table's, and has something in it to fit."""
         return not self.is_foreign(row) and self.has_value(row)
 
+    def is_named_data(self, row: Row) -> bool:
+        """Whether a row is data but for a name such as `QC` in a first column of numbered IDs."""
+        others = [j for j in self.typed if j]
+        is_whole = len(row) == self.width and len(others) > 1
+        return is_whole and all(is_value(row[j]) for j in others)
+
     def is_wordy(self, row: Row, data: Sequence[Row]) -> bool:
         """Whether a row has only words where the `data` has values, and nothing that recurs there."""
         words = self.filled(row, self.typed)
@@ -110,6 +116,13 @@ class Profile(NamedTuple):
 def _shape(cell: str) -> str:
     """What `S1` and `S12` have in common."""
     return _DIGITS.sub("0", cell)
+
+
+def breaks_pattern(cell: str, labels: Sequence[str]) -> bool:
+    """Whether some labels are numbered alike, as `S1`, `S2` and `S3` are, and a cell is not."""
+    shapes = {*map(_shape, labels)}
+    is_series = len(shapes) == 1 and len(set(labels)) > 2
+    return is_series and _shape(cell) not in shapes
 
 
 def profile_of(rows: Sequence[Row], width: int, dialect: Dialect) -> tuple[Profile, list[Row]]:

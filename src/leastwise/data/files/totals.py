@@ -11,22 +11,35 @@ lazy import polars as pl
 
 from leastwise.data.files.dialect import CellError
 from leastwise.data.files.heading import Header
-from leastwise.data.files.looks import NUMBER, Profile, Row, figures_of
+from leastwise.data.files.looks import NUMBER, Profile, Row, breaks_pattern, figures_of
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.support.forks import with_polars
 
 _SUM = r"(grand |sub-?|overall )?totals?|sum|summe|gesamt|insgesamt|totale|totaal|somme|suma|Σ|合計|合计"
 _MEAN = r"average|avg|mean|mittelwert|moyenne"
 _OTHER = (
-    r"median|min(imum)?|max(imum)?|count|n|s\.?d|st(an)?d(ard)?\.? ?(dev(iation)?)?|sem?|%?(rsd|cv)"
+    r"median|min(imum)?|max(imum)?|count|n|s\.?d|st(an)?d(ard)?\.? ?(dev(iation)?)?|%?(rsd|cv)"
+    r"|(?-i:se|SE)|sem"  # Se is selenium.
 )
 _RESULTS = r"slope|intercept|r|r\^?[2²]|r[- ]squared?"
-_LEADING = re.compile(rf"(?i)(?:{_SUM}|(?P<mean>{_MEAN}))\.?:?")
-_ANY = re.compile(rf"(?i)({_SUM}|{_MEAN}|{_OTHER}|{_RESULTS})\.?:?|total\b.*|.* total")
+_ENDING = r"( ?(±|\+/-) ?\w+| \(n ?= ?[0-9]+\))?\.?:?"
+_LEADING = re.compile(rf"(?i)(?:{_SUM}|(?P<mean>{_MEAN})){_ENDING}")
+_STATISTIC = re.compile(rf"(?i)({_SUM}|{_MEAN}|{_OTHER}|{_RESULTS}){_ENDING}")
+# `Total sales` may be a sum, but `Total nitrogen` is an analyte.
+_PERHAPS_SUM = re.compile(r"(?i)total\b.*|.* total|(over)?all:?")
 # So many rows do not add up to the next by chance, as 1 and 2 do to 3.
 _ENOUGH_ROWS, _COLUMNS_ADDED = 5, 8
+# Standards of 0, 10, 20, 30, 40 and 100 do add up, and their signals with them. A total with no name
+# must be more than this many times the largest row.
+_OUTSIZE = 3
+_ROUGHLY = 0.02  # A total may have been taken before its rows were rounded.
 _NEGATIVE, _THOUSANDS = r"^\D*[-−(]", re.compile(r"[0-9],[0-9]{3}(?![0-9,])")
 _MARKS = ".,"  # Sums are tried with each as the decimal mark.
+
+_KEPT_SUM = (
+    "The last row equals the sum of the others, and was kept. If it is a total, give skip_footer=1 "
+    "(--skip-footer 1)."
+)
 
 type _Text = Callable[..., bytes]  # A chunk's rows, up to one and perhaps from one.
 
@@ -39,22 +52,44 @@ class Tail(NamedTuple):
     apart: Array
 
 
-class _Evidence(NamedTuple):
-    """How many of a row's numbers are the sum or mean of those in the `rows` above."""
+class Verdict(NamedTuple):
+    """The `row` where a summary of the table starts, if it has one."""
 
-    agreeing: int
-    numbers: int
-    rows: int
+    row: int | None = None
+    notes: tuple[str, ...] = ()
+
+
+class _Evidence(NamedTuple):
+    """Of a row's `numbers`, how many are the sum or mean of the `rows` above as its name says
+    (`agreeing`), how many are `roughly` either, and how many are `outsize` beside those rows."""
+
+    agreeing: int = 0
+    roughly: int = 0
+    outsize: int = 0
+    numbers: int = 0
+    rows: int = 0
+
+    def is_complete(self) -> bool:
+        """Whether every number agrees."""
+        return self.agreeing == self.numbers > 0
 
     def is_enough(self) -> bool:
         """With a row's name, one sum of more than two rows is no accident."""
-        least = 1 if self.rows > 2 else self.numbers // 2 + 1
-        return self.agreeing >= least
+        if self.rows <= 2:
+            return self.agreeing > self.numbers // 2
+        return self.agreeing > 0 or self.roughly == self.numbers
+
+
+def is_statistic(cell: str) -> bool:
+    """Whether a cell names a statistic."""
+    return bool(_STATISTIC.fullmatch(cell))
 
 
 def is_summary(cell: str) -> bool:
-    """Whether a cell names a statistic."""
-    return not cell.lstrip("-")[:1].isdecimal() and bool(_ANY.fullmatch(cell))
+    """Whether a cell names a statistic, or might."""
+    if cell.lstrip("-")[:1].isdecimal():
+        return False
+    return is_statistic(cell) or bool(_PERHAPS_SUM.fullmatch(cell))
 
 
 def is_total(cell: str) -> bool:
@@ -76,40 +111,43 @@ def _read(cell: str, mark: str) -> tuple[float, int]:
 
 
 def _sums(data: bytes, separator: str, places: list[int]) -> Floats:
-    """For each decimal mark and each column, the sum of its numbers and their count."""
+    """For each decimal mark and each column, the sum of its numbers, their count and the largest."""
     options = {"infer_schema": False, "truncate_ragged_lines": True, "columns": places}
-    sums = np.zeros((len(_MARKS), len(places), 2))
+    sums = np.zeros((len(_MARKS), len(places), 3))
     try:
         columns = pl.read_csv(data, has_header=False, separator=separator, **options)  # type: ignore[arg-type]
     except pl.exceptions.PolarsError:  # There are no rows, or reading them will say what is wrong.
         return sums
     for j, text in enumerate(columns):
-        figures, signs = (
-            text.str.extract(NUMBER, 0),
-            1 - 2 * text.str.contains(_NEGATIVE).cast(pl.Int8),
-        )
+        figures = text.str.extract(NUMBER, 0)
+        signs = 1 - 2 * text.str.contains(_NEGATIVE).cast(pl.Int8)
         for n, mark in enumerate(_MARKS):
             plain = figures.str.replace_all(rf"[^-+0-9eE{mark}]", "").str.replace(",", ".")
-            numbers = plain.cast(pl.Float64, strict=False) * signs
-            sums[n, j] = numbers.sum(), numbers.count()
+            sizes = plain.cast(pl.Float64, strict=False)
+            sums[n, j] = (sizes * signs).sum(), sizes.count(), sizes.max() or 0.0
     return sums
 
 
 def _evidence(row: Row, above: Iterable[bytes], header: Header, of_mean: bool) -> _Evidence:
     places = [j for j in header.profile.typed if j < len(row) and figures_of(row[j])]
     if not (places := places[:_COLUMNS_ADDED]):
-        return _Evidence(0, 0, 0)
-    sums = np.sum([with_polars(_sums, data, header.separator, places) for data in above], axis=0)
-    agreeing = np.zeros(len(places), bool)
-    for mark, columns in zip(_MARKS, sums.tolist(), strict=True):
-        for n, (total, count) in enumerate(columns):
-            value, decimals = _read(row[places[n]], mark)
-            # The rows may have been rounded after they were added, unless they are whole.
-            slack = 0.51 * 10.0**-decimals * (1 if of_mean or not decimals else 1 + count**0.5)
-            expected = total / max(count, 1) if of_mean else total
-            is_near = abs(value - expected) <= slack + 1e-9 * abs(expected)
-            agreeing[n] |= is_near and count > 1 and value != 0
-    return _Evidence(int(agreeing.sum()), len(places), int(sums[0, :, 1].max()))
+        return _Evidence()
+    parts = np.array([with_polars(_sums, data, header.separator, places) for data in above])
+    written = np.array([[_read(row[j], mark) for j in places] for mark in _MARKS])
+    values, decimals = written[..., 0], written[..., 1]
+    with np.errstate(all="ignore"):  # Each array is marks by columns.
+        totals, counts = parts[..., 0].sum(axis=0), parts[..., 1].sum(axis=0)
+        largest, rounding = parts[..., 2].max(axis=0), 0.51 * 10.0**-decimals + 1e-9 * abs(values)
+        # The rows may have been rounded after they were added, unless they are whole.
+        slack = rounding * np.where(decimals == 0, 1, 1 + np.sqrt(counts))
+        # In a column of zeros with a single one, a further one is no sign of a sum.
+        is_sum = (abs(values - totals) <= slack) & (abs(values) != largest)
+        is_mean = abs(values - totals / counts) <= rounding
+        is_rough_sum = abs(values - totals) <= _ROUGHLY * abs(totals)
+        agrees = (is_mean if of_mean else is_sum) & (counts > 1) & (values != 0)
+        signs = agrees, is_sum | is_mean | is_rough_sum, agrees & (abs(values) > _OUTSIZE * largest)
+    agreeing, roughly, outsize = (int(sign.any(axis=0).sum()) for sign in signs)
+    return _Evidence(agreeing, roughly, outsize, len(places), int(counts[0].max()))
 
 
 def _may_be_sum(tail: Tail, profile: Profile) -> bool:
@@ -129,15 +167,19 @@ def _may_be_sum(tail: Tail, profile: Profile) -> bool:
     return seen
 
 
-def _is_bare_total(tail: Tail, header: Header, above: Iterable[bytes]) -> bool:
-    """Whether the last row adds up the others in every column, whatever it is called."""
-    profile, last = header.profile, tail.rows[-1]
-    if not _may_be_sum(tail, profile):
-        return False
-    agreeing, numbers, rows = _evidence(last, above, header, of_mean=False)
-    nameless = not last[0] and all(row[0] for row in tail.rows[:-1])
-    is_telling = (rows >= _ENOUGH_ROWS and numbers > 1) or nameless or tail.apart[-1]
-    return bool(is_telling and agreeing == numbers > 0)
+def _bare_total(tail: Tail, header: Header, above: Iterable[bytes]) -> Verdict:
+    """A last row of any name that adds up the others in every column."""
+    if not tail.rows or not _may_be_sum(tail, header.profile):
+        return Verdict()
+    *others, last = tail.rows
+    evidence = _evidence(last, above, header, of_mean=False)
+    if not evidence.is_complete():
+        return Verdict()
+    lacks_label = not last[0] and all(row[0] and not figures_of(row[0]) for row in others)
+    is_unlikely = evidence.rows >= _ENOUGH_ROWS and evidence.numbers > 1
+    if lacks_label or tail.apart[-1] or (is_unlikely and evidence.outsize == evidence.numbers):
+        return Verdict(tail.start + len(others))
+    return Verdict(notes=(_KEPT_SUM,) if is_unlikely else ())
 
 
 def is_leading_total(head: Tail, header: Header, others: bytes | None) -> bool:
@@ -163,10 +205,27 @@ def _earlier_use(word: str, data: bytes, separator: str) -> int | None:
     return max((use.end() + 1 for use in uses), default=None)
 
 
+def _is_odd_label(word: str, place: int, above: Sequence[Row]) -> bool:
+    """Whether a word could not be one more of the labels above it: they are a numbered series, or
+    the word names a sum and each of them recurs."""
+    labels = [row[place] for row in above if place < len(row)]
+    all_recur = len(set(labels)) > 1 and all(label and labels.count(label) > 1 for label in labels)
+    return breaks_pattern(word, labels) or (all_recur and is_total(word))
+
+
+def _refuse_subtotal(word: str, row: int, evidence: _Evidence) -> None:
+    if is_total(word) and evidence.is_complete() and evidence.rows > 1:
+        raise CellError(
+            row,
+            f"{word!r} adds up the rows above it, as others may",
+            "Delete such rows, or give --skip-footer 0 and leave them out with --where.",
+        )
+
+
 def first_summary(
     tail: Tail, header: Header, text: _Text, earlier: Callable[[], Iterable[bytes]]
-) -> int | None:
-    """The row where a summary of the table starts, if it has one. What could be either is an error."""
+) -> Verdict:
+    """Where a summary of the table starts. A row that could as well be data is an error."""
     profile, count = header.profile, tail.start + len(tail.rows)
 
     def above(row: int) -> Iterable[bytes]:
@@ -177,35 +236,35 @@ def first_summary(
         row, leading = tail.start + n, _LEADING.fullmatch(word)
         if not word or not row:
             continue
+        place, of_mean = cells.index(word), bool(leading and leading["mean"])
         rest = zip(names[n:], tail.rows[n:], strict=True)
         is_last = all(name or not profile.is_data(own) for name, own in rest)
-        is_misplaced = cells.index(word) in profile.typed or len(cells) != profile.width
-        others = {name.lower() for name in names[n:]} - {""}
-        is_block = len(others) > 1 and (tail.apart[n] or any(map(_LEADING.fullmatch, others)))
-        if not leading and not (is_last and (is_block or is_misplaced or "total" in word.lower())):
+        is_misplaced = place in profile.typed or len(cells) != profile.width
+        statistics = {name.lower() for name in names[n:] if is_statistic(name)}
+        is_led = tail.apart[n] or any(map(_LEADING.fullmatch, statistics))
+        is_block = word.lower() in statistics and len(statistics) > 1 and is_led
+        is_suspect = is_block or is_misplaced or _PERHAPS_SUM.fullmatch(word)
+        if not leading and not (is_last and is_suspect):
             continue
-        of_mean = bool(leading and leading["mean"])
         if (used := _earlier_use(word, data := text(row), header.separator)) is not None:
-            own = _evidence(cells, [data[used:]], header, of_mean)
-            if leading and not of_mean and own.agreeing == own.numbers > 0 and own.rows > 1:
-                raise _refusal(row, f"{word!r} adds up the rows above it, as others may", None)
+            _refuse_subtotal(word, row, _evidence(cells, [data[used:]], header, of_mean))
             continue
         if word in names[n + 1 :]:  # Its last use will show whether it is a label.
             continue
-        if is_last and (
-            is_block or (is_misplaced and len(word) > 1) or (leading and tail.apart[n])
-        ):
-            return row
-        if is_last and _evidence(cells, above(row), header, of_mean).is_enough():
-            return row
+        stands_out = is_block or (is_misplaced and len(word) > 1)
         if leading:
-            raise _refusal(row, f"{word!r} could be data, or a summary of the rows", count - row)
-    return count - 1 if tail.rows and _is_bare_total(tail, header, above(count - 1)) else None
-
-
-def _refusal(row: int, problem: str, footer: int | None) -> CellError:
-    if footer is None:
-        advice = "Delete such rows, or give --skip-footer 0 and leave them out with --where."
-    else:
-        advice = f"Give skip_footer={footer} (--skip-footer {footer}) to stop before it, or 0 to keep it."
-    return CellError(row, problem, advice)
+            stands_out = stands_out or tail.apart[n] or _is_odd_label(word, place, tail.rows[:n])
+        evidence = _Evidence() if stands_out else _evidence(cells, above(row), header, of_mean)
+        is_marked = stands_out or evidence.is_enough()
+        if is_marked and is_last:
+            return Verdict(row)
+        is_rating = of_mean and any(cells[:place])  # As in `Bob,Average,3`.
+        is_data = not is_marked and evidence.rows > 2 and (is_rating or not is_last)
+        if leading and not is_data:
+            footer = count - row
+            raise CellError(
+                row,
+                f"{word!r} could be data, or a summary of the rows",
+                f"Give skip_footer={footer} (--skip-footer {footer}) to stop before it, or 0 to keep it.",
+            )
+    return _bare_total(tail, header, above(count - 1))
