@@ -61,6 +61,14 @@ def diagnostics(columns):
     return Race(lambda: fit.diagnose(X, y).studentized, peers, check, needed=8)
 
 
+@case("clusters of 20 rows, 1e4 x 150, the jackknife against CR1", 1)
+def short_clusters():
+    (X, y), groups = problems.noise(10**4, 150), np.arange(10**4) // 20
+    design, options = sm.add_constant(X), {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
+    peers = {"statsmodels": lambda: sm.OLS(y, design).fit(**options).params}
+    return Race(lambda: lw.ols(X, y, cluster=groups).coef, peers, against(peers["statsmodels"]()))
+
+
 @case("small errors 100 x 5, CR1", 1, "cr1")
 @case("small errors 100 x 5, HC3", 1, "hc3")
 @case("small errors 100 x 5, HC1", 1, "hc1")

@@ -1,4 +1,4 @@
-"""The compiled route for small fits agrees with the general one."""
+"""The routes for small fits and small clusters agree with the general ones."""
 
 import exact
 import numpy as np
@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import leastwise as lw
-from leastwise.covariance import small
+from leastwise.covariance import jackknife, small
 from leastwise.linalg import uncertainty
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
@@ -36,3 +36,25 @@ def test_standard_errors_are_those_of_the_general_route(seed, monkeypatch):
     monkeypatch.setattr(small, "_MOST_PRODUCTS", 0)
     monkeypatch.setattr(uncertainty, "_FEW_TERMS", -1)
     assert_allclose(quick, errors(seed), rtol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["cr2", "cr3"])
+@pytest.mark.parametrize("seed", range(3))
+def test_clusters_of_few_rows_are_solved_by_their_rows(kind, seed, monkeypatch):
+    X, y = exact.ordinary(seed, 600, 30)
+    random, place = np.random.default_rng(seed), np.arange(600)
+    cluster = random.integers(0, [60, 150, 900][seed], 600)
+    X[5], cluster[5] = X[4], cluster[4]
+    X = np.c_[X + 1e3, cluster == cluster[0], X[:, 0] + 10.0 ** -(3 * seed) * np.sin(place)]
+    weights = np.where(place % 9 == 1, 0.0, random.random(600))
+    y = np.c_[np.where(place == 7, np.nan, y), np.cos(place)]
+
+    def intervals():
+        options = {"weights": weights, "missing": "drop", "cov_type": kind}
+        return lw.ols(X, y, cluster=cluster, **options).confint()
+
+    with monkeypatch.context() as patch:
+        patch.delattr(jackknife, "cluster_leverages")
+        quick = intervals()
+    monkeypatch.setattr(jackknife, "_FEW_ROWS", 0)
+    assert_allclose(quick, intervals(), rtol=1e-7)

@@ -159,6 +159,40 @@ def cluster_leverages(source: Source, scoring: Scoring, way: Way, labels: Array)
     return whitener.T @ (lower + np.tril(lower, -1).mT) @ whitener
 
 
+def _read_sizes(block: Block, way: Way, clusters: Numbering) -> Array:
+    places = clusters.find(cluster_labels(block, way))
+    return np.bincount(places[places >= 0], minlength=len(clusters.labels))
+
+
+def _read_members(
+    block: Block, scoring: Scoring, way: Way, clusters: Numbering, whitener: Floats
+) -> list[tuple[Array, Floats]]:
+    """The places of the clusters' rows, and their √w·z."""
+    places = clusters.find(cluster_labels(block, way))
+    if len(members := np.flatnonzero(places >= 0)) < block.rows:
+        block, places = block.take(members), places[members]
+    return [
+        (places[rows], (columns.T @ whitener[1:] + whitener[0]) * np.sqrt(np.fmax(w, 0.0))[:, None])
+        for rows, w, columns in (_columns(block, scoring) if block.rows else ())
+    ]
+
+
+def cluster_members(
+    source: Source, scoring: Scoring, way: Way, labels: Array, most: float
+) -> Floats | None:
+    """The rows √w·z of some clusters, padded with zeros to the shape (clusters, rows, terms). None
+    if one of them has over `most` rows."""
+    clusters, whitener = Numbering(labels), _whitener(scoring)
+    sizes = source.run(Pass(partial(_read_sizes, way=way, clusters=clusters), add))
+    if sizes.max() > most:
+        return None
+    reader = partial(_read_members, scoring=scoring, way=way, clusters=clusters, whitener=whitener)
+    places, rows = map(np.concatenate, zip(*source.run(Pass(reader, add)), strict=True))
+    members = np.zeros((len(labels), sizes.max(), whitener.shape[1]))
+    members[np.arange(sizes.max()) < sizes[:, None]] = rows[np.argsort(places, kind="stable")]
+    return members
+
+
 def _read_images(
     block: Block, scoring: Scoring, way: Way, clusters: Numbering, planes: Floats, traces: bool
 ) -> Floats:

@@ -11,8 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.covariance.groups import GroupSums, Way, cluster_leverages, leverage_images
+from leastwise.covariance.groups import (
+    GroupSums,
+    Way,
+    cluster_leverages,
+    cluster_members,
+    leverage_images,
+)
 from leastwise.covariance.scoring import Scoring
+from leastwise.data.sources import is_in_memory
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import Numbering
 from leastwise.linalg.degrees import Leverages
@@ -29,6 +36,7 @@ _NEGLIGIBLE = 1e-6
 # A direction whose leverage is this near one is decided by that cluster alone.
 _ALONE = 1e-8
 _ROUNDING = 1e-13  # As a share of the largest leverage.
+_FEW_ROWS = 0.75  # Clusters with up to this many rows for each term are solved by their rows.
 _BATCH_CELLS = 2**15  # Of the matrices that one thread decomposes at a time.
 
 
@@ -94,6 +102,14 @@ def _decomposed(matrices: Floats) -> tuple[Floats, Floats]:
     return np.concatenate(values), np.concatenate(axes)
 
 
+def _decomposed_by_rows(members: Floats) -> tuple[Floats, Floats]:
+    """The eigenvalues and axes of each M = ZᵀZ that are not null, from the smaller ZZᵀ."""
+    values, turns = _decomposed(members @ members.mT)
+    values[values < _ROUNDING * values[:, -1:]] = 0.0
+    turns /= np.sqrt(np.where(values > 0, values, np.inf))[:, None]
+    return values, members.mT @ turns
+
+
 def stretched(
     source: Source,
     scoring: Scoring,
@@ -111,15 +127,21 @@ def stretched(
         kept, shares = _sample(traces, terms)
     if len(kept) * terms**2 > _MOST_CELLS:
         raise TooLarge
-    values, axes = _decomposed(cluster_leverages(source, scoring, way, clusters.labels[kept]))
+    labels, members, most = clusters.labels[kept], None, _FEW_ROWS * terms
+    if len(kept) and not refit and is_in_memory(source) and source.rows <= most * count:
+        members = cluster_members(source, scoring, way, labels, most)
+    if members is None:
+        values, axes = _decomposed(cluster_leverages(source, scoring, way, labels))
+    else:
+        values, axes = _decomposed_by_rows(members)
     sums = clusters.sums[:, kept]
     if refit and (doubtful := values.max(axis=1) > refit.above).any():
         matrices, sums[:, doubtful] = refit.find(clusters.labels[kept[doubtful]])
         values[doubtful], axes[doubtful] = _decomposed(matrices)
     alone = values > min(1 - _ALONE, scoring.bread.full_leverage)
     values = np.where(alone, 0.0, np.maximum(values, 0.0))  # The score there is zero.
-    parts = np.einsum("tga,gab->tgb", sums, axes) * (1 - values) ** -power
-    scores[:, kept] = np.einsum("tgb,gab->tga", parts, axes)
+    parts = np.einsum("tga,gab->tgb", sums, axes) * ((1 - values) ** -power - 1)
+    scores[:, kept] = sums + np.einsum("tgb,gab->tga", parts, axes)
     # A cluster has no more axes with leverage than it has rows, and only those need be kept.
     largest = values.max(axis=0)
     used = largest >= _ROUNDING * largest.max()
