@@ -75,12 +75,9 @@ def test_json_holds_the_librarys_fit(run, estimator, flags, options):
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_every_library_option_is_offered(estimator):
     offered = {p.name for p in typer.main.get_command(app.build()).commands[estimator].params}
-    assert set(inspect.signature(getattr(lw, estimator)).parameters) - offered == {
-        "X",
-        "y",
-        "data",
-        "intercept",
-    }
+    # At the shell, these are said by the files, --no-intercept, and the formula's parts after |.
+    said_otherwise = {"X", "y", "data", "intercept", "absorb", "endogenous", "instruments"}
+    assert set(inspect.signature(getattr(lw, estimator)).parameters) - offered <= said_otherwise
 
 
 def test_every_command_has_an_example(run):

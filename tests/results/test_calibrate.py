@@ -100,6 +100,7 @@ def test_what_cannot_be_calibrated_is_refused():
     refusals = {
         "fit first": lambda: lw.calibrate("signal ~ conc", ONE, NEW),
         "fitted to 10 rows": lambda: lw.calibrate(fit, ONE[:6], NEW),
+        "other values of 'conc'": lambda: lw.calibrate(fit, ONE.assign(conc=1000 * CONC), NEW),
         "no column 'signal'": lambda: lw.calibrate(fit, ONE, {"area": [1]}),
         "no column 'name'": lambda: lw.calibrate(fit, ONE, NEW, sample="name"),
         "not a positive": lambda: lw.calibrate(fit, ONE, NEW, dilution=0),

@@ -114,8 +114,8 @@ def test_intervals_are_the_same_in_any_units(formula, cov_type, x_unit, y_unit):
     assert_allclose(np.array(found) / x_unit, expected, rtol=1e-12)
 
 
-# Carbon in water: the worked example of DIN 32645. The figures are those of the standard, and those
-# that the R package chemCal records in its tests.
+# Carbon in water: the worked example of DIN 32645. Its readings are `din32645` in Johannes Ranke's
+# R package chemCal. The figures are those of the standard, and those that chemCal's tests record.
 DIN = {
     "x": np.arange(1, 11) / 20,
     "y": [3060, 3522, 3707, 4280, 5058, 5510, 5703, 6205, 7156, 7178],
@@ -131,6 +131,7 @@ def test_limits_are_those_of_din_32645():
     assert fit.predict({"x": [limits.decision]})[0] == pytest.approx(3155.393, abs=5e-4)
     assert (round(limits.detection, 2), round(limits.quantification, 3)) == (0.14, 0.212)
     assert limits.detection == pytest.approx(2 * limits.decision, rel=1e-12)
+    assert fit.invert(3500).x == pytest.approx(0.1054792, abs=5e-8)
 
 
 @pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-9, 1e9), (1e6, -1e-6)])
@@ -203,6 +204,26 @@ def test_the_range_is_that_of_the_rows_that_were_fitted():
     with pytest.warns(lw.FitWarning, match="outside"):
         assert fit.invert(5, weights=1).flags == "above the standards"
     assert fit.update([9.0], [9.0], weights=[1]).invert(5, weights=1).flags == ""
+
+
+@pytest.mark.parametrize(
+    ("estimator", "formula", "options"),
+    [
+        (lw.ols, "y ~ x", {}),
+        (lw.ols, "y ~ x + I(x^2)", {"weights": "1/x"}),
+        (lw.ols, "y ~ x", {"ar": 1}),
+        (lw.bayes, "y ~ x", {}),
+        (lw.robust, "y ~ x", {}),
+        (lw.tls, "y ~ x", {"sigma_x": "0.01*x", "sigma_y": 0.1}),
+    ],
+)
+def test_the_range_is_known_however_many_rows_there_are(estimator, formula, options):
+    x = np.linspace(1, 10, 120_000)
+    fit = estimator(formula, {"x": x, "y": 2 * x + 0.1 * np.sin(np.arange(len(x)))}, **options)
+    assert fit.usage.ranges[0] == (1, 10)
+    with pytest.warns(lw.FitWarning, match="outside"):
+        flags = fit.invert([1.9, 2.1, 19.9, 20.1]).flags
+    assert flags.tolist() == ["below the standards", "", "", "above the standards"]
 
 
 def test_errors_in_both_take_the_noise_of_y_alone():

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from leastwise.data.formula.design import Design
 from leastwise.data.opening import Encoder
 from leastwise.kernels.arrays import Array
+from leastwise.results.solution import Solution
 from leastwise.rows.block import Block, Bundle, Pass, Piece, Rounded, Source
+from leastwise.rows.survey import HIGH, LOW
 
 # The least and the greatest value of each predictor, less its base. Empty if they are not known.
 type Ranges = tuple[tuple[float, float], ...]
 
-# A calibration is small, and larger fits are spared the pass.
-# A bent curve cannot be read backwards without its range, so it may have more rows than a line.
-_MOST_ON_A_LINE, _MOST_ON_A_CURVE, _MOST_TERMS = 5000, 100_000, 12
+_MOST_TERMS = 12  # A fit with more is no calibration curve.
 
 
 def _is_curve(encoder: Encoder) -> bool:
@@ -39,15 +38,15 @@ def _columns(piece: Piece) -> Sequence[Array]:
     return [values] if values.ndim == 1 else list(values.T)
 
 
-def _read_ranges(block: Block, complete: bool) -> Ranges:
+def _read_ranges(block: Block) -> Ranges:
     columns = [column for piece in block.pieces for column in _columns(piece)]
-    if not complete:
-        used = np.isfinite(columns).all(axis=0)
-        used &= True if block.weighting is None else block.weighting.loss > 0
-        columns = [column[used] for column in columns]
+    used = np.isfinite(columns).all(axis=0)
+    if block.weighting is not None:
+        used &= block.weighting.loss > 0
+    columns = [column[used] for column in columns]
     if not len(columns[0]):
         return ((math.inf, -math.inf),) * (len(columns) - 1)
-    return tuple([(float(x[x.argmin()]), float(x[x.argmax()])) for x in columns[:-1]])
+    return tuple((float(x.min()), float(x.max())) for x in columns[:-1])
 
 
 def merged_ranges(first: Ranges, second: Ranges) -> Ranges:
@@ -55,9 +54,12 @@ def merged_ranges(first: Ranges, second: Ranges) -> Ranges:
     return tuple((min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(first, second, strict=False))
 
 
-def ranges_of(encoder: Encoder, source: Source, complete: bool = False) -> Ranges:
-    """The ranges, if the model is a curve in one column. `complete` says that no row is left out."""
-    most = _MOST_ON_A_LINE if len(encoder.schema.predictors) == 1 else _MOST_ON_A_CURVE
-    if not _is_curve(encoder) or source.rows > most:
+def ranges_of(encoder: Encoder, source: Source, solution: Solution | None = None) -> Ranges:
+    """The ranges, if the model is a curve in one column. The `solution` of these rows usually has
+    them among its moments, which spares a pass."""
+    if not _is_curve(encoder) or (solution is not None and solution.effects is not None):
         return ()
-    return source.run(Pass(partial(_read_ranges, complete=complete), merged_ranges))
+    if solution is None or solution.moments is None:
+        return source.run(Pass(_read_ranges, merged_ranges))
+    survey = solution.moments.survey
+    return tuple(zip(survey[LOW, :-1].tolist(), survey[HIGH, :-1].tolist(), strict=True))

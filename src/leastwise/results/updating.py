@@ -63,7 +63,7 @@ class Unsolved(NamedTuple):
         source, usage = open_more(self, data, y, options)
         with serial_blas:
             stack = self.stack.plus(source)
-        return self._replace(usage=with_ranges(usage, self.encoder, source), stack=stack)
+        return self._replace(usage=usage, stack=stack)
 
     def solved(self) -> Any:
         """The fit of all the rows so far."""
@@ -73,7 +73,8 @@ class Unsolved(NamedTuple):
             earlier = _Earlier(moments._replace(leftover=moments.leftover.copy()), self.chosen)
             nothing = OneBlock(self.encoder.schema, Block((), 0))
             solution = self.spec.update(cast(Solution, earlier), nothing)
-        return self.spec.result(self.encoder, self.spec, solution, self.usage)
+        usage = self.usage._replace(ranges=ranges_of(self.encoder, nothing, solution))
+        return self.spec.result(self.encoder, self.spec, solution, usage)
 
     def __reduce__(self) -> tuple[Any, ...]:
         with serial_blas:

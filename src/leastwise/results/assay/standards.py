@@ -13,8 +13,12 @@ from leastwise.results.calibration.curve import Curve
 from leastwise.results.calibration.noise import POWERS, AnyNoise, Noise, terms_of
 from leastwise.results.checks.replicates import lack_of_fit
 from leastwise.results.checks.subject import Finding, Residuals, Subject, tested, undefined
+from leastwise.results.ranges import ranges_of
 from leastwise.results.statistics import Statistics
+from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, counted
+
+_ROUNDING = 1e-6  # Of the standards' range: they may have been fitted as float32.
 
 
 class Panel(NamedTuple):
@@ -41,7 +45,7 @@ def row_options(fit: Statistics) -> dict[str, Any]:
 
 
 def fitted_rows(fit: Statistics, standards: Rows, columns: tuple[str, str]) -> Rows:
-    """The standards that were fitted. They are refused unless they are as many as the fit's."""
+    """The standards that were fitted. They are refused unless their number and range are the fit's."""
     options = row_options(fit)
     used = np.isfinite([standards.numbers(name) for name in columns]).all(axis=0)
     for option, term in options.items():
@@ -54,16 +58,27 @@ def fitted_rows(fit: Statistics, standards: Rows, columns: tuple[str, str]) -> R
             f"The curve was fitted to {counted(fit.nobs, 'row')}, and these standards have "
             f"{count:,.0f}. Give the standards that were fitted, and then the unknowns."
         )
-    return standards.only(np.flatnonzero(used))
+    standards = standards.only(np.flatnonzero(used))
+    if ranges := fit.usage.ranges:
+        own = ranges_of(fit.encoder, _source_of(fit, standards))
+        if not np.allclose(own, ranges, _ROUNDING, _ROUNDING * np.ptp(ranges, axis=1)[:, None]):
+            raise InputError(
+                f"These standards span other values of {columns[0]!r} than those that the curve was "
+                "fitted to. Give the standards that were fitted, in the same units."
+            )
+    return standards
+
+
+def _source_of(fit: Statistics, standards: Rows) -> Source:
+    return open_with(fit.encoder, standards.frame, None, row_options(fit), "drop", True)
 
 
 def misfit(curve: Curve, standards: Rows) -> Finding:
     """The F test against replicates or, with known errors and no such test, the χ² test."""
     fit, found = curve.fit, None
     if fit.spec.has_leverage and fit.solution.residual[0] > 0:
-        source = open_with(fit.encoder, standards.frame, None, row_options(fit), "drop", True)
         residuals = Residuals(fit.solution.plane, 0, fit.solution.residual[0] / math.sqrt(fit.nobs))
-        found = lack_of_fit(Subject(fit, curve.errors, source, residuals))
+        found = lack_of_fit(Subject(fit, curve.errors, _source_of(fit, standards), residuals))
     if found is not None:
         return found
     if fit.spec.known_noise and fit.df_resid > 0:

@@ -40,7 +40,7 @@ class Branches:
         if curve.extent is None:
             raise InputError(
                 f"{curve.method} needs the range of a bent curve's standards, which this fit does not "
-                "hold: it is large, or was saved by an earlier release. Give the standards to "
+                "hold: it was saved by an earlier release, or has many terms. Give the standards to "
                 "lw.calibrate, or fit them again."
             )
         self.curve, (low, high) = curve, curve.extent
