@@ -26,6 +26,8 @@ type Order = tuple[Level, ...] | None
 HUGE = 2**50
 # Chunks shorter than this cost more to visit one by one than to copy together.
 SHORTEST_CHUNK = 8192
+# From this many objects, a sample shows whether rows share them.
+_MANY_OBJECTS, _SAMPLED_OBJECTS = 20_000, 1000
 _SECONDS_PER_DAY = 86_400
 # NumPy's units of time from the second down, and how many of them make a day.
 _TICKS_PER_DAY = {
@@ -284,7 +286,25 @@ def _from_times(name: str, chunks: Sequence[Array]) -> Column:
     return Column("time", [chunk.view(np.int64) for chunk in times], _TICKS_PER_DAY[unit])
 
 
+def _from_shared_texts(values: Array) -> Column | None:
+    """Text whose rows share a few objects, as they do when read from a file. Their addresses are
+    far quicker to number than their letters. None for anything else."""
+    if len(values) < _MANY_OBJECTS:
+        return None
+    if 8 * len(set(map(id, values[:: len(values) // _SAMPLED_OBJECTS]))) > 7 * _SAMPLED_OBJECTS:
+        return None
+    places, addresses = pd.factorize(np.frombuffer(values.tobytes(), np.intp))
+    rows = np.empty(len(addresses), np.intp)
+    rows[places] = np.arange(len(values))
+    if pd.api.types.infer_dtype(values[rows], skipna=True) != "string":
+        return None
+    codes, labels = pd.factorize(values[rows])
+    return label_column(codes.astype(np.int32)[places], labels)
+
+
 def _from_objects(name: str, values: Array) -> Column:
+    if (column := _from_shared_texts(values)) is not None:
+        return column
     held = pd.api.types.infer_dtype(values, skipna=True)
     if held == "string":
         return label_column(*pd.factorize(values))
