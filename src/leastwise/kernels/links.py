@@ -160,15 +160,6 @@ def add_there_and_back(
 
 
 @kernel
-def add_weighted_squares(scales: Floats, x: Floats, out: Floats) -> None:
-    """out[0] += Σ scales[i] · x[i]², over as many rows as there are scales."""
-    for row in range(scales.shape[0]):
-        for b in range(0, x.shape[1], LANES):
-            own = load(x, row, b)
-            store(out, 0, b, fma(own * splat(scales[row]), own, load(out, 0, b)))
-
-
-@kernel
 def add_half_gram(starts: Array, places: Array, data: Floats, scales: Floats, out: Floats) -> None:
     """Add to `out` a matrix H for which H + Hᵀ = Aᵀ diag(scales) A."""
     for row in range(starts.shape[0] - 1):

@@ -9,8 +9,9 @@ import numpy as np
 from leastwise.data.effects import Effect
 from leastwise.data.levelkeys import number_keys
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.columnwise import dots
 from leastwise.kernels.levels import UNSEEN, note_homes
-from leastwise.kernels.links import add_weighted_squares, subtract_product, subtract_transposed
+from leastwise.kernels.links import subtract_product, subtract_transposed
 from leastwise.kernels.simd import LANES, whole_vectors
 from leastwise.linalg.conditioning import random_probe
 from leastwise.linalg.effects.holding import Held
@@ -130,8 +131,8 @@ class Dummies:
 
     def first_energy(self, sums: Floats) -> Floats:
         """The squared length of the part of each column that the first effect explains."""
-        add_weighted_squares(self.schur.scales, sums, energy := np.zeros((1, sums.shape[1])))
-        return energy[0]
+        own = sums[: self.links.first]
+        return dots(own, own, self.schur.scales)
 
     def _reduced(self, sums: Floats) -> Floats:
         scales, rest = self.schur.scales, sums[self.links.first :]

@@ -5,6 +5,7 @@ Beside the first effect, each other effect's part of S is the Laplacian of a gra
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,15 @@ from leastwise.linalg.effects.links import Links, Pairs
 _ROOM = 6
 
 type _Factor = tuple[Array, Array, Floats, Floats]
+
+
+class _Part(NamedTuple):
+    """One effect, whose levels lie from `start`. They are eliminated in `order`, each in its turn."""
+
+    start: int
+    order: Array
+    turns: Array
+    factor: _Factor
 
 
 def _factor(graph: Pairs, turns: Array, count: int) -> _Factor:
@@ -34,11 +44,12 @@ def _factor(graph: Pairs, turns: Array, count: int) -> _Factor:
         room *= 2
 
 
-def _solve(parts: Sequence[tuple[Array, _Factor]], diagonal: Floats, sums: Floats) -> Floats:
-    x = sums * diagonal
-    for order, factor in parts:
-        solve_laplacian(*factor, own := sums[order])
-        x[order] = own
+def _solve(parts: Sequence[_Part], diagonal: Floats, sums: Floats) -> Floats:
+    has_slopes = sum(len(part.order) for part in parts) < len(sums)
+    x = sums * diagonal if has_slopes else np.empty(sums.shape)
+    for start, order, turns, factor in parts:
+        solve_laplacian(*factor, own := sums.take(order, axis=0))
+        own.take(turns, axis=0, out=x[start : start + len(order)], mode="clip")
     return x
 
 
@@ -57,5 +68,5 @@ def laplacian_preconditioner(
         order = own[np.argsort(degrees[own] + uniforms(0, place.count, 0))]
         turns = np.full(links.others, -1)
         turns[order] = np.arange(place.count)
-        parts.append((order, _factor(graph, turns, place.count)))
+        parts.append(_Part(own[0], order, turns[own], _factor(graph, turns, place.count)))
     return partial(_solve, parts, diagonal)

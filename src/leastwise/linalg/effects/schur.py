@@ -16,6 +16,7 @@ from scipy import linalg
 lazy from scipy.sparse import csr_array, diags_array
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.columnwise import combine, dots
 from leastwise.kernels.links import (
     add_half_gram,
     add_there_and_back,
@@ -45,10 +46,6 @@ _PAIRS_PER_THREAD, _MOST_SHARES = 2**17, 4
 def reciprocals(values: Floats) -> Floats:
     """1 / values, and zero in place of a division by zero."""
     return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
-
-
-def _dots(a: Floats, b: Floats) -> Floats:
-    return np.einsum("ij,ij->j", a, b)
 
 
 class Schur:
@@ -146,7 +143,7 @@ class Factored:
 
     def energy(self, sums: Floats) -> Floats:
         """sumsᵀ S⁺ sums, for each column."""
-        return np.abs(_dots(sums, self.solve(sums)))
+        return np.abs(dots(sums, self.solve(sums)))
 
 
 class Iterated:
@@ -186,7 +183,7 @@ class Iterated:
     def energy(self, sums: Floats) -> Floats:
         """An upper estimate of sumsᵀ S⁺ sums, for each column."""
         sums = self._in_range(sums)
-        return np.abs(_dots(sums, self._scaled(sums))) / self._least
+        return np.abs(dots(sums, self._scaled(sums))) / self._least
 
     def solve(self, sums: Floats, goals: Floats) -> Floats:
         """Some x whose error in the fitted values is within each column's goal."""
@@ -206,26 +203,28 @@ class Iterated:
     def _descend(self, x: Floats, left: Floats, goals: Floats, most: int) -> bool:
         """Move x in place, given what is `left` of the sums. Returns whether every column has met
         its goal, or gone as far as rounding allows."""
-        direction, weights = self._scaled(left), self._schur.weights[:, None]
-        size = _dots(left, direction)
+        direction, weights = self._scaled(left), self._schur.weights
+        size = dots(left, direction)
         floors = np.maximum(1e-6 * goals**2, (8 * EPSILON) ** 2 * size)
         active, history = size > goals**2 * self._least, list[tuple[Floats, Floats]]()
         trial, least_size, useful = x.copy(), size, np.zeros(len(size), int)
+        left, astray = left.copy(), np.zeros(len(size), bool)
         while active.any() and len(history) < most:
             image = self._schur.times(direction)
-            curvature = _dots(direction, image)
-            active &= curvature > _NULL_CURVATURE * _dots(direction * weights, direction)
+            curvature = dots(direction, image)
+            active &= curvature > _NULL_CURVATURE * dots(direction, direction, weights)
             step = np.where(active, size * reciprocals(curvature), 0.0)
-            trial += direction * step
-            left = left - image * step
+            combine(trial, direction, step, out=trial)
+            combine(left, image, -step, out=left)
             scaled, earlier = self._scaled(left), size
-            size = _dots(left, scaled)
+            size = dots(left, scaled)
             ratio = np.where(active, size * reciprocals(earlier), 0.0)
-            direction = scaled + direction * ratio
+            combine(scaled, direction, ratio, out=direction)
             history.append((step, ratio))
             # Once only rounding is left, steps along S's null space make things worse again.
             better = active & (size < least_size)
-            np.copyto(x, trial, where=better)
+            astray = (astray | active) & ~better
+            np.copyto(x, trial, where=~astray if astray.any() else True)
             least_size, useful[better] = np.where(better, size, least_size), len(history)
             active &= (size > floors) & (size < _DIVERGED * least_size)
             if not (active & (size > goals**2 * self._least)).any():
