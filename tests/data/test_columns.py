@@ -168,3 +168,16 @@ def test_a_null_among_the_values_of_a_dictionary_is_a_gap(chunks, labels, ordere
         fit = lw.ols("y ~ 0 + g", data)
         assert fit.nobs == lw.ols("y ~ x", data, cluster="g").nobs == 18
         assert_allclose(fit.coef, MEANS[[0, 2, 3]], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "labels", [["north", None, "".join(["nor", "th"]), "south", np.nan], [1.5, None, 2, 3.0]]
+)
+def test_many_rows_that_share_objects_mean_what_a_few_do(labels):
+    random = np.random.default_rng(0)
+    places, y = random.integers(len(labels), size=30_000), random.normal(size=30_000)
+    shared = np.array(labels, object)[places]
+    typed = pd.Series(shared, dtype="str" if isinstance(labels[0], str) else float)
+    fit, expected = (lw.ols("y ~ g", {"y": y, "g": g}) for g in (shared, typed))
+    assert fit.nobs == expected.nobs < len(y)
+    assert_array_equal(fit.coef, expected.coef)
