@@ -39,6 +39,7 @@ from leastwise.linalg.spectrum import (
     scaled,
     spectrum_of,
 )
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.householder import triangulate
 from leastwise.rows.moments import Moments
@@ -157,6 +158,8 @@ class Factor:
             parts.append((targets.chosen, self._shrunk(targets, alpha, filters)))
         answer, used = gathered(parts)
         aliased, notes = constant_terms(moments, schema)
+        if absorbed_by(self.source).rank:  # What fixed effects absorbed has a note of its own.
+            notes = []
         if not alphas.all() and (reduced := self._sure_spectrum.reduced):
             aliased = tuple(sorted({*aliased, *(1 + reduced.dependence.involved()).tolist()}))
             rank = len(self._sure_spectrum.values) + schema.intercept

@@ -17,10 +17,10 @@ from leastwise.linalg.summary import summarise
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Source
 from leastwise.rows.moments import Moments, column_norms
-from leastwise.selection.folds import Folds, split
+from leastwise.selection.folds import Folds
 from leastwise.selection.iterated import iterated_scores
 from leastwise.selection.leaveoneout import leave_one_out
-from leastwise.selection.levels import by_whole_levels
+from leastwise.selection.levels import by_whole_levels, split_apart
 from leastwise.selection.validation import (
     SCORE_RESOLUTION,
     Candidates,
@@ -69,7 +69,7 @@ class Search(NamedTuple):
             factor, splits = summarise(source, self.standardize, with_residual=True), None
         else:
             dealt, folds, described = by_whole_levels(source, self.folds)
-            factor, splits = split(dealt, folds, self.standardize)
+            factor, splits = split_apart(dealt, folds, self.standardize)
         moments, spreads = factor.moments, None if self.folds is None else self.folds.spreads
         if moments.tally.nobs <= source.schema.intercept:
             raise InputError("One row is too few to choose alpha. Give `alpha`, or more rows.")

@@ -19,7 +19,8 @@ from leastwise.rows.gram import Gram, gram_pass, merge_grams
 from leastwise.rows.householder import moments_pass
 from leastwise.rows.panel import kept_rows
 from leastwise.rows.survey import HIGH, LOW
-from leastwise.selection.folds import Folds, fold_names, in_fold, run_by_fold, split, without_each
+from leastwise.selection.folds import Folds, fold_names, in_fold, run_by_fold, without_each
+from leastwise.selection.levels import leaks, split_apart
 
 # Each makes one fold's training and held-out forms, on whichever thread then works on them.
 type Makers = Iterator[tuple[Callable[[], Form], Callable[[], Form]]]
@@ -53,18 +54,19 @@ def split_forms(source: Source, folds: Folds) -> SplitForms:
         implicit = ImplicitFactor(source, False)
         make = partial(_sparse_form, implicit.system)
         return SplitForms(implicit, form_of(implicit), partial(_by_shares, make, source, folds))
-    if is_wide(source):
+    as_they_are = not leaks(source, folds)
+    if as_they_are and is_wide(source):
         factor = summarise(source)
         whole, kept = DenseRows(factor.moments), source.per_row(kept_rows).astype(bool)
         make = partial(_wide_form, whole, factor, kept)
         return SplitForms(factor, whole, partial(_by_shares, make, source, folds))
-    if not folds.pairs and (found := _by_products(source, folds)):
+    if as_they_are and not folds.pairs and (found := _by_products(source, folds)):
         return found
-    factor, splits = split(source, folds, False)
+    factor, splits = split_apart(source, folds, False)
     unused = [splits]
 
     def makers() -> Makers:
-        for training, held in unused.pop() if unused else split(source, folds, False)[1]:
+        for training, held in unused.pop() if unused else split_apart(source, folds, False)[1]:
             yield partial(DenseRows, training), partial(DenseRows, held)
 
     return SplitForms(factor, form_of(factor), makers)
