@@ -118,3 +118,23 @@ def test_robust_tests_hold_with_many_instruments():
     text = f"y ~ x | d0 ~ {' + '.join(f'z{j}' for j in range(40))}"
     fits = (lw.iv(text, drawn(seed, 3, instruments=40), cov_type="hc1") for seed in range(100))
     assert np.mean([fit.test("d0").pvalue > 0.05 for fit in fits]) >= 0.92
+
+
+def test_nothing_that_rests_on_t_is_drawn_or_given():
+    data = drawn(1, f=1.5)
+    fit = lw.iv("y ~ 1 | d0 ~ z0", data)
+    assert fit.weak and np.isinf(fit.confint()[1]).all()
+    ax = fit.plot(kind="coefficients").axes[0]
+    assert_allclose(ax.collections[0].get_segments()[0][:, 0], ax.get_xlim())
+    with pytest.raises(lw.InputError, match="weak"):
+        fit.bias([1.0])
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+def test_the_units_of_an_exogenous_term_do_not_matter(unit):
+    data = drawn(2, instruments=2)
+    plain, scaled = (
+        lw.iv("y ~ x | d0 ~ z0 + z1", rows, cluster="g")
+        for rows in (data, data.assign(x=data.x * unit))
+    )
+    assert_allclose(scaled.confint()[1] * unit, plain.confint()[1], rtol=1e-7)

@@ -89,7 +89,7 @@ class IVFit(Fit):
         return "Anderson and Rubin's method" if self.weak else ""
 
     def _errors(self, method: str) -> Uncertainty | None:
-        if self.weak and method in ("anova", "interval", "invert", "limits"):
+        if self.weak and method in ("anova", "interval", "invert", "limits", "bias"):
             raise InputError(
                 f"{method} would mislead, because the instruments are weak. Use test(), estimate() "
                 "or margins(), which allow for that."

@@ -28,6 +28,7 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.hypotheses import WaldTest, chi2_as_test, noise_along
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.fields import Count, below, finite, shape
+from leastwise.rows.moments import column_norms
 
 # The noise of a first stage that is exact counts as this share of the column.
 _LEAST_NOISE = 1e-6
@@ -136,7 +137,7 @@ class Hypothesis:
         padded[: form.exogenous] = points[: form.exogenous]
         whitened = errors.whiten(levels, padded)
         whitened[-instruments:] = 0.0
-        lengths = np.linalg.norm(whitened, axis=0)
+        lengths = column_norms(whitened)
         of_w = linalg.orth(whitened[:, lengths > 0] / lengths[lengths > 0])
         of_z, explained = form.along_instruments(), form.coef[-instruments:]
         if errors.middle is None:  # The noise is alike in every direction, so G_z's own will do.

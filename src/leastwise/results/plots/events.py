@@ -10,6 +10,7 @@ from leastwise.results.statistics import Statistics
 from leastwise.results.summary import table_columns
 lazy from leastwise.results.plots import style
 lazy from leastwise.results.plots.page import Page
+lazy from leastwise.results.plots.terms import ends_in_sight
 
 _MOST_TICKS = 16
 
@@ -69,11 +70,8 @@ def draw_event(fit: Statistics, event: Event, page: Page) -> None:
         name = f"Effect on {style.literal(fit.targets[t], 22)}"
         if "low" in columns:
             ends = np.array([columns["low"][rows, t], columns["high"][rows, t]])
-            ax.update_datalim([(times[estimated][0], end) for end in ends[np.isfinite(ends)]])
-            ax.autoscale_view()
-            # An interval without an end runs to the edge of the panel.
-            ax.set_ylim(limits := ax.get_ylim())
-            ax.vlines(times[estimated], *ends.clip(*limits), color=style.BLUE, gid="intervals")
+            ends = ends_in_sight(ax, "y", ends)
+            ax.vlines(times[estimated], *ends, color=style.BLUE, gid="intervals")
             name += f", with {100 * page.level:g}% interval"
         if numeric and 0 in times and times[shown].min() < 0:
             ax.axvline(times[times < 0].max() / 2, color=style.PALE, linestyle="--", linewidth=1)

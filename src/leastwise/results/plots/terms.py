@@ -1,6 +1,7 @@
 """Each coefficient, with its interval."""
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from leastwise.kernels.arrays import Floats
 from leastwise.results.ordered import Ordered, ordered_predictors
@@ -19,6 +20,16 @@ def largest_terms(fit: Statistics, sizes: Floats, most: int, intercept: bool) ->
     return sorted((first + np.argsort(-np.abs(sizes[first:]), kind="stable")[:most]).tolist())
 
 
+def ends_in_sight(ax: Axes, axis: str, ends: Floats) -> Floats:
+    """Widen the "x" or "y" axis to hold some intervals. One without an end runs to the panel's edge."""
+    finite = ends[np.isfinite(ends)]
+    ax.update_datalim(np.column_stack([finite, finite]), updatex=axis == "x", updatey=axis == "y")
+    ax.autoscale_view()
+    limits = ax.get_xlim() if axis == "x" else ax.get_ylim()
+    ax.set(**{f"{axis}lim": limits})
+    return ends.clip(*limits)
+
+
 def draw_coefficients(fit: Statistics, page: Page) -> None:
     """The slopes, with intervals where the estimator has them."""
     level = page.level
@@ -33,11 +44,12 @@ def draw_coefficients(fit: Statistics, page: Page) -> None:
     heights, slopes = np.arange(len(shown)), len(fit.encoder.schema.predictors)
     for t, (ax,) in enumerate(groups):
         ax.plot(coef[shown, t], heights, "o", color=BLUE, markersize=5)
-        if "low" in columns:
-            ax.hlines(heights, columns["low"][shown, t], columns["high"][shown, t], color=BLUE)
         ax.axvline(0, color=GREY, linewidth=0.7)
+        if "low" in columns:
+            ends = np.array([columns["low"][shown, t], columns["high"][shown, t]])
+            ax.hlines(heights, *ends_in_sight(ax, "x", ends), color=BLUE)
         ax.set_yticks(heights, [literal(names[j]) for j in shown])
-        ax.set_ylim(len(shown) - 0.5, -0.5)
+        ax.set_ylim(max(len(shown), 1) - 0.5, -0.5)
         some = f"The {len(shown)} largest of {slopes:,}" if len(shown) < slopes else "Term"
         label(ax, name, some)
 
