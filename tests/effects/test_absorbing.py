@@ -237,3 +237,42 @@ def test_default_bayes_is_near_least_squares_where_the_signal_is_strong():
     fit, plain = (call("y ~ x + z + state | firm + year", DATA) for call in (lw.bayes, lw.ols))
     assert fit.nobs == plain.nobs and np.isnan(fit["state"])
     assert_allclose([fit.coef[:2], fit.se[:2]], [plain.coef[:2], plain.se[:2]], rtol=0.02)
+
+
+@pytest.mark.parametrize("options", [{}, {"prior": lw.Prior(sd=1)}, {"sigma": "w"}])
+def test_bayes_is_saved_with_its_effects(options, tmp_path):
+    fit = lw.bayes("y ~ x + state | firm + year", DATA, **options)
+    fit.save(tmp_path / "fit.json")
+    loaded = lw.load(tmp_path / "fit.json")
+    assert str(loaded) == str(fit) and "Constant" not in str(fit)
+    assert_allclose(loaded.predict(DATA), fit.predict(DATA), rtol=0)
+
+
+def test_a_difference_of_larger_numbers_that_the_effects_explain_is_absorbed():
+    markup = np.log(1e6 * DATA.w * (1 + DATA.firm / 400)) - np.log(1e6 * DATA.w)
+    assert lw.ols("y ~ x + markup | firm", DATA.assign(markup=markup)).aliased == ["markup"]
+
+
+def test_a_regressor_that_may_be_earlier_rounding_is_pointed_out():
+    age = (DATA.year / 7 + DATA.firm / 3).astype(np.float32).astype(float)
+    assert "a millionth of 'age'" in str(
+        lw.ols("y ~ age | firm + year", DATA.assign(age=age)).notes
+    )
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+def test_slopes_whose_squares_are_out_of_range_are_refused(unit):
+    with pytest.raises(lw.InputError, match="limits of float64"):
+        lw.ols("y ~ x | worker[t]", DATA.assign(t=DATA.t * unit))
+
+
+@pytest.mark.parametrize("others", ["", " + year"])
+def test_a_cubic_trend_in_raw_years_is_that_in_centred_years(others, route):
+    raw, centred = (
+        DATA.assign(**{f"t{n}": (DATA.year + start) ** n for n in (1, 2, 3)})
+        for start in (2010, -2)
+    )
+    fit, expected = (lw.ols(f"y ~ x | worker[t1, t2, t3]{others}", own) for own in (raw, centred))
+    assert abs(fit["x"] / expected["x"] - 1) < min(1e-10, 10 ** (1 - fit.digits))
+    assert fit.rank == expected.rank or route != "factored"
+    assert_allclose(fit.predict(raw), expected.predict(centred), atol=1e-7)

@@ -256,3 +256,27 @@ def test_each_group_has_effects_of_its_own():
 def test_refusals(call, message):
     with pytest.raises(lw.InputError, match=message):
         call()
+
+
+def test_a_plus_among_slopes_parts_two_of_them():
+    assert_same(lw.ols("y ~ x | worker[t + z]", DATA), lw.ols("y ~ x | worker[t, z]", DATA))
+
+
+def test_zero_stands_for_no_effects():
+    assert_same(lw.ols("y ~ x | 0", DATA), lw.ols("y ~ x", DATA))
+    assert_same(lw.iv("y ~ t | 0 | x ~ z", DATA), lw.iv("y ~ t | x ~ z", DATA))
+
+
+def test_effects_of_dates_can_be_looked_up_by_the_column():
+    data = DATA.assign(day=pd.Timestamp("2020-01-31") + pd.to_timedelta(36 * DATA.year, "h"))
+    fit = lw.ols("y ~ x | day", data)
+    assert_allclose(data.day.map(fit.effects["day"]) + fit["x"] * data.x, fit.predict(data))
+
+
+@pytest.mark.parametrize(
+    ("effects", "terms"), [("state[t]", "C(state) * t"), ("year:state", "C(state) * C(year)")]
+)
+def test_an_effect_is_nested_in_its_slopes_and_its_interactions(effects, terms):
+    found = lw.anova(lw.ols("y ~ x | state", DATA), lw.ols(f"y ~ x | {effects}", DATA))
+    expected = lw.anova(lw.ols("y ~ x + C(state)", DATA), lw.ols(f"y ~ x + {terms}", DATA))
+    assert_allclose(found, expected, rtol=1e-9)

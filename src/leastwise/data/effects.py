@@ -51,16 +51,20 @@ def _column(text: str, term: str) -> str:
     return node.value if node.operation == "column" else text
 
 
+def _split(symbols: str, text: str) -> list[str]:
+    """The pieces of text between either of two symbols."""
+    return [piece for part in split_at(symbols[0], text) for piece in split_at(symbols[1], part)]
+
+
 def _options_of(terms: list[str]) -> dict[str, str]:
     slopes: dict[tuple[str, ...], list[str]] = {}
     for term in terms:
         labels, inside = match.groups() if (match := _WITH_SLOPES.fullmatch(term)) else (term, None)
         # fixest writes an interaction as state^year.
-        texts = [text for part in split_at(":", labels) for text in split_at("^", part)]
-        factors = tuple(dict.fromkeys(_column(text, term) for text in texts))
+        factors = tuple(dict.fromkeys(_column(text, term) for text in _split(":^", labels)))
         factors = next((known for known in slopes if set(known) == set(factors)), factors)
         own = slopes.setdefault(factors, [])
-        own += [] if inside is None else [_column(text, term) for text in split_at(",", inside)]
+        own += [] if inside is None else [_column(text, term) for text in _split(",+", inside)]
     return {
         f"{family}[{n}]{':'.join(factors)}": text
         for factors, own in slopes.items()

@@ -26,6 +26,8 @@ _MISS, _MISSED_ROUNDINGS = 1e-6, 1000.0
 # Takes a span's probe, which counts roundings for a row of unit length, to about that share.
 _SPAN_SLACK = 1e4
 _TINY = 1e-100
+# Values that were stored in single precision, or written to six digits, are rounded by this share.
+_HARDLY_VARIES = 1e-6
 
 
 def _free_slopes(solution: Solution, within: Within, columns: Array, absorbed: Array) -> Floats:
@@ -127,6 +129,16 @@ def _notes(within: Within, names: Sequence[str], effects: Effects) -> Iterator[N
         yield Note(UNSEEN)
 
 
+def _nearly_absorbed(within: Within, predictors: Array) -> Iterator[Note]:
+    lengths, variation = within.removed.lengths[predictors], within.removed.variation[predictors]
+    slight = predictors[(lengths > 0) & (lengths < _HARDLY_VARIES * variation)]
+    if names := listing(within.schema.predictors[j] for j in slight.tolist()):
+        yield Note(
+            f"The fixed effects leave less than a millionth of {names}. If that is only rounding "
+            "in the data, remove the term: its coefficient then means nothing."
+        )
+
+
 def _plus(rank: Any, more: int) -> Any:
     return called(rank) + more
 
@@ -147,6 +159,8 @@ def with_effects(
     solution = solution._replace(plane=Plane(removed.origin[chosen], terms), coef=coef)
     effects = _effects(solution, within, chosen, absorbed)
     names = [within.schema.predictors[j] for j in chosen[absorbed].tolist()]
+    notes = *_notes(within, names, effects), *_nearly_absorbed(within, chosen[:count])
+    of_slopes = (EPSILON * own.amplification for own in within.absorbed.dummies.slopes if own)
     rank, tally = solution.rank, solution.tally
     sizes = len(within.schema.predictors), len(within.schema.targets)
     if chosen[count] == sizes[0]:  # So that fits with other effects are known to have the same y.
@@ -156,8 +170,8 @@ def with_effects(
         tally=tally._replace(weightless=tally.weightless - within.singletons),
         rank=partial(_plus, rank, used) if isinstance(rank, partial) else rank + used,
         parameters=solution.parameters + used,
-        error=max(solution.error, _error(solution, removed, chosen)),
-        notes=(*_notes(within, names, effects), *solution.notes),
+        error=max(solution.error, _error(solution, removed, chosen), *of_slopes),
+        notes=(*notes, *solution.notes),
         aliased=tuple(sorted({*solution.aliased, *(1 + absorbed).tolist()})),
         centred=removed.variation[chosen[count:]],
         effects=effects,

@@ -17,6 +17,16 @@ from leastwise.rows.fields import Count, Integers, PerPredictor, shape
 from leastwise.rows.panel import layout_of
 from leastwise.rows.residuals import Plane, read_residuals
 
+_ISO_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9:.]+)?"
+
+
+def _with_dates(levels: pd.Index) -> pd.Index:
+    """Dates are kept as text. As dates again, they match the data's column and can be plotted."""
+    if levels.inferred_type != "string" or not levels.str.fullmatch(_ISO_TIME).all():
+        return levels
+    dates = pd.to_datetime(levels, format="ISO8601", errors="coerce")
+    return levels if dates.hasnans or dates.has_duplicates else dates
+
 
 class FittedEffect(NamedTuple):
     """Level g adds (1, t - centre[g]) @ values[g] to each target, for the t that it has slopes in.
@@ -59,9 +69,11 @@ class FittedEffect(NamedTuple):
             codes.append(levels[-1].get_indexer(pd.Index(own))[places])
         order, names = np.lexsort(codes[::-1]), self.effect.name.split(":")
         if len(sizes) == 1:
-            return levels[0][codes[0][order]].rename(self.effect.name), order
+            return _with_dates(levels[0])[codes[0][order]].rename(self.effect.name), order
         names = names if len(names) == len(sizes) else None  # type: ignore[assignment]
-        index = pd.MultiIndex(levels, [own[order] for own in codes], names=names)
+        index = pd.MultiIndex(
+            [*map(_with_dates, levels)], [own[order] for own in codes], names=names
+        )
         return index.remove_unused_levels(), order
 
 

@@ -3,10 +3,27 @@
 import numpy as np
 from scipy import special
 
+from leastwise.data.effects import Effect, effects_in
+from leastwise.results.effects import written
 from leastwise.results.fit import Fit
 from leastwise.results.hypotheses import WaldTest
-from leastwise.results.summary import effect_levels
 from leastwise.support.errors import InputError, listing
+
+
+def _columns(effect: Effect, fit: Fit) -> set[tuple[str, str]]:
+    """The columns that make an effect's levels and its slopes."""
+    options = fit.usage.options
+    return {(o.partition("[")[0], str(options[o] or o)) for o in (*effect.factors, *effect.slopes)}
+
+
+def _effects_lacking(small: Fit, large: Fit) -> list[str]:
+    """The smaller's effects that none of the larger's holds, as `firm[t]` or `firm:year` holds `firm`."""
+    theirs = [_columns(effect, large) for effect in effects_in(large.usage.options)]
+    return [
+        written(effect, small.usage.options)
+        for effect in effects_in(small.usage.options)
+        if not any(_columns(effect, small) <= own for own in theirs)
+    ]
 
 
 def further_effects_test(small: Fit, large: Fit) -> WaldTest:
@@ -17,9 +34,8 @@ def further_effects_test(small: Fit, large: Fit) -> WaldTest:
             "Fixed effects can be tested only for least squares. "
             "Put them among the terms, as in C(firm), and use test()."
         )
-    ours, theirs = effect_levels(small).keys(), effect_levels(large).keys()
     terms = set(small.encoder.schema.predictors) - set(large.encoder.schema.predictors)
-    extra = [*sorted(terms), *sorted(ours - theirs)]
+    extra = [*sorted(terms), *_effects_lacking(small, large)]
     if extra or not (small._formula and large._formula) or np.any(large.rss > small.rss):
         lacks = f" The larger lacks {listing(extra)}." if extra else ""
         raise InputError(

@@ -44,4 +44,5 @@ def parts_of(text: str) -> Parts:
             f"The parts of the formula {text!r} cannot be told apart. Write 'y ~ x | firm + year' "
             "for fixed effects, 'y ~ x | firm | price ~ tax' for instruments, or I(a | b) for 'or'."
         )
-    return Parts(main, "".join(later), instruments)
+    effects = "".join(later)
+    return Parts(main, "" if effects == "0" else effects, instruments)  # lfe writes 0 for none.

@@ -115,7 +115,8 @@ class Bayes(Spec[BayesFit]):
             solution = hierarchical(factor, self.known_noise)
         else:
             solution = self._posterior(factor, gaussian)
-        return solution._replace(tally=tally) if absorbed else solution
+        # Such a fit cannot be updated, and its moments count fewer rows than they hold.
+        return solution._replace(tally=tally, moments=None) if absorbed else solution
 
     def update(self, earlier: Solution, source: Source) -> Solution:
         if self.prior is None:

@@ -14,6 +14,7 @@ from leastwise.linalg.factor import Factor, factor_of
 from leastwise.linalg.spectrum import Spectrum
 from leastwise.linalg.uncertainty import LowRankUncertainty, Uncertainty
 from leastwise.results.solution import Solution
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.moments import column_norms
 from leastwise.support.errors import Note, listing
 
@@ -39,7 +40,9 @@ def hierarchical(factor: Factor, known_noise: bool) -> Solution:
     moments, schema = factor.moments, factor.schema
     constant = _constant(factor)
     names = listing(schema.predictors[j] for j in constant.tolist())
-    notes = [Note(f"Constant, so given no slope: {names}.")] if constant.size else []
+    # What fixed effects absorbed has a note of its own.
+    unexplained = constant.size and not absorbed_by(factor.source).rank
+    notes = [Note(f"Constant, so given no slope: {names}.")] if unexplained else []
     varying = moments.predictors - len(constant)
     spectrum = factor.spectrum(lambda found: found.values.min(initial=np.inf) ** 2)
     evidence, rank = evidence_in(spectrum, moments, schema), len(spectrum.values)

@@ -41,6 +41,8 @@ _TOLERABLE, _MOST_ROUNDS = 1e-7, 12
 # A column is absorbed if what is left is within so many roundings of its values. Single precision
 # has too few digits to spare as many.
 _ROUNDINGS, _COARSE_ROUNDINGS = 16, 2
+# So is a predictor with this share of its spread left, as from a difference of larger numbers.
+_LEAST_SHARE = 1e-13
 _SAFE_SQUARES = 1e150
 _SAMPLE_ROWS = 65
 # Demeaned rows are kept in memory up to this size, and made anew for each pass beyond it.
@@ -81,7 +83,12 @@ class Within:
         return self
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
-        return self.inner.per_row(function)
+        """Never lazy: a lazy result learns its shape from a blank block, which has no levels."""
+        return np.concatenate(self.run(Pass(partial(_listed, function), operator.add)))
+
+
+def _listed(function: Callable[[Block], Floats], block: Block) -> list[Floats]:
+    return [function(block)]
 
 
 def _first_rows(block: Block) -> Floats:
@@ -197,6 +204,8 @@ def _remove(
     spread = np.sqrt(np.maximum(squares - weight * means**2, 0.0))
     sizes = np.hypot(spread, root * (frame[0] * units + means))
     rounding, nothing = _rounding(schema, sizes, units, root)
+    predictors = slice(len(schema.predictors))
+    nothing[predictors] = np.maximum(nothing, _LEAST_SHARE * spread)[predictors]
     demean = partial(demeaned, predictors=len(schema.predictors), frame=frame)
     high, low, worst = _step(dummies, sums, squares, units), NO_TABLE, math.inf
     for _ in range(_MOST_ROUNDS):
