@@ -11,11 +11,7 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block
 from leastwise.rows.panel import chunks
 lazy from leastwise.linalg.effects.dummies import Dummies
-lazy from leastwise.linalg.effects.leverage import (
-    Whitening,
-    dummy_rows,
-    leverage_of_few,
-)
+lazy from leastwise.linalg.effects.leverage import Whitening, dummy_rows, leverage_of_few
 
 # A row of leverage one has no residual, so only rows under this share of the typical residual need
 # be looked at. It is far above rounding, and leaves one row in a thousand.
@@ -63,14 +59,19 @@ def rows_alone(
     return [*map(Alone, directions, 1 - leverage[suspect], (rows[[n]] for n in near), strict=True)]
 
 
+def with_effects_leverage(own: Floats, block: Block, effects: Whitening) -> Floats:
+    """The terms' `own` leverage and the fixed effects' together."""
+    leverage = own + effects.leverage(block)
+    leverage[leverage > 1 - _EFFECTS_ROUNDING] = 1.0
+    return leverage
+
+
 def all_leverage(
     block: Block, bread: Uncertainty, effects: Whitening | None
 ) -> tuple[Floats, list[Alone]]:
     """Each row's leverage, and the rows that decide some combination of the terms."""
-    leverage = own = read_leverage(block, bread)
-    if effects is not None:
-        leverage = own + effects.leverage(block)
-        leverage[leverage > 1 - _EFFECTS_ROUNDING] = 1.0
+    own = read_leverage(block, bread)
+    leverage = own if effects is None else with_effects_leverage(own, block, effects)
     alone = np.flatnonzero((leverage == 1) & (own > _EFFECTS_ROUNDING))
     return leverage, [*map(Alone, _directions(block.take(alone), bread))] if len(alone) else []
 

@@ -9,12 +9,16 @@ from leastwise.covariance.leverage import read_leverage
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.results.asfitted import as_fitted, plane_as_fitted
 from leastwise.results.prediction import one_copy_weights
 from leastwise.results.statistics import Statistics
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Source
 from leastwise.rows.inplace import residuals_in_place
 from leastwise.rows.residuals import Plane
 from leastwise.support.errors import InputError, counted
+lazy from leastwise.covariance.alone import with_effects_leverage
+lazy from leastwise.linalg.effects.leverage import Whitening, whitening_of
 
 # The columns that a block gives. Two more follow for each target: studentised, and Cook's distance.
 _LEVERAGE, _COPIES, _UNEXPLAINED, _BY_TARGET = range(4)
@@ -42,12 +46,15 @@ class _Influence(NamedTuple):
     sizes: Floats
     df: float
     rank: int
+    effects: Whitening | None
 
     def read(self, block: Block) -> Floats:
         """Each row's diagnostics, and its part in two sums that show whether these rows were
         fitted: its count, and its squared residuals over the targets' `sizes`."""
-        plane, errors, noise, sizes, df, rank = self
+        plane, errors, noise, sizes, df, rank, effects = self
         leverage, residuals = read_leverage(block, errors), residuals_in_place(block, plane)
+        if effects is not None:
+            leverage = with_effects_leverage(leverage, block, effects)
         if block.weighting is not None:
             residuals *= np.sqrt(one_copy_weights(block))[:, None]
         out = np.empty((_BY_TARGET + 2 * len(noise), block.rows))
@@ -71,7 +78,10 @@ def diagnostics_of(fit: Statistics, errors: Uncertainty, source: Source) -> Diag
     solution, by_target = fit.solution, fit.encoder.schema.by_target
     df = math.inf if fit.spec.known_noise else float(fit.df_resid)
     sizes = np.where(solution.variation > 0, solution.variation, 1.0)
-    influence = _Influence(solution.plane, errors, fit._unit_noise, sizes, df, fit.rank)
+    source, plane = as_fitted(fit, source), plane_as_fitted(fit)
+    dummies = absorbed_by(source).dummies
+    effects = dummies and whitening_of(dummies, instead="Use residuals().")
+    influence = _Influence(plane, errors, fit._unit_noise, sizes, df, fit.rank, effects)
     found = np.asarray(source.per_row(influence.read))
     gap = math.sqrt(found[:, _UNEXPLAINED].sum()) - math.hypot(*solution.residual / sizes)
     require_fitted_rows("diagnose", fit, found[:, _COPIES].sum(), gap)

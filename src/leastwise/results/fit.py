@@ -46,7 +46,6 @@ lazy from leastwise.results.updating import open_more, with_ranges
 # BLAS does not use threads for work this small, so holding it would only cost time.
 _SMALL_WIDTH, _SMALL_ROWS = 16, 1024
 _NO_HOLD = nullcontext()
-_AS_TERMS = "Use predict() and residuals(), or put the effects among the terms, as in C(firm)."
 
 
 def blas_hold(source: Source, on_rows: bool = True) -> AbstractContextManager[None]:
@@ -154,7 +153,7 @@ class Fit(Statistics):
         A prediction interval of a weighted fit needs the new rows' `sigma` or `weights`.
         """
         require_choice("kind", kind, ("prediction", "confidence"))
-        self._refuse_effects("interval", _AS_TERMS)
+        self._refuse_effects("interval", "Put the effects among the terms, as in C(firm).")
         if self._errors("interval") is None and math.isnan(self.rank):
             raise InputError(
                 "Intervals need a factor, and this fit had too many sparse columns for one. Use "
@@ -226,9 +225,9 @@ class Fit(Statistics):
         sigma: PerRow = None,
         weights: PerRow = None,
         counts: PerRow = None,
+        absorb: PerRow = None,
     ) -> Diagnostics:
         """Leverage, studentised residuals and Cook's distance of the rows that were fitted."""
-        self._refuse_effects("diagnose", _AS_TERMS)
         errors = self.solution.uncertainty
         if not self.spec.has_leverage or errors is None:
             raise InputError(
@@ -236,6 +235,7 @@ class Fit(Statistics):
                 "iterative one. Use residuals()."
             )
         options = given(sigma=sigma, weights=weights, counts=counts)
+        options |= self.usage.for_levels(absorb)
         options = self.usage.for_rows(options, same_rows=True, known_noise=self.spec.known_noise)
         source = open_with(self.encoder, data, y, options, "drop", responses=True)
         with blas_hold(source):
@@ -247,7 +247,6 @@ class Fit(Statistics):
 
         `options` are the fit's per-row options, such as `weights` or `cluster`, where they were arrays.
         """
-        self._refuse_effects("check", _AS_TERMS)
         return checks_of(self, data, y, given(**options))
 
     def update(

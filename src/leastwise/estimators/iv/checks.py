@@ -11,7 +11,7 @@ from leastwise.estimators.iv.second import Stage
 from leastwise.estimators.iv.strength import Strength, last_terms_test
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
-from leastwise.results.checks.noise import breusch_pagan, jarque_bera, power_sums
+from leastwise.results.checks.noise import breusch_pagan, jarque_bera
 from leastwise.results.checks.serial import serial_checks
 from leastwise.results.checks.subject import Finding, Residuals, Subject, tested, undefined
 from leastwise.results.hypotheses import chi2_as_test, noise_along
@@ -126,11 +126,12 @@ def of_target(
     own = cast(Uncertainty, fit.solution.uncertainty)
     errors = errors._replace(middle=own.middle, label=own.label)  # The advice depends on these.
     subject = Subject(fit, errors, view, Residuals(zero, 0, size / math.sqrt(fit.nobs)))
+    even = subject.evened()
     found = (
         _wu_hausman(joint, first, stage, residuals),
         _overidentification(joint, stage, view, reduced, zero),
-        breusch_pagan(subject),
-        jarque_bera(subject, power_sums(subject)[1] / fit.nobs),
+        breusch_pagan(even),
+        jarque_bera(even),
         serial_checks(subject)[0],
     )
     return dict(zip(_OF_RESIDUALS, found, strict=True))

@@ -31,10 +31,9 @@ from leastwise.rows.picking import pick
 from leastwise.rows.views import View
 from leastwise.support.errors import InputError, require_choice
 from leastwise.support.threads import serial_blas
-lazy from leastwise.data.effects import effects_in
 lazy from leastwise.estimators.iv import checks
 lazy from leastwise.fitting.absorbing import with_effects
-lazy from leastwise.linalg.effects.within import absorb
+lazy from leastwise.results.asfitted import as_fitted
 lazy from leastwise.results.checks.table import Checks, checks_frame, own_row_options
 lazy from leastwise.results.diagnostics import require_fitted_rows
 
@@ -162,15 +161,12 @@ class TwoStage(Spec[IVFit]):
         arrays = options.pop("endogenous", None), options.pop("instruments", None)
         model = _model(self.formula, data, y, *arrays)
         rows = (model.joint, y) if self.formula is None else (parts_of(model.joint).main, data)
-        levels = fit.usage.for_levels(options.pop("absorb", None))
-        by_row = own_row_options(fit, given(**options) | levels)
+        by_row = own_row_options(fit, given(**options))
         intercept = cast(Design, fit.encoder).formula.intercept
         spec = replace(self, endogenous=model.endogenous, instruments=model.instruments)
-        _, source, usage = opened(spec, *rows, intercept=intercept, missing="drop", **by_row)
+        _, source, _ = opened(spec, *rows, intercept=intercept, missing="drop", **by_row)
         with serial_blas:
-            if fit.solution.effects:
-                source = absorb(source, effects_in(usage.options))
-            joint, first, second, found = spec._stages(source)
+            joint, first, second, found = spec._stages(as_fitted(fit, source))
             gaps = second.estimate.answer.residual - fit.solution.residual
             sizes = np.where(fit.solution.variation > 0, fit.solution.variation, 1.0)
             require_fitted_rows("check", fit, joint.moments.tally.nobs, np.abs(gaps / sizes).max())

@@ -52,15 +52,15 @@ class Whitening(NamedTuple):
         return leverage
 
 
-def whitening_of(dummies: Dummies) -> Whitening:
-    """What gives every row's leverage."""
+def whitening_of(dummies: Dummies, instead: str = "Use cov_type='hc1', or `cluster`.") -> Whitening:
+    """What gives every row's leverage. `instead` is the advice if the effects are too large."""
     links, scales = dummies.links, dummies.schur.scales
     if not links.others:
         return Whitening(scales, np.empty((links.first, 0)))
     if links.others > _MOST_LEVELS or links.others * links.first > _MOST_CELLS:
         raise InputError(
             f"Each row's leverage cannot be found among effects of {links.first:,} and "
-            f"{links.others:,} further levels. Use cov_type='hc1', or `cluster`."
+            f"{links.others:,} further levels. {instead}"
         )
     solver = dummies.solver if isinstance(dummies.solver, Factored) else Factored(dummies.schur)
     root = solver.root()

@@ -9,15 +9,9 @@ from scipy import special
 
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.summary import summarise
-from leastwise.results.checks.subject import (
-    Auxiliary,
-    Finding,
-    Residuals,
-    Subject,
-    tested,
-    undefined,
-)
+from leastwise.results.checks.subject import Finding, Residuals, Subject, tested, undefined
 from leastwise.rows.block import Block, Pass, Weighting
+from leastwise.rows.picking import Reshaped, with_computed
 from leastwise.rows.sparse import leading
 
 # Values near one that vary by less than this are all equal, but for rounding.
@@ -33,7 +27,8 @@ def _with_squares(block: Block, residuals: Residuals) -> Block:
 def breusch_pagan(subject: Subject) -> Finding:
     """Koenker's form: n·R² of the squared residuals on a constant and the predictors."""
     fit, errors, source, residuals = subject
-    squares = Auxiliary(source, partial(_with_squares, residuals=residuals), centred=True)
+    schema = with_computed(source.schema, [], ["squared residual"])._replace(intercept=True)
+    squares = Reshaped(source, partial(_with_squares, residuals=residuals), schema)
     found = summarise(squares).least_squares("min_norm", known_noise=False)
     df, variation = found.parameters - 1, found.variation[0]
     if not df:
@@ -62,9 +57,11 @@ def power_sums(subject: Subject, centre: float = 0.0) -> Floats:
     return subject.source.run(Pass(reader, add))
 
 
-def jarque_bera(subject: Subject, mean: float) -> Finding:
-    """n·(skewness² + excess kurtosis² / 4) / 6, about the residuals' `mean`."""
-    sums = power_sums(subject, mean)
+def jarque_bera(subject: Subject) -> Finding:
+    """n·(skewness² + excess kurtosis² / 4) / 6, about the residuals' mean."""
+    sums = power_sums(subject)
+    if abs(mean := sums[1] / sums[0]) > _NO_SPREAD:
+        sums = power_sums(subject, mean)
     _, _, second, third, fourth = sums / sums[0]
     if second < _NO_SPREAD**2:
         return undefined("the residuals are all equal")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leastwise.data.effects import effects_in
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import whole_labels
 from leastwise.linalg.uncertainty import Uncertainty
@@ -21,6 +22,8 @@ from leastwise.rows.panel import chunks
 
 # If the predictors leave less than this share of l's sum of squares, they explain all of it.
 _EXPLAINED = 1e-10
+# Wooldridge's statistic is at most the number of units, so with fewer it could never fail.
+_FEWEST_UNITS = 4
 
 
 class Pairs(NamedTuple):
@@ -122,10 +125,18 @@ def _read_lagged(
     return reduce(Pairs.plus, starmap(pairs, _scored(block, residuals, errors)))
 
 
-def _pairs_in_time(subject: Subject) -> Pairs | Finding:
-    """Each row with that of its unit one step earlier. Only the residuals are gathered, and a
-    second pass brings them to the rows."""
-    fit, errors, source, residuals = subject
+class _Timeline(NamedTuple):
+    """The residuals in order of unit and time, and whether each but the first `follows` by one step."""
+
+    distinct: Stamps
+    numbers: Array
+    panels: Array
+    values: Floats
+    follows: Array
+
+
+def _timeline(subject: Subject) -> _Timeline | Finding:
+    fit, _, source, residuals = subject
     parts = source.run(Pass(partial(_read_timed, residuals=residuals), add))
     panels, instants, values, dated = map(np.concatenate, zip(*parts, strict=True))
     distinct = Stamps(np.unique(panels, sorted=True), np.unique(instants, sorted=True))
@@ -137,7 +148,16 @@ def _pairs_in_time(subject: Subject) -> Pairs | Finding:
     follows = (panels[order[1:]] == panels[order[:-1]]) & (np.diff(steps) == 1)
     if not follows.any():
         return undefined("no row is one step of time after another")
-    before = np.append(np.nan, np.where(follows, values[order[:-1]], np.nan))
+    return _Timeline(distinct, numbers, panels[order], values[order], follows)
+
+
+def _pairs_in_time(subject: Subject) -> Pairs | Finding:
+    """Each row with that of its unit one step earlier. Only the residuals are gathered, and a
+    second pass brings them to the rows."""
+    if isinstance(timeline := _timeline(subject), Finding):
+        return timeline
+    (_, errors, source, residuals), (distinct, numbers, _, values, follows) = subject, timeline
+    before = np.append(np.nan, np.where(follows, values[:-1], np.nan))
     lags: dict[str, Any] = {"distinct": distinct, "numbers": numbers, "before": before}
     reader = partial(_read_lagged, residuals=residuals, errors=errors, **lags)
     return source.run(Pass(reader, Pairs.plus))
@@ -174,3 +194,31 @@ def serial_checks(subject: Subject) -> tuple[Finding, Finding]:
         return watson, undefined("the terms leave too few rows")
     statistic = products[0] ** 2 / left
     return watson, tested(statistic, float(chi2_tail(statistic, 1)), _advice(fit, errors))
+
+
+def wooldridge(subject: Subject) -> Finding:
+    """The score test, clustered by unit, that each change in the residuals has a slope of -½ on the one
+    before. Fixed effects correlate a unit's residuals, which would fail Breusch and Godfrey's test,
+    and they cancel in the changes."""
+    options = subject.fit.usage.options
+    if "panel" not in options:
+        return undefined("the fit was not given `panel` and `time`")
+    if options.keys() & {"weights", "sigma"} or any(own.slopes for own in effects_in(options)):
+        return undefined("weights and varying slopes do not cancel between a unit's rows")
+    if isinstance(timeline := _timeline(subject), Finding):
+        return timeline
+    changes, both = np.diff(timeline.values), timeline.follows[1:] & timeline.follows[:-1]
+    earlier, later = changes[:-1][both], changes[1:][both]
+    _, units = np.unique(timeline.panels[2:][both], return_inverse=True)
+    scores = np.bincount(units, earlier * (later + earlier / 2))
+    if np.count_nonzero(scores) < _FEWEST_UNITS:
+        return undefined("too few units have three times in a row")
+    statistic = float(scores.sum() ** 2 / (scores @ scores))
+    if subject.errors.label.startswith(("HAC", "clustered")):
+        advice = (
+            "The standard errors allow for that if each unit lies within one cluster, or are HAC."
+        )
+    else:
+        advice = "Give `cluster` the unit, or a group of units."
+    advice = f"A unit's noise follows that of the time before. {advice}"
+    return tested(statistic, float(chi2_tail(statistic, 1)), advice)

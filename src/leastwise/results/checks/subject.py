@@ -1,20 +1,23 @@
 """What every check is given, and what it gives back."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.kernels.arrays import EPSILON, Floats
+from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.prediction import one_copy_weights
 from leastwise.results.statistics import Statistics
-from leastwise.rows.block import Block, Schema, Source
+from leastwise.rows.absorbed import absorbed_by
+from leastwise.rows.block import Block, Source
 from leastwise.rows.residuals import Plane, read_residuals
-from leastwise.rows.views import View
+lazy from leastwise.selection.effects import leverage_reader
 
 _SIGNIFICANT = 0.05
+# Fixed effects that leave a row less than this share of its noise fit it exactly.
+_NOTHING_LEFT = 1e-8
 
 
 class Finding(NamedTuple):
@@ -41,6 +44,7 @@ class Residuals(NamedTuple):
     plane: Plane
     target: int
     size: float
+    absorbed: Callable[[Block], Floats] | None = None  # A leverage that `weighted` makes up for.
 
     def plain(self, block: Block) -> Floats:
         """y - ŷ in units of `size`, and NaN where the row is left out."""
@@ -50,6 +54,9 @@ class Residuals(NamedTuple):
         """√weight·(y - ŷ), whose mean square is one, and how often each row was seen. Both are zero
         where it is left out."""
         plain = self.plain(block)
+        if self.absorbed is not None:
+            left = 1 - self.absorbed(block)
+            plain /= np.sqrt(np.where(left > _NOTHING_LEFT, left, np.nan))
         used = ~np.isnan(plain)
         return np.where(used, plain * np.sqrt(one_copy_weights(block)), 0.0), used * block.copies()
 
@@ -62,32 +69,10 @@ class Subject(NamedTuple):
     source: Source
     residuals: Residuals
 
-
-@dataclass(frozen=True)
-class Auxiliary(View):
-    """The rows of another regression: the same predictors and some `added`, and one new response."""
-
-    added: tuple[str, ...] = ()
-    centred: bool = False  # Whether it has an intercept even if the fit had none.
-
-    @property
-    def schema(self) -> Schema:
-        old, new = self.source.schema, len(self.added) + 1
-
-        def extended(values: Floats, value: float) -> Floats:
-            return np.append(values[: len(old.predictors)], np.full(new, value))
-
-        return old._replace(
-            predictors=[*old.predictors, *self.added],
-            targets=["residual"],
-            single=True,
-            intercept=old.intercept or self.centred,
-            base=extended(old.base, 0.0),
-            epsilon=extended(old.epsilon, EPSILON),
-            inherited=None
-            if old.inherited is None
-            else np.append(old.inherited, np.zeros(new - 1)),
-        )
-
-    def keeping(self) -> Source:
-        return replace(self, source=self.source.keeping())
+    def evened(self) -> Subject:
+        """The subject with residuals of one size if the noise is. Fixed effects take more from the
+        rows of a small level, and that would look like uneven noise with heavy tails."""
+        if (dummies := absorbed_by(self.source).dummies) is None:
+            return self
+        leverage = leverage_reader(dummies, self.fit.nobs)
+        return self._replace(residuals=self.residuals._replace(absorbed=leverage))

@@ -9,18 +9,20 @@ import pandas as pd
 
 from leastwise.data.opening import open_with
 from leastwise.kernels.arrays import EPSILON
+from leastwise.results.asfitted import as_fitted, plane_as_fitted
 from leastwise.results.checks.noise import breusch_pagan, jarque_bera, power_sums
 from leastwise.results.checks.replicates import lack_of_fit
-from leastwise.results.checks.serial import serial_checks
+from leastwise.results.checks.serial import serial_checks, wooldridge
 from leastwise.results.checks.subject import Finding, Residuals, Subject, undefined
 from leastwise.results.checks.terms import max_vif, reset
 from leastwise.results.diagnostics import require_fitted_rows
 from leastwise.results.layout import Sheet, as_html, as_text, number, probability
 from leastwise.results.statistics import Statistics
+from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, suggestion
 from leastwise.support.threads import serial_blas
 
-_OF_RESIDUALS = ("breusch_pagan", "reset", "jarque_bera", "durbin_watson", "breusch_godfrey")
+_OF_RESIDUALS = ("breusch_pagan", "reset", "jarque_bera", "durbin_watson")
 # Residuals below this share of y's variation, or an ulp of its level, are the rounding of y.
 _EXACT = 1e-14
 
@@ -52,26 +54,33 @@ class Checks(pd.DataFrame):
         return as_html(self._sheet())
 
 
-def _findings(subject: Subject, exact: bool) -> dict[str, Finding]:
+def _findings(subject: Subject, given: Source, exact: bool) -> dict[str, Finding]:
+    """`given` has the same rows as the subject, before any fixed effects were taken out."""
     fit, _, _, residuals = subject
-    count, total, squares, *_ = power_sums(subject)
+    count, _, squares, *_ = power_sums(subject)
     residual, variation = fit.solution.residual, fit.solution.variation
     gap = math.sqrt(squares) * residuals.size - residual[residuals.target]
     require_fitted_rows("check", fit, count, gap / (variation[residuals.target] or 1.0))
+    has_effects = fit.solution.effects is not None
+    names = (*_OF_RESIDUALS, "wooldridge" if has_effects else "breusch_godfrey")
     if exact:
-        found = dict.fromkeys(_OF_RESIDUALS, undefined("the fit is exact"))
-        return found | {"max_vif": max_vif(subject)}
-    noise = breusch_pagan(subject), reset(subject), jarque_bera(subject, total / count)
-    found = dict(zip(_OF_RESIDUALS, (*noise, *serial_checks(subject)), strict=True))
+        return dict.fromkeys(names, undefined("the fit is exact")) | {"max_vif": max_vif(subject)}
+    even, (watson, godfrey) = subject.evened(), serial_checks(subject)
+    whole = subject._replace(source=given, residuals=residuals._replace(plane=fit.solution.plane))
+    each = breusch_pagan(even), reset(whole), jarque_bera(even), watson
+    found = dict(zip(names, (*each, wooldridge(subject) if has_effects else godfrey), strict=True))
     found["max_vif"] = max_vif(subject)
-    if (replicated := lack_of_fit(subject)) is not None:
+    # Rows with the same terms are no replicates if their effects differ.
+    if not has_effects and (replicated := lack_of_fit(subject)) is not None:
         found["lack_of_fit"] = replicated
     return found
 
 
 def own_row_options(fit: Statistics, options: Mapping[str, Any]) -> dict[str, Any]:
     """The fit's own options for each row. Those that were arrays must be given again."""
-    own = fit.usage.options
+    own, options = fit.usage.options, dict(options)
+    if fit.solution.effects is not None:
+        options |= fit.usage.for_levels(options.pop("absorb", None))
     for option in options.keys() - own.keys():
         hint = suggestion(option, own) if own else "Leave it out."
         raise InputError(f"check takes only the per-row options of the fit, not `{option}`. {hint}")
@@ -92,15 +101,16 @@ def checks_of(fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]) ->
             "Use ols, or plot(data, kind='residuals')."
         )
     source = open_with(fit.encoder, data, y, own_row_options(fit, options), "drop", responses=True)
-    source, found = source.keeping(), []
+    given, found = source.keeping(), []
+    source, plane = as_fitted(fit, given), plane_as_fitted(fit)
     levels = np.abs(solution.plane.origin[-len(fit.targets) :])
     rounding = _EXACT * solution.variation + EPSILON * levels * math.sqrt(solution.tally.weight)
     for t in range(len(fit.targets)):
         exact = not solution.residual[t] > rounding[t]
         size = (solution.variation[t] or 1.0) if exact else solution.residual[t]
-        residuals = Residuals(solution.plane, t, size / math.sqrt(fit.nobs))
+        residuals = Residuals(plane, t, size / math.sqrt(fit.nobs))
         with serial_blas:
-            found.append(_findings(Subject(fit, errors, source, residuals), exact))
+            found.append(_findings(Subject(fit, errors, source, residuals), given, exact))
     return checks_frame(fit, found)
 
 

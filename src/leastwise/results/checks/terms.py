@@ -1,7 +1,6 @@
 """Whether the terms follow the shape of the data, and whether they can be told apart."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from operator import add
 from typing import cast
@@ -9,20 +8,17 @@ from typing import cast
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
-from leastwise.results.checks.subject import (
-    Auxiliary,
-    Finding,
-    Residuals,
-    Subject,
-    tested,
-    undefined,
-)
+from leastwise.results.asfitted import as_fitted
+from leastwise.results.checks.subject import Finding, Residuals, Subject, tested, undefined
 from leastwise.results.hypotheses import joint_test
 from leastwise.results.statistics import called
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass
 from leastwise.rows.householder import moments_pass
+from leastwise.rows.picking import Reshaped, with_computed, with_pieces
 from leastwise.rows.residuals import read_residuals
 from leastwise.rows.sparse import leading
+from leastwise.support.errors import InputError
 
 _HIGH_INFLATION = 10.0  # The usual rule of thumb.
 # Fitted values that vary by less than this share of y's own spread are constant, but for rounding.
@@ -48,7 +44,7 @@ def _with_powers(
     fitted = np.where(np.isnan(plain), 0.0, (_fitted(block, residuals) - centre) / unit)
     pieces = leading(block.pieces, residuals.plane.slopes.shape[1])
     pieces = [*pieces, *(fitted**power for power in powers), plain * residuals.size]
-    return replace(block, pieces=pieces, layout=None, sparse=None)
+    return with_pieces(block, pieces)
 
 
 def _standard_scale(subject: Subject) -> tuple[float, float]:
@@ -69,15 +65,24 @@ def _standard_scale(subject: Subject) -> tuple[float, float]:
 
 
 def reset(subject: Subject) -> Finding:
-    """Ramsey's test that ŷ² and ŷ³ add nothing, by a refit with the fit's own covariance."""
+    """Ramsey's test that ŷ² and ŷ³ add nothing, by a refit with the fit's own covariance.
+
+    With fixed effects the subject has the rows as they were given, and ŷ is the terms' part alone:
+    an effect holds some of each row's noise, so its powers would seem to explain that.
+    """
     fit, _, source, residuals = subject
     centre, unit = _standard_scale(subject)
     # If the fitted values are few, there may be room for only one power.
     for powers in ((2, 3), (2,)) if unit else ():
         change = partial(_with_powers, residuals=residuals, centre=centre, unit=unit, powers=powers)
-        wider = Auxiliary(source, change, tuple(f"fitted^{power}" for power in powers))
-        refit = fit.spec.solve(wider)
-        if called(refit.rank) == fit.rank + len(powers) < fit.nobs and refit.uncertainty:
+        schema = with_computed(source.schema, [f"fitted^{n}" for n in powers], ["residual"])
+        wider = as_fitted(fit, Reshaped(source, change, schema))
+        try:
+            refit = fit.spec.solve(wider)
+        except InputError:  # The fit was told to raise on collinear terms, and a power is one.
+            continue
+        rank = called(refit.rank) + absorbed_by(wider).rank
+        if rank == fit.rank + len(powers) < fit.nobs and refit.uncertainty:
             break
     else:
         return undefined("the fitted values are too few to show a curve")
@@ -100,7 +105,8 @@ def max_vif(subject: Subject) -> Finding:
     if not len(reach):
         return undefined("there is no predictor")
     inflation = reach**2
-    if fit.has_constant and not schema.intercept:  # The fit's norms are not centred, and R² is.
+    # Without an intercept or fixed effects the fit's norms are not centred, and R² is.
+    if fit.has_constant and not schema.intercept and fit.solution.effects is None:
         centred = source.run(moments_pass(len(schema.targets), centred=True)).norms
         inflation = inflation * (centred / norms)[: len(reach)] ** 2
     slopes = fit.solution.coef[0, 1:]
