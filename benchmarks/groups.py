@@ -117,6 +117,7 @@ def windows(length, columns=5):
 case("by: 2e6 x 5, 20,000 groups, coefficients", 5, 20_000)(grouped)
 case("by: 2e6 x 5, 20,000 groups, standard errors", 15, 20_000, 5, True)(grouped)
 case("by: 2e6 x 5, 10 groups", 1, 10)(grouped)
+case("by: 2e6 x 30, 10 groups", 1, 10, 30)(grouped)
 case("by: 2e6 x 2, 500,000 groups", 1, 500_000, 2)(grouped)
 case("by: 2e6 x 5, 20,000 text keys", 1, 20_000, 5, False, True)(grouped)
 case("by: 2e6 x 30, 20,000 groups", 1, 20_000, 30)(grouped)

@@ -65,3 +65,10 @@ def test_what_needs_one_fit_is_refused(shell):
         "predict", "fits.json", "rows.csv", "--interval", "confidence", status=2
     )
     assert "several fits" in shell("check", "fits.json", "rows.csv", status=2)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_time_called_t_is_not_the_statistic(shell, suffix):
+    DATA.assign(t=np.arange(120)).to_csv("rows.csv", index=False)
+    shell("ols", "y ~ x", "rows.csv", "--window=9", "--time=t", "-o", f"out.{suffix}")
+    assert list(READERS[suffix](f"out.{suffix}"))[:6] == ["t_key", "row", "term", "coef", "se", "t"]

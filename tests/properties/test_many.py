@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import leastwise as lw
 from leastwise.fitting import many
 from leastwise.linalg.many import windows
+from leastwise.results.many.members import NO_ROWS
 from leastwise.results.many.summed import Summed
 from leastwise.support.threads import most_threads
 
@@ -188,11 +189,14 @@ def test_the_promise_holds_against_exact_rationals(condition, offset):
             assert error <= min(1e-12, 10 ** (1 - groups[key].digits))
 
 
-@pytest.mark.parametrize("options", [{}, {"cov_type": "hc1"}, {"window": 20}])
-def test_many_blocks_give_the_same_bits_on_any_number_of_threads(options):
+@pytest.mark.parametrize(
+    "options", [{}, {"cov_type": "hc1"}, {"window": 20}, {"window": 40, "cov_type": "hc1"}]
+)
+@pytest.mark.parametrize("count", [50, 2000])
+def test_many_blocks_give_the_same_bits_on_any_number_of_threads(options, count):
     random = np.random.default_rng(0)
     X, y = random.normal(size=(2, 140_000))
-    by = np.where(random.random(len(y)) < 0.01, np.nan, random.integers(0, 50, len(y)))
+    by = np.where(random.random(len(y)) < 0.01, np.nan, random.integers(0, count, len(y)))
     options = options | {"missing": "drop", "weights": random.integers(0, 9, len(y))}
     fits = lw.ols(X, y, by=by, **options)
     with most_threads.set(1):
@@ -200,7 +204,7 @@ def test_many_blocks_give_the_same_bits_on_any_number_of_threads(options):
     assert_array_equal([fits.coef, fits.se], [serial.coef, serial.se])
     rows = np.flatnonzero(by == 7)[-options.pop("window", len(y)) :]
     alone = lw.ols(X[rows], y[rows], **options | {"weights": options["weights"][rows]})
-    place = 7 if len(fits) == 50 else rows[-1]
+    place = 7 if len(fits) == count else rows[-1]
     assert_allclose([fits.coef[place], fits.se[place]], [alone.coef, alone.se], rtol=1e-10)
 
 
@@ -213,3 +217,30 @@ def test_long_windows_across_stretches_and_tasks(length, monkeypatch):
     for stop in [*range(length, len(main), 171), len(main)]:
         rows = main[stop - length : stop]
         assert_same(fits, rows.index[-1], lw.ols("y ~ a + b + c", rows), rows)
+
+
+@pytest.mark.parametrize("seed", range(DRAWS))
+def test_robust_errors_from_fourth_moments_equal_those_from_the_rows(seed, monkeypatch):
+    data, formula, _, options = problem(2010 + seed, 330)
+    options = {o: v for o, v in options.items() if o not in ("alpha", "standardize")}
+    options |= {"cov_type": f"hc{seed % 2}", "window": [90, 270, "expanding"][seed // 2 % 3]}
+    monkeypatch.setattr("leastwise.results.many.members.Model.attempts", no_fits)
+    monkeypatch.setattr(windows, "rereads", lambda *_: False)
+    fits = lw.ols(formula, data, **options)
+    monkeypatch.setattr(windows, "rereads", lambda *_: True)
+    assert_allclose(fits.se, lw.ols(formula, data, **options).se, rtol=1e-9)
+
+
+def no_fits(model, rows, starts, *_):
+    """In place of the ordinary solver, which is slow and is the same on both routes."""
+    return [model.no_fit(NO_ROWS, 0)] * len(starts)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w", "counts": "n"}, {"cov_type": "hc0"}])
+def test_long_windows_need_no_second_look(options):
+    data = problem(HARDSHIPS.index("timestamp"), 16_000)[0]
+    options = {"cov_type": "hc1"} | options
+    fits = lw.ols("y ~ a + b + c", data, window=15_800, **options)
+    # Windows as long as these would go to the ordinary solver if their sums were not enough.
+    assert not len(fits.members.ordinary)
+    assert_same(fits, -1, lw.ols("y ~ a + b + c", data[200:], **options), data[200:])

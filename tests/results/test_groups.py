@@ -104,7 +104,9 @@ def test_keys_of_any_type(labels, key, tmp_path):
     X, y, by = DATA.z.to_numpy(), DATA.y.to_numpy(), labels[np.arange(ROWS) % 3]
     lw.ols(X, y, by=by).save(tmp_path / "fits.json")
     fits = lw.load(tmp_path / "fits.json")
-    assert fits.keys.tolist() == sorted(set(fits.keys.tolist())) and "other" not in fits
+    order = ["v", "u", "007"] if key == "007" else sorted(set(fits.keys.tolist()))
+    assert fits.keys.tolist() == order and "other" not in fits
+    assert all(own in fits for own in fits.keys)
     alone = lw.ols(X[1::3], y[1::3])
     assert_allclose(fits[key].coef, alone.coef, rtol=1e-12)
     assert_allclose(fits.predict(X, by=by)[1::3], alone.predict(X[1::3]), atol=1e-12)
@@ -209,3 +211,26 @@ def test_a_damaged_file_is_refused(tmp_path):
     path.write_text(json.dumps(document | {"checksum": checksum(document)}))
     with pytest.raises(lw.InputError, match="bad key"):
         lw.load(path)
+
+
+def test_keys_that_differ_in_their_last_digits_have_labels_of_their_own():
+    fits = lw.ols("y ~ z", DATA, by=np.where(DATA.k == 2, 0.3, 0.1 + 0.2))
+    assert [*fits.labelled()] == ["group=0.3", "group=0.30000000000000004"]
+
+
+def test_a_term_that_constraints_fix_has_no_test():
+    fits = lw.ols("y ~ x + z", DATA, by="g", constraints="x = 1")
+    pd.testing.assert_frame_equal(fits.table().loc["c"], fits["c"].table())
+
+
+def test_each_group_is_drawn_with_its_own_rows():
+    data = DATA.assign(y=DATA.y.mask(DATA.g == "b"))
+    with pytest.warns(lw.FitWarning, match="No rows"):
+        fits = lw.ols("y ~ x + I(x^2)", data, by="g")
+    first, unfitted, last = fits.plot(data).axes
+    assert [ax.get_title("left") for ax in (first, unfitted, last)] == ["g=a", "g=b", "g=c"]
+    assert_allclose(last.collections[0].get_offsets(), data[data.g == "c"][["x", "y"]].dropna())
+    x, heights = last.lines[0].get_data()
+    assert_allclose(heights, fits["c"].predict({"x": x}))
+    with pytest.raises(lw.InputError, match="did not name columns"):
+        lw.ols("y ~ x", DATA, by=DATA.g).plot(DATA)

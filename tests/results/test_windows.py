@@ -141,18 +141,51 @@ def test_the_table_and_the_plot_know_the_groups_and_times():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        *(({"window": bad}, "cannot be used") for bad in (0, -3, 2.5, True, "3m", "0d", [5])),
+        *(
+            ({"window": bad}, "cannot be used")
+            for bad in (0, -3, 2.5, True, "3m", "3MS", "0d", [5])
+        ),
         ({"min_rows": 5}, "only to a `window`"),
         ({"window": 5, "min_rows": 6}, "more than"),
         ({"window": 5, "min_rows": 0}, "not a count"),
         ({"window": "5d"}, "needs `time`"),
         ({"window": "5d", "time": "tenths"}, "holds numbers"),
         ({"window": "5 units", "time": "t"}, "holds dates"),
+        ({"window": 5, "time": "t", "panel": "g"}, "as `by`"),
         ({"window": 5, "absorb": "firm"}, "fixed effects"),
-        ({"window": "expanding", "cov_type": "hc1"}, "shorter"),
+        ({"window": "expanding", "cov_type": "hc3"}, "shorter"),
     ],
 )
 def test_refusals(options, message, monkeypatch):
     monkeypatch.setattr(windows, "_MOST_READINGS", 1e4)
     with pytest.raises(lw.InputError, match=message):
         lw.ols("y ~ x", DATA, **options)
+
+
+def test_a_month_before_the_last_days_of_march_is_the_same_day():
+    data = DATA.assign(t=pd.date_range("2021-02-21", periods=ROWS, freq="6h"))
+    fits = lw.ols("y ~ x", data, time="t", window=np.timedelta64(1, "M"))
+    for row in range(140, ROWS):
+        rows = data[: row + 1]
+        assert_fresh(fits, row, rows[rows.t > data.t[row] - pd.DateOffset(months=1)])
+
+
+def test_the_table_keeps_nanoseconds_and_its_names_apart():
+    data = DATA.assign(t=pd.Timestamp("2024-05-05 13:00") + pd.to_timedelta(np.arange(ROWS), "ns"))
+    table = lw.ols("y ~ x", data, time="t", window="9ns").table().reset_index()
+    assert_array_equal(table.t_key[::2], data.t)
+    assert_allclose(table.t, table.coef / table.se)
+
+
+def test_groups_that_were_arrays_are_checked_if_they_are_given_again():
+    fits = lw.ols(DATA.tenths, DATA.y, by=DATA.g, window=12)
+    assert_array_equal(fits.predict(DATA.tenths, by=DATA.g), fits.predict(DATA.tenths))
+    with pytest.raises(lw.InputError, match="another group"):
+        fits.predict(DATA.tenths, by=DATA.g.to_numpy()[::-1])
+
+
+def test_a_limit_holds_for_windows_that_compiled_code_passes_on(monkeypatch):
+    monkeypatch.setattr(windows, "_MOST_READINGS", 1e3)
+    assert lw.ols("y ~ x", DATA, window="expanding", cov_type="hc1").se[-1].all()
+    with pytest.raises(lw.InputError, match="Nearly collinear"):
+        lw.ols("y ~ x + I(x + 1e-12 * firm)", DATA, window="expanding")

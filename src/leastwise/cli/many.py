@@ -25,9 +25,11 @@ def as_brief_text(fits: Fits) -> str:
 
 
 def _series(values: Array) -> pl.Series:
-    if values.dtype.kind == "M":  # Polars has days and microseconds, but not all that lies between.
-        days = values.astype("M8[D]")
-        return pl.Series(days if (days == values).all() else values.astype("M8[us]"))
+    if values.dtype.kind == "M":  # The coarsest of Polars' units that loses nothing.
+        exact = (
+            own for unit in ("D", "us") if ((own := values.astype(f"M8[{unit}]")) == values).all()
+        )
+        return pl.Series(next(exact, values))
     return pl.Series([*map(str, values)] if values.dtype == object else values, nan_to_null=True)
 
 
@@ -67,11 +69,10 @@ def table_batches(fits: Fit | Fits, level: float) -> Iterator[Verbatim]:
     terms, targets = figures.coef.shape[1:]
     labels = {"target": pl.Series(fits.targets)} if targets > 1 else {}
     reasons = pl.Series([note.text or None for note in figures.reasons], dtype=pl.String)
-    columns, step = (
-        overview.columns_of(fits.members, level),
-        max(_BATCH_ROWS // terms // targets, 1),
-    )
-    header = [*fits.index.parts.names, *labels, "term", *columns, "r2", "nobs", "reason"]
+    columns = overview.columns_of(fits.members, level)
+    header = [*labels, "term", *columns, "r2", "nobs", "reason"]
+    header[:0] = overview.key_names(fits.index, header)
+    step = max(_BATCH_ROWS // terms // targets, 1)
     for first in range(0, len(fits), step):
         count = min(step, len(fits) - first)
         own, target, term = np.indices((count, targets, terms)).reshape(3, -1)

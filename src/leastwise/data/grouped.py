@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from operator import add
 from typing import NamedTuple
 
@@ -12,8 +13,8 @@ from leastwise.data.keys import Keys, Labels, distinct, joined, labels_of, sorte
 from leastwise.data.sources import MemorySource, TableSource
 from leastwise.data.table import MemoryTables
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.dealing import dealt
-from leastwise.rows.block import Block, Pass, Schema, Source
+from leastwise.kernels.dealing import dealt, seat, sizes_of, starts_of
+from leastwise.rows.block import Block, Pass, Schema, Source, merge_as_tree
 from leastwise.rows.gathered import Gathered, gather
 from leastwise.support.errors import InputError
 from leastwise.support.threads import map_in_order
@@ -39,15 +40,6 @@ def _keys(names: Sequence[str], groups: Labels) -> tuple[Keys, Array]:
     if not len(keys):
         raise InputError("`by` is missing in every row, so there are no groups. Check that column.")
     return keys, places
-
-
-def placed(names: Sequence[str], blocks: Sequence[Block]) -> tuple[Keys, list[Array]]:
-    """The keys in some blocks, and for each block its rows' places among them."""
-    own = [*map_in_order(lambda block: distinct(labels_of(block)), blocks)]
-    groups, places = distinct(joined([groups for groups, _ in own]))
-    keys, ranks = _keys(names, groups)
-    by_block = np.split(ranks[places], np.cumsum([len(groups[0]) for groups, _ in own]))
-    return keys, [*map_in_order(lambda n: by_block[n].take(own[n][1]), range(len(own)))]
 
 
 class Share(NamedTuple):
@@ -87,54 +79,71 @@ def _copied(block: Block, chosen: Array | None = None) -> list[Block]:
     return [copy] if rows.rows else []
 
 
+class _Part(NamedTuple):
+    """A block's own groups: each row's number among them, their sizes, and their places among all."""
+
+    numbers: Array
+    sizes: Array
+    places: Array
+
+
+def _own_groups(block: Block) -> tuple[Labels, Array, Array]:
+    groups, numbers = distinct(labels_of(block))
+    return groups, numbers, sizes_of(numbers, len(groups[0]))
+
+
 class Held:
     """The groups of rows that are in memory."""
 
-    def __init__(self, source: Source, names: Sequence[str]) -> None:
-        self._blocks = blocks_of(source)
-        self.keys, self._places = placed(names, self._blocks)
-
-    def _dealt(self) -> tuple[list[Array], Array]:
-        """Each block's rows dealt within it: their seats, and a row of the groups' starts."""
-        seats, runs = zip(
-            *map_in_order(partial(dealt, groups=len(self.keys)), self._places), strict=True
-        )
-        return [*seats], np.array(runs)
+    def __init__(self, blocks: Sequence[Block], names: Sequence[str]) -> None:
+        labels, numbers, sizes = zip(*map_in_order(_own_groups, blocks), strict=True)
+        groups, places = distinct(joined(labels))
+        self.keys, ranks = _keys(names, groups)
+        by_block = np.split(ranks[places], np.cumsum([*map(len, sizes)])[:-1])
+        self._blocks, self._parts = blocks, [*map(_Part, numbers, sizes, by_block, strict=True)]
+        self._edges = starts_of(np.array([block.rows for block in blocks]))
 
     @property
-    def _has_long_runs(self) -> bool:
-        return len(self.keys) * len(self._places) <= sum(map(len, self._places))
+    def mean_run(self) -> float:
+        """How many rows a group has in a block."""
+        return float(self._edges[-1] / (len(self.keys) * len(self._blocks)))
 
-    def _gathered(self, seats: list[Array], shifts: Array, starts: Array) -> Gathered:
-        """The rows, with those of each block and group moved from their `seats` by its shift."""
-        edges = np.cumsum([0, *map(len, seats)])
-        moved, shifts = np.empty(edges[-1], np.int64), np.pad(shifts, ((0, 0), (0, 1)))
+    def places(self) -> Array:
+        """Each row's place among the keys, or -1."""
+        return np.concatenate([part.places[part.numbers] for part in self._parts])
 
-        def move(n: int) -> None:
-            np.add(seats[n], shifts[n].take(self._places[n]), out=moved[edges[n] : edges[n + 1]])
+    def _sizes(self, parts: Sequence[_Part]) -> Array:
+        sizes = np.zeros(len(self.keys) + 1, np.int64)  # The last is for those of no group.
+        for part in parts:
+            sizes[part.places] += part.sizes
+        return sizes[:-1]
 
-        for _ in map_in_order(move, range(len(seats))):
+    def _gathered(self, firsts: Sequence[Array], starts: Array) -> Gathered:
+        """The rows, given the first seat of each of each block's own groups."""
+        seats, edges = np.empty(self._edges[-1], np.int64), self._edges
+
+        def deal(n: int) -> None:
+            seat(self._parts[n].numbers, firsts[n], seats[edges[n] : edges[n + 1]])
+
+        for _ in map_in_order(deal, range(len(firsts))):
             pass
-        return gather(self._blocks, moved, starts)
+        return gather(self._blocks, seats, starts)
 
     @cached_property
     def _sorted(self) -> Gathered:
-        if not self._has_long_runs:
-            return gather(self._blocks, *dealt(np.concatenate(self._places), len(self.keys)))
-        seats, runs = self._dealt()
-        sizes, starts = np.diff(runs), runs.sum(axis=0)
-        return self._gathered(
-            seats, starts[:-1] + sizes.cumsum(axis=0) - sizes - runs[:, :-1], starts
-        )
+        starts = starts_of(self._sizes(self._parts))
+        free, firsts = starts.copy(), []
+        for part in self._parts:
+            firsts.append(np.where(part.places < 0, -1, free[part.places]))
+            free[part.places] += part.sizes
+        return self._gathered(firsts, starts)
 
     def _shares(self, places: Array) -> Iterator[Share]:
         yield Share(self._sorted, places)
 
     def groups(self, gaps: tuple[str, ...] = ()) -> Groups:
-        unlabelled = sum(np.count_nonzero(places < 0) for places in self._places)
-        return Groups(
-            self.keys, int(unlabelled), gaps, self._shares, lambda read: read(self._sorted)
-        )
+        unlabelled = sum(int(part.sizes[part.places < 0].sum()) for part in self._parts)
+        return Groups(self.keys, unlabelled, gaps, self._shares, lambda read: read(self._sorted))
 
     def in_runs(self, once: bool) -> tuple[Gathered, Array]:
         """The rows, and a matrix of starts: in each of its rows, every group has a run of them.
@@ -142,12 +151,31 @@ class Held:
         Rows that are wanted only `once` are sorted within their blocks alone. Writing to thousands
         of places far apart would take twice as long, most of it spent in finding pages of memory.
         """
-        if not (once and self._has_long_runs):
+        if not once or self.mean_run < 1:
             return self._sorted, self._sorted.starts[None]
-        seats, runs = self._dealt()
-        edges = np.cumsum([0, *runs[:, -1]])
-        shifts = np.broadcast_to(edges[:-1, None], (len(runs), len(self.keys)))
-        return self._gathered(seats, shifts, edges[[0, -1]]), runs + edges[:-1, None]
+        runs, end = np.empty((len(self._parts), len(self.keys) + 1), np.int64), 0
+        for starts, part in zip(runs, self._parts, strict=True):
+            starts[:] = end + starts_of(self._sizes([part]))
+            end = starts[-1]
+        pairs = zip(runs, self._parts, strict=True)
+        firsts = [np.where(part.places < 0, -1, starts[part.places]) for starts, part in pairs]
+        return self._gathered(firsts, np.array([0, end])), runs
+
+    def block_by_block[S](
+        self, summarise: Callable[[Gathered], S], merge: Merger[S]
+    ) -> tuple[tuple[str, ...], S]:
+        """The columns that have gaps, and a summary of each group, with no copy of all the rows."""
+        count = len(self.keys)
+
+        def read(n: int) -> tuple[tuple[str, ...], S]:
+            part = self._parts[n]
+            rows = gather([self._blocks[n]], *dealt(part.places[part.numbers], count))
+            return rows.gaps, summarise(rows)
+
+        gaps, summaries = zip(*map_in_order(read, range(len(self._parts))), strict=True)
+        places = np.tile(np.arange(count), 2)
+        merged = merge_as_tree(lambda a, b: merge(a, b, places, count), summaries)
+        return tuple(dict.fromkeys(chain(*gaps))), merged
 
 
 class Census[Summary](NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 lazy import pandas as pd
 
 from leastwise.data.columns import Column, as_level, from_arrays, time_labels
-from leastwise.data.joining import concatenated
+from leastwise.data.joining import concatenated, merged_order
 from leastwise.data.labels import NUMERAL, Numeral, in_natural_order, level_finder
 from leastwise.data.rowoptions import is_by
 from leastwise.kernels.arrays import Array
@@ -91,7 +91,12 @@ def _levels(column: Column) -> tuple[Array, Array]:
     return _plain(_with_values(column, column.values[firsts])), places
 
 
-def _sorting(levels: Array) -> Array:
+def _sorting(levels: Array, column: Column) -> Array:
+    """The order of a column's levels. That of a declared category is the user's own."""
+    if column.declared and None not in column.orders:
+        declared = pd.Index(merged_order(cast(Any, column.orders)), object).get_indexer(levels)
+        if (declared >= 0).all():
+            return np.argsort(declared)
     if levels.dtype != object:
         return np.argsort(levels)
     values = levels.tolist()
@@ -111,6 +116,13 @@ def _as_levels(values: Array) -> list[Any]:
     if values.dtype.kind == "M":
         return np.datetime_as_string(values, "auto").tolist()
     return [*map(as_level, values.tolist())]
+
+
+def _has_near_twins(levels: Array) -> bool:
+    if levels.dtype.kind != "f":
+        return False
+    ordered = np.sort(levels)
+    return bool(np.isclose(ordered[1:], ordered[:-1], rtol=1e-11, atol=0).any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +153,13 @@ class Keys:
         """The parts of a key, as text."""
         parts = zip(self.levels, self.codes[:, place], strict=True)
         plain = (_as_levels(levels[[code]])[0] if code >= 0 else "NaN" for levels, code in parts)
-        return [f"{value:.12g}" if isinstance(value, float) else str(value) for value in plain]
+        forms = zip(plain, self._float_formats, strict=True)
+        return [format(value, form if isinstance(value, float) else "") for value, form in forms]
+
+    @cached_property
+    def _float_formats(self) -> list[str]:
+        """Twelve digits hide the rounding in 0.1 + 0.2, but must not make two keys read alike."""
+        return ["" if _has_near_twins(levels) else ".12g" for levels in self.levels]
 
     @cached_property
     def _indexes(self) -> list[pd.Index]:
@@ -154,9 +172,8 @@ class Keys:
     def _codes(self, part: int, values: Array) -> Array:
         """The places of values among one part's levels, or -1."""
         levels = self.levels[part]
-        if values.dtype.kind == levels.dtype.kind or {values.dtype.kind, levels.dtype.kind} <= {
-            *"iuf"
-        }:
+        kinds = {values.dtype.kind, levels.dtype.kind}
+        if len(kinds) == 1 or kinds <= set("iuf"):
             return self._indexes[part].get_indexer(values)
         found = map(level_finder(_as_levels(levels)), _as_levels(values))
         return np.array([-1 if place is None else place for place in found], np.int64)
@@ -176,7 +193,11 @@ class Keys:
 
     def _code(self, part: int, value: Any) -> int:
         levels = self.levels[part]
-        if isinstance(value, float | np.floating) and levels.dtype.kind == "f":
+        if (
+            isinstance(value, float | np.floating)
+            and np.isfinite(value)
+            and levels.dtype.kind == "f"
+        ):
             gaps = np.abs(levels - value)
             return int(gaps.argmin()) if gaps.min() <= _KEY_ROUNDING * abs(float(value)) else -1
         if np.ndim(value) or pd.isna(value):
@@ -197,8 +218,9 @@ def sorted_keys(names: Sequence[str], groups: Labels) -> tuple[Keys, Array]:
     places = np.full(len(groups[0]), -1)
     groups, kept = _complete(groups)
     levels, codes = [], []
-    for values, own in map(_levels, groups):
-        order = _sorting(values)
+    for column in groups:
+        values, own = _levels(column)
+        order = _sorting(values, column)
         levels.append(values[order])
         codes.append(order_of(order, len(order))[own])
     order = np.lexsort(codes[::-1]) if len(codes) > 1 else order_of(codes[0], len(kept))

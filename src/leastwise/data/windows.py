@@ -10,11 +10,11 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 lazy import pandas as pd
 
-from leastwise.data.grouped import blocks_of, placed
+from leastwise.data.grouped import Held, blocks_of
 from leastwise.data.keys import Keys
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.dealing import dealt
-from leastwise.kernels.jit import kernel
+from leastwise.kernels.jit import inline, kernel
 from leastwise.rows.block import Block, Source
 from leastwise.rows.fields import Count, Magnitude, one_of
 from leastwise.rows.gathered import Gathered, gather, order_of
@@ -52,13 +52,17 @@ def _is_count(value: Any) -> bool:
 
 
 def _reach(window: Any) -> tuple[str, float]:
+    if isinstance(window, np.timedelta64) and np.datetime_data(window.dtype)[0] in ("M", "Y"):
+        return "months", min(window / np.timedelta64(1, "M"), _MOST_MONTHS)
     if isinstance(window, datetime.timedelta | np.timedelta64):
         return "days", pd.Timedelta(window) / pd.Timedelta(days=1)
     if _is_count(window):
         return "rows", int(window)
     if isinstance(window, str) and window == "expanding":
         return window, math.inf
-    if isinstance(window, str) and (match := _DURATION.fullmatch(window.lower())):
+    # To pandas "MS" is the start of a month, so it must not pass for milliseconds.
+    spelt = isinstance(window, str) and "MS" not in window
+    if spelt and (match := _DURATION.fullmatch(window.lower())):
         number, unit = float(match[1]), _SPELT.get(match[2].removesuffix("s"), match[2])
         if unit in _MONTHS and (months := number * _MONTHS[unit]).is_integer():
             return "months", min(months, _MOST_MONTHS)
@@ -109,11 +113,14 @@ def _is_sorted(times: Array, starts: Array) -> bool:
 def series_of(source: Source, names: Sequence[str]) -> Series:
     """All the rows of a source, within the groups of `by` if that has any `names`."""
     blocks = blocks_of(source)
-    groups, places = None, np.zeros(sum(block.rows for block in blocks), np.int64)
+    count, times = sum(block.rows for block in blocks), np.concatenate([*map(times_of, blocks)])
+    if not names and not len(times):
+        seats = np.arange(count)
+        return Series(gather(blocks, seats, np.array([0, count])), seats, None)
+    groups, places = None, np.zeros(count, np.int64)
     if names:
-        groups, by_block = placed(names, blocks)
-        places = np.concatenate(by_block)
-    times = np.concatenate([*map(times_of, blocks)])
+        held = Held(blocks, names)
+        groups, places = held.keys, held.places()
     places[np.flatnonzero(np.isnan(times))] = -1
     seats, starts = dealt(places, len(groups) if groups else 1)
     if not starts[-1]:
@@ -136,6 +143,23 @@ def require_suitable_times(window: Window, rows: Gathered) -> None:
 
 
 @kernel
+def _count_back(groups: Array, length: int, starts: Array, stops: Array) -> None:
+    for group in range(groups.shape[0] - 1):
+        first = groups[group]
+        for i in range(first, groups[group + 1]):
+            starts[i], stops[i] = max(first, i + 1 - length), i + 1
+
+
+@inline
+def _is_within(high: Floats, low: Floats, earlier: int, i: int, reach: float) -> bool:
+    """Whether a row is less than `reach` before row i. One that is a whole reach before it is not,
+    whichever way the two were rounded."""
+    limit = reach * (1 - 4 * EPSILON) - abs(high[i]) * (EPSILON * 2.0**-22)
+    gap = (high[i] - high[earlier]) + (low[i] - low[earlier])
+    return gap < limit or gap == 0
+
+
+@kernel
 def _find_ends(
     groups: Array, high: Floats, low: Floats, reach: Floats, starts: Array, stops: Array
 ) -> None:
@@ -145,11 +169,10 @@ def _find_ends(
         for i in range(groups[group], groups[group + 1]):
             while stop < groups[group + 1] and high[stop] == high[i] and low[stop] == low[i]:
                 stop += 1
-            # A time that is a whole reach ago has left, whichever way the two were rounded.
-            limit = reach[i] * (1 - 4 * EPSILON) - abs(high[i]) * (EPSILON * 2.0**-22)
-            while high[start] < high[i] or low[start] != low[i]:
-                if (high[i] - high[start]) + (low[i] - low[start]) < limit:
-                    break
+            # A month before both 30 and 31 March is 28 February, so a start can go back.
+            while start > groups[group] and _is_within(high, low, start - 1, i, reach[i]):
+                start -= 1
+            while not _is_within(high, low, start, i, reach[i]):
                 start += 1
             starts[i], stops[i] = start, stop
 
@@ -168,13 +191,10 @@ def _reaches(window: Window, times: Array) -> Floats:
 
 def ends_of(window: Window, rows: Gathered) -> tuple[Array, Array]:
     """The first row of the window that ends at each row, and the row after its last."""
-    times = times_of(rows)
+    times, (starts, stops) = times_of(rows), np.empty((2, rows.rows), np.int64)
     if window.unit == "rows" or not len(times):
-        stops, firsts = np.arange(1, rows.rows + 1), rows.starts[:-1].repeat(np.diff(rows.starts))
-        if window.unit == "rows":
-            np.maximum(firsts, stops - int(window.length), out=firsts)
-        return firsts, stops
-    starts, stops = np.empty((2, rows.rows), np.int64)
+        _count_back(rows.starts, int(min(window.length, rows.rows)), starts, stops)
+        return starts, stops
     high, low = (np.array(part, np.float64) for part in (times.real, times.imag))
     _find_ends(rows.starts, high, low, _reaches(window, times), starts, stops)
     return starts, stops

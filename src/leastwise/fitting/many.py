@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from leastwise.data.formula.design import Design
-from leastwise.data.grouped import Groups, Held, is_in_memory, streamed_groups
+from leastwise.data.grouped import Groups, Held, blocks_of, is_in_memory, streamed_groups
 from leastwise.data.rowoptions import is_by, is_effect
 from leastwise.linalg.many import outcome
 from leastwise.linalg.many.groups import NOT_SEEN, revisited
@@ -28,10 +28,12 @@ lazy from leastwise.results.many.windows import ByWindow, Sliding
 _LEARNT = (
     "Levels and learnt transforms come from all the rows, so a term means the same in every fit."
 )
-# Sums in double-double cost several times those of BLAS. That outweighs the cost of a call in
-# groups with more values than this, and makes records too large past so many columns.
-_MOST_CELLS, _MOST_COLUMNS = 2**16, 64
-_FEW_GROUPS = 16  # So few are not worth the wait for more kernels to compile.
+# Sums in double-double cost several times those of BLAS. With more than a few columns, that outweighs
+# a copy and a call in groups of so many values. Past the most columns, records are too large.
+_FEW_COLUMNS, _MOST_COLUMNS, _MOST_CELLS = 10, 64, 2**16
+# So few groups, if they are small, are not worth the wait for more kernels to compile.
+_FEW_GROUPS, _FEW_ROWS = 16, 2**17
+_LONG_RUN = 100  # Rows of a group in a block, whose sums are then cheap to merge.
 # With these verdicts the residuals may be too small for the sums to show.
 _WORTH_A_LOOK = outcome.TOO_EXACT, outcome.COLLINEAR, outcome.DROPPED
 
@@ -63,36 +65,56 @@ def _from_sums(model: Model, problem: Problem, groups: Groups, sums: Sums) -> Me
     return replace(members, redone=dict(zip(places.tolist(), fits, strict=True)))
 
 
+def _suits_sums(source: Source, groups: int) -> bool:
+    size = 1 + len(source.schema.base)
+    if groups <= _FEW_GROUPS and source.rows <= _FEW_ROWS:
+        return False
+    return size <= _FEW_COLUMNS or source.rows * size <= _MOST_CELLS * groups
+
+
 def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Members]:
     schema, names = source.schema, _names(model)
     size = 1 + len(schema.base)
     problem = problem_of(model) if size <= _MOST_COLUMNS else None
     summarise = partial(sums_of, targets=len(schema.targets), centred=schema.intercept)
-    if is_in_memory(source):
-        held = Held(source, names)
-        count = len(held.keys)
-        if problem is None or count <= _FEW_GROUPS or source.rows * size > _MOST_CELLS * count:
-            groups = held.groups()
+    merge = partial(merged_sums, size)
+    if not is_in_memory(source):
+        if problem is None:
+            groups = streamed_groups(source.keeping(), names)[0]
             return groups, _one_by_one(model, groups, solve)
-        rows, runs = held.in_runs(once=not problem.robust)
-        groups, sums = held.groups(rows.gaps), summarise(rows, runs=runs)
-        return groups, _from_sums(model, problem, groups, sums)
-    if problem is None:
-        groups = streamed_groups(source.keeping(), names)[0]
+        source = source.keeping() if problem.robust else source
+        groups, sums, order = streamed_groups(source, names, summarise, merge)
+        return groups, _from_sums(model, problem, groups, Sums(*(own[order] for own in sums)))
+    held = Held(blocks_of(source), names)
+    # A second look fills a vector with groups, so a few large ones are left to the ordinary solver.
+    is_narrow = problem is not None and problem.robust and len(held.keys) <= _FEW_GROUPS
+    if problem is None or is_narrow or not _suits_sums(source, len(held.keys)):
+        groups = held.groups()
         return groups, _one_by_one(model, groups, solve)
-    source = source.keeping() if problem.robust else source
-    groups, sums, order = streamed_groups(source, names, summarise, partial(merged_sums, size))
-    return groups, _from_sums(model, problem, groups, Sums(*(own[order] for own in sums)))
+    if held.mean_run >= _LONG_RUN and not problem.robust:
+        gaps, sums = held.block_by_block(summarise, merge)
+    else:
+        rows, runs = held.in_runs(once=not problem.robust)
+        gaps, sums = rows.gaps, summarise(rows, runs=runs)
+    groups = held.groups(gaps)
+    return groups, _from_sums(model, problem, groups, sums)
 
 
 def _by_window(model: Model, source: Source, window: Window) -> tuple[Index, Members]:
-    if any(map(is_effect, model.usage.options)):
+    options = model.usage.options
+    if any(map(is_effect, options)):
         raise InputError(
             "Windows cannot absorb fixed effects. Put them among the terms, as in C(firm)."
         )
+    has_lags = isinstance(model.encoder, Design) and model.encoder.formula.shifts
+    if "panel" in options and "by" not in options and not has_lags and problem_of(model):
+        raise InputError(
+            "`panel` would not keep a window within one unit. Give that column as `by`, or leave "
+            "it out for windows of all the units together."
+        )
     series = series_of(source, _names(model))
     require_suitable_times(window, series.rows)
-    index = ByWindow(series, window, dict(model.usage.options))
+    index = ByWindow(series, window, dict(options))
     return index, Sliding(model, index)
 
 

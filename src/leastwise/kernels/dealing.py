@@ -35,22 +35,36 @@ def numbered(values: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _deal(places: Array, starts: Array, free: Array, seats: Array) -> None:
+def _count(places: Array, sizes: Array) -> None:
     for i in range(places.shape[0]):
-        starts[np.uint64(places[i] + 1)] += places[i] >= 0
-    for group in range(free.shape[0]):
-        free[group] = starts[group]
-        starts[group + 1] += starts[group]
+        sizes[np.uint64(places[i] + 1)] += 1
+
+
+def sizes_of(places: Array, groups: int) -> Array:
+    """How many rows each group has. A row whose place is -1 is in none."""
+    sizes = np.zeros(groups + 1, np.int64)
+    _count(places, sizes)
+    return sizes[1:]
+
+
+@kernel
+def seat(places: Array, free: Array, seats: Array) -> None:
+    """Give each row the next `free` seat of its group, or -1 if its place or that seat is -1."""
     for i in range(places.shape[0]):
         seats[i] = -1
-        if places[i] >= 0:
+        if places[i] >= 0 and free[np.uint64(places[i])] >= 0:
             seats[i] = free[np.uint64(places[i])]
             free[np.uint64(places[i])] += 1
+
+
+def starts_of(sizes: Array) -> Array:
+    """Where each of some runs starts if they lie end to end, and then where the last one ends."""
+    return np.concatenate([[0], np.cumsum(sizes)])
 
 
 def dealt(places: Array, groups: int) -> tuple[Array, Array]:
     """Where each row goes if rows are sorted by their `places`, keeping their order otherwise, and
     where each group then starts. A row whose place is -1 goes nowhere, which is -1 too."""
-    starts, seats = np.zeros(groups + 1, np.int64), np.empty(len(places), np.int64)
-    _deal(places, starts, np.empty(groups, np.int64), seats)
+    starts, seats = starts_of(sizes_of(places, groups)), np.empty(len(places), np.int64)
+    seat(places, starts[:-1].copy(), seats)
     return seats, starts

@@ -195,6 +195,8 @@ class Fits:
             raise InputError(f"These fits have no use for `{option}`. Leave it out.")
         options = {o: name for o, name in needed.items() if name is not None} | options
         for option in sorted(needed.keys() - options.keys()):
+            if self.index.knows_rows:
+                return {}
             name = option.partition("[")[0]
             raise InputError(
                 f"The fits were made with `{name}` for each row. Give {name}= here too."
@@ -225,8 +227,8 @@ class Fits:
         level: float = 0.95,
     ) -> Plot:
         """A Matplotlib figure with a panel for each of `terms`: a forest of the groups, or a band
-        over time or over the quantiles. `keys` chooses groups. Given `data`, quantiles are drawn
-        as curves through it.
+        over time or over the quantiles. `keys` chooses groups. Given `data`, each group has a
+        panel with its rows and its fit, and quantiles are drawn as curves through it.
         """
         return draw_many(self.index, self.members, data, terms, keys, Page(ax, level))
 

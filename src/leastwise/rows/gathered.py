@@ -124,10 +124,8 @@ def gather(blocks: Sequence[Block], seats: Array, starts: Array) -> Gathered:
     advice = "Use fewer columns, or fit some of the groups at a time."
     require_memory(8 * shape[0] * shape[1], f"Sorting {rows:,} rows into groups", advice)
     remainders = np.zeros(shape) if any(len(own.twins) for own in layouts) else NO_REMAINDERS
-    into, broken = (
-        Gathered(np.zeros(shape), remainders, starts, None, {}, {}, ()),
-        np.zeros(rows, bool),
-    )
+    into = Gathered(np.zeros(shape), remainders, starts, None, {}, {}, ())
+    broken = np.zeros(rows, bool)
     ends = accumulate(block.rows for block in blocks)
     jobs = [(block, seats[end - block.rows : end]) for block, end in zip(blocks, ends, strict=True)]
     gaps = sum(map(Counter, map_in_order(lambda job: _copy(*job, into, broken), jobs)), Counter())

@@ -226,12 +226,16 @@ def tasks(starts: Array, size: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(edges)]
 
 
+def _blank_sums(count: int, size: int) -> Sums:
+    return Sums(np.zeros((count, record_length(size))), np.zeros(count, np.int64))
+
+
 def sums_of(rows: Gathered, targets: int, centred: bool, runs: Array | None = None) -> Sums:
     """The sums of each group. Unless they are to be `centred`, the origin is zero. If a group's
     rows lie in several `runs`, each row of that matrix stands in for `rows.starts`."""
     starts = rows.starts[None] if runs is None else runs
     size, count, plain = rows.values.shape[1], starts.shape[1] - 1, Rows.of(rows)
-    sums = Sums(np.zeros((count, record_length(size))), np.zeros(count, np.int64))
+    sums = _blank_sums(count, size)
 
     def run(some: slice) -> None:
         panel = aligned(_PARTS * size, _PANEL_ROWS + SKEW)
@@ -280,10 +284,7 @@ def _merge_into(out: Sums, places: Array, sums: Sums, size: int) -> None:
 
 def merged_sums(size: int, first: Sums, second: Sums, places: Array, count: int) -> Sums:
     """The sums of `count` groups, among which those of `first` and then `second` have `places`."""
-    out, split = (
-        Sums(np.zeros((count, record_length(size))), np.zeros(count, np.int64)),
-        len(first[0]),
-    )
+    out, split = _blank_sums(count, size), len(first.records)
     for own, sums in ((places[:split], first), (places[split:], second)):
         _merge_into(out, own, Sums(*(np.require(part, None, ["C", "W"]) for part in sums)), size)
     return out

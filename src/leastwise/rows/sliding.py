@@ -17,7 +17,7 @@ from leastwise.rows.products import FRACTION, LEAST, MOST, ORIGIN, Rows
 
 _FLOAT64 = KINDS[np.dtype(np.float64)]
 # Rows of `space`: the origin, and the pairs of one row less that, before and after its weight.
-_SHIFTED, _WEIGHTED, _SPACE = 1, 3, 5
+SHIFTED, WEIGHTED, _SPACE = 1, 3, 5
 
 
 @inline
@@ -73,20 +73,20 @@ def add_row(stack: Floats, to: int, before: int, rows: Rows, i: int, space: Floa
         if rows.remainders.shape[0]:
             high, low = two_sum(high, low + load(rows.remainders, i, b))
         heavy = high * weight
-        store(space, _SHIFTED, b, high)
-        store(space, _SHIFTED + 1, b, low)
-        store(space, _WEIGHTED, b, heavy)
-        store(space, _WEIGHTED + 1, b, fma(low, weight, fma(high, weight, -heavy)))
+        store(space, SHIFTED, b, high)
+        store(space, SHIFTED + 1, b, low)
+        store(space, WEIGHTED, b, heavy)
+        store(space, WEIGHTED + 1, b, fma(low, weight, fma(high, weight, -heavy)))
         new, old = to + 2 * size, before + 2 * size
         store(stack, new + LEAST, b, greater(load(stack, old + LEAST, b), -x))
         store(stack, new + MOST, b, greater(load(stack, old + MOST, b), x))
         store(stack, new + FRACTION, b, greater(load(stack, old + FRACTION, b), x - floor(x)))
     for b in range(0, size, LANES):
-        x, x_low = load(space, _SHIFTED, b), load(space, _SHIFTED + 1, b)
+        x, x_low = load(space, SHIFTED, b), load(space, SHIFTED + 1, b)
         for a in range(b, size):
             high, low = load(stack, before + 2 * a, b), load(stack, before + 2 * a + 1, b)
-            high, low = add_product(high, low, splat(space[_WEIGHTED, np.uint64(a)]), x, x_low)
-            low = fma(splat(space[_WEIGHTED + 1, np.uint64(a)]), x, low)
+            high, low = add_product(high, low, splat(space[WEIGHTED, np.uint64(a)]), x, x_low)
+            low = fma(splat(space[WEIGHTED + 1, np.uint64(a)]), x, low)
             rounded = high + low
             store(stack, to + 2 * a, b, rounded)
             store(stack, to + 2 * a + 1, b, low - (rounded - high))
@@ -98,10 +98,9 @@ def merge_sums(stack: Floats, to: int, first: int, second: int, size: int, space
     for b in range(0, size, LANES):
         for a in range(2 * b, 2 * size, 2):
             high, low = two_sum(load(stack, first + a, b), load(stack, second + a, b))
-            low = low + (load(stack, first + a + 1, b) + load(stack, second + a + 1, b))
-            rounded = high + low
-            store(stack, to + a, b, rounded)
-            store(stack, to + a + 1, b, low - (rounded - high))
+            lows = load(stack, first + a + 1, b) + load(stack, second + a + 1, b)
+            store(stack, to + a, b, high)
+            store(stack, to + a + 1, b, low + lows)
         for a in range(2 * size, 2 * size + ORIGIN):
             store(stack, to + a, b, greater(load(stack, first + a, b), load(stack, second + a, b)))
         store(stack, to + 2 * size + ORIGIN, b, load(space, 0, b))

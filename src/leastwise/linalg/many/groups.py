@@ -9,7 +9,7 @@ from leastwise.kernels.jit import kernel, routine
 from leastwise.kernels.wide import WIDE
 from leastwise.linalg.many.outcome import Outcome, write
 from leastwise.linalg.many.planes import write_planes
-from leastwise.linalg.many.revisit import revisit
+from leastwise.linalg.many.revisit import forget, revisit
 from leastwise.linalg.many.tile import Problem, Tile, blank_tile, seen_length, solve
 from leastwise.rows.gathered import Gathered
 from leastwise.rows.products import Rows, tasks
@@ -80,6 +80,7 @@ def _revisit_groups(
                 (starts[first + f], stops[first + f]) if f < count else (0, 0)
             )
         solve(problem, tile)
+        forget(tile)
         revisit(problem, tile, rows, spans)
         for f in range(count):
             for n in range(seen.shape[1]):
@@ -88,10 +89,8 @@ def _revisit_groups(
 
 def revisited(problem: Problem, records: Floats, rows: Gathered) -> Floats:
     """What a second look at some rows finds for each of their groups, whose sums are `records`."""
-    seen, plain = (
-        np.zeros((len(records), seen_length(problem.terms, problem.targets))),
-        Rows.of(rows),
-    )
+    seen = np.zeros((len(records), seen_length(problem.terms, problem.targets)))
+    plain = Rows.of(rows)
     places = np.flatnonzero(np.diff(rows.starts))
     starts, stops = rows.starts[places], rows.starts[places + 1]
 

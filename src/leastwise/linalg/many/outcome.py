@@ -40,7 +40,7 @@ from leastwise.rows.products import LEAST, MOST, NOBS, ROWS, tally_at
 # Verdicts. A fit that is TOO_EXACT has its numbers, but a look at its rows would give better errors.
 FITTED, NO_ROWS, TOO_FEW, COLLINEAR, DROPPED, NO_FREEDOM, IN_DOUBT, TOO_EXACT = range(8)
 
-_NINE_DIGITS = 1e9
+NINE_DIGITS = 1e9
 _NO_RESIDUAL = 1e-27**2  # As a share of what cancels in it, this is the rounding of a pair.
 # Robust errors have eight digits if they are this large beside the others, and the rows that gave
 # them were whitened with no more than this amplification.
@@ -69,7 +69,7 @@ def _tally(problem: Problem, tile: Tile, kind: int) -> Vector:
 def is_too_exact(problem: Problem, tile: Tile, t: int) -> Vector:
     """Where a target's residuals are so small that the sums give fewer than nine digits of them."""
     y = problem.terms + t
-    unresolved = splat(_NINE_DIGITS) * load(tile.facts, WHOLE, ROUNDING) * get(tile.facts, BULK, y)
+    unresolved = splat(NINE_DIGITS) * load(tile.facts, WHOLE, ROUNDING) * get(tile.facts, BULK, y)
     free = is_less(load(tile.facts, WHOLE, RANK), _tally(problem, tile, ROWS))
     return (
         is_less(get(tile.facts, RSS, y), unresolved) * free * splat(0.0 if problem.alpha else 1.0)
@@ -107,8 +107,23 @@ def _variation(problem: Problem, tile: Tile, y: int) -> Vector:
 
 
 @routine
+def robust_variance(problem: Problem, tile: Tile, t: int, term: int) -> Vector:
+    """vᵀ Σ uuᵀ v, where v is a coefficient in whitened coordinates."""
+    facts, variance, at = tile.facts, splat(0.0), seen_at(problem, t) + 1
+    for j in range(problem.terms):
+        own = get(facts, LEVER, j) if term < problem.intercept else get(tile.inverse, j, term)
+        own = own * root(get(facts, INVERSE, j))
+        put(tile.row, 0, j, own)
+        across = splat(0.0)
+        for k in range(j):
+            across = fma(load(tile.seen, at + k, 0), get(tile.row, 0, k), across)
+        variance = fma(own, fma(load(tile.seen, at + j, 0), own, across + across), variance)
+        at += j + 1
+    return variance
+
+
+@routine
 def _robust_errors(problem: Problem, tile: Tile, t: int, freedom: Vector) -> None:
-    """√(vᵀ Σ uuᵀ v), where v is a coefficient in whitened coordinates."""
     facts, zero, one, first = tile.facts, splat(0.0), splat(1.0), seen_at(problem, t) + 1
     trace, noisy = zero, is_less(zero, get(facts, RSS, problem.terms + t))
     for j in range(problem.terms):
@@ -117,16 +132,7 @@ def _robust_errors(problem: Problem, tile: Tile, t: int, freedom: Vector) -> Non
     sure = sure * is_less(load(facts, WHOLE, AMPLIFICATION), splat(_MOST_AMPLIFICATION))
     correction = (_tally(problem, tile, NOBS) if problem.corrected else freedom) / freedom
     for term in range(problem.terms):
-        variance, at = zero, first
-        for j in range(problem.terms):
-            own = get(facts, LEVER, j) if term < problem.intercept else get(tile.inverse, j, term)
-            own = own * root(get(facts, INVERSE, j))
-            put(tile.row, 0, j, own)
-            across = zero
-            for k in range(j):
-                across = fma(load(tile.seen, at + k, 0), get(tile.row, 0, k), across)
-            variance = fma(own, fma(load(tile.seen, at + j, 0), own, across + across), variance)
-            at += j + 1
+        variance = robust_variance(problem, tile, t, term)
         least = splat(_LEAST_VARIANCE) * trace * get(facts, VARIANCE, term)
         sure = sure * (one - noisy * is_less(variance, least))
         put(tile.errors, t, term, root(if_less(zero, noisy, variance, zero) * correction))
@@ -179,11 +185,8 @@ def _is_aliased(problem: Problem, tile: Tile, f: int, term: int) -> bool:
 @inline
 def _verdict(problem: Problem, tile: Tile, f: int) -> int:
     first = tally_at(problem.order.shape[0], 0)
-    rows, nobs, rank = (
-        tile.sums[first + ROWS, f],
-        tile.sums[first + NOBS, f],
-        tile.facts[WHOLE, RANK + f],
-    )
+    rows, nobs = tile.sums[first + ROWS, f], tile.sums[first + NOBS, f]
+    rank = tile.facts[WHOLE, RANK + f]
     if not rows:
         return NO_ROWS
     if tile.facts[WHOLE, DOUBT + f] or (problem.refuses and rank < problem.terms):
@@ -212,10 +215,8 @@ def write(problem: Problem, tile: Tile, places: Array, count: int, out: Outcome)
     _finish(problem, tile)
     for f in range(count):
         n, verdict = np.uint64(places[f]), _verdict(problem, tile, f)
-        nobs, rank = (
-            tile.sums[tally_at(problem.order.shape[0], NOBS), f],
-            tile.facts[WHOLE, RANK + f],
-        )
+        nobs = tile.sums[tally_at(problem.order.shape[0], NOBS), f]
+        rank = tile.facts[WHOLE, RANK + f]
         out.verdicts[n], out.nobs[n] = verdict, nobs
         out.df[n, 0] = math.inf if problem.known_noise else max(nobs - rank, 0.0)
         for t in range(problem.targets):

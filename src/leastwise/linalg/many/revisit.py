@@ -100,8 +100,7 @@ def forget(tile: Tile) -> None:
 
 @routine
 def revisit(problem: Problem, tile: Tile, rows: Rows, spans: Array) -> None:
-    """Look at the rows from `spans[0, f]` up to `spans[1, f]`, for the solved fit in each lane f."""
-    forget(tile)
+    """Add to `tile.seen` the rows from `spans[0, f]` up to `spans[1, f]`, for the fit in lane f."""
     one, longest = splat(1.0), 0
     for f in range(WIDE):
         longest = max(longest, spans[1, f] - spans[0, f])

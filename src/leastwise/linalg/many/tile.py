@@ -55,9 +55,8 @@ _SAFE = 1e140
 # The ordinary solver drops what is under one rounding, and warns of what is under twenty.
 _CLEARLY_NULL, _CLEARLY_REAL = 0.5**2, 20.0**2
 _RESOLVED = 16.0  # The bound on the sums' own rounding may be this many blurs. It is seldom neared.
-_SHOWS_GAP = (
-    1e7  # Past this squared amplification, the ordinary solver may not see that a gap is zero.
-)
+# Past this squared amplification, the ordinary solver may not see that a gap is zero.
+_SHOWS_GAP = 1e7
 _SPILL = 8  # Rows past a record, which transposition may write to.
 _TINY = 1e-300
 
@@ -166,9 +165,8 @@ def _measure(problem: Problem, tile: Tile, alpha: float) -> None:
         varies = is_less(zero, largest)
         if problem.intercept:
             varies = is_less(-least, most)
-            centre = of_column(problem, tile, ORIGIN, a) + load(
-                tile.factor, 0, entry(problem, a, 0)
-            )
+            mean = load(tile.factor, 0, entry(problem, a, 0))
+            centre = of_column(problem, tile, ORIGIN, a) + mean
         doubt_unless(tile, greater(one - varies, _is_safe(get(facts, RAW, a))))
         norm = greater(load(tile.factor, 0, place), zero) * varies
         put(facts, NORM, a, norm)
@@ -214,12 +212,8 @@ def _eliminate(problem: Problem, tile: Tile, j: int, kept: Vector) -> Vector:
         if a < problem.terms:
             put(tile.inverse, a, j, against[0])
             for k in range(j):
-                put(
-                    tile.inverse,
-                    a,
-                    k,
-                    fma(against[0], get(tile.inverse, j, k), get(tile.inverse, a, k)),
-                )
+                own = fma(against[0], get(tile.inverse, j, k), get(tile.inverse, a, k))
+                put(tile.inverse, a, k, own)
     return inverse[0]
 
 
@@ -246,10 +240,8 @@ def factorise(problem: Problem, tile: Tile, alpha: float) -> None:
             bulk = zero
             for k in range(j + 1):
                 share = get(tile.inverse, j, k) * get(tile.inverse, j, k)
-                blur, bulk = (
-                    fma(share, get(facts, NOISE, k), blur),
-                    fma(share, get(facts, RAW, k), bulk),
-                )
+                blur = fma(share, get(facts, NOISE, k), blur)
+                bulk = fma(share, get(facts, RAW, k), bulk)
             kept = is_less(splat(_CLEARLY_NULL) * blur, load(tile.factor, 0, entry(problem, j, j)))
             if alpha:
                 doubt_unless(tile, kept)
@@ -271,12 +263,8 @@ def factorise(problem: Problem, tile: Tile, alpha: float) -> None:
     store(facts, WHOLE, AMPLIFICATION, root(amplification))
     if not alpha and not problem.intercept:
         gap = load(tile.factor, 0, entry(problem, size - 1, size - 1)) / weight
-        store(
-            facts,
-            WHOLE,
-            GAP,
-            if_less(amplification, splat(_SHOWS_GAP), gap, greater(gap, splat(EPSILON))),
-        )
+        gap = if_less(amplification, splat(_SHOWS_GAP), gap, greater(gap, splat(EPSILON)))
+        store(facts, WHOLE, GAP, gap)
 
 
 @inline

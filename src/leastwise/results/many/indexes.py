@@ -22,6 +22,7 @@ class Index:
     noun = "fit"
     divides_rows = True  # Or else every fit is of all the rows.
     reads: tuple[str, ...] = ()  # The per-row options that match rows to fits.
+    knows_rows = False  # Whether rows are matched by their order, which those options only check.
 
     @property
     def keys(self) -> Array:

@@ -146,9 +146,8 @@ class Figures(NamedTuple):
         if masked and reason is TOO_FEW:
             self.coef[place] = self.se[place] = self.r2[place] = np.nan
         elif masked and reason is COLLINEAR:
-            self.coef[place, np.add(fit.solution.aliased, fit.encoder.schema.intercept - 1)] = (
-                np.nan
-            )
+            first = fit.encoder.schema.intercept - 1  # `aliased` counts the intercept in any case.
+            self.coef[place, np.add(fit.solution.aliased, first)] = np.nan
         self.verdicts[place] = self._verdict(reason)
 
     def leave_out(self, places: Array, reason: Note, nobs: Array | int) -> None:

@@ -1,6 +1,6 @@
 """Many fits at a glance: their table, their printout, and what is said of those that have NaN."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 lazy import pandas as pd
@@ -18,9 +18,8 @@ _MOST_FITS, _MOST_TERMS, _MOST_NOTES, _MOST_KEYS = 20, 6, 6, 5  # That are print
 def intervals(figures: Figures, level: float, rows: Array | slice = slice(None)) -> Floats:
     """The ends of the coefficients' intervals, on a last axis."""
     df, coef = figures.df[rows], figures.coef[rows]
-    distinct, places = np.unique(
-        df, return_inverse=True
-    )  # Quantiles of t are slow, and few differ.
+    # Quantiles of t are slow, and few differ.
+    distinct, places = np.unique(df, return_inverse=True)
     half = critical_value(level, distinct)[places].reshape(*df.shape, 1) * figures.se[rows]
     ends = np.stack([coef - half, coef + half], axis=-1)
     for n, place in enumerate(np.arange(len(figures.coef))[rows] if figures.not_by_t else ()):
@@ -37,8 +36,11 @@ def columns_of(members: Members, level: float) -> dict[str, Floats]:
         return columns
     columns["se"] = figures.se
     if inference == "tests":
+        se = figures.se
+        if members.model.spec.constraints:  # A term that they fix has no test.
+            se = np.where(se == 0, np.nan, se)
         with np.errstate(divide="ignore", invalid="ignore"):
-            statistic = columns["z" if np.isinf(df).any() else "t"] = figures.coef / figures.se
+            statistic = columns["z" if np.isinf(df).any() else "t"] = figures.coef / se
         if figures.df_by_term:
             columns["df"] = np.broadcast_to(df, statistic.shape)
         columns["p"] = two_sided(statistic, df)
@@ -48,23 +50,33 @@ def columns_of(members: Members, level: float) -> dict[str, Floats]:
     return columns | {"low": low, "high": high}
 
 
+def key_names(index: Index, others: Iterable[str]) -> list[str]:
+    """What a table calls the parts of the keys. A time called `t` must not pass for the statistic."""
+    names = list(others)
+    for name in reversed(index.parts.names):
+        while name in names:
+            name += "_key"
+        names.insert(0, name)
+    return names[: len(index.parts.names)]
+
+
 def table_of(index: Index, members: Members, level: float) -> pd.DataFrame:
     """A row for each fit, target and term."""
     schema, parts = members.model.encoder.schema, index.parts
     targets, terms = len(schema.targets), members.model.terms
-    names, levels = [*parts.names], [*parts.levels]
+    names, levels = [], [*parts.levels]
     codes = [own.repeat(targets * terms) for own in parts.codes]
     if not schema.single:
         names.append("target")
         levels.append(np.array(schema.targets, object))
         codes.append(np.tile(np.arange(targets).repeat(terms), len(index)))
+    columns = {name: own.swapaxes(1, 2).ravel() for name, own in columns_of(members, level).items()}
     rows = pd.MultiIndex(
         [*levels, members.model.names],
         [*codes, np.tile(np.arange(terms), len(index) * targets)],
-        names=[*names, "term"],
+        names=[*key_names(index, [*names, "term", *columns]), *names, "term"],
         verify_integrity=False,
     )
-    columns = {name: own.swapaxes(1, 2).ravel() for name, own in columns_of(members, level).items()}
     return pd.DataFrame(columns, index=rows)
 
 

@@ -1,23 +1,29 @@
 """Each coefficient of many fits: a forest of groups, or a band over time or over quantiles."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from leastwise.data.keys import Keys
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.figure import Plot
-from leastwise.results.many.indexes import ByGroup, BySetting, Index
-from leastwise.results.many.members import Members
+from leastwise.results.many.indexes import ByGroup, BySetting, Index, places_in
+from leastwise.results.many.members import Members, NoFit
 from leastwise.results.many.overview import intervals
 from leastwise.results.many.windows import ByWindow
 from leastwise.results.plots import style
+from leastwise.results.plots.line import draw_fit
 from leastwise.results.plots.page import Page
+from leastwise.results.plots.rows import open_rows
 from leastwise.results.plots.several import draw_several
-from leastwise.results.plots.style import BLUE, GREY, PALETTE, literal
+from leastwise.results.plots.style import BLUE, GREY, PALETTE, SMALL, literal
+from leastwise.rows.block import Block, Source
 from leastwise.support.errors import InputError, suggestion
+from leastwise.support.threads import serial_blas
 
 _MOST_PANELS, _MOST_NAMED = 12, 40  # What fits a page.
 _MOST_STRETCHES = 1000  # Of a series: about one for each pixel.
@@ -51,9 +57,11 @@ class _Panels:
         return self.figures.coef[places, j, t], low, high
 
 
-def chosen_places(find: Any, keys: Sequence[Any]) -> Array:
-    """The places of the keys that a user asked for."""
-    places = [find(key) for key in keys] if np.iterable(keys) and not isinstance(keys, str) else []
+def _chosen(groups: Keys | None, keys: Sequence[Any] | None) -> Array:
+    """The places of the groups that a user asked for, or else of them all."""
+    if groups is None or keys is None:
+        return np.arange(len(groups) if groups else 1)
+    places = [*map(groups.place, keys)] if np.iterable(keys) and not isinstance(keys, str) else []
     if not places or None in places:
         raise InputError(
             f"keys={keys!r} is not a list of the groups. See which there are in `keys`."
@@ -64,12 +72,45 @@ def chosen_places(find: Any, keys: Sequence[Any]) -> Array:
 def _forest(ax: Axes, heights: Array, coef: Floats, low: Floats, high: Floats, size: float) -> None:
     ax.hlines(heights, low, high, color=BLUE, linewidth=size / 4, alpha=1 if size > 3 else 0.4)
     ax.plot(coef, heights, "o", color=BLUE, markersize=size)
-    if (
-        np.fmin.reduce(np.fmin(low, coef), initial=1)
-        <= 0
-        <= np.fmax.reduce(np.fmax(high, coef), initial=-1)
-    ):
+    drawn = np.concatenate([low, coef, high])
+    if (drawn <= 0).any() and (drawn >= 0).any():
         ax.axvline(0, color=GREY, linewidth=0.7)
+
+
+def _say(ax: Axes, height: float, text: str) -> None:
+    look: dict[str, Any] = {"fontsize": SMALL - 1, "color": GREY, "backgroundcolor": "white"}
+    ax.text(0.5, height, text, transform=ax.get_yaxis_transform(), ha="center", va="center", **look)
+
+
+def _is_at(groups: Keys, place: int, block: Block) -> Array:
+    return places_in(groups, block) == place
+
+
+def _draw_with_rows(index: Index, members: Members, places: Array, data: Any, page: Page) -> None:
+    """A panel for each group, with its rows and its fit of the first response."""
+    usage, shown = members.model.usage, places[:_MOST_PANELS].tolist()
+    if None in index.matched_by(usage.options).values():
+        raise InputError(
+            "The rows cannot be matched to groups, as `by` did not name columns. Draw one group "
+            "with fits[key].plot(its rows)."
+        )
+    axes = page.panels(len(shown), 3, (3.4, 2.9))
+    for place, ax in zip(shown, axes, strict=True):
+        if isinstance(fit := members.fit(place), NoFit):
+            _say(ax, 0.5, "not fitted")
+            ax.set_ylim(0, 1)
+            ax.set_axis_off()
+        else:
+            own = Page(ax, page.level)
+            own.data, own.chosen = data, partial(_is_at, index.parts, place)
+            with_by = type(fit)(fit.encoder, fit.spec, fit.solution, usage)
+            draw_fit(fit, own, cast(Source, open_rows(with_by, data, None, {})))
+            if legend := ax.get_legend():  # One serves them all.
+                legend.remove()
+        ax.set_title(literal(index.label(place)), fontsize=SMALL + 1, loc="left")
+    page.legend(axes)
+    if len(shown) < len(places):
+        page.title(f"The first {len(shown)} of {len(places):,} groups")
 
 
 def _draw_named(index: Index, panels: _Panels, places: Array, page: Page) -> None:
@@ -80,14 +121,7 @@ def _draw_named(index: Index, panels: _Panels, places: Array, page: Page) -> Non
         values = panels.values(n, places)
         _forest(ax, heights, *values, size=4.5)
         for height in heights[np.isnan(values[0])]:
-            look: dict[str, Any] = {
-                "ha": "center",
-                "va": "center",
-                "fontsize": 8,
-                "color": GREY,
-                "backgroundcolor": "white",
-            }
-            ax.text(0.5, height, "not determined", transform=ax.get_yaxis_transform(), **look)
+            _say(ax, height, "not determined")
         first = n % 3 == 0
         ax.set_yticks(heights, names if first else [""] * len(names))
         ax.set_ylim(len(places) - 0.5, -0.5)
@@ -130,19 +164,8 @@ def _thinned(coef: Floats) -> Array:
 
 def _draw_windows(index: ByWindow, panels: _Panels, keys: Sequence[Any] | None, page: Page) -> None:
     groups, starts = index.series.groups, index.series.rows.starts
-    shown = (
-        np.arange(len(starts) - 1)
-        if keys is None or not groups
-        else chosen_places(groups.place, keys)
-    )
-    axes, lines = (
-        page.panels(
-            len(panels.shown),
-            1 if len(panels.shown) < 4 else 2,
-            (6.0, 3.2 if len(panels.shown) == 1 else 2.4),
-        ),
-        {},
-    )
+    shown, count, lines = _chosen(groups, keys), len(panels.shown), {}
+    axes = page.panels(count, 1 if count < 4 else 2, (6.0, 3.2 if count == 1 else 2.4))
     for n, ax in enumerate(axes):
         drawn = []
         for group, colour in zip(shown, PALETTE, strict=False):
@@ -186,21 +209,26 @@ def draw_many(
 ) -> Plot:
     """The figure that suits these fits."""
     is_settings = isinstance(index, BySetting)
-    if data is not None and (not is_settings or terms is not None):
+    if data is not None and isinstance(index, ByWindow):
         raise InputError(
-            "The data is drawn only with the curves of quantiles. Leave it out, or draw one fit "
-            "with fits[key].plot(data)."
+            "Windows are drawn without the data. Leave it out, or draw one with fits[row].plot(data)."
         )
+    if data is not None and terms is not None:
+        raise InputError("With the data the whole fit is drawn. Leave out `terms` or the data.")
     if keys is not None and (is_settings or not index.by):
         raise InputError(
             "`keys` chooses among the groups of `by`, and there are none. Leave it out."
         )
+    if data is not None and not is_settings:
+        with serial_blas:
+            _draw_with_rows(index, members, _chosen(index.parts, keys), data, page)
+        return page.figure
     if data is not None:
         fits = {index.label(place): members.fit(place) for place in range(len(index))}
         return draw_several(fits, data, None, None, {}, page)
     panels = _Panels(members, terms, page)
     if isinstance(index, ByGroup):
-        places = np.arange(len(index)) if keys is None else chosen_places(index.place, keys)
+        places = _chosen(index.parts, keys)
         if len(places) <= _MOST_NAMED:
             _draw_named(index, panels, places, page)
         else:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.covariance.scoring import triangles
-from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.wide import WIDE
 from leastwise.linalg.factor import factor_of
 from leastwise.linalg.leastsquares import ROUNDED_RESIDUAL
@@ -80,15 +80,13 @@ def _with_robust_errors(problem: Problem, tile: Tile, solution: Solution, kind: 
     turn = np.zeros((1 + moments.predictors, 1 + root.shape[1]))
     turn[0, 0], turn[1:, 1:] = 1.0, moments.triangle / norms @ root
     squares = np.zeros((problem.targets, problem.terms, problem.terms))
-    squares[:, *np.tril_indices(problem.terms)] = tile.seen[2:, 0].reshape(problem.targets, -1)[
-        :, 1:
-    ]
+    by_target = tile.seen[2:, 0].reshape(problem.targets, -1)
+    squares[:, *np.tril_indices(problem.terms)] = by_target[:, 1:]
     free, sizes = nobs - solution.rank, solution.residual
     values, vectors = np.linalg.eigh(squares if free else np.zeros_like(squares))
     roots = np.zeros((problem.targets, len(turn), turn.shape[1]))
-    roots[:, : problem.terms] = (vectors * np.sqrt(values.clip(0))[:, None]).mT @ turn[
-        -problem.terms :
-    ]
+    whitened = (vectors * np.sqrt(values.clip(0))[:, None]).mT
+    roots[:, : problem.terms] = whitened @ turn[-problem.terms :]
     middle = triangles(roots.mT) / np.where(sizes > 0, sizes, np.inf)[:, None, None]
     middle *= math.sqrt(nobs / free if problem.corrected else 1.0) if free else math.nan
     errors = errors._replace(scale=sizes, middle=middle, label=kind.upper())
@@ -166,13 +164,10 @@ class Summed(Compiled):
         with serial_blas:
             solution = self._solution(place)
         assert solution.moments is not None
-        schema, extremes = (
-            self.model.encoder.schema,
-            solution.moments.survey[[survey.LOW, survey.HIGH]],
-        )
-        return self.model.fit(
-            solution, ranges_of(self.model.encoder, OneBlock(schema, Block([extremes], 2)))
-        )
+        # Two rows that hold each column's least and greatest value have the ranges of them all.
+        extremes = Block([solution.moments.survey[[survey.LOW, survey.HIGH]]], 2)
+        encoder = self.model.encoder
+        return self.model.fit(solution, ranges_of(encoder, OneBlock(encoder.schema, extremes)))
 
     def _solution(self, place: int) -> Solution:
         """The ordinary solver's account of the group's factor, with the tile's more exact plane."""
@@ -189,21 +184,16 @@ class Summed(Compiled):
         kept = tile.facts[tiles.KEPT, ::WIDE][: problem.terms] > 0
         constant = tile.facts[tiles.CONSTANT, ::WIDE][: problem.terms] > 0
         if problem.drops or (kept | constant).all():  # Otherwise the shortest plane is another.
-            coef = (
-                tile.coef[:, ::WIDE]
-                if problem.intercept
-                else np.insert(tile.coef[:, ::WIDE], 0, 0.0, 1)
-            )
+            coef = tile.coef[:, ::WIDE]
+            coef = coef if problem.intercept else np.insert(coef, 0, 0.0, axis=1)
             solution = solution._replace(
                 plane=_plane(problem, tile, solution.plane.origin),
                 coef=np.where(np.isnan(solution.coef), np.nan, coef),
-                error=float(tile.facts[tiles.WHOLE, tiles.ERROR]) + np.finfo(float).eps / 2,
+                error=float(tile.facts[tiles.WHOLE, tiles.ERROR]) + EPSILON / 2,
             )
         if kept.all():  # A warning could only be of digits that the factor alone would lack.
             notes = [note for note in notes if not note.warns]
         solution = solution._replace(notes=tuple(notes))
-        return (
-            _with_robust_errors(problem, tile, solution, bulk.covariance)
-            if problem.robust
-            else solution
-        )
+        if problem.robust:
+            return _with_robust_errors(problem, tile, solution, bulk.covariance)
+        return solution

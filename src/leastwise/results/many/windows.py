@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from leastwise.data.keys import Keys
 from leastwise.data.windows import Series, Window, ends_of, times_of
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.dealing import starts_of
 from leastwise.linalg.many.outcome import IN_DOUBT
 from leastwise.linalg.many.planes import plane_length
-from leastwise.linalg.many.windows import Windows, sweep
+from leastwise.linalg.many.windows import Windows, rereads, sweep
 from leastwise.results.fit import Fit
 from leastwise.results.many.bulk import Compiled, room_for
 from leastwise.results.many.indexes import Index, Locator, places_in
@@ -29,16 +30,21 @@ _WAITING = Note("The window does not yet have enough rows.")
 _UNPLACED = Note("The row has a gap in `by` or `time`, and so has no window.")
 # Where each window must read its own rows, this many readings take some minutes.
 _MOST_READINGS = 2e10
+_FOR_OPTIONS = "These options need that. Ask for classical or 'hc1' errors, or for one alpha"
+_FOR_ROWS = "Nearly collinear terms need that, as does a term that rests on one row. Remove those"
 _NOTHING, _NO_PLANES = np.empty(0), np.empty((0, 0))
-_MICROSECONDS = 86_400 * 10**6
+_NANOSECONDS = 86_400 * 10**9  # In a day.
+_MOST_DAYS = 2**62 // _NANOSECONDS  # From 1970, that nanoseconds can count.
 
 
 def _plain_times(instants: Array, dates: bool) -> Array:
     """Instants as their users know them."""
     if dates:
         days = np.floor(instants.real)
-        rest = np.round((instants.real - days + instants.imag) * _MICROSECONDS)
-        return (days.astype(np.int64) * _MICROSECONDS + rest.astype(np.int64)).view("M8[us]")
+        rest = np.round((instants.real - days + instants.imag) * _NANOSECONDS).astype(np.int64)
+        needs_nanoseconds = (rest % 1000).any() and np.abs(days).max() < _MOST_DAYS
+        since = rest.view("m8[ns]") if needs_nanoseconds else ((rest + 500) // 1000).view("m8[us]")
+        return days.astype("M8[D]") + since
     whole = ((np.abs(instants.real) < 2**62) & (instants.real == np.floor(instants.real))).all()
     return (
         instants.real.astype(np.int64) + instants.imag.astype(np.int64) if whole else instants.real
@@ -52,7 +58,7 @@ class ByWindow(Index):
     series: Series
     window: Window
     options: dict[str, Any]
-    noun = "window"
+    noun, reads = "window", ("by", "time")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ByWindow, (self.series, self.window, self.options)
@@ -71,10 +77,8 @@ class ByWindow(Index):
         return self.series.groups.names if self.series.groups else ()
 
     @property
-    def reads(self) -> tuple[str, ...]:  # type: ignore[override]
-        if "time" in self.options:
-            return "by", "time"
-        return ("by",) if isinstance(self.options.get("by"), str) else ()
+    def knows_rows(self) -> bool:  # type: ignore[override]
+        return not self.time
 
     @property
     def time(self) -> str | None:
@@ -84,6 +88,8 @@ class ByWindow(Index):
     @cached_property
     def order(self) -> Array:
         """The input row in each seat."""
+        if not self.by and not self.time:  # No row has moved.
+            return self.series.seats
         return order_of(self.series.seats, self.series.rows.rows)
 
     @cached_property
@@ -122,9 +128,8 @@ class ByWindow(Index):
     def locator(self, source: Source) -> Locator:
         if self.time:
             return partial(_latest_before, self)
-        if hasattr(
-            getattr(source, "tables", None), "graph"
-        ):  # Counting tells Dask's rows their places.
+        on_dask = hasattr(getattr(source, "tables", None), "graph")
+        if on_dask:  # Counting tells its rows their places.
             self.check_rows(source.rows)
         return partial(_previous, self)
 
@@ -176,8 +181,25 @@ def _latest_before(index: ByWindow, block: Block) -> Array:
     return _rows_in(index, np.searchsorted(stamps, own) - 1, np.where(np.isnan(times), -1, groups))
 
 
-def _running(values: Array) -> Array:
-    return np.concatenate([[0], np.cumsum(values)])
+def _only(rows: Rows, chosen: Array) -> Rows:
+    padded = np.append(chosen, [True] * PADDING)
+    parts = zip(rows, (padded, padded, chosen, chosen), strict=True)
+    return Rows(*(own[kept] if len(own) else own for own, kept in parts))
+
+
+def _limit_readings(starts: Array, stops: Array, reason: str) -> None:
+    if (total := (stops - starts).sum()) > _MOST_READINGS:
+        raise InputError(
+            f"The windows must each read their own rows, which are {counted(total, 'row')} in all, "
+            f"and the limit is {_MOST_READINGS:.0e}. {reason}, or use shorter windows."
+        )
+
+
+class _Plan(NamedTuple):
+    rows: Rows  # Those that have a weight.
+    windows: Windows
+    waiting: Array  # The places of the windows that wait for more rows.
+    few: Array  # How many each of those has.
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,9 +217,7 @@ class Sliding(Compiled):
         return ends_of(self.index.window, self.index.series.rows)
 
     @cached_property
-    def _plan(self) -> tuple[Rows, Windows, Array, Array]:
-        """The rows that have a weight and the windows onto them, then the seats whose windows wait
-        for more rows, which are left empty, and how many they have."""
+    def _plan(self) -> _Plan:
         window, rows, (starts, stops) = (
             self.index.window,
             Rows.of(self.index.series.rows),
@@ -205,53 +225,44 @@ class Sliding(Compiled):
         )
         spanned = nobs = stops - starts
         if len(rows.weights) and not (used := rows.weights > 0).all():
-            before, padded = _running(used), np.append(used, [True] * PADDING)
-            starts, stops = before[starts], before[stops]
-            parts = zip(rows, (padded, padded, used, used), strict=True)
-            rows, nobs = (
-                Rows(*(own[kept] if len(own) else own for own, kept in parts)),
-                stops - starts,
-            )
-        counts = _NOTHING
+            before = starts_of(used)
+            rows, starts, stops = _only(rows, used), before[starts], before[stops]
+            nobs = stops - starts
+        longest, counts = int(nobs.max()), _NOTHING
         if len(rows.counts):
-            before = _running(rows.counts.astype(np.int64))
+            before = starts_of(rows.counts.astype(np.int64))
             nobs = before[stops] - before[starts]
             counts = nobs.astype(np.float64)
         if window.least is None and window.unit == "rows":
-            waiting = np.flatnonzero(spanned < window.length)
+            waiting = np.flatnonzero(spanned < int(window.length))
         else:
             waiting = np.flatnonzero(nobs < (window.least or self.model.terms))
-        starts = starts.copy()
-        starts[waiting] = stops[waiting]
-        return rows, Windows(starts, stops, self.index.order, counts), waiting, nobs[waiting]
+        windows = Windows(starts, stops, self.index.order, counts, longest)
+        return _Plan(rows, windows, self.index.order[waiting], nobs[waiting])
 
-    def _require_room(self) -> None:
-        count, model, windows = len(self.index), self.model, self._plan[1]
+    def _compiled_figures(self) -> Figures:
+        """The figures, in which the fits that are left to the ordinary solver are in doubt."""
+        count, model, (rows, windows, waiting, few) = len(self.index), self.model, self._plan
         cells = count * (2 * model.terms + 5) * len(model.encoder.schema.targets)
         require_memory(8 * cells, f"A fit for each of {count:,} rows", "Use fewer rows or terms.")
-        rereads = self.problem is None or self.problem.robust
-        if rereads and (total := (windows.stops - windows.starts).sum()) > _MOST_READINGS:
-            raise InputError(
-                f"With these options each window must read its own rows, which are "
-                f"{counted(total, 'row')} in all, and the limit is {_MOST_READINGS:.0e}. Use shorter "
-                "windows, or else classical errors and one alpha."
-            )
-
-    @cached_property
-    def _solved(self) -> tuple[Figures, Array]:
-        self._require_room()
-        (rows, windows, waiting, few), series, model = self._plan, self.index.series, self.model
-        by_term = "cluster" in model.usage.options
-        figures, out = room_for(model, len(self.index), by_term)
+        figures, out = room_for(model, count, df_by_term="cluster" in model.usage.options)
         if self.problem is None:
             figures.verdicts[:] = IN_DOUBT
         else:
+            if rereads(self.problem, windows.longest):
+                _limit_readings(windows.starts, windows.stops, _FOR_OPTIONS)
             sweep(self.problem, rows, windows, out, _NO_PLANES)
-        figures.leave_out(windows.places[waiting], _WAITING, few)
-        if series.rows.rows < len(self.index):
-            figures.leave_out(np.flatnonzero(series.seats < 0), _UNPLACED, 0)
+        figures.leave_out(waiting, _WAITING, few)
+        if self.index.series.rows.rows < count:
+            figures.leave_out(np.flatnonzero(self.index.series.seats < 0), _UNPLACED, 0)
+        return figures
+
+    @cached_property
+    def _solved(self) -> tuple[Figures, Array]:
+        figures, series, model = self._compiled_figures(), self.index.series, self.model
         ordinary = np.flatnonzero(figures.verdicts == IN_DOUBT)
         starts, stops = (own[series.seats[ordinary]] for own in self._ends)
+        _limit_readings(starts, stops, _FOR_ROWS if self.problem else _FOR_OPTIONS)
         with serial_blas:
             fits = model.attempts(series.rows, starts, stops, model.spec.solve)
             for place, fit in zip(ordinary.tolist(), fits, strict=True):
@@ -269,7 +280,8 @@ class Sliding(Compiled):
     def _planes(self) -> Floats:
         assert self.problem is not None
         table = np.empty((len(self.index), plane_length(self.problem)))
-        sweep(self.problem, *self._plan[:2], room_for(self.model, 0)[1], table)
+        sweep(self.problem, self._plan.rows, self._plan.windows, room_for(self.model, 0)[1], table)
+        table[self._plan.waiting] = np.nan
         return table
 
     def notes(self) -> dict[str, Sequence[int]]:

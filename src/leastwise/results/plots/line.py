@@ -77,7 +77,9 @@ def _draw_rows(
     """Each target's panel with the rows in it, and their range along x."""
     column, targets = input_column(fit), min(len(fit.targets), MOST_TARGETS)
     errors = influence_of(fit) if fit.nobs <= FEW_POINTS else None
-    reading = reading_of(fit, targets)._replace(column=column, steps=steps, influence=errors)
+    reading = reading_of(fit, targets)._replace(
+        column=column, steps=steps, influence=errors, chosen=page.chosen
+    )
     views = [(X if column else ("fitted", t), ("y", t)) for t in range(targets)]
     found = survey(rows, reading, views, page.log, most_outliers(page))
     shown, outliers = clouds(rows, reading, views, found), Outliers(fit, page, found)

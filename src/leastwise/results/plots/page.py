@@ -59,6 +59,7 @@ class Page:
         self.level, self.outliers, self.labels, self._asked_log = level, outliers, labels, log
         self.log = ""  # The axes that are logarithmic, once the drawing is known.
         self.data: Any = None  # What the rows were opened from, which also has their names.
+        self.chosen: Any = None  # Says which of a block's rows to draw, if not all.
 
     def draw(self, kind: str, drawing: Drawing, *rows: Any) -> Plot:
         """Carry out a drawing, unless it cannot honour what was asked."""

@@ -45,6 +45,7 @@ class Reading(NamedTuple):
     steps: Sequence[Step] = ()  # From the response to the units that "y" is wanted in.
     effects: Callable[[Block], Floats] | None = None  # Each row's fixed effects.
     derive: Callable[[Facts], Facts] = dict  # Adds a figure's own facts.
+    chosen: Callable[[Block], Array] | None = None  # Which rows to keep, if not all.
 
     def facts(self, block: Block, table: Table | None = None) -> Facts:
         """The facts of the rows that have no gap. `table` has the input column, if it is no term."""
@@ -87,6 +88,8 @@ class Reading(NamedTuple):
             facts["y", 0] = undo(self.steps, *[facts["y", 0]] * 3)[0]
         facts = self.derive(facts)
         kept = ~np.isnan(residuals[:, 0])
+        if self.chosen is not None:
+            kept &= self.chosen(block)
         return facts if kept.all() else {key: column[kept] for key, column in facts.items()}
 
     def run[Partial](
