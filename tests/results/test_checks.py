@@ -197,6 +197,8 @@ def test_only_what_fails_gets_advice():
         (lambda: lw.ols(X, Y, cluster=DATA.g).check(X, Y), "Give the same cluster="),
         (lambda: lw.ols(X, Y).check(X, Y, weights=DATA.w), "not `weights`"),
         (lambda: lw.ridge(X, Y, alpha=1).check(X, Y), "needs a least-squares fit"),
+        (lambda: lw.ols(X, Y, ar=1).check(X, Y), r"AR\(1\) noise has no check"),
+        (lambda: lw.ols(X, Y, ar=1).diagnose(X, Y), r"AR\(1\) noise has no diagnose"),
     ],
 )
 def test_other_rows_and_other_fits_are_refused(call, message):

@@ -177,7 +177,7 @@ def opened(
         raise InputError("`panel` needs `time`, which orders the rows of each unit. Give it too.")
     if not spec.takes_sparse and is_sparse_matrix(X):
         raise InputError(
-            f"{spec.title} cannot take sparse input: only ols, ridge and lasso can. "
+            f"{spec.title} cannot take sparse input: only plain ols, ridge and lasso can. "
             "Pass X.toarray() if it fits."
         )
     if data is not None and (y is not None or not by_formula):

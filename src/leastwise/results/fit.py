@@ -229,7 +229,9 @@ class Fit(Statistics):
     ) -> Diagnostics:
         """Leverage, studentised residuals and Cook's distance of the rows that were fitted."""
         errors = self.solution.uncertainty
-        if not self.spec.has_leverage or errors is None:
+        if not self.spec.has_leverage:
+            raise InputError(f"{self.spec.title} has no diagnose. Use residuals(), or plain ols.")
+        if errors is None:
             raise InputError(
                 "diagnose needs a least-squares fit with more rows than terms, and not an "
                 "iterative one. Use residuals()."
