@@ -11,7 +11,7 @@ test: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 # `make bench ONLY=ols` runs the cases whose names contain a word.
 bench: .venv/installed-bench $(if $(shell command -v python3.14),.venv-3.14/installed)

@@ -11,6 +11,7 @@ import numpy as np
 CASES: dict[str, tuple[float, Callable]] = {}
 
 _ROUNDS, _SECONDS_EACH, _SHORTEST_SAMPLE = 5, 2.0, 0.02
+_SECONDS_ONCE = 6.0  # A peer that takes longer than this is run only once.
 # Idle BLAS and OpenMP threads spin for a while, and would slow whoever is timed next.
 SETTLE = 0.25
 
@@ -73,7 +74,8 @@ def run_case(name):
     contenders, times, digits = {"leastwise": race.ours, **race.peers}, {}, {}
     for turn in range(_ROUNDS):
         for who, function in list(contenders.items()):
-            if who != "leastwise" and turn >= race.rounds_of_peers:
+            is_slow = min(times.get(who, [0])) > _SECONDS_ONCE
+            if who != "leastwise" and (is_slow or turn >= race.rounds_of_peers):
                 continue
             # A first call may compile, so it does not count against the allowance.
             if sum(times.get(who, [])[1:]) < _SECONDS_EACH:
