@@ -56,9 +56,8 @@ def robust_to_residuals(
     if estimate.uncertainty is None or estimate.fitted is None:
         return estimate
     sizes = estimate.answer.residual
-    influence = partial(
-        _scaled_residuals, plane=estimate.fitted, sizes=np.where(sizes > 0, sizes, 1.0)
-    )
+    divisors = np.array([size if size > 0 else 1.0 for size in sizes.tolist()])
+    influence = partial(_scaled_residuals, plane=estimate.fitted, sizes=divisors)
     bread, rank = estimate.uncertainty._replace(scale=sizes), cast(int, estimate.rank)
     errors, notes = sandwich(bread, influence, kind, lags, source, n, rank)
     return estimate._replace(uncertainty=errors, notes=(*estimate.notes, *notes))
@@ -83,7 +82,8 @@ def sandwich(
     whitened = bool(amplification > _WHITEN_AFTERWARDS or not squarable)
     correction = n / (n - rank) if n > rank else np.nan
     bread = bread._replace(resolution=_SUMMED_RESOLUTION / math.sqrt(n))
-    scoring, notes = Scoring(influence, bread, whitened), list[Note]()
+    scoring = Scoring(influence, bread, whitened)
+    notes: list[Note] = []
     if kind in CLUSTER_TYPES:
         bread, notes = clustered(scoring, kind, source, n, rank)
         assert bread.middle is not None

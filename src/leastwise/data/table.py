@@ -73,6 +73,8 @@ class Table(NamedTuple):
 
     def block(self, pieces: Sequence[Piece], audit: Callable, gaps: Array | None = None) -> Block:
         """The rows as these pieces of [X y], with their options."""
+        if not self.options and gaps is None:
+            return Block(pieces, self.rows, self.start, audit=audit)
         weighting = self.weighting(gaps)  # This checks the extras too, and marks their gaps.
         extras = {o: column.floats() for o, (_, column) in self.options.items() if is_extra(o)}
         groupings: dict[str, Any] = {
