@@ -221,6 +221,7 @@ def residuals_in_place(block: Block, plane: Plane) -> Floats:
     if plain and block.weighting is None and plane.terms.shape[1] == 1:
         layout, out = layout_of(block), np.empty((block.rows, 1))
         scratch = np.empty((3, layout.width)), aligned(2, _STRIP + SKEW)
-        if _write_residuals(layout.table, *plane, *scratch, out):
+        only_own = layout.width <= plane.terms.shape[2]  # The predictors, and perhaps y.
+        if only_own and _write_residuals(layout.table, *plane, *scratch, out):
             return out
     return read_residuals(block, plane)
