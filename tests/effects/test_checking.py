@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from panels import panel, without_singletons
+from panels import movers, panel, without_singletons
 
 import leastwise as lw
 
@@ -88,3 +88,8 @@ def test_wooldridges_test_says_what_it_needs():
 def test_a_fit_that_raises_on_collinear_terms_can_be_checked(effects):
     checks = lw.ols(f"y ~ C(n) {effects}", DATA, collinear="raise").check(DATA)
     assert "too few" in checks.advice["reset"]
+
+
+def test_leverage_that_is_not_known_is_not_taken_for_heavy_tails():
+    data = movers(6000, 2500)
+    assert "too many" in lw.ols("y ~ x | worker + firm", data).check(data).advice["jarque_bera"]

@@ -20,6 +20,11 @@ def _is_exact(dummies: Dummies) -> bool:
     return others <= MOST_FACTORED and others * dummies.rows.rows <= _MOST_PRODUCTS
 
 
+def may_be_uneven(dummies: Dummies, nobs: int) -> bool:
+    """Whether enough leverage is shared evenly that a test on all the rows could show its true spread."""
+    return not _is_exact(dummies) and dummies.links.others**2 > nobs
+
+
 def _shared_evenly(first: Whitening, share: float, block: Block) -> Floats:
     leverage = first.leverage(block)
     return leverage + share * (1 - leverage)

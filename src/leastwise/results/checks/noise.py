@@ -10,9 +10,11 @@ from scipy import special
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.summary import summarise
 from leastwise.results.checks.subject import Finding, Residuals, Subject, tested, undefined
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Weighting
 from leastwise.rows.picking import Reshaped, with_computed
 from leastwise.rows.sparse import leading
+lazy from leastwise.selection.effects import may_be_uneven
 
 # Values near one that vary by less than this are all equal, but for rounding.
 _NO_SPREAD = 1e-10
@@ -59,6 +61,9 @@ def power_sums(subject: Subject, centre: float = 0.0) -> Floats:
 
 def jarque_bera(subject: Subject) -> Finding:
     """n·(skewness² + excess kurtosis² / 4) / 6, about the residuals' mean."""
+    dummies = absorbed_by(subject.source).dummies
+    if dummies is not None and may_be_uneven(dummies, subject.fit.nobs):
+        return undefined("the fixed effects are too many to find what each row's residual lost")
     sums = power_sums(subject)
     if abs(mean := sums[1] / sums[0]) > _NO_SPREAD:
         sums = power_sums(subject, mean)
