@@ -124,6 +124,7 @@ def test_nothing_that_rests_on_t_is_drawn_or_given():
     data = drawn(1, f=1.5)
     fit = lw.iv("y ~ 1 | d0 ~ z0", data)
     assert fit.weak and np.isinf(fit.confint()[1]).all()
+    assert fit.plot(data, kind="fit").axes[0].get_legend_handles_labels()[1] == ["Fit"]
     ax = fit.plot(kind="coefficients").axes[0]
     assert_allclose(ax.collections[0].get_segments()[0][:, 0], ax.get_xlim())
     with pytest.raises(lw.InputError, match="weak"):

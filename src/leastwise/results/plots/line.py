@@ -135,6 +135,11 @@ class _Curve(NamedTuple):
             )
         return line
 
+    @property
+    def _has_bands(self) -> bool:
+        """Bands come from t, which would mislead where the fit tests in a way of its own."""
+        return self.fit.solution.uncertainty is not None and not self.fit._own_tests
+
     def _ends(self, level: float, options: Options, noise: Floats | None) -> tuple[Floats, Floats]:
         block = block_at(self.fit, self.column, self.x, options)
         low, high = interval_reader(self.fit, noise, level)(block)[:, self.t].T
@@ -142,7 +147,7 @@ class _Curve(NamedTuple):
         return low, high
 
     def draw_band(self, ax: Axes, level: float, named: bool) -> None:
-        if self.fit.solution.uncertainty is None:
+        if not self._has_bands:
             return
         low, high = self._ends(level, {}, None)
         word = "credible" if self.fit.spec.inference == "credible" else "confidence"
@@ -154,7 +159,7 @@ class _Curve(NamedTuple):
                 )
 
     def draw_predictions(self, ax: Axes, level: float, named: bool) -> None:
-        if self.fit.solution.uncertainty is None:
+        if not self._has_bands:
             return
         try:
             low, high = self._ends(level, *new_noise(self.fit, {}))
