@@ -17,7 +17,7 @@ register(
     lambda: ols,
     variants=lambda: (AutoregressiveFit, KnownCovariance, BoundedFit, ConstrainedSquares),
     summary="Least squares, for Gaussian noise.",
-    example='"log(wage) ~ education + region" wages.csv --cluster firm',
+    example='"log(wage) ~ education | region + year" wages.csv --cluster firm',
     options=[
         "sigma",
         Option(
