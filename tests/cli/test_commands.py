@@ -165,6 +165,13 @@ def test_bad_input_exits_with_one_message(run, arguments, message):
     assert (status, out, err.count("\n")) == (2, "", 1) and message in err
 
 
+def test_predictions_do_not_replace_their_input(run):
+    run("ols", "y ~ x", "data.csv", "--save", "m.json")
+    before = Path("data.csv").read_bytes()
+    assert "overwrite an input" in run("predict", "m.json", "data.csv", "-o", "data.csv").err
+    assert Path("data.csv").read_bytes() == before
+
+
 def test_no_output_overwrites_the_model(run):
     run("ols", "y ~ x", "data.csv", "--save", "m.json")
     assert run("show", "m.json", "--report", "m.json").status == 2 and lw.load("m.json").nobs == 50

@@ -97,10 +97,6 @@ def _outputs(
     return outputs
 
 
-def _note(text: str) -> None:
-    console.tell(f"Note: {layout.printable(text)}")
-
-
 def _for_fitting(given: Given) -> dict[str, Any]:
     """The model's options, without the one that concerns only what is shown."""
     return {name: value for name, value in given.model.items() if name != "level"}
@@ -117,7 +113,7 @@ def _choose(data: Scan | None, given: Given) -> list[Note]:
 
 def _choose_and_tell(data: Scan | None, given: Given) -> None:
     for note in _choose(data, given):
-        _note(note.text)
+        console.note(note.text)
 
 
 def _as_record(fit: Model, hypotheses: list[str], level: float) -> dict[str, Any]:
@@ -145,7 +141,7 @@ def _print_fit(fit: Model, outputs: dict[str, Any]) -> None:
     else:
         console.show(_as_text(fit, hypotheses, level))
     for note in fit.notes:
-        _note(note)
+        console.note(note)
 
 
 def _draw_fit(fit: Model, data: Scan | None, outputs: dict[str, Any]) -> None:
@@ -212,7 +208,7 @@ def update(model: Path, files: list[str] | None, given: Given) -> None:
     outputs, notes = _outputs(given, data), _choose(data, given)
     _deliver(with_notes(earlier.update(data, **_for_fitting(given)), notes), None, outputs)
     if "save" not in outputs:
-        _note(f"{model} is unchanged. To keep the update, give --save.")
+        console.note(f"{model} is unchanged. To keep the update, give --save.")
 
 
 def show(model: Path, files: list[str] | None, given: Given) -> None:
@@ -225,21 +221,23 @@ def show(model: Path, files: list[str] | None, given: Given) -> None:
 
 def predict(model: Path, files: list[str] | None, given: Given) -> None:
     """Stream files through a saved model."""
-    fitted = lw.load(model)
-    write(predicted_batches(fitted, _data(files, given), given.model), given.output.get("output"))
+    fitted, data = lw.load(model), _data(files, given)
+    write(predicted_batches(fitted, data, given.model), _outputs(given, data, model).get("output"))
     for note in (UNDETERMINED, UNSEEN):
         if note in fitted.notes:
-            _note(note)
+            console.note(note)
 
 
 def scores(model: Path, files: list[str] | None, given: Given) -> None:
     """Place the rows of files among a saved model's components."""
-    components.scores(model, _data(files, given), given.output.get("output"))
+    data = _data(files, given)
+    components.scores(model, data, _outputs(given, data, model).get("output"))
 
 
 def distances(model: Path, files: list[str] | None, given: Given) -> None:
     """Say how unlike the fitted rows those of files are."""
-    components.distances(model, _data(files, given), given.output.get("output"), **given.model)
+    data = _data(files, given)
+    components.distances(model, data, _outputs(given, data, model).get("output"), **given.model)
 
 
 def loadings(model: Path, given: Given) -> None:

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from leastwise.support.output import unwritable
+lazy from leastwise.results.layout import printable
 
 
 def prepare() -> None:
@@ -54,3 +55,8 @@ def tell(text: str) -> None:
     if sys.stderr is not None:
         with suppress(OSError):
             print(text, file=sys.stderr)
+
+
+def note(text: object) -> None:
+    """Print a note, which may quote what the user's files hold."""
+    tell(f"Note: {printable(str(text))}")

@@ -33,16 +33,13 @@ def _warnings_as_notes() -> Iterator[None]:
     with warnings.catch_warnings(record=True, action="always", category=lw.FitWarning) as caught:
         yield
     for warning in caught:
-        console.tell(f"Note: {layout.printable(str(warning.message))}")
+        console.note(warning.message)
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """Rows for JSON, which has no NaN or infinity."""
-    return (
-        table.astype(object)
-        .where(table.notna() & ~table.isin([np.inf, -np.inf]), None)
-        .to_dict("records")
-    )
+    known = table.notna() & ~table.isin([np.inf, -np.inf])
+    return table.astype(object).where(known, None).to_dict("records")
 
 
 def _report(found: Calibration, outputs: dict[str, Any]) -> None:
@@ -89,9 +86,9 @@ def calibrate(
 def invert_files(model: Path, unknowns: Scan, given: Given) -> None:
     """Read the rows of files back through a saved curve, or one for each analyte."""
     require_new_output(given, [model, *(path for path, _ in unknowns.files)])
-    for option in sorted(given.model.keys() & {"sigma", "weights"}):
+    if typed_only := sorted(given.model.keys() & {"sigma", "weights"}):
         raise InputError(
-            f"--{option} is for readings that are typed. A file gives each row its own in the "
+            f"--{typed_only[0]} is for readings that are typed. A file gives each row its own in the "
             "column that the curve was fitted with, so add that column."
         )
     with _warnings_as_notes():
@@ -101,9 +98,14 @@ def invert_files(model: Path, unknowns: Scan, given: Given) -> None:
 def invert(model: Path, readings: Sequence[float], given: Given) -> None:
     """Turn readings that were typed into x."""
     require_new_output(given, [model])
-    for option in sorted((given.model.keys() & {"sample", "dilution"}) | given.reading.keys()):
-        raise InputError(f"--{option.replace('_', '-')} is for a file of readings. Leave it out.")
-    line = load_fit(model)
+    if for_files := sorted((given.model.keys() & {"sample", "dilution"}) | given.reading.keys()):
+        option = for_files[0].replace("_", "-")
+        raise InputError(f"--{option} is for a file of readings. Leave it out.")
+    if isinstance(line := lw.load(model), lw.Fits):
+        raise InputError(
+            f"{model} holds several curves, and a typed reading does not say which is its own. Give "
+            "a file of readings, with the column that the curves were fitted by."
+        )
     with _warnings_as_notes():
         found = line.invert(readings, **given.model)
         columns = {"y": np.array(readings), **found._asdict()}
@@ -127,20 +129,22 @@ def limits(model: Path, given: Given) -> None:
     require_new_output(given, [model])
     loaded = lw.load(model)
     fits = loaded.labelled() if isinstance(loaded, lw.Fits) else {model.stem: loaded}
-    found, notes = dict[str, Sequence[float]](), dict[str, None]()
+    found, notes = dict[str, Sequence[float]](), list[str]()
     for label, fit in fits.items():
         if len(fits) > 1 and fit.solution.uncertainty is None:
-            found[label], notes[f"{label}: {fit.notes[-1]}"] = [np.nan] * 3, None
+            found[label] = [np.nan] * 3
+            notes.append(f"{label}: {fit.notes[-1]}")
             continue
         found[label] = own = fit.limits(**given.model)
-        notes |= {f"{label}: {own.note}" if len(fits) > 1 else own.note: None} if own.note else {}
+        if own.note:
+            notes.append(f"{label}: {own.note}" if len(fits) > 1 else own.note)
     names = ["decision", "detection", "quantification"]
     table = pd.DataFrame([*map(list, found.values())], pd.Index([*found], name="curve"), names)
     settings = {"alpha": 0.05, "beta": 0.05, "k": 3} | given.model
     title = "Limits by DIN 32645, with α = {alpha:g}, β = {beta:g} and k = {k:g}".format(**settings)
     deliver(table, title, None, given)
     for note in notes:
-        console.tell(f"Note: {layout.printable(note)}")
+        console.note(note)
 
 
 def bias(model: Path, levels: Sequence[float], given: Given) -> None:

@@ -46,10 +46,8 @@ def _as_text(found: Outline, name: str) -> str:
         rows.append([own, _type(column), found.remarks.units.get(own, ""), gaps, _values(column)])
     problems = [column.problem for column in found.columns.values() if column.problem]
     title = f"{name}: {counted(found.rows, 'row')}, {counted(len(rows), 'column')}"
-    header, footer = (
-        ["column", "type", "unit", "gaps", "values"],
-        [*found.layout, *found.remarks.notes, *problems],
-    )
+    header = ["column", "type", "unit", "gaps", "values"]
+    footer = [*found.layout, *found.remarks.notes, *problems]
     return layout.as_text(layout.Sheet(title, header, rows, footer))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from leastwise.cli.console import standard_output, tell
+from leastwise.cli import console
 from leastwise.data.conditions import verdicts
 from leastwise.data.files.dialect import Verbatim, folded
 from leastwise.data.files.scan import Scan
@@ -20,7 +20,6 @@ from leastwise.data.terms import certain_columns, with_terms
 from leastwise.results.export import write_rows, write_text
 from leastwise.results.fit import Fit
 from leastwise.results.fits import Fits
-from leastwise.results.layout import printable
 from leastwise.results.prediction import new_noise
 from leastwise.support.errors import InputError, require_choice
 from leastwise.support.progress import progress
@@ -120,7 +119,7 @@ def measured_batches(
 
     yield from _copied(stream, request._replace(remarks=remarks), added, "Predicting")
     for note in remarks.notes:
-        tell(f"Note: {printable(note)}")
+        console.note(note)
 
 
 def _influence(fit: Fit, data: Scan) -> dict[str, Any]:
@@ -182,5 +181,5 @@ def write(batches: Iterator[Verbatim], path: Path | None) -> None:
     if path is not None:
         write_rows(batches, path)
         return
-    with standard_output() as output:
+    with console.standard_output() as output:
         write_text(batches, output.buffer, None)

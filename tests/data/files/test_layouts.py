@@ -144,6 +144,7 @@ def test_data_that_resembles_something_else_is_kept(content):
         ("x,y\n1.000 €,1\n2.000 €,2\n", "decimals or thousands"),
         ("x,y\n1.5k,1\n2.5k,2\n", "row 1 .*'1.5k'"),
         ("x,y\n-1,1\n2,2\n(3),3\n", r"row 3 .*'\(3\)'"),
+        ("x,y\n5 mg,1\n7 mg,2\n<LOD,3\n", "row 3 .*'<LOD'"),
         ("x,y\nK1A,\n" + rows(), "row 1 .*'K1A'"),
         ("<html><table>", "HTML"),
     ],
@@ -243,8 +244,16 @@ def test_a_table_of_words_is_read_to_its_end():
     assert next(batches).frame.rows == 8
 
 
-@pytest.mark.parametrize("labels", [("1A", "2A", "3A"), ("1980s", "1990s", "2000s")])
-def test_codes_that_end_in_a_letter_stay_labels(labels):
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ("1A", "2A", "3A"),
+        ("1980s", "1990s", "2000s"),
+        ("10mg", "20mg", "placebo"),
+        ("(1)", "(2)", "(3)"),
+    ],
+)
+def test_labels_that_resemble_amounts_stay_labels(labels):
     assert len(fitted("x,y\n{0},1\n{1},2\n{2},4\n{0},2\n".format(*labels)).names) == 3
 
 

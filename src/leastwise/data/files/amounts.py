@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from leastwise.data.files.looks import NUMBER, is_unit
+from leastwise.data.files.looks import NUMBER, is_flag, is_unit
 
 _CURRENCY = re.compile(
     r"[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CAD|AUD|CNY|INR|SEK|NOK|DKK|PLN|kr\.?|zł"
@@ -15,6 +15,7 @@ _PARTS = (
     rf"(?<number>{NUMBER}|-)\s*(?<after>[^\s0-9.,()+-][^()]{{0,15}})?(?<close>\))?$"
 )
 _LOSS = rf"^(?:\(({NUMBER})\)|({NUMBER})-)$"
+_NUMBERED_ITEM = r"^\([0-9]{1,2}\)$"
 _SHORT_UNITS = frozenset("smghdLVW")  # Other lone letters are as often part of a code.
 _DECADE = r"^(1[89]|20)[0-9]0s$"  # 1990s is a label, and no number of seconds.
 _SCALES = ("k", "M", "B", "bn", "mn")  # 5k is five thousand, and not five of a unit.
@@ -45,7 +46,11 @@ def shared_unit(values: pl.Series, surely_amounts: bool) -> str:
     if surely_amounts:
         return unit if is_unit(unit) or (unit.isalpha() and unit not in _SCALES) else ""
     is_set_off = len(unit) > 1 or unit in _SHORT_UNITS or values.str.contains(r"\s").any()
-    return unit if units.n_unique() == 1 and is_set_off and is_unit(unit) else ""
+    # Beside `placebo`, 10mg and 20mg are the arms of a trial. Beside `<LOD`, they are measurements.
+    words = values.filter(~values.str.contains("[0-9]")).unique()
+    are_levels = not all(map(is_flag, words))
+    is_shared = units.n_unique() == 1 and is_set_off and is_unit(unit)
+    return unit if is_shared and not are_levels else ""
 
 
 def without_unit(values: pl.Series, unit: str) -> pl.Series:
@@ -68,6 +73,8 @@ def without_unit(values: pl.Series, unit: str) -> pl.Series:
 
 def has_bracketed_negatives(values: pl.Series) -> bool:
     """Whether some numbers are written `(5)` or `5-`, as accounts do, and none has a leading minus."""
+    if values.str.contains(_NUMBERED_ITEM).all():
+        return False
     return values.str.contains(_LOSS).any() and not values.str.starts_with("-").any()
 
 

@@ -116,16 +116,15 @@ class DelimitedFile:
 
     def _note_units(self, units: dict[str, str], known: Known, remarks: Remarks) -> None:
         for name, unit in units.items():
-            if (
-                unit
-                and (earlier := known.units.setdefault(name, remarks.units.get(name, unit))) != unit
-            ):
+            if not unit:
+                continue
+            earlier = known.units.setdefault(name, remarks.units.get(name, unit))
+            if earlier != unit:
                 raise InputError(
                     f"{name!r} is in {unit!r} in {self.name}, and in {earlier!r} in the rows before. "
                     "Convert them to one unit."
                 )
-            if unit:
-                remarks.units[name] = unit
+            remarks.units[name] = unit
 
     def _start(
         self, first: Chunk, places: dict[int, str], request: Request, known: Known, remarks: Remarks
@@ -146,25 +145,24 @@ class DelimitedFile:
             and self.header.separator in _PLAIN_SEPARATORS.difference([self.dialect.decimal])
         )
         mark = self.dialect.decimal or (None if self.header.separator == ";" else ".")
+        were_plain = all(earlier.get(name, _PLAIN[0]) in _PLAIN for name in places.values())
         if (
             may_be_plain
             and mark
-            and all(earlier.get(n, _PLAIN[0]) in _PLAIN for n in places.values())
+            and were_plain
+            and (part := self._plain(first, body, places, mark))
         ):
-            part = self._plain(first, body, places, mark)
             # A column with no value yet may turn out to be text.
-            if part and not any(
-                c.is_empty() for c in part.batch.frame.columns(request.columns).values()
-            ):
+            columns = part.batch.frame.columns(request.columns).values()
+            if not any(column.is_empty() for column in columns):
                 known.meanings = dict.fromkeys(places.values(), _PLAIN[0]) | earlier
                 return part, partial(self._read, places=places, plan=plan, mark=mark)
         known.meanings |= plan().learnt
         remarks.tell(*plan().notes, *(plan().conventions if request.explaining else ()))
         self._note_units(plan().units, known, remarks)
         mark = plan().plain_mark if may_be_plain and plan().mark != self.header.separator else None
-        return self._parsed(first, body, plan()), partial(
-            self._read, places=places, plan=plan, mark=mark
-        )
+        read = partial(self._read, places=places, plan=plan, mark=mark)
+        return self._parsed(first, body, plan()), read
 
     def _read(
         self, chunk: Chunk, places: dict[int, str], plan: Callable[[], Plan], mark: str | None

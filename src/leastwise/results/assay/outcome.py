@@ -27,9 +27,7 @@ class Calibration:
     """What `lw.calibrate` gives. The three tables are pandas frames."""
 
     results: pd.DataFrame  # A row for each unknown: its concentration, `low`, `high` and `flag`.
-    standards: (
-        pd.DataFrame
-    )  # What the curve has `found` for each, and that as a percent `recovery`.
+    standards: pd.DataFrame  # What the curve has `found` for each, and its `recovery` in percent.
     curves: pd.DataFrame  # Coefficients, the p-value of lack of fit, and the three limits.
     notes: list[str]
     level: float  # Of the intervals.

@@ -168,7 +168,8 @@ def calibrate(
         _require_same_unit(analytes.first, new, reading)
     curves = _curves(analytes, known, columns, how)
     samples = samples_of(new, analytes.places(new), sample, reading, count)
-    found, flags = np.full((3, len(samples.readings)), np.nan), samples.blank_flags()
+    found = np.full((3, len(samples.readings)), np.nan)
+    flags = np.full(len(samples.readings), "no curve", object)
     for place, curve in enumerate(curves):
         if isinstance(curve, _Analyte) and len(rows := np.flatnonzero(samples.curves == place)):
             found[:, rows], flags[rows] = curve.results(samples, rows, new)

@@ -36,11 +36,12 @@ class Panel(NamedTuple):
 
 def row_options(fit: Statistics) -> dict[str, Any]:
     """The options that the fit read from each standard."""
-    for option in (option for option, value in fit.usage.options.items() if value is None):
-        raise InputError(
-            f"The fit was given `{option}` as values, which it does not keep. To calibrate with it, "
-            f"fit with `{option}` as the name of a column, or as a term."
-        )
+    for option, value in fit.usage.options.items():
+        if value is None:
+            raise InputError(
+                f"The fit was given `{option}` as values, which it does not keep. To calibrate with "
+                f"it, fit with `{option}` as the name of a column, or as a term."
+            )
     return dict(fit.usage.options)
 
 

@@ -31,10 +31,6 @@ class Samples(NamedTuple):
         with np.errstate(invalid="ignore"):
             return np.bincount(places, values[self.used], size) / np.bincount(places, None, size)
 
-    def blank_flags(self) -> Array:
-        """The flags of samples that no curve has read."""
-        return np.full(len(self.firsts), "no curve", object)
-
     def dilutions(self, rows: Rows, dilution: str | float | None) -> Floats:
         """Each sample's factor, which its replicates must share."""
         if dilution is None:
