@@ -53,6 +53,7 @@ UNDERSTOOD = {
     "total of averages": (FIRMS + "Total,3.92,7.57\n", "summary"),
     "total of unrounded rows": (FIRMS + "Total,23.8,45.9\n", "summary"),
     "total below a series": (NAMED + "Total,6,12\n", "summary"),
+    "total below numbers": ("id,x,y\n" + rows("{n},{x},{y}") + "Total,6,12\n", "summary"),
     "total below groups": ("g,x,y\n" + rows("{g},{x},{y}") + "Total,6,12\n", "summary"),
     "mean with its error": (NAMED + "Mean ± SD,3.9 ± 2.1,7.6 ± 4.4\n", "Left out"),
     "same table under a title": (PLAIN + "Run 2\nx,y\n9,1\n8,3\n", "another table"),
@@ -186,6 +187,21 @@ def test_a_kept_row_that_adds_up_the_others_is_pointed_out():
 
 def test_a_footer_that_is_skipped_is_quoted():
     assert "from '7.25,14.1'" in fitted(PLAIN, skip_footer=1).notes[0]
+
+
+@pytest.mark.parametrize("last", ["\nQC1,9\nQC2,10", "#4,9\n#5,10", "SE,9\n5,10"])
+def test_named_samples_among_numbered_ones_are_kept(last):
+    assert fitted(f"Sample ID,y\n1,5\n2,7\n3,8\n{last}\n", "y ~ 1").nobs == 5
+
+
+def test_one_sum_of_two_rows_is_no_total():
+    assert fitted("id,y\nA,5\nB,7\n\nC,12\n", "y ~ 1").nobs == 3
+
+
+def test_percent_signs_on_values_and_in_a_header_are_not_mixed():
+    with pytest.raises(lw.InputError, match="one unit"):
+        fitted("x,y\n%,mV\n" + rows()).predict(io.StringIO("x\n2%\n"))
+    assert fitted("x,y\n%,mV\n" + rows("{x}%,{y}")).usage.with_unit("x") == "x (fraction)"
 
 
 def test_tables_under_one_header_are_joined_on_request():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from leastwise.data.columns import Column
 from leastwise.data.files.body import Body, body_of
-from leastwise.data.files.dialect import CellError, Codes, Dialect, Meaning, respelt
+from leastwise.data.files.dialect import FRACTION, CellError, Codes, Dialect, Meaning, respelt
 from leastwise.data.files.header import SPACES
 from leastwise.data.files.heading import read_header
 from leastwise.data.files.text import Chunk, read_head, record_chunks
@@ -71,9 +71,6 @@ class DelimitedFile:
         order = {name: place for place, name in enumerate(self.names)}
         places = {order[name]: name for name in request.columns}
         remarks.tell(*self.notes)
-        self._note_units(
-            {n: self.header.units.get(j, "") for j, n in places.items()}, known, remarks
-        )
         try:
             first = next(chunks)
             opening, read = self._start(first, places, request, known, remarks)
@@ -132,6 +129,7 @@ class DelimitedFile:
         """The first chunk's rows, and the way to read the others, which that chunk decides."""
         body, earlier = self._body(first), dict(known.meanings)
         asked = request._replace(remarks=None)
+        stated = {name: self.header.units.get(j, "") for j, name in places.items()}
 
         @cache  # Plain numbers need none, and so do not load Polars.
         def plan() -> Plan:
@@ -155,11 +153,15 @@ class DelimitedFile:
             # A column with no value yet may turn out to be text.
             columns = part.batch.frame.columns(request.columns).values()
             if not any(column.is_empty() for column in columns):
+                self._note_units(stated, known, remarks)
                 known.meanings = dict.fromkeys(places.values(), _PLAIN[0]) | earlier
                 return part, partial(self._read, places=places, plan=plan, mark=mark)
         known.meanings |= plan().learnt
         remarks.tell(*plan().notes, *(plan().conventions if request.explaining else ()))
-        self._note_units(plan().units, known, remarks)
+        written = plan().units
+        stated |= {n: FRACTION for n in written if (stated[n], written[n]) == ("%", FRACTION)}
+        for units in (stated, written):
+            self._note_units(units, known, remarks)
         mark = plan().plain_mark if may_be_plain and plan().mark != self.header.separator else None
         read = partial(self._read, places=places, plan=plan, mark=mark)
         return self._parsed(first, body, plan()), read

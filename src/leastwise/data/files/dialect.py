@@ -16,6 +16,7 @@ SHEET_ERRORS = (
     *("#WERT!", "#BEZUG!", "#ZAHL!", "#NV", "#VALEUR!", "#NOM?", "#NOMBRE!", "#NUL!"),
     *("#¡DIV/0!", "#¡VALOR!", "#¡REF!", "#¡NUM!", "#¿NOMBRE?", "#N/D"),
 )
+FRACTION = "fraction"  # The unit of 2% once it is read as 0.02. Under a header of %, it stays 2.
 TRUTHS = {"true": 1.0, "false": 0.0}
 
 

@@ -21,6 +21,9 @@ _RULE = re.compile(r"[-=_+:| ]*(--|==|__)[-=_+:| ]*")
 _FIELD_FORMAT = re.compile(r"[0-9]*[sdnSDN]")  # As river gauges write them: 5s, 14n.
 _YEAR = re.compile(r"(19|20)[0-9]{2}")
 _POSITION = re.compile(r"x[0-9]+")
+_IDENTIFIER = re.compile(
+    r"(?i)(sample|probe|subject|patient|vial|well|tube|run|lot|batch)?[ _]?(id|name|no\.?|nr\.?|#)?"
+)
 _LEAST_UNITS = 1 / 3  # The share of a row's words that are surely units, if all are.
 
 
@@ -50,6 +53,9 @@ def read_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -
     profile, data = looks.profile_of(_first_block(below), match.width, dialect)
     if not data and not match.found:  # The only row may be data.
         profile = looks.profile_of([match.names], match.width, dialect)[0]
+    if match.names[0] and _IDENTIFIER.fullmatch(match.names[0]) and len(profile.typed) > 1:
+        # Among samples that are numbered, `QC` or `#4` is one more, and no note or comment.
+        profile = profile._replace(typed=[j for j in profile.typed if j])
     if dialect.header_rows is not None:
         if not dialect.header_rows:
             return _without_header(match, profile)

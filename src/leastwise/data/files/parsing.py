@@ -13,7 +13,7 @@ import polars as pl
 
 from leastwise.data.columns import Column
 from leastwise.data.files import cells
-from leastwise.data.files.dialect import SHEET_ERRORS, Codes, Dialect, Meaning, Verbatim
+from leastwise.data.files.dialect import FRACTION, SHEET_ERRORS, Codes, Dialect, Meaning, Verbatim
 from leastwise.data.files.heading import Header
 from leastwise.data.frames import Frame
 from leastwise.data.series import as_column
@@ -44,9 +44,9 @@ class Plan(NamedTuple):
 
     @property
     def units(self) -> dict[str, str]:
-        """The units that are written on each value of a column. Percentages become plain numbers."""
-        places = self.parser.places
-        return {places[j]: m.unit for j, m in self.meanings.items() if m.unit not in ("", "%")}
+        """The units of columns that have one on each value. Percentages have become fractions."""
+        places, meanings = self.parser.places, self.meanings.items()
+        return {places[j]: FRACTION if m.unit == "%" else m.unit for j, m in meanings if m.unit}
 
     @property
     def conventions(self) -> list[str]:

@@ -177,7 +177,8 @@ def _bare_total(tail: Tail, header: Header, above: Iterable[bytes]) -> Verdict:
         return Verdict()
     lacks_label = not last[0] and all(row[0] and not figures_of(row[0]) for row in others)
     is_unlikely = evidence.rows >= _ENOUGH_ROWS and evidence.numbers > 1
-    if lacks_label or tail.apart[-1] or (is_unlikely and evidence.outsize == evidence.numbers):
+    stands_out = (lacks_label or tail.apart[-1]) and (evidence.rows > 2 or evidence.numbers > 1)
+    if stands_out or (is_unlikely and evidence.outsize == evidence.numbers):
         return Verdict(tail.start + len(others))
     return Verdict(notes=(_KEPT_SUM,) if is_unlikely else ())
 
