@@ -35,6 +35,9 @@ for name, options in estimators.items():
         fit = getattr(lw, name)(options.get("formula", "y ~ ."), rows, **options.get("own", {}))
         fit.save("model.json")
         repr(fit), lw.load("model.json").predict(rows), fit.residuals(rows)
+pairs = pd.concat([data] * 30, ignore_index=True).assign(pair=lambda rows: rows.index // 2)
+for formula in ("y ~ x0", "y + x1 ~ x0", "y + x1 ~ x0 + x2", "y ~ x0 | pair"):
+    lw.ols(formula, pairs, cluster="pair"), lw.ridge(formula, pairs)
 fit = lw.ols("y ~ x0 + x1 | g", data.assign(g=data.index % 13), cluster="g")
 fit.plot(data.assign(g=data.index % 13))
 print(json.dumps([before, loaded()]))

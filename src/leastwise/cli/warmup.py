@@ -36,14 +36,14 @@ _FORMULAS = (
     "y ~ x1 | x2 ~ z",
     "y ~ x1 | firm | x2 ~ z",
 )
-_ON_EACH_FORMULA: tuple[dict[str, Any], ...] = (
-    {},
+_COVARIANCES: tuple[dict[str, Any], ...] = (
     {"cov_type": "hc3"},
     {"cluster": "sector"},
     {"cov_type": "hac", "lags": 2, "time": "date", "panel": "firm"},
 )
 _OPTIONS: tuple[dict[str, Any], ...] = (
-    *_ON_EACH_FORMULA,
+    {},
+    *_COVARIANCES,
     {"weights": "w", "counts": "n"},
     {"sigma": "w"},
     {"cov_type": "hc1"},
@@ -60,6 +60,9 @@ _OPTIONS: tuple[dict[str, Any], ...] = (
     {"loss": "huber"},
     {"ar": 1, "time": "date", "panel": "firm"},
     {"by": "sector"},
+)
+# Kernels for many fits serve every estimator, and the others would only loop over the groups.
+_OF_MANY_FITS: tuple[dict[str, Any], ...] = (
     {"by": "sector", "weights": "w", "cov_type": "hc3"},
     {"by": "sector", "alpha": 0.1},
     {"window": 30},
@@ -96,7 +99,7 @@ def _movers() -> pd.DataFrame:
 def _common_jobs(few: pd.DataFrame, many: pd.DataFrame) -> list[Job]:
     """Those that each estimator may do in a way of its own."""
     jobs: list[Job] = [((_PLAIN, few), options) for options in _OPTIONS]
-    jobs += [((formula, few), options) for formula in _FORMULAS for options in _ON_EACH_FORMULA]
+    jobs += [((formula, few), {}) for formula in _FORMULAS]
     jobs.append(((_PLAIN, many), {}))
     random = np.random.default_rng(0)
     for X in (random.normal(size=(20, 60)), random.normal(size=(_FEW, 40))):
@@ -117,7 +120,11 @@ def _special_jobs(few: pd.DataFrame, many: pd.DataFrame, folder: Path) -> list[J
     # With errors this uneven, York's objective may have several minima.
     uneven = {"sigma_x": {"x1": "exp(z)", "x2": "n"}, "sigma_y": "exp(-z)"}
     return [
+        *(((formula, few), options) for formula in _FORMULAS for options in _COVARIANCES),
+        *(((_PLAIN, few), options) for options in _OF_MANY_FITS),
         ((_PLAIN, named), {"cluster": "name"}),
+        # A lone column is contiguous, which is another type to a kernel.
+        (("y ~ x1", many), {"cluster": many.index // 2}),
         (("y ~ x1 | firm", many), {"cluster": many.index // 5}),
         ((_PLAIN, many), {"by": "firm", "cov_type": "hc1", "sigma": "w"}),
         (("y ~ x1 | worker + firm", _movers()), {"cluster": "firm", "cov_type": "cr1"}),

@@ -110,7 +110,8 @@ def _read_scores(block: Block, scoring: Scoring, width: int) -> ByWay:
         return {way: _sparse_sums(sparse, own, pulls, scoring) for way, own in groups.items()}
     sums = {way: np.zeros((len(own.labels), 1 + len(pulls) * width)) for way, own in groups.items()}
     for rows, weights, columns in _columns(block, scoring):
-        kept = np.where(weights > 0, pulls[:, rows], 0.0)
+        # With several targets a pull would be strided, and the kernel compiled again for that.
+        kept = np.ascontiguousarray(np.where(weights > 0, pulls[:, rows], 0.0))
         for way, own in groups.items():
             add_multiples(sums[way], 0, own.places[rows], weights, columns[:0])
             for t, pull in enumerate(kept):
