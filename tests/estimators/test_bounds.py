@@ -235,3 +235,11 @@ def test_shares_of_a_constant_response_or_column(constant):
     assert slopes.sum() == pytest.approx(1, abs=1e-14) and 0 <= slopes.min() <= slopes.max() <= 0.4
     # No share can move to a slope that is pulled harder.
     assert pulls[slopes < 0.4].max() <= pulls[slopes > 0].min() + 1e-10
+
+
+def test_a_series_of_bounds_goes_by_its_names():
+    data, low = frame(), pd.Series({"b": 0.0, "a": -5.0})
+    fit = lw.ols("y ~ a + b", data, bounds=(low, None))
+    assert fit["b"] == 0 and fit.at_bounds == ["b"]
+    with pytest.raises(lw.InputError, match="Name both"):
+        lw.ols("y ~ a + b", data, bounds=(low, 1))

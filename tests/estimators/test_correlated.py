@@ -231,3 +231,30 @@ def test_intervals_cover_a_trend_in_a_short_series_where_the_textbooks_do_not():
 def test_nested_fits(options):
     small, large = lw.ols("y ~ a", DATA, **options), lw.ols(FORMULA, DATA, **options)
     assert_allclose(lw.anova(small, large).statistic, large.test("b = 0").statistic)
+
+
+@pytest.mark.parametrize("rho", [0.0, 0.6])
+def test_a_constant_diagonal_serves_new_readings_and_must_match_the_rows(rho, tmp_path):
+    data = panel()
+    matrix = 4 * correlation(data, rho)
+    data.to_csv(tmp_path / "data.csv")
+    fit = lw.ols(FORMULA, data, noise_cov=matrix)
+    assert_allclose(fit.interval(data), fit.interval(data, sigma=2.0))
+    for rows in (
+        lambda: data,
+        lambda: tmp_path / "data.csv",
+        lambda: (data[n : n + 20] for n in range(0, 60, 20)),
+        lambda: dd.from_pandas(data, npartitions=3),
+    ):
+        assert_same(lw.ols(FORMULA, rows(), noise_cov=matrix), fit)
+        with pytest.raises(lw.InputError, match="not the number of rows"):
+            lw.ols(FORMULA, rows(), noise_cov=matrix[1:, 1:])
+
+
+def test_a_labelled_covariance_must_be_in_the_order_of_the_rows():
+    data = panel().rename(index=str)
+    matrix = pd.DataFrame(correlation(data, 0.6), data.index, data.index)
+    plain = lw.ols(FORMULA, data, noise_cov=matrix.to_numpy())
+    assert_same(lw.ols(FORMULA, data, noise_cov=matrix), plain)
+    with pytest.raises(lw.InputError, match="different indexes"):
+        lw.ols(FORMULA, data.sort_values("a"), noise_cov=matrix)

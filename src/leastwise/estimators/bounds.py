@@ -131,8 +131,27 @@ def _pair(pair: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
     return _ends(pair[0], -np.inf), _ends(pair[1], np.inf)
 
 
+def _is_named(side: Any) -> bool:
+    """Whether an end is a pandas Series whose index names the terms."""
+    return hasattr(type(side), "iloc") and all(isinstance(name, str) for name in side.index)
+
+
+def _by_name(low: Any, high: Any) -> dict[str, Ends]:
+    """Ends of which one or both are named. Taken in order, they could go to the wrong slopes."""
+    names = dict.fromkeys(name for side in (low, high) if _is_named(side) for name in side.index)
+    if not all(side is None or _is_named(side) for side in (low, high)):
+        raise InputError(
+            "One end of `bounds` is a Series that names the terms, and the other is not. Name both, "
+            "or pass .to_numpy() to take the values in the order of the slopes."
+        )
+    lows, highs = ({} if side is None else dict(side) for side in (low, high))
+    return {name: (lows.get(name), highs.get(name)) for name in names}
+
+
 def limits_of(bounds: Bounds) -> Limits:
     """The option, checked as far as it can be without the data."""
+    if isinstance(bounds, tuple | list) and len(bounds) == 2 and any(map(_is_named, bounds)):
+        bounds = _by_name(*bounds)
     if not isinstance(bounds, Mapping):
         return UNLIMITED if bounds is None else Limits(*_pair(bounds))
     pairs = [_pair(pair) for pair in bounds.values()]

@@ -125,7 +125,6 @@ class KnownCovariance(Spec[CorrelatedFit]):
     """Minimises rᵀΣ⁻¹r. The rows come with their `sigma`, and are `numbered`."""
 
     collinear: Annotated[str, one_of(COLLINEAR_CHOICES)] = "min_norm"
-    sigma: Unsaved[Floats | None] = field(default=None, compare=False, repr=False)
     correlation: Unsaved[Floats | None] = field(default=None, compare=False, repr=False)
     kind, result, title, known_noise = "gls", CorrelatedFit, "Generalised least squares", True
 
@@ -133,9 +132,7 @@ class KnownCovariance(Spec[CorrelatedFit]):
         return type(self), (self.collinear,)
 
     def fitted(self, opened: Any, solution: Solution, usage: Any) -> CorrelatedFit:
-        """Without the matrix. A sigma that all rows share is kept, for plots and new readings."""
-        if self.sigma is not None and (self.sigma == self.sigma[0]).all():
-            usage = usage._replace(options={**usage.options, "sigma": float(self.sigma[0])})
+        """Without the matrix."""
         return CorrelatedFit(opened, KnownCovariance(self.collinear), solution, usage)
 
     def solve(self, source: Source) -> Solution:

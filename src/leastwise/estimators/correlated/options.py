@@ -5,7 +5,9 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
+from leastwise.data.frames import require_aligned
 from leastwise.estimators.correlated.known import KnownCovariance, sigma_and_correlation
 from leastwise.estimators.correlated.prais import PraisWinsten
 from leastwise.estimators.squares import LeastSquares
@@ -13,6 +15,7 @@ from leastwise.fitting.calls import fit_with
 from leastwise.fitting.options import Data
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Spec
+from leastwise.rows.block import Source
 from leastwise.rows.numbering import numbered
 from leastwise.support.errors import InputError
 
@@ -27,21 +30,36 @@ def _refuse(option: str, others: dict[str, Any], reasons: dict[str, str]) -> Non
             )
 
 
+def _wrong_size(size: int) -> InputError:
+    return InputError(
+        f"noise_cov is {size:,} by {size:,}, which is not the number of rows. Give it a row and a "
+        "column for each row of the data, those with gaps included."
+    )
+
+
 def _with_known_noise(plain: LeastSquares, X: Data, y: Data | None, given: Any, **rows: Any) -> Fit:
+    if hasattr(given, "iloc") and not isinstance(given.index, pd.RangeIndex):
+        require_aligned(given, X, y, rows["data"])
     sigma, correlation = sigma_and_correlation(given)
-    rows["sigma"] = sigma
+    # As one number, a sigma that all rows share is kept by the fit, for plots and new readings.
+    rows["sigma"] = float(sigma[0]) if (sigma == sigma[0]).all() else sigma
+    independent = np.count_nonzero(correlation) == len(sigma)
+
+    def checked(source: Source) -> Source:
+        source = source.keeping()
+        if source.rows != len(sigma):
+            raise _wrong_size(len(sigma))
+        return source if independent else numbered(source)
+
+    spec: Spec[Any] = KnownCovariance(plain.collinear, correlation)
+    if independent:
+        spec = replace(plain, known_noise=True)
     try:
-        if np.count_nonzero(correlation) == len(sigma):
-            return fit_with(replace(plain, known_noise=True), X, y, **rows)
-        spec = KnownCovariance(plain.collinear, sigma, correlation)
-        return fit_with(spec, X, y, view=numbered, **rows)
+        return fit_with(spec, X, y, view=checked, **rows)
     except InputError as error:
-        if not str(error).startswith("sigma has "):
-            raise
-        raise InputError(
-            f"noise_cov is {len(sigma):,} by {len(sigma):,}, which is not the number of rows. Give "
-            "it a row and a column for each row of the data, those with gaps included."
-        ) from None
+        if str(error).startswith("sigma has "):
+            raise _wrong_size(len(sigma)) from None
+        raise
 
 
 def fit_correlated(
