@@ -4,7 +4,7 @@ At the optimum some slopes are at a bound, and the others are the plain fit of w
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -45,6 +45,11 @@ lazy from leastwise.selection.paths import Chosen
 _AS_KNOWN = "A slope at its bound has no standard error, and the other errors take it as known."
 
 
+def _tie_text(tied: Iterable[int], schema: Schema) -> str:
+    names = listing(schema.predictors[j] for j in tied)
+    return f"Collinear and tied, so that other slopes fit equally well: {names}."
+
+
 def estimate_of(factor: Factor, form: Rows, optima: Sequence[Optimum], limits: Limits) -> Estimate:
     """The targets' optima as one estimate, which names the slopes that are tied or at a bound."""
     schema, (answer, used) = factor.schema, joined(optima)
@@ -56,11 +61,7 @@ def estimate_of(factor: Factor, form: Rows, optima: Sequence[Optimum], limits: L
     notes += limits.notes(slopes, schema)
     if tied := sorted({j for own in optima for j in own.tied.tolist()}):
         which = "the shortest" if all(own.shortest for own in optima) else "one"
-        text = (
-            "Collinear and tied, so that other slopes fit equally well: "
-            f"{listing(schema.predictors[j] for j in tied)}. This is {which} of those fits."
-        )
-        notes.append(Note(text))
+        notes.append(Note(f"{_tie_text(tied, schema)} This is {which} of those fits."))
     aliased = tuple(sorted({*aliased, *(1 + j for j in tied)}))
     variation = np.where(form.inverse_norms > 0, form.norms, 0.0)[form.predictors :]
     parameters = used + schema.intercept
@@ -307,8 +308,7 @@ class BoundedAndConstrained(ConstrainedSquares):
             held |= outside
         notes = (*estimate.notes, *self.limits.notes(slopes[None], schema))
         if len(tied := optimum.tied):
-            names = listing(schema.predictors[j] for j in tied.tolist())
-            text = f"Collinear and tied, so that other slopes fit equally well: {names}."
+            text = _tie_text(tied.tolist(), schema)
             if self.collinear == "raise":
                 raise InputError(f"{text} Remove some, or leave out `collinear`.")
             notes = (*notes, Note(text, warns=True))

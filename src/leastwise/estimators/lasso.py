@@ -121,9 +121,8 @@ class Lasso(Spec[LassoFit]):
         schema = chosen.factor.schema
         penalty = self._penalty(schema)
         if names := names_where([penalty.absolute + penalty.squared == 0], schema)[0]:
-            chosen = chosen._replace(
-                notes=(*chosen.notes, Note(f"Not penalised: {listing(names)}."))
-            )
+            note = Note(f"Not penalised: {listing(names)}.")
+            chosen = chosen._replace(notes=(*chosen.notes, note))
         path = lasso_path(chosen, penalty.low, penalty.high)
         return penalised_solution(chosen, self.limits, {"path": path})
 

@@ -31,9 +31,11 @@ class _Ols[**Options](Protocol):
     __name__: str
 
     @overload
-    def __call__(self, X: Data, y: Data | None = None, *, by: Data, **options: Any) -> Fits: ...
+    def __call__(  # type: ignore[overload-overlap]
+        self, X: Data, y: Data | None = None, *, by: Data, **options: Any
+    ) -> Fits: ...
     @overload
-    def __call__(
+    def __call__(  # type: ignore[overload-overlap]
         self, X: Data, y: Data | None = None, *, window: WindowSize, **options: Any
     ) -> Fits: ...
     @overload

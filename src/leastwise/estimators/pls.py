@@ -165,8 +165,9 @@ def _count_notes(wanted: int, k: int, rank: int, sensitivity: float) -> list[Not
         text = f"After {counted(k, 'component')}, X can explain no more of y, so k stops there."
         notes.append(Note(text))
     if sensitivity > _UNSTABLE:
+        digits = max(0.0, -math.log10(sensitivity))
         text = (
-            f"Only about {-np.log10(sensitivity) + 0.0:.0f} digits of the coefficients are right, because "
+            f"Only about {digits:.0f} digits of the coefficients are right, because "
             "a change in the data's last digit would turn these components. Use another k."
         )
         notes.append(Note(text, warns=True))

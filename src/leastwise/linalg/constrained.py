@@ -158,10 +158,8 @@ class Constrained:
             step[:, 0] = rise - turn @ centre_of(moments, schema) if level else 0.0
             if self.pinned:
                 step[:, 0] = -turn @ self.point[: len(root)]
-            earlier, error = (
-                error,
-                worst_share(step, coefficient_sizes(coef, norms, moments, schema)),
-            )
+            earlier = error
+            error = worst_share(step, coefficient_sizes(coef, norms, moments, schema))
             squares, gain = sums[0, :, -1], np.square(whitened).sum(axis=1) + lift**2
             is_exact = np.sqrt(squares) <= EXACT_FIT * size * units
             if error <= ENOUGH and (is_exact | (gain <= _SETTLED * squares)).all():

@@ -106,9 +106,7 @@ class Products(NamedTuple):
         """The Gram matrix of the whitened columns. x - a·earlier = c + (1 - a)·earlier."""
         links = rho**self.gaps
         multiples = (1 - links[:, None]) ** np.arange(3) / ((1 - links) * (1 + links))[:, None]
-        return self.firsts + (multiples.ravel() @ self.sums.reshape(multiples.size, -1)).reshape(
-            self.firsts.shape
-        )
+        return self.firsts + np.tensordot(multiples, self.sums, 2)
 
     def correction(self, rho: float) -> float:
         """Fit at ρ, and regress the residuals on those one step before. This is that slope less ρ."""

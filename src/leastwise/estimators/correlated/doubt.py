@@ -67,9 +67,8 @@ def adjusted_covariance(products: Products, rho: float, triangle: Floats, df: in
         gram = products.at(rho)
         inverse = np.linalg.inv(gram[:-1, :-1])
         point = inverse @ gram[:-1, -1]
-        return triangle @ point, (
-            gram[-1, -1] - point @ gram[:-1, -1]
-        ) / df * triangle @ inverse @ triangle.T
+        variance = (gram[-1, -1] - point @ gram[:-1, -1]) / df
+        return triangle @ point, variance * triangle @ inverse @ triangle.T
 
     (rhos, shares), (own, textbook) = _posterior(products, df), fit(rho)
     points, covariances = map(np.array, zip(*map(fit, rhos), strict=True))

@@ -121,11 +121,8 @@ def _unit_errors(
     start: Ordinary, noise: Noise, orthonormal: Floats, triangle: Floats
 ) -> Uncertainty:
     """The errors for noise of size one, about the means that the correlation gives."""
-    axes, inverse, first = (
-        start.axes,
-        start.factor.basis(start.collinear == "drop").inverse,
-        start.axes.first,
-    )
+    axes, first = start.axes, start.axes.first
+    inverse = start.factor.basis(start.collinear == "drop").inverse
     origin, mean = start.plane.origin, np.zeros_like(start.plane.origin)
     if first:
         (sums,) = start.series.combination(

@@ -24,8 +24,7 @@ class Series(NamedTuple):
 
     blocks: list[Block]
     roots: Floats  # √weight, as a column.
-    places: Array  # In the source, which has `rows` in all.
-    rows: int
+    places: Array  # In the source.
     groupings: dict[str, Array]
 
     def terms(self, axes: Coordinates) -> Floats:
@@ -65,4 +64,4 @@ def series_of(source: Source, rows: int) -> Series:
     weights = [np.ones(b.rows) if b.weighting is None else b.weighting.loss for b in blocks]
     groupings = {n: np.concatenate([b.groupings[n] for b in blocks]) for n in blocks[0].groupings}
     used, roots = np.concatenate(kept), np.sqrt(np.concatenate(weights))[:, None]
-    return Series(blocks, roots, np.flatnonzero(used), len(used), groupings)
+    return Series(blocks, roots, np.flatnonzero(used), groupings)

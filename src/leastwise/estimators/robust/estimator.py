@@ -54,12 +54,10 @@ _ROWS_PER_TERM = 5  # With fewer, an MM fit takes good rows for junk.
 _WITHIN = math.erf(_HUBER_CUTOFF / math.sqrt(2))
 _DENSITY = math.exp(-(_HUBER_CUTOFF**2) / 2) / math.sqrt(2 * math.pi)
 _MEAN_SQUARE = (_WITHIN - 2 * _HUBER_CUTOFF * _DENSITY) / _HUBER_CUTOFF**2 + 1 - _WITHIN
+# And what the rows beyond it add to the mean weight.
+_WEIGHT_BEYOND = _HUBER_CUTOFF * special.exp1(_HUBER_CUTOFF**2 / 2) / math.sqrt(2 * math.pi)
 # The mean weight over the mean of ψ', by which weights shrink the residuals' variance.
-_SHRINKAGE = {
-    "bisquare": 1.207617,
-    "huber": 1
-    + _HUBER_CUTOFF * special.exp1(_HUBER_CUTOFF**2 / 2) / math.sqrt(2 * math.pi) / _WITHIN,
-}
+_SHRINKAGE = {"bisquare": 1.207617, "huber": 1 + _WEIGHT_BEYOND / _WITHIN}
 
 
 class RobustFit(Fit):

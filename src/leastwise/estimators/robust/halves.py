@@ -9,9 +9,8 @@ import numpy as np
 from leastwise.kernels.arrays import Floats
 
 _COLUMNS, _COMPONENTS, _KURTOSES = 4, 3, 2  # How many directions of each kind.
-_FARTHEST = (
-    100.0  # In robust spreads. Rows are drawn in to here, so that squares keep their digits.
-)
+# In robust spreads. Rows are drawn in to here, so that squares keep their digits.
+_FARTHEST = 100.0
 _NO_VARIANCE = 1e-10
 
 

@@ -64,7 +64,8 @@ class _Objective(NamedTuple):
     matrix: Floats
 
     def at(self, place: Floats) -> _State:
-        point, cutoff, (*_, target, penalty, _) = place[:-1], place[-1], self.problem
+        point, cutoff = place[:-1], place[-1]
+        target, penalty = self.problem.target, self.problem.penalty
         sums = self.rows.run(sums_pass(point, cutoff, True, _DAMPING))
         spare = (target - sums.totals[SQUARES]) / 2
         loss, gradient = cutoff * (sums.totals[PULLS] + spare), np.append(-sums.gradient, spare)
@@ -109,9 +110,8 @@ def _descend(problem: Problem, plane: Plane, cutoff: float) -> tuple[Weigher, Su
     """The optimum or, with no sums, the place where the cutoff collapsed."""
     source, axes, mass, *_ = problem
     rows = working_rows(source, axes, plane, problem.repeats)
-    objective = _Objective(
-        problem, rows, plane.slopes[0], np.pad(axes.matrix, ((0, 0), (axes.first, 0)))
-    )
+    matrix = np.pad(axes.matrix, ((0, 0), (axes.first, 0)))
+    objective = _Objective(problem, rows, plane.slopes[0], matrix)
     state = objective.at(np.append(np.zeros(axes.terms), cutoff))
     for _ in range(_MOST_STEPS):
         place, step = state.place, objective.step(state)
@@ -129,9 +129,9 @@ def huber_optimum(problem: Problem, plane: Plane, cutoff: float) -> Optimum:
     """The minimum of F from any start. Its `scale` is the cutoff."""
     tally, weigher = problem.axes.moments.tally, Weigher(plane, cutoff)
     typical = 1.0 if problem.repeats else math.sqrt(tally.weight / tally.nobs)
-    for round in range(_MOST_ROUNDS):
+    for attempt in range(_MOST_ROUNDS):
         weigher, sums = _descend(problem, weigher.plane, weigher.cutoff)
-        if sums is None or round:
+        if sums is None or attempt:
             shape: Shape = "exact" if problem.repeats else "bisquare"
             near = reweighted_fit(problem.source, Weigher(weigher.plane, 2 * weigher.cutoff, shape))
             rounding = near.rounding * typical or EPSILON * cutoff

@@ -112,8 +112,6 @@ def draw_weights(weigher: Weigher, scale: float, page: Page, rows: Source) -> No
             by_size.set_xticks(_far_ticks(low / scale, high / scale))
             by_size.autoscale(axis="x")
     if len(shown.places) < shown.used:
-        text = (
-            f"{len(shown.places):,} of {shown.used:,} rows: the furthest out, and a random choice"
-        )
-        page.title(text)
+        count = f"{len(shown.places):,} of {shown.used:,} rows"
+        page.title(f"{count}: the furthest out, and a random choice")
     page.legend([by_row, by_size])

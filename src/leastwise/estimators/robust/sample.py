@@ -42,6 +42,10 @@ class Drawn(NamedTuple):
     facts: Floats
 
 
+# The last rows of `facts`, after the columns of X.
+_Y, _WEIGHT, _LEVERAGE, _ODDS = range(-4, 0)
+
+
 def _least(drawn: Drawn, size: int) -> Drawn:
     """Copies of a row become one, and at most `size` rows are kept."""
     _, first, places = np.unique(drawn.hashes, return_index=True, return_inverse=True, sorted=True)
@@ -51,11 +55,8 @@ def _least(drawn: Drawn, size: int) -> Drawn:
 
 
 def _read_drawn(block: Block, errors: Uncertainty, nobs: int, rank: int, size: int) -> Drawn:
-    hashes, weights, copies = (
-        np.zeros(block.rows, np.uint64),
-        one_copy_weights(block),
-        block.copies(),
-    )
+    hashes = np.zeros(block.rows, np.uint64)
+    weights, copies = one_copy_weights(block), block.copies()
     for rows, _, columns in chunks(block):
         for column in columns.view(np.uint64):
             mix_into(hashes[rows], column)
@@ -91,12 +92,13 @@ def draw_sample(source: Source, errors: Uncertainty, nobs: int, rank: int) -> Sa
     size = max(_LEAST_ROWS, _ROWS_PER_TERM * rank)
     _, priority, mass, facts = source.run(drawing_pass(errors, nobs, rank, size))
     if not (complete := bool(mass.sum() == nobs)):
-        chances = np.minimum(priority.max() * facts[-1], 1.0)
+        chances = np.minimum(priority.max() * facts[_ODDS], 1.0)
         mass = np.minimum(mass / chances, np.maximum(mass, _HEAVIEST * nobs))
-    order = np.argsort(facts[-4])
-    if not np.diff(facts[-4, order]).all():
-        order = np.lexsort((facts[-3], *facts[:-3]))
+    order = np.argsort(facts[_Y])
+    if not np.diff(facts[_Y, order]).all():
+        order = np.lexsort((facts[_WEIGHT], *facts[:_WEIGHT]))
     facts, mass = facts[:, order], mass[order]
-    starts = np.flatnonzero(np.r_[True, (facts[:-2, 1:] != facts[:-2, :-1]).any(axis=0)])
-    facts = facts.take(starts, axis=1)
-    return Sample(facts[:-3], facts[-3], np.add.reduceat(mass, starts), facts[-2], complete)
+    given = facts[:_LEVERAGE]  # Rows that differ only in their counts become one.
+    starts = np.flatnonzero(np.r_[True, (given[:, 1:] != given[:, :-1]).any(axis=0)])
+    facts, mass = facts.take(starts, axis=1), np.add.reduceat(mass, starts)
+    return Sample(facts[:_WEIGHT], facts[_WEIGHT], mass, facts[_LEVERAGE], complete)

@@ -51,11 +51,8 @@ def _solve_forward(triangle: Floats, count: int, table: Floats) -> None:
 def _solve_back(triangle: Floats, count: int, table: Floats) -> None:
     """_STEP = R⁻¹ _STEP."""
     for i in range(count - 1, -1, -1):
-        first, even, odd = (
-            count - (count - i - 1) // (2 * LANES) * 2 * LANES,
-            splat(0.0),
-            splat(0.0),
-        )
+        first = count - (count - i - 1) // (2 * LANES) * 2 * LANES
+        even = odd = splat(0.0)
         for j in range(first, count, 2 * LANES):
             even = fma(load(triangle, i, j), load(table, _STEP, j), even)
             odd = fma(load(triangle, i, j + LANES), load(table, _STEP, j + LANES), odd)
@@ -227,9 +224,8 @@ def descend(
         if count == settled:
             worst = 0.0
             for i in range(count):
-                worst = greater(
-                    abs(_net_pull(table, order[i], alpha, table[SIDE, order[i]])), worst
-                )
+                j = order[i]
+                worst = greater(abs(_net_pull(table, j, alpha, table[SIDE, j])), worst)
             if worst <= tolerance or polishes == _MOST_POLISHES:
                 return count if math.isfinite(sizes) else FAILED
             polishes += 1

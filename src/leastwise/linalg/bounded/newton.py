@@ -8,6 +8,7 @@ made of quadratic pieces, whose Hessian is only as large as the rows are many.
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.bounded.forms import Rows
@@ -69,7 +70,9 @@ class Newton:
             self._products, self._subtracted = self._products_of(free), 0.0
         self._free, hessian = free, self._products / alpha
         hessian.flat[:: len(hessian) + 1] += 1.0
-        return np.linalg.solve(hessian, missed)
+        # NumPy's factorisation lets the other folds' threads run meanwhile.
+        triangle = np.linalg.cholesky(hessian).T
+        return linalg.cho_solve((triangle, False), missed, check_finite=False)
 
     def _image(self, slopes: Floats) -> Floats:
         used = np.flatnonzero(slopes)

@@ -74,11 +74,6 @@ class Tracer:
         everything = isinstance(form, Products) or form.predictors <= _FEW_COLUMNS
         self._grow(np.flatnonzero((start != 0) | everything), start)
 
-    @property
-    def free(self) -> Array:
-        """The columns whose slopes are not held."""
-        return self.columns[self.order[: self.count]]
-
     def follow(self, alphas: Floats) -> Trace:
         """The optimum at each α in turn."""
         found: list[Trace] = []
@@ -149,9 +144,8 @@ class Tracer:
         if right == len(alphas) and len(alphas) > 1 and alphas[0] != alpha:
             # Between changes of the free set, pulls are linear in α.
             alpha = coming[-1]
-            expected = expected + (expected - pulls[0]) * (
-                (alpha - alphas[-1]) / (alphas[-1] - alphas[0])
-            )
+            further = (alpha - alphas[-1]) / (alphas[-1] - alphas[0])
+            expected = expected + (expected - pulls[0]) * further
         ranks = np.abs(expected) - _NEARLY * alpha * self.rates.absolute
         if right < len(alphas):
             ranks[wrong[right]] = 1 + ranks.max() + urges[right, wrong[right]]
