@@ -243,3 +243,21 @@ def test_a_series_of_bounds_goes_by_its_names():
     assert fit["b"] == 0 and fit.at_bounds == ["b"]
     with pytest.raises(lw.InputError, match="Name both"):
         lw.ols("y ~ a + b", data, bounds=(low, 1))
+
+
+@pytest.mark.parametrize("decades", [3, 6])
+@pytest.mark.parametrize("seed", range(8))
+def test_shares_of_columns_in_very_different_units(seed, decades):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(30, 10)) + random.normal(size=(30, 1))
+    X *= 10 ** random.uniform(-decades, decades, 10)
+    y = 1000 * X @ random.dirichlet(np.ones(10))
+    total = " + ".join(f"x{j}" for j in range(10)) + " = 1"
+    shares = lw.ols(X, y, bounds=(0, 0.3), constraints=total, intercept=False).coef
+    pulls = X.T @ (y - X @ shares)
+    assert shares.sum() == pytest.approx(1, abs=1e-14) and 0 <= shares.min() <= shares.max() <= 0.3
+    assert (
+        pulls[shares < 0.3].max() <= pulls[shares > 0].min() + 1e-9 * abs(pulls[shares > 0]).min()
+    )
+    with pytest.raises(lw.InputError, match="within the bounds"):
+        lw.ols(X, y, bounds=(0, 0.099), constraints=total)

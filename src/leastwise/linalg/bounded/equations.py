@@ -17,8 +17,10 @@ from leastwise.support.errors import InputError
 
 # The length of an equation's row among unit columns. A round cuts the miss by about its square.
 _HEAVY = 100.0
+# After a round that leaves this share of the miss, the rows grow by this factor, up to a limit.
+_SLOW, _HEAVIER, _HEAVIEST = 0.1, 10.0, 1e14
 _MET = 1e-13
-_MOST_ROUNDS = 50
+_MOST_ROUNDS = 60
 
 
 def _unit_equations(problem: Constrained, lengths: Floats) -> tuple[Floats, Floats]:
@@ -40,9 +42,9 @@ def optimum_obeying(problem: Constrained, low: Floats, high: Floats) -> Optimum:
     survey = moments.survey.copy()
     survey[[ORIGIN, MEAN]] = 0.0
     moments = moments._replace(survey=survey, row_roots=None)
-    shift, stride, earlier = np.zeros(len(wanted)), 1.0, np.inf
+    shift, weight, earlier = np.zeros(len(wanted)), _HEAVY, np.inf
     for _ in range(_MOST_ROUNDS):
-        stacked = np.vstack([_HEAVY * np.column_stack([rows, wanted + shift]), problem.factor])
+        stacked = np.vstack([weight * np.column_stack([rows, wanted + shift]), problem.factor])
         factor = Factor(moments._replace(factor=stacked), problem.schema)
         optimum = find_optimum(factor, Penalty.within(low, high))
         slopes = optimum.answer.plane.slopes[0]
@@ -50,9 +52,14 @@ def optimum_obeying(problem: Constrained, low: Floats, high: Floats) -> Optimum:
         size = np.abs(miss).sum()
         if size <= _MET * (np.abs(slopes) @ lengths + np.abs(wanted).sum() + moments.variation[0]):
             return optimum
-        # While bounds hold the slopes still, longer and longer steps are needed to free one.
-        stride = 2 * stride if size > 0.99 * earlier and size < 1.01 * earlier else 1.0
-        shift, earlier = shift + stride * miss, size
+        shift += miss
+        # The slopes that are free may have little say in the equations, or none. Heavier rows make
+        # up for that, and pull as hard as before with a smaller shift.
+        if size > _SLOW * earlier:
+            if weight >= _HEAVIEST:
+                break
+            weight, shift = weight * _HEAVIER, shift / _HEAVIER**2
+        earlier = size
     raise InputError(
         "No coefficients were found that obey the constraints within the bounds. Widen the "
         "bounds, or remove a constraint."
