@@ -19,7 +19,8 @@ from leastwise.support.errors import InputError
 _HEAVY = 100.0
 # After a round that leaves this share of the miss, the rows grow by this factor, up to a limit.
 _SLOW, _HEAVIER, _HEAVIEST = 0.1, 10.0, 1e14
-_MET = 1e-13
+# Equations are met to this share of their own terms or, if those vanish, to this of the whole fit.
+_MET, _NOTHING = 1e-13, 1e-22
 _MOST_ROUNDS = 60
 
 
@@ -50,7 +51,8 @@ def optimum_obeying(problem: Constrained, low: Floats, high: Floats) -> Optimum:
         slopes = optimum.answer.plane.slopes[0]
         miss = wanted - rows @ slopes
         size = np.abs(miss).sum()
-        if size <= _MET * (np.abs(slopes) @ lengths + np.abs(wanted).sum() + moments.variation[0]):
+        own = (np.abs(rows) @ np.abs(slopes) + np.abs(wanted)).sum()
+        if size <= _MET * own + _NOTHING * (np.abs(slopes) @ lengths + moments.variation[0]):
             return optimum
         shift += miss
         # The slopes that are free may have little say in the equations, or none. Heavier rows make
