@@ -258,3 +258,10 @@ def test_a_labelled_covariance_must_be_in_the_order_of_the_rows():
     assert_same(lw.ols(FORMULA, data, noise_cov=matrix), plain)
     with pytest.raises(lw.InputError, match="different indexes"):
         lw.ols(FORMULA, data.sort_values("a"), noise_cov=matrix)
+
+
+@pytest.mark.parametrize("options", [{"ar": 1}, {"noise_cov": np.eye(60) + 1}])
+def test_warnings_point_at_the_users_line(options):
+    with pytest.warns(lw.FitWarning) as caught:
+        lw.ols("y ~ a + I(2 * a)", panel(), **options)
+    assert caught[0].filename == __file__

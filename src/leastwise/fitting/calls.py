@@ -94,7 +94,7 @@ def fit_with[Result: Fit](spec: Spec[Result], X: Data, y: Data | None, **options
             return cast(Result, fit_many(model, source, solve, window))
     with blas_hold(source, spec.multiplies_rows), first_fit(size):
         solution = solved(spec, source, usage)
-    warn_of(solution, stacklevel=4)
+    warn_of(solution)
     if ranges := ranges_of(encoder, source, solution):
         usage = usage._replace(ranges=ranges)
     return spec.fitted(encoder, solution, usage)

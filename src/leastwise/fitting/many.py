@@ -1,6 +1,5 @@
 """A fit for each group, by any estimator, or for each window."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -20,7 +19,7 @@ from leastwise.results.many.overview import warning_of
 from leastwise.results.many.summed import Summed
 from leastwise.rows.block import Source
 from leastwise.rows.products import Sums, merged_sums, sums_of
-from leastwise.support.errors import FitWarning, InputError, Note, counted
+from leastwise.support.errors import InputError, Note, counted, warn
 from leastwise.support.threads import serial_blas
 lazy from leastwise.data.windows import Window, require_suitable_times, series_of
 lazy from leastwise.results.many.windows import ByWindow, Sliding
@@ -134,5 +133,5 @@ def fit_many(model: Model, source: Source, solve: Solver, window: Window | None)
                 Note(f"{counted(groups.unlabelled, 'row')} with a gap in `by` left out.")
             )
     if text := warning_of(index, members):
-        warnings.warn(text, FitWarning, stacklevel=5)
+        warn(text)
     return Fits(index, members, remarks)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
@@ -25,7 +24,7 @@ from leastwise.results.solution import Solution
 from leastwise.results.statistics import ByTarget, Statistics
 from leastwise.rows.block import Source
 from leastwise.rows.inplace import residuals_in_place
-from leastwise.support.errors import FitWarning, InputError, require_choice, suggestion
+from leastwise.support.errors import InputError, require_choice, suggestion, warn
 from leastwise.support.names import find_name
 from leastwise.support.threads import serial_blas
 lazy from leastwise.results import anova, expressions, margins
@@ -54,11 +53,11 @@ def blas_hold(source: Source, on_rows: bool = True) -> AbstractContextManager[No
     return _NO_HOLD if small else serial_blas
 
 
-def warn_of(solution: Solution, stacklevel: int) -> None:
-    """Issue the solution's warnings, `stacklevel` frames above the caller."""
+def warn_of(solution: Solution) -> None:
+    """Issue the solution's warnings."""
     for note in solution.notes:
         if note.warns:
-            warnings.warn(note.text, FitWarning, stacklevel=stacklevel + 1)
+            warn(note.text)
 
 
 class Fit(Statistics):
@@ -209,7 +208,7 @@ class Fit(Statistics):
         options = given(sigma=sigma, weights=weights)
         found = limits_of(Curve(self, "limits"), options, alpha, beta, k, replicates)
         if any(map(math.isnan, found)):
-            warnings.warn(found.note, FitWarning, stacklevel=2)
+            warn(found.note)
         return found
 
     def bias(self, at: ArrayLike, level: float = 0.95) -> pd.DataFrame:
@@ -270,7 +269,7 @@ class Fit(Statistics):
         source, usage = open_more(self, data, y, given(sigma=sigma, weights=weights, counts=counts))
         with blas_hold(source):
             solution = self.spec.update(self.solution, source)
-        warn_of(solution, stacklevel=2)
+        warn_of(solution)
         usage = with_ranges(usage, self.encoder, source)
         return type(self)(self.encoder, self.spec, solution, usage)
 

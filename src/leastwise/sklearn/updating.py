@@ -82,5 +82,5 @@ class Updating[Result: Fit](Regressor[Result]):
         if "result_" not in vars(self):  # Another thread may have just found it.
             with self._working():
                 result = self._unsolved.solved()
-            warn_of(result.solution, stacklevel=3)
+            warn_of(result.solution)
             self._adopt(result)

@@ -1,7 +1,9 @@
 """What the package raises and warns with, and the phrases its messages share."""
 
 import operator
+import os
 import re
+import warnings
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -17,6 +19,12 @@ class InputError(ValueError):
 
 class FitWarning(UserWarning):
     """A fit was made, but something about it should be looked at. Also listed in `Fit.notes`."""
+
+
+def warn(text: str) -> None:
+    """Issue a `FitWarning` at the user's own line, however deep in the package it arose."""
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    warnings.warn(text, FitWarning, skip_file_prefixes=(package,))
 
 
 class Note(NamedTuple):
