@@ -107,7 +107,7 @@ _FIT_FILES = """
 import json, sys, time, leastwise as lw
 start = time.perf_counter()
 fit = lw.ols("y ~ X1 + X2 | a + b", sys.argv[1], cluster="a", cov_type="cr1")
-print(json.dumps([time.perf_counter() - start, *fit.coef, *fit.se]))
+print(json.dumps([time.perf_counter() - start, time.process_time(), *fit.coef, *fit.se]))
 """
 
 
@@ -131,11 +131,10 @@ def parquet(rows):
     def ours():
         if not found:  # One run is long enough.
             output, peak = measured([sys.executable, "-c", _FIT_FILES, str(path)])
-            seconds, *answer = json.loads(output[0])
+            seconds, busy, *answer = json.loads(output[0])
             found.append(SelfTimed(np.array(answer), seconds))
-            notes.append(
-                f"peak memory {peak / 1e9:.2f} GB; slopes and errors {np.round(answer, 5)}"
-            )
+            notes.append(f"peak memory {peak / 1e9:.2f} GB; processor time {busy:.0f} s")
+            notes.append(f"slopes and errors {np.round(answer, 5)}")
             folder.cleanup()
         return found[0]
 
