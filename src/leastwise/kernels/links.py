@@ -163,12 +163,21 @@ def add_there_and_back(
 def add_half_gram(starts: Array, places: Array, data: Floats, scales: Floats, out: Floats) -> None:
     """Add to `out` a matrix H for which H + Hᵀ = Aᵀ diag(scales) A."""
     for row in range(starts.shape[0] - 1):
-        begin = np.uint64(starts[row])
-        for at in range(begin, np.uint64(starts[row + 1])):
-            column, share = np.uint64(places[at]), data[at] * scales[row]
-            out[column, column] += 0.5 * share * data[at]
-            for other in range(begin, at):
-                out[column, np.uint64(places[other])] += share * data[other]
+        begin, end = starts[row], starts[row + 1]
+        # Two entries go at once, so that more of `out` is on its way from memory. An odd one has a
+        # zero beside it.
+        for n in range(begin, end, 2):
+            at, beside = np.uint64(n), np.uint64(min(n + 1, end - 1))
+            a, b = np.uint64(places[at]), np.uint64(places[beside])
+            a_share = data[at] * scales[row]
+            b_share = data[beside] * scales[row] if n + 1 < end else 0.0
+            out[a, a] += 0.5 * a_share * data[at]
+            out[b, b] += 0.5 * b_share * data[beside]
+            out[b, a] += b_share * data[at]
+            for other in range(np.uint64(begin), at):
+                column, value = np.uint64(places[other]), data[other]
+                out[a, column] += a_share * value
+                out[b, column] += b_share * value
 
 
 @inline

@@ -7,7 +7,7 @@ then show how much of it D still explains, and further solves remove that until 
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, cast
@@ -18,7 +18,7 @@ from leastwise.data.effects import Effect
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.simd import whole_vectors
 from leastwise.linalg.effects.dummies import Dummies
-from leastwise.linalg.effects.holding import Held, changed, held, rooms, shared_out, tabulated
+from leastwise.linalg.effects.holding import Held, changed, held, rooms, tabulated
 from leastwise.linalg.effects.layout import Place, lay_out, with_codes, without_singletons
 from leastwise.linalg.effects.links import Links, find_links, link_jobs
 from leastwise.linalg.effects.numbering import find_levels
@@ -32,6 +32,7 @@ from leastwise.rows.moments import require_rows
 from leastwise.rows.panel import aligned, chunks
 from leastwise.support.errors import InputError
 from leastwise.support.limits import require_memory
+from leastwise.support.threads import map_in_order
 
 # The share of a column that D may still explain. The slopes err by its square, and the effects and
 # robust errors by the share itself. A solve aims lower, so that one is nearly always enough.
@@ -146,9 +147,14 @@ def _links_and_sums(rows: Source, places: Sequence[Place]) -> tuple[Links, tuple
     find_sums = partial(_first_sums, rows, max(place.stop for place in places))
     if not isinstance(rows, Held) or len(rows.blocks) == 1 or len(places) == 1:
         return find_links(rows, places), find_sums()
-    longest, *others = link_jobs([*map(entries_of, rows.blocks)], sorted(places))
-    across, sums, upper, diagonal = shared_out(operator.call, [longest, find_sums, *others])
-    return Links(diagonal, across, upper), sums
+    sums = []
+
+    def jobs() -> Iterator[partial]:
+        yield from link_jobs([*map(entries_of, rows.blocks)], sorted(places))
+        sums.append(find_sums())  # On this thread, as a helper could not share that work out.
+
+    across, upper, diagonal = map_in_order(operator.call, jobs())
+    return Links(diagonal, across, upper), sums[0]
 
 
 def _rounding(schema: Schema, sizes: Floats, units: Floats, root: float) -> tuple[Floats, Floats]:
