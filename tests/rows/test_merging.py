@@ -311,6 +311,9 @@ CALLS = {
     "folds with counts": lambda: lw.pcr(X, y, folds=3, **ROWS),
     "wide folds": lambda: lw.pcr(*WIDE, folds=3),
     "lasso by levels": lambda: absorbed("y ~ a + b | h", lw.lasso, folds=2),
+    "diagnostics with effects": lambda: absorbed("y ~ a + b | h").diagnose(
+        FRAME.assign(h=ROW % 7, **ROWS)
+    ),
     "weak instruments": lambda: lw.iv(
         "y ~ b | a ~ C(g)", FRAME.assign(**ROWS), cov_type="hc1", weights="weights"
     ),

@@ -213,7 +213,7 @@ def wooldridge(subject: Subject) -> Finding:
     scores = np.bincount(units, earlier * (later + earlier / 2))
     if np.count_nonzero(scores) < _FEWEST_UNITS:
         return undefined("too few units have three times in a row")
-    statistic = float(scores.sum() ** 2 / (scores @ scores))
+    statistic = np.array(scores.sum() ** 2 / (scores @ scores))
     if subject.errors.label.startswith(("HAC", "clustered")):
         advice = (
             "The standard errors allow for that if each unit lies within one cluster, or are HAC."
@@ -221,4 +221,4 @@ def wooldridge(subject: Subject) -> Finding:
     else:
         advice = "Give `cluster` the unit, or a group of units."
     advice = f"A unit's noise follows that of the time before. {advice}"
-    return tested(statistic, float(chi2_tail(statistic, 1)), advice)
+    return tested(float(statistic), float(chi2_tail(statistic, 1)), advice)
