@@ -38,9 +38,10 @@ lazy from leastwise.results.figure import Plot
 lazy from leastwise.results.functions import Estimated
 lazy from leastwise.results.plots import draw
 lazy from leastwise.results.plots.page import Page
+lazy from leastwise.results.ranges import ranges_of
 lazy from leastwise.results.report import write_report
 lazy from leastwise.results.storage.files import read_file, write_file
-lazy from leastwise.results.updating import open_more, with_ranges
+lazy from leastwise.results.updating import open_more
 
 # BLAS does not use threads for work this small, so holding it would only cost time.
 _SMALL_WIDTH, _SMALL_ROWS = 16, 1024
@@ -270,7 +271,7 @@ class Fit(Statistics):
         with blas_hold(source):
             solution = self.spec.update(self.solution, source)
         warn_of(solution)
-        usage = with_ranges(usage, self.encoder, source)
+        usage = usage._replace(ranges=ranges_of(self.encoder, source, solution))
         return type(self)(self.encoder, self.spec, solution, usage)
 
     def plot(

@@ -49,9 +49,8 @@ def _read_ranges(block: Block) -> Ranges:
     return tuple((float(x.min()), float(x.max())) for x in columns[:-1])
 
 
-def merged_ranges(first: Ranges, second: Ranges) -> Ranges:
-    """The ranges of two sets of rows together. They are known only if both are."""
-    return tuple((min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(first, second, strict=False))
+def _merged(first: Ranges, second: Ranges) -> Ranges:
+    return tuple((min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(first, second, strict=True))
 
 
 def ranges_of(encoder: Encoder, source: Source, solution: Solution | None = None) -> Ranges:
@@ -60,6 +59,6 @@ def ranges_of(encoder: Encoder, source: Source, solution: Solution | None = None
     if not _is_curve(encoder) or (solution is not None and solution.effects is not None):
         return ()
     if solution is None or solution.moments is None:
-        return source.run(Pass(_read_ranges, merged_ranges))
+        return source.run(Pass(_read_ranges, _merged))
     survey = solution.moments.survey
     return tuple(zip(survey[LOW, :-1].tolist(), survey[HIGH, :-1].tolist(), strict=True))

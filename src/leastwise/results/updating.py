@@ -9,7 +9,7 @@ from leastwise.data.opening import Encoder, open_with
 from leastwise.data.rowoptions import recalled
 from leastwise.linalg.stack import Stack
 from leastwise.results.pickling import packed, unpacked
-from leastwise.results.ranges import merged_ranges, ranges_of
+from leastwise.results.ranges import ranges_of
 from leastwise.results.solution import Solution, Spec
 from leastwise.results.statistics import Statistics
 from leastwise.results.usage import Usage
@@ -28,11 +28,6 @@ def open_more(
     remarks = usage.remarks.copy()
     source = open_with(encoder, data, y, options, usage.missing, responses=True, remarks=remarks)
     return source, usage._replace(options=recalled(options, usage.options), remarks=remarks)
-
-
-def with_ranges(usage: Usage, encoder: Encoder, source: Source) -> Usage:
-    """The usage, with the ranges of a source's rows added to those of the earlier ones."""
-    return usage._replace(ranges=merged_ranges(usage.ranges, ranges_of(encoder, source)))
 
 
 class _Earlier(NamedTuple):
