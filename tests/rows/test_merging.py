@@ -217,6 +217,12 @@ def absorbed(formula, call=lw.ols, **options):
         return call(formula, FRAME.assign(h=ROW % 7, **ROWS), weights="weights", **options)
 
 
+def diagnosed(formula):
+    fit = absorbed(formula)
+    fit.diagnose(FRAME.assign(h=ROW % 7, **ROWS))
+    return fit
+
+
 def approximated(formula):
     with patch.object(crossing, "is_exact", lambda *_: False):
         return absorbed(formula, cluster="h")
@@ -311,9 +317,7 @@ CALLS = {
     "folds with counts": lambda: lw.pcr(X, y, folds=3, **ROWS),
     "wide folds": lambda: lw.pcr(*WIDE, folds=3),
     "lasso by levels": lambda: absorbed("y ~ a + b | h", lw.lasso, folds=2),
-    "diagnostics with effects": lambda: absorbed("y ~ a + b | h").diagnose(
-        FRAME.assign(h=ROW % 7, **ROWS)
-    ),
+    "diagnostics with effects": lambda: diagnosed("y ~ a + b | h"),
     "weak instruments": lambda: lw.iv(
         "y ~ b | a ~ C(g)", FRAME.assign(**ROWS), cov_type="hc1", weights="weights"
     ),
