@@ -276,3 +276,19 @@ def test_a_cubic_trend_in_raw_years_is_that_in_centred_years(others, route):
     assert abs(fit["x"] / expected["x"] - 1) < min(1e-10, 10 ** (1 - fit.digits))
     assert fit.rank == expected.rank or route != "factored"
     assert_allclose(fit.predict(raw), expected.predict(centred), atol=1e-7)
+
+
+@pytest.mark.parametrize("gap", [0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2])
+def test_effects_that_nearly_repeat_each_other_are_solved_or_refused(gap):
+    random = np.random.default_rng(0)
+    firm, year = np.divmod(np.arange(120), 6)
+    x, y, apart = random.normal(size=(3, 120))
+    data = pd.DataFrame({"firm": firm, "year": year, "s": year + gap * apart, "x": x + apart})
+    data["y"] = y + data.x + apart
+    if 0 < gap < 1e-4:
+        with pytest.raises(lw.InputError, match="nearly repeat each other"):
+            lw.ols("y ~ x | firm[s] + year", data)
+        return
+    dummies = lw.ols("y ~ x + C(firm) + C(firm):s + C(year)", data, collinear="drop")
+    fit = lw.ols("y ~ x | firm[s] + year", data)
+    assert_allclose([fit["x"], fit.df_resid], [dummies["x"], dummies.df_resid], rtol=1e-10)

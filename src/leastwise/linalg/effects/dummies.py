@@ -161,14 +161,19 @@ class Dummies:
         sizes = np.sqrt(np.einsum("ij,ij,i->j", table, table, reciprocals(self.links.diagonal)))
         return self.solve_in_place(table, _GOAL * sizes)[:, : sums.shape[1]]
 
+    @property
+    def sets_show_all_redundancy(self) -> bool:
+        """Whether one column is redundant for each set that an effect forms with the first, and no more."""
+        first, *others = sorted(self.places)
+        sets = (self.connected(first, own)[1] == np.arange(own.count) for own in others)
+        redundant = np.count_nonzero(self.links.diagonal) - self.rank
+        return bool(redundant == sum(map(np.count_nonzero, sets)))
+
     def null_probe(self) -> Floats:
         """Random coefficients, of about unit size, that change no fitted value."""
-        first, *others = sorted(self.places)
-        if self.has_exact_rank:
-            sets = (self.connected(first, own)[1] == np.arange(own.count) for own in others)
-            redundant = np.count_nonzero(self.links.diagonal) - self.rank
-            if redundant == sum(map(np.count_nonzero, sets)):
-                return self._probe_of_sets(first, others)
+        if self.has_exact_rank and self.sets_show_all_redundancy:
+            first, *others = sorted(self.places)
+            return self._probe_of_sets(first, others)
         return self._probe_by_solving()
 
     def _probe_of_sets(self, first: Place, others: Sequence[Place]) -> Floats:

@@ -22,6 +22,7 @@ from leastwise.linalg.effects.holding import Held, changed, held, rooms, tabulat
 from leastwise.linalg.effects.layout import Place, lay_out, with_codes, without_singletons
 from leastwise.linalg.effects.links import Links, find_links, link_jobs
 from leastwise.linalg.effects.numbering import find_levels
+from leastwise.linalg.effects.redundancy import require_true_redundancy
 from leastwise.linalg.effects.schur import unsolved
 from leastwise.linalg.effects.slopes import with_slopes
 from leastwise.rows.absorbed import Absorbed
@@ -270,6 +271,7 @@ def absorb(source: Source, effects: Sequence[Effect]) -> Within:
     dummies = Dummies(effects, levels, places, slopes, links, rows)
     if not links.diagonal.any():
         _require_rows(source, singletons)
+    require_true_redundancy(dummies)
     view, removed, empty = _remove(dummies, *first_sums)
     if len(empty):
         view = changed(view, partial(_zeroed, columns=empty))
