@@ -244,3 +244,19 @@ def test_long_windows_need_no_second_look(options):
     # Windows as long as these would go to the ordinary solver if their sums were not enough.
     assert not len(fits.members.ordinary)
     assert_same(fits, -1, lw.ols("y ~ a + b + c", data[200:], **options), data[200:])
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_large_groups_have_the_same_sums_whether_or_not_they_are_sorted(intercept, order):
+    random = np.random.default_rng(0)
+    values = np.asarray(1e6 + random.normal(size=(140_003, 4)), order=order)
+    X, y, by = values[:, :2], values[:, 2:], random.integers(0, 7, len(values))
+    by[-3:], by[:128], X[100_000, 0] = 7, 8, np.nan
+    options = {"by": by, "intercept": intercept, "missing": "drop"}
+    piled = lw.ols(X, y, **options)
+    in_order = lw.ols(X, y, weights=np.ones(len(y)), **options)
+    for found, expected in zip(piled.members.sums, in_order.members.sums, strict=True):
+        assert_array_equal(found, expected)
+    alone = lw.ols(X[by == 3], y[by == 3], intercept=intercept, missing="drop")
+    assert_allclose([piled.coef[3], piled.se[3]], [alone.coef, alone.se], rtol=1e-9)

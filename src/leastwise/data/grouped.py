@@ -79,6 +79,9 @@ def _copied(block: Block, chosen: Array | None = None) -> list[Block]:
     return [copy] if rows.rows else []
 
 
+type WithGaps[Summary] = tuple[tuple[str, ...], Summary]  # First, the columns that have any.
+
+
 class _Part(NamedTuple):
     """A block's own groups: each row's number among them, their sizes, and their places among all."""
 
@@ -162,15 +165,15 @@ class Held:
         return self._gathered(firsts, np.array([0, end])), runs
 
     def block_by_block[S](
-        self, summarise: Callable[[Gathered], S], merge: Merger[S]
-    ) -> tuple[tuple[str, ...], S]:
-        """The columns that have gaps, and a summary of each group, with no copy of all the rows."""
+        self, summarise: Callable[[Block, Array, int], WithGaps[S]], merge: Merger[S]
+    ) -> WithGaps[S]:
+        """A summary of each group, with no copy of all the rows. `summarise` is given a block, its
+        rows' places, and how many groups there are."""
         count = len(self.keys)
 
-        def read(n: int) -> tuple[tuple[str, ...], S]:
+        def read(n: int) -> WithGaps[S]:
             part = self._parts[n]
-            rows = gather([self._blocks[n]], *dealt(part.places[part.numbers], count))
-            return rows.gaps, summarise(rows)
+            return summarise(self._blocks[n], part.places[part.numbers], count)
 
         gaps, summaries = zip(*map_in_order(read, range(len(self._parts))), strict=True)
         places = np.tile(np.arange(count), 2)

@@ -38,8 +38,8 @@ LEAST, MOST, FRACTION, ORIGIN = range(4)
 ROWS, NOBS, LOG_WEIGHT, WEIGHTLESS, INCOMPLETE = range(5)
 # A panel has these rows for each column: its values less the origin, and those times the weight,
 # each as a pair. The constant's first row holds the weights until they are used.
-_SHIFTED, _WEIGHTED, _PARTS = 0, 2, 4
-_PANEL_ROWS = 128
+_SHIFTED, _WEIGHTED, PARTS = 0, 2, 4
+PANEL_ROWS = 128
 _AHEAD = 16  # Rows are fetched this long before they are needed.
 _TASK_WORK = 2**22  # Products that are worth a hand-over to a thread.
 _NOTHING = np.empty(0)
@@ -116,9 +116,9 @@ def _copy_row(rows: Rows, row: int, weight: float, panel: Floats, place: int) ->
     size, i, n = rows.values.shape[1], np.uint64(row), np.uint64(place)
     panel[0, n] = weight
     for j in range(1, size):
-        panel[np.uint64(_PARTS * j), n] = rows.values[i, np.uint64(j)]
+        panel[np.uint64(PARTS * j), n] = rows.values[i, np.uint64(j)]
     for j in range(1, size if rows.remainders.shape[0] else 0):
-        panel[np.uint64(_PARTS * j + 1), n] = rows.remainders[i, np.uint64(j)]
+        panel[np.uint64(PARTS * j + 1), n] = rows.remainders[i, np.uint64(j)]
 
 
 @inline
@@ -132,7 +132,7 @@ def _prepare(panel: Floats, length: int, size: int, rounded: bool, record: Float
     """Survey each column of the panel, take the origin from it, and weight it."""
     zero = splat(0.0)
     for j in range(size - 1, -1, -1):
-        at, shift = _PARTS * j, splat(-record[column_at(size, ORIGIN) + j])
+        at, shift = PARTS * j, splat(-record[column_at(size, ORIGIN) + j])
         least = most = fraction = splat(-math.inf)
         for i in range(0, length, LANES):
             x, weight = load(panel, at, i) if j else splat(1.0), load(panel, 0, i)
@@ -155,9 +155,9 @@ def _prepare(panel: Floats, length: int, size: int, rounded: bool, record: Float
 def _add_panel(panel: Floats, length: int, size: int, record: Floats) -> None:
     entries, n = size * (size + 1) // 2, 0
     for a in range(size):
-        first = _PARTS * a + _WEIGHTED
+        first = PARTS * a + _WEIGHTED
         for b in range(a + 1):
-            second = _PARTS * b + _SHIFTED
+            second = PARTS * b + _SHIFTED
             high = low = small = splat(0.0)
             for i in range(0, length, LANES):
                 x, other = load(panel, first, i), load(panel, second, i)
@@ -172,17 +172,27 @@ def _add_panel(panel: Floats, length: int, size: int, record: Floats) -> None:
 
 
 @routine
-def _flush(rows: Rows, model: int, filled: int, targets: int, panel: Floats, record: Floats) -> int:
-    """Add the panel's rows to a record, padded with the `model` row. Returns their checksum."""
-    size, length, checksum = rows.values.shape[1], padded(filled), 0
+def flush(panel: Floats, filled: int, targets: int, record: Floats, remainders: int) -> int:
+    """Add the panel's rows to a record, and return their checksum. If it has any `remainders`, they
+    are in the row after each column's."""
+    size, length, checksum = panel.shape[0] // PARTS, padded(filled), 0
     for j in range(size - targets, size):
         for n in range(filled):
-            checksum += fingerprint(panel[np.uint64(_PARTS * j), np.uint64(n)])
-    for n in range(filled, length):
-        _copy_row(rows, model, 0.0, panel, n)
-    _prepare(panel, length, size, rows.remainders.shape[0] > 0, record)
+            checksum += fingerprint(panel[np.uint64(PARTS * j), np.uint64(n)])
+    for n in range(filled, length):  # Copies of the first row, with no weight.
+        panel[0, n] = 0.0
+        for j in range(PARTS, PARTS * size, PARTS):
+            panel[j, n], panel[j + 1, n] = panel[j, 0], panel[j + 1, 0]
+    _prepare(panel, length, size, remainders > 0, record)
     _add_panel(panel, length, size, record)
     return checksum
+
+
+@inline
+def begin_record(record: Floats, size: int) -> None:
+    """Make a record of zeros ready for its first rows."""
+    for n in range(column_at(size, LEAST), column_at(size, ORIGIN)):
+        record[n] = -math.inf
 
 
 @kernel
@@ -197,13 +207,13 @@ def _sum_groups(
     out: Sums,
 ) -> None:
     size, end = rows.values.shape[1], rows.values.shape[0] - 1
+    remainders = rows.remainders.shape[0]
     for group in range(first, last):
         record, filled = out.records[group], variable(0)
         heaviest = _tally(rows, runs, group, record[tally_at(size, 0) :])
         if heaviest < 0:
             continue
-        for n in range(column_at(size, LEAST), column_at(size, ORIGIN)):
-            record[n] = -math.inf
+        begin_record(record, size)
         for j in range(1, size if centred else 0):
             record[column_at(size, ORIGIN) + j] = rows.values[heaviest, j]
         for run in range(runs.shape[0]):
@@ -211,12 +221,12 @@ def _sum_groups(
                 prefetch(rows.values.ctypes.data + 8 * size * min(i + _AHEAD, end))
                 if not _is_used(rows, i):
                     continue
-                if filled == _PANEL_ROWS:
-                    out.checksums[group] += _flush(rows, heaviest, filled, targets, panel, record)
+                if filled == PANEL_ROWS:
+                    out.checksums[group] += flush(panel, filled, targets, record, remainders)
                     filled = 0
                 _copy_row(rows, i, rows.weights[i] if rows.weights.shape[0] else 1.0, panel, filled)
                 filled += 1
-        out.checksums[group] += _flush(rows, heaviest, filled, targets, panel, record)
+        out.checksums[group] += flush(panel, filled, targets, record, remainders)
 
 
 def tasks(starts: Array, size: int) -> list[slice]:
@@ -226,7 +236,11 @@ def tasks(starts: Array, size: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(edges)]
 
 
-def _blank_sums(count: int, size: int) -> Sums:
+def blank_panel(size: int) -> Floats:
+    return aligned(PARTS * size, PANEL_ROWS + SKEW)
+
+
+def blank_sums(count: int, size: int) -> Sums:
     return Sums(np.zeros((count, record_length(size))), np.zeros(count, np.int64))
 
 
@@ -235,10 +249,10 @@ def sums_of(rows: Gathered, targets: int, centred: bool, runs: Array | None = No
     rows lie in several `runs`, each row of that matrix stands in for `rows.starts`."""
     starts = rows.starts[None] if runs is None else runs
     size, count, plain = rows.values.shape[1], starts.shape[1] - 1, Rows.of(rows)
-    sums = _blank_sums(count, size)
+    sums = blank_sums(count, size)
 
     def run(some: slice) -> None:
-        panel = aligned(_PARTS * size, _PANEL_ROWS + SKEW)
+        panel = blank_panel(size)
         _sum_groups(plain, starts, some.start, some.stop, targets, centred, panel, sums)
 
     for _ in map_in_order(run, tasks(starts.sum(axis=0), size)):
@@ -284,7 +298,7 @@ def _merge_into(out: Sums, places: Array, sums: Sums, size: int) -> None:
 
 def merged_sums(size: int, first: Sums, second: Sums, places: Array, count: int) -> Sums:
     """The sums of `count` groups, among which those of `first` and then `second` have `places`."""
-    out, split = _blank_sums(count, size), len(first.records)
+    out, split = blank_sums(count, size), len(first.records)
     for own, sums in ((places[:split], first), (places[split:], second)):
         _merge_into(out, own, Sums(*(np.require(part, None, ["C", "W"]) for part in sums)), size)
     return out
