@@ -248,7 +248,10 @@ def test_long_windows_need_no_second_look(options):
 
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_large_groups_have_the_same_sums_whether_or_not_they_are_sorted(intercept, order):
+def test_large_groups_have_the_same_sums_whether_or_not_they_are_sorted(
+    intercept, order, monkeypatch
+):
+    monkeypatch.setattr(many, "_suits_sums", lambda *_: True)
     random = np.random.default_rng(0)
     values = np.asarray(1e6 + random.normal(size=(140_003, 4)), order=order)
     X, y, by = values[:, :2], values[:, 2:], random.integers(0, 7, len(values))
@@ -258,5 +261,8 @@ def test_large_groups_have_the_same_sums_whether_or_not_they_are_sorted(intercep
     in_order = lw.ols(X, y, weights=np.ones(len(y)), **options)
     for found, expected in zip(piled.members.sums, in_order.members.sums, strict=True):
         assert_array_equal(found, expected)
+    assert "missing values in x0: 1" in piled.notes[0]
+    with pytest.raises(lw.InputError, match=r"row 100,?000"):
+        lw.ols(X, y, by=by)
     alone = lw.ols(X[by == 3], y[by == 3], intercept=intercept, missing="drop")
     assert_allclose([piled.coef[3], piled.se[3]], [alone.coef, alone.se], rtol=1e-9)

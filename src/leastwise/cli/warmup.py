@@ -146,6 +146,7 @@ def _fit_a_long_stream() -> None:
     rows = pl.LazyFrame().select(whole=place % 40, y=place.sin(), x=place.cos())
     lw.ols("y ~ x + whole", rows)
     lw.ols("y ~ x + I(x^2)", rows, by="whole")
+    lw.ols("y ~ x", rows.collect(), by="whole")  # In memory, large groups are summed unsorted.
 
 
 def _as_if_shared(fit: Any) -> Any:

@@ -18,6 +18,7 @@ from leastwise.results.many.members import Listed, Members, Model, NoFit, Solver
 from leastwise.results.many.overview import warning_of
 from leastwise.results.many.summed import Summed
 from leastwise.rows.block import Source
+from leastwise.rows.piles import sums_of_block
 from leastwise.rows.products import Sums, merged_sums, sums_of
 from leastwise.support.errors import InputError, Note, counted, warn
 from leastwise.support.threads import serial_blas
@@ -29,10 +30,10 @@ _LEARNT = (
 )
 # Sums in double-double cost several times those of BLAS. With more than a few columns, that outweighs
 # a copy and a call in groups of so many values. Past the most columns, records are too large.
-_FEW_COLUMNS, _MOST_COLUMNS, _MOST_CELLS = 10, 64, 2**16
+_FEW_COLUMNS, _MOST_COLUMNS, _MOST_CELLS = 7, 64, 2**16
 # So few groups, if they are small, are not worth the wait for more kernels to compile.
 _FEW_GROUPS, _FEW_ROWS = 16, 2**17
-_LONG_RUN = 100  # Rows of a group in a block, whose sums are then cheap to merge.
+_LONG_RUN = 400  # Rows of a group in a block, whose sums are then cheap to merge.
 # With these verdicts the residuals may be too small for the sums to show.
 _WORTH_A_LOOK = outcome.TOO_EXACT, outcome.COLLINEAR, outcome.DROPPED
 
@@ -64,11 +65,12 @@ def _from_sums(model: Model, problem: Problem, groups: Groups, sums: Sums) -> Me
     return replace(members, redone=dict(zip(places.tolist(), fits, strict=True)))
 
 
-def _suits_sums(source: Source, groups: int) -> bool:
+def _suits_sums(source: Source, groups: int, is_plain: bool) -> bool:
+    """Whether sums beat the ordinary solver. Without weights or robust errors, they need no copy."""
     size = 1 + len(source.schema.base)
-    if groups <= _FEW_GROUPS and source.rows <= _FEW_ROWS:
+    if groups <= _FEW_GROUPS and not (is_plain and source.rows > _FEW_ROWS):
         return False
-    return size <= _FEW_COLUMNS or source.rows * size <= _MOST_CELLS * groups
+    return (is_plain and size <= _FEW_COLUMNS) or source.rows * size <= _MOST_CELLS * groups
 
 
 def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Members]:
@@ -85,13 +87,12 @@ def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Memb
         groups, sums, order = streamed_groups(source, names, summarise, merge)
         return groups, _from_sums(model, problem, groups, Sums(*(own[order] for own in sums)))
     held = Held(blocks_of(source), names)
-    # A second look fills a vector with groups, so a few large ones are left to the ordinary solver.
-    is_narrow = problem is not None and problem.robust and len(held.keys) <= _FEW_GROUPS
-    if problem is None or is_narrow or not _suits_sums(source, len(held.keys)):
+    is_plain = not (model.usage.weighting or (problem and problem.robust))
+    if problem is None or not _suits_sums(source, len(held.keys), is_plain):
         groups = held.groups()
         return groups, _one_by_one(model, groups, solve)
     if held.mean_run >= _LONG_RUN and not problem.robust:
-        gaps, sums = held.block_by_block(summarise, merge)
+        gaps, sums = held.block_by_block(partial(sums_of_block, **summarise.keywords), merge)
     else:
         rows, runs = held.in_runs(once=not problem.robust)
         gaps, sums = rows.gaps, summarise(rows, runs=runs)

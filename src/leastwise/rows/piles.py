@@ -13,6 +13,7 @@ from leastwise.rows.block import Block
 from leastwise.rows.gathered import gather
 from leastwise.rows.panel import SKEW, aligned, layout_of, load_panel, scratch_panel
 from leastwise.rows.products import (
+    INCOMPLETE,
     NOBS,
     ORIGIN,
     PANEL_ROWS,
@@ -57,17 +58,19 @@ def _deal_and_sum(
     space: tuple[Floats, Floats, Floats],
     heights: Array,
     out: Sums,
-) -> bool:
-    """Returns False, and leaves the sums unfinished, if some row has a gap."""
+) -> int:
+    """Returns how many rows have a gap."""
     columns, piles, panel = space
-    size, step = panel.shape[0] // PARTS, columns.shape[1] - SKEW
+    size, step, broken = panel.shape[0] // PARTS, columns.shape[1] - SKEW, 0
     for start in range(0, places.shape[0], step):
         count = min(step, places.shape[0] - start)
-        if load_panel(table, weights, start, count, columns)[1]:
-            return False
+        broken += load_panel(table, weights, start, count, columns)[1]
         for i in range(count):
             group = places[np.uint64(start + i)]
             if group < 0:
+                continue
+            if not columns[0, np.uint64(i)] > 0:
+                out.records[group, tally_at(size, INCOMPLETE)] += 1
                 continue
             height = heights[np.uint64(group)]
             for j in range(1, size):
@@ -80,21 +83,21 @@ def _deal_and_sum(
     for group in range(heights.shape[0]):
         if heights[group]:
             _add_pile(piles, group, heights[group], targets, centred, panel, out)
-    return True
+    return broken
 
 
 def sums_of_block(
     block: Block, places: Array, count: int, targets: int, centred: bool
 ) -> tuple[tuple[str, ...], Sums]:
     """The columns that have gaps, and the sums of `count` groups, among which rows have `places`.
-    A block with weights, gaps or remainders is sorted after all, which gives the same sums."""
+    A block with weights or remainders is sorted after all, which gives the same sums."""
     layout = layout_of(block)
-    if block.weighting is None and not len(layout.twins):
-        size, heights = 1 + layout.width, np.zeros(count, np.int64)
-        piles, sums = aligned(count * size, PANEL_ROWS + SKEW), blank_sums(count, size)
-        space = scratch_panel(layout.width), piles, blank_panel(size)
-        reading = layout.table, layout.weights, places
-        if _deal_and_sum(*reading, targets, centred, space, heights, sums):
-            return (), sums
-    rows = gather([block], *dealt(places, count))
-    return rows.gaps, sums_of(rows, targets, centred)
+    if block.weighting is not None or len(layout.twins):
+        rows = gather([block], *dealt(places, count))
+        return rows.gaps, sums_of(rows, targets, centred)
+    size, heights = 1 + layout.width, np.zeros(count, np.int64)
+    piles, sums = aligned(count * size, PANEL_ROWS + SKEW), blank_sums(count, size)
+    space = scratch_panel(layout.width), piles, blank_panel(size)
+    reading = layout.table, layout.weights, places
+    broken = _deal_and_sum(*reading, targets, centred, space, heights, sums)
+    return tuple(block.audit() if broken else ()), sums
