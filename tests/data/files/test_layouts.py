@@ -66,6 +66,7 @@ UNDERSTOOD = {
     "same table in other units": ("x,y\ns,V\n" + rows() + "x,y\ns,mV\n9,1\n", "another table"),
     "table with the same first name": (NAMED + "id,x,z\n" + "a,9,1\n" * 20, "another table"),
     "joined files, spelt otherwise": (PLAIN.replace("\n3.0", '\n\ufeff"X", Y\n3.0'), "repeated"),
+    "joined frames": (",x,y\n" + rows("{n},{x},{y}").replace("\n2,", "\n,x,y\n2,"), "repeated"),
     "joined files with a gap": (FIRMS.replace("\nC", "\nZ,,\nfirm,x,y\nC"), "repeated"),
     "captioned table": (NAMED + "\nTable 2,,\nsite,2020,2021\nA,3,4\n", "another table"),
     "narrower table": (NAMED + ",,\nname,low,\na,1,\n", "another table"),

@@ -48,6 +48,7 @@ class _Rows:
             blank = np.logical_and.accumulate(blank[::-1])[::-1] & last
         self.kept = np.flatnonzero(~blank)
         self._cells: dict[int, Row] = {}
+        self._by_start: dict[bytes, Array] = {}
         self._firsts = np.frombuffer(data, np.uint8).take(self.starts[: len(self.ends)])
 
     def cells(self, row: int) -> Row:
@@ -72,12 +73,25 @@ class _Rows:
         steps = np.diff(self.kept, prepend=self.kept[:1])
         return np.append([False, False], steps[2:] > steps[1:-1])[: len(steps)]
 
-    def starting_with(self, start: bytes) -> Array:
-        codes, same = np.frombuffer(self.data, np.uint8), self._firsts == start[0]
-        for n, code in enumerate(start[1:], start=1):
-            if same.any():
-                same &= codes.take(self.starts + n, mode="clip") == code
-        return self.of_kept(same)
+    def starting_with(self, *starts: bytes) -> Array:
+        """Which rows have one of these starts."""
+        found = np.zeros(len(self.ends), bool)
+        for start in starts:
+            found[self._records_with(start)] = True
+        return self.of_kept(found)
+
+    def _records_with(self, start: bytes) -> Array:
+        """Narrowed a byte at a time. Starts that share their first bytes share that work."""
+        codes, known = np.frombuffer(self.data, np.uint8), self._by_start
+        if start[:1] not in known:
+            known[start[:1]] = np.flatnonzero(self._firsts == start[0])
+        records = known[start[:1]]
+        for n in range(1, len(start)):
+            if len(records) and start[: n + 1] not in known:
+                is_same = codes.take(self.starts[records] + n, mode="clip") == start[n]
+                known[start[: n + 1]] = records[is_same]
+            records = known.get(start[: n + 1], records)
+        return records
 
     def leave_out(self, rows: list[int]) -> bool:
         self.kept = np.delete(self.kept, rows) if rows else self.kept
@@ -98,7 +112,7 @@ def _comments(rows: _Rows) -> list[int]:
     marked, profile = rows.starting_with(b"#"), rows.profile
     if 0 not in profile.typed:  # Labels such as #12 are many, and need no look.
         marked &= rows.starting_with(b"# ") | (rows.of_kept(rows.fields) != profile.width)
-    ruled = np.flatnonzero(rows.starting_with(b"---") | rows.starting_with(b"==="))
+    ruled = np.flatnonzero(rows.starting_with(b"---", b"==="))
     found = [row for row in ruled.tolist() if not "".join(rows.cells(row)).strip("-=+ ")]
     for row in np.flatnonzero(marked).tolist():
         cells = rows.cells(row)
@@ -121,10 +135,13 @@ def _echoes(rows: _Rows) -> list[int]:
     header = rows.header
     if not header.own or not header.profile.typed:
         return []
-    name, gap = header.own[0][0], header.separator
-    starts = {own + end for own in (name, name.lower(), name.upper()) for end in (gap, " ")}
-    starts |= {f'"{name}"', _BYTE_ORDER_MARK}
-    found = np.logical_or.reduce([rows.starting_with(start.encode()) for start in starts])
+    first, gap = header.own[0], header.separator
+    name = first[0] or gap.join(first[:2])  # A frame's index has no name.
+    spellings = {name, name.lower(), name.upper()}
+    # One space is not enough: below `sample`, every row may start with `sample 12`.
+    starts = {own + end for own in spellings for end in (gap, f" {gap}", "  ", "\n")}
+    starts |= {f'"{first[0]}"', _BYTE_ORDER_MARK}
+    found = rows.starting_with(*map(str.encode, starts))
     return [
         row
         for row in np.flatnonzero(found).tolist()

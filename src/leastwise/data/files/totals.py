@@ -124,7 +124,8 @@ def _sums(data: bytes, separator: str, places: list[int]) -> Floats:
         for n, mark in enumerate(_MARKS):
             plain = figures.str.replace_all(rf"[^-+0-9eE{mark}]", "").str.replace(",", ".")
             sizes = plain.cast(pl.Float64, strict=False)
-            sums[n, j] = (sizes * signs).sum(), sizes.count(), sizes.max() or 0.0
+            largest = sizes.fill_null(0.0).to_numpy().max(initial=0.0)
+            sums[n, j] = (sizes * signs).sum(), sizes.count(), largest
     return sums
 
 
