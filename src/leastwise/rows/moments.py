@@ -66,7 +66,9 @@ def tally_block(block: Block, counters: Array) -> Tally:
     gaps = block.audit() if broken else {}
     count, weight, log_weight = kept, float(kept), 0.0
     if block.weighting is not None and kept and not _only_leaves_out(block.weighting):
-        rows = slice(None) if kept == block.rows else kept_rows(block)
+        rows: Array | slice = slice(None)
+        if kept < block.rows:  # Only a gap takes another reading to find.
+            rows = kept_rows(block) if broken else block.weighting.loss > 0
         loss, counts = block.weighting.loss[rows], block.weighting.counts
         weight = float(loss.sum())
         if counts is None:
