@@ -91,7 +91,7 @@ def _pairs(parts: Sequence[Entries], owners: Sequence[Place], places: Sequence[P
     later = {entry: others for entry, others in later.items() if len(others)}
     starts, rows = np.zeros(stop - start + 1, np.int64), sum(len(part.codes) for part in parts)
     for entry, others in later.items():
-        lengths = np.zeros(stop - start, np.int32 if rows < 2**31 else np.int64)
+        lengths: Array = np.zeros(stop - start, np.int32 if rows < 2**31 else np.int64)
         for codes, _, weights in parts:
             count_pairs(codes, entry, start, weights, lengths)
         starts[1:] += lengths * np.int64(len(others))
