@@ -32,7 +32,7 @@ def fixest_peer(call, answer, data, text=()):
         "rm(X, y, design, values); fixest::setFixest_nthreads(0); fixest::setFixest_notes(FALSE)",
         *(f"v <- as.integer(d${name}); d${name} <- {own}" for name, own in label.items()),
         f"fit <- function(d) {{ m <- fixest::{call}; {answer} }}",
-        "invisible(try(suppressMessages(fit(d[rep(1:1000, 2), ])), silent = TRUE))",
+        "invisible(capture.output(try(suppressMessages(fit(d[rep(1:1000, 2), ])), silent = TRUE)))",
     ]
     values = data.to_numpy(float)
     return r_peer("fixest", "fit(d)", values[:, 1:], values[:, 0], "\n".join(setup))

@@ -289,6 +289,7 @@ CALLS = {
         "y ~ a | g + h", FRAME.assign(h=ROW % 7), cluster="h"
     ),
     "large effects across clusters": lambda: approximated("y ~ a + I((h == 0) & (g == 0)) | g + h"),
+    "effects that repeat": lambda: absorbed("y ~ a | g[h] + h"),
     "leverage of effects": lambda: absorbed("y ~ a | g + h", cov_type="hc3"),
     "constraints": lambda: lw.ols(X, y, constraints="x0 + x1 = 1", **ROWS),
     "plot of distances": lambda: (
