@@ -65,23 +65,28 @@ def element_pointer(context: Any, builder: Any, signature: Any, arguments: Any, 
     return builder.bitcast(pointer, to.as_pointer())
 
 
-def _define_operator(symbol: Any, instruction: str, arity: int) -> None:
+def _define_operator(kind: types.Type, symbol: Any, instruction: str, arity: int) -> None:
     @type_callable(symbol)
     def typer(context: Any) -> Callable[..., Any]:
         if arity == 1:
-            return lambda a: vector if a == vector else None
-        return lambda a, b: vector if a == b == vector else None
+            return lambda a: kind if a == kind else None
+        return lambda a, b: kind if a == b == kind else None
 
-    @lower_builtin(symbol, *[_VectorType] * arity)
+    @lower_builtin(symbol, *[type(kind)] * arity)
     def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return getattr(builder, instruction)(*arguments)
 
 
-_define_operator(operator.add, "fadd", 2)
-_define_operator(operator.sub, "fsub", 2)
-_define_operator(operator.mul, "fmul", 2)
-_define_operator(operator.truediv, "fdiv", 2)
-_define_operator(operator.neg, "fneg", 1)
+def define_arithmetic(kind: types.Type) -> None:
+    """Give a type of vector its operators."""
+    _define_operator(kind, operator.add, "fadd", 2)
+    _define_operator(kind, operator.sub, "fsub", 2)
+    _define_operator(kind, operator.mul, "fmul", 2)
+    _define_operator(kind, operator.truediv, "fdiv", 2)
+    _define_operator(kind, operator.neg, "fneg", 1)
+
+
+define_arithmetic(vector)
 
 
 def _lanewise(name: str) -> Callable[..., Any]:

@@ -4,15 +4,14 @@ Their loops are short and each step waits for the last. A wider vector gives the
 independent work for those waits, and shares the cost of the loops among more problems.
 """
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, models, register_model
 
-from leastwise.kernels.simd import INT32, call_llvm, element_pointer, shuffle
+from leastwise.kernels.simd import INT32, call_llvm, define_arithmetic, element_pointer, shuffle
 
 WIDE = 16
 _LLVM_WIDE = ir.VectorType(ir.DoubleType(), WIDE)
@@ -32,23 +31,7 @@ class _WideModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _LLVM_WIDE)
 
 
-def _define_operator(symbol: Any, instruction: str, arity: int) -> None:
-    @type_callable(symbol)
-    def typer(context: Any) -> Callable[..., Any]:
-        if arity == 1:
-            return lambda a: _wide if a == _wide else None
-        return lambda a, b: _wide if a == b == _wide else None
-
-    @lower_builtin(symbol, *[_WideType] * arity)
-    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return getattr(builder, instruction)(*arguments)
-
-
-_define_operator(operator.add, "fadd", 2)
-_define_operator(operator.sub, "fsub", 2)
-_define_operator(operator.mul, "fmul", 2)
-_define_operator(operator.truediv, "fdiv", 2)
-_define_operator(operator.neg, "fneg", 1)
+define_arithmetic(_wide)
 
 
 def _lanewise(name: str) -> Callable[..., Any]:
