@@ -19,6 +19,7 @@ from scipy.linalg import block_diag
 from leastwise.covariance.groups import GroupSums, Way, cluster_labels, cluster_scores
 from leastwise.covariance.jackknife import Refit, Stretched, TooLarge, stretched
 from leastwise.covariance.scoring import Scoring
+from leastwise.data.grouped import blocks_as_they_are
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.linalg.conditioning import inverse_from
 from leastwise.linalg.effects.dummies import Dummies
@@ -92,10 +93,6 @@ def _whitened(block: Block, scoring: Scoring, way: Way, places: Sequence[Place])
     return with_loss(changed, loss)
 
 
-def _listed(block: Block) -> list[Block]:
-    return [block]
-
-
 def _whitened_rows(
     source: Source, scoring: Scoring, crossing: Crossing, with_dummies: bool
 ) -> Source:
@@ -107,7 +104,7 @@ def _whitened_rows(
     change = partial(_whitened, scoring=scoring, way=crossing.way, places=places)
     rows = Reshaped(source, change, schema)
     in_memory = isinstance(crossing.dummies.rows, Held)
-    return Held(schema, rows.run(Pass(_listed, add))) if in_memory else rows
+    return Held(schema, blocks_as_they_are(rows)) if in_memory else rows
 
 
 def _with_dummies(source: Source, scoring: Scoring, crossing: Crossing, power: float) -> Stretched:

@@ -62,7 +62,12 @@ class Groups(NamedTuple):
 
 def blocks_of(source: Source) -> list[Block]:
     """All of a source's blocks, copied into this process's memory unless they are there already."""
-    return source.run(Pass(_listed if is_in_memory(source) else _copied, add))
+    return blocks_as_they_are(source) if is_in_memory(source) else source.run(Pass(_copied, add))
+
+
+def blocks_as_they_are(source: Source) -> list[Block]:
+    """All the blocks of a source that is known to be in memory."""
+    return source.run(Pass(_listed, add))
 
 
 def _listed(block: Block) -> list[Block]:
