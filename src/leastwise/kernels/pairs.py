@@ -7,8 +7,8 @@ from numba.extending import intrinsic
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.doubledouble import two_sum
 from leastwise.kernels.jit import inline
-from leastwise.kernels.simd import Vector
-from leastwise.kernels.wide import fma, load, splat, store
+from leastwise.kernels.simd import Vector, fma
+from leastwise.kernels.wide import load, splat, store
 
 type Pair = tuple[Any, Any]  # The high and the low part.
 

@@ -45,10 +45,10 @@ def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
     )
 
 
-def broadcast(builder: Any, scalar: Any) -> Any:
+def broadcast(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
     """Code that puts a scalar in every lane."""
-    empty = ir.Constant(ir.VectorType(scalar.type, LANES), None)
-    return shuffle(builder, builder.insert_element(empty, scalar, INT32(0)), empty, [0] * LANES)
+    empty = ir.Constant(ir.VectorType(scalar.type, lanes), None)
+    return shuffle(builder, builder.insert_element(empty, scalar, INT32(0)), empty, [0] * lanes)
 
 
 def call_llvm(builder: Any, name: str, result: Any, arguments: Any) -> Any:
@@ -91,8 +91,9 @@ define_arithmetic(vector)
 
 def _lanewise(name: str) -> Callable[..., Any]:
     def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        suffix = f"v{LANES}f64" if signature.return_type == vector else "f64"
-        return call_llvm(builder, f"llvm.{name}.{suffix}", arguments[0].type, arguments)
+        kind = arguments[0].type
+        suffix = f"v{kind.count}f64" if isinstance(kind, ir.VectorType) else "f64"
+        return call_llvm(builder, f"llvm.{name}.{suffix}", kind, arguments)
 
     return code
 
@@ -147,26 +148,31 @@ def lane(typing: Any, a: Any, index: Any) -> Any:
     return signature, lambda _, builder, __, values: builder.extract_element(*values)
 
 
+def loading(kind: Any) -> Callable[..., Any]:
+    """Code that reads a vector of this LLVM type from a matrix."""
+
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(element_pointer(context, builder, signature, arguments, kind), align=8)
+
+    return code
+
+
+def storing(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    """Code that writes a vector of any width to a matrix."""
+    pointer = element_pointer(context, builder, signature, arguments, arguments[3].type)
+    builder.store(arguments[3], pointer, align=8)
+
+
 @intrinsic(prefer_literal=False)
 def load(typing: Any, array: Any, i: Any, j: Any) -> Any:
     """`array[i, j:j + LANES]` of a C-ordered matrix, unchecked."""
-
-    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = element_pointer(context, builder, signature, arguments, LLVM_VECTOR)
-        return builder.load(pointer, align=8)
-
-    return vector(array, i, j), code
+    return vector(array, i, j), loading(LLVM_VECTOR)
 
 
 @intrinsic(prefer_literal=False)
 def store(typing: Any, array: Any, i: Any, j: Any, value: Any) -> Any:
     """`array[i, j:j + LANES] = value`, unchecked."""
-
-    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = element_pointer(context, builder, signature, arguments, LLVM_VECTOR)
-        builder.store(arguments[3], pointer, align=8)
-
-    return types.void(array, i, j, vector), code
+    return types.void(array, i, j, vector), storing
 
 
 def _sum_lanes(builder: Any, vectors: list[Any]) -> Any:

@@ -8,8 +8,8 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, routine
 from leastwise.kernels.pairs import if_less, is_less, negated, plus_product, reciprocal, times
-from leastwise.kernels.simd import Vector, greater
-from leastwise.kernels.wide import WIDE, fma, load, root, splat, store
+from leastwise.kernels.simd import Vector, fma, greater, root
+from leastwise.kernels.wide import WIDE, load, splat, store
 from leastwise.linalg.many.revisit import LONE, VISITED, seen_at
 from leastwise.linalg.many.tile import (
     AMPLIFICATION,

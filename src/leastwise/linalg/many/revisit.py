@@ -7,8 +7,8 @@ from leastwise.kernels.arrays import Array
 from leastwise.kernels.doubledouble import two_sum
 from leastwise.kernels.jit import inline, routine
 from leastwise.kernels.pairs import if_less, is_less, load_pair, negated, plus_product, store_pair
-from leastwise.kernels.simd import Vector, greater, lesser
-from leastwise.kernels.wide import WIDE, fma, load, root, splat, store
+from leastwise.kernels.simd import Vector, fma, greater, lesser, root
+from leastwise.kernels.wide import WIDE, load, splat, store
 from leastwise.linalg.many.tile import (
     AMPLIFICATION,
     INVERSE,

@@ -18,8 +18,8 @@ from leastwise.kernels.pairs import (
     store_pair,
     times,
 )
-from leastwise.kernels.simd import Vector
-from leastwise.kernels.wide import WIDE, fma, load, root, splat, store
+from leastwise.kernels.simd import Vector, fma, root
+from leastwise.kernels.wide import WIDE, load, splat, store
 from leastwise.linalg.many.outcome import NINE_DIGITS, is_too_exact, robust_variance
 from leastwise.linalg.many.revisit import seen_at
 from leastwise.linalg.many.tile import (

@@ -22,8 +22,8 @@ from leastwise.kernels.pairs import (
     store_pair,
     times,
 )
-from leastwise.kernels.simd import Vector, greater, lesser
-from leastwise.kernels.wide import WIDE, fma, load, root, splat, store
+from leastwise.kernels.simd import Vector, fma, greater, lesser, root
+from leastwise.kernels.wide import WIDE, load, splat, store
 from leastwise.rows.panel import aligned
 from leastwise.rows.products import (
     FRACTION,
