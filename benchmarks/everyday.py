@@ -8,8 +8,9 @@ from sklearn import linear_model
 from sklearn.base import clone
 
 import leastwise as lw
-from benchmarks import problems, sweep
+from benchmarks import problems
 from benchmarks.harness import Race, against, case
+from benchmarks.sweep import calls, inputs
 from leastwise import sklearn as wrappers
 
 _BATCH = 256
@@ -43,7 +44,7 @@ def batches(model):
 @case("predict 1e4 x 33", 1, 33)
 @case("predict 1e4 x 7", 1, 7)
 def predictions(columns):
-    X, y = sweep.problem(10**4, columns, correlated=True)
+    X, y = inputs.problem(10**4, columns, correlated=True)
     fit, peer = lw.ols(X, y), linear_model.LinearRegression().fit(X, y)
     exact = X.astype(np.longdouble) @ fit.slopes + fit.intercept
     peers = {"scikit-learn": lambda: peer.predict(X)}
@@ -54,9 +55,9 @@ def predictions(columns):
 @case("diagnose 1e4 x 33", 1, 33)
 @case("diagnose 1e4 x 7", 1, 7)
 def diagnostics(columns):
-    X, y = sweep.problem(10**4, columns, correlated=True)
+    X, y = inputs.problem(10**4, columns, correlated=True)
     fit, model = lw.ols(X, y), sm.OLS(y, sm.add_constant(X)).fit()
-    peers = {"statsmodels": lambda: sweep.diagnostics(model)[1]}
+    peers = {"statsmodels": lambda: calls.diagnostics(model)[1]}
     check = against(peers["statsmodels"]())
     return Race(lambda: fit.diagnose(X, y).studentized, peers, check, needed=8)
 
@@ -93,5 +94,5 @@ def small_tls():
         start, tight = np.ones(6), {"sstol": 1e-14, "partol": 1e-12}
         return odr_fit(lambda x, b: b[0] + b[1:] @ x, X.T, y, start, **tight).beta[1:]
 
-    check = against(sweep.total(X, y))
+    check = against(calls.total(X, y))
     return Race(lambda: lw.tls(X, y).slopes, {"odrpack": odr}, check, needed=11, needed_of_peers=3)

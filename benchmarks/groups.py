@@ -44,7 +44,7 @@ def _check(expected, pick):
     return check
 
 
-def _by_polars_ds(frame, names, errors):
+def by_polars_ds(frame, names, errors):
     import polars_ds
 
     call = polars_ds.lin_reg_report if errors else polars_ds.lin_reg
@@ -53,7 +53,7 @@ def _by_polars_ds(frame, names, errors):
     return found, fit.list.eval(pl.element().struct.field("std_err")) if errors else fit
 
 
-def _by_polars_ols(frame, names, errors):
+def by_polars_ols(frame, names, errors):
     import polars_ols  # noqa: F401  It adds `least_squares` to expressions.
 
     mode = "statistics" if errors else "coefficients"
@@ -70,8 +70,8 @@ def grouped(count, columns=5, errors=False, text=False):
     few = frame.filter(pl.col("g").is_in(keys.implode()))
     expected = [_reference(few.filter(g=key), names, errors) for key in keys]
     peers = {
-        "polars-ds": lambda: _by_polars_ds(frame, names, errors),
-        "polars-ols": lambda: _by_polars_ols(frame, names, errors),
+        "polars-ds": lambda: by_polars_ds(frame, names, errors),
+        "polars-ols": lambda: by_polars_ols(frame, names, errors),
     }
 
     def ours():
@@ -81,24 +81,26 @@ def grouped(count, columns=5, errors=False, text=False):
     return Race(ours, peers, _check(expected, pick), needed=11)
 
 
+def rolling_polars_ds(frame, names, length):
+    from polars_ds import rolling_lin_reg
+
+    call = rolling_lin_reg(*names, target="y", window_size=length, add_bias=True)
+    return frame.select(fit=call), pl.col("fit").struct.field("coeffs")
+
+
+def rolling_polars_ols(frame, names, length):
+    import polars_ols  # noqa: F401
+
+    options = {"window_size": length, "add_intercept": True, "mode": "coefficients"}
+    call = pl.col("y").least_squares.rolling_ols(*map(pl.col, names), **options)
+    return frame.select(fit=call), pl.concat_list(pl.col("fit").struct.unnest())
+
+
 def windows(length, columns=5):
     frame, names = _frame(columns)
     frame, formula = frame.drop("g"), f"y ~ {' + '.join(names)}"
     pick = np.linspace(length, _ROWS - 1, _CHECKED).astype(int)
     expected = [_reference(frame[row + 1 - length : row + 1], names, False) for row in pick]
-
-    def polars_ds():
-        from polars_ds import rolling_lin_reg
-
-        call = rolling_lin_reg(*names, target="y", window_size=length, add_bias=True)
-        return frame.select(fit=call), pl.col("fit").struct.field("coeffs")
-
-    def polars_ols():
-        import polars_ols  # noqa: F401
-
-        options = {"window_size": length, "add_intercept": True, "mode": "coefficients"}
-        call = pl.col("y").least_squares.rolling_ols(*map(pl.col, names), **options)
-        return frame.select(fit=call), pl.concat_list(pl.col("fit").struct.unnest())
 
     def statsmodels():
         from statsmodels.regression.rolling import RollingOLS
@@ -106,7 +108,10 @@ def windows(length, columns=5):
         X = np.c_[np.ones(_ROWS), frame[names].to_numpy()]
         return RollingOLS(frame["y"].to_numpy(), X, length).fit(params_only=True).params
 
-    peers = {"polars-ds": polars_ds, "polars-ols": polars_ols}
+    peers = {
+        "polars-ds": lambda: rolling_polars_ds(frame, names, length),
+        "polars-ols": lambda: rolling_polars_ols(frame, names, length),
+    }
     if length == 250 and columns == 5:  # It takes most of a minute, so once is enough.
         peers["statsmodels"] = statsmodels
     return Race(

@@ -12,6 +12,8 @@ CASES: dict[str, tuple[float, Callable]] = {}
 
 _ROUNDS, _SECONDS_EACH, _SHORTEST_SAMPLE = 5, 2.0, 0.02
 _SECONDS_ONCE = 6.0  # A peer that takes longer than this is run only once.
+# So is one that is this many times slower than another, unless its imports could explain that.
+_FAR_BEHIND, _SECONDS_TO_WARM = 5, 3.0
 # Idle BLAS and OpenMP threads spin for a while, and would slow whoever is timed next.
 SETTLE = 0.25
 
@@ -63,6 +65,30 @@ def _sample(function):
     return answer, (time.perf_counter() - start) / calls
 
 
+def best_time(function):
+    """The best time and the answer, from as many calls as fit in a moment."""
+    best, spent, calls = np.inf, 0.0, 0
+    while spent < 0.06 or (calls < 3 and spent < 1):
+        start = time.perf_counter()
+        answer = function()
+        if isinstance(answer, SelfTimed):
+            return answer.seconds, answer.answer
+        took = time.perf_counter() - start
+        best, spent, calls = min(best, took), spent + took, calls + 1
+    return best, answer
+
+
+def _right_peers(times, digits, race):
+    """The best time of each peer whose answer is right."""
+    right = [who for who in times if who != "leastwise" and digits[who] >= race.needed_of_peers]
+    return {who: min(times[who]) for who in right}
+
+
+def _slowest_worth_repeating(right_peers):
+    nearest = min(right_peers.values(), default=np.inf)
+    return min(max(_FAR_BEHIND * nearest, _SECONDS_TO_WARM), _SECONDS_ONCE)
+
+
 def _duration(seconds):
     return f"{seconds * 1e6:.0f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.4g} ms"
 
@@ -73,8 +99,9 @@ def run_case(name):
     race = build()
     contenders, times, digits = {"leastwise": race.ours, **race.peers}, {}, {}
     for turn in range(_ROUNDS):
+        limit = _slowest_worth_repeating(_right_peers(times, digits, race))
         for who, function in list(contenders.items()):
-            is_slow = min(times.get(who, [0])) > _SECONDS_ONCE
+            is_slow = min(times.get(who, [0])) > limit
             if who != "leastwise" and (is_slow or turn >= race.rounds_of_peers):
                 continue
             # A first call may compile, so it does not count against the allowance.
@@ -97,8 +124,7 @@ def run_case(name):
     race.ours()
     memory = tracemalloc.get_traced_memory()[1]
     best = {who: min(samples) for who, samples in times.items()}
-    right = [who for who in best if who != "leastwise" and digits[who] >= race.needed_of_peers]
-    if right:
+    if right := _right_peers(times, digits, race):
         fastest = min(right, key=best.get)
         ratio = best[fastest] / best["leastwise"]
         verdict = "met" if ratio >= target else "MISSED"
