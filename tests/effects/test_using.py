@@ -247,9 +247,9 @@ def test_each_group_has_effects_of_its_own():
         (lambda: lw.pcr("y ~ x + z | firm", DATA), "cannot absorb"),
         (lambda: lw.quantile("y ~ x | firm", DATA, q=[0.2, 0.8]), "cannot absorb"),
         (lambda: lw.ols("y ~ x", DATA).predict(DATA, absorb="firm"), "have 0"),
-        (lambda: lw.ols("y ~ x | firm", DATA).update(DATA), "not offered"),
-        (lambda: lw.ols("y ~ x | firm", DATA).interval(DATA), "not offered"),
-        (lambda: lw.ols("y ~ x | firm", DATA).invert(1.0), "not offered"),
+        (lambda: lw.ols("y ~ x | firm", DATA).update(DATA), "change the effects.*at once"),
+        (lambda: lw.ols("y ~ x | firm", DATA).interval(DATA), r"no standard errors.*C\(firm"),
+        (lambda: lw.ols("y ~ x | firm", DATA).invert(1.0), "curve of its own.*by="),
         (lambda: lw.ols("y ~ x:t | year[t]", DATA).margins("t", DATA), "part of a fixed effect"),
     ],
 )

@@ -14,8 +14,9 @@ from leastwise.linalg.effects.schur import reciprocals
 from leastwise.linalg.effects.within import Removed, Within
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.effects import Effects, FittedEffect
+from leastwise.results.record import called
 from leastwise.results.solution import Solution
-from leastwise.results.statistics import UNSEEN, called
+from leastwise.results.statistics import UNSEEN
 from leastwise.rows.checksums import checksums_pass
 from leastwise.rows.residuals import Plane
 from leastwise.support.errors import Note, counted, listing

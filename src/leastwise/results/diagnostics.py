@@ -73,6 +73,18 @@ def require_fitted_rows(method: str, fit: Statistics, count: float, gap: float) 
         )
 
 
+def errors_to_diagnose(fit: Statistics) -> Uncertainty:
+    """The uncertainty that leverages come from, unless the fit has none."""
+    if not fit.spec.has_leverage:
+        raise InputError(f"{fit.spec.title} has no diagnose. Use residuals(), or plain ols.")
+    if fit.solution.uncertainty is None:
+        raise InputError(
+            "diagnose needs a least-squares fit with more rows than terms, and not an "
+            "iterative one. Use residuals()."
+        )
+    return fit.solution.uncertainty
+
+
 def diagnostics_of(fit: Statistics, errors: Uncertainty, source: Source) -> Diagnostics:
     """The diagnostics of a source's rows, which are refused unless they are the fit's own."""
     solution, by_target = fit.solution, fit.encoder.schema.by_target

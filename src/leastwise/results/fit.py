@@ -17,14 +17,14 @@ from leastwise.data.rowoptions import given
 from leastwise.data.sources import in_long_blocks
 from leastwise.kernels.arrays import Floats
 from leastwise.results import prediction, summary
-from leastwise.results.diagnostics import Diagnostics, diagnostics_of
+from leastwise.results.diagnostics import Diagnostics, diagnostics_of, errors_to_diagnose
 from leastwise.results.hypotheses import WaldTest, wald_test
 from leastwise.results.layout import as_html, as_text
 from leastwise.results.solution import Solution
 from leastwise.results.statistics import ByTarget, Statistics
 from leastwise.rows.block import Source
 from leastwise.rows.inplace import residuals_in_place
-from leastwise.support.errors import InputError, require_choice, suggestion, warn
+from leastwise.support.errors import InputError, suggestion, warn
 from leastwise.support.names import find_name
 from leastwise.support.threads import serial_blas
 lazy from leastwise.results import anova, expressions, margins
@@ -152,21 +152,9 @@ class Fit(Statistics):
 
         A prediction interval of a weighted fit needs the new rows' `sigma` or `weights`.
         """
-        require_choice("kind", kind, ("prediction", "confidence"))
-        self._refuse_effects("interval", "Put the effects among the terms, as in C(firm).")
-        if self._errors("interval") is None and math.isnan(self.rank):
-            raise InputError(
-                "Intervals need a factor, and this fit had too many sparse columns for one. Use "
-                "predict(), or fit fewer columns."
-            )
-        options, noise = given(sigma=sigma, weights=weights), None
-        if kind == "prediction":
-            options, noise = prediction.new_noise(self, options)
-        elif options:
-            raise InputError(
-                "An interval for the mean has no use for `sigma` or `weights`. Leave it out."
-            )
-        reader = prediction.interval_reader(self, noise, level)
+        options, reader = prediction.interval_request(
+            self, kind, level, given(sigma=sigma, weights=weights)
+        )
         source = self._new_rows(new, options)
         # Asking for the size of Dask rows could count them, and the result is to be lazy.
         with _NO_HOLD if is_dask(new) else blas_hold(source):
@@ -228,14 +216,7 @@ class Fit(Statistics):
         absorb: PerRow = None,
     ) -> Diagnostics:
         """Leverage, studentised residuals and Cook's distance of the rows that were fitted."""
-        errors = self.solution.uncertainty
-        if not self.spec.has_leverage:
-            raise InputError(f"{self.spec.title} has no diagnose. Use residuals(), or plain ols.")
-        if errors is None:
-            raise InputError(
-                "diagnose needs a least-squares fit with more rows than terms, and not an "
-                "iterative one. Use residuals()."
-            )
+        errors = errors_to_diagnose(self)
         options = given(sigma=sigma, weights=weights, counts=counts)
         options |= self.usage.for_levels(absorb)
         options = self.usage.for_rows(options, same_rows=True, known_noise=self.spec.known_noise)
@@ -261,7 +242,11 @@ class Fit(Statistics):
         counts: PerRow = None,
     ) -> Self:
         """A new fit of the earlier rows and these together. Levels and transforms stay as they are."""
-        self._refuse_effects("update", "Fit all the rows at once: a file of them is streamed.")
+        self._refuse_effects(
+            "update",
+            "new rows would change the effects, and so what is left of the earlier rows",
+            "Fit all the rows at once. If they are in files, they need not fit in memory.",
+        )
         if getattr(self.encoder, "timeline", None):
             raise InputError(
                 "A fit with lag, lead or diff cannot be updated: new rows would need the old ones, "

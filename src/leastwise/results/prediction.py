@@ -18,7 +18,7 @@ from leastwise.rows.block import Block
 from leastwise.rows.inplace import residuals_in_place
 from leastwise.rows.panel import chunks
 from leastwise.rows.residuals import Plane
-from leastwise.support.errors import InputError
+from leastwise.support.errors import InputError, require_choice
 
 type Reader = Callable[[Block], Floats]
 
@@ -63,6 +63,32 @@ def new_noise(
         raise InputError(fit.spec.no_prediction_interval)
     noise = np.ones(len(fit.targets)) if "sigma" in options else fit._unit_noise
     return fit.usage.for_readings(options, in_rows), noise
+
+
+def interval_request(
+    fit: Statistics, kind: str, level: float, options: dict[str, Any]
+) -> tuple[dict[str, Any], Reader]:
+    """The options that new rows are opened with, and what gives their intervals."""
+    require_choice("kind", kind, ("prediction", "confidence"))
+    fit._refuse_effects(
+        "interval",
+        "it keeps no standard errors of the effects",
+        "If the levels are few, put them among the terms, as in C(firm). Otherwise use predict(), "
+        "or estimate() for the interval of a change in the terms.",
+    )
+    if fit._errors("interval") is None and math.isnan(fit.rank):
+        raise InputError(
+            "Intervals need a factor, and this fit had too many sparse columns for one. Use "
+            "predict(), or fit fewer columns."
+        )
+    if kind == "prediction":
+        options, noise = new_noise(fit, options)
+        return options, interval_reader(fit, noise, level)
+    if options:
+        raise InputError(
+            "An interval for the mean has no use for `sigma` or `weights`. Leave it out."
+        )
+    return options, interval_reader(fit, None, level)
 
 
 def interval_reader(fit: Statistics, noise: Floats | None, level: float) -> Reader:

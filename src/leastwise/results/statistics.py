@@ -1,33 +1,23 @@
 """The numbers of a fit, read off its solution when they are asked for."""
 
 import math
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from leastwise.data.opening import Encoder
 from leastwise.data.sources import ArrayDesign
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.constant import centred_variation
 from leastwise.linalg.span import Span
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import chi2_tail, critical_value
-from leastwise.results.solution import Solution, Spec
-from leastwise.results.usage import Usage
+from leastwise.results.record import Record, called, read_only
 from leastwise.support.errors import InputError, counted
 from leastwise.support.threads import serial_blas
-lazy from leastwise.results import pickling
 lazy from leastwise.results.effects import by_level
 
 type ByTarget = float | Floats  # A number or, if y has a target axis, one for each target.
-
-# What users of statsmodels and scikit-learn will try first.
-_ELSEWHERE = {
-    "params": "coef", "coef_": "slopes", "bse": "se", "pvalues": "table()['p']", "tvalues": "table()",
-    "summary": "print(fit)", "conf_int": "confint()", "rsquared": "r2", "rsquared_adj": "adjusted_r2",
-    "resid": "residuals(data)", "fittedvalues": "predict(data)",
-}  # fmt: skip
 
 UNDETERMINED = (
     "The prediction is NaN for a row that the data cannot determine: one in a cell that had no "
@@ -39,66 +29,8 @@ UNSEEN = (
 )
 
 
-def _read_only(array: Floats) -> Floats:
-    array.setflags(write=False)
-    return array
-
-
-def called(value: Any) -> Any:
-    """A value that may have been put off until now."""
-    if not isinstance(value, partial):
-        return value
-    with serial_blas:
-        return value()
-
-
-def _unpickled(kind: type, encoder: Encoder, spec: Spec, solution: bytes, usage: Usage) -> Any:
-    return kind(encoder, spec, pickling.unpacked(solution), usage)
-
-
-class Statistics:
+class Statistics(Record):
     """The attributes of a `Fit`. Counts follow R's `lm`, and what is undefined is NaN."""
-
-    encoder: Encoder
-    spec: Spec
-    solution: Solution
-    usage: Usage
-
-    def __init__(self, encoder: Encoder, spec: Spec, solution: Solution, usage: Usage) -> None:
-        self.__dict__.update(encoder=encoder, spec=spec, solution=solution, usage=usage)
-
-    def __setattr__(self, name: str, value: object = None) -> NoReturn:
-        raise AttributeError(f"A fit is immutable, so {name!r} cannot be changed.")
-
-    __delattr__ = __setattr__
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if len(self.encoder.schema.predictors) <= pickling.FEW_PREDICTORS:
-            return type(self), (self.encoder, self.spec, self.solution, self.usage)
-        solution = pickling.packed(self.solution, self._ridge)
-        return _unpickled, (type(self), self.encoder, self.spec, solution, self.usage)
-
-    @property
-    def _ridge(self) -> float:
-        """The r for which the covariance of the slopes may be a multiple of (XᵀWX + r²)⁻¹."""
-        return 0.0
-
-    def _detail(self, name: str) -> Any:
-        """What is particular to the estimator."""
-        if name.startswith("_") or name not in self.solution.details:
-            hint = f" Use {_ELSEWHERE[name]}." if name in _ELSEWHERE else ""
-            raise AttributeError(
-                f"This {self.spec.title.lower()} fit has no attribute {name!r}.{hint}"
-            )
-        value = called(self.solution.details[name])
-        self.__dict__[name] = _read_only(value.view()) if isinstance(value, np.ndarray) else value
-        return self.__dict__[name]
-
-    if not TYPE_CHECKING:  # So that checkers allow only the details that a fit's class declares.
-        __getattr__ = _detail
-
-    def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *self.solution.details]
 
     def _by_target(self, values: Any) -> Any:
         return self.encoder.schema.by_target(values)
@@ -106,7 +38,7 @@ class Statistics:
     def _by_term(self, values: Floats) -> Floats:
         """Rows for the intercept and each slope, as the user sees them."""
         values = values if self.encoder.schema.intercept else values[1:]
-        return _read_only(values[:, 0] if self.encoder.schema.single else values)
+        return read_only(values[:, 0] if self.encoder.schema.single else values)
 
     def _errors(self, method: str) -> Uncertainty | None:
         """The uncertainty that a method needs, unless the estimator refuses all inference."""
@@ -218,7 +150,7 @@ class Statistics:
     @property
     def intercept(self) -> ByTarget:
         """The intercept, or zero if none was fitted."""
-        return self._by_target(_read_only(self.solution.coef[:, 0]))
+        return self._by_target(read_only(self.solution.coef[:, 0]))
 
     @property
     def slopes(self) -> Floats:
@@ -248,7 +180,7 @@ class Statistics:
         matrix = self._by_target(matrix[first:, first:])
         undefined = np.isnan(self.se)
         matrix[undefined[:, None] | undefined[None]] = np.nan
-        return _read_only(matrix)
+        return read_only(matrix)
 
     def confint(self, level: float = 0.95) -> Floats:
         """Intervals for the coefficients, shape (terms, 2)."""
@@ -320,9 +252,11 @@ class Statistics:
         found, plane = self.solution.effects, self.solution.plane
         return by_level(found, plane, self.encoder.schema, self.usage.options) if found else {}
 
-    def _refuse_effects(self, method: str, instead: str) -> None:
+    def _refuse_effects(self, method: str, cause: str, instead: str) -> None:
         if self.solution.effects is not None:
-            raise InputError(f"{method} is not offered for a fit with fixed effects. {instead}")
+            raise InputError(
+                f"{method} is not offered for a fit with fixed effects, because {cause}. {instead}"
+            )
 
     @property
     def adjusted_r2(self) -> ByTarget:

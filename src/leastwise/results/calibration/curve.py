@@ -34,7 +34,11 @@ class Curve:
     errors: Uncertainty
 
     def __init__(self, fit: Statistics, method: str, extent: Extent | None = None) -> None:
-        fit._refuse_effects(method, "Fit a curve for each level, with by= (--by).")
+        fit._refuse_effects(
+            method,
+            "each level has a curve of its own",
+            "Fit those curves apart, with by= (--by) in place of the effects.",
+        )
         errors, schema, column = fit._errors(method), fit.encoder.schema, input_column(fit)
         if column is None or len(schema.targets) > 1:
             raise InputError(

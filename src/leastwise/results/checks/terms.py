@@ -11,7 +11,7 @@ from leastwise.kernels.arrays import Floats
 from leastwise.results.asfitted import as_fitted
 from leastwise.results.checks.subject import Finding, Residuals, Subject, tested, undefined
 from leastwise.results.hypotheses import joint_test
-from leastwise.results.statistics import called
+from leastwise.results.record import called
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass
 from leastwise.rows.householder import moments_pass

@@ -8,8 +8,9 @@ import numpy as np
 
 from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.uncertainty import LowRankUncertainty, Uncertainty
+from leastwise.results.record import called
 from leastwise.results.solution import Solution, Spec
-from leastwise.results.statistics import Statistics, called
+from leastwise.results.statistics import Statistics
 from leastwise.results.storage.codecs import Codec, checked, dump, either, fields, record, restore
 from leastwise.rows.block import Schema
 from leastwise.rows.fields import (
