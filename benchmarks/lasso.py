@@ -2,6 +2,9 @@
 
 Every contender gets the same 100 values of α and the same ten folds. The peers run at their default
 tolerances, and count if they have one digit: asking them for more would only make them slower.
+
+On 1,000 or more correlated columns scikit-learn's descent crawls for minutes, and glmnet is far ahead
+of it, so those cases race glmnet alone.
 """
 
 import numpy as np
@@ -14,6 +17,7 @@ from benchmarks.rscript import r_peer
 FOLDS = 10
 _CORRELATION = 0.9
 _SIGNALS = 20
+_MANY_COLUMNS = 1000
 
 
 def problem(rows, columns, correlation):
@@ -64,10 +68,9 @@ def path(rows, columns, correlation):
     first = np.abs((y - y.mean()) @ X).max() / rows
     alphas = np.geomspace(first, first * (1e-3 if rows > columns else 1e-2), 100)
     labels = np.arange(rows) % FOLDS
-    peers = {
-        "scikit-learn": lambda: scikit_learn(X, y, alphas, labels),
-        "glmnet": glmnet(X, y, alphas),
-    }
+    peers = {"glmnet": glmnet(X, y, alphas)}
+    if not correlation or columns < _MANY_COLUMNS:
+        peers["scikit-learn"] = lambda: scikit_learn(X, y, alphas, labels)
     return Race(
         lambda: lw.lasso(X, y, alpha=alphas, folds=labels).slopes,
         peers,

@@ -67,21 +67,57 @@ def test_a_cubic_in_the_year_with_slack_bounds_is_the_plain_fit():
     assert_allclose([*fit.se, fit.aic], [*plain.se, plain.aic], rtol=1e-7)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"sigma": "w"}, {"cov_type": "hc3", "weights": "w"}, {"cluster": "firm"}],
-    ids=str,
-)
-def test_the_free_terms_have_the_errors_of_their_plain_fit(options):
+@pytest.mark.parametrize("options", [{}, {"sigma": "w"}, {"cov_type": "hc3", "weights": "w"}])
+def test_the_free_terms_have_errors_from_all_the_columns(options):
     data = frame()
     fit = lw.ols("y ~ a + b + c", data, bounds={"b": (0.5, None), "a": (0, 9)}, **options)
     plain = lw.ols("y ~ a + c", data.assign(y=data.y - 0.5 * data.b), **options)
-    assert_allclose(fit.table().drop("b"), plain.table(), rtol=1e-9)
+    assert_allclose(fit.coef[[0, 1, 3]], plain.coef, rtol=1e-9)
     assert_allclose([fit.df_resid, fit.aic], [plain.df_resid, plain.aic], rtol=1e-12)
+    roots = 1 / data.w if "sigma" in options else data.w ** (0.5 * ("weights" in options))
+    X = np.c_[np.ones(len(data)), data[list("abc")]] * roots.to_numpy()[:, None]
+    images, noise = np.linalg.pinv(X), 1.0 if "sigma" in options else plain.scale
+    if "cov_type" in options:
+        noise = (fit.residuals(data) * roots / (1 - np.diag(X @ images))).to_numpy()
+    cov = (images * noise) @ (images * noise).T
+    assert_allclose(fit.se[[0, 1, 3]], np.sqrt(cov.diagonal())[[0, 1, 3]], rtol=1e-9)
     assert fit["b"] == 0.5
     assert np.isnan([fit.se[2], fit.test("b = 0").pvalue, fit.estimate("a + b").se]).all()
-    assert_allclose(fit.test("a = c").pvalue, plain.test("a = c").pvalue, rtol=1e-8)
+    statistic = (fit["a"] - fit["c"]) ** 2 / (cov[1, 1] + cov[3, 3] - 2 * cov[1, 3])
+    assert_allclose(fit.test("a = c").statistic, statistic, rtol=1e-8)
     assert "At a bound: 'b'" in str(fit)
+
+
+@pytest.mark.parametrize("options", [{"sigma": "w"}, {"cluster": "firm"}, {"cov_type": "hc1"}])
+def test_errors_do_not_jump_as_a_slope_reaches_its_bound(options):
+    plain = lw.ols("y ~ a + b + c", frame(), **options)
+    fit = lw.ols("y ~ a + b + c", frame(), bounds={"b": (plain["b"] + 1e-11, None)}, **options)
+    assert fit.at_bounds == ["b"]
+    assert_allclose(fit.se[[0, 1, 3]], plain.se[[0, 1, 3]], rtol=1e-9)
+
+
+@pytest.mark.parametrize("options", [{"sigma": 1.0}, {"cov_type": "hc0"}])
+@pytest.mark.parametrize("inside", [0.01, 3.0])
+def test_errors_add_the_shift_from_several_bounds_up_to_its_size_by_chance(inside, options):
+    data = frame()
+    plain = lw.ols("y ~ a + b + c", data, **options)
+    bounds = {name: (plain[name] + inside, None) for name in "ab"}
+    fit = lw.ols("y ~ a + b + c", data, bounds=bounds, **options)
+    X, shift = np.c_[np.ones(len(data)), data[list("abc")]], fit.coef - plain.coef
+    noise = np.ones(len(X)) if "sigma" in options else np.asarray(fit.residuals(data))
+    moved = X @ shift
+    share = min(1, np.square(moved * noise).sum() / (moved @ moved) ** 2)
+    cov = (np.linalg.pinv(X) * noise**2) @ np.linalg.pinv(X).T + share * np.outer(shift, shift)
+    assert (share == 1) == (inside < 1)
+    assert_allclose(fit.cov[::3, ::3], cov[::3, ::3], rtol=1e-9)
+
+
+def test_a_term_that_only_bounds_tell_from_others_has_no_error():
+    data = frame().eval("d = a + b")
+    fit = lw.ols("y ~ a + b + c + d", data, bounds={"b": POSITIVE, "d": POSITIVE})
+    assert (fit.at_bounds, fit.aliased) == (["b", "d"], [])
+    assert_array_equal(np.isnan(fit.se), [False, True, True, False, True])
+    assert "only the bounds tell apart" in str(fit)
 
 
 def test_an_exact_mixture_has_exact_zeros():
@@ -96,7 +132,8 @@ def test_collinear_columns_are_named_or_refused():
     with pytest.warns(lw.FitWarning, match="Collinear and tied.*'a', 'd'"):
         fit = lw.ols("y ~ a + b + c + d", data, bounds=POSITIVE)
     plain = lw.ols("y ~ a + c", data)
-    assert_allclose([fit["a"], fit["d"], fit.se[3]], [plain["a"] / 2] * 2 + [plain.se[2]])
+    se = lw.ols("y ~ a + b + c", data, sigma=plain.scale).se[3]
+    assert_allclose([fit["a"], fit["d"], fit.se[3]], [plain["a"] / 2] * 2 + [se])
     assert np.isnan([*fit.se[[1, 4]], *fit.predict(data.assign(d=0.0))]).all()
     assert fit.df_resid == plain.df_resid
     for collinear in "raise", "drop":
@@ -139,7 +176,9 @@ def test_with_effects_and_by_group():
     data = frame()
     fit = lw.ols("y ~ a + b + c + I(2 * firm) | firm", data, bounds=POSITIVE)
     plain = lw.ols("y ~ a + c | firm", data)
-    assert_allclose(fit.table().loc[["a", "c"]], plain.table(), rtol=1e-9)
+    se = lw.ols("y ~ a + b + c | firm", data, sigma=plain.scale).se[::2]
+    assert_allclose([fit.coef[:3:2], fit.se[:3:2]], [plain.coef, se], rtol=1e-9)
+    assert fit.df_resid == plain.df_resid
     assert_allclose(fit.predict(data), plain.predict(data), rtol=1e-10)
     assert fit.at_bounds == ["b"]
     fits = lw.ols("y ~ a + b + c", data, bounds=POSITIVE, by="firm")

@@ -223,11 +223,16 @@ def test_shares_within_bounds_are_optimal_in_any_units(seed, shape, second):
     assert_optimal(fit, X, y, rows, 0, high)
 
 
-def test_with_bounds_the_errors_take_those_reached_as_known(frame, tmp_path):
+def test_with_bounds_the_errors_do_not_take_those_reached_as_known(frame, tmp_path):
     frame = frame.assign(y=frame.y - 2 * frame.c)
     fit = lw.ols("y ~ a + b + c", frame, bounds=(0, 1), constraints="a + b + c = 1", cluster="g")
     plain = lw.ols("y ~ a + b", frame, constraints="a + b = 1", cluster="g")
-    assert_allclose(fit.table().iloc[:3], plain.table())
+    assert_allclose(fit.coef[:3], plain.coef)
+    options = {"constraints": "a + b + c = 1", "cluster": "g"}
+    free = lw.ols("y ~ a + b + c", frame, **options)
+    barely = lw.ols("y ~ a + b + c", frame, bounds={"c": (free["c"] + 1e-10, None)}, **options)
+    assert barely.at_bounds == ["c"]
+    assert_allclose(barely.table().iloc[:3], free.table().iloc[:3], rtol=1e-6)
     assert (fit["c"], fit.at_bounds, np.isnan(fit.se[3])) == (0, ["c"], True)
     fit.save(tmp_path / "model.json")
     assert_array_equal(lw.load(tmp_path / "model.json").table(), fit.table())

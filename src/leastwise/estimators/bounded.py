@@ -1,17 +1,19 @@
 """Least squares with bounds on the slopes.
 
 At the optimum some slopes are at a bound, and the others are the plain fit of what those leave.
+`bounderrors` says how uncertain that is.
 """
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from leastwise.covariance.sandwich import robust_to_residuals
+from leastwise.estimators.bounderrors import widened, with_collinearity, without_errors
 from leastwise.estimators.bounds import UNLIMITED, Limits
 from leastwise.estimators.constraints import ConstrainedSquares
 from leastwise.estimators.squares import LeastSquares
@@ -22,7 +24,7 @@ from leastwise.linalg.bounded.equations import optimum_obeying
 from leastwise.linalg.bounded.forms import Rows
 from leastwise.linalg.bounded.optimum import Optimum, find_optimum, form_of, joined
 from leastwise.linalg.bounded.penalty import Penalty
-from leastwise.linalg.conditioning import Inverse, inverse_from
+from leastwise.linalg.conditioning import inverse_from, level_root
 from leastwise.linalg.constrained import Constrained
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor
@@ -42,7 +44,8 @@ from leastwise.support.errors import InputError, Note, listing
 from leastwise.support.threads import serial_blas
 lazy from leastwise.selection.paths import Chosen
 
-_AS_KNOWN = "A slope at its bound has no standard error, and the other errors take it as known."
+_ERRORS = "A slope at its bound has no standard error. The other errors allow for its lying inside."
+_COLLINEAR = "Terms that only the bounds tell apart have no standard errors."
 
 
 def _tie_text(tied: Iterable[int], schema: Schema) -> str:
@@ -77,20 +80,6 @@ def penalised_solution(chosen: Chosen, limits: Limits, details: dict[str, Any]) 
     return finish(factor, estimate._replace(rank=rank, notes=notes), details)
 
 
-def _free_inverse(form: Rows, optimum: Optimum) -> Inverse:
-    """The inverse of the free columns' system, with zeros for the slopes that are held."""
-    root = np.zeros((form.predictors, len(optimum.free)))
-    root[optimum.free] = optimum.root
-    return inverse_from(root, form.norms)
-
-
-def _with_ties(errors: Uncertainty, form: Rows, optimum: Optimum) -> Uncertainty:
-    constant = np.flatnonzero(~form.varies)
-    return errors._replace(
-        dependence=optimum.dependence, constant=constant if len(constant) else None
-    )
-
-
 class BoundedFit(Fit):
     """A least-squares fit with bounds.
 
@@ -113,41 +102,46 @@ class BoundedFit(Fit):
     def _errs_by_target(self) -> bool:
         return len(self.targets) > 1 and self.solution.moments is not None
 
-    def _roots(self) -> Iterator[Floats]:
-        """For each target, Z with a column for each term such that its covariance is ZᵀZ."""
-        moments, schema = self.solution.moments, self.encoder.schema
+    def _each_errors(self) -> Iterator[tuple[Uncertainty, Array]]:
+        """Each target's errors, and which coefficients have none."""
+        solution, schema = self.solution, self.encoder.schema
+        moments, (low, high) = solution.moments, self._limits.box(schema)
         assert moments is not None
-        factor, (low, high) = Factor(moments, schema), self._limits.box(schema)
-        form = form_of(factor)
-        for t, slopes in enumerate(self.solution.coef[:, 1:]):
-            optimum = find_optimum(factor, Penalty.within(low, high), t, 0.0, form)
-            inverse = _free_inverse(form, optimum)
-            errors = classical_errors(moments, schema, inverse, optimum.answer, 0, known_noise=True)
-            errors = _with_ties(errors, form, optimum)
-            whitened, norms = errors.coefficient_roots(schema.base)
-            root = whitened * (self._unit_noise[t] / norms)
-            held = (inverse.reach == 0) | (slopes == low) | (slopes == high)
-            root[:, 1 + np.append(np.flatnonzero(held), optimum.tied)] = np.nan
-            if self.solution.aliased and moves_intercept(optimum.dependence, errors, schema):
-                root[:, 0] = np.nan
-            yield root
+        basis, count = Factor(moments, schema).basis(), moments.predictors
+        centre = moments.origin, moments.mean, level_root(moments, schema)
+        for t, slopes in enumerate(solution.plane.slopes):
+            errors = Uncertainty(*centre, basis.inverse, self._unit_noise[[t]], math.nan, "")
+            errors, held = with_collinearity(errors, basis), (slopes == low) | (slopes == high)
+            lacking = without_errors(errors, held, schema)
+            lacking[list(solution.aliased)] = True
+            factor = moments.factor[:, [*range(count), count + t]]
+            yield widened(errors, factor, slopes, held), lacking
 
     @cached_property
     def se(self) -> Floats:
         """The coefficients' standard errors."""
         if not self._errs_by_target:
             return super().se
+        base = self.encoder.schema.base
         with serial_blas:
-            return self._by_term(np.array([np.hypot.reduce(root) for root in self._roots()]).T)
+            columns = [
+                np.where(lacking, np.nan, errors.coefficient_errors(base)[:, 0])
+                for errors, lacking in self._each_errors()
+            ]
+        return self._by_term(np.column_stack(columns))
 
     @cached_property
     def cov(self) -> Floats:
         """The coefficients' covariance, shape (terms, terms)."""
         if not self._errs_by_target:
             return super().cov
-        first = 0 if self.encoder.schema.intercept else 1
+        schema, matrices = self.encoder.schema, []
         with serial_blas:
-            return self._by_term(np.dstack([root.T @ root[:, first:] for root in self._roots()]))
+            for errors, lacking in self._each_errors():
+                (matrix,) = errors.covariance(*errors.coefficient_roots(schema.base))
+                matrix[lacking] = matrix[:, lacking] = np.nan
+                matrices.append(matrix if schema.intercept else matrix[:, 1:])
+        return self._by_term(np.dstack(matrices))
 
     @property
     def _df(self) -> float:
@@ -184,7 +178,7 @@ class BoundedFit(Fit):
 
 @dataclass(frozen=True)
 class BoundedSquares(LeastSquares):
-    """Minimises Σ w·r² within `limits`. Errors take the slopes that are at a bound as known."""
+    """Minimises Σ w·r² within `limits`."""
 
     limits: Limits = UNLIMITED
     kind, result, title = "bounded", BoundedFit, "Least squares with bounds"
@@ -203,8 +197,9 @@ class BoundedSquares(LeastSquares):
         factor = summarise(source.keeping() if robust else source)
         if robust and not _has_errors(factor):
             raise InputError(
-                "With `bounds`, robust errors are for one target at a time, and need a factor of "
-                "the columns. Leave out `cov_type` and `cluster`, or fit fewer targets or columns."
+                "With `bounds`, robust errors are for one target at a time, and not for wide data "
+                "or very many sparse columns. Leave out `cov_type` and `cluster`, or fit fewer "
+                "targets or columns."
             )
         return finish(factor, self._estimate(factor))
 
@@ -235,42 +230,29 @@ class BoundedSquares(LeastSquares):
         if any(len(own.tied) for own in optima):
             notes = (*notes[:-1], notes[-1]._replace(warns=True))
         estimate = estimate._replace(notes=notes)
-        if _has_errors(factor):
-            return self._with_errors(factor, form, optima[0], estimate, rank)
-        text = _AS_KNOWN
+        if len(optima) == 1:
+            estimate = estimate._replace(parameters=rank)
         if isinstance(factor, ImplicitFactor):
-            text = "There are no standard errors: there are too many sparse columns."
-        elif factor.kept is None:
-            text = "There are no standard errors for several targets of wide data. Fit each alone."
-        return estimate._replace(notes=(*notes, Note(text)))
-
-    def _with_errors(
-        self, factor: Factor, form: Rows, optimum: Optimum, estimate: Estimate, rank: int
-    ) -> Estimate:
-        """The errors of the plain fit to the free columns."""
-        moments, schema, answer = factor.moments, factor.schema, estimate.answer
-        inverse, constant = _free_inverse(form, optimum), np.flatnonzero(~form.varies)
-        used = rank + absorbed_by(factor.source).rank
-        if moments.tally.rows <= used:
-            answer.residual[:] = 0.0
-        errors = classical_errors(moments, schema, inverse, answer, used, self.known_noise)
-        errors = _with_ties(errors, form, optimum)
-        aliased, span = estimate.aliased, None
-        if aliased:
-            if schema.intercept and moves_intercept(optimum.dependence, errors, schema):
-                aliased = (0, *aliased)
-            projection = np.zeros((len(optimum.free), 1))
-            basis = Basis(inverse, projection, answer.residual, 0, constant, optimum.dependence)
-            span = span_of(moments, basis, schema)
-        estimate = estimate._replace(
-            parameters=rank, aliased=aliased, uncertainty=errors, span=span, fitted=answer.plane
-        )
-        if self.covariance != "classical":
-            assert factor.source is not None
-            estimate = robust_to_residuals(
-                estimate, factor.source, moments.tally.nobs, self.covariance, self.lags
+            return _noted(
+                estimate, "There are no standard errors: the sparse columns are too many."
             )
-        return _without_errors_for(estimate, np.flatnonzero(form.varies & (inverse.reach == 0)))
+        if len(optima) == 1:
+            if factor.moments.tally.rows <= rank + absorbed_by(factor.source).rank:
+                estimate.answer.residual[:] = 0.0
+            if estimate.aliased:
+                estimate = _with_span(estimate, factor, form, optima[0])
+        if factor.kept is None:
+            return _noted(estimate, "There are no standard errors: the terms outnumber the rows.")
+        if len(optima) > 1:
+            return _noted(estimate, _ERRORS)
+        moments, basis = factor.moments, factor.basis()
+        used = rank + absorbed_by(factor.source).rank
+        errors = classical_errors(
+            moments, schema, basis.inverse, estimate.answer, used, self.known_noise
+        )
+        slopes = estimate.answer.plane.slopes[0]
+        held = (slopes == penalty.low) | (slopes == penalty.high)
+        return _with_errors(self, estimate, errors, factor, basis, held)
 
 
 @dataclass(frozen=True)
@@ -299,14 +281,15 @@ class BoundedAndConstrained(ConstrainedSquares):
         while True:
             fixed = np.zeros((np.count_nonzero(held), equations.shape[1]))
             fixed[np.arange(len(fixed)), 1 + np.flatnonzero(held)], fixed[:, -1] = 1, -slopes[held]
-            estimate = super()._obeying(moments, source, np.vstack([fixed, equations]))
+            face = Constrained(moments, source, np.vstack([fixed, equations]), self.collinear)
+            estimate = face.least_squares(self.known_noise)
             found = estimate.answer.plane.slopes[0]
             slopes = np.clip(found, low, high)
             outside = slopes != found  # Rounding can leave one just past its bound.
             if not outside.any():
                 break
             held |= outside
-        notes = (*estimate.notes, *self.limits.notes(slopes[None], schema))
+        notes = (self._stated, *estimate.notes, *self.limits.notes(slopes[None], schema))
         if len(tied := optimum.tied):
             text = _tie_text(tied.tolist(), schema)
             if self.collinear == "raise":
@@ -314,20 +297,64 @@ class BoundedAndConstrained(ConstrainedSquares):
             notes = (*notes, Note(text, warns=True))
         aliased = tuple(sorted({*estimate.aliased, *(1 + tied).tolist()}))
         estimate = estimate._replace(notes=notes, aliased=aliased)
-        return _without_errors_for(
-            estimate, np.flatnonzero(held | (slopes == low) | (slopes == high))
-        )
+        errors = problem.errors(estimate.answer, cast(int, estimate.rank), self.known_noise)
+        factor = Factor(moments._replace(factor=problem.factor), schema, source)
+        held = (slopes == low) | (slopes == high)
+        return _with_errors(self, estimate, errors, factor, problem.basis, held)
 
 
 def _has_errors(factor: Factor) -> bool:
-    return len(factor.schema.targets) == 1 and not isinstance(factor, ImplicitFactor)
+    return len(factor.schema.targets) == 1 and type(factor) is Factor
 
 
-def _without_errors_for(estimate: Estimate, held: Array) -> Estimate:
-    """The estimate with NaN for the errors of the slopes that are `held`."""
-    assert estimate.uncertainty is not None
-    held = np.setdiff1d(1 + held, estimate.aliased)
-    if not len(held):
-        return estimate
-    errors = estimate.uncertainty._replace(unsupported=held.astype(np.int64))
-    return estimate._replace(uncertainty=errors, notes=(*estimate.notes, Note(_AS_KNOWN)))
+def _noted(estimate: Estimate, text: str) -> Estimate:
+    return estimate._replace(notes=(*estimate.notes, Note(text)))
+
+
+def _with_span(estimate: Estimate, factor: Factor, form: Rows, optimum: Optimum) -> Estimate:
+    """With what ties and constant columns leave undetermined: new rows, and perhaps the intercept."""
+    moments, schema, answer, aliased = (
+        factor.moments,
+        factor.schema,
+        estimate.answer,
+        estimate.aliased,
+    )
+    root = np.zeros((form.predictors, optimum.root.shape[1]))
+    root[optimum.free] = optimum.root
+    inverse, constant = inverse_from(root, form.norms), np.flatnonzero(~form.varies)
+    errors = classical_errors(moments, schema, inverse, answer, 0, known_noise=True)
+    if schema.intercept and moves_intercept(optimum.dependence, errors, schema):
+        aliased = (0, *aliased)
+    projection = np.zeros((root.shape[1], 1))
+    basis = Basis(inverse, projection, answer.residual, 0, constant, optimum.dependence)
+    return estimate._replace(aliased=aliased, span=span_of(moments, basis, schema))
+
+
+def _with_errors(
+    spec: LeastSquares,
+    estimate: Estimate,
+    classical: Uncertainty,
+    factor: Factor,
+    basis: Basis,
+    held: Array,
+) -> Estimate:
+    """The estimate with its errors, from the `classical` ones of a `basis` of all the columns."""
+    moments, schema, plane = factor.moments, factor.schema, estimate.answer.plane
+    errors, notes = with_collinearity(classical, basis), estimate.notes
+    if spec.covariance != "classical":
+        assert factor.source is not None
+        rank = basis.rank + (errors.level_root > 0)
+        whole = estimate._replace(rank=rank, uncertainty=errors, fitted=plane)
+        whole = robust_to_residuals(
+            whole, factor.source, moments.tally.nobs, spec.covariance, spec.lags
+        )
+        errors, notes = cast(Uncertainty, whole.uncertainty), whole.notes
+    lacking = without_errors(errors, held, schema)
+    if estimate.aliased:
+        lacking[list(estimate.aliased)] = False
+    if len(unsupported := lacking.nonzero()[0]):
+        errors = widened(errors, moments.factor, plane.slopes[0], held)
+        errors, notes = errors._replace(unsupported=unsupported), (*notes, Note(_ERRORS))
+        if errors.dependence is not None and (lacking[1:] & ~held).any():
+            notes = (*notes, Note(_COLLINEAR))
+    return estimate._replace(uncertainty=errors, notes=notes)

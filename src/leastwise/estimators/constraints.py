@@ -53,11 +53,14 @@ class ConstrainedSquares(LeastSquares):
         factor = summarise(source)
         return finish(factor, self._obeying(factor.moments, source, equations))
 
+    @property
+    def _stated(self) -> Note:
+        return Note(f"The coefficients obey {self.constraints}.")
+
     def _obeying(self, moments: Moments, source: Source, equations: Floats) -> Estimate:
         problem = Constrained(moments, source, equations, self.collinear)
         estimate = problem.least_squares(self.known_noise)
-        stated = Note(f"The coefficients obey {self.constraints}.")
-        estimate = estimate._replace(notes=(stated, *estimate.notes))
+        estimate = estimate._replace(notes=(self._stated, *estimate.notes))
         if self.covariance == "classical":
             return estimate
         return robust_to_residuals(estimate, source, moments.tally.nobs, self.covariance, self.lags)

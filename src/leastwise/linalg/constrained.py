@@ -30,6 +30,7 @@ from leastwise.linalg.planes import centre_from, coefficients, plane_through_mea
 from leastwise.linalg.rank import Basis, Dependence, reveal
 from leastwise.linalg.refinement import EXACT_FIT
 from leastwise.linalg.span import span_of
+from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Source
 from leastwise.rows.moments import Moments, column_norms
@@ -182,6 +183,19 @@ class Constrained:
         _, free, multiples, constants = self.solved
         return constants[0] + exact(plane.terms[:, :, free]).sum(axis=0) @ multiples[0]
 
+    def errors(self, answer: Answer, rank: int, known_noise: bool) -> Uncertainty:
+        """The classical errors of an answer that has used `rank` degrees of freedom."""
+        schema, inverse, used = (
+            self.schema,
+            self.basis.inverse,
+            rank + absorbed_by(self.source).rank,
+        )
+        errors = classical_errors(self.moments, schema, inverse, answer, used, known_noise)
+        if not self.pinned:
+            return errors
+        pivot = self.point - schema.base
+        return errors._replace(origin=pivot, mean=np.zeros_like(pivot), level_root=0.0)
+
     def least_squares(self, known_noise: bool) -> Estimate:
         """The best plane, with classical errors. Each independent equation frees one degree."""
         moments, schema, basis = self.moments, self.schema, self.basis
@@ -193,11 +207,7 @@ class Constrained:
                 f"The fixed effects absorb {listing(schema.predictors[j] for j in unseen)}, so "
                 "the data has no say in its constraint. Remove the term, or the effect."
             )
-        used = rank + absorbed.rank
-        errors = classical_errors(moments, schema, basis.inverse, answer, used, known_noise)
-        if self.pinned:
-            pivot = self.point - schema.base
-            errors = errors._replace(origin=pivot, mean=np.zeros_like(pivot), level_root=0.0)
+        errors = self.errors(answer, rank, known_noise)
         aliased: tuple[int, ...] = ()
         notes: tuple[Note, ...] = ()
         span = None

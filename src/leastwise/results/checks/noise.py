@@ -38,7 +38,7 @@ def breusch_pagan(subject: Subject) -> Finding:
     if variation < _NO_SPREAD * math.sqrt(fit.nobs):
         return undefined("the residuals are all of one size")
     statistic = fit.nobs * max(1 - (found.answer.residual[0] / variation) ** 2, 0.0)
-    if errors.middle is not None:
+    if errors.label not in ("classical", "known noise"):
         advice = "The standard errors allow for that, but prediction intervals need `weights`."
     elif fit.spec.known_noise:
         advice = "`sigma` does not describe it. Correct that, or give cov_type='hc3'."

@@ -1,0 +1,55 @@
+"""The errors of a fit with bounds, which do not take the slopes at a bound as known.
+
+Such a slope may truly lie a little inside, and the terms that are correlated with it are then as
+uncertain as without bounds. So the covariance V is that of all the columns. Bounds also push a fit
+one way only, and the pushes of several add up to a bias. With d for how far they moved the fit, the
+covariance is V + ddᵀ, where d is cut to the length that chance gives all the pushes but one.
+"""
+
+import math
+
+import numpy as np
+
+from leastwise.covariance.scoring import triangles
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.linalg.aliasing import moves_intercept
+from leastwise.linalg.rank import Basis
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.rows.block import Schema
+
+
+def with_collinearity(errors: Uncertainty, basis: Basis) -> Uncertainty:
+    """The errors, knowing which columns the `basis` set aside."""
+    constant = basis.constant if len(basis.constant) else None
+    return errors._replace(dependence=basis.dependence, constant=constant)
+
+
+def without_errors(errors: Uncertainty, held: Array, schema: Schema) -> Array:
+    """Which coefficients have no error: the slopes that are `held`, and collinear terms."""
+    lacking = np.concatenate([[False], held])
+    if errors.dependence is not None:
+        lacking[0] = schema.intercept and moves_intercept(errors.dependence, errors, schema)
+        lacking[1 + errors.dependence.involved()] = True
+    return lacking
+
+
+def widened(errors: Uncertainty, factor: Floats, slopes: Floats, held: Array) -> Uncertainty:
+    """One target's errors with ddᵀ added. `factor` is that of its [X y]."""
+    root, norms, reach, _ = errors.inverse
+    pushes = np.count_nonzero(reach[held])
+    if pushes < 2 or not errors.scale[0] > 0:
+        return errors
+    columns, y = factor[:, :-1], factor[:, -1]
+    misses = (columns @ slopes - y) / errors.scale[0]
+    shift = np.concatenate([[0.0], misses @ columns / norms[: len(root)] @ root])
+    if not (length := math.sqrt(shift @ shift)):
+        return errors
+    direction = shift / length
+    noise = 1.0 if errors.middle is None else np.linalg.norm(errors.middle[0] @ direction)
+    length = min(length, float(noise) * math.sqrt(pushes - 1))
+    if errors.middle is not None:
+        stacked = np.vstack([errors.middle[0], length * direction])
+        return errors._replace(middle=triangles(stacked.T[None]))
+    middle = np.outer((math.hypot(1, length) - 1) * direction, direction)
+    middle.flat[:: len(middle) + 1] += 1.0
+    return errors._replace(middle=middle[None])
