@@ -68,7 +68,7 @@ def map_blocks(function: Callable, cut: Callable, bounds: list[tuple[int, int]])
         values = function(cut(*bound))
         # Threads may race here: all then use the first, and the rest stay untouched.
         if not result:
-            result.append(np.empty((bounds[-1][1], *values.shape[1:])))
+            result.append(np.empty_like(values, float, shape=(bounds[-1][1], *values.shape[1:])))
         result[0][bound[0] : bound[1]] = values
 
     for _ in map_in_order(write, bounds):

@@ -156,8 +156,10 @@ class Fit(Statistics):
             self, kind, level, given(sigma=sigma, weights=weights)
         )
         source = self._new_rows(new, options)
+        errors = self.solution.uncertainty
+        uses_blas = errors is not None and not errors.is_plain()
         # Asking for the size of Dask rows could count them, and the result is to be lazy.
-        with _NO_HOLD if is_dask(new) else blas_hold(source):
+        with _NO_HOLD if is_dask(new) else blas_hold(source, uses_blas):
             intervals = self._where_determined(source, reader)
         return intervals[:, 0] if self.encoder.schema.single else intervals
 
@@ -221,7 +223,7 @@ class Fit(Statistics):
         options |= self.usage.for_levels(absorb)
         options = self.usage.for_rows(options, same_rows=True, known_noise=self.spec.known_noise)
         source = open_with(self.encoder, data, y, options, "drop", responses=True)
-        with blas_hold(source):
+        with blas_hold(source, on_rows=self.solution.effects is not None):
             return diagnostics_of(self, errors, source)
 
     def check(self, data: Data, y: Data | None = None, **options: PerRow) -> Checks:

@@ -89,15 +89,19 @@ class Statistics(Record):
         return by_wald
 
     @property
-    def _divisor(self) -> Floats:
+    def _divisor(self) -> ByTarget:
         """`df_resid`, or NaN where none is left to divide by."""
-        return np.where(np.asarray(self.df_resid) > 0, self.df_resid, np.nan)
+        left = self.df_resid
+        if isinstance(left, np.ndarray):
+            return np.where(left > 0, left, np.nan)
+        return np.float64(left if left > 0 else np.nan)
 
     @property
     def _unit_noise(self) -> Floats:
         """The standard deviation of a row of weight one, for each target."""
-        scale = np.atleast_1d(self.scale)
-        return np.ones_like(scale) if self.spec.known_noise else scale
+        if self.spec.known_noise:
+            return np.ones(len(self.solution.residual))
+        return np.array(self.scale, ndmin=1)
 
     @property
     def _formula(self) -> str | None:

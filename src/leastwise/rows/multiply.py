@@ -3,62 +3,66 @@
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import early_kernel, inline, variable
-from leastwise.kernels.simd import LANES, fma, load, splat, store
-from leastwise.kernels.tiles import HELD, TILE, Quad, Square, add_scaled, whole_tiles
+from leastwise.kernels.jit import early_kernel, inline, routine, variable
+from leastwise.kernels.simd import LANES, Vector, fma, load, splat, store
+from leastwise.kernels.tiles import TILE, whole_tiles
 from leastwise.rows.block import Block
-from leastwise.rows.panel import (
-    SKEW,
-    aligned,
-    layout_of,
-    load_panel,
-    scratch_panel,
-    subtract_centre,
-)
+from leastwise.rows.panel import SKEW, aligned, layout_of, load_panel, scratch_panel
 
-_STRIP = HELD * LANES
+type Strip = tuple[Vector, Vector, Vector]  # Neighbouring rows of one column.
+
+# Four outputs for each of three vectors make twelve sums, which keep the multipliers busy and leave
+# just enough of sixteen registers for the operands.
+_STRIP = 3 * LANES
+_RUN = 48  # Rows that share each reading of a tile, and that stay in the second-level cache.
+_PANEL_ROWS = 2 * _RUN
 # Past this many inputs a strip leaves the first-level cache, and repacking pays.
 _MOST_INPUTS = 160
 _BAND = 128  # Outputs for each call of BLAS.
 
 
 @inline
-def _load_strip(columns: Floats, j: int, i: int) -> Quad:
-    """HELD vectors of column j. Any places past them are never stored, so they compile to nothing."""
-    third = fourth = splat(0.0)
-    if HELD == TILE:
-        third, fourth = load(columns, j, i + 2 * LANES), load(columns, j, i + 3 * LANES)
-    return load(columns, j, i), load(columns, j, i + LANES), third, fourth
+def _load_strip(columns: Floats, j: int, i: int) -> Strip:
+    return load(columns, j, i), load(columns, j, i + LANES), load(columns, j, i + 2 * LANES)
 
 
 @inline
-def _store_strip(out: Floats, j: int, i: int, strip: Quad) -> None:
+def _store_strip(out: Floats, j: int, i: int, strip: Strip) -> None:
     store(out, j, i, strip[0])
     store(out, j, i + LANES, strip[1])
-    if HELD == TILE:
-        store(out, j, i + 2 * LANES, strip[2])
-        store(out, j, i + 3 * LANES, strip[3])
+    store(out, j, i + 2 * LANES, strip[2])
+
+
+@inline
+def _add_multiple(sums: Strip, a: Vector, b: Strip) -> Strip:
+    return fma(a, b[0], sums[0]), fma(a, b[1], sums[1]), fma(a, b[2], sums[2])
+
+
+@inline
+def _add_squares(sums: Strip, a: Strip) -> Strip:
+    return fma(a[0], a[0], sums[0]), fma(a[1], a[1], sums[1]), fma(a[2], a[2], sums[2])
 
 
 @inline
 def _tile_times_strip(
     tiles: Floats, b: int, depth: int, columns: Floats, top: int, i: int
-) -> Square:
+) -> tuple[Strip, Strip, Strip, Strip]:
     """The four outputs of tile b, for a strip of rows from i of the columns from `top`."""
     zero = splat(0.0)
-    first = second = third = fourth = (zero, zero, zero, zero)
+    first = second = third = fourth = (zero, zero, zero)
     for j in range(depth):
         strip = _load_strip(columns, top + j, i)
-        first = add_scaled(first, splat(tiles[b, j, 0]), strip)
-        second = add_scaled(second, splat(tiles[b, j, 1]), strip)
-        third = add_scaled(third, splat(tiles[b, j, 2]), strip)
-        fourth = add_scaled(fourth, splat(tiles[b, j, 3]), strip)
+        first = _add_multiple(first, splat(tiles[b, j, 0]), strip)
+        second = _add_multiple(second, splat(tiles[b, j, 1]), strip)
+        third = _add_multiple(third, splat(tiles[b, j, 2]), strip)
+        fourth = _add_multiple(fourth, splat(tiles[b, j, 3]), strip)
     return first, second, third, fourth
 
 
 @early_kernel
 def _multiply(tiles: Floats, depths: Array, columns: Floats, rows: int, out: Floats) -> None:
-    for i in range(0, rows, _STRIP):
+    for start in range(0, rows, _STRIP):
+        i = start if start + _STRIP <= rows else rows - _STRIP  # The last strip overlaps.
         for b in range(tiles.shape[0]):
             first, second, third, fourth = _tile_times_strip(tiles, b, depths[b], columns, 0, i)
             _store_strip(out, TILE * b, i, first)
@@ -67,14 +71,38 @@ def _multiply(tiles: Floats, depths: Array, columns: Floats, rows: int, out: Flo
             _store_strip(out, TILE * b + 3, i, fourth)
 
 
-@inline
-def _add_squares(sums: Quad, a: Quad) -> Quad:
-    return (
-        fma(a[0], a[0], sums[0]),
-        fma(a[1], a[1], sums[1]),
-        fma(a[2], a[2], sums[2]),
-        fma(a[3], a[3], sums[3]),
-    )
+@routine
+def _write_panel_lengths(
+    panel: Floats,
+    rows: int,
+    origin: Floats,
+    mean: Floats,
+    tiles: Floats,
+    depths: Array,
+    strips: Floats,
+    out: Floats,
+) -> None:
+    """Each run of rows is centred into `strips`, where it lies in the order that it is read."""
+    inputs, sums, zero = tiles.shape[1], panel.shape[0] - 1, splat(0.0)
+    for start in range(0, rows, _RUN):
+        count = _RUN // _STRIP if start + _RUN <= rows else (rows - start - 1) // _STRIP + 1
+        for j in range(inputs):
+            far, near = splat(origin[j]), splat(mean[j])
+            for n in range(count):
+                x = _load_strip(panel, 1 + j, start + n * _STRIP)
+                centred = x[0] - far - near, x[1] - far - near, x[2] - far - near
+                _store_strip(strips, n * inputs + j, variable(0), centred)
+        for n in range(count):
+            _store_strip(panel, sums, start + n * _STRIP, (zero, zero, zero))
+        for b in range(tiles.shape[0]):
+            for n in range(count):
+                outputs = _tile_times_strip(tiles, b, depths[b], strips, n * inputs, 0)
+                squares = _load_strip(panel, sums, start + n * _STRIP)
+                squares = _add_squares(_add_squares(squares, outputs[0]), outputs[1])
+                squares = _add_squares(_add_squares(squares, outputs[2]), outputs[3])
+                _store_strip(panel, sums, start + n * _STRIP, squares)
+    for i in range(rows):
+        out[i] = panel[sums, i] if panel[0, i] > 0 else np.nan
 
 
 @early_kernel
@@ -86,34 +114,31 @@ def _write_lengths(
     mean: Floats,
     tiles: Floats,
     depths: Array,
+    strips: Floats,
     out: Floats,
 ) -> None:
-    step, rows, zero = panel.shape[1] - SKEW, out.shape[0], splat(0.0)
-    for start in range(0, rows, step):
-        count = step if start + step < rows else rows - start
+    rows = out.shape[0]
+    for start in range(0, rows, _PANEL_ROWS):
+        count = _PANEL_ROWS if start + _PANEL_ROWS < rows else rows - start
         load_panel(table, weights, start, count, panel)
-        subtract_centre(panel, tiles.shape[1], count, origin, mean)
-        for i in range(0, count, _STRIP):
-            sums = (zero, zero, zero, zero)
-            for b in range(tiles.shape[0]):
-                first, second, third, fourth = _tile_times_strip(tiles, b, depths[b], panel, 1, i)
-                sums = _add_squares(_add_squares(sums, first), second)
-                sums = _add_squares(_add_squares(sums, third), fourth)
-            _store_strip(panel, variable(1), i, sums)
-        for i in range(count):
-            out[start + i] = panel[1, i] if panel[0, i] > 0 else np.nan
+        _write_panel_lengths(panel, count, origin, mean, tiles, depths, strips, out[start:])
 
 
 @early_kernel
 def _pack(matrix: Floats, tiles: Floats, depths: Array) -> None:
+    blank = TILE * tiles.shape[0] - matrix.shape[1]
     for j in range(matrix.shape[0]):
         for n in range(matrix.shape[1]):
             if matrix[j, n] != 0:
-                tiles[n // TILE, j, n % TILE], depths[n // TILE] = matrix[j, n], j + 1
+                b = (blank + n) // TILE
+                tiles[b, j, (blank + n) % TILE], depths[b] = matrix[j, n], j + 1
 
 
 def _packed(matrix: Floats) -> tuple[Floats, Array]:
-    """The matrix as tiles of four outputs, and how many inputs each has before only zeros follow."""
+    """The matrix as tiles of four outputs, and how many inputs each has before only zeros follow.
+
+    Blank outputs fill up the first tile, since that of an upper triangle has the fewest inputs.
+    """
     count = whole_tiles(matrix.shape[1]) // TILE
     tiles, depths = np.zeros((count, len(matrix), TILE)), np.zeros(count, np.int64)
     _pack(np.ascontiguousarray(matrix), tiles, depths)
@@ -123,8 +148,9 @@ def _packed(matrix: Floats) -> tuple[Floats, Array]:
 def dense_lengths(block: Block, origin: Floats, mean: Floats, matrix: Floats) -> Floats:
     """‖`matrix`ᵀ(x - origin - mean)‖² for each row, and NaN where it is left out."""
     layout, out = layout_of(block), np.empty(block.rows)
-    panel = scratch_panel(layout.width)
-    _write_lengths(layout.table, layout.weights, panel, origin, mean, *_packed(matrix), out)
+    reading = layout.table, layout.weights, scratch_panel(layout.width, _PANEL_ROWS)
+    strips = aligned(_RUN // _STRIP * len(matrix), _STRIP)
+    _write_lengths(*reading, origin, mean, *_packed(matrix), strips, out)
     return out
 
 
@@ -137,16 +163,17 @@ class Multiplier:
         self._tiles, self._depths = _packed(matrix)
 
     def __call__(self, columns: Floats) -> Floats:
-        rows = columns.shape[1]
+        rows, blank = columns.shape[1], -self._outputs % TILE
         if self._out.shape[1] < rows or not self._out.size:
-            self._out = aligned(whole_tiles(self._outputs), -(-rows // 8) * 8 + SKEW)
-        packed = len(columns) <= _MOST_INPUTS and columns.strides[1] == columns.itemsize
-        whole = rows - rows % _STRIP if packed else 0
-        out = self._out[: self._outputs, :rows]
-        if whole:
-            _multiply(self._tiles, self._depths, columns, whole, self._out)
-        for first in range(0, self._outputs if whole < rows else 0, _BAND):
+            self._out = aligned(blank + self._outputs, -(-rows // 8) * 8 + SKEW)
+        out = self._out[blank:, :rows]
+        contiguous = columns.strides[1] == columns.itemsize
+        if contiguous and rows >= _STRIP and len(columns) <= _MOST_INPUTS:
+            _multiply(self._tiles, self._depths, columns, rows, self._out)
+            return out
+        depths = np.repeat(self._depths, TILE)[blank:]
+        for first in range(0, self._outputs, _BAND):
             band = slice(first, first + _BAND)
-            depth = self._depths[first // TILE : (first + _BAND) // TILE].max()
-            np.matmul(self._matrix[:depth, band].T, columns[:depth, whole:], out=out[band, whole:])
+            depth = depths[band].max()
+            np.matmul(self._matrix[:depth, band].T, columns[:depth], out=out[band])
         return out
