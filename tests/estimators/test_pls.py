@@ -79,6 +79,14 @@ def _hard(name):
     if name == "wide and smooth":
         X = random.normal(size=(12, 40)).cumsum(axis=1).cumsum(axis=1).cumsum(axis=1)
         return X, random.normal(size=12)
+    if name == "wide, with a trace of noise":
+        X = random.normal(size=(12, 3)) @ random.normal(size=(3, 40)) + 5
+        return X + 1e-5 * random.normal(size=X.shape), random.normal(size=12)
+    if name == "wide in mixed units":
+        return random.normal(size=(12, 40)) * np.geomspace(1e-4, 1e4, 40), random.normal(size=12)
+    if name == "wide, and y misses the strong directions":
+        X = random.normal(size=(12, 40)).cumsum(axis=1)
+        return X, np.linalg.svd(X - X.mean(axis=0))[0][:, 3:11].sum(axis=1)
     if name == "y misses one of a good design":
         X, _ = exact.conditioned(0, 40, 8, 60)
         return X, np.linalg.svd(X, full_matrices=False)[0][:, 1:].sum(axis=1)
@@ -102,6 +110,9 @@ def _hard(name):
             4,
         ),  # At k = 7, what any QR gives: rounding times the condition squared.
         ("wide and smooth", 9),
+        ("wide, with a trace of noise", 8),  # The condition is 1e6.
+        ("wide in mixed units", 11),
+        ("wide, and y misses the strong directions", 0),
         ("y misses one of a good design", 0),
         ("y misses the strong directions", 0),
     ],
@@ -133,6 +144,29 @@ def test_the_triangle_and_the_svd_agree(shape, k, standardize, monkeypatch):
     assert quick.k == sure.k and quick.digits != sure.digits
     for name in ("coef", "x_weights", "rotations", "loadings", "y_loadings", "rmsecv"):
         assert_allclose(getattr(quick, name), getattr(sure, name), atol=1e-9, err_msg=name)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_rows_of_wide_data_and_their_svd_agree(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    X, y = problem(rows := int(random.integers(3, 30)), 70, (None, 2)[seed % 2], seed)
+    options = {
+        "k": int(random.integers(1, rows + 2)),
+        "intercept": seed % 3 > 0,
+        "standardize": seed % 4 > 1,
+        "weights": random.uniform(0.1, 2, rows),
+    }
+    X = X.cumsum(axis=1)[:, 20:] if seed > 5 else X  # XXᵀ alone is then too rough.
+    quick = lw.pls(X, y, **options)
+    monkeypatch.setattr(partial, "_on_rows", lambda factor: ())
+    sure = lw.pls(X, y, **options)
+    assert (quick.k, quick.rank) == (sure.k, sure.rank) and quick.digits != sure.digits
+    for name in ("coef", "x_weights", "rotations", "loadings", "y_loadings", "vip"):
+        wanted = getattr(sure, name)
+        assert_allclose(getattr(quick, name), wanted, atol=1e-9 * abs(wanted).max(), err_msg=name)
+    assert_allclose(quick.explained_variance_ratio, sure.explained_variance_ratio, rtol=1e-8)
+    assert_allclose(quick.reduced.values, sure.reduced.values, rtol=1e-8)
+    assert_allclose(abs(quick.reduced.image), abs(sure.reduced.image), atol=1e-7 * abs(y).max())
 
 
 def test_all_the_components_give_least_squares():

@@ -6,6 +6,7 @@ It needs only the moments, and one run gives every k up to the last.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Literal, NamedTuple, Unpack
 
 import numpy as np
@@ -25,12 +26,19 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.aliasing import constant_terms
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor, factor_of
-from leastwise.linalg.krylov import Components, partial_components, times
-from leastwise.linalg.partial import Form, balance, components_of, fit_components, forms_of
+from leastwise.linalg.krylov import Components, partial_components
+from leastwise.linalg.partial import (
+    Form,
+    balance,
+    components_of,
+    described,
+    fit_components,
+    form_for_scoring,
+)
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Schema
 from leastwise.rows.fields import require, shape
-from leastwise.rows.moments import Moments, column_norms
+from leastwise.rows.moments import Moments
 from leastwise.selection.validation import SCORE_RESOLUTION, Path, Scorer, held_rows, target_units
 from leastwise.support.errors import Note, counted
 lazy from leastwise.estimators.latent.limits import Training
@@ -106,7 +114,7 @@ class _EveryCount(NamedTuple):
 
     def errors(self, whole: Factor, training: Moments, held: Moments) -> Floats:
         factor, most = factor_of(training, whole.schema, whole.standardize), int(self.tried[-1])
-        form = next(forms_of(factor, most, SCORE_RESOLUTION))
+        form = form_for_scoring(factor, most, SCORE_RESOLUTION)
         basis = components_of(factor, form, most, until_converged=True).scores
         rows, units = held_rows(training, held), target_units(whole.moments)
         scores = rows[:, : held.predictors] / factor.scales @ form.solved(basis).T
@@ -149,10 +157,15 @@ class PartialLeastSquares(OnComponents[PLSFit]):
         k, rank = len(found.norms), form.rank
         aliased, constants = constant_terms(moments, schema)
         notes = (*notes, *constants, *_count_notes(wanted, k, rank, sensitivity))
-        details = _described(factor, form, found)
+        details = _details(factor, form, found)
         details |= {"k": k, "path": path, "centring": kept_centring(factor)}
         estimate = Estimate(
-            answer, moments.variation, rank + schema.intercept, k + schema.intercept, notes, aliased
+            answer,
+            factor.variation.copy(),
+            rank + schema.intercept,
+            k + schema.intercept,
+            notes,
+            aliased,
         )
         return finish(factor, estimate, details, explained=sensitivity > _UNSTABLE)
 
@@ -174,23 +187,30 @@ def _count_notes(wanted: int, k: int, rank: int, sensitivity: float) -> list[Not
     return notes
 
 
-def _described(factor: Factor, form: Form, found: Components) -> dict[str, object]:
+def _details(factor: Factor, form: Form, found: Components) -> dict[str, object]:
     """The components in terms of the predictors, with the largest weight of each positive."""
-    x_weights, norms = form.among_predictors(found.weights), found.norms[:, None]
-    largest = np.abs(x_weights).argmax(axis=1) if x_weights.size else np.empty(0, int)
-    signs = np.sign(x_weights[np.arange(len(norms)), largest])[:, None]
-    scores = signs * found.scores
-    taken = times(scores, form.matrix)
-    whole = math.hypot(*column_norms(factor.moments.triangle) / factor.scales)
+    weights, rotations, loadings, taken = described(form, found)
+    largest = np.abs(weights).argmax(axis=1) if weights.size else np.empty(0, int)
+    signs = np.sign(weights[np.arange(len(weights)), largest])[:, None]
+    whole = math.hypot(*(factor.norms[: len(factor.scales)] / factor.scales).tolist())
+    y_loadings = signs * (found.scores @ form.image) / found.norms[:, None]
+    reduced = partial(_reduced, form.matrix, form.image.copy(), form.rank)
     return {
-        "x_weights": signs * x_weights,
-        "rotations": form.solved(scores * norms),
-        "loadings": form.among_predictors(taken / norms),
-        "y_loadings": factor.schema.by_target(scores @ form.image / norms),
+        "x_weights": signs * weights,
+        "rotations": signs * rotations,
+        "loadings": signs * loadings,
+        "y_loadings": factor.schema.by_target(y_loadings),
         "score_norms": found.norms,
-        "explained_variance_ratio": np.square(taken / whole).sum(axis=1),
-        "reduced": Reduced(form.matrix, form.image) if factor.kept is None else None,
+        "explained_variance_ratio": np.square(taken / whole),
+        "reduced": reduced if factor.kept is None else None,
     }
+
+
+def _reduced(matrix: Floats, image: Floats, rank: int) -> Reduced:
+    if matrix.ndim == 1:
+        return Reduced(matrix, image)
+    left, values, _ = np.linalg.svd(matrix)
+    return Reduced(values[:rank], left[:, :rank].T @ image)
 
 
 @estimator

@@ -75,8 +75,16 @@ class Ridge(Spec[RidgeFit]):
     takes_effects = True
     instead = "Use lw.bayes for credible intervals."
 
+    @property
+    def _is_given(self) -> bool:
+        return self.folds is None and (self.per_target or len(self.alphas) == 1)
+
+    @property
+    def multiplies_rows(self) -> bool:
+        return not self._is_given
+
     def solve(self, source: Source) -> Solution:
-        if self.folds is None and (self.per_target or len(self.alphas) == 1):
+        if self._is_given:
             return self._from_factor(summarise(source, self.standardize))
         search = Search(ridge_filters, self.alphas, self.folds, self.standardize, self.shared)
         return solution_at(search.run(source))
@@ -116,6 +124,10 @@ class BoundedRidge(Ridge):
 
     limits: Limits = UNLIMITED
     kind, title = "bounded ridge", "Ridge with bounds"
+
+    @property
+    def multiplies_rows(self) -> bool:
+        return True
 
     def _penalty(self, schema: Schema) -> Penalty:
         bounds = Penalty.within(*self.limits.box(schema))

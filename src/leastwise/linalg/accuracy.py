@@ -13,7 +13,7 @@ from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import early_kernel, routine
 from leastwise.kernels.simd import greater, lesser
 from leastwise.rows.block import Schema
-from leastwise.rows.moments import Moments, Tally, column_norms
+from leastwise.rows.moments import Moments, Tally
 from leastwise.rows.residuals import Plane
 from leastwise.rows.survey import HIGH, LOW
 
@@ -91,16 +91,43 @@ def centre_of(moments: Moments, schema: Schema) -> Floats:
     return (schema.base + moments.origin + moments.mean)[: moments.predictors]
 
 
+@early_kernel
+def _worst_with_intercept(
+    error: float, coef: Floats, norms: Floats, centre: Floats, most: Floats, sizes: Floats
+) -> float:
+    """Each slope errs by `error` of its size, or of sd(y)/sd(x). A slope of zero is exact."""
+    predictors, worst = centre.shape[0], 0.0
+    for t in range(coef.shape[0] if error else 0):
+        squares = 0.0  # Of the moves of the intercept, as shares of its size.
+        for j in range(predictors):
+            if coef[t, 1 + j] != 0:
+                own = error * greater(norms[predictors + t] / norms[j], abs(coef[t, 1 + j]))
+                share, move = own / sizes[t, 1 + j], own * centre[j] / sizes[t, 0]
+                if not share < 1:
+                    return 1.0
+                worst = greater(share, worst)
+                squares += move * move if centre[j] else 0.0
+        level = math.sqrt(squares)
+        if most[t] / sizes[t, 0] < level or math.isnan(level):
+            level = most[t] / sizes[t, 0] if most[t] else 0.0
+        if not level < 1:
+            return 1.0
+        worst = greater(level, worst)
+    return worst
+
+
 def with_intercept(
-    error: float, coef: Floats, moments: Moments, schema: Schema, most: Floats | float = np.inf
+    error: float,
+    coef: Floats,
+    moments: Moments,
+    schema: Schema,
+    most: Floats | float = np.inf,
+    norms: Floats | None = None,
 ) -> float:
     """The error of all the coefficients, given that of the slopes, whose errors each move the
-    intercept by their column's mean. They are known to move it by no more than `most`."""
-    norms, slopes = moments.norms, coef[:, 1:]
-    count = slopes.shape[1]
-    with np.errstate(all="ignore"):
-        sizes = np.maximum(np.abs(slopes), norms[count:, None] / norms[:count])
-        errors = error * np.where(slopes == 0, 0.0, sizes)
-        level = np.fmin(column_norms((errors * centre_of(moments, schema)).T), most)
-    sizes = coefficient_sizes(coef, norms, moments, schema)
-    return max(error, worst_share(np.column_stack([level, errors]), sizes))
+    intercept by their column's mean. They are known to move it by no more than `most`. Give the
+    moments' `norms` if they are at hand."""
+    norms, limits = moments.norms if norms is None else norms, np.empty(len(coef))
+    limits[:] = most
+    sizes, centre = coefficient_sizes(coef, norms, moments, schema), centre_of(moments, schema)
+    return max(error, _worst_with_intercept(float(error), coef, norms, centre, limits, sizes))

@@ -41,8 +41,8 @@ def dual_floor(products: Floats) -> float:
     return len(products) ** 0.5 * ROUNDING * spectral_norm(products)
 
 
-def _shifted_factor(products: Floats, shift: float) -> Floats | None:
-    """The Cholesky triangle of XXᵀ + shift·I, if it has one."""
+def shifted_factor(products: Floats, shift: Floats | float) -> Floats | None:
+    """The Cholesky triangle of XXᵀ with `shift` added to its diagonal, if it has one."""
     shifted = products.copy()
     shifted.flat[:: len(shifted) + 1] += shift
     lower, failure = lapack.dpotrf(shifted.T, lower=1, overwrite_a=1)
@@ -51,7 +51,7 @@ def _shifted_factor(products: Floats, shift: float) -> Floats | None:
 
 def shows_every_direction(products: Floats) -> bool:
     """Whether all the eigenvalues are clear of the floor, without finding them."""
-    return _shifted_factor(products, -2 * dual_floor(products)) is not None
+    return shifted_factor(products, -2 * dual_floor(products)) is not None
 
 
 class DualSolver(NamedTuple):
@@ -76,7 +76,7 @@ class DualSolver(NamedTuple):
 
 def dual_solver(rows: Floats, products: Floats | None, alpha: float) -> DualSolver | None:
     """The solver, or None if XXᵀ + αI is too ill-conditioned."""
-    if products is None or (triangle := _shifted_factor(products, alpha)) is None:
+    if products is None or (triangle := shifted_factor(products, alpha)) is None:
         return None
     if (root := invert_triangle(triangle)) is None:
         return None

@@ -45,6 +45,7 @@ from leastwise.rows.householder import triangulate
 from leastwise.rows.moments import Moments
 from leastwise.support.errors import Note
 lazy from leastwise.linalg.constant import centred_variation_of_rows
+lazy from leastwise.linalg.rowspace import RowSpace, row_spaces
 
 _PROMISE = 1e-12
 # Up to this many columns, a square matrix of them is cheap even for wide data.
@@ -78,6 +79,15 @@ class Factor:
     @cached_property
     def scales(self) -> Floats:
         return column_scales(self.moments, self.standardize)
+
+    @cached_property
+    def norms(self) -> Floats:
+        """Those of the moments, found once."""
+        return self.moments.norms
+
+    @property
+    def variation(self) -> Floats:
+        return self.norms[len(self.schema.predictors) :]
 
     @property
     def kept(self) -> Moments | None:
@@ -121,6 +131,10 @@ class Factor:
         """The first components alone, if that is quicker and as accurate."""
         return leading_spectrum(self.moments, self.inverse, self.schema, self.scales, count)
 
+    def row_spaces(self) -> Iterator[RowSpace]:
+        """Small square forms of wide, independent rows, the quickest first."""
+        return iter(())
+
     def outline(self, spectrum: Spectrum | None = None) -> Outline:
         """What a fit may keep of the SVD, which is put off unless the `spectrum` is given."""
         rowless = Factor(self.moments, self.schema, None, self.inverse, self.standardize)
@@ -143,7 +157,7 @@ class Factor:
         with np.errstate(all="ignore"):
             centre, slopes = centre_of(moments, schema), answer.plane.slopes
             moved = spectrum.intercept_error(error, centre, slopes, int(count))
-        error = with_intercept(error, answer.coef, moments, schema, moved)
+        error = with_intercept(error, answer.coef, moments, schema, moved, self.norms)
         if spectrum.reduced is not None:
             problem = spectrum.as_problem(filters.max(axis=1)[:, None], moments, schema, 0.0)
             error = max(error, problem.estimated(answer).error)
@@ -236,6 +250,13 @@ class WideFactor(Factor):
         if quick := dual_spectrum(self._rows, self.schema.intercept, self.scales, self._products):
             yield quick
         yield self._sure_spectrum
+
+    def row_spaces(self) -> Iterator[RowSpace]:
+        roots = self.moments.row_roots
+        assert roots is not None
+        if self._products is not None:
+            null = roots / np.linalg.norm(roots) if self.schema.intercept else np.zeros_like(roots)
+            yield from row_spaces(self._rows.triangle, self._products, null)
 
     def outline(self, spectrum: Spectrum | None = None) -> Outline:
         products = self._products

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import EPSILON, Floats
+from leastwise.kernels.jit import early_kernel, kernel, routine
+from leastwise.kernels.simd import LANES, fma, greater, load, splat, total
 from leastwise.linalg.conditioning import ROUNDING
-from leastwise.rows.moments import column_norms
 
 # What one component leaves of a target is only rounding if it is this share of what it found.
 _EXHAUSTED = 16 * ROUNDING
@@ -41,33 +42,129 @@ class Components(NamedTuple):
 
 def times(rows: Floats, matrix: Floats) -> Floats:
     """rows @ matrix, where a vector stands for a diagonal matrix."""
-    return rows * matrix if matrix.ndim == 1 else rows @ matrix
+    return rows * matrix if matrix.ndim == 1 else rows.dot(matrix)
 
 
-def _outside(basis: Floats, vectors: Floats) -> tuple[Floats, float]:
-    """What orthonormal rows leave of some columns, at unit norm, and the norm that it had."""
-    norm, before = 1.0, np.abs(vectors).max()
+@routine
+def _dot(first: Floats, i: int, second: Floats, j: int) -> float:
+    """first[i] · second[j]."""
+    size = first.shape[1]
+    whole, even, odd = size - size % (2 * LANES), splat(0.0), splat(0.0)
+    for n in range(0, whole, 2 * LANES):  # Two sums, so that neither waits for the other.
+        even = fma(load(first, i, n), load(second, j, n), even)
+        odd = fma(load(first, i, n + LANES), load(second, j, n + LANES), odd)
+    product = total(even + odd)
+    for n in range(whole, size):
+        product += first[i, n] * second[j, n]
+    return product
+
+
+@routine
+def _largest(vectors: Floats) -> float:
+    largest = 0.0
+    for i in range(vectors.shape[0]):
+        for n in range(vectors.shape[1]):
+            largest = greater(abs(vectors[i, n]), largest)
+    return largest
+
+
+@routine
+def _divide(vectors: Floats, divisor: float) -> None:
+    for i in range(vectors.shape[0]):
+        for n in range(vectors.shape[1]):
+            vectors[i, n] /= divisor
+
+
+@kernel
+def _orthogonalise(vectors: Floats, basis: Floats, count: int) -> float:
+    """Replace some rows by what the first `count` of an orthonormal basis leave of them, scaled
+    together to unit norm. Returns the norm that they had then."""
+    norm, before = 1.0, _largest(vectors)
     for _ in range(_MOST_SWEEPS):
-        vectors = vectors - basis.T @ (basis @ vectors)
-        after = np.abs(vectors).max()
+        for b in range(count):
+            for i in range(vectors.shape[0]):
+                part = _dot(basis, b, vectors, i)
+                for n in range(vectors.shape[1]):
+                    vectors[i, n] -= part * basis[b, n]
+        after = _largest(vectors)
         if not after > 0:
-            return vectors, 0.0
-        vectors /= after
+            return 0.0
+        _divide(vectors, after)
         norm *= after
         if after > _MOST_REMOVED * before:
             break
         before = 1.0
-    length = math.sqrt(np.vdot(vectors, vectors))
-    return vectors / length, norm * length
+    squares = 0.0
+    for i in range(vectors.shape[0]):
+        squares += _dot(vectors, i, vectors, i)
+    _divide(vectors, math.sqrt(squares))
+    return norm * math.sqrt(squares)
 
 
-def _dominant(covariances: Floats) -> Floats:
-    """The first left singular vector."""
-    if covariances.shape[1] == 1:
-        return covariances[:, 0]
-    _, mixtures = np.linalg.eigh(covariances.T @ covariances)
-    direction = covariances @ mixtures[:, -1]
-    return direction / np.linalg.norm(direction)
+@kernel
+def _deflate(targets: Floats, scores: Floats, count: int, before: Floats) -> float:
+    """Take `count` scores out of the targets. Returns the largest share of any that is left.
+
+    What is left shrinks geometrically. Kept at unit size, it still shows the next direction.
+    """
+    for t in range(targets.shape[0]):
+        before[t] = math.sqrt(_dot(targets, t, targets, t))
+    size, most = _orthogonalise(targets, scores, count), 0.0
+    for t in range(targets.shape[0]):
+        share = math.sqrt(_dot(targets, t, targets, t)) * size / (before[t] or 1.0)
+        most = greater(share, most)
+        if share <= _EXHAUSTED:
+            for n in range(targets.shape[1]):
+                targets[t, n] = 0.0
+    return most
+
+
+@early_kernel
+def _for_one_target(
+    matrix: Floats,
+    least: float,
+    weights: Floats,
+    scores: Floats,
+    norms: Floats,
+    target: Floats,
+    scratch: Floats,
+) -> int:
+    """As `_for_several`, where w is simply Xᵀy. A matrix of one row stands for a diagonal one."""
+    (count, size), remaining, diagonal = weights.shape, 1.0, matrix.shape[0] == 1
+    for a in range(count):
+        for i in range(size):
+            part = target[0, i]
+            if diagonal:
+                weights[a, i] = part * matrix[0, i]
+            for n in range(0 if diagonal else size):
+                weights[a, n] += part * matrix[i, n]
+        if remaining < least or not _orthogonalise(weights[a : a + 1], weights, a):
+            return a
+        for i in range(size):
+            scores[a, i] = matrix[0, i] * weights[a, i] if diagonal else _dot(matrix, i, weights, a)
+        norms[a] = _orthogonalise(scores[a : a + 1], scores, a)
+        if not norms[a]:
+            return a
+        remaining *= _deflate(target, scores, a + 1, scratch)
+    return count
+
+
+def _for_several(matrix: Floats, least: float, found: Components, targets: Floats) -> int:
+    """Fill in components until a share of the targets below `least` remains. Returns how many."""
+    (weights, scores, norms), scratch, remaining = found, np.empty(len(targets)), 1.0
+    for a in range(len(weights)):
+        covariances = times(targets, matrix)
+        if remaining < least or not _orthogonalise(covariances, weights, a):
+            return a
+        _, mixtures = np.linalg.eigh(covariances @ covariances.T)
+        direction = mixtures[:, -1] @ covariances  # The first right singular vector.
+        weights[a] = direction / np.linalg.norm(direction)
+        scores[a] = times(weights[a], matrix.T)
+        norms[a] = _orthogonalise(scores[a : a + 1], scores, a)
+        if not norms[a]:
+            return a
+        remaining *= _deflate(targets, scores, a + 1, scratch)
+    return len(weights)
 
 
 def partial_components(
@@ -76,22 +173,14 @@ def partial_components(
     """The first `count`, for the targets in `image`. There are fewer if those explain all of y that
     X can: exactly, or `until_converged`, to within rounding."""
     count = min(count, len(matrix))
-    shape = count, len(matrix)
+    shape, targets, least = (
+        (count, len(matrix)),
+        image.T.copy(),
+        EPSILON if until_converged else 0.0,
+    )
     found = Components(np.zeros(shape), np.zeros(shape), np.zeros(count))
-    left, remaining = image, 1.0
-    for a in range(count):
-        weights, scores, _ = found.first(a)
-        covariances, size = _outside(weights, times(left.T, matrix).T)
-        if not size or (until_converged and remaining < EPSILON):
-            return found.first(a)
-        found.weights[a] = _dominant(covariances)
-        found.scores[a], found.norms[a] = _outside(scores, times(found.weights[a], matrix.T))
-        if not found.norms[a]:
-            return found.first(a)
-        # What is left shrinks geometrically. At unit size it still shows the next direction.
-        before = column_norms(left)
-        left, size = _outside(found.scores[: a + 1], left)
-        shrinkage = column_norms(left) * size / np.where(before > 0, before, 1.0)
-        left[:, shrinkage <= _EXHAUSTED] = 0.0
-        remaining *= shrinkage.max()
-    return found
+    if len(targets) > 1:
+        return found.first(_for_several(matrix, least, found, targets))
+    # A loaded model's values may be read-only, which would be another type to the kernel.
+    square = np.ascontiguousarray(matrix) if matrix.ndim == 2 else matrix[None].copy()
+    return found.first(_for_one_target(square, least, *found, targets, np.empty(1)))

@@ -2,28 +2,31 @@
 
 Write the scaled X as U A Vᵀ, for orthonormal U and V and a small square A. The components of A give
 those of X, and with their unit scores T the slopes are V A⁻¹ TTᵀ Uᵀy. A well-conditioned triangle
-serves as A at once. Otherwise A is the diagonal of the SVD, which settles rank and mixed units.
+serves as A at once, and so does the `RowSpace` of wide rows that are independent. Otherwise A is
+the diagonal of the SVD, which settles rank and mixed units.
 """
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.accuracy import Answer, coefficient_sizes, with_intercept, worst_share
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, Inverse, random_probe
 from leastwise.linalg.factor import Factor
-from leastwise.linalg.krylov import Components, partial_components
+from leastwise.linalg.krylov import Components, partial_components, times
 from leastwise.linalg.planes import plane_through_means
 from leastwise.linalg.spectrum import DUAL_RESOLUTION, Spectrum
 from leastwise.rows.moments import column_norms
+lazy from leastwise.linalg.rowspace import RowSpace
 
 # The rounding is imitated this many times, and the largest effect is taken this many times over.
 _PROBES, _MARGIN = 2, 4.0
-# The triangle is used if that keeps the promise, and if the columns' sizes are within this factor.
+# A quick form is used if that keeps the promise, and if the columns' sizes are within this factor.
 _PROMISE, _SIMILAR_SIZES = 1e-11, 1e3
 
 
@@ -44,7 +47,7 @@ class OnTriangle(NamedTuple):
     def solved(self, scores: Floats) -> Floats:
         """V A⁻¹ t for each row t."""
         root, norms, _, _ = self.inverse
-        return scores @ root.T * (self.scales / norms[: len(root)])
+        return scores.dot(root.T) * (self.scales / norms[: len(root)])
 
     def slopes(self, found: Components) -> Floats:
         return self.solved(found.fitted(self.image).T) / self.scales
@@ -54,10 +57,9 @@ class OnTriangle(NamedTuple):
         matrix = self.matrix * (1 + ROUNDING * reach * noise)
         return self._replace(matrix=matrix, image=self.image + reach * image_noise)
 
-    def assessed(self, factor: Factor, answer: Answer, found: Components) -> Answer:
-        error = max(answer.error, ROUNDING * self.inverse.amplification**2)
-        error = with_intercept(error, answer.coef, factor.moments, factor.schema)
-        return answer._replace(error=error)
+    @property
+    def least_error(self) -> float:
+        return ROUNDING * self.inverse.amplification**2
 
 
 class OnSpectrum(NamedTuple):
@@ -100,20 +102,52 @@ class OnSpectrum(NamedTuple):
         return factor.assessed(answer, self.spectrum, filters, self.spectrum.error(filters))
 
 
-type Form = OnTriangle | OnSpectrum
+class OnRows(NamedTuple):
+    """A is that of a `RowSpace`, and U does nothing."""
+
+    matrix: Floats
+    image: Floats
+    leftover: Floats
+    rank: int
+    space: RowSpace
+    scales: Floats
+
+    def among_predictors(self, coordinates: Floats) -> Floats:
+        return self.space.among_predictors(coordinates)
+
+    def mixtures(self, found: Components) -> Floats:
+        """Row a combines the weights into A⁻¹ t for score a. A itself may be singular."""
+        triangle = found.scores @ self.matrix @ found.weights.T
+        return linalg.solve_triangular(triangle, np.eye(len(triangle)), check_finite=False).T
+
+    def slopes(self, found: Components) -> Floats:
+        coordinates = (found.scores @ self.image).T @ self.mixtures(found) @ found.weights
+        return self.among_predictors(coordinates) / self.scales
+
+    def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnRows:
+        space = self.space.rounded_otherwise(ROUNDING * noise)
+        return self._replace(matrix=space.matrix, image=self.image + image_noise, space=space)
+
+    @property
+    def least_error(self) -> float:
+        return _MARGIN * ROUNDING
 
 
-def balance(variation: Floats, standardize: bool) -> Floats:
+type Form = OnTriangle | OnSpectrum | OnRows
+
+
+def balance(variation: Floats, standardize: bool) -> Floats | float:
     """What the targets are multiplied by, as they compete for the components."""
-    sizes = variation if standardize else np.full_like(variation, variation.max())
-    return 1 / np.where(sizes > 0, sizes, 1.0)
+    if standardize:
+        return 1 / np.where(variation > 0, variation, 1.0)
+    return 1 / (max(variation.tolist()) or 1.0)
 
 
 def components_of(
     factor: Factor, form: Form, count: int, until_converged: bool = False
 ) -> Components:
     """The first `count` components, or as many as there are."""
-    image = form.image * balance(factor.moments.variation, factor.standardize)
+    image = form.image * balance(factor.variation, factor.standardize)
     return partial_components(form.matrix, image, min(count, form.rank), until_converged)
 
 
@@ -125,30 +159,67 @@ def _smallest_square(factor: Factor, count: int, share: float, spectrum: Spectru
     return 1 / float((shares / spectrum.values**2).max(initial=np.finfo(float).tiny))
 
 
+def _are_similar(factor: Factor) -> bool:
+    """Whether the scaled predictors that vary are alike in size."""
+    sizes = factor.norms[: len(factor.scales)] / factor.scales
+    varying = [size for size in sizes.tolist() if size]
+    return max(varying) <= _SIMILAR_SIZES * min(varying)
+
+
 def _on_triangle(factor: Factor) -> OnTriangle | None:
     moments = factor.moments
     if moments.row_roots is not None or moments.tally.rows <= moments.predictors:
         return None
-    basis, matrix = factor.basis(), moments.triangle / factor.scales
-    sizes = column_norms(matrix)
+    basis = factor.basis()
     usable = (
         basis.factors is None
         and basis.rank
         and basis.inverse.amplification <= GRAM_AMPLIFICATION
-        and sizes.max() <= _SIMILAR_SIZES * sizes[sizes > 0].min()
+        and _are_similar(factor)
     )
     if not usable:
         return None
+    matrix = moments.triangle / factor.scales
     return OnTriangle(
         matrix, basis.projection, basis.leftover, basis.rank, basis.inverse, factor.scales
     )
 
 
-def forms_of(factor: Factor, count: int, share: float = DUAL_RESOLUTION) -> Iterator[Form]:
-    """The quickest first. `share` is that of `Factor.spectrum`."""
-    if triangle := _on_triangle(factor):
-        yield triangle
-    yield OnSpectrum.of(factor.spectrum(partial(_smallest_square, factor, count, share), share))
+def _on_rows(factor: Factor) -> Iterator[OnRows]:
+    moments = factor.moments
+    rank = moments.tally.rows - factor.schema.intercept
+    for space in factor.row_spaces():
+        yield OnRows(space.matrix, moments.projection, moments.leftover, rank, space, factor.scales)
+
+
+def _on_spectrum(factor: Factor, count: int, share: float) -> OnSpectrum:
+    return OnSpectrum.of(factor.spectrum(partial(_smallest_square, factor, count, share), share))
+
+
+def form_for_scoring(factor: Factor, count: int, share: float) -> OnTriangle | OnSpectrum:
+    """A form that needs no check of its digits. `share` is that of `Factor.spectrum`."""
+    return _on_triangle(factor) or _on_spectrum(factor, count, share)
+
+
+class Described(NamedTuple):
+    """A row for each component, in terms of the scaled predictors."""
+
+    weights: Floats
+    rotations: Floats
+    loadings: Floats
+    taken: Floats  # The norm of what each explains of X.
+
+
+def described(form: Form, found: Components) -> Described:
+    """The components among the predictors."""
+    count, norms = len(found.norms), found.norms[:, None]
+    taken = times(found.scores, form.matrix)
+    both = form.among_predictors(np.concatenate([found.weights, taken / norms]))
+    if isinstance(form, OnRows):
+        rotations = form.mixtures(found) * norms @ both[:count]
+    else:
+        rotations = form.solved(found.scores * norms)
+    return Described(both[:count], rotations, both[count:], column_norms(taken.T))
 
 
 class PartialFit(NamedTuple):
@@ -162,27 +233,49 @@ class PartialFit(NamedTuple):
 
 def fit_components(factor: Factor, count: int) -> PartialFit:
     """The fit with `count` components, by the quickest route that is accurate."""
-    for form in forms_of(factor, count):
-        fit = _fit_on(factor, form, count)
+    if triangle := _on_triangle(factor):
+        fit = _fit_on(factor, triangle, count)
         if fit.sensitivity <= _PROMISE:
-            break
-    return fit
+            return fit
+    for rows in _on_rows(factor):
+        fit = _fit_on(factor, rows, count)
+        # Unless the columns differ much in size, an SVD would do no better than the last of these.
+        if fit.sensitivity <= _PROMISE or (rows.space.products is None and _are_similar(factor)):
+            return fit
+    return _fit_on(factor, _on_spectrum(factor, count, DUAL_RESOLUTION), count)
 
 
 def _fit_on(factor: Factor, form: Form, count: int) -> PartialFit:
     moments, schema, found = factor.moments, factor.schema, components_of(factor, form, count)
     plane, coef = plane_through_means(moments, form.slopes(found), schema)
-    # The components depend on y, and a trace of it along a strong direction can turn them far more
-    # than any condition number says. So the effect of rounding is measured.
-    size, targets = form.image.shape
-    probes = random_probe(_PROBES * size * (1 + targets)).reshape(_PROBES, size, 1 + targets)
-    change = np.zeros_like(plane.slopes)
-    for noise in probes:
-        moved = form.rounded_otherwise(noise[:, 0], ROUNDING * moments.variation * noise[:, 1:])
-        slopes = moved.slopes(components_of(factor, moved, count))
-        change = np.maximum(change, np.abs(slopes - plane.slopes))
-    sizes = coefficient_sizes(coef, moments.norms, moments, schema)[:, 1:]
-    sensitivity = worst_share(_MARGIN * change, sizes)
+    sensitivity = 0.0
+    # All the components give least squares, whose error the other forms can bound.
+    if len(found.norms) < form.rank or isinstance(form, OnRows):
+        change = _effect_of_rounding(factor, form, count, plane.slopes)
+        sizes = coefficient_sizes(coef, factor.norms, moments, schema)[:, 1:]
+        sensitivity = worst_share(_MARGIN * change, sizes)
     residual = np.hypot(column_norms(form.image - found.fitted(form.image)), form.leftover)
-    answer = form.assessed(factor, Answer(plane, coef, residual, sensitivity), found)
+    if isinstance(form, OnSpectrum):
+        answer = form.assessed(factor, Answer(plane, coef, residual, sensitivity), found)
+    else:
+        error = with_intercept(
+            max(sensitivity, form.least_error), coef, moments, schema, norms=factor.norms
+        )
+        answer = Answer(plane, coef, residual, error)
     return PartialFit(form, found, answer, sensitivity)
+
+
+@lru_cache(maxsize=4)
+def _probes(size: int, targets: int) -> Floats:
+    return random_probe(_PROBES * size * (1 + targets)).reshape(_PROBES, size, 1 + targets)
+
+
+def _effect_of_rounding(factor: Factor, form: Form, count: int, slopes: Floats) -> Floats:
+    """How far each slope moves. The components depend on y, and a trace of it along a strong
+    direction can turn them far more than any condition number says, so this is measured."""
+    rounding, change = ROUNDING * factor.variation, np.zeros(slopes.shape)
+    for noise in _probes(*form.image.shape):
+        moved = form.rounded_otherwise(noise[:, 0], rounding * noise[:, 1:])
+        moved_slopes = moved.slopes(components_of(factor, moved, count))
+        change = np.maximum(change, np.abs(moved_slopes - slopes))
+    return change

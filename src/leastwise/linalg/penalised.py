@@ -66,11 +66,12 @@ class Shrunk(NamedTuple):
 
 def gathered(parts: list[tuple[Array, Shrunk]]) -> tuple[Answer, Floats]:
     """One answer from those for several sets of targets, and each target's Σ f."""
+    if len(parts) == 1:
+        ((chosen, (answer, freedom)),) = parts
+        return answer, np.full(len(chosen), freedom)
     order = np.argsort(np.concatenate([chosen for chosen, _ in parts]))
     used = np.concatenate([np.full(len(chosen), shrunk.used) for chosen, shrunk in parts])[order]
     answers = [shrunk.answer for _, shrunk in parts]
-    if len(answers) == 1:
-        return answers[0], used
     count = answers[0].coef.shape[1] - 1
     origins = np.concatenate([answer.plane.origin[count:] for answer in answers])[order]
     terms = np.concatenate([answer.plane.terms for answer in answers], axis=1)[:, order].copy()

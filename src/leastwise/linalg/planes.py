@@ -62,11 +62,13 @@ def stepped(plane: Plane, moments: Moments, levels: Floats, slopes: Floats) -> P
 def plane_through_means(moments: Moments, slopes: Floats, schema: Schema) -> tuple[Plane, Floats]:
     """The plane with these slopes (targets, predictors) through the means, and its `coef`."""
     predictors = slopes.shape[1]
-    origin, centre = np.empty((2, len(moments.mean)))
+    origin, centre = np.empty(moments.survey.shape[1]), np.empty(moments.survey.shape[1])
     choose_origin(moments.survey, origin, centre)
     terms = np.zeros((2, len(slopes), 1 + predictors))
-    terms[0, :, 0] = centre[predictors:]
-    return turned_about_means(Plane(origin, terms), moments, slopes, schema)
+    terms[0, :, 0] = centre[predictors:] - slopes.dot(centre[:predictors])
+    terms[0, :, 1:] = slopes
+    plane = Plane(origin, terms)
+    return plane, coefficients(plane, schema)
 
 
 def turned_about_means(

@@ -129,10 +129,10 @@ class Spectrum(NamedTuple):
         """How far slopes with this relative `error` on `count` components can move the intercept.
         Strong components err less than weak ones, and they hold most of a typical centre."""
         values, point = self.values[:count], centre / self.scales
-        parts = (self.scores(centre) * self.values)[:count]
-        within = self.among_predictors(np.pad(parts, (0, len(self.values) - count)))
-        outside = np.hypot.reduce(point - within, initial=0.0)
-        inside = np.hypot.reduce(parts / values, initial=0.0)
+        parts = self.scores(centre) * self.values
+        parts[count:] = 0.0
+        outside = math.hypot(*(point - self.among_predictors(parts)).tolist())
+        inside = math.hypot(*(parts[:count] / values).tolist())
         variation = np.hypot(column_norms(self.image), self.leftover)
         size = np.maximum(column_norms((slopes * self.scales).T), variation / values.max(initial=0))
         turned = error * size * (outside + inside * values[-1:].sum())

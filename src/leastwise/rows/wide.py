@@ -130,3 +130,14 @@ def row_products(rows: Floats) -> Floats:
 def _strip_products(rows: Floats, strip: slice) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
         return rows[:, strip] @ rows[:, strip].T
+
+
+def combined_rows(multiples: Floats, rows: Floats) -> Floats:
+    """multiples @ rows, likewise."""
+    out = np.empty((len(multiples), rows.shape[1]))
+
+    def combine(strip: slice) -> None:
+        np.matmul(multiples, rows[:, strip], out=out[:, strip])
+
+    list(map_in_order(combine, _strips(rows.shape[1])))
+    return out

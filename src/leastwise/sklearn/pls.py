@@ -1,7 +1,7 @@
 """The wrapper of `lw.pls`."""
 
 from dataclasses import field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, MultiOutputMixin, TransformerMixin
@@ -15,6 +15,32 @@ from leastwise.kernels.arrays import Floats
 from leastwise.sklearn.base import Regressor, parameters
 from leastwise.sklearn.inputs import Rows, checked_predictors
 from leastwise.support.errors import InputError
+
+
+class _Units(NamedTuple):
+    """How scikit-learn centres and scales. Its variances divide by one less than the rows, so its
+    scores are `shrink` times ours."""
+
+    x_mean: Floats
+    y_mean: Floats
+    x_std: Floats
+    y_std: Floats
+    shrink: float
+
+
+def _units_of(result: lw.PLSFit) -> _Units:
+    origin, mean, scales = result.projection.centring
+    centre, variation = result.encoder.schema.base + origin + mean, result.solution.variation
+    x_mean, y_mean = centre[: len(scales)], centre[len(scales) :]
+    if not result.spec.standardize:
+        return _Units(x_mean, y_mean, scales, np.ones(len(y_mean)), 1.0)
+    weight = result.solution.tally.weight
+    divisor = weight - 1 if weight > 1 else weight
+    shrink, y_std = (
+        (divisor / weight) ** 0.5,
+        np.where(variation > 0, variation / divisor**0.5, 1.0),
+    )
+    return _Units(x_mean, y_mean, scales / shrink, y_std, shrink)
 
 
 @parameters
@@ -41,52 +67,70 @@ class PLSRegression(
                 f"{self.n_features_in_}. Give a whole number from 1 to that, or use lw.pls to choose one."
             )
         result = self._fit_spec(PartialLeastSquares(counts=counts, standardize=scale), rows)
-        self._set_components(result, rows)
+        self.n_iter_, self._n_features_out = [1] * result.k, counts[0]
+        self._units = _units_of(result)
+        # The rows are not kept, so their scores cannot wait as the other attributes do.
+        self.x_scores_, self._y = self._scores(result, rows.X), rows.y.copy()
         return result
-
-    def _set_components(self, result: lw.PLSFit, rows: Rows) -> None:
-        solution, targets = result.solution, len(result.targets)
-        origin, mean, scales = result.projection.centring
-        centre, weight = result.encoder.schema.base + origin + mean, solution.tally.weight
-        self._x_mean, self._y_mean = np.split(centre, [len(scales)])
-        self._x_std, self._y_std, self._shrink = scales, np.ones(targets), 1.0
-        if self.scale:  # scikit-learn's variances divide by one less than the rows.
-            divisor = weight - 1 if weight > 1 else weight
-            self._shrink = np.sqrt(divisor / weight)
-            self._x_std = scales / self._shrink
-            self._y_std = np.where(solution.variation > 0, solution.variation / divisor**0.5, 1.0)
-        self.x_weights_ = self._padded(result.x_weights.T)
-        self.x_loadings_ = self._padded(result.loadings.T)
-        self.x_rotations_ = self._padded(result.rotations.T)
-        y_loadings = result.y_loadings.reshape(result.k, targets) / self._y_std / self._shrink
-        self.y_weights_ = self.y_loadings_ = self._padded(y_loadings.T)
-        self.y_rotations_ = np.linalg.pinv(self.y_loadings_).T
-        self.x_scores_ = self._padded(result.scores(rows.X) * self._shrink)
-        self.y_scores_ = self._deflated_scores(self._scaled(rows.y))
-        self.n_iter_, self._n_features_out = [1] * result.k, self.n_components
 
     def _describe(self, result: lw.PLSFit) -> None:
         self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
 
+    @property
+    def x_weights_(self) -> Floats:
+        """NIPALS's weights, shape (features, components)."""
+        return self._padded(self.result_.x_weights.T)
+
+    @property
+    def x_loadings_(self) -> Floats:
+        """X's slopes on the scores."""
+        return self._padded(self.result_.loadings.T)
+
+    @property
+    def x_rotations_(self) -> Floats:
+        """What gives the scores from the centred and scaled X."""
+        return self._padded(self.result_.rotations.T)
+
+    @property
+    def y_loadings_(self) -> Floats:
+        """The scaled y's slopes on the scores, shape (targets, components)."""
+        loadings = self.result_.y_loadings.reshape(self.result_.k, len(self.result_.targets))
+        return self._padded((loadings / self._units.y_std / self._units.shrink).T)
+
+    y_weights_ = y_loadings_
+
+    @property
+    def y_rotations_(self) -> Floats:
+        """What gives y's scores in `transform`."""
+        return np.linalg.pinv(self.y_loadings_).T
+
+    @property
+    def y_scores_(self) -> Floats:
+        """What the earlier components leave of the fitted y, along each component's y weights."""
+        loadings = self.y_loadings_
+        products = loadings.T @ loadings
+        sizes = np.where(products.diagonal() > 0, products.diagonal(), 1.0)
+        return (self._scaled(self._y) @ loadings - self.x_scores_ @ np.triu(products, 1)) / sizes
+
     def _padded(self, columns: Floats) -> Floats:
-        return np.pad(columns, [(0, 0), (0, self.n_components - columns.shape[1])])
+        missing = self._n_features_out - columns.shape[1]
+        return np.pad(columns, [(0, 0), (0, missing)]) if missing else columns.copy(order="K")
+
+    def _scores(self, result: lw.PLSFit, X: Any) -> Floats:
+        scores = result.scores(X)
+        scores *= self._units.shrink
+        return scores if result.k == self._n_features_out else self._padded(scores)
 
     def _scaled(self, y: Any) -> Floats:
         y = check_array(y, input_name="y", ensure_2d=False, dtype=np.float64)
-        return (y.reshape(len(y), -1) - self._y_mean) / self._y_std
-
-    def _deflated_scores(self, y: Floats) -> Floats:
-        """What the earlier components leave of y, along each component's y weights."""
-        products = self.y_loadings_.T @ self.y_loadings_
-        sizes = np.where(products.diagonal() > 0, products.diagonal(), 1.0)
-        return y @ (self.y_loadings_ / sizes) - self.x_scores_ @ (np.triu(products, 1) / sizes)
+        return (y.reshape(len(y), -1) - self._units.y_mean) / self._units.y_std
 
     def transform(self, X: Any, y: Any = None, copy: bool = True) -> Any:
         """The scores of X or, given y, those of both."""
         self._require_whole("transform")
         check_is_fitted(self, "result_")
-        scores = self.result_.scores(checked_predictors(self, X, reset=False))
-        scores = check_array(self._padded(scores * self._shrink), input_name="X")
+        scores = self._scores(self.result_, checked_predictors(self, X, reset=False))
+        scores = check_array(scores, input_name="X")
         return scores if y is None else (scores, self._scaled(y) @ self.y_rotations_)
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
@@ -97,12 +141,11 @@ class PLSRegression(
         """The rows that have these scores."""
         self._require_whole("inverse_transform")
         check_is_fitted(self, "result_")
-        rows = check_array(X, input_name="X") @ self.x_loadings_.T * self._x_std + self._x_mean
+        x_mean, y_mean, x_std, y_std, _ = self._units
+        rows = check_array(X, input_name="X") @ self.x_loadings_.T * x_std + x_mean
         if y is None:
             return rows
-        return rows, check_array(
-            y, input_name="y"
-        ) @ self.y_loadings_.T * self._y_std + self._y_mean
+        return rows, check_array(y, input_name="y") @ self.y_loadings_.T * y_std + y_mean
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

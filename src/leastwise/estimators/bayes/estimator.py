@@ -101,6 +101,10 @@ class Bayes(Spec[BayesFit]):
     kind, result, title = "bayes", BayesFit, "Bayesian regression"
     inference, headline, takes_effects = "credible", ("log_evidence",), True
 
+    @property
+    def multiplies_rows(self) -> bool:
+        return False
+
     def solve(self, source: Source) -> Solution:
         if len(source.schema.targets) > 1:
             raise InputError("bayes takes one response. Fit each in turn.")

@@ -12,7 +12,7 @@ from leastwise.data.accepted import Data
 from leastwise.data.opening import open_with
 from leastwise.estimators.latent.spec import OnComponents
 from leastwise.fitting.options import fraction
-from leastwise.kernels.arrays import Floats
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.spectrum import column_scales
 from leastwise.results.fit import Fit
@@ -20,6 +20,7 @@ from leastwise.results.statistics import ByTarget
 from leastwise.rows.block import Block
 from leastwise.rows.fields import PerColumn, PerPredictor, below, must, shape
 from leastwise.rows.panel import chunks
+from leastwise.rows.transform import transformed
 from leastwise.selection.validation import Path
 from leastwise.support.errors import InputError
 from leastwise.support.threads import serial_blas
@@ -63,26 +64,32 @@ class Projection(NamedTuple):
 
     def read_scores(self, block: Block) -> Floats:
         """t, shape (rows, components)."""
-        return self._read(block, len(self.spreads), lambda z: self.rotations @ z)
+        origin, mean, scales = self.centring
+        found, kept = np.empty((len(self.spreads), block.rows)), np.empty(block.rows, bool)
+        for rows, weights, scores, _ in transformed(
+            block, origin, mean, (self.rotations / scales).T
+        ):
+            found[:, rows], kept[rows] = scores, weights > 0
+        return _with_gaps(block, found.T, kept)
 
     def read_distances(self, block: Block) -> Floats:
         """T² and Q, shape (rows, 2)."""
-        return self._read(block, 2, self._distances)
-
-    def _distances(self, z: Floats) -> Floats:
-        scores = self.rotations @ z
-        parts = scores / self.spreads[:, None], z - self.loadings.T @ scores
-        return np.array([np.einsum("ji,ji->i", part, part) for part in parts])
-
-    def _read(self, block: Block, width: int, measure: Callable[[Floats], Floats]) -> Floats:
         origin, mean, scales = self.centring
-        found = np.empty((block.rows, width))
+        found, kept = np.empty((2, block.rows)), np.empty(block.rows, bool)
         for rows, weights, columns in chunks(block, centre=(origin, mean)):
-            measured = measure(columns[: len(scales)] / scales[:, None])
-            found[rows] = np.where(weights > 0, measured, np.nan).T
-        if np.isnan(found).any():
-            block.audit()
-        return found
+            z = columns[: len(scales)] / scales[:, None]
+            scores = self.rotations @ z
+            parts = scores / self.spreads[:, None], z - self.loadings.T @ scores
+            found[:, rows] = [np.einsum("ji,ji->i", part, part) for part in parts]
+            kept[rows] = weights > 0
+        return _with_gaps(block, found.T, kept)
+
+
+def _with_gaps(block: Block, values: Floats, kept: Array) -> Floats:
+    if not kept.all():
+        block.audit()
+        values[~kept] = np.nan
+    return values
 
 
 class LatentFit(Fit):

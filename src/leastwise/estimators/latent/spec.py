@@ -37,6 +37,10 @@ class OnComponents[Result](Spec[Result]):
     def headline(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("k",) if self.folds is None else ("k", "rmsecv")
 
+    @property
+    def multiplies_rows(self) -> bool:
+        return self.folds is not None
+
     def solve(self, source: Source) -> Solution:
         schema = source.schema
         if self.counts and max(self.counts) > len(schema.predictors):
