@@ -56,19 +56,22 @@ def _tie_text(tied: Iterable[int], schema: Schema) -> str:
 def estimate_of(factor: Factor, form: Rows, optima: Sequence[Optimum], limits: Limits) -> Estimate:
     """The targets' optima as one estimate, which names the slopes that are tied or at a bound."""
     schema, (answer, used) = factor.schema, joined(optima)
-    absorbed, slopes = list(absorbed_by(factor.source).columns), answer.plane.slopes.copy()
-    slopes[:, absorbed] = np.nan  # What fixed effects absorbed has a note of its own.
-    aliased = tuple(1 + j for j in np.flatnonzero(~form.varies).tolist() if j not in absorbed)
-    names = listing(schema.predictors[j - 1] for j in aliased)
-    notes = [Note(f"Constant, so left as near to zero as may be: {names}.")] if aliased else []
+    slopes, aliased, notes = answer.plane.slopes, list[int](), []
+    if np.count_nonzero(form.varies) < form.predictors:
+        absorbed, slopes = list(absorbed_by(factor.source).columns), slopes.copy()
+        slopes[:, absorbed] = np.nan  # What fixed effects absorbed has a note of its own.
+        aliased = [1 + j for j in np.flatnonzero(~form.varies).tolist() if j not in absorbed]
+    if aliased:
+        names = listing(schema.predictors[j - 1] for j in aliased)
+        notes.append(Note(f"Constant, so left as near to zero as may be: {names}."))
     notes += limits.notes(slopes, schema)
     if tied := sorted({j for own in optima for j in own.tied.tolist()}):
         which = "the shortest" if all(own.shortest for own in optima) else "one"
         notes.append(Note(f"{_tie_text(tied, schema)} This is {which} of those fits."))
-    aliased = tuple(sorted({*aliased, *(1 + j for j in tied)}))
-    variation = np.where(form.inverse_norms > 0, form.norms, 0.0)[form.predictors :]
+        aliased = sorted({*aliased, *(1 + j for j in tied)})
+    variation = (form.norms * (form.inverse_norms > 0))[form.predictors :]
     parameters = used + schema.intercept
-    return Estimate(answer, variation, math.nan, parameters, tuple(notes), aliased)
+    return Estimate(answer, variation, math.nan, parameters, tuple(notes), tuple(aliased))
 
 
 def penalised_solution(chosen: Chosen, limits: Limits, details: dict[str, Any]) -> Solution:

@@ -61,6 +61,8 @@ class Limits(NamedTuple):
     def box(self, schema: Schema) -> tuple[Floats, Floats]:
         """The low and the high end of every slope."""
         count = len(schema.predictors)
+        if not self.terms and len(self.low) == len(self.high) == 1 and self.low < self.high:
+            return np.full(count, self.low[0], float), np.full(count, self.high[0], float)
         low, high = np.full(count, -np.inf), np.full(count, np.inf)
         for ends in self.low, self.high:
             if len(ends) not in ((len(self.terms),) if self.terms else (1, count)):
@@ -109,10 +111,14 @@ NON_NEGATIVE = Limits((0.0,))
 
 def names_where(chosen: Any, schema: Schema) -> list[list[str]]:
     """For each target's row of `chosen`, the names of those predictors."""
-    return [[schema.predictors[j] for j in np.flatnonzero(row).tolist()] for row in chosen]
+    return [[schema.predictors[j] for j in row.nonzero()[0].tolist()] for row in chosen]
 
 
 def _ends(side: Any, open_end: float) -> tuple[float, ...]:
+    if side is None:
+        return (open_end,)
+    if type(side) in (int, float) and abs(side) < 2**63:  # The usual end needs no array.
+        return (float(side),)
     items = np.array(side, object, ndmin=1)
     try:
         ends = np.array([open_end if item is None else item for item in items.tolist()])

@@ -106,21 +106,22 @@ class Lasso(Spec[LassoFit]):
     def solve(self, source: Source) -> Solution:
         penalty = self._penalty(source.schema)
         if self.folds is None:
-            return self._solution(Chosen.given(factor_for_selection(source), penalty, self.alphas))
+            return self._solution(
+                Chosen.given(factor_for_selection(source), penalty, self.alphas), penalty
+            )
         search = PathSearch(penalty, self.alphas, self.folds, self.rule, self.equal_folds)
         chosen = search.run(source)
         if not self.warns_at_edge:
             chosen = chosen._replace(notes=tuple(Note(note.text) for note in chosen.notes))
-        return self._solution(chosen)
+        return self._solution(chosen, penalty)
 
     def update(self, earlier: Solution, source: Source) -> Solution:
         factor, penalty = extended(earlier.moments, source), self._penalty(source.schema)
-        return self._solution(Chosen.given(factor, penalty, earlier.details["alpha"]))
+        return self._solution(Chosen.given(factor, penalty, earlier.details["alpha"]), penalty)
 
-    def _solution(self, chosen: Chosen) -> Solution:
-        schema = chosen.factor.schema
-        penalty = self._penalty(schema)
-        if names := names_where([penalty.absolute + penalty.squared == 0], schema)[0]:
+    def _solution(self, chosen: Chosen, penalty: Penalty) -> Solution:
+        if self.unpenalized:
+            (names,) = names_where([penalty.absolute + penalty.squared == 0], chosen.factor.schema)
             note = Note(f"Not penalised: {listing(names)}.")
             chosen = chosen._replace(notes=(*chosen.notes, note))
         path = lasso_path(chosen, penalty.low, penalty.high)

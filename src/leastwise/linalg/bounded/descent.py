@@ -10,12 +10,15 @@ import math
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, kernel, routine, variable
-from leastwise.kernels.simd import LANES, fma, greater, lesser, load, splat, store, total
+from leastwise.kernels.simd import greater, lesser
+from leastwise.linalg.bounded.vectors import dot, subtract_row, subtract_rows
 
+_MOST_FREED, _MOST_POLISHES, _ROUNDS_PER_COLUMN = 32, 3, 20
 # Rows of the table, with an entry for each column. PULL is cross - Gw. SIDE is the sign that a free
-# slope keeps. The last three are scratch, and _EXCESS and _STEP go by the places in `order`.
+# slope keeps. The rest are scratch. _EXCESS and _STEP go by the places in `order`, and _STEP is the
+# first of a row for each column that may be freed at once.
 CROSS, LOW, HIGH, ABSOLUTE, SQUARED, SLOPE, PULL, SIDE, STATE, _URGE, _EXCESS, _STEP = range(12)
-TABLE_ROWS = 12
+TABLE_ROWS = _STEP + _MOST_FREED
 HELD, FREE, _BARRED = 0.0, 1.0, 2.0
 FAILED = -1
 
@@ -25,41 +28,30 @@ TOLERANCE = 1e-13
 LEAST_PIVOT = 1e-6
 # A later column must beat an earlier one by this factor, so that rounding never breaks a tie.
 _CLEARLY = 1 + 1e-9
-_MOST_FREED, _MOST_POLISHES, _ROUNDS_PER_COLUMN = 32, 3, 20
-
-
-@inline
-def _subtract_row(
-    out: Floats, into: int, matrix: Floats, row: int, first: int, end: int, multiple: float
-) -> None:
-    whole, factor = first + (end - first) // LANES * LANES, splat(-multiple)
-    for j in range(first, whole, LANES):
-        store(out, into, j, fma(factor, load(matrix, row, j), load(out, into, j)))
-    for j in range(whole, end):
-        out[into, j] = fma(-multiple, matrix[row, j], out[into, j])
 
 
 @routine
-def _solve_forward(triangle: Floats, count: int, table: Floats) -> None:
-    """_STEP = R⁻ᵀ _STEP."""
-    for i in range(count):
-        table[_STEP, i] /= triangle[i, i]
-        _subtract_row(table, _STEP, triangle, i, i + 1, count, table[_STEP, i])
+def _solve_forward(triangle: Floats, count: int, table: Floats, steps: int) -> None:
+    """_STEP = R⁻ᵀ _STEP, for so many `steps`, while the triangle is read only once."""
+    for first in range(0, count, 4):
+        end = first + 4 if first + 4 < count else count
+        for row in range(_STEP, _STEP + steps):
+            for i in range(first, end):
+                table[row, i] /= triangle[i, i]
+                for j in range(i + 1, end):
+                    table[row, j] -= table[row, i] * triangle[i, j]
+            if end < count:
+                a, b, c, d = rows = first, first + 1, first + 2, first + 3
+                solved = table[row, a], table[row, b], table[row, c], table[row, d]
+                subtract_rows(table, row, triangle, rows, end, count, solved)
 
 
 @routine
 def _solve_back(triangle: Floats, count: int, table: Floats) -> None:
     """_STEP = R⁻¹ _STEP."""
     for i in range(count - 1, -1, -1):
-        first = count - (count - i - 1) // (2 * LANES) * 2 * LANES
-        even = odd = splat(0.0)
-        for j in range(first, count, 2 * LANES):
-            even = fma(load(triangle, i, j), load(table, _STEP, j), even)
-            odd = fma(load(triangle, i, j + LANES), load(table, _STEP, j + LANES), odd)
-        rest = table[_STEP, i] - total(even + odd)
-        for j in range(first - 1, i, -1):
-            rest -= triangle[i, j] * table[_STEP, j]
-        table[_STEP, i] = rest / triangle[i, i]
+        known = dot(triangle, i, table, variable(_STEP), i + 1, count)
+        table[_STEP, i] = (table[_STEP, i] - known) / triangle[i, i]
 
 
 @routine
@@ -86,9 +78,17 @@ def write_pulls(gram: Floats, table: Floats) -> None:
     size = table.shape[1]
     for j in range(size):
         table[PULL, j] = table[CROSS, j]
+    rows, waiting = (variable(0), variable(0), variable(0), variable(0)), 0
     for j in range(size):
         if table[SLOPE, j] != 0:
-            _subtract_row(table, PULL, gram, j, variable(0), size, table[SLOPE, j])
+            rows, waiting = (j, rows[0], rows[1], rows[2]), waiting + 1
+        if waiting == 4:
+            a, b, c, d = rows
+            slopes = table[SLOPE, a], table[SLOPE, b], table[SLOPE, c], table[SLOPE, d]
+            subtract_rows(table, PULL, gram, rows, variable(0), size, slopes)
+            waiting = 0
+    for n in range(waiting):
+        subtract_row(table, PULL, gram, rows[n], variable(0), size, table[SLOPE, rows[n]])
 
 
 @inline
@@ -98,11 +98,16 @@ def _net_pull(table: Floats, j: int, alpha: float, side: float) -> float:
 
 
 @inline
-def _stop(table: Floats, j: int, rising: bool) -> float:
-    """Where a free slope would next be held."""
+def next_stop(low: float, high: float, side: float, rising: bool) -> float:
+    """Where a free slope would next be held, if it must keep to one `side` of zero or to none."""
     if rising:
-        return lesser(table[HIGH, j], 0.0) if table[SIDE, j] < 0 else table[HIGH, j]
-    return greater(table[LOW, j], 0.0) if table[SIDE, j] > 0 else table[LOW, j]
+        return lesser(high, 0.0) if side < 0 else high
+    return greater(low, 0.0) if side > 0 else low
+
+
+@inline
+def _stop(table: Floats, j: int, rising: bool) -> float:
+    return next_stop(table[LOW, j], table[HIGH, j], table[SIDE, j], rising)
 
 
 @routine
@@ -117,7 +122,7 @@ def _move(
     while True:
         for i in range(count):
             table[_STEP, i] = table[_EXCESS, i]
-        _solve_forward(triangle, count, table)
+        _solve_forward(triangle, count, table, variable(1))
         _solve_back(triangle, count, table)
         share, blocked = 1.0, -1
         for i in range(count):
@@ -160,6 +165,23 @@ def _write_urges(table: Floats, alpha: float) -> None:
 
 
 @routine
+def _pick_most_urged(gram: Floats, order: Array, count: int, table: Floats, least: float) -> int:
+    """List held columns in `order` after the free ones, the most urged first, and put their products
+    with those in _STEP. Returns how many were picked."""
+    for picked in range(_MOST_FREED):
+        best, urge = -1, least
+        for j in range(table.shape[1]):
+            if table[_URGE, j] > urge * _CLEARLY:
+                best, urge = j, table[_URGE, j]
+        if best < 0:
+            return picked
+        order[count + picked], table[_URGE, best] = best, -urge  # So that it is not picked again.
+        for i in range(count):
+            table[_STEP + picked, i] = gram[best, order[i]]
+    return _MOST_FREED
+
+
+@routine
 def _free_most_urged(
     gram: Floats,
     triangle: Floats,
@@ -172,32 +194,33 @@ def _free_most_urged(
 ) -> int:
     """Add columns to the triangle. Returns how many it then has."""
     settled = count
-    while count - settled < _MOST_FREED:
-        best, urge = -1, tolerance
-        for j in range(table.shape[1]):
-            if table[_URGE, j] > urge * _CLEARLY:
-                best, urge = j, table[_URGE, j]
-        if best < 0:
-            break
-        table[_URGE, best] = 0.0
-        for i in range(count):
-            table[_STEP, i] = gram[best, order[i]]
-        _solve_forward(triangle, count, table)
-        square = gram[best, best] + alpha * table[SQUARED, best]
-        for i in range(count):
-            square -= table[_STEP, i] * table[_STEP, i]
-        # A dependent column is freed alone, and only if it is cheaper than those that it repeats.
-        # Its tiny pivot then makes a long step, which ends where one of those is held.
-        dependent = not square > LEAST_PIVOT**2
-        if dependent and (count > settled or urge < LEAST_PIVOT * residual):
-            continue
-        for i in range(count):
-            triangle[i, count] = table[_STEP, i]
-        triangle[count, count] = LEAST_PIVOT if dependent else math.sqrt(square)
-        order[count], table[STATE, best] = best, FREE
-        count += 1
-        if dependent:
-            break
+    while count == settled:
+        picked = _pick_most_urged(gram, order, settled, table, tolerance)
+        if not picked:
+            return count
+        _solve_forward(triangle, settled, table, picked)
+        for n in range(picked):
+            column, row = order[settled + n], _STEP + count - settled
+            for i in range(settled):  # Those that were passed over leave gaps.
+                table[row, i] = table[_STEP + n, i]
+            for i in range(settled, count):
+                known = dot(table, _STEP + i - settled, table, row, variable(0), i)
+                table[row, i] = (gram[column, order[i]] - known) / triangle[i, i]
+            square = gram[column, column] + alpha * table[SQUARED, column]
+            square -= dot(table, row, table, row, variable(0), count)
+            # A dependent column is freed alone, and only if it is cheaper than those that it
+            # repeats. Its tiny pivot then makes a long step, which ends where one of those is held.
+            dependent = not square > LEAST_PIVOT**2
+            if dependent and (count > settled or -table[_URGE, column] < LEAST_PIVOT * residual):
+                continue
+            triangle[count, count] = LEAST_PIVOT if dependent else math.sqrt(square)
+            order[count], table[STATE, column] = column, FREE
+            count += 1
+            if dependent:
+                break
+    for i in range(count):
+        for j in range(i + 1 if i >= settled else settled, count):
+            triangle[i, j] = table[_STEP + j - settled, i]
     return count
 
 

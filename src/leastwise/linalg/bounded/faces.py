@@ -6,11 +6,11 @@ As in `refinement`, errors are followed as lengths in the space of fitted values
 """
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import lapack
 lazy from scipy import sparse
 lazy from scipy.sparse.linalg import aslinearoperator
 
@@ -20,7 +20,7 @@ from leastwise.linalg.bounded.forms import DenseRows, Rows, SparseRows
 from leastwise.linalg.bounded.newton import LEAST_RIDGE
 from leastwise.linalg.bounded.penalty import Penalty
 from leastwise.linalg.bounded.routes import MANY_FREE
-from leastwise.linalg.bounded.tracing import require_room_for_slopes
+from leastwise.linalg.bounded.tracing import FEW_COLUMNS, require_room_for_slopes
 from leastwise.linalg.conditioning import (
     GRAM_AMPLIFICATION,
     ROUNDING,
@@ -35,6 +35,7 @@ from leastwise.linalg.conditioning import (
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.penalised import Targets
 from leastwise.linalg.planes import centre_from, coefficients, plane_through_means, stepped
+from leastwise.linalg.refinement import EXACT_FIT
 from leastwise.rows.residuals import Plane, gradient_pass
 from leastwise.rows.survey import SQUARED
 from leastwise.support.limits import require_memory
@@ -43,8 +44,10 @@ _FACTOR_STEPS, _MOST_PASSES = 3, 12
 # Up to this amplification, passes make up for squaring, and sparse columns need not be made dense.
 _REFINABLE = 1e6
 _COPIES = 3  # Of the free columns, while they are reflected.
-# Residuals this small, relative to the terms that cancelled in them, are an exact fit.
-_EXACT_FIT = 64 * EPSILON**2
+# Steps with the factor end once what the last one missed is this far below rounding.
+_SETTLED = EPSILON / 1000
+# If at most this share of many columns is held, the inverse for them all is quicker to adapt.
+_FEW_HELD = 0.125
 # A step may remove this many times the sum of squares that it leaves, and still give its digits.
 _MOST_GAIN = 1e3
 
@@ -59,6 +62,10 @@ class Face(NamedTuple):
     blur: float  # On the error in the pulls.
 
 
+def _length(vector: Floats) -> float:
+    return math.sqrt(vector.dot(vector))
+
+
 class Problem:
     """One target's problem at one α. Slopes are in the data's units, unless they are `scaled`."""
 
@@ -68,21 +75,27 @@ class Problem:
         own = Targets.among(factor.moments, factor.schema, factor.source, np.array([target]))
         self.moments, self.schema, self.source, self.chosen = own
         self.form, self.penalty, self.alpha, self.target = form, penalty, alpha, target
+        self.whole, count = factor.inverse, form.predictors
         self.rates = penalty.rates(form, target)
         if not alpha:  # Zero is then no kink.
-            self.rates = self.rates._replace(absolute=np.zeros(form.predictors))
-        self.norms = np.append(form.norms[: form.predictors], form.norms[form.predictors + target])
+            self.rates.absolute[:] = 0.0
+        self.costs, self.ridge = alpha * self.rates.absolute, alpha * self.rates.squared
+        self.x_norms, self.y_norm = form.norms[:count], form.norms[count + target]
+        self.norms = form.norms[: count + 1].copy()
+        self.norms[count] = self.y_norm
         self.noise = column_noise(self.moments, self.schema, self.norms)
-        # A squared penalty tells columns apart, however they were rounded.
-        self.noise[alpha * self.rates.squared > 0] = noise_floor(form.predictors)
+        self.has_ridge = np.count_nonzero(self.ridge) > 0
+        if self.has_ridge:  # A squared penalty tells columns apart, however they were rounded.
+            self.noise[self.ridge > 0] = noise_floor(count)
+        self.squared_share = squared_share(self.moments.survey, self.x_norms)
 
     def scaled(self, slopes: Floats) -> Floats:
         """Slopes in the form's units. One at a bound is then exactly at that of `rates`."""
-        return slopes * self.norms[:-1] / self.norms[-1]
+        return slopes * self.x_norms / self.y_norm
 
     def unscaled(self, scaled: Floats) -> Floats:
         """Slopes, or steps in them, in the data's units."""
-        return scaled * self.norms[-1] / self.norms[:-1]
+        return scaled * self.y_norm / self.x_norms
 
 
 class FreeSystem:
@@ -90,17 +103,36 @@ class FreeSystem:
 
     def __init__(self, problem: Problem, free: Array) -> None:
         self.problem, self.free = problem, free
-        self.ridge = problem.alpha * problem.rates.squared[free]
-        sparse_rows = isinstance(problem.form, SparseRows)
-        self.inverse: Inverse | None
-        many = len(free) > max(MANY_FREE, problem.form.rows)
+        self.ridge, self._squared = problem.ridge[free], True
+        self.inverse = self._inverse()
+
+    def _inverse(self) -> Inverse | None:
+        problem, form, count = self.problem, self.problem.form, len(self.free)
+        if not count:
+            return inverse_from(np.empty((0, 0)), self.ridge)
+        if problem.whole is not None and not problem.has_ridge:
+            if count == form.predictors:
+                return problem.whole
+            if count > max(FEW_COLUMNS, (1 - _FEW_HELD) * form.predictors):
+                return self._by_projection(problem.whole)
+        sparse_rows = isinstance(form, SparseRows)
+        many = count > MANY_FREE and count > form.rows
         if many and not sparse_rows and self.ridge.min() >= LEAST_RIDGE:
-            self.inverse, self._squared = self._by_rows(), True
-            return
-        self.inverse, self._squared = self._by_products(), True
-        most = _REFINABLE if sparse_rows else GRAM_AMPLIFICATION
-        if self.inverse is None or self.inverse.amplification > most:
-            self.inverse, self._squared = self._by_reflections(), False
+            return self._by_rows()
+        inverse, most = self._by_products(), _REFINABLE if sparse_rows else GRAM_AMPLIFICATION
+        if inverse is not None and inverse.amplification <= most:
+            return inverse
+        self._squared = False
+        return self._by_reflections()
+
+    def _by_projection(self, whole: Inverse) -> Inverse:
+        """The root for all the columns, less the directions in which a held slope would move."""
+        held = whole.reach > 0
+        held[self.free] = False
+        axes, root = np.linalg.qr(whole.root[held].T).Q, whole.root[self.free]
+        root -= root @ axes @ axes.T
+        reach = np.sqrt(np.vecdot(root, root))
+        return Inverse(root, self.problem.norms[self.free], reach, whole.amplification)
 
     def _inverse_of(self, triangle: Floats) -> Inverse | None:
         root = invert_triangle(np.ascontiguousarray(triangle))
@@ -124,10 +156,8 @@ class FreeSystem:
         require_room_for_slopes(len(self.free))
         products = self.problem.form.products(self.free, self.free)
         products.flat[:: len(products) + 1] += self.ridge
-        try:
-            return self._inverse_of(np.linalg.cholesky(products, upper=True))
-        except np.linalg.LinAlgError:
-            return None
+        lower, failure = lapack.dpotrf(products.T, lower=True, overwrite_a=True)
+        return None if failure else self._inverse_of(lower.T)
 
     def _by_reflections(self) -> Inverse | None:
         count = len(self.free)
@@ -143,58 +173,63 @@ class FreeSystem:
     @property
     def is_independent(self) -> bool:
         """Whether every free column stands apart from the others by more than its rounding."""
-        return self.inverse is not None and bool(
-            (self.problem.noise[self.free] * self.inverse.reach < 0.5).all()
-        )
+        if self.inverse is None:
+            return False
+        blurs = self.problem.noise[self.free] * self.inverse.reach
+        return np.count_nonzero(blurs < 0.5) == len(blurs)
 
-    @cached_property
+    @property
     def root(self) -> Floats:
         """The system's inverse is root rootᵀ."""
         assert self.inverse is not None
         return self.inverse.root
 
-    @cached_property
+    @property
     def reach(self) -> Floats:
         """How far each free slope moves, at most, for a unit change in the fitted values."""
         assert self.inverse is not None
         return self.inverse.reach
 
-    @cached_property
+    @property
     def _amplification(self) -> float:
         assert self.inverse is not None
         return self.inverse.amplification
 
+    @property
+    def _contraction(self) -> float:
+        """The share of a step by which it may miss."""
+        amplification = self._amplification
+        squared = amplification if self._squared or self.problem.squared_share else 0.0
+        return ROUNDING * (8 + amplification * (4 + squared))
+
     def _resistance(self, scaled: Floats, sides: Floats) -> Floats:
-        problem, free = self.problem, self.free
-        return (
-            problem.alpha * problem.rates.absolute[free] * sides[free] + self.ridge * scaled[free]
-        )
+        return (self.problem.costs * sides + self.problem.ridge * scaled)[self.free]
 
     def _penalty_rounding(self, resistance: Floats) -> float:
-        return ROUNDING * float(np.linalg.norm(self.reach * resistance))
+        return ROUNDING * _length(self.reach * resistance)
 
     def solve(self, slopes: Floats, sides: Floats) -> Face:
         """From the factor alone."""
-        problem, form, free = self.problem, self.problem.form, self.free
-        scaled = problem.scaled(slopes)
-        used = np.union1d(free, np.flatnonzero(scaled))
-        pulls = form.pulls(problem.target, used, scaled[None, used])[0]
+        problem, form, free, root = self.problem, self.problem.form, self.free, self.root
+        scaled, amplification = problem.scaled(slopes), self._amplification
+        pulls, _ = form.gradient(problem.target, scaled)
         for _ in range(_FACTOR_STEPS):
             resistance = self._resistance(scaled, sides)
-            step = (pulls[free] - resistance) @ self.root
-            scaled[free] += self.root @ step
-            pulls = form.pulls(problem.target, used, scaled[None, used])[0]
+            step = (pulls[free] - resistance) @ root
+            scaled[free] += root @ step
+            (pulls, squares), length = form.gradient(problem.target, scaled), _length(step)
+            if length * self._contraction <= _SETTLED:
+                break
         slopes = slopes.copy()
         slopes[free] = problem.unscaled(scaled)[free]
-        plane, _ = plane_through_means(problem.moments, slopes[None], problem.schema)
-        residual = math.sqrt(form.squares(problem.target, used, scaled[None, used])[0])
-        size, survey = float(np.linalg.norm(scaled)), problem.moments.survey
+        residual, size = math.sqrt(squares), _length(scaled)
         # Sparse rows are centred by subtraction, which loses as much as squaring does.
-        squared = squared_share(survey, problem.norms[:-1]) if isinstance(form, DenseRows) else 1.0
-        squared_size = survey[SQUARED, -1] / problem.norms[-1] + squared * size
-        amplified = self._amplification * (squared * squared_size + residual)
+        squared = problem.squared_share if isinstance(form, DenseRows) else 1.0
+        squared_size = problem.moments.survey[SQUARED, -1] / problem.y_norm + squared * size
+        amplified = amplification * (squared * squared_size + residual)
         bound = ROUNDING * (1 + size + amplified) + self._penalty_rounding(resistance)
-        blur = ROUNDING * (1 + size + squared_size + self._amplification * np.linalg.norm(step))
+        blur = ROUNDING * (1 + size + squared_size + amplification * length)
+        plane, _ = plane_through_means(problem.moments, slopes[None], problem.schema)
         return Face(plane, pulls, residual, bound, float(blur))
 
     def refined(self, face: Face, sides: Floats, thorough: bool) -> Face:
@@ -202,31 +237,30 @@ class FreeSystem:
         them as double-double goes."""
         problem, form, free, plane = self.problem, self.problem.form, self.free, face.plane
         assert problem.source is not None
-        moments, amplification, norms = problem.moments, self._amplification, problem.norms
-        unit = math.ldexp(1.0, -math.frexp(norms[-1])[1])
-        lever = level_root(moments, problem.schema)
-        squared = self._squared or bool(moments.survey[SQUARED].any())
-        contraction = ROUNDING * (8 + amplification * (4 + squared * amplification))
+        moments, amplification, y_norm = problem.moments, self._amplification, problem.y_norm
+        unit = math.ldexp(1.0, -math.frexp(y_norm)[1])
+        lever, centre = level_root(moments, problem.schema), centre_from(plane, moments)
         enough = 0.0 if thorough else EPSILON / 4 / max(amplification, 1.0)
         for _ in range(_MOST_PASSES):
-            task = gradient_pass(plane, np.array([unit]), problem.chosen)
-            sums = problem.source.run(task).sum(axis=0)[0] / (unit * norms[-1])
-            level, squares = sums[0] * lever, sums[-1] / (unit * norms[-1])
-            before = sums[1:-1] - centre_from(plane, moments) * (sums[0] if lever else 0.0)
+            high, low = problem.source.run(gradient_pass(plane, np.array([unit]), problem.chosen))
+            sums = (high[0] + low[0]) / (unit * y_norm)
+            level, squares = float(sums[0]) * lever, float(sums[-1]) / (unit * y_norm)
+            before = sums[1:-1] - centre * (sums[0] if lever else 0.0)
             before *= form.inverse_norms[: form.predictors]
             scaled, change = problem.scaled(plane.slopes[0]), np.zeros(form.predictors)
             resistance = self._resistance(scaled, sides)
-            low_parts = self.ridge * problem.scaled(plane.terms[1, 0, 1:])[free]
-            step = (before[free] - resistance - low_parts) @ self.root
+            excess = before[free] - resistance
+            if problem.has_ridge:  # The slopes' low parts resist too.
+                excess -= self.ridge * problem.scaled(plane.terms[1, 0, 1:])[free]
+            step = excess @ self.root
             change[free] = self.root @ step
-            levels = np.array([level * lever * norms[-1]])
+            levels = np.array([level * lever * y_norm])
             plane = stepped(plane, moments, levels, problem.unscaled(change)[None])
-            pulls = before - form.against(form.images(free, change[None, free]))[0]
-            gain, size = change @ (before + pulls) + level**2, 1 + float(np.linalg.norm(scaled))
-            length = math.hypot(np.linalg.norm(step), level)
-            left = length * contraction
+            pulls = before - form.curvature(change)
+            gain, size = change.dot(before + pulls) + level**2, 1 + _length(scaled)
+            left = math.hypot(_length(step), level) * self._contraction
             floor = EPSILON**2 * (size + amplification * math.sqrt(squares))
-            exact = math.sqrt(squares) <= _EXACT_FIT * size
+            exact = math.sqrt(squares) <= EXACT_FIT * size
             rounding = floor + self._penalty_rounding(resistance)
             done = left <= max(rounding, enough)
             if done and (exact or gain <= _MOST_GAIN * (squares - gain)):
@@ -237,13 +271,19 @@ class FreeSystem:
     def answer(self, face: Face, doubt: float = 0.0) -> Answer:
         """The plane with its error. `doubt` is how far any held slope, scaled, may be from right."""
         problem, free = self.problem, self.free
-        moments, schema, norms = problem.moments, problem.schema, problem.norms
-        coef, errors = coefficients(face.plane, schema), np.full(len(norms) - 1, doubt)
-        errors[free] += face.bound * self.reach
-        centre = centre_of(moments, schema) / norms[:-1]
-        lever = math.hypot(level_root(moments, schema), np.linalg.norm(centre[free] @ self.root))
-        level = face.bound * lever + doubt * np.abs(centre[problem.form.varies]).max(initial=0.0)
-        errors = np.append(level * norms[-1], problem.unscaled(errors))
-        error = worst_share(errors, coefficient_sizes(coef, norms, moments, schema))
-        residual, bound = np.array([[face.residual], [face.bound]]) * norms[-1]
+        moments, schema, y_norm = problem.moments, problem.schema, problem.y_norm
+        coef, centre = (
+            coefficients(face.plane, schema),
+            centre_of(moments, schema) / problem.x_norms,
+        )
+        lever = math.hypot(level_root(moments, schema), _length(centre[free] @ self.root))
+        errors = np.zeros(coef.shape[1])
+        errors[0], errors[1:][free] = face.bound * lever, face.bound * self.reach
+        if doubt:
+            errors[0] += doubt * np.abs(centre[problem.form.varies]).max(initial=0.0)
+            errors[1:] += doubt
+        errors *= y_norm
+        errors[1:] /= problem.x_norms
+        error = worst_share(errors, coefficient_sizes(coef, problem.norms, moments, schema))
+        residual, bound = np.array([face.residual * y_norm]), np.array([face.bound * y_norm])
         return Answer(face.plane, coef, residual, error, bound)

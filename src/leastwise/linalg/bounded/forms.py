@@ -4,6 +4,7 @@ Slopes here are those of the unit columns. They are given for some `columns`, wi
 of several fits.
 """
 
+import math
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 lazy from scipy import sparse
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.jit import kernel
 from leastwise.linalg.iterative import System
 from leastwise.rows.gram import Gram
 from leastwise.rows.moments import Moments
@@ -24,6 +26,33 @@ _SUBTRACTED = 1e-2
 # Copying out more than this share of the columns takes longer than multiplying them all.
 _WORTH_PICKING = 0.3
 _FAR_SMALLER = 100.0  # Than among all the rows, as when a fold leaves out an outlier.
+_TILE = 32  # A square of this side stays in the cache while it is transposed.
+
+
+@kernel
+def _write_norms(
+    given: Floats, survey: Floats, weight: float, predictors: int, norms: Floats, inverses: Floats
+) -> None:
+    for j in range(given.shape[0]):
+        level = abs(survey[ORIGIN, j] + survey[MEAN, j])
+        rounding = EPSILON * level * math.sqrt(weight) if j < predictors else 0.0
+        usable = given[j] > rounding and (survey[LOW, j] < survey[HIGH, j] or level == 0)
+        norms[j], inverses[j] = (given[j], 1 / given[j]) if usable else (1.0, 0.0)
+
+
+@kernel
+def _write_unit_products(products: Floats, scales: Floats, gram: Floats) -> None:
+    """From the upper half of `Gram.products`, both halves for unit columns."""
+    count, width = gram.shape
+    for top in range(0, count, _TILE):
+        bottom = top + _TILE if top + _TILE < count else count
+        for i in range(top, bottom):
+            source, own, out = products[1 + i, 1 + i : 1 + width], scales[i:], gram[i, i:]
+            for j in range(width - i):
+                out[j] = source[j] * own[j] * own[0]
+        for j in range(top, count):
+            for i in range(top, bottom if bottom < j else j):
+                gram[j, i] = gram[i, j]
 
 
 class Form(ABC):
@@ -31,12 +60,13 @@ class Form(ABC):
 
     def __init__(self, norms: Floats, survey: Floats, weight: float, targets: int) -> None:
         self.predictors, self.survey, self.weight = len(norms) - targets, survey, weight
-        level = np.abs(survey[ORIGIN] + survey[MEAN])
-        rounding = EPSILON * level * weight**0.5
-        rounding[self.predictors :] = 0.0
-        usable = (norms > rounding) & ((survey[LOW] < survey[HIGH]) | (level == 0))
-        self.norms, self.varies = np.where(usable, norms, 1.0), usable[: self.predictors]
-        self.inverse_norms = usable / self.norms
+        self.norms, self.inverse_norms = np.empty(len(norms)), np.empty(len(norms))
+        _write_norms(norms, survey, weight, self.predictors, self.norms, self.inverse_norms)
+        self.varies = self.inverse_norms[: self.predictors] > 0
+
+    def gram(self) -> Floats:
+        """The products of every predictor with every column."""
+        return self.products(np.arange(self.predictors), np.arange(len(self.norms)))
 
     @abstractmethod
     def products(self, first: Array, second: Array) -> Floats:
@@ -70,11 +100,11 @@ class Products(Form):
     def __init__(self, gram: Gram, targets: int) -> None:
         norms = np.sqrt(np.maximum(gram.squares, 0.0))
         super().__init__(norms, gram.survey, gram.tally.weight, targets)
-        count, scales = self.predictors, self.inverse_norms
-        self.matrix = gram.products[1 : 1 + count, 1 : 1 + len(norms)] * scales
-        self.matrix *= scales[:count, None]
-        square = self.matrix[:, :count]
-        np.copyto(square, square.T.copy(), where=np.tri(count, k=-1, dtype=bool))
+        self.matrix = np.empty((self.predictors, len(norms)))
+        _write_unit_products(gram.products, self.inverse_norms, self.matrix)
+
+    def gram(self) -> Floats:
+        return self.matrix
 
     def products(self, first: Array, second: Array) -> Floats:
         return self.matrix[first].take(second, axis=1)
@@ -120,6 +150,17 @@ class Rows(Form):
         residuals = self.residuals(target, columns, slopes)
         return np.vecdot(residuals, residuals)
 
+    def gradient(self, target: int, slopes: Floats) -> tuple[Floats, float]:
+        """`pulls` and `squares` of one fit, from all its slopes."""
+        used = np.flatnonzero(slopes)
+        residuals = self.residuals(target, used, slopes[None, used])
+        return self.against(residuals)[0], float(residuals[0] @ residuals[0])
+
+    def curvature(self, step: Floats) -> Floats:
+        """XᵀX times a step in all the slopes: how far it lowers their pulls."""
+        used = np.flatnonzero(step)
+        return self.against(self.images(used, step[None, used]))[0]
+
 
 class DenseRows(Rows):
     """The factor of some moments: a triangle, or the rows of wide data."""
@@ -128,6 +169,17 @@ class DenseRows(Rows):
         super().__init__(moments.norms, moments.survey, moments.tally.weight, len(moments.leftover))
         self.columns = np.multiply(moments.factor.T, self.inverse_norms[:, None], order="C")
         self.leftover = moments.leftover * self.inverse_norms[self.predictors :]
+        self._x = self.columns[: self.predictors]
+
+    def gram(self) -> Floats:
+        return self._x.dot(self.columns.T)
+
+    def gradient(self, target: int, slopes: Floats) -> tuple[Floats, float]:
+        residuals = self.columns[self.predictors + target] - slopes.dot(self._x)
+        return self._x.dot(residuals), residuals.dot(residuals) + self.leftover[target] ** 2
+
+    def curvature(self, step: Floats) -> Floats:
+        return self._x.dot(step.dot(self._x))
 
     @cached_property
     def squared_columns(self) -> Floats:

@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.accuracy import ENOUGH, Answer
 from leastwise.linalg.bounded.faces import Face, FreeSystem, Problem
 from leastwise.linalg.bounded.forms import DenseRows, Rows, SparseRows
 from leastwise.linalg.bounded.penalty import Penalty
 from leastwise.linalg.bounded.routes import traced
-from leastwise.linalg.bounded.tracing import Tracer
+from leastwise.linalg.bounded.stops import NEGLIGIBLE, hold_if_near, walk_to_stop, write_start
+from leastwise.linalg.bounded.sweeps import by_sweeping_triangle
+from leastwise.linalg.bounded.tracing import FEW_COLUMNS, Tracer
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, noise_floor
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.implicit import ImplicitFactor
@@ -25,8 +27,6 @@ from leastwise.linalg.rank import Dependence
 from leastwise.support.errors import InputError
 lazy from leastwise.linalg.shortest import Shortener
 
-# A slope this near to a stop, relative to sd(y)/sd(x), is at it.
-_NEGLIGIBLE = 8 * EPSILON
 # Up to this many cells, a pass over the rows costs too little to be worth saving.
 _SMALL_CELLS = 2**16
 # The doubtful columns are examined as a dense matrix of at most this size, the most urged first.
@@ -84,19 +84,18 @@ class _Search:
     """Slopes that are always within their bounds, on their way to the optimum."""
 
     def __init__(self, problem: Problem, scaled: Floats) -> None:
-        self.problem, rates, (low, high) = problem, problem.rates, problem.penalty[:2]
-        slopes = np.clip(problem.unscaled(scaled), low, high)
-        slopes = np.where(scaled == rates.low, low, np.where(scaled == rates.high, high, slopes))
-        rest = np.clip(0.0, low, high)
-        self.slopes = np.where(problem.form.varies, slopes, rest)
-        self.sides, self.has_doubted = rates.sides(self.slopes, self.slopes), False
-        free = np.flatnonzero((self.slopes != 0) & (low < self.slopes) & (self.slopes < high))
-        self.system = FreeSystem(problem, free)
+        self.problem, self.has_doubted, count = problem, False, len(scaled)
+        self.low, self.high = low, high = problem.penalty[:2]
+        self.slopes, self.sides, free = np.empty(count), np.empty(count), np.empty(count, np.int64)
+        setting = problem.norms, problem.form.varies, low, high, problem.rates.absolute
+        self.system = FreeSystem(
+            problem, free[: write_start(scaled, *setting, self.slopes, self.sides, free)]
+        )
         if not self.system.is_independent:
-            self.slopes, self.system = rest, FreeSystem(problem, free[:0])
+            self.slopes, self.system = np.clip(0.0, low, high), FreeSystem(problem, free[:0])
 
-    def _solved(self, on_rows: bool) -> Face:
-        face = self.system.solve(self.slopes, self.sides)
+    def _solved(self, on_rows: bool, face: Face | None = None) -> Face:
+        face = face or self.system.solve(self.slopes, self.sides)
         return self.system.refined(face, self.sides, self.has_doubted) if on_rows else face
 
     def _free(self, columns: Array) -> None:
@@ -104,64 +103,59 @@ class _Search:
         if self.system.inverse is None:
             raise _unsettled()
 
-    def _stops(self, rising: Array) -> Floats:
-        """Where each slope would next be held."""
-        low, high = self.problem.penalty[:2]
-        upper = np.where(self.sides < 0, np.minimum(high, 0.0), high)
-        return np.where(rising, upper, np.where(self.sides > 0, np.maximum(low, 0.0), low))
-
     def _walk(self, step: Floats, most: float) -> int | None:
         """Go up to `most` times a step, if a slope is stopped on the way. Returns which."""
-        stops, moving = self._stops(step > 0), np.flatnonzero(step)
-        with np.errstate(over="ignore"):
-            shares = (stops[moving] - self.slopes[moving]) / step[moving]
-        if not shares.min(initial=np.inf) < most:
-            return None
-        blocked, slopes = int(moving[shares.argmin()]), self.slopes + shares.min() * step
-        self.slopes = np.where(np.where(step > 0, slopes > stops, slopes < stops), stops, slopes)
-        self.slopes[blocked] = stops[blocked]
-        return blocked
+        slopes = self.slopes.copy()
+        blocked = walk_to_stop(self.low, self.high, self.sides, step, most, slopes)
+        self.slopes = slopes
+        return None if blocked < 0 else blocked
 
-    def _doubts(self, face: Face) -> _Doubts:
+    def _doubts(self, face: Face) -> _Doubts | None:
         problem, system, free = self.problem, self.system, self.system.free
-        form, rates, noise = problem.form, problem.rates, problem.noise
-        scaled, costs = problem.scaled(self.slopes), problem.alpha * rates.absolute
-        urges, rising = rates.urges(face.pulls, scaled, problem.alpha)
+        form, noise = problem.form, problem.noise
+        if len(free) == form.predictors:
+            return None
+        urges, rising = problem.rates.urges(face.pulls, problem.scaled(self.slopes), problem.alpha)
         urges[free] = -np.inf
         rounding = (noise + noise[free].max(initial=0.0)) * (face.residual + np.abs(face.pulls))
-        columns = np.flatnonzero(urges > -_DOUBTFUL * (face.blur + rounding))
+        (columns,) = (urges > -_DOUBTFUL * (face.blur + rounding)).nonzero()
+        if not len(columns):
+            return None
         most = _MOST_CELLS // max(form.rows, 1) + 1
         columns = np.sort(columns[np.argsort(-urges[columns], kind="stable")[:most]])
         rests, multiples = form.dense(columns).T, np.zeros((len(columns), len(free)))
-        for _ in range(3 if len(columns) else 0):  # The later rounds repair what squaring lost.
+        for _ in range(3):  # The later rounds repair what squaring lost.
             missed = form.against(rests, free) - multiples * system.ridge
             more = missed @ system.root @ system.root.T
             multiples, rests = multiples + more, rests - form.images(free, more)
-        ridge = multiples**2 @ system.ridge + problem.alpha * rates.squared[columns]
+        ridge = multiples**2 @ system.ridge + problem.ridge[columns]
         distances = np.sqrt(np.vecdot(rests, rests) + ridge)
         blur = 2 * (noise[columns] + np.linalg.norm(multiples * noise[free], axis=1))
-        pulled = np.abs(face.pulls[columns]) + np.abs(multiples) @ costs[free]
+        pulled = np.abs(face.pulls[columns]) + np.abs(multiples) @ problem.costs[free]
         slack = face.blur + np.where(
             distances <= blur,
             blur * (face.residual + pulled),
-            ROUNDING * pulled + _NEGLIGIBLE * np.minimum(distances, 1.0) ** 2,
+            ROUNDING * pulled + NEGLIGIBLE * np.minimum(distances, 1.0) ** 2,
         )
         directions = np.where(rising[columns], 1.0, -1.0)
         return _Doubts(columns, urges[columns], directions, multiples, distances, blur, slack)
 
-    def settle(self, on_rows: bool) -> tuple[Face, _Doubts]:
-        """Go to the optimum, with pulls from the factor or from the rows."""
+    def settle(self, on_rows: bool, face: Face | None = None) -> tuple[Face, _Doubts | None]:
+        """Go to the optimum, with pulls from the factor or from the rows. Give the `face` of the
+        free slopes if the factor has solved it already."""
         barred: list[int] = []  # Freed to no avail since the slopes last moved.
         newest = None
-        for _ in range(_STEPS_PER_COLUMN * (len(self.slopes) + 1)):
-            face, before = self._solved(on_rows), self.slopes
+        for turn in range(_STEPS_PER_COLUMN * (len(self.slopes) + 1)):
+            face, before = self._solved(on_rows, None if turn else face), self.slopes
             blocked = self._walk(face.plane.slopes[0] - before, 1.0)
             if blocked is not None:
                 if blocked == newest and (self.slopes == before).all():
                     barred.append(blocked)
                 self._free(self.system.free[self.system.free != blocked])
                 continue
-            self.slopes, doubts = face.plane.slopes[0].copy(), self._doubts(face)
+            self.slopes = face.plane.slopes[0].copy()
+            if (doubts := self._doubts(face)) is None:
+                return face, None
             self.has_doubted |= not doubts.dependent.all()
             if newest in self.system.free:
                 barred.clear()
@@ -193,38 +187,38 @@ class _Search:
         rounding = np.outer(doubts.misses, self.system.reach)
         return np.where(np.abs(doubts.multiples) > rounding, doubts.multiples, 0.0)
 
-    def tidy(self, on_rows: bool) -> tuple[Face, _Doubts] | None:
+    def tidy(self, on_rows: bool) -> tuple[Face, _Doubts | None] | None:
         """Hold the free slopes that are at a stop but for rounding, if there are any."""
-        free, stops = self.system.free, self._stops(np.array([[False], [True]]))
-        with np.errstate(over="ignore"):
-            gaps = np.abs(self.problem.scaled(stops - self.slopes))[:, free]
-        if not (near := gaps.min(axis=0) <= _NEGLIGIBLE / (1 + self.system.ridge)).any():
+        free, setting = self.system.free.copy(), (self.problem.norms, self.system.ridge)
+        count = hold_if_near(self.low, self.high, self.sides, *setting, free, self.slopes)
+        if count == len(free):
             return None
-        self.slopes[free[near]] = stops[gaps.argmin(axis=0), free][near]
-        self._free(free[~near])
+        self._free(free[:count])
         face = self._solved(on_rows)
         self.slopes = face.plane.slopes[0].copy()
         return face, self._doubts(face)
 
-    def answer(self, face: Face, doubts: _Doubts) -> Answer:
+    def answer(self, face: Face, doubts: _Doubts | None) -> Answer:
         """The answer, whose error counts how far the doubtful slopes might have moved."""
+        if doubts is None:
+            return self.system.answer(face)
         apart = ~doubts.dependent
         moves = (doubts.urges + face.blur)[apart] / doubts.distances[apart] ** 2
         moves *= np.abs(doubts.multiples[apart]).max(axis=1, initial=1.0)
         return self.system.answer(face, float(moves.max(initial=0.0)))
 
-    def optimum(self, face: Face, doubts: _Doubts) -> Optimum:
+    def optimum(self, face: Face, doubts: _Doubts | None, answer: Answer | None = None) -> Optimum:
         """The result. Of several equally good fits it is the shortest, if no stop is in the way."""
-        problem, system, answer = self.problem, self.system, self.answer(face, doubts)
-        used = len(system.free) - float(system.ridge @ system.reach**2)
+        problem, system, answer = self.problem, self.system, answer or self.answer(face, doubts)
+        used = len(system.free) - float(system.ridge.dot(system.reach**2))
         found = Optimum(answer, system.free, system.root, used, system.free[:0], True, None)
-        if not (ties := doubts.dependent & (doubts.urges >= -doubts.slack)).any():
+        if doubts is None or not (ties := doubts.dependent & (doubts.urges >= -doubts.slack)).any():
             return found
         tied, multiples = doubts.columns[ties], self._clear(doubts)[ties].T
         dependence = Dependence(system.free, tied, multiples, doubts.noise[ties])
         found = found._replace(tied=dependence.involved(), dependence=dependence)
-        scales = problem.norms[:-1] if problem.penalty.standardize else np.ones(len(self.slopes))
-        shorten = Shortener(dependence, problem.norms[:-1] / scales)
+        scales = problem.x_norms if problem.penalty.standardize else np.ones(len(self.slopes))
+        shorten = Shortener(dependence, problem.x_norms / scales)
         slopes = shorten(self.slopes[None] * scales)[0] / scales
         slopes = np.where(np.isin(np.arange(len(slopes)), found.tied), slopes, self.slopes)
         directions = np.zeros(len(slopes))
@@ -261,6 +255,10 @@ def _stages(problem: Problem) -> Floats:
 def _descended(problem: Problem, start: Floats | None) -> Floats:
     """Scaled slopes that are optimal as far as products can tell, on independent columns."""
     count, setting = problem.form.predictors, (problem.form, problem.rates, problem.target)
+    if start is None and count <= FEW_COLUMNS:
+        return Tracer(*setting).solve(problem.alpha)
+    if start is None and problem.whole is not None and isinstance(problem.form, DenseRows):
+        start = by_sweeping_triangle(problem.form, problem.rates, problem.target, problem.alpha)
     slopes = traced(*setting, _stages(problem)).last(count) if start is None else start
     if isinstance(problem.form, SparseRows):  # Sweeps may have shared a slope between copies.
         return Tracer(*setting, slopes).follow(np.array([problem.alpha])).last(count)
@@ -277,22 +275,30 @@ def find_optimum(
 ) -> Optimum:
     """The proved optimum for one target, checked against the factor's rows if that is needed.
     Give the factor's `form`, and the scaled slopes that a path has at this α, if they are at hand."""
-    problem = Problem(factor, form or form_of(factor), penalty, alpha, target)
+    problem = Problem(factor, form or form_of(factor), penalty, float(alpha), target)
     search = _Search(problem, _descended(problem, start))
     face, doubts = search.settle(on_rows=False)
-    on_rows = factor.source is not None and (
-        factor.moments.tally.rows * len(factor.schema.base) <= _SMALL_CELLS
-        or isinstance(factor, ImplicitFactor)
-        or face.residual * GRAM_AMPLIFICATION < 1
-        or len(doubts.columns) > 0
-        or search.answer(face, doubts).error > ENOUGH
-    )
+    answer, on_rows = None, False
+    if factor.source is not None:
+        on_rows = (
+            factor.moments.tally.rows * len(factor.schema.base) <= _SMALL_CELLS
+            or isinstance(factor, ImplicitFactor)
+            or face.residual * GRAM_AMPLIFICATION < 1
+            or doubts is not None
+        )
+        if not on_rows:
+            answer = search.answer(face, doubts)
+            on_rows = answer.error > ENOUGH
     if on_rows:
-        face, doubts = search.settle(on_rows=True)
-    return search.optimum(*search.tidy(on_rows) or (face, doubts))
+        (face, doubts), answer = search.settle(on_rows=True, face=face), None
+    if tidied := search.tidy(on_rows):
+        (face, doubts), answer = tidied, None
+    return search.optimum(face, doubts, answer)
 
 
 def joined(optima: Sequence[Optimum]) -> tuple[Answer, Floats]:
     """One answer for all the targets, and the degrees of freedom of each one's slopes."""
+    if len(optima) == 1:
+        return optima[0].answer, np.array([optima[0].used])
     parts = [(np.array([t]), Shrunk(own.answer, own.used)) for t, own in enumerate(optima)]
     return gathered(parts)

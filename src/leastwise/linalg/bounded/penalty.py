@@ -1,10 +1,13 @@
 """What is asked of each slope: its bounds, and what its size costs."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import kernel
+from leastwise.kernels.simd import greater, lesser
 from leastwise.linalg.bounded.forms import Form
 
 _LARGEST_RATE = 1e290  # Finite, so that a slope of zero still costs nothing.
@@ -21,19 +24,18 @@ class Rates(NamedTuple):
     @property
     def rest(self) -> Floats:
         """Where the slopes are until something pulls them: as near to zero as they may be."""
-        return np.clip(0.0, self.low, self.high)
+        return np.minimum(np.maximum(self.low, 0.0), self.high)
 
     def sides(self, slopes: Floats, directions: Floats) -> Floats:
         """The sign that each slope has as it moves off in a direction, where its sign matters."""
         return np.where(self.absolute > 0, np.sign(np.where(slopes == 0, directions, slopes)), 0.0)
 
-    def urges(self, pulls: Floats, slopes: Floats, alpha: Floats | float) -> tuple[Floats, Array]:
+    def urges(self, pulls: Floats, slopes: Floats, alpha: float) -> tuple[Floats, Array]:
         """How much harder each slope is pulled than it resists, and whether that is upwards.
         At the optimum no urge is positive."""
-        net, cost = pulls - alpha * (self.squared * slopes), alpha * self.absolute
-        up = np.where(slopes < self.high, net - np.where(slopes < 0, -cost, cost), -np.inf)
-        down = np.where(slopes > self.low, -net - np.where(slopes > 0, -cost, cost), -np.inf)
-        return np.maximum(up, down), up > down
+        urges, rising = np.empty(len(slopes)), np.empty(len(slopes), bool)
+        _write_urges(*self, pulls, slopes, alpha, urges, rising)
+        return urges, rising
 
 
 class Penalty(NamedTuple):
@@ -55,13 +57,51 @@ class Penalty(NamedTuple):
 
     def rates(self, form: Form, target: int) -> Rates:
         """The same for one target of a form. A column that does not vary stays at rest."""
-        norms, size = form.norms[: form.predictors], form.norms[form.predictors + target]
-        rest = np.clip(0.0, self.low, self.high)
-        low, high = np.where(form.varies, [self.low, self.high], rest)
-        weight = form.weight if self.averaged else 1.0
-        with np.errstate(over="ignore"):
-            scales = form.weight**-0.5 if self.standardize else 1 / norms
-            absolute = self.absolute * weight * scales / size
-            squared = (np.sqrt(self.squared * weight) * scales) ** 2
-            bounds = low * norms / size, high * norms / size
-        return Rates(*bounds, *np.minimum([absolute, squared], _LARGEST_RATE))
+        rates = np.empty((4, form.predictors))
+        columns = form.norms, form.varies, form.weight
+        _write_rates(*self, *columns, form.norms[form.predictors + target], rates)
+        return Rates(rates[0], rates[1], rates[2], rates[3])
+
+
+@kernel
+def _write_rates(
+    low: Floats,
+    high: Floats,
+    absolute: Floats,
+    squared: Floats,
+    standardize: bool,
+    averaged: bool,
+    norms: Floats,
+    varies: Array,
+    weight: float,
+    size: float,
+    rates: Floats,
+) -> None:
+    multiplier = weight if averaged else 1.0
+    for j in range(rates.shape[1]):
+        rest = lesser(greater(low[j], 0.0), high[j])
+        scale = 1 / math.sqrt(weight) if standardize else 1 / norms[j]
+        rates[0, j] = (low[j] if varies[j] else rest) * norms[j] / size
+        rates[1, j] = (high[j] if varies[j] else rest) * norms[j] / size
+        rates[2, j] = lesser(absolute[j] * multiplier * scale / size, _LARGEST_RATE)
+        rates[3, j] = lesser((math.sqrt(squared[j] * multiplier) * scale) ** 2, _LARGEST_RATE)
+
+
+@kernel
+def _write_urges(
+    low: Floats,
+    high: Floats,
+    absolute: Floats,
+    squared: Floats,
+    pulls: Floats,
+    slopes: Floats,
+    alpha: float,
+    urges: Floats,
+    rising: Array,
+) -> None:
+    for j in range(slopes.shape[0]):
+        slope = slopes[j]
+        net, cost = pulls[j] - alpha * (squared[j] * slope), alpha * absolute[j]
+        up = net - (-cost if slope < 0 else cost) if slope < high[j] else -np.inf
+        down = -net - (-cost if slope > 0 else cost) if slope > low[j] else -np.inf
+        urges[j], rising[j] = greater(up, down), up > down

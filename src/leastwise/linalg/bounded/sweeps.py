@@ -1,4 +1,4 @@
-"""Coordinate descent on sparse columns, for the part of a path where very many slopes are free.
+"""Coordinate descent, for where very many slopes are free: of sparse columns, or nearly orthogonal ones.
 
 A sweep costs only as much as the columns' stored values. It may crawl, though, so there is a budget.
 """
@@ -8,15 +8,25 @@ import math
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import kernel
+from leastwise.kernels.jit import inline, kernel, variable
 from leastwise.kernels.simd import greater, lesser
-from leastwise.linalg.bounded.forms import SparseRows
+from leastwise.linalg.bounded.forms import DenseRows, SparseRows
 from leastwise.linalg.bounded.penalty import Rates
 from leastwise.linalg.bounded.tracing import Trace
+from leastwise.linalg.bounded.vectors import dot, subtract_row
 
 # Scores need few digits, and the fit itself is solved exactly afterwards.
 _SETTLED = 1e-9
 _MOST_SWEEPS, _MOST_ROUNDS = 2000, 20
+# A triangle is swept only while its steps shrink to this share, on average, from sweep to sweep.
+_QUICKLY = 0.6
+
+
+@inline
+def _best_slope(pull: float, rates: Floats, j: int, alpha: float) -> float:
+    """For a unit column whose pull would be this if its slope were zero."""
+    size = greater(abs(pull) - alpha * rates[2, j], 0.0) / (1 + alpha * rates[3, j])
+    return lesser(greater(math.copysign(size, pull), rates[0, j]), rates[1, j]) + 0.0
 
 
 @kernel
@@ -43,8 +53,7 @@ def _sweep(
             pull = slopes[j] - residuals[level] * weight * means[j]
             for n in range(first, end):
                 pull += values[n] * residuals[np.uint64(rows[n])]
-            size = greater(abs(pull) - alpha * rates[2, j], 0.0) / (1 + alpha * rates[3, j])
-            slope = lesser(greater(math.copysign(size, pull), rates[0, j]), rates[1, j]) + 0.0
+            slope = _best_slope(pull, rates, j, alpha)
             step, slopes[j] = slope - slopes[j], slope
             if step != 0:
                 for n in range(first, end):
@@ -71,3 +80,30 @@ def by_sweeps(
         if not _sweep(*problem, alpha, used, _MOST_SWEEPS, slopes, residuals):
             break
     return None
+
+
+@kernel
+def _sweep_triangle(
+    columns: Floats, rates: Floats, alpha: float, slopes: Floats, residuals: Floats
+) -> bool:
+    """Sweep until no slope moves, or until that is slow to come. Returns whether none did."""
+    row, allowed = variable(0), np.inf
+    while True:
+        largest = 0.0
+        for j in range(slopes.shape[0]):
+            pull = slopes[j] + dot(columns, j, residuals, row, row, j + 1)
+            slope = _best_slope(pull, rates, j, alpha)
+            step, slopes[j] = slope - slopes[j], slope
+            if step != 0:
+                subtract_row(residuals, row, columns, j, row, j + 1, step)
+                largest = greater(abs(step), largest)
+        if not _SETTLED < largest < allowed:
+            return largest <= _SETTLED
+        allowed = largest if allowed == np.inf else allowed * _QUICKLY
+
+
+def by_sweeping_triangle(form: DenseRows, rates: Rates, target: int, alpha: float) -> Floats | None:
+    """The slopes at α for a factor that is a triangle, unless the sweeps settle slowly."""
+    slopes, residuals = np.zeros(form.predictors), form.columns[[form.predictors + target]]
+    settled = _sweep_triangle(form.columns, np.array(rates), alpha, slopes, residuals)
+    return slopes if settled else None

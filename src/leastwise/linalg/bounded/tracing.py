@@ -5,6 +5,7 @@ product checks all the other columns, and shows which will be wanted next.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +20,13 @@ from leastwise.support.limits import require_memory
 
 _BETWEEN_CHECKS = 8
 # Up to this many columns are all worked on, and at least this many may join at a time.
-_FEW_COLUMNS = 128
+FEW_COLUMNS = 128
 # A column joins if it is expected to come within this share of being freed before the next check.
 _NEARLY = 0.95
 _FIRST_ROOM = 1024
 # Rows this much longer than a power of two stay out of each other's cache sets.
 _SKEW = 8
+_NO_COLUMNS = np.empty(0, np.int64)
 _BYTES_PER_PRODUCT = 90  # For the products and the triangle, with spare room and copies.
 
 
@@ -65,14 +67,25 @@ class Tracer:
 
     def __init__(self, form: Form, rates: Rates, target: int, start: Floats | None = None) -> None:
         self.form, self.rates, self.target = form, rates, target
-        self.columns, self.table = np.empty(0, np.int64), np.empty((descent.TABLE_ROWS, 0))
-        self.gram, self.triangle = np.empty((2, 0, 0))
-        self.order, self.count = np.empty(0, np.int64), 0
-        self._has_squares = bool(rates.squared.any())
+        self.count = 0  # Of the free slopes.
         self._stale = start is not None  # Whether the triangle lacks slopes that should be free.
-        start = rates.rest if start is None else start
-        everything = isinstance(form, Products) or form.predictors <= _FEW_COLUMNS
-        self._grow(np.flatnonzero((start != 0) | everything), start)
+        start, size = rates.rest if start is None else start, form.predictors
+        if isinstance(form, Products) or size <= FEW_COLUMNS:
+            self.columns, self.order, self.gram = np.arange(size), np.arange(size), form.gram()
+            self.triangle = np.empty((size, size + _SKEW))
+            self.table = table = np.zeros((descent.TABLE_ROWS, size))
+            table[CROSS], table[SLOPE] = self.gram[:, size + target], start
+            table[LOW : SQUARED + 1] = rates
+            descent.write_pulls(self.gram, table)
+        else:
+            self.columns = self.order = _NO_COLUMNS
+            self.gram = self.triangle = np.empty((0, 0))
+            self.table = np.empty((descent.TABLE_ROWS, 0))
+            self._grow(np.flatnonzero(start), start)
+
+    @cached_property
+    def _has_squares(self) -> bool:
+        return bool(self.rates.squared.any())
 
     def follow(self, alphas: Floats) -> Trace:
         """The optimum at each α in turn."""
@@ -80,7 +93,7 @@ class Tracer:
         while len(alphas):
             step = _BETWEEN_CHECKS if len(self.columns) < self.form.predictors else len(alphas)
             some, coming = alphas[:step], alphas[step : 2 * step]
-            slopes = np.array([self._solve(alpha) for alpha in some.tolist()])
+            slopes = np.array([self.solve(alpha) for alpha in some.tolist()])
             used = np.flatnonzero(slopes.any(axis=0))
             trace = Trace(self.columns[used], slopes[:, used])
             right = self._check(some, trace, coming)
@@ -90,8 +103,9 @@ class Tracer:
         used = np.flatnonzero(slopes.any(axis=0))
         return Trace(columns[used], slopes[:, used])
 
-    def _solve(self, alpha: float) -> Floats:
-        if self._stale or self._has_squares:
+    def solve(self, alpha: float) -> Floats:
+        """The optimal slopes of the working columns. With `FEW_COLUMNS`, those are all, in order."""
+        if self._stale or (self.count and self._has_squares):
             self._factor(alpha)
         for _ in range(2):
             working = self.gram, self.triangle, self.order, self.count, self.table
@@ -150,7 +164,7 @@ class Tracer:
         if right < len(alphas):
             ranks[wrong[right]] = 1 + ranks.max() + urges[right, wrong[right]]
         wanted = np.flatnonzero(ranks > descent.TOLERANCE)
-        most = max(_FEW_COLUMNS, self.count)
+        most = max(FEW_COLUMNS, self.count)
         self._grow(np.sort(wanted[np.argsort(-ranks[wanted], kind="stable")[:most]]))
         return right
 
