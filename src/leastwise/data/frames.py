@@ -61,14 +61,14 @@ def as_frame(data: Any) -> Frame | None:
         return _from_mapping({name: data[name] for name in fields}) if fields else None
     if isinstance(data, Frame):
         return data
-    if isinstance(data, Mapping):
-        return _from_mapping(data)
+    if (polars := nw.dependencies.get_polars()) and isinstance(data, polars.DataFrame):
+        names, series = data.columns, data.get_columns()
+        return Frame(names, len(data), lambda j: from_polars(names[j], series[j]))
     if nw.dependencies.is_pandas_dataframe(data):
         names = _column_names(data.columns)
         return Frame(names, len(data), lambda j: _from_pandas(names[j], data, j))
-    if nw.dependencies.is_polars_dataframe(data):
-        names, series = data.columns, data.get_columns()
-        return Frame(names, len(data), lambda j: from_polars(names[j], series[j]))
+    if isinstance(data, Mapping):
+        return _from_mapping(data)
     if nw.dependencies.get_pyarrow() and isinstance(data, pa.RecordBatch):
         data = pa.table(data)
     if nw.dependencies.is_pyarrow_table(data):

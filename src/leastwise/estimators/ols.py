@@ -1,16 +1,16 @@
 """The call `ols`, which chooses the spec that its options ask for."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, cast, overload
+from typing import Any, Protocol, Unpack, cast, overload
 
 from leastwise.estimators.bounds import Bounds, Ends, limits_of
 from leastwise.estimators.squares import LeastSquares
 from leastwise.fitting.calls import Estimator, estimator, fit_with
 from leastwise.fitting.options import (
     Collinear,
+    CommonWithSigma,
     CovType,
     Data,
-    Missing,
     PerRow,
     WindowSize,
     covariance_kind,
@@ -60,26 +60,17 @@ def ols(
     X: Data,
     y: Data | None = None,
     *,
-    data: Data | None = None,
-    absorb: PerRow = None,
-    by: PerRow = None,
     window: WindowSize | None = None,
     min_rows: int | None = None,
-    sigma: PerRow = None,
     noise_cov: Data | None = None,
     ar: int | None = None,
-    weights: PerRow = None,
-    counts: PerRow = None,
     cov_type: CovType = None,
     cluster: PerRow = None,
     lags: int | None = None,
-    time: PerRow = None,
-    panel: PerRow = None,
-    intercept: bool = True,
-    missing: Missing = None,
     collinear: Collinear = "min_norm",
     bounds: Bounds = None,
     constraints: str | Sequence[str] | None = None,
+    **common: Unpack[CommonWithSigma],
 ) -> Fit:
     """Least squares: the maximum-likelihood fit under Gaussian noise.
 
@@ -139,8 +130,9 @@ def ols(
         Linear equations that the coefficients must obey, such as "a + b = 1, c = d".
     """
     require_choice("collinear", collinear, COLLINEAR_CHOICES)
-    covariance = covariance_kind(cov_type, cluster is not None, lags, time is not None)
-    spec = LeastSquares(sigma is not None, collinear, covariance, int(lags or 0))
+    timed, known_noise = common.get("time") is not None, common.get("sigma") is not None
+    covariance = covariance_kind(cov_type, cluster is not None, lags, timed)
+    spec = LeastSquares(known_noise, collinear, covariance, int(lags or 0))
     if constraints is not None and bounds is not None:
         text = constraints_text(constraints)
         spec = BoundedAndConstrained(**vars(spec), constraints=text, limits=limits_of(bounds))
@@ -148,21 +140,7 @@ def ols(
         spec = ConstrainedSquares(**vars(spec), constraints=constraints_text(constraints))
     elif bounds is not None:
         spec = BoundedSquares(**vars(spec), limits=limits_of(bounds))
-    rows: dict[str, Any] = {
-        "data": data,
-        "absorb": absorb,
-        "by": by,
-        "window": window,
-        "min_rows": min_rows,
-        "intercept": intercept,
-        "missing": missing,
-        "sigma": sigma,
-        "weights": weights,
-        "counts": counts,
-        "cluster": cluster,
-        "time": time,
-        "panel": panel,
-    }
+    rows: dict[str, Any] = {"window": window, "min_rows": min_rows, "cluster": cluster, **common}
     if noise_cov is not None or ar is not None:
         return fit_correlated(spec, X, y, noise_cov, ar, cov_type, **rows)
     return fit_with(spec, X, y, **rows)

@@ -1,5 +1,7 @@
 """Choosing among the solutions of a rank-deficient problem, and saying which terms are aliased."""
 
+import math
+
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
@@ -16,6 +18,7 @@ lazy from leastwise.linalg.shortest import Shortener
 
 COLLINEAR_CHOICES = ("min_norm", "drop", "raise")
 _BLURRED = 0.05  # Twenty ulps, which a few steps of arithmetic can leave.
+_NAMED_SHARE = 0.1  # Of the worst column's blur.
 
 
 def settle(
@@ -94,9 +97,9 @@ def constant_terms(moments: Moments, schema: Schema) -> tuple[tuple[int, ...], l
 
 def rounding_notes(basis: Basis, schema: Schema) -> list[Note]:
     """A warning about columns that stand apart by so few ulps that arithmetic could have made it."""
-    if not basis.blur.dot(basis.blur) > _BLURRED**2:
+    if not math.hypot(*basis.blur) > _BLURRED:
         return []
-    places = np.flatnonzero(basis.blur > 0.1 * basis.blur.max()).tolist()
+    places = np.flatnonzero(np.greater(basis.blur, _NAMED_SHARE * max(basis.blur))).tolist()
     text = (
         "Constant or collinear but for their last few bits, so their coefficients may be fitted to "
         f"rounding: {listing(schema.predictors[j] for j in places)}. Remove some."

@@ -19,6 +19,8 @@ from leastwise.rows.survey import HIGH, LOW, SQUARED
 
 # Norms within this factor of one leave room for their squares and products.
 _SAFE_NORM = 1e100
+# Up to this many entries in the factor, plain loops are done before LAPACK has begun.
+_FEW_ENTRIES = 200
 
 
 @early_kernel
@@ -51,6 +53,43 @@ def _equilibrate(
 
 
 @early_kernel
+def _factor_in_loops(square: Floats, root: Floats, cross: Floats) -> bool:
+    """As `_factor`, but with the projection in place of `cross`. Returns whether it succeeded."""
+    size = square.shape[0]
+    for j in range(size):
+        for i in range(j + 1):
+            rest = square[i, j]
+            for k in range(i):
+                rest -= square[k, i] * square[k, j]
+            if i == j and not rest > 0:
+                return False
+            square[i, j] = math.sqrt(rest) if i == j else rest / square[i, i]
+        root[j, j] = 1 / square[j, j]
+        for i in range(j):
+            rest = 0.0
+            for k in range(i, j):
+                rest -= root[i, k] * square[k, j]
+            root[i, j] = rest / square[j, j]
+    for t in range(cross.shape[1]):
+        for j in range(size - 1, -1, -1):
+            image = 0.0
+            for i in range(j + 1):
+                image += root[i, j] * cross[i, t]
+            cross[j, t] = image
+    return True
+
+
+def _factor(square: Floats, cross: Floats) -> tuple[Floats, Floats] | None:
+    """Replace the upper triangle of RᵀR by R. Gives R⁻¹ and R⁻ᵀ `cross`, or None if there is no R."""
+    if square.size + cross.size <= _FEW_ENTRIES:
+        inverse = np.zeros(square.shape)
+        return (inverse, cross) if _factor_in_loops(square, inverse, cross) else None
+    _, failure = lapack.dpotrf(square.T, lower=1, clean=0, overwrite_a=1)
+    root = None if failure else invert_triangle(square)
+    return None if root is None else (root, root.T @ cross)
+
+
+@early_kernel
 def _assemble(
     triangle: Floats, projection: Floats, norms: Floats, factor: Floats, leftover: Floats
 ) -> None:
@@ -75,20 +114,17 @@ def factor_gram(gram: Gram, targets: int, centred: bool) -> tuple[Moments, Inver
     constants = _equilibrate(
         gram.products, gram.squares, gram.survey, centred, norms, scaled, cross
     )
-    if constants < 0 or not predictors:
+    if constants < 0 or not predictors or not (found := _factor(scaled, cross)):
         return None
-    lower, failure = lapack.dpotrf(scaled.T, 1, 0, 1)
-    root = None if failure else invert_triangle(lower.T)
-    if root is None:
-        return None
+    root, projection = found
     if constants:
         flat = np.flatnonzero(gram.squares[:predictors] == 0)
-        root[flat, flat] = lower[flat, flat] = 0.0
+        root[flat, flat] = scaled[flat, flat] = 0.0
     inverse = inverse_from(root, norms)
     if not inverse.amplification <= GRAM_AMPLIFICATION:
         return None
     factor, leftover = np.empty((predictors, width)), np.empty(targets)
-    _assemble(lower.T, root.T.dot(cross), norms, factor, leftover)
+    _assemble(scaled, projection, norms, factor, leftover)
     return Moments(gram.tally, gram.survey, factor, leftover), inverse
 
 

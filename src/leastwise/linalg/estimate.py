@@ -24,3 +24,8 @@ class Estimate(NamedTuple):
     span: Span | None = None
     # Before it was shortened, the plane had the same fitted values, and to more digits.
     fitted: Plane | None = None
+
+    @property
+    def plane(self) -> Plane:
+        """The plane whose residuals have the most digits."""
+        return self.fitted or self.answer.plane

@@ -45,11 +45,8 @@ def on_columns(
     answer = solve_exactly(
         moments, inverse, basis.for_root(moments), basis.leftover, schema, source
     )
-    rank, fitted, variation = (
-        basis.rank + schema.intercept,
-        answer.plane,
-        inverse.norms[len(inverse.root) :],
-    )
+    rank, fitted = basis.rank + schema.intercept, answer.plane
+    variation = inverse.norms[len(inverse.root) :]
     used = rank + absorbed_by(source).rank
     if tally.rows <= used:
         answer.residual[:] = 0.0
@@ -78,13 +75,12 @@ def classical_errors(
     moments: Moments, schema: Schema, inverse: Inverse, answer: Answer, rank: int, known_noise: bool
 ) -> Uncertainty:
     """The errors for independent noise, whose variance goes as one over the weight."""
-    centre, df = (
-        (moments.origin, moments.mean, level_root(moments, schema)),
-        moments.tally.nobs - rank,
-    )
+    centre = moments.origin, moments.mean, level_root(moments, schema)
     if known_noise:
         return Uncertainty(*centre, inverse, np.ones_like(answer.residual), math.inf, "known noise")
-    scale = answer.residual / (math.sqrt(df) or math.nan)
+    df = moments.tally.nobs - rank
+    divisor = math.sqrt(df) or math.nan
+    scale = np.array([residual / divisor for residual in answer.residual.tolist()])
     return Uncertainty(*centre, inverse, scale, df, "classical")
 
 

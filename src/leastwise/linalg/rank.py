@@ -3,6 +3,8 @@
 Everything is found in unit-length columns, so that units play no part.
 """
 
+from collections.abc import Sequence
+from operator import mul
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -54,9 +56,8 @@ class Basis(NamedTuple):
     dependence: Dependence | None = None
     # If columns were set aside, the QR factors of the independent ones, at unit length.
     factors: tuple[Array, Floats, Floats] | None = None
-    blur: Floats = np.empty(
-        0
-    )  # The share of each column's own direction that is only its rounding.
+    # The share of each column's own direction that is only its rounding.
+    blur: Sequence[float] = ()
 
     def for_root(self, moments: Moments) -> Floats:
         """The projection from which the inverse's root gives the most accurate slopes."""
@@ -78,12 +79,13 @@ def find_basis(moments: Moments, inverse: Inverse | None, schema: Schema, in_ord
     else:
         norms = inverse.norms
     noise = column_noise(moments, schema, norms)
-    if inverse is not None and inverse.amplification < 1 / EPSILON and noise.dot(inverse.reach) < 1:
-        # No direction can be as short as its rounding.
-        rank = np.count_nonzero(inverse.reach)
-        constant = _NO_COLUMNS if rank == len(noise) else np.flatnonzero(inverse.reach == 0)
-        blur = noise * inverse.reach
-        return Basis(inverse, moments.projection, moments.leftover, int(rank), constant, blur=blur)
+    if inverse is not None and inverse.amplification < 1 / EPSILON:
+        reach = inverse.reach.tolist()
+        blur = [*map(mul, noise.tolist(), reach, strict=True)]
+        if sum(blur) < 1:  # No direction can be as short as its rounding.
+            constant = np.flatnonzero(inverse.reach == 0) if 0.0 in reach else _NO_COLUMNS
+            rank = len(reach) - len(constant)
+            return Basis(inverse, moments.projection, moments.leftover, rank, constant, blur=blur)
     return reveal(moments, norms, noise, moments.tally.rows - schema.intercept, in_order)
 
 
@@ -117,7 +119,7 @@ def reveal(moments: Moments, norms: Floats, noise: Floats, most: int, in_order: 
         constant=np.flatnonzero(~varies),
         dependence=dependence,
         factors=(basis, orthogonal, triangle),
-        blur=noise * inverse.reach,
+        blur=(noise * inverse.reach).tolist(),
     )
 
 

@@ -16,10 +16,7 @@ from leastwise.kernels.jit import early_kernel, inline
 from leastwise.kernels.simd import greater
 from leastwise.linalg.accuracy import ENOUGH, Answer, goes_by_range, slope_size
 from leastwise.linalg.conditioning import ROUNDING, Inverse, intercept_reach
-from leastwise.linalg.planes import (
-    choose_origin,
-    read_intercept,
-)
+from leastwise.linalg.planes import choose_origin, read_intercept
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.moments import Moments
 from leastwise.rows.residuals import Plane, gradient_pass

@@ -110,7 +110,7 @@ def sparse_rows(block: Block) -> SparseRows | None:
     """The block as sparse rows, made once, or None if it is better read as dense."""
     if block.sparse is None:
         block.sparse = False
-        if any(isinstance(piece, Compressed | Indicators) for piece in block.pieces):
+        if not {Compressed, Indicators}.isdisjoint(map(type, block.pieces)):
             width, filled = map(sum, zip(*map(_shape, block.pieces), strict=True))
             if isinstance(block.pieces[0], Compressed) or is_sparse(width, filled):
                 block.sparse = _joined(block, width)

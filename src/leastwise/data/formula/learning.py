@@ -37,6 +37,8 @@ def learn_design(
     special = {
         n for n, c in columns.items() if c.divisor or c.kind != "number" or c.epsilon > EPSILON
     }
+    if not (special or formula.computed or formula.learners):
+        return _shared(formula, text, single, (), "[]")
     special.update(name for factor in formula.computed for name in factor.node.columns())
     factors = [
         f for f in formula.factors if f.node.operation != "column" or f.node.value in special

@@ -70,7 +70,7 @@ class Ordinary(NamedTuple):
 
     @property
     def plane(self) -> Plane:
-        return self.estimate.fitted or self.estimate.answer.plane
+        return self.estimate.plane
 
 
 def ordinary_fit(source: Source, collinear: str, spare: int) -> Ordinary:

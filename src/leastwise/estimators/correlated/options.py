@@ -39,7 +39,7 @@ def _wrong_size(size: int) -> InputError:
 
 def _with_known_noise(plain: LeastSquares, X: Data, y: Data | None, given: Any, **rows: Any) -> Fit:
     if hasattr(given, "iloc") and not isinstance(given.index, pd.RangeIndex):
-        require_aligned(given, X, y, rows["data"])
+        require_aligned(given, X, y, rows.get("data"))
     sigma, correlation = sigma_and_correlation(given)
     # As one number, a sigma that all rows share is kept by the fit, for plots and new readings.
     rows["sigma"] = float(sigma[0]) if (sigma == sigma[0]).all() else sigma

@@ -72,7 +72,7 @@ class Reweighted(NamedTuple):
 
     @property
     def plane(self) -> Plane:
-        return self.estimate.fitted or self.estimate.answer.plane
+        return self.estimate.plane
 
     @property
     def rounding(self) -> float:
