@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import leastwise as lw
-from leastwise.covariance import jackknife, small
+from leastwise.covariance import groups, small
 from leastwise.linalg import uncertainty
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
@@ -54,7 +54,7 @@ def test_clusters_of_few_rows_are_solved_by_their_rows(kind, seed, monkeypatch):
         return lw.ols(X, y, cluster=cluster, **options).confint()
 
     with monkeypatch.context() as patch:
-        patch.delattr(jackknife, "cluster_leverages")
+        patch.delattr(groups, "_squares")
         quick = intervals()
-    monkeypatch.setattr(jackknife, "_FEW_ROWS", 0)
+    monkeypatch.setattr(groups, "_FEW_ROWS", 0)
     assert_allclose(quick, intervals(), rtol=1e-7)

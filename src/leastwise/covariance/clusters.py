@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.linalg import orth
 
 from leastwise.covariance.groups import ByWay, GroupSums, Way, cluster_scores
 from leastwise.covariance.jackknife import Stretched, TooLarge, stretched
@@ -24,6 +25,7 @@ _NAMES = {"cr1": "CR1", "cr2": "CR2", "cr3": "adjusted jackknife", "cluster": "a
 # Below this, tests by CR1 are known to reject too often.
 _FEW_CLUSTERS = 30
 _COLLINEAR = 1e-10  # Dummies may repeat each other, and then only rounding parts them.
+_SAME_DIRECTION = 1e-7  # Two groupings may decide the same one, up to rounding.
 _APPROXIMATE = (
     "The leverage of the effects that cross the clusters is approximated, as they are large."
 )
@@ -110,21 +112,30 @@ def _each_stretched(
     return found, [] if all(is_exact(*pair, n) for pair in pairs) else [Note(_APPROXIMATE)]
 
 
+def _apart_from(blind: Floats) -> Floats:
+    """The projection that takes some directions away."""
+    basis = orth(blind.T, _SAME_DIRECTION)
+    return np.eye(len(basis)) - basis @ basis.T
+
+
 def _adjusted(
     scoring: Scoring, ways: list[Way], found: list[Stretched], power: float
 ) -> tuple[Uncertainty, bool]:
     """CR2 or the jackknife, with the clusters' leverages for their degrees of freedom."""
-    middles = [_middle(own.scores) for own in found]
-    bias, terms = None, slice(middles[0].shape[2])
-    if power == 1 and len(ways) == 1:  # Each contrast is then scaled exactly.
-        bias = np.linalg.cholesky(found[0].leverages.bias()[terms, terms], upper=True)
-    elif power == 1:
+    middles, bias = [_middle(own.scores) for own in found], None
+    blind = np.concatenate([own.blind for own in found])
+    identity = np.eye(len(found[0].bias))
+    if len(ways) > 1:
+        # A direction that one cluster decides has no variance to mend. Left in, a dummy for each
+        # cluster would mix with the other terms, and give them other errors than absorbing does.
+        seen = _apart_from(blind) if len(blind) else identity
         for middle, own in zip(middles, found, strict=True):
-            values, axes = np.linalg.eigh(own.leverages.bias()[terms, terms])
-            middle[:] = middle @ (axes / np.sqrt(values)) @ axes.T
+            values, axes = np.linalg.eigh(identity + seen @ (own.bias - identity) @ seen)
+            middle[:] = middle @ (seen @ (axes / np.sqrt(values)) @ axes.T)
+    elif (found[0].bias != identity).any():  # Each contrast is then scaled exactly.
+        bias = np.linalg.cholesky(found[0].bias, upper=True)
     middle, repaired = _combined(middles, ways, floored=power == 1)
-    blind = np.vstack([own.blind for own in found])
-    single = tuple(own.leverages for way, own in zip(ways, found, strict=True) if len(way) == 1)
+    single = tuple(own.degrees for way, own in zip(ways, found, strict=True) if len(way) == 1)
     errors = scoring.bread._replace(middle=middle, bias=bias, leverages=single)
     return errors._replace(blind=blind if len(blind) else None), repaired
 

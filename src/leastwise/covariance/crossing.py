@@ -121,13 +121,12 @@ def _with_dummies(source: Source, scoring: Scoring, crossing: Crossing, power: f
     flat = Plane(origin, np.zeros((2, targets, 1 + len(root))))
     bread = Uncertainty(origin, origin, 0.0, inverse, np.ones(targets), 0, "")
     joint = Scoring(partial(read_residuals, plane=flat), bread, whitened=True)
-    scores, leverages, blind = stretched(
+    scores, bias, degrees, blind = stretched(
         rows, joint, _WAY, cluster_scores(rows, joint)[_WAY], power
     )
-    blind = blind[:, : 1 + count]
-    return Stretched(
-        scores[:, :, : 1 + count], leverages, blind[np.abs(blind).max(axis=1) > _UNTOUCHED]
-    )
+    terms = slice(1 + count)
+    blind = blind[np.abs(blind[:, terms]).max(axis=1) > _UNTOUCHED, terms]
+    return Stretched(scores[:, :, terms], bias[terms, terms], degrees, blind)
 
 
 def _in_cells(block: Block, way: Way, entry: int) -> Block:

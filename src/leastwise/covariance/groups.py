@@ -11,7 +11,9 @@ lazy from scipy.sparse import csr_array
 
 from leastwise.covariance.leverage import whitened_squares
 from leastwise.covariance.scoring import Scoring, pulls_of, whitener_of
+from leastwise.covariance.stretching import Batch
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.dealing import seat, sizes_of, starts_of
 from leastwise.kernels.grouping import (
     Numbering,
     add_images,
@@ -21,6 +23,7 @@ from leastwise.kernels.grouping import (
     whole_labels,
 )
 from leastwise.kernels.hashing import mix_into
+from leastwise.kernels.jit import kernel
 from leastwise.kernels.simd import whole_vectors
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
@@ -30,6 +33,8 @@ from leastwise.rows.transform import centred_sparse
 lazy from leastwise.covariance.nested import nested_sums
 
 _TILE_ROWS = 32
+_FEW_ROWS = 0.75  # A cluster with up to this many rows for each term is kept as its rows.
+_WHITENING_COST = 4  # Whitening a cluster's M costs as much as this many rows for each term.
 
 # The names of some groupings. Rows are in one cluster if they agree in all of them.
 type Way = tuple[str, ...]
@@ -150,19 +155,30 @@ def _read_squares(
     return sums.reshape(-1, size, width)
 
 
-def cluster_leverages(source: Source, scoring: Scoring, way: Way, labels: Array) -> Floats:
-    """M = Σ w·zzᵀ for each of some clusters."""
+@kernel
+def _mirror(sums: Floats, level: float, out: Floats) -> None:
+    """Whole matrices from the lower triangles of `sums`, whose first term is scaled by `level`."""
+    for g in range(out.shape[0]):
+        for a in range(out.shape[1]):
+            for b in range(a + 1):
+                scale = (level if a == 0 else 1.0) * (level if b == 0 else 1.0)
+                out[g, a, b] = out[g, b, a] = scale * sums[g, a, b]
+
+
+def _squares(source: Source, scoring: Scoring, way: Way, labels: Array, rows: int) -> Floats:
+    """M = Σ w·zzᵀ for each of some clusters, which have at most this many `rows` in all."""
+    if rows < _WHITENING_COST * len(labels) * len(scoring.bread.inverse.root):
+        scoring = scoring._replace(whitened=True)
     whitener = _whitener(scoring)
-    reader = partial(
-        _read_squares, scoring=scoring, way=way, clusters=Numbering(labels), size=len(whitener)
-    )
-    lower = np.tril(source.run(Pass(reader, add))[:, :, : len(whitener)])
-    return whitener.T @ (lower + np.tril(lower, -1).mT) @ whitener
+    size, level = len(whitener), whitener[0, 0] if scoring.whitened else 1.0
+    reader = partial(_read_squares, scoring=scoring, way=way, clusters=Numbering(labels), size=size)
+    squares = np.empty((len(labels), size, size))
+    _mirror(source.run(Pass(reader, add)), level, squares)
+    return squares if scoring.whitened else whitener.T @ squares @ whitener
 
 
 def _read_sizes(block: Block, way: Way, clusters: Numbering) -> Array:
-    places = clusters.find(cluster_labels(block, way))
-    return np.bincount(places[places >= 0], minlength=len(clusters.labels))
+    return sizes_of(clusters.find(cluster_labels(block, way)), len(clusters.labels))
 
 
 def _read_members(
@@ -178,20 +194,43 @@ def _read_members(
     ]
 
 
-def cluster_members(
-    source: Source, scoring: Scoring, way: Way, labels: Array, most: float
-) -> Floats | None:
-    """The rows √w·z of some clusters, padded with zeros to the shape (clusters, rows, terms). None
-    if one of them has over `most` rows."""
-    clusters, whitener = Numbering(labels), _whitener(scoring)
-    sizes = source.run(Pass(partial(_read_sizes, way=way, clusters=clusters), add))
-    if sizes.max() > most:
-        return None
+def _members(source: Source, scoring: Scoring, way: Way, labels: Array, sizes: Array) -> list[Batch]:
+    """The rows √w·z of some clusters. Those of like `sizes` are padded with zeros to make a batch."""
+    whitener, classes = _whitener(scoring), np.ceil(np.log2(sizes))
+    batches = [np.flatnonzero(classes == own) for own in np.unique(classes)]
+    heights = [sizes[places].max() for places in batches]
+    starts = starts_of(np.multiply(heights, [*map(len, batches)]))
+    members, free = np.zeros((starts[-1], whitener.shape[1])), np.empty(len(labels), np.int64)
+    found = []
+    for places, height, start in zip(batches, heights, starts, strict=False):
+        free[places] = start + height * np.arange(len(places))
+        own = members[start : start + height * len(places)]
+        found.append(Batch(places, own.reshape(len(places), height, -1), by_rows=True))
+    clusters = Numbering(labels)
     reader = partial(_read_members, scoring=scoring, way=way, clusters=clusters, whitener=whitener)
-    places, rows = map(np.concatenate, zip(*source.run(Pass(reader, add)), strict=True))
-    members = np.zeros((len(labels), sizes.max(), whitener.shape[1]))
-    members[np.arange(sizes.max()) < sizes[:, None]] = rows[np.argsort(places, kind="stable")]
-    return members
+    for places, rows in source.run(Pass(reader, add)):
+        seats = np.empty_like(places)
+        seat(places, free, seats)
+        members[seats] = rows
+    return found
+
+
+def cluster_leverages(
+    source: Source, scoring: Scoring, way: Way, labels: Array, by_rows: bool
+) -> list[Batch]:
+    """The M of some clusters. If `by_rows`, a cluster of few rows has those in place of M."""
+    if not by_rows:
+        return [Batch(np.arange(len(labels)), _squares(source, scoring, way, labels, source.rows))]
+    sizes = source.run(Pass(partial(_read_sizes, way=way, clusters=Numbering(labels)), add))
+    few = sizes <= _FEW_ROWS * (1 + scoring.bread.inverse.root.shape[1])
+    small, large, batches = np.flatnonzero(few), np.flatnonzero(~few), []
+    if len(small):
+        found = _members(source, scoring, way, labels[small], sizes[small])
+        batches = [own._replace(places=small[own.places]) for own in found]
+    if len(large):
+        squares = _squares(source, scoring, way, labels[large], sizes[large].sum())
+        batches.append(Batch(large, squares))
+    return batches
 
 
 def _read_images(

@@ -7,24 +7,18 @@ serves them: each of its terms is one pass, and no M is formed.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.covariance.groups import (
-    GroupSums,
-    Way,
-    cluster_leverages,
-    cluster_members,
-    leverage_images,
-)
+from leastwise.covariance.groups import GroupSums, Way, cluster_leverages, leverage_images
 from leastwise.covariance.scoring import Scoring
-from leastwise.data.sources import is_in_memory
+from leastwise.covariance.stretching import Batch, leverages_of, solved
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import Numbering
-from leastwise.linalg.degrees import Leverages
+from leastwise.linalg.degrees import Degrees
 from leastwise.rows.block import Source
-from leastwise.support.threads import map_in_order
 
 # M is formed for every cluster up to this many values in all, and always for this many clusters.
 _EXACT_CELLS, _EXACT_CLUSTERS = 2**18, 64
@@ -33,11 +27,9 @@ _HEAVY, _SAMPLED = 0.05, 256
 _MOST_CELLS = 2**25
 # The series stops once its next term must be below this share of the whole.
 _NEGLIGIBLE = 1e-6
-# A direction whose leverage is this near one is decided by that cluster alone.
-_ALONE = 1e-8
-_ROUNDING = 1e-13  # As a share of the largest leverage.
-_FEW_ROWS = 0.75  # Clusters with up to this many rows for each term are solved by their rows.
-_BATCH_CELLS = 2**15  # Of the matrices that one thread decomposes at a time.
+# A direction with this much leverage is decided by that cluster alone.
+_ALONE = 1 - 1e-8
+_FEW_TERMS = 12  # Up to here, forming M is quicker than gathering even a few rows.
 
 
 class TooLarge(Exception):
@@ -45,10 +37,12 @@ class TooLarge(Exception):
 
 
 class Stretched(NamedTuple):
-    """The clusters' stretched scores, and the directions that one of them decides, as rows."""
+    """The clusters' stretched scores, and the directions that one of them decides, as rows. Under
+    classical noise, the scores' sum of squares would average `bias` in place of I."""
 
     scores: Floats
-    leverages: Leverages
+    bias: Floats
+    degrees: Degrees
     blind: Floats
 
 
@@ -65,7 +59,8 @@ def _sample(traces: Floats, terms: int) -> tuple[Array, Floats]:
     picked by leverage alone, so neither labels nor the order of rows matter."""
     heavy, light = np.flatnonzero(traces > _HEAVY), np.flatnonzero(traces <= _HEAVY)
     if not traces[light].any():
-        return heavy, np.ones(len(heavy))
+        kept = heavy if len(heavy) else light[:1]  # The effects may have left no term.
+        return kept, np.ones(len(kept))
     light = light[np.argsort(traces[light])]
     count = min(_SAMPLED, max(_EXACT_CELLS // terms**2, _EXACT_CLUSTERS))
     running = np.cumsum(traces[light])
@@ -94,20 +89,12 @@ def _series(
         order += 1
 
 
-def _decomposed(matrices: Floats) -> tuple[Floats, Floats]:
-    if matrices.size < _BATCH_CELLS:
-        return np.linalg.eigh(matrices)
-    batches = np.array_split(matrices, min(matrices.size // _BATCH_CELLS + 1, len(matrices)))
-    values, axes = zip(*map_in_order(np.linalg.eigh, batches), strict=True)
-    return np.concatenate(values), np.concatenate(axes)
-
-
-def _decomposed_by_rows(members: Floats) -> tuple[Floats, Floats]:
-    """The eigenvalues and axes of each M = ZᵀZ that are not null, from the smaller ZZᵀ."""
-    values, turns = _decomposed(members @ members.mT)
-    values[values < _ROUNDING * values[:, -1:]] = 0.0
-    turns /= np.sqrt(np.where(values > 0, values, np.inf))[:, None]
-    return values, members.mT @ turns
+def _solved_in_full(clusters: GroupSums) -> bool:
+    """Whether every cluster's M is formed. The series saves nothing if most of them are heavy."""
+    _, count, terms = clusters.sums.shape
+    if count <= max(_EXACT_CELLS // terms**2, _EXACT_CLUSTERS):
+        return True
+    return count * _HEAVY < terms and count * terms**2 <= _MOST_CELLS
 
 
 def stretched(
@@ -120,30 +107,29 @@ def stretched(
 ) -> Stretched:
     """(I - M)^-power s for each cluster."""
     _, count, terms = clusters.sums.shape
-    if count <= max(_EXACT_CELLS // terms**2, _EXACT_CLUSTERS):
+    if _solved_in_full(clusters):
         scores, kept, shares = clusters.sums.copy(), np.arange(count), np.ones(count)
     else:
         scores, traces = _series(source, scoring, way, clusters, power)
         kept, shares = _sample(traces, terms)
     if len(kept) * terms**2 > _MOST_CELLS:
         raise TooLarge
-    labels, members, most = clusters.labels[kept], None, _FEW_ROWS * terms
-    if len(kept) and not refit and is_in_memory(source) and source.rows <= most * count:
-        members = cluster_members(source, scoring, way, labels, most)
-    if members is None:
-        values, axes = _decomposed(cluster_leverages(source, scoring, way, labels))
-    else:
-        values, axes = _decomposed_by_rows(members)
-    sums = clusters.sums[:, kept]
-    if refit and (doubtful := values.max(axis=1) > refit.above).any():
-        matrices, sums[:, doubtful] = refit.find(clusters.labels[kept[doubtful]])
-        values[doubtful], axes[doubtful] = _decomposed(matrices)
-    alone = values > min(1 - _ALONE, scoring.bread.full_leverage)
-    values = np.where(alone, 0.0, np.maximum(values, 0.0))  # The score there is zero.
-    parts = np.einsum("tga,gab->tgb", sums, axes) * ((1 - values) ** -power - 1)
-    scores[:, kept] = sums + np.einsum("tgb,gab->tga", parts, axes)
-    # A cluster has no more axes with leverage than it has rows, and only those need be kept.
-    largest = values.max(axis=0)
-    used = largest >= _ROUNDING * largest.max()
-    leverages = Leverages(values.compress(used, -1), axes.compress(used, -1), shares, power, count)
-    return Stretched(scores, leverages, axes.mT[alone])
+    labels, sums = clusters.labels[kept], clusters.sums.take(kept, axis=1)
+    by_rows = not refit and terms > _FEW_TERMS and source.rows <= terms * count
+    batches = cluster_leverages(source, scoring, way, labels, by_rows)
+    solve = partial(solved, shares=shares, power=power, full=min(_ALONE, scoring.bread.full_leverage))
+    parts, bias = solve(batches, sums), np.eye(terms)
+    degrees = Degrees(partial(leverages_of, [own.clusters for own in parts], shares, power, count))
+    if refit:
+        (batch,) = batches
+        places = np.flatnonzero(np.linalg.eigvalsh(batch.matrices)[:, -1] > refit.above)
+        if len(places):
+            true = batch.matrices.copy()
+            true[places], sums[:, places] = refit.find(labels[places])
+            # The true M add up to more than I, by what the effects take from each cluster.
+            bias += np.tensordot(shares, true - batch.matrices, 1)
+            parts = solve([Batch(batch.places, true)], sums)
+    for own in parts:
+        scores[:, kept[own.clusters.places]] = own.scores
+        bias += own.excess
+    return Stretched(scores, bias, degrees, np.concatenate([own.blind for own in parts]))

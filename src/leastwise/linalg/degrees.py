@@ -9,12 +9,15 @@ Their sum of squares has mean tr S, and Satterthwaite's degrees of freedom are (
 contrasts at once give Pustejovsky and Tipton's Hotelling approximation in the same way.
 """
 
+from collections.abc import Callable
+from operator import methodcaller
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
-from leastwise.rows.fields import Count, Sizes, finite, must, require, shape
+from leastwise.rows.fields import Count, SavedAs, Sizes, finite, must, require, shape
+from leastwise.support.threads import serial_blas
 
 _BATCH_CELLS = 2**20
 _proper = must(
@@ -33,6 +36,14 @@ def _covers_terms(axes: Floats, sizes: Sizes) -> None:
     require(axes.shape[1] > sizes["directions"], "has fewer terms than the fit")
 
 
+def excess_of(values: Floats, axes: Floats, shares: Floats, power: float) -> Floats:
+    """Σ (Var(A s) - M) over some clusters. CR2's stretch makes that zero."""
+    if power != 1:
+        return np.zeros((axes.shape[1], axes.shape[1]))
+    scaled = axes * (values * np.sqrt(shares[:, None] / (1 - values)))[:, None]
+    return np.tensordot(scaled, scaled, ((0, 2), (0, 2)))
+
+
 class Leverages(NamedTuple):
     """The eigenvalues and axes of some clusters' M. Each stands for `shares` of all the `clusters`.
 
@@ -48,9 +59,8 @@ class Leverages(NamedTuple):
     def bias(self) -> Floats:
         """The mean of the covariance, where the truth is I. The M add up to I, so a sample of
         them is needed only for the rest."""
-        excess = self.values * ((1 - self.values) ** (1 - 2 * self.power) - 1)
-        scaled = self.axes * np.sqrt(excess * self.shares[:, None])[:, None]
-        return np.eye(self.axes.shape[1]) + np.tensordot(scaled, scaled, ((0, 2), (0, 2)))
+        excess = excess_of(self.values, self.axes, self.shares, self.power)
+        return np.eye(len(excess)) + excess
 
     @property
     def fewest(self) -> float:
@@ -92,3 +102,34 @@ class Leverages(NamedTuple):
         sums = (flat.mT @ flat).reshape(sets, terms, size, terms, size)
         traces = np.einsum("masbt,masbt->m", sums, sums)
         return alone @ self.shares + traces + np.einsum("masbt,matbs->m", sums, sums)
+
+
+class Degrees:
+    """The degrees of freedom under one grouping. Its `Leverages` are found when first needed."""
+
+    def __init__(self, leverages: Leverages | Callable[[], Leverages]) -> None:
+        self._leverages = leverages
+
+    def leverages(self) -> Leverages:
+        """They take the place of the function that finds them, and of all that it holds."""
+        found = self._leverages
+        if not isinstance(found, Leverages):
+            with serial_blas:
+                self._leverages = found = found()
+        return found
+
+    def __reduce__(self) -> tuple:
+        """What finds the leverages may hold whitened rows, which a pickle must not."""
+        return Degrees, (self.leverages(),)
+
+    @property
+    def fewest(self) -> float:
+        """No contrast has fewer than this."""
+        return self.leverages().fewest
+
+    def degrees(self, contrasts: Floats) -> Floats:
+        """For each set of whitened contrasts, shape (sets, terms, restrictions)."""
+        return self.leverages().degrees(contrasts)
+
+
+type SavedDegrees = Annotated[Degrees, SavedAs(Leverages, methodcaller("leverages"), Degrees)]

@@ -14,7 +14,7 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import early_kernel, kernel, routine
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, Inverse, intercept_reach
-from leastwise.linalg.degrees import Leverages
+from leastwise.linalg.degrees import SavedDegrees
 from leastwise.linalg.rank import Dependence
 from leastwise.rows.fields import (
     BlasFloats,
@@ -66,7 +66,7 @@ class Uncertainty(NamedTuple):
     # Coefficients whose errors rest on too few rows, or that are at a bound.
     unsupported: Annotated[Integers, shape(None), below("1+predictors")] | None = None
     # For each grouping of clusters, what gives a function degrees of freedom of its own.
-    leverages: tuple[Leverages, ...] = ()
+    leverages: tuple[SavedDegrees, ...] = ()
     # Under classical noise ‖middle z‖ would average ‖bias z‖ in place of ‖z‖, and is scaled for that.
     bias: Annotated[BlasFloats, shape("1+directions", "1+directions")] | None = None
     # Whether the middle is a sum of `df` independent squares, so that joint tests are Hotelling's.

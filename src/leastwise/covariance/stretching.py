@@ -1,0 +1,163 @@
+"""(I - M)^-power s for a batch of clusters, from each one's leverage M and score s.
+
+The jackknife needs only an inverse. M's eigenvalues cost ten times as much, so they are found at once
+only for CR2, and for a cluster that may decide some direction alone. Degrees of freedom find the rest.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import kernel
+from leastwise.kernels.simd import LANES, fma, load, splat, store, whole_vectors
+from leastwise.linalg.degrees import Leverages, excess_of
+from leastwise.support.threads import map_in_order
+
+# Where M's Frobenius norm is below this, so is every eigenvalue, and inverting loses two digits at most.
+_INVERTIBLE = 0.99
+_ROUNDING = 1e-13  # As a share of the largest leverage.
+_PART_CELLS = 2**16  # Of the matrices that one thread takes at a time.
+
+
+class Batch(NamedTuple):
+    """The clusters at some `places`, with their M. Or, `by_rows`, with rows Z for which M = ZᵀZ."""
+
+    places: Array
+    matrices: Floats
+    by_rows: bool = False
+
+    def only(self, chosen: Array | slice) -> Batch:
+        """Some of the clusters."""
+        return Batch(self.places[chosen], self.matrices[chosen], self.by_rows)
+
+    def products(self) -> Floats:
+        """M, or the smaller ZZᵀ, which has the same eigenvalues."""
+        return self.matrices @ self.matrices.mT if self.by_rows else self.matrices
+
+
+class Spectra(NamedTuple):
+    """The eigenvalues of a batch's M, in rising order, and their axes."""
+
+    places: Array
+    values: Floats
+    axes: Floats
+
+
+class Solved(NamedTuple):
+    """Some clusters with their stretched scores, what they add to the jackknife's bias, and the
+    directions that one of them decides, as rows."""
+
+    clusters: Batch | Spectra
+    scores: Floats
+    excess: Floats
+    blind: Floats
+
+
+@kernel
+def _invert_complements(matrices: Floats, work: Floats, out: Floats) -> None:
+    """(I - K)⁻¹ - I for each K, by Gauss and Jordan. I - K is positive, so no rows are exchanged.
+    `work` is zeros, as wide as K in whole vectors."""
+    size = matrices.shape[1]
+    for g in range(matrices.shape[0]):
+        for i in range(size):
+            for j in range(size):
+                work[i, j] = (i == j) - matrices[g, i, j]
+        for k in range(size):
+            pivot = work[k, k]
+            work[k, k] = 1 + pivot  # Column k then turns into the inverse's along with the rest.
+            for j in range(0, size, LANES):
+                store(work, k, j, load(work, k, j) * splat(1 / pivot))
+            for i in range(size):
+                factor = splat(-work[i, k])
+                for j in range(0, size if i != k else 0, LANES):
+                    store(work, i, j, fma(factor, load(work, k, j), load(work, i, j)))
+            work[k, k] = 1 / pivot
+        for i in range(size):
+            for j in range(size):
+                out[g, i, j] = work[i, j] - (i == j)
+
+
+def _by_inverse(batch: Batch, products: Floats, sums: Floats, shares: Floats) -> Solved:
+    """With E = (I - ZZᵀ)⁻¹ - I, the inverse of I - M is I + M + ZᵀEZ."""
+    (count, size, terms), gains = batch.matrices.shape, np.empty(products.shape)
+    _invert_complements(products, np.zeros((size, whole_vectors(size))), gains)
+    sums, shares = sums.take(batch.places, axis=1), shares[batch.places]
+    if batch.by_rows:
+        rows, heights = batch.matrices, np.matvec(batch.matrices, sums)
+        scores = sums + np.vecmat(heights + np.matvec(gains, heights), rows)
+        gains *= shares[:, None, None]
+        excess = rows.reshape(-1, terms).T @ (gains @ rows).reshape(-1, terms)
+    else:
+        scores = sums + np.matvec(gains, sums)
+        excess = (shares @ (gains - products).reshape(count, -1)).reshape(terms, terms)
+    return Solved(batch, scores, excess, np.empty((0, terms)))
+
+
+def _spectra(batch: Batch | Spectra) -> Spectra:
+    if isinstance(batch, Spectra):
+        return batch
+    values, axes = np.linalg.eigh(batch.products())
+    values[values < _ROUNDING * values[:, -1:]] = 0.0
+    if batch.by_rows:
+        axes = batch.matrices.mT @ (axes / np.sqrt(np.where(values > 0, values, np.inf))[:, None])
+    return Spectra(batch.places, np.maximum(values, 0.0), axes)
+
+
+def _by_spectra(batch: Batch, sums: Floats, shares: Floats, power: float, full: float) -> Solved:
+    places, values, axes = spectra = _spectra(batch)
+    alone = values > full
+    values[alone] = 0.0  # The score there is zero.
+    sums = sums.take(places, axis=1)
+    scores = sums + np.matvec(axes, np.vecmat(sums, axes) * ((1 - values) ** -power - 1))
+    return Solved(spectra, scores, excess_of(values, axes, shares[places], power), axes.mT[alone])
+
+
+def _solve(batch: Batch, sums: Floats, shares: Floats, power: float, full: float) -> list[Solved]:
+    if power != 1:
+        return [_by_spectra(batch, sums, shares, power, full)]
+    products = batch.products()
+    safe = np.einsum("gab,gab->g", products, products) < min(_INVERTIBLE, full) ** 2
+    if safe.all():
+        return [_by_inverse(batch, products, sums, shares)]
+    found = [_by_spectra(batch.only(~safe), sums, shares, power, full)]
+    if safe.any():
+        found.append(_by_inverse(batch.only(safe), products[safe], sums, shares))
+    return found
+
+
+def _parts(batch: Batch) -> list[Batch]:
+    step = max(_PART_CELLS // batch.matrices[0].size, 1)
+    return [batch.only(slice(n, n + step)) for n in range(0, len(batch.places), step)]
+
+
+def solved(
+    batches: Sequence[Batch], sums: Floats, shares: Floats, power: float, full: float
+) -> list[Solved]:
+    """The clusters, in parts. Their places index `sums` and `shares`, which is how many clusters each
+    stands for. A direction whose leverage is over `full` is decided by that cluster alone."""
+    parts = [part for batch in batches for part in _parts(batch)]
+    solve = partial(_solve, sums=sums, shares=shares, power=power, full=full)
+    if len(parts) == 1:
+        return solve(parts[0])
+    return [own for found in map_in_order(solve, parts) for own in found]
+
+
+def leverages_of(
+    parts: Sequence[Batch | Spectra], shares: Floats, power: float, clusters: int
+) -> Leverages:
+    """What gives the degrees of freedom, from the clusters as `solved` left them."""
+    found = list(map_in_order(_spectra, parts)) if len(parts) > 1 else [_spectra(parts[0])]
+    count = max(own.values.shape[1] for own in found)
+    values = np.zeros((len(shares), count))
+    axes = np.zeros((len(shares), found[0].axes.shape[1], count))
+    for own in found:
+        last = slice(count - own.values.shape[1], None)
+        values[own.places, last], axes[own.places, :, last] = own.values, own.axes
+    # A cluster has no more axes with leverage than it has rows, and only those need be kept.
+    largest = values.max(axis=0)
+    if not (used := largest >= _ROUNDING * largest.max()).all():
+        values, axes = values.compress(used, -1), axes.compress(used, -1)
+    return Leverages(values, axes, shares, power, clusters)
