@@ -1,5 +1,7 @@
 """Clustered errors against refits, against their definitions in n × n matrices, and against R."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -198,3 +200,16 @@ def test_two_way_cr1_with_both_sets_of_dummies_equals_fixest(formula, unit):
     )
     # feols(y ~ x + z | firm + year, cluster = ~firm + year, weights = ~w, fixef.tol = 1e-11)
     assert_allclose(fit.table().se[["x", "z"]] * [unit, 1], [0.303210134936, 0.218020372426], 1e-9)
+
+
+@pytest.mark.parametrize("terms", [5, 20])
+def test_clusters_of_any_mix_of_sizes_follow_the_definition(terms):
+    random = np.random.default_rng(terms)
+    g = random.permutation(np.repeat(np.arange(24), [1, 2, 3, 7, 12, 30] * 4))
+    X, y = random.normal(size=(len(g), terms)), random.normal(size=len(g))
+    X = np.c_[X, g == 2]  # That cluster alone decides this term.
+    fit = lw.ols(X, y, cluster=g)
+    expected = [by_definition(X, y, g, c, 1) for c in np.eye(terms + 2)[:3]]
+    for own in pickle.loads(pickle.dumps(fit)), fit:
+        assert_allclose(own.table()[["se", "df"]][:3], expected, rtol=1e-8)
+        assert np.isnan(own.se[-1])

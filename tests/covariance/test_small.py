@@ -54,7 +54,7 @@ def test_clusters_of_few_rows_are_solved_by_their_rows(kind, seed, monkeypatch):
         return lw.ols(X, y, cluster=cluster, **options).confint()
 
     with monkeypatch.context() as patch:
-        patch.delattr(groups, "_squares")
+        patch.delattr(groups, "cluster_squares")
         quick = intervals()
     monkeypatch.setattr(groups, "_FEW_ROWS", 0)
     assert_allclose(quick, intervals(), rtol=1e-7)

@@ -87,7 +87,7 @@ def test_a_row_that_only_links_levels_costs_no_term_its_error():
 def approximate(monkeypatch):
     def fit(*arguments, **options):
         with monkeypatch.context() as patch:
-            patch.setattr(crossing, "_MOST_ROW_CELLS", 0)
+            patch.setattr(crossing, "_MOST_JOINT_CELLS", 0)
             found = lw.ols(*arguments, **options)
         assert any("approximated" in note for note in found.notes)
         return found
@@ -129,7 +129,7 @@ def test_that_route_makes_up_for_levels_that_two_clusters_share(approximate, row
 )
 @pytest.mark.parametrize("most", [0, 2**21])
 def test_order_units_gaps_and_containers_change_nothing(options, most, tmp_path, monkeypatch):
-    monkeypatch.setattr(crossing, "_MOST_ROW_CELLS", most)
+    monkeypatch.setattr(crossing, "_MOST_JOINT_CELLS", most)
     data, formula = panel(), "y + w ~ x + treated + lone | firm + year"
     fit = lw.ols(formula, data, **options)
     extra = data.iloc[:3].assign(x=[np.nan, 1, 2], firm=[0, 1000, 1001])
@@ -157,3 +157,32 @@ def test_an_absorbed_term_changes_no_error():
     fit = lw.ols("y ~ x + I(state^2) + treated | firm + year", data, cluster="state")
     plain = lw.ols("y ~ x + treated | firm + year", data, cluster="state")
     assert_allclose(fit.table().dropna(), plain.table(), rtol=1e-9)
+
+
+@pytest.mark.parametrize("effects", ["firm", "year", "firm + year"])
+def test_two_groupings_give_the_errors_of_the_dummy_regression(effects):
+    fit, dummies = both("x + treated", effects, panel(), cluster=["state", "year"])
+    assert_allclose(fit.table(), dummies.table().loc[fit.names], rtol=1e-7)
+
+
+@pytest.mark.parametrize("states", [3, 4, 8])
+def test_few_clusters_are_left_out_in_earnest_however_large_the_effects(approximate, states):
+    data = panel(states=states, firms=5).assign(treated=lambda d: d.treated * (d.state < 2))
+    rough = approximate("y ~ x + treated | firm + year", data, cluster="state")
+    _, dummies = both("x + treated", "firm + year", data, cluster="state")
+    assert_allclose(rough.se, dummies.se[1:3], rtol=1e-7)
+
+
+def test_many_rows_do_not_make_the_leverage_of_effects_approximate():
+    data = panel(states=8, years=20)
+    formula, copies = "y ~ x + treated | firm + year", data.loc[data.index.repeat(250)]
+    _, dummies = both("x + treated", "firm + year", data, cluster="state")
+    fit = lw.ols(formula, copies, cluster="state")
+    assert_allclose(fit.table(), dummies.table().loc[fit.names], rtol=1e-7)
+
+
+def test_more_levels_may_cross_the_clusters_than_lie_within_them():
+    data = panel(states=5, firms=2, years=15)
+    for effects in "firm + year", "state[w] + year":
+        fit, dummies = both("x + treated", effects, data, cluster="state", weights="n")
+        assert_allclose(fit.table(), dummies.table().loc[fit.names], rtol=1e-7)

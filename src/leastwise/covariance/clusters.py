@@ -18,7 +18,8 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, Note, counted
-lazy from leastwise.covariance.crossing import crossing_of, is_exact, stretched_within
+lazy from leastwise.covariance.crossing import is_exact, stretched_within
+lazy from leastwise.covariance.joined import crossing_of
 
 _POWERS = {"cr2": 0.5, "cr3": 1.0, "cluster": 1.0}
 _NAMES = {"cr1": "CR1", "cr2": "CR2", "cr3": "adjusted jackknife", "cluster": "adjusted jackknife"}
@@ -109,7 +110,7 @@ def _each_stretched(
         return [stretched(source, scoring, *pair, power) for pair in groups.items()], []
     pairs = [(crossing_of(dummies, way), own) for way, own in groups.items()]
     found = [stretched_within(source, scoring, *pair, power, n) for pair in pairs]
-    return found, [] if all(is_exact(*pair, n) for pair in pairs) else [Note(_APPROXIMATE)]
+    return found, [] if all(is_exact(*pair) for pair in pairs) else [Note(_APPROXIMATE)]
 
 
 def _apart_from(blind: Floats) -> Floats:

@@ -1,10 +1,10 @@
 """Passes that sum the rows of each cluster, in the whitened terms z of a fit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import combinations
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 lazy from scipy.sparse import csr_array
@@ -41,17 +41,25 @@ type Way = tuple[str, ...]
 
 
 class GroupSums(NamedTuple):
-    """`sums[g]` belongs to `labels[g]`. It is the group's weight, and then its scores by target."""
+    """Some clusters, their Σ w·r·z, shape (targets, clusters, terms), and their Σ w."""
 
     labels: Array
     sums: Floats
-    heaviest: float = 0.0  # The largest weight, once the weights are no longer among the sums.
+    weights: Floats
+
+
+class _Table(NamedTuple):
+    """`sums[g]` belongs to `labels[g]`. It is the cluster's weight, and then its scores by target."""
+
+    labels: Array
+    sums: Floats
 
 
 type ByWay = dict[Way, GroupSums]
+type _Tables = dict[Way, _Table]
 
 
-def _merge_ways(first: ByWay, second: ByWay) -> ByWay:
+def _merge_ways(first: _Tables, second: _Tables) -> _Tables:
     merged = {}
     for way, earlier in first.items():
         later = second[way]
@@ -59,29 +67,29 @@ def _merge_ways(first: ByWay, second: ByWay) -> ByWay:
         sums = np.zeros((len(both.labels), earlier.sums.shape[1]))
         sums[: len(earlier.sums)] = earlier.sums
         add_rows(sums, both.places[len(earlier.sums) :], later.sums)
-        merged[way] = GroupSums(both.labels, sums)
+        merged[way] = _Table(both.labels, sums)
     return merged
 
 
-def cluster_labels(block: Block, way: Way) -> Array:
+def cluster_labels(groupings: Mapping[str, Any], way: Way) -> Array:
     """A number for each row, which those of one cluster share."""
     if len(way) == 1:
-        return whole_labels(block.groupings[way[0]])
-    hashes = np.zeros(block.rows, np.uint64)
+        return whole_labels(groupings[way[0]])
+    hashes = np.zeros(len(groupings[way[0]]), np.uint64)
     for name in way:
-        mix_into(hashes, whole_labels(block.groupings[name]).view(np.uint64))
+        mix_into(hashes, whole_labels(groupings[name]).view(np.uint64))
     return hashes.view(np.int64)
 
 
-def _columns(block: Block, scoring: Scoring) -> Iterator[tuple[slice, Floats, Floats]]:
-    """Each chunk's rows and weights, and the columns x for which z = (1, x) @ `_whitener`."""
+def columns_of(block: Block, scoring: Scoring) -> Iterator[tuple[slice, Floats, Floats]]:
+    """Each chunk's rows and weights, and the columns x for which z = (1, x) @ `whitener_of_columns`."""
     bread, count = scoring.bread, len(scoring.bread.inverse.root)
     whiten = bread.whitener() if scoring.whitened else None
     for rows, weights, columns in chunks(block, centre=(bread.origin, bread.mean)):
         yield rows, weights, columns[:count] if whiten is None else whiten(1.0, columns[:count])[1:]
 
 
-def _whitener(scoring: Scoring) -> Floats:
+def whitener_of_columns(scoring: Scoring) -> Floats:
     """`whitener_of`, for columns that have not been scaled."""
     whitener = whitener_of(scoring)
     whitener[0, 0] = scoring.bread.level_root
@@ -90,7 +98,7 @@ def _whitener(scoring: Scoring) -> Floats:
     return whitener
 
 
-def _sparse_sums(rows: SparseRows, groups: Numbering, pulls: Floats, scoring: Scoring) -> GroupSums:
+def _sparse_sums(rows: SparseRows, groups: Numbering, pulls: Floats, scoring: Scoring) -> _Table:
     """Zeros cannot be shifted, so these are centred after they are summed."""
     bread, places = scoring.bread, groups.places
     matrix, centre = centred_sparse(rows, bread.origin, bread.mean)
@@ -100,57 +108,55 @@ def _sparse_sums(rows: SparseRows, groups: Numbering, pulls: Floats, scoring: Sc
         members = csr_array((pull, (places, np.arange(len(places)))), shape)
         totals = members.sum(axis=1)
         parts += [totals, ((members @ matrix).toarray() - np.outer(totals, centre))[:, :count]]
-    return GroupSums(groups.labels, np.column_stack(parts))
+    return _Table(groups.labels, np.column_stack(parts))
 
 
-def _read_scores(block: Block, scoring: Scoring, width: int) -> ByWay:
+def _read_scores(block: Block, scoring: Scoring, width: int) -> _Tables:
     names = [name for name in block.groupings if name.startswith("cluster")]
     ways = [way for size in range(len(names)) for way in combinations(names, size + 1)]
-    pulls, groups = (
-        pulls_of(block, scoring),
-        {way: Numbering(cluster_labels(block, way)) for way in ways},
-    )
+    pulls = pulls_of(block, scoring)
+    groups = {way: Numbering(cluster_labels(block.groupings, way)) for way in ways}
     if not scoring.whitened and (sparse := sparse_rows(block)) is not None:
         pulls = np.where(sparse.loss > 0, pulls, 0.0)
         return {way: _sparse_sums(sparse, own, pulls, scoring) for way, own in groups.items()}
     sums = {way: np.zeros((len(own.labels), 1 + len(pulls) * width)) for way, own in groups.items()}
-    for rows, weights, columns in _columns(block, scoring):
+    for rows, weights, columns in columns_of(block, scoring):
         # With several targets a pull would be strided, and the kernel compiled again for that.
         kept = np.ascontiguousarray(np.where(weights > 0, pulls[:, rows], 0.0))
         for way, own in groups.items():
             add_multiples(sums[way], 0, own.places[rows], weights, columns[:0])
             for t, pull in enumerate(kept):
                 add_multiples(sums[way], 1 + t * width, own.places[rows], pull, columns)
-    return {way: GroupSums(own.labels, sums[way]) for way, own in groups.items()}
+    return {way: _Table(own.labels, sums[way]) for way, own in groups.items()}
 
 
 def cluster_scores(source: Source, scoring: Scoring, as_fitted: bool = False) -> ByWay:
-    """For each grouping and each crossing of them, its clusters that have weight, and their
-    Σ w·r·z, shape (targets, clusters, terms). Say if the rows' clusters and weights are `as_fitted`,
-    and not a view's own, so that what any fixed effects know of them holds."""
-    whitener, found = _whitener(scoring), {}
+    """For each grouping and each crossing of them, its clusters that have weight. Say if the rows'
+    clusters and weights are `as_fitted`, and not a view's own, so that what any fixed effects know of
+    them holds."""
+    whitener, found = whitener_of_columns(scoring), {}
     if as_fitted and absorbed_by(source).rank and (nested := nested_sums(source, scoring)):
         labels, weights, sums = nested  # With effects there is no level, so its score is zero.
-        return {("cluster",): GroupSums(labels, sums @ whitener[1:], float(weights.max()))}
+        return {("cluster",): GroupSums(labels, sums @ whitener[1:], weights)}
     reader = partial(_read_scores, scoring=scoring, width=len(whitener))
-    for way, (labels, sums, _) in source.run(Pass(reader, _merge_ways)).items():
+    for way, (labels, sums) in source.run(Pass(reader, _merge_ways)).items():
         if not (used := sums[:, 0] > 0).all():
             labels, sums = labels[used], sums[used]
         scores = sums[:, 1:].reshape(len(labels), -1, len(whitener)).swapaxes(0, 1)
-        found[way] = GroupSums(labels, scores @ whitener, float(sums[:, 0].max()))
+        found[way] = GroupSums(labels, scores @ whitener, sums[:, 0])
     return found
 
 
 def _read_squares(
     block: Block, scoring: Scoring, way: Way, clusters: Numbering, size: int
 ) -> Floats:
-    places = clusters.find(cluster_labels(block, way))
+    places = clusters.find(cluster_labels(block.groupings, way))
     width = whole_vectors(size)
     tile, sums = aligned(_TILE_ROWS, width), aligned(len(clusters.labels) * size, width)
     if 2 * np.count_nonzero(wanted := places >= 0) < block.rows:
         members = np.flatnonzero(wanted)
         block, places = block.take(members), places[members]
-    for rows, weights, columns in _columns(block, scoring):
+    for rows, weights, columns in columns_of(block, scoring):
         add_squares(sums, places[rows], weights, columns, tile)
     return sums.reshape(-1, size, width)
 
@@ -165,11 +171,11 @@ def _mirror(sums: Floats, level: float, out: Floats) -> None:
                 out[g, a, b] = out[g, b, a] = scale * sums[g, a, b]
 
 
-def _squares(source: Source, scoring: Scoring, way: Way, labels: Array, rows: int) -> Floats:
+def cluster_squares(source: Source, scoring: Scoring, way: Way, labels: Array, rows: int) -> Floats:
     """M = Σ w·zzᵀ for each of some clusters, which have at most this many `rows` in all."""
     if rows < _WHITENING_COST * len(labels) * len(scoring.bread.inverse.root):
         scoring = scoring._replace(whitened=True)
-    whitener = _whitener(scoring)
+    whitener = whitener_of_columns(scoring)
     size, level = len(whitener), whitener[0, 0] if scoring.whitened else 1.0
     reader = partial(_read_squares, scoring=scoring, way=way, clusters=Numbering(labels), size=size)
     squares = np.empty((len(labels), size, size))
@@ -178,25 +184,27 @@ def _squares(source: Source, scoring: Scoring, way: Way, labels: Array, rows: in
 
 
 def _read_sizes(block: Block, way: Way, clusters: Numbering) -> Array:
-    return sizes_of(clusters.find(cluster_labels(block, way)), len(clusters.labels))
+    return sizes_of(clusters.find(cluster_labels(block.groupings, way)), len(clusters.labels))
 
 
 def _read_members(
     block: Block, scoring: Scoring, way: Way, clusters: Numbering, whitener: Floats
 ) -> list[tuple[Array, Floats]]:
     """The places of the clusters' rows, and their √w·z."""
-    places = clusters.find(cluster_labels(block, way))
+    places = clusters.find(cluster_labels(block.groupings, way))
     if len(members := np.flatnonzero(places >= 0)) < block.rows:
         block, places = block.take(members), places[members]
     return [
         (places[rows], (columns.T @ whitener[1:] + whitener[0]) * np.sqrt(np.fmax(w, 0.0))[:, None])
-        for rows, w, columns in (_columns(block, scoring) if block.rows else ())
+        for rows, w, columns in (columns_of(block, scoring) if block.rows else ())
     ]
 
 
-def _members(source: Source, scoring: Scoring, way: Way, labels: Array, sizes: Array) -> list[Batch]:
+def _members(
+    source: Source, scoring: Scoring, way: Way, labels: Array, sizes: Array
+) -> list[Batch]:
     """The rows √w·z of some clusters. Those of like `sizes` are padded with zeros to make a batch."""
-    whitener, classes = _whitener(scoring), np.ceil(np.log2(sizes))
+    whitener, classes = whitener_of_columns(scoring), np.ceil(np.log2(sizes))
     batches = [np.flatnonzero(classes == own) for own in np.unique(classes)]
     heights = [sizes[places].max() for places in batches]
     starts = starts_of(np.multiply(heights, [*map(len, batches)]))
@@ -220,7 +228,11 @@ def cluster_leverages(
 ) -> list[Batch]:
     """The M of some clusters. If `by_rows`, a cluster of few rows has those in place of M."""
     if not by_rows:
-        return [Batch(np.arange(len(labels)), _squares(source, scoring, way, labels, source.rows))]
+        return [
+            Batch(
+                np.arange(len(labels)), cluster_squares(source, scoring, way, labels, source.rows)
+            )
+        ]
     sizes = source.run(Pass(partial(_read_sizes, way=way, clusters=Numbering(labels)), add))
     few = sizes <= _FEW_ROWS * (1 + scoring.bread.inverse.root.shape[1])
     small, large, batches = np.flatnonzero(few), np.flatnonzero(~few), []
@@ -228,7 +240,7 @@ def cluster_leverages(
         found = _members(source, scoring, way, labels[small], sizes[small])
         batches = [own._replace(places=small[own.places]) for own in found]
     if len(large):
-        squares = _squares(source, scoring, way, labels[large], sizes[large].sum())
+        squares = cluster_squares(source, scoring, way, labels[large], sizes[large].sum())
         batches.append(Batch(large, squares))
     return batches
 
@@ -236,10 +248,13 @@ def cluster_leverages(
 def _read_images(
     block: Block, scoring: Scoring, way: Way, clusters: Numbering, planes: Floats, traces: bool
 ) -> Floats:
-    places, (targets, count, width) = clusters.find(cluster_labels(block, way)), planes.shape
+    places, (targets, count, width) = (
+        clusters.find(cluster_labels(block.groupings, way)),
+        planes.shape,
+    )
     sums = np.zeros((count, 1 + targets * width))
     squares = np.fmax(whitened_squares(block, scoring.bread), 0.0) if traces else None
-    for rows, weights, columns in _columns(block, scoring):
+    for rows, weights, columns in columns_of(block, scoring):
         for t, own in enumerate(planes):
             add_images(sums, 1 + t * width, places[rows], weights, columns, own)
         if squares is not None:
@@ -251,7 +266,7 @@ def leverage_images(
     source: Source, scoring: Scoring, way: Way, clusters: Numbering, vectors: Floats, traces: bool
 ) -> tuple[Floats, Floats]:
     """M v for each cluster's own `vectors`, with no M formed, and M's trace if `traces`."""
-    whitener = _whitener(scoring)
+    whitener = whitener_of_columns(scoring)
     planes = vectors @ whitener.T
     reader = partial(
         _read_images, scoring=scoring, way=way, clusters=clusters, planes=planes, traces=traces

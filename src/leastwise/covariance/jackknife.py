@@ -14,7 +14,7 @@ import numpy as np
 
 from leastwise.covariance.groups import GroupSums, Way, cluster_leverages, leverage_images
 from leastwise.covariance.scoring import Scoring
-from leastwise.covariance.stretching import Batch, leverages_of, solved
+from leastwise.covariance.stretching import Batch, Solved, leverages_of, solved
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import Numbering
 from leastwise.linalg.degrees import Degrees
@@ -47,9 +47,10 @@ class Stretched(NamedTuple):
 
 
 class Refit(NamedTuple):
-    """For rows that show only part of the leverage: what finds the true M and s of some clusters,
-    by their labels, and the eigenvalue of M above which that is needed."""
+    """For rows that show only part of the leverage: what finds the true M and s of some clusters, by
+    their labels. That is needed for the `chosen` ones, and where M has an eigenvalue over `above`."""
 
+    chosen: Array
     above: float
     find: Callable[[Array], tuple[Floats, Floats]]
 
@@ -89,12 +90,50 @@ def _series(
         order += 1
 
 
-def _solved_in_full(clusters: GroupSums) -> bool:
-    """Whether every cluster's M is formed. The series saves nothing if most of them are heavy."""
-    _, count, terms = clusters.sums.shape
-    if count <= max(_EXACT_CELLS // terms**2, _EXACT_CLUSTERS):
-        return True
+def _are_few(count: int, terms: int) -> bool:
+    return count <= max(_EXACT_CELLS // terms**2, _EXACT_CLUSTERS)
+
+
+def are_heavy(count: int, terms: int) -> bool:
+    """Whether the average cluster is too heavy for the series, and yet every M can be formed."""
     return count * _HEAVY < terms and count * terms**2 <= _MOST_CELLS
+
+
+def _refitted(
+    matrices: Floats, sums: Floats, labels: Array, chosen: Array, refit: Refit
+) -> Floats | None:
+    """Give the clusters that need them their true M and s, in place. Returns how much that adds to the
+    sum of the M, which is what the effects take from those clusters."""
+    wanted = chosen | (np.linalg.eigvalsh(matrices)[:, -1] > refit.above)
+    if not wanted.any():
+        return None
+    true, sums[:, wanted] = refit.find(labels[wanted])
+    overlap, matrices[wanted] = (true - matrices[wanted]).sum(axis=0), true
+    return overlap
+
+
+def _gathered(
+    parts: list[Solved], scores: Floats, kept: Array, total: Floats, degrees: Degrees
+) -> Stretched:
+    """Write the scores of the clusters that were `kept` to be solved among those of all, whose M have
+    this `total`."""
+    for own in parts:
+        scores[:, kept[own.clusters.places]] = own.scores
+    bias = sum((own.excess for own in parts), total)
+    return Stretched(scores, bias, degrees, np.concatenate([own.blind for own in parts]))
+
+
+def stretched_by(matrices: Floats, sums: Floats, power: float, scoring: Scoring) -> Stretched:
+    """`stretched`, given every cluster's M and s."""
+    (count, terms, _), full = matrices.shape, min(_ALONE, scoring.bread.full_leverage)
+    every, shares = np.arange(count), np.ones(count)
+    parts = solved([Batch(every, matrices)], sums, shares, power, full)
+    clusters = [own.clusters for own in parts]
+    if not _are_few(count, terms):
+        kept, shares = _sample(np.einsum("gaa->g", matrices), terms)
+        clusters = [Batch(np.arange(len(kept)), matrices[kept])]
+    degrees = Degrees(partial(leverages_of, clusters, shares, power, full, count))
+    return _gathered(parts, np.empty(sums.shape), every, np.eye(terms), degrees)
 
 
 def stretched(
@@ -106,9 +145,9 @@ def stretched(
     refit: Refit | None = None,
 ) -> Stretched:
     """(I - M)^-power s for each cluster."""
-    _, count, terms = clusters.sums.shape
-    if _solved_in_full(clusters):
-        scores, kept, shares = clusters.sums.copy(), np.arange(count), np.ones(count)
+    (_, count, terms), full = clusters.sums.shape, min(_ALONE, scoring.bread.full_leverage)
+    if _are_few(count, terms) or are_heavy(count, terms):
+        scores, kept, shares = np.empty(clusters.sums.shape), np.arange(count), np.ones(count)
     else:
         scores, traces = _series(source, scoring, way, clusters, power)
         kept, shares = _sample(traces, terms)
@@ -117,19 +156,14 @@ def stretched(
     labels, sums = clusters.labels[kept], clusters.sums.take(kept, axis=1)
     by_rows = not refit and terms > _FEW_TERMS and source.rows <= terms * count
     batches = cluster_leverages(source, scoring, way, labels, by_rows)
-    solve = partial(solved, shares=shares, power=power, full=min(_ALONE, scoring.bread.full_leverage))
-    parts, bias = solve(batches, sums), np.eye(terms)
-    degrees = Degrees(partial(leverages_of, [own.clusters for own in parts], shares, power, count))
-    if refit:
-        (batch,) = batches
-        places = np.flatnonzero(np.linalg.eigvalsh(batch.matrices)[:, -1] > refit.above)
-        if len(places):
-            true = batch.matrices.copy()
-            true[places], sums[:, places] = refit.find(labels[places])
-            # The true M add up to more than I, by what the effects take from each cluster.
-            bias += np.tensordot(shares, true - batch.matrices, 1)
-            parts = solve([Batch(batch.places, true)], sums)
-    for own in parts:
-        scores[:, kept[own.clusters.places]] = own.scores
-        bias += own.excess
-    return Stretched(scores, bias, degrees, np.concatenate([own.blind for own in parts]))
+    overlap = refit and _refitted(batches[0].matrices, sums, labels, refit.chosen[kept], refit)
+    parts = solved(batches, sums, shares, power, full)
+    solved_clusters, total = [own.clusters for own in parts], np.eye(terms)
+    if overlap is not None:
+        # Degrees of freedom take the M to add up to I.
+        total += overlap
+        values, axes = np.linalg.eigh(total)
+        shrink = axes / np.sqrt(values) @ axes.T
+        solved_clusters = [batches[0]._replace(matrices=shrink @ batches[0].matrices @ shrink)]
+    later = partial(leverages_of, solved_clusters, shares, power, full, count)
+    return _gathered(parts, scores, kept, total, Degrees(later))

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 lazy from scipy.fft import dct
 
-from leastwise.covariance.groups import GroupSums, cluster_scores
+from leastwise.covariance.groups import cluster_scores
 from leastwise.covariance.independent import independent_middle
 from leastwise.covariance.jackknife import TooLarge, stretched
 from leastwise.covariance.scoring import Scoring, scored_chunks, triangles, whitener_of
@@ -143,9 +143,7 @@ def _by_time(
     scores = found.sums[:, order]
     if _has_no_variance_somewhere(scores, source, rank):
         with suppress(TooLarge):
-            blind = stretched(
-                source, scoring, way, GroupSums(found.labels[order], scores), 1.0
-            ).blind
+            blind = stretched(source, scoring, way, found, 1.0).blind
             bread = bread._replace(blind=blind if len(blind) else None)
     if lags is None:
         bread, notes = _with_cosines(bread, scores, "time")

@@ -146,9 +146,9 @@ def solved(
 
 
 def leverages_of(
-    parts: Sequence[Batch | Spectra], shares: Floats, power: float, clusters: int
+    parts: Sequence[Batch | Spectra], shares: Floats, power: float, full: float, clusters: int
 ) -> Leverages:
-    """What gives the degrees of freedom, from the clusters as `solved` left them."""
+    """What gives the degrees of freedom, from clusters as `solved` takes or leaves them."""
     found = list(map_in_order(_spectra, parts)) if len(parts) > 1 else [_spectra(parts[0])]
     count = max(own.values.shape[1] for own in found)
     values = np.zeros((len(shares), count))
@@ -156,6 +156,7 @@ def leverages_of(
     for own in found:
         last = slice(count - own.values.shape[1], None)
         values[own.places, last], axes[own.places, :, last] = own.values, own.axes
+    values[values > full] = 0.0
     # A cluster has no more axes with leverage than it has rows, and only those need be kept.
     largest = values.max(axis=0)
     if not (used := largest >= _ROUNDING * largest.max()).all():

@@ -31,7 +31,7 @@ from leastwise.support.errors import InputError
 lazy from leastwise.linalg.effects.preconditioner import laplacian_preconditioner
 
 # A pivot below this share of its level's weight is rounding: sums over many rows lose that much.
-_LEAST_PIVOT = 1e-9
+LEAST_PIVOT = 1e-9
 # A direction with less than this share of its weight left in S is one that changes no fitted value.
 _NULL_CURVATURE = 1e-13
 # Levels that the diagonal has not solved for in this many steps are poorly mixed.
@@ -119,8 +119,8 @@ class Factored:
         half *= self._units
         matrix = half + half.T
         self.rank, self._order, self._factor = 0, np.empty(0, np.intp), matrix
-        if matrix.diagonal().max() > _LEAST_PIVOT:
-            factor, order, self.rank, _ = linalg.lapack.dpstrf(matrix.T, _LEAST_PIVOT, 1, 1)
+        if matrix.diagonal().max() > LEAST_PIVOT:
+            factor, order, self.rank, _ = linalg.lapack.dpstrf(matrix.T, LEAST_PIVOT, 1, 1)
             self._order = order[: self.rank] - 1
             self._factor = np.asfortranarray(factor[: self.rank, : self.rank])
 
