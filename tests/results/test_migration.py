@@ -34,3 +34,9 @@ def test_a_saved_model_predicts_as_it_did_when_it_was_saved(file, tmp_path):
     for path in (file, tmp_path / "again.json"):
         recorded = np.loadtxt(file.with_suffix(".txt"))
         assert_allclose(lw.load(path).predict(rows), recorded, rtol=1e-12, atol=1e-14)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_without_the_count_of_its_clusters_gets_it_from_the_label(version):
+    fit = lw.load(RECORDED / f"v{version}-clusters.json")
+    assert fit.solution.uncertainty.clusters == (3,)

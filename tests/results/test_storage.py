@@ -19,6 +19,7 @@ import pytest
 
 import leastwise as lw
 from leastwise.kernels.arrays import Floats
+from leastwise.linalg.degrees import Degrees
 from leastwise.results.solution import Spec
 from leastwise.results.storage.files import checksum
 from leastwise.results.storage.model import imported_specs
@@ -120,6 +121,8 @@ def contents(value):
     """Everything inside a value, found by reflection, so that a new field cannot be overlooked."""
     if isinstance(value, partial):
         return contents(outcome(value))
+    if isinstance(value, Degrees):
+        return contents(value.leverages())
     if isinstance(value, lw.Fit):
         return contents(value.solution)
     if dataclasses.is_dataclass(value):

@@ -176,4 +176,5 @@ def clustered(
         )
         notes.append(Note(text))
     described = " and ".join(f"{count:,}" for count in counts)
-    return errors._replace(label=f"clustered ({_NAMES[kind]}), {described} clusters"), notes
+    label = f"clustered ({_NAMES[kind]}), {described} clusters"
+    return errors._replace(label=label, clusters=tuple(counts)), notes

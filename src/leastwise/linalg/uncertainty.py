@@ -18,6 +18,7 @@ from leastwise.linalg.degrees import SavedDegrees
 from leastwise.linalg.rank import Dependence
 from leastwise.rows.fields import (
     BlasFloats,
+    Count,
     Integers,
     Magnitude,
     Number,
@@ -71,6 +72,7 @@ class Uncertainty(NamedTuple):
     bias: Annotated[BlasFloats, shape("1+directions", "1+directions")] | None = None
     # Whether the middle is a sum of `df` independent squares, so that joint tests are Hotelling's.
     wishart: bool = False
+    clusters: tuple[Count, ...] = ()  # How many each grouping has. The `label` ends with them.
 
     @property
     def full_leverage(self) -> float:

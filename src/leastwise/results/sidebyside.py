@@ -17,8 +17,6 @@ _HEADINGS = {
     "covariance": "Covariance", "clusters": "Clusters", "first_stage_f": "First-stage F",
 }  # fmt: skip
 _PARTS = re.compile(r"[:\[]")
-# As a covariance's label gives them: "clustered (CR1), 1,200 and 9 clusters".
-_CLUSTERS = re.compile(r", (\d[\d,]*(?: and [\d,]+)*) clusters")
 
 
 def side_by_side(
@@ -110,32 +108,30 @@ def _cells(term: Mapping[str, float] | None, style: Style) -> tuple[str, str]:
 
 def _statistic(name: str, fit: Statistics, excess: float, style: Style) -> str:
     errors = fit.solution.uncertainty
-    covariance = "" if errors is None else errors.label
+    covariance, counts = ("", ()) if errors is None else (errors.label, errors.clusters)
     match name:
         case "nobs":
             return Numeric(f"{fit.nobs:,}", fit.nobs)
         case "weighting":
             return fit.usage.weighting
         case "covariance":
-            return _CLUSTERS.sub("", covariance)
+            return covariance.rpartition(", ")[0] if counts else covariance
         case "r2_within" if fit.solution.effects is None:
             return ""
         case "clusters":
-            return _clusters(fit, covariance, style)
+            return _clusters(fit, counts, style)
         case "first_stage_f" if name not in fit.solution.details:
             return ""
     value = excess if name == "delta_aic" else getattr(fit, name)
     return "" if math.isnan(value) else style.figure(value, 6)
 
 
-def _clusters(fit: Statistics, covariance: str, style: Style) -> str:
+def _clusters(fit: Statistics, counts: Sequence[int], style: Style) -> str:
     """How many there are in each grouping, and its column where it had one."""
-    if not (found := _CLUSTERS.search(covariance)):
-        return ""
     columns = [value for option, value in fit.usage.options.items() if option.startswith("cluster")]
     return ", ".join(
-        f"{count} ({style.label(column)})" if isinstance(column, str) else count
-        for count, column in zip(found[1].split(" and "), columns, strict=False)
+        f"{count:,} ({style.label(column)})" if isinstance(column, str) else f"{count:,}"
+        for count, column in zip(counts, columns, strict=False)
     )
 
 

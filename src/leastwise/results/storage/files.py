@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from leastwise.results.statistics import Statistics
-from leastwise.results.storage.migration import from_version_1
+from leastwise.results.storage.migration import count_clusters, from_version_1
 from leastwise.results.storage.model import read_model, write_model
 from leastwise.rows.fields import Invalid
 from leastwise.support.errors import InputError
@@ -101,6 +101,7 @@ def _fit_in(document: dict[str, Any], read_many: Reader) -> Any:
     try:
         if document.get("checksum") != checksum(document):
             raise Invalid("does not match its checksum")
+        count_clusters(document)
         if "by" in document:
             return read_many(document)
         return read_model(from_version_1(document) if version == 1 else document)

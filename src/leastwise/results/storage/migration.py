@@ -5,10 +5,13 @@ current format only. A new field gets the value under which the model predicts a
 """
 
 import base64
+import re
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
+
+_CLUSTERS = re.compile(r", ([\d,]+(?: and [\d,]+)*) clusters$")
 
 
 def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
@@ -28,7 +31,18 @@ def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
         document["estimator"]["cov_type"] = "classical"
     if document["encoder"]["kind"] == "table":
         _migrate_terms(document["encoder"])
+    count_clusters(document)
     return document
+
+
+def count_clusters(part: Any) -> None:
+    """Give its `clusters` to each covariance that has them only in its label, in place."""
+    if isinstance(part, dict) and "wishart" in part and "clusters" not in part:
+        found = _CLUSTERS.search(str(part.get("label")))
+        part["clusters"] = [*map(int, found[1].replace(",", "").split(" and "))] if found else []
+    elif isinstance(part, dict | list):
+        for inner in part.values() if isinstance(part, dict) else part:
+            count_clusters(inner)
 
 
 def _migrate_solution(solution: dict[str, Any]) -> None:
