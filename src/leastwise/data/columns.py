@@ -96,7 +96,7 @@ class Column:
     def is_empty(self) -> bool:
         """Whether there is nothing but gaps."""
         first = self.chunks[0]
-        if first.dtype.kind == "f" and len(first) and not math.isnan(first[0]):
+        if self.kind == "number" and not self.divisor and len(first) and not math.isnan(first[0]):
             return False
         return bool(self.missing().all())
 
@@ -158,6 +158,13 @@ def label_column(codes: Any, labels: Any, declared: bool = False) -> Column:
         plain = [label if type(label) is str else as_level(label) for label in plain]
     orders = (tuple(plain),) if declared else ()
     return Column("label", (np.asarray(codes, np.int32),), labels=plain, orders=orders)
+
+
+def recoded(codes: Array, places: list[int]) -> Array:
+    """`places[code]` for each of some int32 codes, and -1 in their gaps."""
+    if places == list(range(len(places))):
+        return codes
+    return np.array([*places, -1], np.int32).take(codes)
 
 
 def label_hashes(column: Column) -> Array:
@@ -293,13 +300,14 @@ def _from_shared_texts(values: Array) -> Column | None:
         return None
     if 8 * len(set(map(id, values[:: len(values) // _SAMPLED_OBJECTS]))) > 7 * _SAMPLED_OBJECTS:
         return None
-    places, addresses = pd.factorize(np.frombuffer(values.tobytes(), np.intp))
-    rows = np.empty(len(addresses), np.intp)
+    addresses = np.frombuffer(values.tobytes(), np.intp)
+    places, distinct = pd.factorize(addresses, size_hint=_SAMPLED_OBJECTS)
+    rows = np.empty(len(distinct), np.intp)
     rows[places] = np.arange(len(values))
     if pd.api.types.infer_dtype(values[rows], skipna=True) != "string":
         return None
     codes, labels = pd.factorize(values[rows])
-    return label_column(codes.astype(np.int32)[places], labels)
+    return label_column(codes.astype(np.int32).take(places), labels)
 
 
 def _from_objects(name: str, values: Array) -> Column:

@@ -8,7 +8,14 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from leastwise.data.columns import SHORTEST_CHUNK, Column, Level, all_missing, holds_huge_integers
+from leastwise.data.columns import (
+    SHORTEST_CHUNK,
+    Column,
+    Level,
+    all_missing,
+    holds_huge_integers,
+    recoded,
+)
 from leastwise.data.labels import in_natural_order
 from leastwise.kernels.arrays import Array
 from leastwise.kernels.ticks import NO_TICKS
@@ -38,7 +45,7 @@ def concatenated(parts: Sequence[Column]) -> Column:
 def _joined_labels(parts: Sequence[Column]) -> Column:
     labels = list(dict.fromkeys(label for part in parts for label in part.labels))
     places = {label: place for place, label in enumerate(labels)}
-    codes = [np.array([*map(places.get, p.labels), -1], np.int32)[p.values] for p in parts]
+    codes = [recoded(part.values, [places[label] for label in part.labels]) for part in parts]
     orders = tuple(dict.fromkeys(order for part in parts for order in part.orders))
     return Column("label", (np.concatenate(codes),), labels=labels, orders=orders)
 

@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Sequence
+from functools import cache
+from itertools import compress
 from typing import Any
 
 import narwhals as nw
@@ -17,7 +19,9 @@ from leastwise.data.columns import (
     from_arrays,
     integer_column,
     label_column,
+    recoded,
 )
+from leastwise.kernels.arrays import Array
 from leastwise.kernels.ticks import NO_TICKS
 from leastwise.support.errors import InputError
 from leastwise.support.forks import polars_may_hang
@@ -86,8 +90,8 @@ def _from_pandas(name: str, series: pd.Series) -> Column:
     if isinstance(series.dtype, pd.CategoricalDtype):
         return from_categorical(series.array)
     if isinstance(series.dtype, pd.StringDtype):
-        if series.dtype.storage == "pyarrow" and len(series) >= _MANY_TEXTS:
-            return from_arrow(name, pa.chunked_array(series))
+        if series.dtype.storage == "pyarrow":
+            return from_arrow(name, series.array.__arrow_array__())
         return label_column(*series.factorize())
     return _from_values(name, series)
 
@@ -95,49 +99,70 @@ def _from_pandas(name: str, series: pd.Series) -> Column:
 def from_polars(name: str, series: Any) -> Column:
     """A Polars Series."""
     dtype = series.dtype
-    # Plain numbers, the usual column, skip narwhals: on 10,000 rows it would cost more than the fit.
-    if dtype.is_float() and series.n_chunks() == 1:
+    if dtype.is_float() and series.n_chunks() == 1:  # The usual column.
         return Column("number", (series.to_numpy(),))
-    # Text and gaps would need Polars's threads. Arrow has no type for the last three.
-    if (
-        polars_may_hang()
-        and (dtype in (pl.String, pl.Categorical, pl.Enum) or series.null_count())
-        and dtype not in (pl.Int128, pl.UInt128, pl.Object)
-    ):
-        return from_arrow(name, pa.chunked_array(series))
-    if dtype == pl.String and len(series) >= _MANY_TEXTS:
-        return from_arrow(name, pa.chunked_array([series.to_arrow()]))
-    if dtype in (pl.String, pl.Categorical, pl.Enum):
-        if dtype != pl.Enum:
-            series = series.cast(pl.Enum(series.unique().drop_nulls().cast(pl.String)))
-        codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        return label_column(codes, series.dtype.categories.to_list(), declared=dtype == pl.Enum)
-    if dtype.is_decimal():
-        return _from_decimals(name, series)
-    if dtype in (pl.Int128, pl.UInt128):
+    if dtype in (pl.Int128, pl.UInt128):  # Neither NumPy nor Arrow has these.
         narrow = series.cast(pl.Int64, strict=False)
         if narrow.null_count() > series.null_count() or polars_may_hang():
             return integer_column(series.to_list())
         series = narrow
+    elif dtype.is_float() or (dtype.is_integer() and not series.null_count()):
+        if _has_long_chunks(series, series.n_chunks()):
+            return from_arrays(name, [part.to_numpy() for part in series.get_chunks() if len(part)])
+        return from_arrays(name, (series.to_numpy(),))
+    if dtype == pl.String and len(series) >= _MANY_TEXTS and not polars_may_hang():
+        return from_arrow(name, pa.chunked_array([series.to_arrow()]))  # Quicker than Arrow's cast.
+    # Filling gaps would need Polars's threads.
+    would_hang = polars_may_hang() and series.null_count() and dtype != pl.Object
+    if would_hang or dtype in (pl.String, pl.Categorical, pl.Enum):
+        return from_arrow(name, pa.chunked_array(series))
+    if dtype.is_decimal():
+        return _from_decimals(name, series)
     return _from_values(name, series, series.get_chunks())
+
+
+def _has_long_chunks(series: Any, count: int) -> bool:
+    """Whether there are several chunks, long enough to be read where they lie."""
+    return 1 < count <= len(series) // SHORTEST_CHUNK
+
+
+@cache
+def _arrow_numbers() -> dict[int, np.dtype]:
+    """NumPy's types of number, by the IDs of Arrow's."""
+    dtypes = map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"])
+    return {pa.from_numpy_dtype(dtype).id: dtype for dtype in dtypes}
+
+
+def _stored(array: pa.Array, dtype: np.dtype) -> Array:
+    """An array's numbers, whatever lies under its nulls. Arrow's own `to_numpy` would import pandas,
+    which takes longer than most fits."""
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), dtype.itemsize * array.offset)
+
+
+def _nulls(array: pa.Array) -> Array:
+    """Which rows are null, in an array where some are."""
+    bits = np.frombuffer(array.buffers()[0], np.uint8)
+    valid = np.unpackbits(bits, count=array.offset + len(array), bitorder="little")
+    return valid[array.offset :] == 0
+
+
+def _arrow_values(array: pa.Array, dtype: np.dtype) -> Array:
+    values = _stored(array, dtype)
+    return np.where(_nulls(array), np.nan, values) if array.null_count else values
 
 
 def from_arrow(name: str, chunked: pa.ChunkedArray) -> Column:
     """One column of an Arrow table."""
     dtype = chunked.type
-    if (
-        chunked.num_chunks == 1
-        and dtype == pa.float64()
-        and len(chunked)
-        and not chunked.null_count
-    ):
-        # The usual column. `to_numpy` would import pandas, which takes longer than most fits.
-        chunk = chunked.chunk(0)
-        return Column(
-            "number", (np.frombuffer(chunk.buffers()[1], float, len(chunk), 8 * chunk.offset),)
-        )
-    if chunked.num_chunks == 1 and pa.types.is_floating(dtype):
-        return Column("number", (chunked.chunk(0).to_numpy(zero_copy_only=False),))
+    number = _arrow_numbers().get(dtype.id)
+    if number is not None and (number.kind == "f" or not chunked.null_count):
+        if chunked.num_chunks == 1:
+            return from_arrays(name, (_arrow_values(chunked.chunk(0), number),))
+        if _has_long_chunks(chunked, chunked.num_chunks):
+            return from_arrays(name, [_arrow_values(c, number) for c in chunked.chunks if len(c)])
+        return from_arrays(name, (_arrow_values(chunked.combine_chunks(), number),))
     if pa.types.is_dictionary(dtype):
         return _from_dictionaries(chunked)
     if dtype in (pa.string(), pa.large_string(), pa.string_view()):
@@ -145,7 +170,7 @@ def from_arrow(name: str, chunked: pa.ChunkedArray) -> Column:
             return label_column([], [])
         if len(chunked) >= _MANY_TEXTS and (column := _from_many_texts(chunked)) is not None:
             return column
-        return _from_dictionary(chunked.dictionary_encode().combine_chunks())
+        return _from_dictionaries(chunked.dictionary_encode())
     if pa.types.is_decimal(dtype):
         return _from_decimals(name, chunked)
     return _from_values(name, chunked, chunked.chunks)
@@ -163,28 +188,34 @@ def _from_many_texts(chunked: pa.ChunkedArray) -> Column | None:
     )
     codes = np.zeros(len(texts), np.int32)
     if texts.null_count:
-        codes[texts.is_null().to_numpy(zero_copy_only=False)] = -1
+        codes[_nulls(texts)] = -1
     firsts = number_texts(np.frombuffer(memoryview(data).toreadonly(), np.uint8), ends, codes)
     return label_column(codes, texts.take(firsts).to_numpy(zero_copy_only=False))
 
 
 def _from_dictionaries(chunked: pa.ChunkedArray) -> Column:
     chunks = chunked.chunks or [chunked.combine_chunks()]
+    if len(chunks) == 1:
+        return _from_dictionary(chunks[0])
     # Arrow joins dictionaries quickly, but would lose their orders, and refuses nulls in them.
     if chunked.type.ordered or any(chunk.dictionary.null_count for chunk in chunks):
         return concatenated([_from_dictionary(chunk) for chunk in chunks])
     roomy = pa.dictionary(pa.int32(), chunked.type.value_type)
-    return _from_dictionary(chunked.cast(roomy).combine_chunks())
+    chunked = chunked if chunked.type == roomy else chunked.cast(roomy)
+    return _from_dictionary(chunked.combine_chunks())
 
 
 def _from_dictionary(array: pa.DictionaryArray) -> Column:
     """An Arrow dictionary array, where a row is a gap if its index or its value is null or NaN."""
-    codes, labels = array.indices.cast("int32").fill_null(-1).to_numpy(), array.dictionary
-    present = ~labels.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
-    if not present.all():
-        codes = np.append(np.where(present, present.cumsum() - 1, -1), -1)[codes]
-        labels = labels.filter(present)
-    return label_column(codes, labels.to_pylist(), declared=array.type.ordered)
+    dtype, labels = array.type, array.dictionary.to_pylist()
+    codes = _stored(array, _arrow_numbers()[dtype.index_type.id]).astype(np.int32, copy=False)
+    if array.null_count:
+        codes = np.where(_nulls(array), np.int32(-1), codes)
+    if array.dictionary.null_count or pa.types.is_floating(dtype.value_type):
+        present = np.array([label is not None and label == label for label in labels], bool)
+        codes = recoded(codes, np.where(present, present.cumsum() - 1, -1).tolist())
+        labels = list(compress(labels, present))
+    return label_column(codes, labels, declared=dtype.ordered)
 
 
 def _from_decimals(name: str, native: Any) -> Column:
@@ -208,6 +239,6 @@ def _from_values(name: str, native: Any, parts: Sequence[Any] = ()) -> Column:
             return integer_column(series.to_list())
         ticks = series.cast(nw.Int64).fill_null(int(NO_TICKS)).to_numpy()
         return Column("number", (ticks.astype(np.int64, copy=False),), 1)
-    if parts and len(series) >= SHORTEST_CHUNK * len(parts):
+    if _has_long_chunks(series, len(parts)):
         return from_arrays(name, [np.asarray(part) for part in parts if len(part)])
     return from_arrays(name, [series.to_numpy()])

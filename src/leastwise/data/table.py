@@ -1,8 +1,6 @@
 """Batches of rows, before they are encoded as [X y]."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import reduce
-from operator import or_
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -102,8 +100,25 @@ class Table(NamedTuple):
 
     def usable(self, rows: Array | slice = slice(None)) -> Array:
         """Which of some rows are present and have no gap."""
-        gaps = (column.missing(rows) for _, column in self.named_columns())
-        return ~reduce(or_, gaps, ~self.present()[rows])
+        gaps = ~self.present()[rows]
+        for _, column in self.named_columns():
+            gaps |= column.missing(rows)
+        return ~gaps
+
+
+class Audit:
+    """A block's audit, which is made once however many passes ask for it."""
+
+    __slots__ = ("_count", "_gaps")
+
+    def __init__(self, count: Callable[[], dict[str, int]]) -> None:
+        self._count = count
+        self._gaps: dict[str, int] | None = None
+
+    def __call__(self) -> dict[str, int]:
+        if self._gaps is None:
+            self._gaps = self._count()
+        return dict(self._gaps)
 
 
 def count_gaps(table: Table, columns: Iterable[tuple[str, Column]], missing: str) -> dict[str, int]:
@@ -111,19 +126,21 @@ def count_gaps(table: Table, columns: Iterable[tuple[str, Column]], missing: str
     present, gaps = table.present(), {}
     for name, column in columns:
         values = column.values
-        if values.dtype.kind == "f" and (infinite := np.isinf(values) & present).any():
+        are_floats = values.dtype.kind == "f"
+        broken = np.flatnonzero(~np.isfinite(values) if are_floats else column.missing())
+        if not len(broken := broken[present[broken]]):
+            continue
+        if are_floats and (infinite := np.isinf(values[broken])).any():
             raise InputError(
-                f"{name!r} is infinite in {table.place(int(infinite.argmax()))}. Correct the "
-                "value, or mark it as missing (NaN)."
+                f"{name!r} is infinite in {table.place(int(broken[infinite.argmax()]))}. Correct "
+                "the value, or mark it as missing (NaN)."
             )
-        absent = column.missing() & present
-        if absent.any():
-            if missing == "raise":
-                raise InputError(
-                    f"{name!r} is missing (NaN) in {table.place(int(absent.argmax()))}. Fill it "
-                    "in, or pass missing='drop' to leave out such rows."
-                )
-            gaps[str(name)] = int(absent.sum())
+        if missing == "raise":
+            raise InputError(
+                f"{name!r} is missing (NaN) in {table.place(int(broken[0]))}. Fill it in, or pass "
+                "missing='drop' to leave out such rows."
+            )
+        gaps[str(name)] = len(broken)
     return gaps
 
 

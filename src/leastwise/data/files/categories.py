@@ -4,10 +4,9 @@ import re
 from collections.abc import Container
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from leastwise.data.columns import Column, Level
+from leastwise.data.columns import Column, Level, recoded
 from leastwise.data.files.dialect import NA_LABELS, SHEET_ERRORS, TRUTHS, Codes, Dialect, tidy
 from leastwise.data.labels import NUMERAL, Numeral
 from leastwise.data.series import as_column
@@ -53,8 +52,8 @@ def labels(
     levels = [None if label in gaps else _level(label, style, known) for label in tidied]
     distinct = dict.fromkeys(level for level in levels if level is not None)
     places: dict[Any, int] = {level: place for place, level in enumerate(distinct)}
-    codes = np.array([places.get(level, -1) for level in levels] + [-1], np.int32)
-    return Column("label", (codes[column.values],), labels=list(places))
+    codes = recoded(column.values, [places.get(level, -1) for level in levels])
+    return Column("label", (codes,), labels=list(places))
 
 
 def codes_in(text: pl.Series, column: Column, data: bytes) -> Codes:

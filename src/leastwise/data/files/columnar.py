@@ -1,6 +1,6 @@
 """Parquet and Arrow files, through PyArrow: its memory stays flat whatever their row groups."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
@@ -25,6 +25,9 @@ _BUFFER_BYTES, _GROUP_CELLS = 2**18, 2**22
 # Past this size a Parquet file is decoded again for every pass, to spare the disk.
 _KEPT_BYTES = 2**31
 _THREADED_CELLS = 2**16  # Fewer are decoded before another thread would wake.
+# PyArrow gives a thread to each column, which leaves some idle if these are few and unalike.
+_FEW_COLUMNS, _HALVED_CELLS = 5, 2**19
+_TEXTS = {dtype.id for dtype in (pa.string(), pa.large_string(), pa.string_view())}
 _TIMESTAMP, _DICTIONARY = pa.timestamp("s").id, pa.dictionary(pa.int8(), pa.string()).id
 
 
@@ -103,7 +106,7 @@ class ParquetFile(ArrowFile):
     a small one again takes as long as decoding it."""
 
     _metadata: Any = None
-    _kept_open: Any = None
+    _kept_open: tuple[pa.OSFile, Any] | None = None
 
     def __init__(self, path: Path, name: str, wanted: Sequence[str], alone: bool = False) -> None:
         self._alone = alone
@@ -115,27 +118,49 @@ class ParquetFile(ArrowFile):
         # The metadata describes every row group, and may be large.
         return vars(self) | {"_metadata": None, "_kept_open": None}
 
-    def _reader_of(self, file: pa.OSFile, unit: str = "us", buffer_size: int = 0) -> Any:
-        return parquet.ParquetFile(
+    def _reader_of(
+        self, file: pa.OSFile, unit: str = "us", coded: Sequence[int] = (), buffer_size: int = 0
+    ) -> Any:
+        reader = parquet.ParquetReader()
+        reader.open(
             file,
             metadata=self._metadata,
+            read_dictionary=coded,
             pre_buffer=False,
             buffer_size=buffer_size,
             coerce_int96_timestamp_unit=unit,
             page_checksum_verification=True,
+            arrow_extensions_enabled=True,
         )
+        return reader
 
     def _read_schema(self) -> pa.Schema:
         with self._faults_named():
             reader = self._reader_of(file := pa.OSFile(str(self.path)))
             schema, self._metadata, self._bytes = reader.schema_arrow, reader.metadata, file.size()
-            types, self._int96 = {dtype.id for dtype in schema.types}, set()
-            if _TIMESTAMP in types:
-                self._int96 = {leaf.path for leaf in reader.schema if leaf.physical_type == "INT96"}
+            names, types = schema.names, [dtype.id for dtype in schema.types]
+            # The field that each stored column belongs to. A record has several.
+            is_flat = len(names) == self._metadata.num_columns
+            self._leaves = names if is_flat else [path[0] for path in reader.column_paths]
+            self._texts = {name for name, own in zip(names, types, strict=True) if own in _TEXTS}
+            leaves = self._metadata.schema if _TIMESTAMP in types else ()
+            self._int96 = {leaf.path for leaf in leaves if leaf.physical_type == "INT96"}
         if _DICTIONARY in types:
             self._orders = _orders_without_dictionary(schema, self._metadata)
-        self._kept_open = reader if self._alone else None
+        self._kept_open = (file, reader) if self._alone else None
         return schema
+
+    def _places(self, names: Collection[str]) -> list[int]:
+        wanted = set(names)
+        return [place for place, name in enumerate(self._leaves) if name in wanted]
+
+    def _coded(self, needed: list[str]) -> list[int]:
+        """The columns of text that are best read as they are stored, as codes into a dictionary."""
+        if needed is self._stored or not self._texts:  # Rows that are copied keep their types.
+            return []
+        groups = list(map(self._metadata.row_group, self._groups))
+        texts = self._places(self._texts.intersection(needed))
+        return [j for j in texts if all(_has_few_texts(group.column(j)) for group in groups)]
 
     def _decoded(
         self, needed: list[str], share: float | None, unit: str, kept: list[str]
@@ -144,30 +169,32 @@ class ParquetFile(ArrowFile):
 
         Small data is decoded at once, small row groups one to a thread, large ones in parts.
         """
-        groups, reader, self._kept_open = self._groups, self._kept_open, None
-        wanted = None if len(kept) == len(self._stored) else kept
+        groups, opened, self._kept_open = self._groups, self._kept_open, None
+        places, coded = self._places(kept), self._coded(needed)
 
         def read(groups: Sequence[int], threads: bool = False) -> pa.Table:
             with self._opened() as file:
-                return self._reader_of(file, unit).read_row_groups(groups, wanted, threads)
+                return self._reader_of(file, unit, coded).read_row_groups(groups, places, threads)
 
         cells = [self._metadata.row_group(n).num_rows * (len(needed) + 1) for n in groups]
-        if is_small(sum(cells), share):
-            threads = sum(cells) > _THREADED_CELLS
-            if reader is None:
-                yield read(groups, threads)
-            else:
-                with self._faults_named():
-                    yield reader.read_row_groups(groups, wanted, threads)
-        elif max(cells) <= _GROUP_CELLS:
+        at_once, threads = is_small(sum(cells), share), sum(cells) > _THREADED_CELLS
+        if not at_once and max(cells) <= _GROUP_CELLS:
             yield from map_in_order(read, ([n] for n in groups), MOST_IN_FLIGHT // 2)
-        else:
-            wanted = None if needed is self._stored else needed
+        elif not at_once:
             with self._opened() as file:
-                reader = self._reader_of(file, unit, _BUFFER_BYTES)
+                reader = self._reader_of(file, unit, coded, _BUFFER_BYTES)
                 # Each batch costs PyArrow some time for each column, so these are longer than usual.
-                parts = reader.iter_batches(2 * batch_rows(len(needed)), groups, wanted)
-                yield from map(pa.table, parts)
+                rows = 2 * batch_rows(len(needed))
+                yield from map(pa.table, reader.iter_batches(rows, groups, self._places(needed)))
+        elif len(needed) <= _FEW_COLUMNS and len(groups) > 1 and sum(cells) > _HALVED_CELLS:
+            halves = groups[: len(groups) // 2], groups[len(groups) // 2 :]
+            yield pa.concat_tables(map_in_order(partial(read, threads=True), halves))
+        elif opened is None:
+            yield read(groups, threads)
+        else:
+            with self._faults_named():
+                reader = self._reader_of(opened[0], unit, coded) if coded else opened[1]
+                yield reader.read_row_groups(groups, places, threads)
 
     def _parts(self, needed: list[str], share: float | None) -> Iterator[tuple[pa.Table, float]]:
         if self._metadata is None:
@@ -193,6 +220,13 @@ class ParquetFile(ArrowFile):
                 first, before, rows = end, before + rows, 0
         if not self._groups:
             yield self, 0
+
+
+def _has_few_texts(chunk: Any) -> bool:
+    """Whether a chunk of text has a dictionary that is small beside its rows. Each plain text takes
+    four bytes and more. PyArrow cannot make a dictionary of text in a delta encoding."""
+    is_compact = chunk.total_uncompressed_size < 3 * chunk.num_values
+    return is_compact and not any("DELTA" in encoding for encoding in chunk.encodings)
 
 
 def _orders_without_dictionary(schema: pa.Schema, metadata: Any) -> dict[str, Order]:

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, partial, reduce
 from itertools import groupby, product
 from math import prod
+from operator import or_
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from leastwise.data.formula.evaluation import States, not_numbers, numbers
 from leastwise.data.formula.levels import Coding, coding_of, level_codes
 from leastwise.data.formula.parsing import Factor, Formula, codings
 from leastwise.data.formula.syntax import BASES
-from leastwise.data.table import Table, count_gaps
+from leastwise.data.table import Audit, Table, count_gaps
 from leastwise.data.window import window_onto
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.rows.block import Block, Indicators, Piece, Schema
@@ -235,7 +236,7 @@ class Design:
                     "for example '2025-03-04'."
                 )
         codes = {f: level_codes(f, levels, table, self.states) for f, levels in self.levels.items()}
-        gaps = np.logical_or.reduce([c < 0 for c in codes.values()]) if codes else None
+        gaps = reduce(or_, (own < 0 for own in codes.values())) if codes else None
         pieces: list[Piece] = []
         computed: list[tuple[str, Piece]] = []
         of_x, of_y = self._runs
@@ -251,7 +252,7 @@ class Design:
             extras[OFFSET] = known = numbers(offset.node, table, self.states)
             computed.insert(0, (offset.name, known))
             gaps = ~np.isfinite(known) if gaps is None else gaps | ~np.isfinite(known)
-        audit = partial(_audit, table, computed, codes, missing)
+        audit = Audit(partial(_audit, table, computed, codes, missing))
         block = table.block(pieces, audit, gaps if gaps is not None and gaps.any() else None)
         return replace(block, extras={**block.extras, **extras}) if extras else block
 
@@ -284,7 +285,7 @@ class Design:
             if part.coding is None:
                 values *= self._columns(part, table, codes)[0]
                 continue
-            own = np.append(part.coding.by_level, np.int32(-1))[codes[part.factor]]
+            own = np.append(part.coding.by_level, np.int32(-1)).take(codes[part.factor])
             if places is not None:
                 own = np.where((own < 0) | (places < 0), -1, places + width * own)
             places = own
@@ -317,7 +318,9 @@ def _audit(
     finite: list[tuple[str, Any]] = [(factor.name, own >= 0) for factor, own in codes.items()]
     for name, piece in computed:
         values = piece if isinstance(piece, np.ndarray) else piece.values
-        finite.append((name, np.isfinite(values).reshape(table.rows, -1).all(axis=1)))
+        finite.append(
+            (name, np.isfinite(values) if values.ndim == 1 else np.isfinite(values).all(axis=1))
+        )
     for name, defined in finite:
         if not defined.all() and (undefined := usable() & ~defined).any():
             raise InputError(

@@ -29,6 +29,7 @@ _TESTS = (
     "logical_and", "logical_or", "logical_not",
 )  # fmt: skip
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_FEW_INTEGERS = 128
 SCALINGS = ("center", "scale", "standardize")
 
 
@@ -120,6 +121,17 @@ def not_numbers(name: str, table: Table) -> InputError:
     )
 
 
+def _few_integers(column: Column) -> Column | None:
+    """Whole numbers such as months or years, which are their own codes. Not all need occur."""
+    values = column.values
+    if values.dtype.kind != "i" or column.divisor or not len(values):
+        return None
+    low, high = int(values.min()), int(values.max())
+    if high - low >= _FEW_INTEGERS or max(-low, high) >= 2**31:
+        return None
+    return Column("label", (values.astype(np.int32) - low,), labels=list(range(low, high + 1)))
+
+
 def categories(node: Node, table: Table, states: States) -> Column:
     """An expression's values as labels."""
     node = node.uncoded
@@ -131,6 +143,8 @@ def categories(node: Node, table: Table, states: States) -> Column:
         while node.operation == "I":
             node = node.arguments[0]
         return label_column(codes, values.astype(bool) if node.operation in _TESTS else values)
+    if (few := _few_integers(column)) is not None:
+        return few
     codes, values = pd.factorize(column.values)
     codes[_undefined(column)] = -1
     if column.kind == "time":

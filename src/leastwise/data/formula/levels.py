@@ -1,14 +1,14 @@
 """Categories: learning their levels from all the rows, and coding them as columns."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Collection, Sequence
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 lazy from formulaic.transforms import ContrastsRegistry
 
-from leastwise.data.columns import Column, Level, Order, as_level
+from leastwise.data.columns import Column, Level, Order, as_level, recoded
 from leastwise.data.formula.evaluation import States, categories, not_numbers, stray_text
 from leastwise.data.formula.parsing import Factor
 from leastwise.data.table import Table, Tables
@@ -23,6 +23,8 @@ lazy from leastwise.data.labels import are_amounts, in_natural_order, level_find
 _MOSTLY_NUMBERS = 0.8
 # Counting stops here, before an ID column in a large file fills the memory.
 _MOST_LEVELS = 10**6
+_SAMPLED_ROWS = 256
+_UNSEEN = -2  # The code of a label that is not among a model's levels.
 
 
 class Coding(NamedTuple):
@@ -34,37 +36,48 @@ class Coding(NamedTuple):
 
 
 class _Seen(NamedTuple):
-    """The levels that some usable row has, about how many rows each has, and their given orders."""
+    """The levels that some usable row has, how many rows have them, and their given orders."""
 
-    counts: Counter
+    levels: dict[Level, None]
+    rows: int
     orders: tuple[Order, ...]
 
     def plus(self, other: _Seen) -> _Seen:
-        return _Seen(self.counts + other.counts, tuple(dict.fromkeys(self.orders + other.orders)))
+        orders = tuple(dict.fromkeys(self.orders + other.orders))
+        return _Seen(self.levels | other.levels, self.rows + other.rows, orders)
 
 
-def _levels_seen(column: Column, table: Table, usable: Callable[[], Array]) -> _Seen:
-    codes = np.add(column.values, 1, dtype=np.intp)  # NumPy would convert them for each use.
-    last = np.full(len(column.labels) + 1, -1)
-    last[codes] = np.arange(table.rows)
-    # One usable row of each level settles it, without a look at every value of every column.
-    if not table.usable(last[1:][last[1:] >= 0]).all():
-        codes = codes[usable()]
-    counts = np.bincount(codes, minlength=len(last))[1:]
-    present = {column.labels[n]: int(counts[n]) for n in np.flatnonzero(counts).tolist()}
-    return _Seen(Counter(present), column.orders)
+def _levels_seen(column: Column, table: Table, sample: Array) -> _Seen:
+    """One usable row settles a level, and most levels have one in the `sample` of usable rows."""
+    codes, seen, rows = column.values, np.zeros(len(column.labels) + 1, bool), table.rows
+
+    def settle(usable: Array) -> None:
+        seen[codes[usable]] = True
+        seen[-1] = False  # That is a gap.
+
+    settle(sample)
+    if not seen[:-1].all():
+        others, last = np.flatnonzero((~seen).take(codes)), np.full(len(seen), -1)
+        last[codes[others]] = others
+        last = last[last >= 0]
+        settle(last[table.usable(last)])
+        others = others[~seen[codes[others]]]
+        settle(others[table.usable(others)])
+        rows -= int(np.count_nonzero(~seen[codes[others]]))
+    return _Seen(dict.fromkeys(compress(column.labels, seen.tolist())), rows, column.orders)
 
 
 def _read_levels(table: Table, factors: Sequence[Factor], states: States) -> list[_Seen]:
-    usable = cache(table.usable)
-    return [_levels_seen(categories(f.node, table, states), table, usable) for f in factors]
+    sample = np.arange(0, table.rows, table.rows // _SAMPLED_ROWS | 1)
+    sample = sample[table.usable(sample)]
+    return [_levels_seen(categories(f.node, table, states), table, sample) for f in factors]
 
 
 def _merge_levels(
     first: list[_Seen], second: list[_Seen], factors: Sequence[Factor]
 ) -> list[_Seen]:
     merged = [a.plus(b) for a, b in zip(first, second, strict=True)]
-    for factor, (found, _) in zip(factors, merged, strict=True):
+    for factor, (found, _, _) in zip(factors, merged, strict=True):
         if len(found) > _MOST_LEVELS:
             refuse_identifier(factor.name, len(found), len(found))
     return merged
@@ -96,8 +109,10 @@ def _is_numbers(column: Column) -> bool:
     return bool(counts[stray].any() and (most_rows or 1 - stray.mean() >= _MOSTLY_NUMBERS))
 
 
-def _ordered(factor: Factor, found: Counter, orders: tuple[Order, ...]) -> tuple[Level, ...]:
-    refuse_identifier(factor.name, len(found), found.total())
+def _ordered(
+    factor: Factor, found: Collection[Level], rows: int, orders: tuple[Order, ...]
+) -> tuple[Level, ...]:
+    refuse_identifier(factor.name, len(found), rows)
     chosen = factor.node.settings.get("levels")
     if chosen is not None:
         if not isinstance(chosen, tuple) or len(set(chosen)) < len(chosen):
@@ -136,10 +151,9 @@ def _contrast(factor: Factor) -> tuple[str, Any]:
 def level_codes(factor: Factor, levels: Sequence[Level], table: Table, states: States) -> Array:
     """Each row's place in `levels`, or -1 in a gap. A level not seen before is an error."""
     column = categories(factor.node, table, states)
-    places = map(level_finder(levels), column.labels)
-    codes = np.array([-2 if p is None else p for p in places] + [-1], np.int32)[column.values]
-    unseen = codes == -2
-    if unseen.any():
+    places = [_UNSEEN if p is None else p for p in map(level_finder(levels), column.labels)]
+    codes = recoded(column.values, places)
+    if _UNSEEN in places and (unseen := codes == _UNSEEN).any():
         codes[unseen] = -1
         if (unseen := unseen & table.usable()).any():
             row = int(unseen.argmax())
