@@ -3,15 +3,20 @@
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block
+from leastwise.rows.multiply import Lengths
 from leastwise.rows.transform import squared_lengths
+
+
+def whitened_lengths(errors: Uncertainty) -> Lengths:
+    """What `squared_lengths` needs to give ‖z‖²."""
+    root, norms, _, _ = errors.inverse
+    matrix = root / norms[: len(root), None]
+    return Lengths(errors.origin, errors.mean, matrix, errors.level_root**2)
 
 
 def whitened_squares(block: Block, errors: Uncertainty) -> Floats:
     """‖z‖² for each row, and NaN where it is left out."""
-    root, norms, _, _ = errors.inverse
-    squares = squared_lengths(block, errors.origin, errors.mean, root / norms[: len(root), None])
-    squares += errors.level_root**2
-    return squares
+    return squared_lengths(block, whitened_lengths(errors))
 
 
 def read_leverage(block: Block, errors: Uncertainty) -> Floats:

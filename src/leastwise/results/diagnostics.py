@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.covariance.leverage import read_leverage
+from leastwise.covariance.leverage import whitened_lengths
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.uncertainty import Uncertainty
@@ -15,7 +15,9 @@ from leastwise.results.statistics import Statistics
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Source
 from leastwise.rows.inplace import residuals_in_place
+from leastwise.rows.multiply import Lengths
 from leastwise.rows.residuals import Plane
+from leastwise.rows.transform import squared_lengths
 from leastwise.support.errors import InputError, counted
 lazy from leastwise.covariance.alone import with_effects_leverage
 lazy from leastwise.linalg.effects.leverage import Whitening, whitening_of
@@ -24,6 +26,7 @@ lazy from leastwise.linalg.effects.leverage import Whitening, whitening_of
 _LEVERAGE, _COPIES, _UNEXPLAINED, _BY_TARGET = range(4)
 # The fitted rows give back the fit's own residual to within this share of y's variation.
 _SAME_RESIDUAL = 1e-5
+_ONE_EACH = np.empty(0)  # In place of the rows' counts.
 
 
 class Diagnostics(NamedTuple):
@@ -41,25 +44,28 @@ class _Influence(NamedTuple):
     """What a block needs to know of a fit to diagnose its rows."""
 
     plane: Plane
-    errors: Uncertainty
+    lengths: Lengths
+    effects: Whitening | None
+    full_leverage: float
     noise: Floats
     sizes: Floats
     df: float
     rank: int
-    effects: Whitening | None
 
     def read(self, block: Block) -> Floats:
         """Each row's diagnostics, and its part in two sums that show whether these rows were
         fitted: its count, and its squared residuals over the targets' `sizes`."""
-        plane, errors, noise, sizes, df, rank, effects = self
-        leverage, residuals = read_leverage(block, errors), residuals_in_place(block, plane)
-        if effects is not None:
-            leverage = with_effects_leverage(leverage, block, effects)
+        leverage = squared_lengths(block, self.lengths)
+        residuals, copies = residuals_in_place(block, self.plane), _ONE_EACH
         if block.weighting is not None:
-            residuals *= np.sqrt(one_copy_weights(block))[:, None]
-        out = np.empty((_BY_TARGET + 2 * len(noise), block.rows))
-        by_target = np.ascontiguousarray(residuals.T)
-        _write_diagnostics(leverage, by_target, block.copies(), noise, sizes, df, rank, out)
+            weights, copies = one_copy_weights(block), block.copies()
+            leverage *= weights
+            residuals *= np.sqrt(weights)[:, None]
+        if self.effects is not None:
+            leverage = with_effects_leverage(leverage, block, self.effects)
+        out = np.empty((_BY_TARGET + 2 * len(self.noise), block.rows))
+        figures = self.full_leverage, self.noise, self.sizes, self.df, self.rank
+        _write_diagnostics(leverage, np.ascontiguousarray(residuals.T), copies, *figures, out)
         return out.T
 
 
@@ -93,7 +99,8 @@ def diagnostics_of(fit: Statistics, errors: Uncertainty, source: Source) -> Diag
     source, plane = as_fitted(fit, source), plane_as_fitted(fit)
     dummies = absorbed_by(source).dummies
     effects = dummies and whitening_of(dummies, instead="Use residuals().")
-    influence = _Influence(plane, errors, fit._unit_noise, sizes, df, fit.rank, effects)
+    figures = errors.full_leverage, fit._unit_noise, sizes, df, fit.rank
+    influence = _Influence(plane, whitened_lengths(errors), effects, *figures)
     found = np.asarray(source.per_row(influence.read))
     gap = math.sqrt(found[:, _UNEXPLAINED].sum()) - math.hypot(*solution.residual / sizes)
     require_fitted_rows("diagnose", fit, found[:, _COPIES].sum(), gap)
@@ -106,6 +113,7 @@ def _write_diagnostics(
     leverage: Floats,
     residuals: Floats,
     copies: Floats,
+    full_leverage: float,
     noise: Floats,
     sizes: Floats,
     df: float,
@@ -113,15 +121,17 @@ def _write_diagnostics(
     out: Floats,
 ) -> None:
     """Rows run along the last axis, and each loop is simple enough to be vectorised."""
-    per_term, unexplained = 1 / rank, out[_UNEXPLAINED]
+    per_term, counts, unexplained = 1 / rank, out[_COPIES], out[_UNEXPLAINED]
     for i in range(leverage.shape[0]):
+        leverage[i] = 1.0 if leverage[i] > full_leverage else leverage[i]
+        count = copies[i] if copies.shape[0] else 1.0
         out[_LEVERAGE, i], unexplained[i] = leverage[i], 0.0
-        out[_COPIES, i] = copies[i] if leverage[i] >= 0 else 0.0
+        counts[i] = count if leverage[i] >= 0 else 0.0
     for t in range(noise.shape[0]):
         size, unit = sizes[t], noise[t] if noise[t] > 0 else np.nan
         own, studentized, cooks = residuals[t], out[_BY_TARGET + 2 * t], out[_BY_TARGET + 2 * t + 1]
         for i in range(leverage.shape[0]):
-            share = copies[i] * (own[i] / size) ** 2
+            share = counts[i] * (own[i] / size) ** 2
             unexplained[i] += share if leverage[i] >= 0 else 0.0
         freedom = df - 1 if df > 1 else np.nan
         for i in range(leverage.shape[0]):

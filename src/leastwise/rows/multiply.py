@@ -72,7 +72,7 @@ def _multiply(tiles: Floats, depths: Array, columns: Floats, rows: int, out: Flo
 
 
 @routine
-def _write_panel_lengths(
+def _sum_squares(
     panel: Floats,
     rows: int,
     origin: Floats,
@@ -80,9 +80,11 @@ def _write_panel_lengths(
     tiles: Floats,
     depths: Array,
     strips: Floats,
-    out: Floats,
 ) -> None:
-    """Each run of rows is centred into `strips`, where it lies in the order that it is read."""
+    """Leave each row's sum of squared outputs in the panel's last column.
+
+    Each run of rows is first centred into `strips`, where it lies in the order that it is read.
+    """
     inputs, sums, zero = tiles.shape[1], panel.shape[0] - 1, splat(0.0)
     for start in range(0, rows, _RUN):
         count = _RUN // _STRIP if start + _RUN <= rows else (rows - start - 1) // _STRIP + 1
@@ -101,8 +103,6 @@ def _write_panel_lengths(
                 squares = _add_squares(_add_squares(squares, outputs[0]), outputs[1])
                 squares = _add_squares(_add_squares(squares, outputs[2]), outputs[3])
                 _store_strip(panel, sums, start + n * _STRIP, squares)
-    for i in range(rows):
-        out[i] = panel[sums, i] if panel[0, i] > 0 else np.nan
 
 
 @early_kernel
@@ -110,18 +110,21 @@ def _write_lengths(
     table: Array,
     weights: Floats,
     panel: Floats,
+    strips: Floats,
     origin: Floats,
     mean: Floats,
     tiles: Floats,
     depths: Array,
-    strips: Floats,
+    constant: float,
     out: Floats,
 ) -> None:
-    rows = out.shape[0]
+    rows, sums = out.shape[0], panel.shape[0] - 1
     for start in range(0, rows, _PANEL_ROWS):
         count = _PANEL_ROWS if start + _PANEL_ROWS < rows else rows - start
         load_panel(table, weights, start, count, panel)
-        _write_panel_lengths(panel, count, origin, mean, tiles, depths, strips, out[start:])
+        _sum_squares(panel, count, origin, mean, tiles, depths, strips)
+        for i in range(count):
+            out[start + i] = constant + panel[sums, i] if panel[0, i] > 0 else np.nan
 
 
 @early_kernel
@@ -145,13 +148,29 @@ def _packed(matrix: Floats) -> tuple[Floats, Array]:
     return tiles, depths
 
 
+class Lengths:
+    """`constant` + ‖`matrix`ᵀ(x - origin - mean)‖² for each row of a dense block, and NaN where the
+    row is left out. The matrix is packed once, for any number of blocks and threads."""
+
+    def __init__(self, origin: Floats, mean: Floats, matrix: Floats, constant: float = 0.0) -> None:
+        self.origin, self.mean, self.matrix, self.constant = origin, mean, matrix, float(constant)
+        self._packed = _packed(matrix)
+
+    def __call__(self, block: Block) -> Floats:
+        layout, out = layout_of(block), np.empty(block.rows)
+        # The thread's own panel is recut as a shorter one, which leaves room for the strips.
+        space = scratch_panel(layout.width, _PANEL_ROWS + _RUN)
+        flat, cut = space.reshape(-1), len(space) * (_PANEL_ROWS + SKEW)
+        panel = flat[:cut].reshape(len(space), -1)
+        strips = flat[cut : cut + len(self.matrix) * _RUN].reshape(-1, _STRIP)
+        product = self.origin, self.mean, *self._packed, self.constant
+        _write_lengths(layout.table, layout.weights, panel, strips, *product, out)
+        return out
+
+
 def dense_lengths(block: Block, origin: Floats, mean: Floats, matrix: Floats) -> Floats:
-    """‖`matrix`ᵀ(x - origin - mean)‖² for each row, and NaN where it is left out."""
-    layout, out = layout_of(block), np.empty(block.rows)
-    reading = layout.table, layout.weights, scratch_panel(layout.width, _PANEL_ROWS)
-    strips = aligned(_RUN // _STRIP * len(matrix), _STRIP)
-    _write_lengths(*reading, origin, mean, *_packed(matrix), strips, out)
-    return out
+    """`Lengths` of one block."""
+    return Lengths(origin, mean, matrix)(block)
 
 
 class Multiplier:

@@ -7,7 +7,7 @@ import numpy as np
 
 from leastwise.kernels.arrays import Floats
 from leastwise.rows.block import Block
-from leastwise.rows.multiply import Multiplier, dense_lengths
+from leastwise.rows.multiply import Lengths, Multiplier
 from leastwise.rows.panel import chunks
 from leastwise.rows.sparse import SparseRows, as_matrix, sparse_rows
 
@@ -52,11 +52,11 @@ def transformed(
         yield Transformed(rows, sparse.loss[rows], product.T, y[rows].T)
 
 
-def squared_lengths(block: Block, origin: Floats, mean: Floats, matrix: Floats) -> Floats:
-    """‖`matrix`ᵀ(x - origin - mean)‖² for each row, and NaN where it is left out."""
+def squared_lengths(block: Block, lengths: Lengths) -> Floats:
+    """The `lengths` of a block that may be sparse."""
     if sparse_rows(block) is None:
-        return dense_lengths(block, origin, mean, matrix)
+        return lengths(block)
     out = np.empty(block.rows)
-    for rows, weights, x, _ in transformed(block, origin, mean, matrix):
-        out[rows] = np.where(weights > 0, np.einsum("ij,ij->j", x, x), np.nan)
+    for rows, weights, x, _ in transformed(block, lengths.origin, lengths.mean, lengths.matrix):
+        out[rows] = np.where(weights > 0, lengths.constant + np.einsum("ij,ij->j", x, x), np.nan)
     return out
