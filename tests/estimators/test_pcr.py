@@ -117,3 +117,19 @@ def test_folds_never_choose_more_components_than_they_could_test():
         X = random.standard_normal((rows, 45)) * np.geomspace(1, 1e-2, 45)
         fit = lw.pcr(X, X.sum(axis=1), folds=5)
         assert fit.k <= rows - rows // 5 - 1  # The rank of the largest training set.
+
+
+@pytest.mark.parametrize("spread", [1, 1e6])
+def test_held_out_errors_of_many_columns_equal_those_of_refits(spread):
+    """Large folds are merged as triangles and, if their units allow, scored through RᵀR."""
+    random = np.random.default_rng(0)
+    X = (random.normal(size=(400, 70)).cumsum(axis=1) + 50) * np.geomspace(1, spread, 70)
+    y, folds, counts = random.normal(size=400) + X[:, 0], np.arange(400) % 4, [1, 20, 70]
+    errors = np.zeros(3)
+    for held in (folds == n for n in range(4)):
+        centre, level = X[~held].mean(axis=0), y[~held].mean()
+        left, values, right = np.linalg.svd(X[~held] - centre, full_matrices=False)
+        steps = (X[held] - centre) @ right.T / values * ((y[~held] - level) @ left)
+        missed = level + steps.cumsum(axis=1)[:, np.subtract(counts, 1)] - y[held, None]
+        errors += np.square(missed).sum(axis=0) / 400
+    assert_allclose(lw.pcr(X, y, k=counts, folds=folds).path.scores, errors, rtol=1e-9)

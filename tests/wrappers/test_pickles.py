@@ -30,6 +30,7 @@ def carried(model):
         ours.Lasso(0.1),
         ours.BayesianRidge(),
         ours.PCR(3),
+        ours.PCR(100),
         ours.PLSRegression(),
     ],
     ids=repr,
@@ -44,6 +45,18 @@ def test_a_pickle_holds_one_triangle_and_loses_nothing(model):
     if hasattr(fit, "singular_values"):
         assert_allclose(again.singular_values, fit.singular_values, rtol=1e-12)
         assert_allclose(again.components, fit.components, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("model", "triangles"), [(ours.QuantileRegressor(), 2), (ours.TotalLeastSquares(), 3)], ids=repr
+)
+def test_robust_errors_are_pickled_as_a_triangle(model, triangles):
+    rows, y = exact.ordinary(rows=900, columns=COLUMNS)
+    fit, again = model.fit(rows, y).result_, carried(model).result_
+    assert len(pickle.dumps(model)) < (triangles + 0.5) * TRIANGLE
+    assert np.isfinite(fit.se).all()
+    assert_allclose(again.se, fit.se, rtol=1e-12)
+    assert_allclose(again.test("x0 = x1, x2 = 0").statistic, fit.test("x0 = x1, x2 = 0").statistic)
 
 
 @pytest.mark.parametrize("last", [X[:, 0], np.ones(300), X[:, 0] + 1e-7 * np.sin(Y)])

@@ -28,6 +28,7 @@ from leastwise.linalg.aliasing import constant_terms
 from leastwise.linalg.conditioning import ROUNDING
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor
+from leastwise.linalg.outline import Outline
 from leastwise.linalg.spectrum import Spectrum, components
 from leastwise.results.solution import Solution
 from leastwise.rows.fields import Magnitude, shape
@@ -131,7 +132,7 @@ class PrincipalComponents(OnComponents[PCRFit]):
             "centring": kept_centring(factor),
             "singular_values": partial(outline.singular_values),
             "filter_factors": schema.by_target(outline.padded(filters)),
-            **_explained(factor, spectrum, int(counts.max())),
+            **_explained(factor, spectrum, outline, int(counts.max())),
         }
         rank, used = spectrum.rank + schema.intercept, counts + schema.intercept
         estimate = Estimate(
@@ -140,15 +141,21 @@ class PrincipalComponents(OnComponents[PCRFit]):
         return finish(factor, estimate, details, explained=bool(ties))
 
 
-def _explained(factor: Factor, spectrum: Spectrum, count: int) -> dict[str, Floats]:
+def _explained(
+    factor: Factor, spectrum: Spectrum, outline: Outline, count: int
+) -> dict[str, object]:
     """The components that are used, and how much of X's variance each has."""
     tally, values = factor.moments.tally, spectrum.values[:count]
     with np.errstate(over="ignore"):
         variances = (
             values**2 / tally.weight * tally.nobs / max(tally.nobs - factor.schema.intercept, 1)
         )
+    # What the whole SVD of the moments gives need not be pickled beside them.
+    implied = factor.kept is not None and spectrum.whole is None
     return {
-        "components": components(spectrum, count),
+        "components": partial(outline.components, count)
+        if implied
+        else components(spectrum, count),
         "explained_variance": variances,
         "explained_variance_ratio": (values / spectrum.total) ** 2,
     }

@@ -38,6 +38,7 @@ from leastwise.linalg.spectrum import (
     leading_spectrum,
     scaled,
     spectrum_of,
+    squared_spectrum,
 )
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Schema, Source
@@ -115,14 +116,17 @@ class Factor:
     def _sure_spectrum(self) -> Spectrum:
         return spectrum_of(self.moments, self.basis(), self.scales)
 
-    def _spectra(self) -> Iterator[Spectrum]:
+    def _spectra(self, for_scores: bool) -> Iterator[Spectrum]:
+        if for_scores and (quick := squared_spectrum(self.moments, self.schema, self.scales)):
+            yield quick
         yield self._sure_spectrum
 
     def spectrum(
         self, smallest: Callable[[Spectrum], float] | None = None, share: float = DUAL_RESOLUTION
     ) -> Spectrum:
-        """The SVD, by the quickest route that resolves the `smallest` s² that will be divided by."""
-        for spectrum in self._spectra():
+        """The SVD, by the quickest route that resolves the `smallest` s² that will be divided by.
+        Scores, which need fewer digits, ask for a smaller `share` of the largest."""
+        for spectrum in self._spectra(for_scores=share < DUAL_RESOLUTION):
             if smallest is None or spectrum.resolves(smallest(spectrum), share):
                 break
         return spectrum
@@ -246,7 +250,7 @@ class WideFactor(Factor):
             )  # It would be as large as the rows, and all NaN.
         return found
 
-    def _spectra(self) -> Iterator[Spectrum]:
+    def _spectra(self, for_scores: bool) -> Iterator[Spectrum]:
         if quick := dual_spectrum(self._rows, self.schema.intercept, self.scales, self._products):
             yield quick
         yield self._sure_spectrum

@@ -47,5 +47,5 @@ class Outline:
             return None
         return self._schema.by_target(self.padded(filters(self._values)))
 
-    def components(self) -> Floats | None:
-        return None if self._find_spectrum is None else components(self._find_spectrum())
+    def components(self, count: int | None = None) -> Floats | None:
+        return None if self._find_spectrum is None else components(self._find_spectrum(), count)

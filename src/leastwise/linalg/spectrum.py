@@ -12,13 +12,13 @@ from scipy.linalg import lapack
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.linalg.accuracy import Answer
-from leastwise.linalg.conditioning import ROUNDING, Inverse
+from leastwise.linalg.conditioning import ROUNDING, Inverse, column_noise
 from leastwise.linalg.dual import dual_floor
 from leastwise.linalg.planes import plane_through_means
 from leastwise.linalg.rank import Basis, Dependence, find_basis
 from leastwise.rows.block import Schema
 from leastwise.rows.moments import Moments, column_norms
-from leastwise.rows.survey import SQUARED
+from leastwise.rows.survey import SAFE_SIZE, SQUARED
 lazy from leastwise.linalg.deficient import Deficient
 lazy from leastwise.linalg.shortest import Shortener
 
@@ -30,6 +30,9 @@ DUAL_RESOLUTION = 1e-4
 # A few components are found alone if there are this many columns for each. The spare ones widen
 # the gap to those left out, and the error must be inside the promise.
 _LEADING_SHARE, _SPARE_COMPONENTS, _LEADING_ERROR = 5, 10, 5e-12
+# From this many columns RᵀR saves most of an SVD's time. Down to this share of its largest
+# eigenvalue it leaves eight digits, which is ample for scores.
+_MANY_COLUMNS, _SQUARED_RESOLUTION = 64, 1e-7
 
 
 class Reduced(NamedTuple):
@@ -54,7 +57,9 @@ class Spectrum(NamedTuple):
     basis: Basis | None = None  # If the SVD was taken of one, with the `turn` from its axes to U's.
     turn: Floats | None = None
     loadings: Floats | None = None  # Uᵀ X / scales, likewise.
-    whole: float | None = None  # If these are only the leading components, the norm of X / scales.
+    whole: float | None = (
+        None  # The norm of X / scales, if these are from RᵀR, and so few or rough.
+    )
 
     @property
     def rank(self) -> int:
@@ -263,6 +268,28 @@ def leading_spectrum(
     return Spectrum(
         values, image, leftover, scales, right, rounding=max(error, ROUNDING), whole=whole
     )
+
+
+def squared_spectrum(moments: Moments, schema: Schema, scales: Floats) -> Spectrum | None:
+    """The spectrum from RᵀR, for scoring candidates. None if that would save little, or if some
+    direction is near the rounding of RᵀR or of the columns."""
+    if not _MANY_COLUMNS <= moments.predictors < moments.tally.rows:
+        return None
+    norms = moments.norms
+    sizes = norms[: len(scales)] / scales
+    if not 1 / SAFE_SIZE < sizes.max() < SAFE_SIZE:
+        return None
+    if sizes.min() ** 2 < _SQUARED_RESOLUTION * sizes.max() ** 2:
+        return None
+    matrix = moments.triangle / scales
+    squares, vectors = np.linalg.eigh(matrix.T @ matrix)
+    blur = float((column_noise(moments, schema, norms) * sizes).sum())
+    if not squares[0] > max(_SQUARED_RESOLUTION * squares[-1], blur**2):
+        return None
+    values, right = np.sqrt(squares[::-1]), vectors[:, ::-1].copy()
+    image = right.T @ (matrix.T @ moments.projection) / values[:, None]
+    rounding, whole = ROUNDING * squares[-1] / squares[0], math.hypot(*sizes)
+    return Spectrum(values, image, moments.leftover, scales, right, rounding=rounding, whole=whole)
 
 
 def dual_eigen(products: Floats, roots: Floats | None) -> tuple[Floats, Floats, Floats]:

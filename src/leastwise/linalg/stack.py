@@ -4,6 +4,7 @@ New rows wait until there are enough to be worth reflecting into the triangle. T
 whose cost goes with the new rows alone.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.linalg import lapack
 from leastwise.data.sources import is_in_memory
 from leastwise.kernels.arrays import Floats
 from leastwise.rows.block import Schema, Source
-from leastwise.rows.householder import moments_pass, triangulate
+from leastwise.rows.householder import merge_moments, moments_pass, triangulate
 from leastwise.rows.moments import Moments, Tally, column_norms, merge_surveys, require_rows
 from leastwise.rows.survey import blank_survey
 from leastwise.rows.wide import wide_moments
@@ -70,18 +71,37 @@ class Stack(NamedTuple):
         if count <= _FEW_COLUMNS:
             stacked = np.vstack([moments.factor, *self.waiting])
             return Moments(*moments[:2], *triangulate(stacked, moments.leftover))
-        rows = np.empty((sum(map(len, self.waiting)), moments.factor.shape[1]), order="F")
-        np.concatenate(self.waiting, out=rows)
-        triangle, *reflectors, _ = lapack.dtpqrt(
-            0, _REFLECTOR_BLOCK, moments.triangle, rows[:, :count], overwrite_b=True
-        )
-        top, rest, _ = lapack.dtpmqrt(
-            0, *reflectors, moments.projection, rows[:, count:], trans="T"
-        )
-        factor = np.empty(moments.factor.shape)
-        factor[:, :count], factor[:, count:] = triangle, top
-        factor *= np.where(triangle.diagonal() < 0, -1.0, 1.0)[:, None]
-        return Moments(*moments[:2], factor, np.hypot(moments.leftover, column_norms(rest)))
+        return _reflected(moments, self.waiting, ends_in_triangle=False)
+
+
+def _reflected(moments: Moments, parts: Sequence[Floats], ends_in_triangle: bool) -> Moments:
+    """The moments with these rows in their factor. The zeros of a triangle cost nothing."""
+    count = moments.predictors
+    rows = np.empty((sum(map(len, parts)), moments.factor.shape[1]), order="F")
+    np.concatenate(parts, out=rows)
+    sloping = count if ends_in_triangle else 0
+    triangle, *reflectors, _ = lapack.dtpqrt(
+        sloping, _REFLECTOR_BLOCK, moments.triangle, rows[:, :count], overwrite_b=True
+    )
+    top, rest, _ = lapack.dtpmqrt(
+        sloping, *reflectors, moments.projection, rows[:, count:], trans="T"
+    )
+    factor = np.empty(moments.factor.shape)
+    factor[:, :count], factor[:, count:] = triangle, top
+    factor *= np.where(triangle.diagonal() < 0, -1.0, 1.0)[:, None]
+    return Moments(*moments[:2], factor, np.hypot(moments.leftover, column_norms(rest)))
+
+
+def merge_triangles(first: Moments, second: Moments) -> Moments:
+    """As `merge_moments`, and several times quicker for large factors, which must be triangles."""
+    if first.predictors <= _FEW_COLUMNS:
+        return merge_moments(first, second)
+    survey, row = merge_surveys(
+        first.survey, first.tally.weight, second.survey, second.tally.weight
+    )
+    leftover = np.hypot(first.leftover, second.leftover)
+    both = Moments(first.tally.plus(second.tally), survey, first.factor, leftover)
+    return _reflected(both, (row[None], second.factor), ends_in_triangle=True)
 
 
 def _moments_of(source: Source) -> Moments:

@@ -19,12 +19,45 @@ FEW_PREDICTORS = 128
 _REFLECTOR_BLOCK = 32
 # A root is left out if it can be found again to within this many of its own roundings.
 _SLACK = 4.0
+_DENSE = 0.9  # With a larger share of its entries not zero, an array is stored whole.
 
 
 def _from_nonzeros(mask: Array, values: Floats, shape: tuple[int, ...]) -> Floats:
     array = np.zeros(shape)
     array[np.unpackbits(mask, count=array.size).view(bool).reshape(shape)] = values
     return array
+
+
+def _from_upper(values: Floats, shape: tuple[int, ...]) -> Floats:
+    array = np.zeros(shape)
+    array[_upper(shape)] = values
+    return array
+
+
+def _upper(shape: tuple[int, ...]) -> Array:
+    return np.triu(np.ones(shape, bool))
+
+
+def _without_zeros(array: Floats) -> Any:
+    """How to pickle a large array, if many of its entries are zero."""
+    mask = array != 0
+    if not array.flags.c_contiguous or mask.mean() > _DENSE:
+        return NotImplemented
+    if array.ndim > 1 and np.array_equal(mask, _upper(array.shape)):
+        return _from_upper, (array[mask], array.shape)
+    return _from_nonzeros, (np.packbits(mask), array[mask], array.shape)
+
+
+def _with_triangular_middle(solution: Solution) -> Solution:
+    """Only the lengths ‖middle z‖ matter, and the middle's own triangle gives the same."""
+    errors = solution.uncertainty
+    if errors is None or errors.middle is None or not np.isfinite(errors.middle).all():
+        return solution
+    if np.count_nonzero(errors.middle) <= _DENSE * errors.middle.size:
+        return solution
+    with serial_blas:
+        middle = np.ascontiguousarray(np.linalg.qr(errors.middle, mode="r"))
+    return solution._replace(uncertainty=errors._replace(middle=middle))
 
 
 def _root_from(factor: Floats, norms: Floats, ridge: float) -> Floats | None:
@@ -69,16 +102,16 @@ class _Packer(pickle.Pickler):
         if type(value) is Factor and value.source is None:  # Its inverse and SVD are only caches.
             return Factor, (value.moments, value.schema, None, None, value.standardize)
         if type(value) is np.ndarray and value.dtype == float and value.size > FEW_PREDICTORS**2:
-            mask = value != 0
-            if value.flags.c_contiguous and mask.mean() < 0.9:
-                return _from_nonzeros, (np.packbits(mask), value[mask], value.shape)
+            return _without_zeros(value)
         return NotImplemented
 
 
 def packed(value: Any, ridge: float = 0.0) -> bytes:
     """A solution or moments, pickled. A solution's errors may be those of a `ridge` of this size."""
     packer = _Packer(file := io.BytesIO())
-    packer.implied = _implied_root(value, ridge) if isinstance(value, Solution) else {}
+    packer.implied = {}
+    if isinstance(value, Solution):
+        packer.implied, value = _implied_root(value, ridge), _with_triangular_middle(value)
     packer.dump(value)
     return file.getvalue()
 

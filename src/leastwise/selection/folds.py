@@ -10,10 +10,10 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniforms
 from leastwise.linalg.factor import Factor
+from leastwise.linalg.stack import merge_triangles
 from leastwise.linalg.summary import is_wide, summarise, triangles
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.fields import Count, Unsaved
-from leastwise.rows.householder import merge_moments
 from leastwise.rows.moments import Moments, Tally, require_rows
 from leastwise.rows.panel import kept_rows
 from leastwise.rows.views import reweighted, with_shares
@@ -160,9 +160,9 @@ def _merged(source: Source, folds: Folds, standardize: bool) -> tuple[Factor, Sp
         return parts
 
     parts = [moments for moments, _ in triangles(each_fold, schema, with_residual=True)]
-    whole = reduce(merge_moments, parts)._replace(tally=tallies[-1])
+    whole = reduce(merge_triangles, parts)._replace(tally=tallies[-1])
     factor = Factor(whole, schema, source, standardize=standardize)
-    return factor, zip(without_each(parts, merge_moments), parts, strict=True)
+    return factor, zip(without_each(parts, merge_triangles), parts, strict=True)
 
 
 def _require_two(count: int) -> None:
