@@ -30,3 +30,25 @@ def test_scattered_rows_are_those_that_a_pass_reads(count):
     assert_array_equal(found_weights, all_weights[places])
     assert_array_equal(columns[:, kept], all_columns[:, places[kept]])
     assert_array_equal(remainders, [remainder[places]])
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+@pytest.mark.parametrize("rows", [16, 19])
+def test_every_width_is_copied_and_a_gap_in_any_column_is_seen(order, dtype, rows):
+    for width in range(1, 19):
+        X = np.arange(rows * width).reshape(rows, width).astype(dtype, order)
+        ((_, weights, columns),) = chunks(Block([X], rows))
+        assert_array_equal(columns.T, X)
+        assert_array_equal(weights, 1)
+        for column in range(width if X.dtype.kind == "f" else 0):
+            gapped = X.copy(order)
+            gapped[column % rows, column] = np.nan
+            ((_, weights, _),) = chunks(Block([gapped], rows))
+            assert_array_equal(weights, np.arange(rows) != column % rows)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_values_whose_sum_overflows_are_no_gap(order):
+    ((_, weights, _),) = chunks(Block([np.full((16, 8), 1e308, order=order)], 16))
+    assert_array_equal(weights, 1)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.hashing import scattered
 from leastwise.kernels.jit import kernel
 from leastwise.kernels.memory import prefetch
 from leastwise.kernels.simd import LANES, fma, load, splat, store
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # Labels seldom collide in a table that is mostly empty, which up to this size stays in the cache.
 _ROOMY_SLOTS = 2**15
 # Among many groups, a row's sums are fetched this many rows before they are needed.
@@ -20,8 +20,7 @@ def _look_up(labels: Array, slots: Array, known: Array, count: int, places: Arra
     there is room. `slots` is a hash table of places plus one. Returns the new count."""
     mask = np.uint64(slots.shape[0] - 1)
     for i in range(labels.shape[0]):
-        mixed = np.uint64(labels[i]) * _GOLDEN
-        slot = ((mixed ^ (mixed >> np.uint64(32))) * _GOLDEN >> np.uint64(32)) & mask
+        slot = (scattered(np.uint64(labels[i])) >> np.uint64(32)) & mask
         while slots[slot] and known[slots[slot] - 1] != labels[i]:
             slot = (slot + np.uint64(1)) & mask
         if not slots[slot] and count < known.shape[0]:

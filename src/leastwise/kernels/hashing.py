@@ -16,6 +16,13 @@ def _mix(bits: np.uint64) -> np.uint64:
 
 
 @inline
+def scattered(bits: np.uint64) -> np.uint64:
+    """A quicker scrambling, whose upper half is good enough to choose a slot of a hash table."""
+    bits = bits * _GOLDEN
+    return (bits ^ (bits >> np.uint64(32))) * _GOLDEN
+
+
+@inline
 def uniform(position: int, seed: int) -> float:
     """A number in [0, 1)."""
     mixed = _mix((np.uint64(position) + (np.uint64(seed) << np.uint64(40))) * _GOLDEN)

@@ -89,6 +89,7 @@ def _body(kernel: Dispatcher) -> Callable[..., Any]:
     function = kernel.py_func
     used = function.__globals__.keys() & function.__code__.co_names
     scope = {name: _stand_in(function.__globals__[name]) for name in used}
+    scope["__builtins__"] = function.__builtins__
     return FunctionType(function.__code__, scope, argdefs=function.__defaults__)
 
 

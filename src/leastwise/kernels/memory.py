@@ -26,6 +26,7 @@ from leastwise.kernels.simd import (
 
 _DTYPES = [np.dtype(code) for code in ("f8", "f4", "i8", "i4", "i2", "i1", "u2", "u1", "?")]
 KINDS = {dtype: kind for kind, dtype in enumerate(_DTYPES)}
+FLOAT64, FLOAT32, INT64 = (KINDS[np.dtype(code)] for code in ("f8", "f4", "i8"))
 
 
 def _read(builder: Any, dtype: np.dtype, address: Any, count: Any) -> Any:

@@ -7,10 +7,10 @@ has a negative hash for its key, and is compared in full.
 import numpy as np
 
 from leastwise.kernels.arrays import Array
+from leastwise.kernels.hashing import scattered
 from leastwise.kernels.jit import inline, kernel
 from leastwise.kernels.memory import prefetch
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _LONG = np.uint64(2**63)
 # Keys are made for this many rows at once, so that their slots arrive before they are needed.
 _BATCH = 64
@@ -26,19 +26,13 @@ def _word(words: Array, at: int, length: int) -> np.uint64:
 
 
 @inline
-def _mixed(bits: np.uint64) -> np.uint64:
-    bits = bits * _GOLDEN
-    return (bits ^ (bits >> np.uint64(32))) * _GOLDEN
-
-
-@inline
 def _key(words: Array, at: int, length: int) -> np.uint64:
     if length < 8:
         return _word(words, at, length) | (np.uint64(length) << np.uint64(56))
     key = np.uint64(length)
     for done in range(0, length, 8):
-        key = _mixed(key) + _word(words, at + done, length - done)
-    return _mixed(key) | _LONG
+        key = scattered(key) + _word(words, at + done, length - done)
+    return scattered(key) | _LONG
 
 
 @inline
@@ -52,7 +46,7 @@ def _same(words: Array, offsets: Array, one: int, other: int) -> bool:
 
 @inline
 def _home(key: np.uint64, slots: Array) -> np.uint64:
-    return (_mixed(key) >> np.uint64(32)) & np.uint64(slots.shape[0] - 1)
+    return (scattered(key) >> np.uint64(32)) & np.uint64(slots.shape[0] - 1)
 
 
 @kernel

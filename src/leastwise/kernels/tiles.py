@@ -1,7 +1,10 @@
 """Four columns of a panel against four others, held in registers: the inner loops of the package."""
 
+import numpy as np
+
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import inline, routine
+from leastwise.kernels.memory import prefetch
 from leastwise.kernels.simd import LANES, Vector, add_totals, fma, load, splat, store
 
 TILE = 4
@@ -9,6 +12,9 @@ TILE = 4
 HELD = TILE if LANES == 8 else TILE // 2
 type Quad = tuple[Vector, Vector, Vector, Vector]
 type Square = tuple[Quad, Quad, Quad, Quad]
+type Fetch = tuple[
+    int, int
+]  # An address to prefetch, and how far it moves with each vector of rows.
 
 
 def whole_tiles(columns: int) -> int:
@@ -31,15 +37,19 @@ def add_scaled(sums: Quad, a: Vector, b: Quad) -> Quad:
 
 
 @inline
-def _products(panel: Floats, a: int, b: int, rows: int) -> Square:
+def _products(panel: Floats, a: int, b: int, rows: int, fetch: Fetch, more: Fetch) -> Square:
     """Lanes that add up to panel[a + m] · panel[b + n] in place [n][m], for n below HELD."""
     zero = splat(0.0)
     first = second = third = fourth = (zero, zero, zero, zero)
+    address, other = fetch[0], more[0]
     for i in range(0, rows, LANES):
+        prefetch(address)
+        address, other = address + fetch[1], other + more[1]
         left = load_quad(panel, a, i)
         first = add_scaled(first, load(panel, b, i), left)
         second = add_scaled(second, load(panel, b + 1, i), left)
         if HELD == TILE:
+            prefetch(other)
             third = add_scaled(third, load(panel, b + 2, i), left)
             fourth = add_scaled(fourth, load(panel, b + 3, i), left)
     return first, second, third, fourth
@@ -50,9 +60,26 @@ def add_products(
     panel: Floats, a: int, b: int, rows: int, out: Floats, out_row: int, out_column: int
 ) -> None:
     """out[out_row + m, out_column + n] += panel[a + m] · panel[b + n], for m and n below four."""
-    first, second, third, fourth = _products(panel, a, b, rows)
-    if HELD < TILE:
-        third, fourth, _, _ = _products(panel, a, b + HELD, rows)
+    idle = np.int64(panel.ctypes.data), 0
+    add_while_fetching(panel, a, b, b + TILE, rows, out, out_row, out_column, (idle, idle))
+
+
+@inline
+def add_while_fetching(
+    panel: Floats,
+    a: int,
+    b: int,
+    end: int,
+    rows: int,
+    out: Floats,
+    out_row: int,
+    out_column: int,
+    fetches: tuple[Fetch, Fetch],
+) -> None:
+    """`add_products`, with two runs of memory asked for meanwhile. Columns from `end` are zero."""
+    first, second, third, fourth = _products(panel, a, b, rows, fetches[0], fetches[1])
+    if HELD < TILE and b + HELD < end:
+        third, fourth, _, _ = _products(panel, a, b + HELD, rows, fetches[1], fetches[1])
     add_totals(out, out_row, out_column, (first[0], second[0], third[0], fourth[0]))
     add_totals(out, out_row + 1, out_column, (first[1], second[1], third[1], fourth[1]))
     add_totals(out, out_row + 2, out_column, (first[2], second[2], third[2], fourth[2]))

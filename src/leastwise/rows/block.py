@@ -69,6 +69,15 @@ class Bundle(NamedTuple):
 type Piece = Array | Indicators | Rounded | Compressed | Bundle
 
 
+def width_of(piece: Piece) -> int:
+    """How many columns a piece has."""
+    if isinstance(piece, np.ndarray):
+        return piece.shape[1] if piece.ndim == 2 else 1
+    if isinstance(piece, Bundle):
+        return len(piece.columns)
+    return 1 if isinstance(piece, Rounded) else piece.width
+
+
 class Weighting(NamedTuple):
     """Per-row options as given, and their product `loss` = counts · weights / sigma².
 
@@ -149,9 +158,17 @@ class Block:
 
     def only(self, chosen: Array) -> Block:
         """The same block with weight zero in the rows that are not `chosen`."""
-        weighting = self.weighting or Weighting(np.ones(self.rows))
-        loss = np.where(chosen, weighting.loss, 0.0)
-        return replace(self, weighting=weighting._replace(loss=loss), layout=None, sparse=None)
+        loss = 1.0 if self.weighting is None else self.weighting.loss
+        return self.with_loss(np.where(chosen, loss, 0.0))
+
+    def with_loss(self, loss: Floats) -> Block:
+        """The same block with other rows left out, and with its `counts` as they were."""
+        weighting = (self.weighting or Weighting(loss))._replace(loss=loss)
+        return replace(self, weighting=weighting, layout=None, sparse=None)
+
+    def with_pieces(self, pieces: Sequence[Piece]) -> Block:
+        """The same rows with other columns."""
+        return replace(self, pieces=pieces, layout=None, sparse=None)
 
     def reweighted(self, loss: Floats) -> Block:
         """The same rows with other weights."""

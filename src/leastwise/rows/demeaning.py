@@ -12,7 +12,7 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add_product, two_sum
 from leastwise.kernels.jit import inline, kernel, routine
-from leastwise.kernels.memory import KINDS, copy_transposed, prefetch
+from leastwise.kernels.memory import FLOAT64, copy_transposed, prefetch
 from leastwise.kernels.simd import LANES, Vector, fma, load, splat, store, total
 from leastwise.rows.block import Block, Weighting
 from leastwise.rows.panel import SKEW, aligned, layout_of, load_panel, scratch_panel
@@ -21,7 +21,6 @@ from leastwise.rows.panel import SKEW, aligned, layout_of, load_panel, scratch_p
 DUMMIES = "dummies"
 NO_TABLE = np.empty((0, 0))
 NO_WEIGHTS = np.empty(0)
-_FLOAT64 = KINDS[np.dtype("f8")]
 # The first entry has the most levels, so its row of a table is fetched this many rows early.
 _AHEAD = 32
 
@@ -83,7 +82,7 @@ def _turn_to_rows(panel: Floats, b: int, width: int, count: int, tile: Floats) -
         for i in range(0, count, LANES):
             store(panel, j, i, splat(0.0))
     for i in range(0, count, LANES):
-        copy_transposed(tile, i, 0, np.int64(address + 8 * i), _FLOAT64, step, LANES, LANES)
+        copy_transposed(tile, i, 0, np.int64(address + 8 * i), FLOAT64, step, LANES, LANES)
 
 
 @inline
@@ -243,7 +242,7 @@ def _subtract(
                 _subtract_plainly(tile, start, count, codes, b, frame, high)
             for i in range(0, count, LANES):
                 address = np.int64(tile.ctypes.data) + 8 * LANES * i
-                copy_transposed(panel, 1 + b, i, address, _FLOAT64, 8 * LANES, LANES, LANES)
+                copy_transposed(panel, 1 + b, i, address, FLOAT64, 8 * LANES, LANES, LANES)
             if sums.shape[0]:
                 _weigh_tile(tile, panel, count, b, frame, sums)
                 _add_tile(tile, start, count, codes, values, b, sums)

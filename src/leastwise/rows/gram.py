@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import early_kernel, variable
-from leastwise.kernels.tiles import TILE, add_products, whole_tiles
+from leastwise.kernels.jit import early_kernel, routine, variable
+from leastwise.kernels.tiles import TILE, add_products, add_while_fetching, whole_tiles
+from leastwise.rows.ahead import SHARE, share_out, to_fetch, turns_for_each
 from leastwise.rows.block import Block, Pass
 from leastwise.rows.moments import WORST_INFLATION, Tally, merge_surveys, tally_block
 from leastwise.rows.panel import SKEW, layout_of, scratch_panel
@@ -25,6 +26,8 @@ from leastwise.rows.survey import (
 
 # This many columns of a panel stay in the second-level cache while the others stream past.
 _BAND = 96
+# Copying a panel already asks for the next one.
+_PANELS_AHEAD = 2
 
 
 class Gram(NamedTuple):
@@ -44,6 +47,24 @@ class Gram(NamedTuple):
         return upper + np.triu(upper, 1).T
 
 
+@routine
+def _add_triangle(panel: Floats, rows: int, shares: Array, later: int, products: Floats) -> None:
+    """Add a panel's products, and fetch the panel that starts at row `later`."""
+    (height, size), width, turn = products.shape, shares.shape[0], variable(0)
+    across, down = size // TILE, height // TILE
+    each = turns_for_each(down * (2 * across - down + 1), width)  # Two turns for each tile.
+    for band in range(0, size, _BAND):
+        end = band + _BAND if band + _BAND < size else size
+        for a in range(0, end if end < height else height, TILE):
+            for b in range(a if a > band else band, end, TILE):
+                fetches = (
+                    to_fetch(shares, turn, each, later, rows),
+                    to_fetch(shares, turn + 1, each, later, rows),
+                )
+                add_while_fetching(panel, a, b, 1 + width, rows, products, a, b, fetches)
+                turn += 2
+
+
 @early_kernel
 def _accumulate(
     table: Array,
@@ -57,18 +78,18 @@ def _accumulate(
     products: Floats,
     squares: Floats,
     tile: Floats,
+    shares: Array,
 ) -> bool:
     """Sum and centre the products. Returns whether the origin was near enough to the means."""
     step, width, (height, size) = panel.shape[1] - SKEW, survey.shape[1], products.shape
     lead, corner = 1 + width - targets, variable(0)
+    if rows > _PANELS_AHEAD * step:
+        share_out(table, step, shares)
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
         length = prepare_panel(table, weights, start, count, panel, targets, survey, counters)
-        for band in range(0, size if length else 0, _BAND):
-            end = band + _BAND if band + _BAND < size else size
-            for a in range(0, end if end < height else height, TILE):
-                for b in range(a if a > band else band, end, TILE):
-                    add_products(panel, a, b, length, products, a, b)
+        if length:
+            _add_triangle(panel, length, shares, start + _PANELS_AHEAD * step, products)
         for a in range(height, size if length else 0, TILE):
             add_products(panel, a, a, length, tile, corner, corner)
             for m in range(TILE):
@@ -107,10 +128,8 @@ def read_gram(block: Block, targets: int, centred: bool) -> Gram:
             np.zeros(shape[1]),
         )
         reading = layout.table, layout.weights, block.rows, panel, targets, centred
-        if (
-            _accumulate(*reading, survey, counters, products, squares, np.zeros((TILE, TILE)))
-            or last_try
-        ):
+        scratch = np.zeros((TILE, TILE)), np.zeros((width, SHARE), np.int64)
+        if _accumulate(*reading, survey, counters, products, squares, *scratch) or last_try:
             break
         survey[ORIGIN] += survey[MEAN]
     rows = products[: 1 + width - targets]

@@ -12,13 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import early_kernel, kernel, routine, variable
-from leastwise.kernels.memory import KINDS, copy_transposed, prefetch, read
+from leastwise.kernels.jit import early_kernel, inline, kernel, routine, variable
+from leastwise.kernels.memory import FLOAT32, FLOAT64, INT64, KINDS, copy_transposed, prefetch, read
 from leastwise.kernels.simd import LANES, Vector, fma, greater, lane, load, splat, store, total
 from leastwise.rows.block import Block, Bundle, Compressed, Indicators, Rounded
 
-# Narrow panels fit the first-level cache; wider ones are longer, to spread each tile's set-up.
-_NARROW_COLUMNS, _NARROW_ROWS, _ROWS = 20, 256, 512
+# Short panels are kinder to the caches. Long ones spread each tile's set-up, which matters sooner
+# with eight lanes, and save trips to sums that have outgrown the caches.
+_SHORT_ROWS, _ROWS = 256, 512
+_MOST_SHORT_COLUMNS = 20 if LANES == 8 else 1500
 # Keeps the starts of neighbouring columns out of each other's cache sets.
 SKEW = 8
 # Columns past the data: tiles and transposition spill into them, and kernels use them as scratch.
@@ -31,9 +33,9 @@ _PREFETCH_BYTES = 2**14
 # Scattered rows are copied in runs, short enough to stay in the cache while each column is read.
 _SCATTERED_RUN = 128
 
-_FLOAT64, _INT64, _INT32 = (KINDS[np.dtype(code)] for code in ("f8", "i8", "i4"))
+_INT32 = KINDS[np.dtype("i4")]
 _INDICATORS, _COMPRESSED = -1, -2
-_ADDRESS, _KIND, _SIZE, _ROW_STEP, _COLUMN_STEP, _COUNT = range(6)
+ADDRESS, KIND, SIZE, ROW_STEP, COLUMN_STEP, COUNT = range(6)
 _NO_PIECES = np.empty((0, 6), np.int64)
 _UNWEIGHTED = np.empty(0)
 _NO_TWINS = np.empty(0, np.int64)
@@ -43,7 +45,7 @@ _scratch = threading.local()
 class Layout(NamedTuple):
     """A block as kernels see it."""
 
-    table: Array  # A row for each piece, from _ADDRESS to _COUNT.
+    table: Array  # A row for each piece, from ADDRESS to COUNT.
     weights: Floats  # Empty when every row has weight one.
     width: int
     exact_table: Array  # `table`, followed by the remainders of the columns listed in `twins`.
@@ -79,7 +81,7 @@ def bundle_of(columns: Sequence[Array]) -> Bundle:
         table = np.array([[addresses[0], *forms[0][:3], max(steps, default=0), len(columns)]])
     else:
         table = np.empty((len(columns), 6), np.int64)
-        table[:, _ADDRESS], table[:, _KIND:] = addresses, forms[0] if alike else forms
+        table[:, ADDRESS], table[:, KIND:] = addresses, forms[0] if alike else forms
     return Bundle(columns, table, slice(0, None))
 
 
@@ -93,7 +95,7 @@ def layout_of(block: Block) -> Layout:
             if isinstance(piece, Bundle):
                 part = piece.table.copy()
                 if piece.rows.start:
-                    part[:, _ADDRESS] += piece.rows.start * part[:, _ROW_STEP]
+                    part[:, ADDRESS] += piece.rows.start * part[:, ROW_STEP]
                 bundled += [np.array(entries), part] if entries else [part]
                 entries, width = [], width + len(piece.columns)
                 continue
@@ -101,7 +103,7 @@ def layout_of(block: Block) -> Layout:
             if isinstance(piece, Rounded):
                 remainders.append(_describe(piece.remainder, owners))
                 twins.append(width)
-            width += entry[_COUNT]
+            width += entry[COUNT]
         table = np.array(entries) if entries else _NO_PIECES
         table = np.concatenate([*bundled, table]) if bundled else table
         weights = _UNWEIGHTED if block.weighting is None else block.weighting.loss
@@ -122,7 +124,7 @@ def scratch_panel(width: int, rows: int = _ROWS) -> Floats:
     One too large to keep is no longer than the `rows` that it is for."""
     if getattr(_scratch, "width", None) == width:
         return _scratch.panel
-    length = _NARROW_ROWS if width < _NARROW_COLUMNS else _ROWS
+    length = _SHORT_ROWS if width < _MOST_SHORT_COLUMNS else _ROWS
     if 8 * width * length > _LARGEST_KEPT_BYTES:
         return aligned(1 + width + SPARE, min(length, rows // 8 * 8 + 8) + SKEW)
     panel = aligned(1 + width + SPARE, length + SKEW)
@@ -136,28 +138,62 @@ def padded(rows: int) -> int:
     return (rows + LANES - 1) // LANES * LANES
 
 
+@inline
+def _copy_down(
+    address: int, kind: int, size: int, rows: int, whole: bool, panel: Floats, j: int
+) -> Vector:
+    """Copy a contiguous column, which may be known to fill `whole` vectors. Returns its sum."""
+    even = odd = splat(0.0)  # Two sums, so that neither waits for the other.
+    for i in range(0, rows, LANES):
+        prefetch(address + (i + rows) * size)
+        values = read(address + i * size, kind, LANES if whole else rows - i)
+        store(panel, j, i, values)
+        even, odd = odd, even + values
+    return even + odd
+
+
+@inline
+def _copy_across(
+    piece: tuple[int, int, int, int], kind: int, rows: int, panel: Floats, first: int
+) -> Vector:
+    """Copy whole vectors of contiguous rows, which have at least a vector's worth of columns."""
+    address, size, row_step, count = piece
+    poison = zero = splat(0.0)
+    ahead = (2 * LANES + _PREFETCH_BYTES // (abs(row_step) + 1)) * row_step
+    for i in range(0, rows, LANES):
+        for j in range(0, count, LANES):
+            at = j if j + LANES <= count else count - LANES  # The last square overlaps.
+            place = address + i * row_step + at * size
+            for n in range(LANES):
+                prefetch(place + ahead + n * row_step)
+            sums = copy_transposed(panel, first + at, i, place, kind, row_step, LANES, LANES)
+            poison = fma(sums, zero, poison)
+    return poison
+
+
 @routine
 def _copy_piece(table: Array, n: int, start: int, rows: int, panel: Floats, first: int) -> Vector:
     """Copy piece `n` into the panel from column `first`. The result is NaN if a value may be."""
     kind, size, row_step, column_step, count = (
-        table[n, _KIND], table[n, _SIZE], table[n, _ROW_STEP], table[n, _COLUMN_STEP], table[n, _COUNT]
+        table[n, KIND], table[n, SIZE], table[n, ROW_STEP], table[n, COLUMN_STEP], table[n, COUNT]
     )  # fmt: skip
-    address = table[n, _ADDRESS] + start * row_step
+    address = table[n, ADDRESS] + start * row_step
     poison = zero = splat(0.0)
+    is_whole, is_float = rows % LANES == 0, (kind == FLOAT64) | (kind == FLOAT32)
     for j in range(first, first + count if kind < 0 else first):
         for i in range(0, rows, LANES):
             store(panel, j, i, zero)
     if kind == _COMPRESSED:
         for i in range(rows):
-            ends = read(address + 8 * (start + i), _INT64, 2)
+            ends = read(address + 8 * (start + i), INT64, 2)
             for at in range(int(lane(ends, 0)), int(lane(ends, 1))):
-                values = read(column_step + 8 * at, _FLOAT64, 1)
+                values = read(column_step + 8 * at, FLOAT64, 1)
                 panel[first + int(lane(read(size + 4 * at, _INT32, 1), 0)), i] = lane(values, 0)
                 poison = fma(values, zero, poison)
     elif kind == _INDICATORS:
         for i in range(0, rows, LANES):
             codes = read(address + 4 * (start + i), _INT32, rows - i)
-            values = read(column_step + 8 * (start + i), _FLOAT64, rows - i)
+            values = read(column_step + 8 * (start + i), FLOAT64, rows - i)
             # A gap must show even in a row that has no column of its own. A branch here would
             # be guessed wrongly for many rows.
             places = greater(codes, zero)
@@ -167,12 +203,21 @@ def _copy_piece(table: Array, n: int, start: int, rows: int, panel: Floats, firs
             poison = fma(values, zero, poison)
     elif row_step == size:
         for j in range(count):
-            for i in range(0, rows, LANES):
-                place = address + j * column_step + i * size
-                prefetch(place + rows * size)
-                values = read(place, kind, rows - i)
-                store(panel, first + j, i, values)
-                poison = poison + values * zero
+            place = address + j * column_step
+            # Each call is compiled apart, so that the usual ones look at neither dtype nor length.
+            if is_whole and kind == FLOAT64:
+                sums = _copy_down(place, variable(FLOAT64), size, rows, True, panel, first + j)
+            elif is_whole and kind == FLOAT32:
+                sums = _copy_down(place, variable(FLOAT32), size, rows, True, panel, first + j)
+            else:
+                sums = _copy_down(place, kind, size, rows, False, panel, first + j)
+            poison = fma(sums, zero, poison)
+    elif is_whole and column_step == size and count >= LANES and is_float:
+        piece = address, size, row_step, count
+        if kind == FLOAT64:
+            poison = _copy_across(piece, variable(FLOAT64), rows, panel, first)
+        else:
+            poison = _copy_across(piece, variable(FLOAT32), rows, panel, first)
     else:
         run = LANES if column_step == size else 1
         ahead = 2 * LANES + _PREFETCH_BYTES // (abs(row_step) + 1)
@@ -199,11 +244,17 @@ def load_panel(
     poison, end = splat(0.0), variable(1)
     for n in range(table.shape[0]):
         poison = poison + _copy_piece(table, n, start, rows, panel, end)
-        end += table[n, _COUNT]
+        end += table[n, COUNT]
     weighted, kept, broken = weights.shape[0] > 0, 0, 0
-    for i in range(rows):
-        panel[0, i] = weights[start + i] if weighted else 1.0
-        kept += panel[0, i] > 0
+    if weighted:
+        own = weights[start:]
+        for i in range(rows):
+            panel[0, i] = own[i]
+            kept += own[i] > 0
+    else:
+        for i in range(0, rows, LANES):
+            store(panel, 0, i, splat(1.0))
+        kept = rows
     if total(poison) != 0 or kept < rows:
         for j in range(1, end):
             for i in range(0, rows, LANES):
@@ -263,22 +314,22 @@ def chunks(
 @routine
 def _copy_places(table: Array, n: int, places: Array, out: Floats, first: int, at: int) -> None:
     """Copy some rows of dense piece `n` to out[first:, at:]."""
-    address, kind, count = table[n, _ADDRESS], table[n, _KIND], table[n, _COUNT]
-    row_step, column_step = table[n, _ROW_STEP], table[n, _COLUMN_STEP]
+    address, kind, count = table[n, ADDRESS], table[n, KIND], table[n, COUNT]
+    row_step, column_step = table[n, ROW_STEP], table[n, COLUMN_STEP]
     for j in range(count):
         own, start = out[first + j, at:], address + j * column_step
         if kind == _INDICATORS:
             for i in range(places.shape[0]):
                 own[i] = 0.0
-        elif kind == _FLOAT64:
+        elif kind == FLOAT64:
             for i in range(places.shape[0]):
-                own[i] = lane(read(start + places[i] * row_step, _FLOAT64, 1), 0)
+                own[i] = lane(read(start + places[i] * row_step, FLOAT64, 1), 0)
         else:
             for i in range(places.shape[0]):
                 own[i] = lane(read(start + places[i] * row_step, kind, 1), 0)
     for i in range(places.shape[0] if kind == _INDICATORS else 0):
         code = int(lane(read(address + 4 * places[i], _INT32, 1), 0))
-        value = lane(read(column_step + 8 * places[i], _FLOAT64, 1), 0)
+        value = lane(read(column_step + 8 * places[i], FLOAT64, 1), 0)
         out[first + max(code, 0), at + i] = value * (code >= 0)
 
 
@@ -288,7 +339,7 @@ def _load_places(table: Array, weights: Floats, places: Array, out: Floats) -> N
         run, end, own = places[at : at + _SCATTERED_RUN], variable(1), out[0, at:]
         for n in range(table.shape[0]):
             _copy_places(table, n, run, out, end, at)
-            end += table[n, _COUNT]
+            end += table[n, COUNT]
         for i in range(run.shape[0]):
             own[i] = weights[run[i]] if weights.shape[0] else 1.0
         for j in range(1, end):

@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from leastwise.kernels.arrays import EPSILON
-from leastwise.rows.block import Block, Bundle, Indicators, Piece, Rounded, Schema, Source
+from leastwise.rows.block import Block, Bundle, Indicators, Piece, Schema, Source, width_of
 from leastwise.rows.householder import triangulate
 from leastwise.rows.moments import Moments
 from leastwise.rows.views import View
@@ -24,20 +24,9 @@ class Reshaped(View):
     def schema(self) -> Schema:
         return self.columns
 
-    def keeping(self) -> Source:
-        return replace(self, source=self.source.keeping())
-
-
-def _width(piece: Piece) -> int:
-    if isinstance(piece, np.ndarray):
-        return piece.shape[1] if piece.ndim == 2 else 1
-    if isinstance(piece, Bundle):
-        return len(piece.columns)
-    return 1 if isinstance(piece, Rounded) else piece.width
-
 
 def _part(piece: Piece, start: int, stop: int) -> list[Piece]:
-    if stop - start == _width(piece):
+    if stop - start == width_of(piece):
         return [piece]
     if isinstance(piece, Bundle):
         return [column[piece.rows] for column in piece.columns[start:stop]]
@@ -49,7 +38,7 @@ def _part(piece: Piece, start: int, stop: int) -> list[Piece]:
 
 def pick_pieces(pieces: Sequence[Piece], columns: Sequence[int]) -> Iterator[Piece]:
     """The pieces that hold these columns, in this order. Numbers are not copied."""
-    places = [(n, j) for n, piece in enumerate(pieces) for j in range(_width(piece))]
+    places = [(n, j) for n, piece in enumerate(pieces) for j in range(width_of(piece))]
     chosen = (places[column] for column in columns)
     # Along a run of neighbours, a column's place in its piece keeps step with its new place.
     runs = groupby(enumerate(chosen), lambda pair: (pair[1][0], pair[1][1] - pair[0]))

@@ -12,14 +12,12 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add, add_product
 from leastwise.kernels.jit import routine
-from leastwise.kernels.memory import KINDS, copy_transposed
+from leastwise.kernels.memory import FLOAT64, copy_transposed
 from leastwise.kernels.pairs import times
 from leastwise.kernels.simd import LANES, fma, load, splat, store, whole_vectors
 from leastwise.kernels.wide import WIDE
 from leastwise.rows.panel import aligned
 from leastwise.rows.sliding import SHIFTED, WEIGHTED
-
-_FLOAT64 = KINDS[np.dtype(np.float64)]
 
 
 class Quartics(NamedTuple):
@@ -97,4 +95,4 @@ def transpose_quartics(room: Quartics) -> None:
     for n in range(0, length, LANES):
         for f in range(0, WIDE, LANES):
             address = room.stack.ctypes.data + 8 * (f * length + n)
-            copy_transposed(room.lanes, n, f, address, _FLOAT64, 8 * length, LANES, LANES)
+            copy_transposed(room.lanes, n, f, address, FLOAT64, 8 * length, LANES, LANES)

@@ -146,6 +146,7 @@ def prepare_panel(
         return 0
     width, length = survey.shape[1], padded(rows)
     weighted = weights.shape[0] > 0
+    is_plain = not weighted and kept == length
     checksum_targets(panel, rows, kept, 1 + width - targets, targets, counters, weighted)
     for j in range(width):
         if math.isnan(survey[ORIGIN, j]):
@@ -157,11 +158,17 @@ def prepare_panel(
         origin, unit = splat(survey[ORIGIN, j]), splat(survey[UNIT, j])
         low, high = splat(survey[LOW, j]), splat(survey[HIGH, j])
         fraction = splat(survey[FRACTION, j])
-        for i in range(0, length, LANES):
-            values = load(panel, 1 + j, i)
-            low, high = lesser(low, values), greater(high, values)
-            fraction = greater(fraction, values - floor(values))
-            store(panel, 1 + j, i, (values - origin) * unit * load(panel, 0, i))
+        if is_plain and survey[UNIT, j] == 1 and survey[FRACTION, j] > 0:  # Half the work.
+            for i in range(0, length, LANES):
+                values = load(panel, 1 + j, i)
+                low, high = lesser(low, values), greater(high, values)
+                store(panel, 1 + j, i, values - origin)
+        else:
+            for i in range(0, length, LANES):
+                values = load(panel, 1 + j, i)
+                low, high = lesser(low, values), greater(high, values)
+                fraction = greater(fraction, values - floor(values))
+                store(panel, 1 + j, i, (values - origin) * unit * load(panel, 0, i))
         least, most, part = lane(low, 0), lane(high, 0), lane(fraction, 0)
         for n in range(1, LANES):
             least, most = lesser(least, lane(low, n)), greater(most, lane(high, n))

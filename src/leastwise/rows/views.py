@@ -1,7 +1,7 @@
 """Other ways to see the same rows. Each is a source, so views compose and every pass runs on them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -35,7 +35,7 @@ class View:
         return self.source.run(task._replace(read=partial(_seen, self.change, task.read)))
 
     def keeping(self) -> Source:
-        return type(self)(self.source.keeping(), self.change)
+        return replace(self, source=self.source.keeping())
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
         return self.source.per_row(partial(_seen, self.change, function))
