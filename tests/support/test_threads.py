@@ -9,7 +9,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import leastwise as lw
-from leastwise.support.threads import serial_blas, thread_count
+from leastwise.support.threads import map_in_order, serial_blas, thread_count
 
 # Made once: NumPy's own product gives other bits with other thread counts.
 PROBLEM = exact.ordinary(rows=60_000, columns=70)
@@ -105,3 +105,14 @@ def test_a_limit_that_ends_during_a_fit_is_not_brought_back(limit):
             other.submit(serial_blas.__enter__).result()
         other.submit(serial_blas.__exit__).result()
         assert blas_threads() == {3}
+
+
+@pytest.mark.parametrize("container", [list, iter])
+def test_results_come_in_order_and_the_earliest_error_is_raised(container):
+    assert [*map_in_order(int, container([*map(str, range(50))]))] == [*range(50)]
+    assert [*map_in_order(int, container(["7"]))] == [7]
+    for bad in range(6):
+        results = map_in_order(int, container(["1"] * bad + ["first", "second", "3"]))
+        assert [next(results) for _ in range(bad)] == [1] * bad
+        with pytest.raises(ValueError, match="first"):
+            next(results)

@@ -9,7 +9,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -133,32 +133,51 @@ def _pool(helpers: int) -> ThreadPoolExecutor:
 
 
 class _Job:
-    """One call, made by a helper or by whoever waits for it. Its item is let go once it starts."""
+    """One call, made by a helper or by whoever waits for it. A future would do, but is slow to
+    cancel and to wait for, which a short pass feels."""
 
-    def __init__(self, function: Callable[[Any], Any], item: Any, pool: ThreadPoolExecutor) -> None:
-        self._call = [function, item]
-        self.future = pool.submit(self._run, self._call)
+    __slots__ = ("_call", "_failed", "_outcome", "_unfinished")
 
-    @staticmethod
-    def _run(call: list[Any]) -> Any:
-        return call[0](call.pop())
+    def __init__(self, function: Callable[[Any], Any], item: Any) -> None:
+        self._call, self._outcome, self._failed = [(function, item)], list[Any](), False
+        self._unfinished = threading.Lock()
+        self._unfinished.acquire()
 
-    def run_here_unless_begun(self) -> None:
-        if self.future.cancel():
-            self.future = Future()
-            try:
-                self.future.set_result(self._run(self._call))
-            except Exception as error:  # Raised in its turn, so that the earliest row is named.
-                self.future.set_exception(error)
+    def run_unless_begun(self) -> None:
+        try:
+            function, item = self._call.pop()  # Only one thread can take it.
+        except IndexError:
+            return
+        try:
+            self._outcome.append(function(item))
+        except BaseException as error:  # Raised in its turn, so that the earliest row is named.
+            self._outcome, self._failed = [error], True
+            if not isinstance(error, Exception):
+                raise
+        finally:
+            self._unfinished.release()
+
+    def cancel(self) -> None:
+        self._call.clear()
+
+    def is_done(self) -> bool:
+        return not self._unfinished.locked()
+
+    def take_result(self) -> Any:
+        """Wait for the result. The job lets go of it, as it may still be in the pool's queue."""
+        self._unfinished.acquire()
+        if self._failed:
+            raise self._outcome.pop()
+        return self._outcome.pop()
 
 
 def _first_result(pending: deque[_Job]) -> Any:
     """Take the first job's result. Until it is ready, do the work that no helper has begun."""
     for job in pending:
-        if pending[0].future.done():
+        if pending[0].is_done():
             break
-        job.run_here_unless_begun()
-    return pending.popleft().future.result()
+        job.run_unless_begun()
+    return pending.popleft().take_result()
 
 
 def map_in_order[Item, Result](
@@ -176,15 +195,18 @@ def map_in_order[Item, Result](
     pending: deque[_Job] = deque()
     limit = 2 * threads + 1 if most is None else min(threads + 1, most)
     try:
-        for item in items:
-            pending.append(_Job(function, item, _pool(threads - 1)))
+        for place, item in enumerate(items):
+            pending.append(_Job(function, item))
+            # This thread will run the first job at once, unless it has further items to make.
+            if place or not isinstance(items, list):
+                _pool(threads - 1).submit(pending[-1].run_unless_begun)
             if len(pending) >= limit:
                 yield _first_result(pending)
         while pending:
             yield _first_result(pending)
     finally:
         for job in pending:
-            job.future.cancel()
+            job.cancel()
 
 
 def _start_afresh() -> None:
