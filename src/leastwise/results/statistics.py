@@ -89,7 +89,7 @@ class Statistics(Record):
         return by_wald
 
     @property
-    def _divisor(self) -> ByTarget:
+    def _divisor(self) -> Floats | np.float64:
         """`df_resid`, or NaN where none is left to divide by."""
         left = self.df_resid
         if isinstance(left, np.ndarray):
