@@ -76,11 +76,26 @@ def test_every_fit_is_optimal(seed, shape, correlation, l1_ratio, exponent, boun
     assert worst_urge(X, y, fit, fit.alpha, l1_ratio, bounds) < 1e-12
 
 
+@pytest.mark.parametrize("bounds", [(-np.inf, np.inf), (-2, 2.5), (0.01, np.inf)])
+@pytest.mark.parametrize(("correlation", "l1_ratio"), [(0, 1.0), (0, 0.5), (0.9, 1.0)])
+@pytest.mark.parametrize("alpha", [1e-3, 0.5])
+def test_many_tall_columns_are_optimal_however_many_are_held(alpha, correlation, l1_ratio, bounds):
+    X, y = problem(700, 150, correlation=correlation)
+    X[:, 5], y = 1.0, y + X[:, 10:] @ np.resize([1.0, -1.0], 140)
+    fit = lw.lasso(X, y, alpha=alpha, l1_ratio=l1_ratio, bounds=bounds)
+    assert worst_urge(X, y, fit, alpha, l1_ratio, bounds) < 1e-13
+    assert fit.digits > 12
+    if l1_ratio == 1:
+        free = (fit.slopes != 0) & (bounds[0] < fit.slopes) & (fit.slopes < bounds[1])
+        assert fit.df_model == free.sum()
+
+
 @pytest.mark.parametrize(
     ("shape", "l1_ratio", "form"),
     [
         ((150, 12), 1.0, np.asarray),
         ((150, 12), 0.5, sparse.csr_array),
+        ((400, 140), 1.0, np.asarray),
         ((40, 300), 1.0, np.asarray),
         ((60, 600), 0.8, sparse.csr_array),
     ],

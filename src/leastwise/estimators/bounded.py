@@ -5,33 +5,35 @@ At the optimum some slopes are at a bound, and the others are the plain fit of w
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
-from leastwise.covariance.sandwich import robust_to_residuals
-from leastwise.estimators.bounderrors import widened, with_collinearity, without_errors
+from leastwise.estimators.bounderrors import (
+    AT_A_BOUND,
+    widened,
+    with_collinearity,
+    with_errors,
+    without_errors,
+)
 from leastwise.estimators.bounds import UNLIMITED, Limits
 from leastwise.estimators.constraints import ConstrainedSquares
+from leastwise.estimators.optima import estimate_of, tie_text, with_span
 from leastwise.estimators.squares import LeastSquares
 from leastwise.fitting.finish import finish
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.linalg.aliasing import moves_intercept
 from leastwise.linalg.bounded.equations import optimum_obeying
-from leastwise.linalg.bounded.forms import Rows
-from leastwise.linalg.bounded.optimum import Optimum, find_optimum, form_of, joined
+from leastwise.linalg.bounded.optimum import find_optimum, form_of
 from leastwise.linalg.bounded.penalty import Penalty
-from leastwise.linalg.conditioning import inverse_from, level_root
+from leastwise.linalg.conditioning import level_root
 from leastwise.linalg.constrained import Constrained
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.implicit import ImplicitFactor
 from leastwise.linalg.leastsquares import classical_errors
-from leastwise.linalg.rank import Basis
-from leastwise.linalg.span import span_of
 from leastwise.linalg.summary import extended, summarise
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import critical_value, two_sided
@@ -42,45 +44,6 @@ from leastwise.rows.block import Schema, Source
 from leastwise.rows.moments import Moments
 from leastwise.support.errors import InputError, Note, listing
 from leastwise.support.threads import serial_blas
-lazy from leastwise.selection.paths import Chosen
-
-_ERRORS = "A slope at its bound has no standard error. The other errors allow for its lying inside."
-_COLLINEAR = "Terms that only the bounds tell apart have no standard errors."
-
-
-def _tie_text(tied: Iterable[int], schema: Schema) -> str:
-    names = listing(schema.predictors[j] for j in tied)
-    return f"Collinear and tied, so that other slopes fit equally well: {names}."
-
-
-def estimate_of(factor: Factor, form: Rows, optima: Sequence[Optimum], limits: Limits) -> Estimate:
-    """The targets' optima as one estimate, which names the slopes that are tied or at a bound."""
-    schema, (answer, used) = factor.schema, joined(optima)
-    slopes, aliased, notes = answer.plane.slopes, list[int](), []
-    if np.count_nonzero(form.varies) < form.predictors:
-        absorbed, slopes = list(absorbed_by(factor.source).columns), slopes.copy()
-        slopes[:, absorbed] = np.nan  # What fixed effects absorbed has a note of its own.
-        aliased = [1 + j for j in np.flatnonzero(~form.varies).tolist() if j not in absorbed]
-    if aliased:
-        names = listing(schema.predictors[j - 1] for j in aliased)
-        notes.append(Note(f"Constant, so left as near to zero as may be: {names}."))
-    notes += limits.notes(slopes, schema)
-    if tied := sorted({j for own in optima for j in own.tied.tolist()}):
-        which = "the shortest" if all(own.shortest for own in optima) else "one"
-        notes.append(Note(f"{_tie_text(tied, schema)} This is {which} of those fits."))
-        aliased = sorted({*aliased, *(1 + j for j in tied)})
-    variation = (form.norms * (form.inverse_norms > 0))[form.predictors :]
-    parameters = used + schema.intercept
-    return Estimate(answer, variation, math.nan, parameters, tuple(notes), tuple(aliased))
-
-
-def penalised_solution(chosen: Chosen, limits: Limits, details: dict[str, Any]) -> Solution:
-    """The solution of a penalised fit, whose rank is that of X."""
-    factor = chosen.factor
-    estimate = estimate_of(factor, chosen.form, chosen.optima, limits)
-    rank, notes = partial(factor.outline().rank), (*chosen.notes, *estimate.notes)
-    details = details | {"alpha": factor.schema.by_target(chosen.alphas)}
-    return finish(factor, estimate._replace(rank=rank, notes=notes), details)
 
 
 class BoundedFit(Fit):
@@ -186,10 +149,6 @@ class BoundedSquares(LeastSquares):
     limits: Limits = UNLIMITED
     kind, result, title = "bounded", BoundedFit, "Least squares with bounds"
 
-    @property
-    def multiplies_rows(self) -> bool:
-        return True
-
     def solve(self, source: Source) -> Solution:
         if self.collinear == "drop":
             raise InputError(
@@ -243,11 +202,11 @@ class BoundedSquares(LeastSquares):
             if factor.moments.tally.rows <= rank + absorbed_by(factor.source).rank:
                 estimate.answer.residual[:] = 0.0
             if estimate.aliased:
-                estimate = _with_span(estimate, factor, form, optima[0])
+                estimate = with_span(estimate, factor, form, optima[0])
         if factor.kept is None:
             return _noted(estimate, "There are no standard errors: the terms outnumber the rows.")
         if len(optima) > 1:
-            return _noted(estimate, _ERRORS)
+            return _noted(estimate, AT_A_BOUND)
         moments, basis = factor.moments, factor.basis()
         used = rank + absorbed_by(factor.source).rank
         errors = classical_errors(
@@ -255,7 +214,7 @@ class BoundedSquares(LeastSquares):
         )
         slopes = estimate.answer.plane.slopes[0]
         held = (slopes == penalty.low) | (slopes == penalty.high)
-        return _with_errors(self, estimate, errors, factor, basis, held)
+        return with_errors(self, estimate, errors, factor, basis, held)
 
 
 @dataclass(frozen=True)
@@ -294,7 +253,7 @@ class BoundedAndConstrained(ConstrainedSquares):
             held |= outside
         notes = (self._stated, *estimate.notes, *self.limits.notes(slopes[None], schema))
         if len(tied := optimum.tied):
-            text = _tie_text(tied.tolist(), schema)
+            text = tie_text(tied.tolist(), schema)
             if self.collinear == "raise":
                 raise InputError(f"{text} Remove some, or leave out `collinear`.")
             notes = (*notes, Note(text, warns=True))
@@ -303,7 +262,7 @@ class BoundedAndConstrained(ConstrainedSquares):
         errors = problem.errors(estimate.answer, cast(int, estimate.rank), self.known_noise)
         factor = Factor(moments._replace(factor=problem.factor), schema, source)
         held = (slopes == low) | (slopes == high)
-        return _with_errors(self, estimate, errors, factor, problem.basis, held)
+        return with_errors(self, estimate, errors, factor, problem.basis, held)
 
 
 def _has_errors(factor: Factor) -> bool:
@@ -312,52 +271,3 @@ def _has_errors(factor: Factor) -> bool:
 
 def _noted(estimate: Estimate, text: str) -> Estimate:
     return estimate._replace(notes=(*estimate.notes, Note(text)))
-
-
-def _with_span(estimate: Estimate, factor: Factor, form: Rows, optimum: Optimum) -> Estimate:
-    """With what ties and constant columns leave undetermined: new rows, and perhaps the intercept."""
-    moments, schema, answer, aliased = (
-        factor.moments,
-        factor.schema,
-        estimate.answer,
-        estimate.aliased,
-    )
-    root = np.zeros((form.predictors, optimum.root.shape[1]))
-    root[optimum.free] = optimum.root
-    inverse, constant = inverse_from(root, form.norms), np.flatnonzero(~form.varies)
-    errors = classical_errors(moments, schema, inverse, answer, 0, known_noise=True)
-    if schema.intercept and moves_intercept(optimum.dependence, errors, schema):
-        aliased = (0, *aliased)
-    projection = np.zeros((root.shape[1], 1))
-    basis = Basis(inverse, projection, answer.residual, 0, constant, optimum.dependence)
-    return estimate._replace(aliased=aliased, span=span_of(moments, basis, schema))
-
-
-def _with_errors(
-    spec: LeastSquares,
-    estimate: Estimate,
-    classical: Uncertainty,
-    factor: Factor,
-    basis: Basis,
-    held: Array,
-) -> Estimate:
-    """The estimate with its errors, from the `classical` ones of a `basis` of all the columns."""
-    moments, schema, plane = factor.moments, factor.schema, estimate.answer.plane
-    errors, notes = with_collinearity(classical, basis), estimate.notes
-    if spec.covariance != "classical":
-        assert factor.source is not None
-        rank = basis.rank + (errors.level_root > 0)
-        whole = estimate._replace(rank=rank, uncertainty=errors, fitted=plane)
-        whole = robust_to_residuals(
-            whole, factor.source, moments.tally.nobs, spec.covariance, spec.lags
-        )
-        errors, notes = cast(Uncertainty, whole.uncertainty), whole.notes
-    lacking = without_errors(errors, held, schema)
-    if estimate.aliased:
-        lacking[list(estimate.aliased)] = False
-    if len(unsupported := lacking.nonzero()[0]):
-        errors = widened(errors, moments.factor, plane.slopes[0], held)
-        errors, notes = errors._replace(unsupported=unsupported), (*notes, Note(_ERRORS))
-        if errors.dependence is not None and (lacking[1:] & ~held).any():
-            notes = (*notes, Note(_COLLINEAR))
-    return estimate._replace(uncertainty=errors, notes=notes)

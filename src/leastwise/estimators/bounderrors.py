@@ -7,15 +7,26 @@ covariance is V + ddᵀ, where d is cut to the length that chance gives all the 
 """
 
 import math
+from typing import cast
 
 import numpy as np
 
+from leastwise.covariance.sandwich import robust_to_residuals
 from leastwise.covariance.scoring import triangles
+from leastwise.estimators.squares import LeastSquares
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.aliasing import moves_intercept
+from leastwise.linalg.estimate import Estimate
+from leastwise.linalg.factor import Factor
 from leastwise.linalg.rank import Basis
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Schema
+from leastwise.support.errors import Note
+
+AT_A_BOUND = (
+    "A slope at its bound has no standard error. The other errors allow for its lying inside."
+)
+_COLLINEAR = "Terms that only the bounds tell apart have no standard errors."
 
 
 def with_collinearity(errors: Uncertainty, basis: Basis) -> Uncertainty:
@@ -53,3 +64,33 @@ def widened(errors: Uncertainty, factor: Floats, slopes: Floats, held: Array) ->
     middle = np.outer((math.hypot(1, length) - 1) * direction, direction)
     middle.flat[:: len(middle) + 1] += 1.0
     return errors._replace(middle=middle[None])
+
+
+def with_errors(
+    spec: LeastSquares,
+    estimate: Estimate,
+    classical: Uncertainty,
+    factor: Factor,
+    basis: Basis,
+    held: Array,
+) -> Estimate:
+    """The estimate with its errors, from the `classical` ones of a `basis` of all the columns."""
+    moments, schema, plane = factor.moments, factor.schema, estimate.answer.plane
+    errors, notes = with_collinearity(classical, basis), estimate.notes
+    if spec.covariance != "classical":
+        assert factor.source is not None
+        rank = basis.rank + (errors.level_root > 0)
+        whole = estimate._replace(rank=rank, uncertainty=errors, fitted=plane)
+        whole = robust_to_residuals(
+            whole, factor.source, moments.tally.nobs, spec.covariance, spec.lags
+        )
+        errors, notes = cast(Uncertainty, whole.uncertainty), whole.notes
+    lacking = without_errors(errors, held, schema)
+    if estimate.aliased:
+        lacking[list(estimate.aliased)] = False
+    if len(unsupported := lacking.nonzero()[0]):
+        errors = widened(errors, moments.factor, plane.slopes[0], held)
+        errors, notes = errors._replace(unsupported=unsupported), (*notes, Note(AT_A_BOUND))
+        if errors.dependence is not None and (lacking[1:] & ~held).any():
+            notes = (*notes, Note(_COLLINEAR))
+    return estimate._replace(uncertainty=errors, notes=notes)

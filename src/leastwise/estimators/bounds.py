@@ -100,9 +100,12 @@ class Limits(NamedTuple):
         """What the bounds did, if there are any."""
         if self == UNLIMITED:
             return []
-        names = dict.fromkeys(name for own in self.reached(slopes, schema) for name in own)
+        low, high = self.box(schema)
+        places = dict.fromkeys(((slopes == low) | (slopes == high)).nonzero()[1].tolist())
+        if not places:
+            return [Note("No bound is reached.")]
         some = " for some target" if len(slopes) > 1 else ""
-        return [Note(f"At a bound{some}: {listing(names)}." if names else "No bound is reached.")]
+        return [Note(f"At a bound{some}: {listing(schema.predictors[j] for j in places)}.")]
 
 
 UNLIMITED = Limits()

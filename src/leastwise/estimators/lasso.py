@@ -12,7 +12,6 @@ from typing import Annotated, Any, Literal, Unpack
 
 import numpy as np
 
-from leastwise.estimators.bounded import penalised_solution
 from leastwise.estimators.bounds import (
     UNLIMITED,
     Bounds,
@@ -24,6 +23,7 @@ from leastwise.estimators.bounds import (
     term_list,
 )
 from leastwise.estimators.lassopath import LassoPath, lasso_path
+from leastwise.estimators.optima import penalised_solution
 from leastwise.estimators.ridge import Alpha
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.options import (
@@ -95,6 +95,10 @@ class Lasso(Spec[LassoFit]):
     inference, headline = "none", ("alpha", "l1_ratio", "nonzero_slopes")
     takes_sparse = takes_effects = True
     instead = "Fit the selected terms to other rows by lw.ols."
+
+    @property
+    def multiplies_rows(self) -> bool:
+        return self.folds is not None
 
     def _penalty(self, schema: Schema) -> Penalty:
         penalised = np.ones(len(schema.predictors))

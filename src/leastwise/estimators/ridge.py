@@ -34,8 +34,8 @@ from leastwise.rows.fields import Magnitude, finite, must, shape
 from leastwise.selection.alphas import Choice, Search
 from leastwise.selection.folds import Folds
 from leastwise.selection.validation import Path
-lazy from leastwise.estimators.bounded import penalised_solution
 lazy from leastwise.estimators.filterplots import Filtered, ridge_plots
+lazy from leastwise.estimators.optima import penalised_solution
 lazy from leastwise.linalg.bounded.penalty import Penalty
 lazy from leastwise.results.figure import Drawing
 lazy from leastwise.selection.forms import factor_for_selection
@@ -127,7 +127,7 @@ class BoundedRidge(Ridge):
 
     @property
     def multiplies_rows(self) -> bool:
-        return True
+        return self.folds is not None
 
     def _penalty(self, schema: Schema) -> Penalty:
         bounds = Penalty.within(*self.limits.box(schema))

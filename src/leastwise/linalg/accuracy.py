@@ -77,11 +77,22 @@ def coefficient_sizes(coef: Floats, norms: Floats, moments: Moments, schema: Sch
     return sizes
 
 
+@early_kernel
+def _worst_share(errors: Floats, sizes: Floats) -> float:
+    worst = 0.0
+    for i in range(errors.shape[0]):
+        if errors[i] != 0:
+            if not abs(errors[i]) < sizes[i]:
+                return 1.0
+            worst = greater(worst, abs(errors[i]) / sizes[i])
+    return worst
+
+
 def worst_share(errors: Floats, sizes: Floats) -> float:
     """The largest relative error, or one if no digit can be vouched for."""
-    with np.errstate(all="ignore"):
-        worst = float(np.where(errors == 0, 0.0, np.abs(errors) / sizes).max(initial=0.0))
-    return worst if worst < 1 else 1.0
+    if errors.shape != sizes.shape:
+        errors, sizes = np.broadcast_arrays(errors, sizes)
+    return float(_worst_share(errors.flatten(), sizes.flatten()))
 
 
 def centre_of(moments: Moments, schema: Schema) -> Floats:

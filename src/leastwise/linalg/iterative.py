@@ -118,6 +118,11 @@ class System:
         self.penalty = self.squares / weight if standardize else np.ones(len(squares))
         self._uncentred, self.standardize = squares, standardize
 
+    def shared_losses(self, shares: Floats) -> list[Floats]:
+        """Each block's weights, times a share for every row of the source."""
+        seams = np.cumsum([len(loss) for loss in self.losses[:-1]], dtype=int)
+        return [loss * own for loss, own in zip(self.losses, np.split(shares, seams), strict=True)]
+
     @cached_property
     def scale_rounding(self) -> float:
         """The relative error of the penalty, for a system of all the rows."""

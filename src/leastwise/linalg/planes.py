@@ -55,8 +55,9 @@ def centre_from(plane: Plane, moments: Moments) -> Floats:
 
 def stepped(plane: Plane, moments: Moments, levels: Floats, slopes: Floats) -> Plane:
     """The plane after steps in its height at the means, and in its slopes."""
-    steps = np.column_stack([levels - slopes @ centre_from(plane, moments), slopes])
-    return Plane(plane.origin, added(plane.terms, np.stack([steps, np.zeros_like(steps)])))
+    steps = np.zeros(plane.terms.shape)
+    steps[0, :, 0], steps[0, :, 1:] = levels - slopes.dot(centre_from(plane, moments)), slopes
+    return Plane(plane.origin, added(plane.terms, steps))
 
 
 def plane_through_means(moments: Moments, slopes: Floats, schema: Schema) -> tuple[Plane, Floats]:

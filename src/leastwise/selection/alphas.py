@@ -26,7 +26,10 @@ from leastwise.selection.validation import (
     Candidates,
     Path,
     cross_validate,
+    edge_warning,
+    no_help,
     path_of,
+    require_spare_row,
 )
 from leastwise.support.errors import InputError, Note
 lazy from leastwise.selection.effects import leverage_notes
@@ -71,8 +74,7 @@ class Search(NamedTuple):
             dealt, folds, described = by_whole_levels(source, self.folds)
             factor, splits = split_apart(dealt, folds, self.standardize)
         moments, spreads = factor.moments, None if self.folds is None else self.folds.spreads
-        if moments.tally.nobs <= source.schema.intercept:
-            raise InputError("One row is too few to choose alpha. Give `alpha`, or more rows.")
+        require_spare_row(factor)
 
         def tried(spectrum: Spectrum) -> Floats:
             return np.array(
@@ -133,14 +135,8 @@ class Search(NamedTuple):
             (high, "largest", "The predictors do not help"),
         ]
         for edge, side, meaning in edges:
-            if not (informative and low < high and edge > 0 and edge in alphas):
-                continue
-            if self.listed:
-                advice = "A better one may lie beyond it: extend the list, or give none."
-                notes.append(Note(f"The best alpha is the {side} of those given. {advice}", True))
-            else:
-                some = " of some targets" if len(alphas) > 1 else ""
-                notes.append(Note(f"{meaning} to predict held-out rows{some}."))
+            if informative and low < high and edge > 0 and edge in alphas:
+                notes.append(edge_warning(side) if self.listed else no_help(meaning, len(alphas)))
         return tuple(notes)
 
 

@@ -85,23 +85,20 @@ def _by_products(source: Source, folds: Folds) -> SplitForms | None:
     whole = reduce(merge_grams, parts)._replace(tally=tally)
     if not _in_range(whole):
         return None
-    moments, inverse = factor_gram(whole, targets, schema.intercept) or (
-        source.run(moments_pass(targets, schema.intercept)),
-        None,
-    )
+    if found := factor_gram(whole, targets, schema.intercept):
+        factor = Factor(found[0], schema, source, found[1])
+    else:
+        factor = Factor(source.run(moments_pass(targets, schema.intercept)), schema, source)
 
     def makers() -> Makers:
         for training, held in zip(without_each(parts, merge_grams), parts, strict=True):
             yield partial(Products, training, targets), partial(Products, held, targets)
 
-    factor = Factor(moments, schema, source, inverse)
-    return SplitForms(factor, form_of(factor), makers)
+    return SplitForms(factor, DenseRows(factor.moments, whole if found else None), makers)
 
 
 def _sparse_form(whole: System, shares: Floats) -> Form:
-    seams = np.cumsum([len(loss) for loss in whole.losses[:-1]], dtype=int)
-    pairs = zip(whole.losses, np.split(shares, seams), strict=True)
-    return SparseRows(System(whole.problem, False, [loss * share for loss, share in pairs]))
+    return SparseRows(System(whole.problem, False, whole.shared_losses(shares)))
 
 
 def _wide_form(whole: DenseRows, factor: Factor, kept: Array, shares: Floats) -> Form:

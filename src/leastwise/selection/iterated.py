@@ -20,12 +20,10 @@ def iterated_scores(
     whole: System, source: Source, folds: Folds, listed: Sequence[float]
 ) -> tuple[Floats, Floats]:
     """Candidates, and their held-out Σ w·r², shape (candidates, targets)."""
-    splits, seams = [], np.cumsum([len(loss) for loss in whole.losses[:-1]], dtype=int)
+    splits = []
     for name in fold_names(source, folds):
         shares = source.per_row(partial(in_fold, folds=folds, name=name, inside=True))
-        pairs = list(zip(whole.losses, np.split(shares, seams), strict=True))
-        training = [loss * (1 - share) for loss, share in pairs]
-        held = [loss * share for loss, share in pairs]
+        training, held = whole.shared_losses(1 - shares), whole.shared_losses(shares)
         splits.append((System(whole.problem, whole.standardize, training), held))
     first, targets = splits[0][0], len(source.schema.targets)
     squares = first.squares[first.active] / first.penalty[first.active]

@@ -20,8 +20,8 @@ from leastwise.selection.folds import Folds
 from leastwise.selection.forms import Makers, split_forms
 from leastwise.selection.grids import default_grid
 from leastwise.selection.levels import by_whole_levels
-from leastwise.selection.validation import pooled
-from leastwise.support.errors import InputError, Note
+from leastwise.selection.validation import edge_warning, no_help, pooled, require_spare_row
+from leastwise.support.errors import Note
 from leastwise.support.threads import map_in_order
 
 # A costly path is traced in stretches this long. It ends early once it has this many slopes, and
@@ -144,8 +144,7 @@ class PathSearch(NamedTuple):
     def run(self, source: Source) -> Chosen:
         source, folds, method = by_whole_levels(source, self.folds)
         factor, form, makers = split_forms(source, folds)
-        if factor.moments.tally.nobs <= source.schema.intercept:
-            raise InputError("One row is too few to choose alpha. Give `alpha`, or more rows.")
+        require_spare_row(factor)
         walker = _Walker(form, makers, self.penalty, self.equal_folds)
         if self.listed:
             walk = walker.extend(np.unique(self.listed)[::-1])
@@ -188,16 +187,12 @@ class PathSearch(NamedTuple):
             return []
         how = ", as the largest within one standard error of the best" if self.rule == "1se" else ""
         notes = [Note(f"alpha was chosen by {method}{how}.")]
-        some = " of some targets" if len(places) > 1 else ""
         largest = [trace for trace, at in zip(walk.traces, places, strict=True) if at == 0]
-        advice = "A better one may lie beyond it: extend the list, or give none."
         if self.listed and any(trace.slopes[0].any() for trace in largest):
-            notes.append(Note(f"The best alpha is the largest of those given. {advice}", True))
+            notes.append(edge_warning("largest"))
         elif largest and walk.scores.any():
-            notes.append(Note(f"The penalised terms do not help to predict held-out rows{some}."))
+            notes.append(no_help("The penalised terms do not help", len(places)))
         if len(walk.alphas) - 1 in places and walk.alphas[-1] > 0:
-            if self.listed:
-                notes.append(Note(f"The best alpha is the smallest of those given. {advice}", True))
-            else:
-                notes.append(Note(f"Shrinking does not help to predict held-out rows{some}."))
+            lightest = no_help("Shrinking does not help", len(places))
+            notes.append(edge_warning("smallest") if self.listed else lightest)
         return notes

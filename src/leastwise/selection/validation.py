@@ -12,6 +12,7 @@ from leastwise.linalg.spectrum import Spectrum
 from leastwise.rows.fields import read_only, shape
 from leastwise.rows.moments import Moments
 from leastwise.selection.folds import Splits
+from leastwise.support.errors import InputError, Note
 
 # Scores need far fewer digits than coefficients, so XXᵀ may resolve smaller values for them.
 SCORE_RESOLUTION = 1e-9
@@ -22,6 +23,23 @@ class Path(NamedTuple):
 
     candidates: Annotated[Array, shape("candidates"), read_only]
     scores: Annotated[Floats, shape("candidates", "targets?"), read_only]
+
+
+def require_spare_row(factor: Factor) -> None:
+    """Refuse data that has no row to spare."""
+    if factor.moments.tally.nobs <= factor.schema.intercept:
+        raise InputError("One row is too few to choose alpha. Give `alpha`, or more rows.")
+
+
+def edge_warning(side: str) -> Note:
+    """For a choice of the "smallest" or the "largest" α in the user's list."""
+    advice = "A better one may lie beyond it: extend the list, or give none."
+    return Note(f"The best alpha is the {side} of those given. {advice}", warns=True)
+
+
+def no_help(subject: str, targets: int) -> Note:
+    """For a choice at an end of the whole range. The `subject` comes with its verb."""
+    return Note(f"{subject} to predict held-out rows{' of some targets' if targets > 1 else ''}.")
 
 
 def target_units(whole: Moments) -> Floats:

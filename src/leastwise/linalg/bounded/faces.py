@@ -284,6 +284,6 @@ class FreeSystem:
             errors[1:] += doubt
         errors *= y_norm
         errors[1:] /= problem.x_norms
-        error = worst_share(errors, coefficient_sizes(coef, problem.norms, moments, schema))
+        error = worst_share(errors, coefficient_sizes(coef, problem.norms, moments, schema)[0])
         residual, bound = np.array([face.residual * y_norm]), np.array([face.bound * y_norm])
         return Answer(face.plane, coef, residual, error, bound)

@@ -58,15 +58,22 @@ def _write_unit_products(products: Floats, scales: Floats, gram: Floats) -> None
 class Form(ABC):
     """`norms` are the columns' own, or one for a column that is only rounding."""
 
+    sums: Gram | None = None  # The Gram matrix in the data's units, if it is at hand.
+
     def __init__(self, norms: Floats, survey: Floats, weight: float, targets: int) -> None:
         self.predictors, self.survey, self.weight = len(norms) - targets, survey, weight
         self.norms, self.inverse_norms = np.empty(len(norms)), np.empty(len(norms))
         _write_norms(norms, survey, weight, self.predictors, self.norms, self.inverse_norms)
         self.varies = self.inverse_norms[: self.predictors] > 0
 
+    @cached_property
     def gram(self) -> Floats:
         """The products of every predictor with every column."""
-        return self.products(np.arange(self.predictors), np.arange(len(self.norms)))
+        if self.sums is None:
+            return self.products(np.arange(self.predictors), np.arange(len(self.norms)))
+        gram = np.empty((self.predictors, len(self.norms)))
+        _write_unit_products(self.sums.products, self.inverse_norms, gram)
+        return gram
 
     @abstractmethod
     def products(self, first: Array, second: Array) -> Floats:
@@ -100,22 +107,18 @@ class Products(Form):
     def __init__(self, gram: Gram, targets: int) -> None:
         norms = np.sqrt(np.maximum(gram.squares, 0.0))
         super().__init__(norms, gram.survey, gram.tally.weight, targets)
-        self.matrix = np.empty((self.predictors, len(norms)))
-        _write_unit_products(gram.products, self.inverse_norms, self.matrix)
-
-    def gram(self) -> Floats:
-        return self.matrix
+        self.sums = gram
 
     def products(self, first: Array, second: Array) -> Floats:
-        return self.matrix[first].take(second, axis=1)
+        return self.gram[first].take(second, axis=1)
 
     def pulls(self, target: int, columns: Array, slopes: Floats) -> Floats:
         count = self.predictors
-        return self.matrix[:, count + target] - slopes @ self.matrix[columns, :count]
+        return self.gram[:, count + target] - slopes @ self.gram[columns, :count]
 
     def squares(self, target: int, columns: Array, slopes: Floats) -> Floats:
         y = self.predictors + target
-        gains = self.matrix[columns, y] + self.pulls(target, columns, slopes)[:, columns]
+        gains = self.gram[columns, y] + self.pulls(target, columns, slopes)[:, columns]
         return np.maximum((self.inverse_norms[y] > 0) - np.vecdot(slopes, gains), 0.0)
 
 
@@ -165,14 +168,15 @@ class Rows(Form):
 class DenseRows(Rows):
     """The factor of some moments: a triangle, or the rows of wide data."""
 
-    def __init__(self, moments: Moments) -> None:
+    def __init__(self, moments: Moments, sums: Gram | None = None) -> None:
         super().__init__(moments.norms, moments.survey, moments.tally.weight, len(moments.leftover))
         self.columns = np.multiply(moments.factor.T, self.inverse_norms[:, None], order="C")
         self.leftover = moments.leftover * self.inverse_norms[self.predictors :]
-        self._x = self.columns[: self.predictors]
+        self._x, self.sums = self.columns[: self.predictors], sums
 
+    @cached_property
     def gram(self) -> Floats:
-        return self._x.dot(self.columns.T)
+        return self._x.dot(self.columns.T) if self.sums is None else super().gram
 
     def gradient(self, target: int, slopes: Floats) -> tuple[Floats, float]:
         residuals = self.columns[self.predictors + target] - slopes.dot(self._x)

@@ -13,7 +13,7 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.bounded import descent
 from leastwise.linalg.bounded.descent import CROSS, FREE, HELD, LOW, SIDE, SLOPE, SQUARED, STATE
-from leastwise.linalg.bounded.forms import Form, Products
+from leastwise.linalg.bounded.forms import Form
 from leastwise.linalg.bounded.penalty import Rates
 from leastwise.support.errors import InputError
 from leastwise.support.limits import require_memory
@@ -70,8 +70,8 @@ class Tracer:
         self.count = 0  # Of the free slopes.
         self._stale = start is not None  # Whether the triangle lacks slopes that should be free.
         start, size = rates.rest if start is None else start, form.predictors
-        if isinstance(form, Products) or size <= FEW_COLUMNS:
-            self.columns, self.order, self.gram = np.arange(size), np.arange(size), form.gram()
+        if form.sums is not None or size <= FEW_COLUMNS:
+            self.columns, self.order, self.gram = np.arange(size), np.arange(size), form.gram
             self.triangle = np.empty((size, size + _SKEW))
             self.table = table = np.zeros((descent.TABLE_ROWS, size))
             table[CROSS], table[SLOPE] = self.gram[:, size + target], start
