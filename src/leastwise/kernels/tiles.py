@@ -12,9 +12,8 @@ TILE = 4
 HELD = TILE if LANES == 8 else TILE // 2
 type Quad = tuple[Vector, Vector, Vector, Vector]
 type Square = tuple[Quad, Quad, Quad, Quad]
-type Fetch = tuple[
-    int, int
-]  # An address to prefetch, and how far it moves with each vector of rows.
+# An address to prefetch, and how far it moves with each vector of rows.
+type Fetch = tuple[int | np.int64, int]
 
 
 def whole_tiles(columns: int) -> int:
