@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import leastwise as lw
 from leastwise.data.files import delimited, text
-from leastwise.data.files.plain import plain_numbers
+from leastwise.data.files.plain import read_plain
 
 
 @pytest.mark.parametrize("style", ["{!r}", "{:.6f}", "{:.18e}", "{:.3E}", "{:.15g}", "{:.0f}"])
@@ -16,7 +16,7 @@ def test_each_number_is_the_nearest_float(style):
     values = random.normal(size=20_000) * 10.0 ** random.integers(-30, largest, 20_000)
     texts = [*map(style.format, values.tolist())]
     data = "".join(f'"a,""b",{own}\n' for own in texts).encode()
-    found = plain_numbers(data, ",", ".", 2, [1])
+    found = read_plain(data, ",.", 2, [1]).numbers
     assert found.tobytes() == np.array([*map(float, texts)]).tobytes()
 
 
@@ -29,12 +29,12 @@ def test_each_number_is_the_nearest_float(style):
     ],
 )
 def test_anything_else_is_declined(row):
-    assert plain_numbers(f"1,2\n{row}\n3,4\n".encode(), ",", ".", 2, [1]) is None
+    assert read_plain(f"1,2\n{row}\n3,4\n".encode(), ",.", 2, [1]) is None
 
 
-def outcome(content):
+def outcome(content, formula="y ~ x"):
     try:
-        fit = lw.ols("y ~ x", io.StringIO(content))
+        fit = lw.ols(formula, io.StringIO(content))
     except lw.InputError as error:
         return str(error)
     return fit.coef.tolist(), fit.nobs, fit.notes
@@ -55,6 +55,31 @@ def test_both_routes_agree(monkeypatch, marks, place):
         assert outcome(content) == expected
 
 
+@pytest.mark.parametrize("place", [3, 150, 299])
+def test_both_routes_agree_beside_text_and_dates(monkeypatch, place):
+    monkeypatch.setattr(text, "CHUNK_BYTES", 2**12)
+    values = np.random.default_rng(0).normal(size=(300, 2)).round(4).tolist()
+    sites = ["UK", '"FR"', "DE"]
+    lines = [f"{sites[n % 3]},{x},2025-03-{n % 28 + 1:02},{y}" for n, (x, y) in enumerate(values)]
+    for odd in [
+        '"a,""\nb",1,2025-01-01,2',
+        ",1,,2",
+        "NA,1,2025-01-01,2",
+        "UK,1,soon,2",
+        "UK,1,#REF!,2",
+    ]:
+        content = "\r\n".join(["site,x,day,y", *lines[:place], odd, *lines[place:]])
+        monkeypatch.setattr(delimited, "_PLAIN_BYTES", 2**30)
+        expected = outcome(content, "y ~ day + x + site")
+        monkeypatch.setattr(delimited, "_PLAIN_BYTES", 0)
+        assert outcome(content, "y ~ day + x + site") == expected
+
+
+def test_other_fields_are_copied_as_written():
+    found = read_plain(b'a,1,"b,""c",z\n,2,,z\n', ",.", 4, [1], [0, 2])
+    assert (found.numbers.tolist(), found.others) == ([[1, 2]], b'a,"b,""c",\n,,\n')
+
+
 def test_gaps_and_decimal_commas():
-    found = plain_numbers(b"1,5;NA\n;-,25\n", ";", ",", 2, [1, 0])
+    found = read_plain(b"1,5;NA\n;-,25\n", ";,", 2, [1, 0]).numbers
     assert_array_equal(found, [[np.nan, -0.25], [1.5, np.nan]])

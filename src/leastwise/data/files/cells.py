@@ -30,8 +30,10 @@ def _number_pattern(mark: str) -> str:
 
 def cleaned(text: pl.Series, dialect: Dialect) -> pl.Series:
     """Values without spaces or quotes around them, and null where they spell a gap."""
-    text = text.str.strip_chars().str.strip_chars('"').str.replace("−", "-", literal=True)
-    return text.set(text.is_in(list(gap_spellings(dialect))), None)
+    bare = pl.first().str.strip_chars().str.strip_chars('"').str.replace("−", "-", literal=True)
+    values = text.to_frame().select_seq(bare).to_series()
+    is_gap = values.is_in(list(gap_spellings(dialect)))
+    return values.set(is_gap, None) if is_gap.any() else values
 
 
 def _shown_mark(values: pl.Series) -> str | None:

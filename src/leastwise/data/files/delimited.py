@@ -1,31 +1,40 @@
 """Reading a delimited text file, a chunk on each thread."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from leastwise.data.columns import Column
 from leastwise.data.files.body import Body, body_of
-from leastwise.data.files.dialect import FRACTION, CellError, Codes, Dialect, Meaning, respelt
+from leastwise.data.files.dialect import (
+    FRACTION,
+    CellError,
+    Codes,
+    Dialect,
+    Meaning,
+    Parsed,
+    respelt,
+)
 from leastwise.data.files.header import SPACES
 from leastwise.data.files.heading import read_header
 from leastwise.data.files.text import Chunk, read_head, record_chunks
 from leastwise.data.frames import Frame
 from leastwise.data.remarks import Remarks
 from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request
-from leastwise.kernels.arrays import Floats
 from leastwise.support.errors import InputError, counted
 from leastwise.support.forks import with_polars
 from leastwise.support.threads import map_in_order
 lazy from leastwise.data.files.parsing import Parser, Plan
-lazy from leastwise.data.files.plain import plain_numbers
+lazy from leastwise.data.files.plain import read_plain
 
 # Less text is left to Polars, so that a first fit need not compile the kernel for plain numbers.
-_PLAIN_BYTES = 2**20
+_PLAIN_BYTES = 2**18
 _PLAIN_SEPARATORS = frozenset(",;\t| ")
 _PLAIN = Meaning("number"), Meaning("number", ".")
+
+type _Planner = Callable[[], Plan]
 
 
 class Known:
@@ -104,7 +113,9 @@ class DelimitedFile:
     def _chunks(self) -> Iterator[Chunk]:
         return record_chunks(self.path, self.name, self.dialect.encoding, self.header)
 
-    def _body(self, chunk: Chunk) -> Body:
+    def body(self, chunk: Chunk) -> Body:
+        """The rows of a chunk that belong to the table."""
+
         def earlier() -> Iterator[bytes]:
             chunks = islice(self._chunks(), chunk.number)
             return (body_of(own, self.header, self.dialect, tuple).data for own in chunks)
@@ -127,7 +138,7 @@ class DelimitedFile:
         self, first: Chunk, places: dict[int, str], request: Request, known: Known, remarks: Remarks
     ) -> tuple[_Part, Callable[[Chunk], _Part]]:
         """The first chunk's rows, and the way to read the others, which that chunk decides."""
-        body, earlier = self._body(first), dict(known.meanings)
+        body, earlier = self.body(first), dict(known.meanings)
         asked = request._replace(remarks=None)
         stated = {name: self.header.units.get(j, "") for j, name in places.items()}
 
@@ -138,60 +149,78 @@ class DelimitedFile:
 
         may_be_plain = (
             len(first.data) >= _PLAIN_BYTES
-            and not (request.labels or request.verbatim or self.dialect.na is not None)
+            and not request.verbatim
+            and self.dialect.na is None
             and self.header.width > 1
             and self.header.separator in _PLAIN_SEPARATORS.difference([self.dialect.decimal])
         )
         mark = self.dialect.decimal or (None if self.header.separator == ";" else ".")
         were_plain = all(earlier.get(name, _PLAIN[0]) in _PLAIN for name in places.values())
-        if (
-            may_be_plain
-            and mark
-            and were_plain
-            and (part := self._plain(first, body, places, mark))
-        ):
+        if may_be_plain and mark and were_plain and not request.labels:
+            reader = _Reader(self, places, plan, mark, list(places))
+            part = reader.plain(first, body)
+            columns = part.batch.frame.columns(request.columns) if part else {}
             # A column with no value yet may turn out to be text.
-            columns = part.batch.frame.columns(request.columns).values()
-            if not any(column.is_empty() for column in columns):
+            if part and not any(column.is_empty() for column in columns.values()):
                 self._note_units(stated, known, remarks)
                 known.meanings = dict.fromkeys(places.values(), _PLAIN[0]) | earlier
-                return part, partial(self._read, places=places, plan=plan, mark=mark)
+                return part, reader.read
         known.meanings |= plan().learnt
         remarks.tell(*plan().notes, *(plan().conventions if request.explaining else ()))
-        written = plan().units
+        written, mark = plan().units, plan().mark
         stated |= {n: FRACTION for n in written if (stated[n], written[n]) == ("%", FRACTION)}
         for units in (stated, written):
             self._note_units(units, known, remarks)
-        mark = plan().plain_mark if may_be_plain and plan().mark != self.header.separator else None
-        read = partial(self._read, places=places, plan=plan, mark=mark)
-        return self._parsed(first, body, plan()), read
+        reader = _Reader(self, places, plan)
+        if may_be_plain and mark and mark != self.header.separator:
+            reader = reader._replace(mark=mark, numbers=plan().plain)
+        return reader.plain(first, body) or reader.parsed(first, body), reader.read
 
-    def _read(
-        self, chunk: Chunk, places: dict[int, str], plan: Callable[[], Plan], mark: str | None
-    ) -> _Part:
-        """A chunk's rows. If there is a decimal `mark`, they may be plain numbers."""
+
+class _Reader(NamedTuple):
+    """Reads the columns at `places` from a file's chunks. Those among `numbers` may be plain, with a
+    decimal `mark`. The `plan` is for Polars."""
+
+    file: DelimitedFile
+    places: dict[int, str]
+    plan: _Planner
+    mark: str = "."
+    numbers: Sequence[int] = ()
+
+    def read(self, chunk: Chunk) -> _Part:
         # The kernel checks each record itself, but cannot tell a total at the end from data.
-        unchecked = mark and not chunk.last and self.header.separator != SPACES
-        if mark and unchecked and (part := self._plain(chunk, Body(chunk.data), places, mark)):
-            return part
-        body = self._body(chunk)
-        if mark and not unchecked and (part := self._plain(chunk, body, places, mark)):
-            return part
-        return self._parsed(chunk, body, plan())
+        if chunk.last or self.file.header.separator == SPACES:
+            body = self.file.body(chunk)
+            return self.plain(chunk, body) or self.parsed(chunk, body)
+        return self.plain(chunk, Body(chunk.data)) or self.parsed(chunk, self.file.body(chunk))
 
-    def _plain(self, chunk: Chunk, body: Body, places: dict[int, str], mark: str) -> _Part | None:
-        separator, width = self.header.separator, self.header.width
-        values = plain_numbers(body.data, separator, mark, width, list(places))
-        if values is None:
+    def plain(self, chunk: Chunk, body: Body) -> _Part | None:
+        """The chunk's rows, unless the kernel declines them."""
+        if not self.numbers:
             return None
-        frame = Frame(list(places.values()), values.shape[1], partial(_column_of, values))
-        return _Part(Batch(frame, self.name, 0, chunk.share_done), {}, body.notes, body.end)
+        header, others = self.file.header, sorted(self.places.keys() - self.numbers)
+        found = read_plain(
+            body.data, header.separator + self.mark, header.width, self.numbers, others
+        )
+        if found is None:
+            return None
+        names = [self.places[j] for j in self.numbers]
+        columns = {n: Column("number", (own,)) for n, own in zip(names, found.numbers, strict=True)}
+        rest = Parsed({}, found.numbers.shape[1], {}, [])
+        if others:
+            plan = self.plan().only(others)
+            try:
+                rest = with_polars(plan.parser.read, found.others, plan)
+            except CellError:  # The row may be a summary or a note, which only its body tells.
+                return None
+        return self._part(chunk, body, rest._replace(columns=columns | rest.columns))
 
-    def _parsed(self, chunk: Chunk, body: Body, plan: Plan) -> _Part:
-        frame, verbatim, codes, notes = with_polars(plan.parser.read, body.data, plan)
-        batch = Batch(frame, self.name, 0, chunk.share_done, verbatim)
-        return _Part(batch, codes, (*body.notes, *notes), body.end)
+    def parsed(self, chunk: Chunk, body: Body) -> _Part:
+        plan = self.plan()
+        return self._part(chunk, body, with_polars(plan.parser.read, body.data, plan))
 
-
-def _column_of(values: Floats, place: int) -> Column:
-    return Column("number", (values[place],))
+    def _part(self, chunk: Chunk, body: Body, found: Parsed) -> _Part:
+        columns = found.columns
+        frame = Frame(list(columns), found.rows, list(columns.values()).__getitem__)
+        batch = Batch(frame, self.file.name, 0, chunk.share_done, found.verbatim)
+        return _Part(batch, found.codes, (*body.notes, *found.notes), body.end)

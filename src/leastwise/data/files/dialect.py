@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from leastwise.data.columns import Column
 from leastwise.support.errors import InputError
 
 NA_LABELS = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
@@ -83,6 +84,16 @@ class Verbatim(NamedTuple):
     rows: Any
     separator: str = ","
     decimal: str = "."
+
+
+class Parsed(NamedTuple):
+    """A chunk's columns, what it shows of those where `NA` could be a code, and any notes."""
+
+    columns: dict[str, Column]
+    rows: int
+    codes: dict[str, Codes]
+    notes: list[str]
+    verbatim: Verbatim | None = None
 
 
 def gap_spellings(dialect: Dialect) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ and `cells` finds what was meant or says what is wrong.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -13,9 +13,15 @@ import polars as pl
 
 from leastwise.data.columns import Column
 from leastwise.data.files import cells
-from leastwise.data.files.dialect import FRACTION, SHEET_ERRORS, Codes, Dialect, Meaning, Verbatim
+from leastwise.data.files.dialect import (
+    FRACTION,
+    SHEET_ERRORS,
+    Dialect,
+    Meaning,
+    Parsed,
+    Verbatim,
+)
 from leastwise.data.files.heading import Header
-from leastwise.data.frames import Frame
 from leastwise.data.series import as_column
 from leastwise.data.streams import Request
 from leastwise.support.errors import InputError, listing
@@ -38,9 +44,17 @@ class Plan(NamedTuple):
     learnt: dict[str, Meaning]  # What later files are to follow.
 
     @property
-    def plain_mark(self) -> str | None:
-        """The decimal mark, if every column is of floats that need no look at each value."""
-        return self.mark if all(self.direct.get(j) == pl.Float64 for j in self.meanings) else None
+    def plain(self) -> list[int]:
+        """The columns of floats that need no look at each value."""
+        return [j for j, dtype in self.direct.items() if dtype == pl.Float64]
+
+    def only(self, places: Sequence[int]) -> Plan:
+        """The plan for a text of just these columns, whose records end in a separator."""
+        parser, header = self.parser, self.parser.header
+        header = header._replace(profile=header.profile._replace(width=len(places) + 1))
+        names = dict(enumerate(parser.places[j] for j in places))
+        meanings = dict(enumerate(self.meanings[j] for j in places))
+        return Plan(parser._replace(header=header, places=names), meanings, self.mark, {}, None, {})
 
     @property
     def units(self) -> dict[str, str]:
@@ -147,11 +161,8 @@ class Parser(NamedTuple):
             return Plan(self, meanings, mark, direct, own, learnt)
         return Plan(self, meanings, mark, direct, spellings or None, learnt)
 
-    def read(
-        self, data: bytes, plan: Plan
-    ) -> tuple[Frame, Verbatim | None, dict[str, Codes], list[str]]:
-        """A chunk's columns, its rows as written if they are wanted, what it shows of the columns
-        where `NA` could be a code, and any notes."""
+    def read(self, data: bytes, plan: Plan) -> Parsed:
+        """A chunk's columns, and its rows as written if they are wanted."""
         parsed, request = None, self.request
         # Asked for decimal commas, Polars still takes a point as one, though it marks thousands.
         if plan.direct and (plan.mark == "." or b"." not in data):
@@ -166,7 +177,6 @@ class Parser(NamedTuple):
             column = columns[name] = self._column(name, values, meaning, plan.mark)
             if meaning.kind in ("label", "unknown") and self.dialect.na is None and request.fitting:
                 shown[name] = codes_in(values, column, data)
-        frame = Frame(list(columns), len(parsed), list(columns.values()).__getitem__)
         has_gaps = b"#" in data and any(column.missing().any() for column in columns.values())
         if has_gaps and (error := _SHEET_ERROR.search(data)):
             notes.append(f"A spreadsheet's error, {error[0].decode()}, was read as a gap.")
@@ -174,7 +184,7 @@ class Parser(NamedTuple):
         if request.verbatim:
             text = self._text(data, range(len(self.header.names)))
             verbatim = Verbatim(self.header.names, text, self.header.separator, plan.mark or ".")
-        return frame, verbatim, shown, notes
+        return Parsed(columns, len(parsed), shown, notes, verbatim)
 
     def _column(self, name: str, values: pl.Series, meaning: Meaning, mark: str | None) -> Column:
         if values.dtype == pl.Float64:

@@ -1,11 +1,13 @@
-"""Reading a chunk that is nothing but plain numbers, in one sweep that also checks each record.
+"""Reading a chunk's columns of plain numbers, in one sweep that also checks each record.
 
-Each number is the nearest float64, as any other reader gives. A chunk with anything else in it is
-declined, and goes to Polars.
+Each number is the nearest float64, as any other reader gives. A chunk with anything else in those
+columns is declined, and goes to Polars. So do the fields of other columns, copied into a narrower text.
 """
 
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +18,9 @@ from leastwise.kernels.simd import fma
 
 _QUOTE, _NEWLINE, _HASH, _MINUS, _PLUS, _ZERO, _E, _N, _A = b'"\n#-+0eNA'
 _LOWER_CASE = 32
-_EXACT_POWER, _EXACT_DIGITS = (
-    22,
-    15,
-)  # float64 holds these exactly, so one operation rounds rightly.
+_SKIPPED, _COPIED = -1, -2  # In place of a column's slot.
+# float64 holds these exactly, so one operation rounds rightly.
+_EXACT_POWER, _EXACT_DIGITS = 22, 15
 _MOST_DIGITS = 19  # What 64 bits hold.
 _MOST_POWER = 64
 _DOUBT = 2.0**-98  # Above the error of a product of double-doubles.
@@ -91,7 +92,7 @@ def _number(codes: Array, start: np.uint64, mark: int, powers: Floats) -> tuple[
 
 @inline
 def _skip(codes: Array, at: np.uint64, separator: int) -> np.uint64:
-    """The place after a field that is not wanted, or that of a quote within it."""
+    """The place after a field that is not read as a number, or that of a quote within it."""
     end = np.uint64(codes.shape[0] - 1)
     if codes[at] == _QUOTE:
         while codes[at] == _QUOTE:  # A doubled quote closes and opens again.
@@ -107,41 +108,60 @@ def _skip(codes: Array, at: np.uint64, separator: int) -> np.uint64:
 
 @kernel
 def _parse(
-    codes: Array, separator: int, mark: int, slots: Array, powers: Floats, out: Floats
-) -> int:
-    """Put field j of each record in `out[slots[j]]`, and count the records. -1 declines the text."""
-    at, row, last = np.uint64(0), 0, slots.shape[0] - 1
+    codes: Array, separator: int, mark: int, slots: Array, powers: Floats, out: Floats, copy: Array
+) -> tuple[int, int]:
+    """Put field j of each record in `out[slots[j]]`, or else in `copy`. Returns the count of records,
+    which is -1 if the text is declined, and that of the bytes copied."""
+    at, copied, row, last = np.uint64(0), np.uint64(0), 0, slots.shape[0] - 1
     while at < np.uint64(codes.shape[0]):
         if codes[at] == _HASH:
-            return -1
+            return -1, 0
         filled = False
         for j in range(last + 1):
-            slot = slots[np.uint64(j)]
-            if slot < 0:
-                at = _skip(codes, at, separator)
-            else:
-                start = at
+            slot, start = slots[np.uint64(j)], at
+            if slot >= 0:
                 at, value = _number(codes, start, mark, powers)
                 out[np.uint64(slot), np.uint64(row)] = value
                 if at != start:
                     filled = True
                 elif codes[at] == _N and codes[at + _ONE] == _A:
                     at += np.uint64(2)
+            else:
+                at = _skip(codes, at, separator)
+                if slot == _COPIED:
+                    while start < at:
+                        copy[copied] = codes[start]
+                        start, copied = start + _ONE, copied + _ONE
+                    copy[copied] = separator
+                    copied += _ONE
             if codes[at] != (separator if j < last else _NEWLINE):
-                return -1
+                return -1, 0
             at += _ONE
         if not filled:  # The row may be blank.
-            return -1
+            return -1, 0
+        if copied:
+            copy[copied] = _NEWLINE
+            copied += _ONE
         row += 1
-    return row
+    return row, np.int64(copied)
 
 
-def plain_numbers(
-    data: bytes, separator: str, mark: str, width: int, places: list[int]
-) -> Floats | None:
-    """A row for each of the columns at `places`, or None. `data` is whole records of `width` fields."""
-    codes, slots = np.frombuffer(data, np.uint8), np.full(width, -1)
-    slots[places] = np.arange(len(places))
-    out = np.empty((len(places), count_lines(codes)))
-    rows = _parse(codes, ord(separator), ord(mark), slots, _powers(), out)
-    return None if rows < 0 else out[:, :rows]
+class Plain(NamedTuple):
+    """A row of `numbers` for each column, and records of the `others`, each ending in a separator."""
+
+    numbers: Floats
+    others: bytes
+
+
+def read_plain(
+    data: bytes, marks: str, width: int, numbers: Sequence[int], others: Sequence[int] = ()
+) -> Plain | None:
+    """The columns at some places, or None. `data` is whole records of `width` fields, and `marks` are
+    its separator and decimal mark. The `others` keep their order in the text."""
+    codes, slots = np.frombuffer(data, np.uint8), np.full(width, _SKIPPED)
+    slots[list(numbers)], slots[list(others)] = np.arange(len(numbers)), _COPIED
+    lines = count_lines(codes)
+    out = np.empty((len(numbers), lines))
+    copy = np.empty(len(codes) + lines if others else 0, np.uint8)
+    rows, copied = _parse(codes, *marks.encode(), slots, _powers(), out, copy)
+    return None if rows < 0 else Plain(out[:, :rows], copy[:copied].tobytes())
