@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Literal, Unpack
+from typing import Annotated, Literal, NamedTuple, Unpack
 
 import numpy as np
 
@@ -27,14 +27,14 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.aliasing import constant_terms
 from leastwise.linalg.conditioning import ROUNDING
 from leastwise.linalg.estimate import Estimate
-from leastwise.linalg.factor import Factor
+from leastwise.linalg.factor import Factor, factor_of
 from leastwise.linalg.outline import Outline
 from leastwise.linalg.spectrum import Spectrum, components
 from leastwise.results.solution import Solution
 from leastwise.rows.fields import Magnitude, shape
-from leastwise.selection import validation
-from leastwise.selection.counts import smallest_square
-from leastwise.selection.validation import Path, Scorer
+from leastwise.rows.moments import Moments
+from leastwise.selection.counts import by_count
+from leastwise.selection.validation import SCORE_RESOLUTION, Path, Scorer, held_rows, target_units
 from leastwise.support.errors import InputError, Note, counted
 lazy from leastwise.estimators.filterplots import Filtered, pcr_plots
 lazy from leastwise.estimators.latent.limits import Training
@@ -46,6 +46,7 @@ lazy from leastwise.results.figure import Drawing
 _TIE = 1e-9
 # Rounding is relative to the largest component until sizes differ enough for Jacobi's SVD.
 _FARTHEST_REACH = 1e3
+_LARGEST_VALUE = 1e150  # Its square is still in range.
 
 
 def pcr_filters(values: Floats, counts: Array) -> Floats:
@@ -78,6 +79,30 @@ class PCRFit(LatentFit):
         return Training(values, *no_targets, freedom, lambda values, _: np.eye(count, len(values)))
 
 
+def _smallest_square(spectrum: Spectrum, count: int) -> float:
+    """The last squared singular value that `count` components use, or zero if there are too few."""
+    count = max(count, 1)
+    if count > len(spectrum.values):
+        return 0.0
+    return min(float(spectrum.values[count - 1]), _LARGEST_VALUE) ** 2
+
+
+class _EveryCount(NamedTuple):
+    """Scores each number of components that is `tried`, from one SVD of the training rows."""
+
+    tried: Array
+
+    def errors(self, whole: Factor, training: Moments, held: Moments) -> Floats:
+        factor, most = factor_of(training, whole.schema, whole.standardize), int(self.tried[-1])
+        spectrum = factor.spectrum(
+            lambda found: _smallest_square(found, min(most, len(found.values))), SCORE_RESOLUTION
+        )
+        rows, units = held_rows(training, held), target_units(whole.moments)
+        scores = spectrum.scores(rows[:, : held.predictors])[:, :most]
+        loadings, actual = spectrum.image[:most] * units, rows[:, held.predictors :] * units
+        return by_count(scores, loadings, actual, self.tried) + (held.leftover * units) ** 2
+
+
 @dataclass(frozen=True, kw_only=True)
 class PrincipalComponents(OnComponents[PCRFit]):
     """With `variance`, k is the fewest components that explain that share of X."""
@@ -86,9 +111,7 @@ class PrincipalComponents(OnComponents[PCRFit]):
     kind, result, title = "pcr", PCRFit, "Principal components regression"
 
     def _scorer(self, tried: Array) -> Scorer:
-        return validation.Candidates(
-            tried, pcr_filters, lambda s: smallest_square(s, min(tried[-1], len(s.values)))
-        )
+        return _EveryCount(tried)
 
     def plots(self, fit: PCRFit) -> dict[str, Drawing]:
         shown = Filtered(fit, fit.singular_values, fit.path, ridge_filters)
@@ -111,11 +134,13 @@ class PrincipalComponents(OnComponents[PCRFit]):
     ) -> Solution:
         schema = factor.schema
         if counts is None:
-            spectrum = factor.spectrum(lambda s: smallest_square(s, self._by_variance(s.values)))
+            spectrum = factor.spectrum(lambda s: _smallest_square(s, self._by_variance(s.values)))
             counts = np.full(len(schema.targets), self._by_variance(spectrum.values))
         else:
             most = int(counts.max())
-            spectrum = factor.leading(most) or factor.spectrum(partial(smallest_square, count=most))
+            spectrum = factor.leading(most) or factor.spectrum(
+                partial(_smallest_square, count=most)
+            )
         if counts.max() > (available := len(spectrum.values)):
             notes = [
                 *notes,

@@ -39,6 +39,7 @@ from leastwise.results.solution import Solution
 from leastwise.rows.block import Schema
 from leastwise.rows.fields import require, shape
 from leastwise.rows.moments import Moments
+from leastwise.selection.counts import by_count
 from leastwise.selection.validation import SCORE_RESOLUTION, Path, Scorer, held_rows, target_units
 from leastwise.support.errors import Note, counted
 lazy from leastwise.estimators.latent.limits import Training
@@ -118,12 +119,8 @@ class _EveryCount(NamedTuple):
         basis = components_of(factor, form, most, until_converged=True).scores
         rows, units = held_rows(training, held), target_units(whole.moments)
         scores = rows[:, : held.predictors] / factor.scales @ form.solved(basis).T
-        residuals = rows[:, held.predictors :] * units
-        sums = [np.square(residuals).sum(axis=0)]
-        for score, loading in zip(scores.T, basis @ form.image * units, strict=True):
-            residuals -= np.outer(score, loading)
-            sums.append(np.square(residuals).sum(axis=0))
-        return np.array(sums)[self.tried.clip(max=len(basis))] + (held.leftover * units) ** 2
+        loadings, actual = basis @ form.image * units, rows[:, held.predictors :] * units
+        return by_count(scores, loadings, actual, self.tried) + (held.leftover * units) ** 2
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -241,6 +241,12 @@ def spectrum_of(moments: Moments, basis: Basis, scales: Floats) -> Spectrum:
     )
 
 
+def _upper_products(triangle: Floats) -> Floats:
+    """The upper half of RᵀR, in a third of a full product's time. LAPACK has this only for a lower
+    triangle, which R is with its rows and columns reversed."""
+    return lapack.dlauum(triangle[::-1, ::-1], lower=1)[0][::-1, ::-1]
+
+
 def leading_spectrum(
     moments: Moments, inverse: Inverse | None, schema: Schema, scales: Floats, count: int
 ) -> Spectrum | None:
@@ -255,7 +261,9 @@ def leading_spectrum(
     if find_basis(moments, inverse, schema, in_order=False).rank < size:
         return None
     matrix, last = moments.triangle / scales, [size - wanted, size - 1]
-    _, span = linalg.eigh(matrix.T @ matrix, subset_by_index=last, check_finite=False)
+    _, span = linalg.eigh(
+        _upper_products(matrix), lower=False, subset_by_index=last, check_finite=False
+    )
     left, values, turn = decompose(matrix @ span)
     right, image, used = span @ turn, left.T @ moments.projection, values[:count]
     missed = column_norms(matrix.T @ left[:, :count] - right[:, :count] * used) / used
@@ -282,7 +290,7 @@ def squared_spectrum(moments: Moments, schema: Schema, scales: Floats) -> Spectr
     if sizes.min() ** 2 < _SQUARED_RESOLUTION * sizes.max() ** 2:
         return None
     matrix = moments.triangle / scales
-    squares, vectors = np.linalg.eigh(matrix.T @ matrix)
+    squares, vectors = np.linalg.eigh(_upper_products(matrix), "U")
     blur = float((column_noise(moments, schema, norms) * sizes).sum())
     if not squares[0] > max(_SQUARED_RESOLUTION * squares[-1], blur**2):
         return None

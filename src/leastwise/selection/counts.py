@@ -7,7 +7,6 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.factor import Factor
-from leastwise.linalg.spectrum import Spectrum
 from leastwise.selection.folds import Folds, Splits
 from leastwise.selection.validation import Path, Scorer, cross_validate, path_of
 from leastwise.support.errors import Note
@@ -20,12 +19,15 @@ _HUMP_WIDTH, _HUMP_HEIGHT, _CONVINCING = 10, 1.25, 3.0
 _SAME_SCORE = 1e-9
 
 
-def smallest_square(spectrum: Spectrum, count: int) -> float:
-    """The last squared singular value that `count` components use, or zero if there are too few."""
-    count = max(count, 1)
-    return (
-        min(float(spectrum.values[count - 1]), 1e150) ** 2 if count <= len(spectrum.values) else 0.0
-    )
+def by_count(scores: Floats, loadings: Floats, actual: Floats, tried: Array) -> Floats:
+    """The squared errors with each number of components, shape (tried, targets). `scores` and
+    `actual` have a row for each sample, and `loadings` one for each component."""
+    sums = np.empty((1 + len(loadings), actual.shape[1]))
+    sums[0] = np.square(actual).sum(axis=0)
+    for t, target in enumerate(actual.T):
+        missed = (scores * loadings[:, t]).cumsum(axis=1) - target[:, None]
+        sums[1:, t] = np.einsum("ij,ij->j", missed, missed)
+    return sums[tried.clip(max=len(loadings))]
 
 
 def _stable_minimum(scores: Floats, deviations: Floats) -> int:
