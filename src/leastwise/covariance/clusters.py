@@ -8,11 +8,11 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.linalg import orth
+from scipy.linalg import lapack, orth
 
 from leastwise.covariance.groups import ByWay, GroupSums, Way, cluster_scores
 from leastwise.covariance.jackknife import Stretched, TooLarge, stretched
-from leastwise.covariance.scoring import Scoring, triangles
+from leastwise.covariance.scoring import Scoring, identity, triangles
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.absorbed import absorbed_by
@@ -39,7 +39,7 @@ def _middle(scores: Floats) -> Floats:
 def _nested(middle: Floats, bread: Uncertainty) -> set[int]:
     """If every cluster has a level of its own, the columns whose scores vanish in every cluster."""
     root, _, reach, _ = bread.inverse
-    if bread.level_root and np.abs(middle[:, :, 0]).max() > bread.resolution:
+    if bread.level_root and max(map(abs, middle[:, 0, 0].tolist())) > bread.resolution:
         return set()
     columns = middle[:, :, 1:] @ np.linalg.pinv(root, rtol=0)
     vanishing = (np.abs(columns).max(axis=(0, 1)) <= bread.resolution) & (reach > 0)
@@ -81,10 +81,10 @@ def _parted(middles: list[Floats], nested: set[int], bread: Uncertainty) -> list
 
 
 def _plain(
-    scoring: Scoring, ways: list[Way], groups: list[GroupSums], n: int, rank: int, dummies: Any
+    bread: Uncertainty, ways: list[Way], groups: list[GroupSums], n: int, rank: int, dummies: Any
 ) -> tuple[Uncertainty, bool]:
     """CR1, with the factors of Stata and fixest."""
-    bread, middles = scoring.bread, [_middle(own.sums) for own in groups]
+    middles = [_middle(own.sums) for own in groups]
     nested: set[int] = set()
     for way, middle in zip(ways, middles, strict=True):
         if len(way) == 1:
@@ -98,7 +98,7 @@ def _plain(
     middle, repaired = _combined(middles, ways, floored=False)
     if repaired and nested:
         middle, _ = _combined(_parted(middles, nested, bread), ways, floored=False)
-    count = bread.df + 1
+    count = min(len(own.labels) for own in groups)
     factor = count / (count - 1) * (n - 1) / (n - used) if n > used else math.nan
     return bread._replace(middle=middle * math.sqrt(factor)), repaired
 
@@ -113,32 +113,36 @@ def _each_stretched(
     return found, [] if all(is_exact(*pair) for pair in pairs) else [Note(_APPROXIMATE)]
 
 
-def _apart_from(blind: Floats) -> Floats:
-    """The projection that takes some directions away."""
-    basis = orth(blind.T, _SAME_DIRECTION)
-    return np.eye(len(basis)) - basis @ basis.T
+def _unbiased_middles(found: list[Stretched], blind: Floats) -> list[Floats]:
+    """The middles of several groupings, each scaled for its bias.
+
+    A direction that one cluster decides has no variance to mend. Left in, a dummy for each cluster
+    would mix with the other terms, and give them other errors than absorbing does.
+    """
+    whole, middles = identity(len(found[0].bias)), []
+    decided = orth(blind.T, _SAME_DIRECTION) if len(blind) else blind.T
+    seen = whole - decided @ decided.T
+    for own in found:
+        values, axes = np.linalg.eigh(whole + seen @ (own.bias - whole) @ seen)
+        middles.append(_middle(own.scores) @ (seen @ (axes / np.sqrt(values)) @ axes.T))
+    return middles
 
 
 def _adjusted(
-    scoring: Scoring, ways: list[Way], found: list[Stretched], power: float
+    bread: Uncertainty, ways: list[Way], found: list[Stretched], power: float
 ) -> tuple[Uncertainty, bool]:
     """CR2 or the jackknife, with the clusters' leverages for their degrees of freedom."""
-    middles, bias = [_middle(own.scores) for own in found], None
-    blind = np.concatenate([own.blind for own in found])
-    identity = np.eye(len(found[0].bias))
-    if len(ways) > 1:
-        # A direction that one cluster decides has no variance to mend. Left in, a dummy for each
-        # cluster would mix with the other terms, and give them other errors than absorbing does.
-        seen = _apart_from(blind) if len(blind) else identity
-        for middle, own in zip(middles, found, strict=True):
-            values, axes = np.linalg.eigh(identity + seen @ (own.bias - identity) @ seen)
-            middle[:] = middle @ (seen @ (axes / np.sqrt(values)) @ axes.T)
-    elif (found[0].bias != identity).any():  # Each contrast is then scaled exactly.
-        bias = np.linalg.cholesky(found[0].bias, upper=True)
-    middle, repaired = _combined(middles, ways, floored=power == 1)
-    single = tuple(own.degrees for way, own in zip(ways, found, strict=True) if len(way) == 1)
-    errors = scoring.bread._replace(middle=middle, bias=bias, leverages=single)
-    return errors._replace(blind=blind if len(blind) else None), repaired
+    if len(ways) == 1:  # Each contrast is then scaled exactly.
+        ((scores, mean, degrees, blind),) = found
+        biased = power == 1 or (mean != identity(len(mean))).any()
+        bias = np.ascontiguousarray(lapack.dpotrf(mean)[0]) if biased else None
+        middle, repaired, single = _middle(scores), False, [degrees]
+    else:
+        blind, bias = np.concatenate([own.blind for own in found]), None
+        middle, repaired = _combined(_unbiased_middles(found, blind), ways, floored=power == 1)
+        single = [own.degrees for way, own in zip(ways, found, strict=True) if len(way) == 1]
+    unknown = blind if len(blind) else None
+    return bread._replace(middle=middle, bias=bias, leverages=(*single,), blind=unknown), repaired
 
 
 def clustered(
@@ -153,11 +157,11 @@ def clustered(
             "`cluster` has one value in the rows used, and clustered errors need at least two. "
             "Cluster by a finer grouping."
         )
-    scoring = scoring._replace(bread=scoring.bread._replace(df=min(counts) - 1))
+    bread = scoring.bread
     if kind != "cr1":
         try:
             each, notes = _each_stretched(scoring, source, found, _POWERS[kind], n)
-            errors, repaired = _adjusted(scoring, ways, each, _POWERS[kind])
+            errors, repaired = _adjusted(bread, ways, each, _POWERS[kind])
         except TooLarge:
             cause = f"{counted(rank, 'term')} are too many to leave out each of these clusters"
             if kind != "cluster":
@@ -165,7 +169,7 @@ def clustered(
             kind = "cr1"
             notes.append(Note(f"{cause}, so errors are CR1, which can be too small.", warns=True))
     if kind == "cr1":
-        errors, repaired = _plain(scoring, ways, groups, n, rank, absorbed_by(source).dummies)
+        errors, repaired = _plain(bread, ways, groups, n, rank, absorbed_by(source).dummies)
         if min(counts) < _FEW_CLUSTERS:
             notes.append(
                 Note(f"There are few clusters ({min(counts)}), so tests may reject too often.")
@@ -177,4 +181,4 @@ def clustered(
         notes.append(Note(text))
     described = " and ".join(f"{count:,}" for count in counts)
     label = f"clustered ({_NAMES[kind]}), {described} clusters"
-    return errors._replace(label=label, clusters=tuple(counts)), notes
+    return errors._replace(df=min(counts) - 1, label=label, clusters=tuple(counts)), notes

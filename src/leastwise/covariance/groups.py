@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 lazy from scipy.sparse import csr_array
 
+from leastwise.covariance.fewrows import SmallRows, small_rows
 from leastwise.covariance.leverage import whitened_squares
 from leastwise.covariance.scoring import Scoring, pulls_of, whitener_of
 from leastwise.covariance.stretching import Batch
@@ -41,11 +42,13 @@ type Way = tuple[str, ...]
 
 
 class GroupSums(NamedTuple):
-    """Some clusters, their Σ w·r·z, shape (targets, clusters, terms), and their Σ w."""
+    """Some clusters, their Σ w·r·z, shape (targets, clusters, terms), and their Σ w. A small problem
+    has each one's M in place of that weight, which only fixed effects need."""
 
     labels: Array
     sums: Floats
-    weights: Floats
+    weights: Floats = np.empty(0)
+    leverages: Floats | None = None
 
 
 class _Table(NamedTuple):
@@ -74,7 +77,8 @@ def _merge_ways(first: _Tables, second: _Tables) -> _Tables:
 def cluster_labels(groupings: Mapping[str, Any], way: Way) -> Array:
     """A number for each row, which those of one cluster share."""
     if len(way) == 1:
-        return whole_labels(groupings[way[0]])
+        labels = groupings[way[0]]
+        return labels if labels.dtype == np.int64 and labels.flags.carray else whole_labels(labels)
     hashes = np.zeros(len(groupings[way[0]]), np.uint64)
     for name in way:
         mix_into(hashes, whole_labels(groupings[name]).view(np.uint64))
@@ -111,10 +115,31 @@ def _sparse_sums(rows: SparseRows, groups: Numbering, pulls: Floats, scoring: Sc
     return _Table(groups.labels, np.column_stack(parts))
 
 
+def _ways(groupings: Mapping[str, Any]) -> list[Way]:
+    names = [name for name in groupings if name.startswith("cluster")]
+    return [way for size in range(len(names)) for way in combinations(names, size + 1)]
+
+
+@kernel
+def _add_small(terms: Floats, scores: Floats, places: Array, sums: Floats, squares: Floats) -> None:
+    for i in range(places.shape[0]):
+        g = np.uint64(places[i])
+        for a in range(terms.shape[0]):
+            sums[0, g, a] += scores[a, i]
+            for b in range(terms.shape[0]):
+                squares[g, a, b] += terms[a, i] * terms[b, i]
+
+
+def _small_sums(rows: SmallRows, way: Way) -> GroupSums:
+    clusters, size = Numbering(cluster_labels(rows.groupings, way)), len(rows.terms)
+    count = len(clusters.labels)
+    sums, squares = np.zeros((1, count, size)), np.zeros((count, size, size))
+    _add_small(rows.terms, rows.scores, clusters.places, sums, squares)
+    return GroupSums(clusters.labels, sums, leverages=squares)
+
+
 def _read_scores(block: Block, scoring: Scoring, width: int) -> _Tables:
-    names = [name for name in block.groupings if name.startswith("cluster")]
-    ways = [way for size in range(len(names)) for way in combinations(names, size + 1)]
-    pulls = pulls_of(block, scoring)
+    ways, pulls = _ways(block.groupings), pulls_of(block, scoring)
     groups = {way: Numbering(cluster_labels(block.groupings, way)) for way in ways}
     if not scoring.whitened and (sparse := sparse_rows(block)) is not None:
         pulls = np.where(sparse.loss > 0, pulls, 0.0)
@@ -134,6 +159,8 @@ def cluster_scores(source: Source, scoring: Scoring, as_fitted: bool = False) ->
     """For each grouping and each crossing of them, its clusters that have weight. Say if the rows'
     clusters and weights are `as_fitted`, and not a view's own, so that what any fixed effects know of
     them holds."""
+    if small := small_rows(scoring, source):
+        return {way: _small_sums(small, way) for way in _ways(small.groupings)}
     whitener, found = whitener_of_columns(scoring), {}
     if as_fitted and absorbed_by(source).rank and (nested := nested_sums(source, scoring)):
         labels, weights, sums = nested  # With effects there is no level, so its score is zero.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.covariance.groups import GroupSums, Way, cluster_leverages, leverage_images
-from leastwise.covariance.scoring import Scoring
+from leastwise.covariance.scoring import Scoring, identity
 from leastwise.covariance.stretching import Batch, Solved, leverages_of, solved
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import Numbering
@@ -133,7 +133,10 @@ def stretched_by(matrices: Floats, sums: Floats, power: float, scoring: Scoring)
         kept, shares = _sample(np.einsum("gaa->g", matrices), terms)
         clusters = [Batch(np.arange(len(kept)), matrices[kept])]
     degrees = Degrees(partial(leverages_of, clusters, shares, power, full, count))
-    return _gathered(parts, np.empty(sums.shape), every, np.eye(terms), degrees)
+    if len(parts) > 1:
+        return _gathered(parts, np.empty(sums.shape), every, identity(terms), degrees)
+    ((_, scores, excess, blind),) = parts
+    return Stretched(scores, identity(terms) + excess, degrees, blind)
 
 
 def stretched(
@@ -145,6 +148,8 @@ def stretched(
     refit: Refit | None = None,
 ) -> Stretched:
     """(I - M)^-power s for each cluster."""
+    if clusters.leverages is not None:
+        return stretched_by(clusters.leverages, clusters.sums, power, scoring)
     (_, count, terms), full = clusters.sums.shape, min(_ALONE, scoring.bread.full_leverage)
     if _are_few(count, terms) or are_heavy(count, terms):
         scores, kept, shares = np.empty(clusters.sums.shape), np.arange(count), np.ones(count)

@@ -10,10 +10,7 @@ from typing import cast
 
 import numpy as np
 
-from leastwise.covariance.scoring import (
-    Scoring,
-    triangles,
-)
+from leastwise.covariance.scoring import Scoring, triangles
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.uncertainty import Uncertainty
@@ -63,6 +60,14 @@ def robust_to_residuals(
     return estimate._replace(uncertainty=errors, notes=(*estimate.notes, *notes))
 
 
+def _independent(scoring: Scoring, kind: str, source: Source, n: int, rank: int) -> Uncertainty:
+    middle, blind = independent_middle(scoring, _LEVERAGE_POWERS.get(kind, 0), source)
+    if kind == "hc1" and n > rank:
+        middle *= math.sqrt(n / (n - rank))
+    unknown = np.array(blind) if blind else None
+    return scoring.bread._replace(middle=middle, label=kind.upper(), blind=unknown)
+
+
 def sandwich(
     bread: Uncertainty,
     influence: Callable[[Block], Floats],
@@ -76,37 +81,29 @@ def sandwich(
 
     `influence` should be scaled so that Σ w·influence² is about one.
     """
-    power, rank = _LEVERAGE_POWERS.get(kind, 0), rank + absorbed_by(source).rank
+    rank += absorbed_by(source).rank
     _, norms, _, amplification = bread.inverse
     squarable = all(1 / SAFE_SIZE < norm < SAFE_SIZE for norm in norms.tolist())
     whitened = bool(amplification > _WHITEN_AFTERWARDS or not squarable)
-    correction = n / (n - rank) if n > rank else np.nan
-    bread = bread._replace(resolution=_SUMMED_RESOLUTION / math.sqrt(n))
+    resolution = (
+        _SUMMED_RESOLUTION if kind in CLUSTER_TYPES or kind in SERIAL_TYPES else _RESOLUTION
+    )
+    bread = bread._replace(resolution=resolution / math.sqrt(n))
     scoring = Scoring(influence, bread, whitened)
-    notes: list[Note] = []
     if kind in CLUSTER_TYPES:
         bread, notes = clustered(scoring, kind, source, n, rank)
-        assert bread.middle is not None
-        middle = bread.middle
     elif kind in SERIAL_TYPES:
         lagged, timed = SERIAL_TYPES[kind]
         bread, notes = serial(scoring, lags if lagged else None, timed, source, n, rank)
-        assert bread.middle is not None
-        middle = bread.middle
     else:
-        middle, blind = independent_middle(scoring, power, source)
-        if kind == "hc1":
-            middle *= math.sqrt(correction)
-        bread = bread._replace(
-            resolution=_RESOLUTION / math.sqrt(n),
-            label=kind.upper(),
-            blind=np.array(blind) if blind else None,
-        )
+        bread, notes = _independent(scoring, kind, source, n, rank), []
+    middle = cast(Floats, bread.middle)
     if middle.shape[1] > middle.shape[2]:  # Collinear columns leave more rows than directions.
-        middle = triangles(middle.swapaxes(1, 2))
-    bread = bread._replace(middle=middle if n > rank else middle * np.nan)
+        bread = bread._replace(middle=(middle := triangles(middle.mT)))
+    if n <= rank:
+        return bread._replace(middle=middle * np.nan), notes
     first = 1 - source.schema.intercept
-    if n > rank and math.isnan(bread.coefficient_errors(source.schema.base)[first:].sum()):
+    if math.isnan(np.add.reduce(bread.coefficient_errors(source.schema.base)[first:], None)):
         cause = "a single cluster" if kind in CLUSTER_TYPES else "a row of leverage 1"
         cause = "a single time" if kind.endswith("by time") else cause
         notes.append(

@@ -1,15 +1,19 @@
 """The scores u = weight · residual · (1, x) of a block's rows, which every sandwich sums."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block
 from leastwise.rows.householder import triangulate
 from leastwise.rows.panel import chunk_rows, chunks
+
+_FEW_PRODUCTS = 2**16  # Up to here, LAPACK's QR is quicker than setting up our own.
 
 
 class Scoring(NamedTuple):
@@ -49,9 +53,28 @@ def scored_chunks(block: Block, scoring: Scoring, at_least: int = 0) -> Iterator
         yield Chunk(rows, weights, counts, directions, np.where(weights > 0, pulls[:, rows], 0.0))
 
 
+@lru_cache(maxsize=8)
+def _upper(size: int) -> Floats:
+    return np.triu(np.ones((size, size)))
+
+
+@lru_cache(maxsize=8)
+def identity(size: int) -> Floats:
+    """I, which is shared and so cannot be written."""
+    matrix = np.eye(size)
+    matrix.flags.writeable = False
+    return matrix
+
+
 def triangles(scores: Floats) -> Floats:
-    """For each target, F with FᵀF = Σ uuᵀ."""
-    return np.array([triangulate(own.T, np.empty(0))[0] for own in scores])
+    """For each target, F with FᵀF = Σ uuᵀ, from scores of shape (targets, terms, rows)."""
+    targets, terms, rows = scores.shape
+    if not 0 < rows * terms**2 <= _FEW_PRODUCTS:
+        return np.array([triangulate(own.T, np.empty(0))[0] for own in scores])
+    found, upper = np.zeros((targets, terms, terms)), _upper(terms)[:rows]
+    for t in range(targets):
+        np.multiply(lapack.dgeqrf(scores[t].T)[0][:terms], upper, out=found[t, :rows])
+    return found
 
 
 def pulls_of(block: Block, scoring: Scoring) -> Floats:

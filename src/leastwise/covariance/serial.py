@@ -11,18 +11,19 @@ The Λⱼ are nearly independent and normal, so tests follow t(ν) and Hotelling
 import math
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from operator import add, or_
 from typing import NamedTuple
 
 import numpy as np
 lazy from scipy.fft import dct
 
+from leastwise.covariance.fewrows import small_rows
 from leastwise.covariance.groups import cluster_scores
 from leastwise.covariance.independent import independent_middle
 from leastwise.covariance.jackknife import TooLarge, stretched
 from leastwise.covariance.scoring import Scoring, scored_chunks, triangles, whitener_of
-from leastwise.covariance.time import lagged_middle, lagged_products, roots_of
+from leastwise.covariance.time import lagged_middle, lagged_products, roots_of, window_sums
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.absorbed import absorbed_by
@@ -35,6 +36,7 @@ from leastwise.support.limits import require_memory
 _LEAST_TIMES = 4  # Fewer give no cosine.
 # Below this, intervals are over a third wider than with many.
 _FEW_COSINES = 5
+_FEW_TIMES = 500  # Up to here, a table of the cosines is quicker than a call of the transform.
 # Scores whose squares are this much smaller in some direction may have none there.
 _VANISHING = 1e-10
 
@@ -88,6 +90,12 @@ def _decided_by_a_row(scoring: Scoring, scores: Floats, source: Source, rank: in
     return np.array(alone) if alone else None
 
 
+@lru_cache(maxsize=8)
+def _cosines(count: int, df: int) -> Floats:
+    angles = np.outer(np.arange(1, 1 + df), np.arange(count) + 0.5) * (math.pi / count)
+    return np.cos(angles) * math.sqrt(2 / df)
+
+
 def _with_cosines(bread: Uncertainty, scores: Floats, unit: str) -> tuple[Uncertainty, list[Note]]:
     """`scores` has the shape (targets, times, terms). Gaps are closed up: they only weaken the
     dependence, and the cosines stay orthogonal."""
@@ -98,7 +106,10 @@ def _with_cosines(bread: Uncertainty, scores: Floats, unit: str) -> tuple[Uncert
             "panel, use `cluster` instead."
         )
     df = math.floor(0.4 * math.cbrt(count**2) + 1e-9)
-    projections = dct(scores, norm="ortho", axis=1)[:, 1 : 1 + df] * math.sqrt(count / df)
+    if count <= _FEW_TIMES:
+        projections = _cosines(count, df) @ scores
+    else:
+        projections = dct(scores, norm="ortho", axis=1)[:, 1 : 1 + df] * math.sqrt(count / df)
     label = f"HAC (cosine), {counted(count, unit)}"
     notes = []
     if df < _FEW_COSINES:
@@ -161,16 +172,21 @@ def serial(
     """HAC errors of `n` rows, which follow each other in time unless they are `timed`."""
     if timed:
         return _by_time(scoring, lags, source, n, rank)
-    bread, whitener = scoring.bread, whitener_of(scoring)
+    if lags is not None and lags >= n:
+        raise InputError(f"lags={lags} needs more than the {counted(n, 'row')}. Use fewer lags.")
+    bread, small = scoring.bread, small_rows(scoring, source)
     if lags is not None:
-        if lags >= n:
-            raise InputError(
-                f"lags={lags} needs more than the {counted(n, 'row')}. Use fewer lags."
-            )
+        if small:
+            windows = window_sums(small.scores[None], lags + 1)
+            middle, blind = triangles(windows) / math.sqrt(lags + 1), None
+        else:
+            middle = lagged_middle(scoring, lags, source)
+            blind = _decided_by_a_row(scoring, middle, source, rank)
         label = f"HAC (Newey-West), {counted(lags, 'lag')}"
-        middle = lagged_middle(scoring, lags, source)
-        blind = _decided_by_a_row(scoring, middle, source, rank)
         return bread._replace(middle=middle, label=label, blind=blind), []
+    if small:
+        return _with_cosines(bread, small.scores.T[None], "row")
+    whitener = whitener_of(scoring)
     needed = 3 * 8 * n * len(whitener) * len(bread.scale)
     require_memory(needed, f"HAC on {counted(n, 'row')}", "Give `lags`, or `time`.")
     series = source.run(Pass(partial(_read_series, scoring=scoring), add, same_order=True))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import kernel
+from leastwise.kernels.jit import kernel, routine
 from leastwise.kernels.simd import LANES, fma, load, splat, store, whole_vectors
 from leastwise.linalg.degrees import Leverages, excess_of
 from leastwise.support.threads import map_in_order
@@ -56,44 +56,77 @@ class Solved(NamedTuple):
     blind: Floats
 
 
+@routine
+def _invert_complement(matrix: Floats, work: Floats) -> bool:
+    """Write (I - K)⁻¹ - I to `work`, by Gauss and Jordan, unless K may have an eigenvalue near one.
+    I - K is then positive, so no rows are exchanged. `work` is as wide as K in whole vectors."""
+    size, squares = matrix.shape[0], 0.0
+    for i in range(size):
+        own = 0.0
+        for j in range(size):
+            work[i, j] = -matrix[i, j]
+            own += matrix[i, j] * matrix[i, j]
+        work[i, i] += 1.0
+        squares += own
+    if not squares < _INVERTIBLE**2:
+        return False
+    for k in range(size):
+        pivot = work[k, k]
+        work[k, k] = 1 + pivot  # Column k then turns into the inverse's along with the rest.
+        for j in range(0, size, LANES):
+            store(work, k, j, load(work, k, j) * splat(1 / pivot))
+        for i in range(size):
+            factor = splat(-work[i, k])
+            for j in range(0, size if i != k else 0, LANES):
+                store(work, i, j, fma(factor, load(work, k, j), load(work, i, j)))
+        work[k, k] = 1 / pivot
+    for i in range(size):
+        work[i, i] -= 1.0
+    return True
+
+
 @kernel
-def _invert_complements(matrices: Floats, work: Floats, out: Floats) -> None:
-    """(I - K)⁻¹ - I for each K, by Gauss and Jordan. I - K is positive, so no rows are exchanged.
-    `work` is zeros, as wide as K in whole vectors."""
+def _write_gains(products: Floats, work: Floats, done: Array, gains: Floats) -> None:
+    """E = (I - ZZᵀ)⁻¹ - I for the clusters that can be `done`, and zero for the others."""
+    for g in range(products.shape[0]):
+        done[g] = _invert_complement(products[g], work)
+        for i in range(products.shape[1]):
+            for j in range(products.shape[1]):
+                gains[g, i, j] = work[i, j] if done[g] else 0.0
+
+
+@kernel
+def _stretch(
+    matrices: Floats, sums: Floats, shares: Floats, work: Floats, done: Array, scores: Floats, excess: Floats
+) -> None:  # fmt: skip
+    """Stretch the `scores`, and add to the `excess`, for the clusters that can be `done`."""
     size = matrices.shape[1]
     for g in range(matrices.shape[0]):
-        for i in range(size):
+        done[g] = _invert_complement(matrices[g], work)
+        for i in range(size if done[g] else 0):
             for j in range(size):
-                work[i, j] = (i == j) - matrices[g, i, j]
-        for k in range(size):
-            pivot = work[k, k]
-            work[k, k] = 1 + pivot  # Column k then turns into the inverse's along with the rest.
-            for j in range(0, size, LANES):
-                store(work, k, j, load(work, k, j) * splat(1 / pivot))
-            for i in range(size):
-                factor = splat(-work[i, k])
-                for j in range(0, size if i != k else 0, LANES):
-                    store(work, i, j, fma(factor, load(work, k, j), load(work, i, j)))
-            work[k, k] = 1 / pivot
-        for i in range(size):
-            for j in range(size):
-                out[g, i, j] = work[i, j] - (i == j)
+                excess[i, j] += shares[g] * (work[i, j] - matrices[g, i, j])
+            for t in range(sums.shape[0]):
+                score = sums[t, g, i]
+                for j in range(size):
+                    score += work[i, j] * sums[t, g, j]
+                scores[t, g, i] = score
 
 
-def _by_inverse(batch: Batch, products: Floats, sums: Floats, shares: Floats) -> Solved:
-    """With E = (I - ZZᵀ)⁻¹ - I, the inverse of I - M is I + M + ZᵀEZ."""
-    (count, size, terms), gains = batch.matrices.shape, np.empty(products.shape)
-    _invert_complements(products, np.zeros((size, whole_vectors(size))), gains)
-    sums, shares = sums.take(batch.places, axis=1), shares[batch.places]
-    if batch.by_rows:
-        rows, heights = batch.matrices, np.matvec(batch.matrices, sums)
-        scores = sums + np.vecmat(heights + np.matvec(gains, heights), rows)
-        gains *= shares[:, None, None]
-        excess = rows.reshape(-1, terms).T @ (gains @ rows).reshape(-1, terms)
-    else:
-        scores = sums + np.matvec(gains, sums)
-        excess = (shares @ (gains - products).reshape(count, -1)).reshape(terms, terms)
-    return Solved(batch, scores, excess, np.empty((0, terms)))
+def _by_inverse(batch: Batch, sums: Floats, shares: Floats) -> tuple[Array, Floats, Floats]:
+    """Which clusters could be inverted, their scores, and their excess."""
+    (count, size, terms), matrices = batch.matrices.shape, batch.matrices
+    work, done = np.zeros((size, whole_vectors(size))), np.empty(count, bool)
+    if not batch.by_rows:
+        scores, excess = np.empty(sums.shape), np.zeros((terms, terms))
+        _stretch(matrices, sums, shares, work, done, scores, excess)
+        return done, scores, excess
+    # The inverse of I - M is I + M + ZᵀEZ.
+    _write_gains(batch.products(), work, done, gains := np.empty((count, size, size)))
+    heights = np.matvec(matrices, sums)
+    scores = sums + np.vecmat(heights + np.matvec(gains, heights), matrices)
+    gains *= shares[:, None, None]
+    return done, scores, matrices.reshape(-1, terms).T @ (gains @ matrices).reshape(-1, terms)
 
 
 def _spectra(batch: Batch | Spectra) -> Spectra:
@@ -116,19 +149,19 @@ def _by_spectra(batch: Batch, sums: Floats, shares: Floats, power: float, full: 
 
 
 def _solve(batch: Batch, sums: Floats, shares: Floats, power: float, full: float) -> list[Solved]:
-    if power != 1:
+    if power != 1 or full < _INVERTIBLE:
         return [_by_spectra(batch, sums, shares, power, full)]
-    products = batch.products()
-    safe = np.einsum("gab,gab->g", products, products) < min(_INVERTIBLE, full) ** 2
-    if safe.all():
-        return [_by_inverse(batch, products, sums, shares)]
-    found = [_by_spectra(batch.only(~safe), sums, shares, power, full)]
-    if safe.any():
-        found.append(_by_inverse(batch.only(safe), products[safe], sums, shares))
-    return found
+    places = batch.places
+    done, scores, excess = _by_inverse(batch, sums.take(places, axis=1), shares.take(places))
+    if (count := np.count_nonzero(done)) == len(done):
+        return [Solved(batch, scores, excess, excess[:0])]
+    found = [Solved(batch.only(done), scores[:, done], excess, excess[:0])] if count else []
+    return [*found, _by_spectra(batch.only(~done), sums, shares, power, full)]
 
 
 def _parts(batch: Batch) -> list[Batch]:
+    if batch.matrices.size <= _PART_CELLS:
+        return [batch]
     step = max(_PART_CELLS // batch.matrices[0].size, 1)
     return [batch.only(slice(n, n + step)) for n in range(0, len(batch.places), step)]
 

@@ -5,13 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.covariance.scoring import (
-    Chunk,
-    Scoring,
-    scored_chunks,
-    whitener_of,
-)
+from leastwise.covariance.scoring import Chunk, Scoring, scored_chunks, whitener_of
 from leastwise.kernels.arrays import Floats
+from leastwise.kernels.jit import kernel
 from leastwise.rows.block import Block, Pass, Source
 
 
@@ -44,14 +40,23 @@ def _outer_sums(columns: Floats) -> Floats:
     return np.array([own @ own.T for own in columns])
 
 
-def _windows_of_rows(scores: Floats, window: int) -> Floats:
-    """The sum of the scores in each window, where each score comes once."""
+@kernel
+def _write_windows(scores: Floats, window: int, out: Floats) -> None:
     rows = scores.shape[2]
-    running = np.empty((*scores.shape[:2], rows + window - 1))
-    np.cumsum(scores, axis=2, out=running[:, :, :rows])
-    running[:, :, rows:] = running[:, :, rows - 1 : rows]
-    running[:, :, window:] -= running[:, :, : rows - 1].copy()
-    return running
+    for t in range(scores.shape[0]):
+        for j in range(scores.shape[1]):
+            entered = left = 0.0
+            for i in range(out.shape[2]):
+                entered += scores[t, j, i] if i < rows else 0.0
+                left += scores[t, j, i - window] if i >= window else 0.0
+                out[t, j, i] = entered - left
+
+
+def window_sums(scores: Floats, window: int) -> Floats:
+    """The sum of the scores in each window that holds some, where each score comes once."""
+    sums = np.empty((*scores.shape[:2], scores.shape[2] + window - 1))
+    _write_windows(np.ascontiguousarray(scores), window, sums)
+    return sums
 
 
 def _windows_of_runs(runs: Runs, window: int) -> Floats:
@@ -75,7 +80,7 @@ def _window_products(runs: Runs, lags: int) -> Floats:
     # Two rows d apart share lags + 1 - d windows of lags + 1 rows: Bartlett's weights.
     window = lags + 1
     if len(runs.copies) >= max(lags, 1) and (runs.copies == 1).all():
-        return _outer_sums(_windows_of_rows(runs.scores, window)) / window
+        return _outer_sums(window_sums(runs.scores, window)) / window
     return _outer_sums(_windows_of_runs(runs, window)) / window
 
 
