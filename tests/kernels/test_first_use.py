@@ -38,6 +38,10 @@ def outcomes(seed):
         (lw.ols(np.c_[X[:, 0], X[:, 0], np.ones(rows)], y), X[:, :3]),
         (lw.ols("y ~ x + g + stamp + small + flag", frame), frame),
         (lw.ridge(X, y, standardize=True), X),
+        (
+            lw.tls(X[:, :2], y, sigma_x=X[:, :2].std(axis=0), sigma_y=9 * y.std(), relative=True),
+            X[:, :2],
+        ),
         (lw.pls(X, y, k=2, standardize=True), X),
     ]
     found = [

@@ -1,4 +1,8 @@
-"""Σ uuᵀ for a small problem, in one kernel: there the general route is nearly all overhead."""
+"""Σ uuᵀ in one kernel, which whitens each row, finds its leverage and sums its score.
+
+That is the least work where every leverage is needed, and in a small problem, for which the general
+route is nearly all overhead.
+"""
 
 import numpy as np
 from scipy.linalg import lapack
@@ -6,13 +10,47 @@ from scipy.linalg import lapack
 from leastwise.covariance.scoring import Scoring
 from leastwise.data.sources import is_in_memory
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import early_kernel
-from leastwise.kernels.simd import LANES, fma, load, splat, store, total
+from leastwise.kernels.jit import early_kernel, routine
+from leastwise.kernels.simd import LANES, fma, greater, load, root, splat, store, total
+from leastwise.kernels.tiles import TILE, add_products, whole_tiles
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
-from leastwise.rows.panel import SKEW, layout_of, load_panel, padded, scratch_panel, subtract_centre
+from leastwise.rows.multiply import MOST_INPUTS, STRIP, multiply_packed, packed
+from leastwise.rows.panel import (
+    SKEW,
+    aligned,
+    layout_of,
+    load_panel,
+    padded,
+    scratch_panel,
+    subtract_centre,
+)
 
-_MOST_PRODUCTS = 2**18  # Rows times the square of the terms.
+_MOST_PRODUCTS = 2**18  # Rows times the square of the terms, where they could have been spared.
+_PANEL_ROWS = 240  # Whole strips, so few that both they and their scores stay in the cache.
+
+
+@routine
+def _scale_to_scores(
+    panel: Floats, rows: int, z: Floats, first: int, level_root: float, full: float, power: int
+) -> bool:
+    """Turn the whitened terms z[first:] into scores, given weights in panel[0] and pulls in panel[1].
+    Returns whether no leverage is above `full`."""
+    one, level, excess = splat(1.0), splat(level_root), splat(0.0)
+    for i in range(0, rows, LANES):
+        squares = level * level
+        for m in range(first + 1, z.shape[0]):
+            squares = fma(load(z, m, i), load(z, m, i), squares)
+        leverage, pull = load(panel, 0, i) * squares, load(panel, 1, i)
+        excess = greater(leverage - splat(full), excess)
+        if power:
+            pull = pull / (one - leverage if power == 2 else root(one - leverage))
+        store(panel, 1, i, pull)
+        store(z, first, i, level * pull)
+    for m in range(first + 1, z.shape[0]):
+        for i in range(0, rows, LANES):
+            store(z, m, i, load(z, m, i) * load(panel, 1, i))
+    return total(excess) == 0
 
 
 @early_kernel
@@ -22,8 +60,9 @@ def _add_scores(
     panel: Floats,
     origin: Floats,
     mean: Floats,
-    root: Floats,
-    norms: Floats,
+    tiles: Floats,
+    depths: Array,
+    first: int,
     level_root: float,
     full_leverage: float,
     influence: Floats,
@@ -31,78 +70,71 @@ def _add_scores(
     z: Floats,
     squares: Floats,
 ) -> bool:
-    """Add to the lower triangle of `squares`. Returns whether every leverage is below one."""
-    step, rows, terms = panel.shape[1] - SKEW, influence.shape[0], squares.shape[0]
+    """Add to the upper triangle of `squares`, whose terms begin at `first`. Returns whether every
+    leverage is below one."""
+    step, rows = z.shape[1] - SKEW, influence.shape[0]
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
         if load_panel(table, weights, start, count, panel)[0] == 0:
             continue
-        subtract_centre(panel, root.shape[0], count, origin, mean)
-        length = padded(count)
-        for i in range(0, length, LANES):
-            store(z, 0, i, splat(level_root))
-            store(z, terms, i, splat(level_root * level_root))  # ‖z‖², and later u / z.
-        for m in range(1, terms):
-            for i in range(0, length, LANES):
-                store(z, m, i, splat(0.0))
-            for j in range(root.shape[0]):
-                multiple = root[j, m - 1] / norms[j]
-                for i in range(0, length if multiple != 0 else 0, LANES):
-                    store(z, m, i, fma(splat(multiple), load(panel, 1 + j, i), load(z, m, i)))
-            for i in range(0, length, LANES):
-                store(z, terms, i, fma(load(z, m, i), load(z, m, i), load(z, terms, i)))
-        for i in range(length):
-            leverage, weight = panel[0, i] * z[terms, i], panel[0, i]
-            if not leverage <= full_leverage:
-                return False
-            pull = weight * influence[start + i, 0] if weight > 0 else 0.0
-            z[terms, i] = pull * pull
-            for _ in range(power):
-                z[terms, i] /= 1 - leverage
-        for m in range(terms):
-            for n in range(m + 1):
-                sums = splat(0.0)
-                for i in range(0, length, LANES):
-                    sums = fma(load(z, terms, i) * load(z, m, i), load(z, n, i), sums)
-                squares[m, n] += total(sums)
+        length, own = padded(count), influence[start:]
+        subtract_centre(panel, tiles.shape[1], count, origin, mean)
+        multiply_packed(tiles, depths, panel[1:], length if length > STRIP else STRIP, z)
+        store(panel, 1, length - LANES, splat(0.0))
+        for i in range(count):
+            pull = panel[0, i] * own[i]
+            panel[1, i] = pull if panel[0, i] > 0 else 0.0
+        if not _scale_to_scores(panel, length, z, first, level_root, full_leverage, power):
+            return False
+        for a in range(0, z.shape[0], TILE):
+            for b in range(a, z.shape[0], TILE):
+                add_products(z, a, b, length, squares, a, b)
     return True
 
 
+def _suits(scoring: Scoring, power: int, source: Source) -> bool:
+    schema, terms = source.schema, 1 + len(scoring.bread.inverse.root)
+    if not is_in_memory(source) or len(scoring.bread.scale) > 1 or absorbed_by(source).rank:
+        return False
+    is_needed = power and not (schema.sparse or schema.coded)  # Else zeros would be skipped.
+    spare = 0 if is_needed else source.rows * terms**2
+    return terms <= MOST_INPUTS and spare < _MOST_PRODUCTS
+
+
 def small_middle(scoring: Scoring, power: int, source: Source, condition: float) -> Floats | None:
-    """As `independent_middle`. None unless the problem is small and ordinary: it has one target, no
-    counts, effects or row of leverage one, and a Σ uuᵀ within this `condition`."""
+    """As `independent_middle`. None unless the problem is ordinary: it has one target, no counts,
+    effects or row of leverage one, and a Σ uuᵀ within this `condition`."""
+    if not _suits(scoring, power, source):
+        return None
     bread = scoring.bread
-    root, norms, _, _ = bread.inverse
-    terms = 1 + root.shape[1]
-    if not is_in_memory(source) or source.rows * (1 + len(root)) ** 2 > _MOST_PRODUCTS:
-        return None
-    if len(bread.scale) > 1 or absorbed_by(source).rank:
-        return None
+    directions, norms, _, _ = bread.inverse
+    terms = 1 + directions.shape[1]
+    matrix = np.zeros((len(directions), terms))
+    np.divide(directions, norms[: len(directions), None], out=matrix[:, 1:])
+    size = whole_tiles(terms)
+    whitening = bread.origin, bread.mean, *packed(matrix), size - terms, bread.level_root
 
     def read(block: Block) -> Floats:
         if block.counts is not None:
-            return np.full((terms, terms), np.nan)
-        influence = np.ascontiguousarray(scoring.influence(block))
-        layout, squares = layout_of(block), np.zeros((terms, terms))
-        panel = scratch_panel(layout.width, block.rows)
-        reading = layout.table, layout.weights, panel, bread.origin, bread.mean
-        whitening = root, norms, bread.level_root, bread.full_leverage
-        z = np.empty((terms + 1, panel.shape[1]))
-        usable = _add_scores(*reading, *whitening, influence, power, z, squares)
+            return np.full((size, size), np.nan)
+        influence = np.ascontiguousarray(scoring.influence(block)[:, 0])
+        layout, squares = layout_of(block), np.zeros((size, size))
+        panel = scratch_panel(layout.width, _PANEL_ROWS)
+        reading, z = (layout.table, layout.weights, panel), aligned(size, _PANEL_ROWS + SKEW)
+        usable = _add_scores(
+            *reading, *whitening, bread.full_leverage, influence, power, z, squares
+        )
         return squares if usable else squares * np.nan
 
-    squares, first = source.run(Pass(read, np.add)), 0 if bread.level_root else 1
-    if first == terms:
+    used = terms if bread.level_root else terms - 1
+    if not used:
         return None
-    triangle, failure = lapack.dpotrf(squares[first:, first:].T)
+    triangle, failure = lapack.dpotrf(source.run(Pass(read, np.add))[-used:, -used:])
     inverse, singular = lapack.dtrtri(triangle)
     # Frobenius norms bound the condition from above.
-    if (
-        failure
-        or singular
-        or not np.vdot(triangle, triangle) * np.vdot(inverse, inverse) < condition
-    ):
+    bound = lapack.dlange("F", triangle) * lapack.dlange("F", inverse)
+    if failure or singular or not bound * bound < condition:
         return None
     middle = np.zeros((1, terms, terms))
-    middle[0, first:, first:] = triangle
+    middle[0, -used:, -used:] = triangle
     return middle

@@ -128,6 +128,8 @@ def factor_gram(gram: Gram, targets: int, centred: bool) -> tuple[Moments, Inver
     return Moments(gram.tally, gram.survey, factor, leftover), inverse
 
 
-def keeps_residual(moments: Moments) -> bool:
-    """Whether a Gram matrix, which finds the leftover by subtraction, left it 11 digits."""
-    return bool((moments.variation <= GRAM_AMPLIFICATION * moments.leftover).all())
+def keeps_residual(leftover: Floats, norms: Floats) -> bool:
+    """Whether a Gram matrix, which finds the leftover by subtraction, left it 11 digits. `norms`
+    are those of [X y]."""
+    pairs = zip(norms[len(norms) - len(leftover) :].tolist(), leftover.tolist(), strict=True)
+    return all(variation <= GRAM_AMPLIFICATION * rest for variation, rest in pairs)

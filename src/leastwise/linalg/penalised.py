@@ -117,7 +117,7 @@ def by_triangle(
     projection = corrected(projection, triangle, root)
     leftover = np.hypot(moments.leftover, column_norms(rest))
     # The leftover of a Gram matrix may be too rough to give the residual.
-    rough = squared and not keeps_residual(moments)
+    rough = squared and not keeps_residual(moments.leftover, norms)
     answer = solve_exactly(
         moments, inverse, projection, leftover, schema, source, (alpha, scales), chosen, rough
     )

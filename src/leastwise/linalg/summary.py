@@ -37,7 +37,9 @@ def triangles(
     parts: list[tuple[Moments, Inverse | None]] = []
     for gram in run(gram_pass(targets, centred)):
         found = factor_gram(gram, targets, centred)
-        if found is None or (with_residual and not keeps_residual(found[0])):
+        if found is None or (
+            with_residual and not keeps_residual(found[0].leftover, found[1].norms)
+        ):
             return [(moments, None) for moments in run(moments_pass(targets, centred))]
         parts.append(found)
     return parts

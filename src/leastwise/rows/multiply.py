@@ -13,11 +13,11 @@ type Strip = tuple[Vector, Vector, Vector]  # Neighbouring rows of one column.
 
 # Four outputs for each of three vectors make twelve sums, which keep the multipliers busy and leave
 # just enough of sixteen registers for the operands.
-_STRIP = 3 * LANES
+STRIP = 3 * LANES
 _RUN = 48  # Rows that share each reading of a tile, and that stay in the second-level cache.
 _PANEL_ROWS = 2 * _RUN
 # Past this many inputs a strip leaves the first-level cache, and repacking pays.
-_MOST_INPUTS = 160
+MOST_INPUTS = 160
 _BAND = 128  # Outputs for each call of BLAS.
 
 
@@ -60,9 +60,10 @@ def _tile_times_strip(
 
 
 @early_kernel
-def _multiply(tiles: Floats, depths: Array, columns: Floats, rows: int, out: Floats) -> None:
-    for start in range(0, rows, _STRIP):
-        i = start if start + _STRIP <= rows else rows - _STRIP  # The last strip overlaps.
+def multiply_packed(tiles: Floats, depths: Array, columns: Floats, rows: int, out: Floats) -> None:
+    """Write the outputs of a `packed` matrix, the blank ones included, for at least STRIP rows."""
+    for start in range(0, rows, STRIP):
+        i = start if start + STRIP <= rows else rows - STRIP  # The last strip overlaps.
         for b in range(tiles.shape[0]):
             first, second, third, fourth = _tile_times_strip(tiles, b, depths[b], columns, 0, i)
             _store_strip(out, TILE * b, i, first)
@@ -87,22 +88,22 @@ def _sum_squares(
     """
     inputs, sums, zero = tiles.shape[1], panel.shape[0] - 1, splat(0.0)
     for start in range(0, rows, _RUN):
-        count = _RUN // _STRIP if start + _RUN <= rows else (rows - start - 1) // _STRIP + 1
+        count = _RUN // STRIP if start + _RUN <= rows else (rows - start - 1) // STRIP + 1
         for j in range(inputs):
             far, near = splat(origin[j]), splat(mean[j])
             for n in range(count):
-                x = _load_strip(panel, 1 + j, start + n * _STRIP)
+                x = _load_strip(panel, 1 + j, start + n * STRIP)
                 centred = x[0] - far - near, x[1] - far - near, x[2] - far - near
                 _store_strip(strips, n * inputs + j, variable(0), centred)
         for n in range(count):
-            _store_strip(panel, sums, start + n * _STRIP, (zero, zero, zero))
+            _store_strip(panel, sums, start + n * STRIP, (zero, zero, zero))
         for b in range(tiles.shape[0]):
             for n in range(count):
                 outputs = _tile_times_strip(tiles, b, depths[b], strips, n * inputs, 0)
-                squares = _load_strip(panel, sums, start + n * _STRIP)
+                squares = _load_strip(panel, sums, start + n * STRIP)
                 squares = _add_squares(_add_squares(squares, outputs[0]), outputs[1])
                 squares = _add_squares(_add_squares(squares, outputs[2]), outputs[3])
-                _store_strip(panel, sums, start + n * _STRIP, squares)
+                _store_strip(panel, sums, start + n * STRIP, squares)
 
 
 @early_kernel
@@ -137,7 +138,7 @@ def _pack(matrix: Floats, tiles: Floats, depths: Array) -> None:
                 tiles[b, j, (blank + n) % TILE], depths[b] = matrix[j, n], j + 1
 
 
-def _packed(matrix: Floats) -> tuple[Floats, Array]:
+def packed(matrix: Floats) -> tuple[Floats, Array]:
     """The matrix as tiles of four outputs, and how many inputs each has before only zeros follow.
 
     Blank outputs fill up the first tile, since that of an upper triangle has the fewest inputs.
@@ -154,7 +155,7 @@ class Lengths:
 
     def __init__(self, origin: Floats, mean: Floats, matrix: Floats, constant: float = 0.0) -> None:
         self.origin, self.mean, self.matrix, self.constant = origin, mean, matrix, float(constant)
-        self._packed = _packed(matrix)
+        self.packed = packed(matrix)
 
     def __call__(self, block: Block) -> Floats:
         layout, out = layout_of(block), np.empty(block.rows)
@@ -162,8 +163,8 @@ class Lengths:
         space = scratch_panel(layout.width, _PANEL_ROWS + _RUN)
         flat, cut = space.reshape(-1), len(space) * (_PANEL_ROWS + SKEW)
         panel = flat[:cut].reshape(len(space), -1)
-        strips = flat[cut : cut + len(self.matrix) * _RUN].reshape(-1, _STRIP)
-        product = self.origin, self.mean, *self._packed, self.constant
+        strips = flat[cut : cut + len(self.matrix) * _RUN].reshape(-1, STRIP)
+        product = self.origin, self.mean, *self.packed, self.constant
         _write_lengths(layout.table, layout.weights, panel, strips, *product, out)
         return out
 
@@ -179,7 +180,7 @@ class Multiplier:
 
     def __init__(self, matrix: Floats) -> None:
         self._matrix, self._outputs, self._out = matrix, matrix.shape[1], np.empty((0, 0))
-        self._tiles, self._depths = _packed(matrix)
+        self._tiles, self._depths = packed(matrix)
 
     def __call__(self, columns: Floats) -> Floats:
         rows, blank = columns.shape[1], -self._outputs % TILE
@@ -187,8 +188,8 @@ class Multiplier:
             self._out = aligned(blank + self._outputs, -(-rows // 8) * 8 + SKEW)
         out = self._out[blank:, :rows]
         contiguous = columns.strides[1] == columns.itemsize
-        if contiguous and rows >= _STRIP and len(columns) <= _MOST_INPUTS:
-            _multiply(self._tiles, self._depths, columns, rows, self._out)
+        if contiguous and rows >= STRIP and len(columns) <= MOST_INPUTS:
+            multiply_packed(self._tiles, self._depths, columns, rows, self._out)
             return out
         depths = np.repeat(self._depths, TILE)[blank:]
         for first in range(0, self._outputs, _BAND):

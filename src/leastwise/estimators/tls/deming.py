@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from leastwise.estimators.tls.errormodel import (
     NOT_UNIQUE,
@@ -20,8 +21,9 @@ from leastwise.estimators.tls.errormodel import (
     independent_inverse,
     rounding_of,
 )
-from leastwise.estimators.tls.sandwich import adjustment_to, with_robust_errors
+from leastwise.estimators.tls.sandwich import Adjustment, adjustment_to, with_robust_errors
 from leastwise.kernels.arrays import Floats
+from leastwise.kernels.jit import early_kernel
 from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.summary import extended, summarise
@@ -29,7 +31,7 @@ from leastwise.results.solution import Solution
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.fields import require
 from leastwise.rows.householder import moments_pass
-from leastwise.rows.moments import Moments
+from leastwise.rows.moments import Moments, column_norms
 from leastwise.rows.survey import SQUARED
 from leastwise.support.errors import InputError, Note
 
@@ -45,27 +47,54 @@ class Direction(NamedTuple):
     """The best plane, even if it is vertical."""
 
     normal: Floats
-    upright: float  # |u_y|: one for least squares, zero for a vertical plane.
+    image: Floats  # u. Its last entry is ±1 for least squares, and zero for a vertical plane.
     gap: float  # One less the ratio of the best sum of squares to the next stationary one.
+
+
+@early_kernel
+def _write_scaled_inverse(
+    root: Floats, norms: Floats, factor: Floats, leftover: float, out: Floats
+) -> None:
+    """ℓ T⁻¹, which an exact fit leaves finite."""
+    count = root.shape[0]
+    out[count, count] = 1.0
+    for i in range(count):
+        for j in range(i, count):
+            entry = root[i, j] / norms[i]
+            out[i, j] = entry * leftover
+            out[i, count] -= entry * factor[j, count]
 
 
 def best_direction(moments: Moments, inverse: Inverse, root: Floats) -> Direction:
     """The normal that minimises ‖T n‖ / ‖root n‖."""
-    count = moments.predictors
-    undo = np.eye(count + 1)  # ℓ T⁻¹, which an exact fit leaves finite.
-    undo[:-1, :-1] = inverse.root / inverse.norms[:-1, None]
-    undo[:-1, -1] = -undo[:-1, :-1] @ moments.projection[:, 0]
-    undo[:-1, :-1] *= moments.leftover[0]
-    matrix = root @ undo
-    if not (largest := np.abs(matrix).max()):
+    undo, factor = np.zeros(root.shape), np.ascontiguousarray(moments.factor)
+    _write_scaled_inverse(inverse.root, inverse.norms, factor, moments.leftover[0], undo)
+    matrix = root.dot(undo)
+    if not (largest := lapack.dlange("M", matrix.T)):
         raise InputError(
             "sigma_y is zero, but y does not depend on the predictors that have errors, so the "
             "distances are undefined. Give a positive sigma_y."
         )
     matrix /= largest
     # Squaring costs the largest singular value and its vector nothing.
-    values, vectors = np.linalg.eigh(matrix.T @ matrix)
-    return Direction(undo @ vectors[:, -1], abs(vectors[-1, -1]), 1 - values[-2] / values[-1])
+    values, vectors, _ = lapack.dsyevd(matrix.T.dot(matrix))
+    return Direction(undo.dot(vectors[:, -1]), vectors[:, -1], 1 - values[-2] / values[-1])
+
+
+@early_kernel
+def _project_out(triangle: Floats, image: Floats, spill: Floats) -> None:
+    """Turn R into the triangle of (I - uuᵀ) [R; 0], which is that of the adjusted points.
+
+    Rotations take u to the last axis and keep R triangular. What they `spill` there is left out.
+    """
+    gathered = image[image.shape[0] - 1]
+    for i in range(triangle.shape[0] - 1, -1, -1):
+        length = math.sqrt(gathered * gathered + image[i] * image[i])
+        cosine, sine, gathered = gathered / length, image[i] / length, length
+        for j in range(i, triangle.shape[0]):
+            entry = triangle[i, j]
+            triangle[i, j] = cosine * entry - sine * spill[j]
+            spill[j] = sine * entry + cosine * spill[j]
 
 
 @dataclass(frozen=True)
@@ -75,18 +104,22 @@ class TotalLeastSquares(ErrorModel):
     cov_type: Literal["classical", "hc3"] = "classical"
     kind, title = "tls", "Total least squares"
 
+    @property
+    def multiplies_rows(self) -> bool:
+        return False
+
     def solve(self, source: Source) -> Solution:
         schema, root = source.schema, self._error_root(source.schema)
         factor, robust = summarise(source, with_residual=True), self.cov_type == "hc3"
-        solution = self._read_off(factor, root, robust)
+        solution, adjustment = self._read_off(factor, root, robust)
         if factor.inverse is not None and solution.error > _PROMISED_ERROR:
             moments = source.run(moments_pass(1, schema.intercept))
-            solution = self._read_off(Factor(moments, schema), root, robust)
-        return with_robust_errors(solution, source, root) if robust else solution
+            solution, adjustment = self._read_off(Factor(moments, schema), root, robust)
+        return with_robust_errors(solution, source, adjustment) if robust else solution
 
     def update(self, earlier: Solution, source: Source) -> Solution:
         root = self._error_root(source.schema)
-        solution = self._read_off(extended(earlier.moments, source), root, robust=False)
+        solution, _ = self._read_off(extended(earlier.moments, source), root, robust=False)
         if self.cov_type == "classical":
             return solution
         return solution._replace(notes=(*solution.notes, _UPDATED))
@@ -102,30 +135,31 @@ class TotalLeastSquares(ErrorModel):
             root[:, 1] = root[1, 1] * np.array([rho, math.sqrt((1 - rho) * (1 + rho))])
         return root
 
-    def _read_off(self, factor: Factor, root: Floats, robust: bool) -> Solution:
+    def _read_off(self, factor: Factor, root: Floats, robust: bool) -> tuple[Solution, Adjustment]:
         moments, (inverse, blur) = factor.moments, independent_inverse(factor)
-        normal, upright, gap = best_direction(moments, inverse, root)
-        if gap <= blur:
+        normal, image, gap = best_direction(moments, inverse, root)
+        upright = abs(float(image[-1]))
+        if not gap > blur:
             raise InputError(NOT_UNIQUE)
         if upright * gap <= blur * math.sqrt(max(1 - upright**2, 0.0)):
             raise InputError(VERTICAL)
-        slopes = -normal[:-1] / normal[-1]
-        adjustment = adjustment_to(slopes, root)
-        normal, pull, deviation = adjustment.normal, adjustment.pull, adjustment.deviation
-        misses = np.append(moments.factor @ normal, moments.leftover * normal[-1])
-        adjusted = np.vstack([moments.triangle, np.zeros(len(slopes))]) - np.outer(misses, pull)
-        residual, size = math.hypot(*misses), math.hypot(*(moments.norms * normal))
+        adjustment = adjustment_to(normal, root)
+        deviation, weight = adjustment.deviation, moments.tally.weight
+        misses = moments.factor.dot(adjustment.normal).tolist()
+        residual = math.hypot(*misses, moments.leftover[0] / deviation)
+        size = math.hypot(*(inverse.norms * adjustment.normal).tolist())
         # A Gram matrix is rounded as if the residual were as large as its terms.
-        exposed = residual + size if moments.survey[SQUARED].any() else residual
-        weight = moments.tally.weight
+        exposed = residual + size if np.count_nonzero(moments.survey[SQUARED]) else residual
+        adjusted = np.divide(moments.triangle, deviation, order="C")
+        _project_out(adjusted, image, np.zeros(len(adjusted)))
         optimum = Optimum(
-            slopes=slopes,
+            slopes=normal[:-1] / -normal[-1],
             residual=residual,
             observed=moments,
-            factor=np.asarray(np.linalg.qr(adjusted / deviation, mode="r")),
+            factor=adjusted,
             mean=moments.mean,
             weight=weight / deviation**2,
-            noise=np.sqrt(weight * np.maximum(np.diag(root)[:-1] ** 2 - pull**2, 0.0)) / deviation,
+            noise=None if robust else column_norms(adjustment.remaining) * weight**0.5 / deviation,
             rounding=rounding_of(size, exposed, inverse.amplification, gap),
         )
-        return self.solution(factor, optimum, robust)
+        return self.solution(factor, optimum), adjustment

@@ -16,11 +16,10 @@ import numpy as np
 from leastwise.estimators.tls.adjustment import Size
 from leastwise.fitting.finish import finish
 from leastwise.kernels.arrays import Floats
-from leastwise.linalg.accuracy import Answer
+from leastwise.linalg.accuracy import Answer, coefficient_sizes
 from leastwise.linalg.conditioning import (
     ROUNDING,
     Inverse,
-    column_noise,
     inverse_from,
     invert_triangle,
 )
@@ -65,7 +64,9 @@ class Optimum(NamedTuple):
     factor: Floats  # The triangle of the centred x̂, weighted by w/v.
     mean: Floats  # The centre of [x̂ ŷ] under those weights, from the moments' origin.
     weight: float  # Σ w/v
-    noise: Floats  # The norm that errors of the given size would alone give each column of x̂.
+    # The norm that errors of the given size would alone give each column of x̂, unless the standard
+    # errors are to allow for that.
+    noise: Floats | None
     rounding: float  # How far rounding may have moved the plane, in the units of `residual`.
 
 
@@ -155,40 +156,40 @@ class ErrorModel(Spec[Fit]):
             sizes[found.start - 1 : found.stop - 1] = [size] * len(found)
         return sizes
 
-    def solution(self, factor: Factor, optimum: Optimum, robust: bool = False) -> Solution:
-        """The statistics of an optimum, for the rows of this factor. Say if its errors are to be
-        made `robust`."""
+    def solution(self, factor: Factor, optimum: Optimum) -> Solution:
+        """The statistics of an optimum, for the rows of this factor."""
         schema, survey = factor.schema, factor.moments.survey.copy()
         survey[MEAN] = optimum.mean
         moments = factor.moments._replace(survey=survey)
         plane, coef = plane_through_means(moments, optimum.slopes[None], schema)
         rank = moments.predictors + schema.intercept
         df, norms = moments.tally.nobs - rank, column_norms(optimum.factor)
-        root = invert_triangle(optimum.factor / norms) if norms.all() else None
+        root = (
+            invert_triangle(optimum.factor / norms)
+            if np.count_nonzero(norms) == len(norms)
+            else None
+        )
         if root is None:
             raise InputError(VERTICAL)
         residual = optimum.residual if moments.tally.rows > rank else 0.0
         scale = 1.0 if self.known_noise else residual / (math.sqrt(df) or math.nan)
-        inverse = inverse_from(root, np.append(norms, 1.0))
-        unit = Uncertainty(
+        inverse = inverse_from(root, np.array([*norms.tolist(), 1.0]))
+        errors = Uncertainty(
             origin=moments.origin,
             mean=optimum.mean,
             level_root=1 / math.sqrt(optimum.weight) if schema.intercept else 0.0,
             inverse=inverse,
-            scale=np.ones(1),
+            scale=np.array([scale]),
             df=math.inf if self.known_noise else df,
             label="York's, " + ("from the known errors" if self.known_noise else "times the scale"),
         )
-        spreads = moments.norms / math.sqrt(moments.tally.weight)
-        natural = np.maximum(np.abs(coef[0]), spreads[-1] / np.append(1.0, spreads[:-1]))
-        moved = optimum.rounding * unit.coefficient_errors(schema.base)[:, 0]
-        error = min(float((moved / np.where(natural > 0, natural, np.inf)).max()), 1.0)
-        noisy = (optimum.noise / norms * scale * inverse.reach) ** 2 > _NOISY_SHARE
-        names = [schema.predictors[j] for j in np.flatnonzero(noisy).tolist() if not robust]
-        units = _r2_units(optimum.observed, residual)
-        answer = Answer(plane, coef, np.array([residual]), error)
-        errors, notes = unit._replace(scale=np.array([scale])), tuple(self._notes(names))
-        variation = optimum.observed.variation * units
+        names = []
+        if optimum.noise is not None:
+            noisy = (optimum.noise / norms * scale * inverse.reach) ** 2 > _NOISY_SHARE
+            names = [schema.predictors[j] for j in np.flatnonzero(noisy).tolist()]
+        error = _relative_error(errors, optimum.rounding, coef, moments, schema)
+        answer, notes = Answer(plane, coef, np.array([residual]), error), tuple(self._notes(names))
+        variation, units = _variation(optimum.observed, residual)
         solution = finish(factor, Estimate(answer, variation, rank, rank, notes, (), errors))
         if schema.intercept:
             return solution
@@ -211,14 +212,27 @@ def _by_row(size: Size, block: Block) -> Floats:
     return np.broadcast_to(block.extras[size] if isinstance(size, str) else size, block.rows)
 
 
-def _r2_units(observed: Moments, residual: float) -> float:
-    """What turns y's variation into the units of `residual`, so that R² is that of least squares:
-    the squared correlation of y with X.
+def _relative_error(
+    errors: Uncertainty, rounding: float, coef: Floats, moments: Moments, schema: Schema
+) -> float:
+    """That of the worst coefficient. `rounding` moves the plane as noise of that size would."""
+    moves = errors._replace(scale=np.array([rounding])).coefficient_errors(schema.base)[:, 0]
+    sizes = coefficient_sizes(coef, moments.norms, moments, schema)[0]
+    pairs = zip(moves.tolist(), sizes.tolist(), strict=True)
+    return min(1.0, max(move / size if size else 0.0 for move, size in pairs))
+
+
+def _variation(observed: Moments, residual: float) -> tuple[Floats, float]:
+    """y's variation in the units of `residual`, and what turned it into them. R² is then that of
+    least squares: the squared correlation of y with X.
 
     The sum for a horizontal plane would not do: it grows with y's units, and takes R² to one.
     """
-    leftover = max(float(observed.leftover[0]), ROUNDING * float(observed.variation[0]))
-    return residual / leftover if residual and leftover else 1.0
+    leftover = float(observed.leftover[0])
+    variation = math.hypot(*observed.factor[:, -1].tolist(), leftover)
+    leftover = max(leftover, ROUNDING * variation)
+    units = residual / leftover if residual and leftover else 1.0
+    return np.array([variation * units]), units
 
 
 def _about_mean(observed: Moments, units: float) -> Floats | None:
@@ -246,11 +260,12 @@ def independent_inverse(factor: Factor) -> tuple[Inverse, float]:
             f"The best line or plane is vertical or not unique. Constant or collinear: {names}. "
             "Remove some predictors, or swap y with one."
         )
-    norms = basis.inverse.norms
-    root = invert_triangle(moments.triangle / norms[:-1]) if basis.factors else basis.inverse.root
-    assert root is not None
-    blur = math.hypot(*(column_noise(moments, schema, norms) * basis.inverse.reach))
-    return inverse_from(root, norms), blur
+    inverse = basis.inverse
+    if basis.factors:  # Its root is then that of another triangle.
+        root = invert_triangle(moments.triangle / inverse.norms[:-1])
+        assert root is not None
+        inverse = inverse_from(root, inverse.norms)
+    return inverse, math.hypot(*basis.blur)
 
 
 def rounding_of(size: float, residual: float, amplification: float, curvature: float) -> float:

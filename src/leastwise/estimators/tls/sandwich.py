@@ -10,61 +10,93 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from leastwise.covariance.sandwich import sandwich
-from leastwise.kernels.arrays import Floats
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import early_kernel
+from leastwise.kernels.simd import LANES, fma, load, splat, store, whole_vectors
+from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Block, Source, Weighting
-from leastwise.rows.panel import chunks
+from leastwise.rows.panel import SKEW, layout_of, load_panel, scratch_panel, subtract_centre
 from leastwise.rows.views import View
 
 
 class Adjustment(NamedTuple):
     """How rows are moved onto a plane, when they all have the error covariance SᵀS."""
 
-    root: Floats  # S
     normal: Floats  # Scaled so that ‖S normal‖ = 1: it gives each row's miss r/√v.
     deviation: float  # √v
-
-    @property
-    def pull(self) -> Floats:
-        """x - x̂, for a miss of one."""
-        return (self.root.T @ (self.root @ self.normal))[:-1]
-
-    @property
-    def remaining(self) -> Floats:
-        """A root of the covariance of the errors that are left in x̂."""
-        return self.root[:, :-1] - np.outer(self.root @ self.normal, self.pull)
+    pull: Floats  # x - x̂, for a miss of one.
+    remaining: Floats  # A root of the covariance of the errors that are left in x̂.
 
 
-def adjustment_to(slopes: Floats, root: Floats) -> Adjustment:
-    """For the plane with these slopes."""
-    normal = np.append(-slopes, 1.0)
-    deviation = math.hypot(*(root @ normal))
-    return Adjustment(root, normal / deviation, deviation)
+def adjustment_to(normal: Floats, root: Floats) -> Adjustment:
+    """For the plane with this normal, which has any length. `root` is S."""
+    normal = normal / normal[-1]
+    image = root.dot(normal)
+    deviation = math.hypot(*image.tolist())
+    image /= deviation
+    pull = image.dot(root)[:-1]
+    return Adjustment(normal / deviation, deviation, pull, root[:, :-1] - image[:, None] * pull)
 
 
-def _adjusted(block: Block, centre: tuple[Floats, Floats], adjustment: Adjustment) -> Block:
-    """The centred x̂, and the miss in place of y."""
-    normal, pull = adjustment.normal, adjustment.pull[:, None]
-    points, loss = np.empty((len(normal), block.rows)), np.empty(block.rows)
-    for rows, weights, columns in chunks(block, centre=centre):
-        loss[rows], points[-1, rows] = weights, normal @ columns
-        np.subtract(columns[:-1], pull * points[-1, rows], out=points[:-1, rows])
-    return Block((points.T,), block.rows, block.start, Weighting(loss, counts=block.counts))
+@early_kernel
+def _write_adjusted(
+    table: Array,
+    weights: Floats,
+    rows: int,
+    panel: Floats,
+    origin: Floats,
+    mean: Floats,
+    normal: Floats,
+    pull: Floats,
+    residual: float,
+    out: Floats,
+) -> int:
+    """The rows of `out` are x̂, the miss over the `residual`, and the weight. Returns how many rows
+    are kept."""
+    step, width, all_kept = panel.shape[1] - SKEW, normal.shape[0], 0
+    for start in range(0, rows, step):
+        count = step if start + step < rows else rows - start
+        all_kept += load_panel(table, weights, start, count, panel)[0]
+        subtract_centre(panel, width, count, origin, mean)
+        for i in range(0, count, LANES):
+            miss = splat(0.0)
+            for j in range(width):
+                miss = fma(splat(normal[j]), load(panel, 1 + j, i), miss)
+            store(panel, width, i, miss)
+            store(out, width - 1, start + i, miss / splat(residual))
+            store(out, width, start + i, load(panel, 0, i))
+        for j in range(width - 1):
+            back = splat(-pull[j])
+            for i in range(0, count, LANES):
+                store(out, j, start + i, fma(back, load(panel, width, i), load(panel, 1 + j, i)))
+    return all_kept
 
 
-def _misses(block: Block, residual: float) -> Floats:
-    return np.asarray(block.pieces[0])[:, -1:] / residual
+def _adjusted(block: Block, york: Uncertainty, adjustment: Adjustment, residual: float) -> Block:
+    """The centred x̂ and, in place of y, the miss as a share of the `residual`."""
+    layout, rows = layout_of(block), block.rows
+    reading = layout.table, layout.weights, rows, scratch_panel(layout.width, rows)
+    out = np.empty((layout.width + 1, whole_vectors(rows)))
+    moving = york.origin, york.mean, adjustment.normal, adjustment.pull, residual
+    is_plain = _write_adjusted(*reading, *moving, out) == rows and block.weighting is None
+    weighting = None if is_plain else Weighting(np.fmax(out[-1, :rows], 0.0), counts=block.counts)
+    return Block((out[:-1, :rows].T,), rows, block.start, weighting)
 
 
-def with_robust_errors(solution: Solution, source: Source, root: Floats) -> Solution:
-    """The fit of this source, with the sandwich in place of York's errors. `root` is S."""
+def _misses(block: Block) -> Floats:
+    return np.asarray(block.pieces[0])[:, -1:]
+
+
+def with_robust_errors(solution: Solution, source: Source, adjustment: Adjustment) -> Solution:
+    """The fit of this source, with the sandwich in place of York's errors."""
     york, residual = solution.uncertainty, float(solution.residual[0])
     if york is None or not residual:
         return solution
-    adjustment = adjustment_to(solution.plane.slopes[0], root)
-    zeros, deviation = np.zeros_like(york.origin), adjustment.deviation
+    zeros, deviation = np.zeros(len(york.origin)), adjustment.deviation
     # York's bread has the weights w/v, and the rows have w.
     bread = york._replace(
         origin=zeros,
@@ -72,20 +104,20 @@ def with_robust_errors(solution: Solution, source: Source, root: Floats) -> Solu
         level_root=york.level_root / deviation,
         inverse=york.inverse._replace(norms=york.inverse.norms * deviation),
     )
-    points = View(
-        source, partial(_adjusted, centre=(york.origin, york.mean), adjustment=adjustment)
-    )
-    influence = partial(_misses, residual=residual)
-    found, notes = sandwich(bread, influence, "hc3", 0, points, solution.tally.nobs, solution.rank)
+    points = View(source, partial(_adjusted, york=york, adjustment=adjustment, residual=residual))
+    found, notes = sandwich(bread, _misses, "hc3", 0, points, solution.tally.nobs, solution.rank)
     assert found.middle is not None
-    if not found.middle.any():  # The rows are on the plane, and the residual is only rounding.
+    if not np.count_nonzero(found.middle):  # The rows are on the plane, but for rounding.
         return solution
-    noise = bread.whiten(0.0, adjustment.remaining.T) * residual
-    curvature = np.eye(len(noise)) - noise @ noise.T
+    root, norms, _, _ = bread.inverse
+    noise = (adjustment.remaining * (residual / norms[:-1])).dot(root)  # Whitened.
+    curvature = -noise.T.dot(noise)
+    curvature.flat[:: len(root) + 1] += 1  # The level has no noise, and needs no correction.
+    found.middle[0, :, 1:] = lapack.dgesv(curvature, found.middle[0, :, 1:].T)[2].T
     errors = york._replace(
         scale=np.array([residual]),
         label="HC3, at the adjusted points",
-        middle=np.ascontiguousarray(found.middle @ np.linalg.inv(curvature)),
+        middle=np.ascontiguousarray(found.middle),
         blind=found.blind,
         resolution=found.resolution,
         unsupported=found.unsupported,
