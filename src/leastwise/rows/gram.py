@@ -9,7 +9,7 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import early_kernel, routine, variable
 from leastwise.kernels.tiles import TILE, add_products, add_while_fetching, whole_tiles
-from leastwise.rows.ahead import SHARE, share_out, to_fetch, turns_for_each
+from leastwise.rows.ahead import PANELS_AHEAD, blank_shares, share_out, to_fetch, turns_for_each
 from leastwise.rows.block import Block, Pass
 from leastwise.rows.moments import WORST_INFLATION, Tally, merge_surveys, tally_block
 from leastwise.rows.panel import SKEW, layout_of, scratch_panel
@@ -26,8 +26,6 @@ from leastwise.rows.survey import (
 
 # This many columns of a panel stay in the second-level cache while the others stream past.
 _BAND = 96
-# Copying a panel already asks for the next one.
-_PANELS_AHEAD = 2
 
 
 class Gram(NamedTuple):
@@ -83,13 +81,12 @@ def _accumulate(
     """Sum and centre the products. Returns whether the origin was near enough to the means."""
     step, width, (height, size) = panel.shape[1] - SKEW, survey.shape[1], products.shape
     lead, corner = 1 + width - targets, variable(0)
-    if rows > _PANELS_AHEAD * step:
-        share_out(table, step, shares)
+    share_out(table, rows, step, shares)
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
         length = prepare_panel(table, weights, start, count, panel, targets, survey, counters)
         if length:
-            _add_triangle(panel, length, shares, start + _PANELS_AHEAD * step, products)
+            _add_triangle(panel, length, shares, start + PANELS_AHEAD * step, products)
         for a in range(height, size if length else 0, TILE):
             add_products(panel, a, a, length, tile, corner, corner)
             for m in range(TILE):
@@ -128,7 +125,7 @@ def read_gram(block: Block, targets: int, centred: bool) -> Gram:
             np.zeros(shape[1]),
         )
         reading = layout.table, layout.weights, block.rows, panel, targets, centred
-        scratch = np.zeros((TILE, TILE)), np.zeros((width, SHARE), np.int64)
+        scratch = np.zeros((TILE, TILE)), blank_shares(width)
         if _accumulate(*reading, survey, counters, products, squares, *scratch) or last_try:
             break
         survey[ORIGIN] += survey[MEAN]

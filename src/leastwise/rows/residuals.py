@@ -8,7 +8,9 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add_product, added, divide, two_sum
 from leastwise.kernels.jit import early_kernel, inline, routine, variable
+from leastwise.kernels.memory import prefetch
 from leastwise.kernels.simd import LANES, Vector, fma, lane, load, splat, store
+from leastwise.rows.ahead import PANELS_AHEAD, blank_shares, share_out, to_fetch
 from leastwise.rows.block import Block, Pass, Rounded, Weighting
 from leastwise.rows.fields import PerColumn, shape
 from leastwise.rows.panel import SKEW, layout_of, load_panel, padded, scratch_panel
@@ -36,9 +38,19 @@ class Plane(NamedTuple):
 
 @routine
 def _subtract_plane(
-    panel: Floats, rows: int, twins: Array, origin: Floats, terms: Floats, t: int, y: int, out: int
+    panel: Floats,
+    rows: int,
+    twins: Array,
+    origin: Floats,
+    terms: Floats,
+    t: int,
+    y: int,
+    out: int,
+    shares: Array,
+    later: int,
 ) -> None:
-    """Write column y less plane t to panel[out] and panel[out + 1]. A missing y counts as zero."""
+    """Write column y less plane t to panel[out] and panel[out + 1]. A missing y counts as zero.
+    Meanwhile, fetch the panel that starts at row `later`."""
     predictors, width = terms.shape[2] - 1, out - 1 - twins.shape[0]
     for i in range(0, rows, LANES):
         store(panel, out, i, splat(-terms[0, t, 0]))
@@ -59,7 +71,10 @@ def _subtract_plane(
         else:
             continue
         shift = splat(origin[j] if n < width else 0.0)
+        address, stride = to_fetch(shares, n, variable(1), later, rows)
         for i in range(0, rows, LANES):
+            prefetch(address)
+            address += stride
             x = load(panel, 1 + n, i) - shift
             high, low = add_product(
                 load(panel, out, i), load(panel, out + 1, i), x, slope, slope_low
@@ -78,16 +93,18 @@ def _write_residuals(
     out: int,
     origin: Floats,
     terms: Floats,
+    shares: Array,
     residuals: Floats,
 ) -> int:
     step, all_broken = panel.shape[1] - SKEW, 0
+    share_out(table, rows, step, shares)
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
         all_broken += load_panel(table, weights, start, count, panel)[1]
+        later = start + PANELS_AHEAD * step
         for t in range(terms.shape[1]):
-            _subtract_plane(
-                panel, padded(count), twins, origin, terms, t, terms.shape[2] - 1 + t, out
-            )
+            y = terms.shape[2] - 1 + t
+            _subtract_plane(panel, padded(count), twins, origin, terms, t, y, out, shares, later)
             for i in range(count):
                 residual = panel[out, i] + panel[out + 1, i]
                 residuals[start + i, t] = residual if panel[0, i] > 0 else np.nan
@@ -119,7 +136,7 @@ def read_residuals(block: Block, plane: Plane) -> Floats:
     residuals = np.empty((block.rows, plane.terms.shape[1]))
     panel = scratch_panel(width, block.rows)
     reading = layout.exact_table, layout.twins, layout.weights, block.rows, panel
-    if _write_residuals(*reading, 1 + width, *plane, residuals):
+    if _write_residuals(*reading, 1 + width, *plane, blank_shares(width), residuals):
         block.audit()
     return residuals
 
@@ -147,20 +164,23 @@ def _accumulate(
     units: Floats,
     chosen: Array,
     width: int,
+    shares: Array,
     sums: Floats,
 ) -> None:
     step, predictors = panel.shape[1] - SKEW, terms.shape[2] - 1
     out, zero = 1 + width + twins.shape[0], splat(0.0)
+    share_out(table, rows, step, shares)
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
         if load_panel(table, weights, start, count, panel)[0] == 0:
             continue
-        length = padded(count)
+        length, later = padded(count), start + PANELS_AHEAD * step
         for i in range(length):
             inexact = weights_low.shape[0] > 0 and panel[0, i] > 0
             panel[out + 2, i] = weights_low[start + i] if inexact else 0.0
         for t in range(terms.shape[1]):
-            _subtract_plane(panel, length, twins, origin, terms, t, predictors + chosen[t], out)
+            y = predictors + chosen[t]
+            _subtract_plane(panel, length, twins, origin, terms, t, y, out, shares, later)
             unit = splat(units[t])
             level = level_low = squares = zero
             for i in range(0, length, LANES):
@@ -227,19 +247,15 @@ def _read_gradient(block: Block, plane: Plane, units: Floats, chosen: Array) -> 
         return sums
     layout = layout_of(block)
     weights = layout.weights, _low_parts(block.weighting)
-    panel = scratch_panel(layout.width + len(layout.twins), block.rows)
-    _accumulate(
+    width = layout.width + len(layout.twins)
+    reading = (
         layout.exact_table,
         layout.twins,
         *weights,
         block.rows,
-        panel,
-        *plane,
-        units,
-        chosen,
-        layout.width,
-        sums,
+        scratch_panel(width, block.rows),
     )
+    _accumulate(*reading, *plane, units, chosen, layout.width, blank_shares(width), sums)
     return sums
 
 
