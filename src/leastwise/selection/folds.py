@@ -125,19 +125,25 @@ def _merge_folds(first: _ByFold, second: _ByFold, merge: Callable) -> _ByFold:
     return _ByFold(first.parts | added, first.tally.plus(second.tally))
 
 
-def without_each[Part](
-    parts: list[Part], merge: Callable[[Part, Part], Part], rest: Part | None = None
-) -> Iterator[Part]:
-    """For each part in turn, all the others and `rest` merged. Halving keeps few in memory."""
-    if len(parts) == 1:
-        assert rest is not None
-        yield rest
-        return
-    halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-    for own, other in (halves, halves[::-1]):
-        yield from without_each(
-            own, merge, reduce(merge, other if rest is None else [rest, *other])
-        )
+class MergeTree[Part]:
+    """Some parts merged in halves, and those in halves. All of them together, and then all but each
+    one, take under three merges for each part, and nothing is ever subtracted."""
+
+    def __init__(self, parts: Sequence[Part], merge: Callable[[Part, Part], Part]) -> None:
+        self._merge, middle = merge, len(parts) // 2
+        halves = (parts[:middle], parts[middle:]) if middle else ()
+        self._halves: list[MergeTree[Part]] = [MergeTree(half, merge) for half in halves]
+        self.whole: Part = merge(*(half.whole for half in self._halves)) if middle else parts[0]
+
+    def without_each(self, rest: Part | None = None) -> Iterator[Part]:
+        """For each part in turn, all the others and `rest` merged."""
+        if not self._halves:
+            assert rest is not None
+            yield rest
+        for own, other in zip(self._halves, reversed(self._halves), strict=True):
+            yield from own.without_each(
+                other.whole if rest is None else self._merge(rest, other.whole)
+            )
 
 
 def run_by_fold(source: Source, folds: Folds, task: Pass[Any]) -> tuple[list[Any], Tally]:
@@ -160,9 +166,10 @@ def _merged(source: Source, folds: Folds, standardize: bool) -> tuple[Factor, Sp
         return parts
 
     parts = [moments for moments, _ in triangles(each_fold, schema, with_residual=True)]
-    whole = reduce(merge_triangles, parts)._replace(tally=tallies[-1])
+    tree = MergeTree(parts, merge_triangles)
+    whole = tree.whole._replace(tally=tallies[-1])
     factor = Factor(whole, schema, source, standardize=standardize)
-    return factor, zip(without_each(parts, merge_triangles), parts, strict=True)
+    return factor, zip(tree.without_each(), parts, strict=True)
 
 
 def _require_two(count: int) -> None:

@@ -1,7 +1,7 @@
 """Each fold's training and held-out rows, in the form that a path of penalties is traced on."""
 
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from leastwise.rows.gram import Gram, gram_pass, merge_grams
 from leastwise.rows.householder import moments_pass
 from leastwise.rows.panel import kept_rows
 from leastwise.rows.survey import HIGH, LOW
-from leastwise.selection.folds import Folds, fold_names, in_fold, run_by_fold, without_each
+from leastwise.selection.folds import Folds, MergeTree, fold_names, in_fold, run_by_fold
 from leastwise.selection.levels import leaks, split_apart
 
 # Each makes one fold's training and held-out forms, on whichever thread then works on them.
@@ -82,7 +82,8 @@ def _by_products(source: Source, folds: Folds) -> SplitForms | None:
     """From one pass for each fold's Gram matrix, unless the units are too extreme to square."""
     schema, targets = source.schema, len(source.schema.targets)
     parts, tally = run_by_fold(source, folds, gram_pass(targets, schema.intercept))
-    whole = reduce(merge_grams, parts)._replace(tally=tally)
+    tree = MergeTree(parts, merge_grams)
+    whole = tree.whole._replace(tally=tally)
     if not _in_range(whole):
         return None
     if found := factor_gram(whole, targets, schema.intercept):
@@ -91,7 +92,7 @@ def _by_products(source: Source, folds: Folds) -> SplitForms | None:
         factor = Factor(source.run(moments_pass(targets, schema.intercept)), schema, source)
 
     def makers() -> Makers:
-        for training, held in zip(without_each(parts, merge_grams), parts, strict=True):
+        for training, held in zip(tree.without_each(), parts, strict=True):
             yield partial(Products, training, targets), partial(Products, held, targets)
 
     return SplitForms(factor, DenseRows(factor.moments, whole if found else None), makers)

@@ -55,6 +55,15 @@ def _write_unit_products(products: Floats, scales: Floats, gram: Floats) -> None
                 gram[j, i] = gram[i, j]
 
 
+def _combined(matrix: Floats, rows: Array, multiples: Floats) -> Floats:
+    """multiples @ matrix[rows]."""
+    if len(rows) < _WORTH_PICKING * len(matrix):
+        return multiples @ matrix[rows]
+    padded = np.zeros((len(multiples), len(matrix)))
+    padded[:, rows] = multiples
+    return padded @ matrix
+
+
 class Form(ABC):
     """`norms` are the columns' own, or one for a column that is only rounding."""
 
@@ -114,7 +123,7 @@ class Products(Form):
 
     def pulls(self, target: int, columns: Array, slopes: Floats) -> Floats:
         count = self.predictors
-        return self.gram[:, count + target] - slopes @ self.gram[columns, :count]
+        return self.gram[:, count + target] - _combined(self.gram, columns, slopes)[:, :count]
 
     def squares(self, target: int, columns: Array, slopes: Floats) -> Floats:
         y = self.predictors + target
@@ -195,11 +204,7 @@ class DenseRows(Rows):
         return own @ (own if second is first else self.columns[second]).T
 
     def images(self, columns: Array, slopes: Floats) -> Floats:
-        if len(columns) < _WORTH_PICKING * len(self.columns):
-            return slopes @ self.columns[columns]
-        padded = np.zeros((len(slopes), len(self.columns)))
-        padded[:, columns] = slopes
-        return padded @ self.columns
+        return _combined(self.columns, columns, slopes)
 
     def against(self, vectors: Floats, columns: Array | None = None) -> Floats:
         return vectors @ self.columns[slice(self.predictors) if columns is None else columns].T
