@@ -37,7 +37,8 @@ def with_collinearity(errors: Uncertainty, basis: Basis) -> Uncertainty:
 
 def without_errors(errors: Uncertainty, held: Array, schema: Schema) -> Array:
     """Which coefficients have no error: the slopes that are `held`, and collinear terms."""
-    lacking = np.concatenate([[False], held])
+    lacking = np.zeros(1 + len(held), bool)
+    lacking[1:] = held
     if errors.dependence is not None:
         lacking[0] = schema.intercept and moves_intercept(errors.dependence, errors, schema)
         lacking[1 + errors.dependence.involved()] = True

@@ -62,7 +62,7 @@ class Limits(NamedTuple):
         """The low and the high end of every slope."""
         count = len(schema.predictors)
         if not self.terms and len(self.low) == len(self.high) == 1 and self.low < self.high:
-            return np.full(count, self.low[0], float), np.full(count, self.high[0], float)
+            return np.array(self.low, float).repeat(count), np.array(self.high, float).repeat(count)
         low, high = np.full(count, -np.inf), np.full(count, np.inf)
         for ends in self.low, self.high:
             if len(ends) not in ((len(self.terms),) if self.terms else (1, count)):

@@ -15,6 +15,7 @@ lazy from scipy import sparse
 lazy from scipy.sparse.linalg import aslinearoperator
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.jit import kernel
 from leastwise.linalg.accuracy import Answer, centre_of, coefficient_sizes, worst_share
 from leastwise.linalg.bounded.forms import DenseRows, Rows, SparseRows
 from leastwise.linalg.bounded.newton import LEAST_RIDGE
@@ -66,6 +67,57 @@ def _length(vector: Floats) -> float:
     return math.sqrt(vector.dot(vector))
 
 
+@kernel
+def _write_pulls(
+    sums: Floats, unit: float, centre: Floats, inverse_norms: Floats, pulls: Floats
+) -> tuple[float, float]:
+    """From a pass's sums in `unit`s, the pulls on the centred unit columns. Returns Σ w·r and Σ w·r²."""
+    total = (sums[0, 0, 0] + sums[1, 0, 0]) / unit
+    for j in range(pulls.shape[0]):
+        uncentred = (sums[0, 0, 1 + j] + sums[1, 0, 1 + j]) / unit
+        pulls[j] = (uncentred - centre[j] * total) * inverse_norms[j]
+    return total, (sums[0, 0, -1] + sums[1, 0, -1]) / unit / unit
+
+
+@kernel
+def _write_excess(
+    pulls: Floats,
+    scaled: Floats,
+    sides: Floats,
+    costs: Floats,
+    ridge: Floats,
+    free: Array,
+    reach: Floats,
+    excess: Floats,
+) -> float:
+    """Each free slope's pull, less its penalty's. Returns how far the rounding of the latter may
+    move the fitted values."""
+    squares = 0.0
+    for i, j in enumerate(free):
+        resistance = costs[j] * sides[j] + ridge[j] * scaled[j]
+        excess[i] = pulls[j] - resistance
+        squares += (reach[i] * resistance) ** 2
+    return ROUNDING * math.sqrt(squares)
+
+
+@kernel
+def _write_errors(
+    level: float,
+    doubt: float,
+    bound: float,
+    free: Array,
+    reach: Floats,
+    norms: Floats,
+    errors: Floats,
+) -> None:
+    """The errors of the intercept and the slopes, in the data's units."""
+    errors[0] = level * norms[-1]
+    for j in range(errors.shape[0] - 1):
+        errors[1 + j] = doubt * norms[-1] / norms[j]
+    for i, j in enumerate(free):
+        errors[1 + j] += bound * reach[i] * norms[-1] / norms[j]
+
+
 class Problem:
     """One target's problem at one α. Slopes are in the data's units, unless they are `scaled`."""
 
@@ -80,7 +132,7 @@ class Problem:
         if not alpha:  # Zero is then no kink.
             self.rates.absolute[:] = 0.0
         self.costs, self.ridge = alpha * self.rates.absolute, alpha * self.rates.squared
-        self.x_norms, self.y_norm = form.norms[:count], form.norms[count + target]
+        self.x_norms, self.y_norm = form.norms[:count], float(form.norms[count + target])
         self.norms = form.norms[: count + 1].copy()
         self.norms[count] = self.y_norm
         self.noise = column_noise(self.moments, self.schema, self.norms)
@@ -202,32 +254,30 @@ class FreeSystem:
         squared = amplification if self._squared or self.problem.squared_share else 0.0
         return ROUNDING * (8 + amplification * (4 + squared))
 
-    def _resistance(self, scaled: Floats, sides: Floats) -> Floats:
-        return (self.problem.costs * sides + self.problem.ridge * scaled)[self.free]
-
-    def _penalty_rounding(self, resistance: Floats) -> float:
-        return ROUNDING * _length(self.reach * resistance)
+    def _excess(self, pulls: Floats, scaled: Floats, sides: Floats) -> tuple[Floats, float]:
+        excess, penalty = np.empty(len(self.free)), (self.problem.costs, self.problem.ridge)
+        return excess, _write_excess(pulls, scaled, sides, *penalty, self.free, self.reach, excess)
 
     def solve(self, slopes: Floats, sides: Floats) -> Face:
         """From the factor alone."""
         problem, form, free, root = self.problem, self.problem.form, self.free, self.root
         scaled, amplification = problem.scaled(slopes), self._amplification
-        pulls, _ = form.gradient(problem.target, scaled)
-        for _ in range(_FACTOR_STEPS):
-            resistance = self._resistance(scaled, sides)
-            step = (pulls[free] - resistance) @ root
+        pulls, squares = form.gradient(problem.target, scaled)
+        slopes, rounding, length = slopes.copy(), 0.0, 0.0
+        for _ in range(_FACTOR_STEPS if len(free) else 0):
+            excess, rounding = self._excess(pulls, scaled, sides)
+            step = excess @ root
             scaled[free] += root @ step
+            slopes[free] = problem.unscaled(scaled)[free]
             (pulls, squares), length = form.gradient(problem.target, scaled), _length(step)
             if length * self._contraction <= _SETTLED:
                 break
-        slopes = slopes.copy()
-        slopes[free] = problem.unscaled(scaled)[free]
         residual, size = math.sqrt(squares), _length(scaled)
         # Sparse rows are centred by subtraction, which loses as much as squaring does.
         squared = problem.squared_share if isinstance(form, DenseRows) else 1.0
         squared_size = problem.moments.survey[SQUARED, -1] / problem.y_norm + squared * size
         amplified = amplification * (squared * squared_size + residual)
-        bound = ROUNDING * (1 + size + amplified) + self._penalty_rounding(resistance)
+        bound = ROUNDING * (1 + size + amplified) + rounding
         blur = ROUNDING * (1 + size + squared_size + amplification * length)
         plane, _ = plane_through_means(problem.moments, slopes[None], problem.schema)
         return Face(plane, pulls, residual, bound, float(blur))
@@ -239,17 +289,16 @@ class FreeSystem:
         assert problem.source is not None
         moments, amplification, y_norm = problem.moments, self._amplification, problem.y_norm
         unit = math.ldexp(1.0, -math.frexp(y_norm)[1])
-        lever, centre = level_root(moments, problem.schema), centre_from(plane, moments)
+        lever, centre = level_root(moments, problem.schema), np.zeros(form.predictors)
+        if lever:
+            centre = centre_from(plane, moments)
         enough = 0.0 if thorough else EPSILON / 4 / max(amplification, 1.0)
         for _ in range(_MOST_PASSES):
-            high, low = problem.source.run(gradient_pass(plane, np.array([unit]), problem.chosen))
-            sums = (high[0] + low[0]) / (unit * y_norm)
-            level, squares = float(sums[0]) * lever, float(sums[-1]) / (unit * y_norm)
-            before = sums[1:-1] - centre * (sums[0] if lever else 0.0)
-            before *= form.inverse_norms[: form.predictors]
-            scaled, change = problem.scaled(plane.slopes[0]), np.zeros(form.predictors)
-            resistance = self._resistance(scaled, sides)
-            excess = before[free] - resistance
+            sums = problem.source.run(gradient_pass(plane, np.array([unit]), problem.chosen))
+            before, change = np.empty(form.predictors), np.zeros(form.predictors)
+            total, squares = _write_pulls(sums, unit * y_norm, centre, form.inverse_norms, before)
+            level, scaled = total * lever, problem.scaled(plane.slopes[0])
+            excess, penalty_rounding = self._excess(before, scaled, sides)
             if problem.has_ridge:  # The slopes' low parts resist too.
                 excess -= self.ridge * problem.scaled(plane.terms[1, 0, 1:])[free]
             step = excess @ self.root
@@ -261,7 +310,7 @@ class FreeSystem:
             left = math.hypot(_length(step), level) * self._contraction
             floor = EPSILON**2 * (size + amplification * math.sqrt(squares))
             exact = math.sqrt(squares) <= EXACT_FIT * size
-            rounding = floor + self._penalty_rounding(resistance)
+            rounding = floor + penalty_rounding
             done = left <= max(rounding, enough)
             if done and (exact or gain <= _MOST_GAIN * (squares - gain)):
                 break
@@ -277,13 +326,11 @@ class FreeSystem:
             centre_of(moments, schema) / problem.x_norms,
         )
         lever = math.hypot(level_root(moments, schema), _length(centre[free] @ self.root))
-        errors = np.zeros(coef.shape[1])
-        errors[0], errors[1:][free] = face.bound * lever, face.bound * self.reach
+        errors = np.empty(coef.shape[1])
+        level = face.bound * lever
         if doubt:
-            errors[0] += doubt * np.abs(centre[problem.form.varies]).max(initial=0.0)
-            errors[1:] += doubt
-        errors *= y_norm
-        errors[1:] /= problem.x_norms
+            level += doubt * np.abs(centre[problem.form.varies]).max(initial=0.0)
+        _write_errors(level, doubt, face.bound, free, self.reach, problem.norms, errors)
         error = worst_share(errors, coefficient_sizes(coef, problem.norms, moments, schema)[0])
         residual, bound = np.array([face.residual * y_norm]), np.array([face.bound * y_norm])
         return Answer(face.plane, coef, residual, error, bound)

@@ -15,7 +15,13 @@ from leastwise.linalg.bounded.faces import Face, FreeSystem, Problem
 from leastwise.linalg.bounded.forms import DenseRows, Rows, SparseRows
 from leastwise.linalg.bounded.penalty import Penalty
 from leastwise.linalg.bounded.routes import traced
-from leastwise.linalg.bounded.stops import NEGLIGIBLE, hold_if_near, walk_to_stop, write_start
+from leastwise.linalg.bounded.stops import (
+    NEGLIGIBLE,
+    hold_if_near,
+    list_doubtful,
+    walk_to_stop,
+    write_start,
+)
 from leastwise.linalg.bounded.sweeps import by_sweeping_triangle
 from leastwise.linalg.bounded.tracing import FEW_COLUMNS, Tracer
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, noise_floor
@@ -31,8 +37,6 @@ lazy from leastwise.linalg.shortest import Shortener
 _SMALL_CELLS = 2**16
 # The doubtful columns are examined as a dense matrix of at most this size, the most urged first.
 _MOST_CELLS = 2**24
-# A held column is examined if it is within this many roundings of being urged.
-_DOUBTFUL = 64.0
 _STEPS_PER_COLUMN = 10
 # On the way to a given α, this ratio between stages keeps the free slopes and the work few.
 _STAGE = 0.7
@@ -116,12 +120,11 @@ class _Search:
         if len(free) == form.predictors:
             return None
         urges, rising = problem.rates.urges(face.pulls, problem.scaled(self.slopes), problem.alpha)
-        urges[free] = -np.inf
-        rounding = (noise + noise[free].max(initial=0.0)) * (face.residual + np.abs(face.pulls))
-        (columns,) = (urges > -_DOUBTFUL * (face.blur + rounding)).nonzero()
-        if not len(columns):
+        columns = np.empty(form.predictors, np.int64)
+        count = list_doubtful(face.pulls, face.residual, face.blur, noise, free, urges, columns)
+        if not count:
             return None
-        most = _MOST_CELLS // max(form.rows, 1) + 1
+        columns, most = columns[:count], _MOST_CELLS // max(form.rows, 1) + 1
         columns = np.sort(columns[np.argsort(-urges[columns], kind="stable")[:most]])
         rests, multiples = form.dense(columns).T, np.zeros((len(columns), len(free)))
         for _ in range(3):  # The later rounds repair what squaring lost.

@@ -13,6 +13,8 @@ from leastwise.linalg.bounded.descent import next_stop
 
 # A slope this near to a stop, relative to sd(y)/sd(x), is at it.
 NEGLIGIBLE = 8 * EPSILON
+# A held slope is in doubt if it is within this many roundings of being urged to move.
+_DOUBTFUL = 64.0
 
 
 @kernel
@@ -65,6 +67,29 @@ def walk_to_stop(
         past = slope > stop if step[j] > 0 else slope < stop
         slopes[j] = stop if past or j == blocked else slope
     return blocked
+
+
+@kernel
+def list_doubtful(
+    pulls: Floats,
+    residual: float,
+    blur: float,
+    noise: Floats,
+    free: Array,
+    urges: Floats,
+    columns: Array,
+) -> int:
+    """List the held `columns` whose slopes may be urged to leave their stops, given the `blur` in
+    the pulls and each column's `noise`. Returns how many they are."""
+    count, free_noise = 0, 0.0
+    for j in free:
+        urges[j], free_noise = -math.inf, greater(noise[j], free_noise)
+    for j in range(urges.shape[0]):
+        rounding = (noise[j] + free_noise) * (residual + abs(pulls[j]))
+        if urges[j] > -_DOUBTFUL * (blur + rounding):
+            columns[count] = j
+            count += 1
+    return count
 
 
 @kernel
