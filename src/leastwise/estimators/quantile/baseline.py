@@ -23,6 +23,9 @@ from leastwise.estimators.quantile.clipping import (
 from leastwise.estimators.quantile.samples import Sample
 from leastwise.estimators.quantile.scanning import read_clipped
 from leastwise.kernels.arrays import Floats
+from leastwise.kernels.doubledouble import two_sum
+from leastwise.kernels.jit import kernel
+from leastwise.kernels.simd import greater
 from leastwise.linalg.constant import variation_about_mean
 from leastwise.rows.block import Pass, Schema, Source, by_field
 from leastwise.rows.moments import Moments
@@ -33,23 +36,28 @@ _ERRORS, _SAMPLE_ROWS = 3.5, 2**17
 _FIRST_SEED = 1001  # Past those of the search's samples.
 
 
-def pinball_loss(gaps: Floats, weights: Floats, q: float) -> float:
-    """Σ w·ρ(gap)."""
-    return float(weights @ np.maximum(q * gaps, (q - 1) * gaps))
+@kernel
+def pinball_loss(y: Floats, level: float, weights: Floats, q: float) -> float:
+    """Σ w·ρ(y - level)."""
+    loss = lost = 0.0
+    for i in range(y.shape[0]):
+        gap = y[i] - level
+        loss, rounding = two_sum(loss, weights[i] * greater(q * gap, (q - 1) * gap))
+        lost += rounding
+    return loss + lost if loss < math.inf else loss
 
 
-def least_loss(y: Floats, weights: Floats, q: float, even: bool = False) -> float:
-    """The minimum over m of Σ w·ρ(y - m). `even` says that every weight is one."""
-    if even:
-        place = int(q * len(y))
-        gaps = np.partition(y, place)
-        gaps -= gaps[place]
-        return float(q * gaps[place:].sum() + (q - 1) * gaps[:place].sum())
+def least_loss(y: Floats, weights: Floats, q: float) -> float:
+    """The minimum over m of Σ w·ρ(y - m)."""
+    if not np.count_nonzero(weights != weights[0]):
+        arranged, place = y.copy(), int(q * len(y))
+        arranged.partition(place)
+        return pinball_loss(y, arranged[place], weights, q)
     order = np.argsort(y)
     # The rarer side is summed first, so that an extreme q is not lost in the total's rounding.
     order, share = (order, q) if q <= 0.5 else (order[::-1], 1 - q)
     reached = np.cumsum(weights[order])
-    return pinball_loss(y - y[order[np.searchsorted(reached, share * reached[-1])]], weights, q)
+    return pinball_loss(y, y[order[np.searchsorted(reached, share * reached[-1])]], weights, q)
 
 
 class Baseline:
@@ -58,23 +66,21 @@ class Baseline:
     def __init__(self, moments: Moments, schema: Schema, q: float, first: Sample) -> None:
         """Start from a `first` sample, or finish at once if that is all the rows."""
         self.tally, self.q, self.loss = moments.tally, q, math.nan
-        self.least, self.most = map(float, moments.survey[LOW : HIGH + 1, -1])
+        self.least, self.most = moments.survey[LOW : HIGH + 1, -1].tolist()
         if not schema.intercept and variation_about_mean(moments) is None:
-            self.least = self.most = -float(
-                schema.base[-1]
-            )  # With no constant, the rival is y = 0.
+            # With no constant, the rival is y = 0.
+            self.least = self.most = -float(schema.base[-1])
         self.bracket: Bracket | None = None
         self._seed = _FIRST_SEED
         y, weights, fixed = first.columns[-1], first.loss, self.least == self.most
         if fixed and len(y) < self.tally.rows:
             self._ask(self.least, self.most, 1, 1)
         elif fixed:
-            self.loss = pinball_loss(y - self.least, weights, q)
+            self.loss = pinball_loss(y, self.least, weights, q)
         elif len(y) < self.tally.rows:
             self._narrow(y, weights, first.chance, q)
         else:
-            even = self.tally.weight == len(y) and (weights == 1).all()
-            self.loss = least_loss(y, weights, q, even)
+            self.loss = least_loss(y, weights, q)
 
     def _ask(self, low: float, high: float, rows: float, weight: float) -> None:
         self._seed += 1
@@ -106,7 +112,7 @@ class Baseline:
             best = np.partition(y, place)[place] if even else None
             y = np.concatenate([y, [low, high]])
             weights = np.concatenate([weights, sums[[UP_TO_LOW, FROM_HIGH]]])
-            loss = least_loss(y, weights, q) if best is None else pinball_loss(y - best, weights, q)
+            loss = least_loss(y, weights, q) if best is None else pinball_loss(y, best, weights, q)
             self.loss, self.bracket = float(sums[EXCESS]) + loss, None
 
     def _narrow(self, y: Floats, weights: Floats, chances: Floats, share: float) -> None:

@@ -14,9 +14,9 @@ import numpy as np
 
 from leastwise.covariance.sandwich import sandwich
 from leastwise.covariance.scoring import triangles
-from leastwise.estimators.quantile.pinball import Problem, typical
+from leastwise.estimators.quantile.pinball import Problem
 from leastwise.estimators.quantile.proof import Proven
-from leastwise.estimators.quantile.samples import Sample, Whitened, gather, joined
+from leastwise.estimators.quantile.samples import Sample, Whitened, gather, joined, typical
 from leastwise.estimators.quantile.sides import constant_influence
 from leastwise.estimators.quantile.vertex import optimal_vertex
 from leastwise.kernels.arrays import Array, Floats

@@ -15,10 +15,18 @@ from scipy.linalg import lapack
 
 from leastwise.estimators.quantile.pinball import Optimum, Problem, size_holding
 from leastwise.estimators.quantile.proof import Proven
-from leastwise.estimators.quantile.samples import REACH, Sample, Whitened, gather, joined
+from leastwise.estimators.quantile.samples import (
+    REACH,
+    Sample,
+    Whitened,
+    gather,
+    joined,
+    lengths_of,
+)
 from leastwise.estimators.quantile.scanning import ABSOLUTE
 from leastwise.estimators.quantile.scarce import scarce_densities
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import kernel
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block, Pass
 
@@ -43,7 +51,7 @@ class Curvature(NamedTuple):
 
     inverse: Floats
     unit: float
-    blind: Floats
+    blind: Floats | None
 
 
 class _Densities(NamedTuple):
@@ -51,12 +59,27 @@ class _Densities(NamedTuple):
 
     terms: Floats
     leverages: Floats
-    copies: Floats
+    copies: Floats | float
     heights: Floats  # w·f(0) for one copy.
 
     def hessian(self, shares: Floats | float = 1.0) -> Floats:
-        scaled = self.terms * np.sqrt(self.heights * self.copies * shares)
-        return scaled @ scaled.T
+        scaled = self.terms * np.sqrt(self.heights * (self.copies * shares))
+        return scaled.dot(scaled.T)
+
+
+def _inverse_of(hessian: Floats) -> tuple[Floats, Floats | None]:
+    """The inverse where it is known, and any directions, as columns, in which it is not."""
+    lower, failure = lapack.dpotrf(hessian, 1)
+    if not failure:
+        root = lapack.dtrtri(lower, 1)[0]
+        inverse = root.T.dot(root)
+        # The product of the traces is at least the condition number.
+        if sum(hessian.diagonal().tolist()) * sum(inverse.diagonal().tolist()) < 1 / _SINGULAR:
+            return inverse, None
+    values, axes, _ = lapack.dsyevd(hessian)
+    known = values > _SINGULAR * values[-1]
+    inverse = (axes[:, known] / values[known]) @ axes[:, known].T
+    return inverse, None if known.all() else axes[:, ~known]
 
 
 def _kernel_width(sizes: Floats, copies: Floats, drawn: Floats, wanted: int) -> float:
@@ -71,16 +94,38 @@ def _kernel_width(sizes: Floats, copies: Floats, drawn: Floats, wanted: int) -> 
     return size_holding(wanted + 0.5, sizes[nearest], (copies - drawn)[nearest])
 
 
+@kernel
+def _describe(
+    rows: tuple[Floats, Floats, Floats],
+    places: Array,
+    centre: Floats,
+    whole: float,
+    out: tuple[Floats, Floats, Floats],
+) -> None:
+    (columns, loss, counts), (terms, weights, leverages) = rows, out
+    first = terms.shape[0] - centre.shape[0]
+    for j in range(terms.shape[0]):
+        middle = centre[j - first] if j >= first else 0.0
+        for n in range(places.shape[0]):
+            terms[j, n] = columns[j, places[n]] - middle
+            leverages[n] += terms[j, n] * terms[j, n]
+    for n in range(places.shape[0]):
+        weights[n] = loss[places[n]] / counts[places[n]] / whole
+        leverages[n] *= weights[n]
+
+
 def _described(problem: Problem, rows: Whitened, places: Array) -> tuple[Floats, Floats, Floats]:
     """Some rows' terms, and the share of the weight and the leverage of one copy of each."""
-    terms = rows.terms.take(places, axis=1)
-    terms[int(problem.whitening.intercept) :] -= problem.true_centre()[:, None]
-    weights = rows.sample.loss[places] / rows.sample.counts[places] / problem.tally.weight
-    return terms, weights, weights * np.einsum("ij,ij->j", terms, terms)
+    count, given = len(places), (rows.padded, rows.sample.loss, rows.sample.counts)
+    out = np.empty((problem.terms, count)), np.empty(count), np.zeros(count)
+    _describe(given, places, problem.true_centre(), problem.tally.weight, out)
+    return out
 
 
-def _by_kernel(problem: Problem, optimum: Optimum, unit: float) -> tuple[_Densities, Floats] | None:
-    """The rows in the kernel, and their H."""
+def _by_kernel(
+    problem: Problem, optimum: Optimum, unit: float
+) -> tuple[_Densities, Floats, Floats | None] | None:
+    """The rows in the kernel, their H, and its inverse if it has one."""
     rank, band = problem.terms, optimum.band.sample
     sizes, copies = np.abs(optimum.residuals), band.counts / band.chance
     # The rows that the plane was drawn through say nothing about the density, so they are given
@@ -93,28 +138,25 @@ def _by_kernel(problem: Problem, optimum: Optimum, unit: float) -> tuple[_Densit
         return None
     (terms, weights, leverages), narrowing = _described(problem, optimum.band, inside), np.ones(1)
     for _ in range(_ADAPTATIONS):
-        kernel = 0.75 * np.maximum(1 - (sizes / narrowing) ** 2, 0.0) / narrowing
-        kernel *= 1 - drawn / copies
-        kernel += (kernel @ copies) / (problem.tally.nobs - rank) * drawn / copies
-        found = _Densities(terms, leverages, copies, weights * kernel * (unit / width))
-        values, axes, _ = lapack.dsyevd(hessian := found.hessian())
-        if not problem.whitening.intercept or values[0] <= _SINGULAR * values[-1]:
+        heights = 0.75 * np.maximum(1 - (sizes / narrowing) ** 2, 0.0) / narrowing
+        heights *= 1 - drawn / copies
+        heights += (heights @ copies) / (problem.tally.nobs - rank) * drawn / copies
+        found = _Densities(terms, leverages, copies, weights * heights * (unit / width))
+        inverse, unknown = _inverse_of(hessian := found.hessian())
+        if not problem.whitening.intercept or unknown is not None:
             break
         # Under a linear quantile model 1/f is linear too, and H⁻¹ gives its coefficients.
-        spreads = (axes @ (axes[0] / values) * hessian[0, 0]) @ terms
+        spreads = (inverse[0] * hessian[0, 0]) @ terms
         if spreads.min() > _QUIET:
             break
         narrowing = np.clip(spreads / _QUIET, _NARROWEST, 1.0)
-    return found, hessian
+    return found, hessian, inverse if unknown is None else None
 
 
-def _least_support(rows: _Densities, hessian: Floats, contrasts: Floats) -> float:
+def _least_support(rows: _Densities, inverse: Floats, contrasts: Floats) -> float:
     """The effective number of rows behind the coefficient that has fewest."""
-    values, axes, _ = lapack.dsyevd(hessian)
-    if values[0] <= _SINGULAR * values[-1]:
-        return 0.0
     contrasts = contrasts[:, contrasts.any(axis=0)]
-    directions = (axes / values) @ (axes.T @ (contrasts / np.abs(contrasts).max(axis=0)))
+    directions = inverse @ (contrasts / np.abs(contrasts).max(axis=0))
     shares = directions.T @ rows.terms
     np.square(shares, out=shares)
     shares *= rows.heights
@@ -125,52 +167,62 @@ def _least_support(rows: _Densities, hessian: Floats, contrasts: Floats) -> floa
 def _read_rare(block: Block, least: float) -> list[Sample]:
     loss = 1.0 if block.weighting is None else block.weighting.loss / block.copies()
     squares = np.square(block.extras[REACH], dtype=np.float64)
-    sample = gather(block, np.flatnonzero(loss * squares >= least))
-    return [sample.where(sample.loss > 0)]
+    return [gather(block, np.flatnonzero(loss * squares >= least)).kept()]
+
+
+@kernel
+def _write_heights(
+    rows: tuple[Floats, Floats, Floats], q: float, rank: int, n: int, heights: Floats
+) -> None:
+    (densities, weights, leverages), tail = rows, 1 / (4 * q * (1 - q))
+    for i in range(heights.shape[0]):
+        rarity = tail * max(leverages[i] - rank / n, 0.0) + (tail - 1) / n
+        heights[i] = weights[i] * densities[i] / (1 + _CAUTION * rarity)
 
 
 def _by_model(problem: Problem, found: Proven, least: float, unit: float) -> _Densities | None:
     """The rows whose leverage is `least` or more, with each copy apart."""
-    near = 0.99 * least * problem.tally.weight  # Their reach is rounded, so they are sifted again.
+    tally = problem.tally
+    near = 0.99 * least * tally.weight  # Their reach is rounded, so they are sifted again.
     if problem.direct:
-        rows = problem.first
+        rows, residuals = found.optimum.band, found.optimum.residuals
     else:
         sample = joined(problem.with_reach.run(Pass(partial(_read_rare, least=near), add)))
         if not len(sample.loss):
             return None
         rows = problem.whitening.apply(sample)
-    residuals = problem.residuals_from(found.answer.plane, found.optimum.rounding, rows)
-    counts = rows.sample.counts
-    places = np.flatnonzero(rows.sample.loss / counts * rows.reach**2 >= near)
-    places = places.repeat(counts[places].astype(np.intp))
+        residuals = problem.residuals_from(found.answer.plane, found.optimum.rounding, rows)
+    counts, places = rows.sample.counts, np.arange(len(residuals))
+    if least:
+        places = places[rows.sample.loss / counts * rows.reach**2 >= near]
+    if tally.nobs > tally.rows:
+        places = places.repeat(counts[places].astype(np.intp))
     terms, weights, leverages = _described(problem, rows, places)
-    if not (rare := leverages >= least).all():
+    if least and not (rare := leverages >= least).all():
         terms, places = terms.compress(rare, axis=1), places[rare]
         weights, leverages = weights[rare], leverages[rare]
-    residuals = residuals[places] / unit
-    densities = scarce_densities(terms, residuals, weights, leverages, problem.q)
+    densities = scarce_densities(terms, residuals[places] / unit, weights, leverages, problem.q)
     if densities is None:
         return None
-    n, tail = problem.tally.nobs, 1 / (4 * problem.q * (1 - problem.q))
-    rarity = tail * np.maximum(leverages - problem.terms / n, 0.0) + (tail - 1) / n
-    heights = weights * densities / (1 + _CAUTION * rarity)
-    return _Densities(terms, leverages, np.ones(len(weights)), heights)
+    heights = np.empty(len(places))
+    _write_heights((densities, weights, leverages), problem.q, problem.terms, tally.nobs, heights)
+    return _Densities(terms, leverages, 1.0, heights)
 
 
 def curvature(problem: Problem, found: Proven, bread: Uncertainty) -> Curvature | None:
     """H⁻¹, or None if no direction's density is known."""
-    if not (unit := found.optimum.sums[ABSOLUTE] / problem.tally.weight):
+    if not (unit := float(found.optimum.sums[ABSOLUTE]) / problem.tally.weight):
         return None
     # The bread's first term is always the level, even without an intercept.
     first, rank, n = 1 - problem.whitening.intercept, problem.terms, problem.tally.nobs
-    hessian, support, near = np.zeros((rank, rank)), 0.0, None
+    near, hessian, support, blind = None, np.zeros((rank, rank)), 0.0, []
     worthwhile = n > _SMALL or problem.band_rows > 2 * _ENOUGH_ROWS
     if worthwhile and (by_kernel := _by_kernel(problem, found.optimum, unit)):
-        near, hessian = by_kernel
-        contrasts = bread.coefficient_roots(problem.source.schema.base)[0]
-        contrasts[1:, 0] = 0.0  # The level stands for the intercept, which depends on offsets.
-        support = _least_support(near, hessian, contrasts[first:, first:])
-    alone = np.zeros((rank, 0))
+        near, hessian, own_inverse = by_kernel
+        if own_inverse is not None:
+            contrasts = bread.coefficient_roots(problem.source.schema.base)[0]
+            contrasts[1:, 0] = 0.0  # The level stands for the intercept, which depends on offsets.
+            support = _least_support(near, own_inverse, contrasts[first:, first:])
     if support < _ENOUGH_ROWS:
         least = max(problem.band_rows / _RARE_ROWS, _RARE_LEVERAGE * rank) / n if n > _SMALL else 0
         share = min((_ENOUGH_ROWS - support) / (_ENOUGH_ROWS - _FEW_ROWS), 1.0)
@@ -179,11 +231,15 @@ def curvature(problem: Problem, found: Proven, bread: Uncertainty) -> Curvature 
             hessian = near.hessian(np.where(near.leverages >= least, 1 - share, 1.0))
         if rare:
             hessian += rare.hessian(share)
-            alone = rare.terms[:, rare.leverages > bread.full_leverage]
-    values, axes, _ = lapack.dsyevd(hessian)
-    if not (known := values > _SINGULAR * values[-1]).any():
+            if np.count_nonzero(alone := rare.leverages > bread.full_leverage):
+                blind.append(rare.terms[:, alone] / lengths_of(rare.terms[:, alone]))
+    if not (size := max(hessian.diagonal().tolist())) > 0:
         return None
-    inverse = np.zeros((first + rank, first + rank))
-    inverse[first:, first:] = (axes[:, known] * (values[-1] / values[known])) @ axes[:, known].T
-    blind = np.hstack([axes[:, ~known], alone / np.linalg.norm(alone, axis=0)]).T
-    return Curvature(inverse, unit / values[-1], np.hstack([np.zeros((len(blind), first)), blind]))
+    inverse, unknown = _inverse_of(hessian / size)
+    if unknown is not None:
+        blind.insert(0, unknown)
+    return Curvature(
+        np.pad(inverse, (first, 0)) if first else inverse,
+        unit / size,
+        np.pad(np.hstack(blind).T, ((0, 0), (first, 0))) if blind else None,
+    )

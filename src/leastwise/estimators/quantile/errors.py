@@ -64,12 +64,14 @@ def sandwich_errors(
         influence = partial(_balanced_signs, fitted, problem.whitening, optimum.balance(q), unit)
         bread, notes = sandwich(bread, influence, kind, 0, problem.source, tally.nobs, rank)
         assert bread.middle is not None
-        middle, scale = bread.middle @ bend.inverse, bend.unit / unit
+        middle, scale = bread.middle @ bend.inverse, np.array([bend.unit / unit])
+        errors = bread._replace(middle=middle, scale=scale)
     else:
-        bread, notes = bread._replace(label="sandwich (Hall-Sheather)"), []
-        middle, scale = bend.inverse[None], bend.unit * math.sqrt(q * (1 - q))
-    errors = bread._replace(middle=middle, scale=np.array([scale]))
-    if len(bend.blind):
+        scale, notes = np.array([bend.unit * math.sqrt(q * (1 - q))]), []
+        errors = bread._replace(
+            middle=bend.inverse[None], scale=scale, label="sandwich (Hall-Sheather)"
+        )
+    if bend.blind is not None:
         blind = bend.blind if errors.blind is None else np.vstack([errors.blind, bend.blind])
         errors = errors._replace(blind=blind)
         notes.append(Note("Some terms rest on too few rows to have a standard error."))

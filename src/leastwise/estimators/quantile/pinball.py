@@ -17,6 +17,7 @@ from leastwise.estimators.quantile.samples import (
     joined,
     read_everything,
     read_pilot,
+    typical,
 )
 from leastwise.estimators.quantile.scanning import ON_PLANE, ROUNDINGS
 from leastwise.estimators.quantile.sifting import Gathered, Sampling
@@ -35,6 +36,7 @@ _BAND_CELLS, _BAND_MARGIN = 2**23, 1.15
 # Epanechnikov's kernel smooths as much as a flat one when it is this much wider.
 _KERNEL_WIDTH = 1.27
 _NORMAL = NormalDist()
+_CRITICAL = _NORMAL.inv_cdf(0.975)
 # The share of its weight that each tied row must have to spare.
 _ROOM = 1e-6
 
@@ -77,7 +79,7 @@ class Problem:
         self.source, self.moments, self.tally, self.q = source, moments, moments.tally, q
         tally, intercept = moments.tally, source.schema.intercept
         matrix = inverse.root * (math.sqrt(tally.weight) / inverse.norms[:-1, None])
-        whitening = Whitening(moments.origin + moments.mean, matrix, intercept)
+        self.whitening = whitening = Whitening(moments.origin + moments.mean, matrix, intercept)
         self.with_reach = kept_view(source, whitening.with_reach)
         self.terms = terms = matrix.shape[1] + intercept
         self.amplification = max(inverse.amplification, 1.0)
@@ -98,16 +100,18 @@ class Problem:
             read = partial(read_pilot, terms=terms, rate=rows / tally.weight)
             sample = joined(self.with_reach.run(Pass(read, add)))
         # y is measured from its median, since a wild value would take the digits from a mean.
-        y, centre = sample.columns[-1, :: max(len(sample.loss) // 200, 1)], whitening.centre.copy()
-        centre[-1] = np.sort(y)[len(y) // 2] if intercept else 0.0
-        self.whitening = Whitening(centre, matrix, intercept)
+        y, centre = sample.columns[-1, :: max(len(sample.loss) // 200, 1)].copy(), whitening.centre
+        y.partition(len(y) // 2)
+        centre[-1] = y[len(y) // 2] if intercept else 0.0
         self.first = self.whitening.apply(sample)
         self.spread = typical(y - centre[-1]) or typical(self.first.y) or 1.0
         if self.direct:  # These rows were read without their reach.
-            sample.jitter[:] *= self.first.reach
+            np.multiply(sample.jitter, self.first.reach, out=sample.jitter)
 
     def at(self, q: float) -> Problem:
         """The same rows and pilot, for another quantile."""
+        if q == self.q:
+            return self
         other = copy(self)
         other.q = q
         return other
@@ -125,7 +129,7 @@ class Problem:
     def true_centre(self) -> Floats:
         """The whitened predictors' means, which are zero but that the centre was rounded."""
         centre, matrix, _ = self.whitening
-        return ((self.moments.origin - centre) + self.moments.mean)[:-1] @ matrix
+        return ((self.moments.origin - centre) + self.moments.mean)[:-1].dot(matrix)
 
     def residuals_from(self, plane: Plane, rounding: float, rows: Whitened) -> Floats:
         """Correctly rounded residuals, zero where they are within an optimum's `rounding`."""
@@ -135,17 +139,14 @@ class Problem:
 
     def size(self, point: Floats) -> float:
         """The size of the terms that cancel in a residual, for each unit of reach."""
-        return self.amplification * math.hypot(*point)
+        return self.amplification * math.hypot(*point.tolist())
 
     def true_residuals(self, rows: Whitened, point: Floats) -> Floats:
         """Residuals of y itself, zero where they are only rounding."""
         residuals = rows.y - point @ rows.terms
-        residuals[np.abs(residuals) <= self.roundings(rows, point)] = 0.0
+        rounding = ROUNDINGS * (np.abs(rows.y) + rows.reach * self.size(point))
+        residuals[np.abs(residuals) <= rounding] = 0.0
         return residuals
-
-    def roundings(self, rows: Whitened, point: Floats) -> Floats:
-        """How large each row's residual can be from rounding alone."""
-        return ROUNDINGS * (np.abs(rows.y) + rows.reach * self.size(point))
 
     def sampling(self, seed: int, budget: float, band: tuple[float, float]) -> Sampling:
         """What a pass is to gather. It is refused if it would not fit in memory."""
@@ -171,7 +172,7 @@ def _kernel_rows(n: int, q: float) -> float:
     """How many rows the density's kernel covers: Hall and Sheather's rate, for 95% intervals."""
     z = _NORMAL.inv_cdf(q)
     shape = 1.5 * _NORMAL.pdf(z) ** 2 / (2 * z * z + 1)
-    half = (_NORMAL.inv_cdf(0.975) ** 2 * shape / n) ** (1 / 3)
+    half = (_CRITICAL**2 * shape / n) ** (1 / 3)
     return 2 * n * min(_KERNEL_WIDTH * half, 0.9 * min(q, 1 - q))
 
 
@@ -180,9 +181,3 @@ def size_holding(wanted: float, sizes: Floats, copies: Floats) -> float:
     order = np.argsort(sizes)
     place = int(np.searchsorted(np.cumsum(copies[order]), wanted))
     return float(sizes[order[min(place, len(order) - 1)]])
-
-
-def typical(values: Floats) -> float:
-    """The median size of the values that are not zero."""
-    sizes = np.abs(values[values != 0])
-    return float(np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]) if len(sizes) else 0.0

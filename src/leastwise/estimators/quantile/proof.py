@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.estimators.quantile.direct import Candidate
 from leastwise.estimators.quantile.pinball import Optimum, Problem
 from leastwise.estimators.quantile.samples import REACH, lengths_of
 from leastwise.estimators.quantile.scanning import ABSOLUTE, DOUBT, DOUBTFUL, ON_PLANE, SQUARES
-from leastwise.estimators.quantile.search import Candidate
-from leastwise.kernels.arrays import EPSILON, Floats
-from leastwise.kernels.doubledouble import added
+from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.doubledouble import add, add_product
+from leastwise.kernels.jit import kernel, routine
 from leastwise.linalg.accuracy import Answer, coefficient_sizes, worst_share
 from leastwise.linalg.conditioning import ROUNDING, usable_norms
 from leastwise.linalg.planes import coefficients
@@ -23,6 +24,7 @@ from leastwise.rows.block import Block, Pass
 from leastwise.rows.residuals import Plane, read_residuals
 
 _MOST_CORRECTIONS = 4
+_NO_REMAINDERS = np.empty((0, 0))
 # A coefficient this small next to the plane's size is what double-double leaves of zero.
 _ZERO = 1e-26
 # The bound on the loss's rounding, as a share of it. The error itself is a few hundredths of that.
@@ -48,7 +50,7 @@ class Proven(NamedTuple):
 def confirmed(candidate: Candidate, problem: Problem) -> Proven | None:
     """The candidate as a proven optimum, or None if float64 cannot show that it is one."""
     optimum, tally = candidate.optimum, problem.tally
-    sums, level_edge = optimum.sums, candidate.slack <= 4 * problem.tolerance
+    sums, level_edge = optimum.sums.tolist(), candidate.slack <= 4 * problem.tolerance
     if level_edge and not _is_level(candidate, problem):
         return None
     loss_rounding = optimum.rounding * tally.weight * math.sqrt(problem.terms)
@@ -71,42 +73,119 @@ def confirmed(candidate: Candidate, problem: Problem) -> Proven | None:
 
 def _is_level(candidate: Candidate, problem: Problem) -> bool:
     """Whether an edge whose slope is lost in rounding can be no more than negligibly downhill."""
-    own_slopes = candidate.basis.loss / lengths_of(candidate.edges.T)
+    own_slopes = candidate.rows.loss[candidate.places] / lengths_of(candidate.edges.T)
     limit = min(_LEVEL_OF_ALL * problem.tally.weight, _LEVEL_OF_ROW * own_slopes.min())
     return candidate.slack >= -4 * problem.tolerance and problem.tolerance <= limit
 
 
-def _plane_through(candidate: Candidate, problem: Problem) -> Answer | None:
-    """The plane through the basis rows, corrected by their residuals in double-double. None if
-    that moves it past rows that were not in doubt."""
-    step, basis, edges, _, optimum = candidate
-    centre, matrix, intercept = problem.whitening
-    origin, schema, terms = problem.origin, problem.source.schema, np.zeros((2, 1, len(centre)))
-    rows, shift = basis.block(), centre - origin
-    terms[0, 0, 0], change, size = shift[-1], np.zeros_like(terms), math.hypot(*step)
-    contraction = ROUNDING * problem.amplification * math.hypot(*np.abs(edges).sum(axis=1))
-    for corrections in range(_MOST_CORRECTIONS + 1):
-        slopes = change[0, 0, 1:] = matrix @ step[int(intercept) :]
-        change[0, 0, 0] = step[0] - slopes @ shift[:-1] if intercept else 0.0
-        terms, length = added(terms, change), math.hypot(*step)
-        if corrections and not length <= DOUBT / 2 * optimum.rounding:
-            return None
-        error = contraction * problem.amplification * length / (size or 1.0)
-        if corrections and error < EPSILON:
+@routine
+def _residual(columns: Floats, remainders: Floats, i: int, origin: Floats, terms: Floats) -> float:
+    """Row i's residual from the plane with these double-double `terms`."""
+    y = origin.shape[0] - 1
+    high, low = -terms[0, 0, 0], -terms[1, 0, 0]
+    for j in range(y + 1):
+        slope, slope_low = (-terms[0, 0, 1 + j], -terms[1, 0, 1 + j]) if j < y else (1.0, 0.0)
+        high, low = add_product(high, low, columns[j, i] - origin[j], slope, slope_low)
+        if remainders.shape[0]:
+            high, low = add_product(high, low, remainders[j, i], slope, slope_low)
+    return high + low
+
+
+@routine
+def _move(terms: Floats, step: Floats, centre: Floats, matrix: Floats, origin: Floats) -> float:
+    """Add a `step` in whitened terms to the plane's. Returns its length."""
+    first, length = step.shape[0] - matrix.shape[1], 0.0
+    level = step[0]
+    for j in range(matrix.shape[0]):
+        slope = 0.0
+        for k in range(matrix.shape[1]):
+            slope += matrix[j, k] * step[first + k]
+        level -= slope * (centre[j] - origin[j])
+        terms[0, 0, 1 + j], terms[1, 0, 1 + j] = add(
+            terms[0, 0, 1 + j], terms[1, 0, 1 + j], slope, 0.0
+        )
+    if first:
+        terms[0, 0, 0], terms[1, 0, 0] = add(terms[0, 0, 0], terms[1, 0, 0], level, 0.0)
+    for k in range(step.shape[0]):
+        length = math.hypot(length, step[k])
+    return length
+
+
+@kernel
+def _refine(
+    vertex: tuple[Floats, Floats, Array, Floats],
+    whitening: tuple[Floats, Floats, float],
+    step: Floats,
+    longest: float,
+    origin: Floats,
+    terms: Floats,
+) -> float:
+    """Take the `step` to a vertex, and correct it by its rows' residuals in double-double. Returns the
+    relative error, which is infinite if some correction exceeds the `longest`."""
+    (columns, remainders, places, edges), (centre, matrix, amplification) = vertex, whitening
+    rank, squares = step.shape[0], 0.0
+    for k in range(rank):
+        edge = 0.0
+        for j in range(rank):
+            edge += abs(edges[k, j])
+        squares += edge * edge
+    contraction = ROUNDING * amplification * math.sqrt(squares)
+    terms[0, 0, 0] = centre[-1] - origin[-1]
+    size = _move(terms, step, centre, matrix, origin)
+    for _ in range(_MOST_CORRECTIONS):
+        for j in range(rank):
+            step[j] = 0.0
+        for k in range(rank):
+            residual = _residual(columns, remainders, places[k], origin, terms)
+            for j in range(rank):
+                step[j] += residual * edges[k, j]
+        length = _move(terms, step, centre, matrix, origin)
+        if not length <= longest:
             break
-        step = read_residuals(rows, Plane(origin, terms))[:, 0] @ edges
-    else:
-        return None
-    plane = Plane(origin, terms)
-    coef, reach = coefficients(plane, schema), np.abs(matrix).sum(axis=1)
-    coef[0, 1:][np.abs(coef[0, 1:]) < _ZERO * size * reach] = 0.0
-    if abs(coef[0, 0]) < _ZERO * size * (1 + np.abs(centre + schema.base)[:-1] @ reach):
+        error = contraction * amplification * length / (size if size else 1.0)
+        if error < EPSILON:
+            return error
+    return math.inf
+
+
+@kernel
+def _clear_zeros(coef: Floats, zero: float, centre: Floats, base: Floats, matrix: Floats) -> None:
+    """Clear the coefficients that a step of `zero` in each whitened term could have made."""
+    lever = 1.0
+    for j in range(matrix.shape[0]):
+        reach = 0.0
+        for k in range(matrix.shape[1]):
+            reach += abs(matrix[j, k])
+        lever += abs(centre[j] + base[j]) * reach
+        if abs(coef[0, 1 + j]) < zero * reach:
+            coef[0, 1 + j] = 0.0
+    if abs(coef[0, 0]) < zero * lever:
         coef[0, 0] = 0.0
+
+
+def _plane_through(candidate: Candidate, problem: Problem) -> Answer | None:
+    """The plane through the basis rows, to the last digit. None if that moves it past rows that were
+    not in doubt."""
+    point, rows, places, edges, _, optimum = candidate
+    (centre, matrix, _), schema = problem.whitening, problem.source.schema
+    plane = Plane(problem.origin, np.zeros((2, 1, len(centre))))
+    remainders = _NO_REMAINDERS if rows.remainders is None else rows.remainders
+    vertex, longest = (rows.columns, remainders, places, edges), DOUBT / 2 * optimum.rounding
+    error = _refine(vertex, (centre, matrix, problem.amplification), point.copy(), longest, *plane)
+    if error == math.inf:
+        return None
+    coef = coefficients(plane, schema)
+    _clear_zeros(coef, _ZERO * math.hypot(*point.tolist()), centre, schema.base, matrix)
     return Answer(plane, coef, np.sqrt(optimum.sums[SQUARES : SQUARES + 1]), error)
 
 
+@kernel
 def _smallest(y: Floats) -> float:
-    return np.abs(y[y != 0]).min(initial=np.inf)
+    least = math.inf
+    for i in range(y.shape[0]):
+        if 0 < abs(y[i]) < least:
+            least = abs(y[i])
+    return least
 
 
 def _read_doubtful(block: Block, plane: Plane, doubt: float) -> Floats:
@@ -122,7 +201,7 @@ def _doubtful_rows(candidate: Candidate, plane: Plane, problem: Problem) -> tupl
     that is not zero."""
     sums, _, rounding, band, residuals, _ = candidate.optimum
     if sums[DOUBTFUL] == problem.terms or not rounding:
-        return 0.0, _smallest(candidate.basis.columns[-1])
+        return 0.0, _smallest(candidate.rows.columns[-1][candidate.places])
     # A row's rounding has a part from its y, which near the plane is no larger than the rest.
     doubt = 2.01 * DOUBT * rounding
     rows = band.sample.at(np.flatnonzero(np.abs(residuals) <= doubt * band.reach))

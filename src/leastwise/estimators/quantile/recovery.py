@@ -14,11 +14,11 @@ from scipy import linalg
 
 from leastwise.estimators.quantile import scanning, sifting
 from leastwise.estimators.quantile.corner import Corner, Design, Simplex, corner_through, pull_of
-from leastwise.estimators.quantile.pinball import Optimum, Problem, typical
+from leastwise.estimators.quantile.direct import Candidate
+from leastwise.estimators.quantile.pinball import Optimum, Problem
 from leastwise.estimators.quantile.proof import Proven, coefficient_error
-from leastwise.estimators.quantile.samples import REACH, gather, joined
+from leastwise.estimators.quantile.samples import REACH, gather, joined, typical
 from leastwise.estimators.quantile.scanning import ON_PLANE, ROUNDINGS, SQUARES
-from leastwise.estimators.quantile.search import Candidate
 from leastwise.estimators.quantile.sifting import Gathered, Sampling
 from leastwise.estimators.quantile.vertex import optimal_vertex
 from leastwise.kernels.arrays import EPSILON, Array, Floats
@@ -73,7 +73,7 @@ def _read_check(block: Block, corner: Corner, q: float, sampling: Sampling) -> _
 
 def _first_corner(candidate: Candidate | None, problem: Problem, design: Design) -> Corner | None:
     """The candidate's vertex, or else one through rows that are far from dependent."""
-    if candidate and (corner := corner_through(design, candidate.basis)):
+    if candidate and (corner := corner_through(design, candidate.basis())):
         return corner
     sample = problem.first.sample
     if len(sample.loss) < problem.terms:

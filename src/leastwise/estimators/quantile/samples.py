@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.estimators.quantile.columns import PANEL_ROWS, add_combination
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniform
-from leastwise.kernels.jit import inline, kernel
-from leastwise.kernels.simd import whole_vectors
+from leastwise.kernels.jit import inline, kernel, variable
+from leastwise.kernels.simd import LANES, fma, load, root, splat, store, whole_vectors
 from leastwise.rows.block import Block, Rounded
 from leastwise.rows.multiply import dense_lengths
 from leastwise.rows.panel import layout_of, rows_at
@@ -18,6 +20,7 @@ from leastwise.support.threads import map_in_order
 REACH = "reach"  # The name of each row's ‖z‖ in `Block.extras`.
 _WHITENED_AT_ONCE = 2048
 _CELLS_FOR_THREADS = 300_000
+_LEAST_SQUARE = 1e-60  # Added to a squared length, so that it is never zero.
 DRAW_RANGE = 2.0**32
 _GOLDEN_STEP = 0x9E3779B9  # That range over the golden ratio.
 
@@ -41,6 +44,10 @@ class Sample(NamedTuple):
     def where(self, chosen: Array) -> Sample:
         """The rows that are `chosen`."""
         return self if chosen.all() else self.at(np.flatnonzero(chosen))
+
+    def kept(self) -> Sample:
+        """Without the rows that passes leave out."""
+        return self if np.count_nonzero(self.loss) == len(self.loss) else self.where(self.loss > 0)
 
     def low_parts(self) -> Floats:
         """The remainders, or zeros."""
@@ -78,7 +85,59 @@ class Whitened(NamedTuple):
 
 def lengths_of(columns: Floats) -> Floats:
     """The length of each column, and never zero."""
-    return np.sqrt(np.einsum("ij,ij->j", columns, columns) + 1e-60)
+    return np.sqrt(np.einsum("ij,ij->j", columns, columns) + _LEAST_SQUARE)
+
+
+def typical(values: Floats) -> float:
+    """The median size of the values that are not zero."""
+    sizes, nonzero = np.abs(values), int(np.count_nonzero(values))
+    if not nonzero:
+        return 0.0
+    middle = len(sizes) - nonzero + nonzero // 2
+    sizes.partition(middle)
+    return float(sizes[middle])
+
+
+@kernel
+def _whiten(
+    columns: Floats,
+    centre: Floats,
+    matrix: Floats,
+    rows: tuple[int, int],
+    panel: Floats,
+    terms: Floats,
+    reach: Floats,
+) -> None:
+    """The `terms` and `reach` of a range of `rows`. The panel has two rows more than `matrix`."""
+    inputs, outputs = matrix.shape
+    first, made, squares = terms.shape[0] - outputs, inputs, inputs + 1
+    for start in range(rows[0], rows[1], PANEL_ROWS):
+        count = PANEL_ROWS if start + PANEL_ROWS < rows[1] else rows[1] - start
+        for j in range(inputs):
+            given, own, middle = columns[j, start:], panel[j], centre[j]
+            for i in range(count):
+                own[i] = given[i] - middle
+            for i in range(count, PANEL_ROWS):
+                own[i] = 0.0
+        for i in range(0, count, LANES):
+            store(panel, squares, i, splat(first + _LEAST_SQUARE))
+        for k in range(outputs):
+            depth = inputs  # The matrix is usually a triangle, whose zeros then cost nothing.
+            while depth and not matrix[depth - 1, k]:
+                depth -= 1
+            for i in range(0, count, LANES):
+                store(panel, made, i, splat(0.0))
+            add_combination(matrix[:depth, k], panel, variable(0), count, panel, made)
+            for i in range(0, count, LANES):
+                z = load(panel, made, i)
+                store(terms, first + k, start + i, z)
+                store(panel, squares, i, fma(z, z, load(panel, squares, i)))
+        for i in range(0, count, LANES):
+            store(panel, squares, i, root(load(panel, squares, i)))
+        for i in range(count):
+            reach[start + i] = panel[squares, i]
+        for i in range(-(-count // LANES) * LANES if first else 0):
+            terms[0, start + i] = i < count
 
 
 class Whitening(NamedTuple):
@@ -92,19 +151,18 @@ class Whitening(NamedTuple):
         """The sample's terms, and its y from the centre."""
         (centre, matrix, intercept), count = self, len(sample.loss)
         padded = np.empty((intercept + matrix.shape[1], whole_vectors(count)))
-        terms, first, reach = padded[:, :count], int(intercept), np.empty(count)
-        padded[:, count:], terms[:first] = 0.0, 1.0
+        reach = np.empty(count)
 
-        def whiten(start: int) -> None:
-            rows = slice(start, start + _WHITENED_AT_ONCE)
-            centred = sample.columns[:-1, rows] - centre[:-1, None]
-            np.matmul(matrix.T, centred, out=terms[first:, rows])
-            reach[rows] = lengths_of(terms[:, rows])
+        def whiten(rows: tuple[int, int]) -> None:
+            panel = np.empty((len(matrix) + 2, PANEL_ROWS))
+            _whiten(sample.columns, centre, matrix, rows, panel, padded, reach)
 
-        run = map_in_order if terms.size > _CELLS_FOR_THREADS else map
-        list(run(whiten, range(0, count, _WHITENED_AT_ONCE)))
+        if padded.size > _CELLS_FOR_THREADS:
+            list(map_in_order(whiten, pairwise([*range(0, count, _WHITENED_AT_ONCE), count])))
+        else:
+            whiten((0, count))
         y, weights = sample.columns[-1] - centre[-1], sample.loss / sample.chance
-        return Whitened(sample, terms, padded, reach, y, weights)
+        return Whitened(sample, padded[:, :count], padded, reach, y, weights)
 
     def planes(self, points: Floats) -> Floats:
         """For points in whitened terms, each plane's height at the centre, and its slopes."""
@@ -118,7 +176,7 @@ class Whitening(NamedTuple):
         """The block with each row's REACH."""
         squares = dense_lengths(block, self.centre, np.zeros_like(self.centre), self.matrix)
         reach: Array = np.empty(block.rows, np.float32)
-        _write_reach(squares, float(self.intercept or 1e-60), reach)
+        _write_reach(squares, float(self.intercept or _LEAST_SQUARE), reach)
         return replace(block, extras={**block.extras, REACH: reach})
 
 
@@ -136,31 +194,32 @@ def draw_of(position: int, seed: int) -> int:
 
 
 @kernel
-def _write_jitter(positions: Array, jitter: Floats) -> None:
-    for n in range(positions.shape[0]):
-        jitter[n] = uniform(positions[n], 0) - 0.5
+def _write_defaults(start: int, places: Array, out: tuple[Array, Floats, Floats]) -> None:
+    positions, jitter, ones = out
+    for n in range(places.shape[0]):
+        positions[n] = start + places[n]
+        jitter[n], ones[n] = uniform(positions[n], 0) - 0.5, 1.0
 
 
 def gather(block: Block, places: Array | None = None) -> Sample:
     """The rows at `places`, or all. Those that passes leave out have a `loss` of zero."""
     places = np.arange(block.rows) if places is None else places
-    (loss, columns, low_parts), positions = rows_at(block, places), block.start + places
-    jitter, ones, remainders = np.empty(len(places)), np.ones(len(places)), None
-    _write_jitter(positions, jitter)
+    (loss, columns, low_parts), count, remainders = rows_at(block, places), len(places), None
+    positions, jitter, ones = np.empty(count, np.intp), np.empty(count), np.empty(count)
+    _write_defaults(block.start, places, (positions, jitter, ones))
     if REACH in block.extras:
         jitter *= block.extras[REACH][places]
     if len(low_parts):
         remainders = np.zeros(columns.shape)
         remainders[layout_of(block).twins] = low_parts
     counts = ones if block.counts is None else block.counts[places]
-    codes = np.zeros(len(places), np.int16)
+    codes = np.zeros(count, np.int16)
     return Sample(columns, positions, loss, counts, jitter, ones, codes, remainders)
 
 
 def read_everything(block: Block) -> list[Sample]:
     """All the rows that are kept."""
-    sample = gather(block)
-    return [sample.where(sample.loss > 0)]
+    return [gather(block).kept()]
 
 
 @kernel
@@ -183,4 +242,4 @@ def read_pilot(block: Block, terms: int, rate: float) -> list[Sample]:
     weights = layout_of(block).weights
     count = _draw_pilot(block.extras[REACH], weights, block.start, terms, rate, drawn)
     sample = gather(block, places[:count])._replace(chance=chances[:count].copy())
-    return [sample.where(sample.loss > 0)]
+    return [sample.kept()]

@@ -12,6 +12,7 @@ from leastwise.estimators.quantile.clipping import (
     clipping_for,
     if_less,
 )
+from leastwise.estimators.quantile.columns import RUN
 from leastwise.estimators.quantile.samples import REACH
 from leastwise.estimators.quantile.sifting import (
     NO_BAND,
@@ -37,7 +38,6 @@ SUMS = 7
 ROUNDINGS = 16 * EPSILON
 # A residual within this many times that is doubtful, since the plane has an error too.
 DOUBT = 256.0
-_RUN = 1024  # Sums are made in runs of this many rows, to keep their rounding small.
 
 
 class Probe(NamedTuple):
@@ -69,9 +69,9 @@ def sum_residuals(
     residuals: Floats, rounding: Floats, weights: Floats, below: Array, q: float, sums: Floats
 ) -> None:
     """A scan's `sums`, for rows in memory. Residuals within their rounding are set to zero."""
-    for start in range(0, residuals.shape[0], _RUN):
+    for start in range(0, residuals.shape[0], RUN):
         pinball = absolute = squares = on_plane = contradicted = doubtful = 0.0
-        for i in range(start, min(start + _RUN, residuals.shape[0])):
+        for i in range(start, min(start + RUN, residuals.shape[0])):
             weight, size = weights[i], abs(residuals[i])
             exact = residuals[i] = residuals[i] if size > rounding[i] else 0.0
             pinball = pinball + weight * greater(q * exact, (q - 1) * exact)

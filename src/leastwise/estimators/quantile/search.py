@@ -20,17 +20,22 @@ from scipy import special
 
 from leastwise.estimators.quantile import scanning, sifting
 from leastwise.estimators.quantile.baseline import Baseline, pinball_loss
-from leastwise.estimators.quantile.pinball import Optimum, Problem, size_holding, typical
-from leastwise.estimators.quantile.samples import Sample, Whitened, joined
+from leastwise.estimators.quantile.direct import (
+    JITTER_CUT,
+    MOST_CUTS,
+    Candidate,
+    solve_directly,
+    solve_first,
+)
+from leastwise.estimators.quantile.pinball import Optimum, Problem, size_holding
+from leastwise.estimators.quantile.samples import Sample, Whitened, joined, typical
 from leastwise.estimators.quantile.scanning import CONTRADICTED, PERTURBED_LOSS, ROUNDINGS
 from leastwise.estimators.quantile.sifting import thinned
 from leastwise.estimators.quantile.vertex import Vertex, optimal_vertex, slack_of
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Pass
 
-# The jitter next to y's spread, and how it shrinks when it decides a side.
-_JITTER_OF_SPREAD, _JITTER_CUT = 1e-9, 1e-2
-_MOST_CUTS = 8  # By then it is lost in rounding.
+_JITTER_OF_SPREAD = 1e-9  # The jitter next to y's spread.
 # The jitter next to the residuals' size, and at least next to the plane's, to stand out of rounding.
 _JITTER_OF_RESIDUAL, _LEAST_JITTER = 1e-7, 1e3 * ROUNDINGS
 # After this many rounds, slow progress is met with larger samples.
@@ -47,16 +52,6 @@ _CERTAIN_ERRORS, _LEAST_CERTAIN, _MOST_CERTAIN = 4.5, 2, 30
 _SHARE_WHEN_EXACT = 0.2
 
 
-class Candidate(NamedTuple):
-    """A `point` through the rows `basis`, which float64 takes for the optimum."""
-
-    point: Floats
-    basis: Sample
-    edges: Floats
-    slack: float  # The least slope along an edge.
-    optimum: Optimum
-
-
 def find_candidate(
     problem: Problem, baseline: Baseline, path: Mapping[float, Floats]
 ) -> Candidate | None:
@@ -64,14 +59,14 @@ def find_candidate(
     optima of some other quantiles."""
     jitter = _JITTER_OF_SPREAD * problem.spread * max(1.0, problem.amplification / 1e3)
     if problem.direct:
-        return _solve_directly(problem, jitter)
+        return solve_directly(problem, jitter)
     search = _Search(problem, baseline, jitter)
     if len(path) > 1:
         search.try_start(_extrapolated(path, problem.q))
     for number in range(_MOST_ROUNDS):
         if not np.isfinite(search.position[:3]).all():  # A sample's simplex has broken down.
             return None
-        if (candidate := search.round(number)) or search.cuts == _MOST_CUTS:
+        if (candidate := search.round(number)) or search.cuts == MOST_CUTS:
             return candidate
     return None
 
@@ -87,33 +82,6 @@ def _extrapolated(path: Mapping[float, Floats], q: float) -> Floats:
     distances = [(path[own] - nearest) @ line for own in known[:_PATH_POINTS]]
     powers = np.vander(gaps / np.abs(gaps).max(), increasing=True)
     return nearest + line * np.linalg.lstsq(powers, distances)[0][0]
-
-
-def _solve_first(
-    problem: Problem, jitter: float, towards: Floats | None = None
-) -> tuple[Floats, Vertex | None]:
-    """The optimum of the first sample. By default, descent starts towards least squares."""
-    rows, level = problem.first, np.zeros(problem.terms)
-    towards = rows.terms @ (rows.weights * rows.y) if towards is None else towards
-    perturbed = rows.y + jitter * rows.sample.jitter
-    return optimal_vertex(rows, perturbed, level, problem.q, problem.tolerance, towards)
-
-
-def _solve_directly(problem: Problem, jitter: float) -> Candidate | None:
-    rows, q, point = problem.first, problem.q, None
-    for _ in range(_MOST_CUTS):
-        if not (vertex := _solve_first(problem, jitter, point)[1]):
-            break
-        basis, edges, slack, below = vertex
-        point, sums = rows.y[basis] @ edges, np.zeros(scanning.SUMS)
-        residuals, roundings = rows.y - point @ rows.terms, problem.roundings(rows, point)
-        scanning.sum_residuals(residuals, roundings, rows.weights, below, q, sums)
-        if not sums[CONTRADICTED]:
-            pull = rows.terms @ (rows.weights * (q - below))
-            optimum = Optimum(sums, pull, ROUNDINGS * problem.size(point), rows, residuals, below)
-            return Candidate(point, rows.sample.at(basis), edges, slack, optimum)
-        jitter *= _JITTER_CUT
-    return None
 
 
 class _Position(NamedTuple):
@@ -141,7 +109,7 @@ class _Search:
 
     def __init__(self, problem: Problem, baseline: Baseline, jitter: float) -> None:
         self.problem, self.baseline = problem, baseline
-        point, vertex = _solve_first(problem, jitter)
+        point, vertex = solve_first(problem, jitter)
         self.position = self.best = _position(point, np.zeros(len(point)), vertex, problem.first)
         if size := typical(problem.true_residuals(problem.first, self.position.true_point)):
             jitter = min(jitter, _JITTER_OF_RESIDUAL * size)
@@ -152,7 +120,7 @@ class _Search:
         """Start from this point, unless the pilot shows that it is worse than its own optimum."""
         problem, rows, q = self.problem, self.problem.first, self.problem.q
         own, offered = (
-            pinball_loss(rows.y - start @ rows.terms, rows.weights, q)
+            pinball_loss(rows.y - start @ rows.terms, 0.0, rows.weights, q)
             for start in (self.position.point, point)
         )
         tail = 1 / math.sqrt(4 * q * (1 - q))  # Optima are less certain there, and bands narrower.
@@ -238,9 +206,9 @@ class _Search:
                 return None
             slack = vertex.slack if exact else -math.inf
         if scan.sums[CONTRADICTED]:
-            self.jitter, self.best_loss = self.jitter * _JITTER_CUT, math.inf
+            self.jitter, self.best_loss = self.jitter * JITTER_CUT, math.inf
             self.cuts += 1
-            point = position.true_point + _JITTER_CUT * (position.point - position.true_point)
+            point = position.true_point + JITTER_CUT * (position.point - position.true_point)
             step = point - position.point
             self.position = position._replace(point=point, step=step, certain=0.0, share=1.0)
             return None
@@ -248,11 +216,12 @@ class _Search:
             self._ask_for_band(rows, 2 + number if scan.gathered.band else 1)
             return None
         assert position.vertex is not None
+        basis, edges = position.vertex
         del rows  # To make room for the band.
         band, point = problem.whitening.apply(joined(scan.gathered.band)), position.true_point
         residuals, below = problem.true_residuals(band, point), sifting.is_below(band.sample)
         optimum = Optimum(scan.sums, pull, ROUNDINGS * problem.size(point), band, residuals, below)
-        return Candidate(point, *position.vertex, slack, optimum)
+        return Candidate(point, basis, np.arange(len(point)), edges, slack, optimum)
 
     def _close_in(self, rows: Whitened, crossed: Array, exact: bool) -> None:
         """Ask for every row that the next step may cross. The last step's error comes from the rows

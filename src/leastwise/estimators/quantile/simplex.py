@@ -7,16 +7,20 @@ slope along a direction d is -pull·d.
 
 import math
 
+import numpy as np
+
+from leastwise.estimators.quantile.columns import add_dots, clear, dot, write_combination
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, kernel, routine, variable
-from leastwise.kernels.simd import LANES, fma, load, splat, store, total
+from leastwise.kernels.simd import LANES, fma, greater, load, splat, store, whole_vectors
 
-# Rows of `rows`. SIDE is the sign of the residual, and zero for a row held on the plane.
-RESIDUAL, WEIGHT, SIDE, _RATE, _TIME, _GAIN = range(6)
-ROW_FIELDS = 6
-# Rows of `vectors`.
-POINT, PULL, DIRECTION, _EARLIER, _ENTERING = range(5)
-VECTOR_FIELDS = 5
+# Rows of `rows`. SIDE is the sign of the residual, and zero for a row held on the plane. The last
+# three hold nothing between calls.
+RESIDUAL, WEIGHT, SIDE, RATE, TIME, GAIN = range(6)
+_ROW_FIELDS = 6
+# Rows of `vectors`. The same goes for the last two.
+POINT, PULL, DIRECTION, SPARE, _ENTERING = range(5)
+_VECTOR_FIELDS = 5
 OPTIMAL, UNBOUNDED, UNFINISHED = range(3)
 # `columns`, `rows`, `order` (room to list rows in) and `vectors`.
 type Arrays = tuple[Floats, Floats, Array, Floats]
@@ -25,14 +29,34 @@ type Arrays = tuple[Floats, Floats, Array, Floats]
 _PARALLEL = 1e-11
 # Most steps are short: only the kinks within this many times the last step are looked at first.
 _HORIZON = 6.0
+# If a step crosses over this share of the rows, it is quicker to read them all in order.
+_MANY_CROSSED = 0.05
+
+
+def arrays_for(columns: Floats) -> Arrays:
+    """Zeros to go with some columns."""
+    terms, size = columns.shape
+    vectors = np.zeros((_VECTOR_FIELDS, whole_vectors(terms)))
+    return columns, np.zeros((_ROW_FIELDS, size)), np.empty(size + 1, np.intp), vectors
 
 
 @inline
-def _dot(a: Floats, i: int, b: Floats, j: int) -> float:
-    lanes = splat(0.0)
-    for n in range(0, a.shape[1], LANES):
-        lanes = fma(load(a, i, n), load(b, j, n), lanes)
-    return total(lanes)
+def pull_of(side: float, weight: float, q: float) -> float:
+    """w·ρ'(r), or zero for a row on the plane."""
+    return weight * (q if side > 0 else q - 1 if side < 0 else 0.0)
+
+
+@kernel
+def take_sides(arrays: Arrays, count: int, tilt: Floats, q: float) -> None:
+    """Set the sides of the first `count` rows from their residuals, and the pull from the sides."""
+    columns, rows, _, vectors = arrays
+    clear(rows, variable(GAIN))
+    for i in range(count):
+        rows[SIDE, i] = -1.0 if rows[RESIDUAL, i] < 0 else 1.0
+        rows[GAIN, i] = pull_of(rows[SIDE, i], rows[WEIGHT, i], q)
+    for j in range(tilt.shape[0]):
+        vectors[PULL, j] = tilt[j]
+    add_dots(columns, rows, variable(GAIN), vectors, variable(PULL))
 
 
 @inline
@@ -47,25 +71,42 @@ def _first_past(rows: Floats, order: Array, count: int, needed: float) -> int:
     ones before it, and return its place. This is quickselect."""
     low, high = 0, count - 1
     while low < high:
-        pivot, i, j = rows[_TIME, (low + high) // 2], low, high
+        pivot, i, j = rows[TIME, (low + high) // 2], low, high
         while i <= j:
-            while rows[_TIME, i] < pivot:
+            while rows[TIME, i] < pivot:
                 i += 1
-            while rows[_TIME, j] > pivot:
+            while rows[TIME, j] > pivot:
                 j -= 1
             if i <= j:
-                rows[_TIME, i], rows[_TIME, j] = rows[_TIME, j], rows[_TIME, i]
-                rows[_GAIN, i], rows[_GAIN, j] = rows[_GAIN, j], rows[_GAIN, i]
+                rows[TIME, i], rows[TIME, j] = rows[TIME, j], rows[TIME, i]
+                rows[GAIN, i], rows[GAIN, j] = rows[GAIN, j], rows[GAIN, i]
                 order[i], order[j] = order[j], order[i]
                 i, j = i + 1, j - 1
         last, gained = j if j >= low else low, 0.0
         for n in range(low, last + 1):
-            gained += rows[_GAIN, n]
+            gained += rows[GAIN, n]
         if gained >= needed:
             high = last
         else:
             low, needed = last + 1, needed - gained
     return low
+
+
+@routine
+def _cross(arrays: Arrays, count: int) -> None:
+    """Move the first rows of `order` to their other sides."""
+    columns, rows, order, vectors = arrays
+    many = count > _MANY_CROSSED * columns.shape[1]
+    if many:
+        clear(rows, variable(GAIN))
+    for n in range(count):
+        i = order[n]
+        rows[SIDE, i] = -rows[SIDE, i]
+        rows[GAIN, i] = rows[SIDE, i] * rows[WEIGHT, i]
+        if not many:
+            _add_row(columns, i, rows[GAIN, i], vectors, variable(PULL))
+    if many:
+        add_dots(columns, rows, variable(GAIN), vectors, variable(PULL))
 
 
 @routine
@@ -76,38 +117,31 @@ def _search(arrays: Arrays, needed: float, guess: float) -> tuple[int, int, floa
     changed sides before it, and the distance.
     """
     columns, rows, order, vectors = arrays
-    size = columns.shape[1]
-    for i in range(0, size, LANES):
-        rate = splat(0.0)
-        for j in range(columns.shape[0]):
-            rate = fma(splat(vectors[DIRECTION, j]), load(columns, j, i), rate)
-        store(rows, _RATE, i, rate)
+    terms, size = columns.shape
+    write_combination(vectors[DIRECTION, :terms], columns, rows, variable(RATE))
     horizon = _HORIZON * guess
     while True:
         count, gained = 0, 0.0
         for i in range(size):
-            closing, gap = rows[SIDE, i] * rows[_RATE, i], rows[SIDE, i] * rows[RESIDUAL, i]
+            closing, gap = rows[SIDE, i] * rows[RATE, i], rows[SIDE, i] * rows[RESIDUAL, i]
             order[count] = i
             count += (closing > _PARALLEL) & (gap <= horizon * closing)
         for n in range(count):
             i = order[n]
-            time = rows[RESIDUAL, i] / rows[_RATE, i]
-            rows[_TIME, n] = time if time > 0 else 0.0
-            rows[_GAIN, n] = rows[WEIGHT, i] * abs(rows[_RATE, i])
-            gained += rows[_GAIN, n]
+            time = rows[RESIDUAL, i] / rows[RATE, i]
+            rows[TIME, n] = time if time > 0 else 0.0
+            rows[GAIN, n] = rows[WEIGHT, i] * abs(rows[RATE, i])
+            gained += rows[GAIN, n]
         if count and gained >= needed:
             break
         if horizon == math.inf:
             return variable(-1), variable(0), 0.0
         horizon = math.inf
     place = _first_past(rows, order, count, needed)
-    distance = rows[_TIME, place]
-    for n in range(place):
-        i = order[n]
-        _add_row(columns, i, -rows[SIDE, i] * rows[WEIGHT, i], vectors, variable(PULL))
-        rows[SIDE, i] = -rows[SIDE, i]
+    distance = rows[TIME, place]
+    _cross(arrays, place)
     for i in range(0, size, LANES):
-        moved = fma(splat(-distance), load(rows, _RATE, i), load(rows, RESIDUAL, i))
+        moved = fma(splat(-distance), load(rows, RATE, i), load(rows, RESIDUAL, i))
         store(rows, RESIDUAL, i, moved)
     for j in range(columns.shape[0]):
         vectors[POINT, j] += distance * vectors[DIRECTION, j]
@@ -116,31 +150,35 @@ def _search(arrays: Arrays, needed: float, guess: float) -> tuple[int, int, floa
 
 @routine
 def _normalise(vectors: Floats) -> float:
-    length = math.sqrt(_dot(vectors, variable(DIRECTION), vectors, variable(DIRECTION)))
+    length = math.sqrt(dot(vectors, variable(DIRECTION), vectors, variable(DIRECTION)))
     for j in range(vectors.shape[1] if length else 0):
         vectors[DIRECTION, j] /= length
     return length
 
 
 @kernel
-def descend(arrays: Arrays, steps: int, few: int) -> None:
-    """Exact line searches: along DIRECTION if it is set, then along conjugate gradients, until a
+def descend(arrays: Arrays, towards: Floats, steps: int, few: int) -> None:
+    """Exact line searches: along `towards` unless it is zero, then along conjugate gradients, until a
     step takes `few` rows across the plane. In whitened terms these are nearly Newton's steps."""
-    pull, direction, earlier = variable(PULL), variable(DIRECTION), variable(_EARLIER)
-    vectors = arrays[3]
+    pull, direction, earlier = variable(PULL), variable(DIRECTION), variable(SPARE)
+    vectors, largest = arrays[3], 0.0
+    for j in range(towards.shape[0]):
+        largest = greater(abs(towards[j]), largest)
+    for j in range(towards.shape[0]):
+        vectors[DIRECTION, j] = towards[j] / largest if largest else 0.0
     length, distance, restart = _normalise(vectors), math.inf, True
     for step in range(steps):
         if step or not length:
-            squares = _dot(vectors, pull, vectors, pull)
-            change = squares - _dot(vectors, pull, vectors, earlier)
+            squares = dot(vectors, pull, vectors, pull)
+            change = squares - dot(vectors, pull, vectors, earlier)
             carry = 0.0
             if not (restart or change < 0):
-                carry = length * change / _dot(vectors, earlier, vectors, earlier)
+                carry = length * change / dot(vectors, earlier, vectors, earlier)
             for j in range(vectors.shape[1]):
                 vectors[DIRECTION, j] = vectors[PULL, j] + carry * vectors[DIRECTION, j]
-                vectors[_EARLIER, j] = vectors[PULL, j]
+                vectors[SPARE, j] = vectors[PULL, j]
             length, restart = _normalise(vectors), False
-        descent = _dot(vectors, pull, vectors, direction)
+        descent = dot(vectors, pull, vectors, direction)
         crossed = 0
         if descent > 0:
             _, crossed, distance = _search(arrays, descent, distance)
@@ -152,31 +190,76 @@ def descend(arrays: Arrays, steps: int, few: int) -> None:
 def _add_pull(arrays: Arrays, i: int, times: float, q: float) -> None:
     """Add row i's w·ρ'(r)·z to the pull, or with `times` of -1 take it away."""
     columns, rows, _, vectors = arrays
-    slope = q if rows[SIDE, i] > 0 else q - 1
-    _add_row(columns, i, times * rows[WEIGHT, i] * slope, vectors, variable(PULL))
+    pull = times * pull_of(rows[SIDE, i], rows[WEIGHT, i], q)
+    _add_row(columns, i, pull, vectors, variable(PULL))
 
 
-@kernel
+@inline
+def _set_entering(columns: Floats, i: int, vectors: Floats) -> None:
+    for j in range(columns.shape[0]):
+        vectors[_ENTERING, j] = columns[j, i]
+
+
+@routine
+def _exchange(edges: Floats, leaving: int, vectors: Floats) -> None:
+    """Update the edges for a basis that has the _ENTERING row in the place `leaving`."""
+    entering = variable(_ENTERING)
+    scale = splat(1 / dot(edges, leaving, vectors, entering))
+    for j in range(0, edges.shape[1], LANES):
+        store(edges, leaving, j, scale * load(edges, leaving, j))
+    for k in range(edges.shape[0]):
+        if k != leaving:
+            multiple = splat(-dot(edges, k, vectors, entering))
+            for j in range(0, edges.shape[1], LANES):
+                store(edges, k, j, fma(multiple, load(edges, leaving, j), load(edges, k, j)))
+
+
+@routine
+def _empty_basis(basis: Array, edges: Floats) -> None:
+    for k in range(basis.shape[0]):
+        clear(edges, k)
+        basis[k], edges[k, k] = -1, 1.0
+
+
+@routine
+def invert(arrays: Arrays, basis: Array, edges: Floats) -> None:
+    """Make the `basis` of the first rows of `order`, and its `edges`, by Gauss-Jordan elimination."""
+    columns, _, order, vectors = arrays
+    _empty_basis(basis, edges)
+    for n in range(basis.shape[0]):
+        _set_entering(columns, order[n], vectors)
+        best, largest = variable(-1), 0.0
+        for k in range(basis.shape[0]):
+            if basis[k] < 0:
+                size = abs(dot(edges, k, vectors, variable(_ENTERING)))
+                if best < 0 or size > largest:
+                    best, largest = k, size
+        basis[best] = order[n]
+        _exchange(edges, best, vectors)
+
+
+@routine
 def pivot(
     arrays: Arrays, basis: Array, edges: Floats, q: float, tolerance: float, most: int
 ) -> int:
     """The simplex method, with Barrodale and Roberts's long steps and steepest-edge pricing.
 
-    `basis` lists the rows held on the plane, and -1 for a direction that none holds yet. Moving
+    `basis` gets the rows held on the plane, and -1 for a direction that none holds yet. Moving
     along `edges[k]` takes row `basis[k]` alone off the plane, at unit rate. On UNBOUNDED,
     DIRECTION is the ray.
     """
     columns, rows, _, vectors = arrays
-    terms, distance, entering = basis.shape[0], math.inf, variable(_ENTERING)
+    terms, distance = basis.shape[0], math.inf
+    _empty_basis(basis, edges)
     for _pivot in range(most):
         leaving = free = variable(-1)
         steepest, sign = -tolerance, 0.0
         for k in range(terms):
-            pull = _dot(edges, k, vectors, variable(PULL))
-            weight = rows[WEIGHT, basis[k]] * (basis[k] >= 0)
+            pull = dot(edges, k, vectors, variable(PULL))
+            weight = rows[WEIGHT, basis[k]] if basis[k] >= 0 else 0.0
             up, down = (1 - q) * weight - pull, q * weight + pull
             if up <= 0 or down <= 0:
-                slope = (up if up < down else down) / math.sqrt(_dot(edges, k, edges, k))
+                slope = (up if up < down else down) / math.sqrt(dot(edges, k, edges, k))
                 if slope < steepest:
                     leaving, steepest, sign = k, slope, 1.0 if up < down else -1.0
             free = k if basis[k] < 0 else free
@@ -205,13 +288,6 @@ def pivot(
         _add_pull(arrays, row, -1.0, q)
         rows[SIDE, row] = rows[RESIDUAL, row] = 0.0
         basis[leaving] = row
-        for j in range(terms):
-            vectors[_ENTERING, j] = columns[j, row]
-        scale = 1 / _dot(edges, leaving, vectors, entering)
-        for j in range(terms):
-            edges[leaving, j] *= scale
-        for k in range(terms):
-            multiple = splat(-_dot(edges, k, vectors, entering) * (k != leaving))
-            for j in range(0, edges.shape[1], LANES):
-                store(edges, k, j, fma(multiple, load(edges, leaving, j), load(edges, k, j)))
+        _set_entering(columns, row, vectors)
+        _exchange(edges, leaving, vectors)
     return UNFINISHED

@@ -5,8 +5,8 @@ optimum passes through as many rows as it has terms, so once those rows are foun
 coefficients are solved from them to the last digit.
 
 1. `pinball` whitens the problem and reads a first sample, which for small data is all of it.
-2. `search` finds those rows in float64: it solves samples (`vertex`, `simplex`) and checks each
-   answer in a pass over the data (`scanning`), which also draws the next sample (`sifting`).
+2. `direct` or `search` finds those rows in float64 (`vertex`, `simplex`). The latter solves samples,
+   and checks each answer in a pass (`scanning`), which also draws the next sample (`sifting`).
 3. `proof` checks that rounding had no say. Where it may have had, `recovery` goes on in
    double-double (`corner`).
 4. `errors` or `bootstrap` gives the standard errors, and `baseline` the loss for R².
@@ -39,6 +39,8 @@ from leastwise.results.solution import Solution
 from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, Note
 lazy from leastwise.estimators.quantile.bootstrap import bootstrap_errors
+
+_ONE = np.ones(1)
 
 
 class Options(Protocol):
@@ -77,7 +79,7 @@ def solve_each(source: Source, shares: Sequence[float], options: Options) -> lis
     problem = Problem(source, factor.moments, inverse, outwards[-1])
     moments, level = factor.moments, level_root(factor.moments, source.schema)
     df = problem.tally.nobs - problem.terms
-    bread = Uncertainty(moments.origin, moments.mean, level, inverse, np.ones(1), df, "")
+    bread = Uncertainty(moments.origin, moments.mean, level, inverse, _ONE, df, "")
     solutions, fits, path = {}, [], dict[float, Floats]()
     for q in outwards:
         own = problem.at(q)
@@ -86,7 +88,8 @@ def solve_each(source: Source, shares: Sequence[float], options: Options) -> lis
             path[q] = candidate.point
         proven = (candidate and confirmed(candidate, own)) or recovered(candidate, own)
         solutions[q] = _solution(options, own, proven, baseline, factor, basis, bread)
-        if options.covariance == "sandwich" and solutions[q].uncertainty:
+        is_identity = q == 0.5 and not options.weighted  # Of J, in whitened terms.
+        if options.covariance == "sandwich" and solutions[q].uncertainty and not is_identity:
             fits.append(Fitted(q, proven.answer.plane, proven.optimum.rounding))
     for q, root in score_roots(problem, bread, fits, options.weighted).items() if fits else ():
         errors = solutions[q].uncertainty

@@ -8,19 +8,34 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from leastwise.estimators.quantile import simplex
+from leastwise.estimators.quantile.columns import add_dots, clear, write_combination
 from leastwise.estimators.quantile.samples import Whitened
-from leastwise.estimators.quantile.simplex import DIRECTION, POINT, PULL, RESIDUAL, SIDE, WEIGHT
+from leastwise.estimators.quantile.simplex import (
+    DIRECTION,
+    GAIN,
+    POINT,
+    PULL,
+    RATE,
+    RESIDUAL,
+    SIDE,
+    SPARE,
+    TIME,
+    WEIGHT,
+    Arrays,
+)
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.simd import whole_vectors
+from leastwise.kernels.jit import kernel, routine, variable
+from leastwise.kernels.simd import lesser, whole_vectors
 
 _DESCENT_STEPS = 25
 # The simplex method starts with this many of the nearest rows for each term, and takes all the
 # rows if that is a good part of them.
 _ROWS_PER_TERM, _LEAST_ROWS, _GOOD_PART = 16, 200, 0.2
 _PIVOTS_PER_TERM, _MOST_ROUNDS = 60, 60
+_ROUNDING = 1e-14  # Of a residual, next to the terms that cancelled in it.
+_NOWHERE = np.empty(0)
 
 
 class Vertex(NamedTuple):
@@ -32,52 +47,99 @@ class Vertex(NamedTuple):
     below: Array
 
 
+@kernel
 def slack_of(edges: Floats, pull: Floats, weights: Floats, q: float) -> float:
     """The least slope along any edge of a vertex. It is optimal if this is not negative."""
-    pulls = edges @ pull
-    slopes = np.minimum((1 - q) * weights - pulls, q * weights + pulls)
-    return float((slopes / np.sqrt(np.einsum("ij,ij->i", edges, edges))).min(initial=np.inf))
+    least = math.inf
+    for k in range(edges.shape[0]):
+        along = squares = 0.0
+        for j in range(edges.shape[1]):
+            along, squares = along + edges[k, j] * pull[j], squares + edges[k, j] * edges[k, j]
+        slope = lesser((1 - q) * weights[k] - along, q * weights[k] + along) / math.sqrt(squares)
+        least = -math.inf if math.isnan(slope) else lesser(least, slope)
+    return least
 
 
-def _pull(columns: Floats, weights: Floats, side: Floats, q: float) -> Floats:
-    """Σ w·ρ'(r)·z over the rows that are off the plane."""
-    return columns @ (weights * (side / 2 + (q - 0.5) * np.abs(side)))
+@kernel
+def _pivot_among(
+    whole: Arrays,
+    places: Array,
+    reach: Floats,
+    part: Arrays,
+    basis: Array,
+    edges: Floats,
+    settings: tuple[float, float, int],
+) -> int:
+    """The simplex method on the rows at `places`, with the others folded in by their side. Each row's
+    length moves into its weight, so that tolerances mean the same for all of them."""
+    (columns, rows, _, vectors), (own_columns, own_rows, _, own_vectors) = whole, part
+    for n in range(places.shape[0]):
+        i = places[n]
+        own_rows[RATE, n], own_rows[SIDE, n] = 1 / reach[i], rows[SIDE, i]
+        own_rows[RESIDUAL, n] = rows[RESIDUAL, i] * own_rows[RATE, n]
+        own_rows[WEIGHT, n] = rows[WEIGHT, i] * reach[i]
+    for j in range(columns.shape[0]):
+        own_vectors[PULL, j] = vectors[PULL, j]
+        for n in range(places.shape[0]):
+            own_columns[j, n] = columns[j, places[n]] * own_rows[RATE, n]
+    q, tolerance, most = settings
+    return simplex.pivot(part, basis, edges, q, tolerance, most)
 
 
-class _State:
-    """Some rows, and the kernels' working arrays for them."""
+@routine
+def write_point(
+    columns: Floats, values: Floats, basis: Array, edges: Floats, point: Floats
+) -> None:
+    """Make a `point` of zeros the one that has these values in the basis rows. Each edge moves one of
+    them alone, and the second round mends the rounding of the first."""
+    terms = basis.shape[0]
+    for _ in range(2):
+        for k in range(terms):
+            miss = values[basis[k]]
+            for j in range(terms):
+                miss -= point[j] * columns[j, basis[k]]
+            for j in range(terms):
+                point[j] += miss * edges[k, j]
 
-    def __init__(self, columns: Floats, residuals: Floats, weights: Floats) -> None:
-        terms, size = columns.shape
-        self.columns, self.terms = columns, terms
-        self.rows, self.order = np.zeros((simplex.ROW_FIELDS, size)), np.empty(size + 1, np.intp)
-        self.rows[RESIDUAL, : len(residuals)] = residuals
-        self.rows[WEIGHT, : len(residuals)] = weights
-        self.vectors = np.zeros((simplex.VECTOR_FIELDS, whole_vectors(terms)))
-        self.point, self.pull, self.direction = (
-            self.vectors[n, :terms] for n in (POINT, PULL, DIRECTION)
-        )
-        self.arrays = columns, self.rows, self.order, self.vectors
 
-    def take_sides(self, count: int, tilt: Floats, q: float) -> None:
-        """Set the sides of the first rows from their residuals, and the pull from the sides."""
-        self.rows[SIDE, :count] = np.where(self.rows[RESIDUAL, :count] < 0, -1.0, 1.0)
-        self.pull[:] = tilt + _pull(self.columns, self.rows[WEIGHT], self.rows[SIDE], q)
-
-    def descend(self, direction: Floats | None, steps: int, few: int) -> None:
-        if direction is not None:
-            self.direction[:] = direction / (np.abs(direction).max() or 1.0)
-        simplex.descend(self.arrays, steps, few)
-
-    def subset(self, places: Array, reach: Floats) -> _State:
-        """The same problem with the other rows folded in by their side. Each row's length moves
-        into its weight, so that tolerances mean the same for all of them."""
-        columns = np.zeros((self.terms, whole_vectors(len(places))))
-        np.divide(self.columns[:, places], reach, out=columns[:, : len(places)])
-        residuals, weights, side = self.rows[: SIDE + 1, places]
-        part = _State(columns, residuals / reach, weights * reach)
-        part.rows[SIDE, : len(places)], part.pull[:] = side, self.pull
-        return part
+@kernel
+def _check(
+    whole: Arrays,
+    places: Array,
+    own_rows: Floats,
+    padded_edges: Floats,
+    problem: tuple[Floats, Floats, Floats, float],
+    found: tuple[Array, Floats, Floats, Array],
+) -> tuple[float, int]:
+    """Work out afresh, on all the rows, the vertex that those at `places` have reached. Returns its
+    slack, and how many rows it has moved across. They are listed in `order`."""
+    (columns, rows, order, vectors), (residuals, reach, tilt, q) = whole, problem
+    basis, edges, point, below = found
+    terms, sides, length, crossed = basis.shape[0], rows[TIME], 0.0, 0
+    for k in range(terms):
+        order[k], vectors[SPARE, k] = places[basis[k]], tilt[k]
+    simplex.invert(whole, basis, padded_edges)
+    for k in range(terms):
+        rows[RATE, k] = rows[WEIGHT, basis[k]]
+        for j in range(terms):
+            edges[k, j] = padded_edges[k, j]
+    for i in range(below.shape[0]):
+        sides[i] = rows[SIDE, i]
+    for n in range(places.shape[0]):
+        sides[places[n]] = own_rows[SIDE, n]
+    clear(rows, variable(GAIN))
+    for i in range(below.shape[0]):
+        below[i], rows[GAIN, i] = sides[i] < 0, simplex.pull_of(sides[i], rows[WEIGHT, i], q)
+    add_dots(columns, rows, variable(GAIN), vectors, variable(SPARE))
+    slack = slack_of(edges, vectors[SPARE], rows[RATE], q)
+    write_point(columns, residuals, basis, edges, point)
+    write_combination(point, columns, rows, variable(RATE))
+    for j in range(terms):
+        length = math.hypot(length, point[j])
+    for i in range(below.shape[0]):
+        rounding, order[crossed] = _ROUNDING * (abs(residuals[i]) + length * reach[i]), i
+        crossed += (residuals[i] - rows[RATE, i]) * sides[i] < -rounding
+    return slack, crossed
 
 
 def optimal_vertex(
@@ -86,52 +148,44 @@ def optimal_vertex(
     tilt: Floats,
     q: float,
     tolerance: float,
-    towards: Floats | None = None,
+    towards: Floats = _NOWHERE,
 ) -> tuple[Floats, Vertex | None]:
     """Minimise Σ w·ρ(r - θ·z) - θ·tilt. Returns the best θ reached, and its vertex if it is optimal.
 
     An edge whose slope is within `tolerance` of zero is level. `towards` is a direction to try first.
     """
     (terms, count), reach = rows.terms.shape, rows.reach
-    state = _State(rows.padded, residuals, rows.weights)
-    state.take_sides(count, tilt, q)
-    state.descend(towards, _DESCENT_STEPS, terms // 2)
-    wanted, most_pivots = max(_ROWS_PER_TERM * terms, _LEAST_ROWS), _PIVOTS_PER_TERM * (terms + 20)
-    active = np.zeros(count, bool)
+    _, fields, order, vectors = whole = simplex.arrays_for(rows.padded)
+    fields[RESIDUAL, :count], fields[WEIGHT, :count] = residuals, rows.weights
+    simplex.take_sides(whole, count, tilt, q)
+    simplex.descend(whole, towards, _DESCENT_STEPS, terms // 2)
+    wanted, active = max(_ROWS_PER_TERM * terms, _LEAST_ROWS), np.zeros(count, bool)
+    settings = q, tolerance, _PIVOTS_PER_TERM * (terms + 20)
+    basis, padded_edges = np.empty(terms, np.intp), np.empty((terms, whole_vectors(terms)))
     for _ in range(_MOST_ROUNDS):
         if wanted >= _GOOD_PART * count:
-            active[:] = True
+            places = np.arange(count)
         else:
-            distance = np.abs(state.rows[RESIDUAL, :count]) / reach
+            distance = np.abs(fields[RESIDUAL, :count]) / reach
             active |= distance <= np.partition(distance, wanted)[wanted]
-        places = np.flatnonzero(active)
-        part, basis = state.subset(places, reach[places]), np.full(terms, -1)
-        edges = np.eye(terms, whole_vectors(terms))
-        outcome = simplex.pivot(part.arrays, basis, edges, q, tolerance, most_pivots)
+            places = np.flatnonzero(active)
+        part = simplex.arrays_for(np.zeros((terms, whole_vectors(len(places)))))
+        _, own_fields, _, own_vectors = part
+        outcome = _pivot_among(whole, places, reach, part, basis, padded_edges, settings)
         if outcome == simplex.OPTIMAL:
-            basis, side = places[basis], state.rows[SIDE, :count].copy()
-            side[places] = part.rows[SIDE, : len(places)]
-            point, edges = _through(rows.terms[:, basis], residuals[basis])
-            pull = tilt + _pull(rows.terms, rows.weights, side, q)
-            slack = slack_of(edges, pull, rows.weights[basis], q)
-            rounding = 1e-14 * (np.abs(residuals) + math.hypot(*point) * reach)
-            changed = (residuals - point @ rows.terms) * side < -rounding
-            if not changed.any() and slack >= -2 * tolerance:
-                return point, Vertex(basis, edges, slack, side < 0)
-            if changed.sum() <= 4 * wanted:
-                active |= changed
+            edges, point, below = np.empty((terms, terms)), np.zeros(terms), np.empty(count, bool)
+            problem, found = (residuals, reach, tilt, q), (basis, edges, point, below)
+            slack, crossed = _check(whole, places, own_fields, padded_edges, problem, found)
+            if not crossed and slack >= -2 * tolerance:
+                return point, Vertex(basis, edges, slack, below)
+            if crossed <= 4 * wanted:
+                active[order[:crossed]] = True
         elif outcome == simplex.UNBOUNDED and len(places) == count:
-            return state.point + part.point, None
-        state.descend(part.point, 1, 0)
+            return vectors[POINT, :terms] + own_vectors[POINT, :terms], None
+        simplex.descend(whole, own_vectors[POINT], 1, 0)
         if outcome == simplex.UNBOUNDED:
-            state.descend(part.direction, 1, 0)
+            simplex.descend(whole, own_vectors[DIRECTION], 1, 0)
         # Descent passes over rows that barely move, and may leave their sides stale.
-        state.take_sides(count, tilt, q)
+        simplex.take_sides(whole, count, tilt, q)
         wanted *= 2
-    return state.point.copy(), None
-
-
-def _through(terms: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """The point through some rows, and its edges, computed afresh without the pivots' rounding."""
-    factors, order, _ = lapack.dgetrf(terms)
-    return lapack.dgetrs(factors, order, values, trans=1)[0], lapack.dgetri(factors, order)[0]
+    return vectors[POINT, :terms].copy(), None

@@ -1,0 +1,88 @@
+"""The optimum in float64 of a problem that is small enough to be solved on all its rows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.estimators.quantile import scanning
+from leastwise.estimators.quantile.columns import add_dots, write_combination
+from leastwise.estimators.quantile.pinball import Optimum, Problem
+from leastwise.estimators.quantile.samples import Sample
+from leastwise.estimators.quantile.scanning import CONTRADICTED, ROUNDINGS, sum_residuals
+from leastwise.estimators.quantile.vertex import Vertex, optimal_vertex, write_point
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import kernel, variable
+
+JITTER_CUT = 1e-2  # How the jitter shrinks when it decides a side.
+MOST_CUTS = 8  # By then it is lost in rounding.
+_RESIDUAL, _ROUNDING, _PULL = range(3)
+
+
+class Candidate(NamedTuple):
+    """A `point` through the `rows` at some `places`, which float64 takes for the optimum."""
+
+    point: Floats
+    rows: Sample
+    places: Array
+    edges: Floats
+    slack: float  # The least slope along an edge.
+    optimum: Optimum
+
+    def basis(self) -> Sample:
+        """The rows that it passes through."""
+        return self.rows.at(self.places)
+
+
+def solve_first(
+    problem: Problem, jitter: float, towards: Floats | None = None
+) -> tuple[Floats, Vertex | None]:
+    """The optimum of the first sample. By default, descent starts towards least squares."""
+    rows, level = problem.first, np.zeros(problem.terms)
+    towards = rows.terms @ (rows.weights * rows.y) if towards is None else towards
+    perturbed = rows.y + jitter * rows.sample.jitter
+    return optimal_vertex(rows, perturbed, level, problem.q, problem.tolerance, towards)
+
+
+@kernel
+def _remove_jitter(
+    rows: tuple[Floats, Floats, Floats, Floats],
+    vertex: tuple[Array, Floats, Array],
+    q: float,
+    amplification: float,
+    out: tuple[Floats, Floats, Floats, Floats],
+) -> float:
+    """The same vertex for y itself, and what a scan would find there. Returns `Problem.size`."""
+    (columns, y, reach, weights), (basis, edges, below) = rows, vertex
+    (point, fields, pull, sums), count, size = out, y.shape[0], 0.0
+    write_point(columns, y, basis, edges, point)
+    write_combination(point, columns, fields, variable(_RESIDUAL))
+    for j in range(point.shape[0]):
+        size = math.hypot(size, amplification * point[j])
+    for i in range(count):
+        fields[_RESIDUAL, i] = y[i] - fields[_RESIDUAL, i]
+        fields[_ROUNDING, i] = ROUNDINGS * (abs(y[i]) + reach[i] * size)
+        fields[_PULL, i] = weights[i] * (q - below[i])
+    sum_residuals(fields[_RESIDUAL, :count], fields[_ROUNDING], weights, below, q, sums)
+    add_dots(columns, fields, variable(_PULL), pull, variable(0))
+    return size
+
+
+def solve_directly(problem: Problem, jitter: float) -> Candidate | None:
+    """The optimum, if one is found at which the `jitter`, or a smaller one, decides no row's side."""
+    rows, q, terms, point = problem.first, problem.q, problem.terms, None
+    given = rows.padded, rows.y, rows.reach, rows.weights
+    for _ in range(MOST_CUTS):
+        if not (vertex := solve_first(problem, jitter, point)[1]):
+            break
+        basis, edges, slack, below = vertex
+        point, pull, sums = np.zeros(terms), np.zeros((1, terms)), np.zeros(scanning.SUMS)
+        fields = np.zeros((3, rows.padded.shape[1]))
+        out = point, fields, pull, sums
+        size = _remove_jitter(given, (basis, edges, below), q, problem.amplification, out)
+        if not sums[CONTRADICTED]:
+            residuals = fields[_RESIDUAL, : len(below)]
+            optimum = Optimum(sums, pull[0], ROUNDINGS * size, rows, residuals, below)
+            return Candidate(point, rows.sample, basis, edges, slack, optimum)
+        jitter *= JITTER_CUT
+    return None
