@@ -20,12 +20,10 @@ from leastwise.estimators.quantile.clipping import (
     Bracket,
     Clipped,
 )
+from leastwise.estimators.quantile.ranking import least_loss, pinball_loss
 from leastwise.estimators.quantile.samples import Sample
 from leastwise.estimators.quantile.scanning import read_clipped
 from leastwise.kernels.arrays import Floats
-from leastwise.kernels.doubledouble import two_sum
-from leastwise.kernels.jit import kernel
-from leastwise.kernels.simd import greater
 from leastwise.linalg.constant import variation_about_mean
 from leastwise.rows.block import Pass, Schema, Source, by_field
 from leastwise.rows.moments import Moments
@@ -34,30 +32,6 @@ from leastwise.rows.survey import HIGH, LOW
 # A bracket reaches this many standard errors each way, and is sampled with about this many rows.
 _ERRORS, _SAMPLE_ROWS = 3.5, 2**17
 _FIRST_SEED = 1001  # Past those of the search's samples.
-
-
-@kernel
-def pinball_loss(y: Floats, level: float, weights: Floats, q: float) -> float:
-    """Σ w·ρ(y - level)."""
-    loss = lost = 0.0
-    for i in range(y.shape[0]):
-        gap = y[i] - level
-        loss, rounding = two_sum(loss, weights[i] * greater(q * gap, (q - 1) * gap))
-        lost += rounding
-    return loss + lost if loss < math.inf else loss
-
-
-def least_loss(y: Floats, weights: Floats, q: float) -> float:
-    """The minimum over m of Σ w·ρ(y - m)."""
-    if not np.count_nonzero(weights != weights[0]):
-        arranged, place = y.copy(), int(q * len(y))
-        arranged.partition(place)
-        return pinball_loss(y, arranged[place], weights, q)
-    order = np.argsort(y)
-    # The rarer side is summed first, so that an extreme q is not lost in the total's rounding.
-    order, share = (order, q) if q <= 0.5 else (order[::-1], 1 - q)
-    reached = np.cumsum(weights[order])
-    return pinball_loss(y, y[order[np.searchsorted(reached, share * reached[-1])]], weights, q)
 
 
 class Baseline:
@@ -80,7 +54,7 @@ class Baseline:
         elif len(y) < self.tally.rows:
             self._narrow(y, weights, first.chance, q)
         else:
-            self.loss = least_loss(y, weights, q)
+            self.loss = least_loss(y, weights, self.tally.weight, q)
 
     def _ask(self, low: float, high: float, rows: float, weight: float) -> None:
         self._seed += 1
@@ -107,13 +81,10 @@ class Baseline:
             else:
                 self._ask(low, high, found.skipped, whole)
         else:
-            place = math.floor(q * whole - sums[UP_TO_LOW])
-            even = 0 <= place < len(y) and whole == self.tally.rows and (weights == 1).all()
-            best = np.partition(y, place)[place] if even else None
             y = np.concatenate([y, [low, high]])
             weights = np.concatenate([weights, sums[[UP_TO_LOW, FROM_HIGH]]])
-            loss = least_loss(y, weights, q) if best is None else pinball_loss(y, best, weights, q)
-            self.loss, self.bracket = float(sums[EXCESS]) + loss, None
+            self.loss = float(sums[EXCESS]) + least_loss(y, weights, whole, q)
+            self.bracket = None
 
     def _narrow(self, y: Floats, weights: Floats, chances: Floats, share: float) -> None:
         """Bracket the y that has this share of the sampled rows' weight below it."""

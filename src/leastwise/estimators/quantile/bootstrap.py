@@ -16,7 +16,8 @@ from leastwise.covariance.sandwich import sandwich
 from leastwise.covariance.scoring import triangles
 from leastwise.estimators.quantile.pinball import Problem
 from leastwise.estimators.quantile.proof import Proven
-from leastwise.estimators.quantile.samples import Sample, Whitened, gather, joined, typical
+from leastwise.estimators.quantile.ranking import typical
+from leastwise.estimators.quantile.samples import Sample, Whitened, gather, joined
 from leastwise.estimators.quantile.sides import constant_influence
 from leastwise.estimators.quantile.vertex import optimal_vertex
 from leastwise.kernels.arrays import Array, Floats
@@ -97,7 +98,7 @@ def bootstrap_errors(
     refit = partial(_refit, problem, dealt, residuals / unit + jitter, seed)
     steps = np.array(list(map_in_order(refit, range(DRAWS))))
     if problem.whitening.intercept:
-        steps[:, 0] += steps[:, 1:] @ problem.true_centre()
+        steps[:, 0] += steps[:, 1:] @ problem.true_centre
     else:  # The bread's first term is always the level.
         steps = np.c_[np.zeros(DRAWS), steps]
     label = f"bootstrap, {DRAWS} draws" + (f", {len(dealt.copies):,} clusters" if clustered else "")

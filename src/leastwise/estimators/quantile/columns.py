@@ -6,7 +6,7 @@ A matrix of `columns` has a row for each term, padded with zeros to whole vector
 import math
 
 from leastwise.kernels.arrays import Floats
-from leastwise.kernels.jit import inline, routine
+from leastwise.kernels.jit import inline, routine, variable
 from leastwise.kernels.simd import LANES, add_totals, fma, load, splat, store, total
 from leastwise.kernels.tiles import TILE, add_products, add_scaled, load_quad
 
@@ -56,6 +56,18 @@ def write_combination(multiples: Floats, columns: Floats, out: Floats, row: int)
     for start in range(0, out.shape[1], RUN):
         stop = start + RUN if start + RUN < out.shape[1] else out.shape[1]
         add_combination(multiples, columns, start, stop, out, row)
+
+
+@routine
+def write_product(matrix: Floats, columns: Floats, rows: int, out: Floats) -> None:
+    """out = matrixᵀ @ columns, for the first `rows`. The zeros of an upper triangle cost nothing."""
+    for k in range(matrix.shape[1]):
+        depth = matrix.shape[0]
+        while depth and not matrix[depth - 1, k]:
+            depth -= 1
+        for i in range(0, rows, LANES):
+            store(out, k, i, splat(0.0))
+        add_combination(matrix[:depth, k], columns, variable(0), rows, out, k)
 
 
 @routine

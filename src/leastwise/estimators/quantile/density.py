@@ -11,10 +11,11 @@ from operator import add
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from leastwise.estimators.quantile.pinball import Optimum, Problem, size_holding
+from leastwise.estimators.quantile.hessians import Inverted, hessian_of, inverted
+from leastwise.estimators.quantile.pinball import Optimum, Problem
 from leastwise.estimators.quantile.proof import Proven
+from leastwise.estimators.quantile.ranking import size_holding
 from leastwise.estimators.quantile.samples import (
     REACH,
     Sample,
@@ -27,10 +28,10 @@ from leastwise.estimators.quantile.scanning import ABSOLUTE
 from leastwise.estimators.quantile.scarce import scarce_densities
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
+from leastwise.kernels.simd import whole_vectors
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block, Pass
 
-_SINGULAR = 1e-10
 # Where the noise is under this share of the usual, the kernel would smooth over its whole
 # distribution, so it is narrowed in proportion.
 _QUIET, _NARROWEST, _ADAPTATIONS = 0.4, 0.02, 4
@@ -54,32 +55,15 @@ class Curvature(NamedTuple):
     blind: Floats | None
 
 
-class _Densities(NamedTuple):
-    """Some rows' parts in H. Densities are in units of one over the mean absolute residual."""
+class _Near(NamedTuple):
+    """The rows in the kernel, and their H. Densities are in units of one over the mean absolute residual."""
 
-    terms: Floats
+    terms: Floats  # Padded to whole vectors.
     leverages: Floats
-    copies: Floats | float
+    copies: Floats
     heights: Floats  # w·f(0) for one copy.
-
-    def hessian(self, shares: Floats | float = 1.0) -> Floats:
-        scaled = self.terms * np.sqrt(self.heights * (self.copies * shares))
-        return scaled.dot(scaled.T)
-
-
-def _inverse_of(hessian: Floats) -> tuple[Floats, Floats | None]:
-    """The inverse where it is known, and any directions, as columns, in which it is not."""
-    lower, failure = lapack.dpotrf(hessian, 1)
-    if not failure:
-        root = lapack.dtrtri(lower, 1)[0]
-        inverse = root.T.dot(root)
-        # The product of the traces is at least the condition number.
-        if sum(hessian.diagonal().tolist()) * sum(inverse.diagonal().tolist()) < 1 / _SINGULAR:
-            return inverse, None
-    values, axes, _ = lapack.dsyevd(hessian)
-    known = values > _SINGULAR * values[-1]
-    inverse = (axes[:, known] / values[known]) @ axes[:, known].T
-    return inverse, None if known.all() else axes[:, ~known]
+    hessian: Floats
+    inverted: Inverted | None  # None unless H is known in every direction.
 
 
 def _kernel_width(sizes: Floats, copies: Floats, drawn: Floats, wanted: int) -> float:
@@ -115,17 +99,14 @@ def _describe(
 
 
 def _described(problem: Problem, rows: Whitened, places: Array) -> tuple[Floats, Floats, Floats]:
-    """Some rows' terms, and the share of the weight and the leverage of one copy of each."""
+    """Some rows' padded terms, and the share of the weight and the leverage of one copy of each."""
     count, given = len(places), (rows.padded, rows.sample.loss, rows.sample.counts)
-    out = np.empty((problem.terms, count)), np.empty(count), np.zeros(count)
-    _describe(given, places, problem.true_centre(), problem.tally.weight, out)
+    out = np.zeros((problem.terms, whole_vectors(count))), np.empty(count), np.zeros(count)
+    _describe(given, places, problem.true_centre, problem.tally.weight, out)
     return out
 
 
-def _by_kernel(
-    problem: Problem, optimum: Optimum, unit: float
-) -> tuple[_Densities, Floats, Floats | None] | None:
-    """The rows in the kernel, their H, and its inverse if it has one."""
+def _by_kernel(problem: Problem, optimum: Optimum, unit: float) -> _Near | None:
     rank, band = problem.terms, optimum.band.sample
     sizes, copies = np.abs(optimum.residuals), band.counts / band.chance
     # The rows that the plane was drawn through say nothing about the density, so they are given
@@ -141,23 +122,25 @@ def _by_kernel(
         heights = 0.75 * np.maximum(1 - (sizes / narrowing) ** 2, 0.0) / narrowing
         heights *= 1 - drawn / copies
         heights += (heights @ copies) / (problem.tally.nobs - rank) * drawn / copies
-        found = _Densities(terms, leverages, copies, weights * heights * (unit / width))
-        inverse, unknown = _inverse_of(hessian := found.hessian())
-        if not problem.whitening.intercept or unknown is not None:
+        heights *= weights * (unit / width)
+        found = inverted(hessian := hessian_of(terms, heights * copies))
+        if found is None or found.unknown is not None:
+            return _Near(terms, leverages, copies, heights, hessian, None)
+        if not problem.whitening.intercept:
             break
         # Under a linear quantile model 1/f is linear too, and H⁻¹ gives its coefficients.
-        spreads = (inverse[0] * hessian[0, 0]) @ terms
+        spreads = (found.inverse[0] * (hessian[0, 0] / found.size)) @ terms[:, : len(inside)]
         if spreads.min() > _QUIET:
             break
         narrowing = np.clip(spreads / _QUIET, _NARROWEST, 1.0)
-    return found, hessian, inverse if unknown is None else None
+    return _Near(terms, leverages, copies, heights, hessian, found)
 
 
-def _least_support(rows: _Densities, inverse: Floats, contrasts: Floats) -> float:
+def _least_support(rows: _Near, inverse: Floats, contrasts: Floats) -> float:
     """The effective number of rows behind the coefficient that has fewest."""
     contrasts = contrasts[:, contrasts.any(axis=0)]
     directions = inverse @ (contrasts / np.abs(contrasts).max(axis=0))
-    shares = directions.T @ rows.terms
+    shares = directions.T @ rows.terms[:, : len(rows.copies)]
     np.square(shares, out=shares)
     shares *= rows.heights
     sums = shares @ rows.copies
@@ -172,16 +155,22 @@ def _read_rare(block: Block, least: float) -> list[Sample]:
 
 @kernel
 def _write_heights(
-    rows: tuple[Floats, Floats, Floats], q: float, rank: int, n: int, heights: Floats
-) -> None:
-    (densities, weights, leverages), tail = rows, 1 / (4 * q * (1 - q))
+    rows: tuple[Floats, Floats, Floats], scale: float, q: float, rank: int, n: int, heights: Floats
+) -> float:
+    """Each row's cautious w·f(0), times a `scale`. Returns the highest leverage."""
+    (densities, weights, leverages), tail, highest = rows, 1 / (4 * q * (1 - q)), 0.0
     for i in range(heights.shape[0]):
         rarity = tail * max(leverages[i] - rank / n, 0.0) + (tail - 1) / n
-        heights[i] = weights[i] * densities[i] / (1 + _CAUTION * rarity)
+        heights[i] = weights[i] * (densities[i] * scale) / (1 + _CAUTION * rarity)
+        highest = max(highest, leverages[i])
+    return highest
 
 
-def _by_model(problem: Problem, found: Proven, least: float, unit: float) -> _Densities | None:
-    """The rows whose leverage is `least` or more, with each copy apart."""
+def _by_model(
+    problem: Problem, found: Proven, least: float, scale: float, full_leverage: float
+) -> tuple[Floats, list[Floats]] | None:
+    """H times a `scale` for the rows whose leverage is `least` or more, with each copy apart, and the
+    directions of any that are alone in theirs."""
     tally = problem.tally
     near = 0.99 * least * tally.weight  # Their reach is rounded, so they are sifted again.
     if problem.direct:
@@ -199,14 +188,15 @@ def _by_model(problem: Problem, found: Proven, least: float, unit: float) -> _De
         places = places.repeat(counts[places].astype(np.intp))
     terms, weights, leverages = _described(problem, rows, places)
     if least and not (rare := leverages >= least).all():
-        terms, places = terms.compress(rare, axis=1), places[rare]
-        weights, leverages = weights[rare], leverages[rare]
-    densities = scarce_densities(terms, residuals[places] / unit, weights, leverages, problem.q)
+        terms, weights, leverages = _described(problem, rows, places := places[rare])
+    densities = scarce_densities(terms, residuals[places], weights, leverages, problem.q)
     if densities is None:
         return None
-    heights = np.empty(len(places))
-    _write_heights((densities, weights, leverages), problem.q, problem.terms, tally.nobs, heights)
-    return _Densities(terms, leverages, 1.0, heights)
+    given, heights, alone = (densities, weights, leverages), np.empty(len(places)), []
+    if _write_heights(given, scale, problem.q, problem.terms, tally.nobs, heights) > full_leverage:
+        lone = terms[:, np.flatnonzero(leverages > full_leverage)]
+        alone.append(lone / lengths_of(lone))
+    return hessian_of(terms, heights), alone
 
 
 def curvature(problem: Problem, found: Proven, bread: Uncertainty) -> Curvature | None:
@@ -215,31 +205,27 @@ def curvature(problem: Problem, found: Proven, bread: Uncertainty) -> Curvature 
         return None
     # The bread's first term is always the level, even without an intercept.
     first, rank, n = 1 - problem.whitening.intercept, problem.terms, problem.tally.nobs
-    near, hessian, support, blind = None, np.zeros((rank, rank)), 0.0, []
     worthwhile = n > _SMALL or problem.band_rows > 2 * _ENOUGH_ROWS
-    if worthwhile and (by_kernel := _by_kernel(problem, found.optimum, unit)):
-        near, hessian, own_inverse = by_kernel
-        if own_inverse is not None:
-            contrasts = bread.coefficient_roots(problem.source.schema.base)[0]
-            contrasts[1:, 0] = 0.0  # The level stands for the intercept, which depends on offsets.
-            support = _least_support(near, own_inverse, contrasts[first:, first:])
+    near = _by_kernel(problem, found.optimum, unit) if worthwhile else None
+    hessian, support, blind = None if near is None else near.hessian, 0.0, []
+    if near and near.inverted:
+        contrasts = bread.coefficient_roots(problem.source.schema.base)[0]
+        contrasts[1:, 0] = 0.0  # The level stands for the intercept, which depends on offsets.
+        support = _least_support(near, near.inverted.inverse, contrasts[first:, first:])
     if support < _ENOUGH_ROWS:
         least = max(problem.band_rows / _RARE_ROWS, _RARE_LEVERAGE * rank) / n if n > _SMALL else 0
         share = min((_ENOUGH_ROWS - support) / (_ENOUGH_ROWS - _FEW_ROWS), 1.0)
-        rare = _by_model(problem, found, least, unit)
+        rare = _by_model(problem, found, least, unit * share, bread.full_leverage)
         if near and (rare or support < _FEWEST_ROWS):
-            hessian = near.hessian(np.where(near.leverages >= least, 1 - share, 1.0))
+            shares = np.where(near.leverages >= least, 1 - share, 1.0)
+            hessian = hessian_of(near.terms, near.heights * near.copies * shares)
         if rare:
-            hessian += rare.hessian(share)
-            if np.count_nonzero(alone := rare.leverages > bread.full_leverage):
-                blind.append(rare.terms[:, alone] / lengths_of(rare.terms[:, alone]))
-    if not (size := max(hessian.diagonal().tolist())) > 0:
+            hessian, blind = rare if hessian is None else (hessian + rare[0], rare[1])
+    if hessian is None or not (whole := inverted(hessian)):
         return None
-    inverse, unknown = _inverse_of(hessian / size)
-    if unknown is not None:
-        blind.insert(0, unknown)
+    blind = blind if whole.unknown is None else [whole.unknown, *blind]
     return Curvature(
-        np.pad(inverse, (first, 0)) if first else inverse,
-        unit / size,
+        np.pad(whole.inverse, (first, 0)) if first else whole.inverse,
+        unit / whole.size,
         np.pad(np.hstack(blind).T, ((0, 0), (first, 0))) if blind else None,
     )

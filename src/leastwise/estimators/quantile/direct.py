@@ -16,7 +16,7 @@ from leastwise.kernels.jit import kernel, variable
 
 JITTER_CUT = 1e-2  # How the jitter shrinks when it decides a side.
 MOST_CUTS = 8  # By then it is lost in rounding.
-_RESIDUAL, _ROUNDING, _PULL = range(3)
+_RESIDUAL, _PULL, _ROUNDING = range(3)  # Rows of `fields`.
 
 
 class Candidate(NamedTuple):
@@ -34,13 +34,28 @@ class Candidate(NamedTuple):
         return self.rows.at(self.places)
 
 
+@kernel
+def _perturb(
+    rows: tuple[Floats, Floats, Floats, Floats], jitter: float, fields: Floats, squares: Floats
+) -> None:
+    """Write the perturbed y, and the direction of least `squares`."""
+    columns, y, weights, own_jitter = rows
+    for i in range(y.shape[0]):
+        fields[_RESIDUAL, i], fields[_PULL, i] = y[i] + jitter * own_jitter[i], weights[i] * y[i]
+    add_dots(columns, fields, variable(_PULL), squares, variable(0))
+
+
 def solve_first(
     problem: Problem, jitter: float, towards: Floats | None = None
 ) -> tuple[Floats, Vertex | None]:
     """The optimum of the first sample. By default, descent starts towards least squares."""
-    rows, level = problem.first, np.zeros(problem.terms)
-    towards = rows.terms @ (rows.weights * rows.y) if towards is None else towards
-    perturbed = rows.y + jitter * rows.sample.jitter
+    rows, level, squares = problem.first, np.zeros(problem.terms), np.zeros((1, problem.terms))
+    fields = np.zeros((2, rows.padded.shape[1]))
+    _perturb((rows.padded, rows.y, rows.weights, rows.sample.jitter), jitter, fields, squares)
+    perturbed, towards = (
+        fields[_RESIDUAL, : len(rows.y)],
+        squares[0] if towards is None else towards,
+    )
     return optimal_vertex(rows, perturbed, level, problem.q, problem.tolerance, towards)
 
 

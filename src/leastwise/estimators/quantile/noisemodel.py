@@ -17,9 +17,10 @@ from leastwise.estimators.quantile.columns import (
     write_combination,
     write_products,
 )
+from leastwise.estimators.quantile.ranking import ITEM_FIELDS, typical_gap
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import inline, kernel, routine, variable
-from leastwise.kernels.simd import greater, lesser, whole_vectors
+from leastwise.kernels.simd import greater, lesser
 from leastwise.kernels.tiles import whole_tiles
 
 # Added to each residual's size, next to the usual size, so that its logarithm is never wild.
@@ -36,8 +37,8 @@ _QUIETEST = 0.003
 _RIDGE, _RIDGE_OF_TRACE = 1e-9, 1e-14
 _MORE_FEATURES = 3  # Than terms.
 # Rows of `rows`. _FREE is one where the residual is not zero.
-_SIZE, _LOG, _GAP, _FREE, _OWN_DOUBT, _ROOT, _WORK = range(7)
-_ROW_FIELDS = 7
+_SIZE, _LOG, _GAP, _FREE, _OWN_DOUBT, _ROOT, _WORK, _ITEMS = range(8)
+_ROW_FIELDS = _ITEMS + ITEM_FIELDS
 # `rows`, and room for a panel and for a square matrix.
 type _Space = tuple[Floats, Floats, Floats]
 
@@ -65,8 +66,8 @@ def _write_sizes(rows: Floats, count: int, caution: float) -> float:
 @routine
 def _write_features(terms: Floats, weights: Floats, features: Floats, space: _Space) -> None:
     """The features, made orthonormal over the free rows, and the doubt that they leave in each row."""
-    (rows, panel, square), (rank, count), (width, size) = space, terms.shape, features.shape
-    heaviest = 0.0
+    (rows, panel, square), (width, size) = space, features.shape
+    rank, count, heaviest = terms.shape[0], weights.shape[0], 0.0
     for i in range(count):
         heaviest = greater(heaviest, weights[i])
     for j in range(rank):
@@ -142,13 +143,14 @@ def _fit_sizes(
     room: Floats,
     space: _Space,
 ) -> None:
-    (rank, count), rows = terms.shape, space[0]
+    rank, count, rows = terms.shape[0], residuals.shape[0], space[0]
     design, features = room[: rank + 1], room[rank + 1 :]
+    unit = typical_gap(residuals, variable(1), 0.0, rows[_ITEMS:])
     for j in range(rank):
         for i in range(count):
             design[j, i] = terms[j, i]
     for i in range(count):
-        design[rank, i] = rows[_GAP, i] = residuals[i]
+        design[rank, i] = rows[_GAP, i] = residuals[i] / unit
         rows[_FREE, i] = residuals[i] != 0
     _write_features(terms, weights, features, space)
     for _ in range(_MOST_STEPS):
@@ -159,10 +161,9 @@ def _fit_sizes(
 
 
 def noise_sizes(terms: Floats, residuals: Floats, weights: Floats, leverages: Floats) -> Floats:
-    """s for each row. The `residuals` are in units of their typical size."""
-    rank, count = terms.shape
-    size, tiled = whole_vectors(count), whole_tiles(rank + _MORE_FEATURES + 1)
+    """s for each row. The `terms` are padded to whole vectors."""
+    (rank, size), tiled = terms.shape, whole_tiles(len(terms) + _MORE_FEATURES + 1)
     rows, room = np.zeros((_ROW_FIELDS, size)), np.zeros((2 * rank + 1 + _MORE_FEATURES, size))
     space = rows, np.zeros((tiled, 2 * PANEL_ROWS)), np.zeros((tiled, tiled))
     _fit_sizes(terms, residuals, weights, leverages, room, space)
-    return rows[_SIZE, :count]
+    return rows[_SIZE, : len(residuals)]

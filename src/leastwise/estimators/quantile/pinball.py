@@ -2,7 +2,7 @@
 
 import math
 from copy import copy
-from functools import partial
+from functools import lru_cache, partial
 from operator import add
 from statistics import NormalDist
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.data.sources import kept_view
+from leastwise.estimators.quantile.ranking import middle_and_spread, size_holding, typical
 from leastwise.estimators.quantile.samples import (
     Sample,
     Whitened,
@@ -17,16 +18,17 @@ from leastwise.estimators.quantile.samples import (
     joined,
     read_everything,
     read_pilot,
-    typical,
 )
 from leastwise.estimators.quantile.scanning import ON_PLANE, ROUNDINGS
 from leastwise.estimators.quantile.sifting import Gathered, Sampling
 from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.jit import kernel
 from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.planes import choose_origin
 from leastwise.rows.block import Pass, Source
 from leastwise.rows.moments import Moments
 from leastwise.rows.residuals import Plane, read_residuals
+from leastwise.rows.survey import MEAN, ORIGIN
 from leastwise.support.limits import require_memory
 
 # Up to this many cells, or rows for each term, a sample would save nothing.
@@ -39,6 +41,7 @@ _NORMAL = NormalDist()
 _CRITICAL = _NORMAL.inv_cdf(0.975)
 # The share of its weight that each tied row must have to spare.
 _ROOM = 1e-6
+_ROWS_FOR_MEDIAN = 200
 
 
 class Optimum(NamedTuple):
@@ -71,6 +74,22 @@ class Optimum(NamedTuple):
         return bool(np.abs(self.balance(0.5) @ tied).max() < 0.5 - _ROOM)
 
 
+@kernel
+def _write_frame(
+    root: Floats, norms: Floats, survey: Floats, weight: float, out: tuple[Floats, Floats, Floats]
+) -> None:
+    centre, matrix, true_centre = out
+    for j in range(root.shape[0]):
+        centre[j] = survey[ORIGIN, j] + survey[MEAN, j]
+        lost, scale = (
+            (survey[ORIGIN, j] - centre[j]) + survey[MEAN, j],
+            math.sqrt(weight) / norms[j],
+        )
+        for k in range(root.shape[1]):
+            matrix[j, k] = root[j, k] * scale
+            true_centre[k] += lost * matrix[j, k]
+
+
 class Problem:
     """The rows, the quantile, and what counts as rounding. `first` is a sample to start from: all
     the rows if they are few enough to be solved `direct`ly, and otherwise a pilot."""
@@ -78,16 +97,20 @@ class Problem:
     def __init__(self, source: Source, moments: Moments, inverse: Inverse, q: float) -> None:
         self.source, self.moments, self.tally, self.q = source, moments, moments.tally, q
         tally, intercept = moments.tally, source.schema.intercept
-        matrix = inverse.root * (math.sqrt(tally.weight) / inverse.norms[:-1, None])
-        self.whitening = whitening = Whitening(moments.origin + moments.mean, matrix, intercept)
+        centre, matrix = np.zeros(len(inverse.norms)), np.empty(inverse.root.shape)
+        # The whitened predictors' means, which are zero but that the centre was rounded.
+        self.true_centre = np.zeros(matrix.shape[1])
+        frame = centre, matrix, self.true_centre
+        _write_frame(inverse.root, inverse.norms, moments.survey, tally.weight, frame)
+        self.whitening = whitening = Whitening(centre, matrix, intercept)
         self.with_reach = kept_view(source, whitening.with_reach)
         self.terms = terms = matrix.shape[1] + intercept
         self.amplification = max(inverse.amplification, 1.0)
         # The rounding of a sum of every row's pull.
         growth = 1 + 30 * self.amplification / math.sqrt(tally.rows)
         self.tolerance = 4 * EPSILON * tally.weight * growth
-        self.origin = np.empty(len(moments.origin))  # Subtracting it from any row is exact.
-        choose_origin(moments.survey, self.origin, np.empty(len(self.origin)))
+        self.origin = np.empty(len(centre))  # Subtracting it from any row is exact.
+        choose_origin(moments.survey, self.origin, np.empty(len(centre)))
         # A sample of about this size costs as much to solve as the passes that it saves.
         balance = math.sqrt(min(tally.rows, 10**8) * terms)
         self.least_budget: float = _STRATUM_ROWS_PER_TERM * terms
@@ -100,11 +123,10 @@ class Problem:
             read = partial(read_pilot, terms=terms, rate=rows / tally.weight)
             sample = joined(self.with_reach.run(Pass(read, add)))
         # y is measured from its median, since a wild value would take the digits from a mean.
-        y, centre = sample.columns[-1, :: max(len(sample.loss) // 200, 1)].copy(), whitening.centre
-        y.partition(len(y) // 2)
-        centre[-1] = y[len(y) // 2] if intercept else 0.0
+        step = max(len(sample.loss) // _ROWS_FOR_MEDIAN, 1)
+        centre[-1], spread = middle_and_spread(sample.columns[-1], step, intercept)
         self.first = self.whitening.apply(sample)
-        self.spread = typical(y - centre[-1]) or typical(self.first.y) or 1.0
+        self.spread = spread or typical(self.first.y) or 1.0
         if self.direct:  # These rows were read without their reach.
             np.multiply(sample.jitter, self.first.reach, out=sample.jitter)
 
@@ -125,11 +147,6 @@ class Problem:
     def minority(self) -> float:
         """How many rows belong on the rarer side of the plane."""
         return self.tally.nobs * min(self.q, 1 - self.q)
-
-    def true_centre(self) -> Floats:
-        """The whitened predictors' means, which are zero but that the centre was rounded."""
-        centre, matrix, _ = self.whitening
-        return ((self.moments.origin - centre) + self.moments.mean)[:-1].dot(matrix)
 
     def residuals_from(self, plane: Plane, rounding: float, rows: Whitened) -> Floats:
         """Correctly rounded residuals, zero where they are within an optimum's `rounding`."""
@@ -168,16 +185,10 @@ class Problem:
         return seen >= min(self.band_rows + self.terms + 1, 0.9 * self.tally.nobs)
 
 
+@lru_cache(maxsize=1)
 def _kernel_rows(n: int, q: float) -> float:
     """How many rows the density's kernel covers: Hall and Sheather's rate, for 95% intervals."""
     z = _NORMAL.inv_cdf(q)
     shape = 1.5 * _NORMAL.pdf(z) ** 2 / (2 * z * z + 1)
     half = (_CRITICAL**2 * shape / n) ** (1 / 3)
     return 2 * n * min(_KERNEL_WIDTH * half, 0.9 * min(q, 1 - q))
-
-
-def size_holding(wanted: float, sizes: Floats, copies: Floats) -> float:
-    """The least size within which the `wanted` number of copies of rows lie, or else the largest."""
-    order = np.argsort(sizes)
-    place = int(np.searchsorted(np.cumsum(copies[order]), wanted))
-    return float(sizes[order[min(place, len(order) - 1)]])

@@ -176,7 +176,7 @@ def _plane_through(candidate: Candidate, problem: Problem) -> Answer | None:
         return None
     coef = coefficients(plane, schema)
     _clear_zeros(coef, _ZERO * math.hypot(*point.tolist()), centre, schema.base, matrix)
-    return Answer(plane, coef, np.sqrt(optimum.sums[SQUARES : SQUARES + 1]), error)
+    return Answer(plane, coef, np.array([math.sqrt(optimum.sums[SQUARES])]), error)
 
 
 @kernel

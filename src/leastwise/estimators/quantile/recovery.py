@@ -17,7 +17,8 @@ from leastwise.estimators.quantile.corner import Corner, Design, Simplex, corner
 from leastwise.estimators.quantile.direct import Candidate
 from leastwise.estimators.quantile.pinball import Optimum, Problem
 from leastwise.estimators.quantile.proof import Proven, coefficient_error
-from leastwise.estimators.quantile.samples import REACH, gather, joined, typical
+from leastwise.estimators.quantile.ranking import typical
+from leastwise.estimators.quantile.samples import REACH, gather, joined
 from leastwise.estimators.quantile.scanning import ON_PLANE, ROUNDINGS, SQUARES
 from leastwise.estimators.quantile.sifting import Gathered, Sampling
 from leastwise.estimators.quantile.vertex import optimal_vertex

@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.estimators.quantile.columns import PANEL_ROWS, add_combination
+from leastwise.estimators.quantile.columns import PANEL_ROWS, write_product
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniform
-from leastwise.kernels.jit import inline, kernel, variable
+from leastwise.kernels.jit import inline, kernel
 from leastwise.kernels.simd import LANES, fma, load, root, splat, store, whole_vectors
 from leastwise.rows.block import Block, Rounded
 from leastwise.rows.multiply import dense_lengths
-from leastwise.rows.panel import layout_of, rows_at
+from leastwise.rows.panel import layout_of, padded, rows_at
 from leastwise.support.threads import map_in_order
 
 REACH = "reach"  # The name of each row's ‖z‖ in `Block.extras`.
-_WHITENED_AT_ONCE = 2048
-_CELLS_FOR_THREADS = 300_000
+_WHITENED_AT_ONCE = 4096
+_CELLS_FOR_THREADS = 150_000
 _LEAST_SQUARE = 1e-60  # Added to a squared length, so that it is never zero.
 DRAW_RANGE = 2.0**32
 _GOLDEN_STEP = 0x9E3779B9  # That range over the golden ratio.
@@ -88,55 +88,38 @@ def lengths_of(columns: Floats) -> Floats:
     return np.sqrt(np.einsum("ij,ij->j", columns, columns) + _LEAST_SQUARE)
 
 
-def typical(values: Floats) -> float:
-    """The median size of the values that are not zero."""
-    sizes, nonzero = np.abs(values), int(np.count_nonzero(values))
-    if not nonzero:
-        return 0.0
-    middle = len(sizes) - nonzero + nonzero // 2
-    sizes.partition(middle)
-    return float(sizes[middle])
-
-
 @kernel
 def _whiten(
-    columns: Floats,
+    rows: tuple[Floats, Floats, Floats],
     centre: Floats,
     matrix: Floats,
-    rows: tuple[int, int],
+    bounds: tuple[int, int],
     panel: Floats,
-    terms: Floats,
-    reach: Floats,
+    out: tuple[Floats, Floats, Floats, Floats],
 ) -> None:
-    """The `terms` and `reach` of a range of `rows`. The panel has two rows more than `matrix`."""
-    inputs, outputs = matrix.shape
-    first, made, squares = terms.shape[0] - outputs, inputs, inputs + 1
-    for start in range(rows[0], rows[1], PANEL_ROWS):
-        count = PANEL_ROWS if start + PANEL_ROWS < rows[1] else rows[1] - start
+    """Fill the fields of `Whitened` between some `bounds`. The panel has room for x and for z."""
+    (columns, loss, chance), (terms, reach, y, weights), (inputs, outputs) = rows, out, matrix.shape
+    first, made = terms.shape[0] - outputs, panel[inputs:]
+    for start in range(bounds[0], bounds[1], PANEL_ROWS):
+        count = PANEL_ROWS if start + PANEL_ROWS < bounds[1] else bounds[1] - start
         for j in range(inputs):
             given, own, middle = columns[j, start:], panel[j], centre[j]
             for i in range(count):
                 own[i] = given[i] - middle
             for i in range(count, PANEL_ROWS):
                 own[i] = 0.0
+        write_product(matrix, panel, count, made)
         for i in range(0, count, LANES):
-            store(panel, squares, i, splat(first + _LEAST_SQUARE))
-        for k in range(outputs):
-            depth = inputs  # The matrix is usually a triangle, whose zeros then cost nothing.
-            while depth and not matrix[depth - 1, k]:
-                depth -= 1
-            for i in range(0, count, LANES):
-                store(panel, made, i, splat(0.0))
-            add_combination(matrix[:depth, k], panel, variable(0), count, panel, made)
-            for i in range(0, count, LANES):
-                z = load(panel, made, i)
-                store(terms, first + k, start + i, z)
-                store(panel, squares, i, fma(z, z, load(panel, squares, i)))
-        for i in range(0, count, LANES):
-            store(panel, squares, i, root(load(panel, squares, i)))
+            squares = splat(first + _LEAST_SQUARE)
+            for k in range(outputs):
+                store(terms, first + k, start + i, load(made, k, i))
+                squares = fma(load(made, k, i), load(made, k, i), squares)
+            store(made, outputs, i, root(squares))
         for i in range(count):
-            reach[start + i] = panel[squares, i]
-        for i in range(-(-count // LANES) * LANES if first else 0):
+            at = np.uint64(start + i)
+            reach[at], y[at] = made[outputs, i], columns[inputs, at] - centre[inputs]
+            weights[at] = loss[at] / chance[at]
+        for i in range(padded(count) if first else 0):
             terms[0, start + i] = i < count
 
 
@@ -150,19 +133,19 @@ class Whitening(NamedTuple):
     def apply(self, sample: Sample) -> Whitened:
         """The sample's terms, and its y from the centre."""
         (centre, matrix, intercept), count = self, len(sample.loss)
-        padded = np.empty((intercept + matrix.shape[1], whole_vectors(count)))
-        reach = np.empty(count)
+        terms = np.empty((intercept + matrix.shape[1], whole_vectors(count)))
+        given = sample.columns, sample.loss, sample.chance
+        out = terms, np.empty(count), np.empty(count), np.empty(count)
 
-        def whiten(rows: tuple[int, int]) -> None:
-            panel = np.empty((len(matrix) + 2, PANEL_ROWS))
-            _whiten(sample.columns, centre, matrix, rows, panel, padded, reach)
+        def whiten(bounds: tuple[int, int]) -> None:
+            panel = np.empty((2 * len(centre), PANEL_ROWS))
+            _whiten(given, centre, matrix, bounds, panel, out)
 
-        if padded.size > _CELLS_FOR_THREADS:
+        if terms.size > _CELLS_FOR_THREADS:
             list(map_in_order(whiten, pairwise([*range(0, count, _WHITENED_AT_ONCE), count])))
         else:
             whiten((0, count))
-        y, weights = sample.columns[-1] - centre[-1], sample.loss / sample.chance
-        return Whitened(sample, padded[:, :count], padded, reach, y, weights)
+        return Whitened(sample, terms[:, :count], *out)
 
     def planes(self, points: Floats) -> Floats:
         """For points in whitened terms, each plane's height at the centre, and its slopes."""

@@ -38,6 +38,8 @@ SUMS = 7
 ROUNDINGS = 16 * EPSILON
 # A residual within this many times that is doubtful, since the plane has an error too.
 DOUBT = 256.0
+# Rows farther than this many times the jitter go without it, as it is slow to draw and moves no side.
+_JITTER_REACH = 1e3
 
 
 class Probe(NamedTuple):
@@ -191,9 +193,13 @@ def _scan(
         store(panel, y + 4, padded(count) - LANES, splat(1.0))
         own_reach, own_codes = reach[start : start + count], codes[start : start + count]
         perturbed, flags, far = panel[y + 1], panel[y + 2], panel[y + 4]
+        shaken, limit = 0, _JITTER_REACH * jitter
         for i in range(count):
             far[i] = own_reach[i]
-            perturbed[i] += jitter * ((uniform(position + start + i, 0) - 0.5) * own_reach[i])
+            shaken += abs(perturbed[i]) <= limit * own_reach[i]
+        for i in range(count if shaken else 0):
+            if abs(perturbed[i]) <= limit * far[i]:
+                perturbed[i] += jitter * ((uniform(position + start + i, 0) - 0.5) * far[i])
         _take_sides(panel, padded(count), y, probe, band, sums)
         _add_pull(panel, padded(count), y, y + 3, pull)
         distances = perturbed

@@ -13,7 +13,6 @@ import numpy as np
 from scipy import special
 
 from leastwise.estimators.quantile.noisemodel import noise_sizes
-from leastwise.estimators.quantile.samples import typical
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import inline, kernel
 
@@ -33,6 +32,14 @@ def _normal_scores(count: int) -> Floats:
 @inline
 def _nearness(distance: float) -> float:
     return 1 - distance * distance if abs(distance) < 1 else 0.0
+
+
+@kernel
+def _count_sides(residuals: Floats) -> tuple[int, int]:
+    below = ties = 0
+    for i in range(residuals.shape[0]):
+        below, ties = below + (residuals[i] < 0), ties + (residuals[i] == 0)
+    return below, ties
 
 
 @kernel
@@ -66,15 +73,15 @@ def scarce_densities(
     terms: Floats, residuals: Floats, weights: Floats, leverages: Floats, q: float
 ) -> Floats | None:
     """The density of each residual at zero, or None if the rows do not show it."""
-    count, free = len(residuals), int(np.count_nonzero(residuals))
-    if free < 2:
+    count, (below, ties) = len(residuals), _count_sides(residuals)
+    if count - ties < 2:
         return None
-    sizes = noise_sizes(terms, residuals / typical(residuals), weights, leverages)
-    standard, ties = residuals / sizes, count - free
+    sizes = noise_sizes(terms, residuals, weights, leverages)
+    standard = residuals / sizes
     ordered = standard.copy()
     ordered.sort()
     # The plane was drawn through a row for each term. Chance would have put only one there.
-    below, drawn = int(ordered.searchsorted(0.0)), max(min(ties, len(terms)) - 1, 0)
+    drawn = max(min(ties, len(terms)) - 1, 0)
     # Among some of the rows, or where the quantile is curved, the share below need not be q.
     place = min(max(min(max(q * count, below), below + ties), 0.5), count - 0.5)
     centre, window = _NORMAL.inv_cdf(place / count), _WINDOW / math.cbrt(count - drawn)

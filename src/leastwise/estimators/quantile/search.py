@@ -19,7 +19,7 @@ import numpy as np
 from scipy import special
 
 from leastwise.estimators.quantile import scanning, sifting
-from leastwise.estimators.quantile.baseline import Baseline, pinball_loss
+from leastwise.estimators.quantile.baseline import Baseline
 from leastwise.estimators.quantile.direct import (
     JITTER_CUT,
     MOST_CUTS,
@@ -27,8 +27,9 @@ from leastwise.estimators.quantile.direct import (
     solve_directly,
     solve_first,
 )
-from leastwise.estimators.quantile.pinball import Optimum, Problem, size_holding
-from leastwise.estimators.quantile.samples import Sample, Whitened, joined, typical
+from leastwise.estimators.quantile.pinball import Optimum, Problem
+from leastwise.estimators.quantile.ranking import pinball_loss, size_holding, typical
+from leastwise.estimators.quantile.samples import Sample, Whitened, joined
 from leastwise.estimators.quantile.scanning import CONTRADICTED, PERTURBED_LOSS, ROUNDINGS
 from leastwise.estimators.quantile.sifting import thinned
 from leastwise.estimators.quantile.vertex import Vertex, optimal_vertex, slack_of

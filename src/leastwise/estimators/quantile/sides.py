@@ -16,14 +16,12 @@ import numpy as np
 
 from leastwise.covariance.sandwich import sandwich
 from leastwise.estimators.quantile.pinball import Problem
+from leastwise.estimators.quantile.rarer import Planes, Terms, sums_on_side
 from leastwise.estimators.quantile.samples import REACH
-from leastwise.kernels.arrays import EPSILON, Array, Floats
-from leastwise.kernels.jit import kernel
-from leastwise.kernels.simd import LANES, fma, load, splat, store
+from leastwise.kernels.arrays import EPSILON, Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block, Pass
-from leastwise.rows.multiply import Multiplier
-from leastwise.rows.panel import SKEW, chunk_rows, layout_of, load_panel, rows_at, scratch_panel
+from leastwise.rows.panel import chunks
 from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.rows.survey import HIGH, LOW
 
@@ -32,7 +30,6 @@ _SIGNS_PER_TERM = 5
 # Errors would jump as the plane crosses a row of high leverage. So past the first of these its side
 # is believed less, and only half if it is past by the second.
 _ORDINARY, _SWAYING = 0.005, 0.05
-_ABOVE, _BELOW, _UNCLEAR, _ABSENT = range(4)
 
 
 class Fitted(NamedTuple):
@@ -48,30 +45,6 @@ def constant_influence(size: float, block: Block) -> Floats:
     return np.full((block.rows, 1), size)
 
 
-@kernel
-def _write_sides(reading: tuple, panel: Floats, plane: tuple, sides: Array) -> None:
-    """Each row's side of each plane, where its residual in float64 is beyond the plane's margin."""
-    (table, weights, rows), (origin, terms, margins) = reading, plane
-    step, y = panel.shape[1] - SKEW, origin.shape[0]
-    for start in range(0, rows, step):
-        count = step if start + step < rows else rows - start
-        load_panel(table, weights, start, count, panel)
-        for k in range(terms.shape[0]):
-            level, own = splat(origin[y - 1] + terms[k, 0]), sides[k, start : start + count]
-            for i in range(0, count, LANES):
-                store(panel, y + 1, i, load(panel, y, i) - level)
-            for j in range(1, y):
-                slope, shift = splat(-terms[k, j]), splat(origin[j - 1])
-                for i in range(0, count, LANES):
-                    left = fma(slope, load(panel, j, i) - shift, load(panel, y + 1, i))
-                    store(panel, y + 1, i, left)
-            margin = margins[k]
-            for i in range(count):
-                residual = panel[y + 1, i]
-                side = _BELOW if residual < -margin else _ABOVE if residual > margin else _UNCLEAR
-                own[i] = side if panel[0, i] > 0 else _ABSENT
-
-
 def _margin(fit: Fitted, survey: Floats) -> float:
     """A residual in float64 that is larger than this is surely off the plane, on the side it shows."""
     origin, terms = np.abs(fit.plane.origin), np.abs(fit.plane.terms[0, 0])
@@ -80,26 +53,14 @@ def _margin(fit: Fitted, survey: Floats) -> float:
     return 2 * fit.rounding + 4 * EPSILON * (len(terms) + 4) * cancelled
 
 
-class _Terms(NamedTuple):
-    """The terms `level` + `matrix`ᵀ(x - origin)."""
-
-    origin: Floats
-    level: Floats
-    matrix: Floats
-
-    def products(self, block: Block, places: Array, shares: Floats | float = 1.0) -> Floats:
-        """Σ share·w²·zzᵀ over every copy of the rows at `places`."""
-        sums, multiply = np.zeros((len(self.level), len(self.level))), Multiplier(self.matrix)
-        copies = np.ones(len(places)) if block.counts is None else block.counts[places]
-        roots, step = np.sqrt(shares / copies), chunk_rows(block)
-        for start in range(0, len(places), step):
-            weights, columns, _ = rows_at(block, places[start : start + step])
-            columns -= self.origin[:, None]
-            terms = multiply(columns[:-1])
-            terms += self.level[:, None]
-            terms *= weights * roots[start : start + step]
-            sums += terms @ terms.T
-        return sums
+def _products(rows: Block, terms: Terms, shares: Floats) -> Floats:
+    """Σ share·w²·zzᵀ over every copy of some rows."""
+    (origin, matrix), roots = terms, np.sqrt(shares / rows.copies())
+    sums = np.zeros((matrix.shape[1], matrix.shape[1]))
+    for part, weights, columns in chunks(rows, centre=(origin, np.zeros_like(origin))):
+        scaled = (matrix[1:].T @ columns[:-1] + matrix[0, :, None]) * (weights * roots[part])
+        sums += scaled @ scaled.T
+    return sums
 
 
 def _shares_below(rows: Block, fit: Fitted, n: int) -> Floats:
@@ -112,26 +73,14 @@ def _shares_below(rows: Block, fit: Fitted, n: int) -> Floats:
 
 
 def _read_rarer(
-    block: Block, fits: Sequence[Fitted], margins: Floats, n: int, terms: _Terms
+    block: Block, fits: Sequence[Fitted], planes: Planes, n: int, terms: Terms
 ) -> Floats:
     """For each plane, B if the first has most rows above it, and otherwise A - B."""
-    layout, sides = layout_of(block), np.empty((len(fits), block.rows), np.int8)
-    planes = fits[0].plane.origin, np.array([fit.plane.terms[0, 0] for fit in fits]), margins
-    reading = layout.table, layout.weights, block.rows
-    _write_sides(reading, scratch_panel(layout.width), planes, sides)
-    swaying = np.flatnonzero(block.extras[REACH] > np.float32(0.99 * math.sqrt(_ORDINARY * n)))
-    sides[:, swaying] = np.where(sides[:, swaying] == _ABSENT, _ABSENT, _UNCLEAR)
-    rarer, earlier = _BELOW if fits[0].q < 0.5 else _ABOVE, np.zeros(block.rows, bool)
-    sums = np.zeros((len(fits), len(terms.level), len(terms.level)))
-    for k, fit in enumerate(fits):
-        counted = sides[k] == rarer
-        for sign, moved in ((1, counted > earlier), (-1, counted < earlier)):
-            if moved.any():
-                sums[k:] += sign * terms.products(block, np.flatnonzero(moved))
-        if len(unclear := np.flatnonzero(sides[k] == _UNCLEAR)):
-            below = _shares_below(block.take(unclear), fit, n)
-            sums[k] += terms.products(block, unclear, below if rarer == _BELOW else 1 - below)
-        earlier = counted
+    sums, unclear = sums_on_side(block, planes, terms)
+    for own, fit, places in zip(sums, fits, map(np.flatnonzero, unclear), strict=True):
+        if len(places):
+            below = _shares_below(rows := block.take(places), fit, n)
+            own += _products(rows, terms, below if planes.side < 0 else 1 - below)
     return sums
 
 
@@ -156,10 +105,19 @@ def score_roots(
     if fits := sorted((fit for fit in fits if fit.q != 0.5), key=lambda fit: fit.q):
         units = np.eye(1 + len(bread.inverse.root))
         matrix = np.linalg.solve(design.T, bread.whiten(units[0], units[1:])[-rank:])
-        level = matrix[:, 0] - matrix[:, 1:] @ problem.moments.mean[:-1]
-        terms, identity = _Terms(problem.moments.origin, level, matrix[:, 1:].T), np.eye(rank)
-        margins = np.array([_margin(fit, problem.moments.survey) for fit in fits])
-        read = partial(_read_rarer, fits=fits, margins=margins, n=n, terms=terms)
+        matrix[:, 0] -= matrix[:, 1:] @ problem.moments.mean[:-1]
+        terms, identity = (
+            Terms(problem.moments.origin, np.ascontiguousarray(matrix.T)),
+            np.eye(rank),
+        )
+        planes = Planes(
+            origin=fits[0].plane.origin,
+            terms=np.array([fit.plane.terms[0, 0] for fit in fits]),
+            margins=np.array([_margin(fit, problem.moments.survey) for fit in fits]),
+            farthest=0.99 * math.sqrt(_ORDINARY * n),
+            side=-1.0 if fits[0].q < 0.5 else 1.0,
+        )
+        read = partial(_read_rarer, fits=fits, planes=planes, n=n, terms=terms)
         for (q, _, _), rarer in zip(fits, problem.with_reach.run(Pass(read, add)), strict=True):
             minority = problem.at(q).minority
             trust = minority / (minority + _SIGNS_PER_TERM * rank)

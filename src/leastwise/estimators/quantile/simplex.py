@@ -10,14 +10,16 @@ import math
 import numpy as np
 
 from leastwise.estimators.quantile.columns import add_dots, clear, dot, write_combination
+from leastwise.estimators.quantile.ranking import ITEM_FIELDS, KEY, LABEL, MASS, first_past
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, kernel, routine, variable
 from leastwise.kernels.simd import LANES, fma, greater, load, splat, store, whole_vectors
 
-# Rows of `rows`. SIDE is the sign of the residual, and zero for a row held on the plane. The last
-# three hold nothing between calls.
-RESIDUAL, WEIGHT, SIDE, RATE, TIME, GAIN = range(6)
-_ROW_FIELDS = 6
+# Rows of `rows`. SIDE is the sign of the residual, and zero for a row held on the plane. RATE and the
+# rest hold nothing between calls. The rest are the kinks along a line, as items for `first_past`.
+RESIDUAL, WEIGHT, SIDE, RATE, _KINKS = range(5)
+TIME, GAIN, _ROW = _KINKS + KEY, _KINKS + MASS, _KINKS + LABEL
+_ROW_FIELDS = _KINKS + ITEM_FIELDS
 # Rows of `vectors`. The same goes for the last two.
 POINT, PULL, DIRECTION, SPARE, _ENTERING = range(5)
 _VECTOR_FIELDS = 5
@@ -66,41 +68,14 @@ def _add_row(columns: Floats, i: int, multiple: float, vectors: Floats, field: i
 
 
 @routine
-def _first_past(rows: Floats, order: Array, count: int, needed: float) -> int:
-    """Arrange the kinks so that the one at which their gains reach `needed` has all the earlier
-    ones before it, and return its place. This is quickselect."""
-    low, high = 0, count - 1
-    while low < high:
-        pivot, i, j = rows[TIME, (low + high) // 2], low, high
-        while i <= j:
-            while rows[TIME, i] < pivot:
-                i += 1
-            while rows[TIME, j] > pivot:
-                j -= 1
-            if i <= j:
-                rows[TIME, i], rows[TIME, j] = rows[TIME, j], rows[TIME, i]
-                rows[GAIN, i], rows[GAIN, j] = rows[GAIN, j], rows[GAIN, i]
-                order[i], order[j] = order[j], order[i]
-                i, j = i + 1, j - 1
-        last, gained = j if j >= low else low, 0.0
-        for n in range(low, last + 1):
-            gained += rows[GAIN, n]
-        if gained >= needed:
-            high = last
-        else:
-            low, needed = last + 1, needed - gained
-    return low
-
-
-@routine
 def _cross(arrays: Arrays, count: int) -> None:
-    """Move the first rows of `order` to their other sides."""
-    columns, rows, order, vectors = arrays
+    """Move the rows of the first kinks to their other sides."""
+    columns, rows, _, vectors = arrays
     many = count > _MANY_CROSSED * columns.shape[1]
     if many:
         clear(rows, variable(GAIN))
     for n in range(count):
-        i = order[n]
+        i = int(rows[_ROW, n])
         rows[SIDE, i] = -rows[SIDE, i]
         rows[GAIN, i] = rows[SIDE, i] * rows[WEIGHT, i]
         if not many:
@@ -121,23 +96,23 @@ def _search(arrays: Arrays, needed: float, guess: float) -> tuple[int, int, floa
     write_combination(vectors[DIRECTION, :terms], columns, rows, variable(RATE))
     horizon = _HORIZON * guess
     while True:
-        count, gained = 0, 0.0
+        count, gained = variable(0), 0.0
         for i in range(size):
             closing, gap = rows[SIDE, i] * rows[RATE, i], rows[SIDE, i] * rows[RESIDUAL, i]
-            order[count] = i
+            order[np.uint64(count)] = i
             count += (closing > _PARALLEL) & (gap <= horizon * closing)
         for n in range(count):
-            i = order[n]
+            i = np.uint64(order[n])
             time = rows[RESIDUAL, i] / rows[RATE, i]
             rows[TIME, n] = time if time > 0 else 0.0
             rows[GAIN, n] = rows[WEIGHT, i] * abs(rows[RATE, i])
-            gained += rows[GAIN, n]
+            rows[_ROW, n], gained = i, gained + rows[GAIN, n]
         if count and gained >= needed:
             break
         if horizon == math.inf:
             return variable(-1), variable(0), 0.0
         horizon = math.inf
-    place = _first_past(rows, order, count, needed)
+    place = first_past(rows[_KINKS:], count, needed)
     distance = rows[TIME, place]
     _cross(arrays, place)
     for i in range(0, size, LANES):
@@ -145,7 +120,7 @@ def _search(arrays: Arrays, needed: float, guess: float) -> tuple[int, int, floa
         store(rows, RESIDUAL, i, moved)
     for j in range(columns.shape[0]):
         vectors[POINT, j] += distance * vectors[DIRECTION, j]
-    return order[place], place, distance
+    return int(rows[_ROW, place]), place, distance
 
 
 @routine

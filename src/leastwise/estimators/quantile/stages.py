@@ -80,7 +80,8 @@ def solve_each(source: Source, shares: Sequence[float], options: Options) -> lis
     moments, level = factor.moments, level_root(factor.moments, source.schema)
     df = problem.tally.nobs - problem.terms
     bread = Uncertainty(moments.origin, moments.mean, level, inverse, _ONE, df, "")
-    solutions, fits, path = {}, [], dict[float, Floats]()
+    solutions, fits = {}, []
+    path: dict[float, Floats] = {}
     for q in outwards:
         own = problem.at(q)
         baseline = Baseline(moments, source.schema, q, own.first.sample)
@@ -143,5 +144,5 @@ def _solution(
     estimate = Estimate(
         answer, bread.inverse.norms[-1:], rank, rank, tuple(notes), aliased, errors, span
     )
-    scale = optimum.sums[ABSOLUTE : ABSOLUTE + 1] / tally.nobs
+    scale = np.array([optimum.sums[ABSOLUTE] / tally.nobs])
     return finish(factor, estimate, details, scale=scale)
