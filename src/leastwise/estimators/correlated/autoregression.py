@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
+from scipy.linalg import lapack
 
 from leastwise.estimators.correlated.series import Series
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.grouping import whole_labels
+from leastwise.kernels.jit import kernel
 from leastwise.rows.clock import clock_of
 from leastwise.support.errors import InputError
 
@@ -43,8 +45,11 @@ def timing_of(series: Series) -> Timing:
             )
         steps, step = clock.steps(instants).astype(np.int64), str(clock)
     units = whole_labels(series.groupings.get("panel", np.zeros(len(steps), np.int64)))
-    order = np.lexsort((steps, units))
-    gaps, follows = np.diff(steps[order]), units[order[1:]] == units[order[:-1]]
+    order, gaps, changes = np.arange(len(steps)), np.diff(steps), np.diff(units)
+    if (units[1:] < units[:-1]).any() or ((steps[1:] < steps[:-1]) & (changes == 0)).any():
+        order = np.lexsort((steps, units))
+        gaps, changes = np.diff(steps[order]), np.diff(units[order])
+    follows = changes == 0
     if (repeated := follows & (gaps == 0)).any():
         first, second = series.places[order[repeated.argmax() :][:2]]
         fix = "" if "panel" in series.groupings else "Give `panel` (--panel), the column of units. "
@@ -61,36 +66,72 @@ def timing_of(series: Series) -> Timing:
     return Timing(order, gaps, step)
 
 
+@kernel
+def _whiten(columns: Floats, order: Array, links: Floats, scales: Floats, out: Floats) -> None:
+    for j in range(columns.shape[0]):
+        earlier = 0.0
+        for n in range(order.shape[0]):
+            value = columns[j, np.uint64(order[n])]
+            out[j, n], earlier = (value - links[n] * earlier) * scales[n], value
+
+
+@kernel
+def _transpose(columns: Floats, order: Array, links: Floats, scales: Floats, out: Floats) -> None:
+    for j in range(columns.shape[0]):
+        later = 0.0
+        for n in range(order.shape[0] - 1, -1, -1):
+            value = columns[j, n] * scales[n]
+            out[j, np.uint64(order[n])], later = value - later, links[n] * value
+
+
 class Autoregression(NamedTuple):
-    """A `Noise`. `links` is each row's a, as a column in the timing's order."""
+    """A `Noise`. In the timing's order, `links` is each row's a, and `scales` is 1/√(1 - a²)."""
 
     order: Array
     links: Floats
+    scales: Floats
     condition: float
-
-    @property
-    def log_determinant(self) -> float:
-        return float(np.log1p(-(self.links**2)).sum())
+    log_determinant: float
 
     def whiten(self, matrix: Floats) -> Floats:
-        rows = matrix[self.order]
-        rows[1:] -= self.links[1:] * rows[:-1]
-        rows /= np.sqrt((1 - self.links) * (1 + self.links))
-        return rows
+        out = np.empty(matrix.shape[::-1])
+        _whiten(np.ascontiguousarray(matrix.T), self.order, self.links, self.scales, out)
+        return out.T
 
     def transposed(self, whitened: Floats) -> Floats:
-        rows, out = whitened / np.sqrt((1 - self.links) * (1 + self.links)), np.empty_like(whitened)
-        rows[:-1] -= self.links[1:] * rows[1:]
-        out[self.order] = rows
-        return out
+        out = np.empty(whitened.shape[::-1])
+        _transpose(np.ascontiguousarray(whitened.T), self.order, self.links, self.scales, out)
+        return out.T
 
 
-def autoregression(timing: Timing, rho: float, amplification: float) -> Autoregression:
+def autoregression(
+    timing: Timing, products: Products, rho: float, amplification: float
+) -> Autoregression:
     """Rounding in ρ goes with the columns' `amplification`, and counts as the correlation's."""
     links = np.where(timing.gaps == 1, rho, 0.0)
-    links[timing.gaps > 1] = rho ** timing.gaps[timing.gaps > 1]
+    if len(products.gaps) > 1:
+        links[timing.gaps > 1] = rho ** timing.gaps[timing.gaps > 1]
     condition = max(amplification, 4.0) * (1 + abs(rho)) / (1 - abs(rho))
-    return Autoregression(timing.order, links[:, None], condition)
+    scales = 1 / np.sqrt((1 - links) * (1 + links))
+    return Autoregression(
+        timing.order, links, scales, condition, float(products.log_determinant(rho))
+    )
+
+
+@kernel
+def _write_grams(firsts: Floats, gaps: Array, sums: Floats, rhos: Floats, out: Floats) -> None:
+    """x - a·earlier = c + (1 - a)·earlier."""
+    for n in range(rhos.shape[0]):
+        for i in range(firsts.shape[0]):
+            for j in range(firsts.shape[1]):
+                out[n, i, j] = firsts[i, j]
+        for g in range(gaps.shape[0]):
+            link = math.pow(rhos[n], float(gaps[g]))
+            left, scale = 1 - link, 1 / ((1 - link) * (1 + link))
+            for i in range(firsts.shape[0]):
+                for j in range(firsts.shape[1]):
+                    crossed = sums[g, 1, i, j] + left * sums[g, 2, i, j]
+                    out[n, i, j] += scale * (sums[g, 0, i, j] + left * crossed)
 
 
 class Products(NamedTuple):
@@ -102,32 +143,43 @@ class Products(NamedTuple):
     pairs: Array
     sums: Floats
 
-    def at(self, rho: float) -> Floats:
-        """The Gram matrix of the whitened columns. x - a·earlier = c + (1 - a)·earlier."""
-        links = rho**self.gaps
-        multiples = (1 - links[:, None]) ** np.arange(3) / ((1 - links) * (1 + links))[:, None]
-        return self.firsts + np.tensordot(multiples, self.sums, 2)
+    def at(self, rhos: Floats) -> Floats:
+        """For each ρ, the Gram matrix of the whitened columns."""
+        grams = np.empty((len(rhos), *self.firsts.shape))
+        _write_grams(self.firsts, self.gaps, self.sums, rhos, grams)
+        return grams
+
+    def log_determinant(self, rhos: Floats | float) -> Floats:
+        """Of the rows' correlation matrix, for each ρ."""
+        return np.log1p(-np.power.outer(rhos, 2 * self.gaps)) @ self.pairs
 
     def correction(self, rho: float) -> float:
         """Fit at ρ, and regress the residuals on those one step before. This is that slope less ρ."""
-        gram = self.at(rho)
-        combination = np.append(-np.linalg.solve(gram[:-1, :-1], gram[:-1, -1]), 1.0)
-        _, crossed, squares = self.sums[0] @ combination @ combination
+        gram, combination = self.at(np.array([rho]))[0], np.empty(len(self.firsts))
+        combination[:-1], combination[-1] = lapack.dgesv(gram[:-1, :-1], gram[:-1, -1])[2], -1.0
+        _, crossed, squares = (self.sums[0] @ combination).dot(combination).tolist()
         return 1 - rho + crossed / (2 * squares) if squares > 0 else -rho
 
 
 def products_of(columns: Floats, timing: Timing) -> Products:
-    """From the rows in the source's order."""
-    columns, by_gap = columns[timing.order], np.argsort(timing.gaps, kind="stable")
-    gaps, counts = np.unique(timing.gaps, return_counts=True, sorted=True)
-    firsts, *others = np.split(by_gap, np.cumsum(counts)[:-1])
-    sums = np.empty((len(others), 3, columns.shape[1], columns.shape[1]))
+    """From `columns`, shape (terms + 1, rows), in the source's order."""
+    by_gap, width = np.argsort(timing.gaps, kind="stable"), len(columns)
+    ordered = timing.gaps[by_gap]
+    starts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
+    firsts, *others = np.split(by_gap, starts)
+    sums = np.empty((len(others), 3, width, width))
     for own, rows in zip(sums, others, strict=True):
-        earlier = columns[rows - 1]
-        change = columns[rows] - earlier
-        crossed = change.T @ earlier
-        own[:] = change.T @ change, crossed + crossed.T, earlier.T @ earlier
-    return Products(columns[firsts].T @ columns[firsts], gaps[1:], counts[1:], sums)
+        change, earlier = both = np.empty((2, width, len(rows)))
+        # With any mode but "raise", `take` needs no buffer.
+        columns.take(timing.order[rows], axis=1, out=change, mode="clip")
+        columns.take(timing.order[rows - 1], axis=1, out=earlier, mode="clip")
+        change -= earlier
+        both = both.reshape(2 * width, -1)
+        gram = both @ both.T
+        crossed = gram[:width, width:]
+        own[:] = gram[:width, :width], crossed + crossed.T, gram[width:, width:]
+    first = columns[:, timing.order[firsts]]
+    return Products(first @ first.T, ordered[starts], np.array([*map(len, others)]), sums)
 
 
 def iterated_rho(products: Products) -> float:

@@ -26,24 +26,24 @@ class _Nodes(NamedTuple):
     shares: Floats
 
 
-def _log_density(products: Products, rho: float, df: int) -> float:
-    logs = np.log(np.linalg.cholesky(products.at(rho)).diagonal())
-    spread = products.pairs @ np.log1p(-(rho ** (2 * products.gaps)))
-    return -spread / 2 - logs[:-1].sum() - df * logs[-1]
+def _log_densities(products: Products, rhos: Floats, df: int) -> Floats:
+    logs = np.log(np.linalg.cholesky(products.at(rhos)).diagonal(axis1=1, axis2=2))
+    return -products.log_determinant(rhos) / 2 - logs[:, :-1].sum(axis=1) - df * logs[:, -1]
 
 
 def _posterior(products: Products, df: int) -> _Nodes:
     """Even in arcsin ρ, where the prior is flat, over the range that has any weight."""
     low, high = -math.pi / 2, math.pi / 2
     for _ in range(_MOST_ZOOMS):
-        edges = np.linspace(low, high, _NODES + 1)
-        rhos = np.sin((edges[1:] + edges[:-1]) / 2)
-        logs = np.array([_log_density(products, rho, df) for rho in rhos])
+        step = (high - low) / _NODES
+        rhos = np.sin(low + step * np.arange(0.5, _NODES))
+        logs = _log_densities(products, rhos, df)
         used = np.flatnonzero(logs > logs.max() - _NEGLIGIBLE)
         if used[-1] - used[0] >= _FEWEST_USED:
             break
-        low, high = edges[max(used[0] - 1, 0)], edges[min(used[-1] + 2, _NODES)]
-    return _Nodes(rhos[used], special.softmax(logs[used]))
+        low, high = low + step * max(used[0] - 1, 0), low + step * min(used[-1] + 2, _NODES)
+    shares = np.exp(logs[used] - logs.max())
+    return _Nodes(rhos[used], shares / shares.sum())
 
 
 def _equivalent_deviations(deviations: Floats, shares: Floats) -> Floats:
@@ -62,17 +62,17 @@ def _equivalent_deviations(deviations: Floats, shares: Floats) -> Floats:
 
 def adjusted_covariance(products: Products, rho: float, triangle: Floats, df: int) -> Floats:
     """Of `triangle @ point`, as a multiple of the textbook's, which is the identity."""
-
-    def fit(rho: float) -> tuple[Floats, Floats]:
-        gram = products.at(rho)
-        inverse = np.linalg.inv(gram[:-1, :-1])
-        point = inverse @ gram[:-1, -1]
-        variance = (gram[-1, -1] - point @ gram[:-1, -1]) / df
-        return triangle @ point, variance * triangle @ inverse @ triangle.T
-
-    (rhos, shares), (own, textbook) = _posterior(products, df), fit(rho)
-    points, covariances = map(np.array, zip(*map(fit, rhos), strict=True))
-    _, axes = np.linalg.eigh(np.tensordot(shares, covariances, 1))
+    rhos, shares = _posterior(products, df)
+    grams = products.at(np.append(rhos, rho))
+    inverses, crossed = np.linalg.inv(grams[:, :-1, :-1]), grams[:, :-1, -1]
+    points = np.matvec(inverses, crossed)
+    noises = (grams[:, -1, -1] - np.vecdot(points, crossed)) / df
+    points, covariances = (
+        points @ triangle.T,
+        noises[:, None, None] * (triangle @ inverses @ triangle.T),
+    )
+    points, own, covariances, textbook = points[:-1], points[-1], covariances[:-1], covariances[-1]
+    _, axes = np.linalg.eigh(np.einsum("n,nij->ij", shares, covariances))
     variances = ((covariances @ axes) * axes).sum(axis=1)
     root = axes * _equivalent_deviations(np.sqrt(variances), shares)
     shifts = (points - own) * np.sqrt(shares)[:, None]

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import lapack
 
 from leastwise.estimators.correlated.series import Series, series_of
 from leastwise.fitting.finish import finish
@@ -108,8 +109,8 @@ def _refined(start: Ordinary, noise: Noise, triangle: Floats) -> tuple[Plane, Fl
         sums = start.series.combination(origin, noise.transposed(residuals))
         slopes = (sums[:, 1:] - sums[:, :1] * centre) @ axes.matrix
         gradient = np.hstack([sums[:, : axes.first] * axes.level, slopes])
-        step = linalg.solve_triangular(triangle, gradient.T, trans="T")
-        plane = axes.moved(plane, linalg.solve_triangular(triangle, step).T)
+        step = lapack.dtrtrs(triangle, gradient.T, trans=1)[0]
+        plane = axes.moved(plane, lapack.dtrtrs(triangle, step)[0].T)
         residuals, length = noise.whiten(start.series.residuals(plane)), column_norms(step)
         if ((length <= 4 * EPSILON * column_norms(residuals)) | (length > earlier / 4)).all():
             break
@@ -130,7 +131,8 @@ def _unit_errors(
         )
         mean[: len(axes.matrix)] = sums[1:] / sums[0]
     root = axes.matrix * inverse.norms[: len(axes.matrix), None]
-    root = linalg.solve_triangular(triangle[first:, first:], root.T, trans="T").T
+    if root.size:
+        root = lapack.dtrtrs(triangle[first:, first:], root.T, trans=1)[0].T
     inverse = inverse_from(np.ascontiguousarray(root), inverse.norms)
     level, ones = axes.level / triangle[0, 0], np.ones(len(start.plane.slopes))
     return Uncertainty(origin, mean, float(level), inverse, ones, math.inf, "known covariance")
@@ -140,10 +142,11 @@ def generalised_fit(start: Ordinary, noise: Noise) -> Generalised:
     """The plane, with the errors that it has if the noise is of size one."""
     moments, schema = start.factor.moments, start.factor.schema
     orthonormal, triangle = linalg.qr(
-        noise.whiten(start.terms), mode="economic", check_finite=False
+        noise.whiten(start.terms), overwrite_a=True, mode="economic", check_finite=False
     )
     signs = np.sign(triangle.diagonal())
-    orthonormal, triangle = orthonormal * signs, triangle * signs[:, None]
+    orthonormal *= signs
+    triangle *= signs[:, None]
     plane, residuals, length = _refined(start, noise, triangle)
     errors, coef = _unit_errors(start, noise, orthonormal, triangle), coefficients(plane, schema)
     residual = np.where(start.estimate.answer.residual > 0, column_norms(residuals), 0.0)
@@ -163,7 +166,7 @@ def _variations(start: Ordinary, noise: Noise) -> tuple[Floats, Floats]:
     y = noise.whiten(start.series.residuals(Plane(moments.origin, terms)))
     constant = noise.whiten(start.series.roots)
     constant /= column_norms(constant)
-    centred = column_norms(y - constant @ (constant.T @ y))
+    centred = column_norms(y - constant * (constant.T @ y))
     return column_norms(y), centred
 
 

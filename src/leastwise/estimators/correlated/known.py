@@ -1,5 +1,6 @@
 """Noise whose whole covariance is known. Its diagonal is `sigma`, and the rest a correlation."""
 
+import math
 import os
 import warnings
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from leastwise.estimators.correlated.generalised import (
 )
 from leastwise.estimators.squares import LeastSquares
 from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.jit import kernel
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
 from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Source
@@ -28,6 +30,7 @@ from leastwise.support.limits import require_memory
 
 _ASYMMETRY = 1e-8  # In a correlation: more than arithmetic leaves, and less than any mistake.
 _ASYMMETRY_IN_FLOAT32 = 1e-5
+_STRIP = 32  # So many rows are read at once, so that their mirror images share cache lines.
 
 
 class _Cholesky(NamedTuple):
@@ -45,11 +48,29 @@ class _Cholesky(NamedTuple):
         return linalg.solve_triangular(self.lower, whitened, "T", lower=True, check_finite=False)
 
 
-def _factored(correlation: Floats, places: Array) -> _Cholesky:
-    own = correlation.take(places, axis=0).take(places, axis=1)
-    norm = lapack.dlange("1", own.T)
+@kernel
+def _write_correlation(
+    covariance: Floats, places: Array, sigma: Floats, out: Floats, sums: Floats
+) -> None:
+    """The upper triangle for the rows at `places`, and the `sums` of the whole's sizes by row."""
+    count = places.shape[0]
+    for first in range(0, count, _STRIP):
+        for j in range(first, count):
+            b, column = np.uint64(places[j]), 0.0
+            for i in range(np.uint64(first), np.uint64(min(first + _STRIP, j))):
+                a = np.uint64(places[i])
+                out[i, j] = (covariance[a, b] + covariance[b, a]) / (2 * sigma[a] * sigma[b])
+                sums[i], column = sums[i] + abs(out[i, j]), column + abs(out[i, j])
+            sums[j] += column
+    for j in range(count):
+        out[j, j], sums[j] = 1.0, sums[j] + 1
+
+
+def _factored(covariance: Floats, places: Array) -> _Cholesky:
+    own, sums = np.zeros((len(places), len(places))), np.zeros(len(places))
+    _write_correlation(covariance, places, np.sqrt(covariance.diagonal()), own, sums)
     lower, failure = lapack.dpotrf(own.T, lower=1, overwrite_a=1, clean=0)
-    inverse_condition = 0.0 if failure else lapack.dpocon(lower, norm, uplo="L")[0]
+    inverse_condition = 0.0 if failure else lapack.dpocon(lower, sums.max(), uplo="L")[0]
     if not inverse_condition > EPSILON:
         where = (
             f", as its rows up to {places[failure - 1]} (counting from 0) show" if failure else ""
@@ -92,32 +113,56 @@ def _square_matrix(given: Any) -> Floats:
     return matrix
 
 
-def sigma_and_correlation(given: Any) -> tuple[Floats, Floats]:
-    """The option `noise_cov`, checked and parted."""
-    matrix = _square_matrix(given)
-    variances = matrix.diagonal().astype(np.float64)
+@kernel
+def _compare_halves(matrix: Floats, scales: Floats) -> tuple[float, bool]:
+    """The largest difference between mirrored correlations, or NaN if one is not finite, and whether
+    they are all zero."""
+    count, largest, independent = matrix.shape[0], 0.0, True
+    for first in range(0, count, _STRIP):
+        for j in range(np.uint64(first), np.uint64(count)):
+            for i in range(np.uint64(first), np.uint64(min(first + _STRIP, count))):
+                gap = abs(matrix[i, j] - matrix[j, i]) * scales[i] * scales[j]
+                if not gap <= largest:
+                    if not math.isfinite(gap):
+                        return math.nan, False
+                    largest = gap
+                independent &= (i == j) | (matrix[i, j] == -matrix[j, i])
+    return largest, independent
+
+
+def _fault_of(matrix: Floats, usable: Array) -> InputError:
+    """Of a matrix that is not finite, has a variance that is not `usable`, or is not symmetric."""
     if not np.isfinite(matrix).all():
         i, j = np.argwhere(~np.isfinite(matrix))[0]
-        raise InputError(f"noise_cov[{i}, {j}] is {matrix[i, j]}. Give finite covariances.")
-    if not (usable := (variances > 1e-300) & (variances < 1e300)).all():
+        return InputError(f"noise_cov[{i}, {j}] is {matrix[i, j]}. Give finite covariances.")
+    if not usable.all():
         i = usable.argmin()
-        raise InputError(
-            f"noise_cov is not positive definite: noise_cov[{i}, {i}] is {variances[i]:g}. Give "
+        return InputError(
+            f"noise_cov is not positive definite: noise_cov[{i}, {i}] is {matrix[i, i]:g}. Give "
             "each row a variance from 1e-300 to 1e300."
         )
-    sigma = np.sqrt(variances)
-    correlation = matrix / sigma[:, None]
-    correlation /= sigma
+    sigma = np.sqrt(matrix.diagonal())
+    gaps = (matrix - matrix.T) / sigma[:, None] / sigma
+    i, j = np.unravel_index(gaps.argmax(), gaps.shape)
+    return InputError(
+        f"noise_cov is not symmetric: [{i}, {j}] is {matrix[i, j]:.9g} and [{j}, {i}] is "
+        f"{matrix[j, i]:.9g}. Give the covariance itself, and not a factor or a triangle of it."
+    )
+
+
+def checked_covariance(given: Any) -> tuple[Floats, bool]:
+    """The option `noise_cov` in C order, and whether it makes the rows independent."""
+    matrix = _square_matrix(given)
     allowed = _ASYMMETRY_IN_FLOAT32 if matrix.dtype == np.float32 else _ASYMMETRY
-    if (gaps := correlation - correlation.T).max() > allowed:
-        i, j = np.unravel_index(gaps.argmax(), gaps.shape)
-        raise InputError(
-            f"noise_cov is not symmetric: [{i}, {j}] is {matrix[i, j]:.9g} and [{j}, {i}] is "
-            f"{matrix[j, i]:.9g}. Give the covariance itself, and not a factor or a triangle of it."
-        )
-    gaps /= 2
-    correlation -= gaps
-    return sigma, correlation
+    matrix = np.asarray(matrix, np.float64)
+    if not (usable := (matrix.diagonal() > 1e-300) & (matrix.diagonal() < 1e300)).all():
+        raise _fault_of(matrix, usable)
+    own = np.ascontiguousarray(matrix.T if matrix.flags.f_contiguous else matrix).view()
+    own.flags.writeable = False  # As pandas gives it, so that kernels see one type.
+    asymmetry, independent = _compare_halves(own, 1 / np.sqrt(own.diagonal()))
+    if not asymmetry <= allowed:
+        raise _fault_of(matrix, usable)
+    return own, independent
 
 
 @dataclass(frozen=True)
@@ -125,7 +170,7 @@ class KnownCovariance(Spec[CorrelatedFit]):
     """Minimises rᵀΣ⁻¹r. The rows come with their `sigma`, and are `numbered`."""
 
     collinear: Annotated[str, one_of(COLLINEAR_CHOICES)] = "min_norm"
-    correlation: Unsaved[Floats | None] = field(default=None, compare=False, repr=False)
+    matrix: Unsaved[Floats | None] = field(default=None, compare=False, repr=False)
     kind, result, title, known_noise = "gls", CorrelatedFit, "Generalised least squares", True
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -136,9 +181,9 @@ class KnownCovariance(Spec[CorrelatedFit]):
         return CorrelatedFit(opened, KnownCovariance(self.collinear), solution, usage)
 
     def solve(self, source: Source) -> Solution:
-        assert self.correlation is not None
+        assert self.matrix is not None
         start = ordinary_fit(source, self.collinear, spare=0)
-        noise = _factored(self.correlation, start.series.groupings[PLACE])
+        noise = _factored(self.matrix, start.series.groupings[PLACE].astype(np.intp))
         note = Note(
             "The noise has the covariance `noise_cov`, and sigma is the root of its diagonal."
         )

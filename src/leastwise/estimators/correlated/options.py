@@ -8,7 +8,7 @@ import numpy as np
 lazy import pandas as pd
 
 from leastwise.data.frames import require_aligned
-from leastwise.estimators.correlated.known import KnownCovariance, sigma_and_correlation
+from leastwise.estimators.correlated.known import KnownCovariance, checked_covariance
 from leastwise.estimators.correlated.prais import PraisWinsten
 from leastwise.estimators.squares import LeastSquares
 from leastwise.fitting.calls import fit_with
@@ -40,10 +40,10 @@ def _wrong_size(size: int) -> InputError:
 def _with_known_noise(plain: LeastSquares, X: Data, y: Data | None, given: Any, **rows: Any) -> Fit:
     if hasattr(given, "iloc") and not isinstance(given.index, pd.RangeIndex):
         require_aligned(given, X, y, rows.get("data"))
-    sigma, correlation = sigma_and_correlation(given)
+    matrix, independent = checked_covariance(given)
+    sigma = np.sqrt(matrix.diagonal())
     # As one number, a sigma that all rows share is kept by the fit, for plots and new readings.
     rows["sigma"] = float(sigma[0]) if (sigma == sigma[0]).all() else sigma
-    independent = np.count_nonzero(correlation) == len(sigma)
 
     def checked(source: Source) -> Source:
         source = source.keeping()
@@ -51,7 +51,7 @@ def _with_known_noise(plain: LeastSquares, X: Data, y: Data | None, given: Any, 
             raise _wrong_size(len(sigma))
         return source if independent else numbered(source)
 
-    spec: Spec[Any] = KnownCovariance(plain.collinear, correlation)
+    spec: Spec[Any] = KnownCovariance(plain.collinear, matrix)
     if independent:
         spec = replace(plain, known_noise=True)
     try:

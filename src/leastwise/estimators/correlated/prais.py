@@ -8,6 +8,7 @@ import numpy as np
 
 from leastwise.covariance.sandwich import sandwich
 from leastwise.estimators.correlated.autoregression import (
+    Products,
     Timing,
     autoregression,
     iterated_rho,
@@ -60,8 +61,8 @@ def _sandwich(
     return robust._replace(**place), notes
 
 
-def _description(timing: Timing) -> Note:
-    units, gaps = int((timing.gaps == 0).sum()), int((timing.gaps > 1).sum())
+def _description(timing: Timing, products: Products) -> Note:
+    units, gaps = len(timing.gaps) - int(products.pairs.sum()), int(products.pairs[1:].sum())
     within = f", within each of {units:,} units" if units > 1 else ""
     across = f" It fades as rho^d over a gap of d steps ({counted(gaps, 'gap')})." if gaps else ""
     return Note(f"The noise has the correlation rho at a step of {timing.step}{within}.{across}")
@@ -84,16 +85,20 @@ class PraisWinsten(Spec[AutoregressiveFit]):
         start = ordinary_fit(source, self.collinear, spare=2)
         timing, size = timing_of(start.series), float(start.estimate.answer.residual[0])
         residuals = start.series.residuals(start.plane) / (size or 1.0)
-        products = products_of(np.hstack([start.terms, residuals]), timing)
+        products = products_of(np.vstack([start.terms.T, residuals.T]), timing)
         rho = iterated_rho(products) if size else 0.0
-        noise = autoregression(timing, rho, start.factor.basis().inverse.amplification)
+        noise = autoregression(timing, products, rho, start.factor.basis().inverse.amplification)
         found, df = generalised_fit(start, noise), len(residuals) - start.axes.terms
         scale = found.answer.residual / math.sqrt(df)
         errors = found.errors._replace(scale=scale, df=df, label="classical, with rho as if known")
-        notes = [_description(timing) if size else Note("The fit is exact, so rho is undefined.")]
+        notes = [
+            _description(timing, products)
+            if size
+            else Note("The fit is exact, so rho is undefined.")
+        ]
         if self.covariance == "adjusted" and size:
             root = np.linalg.cholesky(adjusted_covariance(products, rho, found.triangle, df))
-            middle = np.pad(root.T, (1 - start.axes.first, 0))[None]
+            middle = (root.T if start.axes.first else np.pad(root.T, (1, 0)))[None]
             errors = errors._replace(middle=middle, label="adjusted for rho being estimated")
         elif self.covariance not in ("adjusted", "classical"):
             found = found._replace(errors=errors)

@@ -32,11 +32,14 @@ class Series(NamedTuple):
         terms = np.empty((axes.terms, len(self.roots)))
         for block in self.blocks:
             axes.write(block, terms[:, block.start :])
-        return terms.T * self.roots
+        terms *= self.roots.T
+        return terms.T
 
     def residuals(self, plane: Plane) -> Floats:
         """√weight·(y - ŷ)."""
-        return np.vstack([read_residuals(block, plane) for block in self.blocks]) * self.roots
+        residuals = np.concatenate([read_residuals(block, plane) for block in self.blocks])
+        residuals *= self.roots
+        return residuals
 
     def combination(self, origin: Floats, multipliers: Floats) -> Floats:
         """Σ a·√weight·(1, x - origin) as a row for each column a, summed in double-double."""
