@@ -22,6 +22,7 @@ _MODULES = (
     "latent",
     "quantiles",
     "robust",
+    "correlated",
     "total",
     "everyday",
     "files",

@@ -1,5 +1,7 @@
 """Least absolute deviations and quantiles against R's quantreg, and the scikit-learn wrappers."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import leastwise as lw
@@ -34,6 +36,22 @@ def median(rows, columns, method):
     return _race(lambda: lw.lad(X, y).coef, X, y, 0.5, [method])
 
 
+@case("lad with standard errors, 100 x 7", 2, 100, 7, "fn")
+@case("lad with standard errors, 1000 x 5", 2, 1000, 5, "br")
+def with_errors(rows, columns, method):
+    """R's are Powell's, the quickest of its sandwiches. They are another estimate than ours, so only
+    the coefficients are compared."""
+    X, y = problems.noise(rows, columns)
+    code = f'summary(quantreg::rq(y ~ X, method = "{method}"), se = "ker")$coefficients[, 1]'
+
+    def ours():
+        fit = lw.lad(X, y)
+        return fit.coef, fit.se
+
+    peers = {f"R {method}": r_peer("quantreg", code, X, y)}
+    return replace(_race(lambda: ours()[0], X, y, 0.5, []), peers=peers)
+
+
 @case("quantile 0.1, correlated columns and uneven noise, 1e6 x 30", 15, 0.1, 30, "correlated")
 @case("quantile 0.1, correlated columns and uneven noise, 1e6 x 8", 15, 0.1, 8, "correlated")
 @case("quantile 0.5, heavy tails, 1e6 x 12", 15, 0.5, 12, "heavy")
@@ -47,6 +65,14 @@ def uneven(q, columns, kind):
         noise *= np.exp(X[:, 0] / X[:, 0].std() / 2)
     y = X @ random.standard_normal(columns) + noise
     return _race(lambda: lw.quantile(X, y, q=q).coef, X, y, q, ["pfn"])
+
+
+@case("quantile 0.5, whole numbers with many ties, 1e6 x 10", 15)
+def ties():
+    random = np.random.default_rng(2)
+    X = random.integers(5, size=(10**6, 10)).astype(float)
+    y = np.round(X @ random.standard_normal(10) + 3 * random.standard_normal(len(X)))
+    return _race(lambda: lw.lad(X, y).coef, X, y, 0.5, ["pfn"])
 
 
 @case("quantile 0.1, a frame with categories, 1e6 x 20", 15, 0.1)

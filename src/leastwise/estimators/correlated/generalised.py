@@ -68,6 +68,7 @@ class Ordinary(NamedTuple):
     series: Series
     axes: Coordinates
     terms: Floats
+    residuals: Floats
 
     @property
     def plane(self) -> Plane:
@@ -87,7 +88,8 @@ def ordinary_fit(source: Source, collinear: str, spare: int) -> Ordinary:
         )
     estimate = Factor.least_squares(factor, collinear, known_noise=False)
     series = series_of(source, rows)
-    return Ordinary(factor, estimate, collinear, series, axes, series.terms(axes))
+    terms, residuals = series.terms(axes), series.residuals(estimate.plane)
+    return Ordinary(factor, estimate, collinear, series, axes, terms, residuals)
 
 
 class Generalised(NamedTuple):
@@ -104,15 +106,18 @@ def _refined(start: Ordinary, noise: Noise, triangle: Floats) -> tuple[Plane, Fl
     """The plane, its whitened residuals, and the length of its last step."""
     axes, plane, earlier = start.axes, start.plane, np.full(1, np.inf)
     origin, centre = plane.origin[: len(axes.matrix)], centre_from(plane, axes.moments)
-    residuals = noise.whiten(start.series.residuals(plane))
+    residuals = noise.whiten(start.residuals)
     for _ in range(_MOST_STEPS):
         sums = start.series.combination(origin, noise.transposed(residuals))
         slopes = (sums[:, 1:] - sums[:, :1] * centre) @ axes.matrix
         gradient = np.hstack([sums[:, : axes.first] * axes.level, slopes])
         step = lapack.dtrtrs(triangle, gradient.T, trans=1)[0]
         plane = axes.moved(plane, lapack.dtrtrs(triangle, step)[0].T)
-        residuals, length = noise.whiten(start.series.residuals(plane)), column_norms(step)
-        if ((length <= 4 * EPSILON * column_norms(residuals)) | (length > earlier / 4)).all():
+        length = column_norms(step)
+        if (lost_in_rounding := length <= 4 * EPSILON * column_norms(residuals)).all():
+            break
+        residuals = noise.whiten(start.series.residuals(plane))
+        if (lost_in_rounding | (length > earlier / 4)).all():
             break
         earlier = length
     return plane, residuals, length

@@ -84,7 +84,7 @@ class PraisWinsten(Spec[AutoregressiveFit]):
             raise InputError("ar=1 takes one response, as each has its own rho. Fit each in turn.")
         start = ordinary_fit(source, self.collinear, spare=2)
         timing, size = timing_of(start.series), float(start.estimate.answer.residual[0])
-        residuals = start.series.residuals(start.plane) / (size or 1.0)
+        residuals = start.residuals / (size or 1.0)
         products = products_of(np.vstack([start.terms.T, residuals.T]), timing)
         rho = iterated_rho(products) if size else 0.0
         noise = autoregression(timing, products, rho, start.factor.basis().inverse.amplification)

@@ -1,12 +1,13 @@
 """All the rows of a fit at once. Correlated noise ties each to others, wherever they lie."""
 
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.data.sources import is_in_memory
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import added
 from leastwise.linalg.coordinates import Coordinates
@@ -47,20 +48,23 @@ class Series(NamedTuple):
         return reduce(added, map(task.read, self.blocks)).sum(axis=0)[:, :-1]
 
 
-def _read_series_rows(block: Block) -> list[tuple[Array, Block]]:
+def _read_series_rows(block: Block, as_it_is: bool) -> list[tuple[Array, Block]]:
+    if as_it_is:
+        return [(np.ones(block.rows, bool), replace(block))]
     kept = kept_rows(block)
     groupings = {name: labels[kept] for name, labels in block.groupings.items()}
     return [(kept, replace(block.take(np.flatnonzero(kept)), groupings=groupings))]
 
 
 def series_of(source: Source, rows: int) -> Series:
-    """Copy the `rows` that are fitted into memory."""
+    """The `rows` that are fitted, which are copied unless they are all in memory."""
     require_memory(
         8 * _COPIES * rows * (len(source.schema.base) + 2),
         f"Correlated noise in {counted(rows, 'row')}",
         "Use cov_type='hac', which reads them in passes.",
     )
-    kept, found = zip(*source.run(Pass(_read_series_rows, add)), strict=True)
+    read = partial(_read_series_rows, as_it_is=rows == source.rows and is_in_memory(source))
+    kept, found = zip(*source.run(Pass(read, add)), strict=True)
     blocks, start = [block for block in found if block.rows], 0
     for block in blocks:
         block.start, start = start, start + block.rows
