@@ -98,6 +98,8 @@ class MemorySource:
         return self._blocks[start, stop]
 
     def run[Partial](self, task: Pass[Partial]) -> Partial:
+        if len(self._bounds) == 1:  # Spares a small fit the calls that share out blocks.
+            return task.read(self._cut(*self._bounds[0]))
         return run_blocks(task, self._cut, self._bounds)
 
     def keeping(self) -> Source:

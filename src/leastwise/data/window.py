@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from leastwise.data.columns import Column
+from leastwise.kernels.arrays import Array
 from leastwise.rows.block import Bundle
 from leastwise.rows.panel import bundle_of
 
@@ -53,12 +54,15 @@ class Window(Mapping[str, Column]):
     def bundle(self, names: tuple[str, ...]) -> Bundle | None:
         """Columns as one piece, or None unless kernels can read them all as they are stored."""
         if names not in self._found:
-            columns = [self.whole[name] for name in names]
-            if any(column.divisor or column.kind != "number" for column in columns):
-                return None
-            if any(len(column.chunks) > 1 for column in columns):
+            chunks: list[Array] = []
+            for name in names:
+                column = self.whole[name]
+                if column.divisor or column.kind != "number":
+                    return None
+                chunks += column.chunks
+            if len(chunks) > len(names):
                 return bundle_of([self[name].values for name in names])
-            self._found[names] = bundle_of([column.chunks[0] for column in columns])
+            self._found[names] = bundle_of(chunks)
         whole: Bundle = self._found[names]
         return whole if self._span is None else whole.cut(self._span.start, self._span.stop)
 

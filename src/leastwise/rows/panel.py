@@ -6,7 +6,9 @@ through `load_panel`, so dtypes, strides, categories and gaps are dealt with onc
 
 import threading
 from collections.abc import Iterator, Sequence
-from operator import sub
+from ctypes import c_size_t
+from itertools import pairwise
+from struct import Struct
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +38,7 @@ _SCATTERED_RUN = 128
 _INT32 = KINDS[np.dtype("i4")]
 _INDICATORS, _COMPRESSED = -1, -2
 ADDRESS, KIND, SIZE, ROW_STEP, COLUMN_STEP, COUNT = range(6)
-_NO_PIECES = np.empty((0, 6), np.int64)
+_ENTRY = Struct("6q")  # Those six. NumPy would take longer to pack them than a small pass takes.
 _UNWEIGHTED = np.empty(0)
 _NO_TWINS = np.empty(0, np.int64)
 _scratch = threading.local()
@@ -53,14 +55,20 @@ class Layout(NamedTuple):
     owners: list[Array]  # Keeps what the addresses point to alive.
 
 
+def _address(array: Array) -> int:
+    """`array.ctypes.data`, several times as fast. NumPy's C interface keeps it in the first field
+    after the object's header."""
+    return c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
 def _describe(
     piece: Array | Indicators | Rounded | Compressed, owners: list[Array]
 ) -> tuple[int, ...]:
     if isinstance(piece, Indicators):
-        codes, values = piece.codes.ctypes.data, piece.values.ctypes.data
+        codes, values = _address(piece.codes), _address(piece.values)
         return codes, _INDICATORS, 0, 0, values, piece.width
     if isinstance(piece, Compressed):
-        starts, columns, values = (part.ctypes.data for part in piece[:3])
+        starts, columns, values = map(_address, piece[:3])
         return starts, _COMPRESSED, columns, 0, values, piece.width
     array = piece.values if isinstance(piece, Rounded) else piece
     if array.dtype not in KINDS:
@@ -68,46 +76,54 @@ def _describe(
         owners.append(array)
     steps = array.strides
     shape = (0, 1) if array.ndim == 1 else (steps[1], array.shape[1])
-    return array.ctypes.data, KINDS[array.dtype], array.itemsize, steps[0], *shape
+    return _address(array), KINDS[array.dtype], array.itemsize, steps[0], *shape
+
+
+def _table(entries: bytearray) -> Array:
+    return np.ndarray((len(entries) // _ENTRY.size, COUNT + 1), np.int64, entries)
 
 
 def bundle_of(columns: Sequence[Array]) -> Bundle:
     """Vectors of one length as a piece."""
     columns = [c if c.dtype in KINDS else c.astype(np.float64) for c in columns]
-    forms = [(KINDS[c.dtype], c.itemsize, *c.strides, 0, 1) for c in columns]
-    addresses, alike = [c.ctypes.data for c in columns], len(set(forms)) == 1
-    steps = set(map(sub, addresses[1:], addresses, strict=False))
-    if alike and len(steps) <= 1:  # The columns of one matrix, which may be in C order.
-        table = np.array([[addresses[0], *forms[0][:3], max(steps, default=0), len(columns)]])
+    forms = [(KINDS[c.dtype], c.itemsize, c.strides[0]) for c in columns]
+    addresses = [*map(_address, columns)]
+    step = addresses[1] - addresses[0] if len(columns) > 1 else 0
+    is_even = all(b - a == step for a, b in pairwise(addresses))
+    if is_even and forms.count(forms[0]) == len(forms):  # One matrix, which may be in C order.
+        entries = [_ENTRY.pack(addresses[0], *forms[0], step, len(columns))]
     else:
-        table = np.empty((len(columns), 6), np.int64)
-        table[:, ADDRESS], table[:, KIND:] = addresses, forms[0] if alike else forms
-    return Bundle(columns, table, slice(0, None))
+        entries = [_ENTRY.pack(at, *form, 0, 1) for at, form in zip(addresses, forms, strict=True)]
+    return Bundle(columns, _table(bytearray().join(entries)), slice(0, None))
+
+
+def _entries_of(bundle: Bundle) -> bytes:
+    table = bundle.table
+    if bundle.rows.start:
+        table = table.copy()
+        table[:, ADDRESS] += bundle.rows.start * table[:, ROW_STEP]
+    return table.tobytes()
 
 
 def layout_of(block: Block) -> Layout:
     """The block's layout, made once."""
     if block.layout is None:
         owners: list[Array] = []
-        entries: list[tuple[int, ...]] = []
-        bundled, remainders, twins, width = [], [], [], 0
+        entries, remainders, twins, width = bytearray(), b"", [], 0
         for piece in block.pieces:
             if isinstance(piece, Bundle):
-                part = piece.table.copy()
-                if piece.rows.start:
-                    part[:, ADDRESS] += piece.rows.start * part[:, ROW_STEP]
-                bundled += [np.array(entries), part] if entries else [part]
-                entries, width = [], width + len(piece.columns)
+                entries += _entries_of(piece)
+                width += len(piece.columns)
                 continue
-            entries.append(entry := _describe(piece, owners))
+            entry = _describe(piece, owners)
+            entries += _ENTRY.pack(*entry)
             if isinstance(piece, Rounded):
-                remainders.append(_describe(piece.remainder, owners))
+                remainders += _ENTRY.pack(*_describe(piece.remainder, owners))
                 twins.append(width)
             width += entry[COUNT]
-        table = np.array(entries) if entries else _NO_PIECES
-        table = np.concatenate([*bundled, table]) if bundled else table
+        table = _table(entries)
         weights = _UNWEIGHTED if block.weighting is None else block.weighting.loss
-        exact = (np.vstack([table, remainders]), np.array(twins)) if twins else (table, _NO_TWINS)
+        exact = (_table(entries + remainders), np.array(twins)) if twins else (table, _NO_TWINS)
         block.layout = Layout(table, weights, width, exact[0], exact[1], owners)
     return block.layout
 
@@ -115,7 +131,7 @@ def layout_of(block: Block) -> Layout:
 def aligned(rows: int, columns: int) -> Floats:
     """A matrix of zeros that starts on a cache line."""
     space = np.zeros(rows * columns + _CACHE_LINE // 8)
-    start = -space.ctypes.data % _CACHE_LINE // 8
+    start = -_address(space) % _CACHE_LINE // 8
     return space[start : start + rows * columns].reshape(rows, columns)
 
 
