@@ -90,7 +90,11 @@ def covariance_kind(
 def _number_list(option: str, value: Any, kinds: str, rule: str) -> tuple[Any, ...]:
     if value is None:
         return ()
-    if type(value) in (int, float) and np.dtype(type(value)).kind in kinds and 0 <= value < 2**63:
+    if (
+        type(value) in (int, float, np.float64)
+        and np.dtype(type(value)).kind in kinds
+        and 0 <= value < 2**63
+    ):
         return (value,)  # The usual case, in a tenth of the time.
     try:
         array = np.atleast_1d(value)
