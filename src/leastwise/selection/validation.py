@@ -13,9 +13,12 @@ from leastwise.rows.fields import read_only, shape
 from leastwise.rows.moments import Moments
 from leastwise.selection.folds import Splits
 from leastwise.support.errors import InputError, Note
+from leastwise.support.threads import map_in_order
 
 # Scores need far fewer digits than coefficients, so XXᵀ may resolve smaller values for them.
 SCORE_RESOLUTION = 1e-9
+# Folds are scored side by side if the factor has this many rows. Each holds a factor of its own.
+_WORTH_A_THREAD, _MOST_AT_ONCE = 64, 4
 
 
 class Path(NamedTuple):
@@ -92,10 +95,13 @@ def cross_validate(
 ) -> tuple[Floats, Floats]:
     """Each candidate's mean squared held-out error over the target's own variance, and each
     fold's deviation from it, scaled so that their norm over folds is its standard error."""
-    sums, weights = [], []
-    for training, held in splits:
-        sums.append(candidates.errors(whole, training, held))
-        weights.append(held.tally.weight / whole.moments.tally.weight)
+
+    def scored(split: tuple[Moments, Moments]) -> tuple[Floats, float]:
+        return candidates.errors(whole, *split), split[1].tally.weight / whole.moments.tally.weight
+
+    large = len(whole.moments.factor) >= _WORTH_A_THREAD
+    each = map_in_order(scored, splits, _MOST_AT_ONCE) if large else map(scored, splits)
+    sums, weights = zip(*each, strict=True)
     shares = np.array(weights)[:, None, None]
     if spreads is None:
         means = np.array(sums) / shares
