@@ -99,7 +99,8 @@ def test_a_few_of_many_components_equal_the_whole_svd(factors, tmp_path):
     y, pca = X @ random.normal(size=120), PCA(5, svd_solver="full").fit(X)
     lw.pcr(X, y, k=5).save(tmp_path / "fit.json")
     slopes = LinearRegression().fit(pca.transform(X), y).coef_ @ pca.components_
-    for fit in (lw.pcr(X, y, k=5), lw.load(tmp_path / "fit.json")):
+    updated = lw.pcr(X[:500], y[:500], k=5).update(X[500:], y[500:])
+    for fit in (lw.pcr(X, y, k=5), lw.load(tmp_path / "fit.json"), updated):
         assert_allclose(fit.slopes, slopes, atol=1e-12)
         assert_allclose(fit.explained_variance_ratio, pca.explained_variance_ratio_)
         assert_allclose(fit.singular_values, np.linalg.svdvals(X - X.mean(axis=0)))

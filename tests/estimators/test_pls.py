@@ -10,6 +10,7 @@ from sklearn import cross_decomposition
 
 import leastwise as lw
 from leastwise.linalg import partial
+from leastwise.linalg.factor import WideFactor
 from leastwise.sklearn import PLSRegression
 
 
@@ -158,7 +159,7 @@ def test_the_rows_of_wide_data_and_their_svd_agree(seed, monkeypatch):
     }
     X = X.cumsum(axis=1)[:, 20:] if seed > 5 else X  # XXᵀ alone is then too rough.
     quick = lw.pls(X, y, **options)
-    monkeypatch.setattr(partial, "_on_rows", lambda factor: ())
+    monkeypatch.setattr(WideFactor, "row_spaces", lambda factor: ())
     sure = lw.pls(X, y, **options)
     assert (quick.k, quick.rank) == (sure.k, sure.rank) and quick.digits != sure.digits
     for name in ("coef", "x_weights", "rotations", "loadings", "y_loadings", "vip"):
@@ -184,6 +185,14 @@ def test_a_constant_column_has_no_slope_and_k_stops_at_the_rank(standardize):
     assert (fit.k, fit.slopes[4], fit.aliased) == (4, 0, [fit.names[5]])
     assert "X has only 4 components, so all are used." in fit.notes
     assert_allclose(fit.rss, lw.ols(X, y).rss)
+
+
+@pytest.mark.parametrize("call", [lw.pls, lw.pcr])
+def test_the_rounding_of_wide_rows_is_no_component(call):
+    random = np.random.default_rng(0)
+    X = (random.normal(size=(10, 3)) @ random.normal(size=(3, 40)) + 1e3).astype(np.float32)
+    fit = call(X, random.normal(size=10), k=5)
+    assert fit.k == 3 and "X has only 3 components, so all are used." in fit.notes
 
 
 def test_k_stops_when_nothing_is_left_to_explain():

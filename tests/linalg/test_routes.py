@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import leastwise as lw
+from leastwise.linalg.factor import WideFactor
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
 
@@ -97,3 +98,32 @@ def test_many_targets_take_memory_in_proportion(convert):
     tracemalloc.stop()
     assert peak < 6 * Y.nbytes
     assert_allclose(fit.coef, np.linalg.lstsq(np.c_[np.ones(200), X], Y)[0], atol=1e-13)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_smooth_wide_rows_give_the_same_by_cholesky_twice_as_by_qr(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    rows = int(random.integers(6, 25))
+    X = random.normal(size=(rows, 3)) @ random.normal(size=(3, 40)) + random.normal(size=40)
+    X += 10 ** random.uniform(-4.7, -3) * random.normal(size=X.shape)
+    y, common = random.normal(size=rows), {"weights": random.uniform(0.5, 2, rows)}
+    common["intercept"], scaled = seed % 2 > 0, {"standardize": seed % 4 > 1}
+
+    def fits():
+        return (
+            lw.pcr(X, y, k=rows - 2, **common, **scaled),
+            lw.bayes(X, y, **common),
+            lw.ridge(X, y, alpha=[1e-12, 1e-6, 1], **common, **scaled),
+        )
+
+    quick = fits()
+    monkeypatch.setattr(WideFactor, "row_spaces", lambda factor: ())
+    sure = fits()
+    assert quick[0].digits != sure[0].digits
+    for found, wanted in zip(quick, sure, strict=True):
+        within = min(10 ** (1 - found.digits), 1e-8) * abs(wanted.coef).max()
+        assert_allclose(found.coef, wanted.coef, rtol=0, atol=within)
+        assert found.rank == wanted.rank
+    assert_allclose(quick[0].components, sure[0].components, atol=1e-7)
+    assert_allclose(quick[1].se, sure[1].se, rtol=1e-7)
+    assert_allclose(quick[2].path.scores, sure[2].path.scores, rtol=1e-7)

@@ -174,3 +174,9 @@ def test_partial_fit_after_fit_says_that_the_choice_stands():
     with pytest.warns(lw.FitWarning, match="every batch to partial_fit"):
         model.partial_fit(X[100:], Y[100:])
     assert_allclose(model.coef_, linear_model.Ridge(alpha).fit(X, Y).coef_)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_metadata_without_a_splitter_is_refused(method):
+    with pytest.raises(TypeError, match="only be passed to a splitter"):
+        getattr(ours.RidgeCV(), method)(np.eye(4), np.arange(4), groups=[0, 0, 1, 1])

@@ -189,7 +189,7 @@ def _details(factor: Factor, form: Form, found: Components) -> dict[str, object]
     weights, rotations, loadings, taken = described(form, found)
     largest = np.abs(weights).argmax(axis=1) if weights.size else np.empty(0, int)
     signs = np.sign(weights[np.arange(len(weights)), largest])[:, None]
-    whole = math.hypot(*(factor.norms[: len(factor.scales)] / factor.scales).tolist())
+    whole = math.hypot(*factor.sizes.tolist())
     y_loadings = signs * (found.scores @ form.image) / found.norms[:, None]
     reduced = partial(_reduced, form.matrix, form.image.copy(), form.rank)
     return {

@@ -12,7 +12,6 @@ from leastwise.linalg.conditioning import (
     invert_triangle,
     random_probe,
     spectral_norm,
-    usable_norms,
 )
 from leastwise.rows.block import Schema
 from leastwise.rows.moments import Moments
@@ -87,14 +86,21 @@ def dual_solver(rows: Floats, products: Floats | None, alpha: float) -> DualSolv
     )
 
 
+def rounding_length(
+    moments: Moments, schema: Schema, norms: Floats, scales: Floats | float
+) -> float:
+    """A direction of X / `scales` that is shorter than this may be the rounding of its columns."""
+    noise = column_noise(moments, schema, np.where(norms > 0, norms, 1.0))
+    return 2 * float((noise * norms[: len(noise)] / scales).max())
+
+
 def undetermined_places(
     moments: Moments, solver: DualSolver, schema: Schema
 ) -> tuple[int, ...] | None:
     """The places in `coef` that the rows leave open. None if they are not clearly independent."""
-    norms, constant = usable_norms(moments)
-    rounding = column_noise(moments, schema, norms) * norms[: moments.predictors]
-    rounding[constant] = 0.0
-    if solver.shortest < 2 * rounding.max():
+    norms = moments.norms
+    constant = norms[: moments.predictors] == 0
+    if solver.shortest < rounding_length(moments, schema, norms, 1.0):
         return None
     # A column is determined if the row space holds it: projecting any vector then keeps its entry.
     probe = random_probe(moments.predictors)

@@ -13,7 +13,7 @@ from leastwise.kernels.arrays import Floats
 from leastwise.linalg.accuracy import Answer, centre_of, with_intercept
 from leastwise.linalg.aliasing import aliasing_note, constant_terms
 from leastwise.linalg.conditioning import Inverse
-from leastwise.linalg.dual import dual_gram, dual_solver, shows_every_direction
+from leastwise.linalg.dual import dual_gram, dual_solver, rounding_length, shows_every_direction
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.leastsquares import on_columns, on_rows
 from leastwise.linalg.outline import Outline
@@ -32,10 +32,12 @@ from leastwise.linalg.rank import Basis, find_basis
 from leastwise.linalg.spectrum import (
     DUAL_RESOLUTION,
     Spectrum,
+    are_alike,
     column_scales,
     dual_eigen,
     dual_spectrum,
     leading_spectrum,
+    row_spectrum,
     scaled,
     spectrum_of,
     squared_spectrum,
@@ -87,6 +89,11 @@ class Factor:
         return self.moments.norms
 
     @property
+    def sizes(self) -> Floats:
+        """The norms of the scaled predictors."""
+        return self.norms[: len(self.scales)] / self.scales
+
+    @property
     def variation(self) -> Floats:
         return self.norms[len(self.schema.predictors) :]
 
@@ -107,6 +114,11 @@ class Factor:
         """Independent columns: the earliest if `in_order`, else the best conditioned."""
         return find_basis(self.moments, self.inverse, self.schema, in_order)
 
+    @cached_property
+    def best_basis(self) -> Basis:
+        """The best conditioned, found once for all the routes that are tried."""
+        return self.basis()
+
     def least_squares(self, collinear: str, known_noise: bool, robust: bool = False) -> Estimate:
         """Minimise Σ w·r². Say if its classical errors are to be made `robust`."""
         basis = self.basis(in_order=collinear == "drop")
@@ -114,7 +126,7 @@ class Factor:
 
     @cached_property
     def _sure_spectrum(self) -> Spectrum:
-        return spectrum_of(self.moments, self.basis(), self.scales)
+        return spectrum_of(self.moments, self.best_basis, self.scales)
 
     def _spectra(self, for_scores: bool) -> Iterator[Spectrum]:
         if for_scores and (quick := squared_spectrum(self.moments, self.schema, self.scales)):
@@ -133,7 +145,7 @@ class Factor:
 
     def leading(self, count: int) -> Spectrum | None:
         """The first components alone, if that is quicker and as accurate."""
-        return leading_spectrum(self.moments, self.inverse, self.schema, self.scales, count)
+        return leading_spectrum(self.moments, lambda: self.best_basis, self.scales, count)
 
     def row_spaces(self) -> Iterator[RowSpace]:
         """Small square forms of wide, independent rows, the quickest first."""
@@ -190,7 +202,7 @@ class Factor:
         )
 
     def _is_collinear(self) -> bool:
-        return self.basis().rank < self.moments.predictors
+        return self.best_basis.rank < self.moments.predictors
 
     def _shrunk(self, targets: Targets, alpha: float, filters: Filters) -> Shrunk:
         """By the quickest route whose check is satisfied."""
@@ -253,6 +265,10 @@ class WideFactor(Factor):
     def _spectra(self, for_scores: bool) -> Iterator[Spectrum]:
         if quick := dual_spectrum(self._rows, self.schema.intercept, self.scales, self._products):
             yield quick
+        if self._products is not None and are_alike(self.sizes):
+            for space in self.row_spaces():
+                if space.is_accurate:
+                    yield row_spectrum(space, self._rows, self.scales)
         yield self._sure_spectrum
 
     def row_spaces(self) -> Iterator[RowSpace]:
@@ -260,7 +276,8 @@ class WideFactor(Factor):
         assert roots is not None
         if self._products is not None:
             null = roots / np.linalg.norm(roots) if self.schema.intercept else np.zeros_like(roots)
-            yield from row_spaces(self._rows.triangle, self._products, null)
+            rounding = rounding_length(self.moments, self.schema, self.norms, self.scales)
+            yield from row_spaces(self._rows.triangle, self._products, null, rounding)
 
     def outline(self, spectrum: Spectrum | None = None) -> Outline:
         products = self._products

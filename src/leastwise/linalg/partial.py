@@ -20,14 +20,14 @@ from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, Inverse,
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.krylov import Components, partial_components, times
 from leastwise.linalg.planes import plane_through_means
-from leastwise.linalg.spectrum import DUAL_RESOLUTION, Spectrum
+from leastwise.linalg.spectrum import DUAL_RESOLUTION, Spectrum, are_alike
 from leastwise.rows.moments import column_norms
 lazy from leastwise.linalg.rowspace import RowSpace
 
 # The rounding is imitated this many times, and the largest effect is taken this many times over.
 _PROBES, _MARGIN = 2, 4.0
-# A quick form is used if that keeps the promise, and if the columns' sizes are within this factor.
-_PROMISE, _SIMILAR_SIZES = 1e-11, 1e3
+# A quick form is used if its error is within this.
+_PROMISE = 1e-11
 
 
 class OnTriangle(NamedTuple):
@@ -159,23 +159,16 @@ def _smallest_square(factor: Factor, count: int, share: float, spectrum: Spectru
     return 1 / float((shares / spectrum.values**2).max(initial=np.finfo(float).tiny))
 
 
-def _are_similar(factor: Factor) -> bool:
-    """Whether the scaled predictors that vary are alike in size."""
-    sizes = factor.norms[: len(factor.scales)] / factor.scales
-    varying = [size for size in sizes.tolist() if size]
-    return max(varying) <= _SIMILAR_SIZES * min(varying)
-
-
 def _on_triangle(factor: Factor) -> OnTriangle | None:
     moments = factor.moments
     if moments.row_roots is not None or moments.tally.rows <= moments.predictors:
         return None
-    basis = factor.basis()
+    basis = factor.best_basis
     usable = (
         basis.factors is None
         and basis.rank
         and basis.inverse.amplification <= GRAM_AMPLIFICATION
-        and _are_similar(factor)
+        and are_alike(factor.sizes)
     )
     if not usable:
         return None
@@ -240,7 +233,7 @@ def fit_components(factor: Factor, count: int) -> PartialFit:
     for rows in _on_rows(factor):
         fit = _fit_on(factor, rows, count)
         # Unless the columns differ much in size, an SVD would do no better than the last of these.
-        if fit.sensitivity <= _PROMISE or (rows.space.products is None and _are_similar(factor)):
+        if fit.sensitivity <= _PROMISE or (rows.space.is_accurate and are_alike(factor.sizes)):
             return fit
     return _fit_on(factor, _on_spectrum(factor, count, DUAL_RESOLUTION), count)
 

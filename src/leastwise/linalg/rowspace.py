@@ -30,6 +30,11 @@ class RowSpace(NamedTuple):
     size: float  # About the largest singular value.
     products: Floats | None  # XXᵀ, if A has the rounding of that and not of X.
 
+    @property
+    def is_accurate(self) -> bool:
+        """Whether A is as good as a QR would give."""
+        return self.products is None
+
     def among_predictors(self, coordinates: Floats) -> Floats:
         """Vc for each row c."""
         multiples = blas.dtrsm(1.0, self.triangle.T, coordinates.T, lower=1, trans_a=1).T
@@ -50,11 +55,11 @@ def _without(null: Floats, lower: Floats) -> Floats:
     return blas.dger(-1.0, null @ lower, null, a=lower.T).T
 
 
-def row_spaces(rows: Floats, products: Floats, null: Floats) -> Iterator[RowSpace]:
+def row_spaces(rows: Floats, products: Floats, null: Floats, rounding: float) -> Iterator[RowSpace]:
     """The quick form and then the accurate one, from the rows' `dual_gram`. There are none unless
-    the rows are clearly independent."""
+    every direction is clearly longer than the columns' `rounding`."""
     size = math.sqrt(spectral_norm(products))
-    if shifted_factor(products, -_LEAST_SHARE * size**2) is None:
+    if shifted_factor(products, -max(_LEAST_SHARE * size**2, rounding**2)) is None:
         return
     first = shifted_factor(products, 0.0)
     assert first is not None

@@ -4,6 +4,7 @@ Least squares, ridge and PCR are all w = V diag(f/s) Uᵀy. They differ only in 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +13,16 @@ from scipy.linalg import lapack
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.linalg.accuracy import Answer
-from leastwise.linalg.conditioning import ROUNDING, Inverse, column_noise
+from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, column_noise
 from leastwise.linalg.dual import dual_floor
 from leastwise.linalg.planes import plane_through_means
-from leastwise.linalg.rank import Basis, Dependence, find_basis
+from leastwise.linalg.rank import Basis, Dependence
 from leastwise.rows.block import Schema
 from leastwise.rows.moments import Moments, column_norms
 from leastwise.rows.survey import SAFE_SIZE, SQUARED
+from leastwise.rows.wide import combined_rows
 lazy from leastwise.linalg.deficient import Deficient
+lazy from leastwise.linalg.rowspace import RowSpace
 lazy from leastwise.linalg.shortest import Shortener
 
 # A plain SVD errs relative to the largest column. Past this spread of sizes, Jacobi's is used,
@@ -161,12 +164,17 @@ class Spectrum(NamedTuple):
         return self.right is not None or square >= share * self.values[0] ** 2
 
 
+def are_alike(sizes: Floats) -> bool:
+    """Whether columns of these norms, not all zero, can be rounded relative to the largest."""
+    return bool(sizes.max() <= _PLAIN_SPREAD * sizes[sizes > 0].min())
+
+
 def decompose(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     """U, s and V of a matrix whose columns may be in any units."""
     sizes = column_norms(matrix)
     if not sizes.any():
         return np.zeros((len(matrix), 0)), np.zeros(0), np.zeros((len(sizes), 0))
-    if sizes.max() <= _PLAIN_SPREAD * sizes[sizes > 0].min():
+    if are_alike(sizes):
         left, values, right = np.linalg.svd(matrix, full_matrices=False)
         return left, values, right.T
     flip = len(matrix) < len(sizes)
@@ -248,7 +256,7 @@ def _upper_products(triangle: Floats) -> Floats:
 
 
 def leading_spectrum(
-    moments: Moments, inverse: Inverse | None, schema: Schema, scales: Floats, count: int
+    moments: Moments, find_basis: Callable[[], Basis], scales: Floats, count: int
 ) -> Spectrum | None:
     """The first `count` components and a few more, of well-conditioned X with many columns.
 
@@ -256,9 +264,13 @@ def leading_spectrum(
     how far they are from being R's own. None if that would save little or lose digits.
     """
     size, wanted = moments.predictors, count + _SPARE_COMPONENTS
-    if inverse is None or not count or size < _LEADING_SHARE * wanted:
+    if moments.row_roots is not None or not count or size < _LEADING_SHARE * wanted:
         return None
-    if find_basis(moments, inverse, schema, in_order=False).rank < size:
+    basis = find_basis()
+    sizes = basis.inverse.norms[:size] / scales
+    if basis.rank < size or not 1 / SAFE_SIZE < sizes.max() < SAFE_SIZE:
+        return None
+    if basis.inverse.amplification > GRAM_AMPLIFICATION:
         return None
     matrix, last = moments.triangle / scales, [size - wanted, size - 1]
     _, span = linalg.eigh(
@@ -267,12 +279,12 @@ def leading_spectrum(
     left, values, turn = decompose(matrix @ span)
     right, image, used = span @ turn, left.T @ moments.projection, values[:count]
     missed = column_norms(matrix.T @ left[:, :count] - right[:, :count] * used) / used
-    lever = max(float((inverse.norms[:size] / scales).max() / used[-1]), 1.0)
+    lever = max(float(sizes.max() / used[-1]), 1.0)
     gaps = np.maximum(1 - (values[-1] / used) ** 2, EPSILON)
     if not (error := lever * float((missed / gaps).max())) < _LEADING_ERROR:
         return None
     leftover = np.hypot(moments.leftover, column_norms(moments.projection - left @ image))
-    whole = math.hypot(*(column_norms(moments.triangle) / scales))
+    whole = math.hypot(*sizes)
     return Spectrum(
         values, image, leftover, scales, right, rounding=max(error, ROUNDING), whole=whole
     )
@@ -326,6 +338,23 @@ def dual_spectrum(
             return None
         leftover = column_norms(rows.projection - left @ image)
     return Spectrum(values, image, leftover, scales, None, left, rows.triangle, rounding)
+
+
+def row_spectrum(space: RowSpace, rows: Moments, scales: Floats) -> Spectrum:
+    """The spectrum of the scaled `rows` from their accurate `space`, if the columns `are_alike`."""
+    rank = len(space.matrix) - bool(space.null.any())
+    left, values, turn = np.linalg.svd(space.matrix)
+    left, values, right = left[:, :rank], values[:rank], space.among_predictors(turn[:rank]).T
+    return Spectrum(
+        values=values,
+        image=left.T @ rows.projection,
+        leftover=rows.leftover,
+        scales=scales,
+        right=right,
+        left=left,
+        rounding=ROUNDING * values[0] / values[-1],
+        loadings=combined_rows(left.T, rows.triangle),
+    )
 
 
 def components(spectrum: Spectrum, count: int | None = None) -> Floats:

@@ -33,8 +33,7 @@ class Choosing[Result: Fit](Updating[Result]):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Fit the model. `sample_weight` multiplies each row's loss, and `params` are for `cv`."""
-        if params and self.cv is None:
-            raise TypeError(f"{listing(params)} can only be passed to a splitter. Give `cv`.")
+        self._require_splitter(params)
         self.__dict__.pop("_batches", None)
         return self._fit(
             checked_rows(self, X, y, sample_weight, reset=True)._replace(metadata=params)
@@ -43,6 +42,7 @@ class Choosing[Result: Fit](Updating[Result]):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Add rows. The result equals a fit of all the rows so far."""
         self._require_whole("partial_fit")
+        self._require_splitter(params)
         first = "_batches" not in vars(self)
         if first and (not self._chooses() or vars(self).keys() & {"result_", "_unsolved"}):
             if self._chooses():
@@ -62,6 +62,10 @@ class Choosing[Result: Fit](Updating[Result]):
         self._batches = batches
         self._forget_results()
         return self
+
+    def _require_splitter(self, params: dict[str, Any]) -> None:
+        if params and self.cv is None:
+            raise TypeError(f"{listing(params)} can only be passed to a splitter. Give `cv`.")
 
     def _has_batches(self) -> bool:
         return "_batches" in vars(self) or super()._has_batches()
