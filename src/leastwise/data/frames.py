@@ -47,6 +47,8 @@ def require_column(name: str, known: Collection[str], holder: str = "The data") 
 
 def require_columns(wanted: Sequence[str], names: Sequence[str], holder: str = "The data") -> None:
     """Refuse a wanted name unless exactly one column has it."""
+    if len(known := set(names)) == len(names) and known.issuperset(wanted):
+        return
     counts = Counter(names)
     for name in wanted:
         require_column(name, counts, holder)
@@ -61,6 +63,8 @@ def as_frame(data: Any) -> Frame | None:
         return _from_mapping({name: data[name] for name in fields}) if fields else None
     if isinstance(data, Frame):
         return data
+    if isinstance(data, str | os.PathLike):
+        return None
     if (polars := nw.dependencies.get_polars()) and isinstance(data, polars.DataFrame):
         names, series = data.columns, data.get_columns()
         return Frame(names, len(data), lambda j: from_polars(names[j], series[j]))
@@ -77,7 +81,7 @@ def as_frame(data: Any) -> Frame | None:
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         keys = dict.fromkeys(key for row in data for key in row)
         return _from_mapping({key: [row.get(key) for row in data] for key in keys})
-    if isinstance(data, str | list | tuple | os.PathLike):
+    if isinstance(data, list | tuple):
         return None
     frame = nw.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
@@ -102,6 +106,8 @@ def _from_pandas(name: str, frame: Any, place: int) -> Column:
         return from_arrays(name, (values,))
     if type(values) is pd.Categorical:
         return from_categorical(values)
+    if type(values) is pd.arrays.ArrowStringArray:
+        return from_arrow(name, values.__arrow_array__())
     return as_column(name, frame.iloc[:, place])
 
 

@@ -30,6 +30,7 @@ lazy from leastwise.kernels.texts import number_texts
 
 # Fewer would not repay compiling the kernel that numbers them.
 _MANY_TEXTS = 200_000
+_FLOAT = np.dtype(np.float64)
 
 
 def is_series(values: Any) -> bool:
@@ -157,6 +158,8 @@ def from_arrow(name: str, chunked: pa.ChunkedArray) -> Column:
     """One column of an Arrow table."""
     dtype = chunked.type
     number = _arrow_numbers().get(dtype.id)
+    if number is _FLOAT and chunked.num_chunks == 1:  # The usual column.
+        return Column("number", (_arrow_values(chunked.chunk(0), number),))
     if number is not None and (number.kind == "f" or not chunked.null_count):
         if chunked.num_chunks == 1:
             return from_arrays(name, (_arrow_values(chunked.chunk(0), number),))

@@ -1,6 +1,5 @@
 """Paths, globs and open files as one stream."""
 
-import codecs
 import glob
 import os
 import shutil
@@ -56,19 +55,19 @@ class Scan(Files):
     @cached_property
     def files(self) -> list[tuple[Path, str]]:
         """Each file's path, and its name in messages."""
-        # Importing Polars makes system calls resume after Ctrl-C, so a wait on a pipe would never end.
-        if sys.platform != "win32":
-            signal.siginterrupt(signal.SIGINT, True)
         found = []
         for number, source in enumerate(self.sources):
             if source is sys.stdin or source == "-":
+                _allow_interrupts()
                 stdin = getattr(sys.stdin, "buffer", sys.stdin)
                 found.append((self._copy(stdin, number), "standard input"))
             elif hasattr(source, "read"):
+                _allow_interrupts()
                 found.append((self._copy(source, number), "the open file"))
             elif (path := Path(source).expanduser()).is_file():
                 found.append((path, str(path)))
             elif path.exists() and not path.is_dir():
+                _allow_interrupts()
                 with path.open("rb") as pipe:
                     found.append((self._copy(pipe, number), str(source)))
             elif path.is_dir():
@@ -127,7 +126,7 @@ class Scan(Files):
             require_column(
                 name, known, files[0].name + (", which has no header," if is_bare else "")
             )
-        sizes = [path.stat().st_size or 1 for path, _ in self.files]
+        sizes = [path.stat().st_size or 1 for path, _ in self.files] if len(files) > 1 else [1]
         cost = max((file.cost for file in files), key=COSTS.index)
         names = [name for name in files[0].names if name]
         return Stream(names, partial(self._batches, files, sizes), cost, where=self.where)
@@ -141,6 +140,12 @@ class Scan(Files):
             for batch in file.batches(request._replace(share=size / total), known):
                 yield batch._replace(share_done=(done + size * (batch.share_done or 0)) / total)
             done += size
+
+
+def _allow_interrupts() -> None:
+    """Importing Polars makes system calls resume after Ctrl-C, so a wait on a pipe would never end."""
+    if sys.platform != "win32":
+        signal.siginterrupt(signal.SIGINT, True)
 
 
 def _matches(path: Path) -> list[str]:
@@ -205,7 +210,7 @@ def scan(
         if count is not None and not (isinstance(count, int) and 0 <= count < 2**31):
             raise InputError(f"{option}={count!r} cannot be used. Give a count of zero or more.")
     try:
-        "".encode(codecs.lookup(encoding or "utf_8").name)
+        "".encode(encoding or "utf-8")
     except LookupError:
         raise InputError(f"encoding={encoding!r} is not known. Try 'utf-8' or 'cp1252'.") from None
     if na is not None:
