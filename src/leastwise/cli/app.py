@@ -17,7 +17,7 @@ from typer.core import TyperCommand
 
 from leastwise.cli import console
 from leastwise.cli.options import PLOT, READING, SHARED, TABLE, parameter, parsed
-from leastwise.cli.startup import defer_unused_modules
+from leastwise.cli.startup import defer_unused_modules, reuse_freed_memory
 from leastwise.support.arguments import Option, scalar, values
 from leastwise.support.errors import FitWarning, InputError
 from leastwise.support.registry import ESTIMATORS, Estimator
@@ -218,6 +218,7 @@ def _add(app: typer.Typer, name: str, command: Command, panel: str) -> None:
 
     def run(**typed: Any) -> None:
         defer_unused_modules()
+        reuse_freed_memory()
         arguments = {argument.name: typed[argument.name] for argument in command.arguments}
         if name in ESTIMATORS:
             action = partial(actions.fit, name)

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 import leastwise as lw
 from leastwise.data.files import delimited, text
 from leastwise.data.files.plain import read_plain
+from leastwise.data.files.records import find_records
 
 
 @pytest.mark.parametrize("style", ["{!r}", "{:.6f}", "{:.18e}", "{:.3E}", "{:.15g}", "{:.0f}"])
@@ -78,6 +79,15 @@ def test_both_routes_agree_beside_text_and_dates(monkeypatch, place):
 def test_other_fields_are_copied_as_written():
     found = read_plain(b'a,1,"b,""c",z\n,2,,z\n', ",.", 4, [1], [0, 2])
     assert (found.numbers.tolist(), found.others) == ([[1, 2]], b'a,"b,""c",\n,,\n')
+
+
+def test_shortcuts_find_the_ends_that_a_full_scan_does():
+    random = np.random.default_rng(0)
+    for _ in range(3000):
+        data = bytes(random.choice(list(b'a, "\n\r'), random.integers(1, 10)).tolist())
+        assert text._with_newlines(data) == data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        data = data.replace(b"\r", b"b")
+        assert text._whole_records(data, b",") == find_records(data, b",").ends.max(initial=0)
 
 
 def test_gaps_and_decimal_commas():

@@ -23,6 +23,7 @@ _BYTES_PER_COLUMN = 2**10
 _HEAD_BYTES, _HEAD_LINES, _LONGEST_RECORD = 2**18, 20, 2**26
 _JUDGED_BYTES = 2**15  # Judging a whole chunk would take as long as parsing it.
 _BLANK_LINE, _SEAM_SHARE = re.compile(rb"\n[,;\t ]*\n"), 2**10
+_CRLF = np.frombuffer(b"\r\n", np.uint16)[0]
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 type _Pieces = Iterator[tuple[bytes, float]]  # Text, and the share of the file that has been read.
@@ -84,17 +85,19 @@ def _utf8(path: Path, name: str, encoding: str | None, size: int) -> _Pieces:
 
 def _whole_records(data: bytes, separator: bytes) -> int:
     """The length of the records that are complete: a newline within quotes ends none."""
-    if b'"' not in data:
-        return data.rfind(b"\n") + 1
+    quote, end = data.rfind(b'"'), data.rfind(b"\n") + 1
+    # A quote that follows other text opens no field, whatever came before.
+    if quote < 0 or (0 < quote < end and data[quote - 1] not in b'"\n \t' + separator):
+        return end
     return int(find_records(data, separator).ends.max(initial=0))
 
 
 def _with_newlines(data: bytes) -> bytes:
     """Text whose lines all end in a newline alone. Single bytes are replaced five times as quickly."""
-    codes = np.frombuffer(data, np.uint8)
-    following = codes.take(np.flatnonzero(codes == ord("\r")) + 1, mode="clip")
-    if (following == ord("\n")).all():
-        return data.replace(b"\r", b"")
+    pairs = (np.frombuffer(data, np.uint16, (len(data) - n) // 2, n) for n in (0, 1))
+    bare = data.replace(b"\r", b"")
+    if len(data) - len(bare) == sum(np.count_nonzero(own == _CRLF) for own in pairs):
+        return bare
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
@@ -107,7 +110,7 @@ def _plain_lines(path: Path, name: str, encoding: str | None, size: int) -> _Pie
         if b"\r" in data:
             if data.endswith(b"\r"):  # Its newline may start the next piece.
                 data, held = data[:-1], b"\r"
-            data = _with_newlines(data)
+            data = data and _with_newlines(data)
         yield data, share
     yield b"\n" if held else b"", 1.0
 
