@@ -161,7 +161,7 @@ def label_column(codes: Any, labels: Any, declared: bool = False) -> Column:
 
 
 def recoded(codes: Array, places: list[int]) -> Array:
-    """`places[code]` for each of some int32 codes, and -1 in their gaps."""
+    """`places[code]` for each of some codes, and -1 in their gaps."""
     if places == list(range(len(places))):
         return codes
     return np.array([*places, -1], np.int32).take(codes)
@@ -307,7 +307,7 @@ def _from_shared_texts(values: Array) -> Column | None:
     if pd.api.types.infer_dtype(values[rows], skipna=True) != "string":
         return None
     codes, labels = pd.factorize(values[rows])
-    return label_column(codes.astype(np.int32).take(places), labels)
+    return label_column(recoded(places, codes.tolist()), labels)
 
 
 def _from_objects(name: str, values: Array) -> Column:

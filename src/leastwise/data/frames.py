@@ -66,8 +66,8 @@ def as_frame(data: Any) -> Frame | None:
     if isinstance(data, str | os.PathLike):
         return None
     if (polars := nw.dependencies.get_polars()) and isinstance(data, polars.DataFrame):
-        names, series = data.columns, data.get_columns()
-        return Frame(names, len(data), lambda j: from_polars(names[j], series[j]))
+        names = data.columns
+        return Frame(names, len(data), lambda j: _from_polars(names[j], data, j))
     if nw.dependencies.is_pandas_dataframe(data):
         names = _column_names(data.columns)
         return Frame(names, len(data), lambda j: _from_pandas(names[j], data, j))
@@ -97,6 +97,18 @@ def _column_names(index: Any) -> list[str]:
         if None not in names:
             return names
     return list(map(str, index.tolist()))
+
+
+def _from_polars(name: str, frame: Any, place: int) -> Column:
+    # The public ways wrap each column twice, which for a wide frame costs as much as predicting.
+    try:
+        bare = frame._df.to_series(place)
+        values = None if bare.null_count() else bare.to_numpy_view()
+    except AttributeError:
+        values = None
+    if values is not None and values.ndim == 1 and values.dtype.kind == "f":
+        return Column("number", (values,))
+    return from_polars(name, frame.to_series(place))
 
 
 def _from_pandas(name: str, frame: Any, place: int) -> Column:

@@ -100,8 +100,6 @@ def _from_pandas(name: str, series: pd.Series) -> Column:
 def from_polars(name: str, series: Any) -> Column:
     """A Polars Series."""
     dtype = series.dtype
-    if dtype.is_float() and series.n_chunks() == 1:  # The usual column.
-        return Column("number", (series.to_numpy(),))
     if dtype in (pl.Int128, pl.UInt128):  # Neither NumPy nor Arrow has these.
         narrow = series.cast(pl.Int64, strict=False)
         if narrow.null_count() > series.null_count() or polars_may_hang():

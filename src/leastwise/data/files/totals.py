@@ -160,8 +160,9 @@ def _may_be_sum(tail: Tail, profile: Profile) -> bool:
     for j in [j for j in profile.typed if figures_of(last[j])][:_COLUMNS_ADDED]:
         has_comma = any("," in row[j] for row in tail.rows)
         mark = "," if has_comma and not _THOUSANDS.search(last[j]) else "."
-        numbers = np.nan_to_num([_read(row[j], mark)[0] for row in above])
-        if (numbers >= 0).all() and numbers.any():
+        if any(_read(row[j], mark)[0] < 0 for row in above):
+            continue
+        if (numbers := np.nan_to_num([_read(row[j], mark)[0] for row in above])).any():
             if not _read(last[j], mark)[0] / least >= sum(numbers.tolist()):
                 return False
             seen = True
