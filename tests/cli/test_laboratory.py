@@ -86,7 +86,7 @@ def test_diagnose_copies_the_fitted_rows_with_their_influence(shell):
     )
     assert header == [*written] and cells[0][:2] == ["Cd", 0.5]
     assert_allclose(np.array([row[1:] for row in cells]), written.iloc[:, 1:])
-    assert "not they" in shell("diagnose", "m.json", "standards.csv", status=2)
+    assert "that were fitted" in shell("diagnose", "m.json", "standards.csv", status=2)
 
 
 def test_plots_take_their_options(shell):

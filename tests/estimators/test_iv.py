@@ -168,7 +168,7 @@ def test_first_stage_and_checks_are_regressions_in_the_fits_covariance(options):
     assert_allclose(checks.loc["weak_instruments"], first.test("z0, z1")[:2], rtol=1e-9)
     control = lw.ols("y ~ x + d + v", rows.assign(v=first.residuals(rows)), **options)
     assert_allclose(checks.loc["wu_hausman"], control.test("v")[:2], rtol=1e-8)
-    with pytest.raises(lw.InputError, match="not they"):
+    with pytest.raises(lw.InputError, match="that were fitted"):
         fit.check(data[10:])
 
 

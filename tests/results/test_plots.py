@@ -246,3 +246,14 @@ def test_rows_are_plotted_with_their_fixed_effects():
     close(points(fit.plot(frame, kind="fit").axes[0]), [expected[0], frame.y])
     x, groups = frame.x.to_numpy(), frame.g.to_numpy()
     close(points(lw.ols(x, Y, absorb=groups).plot(x, Y, absorb=groups).axes[0]), expected)
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+def test_an_unbounded_interval_among_compared_fits_runs_across_the_panel():
+    data = FRAME.assign(z=np.arange(40) % 2, x=np.arange(40) // 2 + np.arange(40) % 2 / 100)
+    plain, weak = lw.ols("y ~ x", data), lw.iv("y ~ 1 | x ~ z", data)
+    assert weak.confint()[1].tolist() == [-np.inf, np.inf]
+    (ax,) = lw.compare(plain, weak).plot().axes
+    bounded, unbounded = (own.get_segments()[0][:, 0] for own in ax.collections)
+    close([bounded, unbounded], [plain.confint()[1], ax.get_xlim()])
+    assert lw.compare(lw.ridge(X, Y, alpha=1)).plot().axes[0].get_xlabel() == "Coefficient"

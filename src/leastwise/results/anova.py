@@ -15,9 +15,8 @@ from leastwise.data.formula.design import Design
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.functions import frame_index, unknown_coefficients
-from leastwise.results.hypotheses import WaldTest, joint_test
+from leastwise.results.hypotheses import WaldTest, column_sizes, joint_test
 from leastwise.results.statistics import Statistics
-from leastwise.rows.moments import column_norms
 from leastwise.support.errors import InputError
 from leastwise.support.threads import serial_blas
 
@@ -46,8 +45,7 @@ def estimable(errors: Uncertainty, rows: Floats, base: Floats) -> Floats:
     basis, dependent, multiples, _ = errors.dependence
     points = errors.coefficient_functions(rows, base)[1]
     unit = points / errors.inverse.norms[: len(points), None]
-    sizes = column_norms(unit)
-    sizes[sizes == 0] = 1.0
+    sizes = column_sizes(unit)
     missed = (unit[dependent] - multiples.T @ unit[basis]) / sizes
     _, values, axes = np.linalg.svd(missed)
     return axes[np.count_nonzero(values > _NEARLY_ESTIMABLE) :] @ (rows / sizes[:, None])
@@ -98,7 +96,7 @@ def _restrictions(
     by_design = errors.leverages or errors.wishart
     if errors.middle is not None and not by_design and np.isfinite(errors.middle).all():
         of_higher, of_rows = errors.middle[0] @ of_higher, errors.middle[0] @ of_rows
-    sizes, own_sizes = (np.where(n == 0, 1.0, n) for n in map(column_norms, (of_higher, of_rows)))
+    sizes, own_sizes = column_sizes(of_higher), column_sizes(of_rows)
     shares = linalg.lstsq(of_higher / sizes, of_rows / own_sizes)[0].T
     return rows / own_sizes[:, None] - shares @ (higher / sizes[:, None])
 

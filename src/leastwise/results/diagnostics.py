@@ -73,9 +73,9 @@ def require_fitted_rows(method: str, fit: Statistics, count: float, gap: float) 
     """Refuse rows whose `count` is not the fit's, or whose residual misses it by a `gap`."""
     if count != fit.nobs or abs(gap) > _SAME_RESIDUAL:
         raise InputError(
-            f"{method} needs the {counted(fit.nobs, 'row')} that were fitted, and these are "
-            "not they. Give the same data, with the same --where if there was one. For other rows "
-            "use residuals() or interval()."
+            f"{method} needs the {counted(fit.nobs, 'row')} that were fitted, and was given other "
+            "rows. Give the same data, with the same --where if there was one. For new rows, use "
+            "residuals() or interval()."
         )
 
 

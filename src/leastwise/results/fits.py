@@ -17,6 +17,7 @@ from leastwise.results.layout import as_html, as_text
 from leastwise.results.many import overview
 from leastwise.results.many.indexes import Index, Locator
 from leastwise.results.many.members import Members
+from leastwise.results.record import read_only
 from leastwise.rows.block import Block
 from leastwise.support.errors import InputError, Note, listing
 lazy from leastwise.results.figure import Plot
@@ -32,12 +33,6 @@ class UnknownKey(InputError, KeyError):
     """A key that no fit has."""
 
     __str__ = InputError.__str__
-
-
-def _read_only(values: Array) -> Array:
-    values = values.view()
-    values.setflags(write=False)
-    return values
 
 
 def _read(members: Members, locate: Locator, responses: bool, block: Block) -> Floats:
@@ -118,28 +113,28 @@ class Fits:
     @property
     def coef(self) -> Floats:
         """The coefficients, shape (keys, terms)."""
-        return _read_only(self._by_target(self.members.figures.coef))
+        return read_only(self._by_target(self.members.figures.coef))
 
     @property
     def se(self) -> Floats:
         """Their standard errors."""
-        return _read_only(self._by_target(self.members.figures.se))
+        return read_only(self._by_target(self.members.figures.se))
 
     @property
     def r2(self) -> Floats:
         """Each fit's `r2`."""
-        return _read_only(self._by_target(self.members.figures.r2))
+        return read_only(self._by_target(self.members.figures.r2))
 
     @property
     def nobs(self) -> Array:
         """The number of rows in each fit."""
-        return _read_only(self.members.figures.nobs)
+        return read_only(self.members.figures.nobs)
 
     @cached_property
     def reasons(self) -> Array:
         """For each fit, why it has NaN or should be looked at. The text is empty if all is well."""
         figures = self.members.figures
-        return _read_only(
+        return read_only(
             np.array([note.text for note in figures.reasons], object)[figures.verdicts]
         )
 

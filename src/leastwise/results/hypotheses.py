@@ -45,6 +45,12 @@ class WaldTest(NamedTuple):
         return "; ".join(f"{name} = {value:.4g}, p = {p:.3g}" for value, p in pairs)
 
 
+def column_sizes(matrix: Floats) -> Floats:
+    """What to divide the columns by for unit length. That is one for a column of zeros."""
+    norms = column_norms(matrix)
+    return np.where(norms == 0, 1.0, norms)
+
+
 def wald_test(fit: Statistics, hypothesis: str, places: Mapping[str, range]) -> WaldTest:
     """Test each target's coefficients. The result is NaN where the data cannot answer."""
     errors, coef, schema = fit._errors("test"), fit.solution.coef, fit.encoder.schema
@@ -195,8 +201,7 @@ def independent_restrictions(
     """The restrictions that the earlier ones do not imply. None if they contradict the constraints
     that `coef` obeys."""
     kept: list[int] = []
-    directions, sizes = np.zeros((0, len(whitened))), column_norms(whitened)
-    sizes[sizes == 0] = 1.0
+    directions, sizes = np.zeros((0, len(whitened))), column_sizes(whitened)
     whitened, scaled = whitened / sizes, restrictions / sizes[:, None]
     for n, column in enumerate(whitened.T):
         _, rest = split_off(directions, column)

@@ -1,12 +1,11 @@
 """The test of a model against a larger one that has further fixed effects."""
 
 import numpy as np
-from scipy import special
 
 from leastwise.data.effects import Effect, effects_in
 from leastwise.results.effects import written
 from leastwise.results.fit import Fit
-from leastwise.results.hypotheses import WaldTest
+from leastwise.results.hypotheses import WaldTest, f_test
 from leastwise.support.errors import InputError, listing
 
 
@@ -51,6 +50,4 @@ def further_effects_test(small: Fit, large: Fit) -> WaldTest:
     added, left = large.rank - small.rank, errors.df
     with np.errstate(divide="ignore", invalid="ignore"):
         gain = (small.solution.residual / large.solution.residual) ** 2 - 1
-    statistic = gain * left / added
-    pvalue = special.fdtrc(added, left, statistic)
-    return WaldTest(large._by_target(statistic), large._by_target(pvalue), added, left)
+    return f_test(large._by_target(gain * left / added), added, left)

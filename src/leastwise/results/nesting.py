@@ -17,7 +17,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.anova import errors_for_tests, estimable, zero_test
 from leastwise.results.fit import Fit
 from leastwise.results.functions import unknown_coefficients
-from leastwise.results.hypotheses import WaldTest
+from leastwise.results.hypotheses import WaldTest, column_sizes
 from leastwise.results.samedata import same_data
 from leastwise.results.summary import effect_levels
 from leastwise.rows.moments import Moments, column_norms
@@ -162,9 +162,8 @@ def _signatures(rows: Floats, fit: Fit, centred: bool) -> Floats:
 def _differing(own: Floats, rebuilt: Floats, small: Fit, centred: bool) -> Array:
     """Which columns of X have other means, or other products with X and y, once rebuilt."""
     count = own.shape[1] - len(small.targets)
-    sizes = column_norms(own[centred:])
+    sizes = column_sizes(own[centred:])
     sizes[count:] = _response_sizes(small, own, centred)
-    sizes[sizes == 0] = 1.0
     ours, theirs = own[centred:] / sizes, rebuilt[centred:] / sizes
     gaps = np.abs(ours[:, :count].T @ ours - theirs[:, :count].T @ theirs) > _SAME
     wrong = gaps.diagonal() | gaps[:, count:].any(axis=1)
@@ -195,7 +194,7 @@ def _from_probes(small: Fit, large: Fit, wanted: Array, offered: Array) -> Float
         for values, base in zip((ours, theirs), bases, strict=True)
     ]
     ours, theirs = (ours - shifts[0])[:, wanted], (theirs - shifts[1])[:, offered]
-    our_sizes, sizes = (np.where(n > 0, n, 1.0) for n in map(column_norms, (ours, theirs)))
+    our_sizes, sizes = column_sizes(ours), column_sizes(theirs)
     unit = linalg.lstsq(theirs / sizes, ours / our_sizes, cond=_NEGLIGIBLE)[0]
     multiples = np.where(np.abs(unit) > _NEGLIGIBLE, unit, 0.0) * our_sizes / sizes[:, None]
     if has_intercept:

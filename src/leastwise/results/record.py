@@ -21,9 +21,10 @@ _ELSEWHERE = {
 
 
 def read_only(array: Array) -> Array:
-    """The same array, which can no longer be written to."""
-    array.setflags(write=False)
-    return array
+    """A view that cannot be written to."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
 
 
 def called(value: Any) -> Any:
@@ -73,7 +74,7 @@ class Record:
                 f"This {self.spec.title.lower()} fit has no attribute {name!r}.{hint}"
             )
         value = called(self.solution.details[name])
-        self.__dict__[name] = read_only(value.view()) if isinstance(value, np.ndarray) else value
+        self.__dict__[name] = read_only(value) if isinstance(value, np.ndarray) else value
         return self.__dict__[name]
 
     if not TYPE_CHECKING:  # So that checkers allow only the details that a fit's class declares.

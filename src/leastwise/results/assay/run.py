@@ -1,7 +1,6 @@
 """A whole calibration: from a fit, its standards and some unknowns to tables of results."""
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +31,7 @@ from leastwise.results.curves import input_column
 from leastwise.results.distributions import critical_value
 from leastwise.results.fit import Fit
 from leastwise.results.fits import Fits
-from leastwise.support.errors import FitWarning, InputError, counted
+from leastwise.support.errors import InputError, counted, warn
 
 _INTERPOLATED = (
     "Where a reading states no error of its own, it is interpolated from the standards'."
@@ -191,8 +190,7 @@ def calibrate(
     notes += [f"Unknowns: {note}" for note in new.remarks.notes if note not in told]
     notes += [] if new.frame.rows else ["There are no unknowns: every row has a concentration."]
     if lost := int(np.isnan(found[0]).sum()):
-        text = f"No {column} was found for {counted(lost, 'unknown')}. The flags say why."
-        warnings.warn(text, FitWarning, stacklevel=2)
+        warn(f"No {column} was found for {counted(lost, 'unknown')}. The flags say why.")
     return Calibration(
         _frame(results),
         _recovery_table(analytes, curves, columns),

@@ -5,8 +5,8 @@ import numpy as np
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import critical_value
+from leastwise.results.hypotheses import column_sizes
 from leastwise.results.statistics import Statistics
-from leastwise.rows.moments import column_norms
 
 
 def line_at(fit: Statistics, errors: Uncertainty, readings: Floats) -> tuple[Floats, Floats]:
@@ -29,8 +29,7 @@ def fieller(
     x, best = line_at(fit, errors, readings)
     slope = fit.solution.plane.terms[0, 0, 1]
     whitened = errors.whiten(np.array([1.0, 0.0]), np.eye(1, 2, 1))
-    sizes = column_norms(whitened)
-    sizes[sizes == 0] = 1.0
+    sizes = column_sizes(whitened)
     whitened = whitened / sizes
     # In the line's own units, the squares below stay in range.
     x_unit = sizes[0] / sizes[1]

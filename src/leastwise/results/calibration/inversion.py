@@ -1,6 +1,5 @@
 """The x for each reading, with its interval and with what is to be said about it."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from leastwise.results.calibration.fieller import fieller, line_at
 from leastwise.results.calibration.noise import AnyNoise, Noise
 from leastwise.results.distributions import critical_value
 from leastwise.results.statistics import Statistics
-from leastwise.support.errors import FitWarning, InputError
+from leastwise.support.errors import InputError, warn
 
 _ROUNDING = 1e-10  # Of the standards' range: a root this near its end is still within it.
 _OUTSIDE = "Some readings lie outside the standards, where the curve was not tested."
@@ -118,7 +117,7 @@ def inversion(
     found = read_back(curve, readings, Noise(curve, options, replicates, readings.shape), level)
     raised = {flag for flags in set(found.flags) for flag in flags.split("; ")}
     if text := " ".join(dict.fromkeys(FLAGS[flag] for flag in FLAGS if flag in raised)).strip():
-        warnings.warn(text, FitWarning, stacklevel=3)
+        warn(text)
     result = Inversion(*(np.reshape(values, given.shape)[()] for values in found))
     result.flags = found.flags.reshape(given.shape)[()]
     return result

@@ -142,7 +142,9 @@ def _timeline(subject: Subject) -> _Timeline | Finding:
     distinct = Stamps(np.unique(panels, sorted=True), np.unique(instants, sorted=True))
     numbers, order = np.unique(Stamps(panels, instants).numbered(distinct), return_index=True)
     if len(numbers) < fit.nobs:
-        return undefined("several rows of one `panel` share a time")
+        if "panel" in fit.usage.options:
+            return undefined("several rows of one `panel` share a time")
+        return undefined("several rows share a time, and the fit has no `panel` to tell them apart")
     clock = clock_of(distinct.instants, bool(dated[0]))
     steps = numbers if clock is None else clock.steps(instants[order])
     follows = (panels[order[1:]] == panels[order[:-1]]) & (np.diff(steps) == 1)

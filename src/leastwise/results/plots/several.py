@@ -13,6 +13,7 @@ from leastwise.results.plots.line import draw_curves
 from leastwise.results.plots.page import Page
 from leastwise.results.plots.rows import open_rows
 from leastwise.results.plots.style import GREY, PALETTE, label, literal
+from leastwise.results.plots.terms import ends_in_sight
 from leastwise.results.statistics import Statistics
 from leastwise.results.summary import table_columns
 from leastwise.support.errors import InputError, require_choice
@@ -59,18 +60,24 @@ def _draw_coefficients(fits: Mapping[str, Statistics], page: Page) -> None:
     (ax,) = page.panels(1, 1, (6.2, 1.7 + (0.15 + 0.11 * len(fits)) * len(shown)))
     offsets = _SPREAD * ((np.arange(len(fits)) + 0.5) / len(fits) - 0.5)
     looks = cycle([(colour, marker) for marker in "os" for colour in PALETTE])
-    named = []
+    named, intervals = [], []
     for (name, fit), offset, (colour, marker) in zip(fits.items(), offsets, looks, strict=False):
         columns, places = table_columns(fit, page.level), {n: j for j, n in enumerate(fit.names)}
         own = [places[term] for term in shown if term in places]
         heights = [n + offset for n, term in enumerate(shown) if term in places]
         (points,) = ax.plot(columns["coef"][own, 0], heights, marker, color=colour, markersize=4.5)
         if "low" in columns:
-            ax.hlines(heights, columns["low"][own, 0], columns["high"][own, 0], color=colour)
+            ends = np.array([columns["low"][own, 0], columns["high"][own, 0]])
+            intervals.append((heights, ends, colour))
         named.append((points, name))
     ax.axvline(0, color=GREY, linewidth=0.7)
+    if intervals:
+        ends_in_sight(ax, "x", np.hstack([ends for _, ends, _ in intervals]))
+    for heights, ends, colour in intervals:
+        ax.hlines(heights, *ends.clip(*ax.get_xlim()), color=colour)
     ax.set_yticks(range(len(shown)), [literal(name) for name in shown])
     ax.set_ylim(len(shown) - 0.5, -0.5)
     some = f"The first {len(shown)} of {len(names):,}" if len(shown) < len(names) else "Term"
-    label(ax, f"Coefficient, with {100 * page.level:g}% interval", some)
+    quantity = f"Coefficient, with {100 * page.level:g}% interval" if intervals else "Coefficient"
+    label(ax, quantity, some)
     page.legend([ax], named)
