@@ -189,6 +189,43 @@ def test_the_promise_holds_against_exact_rationals(condition, offset):
             assert error <= min(1e-12, 10 ** (1 - groups[key].digits))
 
 
+@pytest.mark.parametrize("noise", [2.0**-4, 2.0**-14, 2.0**-24])
+def test_wide_fits_have_the_digits_that_they_claim(noise):
+    """Each row occurs twice with opposite residuals, so the true slopes are known exactly."""
+    random = np.random.default_rng(0)
+    half = random.integers(-99, 99, (17 * 60, 1)) + noise * random.integers(-9, 9, (17 * 60, 40))
+    X, slopes = half.repeat(2, axis=0), random.integers(1, 4, 40)
+    y = X @ slopes + np.outer(random.integers(9, size=len(half)), [1, -1]).ravel()
+    groups, rolling = (
+        lw.ols(X, y, by=np.arange(len(y)) // 120),
+        lw.ols(X[:140], y[:140], window=120),
+    )
+    if noise > 2.0**-20:
+        assert not groups.members.redone and not len(rolling.members.ordinary)
+    errors = np.abs(groups.coef[:, 1:] / slopes - 1).max(axis=1)
+    assert all(errors[key] <= min(1e-12, 10 ** -groups[key].digits) for key in range(0, 17, 4))
+    assert_allclose(rolling.coef[119::2, 1:] / slopes, 1, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"intercept": False}, {"cov_type": "hc1"}, {"cov_type": "hc3", "weights": "w"}]
+)
+def test_windows_of_many_targets_equal_those_of_each(options):
+    data = problem(HARDSHIPS.index("timestamp"), 70)[0].assign(a=lambda frame: frame.a - 1.7e9)
+    targets = [f"y{t}" for t in range(11)]
+    data[targets] = np.random.default_rng(0).normal(size=(70, 11)) * np.arange(1, 12)
+    data["y1"] *= 1e100  # Beyond compiled code, so that one batch sends windows back.
+    data.loc[:55, "y1"] = data.v
+    fits = lw.ols(" + ".join(targets) + " ~ a + b", data, window=40, **options)
+    assert fits.members.ordinary.tolist() == [*range(56, 70)]
+    predicted = fits.predict(data)
+    for t in (1, 7, 10):
+        alone = lw.ols(f"y{t} ~ a + b", data, window=40, **options)
+        assert_allclose([fits.coef[..., t], fits.se[..., t]], [alone.coef, alone.se], rtol=1e-9)
+        assert_allclose(fits.r2[:, t], alone.r2, rtol=1e-9)
+        assert_allclose(predicted[:, t], alone.predict(data), rtol=1e-9)
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"cov_type": "hc1"}, {"window": 20}, {"window": 40, "cov_type": "hc1"}]
 )

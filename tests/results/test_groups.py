@@ -66,6 +66,28 @@ def test_each_group_is_fitted_as_if_alone(name, options, tmp_path):
         assert_array_equal(copy.predict(DATA), predicted)
 
 
+@pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+@pytest.mark.parametrize(
+    ("name", "formula", "options"),
+    [
+        ("lad", "y ~ x + z", {}),
+        ("ridge", "y + z ~ x", {"intercept": False}),
+        ("ols", "y ~ x + C(k) + offset(z)", {"cluster": "firm"}),
+        ("ols", "y ~ x | k", {}),
+        ("iv", "y ~ 1 | x ~ z", {}),
+    ],
+)
+def test_many_separate_fits_predict_as_each_does(name, formula, options):
+    data = DATA.assign(g=np.arange(ROWS) % 20)
+    seen = data.assign(x=data.x.mask(data.g == 4), k=data.k.mask(data.g == 5, 2))
+    fits = getattr(lw, name)(formula, seen, by="g", **options)
+    predicted, residuals = fits.predict(data), fits.residuals(data)
+    assert np.isnan(predicted[data.g == 4]).all()
+    for key, rows in data[data.g != 4].groupby("g"):
+        assert_allclose(predicted[rows.index], fits[key].predict(rows), rtol=1e-12)
+        assert_allclose(residuals[rows.index], fits[key].residuals(rows), atol=1e-12)
+
+
 @pytest.mark.parametrize(("name", "options"), [CALLS[0], CALLS[1], CALLS[2], CALLS[-1]])
 def test_the_container_does_not_matter(name, options, tmp_path, monkeypatch):
     monkeypatch.setattr(streams, "_SMALL_CELLS", 100)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import chain
+from itertools import accumulate, chain
 from operator import add
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from leastwise.kernels.dealing import dealt, seat, sizes_of, starts_of
 from leastwise.rows.block import Block, Pass, Schema, Source, merge_as_tree
 from leastwise.rows.gathered import Gathered, gather
 from leastwise.support.errors import InputError
-from leastwise.support.threads import map_in_order
+from leastwise.support.tasks import run_all
 
 # Groups that are not in memory are fetched in shares of about this many values: 256 MB.
 _SHARE_CELLS = 2**25
@@ -104,17 +104,20 @@ class Held:
     """The groups of rows that are in memory."""
 
     def __init__(self, blocks: Sequence[Block], names: Sequence[str]) -> None:
-        labels, numbers, sizes = zip(*map_in_order(_own_groups, blocks), strict=True)
-        groups, places = distinct(joined(labels))
-        self.keys, ranks = _keys(names, groups)
-        by_block = np.split(ranks[places], np.cumsum([*map(len, sizes)])[:-1])
+        labels, numbers, sizes = zip(*run_all(_own_groups, blocks), strict=True)
+        if len(blocks) == 1:
+            self.keys, *by_block = _keys(names, labels[0])
+        else:
+            groups, places = distinct(joined(labels))
+            self.keys, ranks = _keys(names, groups)
+            by_block = np.split(ranks[places], np.cumsum([*map(len, sizes)])[:-1])
         self._blocks, self._parts = blocks, [*map(_Part, numbers, sizes, by_block, strict=True)]
-        self._edges = starts_of(np.array([block.rows for block in blocks]))
+        self._edges = [0, *accumulate(block.rows for block in blocks)]
 
     @property
     def mean_run(self) -> float:
         """How many rows a group has in a block."""
-        return float(self._edges[-1] / (len(self.keys) * len(self._blocks)))
+        return self._edges[-1] / (len(self.keys) * len(self._blocks))
 
     def places(self) -> Array:
         """Each row's place among the keys, or -1."""
@@ -133,8 +136,7 @@ class Held:
         def deal(n: int) -> None:
             seat(self._parts[n].numbers, firsts[n], seats[edges[n] : edges[n + 1]])
 
-        for _ in map_in_order(deal, range(len(firsts))):
-            pass
+        run_all(deal, range(len(firsts)))
         return gather(self._blocks, seats, starts)
 
     @cached_property
@@ -180,8 +182,8 @@ class Held:
             part = self._parts[n]
             return summarise(self._blocks[n], part.places[part.numbers], count)
 
-        gaps, summaries = zip(*map_in_order(read, range(len(self._parts))), strict=True)
-        places = np.tile(np.arange(count), 2)
+        gaps, summaries = zip(*run_all(read, range(len(self._parts))), strict=True)
+        places = np.arange(2 * count) % count
         merged = merge_as_tree(lambda a, b: merge(a, b, places, count), summaries)
         return tuple(dict.fromkeys(chain(*gaps))), merged
 

@@ -1,7 +1,7 @@
 """The groups that `by` makes: finding them in batches of rows, sorting them, and looking them up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
 
@@ -42,7 +42,7 @@ def joined(parts: Sequence[Labels]) -> Labels:
 
 
 def _with_values(column: Column, values: Array) -> Column:
-    return replace(column, chunks=(values,), _ends=None)
+    return Column(column.kind, (values,), column.divisor, column.labels, column.orders)
 
 
 def _numbered(column: Column) -> tuple[Array, Array]:

@@ -31,11 +31,9 @@ _LEARNT = (
 # Sums in double-double cost several times those of BLAS. With more than a few columns, that outweighs
 # a copy and a call in groups of so many values. Past the most columns, records are too large.
 _FEW_COLUMNS, _MOST_COLUMNS, _MOST_CELLS = 7, 64, 2**16
-# So few groups, if they are small, are not worth the wait for more kernels to compile.
-_FEW_GROUPS, _FEW_ROWS = 16, 2**17
-_LONG_RUN = 400  # Rows of a group in a block, whose sums are then cheap to merge.
-# With these verdicts the residuals may be too small for the sums to show.
-_WORTH_A_LOOK = outcome.TOO_EXACT, outcome.COLLINEAR, outcome.DROPPED
+# So few groups are not worth the wait for more kernels to compile, unless rows · groups is large.
+_FEW_GROUPS, _LITTLE_WORK = 16, 2**15
+_LONG_RUN = 150  # Rows of a group in a block, whose sums are then cheap to merge.
 
 
 def _names(model: Model) -> list[str]:
@@ -56,7 +54,7 @@ def _one_by_one(model: Model, groups: Groups, solve: Solver) -> Members:
 def _from_sums(model: Model, problem: Problem, groups: Groups, sums: Sums) -> Members:
     """Solve in compiled code, and go back to the rows only as far as that leaves a need."""
     members = Summed(model, sums, NOT_SEEN, {}, groups.gaps)
-    if problem.robust or np.isin(members.figures.verdicts, _WORTH_A_LOOK).any():
+    if problem.robust or members.is_too_exact:
         members = replace(members, seen=groups.total(partial(revisited, problem, sums.records)))
     places = np.flatnonzero(members.figures.verdicts == outcome.IN_DOUBT)
     if not len(places):
@@ -68,7 +66,7 @@ def _from_sums(model: Model, problem: Problem, groups: Groups, sums: Sums) -> Me
 def _suits_sums(source: Source, groups: int, is_plain: bool) -> bool:
     """Whether sums beat the ordinary solver. Without weights or robust errors, they need no copy."""
     size = 1 + len(source.schema.base)
-    if groups <= _FEW_GROUPS and not (is_plain and source.rows > _FEW_ROWS):
+    if groups <= _FEW_GROUPS and not (is_plain and source.rows * groups > _LITTLE_WORK):
         return False
     return (is_plain and size <= _FEW_COLUMNS) or source.rows * size <= _MOST_CELLS * groups
 

@@ -12,6 +12,8 @@ from leastwise.kernels.wide import load, splat, store
 
 type Pair = tuple[Any, Any]  # The high and the low part.
 
+HEADROOM = 2.5  # Any factor over two would do.
+
 
 @intrinsic
 def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
@@ -57,6 +59,17 @@ def plus_product(total: Pair, a: Pair, b: Pair) -> Pair:
     # If the high parts cancelled, this may leave the low part a rounding out: ε² of the terms.
     rounded = high + low
     return rounded, low - (rounded - high)
+
+
+@inline
+def plus_small_product(total: Pair, a: Pair, b: Pair) -> Pair:
+    """total + a·b in half the work, if a·b is smaller than the total both before and after.
+
+    The high part then changes by an exact difference. An inner product gets that by starting from
+    an offset of `HEADROOM` times its two vectors' lengths, which no partial sum can exceed.
+    """
+    high = fma(a[0], b[0], total[0])
+    return high, total[1] + fma(a[1], b[0], fma(a[0], b[1], fma(a[0], b[0], total[0] - high)))
 
 
 @inline

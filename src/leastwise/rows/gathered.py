@@ -15,7 +15,7 @@ from leastwise.rows.block import Block, Piece, Rounded, Weighting
 from leastwise.rows.labelled import end_to_end
 from leastwise.rows.panel import SKEW, layout_of, load_panel, scratch_panel
 from leastwise.support.limits import require_memory
-from leastwise.support.threads import map_in_order
+from leastwise.support.tasks import run_all
 
 # Rows after the last, into which a vector that starts in it may reach.
 PADDING = 4
@@ -128,7 +128,7 @@ def gather(blocks: Sequence[Block], seats: Array, starts: Array) -> Gathered:
     broken = np.zeros(rows, bool)
     ends = accumulate(block.rows for block in blocks)
     jobs = [(block, seats[end - block.rows : end]) for block, end in zip(blocks, ends, strict=True)]
-    gaps = sum(map(Counter, map_in_order(lambda job: _copy(*job, into, broken), jobs)), Counter())
+    gaps = sum(map(Counter, run_all(lambda job: _copy(*job, into, broken), jobs)), Counter())
     names = [name for name, own in blocks[0].groupings.items() if isinstance(own, np.ndarray)]
     weighted = any(block.weighting for block in blocks) or broken.any()
     if not (weighted or names or blocks[0].extras):

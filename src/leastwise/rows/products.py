@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.doubledouble import add, add_product, two_sum
+from leastwise.kernels.doubledouble import add, two_sum
 from leastwise.kernels.jit import inline, kernel, routine, variable
 from leastwise.kernels.memory import prefetch
-from leastwise.kernels.pairs import plus_product
+from leastwise.kernels.pairs import HEADROOM, Pair, plus_product, plus_small_product
 from leastwise.kernels.simd import (
     LANES,
     Vector,
@@ -23,6 +23,7 @@ from leastwise.kernels.simd import (
     greater,
     lane,
     load,
+    root,
     splat,
     store,
     total,
@@ -30,7 +31,7 @@ from leastwise.kernels.simd import (
 from leastwise.rows.gathered import Gathered
 from leastwise.rows.panel import SKEW, aligned, padded
 from leastwise.rows.survey import fingerprint
-from leastwise.support.threads import map_in_order
+from leastwise.support.tasks import run_all
 
 # A record of sums holds a lower triangle's high parts, then its low parts, then each of these for
 # every column, and last the tallies. All but the origin are maxima, so the least is negated.
@@ -40,6 +41,7 @@ ROWS, NOBS, LOG_WEIGHT, WEIGHTLESS, INCOMPLETE = range(5)
 # each as a pair. The constant's first row holds the weights until they are used.
 _SHIFTED, _WEIGHTED, PARTS = 0, 2, 4
 PANEL_ROWS = 128
+_LENGTH = PANEL_ROWS  # After a column's values comes the root of Σ w·d² in each lane.
 _AHEAD = 16  # Rows are fetched this long before they are needed.
 _TASK_WORK = 2**22  # Products that are worth a hand-over to a thread.
 _NOTHING = np.empty(0)
@@ -134,6 +136,7 @@ def _prepare(panel: Floats, length: int, size: int, rounded: bool, record: Float
     for j in range(size - 1, -1, -1):
         at, shift = PARTS * j, splat(-record[column_at(size, ORIGIN) + j])
         least = most = fraction = splat(-math.inf)
+        squares = zero
         for i in range(0, length, LANES):
             x, weight = load(panel, at, i) if j else splat(1.0), load(panel, 0, i)
             least, most = greater(least, -x), greater(most, x)
@@ -142,33 +145,54 @@ def _prepare(panel: Floats, length: int, size: int, rounded: bool, record: Float
             if rounded:
                 high, low = two_sum(high, low + (load(panel, at + 1, i) if j else zero))
             heavy = high * weight
+            squares = fma(heavy, high, squares)
             store(panel, at + _SHIFTED, i, high)
             store(panel, at + _SHIFTED + 1, i, low)
             store(panel, at + _WEIGHTED, i, heavy)
             store(panel, at + _WEIGHTED + 1, i, fma(low, weight, fma(high, weight, -heavy)))
+        store(panel, at, _LENGTH, root(squares))
         _raise_to(record, column_at(size, LEAST) + j, least)
         _raise_to(record, column_at(size, MOST) + j, most)
         _raise_to(record, column_at(size, FRACTION) + j, fraction)
 
 
+@inline
+def _pair(panel: Floats, j: int, part: int, i: int) -> Pair:
+    return load(panel, PARTS * j + part, i), load(panel, PARTS * j + part + 1, i)
+
+
+@inline
+def _offset(panel: Floats, a: int, b: int) -> Vector:
+    return splat(HEADROOM) * load(panel, PARTS * a, _LENGTH) * load(panel, PARTS * b, _LENGTH)
+
+
+@inline
+def _add_lanes(record: Floats, size: int, a: int, b: int, high: Vector, low: Vector) -> None:
+    n = np.uint64(a * (a + 1) // 2 + b)
+    n_low = n + np.uint64(size * (size + 1) // 2)
+    whole, rest = record[n], record[n_low] + total(low)
+    for f in range(LANES):
+        whole, spill = two_sum(whole, lane(high, f))
+        rest += spill
+    record[n], record[n_low] = two_sum(whole, rest)
+
+
 @routine
-def _add_panel(panel: Floats, length: int, size: int, record: Floats) -> None:
-    entries, n = size * (size + 1) // 2, 0
+def _add_panel(panel: Floats, length: int, size: int, targets: int, record: Floats) -> None:
+    """Sums are made two at a time, so that neither waits for its last step. No fit needs the
+    product of two different targets, so those are left out."""
     for a in range(size):
-        first = PARTS * a + _WEIGHTED
-        for b in range(a + 1):
-            second = PARTS * b + _SHIFTED
-            high = low = small = splat(0.0)
+        others = min(a, size - targets)
+        for turn in range(0, others + 1, 2):
+            b, c = turn if turn < others else a, turn + 1 if turn + 1 < others else a
+            first, second = (_offset(panel, a, b), splat(0.0)), (_offset(panel, a, c), splat(0.0))
             for i in range(0, length, LANES):
-                x, other = load(panel, first, i), load(panel, second, i)
-                high, low = add_product(high, low, x, other, load(panel, second + 1, i))
-                small = fma(load(panel, first + 1, i), other, small)
-            whole, rest = record[np.uint64(n)], record[np.uint64(entries + n)] + total(low + small)
-            for f in range(LANES):
-                whole, spill = two_sum(whole, lane(high, f))
-                rest += spill
-            record[np.uint64(n)], record[np.uint64(entries + n)] = two_sum(whole, rest)
-            n += 1
+                x = _pair(panel, a, _WEIGHTED, i)
+                first = plus_small_product(first, x, _pair(panel, b, _SHIFTED, i))
+                second = plus_small_product(second, x, _pair(panel, c, _SHIFTED, i))
+            _add_lanes(record, size, a, b, first[0] - _offset(panel, a, b), first[1])
+            if c != b:
+                _add_lanes(record, size, a, c, second[0] - _offset(panel, a, c), second[1])
 
 
 @routine
@@ -184,7 +208,7 @@ def flush(panel: Floats, filled: int, targets: int, record: Floats, remainders: 
         for j in range(PARTS, PARTS * size, PARTS):
             panel[j, n], panel[j + 1, n] = panel[j, 0], panel[j + 1, 0]
     _prepare(panel, length, size, remainders > 0, record)
-    _add_panel(panel, length, size, record)
+    _add_panel(panel, length, size, targets, record)
     return checksum
 
 
@@ -255,8 +279,7 @@ def sums_of(rows: Gathered, targets: int, centred: bool, runs: Array | None = No
         panel = blank_panel(size)
         _sum_groups(plain, starts, some.start, some.stop, targets, centred, panel, sums)
 
-    for _ in map_in_order(run, tasks(starts.sum(axis=0), size)):
-        pass
+    run_all(run, tasks(starts.sum(axis=0), size))
     return sums
 
 

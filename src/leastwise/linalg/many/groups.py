@@ -10,10 +10,11 @@ from leastwise.kernels.wide import WIDE
 from leastwise.linalg.many.outcome import Outcome, write
 from leastwise.linalg.many.planes import write_planes
 from leastwise.linalg.many.revisit import forget, revisit
-from leastwise.linalg.many.tile import Problem, Tile, blank_tile, seen_length, solve
+from leastwise.linalg.many.solving import solve
+from leastwise.linalg.many.tile import Problem, Tile, blank_tile, seen_length
 from leastwise.rows.gathered import Gathered
 from leastwise.rows.products import Rows, tasks
-from leastwise.support.threads import map_in_order
+from leastwise.support.tasks import run_all
 
 NOT_SEEN = np.empty((0, 0))
 _TASK_WORK = 2**22  # In cubed columns.
@@ -33,13 +34,18 @@ def _load(records: Floats, places: Array, lanes: Floats) -> int:
 @kernel
 def solve_groups(
     problem: Problem, tile: Tile, records: Floats, seen: Floats, places: Array, out: Outcome
-) -> None:
-    """Write the outcome of the groups at some places. The last of them stay in the tile."""
+) -> bool:
+    """Write the outcome of the groups at some places, and say if any has residuals too small for
+    its sums to show. The last of them stay in the tile."""
+    too_exact = False
     for first in range(0, places.shape[0], WIDE):
         count = _load(records, places[first:], tile.sums)
         _load(seen, places[first:], tile.seen)
         solve(problem, tile)
         write(problem, tile, places[first:], count, out)
+        for f in range(count):
+            too_exact |= tile.row[0, f] > 0
+    return too_exact
 
 
 @kernel
@@ -53,12 +59,13 @@ def plane_groups(
         write_planes(problem, tile, places[first:], count, table)
 
 
-def in_turns(problem: Problem, count: int, run: Callable[[Tile, Array], None]) -> None:
+def in_turns[Result](
+    problem: Problem, count: int, run: Callable[[Tile, Array], Result]
+) -> list[Result]:
     """Call `run` with a tile and some places, until all `count` have had their turn."""
-    step = max(_TASK_WORK // len(problem.order) ** 3, WIDE)
-    turns = (np.arange(first, min(first + step, count)) for first in range(0, count, step))
-    for _ in map_in_order(lambda places: run(blank_tile(problem), places), turns):
-        pass
+    step = max(_TASK_WORK // len(problem.order) ** 3 // WIDE, 1) * WIDE
+    turns = [np.arange(first, min(first + step, count)) for first in range(0, count, step)]
+    return run_all(lambda places: run(blank_tile(problem), places), turns)
 
 
 @kernel
@@ -100,6 +107,5 @@ def revisited(problem: Problem, records: Floats, rows: Gathered) -> Floats:
             problem, tile, records, places[some], plain, starts[some], stops[some], spans, seen
         )
 
-    for _ in map_in_order(run, tasks(np.append(starts, rows.rows), len(problem.order))):
-        pass
+    run_all(run, tasks(np.append(starts, rows.rows), len(problem.order)))
     return seen

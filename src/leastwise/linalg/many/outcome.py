@@ -7,7 +7,7 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, routine
-from leastwise.kernels.pairs import if_less, is_less, negated, plus_product, reciprocal, times
+from leastwise.kernels.pairs import if_less, is_less
 from leastwise.kernels.simd import Vector, fma, greater, root
 from leastwise.kernels.wide import WIDE, load, splat, store
 from leastwise.linalg.many.revisit import LONE, VISITED, seen_at
@@ -30,15 +30,17 @@ from leastwise.linalg.many.tile import (
     Problem,
     Tile,
     doubt_unless,
-    entry,
     get,
+    mean_and_spread,
     of_column,
     put,
+    tally,
 )
 from leastwise.rows.products import LEAST, MOST, NOBS, ROWS, tally_at
 
 # Verdicts. A fit that is TOO_EXACT has its numbers, but a look at its rows would give better errors.
-FITTED, NO_ROWS, TOO_FEW, COLLINEAR, DROPPED, NO_FREEDOM, IN_DOUBT, TOO_EXACT = range(8)
+# Only the last two depend on the targets, and a fit of several has the greatest of their verdicts.
+FITTED, NO_ROWS, TOO_FEW, COLLINEAR, DROPPED, NO_FREEDOM, TOO_EXACT, IN_DOUBT = range(8)
 
 NINE_DIGITS = 1e9
 _NO_RESIDUAL = 1e-27**2  # As a share of what cancels in it, this is the rounding of a pair.
@@ -61,16 +63,11 @@ class Outcome(NamedTuple):
 
 
 @inline
-def _tally(problem: Problem, tile: Tile, kind: int) -> Vector:
-    return load(tile.sums, tally_at(problem.order.shape[0], kind), 0)
-
-
-@inline
 def is_too_exact(problem: Problem, tile: Tile, t: int) -> Vector:
     """Where a target's residuals are so small that the sums give fewer than nine digits of them."""
     y = problem.terms + t
     unresolved = splat(NINE_DIGITS) * load(tile.facts, WHOLE, ROUNDING) * get(tile.facts, BULK, y)
-    free = is_less(load(tile.facts, WHOLE, RANK), _tally(problem, tile, ROWS))
+    free = is_less(load(tile.facts, WHOLE, RANK), tally(problem, tile, ROWS))
     return (
         is_less(get(tile.facts, RSS, y), unresolved) * free * splat(0.0 if problem.alpha else 1.0)
     )
@@ -86,7 +83,7 @@ def _settle_residual(problem: Problem, tile: Tile, t: int) -> Vector:
     )
     rss = rss * is_less(splat(_NO_RESIDUAL) * get(tile.facts, BULK, y), rss)
     if not problem.alpha:
-        rss = rss * is_less(load(tile.facts, WHOLE, RANK), _tally(problem, tile, ROWS))
+        rss = rss * is_less(load(tile.facts, WHOLE, RANK), tally(problem, tile, ROWS))
     put(tile.facts, RSS, y, rss)
     return exact * (splat(1.0) - seen)
 
@@ -94,15 +91,11 @@ def _settle_residual(problem: Problem, tile: Tile, t: int) -> Vector:
 @routine
 def _variation(problem: Problem, tile: Tile, y: int) -> Vector:
     """What R² measures against without an intercept: y about its mean if X spans a constant."""
-    size, gap = problem.order.shape[0], load(tile.facts, WHOLE, GAP)
-    spans, entries = is_less(gap, splat(_SPANS_CONSTANT)), size * (size + 1) // 2
+    gap = load(tile.facts, WHOLE, GAP)
+    spans = is_less(gap, splat(_SPANS_CONSTANT))
     doubt_unless(tile, spans + is_less(splat(_LEAVES_CONSTANT), gap))
-    first, own = entry(problem, y, size - 1) // WIDE, entry(problem, y, y) // WIDE
-    total = load(tile.sums, first, 0), load(tile.sums, entries + first, 0)
-    squares = load(tile.sums, own, 0), load(tile.sums, entries + own, 0)
-    mean = times(total, reciprocal((load(tile.sums, 0, 0), load(tile.sums, entries, 0))))
     varies = is_less(-of_column(problem, tile, LEAST, y), of_column(problem, tile, MOST, y))
-    centred = plus_product(squares, negated(mean), total)[0] * varies
+    centred = mean_and_spread(problem, tile, y)[1] * varies
     return if_less(splat(0.0), spans, centred, get(tile.facts, NORM, y))
 
 
@@ -130,7 +123,7 @@ def _robust_errors(problem: Problem, tile: Tile, t: int, freedom: Vector) -> Non
         trace = trace + load(tile.seen, first + j * (j + 3) // 2, 0)
     sure = is_less(load(tile.seen, LONE, 0), one)
     sure = sure * is_less(load(facts, WHOLE, AMPLIFICATION), splat(_MOST_AMPLIFICATION))
-    correction = (_tally(problem, tile, NOBS) if problem.corrected else freedom) / freedom
+    correction = (tally(problem, tile, NOBS) if problem.corrected else freedom) / freedom
     for term in range(problem.terms):
         variance = robust_variance(problem, tile, t, term)
         least = splat(_LEAST_VARIANCE) * trace * get(facts, VARIANCE, term)
@@ -143,11 +136,11 @@ def _robust_errors(problem: Problem, tile: Tile, t: int, freedom: Vector) -> Non
 def _finish(problem: Problem, tile: Tile) -> None:
     """Write the errors, R² in place of each target's norm, and in `row` where a fit is too exact."""
     facts, zero, unknown = tile.facts, splat(0.0), splat(math.nan)
-    freedom = _tally(problem, tile, NOBS) - load(facts, WHOLE, RANK)
+    freedom = tally(problem, tile, NOBS) - load(facts, WHOLE, RANK)
     freedom, too_exact = if_less(zero, freedom, freedom, unknown), zero
     if not problem.alpha:
         doubt_unless(
-            tile, is_less(load(facts, WHOLE, RANK), _tally(problem, tile, ROWS) + splat(1.0))
+            tile, is_less(load(facts, WHOLE, RANK), tally(problem, tile, ROWS) + splat(1.0))
         )
     for t in range(problem.targets):
         y = problem.terms + t

@@ -7,6 +7,8 @@ determines, and almost surely at no other.
 
 import math
 
+import numpy as np
+
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add, two_sum
 from leastwise.kernels.jit import kernel, routine
@@ -31,6 +33,14 @@ _LOOSEST = 0.01
 
 def plane_length(problem: Problem) -> int:
     return problem.terms + problem.targets + problem.terms + 1 + 2 * problem.targets * problem.terms
+
+
+def plane_parts(problem: Problem, table: Floats) -> tuple[Floats, Floats, Floats]:
+    """Views of a table: the origins, the probes with their tolerances, and the coefficients, whose
+    shape is (fits, targets, 2, terms)."""
+    width = problem.terms + problem.targets
+    origins, probes, pairs = np.split(table, [width, width + problem.terms + 1], axis=1)
+    return origins, probes, pairs.reshape(-1, problem.targets, 2, problem.terms, copy=False)
 
 
 @routine

@@ -17,6 +17,7 @@ from leastwise.data.rowoptions import is_by
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.fit import Fit
 from leastwise.results.many.indexes import BySetting, Index
+from leastwise.results.many.planes import Planes, planes_of
 from leastwise.results.ranges import Ranges, ranges_of
 from leastwise.results.solution import Solution, Spec
 from leastwise.results.usage import Usage
@@ -98,7 +99,8 @@ class Model(NamedTuple):
         encoder = self.opened or self.encoder
         source = source_of(rows, encoder.schema, *span)
         try:
-            return self.fit(solve(source), ranges_of(encoder, source))
+            solution = solve(source)
+            return self.fit(solution, ranges_of(encoder, source, solution))
         except InputError as error:
             nobs = int(source.per_row(_copies).sum())
             return self.no_fit(Note(str(error), warns=True) if nobs else NO_ROWS, nobs)
@@ -182,8 +184,8 @@ def blank_figures(model: Model, count: int, df_by_term: bool = False) -> Figures
 
 def rows_by_place(places: Array) -> Iterator[tuple[int, Array]]:
     """Each place that some row has, other than -1, with its rows."""
-    order = np.argsort(places, kind="stable")
-    order = order[places[order] >= 0]
+    placed = np.flatnonzero(places >= 0)
+    order = placed[np.argsort(places[placed], kind="stable")]
     for rows in np.split(order, 1 + np.flatnonzero(np.diff(places[order]))) if len(order) else ():
         yield int(places[rows[0]]), rows
 
@@ -196,6 +198,10 @@ class Members(ABC):
     @property
     @abstractmethod
     def figures(self) -> Figures: ...
+
+    @property
+    @abstractmethod
+    def planes(self) -> Planes: ...
 
     @abstractmethod
     def fit(self, place: int) -> Fit: ...
@@ -212,7 +218,7 @@ class Members(ABC):
 
     def prepare(self) -> None:
         """Work out what `read` needs, before several threads would each do so."""
-        _ = self.figures
+        _ = self.figures, self.planes
 
     def usable(self, places: Array) -> Array:
         """The places, with -1 for the fits that have too few rows to be of any use."""
@@ -227,10 +233,11 @@ class Members(ABC):
         found = np.full((block.rows, len(schema.targets)), math.nan)
         if not kept_rows(block).all():
             block.audit()
-        for place, rows in rows_by_place(places):
+        for place, rows in rows_by_place(np.where(self.planes.apart[places], places, -1)):
             groupings = {n: own[rows] for n, own in block.groupings.items() if not is_by(n)}
             own = OneBlock(schema, replace(block.take(rows), groupings=groupings))
             found[rows] = self.fit(place)._along(own, responses)
+        self.planes.read(block, places, responses, found)
         return found
 
 
@@ -253,6 +260,10 @@ class Listed(Members):
         for place, fit in enumerate(self.fits):
             figures.enter(place, fit, self.masked)
         return figures
+
+    @cached_property
+    def planes(self) -> Planes:
+        return planes_of(self.fits)
 
     def fit(self, place: int) -> Fit:
         return self.fits[place]

@@ -105,6 +105,8 @@ def _listed(index: Index, said: dict[str, Sequence[int] | Array]) -> list[str]:
 
 def _by_reason(figures: Figures, warnings_only: bool) -> dict[str, Sequence[int] | Array]:
     places = np.flatnonzero(figures.verdicts)
+    if not len(places):
+        return {}
     own = figures.verdicts[places]
     order = places[np.argsort(own, kind="stable")]
     runs = np.split(order, np.cumsum(np.bincount(own, minlength=len(figures.reasons))))

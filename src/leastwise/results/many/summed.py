@@ -113,19 +113,28 @@ class Summed(Compiled):
         return self.problem
 
     @cached_property
-    def figures(self) -> Figures:
+    def _outcome(self) -> tuple[Figures, bool]:
         problem, records = self._problem, self.sums.records
         figures, out = room_for(self.model, len(records))
-        in_turns(
+        too_exact = in_turns(
             problem,
             len(records),
             lambda t, own: solve_groups(problem, t, records, self.seen, own, out),
         )
         for place, fit in self.redone.items():
             figures.enter(place, fit)
-        return figures
+        return figures, any(too_exact)
 
-    def _planes(self) -> Floats:
+    @property
+    def figures(self) -> Figures:
+        return self._outcome[0]
+
+    @property
+    def is_too_exact(self) -> bool:
+        """Whether some group has residuals too small for its sums to show."""
+        return self._outcome[1]
+
+    def _table(self) -> Floats:
         problem, records = self._problem, self.sums.records
         table = np.empty((len(records), plane_length(problem)))
         in_turns(

@@ -14,7 +14,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.dealing import starts_of
 from leastwise.linalg.many.outcome import IN_DOUBT
 from leastwise.linalg.many.planes import plane_length
-from leastwise.linalg.many.windows import Windows, rereads, sweep
+from leastwise.linalg.many.windows import Windows, plane_windows, rereads, solve_windows
 from leastwise.results.fit import Fit
 from leastwise.results.many.bulk import Compiled, room_for
 from leastwise.results.many.indexes import Index, Locator, places_in
@@ -32,7 +32,7 @@ _UNPLACED = Note("The row has a gap in `by` or `time`, and so has no window.")
 _MOST_READINGS = 2e10
 _FOR_OPTIONS = "These options need that. Ask for classical or 'hc1' errors, or for one alpha"
 _FOR_ROWS = "Nearly collinear terms need that, as does a term that rests on one row. Remove those"
-_NOTHING, _NO_PLANES = np.empty(0), np.empty((0, 0))
+_NOTHING = np.empty(0)
 _NANOSECONDS = 86_400 * 10**9  # In a day.
 _MOST_DAYS = 2**62 // _NANOSECONDS  # From 1970, that nanoseconds can count.
 
@@ -251,7 +251,7 @@ class Sliding(Compiled):
         else:
             if rereads(self.problem, windows.longest):
                 _limit_readings(windows.starts, windows.stops, _FOR_OPTIONS)
-            sweep(self.problem, rows, windows, out, _NO_PLANES)
+            solve_windows(self.problem, rows, windows, out)
         figures.leave_out(waiting, _WAITING, few)
         if self.index.series.rows.rows < count:
             figures.leave_out(np.flatnonzero(self.index.series.seats < 0), _UNPLACED, 0)
@@ -277,10 +277,10 @@ class Sliding(Compiled):
     def ordinary(self) -> Array:
         return self._solved[1]
 
-    def _planes(self) -> Floats:
+    def _table(self) -> Floats:
         assert self.problem is not None
         table = np.empty((len(self.index), plane_length(self.problem)))
-        sweep(self.problem, self._plan.rows, self._plan.windows, room_for(self.model, 0)[1], table)
+        plane_windows(self.problem, self._plan.rows, self._plan.windows, table)
         table[self._plan.waiting] = np.nan
         return table
 

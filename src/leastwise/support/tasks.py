@@ -1,0 +1,12 @@
+"""Sharing a known list of tasks among the threads."""
+
+from collections.abc import Callable, Sequence
+
+from leastwise.support.threads import map_in_order
+
+
+def run_all[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
+    """The result for each item. A lone item is not worth waking another thread for."""
+    return [*(map_in_order if len(items) > 1 else map)(function, items)]
