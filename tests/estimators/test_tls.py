@@ -161,6 +161,15 @@ def test_vertical_and_non_unique_lines_are_errors(by_row):
             lw.tls(x, y, **sigmas(y, by_row))
 
 
+def test_many_columns_give_the_plane_of_an_svd_unless_it_is_not_unique():
+    points = np.random.default_rng(0).normal(size=(200, 41)) * np.linspace(3, 1, 41)
+    normal = np.linalg.svd(points - points.mean(axis=0)).Vh[-1]
+    assert_allclose(lw.tls(points[:, :-1], points[:, -1]).slopes, -normal[:-1] / normal[-1], 1e-9)
+    corners = np.r_[np.eye(41), -np.eye(41)]
+    with pytest.raises(lw.InputError, match="not unique"):
+        lw.tls(corners[:, :-1], corners[:, -1])
+
+
 @both_solvers
 def test_steep_flat_and_offset_lines(by_row):
     x, y, *_ = problem()

@@ -53,7 +53,7 @@ def test_it_is_close_to_the_jackknife():
 
 def test_exact_predictors_give_hc3():
     X, y = problem()
-    fit = lw.tls(X, y, sigma_x=0, sigma_y=3, relative=True)
+    fit = lw.tls(X, y, sigma_x=0, sigma_y=3, relative=True, cov_type="HC3")
     assert_allclose(fit.cov, sm.OLS(y, sm.add_constant(X)).fit().cov_HC3, rtol=1e-11)
 
 

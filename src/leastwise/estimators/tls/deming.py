@@ -37,6 +37,8 @@ from leastwise.support.errors import InputError, Note
 
 # The promise. If a Gram matrix may have missed it, the rows are read again by QR.
 _PROMISED_ERROR = 1e-11
+# Up to this many columns, all the eigenvectors are found as soon as two would be.
+_FEW_COLUMNS = 16
 _UPDATED = Note(
     "After an update the standard errors are York's, which assume equal noise, as robust ones need "
     "the earlier rows. Fit all the rows at once if the noise may be unequal."
@@ -65,6 +67,16 @@ def _write_scaled_inverse(
             out[i, count] -= entry * factor[j, count]
 
 
+def _largest_eigenpairs(square: Floats) -> tuple[Floats, Floats]:
+    """At least two, in ascending order."""
+    size = len(square)
+    if size > _FEW_COLUMNS:
+        values, vectors, found, _, failure = lapack.dsyevr(square, range="I", il=size - 1, iu=size)
+        if found == 2 and not failure:  # Ties can defeat it.
+            return values[:2], vectors
+    return lapack.dsyevd(square)[:2]
+
+
 def best_direction(moments: Moments, inverse: Inverse, root: Floats) -> Direction:
     """The normal that minimises ‖T n‖ / ‖root n‖."""
     undo, factor = np.zeros(root.shape), np.ascontiguousarray(moments.factor)
@@ -77,7 +89,7 @@ def best_direction(moments: Moments, inverse: Inverse, root: Floats) -> Directio
         )
     matrix /= largest
     # Squaring costs the largest singular value and its vector nothing.
-    values, vectors, _ = lapack.dsyevd(matrix.T.dot(matrix))
+    values, vectors = _largest_eigenpairs(matrix.T.dot(matrix))
     return Direction(undo.dot(vectors[:, -1]), vectors[:, -1], 1 - values[-2] / values[-1])
 
 

@@ -38,7 +38,7 @@ def tls(
     sigma_y: PerRow = None,
     rho: PerRow = None,
     relative: bool = False,
-    cov_type: Literal["classical", "hc3"] | None = None,
+    cov_type: Literal["classical", "hc3", "HC3"] | None = None,
     weights: PerRow = None,
     counts: PerRow = None,
     time: PerRow = None,
@@ -96,7 +96,7 @@ def error_model(
     sigma_y: PerRow,
     rho: PerRow = None,
     relative: bool = False,
-    cov_type: Literal["classical", "hc3"] | None = None,
+    cov_type: Literal["classical", "hc3", "HC3"] | None = None,
 ) -> tuple[ErrorModel, Any, dict[str, Any]]:
     """The spec, the `rows` (which are the data or y) and the per-row `options`, with any errors
     that are given by row."""
@@ -117,6 +117,7 @@ def error_model(
             "use `counts` for repeated rows."
         )
     if cov_type is not None:
+        cov_type = "hc3" if cov_type == "HC3" else cov_type  # As `ols` takes it too.
         require_choice("cov_type", cov_type, ("classical", "hc3"))
     kind = cov_type or ("classical" if known else "hc3")
     spec: ErrorModel = TotalLeastSquares(assumed=True, cov_type=kind)
