@@ -213,3 +213,12 @@ def test_an_iterative_fit_says_that_it_has_no_intervals(by_iteration):
     X, y = problem()
     with pytest.raises(lw.InputError, match="too many sparse columns"):
         lw.ols(X, y).interval(X)
+
+
+def test_an_empty_column_is_refused_by_iteration_as_it_is_by_a_factor(monkeypatch):
+    X, y = problem()
+    X = sparse.hstack([X, sparse.csr_array((400, 1))], "csr")
+    for most in (100, 10):
+        monkeypatch.setattr(iterative, "MOST_FACTORED", most)
+        with pytest.raises(lw.InputError, match="onstant or collinear"):
+            lw.ols(X, y, collinear="raise")

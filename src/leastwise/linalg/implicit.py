@@ -51,11 +51,13 @@ class ImplicitFactor(Factor):
         system, count = self.system, self.system.predictors
         aliased, notes = constant_terms(self.moments, self.schema)
         solvers = {alpha: Solver(system, alpha) for alpha in alphas.tolist()}
-        if any(solver.is_collinear for solver in solvers.values()):
-            if collinear == "raise":
-                raise InputError(
-                    "The sparse columns are collinear. Remove some, or use collinear='min_norm'."
-                )
+        is_collinear = any(solver.is_collinear for solver in solvers.values())
+        if collinear == "raise" and (is_collinear or aliased):
+            raise InputError(
+                "Some sparse columns are constant or collinear. Remove them, or use "
+                "collinear='min_norm'."
+            )
+        if is_collinear:
             text = "The columns are collinear, so these are the minimum-norm coefficients."
             notes.insert(0, Note(text, warns=True))
         found = [solvers[alpha].accurate(target) for target, alpha in enumerate(alphas.tolist())]
@@ -66,8 +68,6 @@ class ImplicitFactor(Factor):
             f"Over {MOST_FACTORED:,} sparse columns are solved iteratively, which gives no rank, "
             "degrees of freedom or standard errors."
         )
-        answer, variation = (
-            Answer(plane, coef, residual, max(errors)),
-            np.sqrt(system.squares[count:]),
-        )
+        answer = Answer(plane, coef, residual, max(errors))
+        variation = np.sqrt(system.squares[count:])
         return Estimate(answer, variation, math.nan, math.nan, (*notes, Note(text)), aliased)

@@ -100,16 +100,11 @@ class System:
 
         def sums(number: int) -> Floats:
             starts, columns, values, *_ = problem.rows[number]
-            _add_sums(
-                starts,
-                columns,
-                values,
-                losses[number],
-                out := np.zeros((2, problem.rows[0].width)),
-            )
+            out = np.zeros((2, problem.rows[0].width))
+            _add_sums(starts, columns, values, losses[number], out)
             return out
 
-        (totals, squares) = reduce(add, map_in_order(sums, range(len(losses))))
+        totals, squares = reduce(add, map_in_order(sums, range(len(losses))))
         weight = sum(loss.sum() for loss in losses)
         self.mean = totals / weight if problem.schema.intercept else np.zeros_like(totals)
         self.squares = np.maximum(squares - self.mean * totals, 0.0)
@@ -159,10 +154,9 @@ class System:
 
         def part(number: int) -> Floats:
             out, (starts, columns, values, *_) = np.zeros(len(vector)), self.problem.rows[number]
-            out -= (
-                add_normal_product(starts, columns, values, self.losses[number], vector, level, out)
-                * self.mean
-            )
+            rows = starts, columns, values, self.losses[number]
+            total = add_normal_product(*rows, vector, level, out)
+            out -= total * self.mean
             return out
 
         return reduce(add, map_in_order(part, range(len(self.losses)))) * self.active
@@ -180,10 +174,8 @@ class System:
 
         def part(number: int) -> Floats:
             starts, columns, values, *_ = self.problem.rows[number]
-            rows, sums = (
-                (starts, columns, values, self.losses[number], _NOTHING),
-                np.zeros((2, 1, count + 2)),
-            )
+            rows = starts, columns, values, self.losses[number], _NOTHING
+            sums = np.zeros((2, 1, count + 2))
             accumulate_residuals(*rows, origin, terms, units, chosen, np.empty((0, 0)), sums)
             return sums
 
