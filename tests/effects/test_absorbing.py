@@ -292,3 +292,13 @@ def test_effects_that_nearly_repeat_each_other_are_solved_or_refused(gap):
     dummies = lw.ols("y ~ x + C(firm) + C(firm):s + C(year)", data, collinear="drop")
     fit = lw.ols("y ~ x | firm[s] + year", data)
     assert_allclose([fit["x"], fit.df_resid], [dummies["x"], dummies.df_resid], rtol=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+@pytest.mark.parametrize("options", [{}, {"cov_type": "hc1"}, {"cluster": np.arange(60) % 7}])
+def test_effects_with_more_levels_than_rows_leave_no_degrees_of_freedom(options, monkeypatch):
+    monkeypatch.setattr(routes, "MOST_FACTORED", 0)
+    random = np.random.default_rng(0)
+    pairs = [random.permutation(60) // 2 for _ in range(3)]
+    fit = lw.ols(*random.normal(size=(2, 60)), absorb=pairs, **options)
+    assert fit.df_resid == 0 and np.isnan(fit.se).all()

@@ -151,7 +151,8 @@ def with_effects(
 
     `columns` are the view's that the solution has as its [X y], if not all of them in order.
     """
-    removed, used = within.removed, within.absorbed.rank
+    # The rank of very many effects is only a bound, which may exceed the rows.
+    removed, used = within.removed, min(within.absorbed.rank, solution.tally.rows)
     chosen = np.arange(len(removed.origin)) if columns is None else np.asarray(columns)
     count = solution.plane.slopes.shape[1]
     absorbed = np.flatnonzero([j in within.absorbed.columns for j in chosen[:count].tolist()])

@@ -78,7 +78,7 @@ def classical_errors(
     centre = moments.origin, moments.mean, level_root(moments, schema)
     if known_noise:
         return Uncertainty(*centre, inverse, np.ones_like(answer.residual), math.inf, "known noise")
-    df = moments.tally.nobs - rank
+    df = max(moments.tally.nobs - rank, 0)  # The rank of very many fixed effects is only a bound.
     divisor = math.sqrt(df) or math.nan
     scale = np.array([residual / divisor for residual in answer.residual.tolist()])
     return Uncertainty(*centre, inverse, scale, df, "classical")
