@@ -88,11 +88,17 @@ def moves_intercept(dependence: Dependence | None, errors: Uncertainty, schema: 
 
 def constant_terms(moments: Moments, schema: Schema) -> tuple[tuple[int, ...], list[Note]]:
     """For estimators that settle collinearity themselves: the predictors that say nothing at all."""
-    low, high = moments.survey[[LOW, HIGH], : moments.predictors]
-    places = np.flatnonzero((low == high) & (schema.intercept | (low == 0))).tolist()
-    names = listing(schema.predictors[j] for j in places)
-    notes = [Note(f"Constant, so given no slope: {names}.")] if places else []
-    return tuple(j + 1 for j in places), notes
+    low, count = moments.survey[LOW], len(schema.predictors)
+    (flat,) = (low[:count] == moments.survey[HIGH, :count]).nonzero()
+    places = [j for j in flat.tolist() if schema.intercept or not low[j]]
+    return tuple(j + 1 for j in places), constant_notes(places, schema)
+
+
+def constant_notes(places: list[int], schema: Schema) -> list[Note]:
+    """What to say of the predictors at these places, which are constant."""
+    if not places:
+        return []
+    return [Note(f"Constant, so given no slope: {listing(schema.predictors[j] for j in places)}.")]
 
 
 def rounding_notes(basis: Basis, schema: Schema) -> list[Note]:

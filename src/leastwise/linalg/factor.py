@@ -29,18 +29,20 @@ from leastwise.linalg.penalised import (
     gathered,
 )
 from leastwise.linalg.rank import Basis, find_basis
+from leastwise.linalg.shortcuts import (
+    dual_eigen,
+    dual_spectrum,
+    leading_spectrum,
+    row_spectrum,
+    squared_spectrum,
+)
 from leastwise.linalg.spectrum import (
     DUAL_RESOLUTION,
     Spectrum,
     are_alike,
     column_scales,
-    dual_eigen,
-    dual_spectrum,
-    leading_spectrum,
-    row_spectrum,
     scaled,
     spectrum_of,
-    squared_spectrum,
 )
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Schema, Source

@@ -8,6 +8,7 @@ from leastwise.estimators.bayes.evidence import NEGLIGIBLE_SHARE, Evidence, evid
 from leastwise.estimators.bayes.mixture import Mixture, mixture_of
 from leastwise.fitting.finish import finish
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.linalg.aliasing import constant_notes
 from leastwise.linalg.conditioning import ROUNDING, Inverse, inverse_from, level_root
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor, factor_of
@@ -15,8 +16,7 @@ from leastwise.linalg.spectrum import Spectrum
 from leastwise.linalg.uncertainty import LowRankUncertainty, Uncertainty
 from leastwise.results.solution import Solution
 from leastwise.rows.absorbed import absorbed_by
-from leastwise.rows.moments import column_norms
-from leastwise.support.errors import Note, listing
+from leastwise.support.errors import Note
 
 _METHOD = Note(
     "No prior was given, so the standardised slopes share a Gaussian one, whose unknown "
@@ -39,10 +39,8 @@ def hierarchical(factor: Factor, known_noise: bool) -> Solution:
     """The posterior mean and covariance, from a factor that standardises its columns."""
     moments, schema = factor.moments, factor.schema
     constant = _constant(factor)
-    names = listing(schema.predictors[j] for j in constant.tolist())
     # What fixed effects absorbed has a note of its own.
-    unexplained = constant.size and not absorbed_by(factor.source).rank
-    notes = [Note(f"Constant, so given no slope: {names}.")] if unexplained else []
+    notes = [] if absorbed_by(factor.source).rank else constant_notes(constant.tolist(), schema)
     varying = moments.predictors - len(constant)
     spectrum = factor.spectrum(lambda found: found.values.min(initial=np.inf) ** 2)
     evidence, rank = evidence_in(spectrum, moments, schema), len(spectrum.values)
@@ -63,7 +61,7 @@ def hierarchical(factor: Factor, known_noise: bool) -> Solution:
         notes.append(_NO_NOISE)
     estimate = Estimate(
         answer=factor.filtered(spectrum, mixture.filters[:, None], ROUNDING * (rank + 2)),
-        variation=moments.variation,
+        variation=factor.variation.copy(),
         rank=rank + schema.intercept,
         parameters=float(mixture.filters.sum()) + schema.intercept,
         notes=(*notes, _METHOD),
@@ -82,8 +80,7 @@ def hierarchical(factor: Factor, known_noise: bool) -> Solution:
 
 def _constant(factor: Factor) -> Array:
     """The predictors with no spread beyond rounding, which were divided by something larger."""
-    spreads = column_norms(factor.moments.triangle) / math.sqrt(factor.moments.tally.weight)
-    return np.flatnonzero(spreads < factor.scales / 2)
+    return np.flatnonzero(factor.sizes < math.sqrt(factor.moments.tally.weight) / 2)
 
 
 def _size(evidence: Evidence) -> float:
