@@ -126,6 +126,26 @@ def against_polars_ds(rows, columns, by_pandas):
     )
 
 
+@case("file: Parquet with a text category against polars-ds, 1e6 x 7", 1.1, 10**6)
+@case("file: Parquet with a text category against polars-ds, 1e4 x 7", 1.1, 10**4)
+def with_a_category(rows):
+    import polars as pl
+    import polars_ds
+
+    X, y = problems.noise(rows, 7)
+    names, sites = [f"x{j}" for j in range(7)], np.array(["east", "north", "south", "west"])
+    site = np.random.default_rng(1).choice(sites, rows)
+    path = _temporary("parquet")
+    pl.DataFrame(dict(zip(names, X.T, strict=True)) | {"site": site, "y": y}).write_parquet(path)
+    dummies = [(pl.col("site") == own).cast(pl.Float64).alias(own) for own in sites[1:].tolist()]
+    fit = polars_ds.lin_reg(*names, *dummies, target="y", add_bias=True)
+    return Race(
+        lambda: lw.ols("y ~ .", path).slopes,
+        {"polars-ds": lambda: pl.read_parquet(path).select(fit).item().to_numpy()[:-1]},
+        against(problems.ridge_reference(np.c_[X, site[:, None] == sites[1:]], y)),
+    )
+
+
 @case("file: whole process, CSV, against polars-ds", 1.1, "polars-ds", _POLARS_DS)
 @case("file: whole process, CSV, against pandas", 4, "pandas + statsmodels", _PANDAS)
 def whole_process(peer, script):

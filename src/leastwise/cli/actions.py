@@ -11,7 +11,7 @@ from typing import Any
 
 import leastwise as lw
 from leastwise.cli import console
-from leastwise.cli.options import Given
+from leastwise.cli.options import Given, flag
 from leastwise.results import layout, summary
 from leastwise.results.distributions import critical_value
 from leastwise.results.fit import load_fit
@@ -72,8 +72,8 @@ def _outputs(
     outputs = {"level": given.model.get("level"), **given.output}
     if outputs["level"] is not None:
         critical_value(outputs["level"], 1.0)
-    for option in (o for o in outputs if o.startswith("plot_") and "plot" not in outputs):
-        raise InputError(f"--{option.replace('_', '-')} needs --plot, the file to draw in.")
+    if "plot" not in outputs and (stray := [o for o in outputs if o.startswith("plot_")]):
+        raise InputError(f"{flag(stray[0])} needs --plot, the file to draw in.")
     if "output" in outputs:
         table_suffix(outputs["output"])
     taken = {path.resolve() for own in (data, more) if own for path, _ in own.files}
@@ -160,8 +160,8 @@ def _draw_fit(fit: Model, data: Scan | None, outputs: dict[str, Any]) -> None:
 
 def _deliver(fit: Model, data: Scan | None, outputs: dict[str, Any]) -> None:
     if isinstance(fit, lw.Fits):
-        for option in sorted(outputs.keys() & {"plot_log", "plot_outliers", "plot_labels"}):
-            raise InputError(f"--{option.replace('_', '-')} is for one fit. Leave it out.")
+        if stray := outputs.keys() & {"plot_log", "plot_outliers", "plot_labels"}:
+            raise InputError(f"{flag(min(stray))} is for one fit. Leave it out.")
         if "report" in outputs or outputs.get("plot_kind", "coefficients") != "coefficients":
             raise InputError("--report and --plot-kind are for one fit. Give --plot alone.")
         if "test" in outputs and fit.index.divides_rows:
@@ -263,9 +263,9 @@ def invert(model: Path, readings: list[str], given: Given) -> None:
     if all(isinstance(own, str) and not re.fullmatch(r"[-\d.,]+|--.*", own) for own in typed):
         laboratory.invert_files(model, _data(readings, given), given)
         return
-    for text in (own for own in typed if isinstance(own, str)):
+    if texts := [own for own in typed if isinstance(own, str)]:
         raise InputError(
-            f"{text!r} is not a number or an option. Give readings such as 0.52, or only files."
+            f"{texts[0]!r} is not a number or an option. Give readings such as 0.52, or only files."
         )
     laboratory.invert(model, [*map(float, typed)], given)
 

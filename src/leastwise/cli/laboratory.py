@@ -12,7 +12,7 @@ import pandas as pd
 
 import leastwise as lw
 from leastwise.cli import console
-from leastwise.cli.options import Given
+from leastwise.cli.options import Given, flag
 from leastwise.cli.questions import deliver, require_new_output
 from leastwise.data.files.scan import Scan
 from leastwise.results import layout, summary
@@ -99,8 +99,7 @@ def invert(model: Path, readings: Sequence[float], given: Given) -> None:
     """Turn readings that were typed into x."""
     require_new_output(given, [model])
     if for_files := sorted((given.model.keys() & {"sample", "dilution"}) | given.reading.keys()):
-        option = for_files[0].replace("_", "-")
-        raise InputError(f"--{option} is for a file of readings. Leave it out.")
+        raise InputError(f"{flag(for_files[0])} is for a file of readings. Leave it out.")
     if isinstance(line := lw.load(model), lw.Fits):
         raise InputError(
             f"{model} holds several curves, and a typed reading does not say which is its own. Give "

@@ -153,8 +153,9 @@ def _panel(option: Option) -> str:
     return next((panel for panel, options in _PANELS.items() if option in options), "Model")
 
 
-def _flag(option: Option) -> str:
-    return f"--{option.name.replace('_', '-')}"
+def flag(name: str) -> str:
+    """An option's name as it is typed."""
+    return f"--{name.replace('_', '-')}"
 
 
 def _takes_one(option: Option) -> bool:
@@ -163,7 +164,7 @@ def _takes_one(option: Option) -> bool:
 
 def parameter(option: Option) -> Parameter:
     """An option as Typer wants it declared."""
-    flags = [_flag(option), option.short] if option.short else [_flag(option)]
+    flags = [flag(option.name), option.short] if option.short else [flag(option.name)]
     declared = typer.Option(
         False if option.kind is bool else None,
         *flags,
@@ -192,5 +193,5 @@ def _only_value(option: Option, gathered: list[Any]) -> Any:
     if len(gathered) > 1:
         takes_list = option.kind in (values, values_or_range, groupings, ranges)
         advice = "Join the values with commas." if takes_list else "Give it once."
-        raise InputError(f"{_flag(option)} is given {len(gathered)} times. {advice}")
+        raise InputError(f"{flag(option.name)} is given {len(gathered)} times. {advice}")
     return option.kind(gathered[0])

@@ -13,8 +13,8 @@ from leastwise.data.conditions import verdicts
 from leastwise.data.files.dialect import Verbatim, folded
 from leastwise.data.files.scan import Scan
 from leastwise.data.formula.design import Design
-from leastwise.data.opening import request_for
-from leastwise.data.rowoptions import given
+from leastwise.data.requests import request_for
+from leastwise.data.rowoptions import Options, given
 from leastwise.data.streams import Batch, Request, Stream, table_of
 from leastwise.data.terms import certain_columns, with_terms
 from leastwise.results.export import write_rows, write_text
@@ -101,10 +101,10 @@ def measured_batches(
         request = request_for(fit.encoder.formula, fit.encoder.levels, {}, responses=False)
     else:
         request = Request(fit.encoder.schema.predictors)
-    stream = data.stream(
-        [*request.columns, *certain_columns(levels := {**fit.usage.for_levels(), **keys})]
-    )
-    if (levels := {**with_terms(levels, stream.names)}) and isinstance(fit.encoder, Design):
+    levels: Options = {**fit.usage.for_levels(), **keys}
+    stream = data.stream([*request.columns, *certain_columns(levels)])
+    levels = with_terms(levels, stream.names)
+    if levels and isinstance(fit.encoder, Design):
         request = request_for(fit.encoder.formula, fit.encoder.levels, levels, responses=False)
     options = {**levels, **with_terms(dict(noise), stream.names)}
     request = request.including(options)._replace(verbatim=True)

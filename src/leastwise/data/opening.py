@@ -5,7 +5,7 @@ each partition if they are Dask's.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
@@ -15,11 +15,9 @@ import numpy as np
 
 from leastwise.data import sides
 from leastwise.data.batches import as_stream
-from leastwise.data.columns import Level
 from leastwise.data.formula.design import Design, Timeline
 from leastwise.data.formula.learning import learn_design
-from leastwise.data.formula.parsing import Factor, Formula, parse, plain_formula
-from leastwise.data.formula.syntax import column, stored_name
+from leastwise.data.formula.parsing import Formula, parse, plain_formula
 from leastwise.data.frames import (
     Frame,
     as_frame,
@@ -30,11 +28,12 @@ from leastwise.data.frames import (
 )
 from leastwise.data.indexed import with_plain_columns
 from leastwise.data.remarks import Remarks
-from leastwise.data.rowoptions import Options, Term, column_names, is_effect, is_grouping
+from leastwise.data.requests import request_for
+from leastwise.data.rowoptions import Options, column_names, is_effect
 from leastwise.data.sources import Encoder, array_source, table_source
-from leastwise.data.streams import Request, Stream, tables_of
+from leastwise.data.streams import Stream, tables_of
 from leastwise.data.table import MemoryTables, Table, Tables
-from leastwise.data.terms import certain_columns, factors_of, with_terms
+from leastwise.data.terms import certain_columns, with_terms
 from leastwise.rows.block import Source
 from leastwise.support.errors import InputError, listing
 from leastwise.support.limits import require_room
@@ -220,10 +219,10 @@ def _new_shifted_tables(
 ) -> Tables:
     """New rows for a formula with lags, which they take from each other."""
     options = {**timeline.options, **options}
-    for option in (option for option, value in options.items() if value is None):
+    if lost := [option for option, value in options.items() if value is None]:
         raise InputError(
-            f"The fit has lags, and was given `{option}` as values, which it does not keep. To use "
-            f"it on rows, fit with `{option}` as the name of a column."
+            f"The fit has lags, and was given `{lost[0]}` as values, which it does not keep. To use "
+            f"it on rows, fit with `{lost[0]}` as the name of a column."
         )
     if not is_dask(data):
         wanted = [*design.formula.stored_columns(responses), *certain_columns(options)]
@@ -302,47 +301,3 @@ def _named_rows(data: Any, wanted: Sequence[str]) -> Frame | Stream:
             "pandas, Polars or Arrow frame, a dict of columns, or the path of a file."
         )
     return rows
-
-
-def _option_columns(options: Options) -> tuple[set[str], set[str]]:
-    """The columns that options take as labels, and those that they need as numbers."""
-    labels: set[str] = set()
-    numeric: set[str] = set()
-    for option, text in options.items():
-        if isinstance(text, str):
-            for node in factors_of(text) if isinstance(text, Term) else [column(text)]:
-                is_label = is_grouping(option) and option != "time" and node.operation == "column"
-                (labels if is_label else numeric).update(node.columns())
-    return labels, numeric
-
-
-def request_for(
-    formula: Formula,
-    levels: Mapping[Factor, Sequence[Level]],
-    options: Options,
-    responses: bool,
-    remarks: Remarks | None = None,
-) -> Request:
-    """The columns to read. Those only ever used as labels need not be numbers, even if most are."""
-    labels, numeric = _option_columns(options)
-    known: dict[str, frozenset[Level]] = {}
-    if labels or levels or formula.computed:
-        for factor in formula.responses + formula.factors if responses else formula.factors:
-            node = factor.node.uncoded
-            if node.operation == "column" and (node is not factor.node or factor in levels):
-                labels.add(stored_name(node.value))
-                if factor in levels:
-                    name = stored_name(node.value)
-                    known[name] = known.get(name, frozenset()).union(levels[factor])
-            else:
-                numeric.update(map(stored_name, node.columns()))
-    columns = formula.stored_columns(responses)
-    targets = [name for factor in formula.responses for name in factor.node.columns()]
-    return Request(
-        columns,
-        frozenset(labels - numeric),
-        levels=known,
-        fitting=responses,
-        responses=targets,
-        remarks=remarks,
-    )

@@ -45,25 +45,19 @@ _KINDS = {"number": "numbers", "time": "dates or times", "label": "text"}
 
 
 class Request(NamedTuple):
-    """The columns wanted, those of them that are only ever labels, and whether the batches should
-    also carry their rows `verbatim`. A file is also told its `share` of all the data, if known, the
-    `levels` that an existing model has for its columns, and whether the rows are for `fitting`.
-    Only the rows `where` a condition holds become tables. A reader adds to any `remarks`, and more if it is
-    `explaining` a file. For the columns of `responses`, it gives codes in place of their labels."""
+    """What is asked of a reader."""
 
     columns: Sequence[str]
-    labels: frozenset[str] = frozenset()
-    verbatim: bool = False
-    share: float | None = None
-    levels: Mapping[str, frozenset[Level]] = frozendict()
+    labels: frozenset[str] = frozenset()  # The columns that are only ever used as labels.
+    verbatim: bool = False  # Whether batches also carry their rows as they were written.
+    share: float | None = None  # A file's share of all the data.
+    levels: Mapping[str, frozenset[Level]] = frozendict()  # Those of an existing model.
     fitting: bool = True
-    where: Term | None = None
-    whole: bool = (
-        False  # Whether one frame holds all the rows, and its own codes can name clusters.
-    )
-    remarks: Remarks | None = None
-    explaining: bool = False
-    responses: Sequence[str] = ()
+    where: Term | None = None  # Only the rows that meet this become tables.
+    whole: bool = False  # Whether one frame has all the rows, so that its codes can name clusters.
+    remarks: Remarks | None = None  # The reader adds to these.
+    explaining: bool = False  # Whether it also remarks on what a fit would not mention.
+    responses: Sequence[str] = ()  # These are read as codes, even if the codes have labels.
 
     def including(self, options: Options) -> Request:
         """The same with the columns that options name, and those that the condition compares."""

@@ -1,5 +1,7 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 import xlsxwriter
@@ -7,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import leastwise as lw
 from leastwise.data.distributed.files import WorkerFiles
+from leastwise.data.files import columnar
 from leastwise.data.files.dialect import Dialect
 
 random = np.random.default_rng(0)
@@ -110,3 +113,26 @@ def test_sas_transport_and_damaged_files(tmp_path):
     (tmp_path / "data.sas7bdat").write_bytes(bytes(100))
     with pytest.raises(lw.InputError, match=r"data\.sas7bdat cannot be read as a SAS file"):
         lw.ols("y ~ x", tmp_path / "data.sas7bdat")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"row_group_size": 70},
+        {"use_dictionary": False, "column_encoding": {"site": "DELTA_BYTE_ARRAY"}},
+    ],
+)
+@pytest.mark.parametrize("halved_cells", [0, 2**19])
+def test_text_in_parquet_is_the_same_however_it_is_stored(
+    tmp_path, monkeypatch, options, halved_cells
+):
+    monkeypatch.setattr(columnar, "_HALVED_CELLS", halved_cells)
+    sites = ["west"] * 100 + ["east", None, "north"] * 100
+    effects = np.array([{"west": 3.0, "north": 1.0}.get(site, 0.0) for site in sites])
+    x = np.arange(400) % 17
+    rows = {"pair": [{"a": 1, "b": "c"}] * 400, "site": sites, "x": x, "y": 5 + 2 * x + effects}
+    pq.write_table(pa.table(rows), tmp_path / "data.parquet", **options)
+    fit = lw.ols("y ~ site + x", tmp_path / "data.parquet")
+    assert (list(fit.names[1:]), fit.nobs) == (["site[T.north]", "site[T.west]", "x"], 300)
+    assert_allclose(fit.coef, [5, 1, 3, 2])
