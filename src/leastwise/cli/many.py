@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from leastwise.data.files.dialect import Verbatim
+from leastwise.data.timetext import time_texts
 from leastwise.kernels.arrays import Array
 from leastwise.results.export import as_rows
 from leastwise.results.fit import Fit
@@ -30,6 +31,8 @@ def _series(values: Array) -> pl.Series:
             own for unit in ("D", "us") if ((own := values.astype(f"M8[{unit}]")) == values).all()
         )
         return pl.Series(next(exact, values))
+    if values.dtype.kind == "m":  # Polars cannot write a duration as CSV.
+        return pl.Series(time_texts(values))
     return pl.Series([*map(str, values)] if values.dtype == object else values, nan_to_null=True)
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from leastwise.cli import console
 from leastwise.data.files.outline import MOST_LEVELS, Contents, Outline, outline_of
 from leastwise.data.files.scan import Scan
+from leastwise.data.timetext import time_texts
 from leastwise.results import layout
 from leastwise.support.errors import counted, listing
 
 _TYPES = {"number": "number", "time": "time", "label": "category", None: "empty"}
 _SECONDS_PER_DAY, _LEVELS_SHOWN, _LONGEST_LEVEL = 86_400, 3, 16
-_LONGEST_DURATION = 366  # Durations are held as dates are. Times this near 1970 are shown in days.
 
 
 def _type(column: Contents) -> str:
@@ -25,10 +25,8 @@ def _ends(column: Contents) -> list[str]:
     ends = column.low, column.high
     if column.kind != "time":
         return [*map(layout.number, ends)]
-    if max(map(abs, ends)) <= _LONGEST_DURATION:
-        return [f"{layout.number(days)} days" for days in ends]
-    times = np.array([round(days * _SECONDS_PER_DAY) for days in ends], "M8[s]")
-    return np.datetime_as_string(times, "auto").tolist()
+    seconds = [round(days * _SECONDS_PER_DAY) for days in ends]
+    return time_texts(np.array(seconds, "m8[s]" if column.is_duration else "M8[s]"))
 
 
 def _values(column: Contents) -> str:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 lazy import pandas as pd
 
+from leastwise.data.timetext import TICKS_PER_DAY
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.ticks import NO_TICKS, rebase
 from leastwise.rows.block import Piece, Rounded
@@ -28,12 +29,6 @@ HUGE = 2**50
 SHORTEST_CHUNK = 8192
 # From this many objects, a sample shows whether rows share them.
 _MANY_OBJECTS, _SAMPLED_OBJECTS = 20_000, 1000
-_SECONDS_PER_DAY = 86_400
-# NumPy's units of time from the second down, and how many of them make a day.
-_TICKS_PER_DAY = {
-    unit: _SECONDS_PER_DAY * 1000**n
-    for n, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])
-}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.+Z-]*)?")
 
 
@@ -51,6 +46,7 @@ class Column:
     divisor: int = 0
     labels: Sequence[Level] = ()
     orders: tuple[Order, ...] = ()
+    is_duration: bool = False  # Whether times count from nothing, and not from 1970.
     _ends: list[int] | None = None
 
     def __len__(self) -> int:
@@ -78,7 +74,13 @@ class Column:
                 for n in range(first, last + 1)
             ]
             values = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return Column(self.kind, (values,), self.divisor, self.labels, self.orders)
+        return self.holding(values)
+
+    def holding(self, values: Array) -> Column:
+        """A column like this one, with other stored values."""
+        return Column(
+            self.kind, (values,), self.divisor, self.labels, self.orders, self.is_duration
+        )
 
     def copy(self) -> Column:
         """The column in memory of its own."""
@@ -171,21 +173,6 @@ def label_hashes(column: Column) -> Array:
     """For each row, ticks that depend on its label alone."""
     hashes = pd.util.hash_array(np.array(column.labels, object), categorize=False).view(np.int64)
     return np.append(hashes | 1, NO_TICKS)[column.values]
-
-
-def time_labels(ticks: Array, divisor: int) -> Array:
-    """Times as ISO text, which is the same whichever unit counted them."""
-    if ticks.dtype == object:  # No one unit holds them all.
-        return np.array([_time_label(tick, divisor) for tick in ticks])
-    unit = next(unit for unit, per_day in _TICKS_PER_DAY.items() if per_day == divisor)
-    return np.datetime_as_string(ticks.view(f"M8[{unit}]"), "auto")
-
-
-def _time_label(tick: int, divisor: int) -> str:
-    if tick == NO_TICKS:
-        return "NaT"
-    coarsest = next(per_day for per_day in _TICKS_PER_DAY.values() if tick * per_day % divisor == 0)
-    return time_labels(np.array([tick * coarsest // divisor]), coarsest)[0]
 
 
 def integer_column(values: Array | list[int | None]) -> Column:
@@ -283,14 +270,15 @@ def _from_integers(chunks: Sequence[Array]) -> Column:
 def _from_times(name: str, chunks: Sequence[Array]) -> Column:
     dtype = chunks[0].dtype
     unit, _ = np.datetime_data(dtype)
-    unit = unit if unit in _TICKS_PER_DAY else "s"
+    unit = unit if unit in TICKS_PER_DAY else "s"
     try:
         times = [chunk.astype(f"{dtype.kind}8[{unit}]", copy=False) for chunk in chunks]
     except OverflowError:
         raise InputError(
             f"{name!r} holds times too large to count in {unit!r}. Give them as numbers."
         ) from None
-    return Column("time", [chunk.view(np.int64) for chunk in times], _TICKS_PER_DAY[unit])
+    ticks = [chunk.view(np.int64) for chunk in times]
+    return Column("time", ticks, TICKS_PER_DAY[unit], is_duration=dtype.kind == "m")
 
 
 def _from_shared_texts(values: Array) -> Column | None:

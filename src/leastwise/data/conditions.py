@@ -1,6 +1,5 @@
 """Choosing rows by a condition, such as `year >= 2010 & region != 'north'`."""
 
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -80,6 +79,6 @@ def only_rows(frame: Frame, rows: Array) -> Frame:
 
     def read(place: int) -> Column:
         column = frame.read(place)
-        return replace(column, chunks=(column.values[rows],), _ends=None)
+        return column.holding(column.values[rows])
 
     return Frame(frame.names, len(rows), read)

@@ -48,7 +48,7 @@ def fingerprint(table: Table, share: float, least_rows: float = 0) -> Fingerprin
 
 
 def _bits(column: Column, rows: Array | slice) -> Array:
-    part = Column(column.kind, (column.values[rows],), column.divisor, column.labels)
+    part = column.holding(column.values[rows])
     values = label_hashes(part) if part.kind == "label" else part.floats()
     bits = np.ascontiguousarray(values).view(np.uint64)
     bits.flags.writeable = False  # So that one compilation serves every source.

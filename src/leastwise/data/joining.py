@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain, pairwise
 
@@ -29,7 +30,7 @@ def concatenated(parts: Sequence[Column]) -> Column:
         chunks = [chunk for part in parts for chunk in part.chunks if len(chunk)]
         if not chunks or sum(map(len, chunks)) < SHORTEST_CHUNK * len(chunks):
             chunks = [np.concatenate([part.values for part in parts])]
-        return Column(first.kind, chunks, first.divisor)
+        return replace(first, chunks=chunks, _ends=None)
     informative = [part for part in parts if not part.is_empty()] or [first]
     kind = informative[0].kind
     parts = [part if part.kind == kind else all_missing(kind, len(part)) for part in parts]
@@ -38,7 +39,8 @@ def concatenated(parts: Sequence[Column]) -> Column:
     exact = any(part.divisor or holds_huge_integers(part.values) for part in informative)
     if exact and all(map(_is_whole, parts)):
         divisor = math.lcm(*(part.divisor or 1 for part in parts))
-        return Column(kind, (np.concatenate([_ticks(part, divisor) for part in parts]),), divisor)
+        ticks = np.concatenate([_ticks(part, divisor) for part in parts])
+        return Column(kind, (ticks,), divisor, is_duration=informative[0].is_duration)
     return Column(kind, (np.concatenate([p.floats() if p.divisor else p.values for p in parts]),))
 
 

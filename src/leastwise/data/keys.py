@@ -8,10 +8,11 @@ from typing import Any, cast
 import numpy as np
 lazy import pandas as pd
 
-from leastwise.data.columns import Column, as_level, from_arrays, time_labels
+from leastwise.data.columns import Column, as_level, from_arrays
 from leastwise.data.joining import concatenated, merged_order
 from leastwise.data.labels import NUMERAL, Numeral, in_natural_order, level_finder
 from leastwise.data.rowoptions import is_by
+from leastwise.data.timetext import time_labels, time_texts
 from leastwise.kernels.arrays import Array
 from leastwise.kernels.dealing import numbered
 from leastwise.kernels.grouping import whole_labels
@@ -32,17 +33,13 @@ def labels_of(block: Block) -> Labels:
 
 def _end_to_end(parts: Sequence[Column]) -> Column:
     if parts[0].kind == "label" and all(part.labels is parts[0].labels for part in parts):
-        return _with_values(parts[0], np.concatenate([part.values for part in parts]))
+        return parts[0].holding(np.concatenate([part.values for part in parts]))
     return concatenated(parts)
 
 
 def joined(parts: Sequence[Labels]) -> Labels:
     """Several batches of labels, end to end."""
     return [_end_to_end(own) for own in zip(*parts, strict=True)]
-
-
-def _with_values(column: Column, values: Array) -> Column:
-    return Column(column.kind, (values,), column.divisor, column.labels, column.orders)
 
 
 def _numbered(column: Column) -> tuple[Array, Array]:
@@ -52,12 +49,12 @@ def _numbered(column: Column) -> tuple[Array, Array]:
 
 def distinct(labels: Labels) -> tuple[Labels, Array]:
     """Each combination of labels once, those with gaps included, and each row's place among them."""
-    labels = [_with_values(column, column.values) for column in labels]
+    labels = [column.holding(column.values) for column in labels]
     places, firsts = _numbered(labels[0])
     for column in labels[1:]:
         own, seen = _numbered(column)
         places, firsts = numbered(places * len(seen) + own)
-    return [_with_values(column, column.values[firsts]) for column in labels], places
+    return [column.holding(column.values[firsts]) for column in labels], places
 
 
 def _from_text(labels: list[Any]) -> Array:
@@ -79,7 +76,8 @@ def _plain(column: Column) -> Array:
     if column.kind == "label":
         return _from_text([column.labels[code] for code in values.tolist()])
     if column.kind == "time":
-        return time_labels(values, column.divisor).astype("M8")
+        dates = time_labels(values, column.divisor).astype("M8")
+        return dates - np.datetime64(0, "D") if column.is_duration else dates
     if values.dtype.kind == "f" and ((np.abs(values) < 2**53) & (values == np.floor(values))).all():
         return values.astype(np.int64)
     return values
@@ -88,7 +86,7 @@ def _plain(column: Column) -> Array:
 def _levels(column: Column) -> tuple[Array, Array]:
     """The distinct values of a column without gaps, and each row's place among them."""
     places, firsts = _numbered(column)
-    return _plain(_with_values(column, column.values[firsts])), places
+    return _plain(column.holding(column.values[firsts])), places
 
 
 def _sorting(levels: Array, column: Column) -> Array:
@@ -109,12 +107,12 @@ def _sorting(levels: Array, column: Column) -> Array:
 def _complete(groups: Labels) -> tuple[Labels, Array]:
     """The combinations that have no gap, and where they were."""
     kept = np.flatnonzero(~np.any([column.missing() for column in groups], axis=0))
-    return [_with_values(column, column.values[kept]) for column in groups], kept
+    return [column.holding(column.values[kept]) for column in groups], kept
 
 
 def _as_levels(values: Array) -> list[Any]:
-    if values.dtype.kind == "M":
-        return np.datetime_as_string(values, "auto").tolist()
+    if values.dtype.kind in "mM":
+        return time_texts(values)
     return [*map(as_level, values.tolist())]
 
 
@@ -144,7 +142,7 @@ class Keys:
         """The keys, as tuples if they have several parts."""
         parts = [levels[codes] for levels, codes in zip(self.levels, self.codes, strict=True)]
         if len(parts) > 1:
-            lists = [part if part.dtype.kind == "M" else part.tolist() for part in parts]
+            lists = [part if part.dtype.kind in "mM" else part.tolist() for part in parts]
             parts = [np.fromiter(zip(*lists, strict=True), object, len(self))]
         parts[0].setflags(write=False)
         return parts[0]

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from leastwise.data.columns import Level
+from leastwise.data.timetext import Duration
 
 NUMERAL = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _AMOUNT = re.compile(r"\s*[-+]?[0-9]+(?:[.,][0-9]+)*\s*([^\W\d]*|%)\s*")
@@ -37,20 +38,24 @@ def _value(label: Level) -> Level:
 
 
 def _other_forms(text: str) -> tuple[Level, ...]:
-    """The number that text spells. A whole one gains or loses `.0` with the dtype that wrote it."""
+    """Other spellings of a label. A whole number gains or loses `.0` with the dtype that wrote it."""
+    if isinstance(text, Duration):
+        return (text.as_date,)
     if not NUMERAL.fullmatch(text):
         return ()
     return _value(text), text.removesuffix(".0"), f"{text}.0"
 
 
 def in_natural_order(labels: Sequence[Level]) -> list[Level]:
-    """Numbers and numerals by their values, and then text."""
+    """Numbers, numerals and durations by their values, and then text."""
 
     def key(label: Level) -> tuple[bool, Level, str]:
+        if isinstance(label, Duration):
+            return False, label.days, label
         value = _value(label) if isinstance(label, Numeral) else label
         return isinstance(value, str), value, str(label)
 
-    return [str(v) if isinstance(v, Numeral) else v for v in sorted(labels, key=key)]
+    return [str(v) if isinstance(v, str) else v for v in sorted(labels, key=key)]
 
 
 def level_finder(levels: Sequence[Level]) -> Callable[[Level], int | None]:

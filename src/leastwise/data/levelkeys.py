@@ -7,7 +7,8 @@ lazy import pandas as pd
 lazy import pyarrow as pa
 lazy import pyarrow.compute as pc
 
-from leastwise.data.columns import Column, Level, label_column, time_labels
+from leastwise.data.columns import Column, Level, label_column
+from leastwise.data.timetext import time_labels
 from leastwise.kernels.arrays import Array
 from leastwise.rows.labelled import Labelled, labelled
 lazy from leastwise.kernels.grouping import whole_labels
@@ -24,8 +25,9 @@ def level_column(column: Column) -> Column:
         return column
     codes, values = pd.factorize(column.values)
     codes[column.missing()] = -1
-    is_time = column.kind == "time"
-    return label_column(codes, time_labels(values, column.divisor) if is_time else values)
+    if column.kind == "time":
+        values = time_labels(values, column.divisor, column.is_duration)
+    return label_column(codes, values)
 
 
 def level_values(column: Column) -> Array:

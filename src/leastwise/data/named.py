@@ -5,10 +5,13 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from leastwise.data.batches import as_stream
+from leastwise.data.columns import Level
+from leastwise.data.files.dialect import NA_LABELS
 from leastwise.data.frames import Frame, as_frame, computed, is_dask
 from leastwise.data.remarks import Remarks
 from leastwise.data.streams import Files, Request, Stream, read_tables, table_of
 from leastwise.data.table import Table
+from leastwise.data.timetext import time_labels
 from leastwise.support.errors import InputError
 
 
@@ -27,8 +30,10 @@ def opened_rows(data: Any, wanted: Sequence[str]) -> tuple[Frame | Stream, list[
 def named_tables(
     data: Any, names: Sequence[str], labels: Collection[str] = (), remarks: Remarks | None = None
 ) -> Iterator[Table]:
-    """Some columns of the data, in batches. Those among `labels` need not be numbers."""
-    request = Request(names, frozenset(labels), remarks=remarks)
+    """Some columns of the data, in batches. Those among `labels` are as they were written: they
+    need not be numbers, and `NA` may be a name."""
+    as_written = dict.fromkeys(labels, frozenset[Level](NA_LABELS))
+    request = Request(names, frozenset(labels), levels=as_written, remarks=remarks)
     if is_dask(data) and hasattr(data, "columns"):
         data = data[[name for name in names if name in data.columns]]
     rows, _ = opened_rows(data, names)
@@ -44,6 +49,9 @@ def texts_of(table: Table, name: str, rows: Sequence[int] | range) -> list[str]:
     values, gaps = column.values, column.missing()
     if column.kind == "label":
         return ["" if gaps[row] else str(column.labels[values[row]]) for row in rows]
+    if column.is_duration:
+        labels = time_labels(values[list(rows)], column.divisor, is_duration=True)
+        return [label.replace("NaT", "") for label in labels]
     if column.kind == "time":
         seconds = (column.floats()[list(rows)] * 86_400).round().astype("datetime64[s]")
         return [str(time).replace("NaT", "").removesuffix("T00:00:00") for time in seconds]

@@ -76,7 +76,7 @@ def _taken(column: Column, rows: Array) -> Column:
         values = column.floats()
     values = values[rows]
     values[rows < 0] = gap
-    return Column(column.kind, (values,), column.divisor, column.labels, column.orders)
+    return column.holding(values)
 
 
 class _Index:
@@ -85,11 +85,8 @@ class _Index:
     def __init__(self, whole: Table, clock: Clock, wanted: Sequence[str]) -> None:
         keys = _keys(whole, clock)
         self.clock, self.wanted = clock, wanted
-        self.columns = {
-            name.column: _in_one_chunk(whole.columns[name.column])
-            for name in wanted
-            if isinstance(name, Shifted)
-        }
+        shifted = {n.column: whole.columns[n.column] for n in wanted if isinstance(n, Shifted)}
+        self.columns = {name: column.holding(column.values) for name, column in shifted.items()}
         self.steps, self.panels = Numbering(keys.steps), Numbering(keys.panels)
         self.pairs = Numbering(self._pairs(self.steps.places, self.panels.places))
         if len(self.pairs.labels) < len(keys.rows):
@@ -118,10 +115,6 @@ class _Index:
             for name in self.wanted
         }
         return table._replace(columns=columns)
-
-
-def _in_one_chunk(column: Column) -> Column:
-    return column.cut(0, len(column)) if len(column) else column
 
 
 def _repeated(whole: Table, first: int, second: int) -> InputError:

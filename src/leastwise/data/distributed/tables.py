@@ -1,7 +1,7 @@
 """The first reading of partitions, which counts their rows and finds what each column holds."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
@@ -96,7 +96,7 @@ class DaskTables(Partitions):
         columns = dict(found.head.columns)
         for name, example in found.examples.items():
             if columns[name].is_empty():
-                columns[name] = replace(example, chunks=(example.values.repeat(found.head.rows),))
+                columns[name] = example.holding(example.values.repeat(found.head.rows))
         kinds = {name: column.kind for name, column in columns.items()}
         self.batches = partial(_of_kinds, self.batches, kinds)
         return found.head._replace(columns=columns)

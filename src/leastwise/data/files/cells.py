@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import polars as pl
 
@@ -180,7 +181,7 @@ def convert(
             "the column is a category.",
         )
     if meaning.kind in ("date", "clock"):
-        return dates.time_column(result, values)
+        return replace(dates.time_column(result, values), is_duration=meaning.kind == "clock")
     if dialect.na and result.dtype.is_numeric():  # -999 may be written -999.0.
         codes = pl.Series(dialect.na).str.replace(",", ".").cast(pl.Float64, strict=False)
         is_gap = result.cast(pl.Float64).is_in(codes.drop_nulls().to_list())

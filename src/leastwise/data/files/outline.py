@@ -28,6 +28,7 @@ class Contents(NamedTuple):
     high: float = np.nan
     levels: tuple[Level, ...] = ()
     problem: str | None = None
+    is_duration: bool = False
 
     def including(self, column: Column) -> Contents:
         """The same, with further rows."""
@@ -42,7 +43,9 @@ class Contents(NamedTuple):
             return more._replace(kind=column.kind, levels=levels)
         values = column.floats()[~missing]
         low, high = np.fmin(self.low, values.min()), np.fmax(self.high, values.max())
-        return more._replace(kind=column.kind, low=float(low), high=float(high))
+        return more._replace(
+            kind=column.kind, low=float(low), high=float(high), is_duration=column.is_duration
+        )
 
 
 class Outline(NamedTuple):

@@ -1,7 +1,6 @@
 """Sums over the rows of how a design's columns change with one variable, with others held at values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial, reduce
 from math import prod
 from typing import NamedTuple
@@ -93,10 +92,7 @@ def _weights(table: Table) -> Floats:
 
 def _with_setting(table: Table, setting: Setting, weights: Floats) -> Table:
     """The rows at a setting. Their weights keep out a row whose gap the setting has filled."""
-    held = {
-        name: replace(own, chunks=(own.values.repeat(table.rows),), _ends=None)
-        for name, own in setting.items()
-    }
+    held = {name: own.holding(own.values.repeat(table.rows)) for name, own in setting.items()}
     options = {"weights": RowOption("weights", Column("number", (weights,)))}
     return table._replace(columns={**table.columns, **held}, options=options)
 

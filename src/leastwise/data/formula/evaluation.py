@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 lazy import pandas as pd
 
-from leastwise.data.columns import Column, label_column, time_labels
+from leastwise.data.columns import Column, label_column
 from leastwise.data.formula.syntax import Node
 from leastwise.data.table import Table
+from leastwise.data.timetext import time_labels
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.support.errors import InputError
 
@@ -148,5 +149,5 @@ def categories(node: Node, table: Table, states: States) -> Column:
     codes, values = pd.factorize(column.values)
     codes[_undefined(column)] = -1
     if column.kind == "time":
-        values = time_labels(values, column.divisor)
+        values = time_labels(values, column.divisor, column.is_duration)
     return label_column(codes, values)

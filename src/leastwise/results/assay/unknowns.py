@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from leastwise.data.files.dialect import NA_LABELS
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.assay.sheets import Rows
 from leastwise.support.errors import InputError
@@ -54,7 +55,8 @@ class Samples(NamedTuple):
 def samples_of(
     rows: Rows, curves: Array, sample: str | None, reading: str, replicates: float
 ) -> Samples:
-    """The samples, in the order in which they first appear. A row with no name stands alone."""
+    """The samples, in the order in which they first appear. A row with no name stands alone, and
+    so does one called NA, which may be how its file writes that it has none."""
     readings, alone = rows.numbers(reading), np.arange(rows.frame.rows)
     if np.isinf(readings).any():
         raise InputError(
@@ -64,7 +66,7 @@ def samples_of(
     places = alone
     if sample is not None and len(alone):
         names = rows.texts(sample)
-        apart = np.where((names == "") | (curves < 0), alone, -1)
+        apart = np.where(np.isin(names, NA_LABELS) | (curves < 0), alone, -1)
         places = pd.MultiIndex.from_arrays([names, curves, apart]).factorize()[0]
     firsts, used = np.unique(places, return_index=True)[1], ~np.isnan(readings)
     counts = replicates * np.bincount(places[used], None, len(firsts)).astype(float)
@@ -81,6 +83,7 @@ def carried(
         own = texts[samples.firsts]
         if (own[samples.places] != texts).any():
             continue
-        if name not in labels and any(own) and all(map(_PLAIN_NUMBER.fullmatch, own)):
-            own = pd.to_numeric(own)
+        filled = np.where(np.isin(own, NA_LABELS), "", own)
+        if name not in labels and any(filled) and all(map(_PLAIN_NUMBER.fullmatch, filled)):
+            own = pd.to_numeric(filled)
         yield name, own

@@ -79,6 +79,7 @@ class _SavedRows(NamedTuple):
 def write_keys(keys: Keys) -> Any:
     def plain(values: Array) -> list[object]:
         # JSON has no dates and no infinity, and their text is read back exactly.
+        values = values.view(np.int64) if values.dtype.kind == "m" else values
         return (values.astype(str) if values.dtype.kind in "Mf" else values).tolist()
 
     parts = zip(keys.names, keys.levels, keys.codes, strict=True)
@@ -92,7 +93,7 @@ def read_keys(stored: Any, sizes: Sizes) -> Keys:
     require(parts and sizes["keys"], "has no keys")
     levels = []
     for _, dtype, values, codes in parts:
-        require(np.dtype(dtype).kind in "biufMO", "has keys of an unknown type")
+        require(np.dtype(dtype).kind in "biufmMO", "has keys of an unknown type")
         require(all(isinstance(value, str | int | float) for value in values), "has a bad key")
         require(0 <= codes.min() <= codes.max() < len(set(values)) == len(values), "has a bad key")
         levels.append(np.array(values, dtype))

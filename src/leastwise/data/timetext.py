@@ -1,0 +1,57 @@
+"""Dates and durations as text, which is the same whichever unit counted them."""
+
+from typing import Self
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array
+from leastwise.kernels.ticks import NO_TICKS
+
+# NumPy's units of time from the second down, and how many of them make a day.
+TICKS_PER_DAY = {
+    unit: 86_400 * 1000**n for n, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])
+}
+
+
+class Duration(str):
+    """A label such as `2 days 09:30`, which knows its length so that it can be sorted."""
+
+    days: float
+    as_date: str  # How the levels of a model in format 1 spell it.
+
+    @classmethod
+    def of(cls, ticks: int, divisor: int) -> Self:
+        """The label of so many ticks, of which `divisor` make a day."""
+        days, rest = divmod(abs(ticks), divisor)
+        clock = _date_label(rest, divisor).partition("T")[2]
+        count = f"{days} day{'' if days == 1 else 's'}" if days or not clock else ""
+        label = cls(("-" if ticks < 0 else "") + f"{count} {clock}".strip())
+        label.days, label.as_date = ticks / divisor, _date_label(ticks, divisor)
+        return label
+
+
+def time_labels(ticks: Array, divisor: int, is_duration: bool = False) -> Array:
+    """Dates as ISO text, or else each as a `Duration`."""
+    if is_duration:
+        labels = ("NaT" if n == NO_TICKS else Duration.of(n, divisor) for n in ticks.tolist())
+        return np.fromiter(labels, object, len(ticks))
+    if ticks.dtype == object:  # No one unit holds them all.
+        return np.array([_date_label(tick, divisor) for tick in ticks])
+    unit = next(unit for unit, per_day in TICKS_PER_DAY.items() if per_day == divisor)
+    return np.datetime_as_string(ticks.view(f"M8[{unit}]"), "auto")
+
+
+def _date_label(tick: int, divisor: int) -> str:
+    if tick == NO_TICKS:
+        return "NaT"
+    coarsest = next(per_day for per_day in TICKS_PER_DAY.values() if tick * per_day % divisor == 0)
+    return time_labels(np.array([tick * coarsest // divisor]), coarsest)[0]
+
+
+def time_texts(times: Array) -> list[str]:
+    """NumPy's dates or durations, as `time_labels` writes them."""
+    if times.dtype.kind == "M":
+        return np.datetime_as_string(times, "auto").tolist()
+    times = times + np.timedelta64(0, "s")  # Coarser units become seconds.
+    divisor = TICKS_PER_DAY[np.datetime_data(times.dtype)[0]]
+    return [*map(str, time_labels(times.view(np.int64), divisor, is_duration=True))]
