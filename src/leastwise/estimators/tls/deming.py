@@ -24,6 +24,7 @@ from leastwise.estimators.tls.errormodel import (
 from leastwise.estimators.tls.sandwich import Adjustment, adjustment_to, with_robust_errors
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import early_kernel
+from leastwise.kernels.simd import greater
 from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.summary import extended, summarise
@@ -67,6 +68,22 @@ def _write_scaled_inverse(
             out[i, count] -= entry * factor[j, count]
 
 
+@early_kernel
+def _write_unit_product(root: Floats, triangle: Floats, out: Floats) -> bool:
+    """S times an upper triangle, over the largest entry. Returns whether there is one."""
+    size, largest = root.shape[0], 0.0
+    for i in range(size):
+        for k in range(i, size):
+            for j in range(k, size if root[i, k] else k):  # S is nearly all zeros.
+                out[i, j] += root[i, k] * triangle[k, j]
+        for j in range(i, size):
+            largest = greater(abs(out[i, j]), largest)
+    for i in range(size):
+        for j in range(i, size):
+            out[i, j] /= largest
+    return largest > 0
+
+
 def _largest_eigenpairs(square: Floats) -> tuple[Floats, Floats]:
     """At least two, in ascending order."""
     size = len(square)
@@ -78,16 +95,15 @@ def _largest_eigenpairs(square: Floats) -> tuple[Floats, Floats]:
 
 
 def best_direction(moments: Moments, inverse: Inverse, root: Floats) -> Direction:
-    """The normal that minimises ‖T n‖ / ‖root n‖."""
+    """The normal that minimises ‖T n‖ / ‖root n‖, where `root` is an upper triangle."""
     undo, factor = np.zeros(root.shape), np.ascontiguousarray(moments.factor)
     _write_scaled_inverse(inverse.root, inverse.norms, factor, moments.leftover[0], undo)
-    matrix = root.dot(undo)
-    if not (largest := lapack.dlange("M", matrix.T)):
+    matrix = np.zeros(root.shape)
+    if not _write_unit_product(root, undo, matrix):
         raise InputError(
             "sigma_y is zero, but y does not depend on the predictors that have errors, so the "
             "distances are undefined. Give a positive sigma_y."
         )
-    matrix /= largest
     # Squaring costs the largest singular value and its vector nothing.
     values, vectors = _largest_eigenpairs(matrix.T.dot(matrix))
     return Direction(undo.dot(vectors[:, -1]), vectors[:, -1], 1 - values[-2] / values[-1])
@@ -174,4 +190,4 @@ class TotalLeastSquares(ErrorModel):
             noise=None if robust else column_norms(adjustment.remaining) * weight**0.5 / deviation,
             rounding=rounding_of(size, exposed, inverse.amplification, gap),
         )
-        return self.solution(factor, optimum), adjustment
+        return self.solution(factor, inverse.norms, optimum), adjustment

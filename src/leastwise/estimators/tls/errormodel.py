@@ -156,8 +156,8 @@ class ErrorModel(Spec[Fit]):
             sizes[found.start - 1 : found.stop - 1] = [size] * len(found)
         return sizes
 
-    def solution(self, factor: Factor, optimum: Optimum) -> Solution:
-        """The statistics of an optimum, for the rows of this factor."""
+    def solution(self, factor: Factor, data_norms: Floats, optimum: Optimum) -> Solution:
+        """The statistics of an optimum, for the rows of this factor. Give the norms of its columns."""
         schema, survey = factor.schema, factor.moments.survey.copy()
         survey[MEAN] = optimum.mean
         moments = factor.moments._replace(survey=survey)
@@ -187,7 +187,8 @@ class ErrorModel(Spec[Fit]):
         if optimum.noise is not None:
             noisy = (optimum.noise / norms * scale * inverse.reach) ** 2 > _NOISY_SHARE
             names = [schema.predictors[j] for j in np.flatnonzero(noisy).tolist()]
-        error = _relative_error(errors, optimum.rounding, coef, moments, schema)
+        sizes = coefficient_sizes(coef, data_norms, moments, schema)[0]
+        error = _relative_error(errors, optimum.rounding, sizes, schema)
         answer, notes = Answer(plane, coef, np.array([residual]), error), tuple(self._notes(names))
         variation, units = _variation(optimum.observed, residual)
         solution = finish(factor, Estimate(answer, variation, rank, rank, notes, (), errors))
@@ -212,12 +213,9 @@ def _by_row(size: Size, block: Block) -> Floats:
     return np.broadcast_to(block.extras[size] if isinstance(size, str) else size, block.rows)
 
 
-def _relative_error(
-    errors: Uncertainty, rounding: float, coef: Floats, moments: Moments, schema: Schema
-) -> float:
+def _relative_error(errors: Uncertainty, rounding: float, sizes: Floats, schema: Schema) -> float:
     """That of the worst coefficient. `rounding` moves the plane as noise of that size would."""
     moves = errors._replace(scale=np.array([rounding])).coefficient_errors(schema.base)[:, 0]
-    sizes = coefficient_sizes(coef, moments.norms, moments, schema)[0]
     pairs = zip(moves.tolist(), sizes.tolist(), strict=True)
     return min(1.0, max(move / size if size else 0.0 for move, size in pairs))
 

@@ -32,14 +32,30 @@ class Adjustment(NamedTuple):
     remaining: Floats  # A root of the covariance of the errors that are left in x̂.
 
 
+@early_kernel
+def _write_adjustment(root: Floats, normal: Floats, pull: Floats, remaining: Floats) -> None:
+    """With s = S normal at unit length, the pull is Sᵀs, and what remains is (I - ssᵀ) S."""
+    count = pull.shape[0]
+    for i in range(count + 1):
+        share = 0.0
+        for j in range(i, count + 1):
+            share += root[i, j] * normal[j]
+        for j in range(i, count):
+            pull[j] += share * root[i, j]
+        remaining[i, 0] = share  # Kept here until the pull is complete.
+    for i in range(count + 1):
+        share = remaining[i, 0]
+        for j in range(count):
+            remaining[i, j] = root[i, j] - share * pull[j]
+
+
 def adjustment_to(normal: Floats, root: Floats) -> Adjustment:
-    """For the plane with this normal, which has any length. `root` is S."""
-    normal = normal / normal[-1]
-    image = root.dot(normal)
-    deviation = math.hypot(*image.tolist())
-    image /= deviation
-    pull = image.dot(root)[:-1]
-    return Adjustment(normal / deviation, deviation, pull, root[:, :-1] - image[:, None] * pull)
+    """For the plane with this normal, which has any length. `root` is S, an upper triangle."""
+    last, length = float(normal[-1]), math.hypot(*root.dot(normal).tolist())
+    normal, count = normal / math.copysign(length, last), len(normal) - 1
+    pull, remaining = np.zeros(count), np.empty((count + 1, count))
+    _write_adjustment(root, normal, pull, remaining)
+    return Adjustment(normal, length / abs(last), pull, remaining)
 
 
 @early_kernel
@@ -79,10 +95,11 @@ def _write_adjusted(
 def _adjusted(block: Block, york: Uncertainty, adjustment: Adjustment, residual: float) -> Block:
     """The centred x̂ and, in place of y, the miss as a share of the `residual`."""
     layout, rows = layout_of(block), block.rows
-    reading = layout.table, layout.weights, rows, scratch_panel(layout.width, rows)
+    panel = scratch_panel(layout.width, rows)
     out = np.empty((layout.width + 1, whole_vectors(rows)))
     moving = york.origin, york.mean, adjustment.normal, adjustment.pull, residual
-    is_plain = _write_adjusted(*reading, *moving, out) == rows and block.weighting is None
+    kept = _write_adjusted(layout.table, layout.weights, rows, panel, *moving, out)
+    is_plain = kept == rows and block.weighting is None
     weighting = None if is_plain else Weighting(np.fmax(out[-1, :rows], 0.0), counts=block.counts)
     return Block((out[:-1, :rows].T,), rows, block.start, weighting)
 

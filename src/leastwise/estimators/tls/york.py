@@ -105,7 +105,7 @@ class York(ErrorModel):
         if abs(best.plane[-1]) * spreads[-1] * best.curvature <= min(blur, _TIE):
             raise InputError(VERTICAL)
         optimum = _optimum(adjusted, errors, best, inverse.amplification)
-        return self.solution(factor, optimum)._replace(moments=None)
+        return self.solution(factor, inverse.norms, optimum)._replace(moments=None)
 
 
 def _grid(highest: Floats, rows: int) -> Floats:
