@@ -143,7 +143,7 @@ def _parse(
             copy[copied] = _NEWLINE
             copied += _ONE
         row += 1
-    return row, np.int64(copied)
+    return row, int(np.int64(copied))
 
 
 class Plain(NamedTuple):
@@ -163,5 +163,6 @@ def read_plain(
     lines = count_lines(codes)
     out = np.empty((len(numbers), lines))
     copy = np.empty(len(codes) + lines if others else 0, np.uint8)
-    rows, copied = _parse(codes, *marks.encode(), slots, _powers(), out, copy)
+    separator, mark = marks.encode()
+    rows, copied = _parse(codes, separator, mark, slots, _powers(), out, copy)
     return None if rows < 0 else Plain(out[:, :rows], copy[:copied].tobytes())
