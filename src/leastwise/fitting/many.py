@@ -31,9 +31,10 @@ _LEARNT = (
 # Sums in double-double cost several times those of BLAS. With more than a few columns, that outweighs
 # a copy and a call in groups of so many values. Past the most columns, records are too large.
 _FEW_COLUMNS, _MOST_COLUMNS, _MOST_CELLS = 7, 64, 2**16
-# So few groups are not worth the wait for more kernels to compile, unless rows · groups is large.
-_FEW_GROUPS, _LITTLE_WORK = 16, 2**15
+# So few groups, if they are small, are not worth the wait for more kernels to compile.
+_FEW_GROUPS, _FEW_ROWS = 16, 2**13
 _LONG_RUN = 150  # Rows of a group in a block, whose sums are then cheap to merge.
+_MOST_PILES = 3000  # One for each column of each group. More would not stay in the cache.
 
 
 def _names(model: Model) -> list[str]:
@@ -66,7 +67,7 @@ def _from_sums(model: Model, problem: Problem, groups: Groups, sums: Sums) -> Me
 def _suits_sums(source: Source, groups: int, is_plain: bool) -> bool:
     """Whether sums beat the ordinary solver. Without weights or robust errors, they need no copy."""
     size = 1 + len(source.schema.base)
-    if groups <= _FEW_GROUPS and not (is_plain and source.rows * groups > _LITTLE_WORK):
+    if groups <= _FEW_GROUPS and not (is_plain and source.rows > _FEW_ROWS):
         return False
     return (is_plain and size <= _FEW_COLUMNS) or source.rows * size <= _MOST_CELLS * groups
 
@@ -89,7 +90,7 @@ def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Memb
     if problem is None or not _suits_sums(source, len(held.keys), is_plain):
         groups = held.groups()
         return groups, _one_by_one(model, groups, solve)
-    if held.mean_run >= _LONG_RUN and not problem.robust:
+    if held.mean_run >= _LONG_RUN and len(held.keys) * size <= _MOST_PILES and not problem.robust:
         gaps, sums = held.block_by_block(partial(sums_of_block, **summarise.keywords), merge)
     else:
         rows, runs = held.in_runs(once=not problem.robust)

@@ -154,7 +154,7 @@ class Fits:
             raise InputError(
                 f"confint is not offered for {model.spec.title.lower()}. {model.spec.instead}"
             )
-        ends = overview.intervals(self.members.figures, level)
+        ends = overview.intervals(self.members.for_tests, level)
         return ends[:, :, 0] if model.encoder.schema.single else ends
 
     def table(self, level: float = 0.95) -> pd.DataFrame:

@@ -140,7 +140,7 @@ class Figures(NamedTuple):
         shape = self.coef.shape[1:]
         self.coef[place], self.se[place] = fit.coef.reshape(shape), fit.se.reshape(shape)
         self.r2[place], self.nobs[place] = fit.r2, fit.nobs
-        own = fit._term_df
+        own = fit._term_df if self.df_by_term else None
         self.df[place] = fit._df if own is None else own.reshape(shape)[:, 0]
         if fit._own_tests:
             self.not_by_t[place] = fit
@@ -200,6 +200,11 @@ class Members(ABC):
     def figures(self) -> Figures: ...
 
     @property
+    def for_tests(self) -> Figures:
+        """The figures with each term's own degrees of freedom, which can cost as much as the fits."""
+        return self.figures
+
+    @property
     @abstractmethod
     def planes(self) -> Planes: ...
 
@@ -253,13 +258,20 @@ class Listed(Members):
     def __reduce__(self) -> tuple[Any, ...]:
         return Listed, (self.model, self.fits, self.masked)
 
-    @cached_property
-    def figures(self) -> Figures:
-        by_term = any(fit._term_df is not None for fit in self.fits)
-        figures = blank_figures(self.model, len(self.fits), by_term)
+    def _entered(self, df_by_term: bool) -> Figures:
+        figures = blank_figures(self.model, len(self.fits), df_by_term)
         for place, fit in enumerate(self.fits):
             figures.enter(place, fit, self.masked)
         return figures
+
+    @cached_property
+    def figures(self) -> Figures:
+        return self._entered(df_by_term=False)
+
+    @cached_property
+    def for_tests(self) -> Figures:
+        by_term = any(fit._term_df is not None for fit in self.fits)
+        return self._entered(df_by_term=True) if by_term else self.figures
 
     @cached_property
     def planes(self) -> Planes:

@@ -30,7 +30,7 @@ def intervals(figures: Figures, level: float, rows: Array | slice = slice(None))
 
 def columns_of(members: Members, level: float) -> dict[str, Floats]:
     """The columns that the estimator supports, each of shape (fits, terms, targets)."""
-    figures, inference = members.figures, members.model.spec.inference
+    figures, inference = members.for_tests, members.model.spec.inference
     columns, df = {"coef": figures.coef}, figures.df[..., None]
     if inference == "none":
         return columns

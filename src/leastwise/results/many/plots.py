@@ -41,7 +41,7 @@ class _Panels:
             if term not in names:
                 raise InputError(f"The fits have no term {term!r}. {suggestion(term, names)}")
         pairs = [(names.index(term), t) for t in range(len(targets)) for term in wanted]
-        self.shown, self.figures, self.level = pairs[:_MOST_PANELS], members.figures, page.level
+        self.shown, self.figures, self.level = pairs[:_MOST_PANELS], members.for_tests, page.level
         self.names = [
             literal(names[j] if len(targets) == 1 else f"{targets[t]}: {names[j]}")
             for j, t in self.shown
