@@ -49,15 +49,19 @@ class Share(NamedTuple):
     places: Array
 
 
+# From rows gathered into some groups, and the places of those, to a row of numbers for each.
+type GroupReader = Callable[[Gathered, Array | slice], Floats]
+
+
 class Groups(NamedTuple):
-    """`shares` gives the rows of the groups at some places, which must ascend. `total` adds up a
-    function of rows that have been gathered into all the groups, some of which may be empty."""
+    """`shares` gives the rows of the groups at some places, which must ascend. `total` adds up
+    what a reader gives for each group, over all the rows."""
 
     keys: Keys
     unlabelled: int  # Rows that are in no group.
     gaps: tuple[str, ...]  # The columns that have any.
     shares: Callable[[Array], Iterator[Share]]
-    total: Callable[[Callable[[Gathered], Floats]], Floats]
+    total: Callable[[GroupReader], Floats]
 
 
 def blocks_of(source: Source) -> list[Block]:
@@ -151,9 +155,12 @@ class Held:
     def _shares(self, places: Array) -> Iterator[Share]:
         yield Share(self._sorted, places)
 
+    def _total(self, read: GroupReader) -> Floats:
+        return read(self._sorted, slice(None))
+
     def groups(self, gaps: tuple[str, ...] = ()) -> Groups:
         unlabelled = sum(int(part.sizes[part.places < 0].sum()) for part in self._parts)
-        return Groups(self.keys, unlabelled, gaps, self._shares, lambda read: read(self._sorted))
+        return Groups(self.keys, unlabelled, gaps, self._shares, self._total)
 
     def in_runs(self, once: bool) -> tuple[Gathered, Array]:
         """The rows, and a matrix of starts: in each of its rows, every group has a run of them.
@@ -224,17 +231,31 @@ def _read_share(keys: Keys, numbers: Array, block: Block) -> list[tuple[Block, A
     return [(copy, own[own >= 0]) for copy in _copied(block, own >= 0)]
 
 
-def _read_gathered(keys: Keys, read: Callable[[Gathered], Floats], block: Block) -> Floats:
-    return read(gather([block], *dealt(keys.find(labels_of(block)), len(keys))))
+class _Totals(NamedTuple):
+    """Only the groups that some rows are in, since all the groups could far outnumber those rows."""
+
+    places: Array
+    sums: Floats
 
 
-def _quiet_sum(first: Floats, second: Floats) -> Floats:
+def _read_totals(keys: Keys, read: GroupReader, block: Block) -> _Totals:
+    places = keys.find(labels_of(block))
+    own = np.unique(places[places >= 0])
+    numbers = np.where(places < 0, -1, np.searchsorted(own, places))
+    return _Totals(own, read(gather([block], *dealt(numbers, len(own))), own))
+
+
+def _merge_totals(first: _Totals, second: _Totals) -> _Totals:
+    places = np.union1d(first.places, second.places)
+    sums = np.zeros((len(places), first.sums.shape[1]))
     with np.errstate(invalid="ignore", over="ignore"):  # One group's overflow is its own affair.
-        return first + second
+        for part in (first, second):
+            sums[np.searchsorted(places, part.places)] += part.sums
+    return _Totals(places, sums)
 
 
-def _total(source: Source, keys: Keys, read: Callable[[Gathered], Floats]) -> Floats:
-    return source.run(Pass(partial(_read_gathered, keys, read), _quiet_sum))
+def _total(source: Source, keys: Keys, read: GroupReader) -> Floats:
+    return source.run(Pass(partial(_read_totals, keys, read), _merge_totals)).sums
 
 
 def _fetched(source: Source, keys: Keys, sizes: Array, chosen: Array) -> Iterator[Share]:

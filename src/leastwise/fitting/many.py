@@ -8,6 +8,7 @@ import numpy as np
 from leastwise.data.formula.design import Design
 from leastwise.data.grouped import Groups, Held, blocks_of, is_in_memory, streamed_groups
 from leastwise.data.rowoptions import is_by, is_effect
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.many import outcome
 from leastwise.linalg.many.groups import NOT_SEEN, revisited
 from leastwise.linalg.many.tile import Problem
@@ -18,6 +19,7 @@ from leastwise.results.many.members import Listed, Members, Model, NoFit, Solver
 from leastwise.results.many.overview import warning_of
 from leastwise.results.many.summed import Summed
 from leastwise.rows.block import Source
+from leastwise.rows.gathered import Gathered
 from leastwise.rows.piles import sums_of_block
 from leastwise.rows.products import Sums, merged_sums, sums_of
 from leastwise.support.errors import InputError, Note, counted, warn
@@ -52,11 +54,15 @@ def _one_by_one(model: Model, groups: Groups, solve: Solver) -> Members:
     return Listed(model, fits)
 
 
+def _seen(problem: Problem, records: Floats, rows: Gathered, places: Array | slice) -> Floats:
+    return revisited(problem, records[places], rows)
+
+
 def _from_sums(model: Model, problem: Problem, groups: Groups, sums: Sums) -> Members:
     """Solve in compiled code, and go back to the rows only as far as that leaves a need."""
     members = Summed(model, sums, NOT_SEEN, {}, groups.gaps)
     if problem.robust or members.is_too_exact:
-        members = replace(members, seen=groups.total(partial(revisited, problem, sums.records)))
+        members = replace(members, seen=groups.total(partial(_seen, problem, sums.records)))
     places = np.flatnonzero(members.figures.verdicts == outcome.IN_DOUBT)
     if not len(places):
         return members
