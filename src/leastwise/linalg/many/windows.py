@@ -259,12 +259,14 @@ def _batches(problem: Problem, rows: Rows) -> Iterator[tuple[slice, Problem, Row
     by_column = problem.columns[:, np.argsort(problem.order)]
     for first in range(0, problem.targets, step):
         last = min(first + step, problem.targets)
-        kept = np.r_[:before, before + first : before + last]
+        kept: Array = np.r_[:before, before + first : before + last]
         order, where = positions(len(kept), problem.intercept > 0)
         columns = by_column.take(kept[order], axis=1)
         own = problem._replace(targets=last - first, order=order, where=where, columns=columns)
-        values = rows.values.take(kept, axis=1)
-        remainders = rows.remainders.take(kept, axis=1) if len(rows.remainders) else rows.remainders
+        values = np.take(rows.values, kept, axis=1)
+        remainders = (
+            np.take(rows.remainders, kept, axis=1) if len(rows.remainders) else rows.remainders
+        )
         yield slice(first, last), own, rows._replace(values=values, remainders=remainders)
 
 
