@@ -57,9 +57,8 @@ def _server() -> Any:
 
 def serve() -> None:
     """Answer the calls on standard input until it is closed."""
-    signal.signal(
-        signal.SIGINT, signal.SIG_IGN
-    )  # The caller gets Ctrl-C too, and ends this process.
+    # The caller gets Ctrl-C too, and ends this process.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     calls, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
     while True:
         try:

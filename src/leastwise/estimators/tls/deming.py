@@ -158,7 +158,10 @@ class TotalLeastSquares(ErrorModel):
 
     def _error_root(self, schema: Schema) -> Floats:
         """S."""
-        root, rho = np.diag(np.array(self.sizes(schema), np.float64)), float(self.rho)
+        sizes, rho = self.sizes(schema), float(self.rho)
+        root = np.zeros((len(sizes), len(sizes)))
+        for j, size in enumerate(sizes):
+            root[j, j] = size
         if rho:
             root[:, 1] = root[1, 1] * np.array([rho, math.sqrt((1 - rho) * (1 + rho))])
         return root
@@ -185,7 +188,7 @@ class TotalLeastSquares(ErrorModel):
             residual=residual,
             observed=moments,
             factor=adjusted,
-            mean=moments.mean,
+            mean=None,
             weight=weight / deviation**2,
             noise=None if robust else column_norms(adjustment.remaining) * weight**0.5 / deviation,
             rounding=rounding_of(size, exposed, inverse.amplification, gap),

@@ -62,7 +62,8 @@ class Optimum(NamedTuple):
     residual: float  # The root of the minimum.
     observed: Moments  # Of [X y], with weights in proportion to w/v.
     factor: Floats  # The triangle of the centred x̂, weighted by w/v.
-    mean: Floats  # The centre of [x̂ ŷ] under those weights, from the moments' origin.
+    # The centre of [x̂ ŷ] under those weights, from the moments' origin, if it is not their mean.
+    mean: Floats | None
     weight: float  # Σ w/v
     # The norm that errors of the given size would alone give each column of x̂, unless the standard
     # errors are to allow for that.
@@ -158,9 +159,10 @@ class ErrorModel(Spec[Fit]):
 
     def solution(self, factor: Factor, data_norms: Floats, optimum: Optimum) -> Solution:
         """The statistics of an optimum, for the rows of this factor. Give the norms of its columns."""
-        schema, survey = factor.schema, factor.moments.survey.copy()
-        survey[MEAN] = optimum.mean
-        moments = factor.moments._replace(survey=survey)
+        schema, moments = factor.schema, factor.moments
+        if optimum.mean is not None:
+            moments = moments._replace(survey=moments.survey.copy())
+            moments.survey[MEAN] = optimum.mean
         plane, coef = plane_through_means(moments, optimum.slopes[None], schema)
         rank = moments.predictors + schema.intercept
         df, norms = moments.tally.nobs - rank, column_norms(optimum.factor)
@@ -176,7 +178,7 @@ class ErrorModel(Spec[Fit]):
         inverse = inverse_from(root, np.array([*norms.tolist(), 1.0]))
         errors = Uncertainty(
             origin=moments.origin,
-            mean=optimum.mean,
+            mean=moments.mean,
             level_root=1 / math.sqrt(optimum.weight) if schema.intercept else 0.0,
             inverse=inverse,
             scale=np.array([scale]),

@@ -16,6 +16,7 @@ from leastwise.covariance.sandwich import sandwich
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import early_kernel
 from leastwise.kernels.simd import LANES, fma, load, splat, store, whole_vectors
+from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Block, Source, Weighting
@@ -114,22 +115,23 @@ def with_robust_errors(solution: Solution, source: Source, adjustment: Adjustmen
     if york is None or not residual:
         return solution
     zeros, deviation = np.zeros(len(york.origin)), adjustment.deviation
+    root, norms, reach, amplification = york.inverse
+    norms = norms * deviation
     # York's bread has the weights w/v, and the rows have w.
     bread = york._replace(
         origin=zeros,
         mean=zeros,
         level_root=york.level_root / deviation,
-        inverse=york.inverse._replace(norms=york.inverse.norms * deviation),
+        inverse=Inverse(root, norms, reach, amplification),
     )
     points = View(source, partial(_adjusted, york=york, adjustment=adjustment, residual=residual))
     found, notes = sandwich(bread, _misses, "hc3", 0, points, solution.tally.nobs, solution.rank)
     assert found.middle is not None
     if not np.count_nonzero(found.middle):  # The rows are on the plane, but for rounding.
         return solution
-    root, norms, _, _ = bread.inverse
     noise = (adjustment.remaining * (residual / norms[:-1])).dot(root)  # Whitened.
-    curvature = -noise.T.dot(noise)
-    curvature.flat[:: len(root) + 1] += 1  # The level has no noise, and needs no correction.
+    # The level has no noise, and needs no correction.
+    curvature = np.eye(len(root)) - noise.T.dot(noise)
     found.middle[0, :, 1:] = lapack.dgesv(curvature, found.middle[0, :, 1:].T)[2].T
     errors = york._replace(
         scale=np.array([residual]),
