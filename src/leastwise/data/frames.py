@@ -68,7 +68,7 @@ def as_frame(data: Any) -> Frame | None:
     if (polars := nw.dependencies.get_polars()) and isinstance(data, polars.DataFrame):
         names = data.columns
         return Frame(names, len(data), lambda j: _from_polars(names[j], data, j))
-    if nw.dependencies.is_pandas_dataframe(data):
+    if is_pandas_frame(data):
         names = _column_names(data.columns)
         return Frame(names, len(data), lambda j: _from_pandas(names[j], data, j))
     if isinstance(data, Mapping):
@@ -88,6 +88,13 @@ def as_frame(data: Any) -> Frame | None:
         return None
     native = frame.to_native()  # Not the data itself, if that came wrapped by narwhals.
     return as_frame(frame.to_pandas() if native is data else native)
+
+
+def is_pandas_frame(data: Any) -> bool:
+    """narwhals also knows of stand-ins for pandas, but takes several times as long to say."""
+    pandas = nw.dependencies.get_pandas()
+    is_usual = pandas is not None and isinstance(data, pandas.DataFrame)
+    return is_usual or nw.dependencies.is_pandas_dataframe(data)
 
 
 def _column_names(index: Any) -> list[str]:

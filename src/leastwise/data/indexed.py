@@ -5,6 +5,7 @@ from typing import Any
 
 import narwhals as nw
 
+from leastwise.data.frames import is_pandas_frame
 from leastwise.data.remarks import Remarks
 from leastwise.support.errors import listing
 from leastwise.support.names import flat_names
@@ -14,7 +15,7 @@ def with_plain_columns(data: Any, wanted: Sequence[str], remarks: Remarks | None
     """The data with one name for each column, and with the `wanted` levels of its index as columns."""
     if not hasattr(type(data), "iloc"):
         return data
-    in_memory = nw.dependencies.is_pandas_dataframe(data)
+    in_memory = is_pandas_frame(data)
     if not in_memory and not nw.dependencies.is_dask_dataframe(data):
         return data
     example, notes = data if in_memory else data._meta, []

@@ -136,7 +136,7 @@ def given(**options: Any) -> dict[str, Any]:
 
 def column_names(options: Options) -> list[str]:
     """The columns that options name, or that their terms read."""
-    texts = (value for value in options.values() if isinstance(value, str))
+    texts = [value for value in options.values() if isinstance(value, str)]
     return [name for text in texts for name in (text.columns if isinstance(text, Term) else [text])]
 
 
