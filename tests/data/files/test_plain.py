@@ -2,12 +2,14 @@ import io
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import leastwise as lw
-from leastwise.data.files import delimited, text
+from leastwise.data.files import delimited, parsing, text
 from leastwise.data.files.plain import read_plain
 from leastwise.data.files.records import find_records
+from leastwise.data.files.words import words_and_dates
+from leastwise.data.named import named_tables
 
 
 @pytest.mark.parametrize("style", ["{!r}", "{:.6f}", "{:.18e}", "{:.3E}", "{:.15g}", "{:.0f}"])
@@ -74,6 +76,34 @@ def test_both_routes_agree_beside_text_and_dates(monkeypatch, place):
         expected = outcome(content, "y ~ day + x + site")
         monkeypatch.setattr(delimited, "_PLAIN_BYTES", 0)
         assert outcome(content, "y ~ day + x + site") == expected
+
+
+ODD_CELLS = [
+    *("", '""', "NA", "None", "true", "Inf", "#REF!", " UK", "St. John's", "e\u0301", "7", "$5"),
+    *('"UK"', '"a,b"', "Jan 3 2020", "2025-02-30", "0099-01-01", "2025-03-04 09:30", "2025-3-4"),
+]
+
+
+@pytest.mark.parametrize("cell", ODD_CELLS)
+def test_words_and_dates_are_declined_or_read_as_polars_reads_them(cell):
+    for usual in ("UK", '"firm_1"', "2025-03-04"):
+        found = words_and_dates(f"{usual},\n{cell},\n{usual},\n".encode(), ",", ["g"], ())
+        if found is not None:
+            content = io.StringIO(f"g,y\n{usual},1\n{cell},2\n{usual},3\n")
+            expected = next(named_tables(content, ["g"])).columns["g"]
+            assert (found["g"].kind, found["g"].divisor) == (expected.kind, expected.divisor)
+            assert found["g"].labels == expected.labels
+            assert_array_equal(found["g"].values, expected.values)
+        assert found is not None or cell not in ("", '""')
+
+
+def test_words_and_dates_need_no_plan(monkeypatch):
+    monkeypatch.setattr(delimited, "_PLAIN_BYTES", 0)
+    monkeypatch.setattr(parsing.Parser, "plan", None)
+    days = [1, 4, 2, 9, 7, 3]
+    rows = [f"{'ab'[n % 2]},2025-03-0{day},{2 * day + 5 * (n % 2)}\n" for n, day in enumerate(days)]
+    fit = lw.ols("y ~ day + C(g)", io.StringIO("g,day,y\n" + "".join(rows)))
+    assert_allclose(fit.slopes, [2, 5])
 
 
 def test_other_fields_are_copied_as_written():

@@ -7,15 +7,21 @@ from typing import Any
 import polars as pl
 
 from leastwise.data.columns import Column, Level, recoded
-from leastwise.data.files.dialect import NA_LABELS, SHEET_ERRORS, TRUTHS, Codes, Dialect, tidy
+from leastwise.data.files.dialect import (
+    NA_LABELS,
+    SHEET_ERRORS,
+    TRUTHS,
+    Codes,
+    Dialect,
+    are_codes,
+    is_code,
+    tidy,
+)
 from leastwise.data.labels import NUMERAL, Numeral
 from leastwise.data.series import as_column
 
 _WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 _FLOAT = r"^-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9]|(\.[0-9]+)?e[-+][0-9]+)$"  # As programs write one.
-# Among these, NA may be Namibia or North America. NO is more often an answer than Norway.
-_CODE = re.compile(r"(?!NO)[A-Z]{2}|EMEA|APAC|LATAM")
-_MOST_CODES = 26**2
 
 
 def label_style(values: pl.Series) -> str | None:
@@ -58,12 +64,15 @@ def labels(
 
 def codes_in(text: pl.Series, column: Column, data: bytes) -> Codes:
     """What a chunk shows of a column. `data` is the chunk, and the gap's place is its row."""
-    codes = [label for label in column.labels[:_MOST_CODES] if _CODE.fullmatch(str(label))]
-    coded = 2 * len(codes) >= len(column.labels) if column.labels else None
+    coded = are_codes(column.labels)
     if coded is False or not column.missing().any():
         return Codes(coded)
     # R quotes all text, and so shows that its bare NA is none.
-    if coded and f'"{codes[0]}"'.encode() in data and b'"NA"' not in data:
+    if (
+        coded
+        and f'"{next(filter(is_code, column.labels))}"'.encode() in data
+        and b'"NA"' not in data
+    ):
         return Codes(coded)
     is_na = text.str.strip_chars(' \t"') == "NA"
     return Codes(coded, is_na.arg_max() if "NA" not in column.labels and is_na.any() else None)

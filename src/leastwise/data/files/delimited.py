@@ -1,12 +1,14 @@
 """Reading a delimited text file, a chunk on each thread."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from leastwise.data.columns import Column
+from leastwise.data.columns import Column, Kind
 from leastwise.data.files.body import Body, body_of
 from leastwise.data.files.dialect import (
     FRACTION,
@@ -15,6 +17,7 @@ from leastwise.data.files.dialect import (
     Dialect,
     Meaning,
     Parsed,
+    are_codes,
     respelt,
 )
 from leastwise.data.files.header import SPACES
@@ -28,11 +31,14 @@ from leastwise.support.forks import with_polars
 from leastwise.support.threads import map_in_order
 lazy from leastwise.data.files.parsing import Parser, Plan
 lazy from leastwise.data.files.plain import read_plain
+lazy from leastwise.data.files.words import words_and_dates
 
 # Less text is left to Polars, so that a first fit need not compile the kernel for plain numbers.
 _PLAIN_BYTES = 2**18
 _PLAIN_SEPARATORS = frozenset(",;\t| ")
 _PLAIN = Meaning("number"), Meaning("number", ".")
+_MEANINGS = {"number": _PLAIN[0], "label": Meaning("label"), "time": Meaning("date", "%Y-%m-%d")}
+_NUMBER_OR_GAP = re.compile(rb"(-?[0-9.,]+([eE][-+]?[0-9]+)?|NA)?")
 
 type _Planner = Callable[[], Plan]
 
@@ -154,24 +160,18 @@ class DelimitedFile:
             and self.header.width > 1
             and self.header.separator in _PLAIN_SEPARATORS.difference([self.dialect.decimal])
         )
-        mark = self.dialect.decimal or (None if self.header.separator == ";" else ".")
-        were_plain = all(earlier.get(name, _PLAIN[0]) in _PLAIN for name in places.values())
-        if may_be_plain and mark and were_plain and not request.labels:
-            reader = _Reader(self, places, plan, mark, list(places))
-            part = reader.plain(first, body)
-            columns = part.batch.frame.columns(request.columns) if part else {}
-            # A column with no value yet may turn out to be text.
-            if part and not any(column.is_empty() for column in columns.values()):
-                self._note_units(stated, known, remarks)
-                known.meanings = dict.fromkeys(places.values(), _PLAIN[0]) | earlier
-                return part, reader.read
+        reader = _Reader(self, places, asked, plan)
+        if may_be_plain and (started := reader.without_plan(first, body, earlier)):
+            part, reader = started
+            self._note_units(stated, known, remarks)
+            known.meanings = reader.meanings() | earlier
+            return part, reader.read
         known.meanings |= plan().learnt
         remarks.tell(*plan().notes, *(plan().conventions if request.explaining else ()))
         written, mark = plan().units, plan().mark
         stated |= {n: FRACTION for n in written if (stated[n], written[n]) == ("%", FRACTION)}
         for units in (stated, written):
             self._note_units(units, known, remarks)
-        reader = _Reader(self, places, plan)
         if may_be_plain and mark and mark != self.header.separator:
             reader = reader._replace(mark=mark, numbers=plan().plain)
         return reader.plain(first, body) or reader.parsed(first, body), reader.read
@@ -179,13 +179,47 @@ class DelimitedFile:
 
 class _Reader(NamedTuple):
     """Reads the columns at `places` from a file's chunks. Those among `numbers` may be plain, with a
-    decimal `mark`. The `plan` is for Polars."""
+    decimal `mark`. If the others began as plain words or dates, `kinds` says which. The `plan` is
+    for Polars, which reads all else."""
 
     file: DelimitedFile
     places: dict[int, str]
+    request: Request
     plan: _Planner
     mark: str = "."
     numbers: Sequence[int] = ()
+    kinds: Mapping[str, Kind] = frozendict()
+
+    def without_plan(
+        self, first: Chunk, body: Body, earlier: Mapping[str, Meaning]
+    ) -> tuple[_Part, _Reader] | None:
+        """The first chunk's rows and a reader of the rest, if each column is as plain as it is in the
+        first row, and means what it did in `earlier` files."""
+        dialect, separator = self.file.dialect, self.file.header.separator
+        mark = dialect.decimal or (None if separator == ";" else ".")
+        cells = body.data[: body.data.find(b"\n")].split(separator.encode())
+        if not mark or len(cells) != self.file.header.width:
+            return None
+        numbers, kinds = [], dict[str, Kind]()
+        for j, name in self.places.items():
+            if name not in self.request.labels and _NUMBER_OR_GAP.fullmatch(cells[j]):
+                numbers.append(j)
+            else:
+                kinds[name] = "time" if cells[j].lstrip(b'"')[:1].isdigit() else "label"
+        reader = self._replace(mark=mark, numbers=numbers, kinds=kinds)
+        for name, meaning in reader.meanings().items():
+            if earlier.get(name, meaning) not in (_PLAIN if meaning in _PLAIN else [meaning]):
+                return None
+        if kinds and (dialect.dates or self.request.explaining):
+            return None
+        part = reader.plain(first, body, may_plan=False)
+        columns = part.batch.frame.columns(self.request.columns).values() if part else ()
+        # A column with no value yet may turn out to be anything.
+        return (part, reader) if part and not any(c.is_empty() for c in columns) else None
+
+    def meanings(self) -> dict[str, Meaning]:
+        """What the columns mean, if they were read without a plan."""
+        return {name: _MEANINGS[self.kinds.get(name, "number")] for name in self.places.values()}
 
     def read(self, chunk: Chunk) -> _Part:
         # The kernel checks each record itself, but cannot tell a total at the end from data.
@@ -194,26 +228,34 @@ class _Reader(NamedTuple):
             return self.plain(chunk, body) or self.parsed(chunk, body)
         return self.plain(chunk, Body(chunk.data)) or self.parsed(chunk, self.file.body(chunk))
 
-    def plain(self, chunk: Chunk, body: Body) -> _Part | None:
+    def plain(self, chunk: Chunk, body: Body, may_plan: bool = True) -> _Part | None:
         """The chunk's rows, unless the kernel declines them."""
-        if not self.numbers:
-            return None
         header, others = self.file.header, sorted(self.places.keys() - self.numbers)
-        found = read_plain(
-            body.data, header.separator + self.mark, header.width, self.numbers, others
-        )
-        if found is None:
+        marks = header.separator + self.mark
+        found = self.numbers and read_plain(body.data, marks, header.width, self.numbers, others)
+        if not found:
             return None
-        names = [self.places[j] for j in self.numbers]
-        columns = {n: Column("number", (own,)) for n, own in zip(names, found.numbers, strict=True)}
-        rest = Parsed({}, found.numbers.shape[1], {}, [])
-        if others:
+        rows = found.numbers.shape[1]
+        rest = self._words(found.others, others, rows) if others else Parsed({}, rows, {}, [])
+        if rest is None and may_plan:
             plan = self.plan().only(others)
-            try:
+            # A row that cannot be read may be a summary or a note, which only the body tells.
+            with suppress(CellError):
                 rest = with_polars(plan.parser.read, found.others, plan)
-            except CellError:  # The row may be a summary or a note, which only its body tells.
-                return None
+        if rest is None:
+            return None
+        pairs = zip(self.numbers, found.numbers, strict=True)
+        columns = {self.places[j]: Column("number", (values,)) for j, values in pairs}
         return self._part(chunk, body, rest._replace(columns=columns | rest.columns))
+
+    def _words(self, records: bytes, places: list[int], rows: int) -> Parsed | None:
+        """The other columns, if they are still of their `kinds`."""
+        names, separator = [self.places[j] for j in places], self.file.header.separator
+        columns = self.kinds and words_and_dates(records, separator, names, self.request.labels)
+        if not columns or any(columns[name].kind != self.kinds[name] for name in names):
+            return None
+        codes = {name: Codes(are_codes(column.labels)) for name, column in columns.items()}
+        return Parsed(columns, rows, codes if self.request.fitting else {}, [])
 
     def parsed(self, chunk: Chunk, body: Body) -> _Part:
         plan = self.plan()

@@ -1,11 +1,12 @@
 """How a file is written, and how its column names are matched to a formula's."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from leastwise.data.columns import Column
+from leastwise.data.columns import Column, Level
 from leastwise.support.errors import InputError
 
 NA_LABELS = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
@@ -19,6 +20,9 @@ SHEET_ERRORS = (
 )
 FRACTION = "fraction"  # The unit of 2% once it is read as 0.02. Under a header of %, it stays 2.
 TRUTHS = {"true": 1.0, "false": 0.0}
+# Among these, NA may be Namibia or North America. NO is more often an answer than Norway.
+_CODE = re.compile(r"(?!NO)[A-Z]{2}|EMEA|APAC|LATAM")
+_MOST_CODES = 26**2
 
 
 class CellError(Exception):
@@ -75,6 +79,16 @@ class Codes(NamedTuple):
                 "them or a gap. Give na='' (--na '') if it is a code, or na='NA' if it is a gap."
             )
         return both
+
+
+def is_code(label: Level) -> bool:
+    """Whether a label is like a code of which `NA` could be another."""
+    return bool(_CODE.fullmatch(str(label)))
+
+
+def are_codes(labels: Sequence[Level]) -> bool | None:
+    """Whether most labels are such codes, if there are any labels."""
+    return 2 * sum(map(is_code, labels[:_MOST_CODES])) >= len(labels) if labels else None
 
 
 class Verbatim(NamedTuple):
