@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 
 import leastwise as lw
-from leastwise.covariance import fewrows, jackknife
+from leastwise.covariance import jackknife, small
 
 
 def panel(clusters=12, rows=90, seed=0):
@@ -119,7 +119,7 @@ def test_a_negative_variance_from_two_groupings_is_repaired_in_any_units():
 def test_the_default_says_when_it_must_settle_for_cr1(monkeypatch):
     X, y, g = panel()
     monkeypatch.setattr(jackknife, "_MOST_CELLS", 10)
-    monkeypatch.setattr(fewrows, "_MOST_PRODUCTS", 0)
+    monkeypatch.setattr(small, "_MOST_PRODUCTS", 0)
     with pytest.warns(lw.FitWarning, match="CR1"):
         assert_allclose(lw.ols(X, y, cluster=g).se, lw.ols(X, y, cluster=g, cov_type="cr1").se)
     with pytest.raises(lw.InputError, match="cr1"):

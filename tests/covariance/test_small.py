@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import leastwise as lw
-from leastwise.covariance import groups, small
+from leastwise.covariance import groups, leveraged, scoring, serial, small
 from leastwise.linalg import uncertainty
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
@@ -27,6 +27,15 @@ def errors(seed):
             lw.ols(np.c_[X, X[:, 0], np.ones(rows)], y, cov_type=kind, intercept=seed < 3),
             lw.ols(np.c_[X, place == 3], y, cov_type=kind),
         ]
+    groupings = [place % 6, place // 5]
+    for options in (
+        {"cluster": place // 2},
+        {"cluster": place % 6, "cov_type": "cr2"},
+        {"cluster": groupings, "cov_type": "cr1"},
+        {"cov_type": "hac"},
+        {"cov_type": "hac", "lags": 3},
+    ):
+        fits.append(lw.ols(X, y, weights=weights, **options))
     return np.concatenate([fit.se.ravel() for fit in fits])
 
 
@@ -34,6 +43,10 @@ def errors(seed):
 def test_standard_errors_are_those_of_the_general_route(seed, monkeypatch):
     quick = errors(seed)
     monkeypatch.setattr(small, "_MOST_PRODUCTS", 0)
+    assert_allclose(quick, errors(seed), rtol=1e-9)
+    monkeypatch.setattr(leveraged, "MOST_INPUTS", 0)
+    monkeypatch.setattr(scoring, "_FEW_PRODUCTS", 0)
+    monkeypatch.setattr(serial, "_FEW_TIMES", 0)
     monkeypatch.setattr(uncertainty, "_FEW_TERMS", -1)
     assert_allclose(quick, errors(seed), rtol=1e-9)
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 lazy from scipy.sparse import csr_array
 
-from leastwise.covariance.fewrows import SmallRows, small_rows
 from leastwise.covariance.leverage import whitened_squares
 from leastwise.covariance.scoring import Scoring, pulls_of, whitener_of
+from leastwise.covariance.small import SmallRows, small_rows
 from leastwise.covariance.stretching import Batch
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.dealing import seat, sizes_of, starts_of
@@ -26,14 +26,17 @@ from leastwise.kernels.grouping import (
 from leastwise.kernels.hashing import mix_into
 from leastwise.kernels.jit import kernel
 from leastwise.kernels.simd import whole_vectors
+from leastwise.linalg.effects.holding import held, tabulated
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.coded import Coded, coded_group_sums, coded_parts
 from leastwise.rows.panel import aligned, chunks
 from leastwise.rows.sparse import SparseRows, sparse_rows
 from leastwise.rows.transform import centred_sparse
 lazy from leastwise.covariance.nested import nested_sums
 
 _TILE_ROWS = 32
+_MANY_TERMS, _CACHED_CELLS = 24, 2**18  # Past both, adding rows to the M waits for memory.
 _FEW_ROWS = 0.75  # A cluster with up to this many rows for each term is kept as its rows.
 _WHITENING_COST = 4  # Whitening a cluster's M costs as much as this many rows for each term.
 
@@ -115,6 +118,25 @@ def _sparse_sums(rows: SparseRows, groups: Numbering, pulls: Floats, scoring: Sc
     return _Table(groups.labels, np.column_stack(parts))
 
 
+def _coded_sums(parts: Coded, groups: Numbering, pulls: Floats, scoring: Scoring) -> _Table:
+    """As with sparse rows, the coded columns are centred after they are summed."""
+    bread, places, count = scoring.bread, groups.places, len(groups.labels)
+    plain, terms = ~parts.is_coded, 1 + len(bread.inverse.root)
+    coded = np.append(False, parts.is_coded[: terms - 1])
+    weights, dense = np.zeros((count, 1)), np.zeros((len(pulls), count, terms - len(parts.slots)))
+    pulls = pulls.copy()
+    for rows, own, columns in chunks(parts.dense, centre=(bread.origin[plain], bread.mean[plain])):
+        add_multiples(weights, 0, places[rows], own, columns[:0])
+        pulls[:, rows] *= own > 0
+        for sums, pull in zip(dense, pulls, strict=True):
+            add_multiples(sums, 0, places[rows], pull[rows], columns[: dense.shape[2] - 1])
+    scores, centre = np.empty((count, len(pulls), terms)), (bread.origin + bread.mean)[~plain]
+    for t, (sums, pull) in enumerate(zip(dense, pulls, strict=True)):
+        scores[:, t, ~coded] = sums
+        scores[:, t, coded] = coded_group_sums(parts, places, count, pull) - sums[:, :1] * centre
+    return _Table(groups.labels, np.hstack([weights, scores.reshape(count, -1)]))
+
+
 def _ways(groupings: Mapping[str, Any]) -> list[Way]:
     names = [name for name in groupings if name.startswith("cluster")]
     return [way for size in range(len(names)) for way in combinations(names, size + 1)]
@@ -144,6 +166,8 @@ def _read_scores(block: Block, scoring: Scoring, width: int) -> _Tables:
     if not scoring.whitened and (sparse := sparse_rows(block)) is not None:
         pulls = np.where(sparse.loss > 0, pulls, 0.0)
         return {way: _sparse_sums(sparse, own, pulls, scoring) for way, own in groups.items()}
+    if not scoring.whitened and (parts := coded_parts(block)):
+        return {way: _coded_sums(parts, own, pulls, scoring) for way, own in groups.items()}
     sums = {way: np.zeros((len(own.labels), 1 + len(pulls) * width)) for way, own in groups.items()}
     for rows, weights, columns in columns_of(block, scoring):
         # With several targets a pull would be strided, and the kernel compiled again for that.
@@ -174,18 +198,19 @@ def cluster_scores(source: Source, scoring: Scoring, as_fitted: bool = False) ->
     return found
 
 
-def _read_squares(
-    block: Block, scoring: Scoring, way: Way, clusters: Numbering, size: int
-) -> Floats:
+def _add_squares(
+    sums: Floats, block: Block, scoring: Scoring, way: Way, clusters: Numbering
+) -> None:
     places = clusters.find(cluster_labels(block.groupings, way))
-    width = whole_vectors(size)
-    tile, sums = aligned(_TILE_ROWS, width), aligned(len(clusters.labels) * size, width)
-    if 2 * np.count_nonzero(wanted := places >= 0) < block.rows:
-        members = np.flatnonzero(wanted)
+    members = np.flatnonzero(places >= 0)
+    if sums.shape[1] > _MANY_TERMS and sums.size > _CACHED_CELLS:  # Each M is then fetched once.
+        members = members[np.argsort(places[members], kind="stable")]
         block, places = block.take(members), places[members]
+    elif 2 * len(members) < block.rows:
+        block, places = block.take(members), places[members]
+    tile = aligned(_TILE_ROWS, sums.shape[1])
     for rows, weights, columns in columns_of(block, scoring):
         add_squares(sums, places[rows], weights, columns, tile)
-    return sums.reshape(-1, size, width)
 
 
 @kernel
@@ -204,9 +229,15 @@ def cluster_squares(source: Source, scoring: Scoring, way: Way, labels: Array, r
         scoring = scoring._replace(whitened=True)
     whitener = whitener_of_columns(scoring)
     size, level = len(whitener), whitener[0, 0] if scoring.whitened else 1.0
-    reader = partial(_read_squares, scoring=scoring, way=way, clusters=Numbering(labels), size=size)
+    add_to = partial(_add_squares, scoring=scoring, way=way, clusters=Numbering(labels))
+    blank = partial(aligned, len(labels) * size, whole_vectors(size))
+    if (
+        len(labels) * size**2 > _CACHED_CELLS
+    ):  # A table for each block would cost more than its rows.
+        source = held(source)
+    sums = tabulated(source, len(labels) * size, blank, add_to)
     squares = np.empty((len(labels), size, size))
-    _mirror(source.run(Pass(reader, add)), level, squares)
+    _mirror(sums.reshape(len(labels), size, -1), level, squares)
     return squares if scoring.whitened else whitener.T @ squares @ whitener
 
 

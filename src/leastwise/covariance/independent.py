@@ -8,13 +8,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from leastwise.covariance.alone import Alone, all_leverage, confirmed, rows_alone
-from leastwise.covariance.scoring import (
-    Scoring,
-    pulls_of,
-    triangles,
-    whitener_of,
-)
-from leastwise.covariance.small import small_middle
+from leastwise.covariance.leveraged import leveraged_middle
+from leastwise.covariance.scoring import Scoring, pulls_of, triangles, whitener_of
+from leastwise.covariance.small import small_rows
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.conditioning import invert_triangle, spectral_norm
 from leastwise.linalg.uncertainty import Uncertainty
@@ -24,9 +20,7 @@ from leastwise.rows.gram import read_gram
 from leastwise.rows.householder import read_moments
 from leastwise.rows.sparse import leading
 from leastwise.rows.survey import MEAN, ORIGIN
-lazy from leastwise.linalg.effects.leverage import (
-    whitening_of,
-)
+lazy from leastwise.linalg.effects.leverage import whitening_of
 
 # Σ uuᵀ keeps 8 digits in every direction up to this condition; past it, its QR factor is taken.
 _SQUARABLE_CONDITION = 1e6
@@ -102,10 +96,11 @@ def _merge_both(first: tuple, second: tuple, combine: Callable) -> tuple:
 
 def independent_middle(scoring: Scoring, power: int, source: Source) -> tuple[Floats, list[Floats]]:
     """The middle for residuals over (1 - leverage)^(power / 2), and the directions that one row decides."""
-    if not scoring.whitened:
-        small = small_middle(scoring, power, source, _SQUARABLE_CONDITION)
-        if small is not None:
-            return small, []
+    if small := small_rows(scoring, source, power):
+        return triangles(small.scores[None]), []
+    middle = leveraged_middle(scoring, power, source, _SQUARABLE_CONDITION) if power else None
+    if middle is not None:
+        return middle, []
     dummies = absorbed_by(source).dummies
     find: Callable
     if power:

@@ -3,8 +3,12 @@
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block
+from leastwise.rows.coded import coded_parts
 from leastwise.rows.multiply import Lengths
 from leastwise.rows.transform import squared_lengths
+lazy from leastwise.covariance.codedleverage import coded_squares
+
+_SQUARABLE = 100.0  # Up to this amplification, a quadratic form keeps twelve digits.
 
 
 def whitened_lengths(errors: Uncertainty) -> Lengths:
@@ -16,6 +20,8 @@ def whitened_lengths(errors: Uncertainty) -> Lengths:
 
 def whitened_squares(block: Block, errors: Uncertainty) -> Floats:
     """‖z‖² for each row, and NaN where it is left out."""
+    if errors.inverse.amplification < _SQUARABLE and (parts := coded_parts(block)):
+        return coded_squares(parts, errors) + errors.level_root**2
     return squared_lengths(block, whitened_lengths(errors))
 
 

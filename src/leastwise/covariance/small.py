@@ -1,24 +1,22 @@
-"""Σ uuᵀ in one kernel, which whitens each row, finds its leverage and sums its score.
+"""The whitened rows of a small problem, from one kernel: there, passes are nearly all overhead."""
 
-That is the least work where every leverage is needed, and in a small problem, for which the general
-route is nearly all overhead.
-"""
+import math
+from collections.abc import Mapping
+from operator import add
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from leastwise.covariance.scoring import Scoring
 from leastwise.data.sources import is_in_memory
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import early_kernel, routine
-from leastwise.kernels.simd import LANES, fma, greater, load, root, splat, store, total
-from leastwise.kernels.tiles import TILE, add_products, whole_tiles
+from leastwise.kernels.jit import early_kernel
+from leastwise.kernels.simd import LANES, fma, load, splat, store
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
-from leastwise.rows.multiply import MOST_INPUTS, STRIP, multiply_packed, packed
 from leastwise.rows.panel import (
     SKEW,
-    aligned,
+    kept_rows,
     layout_of,
     load_panel,
     padded,
@@ -26,115 +24,93 @@ from leastwise.rows.panel import (
     subtract_centre,
 )
 
-_MOST_PRODUCTS = 2**18  # Rows times the square of the terms, where they could have been spared.
-_PANEL_ROWS = 240  # Whole strips, so few that both they and their scores stay in the cache.
+_MOST_PRODUCTS = 2**18  # Rows times the square of the terms.
 
 
-@routine
-def _scale_to_scores(
-    panel: Floats, rows: int, z: Floats, first: int, level_root: float, full: float, power: int
-) -> bool:
-    """Turn the whitened terms z[first:] into scores, given weights in panel[0] and pulls in panel[1].
-    Returns whether no leverage is above `full`."""
-    one, level, excess = splat(1.0), splat(level_root), splat(0.0)
-    for i in range(0, rows, LANES):
-        squares = level * level
-        for m in range(first + 1, z.shape[0]):
-            squares = fma(load(z, m, i), load(z, m, i), squares)
-        leverage, pull = load(panel, 0, i) * squares, load(panel, 1, i)
-        excess = greater(leverage - splat(full), excess)
-        if power:
-            pull = pull / (one - leverage if power == 2 else root(one - leverage))
-        store(panel, 1, i, pull)
-        store(z, first, i, level * pull)
-    for m in range(first + 1, z.shape[0]):
-        for i in range(0, rows, LANES):
-            store(z, m, i, load(z, m, i) * load(panel, 1, i))
-    return total(excess) == 0
+class SmallRows(NamedTuple):
+    """The rows that are fitted, as columns."""
+
+    terms: Floats  # √w·z
+    scores: Floats  # w·r·z
+    groupings: Mapping[str, Array]
 
 
 @early_kernel
-def _add_scores(
+def _whiten(
     table: Array,
     weights: Floats,
     panel: Floats,
     origin: Floats,
     mean: Floats,
-    tiles: Floats,
-    depths: Array,
-    first: int,
+    root: Floats,
+    norms: Floats,
     level_root: float,
     full_leverage: float,
     influence: Floats,
     power: int,
     z: Floats,
-    squares: Floats,
-) -> bool:
-    """Add to the upper triangle of `squares`, whose terms begin at `first`. Returns whether every
-    leverage is below one."""
-    step, rows = z.shape[1] - SKEW, influence.shape[0]
+    out: Floats,
+) -> int:
+    """Write the terms and the scores of the rows that have weight to out[0] and out[1]. Returns how
+    many they are, or -1 if one has a leverage of one."""
+    step, rows, terms, kept = panel.shape[1] - SKEW, influence.shape[0], out.shape[1], 0
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
         if load_panel(table, weights, start, count, panel)[0] == 0:
             continue
-        length, own = padded(count), influence[start:]
-        subtract_centre(panel, tiles.shape[1], count, origin, mean)
-        multiply_packed(tiles, depths, panel[1:], length if length > STRIP else STRIP, z)
-        store(panel, 1, length - LANES, splat(0.0))
+        subtract_centre(panel, root.shape[0], count, origin, mean)
+        length = padded(count)
+        for i in range(0, length, LANES):
+            store(z, 0, i, splat(level_root))
+            store(z, terms, i, splat(level_root * level_root))  # ‖z‖²
+        for m in range(1, terms):
+            for i in range(0, length, LANES):
+                store(z, m, i, splat(0.0))
+            for j in range(root.shape[0]):
+                multiple = root[j, m - 1] / norms[j]
+                for i in range(0, length if multiple != 0 else 0, LANES):
+                    store(z, m, i, fma(splat(multiple), load(panel, 1 + j, i), load(z, m, i)))
+            for i in range(0, length, LANES):
+                store(z, terms, i, fma(load(z, m, i), load(z, m, i), load(z, terms, i)))
         for i in range(count):
-            pull = panel[0, i] * own[i]
-            panel[1, i] = pull if panel[0, i] > 0 else 0.0
-        if not _scale_to_scores(panel, length, z, first, level_root, full_leverage, power):
-            return False
-        for a in range(0, z.shape[0], TILE):
-            for b in range(a, z.shape[0], TILE):
-                add_products(z, a, b, length, squares, a, b)
-    return True
+            leverage, weight = panel[0, i] * z[terms, i], panel[0, i]
+            if not leverage <= full_leverage:
+                return -1
+            if weight > 0:
+                size, pull = math.sqrt(weight), weight * influence[start + i, 0]
+                if power:
+                    pull /= 1 - leverage if power == 2 else math.sqrt(1 - leverage)
+                for m in range(terms):
+                    out[0, m, kept], out[1, m, kept] = size * z[m, i], pull * z[m, i]
+                kept += 1
+    return kept
 
 
-def _suits(scoring: Scoring, power: int, source: Source) -> bool:
-    schema, terms = source.schema, 1 + len(scoring.bread.inverse.root)
-    if not is_in_memory(source) or len(scoring.bread.scale) > 1 or absorbed_by(source).rank:
-        return False
-    is_needed = power and not (schema.sparse or schema.coded)  # Else zeros would be skipped.
-    spare = 0 if is_needed else source.rows * terms**2
-    return terms <= MOST_INPUTS and spare < _MOST_PRODUCTS
-
-
-def small_middle(scoring: Scoring, power: int, source: Source, condition: float) -> Floats | None:
-    """As `independent_middle`. None unless the problem is ordinary: it has one target, no counts,
-    effects or row of leverage one, and a Σ uuᵀ within this `condition`."""
-    if not _suits(scoring, power, source):
-        return None
+def small_rows(scoring: Scoring, source: Source, power: int = 0) -> SmallRows | None:
+    """The rows, whose residuals are over (1 - leverage)^(power / 2). None unless the problem is small
+    and ordinary: it has one target, and no counts, effects or row of leverage one."""
     bread = scoring.bread
-    directions, norms, _, _ = bread.inverse
-    terms = 1 + directions.shape[1]
-    matrix = np.zeros((len(directions), terms))
-    np.divide(directions, norms[: len(directions), None], out=matrix[:, 1:])
-    size = whole_tiles(terms)
-    whitening = bread.origin, bread.mean, *packed(matrix), size - terms, bread.level_root
-
-    def read(block: Block) -> Floats:
-        if block.counts is not None:
-            return np.full((size, size), np.nan)
-        influence = np.ascontiguousarray(scoring.influence(block)[:, 0])
-        layout, squares = layout_of(block), np.zeros((size, size))
-        panel = scratch_panel(layout.width, _PANEL_ROWS)
-        reading, z = (layout.table, layout.weights, panel), aligned(size, _PANEL_ROWS + SKEW)
-        usable = _add_scores(
-            *reading, *whitening, bread.full_leverage, influence, power, z, squares
-        )
-        return squares if usable else squares * np.nan
-
-    used = terms if bread.level_root else terms - 1
-    if not used:
+    root, norms, _, _ = bread.inverse
+    if not is_in_memory(source) or source.rows * (1 + len(root)) ** 2 > _MOST_PRODUCTS:
         return None
-    triangle, failure = lapack.dpotrf(source.run(Pass(read, np.add))[-used:, -used:])
-    inverse, singular = lapack.dtrtri(triangle)
-    # Frobenius norms bound the condition from above.
-    bound = lapack.dlange("F", triangle) * lapack.dlange("F", inverse)
-    if failure or singular or not bound * bound < condition:
+    if len(bread.scale) > 1 or absorbed_by(source).rank:
         return None
-    middle = np.zeros((1, terms, terms))
-    middle[0, -used:, -used:] = triangle
-    return middle
+
+    def read(block: Block) -> list[SmallRows | None]:
+        if block.counts is not None or block.rows < source.rows:
+            return [None]
+        influence, layout = np.ascontiguousarray(scoring.influence(block)), layout_of(block)
+        panel, terms = scratch_panel(layout.width, block.rows), 1 + root.shape[1]
+        reading = layout.table, layout.weights, panel, bread.origin, bread.mean
+        whitening = root, norms, bread.level_root, bread.full_leverage
+        z, out = np.empty((terms + 1, panel.shape[1])), np.empty((2, terms, block.rows))
+        count = _whiten(*reading, *whitening, influence, power, z, out)
+        if count == block.rows:
+            return [SmallRows(out[0], out[1], block.groupings)]
+        if count < 0:
+            return [None]
+        kept = kept_rows(block)
+        groupings = {name: own[kept] for name, own in block.groupings.items()}
+        return [SmallRows(out[0, :, :count].copy(), out[1, :, :count].copy(), groupings)]
+
+    return source.run(Pass(read, add))[0]

@@ -11,6 +11,8 @@ from leastwise.kernels.jit import early_kernel, routine, variable
 from leastwise.kernels.tiles import TILE, add_products, add_while_fetching, whole_tiles
 from leastwise.rows.ahead import PANELS_AHEAD, blank_shares, share_out, to_fetch, turns_for_each
 from leastwise.rows.block import Block, Pass
+from leastwise.rows.coded import Coded, coded_parts
+from leastwise.rows.codedgram import with_coded
 from leastwise.rows.moments import WORST_INFLATION, Tally, merge_surveys, tally_block
 from leastwise.rows.panel import SKEW, layout_of, scratch_panel
 from leastwise.rows.sparsegram import eliminated
@@ -107,6 +109,17 @@ def _accumulate(
     return near
 
 
+def _by_codes(parts: Coded, targets: int, centred: bool) -> Gram | None:
+    tally, survey, products, squares = read_gram(parts.dense, targets, centred)
+    with np.errstate(over="ignore", invalid="ignore"):
+        found = with_coded(parts, tally, survey, products, centred) if tally.rows else None
+    if found is None:
+        return None
+    return Gram(
+        tally, *found, np.append(found[1].diagonal()[1:], squares[len(squares) - targets :])
+    )
+
+
 def read_gram(block: Block, targets: int, centred: bool) -> Gram:
     """The Gram matrix of one block."""
     if found := eliminated(block, targets, centred, factored=False):
@@ -114,6 +127,8 @@ def read_gram(block: Block, targets: int, centred: bool) -> Gram:
         squares = np.concatenate([products.diagonal()[1:], squares])
         survey[SQUARED] = np.sqrt(np.abs(squares))
         return Gram(tally_block(block, counters), survey, products.copy(), squares)
+    if (parts := coded_parts(block)) and (gram := _by_codes(parts, targets, centred)):
+        return gram
     layout = layout_of(block)
     width, panel = layout.width, scratch_panel(layout.width, block.rows)
     shape = whole_tiles(1 + width - targets), whole_tiles(1 + width)

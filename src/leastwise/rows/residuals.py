@@ -12,12 +12,14 @@ from leastwise.kernels.memory import prefetch
 from leastwise.kernels.simd import LANES, Vector, fma, lane, load, splat, store
 from leastwise.rows.ahead import PANELS_AHEAD, blank_shares, share_out, to_fetch
 from leastwise.rows.block import Block, Pass, Rounded, Weighting
+from leastwise.rows.coded import Coded, coded_parts, coded_pulls, coded_residuals
 from leastwise.rows.fields import PerColumn, shape
 from leastwise.rows.panel import SKEW, layout_of, load_panel, padded, scratch_panel
-from leastwise.rows.sparse import SparseRows, accumulate_residuals, sparse_rows
+from leastwise.rows.sparse import SparseRows, accumulate_residuals, leading, sparse_rows
 from leastwise.rows.survey import BROKEN
 
 _NOTHING = np.empty(0)
+_FEW_TARGETS = 8
 
 
 class Plane(NamedTuple):
@@ -117,6 +119,21 @@ def _exactly_sparse(block: Block) -> SparseRows | None:
     return None if rows and any(isinstance(piece, Rounded) for piece in block.pieces) else rows
 
 
+def _by_codes(block: Block, plane: Plane) -> Coded | None:
+    """Zeros cannot be shifted, and each target takes a reading of its own."""
+    if plane.terms.shape[1] > _FEW_TARGETS or not (parts := coded_parts(block)):
+        return None
+    count = plane.terms.shape[2] - 1
+    shifted = plane.origin[:count][parts.is_coded[:count]]
+    return parts if len(shifted) == len(parts.slots) and not shifted.any() else None
+
+
+def _coded_residuals(parts: Coded, plane: Plane, t: int, target: int) -> Floats:
+    count = plane.terms.shape[2] - 1
+    origin = np.append(plane.origin[:count], plane.origin[count + t])
+    return coded_residuals(parts, origin, plane.terms[:, t], target)
+
+
 def read_residuals(block: Block, plane: Plane) -> Floats:
     """y - ŷ, shape (rows, targets), correctly rounded; NaN in rows that are left out.
 
@@ -131,6 +148,9 @@ def read_residuals(block: Block, plane: Plane) -> Floats:
         if rows.counters[BROKEN]:
             block.audit()
         return out[:-1]
+    if parts := _by_codes(block, plane):
+        each = [_coded_residuals(parts, plane, t, t)[0] for t in range(plane.terms.shape[1])]
+        return each[0][:, None] if len(each) == 1 else np.column_stack(each)
     layout = layout_of(block)
     width = layout.width + len(layout.twins)
     residuals = np.empty((block.rows, plane.terms.shape[1]))
@@ -237,6 +257,20 @@ def _low_parts(weighting: Weighting | None) -> Floats:
     return out
 
 
+def _coded_gradient(parts: Coded, plane: Plane, t: int, target: int, unit: float) -> Floats:
+    """The residuals are the dense part's target, from a flat plane."""
+    residuals, dense = _coded_residuals(parts, plane, t, target), parts.dense
+    residuals *= unit
+    coded = parts.is_coded[: plane.terms.shape[2] - 1]
+    origin = np.append(plane.origin[: len(coded)][~coded], 0.0)
+    rest = dense.with_pieces([*leading(dense.pieces, len(origin) - 1), Rounded(*residuals)])
+    flat = Plane(origin, np.zeros((2, 1, len(origin))))
+    sums, places = np.empty((2, len(coded) + 2)), np.r_[False, coded, False]
+    sums[:, ~places] = _read_gradient(rest, flat, np.ones(1), np.arange(1))[:, 0]
+    sums[:, places] = coded_pulls(parts, _low_parts(dense.weighting), residuals)
+    return sums
+
+
 def _read_gradient(block: Block, plane: Plane, units: Floats, chosen: Array) -> Floats:
     _, targets, terms = plane.terms.shape
     sums = np.zeros((2, targets, terms + 1))
@@ -244,6 +278,10 @@ def _read_gradient(block: Block, plane: Plane, units: Floats, chosen: Array) -> 
         accumulate_residuals(
             *rows[:4], _low_parts(block.weighting), *plane, units, chosen, np.empty((0, 0)), sums
         )
+        return sums
+    if parts := _by_codes(block, plane):
+        for t in range(targets):
+            sums[:, t] = _coded_gradient(parts, plane, t, chosen[t], units[t])
         return sums
     layout = layout_of(block)
     weights = layout.weights, _low_parts(block.weighting)

@@ -24,6 +24,7 @@ from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.rows.block import Block, Indicators, Piece, Schema
 from leastwise.rows.clock import Clock
 from leastwise.rows.fields import must
+from leastwise.rows.coded import codes_pay
 from leastwise.rows.sparse import is_sparse
 from leastwise.support.errors import InputError, listing
 lazy from leastwise.data.formula.transforms import basis_columns, safe_value
@@ -172,7 +173,11 @@ class Design:
         """The number of columns, which decides how long a block is, or `SPARSE` if most are zero."""
         schema = self.schema
         filled = len(schema.base) - len(schema.coded) + len(self.levels)
-        return SPARSE if schema.coded and is_sparse(len(schema.base), filled) else len(schema.base)
+        if schema.coded and is_sparse(len(schema.base), filled):
+            return SPARSE
+        # A category that is read by its codes costs about as much as a few columns.
+        by_codes = codes_pay(len(schema.coded), len(self.levels))
+        return min(2 * filled, len(schema.base)) if by_codes else len(schema.base)
 
     def reads_other_rows(self, responses: bool) -> bool:
         """Whether X has a lag or, with `responses`, [X y] has."""

@@ -1,0 +1,68 @@
+"""‖z‖² for rows whose categories are read by their codes: a quadratic form in the few values that a
+row has. That squares the columns' condition, so it is for columns that are far from collinear."""
+
+import numpy as np
+
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import kernel
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.rows.coded import Coded, category_at, slot_of
+from leastwise.rows.multiply import dense_lengths
+from leastwise.rows.panel import SKEW, layout_of, load_panel, scratch_panel, subtract_centre
+
+
+@kernel
+def _add_categories(
+    table: Array,
+    weights: Floats,
+    panel: Floats,
+    origin: Floats,
+    mean: Floats,
+    categories: Array,
+    across: Floats,
+    among: Floats,
+    out: Floats,
+) -> None:
+    """Add the terms of the form that involve a category. `across` has each slot's factors for (1, x),
+    and last those of the constant. `among` has those for pairs of slots."""
+    step, width = panel.shape[1] - SKEW, origin.shape[0]
+    for start in range(0, out.shape[0], step):
+        count, own = min(step, out.shape[0] - start), out[start:]
+        load_panel(table, weights, start, count, panel)
+        subtract_centre(panel, width, count, origin, mean)
+        for j in range(width):
+            for i in range(count):
+                own[i] += across[-1, 1 + j] * panel[1 + j, i]
+        for k in range(categories.shape[0]):
+            codes, values, first = category_at(categories, k, start)
+            for i in range(count):
+                slot = slot_of(codes[i], first)
+                factor = across[slot, 0] + among[slot, slot] * values[i]
+                for j in range(width):
+                    factor += across[slot, np.uint64(1 + j)] * panel[np.uint64(1 + j), i]
+                own[i] += factor * values[i]
+            for later in range(k + 1, categories.shape[0]):
+                others, sizes, its_first = category_at(categories, later, start)
+                for i in range(count):
+                    factor = among[slot_of(codes[i], first), slot_of(others[i], its_first)]
+                    own[i] += 2 * factor * values[i] * sizes[i]
+
+
+def coded_squares(parts: Coded, errors: Uncertainty) -> Floats:
+    """‖z‖² without the level's part, and NaN where a row is left out."""
+    root, norms, _, _ = errors.inverse
+    count, (dense, categories, is_coded, slots) = len(root), parts
+    matrix, coded = root / norms[:count, None], is_coded[:count]
+    origin, mean = errors.origin[:count], errors.mean[:count]
+    # Zeros cannot be shifted, so the coded columns' centre is a constant part of z.
+    rows = np.zeros((len(slots) + len(categories) + 1, root.shape[1]))
+    rows[slots], rows[-1] = matrix[coded], -(origin + mean)[coded] @ matrix[coded]
+    among, centre = rows @ rows.T, (origin[~coded], mean[~coded])
+    across = 2 * np.column_stack([among[-1], rows @ matrix[~coded].T])
+    # A triangle has the same lengths as the dense columns' rows of the root, and fewer outputs.
+    out = dense_lengths(dense, *centre, np.linalg.qr(matrix[~coded].T, mode="r").T)
+    out += among[-1, -1]
+    layout = layout_of(dense)
+    reading = layout.table, layout.weights, scratch_panel(layout.width, dense.rows)
+    _add_categories(*reading, *centre, categories, across, among, out)
+    return out
