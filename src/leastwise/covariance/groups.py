@@ -146,14 +146,14 @@ def _ways(groupings: Mapping[str, Any]) -> list[Way]:
 def _add_small(terms: Floats, scores: Floats, places: Array, sums: Floats, squares: Floats) -> None:
     for i in range(places.shape[0]):
         g = np.uint64(places[i])
-        for a in range(terms.shape[0]):
-            sums[0, g, a] += scores[a, i]
-            for b in range(terms.shape[0]):
-                squares[g, a, b] += terms[a, i] * terms[b, i]
+        for a in range(terms.shape[1]):
+            sums[0, g, a] += scores[i, a]
+            for b in range(terms.shape[1]):
+                squares[g, a, b] += terms[i, a] * terms[i, b]
 
 
 def _small_sums(rows: SmallRows, way: Way) -> GroupSums:
-    clusters, size = Numbering(cluster_labels(rows.groupings, way)), len(rows.terms)
+    clusters, size = Numbering(cluster_labels(rows.groupings, way)), rows.terms.shape[1]
     count = len(clusters.labels)
     sums, squares = np.zeros((1, count, size)), np.zeros((count, size, size))
     _add_small(rows.terms, rows.scores, clusters.places, sums, squares)

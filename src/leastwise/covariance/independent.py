@@ -97,7 +97,7 @@ def _merge_both(first: tuple, second: tuple, combine: Callable) -> tuple:
 def independent_middle(scoring: Scoring, power: int, source: Source) -> tuple[Floats, list[Floats]]:
     """The middle for residuals over (1 - leverage)^(power / 2), and the directions that one row decides."""
     if small := small_rows(scoring, source, power):
-        return triangles(small.scores[None]), []
+        return triangles(small.scores.T[None]), []
     middle = leveraged_middle(scoring, power, source, _SQUARABLE_CONDITION) if power else None
     if middle is not None:
         return middle, []

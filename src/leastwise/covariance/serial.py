@@ -177,7 +177,7 @@ def serial(
     bread, small = scoring.bread, small_rows(scoring, source)
     if lags is not None:
         if small:
-            windows = window_sums(small.scores[None], lags + 1)
+            windows = window_sums(small.scores.T[None], lags + 1)
             middle, blind = triangles(windows) / math.sqrt(lags + 1), None
         else:
             middle = lagged_middle(scoring, lags, source)
@@ -185,7 +185,7 @@ def serial(
         label = f"HAC (Newey-West), {counted(lags, 'lag')}"
         return bread._replace(middle=middle, label=label, blind=blind), []
     if small:
-        return _with_cosines(bread, small.scores.T[None], "row")
+        return _with_cosines(bread, small.scores[None], "row")
     whitener = whitener_of(scoring)
     needed = 3 * 8 * n * len(whitener) * len(bread.scale)
     require_memory(needed, f"HAC on {counted(n, 'row')}", "Give `lags`, or `time`.")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from operator import add
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from leastwise.kernels.jit import early_kernel
 from leastwise.kernels.simd import LANES, fma, load, splat, store
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.labelled import end_to_end
 from leastwise.rows.panel import (
     SKEW,
     kept_rows,
@@ -28,7 +29,7 @@ _MOST_PRODUCTS = 2**18  # Rows times the square of the terms.
 
 
 class SmallRows(NamedTuple):
-    """The rows that are fitted, as columns."""
+    """The rows that are fitted."""
 
     terms: Floats  # √w·z
     scores: Floats  # w·r·z
@@ -53,7 +54,7 @@ def _whiten(
 ) -> int:
     """Write the terms and the scores of the rows that have weight to out[0] and out[1]. Returns how
     many they are, or -1 if one has a leverage of one."""
-    step, rows, terms, kept = panel.shape[1] - SKEW, influence.shape[0], out.shape[1], 0
+    step, rows, terms, kept = panel.shape[1] - SKEW, influence.shape[0], out.shape[2], 0
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
         if load_panel(table, weights, start, count, panel)[0] == 0:
@@ -81,36 +82,47 @@ def _whiten(
                 if power:
                     pull /= 1 - leverage if power == 2 else math.sqrt(1 - leverage)
                 for m in range(terms):
-                    out[0, m, kept], out[1, m, kept] = size * z[m, i], pull * z[m, i]
+                    out[0, kept, m], out[1, kept, m] = size * z[m, i], pull * z[m, i]
                 kept += 1
     return kept
+
+
+def _read_rows(block: Block, scoring: Scoring, power: int) -> SmallRows | None:
+    if block.counts is not None:
+        return None
+    bread, layout = scoring.bread, layout_of(block)
+    root, norms, _, _ = bread.inverse
+    influence, terms = np.ascontiguousarray(scoring.influence(block)), 1 + root.shape[1]
+    panel = scratch_panel(layout.width, block.rows)
+    reading = layout.table, layout.weights, panel, bread.origin, bread.mean
+    whitening = root, norms, bread.level_root, bread.full_leverage
+    z, out = np.empty((terms + 1, panel.shape[1])), np.empty((2, block.rows, terms))
+    count, groupings = _whiten(*reading, *whitening, influence, power, z, out), block.groupings
+    if count < 0:
+        return None
+    if count < block.rows and groupings:
+        kept = kept_rows(block)
+        groupings = {name: own[kept] for name, own in groupings.items()}
+    return SmallRows(out[0, :count], out[1, :count], groupings)
+
+
+def _joined(first: SmallRows | None, second: SmallRows | None) -> SmallRows | None:
+    if first is None or second is None:
+        return None
+    groupings = {n: end_to_end([own, second.groupings[n]]) for n, own in first.groupings.items()}
+    terms, scores = np.vstack([first.terms, second.terms]), np.vstack([first.scores, second.scores])
+    return SmallRows(terms, scores, groupings)
 
 
 def small_rows(scoring: Scoring, source: Source, power: int = 0) -> SmallRows | None:
     """The rows, whose residuals are over (1 - leverage)^(power / 2). None unless the problem is small
     and ordinary: it has one target, and no counts, effects or row of leverage one."""
     bread = scoring.bread
-    root, norms, _, _ = bread.inverse
-    if not is_in_memory(source) or source.rows * (1 + len(root)) ** 2 > _MOST_PRODUCTS:
+    if (
+        not is_in_memory(source)
+        or source.rows * (1 + len(bread.inverse.root)) ** 2 > _MOST_PRODUCTS
+    ):
         return None
     if len(bread.scale) > 1 or absorbed_by(source).rank:
         return None
-
-    def read(block: Block) -> list[SmallRows | None]:
-        if block.counts is not None or block.rows < source.rows:
-            return [None]
-        influence, layout = np.ascontiguousarray(scoring.influence(block)), layout_of(block)
-        panel, terms = scratch_panel(layout.width, block.rows), 1 + root.shape[1]
-        reading = layout.table, layout.weights, panel, bread.origin, bread.mean
-        whitening = root, norms, bread.level_root, bread.full_leverage
-        z, out = np.empty((terms + 1, panel.shape[1])), np.empty((2, terms, block.rows))
-        count = _whiten(*reading, *whitening, influence, power, z, out)
-        if count == block.rows:
-            return [SmallRows(out[0], out[1], block.groupings)]
-        if count < 0:
-            return [None]
-        kept = kept_rows(block)
-        groupings = {name: own[kept] for name, own in block.groupings.items()}
-        return [SmallRows(out[0, :, :count].copy(), out[1, :, :count].copy(), groupings)]
-
-    return source.run(Pass(read, add))[0]
+    return source.run(Pass(partial(_read_rows, scoring=scoring, power=power), _joined))
