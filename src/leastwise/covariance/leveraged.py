@@ -108,7 +108,8 @@ def leveraged_middle(
     matrix = np.zeros((len(directions), terms))
     np.divide(directions, norms[: len(directions), None], out=matrix[:, 1:])
     size = whole_tiles(terms)
-    whitening = bread.origin, bread.mean, *packed(matrix), size - terms, bread.level_root
+    tiles, depths = packed(matrix)
+    whitening = bread.origin, bread.mean, tiles, depths, size - terms, bread.level_root
 
     def read(block: Block) -> Floats:
         if block.counts is not None:
