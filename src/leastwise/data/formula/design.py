@@ -23,8 +23,8 @@ from leastwise.data.window import window_onto
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.rows.block import Block, Indicators, Piece, Schema
 from leastwise.rows.clock import Clock
-from leastwise.rows.fields import must
 from leastwise.rows.coded import codes_pay
+from leastwise.rows.fields import must
 from leastwise.rows.sparse import is_sparse
 from leastwise.support.errors import InputError, listing
 lazy from leastwise.data.formula.transforms import basis_columns, safe_value
