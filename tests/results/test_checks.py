@@ -85,6 +85,21 @@ def test_reset_is_the_fits_own_test_under_the_jackknife():
     assert_allclose(fit.check(DATA).loc["reset"], wider.test("I(f^2), I(f^3)")[:2], rtol=1e-8)
 
 
+@pytest.mark.parametrize(
+    "restriction",
+    [{"bounds": (0, None)}, {"bounds": ([0, 0, 0], None)}, {"constraints": "x0 + x1 = 1"}],
+)
+def test_reset_does_not_hold_the_residuals_to_the_fits_restrictions(restriction):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(200, 3))
+    y = X @ [0.6, 0.4, -0.1] + 0.3 * random.normal(size=200)
+    fit = lw.ols(X, y, **restriction)
+    fitted = fit.predict(X)
+    wider = sm.OLS(y, sm.add_constant(np.c_[X, fitted**2, fitted**3])).fit()
+    expected, found = wider.f_test(np.eye(6)[4:]), fit.check(X, y).loc["reset"]
+    assert_allclose(found[["statistic", "pvalue"]], [expected.fvalue, expected.pvalue], rtol=1e-9)
+
+
 def test_shuffled_rows_are_put_in_order_of_time(tmp_path):
     dated = DATA.assign(day=pd.date_range("2024-02-01", periods=ROWS))
     shuffled = dated.sample(frac=1, random_state=0)

@@ -56,6 +56,9 @@ class LeastSquares(Spec[Fit]):
     def _from_factor(self, factor: Factor) -> Solution:
         return finish(factor, factor.least_squares(self.collinear, self.known_noise))
 
+    def unrestricted(self) -> LeastSquares:
+        return LeastSquares(self.known_noise, self.collinear, self.covariance, self.lags)
+
     def in_bulk(self) -> Bulk | None:
         if type(self) is not LeastSquares:  # Those that build on it solve other problems.
             return None

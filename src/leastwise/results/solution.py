@@ -97,6 +97,10 @@ class Spec[Result](ABC):
         """The fit of a new solution. `opened` is the encoder of the rows that were solved."""
         return self.result(opened, self, solution, usage)  # type: ignore[call-arg]
 
+    def unrestricted(self) -> Spec[Any]:
+        """The estimator without its bounds or constraints, for a fit of something other than y."""
+        return self
+
     def in_bulk(self) -> Bulk | None:
         """What compiled code must know to fit many groups or windows, if it can."""
         return None

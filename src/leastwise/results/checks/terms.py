@@ -12,10 +12,11 @@ from leastwise.results.asfitted import as_fitted
 from leastwise.results.checks.subject import Finding, Residuals, Subject, tested, undefined
 from leastwise.results.hypotheses import joint_test
 from leastwise.results.record import called
+from leastwise.results.solution import Solution
 from leastwise.rows.absorbed import absorbed_by
-from leastwise.rows.block import Block, Pass
+from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.householder import moments_pass
-from leastwise.rows.picking import Reshaped, with_computed, with_pieces
+from leastwise.rows.picking import Reshaped, with_computed
 from leastwise.rows.residuals import read_residuals
 from leastwise.rows.sparse import leading
 from leastwise.support.errors import InputError
@@ -44,7 +45,7 @@ def _with_powers(
     fitted = np.where(np.isnan(plain), 0.0, (_fitted(block, residuals) - centre) / unit)
     pieces = leading(block.pieces, residuals.plane.slopes.shape[1])
     pieces = [*pieces, *(fitted**power for power in powers), plain * residuals.size]
-    return with_pieces(block, pieces)
+    return block.with_pieces(pieces)
 
 
 def _standard_scale(subject: Subject) -> tuple[float, float]:
@@ -68,21 +69,28 @@ def reset(subject: Subject) -> Finding:
     """Ramsey's test that ŷ² and ŷ³ add nothing, by a refit with the fit's own covariance.
 
     With fixed effects the subject has the rows as they were given, and ŷ is the terms' part alone:
-    an effect holds some of each row's noise, so its powers would seem to explain that.
+    an effect holds some of each row's noise, so its powers would seem to explain that. Bounds and
+    constraints are for y's coefficients, so the refit of the residuals is free of them.
     """
     fit, _, source, residuals = subject
     centre, unit = _standard_scale(subject)
-    # If the fitted values are few, there may be room for only one power.
-    for powers in ((2, 3), (2,)) if unit else ():
+    spec = fit.spec.unrestricted()
+
+    def refitted(powers: tuple[int, ...]) -> tuple[Source, Solution, int]:
         change = partial(_with_powers, residuals=residuals, centre=centre, unit=unit, powers=powers)
         schema = with_computed(source.schema, [f"fitted^{n}" for n in powers], ["residual"])
         wider = as_fitted(fit, Reshaped(source, change, schema))
+        refit = spec.solve(wider)
+        return wider, refit, called(refit.rank) + absorbed_by(wider).rank
+
+    # If the fitted values are few, there may be room for only one power.
+    for powers in ((2, 3), (2,)) if unit else ():
         try:
-            refit = fit.spec.solve(wider)
+            own_rank = fit.rank if spec == fit.spec else refitted(())[2]
+            wider, refit, rank = refitted(powers)
         except InputError:  # The fit was told to raise on collinear terms, and a power is one.
             continue
-        rank = called(refit.rank) + absorbed_by(wider).rank
-        if rank == fit.rank + len(powers) < fit.nobs and refit.uncertainty:
+        if rank == own_rank + len(powers) < fit.nobs and refit.uncertainty:
             break
     else:
         return undefined("the fitted values are too few to show a curve")
