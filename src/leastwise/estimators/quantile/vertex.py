@@ -31,8 +31,8 @@ from leastwise.kernels.simd import lesser, whole_vectors
 
 _DESCENT_STEPS = 25
 # The simplex method starts with this many of the nearest rows for each term, and takes all the
-# rows if that is a good part of them.
-_ROWS_PER_TERM, _LEAST_ROWS, _GOOD_PART = 16, 200, 0.2
+# rows if that is a good part of them, or if they are too few to be worth choosing among.
+_ROWS_PER_TERM, _LEAST_ROWS, _GOOD_PART, _FEW_ROWS = 8, 200, 0.6, 1000
 _PIVOTS_PER_TERM, _MOST_ROUNDS = 60, 60
 _ROUNDING = 1e-14  # Of a residual, next to the terms that cancelled in it.
 _NOWHERE = np.empty(0)
@@ -163,7 +163,7 @@ def optimal_vertex(
     settings = q, tolerance, _PIVOTS_PER_TERM * (terms + 20)
     basis, padded_edges = np.empty(terms, np.intp), np.empty((terms, whole_vectors(terms)))
     for _ in range(_MOST_ROUNDS):
-        if wanted >= _GOOD_PART * count:
+        if wanted >= _GOOD_PART * count or count <= _FEW_ROWS:
             places = np.arange(count)
         else:
             distance = np.abs(fields[RESIDUAL, :count]) / reach
