@@ -6,12 +6,12 @@ A matrix of `columns` has a row for each term, padded with zeros to whole vector
 import math
 
 from leastwise.kernels.arrays import Floats
-from leastwise.kernels.jit import inline, routine, variable
+from leastwise.kernels.jit import inline, routine
 from leastwise.kernels.simd import LANES, add_totals, fma, load, splat, store, total
 from leastwise.kernels.tiles import TILE, add_products, add_scaled, load_quad
 
 RUN = 1024  # Sums are made in runs of this many rows, to keep their rounding small.
-PANEL_ROWS = 64  # So many rows stay in the cache, even with hundreds of terms.
+PANEL_ROWS = 96  # So many rows stay in the cache, even with hundreds of terms.
 
 
 @inline
@@ -24,8 +24,15 @@ def clear(out: Floats, row: int) -> None:
 @inline
 def dot(a: Floats, i: int, b: Floats, j: int) -> float:
     """a[i] @ b[j]."""
-    lanes = splat(0.0)
-    for n in range(0, a.shape[1], LANES):
+    first = second = third = fourth = splat(0.0)  # So that no sum waits for its last term.
+    tiled = a.shape[1] // (TILE * LANES) * (TILE * LANES)
+    for n in range(0, tiled, TILE * LANES):
+        first = fma(load(a, i, n), load(b, j, n), first)
+        second = fma(load(a, i, n + LANES), load(b, j, n + LANES), second)
+        third = fma(load(a, i, n + 2 * LANES), load(b, j, n + 2 * LANES), third)
+        fourth = fma(load(a, i, n + 3 * LANES), load(b, j, n + 3 * LANES), fourth)
+    lanes = (first + second) + (third + fourth)
+    for n in range(tiled, a.shape[1], LANES):
         lanes = fma(load(a, i, n), load(b, j, n), lanes)
     return total(lanes)
 
@@ -56,18 +63,6 @@ def write_combination(multiples: Floats, columns: Floats, out: Floats, row: int)
     for start in range(0, out.shape[1], RUN):
         stop = start + RUN if start + RUN < out.shape[1] else out.shape[1]
         add_combination(multiples, columns, start, stop, out, row)
-
-
-@routine
-def write_product(matrix: Floats, columns: Floats, rows: int, out: Floats) -> None:
-    """out = matrixᵀ @ columns, for the first `rows`. The zeros of an upper triangle cost nothing."""
-    for k in range(matrix.shape[1]):
-        depth = matrix.shape[0]
-        while depth and not matrix[depth - 1, k]:
-            depth -= 1
-        for i in range(0, rows, LANES):
-            store(out, k, i, splat(0.0))
-        add_combination(matrix[:depth, k], columns, variable(0), rows, out, k)
 
 
 @routine

@@ -6,18 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.estimators.quantile.clipping import if_less
-from leastwise.estimators.quantile.columns import clear, write_product
+from leastwise.estimators.quantile.columns import clear
 from leastwise.estimators.quantile.samples import REACH
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel, routine, variable
 from leastwise.kernels.simd import LANES, fma, greater, load, splat, store
-from leastwise.kernels.tiles import TILE, add_products, whole_tiles
+from leastwise.kernels.tiles import TILE, add_products
 from leastwise.rows.block import Block
-from leastwise.rows.panel import SKEW, layout_of, load_panel, padded, scratch_panel
+from leastwise.rows.multiply import STRIP, multiply_packed, packed
+from leastwise.rows.panel import SKEW, aligned, layout_of, load_panel, padded, scratch_panel
 
 # Rows of a panel after its last column. _COUNTED is one for a row on the side that is summed. A
 # _MARK is twice the change in that, plus one if the row's side is unclear.
 _RESIDUAL, _REACH, _COUNTED, _MARK = range(1, 5)
+_BATCH = 128  # Rows are picked from several panels, until so many are worth multiplying.
 
 
 class Planes(NamedTuple):
@@ -61,24 +63,29 @@ def _mark_rows(panel: Floats, rows: int, planes: Planes, k: int) -> None:
 
 
 @routine
-def _add_changes(
-    panel: Floats, places: Array, terms: Terms, space: tuple[Floats, Floats], out: Floats
+def _pick(panel: Floats, places: Array, origin: Floats, picked: Floats, at: int) -> None:
+    """Copy x - origin for the rows at `places`, times the weights that lead `picked`."""
+    weights = picked[0, at:]
+    for j in range(1, origin.shape[0]):
+        given, own, shift = panel[j], picked[j, at:], origin[j - 1]
+        for n in range(places.shape[0]):
+            own[n] = (given[np.uint64(places[n])] - shift) * weights[n]
+
+
+@routine
+def _add_picked(
+    picked: Floats, count: int, matrix: tuple[Floats, Array], whitened: Floats, out: Floats
 ) -> None:
-    """Add the products of the rows at `places`, times their changes. The first row of `picked` has the
-    weight that each is to have, and the last its change."""
-    (picked, whitened), (origin, matrix), count = space, terms, places.shape[0]
-    inputs, tiled, rows = matrix.shape[0], out.shape[0], padded(places.shape[0])
-    for j in range(1, inputs):
-        given, own, shift = panel[j], picked[j], origin[j - 1]
-        for n in range(count):
-            own[n] = (given[np.uint64(places[n])] - shift) * picked[0, n]
-    for n in range(count, rows):
-        for j in range(inputs + 1):
+    """Add the picked rows' products, times their changes, which come last."""
+    (tiles, depths), tiled, change = matrix, out.shape[0], picked.shape[0] - 1
+    rows = max(padded(count), STRIP)
+    for j in range(picked.shape[0]):
+        for n in range(count, rows):
             picked[j, n] = 0.0
-    write_product(matrix, picked, rows, whitened)
-    for j in range(matrix.shape[1]):
+    multiply_packed(tiles, depths, picked, rows, whitened)
+    for j in range(tiled):
         for i in range(0, rows, LANES):
-            store(whitened, tiled + j, i, load(whitened, j, i) * load(picked, inputs, i))
+            store(whitened, tiled + j, i, load(whitened, j, i) * load(picked, change, i))
     for a in range(0, tiled, TILE):
         for b in range(0, a + 1, TILE):
             add_products(whitened, a, tiled + b, rows, out, a, b)
@@ -86,11 +93,11 @@ def _add_changes(
 
 @kernel
 def _sum_changes(
-    reading: tuple, panel: Floats, planes: Planes, terms: Terms, space: tuple, out: tuple
+    reading: tuple, panel: Floats, planes: Planes, terms: tuple, space: tuple, out: tuple
 ) -> None:
-    (table, weights, counts, reach), (places, picked, whitened) = reading, space
-    changes, unclear = out
-    step, y, rows = panel.shape[1] - SKEW, planes.origin.shape[0], reach.shape[0]
+    (table, weights, counts, reach), (origin, matrix) = reading, terms
+    (places, picked, whitened), (changes, unclear) = space, out
+    step, y, rows, held = panel.shape[1] - SKEW, origin.shape[0], reach.shape[0], variable(0)
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
         if not load_panel(table, weights, start, count, panel)[0]:
@@ -99,7 +106,7 @@ def _sum_changes(
         own_reach, far, marks = reach[start:], panel[y + _REACH], panel[y + _MARK]
         for i in range(count):
             far[i] = own_reach[i]
-        for k in range(planes.margins.shape[0]):
+        for k in range(changes.shape[0]):
             _mark_rows(panel, padded(count), planes, k)
             marked = variable(0)
             for i in range(count):
@@ -107,22 +114,29 @@ def _sum_changes(
                 marked += marks[i] != 0
             for n in range(marked):
                 i = places[n]
-                change = math.floor(marks[i] / 2)
-                unclear[k, start + i] = marks[i] != 2 * change
-                picked[0, n], picked[y, n] = panel[0, i], change
+                change = np.floor(marks[i] / 2)
+                if marks[i] != 2 * change:
+                    unclear[k, start + i] = True
+                picked[0, held + n], picked[y, held + n] = panel[0, i], change
                 if counts.shape[0]:
-                    picked[0, n] /= math.sqrt(counts[start + i])
-            _add_changes(panel, places[:marked], terms, (picked, whitened), changes[k])
+                    picked[0, held + n] /= math.sqrt(counts[start + i])
+            _pick(panel, places[:marked], origin, picked, held)
+            held += marked
+            if held >= _BATCH or changes.shape[0] > 1:
+                _add_picked(picked, held, matrix, whitened, changes[k])
+                held = variable(0)
+    _add_picked(picked, held, matrix, whitened, changes[0])
 
 
 def sums_on_side(block: Block, planes: Planes, terms: Terms) -> tuple[Floats, Array]:
     """For each plane, the sum over every copy of the rows on that side, and which rows are unclear."""
     layout, count, rank = layout_of(block), len(planes.margins), terms.matrix.shape[1]
-    panel, tiled = scratch_panel(layout.width), whole_tiles(rank)
-    counts, length = np.empty(0) if block.counts is None else block.counts, panel.shape[1]
-    picked, whitened = np.empty((layout.width + 1, length)), np.zeros((2 * tiled, length))
+    panel, matrix = scratch_panel(layout.width), packed(terms.matrix)
+    tiled, length = TILE * len(matrix[0]), panel.shape[1] + _BATCH
+    counts = np.empty(0) if block.counts is None else block.counts
+    space = np.empty(length, np.intp), aligned(layout.width + 1, length), aligned(2 * tiled, length)
     changes, unclear = out = np.zeros((count, tiled, tiled)), np.zeros((count, block.rows), bool)
     reading = layout.table, layout.weights, counts, block.extras[REACH]
-    _sum_changes(reading, panel, planes, terms, (np.empty(length, np.intp), picked, whitened), out)
-    lower = np.tril(changes[:, :rank, :rank]).cumsum(axis=0)
+    _sum_changes(reading, panel, planes, (terms.origin, matrix), space, out)
+    lower = np.tril(changes[:, -rank:, -rank:]).cumsum(axis=0)  # The blank outputs come first.
     return lower + np.tril(lower, -1).mT, unclear

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.estimators.quantile.columns import PANEL_ROWS, write_product
+from leastwise.estimators.quantile.columns import PANEL_ROWS
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniform
 from leastwise.kernels.jit import inline, kernel
 from leastwise.kernels.simd import LANES, fma, load, root, splat, store, whole_vectors
+from leastwise.kernels.tiles import TILE
 from leastwise.rows.block import Block, Rounded
-from leastwise.rows.multiply import dense_lengths
+from leastwise.rows.multiply import STRIP, dense_lengths, multiply_packed, packed
 from leastwise.rows.panel import layout_of, padded, rows_at
 from leastwise.support.threads import map_in_order
 
@@ -92,14 +93,17 @@ def lengths_of(columns: Floats) -> Floats:
 def _whiten(
     rows: tuple[Floats, Floats, Floats],
     centre: Floats,
-    matrix: Floats,
+    matrix: tuple[Floats, Array, int],
     bounds: tuple[int, int],
     panel: Floats,
     out: tuple[Floats, Floats, Floats, Floats],
 ) -> None:
-    """Fill the fields of `Whitened` between some `bounds`. The panel has room for x and for z."""
-    (columns, loss, chance), (terms, reach, y, weights), (inputs, outputs) = rows, out, matrix.shape
-    first, made = terms.shape[0] - outputs, panel[inputs:]
+    """Fill the fields of `Whitened` between some `bounds`. The `matrix` is packed, and comes with
+    its number of outputs. The panel has room for x and for z."""
+    (columns, loss, chance), (terms, reach, y, weights) = rows, out
+    (tiles, depths, outputs), inputs = matrix, centre.shape[0] - 1
+    first, blank = terms.shape[0] - outputs, TILE * tiles.shape[0] - outputs
+    made = panel[inputs + blank :]
     for start in range(bounds[0], bounds[1], PANEL_ROWS):
         count = PANEL_ROWS if start + PANEL_ROWS < bounds[1] else bounds[1] - start
         for j in range(inputs):
@@ -108,7 +112,7 @@ def _whiten(
                 own[i] = given[i] - middle
             for i in range(count, PANEL_ROWS):
                 own[i] = 0.0
-        write_product(matrix, panel, count, made)
+        multiply_packed(tiles, depths, panel, max(padded(count), STRIP), panel[inputs:])
         for i in range(0, count, LANES):
             squares = splat(first + _LEAST_SQUARE)
             for k in range(outputs):
@@ -134,12 +138,15 @@ class Whitening(NamedTuple):
         """The sample's terms, and its y from the centre."""
         (centre, matrix, intercept), count = self, len(sample.loss)
         terms = np.empty((intercept + matrix.shape[1], whole_vectors(count)))
-        given = sample.columns, sample.loss, sample.chance
+        given, product = (
+            (sample.columns, sample.loss, sample.chance),
+            (*packed(matrix), matrix.shape[1]),
+        )
         out = terms, np.empty(count), np.empty(count), np.empty(count)
 
         def whiten(bounds: tuple[int, int]) -> None:
-            panel = np.empty((2 * len(centre), PANEL_ROWS))
-            _whiten(given, centre, matrix, bounds, panel, out)
+            panel = np.empty((2 * len(centre) + TILE, PANEL_ROWS))
+            _whiten(given, centre, product, bounds, panel, out)
 
         if terms.size > _CELLS_FOR_THREADS:
             list(map_in_order(whiten, pairwise([*range(0, count, _WHITENED_AT_ONCE), count])))

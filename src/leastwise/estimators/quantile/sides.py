@@ -107,7 +107,7 @@ def score_roots(
         matrix = np.linalg.solve(design.T, bread.whiten(units[0], units[1:])[-rank:])
         matrix[:, 0] -= matrix[:, 1:] @ problem.moments.mean[:-1]
         terms, identity = (
-            Terms(problem.moments.origin, np.ascontiguousarray(matrix.T)),
+            Terms(problem.moments.origin, matrix.T),
             np.eye(rank),
         )
         planes = Planes(
