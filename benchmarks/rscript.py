@@ -13,10 +13,10 @@ if (!requireNamespace("{package}", quietly = TRUE)) quit(status = 3)
 values <- matrix(readBin("{file}", "double", {rows} * {columns}), {rows})
 X <- values[, -1]; y <- values[, 1]; design <- cbind(1, X)
 {setup}
-calls <- 0; start <- Sys.time()
+calls <- 0; start <- unclass(Sys.time())
 repeat {{
   answer <- suppressWarnings({code}); calls <- calls + 1
-  seconds <- as.numeric(Sys.time() - start, units = "secs")
+  seconds <- unclass(Sys.time()) - start  # A difftime takes as long as a small fit.
   if (seconds > 0.3) break
 }}
 cat(sprintf("%.17g", c(seconds / calls, answer)))
