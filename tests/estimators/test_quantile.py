@@ -306,3 +306,25 @@ def test_terms_that_rest_on_one_cluster_have_no_standard_error(rows):
     data = {"g": random.integers(0, 8, rows), "y": random.normal(size=rows)}
     for q in (0.5, 0.3):
         assert np.isnan(lw.quantile("y ~ C(g)", data, q=q, cluster="g").se).all()
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "noise finer than the jitter", "offsets"])
+def test_the_one_kernel_for_few_rows_agrees_with_the_usual_stages(kind):
+    taken, kernel = [], stages.small_median
+    for seed in range(12):
+        random = np.random.default_rng(seed)
+        X, y = awkward(kind, random, int(random.integers(9, 222)), int(random.integers(1, 7)))
+        if kind == "offsets":
+            X, y = X * 1e-3 + 1e4, y + 1e9
+        elif kind == "noise finer than the jitter":
+            fine = X.sum(axis=1) + 1e-9 * random.normal(size=len(y))
+            y = np.where(np.arange(len(y)) % 4, y, fine)
+        with patch.object(stages, "small_median", lambda *a: taken.append(kernel(*a)) or taken[-1]):
+            fit = lw.lad(X, y)
+        with patch.object(stages, "small_median", return_value=None):
+            usual = lw.lad(X, y)
+        assert_allclose(fit.coef, usual.coef, rtol=1e-14)
+        assert_allclose(fit.se, usual.se, rtol=1e-7)
+        assert_allclose([fit.loss, fit.null_loss], [usual.loss, usual.null_loss], rtol=1e-10)
+        assert (fit.unique, fit.notes) == (usual.unique, usual.notes)
+    assert all(taken) or kind not in ("plain", "leverage", "offsets")

@@ -66,6 +66,11 @@ class _Near(NamedTuple):
     inverted: Inverted | None  # None unless H is known in every direction.
 
 
+def uses_kernel(n: int, band_rows: float) -> bool:
+    """Whether a kernel over `band_rows` of n rows can say enough to be tried."""
+    return n > _SMALL or band_rows > 2 * _ENOUGH_ROWS
+
+
 def _kernel_width(sizes: Floats, copies: Floats, drawn: Floats, wanted: int) -> float:
     """The size of residual within which the `wanted` number of copies of rows lie, not counting
     those that the plane was `drawn` through."""
@@ -79,13 +84,14 @@ def _kernel_width(sizes: Floats, copies: Floats, drawn: Floats, wanted: int) -> 
 
 
 @kernel
-def _describe(
+def describe(
     rows: tuple[Floats, Floats, Floats],
     places: Array,
     centre: Floats,
     whole: float,
     out: tuple[Floats, Floats, Floats],
 ) -> None:
+    """Write what `_described` gives. The leverages must start at zero."""
     (columns, loss, counts), (terms, weights, leverages) = rows, out
     first = terms.shape[0] - centre.shape[0]
     for j in range(terms.shape[0]):
@@ -102,7 +108,7 @@ def _described(problem: Problem, rows: Whitened, places: Array) -> tuple[Floats,
     """Some rows' padded terms, and the share of the weight and the leverage of one copy of each."""
     count, given = len(places), (rows.padded, rows.sample.loss, rows.sample.counts)
     out = np.zeros((problem.terms, whole_vectors(count))), np.empty(count), np.zeros(count)
-    _describe(given, places, problem.true_centre, problem.tally.weight, out)
+    describe(given, places, problem.true_centre, problem.tally.weight, out)
     return out
 
 
@@ -166,11 +172,31 @@ def _write_heights(
     return highest
 
 
+def modelled_hessian(
+    rows: tuple[Floats, Floats, Floats],
+    residuals: Floats,
+    q: float,
+    n: int,
+    scale: float,
+    full_leverage: float,
+) -> tuple[Floats, list[Floats]] | None:
+    """H times a `scale` for some of n rows, as `describe` gives them, and the directions of any that
+    are alone in theirs."""
+    terms, weights, leverages = rows
+    densities = scarce_densities(terms, residuals, weights, leverages, q)
+    if densities is None:
+        return None
+    given, heights, alone = (densities, weights, leverages), np.empty(len(residuals)), []
+    if _write_heights(given, scale, q, len(terms), n, heights) > full_leverage:
+        lone = terms[:, np.flatnonzero(leverages > full_leverage)]
+        alone.append(lone / lengths_of(lone))
+    return hessian_of(terms, heights), alone
+
+
 def _by_model(
     problem: Problem, found: Proven, least: float, scale: float, full_leverage: float
 ) -> tuple[Floats, list[Floats]] | None:
-    """H times a `scale` for the rows whose leverage is `least` or more, with each copy apart, and the
-    directions of any that are alone in theirs."""
+    """The `modelled_hessian` of the rows whose leverage is `least` or more, with each copy apart."""
     tally = problem.tally
     near = 0.99 * least * tally.weight  # Their reach is rounded, so they are sifted again.
     if problem.direct:
@@ -189,14 +215,8 @@ def _by_model(
     terms, weights, leverages = _described(problem, rows, places)
     if least and not (rare := leverages >= least).all():
         terms, weights, leverages = _described(problem, rows, places := places[rare])
-    densities = scarce_densities(terms, residuals[places], weights, leverages, problem.q)
-    if densities is None:
-        return None
-    given, heights, alone = (densities, weights, leverages), np.empty(len(places)), []
-    if _write_heights(given, scale, problem.q, problem.terms, tally.nobs, heights) > full_leverage:
-        lone = terms[:, np.flatnonzero(leverages > full_leverage)]
-        alone.append(lone / lengths_of(lone))
-    return hessian_of(terms, heights), alone
+    described, q = (terms, weights, leverages), problem.q
+    return modelled_hessian(described, residuals[places], q, tally.nobs, scale, full_leverage)
 
 
 def curvature(problem: Problem, found: Proven, bread: Uncertainty) -> Curvature | None:
@@ -205,8 +225,7 @@ def curvature(problem: Problem, found: Proven, bread: Uncertainty) -> Curvature 
         return None
     # The bread's first term is always the level, even without an intercept.
     first, rank, n = 1 - problem.whitening.intercept, problem.terms, problem.tally.nobs
-    worthwhile = n > _SMALL or problem.band_rows > 2 * _ENOUGH_ROWS
-    near = _by_kernel(problem, found.optimum, unit) if worthwhile else None
+    near = _by_kernel(problem, found.optimum, unit) if uses_kernel(n, problem.band_rows) else None
     hessian, support, blind = None if near is None else near.hessian, 0.0, []
     if near and near.inverted:
         contrasts = bread.coefficient_roots(problem.source.schema.base)[0]

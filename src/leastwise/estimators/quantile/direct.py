@@ -16,7 +16,9 @@ from leastwise.kernels.jit import kernel, variable
 
 JITTER_CUT = 1e-2  # How the jitter shrinks when it decides a side.
 MOST_CUTS = 8  # By then it is lost in rounding.
-_RESIDUAL, _PULL, _ROUNDING = range(3)  # Rows of `fields`.
+RESIDUAL, _PULL, _ROUNDING = range(3)  # Rows of `fields`.
+FIELDS = 3
+_JITTER_OF_SPREAD = 1e-9
 
 
 class Candidate(NamedTuple):
@@ -34,14 +36,19 @@ class Candidate(NamedTuple):
         return self.rows.at(self.places)
 
 
+def jitter_share(amplification: float) -> float:
+    """The first jitter, next to y's spread. It must stand out of the whitened terms' rounding."""
+    return _JITTER_OF_SPREAD * max(1.0, amplification / 1e3)
+
+
 @kernel
-def _perturb(
+def perturb(
     rows: tuple[Floats, Floats, Floats, Floats], jitter: float, fields: Floats, squares: Floats
 ) -> None:
     """Write the perturbed y, and the direction of least `squares`."""
     columns, y, weights, own_jitter = rows
     for i in range(y.shape[0]):
-        fields[_RESIDUAL, i], fields[_PULL, i] = y[i] + jitter * own_jitter[i], weights[i] * y[i]
+        fields[RESIDUAL, i], fields[_PULL, i] = y[i] + jitter * own_jitter[i], weights[i] * y[i]
     add_dots(columns, fields, variable(_PULL), squares, variable(0))
 
 
@@ -50,17 +57,17 @@ def solve_first(
 ) -> tuple[Floats, Vertex | None]:
     """The optimum of the first sample. By default, descent starts towards least squares."""
     rows, level, squares = problem.first, np.zeros(problem.terms), np.zeros((1, problem.terms))
-    fields = np.zeros((2, rows.padded.shape[1]))
-    _perturb((rows.padded, rows.y, rows.weights, rows.sample.jitter), jitter, fields, squares)
+    fields = np.zeros((FIELDS, rows.padded.shape[1]))
+    perturb((rows.padded, rows.y, rows.weights, rows.sample.jitter), jitter, fields, squares)
     perturbed, towards = (
-        fields[_RESIDUAL, : len(rows.y)],
+        fields[RESIDUAL, : len(rows.y)],
         squares[0] if towards is None else towards,
     )
     return optimal_vertex(rows, perturbed, level, problem.q, problem.tolerance, towards)
 
 
 @kernel
-def _remove_jitter(
+def remove_jitter(
     rows: tuple[Floats, Floats, Floats, Floats],
     vertex: tuple[Array, Floats, Array],
     q: float,
@@ -71,14 +78,14 @@ def _remove_jitter(
     (columns, y, reach, weights), (basis, edges, below) = rows, vertex
     (point, fields, pull, sums), count, size = out, y.shape[0], 0.0
     write_point(columns, y, basis, edges, point)
-    write_combination(point, columns, fields, variable(_RESIDUAL))
+    write_combination(point, columns, fields, variable(RESIDUAL))
     for j in range(point.shape[0]):
         size = math.hypot(size, amplification * point[j])
     for i in range(count):
-        fields[_RESIDUAL, i] = y[i] - fields[_RESIDUAL, i]
+        fields[RESIDUAL, i] = y[i] - fields[RESIDUAL, i]
         fields[_ROUNDING, i] = ROUNDINGS * (abs(y[i]) + reach[i] * size)
         fields[_PULL, i] = weights[i] * (q - below[i])
-    sum_residuals(fields[_RESIDUAL, :count], fields[_ROUNDING], weights, below, q, sums)
+    sum_residuals(fields[RESIDUAL, :count], fields[_ROUNDING], weights, below, q, sums)
     add_dots(columns, fields, variable(_PULL), pull, variable(0))
     return size
 
@@ -92,11 +99,11 @@ def solve_directly(problem: Problem, jitter: float) -> Candidate | None:
             break
         basis, edges, slack, below = vertex
         point, pull, sums = np.zeros(terms), np.zeros((1, terms)), np.zeros(scanning.SUMS)
-        fields = np.zeros((3, rows.padded.shape[1]))
+        fields = np.zeros((FIELDS, rows.padded.shape[1]))
         out = point, fields, pull, sums
-        size = _remove_jitter(given, (basis, edges, below), q, problem.amplification, out)
+        size = remove_jitter(given, (basis, edges, below), q, problem.amplification, out)
         if not sums[CONTRADICTED]:
-            residuals = fields[_RESIDUAL, : len(below)]
+            residuals = fields[RESIDUAL, : len(below)]
             optimum = Optimum(sums, pull[0], ROUNDINGS * size, rows, residuals, below)
             return Candidate(point, rows.sample, basis, edges, slack, optimum)
         jitter *= JITTER_CUT

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from leastwise.covariance.sandwich import CLUSTER_TYPES, sandwich
-from leastwise.estimators.quantile.density import curvature
+from leastwise.estimators.quantile.density import Curvature, curvature
 from leastwise.estimators.quantile.pinball import Problem
 from leastwise.estimators.quantile.proof import Proven
 from leastwise.estimators.quantile.samples import Whitening
@@ -47,6 +47,13 @@ def too_few_beyond(problem: Problem) -> list[Note]:
     return [Note("Too few rows lie beyond the plane to give any term a standard error.")]
 
 
+def independent_errors(bread: Uncertainty, bend: Curvature, q: float) -> Uncertainty:
+    """The sandwich for independent rows, if J is q(1 - q) in whitened terms."""
+    origin, mean, level_root, inverse, _, df = bread[:6]
+    scale, label = np.array([bend.unit * math.sqrt(q * (1 - q))]), "sandwich (Hall-Sheather)"
+    return Uncertainty(origin, mean, level_root, inverse, scale, df, label, bend.inverse[None])
+
+
 def sandwich_errors(
     problem: Problem, found: Proven, bread: Uncertainty, kind: str
 ) -> tuple[Uncertainty | None, list[Note]]:
@@ -67,10 +74,7 @@ def sandwich_errors(
         middle, scale = bread.middle @ bend.inverse, np.array([bend.unit / unit])
         errors = bread._replace(middle=middle, scale=scale)
     else:
-        scale, notes = np.array([bend.unit * math.sqrt(q * (1 - q))]), []
-        errors = bread._replace(
-            middle=bend.inverse[None], scale=scale, label="sandwich (Hall-Sheather)"
-        )
+        errors, notes = independent_errors(bread, bend, q), []
     if bend.blind is not None:
         blind = bend.blind if errors.blind is None else np.vstack([errors.blind, bend.blind])
         errors = errors._replace(blind=blind)

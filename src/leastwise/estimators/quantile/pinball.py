@@ -26,7 +26,7 @@ from leastwise.kernels.jit import kernel
 from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.planes import choose_origin
 from leastwise.rows.block import Pass, Source
-from leastwise.rows.moments import Moments
+from leastwise.rows.moments import Moments, Tally
 from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.rows.survey import MEAN, ORIGIN
 from leastwise.support.limits import require_memory
@@ -42,6 +42,7 @@ _CRITICAL = _NORMAL.inv_cdf(0.975)
 # The share of its weight that each tied row must have to spare.
 _ROOM = 1e-6
 _ROWS_FOR_MEDIAN = 200
+LEVEL = 4  # An edge whose slope is within this many times the `pull_rounding` may be level.
 
 
 class Optimum(NamedTuple):
@@ -75,9 +76,10 @@ class Optimum(NamedTuple):
 
 
 @kernel
-def _write_frame(
+def write_frame(
     root: Floats, norms: Floats, survey: Floats, weight: float, out: tuple[Floats, Floats, Floats]
 ) -> None:
+    """The fields of a `Whitening`, and the `true_centre` of a `Problem`."""
     centre, matrix, true_centre = out
     for j in range(root.shape[0]):
         centre[j] = survey[ORIGIN, j] + survey[MEAN, j]
@@ -88,6 +90,16 @@ def _write_frame(
         for k in range(root.shape[1]):
             matrix[j, k] = root[j, k] * scale
             true_centre[k] += lost * matrix[j, k]
+
+
+def is_direct(rows: int, terms: int) -> bool:
+    """Whether a problem is solved on all its rows, and not through samples."""
+    return rows <= max(_DIRECT_CELLS / terms, _DIRECT_ROWS_PER_TERM * terms)
+
+
+def pull_rounding(tally: Tally, amplification: float) -> float:
+    """The rounding of a sum of every row's pull."""
+    return 4 * EPSILON * tally.weight * (1 + 30 * amplification / math.sqrt(tally.rows))
 
 
 class Problem:
@@ -101,21 +113,19 @@ class Problem:
         # The whitened predictors' means, which are zero but that the centre was rounded.
         self.true_centre = np.zeros(matrix.shape[1])
         frame = centre, matrix, self.true_centre
-        _write_frame(inverse.root, inverse.norms, moments.survey, tally.weight, frame)
+        write_frame(inverse.root, inverse.norms, moments.survey, tally.weight, frame)
         self.whitening = whitening = Whitening(centre, matrix, intercept)
         self.with_reach = kept_view(source, whitening.with_reach)
         self.terms = terms = matrix.shape[1] + intercept
         self.amplification = max(inverse.amplification, 1.0)
-        # The rounding of a sum of every row's pull.
-        growth = 1 + 30 * self.amplification / math.sqrt(tally.rows)
-        self.tolerance = 4 * EPSILON * tally.weight * growth
+        self.tolerance = pull_rounding(tally, self.amplification)
         self.origin = np.empty(len(centre))  # Subtracting it from any row is exact.
         choose_origin(moments.survey, self.origin, np.empty(len(centre)))
         # A sample of about this size costs as much to solve as the passes that it saves.
         balance = math.sqrt(min(tally.rows, 10**8) * terms)
         self.least_budget: float = _STRATUM_ROWS_PER_TERM * terms
         self.first_budget = max(self.least_budget, balance / 4)
-        self.direct = tally.rows <= max(_DIRECT_CELLS / terms, _DIRECT_ROWS_PER_TERM * terms)
+        self.direct = is_direct(tally.rows, terms)
         if self.direct:
             sample = joined(source.run(Pass(read_everything, add)))
         else:
@@ -141,7 +151,7 @@ class Problem:
     @property
     def band_rows(self) -> float:
         """How many near rows an optimum must keep."""
-        return _kernel_rows(self.tally.nobs, self.q)
+        return kernel_rows(self.tally.nobs, self.q)
 
     @property
     def minority(self) -> float:
@@ -186,7 +196,7 @@ class Problem:
 
 
 @lru_cache(maxsize=1)
-def _kernel_rows(n: int, q: float) -> float:
+def kernel_rows(n: int, q: float) -> float:
     """How many rows the density's kernel covers: Hall and Sheather's rate, for 95% intervals."""
     z = _NORMAL.inv_cdf(q)
     shape = 1.5 * _NORMAL.pdf(z) ** 2 / (2 * z * z + 1)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.estimators.quantile.direct import Candidate
-from leastwise.estimators.quantile.pinball import Optimum, Problem
+from leastwise.estimators.quantile.pinball import LEVEL, Optimum, Problem
 from leastwise.estimators.quantile.samples import REACH, lengths_of
 from leastwise.estimators.quantile.scanning import ABSOLUTE, DOUBT, DOUBTFUL, ON_PLANE, SQUARES
 from leastwise.kernels.arrays import EPSILON, Array, Floats
@@ -21,6 +21,7 @@ from leastwise.linalg.accuracy import Answer, coefficient_sizes, worst_share
 from leastwise.linalg.conditioning import ROUNDING, usable_norms
 from leastwise.linalg.planes import coefficients
 from leastwise.rows.block import Block, Pass
+from leastwise.rows.moments import Tally
 from leastwise.rows.residuals import Plane, read_residuals
 
 _MOST_CORRECTIONS = 4
@@ -47,14 +48,28 @@ class Proven(NamedTuple):
     level_edge: bool
 
 
+def _resolves_loss(sums: list[float], rounding: float, tally: Tally, terms: int) -> bool:
+    return rounding * tally.weight * math.sqrt(terms) <= _LOSS_ROUNDING * sums[ABSOLUTE]
+
+
+def stands_plainly(
+    sums: list[float], rounding: float, smallest: float, tally: Tally, terms: int
+) -> bool:
+    """What `confirmed` asks of a refined vertex with no level edge, if no row but its own is in doubt.
+    `smallest` is the least size of their y."""
+    is_sharp = sums[DOUBTFUL] == terms and rounding <= _RESOLUTION * smallest
+    return is_sharp and _resolves_loss(sums, rounding, tally, terms)
+
+
 def confirmed(candidate: Candidate, problem: Problem) -> Proven | None:
     """The candidate as a proven optimum, or None if float64 cannot show that it is one."""
     optimum, tally = candidate.optimum, problem.tally
-    sums, level_edge = optimum.sums.tolist(), candidate.slack <= 4 * problem.tolerance
+    sums, level_edge = optimum.sums.tolist(), candidate.slack <= LEVEL * problem.tolerance
     if level_edge and not _is_level(candidate, problem):
         return None
-    loss_rounding = optimum.rounding * tally.weight * math.sqrt(problem.terms)
-    if sums[ON_PLANE] < tally.rows and not loss_rounding <= _LOSS_ROUNDING * sums[ABSOLUTE]:
+    if sums[ON_PLANE] < tally.rows and not _resolves_loss(
+        sums, optimum.rounding, tally, problem.terms
+    ):
         return None
     answer = _plane_through(candidate, problem)
     if answer is None:
@@ -75,7 +90,7 @@ def _is_level(candidate: Candidate, problem: Problem) -> bool:
     """Whether an edge whose slope is lost in rounding can be no more than negligibly downhill."""
     own_slopes = candidate.rows.loss[candidate.places] / lengths_of(candidate.edges.T)
     limit = min(_LEVEL_OF_ALL * problem.tally.weight, _LEVEL_OF_ROW * own_slopes.min())
-    return candidate.slack >= -4 * problem.tolerance and problem.tolerance <= limit
+    return candidate.slack >= -LEVEL * problem.tolerance and problem.tolerance <= limit
 
 
 @routine
@@ -112,7 +127,7 @@ def _move(terms: Floats, step: Floats, centre: Floats, matrix: Floats, origin: F
 
 
 @kernel
-def _refine(
+def refine(
     vertex: tuple[Floats, Floats, Array, Floats],
     whitening: tuple[Floats, Floats, float],
     step: Floats,
@@ -149,9 +164,9 @@ def _refine(
 
 
 @kernel
-def _clear_zeros(coef: Floats, zero: float, centre: Floats, base: Floats, matrix: Floats) -> None:
-    """Clear the coefficients that a step of `zero` in each whitened term could have made."""
-    lever = 1.0
+def clear_zeros(coef: Floats, size: float, centre: Floats, base: Floats, matrix: Floats) -> None:
+    """Clear the coefficients that are only the rounding of a point of this `size`."""
+    zero, lever = _ZERO * size, 1.0
     for j in range(matrix.shape[0]):
         reach = 0.0
         for k in range(matrix.shape[1]):
@@ -171,16 +186,17 @@ def _plane_through(candidate: Candidate, problem: Problem) -> Answer | None:
     plane = Plane(problem.origin, np.zeros((2, 1, len(centre))))
     remainders = _NO_REMAINDERS if rows.remainders is None else rows.remainders
     vertex, longest = (rows.columns, remainders, places, edges), DOUBT / 2 * optimum.rounding
-    error = _refine(vertex, (centre, matrix, problem.amplification), point.copy(), longest, *plane)
+    error = refine(vertex, (centre, matrix, problem.amplification), point.copy(), longest, *plane)
     if error == math.inf:
         return None
     coef = coefficients(plane, schema)
-    _clear_zeros(coef, _ZERO * math.hypot(*point.tolist()), centre, schema.base, matrix)
+    clear_zeros(coef, math.hypot(*point.tolist()), centre, schema.base, matrix)
     return Answer(plane, coef, np.array([math.sqrt(optimum.sums[SQUARES])]), error)
 
 
 @kernel
-def _smallest(y: Floats) -> float:
+def smallest_of(y: Floats) -> float:
+    """The least size of the values that are not zero."""
     least = math.inf
     for i in range(y.shape[0]):
         if 0 < abs(y[i]) < least:
@@ -193,7 +209,7 @@ def _read_doubtful(block: Block, plane: Plane, doubt: float) -> Floats:
     doubtful = sizes <= np.float64(doubt) * block.extras[REACH]
     flat = Plane(np.zeros_like(plane.origin), np.zeros_like(plane.terms))
     y = read_residuals(block, flat)[doubtful, 0]
-    return np.array([sizes[doubtful].max(initial=0.0), -_smallest(y)])
+    return np.array([sizes[doubtful].max(initial=0.0), -smallest_of(y)])
 
 
 def _doubtful_rows(candidate: Candidate, plane: Plane, problem: Problem) -> tuple[float, float]:
@@ -201,12 +217,12 @@ def _doubtful_rows(candidate: Candidate, plane: Plane, problem: Problem) -> tupl
     that is not zero."""
     sums, _, rounding, band, residuals, _ = candidate.optimum
     if sums[DOUBTFUL] == problem.terms or not rounding:
-        return 0.0, _smallest(candidate.rows.columns[-1][candidate.places])
+        return 0.0, smallest_of(candidate.rows.columns[-1][candidate.places])
     # A row's rounding has a part from its y, which near the plane is no larger than the rest.
     doubt = 2.01 * DOUBT * rounding
     rows = band.sample.at(np.flatnonzero(np.abs(residuals) <= doubt * band.reach))
     if band.sample.chance[0] == 1 and len(rows.loss) >= sums[DOUBTFUL]:  # The band has them all.
-        return np.abs(read_residuals(rows.block(), plane)).max(), _smallest(rows.columns[-1])
+        return np.abs(read_residuals(rows.block(), plane)).max(), smallest_of(rows.columns[-1])
     read = partial(_read_doubtful, plane=plane, doubt=doubt)
     miss, negated = problem.with_reach.run(Pass(read, np.maximum))
     return miss, -negated

@@ -50,9 +50,10 @@ def typical_gap(values: Floats, step: int, level: float, items: Floats) -> float
 
 
 @kernel
-def _middle_and_spread(
+def find_middle_and_spread(
     values: Floats, step: int, centred: bool, items: Floats
 ) -> tuple[float, float]:
+    """`middle_and_spread`, with room for the `items`."""
     middle, count = 0.0, variable(0)
     if centred:
         for i in range(0, values.shape[0], step):
@@ -65,7 +66,7 @@ def _middle_and_spread(
 def middle_and_spread(values: Floats, step: int, centred: bool) -> tuple[float, float]:
     """The median of every `step`-th value, or zero unless `centred`, and their `typical_gap` from it."""
     items = np.empty((ITEM_FIELDS, len(values) // step + 1))
-    return _middle_and_spread(values, step, centred, items)
+    return find_middle_and_spread(values, step, centred, items)
 
 
 def typical(values: Floats) -> float:

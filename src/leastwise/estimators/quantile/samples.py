@@ -184,7 +184,8 @@ def draw_of(position: int, seed: int) -> int:
 
 
 @kernel
-def _write_defaults(start: int, places: Array, out: tuple[Array, Floats, Floats]) -> None:
+def write_jitter(start: int, places: Array, out: tuple[Array, Floats, Floats]) -> None:
+    """The positions of a block's rows, their jitter for a reach of one, and ones."""
     positions, jitter, ones = out
     for n in range(places.shape[0]):
         positions[n] = start + places[n]
@@ -196,7 +197,7 @@ def gather(block: Block, places: Array | None = None) -> Sample:
     places = np.arange(block.rows) if places is None else places
     (loss, columns, low_parts), count, remainders = rows_at(block, places), len(places), None
     positions, jitter, ones = np.empty(count, np.intp), np.empty(count), np.empty(count)
-    _write_defaults(block.start, places, (positions, jitter, ones))
+    write_jitter(block.start, places, (positions, jitter, ones))
     if REACH in block.extras:
         jitter *= block.extras[REACH][places]
     if len(low_parts):

@@ -24,10 +24,11 @@ from leastwise.estimators.quantile.direct import (
     JITTER_CUT,
     MOST_CUTS,
     Candidate,
+    jitter_share,
     solve_directly,
     solve_first,
 )
-from leastwise.estimators.quantile.pinball import Optimum, Problem
+from leastwise.estimators.quantile.pinball import LEVEL, Optimum, Problem
 from leastwise.estimators.quantile.ranking import pinball_loss, size_holding, typical
 from leastwise.estimators.quantile.samples import Sample, Whitened, joined
 from leastwise.estimators.quantile.scanning import CONTRADICTED, PERTURBED_LOSS, ROUNDINGS
@@ -36,7 +37,6 @@ from leastwise.estimators.quantile.vertex import Vertex, optimal_vertex, slack_o
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Pass
 
-_JITTER_OF_SPREAD = 1e-9  # The jitter next to y's spread.
 # The jitter next to the residuals' size, and at least next to the plane's, to stand out of rounding.
 _JITTER_OF_RESIDUAL, _LEAST_JITTER = 1e-7, 1e3 * ROUNDINGS
 # After this many rounds, slow progress is met with larger samples.
@@ -58,7 +58,7 @@ def find_candidate(
 ) -> Candidate | None:
     """The optimum in float64, if one is found. `baseline` learns from the same passes. `path` has the
     optima of some other quantiles."""
-    jitter = _JITTER_OF_SPREAD * problem.spread * max(1.0, problem.amplification / 1e3)
+    jitter = jitter_share(problem.amplification) * problem.spread
     if problem.direct:
         return solve_directly(problem, jitter)
     search = _Search(problem, baseline, jitter)
@@ -184,7 +184,7 @@ class _Search:
         below, loss = sifting.is_below(rows.sample), scan.sums[PERTURBED_LOSS]
         pull, q = self._pull(scan), problem.q
         slack = _slack(position, rows, below, pull, q)
-        if slack < -4 * problem.tolerance:
+        if slack < -LEVEL * problem.tolerance:
             if loss > self.best_loss * (1 + 1e-12):  # The last sample misled.
                 step = position.point - self.best.point
                 self.position = self.best._replace(step=step, share=1.0)

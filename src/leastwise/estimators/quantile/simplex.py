@@ -12,17 +12,17 @@ import numpy as np
 from leastwise.estimators.quantile.columns import add_dots, clear, dot, write_combination
 from leastwise.estimators.quantile.ranking import ITEM_FIELDS, KEY, LABEL, MASS, first_past
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import inline, kernel, routine, variable
+from leastwise.kernels.jit import inline, routine, variable
 from leastwise.kernels.simd import LANES, fma, greater, load, splat, store, whole_vectors
 
 # Rows of `rows`. SIDE is the sign of the residual, and zero for a row held on the plane. RATE and the
 # rest hold nothing between calls. The rest are the kinks along a line, as items for `first_past`.
 RESIDUAL, WEIGHT, SIDE, RATE, _KINKS = range(5)
 TIME, GAIN, _ROW = _KINKS + KEY, _KINKS + MASS, _KINKS + LABEL
-_ROW_FIELDS = _KINKS + ITEM_FIELDS
+ROW_FIELDS = _KINKS + ITEM_FIELDS
 # Rows of `vectors`. The same goes for the last two.
 POINT, PULL, DIRECTION, SPARE, _ENTERING = range(5)
-_VECTOR_FIELDS = 5
+VECTOR_FIELDS = 5
 OPTIMAL, UNBOUNDED, UNFINISHED = range(3)
 # `columns`, `rows`, `order` (room to list rows in) and `vectors`.
 type Arrays = tuple[Floats, Floats, Array, Floats]
@@ -38,8 +38,8 @@ _MANY_CROSSED = 0.05
 def arrays_for(columns: Floats) -> Arrays:
     """Zeros to go with some columns."""
     terms, size = columns.shape
-    vectors = np.zeros((_VECTOR_FIELDS, whole_vectors(terms)))
-    return columns, np.zeros((_ROW_FIELDS, size)), np.empty(size + 1, np.intp), vectors
+    vectors = np.zeros((VECTOR_FIELDS, whole_vectors(terms)))
+    return columns, np.zeros((ROW_FIELDS, size)), np.empty(size + 1, np.intp), vectors
 
 
 @inline
@@ -48,7 +48,7 @@ def pull_of(side: float, weight: float, q: float) -> float:
     return weight * (q if side > 0 else q - 1 if side < 0 else 0.0)
 
 
-@kernel
+@routine
 def take_sides(arrays: Arrays, count: int, tilt: Floats, q: float) -> None:
     """Set the sides of the first `count` rows from their residuals, and the pull from the sides."""
     columns, rows, _, vectors = arrays
@@ -131,7 +131,7 @@ def _normalise(vectors: Floats) -> float:
     return length
 
 
-@kernel
+@routine
 def descend(arrays: Arrays, towards: Floats, steps: int, few: int) -> None:
     """Exact line searches: along `towards` unless it is zero, then along conjugate gradients, until a
     step takes `few` rows across the plane. In whitened terms these are nearly Newton's steps."""

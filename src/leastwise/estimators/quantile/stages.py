@@ -10,6 +10,8 @@ coefficients are solved from them to the last digit.
 3. `proof` checks that rounding had no say. Where it may have had, `recovery` goes on in
    double-double (`corner`).
 4. `errors` or `bootstrap` gives the standard errors, and `baseline` the loss for R².
+
+`small` takes the same steps in one kernel, for the median of a few rows.
 """
 
 from collections.abc import Sequence
@@ -25,8 +27,10 @@ from leastwise.estimators.quantile.recovery import recovered
 from leastwise.estimators.quantile.scanning import ABSOLUTE, PINBALL
 from leastwise.estimators.quantile.search import find_candidate
 from leastwise.estimators.quantile.sides import Fitted, score_roots
+from leastwise.estimators.quantile.small import small_median
 from leastwise.fitting.finish import finish
 from leastwise.kernels.arrays import Floats
+from leastwise.linalg.accuracy import Answer
 from leastwise.linalg.aliasing import rounding_notes, settle
 from leastwise.linalg.conditioning import inverse_from, level_root
 from leastwise.linalg.estimate import Estimate
@@ -75,11 +79,15 @@ def solve_each(source: Source, shares: Sequence[float], options: Options) -> lis
         )
     if basis.rank < inverse.root.shape[1]:
         inverse = inverse_from(inverse.root[:, inverse.root.any(axis=0)].copy(), inverse.norms)
-    outwards = sorted(shares, key=lambda q: (abs(q - 0.5), q))
-    problem = Problem(source, factor.moments, inverse, outwards[-1])
     moments, level = factor.moments, level_root(factor.moments, source.schema)
-    df = problem.tally.nobs - problem.terms
+    df = moments.tally.nobs - basis.rank - source.schema.intercept
     bread = Uncertainty(moments.origin, moments.mean, level, inverse, _ONE, df, "")
+    is_plain = options.covariance == "sandwich" and 0 < basis.rank == moments.predictors
+    if is_plain and [*shares] == [0.5] and (median := small_median(source, moments, bread)):
+        details = _details(options, 0.5, True, median.sums, median.null_loss)
+        return [_finished(factor, basis, median.answer, median.errors, median.sums, details, [])]
+    outwards = sorted(shares, key=lambda q: (abs(q - 0.5), q))
+    problem = Problem(source, moments, inverse, outwards[-1])
     solutions, fits = {}, []
     path: dict[float, Floats] = {}
     for q in outwards:
@@ -119,8 +127,7 @@ def _solution(
     basis: Basis,
     bread: Uncertainty,
 ) -> Solution:
-    source, moments, tally, rank = problem.source, factor.moments, problem.tally, problem.terms
-    (answer, optimum, level_edge), schema = proven, source.schema
+    (answer, optimum, level_edge), moments, schema = proven, factor.moments, factor.schema
     errors, notes = _errors(options, problem, proven, bread)
     unique = not level_edge or optimum.is_held_by_ties()
     if not unique:
@@ -133,16 +140,32 @@ def _solution(
             options.collinear, moments, basis, answer, errors or bread, schema
         )
         errors, notes = errors and settled, [note, *notes]
-    details = {
-        "q": problem.q,
-        "unique": unique,
-        "loss": float(optimum.sums[ABSOLUTE if options.absolute else PINBALL]),
-        "null_loss": baseline.finished(problem.with_reach) * (2 if options.absolute else 1),
-    }
-    notes += rounding_notes(basis, schema)
-    span = span_of(moments, basis, schema)
-    estimate = Estimate(
-        answer, bread.inverse.norms[-1:], rank, rank, tuple(notes), aliased, errors, span
+    sums = optimum.sums.tolist()
+    details = _details(options, problem.q, unique, sums, baseline.finished(problem.with_reach))
+    return _finished(factor, basis, answer, errors, sums, details, notes, aliased)
+
+
+def _details(
+    options: Options, q: float, unique: bool, sums: list[float], null_loss: float
+) -> dict[str, float]:
+    loss, null_loss = (
+        (sums[ABSOLUTE], 2 * null_loss) if options.absolute else (sums[PINBALL], null_loss)
     )
-    scale = np.array([optimum.sums[ABSOLUTE] / tally.nobs])
-    return finish(factor, estimate, details, scale=scale)
+    return {"q": q, "unique": unique, "loss": loss, "null_loss": null_loss}
+
+
+def _finished(
+    factor: Factor,
+    basis: Basis,
+    answer: Answer,
+    errors: Uncertainty | None,
+    sums: list[float],
+    details: dict[str, float],
+    notes: list[Note],
+    aliased: tuple[int, ...] = (),
+) -> Solution:
+    moments, schema = factor.moments, factor.schema
+    rank, span = basis.rank + schema.intercept, span_of(moments, basis, schema)
+    notes, variation = notes + rounding_notes(basis, schema), basis.inverse.norms[-1:]
+    estimate = Estimate(answer, variation, rank, rank, tuple(notes), aliased, errors, span)
+    return finish(factor, estimate, details, scale=np.array([sums[ABSOLUTE] / moments.tally.nobs]))

@@ -29,7 +29,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel, routine, variable
 from leastwise.kernels.simd import lesser, whole_vectors
 
-_DESCENT_STEPS = 25
+DESCENT_STEPS = 25
 # The simplex method starts with this many of the nearest rows for each term, and takes all the
 # rows if that is a good part of them, or if they are too few to be worth choosing among.
 _ROWS_PER_TERM, _LEAST_ROWS, _GOOD_PART, _FEW_ROWS = 8, 200, 0.6, 1000
@@ -61,14 +61,23 @@ def slack_of(edges: Floats, pull: Floats, weights: Floats, q: float) -> float:
 
 
 @kernel
-def _pivot_among(
+def approach(
+    whole: Arrays, count: int, tilt: Floats, q: float, towards: Floats, steps: int
+) -> None:
+    """Take the sides of `count` rows from their residuals, and then some `steps` of descent."""
+    simplex.take_sides(whole, count, tilt, q)
+    simplex.descend(whole, towards, steps, tilt.shape[0] // 2)
+
+
+@kernel
+def pivot_among(
     whole: Arrays,
     places: Array,
     reach: Floats,
     part: Arrays,
     basis: Array,
     edges: Floats,
-    settings: tuple[float, float, int],
+    settings: tuple[float, float],
 ) -> int:
     """The simplex method on the rows at `places`, with the others folded in by their side. Each row's
     length moves into its weight, so that tolerances mean the same for all of them."""
@@ -82,7 +91,7 @@ def _pivot_among(
         own_vectors[PULL, j] = vectors[PULL, j]
         for n in range(places.shape[0]):
             own_columns[j, n] = columns[j, places[n]] * own_rows[RATE, n]
-    q, tolerance, most = settings
+    (q, tolerance), most = settings, _PIVOTS_PER_TERM * (basis.shape[0] + 20)
     return simplex.pivot(part, basis, edges, q, tolerance, most)
 
 
@@ -90,9 +99,11 @@ def _pivot_among(
 def write_point(
     columns: Floats, values: Floats, basis: Array, edges: Floats, point: Floats
 ) -> None:
-    """Make a `point` of zeros the one that has these values in the basis rows. Each edge moves one of
+    """Find the `point` that has these values in the basis rows. Each edge moves one of
     them alone, and the second round mends the rounding of the first."""
     terms = basis.shape[0]
+    for j in range(terms):
+        point[j] = 0.0
     for _ in range(2):
         for k in range(terms):
             miss = values[basis[k]]
@@ -103,7 +114,7 @@ def write_point(
 
 
 @kernel
-def _check(
+def check(
     whole: Arrays,
     places: Array,
     own_rows: Floats,
@@ -157,10 +168,8 @@ def optimal_vertex(
     (terms, count), reach = rows.terms.shape, rows.reach
     _, fields, order, vectors = whole = simplex.arrays_for(rows.padded)
     fields[RESIDUAL, :count], fields[WEIGHT, :count] = residuals, rows.weights
-    simplex.take_sides(whole, count, tilt, q)
-    simplex.descend(whole, towards, _DESCENT_STEPS, terms // 2)
+    approach(whole, count, tilt, q, towards, DESCENT_STEPS)
     wanted, active = max(_ROWS_PER_TERM * terms, _LEAST_ROWS), np.zeros(count, bool)
-    settings = q, tolerance, _PIVOTS_PER_TERM * (terms + 20)
     basis, padded_edges = np.empty(terms, np.intp), np.empty((terms, whole_vectors(terms)))
     for _ in range(_MOST_ROUNDS):
         if wanted >= _GOOD_PART * count or count <= _FEW_ROWS:
@@ -171,21 +180,21 @@ def optimal_vertex(
             places = np.flatnonzero(active)
         part = simplex.arrays_for(np.zeros((terms, whole_vectors(len(places)))))
         _, own_fields, _, own_vectors = part
-        outcome = _pivot_among(whole, places, reach, part, basis, padded_edges, settings)
+        outcome = pivot_among(whole, places, reach, part, basis, padded_edges, (q, tolerance))
         if outcome == simplex.OPTIMAL:
             edges, point, below = np.empty((terms, terms)), np.zeros(terms), np.empty(count, bool)
             problem, found = (residuals, reach, tilt, q), (basis, edges, point, below)
-            slack, crossed = _check(whole, places, own_fields, padded_edges, problem, found)
+            slack, crossed = check(whole, places, own_fields, padded_edges, problem, found)
             if not crossed and slack >= -2 * tolerance:
                 return point, Vertex(basis, edges, slack, below)
             if crossed <= 4 * wanted:
                 active[order[:crossed]] = True
         elif outcome == simplex.UNBOUNDED and len(places) == count:
             return vectors[POINT, :terms] + own_vectors[POINT, :terms], None
-        simplex.descend(whole, own_vectors[POINT], 1, 0)
+        approach(whole, count, tilt, q, own_vectors[POINT], 1)
         if outcome == simplex.UNBOUNDED:
-            simplex.descend(whole, own_vectors[DIRECTION], 1, 0)
+            approach(whole, count, tilt, q, own_vectors[DIRECTION], 1)
         # Descent passes over rows that barely move, and may leave their sides stale.
-        simplex.take_sides(whole, count, tilt, q)
+        approach(whole, count, tilt, q, _NOWHERE, 0)
         wanted *= 2
     return vectors[POINT, :terms].copy(), None
