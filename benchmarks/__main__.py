@@ -25,6 +25,7 @@ _MODULES = (
     "correlated",
     "total",
     "everyday",
+    "limits",
     "files",
     "firstuse",
     "sparse",

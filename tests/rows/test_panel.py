@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from leastwise.rows.block import Block, Indicators, Rounded, Weighting
-from leastwise.rows.panel import bundle_of, chunks, rows_at
+from leastwise.rows.panel import ADDRESS, bundle_of, chunks, layout_of, rows_at
 
 
 @pytest.mark.parametrize("count", [0, 1, 300])
@@ -52,3 +52,10 @@ def test_every_width_is_copied_and_a_gap_in_any_column_is_seen(order, dtype, row
 def test_values_whose_sum_overflows_are_no_gap(order):
     ((_, weights, _),) = chunks(Block([np.full((16, 8), 1e308, order=order)], 16))
     assert_array_equal(weights, 1)
+
+
+def test_addresses_are_numpys_own():
+    matrix = np.arange(60.0).reshape(6, 10)
+    read_only = np.frombuffer(bytes(80), np.int32, offset=4)
+    for array in (matrix, matrix[::-1, 3], matrix.T[2:], np.ma.array(matrix[1]), read_only):
+        assert layout_of(Block([array], len(array))).table[0, ADDRESS] == array.ctypes.data
