@@ -69,6 +69,16 @@ def test_expressions(data, term, column):
 
 
 @pytest.mark.parametrize(
+    ("codes", "test"), [(["07", "8", "A9"], "code == 7"), ([7, 8, 9], "code == '7'")]
+)
+def test_a_code_matches_whether_it_is_written_as_text_or_as_a_number(data, codes, test):
+    place = np.arange(len(data)) % 3
+    coded = data.assign(code=pd.Categorical.from_codes(place, codes))
+    expected = lw.ols(np.where(place == 0, data.x, 1), data.y).coef
+    assert_allclose(lw.ols(f"y ~ where({test}, x, 1)", coded).coef, expected)
+
+
+@pytest.mark.parametrize(
     "name", ["Sepal.Length", "yield", "µg", "log", "C", "`a b^c (%)`", "`2020`"]
 )
 def test_any_column_name_can_be_used(data, name):

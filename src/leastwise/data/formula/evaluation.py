@@ -82,7 +82,7 @@ def _test(node: Node, table: Table, states: States) -> Floats:
     columns = [column for side in sides if (column := _bare(side, table)) is not None]
     held = columns[0].kind if columns and constants else None
     if held == "label" and node.operation in ("equal", "not_equal"):
-        matches = np.array([label == constants[0] for label in columns[0].labels] + [False])
+        matches = np.array([_is_same(label, constants[0]) for label in columns[0].labels] + [False])
         return test(matches, True).astype(np.float64)[columns[0].values]
     if held == "time" and isinstance(constants[0], str):
         days = columns[0].floats()
@@ -90,6 +90,14 @@ def _test(node: Node, table: Table, states: States) -> Floats:
     else:
         values = [_evaluate(side, table, states) for side in sides]
     return np.where(np.isnan(values[0]) | np.isnan(values[-1]), np.nan, test(*values))
+
+
+def _is_same(label: Any, constant: str | float) -> bool:
+    """A code such as "07" is the number 7, as it would be if it were read from a text file."""
+    if isinstance(label, str) == isinstance(constant, str):
+        return bool(label == constant)
+    text, other = (label, constant) if isinstance(label, str) else (constant, label)
+    return _NUMBER.fullmatch(str(text)) is not None and float(text) == other
 
 
 def _days(text: str) -> float:
