@@ -30,7 +30,7 @@ from leastwise.linalg.effects.holding import Held
 from leastwise.linalg.effects.schur import reciprocals
 from leastwise.linalg.effects.within import absorb
 from leastwise.rows.block import Block, Pass, Schema, Source
-from leastwise.rows.demeaning import DUMMIES, entries_of, with_loss
+from leastwise.rows.demeaning import DUMMIES, entries_of
 from leastwise.rows.panel import chunks
 from leastwise.rows.picking import Reshaped
 from leastwise.rows.views import View
@@ -73,7 +73,7 @@ def _whitened(block: Block, scoring: Scoring, way: Way) -> Block:
     groupings["cluster"] = cluster_labels(block.groupings, way)
     extras = {name: own for name, own in block.extras.items() if name != DUMMIES}
     changed = replace(block, pieces=pieces, groupings=groupings, extras=extras, audit=dict)
-    return with_loss(changed, loss)
+    return changed.with_loss(loss)
 
 
 def _whitened_rows(source: Source, scoring: Scoring, crossing: Crossing) -> Source:

@@ -14,7 +14,7 @@ from leastwise.kernels.doubledouble import add_product, two_sum
 from leastwise.kernels.jit import inline, kernel, routine
 from leastwise.kernels.memory import FLOAT64, copy_transposed, prefetch
 from leastwise.kernels.simd import LANES, Vector, fma, load, splat, store, total
-from leastwise.rows.block import Block, Weighting
+from leastwise.rows.block import Block
 from leastwise.rows.panel import SKEW, aligned, layout_of, load_panel, scratch_panel
 
 # Where a block has its codes among the groupings, and its values among the extras.
@@ -43,12 +43,6 @@ def entries_of(block: Block) -> Entries:
     return Entries(block.groupings[DUMMIES], block.extras.get(DUMMIES, NO_TABLE), weights_of(block))
 
 
-def with_loss(block: Block, loss: Floats) -> Block:
-    """The block with other rows left out, and with its `counts` as they were."""
-    weighting = (block.weighting or Weighting(loss))._replace(loss=loss)
-    return replace(block, weighting=weighting, layout=None, sparse=None)
-
-
 @kernel
 def _find_gaps(table: Array, weights: Floats, panel: Floats, rows: int, loss: Floats) -> bool:
     """Whether a row has a gap. With room for them, write the weights too: NaN in such rows."""
@@ -71,7 +65,7 @@ def with_gaps_marked(block: Block) -> Block:
         return block
     block.audit()
     _find_gaps(*reading, loss := np.empty(block.rows))
-    return with_loss(block, loss)
+    return block.with_loss(loss)
 
 
 @inline

@@ -13,7 +13,7 @@ from numba import uintp
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.doubledouble import two_sum
 from leastwise.kernels.jit import inline, kernel, routine, variable
-from leastwise.kernels.memory import KINDS, prefetch, read
+from leastwise.kernels.memory import FLOAT32, FLOAT64, prefetch, read
 from leastwise.kernels.simd import (
     LANES,
     Vector,
@@ -35,7 +35,6 @@ type Pair = tuple[Vector, Vector]  # A sum and what it has lost, or the least an
 type Term = tuple[Vector, Vector, Vector]  # The origin, and both parts of the multiple.
 type Piece = tuple[int, int, int, int, int]  # As in a layout's table, without the kind.
 
-_FLOAT64, _FLOAT32 = KINDS[np.dtype("f8")], KINDS[np.dtype("f4")]
 _STRIP = 1024  # Rows whose sums stay in the first-level cache.
 _TRIAL = 16  # Rows that are summed plainly, to find a first anchor.
 _HIGH, _LOW = range(2)
@@ -98,7 +97,7 @@ def _add_across(
 @inline
 def _term_across(terms: Floats, j: int, count: int) -> Term:
     at, step = np.intp(terms.ctypes.data) + 8 * j, terms.strides[0]
-    kind = variable(_FLOAT64)
+    kind = variable(FLOAT64)
     return read(at, kind, count), read(at + step, kind, count), read(at + 2 * step, kind, count)
 
 
@@ -166,10 +165,10 @@ def _sum_strip(
         )  # fmt: skip
         piece = address + start * row_step, size, row_step, column_step, count
         # Each call is compiled apart, so that the loops for floats do not look at the dtype.
-        if kind == _FLOAT64:
-            moved = _add_piece(sums, rows, piece, variable(_FLOAT64), terms, first, anchor)
-        elif kind == _FLOAT32:
-            moved = _add_piece(sums, rows, piece, variable(_FLOAT32), terms, first, anchor)
+        if kind == FLOAT64:
+            moved = _add_piece(sums, rows, piece, variable(FLOAT64), terms, first, anchor)
+        elif kind == FLOAT32:
+            moved = _add_piece(sums, rows, piece, variable(FLOAT32), terms, first, anchor)
         else:
             moved = _add_piece(sums, rows, piece, kind, terms, first, anchor)
         if row_step == size:  # Its span includes what the earlier pieces added.

@@ -1,7 +1,7 @@
 """Some columns of [X y] as the [X y] of another regression: their pieces, schema and moments."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
@@ -47,14 +47,9 @@ def pick_pieces(pieces: Sequence[Piece], columns: Sequence[int]) -> Iterator[Pie
         yield from _part(pieces[n], inside[0], inside[-1] + 1)
 
 
-def with_pieces(block: Block, pieces: Sequence[Piece]) -> Block:
-    """The same rows with other columns."""
-    return replace(block, pieces=pieces, layout=None, sparse=None)
-
-
 def _picked(block: Block, predictors: Sequence[int], targets: Sequence[int]) -> Block:
     sides = (pick_pieces(block.pieces, side) for side in (predictors, targets))
-    return with_pieces(block, [piece for side in sides for piece in side])
+    return block.with_pieces([piece for side in sides for piece in side])
 
 
 def pick_schema(schema: Schema, predictors: Sequence[int], targets: Sequence[int]) -> Schema:

@@ -13,7 +13,7 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add_product, two_sum
 from leastwise.kernels.jit import inline, routine
-from leastwise.kernels.memory import KINDS, copy_transposed
+from leastwise.kernels.memory import FLOAT64, copy_transposed
 from leastwise.kernels.simd import (
     LANES,
     Vector,
@@ -29,7 +29,6 @@ from leastwise.kernels.wide import WIDE
 from leastwise.rows.panel import aligned
 from leastwise.rows.products import FRACTION, LEAST, MOST, ORIGIN, Rows
 
-_FLOAT64 = KINDS[np.dtype(np.float64)]
 # Rows of `space`: the origin, and the pairs of one row less that, before and after its weight.
 SHIFTED, WEIGHTED, _SPACE = 1, 3, 5
 _HEAD = 4 * LANES  # What comes before the pairs of each vector of columns.
@@ -60,7 +59,7 @@ def transpose(stack: Floats, moves: Array, lanes: Floats) -> None:
     for n in range(moves.shape[0]):
         for f in range(0, WIDE, LANES):
             address = stack.ctypes.data + f * step + 8 * moves[n, 1]
-            copy_transposed(lanes, moves[n, 0], f, address, _FLOAT64, step, LANES, LANES)
+            copy_transposed(lanes, moves[n, 0], f, address, FLOAT64, step, LANES, LANES)
 
 
 @routine

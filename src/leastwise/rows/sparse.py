@@ -9,7 +9,7 @@ lazy from scipy import sparse
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add, add_product, two_sum
 from leastwise.kernels.jit import kernel
-from leastwise.rows.block import Block, Bundle, Compressed, Indicators, Piece, Rounded
+from leastwise.rows.block import Block, Bundle, Compressed, Indicators, Piece, Rounded, width_of
 from leastwise.rows.survey import (
     BROKEN,
     CHECKSUM,
@@ -47,23 +47,18 @@ def is_sparse(width: int, filled: int) -> bool:
     return width >= _FEWEST_COLUMNS and filled <= _FULLEST * width
 
 
-def _shape(piece: Piece) -> tuple[int, int]:
-    """A piece's columns, and how many of them a row can fill."""
-    if isinstance(piece, Indicators):
-        return piece.width, 1
+def _filled(piece: Piece) -> int:
+    """How many of a piece's columns a row can fill."""
     if isinstance(piece, Compressed):
-        return piece.width, 0
-    if isinstance(piece, Bundle):
-        return len(piece.columns), len(piece.columns)
-    count = 1 if isinstance(piece, Rounded) or piece.ndim == 1 else piece.shape[1]
-    return count, count
+        return 0
+    return 1 if isinstance(piece, Indicators) else width_of(piece)
 
 
 def leading(pieces: Sequence[Piece], columns: int) -> Sequence[Piece]:
     """The pieces that hold the first `columns`. Only a matrix can have both predictors and targets."""
     found: list[Piece] = []
     for piece in pieces:
-        if (width := _shape(piece)[0]) > columns:
+        if (width := width_of(piece)) > columns:
             return [*found, np.asarray(piece)[:, :columns]] if columns else found
         found.append(piece)
         columns -= width
@@ -78,7 +73,7 @@ def _compressed(piece: Piece, rows: int) -> Compressed:
         return Compressed(np.arange(rows + 1), np.maximum(piece.codes, 0), values, piece.width)
     piece = piece.matrix() if isinstance(piece, Bundle) else piece
     dense = np.array(piece.values if isinstance(piece, Rounded) else piece, np.float64, order="C")
-    width = _shape(piece)[0]
+    width = width_of(piece)
     return Compressed(
         np.arange(rows + 1) * width,
         np.tile(np.arange(width, dtype=np.int32), rows),
@@ -111,7 +106,7 @@ def sparse_rows(block: Block) -> SparseRows | None:
     if block.sparse is None:
         block.sparse = False
         if not {Compressed, Indicators}.isdisjoint(map(type, block.pieces)):
-            width, filled = map(sum, zip(*map(_shape, block.pieces), strict=True))
+            width, filled = sum(map(width_of, block.pieces)), sum(map(_filled, block.pieces))
             if isinstance(block.pieces[0], Compressed) or is_sparse(width, filled):
                 block.sparse = _joined(block, width)
     return block.sparse or None

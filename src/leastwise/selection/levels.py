@@ -24,7 +24,7 @@ from leastwise.support.errors import InputError
 lazy from leastwise.data.levelkeys import label_keys, number_keys
 lazy from leastwise.linalg.effects.numbering import Levels
 lazy from leastwise.linalg.effects.within import absorb
-lazy from leastwise.rows.demeaning import DUMMIES, with_loss
+lazy from leastwise.rows.demeaning import DUMMIES
 
 # Levels with more rows than this hardly tie them, and would make uneven folds.
 _LARGE_LEVEL = 50
@@ -97,7 +97,7 @@ def _faded(block: Block, folds: Folds, name: int, faint: float) -> Block:
     shares = 1 - inside + faint * inside
     restoring = np.divide(inside, shares, out=np.zeros(block.rows), where=shares > 0)
     block = replace(block, extras={**block.extras, _HELD_OUT: restoring})
-    return with_loss(block, shares * (1.0 if block.weighting is None else block.weighting.loss))
+    return block.with_loss(shares * (1.0 if block.weighting is None else block.weighting.loss))
 
 
 def _restoring(block: Block) -> Array:

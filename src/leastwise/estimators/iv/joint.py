@@ -21,7 +21,6 @@ from leastwise.rows.picking import (
     pick_pieces,
     pick_schema,
     with_computed,
-    with_pieces,
 )
 from leastwise.rows.residuals import Plane, read_residuals
 
@@ -105,4 +104,4 @@ class Joint(NamedTuple):
 def _with_sums(block: Block, predictors: Sequence[int], plane: Plane, added: int) -> Block:
     values = read_residuals(block, plane)
     sides = [side for side in (values[:, :added], values[:, added:]) if side.shape[1]]
-    return with_pieces(block, [*pick_pieces(block.pieces, predictors), *sides])
+    return block.with_pieces([*pick_pieces(block.pieces, predictors), *sides])

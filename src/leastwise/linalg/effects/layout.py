@@ -17,7 +17,6 @@ from leastwise.rows.demeaning import (
     NO_WEIGHTS,
     weights_of,
     with_gaps_marked,
-    with_loss,
 )
 
 
@@ -81,7 +80,7 @@ def _among(block: Block, entries: Array, alive: Array, room: Callable) -> Block:
     loss = room(block)
     loss[:] = 1.0 if block.weighting is None else block.weighting.loss
     dropped = leave_out(block.groupings[DUMMIES], entries, alive, loss)
-    return with_loss(block, loss) if dropped else block
+    return block.with_loss(loss) if dropped else block
 
 
 def without_singletons(source: Source, places: Sequence[Place]) -> tuple[Source, int]:
