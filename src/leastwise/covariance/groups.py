@@ -163,11 +163,11 @@ def _small_sums(rows: SmallRows, way: Way) -> GroupSums:
 def _read_scores(block: Block, scoring: Scoring, width: int) -> _Tables:
     ways, pulls = _ways(block.groupings), pulls_of(block, scoring)
     groups = {way: Numbering(cluster_labels(block.groupings, way)) for way in ways}
+    if not scoring.whitened and (parts := coded_parts(block)):
+        return {way: _coded_sums(parts, own, pulls, scoring) for way, own in groups.items()}
     if not scoring.whitened and (sparse := sparse_rows(block)) is not None:
         pulls = np.where(sparse.loss > 0, pulls, 0.0)
         return {way: _sparse_sums(sparse, own, pulls, scoring) for way, own in groups.items()}
-    if not scoring.whitened and (parts := coded_parts(block)):
-        return {way: _coded_sums(parts, own, pulls, scoring) for way, own in groups.items()}
     sums = {way: np.zeros((len(own.labels), 1 + len(pulls) * width)) for way, own in groups.items()}
     for rows, weights, columns in columns_of(block, scoring):
         # With several targets a pull would be strided, and the kernel compiled again for that.

@@ -5,7 +5,7 @@ from functools import partial
 from operator import add
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from leastwise.covariance.alone import Alone, all_leverage, confirmed, rows_alone
 from leastwise.covariance.leveraged import leveraged_middle
@@ -42,6 +42,14 @@ def _cholesky_roots(squares: Floats, used: Array) -> Floats | None:
         ):
             return None
     return roots
+
+
+def _whitened(square: Floats, whitener: Floats) -> Floats:
+    """WᵀSW. Without collinear columns W is a triangle, which halves the work."""
+    if square.shape != whitener.shape or np.tril(whitener, -1).any():
+        return whitener.T @ square @ whitener
+    half = blas.dtrmm(1.0, whitener.T, square.T, lower=True)
+    return blas.dtrmm(1.0, whitener.T, half, side=1, lower=True, trans_a=True, overwrite_b=True)
 
 
 def _centre_row(survey: Floats, weight: float, bread: Uncertainty) -> Floats:
@@ -119,7 +127,7 @@ def independent_middle(scoring: Scoring, power: int, source: Source) -> tuple[Fl
     whitener = whitener_of(scoring._replace(whitened=False))
     if not scoring.whitened:
         squares, blind = run(_by_gram, add)
-        squares = whitener.T @ squares @ whitener
+        squares = np.array([_whitened(own, whitener) for own in squares])
         used = np.flatnonzero(
             np.append(scoring.bread.level_root > 0, scoring.bread.inverse.root.any(axis=0))
         )

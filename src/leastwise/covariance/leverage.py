@@ -9,6 +9,7 @@ from leastwise.rows.transform import squared_lengths
 lazy from leastwise.covariance.codedleverage import coded_squares
 
 _SQUARABLE = 100.0  # Up to this amplification, a quadratic form keeps twelve digits.
+_ROWS_PER_TERM = 8
 
 
 def whitened_lengths(errors: Uncertainty) -> Lengths:
@@ -20,7 +21,10 @@ def whitened_lengths(errors: Uncertainty) -> Lengths:
 
 def whitened_squares(block: Block, errors: Uncertainty) -> Floats:
     """‖z‖² for each row, and NaN where it is left out."""
-    if errors.inverse.amplification < _SQUARABLE and (parts := coded_parts(block)):
+    root, _, _, amplification = errors.inverse
+    # Setting up the form costs as much as whitening a few rows for each term.
+    worthwhile = amplification < _SQUARABLE and block.rows > _ROWS_PER_TERM * len(root)
+    if worthwhile and (parts := coded_parts(block)):
         return coded_squares(parts, errors) + errors.level_root**2
     return squared_lengths(block, whitened_lengths(errors))
 

@@ -12,10 +12,12 @@ import numpy as np
 
 from leastwise.covariance.scoring import Scoring, triangles
 from leastwise.kernels.arrays import Floats
+from leastwise.linalg.conditioning import random_probe
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.absorbed import absorbed_by
-from leastwise.rows.block import Block, Source
+from leastwise.rows.block import Block, Schema, Source
+from leastwise.rows.moments import column_norms
 from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.rows.survey import SAFE_SIZE
 from leastwise.support.errors import Note
@@ -40,6 +42,7 @@ _WHITEN_AFTERWARDS = 500.0
 # A standard error this far below the classical one is rounding. Sums of many residuals, and
 # matrices that had to be squared, resolve less.
 _RESOLUTION, _SUMMED_RESOLUTION = 1e-11, 1e-7
+_MANY_TERMS = 100
 
 
 def _scaled_residuals(block: Block, plane: Plane, sizes: Floats) -> Floats:
@@ -66,6 +69,20 @@ def _independent(scoring: Scoring, kind: str, source: Source, n: int, rank: int)
         middle *= math.sqrt(n / (n - rank))
     unknown = np.array(blind) if blind else None
     return scoring.bread._replace(middle=middle, label=kind.upper(), blind=unknown)
+
+
+def _lacks_an_error(errors: Uncertainty, schema: Schema) -> bool:
+    """With many terms the errors cost their cube. One direction's share of each is a bound that costs
+    their square, and nearly always shows that none is lost."""
+    ordinary = errors.blind is None and errors.bias is None and errors.unsupported is None
+    if len(schema.predictors) > _MANY_TERMS and ordinary:
+        middle, (whitened, _) = cast(Floats, errors.middle), errors.coefficient_roots(schema.base)
+        probe = random_probe(middle.shape[1])
+        shares = np.abs(probe @ middle @ whitened) / np.linalg.norm(probe)
+        if (shares >= errors.resolution * column_norms(whitened)).all():
+            return False
+    found = errors.coefficient_errors(schema.base).ravel().tolist()
+    return math.isnan(sum(found[0 if schema.intercept else len(errors.scale) :]))
 
 
 def sandwich(
@@ -102,8 +119,7 @@ def sandwich(
         bread = bread._replace(middle=(middle := triangles(middle.mT)))
     if n <= rank:
         return bread._replace(middle=middle * np.nan), notes
-    first = 1 - source.schema.intercept
-    if math.isnan(np.add.reduce(bread.coefficient_errors(source.schema.base)[first:], None)):
+    if _lacks_an_error(bread, source.schema):
         cause = "a single cluster" if kind in CLUSTER_TYPES else "a row of leverage 1"
         cause = "a single time" if kind.endswith("by time") else cause
         notes.append(

@@ -1,19 +1,21 @@
 """The scores u = weight · residual · (1, x) of a block's rows, which every sandwich sums."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from leastwise.kernels.arrays import Floats
+from leastwise.kernels.jit import early_kernel
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block
 from leastwise.rows.householder import triangulate
 from leastwise.rows.panel import chunk_rows, chunks
 
-_FEW_PRODUCTS = 2**16  # Up to here, LAPACK's QR is quicker than setting up our own.
+_FEW_PRODUCTS = 2**15  # Up to here, plain loops are quicker than setting up a panel.
+_LEAST_SQUARE = 1e-280
 
 
 class Scoring(NamedTuple):
@@ -54,11 +56,6 @@ def scored_chunks(block: Block, scoring: Scoring, at_least: int = 0) -> Iterator
 
 
 @lru_cache(maxsize=8)
-def _upper(size: int) -> Floats:
-    return np.triu(np.ones((size, size)))
-
-
-@lru_cache(maxsize=8)
 def identity(size: int) -> Floats:
     """I, which is shared and so cannot be written."""
     matrix = np.eye(size)
@@ -66,14 +63,31 @@ def identity(size: int) -> Floats:
     return matrix
 
 
+@early_kernel
+def _write_triangles(scores: Floats, found: Floats) -> None:
+    """By Gram and Schmidt's modified method, which uses up the scores (targets, rows, terms)."""
+    rows, terms = scores.shape[1], scores.shape[2]
+    for t in range(scores.shape[0]):
+        for k in range(terms):
+            for i in range(rows):
+                for j in range(k, terms):
+                    found[t, k, j] += scores[t, i, k] * scores[t, i, j]
+            square = found[t, k, k]
+            inverse = 1 / square if square > _LEAST_SQUARE else 0.0
+            for i in range(rows):
+                share = scores[t, i, k] * inverse
+                for j in range(k + 1, terms):
+                    scores[t, i, j] -= share * found[t, k, j]
+            for j in range(k, terms):
+                found[t, k, j] *= math.sqrt(inverse) if square == square else square
+
+
 def triangles(scores: Floats) -> Floats:
     """For each target, F with FᵀF = Σ uuᵀ, from scores of shape (targets, terms, rows)."""
     targets, terms, rows = scores.shape
-    if not 0 < rows * terms**2 <= _FEW_PRODUCTS:
+    if rows * terms**2 > _FEW_PRODUCTS:
         return np.array([triangulate(own.T, np.empty(0))[0] for own in scores])
-    found, upper = np.zeros((targets, terms, terms)), _upper(terms)[:rows]
-    for t in range(targets):
-        np.multiply(lapack.dgeqrf(scores[t].T)[0][:terms], upper, out=found[t, :rows])
+    _write_triangles(scores.mT.copy(), found := np.zeros((targets, terms, terms)))
     return found
 
 

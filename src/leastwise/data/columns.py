@@ -155,8 +155,9 @@ def as_level(value: Any) -> Level:
 
 def label_column(codes: Any, labels: Any, declared: bool = False) -> Column:
     """A column of categories from their places, negative in a gap, in `labels`."""
-    plain = labels.tolist() if getattr(labels, "dtype", None) in ("str", object) else list(labels)
-    if set(map(type, plain)) != {str}:
+    listed = getattr(labels, "dtype", None) in ("str", object, np.int64, np.int32)
+    plain = labels.tolist() if listed else list(labels)
+    if not {str, int}.issuperset(map(type, plain)):
         plain = [label if type(label) is str else as_level(label) for label in plain]
     orders = (tuple(plain),) if declared else ()
     return Column("label", (np.asarray(codes, np.int32),), labels=plain, orders=orders)

@@ -15,6 +15,7 @@ from leastwise.rows.coded import Coded, coded_parts
 from leastwise.rows.codedgram import with_coded
 from leastwise.rows.moments import WORST_INFLATION, Tally, merge_surveys, tally_block
 from leastwise.rows.panel import SKEW, layout_of, scratch_panel
+from leastwise.rows.sparse import is_sparse
 from leastwise.rows.sparsegram import eliminated
 from leastwise.rows.survey import (
     AVERAGE,
@@ -28,6 +29,8 @@ from leastwise.rows.survey import (
 
 # This many columns of a panel stay in the second-level cache while the others stream past.
 _BAND = 96
+# With more pairs of levels than this for each row, sparse rows are quicker than codes.
+_PAIRS_PER_ROW = 4
 
 
 class Gram(NamedTuple):
@@ -43,8 +46,8 @@ class Gram(NamedTuple):
 
     def square(self, count: int) -> Floats:
         """The symmetric matrix of the first `count` columns."""
-        upper = np.triu(self.products[1 : 1 + count, 1 : 1 + count])
-        return upper + np.triu(upper, 1).T
+        own = self.products[1 : 1 + count, 1 : 1 + count]
+        return np.where(np.tri(count, dtype=bool), own.T, own)
 
 
 @routine
@@ -110,6 +113,8 @@ def _accumulate(
 
 
 def _by_codes(parts: Coded, targets: int, centred: bool) -> Gram | None:
+    if is_sparse(len(parts.slots), 0) and len(parts.slots) ** 2 > _PAIRS_PER_ROW * parts.dense.rows:
+        return None
     tally, survey, products, squares = read_gram(parts.dense, targets, centred)
     with np.errstate(over="ignore", invalid="ignore"):
         found = with_coded(parts, tally, survey, products, centred) if tally.rows else None
@@ -122,13 +127,13 @@ def _by_codes(parts: Coded, targets: int, centred: bool) -> Gram | None:
 
 def read_gram(block: Block, targets: int, centred: bool) -> Gram:
     """The Gram matrix of one block."""
+    if (parts := coded_parts(block)) and (gram := _by_codes(parts, targets, centred)):
+        return gram
     if found := eliminated(block, targets, centred, factored=False):
         survey, counters, products, squares = found
         squares = np.concatenate([products.diagonal()[1:], squares])
         survey[SQUARED] = np.sqrt(np.abs(squares))
         return Gram(tally_block(block, counters), survey, products.copy(), squares)
-    if (parts := coded_parts(block)) and (gram := _by_codes(parts, targets, centred)):
-        return gram
     layout = layout_of(block)
     width, panel = layout.width, scratch_panel(layout.width, block.rows)
     shape = whole_tiles(1 + width - targets), whole_tiles(1 + width)

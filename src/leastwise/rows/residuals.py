@@ -139,6 +139,9 @@ def read_residuals(block: Block, plane: Plane) -> Floats:
 
     For a block of predictors alone, origin_y - ŷ.
     """
+    if parts := _by_codes(block, plane):
+        each = [_coded_residuals(parts, plane, t, t)[0] for t in range(plane.terms.shape[1])]
+        return each[0][:, None] if len(each) == 1 else np.column_stack(each)
     if (rows := _exactly_sparse(block)) is not None:
         targets = plane.terms.shape[1]
         out = np.full((block.rows + 1, targets), np.nan)
@@ -148,9 +151,6 @@ def read_residuals(block: Block, plane: Plane) -> Floats:
         if rows.counters[BROKEN]:
             block.audit()
         return out[:-1]
-    if parts := _by_codes(block, plane):
-        each = [_coded_residuals(parts, plane, t, t)[0] for t in range(plane.terms.shape[1])]
-        return each[0][:, None] if len(each) == 1 else np.column_stack(each)
     layout = layout_of(block)
     width = layout.width + len(layout.twins)
     residuals = np.empty((block.rows, plane.terms.shape[1]))
@@ -274,14 +274,14 @@ def _coded_gradient(parts: Coded, plane: Plane, t: int, target: int, unit: float
 def _read_gradient(block: Block, plane: Plane, units: Floats, chosen: Array) -> Floats:
     _, targets, terms = plane.terms.shape
     sums = np.zeros((2, targets, terms + 1))
+    if parts := _by_codes(block, plane):
+        for t in range(targets):
+            sums[:, t] = _coded_gradient(parts, plane, t, chosen[t], units[t])
+        return sums
     if (rows := _exactly_sparse(block)) is not None:
         accumulate_residuals(
             *rows[:4], _low_parts(block.weighting), *plane, units, chosen, np.empty((0, 0)), sums
         )
-        return sums
-    if parts := _by_codes(block, plane):
-        for t in range(targets):
-            sums[:, t] = _coded_gradient(parts, plane, t, chosen[t], units[t])
         return sums
     layout = layout_of(block)
     weights = layout.weights, _low_parts(block.weighting)
