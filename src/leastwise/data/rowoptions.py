@@ -83,7 +83,7 @@ def is_extra(option: str) -> bool:
 
 def is_constant(value: Any) -> bool:
     """Whether an option is text, or one number for all the rows."""
-    return isinstance(value, str) or np.isscalar(value) or getattr(value, "ndim", 1) == 0
+    return value.ndim == 0 if hasattr(value, "ndim") else np.isscalar(value)
 
 
 def checked_number(option: str, value: Any) -> float:
@@ -239,8 +239,8 @@ def weighting_of(
         if (isinstance(name, Term) or option == "time") and column.values.dtype.kind == "f":
             _require_defined(option, name, column.values, place)
         if _family(option) not in _RULES:
-            missing = column.missing()
-            if missing.any():
+            is_whole = column.kind == "number" and column.chunks[0].dtype.kind in "iub"
+            if (column.divisor or not is_whole) and (missing := column.missing()).any():
                 gaps = missing if gaps is None else gaps | missing
             continue
         # Kernels are compiled for writable, contiguous float64 alone.
