@@ -189,3 +189,17 @@ def test_a_limit_holds_for_windows_that_compiled_code_passes_on(monkeypatch):
     assert lw.ols("y ~ x", DATA, window="expanding", cov_type="hc1").se[-1].all()
     with pytest.raises(lw.InputError, match="Nearly collinear"):
         lw.ols("y ~ x + I(x + 1e-12 * firm)", DATA, window="expanding")
+
+
+def test_times_that_are_durations_stay_durations(tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(2, 30))
+    data = pd.DataFrame({"x": x, "y": y, "t": pd.to_timedelta(np.arange(-3, 27), "h")})
+    fits = lw.ols("y ~ x", data, time="t", window="10h")
+    fits.save(tmp_path / "fits.json")
+    for own in (fits, lw.load(tmp_path / "fits.json")):
+        assert own.table().index.unique(0).tolist() == data.t.tolist()
+        assert "1970" not in str(own)
+    assert_allclose(fits.coef[-1], lw.ols("y ~ x", data[-10:]).coef)
+    assert_allclose(fits.plot().axes[-1].lines[-1].get_xdata()[-1], 26 / 24)
+    with pytest.raises(lw.InputError, match="needs a calendar"):
+        lw.ols("y ~ x", data, time="t", window="1mo")

@@ -86,6 +86,8 @@ class Table(NamedTuple):
             times = self.options["time"].column
             del groupings["time"]
             groupings["dates" if times.kind == "time" else "time"] = instants_of(times)
+            if times.is_duration:  # They are counted as dates are, and differ only in print.
+                groupings["is_duration"] = np.ones(self.rows, np.int64)
         return Block(pieces, self.rows, self.start, weighting, groupings, audit, extras)
 
     def named_columns(self) -> Iterator[tuple[str, Column]]:

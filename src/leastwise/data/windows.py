@@ -140,6 +140,10 @@ def require_suitable_times(window: Window, rows: Gathered) -> None:
         raise InputError(
             f"window={window.text!r} does not suit `time`, which holds {held}. Write it as {form}."
         )
+    if window.unit == "months" and "is_duration" in rows.groupings:
+        raise InputError(
+            f"window={window.text!r} needs a calendar, and `time` holds durations. Write it in days."
+        )
 
 
 @kernel

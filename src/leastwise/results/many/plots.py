@@ -166,6 +166,7 @@ def _draw_windows(index: ByWindow, panels: _Panels, keys: Sequence[Any] | None, 
     groups, starts = index.series.groups, index.series.rows.starts
     shown, count, lines = _chosen(groups, keys), len(panels.shown), {}
     axes = page.panels(count, 1 if count < 4 else 2, (6.0, 3.2 if count == 1 else 2.4))
+    in_days = bool(index.time) and index.times.dtype.kind == "m"
     for n, ax in enumerate(axes):
         drawn = []
         for group, colour in zip(shown, PALETTE, strict=False):
@@ -173,6 +174,7 @@ def _draw_windows(index: ByWindow, panels: _Panels, keys: Sequence[Any] | None, 
             if len(seats):
                 seats = seats[_thinned(panels.figures.coef[index.order[seats], *panels.shown[n]])]
             x = index.times[seats] if index.time else seats - starts[group]
+            x = x / np.timedelta64(1, "D") if in_days else x
             coef, low, high = panels.values(n, index.order[seats])
             drawn += [coef, low, high]
             (lines[group],) = ax.plot(x, coef, color=colour, linewidth=1.1)
@@ -182,7 +184,7 @@ def _draw_windows(index: ByWindow, panels: _Panels, keys: Sequence[Any] | None, 
             ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
             ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
         along = literal(index.time or ("Row of the group" if groups else "Row"))
-        style.label(ax, along, panels.names[n])
+        style.label(ax, f"{along} (days)" if in_days else along, panels.names[n])
     some = f", for {len(lines)} of {len(shown):,} groups" if len(lines) < len(shown) else ""
     page.title(f"{panels.title},\n{literal(index.heading(), 60)}{some}")
     if groups:

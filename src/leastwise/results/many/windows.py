@@ -100,7 +100,9 @@ class ByWindow(Index):
     @cached_property
     def times(self) -> Array:
         """The time in each seat, as its user knows it."""
-        return _plain_times(times_of(self.series.rows), "dates" in self.series.rows.groupings)
+        rows = self.series.rows
+        times = _plain_times(times_of(rows), "dates" in rows.groupings)
+        return times - np.datetime64(0, "D") if "is_duration" in rows.groupings else times
 
     @cached_property
     def parts(self) -> Keys:  # type: ignore[override]
