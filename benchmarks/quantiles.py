@@ -54,6 +54,7 @@ def with_errors(rows, columns, method):
 
 @case("quantile 0.1, correlated columns and uneven noise, 1e6 x 30", 15, 0.1, 30, "correlated")
 @case("quantile 0.1, correlated columns and uneven noise, 1e6 x 8", 15, 0.1, 8, "correlated")
+@case("quantile 0.1, heavy tails, 1e6 x 8", 15, 0.1, 8, "heavy")
 @case("quantile 0.5, heavy tails, 1e6 x 12", 15, 0.5, 12, "heavy")
 def uneven(q, columns, kind):
     random, rows = np.random.default_rng(2), 10**6
@@ -75,13 +76,14 @@ def ties():
     return _race(lambda: lw.lad(X, y).coef, X, y, 0.5, ["pfn"])
 
 
-@case("quantile 0.1, a frame with categories, 1e6 x 20", 15, 0.1)
-@case("quantile 0.5, a frame with categories, 1e6 x 20", 15, 0.5)
-def categories(q):
+@case("quantile 0.1, a frame with many rare levels, 1e6 x 45", 15, 0.1, 5, 41)
+@case("quantile 0.1, a frame with categories, 1e6 x 20", 15, 0.1, 10, 11)
+@case("quantile 0.5, a frame with categories, 1e6 x 20", 15, 0.5, 10, 11)
+def categories(q, columns, count):
     import pandas as pd
 
-    X, y = problems.noise(10**6, 10)
-    shares = 1 / np.arange(1, 12)
+    X, y = problems.noise(10**6, columns)
+    shares = 1 / np.arange(1, count + 1)
     levels = np.random.default_rng(2).choice(len(shares), len(y), p=shares / shares.sum())
     y = y + levels / 10
     frame = pd.DataFrame(X).add_prefix("x").assign(g=pd.Categorical(levels), y=y)

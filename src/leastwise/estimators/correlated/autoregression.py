@@ -169,12 +169,12 @@ def products_of(columns: Floats, timing: Timing) -> Products:
     firsts, *others = np.split(by_gap, starts)
     sums = np.empty((len(others), 3, width, width))
     for own, rows in zip(sums, others, strict=True):
-        change, earlier = both = np.empty((2, width, len(rows)))
+        both = np.empty((2 * width, len(rows)))
+        change, earlier = both[:width], both[width:]
         # With any mode but "raise", `take` needs no buffer.
         columns.take(timing.order[rows], axis=1, out=change, mode="clip")
         columns.take(timing.order[rows - 1], axis=1, out=earlier, mode="clip")
         change -= earlier
-        both = both.reshape(2 * width, -1)
         gram = both @ both.T
         crossed = gram[:width, width:]
         own[:] = gram[:width, :width], crossed + crossed.T, gram[width:, width:]

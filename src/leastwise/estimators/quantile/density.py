@@ -154,9 +154,10 @@ def _least_support(rows: _Near, inverse: Floats, contrasts: Floats) -> float:
 
 
 def _read_rare(block: Block, least: float) -> list[Sample]:
-    loss = 1.0 if block.weighting is None else block.weighting.loss / block.copies()
-    squares = np.square(block.extras[REACH], dtype=np.float64)
-    return [gather(block, np.flatnonzero(loss * squares >= least)).kept()]
+    reach = block.extras[REACH]
+    if block.weighting is not None:
+        reach = reach * np.sqrt(block.weighting.loss / block.copies())
+    return [gather(block, np.flatnonzero(reach >= math.sqrt(least))).kept()]
 
 
 @kernel
@@ -226,7 +227,8 @@ def curvature(problem: Problem, found: Proven, bread: Uncertainty) -> Curvature 
     # The bread's first term is always the level, even without an intercept.
     first, rank, n = 1 - problem.whitening.intercept, problem.terms, problem.tally.nobs
     near = _by_kernel(problem, found.optimum, unit) if uses_kernel(n, problem.band_rows) else None
-    hessian, support, blind = None if near is None else near.hessian, 0.0, []
+    hessian, support = None if near is None else near.hessian, 0.0
+    blind: list[Floats] = []
     if near and near.inverted:
         contrasts = bread.coefficient_roots(problem.source.schema.base)[0]
         contrasts[1:, 0] = 0.0  # The level stands for the intercept, which depends on offsets.

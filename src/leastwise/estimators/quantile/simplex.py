@@ -102,11 +102,11 @@ def _search(arrays: Arrays, needed: float, guess: float) -> tuple[int, int, floa
             order[np.uint64(count)] = i
             count += (closing > _PARALLEL) & (gap <= horizon * closing)
         for n in range(count):
-            i = np.uint64(order[n])
-            time = rows[RESIDUAL, i] / rows[RATE, i]
+            at = np.uint64(order[n])
+            time = rows[RESIDUAL, at] / rows[RATE, at]
             rows[TIME, n] = time if time > 0 else 0.0
-            rows[GAIN, n] = rows[WEIGHT, i] * abs(rows[RATE, i])
-            rows[_ROW, n], gained = i, gained + rows[GAIN, n]
+            rows[GAIN, n] = rows[WEIGHT, at] * abs(rows[RATE, at])
+            rows[_ROW, n], gained = order[n], gained + rows[GAIN, n]
         if count and gained >= needed:
             break
         if horizon == math.inf:
