@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import leastwise as lw
-from leastwise.covariance import groups, leveraged, scoring, serial, small
+from leastwise.covariance import clusterleverage, leveraged, scoring, serial, small
 from leastwise.linalg import uncertainty
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
@@ -67,7 +67,7 @@ def test_clusters_of_few_rows_are_solved_by_their_rows(kind, seed, monkeypatch):
         return lw.ols(X, y, cluster=cluster, **options).confint()
 
     with monkeypatch.context() as patch:
-        patch.delattr(groups, "cluster_squares")
+        patch.delattr(clusterleverage, "cluster_squares")
         quick = intervals()
-    monkeypatch.setattr(groups, "_FEW_ROWS", 0)
+    monkeypatch.setattr(clusterleverage, "_FEW_ROWS", 0)
     assert_allclose(quick, intervals(), rtol=1e-7)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.covariance.groups import GroupSums, Way, cluster_leverages, leverage_images
+from leastwise.covariance.clusterleverage import cluster_leverages, leverage_images
+from leastwise.covariance.groups import GroupSums, Way
 from leastwise.covariance.scoring import Scoring, identity
 from leastwise.covariance.stretching import Batch, Solved, leverages_of, solved
 from leastwise.kernels.arrays import Array, Floats
@@ -163,10 +164,10 @@ def stretched(
     batches = cluster_leverages(source, scoring, way, labels, by_rows)
     overlap = refit and _refitted(batches[0].matrices, sums, labels, refit.chosen[kept], refit)
     parts = solved(batches, sums, shares, power, full)
-    solved_clusters, total = [own.clusters for own in parts], np.eye(terms)
+    solved_clusters, total = [own.clusters for own in parts], identity(terms)
     if overlap is not None:
         # Degrees of freedom take the M to add up to I.
-        total += overlap
+        total = total + overlap
         values, axes = np.linalg.eigh(total)
         shrink = axes / np.sqrt(values) @ axes.T
         solved_clusters = [batches[0]._replace(matrices=shrink @ batches[0].matrices @ shrink)]

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 lazy from scipy.sparse import block_array, csr_array
 
+from leastwise.covariance.clusterleverage import cluster_squares
 from leastwise.covariance.groups import (
     GroupSums,
     Way,
     cluster_labels,
-    cluster_squares,
     columns_of,
     whitener_of_columns,
 )

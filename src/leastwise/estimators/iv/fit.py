@@ -105,17 +105,13 @@ class IVFit(Fit):
         schema, errors = self.encoder.schema, cast(Uncertainty, self.solution.uncertainty)
         rows = np.eye(1 + len(schema.predictors))[1 - schema.intercept :]
         coef, se = (np.reshape(own, (len(rows), -1)).tolist() for own in (self.coef, self.se))
+        found = []
         with serial_blas:
-            return [
-                [
-                    (
-                        self._hypothesis(t, *errors.coefficient_functions(row[None], schema.base)),
-                        *own,
-                    )
-                    for t, own in enumerate(zip(values, sizes, strict=True))
-                ]
-                for row, values, sizes in zip(rows, coef, se, strict=True)
-            ]
+            for row, values, sizes in zip(rows, coef, se, strict=True):
+                function = errors.coefficient_functions(row[None], schema.base)
+                each = (self._hypothesis(t, *function) for t in range(len(values)))
+                found.append([*zip(each, values, sizes, strict=True)])
+        return found
 
     @cached_property
     def _found_sets(self) -> dict[tuple[int, float], list[Intervals]]:
@@ -143,9 +139,8 @@ class IVFit(Fit):
             return by_t
         value, se = np.broadcast_arrays(by_t.value, by_t.se)
         low, high, pvalue = np.empty((3, *value.shape))
-        for place in np.ndindex(
-            value.shape
-        ):  # Its first axis is the function's, its last the target's.
+        # A place's first axis is the function's, and its last the target's.
+        for place in np.ndindex(value.shape):
             n = [place[0]]
             hypothesis = self._hypothesis(place[-1], rows[n, 0], points[:, n])
             own = hypothesis, float(value[place]), float(se[place])
@@ -178,9 +173,8 @@ class IVFit(Fit):
         first = len(self.names) - len(self.first_stage)
         for place in range(first, len(self.names)):
             for target, own in zip(self.targets, self._term_sets(place, 0.95), strict=True):
-                name = repr(self.names[place]) + (
-                    f" in {target!r}" if len(self.targets) > 1 else ""
-                )
+                where = f" in {target!r}" if len(self.targets) > 1 else ""
+                name = f"{self.names[place]!r}{where}"
                 if not own:
                     notes.append(
                         f"No value of {name} is accepted at the 95% level, so it has no interval: "

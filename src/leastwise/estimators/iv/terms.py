@@ -69,10 +69,8 @@ def from_formula(text: str) -> Model:
     """The joint model of a formula in parts."""
     sides, main = _sides(text), parts_of(text).main
     left, *right = split_at("~", main)
-    exogenous, (endogenous, instruments) = (
-        parse(main, ()),
-        (parse(f"{left} ~ {s}", ()) for s in sides),
-    )
+    exogenous = parse(main, ())
+    endogenous, instruments = (parse(f"{left} ~ {side}", ()) for side in sides)
     for own, side in zip((endogenous, instruments), sides, strict=True):
         if not (own.terms and own.intercept) or own.offset or own.removed or _has_dot(side):
             raise InputError(
@@ -80,9 +78,8 @@ def from_formula(text: str) -> Model:
                 f"the first part. {_FORM}"
             )
     later = endogenous.terms + instruments.terms
-    if _has_dot("".join(right)) and any(
-        len(t) > 1 or t[0].node.operation != "column" for t in later
-    ):
+    computed = any(len(term) > 1 or term[0].node.operation != "column" for term in later)
+    if computed and _has_dot("".join(right)):
         raise InputError(
             "`.` cannot tell which columns are exogenous when an endogenous term or an instrument "
             "is computed from them. Name the exogenous terms."
@@ -196,9 +193,8 @@ def first_designs(joint: Design, model: Model, text: str | None) -> dict[str, De
     right = " + ".join(":".join(map(_spelled, term)) for term in terms)
     if text is not None:
         main, effects, _ = parts_of(text)
-        right = (
-            ("" if parse(main, ()).intercept else "0 + ") + right + (effects and f" | {effects}")
-        )
+        right = right if parse(main, ()).intercept else f"0 + {right}"
+        right = f"{right} | {effects}" if effects else right
     alone = {
         t[0].name: t[0] for t in joint.formula.terms if len(t) == 1 and t[0] not in joint.levels
     }

@@ -99,9 +99,9 @@ def reduced_form(joint: Joint, first: list[Regression], stage: Stage, target: in
     coef = factor.basis(in_order=True).projection[:, [i == j for i, j in pairs]] / 2
     places = tuple(len(roles.exogenous) + j for j in stage.kept)
     form = ReducedForm(estimate.uncertainty, coef, units, places, len(roles.exogenous))
-    return (
-        _with_few_rows(form, view, joint.covariance) if joint.covariance.startswith("hc") else form
-    )
+    if joint.covariance.startswith("hc"):
+        return _with_few_rows(form, view, joint.covariance)
+    return form
 
 
 def read_squared_leverages(block: Block, errors: Uncertainty) -> float:

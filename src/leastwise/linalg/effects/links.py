@@ -152,9 +152,8 @@ def _merge_gathered(first: Gathered, second: Gathered, places: Sequence[Place]) 
     later = Gathered(second.links, first.waiting + second.waiting)
     rows = sum(len(part.codes) for part in later.waiting)
     if rows >= max(_WAITING_ROWS * places[-1].stop, _LEAST_WAITING):
-        later = Gathered(
-            later.reduced(places), []
-        )  # The earlier links, the larger, are copied once.
+        # The earlier links are the larger, and so are copied only once.
+        later = Gathered(later.reduced(places), [])
     if first.links and later.links:
         return later._replace(links=first.links.plus(later.links))
     return later._replace(links=first.links or later.links)

@@ -159,9 +159,8 @@ class Iterated:
             self._homes[start : start + place.count] = np.where(own < 0, -1, own + start)
         # Each connected set of one level has nothing left in S but rounding.
         alone = np.bincount(self._homes + 1, minlength=len(self._homes) + 1)[self._homes + 1] == 1
-        self._diagonal = np.where(alone & (self._homes >= 0), 0.0, reciprocals(schur.weights))[
-            :, None
-        ]
+        alone &= self._homes >= 0
+        self._diagonal = np.where(alone, 0.0, reciprocals(schur.weights))[:, None]
         self._precondition: Callable[[Floats], Floats] | None = None
         self._least = 1.0  # The least eigenvalue of the preconditioned S that has been met.
 
