@@ -199,24 +199,22 @@ def _by_model(
 ) -> tuple[Floats, list[Floats]] | None:
     """The `modelled_hessian` of the rows whose leverage is `least` or more, with each copy apart."""
     tally = problem.tally
-    near = 0.99 * least * tally.weight  # Their reach is rounded, so they are sifted again.
     if problem.direct:
         rows, residuals = found.optimum.band, found.optimum.residuals
     else:
-        sample = joined(problem.with_reach.run(Pass(partial(_read_rare, least=near), add)))
+        # A pass knows only a rounded reach, so these rows are sifted again.
+        read = partial(_read_rare, least=0.99 * least * tally.weight)
+        sample = joined(problem.with_reach.run(Pass(read, add)))
         if not len(sample.loss):
             return None
         rows = problem.whitening.apply(sample)
         residuals = problem.residuals_from(found.answer.plane, found.optimum.rounding, rows)
     counts, places = rows.sample.counts, np.arange(len(residuals))
     if least:
-        places = places[rows.sample.loss / counts * rows.reach**2 >= near]
+        places = places[rows.sample.loss / counts * rows.reach**2 >= least * tally.weight]
     if tally.nobs > tally.rows:
         places = places.repeat(counts[places].astype(np.intp))
-    terms, weights, leverages = _described(problem, rows, places)
-    if least and not (rare := leverages >= least).all():
-        terms, weights, leverages = _described(problem, rows, places := places[rare])
-    described, q = (terms, weights, leverages), problem.q
+    described, q = _described(problem, rows, places), problem.q
     return modelled_hessian(described, residuals[places], q, tally.nobs, scale, full_leverage)
 
 
