@@ -32,6 +32,18 @@ class Timing(NamedTuple):
     step: str  # In words.
 
 
+@kernel
+def _write_gaps(units: Array, steps: Array, order: Array, gaps: Array) -> int:
+    """Returns the first place in the `order` whose row does not come after the one before, or zero."""
+    for n in range(1, order.shape[0]):
+        row, earlier = np.uint64(order[n]), np.uint64(order[n - 1])
+        follows = units[row] == units[earlier]
+        if units[row] < units[earlier] or (follows and steps[row] <= steps[earlier]):
+            return n
+        gaps[n] = steps[row] - steps[earlier] if follows else 0
+    return 0
+
+
 def timing_of(series: Series) -> Timing:
     """Without `time`, each row of the source is a step, and one that was left out is a gap."""
     dated = "dates" in series.groupings
@@ -45,19 +57,17 @@ def timing_of(series: Series) -> Timing:
             )
         steps, step = clock.steps(instants).astype(np.int64), str(clock)
     units = whole_labels(series.groupings.get("panel", np.zeros(len(steps), np.int64)))
-    order, gaps, changes = np.arange(len(steps)), np.diff(steps), np.diff(units)
-    if (units[1:] < units[:-1]).any() or ((steps[1:] < steps[:-1]) & (changes == 0)).any():
+    order, gaps = np.arange(len(steps)), np.zeros(len(steps), np.int64)
+    if repeated := _write_gaps(units, steps, order, gaps):
         order = np.lexsort((steps, units))
-        gaps, changes = np.diff(steps[order]), np.diff(units[order])
-    follows = changes == 0
-    if (repeated := follows & (gaps == 0)).any():
-        first, second = series.places[order[repeated.argmax() :][:2]]
+        repeated = _write_gaps(units, steps, order, gaps)
+    if repeated:
+        first, second = series.places[order[repeated - 1 : repeated + 1]]
         fix = "" if "panel" in series.groupings else "Give `panel` (--panel), the column of units. "
         raise InputError(
             f"ar=1 needs one row for each time, but rows {first} and {second} (counting from 0) "
             f"share theirs. {fix}Remove or combine any duplicates."
         )
-    gaps = np.append(0, np.where(follows, gaps, 0))
     if np.count_nonzero(gaps == 1) < _FEWEST_PAIRS:
         raise InputError(
             f"ar=1 learns rho from rows that are one step ({step}) apart, and there are hardly any. "
@@ -161,6 +171,17 @@ class Products(NamedTuple):
         return 1 - rho + crossed / (2 * squares) if squares > 0 else -rho
 
 
+@kernel
+def _write_pairs(columns: Floats, order: Array, places: Array, out: Floats) -> None:
+    """For the rows at some places in the `order`: their changes, and under those the rows before."""
+    width = columns.shape[0]
+    for j in range(width):
+        for n in range(places.shape[0]):
+            place = np.uint64(places[n])
+            earlier = out[width + j, n] = columns[j, np.uint64(order[place - np.uint64(1)])]
+            out[j, n] = columns[j, np.uint64(order[place])] - earlier
+
+
 def products_of(columns: Floats, timing: Timing) -> Products:
     """From `columns`, shape (terms + 1, rows), in the source's order."""
     by_gap, width = np.argsort(timing.gaps, kind="stable"), len(columns)
@@ -169,12 +190,7 @@ def products_of(columns: Floats, timing: Timing) -> Products:
     firsts, *others = np.split(by_gap, starts)
     sums = np.empty((len(others), 3, width, width))
     for own, rows in zip(sums, others, strict=True):
-        both = np.empty((2 * width, len(rows)))
-        change, earlier = both[:width], both[width:]
-        # With any mode but "raise", `take` needs no buffer.
-        columns.take(timing.order[rows], axis=1, out=change, mode="clip")
-        columns.take(timing.order[rows - 1], axis=1, out=earlier, mode="clip")
-        change -= earlier
+        _write_pairs(columns, timing.order, rows, both := np.empty((2 * width, len(rows))))
         gram = both @ both.T
         crossed = gram[:width, width:]
         own[:] = gram[:width, :width], crossed + crossed.T, gram[width:, width:]

@@ -53,7 +53,7 @@ def _equivalent_deviations(deviations: Floats, shares: Floats) -> Floats:
     for _ in range(_MOST_STEPS):
         z = reach / deviations
         slope = shares @ (z * np.exp(-z * z / 2)) / math.sqrt(2 * math.pi)
-        step = np.clip((shares @ special.ndtr(-z) - _TAIL) / slope, -0.5, 0.5)
+        step = ((shares @ special.ndtr(-z) - _TAIL) / slope).clip(-0.5, 0.5)
         reach *= np.exp(step)
         if np.abs(step).max() < _CONVERGED:
             break
@@ -67,10 +67,8 @@ def adjusted_covariance(products: Products, rho: float, triangle: Floats, df: in
     inverses, crossed = np.linalg.inv(grams[:, :-1, :-1]), grams[:, :-1, -1]
     points = np.matvec(inverses, crossed)
     noises = (grams[:, -1, -1] - np.vecdot(points, crossed)) / df
-    points, covariances = (
-        points @ triangle.T,
-        noises[:, None, None] * (triangle @ inverses @ triangle.T),
-    )
+    points = points @ triangle.T
+    covariances = noises[:, None, None] * (triangle @ inverses @ triangle.T)
     points, own, covariances, textbook = points[:-1], points[-1], covariances[:-1], covariances[-1]
     _, axes = np.linalg.eigh(np.einsum("n,nij->ij", shares, covariances))
     variances = ((covariances @ axes) * axes).sum(axis=1)

@@ -85,7 +85,9 @@ class PraisWinsten(Spec[AutoregressiveFit]):
         start = ordinary_fit(source, self.collinear, spare=2)
         timing, size = timing_of(start.series), float(start.estimate.answer.residual[0])
         residuals = start.residuals / (size or 1.0)
-        products = products_of(np.vstack([start.terms.T, residuals.T]), timing)
+        products = products_of(
+            np.ascontiguousarray(np.vstack([start.terms.T, residuals.T])), timing
+        )
         rho = iterated_rho(products) if size else 0.0
         noise = autoregression(timing, products, rho, start.factor.basis().inverse.amplification)
         found, df = generalised_fit(start, noise), len(residuals) - start.axes.terms

@@ -68,7 +68,7 @@ def series_of(source: Source, rows: int) -> Series:
     blocks, start = [block for block in found if block.rows], 0
     for block in blocks:
         block.start, start = start, start + block.rows
-    weights = [np.ones(b.rows) if b.weighting is None else b.weighting.loss for b in blocks]
+    roots = [np.sqrt(b.weighting.loss) if b.weighting else np.ones(b.rows) for b in blocks]
     groupings = {n: np.concatenate([b.groupings[n] for b in blocks]) for n in blocks[0].groupings}
-    used, roots = np.concatenate(kept), np.sqrt(np.concatenate(weights))[:, None]
-    return Series(blocks, roots, np.flatnonzero(used), groupings)
+    places = np.flatnonzero(np.concatenate(kept))
+    return Series(blocks, np.concatenate(roots)[:, None], places, groupings)
