@@ -148,6 +148,7 @@ class BoundedSquares(LeastSquares):
 
     limits: Limits = UNLIMITED
     kind, result, title = "bounded", BoundedFit, "Least squares with bounds"
+    has_bounds = True
 
     def solve(self, source: Source) -> Solution:
         if self.collinear == "drop":
@@ -223,7 +224,7 @@ class BoundedAndConstrained(ConstrainedSquares):
 
     limits: Limits = UNLIMITED
     kind, result = "bounded and constrained", BoundedFit
-    title = "Constrained least squares with bounds"
+    title, has_bounds = "Constrained least squares with bounds", True
 
     def check(self, solution: Solution, schema: Schema) -> None:
         self.limits.require_fit(schema)

@@ -103,7 +103,9 @@ class Comparison:
                 f"Ranked by AIC, best first: {', '.join(map(self.style.label, self.ranking))}."
             )
         elif not self.same_rows:
-            verdict = "Not ranked: the fits differ in their response, rows or weights."
+            has_other_offsets = len({fit._offset for fit in self.fits.values()}) > 1
+            cause = "offset, response" if has_other_offsets else "response"
+            verdict = f"Not ranked: the fits differ in their {cause}, rows or weights."
         return side_by_side(self.fits, self.style, self._excess(), verdict)
 
     def plot(

@@ -83,12 +83,12 @@ def errors_to_diagnose(fit: Statistics) -> Uncertainty:
     """The uncertainty that leverages come from, unless the fit has none."""
     if not fit.spec.has_leverage:
         raise InputError(f"{fit.spec.title} has no diagnose. Use residuals(), or plain ols.")
-    if fit.solution.uncertainty is None:
+    if (errors := fit._errors("diagnose")) is None:
         raise InputError(
             "diagnose needs a least-squares fit with more rows than terms, and not an "
             "iterative one. Use residuals()."
         )
-    return fit.solution.uncertainty
+    return errors
 
 
 def diagnostics_of(fit: Statistics, errors: Uncertainty, source: Source) -> Diagnostics:

@@ -28,9 +28,9 @@ def _effects_lacking(small: Fit, large: Fit) -> list[str]:
 def further_effects_test(small: Fit, large: Fit) -> WaldTest:
     """The F test of the residual sums of squares. Effects keep no moments that could show the
     models to be nested, so their names must."""
-    if not large.spec.has_leverage:
+    if not large.spec.has_leverage or large.spec.has_bounds:
         raise InputError(
-            "Fixed effects can be tested only for least squares. "
+            "Fixed effects can be tested only for least squares without bounds. "
             "Put them among the terms, as in C(firm), and use test()."
         )
     terms = set(small.encoder.schema.predictors) - set(large.encoder.schema.predictors)

@@ -31,6 +31,10 @@ _SAME = 1e-7
 # A multiple of a unit column that is this small is the rounding of zero.
 _NEGLIGIBLE = 1e-11
 _ADVICE = "Give the larger model every term of the smaller, or rank them by AIC with lw.compare."
+_SAME_MODEL = (
+    "A fit with constraints is tested against the same model without them, with the same terms and "
+    "fixed effects. Give it first, and that model second."
+)
 
 
 def anova(small: Fit, large: Fit) -> WaldTest:
@@ -41,17 +45,24 @@ def anova(small: Fit, large: Fit) -> WaldTest:
     """
     _require_comparable(small, large)
     if small.spec.constraints:
+        _require_same_columns(small, large)
         return large.test(small.spec.constraints)
+    # With bounds, a rank counts only the slopes that are free, so it cannot show what is nested.
+    by_rank = not large.spec.has_bounds
+    if by_rank:
+        _require_higher_rank(small, large)
     if effect_levels(small) != effect_levels(large):
         return further_effects_test(small, large)
     errors, schema = errors_for_tests(large), large.encoder.schema
     with serial_blas:
         rows = _restrictions(_multiples(small, large), large)
         rows = estimable(errors, rows, schema.base)
-        if len(rows) != large.rank - small.rank:
+        if by_rank and len(rows) != large.rank - small.rank:
             raise InputError(
                 "Collinear terms leave it unclear what the larger model adds. Remove them first."
             )
+        if not len(rows):
+            raise InputError(f"The second model adds nothing to the first. {_ADVICE}")
         return zero_test(large, errors, rows, large.solution.coef)
 
 
@@ -59,11 +70,9 @@ def _require_comparable(small: Fit, large: Fit) -> None:
     if not isinstance(small, Fit) or not isinstance(large, Fit):
         raise InputError("anova takes two fits, as in lw.anova(small, large).")
     if small.spec.constraints or large.spec.constraints:
-        if large.spec.kind != "ols" or small.names != large.names:
-            raise InputError(
-                "A fit with constraints is tested against the same model without them. Give it "
-                "first, and that model second."
-            )
+        same_terms = small.names == large.names and effect_levels(small) == effect_levels(large)
+        if large.spec.constraints or not (large.spec.has_leverage and same_terms):
+            raise InputError(_SAME_MODEL)
     elif small.spec.title != large.spec.title:
         raise InputError(
             f"The fits differ in their estimator: {listing([small.spec.title, large.spec.title])}. "
@@ -76,9 +85,25 @@ def _require_comparable(small: Fit, large: Fit) -> None:
             f"second {large.nobs:,}. Leave out rows with a gap in either model, and fit both again."
         )
     if len(small.targets) != len(large.targets) or not same_data(small, large):
+        if small._offset != large._offset:
+            raise InputError(
+                "The fits differ in their offset, and each is a fit of the response less its own. "
+                "Give both the same one: 'y ~ x + z + offset(z)' contains 'y ~ x + offset(z)'."
+            )
         raise InputError(
             "The fits differ in their response, rows or weights. Fit both to the same data."
         )
+
+
+def _require_same_columns(small: Fit, large: Fit) -> None:
+    """Names alone would not do: those of arrays tell only positions."""
+    with serial_blas:
+        centred = small.encoder.schema.intercept
+        if _differing(_compressed(small), _compressed(large), small, centred).any():
+            raise InputError(f"The fits differ in their predictors' values. {_SAME_MODEL}")
+
+
+def _require_higher_rank(small: Fit, large: Fit) -> None:
     if small.rank > large.rank:
         raise InputError("The first model is the larger. Give the smaller one first.")
     if small.rank == large.rank:

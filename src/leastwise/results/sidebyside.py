@@ -38,6 +38,8 @@ def side_by_side(
         ["Estimator", *(fit.spec.title for fit in models)],
         ["Response", *(style.label(fit.targets[0]) for fit in models)],
     ]
+    if any(offsets := [fit._offset for fit in models]):
+        rows.append(["Offset", *offsets])
     estimates = [*_estimates(models, style)]
     rules = len(rows), len(rows) + len(estimates)
     rows += estimates
@@ -50,6 +52,8 @@ def side_by_side(
     footer = [*_notes(models, style, estimates)]
     if {"loglik", "aic", "bic", "delta_aic", "r2", "adjusted_r2"}.intersection(chosen):
         footer += dict.fromkeys(fit.spec.caveat for fit in models if fit.spec.caveat)
+    if any(offsets) and {"r2", "adjusted_r2", "r2_within"}.intersection(chosen):
+        footer.append("R² is of the response less any offset.")
     if verdict and "delta_aic" in chosen:
         footer.append(verdict)
     return Sheet("Comparison", ["", *map(style.label, fits)], rows, footer, rules)

@@ -74,6 +74,7 @@ class Spec[Result](ABC):
     takes_effects: ClassVar[bool] = False  # If so, it solves on rows that have had them taken out.
     has_use_for_time: ClassVar[bool] = False  # Other than for the lags in a formula.
     has_leverage: ClassVar[bool] = False
+    has_bounds: ClassVar[bool] = False  # If so, its rank leaves out the slopes that are at one.
     no_prediction_interval: ClassVar[str] = ""  # The reason, if it offers none.
     instead: ClassVar[str] = ""  # A sentence on what to use for the inference that it refuses.
     caveat: ClassVar[str] = ""  # What to know when its statistics stand beside another's.

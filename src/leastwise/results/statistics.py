@@ -109,6 +109,12 @@ class Statistics(Record):
         return None if isinstance(self.encoder, ArrayDesign) else self.encoder.text
 
     @property
+    def _offset(self) -> str:
+        """The formula's offset() terms as they were written, if it has any."""
+        offset = None if isinstance(self.encoder, ArrayDesign) else self.encoder.formula.offset
+        return offset.name if offset else ""
+
+    @property
     def _span(self) -> Span | None:
         """The rows that can be predicted, if not all. A fit of X and y predicts every row, as the
         pseudo-inverse does."""

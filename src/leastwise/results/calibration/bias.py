@@ -25,7 +25,7 @@ def bias_table(fit: Statistics, at: ArrayLike, level: float) -> pd.DataFrame:
     half = critical_value(level, df) * se
     bias, low, high = np.array(undo(steps, heights, heights - half, heights + half)) - x
     with np.errstate(all="ignore"):
-        pvalue = two_sided((heights - curve.as_response(x)) / se, df)
+        pvalue = two_sided(fit._ratios(heights - curve.as_response(x), se), df)
         se = (high - low) / (2 * critical_value(level, df)) if steps else se
         percent = np.where(x == 0, np.nan, 100 * bias / x)
     columns = {"value": bias, "se": se, "low": low, "high": high, "percent": percent}

@@ -40,6 +40,11 @@ class Curve:
             "Fit those curves apart, with by= (--by) in place of the effects.",
         )
         errors, schema, column = fit._errors(method), fit.encoder.schema, input_column(fit)
+        if fit._offset:
+            raise InputError(
+                f"{method} cannot undo {fit._offset}. Take it from the response before fitting, or "
+                "make it a term and fix its coefficient with `constraints`."
+            )
         if column is None or len(schema.targets) > 1:
             raise InputError(
                 f"{method} cannot undo {listing(schema.predictors) or 'a constant'}: it needs one "

@@ -94,12 +94,12 @@ def own_row_options(fit: Statistics, options: Mapping[str, Any]) -> dict[str, An
 
 def checks_of(fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]) -> Checks:
     """The checks of each target, on rows that are refused unless they are the fit's own."""
-    solution, errors = fit.solution, fit.solution.uncertainty
     if not fit.spec.has_leverage:
         raise InputError(
             f"{fit.spec.title} has no check, which needs a least-squares fit by plain ols. "
             "Use plot(data, kind='residuals')."
         )
+    solution, errors = fit.solution, fit._errors("check")
     if errors is None or not fit.df_resid > 0:
         raise InputError(
             "check needs a least-squares fit with more rows than terms, and not an iterative one. "

@@ -1,0 +1,110 @@
+"""Methods on fits with constraints, bounds or an offset: each is right, or names why it refuses."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import leastwise as lw
+
+POSITIVE = {"bounds": (0, None)}
+
+
+@pytest.fixture(scope="module")
+def frame():
+    a, b, c, z, noise = np.random.default_rng(1).normal(size=(5, 60))
+    firm, year = np.divmod(np.arange(60), 6)
+    y = 1 + 0.6 * a + 0.4 * b - 0.8 * c + noise
+    return pd.DataFrame({"a": a, "b": b, "c": c, "z": z, "firm": firm, "year": year, "y": y})
+
+
+def squares(frame, columns, y):
+    design = np.column_stack([np.ones(len(frame)), *columns])
+    return np.linalg.lstsq(design, y)[1][0]
+
+
+def test_constraints_are_tested_within_the_same_effects(frame):
+    held = lw.ols("y ~ a + b | firm", frame, constraints="a = b")
+    dummies = [frame.firm == firm for firm in range(1, 10)]
+    small = squares(frame, [frame.a + frame.b, *dummies], frame.y)
+    large = squares(frame, [frame.a, frame.b, *dummies], frame.y)
+    test = lw.anova(held, lw.ols("y ~ a + b | firm", frame))
+    assert_allclose(test.statistic, (small / large - 1) * 48)
+    with pytest.raises(lw.InputError, match="same terms and fixed effects"):
+        lw.anova(held, lw.ols("y ~ a + b | firm + year", frame))
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_constraints_are_not_tested_on_other_columns_of_the_same_names(frame, intercept):
+    X, y = frame[["a", "b", "c"]].to_numpy(), frame.y
+    held = lw.ols(X, y, constraints="x0 = x1", intercept=intercept)
+    free = lw.ols(X, y, intercept=intercept)
+    assert_allclose(lw.anova(held, free).statistic, (held.rss - free.rss) / free.scale**2)
+    with pytest.raises(lw.InputError, match="differ in their predictors' values"):
+        lw.anova(held, lw.ols(X[:, ::-1], y, intercept=intercept))
+
+
+def test_constraints_are_tested_within_bounds(frame):
+    held = lw.ols("y ~ a + b", frame, constraints="a = b", **POSITIVE)
+    small = squares(frame, [frame.a + frame.b], frame.y)
+    large = squares(frame, [frame.a, frame.b], frame.y)
+    test = lw.anova(held, lw.ols("y ~ a + b", frame, **POSITIVE))
+    assert_allclose(test.statistic, (small / large - 1) * 57)
+
+
+def test_slopes_at_a_bound_do_not_hide_what_is_nested(frame):
+    small, large = (lw.ols(text, frame, **POSITIVE) for text in ("y ~ a", "y ~ a + b + c"))
+    assert large.at_bounds == ["c"]
+    test = lw.anova(small, large)
+    assert test.df == 2
+    assert np.isnan(test.pvalue)
+    # Here the larger model has the lower rank.
+    mixed = frame.assign(y=frame.a * 0.1 + frame.b + frame.z * 0.1, b=frame.b + frame.a)
+    small, large = (lw.ols(text, mixed, **POSITIVE) for text in ("y ~ a", "y ~ a + b"))
+    assert (small.at_bounds, large.at_bounds) == ([], ["a"])
+    ratio = large["b"] / large.se[2]
+    assert_allclose(lw.anova(small, large).pvalue, stats.f.sf(ratio**2, 1, 58))
+    with pytest.raises(lw.InputError, match="not nested"):
+        lw.anova(large, small)
+    with pytest.raises(lw.InputError, match="adds nothing"):
+        lw.anova(small, small)
+
+
+def test_effects_are_not_tested_by_sums_of_squares_within_bounds(frame):
+    fits = (lw.ols(text, frame, **POSITIVE) for text in ("y ~ a + c", "y ~ a + c | firm"))
+    with pytest.raises(lw.InputError, match="without bounds"):
+        lw.anova(*fits)
+
+
+@pytest.mark.parametrize("method", ["diagnose", "check"])
+def test_several_bounded_targets_are_named_as_the_cause(frame, method):
+    with pytest.raises(lw.InputError, match=f"{method} is for one target at a time"):
+        getattr(lw.ols("y + z ~ a + c", frame, **POSITIVE), method)(frame)
+
+
+def test_an_offset_is_tested_as_the_refusal_advises(frame):
+    known, free = lw.ols("y ~ a + offset(b)", frame), lw.ols("y ~ a + b", frame)
+    with pytest.raises(lw.InputError, match="differ in their offset"):
+        lw.anova(known, free)
+    small = squares(frame, [frame.a], frame.y - frame.b)
+    large = squares(frame, [frame.a, frame.b], frame.y)
+    test = lw.anova(known, lw.ols("y ~ a + b + offset(b)", frame))
+    assert_allclose(test.statistic, (small / large - 1) * 57)
+
+
+def test_a_comparison_shows_offsets(frame):
+    text = str(lw.compare(lw.ols("y ~ a + offset(b)", frame), lw.ols("y ~ a + b", frame)))
+    assert ["Offset", "offset(b)"] in [line.split() for line in text.splitlines()]
+    assert "R² is of the response less any offset" in text
+    assert "differ in their offset" in text
+
+
+def test_a_curve_with_an_offset_is_refused_by_name(frame):
+    with pytest.raises(lw.InputError, match=r"invert cannot undo offset\(a\)"):
+        lw.ols("y ~ a + offset(a)", frame).invert(2.0)
+
+
+def test_a_bias_that_the_constraints_fix_has_no_test(frame):
+    found = lw.ols("y ~ a", frame, constraints="Intercept = 1").bias([0.0])
+    assert_allclose(found[["value", "se", "pvalue"]].iloc[0], [1, 0, np.nan])
