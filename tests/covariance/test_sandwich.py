@@ -49,3 +49,14 @@ def test_hac_takes_counts_and_lags_too_large_to_expand(lags):
     design = sm.add_constant(X)
     pulls = np.linalg.solve(design.T * counts @ design, design.T * (y - design @ fit.coef))
     assert_allclose(fit.se, np.sqrt(np.diag(pulls @ kernel @ pulls.T)), rtol=1e-9)
+
+
+@pytest.mark.parametrize("lone", [False, True])
+def test_among_many_terms_one_whose_scores_vanish_is_noted(lone):
+    random, cluster = np.random.default_rng(0), np.arange(1200) % 150
+    X, y = random.normal(size=(1200, 110)), random.normal(size=1200)
+    X[:, 0] *= cluster == 0 if lone else 1
+    X[cluster == 0, 1:] = 0.0
+    fit = lw.ols(X, y, cluster=cluster, cov_type="cr1", intercept=False)
+    assert np.isnan(fit.se).tolist() == [lone] + [False] * 109
+    assert any("single cluster" in note for note in fit.notes) == lone

@@ -70,4 +70,5 @@ def test_clusters_of_few_rows_are_solved_by_their_rows(kind, seed, monkeypatch):
         patch.delattr(clusterleverage, "cluster_squares")
         quick = intervals()
     monkeypatch.setattr(clusterleverage, "_FEW_ROWS", 0)
+    monkeypatch.setattr(clusterleverage, "_CACHED_CELLS", seed * 2**18)
     assert_allclose(quick, intervals(), rtol=1e-7)

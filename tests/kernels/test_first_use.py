@@ -2,6 +2,7 @@
 
 import io
 import sys
+from unittest.mock import patch
 
 import exact
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 import leastwise as lw
+from leastwise.covariance import small
 from leastwise.kernels import firstuse, interpreter
 from leastwise.kernels.doubledouble import _add_into, added
 from leastwise.rows.block import Block
@@ -44,6 +46,8 @@ def outcomes(seed):
         ),
         (lw.pls(X, y, k=2, standardize=True), X),
     ]
+    with patch.object(small, "_MOST_PRODUCTS", 0):
+        fits.append((lw.ols(X, y, cov_type="hc3"), X))
     found = [
         np.r_[f.coef.ravel(), f.se.ravel(), f.rss, f.digits, f.predict(new).ravel()]
         for f, new in fits

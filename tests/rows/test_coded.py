@@ -1,5 +1,7 @@
 """Categories that are read by their codes give the fit that their dense columns do."""
 
+from fractions import Fraction
+
 import exact
 import numpy as np
 import pandas as pd
@@ -85,3 +87,12 @@ def test_levels_that_fill_whole_blocks_and_a_far_origin_lose_no_digit():
     assert exact.error(fit.coef, coef, X, cells.y) < min(1e-12, 10 ** (1 - fit.digits))
     few = lw.ols(X, cells.y, counts=cells.n, cov_type="hc0")
     assert_allclose(fit.se, few.se, rtol=1e-11)
+
+
+@pytest.mark.parametrize("gap", [1e-3, 1e-9])
+def test_nearly_collinear_columns_keep_the_promise(by_codes, gap):
+    data = frame(0, 200).dropna().assign(near=lambda d: d.a + gap * d.z)
+    fit = by_codes(lambda: lw.ols("y ~ near + C(a)", data, sigma="s"))
+    X = np.c_[data.near, data.a.to_numpy()[:, None] == np.arange(1, 9)]
+    coef = exact.least_squares(X, data.y, [1 / Fraction(s) ** 2 for s in data.s])[0]
+    assert exact.error(fit.coef, coef, X, data.y) < min(1e-12, 10 ** (1 - fit.digits))
