@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import blas
 
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.accuracy import Answer, coefficient_sizes, with_intercept, worst_share
@@ -22,12 +22,18 @@ from leastwise.linalg.krylov import Components, partial_components, times
 from leastwise.linalg.planes import plane_through_means
 from leastwise.linalg.spectrum import DUAL_RESOLUTION, Spectrum, are_alike
 from leastwise.rows.moments import column_norms
+from leastwise.rows.wide import combined_rows
+from leastwise.support.threads import map_in_order
 lazy from leastwise.linalg.rowspace import RowSpace
 
 # The rounding is imitated this many times, and the largest effect is taken this many times over.
 _PROBES, _MARGIN = 2, 4.0
 # A quick form is used if its error is within this.
 _PROMISE = 1e-11
+# The components of a matrix with this many entries are worth a hand-over to a thread.
+_WORTH_A_THREAD = 200**2
+# A part of a loading is only rounding if it is this share of X.
+_ONLY_ROUNDING = 4 * ROUNDING
 
 
 class OnTriangle(NamedTuple):
@@ -110,19 +116,27 @@ class OnRows(NamedTuple):
     leftover: Floats
     rank: int
     space: RowSpace
-    scales: Floats
-
-    def among_predictors(self, coordinates: Floats) -> Floats:
-        return self.space.among_predictors(coordinates)
 
     def mixtures(self, found: Components) -> Floats:
         """Row a combines the weights into A⁻¹ t for score a. A itself may be singular."""
         triangle = found.scores @ self.matrix @ found.weights.T
-        return linalg.solve_triangular(triangle, np.eye(len(triangle)), check_finite=False).T
+        return blas.dtrsm(1.0, triangle, np.eye(len(triangle))).T
 
-    def slopes(self, found: Components) -> Floats:
+    def multiples(self, found: Components) -> Floats:
+        """Those of the rows that add up to each target's scaled slopes."""
         coordinates = (found.scores @ self.image).T @ self.mixtures(found) @ found.weights
-        return self.among_predictors(coordinates) / self.scales
+        return self.space.multiples(coordinates)
+
+    def directions(self, found: Components, taken: Floats) -> tuple[Floats, Floats]:
+        """The weights and the rows of `taken`, among the predictors. For one target, all but the
+        last of those rows are mixtures of the weights, which halves the product with X."""
+        count, mixtures = len(taken), taken @ found.weights.T
+        rest = taken - mixtures @ found.weights
+        outside = column_norms(rest.T) > _ONLY_ROUNDING * self.space.size
+        both = self.space.among_predictors(np.concatenate([found.weights, rest[outside]]))
+        loadings = mixtures @ both[:count]
+        loadings[outside] += both[count:]
+        return both[:count], loadings
 
     def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnRows:
         space = self.space.rounded_otherwise(ROUNDING * noise)
@@ -182,7 +196,7 @@ def _on_rows(factor: Factor) -> Iterator[OnRows]:
     moments = factor.moments
     rank = moments.tally.rows - factor.schema.intercept
     for space in factor.row_spaces():
-        yield OnRows(space.matrix, moments.projection, moments.leftover, rank, space, factor.scales)
+        yield OnRows(space.matrix, moments.projection, moments.leftover, rank, space)
 
 
 def _on_spectrum(factor: Factor, count: int, share: float) -> OnSpectrum:
@@ -205,14 +219,14 @@ class Described(NamedTuple):
 
 def described(form: Form, found: Components) -> Described:
     """The components among the predictors."""
-    count, norms = len(found.norms), found.norms[:, None]
-    taken = times(found.scores, form.matrix)
-    both = form.among_predictors(np.concatenate([found.weights, taken / norms]))
+    norms, taken = found.norms[:, None], times(found.scores, form.matrix)
     if isinstance(form, OnRows):
-        rotations = form.mixtures(found) * norms @ both[:count]
+        weights, loadings = form.directions(found, taken)
+        rotations = form.mixtures(found) * norms @ weights
     else:
+        weights, loadings = form.among_predictors(found.weights), form.among_predictors(taken)
         rotations = form.solved(found.scores * norms)
-    return Described(both[:count], rotations, both[count:], column_norms(taken.T))
+    return Described(weights, rotations, loadings / norms, column_norms(taken.T))
 
 
 class PartialFit(NamedTuple):
@@ -240,11 +254,13 @@ def fit_components(factor: Factor, count: int) -> PartialFit:
 
 def _fit_on(factor: Factor, form: Form, count: int) -> PartialFit:
     moments, schema, found = factor.moments, factor.schema, components_of(factor, form, count)
-    plane, coef = plane_through_means(moments, form.slopes(found), schema)
-    sensitivity = 0.0
     # All the components give least squares, whose error the other forms can bound.
-    if len(found.norms) < form.rank or isinstance(form, OnRows):
-        change = _effect_of_rounding(factor, form, count, plane.slopes)
+    is_probed = len(found.norms) < form.rank or isinstance(form, OnRows)
+    slopes, *moved = _slopes(factor, form, found, count, _PROBES if is_probed else 0)
+    plane, coef = plane_through_means(moments, slopes, schema)
+    sensitivity = 0.0
+    if moved:
+        change = np.abs(np.subtract(moved, slopes)).max(axis=0)
         sizes = coefficient_sizes(coef, factor.norms, moments, schema)[:, 1:]
         sensitivity = worst_share(_MARGIN * change, sizes)
     residual = np.hypot(column_norms(form.image - found.fitted(form.image)), form.leftover)
@@ -263,12 +279,25 @@ def _probes(size: int, targets: int) -> Floats:
     return random_probe(_PROBES * size * (1 + targets)).reshape(_PROBES, size, 1 + targets)
 
 
-def _effect_of_rounding(factor: Factor, form: Form, count: int, slopes: Floats) -> Floats:
-    """How far each slope moves. The components depend on y, and a trace of it along a strong
-    direction can turn them far more than any condition number says, so this is measured."""
-    rounding, change = ROUNDING * factor.variation, np.zeros(slopes.shape)
-    for noise in _probes(*form.image.shape):
-        moved = form.rounded_otherwise(noise[:, 0], rounding * noise[:, 1:])
-        moved_slopes = moved.slopes(components_of(factor, moved, count))
-        change = np.maximum(change, np.abs(moved_slopes - slopes))
-    return change
+def _slopes(factor: Factor, form: Form, found: Components, count: int, probes: int) -> list[Floats]:
+    """The slopes, and what they become under each of some `probes` that imitate rounding.
+
+    The components depend on y, and a trace of it along a strong direction can turn them far more
+    than any condition number says, so this is measured.
+    """
+    rounding = ROUNDING * factor.variation
+
+    def solve(noise: Floats | None) -> Floats:
+        own, components = form, found
+        if noise is not None:
+            own = form.rounded_otherwise(noise[:, 0], rounding * noise[:, 1:])
+            components = components_of(factor, own, count)
+        return own.multiples(components) if isinstance(own, OnRows) else own.slopes(components)
+
+    noises = [*_probes(*form.image.shape)[:probes], None]
+    each = map_in_order if form.matrix.size >= _WORTH_A_THREAD else map
+    solved = list(each(solve, noises))[::-1]
+    if isinstance(form, OnRows):  # One reading of the rows serves them all.
+        slopes = combined_rows(np.concatenate(solved), form.space.rows) / factor.scales
+        return np.split(slopes, len(solved))
+    return solved

@@ -35,10 +35,13 @@ class RowSpace(NamedTuple):
         """Whether A is as good as a QR would give."""
         return self.products is None
 
+    def multiples(self, coordinates: Floats) -> Floats:
+        """Those of the `rows` that add up to Vc, for each row c."""
+        return blas.dtrsm(1.0, self.triangle.T, coordinates.T, lower=1, trans_a=1).T
+
     def among_predictors(self, coordinates: Floats) -> Floats:
         """Vc for each row c."""
-        multiples = blas.dtrsm(1.0, self.triangle.T, coordinates.T, lower=1, trans_a=1).T
-        return combined_rows(multiples, self.rows)
+        return combined_rows(self.multiples(coordinates), self.rows)
 
     def rounded_otherwise(self, noise: Floats) -> RowSpace:
         """With `noise`, a share of its size, added to the diagonal of what was rounded."""

@@ -109,5 +109,5 @@ def _moments_of(source: Source) -> Moments:
     schema, count = source.schema, len(source.schema.predictors)
     dense = count > _FEW_COLUMNS and not schema.sparse
     if dense and is_in_memory(source) and source.rows <= _ROWS_PER_COLUMN * count:
-        return wide_moments(source)
+        return wide_moments(source)[0]
     return source.run(moments_pass(len(schema.targets), schema.intercept))

@@ -51,9 +51,11 @@ def summarise(source: Source, standardize: bool = False, with_residual: bool = F
     if needs_iteration(schema):
         return ImplicitFactor(source, standardize)
     if is_wide(source):
-        moments = wide_moments(source)
+        moments, norms = wide_moments(source)
         require_rows(moments.tally)
-        return WideFactor(moments, schema, source, standardize=standardize)
+        factor = WideFactor(moments, schema, source, standardize=standardize)
+        factor.norms = norms
+        return factor
 
     def run(task: Pass[Any]) -> list[Any]:
         whole = source.run(task)

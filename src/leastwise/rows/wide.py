@@ -1,13 +1,16 @@
 """Moments of data with more columns than rows, where the centred rows are their own factor."""
 
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import kernel
+from leastwise.kernels.jit import inline, kernel, routine
+from leastwise.kernels.memory import FLOAT64, copy_transposed
+from leastwise.kernels.simd import LANES, Vector, floor, greater, lesser, load, splat, store
 from leastwise.rows.block import Block, Pass, Source
-from leastwise.rows.moments import Moments, Tally, tally_block
+from leastwise.rows.moments import Moments, Tally, column_norms, tally_block
 from leastwise.rows.panel import SPARE, aligned, layout_of, load_panel
 from leastwise.rows.survey import (
     AVERAGE,
@@ -27,6 +30,19 @@ from leastwise.support.threads import map_in_order
 _PANEL_ROWS = 8
 # Columns that one thread centres or multiplies at a time.
 _STRIP = 2048
+_BAND = 8  # Rows that share each load and store of their columns' sums.
+_SAFE_NORM = 1e140  # Within this factor of one, a norm's square is in range.
+
+
+@routine
+def _turn_into_rows(panel: Floats, out: Floats, row: int) -> int:
+    """Copy a full panel to `out` from `row`, in whole squares. Returns how many columns that did."""
+    whole, step = out.shape[1] - out.shape[1] % LANES, panel.strides[0]
+    for j in range(0, whole, LANES):
+        for i in range(0, _PANEL_ROWS, LANES):
+            square = np.intp(panel.ctypes.data) + (1 + j) * step + 8 * i
+            copy_transposed(out, row + i, j, square, FLOAT64, step, LANES, LANES)
+    return whole
 
 
 @kernel
@@ -45,10 +61,11 @@ def _copy_kept_rows(
         kept, broken = load_panel(table, weights, start, count, panel)
         checksum_targets(panel, count, kept, 1 + out.shape[1] - targets, targets, counters)
         row = counters[KEPT]
+        done = _turn_into_rows(panel, out, row) if kept == _PANEL_ROWS else 0
         for i in range(count):
             if panel[0, i] > 0:
                 out_weights[row] = panel[0, i]
-                for j in range(out.shape[1]):
+                for j in range(done, out.shape[1]):
                     out[row, j] = panel[1 + j, i]
                 row += 1
         counters[KEPT] += kept
@@ -65,35 +82,55 @@ def _read_rows(block: Block, targets: int, rows: Floats, weights: Floats) -> Tal
     return tally_block(block, counters)
 
 
+@inline
+def _widened(seen: tuple, x: Vector, share_of_x: Vector) -> tuple:
+    """The least, the most, the largest fraction and the average, of vectors or of scalars."""
+    low, high, fraction, average = seen
+    return lesser(x, low), greater(x, high), greater(x - floor(x), fraction), average + share_of_x
+
+
+@kernel
+def _survey(rows: Floats, shares: Floats, first: int, end: int, mean: int, survey: Floats) -> None:
+    """Survey the columns from `first` to `end`. Their averages go to the survey's row `mean`."""
+    whole = end - (end - first) % LANES
+    for top in range(0, rows.shape[0], _BAND):
+        bottom = min(top + _BAND, rows.shape[0])
+        for j in range(first, whole, LANES):
+            low, high, origin = load(survey, LOW, j), load(survey, HIGH, j), load(survey, ORIGIN, j)
+            seen = low, high, load(survey, FRACTION, j), load(survey, mean, j)
+            for i in range(top, bottom):
+                x = load(rows, i, j)
+                seen = _widened(seen, x, splat(shares[np.uint64(i)]) * (x - origin))
+            store(survey, LOW, j, seen[0])
+            store(survey, HIGH, j, seen[1])
+            store(survey, FRACTION, j, seen[2])
+            store(survey, mean, j, seen[3])
+    for j in range(whole, end):
+        own = survey[LOW, j], survey[HIGH, j], survey[FRACTION, j], survey[mean, j]
+        for i in range(rows.shape[0]):
+            own = _widened(own, rows[i, j], shares[i] * (rows[i, j] - survey[ORIGIN, j]))
+        survey[LOW, j], survey[HIGH, j], survey[FRACTION, j], survey[mean, j] = own
+
+
 @kernel
 def _centre(
-    rows: Floats, weights: Floats, first: int, end: int, centred: bool, survey: Floats
+    rows: Floats, roots: Floats, first: int, end: int, survey: Floats, squares: Floats
 ) -> None:
-    """Survey the columns from `first` to `end`, and replace them with √w·(x - mean)."""
-    low = survey[LOW, first:end]
-    high = survey[HIGH, first:end]
-    fraction = survey[FRACTION, first:end]
-    origin, mean = survey[ORIGIN, first:end], survey[MEAN, first:end]
-    average = mean if centred else survey[AVERAGE, first:end]
-    heaviest, weight = 0, 0.0
-    for i in range(rows.shape[0]):
-        weight += weights[i]
-        heaviest = i if weights[i] > weights[heaviest] else heaviest
-    for j in range(end - first):
-        origin[j] = rows[heaviest, first + j] if centred else 0.0
-    for i in range(rows.shape[0]):
-        row, share = rows[i, first:end], weights[i] / weight
-        for j in range(end - first):
-            x = row[j]
-            low[j], high[j] = x if x < low[j] else low[j], x if x > high[j] else high[j]
-            part = x - np.floor(x)
-            fraction[j] = part if part > fraction[j] else fraction[j]
-        for j in range(end - first):
-            average[j] += share * (row[j] - origin[j])
-    for i in range(rows.shape[0]):
-        row, root = rows[i, first:end], np.sqrt(weights[i])
-        for j in range(end - first):
-            row[j] = ((row[j] - origin[j]) - mean[j]) * root
+    """Replace those columns with √w·(x - mean), and sum their `squares` in its one row."""
+    whole = end - (end - first) % LANES
+    for top in range(0, rows.shape[0], _BAND):
+        bottom = min(top + _BAND, rows.shape[0])
+        for j in range(first, whole, LANES):
+            origin, mean, sums = load(survey, ORIGIN, j), load(survey, MEAN, j), load(squares, 0, j)
+            for i in range(top, bottom):
+                x = ((load(rows, i, j) - origin) - mean) * splat(roots[np.uint64(i)])
+                store(rows, i, j, x)
+                sums = sums + x * x
+            store(squares, 0, j, sums)
+    for j in range(whole, end):
+        for i in range(rows.shape[0]):
+            rows[i, j] = ((rows[i, j] - survey[ORIGIN, j]) - survey[MEAN, j]) * roots[i]
+            squares[0, j] += rows[i, j] * rows[i, j]
 
 
 def _strips(columns: int) -> list[slice]:
@@ -102,8 +139,9 @@ def _strips(columns: int) -> list[slice]:
     return [slice(columns * n // count, columns * (n + 1) // count) for n in range(count)]
 
 
-def wide_moments(source: Source) -> Moments:
-    """Gather the rows of a source, which are fewer than its columns."""
+def wide_moments(source: Source) -> tuple[Moments, Floats]:
+    """Gather the rows of a source, which are fewer than its columns. Also gives their `norms`,
+    which would otherwise take another reading."""
     schema = source.schema
     width, targets = len(schema.base), len(schema.targets)
     rows, weights = np.empty((source.rows, width)), np.zeros(source.rows)
@@ -111,20 +149,28 @@ def wide_moments(source: Source) -> Moments:
     tally = source.run(Pass(reader, Tally.plus))
     if tally.rows < len(rows):
         rows, weights = rows[weights > 0], weights[weights > 0]
-    survey = blank_survey(width, schema.intercept).copy()
+    survey, squares = blank_survey(width, schema.intercept).copy(), np.zeros((1, width))
+    shares, roots = weights / weights.sum(), np.sqrt(weights)
 
     def centre(strip: slice) -> None:
-        _centre(rows, weights, strip.start, strip.stop, schema.intercept, survey)
+        _survey(
+            rows, shares, strip.start, strip.stop, MEAN if schema.intercept else AVERAGE, survey
+        )
+        _centre(rows, roots, strip.start, strip.stop, survey, squares)
 
     if tally.rows:
+        survey[ORIGIN] = rows[weights.argmax()] if schema.intercept else 0.0
         list(map_in_order(centre, _strips(width)))
-    return Moments(tally, survey, rows, np.zeros(targets), np.sqrt(weights))
+    norms = np.sqrt(squares[0])
+    risky = ~((norms > 1 / _SAFE_NORM) & (norms < _SAFE_NORM))
+    norms[risky] = column_norms(rows[:, risky])
+    return Moments(tally, survey, rows, np.zeros(targets), roots), norms
 
 
 def row_products(rows: Floats) -> Floats:
     """rows @ rows.T, on every thread and with the same bits for any number of them."""
     with np.errstate(over="ignore", invalid="ignore"):
-        return sum(map_in_order(partial(_strip_products, rows), _strips(rows.shape[1])))  # type: ignore
+        return reduce(iadd, map_in_order(partial(_strip_products, rows), _strips(rows.shape[1])))
 
 
 def _strip_products(rows: Floats, strip: slice) -> Floats:

@@ -90,7 +90,7 @@ class Refits:
         weighting = Weighting(self._loss[rows] * shares[rows])
         block = Block((self._values[rows],), len(rows), weighting=weighting)
         source = OneBlock(self._schema, block)
-        return wide_moments(source) if self._rest is None else source.run(self._task)
+        return wide_moments(source)[0] if self._rest is None else source.run(self._task)
 
     def _with_rest(self, shares: Array) -> Moments:
         if self._rest is None:

@@ -12,7 +12,7 @@ from leastwise.data.accepted import Data
 from leastwise.data.opening import open_with
 from leastwise.estimators.latent.spec import OnComponents
 from leastwise.fitting.options import fraction
-from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.arrays import Floats
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.spectrum import column_scales
 from leastwise.results.fit import Fit
@@ -20,7 +20,7 @@ from leastwise.results.statistics import ByTarget
 from leastwise.rows.block import Block
 from leastwise.rows.fields import PerColumn, PerPredictor, below, must, shape
 from leastwise.rows.panel import chunks
-from leastwise.rows.transform import transformed
+from leastwise.rows.transform import Products
 from leastwise.selection.validation import Path
 from leastwise.support.errors import InputError
 from leastwise.support.threads import serial_blas
@@ -62,15 +62,10 @@ class Projection(NamedTuple):
     loadings: Floats
     spreads: Floats  # Each score's standard deviation among the fitted rows.
 
-    def read_scores(self, block: Block) -> Floats:
-        """t, shape (rows, components)."""
+    def score_reader(self) -> Products:
+        """What gives a block's t, shape (rows, components)."""
         origin, mean, scales = self.centring
-        found, kept = np.empty((len(self.spreads), block.rows)), np.empty(block.rows, bool)
-        for rows, weights, scores, _ in transformed(
-            block, origin, mean, (self.rotations / scales).T
-        ):
-            found[:, rows], kept[rows] = scores, weights > 0
-        return _with_gaps(block, found.T, kept)
+        return Products(origin, mean, (self.rotations / scales).T)
 
     def read_distances(self, block: Block) -> Floats:
         """T² and Q, shape (rows, 2)."""
@@ -82,14 +77,10 @@ class Projection(NamedTuple):
             parts = scores / self.spreads[:, None], z - self.loadings.T @ scores
             found[:, rows] = [np.einsum("ji,ji->i", part, part) for part in parts]
             kept[rows] = weights > 0
-        return _with_gaps(block, found.T, kept)
-
-
-def _with_gaps(block: Block, values: Floats, kept: Array) -> Floats:
-    if not kept.all():
-        block.audit()
-        values[~kept] = np.nan
-    return values
+        if not kept.all():
+            block.audit()
+            found[:, ~kept] = np.nan
+        return found.T
 
 
 class LatentFit(Fit):
@@ -113,7 +104,7 @@ class LatentFit(Fit):
 
     def scores(self, new: Data) -> Floats:
         """Each row's place along each component, shape (rows, components); NaN where it has a gap."""
-        return self._for_each_row(new, self.projection.read_scores)
+        return self._for_each_row(new, self.projection.score_reader())
 
     def distances(self, new: Data, level: float = 0.95) -> pd.DataFrame:
         """How unlike the fitted rows each new one is: a frame of `t2`, `t2_limit`, `q` and `q_limit`.

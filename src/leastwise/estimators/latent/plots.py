@@ -108,7 +108,7 @@ def _draw_samples(fit: LatentFit, page: Page, rows: Source) -> None:
     """The first two scores, in the ellipse that should hold the page's share of new samples."""
     whole = fit.projection
     two = whole._replace(rotations=whole.rotations[:2], spreads=whole.spreads[:2])
-    scores, (ax,) = np.asarray(rows.per_row(two.read_scores)), page.panels(1, 1, (5.6, 4.6))
+    scores, (ax,) = np.asarray(rows.per_row(two.score_reader())), page.panels(1, 1, (5.6, 4.6))
     centred = fit.encoder.schema.intercept
     limit = hotelling(len(two.spreads), fit.nobs - centred, page.level) * (1 + centred / fit.nobs)
     reach, excess = (
