@@ -77,6 +77,35 @@ def test_effects_are_not_tested_by_sums_of_squares_within_bounds(frame):
         lw.anova(*fits)
 
 
+@pytest.mark.parametrize(
+    ("formula", "options", "plain"),
+    [
+        ("y ~ a + b + c", POSITIVE, "y ~ a + b"),
+        ("y ~ a + b + c", POSITIVE | {"cov_type": "hc3"}, "y ~ a + b"),
+        ("y ~ 0 + a + b + c", POSITIVE, "y ~ 0 + a + b"),
+        ("y ~ a + b + c | firm", POSITIVE, "y ~ a + b + C(firm)"),
+        ("y ~ a + b", POSITIVE, "y ~ a + b"),
+        ("y ~ c", POSITIVE, "y ~ 1"),
+        ("y ~ a + b", {"bounds": {"a": (2, 3)}}, "y ~ b + offset(2 * a)"),
+        ("y ~ a + c + I(-c)", POSITIVE, "y ~ a + c"),
+        ("y ~ a + I(-a) + c", POSITIVE, "y ~ a"),
+        ("y ~ a + c + I(2 * c)", POSITIVE, "y ~ a"),
+        ("y ~ a + b + c", POSITIVE | {"constraints": "a + b + c = 1"}, "y ~ I(a - b) + offset(b)"),
+        ("y ~ a + c", POSITIVE | {"constraints": "a + c = 1"}, "y ~ offset(a)"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Collinear and tied")
+def test_slopes_at_a_bound_give_rows_no_leverage(frame, formula, options, plain):
+    fit = lw.ols(formula, frame, **options)
+    assert_allclose(fit.diagnose(frame), lw.ols(plain, frame).diagnose(frame), rtol=1e-9)
+
+
+def test_cooks_distance_within_bounds_is_that_of_leaving_a_row_out(frame):
+    fit, without = (lw.ols("y ~ a + b + c", rows, **POSITIVE) for rows in (frame, frame[1:]))
+    moved = np.square(fit.predict(frame) - without.predict(frame)).sum()
+    assert_allclose(fit.diagnose(frame).cooks_distance[0], moved / 3 / fit.scale**2)
+
+
 @pytest.mark.parametrize("method", ["diagnose", "check"])
 def test_several_bounded_targets_are_named_as_the_cause(frame, method):
     with pytest.raises(lw.InputError, match=f"{method} is for one target at a time"):

@@ -14,6 +14,7 @@ import numpy as np
 
 from leastwise.estimators.bounderrors import (
     AT_A_BOUND,
+    among_free_slopes,
     widened,
     with_collinearity,
     with_errors,
@@ -63,6 +64,14 @@ class BoundedFit(Fit):
         """The names of the slopes that are at a bound: a list, or one for each target."""
         names = self._limits.reached(self.solution.coef[:, 1:], self.encoder.schema)
         return names[0] if self.encoder.schema.single else names
+
+    @cached_property
+    def _influence(self) -> Uncertainty | None:
+        errors, slopes = self.solution.uncertainty, self.solution.plane.slopes[0]
+        low, high = self._limits.box(self.encoder.schema)
+        held = (slopes == low) | (slopes == high)
+        with serial_blas:
+            return errors and among_free_slopes(errors, held)
 
     @property
     def _errs_by_target(self) -> bool:

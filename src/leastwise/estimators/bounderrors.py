@@ -10,12 +10,14 @@ import math
 from typing import cast
 
 import numpy as np
+from scipy import linalg
 
 from leastwise.covariance.sandwich import robust_to_residuals
 from leastwise.covariance.scoring import triangles
 from leastwise.estimators.squares import LeastSquares
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.aliasing import moves_intercept
+from leastwise.linalg.conditioning import inverse_from
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.rank import Basis
@@ -27,6 +29,7 @@ AT_A_BOUND = (
     "A slope at its bound has no standard error. The other errors allow for its lying inside."
 )
 _COLLINEAR = "Terms that only the bounds tell apart have no standard errors."
+_NEGLIGIBLE = 1e-11  # A singular value this small, of unit rows, is the rounding of zero.
 
 
 def with_collinearity(errors: Uncertainty, basis: Basis) -> Uncertainty:
@@ -43,6 +46,21 @@ def without_errors(errors: Uncertainty, held: Array, schema: Schema) -> Array:
         lacking[0] = schema.intercept and moves_intercept(errors.dependence, errors, schema)
         lacking[1 + errors.dependence.involved()] = True
     return lacking
+
+
+def among_free_slopes(errors: Uncertainty, held: Array) -> Uncertainty:
+    """The classical errors if the `held` slopes could not move. Rows' leverages come from these."""
+    root, norms, reach, _ = errors.inverse
+    moved = root[held]
+    if errors.dependence is not None:  # A term that repeats a held one can move in its place.
+        basis, dependent, multiples, _ = errors.dependence
+        idle = np.zeros((len(root), len(dependent)))
+        idle[basis], idle[dependent] = -multiples, np.eye(len(dependent))
+        moved = linalg.null_space(idle[held].T, _NEGLIGIBLE).T @ moved
+    else:
+        moved = moved / np.where(reach > 0, reach, 1.0)[held, None]
+    free = np.ascontiguousarray(root @ linalg.null_space(moved, _NEGLIGIBLE))
+    return Uncertainty(*errors[:3], inverse_from(free, norms), *errors[4:7])
 
 
 def widened(errors: Uncertainty, factor: Floats, slopes: Floats, held: Array) -> Uncertainty:

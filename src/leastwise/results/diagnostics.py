@@ -83,7 +83,8 @@ def errors_to_diagnose(fit: Statistics) -> Uncertainty:
     """The uncertainty that leverages come from, unless the fit has none."""
     if not fit.spec.has_leverage:
         raise InputError(f"{fit.spec.title} has no diagnose. Use residuals(), or plain ols.")
-    if (errors := fit._errors("diagnose")) is None:
+    fit._errors("diagnose")
+    if (errors := fit._influence) is None:
         raise InputError(
             "diagnose needs a least-squares fit with more rows than terms, and not an "
             "iterative one. Use residuals()."

@@ -50,6 +50,11 @@ class Statistics(Record):
         return self.solution.uncertainty
 
     @property
+    def _influence(self) -> Uncertainty | None:
+        """What the rows' leverages come from."""
+        return self.solution.uncertainty
+
+    @property
     def _df(self) -> float:
         """The degrees of freedom of tests and intervals."""
         return math.nan if self.solution.uncertainty is None else self.solution.uncertainty.df

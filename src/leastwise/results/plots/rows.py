@@ -148,7 +148,7 @@ def reading_of(fit: Statistics, targets: int) -> Reading:
 def influence_of(fit: Statistics) -> Uncertainty | None:
     """What gives the rows' leverage, if the fit holds all of that: it keeps none of its effects'."""
     whole = fit.spec.has_leverage and fit.solution.effects is None
-    return fit.solution.uncertainty if whole else None
+    return fit._influence if whole else None
 
 
 def open_rows(fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]) -> Source | None:
