@@ -117,10 +117,9 @@ def leveraged_middle(
         influence = np.ascontiguousarray(scoring.influence(block)[:, 0])
         layout, squares = layout_of(block), np.zeros((size, size))
         panel = scratch_panel(layout.width, _PANEL_ROWS)
-        reading, z = (layout.table, layout.weights, panel), aligned(size, _PANEL_ROWS + SKEW)
-        usable = _add_scores(
-            *reading, *whitening, bread.full_leverage, influence, power, z, squares
-        )
+        scaling = bread.full_leverage, influence, power
+        z = aligned(size, _PANEL_ROWS + SKEW)
+        usable = _add_scores(layout.table, layout.weights, panel, *whitening, *scaling, z, squares)
         return squares if usable else squares * np.nan
 
     used = terms if bread.level_root else terms - 1
