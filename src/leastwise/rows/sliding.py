@@ -1,4 +1,4 @@
-"""Sums that take one row at a time and keep each stage, as windows need.
+"""Sums that take a row or a few at a time and keep each stage, as windows need.
 
 Each set of sums is a row of a stack, in the order in which it is worked on. For each vector's worth of
 columns it has their LEAST, MOST, FRACTION and ORIGIN, and then their high and low parts in each row
@@ -14,6 +14,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add_product, two_sum
 from leastwise.kernels.jit import inline, routine
 from leastwise.kernels.memory import FLOAT64, copy_transposed
+from leastwise.kernels.pairs import HEADROOM, Pair, plus_small_product
 from leastwise.kernels.simd import (
     LANES,
     Vector,
@@ -21,6 +22,7 @@ from leastwise.kernels.simd import (
     fma,
     greater,
     load,
+    root,
     splat,
     store,
     whole_vectors,
@@ -29,8 +31,11 @@ from leastwise.kernels.wide import WIDE
 from leastwise.rows.panel import aligned
 from leastwise.rows.products import FRACTION, LEAST, MOST, ORIGIN, Rows
 
-# Rows of `space`: the origin, and the pairs of one row less that, before and after its weight.
-SHIFTED, WEIGHTED, _SPACE = 1, 3, 5
+MOST_ROWS = 16  # That are added together.
+# Rows of `space`: the origin, then for each row its pairs less that, before and after its weight,
+# and last the root of each column's Σ w·d² in those rows.
+SHIFTED, WEIGHTED, _PARTS = 1, 3, 4
+_LENGTHS = 1 + _PARTS * MOST_ROWS
 _HEAD = 4 * LANES  # What comes before the pairs of each vector of columns.
 
 
@@ -48,7 +53,7 @@ def moves_of(size: int) -> Array:
 
 def blank_stack(size: int, count: int) -> tuple[Floats, Floats]:
     """A stack with room for `count` sums, and the `space` that adding to them needs."""
-    return aligned(count, len(moves_of(size)) * LANES), aligned(_SPACE, whole_vectors(size))
+    return aligned(count, len(moves_of(size)) * LANES), aligned(_LENGTHS + 1, whole_vectors(size))
 
 
 @routine
@@ -85,33 +90,93 @@ def _raise(stack: Floats, to: int, before: int, n: int, values: Vector) -> None:
 
 
 @inline
-def add_row(stack: Floats, to: int, before: int, rows: Rows, i: int, space: Floats) -> None:
-    """Make the sums in slot `to` from those in slot `before` and row i."""
-    size, weight = rows.values.shape[1], splat(rows.weights[i] if rows.weights.shape[0] else 1.0)
-    for b in range(0, size, LANES):
+def _shift_row(rows: Rows, i: int, space: Floats, at: int) -> None:
+    """Write the pairs of row i, `at` rows after SHIFTED and WEIGHTED."""
+    weight = splat(rows.weights[i] if rows.weights.shape[0] else 1.0)
+    for b in range(0, rows.values.shape[1], LANES):
         high, low = two_sum(load(rows.values, i, b), -load(space, 0, b))
         if rows.remainders.shape[0]:
             high, low = two_sum(high, low + load(rows.remainders, i, b))
         heavy = high * weight
-        store(space, SHIFTED, b, high)
-        store(space, SHIFTED + 1, b, low)
-        store(space, WEIGHTED, b, heavy)
-        store(space, WEIGHTED + 1, b, fma(low, weight, fma(high, weight, -heavy)))
-    n = 0
+        store(space, at + SHIFTED, b, high)
+        store(space, at + SHIFTED + 1, b, low)
+        store(space, at + WEIGHTED, b, heavy)
+        store(space, at + WEIGHTED + 1, b, fma(low, weight, fma(high, weight, -heavy)))
+
+
+@inline
+def _survey(stack: Floats, to: int, before: int, n: int, x: Vector) -> None:
+    _raise(stack, to, before, n + LEAST * LANES, -x)
+    _raise(stack, to, before, n + MOST * LANES, x)
+    _raise(stack, to, before, n + FRACTION * LANES, x - floor(x))
+
+
+@inline
+def _weighted(space: Floats, at: int, a: int) -> Pair:
+    row, column = np.uint64(at + WEIGHTED), np.uint64(a)
+    return splat(space[row, column]), splat(space[row + np.uint64(1), column])
+
+
+@inline
+def _store_tidily(stack: Floats, to: int, n: int, high: Vector, low: Vector) -> None:
+    rounded = high + low
+    store(stack, to, n, rounded)
+    store(stack, to, n + LANES, low - (rounded - high))
+
+
+@inline
+def add_row(stack: Floats, to: int, before: int, rows: Rows, i: int, space: Floats) -> None:
+    """Make the sums in slot `to` from those in slot `before` and row i."""
+    size, n = rows.values.shape[1], 0
+    _shift_row(rows, i, space, 0)
     for b in range(0, size, LANES):
-        x = load(rows.values, i, b)
-        _raise(stack, to, before, n + LEAST * LANES, -x)
-        _raise(stack, to, before, n + MOST * LANES, x)
-        _raise(stack, to, before, n + FRACTION * LANES, x - floor(x))
+        _survey(stack, to, before, n, load(rows.values, i, b))
         x, x_low, n = load(space, SHIFTED, b), load(space, SHIFTED + 1, b), n + _HEAD
         for a in range(b, size):
+            heavy, heavy_low = _weighted(space, 0, a)
             high, low = load(stack, before, n), load(stack, before, n + LANES)
-            high, low = add_product(high, low, splat(space[WEIGHTED, np.uint64(a)]), x, x_low)
-            low = fma(splat(space[WEIGHTED + 1, np.uint64(a)]), x, low)
-            rounded = high + low
-            store(stack, to, n, rounded)
-            store(stack, to, n + LANES, low - (rounded - high))
+            high, low = add_product(high, low, heavy, x, x_low)
+            _store_tidily(stack, to, n, high, fma(heavy_low, x, low))
             n += 2 * LANES
+
+
+@inline
+def _add_total(stack: Floats, to: int, before: int, n: int, total: Pair, offset: Vector) -> None:
+    high, low = two_sum(load(stack, before, n), total[0] - offset)
+    _store_tidily(stack, to, n, high, low + (load(stack, before, n + LANES) + total[1]))
+
+
+@routine
+def add_rows(
+    stack: Floats, to: int, before: int, rows: Rows, start: int, stop: int, space: Floats
+) -> None:
+    """The same for up to MOST_ROWS together, which is several times quicker. Sums are made two at a
+    time, so that neither waits for its last step."""
+    size, end, zero, n = rows.values.shape[1], _PARTS * (stop - start), splat(0.0), 0
+    for i in range(start, stop):
+        _shift_row(rows, i, space, _PARTS * (i - start))
+    for b in range(0, size, LANES):
+        squares = zero
+        for at in range(0, end, _PARTS):
+            squares = fma(load(space, at + SHIFTED, b), load(space, at + WEIGHTED, b), squares)
+        store(space, _LENGTHS, b, root(squares))
+    for b in range(0, size, LANES):
+        for i in range(start, stop):
+            _survey(stack, to, before if i == start else to, n, load(rows.values, i, b))
+        lengths, n = splat(HEADROOM) * load(space, _LENGTHS, b), n + _HEAD
+        for a in range(b, size, 2):
+            c = min(a + 1, size - 1)
+            offsets = lengths * splat(space[_LENGTHS, a]), lengths * splat(space[_LENGTHS, c])
+            first, second = (offsets[0], zero), (offsets[1], zero)
+            for at in range(0, end, _PARTS):
+                x = load(space, at + SHIFTED, b), load(space, at + SHIFTED + 1, b)
+                first = plus_small_product(first, _weighted(space, at, a), x)
+                second = plus_small_product(second, _weighted(space, at, c), x)
+            _add_total(stack, to, before, n, first, offsets[0])
+            n += 2 * LANES
+            if c != a:
+                _add_total(stack, to, before, n, second, offsets[1])
+                n += 2 * LANES
 
 
 @inline

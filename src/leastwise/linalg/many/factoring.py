@@ -56,7 +56,7 @@ _PAIR_ROUNDING = 2.0**-104  # Of one operation. That of a sum grows with the roo
 # Squares within this factor of one leave room for their low parts, and for their ratios.
 _SAFE = 1e140
 # The ordinary solver drops what is under one rounding, and warns of what is under twenty.
-_CLEARLY_NULL, _CLEARLY_REAL = 0.5**2, 20.0**2
+_CLEARLY_NULL, CLEARLY_REAL = 0.5**2, 20.0**2
 _RESOLVED = 16.0  # The bound on the sums' own rounding may be this many blurs. It is seldom neared.
 # Past this squared amplification, the ordinary solver may not see that a gap is zero.
 _SHOWS_GAP = 1e7
@@ -187,7 +187,7 @@ def factorise(problem: Problem, tile: Tile, alpha: float) -> None:
         put(facts, BLUR, j, blur)
         rank, blurred = rank + kept, fma(blur, inverse, blurred)
         amplification = fma(bulk, inverse, amplification)
-    doubt_unless(tile, is_less(blurred, splat(1 / _CLEARLY_REAL)))
+    doubt_unless(tile, is_less(blurred, splat(1 / CLEARLY_REAL)))
     store(facts, WHOLE, RANK, rank)
     store(facts, WHOLE, ROUNDING, rounding)
     store(facts, WHOLE, AMPLIFICATION, root(amplification))

@@ -1,61 +1,29 @@
-"""Solving each window of rows from merged sums, in a time that does not depend on its length.
-
-A window is cut at a boundary. The sums from each earlier row up to the boundary are found backwards,
-and those after it forwards, so that a window is one merge of two. Nothing is ever subtracted, and
-the origin is the row before the boundary, which is in every such window. So a row that has left
-leaves no trace. When that row leaves too, the boundary moves to the window's end.
-"""
+"""Solving every window of rows: the choice of route, and the shares of threads and targets."""
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import inline, kernel, routine, variable
-from leastwise.kernels.simd import greater
-from leastwise.kernels.wide import WIDE, splat, store
-from leastwise.linalg.many.outcome import FITTED, Outcome, is_too_exact, write
-from leastwise.linalg.many.planes import plane_length, plane_parts, write_planes
-from leastwise.linalg.many.revisit import forget, revisit
-from leastwise.linalg.many.solving import solve
-from leastwise.linalg.many.spread import blank_work, from_quartics
-from leastwise.linalg.many.tile import DOUBT, WHOLE, Problem, Tile, blank_tile, positions
-from leastwise.rows.products import NOBS, ROWS, Rows, record_length, tally_at
-from leastwise.rows.quartics import (
-    NO_QUARTICS,
-    Quartics,
-    add_quartics,
-    blank_quartics,
-    clear_quartics,
-    merge_quartics,
-    transpose_quartics,
-)
-from leastwise.rows.sliding import (
-    add_row,
-    blank_stack,
-    clear,
-    merge_sums,
-    moves_of,
-    set_origin,
-    transpose,
-)
+from leastwise.kernels.wide import WIDE
+from leastwise.linalg.many.outcome import FITTED, IN_DOUBT, Outcome
+from leastwise.linalg.many.planes import plane_length, plane_parts
+from leastwise.linalg.many.runs import blank_room, solve_runs
+from leastwise.linalg.many.sweeping import Windows, blank_space, sweep
+from leastwise.linalg.many.tile import Problem, blank_tile, positions
+from leastwise.rows.products import Rows, record_length
 from leastwise.support.tasks import run_all
 
-# Backward sums are held for each row of one stretch, and at the start of every other stretch. A
-# stretch's sums take about this many values, so that they stay in the cache.
-_STRETCH_CELLS = 2**15
-# Slots in the stack. There are merged sums for each lane of a tile, and the marks come last.
-_MERGED, _FORWARD, _BACKWARD = 0, WIDE, WIDE + 1
+_STRETCH_CELLS = 2**15  # A stretch's sums take about this many values, to stay in the cache.
 # A task's first window is summed afresh, so it takes several times as many as they are long, unless
 # that would leave too few tasks to share.
 _TASK_WINDOWS, _LENGTHS_PER_TASK, _FEWEST_TASKS = 2**15, 4, 4
 _LEAST_TASK_WORK = 2**16  # In squared columns.
-# Longer windows are not looked at again, unless that is the only way to their robust errors.
-_LONGEST_REVISITED = 10_000
 _MOST_QUARTIC_COLUMNS = 12  # Their fourth moments grow as the fourth power of this.
 _LEAST_BATCH = 8  # Targets that share the work on X.
+# The windows in a run, from so many terms on. A longer run saves factors, and costs more updates.
+_RUN_LENGTHS = {48: 32, 10: 16}
 _NO_PLANES = np.empty((0, 0))
 _NO_OUTCOME = Outcome(
     coef=np.empty((0, 0, 0)),
@@ -65,156 +33,6 @@ _NO_OUTCOME = Outcome(
     df=np.empty((0, 0)),
     verdicts=np.empty(0, np.int32),
 )
-
-
-class Windows(NamedTuple):
-    """Rows `starts[n]` up to `stops[n]`, whose results go in row `places[n]`. The stops ascend, and
-    so do nearly all the starts. Every row has a weight. `nobs` is empty if rows count once each."""
-
-    starts: Array
-    stops: Array
-    places: Array
-    nobs: Floats
-    longest: int
-
-
-class _Space(NamedTuple):
-    stack: Floats
-    row: Floats
-    spans: Array
-    quartics: Quartics
-    work: Floats
-    moves: Array
-    stretch: int
-
-
-@inline
-def _marks(space: _Space) -> int:
-    return _BACKWARD + space.stretch
-
-
-@inline
-def _clear(space: _Space, slot: int, size: int) -> None:
-    clear(space.stack, slot, size)
-    clear_quartics(space.quartics, slot)
-
-
-@inline
-def _extend(rows: Rows, space: _Space, to: int, before: int, i: int) -> None:
-    """Make the sums in one slot from those in another and row i."""
-    add_row(space.stack, to, before, rows, i, space.row)
-    if space.quartics.where.size:
-        count = rows.counts[i] if rows.counts.shape[0] else 1.0
-        add_quartics(space.quartics, to, before, space.row, count)
-
-
-@inline
-def _merge(space: _Space, to: int, backward: int, size: int) -> None:
-    merge_sums(space.stack, to, _FORWARD, backward, size, space.row)
-    if space.quartics.where.size:
-        merge_quartics(space.quartics, to, _FORWARD, backward)
-
-
-@routine
-def _sum_backwards(
-    rows: Rows, space: _Space, stretch: int, boundary: int, start: int, keep: bool
-) -> None:
-    """Go back through one stretch before the boundary. `keep` the sums from each of its rows, or else
-    only those from its first, which mark where the next stretch begins."""
-    before, end = _marks(space) + stretch, boundary - stretch * space.stretch
-    for n in range(min(space.stretch, end - start)):
-        to = _BACKWARD + n if keep else _marks(space) + stretch + 1
-        _extend(rows, space, to, before, end - 1 - n)
-        before = to
-
-
-@routine
-def _choose_revisits(problem: Problem, tile: Tile, space: _Space, count: int) -> bool:
-    """Empty the spans of the lanes that need no look at their rows, and say if any is left."""
-    spans, needed = space.spans, splat(1.0 if problem.robust else 0.0)
-    has_quartics, any_left = space.quartics.where.size > 0, False
-    if has_quartics:
-        transpose_quartics(space.quartics)
-        needed = splat(1.0) - from_quartics(problem, tile, space.quartics, space.work)
-    for t in range(problem.targets):
-        needed = greater(needed, is_too_exact(problem, tile, t))
-    store(tile.row, 0, 0, needed)
-    for f in range(WIDE):
-        wanted = f < count and tile.row[0, f] > 0
-        if wanted and spans[1, f] - spans[0, f] > _LONGEST_REVISITED:
-            wanted = problem.robust and not has_quartics
-            if has_quartics:  # The ordinary solver's share is counted before it is begun.
-                tile.facts[WHOLE, DOUBT + f] = 1.0
-        if not wanted:
-            spans[1, f] = spans[0, f]
-        any_left |= wanted
-    return any_left
-
-
-@routine
-def _conclude(
-    problem: Problem,
-    tile: Tile,
-    rows: Rows,
-    space: _Space,
-    places: Array,
-    out: Outcome,
-    planes: Floats,
-) -> None:
-    """Solve the tile, and write its planes if those are wanted, and otherwise its outcome."""
-    count = min(WIDE, places.shape[0])
-    solve(problem, tile)
-    if planes.shape[0]:
-        write_planes(problem, tile, places, count, planes)
-        return
-    revisits = _choose_revisits(problem, tile, space, count)
-    if revisits:
-        revisit(problem, tile, rows, space.spans)
-    write(problem, tile, places, count, out)
-    if revisits:
-        forget(tile)
-
-
-@kernel
-def _sweep(
-    problem: Problem,
-    tile: Tile,
-    rows: Rows,
-    windows: Windows,
-    space: _Space,
-    out: Outcome,
-    planes: Floats,
-) -> None:
-    size, count = rows.values.shape[1], windows.starts.shape[0]
-    earliest = boundary = reached = 0
-    held, forward = -1, variable(_FORWARD)  # `held` is the stretch whose backward sums are kept.
-    _clear(space, _marks(space), size)
-    for n in range(count):
-        start, stop, f = windows.starts[n], windows.stops[n], n % WIDE
-        if start < stop:
-            if not earliest <= start < boundary:
-                boundary, reached, held = stop, stop, -1
-                set_origin(space.row, rows.values, stop - 1, problem.intercept > 0)
-                _clear(space, forward, size)
-                for stretch in range((stop - start - 1) // space.stretch):
-                    _sum_backwards(rows, space, stretch, boundary, start, held >= 0)
-            stretch, behind = divmod(boundary - start - 1, space.stretch)
-            if stretch != held:
-                held = stretch
-                _sum_backwards(rows, space, stretch, boundary, start, held >= 0)
-            for i in range(reached, stop):
-                _extend(rows, space, forward, forward, i)
-            earliest, reached = start, stop
-            _merge(space, _MERGED + f, _BACKWARD + behind, size)
-        space.spans[0, f], space.spans[1, f] = start, stop
-        if f == WIDE - 1 or n == count - 1:
-            transpose(space.stack, space.moves, tile.sums)
-            for lane in range(f + 1):
-                length = space.spans[1, lane] - space.spans[0, lane]
-                nobs = windows.nobs[n - f + lane] if windows.nobs.shape[0] else length
-                tile.sums[tally_at(size, ROWS), lane] = length
-                tile.sums[tally_at(size, NOBS), lane] = nobs
-            _conclude(problem, tile, rows, space, windows.places[n - f :], out, planes)
 
 
 def _batch_size(problem: Problem) -> int:
@@ -231,26 +49,79 @@ def rereads(problem: Problem, longest: int) -> bool:
     return problem.robust and (is_short or problem.power > 0 or size > _MOST_QUARTIC_COLUMNS)
 
 
+def _task_size(problem: Problem, windows: Windows) -> int:
+    """How many windows a thread takes at a time."""
+    most = max(_TASK_WINDOWS, _LENGTHS_PER_TASK * windows.longest)
+    if rereads(problem, windows.longest):
+        most = _TASK_WINDOWS // 8
+    share = -(-len(windows.starts) // _FEWEST_TASKS)
+    return min(most, max(share, _LEAST_TASK_WORK // len(problem.order) ** 2, 1))
+
+
 def _sweep_in_tasks(
     problem: Problem, rows: Rows, windows: Windows, out: Outcome, planes: Floats
 ) -> None:
-    """Solve every window. If `planes` has any rows, they are written in place of the outcome."""
-    size, count, longest = len(problem.order), len(windows.starts), windows.longest
-    stretch = 1 + min(max(_STRETCH_CELLS // record_length(size), math.isqrt(longest)), longest)
-    slots, quartic = _BACKWARD + stretch + longest // stretch + 1, problem.robust
-    step = max(_TASK_WINDOWS, _LENGTHS_PER_TASK * longest)
-    if rereads(problem, longest):
-        step, quartic = _TASK_WINDOWS // 8, False
-    step = min(step, max(-(-count // _FEWEST_TASKS), _LEAST_TASK_WORK // size**2))
+    """Factor every window. If `planes` has any rows, they are written in place of the outcome."""
+    longest, step = windows.longest, _task_size(problem, windows)
+    cached = _STRETCH_CELLS // record_length(len(problem.order))
+    stretch = 1 + min(max(cached, math.isqrt(longest)), longest)
+    quartic = problem.robust and not rereads(problem, longest)
 
     def run(first: int) -> None:
-        quartics = blank_quartics(problem.order, slots) if quartic else NO_QUARTICS
-        (stack, row), spans = blank_stack(size, slots), np.zeros((2, WIDE), np.int64)
-        space = _Space(stack, row, spans, quartics, blank_work(problem), moves_of(size), stretch)
-        some = Windows._make([*(own[first : first + step] for own in windows[:-1]), longest])
-        _sweep(problem, blank_tile(problem), rows, some, space, out, planes)
+        space = blank_space(problem, longest, stretch, 1, quartic)
+        some = windows.take(slice(first, first + step))
+        sweep(problem, blank_tile(problem), rows, some, space, out, planes)
 
-    run_all(run, range(0, count, step))
+    run_all(run, range(0, len(windows.starts), step))
+
+
+def _run_length(problem: Problem, longest: int) -> int:
+    """How many windows share a factor, or zero if each needs its own."""
+    if problem.robust or (problem.alpha and problem.standardize):
+        return 0
+    lengths = (length for least, length in _RUN_LENGTHS.items() if problem.terms >= least)
+    return next((length for length in lengths if longest >= problem.terms + 2 * length), 0)
+
+
+def _firsts_of_runs(windows: Windows, length: int, terms: int) -> Array:
+    """The first window of each run whose ends move by a row at most, and whose core has rows to
+    spare."""
+    count = len(windows.starts) // length * length
+    starts, stops = (own[:count].reshape(-1, length) for own in (windows.starts, windows.stops))
+    jumps = (np.diff(starts) | np.diff(stops)) >> 1
+    is_long = stops[:, 0] - starts[:, -1] >= terms + length
+    return length * np.flatnonzero(is_long & ~jumps.any(axis=1))
+
+
+def _solve_runs(problem: Problem, rows: Rows, windows: Windows, length: int, out: Outcome) -> None:
+    """Write the outcome of the windows that are in runs."""
+    firsts, longest = _firsts_of_runs(windows, length, problem.terms), windows.longest
+    step = -(-_task_size(problem, windows) // (length * WIDE)) * WIDE
+    stretch = max(math.isqrt(longest) // length, 1) * length
+
+    def run(first: int) -> None:
+        tile, room = blank_tile(problem), blank_room(problem, length)
+        space = blank_space(problem, longest, stretch, length, quartic=False)
+        planes, lanes = np.empty((WIDE, plane_length(problem))), np.arange(WIDE)
+        for n in range(first, min(first + step, len(firsts)), WIDE):
+            some = firsts[n : n + WIDE]
+            starts, stops = windows.starts[some + length - 1], windows.stops[some]
+            cores = Windows(starts, stops, lanes[: len(some)], windows.nobs[:0], longest)
+            sweep(problem, tile, rows, cores, space, out, planes)
+            solve_runs(problem, tile, rows, windows, some, room, out)
+
+    run_all(run, range(0, len(firsts), step))
+
+
+def _solve_batch(
+    problem: Problem, rows: Rows, windows: Windows, unwanted: Array, out: Outcome
+) -> None:
+    if length := _run_length(problem, windows.longest):
+        out.verdicts[windows.places] = IN_DOUBT
+        _solve_runs(problem, rows, windows, length, out)
+        out.verdicts[unwanted] = FITTED
+        windows = windows.take(np.flatnonzero(out.verdicts[windows.places] != FITTED))
+    _sweep_in_tasks(problem, rows, windows, out, _NO_PLANES)
 
 
 def _batches(problem: Problem, rows: Rows) -> Iterator[tuple[slice, Problem, Rows]]:
@@ -270,10 +141,12 @@ def _batches(problem: Problem, rows: Rows) -> Iterator[tuple[slice, Problem, Row
         yield slice(first, last), own, rows._replace(values=values, remainders=remainders)
 
 
-def solve_windows(problem: Problem, rows: Rows, windows: Windows, out: Outcome) -> None:
-    """Write the outcome of every window."""
+def solve_windows(
+    problem: Problem, rows: Rows, windows: Windows, unwanted: Array, out: Outcome
+) -> None:
+    """Write the outcome of every window. At the `unwanted` places it may be anything."""
     if problem.targets <= _batch_size(problem):
-        _sweep_in_tasks(problem, rows, windows, out, _NO_PLANES)
+        _solve_batch(problem, rows, windows, unwanted, out)
         return
     count, out.verdicts[:] = len(out.verdicts), FITTED
     for some, own, own_rows in _batches(problem, rows):
@@ -282,7 +155,7 @@ def solve_windows(problem: Problem, rows: Rows, windows: Windows, out: Outcome) 
             np.empty((count, own.targets)),
         )
         part = out._replace(coef=coef, se=se, r2=r2, verdicts=np.zeros_like(out.verdicts))
-        _sweep_in_tasks(own, own_rows, windows, part, _NO_PLANES)
+        _solve_batch(own, own_rows, windows, unwanted, part)
         out.coef[..., some], out.se[..., some], out.r2[:, some] = coef, se, r2
         np.maximum(out.verdicts, part.verdicts, out=out.verdicts)
 

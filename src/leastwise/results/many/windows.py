@@ -14,7 +14,8 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.dealing import starts_of
 from leastwise.linalg.many.outcome import IN_DOUBT
 from leastwise.linalg.many.planes import plane_length
-from leastwise.linalg.many.windows import Windows, plane_windows, rereads, solve_windows
+from leastwise.linalg.many.sweeping import Windows
+from leastwise.linalg.many.windows import plane_windows, rereads, solve_windows
 from leastwise.results.fit import Fit
 from leastwise.results.many.bulk import Compiled, room_for
 from leastwise.results.many.indexes import Index, Locator, places_in
@@ -253,7 +254,7 @@ class Sliding(Compiled):
         else:
             if rereads(self.problem, windows.longest):
                 _limit_readings(windows.starts, windows.stops, _FOR_OPTIONS)
-            solve_windows(self.problem, rows, windows, out)
+            solve_windows(self.problem, rows, windows, waiting, out)
         figures.leave_out(waiting, _WAITING, few)
         if self.index.series.rows.rows < count:
             figures.leave_out(np.flatnonzero(self.index.series.seats < 0), _UNPLACED, 0)
