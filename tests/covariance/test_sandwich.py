@@ -60,3 +60,18 @@ def test_among_many_terms_one_whose_scores_vanish_is_noted(lone):
     fit = lw.ols(X, y, cluster=cluster, cov_type="cr1", intercept=False)
     assert np.isnan(fit.se).tolist() == [lone] + [False] * 109
     assert any("single cluster" in note for note in fit.notes) == lone
+
+
+@pytest.mark.parametrize("kind", ["hc0", "hc3"])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_errors_of_many_targets_are_those_of_each(kind, intercept):
+    random = np.random.default_rng(0)
+    X, weights = 3 + random.normal(size=(1300, 3)), random.integers(0, 5, 1300)
+    Y = random.normal(size=(1300, 6)) * np.exp(X[:, :1] - 3) * 10.0 ** np.arange(6)
+    X[7, 1] = Y[9, 2] = np.nan
+    fit = lw.ols(X, Y, weights=weights, cov_type=kind, intercept=intercept, missing="drop")
+    used = np.isfinite(X + Y[:, 2:3]).all(axis=1) & (weights > 0)
+    design = sm.add_constant(X[used]) if intercept else X[used]
+    for t in range(6):
+        peer = sm.WLS(Y[used, t], design, weights[used]).fit(cov_type=kind)
+        assert_allclose(fit.cov[..., t], peer.cov_params(), rtol=1e-9)

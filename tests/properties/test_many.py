@@ -245,6 +245,57 @@ def test_many_blocks_give_the_same_bits_on_any_number_of_threads(options, count)
     assert_allclose([fits.coef[place], fits.se[place]], [alone.coef, alone.se], rtol=1e-10)
 
 
+def factored_windows(monkeypatch):
+    """A list that is told how many windows have each had a factor of their own."""
+    counts, factor = [], windows._sweep_in_tasks
+
+    def counting(problem, rows, some, *results):
+        counts.append(len(some.starts))
+        factor(problem, rows, some, *results)
+
+    monkeypatch.setattr(windows, "_sweep_in_tasks", counting)
+    return counts
+
+
+@pytest.mark.parametrize("seed", range(2 * DRAWS))
+def test_windows_that_share_a_factor_equal_those_that_do_not(seed, monkeypatch):
+    data, formula, call, options = problem(3000 + seed, 330)
+    options.pop("cov_type", None)
+    options["window"] = [41, 90, "expanding", "50 units"][seed % 4]
+    if options["window"] == "50 units":
+        options["time"] = np.arange(330) + np.arange(330) // 97 * 5
+    elif seed % 7 == 0:
+        options["by"] = np.arange(330) % 3 == 0
+    monkeypatch.setattr("leastwise.results.many.members.Model.attempts", no_fits)
+    apart = call(formula, data, **options)
+    monkeypatch.setattr(windows, "_FEWEST_SHARED_TERMS", 0)
+    shared = call(formula, data, **options)
+    kept = np.setdiff1d(np.arange(330), apart.members.ordinary)
+    assert_array_equal(shared.reasons[kept], apart.reasons[kept])
+    assert_array_equal(shared.nobs[kept], apart.nobs[kept])
+    is_nearly_collinear = HARDSHIPS[(3000 + seed) % len(HARDSHIPS)] == "nearer"
+    assert_allclose(shared.se[kept], apart.se[kept], rtol=1e-6 if is_nearly_collinear else 1e-9)
+    assert_allclose(shared.r2[kept], apart.r2[kept], atol=1e-9)
+    size = np.abs(apart.coef) + np.percentile(np.nan_to_num(np.abs(apart.coef)), 75, axis=0)
+    assert not (np.abs(shared.coef - apart.coef) > 1e-12 * size)[kept].any()
+
+
+@pytest.mark.parametrize(("columns", "targets"), [(12, 1), (12, 15), (50, 1)])
+def test_wide_windows_share_factors_and_forget_outliers(columns, targets, monkeypatch):
+    random, factored = np.random.default_rng(0), factored_windows(monkeypatch)
+    X = random.normal(size=(640, columns)) + random.normal(size=(640, 1))
+    y = X @ random.normal(size=(columns, targets)) + random.normal(size=(640, targets))
+    fits = lw.ols(X, y, window=150)
+    assert factored and not any(factored)
+    X[70, 0] = y[75, 0] = 1e13
+    spoilt = lw.ols(X, y, window=150)
+    assert_array_equal([spoilt.coef[256:], spoilt.se[256:]], [fits.coef[256:], fits.se[256:]])
+    for stop in (150, 219, 221, 226, 227, 461, 640):
+        alone = lw.ols(X[stop - 150 : stop], y[stop - 150 : stop])
+        assert_allclose(spoilt.coef[stop - 1], alone.coef, rtol=1e-11, atol=1e-12)
+        assert_allclose(spoilt.se[stop - 1], alone.se, rtol=1e-8)
+
+
 @pytest.mark.parametrize("length", [256, 257, 700])
 def test_long_windows_across_stretches_and_tasks(length, monkeypatch):
     monkeypatch.setattr(windows, "_TASK_WINDOWS", 1000)

@@ -122,6 +122,7 @@ def _special_jobs(few: pd.DataFrame, many: pd.DataFrame, folder: Path) -> list[J
     return [
         *(((formula, few), options) for formula in _FORMULAS for options in _COVARIANCES),
         *(((_PLAIN, few), options) for options in _OF_MANY_FITS),
+        ((np.sin(np.outer(few.z, range(1, 13))), few.y), {"window": 60}),
         ((_PLAIN, named), {"cluster": "name"}),
         # A lone column is contiguous, which is another type to a kernel.
         (("y ~ x1", many), {"cluster": many.index // 2}),

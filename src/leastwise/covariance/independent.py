@@ -18,12 +18,16 @@ from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.gram import read_gram
 from leastwise.rows.householder import read_moments
+from leastwise.rows.panel import chunks
 from leastwise.rows.sparse import leading
 from leastwise.rows.survey import MEAN, ORIGIN
+from leastwise.support.threads import serial_blas
 lazy from leastwise.linalg.effects.leverage import whitening_of
 
 # Σ uuᵀ keeps 8 digits in every direction up to this condition; past it, its QR factor is taken.
 _SQUARABLE_CONDITION = 1e6
+# Targets that outnumber so few terms share the products of those, which are made for this many rows.
+_MOST_PAIRED_TERMS, _PRODUCT_ROWS = 24, 512
 
 
 def _stack(first: Floats, second: Floats) -> Floats:
@@ -70,6 +74,23 @@ def _by_gram(block: Block, bread: Uncertainty) -> Floats:
     return middle
 
 
+def _by_products(block: Block, bread: Uncertainty, weights: Floats) -> Floats:
+    """`_by_gram` for every target at once, from the products of each pair of columns."""
+    count = len(bread.inverse.root)
+    first, second = np.triu_indices(1 + count)
+    sums, middles = (
+        np.zeros((len(weights), len(first))),
+        np.empty((len(weights), 1 + count, 1 + count)),
+    )
+    for rows, _, columns in chunks(block, _PRODUCT_ROWS, (bread.origin, bread.mean)):
+        scaled = columns[:count] / bread.inverse.norms[:count, None]
+        terms = np.vstack([np.full(scaled.shape[1], bread.level_root), scaled])
+        with serial_blas:
+            sums += weights[:, rows] @ (terms[first] * terms[second]).T
+    middles[:, first, second] = middles[:, second, first] = sums
+    return middles
+
+
 def _by_factor(block: Block, bread: Uncertainty) -> Floats:
     moments, count = read_moments(block, 1, centred=True), len(bread.inverse.root)
     factor = np.zeros((1 + count, 1 + count))
@@ -95,6 +116,9 @@ def _read_independent(
         block = Block(
             [*leading(block.pieces, len(bread.inverse.root)), np.zeros(block.rows)], block.rows
         )
+        terms = 1 + len(bread.inverse.root)
+        if summarise is _by_gram and terms <= min(len(weights), _MOST_PAIRED_TERMS):
+            return _by_products(block, bread, weights), blind
     return np.array([summarise(block.reweighted(own), bread) for own in weights]), blind
 
 

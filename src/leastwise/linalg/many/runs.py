@@ -60,7 +60,7 @@ from leastwise.linalg.many.tile import (
 from leastwise.rows.panel import aligned
 from leastwise.rows.products import NOBS, ORIGIN, ROWS, Rows, tally_at
 
-_PROMISED = 1e-12  # The bound is made of sums of squares, and so is many times the error.
+_PROMISED = 1e-12  # The bound lets every rounding pull one way, so errors are several times less.
 # Positions in a row of tallies: Σ w and Σ ‖z‖². Then each target has Σ w·r², and Σ w·d and Σ w·d²,
 # where d is y less its mean in the core.
 _WEIGHT, _LEVERAGE = 0, 1
@@ -271,7 +271,8 @@ def _enter(problem: Problem, tile: Tile, room: Room, blur: Vector, gap: Vector) 
     last, one = room.totals.shape[0] - 1, splat(1.0)
     growth = one + get(room.totals, last, _LEVERAGE)
     gain = get(room.totals, last, _WEIGHT) / get(room.totals, 0, _WEIGHT)
-    rounding = splat(EPSILON) * fma(load(tile.facts, WHOLE, AMPLIFICATION), root(growth), growth)
+    rounding = fma(load(tile.facts, WHOLE, AMPLIFICATION), root(growth), growth)
+    rounding = splat(EPSILON / 2) * rounding
     doubt_unless(tile, is_less(rounding * growth, splat(1 / NINE_DIGITS)))
     doubt_unless(tile, is_less(blur * greater(growth, gain), splat(1 / CLEARLY_REAL)))
     # A core may span a constant that the window does not, so that case is left as a close call.
