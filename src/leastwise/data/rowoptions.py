@@ -83,7 +83,9 @@ def is_extra(option: str) -> bool:
 
 def is_constant(value: Any) -> bool:
     """Whether an option is text, or one number for all the rows."""
-    return value.ndim == 0 if hasattr(value, "ndim") else np.isscalar(value)
+    if hasattr(value, "ndim"):
+        return value.ndim == 0
+    return isinstance(value, str) or np.isscalar(value)  # NumPy knows no subclass of str.
 
 
 def checked_number(option: str, value: Any) -> float:
