@@ -1,4 +1,4 @@
-"""Joint tests of columns whose squares are out of range."""
+"""Fits and joint tests of columns whose squares are out of range."""
 
 import numpy as np
 import pytest
@@ -18,3 +18,14 @@ def test_tests_are_the_same_in_any_units(formula, options, a_unit, b_unit):
     scaled = lw.ols(formula, {"a": A * a_unit, "b": B * b_unit, "y": y}, **options)
     assert_allclose(scaled.test("a = 0, b = 0"), plain.test("a = 0, b = 0"), rtol=1e-9)
     assert_allclose(scaled.anova(), plain.anova(), rtol=1e-9)
+
+
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-170, 1e-180), (1e170, 1e180)])
+def test_autoregressive_noise_is_allowed_for_in_any_units(x_unit, y_unit):
+    y = A + np.convolve(NOISE, [1, 0.6, 0.3], "same")
+    fit = lw.ols(A * x_unit, y * y_unit, ar=1)
+    rows = np.arange(60)
+    root = np.linalg.cholesky(fit.rho ** np.abs(rows[:, None] - rows))
+    whitened = np.linalg.solve(root, np.column_stack([np.ones(60), A, y]))
+    expected = np.linalg.lstsq(whitened[:, :2], whitened[:, 2])[0]
+    assert_allclose(fit.coef / [y_unit, y_unit / x_unit], expected, rtol=1e-10)

@@ -108,10 +108,12 @@ def _refined(start: Ordinary, noise: Noise, triangle: Floats) -> tuple[Plane, Fl
     origin, centre = plane.origin[: len(axes.matrix)], centre_from(plane, axes.moments)
     residuals = noise.whiten(start.residuals)
     for _ in range(_MOST_STEPS):
-        sums = start.series.combination(origin, noise.transposed(residuals))
+        # Residuals of about unit length keep their products with x in range.
+        unit = np.ldexp(1.0, np.frexp(column_norms(residuals))[1])
+        sums = start.series.combination(origin, noise.transposed(residuals / unit))
         slopes = (sums[:, 1:] - sums[:, :1] * centre) @ axes.matrix
         gradient = np.hstack([sums[:, : axes.first] * axes.level, slopes])
-        step = lapack.dtrtrs(triangle, gradient.T, trans=1)[0]
+        step = lapack.dtrtrs(triangle, gradient.T, trans=1)[0] * unit
         plane = axes.moved(plane, lapack.dtrtrs(triangle, step)[0].T)
         length = column_norms(step)
         if (lost_in_rounding := length <= 4 * EPSILON * column_norms(residuals)).all():
