@@ -183,3 +183,15 @@ def test_the_iterative_route_deals_out_copies_too(monkeypatch):
     assert_allclose(
         scores(problem, [0.1, 10], True, sparse.csr_array, folds=4), expected, rtol=1e-3
     )
+
+
+@pytest.mark.parametrize("third", [(2, 2), (1, -1)])
+def test_folds_that_lie_far_apart_lose_no_digits(third):
+    """Each fold is well conditioned, but all the rows are not, or those without one fold are not."""
+    X, y = exact.ordinary(rows=90, columns=2)
+    labels = np.arange(90) % 3
+    shifts = 1e7 * np.array([(0, 0), (1, 1), third])[labels]
+    problem = plain(X + shifts, y + 1e3 * np.sin(np.arange(90)))
+    alphas, folds = [1e-3, 1.0], [(labels == label).astype(float) for label in range(3)]
+    expected = refitted_scores(problem, folds, alphas, False)
+    assert_allclose(scores(problem, alphas, False, folds=labels), expected, rtol=1e-6)

@@ -198,7 +198,7 @@ def spectrum_of(moments: Moments, basis: Basis, scales: Floats) -> Spectrum:
     varies = np.ones(len(norms), bool)
     varies[basis.constant] = False
     if basis.factors is None:
-        matrix, frame, turn = moments.triangle[varies], None, np.eye(len(varies))[:, varies]
+        matrix, frame, turn = moments.triangle[varies], None, None
     else:
         (columns, frame, triangle), turn = basis.factors, np.eye(basis.rank)
         if basis.dependence is not None:
@@ -218,7 +218,12 @@ def spectrum_of(moments: Moments, basis: Basis, scales: Floats) -> Spectrum:
     rows_left = frame @ left if frame is not None and moments.row_roots is not None else None
     amplification = max(basis.inverse.amplification, 1.0)
     rounding = ROUNDING * amplification ** (2 if moments.survey[SQUARED].any() else 1)
-    reduced, turn = None, (turn @ left).T
+    if turn is None:  # The triangle has rows of zeros for the constant columns.
+        turn = np.zeros((len(values), len(varies)))
+        turn[:, varies] = left.T
+    else:
+        turn = (turn @ left).T
+    reduced = None
     if basis.dependence is not None:
         shorten = Shortener(basis.dependence, norms / scales)
         reduced = Reduced(basis.dependence, shorten)

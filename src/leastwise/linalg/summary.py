@@ -1,14 +1,11 @@
 """From a source to its factor, by the fastest route that is accurate enough."""
 
-from collections.abc import Callable
-from typing import Any
-
 from leastwise.linalg.cholesky import factor_gram, keeps_residual
 from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.factor import Factor, WideFactor
 from leastwise.linalg.iterative import needs_iteration
-from leastwise.rows.block import Pass, Schema, Source
-from leastwise.rows.gram import gram_pass
+from leastwise.rows.block import Schema, Source
+from leastwise.rows.gram import Gram, gram_pass
 from leastwise.rows.householder import moments_pass
 from leastwise.rows.moments import Moments, require_rows
 from leastwise.rows.views import OneBlock
@@ -26,23 +23,14 @@ def is_wide(source: Source) -> bool:
     return predictors > _NEVER_WIDE and not source.schema.sparse and source.rows < predictors
 
 
-def triangles(
-    run: Callable[[Pass[Any]], list[Any]], schema: Schema, with_residual: bool
-) -> list[tuple[Moments, Inverse | None]]:
-    """The moments of each part of the rows, with their inverse if it was found on the way.
-
-    `run` gives a pass's result for each part. Gram matrices come first, and QR if any falls short.
-    """
-    targets, centred = len(schema.targets), schema.intercept
-    parts: list[tuple[Moments, Inverse | None]] = []
-    for gram in run(gram_pass(targets, centred)):
-        found = factor_gram(gram, targets, centred)
-        if found is None or (
-            with_residual and not keeps_residual(found[0].leftover, found[1].norms)
-        ):
-            return [(moments, None) for moments in run(moments_pass(targets, centred))]
-        parts.append(found)
-    return parts
+def trusted_factor(
+    gram: Gram, schema: Schema, with_residual: bool
+) -> tuple[Moments, Inverse] | None:
+    """The moments of a Gram matrix and their inverse, or None if it takes QR to find them."""
+    found = factor_gram(gram, len(schema.targets), schema.intercept)
+    if found and with_residual and not keeps_residual(found[0].leftover, found[1].norms):
+        return None
+    return found
 
 
 def summarise(source: Source, standardize: bool = False, with_residual: bool = False) -> Factor:
@@ -56,14 +44,13 @@ def summarise(source: Source, standardize: bool = False, with_residual: bool = F
         factor = WideFactor(moments, schema, source, standardize=standardize)
         factor.norms = norms
         return factor
-
-    def run(task: Pass[Any]) -> list[Any]:
-        whole = source.run(task)
-        require_rows(whole.tally)
-        return [whole]
-
-    ((moments, inverse),) = triangles(run, schema, with_residual)
-    return Factor(moments, schema, source, inverse, standardize)
+    gram = source.run(gram_pass(len(schema.targets), schema.intercept))
+    require_rows(gram.tally)
+    if found := trusted_factor(gram, schema, with_residual):
+        return Factor(found[0], schema, source, found[1], standardize)
+    moments = source.run(moments_pass(len(schema.targets), schema.intercept))
+    require_rows(moments.tally)
+    return Factor(moments, schema, source, None, standardize)
 
 
 def extended(earlier: Moments | None, source: Source, standardize: bool = False) -> Factor:

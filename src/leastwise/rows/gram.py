@@ -154,10 +154,13 @@ def read_gram(block: Block, targets: int, centred: bool) -> Gram:
 
 
 @early_kernel
-def _add_with_row(products: Floats, other: Floats, row: Floats) -> None:
-    for i in range(products.shape[0] - 1):
-        for j in range(i, row.shape[0]):
-            products[1 + i, 1 + j] += other[1 + i, 1 + j] + row[i] * row[j]
+def _add_with_row(first: Floats, second: Floats, row: Floats, sums: Floats) -> None:
+    """The upper half of `sums`, as first + second + row rowᵀ."""
+    for i in range(sums.shape[0] - 1):
+        own, other, out = first[1 + i, 1 + i :], second[1 + i, 1 + i :], sums[1 + i, 1 + i :]
+        rest = row[i:]
+        for j in range(rest.shape[0]):
+            out[j] = own[j] + (other[j] + rest[0] * rest[j])
 
 
 def merge_grams(first: Gram, second: Gram) -> Gram:
@@ -168,8 +171,8 @@ def merge_grams(first: Gram, second: Gram) -> Gram:
             first.survey, first.tally.weight, second.survey, second.tally.weight
         )
         squares = first.squares + (second.squares + row * row)
-    products = first.products.copy()
-    _add_with_row(products, second.products, row)
+    products = np.zeros(first.products.shape)
+    _add_with_row(first.products, second.products, row, products)
     return Gram(first.tally.plus(second.tally), survey, products, squares)
 
 

@@ -11,9 +11,11 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniforms
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.stack import merge_triangles
-from leastwise.linalg.summary import is_wide, summarise, triangles
-from leastwise.rows.block import Block, Pass, Source
+from leastwise.linalg.summary import is_wide, summarise, trusted_factor
+from leastwise.rows.block import Block, Pass, Schema, Source
 from leastwise.rows.fields import Count, Unsaved
+from leastwise.rows.gram import Gram, gram_pass, merge_grams
+from leastwise.rows.householder import moments_pass
 from leastwise.rows.moments import Moments, Tally, require_rows
 from leastwise.rows.panel import kept_rows
 from leastwise.rows.views import reweighted, with_shares
@@ -156,19 +158,36 @@ def run_by_fold(source: Source, folds: Folds, task: Pass[Any]) -> tuple[list[Any
     return kept, tally
 
 
+def _each_factored(grams: list[Gram], schema: Schema) -> list[Moments] | None:
+    parts = []
+    for gram in grams:
+        if not (found := trusted_factor(gram, schema, with_residual=True)):
+            return None
+        parts.append(found[0])
+    return parts
+
+
+def _splits_of(tree: MergeTree[Gram], parts: list[Moments], schema: Schema) -> Splits:
+    for fold, gram in enumerate(tree.without_each()):
+        found = trusted_factor(gram, schema, with_residual=True)
+        others = parts[:fold] + parts[fold + 1 :]
+        yield found[0] if found else reduce(merge_triangles, others), parts[fold]
+
+
 def _merged(source: Source, folds: Folds, standardize: bool) -> tuple[Factor, Splits]:
-    """From one pass: each fold's moments, merged in every way but one."""
-    schema, tallies = source.schema, []
-
-    def each_fold(task: Pass[Any]) -> list[Any]:
-        parts, tally = run_by_fold(source, folds, task)
-        tallies.append(tally)
-        return parts
-
-    parts = [moments for moments, _ in triangles(each_fold, schema, with_residual=True)]
+    """From one pass: each fold's moments, merged in every way but one. Gram matrices merge far more
+    quickly than triangles, so those are merged wherever they keep enough digits."""
+    schema, centred = source.schema, source.schema.intercept
+    grams, tally = run_by_fold(source, folds, gram_pass(len(schema.targets), centred))
+    if (parts := _each_factored(grams, schema)) is None:
+        parts, tally = run_by_fold(source, folds, moments_pass(len(schema.targets), centred))
+    else:
+        sums = MergeTree(grams, merge_grams)
+        if found := trusted_factor(sums.whole._replace(tally=tally), schema, with_residual=True):
+            factor = Factor(found[0], schema, source, found[1], standardize)
+            return factor, _splits_of(sums, parts, schema)
     tree = MergeTree(parts, merge_triangles)
-    whole = tree.whole._replace(tally=tallies[-1])
-    factor = Factor(whole, schema, source, standardize=standardize)
+    factor = Factor(tree.whole._replace(tally=tally), schema, source, standardize=standardize)
     return factor, zip(tree.without_each(), parts, strict=True)
 
 
