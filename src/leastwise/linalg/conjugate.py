@@ -20,20 +20,31 @@ from leastwise.linalg.conditioning import ROUNDING, random_probe
 from leastwise.linalg.iterative import System
 from leastwise.support.errors import InputError
 
-# What a fit aims for and must reach, and the residual at which a candidate α can be scored.
-_GOAL, _REQUIRED, _ROUGH = 4e-9, 1e-8, 1e-6
-# No residual shows a null part. With the most that rounding can have made of that, this is needed.
+# A fit aims for the first of these errors, and is refused unless it reaches the second.
+_GOAL, _REQUIRED = 4e-9, 1e-8
+# Rounding may also add a null part, which no residual shows. This is the limit with that counted.
 _REQUIRED_IN_ALL = 1e-6
+# A residual this small is enough to score a candidate α.
+_ROUGH = 1e-6
 _MOST_STEPS, _MOST_ROUNDS = 5000, 5
 # A round ends once it has shrunk the residual by this much, before rounding takes over.
 _ROUND = 1e-11
-# A random vector has less than this along a given direction once in 10⁵ draws.
+# A random vector that is driven down to this has hidden a direction only once in 10⁵ draws.
 _RECOVERED = 1e-5
 # A vector is null if unit columns shrink it by this much.
 _NULL = 1e-13
+# The least Ritz value comes down towards the least eigenvalue, so only this share of it is trusted.
+_RITZ_SHARE = 0.5
+
+
+def _length(residual: Floats, diagonal: Floats) -> float:
+    """The norm of a residual, in the units that make this diagonal all ones."""
+    return math.sqrt(residual @ (residual / diagonal))
 
 
 class _Descent(NamedTuple):
+    """A round's whole step, with each move's length and its share in the next direction."""
+
     step: Floats
     lengths: list[float]
     carries: list[float]
@@ -124,7 +135,7 @@ class Solver:
 
         for _ in range(_MOST_ROUNDS):
             found = self._descend(-self._product(vector), self.diagonal, recovered)
-            vector, least = vector + found.step, min(least, found.least_eigenvalue() / 2)
+            vector, least = vector + found.step, min(least, _RITZ_SHARE * found.least_eigenvalue())
             if not least > 0 or len(found.lengths) == _MOST_STEPS:
                 break
             if recovered(0.0):
@@ -153,33 +164,38 @@ class Solver:
         least, dependent = self.conditioning
         return self._bounded(target, least * self.diagonal, dependent)
 
-    def _bounded(self, target: int, floor: Floats, dependent: Array) -> tuple[Floats, float]:
-        """Solve, knowing that the matrix exceeds diag(`floor`) but for null vectors."""
+    def _evened(self, floor: Floats, dependent: Array) -> tuple[Floats, Floats]:
+        """The preconditioner, and how far a residual of unit length may move each slope. Scaled
+        alike, the `dependent` columns keep every step clear of the null vectors."""
         diagonal, reach = self.diagonal.copy(), floor**-0.5
         if dependent.any():
-            # Scaled alike, these columns keep every step clear of the null vectors.
             units = self.system.penalty[dependent]
             diagonal[dependent] = np.median(diagonal[dependent] / units) * units
             reach[dependent] = np.max(reach[dependent] * np.sqrt(units)) / np.sqrt(units)
+        return diagonal, reach
+
+    def _bounded(self, target: int, floor: Floats, dependent: Array) -> tuple[Floats, float]:
+        """Solve, knowing that the matrix exceeds diag(`floor`) but for null vectors."""
+        diagonal, reach = self._evened(floor, dependent)
         vector = np.stack([self._start(target), np.zeros(len(floor))])  # High and low parts.
         residual, drift = -self._product(vector[0]), np.zeros(len(floor))
         sensitivity = 0.0  # The error that a residual of unit length may stand for.
 
         def enough(step: Floats, residual: Floats) -> bool:
             nonlocal sensitivity
-            length = math.sqrt(residual @ (residual / floor))
+            length = _length(residual, floor)
             if length * sensitivity > _GOAL:
                 return False
             sensitivity = self._error(vector[0] + step, length * reach, target) / (length or 1.0)
             return length * sensitivity <= _GOAL
 
         def bound(residual: Floats) -> float:
-            return self._error(vector[0], math.sqrt(residual @ (residual / floor)) * reach, target)
+            return self._error(vector[0], _length(residual, floor) * reach, target)
 
         for _ in range(_MOST_ROUNDS):
             found = self._descend(residual, diagonal, enough)
             if dependent.any():  # Rounding puts a little of each residual among the null vectors.
-                rounding = EPSILON * math.sqrt(residual @ (residual / self.diagonal))
+                rounding = EPSILON * _length(residual, self.diagonal)
                 rounding *= math.sqrt(np.max(self.diagonal[dependent] / diagonal[dependent]))
                 drift[dependent] += rounding * found.null_gain() / np.sqrt(diagonal[dependent])
             vector = added(vector, np.stack([found.step, np.zeros(len(floor))]))
@@ -214,6 +230,6 @@ class Solver:
     def _refusal(self) -> InputError:
         return InputError(
             f"The iterative solve of {self.system.predictors:,} sparse columns did not converge to "
-            f"8 digits, because they are so nearly dependent, or so unlike in size. "
+            "8 digits, because they are so nearly dependent, or so unlike in size. "
             f"Use ridge with {'a larger' if self.alpha else 'an'} alpha."
         )

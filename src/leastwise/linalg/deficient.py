@@ -31,7 +31,8 @@ from leastwise.rows.block import Schema, Source
 from leastwise.rows.moments import Moments, column_norms
 from leastwise.rows.residuals import Plane, gradient_pass
 
-# The largest of this many random disturbances is under a tenth of the usual one once in 20,000.
+# With this many random disturbances, the chance that all are under a tenth of the usual size is
+# about one in 20,000.
 _DISTURBANCES = 4
 # It takes some passes to tell an exact dependence from a rounded one.
 _LEAST_PASSES, _MOST_PASSES = 4, 16
@@ -41,8 +42,10 @@ _MOST_AMPLIFICATION, _LARGEST_NORM = 1e13, 1e50
 _PLAIN_ZEROS = 1e3
 # A measured null part is believed if it is this many times its uncertainty.
 _CLEAR = 4.0
-# Steps that hardly shrink may each be this small a part of the error.
+# Once steps have stopped shrinking, the error may be this many times the last of them.
 _STALLED = 10.0
+# A change this small is far below float64's rounding, and far above that of double-double.
+_NO_CHANGE = EPSILON**1.5
 
 
 class _Findings(NamedTuple):
@@ -53,7 +56,7 @@ class _Findings(NamedTuple):
     neglected: Floats  # What ridge would have made of directions that were taken to be null.
 
 
-@dataclass
+@dataclass(frozen=True)
 class Deficient:
     """A problem reduced to a basis. `solve` maps projections of y (rank, count) to slopes."""
 
@@ -143,16 +146,16 @@ class Deficient:
         excess, each with a row for each target."""
         shapes = [len(self._norms), self.basis.inverse.root.shape[1], excess.shape[1], 1]
         probes = random_probe(_DISTURBANCES * sum(shapes)).reshape(_DISTURBANCES, 1, -1)
-        parts = np.split(probes, np.cumsum(shapes)[:-1], axis=2)
+        of_gradient, of_fit, of_excess, of_level = np.split(probes, np.cumsum(shapes)[:-1], axis=2)
 
-        def stacked(part: Floats, size: Floats) -> Floats:
-            return np.concatenate(part * size)
+        def stacked(noise: Floats, size: Floats) -> Floats:
+            return np.concatenate(noise * size)
 
         projections = (
-            self._whiten(stacked(parts[0], gradient)) + stacked(parts[1], fitted[:, None]).T
+            self._whiten(stacked(of_gradient, gradient)) + stacked(of_fit, fitted[:, None]).T
         )
-        changes = self.solve(projections) + self._null_part(stacked(parts[2], excess))
-        levels = stacked(parts[3], fitted[:, None])[:, 0] * level_root(self.moments, self.schema)
+        changes = self.solve(projections) + self._null_part(stacked(of_excess, excess))
+        levels = stacked(of_level, fitted[:, None])[:, 0] * level_root(self.moments, self.schema)
         return self._relative(changes, np.tile(sizes, (_DISTURBANCES, 1)), levels)
 
     @np.errstate(all="ignore")
@@ -170,17 +173,22 @@ class Deficient:
         error = self._disturbed(sizes, fitted, gradient, self._likely_excess(slopes, trust_zeros))
         return max(error, ROUNDING)
 
+    def _first_planes(self, plane: Plane, centre: Floats) -> Plane:
+        """The answer's planes, and then those of each target's z and of a null vector."""
+        targets = len(plane.slopes)
+        terms = np.zeros((2, 2 * targets + 1, 1 + len(self._norms)))
+        terms[:, :targets] = plane.terms
+        z = self._basic(self._whiten(plane.slopes * self.scales**2))
+        terms[0, targets:, 1:] = np.vstack([z, self._null_vector()])
+        terms[0, targets:, 0] = -terms[0, targets:, 1:] @ centre
+        return Plane(np.concatenate([plane.origin, np.zeros(targets + 1)]), terms)
+
     @np.errstate(all="ignore")
     def _refined(self, answer: Answer, source: Source, chosen: Array) -> Answer:
-        targets, count, weight = len(chosen), len(self._norms), self.moments.tally.weight
+        targets, weight = len(chosen), self.moments.tally.weight
         centre = centre_from(answer.plane, self.moments)
-        # Planes for y, then for z and a null vector, whose y is zero as it is past the last target.
-        terms = np.zeros((2, 2 * targets + 1, 1 + count))
-        terms[:, :targets] = answer.plane.terms
-        wanted = answer.plane.slopes * self.scales**2
-        terms[0, targets:, 1:] = np.vstack([self._basic(self._whiten(wanted)), self._null_vector()])
-        terms[0, targets:, 0] = -terms[0, targets:, 1:] @ centre
-        planes = Plane(np.concatenate([answer.plane.origin, np.zeros(targets + 1)]), terms)
+        planes = self._first_planes(answer.plane, centre)
+        # The added planes have a y of zeros, which is what a pass reads past the last target.
         chosen = np.concatenate([chosen, np.full(targets + 1, len(source.schema.targets))])
         best, earlier = answer._replace(error=math.inf), math.inf
         for passes in range(1, _MOST_PASSES + 1):
@@ -211,7 +219,7 @@ class Deficient:
         error = self._relative(found.steps[: len(coef)], sizes, levels)
         error += self._disturbed(sizes, EPSILON**2 * fitted, gradient, found.unresolved)
         # An exact fit's zeros stay zeros.
-        coef = np.where(np.abs(coef - first.coef) <= EPSILON**1.5 * sizes, first.coef, coef)
+        coef = np.where(np.abs(coef - first.coef) <= _NO_CHANGE * sizes, first.coef, coef)
         neglected = self._relative(found.neglected, sizes)
         return Answer(plane, coef, first.residual, error + ROUNDING, neglected=neglected)
 
@@ -223,6 +231,13 @@ class Deficient:
         unit[basis] = -multiples @ unit[dependent]
         return unit / self._norms
 
+    def _slack(self, null_image: Floats, squares: float) -> Floats:
+        """How far each dependence may be from holding in the rows. The null vector's fitted values
+        have these `squares`, and the basis explains `null_image` of them."""
+        blur = ROUNDING * max(self.basis.inverse.amplification, 1.0)
+        rest = max(squares - float(np.square(null_image).sum()), 0.0) + blur * squares
+        return math.sqrt(rest) + EPSILON * self._rounding
+
     def _findings(self, slopes: Floats, gradients: Floats, squares: Floats) -> _Findings:
         """Slopes and gradients have high and low parts, and then a row for each plane."""
         targets, noise = len(squares) // 2, self._dependence.noise
@@ -230,12 +245,9 @@ class Deficient:
         gradient = (gradients[:, :targets] - self.alpha * wanted).sum(axis=0)
         gap = (wanted + gradients[:, targets:-1]).sum(axis=0)  # scales²·w - XᵀWX z
         null_image = self._whiten(gradients[:, -1:].sum(axis=0))
-        # How nearly the dependences hold in the rows. If not exactly, z says little about them.
-        blur = ROUNDING * max(self.basis.inverse.amplification, 1.0)
-        rest = max(squares[-1] - float(np.square(null_image).sum()), 0.0) + blur * squares[-1]
-        slack = math.sqrt(rest) + EPSILON * self._rounding
         doubt = np.outer(column_norms(self._whiten(gap)), noise)
-        doubt += np.outer(np.sqrt(squares[targets:-1]), slack)
+        # Unless the dependences hold exactly in the rows, z says little about them.
+        doubt += np.outer(np.sqrt(squares[targets:-1]), self._slack(null_image, squares[-1]))
         if (self.scales != 1).any():  # The scales are themselves rounded.
             unit = np.abs(wanted[0] / self._norms)[:, self._dependence.basis]
             doubt += ROUNDING * unit @ np.abs(self._dependence.multiples)

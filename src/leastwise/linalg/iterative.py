@@ -36,6 +36,8 @@ _NOTHING = np.empty(0)
 # Squares and their products must stay in range.
 _LARGEST = 1e70
 
+type _Weighted = tuple[Array, Array, Floats, Floats]  # A block's CSR arrays, and its weights.
+
 
 def needs_iteration(schema: Schema) -> bool:
     """Whether X is a sparse matrix with too many columns to factor."""
@@ -97,14 +99,17 @@ class System:
         """`losses` are other weights for each block's rows."""
         losses = losses or [rows.loss for rows in problem.rows]
         self.problem, self.losses, self.predictors = problem, losses, len(problem.schema.predictors)
+        self._blocks: list[_Weighted] = [
+            (rows.starts, rows.columns, rows.values, loss)
+            for rows, loss in zip(problem.rows, losses, strict=True)
+        ]
 
-        def sums(number: int) -> Floats:
-            starts, columns, values, *_ = problem.rows[number]
+        def sums(block: _Weighted) -> Floats:
             out = np.zeros((2, problem.rows[0].width))
-            _add_sums(starts, columns, values, losses[number], out)
+            _add_sums(*block, out)
             return out
 
-        totals, squares = reduce(add, map_in_order(sums, range(len(losses))))
+        totals, squares = reduce(add, map_in_order(sums, self._blocks))
         weight = sum(loss.sum() for loss in losses)
         self.mean = totals / weight if problem.schema.intercept else np.zeros_like(totals)
         self.squares = np.maximum(squares - self.mean * totals, 0.0)
@@ -152,14 +157,13 @@ class System:
         """The centred Gram matrix times a vector, in the rows of the predictors."""
         level = float(self.mean @ vector)
 
-        def part(number: int) -> Floats:
-            out, (starts, columns, values, *_) = np.zeros(len(vector)), self.problem.rows[number]
-            rows = starts, columns, values, self.losses[number]
-            total = add_normal_product(*rows, vector, level, out)
+        def part(block: _Weighted) -> Floats:
+            out = np.zeros(len(vector))
+            total = add_normal_product(*block, vector, level, out)
             out -= total * self.mean
             return out
 
-        return reduce(add, map_in_order(part, range(len(self.losses)))) * self.active
+        return reduce(add, map_in_order(part, self._blocks)) * self.active
 
     def product_rounding(self, vector: Floats) -> Floats:
         """How far each entry of `product` may be off."""
@@ -172,14 +176,12 @@ class System:
         terms[:, 0, 1:], terms[0, 0, 0] = vector[:, :count], -self.mean @ vector[0]
         origin, units, chosen = np.zeros(len(self.mean)), np.ones(1), np.array([target])
 
-        def part(number: int) -> Floats:
-            starts, columns, values, *_ = self.problem.rows[number]
-            rows = starts, columns, values, self.losses[number], _NOTHING
-            sums = np.zeros((2, 1, count + 2))
-            accumulate_residuals(*rows, origin, terms, units, chosen, np.empty((0, 0)), sums)
+        def part(block: _Weighted) -> Floats:
+            sums, plane = np.zeros((2, 1, count + 2)), (origin, terms, units, chosen)
+            accumulate_residuals(*block, _NOTHING, *plane, np.empty((0, 0)), sums)
             return sums
 
-        high, low = reduce(added, map_in_order(part, range(len(self.losses))))[:, 0]
+        high, low = reduce(added, map_in_order(part, self._blocks))[:, 0]
         gradient = np.zeros(len(self.mean))
         gradient[:count] = (high[1:-1] - high[0] * self.mean[:count]) + low[1:-1]
         return gradient * self.active
