@@ -159,7 +159,7 @@ class Held:
         return read(self._sorted, slice(None))
 
     def groups(self, gaps: tuple[str, ...] = ()) -> Groups:
-        unlabelled = sum(int(part.sizes[part.places < 0].sum()) for part in self._parts)
+        unlabelled = sum(int(part.sizes @ (part.places < 0)) for part in self._parts)
         return Groups(self.keys, unlabelled, gaps, self._shares, self._total)
 
     def in_runs(self, once: bool) -> tuple[Gathered, Array]:
@@ -187,8 +187,10 @@ class Held:
 
         def read(n: int) -> WithGaps[S]:
             part = self._parts[n]
-            return summarise(self._blocks[n], part.places[part.numbers], count)
+            return summarise(self._blocks[n], part.places.take(part.numbers), count)
 
+        if len(self._parts) == 1:
+            return read(0)
         gaps, summaries = zip(*run_all(read, range(len(self._parts))), strict=True)
         places = np.arange(2 * count) % count
         merged = merge_as_tree(lambda a, b: merge(a, b, places, count), summaries)

@@ -49,7 +49,7 @@ def _numbered(column: Column) -> tuple[Array, Array]:
 
 def distinct(labels: Labels) -> tuple[Labels, Array]:
     """Each combination of labels once, those with gaps included, and each row's place among them."""
-    labels = [column.holding(column.values) for column in labels]
+    labels = [own if len(own.chunks) == 1 else own.holding(own.values) for own in labels]
     places, firsts = _numbered(labels[0])
     for column in labels[1:]:
         own, seen = _numbered(column)
@@ -211,9 +211,20 @@ class Keys:
         return int(self._combinations.get_loc(codes)) if codes in self._combinations else None
 
 
+def _is_plain_whole(column: Column) -> bool:
+    """Whether a column holds whole numbers that stand for themselves, and so has no gaps."""
+    is_coded = column.kind == "label" or column.divisor or column.declared
+    return column.values.dtype.kind in "iub" and not is_coded
+
+
 def sorted_keys(names: Sequence[str], groups: Labels) -> tuple[Keys, Array]:
     """The keys of distinct combinations of labels, and the place of each: -1 if it has a gap."""
-    places = np.full(len(groups[0]), -1)
+    first = groups[0]
+    if len(groups) == 1 and _is_plain_whole(first):
+        order = first.values.argsort()
+        keys = Keys(tuple(names), (first.values[order],), np.arange(len(order))[None])
+        return keys, order.argsort()
+    places = np.full(len(first), -1)
     groups, kept = _complete(groups)
     levels, codes = [], []
     for column in groups:

@@ -12,8 +12,9 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.many import outcome
 from leastwise.linalg.many.groups import NOT_SEEN, revisited
 from leastwise.linalg.many.tile import Problem
+from leastwise.results.fit import blas_hold
 from leastwise.results.fits import Fits
-from leastwise.results.many.bulk import problem_of
+from leastwise.results.many.bulk import bulk_of
 from leastwise.results.many.indexes import ByGroup, Index
 from leastwise.results.many.members import Listed, Members, Model, NoFit, Solver
 from leastwise.results.many.overview import warning_of
@@ -47,7 +48,8 @@ def _names(model: Model) -> list[str]:
 
 
 def _one_by_one(model: Model, groups: Groups, solve: Solver) -> Members:
-    fits = [*model.fit_groups(groups, np.arange(len(groups.keys)), solve)]
+    with serial_blas:
+        fits = [*model.fit_groups(groups, np.arange(len(groups.keys)), solve)]
     if all(isinstance(fit, NoFit) for fit in fits):  # The cause is then seldom in the groups.
         first = ByGroup(groups.keys).label(0)
         raise InputError(f"No group can be fitted. At {first}: {fits[0].solution.notes[0].text}")
@@ -58,15 +60,18 @@ def _seen(problem: Problem, records: Floats, rows: Gathered, places: Array | sli
     return revisited(problem, records[places], rows)
 
 
-def _from_sums(model: Model, problem: Problem, groups: Groups, sums: Sums) -> Members:
+def _from_sums(model: Model, groups: Groups, sums: Sums) -> Members:
     """Solve in compiled code, and go back to the rows only as far as that leaves a need."""
     members = Summed(model, sums, NOT_SEEN, {}, groups.gaps)
+    problem = members.problem
+    assert problem is not None
     if problem.robust or members.is_too_exact:
         members = replace(members, seen=groups.total(partial(_seen, problem, sums.records)))
-    places = np.flatnonzero(members.figures.verdicts == outcome.IN_DOUBT)
+    (places,) = (members.figures.verdicts == outcome.IN_DOUBT).nonzero()
     if not len(places):
         return members
-    fits = model.fit_groups(groups, places, model.spec.solve)
+    with serial_blas:
+        fits = [*model.fit_groups(groups, places, model.spec.solve)]
     return replace(members, redone=dict(zip(places.tolist(), fits, strict=True)))
 
 
@@ -81,28 +86,29 @@ def _suits_sums(source: Source, groups: int, is_plain: bool) -> bool:
 def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Members]:
     schema, names = source.schema, _names(model)
     size = 1 + len(schema.base)
-    problem = problem_of(model) if size <= _MOST_COLUMNS else None
+    bulk = bulk_of(model) if size <= _MOST_COLUMNS else None
+    is_robust = bulk is not None and bulk.covariance != "classical"
     summarise = partial(sums_of, targets=len(schema.targets), centred=schema.intercept)
     merge = partial(merged_sums, size)
     if not is_in_memory(source):
-        if problem is None:
+        if bulk is None:
             groups = streamed_groups(source.keeping(), names)[0]
             return groups, _one_by_one(model, groups, solve)
-        source = source.keeping() if problem.robust else source
+        source = source.keeping() if is_robust else source
         groups, sums, order = streamed_groups(source, names, summarise, merge)
-        return groups, _from_sums(model, problem, groups, Sums(*(own[order] for own in sums)))
+        return groups, _from_sums(model, groups, Sums(*(own[order] for own in sums)))
     held = Held(blocks_of(source), names)
-    is_plain = not (model.usage.weighting or (problem and problem.robust))
-    if problem is None or not _suits_sums(source, len(held.keys), is_plain):
+    is_plain = not (model.usage.weighting or is_robust)
+    if bulk is None or not _suits_sums(source, len(held.keys), is_plain):
         groups = held.groups()
         return groups, _one_by_one(model, groups, solve)
-    if held.mean_run >= _LONG_RUN and len(held.keys) * size <= _MOST_PILES and not problem.robust:
+    if held.mean_run >= _LONG_RUN and len(held.keys) * size <= _MOST_PILES and not is_robust:
         gaps, sums = held.block_by_block(partial(sums_of_block, **summarise.keywords), merge)
     else:
-        rows, runs = held.in_runs(once=not problem.robust)
+        rows, runs = held.in_runs(once=not is_robust)
         gaps, sums = rows.gaps, summarise(rows, runs=runs)
     groups = held.groups(gaps)
-    return groups, _from_sums(model, problem, groups, sums)
+    return groups, _from_sums(model, groups, sums)
 
 
 def _by_window(model: Model, source: Source, window: Window) -> tuple[Index, Members]:
@@ -112,7 +118,7 @@ def _by_window(model: Model, source: Source, window: Window) -> tuple[Index, Mem
             "Windows cannot absorb fixed effects. Put them among the terms, as in C(firm)."
         )
     has_lags = isinstance(model.encoder, Design) and model.encoder.formula.shifts
-    if "panel" in options and "by" not in options and not has_lags and problem_of(model):
+    if "panel" in options and "by" not in options and not has_lags and bulk_of(model):
         raise InputError(
             "`panel` would not keep a window within one unit. Give that column as `by`, or leave "
             "it out for windows of all the units together."
@@ -131,7 +137,7 @@ def fit_many(model: Model, source: Source, solve: Solver, window: Window | None)
     if window is not None:
         index, members = _by_window(model, source, window)
     else:
-        with serial_blas:
+        with blas_hold(source, on_rows=False):
             groups, members = _by_group(model, source, solve)
         index = ByGroup(groups.keys)
         if groups.unlabelled:

@@ -13,6 +13,7 @@ from leastwise.linalg.many.tile import Problem, plain_problem
 from leastwise.results.many import members
 from leastwise.results.many.members import Figures, Members, Model, blank_figures
 from leastwise.results.many.planes import Planes
+from leastwise.results.solution import Bulk
 from leastwise.support.errors import Note
 
 # In the order of the verdicts in `linalg.many.outcome`.
@@ -30,12 +31,19 @@ _REASONS = (
 _POWERS = {"classical": 0, "hc0": 0, "hc1": 0, "hc2": 1, "hc3": 2}
 
 
-def problem_of(model: Model) -> Problem | None:
-    """What compiled code is to solve for each fit, if it can."""
-    bulk, schema = model.spec.in_bulk(), model.encoder.schema
+def bulk_of(model: Model) -> Bulk | None:
+    """What the spec asks of each fit, if compiled code can do it."""
+    bulk = model.spec.in_bulk()
     if bulk is None or bulk.covariance not in _POWERS or any(map(is_effect, model.usage.options)):
         return None
-    return plain_problem(schema)._replace(
+    return bulk
+
+
+def problem_of(model: Model) -> Problem | None:
+    """The same, as kernels take it."""
+    if (bulk := bulk_of(model)) is None:
+        return None
+    return plain_problem(model.encoder.schema)._replace(
         alpha=float(bulk.alpha),
         standardize=bulk.standardize,
         known_noise=model.spec.known_noise,
