@@ -11,7 +11,7 @@ from leastwise.linalg.many.outcome import FITTED, IN_DOUBT, Outcome
 from leastwise.linalg.many.planes import plane_length, plane_parts
 from leastwise.linalg.many.runs import blank_room, solve_runs
 from leastwise.linalg.many.sweeping import Windows, blank_space, sweep
-from leastwise.linalg.many.tile import Problem, blank_tile, positions
+from leastwise.linalg.many.tile import RANK, WHOLE, Problem, blank_tile, positions
 from leastwise.rows.products import Rows, record_length
 from leastwise.support.tasks import run_all
 
@@ -107,7 +107,8 @@ def _solve_runs(problem: Problem, rows: Rows, windows: Windows, out: Outcome) ->
             starts, stops = windows.starts[some + _RUN - 1], windows.stops[some]
             cores = Windows(starts, stops, lanes[: len(some)], windows.nobs[:0], longest)
             sweep(problem, tile, rows, cores, space, out, planes)
-            solve_runs(problem, tile, rows, windows, some, room, out)
+            if problem.terms in tile.facts[WHOLE, RANK : RANK + len(some)]:  # Some has full rank.
+                solve_runs(problem, tile, rows, windows, some, room, out)
 
     run_all(run, range(0, len(firsts), step))
 
