@@ -96,3 +96,18 @@ def test_nearly_collinear_columns_keep_the_promise(by_codes, gap):
     X = np.c_[data.near, data.a.to_numpy()[:, None] == np.arange(1, 9)]
     coef = exact.least_squares(X, data.y, [1 / Fraction(s) ** 2 for s in data.s])[0]
     assert exact.error(fit.coef, coef, X, data.y) < min(1e-12, 10 ** (1 - fit.digits))
+
+
+@pytest.mark.parametrize("options", [{"cov_type": "hc3"}, {"cluster": np.arange(600) % 40}, {}])
+@pytest.mark.parametrize(("unit", "heavy"), [(1e170, 1.0), (1e-170, 1.0), (1.0, 1e12)])
+def test_errors_keep_their_digits_in_any_units_and_weights(by_codes, options, unit, heavy):
+    random = np.random.default_rng(0)
+    a, (x, y) = random.integers(4, size=600), random.normal(size=(2, 600))
+    data, dummies = {"a": a, "x": x * unit, "y": y}, a[:, None] == np.arange(4)
+    options = options | {"weights": np.where(a == 2, heavy, 1.0)}
+    X = np.column_stack([dummies[:, 1:], dummies * x[:, None]])
+    dense = lw.ols(X, y, **options)
+    fit = by_codes(lambda: lw.ols("y ~ C(a) + C(a):x", data, **options))
+    assert_allclose(fit.se * np.repeat([1, unit], 4), dense.se, rtol=1e-9)
+    ends = by_codes(lambda: fit.interval(data, "confidence"))
+    assert_allclose(np.diff(ends), np.diff(dense.interval(X, "confidence")), rtol=1e-8)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 lazy from scipy.sparse import csr_array
 
+from leastwise.covariance.leverage import safely_coded
 from leastwise.covariance.scoring import Scoring, pulls_of, whitener_of
 from leastwise.covariance.small import SmallRows, small_rows
 from leastwise.kernels.arrays import Array, Floats
@@ -21,7 +22,7 @@ from leastwise.kernels.hashing import mix_into
 from leastwise.kernels.jit import kernel
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
-from leastwise.rows.coded import Coded, coded_group_sums, coded_parts
+from leastwise.rows.coded import Coded, coded_group_sums
 from leastwise.rows.panel import chunks
 from leastwise.rows.sparse import SparseRows, sparse_rows
 from leastwise.rows.transform import centred_sparse
@@ -150,7 +151,7 @@ def _small_sums(rows: SmallRows, way: Way) -> GroupSums:
 def _read_scores(block: Block, scoring: Scoring, width: int) -> _Tables:
     ways, pulls = _ways(block.groupings), pulls_of(block, scoring)
     groups = {way: Numbering(cluster_labels(block.groupings, way)) for way in ways}
-    if not scoring.whitened and (parts := coded_parts(block)):
+    if not scoring.whitened and (parts := safely_coded(block, scoring.bread)):
         return {way: _coded_sums(parts, own, pulls, scoring) for way, own in groups.items()}
     if not scoring.whitened and (sparse := sparse_rows(block)) is not None:
         pulls = np.where(sparse.loss > 0, pulls, 0.0)

@@ -1,15 +1,32 @@
 """How far each row pulls the plane to itself: h = w·‖z‖², for its whitened terms z."""
 
+import numpy as np
+
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block
-from leastwise.rows.coded import coded_parts
+from leastwise.rows.coded import Coded, coded_parts
 from leastwise.rows.multiply import Lengths
+from leastwise.rows.survey import SAFE_SIZE
 from leastwise.rows.transform import squared_lengths
 lazy from leastwise.covariance.codedleverage import coded_squares
 
 _SQUARABLE = 100.0  # Up to this amplification, a quadratic form keeps twelve digits.
 _ROWS_PER_TERM = 8
+_FARTHEST_CENTRE = 100.0  # From zero, in standard deviations. It too is squared.
+
+
+def safely_coded(block: Block, errors: Uncertainty) -> Coded | None:
+    """The `coded_parts`, unless their products would be out of range, or would cancel. Coded columns
+    are centred only afterwards, which costs digits if one level has nearly all the weight."""
+    if (parts := coded_parts(block)) is None:
+        return None
+    coded = np.flatnonzero(parts.is_coded[: len(errors.inverse.root)])
+    coded = coded[errors.inverse.reach[coded] > 0]
+    norms, centre = errors.inverse.norms[coded], np.abs(errors.origin + errors.mean)[coded]
+    in_range = (norms > 1 / SAFE_SIZE) & (norms < SAFE_SIZE)
+    is_near = centre <= _FARTHEST_CENTRE * errors.level_root * norms
+    return parts if (in_range & is_near).all() else None
 
 
 def whitened_lengths(errors: Uncertainty) -> Lengths:
@@ -24,7 +41,7 @@ def whitened_squares(block: Block, errors: Uncertainty) -> Floats:
     root, _, _, amplification = errors.inverse
     # Setting up the form costs as much as whitening a few rows for each term.
     worthwhile = amplification < _SQUARABLE and block.rows > _ROWS_PER_TERM * len(root)
-    if worthwhile and (parts := coded_parts(block)):
+    if worthwhile and (parts := safely_coded(block, errors)):
         return coded_squares(parts, errors) + errors.level_root**2
     return squared_lengths(block, whitened_lengths(errors))
 
