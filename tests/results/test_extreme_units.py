@@ -29,3 +29,12 @@ def test_autoregressive_noise_is_allowed_for_in_any_units(x_unit, y_unit):
     whitened = np.linalg.solve(root, np.column_stack([np.ones(60), A, y]))
     expected = np.linalg.lstsq(whitened[:, :2], whitened[:, 2])[0]
     assert_allclose(fit.coef / [y_unit, y_unit / x_unit], expected, rtol=1e-10)
+
+
+def test_total_least_squares_refuses_errors_that_its_slope_takes_out_of_range():
+    x, y = A * 1e-80, (A + NOISE) * 1e80
+    with pytest.raises(lw.InputError, match="give `sigma_x` and `sigma_y` in their units"):
+        lw.tls(x, y)
+    normal = np.linalg.eigh(np.cov(A, A + NOISE))[1][:, 0]
+    fit = lw.tls(x, y, sigma_x=1e-80, sigma_y=1e80)
+    assert_allclose(fit.slopes, -normal[0] / normal[1] * 1e160)

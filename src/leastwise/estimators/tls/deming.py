@@ -176,6 +176,11 @@ class TotalLeastSquares(ErrorModel):
             raise InputError(VERTICAL)
         adjustment = adjustment_to(normal, root)
         deviation, weight = adjustment.deviation, moments.tally.weight
+        if deviation * deviation == math.inf:
+            raise InputError(
+                "In these units the slopes carry the errors in X beyond the range of float64. "
+                "Rescale the columns, or give `sigma_x` and `sigma_y` in their units."
+            )
         misses = moments.factor.dot(adjustment.normal).tolist()
         residual = math.hypot(*misses, moments.leftover[0] / deviation)
         size = math.hypot(*(inverse.norms * adjustment.normal).tolist())
