@@ -49,7 +49,9 @@ def test_inference_equals_the_dense_fit(options, rows):
     Y = np.c_[y, y**2]
     fit, dense = lw.ols(X.tocsc(), Y, **options), lw.ols(X.toarray(), Y, **options)
     assert_allclose([fit.coef, fit.se], [dense.coef, dense.se], rtol=1e-10)
-    assert_allclose(fit.interval(X), dense.interval(X.toarray()), rtol=1e-10)
+    # An end near zero is a cancelled difference, so each is measured in its interval's width.
+    found, expected = fit.interval(X), dense.interval(X.toarray())
+    assert_allclose((found - expected) / np.diff(expected), 0, atol=1e-12)
     assert_allclose(dense.residuals(X, Y), Y - fit.predict(X.toarray()), atol=1e-12)
 
 

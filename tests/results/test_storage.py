@@ -202,7 +202,7 @@ def test_the_format_covers_every_field_of_every_saved_class(path):
         "Design": {"text", "states"},  # As `formula` and `transforms`.
         "ArrayDesign": {"schema"},
         "Folds": {"pairs", "spreads"},  # Only the choice needed them, and it is never made again.
-        "KnownCovariance": {"correlation"},  # As large as the rows squared, and only to solve with.
+        "KnownCovariance": {"matrix"},  # As large as the rows squared, and only to solve with.
         "Moments": {"row_roots"},
         "Posterior": {"encoder"},  # The model's own agrees with it.
         "Solution": {"effects"},  # Beside it, likewise.
