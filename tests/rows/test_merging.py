@@ -262,6 +262,13 @@ def checked(formula, data, **options):
     return fit
 
 
+def with_an_identifier():
+    ids = pd.DataFrame({"id": np.arange(2400), "y": np.resize([1.0, np.nan], 2400)})
+    with pytest.raises(lw.InputError, match="1,200 levels in 1,200 rows"):
+        lw.ols("y ~ C(id)", ids)
+    return lw.ols(X, y)
+
+
 CALLS = {
     "ols": lambda: lw.ols(X, y, **ROWS),
     "ols through the origin": lambda: lw.ols(X, np.c_[y, y**2], intercept=False),
@@ -343,6 +350,7 @@ CALLS = {
     "quantile with many rows in doubt": lambda: sampled(
         LONG[0], LONG[0] @ [0.1, 0.3], q=0.5, _BAND_CELLS=1500
     ),
+    "a level for nearly every row": with_an_identifier,
     "margins": lambda: averaged("y ~ cr(a, df=4) + a:b + b*C(g)", FRAME, counts="g + 1"),
     "checks": lambda: checked("y ~ g + I(b > 0)", FRAME.assign(**ROWS), counts="counts"),
     "plot of a line": lambda: plotted("y ~ log(a + 9)", FRAME),

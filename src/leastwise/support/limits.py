@@ -11,7 +11,7 @@ from leastwise.support.errors import InputError
 _COPIES_IF_TALL, _COPIES_IF_WIDE = 10, 5
 _ALWAYS_FITS = 2**28
 # A category with this many levels, and a level for nearly every row, is an identifier.
-_MANY_LEVELS, _IDENTIFIER_SHARE = 1000, 0.9
+MANY_LEVELS, _IDENTIFIER_SHARE = 1000, 0.9
 
 
 def require_memory(needed: float, job: str, advice: str) -> None:
@@ -47,7 +47,7 @@ def require_room(rows: int, columns: int, terms: Mapping[str, range] | None = No
 
 def refuse_identifier(name: str, levels: int, rows: int) -> None:
     """Refuse a large category that has a level for nearly every row."""
-    if levels > max(_MANY_LEVELS, _IDENTIFIER_SHARE * rows):
+    if levels > max(MANY_LEVELS, _IDENTIFIER_SHARE * rows):
         raise InputError(
             f"{name!r} is taken as a category and has {levels:,} levels in {rows:,} rows, so it "
             "looks like an ID and would explain every row. Leave it out, or convert it to numbers."

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import compress
+from operator import add, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from leastwise.data.table import Table, Tables
 from leastwise.kernels.arrays import Array
 from leastwise.rows.block import Pass
 from leastwise.support.errors import InputError, listing, suggestion
-from leastwise.support.limits import refuse_identifier
+from leastwise.support.limits import MANY_LEVELS, refuse_identifier
 lazy from leastwise.data.joining import merged_order
 lazy from leastwise.data.labels import are_amounts, in_natural_order, level_finder
 
@@ -36,20 +37,19 @@ class Coding(NamedTuple):
 
 
 class _Seen(NamedTuple):
-    """The levels that some usable row has, how many rows have them, and their given orders."""
+    """The levels that some usable row has, and their given orders."""
 
     levels: dict[Level, None]
-    rows: int
     orders: tuple[Order, ...]
 
     def plus(self, other: _Seen) -> _Seen:
         orders = tuple(dict.fromkeys(self.orders + other.orders))
-        return _Seen(self.levels | other.levels, self.rows + other.rows, orders)
+        return _Seen(self.levels | other.levels, orders)
 
 
 def _levels_seen(column: Column, table: Table, sample: Array) -> _Seen:
     """One usable row settles a level, and most levels have one in the `sample` of usable rows."""
-    codes, seen, rows = column.values, np.zeros(len(column.labels) + 1, bool), table.rows
+    codes, seen = column.values, np.zeros(len(column.labels) + 1, bool)
 
     def settle(usable: Array) -> None:
         seen[codes[usable]] = True
@@ -63,8 +63,7 @@ def _levels_seen(column: Column, table: Table, sample: Array) -> _Seen:
         settle(last[table.usable(last)])
         others = others[~seen[codes[others]]]
         settle(others[table.usable(others)])
-        rows -= int(np.count_nonzero(~seen[codes[others]]))
-    return _Seen(dict.fromkeys(compress(column.labels, seen.tolist())), rows, column.orders)
+    return _Seen(dict.fromkeys(compress(column.labels, seen.tolist())), column.orders)
 
 
 def _read_levels(table: Table, factors: Sequence[Factor], states: States) -> list[_Seen]:
@@ -77,10 +76,14 @@ def _merge_levels(
     first: list[_Seen], second: list[_Seen], factors: Sequence[Factor]
 ) -> list[_Seen]:
     merged = [a.plus(b) for a, b in zip(first, second, strict=True)]
-    for factor, (found, _, _) in zip(factors, merged, strict=True):
+    for factor, (found, _) in zip(factors, merged, strict=True):
         if len(found) > _MOST_LEVELS:
             refuse_identifier(factor.name, len(found), len(found))
     return merged
+
+
+def _count_usable(table: Table) -> int:
+    return int(np.count_nonzero(table.usable()))
 
 
 def learn_levels(
@@ -93,6 +96,14 @@ def learn_levels(
             raise not_numbers(node.value, tables.first)
     reader = partial(_read_levels, factors=factors, states=states)
     found = tables.run(Pass(reader, partial(_merge_levels, factors=factors)), 4 * len(factors))
+    name, most = max(
+        ((factor.name, len(seen.levels)) for factor, seen in zip(factors, found, strict=True)),
+        key=itemgetter(1),
+    )
+    if most > MANY_LEVELS:  # Only then is it worth a look at every value.
+        refuse_identifier(
+            name, most, tables.run(Pass(_count_usable, add), len(tables.first.columns))
+        )
     return [_ordered(factor, *seen) for factor, seen in zip(factors, found, strict=True)]
 
 
@@ -110,9 +121,8 @@ def _is_numbers(column: Column) -> bool:
 
 
 def _ordered(
-    factor: Factor, found: Collection[Level], rows: int, orders: tuple[Order, ...]
+    factor: Factor, found: Collection[Level], orders: tuple[Order, ...]
 ) -> tuple[Level, ...]:
-    refuse_identifier(factor.name, len(found), rows)
     chosen = factor.node.settings.get("levels")
     if chosen is not None:
         if not isinstance(chosen, tuple) or len(set(chosen)) < len(chosen):
