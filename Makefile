@@ -28,7 +28,8 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -e ".[$*]"
 	touch $@
 
-# For the peers that have no build for Python 3.15. Without it, the benchmarks say they are skipped.
+# For ikpls, which has no build for Python 3.15, and the peers that run beside it.
+# Without it, the benchmarks say they are skipped.
 .venv-3.14/installed: pyproject.toml
 	python3.14 -m venv .venv-3.14
 	.venv-3.14/bin/python -m pip install -q --group older-peers

@@ -1,4 +1,4 @@
-"""Peers that have no build for Python 3.15. Each runs under 3.14, and times itself there."""
+"""Peers that time themselves in a process of their own. That is Python 3.14, which ikpls needs."""
 
 import pickle
 import subprocess

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from leastwise.rows import inplace
 from leastwise.rows.block import Block
-from leastwise.rows.panel import bundle_of
+from leastwise.rows.layout import bundle_of
 from leastwise.rows.residuals import Plane, read_residuals
 
 LAYOUTS = {

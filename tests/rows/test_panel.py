@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from leastwise.rows.block import Block, Indicators, Rounded, Weighting
-from leastwise.rows.panel import ADDRESS, bundle_of, chunks, layout_of, rows_at
+from leastwise.rows.layout import ADDRESS, bundle_of, layout_of
+from leastwise.rows.panel import chunks, rows_at
 
 
 @pytest.mark.parametrize("count", [0, 1, 300])

@@ -7,8 +7,9 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.coded import Coded, category_at, slot_of
+from leastwise.rows.layout import layout_of
 from leastwise.rows.multiply import dense_lengths
-from leastwise.rows.panel import SKEW, layout_of, load_panel, scratch_panel, subtract_centre
+from leastwise.rows.panel import SKEW, load_panel, scratch_panel, subtract_centre
 
 
 @kernel

@@ -12,16 +12,9 @@ from leastwise.kernels.tiles import TILE, add_products, whole_tiles
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.coded import codes_pay
+from leastwise.rows.layout import layout_of
 from leastwise.rows.multiply import MOST_INPUTS, STRIP, multiply_packed, packed
-from leastwise.rows.panel import (
-    SKEW,
-    aligned,
-    layout_of,
-    load_panel,
-    padded,
-    scratch_panel,
-    subtract_centre,
-)
+from leastwise.rows.panel import SKEW, aligned, load_panel, padded, scratch_panel, subtract_centre
 
 _PANEL_ROWS = 240  # Whole strips, so few that both they and their scores stay in the cache.
 

@@ -15,15 +15,8 @@ from leastwise.kernels.simd import LANES, fma, load, splat, store
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.labelled import end_to_end
-from leastwise.rows.panel import (
-    SKEW,
-    kept_rows,
-    layout_of,
-    load_panel,
-    padded,
-    scratch_panel,
-    subtract_centre,
-)
+from leastwise.rows.layout import layout_of
+from leastwise.rows.panel import SKEW, kept_rows, load_panel, padded, scratch_panel, subtract_centre
 
 _MOST_PRODUCTS = 2**18  # Rows times the square of the terms.
 

@@ -12,7 +12,8 @@ lazy import dask
 lazy import pandas as pd
 lazy import pyarrow as pa
 
-from leastwise.data.columns import Column, as_array, from_arrays
+from leastwise.data.columns import Column
+from leastwise.data.converting import as_array, from_arrays
 from leastwise.data.series import (
     as_column,
     as_series,

@@ -8,7 +8,8 @@ from typing import Any, cast
 import numpy as np
 lazy import pandas as pd
 
-from leastwise.data.columns import Column, as_level, from_arrays
+from leastwise.data.columns import Column, as_level
+from leastwise.data.converting import from_arrays
 from leastwise.data.joining import concatenated, merged_order
 from leastwise.data.labels import NUMERAL, Numeral, in_natural_order, level_finder
 from leastwise.data.rowoptions import is_by

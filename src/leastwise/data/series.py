@@ -12,15 +12,8 @@ lazy import pandas as pd
 lazy import polars as pl
 lazy import pyarrow as pa
 
-from leastwise.data.columns import (
-    SHORTEST_CHUNK,
-    Column,
-    as_array,
-    from_arrays,
-    integer_column,
-    label_column,
-    recoded,
-)
+from leastwise.data.columns import SHORTEST_CHUNK, Column, integer_column, label_column, recoded
+from leastwise.data.converting import as_array, from_arrays
 from leastwise.kernels.arrays import Array
 from leastwise.kernels.ticks import NO_TICKS
 from leastwise.support.errors import InputError

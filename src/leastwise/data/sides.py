@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data.columns import Column, as_array, from_arrays, holds_huge_integers
+from leastwise.data.columns import Column, holds_huge_integers
+from leastwise.data.converting import as_array, from_arrays
 from leastwise.data.frames import Frame, as_frame
 from leastwise.data.rowoptions import Options, resolve
 from leastwise.data.series import as_column, as_series, is_series, series_name

@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.data.blocking import block_bounds
-from leastwise.data.columns import Column, Kind, Level, all_missing, with_dates_read
+from leastwise.data.columns import Column, Kind, Level, all_missing
+from leastwise.data.converting import with_dates_read
 from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
 from leastwise.data.remarks import Remarks

@@ -5,7 +5,8 @@ import re
 import numpy as np
 lazy import pandas as pd
 
-from leastwise.data.columns import Column, from_arrays, with_dates_read
+from leastwise.data.columns import Column
+from leastwise.data.converting import from_arrays, with_dates_read
 from leastwise.data.labels import NUMERAL
 from leastwise.kernels.arrays import Array
 from leastwise.kernels.ticks import rebase

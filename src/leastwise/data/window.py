@@ -6,7 +6,7 @@ from typing import Any
 from leastwise.data.columns import Column
 from leastwise.kernels.arrays import Array
 from leastwise.rows.block import Bundle
-from leastwise.rows.panel import bundle_of
+from leastwise.rows.layout import bundle_of
 
 
 class Window(Mapping[str, Column]):

@@ -16,8 +16,8 @@ from leastwise.linalg.dual import DualSolver
 from leastwise.linalg.rank import Basis
 from leastwise.rows.block import Block, Schema
 from leastwise.rows.fields import Magnitude, PerPredictor, shape
+from leastwise.rows.layout import layout_of
 from leastwise.rows.moments import Moments
-from leastwise.rows.panel import layout_of
 from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.rows.survey import HIGH, LOW
 

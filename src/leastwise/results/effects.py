@@ -14,7 +14,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.effects.numbering import Column, Index, Numbered, cell_keys
 from leastwise.rows.block import Block, Schema
 from leastwise.rows.fields import Count, Integers, PerPredictor, shape
-from leastwise.rows.panel import layout_of
+from leastwise.rows.layout import layout_of
 from leastwise.rows.residuals import Plane, read_residuals
 
 _ISO_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9:.]+)?"

@@ -13,7 +13,8 @@ import numpy as np
 lazy import pandas as pd
 
 from leastwise.data.batches import as_stream
-from leastwise.data.columns import Column, Level, with_dates_read
+from leastwise.data.columns import Column, Level
+from leastwise.data.converting import with_dates_read
 from leastwise.data.formula.averages import Setting, category_of, compared_texts, totals_pass
 from leastwise.data.formula.derivatives import has_slope
 from leastwise.data.formula.design import Design

@@ -10,7 +10,7 @@ from leastwise.kernels.arrays import Array
 from leastwise.kernels.jit import inline, routine
 from leastwise.kernels.simd import LANES
 from leastwise.kernels.tiles import Fetch
-from leastwise.rows.panel import ADDRESS, COLUMN_STEP, COUNT, KIND, ROW_STEP, SIZE
+from leastwise.rows.layout import ADDRESS, COLUMN_STEP, COUNT, KIND, ROW_STEP, SIZE
 
 # A column's share of a panel is fetched in up to this many turns, so as not to crowd out the panel.
 _MOST_TURNS = 4

@@ -7,8 +7,9 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.rows.block import Block, Pass
+from leastwise.rows.layout import layout_of
 from leastwise.rows.moments import Tally
-from leastwise.rows.panel import SKEW, layout_of, load_panel, scratch_panel
+from leastwise.rows.panel import SKEW, load_panel, scratch_panel
 from leastwise.rows.sparse import leading
 from leastwise.rows.survey import CHECKSUM, COUNTERS, KEPT, ORDER, checksum_targets
 

@@ -15,7 +15,8 @@ from leastwise.kernels.doubledouble import add_product, two_sum
 from leastwise.kernels.jit import inline, kernel
 from leastwise.kernels.simd import LANES, load, splat, store
 from leastwise.rows.block import Block, Indicators, Rounded, width_of
-from leastwise.rows.panel import SKEW, layout_of, load_panel, padded, scratch_panel
+from leastwise.rows.layout import layout_of
+from leastwise.rows.panel import SKEW, load_panel, padded, scratch_panel
 
 # Codes pay for themselves with this many columns, and as many more for each category.
 _FEWEST_COLUMNS, _COLUMNS_PER_CATEGORY = 8, 4

@@ -11,8 +11,9 @@ from leastwise.kernels.doubledouble import two_sum
 from leastwise.kernels.jit import kernel, routine
 from leastwise.kernels.simd import LANES, load, splat, store, whole_vectors
 from leastwise.rows.coded import Coded, category_at, slot_of
+from leastwise.rows.layout import layout_of
 from leastwise.rows.moments import Tally
-from leastwise.rows.panel import SKEW, aligned, layout_of, load_panel, scratch_panel
+from leastwise.rows.panel import SKEW, aligned, load_panel, scratch_panel
 from leastwise.rows.survey import AVERAGE, FRACTION, HIGH, LOW, MEAN, ORIGIN, SQUARED, blank_survey
 
 # Centring may cancel a column's square to this share. Past it the block is read as dense.

@@ -15,7 +15,8 @@ from leastwise.kernels.jit import inline, kernel, routine
 from leastwise.kernels.memory import FLOAT64, copy_transposed, prefetch
 from leastwise.kernels.simd import LANES, Vector, fma, load, splat, store, total
 from leastwise.rows.block import Block
-from leastwise.rows.panel import SKEW, aligned, layout_of, load_panel, scratch_panel
+from leastwise.rows.layout import layout_of
+from leastwise.rows.panel import SKEW, aligned, load_panel, scratch_panel
 
 # Where a block has its codes among the groupings, and its values among the extras.
 DUMMIES = "dummies"

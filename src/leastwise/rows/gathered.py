@@ -13,7 +13,8 @@ from leastwise.kernels.jit import kernel
 from leastwise.kernels.memory import prefetch
 from leastwise.rows.block import Block, Piece, Rounded, Weighting
 from leastwise.rows.labelled import end_to_end
-from leastwise.rows.panel import SKEW, layout_of, load_panel, scratch_panel
+from leastwise.rows.layout import layout_of
+from leastwise.rows.panel import SKEW, load_panel, scratch_panel
 from leastwise.support.limits import require_memory
 from leastwise.support.tasks import run_all
 

@@ -13,8 +13,9 @@ from leastwise.rows.ahead import PANELS_AHEAD, blank_shares, share_out, to_fetch
 from leastwise.rows.block import Block, Pass
 from leastwise.rows.coded import Coded, coded_parts
 from leastwise.rows.codedgram import with_coded
+from leastwise.rows.layout import layout_of
 from leastwise.rows.moments import WORST_INFLATION, Tally, merge_surveys, tally_block
-from leastwise.rows.panel import SKEW, layout_of, scratch_panel
+from leastwise.rows.panel import SKEW, scratch_panel
 from leastwise.rows.sparse import is_sparse
 from leastwise.rows.sparsegram import eliminated
 from leastwise.rows.survey import (

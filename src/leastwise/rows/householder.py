@@ -20,8 +20,9 @@ from leastwise.kernels.tiles import (
     whole_tiles,
 )
 from leastwise.rows.block import Block, Pass
+from leastwise.rows.layout import layout_of
 from leastwise.rows.moments import WORST_INFLATION, Moments, merge_surveys, tally_block
-from leastwise.rows.panel import SKEW, layout_of, scratch_panel
+from leastwise.rows.panel import SKEW, scratch_panel
 from leastwise.rows.sparsegram import eliminated
 from leastwise.rows.survey import (
     AVERAGE,

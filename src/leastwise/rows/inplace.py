@@ -28,7 +28,8 @@ from leastwise.kernels.simd import (
 )
 from leastwise.kernels.tiles import TILE
 from leastwise.rows.block import Block, Bundle
-from leastwise.rows.panel import SKEW, aligned, layout_of
+from leastwise.rows.layout import layout_of
+from leastwise.rows.panel import SKEW, aligned
 from leastwise.rows.residuals import Plane, read_residuals
 
 type Pair = tuple[Vector, Vector]  # A sum and what it has lost, or the least and greatest sums.

@@ -7,7 +7,8 @@ from leastwise.kernels.jit import early_kernel, inline, routine, variable
 from leastwise.kernels.simd import LANES, Vector, fma, load, splat, store
 from leastwise.kernels.tiles import TILE, whole_tiles
 from leastwise.rows.block import Block
-from leastwise.rows.panel import SKEW, aligned, layout_of, load_panel, scratch_panel
+from leastwise.rows.layout import layout_of
+from leastwise.rows.panel import SKEW, aligned, load_panel, scratch_panel
 
 type Strip = tuple[Vector, Vector, Vector]  # Neighbouring rows of one column.
 

@@ -5,11 +5,7 @@ through `load_panel`, so dtypes, strides, categories and gaps are dealt with onc
 """
 
 import threading
-from collections.abc import Iterator, Sequence
-from ctypes import c_size_t
-from itertools import pairwise
-from struct import Struct
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,7 +13,19 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import early_kernel, inline, kernel, routine, variable
 from leastwise.kernels.memory import FLOAT32, FLOAT64, INT64, KINDS, copy_transposed, prefetch, read
 from leastwise.kernels.simd import LANES, Vector, fma, greater, lane, load, splat, store, total
-from leastwise.rows.block import Block, Bundle, Compressed, Indicators, Rounded
+from leastwise.rows.block import Block
+from leastwise.rows.layout import (
+    ADDRESS,
+    COLUMN_STEP,
+    COMPRESSED,
+    COUNT,
+    INDICATORS,
+    KIND,
+    ROW_STEP,
+    SIZE,
+    address_of,
+    layout_of,
+)
 
 # Short panels are kinder to the caches. Long ones spread each tile's set-up, which matters sooner
 # with eight lanes, and save trips to sums that have outgrown the caches.
@@ -36,102 +44,13 @@ _PREFETCH_BYTES = 2**14
 _SCATTERED_RUN = 128
 
 _INT32 = KINDS[np.dtype("i4")]
-_INDICATORS, _COMPRESSED = -1, -2
-ADDRESS, KIND, SIZE, ROW_STEP, COLUMN_STEP, COUNT = range(6)
-_ENTRY = Struct("6q")  # Those six. NumPy would take longer to pack them than a small pass takes.
-_UNWEIGHTED = np.empty(0)
-_NO_TWINS = np.empty(0, np.int64)
 _scratch = threading.local()
-
-
-class Layout(NamedTuple):
-    """A block as kernels see it."""
-
-    table: Array  # A row for each piece, from ADDRESS to COUNT.
-    weights: Floats  # Empty when every row has weight one.
-    width: int
-    exact_table: Array  # `table`, followed by the remainders of the columns listed in `twins`.
-    twins: Array
-    owners: list[Array]  # Keeps what the addresses point to alive.
-
-
-def _address(array: Array) -> int:
-    """`array.ctypes.data`, several times as fast. NumPy's C interface keeps it in the first field
-    after the object's header."""
-    return c_size_t.from_address(id(array) + object.__basicsize__).value
-
-
-def _describe(
-    piece: Array | Indicators | Rounded | Compressed, owners: list[Array]
-) -> tuple[int, ...]:
-    if isinstance(piece, Indicators):
-        codes, values = _address(piece.codes), _address(piece.values)
-        return codes, _INDICATORS, 0, 0, values, piece.width
-    if isinstance(piece, Compressed):
-        starts, columns, values = map(_address, piece[:3])
-        return starts, _COMPRESSED, columns, 0, values, piece.width
-    array = piece.values if isinstance(piece, Rounded) else piece
-    if array.dtype not in KINDS:
-        array = array.astype(np.float64)
-        owners.append(array)
-    steps = array.strides
-    shape = (0, 1) if array.ndim == 1 else (steps[1], array.shape[1])
-    return _address(array), KINDS[array.dtype], array.itemsize, steps[0], *shape
-
-
-def _table(entries: bytearray) -> Array:
-    return np.ndarray((len(entries) // _ENTRY.size, COUNT + 1), np.int64, entries)
-
-
-def bundle_of(columns: Sequence[Array]) -> Bundle:
-    """Vectors of one length as a piece."""
-    columns = [c if c.dtype in KINDS else c.astype(np.float64) for c in columns]
-    forms = [(KINDS[c.dtype], c.itemsize, c.strides[0]) for c in columns]
-    addresses = [*map(_address, columns)]
-    step = addresses[1] - addresses[0] if len(columns) > 1 else 0
-    is_even = all(b - a == step for a, b in pairwise(addresses))
-    if is_even and forms.count(forms[0]) == len(forms):  # One matrix, which may be in C order.
-        entries = [_ENTRY.pack(addresses[0], *forms[0], step, len(columns))]
-    else:
-        entries = [_ENTRY.pack(at, *form, 0, 1) for at, form in zip(addresses, forms, strict=True)]
-    return Bundle(columns, _table(bytearray().join(entries)), slice(0, None))
-
-
-def _entries_of(bundle: Bundle) -> bytes:
-    table = bundle.table
-    if bundle.rows.start:
-        table = table.copy()
-        table[:, ADDRESS] += bundle.rows.start * table[:, ROW_STEP]
-    return table.tobytes()
-
-
-def layout_of(block: Block) -> Layout:
-    """The block's layout, made once."""
-    if block.layout is None:
-        owners: list[Array] = []
-        entries, remainders, twins, width = bytearray(), b"", [], 0
-        for piece in block.pieces:
-            if isinstance(piece, Bundle):
-                entries += _entries_of(piece)
-                width += len(piece.columns)
-                continue
-            entry = _describe(piece, owners)
-            entries += _ENTRY.pack(*entry)
-            if isinstance(piece, Rounded):
-                remainders += _ENTRY.pack(*_describe(piece.remainder, owners))
-                twins.append(width)
-            width += entry[COUNT]
-        table = _table(entries)
-        weights = _UNWEIGHTED if block.weighting is None else block.weighting.loss
-        exact = (_table(entries + remainders), np.array(twins)) if twins else (table, _NO_TWINS)
-        block.layout = Layout(table, weights, width, exact[0], exact[1], owners)
-    return block.layout
 
 
 def aligned(rows: int, columns: int) -> Floats:
     """A matrix of zeros that starts on a cache line."""
     space = np.zeros(rows * columns + _CACHE_LINE // 8)
-    start = -_address(space) % _CACHE_LINE // 8
+    start = -address_of(space) % _CACHE_LINE // 8
     return space[start : start + rows * columns].reshape(rows, columns)
 
 
@@ -199,14 +118,14 @@ def _copy_piece(table: Array, n: int, start: int, rows: int, panel: Floats, firs
     for j in range(first, first + count if kind < 0 else first):
         for i in range(0, rows, LANES):
             store(panel, j, i, zero)
-    if kind == _COMPRESSED:
+    if kind == COMPRESSED:
         for i in range(rows):
             ends = read(address + 8 * (start + i), INT64, 2)
             for at in range(int(lane(ends, 0)), int(lane(ends, 1))):
                 values = read(column_step + 8 * at, FLOAT64, 1)
                 panel[first + int(lane(read(size + 4 * at, _INT32, 1), 0)), i] = lane(values, 0)
                 poison = fma(values, zero, poison)
-    elif kind == _INDICATORS:
+    elif kind == INDICATORS:
         for i in range(0, rows, LANES):
             codes = read(address + 4 * (start + i), _INT32, rows - i)
             values = read(column_step + 8 * (start + i), FLOAT64, rows - i)
@@ -334,7 +253,7 @@ def _copy_places(table: Array, n: int, places: Array, out: Floats, first: int, a
     row_step, column_step = table[n, ROW_STEP], table[n, COLUMN_STEP]
     for j in range(count):
         own, start = out[first + j, at:], address + j * column_step
-        if kind == _INDICATORS:
+        if kind == INDICATORS:
             for i in range(places.shape[0]):
                 own[i] = 0.0
         elif kind == FLOAT64:
@@ -343,7 +262,7 @@ def _copy_places(table: Array, n: int, places: Array, out: Floats, first: int, a
         else:
             for i in range(places.shape[0]):
                 own[i] = lane(read(start + places[i] * row_step, kind, 1), 0)
-    for i in range(places.shape[0] if kind == _INDICATORS else 0):
+    for i in range(places.shape[0] if kind == INDICATORS else 0):
         code = int(lane(read(address + 4 * places[i], _INT32, 1), 0))
         value = lane(read(column_step + 8 * places[i], FLOAT64, 1), 0)
         out[first + max(code, 0), at + i] = value * (code >= 0)

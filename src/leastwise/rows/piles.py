@@ -11,7 +11,8 @@ from leastwise.kernels.jit import kernel, routine, variable
 from leastwise.kernels.simd import LANES, load, splat, store
 from leastwise.rows.block import Block
 from leastwise.rows.gathered import gather
-from leastwise.rows.panel import SKEW, aligned, layout_of, load_panel, scratch_panel
+from leastwise.rows.layout import layout_of
+from leastwise.rows.panel import SKEW, aligned, load_panel, scratch_panel
 from leastwise.rows.products import (
     INCOMPLETE,
     NOBS,

@@ -14,7 +14,8 @@ from leastwise.rows.ahead import PANELS_AHEAD, blank_shares, share_out, to_fetch
 from leastwise.rows.block import Block, Pass, Rounded, Weighting
 from leastwise.rows.coded import Coded, coded_parts, coded_pulls, coded_residuals
 from leastwise.rows.fields import PerColumn, shape
-from leastwise.rows.panel import SKEW, layout_of, load_panel, padded, scratch_panel
+from leastwise.rows.layout import layout_of
+from leastwise.rows.panel import SKEW, load_panel, padded, scratch_panel
 from leastwise.rows.sparse import SparseRows, accumulate_residuals, leading, sparse_rows
 from leastwise.rows.survey import BROKEN
 

@@ -8,16 +8,9 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.rows.block import Block
+from leastwise.rows.layout import layout_of
 from leastwise.rows.multiply import MOST_INPUTS, STRIP, Lengths, Multiplier, multiply_packed, packed
-from leastwise.rows.panel import (
-    SKEW,
-    SPARE,
-    aligned,
-    chunks,
-    layout_of,
-    load_panel,
-    subtract_centre,
-)
+from leastwise.rows.panel import SKEW, SPARE, aligned, chunks, load_panel, subtract_centre
 from leastwise.rows.sparse import SparseRows, as_matrix, sparse_rows
 
 _SPARSE_CELLS = 2**17  # Of a chunk's result, which should stay in the cache.

@@ -10,8 +10,9 @@ from leastwise.kernels.jit import inline, kernel, routine
 from leastwise.kernels.memory import FLOAT64, copy_transposed
 from leastwise.kernels.simd import LANES, Vector, floor, greater, lesser, load, splat, store
 from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.layout import layout_of
 from leastwise.rows.moments import Moments, Tally, column_norms, tally_block
-from leastwise.rows.panel import SPARE, aligned, layout_of, load_panel
+from leastwise.rows.panel import SPARE, aligned, load_panel
 from leastwise.rows.survey import (
     AVERAGE,
     BROKEN,

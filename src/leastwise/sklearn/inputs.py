@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_X_y, validate_data
 
-from leastwise.data.columns import as_array
+from leastwise.data.converting import as_array
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.support.errors import InputError
 

@@ -13,7 +13,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias
 lazy import pandas as pd
 
-from leastwise.data.columns import as_array
+from leastwise.data.converting import as_array
 from leastwise.data.distributed.partitions import Graph, inline, rows_changed
 from leastwise.data.distributed.tables import DaskTables
 from leastwise.data.frames import as_frame, is_dask, require_aligned

@@ -11,7 +11,8 @@ lazy from urllib.parse import unquote
 import numpy as np
 lazy import polars as pl
 
-from leastwise.data.columns import Column, Level, all_missing, from_arrays, label_column
+from leastwise.data.columns import Column, Level, all_missing, label_column
+from leastwise.data.converting import from_arrays
 from leastwise.data.files.dialect import TRUTHS, folded, respelt
 from leastwise.data.files.formats import format_of
 from leastwise.data.frames import Frame

@@ -101,9 +101,8 @@ def learn_levels(
         key=itemgetter(1),
     )
     if most > MANY_LEVELS:  # Only then is it worth a look at every value.
-        refuse_identifier(
-            name, most, tables.run(Pass(_count_usable, add), len(tables.first.columns))
-        )
+        counter: Any = _count_usable  # A pass over tables, and not blocks.
+        refuse_identifier(name, most, tables.run(Pass(counter, add), len(tables.first.columns)))
     return [_ordered(factor, *seen) for factor, seen in zip(factors, found, strict=True)]
 
 

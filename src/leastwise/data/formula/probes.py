@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from leastwise.data.columns import Column, Level, from_arrays
+from leastwise.data.columns import Column, Level
+from leastwise.data.converting import from_arrays
 from leastwise.data.formula.averages import category_of, compared_texts
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.inverse import Extent, inverse_steps, undo

@@ -13,8 +13,9 @@ from leastwise.kernels.jit import kernel, routine, variable
 from leastwise.kernels.simd import LANES, fma, greater, load, splat, store
 from leastwise.kernels.tiles import TILE, add_products
 from leastwise.rows.block import Block
+from leastwise.rows.layout import layout_of
 from leastwise.rows.multiply import STRIP, multiply_packed, packed
-from leastwise.rows.panel import SKEW, aligned, layout_of, load_panel, padded, scratch_panel
+from leastwise.rows.panel import SKEW, aligned, load_panel, padded, scratch_panel
 
 # Rows of a panel after its last column. _COUNTED is one for a row on the side that is summed. A
 # _MARK is twice the change in that, plus one if the row's side is unclear.

@@ -14,8 +14,9 @@ from leastwise.kernels.jit import inline, kernel
 from leastwise.kernels.simd import LANES, fma, load, root, splat, store, whole_vectors
 from leastwise.kernels.tiles import TILE
 from leastwise.rows.block import Block, Rounded
+from leastwise.rows.layout import layout_of
 from leastwise.rows.multiply import STRIP, dense_lengths, multiply_packed, packed
-from leastwise.rows.panel import layout_of, padded, rows_at
+from leastwise.rows.panel import padded, rows_at
 from leastwise.support.threads import map_in_order
 
 REACH = "reach"  # The name of each row's ‖z‖ in `Block.extras`.

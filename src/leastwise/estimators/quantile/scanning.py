@@ -28,7 +28,8 @@ from leastwise.kernels.jit import kernel, routine
 from leastwise.kernels.simd import LANES, add_totals, fma, greater, load, splat, store, total
 from leastwise.kernels.tiles import TILE, add_scaled, load_quad
 from leastwise.rows.block import Block, by_field
-from leastwise.rows.panel import SKEW, layout_of, load_panel, padded, scratch_panel
+from leastwise.rows.layout import layout_of
+from leastwise.rows.panel import SKEW, load_panel, padded, scratch_panel
 
 # Entries of `sums`. CONTRADICTED counts rows whose side the perturbation has changed, and
 # DOUBTFUL those so near the plane that float64 does not settle their side.

@@ -40,8 +40,9 @@ from leastwise.linalg.accuracy import Answer
 from leastwise.linalg.planes import choose_origin, read_intercept
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.layout import layout_of
 from leastwise.rows.moments import Moments
-from leastwise.rows.panel import SKEW, layout_of, load_panel, scratch_panel
+from leastwise.rows.panel import SKEW, load_panel, scratch_panel
 from leastwise.rows.residuals import Plane
 
 _Q = 0.5

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from leastwise.data.columns import as_array
+from leastwise.data.converting import as_array
 from leastwise.data.formula.syntax import BASES
 from leastwise.data.frames import as_frame, is_dask
 from leastwise.data.opening import read_formula

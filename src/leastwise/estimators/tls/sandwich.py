@@ -20,7 +20,8 @@ from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Block, Source, Weighting
-from leastwise.rows.panel import SKEW, layout_of, load_panel, scratch_panel, subtract_centre
+from leastwise.rows.layout import layout_of
+from leastwise.rows.panel import SKEW, load_panel, scratch_panel, subtract_centre
 from leastwise.rows.views import View
 
 

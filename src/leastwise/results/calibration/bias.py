@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from leastwise.data.columns import as_array
+from leastwise.data.converting import as_array
 from leastwise.data.formula.inverse import undo
 from leastwise.results.calibration.curve import Curve
 from leastwise.results.curves import own_units

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leastwise.data.columns import as_array
+from leastwise.data.converting import as_array
 from leastwise.data.formula.inverse import undo
 from leastwise.data.frames import as_column
 from leastwise.kernels.arrays import Array, Floats
