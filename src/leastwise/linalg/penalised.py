@@ -27,7 +27,7 @@ type Filters = Callable[[Floats, Array], Floats]
 UNTAMED, UNREFINABLE = 1e4, 1e13
 # Σ f = p - Σ (1 - f) loses no digits to speak of while it is this share of p.
 _SUBTRACTED_SHARE = 0.1
-_REFLECTOR_BLOCK = 32
+REFLECTOR_BLOCK = 32  # Columns that LAPACK reflects at once.
 
 
 class Targets(NamedTuple):
@@ -92,7 +92,7 @@ def _with_diagonal(moments: Moments, diagonal: Floats) -> tuple[Floats, Floats, 
     count, projection = len(diagonal), moments.projection
     if not count:
         return moments.triangle, projection, projection
-    block = min(count, _REFLECTOR_BLOCK)
+    block = min(count, REFLECTOR_BLOCK)
     triangle, *reflectors, _ = lapack.dtpqrt(count, block, np.diag(diagonal).T, moments.triangle, 1)
     top, rest, _ = lapack.dtpmqrt(
         count, *reflectors, np.zeros_like(projection), projection, trans="T"

@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 
 from leastwise.data.sources import is_in_memory
 from leastwise.kernels.arrays import Floats
+from leastwise.linalg.penalised import REFLECTOR_BLOCK
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.householder import merge_moments, moments_pass, triangulate
 from leastwise.rows.moments import Moments, Tally, column_norms, merge_surveys, require_rows
@@ -24,7 +25,6 @@ from leastwise.support.limits import require_room
 _FEW_COLUMNS = 32
 # A batch with more rows than this for each column is first made a triangle, on every thread.
 _ROWS_PER_COLUMN = 3
-_REFLECTOR_BLOCK = 32
 _NO_ROWS = Tally(0, 0, 0.0, 0.0, 0, 0, 0, {}, 0)
 
 
@@ -81,7 +81,7 @@ def _reflected(moments: Moments, parts: Sequence[Floats], ends_in_triangle: bool
     np.concatenate(parts, out=rows)
     sloping = count if ends_in_triangle else 0
     triangle, *reflectors, _ = lapack.dtpqrt(
-        sloping, _REFLECTOR_BLOCK, moments.triangle, rows[:, :count], overwrite_b=True
+        sloping, REFLECTOR_BLOCK, moments.triangle, rows[:, :count], overwrite_b=True
     )
     top, rest, _ = lapack.dtpmqrt(
         sloping, *reflectors, moments.projection, rows[:, count:], trans="T"

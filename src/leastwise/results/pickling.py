@@ -10,13 +10,13 @@ from scipy.linalg import lapack
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.conditioning import ROUNDING, invert_triangle
 from leastwise.linalg.factor import Factor
+from leastwise.linalg.penalised import REFLECTOR_BLOCK
 from leastwise.results.solution import Solution
 from leastwise.rows.moments import column_norms
 from leastwise.support.threads import serial_blas
 
 # With up to this many predictors, a plain pickle is small enough.
 FEW_PREDICTORS = 128
-_REFLECTOR_BLOCK = 32
 # A root is left out if it can be found again to within this many of its own roundings.
 _SLACK = 4.0
 _DENSE = 0.9  # With a larger share of its entries not zero, an array is stored whole.
@@ -67,7 +67,7 @@ def _root_from(factor: Floats, norms: Floats, ridge: float) -> Floats | None:
     with serial_blas:
         if ridge:
             diagonal = np.diag(ridge / norms[:count])
-            triangle = lapack.dtpqrt(count, _REFLECTOR_BLOCK, diagonal, triangle, 1)[0]
+            triangle = lapack.dtpqrt(count, REFLECTOR_BLOCK, diagonal, triangle, 1)[0]
             triangle = np.ascontiguousarray(triangle * np.sign(triangle.diagonal())[:, None])
         constant = np.flatnonzero(~triangle.any(axis=0))
         triangle[constant, constant] = 1.0
