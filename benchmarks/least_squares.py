@@ -101,12 +101,13 @@ def flights():
         answer = f"fixest::se(m)[c({', '.join(map(repr, shown))})]"
         return fixest_peer(call, answer, used, text=("carrier", "origin"))
 
+    typed = data.astype({"carrier": "str", "origin": "str"})  # pyfixest refuses objects.
     peers = {
         "fixest": fixest(formula),
         "fixest, absorbed": fixest(absorbed),
-        "pyfixest": older_peer(pyfixest, formula, data, shown),
+        "pyfixest": older_peer(pyfixest, formula, typed, shown),
         "statsmodels": lambda: smf.ols(formula, data).fit(cov_type="HC1").bse[shown],
-        "pyfixest, absorbed": older_peer(pyfixest, absorbed, data, shown),
+        "pyfixest, absorbed": older_peer(pyfixest, absorbed, typed, shown),
     }
     check = against(peers["statsmodels"]())
 
