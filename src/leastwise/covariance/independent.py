@@ -26,7 +26,7 @@ lazy from leastwise.linalg.effects.leverage import whitening_of
 
 # Σ uuᵀ keeps 8 digits in every direction up to this condition; past it, its QR factor is taken.
 _SQUARABLE_CONDITION = 1e6
-# Past this many rows, squaring their scores is quicker than factoring them.
+# Past this many rows, the kernel for HC2 and HC3 is quicker than factoring the scores.
 _FEW_ROWS = 2000
 # Targets that outnumber so few terms share the products of those, which are made for this many rows.
 _MOST_PAIRED_TERMS, _PRODUCT_ROWS = 24, 512
@@ -130,7 +130,8 @@ def _merge_both(first: tuple, second: tuple, combine: Callable) -> tuple:
 
 def independent_middle(scoring: Scoring, power: int, source: Source) -> tuple[Floats, list[Floats]]:
     """The middle for residuals over (1 - leverage)^(power / 2), and the directions that one row decides."""
-    if source.rows <= _FEW_ROWS and (small := small_rows(scoring, source, power)):
+    may_factor = not power or source.rows <= _FEW_ROWS
+    if may_factor and (small := small_rows(scoring, source, power)):
         return triangles(small.scores.T[None]), []
     middle = leveraged_middle(scoring, power, source, _SQUARABLE_CONDITION) if power else None
     if middle is not None:
