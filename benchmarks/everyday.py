@@ -16,14 +16,15 @@ from leastwise import sklearn as wrappers
 _BATCH = 256
 
 
-@case("partial_fit, 79 batches of 256 x 768, tls", 0.3, wrappers.TotalLeastSquares())
-@case("partial_fit, 79 batches of 256 x 768, pcr", 0.3, wrappers.PCR(5))
-@case("partial_fit, 79 batches of 256 x 768, bayes", 0.3, wrappers.BayesianRidge())
-@case("partial_fit, 79 batches of 256 x 768, lasso", 0.3, wrappers.Lasso(0.1))
-@case("partial_fit, 79 batches of 256 x 768, ridge", 0.3, wrappers.Ridge())
-@case("partial_fit, 79 batches of 256 x 768, ols", 0.3, wrappers.LinearRegression())
+@case("partial_fit, 79 batches of 256 x 768, tls", 0, wrappers.TotalLeastSquares())
+@case("partial_fit, 79 batches of 256 x 768, pcr", 0, wrappers.PCR(5))
+@case("partial_fit, 79 batches of 256 x 768, bayes", 0, wrappers.BayesianRidge())
+@case("partial_fit, 79 batches of 256 x 768, lasso", 0, wrappers.Lasso(0.1))
+@case("partial_fit, 79 batches of 256 x 768, ridge", 0, wrappers.Ridge())
+@case("partial_fit, 79 batches of 256 x 768, ols", 0, wrappers.LinearRegression())
 def batches(model):
-    """No peer takes batches exactly, so they are timed against one fit of all their rows."""
+    """No peer takes batches exactly, so they are timed against one fit of all their rows.
+    The target is a time, which is 2 s."""
     X, y = problems.noise(79 * _BATCH, 768)
 
     def in_batches():
