@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import EPSILON, Floats
-from leastwise.kernels.jit import early_kernel, kernel, routine
-from leastwise.kernels.simd import LANES, fma, greater, load, splat, total
+from leastwise.kernels.jit import early_kernel, kernel, routine, variable
+from leastwise.kernels.simd import greater
+from leastwise.kernels.vectors import dot
 from leastwise.linalg.conditioning import ROUNDING
 
 # What one component leaves of a target is only rounding if it is this share of what it found.
@@ -48,15 +49,7 @@ def times(rows: Floats, matrix: Floats) -> Floats:
 @routine
 def _dot(first: Floats, i: int, second: Floats, j: int) -> float:
     """first[i] · second[j]."""
-    size = first.shape[1]
-    whole, even, odd = size - size % (2 * LANES), splat(0.0), splat(0.0)
-    for n in range(0, whole, 2 * LANES):  # Two sums, so that neither waits for the other.
-        even = fma(load(first, i, n), load(second, j, n), even)
-        odd = fma(load(first, i, n + LANES), load(second, j, n + LANES), odd)
-    product = total(even + odd)
-    for n in range(whole, size):
-        product += first[i, n] * second[j, n]
-    return product
+    return dot(first, i, second, j, variable(0), first.shape[1])
 
 
 @routine

@@ -11,7 +11,7 @@ import math
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, kernel, routine, variable
 from leastwise.kernels.simd import greater, lesser
-from leastwise.linalg.bounded.vectors import dot, subtract_row, subtract_rows
+from leastwise.kernels.vectors import dot, subtract_row, subtract_rows
 
 _MOST_FREED, _MOST_POLISHES, _ROUNDS_PER_COLUMN = 32, 3, 20
 # Rows of the table, with an entry for each column. PULL is cross - Gw. SIDE is the sign that a free

@@ -10,10 +10,10 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, kernel, variable
 from leastwise.kernels.simd import greater, lesser
+from leastwise.kernels.vectors import dot, subtract_row
 from leastwise.linalg.bounded.forms import DenseRows, SparseRows
 from leastwise.linalg.bounded.penalty import Rates
 from leastwise.linalg.bounded.tracing import Trace
-from leastwise.linalg.bounded.vectors import dot, subtract_row
 
 # Scores need few digits, and the fit itself is solved exactly afterwards.
 _SETTLED = 1e-9

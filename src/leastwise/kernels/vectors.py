@@ -1,4 +1,4 @@
-"""Products and differences of parts of rows: the inner loops of descent and of sweeps."""
+"""Products and differences of parts of rows: the inner loops of the lasso and of PLS."""
 
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import inline, routine
