@@ -14,7 +14,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel, routine
 from leastwise.kernels.simd import LANES, fma, load, splat, store, whole_vectors
 from leastwise.linalg.degrees import Leverages, excess_of
-from leastwise.support.threads import map_in_order
+from leastwise.support.tasks import run_all
 
 # Where M's Frobenius norm is below this, so is every eigenvalue, and inverting loses two digits at most.
 _INVERTIBLE = 0.99
@@ -173,16 +173,14 @@ def solved(
     stands for. A direction whose leverage is over `full` is decided by that cluster alone."""
     parts = [part for batch in batches for part in _parts(batch)]
     solve = partial(_solve, sums=sums, shares=shares, power=power, full=full)
-    if len(parts) == 1:
-        return solve(parts[0])
-    return [own for found in map_in_order(solve, parts) for own in found]
+    return [own for found in run_all(solve, parts) for own in found]
 
 
 def leverages_of(
     parts: Sequence[Batch | Spectra], shares: Floats, power: float, full: float, clusters: int
 ) -> Leverages:
     """What gives the degrees of freedom, from clusters as `solved` takes or leaves them."""
-    found = list(map_in_order(_spectra, parts)) if len(parts) > 1 else [_spectra(parts[0])]
+    found = run_all(_spectra, parts)
     count = max(own.values.shape[1] for own in found)
     values = np.zeros((len(shares), count))
     axes = np.zeros((len(shares), found[0].axes.shape[1], count))

@@ -23,7 +23,7 @@ from leastwise.rows.block import Block, Schema, Weighting
 from leastwise.rows.moments import column_norms
 from leastwise.rows.residuals import Plane
 from leastwise.rows.views import OneBlock
-from leastwise.support.threads import map_in_order
+from leastwise.support.tasks import run_all
 
 _FEW_ROWS, _FEW_ROWS_PER_TERM = 400, 10  # Every start is tried on so many.
 # Random starts: enough for a clean one when 40% of the rows are junk, within these bounds and this
@@ -99,7 +99,7 @@ class Rows(NamedTuple):
 
         each = math.ceil(_THREAD_WORK / (self.length * (self.terms + 4) ** 2 * steps))
         parts = [slice(n, n + each) for n in range(0, len(points), each)]
-        list(map_in_order(improve, parts) if len(parts) > 1 else map(improve, parts))
+        run_all(improve, parts)
         return Trials(points, np.where(np.isfinite(points).all(axis=1), cutoffs, np.inf))
 
     def only(self, places: Array) -> Rows:
