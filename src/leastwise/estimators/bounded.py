@@ -176,8 +176,6 @@ class BoundedSquares(LeastSquares):
         return finish(factor, self._estimate(factor))
 
     def update(self, earlier: Solution, source: Source) -> Solution:
-        if self.covariance != "classical":
-            return super().update(earlier, source)
         factor = extended(earlier.moments, source)
         return finish(factor, self._estimate(factor))
 

@@ -47,6 +47,7 @@ class ConstrainedSquares(LeastSquares):
     constraints: str = ""
     kind, title = "constrained", "Constrained least squares"
     takes_sparse = False
+    no_update = "A fit with constraints cannot be updated. Fit all the rows at once."
 
     def solve(self, source: Source) -> Solution:
         equations, source = equations_of(self.constraints, source.schema), source.keeping()
@@ -64,6 +65,3 @@ class ConstrainedSquares(LeastSquares):
         if self.covariance == "classical":
             return estimate
         return robust_to_residuals(estimate, source, moments.tally.nobs, self.covariance, self.lags)
-
-    def update(self, earlier: Solution, source: Source) -> Solution:
-        raise InputError("A fit with constraints cannot be updated. Fit all the rows at once.")

@@ -16,7 +16,6 @@ from leastwise.results.fit import Fit
 from leastwise.results.solution import Bulk, Solution, Spec
 from leastwise.rows.block import Source
 from leastwise.rows.fields import Count, one_of
-from leastwise.support.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -45,12 +44,16 @@ class LeastSquares(Spec[Fit]):
             )
         return finish(factor, estimate)
 
+    @property
+    def no_update(self) -> str:
+        if self.covariance == "classical":
+            return ""
+        return (
+            "A fit with robust or clustered errors cannot be updated: they need the old rows' "
+            "new residuals. Fit all the rows at once, or use classical errors."
+        )
+
     def update(self, earlier: Solution, source: Source) -> Solution:
-        if self.covariance != "classical":
-            raise InputError(
-                "A fit with robust or clustered errors cannot be updated: they need the old rows' "
-                "new residuals. Fit all the rows at once, or use classical errors."
-            )
         return self._from_factor(extended(earlier.moments, source))
 
     def _from_factor(self, factor: Factor) -> Solution:

@@ -28,6 +28,16 @@ _ROWS_PER_COLUMN = 3
 _NO_ROWS = Tally(0, 0, 0.0, 0.0, 0, 0, 0, {}, 0)
 
 
+def require_moments(kept: Moments | None) -> Moments:
+    """The moments that a fit kept, without which it takes no more rows."""
+    if kept is None:
+        raise InputError(
+            "This fit cannot be updated: it had more columns than rows, or too many sparse ones. "
+            "Fit all the rows at once."
+        )
+    return kept
+
+
 class Stack(NamedTuple):
     """The `moments` of all the rows, except that those `waiting` are yet to join their factor."""
 
@@ -45,12 +55,7 @@ class Stack(NamedTuple):
     @staticmethod
     def upon(earlier: Moments | None) -> Stack:
         """The stack of the rows behind a fit's moments."""
-        if earlier is None:
-            raise InputError(
-                "This fit cannot be updated: it had more columns than rows, or too many sparse "
-                "ones. Fit all the rows at once."
-            )
-        return Stack(earlier)
+        return Stack(require_moments(earlier))
 
     def plus(self, source: Source) -> Stack:
         """These rows, and those of a source."""

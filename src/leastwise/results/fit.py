@@ -27,6 +27,7 @@ from leastwise.rows.inplace import residuals_in_place
 from leastwise.support.errors import InputError, suggestion, warn
 from leastwise.support.names import find_name
 from leastwise.support.threads import serial_blas
+lazy from leastwise.linalg.stack import require_moments
 lazy from leastwise.results import anova, expressions, margins
 lazy from leastwise.results.calibration.bias import bias_table
 lazy from leastwise.results.calibration.curve import Curve
@@ -254,6 +255,9 @@ class Fit(Statistics):
                 "A fit with lag, lead or diff cannot be updated: new rows would need the old ones, "
                 "which it does not keep. Fit all the rows at once."
             )
+        if self.spec.no_update:
+            raise InputError(self.spec.no_update)
+        require_moments(self.solution.moments)
         source, usage = open_more(self, data, y, given(sigma=sigma, weights=weights, counts=counts))
         with blas_hold(source):
             solution = self.spec.update(self.solution, source)

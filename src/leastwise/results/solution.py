@@ -16,7 +16,7 @@ from leastwise.rows.block import Block, Schema, Source
 from leastwise.rows.fields import Count, Magnitude, Number, PerTarget, Unsaved, below, shape
 from leastwise.rows.moments import Moments, Tally
 from leastwise.rows.residuals import Plane
-from leastwise.support.errors import InputError, Note
+from leastwise.support.errors import Note
 lazy from leastwise.results.figure import Drawing
 
 
@@ -106,9 +106,16 @@ class Spec[Result](ABC):
         """What compiled code must know to fit many groups or windows, if it can."""
         return None
 
+    @property
+    def no_update(self) -> str:
+        """The reason, if its fits cannot take more rows."""
+        if type(self).update is Spec.update:
+            return f"{self.title} cannot be updated. Fit all the rows at once."
+        return ""
+
     def update(self, earlier: Solution, source: Source) -> Solution:
         """Fit the rows behind `earlier` together with those of a source."""
-        raise InputError(f"{self.title} cannot be updated. Fit all the rows at once.")
+        raise NotImplementedError
 
     def unexplained(self, solution: Solution) -> Floats:
         """1 - R²: the fit's loss over that of a fit with no predictors."""

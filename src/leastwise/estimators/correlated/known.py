@@ -172,6 +172,10 @@ class KnownCovariance(Spec[CorrelatedFit]):
     collinear: Annotated[str, one_of(COLLINEAR_CHOICES)] = "min_norm"
     matrix: Unsaved[Floats | None] = field(default=None, compare=False, repr=False)
     kind, result, title, known_noise = "gls", CorrelatedFit, "Generalised least squares", True
+    no_update = (
+        "A fit with `noise_cov` cannot be updated: new rows would be correlated with the old ones, "
+        "which it does not keep. Fit all the rows at once, with their whole covariance."
+    )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.collinear,)

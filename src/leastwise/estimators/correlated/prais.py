@@ -78,6 +78,10 @@ class PraisWinsten(Spec[AutoregressiveFit]):
     lags: Count = 0
     kind, result, title = "prais", AutoregressiveFit, "Least squares with AR(1) noise"
     headline, has_use_for_time = ("rho",), True
+    no_update = (
+        "A fit with `ar` cannot be updated: new rows would change rho, and so the fit to the old "
+        "ones, which it does not keep. Fit all the rows at once."
+    )
 
     def solve(self, source: Source) -> Solution:
         if len(source.schema.targets) > 1:

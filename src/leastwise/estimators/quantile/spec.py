@@ -15,7 +15,6 @@ from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Block, Schema, Source
 from leastwise.rows.fields import Count, Magnitude, must, one_of, require
 from leastwise.rows.residuals import Plane
-from leastwise.support.errors import InputError
 
 COVARIANCES = ("sandwich", "bootstrap", *CLUSTER_TYPES)
 
@@ -46,17 +45,15 @@ class Quantile(Spec[QuantileFit]):
         "A quantile fit assumes nothing about the spread of new readings. Fit the quantiles that "
         "bound the interval you want, such as q=0.025 and q=0.975, or use kind='confidence'."
     )
+    no_update = (
+        "A quantile fit cannot be updated: its optimum depends on every row, and it keeps none. "
+        "Fit all the rows at once."
+    )
     instead = "Use lw.ols or lw.bayes."
 
     @property
     def title(self) -> str:  # type: ignore[override]
         return "Least absolute deviations" if self.absolute else f"Quantile {self.q:g}"
-
-    def update(self, earlier: Solution, source: Source) -> Solution:
-        raise InputError(
-            "A quantile fit cannot be updated: its optimum depends on every row, and it keeps none. "
-            "Fit all the rows at once."
-        )
 
     def check(self, solution: Solution, schema: Schema) -> None:
         require(solution.scale is not None, "has no scale")

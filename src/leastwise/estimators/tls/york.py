@@ -69,12 +69,10 @@ class York(ErrorModel):
     """Some size is the name of a per-row option."""
 
     kind, title = "york", "York regression"
-
-    def update(self, earlier: Solution, source: Source) -> Solution:
-        raise InputError(
-            "A fit with errors for each row cannot be updated: the old rows' weights change with "
-            "the slopes. Fit all the rows at once."
-        )
+    no_update = (
+        "A fit with errors for each row cannot be updated: the old rows' weights change with the "
+        "slopes. Fit all the rows at once."
+    )
 
     def solve(self, source: Source) -> Solution:
         schema = source.schema
