@@ -28,7 +28,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source, by_field
-from leastwise.rows.clock import clock_of, instants_in
+from leastwise.rows.clock import clock_of, instants_in, is_dated
 from leastwise.rows.views import View
 from leastwise.support.errors import InputError, Note, counted
 from leastwise.support.limits import require_memory
@@ -53,7 +53,7 @@ def _read_times(block: Block, scoring: Scoring) -> _Times:
     assert instants is not None
     if block.weighting is not None:
         used &= block.weighting.loss > 0
-    return _Times(np.unique(instants[used], sorted=True), "dates" in block.groupings)
+    return _Times(np.unique(instants[used], sorted=True), is_dated(block.groupings))
 
 
 def _clustered_by_time(block: Block, instants: Array) -> Block:

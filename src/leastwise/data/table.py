@@ -20,7 +20,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Block, Compressed, Pass, Piece, Weighting
 from leastwise.support.errors import InputError
 lazy from leastwise.data.levelkeys import level_values
-lazy from leastwise.data.times import instants_of
+lazy from leastwise.data.times import instants_of, kind_of
 
 MISSING_CHOICES = ("drop", "raise")
 # Where a condition chose the rows, this option counts those of the file that were passed over before
@@ -85,9 +85,7 @@ class Table(NamedTuple):
         if "time" in groupings:
             times = self.options["time"].column
             del groupings["time"]
-            groupings["dates" if times.kind == "time" else "time"] = instants_of(times)
-            if times.is_duration:  # They are counted as dates are, and differ only in print.
-                groupings["is_duration"] = np.ones(self.rows, np.int64)
+            groupings[kind_of(times)] = instants_of(times)
         return Block(pieces, self.rows, self.start, weighting, groupings, audit, extras)
 
     def named_columns(self) -> Iterator[tuple[str, Column]]:

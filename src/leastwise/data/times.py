@@ -38,6 +38,13 @@ def time_column(name: str, column: Column) -> Column:
     return column
 
 
+def kind_of(column: Column) -> str:
+    """What `rows.clock.time_kind` is to say of a column of numbers or times."""
+    if column.kind != "time":
+        return "time"
+    return "durations" if column.is_duration else "dates"
+
+
 def instants_of(column: Column) -> Array:
     """A column of numbers or times as instants, NaN in its gaps."""
     if not column.divisor:

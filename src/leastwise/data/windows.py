@@ -16,6 +16,7 @@ from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.dealing import dealt
 from leastwise.kernels.jit import inline, kernel
 from leastwise.rows.block import Block, Source
+from leastwise.rows.clock import is_dated, time_kind
 from leastwise.rows.fields import Count, Magnitude, one_of
 from leastwise.rows.gathered import Gathered, gather, order_of
 from leastwise.support.errors import InputError, counted
@@ -95,7 +96,7 @@ def window_of(window: Any, min_rows: Any, timed: bool) -> Window | None:
 
 def times_of(rows: Block | Gathered) -> Array:
     """Each row's instant, or none if there is no `time`."""
-    return rows.groupings.get("dates", rows.groupings.get("time", _NO_TIMES))
+    return rows.groupings.get(time_kind(rows.groupings), _NO_TIMES)
 
 
 class Series(NamedTuple):
@@ -135,12 +136,12 @@ def series_of(source: Source, names: Sequence[str]) -> Series:
 
 def require_suitable_times(window: Window, rows: Gathered) -> None:
     """Refuse a duration that the times are not measured in."""
-    if window.is_duration and (window.unit == "units") == ("dates" in rows.groupings):
+    if window.is_duration and (window.unit == "units") == is_dated(rows.groupings):
         held, form = ("dates", "'90d'") if window.unit == "units" else ("numbers", "'90 units'")
         raise InputError(
             f"window={window.text!r} does not suit `time`, which holds {held}. Write it as {form}."
         )
-    if window.unit == "months" and "is_duration" in rows.groupings:
+    if window.unit == "months" and time_kind(rows.groupings) == "durations":
         raise InputError(
             f"window={window.text!r} needs a calendar, and `time` holds durations. Write it in days."
         )

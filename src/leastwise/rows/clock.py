@@ -4,6 +4,7 @@ An *instant* is a number, or a date in days. Where float64 would round some, as 
 they are complex, with what was rounded off as the imaginary part. NumPy sorts those rightly.
 """
 
+from collections.abc import Mapping
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -99,6 +100,19 @@ def clock_of(instants: Array, dated: bool) -> Clock | None:
     return None
 
 
+def time_kind(groupings: Mapping[str, Array]) -> str:
+    """The name that the instants have among some groupings, which says what they were: "dates",
+    "durations", or "time" for numbers."""
+    if "dates" in groupings:
+        return "dates"
+    return "durations" if "durations" in groupings else "time"
+
+
+def is_dated(groupings: Mapping[str, Array]) -> bool:
+    """Whether the instants count days."""
+    return time_kind(groupings) != "time"
+
+
 def instants_in(block: Block) -> Array | None:
     """The time of each row, if the fit has one."""
-    return block.groupings.get("dates", block.groupings.get("time"))
+    return block.groupings.get(time_kind(block.groupings))

@@ -16,7 +16,7 @@ from leastwise.estimators.correlated.series import Series
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.grouping import whole_labels
 from leastwise.kernels.jit import kernel
-from leastwise.rows.clock import clock_of
+from leastwise.rows.clock import clock_of, is_dated, time_kind
 from leastwise.support.errors import InputError
 
 _LARGEST_RHO, _STRIDE = 1 - 1e-9, 0.01
@@ -46,8 +46,7 @@ def _write_gaps(units: Array, steps: Array, order: Array, gaps: Array) -> int:
 
 def timing_of(series: Series) -> Timing:
     """Without `time`, each row of the source is a step, and one that was left out is a gap."""
-    dated = "dates" in series.groupings
-    instants = series.groupings.get("dates" if dated else "time")
+    instants, dated = series.groupings.get(time_kind(series.groupings)), is_dated(series.groupings)
     steps, step = series.places, "1 row"
     if instants is not None:
         if (clock := clock_of(np.unique(instants, sorted=True), dated)) is None:

@@ -17,7 +17,7 @@ from leastwise.results.checks.subject import Finding, Residuals, Subject, tested
 from leastwise.results.distributions import chi2_tail
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block, Pass
-from leastwise.rows.clock import clock_of, instants_in
+from leastwise.rows.clock import clock_of, instants_in, is_dated
 from leastwise.rows.panel import chunks
 
 # If the predictors leave less than this share of l's sum of squares, they explain all of it.
@@ -107,7 +107,7 @@ def _read_timed(block: Block, residuals: Residuals) -> list[tuple]:
     """The fitted rows' panels, instants and residuals, and whether the instants are dates."""
     values, copies = residuals.weighted(block)
     used = np.flatnonzero(copies)
-    return [(*Stamps.of(block, used), values[used], np.full(len(used), "dates" in block.groupings))]
+    return [(*Stamps.of(block, used), values[used], np.full(len(used), is_dated(block.groupings)))]
 
 
 def _read_lagged(

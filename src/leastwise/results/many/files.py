@@ -28,6 +28,7 @@ from leastwise.results.storage.model import (
     write_model,
 )
 from leastwise.rows.block import Weighting
+from leastwise.rows.clock import time_kind
 from leastwise.rows.fields import Count, Finite, Integers, Sizes, below, require, shape
 from leastwise.rows.gathered import PADDING, Gathered
 from leastwise.rows.products import Sums, record_length
@@ -156,7 +157,7 @@ def _read_windows(model: Model, stored: dict[str, Any], sizes: Sizes) -> tuple[I
     require(saved.remainders.shape in ((0, 0), (count, size)), "has remainders of other rows")
     groupings = {name: own for name, own in saved.groupings.items() if name != _REMAINDER}
     if _REMAINDER in saved.groupings:
-        name = "dates" if "dates" in groupings else "time"
+        name = time_kind(groupings)
         groupings[name] = groupings[name] + 1j * saved.groupings[_REMAINDER]
     values, remainders = (
         np.pad(own, ((0, PADDING), (0, 0))) if len(own) else own for own in saved[:2]

@@ -21,6 +21,7 @@ from leastwise.results.many.bulk import Compiled, room_for
 from leastwise.results.many.indexes import Index, Locator, places_in
 from leastwise.results.many.members import Figures, Model
 from leastwise.rows.block import Block, Source
+from leastwise.rows.clock import is_dated, time_kind
 from leastwise.rows.gathered import PADDING, order_of
 from leastwise.rows.products import Rows
 from leastwise.support.errors import InputError, Note, counted
@@ -38,14 +39,14 @@ _NANOSECONDS = 86_400 * 10**9  # In a day.
 _MOST_DAYS = 2**62 // _NANOSECONDS  # From 1970, that nanoseconds can count.
 
 
-def _plain_times(instants: Array, dates: bool) -> Array:
+def _plain_times(instants: Array, kind: str) -> Array:
     """Instants as their users know them."""
-    if dates:
+    if kind != "time":
         days = np.floor(instants.real)
         rest = np.round((instants.real - days + instants.imag) * _NANOSECONDS).astype(np.int64)
         needs_nanoseconds = (rest % 1000).any() and np.abs(days).max() < _MOST_DAYS
         since = rest.view("m8[ns]") if needs_nanoseconds else ((rest + 500) // 1000).view("m8[us]")
-        return days.astype("M8[D]") + since
+        return days.astype("M8[D]" if kind == "dates" else "m8[D]") + since
     whole = ((np.abs(instants.real) < 2**62) & (instants.real == np.floor(instants.real))).all()
     return (
         instants.real.astype(np.int64) + instants.imag.astype(np.int64) if whole else instants.real
@@ -102,8 +103,7 @@ class ByWindow(Index):
     def times(self) -> Array:
         """The time in each seat, as its user knows it."""
         rows = self.series.rows
-        times = _plain_times(times_of(rows), "dates" in rows.groupings)
-        return times - np.datetime64(0, "D") if "is_duration" in rows.groupings else times
+        return _plain_times(times_of(rows), time_kind(rows.groupings))
 
     @cached_property
     def parts(self) -> Keys:  # type: ignore[override]
@@ -174,7 +174,7 @@ def _latest_before(index: ByWindow, block: Block) -> Array:
     times, keys = times_of(block), index.series.groups
     if np.isnan(times).all():
         return np.full(block.rows, -1)
-    if ("dates" in block.groupings) != ("dates" in index.series.rows.groupings):
+    if is_dated(block.groupings) != is_dated(index.series.rows.groupings):
         raise InputError(
             "`time` holds dates in the fit or the new rows, and not in both. Convert one."
         )
