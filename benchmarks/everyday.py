@@ -71,16 +71,26 @@ def short_clusters():
     return Race(lambda: lw.ols(X, y, cluster=groups).coef, peers, against(peers["statsmodels"]()))
 
 
+def _with_errors(fit):
+    return (fit.coef, fit.se)[0]
+
+
+@case("small errors 100 x 5, the jackknife against CR1", 1, "cr3")
 @case("small errors 100 x 5, CR1", 1, "cr1")
 @case("small errors 100 x 5, HC3", 1, "hc3")
 @case("small errors 100 x 5, HC1", 1, "hc1")
 def small_errors(kind):
     X, y = problems.noise(100, 5)
     design, ours, theirs = sm.add_constant(X), {"cov_type": kind}, {"cov_type": kind.upper()}
-    if kind == "cr1":
+    if kind in ("cr1", "cr3"):
         ours["cluster"] = groups = np.arange(100) // 5
         theirs = {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
     peers = {"statsmodels": lambda: sm.OLS(y, design).fit(**theirs).bse}
+    if kind == "cr3":  # The peer has no such errors, so the coefficients are checked.
+        check = against(sm.OLS(y, design).fit().params)
+        return Race(
+            lambda: _with_errors(lw.ols(X, y, **ours)), peers, check, needed_of_peers=-np.inf
+        )
     return Race(lambda: lw.ols(X, y, **ours).se, peers, against(peers["statsmodels"]()))
 
 

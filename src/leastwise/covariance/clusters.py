@@ -149,7 +149,8 @@ def clustered(
     scoring: Scoring, kind: str, source: Source, n: int, rank: int
 ) -> tuple[Uncertainty, list[Note]]:
     """`kind` is "cr1", "cr2" or "cr3", or "cluster" for the best that the data's size allows."""
-    found, notes = cluster_scores(source, scoring, as_fitted=True), list[Note]()
+    found = cluster_scores(source, scoring, as_fitted=True)
+    notes: list[Note] = []
     ways, groups = list(found), list(found.values())
     counts = [len(own.labels) for way, own in found.items() if len(way) == 1]
     if min(counts) < 2:

@@ -15,10 +15,10 @@ import numpy as np
 from leastwise.covariance.clusterleverage import cluster_leverages, leverage_images
 from leastwise.covariance.groups import GroupSums, Way
 from leastwise.covariance.scoring import Scoring, identity
-from leastwise.covariance.stretching import Batch, Solved, leverages_of, solved
+from leastwise.covariance.stretching import Batch, Solved, inverted, leverages_of, solved
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import Numbering
-from leastwise.linalg.degrees import Degrees
+from leastwise.linalg.degrees import Degrees, Leverages
 from leastwise.rows.block import Source
 
 # M is formed for every cluster up to this many values in all, and always for this many clusters.
@@ -124,9 +124,17 @@ def _gathered(
     return Stretched(scores, bias, degrees, np.concatenate([own.blind for own in parts]))
 
 
+def _leverages_of_all(matrices: Floats, power: float, full: float) -> Leverages:
+    count = len(matrices)
+    return leverages_of([Batch(np.arange(count), matrices)], np.ones(count), power, full, count)
+
+
 def stretched_by(matrices: Floats, sums: Floats, power: float, scoring: Scoring) -> Stretched:
     """`stretched`, given every cluster's M and s."""
     (count, terms, _), full = matrices.shape, min(_ALONE, scoring.bread.full_leverage)
+    if found := inverted(matrices, np.ascontiguousarray(sums), power, full):
+        degrees = Degrees(partial(_leverages_of_all, matrices, power, full))
+        return Stretched(found[0], found[1], degrees, np.empty((0, terms)))
     every, shares = np.arange(count), np.ones(count)
     parts = solved([Batch(every, matrices)], sums, shares, power, full)
     clusters = [own.clusters for own in parts]
@@ -134,10 +142,7 @@ def stretched_by(matrices: Floats, sums: Floats, power: float, scoring: Scoring)
         kept, shares = _sample(np.einsum("gaa->g", matrices), terms)
         clusters = [Batch(np.arange(len(kept)), matrices[kept])]
     degrees = Degrees(partial(leverages_of, clusters, shares, power, full, count))
-    if len(parts) > 1:
-        return _gathered(parts, np.empty(sums.shape), every, identity(terms), degrees)
-    ((_, scores, excess, blind),) = parts
-    return Stretched(scores, identity(terms) + excess, degrees, blind)
+    return _gathered(parts, np.empty(sums.shape), every, identity(terms), degrees)
 
 
 def stretched(

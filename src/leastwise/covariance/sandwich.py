@@ -12,6 +12,7 @@ import numpy as np
 
 from leastwise.covariance.scoring import Scoring, triangles
 from leastwise.kernels.arrays import Floats
+from leastwise.kernels.jit import early_kernel
 from leastwise.linalg.conditioning import random_probe
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.uncertainty import Uncertainty
@@ -45,8 +46,17 @@ _RESOLUTION, _SUMMED_RESOLUTION = 1e-11, 1e-7
 _MANY_TERMS = 100
 
 
+@early_kernel
+def _divide_by_sizes(residuals: Floats, sizes: Floats) -> None:
+    for t in range(sizes.shape[0]):
+        if sizes[t] > 0:
+            for i in range(residuals.shape[0]):
+                residuals[i, t] /= sizes[t]
+
+
 def _scaled_residuals(block: Block, plane: Plane, sizes: Floats) -> Floats:
-    return read_residuals(block, plane) / sizes
+    _divide_by_sizes(residuals := read_residuals(block, plane), sizes)
+    return residuals
 
 
 def robust_to_residuals(
@@ -56,8 +66,7 @@ def robust_to_residuals(
     if estimate.uncertainty is None or estimate.fitted is None:
         return estimate
     sizes = estimate.answer.residual
-    divisors = np.array([size if size > 0 else 1.0 for size in sizes.tolist()])
-    influence = partial(_scaled_residuals, plane=estimate.fitted, sizes=divisors)
+    influence = partial(_scaled_residuals, plane=estimate.fitted, sizes=sizes)
     bread, rank = estimate.uncertainty._replace(scale=sizes), cast(int, estimate.rank)
     errors, notes = sandwich(bread, influence, kind, lags, source, n, rank)
     return estimate._replace(uncertainty=errors, notes=(*estimate.notes, *notes))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.covariance.scoring import identity
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel, routine
 from leastwise.kernels.simd import LANES, fma, load, splat, store, whole_vectors
@@ -98,19 +99,34 @@ def _write_gains(products: Floats, work: Floats, done: Array, gains: Floats) -> 
 @kernel
 def _stretch(
     matrices: Floats, sums: Floats, shares: Floats, work: Floats, done: Array, scores: Floats, excess: Floats
-) -> None:  # fmt: skip
-    """Stretch the `scores`, and add to the `excess`, for the clusters that can be `done`."""
-    size = matrices.shape[1]
+) -> bool:  # fmt: skip
+    """Stretch the `scores`, and add to the `excess`, for the clusters that can be `done`. Returns
+    whether all can. Without `shares`, each stands for one."""
+    size, all_done = matrices.shape[1], True
     for g in range(matrices.shape[0]):
         done[g] = _invert_complement(matrices[g], work)
+        all_done &= done[g]
+        share = shares[g] if shares.shape[0] else 1.0
         for i in range(size if done[g] else 0):
             for j in range(size):
-                excess[i, j] += shares[g] * (work[i, j] - matrices[g, i, j])
+                excess[i, j] += share * (work[i, j] - matrices[g, i, j])
             for t in range(sums.shape[0]):
                 score = sums[t, g, i]
                 for j in range(size):
                     score += work[i, j] * sums[t, g, j]
                 scores[t, g, i] = score
+    return all_done
+
+
+def inverted(matrices: Floats, sums: Floats, power: float, full: float) -> tuple | None:
+    """The jackknife's scores and bias, if the clusters make one part and all can be inverted. For
+    so few, to make batches of them would take longer than the work."""
+    if power != 1 or full < _INVERTIBLE or matrices.size > _PART_CELLS:
+        return None
+    count, terms, _ = matrices.shape
+    work, done = np.zeros((terms, whole_vectors(terms))), np.empty(count, bool)
+    found = np.empty(sums.shape), identity(terms).copy()
+    return found if _stretch(matrices, sums, np.empty(0), work, done, *found) else None
 
 
 def _by_inverse(batch: Batch, sums: Floats, shares: Floats) -> tuple[Array, Floats, Floats]:

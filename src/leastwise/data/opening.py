@@ -40,6 +40,7 @@ from leastwise.support.limits import require_room
 lazy from leastwise.data.distributed import inputs as on_dask
 lazy from leastwise.data.shifts import with_shifts
 
+_ARRAY = {np.ndarray}
 _PATH_MARK = re.compile(r"[/\\*]|\.[A-Za-z]\w*$")  # A folder, a glob or an extension.
 
 
@@ -111,10 +112,12 @@ def _labelled_table(x: Any, y: Any, options: Options) -> Table:
 
 def _beside(data: Any, y: Any, options: Options) -> tuple[Any, Options]:
     """The y and the options of rows that are in memory: in memory too, and paired with them."""
+    if _ARRAY.issuperset(map(type, (y, *options.values()))):
+        return y, options
     if options or is_dask(y):
         y, *values = computed(y, *options.values())
         options = dict(zip(options, values, strict=True))
-    if options or not (y is None or type(y) is np.ndarray):
+    if options or y is not None:
         require_aligned(data, y, *options.values())
     return y, options
 

@@ -100,6 +100,8 @@ def checked_number(option: str, value: Any) -> float:
 
 def groupings_in(labels: Any, option: str, most: int = MOST_GROUPINGS) -> list[Any]:
     """The groupings in an option: a list of names or of label vectors, a table of them, or just one."""
+    if type(labels) is np.ndarray and labels.ndim == 1:
+        return [labels]
     if getattr(labels, "ndim", len(getattr(labels, "shape", ()))) == 2 and labels.shape[1] > 1:
         columns = getattr(labels, "columns", None)
         found = list(labels.T) if columns is None else [labels[name] for name in columns]
@@ -144,11 +146,14 @@ def column_names(options: Options) -> list[str]:
 
 def recalled(options: Options, earlier: Options) -> dict[str, Any]:
     """What a fit remembers of its options: names and scalars that held for all its rows, else None."""
-    kept: dict[str, Any] = dict.fromkeys(options)
+    kept = {**earlier}
     for option, value in options.items():
-        if np.isscalar(value):
-            kept[option] = value if isinstance(value, str) else float(value)  # type: ignore[arg-type]
-    return {**earlier} | {o: v if earlier.get(o, v) == v else None for o, v in kept.items()}
+        if type(value) is np.ndarray or not np.isscalar(value):
+            value = None
+        elif not isinstance(value, str):
+            value = float(value)  # type: ignore[arg-type]
+        kept[option] = value if earlier.get(option, value) == value else None
+    return kept
 
 
 def resolve(
@@ -215,7 +220,8 @@ def _group_numbers(column: Column) -> Column:
     """Labels as ticks that depend on the label alone, so that every batch of rows agrees."""
     if column.kind == "label":
         return Column("number", (_label_ticks(column),), 1)
-    if column.chunks[0].dtype not in (np.uint64, object):
+    dtype = column.chunks[0].dtype
+    if not (dtype.kind == "O" or (dtype.kind == "u" and dtype.itemsize == 8)):
         return column
     values = column.values
     beyond = (values >= 2**63) | (values < -(2**63))

@@ -13,7 +13,7 @@ lazy from leastwise.kernels.disorder import DAMAGED, count_disorder
 
 def is_sparse_matrix(values: Any) -> bool:
     """Whether this is one of SciPy's sparse matrices or arrays."""
-    module = sys.modules.get("scipy.sparse")
+    module = None if type(values) is np.ndarray else sys.modules.get("scipy.sparse")
     return module is not None and module.issparse(values)
 
 

@@ -52,14 +52,14 @@ class Estimator[**Options, Result](Protocol):
 def estimator[**Options, Result](call: Callable[Options, Result]) -> Estimator[Options, Result]:
     """Refuse the options that an estimator cannot honour, and say which it has."""
     signature = _spelled_out(inspect.signature(call))
-    known = signature.parameters.keys()
+    known = frozenset(signature.parameters)
 
     @functools.wraps(call)
     def checked(*arguments: Any, **options: Any) -> Any:
-        for name in options.keys() - known if options else ():
-            hint = suggestion(
-                name, [option for option in known if option not in ("X", "y")], most=20
-            )
+        if not known.issuperset(options):
+            name = next(name for name in options if name not in known)
+            offered = [option for option in signature.parameters if option not in ("X", "y")]
+            hint = suggestion(name, offered, most=20)
             raise UnknownOption(f"{call.__name__} has no option {name!r}. {hint}")
         return call(*arguments, **options)
 
@@ -121,7 +121,7 @@ def _as_one_grouping(by: Any) -> Any:
 
 def solved(spec: Spec, source: Source, usage: Usage) -> Solution:
     """The spec's solution, with any fixed effects that the rows were opened with."""
-    if not any(map(is_effect, usage.options)):
+    if not (usage.options and any(map(is_effect, usage.options))):
         return spec.solve(source)
     with serial_blas:
         within = absorb(source, effects_in(usage.options))

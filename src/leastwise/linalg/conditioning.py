@@ -47,8 +47,8 @@ def spectral_norm(matrix: Floats) -> float:
     vector = matrix[np.argmax(np.einsum("ij,ij->i", matrix, matrix))]
     size = 0.0
     for _ in range(_POWER_STEPS):
-        image = matrix @ (vector / (np.linalg.norm(vector) or 1.0))
-        size, vector = float(np.linalg.norm(image)), image @ matrix
+        image = matrix @ (vector / (math.sqrt(vector.dot(vector)) or 1.0))
+        size, vector = math.sqrt(image.dot(image)), image @ matrix
     return size
 
 
