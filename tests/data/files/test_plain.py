@@ -52,9 +52,9 @@ def test_both_routes_agree(monkeypatch, marks, place):
         lines = ["id,x,y", *(f"a,{x},{y}" for x, y in values)]
         content = "\n".join([*lines[:place], odd, *lines[place:]])
         content = content.translate(str.maketrans(",.", marks))
-        monkeypatch.setattr(delimited, "_PLAIN_BYTES", 2**30)
+        monkeypatch.setattr(delimited, "repays_kernel", lambda _: False)
         expected = outcome(content)
-        monkeypatch.setattr(delimited, "_PLAIN_BYTES", 0)
+        monkeypatch.setattr(delimited, "repays_kernel", lambda _: True)
         assert outcome(content) == expected
 
 
@@ -72,9 +72,9 @@ def test_both_routes_agree_beside_text_and_dates(monkeypatch, place):
         "UK,1,#REF!,2",
     ]:
         content = "\r\n".join(["site,x,day,y", *lines[:place], odd, *lines[place:]])
-        monkeypatch.setattr(delimited, "_PLAIN_BYTES", 2**30)
+        monkeypatch.setattr(delimited, "repays_kernel", lambda _: False)
         expected = outcome(content, "y ~ day + x + site")
-        monkeypatch.setattr(delimited, "_PLAIN_BYTES", 0)
+        monkeypatch.setattr(delimited, "repays_kernel", lambda _: True)
         assert outcome(content, "y ~ day + x + site") == expected
 
 
@@ -98,7 +98,7 @@ def test_words_and_dates_are_declined_or_read_as_polars_reads_them(cell):
 
 
 def test_words_and_dates_need_no_plan(monkeypatch):
-    monkeypatch.setattr(delimited, "_PLAIN_BYTES", 0)
+    monkeypatch.setattr(delimited, "repays_kernel", lambda _: True)
     monkeypatch.setattr(parsing.Parser, "plan", None)
     days = [1, 4, 2, 9, 7, 3]
     rows = [f"{'ab'[n % 2]},2025-03-0{day},{2 * day + 5 * (n % 2)}\n" for n, day in enumerate(days)]

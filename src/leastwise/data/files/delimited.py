@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
+from operator import call
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from leastwise.data.columns import Column, Kind
 from leastwise.data.files.body import Body, body_of
@@ -22,19 +23,19 @@ from leastwise.data.files.dialect import (
 )
 from leastwise.data.files.header import SPACES
 from leastwise.data.files.heading import read_header
+from leastwise.data.files.plain import read_plain, repays_kernel
 from leastwise.data.files.text import Chunk, read_head, record_chunks
 from leastwise.data.frames import Frame
 from leastwise.data.remarks import Remarks
 from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request
 from leastwise.support.errors import InputError, counted
 from leastwise.support.forks import with_polars
+from leastwise.support.tasks import run_all
 from leastwise.support.threads import map_in_order
 lazy from leastwise.data.files.parsing import Parser, Plan
-lazy from leastwise.data.files.plain import read_plain
 lazy from leastwise.data.files.words import words_and_dates
 
-# Less text is left to Polars, so that a first fit need not compile the kernel for plain numbers.
-_PLAIN_BYTES = 2**18
+_SHARED_BYTES = 2**17  # Less text is read before another thread would wake.
 _PLAIN_SEPARATORS = frozenset(",;\t| ")
 _PLAIN = Meaning("number"), Meaning("number", ".")
 _MEANINGS = {"number": _PLAIN[0], "label": Meaning("label"), "time": Meaning("date", "%Y-%m-%d")}
@@ -144,8 +145,7 @@ class DelimitedFile:
         self, first: Chunk, places: dict[int, str], request: Request, known: Known, remarks: Remarks
     ) -> tuple[_Part, Callable[[Chunk], _Part]]:
         """The first chunk's rows, and the way to read the others, which that chunk decides."""
-        body, earlier = self.body(first), dict(known.meanings)
-        asked = request._replace(remarks=None)
+        earlier, asked = dict(known.meanings), request._replace(remarks=None)
         stated = {name: self.header.units.get(j, "") for j, name in places.items()}
 
         @cache  # Plain numbers need none, and so do not load Polars.
@@ -154,18 +154,22 @@ class DelimitedFile:
             return with_polars(parser.plan, body.data, earlier, self.pointed)
 
         may_be_plain = (
-            len(first.data) >= _PLAIN_BYTES
-            and not request.verbatim
+            not request.verbatim
             and self.dialect.na is None
             and self.header.width > 1
             and self.header.separator in _PLAIN_SEPARATORS.difference([self.dialect.decimal])
+            and repays_kernel(first.data)
         )
         reader = _Reader(self, places, asked, plan)
-        if may_be_plain and (started := reader.without_plan(first, body, earlier)):
-            part, reader = started
+        if may_be_plain:
+            body, started = self._beside_body(first, partial(reader.without_plan, earlier))
+        else:
+            body, started = self.body(first), None
+        if started:
+            found, reader = started
             self._note_units(stated, known, remarks)
             known.meanings = reader.meanings() | earlier
-            return part, reader.read
+            return reader.part(first, body, found), reader.read
         known.meanings |= plan().learnt
         remarks.tell(*plan().notes, *(plan().conventions if request.explaining else ()))
         written, mark = plan().units, plan().mark
@@ -174,7 +178,19 @@ class DelimitedFile:
             self._note_units(units, known, remarks)
         if may_be_plain and mark and mark != self.header.separator:
             reader = reader._replace(mark=mark, numbers=plan().plain)
-        return reader.plain(first, body) or reader.parsed(first, body), reader.read
+        found = reader.plain(body.data) or reader.parsed(body.data)
+        return reader.part(first, body, found), reader.read
+
+    def _beside_body[Result](
+        self, chunk: Chunk, read: Callable[[bytes], Result]
+    ) -> tuple[Body, Result]:
+        """A chunk's body, and what `read` makes of it. As that is usually the whole chunk, one thread
+        reads while another makes sure."""
+        if len(chunk.data) < _SHARED_BYTES:
+            return (body := self.body(chunk)), read(body.data)
+        tasks: list[Any] = [partial(read, chunk.data), partial(self.body, chunk)]
+        found, body = run_all(call, tasks)
+        return body, found if body.data == chunk.data else read(body.data)
 
 
 class _Reader(NamedTuple):
@@ -191,13 +207,13 @@ class _Reader(NamedTuple):
     kinds: Mapping[str, Kind] = frozendict()
 
     def without_plan(
-        self, first: Chunk, body: Body, earlier: Mapping[str, Meaning]
-    ) -> tuple[_Part, _Reader] | None:
+        self, earlier: Mapping[str, Meaning], data: bytes
+    ) -> tuple[Parsed, _Reader] | None:
         """The first chunk's rows and a reader of the rest, if each column is as plain as it is in the
         first row, and means what it did in `earlier` files."""
         dialect, separator = self.file.dialect, self.file.header.separator
         mark = dialect.decimal or (None if separator == ";" else ".")
-        cells = body.data[: body.data.find(b"\n")].split(separator.encode())
+        cells = data[: data.find(b"\n")].split(separator.encode())
         if not mark or len(cells) != self.file.header.width:
             return None
         numbers, kinds = [], dict[str, Kind]()
@@ -212,10 +228,11 @@ class _Reader(NamedTuple):
                 return None
         if kinds and (dialect.dates or self.request.explaining):
             return None
-        part = reader.plain(first, body, may_plan=False)
-        columns = part.batch.frame.columns(self.request.columns).values() if part else ()
+        found = reader.plain(data, may_plan=False)
         # A column with no value yet may turn out to be anything.
-        return (part, reader) if part and not any(c.is_empty() for c in columns) else None
+        if found is None or any(column.is_empty() for column in found.columns.values()):
+            return None
+        return found, reader
 
     def meanings(self) -> dict[str, Meaning]:
         """What the columns mean, if they were read without a plan."""
@@ -223,16 +240,18 @@ class _Reader(NamedTuple):
 
     def read(self, chunk: Chunk) -> _Part:
         # The kernel checks each record itself, but cannot tell a total at the end from data.
-        if chunk.last or self.file.header.separator == SPACES:
-            body = self.file.body(chunk)
-            return self.plain(chunk, body) or self.parsed(chunk, body)
-        return self.plain(chunk, Body(chunk.data)) or self.parsed(chunk, self.file.body(chunk))
+        needs_look = chunk.last or self.file.header.separator == SPACES
+        body = self.file.body(chunk) if needs_look else Body(chunk.data)
+        if (found := self.plain(body.data)) is None:
+            body = body if needs_look else self.file.body(chunk)
+            found = self.parsed(body.data)
+        return self.part(chunk, body, found)
 
-    def plain(self, chunk: Chunk, body: Body, may_plan: bool = True) -> _Part | None:
-        """The chunk's rows, unless the kernel declines them."""
+    def plain(self, data: bytes, may_plan: bool = True) -> Parsed | None:
+        """The rows of some records, unless the kernel declines them."""
         header, others = self.file.header, sorted(self.places.keys() - self.numbers)
         marks = header.separator + self.mark
-        found = self.numbers and read_plain(body.data, marks, header.width, self.numbers, others)
+        found = self.numbers and read_plain(data, marks, header.width, self.numbers, others)
         if not found:
             return None
         rows = found.numbers.shape[1]
@@ -246,7 +265,7 @@ class _Reader(NamedTuple):
             return None
         pairs = zip(self.numbers, found.numbers, strict=True)
         columns = {self.places[j]: Column("number", (values,)) for j, values in pairs}
-        return self._part(chunk, body, rest._replace(columns=columns | rest.columns))
+        return rest._replace(columns=columns | rest.columns)
 
     def _words(self, records: bytes, places: list[int], rows: int) -> Parsed | None:
         """The other columns, if they are still of their `kinds`."""
@@ -257,11 +276,11 @@ class _Reader(NamedTuple):
         codes = {name: Codes(are_codes(column.labels)) for name, column in columns.items()}
         return Parsed(columns, rows, codes if self.request.fitting else {}, [])
 
-    def parsed(self, chunk: Chunk, body: Body) -> _Part:
+    def parsed(self, data: bytes) -> Parsed:
         plan = self.plan()
-        return self._part(chunk, body, with_polars(plan.parser.read, body.data, plan))
+        return with_polars(plan.parser.read, data, plan)
 
-    def _part(self, chunk: Chunk, body: Body, found: Parsed) -> _Part:
+    def part(self, chunk: Chunk, body: Body, found: Parsed) -> _Part:
         columns = found.columns
         frame = Frame(list(columns), found.rows, list(columns.values()).__getitem__)
         batch = Batch(frame, self.file.name, 0, chunk.share_done, found.verbatim)

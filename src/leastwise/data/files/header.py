@@ -14,6 +14,7 @@ SPACES = " "  # As a separator, any run of spaces and tabs.
 UNIT_IN_NAME = re.compile(r" ?(\([^()\0]+\)|\[[^\[\]\0]+\])(?=\0|$)")
 _SEPARATORS = (",", ";", "\t", "|", SPACES)
 _DEEPEST_HEADER, _ROWS_JUDGED, _CELLS_JUDGED = 200, 12, 8
+_FIRST_LINES = 32  # Enough to judge a table that starts the file.
 
 
 class Line(NamedTuple):
@@ -101,8 +102,20 @@ def _value_share(rows: list[list[str]]) -> float:
 
 def find_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -> Match:
     """The row with the most wanted names and, among equals, the first that is as wide as the data."""
+    best, is_sure = _best_match(text, _FIRST_LINES, wanted, dialect)
+    if not (best and is_sure and any(map(is_value, _below(best.lines, 0)[0]))):
+        best = _best_match(text, 2 * _DEEPEST_HEADER, wanted, dialect)[0]
+    if best is None:
+        raise InputError(f"{name} is empty. Check the export, or the command that feeds it.")
+    return best
+
+
+def _best_match(
+    text: str, count: int, wanted: Sequence[str], dialect: Dialect
+) -> tuple[Match | None, bool]:
+    """The best of the first `count` lines, and whether no later one could do better."""
     skipped = dialect.skip_rows or 0
-    texts = [line + "\n" for line in text.split("\n", skipped + 2 * _DEEPEST_HEADER)[skipped:-1]]
+    texts = [line + "\n" for line in text.split("\n", skipped + count)[skipped:-1]]
     sought, best = {folded(column) for column in wanted}, None
     best_score: tuple[float, ...] = ()
     separators = [dialect.separator] if dialect.separator else _SEPARATORS
@@ -123,7 +136,5 @@ def find_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -
             if score > best_score:
                 best, best_score = Match(separator, lines, place, row, width, found), score
                 if sought and found == len(sought) and fits and plainly and not place:
-                    return best  # No other row can do better.
-    if best is None:
-        raise InputError(f"{name} is empty. Check the export, or the command that feeds it.")
-    return best
+                    return best, 2 * len(lines) > len(texts)  # Unless most were blank.
+    return best, False

@@ -14,10 +14,13 @@ import numpy as np
 from leastwise.data.files.records import count_lines
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, kernel
+from leastwise.kernels.ready import is_compiled
 from leastwise.kernels.simd import fma
 
 _QUOTE, _NEWLINE, _HASH, _MINUS, _PLUS, _ZERO, _E, _N, _A = b'"\n#-+0eNA'
 _LOWER_CASE = 32
+# Less text is left to Polars until the kernel is compiled, so that a first fit need not wait.
+_WORTH_COMPILING = 2**18
 _SKIPPED, _COPIED = -1, -2  # In place of a column's slot.
 # float64 holds these exactly, so one operation rounds rightly.
 _EXACT_POWER, _EXACT_DIGITS = 22, 15
@@ -151,6 +154,11 @@ class Plain(NamedTuple):
 
     numbers: Floats
     others: bytes
+
+
+def repays_kernel(data: bytes) -> bool:
+    """Whether to try `read_plain` on a file that starts with this text."""
+    return len(data) >= _WORTH_COMPILING or is_compiled(_parse)
 
 
 def read_plain(

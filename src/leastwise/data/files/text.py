@@ -20,7 +20,7 @@ from leastwise.support.errors import InputError
 CHUNK_BYTES = 2**22
 # Each column costs some time in each chunk, so a wide file's chunks keep about a hundred rows.
 _BYTES_PER_COLUMN = 2**10
-_HEAD_BYTES, _HEAD_LINES, _LONGEST_RECORD = 2**18, 20, 2**26
+_HEAD_BYTES, _HEAD_LINES, _LONGEST_RECORD = 2**16, 20, 2**26
 _JUDGED_BYTES = 2**15  # Judging a whole chunk would take as long as parsing it.
 _BLANK_LINE, _SEAM_SHARE = re.compile(rb"\n[,;\t ]*\n"), 2**10
 _CRLF = np.frombuffer(b"\r\n", np.uint16)[0]
