@@ -86,6 +86,27 @@ def add_while_fetching(
 
 
 @inline
+def add_own_products(
+    panel: Floats, a: int, rows: int, out: Floats, fetches: tuple[Fetch, Fetch]
+) -> None:
+    """`add_while_fetching` for a tile on the diagonal, whose ten upper sums always fit."""
+    zero = s00 = s01 = s02 = s03 = s11 = s12 = s13 = s22 = s23 = s33 = splat(0.0)
+    (address, stride), (other, other_stride) = fetches
+    for i in range(0, rows, LANES):
+        prefetch(address)
+        prefetch(other)
+        address, other = address + stride, other + other_stride
+        x0, x1, x2, x3 = load_quad(panel, a, i)
+        s00, s01, s02, s03 = add_scaled((s00, s01, s02, s03), x0, (x0, x1, x2, x3))
+        s11, s12, s13 = fma(x1, x1, s11), fma(x1, x2, s12), fma(x1, x3, s13)
+        s22, s23, s33 = fma(x2, x2, s22), fma(x2, x3, s23), fma(x3, x3, s33)
+    add_totals(out, a, a, (s00, s01, s02, s03))
+    add_totals(out, a + 1, a, (zero, s11, s12, s13))
+    add_totals(out, a + 2, a, (zero, zero, s22, s23))
+    add_totals(out, a + 3, a, (zero, zero, zero, s33))
+
+
+@inline
 def _splat_column(matrix: Floats, n: int) -> Quad:
     return splat(matrix[0, n]), splat(matrix[1, n]), splat(matrix[2, n]), splat(matrix[3, n])
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import early_kernel, routine, variable
-from leastwise.kernels.tiles import TILE, add_products, add_while_fetching, whole_tiles
+from leastwise.kernels.jit import early_kernel, inline, routine, variable
+from leastwise.kernels.simd import LANES, fma, load, splat, total
+from leastwise.kernels.tiles import TILE, add_own_products, add_while_fetching, whole_tiles
 from leastwise.rows.ahead import PANELS_AHEAD, blank_shares, share_out, to_fetch, turns_for_each
 from leastwise.rows.block import Block, Pass
 from leastwise.rows.coded import Coded, coded_parts
@@ -65,8 +66,20 @@ def _add_triangle(panel: Floats, rows: int, shares: Array, later: int, products:
                     to_fetch(shares, turn, each, later, rows),
                     to_fetch(shares, turn + 1, each, later, rows),
                 )
-                add_while_fetching(panel, a, b, 1 + width, rows, products, a, b, fetches)
+                if a == b:
+                    add_own_products(panel, a, rows, products, fetches)
+                else:
+                    add_while_fetching(panel, a, b, 1 + width, rows, products, a, b, fetches)
                 turn += 2
+
+
+@inline
+def _sum_of_squares(panel: Floats, j: int, rows: int) -> float:
+    first = second = third = splat(0.0)  # In rotation, so that none waits for its last step.
+    for i in range(0, rows, LANES):
+        values = load(panel, j, i)
+        first, second, third = second, third, fma(values, values, first)
+    return total(first + second + third)
 
 
 @early_kernel
@@ -81,23 +94,19 @@ def _accumulate(
     counters: Array,
     products: Floats,
     squares: Floats,
-    tile: Floats,
     shares: Array,
 ) -> bool:
     """Sum and centre the products. Returns whether the origin was near enough to the means."""
-    step, width, (height, size) = panel.shape[1] - SKEW, survey.shape[1], products.shape
-    lead, corner = 1 + width - targets, variable(0)
+    step, width, height = panel.shape[1] - SKEW, survey.shape[1], products.shape[0]
+    lead = 1 + width - targets
     share_out(table, rows, step, shares)
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
         length = prepare_panel(table, weights, start, count, panel, targets, survey, counters)
         if length:
             _add_triangle(panel, length, shares, start + PANELS_AHEAD * step, products)
-        for a in range(height, size if length else 0, TILE):
-            add_products(panel, a, a, length, tile, corner, corner)
-            for m in range(TILE):
-                squares[a + m] += tile[m, m]
-                tile[m, m] = 0.0
+            for j in range(height, 1 + width):
+                squares[j] += _sum_of_squares(panel, j, length)
     near = True
     for i in range(1, 1 + width):
         squares[i] = shifted = products[i, i] if i < height else squares[i]
@@ -146,8 +155,8 @@ def read_gram(block: Block, targets: int, centred: bool) -> Gram:
             np.zeros(shape[1]),
         )
         reading = layout.table, layout.weights, block.rows, panel, targets, centred
-        scratch = np.zeros((TILE, TILE)), blank_shares(width)
-        if _accumulate(*reading, survey, counters, products, squares, *scratch) or last_try:
+        shares = blank_shares(width)
+        if _accumulate(*reading, survey, counters, products, squares, shares) or last_try:
             break
         survey[ORIGIN] += survey[MEAN]
     rows = products[: 1 + width - targets]

@@ -91,10 +91,18 @@ def _copy_down(
 def _copy_across(
     piece: tuple[int, int, int, int], kind: int, rows: int, panel: Floats, first: int
 ) -> Vector:
-    """Copy whole vectors of contiguous rows, which have at least a vector's worth of columns."""
+    """Copy whole vectors of contiguous rows."""
     address, size, row_step, count = piece
     poison = zero = splat(0.0)
     ahead = (2 * LANES + _PREFETCH_BYTES // (abs(row_step) + 1)) * row_step
+    if count < LANES:
+        for i in range(0, rows, LANES):
+            place = address + i * row_step
+            for n in range(0, LANES, 2):
+                prefetch(place + ahead + n * row_step)
+            sums = copy_transposed(panel, first, i, place, kind, row_step, LANES, count)
+            poison = fma(sums, zero, poison)
+        return poison
     for i in range(0, rows, LANES):
         for j in range(0, count, LANES):
             at = j if j + LANES <= count else count - LANES  # The last square overlaps.
@@ -147,7 +155,7 @@ def _copy_piece(table: Array, n: int, start: int, rows: int, panel: Floats, firs
             else:
                 sums = _copy_down(place, kind, size, rows, False, panel, first + j)
             poison = fma(sums, zero, poison)
-    elif is_whole and column_step == size and count >= LANES and is_float:
+    elif is_whole and column_step == size and is_float:
         piece = address, size, row_step, count
         if kind == FLOAT64:
             poison = _copy_across(piece, variable(FLOAT64), rows, panel, first)

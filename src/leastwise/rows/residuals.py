@@ -196,9 +196,8 @@ def _accumulate(
         if load_panel(table, weights, start, count, panel)[0] == 0:
             continue
         length, later = padded(count), start + PANELS_AHEAD * step
-        for i in range(length):
-            inexact = weights_low.shape[0] > 0 and panel[0, i] > 0
-            panel[out + 2, i] = weights_low[start + i] if inexact else 0.0
+        for i in range(length if weights_low.shape[0] else 0):
+            panel[out + 2, i] = weights_low[start + i] if panel[0, i] > 0 else 0.0
         for t in range(terms.shape[1]):
             y = predictors + chosen[t]
             _subtract_plane(panel, length, twins, origin, terms, t, y, out, shares, later)
@@ -206,8 +205,11 @@ def _accumulate(
             level = level_low = squares = zero
             for i in range(0, length, LANES):
                 residual, low = two_sum(load(panel, out, i) * unit, load(panel, out + 1, i) * unit)
-                cross = residual * load(panel, out + 2, i)
-                pull, pull_low = add_product(zero, cross, load(panel, 0, i), residual, low)
+                weight = load(panel, 0, i)
+                pull = weight * residual
+                pull_low = fma(weight, low, fma(weight, residual, -pull))
+                if weights_low.shape[0]:
+                    pull_low = fma(residual, load(panel, out + 2, i), pull_low)
                 store(panel, out, i, pull)
                 store(panel, out + 1, i, pull_low)
                 level, lost = two_sum(level, pull)
