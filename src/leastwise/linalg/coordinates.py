@@ -12,8 +12,11 @@ from leastwise.linalg.conditioning import Inverse, level_root
 from leastwise.linalg.planes import stepped
 from leastwise.rows.block import Block, Schema
 from leastwise.rows.moments import Moments
+from leastwise.rows.panel import chunk_rows
 from leastwise.rows.residuals import Plane
 from leastwise.rows.transform import transformed
+
+_MOST_ROWS = 2048  # In a chunk. With few columns, a longer one is mostly spare room to be cleared.
 
 
 class Coordinates(NamedTuple):
@@ -37,7 +40,10 @@ class Coordinates(NamedTuple):
         first, moments = self.first, self.moments
         out[:first, : block.rows] = self.level
         if self.matrix.size:
-            for rows, _, z, _ in transformed(block, moments.origin, moments.mean, self.matrix):
+            step = min(chunk_rows(block), _MOST_ROWS)
+            for rows, _, z, _ in transformed(
+                block, moments.origin, moments.mean, self.matrix, step
+            ):
                 out[first : self.terms, rows] = z
 
     def moved(self, plane: Plane, points: Floats) -> Plane:

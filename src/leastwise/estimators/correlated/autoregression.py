@@ -6,6 +6,8 @@ that is Prais and Winsten's transformation.
 """
 
 import math
+from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +17,15 @@ from scipy.linalg import lapack
 from leastwise.estimators.correlated.series import Series
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.grouping import whole_labels
-from leastwise.kernels.jit import kernel
+from leastwise.kernels.jit import inline, kernel
+from leastwise.kernels.tiles import TILE, add_products, whole_tiles
 from leastwise.rows.clock import clock_of, is_dated, time_kind
+from leastwise.rows.panel import SKEW, aligned, padded
 from leastwise.support.errors import InputError
 
 _LARGEST_RHO, _STRIDE = 1 - 1e-9, 0.01
 _FEWEST_PAIRS = 2
+_PANEL_ROWS = 256  # Their pairs stay in the cache.
 
 
 class Timing(NamedTuple):
@@ -75,56 +80,66 @@ def timing_of(series: Series) -> Timing:
     return Timing(order, gaps, step)
 
 
+@inline
+def _link(rho: float, gap: int) -> tuple[float, float]:
+    """a and 1/√(1 - a²), for a row that is `gap` steps after another."""
+    link = rho if gap == 1 else math.pow(rho, float(gap)) if gap else 0.0
+    return link, 1 / math.sqrt((1 - link) * (1 + link))
+
+
 @kernel
-def _whiten(columns: Floats, order: Array, links: Floats, scales: Floats, out: Floats) -> None:
+def _whiten(columns: Floats, order: Array, gaps: Array, rho: float, out: Floats) -> None:
+    gap, link, scale = 0, 0.0, 1.0
     for j in range(columns.shape[0]):
         earlier = 0.0
         for n in range(order.shape[0]):
+            if gaps[n] != gap:
+                gap = gaps[n]
+                link, scale = _link(rho, gap)
             value = columns[j, np.uint64(order[n])]
-            out[j, n], earlier = (value - links[n] * earlier) * scales[n], value
+            out[j, n], earlier = (value - link * earlier) * scale, value
 
 
 @kernel
-def _transpose(columns: Floats, order: Array, links: Floats, scales: Floats, out: Floats) -> None:
+def _transpose(columns: Floats, order: Array, gaps: Array, rho: float, out: Floats) -> None:
+    gap, link, scale = 0, 0.0, 1.0
     for j in range(columns.shape[0]):
         later = 0.0
-        for n in range(order.shape[0] - 1, -1, -1):
-            value = columns[j, n] * scales[n]
-            out[j, np.uint64(order[n])], later = value - later, links[n] * value
+        for back in range(order.shape[0]):
+            n = np.uint64(order.shape[0] - 1 - back)
+            if gaps[n] != gap:
+                gap = gaps[n]
+                link, scale = _link(rho, gap)
+            value = columns[j, n] * scale
+            out[j, np.uint64(order[n])], later = value - later, link * value
 
 
 class Autoregression(NamedTuple):
-    """A `Noise`. In the timing's order, `links` is each row's a, and `scales` is 1/√(1 - a²)."""
+    """A `Noise`, whose whitened rows are in the timing's order."""
 
-    order: Array
-    links: Floats
-    scales: Floats
+    timing: Timing
+    rho: float
     condition: float
     log_determinant: float
 
-    def whiten(self, matrix: Floats) -> Floats:
-        out = np.empty(matrix.shape[::-1])
-        _whiten(np.ascontiguousarray(matrix.T), self.order, self.links, self.scales, out)
+    def _through(self, transform: Callable[..., None], matrix: Floats) -> Floats:
+        columns, out = np.ascontiguousarray(matrix.T), np.empty(matrix.shape[::-1])
+        transform(columns, self.timing.order, self.timing.gaps, self.rho, out)
         return out.T
 
+    def whiten(self, matrix: Floats) -> Floats:
+        return self._through(_whiten, matrix)
+
     def transposed(self, whitened: Floats) -> Floats:
-        out = np.empty(whitened.shape[::-1])
-        _transpose(np.ascontiguousarray(whitened.T), self.order, self.links, self.scales, out)
-        return out.T
+        return self._through(_transpose, whitened)
 
 
 def autoregression(
     timing: Timing, products: Products, rho: float, amplification: float
 ) -> Autoregression:
     """Rounding in ρ goes with the columns' `amplification`, and counts as the correlation's."""
-    links = np.where(timing.gaps == 1, rho, 0.0)
-    if len(products.gaps) > 1:
-        links[timing.gaps > 1] = rho ** timing.gaps[timing.gaps > 1]
     condition = max(amplification, 4.0) * (1 + abs(rho)) / (1 - abs(rho))
-    scales = 1 / np.sqrt((1 - links) * (1 + links))
-    return Autoregression(
-        timing.order, links, scales, condition, float(products.log_determinant(rho))
-    )
+    return Autoregression(timing, rho, condition, float(products.log_determinant(rho)))
 
 
 @kernel
@@ -171,30 +186,48 @@ class Products(NamedTuple):
 
 
 @kernel
-def _write_pairs(columns: Floats, order: Array, places: Array, out: Floats) -> None:
-    """For the rows at some places in the `order`: their changes, and under those the rows before."""
-    width = columns.shape[0]
-    for j in range(width):
-        for n in range(places.shape[0]):
-            place = np.uint64(places[n])
-            earlier = out[width + j, n] = columns[j, np.uint64(order[place - np.uint64(1)])]
-            out[j, n] = columns[j, np.uint64(order[place])] - earlier
+def _add_pairs(
+    terms: Floats, residuals: Floats, order: Array, places: Array, panel: Floats, gram: Floats
+) -> None:
+    """For the rows at some places in the `order`, add up the products of their changes and the rows
+    before them."""
+    width, step = terms.shape[0] + 1, panel.shape[1] - SKEW
+    for start in range(0, places.shape[0], step):
+        own = places[start : start + step]
+        length = padded(own.shape[0])
+        for j in range(width):
+            column = terms[j] if j < width - 1 else residuals
+            for n in range(own.shape[0]):
+                place = np.uint64(own[n])
+                earlier = panel[width + j, n] = column[np.uint64(order[place - np.uint64(1)])]
+                panel[j, n] = column[np.uint64(order[place])] - earlier
+            for n in range(own.shape[0], length):
+                panel[j, n] = panel[width + j, n] = 0.0
+        for a in range(0, gram.shape[0], TILE):
+            for b in range(a, gram.shape[0], TILE):
+                add_products(panel, a, b, length, gram, a, b)
+    for a in range(gram.shape[0]):
+        for b in range(a):
+            gram[a, b] = gram[b, a]
 
 
-def products_of(columns: Floats, timing: Timing) -> Products:
-    """From `columns`, shape (terms + 1, rows), in the source's order."""
-    by_gap, width = np.argsort(timing.gaps, kind="stable"), len(columns)
+def products_of(terms: Floats, residuals: Floats, timing: Timing) -> Products:
+    """From `terms`, shape (terms, rows), and `residuals`, in the source's order."""
+    by_gap, width = timing.gaps.argsort(kind="stable"), len(terms) + 1
     ordered = timing.gaps[by_gap]
-    starts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
-    firsts, *others = np.split(by_gap, starts)
-    sums = np.empty((len(others), 3, width, width))
-    for own, rows in zip(sums, others, strict=True):
-        _write_pairs(columns, timing.order, rows, both := np.empty((2 * width, len(rows))))
-        gram = both @ both.T
+    starts = (ordered[1:] != ordered[:-1]).nonzero()[0] + 1
+    ends = [*starts.tolist(), len(ordered)]
+    sums, size = np.empty((len(starts), 3, width, width)), whole_tiles(2 * width)
+    panel = aligned(size, _PANEL_ROWS + SKEW)
+    for own, (start, end) in zip(sums, pairwise(ends), strict=True):
+        gram = np.zeros((size, size))
+        _add_pairs(terms, residuals, timing.order, by_gap[start:end], panel, gram)
+        gram = gram[: 2 * width, : 2 * width]
         crossed = gram[:width, width:]
         own[:] = gram[:width, :width], crossed + crossed.T, gram[width:, width:]
-    first = columns[:, timing.order[firsts]]
-    return Products(first @ first.T, ordered[starts], np.array([*map(len, others)]), sums)
+    rows = timing.order[by_gap[: ends[0]]]
+    first = np.concatenate([terms[:, rows], residuals[None, rows]])
+    return Products(first @ first.T, ordered[starts], np.array(ends[1:]) - starts, sums)
 
 
 def iterated_rho(products: Products) -> float:

@@ -14,10 +14,12 @@ from scipy import special
 
 from leastwise.estimators.correlated.autoregression import Products
 from leastwise.kernels.arrays import Floats
+from leastwise.kernels.jit import kernel
 
 _NODES, _FEWEST_USED, _MOST_ZOOMS = 48, 16, 20
 _NEGLIGIBLE = 12.0  # In the logarithm of a density.
 _TAIL = 0.025
+_NORMAL_REACH = -float(special.ndtri(_TAIL))
 _MOST_STEPS, _CONVERGED = 100, 1e-12
 
 
@@ -46,18 +48,26 @@ def _posterior(products: Products, df: int) -> _Nodes:
     return _Nodes(rhos[used], shares / shares.sum())
 
 
-def _equivalent_deviations(deviations: Floats, shares: Floats) -> Floats:
-    """For each column, the deviation of the normal that has the same 95% interval as their mixture."""
-    normal = -special.ndtri(_TAIL)
-    reach = normal * np.exp(shares @ np.log(deviations))
-    for _ in range(_MOST_STEPS):
-        z = reach / deviations
-        slope = shares @ (z * np.exp(-z * z / 2)) / math.sqrt(2 * math.pi)
-        step = ((shares @ special.ndtr(-z) - _TAIL) / slope).clip(-0.5, 0.5)
-        reach *= np.exp(step)
-        if np.abs(step).max() < _CONVERGED:
-            break
-    return reach / normal
+@kernel
+def _write_deviations(variances: Floats, shares: Floats, out: Floats) -> None:
+    """For each column, the deviation of the normal that has the same 95% interval as the mixture.
+    The end of that interval is found by Newton's method in its logarithm."""
+    for j in range(out.shape[0]):
+        logarithm = 0.0
+        for n in range(shares.shape[0]):
+            logarithm += shares[n] * math.log(variances[n, j]) / 2
+        reach = _NORMAL_REACH * math.exp(logarithm)
+        for _ in range(_MOST_STEPS):
+            tail = slope = 0.0
+            for n in range(shares.shape[0]):
+                z = reach / math.sqrt(variances[n, j])
+                tail += shares[n] * math.erfc(z / math.sqrt(2)) / 2
+                slope += shares[n] * z * math.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+            step = min(max((tail - _TAIL) / slope, -0.5), 0.5)
+            reach *= math.exp(step)
+            if abs(step) < _CONVERGED:
+                break
+        out[j] = reach / _NORMAL_REACH
 
 
 def adjusted_covariance(products: Products, rho: float, triangle: Floats, df: int) -> Floats:
@@ -72,6 +82,7 @@ def adjusted_covariance(products: Products, rho: float, triangle: Floats, df: in
     points, own, covariances, textbook = points[:-1], points[-1], covariances[:-1], covariances[-1]
     _, axes = np.linalg.eigh(np.einsum("n,nij->ij", shares, covariances))
     variances = ((covariances @ axes) * axes).sum(axis=1)
-    root = axes * _equivalent_deviations(np.sqrt(variances), shares)
+    _write_deviations(variances, shares, deviations := np.empty(len(axes)))
+    root = axes * deviations
     shifts = (points - own) * np.sqrt(shares)[:, None]
     return (root @ root.T + shifts.T @ shifts) / textbook.diagonal().mean()

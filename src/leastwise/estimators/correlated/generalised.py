@@ -8,7 +8,6 @@ import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy import linalg
 from scipy.linalg import lapack
 
 from leastwise.estimators.correlated.series import Series, series_of
@@ -21,13 +20,16 @@ from leastwise.linalg.constant import variation_about_mean
 from leastwise.linalg.coordinates import Coordinates, coordinates_of
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor
+from leastwise.linalg.leastsquares import on_columns
 from leastwise.linalg.planes import centre_from, coefficients
+from leastwise.linalg.rank import Basis
 from leastwise.linalg.summary import summarise
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution
-from leastwise.rows.block import Source
+from leastwise.rows.block import Block, Source
 from leastwise.rows.fields import Finite
+from leastwise.rows.householder import read_moments
 from leastwise.rows.moments import column_norms
 from leastwise.rows.residuals import Plane
 from leastwise.support.errors import InputError, Note, counted
@@ -63,6 +65,7 @@ class Ordinary(NamedTuple):
     """The fit that ignores the correlation. In its `axes`, the rows' `terms` are orthonormal."""
 
     factor: Factor
+    basis: Basis
     estimate: Estimate
     collinear: str
     series: Series
@@ -86,57 +89,63 @@ def ordinary_fit(source: Source, collinear: str, spare: int) -> Ordinary:
             f"Correlated noise needs a term, and {counted(spare, 'row')} more than terms. This "
             f"has {counted(rows, 'row')} for {counted(axes.terms, 'term')}. Use fewer terms."
         )
-    estimate = Factor.least_squares(factor, collinear, known_noise=False)
+    estimate = on_columns(factor.moments, basis, source.schema, source, collinear, False)
     series = series_of(source, rows)
     terms, residuals = series.terms(axes), series.residuals(estimate.plane)
-    return Ordinary(factor, estimate, collinear, series, axes, terms, residuals)
+    return Ordinary(factor, basis, estimate, collinear, series, axes, terms, residuals)
 
 
 class Generalised(NamedTuple):
-    """The whitened terms are `orthonormal @ triangle`, and `errors` has the former's coordinates."""
+    """The whitened `terms` are Q @ `triangle`, and `errors` has the coordinates of that Q."""
 
     answer: Answer
     errors: Uncertainty
-    orthonormal: Floats
+    terms: Floats
     triangle: Floats
     residuals: Floats  # Whitened.
 
+    def orthonormal(self) -> Floats:
+        """Q."""
+        return lapack.dtrtrs(self.triangle, self.terms.T, trans=1)[0].T
 
-def _refined(start: Ordinary, noise: Noise, triangle: Floats) -> tuple[Plane, Floats, Floats]:
-    """The plane, its whitened residuals, and the length of its last step."""
-    axes, plane, earlier = start.axes, start.plane, np.full(1, np.inf)
-    origin, centre = plane.origin[: len(axes.matrix)], centre_from(plane, axes.moments)
-    residuals = noise.whiten(start.residuals)
+
+def _refined(
+    start: Ordinary, noise: Noise, triangle: Floats, step: Floats
+) -> tuple[Plane, Floats, Floats, Floats]:
+    """From a first `step` along Q: the plane, its whitened residuals, their norms, and the length
+    of the last step, which is always found on the rows."""
+    axes, earlier = start.axes, np.full(1, np.inf)
+    origin, centre = start.plane.origin[: len(axes.matrix)], centre_from(start.plane, axes.moments)
+    plane = axes.moved(start.plane, lapack.dtrtrs(triangle, step)[0].T)
+    residuals = noise.whiten(start.series.residuals(plane))
+    norms = column_norms(residuals)
     for _ in range(_MOST_STEPS):
         # Residuals of about unit length keep their products with x in range.
-        unit = np.ldexp(1.0, np.frexp(column_norms(residuals))[1])
+        unit = np.ldexp(1.0, np.frexp(norms)[1])
         sums = start.series.combination(origin, noise.transposed(residuals / unit))
         slopes = (sums[:, 1:] - sums[:, :1] * centre) @ axes.matrix
-        gradient = np.hstack([sums[:, : axes.first] * axes.level, slopes])
+        gradient = np.concatenate([sums[:, : axes.first] * axes.level, slopes], axis=1)
         step = lapack.dtrtrs(triangle, gradient.T, trans=1)[0] * unit
         plane = axes.moved(plane, lapack.dtrtrs(triangle, step)[0].T)
         length = column_norms(step)
-        if (lost_in_rounding := length <= 4 * EPSILON * column_norms(residuals)).all():
+        if (lost_in_rounding := length <= 4 * EPSILON * norms).all():
             break
         residuals = noise.whiten(start.series.residuals(plane))
+        norms = column_norms(residuals)
         if (lost_in_rounding | (length > earlier / 4)).all():
             break
         earlier = length
-    return plane, residuals, length
+    return plane, residuals, norms, length
 
 
-def _unit_errors(
-    start: Ordinary, noise: Noise, orthonormal: Floats, triangle: Floats
-) -> Uncertainty:
+def _unit_errors(start: Ordinary, triangle: Floats) -> Uncertainty:
     """The errors for noise of size one, about the means that the correlation gives."""
-    axes, first = start.axes, start.axes.first
-    inverse = start.factor.basis(start.collinear == "drop").inverse
-    origin, mean = start.plane.origin, np.zeros_like(start.plane.origin)
-    if first:
-        (sums,) = start.series.combination(
-            origin[: len(axes.matrix)], noise.transposed(orthonormal[:, :1])
-        )
-        mean[: len(axes.matrix)] = sums[1:] / sums[0]
+    axes, first, inverse = start.axes, start.axes.first, start.basis.inverse
+    origin, mean = start.plane.origin, np.zeros(len(start.plane.origin))
+    if first:  # The triangle's top row has the means of z, and x less its mean is z (R·matrix)ᵀR.
+        shift, factor = triangle[0, 1:] * (axes.level / triangle[0, 0]), axes.moments.triangle
+        shift = factor @ axes.matrix @ shift @ factor
+        mean[: len(axes.matrix)] = centre_from(start.plane, axes.moments) + shift
     root = axes.matrix * inverse.norms[: len(axes.matrix), None]
     if root.size:
         root = lapack.dtrtrs(triangle[first:, first:], root.T, trans=1)[0].T
@@ -148,33 +157,35 @@ def _unit_errors(
 def generalised_fit(start: Ordinary, noise: Noise) -> Generalised:
     """The plane, with the errors that it has if the noise is of size one."""
     moments, schema = start.factor.moments, start.factor.schema
-    orthonormal, triangle = linalg.qr(
-        noise.whiten(start.terms), overwrite_a=True, mode="economic", check_finite=False
-    )
-    signs = np.sign(triangle.diagonal())
-    orthonormal *= signs
-    triangle *= signs[:, None]
-    plane, residuals, length = _refined(start, noise, triangle)
-    errors, coef = _unit_errors(start, noise, orthonormal, triangle), coefficients(plane, schema)
-    residual = np.where(start.estimate.answer.residual > 0, column_norms(residuals), 0.0)
+    terms, missed = noise.whiten(start.terms), noise.whiten(start.residuals)
+    whitened = read_moments(Block((terms, missed), len(terms)), missed.shape[1], centred=False)
+    triangle = whitened.triangle
+    plane, residuals, norms, length = _refined(start, noise, triangle, whitened.projection)
+    errors, coef = _unit_errors(start, triangle), coefficients(plane, schema)
+    residual = np.where(start.estimate.answer.residual > 0, norms, 0.0)
     bounds = errors._replace(scale=length + EPSILON * noise.condition * residual)
     sizes = coefficient_sizes(coef, errors.inverse.norms, moments, schema)
     error = worst_share(bounds.coefficient_errors(schema.base).T, sizes)
-    return Generalised(
-        Answer(plane, coef, residual, error), errors, orthonormal, triangle, residuals
-    )
+    return Generalised(Answer(plane, coef, residual, error), errors, terms, triangle, residuals)
 
 
-def _variations(start: Ordinary, noise: Noise) -> tuple[Floats, Floats]:
-    """The whitened size of y about the means of `start`, and about the best constant."""
+def _variations(start: Ordinary, noise: Noise, found: Generalised) -> tuple[Floats, Floats | None]:
+    """The whitened size of y: about the best constant if there is an intercept. If the columns only
+    span one, that comes second."""
     moments = start.factor.moments
-    terms = np.zeros_like(start.plane.terms)
+    terms = np.zeros(start.plane.terms.shape)
     terms[0, :, 0] = moments.mean[moments.predictors :]
     y = noise.whiten(start.series.residuals(Plane(moments.origin, terms)))
-    constant = noise.whiten(start.series.roots)
-    constant /= column_norms(constant)
-    centred = column_norms(y - constant * (constant.T @ y))
-    return column_norms(y), centred
+
+    def about(constant: Floats) -> Floats:
+        return column_norms(y - constant * (constant.T @ y))
+
+    if start.axes.first:
+        return about(found.terms[:, :1] / found.triangle[0, 0]), None
+    if variation_about_mean(moments) is None:
+        return column_norms(y), None
+    constant = noise.whiten(start.series.weighted(np.ones((len(y), 1))))
+    return column_norms(y), about(constant / column_norms(constant))
 
 
 def finished(
@@ -183,20 +194,19 @@ def finished(
     """The solution, with collinear terms settled as they were in `start`."""
     factor, answer, errors = start.factor, found.answer, found.errors
     moments, schema = factor.moments, factor.schema
-    if (basis := factor.basis(start.collinear == "drop")).rank < moments.predictors:
-        answer, errors, _, _ = settle(start.collinear, moments, basis, answer, errors, schema)
+    if start.basis.rank < moments.predictors:
+        answer, errors, _, _ = settle(start.collinear, moments, start.basis, answer, errors, schema)
         answer = answer._replace(residual=found.answer.residual)
     if blurred := noise.condition > _NEARLY_SINGULAR and answer.error > 1 / _NEARLY_SINGULAR:
         text = "The noise's covariance or the columns are nearly singular, which costs digits."
         notes = [*notes, Note(text, warns=answer.error > _NEARLY_SINGULAR**-0.75)]
-    plain, centred = _variations(start, noise)
+    variation, centred = _variations(start, noise, found)
     estimate = start.estimate._replace(
         answer=answer,
-        variation=centred if schema.intercept else plain,
+        variation=variation,
         uncertainty=errors,
         notes=(*start.estimate.notes, *notes),
     )
-    spans_constant = not schema.intercept and variation_about_mean(moments) is not None
     details = details | {"log_determinant": noise.log_determinant}
     solution = finish(factor, estimate, details, explained=blurred)
-    return solution._replace(centred=centred if spans_constant else None)
+    return solution._replace(centred=centred)

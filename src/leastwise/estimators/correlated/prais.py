@@ -46,11 +46,12 @@ def _sandwich(
     start: Ordinary, found: Generalised, timing: Timing, kind: str, lags: int
 ) -> tuple[Uncertainty, list[Note]]:
     """Divided by its whitened constant, a whitened row is an ordinary weighted one."""
-    errors, first, (rows, terms) = found.errors, start.axes.first, found.orthonormal.shape
-    constant = found.orthonormal[:, :1] if first else np.ones((rows, 1))
+    errors, first, orthonormal = found.errors, start.axes.first, found.orthonormal()
+    rows, terms = orthonormal.shape
+    constant = orthonormal[:, :1] if first else np.ones((rows, 1))
     influence = found.residuals / constant / (found.answer.residual[0] or 1.0)
     groupings = {name: labels[timing.order] for name, labels in start.series.groupings.items()}
-    pieces = [found.orthonormal[:, first:] / constant, influence]
+    pieces = [orthonormal[:, first:] / constant, influence]
     block = Block(pieces, rows, 0, Weighting(constant[:, 0] ** 2), groupings)
     zeros, names = np.zeros(terms - first + 1), [""] * (terms - first)
     source = OneBlock(Schema(names, [""], bool(first), zeros, zeros), block)
@@ -88,12 +89,10 @@ class PraisWinsten(Spec[AutoregressiveFit]):
             raise InputError("ar=1 takes one response, as each has its own rho. Fit each in turn.")
         start = ordinary_fit(source, self.collinear, spare=2)
         timing, size = timing_of(start.series), float(start.estimate.answer.residual[0])
-        residuals = start.residuals / (size or 1.0)
-        products = products_of(
-            np.ascontiguousarray(np.vstack([start.terms.T, residuals.T])), timing
-        )
+        residuals = start.residuals[:, 0] / (size or 1.0)
+        products = products_of(start.terms.T, residuals, timing)
         rho = iterated_rho(products) if size else 0.0
-        noise = autoregression(timing, products, rho, start.factor.basis().inverse.amplification)
+        noise = autoregression(timing, products, rho, start.basis.inverse.amplification)
         found, df = generalised_fit(start, noise), len(residuals) - start.axes.terms
         scale = found.answer.residual / math.sqrt(df)
         errors = found.errors._replace(scale=scale, df=df, label="classical, with rho as if known")

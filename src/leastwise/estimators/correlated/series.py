@@ -24,27 +24,30 @@ class Series(NamedTuple):
     """The rows that are fitted, in the source's order. Matrices have a row for each."""
 
     blocks: list[Block]
-    roots: Floats  # √weight, as a column.
+    roots: Floats | None  # √weight, as a column, if the rows have weights.
     places: Array  # In the source.
     groupings: dict[str, Array]
 
+    def weighted(self, matrix: Floats) -> Floats:
+        """The matrix, with each row multiplied in place by its √weight."""
+        return matrix if self.roots is None else np.multiply(matrix, self.roots, out=matrix)
+
     def terms(self, axes: Coordinates) -> Floats:
         """√weight·z."""
-        terms = np.empty((axes.terms, len(self.roots)))
+        terms = np.empty((axes.terms, len(self.places)))
         for block in self.blocks:
             axes.write(block, terms[:, block.start :])
-        terms *= self.roots.T
-        return terms.T
+        return self.weighted(terms.T)
 
     def residuals(self, plane: Plane) -> Floats:
         """√weight·(y - ŷ)."""
-        residuals = np.concatenate([read_residuals(block, plane) for block in self.blocks])
-        residuals *= self.roots
-        return residuals
+        parts = [read_residuals(block, plane) for block in self.blocks]
+        return self.weighted(parts[0] if len(parts) == 1 else np.concatenate(parts))
 
     def combination(self, origin: Floats, multipliers: Floats) -> Floats:
-        """Σ a·√weight·(1, x - origin) as a row for each column a, summed in double-double."""
-        task = combination_pass(origin, np.ascontiguousarray(multipliers * self.roots))
+        """Σ a·√weight·(1, x - origin) as a row for each column a, summed in double-double. The
+        `multipliers` are used up."""
+        task = combination_pass(origin, np.ascontiguousarray(self.weighted(multipliers)))
         return reduce(added, map(task.read, self.blocks)).sum(axis=0)[:, :-1]
 
 
@@ -68,7 +71,10 @@ def series_of(source: Source, rows: int) -> Series:
     blocks, start = [block for block in found if block.rows], 0
     for block in blocks:
         block.start, start = start, start + block.rows
-    roots = [np.sqrt(b.weighting.loss) if b.weighting else np.ones(b.rows) for b in blocks]
+    roots = None
+    if any(block.weighting for block in blocks):
+        losses = [b.weighting.loss if b.weighting else np.ones(b.rows) for b in blocks]
+        roots = np.sqrt(np.concatenate(losses))[:, None]
     groupings = {n: np.concatenate([b.groupings[n] for b in blocks]) for n in blocks[0].groupings}
     places = np.flatnonzero(np.concatenate(kept))
-    return Series(blocks, np.concatenate(roots)[:, None], places, groupings)
+    return Series(blocks, roots, places, groupings)
