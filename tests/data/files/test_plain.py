@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import leastwise as lw
-from leastwise.data.files import delimited, parsing, text
+from leastwise.data.files import delimited, parsing, plain, text
 from leastwise.data.files.plain import read_plain
 from leastwise.data.files.records import find_records
 from leastwise.data.files.words import words_and_dates
@@ -123,3 +123,32 @@ def test_shortcuts_find_the_ends_that_a_full_scan_does():
 def test_gaps_and_decimal_commas():
     found = read_plain(b"1,5;NA\n;-,25\n", ";,", 2, [1, 0]).numbers
     assert_array_equal(found, [[np.nan, -0.25], [1.5, np.nan]])
+
+
+@pytest.mark.parametrize("label", ["a", '"a,b"', '"a\n1,2,"'])
+def test_threads_that_share_a_text_never_misread_it(monkeypatch, label):
+    monkeypatch.setattr(plain, "_LEAST_SHARE", 16)
+    for count in range(5, 30):
+        data = "".join(f"{n},{n}.5,{label}\n" for n in range(count)).encode()
+        found = read_plain(data, ",.", 3, [0, 1], [2], shared=True)
+        if found is not None or "\n" not in label:
+            assert_array_equal(found.numbers, [range(count), np.arange(count) + 0.5])
+            assert found.others == f"{label},\n".encode() * count
+
+
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [("", ""), ("Total,465,930\n", ""), ("", "Total,465,930\n"), ("", "Zed,465,930\n")],
+)
+def test_totals_are_found_beside_rows_that_the_kernel_reads(monkeypatch, above, below):
+    monkeypatch.setattr(delimited, "repays_kernel", lambda _: True)
+    rows = "".join(f"s{n},{n},{2 * n}\n" for n in range(1, 31))
+    assert lw.ols("y ~ x", io.StringIO(f"id,x,y\n{above}{rows}{below}")).nobs == 30
+
+
+@pytest.mark.parametrize("chunk_bytes", [2**8, 2**20])
+def test_a_repeated_header_of_numbers_is_not_data(monkeypatch, chunk_bytes):
+    monkeypatch.setattr(text, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(delimited, "repays_kernel", lambda _: True)
+    table = "id,2024,2025\n" + "".join(f"{n},{n}.5,{n * n}\n" for n in range(20))
+    assert lw.ols("`2025` ~ `2024`", io.StringIO(5 * table)).nobs == 100

@@ -173,7 +173,7 @@ def _repeated_headers(rows: _Rows, anywhere: bool) -> list[int]:
     """The header's rows, where files were joined end to end. Unless they are to be found
     `anywhere`, those that are set off from the data are left to start another table."""
     own = [[*map(folded, row)] for row in rows.header.own]
-    if not (echoes := _echoes(rows)) or not rows.profile.is_foreign(rows.header.own[0]):
+    if not (echoes := _echoes(rows)) or all(map(looks.is_value, rows.header.own[0])):
         return []
     found, apart = list[int](), rows.apart()
     for row in echoes:
@@ -314,6 +314,25 @@ def _cut_to_table(
         notes.append("The first row is the total of the others, and was left out.")
         rows.leave_out([0])
     return notes, end
+
+
+def has_plain_ends(chunk: Chunk, header: Header) -> bool:
+    """Whether a chunk is all body, provided that each of its records proves to be whole and to have
+    numbers where they are read. That rules out all but totals."""
+    data, start = chunk.data, len(chunk.data) - 1
+    for _ in range(_LAST_ROWS):
+        start = data.rfind(b"\n", 0, max(start, 0))
+    try:
+        lines = split_rows(
+            data[: data.find(b"\n") + 1] + data[start + 1 :], header.separator.encode()
+        )
+    except csv.Error:
+        return False
+    rows = [[*map(str.strip, line)] for line in lines]
+    if len(rows) <= _LAST_ROWS or any(len(row) != header.width for row in rows):
+        return False
+    tail = totals.Tail(0, rows[1:], np.zeros(_LAST_ROWS, bool))
+    return not totals.may_be_among(rows[0], tail, header.profile)
 
 
 def body_of(

@@ -1,16 +1,15 @@
 """Reading a delimited text file, a chunk on each thread."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from itertools import chain, islice
-from operator import call
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from leastwise.data.columns import Column, Kind
-from leastwise.data.files.body import Body, body_of
+from leastwise.data.files.body import Body, body_of, has_plain_ends
 from leastwise.data.files.dialect import (
     FRACTION,
     CellError,
@@ -30,12 +29,10 @@ from leastwise.data.remarks import Remarks
 from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request
 from leastwise.support.errors import InputError, counted
 from leastwise.support.forks import with_polars
-from leastwise.support.tasks import run_all
 from leastwise.support.threads import map_in_order
 lazy from leastwise.data.files.parsing import Parser, Plan
 lazy from leastwise.data.files.words import words_and_dates
 
-_SHARED_BYTES = 2**17  # Less text is read before another thread would wake.
 _PLAIN_SEPARATORS = frozenset(",;\t| ")
 _PLAIN = Meaning("number"), Meaning("number", ".")
 _MEANINGS = {"number": _PLAIN[0], "label": Meaning("label"), "time": Meaning("date", "%Y-%m-%d")}
@@ -90,9 +87,7 @@ class DelimitedFile:
         try:
             first = next(chunks)
             opening, read = self._start(first, places, request, known, remarks)
-            # For a small file, even counting the cores would take longer than reading it.
-            rest = () if first.last else map_in_order(read, chunks, MOST_IN_FLIGHT // 2)
-            for batch, shown, notes, end in chain([opening], rest):
+            for batch, shown, notes, end in chain([opening], _read_all(read, chunks)):
                 for name, (coded, row) in shown.items():
                     gap = None if row is None else f"data row {rows + row + 1} of {self.name}"
                     known.codes[name] = known.codes.get(name, Codes()).then(Codes(coded, gap), name)
@@ -162,7 +157,7 @@ class DelimitedFile:
         )
         reader = _Reader(self, places, asked, plan)
         if may_be_plain:
-            body, started = self._beside_body(first, partial(reader.without_plan, earlier))
+            body, started = self.with_body(first, places, partial(reader.without_plan, earlier))
         else:
             body, started = self.body(first), None
         if started:
@@ -181,16 +176,29 @@ class DelimitedFile:
         found = reader.plain(body.data) or reader.parsed(body.data)
         return reader.part(first, body, found), reader.read
 
-    def _beside_body[Result](
-        self, chunk: Chunk, read: Callable[[bytes], Result]
-    ) -> tuple[Body, Result]:
-        """A chunk's body, and what `read` makes of it. As that is usually the whole chunk, one thread
-        reads while another makes sure."""
-        if len(chunk.data) < _SHARED_BYTES:
-            return (body := self.body(chunk)), read(body.data)
-        tasks: list[Any] = [partial(read, chunk.data), partial(self.body, chunk)]
-        found, body = run_all(call, tasks)
-        return body, found if body.data == chunk.data else read(body.data)
+    def with_body[Result](
+        self, chunk: Chunk, places: Container[int], read: Callable[[bytes], Result | None]
+    ) -> tuple[Body, Result | None]:
+        """A chunk's body, and what `read` makes of its columns at `places`. The kernel checks each
+        record itself, which usually leaves only the ends of the table to be looked at."""
+        kernel_checks = self.header.separator != SPACES and not self.header.looks_like_data(places)
+        is_inner = chunk.number > 0 and not chunk.last
+        as_it_is = kernel_checks and (
+            is_inner or (not self.dialect.skip_footer and has_plain_ends(chunk, self.header))
+        )
+        if as_it_is and (found := read(chunk.data)):
+            return Body(chunk.data), found
+        body = self.body(chunk)
+        return body, None if as_it_is and body.data == chunk.data else read(body.data)
+
+
+def _read_all(read: Callable[[Chunk], _Part], chunks: Iterator[Chunk]) -> Iterator[_Part]:
+    """A chunk to each thread, unless there is only one, which they then share."""
+    for chunk in chunks:
+        if chunk.last:
+            yield read(chunk)
+        else:
+            yield from map_in_order(read, chain([chunk], chunks), MOST_IN_FLIGHT // 2)
 
 
 class _Reader(NamedTuple):
@@ -228,7 +236,7 @@ class _Reader(NamedTuple):
                 return None
         if kinds and (dialect.dates or self.request.explaining):
             return None
-        found = reader.plain(data, may_plan=False)
+        found = reader.plain(data, may_plan=False, shared=True)
         # A column with no value yet may turn out to be anything.
         if found is None or any(column.is_empty() for column in found.columns.values()):
             return None
@@ -239,19 +247,16 @@ class _Reader(NamedTuple):
         return {name: _MEANINGS[self.kinds.get(name, "number")] for name in self.places.values()}
 
     def read(self, chunk: Chunk) -> _Part:
-        # The kernel checks each record itself, but cannot tell a total at the end from data.
-        needs_look = chunk.last or self.file.header.separator == SPACES
-        body = self.file.body(chunk) if needs_look else Body(chunk.data)
-        if (found := self.plain(body.data)) is None:
-            body = body if needs_look else self.file.body(chunk)
-            found = self.parsed(body.data)
-        return self.part(chunk, body, found)
+        body, found = self.file.with_body(
+            chunk, self.places, partial(self.plain, shared=chunk.last)
+        )
+        return self.part(chunk, body, found or self.parsed(body.data))
 
-    def plain(self, data: bytes, may_plan: bool = True) -> Parsed | None:
+    def plain(self, data: bytes, may_plan: bool = True, shared: bool = False) -> Parsed | None:
         """The rows of some records, unless the kernel declines them."""
         header, others = self.file.header, sorted(self.places.keys() - self.numbers)
         marks = header.separator + self.mark
-        found = self.numbers and read_plain(data, marks, header.width, self.numbers, others)
+        found = self.numbers and read_plain(data, marks, header.width, self.numbers, others, shared)
         if not found:
             return None
         rows = found.numbers.shape[1]

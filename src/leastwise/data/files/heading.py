@@ -5,7 +5,7 @@ A row is left out only if it has no value where the data has them, and a note al
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -44,6 +44,14 @@ class Header(NamedTuple):
     def width(self) -> int:
         """The fields in a row: one more than the names, if rows end in a separator."""
         return self.profile.width
+
+    def looks_like_data(self, places: Container[int]) -> bool:
+        """Whether the names of the columns at some places could pass for their values, as years do."""
+        names = self.own[0] if self.own else ()
+        read = [j for j in self.profile.typed if j in places]
+        return self.profile.has_value(names) and all(
+            map(looks.is_value, self.profile.filled(names, read))
+        )
 
 
 def read_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -> Header:

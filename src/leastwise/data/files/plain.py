@@ -6,7 +6,7 @@ columns is declined, and goes to Polars. So do the fields of other columns, copi
 
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +16,13 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, kernel
 from leastwise.kernels.ready import is_compiled
 from leastwise.kernels.simd import fma
+from leastwise.support.tasks import run_all
 
 _QUOTE, _NEWLINE, _HASH, _MINUS, _PLUS, _ZERO, _E, _N, _A = b'"\n#-+0eNA'
 _LOWER_CASE = 32
 # Less text is left to Polars until the kernel is compiled, so that a first fit need not wait.
 _WORTH_COMPILING = 2**18
+_LEAST_SHARE, _MOST_SHARES = 2**17, 8  # Less text is read before another thread would wake.
 _SKIPPED, _COPIED = -1, -2  # In place of a column's slot.
 # float64 holds these exactly, so one operation rounds rightly.
 _EXACT_POWER, _EXACT_DIGITS = 22, 15
@@ -96,13 +98,15 @@ def _number(codes: Array, start: np.uint64, mark: int, powers: Floats) -> tuple[
 @inline
 def _skip(codes: Array, at: np.uint64, separator: int) -> np.uint64:
     """The place after a field that is not read as a number, or that of a quote within it."""
-    end = np.uint64(codes.shape[0] - 1)
+    start, end = at, np.uint64(codes.shape[0] - 1)
     if codes[at] == _QUOTE:
         while codes[at] == _QUOTE:  # A doubled quote closes and opens again.
             at += _ONE
             while at < end and codes[at] != _QUOTE:
                 at += _ONE
-            at += np.uint64(at < end)
+            if at == end:  # It is never closed.
+                return start
+            at += _ONE
         return at
     while codes[at] != separator and codes[at] != _NEWLINE and codes[at] != _QUOTE:
         at += _ONE
@@ -161,16 +165,33 @@ def repays_kernel(data: bytes) -> bool:
     return len(data) >= _WORTH_COMPILING or is_compiled(_parse)
 
 
-def read_plain(
-    data: bytes, marks: str, width: int, numbers: Sequence[int], others: Sequence[int] = ()
-) -> Plain | None:
-    """The columns at some places, or None. `data` is whole records of `width` fields, and `marks` are
-    its separator and decimal mark. The `others` keep their order in the text."""
-    codes, slots = np.frombuffer(data, np.uint8), np.full(width, _SKIPPED)
-    slots[list(numbers)], slots[list(others)] = np.arange(len(numbers)), _COPIED
+def _read(codes: Array, marks: str, slots: Array) -> Plain | None:
     lines = count_lines(codes)
-    out = np.empty((len(numbers), lines))
-    copy = np.empty(len(codes) + lines if others else 0, np.uint8)
+    out = np.empty((np.count_nonzero(slots >= 0), lines))
+    copy = np.empty(len(codes) + lines if _COPIED in slots else 0, np.uint8)
     separator, mark = marks.encode()
     rows, copied = _parse(codes, separator, mark, slots, _powers(), out, copy)
     return None if rows < 0 else Plain(out[:, :rows], copy[:copied].tobytes())
+
+
+def read_plain(
+    data: bytes,
+    marks: str,
+    width: int,
+    numbers: Sequence[int],
+    others: Sequence[int] = (),
+    shared: bool = False,
+) -> Plain | None:
+    """The columns at some places, or None. `data` is whole records of `width` fields, and `marks` are
+    its separator and decimal mark. The `others` keep their order in the text. Text that is `shared`
+    among the threads is declined if it happens to be cut within quotes."""
+    codes, slots = np.frombuffer(data, np.uint8), np.full(width, _SKIPPED)
+    slots[list(numbers)], slots[list(others)] = np.arange(len(numbers)), _COPIED
+    count = min(len(data) // _LEAST_SHARE, _MOST_SHARES) // 2 * 2
+    if not shared or not count:
+        return _read(codes, marks, slots)
+    cuts = [data.index(b"\n", len(data) * n // count) + 1 for n in range(1, count)]
+    parts = run_all(partial(_read, marks=marks, slots=slots), np.split(codes, cuts))
+    if len(read := [part for part in parts if part]) < count:
+        return None
+    return Plain(np.hstack([part.numbers for part in read]), b"".join(p.others for p in read))

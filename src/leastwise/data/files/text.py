@@ -68,11 +68,15 @@ def _utf8(path: Path, name: str, encoding: str | None, size: int) -> _Pieces:
     with path.open("rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         try:
-            while data := _read_lines(file, size):
+            # A plain first line comes alone, so that dropping it as the header copies nothing.
+            data = file.readline(size)
+            data += _read_lines(file, size) if encoding or _needs_decoding(data) else b""
+            while data:
                 if decoder is None and (encoding or _needs_decoding(data)):
                     encoding = encoding or _encoding_of(data)
                     decoder = codecs.getincrementaldecoder(encoding)()
                 yield data if decoder is None else decoder.decode(data).encode(), raw.tell() / total
+                data = _read_lines(file, size)
             yield b"" if decoder is None else decoder.decode(b"", final=True).encode(), 1.0
         except UnicodeError:
             raise InputError(

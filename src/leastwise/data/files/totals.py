@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ _ENOUGH_ROWS, _COLUMNS_ADDED = 5, 8
 _OUTSIZE = 3
 _ROUGHLY = 0.02  # A total may have been taken before its rows were rounded.
 _NEGATIVE, _THOUSANDS = r"^\D*[-−(]", re.compile(r"[0-9],[0-9]{3}(?![0-9,])")
+_NEGATIVE_NUMBER = re.compile(rf"{_NEGATIVE}.*[1-9]")
 _MARKS = ".,"  # Sums are tried with each as the decimal mark.
 
 _KEPT_SUM = (
@@ -157,16 +158,22 @@ def _may_be_sum(tail: Tail, profile: Profile) -> bool:
     if len(above) < 2 or any(len(row) != profile.width for row in tail.rows):
         return False
     least, seen = max(0.99, tail.start / len(above) / 10), False
-    for j in [j for j in profile.typed if figures_of(last[j])][:_COLUMNS_ADDED]:
+    for j in islice((j for j in profile.typed if figures_of(last[j])), _COLUMNS_ADDED):
+        if any(_NEGATIVE_NUMBER.match(row[j]) for row in above):
+            continue
         has_comma = any("," in row[j] for row in tail.rows)
         mark = "," if has_comma and not _THOUSANDS.search(last[j]) else "."
-        if any(_read(row[j], mark)[0] < 0 for row in above):
-            continue
         if (numbers := np.nan_to_num([_read(row[j], mark)[0] for row in above])).any():
             if not _read(last[j], mark)[0] / least >= sum(numbers.tolist()):
                 return False
             seen = True
     return seen
+
+
+def may_be_among(first: Row, tail: Tail, profile: Profile) -> bool:
+    """Whether a table's first row or its last rows need a closer look."""
+    words = (word for row in (first, *tail.rows) for word in profile.filled(row))
+    return any(map(is_summary, words)) or _may_be_sum(tail, profile)
 
 
 def _bare_total(tail: Tail, header: Header, above: Iterable[bytes]) -> Verdict:
