@@ -39,9 +39,10 @@ def autoregressive(columns):
     return Race(lambda: _ours(X, y, ar=1), peers, check, needed_of_peers=2)
 
 
-@case("known covariance of the noise, 2000 x 7", 1)
-def known():
-    X, y, design = _problem(2000, 7)
+@case("known covariance of the noise, 2000 x 7", 1, 2000, 7)
+@case("known covariance of the noise, 900 x 30", 1, 900, 30)
+def known(rows, columns):
+    X, y, design = _problem(rows, columns)
     covariance = linalg.toeplitz(_RHO ** np.arange(len(y))) + 0.1
     peers = {"statsmodels": lambda: _theirs(sm.GLS(y, design, sigma=covariance).fit())}
     check = against(peers["statsmodels"]())

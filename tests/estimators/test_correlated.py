@@ -11,8 +11,10 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import signal
+from threadpoolctl import threadpool_limits
 
 import leastwise as lw
+from leastwise.estimators.correlated.factoring import factored
 
 FORMULA = "y ~ a + b"
 STATISTICS = ("coef", "se", "r2", "rss", "scale", "loglik", "aic", "nobs", "df_resid")
@@ -88,6 +90,23 @@ def test_equals_the_exact_solution_in_any_units(nearness):
     expected = [float(value) for value in (weighted * X).solve(weighted * y).entries()]
     fit = lw.ols(FORMULA, data, noise_cov=matrix)
     assert np.abs(fit.coef / expected - 1).max() < min(1e-12, 10 ** (1 - fit.digits))
+
+
+@pytest.mark.parametrize("rows", [300, 515])
+def test_a_large_covariance_is_factored_alike_by_any_number_of_threads(rows):
+    data = panel(times=rows)
+    matrix = covariance(data) + 0.1
+    fit = lw.ols(FORMULA, data, noise_cov=matrix)
+    peer = sm.GLS(data.y.to_numpy(), design(data), matrix).fit(cov_type="fixed scale")
+    assert_allclose([fit.coef, fit.se], [peer.params, peer.bse], rtol=1e-10)
+    with threadpool_limits(1):
+        assert lw.ols(FORMULA, data, noise_cov=matrix).cov.tobytes() == fit.cov.tobytes()
+    sigma = np.sqrt(matrix.diagonal())
+    condition = np.linalg.cond(matrix / np.outer(sigma, sigma), 1)
+    assert condition / 3 < factored(matrix, np.arange(rows)).condition < condition * 1.001
+    matrix[5, 290] = matrix[290, 5] = 9
+    with pytest.raises(lw.InputError, match="rows up to 290 "):
+        lw.ols(FORMULA, data, noise_cov=matrix)
 
 
 def test_gaps_and_groups_take_their_part_of_the_matrix():

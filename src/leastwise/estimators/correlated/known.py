@@ -5,12 +5,12 @@ import os
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.linalg import lapack
+from scipy import sparse
 
+from leastwise.estimators.correlated.factoring import factored
 from leastwise.estimators.correlated.generalised import (
     CorrelatedFit,
     finished,
@@ -18,7 +18,7 @@ from leastwise.estimators.correlated.generalised import (
     ordinary_fit,
 )
 from leastwise.estimators.squares import LeastSquares
-from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
 from leastwise.results.solution import Solution, Spec
@@ -27,59 +27,11 @@ from leastwise.rows.fields import Unsaved, one_of
 from leastwise.rows.numbering import PLACE
 from leastwise.support.errors import InputError, Note
 from leastwise.support.limits import require_memory
+from leastwise.support.threads import serial_blas
 
 _ASYMMETRY = 1e-8  # In a correlation: more than arithmetic leaves, and less than any mistake.
 _ASYMMETRY_IN_FLOAT32 = 1e-5
 _STRIP = 32  # So many rows are read at once, so that their mirror images share cache lines.
-
-
-class _Cholesky(NamedTuple):
-    lower: Floats
-    condition: float
-
-    @property
-    def log_determinant(self) -> float:
-        return 2 * float(np.log(self.lower.diagonal()).sum())
-
-    def whiten(self, matrix: Floats) -> Floats:
-        return linalg.solve_triangular(self.lower, matrix, lower=True, check_finite=False)
-
-    def transposed(self, whitened: Floats) -> Floats:
-        return linalg.solve_triangular(self.lower, whitened, "T", lower=True, check_finite=False)
-
-
-@kernel
-def _write_correlation(
-    covariance: Floats, places: Array, sigma: Floats, out: Floats, sums: Floats
-) -> None:
-    """The upper triangle for the rows at `places`, and the `sums` of the whole's sizes by row."""
-    count = places.shape[0]
-    for first in range(0, count, _STRIP):
-        for j in range(first, count):
-            b, column = np.uint64(places[j]), 0.0
-            for i in range(np.uint64(first), np.uint64(min(first + _STRIP, j))):
-                a = np.uint64(places[i])
-                out[i, j] = (covariance[a, b] + covariance[b, a]) / (2 * sigma[a] * sigma[b])
-                sums[i], column = sums[i] + abs(out[i, j]), column + abs(out[i, j])
-            sums[j] += column
-    for j in range(count):
-        out[j, j], sums[j] = 1.0, sums[j] + 1
-
-
-def _factored(covariance: Floats, places: Array) -> _Cholesky:
-    own, sums = np.zeros((len(places), len(places))), np.zeros(len(places))
-    _write_correlation(covariance, places, np.sqrt(covariance.diagonal()), own, sums)
-    lower, failure = lapack.dpotrf(own.T, lower=1, overwrite_a=1, clean=0)
-    inverse_condition = 0.0 if failure else lapack.dpocon(lower, sums.max(), uplo="L")[0]
-    if not inverse_condition > EPSILON:
-        where = (
-            f", as its rows up to {places[failure - 1]} (counting from 0) show" if failure else ""
-        )
-        raise InputError(
-            f"noise_cov is not positive definite{where}: some combination of the rows would have no "
-            "variance, or a negative one. Correct it, or add each row's own noise to its diagonal."
-        )
-    return _Cholesky(lower, 1 / inverse_condition)
 
 
 def _read_matrix(path: Path) -> Floats:
@@ -187,11 +139,12 @@ class KnownCovariance(Spec[CorrelatedFit]):
     def solve(self, source: Source) -> Solution:
         assert self.matrix is not None
         start = ordinary_fit(source, self.collinear, spare=0)
-        noise = _factored(self.matrix, start.series.groupings[PLACE].astype(np.intp))
         note = Note(
             "The noise has the covariance `noise_cov`, and sigma is the root of its diagonal."
         )
-        return finished(start, noise, generalised_fit(start, noise), [note], {})
+        with serial_blas:  # Even few rows make a matrix that BLAS would share out.
+            noise = factored(self.matrix, start.series.groupings[PLACE].astype(np.intp))
+            return finished(start, noise, generalised_fit(start, noise), [note], {})
 
     def log_likelihood(self, solution: Solution) -> tuple[Floats, float]:
         independent, parameters = LeastSquares(known_noise=True).log_likelihood(solution)
