@@ -40,23 +40,41 @@ def batches(model):
     return Race(in_batches, peers, against(whole.coef_), needed=10, notes=notes)
 
 
+@case("predict 2e5 x 3", 1, 3, 2 * 10**5)
 @case("predict 1e4 x 600", 1, 600)
 @case("predict 1e4 x 150", 1, 150)
 @case("predict 1e4 x 33", 1, 33)
 @case("predict 1e4 x 7", 1, 7)
-def predictions(columns):
-    X, y = inputs.problem(10**4, columns, correlated=True)
+def predictions(columns, rows=10**4):
+    X, y = inputs.problem(rows, columns, correlated=True)
     fit, peer = lw.ols(X, y), linear_model.LinearRegression().fit(X, y)
     exact = X.astype(np.longdouble) @ fit.slopes + fit.intercept
     peers = {"scikit-learn": lambda: peer.predict(X)}
     return Race(lambda: fit.predict(X), peers, against(exact))
 
 
+@case("residuals 1e4 x 33, 30 targets", 1, 33, 30, True)
+@case("predict 1e4 x 150, 300 targets", 1, 150, 300)
+@case("predict 1e4 x 33, 30 targets", 1, 33, 30)
+@case("predict 1e4 x 33, 2 targets", 1, 33, 2)
+def targets(columns, count, residuals=False):
+    X, random = inputs.problem(10**4, columns, correlated=True)[0], np.random.default_rng(1)
+    Y = (X - X.mean(axis=0)) / X.std(axis=0) @ random.standard_normal((columns, count))
+    Y += Y.std(axis=0) * random.standard_normal(Y.shape) / 3
+    fit, peer = lw.ols(X, Y), linear_model.LinearRegression().fit(X, Y)
+    exact = X.astype(np.longdouble) @ fit.slopes + fit.intercept
+    if residuals:
+        peers = {"scikit-learn": lambda: Y - peer.predict(X)}
+        return Race(lambda: fit.residuals(X, Y), peers, against(Y - exact))
+    return Race(lambda: fit.predict(X), {"scikit-learn": lambda: peer.predict(X)}, against(exact))
+
+
 @case("diagnose 1e4 x 150", 1, 150)
 @case("diagnose 1e4 x 33", 1, 33)
 @case("diagnose 1e4 x 7", 1, 7)
-def diagnostics(columns):
-    X, y = inputs.problem(10**4, columns, correlated=True)
+@case("diagnose 100 x 7", 1, 7, 100)
+def diagnostics(columns, rows=10**4):
+    X, y = inputs.problem(rows, columns, correlated=True)
     fit, model = lw.ols(X, y), sm.OLS(y, sm.add_constant(X)).fit()
     peers = {"statsmodels": lambda: calls.diagnostics(model)[1]}
     check = against(peers["statsmodels"]())

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from leastwise.rows import inplace
+from leastwise.rows import targets
 from leastwise.rows.block import Block
 from leastwise.rows.layout import bundle_of
 from leastwise.rows.residuals import Plane, read_residuals
+from leastwise.rows.targets import PackedPlane
 
 LAYOUTS = {
     "C": lambda X: [X],
@@ -15,6 +16,7 @@ LAYOUTS = {
     "float32": lambda X: [X.astype("f4")],
     "integers": lambda X: [(X / np.abs(X).max() * 1e4).astype("i2")],
     "reversed": lambda X: [X[::-1]],
+    "strided": lambda X: [np.repeat(X, 2, axis=1)[:, ::2]],
     "mixed": lambda X: [np.asfortranarray(X[:, :1]), X[:, 1:-1], X[:, -1]],
     "frame": lambda X: [bundle_of([*np.asfortranarray(X).T])],
 }
@@ -30,11 +32,11 @@ def problem(seed, rows, columns, with_y=False):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_bits_of_double_double(layout, monkeypatch):
-    monkeypatch.delattr(inplace, "read_residuals")
-    for seed, shape in enumerate([(1, 3), (3, 4), (18, 9), (1030, 16), (2501, 37)]):
+    monkeypatch.delattr(targets, "read_residuals")
+    for seed, shape in enumerate([(1, 3), (3, 4), (18, 9), (603, 3), (1030, 16), (2501, 37)]):
         X, plane = problem(seed, *shape, with_y=seed % 2)
         block = Block(LAYOUTS[layout](X), len(X))
-        assert_array_equal(inplace.residuals_in_place(block, plane), read_residuals(block, plane))
+        assert_array_equal(PackedPlane(plane).residuals(block), read_residuals(block, plane))
 
 
 @pytest.mark.parametrize("layout", ["C", "F"])
@@ -44,7 +46,7 @@ def test_a_row_unlike_the_others_loses_nothing(layout, size):
     terms[:, :, 0], X = 0.0, X - 100
     X[1200] = X[0] * size
     block, plane = Block(LAYOUTS[layout](X), len(X)), Plane(0 * origin, terms)
-    assert_array_equal(inplace.residuals_in_place(block, plane), read_residuals(block, plane))
+    assert_array_equal(PackedPlane(plane).residuals(block), read_residuals(block, plane))
 
 
 def test_large_terms_that_cancel_and_strided_columns_lose_nothing():
@@ -53,4 +55,4 @@ def test_large_terms_that_cancel_and_strided_columns_lose_nothing():
     X[150, :2] = 1e15
     for rows in X, np.asfortranarray(X), np.repeat(X, 2, axis=1)[:, ::2]:
         block = Block([rows], len(X))
-        assert_array_equal(inplace.residuals_in_place(block, plane), read_residuals(block, plane))
+        assert_array_equal(PackedPlane(plane).residuals(block), read_residuals(block, plane))

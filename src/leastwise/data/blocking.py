@@ -34,7 +34,7 @@ def block_bounds(rows: int, width: int) -> list[tuple[int, int]]:
     return _cut(rows, count)
 
 
-def long_bounds(rows: int, width: int) -> list[tuple[int, int]]:
+def long_bounds(rows: int, width: float) -> list[tuple[int, int]]:
     """The same for a pass that only reads each value once, and so needs more rows for a hand-over."""
     worthwhile = rows * (width + 2) / _LEAST_READING
     if worthwhile < 2 and rows <= _MOST_ROWS:

@@ -14,6 +14,7 @@ from leastwise.data.table import MemoryTables, Table, Tables, count_gaps
 from leastwise.kernels.arrays import Floats
 from leastwise.rows.block import Block, Compressed, Pass, Schema, Source
 from leastwise.rows.views import View
+from leastwise.support.tasks import run_all
 
 
 class ArrayDesign(NamedTuple):
@@ -185,15 +186,30 @@ def is_in_memory(source: Source) -> bool:
     return isinstance(source, MemorySource)
 
 
-def in_long_blocks(source: Source) -> Source:
-    """The same rows, for a pass that does little with each value."""
-    if isinstance(source, MemorySource) and source._blocks is None:
-        cut = source._make
-    elif isinstance(source, TableSource) and is_in_memory(source) and _is_plain(source.design):
+def fill_rows(source: Source, read: Callable[..., Floats], columns: int) -> Floats:
+    """`source.per_row` of a reader that takes the array to write as `out`, which spares a copy."""
+    if not isinstance(source, MemorySource) or len(source._bounds) == 1:
+        return source.per_row(read)
+    out = np.empty((source.rows, columns))
+    run_all(lambda bound: read(source._cut(*bound), out=out[slice(*bound)]), source._bounds)
+    return out
+
+
+def in_blocks_for(source: Source, work: float) -> Source:
+    """The same rows, cut for a pass that merges nothing, and that spends as long on each row as it
+    takes to read `work` values."""
+    if isinstance(source, MemorySource):
+        cut, is_kept = source._make, source._blocks is not None and len(source._bounds) > 1
+        if is_kept or source.schema.sparse:
+            return source
+    elif isinstance(source, TableSource) and is_in_memory(source):
         cut = source.cut
     else:
         return source
-    return MemorySource(source.schema, cut, long_bounds(source.rows, len(source.schema.base)))
+    bounds = long_bounds(source.rows, work)
+    if isinstance(source, TableSource) and not _is_plain(source.design):  # Encoding is work too.
+        bounds = max(bounds, block_bounds(source.rows, source.design.width), key=len)
+    return MemorySource(source.schema, cut, bounds)
 
 
 def _is_plain(design: Encoder) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.covariance.leverage import whitened_lengths
+from leastwise.data.sources import in_blocks_for
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.uncertainty import Uncertainty
@@ -14,9 +15,8 @@ from leastwise.results.prediction import one_copy_weights
 from leastwise.results.statistics import Statistics
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Source
-from leastwise.rows.inplace import residuals_in_place
 from leastwise.rows.multiply import Lengths
-from leastwise.rows.residuals import Plane
+from leastwise.rows.targets import PackedPlane
 from leastwise.rows.transform import squared_lengths
 from leastwise.support.errors import InputError, counted
 lazy from leastwise.covariance.alone import with_effects_leverage
@@ -26,6 +26,7 @@ lazy from leastwise.linalg.effects.leverage import Whitening, whitening_of
 _LEVERAGE, _COPIES, _UNEXPLAINED, _BY_TARGET = range(4)
 # The fitted rows give back the fit's own residual to within this share of y's variation.
 _SAME_RESIDUAL = 1e-5
+_ROW_WORK = 30  # Its divisions and roots take as long as reading this many values.
 _ONE_EACH = np.empty(0)  # In place of the rows' counts.
 
 
@@ -40,32 +41,28 @@ class Diagnostics(NamedTuple):
     cooks_distance: Floats
 
 
-class _Influence(NamedTuple):
+class Influence(NamedTuple):
     """What a block needs to know of a fit to diagnose its rows."""
 
-    plane: Plane
+    plane: PackedPlane
     lengths: Lengths
-    effects: Whitening | None
-    full_leverage: float
-    noise: Floats
-    sizes: Floats
-    df: float
-    rank: int
+    figures: tuple[float, Floats, Floats, float, int]  # As `_write_diagnostics` takes them.
+    unexplained: float  # The root of what the fitted rows' parts add up to.
+    effects: Whitening | None = None
 
     def read(self, block: Block) -> Floats:
         """Each row's diagnostics, and its part in two sums that show whether these rows were
-        fitted: its count, and its squared residuals over the targets' `sizes`."""
+        fitted: its count, and its squared residuals over the targets' sizes."""
         leverage = squared_lengths(block, self.lengths)
-        residuals, copies = residuals_in_place(block, self.plane), _ONE_EACH
+        residuals, copies = self.plane.residuals(block), _ONE_EACH
         if block.weighting is not None:
             weights, copies = one_copy_weights(block), block.copies()
             leverage *= weights
             residuals *= np.sqrt(weights)[:, None]
         if self.effects is not None:
             leverage = with_effects_leverage(leverage, block, self.effects)
-        out = np.empty((_BY_TARGET + 2 * len(self.noise), block.rows))
-        figures = self.full_leverage, self.noise, self.sizes, self.df, self.rank
-        _write_diagnostics(leverage, np.ascontiguousarray(residuals.T), copies, *figures, out)
+        out = np.empty((_BY_TARGET + 2 * residuals.shape[1], block.rows))
+        _write_diagnostics(leverage, np.ascontiguousarray(residuals.T), copies, *self.figures, out)
         return out.T
 
 
@@ -92,21 +89,28 @@ def errors_to_diagnose(fit: Statistics) -> Uncertainty:
     return errors
 
 
-def diagnostics_of(fit: Statistics, errors: Uncertainty, source: Source) -> Diagnostics:
-    """The diagnostics of a source's rows, which are refused unless they are the fit's own."""
-    solution, by_target = fit.solution, fit.encoder.schema.by_target
+def influence_of(fit: Statistics) -> Influence:
+    """All that `diagnostics_of` needs of a fit, unless it has no leverages."""
+    errors, solution = errors_to_diagnose(fit), fit.solution
     df = math.inf if fit.spec.known_noise else float(fit.df_resid)
     sizes = np.where(solution.variation > 0, solution.variation, 1.0)
-    source, plane = as_fitted(fit, source), plane_as_fitted(fit)
-    dummies = absorbed_by(source).dummies
-    effects = dummies and whitening_of(dummies, instead="Use residuals().")
     figures = errors.full_leverage, fit._unit_noise, sizes, df, fit.rank
-    influence = _Influence(plane, whitened_lengths(errors), effects, *figures)
-    found = np.asarray(source.per_row(influence.read))
-    gap = math.sqrt(found[:, _UNEXPLAINED].sum()) - math.hypot(*solution.residual / sizes)
-    require_fitted_rows("diagnose", fit, found[:, _COPIES].sum(), gap)
-    studentized, cooks = found[:, _BY_TARGET::2], found[:, _BY_TARGET + 1 :: 2]
-    return Diagnostics(found[:, _LEVERAGE], by_target(studentized), by_target(cooks))
+    plane, unexplained = PackedPlane(plane_as_fitted(fit)), math.hypot(*solution.residual / sizes)
+    return Influence(plane, whitened_lengths(errors), figures, unexplained)
+
+
+def diagnostics_of(fit: Statistics, influence: Influence, source: Source) -> Diagnostics:
+    """The diagnostics of a source's rows, which are refused unless they are the fit's own."""
+    if fit.solution.effects is None:
+        source = in_blocks_for(source, influence.lengths.work + influence.plane.work + _ROW_WORK)
+    elif dummies := absorbed_by(source := as_fitted(fit, source)).dummies:
+        influence = influence._replace(effects=whitening_of(dummies, instead="Use residuals()."))
+    found = np.asarray(source.per_row(influence.read)).T
+    count, unexplained = np.add.reduce(found[_COPIES:_BY_TARGET], axis=1).tolist()
+    require_fitted_rows("diagnose", fit, count, math.sqrt(unexplained) - influence.unexplained)
+    if fit.encoder.schema.single:
+        return Diagnostics(found[_LEVERAGE], found[_BY_TARGET], found[_BY_TARGET + 1])
+    return Diagnostics(found[_LEVERAGE], found[_BY_TARGET::2].T, found[_BY_TARGET + 1 :: 2].T)
 
 
 @kernel

@@ -106,10 +106,16 @@ def _read_effects(
 
 
 def read_with_effects(
-    read: Callable[[Block], Floats], effects: Callable[[Block], Floats], sign: float, block: Block
+    read: Callable[..., Floats],
+    effects: Callable[[Block], Floats],
+    sign: float,
+    block: Block,
+    **into: Floats,
 ) -> Floats:
     """What `read` gives for each row, with the effects added or taken away."""
-    return read(block) + sign * effects(block)
+    values = read(block, **into)
+    values += sign * effects(block)
+    return values
 
 
 def by_level(

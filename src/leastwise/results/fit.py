@@ -14,16 +14,15 @@ from leastwise.data.accepted import Data, PerRow
 from leastwise.data.frames import is_dask
 from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given
-from leastwise.data.sources import in_long_blocks
+from leastwise.data.sources import fill_rows, in_blocks_for
 from leastwise.kernels.arrays import Floats
 from leastwise.results import prediction, summary
-from leastwise.results.diagnostics import Diagnostics, diagnostics_of, errors_to_diagnose
+from leastwise.results.diagnostics import Diagnostics, Influence, diagnostics_of, influence_of
 from leastwise.results.hypotheses import WaldTest, wald_test
 from leastwise.results.layout import as_html, as_text
 from leastwise.results.solution import Solution
 from leastwise.results.statistics import ByTarget, Statistics
 from leastwise.rows.block import Source
-from leastwise.rows.inplace import residuals_in_place
 from leastwise.support.errors import InputError, suggestion, warn
 from leastwise.support.names import find_name
 from leastwise.support.threads import serial_blas
@@ -161,7 +160,7 @@ class Fit(Statistics):
         uses_blas = errors is not None and not errors.is_plain()
         # Asking for the size of Dask rows could count them, and the result is to be lazy.
         with _NO_HOLD if is_dask(new) else blas_hold(source, uses_blas):
-            intervals = self._where_determined(source, reader)
+            intervals = source.per_row(self._where_determined(reader))
         return intervals[:, 0] if self.encoder.schema.single else intervals
 
     def invert(
@@ -219,13 +218,13 @@ class Fit(Statistics):
         absorb: PerRow = None,
     ) -> Diagnostics:
         """Leverage, studentised residuals and Cook's distance of the rows that were fitted."""
-        errors = errors_to_diagnose(self)
+        influence = self._to_diagnose
         options = given(sigma=sigma, weights=weights, counts=counts)
         options |= self.usage.for_levels(absorb)
         options = self.usage.for_rows(options, same_rows=True, known_noise=self.spec.known_noise)
         source = open_with(self.encoder, data, y, options, "drop", responses=True)
-        with blas_hold(source, on_rows=self.solution.effects is not None):
-            return diagnostics_of(self, errors, source)
+        with _NO_HOLD if self.solution.effects is None else blas_hold(source):
+            return diagnostics_of(self, influence, source)
 
     def check(self, data: Data, y: Data | None = None, **options: PerRow) -> Checks:
         """Tests of what least squares assumes, on the fitted rows: a frame of `statistic` and
@@ -318,22 +317,28 @@ class Fit(Statistics):
     def _places(self) -> dict[str, range]:
         return self.encoder.schema.places()
 
+    @cached_property
+    def _to_diagnose(self) -> Influence:
+        return influence_of(self)
+
     def _along(self, source: Source, responses: bool) -> Floats:
         """ŷ for each row and target or, with `responses`, the residuals."""
-        plane, base = self.solution.plane, self.encoder.schema.base
-        reader = partial(prediction.read_predictions, plane=plane, base=base)
+        plane, base = self._packed_plane, self.encoder.schema.base
+        reader: prediction.Reader = partial(prediction.read_predictions, plane=plane, base=base)
         if responses:
-            reader = partial(residuals_in_place, plane=plane)
+            reader = plane.residuals
         if (effects := self.solution.effects) is not None:
             sign = -1.0 if responses else 1.0
-            reader = partial(read_with_effects, reader, effects.reader(plane.origin), sign)
-        return self._where_determined(in_long_blocks(source), reader)
+            of_effects = effects.reader(self.solution.plane.origin)
+            reader = partial(read_with_effects, reader, of_effects, sign)
+        source = in_blocks_for(source, plane.work)
+        return fill_rows(source, self._where_determined(reader), len(self.solution.coef))
 
-    def _where_determined(self, source: Source, reader: prediction.Reader) -> Floats:
-        """What `reader` gives for each row, or NaN where the fit cannot determine ŷ."""
-        if self._span is not None:
-            reader = partial(prediction.read_within, span=self._span, read=reader)
-        return source.per_row(reader)
+    def _where_determined(self, reader: prediction.Reader) -> prediction.Reader:
+        """`reader`, but with NaN where the fit cannot determine ŷ."""
+        if self._span is None:
+            return reader
+        return partial(prediction.read_within, span=self._span, read=reader)
 
 
 def load_fit(path: str | os.PathLike[str]) -> Fit:

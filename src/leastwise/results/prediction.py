@@ -15,12 +15,11 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import critical_value
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block
-from leastwise.rows.inplace import residuals_in_place
 from leastwise.rows.panel import chunks
-from leastwise.rows.residuals import Plane
+from leastwise.rows.targets import PackedPlane
 from leastwise.support.errors import InputError, require_choice
 
-type Reader = Callable[[Block], Floats]
+type Reader = Callable[..., Floats]  # Of a block. Some also take the array to write, as `out`.
 
 # If no row can have fewer, all take that bound. It widens an interval by under 0.7%.
 _PLENTY_OF_DEGREES = 200
@@ -31,21 +30,21 @@ class _NewNoise(NamedTuple):
     df: Any
 
 
-def read_predictions(block: Block, plane: Plane, base: Floats) -> Floats:
+def read_predictions(
+    block: Block, plane: PackedPlane, base: Floats, out: Floats | None = None
+) -> Floats:
     """ŷ, shape (rows, targets), for a block of predictors."""
-    predictors = plane.slopes.shape[1]
-    predictions = residuals_in_place(block, plane)
-    np.subtract(plane.origin[predictors:], predictions, out=predictions)
-    if base[predictors:].any():
-        predictions += base[predictors:]
+    predictions = plane.heights(block, out)
+    if (own := base[-predictions.shape[1] :]).any():
+        predictions += own
     if OFFSET in block.extras:
         predictions += block.extras[OFFSET][:, None]
     return predictions
 
 
-def read_within(block: Block, span: Span, read: Reader) -> Floats:
+def read_within(block: Block, span: Span, read: Reader, **into: Floats) -> Floats:
     """What `read` gives for each row, or NaN where the row is outside the span."""
-    values = read(block)
+    values = read(block, **into)
     values[span.excludes(block)] = np.nan
     return values
 
@@ -96,7 +95,7 @@ def interval_reader(fit: Statistics, noise: Floats | None, level: float) -> Read
 
     `noise` is the standard deviation of a new row of weight one, or None for the mean's interval.
     """
-    plane, errors, base = fit.solution.plane, fit.solution.uncertainty, fit.encoder.schema.base
+    plane, errors, base = fit._packed_plane, fit.solution.uncertainty, fit.encoder.schema.base
     critical_value(level, 1.0)  # A bad level is refused now, even if the rows are lazy.
     new = (
         None
@@ -108,7 +107,7 @@ def interval_reader(fit: Statistics, noise: Floats | None, level: float) -> Read
 
 def _read_intervals(
     block: Block,
-    plane: Plane,
+    plane: PackedPlane,
     base: Floats,
     errors: Uncertainty | None,
     noise: _NewNoise | None,

@@ -13,6 +13,7 @@ from leastwise.linalg.span import Span
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import chi2_tail, critical_value
 from leastwise.results.record import Record, called, read_only
+from leastwise.rows.targets import PackedPlane
 from leastwise.support.errors import InputError, counted
 from leastwise.support.threads import serial_blas
 lazy from leastwise.results.effects import by_level
@@ -48,6 +49,10 @@ class Statistics(Record):
                 f"so the result would mislead. {self.spec.instead}"
             )
         return self.solution.uncertainty
+
+    @cached_property
+    def _packed_plane(self) -> PackedPlane:
+        return PackedPlane(self.solution.plane)
 
     @property
     def _influence(self) -> Uncertainty | None:

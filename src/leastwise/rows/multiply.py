@@ -1,9 +1,11 @@
 """A small matrix times a chunk of columns. BLAS would spend half the time repacking the chunk."""
 
 import numpy as np
+from numba import uintp
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import early_kernel, inline, routine, variable
+from leastwise.kernels.memory import FLOAT64, copy_transposed
 from leastwise.kernels.simd import LANES, Vector, fma, load, splat, store
 from leastwise.kernels.tiles import TILE, whole_tiles
 from leastwise.rows.block import Block
@@ -15,20 +17,20 @@ type Strip = tuple[Vector, Vector, Vector]  # Neighbouring rows of one column.
 # Four outputs for each of three vectors make twelve sums, which keep the multipliers busy and leave
 # just enough of sixteen registers for the operands.
 STRIP = 3 * LANES
-_RUN = 48  # Rows that share each reading of a tile, and that stay in the second-level cache.
-_PANEL_ROWS = 2 * _RUN
+RUN = 48  # Rows that share each reading of a tile, and that stay in the second-level cache.
+_PANEL_ROWS = 2 * RUN
 # Past this many inputs a strip leaves the first-level cache, and repacking pays.
 MOST_INPUTS = 160
 _BAND = 128  # Outputs for each call of BLAS.
 
 
 @inline
-def _load_strip(columns: Floats, j: int, i: int) -> Strip:
+def load_strip(columns: Floats, j: int, i: int) -> Strip:
     return load(columns, j, i), load(columns, j, i + LANES), load(columns, j, i + 2 * LANES)
 
 
 @inline
-def _store_strip(out: Floats, j: int, i: int, strip: Strip) -> None:
+def store_strip(out: Floats, j: int, i: int, strip: Strip) -> None:
     store(out, j, i, strip[0])
     store(out, j, i + LANES, strip[1])
     store(out, j, i + 2 * LANES, strip[2])
@@ -45,14 +47,14 @@ def _add_squares(sums: Strip, a: Strip) -> Strip:
 
 
 @inline
-def _tile_times_strip(
+def tile_times_strip(
     tiles: Floats, b: int, depth: int, columns: Floats, top: int, i: int
 ) -> tuple[Strip, Strip, Strip, Strip]:
     """The four outputs of tile b, for a strip of rows from i of the columns from `top`."""
     zero = splat(0.0)
     first = second = third = fourth = (zero, zero, zero)
     for j in range(depth):
-        strip = _load_strip(columns, top + j, i)
+        strip = load_strip(columns, top + j, i)
         first = _add_multiple(first, splat(tiles[b, j, 0]), strip)
         second = _add_multiple(second, splat(tiles[b, j, 1]), strip)
         third = _add_multiple(third, splat(tiles[b, j, 2]), strip)
@@ -66,11 +68,48 @@ def multiply_packed(tiles: Floats, depths: Array, columns: Floats, rows: int, ou
     for start in range(0, rows, STRIP):
         i = start if start + STRIP <= rows else rows - STRIP  # The last strip overlaps.
         for b in range(tiles.shape[0]):
-            first, second, third, fourth = _tile_times_strip(tiles, b, depths[b], columns, 0, i)
-            _store_strip(out, TILE * b, i, first)
-            _store_strip(out, TILE * b + 1, i, second)
-            _store_strip(out, TILE * b + 2, i, third)
-            _store_strip(out, TILE * b + 3, i, fourth)
+            first, second, third, fourth = tile_times_strip(tiles, b, depths[b], columns, 0, i)
+            store_strip(out, TILE * b, i, first)
+            store_strip(out, TILE * b + 1, i, second)
+            store_strip(out, TILE * b + 2, i, third)
+            store_strip(out, TILE * b + 3, i, fourth)
+
+
+@routine
+def multiply_run(tiles: Floats, depths: Array, strips: Floats, count: int, out: Floats) -> None:
+    """`multiply_packed` for `count` strips, each of which has its columns end to end."""
+    for b in range(tiles.shape[0]):
+        for n in range(count):
+            outputs = tile_times_strip(tiles, b, depths[b], strips, n * tiles.shape[1], variable(0))
+            store_strip(out, TILE * b, n * STRIP, outputs[0])
+            store_strip(out, TILE * b + 1, n * STRIP, outputs[1])
+            store_strip(out, TILE * b + 2, n * STRIP, outputs[2])
+            store_strip(out, TILE * b + 3, n * STRIP, outputs[3])
+
+
+@routine
+def write_across(columns: Floats, weights: Floats, out: Floats) -> None:
+    """out[i, j] = columns[j, i], and NaN in the rows that have no weight."""
+    (rows, count), step = out.shape, columns.strides[0]
+    whole = rows - rows % LANES if count >= LANES else 0
+    for i in range(0, whole, LANES):
+        for j in range(0, count, LANES):
+            at = j if j + LANES <= count else count - LANES  # The last square overlaps.
+            place = np.intp(columns.ctypes.data) + at * step + 8 * i
+            copy_transposed(out, i, at, place, FLOAT64, step, LANES, LANES)
+    for j in range(count):
+        for i in range(whole, rows):
+            out[uintp(i), j] = columns[j, uintp(i)]
+    for i in range(rows):
+        for j in range(0 if weights[i] > 0 else count):
+            out[i, j] = np.nan
+
+
+def panel_and_strips(width: int, inputs: int) -> tuple[Floats, Floats]:
+    """The thread's own panel, recut as a shorter one, which leaves room for a run of strips."""
+    space = scratch_panel(width, _PANEL_ROWS + RUN)
+    flat, cut = space.reshape(-1), len(space) * (_PANEL_ROWS + SKEW)
+    return flat[:cut].reshape(len(space), -1), flat[cut : cut + inputs * RUN].reshape(-1, STRIP)
 
 
 @routine
@@ -88,23 +127,23 @@ def _sum_squares(
     Each run of rows is first centred into `strips`, where it lies in the order that it is read.
     """
     inputs, sums, zero = tiles.shape[1], panel.shape[0] - 1, splat(0.0)
-    for start in range(0, rows, _RUN):
-        count = _RUN // STRIP if start + _RUN <= rows else (rows - start - 1) // STRIP + 1
+    for start in range(0, rows, RUN):
+        count = RUN // STRIP if start + RUN <= rows else (rows - start - 1) // STRIP + 1
         for j in range(inputs):
             far, near = splat(origin[j]), splat(mean[j])
             for n in range(count):
-                x = _load_strip(panel, 1 + j, start + n * STRIP)
+                x = load_strip(panel, 1 + j, start + n * STRIP)
                 centred = x[0] - far - near, x[1] - far - near, x[2] - far - near
-                _store_strip(strips, n * inputs + j, variable(0), centred)
+                store_strip(strips, n * inputs + j, variable(0), centred)
         for n in range(count):
-            _store_strip(panel, sums, start + n * STRIP, (zero, zero, zero))
+            store_strip(panel, sums, start + n * STRIP, (zero, zero, zero))
         for b in range(tiles.shape[0]):
             for n in range(count):
-                outputs = _tile_times_strip(tiles, b, depths[b], strips, n * inputs, 0)
-                squares = _load_strip(panel, sums, start + n * STRIP)
+                outputs = tile_times_strip(tiles, b, depths[b], strips, n * inputs, 0)
+                squares = load_strip(panel, sums, start + n * STRIP)
                 squares = _add_squares(_add_squares(squares, outputs[0]), outputs[1])
                 squares = _add_squares(_add_squares(squares, outputs[2]), outputs[3])
-                _store_strip(panel, sums, start + n * STRIP, squares)
+                store_strip(panel, sums, start + n * STRIP, squares)
 
 
 @early_kernel
@@ -157,14 +196,12 @@ class Lengths:
     def __init__(self, origin: Floats, mean: Floats, matrix: Floats, constant: float = 0.0) -> None:
         self.origin, self.mean, self.matrix, self.constant = origin, mean, matrix, float(constant)
         self.packed = packed(matrix)
+        # What a row costs, in values that are only read.
+        self.work = 3 * len(matrix) + int(self.packed[1].sum()) / 2
 
     def __call__(self, block: Block) -> Floats:
         layout, out = layout_of(block), np.empty(block.rows)
-        # The thread's own panel is recut as a shorter one, which leaves room for the strips.
-        space = scratch_panel(layout.width, _PANEL_ROWS + _RUN)
-        flat, cut = space.reshape(-1), len(space) * (_PANEL_ROWS + SKEW)
-        panel = flat[:cut].reshape(len(space), -1)
-        strips = flat[cut : cut + len(self.matrix) * _RUN].reshape(-1, STRIP)
+        panel, strips = panel_and_strips(layout.width, len(self.matrix))
         product = self.origin, self.mean, *self.packed, self.constant
         _write_lengths(layout.table, layout.weights, panel, strips, *product, out)
         return out

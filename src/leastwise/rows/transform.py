@@ -12,6 +12,7 @@ from leastwise.rows.layout import layout_of
 from leastwise.rows.multiply import MOST_INPUTS, STRIP, Lengths, Multiplier, multiply_packed, packed
 from leastwise.rows.panel import SKEW, SPARE, aligned, chunks, load_panel, subtract_centre
 from leastwise.rows.sparse import SparseRows, as_matrix, sparse_rows
+from leastwise.support.threads import serial_blas
 
 _SPARSE_CELLS = 2**17  # Of a chunk's result, which should stay in the cache.
 # Rows of a panel that stays in the cache, with few columns and with many.
@@ -47,7 +48,8 @@ def transformed(
         return
     whole, centre = centred_sparse(sparse, origin, mean)
     x, y = whole[:, :count], whole[:, count:].toarray() - centre[count:]
-    level, matrix = centre[:count] @ matrix, np.ascontiguousarray(matrix)
+    with serial_blas:
+        level, matrix = centre[:count] @ matrix, np.ascontiguousarray(matrix)
     step = step or max(_SPARSE_CELLS // (len(level) + 1), 64)
     for start in range(0, block.rows, step):
         rows = slice(start, start + step)

@@ -104,7 +104,7 @@ class Curve:
         block = block_at(self.fit, self.column, x, {})
         if not errors:
             base = self.fit.encoder.schema.base
-            return read_predictions(block, self.fit.solution.plane, base)[:, 0]
+            return read_predictions(block, self.fit._packed_plane, base)[:, 0]
         se, df = mean_errors(block, self.errors)
         return np.array([se[:, 0], np.broadcast_to(df, se.shape)[:, 0]])
 

@@ -111,7 +111,7 @@ def grid_over(low: float, high: float, log: bool = False) -> Floats:
 
 def curve_at(fit: Statistics, column: str, x: Floats, steps: Sequence[Step]) -> Floats:
     """The curve's heights, shape (points, targets), in the units that `steps` lead to."""
-    plane, base = fit.solution.plane, fit.encoder.schema.base
+    plane, base = fit._packed_plane, fit.encoder.schema.base
     heights = read_predictions(block_at(fit, column, x, {}), plane, base)
     return undo(steps, heights, heights, heights)[0]
 
