@@ -25,22 +25,22 @@ def peer(X, y, k, scale=False):
     return cross_decomposition.PLSRegression(k, scale=scale, tol=1e-30, max_iter=5000).fit(X, y)
 
 
-@mpmath.workdps(120)
-def nipals(X, y, k):
-    """The intercept and slopes of one target, by the textbook's deflation in 120 digits."""
-    number = np.frompyfunc(mpmath.mpf, 1, 1)
-    X, y = number(X), number(y)
-    centre, level = X.mean(axis=0), y.mean()
-    X, y, slopes, earlier = X - centre, y - level, 0, []
-    for _ in range(k):
-        weights = rotation = y @ X
-        scores = X @ weights
-        for other, loadings in earlier:
-            rotation = rotation - other * (loadings @ weights)
-        earlier.append((rotation, scores @ X / (scores @ scores)))
-        X = X - np.outer(scores, earlier[-1][1])
-        slopes = slopes + rotation * (scores @ y / (scores @ scores))
-    return np.r_[level - centre @ slopes, slopes].astype(float)
+def nipals(X, y, k, digits=120):
+    """The intercept and slopes of one target, by the textbook's deflation in many digits."""
+    with mpmath.workdps(digits):
+        number = np.frompyfunc(mpmath.mpf, 1, 1)
+        X, y = number(X), number(y)
+        centre, level = X.mean(axis=0), y.mean()
+        X, y, slopes, earlier = X - centre, y - level, 0, []
+        for _ in range(k):
+            weights = rotation = y @ X
+            scores = X @ weights
+            for other, loadings in earlier:
+                rotation = rotation - other * (loadings @ weights)
+            earlier.append((rotation, scores @ X / (scores @ scores)))
+            X = X - np.outer(scores, earlier[-1][1])
+            slopes = slopes + rotation * (scores @ y / (scores @ scores))
+        return np.r_[level - centre @ slopes, slopes].astype(float)
 
 
 @pytest.mark.parametrize("standardize", [False, True])
@@ -64,6 +64,11 @@ def test_equal_to_scikit_learn(shape, standardize):
         wrapper.inverse_transform(*scores), other.inverse_transform(*scores), strict=True
     ):
         assert_allclose(found, wanted, atol=1e-7)
+
+
+def test_more_targets_than_predictors():
+    X, y = problem(60, 4, 9)
+    assert_allclose(lw.pls(X, y, k=3).slopes.T, peer(X, y, 3).coef_, atol=1e-10)
 
 
 def _hard(name):
@@ -131,6 +136,46 @@ def test_extreme_units(size):
     X, y = problem(50, 6, 2)
     assert_allclose(lw.pls(X * size, y, k=3).slopes * size, lw.pls(X, y, k=3).slopes, rtol=1e-10)
     assert_allclose(lw.pls(X, y * size).slopes / size, lw.pls(X, y).slopes, rtol=1e-10)
+
+
+def _full_collinear_or_wide(kind, targets=None):
+    X, y = problem(*((10, 34) if kind == "wide" else (30, 6)), targets)
+    if kind == "collinear":
+        X[:, 1] = X[:, 0]
+    return X, y
+
+
+@pytest.mark.parametrize("sizes", [(1e170, 1), (1e-170, 1), (1e170, 1e-170)])
+@pytest.mark.parametrize("kind", ["full", "collinear", "wide"])
+def test_columns_whose_squares_are_out_of_range(kind, sizes):
+    X, y = _full_collinear_or_wide(kind)
+    units = np.r_[1, 1, sizes, np.ones(X.shape[1] - 4)]
+    fit, wanted = lw.pls(X * units, y, k=3), nipals(X * units, y, 3, digits=450)
+    assert_allclose(fit.coef * np.r_[1, units], wanted * np.r_[1, units], rtol=1e-11, atol=1e-11)
+    assert fit.digits > 11
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize(("x_size", "y_size"), [(1e-170, 1), (1e170, 1), (1e170, 1e170)])
+@pytest.mark.parametrize("kind", ["collinear", "wide"])
+def test_extreme_units_cost_no_digits(kind, x_size, y_size, standardize):
+    X, y = _full_collinear_or_wide(kind, 2)
+    for call in (lw.pls, lw.pcr):
+        plain = call(X, y, k=3, standardize=standardize)
+        fit = call(X * x_size, y * y_size, k=3, standardize=standardize)
+        assert_allclose(fit.slopes * (x_size / y_size), plain.slopes, atol=1e-10)
+        assert fit.digits > 10
+    wrapper = PLSRegression(3, scale=standardize).fit(X * x_size, y * y_size)
+    scores = wrapper.y_scores_ / (1 if standardize else x_size)
+    assert_allclose(scores, peer(X, y, 3, standardize).y_scores_, atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [1e-170, 1e170])
+def test_squares_that_are_out_of_range_are_not_reported(size):
+    X, y = problem(30, 4)
+    with pytest.raises(lw.InputError, match="beyond the range of float64"):
+        lw.pls(X * size, y, k=2).distances(X * size)
+    assert np.isnan(lw.pls(X, y * size, k=2, folds=3).rmsecv)
 
 
 @pytest.mark.parametrize("standardize", [False, True])

@@ -117,6 +117,13 @@ class Deficient:
         unit = gradients / self._norms
         return unit[:, dependent] - unit[:, basis] @ multiples
 
+    @cached_property
+    def _typical_size(self) -> float:
+        """A power of two among the dependent columns' scaled norms. An excess goes as their inverse
+        square, so it stays in range only if it is multiplied by this."""
+        exponents = np.frexp(self._norms / self.scales)[1][self._dependence.dependent]
+        return math.ldexp(0.5, int(exponents.sum()) // max(len(exponents), 1))
+
     def _null_part(self, excess: Floats) -> Floats:
         """The part of w that is null, given the `_excess` of scales²·w."""
         if self.shorten is None:
@@ -128,12 +135,12 @@ class Deficient:
         """The excess that rounding in the multiples may leave. A multiple that was set to zero is
         most likely zero exactly, but only the rows can show that."""
         basis, _, multiples, noise = self._dependence
-        wanted = slopes * self.scales * self.scales
-        length = column_norms(self._whiten(wanted))[:, None]
+        wanted = slopes * self.scales * (self.scales / self._norms)
+        length = column_norms(self.basis.inverse.root.T @ wanted.T)[:, None]
         if not trust_zeros:
             zeroed = (multiples == 0).any(axis=0)
             return length * np.where(zeroed, noise, self._rounding)
-        reached = np.abs(wanted / self._norms * self.basis.inverse.reach)[:, basis]
+        reached = np.abs(wanted * self.basis.inverse.reach)[:, basis]
         return self._rounding * np.fmin(length, reached @ (multiples != 0))
 
     def _relative(self, changes: Floats, sizes: Floats, levels: Floats | float = 0.0) -> float:
@@ -143,7 +150,8 @@ class Deficient:
 
     def _disturbed(self, sizes: Floats, fitted: Floats, gradient: Floats, excess: Floats) -> float:
         """The effect of random errors of these sizes in the fitted values, the gradient and the
-        excess, each with a row for each target."""
+        excess, each with a row for each target. The gradient is that of unit columns, and the
+        excess is multiplied by `_typical_size`."""
         shapes = [len(self._norms), self.basis.inverse.root.shape[1], excess.shape[1], 1]
         probes = random_probe(_DISTURBANCES * sum(shapes)).reshape(_DISTURBANCES, 1, -1)
         of_gradient, of_fit, of_excess, of_level = np.split(probes, np.cumsum(shapes)[:-1], axis=2)
@@ -151,10 +159,9 @@ class Deficient:
         def stacked(noise: Floats, size: Floats) -> Floats:
             return np.concatenate(noise * size)
 
-        projections = (
-            self._whiten(stacked(of_gradient, gradient)) + stacked(of_fit, fitted[:, None]).T
-        )
-        changes = self.solve(projections) + self._null_part(stacked(of_excess, excess))
+        whitened = stacked(of_gradient, gradient) @ self.basis.inverse.root
+        changes = self.solve((whitened + stacked(of_fit, fitted[:, None])).T)
+        changes = changes + self._null_part(stacked(of_excess, excess)) / self._typical_size
         levels = stacked(of_level, fitted[:, None])[:, 0] * level_root(self.moments, self.schema)
         return self._relative(changes, np.tile(sizes, (_DISTURBANCES, 1)), levels)
 
@@ -166,12 +173,12 @@ class Deficient:
         fitted = ROUNDING * size + terms[:, self._dependence.dependent] @ self._rounding
         if answer.bound is None:
             squared = squared_share(self.moments.survey, self._norms)
-            gradient = np.outer(ROUNDING * (answer.residual + squared**2 * size), self._norms)
+            gradient = ROUNDING * (answer.residual + squared**2 * size)[:, None]
         else:
             fitted, gradient = fitted + answer.bound, np.zeros_like(slopes)
         sizes = coefficient_sizes(answer.coef, norms, self.moments, self.schema)
-        error = self._disturbed(sizes, fitted, gradient, self._likely_excess(slopes, trust_zeros))
-        return max(error, ROUNDING)
+        excess = self._likely_excess(slopes * self._typical_size, trust_zeros)
+        return max(self._disturbed(sizes, fitted, gradient, excess), ROUNDING)
 
     def _first_planes(self, plane: Plane, centre: Floats) -> Plane:
         """The answer's planes, and then those of each target's z and of a null vector."""
@@ -214,10 +221,11 @@ class Deficient:
         coef = coefficients(plane, self.schema)
         sizes = coefficient_sizes(coef, self._all_norms, self.moments, self.schema)
         fitted = self.moments.variation + column_norms((plane.slopes * self._norms).T)
-        gradient = np.outer(EPSILON**2 * first.residual, self._norms)
-        gradient += ROUNDING * self.alpha * self.scales**2 * np.abs(plane.slopes)
+        gradient = ROUNDING * self.alpha * self.scales**2 * np.abs(plane.slopes) / self._norms
+        gradient += EPSILON**2 * first.residual[:, None]
         error = self._relative(found.steps[: len(coef)], sizes, levels)
-        error += self._disturbed(sizes, EPSILON**2 * fitted, gradient, found.unresolved)
+        unresolved = found.unresolved * self._typical_size
+        error += self._disturbed(sizes, EPSILON**2 * fitted, gradient, unresolved)
         # An exact fit's zeros stay zeros.
         coef = np.where(np.abs(coef - first.coef) <= _NO_CHANGE * sizes, first.coef, coef)
         neglected = self._relative(found.neglected, sizes)

@@ -142,6 +142,16 @@ def _for_one_target(
     return count
 
 
+def _leading_direction(rows: Floats) -> Floats:
+    """The first right singular vector, from the smaller of the two matrices of products."""
+    if len(rows) <= rows.shape[1]:
+        mixture = np.linalg.eigh(rows @ rows.T).eigenvectors[:, -1]
+    else:  # As a mixture of the rows, it keeps the digits of their small entries.
+        mixture = rows @ np.linalg.eigh(rows.T @ rows).eigenvectors[:, -1]
+    direction = mixture @ rows
+    return direction / np.linalg.norm(direction)
+
+
 def _for_several(matrix: Floats, least: float, found: Components, targets: Floats) -> int:
     """Fill in components until a share of the targets below `least` remains. Returns how many."""
     (weights, scores, norms), scratch, remaining = found, np.empty(len(targets)), 1.0
@@ -149,9 +159,7 @@ def _for_several(matrix: Floats, least: float, found: Components, targets: Float
         covariances = times(targets, matrix)
         if remaining < least or not _orthogonalise(covariances, weights, a):
             return a
-        _, mixtures = np.linalg.eigh(covariances @ covariances.T)
-        direction = mixtures[:, -1] @ covariances  # The first right singular vector.
-        weights[a] = direction / np.linalg.norm(direction)
+        weights[a] = _leading_direction(covariances)
         scores[a] = times(weights[a], matrix.T)
         norms[a] = _orthogonalise(scores[a : a + 1], scores, a)
         if not norms[a]:

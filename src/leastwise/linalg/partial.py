@@ -95,7 +95,7 @@ class OnSpectrum(NamedTuple):
         return self.spectrum._replace(image=image).slopes(shares)
 
     def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnSpectrum:
-        spectrum, reach = self.spectrum, self.matrix[:1] / self.matrix
+        spectrum, reach = self.spectrum, self.spectrum.conditions
         if spectrum.right is None:  # The values came from XXᵀ.
             blur = ROUNDING * reach**2
         else:

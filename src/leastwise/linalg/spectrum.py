@@ -25,6 +25,7 @@ lazy from leastwise.linalg.shortest import Shortener
 _PLAIN_SPREAD = 1e3
 # XXᵀ gives squared singular values to ε times the largest: 11 digits down to this share of it.
 DUAL_RESOLUTION = 1e-4
+_LEAST_RATIO = 1e-300  # Of one singular value to another, so that its inverse is in range.
 
 
 class Reduced(NamedTuple):
@@ -62,6 +63,11 @@ class Spectrum(NamedTuple):
     def total(self) -> float:
         """√Σ s² over all of them."""
         return math.hypot(*self.values) if self.whole is None else self.whole
+
+    @property
+    def conditions(self) -> Floats:
+        """How many times each singular value goes into the largest."""
+        return 1 / np.maximum(self.values / self.values[:1], _LEAST_RATIO)
 
     def directions(self, count: int | None = None) -> Floats:
         """The first columns of V."""
@@ -111,15 +117,15 @@ class Spectrum(NamedTuple):
         """An estimate of the slopes' relative error: the residual's part squares the condition."""
         if not filters.any():
             return 0.0
-        reach = float((np.sqrt(filters) * (self.values[0] / self.values[:, None])).max())
+        conditions = self.conditions[:, None]
+        reach = float((np.sqrt(filters) * conditions).max())
         if self.right is None:
             return ROUNDING * reach**2
         first = min(ROUNDING * reach, self.rounding)
-        size = np.maximum(
-            np.hypot(column_norms(self.image), self.leftover),
-            column_norms(filters * self.image * (self.values[0] / self.values[:, None])),
-        )
-        share = float((self.residual(filters) / np.where(size > 0, size, 1.0)).max())
+        variation = np.hypot(column_norms(self.image), self.leftover)
+        variation[variation == 0] = 1.0
+        size = np.maximum(column_norms(filters * (self.image / variation) * conditions), 1.0)
+        share = float((self.residual(filters) / variation / size).max())
         return min(4 * first + first**2 / ROUNDING * share, 1.0)
 
     def intercept_error(self, error: float, centre: Floats, slopes: Floats, count: int) -> Floats:
@@ -167,7 +173,8 @@ def decompose(matrix: Floats) -> tuple[Floats, Floats, Floats]:
         left, values, right = np.linalg.svd(matrix, full_matrices=False)
         return left, values, right.T
     flip = len(matrix) < len(sizes)
-    options = {"joba": 2, "jobu": 0, "jobv": 0, "jobr": 0, "jobt": 0, "jobp": 1}
+    # With `jobp`, LAPACK would add noise that drowns any entry under about 1e-160 of the largest.
+    options = {"joba": 2, "jobu": 0, "jobv": 0, "jobr": 0, "jobt": 0, "jobp": 0}
     values, left, right, work, _, failure = lapack.dgejsv(matrix.T if flip else matrix, **options)
     if failure:
         raise np.linalg.LinAlgError("The Jacobi SVD did not converge.")

@@ -69,13 +69,10 @@ def choose_counts(
     own, deviations = cross_validate(scorer(tried), factor, splits, None)
     scores = own
     if shared:
-        scores, deviations = (
-            np.broadcast_to(values.mean(axis=-1, keepdims=True), values.shape)
-            for values in (own, deviations)
-        )
+        scores, deviations = (values.mean(axis=-1, keepdims=True) for values in (own, deviations))
     targets = range(scores.shape[1])
     places = [place_by_rule(scores[:, t], deviations[:, :, t], rule) for t in targets]
-    counts, how = tried[places], ""
+    counts, how = np.full(own.shape[1], tried[places]), ""
     if rule == "1se":
         how = ", as the fewest within one standard error of the best"
     elif (scores[places, targets] > scores.min(axis=0) * (1 + _SAME_SCORE)).any():

@@ -12,6 +12,7 @@ import leastwise as lw
 from leastwise.estimators.pls import PartialLeastSquares
 from leastwise.fitting.options import component_counts, flag
 from leastwise.kernels.arrays import Floats
+from leastwise.rows.moments import column_norms
 from leastwise.sklearn.base import Regressor, parameters
 from leastwise.sklearn.inputs import Rows, checked_predictors
 from leastwise.support.errors import InputError
@@ -108,9 +109,11 @@ class PLSRegression(
     def y_scores_(self) -> Floats:
         """What the earlier components leave of the fitted y, along each component's y weights."""
         loadings = self.y_loadings_
-        products = loadings.T @ loadings
-        sizes = np.where(products.diagonal() > 0, products.diagonal(), 1.0)
-        return (self._scaled(self._y) @ loadings - self.x_scores_ @ np.triu(products, 1)) / sizes
+        sizes = column_norms(loadings)
+        sizes[sizes == 0] = 1.0
+        rotations = loadings / sizes / sizes
+        earlier = np.triu(loadings.T @ rotations, 1)
+        return self._scaled(self._y) @ rotations - self.x_scores_ @ earlier
 
     def _padded(self, columns: Floats) -> Floats:
         missing = self._n_features_out - columns.shape[1]

@@ -24,7 +24,7 @@ from leastwise.rows.transform import Products
 from leastwise.selection.validation import Path
 from leastwise.support.errors import InputError
 from leastwise.support.threads import serial_blas
-lazy from leastwise.estimators.latent.limits import Limits, Training
+lazy from leastwise.estimators.latent.limits import SAFE_NORM, Limits, Training
 
 _whole = must(lambda k: np.asarray(k).dtype == np.int64, "is no whole number")
 type ComponentCount = Annotated[Any, _whole, below("1+predictors")]
@@ -92,15 +92,18 @@ class LatentFit(Fit):
 
     @property
     def rmsecv(self) -> ByTarget:
-        """The root mean squared error of held-out rows at the fit's k, if that was cross-validated."""
+        """The root mean squared error of held-out rows at the fit's k, if that was cross-validated.
+        It is NaN where the squares of y are beyond the range of float64."""
         if self.path is None:
             return self._by_target(np.full(len(self.targets), math.nan))
         candidates, scores = self.path
         counts = np.full(len(self.targets), self.solution.details["k"])
         # A k that the rows could not supply scores as the most that they could.
         places = np.searchsorted(candidates, counts).clip(max=len(candidates) - 1)
-        scores = scores.reshape(len(candidates), -1)
-        return self._by_target(np.sqrt(scores[places, np.arange(len(counts))]))
+        scores = scores.reshape(len(candidates), -1)[places, np.arange(len(counts))]
+        variation = self.solution.variation
+        lost = (variation > SAFE_NORM) | ((variation > 0) & (variation < 1 / SAFE_NORM))
+        return self._by_target(np.where(lost, math.nan, np.sqrt(scores)))
 
     def scores(self, new: Data) -> Floats:
         """Each row's place along each component, shape (rows, components); NaN where it has a gap."""

@@ -15,11 +15,13 @@ from scipy import special
 
 from leastwise.kernels.arrays import EPSILON, Floats
 from leastwise.linalg.spectrum import decompose
+from leastwise.support.errors import InputError
 
 # A tenth of the rows are held out at a time, until there are about this many samples.
 _FOLDS, _SAMPLES, _MOST_REFITS, _MOST_HELD = 10, 1000, 200, 250
 # They show whether this share is under a limit to about 0.007. Other levels take the same correction.
 _TRIED_LEVEL, _CONVINCING = 0.95, 3.0
+SAFE_NORM = 1e140  # Within this factor of one, a norm's square and its rounding are in range.
 
 
 class Training(NamedTuple):
@@ -142,6 +144,11 @@ class Limits:
         self._corrections = _corrections(training, self._law)
 
     def at(self, level: float) -> Floats:
+        if not 1 / SAFE_NORM < self._unit < SAFE_NORM:
+            raise InputError(
+                "In these units Q, a sum of squares of X, lies beyond the range of float64. "
+                "Rescale X, or pass standardize=True."
+            )
         t2, q = self._law.limits(level) * self._corrections
         rounding = EPSILON / max(self._law.freedom, 1)  # Of Q, which must not count as a misfit.
         return np.array([t2, np.maximum(q, rounding) * self._unit**2])
