@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import get_overloads
 
 import pytest
-import typer
 
 import leastwise as lw
 import leastwise.sklearn
@@ -111,7 +110,7 @@ def test_the_plots_of_every_estimator_are_listed():
 
 
 def test_commands_and_flags_are_listed():
-    commands = typer.main.get_command(app.build()).commands
+    commands = app.build().commands
     text = section("The command line")
     listed = {word.split()[0] for cells in rows(text) for word in quoted(cells[0])}
     assert {word for word in listed if not word.startswith("-")} == commands.keys()

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-import typer
 from numpy.testing import assert_allclose
 from pyarrow import parquet
 
@@ -74,14 +73,14 @@ def test_json_holds_the_librarys_fit(run, estimator, flags, options):
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_every_library_option_is_offered(estimator):
-    offered = {p.name for p in typer.main.get_command(app.build()).commands[estimator].params}
+    offered = {p.name for p in app.build().commands[estimator].params}
     # At the shell, these are said by the files, --no-intercept, and the formula's parts after |.
     said_otherwise = {"X", "y", "data", "intercept", "absorb", "endogenous", "instruments"}
     assert set(inspect.signature(getattr(lw, estimator)).parameters) - offered <= said_otherwise
 
 
 def test_every_command_has_an_example(run):
-    for command in typer.main.get_command(app.build()).commands:
+    for command in app.build().commands:
         assert f"Example: leastwise {command}" in run(command, "--help").out
 
 

@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import click.core
 import exact
 import pandas as pd
 import pytest
-import typer.core
 
 import leastwise as lw
 from leastwise.cli import app
@@ -126,7 +126,7 @@ def test_nothing_follows_the_message_as_the_process_exits(tmp_path, option, unbu
 
 
 def test_a_formula_is_not_globbed_on_windows(run, monkeypatch):
-    monkeypatch.setattr(typer.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(click.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
     Path("y~x+z").touch()
     assert run(["ols", "y~x*z", "dat*.csv"], output := io.StringIO()) == (0, "")
     assert "x:z" in output.getvalue()

@@ -8,15 +8,14 @@ import sys
 import warnings
 from collections.abc import Sequence
 from functools import partial
-from inspect import Parameter, Signature
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
-import typer
-from typer.core import TyperCommand
+import click
 
 from leastwise.cli import console
-from leastwise.cli.options import PLOT, READING, SHARED, TABLE, parameter, parsed
+from leastwise.cli.help import PanelledCommand, PanelledGroup
+from leastwise.cli.options import PLOT, READING, SHARED, TABLE, Declared, parsed
 from leastwise.cli.startup import defer_unused_modules, reuse_freed_memory
 from leastwise.support.arguments import Option, scalar, values
 from leastwise.support.errors import FitWarning, InputError
@@ -26,7 +25,7 @@ lazy from leastwise.cli import actions
 lazy from leastwise.results.layout import printable
 
 
-class _WithExpressions(TyperCommand):
+class _WithExpressions(PanelledCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """A space before an expression's leading minus keeps "-hours" from meaning -h."""
         signed = re.compile(r"-(?!-|[ho]$)")
@@ -38,15 +37,15 @@ class Command(NamedTuple):
 
     summary: str
     example: str
-    arguments: Sequence[Parameter]
+    arguments: Sequence[click.Argument]
     options: Sequence[Option | str]
     settings: dict[str, Any] | None = None
-    kind: type[TyperCommand] = TyperCommand
+    kind: type[PanelledCommand] = PanelledCommand
 
 
-def _argument(name: str, kind: Any, text: str, default: Any = ...) -> Parameter:
-    declared = typer.Argument(default, help=text, show_default=False)
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=declared, annotation=kind)
+def _argument(name: str, kind: Any, text: str, required: bool = True) -> click.Argument:
+    (item,) = get_args(kind) or [kind]
+    return click.Argument([name], required, text, type=item, nargs=1 if item is kind else -1)
 
 
 _FORMULA = _argument("formula", str, 'The model, such as "y ~ x + log(z)".')
@@ -55,7 +54,7 @@ _FILES = _argument(
     "files",
     list[str],
     "Text, Excel, Parquet, Arrow, Stata, SPSS or SAS files, or globs. Default: standard input.",
-    None,
+    required=False,
 )
 _AT = Option("at", "Hold a column at some values. May be repeated.", "NAME=VALUE,...", list[str])
 _LIMIT_LEVEL = Option(
@@ -134,7 +133,7 @@ _WITH_A_MODEL = {
     "show": Command(
         "Print a model's table. With its data, plots can show the rows too.",
         "model.json --json",
-        [_MODEL, _argument("files", list[str], "The data, for plots.", None)],
+        [_MODEL, _argument("files", list[str], "The data, for plots.", required=False)],
         ["where", "level", *READING, "json", "output", "test", *PLOT, "report"],
     ),
     "compare": Command(
@@ -176,7 +175,7 @@ _CALIBRATE = Command(
     [
         _argument("formula", str, 'The curve, such as "signal ~ conc".'),
         _argument("standards", str, "Their file. Its rows with no concentration may be unknowns."),
-        _argument("unknowns", list[str], "Files with a column of readings.", None),
+        _argument("unknowns", list[str], "Files with a column of readings.", required=False),
     ],
     [
         Option(
@@ -213,60 +212,46 @@ def _fitting(estimator: Estimator) -> Command:
     return Command(estimator.summary, estimator.example, [_FORMULA, _FILES], options)
 
 
-def _add(app: typer.Typer, name: str, command: Command, panel: str) -> None:
-    options = [SHARED[option] if isinstance(option, str) else option for option in command.options]
-
-    def run(**typed: Any) -> None:
-        defer_unused_modules()
-        reuse_freed_memory()
-        arguments = {argument.name: typed[argument.name] for argument in command.arguments}
+def _run(name: str, command: Command, options: Sequence[Option], /, **typed: Any) -> None:
+    defer_unused_modules()
+    reuse_freed_memory()
+    arguments = {own.name: typed[own.name] for own in command.arguments if own.name}
+    arguments |= {n: [*given] or None for n, given in arguments.items() if isinstance(given, tuple)}
+    try:
         if name in ESTIMATORS:
             action = partial(actions.fit, name)
         else:
             action = getattr(actions, name.replace("-", "_"))
+        gc.freeze()
         action(**arguments, given=parsed(options, typed))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
 
-    # Typer reads a command's arguments and options from its function's signature.
-    parameters = [*command.arguments, *map(parameter, options)]
-    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    app.command(
+
+def _declared(name: str, command: Command, panel: str) -> click.Command:
+    options = [SHARED[option] if isinstance(option, str) else option for option in command.options]
+    declared = command.kind(
         name,
-        cls=command.kind,
+        command.settings,
+        partial(_run, name, command, options),
+        [*command.arguments, *map(Declared, options)],
         help=command.summary,
-        epilog=f"Example: leastwise {name} {command.example}",
-        rich_help_panel=panel,
-        context_settings=command.settings,
-    )(run)
+        epilog=f"leastwise {name} {command.example}",
+    )
+    declared.panel = panel
+    return declared
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        console.show(f"leastwise {__version__}")
-        raise typer.Exit
-
-
-def _describe(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", help="Print the version.", callback=_print_version, is_eager=True
-        ),
-    ] = False,
-) -> None:
-    """Linear regression, exact and fast: from a file to a table, a picture and predictions."""
-
-
-def build(chosen: str | None = None) -> typer.Typer:
+def build(chosen: str | None = None) -> click.Group:
     """The application: a command for each estimator, and those that use a saved model. If one
     is `chosen`, the time that declaring the others takes is saved."""
-    app = typer.Typer(
-        callback=_describe,
-        epilog=f'Example: leastwise {next(iter(ESTIMATORS))} "y ~ x" data.csv --plot fit.png',
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["--help", "-h"]},
+    app = PanelledGroup(
+        "leastwise",
+        help="Linear regression, exact and fast: from a file to a table, a picture and predictions.",
+        epilog=f'leastwise {next(iter(ESTIMATORS))} "y ~ x" data.csv --plot fit.png',
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
     )
+    click.version_option(__version__, message="leastwise %(version)s")(app)
     panels = {
         "Look at data": {"peek": _PEEK},
         "Fit a model": {name: _fitting(own) for name, own in ESTIMATORS.items()}
@@ -278,7 +263,7 @@ def build(chosen: str | None = None) -> typer.Typer:
     for panel, commands in panels.items():
         for name, command in commands.items():
             if name == chosen or not is_known:
-                _add(app, name, command, panel)
+                app.add_command(_declared(name, command, panel))
     return app
 
 

@@ -39,7 +39,7 @@ def standard_output() -> Iterator[TextIO]:
         yield sys.stdout
         sys.stdout.flush()
     except BrokenPipeError:
-        raise  # A reader such as `head` has all it wants, so Typer exits without a message.
+        raise  # A reader such as `head` has all it wants, so Click exits without a message.
     except OSError as error:
         raise unwritable("Standard output", error) from None
 

@@ -1,12 +1,11 @@
 """The options that commands share, each defined once. Nothing here loads the numerical libraries."""
 
 from collections.abc import Sequence
-from inspect import Parameter, isfunction
+from inspect import isfunction
 from pathlib import Path
-from types import GenericAlias
-from typing import Any, NamedTuple, get_origin
+from typing import Any, NamedTuple, get_args
 
-import typer
+import click
 
 from leastwise.support.arguments import Option, groupings, ranges, scalar, values, values_or_range
 from leastwise.support.errors import InputError
@@ -158,25 +157,21 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def _takes_one(option: Option) -> bool:
-    return option.kind is not bool and get_origin(option.kind) is not list
+class Declared(click.Option):
+    """An option as Click wants it, with its heading in --help."""
 
-
-def parameter(option: Option) -> Parameter:
-    """An option as Typer wants it declared."""
-    flags = [flag(option.name), option.short] if option.short else [flag(option.name)]
-    declared = typer.Option(
-        False if option.kind is bool else None,
-        *flags,
-        help=option.help,
-        metavar=option.metavar or None,
-        show_default=False,
-        rich_help_panel=_panel(option),
-    )
-    # Every value is gathered in a list, or a second one would replace the first without a word.
-    kind = str if isfunction(option.kind) else option.kind
-    kind = GenericAlias(list, kind) if _takes_one(option) else kind
-    return Parameter(option.name, Parameter.KEYWORD_ONLY, default=declared, annotation=kind)
+    def __init__(self, option: Option) -> None:
+        (kind,) = get_args(option.kind) or [option.kind]
+        super().__init__(
+            [flag(option.name), *filter(None, [option.short])],
+            type=str if isfunction(kind) else kind,
+            is_flag=kind is bool,
+            # Every value is gathered, or a second one would replace the first without a word.
+            multiple=kind is not bool,
+            help=option.help,
+            metavar=option.metavar or None,
+        )
+        self.panel = _panel(option)
 
 
 def parsed(options: Sequence[Option], typed: dict[str, Any]) -> Given:
@@ -184,12 +179,13 @@ def parsed(options: Sequence[Option], typed: dict[str, Any]) -> Given:
     groups: dict[str, dict[str, Any]] = {panel: {} for panel in _PANELS}
     for option in options:
         if value := typed[option.name]:
-            value = _only_value(option, value) if _takes_one(option) else value
-            groups[_panel(option)][option.name] = value
+            groups[_panel(option)][option.name] = _value(option, value)
     return Given(*groups.values())
 
 
-def _only_value(option: Option, gathered: list[Any]) -> Any:
+def _value(option: Option, gathered: Any) -> Any:
+    if option.kind is bool or get_args(option.kind):
+        return option.kind(gathered)
     if len(gathered) > 1:
         takes_list = option.kind in (values, values_or_range, groupings, ranges)
         advice = "Join the values with commas." if takes_list else "Give it once."

@@ -17,7 +17,7 @@ from leastwise.data.files.heading import Header
 from leastwise.data.files.records import find_records
 from leastwise.support.errors import InputError
 
-CHUNK_BYTES = 2**22
+CHUNK_BYTES = 2**21
 # Each column costs some time in each chunk, so a wide file's chunks keep about a hundred rows.
 _BYTES_PER_COLUMN = 2**10
 _HEAD_BYTES, _HEAD_LINES, _LONGEST_RECORD = 2**16, 20, 2**26
