@@ -242,6 +242,12 @@ def _declared(name: str, command: Command, panel: str) -> click.Command:
     return declared
 
 
+def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked:
+        console.show(f"leastwise {__version__}")
+        context.exit()
+
+
 def build(chosen: str | None = None) -> click.Group:
     """The application: a command for each estimator, and those that use a saved model. If one
     is `chosen`, the time that declaring the others takes is saved."""
@@ -251,7 +257,14 @@ def build(chosen: str | None = None) -> click.Group:
         epilog=f'leastwise {next(iter(ESTIMATORS))} "y ~ x" data.csv --plot fit.png',
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
     )
-    click.version_option(__version__, message="leastwise %(version)s")(app)
+    click.option(
+        "--version",
+        is_flag=True,
+        is_eager=True,
+        expose_value=False,
+        callback=_print_version,
+        help="Print the version.",
+    )(app)
     panels = {
         "Look at data": {"peek": _PEEK},
         "Fit a model": {name: _fitting(own) for name, own in ESTIMATORS.items()}

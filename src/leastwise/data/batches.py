@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-import narwhals as nw
+lazy import narwhals as nw
 lazy import polars as pl
 
 from leastwise.data.frames import Frame, as_frame, require_columns
@@ -21,12 +21,17 @@ def _is_file(data: Any) -> bool:
     return is_open or isinstance(data, str | os.PathLike)
 
 
+def as_files(data: Any, wanted: Sequence[str]) -> Stream | None:
+    """What `lw.scan` gave, as a stream. Asking this first spares the command loading narwhals."""
+    return data.stream(wanted) if isinstance(data, Files) else None
+
+
 def as_stream(data: Any, wanted: Sequence[str]) -> Stream | None:
     """The data as a stream that should have the `wanted` columns, or None if it is not one."""
     if isinstance(data, Stream):
         return data
-    if isinstance(data, Files):
-        return data.stream(wanted)
+    if stream := as_files(data, wanted):
+        return stream
     several = isinstance(data, list | tuple) and len(data) > 0
     if _is_file(data[0] if several else data):
         return scan(data).stream(wanted)

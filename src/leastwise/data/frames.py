@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-import narwhals as nw
 import numpy as np
 lazy import dask
+lazy import narwhals as nw
 lazy import pandas as pd
 lazy import pyarrow as pa
 

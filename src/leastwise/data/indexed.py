@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-import narwhals as nw
+lazy import narwhals as nw
 
 from leastwise.data.frames import is_pandas_frame
 from leastwise.data.remarks import Remarks

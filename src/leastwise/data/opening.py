@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.data import sides
-from leastwise.data.batches import as_stream
+from leastwise.data.batches import as_files, as_stream
 from leastwise.data.formula.design import Design, Timeline
 from leastwise.data.formula.learning import learn_design
 from leastwise.data.formula.parsing import Formula, parse, plain_formula
@@ -297,7 +297,7 @@ def is_labels(design: Design, data: Any) -> bool:
 
 
 def _named_rows(data: Any, wanted: Sequence[str]) -> Frame | Stream:
-    rows = as_frame(data) or as_stream(data, wanted)
+    rows = as_files(data, wanted) or as_frame(data) or as_stream(data, wanted)
     if rows is None:
         raise InputError(
             f"A formula needs data with named columns, and got {type(data).__name__}. Give a "

@@ -6,8 +6,8 @@ from functools import cache
 from itertools import compress
 from typing import Any
 
-import narwhals as nw
 import numpy as np
+lazy import narwhals as nw
 lazy import pandas as pd
 lazy import polars as pl
 lazy import pyarrow as pa

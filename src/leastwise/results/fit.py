@@ -17,7 +17,6 @@ from leastwise.data.rowoptions import given
 from leastwise.data.sources import fill_rows, in_blocks_for
 from leastwise.kernels.arrays import Floats
 from leastwise.results import prediction, summary
-from leastwise.results.diagnostics import Diagnostics, Influence, diagnostics_of, influence_of
 from leastwise.results.hypotheses import WaldTest, wald_test
 from leastwise.results.layout import as_html, as_text
 from leastwise.results.solution import Solution
@@ -33,6 +32,7 @@ lazy from leastwise.results.calibration.curve import Curve
 lazy from leastwise.results.calibration.inversion import Inversion, inversion
 lazy from leastwise.results.calibration.limits import Limits, limits_of
 lazy from leastwise.results.checks.table import Checks, checks_of
+lazy from leastwise.results.diagnostics import Diagnostics, Influence, diagnostics_of, influence_of
 lazy from leastwise.results.effects import read_with_effects
 lazy from leastwise.results.figure import Plot
 lazy from leastwise.results.functions import Estimated

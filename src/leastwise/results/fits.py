@@ -14,14 +14,14 @@ from leastwise.data.rowoptions import given
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.fit import Fit
 from leastwise.results.layout import as_html, as_text
-from leastwise.results.many import overview
-from leastwise.results.many.indexes import Index, Locator
-from leastwise.results.many.members import Members
 from leastwise.results.record import read_only
 from leastwise.rows.block import Block
 from leastwise.support.errors import InputError, Note, listing
 lazy from leastwise.results.figure import Plot
+lazy from leastwise.results.many import overview
 lazy from leastwise.results.many.files import read_many, write_many
+lazy from leastwise.results.many.indexes import Index, Locator
+lazy from leastwise.results.many.members import Members
 lazy from leastwise.results.many.plots import draw_many
 lazy from leastwise.results.plots.page import Page
 lazy from leastwise.results.storage.files import read_file
