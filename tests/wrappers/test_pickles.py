@@ -48,15 +48,37 @@ def test_a_pickle_holds_one_triangle_and_loses_nothing(model):
 
 
 @pytest.mark.parametrize(
-    ("model", "triangles"), [(ours.QuantileRegressor(), 2), (ours.TotalLeastSquares(), 3)], ids=repr
+    ("model", "triangles"),
+    [
+        (ours.QuantileRegressor(), 2),
+        (ours.TotalLeastSquares(), 2),
+        (ours.TotalLeastSquares(sigma_x=0.1, sigma_y=1), 1),
+    ],
+    ids=repr,
 )
 def test_robust_errors_are_pickled_as_a_triangle(model, triangles):
     rows, y = exact.ordinary(rows=900, columns=COLUMNS)
     fit, again = model.fit(rows, y).result_, carried(model).result_
     assert len(pickle.dumps(model)) < (triangles + 0.5) * TRIANGLE
+    assert_allclose(again.interval(rows, "confidence"), fit.interval(rows, "confidence"), rtol=1e-9)
+    assert_allclose(again.cov, fit.cov, atol=1e-12 * fit.se.min() ** 2)
+    assert str(again) == str(fit)
     assert np.isfinite(fit.se).all()
     assert_allclose(again.se, fit.se, rtol=1e-12)
     assert_allclose(again.test("x0 = x1, x2 = 0").statistic, fit.test("x0 = x1, x2 = 0").statistic)
+
+
+def test_total_least_squares_of_batches_holds_one_triangle():
+    model = ours.TotalLeastSquares().partial_fit(X[:200], Y[:200]).partial_fit(X[200:], Y[200:])
+    se = model.result_.se
+    assert len(pickle.dumps(model)) < 1.5 * TRIANGLE
+    assert_allclose(carried(model).result_.se, se, rtol=1e-13)
+
+
+def test_the_products_of_wide_rows_are_pickled_as_a_triangle():
+    model = ours.Ridge().fit(*exact.ordinary(rows=COLUMNS, columns=COLUMNS + 9))
+    assert len(pickle.dumps(model)) < 1.5 * TRIANGLE
+    assert_array_equal(carried(model).result_.singular_values, model.result_.singular_values)
 
 
 @pytest.mark.parametrize("last", [X[:, 0], np.ones(300), X[:, 0] + 1e-7 * np.sin(Y)])

@@ -2,6 +2,8 @@
 
 import io
 import pickle
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.conditioning import ROUNDING, invert_triangle
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.penalised import REFLECTOR_BLOCK
-from leastwise.results.solution import Solution
+from leastwise.results.solution import Solution, Spec
+from leastwise.rows.block import Schema
 from leastwise.rows.moments import column_norms
 from leastwise.support.threads import serial_blas
 
@@ -34,12 +37,19 @@ def _from_upper(values: Floats, shape: tuple[int, ...]) -> Floats:
     return array
 
 
+def _from_half(values: Floats, shape: tuple[int, ...]) -> Floats:
+    half = _from_upper(values, shape)
+    return np.where(_upper(shape), half, half.T)
+
+
 def _upper(shape: tuple[int, ...]) -> Array:
     return np.triu(np.ones(shape, bool))
 
 
 def _without_zeros(array: Floats) -> Any:
-    """How to pickle a large array, if many of its entries are zero."""
+    """How to pickle a large array, if many of its entries are zero or mirror others."""
+    if array.ndim == 2 and array.flags.c_contiguous and np.array_equal(array, array.T):
+        return _from_half, (array[_upper(array.shape)], array.shape)
     mask = array != 0
     if not array.flags.c_contiguous or mask.mean() > _DENSE:
         return NotImplemented
@@ -64,20 +74,23 @@ def _root_from(factor: Floats, norms: Floats, ridge: float) -> Floats | None:
     """The root of (RᵀR + ridge²)⁻¹ in unit columns, with zeros for a column that is constant."""
     count = len(factor)
     triangle = factor[:, :count] / norms[:count]
-    with serial_blas:
-        if ridge:
-            diagonal = np.diag(ridge / norms[:count])
-            triangle = lapack.dtpqrt(count, REFLECTOR_BLOCK, diagonal, triangle, 1)[0]
-            triangle = np.ascontiguousarray(triangle * np.sign(triangle.diagonal())[:, None])
-        constant = np.flatnonzero(~triangle.any(axis=0))
-        triangle[constant, constant] = 1.0
-        root = invert_triangle(triangle)
-    if root is not None:
+    if ridge:
+        diagonal = np.diag(ridge / norms[:count])
+        triangle = lapack.dtpqrt(count, REFLECTOR_BLOCK, diagonal, triangle, 1)[0]
+        triangle = np.ascontiguousarray(triangle * np.sign(triangle.diagonal())[:, None])
+    constant = np.flatnonzero(~triangle.any(axis=0))
+    triangle[constant, constant] = 1.0
+    if (root := invert_triangle(triangle)) is not None:
         root[constant] = 0.0
     return root
 
 
-def _implied_root(solution: Solution, ridge: float) -> dict[int, tuple]:
+def _found(find: Callable[[], Floats | None]) -> Floats | None:
+    with serial_blas, np.errstate(all="ignore"):
+        return find()
+
+
+def _implied_root(solution: Solution, spec: Spec, schema: Schema, ridge: float) -> dict[int, tuple]:
     """How to find the root of a solution's errors again, if its moments give it."""
     moments, errors = solution.moments, solution.uncertainty
     if moments is None or errors is None or not np.isfinite(ridge):
@@ -85,12 +98,12 @@ def _implied_root(solution: Solution, ridge: float) -> dict[int, tuple]:
     root, norms, reach, amplification = errors.inverse
     if root.shape != moments.triangle.shape or not norms[: len(root)].all():
         return {}
+    find = spec.root_finder(moments, schema) or partial(_root_from, moments.factor, norms, ridge)
+    if (found := _found(find)) is None:
+        return {}
     with np.errstate(all="ignore"):
-        found = _root_from(moments.factor, norms, ridge)
-        if found is None:
-            return {}
         close = column_norms((found - root).T) <= _SLACK * ROUNDING * amplification * reach
-    return {id(root): (_root_from, (moments.factor, norms, ridge))} if close.all() else {}
+    return {id(root): (_found, (find,))} if close.all() else {}
 
 
 class _Packer(pickle.Pickler):
@@ -106,14 +119,17 @@ class _Packer(pickle.Pickler):
         return NotImplemented
 
 
-def packed(value: Any, ridge: float = 0.0) -> bytes:
-    """A solution or moments, pickled. A solution's errors may be those of a `ridge` of this size."""
+def packed(value: Any, implied: dict[int, tuple] | None = None) -> bytes:
+    """A value, pickled. `implied` says how to make some of its arrays again, by their identities."""
     packer = _Packer(file := io.BytesIO())
-    packer.implied = {}
-    if isinstance(value, Solution):
-        packer.implied, value = _implied_root(value, ridge), _with_triangular_middle(value)
+    packer.implied = implied or {}
     packer.dump(value)
     return file.getvalue()
+
+
+def packed_solution(solution: Solution, spec: Spec, schema: Schema, ridge: float) -> bytes:
+    """A solution, pickled. Its errors may be those of a `ridge` of this size."""
+    return packed(_with_triangular_middle(solution), _implied_root(solution, spec, schema, ridge))
 
 
 def unpacked(data: bytes) -> Any:

@@ -58,7 +58,9 @@ class Record:
     def __reduce__(self) -> tuple[Any, ...]:
         if len(self.encoder.schema.predictors) <= pickling.FEW_PREDICTORS:
             return type(self), (self.encoder, self.spec, self.solution, self.usage)
-        solution = pickling.packed(self.solution, self._ridge)
+        solution = pickling.packed_solution(
+            self.solution, self.spec, self.encoder.schema, self._ridge
+        )
         return _unpickled, (type(self), self.encoder, self.spec, solution, self.usage)
 
     @property

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -134,6 +135,11 @@ class Spec[Result](ABC):
         """A `partial` for the rank, or any detail, that can be found again from the moments. A large
         model is saved without them."""
         return {}
+
+    def root_finder(self, moments: Moments, schema: Schema) -> partial[Floats | None] | None:
+        """What finds the root of its errors from the moments, unless that is their plain inverse.
+        A large pickle is made without the root."""
+        return None
 
     def plots(self, fit: Result) -> dict[str, Drawing]:
         """The estimator's own figures of a fit, by `kind`."""

@@ -73,9 +73,10 @@ class Unsolved(NamedTuple):
 
     def __reduce__(self) -> tuple[Any, ...]:
         with serial_blas:
-            moments = packed(self.stack.whole())
-        return _unpickled, (self.encoder, self.spec, self.usage, moments, self.chosen)
+            large = packed((self.stack.whole(), self.chosen))
+        return _unpickled, (self.encoder, self.spec, self.usage, large)
 
 
-def _unpickled(encoder: Encoder, spec: Spec, usage: Usage, moments: bytes, chosen: Any) -> Unsolved:
-    return Unsolved(encoder, spec, usage, Stack(unpacked(moments)), chosen)
+def _unpickled(encoder: Encoder, spec: Spec, usage: Usage, large: bytes) -> Unsolved:
+    moments, chosen = unpacked(large)
+    return Unsolved(encoder, spec, usage, Stack(moments), chosen)

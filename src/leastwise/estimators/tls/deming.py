@@ -8,6 +8,7 @@ T = [R z; 0 ℓ], the slopes are R⁻¹ (z - ℓ·u_x / u_y): least squares, and
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -151,6 +152,16 @@ class TotalLeastSquares(ErrorModel):
         if self.cov_type == "classical":
             return solution
         return solution._replace(notes=(*solution.notes, _UPDATED))
+
+    def root_finder(self, moments: Moments, schema: Schema) -> partial[Floats | None]:
+        return partial(self._york_root, moments, schema)
+
+    def _york_root(self, moments: Moments, schema: Schema) -> Floats | None:
+        try:
+            found, _ = self._read_off(Factor(moments, schema), self._error_root(schema), True)
+        except InputError:  # The fit was a close call.
+            return None
+        return found.uncertainty and found.uncertainty.inverse.root
 
     def check(self, solution: Solution, schema: Schema) -> None:
         per_row = any(isinstance(size, str) for size in (*self.sizes(schema), self.rho))
