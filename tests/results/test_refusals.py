@@ -34,3 +34,23 @@ def test_nor_does_that_of_a_wide_fit():
     rows, y = exact.ordinary(rows=40, columns=50)
     with pytest.raises(lw.InputError, match="more columns than rows"):
         lw.ridge(rows, y, alpha=1.0, weights=SIZES).update(rows, y)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "options", "message"),
+    [
+        (lw.ridge, {"panel": np.arange(40) % 4}, "uses `panel` only for lag"),
+        (lw.ols, {"noise_cov": np.eye(40) + 1, "cov_type": "cr1"}, "`cov_type` cannot go"),
+        (lw.ols, {"noise_cov": np.eye(40) + 1, "lags": 2}, "`lags` cannot go"),
+    ],
+)
+def test_an_option_of_no_use_does_not_ask_for_its_partner(estimator, options, message):
+    with pytest.raises(lw.InputError, match=message):
+        estimator(X, Y, **options)
+
+
+@pytest.mark.parametrize("method", ["interval", "invert"])
+def test_a_biased_fit_is_not_told_to_move_its_effects(method):
+    fit = lw.ridge(X[:, 0], Y, alpha=1.0, absorb=np.arange(40) % 4)
+    with pytest.raises(lw.InputError, match="biased"):
+        getattr(fit, method)(X[:, 0])

@@ -20,7 +20,7 @@ from leastwise.results.fit import Fit
 from leastwise.support.errors import require_choice
 lazy from leastwise.estimators.bounded import BoundedAndConstrained, BoundedFit, BoundedSquares
 lazy from leastwise.estimators.constraints import ConstrainedSquares, constraints_text
-lazy from leastwise.estimators.correlated.options import fit_correlated
+lazy from leastwise.estimators.correlated.options import fit_correlated, refuse_beside_noise_cov
 lazy from leastwise.estimators.correlated.prais import AutoregressiveFit
 lazy from leastwise.results.fits import Fits
 
@@ -130,6 +130,8 @@ def ols(
         Linear equations that the coefficients must obey, such as "a + b = 1, c = d".
     """
     require_choice("collinear", collinear, COLLINEAR_CHOICES)
+    if noise_cov is not None:
+        refuse_beside_noise_cov({"ar": ar, "cluster": cluster, "lags": lags, **common}, cov_type)
     timed, known_noise = common.get("time") is not None, common.get("sigma") is not None
     covariance = covariance_kind(cov_type, cluster is not None, lags, timed)
     spec = LeastSquares(known_noise, collinear, covariance, int(lags or 0))

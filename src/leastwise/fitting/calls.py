@@ -144,6 +144,17 @@ def _effect_options(spec: Spec, X: Data, absorb: PerRow) -> dict[str, Any]:
     return effect_options(parts.effects, absorb, isinstance(X, str))
 
 
+def _require_time(spec: Spec, time: PerRow, has_use: bool) -> None:
+    """For a call that was given `time` or `panel`."""
+    if not has_use:
+        raise InputError(
+            f"{spec.title} uses `{'panel' if time is None else 'time'}` only for lag, lead and diff "
+            "in a formula, and there is none. Leave it out."
+        )
+    if time is None:
+        raise InputError("`panel` needs `time`, which orders the rows of each unit. Give it too.")
+
+
 def opened(
     spec: Spec,
     X: Data,
@@ -173,8 +184,8 @@ def opened(
     by_formula = isinstance(X, str)
     if by_formula or absorb is not None:
         options |= _effect_options(spec, X, absorb)
-    if panel is not None and time is None:
-        raise InputError("`panel` needs `time`, which orders the rows of each unit. Give it too.")
+    if time is not None or panel is not None:
+        _require_time(spec, time, follows_time or spec.has_use_for_time or _has_shifts(X))
     if not spec.takes_sparse and is_sparse_matrix(X):
         raise InputError(
             f"{spec.title} cannot take sparse input: only plain ols, ridge and lasso can. "
@@ -182,11 +193,6 @@ def opened(
         )
     if data is not None and (y is not None or not by_formula):
         raise InputError("Give a formula and its `data`, or X and y, and not a mixture.")
-    if time is not None and not (follows_time or spec.has_use_for_time or _has_shifts(X)):
-        raise InputError(
-            f"{spec.title} uses `time` only for lag, lead and diff in a formula, and there is none. "
-            "Leave it out."
-        )
     if missing is None:
         missing = "drop" if by_formula else "raise"
     else:

@@ -69,13 +69,14 @@ def interval_request(
 ) -> tuple[dict[str, Any], Reader]:
     """The options that new rows are opened with, and what gives their intervals."""
     require_choice("kind", kind, ("prediction", "confidence"))
+    errors = fit._errors("interval")
     fit._refuse_effects(
         "interval",
         "it keeps no standard errors of the effects",
         "If the levels are few, put them among the terms, as in C(firm). Otherwise use predict(), "
         "or estimate() for the interval of a change in the terms.",
     )
-    if fit._errors("interval") is None and math.isnan(fit.rank):
+    if errors is None and math.isnan(fit.rank):
         raise InputError(
             "Intervals need a factor, and this fit had too many sparse columns for one. Use "
             "predict(), or fit fewer columns."

@@ -30,6 +30,13 @@ def _refuse(option: str, others: dict[str, Any], reasons: dict[str, str]) -> Non
             )
 
 
+def refuse_beside_noise_cov(others: dict[str, Any], cov_type: str | None) -> None:
+    """This comes first, as the checks of these options would ask for more of them."""
+    others = others | {"cov_type": None if str(cov_type).lower() == "classical" else cov_type}
+    names = "ar", "sigma", "weights", "counts", "cluster", "cov_type", "lags"
+    _refuse("noise_cov", others, dict.fromkeys(names, _ALL_SAID))
+
+
 def _wrong_size(size: int) -> InputError:
     return InputError(
         f"noise_cov is {size:,} by {size:,}, which is not the number of rows. Give it a row and a "
@@ -78,12 +85,6 @@ def fit_correlated(
             "or write the constraint into the formula, with offset()."
         )
     if noise_cov is not None:
-        others = rows | {
-            "ar": ar,
-            "cov_type": None if plain.covariance == "classical" else cov_type,
-        }
-        names = "ar", "sigma", "weights", "counts", "cluster", "cov_type"
-        _refuse("noise_cov", others, dict.fromkeys(names, _ALL_SAID))
         return _with_known_noise(plain, X, y, noise_cov, **rows)
     if not isinstance(ar, Integral) or ar != 1:
         raise InputError(

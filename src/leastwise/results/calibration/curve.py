@@ -34,12 +34,13 @@ class Curve:
     errors: Uncertainty
 
     def __init__(self, fit: Statistics, method: str, extent: Extent | None = None) -> None:
+        errors = fit._errors(method)
         fit._refuse_effects(
             method,
             "each level has a curve of its own",
             "Fit those curves apart, with by= (--by) in place of the effects.",
         )
-        errors, schema, column = fit._errors(method), fit.encoder.schema, input_column(fit)
+        schema, column = fit.encoder.schema, input_column(fit)
         if fit._offset:
             raise InputError(
                 f"{method} cannot undo {fit._offset}. Take it from the response before fitting, or "
