@@ -50,6 +50,7 @@ def saved(tmp_path):
 def in_small_batches(monkeypatch):
     monkeypatch.setattr(text, "CHUNK_BYTES", 2**14)
     monkeypatch.setattr(streams, "_SMALL_CELLS", 2**11)
+    monkeypatch.setattr(streams, "_HELD_BYTES", 0)
     monkeypatch.setattr(streams, "_LEAST_ROWS", 64)
 
 
@@ -232,9 +233,11 @@ def test_streams_learn_from_all_rows_and_take_arrays_as_options(saved, in_small_
     assert_array_equal(whole.predict(FORMS[form](saved)), whole.predict(LARGE))
 
 
+@pytest.mark.parametrize("has_room", [False, True])
 def test_text_is_parsed_once_if_that_is_enough_and_never_more_than_twice(
-    saved, in_small_batches, monkeypatch
+    saved, in_small_batches, monkeypatch, has_room
 ):
+    monkeypatch.setattr(streams, "_HELD_BYTES", 2**29 if has_room else 0)
     path, readings, chunks = FORMS["csv"](saved), [], delimited.record_chunks
     monkeypatch.setattr(
         delimited, "record_chunks", lambda *given: readings.append(1) or chunks(*given)
@@ -243,7 +246,7 @@ def test_text_is_parsed_once_if_that_is_enough_and_never_more_than_twice(
     for call, most in [
         (lambda: lw.ols("signal ~ conc + log(price)", path), 1),
         (lambda: lw.lad("signal ~ conc + région", path), 1),
-        (lambda: lw.ols("conc ~ I(conc + 1e-9 * signal) + price", path), 2),
+        (lambda: lw.ols("conc ~ I(conc + 1e-9 * signal) + price", path), 1 if has_room else 2),
     ]:
         readings.clear()
         call()
@@ -286,3 +289,12 @@ def test_any_text_gives_a_fit_or_an_input_error(pieces, encoding, with_header):
     except lw.InputError:
         return
     assert 1 <= fit.nobs <= len(pieces) and np.isfinite(fit.coef).all()
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_holding_the_batches_changes_no_bit(saved, in_small_batches, monkeypatch, form):
+    path, formula = FORMS[form](saved), "signal ~ conc + région"
+    streamed = lw.ols(formula, path, cov_type="hc1")
+    monkeypatch.setattr(streams, "_HELD_BYTES", 2**29)
+    held = lw.ols(formula, path, cov_type="hc1")
+    assert_array_equal([held.coef, held.se], [streamed.coef, streamed.se])

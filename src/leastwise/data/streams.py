@@ -1,7 +1,8 @@
 """Rows that arrive in batches: read once where that is enough, and never parsed more than twice.
 
-Small data is gathered into one table. Of large data, a second reading is kept in a temporary file
-in its converted form, and later passes read that.
+Small data is gathered into one table. The batches of a larger file are held if there is room to spare.
+Of other data, a second reading is kept in a temporary file in its converted form, and later passes
+read that.
 """
 
 import operator
@@ -16,6 +17,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import proclimits
 
 from leastwise.data.blocking import block_bounds
 from leastwise.data.columns import Column, Kind, Level, all_missing
@@ -36,6 +38,8 @@ lazy from leastwise.data.joining import concatenated
 
 # Data is held in memory up to this size or, if its size shows early, up to `_FORESEEN` times that.
 _SMALL_CELLS, _FORESEEN, _BATCH_CELLS = 2**22, 4, 2**20
+# Batches are held for further passes up to this size, or this share of the memory if that is less.
+_HELD_BYTES, _HELD_SHARE = 2**29, 1 / 8
 # Batches at work at once. More would add memory, and the reader could not keep them supplied.
 MOST_IN_FLIGHT = 6
 _LEAST_ROWS, _BLOCK_ROWS = 2**13, 2**17
@@ -157,6 +161,13 @@ class _Spool:
             yield pickle.load(self._file), (number + 1) / self._count
 
 
+def _room() -> float:
+    """How many values may be held for further passes."""
+    budget = proclimits.get_memory_budget()
+    memory = budget.limit if budget else proclimits.get_machine_memory_bytes() or 0
+    return min(_HELD_BYTES, _HELD_SHARE * memory) / 8
+
+
 def same_kinds(table: Table, kinds: dict[str, Kind]) -> Table:
     """Hold each column to the kind of its first values. A batch with none takes that kind."""
     for name, column in list(table.columns.items()):
@@ -236,16 +247,17 @@ def joined_tables(tables: Sequence[Table]) -> Table:
 
 
 class StreamTables:
-    """Tables that are too many to hold."""
+    """Tables that are too many to join. Up to `room` rows of them are held after their first pass."""
 
     def __init__(
-        self, first: Table, rest: Reading, again: Callable[[], Reading], cost: str
+        self, first: Table, rest: Reading, again: Callable[[], Reading], cost: str, room: float
     ) -> None:
         self.first, self.rows = first, sys.maxsize  # Until they have been counted.
         self._opened: Reading | None = rest
         self._again, self._cost, self._passes = again, cost, 0
         self._keep = cost == "impossible"
-        self._spool: _Spool | None = None
+        self._spool: Iterable[tuple[Table, float | None]] | None = None
+        self._room = room
         self._fingerprint: int | None = None
 
     def expect_passes(self) -> None:
@@ -255,7 +267,8 @@ class StreamTables:
         return self
 
     def _fresh(self) -> Reading:
-        spool, rows, seen = _Spool() if self._keep else None, 0, Fingerprint()
+        room, self._room, held = self._room, 0, []
+        spool, rows, seen = _Spool() if self._keep and not room else None, 0, Fingerprint()
         opened, self._opened = self._opened, None
         if opened is None and self._cost == "impossible":
             raise InputError("The iterator of frames has been used up. Give a new one.")
@@ -266,13 +279,16 @@ class StreamTables:
             # A lazy frame's query may be random. A first reading that is kept has no second.
             if self._cost == "parsing" and (spool is None or self._fingerprint is not None):
                 seen = seen.plus(fingerprint(table, _CHECKED_SHARE))
-            rows += table.rows
+            if (rows := rows + table.rows) <= room:
+                held.append((table, share))
+            else:
+                held.clear()
             yield table, share
         if self.rows not in (rows, sys.maxsize) or self._fingerprint not in (None, seen.values):
             raise InputError(
                 "The data changed while it was being read. Fit a copy that stays still."
             )
-        self.rows, self._spool, self._fingerprint = rows, spool, seen.values
+        self.rows, self._spool, self._fingerprint = rows, held or spool, seen.values
         # A second reading is usually the last, and decoding is quicker than writing a copy.
         self._keep |= self._cost == "parsing" or (self._cost == "decoding" and self._passes > 1)
 
@@ -291,7 +307,7 @@ class StreamTables:
         return merge_as_tree(task.merge, map_in_order(read, self._blocks(width), MOST_IN_FLIGHT))
 
     def per_row(self, function: Callable[[Table], Floats], width: int) -> Floats:
-        self._keep = False
+        self._keep, self._room = False, 0
         return np.concatenate(list(map_in_order(function, self._blocks(width), MOST_IN_FLIGHT)))
 
 
@@ -322,5 +338,8 @@ def tables_of(data: Frame | Stream, request: Request, options: Options) -> Table
         head.append(table)
         rows += table.rows
         if rows > width and not is_small(rows * width, share):
-            return StreamTables(joined_tables(head), opened, read, data.cost)
+            room = _room() / width
+            if data.cost == "little" or rows > room * (share or 0):
+                room = 0
+            return StreamTables(joined_tables(head), opened, read, data.cost, room)
     return MemoryTables(joined_tables(head))
