@@ -38,3 +38,24 @@ def test_total_least_squares_refuses_errors_that_its_slope_takes_out_of_range():
     normal = np.linalg.eigh(np.cov(A, A + NOISE))[1][:, 0]
     fit = lw.tls(x, y, sigma_x=1e-80, sigma_y=1e80)
     assert_allclose(fit.slopes, -normal[0] / normal[1] * 1e160)
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+@pytest.mark.parametrize("options", [{}, {"cov_type": "hc1"}, {"window": 15}])
+def test_groups_in_which_a_column_is_constant_are_the_same_in_any_units(unit, options):
+    by = np.arange(60) % 3
+    X, y = np.column_stack([A, np.where(by == 1, 3.0, B)]), A + B + NOISE
+    with pytest.warns(lw.FitWarning, match="constant or collinear"):
+        plain = lw.ols(X, y, by=by, **options)
+    with pytest.warns(lw.FitWarning, match="constant or collinear") as said:
+        scaled = lw.ols(X * unit, y, by=by, **options)
+    assert [warning.category for warning in said] == [lw.FitWarning]
+    assert_allclose(scaled.coef * [1, unit, unit], plain.coef, rtol=1e-10)
+    assert_allclose(scaled.se * [1, unit, unit], plain.se, rtol=1e-9)
+
+
+def test_a_huge_constant_does_not_hide_a_column_that_is_only_rounding():
+    X = np.column_stack([A, 1 + 2.0**-50 * np.round(B), np.full(60, 1e170)])
+    with pytest.warns(lw.FitWarning) as said:
+        lw.ols(X, A + NOISE)
+    assert any("last few bits" in str(warning.message) for warning in said)

@@ -119,7 +119,7 @@ def reveal(moments: Moments, norms: Floats, noise: Floats, most: int, in_order: 
         constant=np.flatnonzero(~varies),
         dependence=dependence,
         factors=(basis, orthogonal, triangle),
-        blur=(noise * inverse.reach).tolist(),
+        blur=(np.where(varies, noise, 0.0) * inverse.reach).tolist(),  # A constant's may be inf.
     )
 
 
