@@ -22,7 +22,7 @@ _TASK_WINDOWS, _LENGTHS_PER_TASK, _FEWEST_TASKS = 2**15, 4, 4
 _LEAST_TASK_WORK = 2**16  # In squared columns.
 _MOST_QUARTIC_COLUMNS = 12  # Their fourth moments grow as the fourth power of this.
 _LEAST_BATCH = 8  # Targets that share the work on X.
-_RUN = 16  # Windows that share a factor. A longer run saves factors, and costs more updates.
+_RUNS = 16, 8, 4  # Windows that share a factor. A longer run saves factors, and costs more updates.
 _FEWEST_SHARED_TERMS = 12  # With fewer, a factor costs little more than an update.
 _NO_PLANES = np.empty((0, 0))
 _NO_OUTCOME = Outcome(
@@ -75,36 +75,38 @@ def _sweep_in_tasks(
     run_all(run, range(0, len(windows.starts), step))
 
 
-def _has_runs(problem: Problem, longest: int) -> bool:
-    """Whether neighbouring windows can gain by sharing a factor."""
-    if problem.robust or (problem.alpha and problem.standardize):
-        return False
-    return problem.terms >= _FEWEST_SHARED_TERMS and longest >= problem.terms + 2 * _RUN
+def _run_length(problem: Problem, longest: int) -> int:
+    """How many neighbouring windows can gain by sharing a factor, if any can."""
+    is_plain = not (problem.robust or (problem.alpha and problem.standardize))
+    if not is_plain or problem.terms < _FEWEST_SHARED_TERMS:
+        return 0
+    return next((length for length in _RUNS if longest >= problem.terms + 2 * length), 0)
 
 
-def _firsts_of_runs(windows: Windows, terms: int) -> Array:
+def _firsts_of_runs(windows: Windows, terms: int, length: int) -> Array:
     """The first window of each run whose ends move by a row at most, and whose core has rows to
     spare."""
-    count = len(windows.starts) // _RUN * _RUN
-    starts, stops = (own[:count].reshape(-1, _RUN) for own in (windows.starts, windows.stops))
+    count = len(windows.starts) // length * length
+    starts, stops = (own[:count].reshape(-1, length) for own in (windows.starts, windows.stops))
     steps = np.hstack([np.diff(starts), np.diff(stops)])
     is_steady = ((steps == 0) | (steps == 1)).all(axis=1)
-    return _RUN * np.flatnonzero(is_steady & (stops[:, 0] - starts[:, -1] >= terms + _RUN))
+    return length * np.flatnonzero(is_steady & (stops[:, 0] - starts[:, -1] >= terms + length))
 
 
-def _solve_runs(problem: Problem, rows: Rows, windows: Windows, out: Outcome) -> None:
-    """Write the outcome of the windows that are in runs."""
-    firsts, longest = _firsts_of_runs(windows, problem.terms), windows.longest
-    step = -(-_task_size(problem, windows) // (_RUN * WIDE)) * WIDE
-    stretch = max(math.isqrt(longest) // _RUN, 1) * _RUN
+def _solve_runs(problem: Problem, rows: Rows, windows: Windows, length: int, out: Outcome) -> None:
+    """Write the outcome of the windows that are in runs, where those end in one that is in doubt."""
+    firsts, longest = _firsts_of_runs(windows, problem.terms, length), windows.longest
+    firsts = firsts[out.verdicts[windows.places[firsts + length - 1]] == IN_DOUBT]
+    step = -(-_task_size(problem, windows) // (length * WIDE)) * WIDE
+    stretch = max(math.isqrt(longest) // length, 1) * length
 
     def run(first: int) -> None:
-        tile, room = blank_tile(problem), blank_room(problem, _RUN)
-        space = blank_space(problem, longest, stretch, _RUN, quartic=False)
+        tile, room = blank_tile(problem), blank_room(problem, length)
+        space = blank_space(problem, longest, stretch, length, quartic=False)
         planes, lanes = np.empty((WIDE, plane_length(problem))), np.arange(WIDE)
         for n in range(first, min(first + step, len(firsts)), WIDE):
             some = firsts[n : n + WIDE]
-            starts, stops = windows.starts[some + _RUN - 1], windows.stops[some]
+            starts, stops = windows.starts[some + length - 1], windows.stops[some]
             cores = Windows(starts, stops, lanes[: len(some)], windows.nobs[:0], longest)
             sweep(problem, tile, rows, cores, space, out, planes)
             if problem.terms in tile.facts[WHOLE, RANK : RANK + len(some)]:  # Some has full rank.
@@ -116,9 +118,9 @@ def _solve_runs(problem: Problem, rows: Rows, windows: Windows, out: Outcome) ->
 def _solve_batch(
     problem: Problem, rows: Rows, windows: Windows, unwanted: Array, out: Outcome
 ) -> None:
-    if _has_runs(problem, windows.longest):
-        out.verdicts[windows.places] = IN_DOUBT
-        _solve_runs(problem, rows, windows, out)
+    if length := _run_length(problem, windows.longest):
+        out.verdicts[windows.places], out.verdicts[unwanted] = IN_DOUBT, FITTED
+        _solve_runs(problem, rows, windows, length, out)
         out.verdicts[unwanted] = FITTED
         windows = windows.take(np.flatnonzero(out.verdicts[windows.places] != FITTED))
     _sweep_in_tasks(problem, rows, windows, out, _NO_PLANES)
