@@ -262,6 +262,8 @@ def test_windows_that_share_a_factor_equal_those_that_do_not(seed, monkeypatch):
     data, formula, call, options = problem(3000 + seed, 330)
     options.pop("cov_type", None)
     options["window"] = [41, 90, "expanding", "50 units"][seed % 4]
+    if seed % 7 == 3:  # Too short for the longest runs.
+        options["window"] = [13, 24][seed % 2]
     if options["window"] == "50 units":
         options["time"] = np.arange(330) + np.arange(330) // 97 * 5
     elif seed % 7 == 0:
@@ -335,22 +337,50 @@ def test_long_windows_need_no_second_look(options):
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("order", ["C", "F"])
-def test_large_groups_have_the_same_sums_whether_or_not_they_are_sorted(
-    intercept, order, monkeypatch
-):
-    monkeypatch.setattr(many, "_suits_sums", lambda *_: True)
+@pytest.mark.parametrize(("order", "weighted"), [("C", False), ("F", False), ("F", True)])
+def test_large_groups_have_the_same_sums_whether_or_not_they_are_sorted(intercept, order, weighted):
     random = np.random.default_rng(0)
-    values = np.asarray(1e6 + random.normal(size=(140_003, 4)), order=order)
+    values = np.asarray(random.normal([1e6, 3, 1e6, 0], size=(140_003, 4)), order=order)
     X, y, by = values[:, :2], values[:, 2:], random.integers(0, 7, len(values))
     by[-3:], by[:128], X[100_000, 0] = 7, 8, np.nan
     options = {"by": by, "intercept": intercept, "missing": "drop"}
-    piled = lw.ols(X, y, **options)
-    in_order = lw.ols(X, y, weights=np.ones(len(y)), **options)
+    weights = random.integers(0, 9, len(y)) / 7 if weighted else None
+    if weighted:
+        weights[100_000], weights[-3:] = 1.0, [1, 2, 3]
+    piled = lw.ols(X, y, weights=weights, **options)
+    in_order = lw.ols(X, y, weights=weights, counts=np.ones(len(y)), **options)
     for found, expected in zip(piled.members.sums, in_order.members.sums, strict=True):
         assert_array_equal(found, expected)
     assert "missing values in x0: 1" in piled.notes[0]
     with pytest.raises(lw.InputError, match=r"row 100,?000"):
         lw.ols(X, y, by=by)
-    alone = lw.ols(X[by == 3], y[by == 3], intercept=intercept, missing="drop")
+    own = None if weights is None else weights[by == 3]
+    alone = lw.ols(X[by == 3], y[by == 3], weights=own, intercept=intercept, missing="drop")
     assert_allclose([piled.coef[3], piled.se[3]], [alone.coef, alone.se], rtol=1e-9)
+
+
+@pytest.mark.parametrize("options", [{}, {"cov_type": "hc1"}, {"cov_type": "hc3"}])
+def test_very_uneven_groups_in_one_block_equal_their_own_fits(options):
+    """The largest is summed by two threads, and looked at again in many spans."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(9001, 16)) + random.uniform(-9, 9, 16)
+    y, by = X.sum(axis=1) + random.normal(size=9001), random.permutation(9001)
+    by, X[77, 3] = np.searchsorted([20, 60, 400], by), np.nan
+    fits = lw.ols(X, y, by=by, missing="drop", **options)
+    assert isinstance(fits.members, Summed) and not fits.members.redone
+    for key in range(4):
+        alone = lw.ols(X[by == key], y[by == key], missing="drop", **options)
+        assert_allclose([fits.coef[key], fits.se[key]], [alone.coef, alone.se], rtol=1e-10)
+        assert fits.nobs[key] == alone.nobs
+
+
+@pytest.mark.parametrize("offset", [0, 1, -4, 12, 1e5])
+def test_the_promise_holds_wherever_the_origin_falls(offset):
+    """Rows drift, so that later ones are not exact about the origin that the first ones chose."""
+    X, y = exact.conditioned(0, 300, 3, 1e5)
+    order = np.argsort(-X[:, 0])
+    X, y = X[order] / X.std(axis=0) + offset, y[order]
+    fits = lw.ols(np.tile(X, (17, 1)), np.tile(y, 17), by=np.arange(17).repeat(300))
+    assert not fits.members.redone
+    error = exact.error(fits.coef[3], exact.least_squares(X, y)[0], X, y)
+    assert error <= min(1e-12, 10 ** -fits[3].digits)

@@ -33,7 +33,7 @@ _LEARNT = (
 )
 # Sums in double-double cost several times those of BLAS. With more than a few columns, that outweighs
 # a copy and a call in groups of so many values. Past the most columns, records are too large.
-_FEW_COLUMNS, _MOST_COLUMNS, _MOST_CELLS = 7, 64, 2**16
+_FEW_COLUMNS, _FEW_ROBUST_COLUMNS, _MOST_COLUMNS, _MOST_CELLS = 24, 12, 64, 90_000
 # So few groups, if they are small, are not worth the wait for more kernels to compile.
 _FEW_GROUPS, _FEW_ROWS = 16, 2**13
 _LONG_RUN = 150  # Rows of a group in a block, whose sums are then cheap to merge.
@@ -75,12 +75,13 @@ def _from_sums(model: Model, groups: Groups, sums: Sums) -> Members:
     return replace(members, redone=dict(zip(places.tolist(), fits, strict=True)))
 
 
-def _suits_sums(source: Source, groups: int, is_plain: bool) -> bool:
-    """Whether sums beat the ordinary solver. Without weights or robust errors, they need no copy."""
+def _suits_sums(source: Source, groups: int, is_robust: bool) -> bool:
+    """Whether sums beat the ordinary solver."""
     size = 1 + len(source.schema.base)
-    if groups <= _FEW_GROUPS and not (is_plain and source.rows > _FEW_ROWS):
+    if groups <= _FEW_GROUPS and source.rows <= _FEW_ROWS:
         return False
-    return (is_plain and size <= _FEW_COLUMNS) or source.rows * size <= _MOST_CELLS * groups
+    is_narrow = size <= (_FEW_ROBUST_COLUMNS if is_robust else _FEW_COLUMNS)
+    return is_narrow or source.rows * size <= _MOST_CELLS * groups
 
 
 def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Members]:
@@ -97,13 +98,14 @@ def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Memb
         source = source.keeping() if is_robust else source
         groups, sums, order = streamed_groups(source, names, summarise, merge)
         return groups, _from_sums(model, groups, Sums(*(own[order] for own in sums)))
-    held = Held(blocks_of(source), names)
-    is_plain = not (model.usage.weighting or is_robust)
-    if bulk is None or not _suits_sums(source, len(held.keys), is_plain):
+    blocks = blocks_of(source)
+    held = Held(blocks, names)
+    if bulk is None or not _suits_sums(source, len(held.keys), is_robust):
         groups = held.groups()
         return groups, _one_by_one(model, groups, solve)
     if held.mean_run >= _LONG_RUN and len(held.keys) * size <= _MOST_PILES and not is_robust:
-        gaps, sums = held.block_by_block(partial(sums_of_block, **summarise.keywords), merge)
+        by_piles = partial(sums_of_block, **summarise.keywords, is_lone=len(blocks) == 1)
+        gaps, sums = held.block_by_block(by_piles, merge)
     else:
         rows, runs = held.in_runs(once=not is_robust)
         gaps, sums = rows.gaps, summarise(rows, runs=runs)

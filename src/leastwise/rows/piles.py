@@ -3,50 +3,82 @@
 Each row is dealt onto its group's pile, and a pile is added to the group's sums when it is full.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.dealing import dealt
 from leastwise.kernels.jit import kernel, routine, variable
-from leastwise.kernels.simd import LANES, load, splat, store
+from leastwise.kernels.simd import LANES, load, store
 from leastwise.rows.block import Block
 from leastwise.rows.gathered import gather
 from leastwise.rows.layout import layout_of
 from leastwise.rows.panel import SKEW, aligned, load_panel, scratch_panel
 from leastwise.rows.products import (
-    INCOMPLETE,
     NOBS,
-    ORIGIN,
     PANEL_ROWS,
     PARTS,
     ROWS,
     Sums,
-    begin_record,
     blank_panel,
     blank_sums,
-    column_at,
+    count_row,
     flush,
+    merged_sums,
     sums_of,
     tally_at,
 )
+from leastwise.support.tasks import run_all
+
+_PILE = PANEL_ROWS + SKEW  # The room for each group in a column's row of piles.
+_SHARED_WORK = 2**21  # Rows times squared columns that are worth waking a second thread for.
+
+
+class _Piles(NamedTuple):
+    """Like a panel, `values` has a row for the weights and for each column."""
+
+    values: Floats
+    heights: Array
+    seats: Array  # Where in those rows each of the latest few goes.
 
 
 @routine
 def _add_pile(
-    piles: Floats, group: int, count: int, targets: int, centred: bool, panel: Floats, out: Sums
+    piles: _Piles, group: int, targets: int, centred: bool, panel: Floats, out: Sums
 ) -> None:
-    size, record = panel.shape[0] // PARTS, out.records[group]
-    for i in range(0, count, LANES):
-        store(panel, 0, i, splat(1.0))
-        for j in range(1, size):
-            store(panel, PARTS * j, i, load(piles, group * size + j, i))
-    if not record[tally_at(size, ROWS)]:
-        begin_record(record, size)
-        for j in range(1, size if centred else 0):
-            record[column_at(size, ORIGIN) + j] = panel[PARTS * j, 0]
-    record[tally_at(size, ROWS)] += count
-    record[tally_at(size, NOBS)] += count
-    out.checksums[group] += flush(panel, count, targets, record, variable(0))
+    size, record, count = piles.values.shape[0], out.records[group], piles.heights[group]
+    for j in range(size):
+        for i in range(0, count, LANES):
+            store(panel, PARTS * j, i, load(piles.values, j, group * _PILE + i))
+    tallies, is_weighted = record[tally_at(size, 0) :], False
+    for i in range(count):
+        is_weighted |= panel[0, np.uint64(i)] != 1
+    for i in range(count if is_weighted else 0):
+        count_row(panel[0, i], 1.0, tallies)
+    if not is_weighted:
+        tallies[ROWS] = tallies[NOBS] = tallies[ROWS] + count
+    out.checksums[group] += flush(panel, count, targets, centred, record, variable(0))
+    piles.heights[group] = 0
+
+
+@routine
+def _deal(columns: Floats, places: Array, first: int, piles: _Piles) -> int:
+    """Deal a panel's rows from the `first`, until they end or one fills its pile. Returns the next."""
+    stop, is_full = first, False
+    while stop < places.shape[0] and not is_full:
+        row, seat = np.uint64(stop), PANEL_ROWS  # Rows that are left out go beside the first pile.
+        if places[row] >= 0 and columns[0, row] > 0:
+            height = piles.heights[np.uint64(places[row])]
+            piles.heights[np.uint64(places[row])] = height + 1
+            seat, is_full = places[row] * _PILE + height, height + 1 == PANEL_ROWS
+        piles.seats[row] = seat
+        stop += 1
+    for j in range(piles.values.shape[0]):
+        pile, column = piles.values[j], columns[j]
+        for i in range(first, stop):
+            pile[np.uint64(piles.seats[np.uint64(i)])] = column[np.uint64(i)]
+    return stop
 
 
 @kernel
@@ -54,51 +86,54 @@ def _deal_and_sum(
     table: Array,
     weights: Floats,
     places: Array,
+    rows: tuple[int, int],
     targets: int,
     centred: bool,
-    space: tuple[Floats, Floats, Floats],
-    heights: Array,
+    space: tuple[Floats, _Piles, Floats],
     out: Sums,
 ) -> int:
     """Returns how many rows have a gap."""
     columns, piles, panel = space
-    size, step, broken = panel.shape[0] // PARTS, columns.shape[1] - SKEW, 0
-    for start in range(0, places.shape[0], step):
-        count = min(step, places.shape[0] - start)
-        broken += load_panel(table, weights, start, count, columns)[1]
-        for i in range(count):
-            group = places[np.uint64(start + i)]
-            if group < 0:
-                continue
-            if not columns[0, np.uint64(i)] > 0:
-                out.records[group, tally_at(size, INCOMPLETE)] += 1
-                continue
-            height = heights[np.uint64(group)]
-            for j in range(1, size):
-                value = columns[np.uint64(j), np.uint64(i)]
-                piles[np.uint64(group * size + j), np.uint64(height)] = value
-            heights[np.uint64(group)] = height + 1
-            if height + 1 == PANEL_ROWS:
-                heights[np.uint64(group)] = 0
-                _add_pile(piles, group, height + 1, targets, centred, panel, out)
-    for group in range(heights.shape[0]):
-        if heights[group]:
-            _add_pile(piles, group, heights[group], targets, centred, panel, out)
-    return broken
+    tallies, step, all_broken = tally_at(piles.values.shape[0], 0), columns.shape[1] - SKEW, 0
+    for start in range(rows[0], rows[1], step):
+        count, done = min(step, rows[1] - start), variable(0)
+        kept, broken = load_panel(table, weights, start, count, columns)
+        own, all_broken = places[start : start + count], all_broken + broken
+        for i in range(count if kept < count else 0):
+            if own[i] >= 0 and not columns[0, i] > 0:
+                is_weightless = weights.shape[0] > 0 and weights[start + i] == 0
+                count_row(0.0 if is_weightless else np.nan, 1.0, out.records[own[i], tallies:])
+        while done < count:
+            done = _deal(columns, own, done, piles)
+            if own[done - 1] >= 0 and piles.heights[own[done - 1]] == PANEL_ROWS:
+                _add_pile(piles, own[done - 1], targets, centred, panel, out)
+    for group in range(piles.heights.shape[0]):
+        if piles.heights[group]:
+            _add_pile(piles, group, targets, centred, panel, out)
+    return all_broken
 
 
 def sums_of_block(
-    block: Block, places: Array, count: int, targets: int, centred: bool
+    block: Block, places: Array, count: int, targets: int, centred: bool, is_lone: bool
 ) -> tuple[tuple[str, ...], Sums]:
     """The columns that have gaps, and the sums of `count` groups, among which rows have `places`.
-    A block with weights or remainders is sorted after all, which gives the same sums."""
+    A block with counts or remainders is sorted after all. If it `is_lone`, threads may share it."""
     layout = layout_of(block)
-    if block.weighting is not None or len(layout.twins):
+    if block.counts is not None or len(layout.twins):
         rows = gather([block], *dealt(places, count))
         return rows.gaps, sums_of(rows, targets, centred)
-    size, heights = 1 + layout.width, np.zeros(count, np.int64)
-    piles, sums = aligned(count * size, PANEL_ROWS + SKEW), blank_sums(count, size)
-    space = scratch_panel(layout.width), piles, blank_panel(size)
-    reading = layout.table, layout.weights, places
-    broken = _deal_and_sum(*reading, targets, centred, space, heights, sums)
+    size, reading = 1 + layout.width, (layout.table, layout.weights, places)
+
+    def read(rows: tuple[int, int]) -> tuple[int, Sums]:
+        columns, sums = scratch_panel(layout.width), blank_sums(count, size)
+        counters = np.zeros(count, np.int64), np.empty(columns.shape[1], np.int64)
+        space = columns, _Piles(aligned(size, count * _PILE), *counters), blank_panel(size)
+        return _deal_and_sum(*reading, rows, targets, centred, space, sums), sums
+
+    if is_lone and block.rows * size * (size - targets) > _SHARED_WORK:
+        middle = block.rows // 16 * 8
+        gaps, halves = zip(*run_all(read, [(0, middle), (middle, block.rows)]), strict=True)
+        broken, sums = sum(gaps), merged_sums(size, *halves, np.arange(2 * count) % count, count)
+    else:
+        broken, sums = read((0, block.rows))
     return tuple(block.audit() if broken else ()), sums

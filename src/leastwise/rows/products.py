@@ -1,7 +1,8 @@
 """Σ w·ddᵀ in double-double, for the rows d of [1 X y] less an origin: the moments of many fits.
 
 Squaring a problem squares its condition, but these sums have 32 digits to lose. They need one pass
-and no second look, and they merge. The origin is one of the rows, so an offset costs nothing.
+and no second look, and they merge. The origin is near the rows, so an offset costs nothing. It is
+chosen so that d is usually exact in float64, which halves the work of a product.
 """
 
 import math
@@ -45,6 +46,9 @@ _LENGTH = PANEL_ROWS  # After a column's values comes the root of Σ w·d² in e
 _AHEAD = 16  # Rows are fetched this long before they are needed.
 _TASK_WORK = 2**22  # Products that are worth a hand-over to a thread.
 _NOTHING = np.empty(0)
+# An origin keeps this share of the first rows' range away from them, as later rows may go further.
+_MARGIN = 0.25
+_COARSE = 2.0**30  # It then keeps only the bits that survive being added to this many ranges.
 
 
 class Rows(NamedTuple):
@@ -92,25 +96,22 @@ def _is_used(rows: Rows, i: int) -> bool:
 
 
 @routine
-def _tally(rows: Rows, runs: Array, group: int, tallies: Floats) -> int:
-    """Count a group's rows, and return the heaviest, or -1 if none has a weight."""
-    heaviest = -1
-    for run in range(runs.shape[0]):
-        start, stop = runs[run, group], runs[run, group + 1]
-        if not rows.weights.shape[0]:
-            heaviest = start if heaviest < 0 and start < stop else heaviest
-            tallies[ROWS] = tallies[NOBS] = tallies[ROWS] + (stop - start)
-            continue
-        for i in range(start, stop):
-            weight, count = rows.weights[i], rows.counts[i] if rows.counts.shape[0] else 1.0
-            if weight > 0:
-                heaviest = i if heaviest < 0 or weight > rows.weights[heaviest] else heaviest
-                tallies[ROWS] += 1
-                tallies[NOBS] += count
-                tallies[LOG_WEIGHT] += count * math.log(weight / count)
-            else:
-                tallies[WEIGHTLESS if weight == 0 else INCOMPLETE] += 1
-    return heaviest
+def _tally(rows: Rows, start: int, stop: int, tallies: Floats) -> None:
+    if not rows.weights.shape[0]:
+        tallies[ROWS] = tallies[NOBS] = tallies[ROWS] + (stop - start)
+    for i in range(start, stop if rows.weights.shape[0] else start):
+        count_row(rows.weights[i], rows.counts[i] if rows.counts.shape[0] else 1.0, tallies)
+
+
+@inline
+def count_row(weight: float, count: float, tallies: Floats) -> None:
+    """A row with a gap has a weight of NaN."""
+    if weight > 0:
+        tallies[ROWS] += 1
+        tallies[NOBS] += count
+        tallies[LOG_WEIGHT] += count * math.log(weight / count) if weight != count else 0.0
+    else:
+        tallies[WEIGHTLESS if weight == 0 else INCOMPLETE] += 1
 
 
 @inline
@@ -130,30 +131,60 @@ def _raise_to(record: Floats, place: int, values: Vector) -> None:
 
 
 @routine
-def _prepare(panel: Floats, length: int, size: int, rounded: bool, record: Floats) -> None:
-    """Survey each column of the panel, take the origin from it, and weight it."""
-    zero = splat(0.0)
-    for j in range(size - 1, -1, -1):
-        at, shift = PARTS * j, splat(-record[column_at(size, ORIGIN) + j])
+def _survey(panel: Floats, length: int, size: int, record: Floats) -> None:
+    """Enter each column's LEAST, MOST and FRACTION."""
+    for j in range(size):
         least = most = fraction = splat(-math.inf)
-        squares = zero
-        for i in range(0, length, LANES):
-            x, weight = load(panel, at, i) if j else splat(1.0), load(panel, 0, i)
+        for i in range(0, length if j else 1, LANES):
+            x = load(panel, PARTS * j, i) if j else splat(1.0)
             least, most = greater(least, -x), greater(most, x)
             fraction = greater(fraction, x - floor(x))
+        _raise_to(record, column_at(size, LEAST) + j, least)
+        _raise_to(record, column_at(size, MOST) + j, most)
+        _raise_to(record, column_at(size, FRACTION) + j, fraction)
+
+
+@routine
+def _choose_origin(panel: Floats, filled: int, size: int, record: Floats) -> None:
+    """The origin is the heaviest row. Taking that from the others is exact for whole numbers, and
+    within a factor of two. Other columns get a round number that lies between their rows and zero,
+    unless there are weights, whose products are inexact in any case."""
+    heaviest, is_weighted = 0, False
+    for n in range(filled):
+        heaviest = n if panel[0, n] > panel[0, heaviest] else heaviest
+        is_weighted |= panel[0, n] != 1
+    for j in range(1, size):
+        least, most = -record[column_at(size, LEAST) + j], record[column_at(size, MOST) + j]
+        origin, reach = panel[PARTS * j, heaviest], most - least
+        is_exact = not record[column_at(size, FRACTION) + j] or reach < _MARGIN * abs(origin)
+        if not (is_weighted or is_exact):
+            origin = min(max(least - _MARGIN * reach, 0.0), most + _MARGIN * reach)
+            origin = (origin + _COARSE * reach) - _COARSE * reach
+        record[column_at(size, ORIGIN) + j] = origin
+
+
+@routine
+def _prepare(panel: Floats, length: int, size: int, rounded: bool, record: Floats) -> bool:
+    """Take the origin from each column of the panel, and weight it. Says if that was exact."""
+    zero = lost = splat(0.0)
+    for j in range(size - 1, -1, -1):
+        at, shift = PARTS * j, splat(-record[column_at(size, ORIGIN) + j])
+        squares = lows = zero
+        for i in range(0, length, LANES):
+            x, weight = load(panel, at, i) if j else splat(1.0), load(panel, 0, i)
             high, low = two_sum(x, shift)
             if rounded:
                 high, low = two_sum(high, low + (load(panel, at + 1, i) if j else zero))
             heavy = high * weight
-            squares = fma(heavy, high, squares)
+            heavy_low = fma(low, weight, fma(high, weight, -heavy))
+            squares, lows = fma(heavy, high, squares), lows + fma(low, low, heavy_low * heavy_low)
             store(panel, at + _SHIFTED, i, high)
             store(panel, at + _SHIFTED + 1, i, low)
             store(panel, at + _WEIGHTED, i, heavy)
-            store(panel, at + _WEIGHTED + 1, i, fma(low, weight, fma(high, weight, -heavy)))
+            store(panel, at + _WEIGHTED + 1, i, heavy_low)
         store(panel, at, _LENGTH, root(squares))
-        _raise_to(record, column_at(size, LEAST) + j, least)
-        _raise_to(record, column_at(size, MOST) + j, most)
-        _raise_to(record, column_at(size, FRACTION) + j, fraction)
+        lost = lost + lows
+    return total(lost) == 0
 
 
 @inline
@@ -167,36 +198,54 @@ def _offset(panel: Floats, a: int, b: int) -> Vector:
 
 
 @inline
-def _add_lanes(record: Floats, size: int, a: int, b: int, high: Vector, low: Vector) -> None:
-    n = np.uint64(a * (a + 1) // 2 + b)
-    n_low = n + np.uint64(size * (size + 1) // 2)
-    whole, rest = record[n], record[n_low] + total(low)
+def _add_lanes(panel: Floats, a: int, b: int, lanes: Pair, record: Floats) -> None:
+    size, n = panel.shape[0] // PARTS, np.uint64(a * (a + 1) // 2 + b)
+    n_low, high = n + np.uint64(size * (size + 1) // 2), lanes[0] - _offset(panel, a, b)
+    whole, rest = record[n], record[n_low] + total(lanes[1])
     for f in range(LANES):
         whole, spill = two_sum(whole, lane(high, f))
         rest += spill
     record[n], record[n_low] = two_sum(whole, rest)
 
 
-@routine
-def _add_panel(panel: Floats, length: int, size: int, targets: int, record: Floats) -> None:
-    """Sums are made two at a time, so that neither waits for its last step. No fit needs the
-    product of two different targets, so those are left out."""
-    for a in range(size):
-        others = min(a, size - targets)
-        for turn in range(0, others + 1, 2):
-            b, c = turn if turn < others else a, turn + 1 if turn + 1 < others else a
-            first, second = (_offset(panel, a, b), splat(0.0)), (_offset(panel, a, c), splat(0.0))
-            for i in range(0, length, LANES):
-                x = _pair(panel, a, _WEIGHTED, i)
-                first = plus_small_product(first, x, _pair(panel, b, _SHIFTED, i))
-                second = plus_small_product(second, x, _pair(panel, c, _SHIFTED, i))
-            _add_lanes(record, size, a, b, first[0] - _offset(panel, a, b), first[1])
-            if c != b:
-                _add_lanes(record, size, a, c, second[0] - _offset(panel, a, c), second[1])
+@inline
+def _plus(sums: Pair, x: Pair, y: Pair, exact: bool) -> Pair:
+    """`plus_small_product`, which has less to do if x and y have no low parts."""
+    if not exact:
+        return plus_small_product(sums, x, y)
+    high = fma(x[0], y[0], sums[0])
+    return high, sums[1] + fma(x[0], y[0], sums[0] - high)
+
+
+@inline
+def _add_row(panel: Floats, length: int, a: int, others: int, exact: bool, record: Floats) -> None:
+    """Add the products of column a with the first few `others`, and with itself. They are made four
+    at a time, so that none waits for its last step."""
+    zero = splat(0.0)
+    for n in range(0, others + 1, 4):
+        b, c = n if n < others else a, n + 1 if n + 1 < others else a
+        d, e = n + 2 if n + 2 < others else a, n + 3 if n + 3 < others else a
+        first, second = (_offset(panel, a, b), zero), (_offset(panel, a, c), zero)
+        third, fourth = (_offset(panel, a, d), zero), (_offset(panel, a, e), zero)
+        for i in range(0, length, LANES):
+            x = _pair(panel, a, _WEIGHTED, i)
+            first = _plus(first, x, _pair(panel, b, _SHIFTED, i), exact)
+            second = _plus(second, x, _pair(panel, c, _SHIFTED, i), exact)
+            third = _plus(third, x, _pair(panel, d, _SHIFTED, i), exact)
+            fourth = _plus(fourth, x, _pair(panel, e, _SHIFTED, i), exact)
+        _add_lanes(panel, a, b, first, record)
+        if c != b:
+            _add_lanes(panel, a, c, second, record)
+        if d != c:
+            _add_lanes(panel, a, d, third, record)
+        if e != d:
+            _add_lanes(panel, a, e, fourth, record)
 
 
 @routine
-def flush(panel: Floats, filled: int, targets: int, record: Floats, remainders: int) -> int:
+def flush(
+    panel: Floats, filled: int, targets: int, centred: bool, record: Floats, remainders: int
+) -> int:
     """Add the panel's rows to a record, and return their checksum. If it has any `remainders`, they
     are in the row after each column's."""
     size, length, checksum = panel.shape[0] // PARTS, padded(filled), 0
@@ -207,16 +256,20 @@ def flush(panel: Floats, filled: int, targets: int, record: Floats, remainders: 
         panel[0, n] = 0.0
         for j in range(PARTS, PARTS * size, PARTS):
             panel[j, n], panel[j + 1, n] = panel[j, 0], panel[j + 1, 0]
-    _prepare(panel, length, size, remainders > 0, record)
-    _add_panel(panel, length, size, targets, record)
-    return checksum
-
-
-@inline
-def begin_record(record: Floats, size: int) -> None:
-    """Make a record of zeros ready for its first rows."""
-    for n in range(column_at(size, LEAST), column_at(size, ORIGIN)):
+    is_new = record[0] == 0  # That is its weight so far.
+    for n in range(column_at(size, LEAST), column_at(size, ORIGIN) if is_new else 0):
         record[n] = -math.inf
+    _survey(panel, length, size, record)
+    if is_new and centred:
+        _choose_origin(panel, filled, size, record)
+    exact = _prepare(panel, length, size, remainders > 0, record)
+    for a in range(size):
+        others = min(a, size - targets)  # No fit needs the product of two different targets.
+        if exact:  # Each call is compiled apart.
+            _add_row(panel, length, a, others, True, record)
+        else:
+            _add_row(panel, length, a, others, False, record)
+    return checksum
 
 
 @kernel
@@ -234,23 +287,21 @@ def _sum_groups(
     remainders = rows.remainders.shape[0]
     for group in range(first, last):
         record, filled = out.records[group], variable(0)
-        heaviest = _tally(rows, runs, group, record[tally_at(size, 0) :])
-        if heaviest < 0:
-            continue
-        begin_record(record, size)
-        for j in range(1, size if centred else 0):
-            record[column_at(size, ORIGIN) + j] = rows.values[heaviest, j]
         for run in range(runs.shape[0]):
+            _tally(rows, runs[run, group], runs[run, group + 1], record[tally_at(size, 0) :])
             for i in range(runs[run, group], runs[run, group + 1]):
                 prefetch(rows.values.ctypes.data + 8 * size * min(i + _AHEAD, end))
                 if not _is_used(rows, i):
                     continue
                 if filled == PANEL_ROWS:
-                    out.checksums[group] += flush(panel, filled, targets, record, remainders)
+                    out.checksums[group] += flush(
+                        panel, filled, targets, centred, record, remainders
+                    )
                     filled = 0
                 _copy_row(rows, i, rows.weights[i] if rows.weights.shape[0] else 1.0, panel, filled)
                 filled += 1
-        out.checksums[group] += flush(panel, filled, targets, record, remainders)
+        if filled:
+            out.checksums[group] += flush(panel, filled, targets, centred, record, remainders)
 
 
 def tasks(starts: Array, size: int) -> list[slice]:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.dealing import starts_of
+from leastwise.kernels.grouping import add_rows
 from leastwise.kernels.jit import kernel, routine
 from leastwise.kernels.wide import WIDE
 from leastwise.linalg.many.outcome import Outcome, write
@@ -18,6 +20,7 @@ from leastwise.support.tasks import run_all
 
 NOT_SEEN = np.empty((0, 0))
 _TASK_WORK = 2**22  # In cubed columns.
+_SPAN_ROWS = 16  # For each column. Solving a span's group again then costs little beside its rows.
 
 
 @routine
@@ -69,43 +72,58 @@ def in_turns[Result](
 
 
 @kernel
-def _revisit_groups(
+def _revisit_spans(
     problem: Problem,
     tile: Tile,
     records: Floats,
     places: Array,
     rows: Rows,
-    starts: Array,
-    stops: Array,
+    ends: Array,
     spans: Array,
     seen: Floats,
 ) -> None:
+    """Span n has the rows from `ends[n, 0]` up to `ends[n, 1]`, of the group at `places[n]`."""
     for first in range(0, places.shape[0], WIDE):
         count = _load(records, places[first:], tile.sums)
         for f in range(WIDE):
             spans[0, f], spans[1, f] = (
-                (starts[first + f], stops[first + f]) if f < count else (0, 0)
+                (ends[first + f, 0], ends[first + f, 1]) if f < count else (0, 0)
             )
         solve(problem, tile)
         forget(tile)
         revisit(problem, tile, rows, spans)
         for f in range(count):
             for n in range(seen.shape[1]):
-                seen[places[first + f], n] = tile.seen[n, f]
+                seen[first + f, n] = tile.seen[n, f]
+
+
+def _spans(starts: Array, longest: int) -> tuple[Array, Array]:
+    """Groups cut into even spans of rows: the place of each span's group, and its two ends."""
+    sizes = np.diff(starts)
+    cuts = -(-sizes // longest)
+    places = np.arange(len(sizes)).repeat(cuts)
+    turns = (np.arange(len(places)) - starts_of(cuts)[places])[:, None] + [0, 1]
+    return places, starts[places, None] + turns * sizes[places, None] // cuts[places, None]
 
 
 def revisited(problem: Problem, records: Floats, rows: Gathered) -> Floats:
-    """What a second look at some rows finds for each of their groups, whose sums are `records`."""
-    seen = np.zeros((len(records), seen_length(problem.terms, problem.targets)))
-    plain = Rows.of(rows)
-    places = np.flatnonzero(np.diff(rows.starts))
-    starts, stops = rows.starts[places], rows.starts[places + 1]
+    """What a second look at some rows finds for each of their groups, whose sums are `records`.
 
-    def run(some: slice) -> None:
-        tile, spans = blank_tile(problem), np.zeros((2, WIDE), np.int64)
-        _revisit_groups(
-            problem, tile, records, places[some], plain, starts[some], stops[some], spans, seen
-        )
+    A tile takes as long as its longest span, so large groups are cut up, and like goes with like.
+    """
+    size, plain = len(problem.order), Rows.of(rows)
+    places, ends = _spans(rows.starts, _SPAN_ROWS * size)
+    lengths = ends[:, 1] - ends[:, 0]
+    order = np.argsort(lengths, kind="stable")
+    places, ends = places[order], ends[order]
+    found = np.empty((len(places), seen_length(problem.terms, problem.targets)))
 
-    run_all(run, tasks(np.append(starts, rows.rows), len(problem.order)))
+    def run(tiles: slice) -> None:
+        some, spans = slice(WIDE * tiles.start, WIDE * tiles.stop), np.zeros((2, WIDE), np.int64)
+        own = places[some], plain, ends[some], spans, found[some]
+        _revisit_spans(problem, blank_tile(problem), records, *own)
+
+    run_all(run, tasks(np.append(starts_of(lengths[order])[:-1:WIDE], rows.rows), size))
+    seen = np.zeros((len(records), found.shape[1]))
+    add_rows(seen, places, found)
     return seen
