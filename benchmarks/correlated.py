@@ -26,14 +26,15 @@ def _theirs(fit):
     return (fit.params, fit.bse)[0]
 
 
-@case("AR(1) noise, 1e4 x 33", 1, 33)
-@case("AR(1) noise, 1e4 x 7", 1, 7)
-@case("AR(1) noise, 1e4 x 1", 1, 1)
-def autoregressive(columns):
+@case("AR(1) noise, 1e5 x 2", 1, 10**5, 2)
+@case("AR(1) noise, 1e4 x 33", 1, 10**4, 33)
+@case("AR(1) noise, 1e4 x 7", 1, 10**4, 7)
+@case("AR(1) noise, 1e4 x 1", 1, 10**4, 1)
+def autoregressive(rows, columns):
     """GLSAR drops the first row and stops after three rounds, so few of its digits are the same."""
-    X, y, design = _problem(10**4, columns)
-    rho, rows = lw.ols(X, y, ar=1).rho, np.c_[design, y]
-    white = np.vstack([np.sqrt(1 - rho**2) * rows[0], rows[1:] - rho * rows[:-1]])
+    X, y, design = _problem(rows, columns)
+    rho, whole = lw.ols(X, y, ar=1).rho, np.c_[design, y]
+    white = np.vstack([np.sqrt(1 - rho**2) * whole[0], whole[1:] - rho * whole[:-1]])
     check = against(np.linalg.lstsq(white[:, :-1], white[:, -1])[0])
     peers = {"statsmodels": lambda: _theirs(sm.GLSAR(y, design, rho=1).iterative_fit())}
     return Race(lambda: _ours(X, y, ar=1), peers, check, needed_of_peers=2)

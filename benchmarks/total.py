@@ -39,6 +39,16 @@ def orthogonal():
     return Race(lambda: lw.tls(X, y, cov_type="classical").slopes, peers, against(_svd(X, y)), 11)
 
 
+@case("tls with its default errors, 1e4 x 1", 1, 1)
+@case("tls with its default errors, 1e4 x 4", 1, 4)
+def narrow(columns):
+    """The peer gives no errors."""
+    X, y = problems.noise(10**4, columns)
+    return Race(
+        lambda: lw.tls(X, y).slopes, {"NumPy SVD": lambda: _svd(X, y)}, against(_svd(X, y)), 11
+    )
+
+
 @case("york line, 1e5 points", 4)
 def line():
     random = np.random.default_rng(0)
