@@ -4,11 +4,12 @@ import numpy as np
 
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
-from leastwise.rows.block import Block
+from leastwise.rows.block import Block, Indicators
 from leastwise.rows.coded import Coded, coded_parts
 from leastwise.rows.multiply import Lengths
 from leastwise.rows.survey import SAFE_SIZE
 from leastwise.rows.transform import squared_lengths
+from leastwise.support.threads import serial_blas
 lazy from leastwise.covariance.codedleverage import coded_squares
 
 _SQUARABLE = 100.0  # Up to this amplification, a quadratic form keeps twelve digits.
@@ -36,14 +37,17 @@ def whitened_lengths(errors: Uncertainty) -> Lengths:
     return Lengths(errors.origin, errors.mean, matrix, errors.level_root**2)
 
 
-def whitened_squares(block: Block, errors: Uncertainty) -> Floats:
-    """‖z‖² for each row, and NaN where it is left out."""
+def whitened_squares(block: Block, errors: Uncertainty, lengths: Lengths | None = None) -> Floats:
+    """‖z‖² for each row, and NaN where it is left out. The `lengths` may be made beforehand."""
     root, _, _, amplification = errors.inverse
-    # Setting up the form costs as much as whitening a few rows for each term.
-    worthwhile = amplification < _SQUARABLE and block.rows > _ROWS_PER_TERM * len(root)
+    # Setting up the form costs as much as whitening a few rows for each term. It saves only the
+    # categories' share of each row.
+    coded = sum(piece.width for piece in block.pieces if isinstance(piece, Indicators))
+    worthwhile = amplification < _SQUARABLE and block.rows * coded > _ROWS_PER_TERM * len(root) ** 2
     if worthwhile and (parts := safely_coded(block, errors)):
-        return coded_squares(parts, errors) + errors.level_root**2
-    return squared_lengths(block, whitened_lengths(errors))
+        with serial_blas:
+            return coded_squares(parts, errors) + errors.level_root**2
+    return squared_lengths(block, lengths or whitened_lengths(errors))
 
 
 def read_leverage(block: Block, errors: Uncertainty) -> Floats:

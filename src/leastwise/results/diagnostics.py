@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.covariance.leverage import whitened_lengths
+from leastwise.covariance.leverage import whitened_lengths, whitened_squares
 from leastwise.data.sources import in_blocks_for
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel
@@ -17,7 +17,6 @@ from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Source
 from leastwise.rows.multiply import Lengths
 from leastwise.rows.targets import PackedPlane
-from leastwise.rows.transform import squared_lengths
 from leastwise.support.errors import InputError, counted
 lazy from leastwise.covariance.alone import with_effects_leverage
 lazy from leastwise.linalg.effects.leverage import Whitening, whitening_of
@@ -45,6 +44,7 @@ class Influence(NamedTuple):
     """What a block needs to know of a fit to diagnose its rows."""
 
     plane: PackedPlane
+    errors: Uncertainty
     lengths: Lengths
     figures: tuple[float, Floats, Floats, float, int]  # As `_write_diagnostics` takes them.
     unexplained: float  # The root of what the fitted rows' parts add up to.
@@ -53,7 +53,7 @@ class Influence(NamedTuple):
     def read(self, block: Block) -> Floats:
         """Each row's diagnostics, and its part in two sums that show whether these rows were
         fitted: its count, and its squared residuals over the targets' sizes."""
-        leverage = squared_lengths(block, self.lengths)
+        leverage = whitened_squares(block, self.errors, self.lengths)
         residuals, copies = self.plane.residuals(block), _ONE_EACH
         if block.weighting is not None:
             weights, copies = one_copy_weights(block), block.copies()
@@ -96,7 +96,7 @@ def influence_of(fit: Statistics) -> Influence:
     sizes = np.where(solution.variation > 0, solution.variation, 1.0)
     figures = errors.full_leverage, fit._unit_noise, sizes, df, fit.rank
     plane, unexplained = PackedPlane(plane_as_fitted(fit)), math.hypot(*solution.residual / sizes)
-    return Influence(plane, whitened_lengths(errors), figures, unexplained)
+    return Influence(plane, errors, whitened_lengths(errors), figures, unexplained)
 
 
 def diagnostics_of(fit: Statistics, influence: Influence, source: Source) -> Diagnostics:

@@ -1,7 +1,7 @@
 """The fixed effects that a fit keeps: their values by level, and their part in a prediction."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ class FittedEffect(NamedTuple):
     def at(self, block: Block, numbered: Numbered) -> Floats:
         """Each row's values, which are NaN for a level that was not fitted."""
         places = numbered.places(block)
-        values = self.values[places, 0]
+        values = self.values.take(places, axis=0)[:, 0]
         for n, option in enumerate(self.effect.slopes):
             distance = block.extras[option] - self.centre[places, n]
             values += distance[:, None] * self.values[places, 1 + n]
@@ -95,8 +95,9 @@ def _read_effects(
 ) -> Floats:
     if effects.each[0].effect.factors[0] not in block.groupings:  # A blank, that shows the shape.
         return np.full((block.rows, effects.each[0].values.shape[2] - 1), np.nan)
-    sums = sum(own.at(block, finder) for own, finder in zip(effects.each, numbered, strict=True))
-    values, probes = sums[:, :-1], sums[:, -1]  # type: ignore[index]
+    each = (own.at(block, finder) for own, finder in zip(effects.each, numbered, strict=True))
+    sums = reduce(np.add, each)
+    values, probes = sums[:, :-1], sums[:, -1]
     if effects.probe.any():
         count, width = len(effects.probe), layout_of(block).width
         plane = Plane(np.zeros(width + 1), np.zeros((2, 1, 1 + width)))

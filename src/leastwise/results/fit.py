@@ -321,16 +321,19 @@ class Fit(Statistics):
     def _to_diagnose(self) -> Influence:
         return influence_of(self)
 
+    @cached_property
+    def _read_effects(self) -> prediction.Reader | None:
+        effects = self.solution.effects
+        return None if effects is None else effects.reader(self.solution.plane.origin)
+
     def _along(self, source: Source, responses: bool) -> Floats:
         """ŷ for each row and target or, with `responses`, the residuals."""
         plane, base = self._packed_plane, self.encoder.schema.base
         reader: prediction.Reader = partial(prediction.read_predictions, plane=plane, base=base)
         if responses:
             reader = plane.residuals
-        if (effects := self.solution.effects) is not None:
-            sign = -1.0 if responses else 1.0
-            of_effects = effects.reader(self.solution.plane.origin)
-            reader = partial(read_with_effects, reader, of_effects, sign)
+        if self._read_effects is not None:
+            reader = partial(read_with_effects, reader, self._read_effects, -1 if responses else 1)
         source = in_blocks_for(source, plane.work)
         return fill_rows(source, self._where_determined(reader), len(self.solution.coef))
 

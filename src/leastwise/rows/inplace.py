@@ -251,10 +251,10 @@ def _write_residuals(
 
 def write_in_place(block: Block, plane: Plane, responses: bool, out: Floats) -> bool:
     """Write y - ŷ or, for a block without `responses`, ŷ. Returns False, and leaves the work to
-    `read_residuals`, for any block that has gaps, weights or more than numbers."""
-    if block.weighting is not None or not all(
-        isinstance(p, (np.ndarray, Bundle)) for p in block.pieces
-    ):
+    `read_residuals`, for any block that has gaps, absent rows or more than numbers."""
+    if block.weighting is not None and not (block.weighting.loss > 0).all():
+        return False
+    if not all(isinstance(p, (np.ndarray, Bundle)) for p in block.pieces):
         return False
     layout = layout_of(block)
     if layout.width > plane.terms.shape[2]:  # It has more than the predictors, and perhaps y.

@@ -17,6 +17,7 @@ from scipy import special
 
 from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given
+from leastwise.data.sources import in_blocks_for
 from leastwise.estimators.robust.errors import with_errors
 from leastwise.estimators.robust.sums import Optimum
 from leastwise.estimators.robust.weights import (
@@ -77,7 +78,8 @@ class RobustFit(Fit):
             own = self.usage._replace(options={"weights": self.usage.options["weights"]})
             options = own.for_rows(options, same_rows=True, known_noise=False)
         source = open_with(self.encoder, data, y, options, "drop", responses=True)
-        return source.per_row(self._weigher.weights)
+        read = partial(self._weigher.weights, packed=self._packed_plane)
+        return in_blocks_for(source, 2 * self._packed_plane.work).per_row(read)
 
     @property
     def _weigher(self) -> Weigher:

@@ -16,6 +16,7 @@ from leastwise.results.prediction import one_copy_weights
 from leastwise.rows.block import Block, Pass, Source, Weighting
 from leastwise.rows.numbering import PLACE
 from leastwise.rows.residuals import Plane, read_residuals
+from leastwise.rows.targets import PackedPlane
 
 # A row is on an exact plane if it is within this many times the rounding of a typical row.
 _ON_PLANE = 256.0
@@ -42,16 +43,17 @@ class Weigher(NamedTuple):
     cutoff: float
     shape: Shape = "bisquare"
 
-    def residuals(self, block: Block) -> Floats:
-        """What the cutoff is compared with: each residual as if its row had a weight of one."""
-        residuals = read_residuals(block, self.plane)[:, 0]
+    def residuals(self, block: Block, packed: PackedPlane | None = None) -> Floats:
+        """What the cutoff is compared with: each residual as if its row had a weight of one.
+        A finished fit has its plane `packed`, which is quicker."""
+        residuals = (packed.residuals(block) if packed else read_residuals(block, self.plane))[:, 0]
         if block.weighting is not None and self.shape != "exact":
             residuals *= np.sqrt(one_copy_weights(block))
         return residuals
 
-    def weights(self, block: Block) -> Floats:
+    def weights(self, block: Block, packed: PackedPlane | None = None) -> Floats:
         """From 0 to 1, and NaN where the row is left out."""
-        return weights_at(self.residuals(block), self.cutoff, self.shape)
+        return weights_at(self.residuals(block, packed), self.cutoff, self.shape)
 
     def weighted(self, block: Block) -> Block:
         """The block with these weights, which it also has among its extras, and its own counts."""
