@@ -6,13 +6,27 @@ determines, and almost surely at no other.
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numba import types
+from numba.extending import intrinsic
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.doubledouble import add, two_sum
-from leastwise.kernels.jit import kernel, routine
-from leastwise.kernels.pairs import plus_product
+from leastwise.kernels.doubledouble import add, add_product, two_sum
+from leastwise.kernels.jit import inline, kernel, routine
+from leastwise.kernels.simd import (
+    INT32,
+    LANES,
+    LLVM_VECTOR,
+    Vector,
+    fma,
+    greater,
+    lane,
+    load,
+    splat,
+    vector,
+)
 from leastwise.kernels.wide import WIDE
 from leastwise.linalg.many.tile import (
     BASE,
@@ -24,7 +38,8 @@ from leastwise.linalg.many.tile import (
     Problem,
     Tile,
 )
-from leastwise.rows.products import LEAST, MOST, ORIGIN, ROWS, Rows, column_at, tally_at
+from leastwise.rows.panel import SKEW, load_panel, padded
+from leastwise.rows.products import LEAST, MOST, ORIGIN, ROWS, column_at, tally_at
 
 # As in `linalg.span`: a row may miss by this many roundings, which are taken to be at least so large.
 _SLACK, _LEAST_NOISE, _TINY = 100.0, 1e-11, 1e-100
@@ -84,40 +99,81 @@ def write_planes(problem: Problem, tile: Tile, places: Array, count: int, table:
                 row[width + terms + 1 + n * terms + j] = tile.planes[n, j * WIDE + f]
 
 
-@routine
+@intrinsic(prefer_literal=False)
+def _of_each(typing: Any, table: Any, starts: Any, i: Any, j: Any) -> Any:
+    """`table[starts[i + n] + j]` in lane n, unchecked."""
+
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table, starts = (
+            context.make_array(signature.args[n])(context, builder, arguments[n]).data
+            for n in (0, 1)
+        )
+        table, starts = builder.gep(table, [arguments[3]]), builder.gep(starts, [arguments[2]])
+        lanes = LLVM_VECTOR(None)
+        for n in map(INT32, range(LANES)):
+            value = builder.load(builder.gep(table, [builder.load(builder.gep(starts, [n]))]))
+            lanes = builder.insert_element(lanes, value, n)
+        return lanes
+
+    return vector(table, starts, types.intp, types.intp), code
+
+
+@inline
 def _shifted(
-    problem: Problem, rows: Rows, i: int, position: int, plane: Floats
-) -> tuple[float, float]:
-    column = problem.order[position]
-    high, low = two_sum(rows.values[i, column], -plane[position])
-    return (
-        two_sum(high, low + rows.remainders[i, column]) if rows.remainders.shape[0] else (high, low)
-    )
+    panel: Floats, columns: Array, j: int, i: int, origin: Vector
+) -> tuple[Vector, Vector]:
+    """Position j less its origin. `columns` has its place in the panel, and that of its remainder."""
+    column, remainder = columns[0, np.uint64(j)], columns[1, np.uint64(j)]
+    high, low = two_sum(load(panel, column, i) if column else splat(1.0), -origin)
+    return two_sum(high, low + load(panel, remainder, i)) if remainder else (high, low)
 
 
 @kernel
-def read_planes(problem: Problem, table: Floats, rows: Rows, places: Array, out: Floats) -> None:
-    """Write each row's residual from the plane at its place or, if the rows have no y, its ŷ. Rows
-    with no place, a gap, or no determined ŷ are left as they are."""
-    terms, width = problem.terms, problem.terms + problem.targets
-    responses = rows.values.shape[1] == problem.order.shape[0]
-    for i in range(places.shape[0]):
-        if places[i] < 0 or not rows.values[i, 0]:
-            continue
-        plane, missed, length = table[places[i]], 0.0, 0.0
-        for j in range(terms):
-            part = plane[width + j] * _shifted(problem, rows, i, j, plane)[0]
-            missed, length = missed + part, length + abs(part)
-        if not abs(missed) <= 1 + plane[width + terms] * length:
-            continue
-        for t in range(problem.targets):
-            height, at = (0.0, 0.0), width + terms + 1 + 2 * t * terms
-            for j in range(terms):
-                slope = plane[at + j], plane[at + terms + j]
-                height = plus_product(height, _shifted(problem, rows, i, j, plane), slope)
-            if responses:
-                high, low = _shifted(problem, rows, i, terms + t, plane)
-                out[i, t] = add(high, low, -height[0], -height[1])[0]
-            else:
-                high, low = two_sum(plane[terms + t], problem.columns[BASE, terms + t])
-                out[i, t] = add(high, low, height[0], height[1])[0]
+def read_planes(
+    problem: Problem,
+    planes: Floats,
+    probed: bool,
+    responses: bool,
+    table: Array,
+    weights: Floats,
+    columns: Array,
+    panel: Floats,
+    places: Array,
+    starts: Array,
+    out: Floats,
+) -> int:
+    """Write each row's ŷ from the plane at its place or, with `responses`, its residual. Rows with
+    no place, a gap, or no determined ŷ are left as they are. Returns how many are broken."""
+    terms, width, zero = problem.terms, problem.terms + problem.targets, splat(0.0)
+    step, broken = panel.shape[1] - SKEW, 0
+    for first in range(0, places.shape[0], step):
+        count, own = min(step, places.shape[0] - first), places[first:]
+        broken += load_panel(table, weights, first, count, panel)[1]
+        for i in range(padded(count)):
+            starts[i] = max(own[i], 0) * planes.shape[1] if i < count else 0
+        for i in range(0, count, LANES):
+            missed = length = zero
+            for j in range(terms if probed else 0):
+                x = _shifted(panel, columns, j, i, _of_each(planes, starts, i, j))[0]
+                part = _of_each(planes, starts, i, width + j) * x
+                missed, length = missed + part, length + greater(part, -part)
+            allowed = fma(_of_each(planes, starts, i, width + terms), length, splat(1.0))
+            slack = allowed - greater(missed, -missed)
+            for t in range(problem.targets):
+                high, low, at = zero, zero, width + terms + 1 + 2 * t * terms
+                for j in range(terms):
+                    x, x_low = _shifted(panel, columns, j, i, _of_each(planes, starts, i, j))
+                    slope = _of_each(planes, starts, i, at + j)
+                    slope_low = _of_each(planes, starts, i, at + terms + j)
+                    high, low = add_product(high, fma(x_low, slope, low), x, slope, slope_low)
+                origin = _of_each(planes, starts, i, terms + t)
+                if responses:
+                    y, y_low = _shifted(panel, columns, terms + t, i, origin)
+                    found = add(y, y_low, -high, -low)[0]
+                else:
+                    top = two_sum(origin, splat(problem.columns[BASE, terms + t]))
+                    found = add(top[0], top[1], high, low)[0]
+                for n in range(min(LANES, count - i)):
+                    if (own[i + n] >= 0) & (panel[0, i + n] > 0) & (lane(slack, n) >= 0):
+                        out[first + i + n, t] = lane(found, n)
+    return broken

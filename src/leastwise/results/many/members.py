@@ -236,13 +236,13 @@ class Members(ABC):
         """Each row's ŷ from the fit at its place or, with `responses`, its residual."""
         schema = self.model.encoder.schema
         found = np.full((block.rows, len(schema.targets)), math.nan)
-        if not kept_rows(block).all():
-            block.audit()
+        self.planes.read(block, places, responses, found)
+        if not self.planes.any_apart:
+            return found
         for place, rows in rows_by_place(np.where(self.planes.apart[places], places, -1)):
             groupings = {n: own[rows] for n, own in block.groupings.items() if not is_by(n)}
             own = OneBlock(schema, replace(block.take(rows), groupings=groupings))
             found[rows] = self.fit(place)._along(own, responses)
-        self.planes.read(block, places, responses, found)
         return found
 
 

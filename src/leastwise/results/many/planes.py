@@ -1,7 +1,8 @@
 """The planes of many fits in one table, so that predicting costs the same for any number of fits."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,14 +12,12 @@ from leastwise.linalg.many.planes import plane_length, plane_parts, read_planes
 from leastwise.linalg.many.tile import Problem, plain_problem
 from leastwise.results.fit import Fit
 from leastwise.rows.block import Block
-from leastwise.rows.gathered import gather
-from leastwise.rows.products import Rows
-
-# So few fits can each predict their own rows, which spares the wait for more kernels to compile.
-_FEW_FITS = 16
+from leastwise.rows.layout import layout_of
+from leastwise.rows.panel import kept_rows, scratch_panel
 
 
-class Planes(NamedTuple):
+@dataclass(frozen=True)
+class Planes:
     """`table` is that of `linalg.many.planes`. The fits that are `apart` are not in it."""
 
     problem: Problem | None
@@ -29,21 +28,37 @@ class Planes(NamedTuple):
     def none(count: int) -> Planes:
         return Planes(None, np.empty((0, 0)), np.ones(count, bool))
 
+    @cached_property
+    def any_apart(self) -> bool:
+        return bool(self.apart.any())
+
+    @cached_property
+    def _probed(self) -> bool:
+        """Whether some fit has rows that it cannot determine."""
+        return self.problem is not None and bool(plane_parts(self.problem, self.table)[1].any())
+
     def read(self, block: Block, places: Array, responses: bool, out: Floats) -> None:
         """Write each row's ŷ or, with `responses`, its residual, unless its fit is apart."""
-        places = np.where(self.apart[places], -1, places)
+        if self.any_apart:
+            places = np.where(self.apart[places], -1, places)
         if self.problem is None or not (places >= 0).any():
+            if not kept_rows(block).all():
+                block.audit()
             return
-        rows = gather([block], np.arange(block.rows), np.array([0, block.rows]))
-        read_planes(self.problem, self.table, Rows.of(rows), places, out)
+        layout, order = layout_of(block), self.problem.order
+        remainders = np.zeros_like(order)
+        remainders[1 + layout.twins] = 1 + layout.width + np.arange(len(layout.twins))
+        panel = scratch_panel(layout.width + len(layout.twins), block.rows)
+        rows = layout.exact_table, layout.weights, np.array([order, remainders[order]]), panel
+        planes = self.problem, self.table, self._probed
+        if read_planes(*planes, responses, *rows, places, np.empty(panel.shape[1], int), out):
+            block.audit()
         if OFFSET in block.extras and not responses:
             out[places >= 0] += block.extras[OFFSET][places >= 0, None]
 
 
 def planes_of(fits: Sequence[Fit]) -> Planes:
     """The planes of the fits whose plane is all that a prediction needs."""
-    if len(fits) <= _FEW_FITS:
-        return Planes.none(len(fits))
     # A plane has a level at its origin, whether or not the fit had an intercept.
     problem = plain_problem(fits[0].encoder.schema._replace(intercept=True))
     table = np.zeros((len(fits), plane_length(problem)))
