@@ -1,5 +1,7 @@
 """A small matrix times a chunk of columns. BLAS would spend half the time repacking the chunk."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numba import uintp
 
@@ -21,7 +23,7 @@ RUN = 48  # Rows that share each reading of a tile, and that stay in the second-
 _PANEL_ROWS = 2 * RUN
 # Past this many inputs a strip leaves the first-level cache, and repacking pays.
 MOST_INPUTS = 160
-_BAND = 128  # Outputs for each call of BLAS.
+_BAND = 128  # Outputs for each call of BLAS, and for a result that stays in the cache.
 
 
 @inline
@@ -217,21 +219,36 @@ class Multiplier:
     nothing. Each result is overwritten by the next, so a thread needs a multiplier of its own."""
 
     def __init__(self, matrix: Floats) -> None:
-        self._matrix, self._outputs, self._out = matrix, matrix.shape[1], np.empty((0, 0))
+        self._matrix, self._blank, self._out = matrix, -matrix.shape[1] % TILE, np.empty((0, 0))
         self._tiles, self._depths = packed(matrix)
 
     def __call__(self, columns: Floats) -> Floats:
-        rows, blank = columns.shape[1], -self._outputs % TILE
-        if self._out.shape[1] < rows or not self._out.size:
-            self._out = aligned(blank + self._outputs, -(-rows // 8) * 8 + SKEW)
-        out = self._out[blank:, :rows]
+        return self._product(columns, 0, len(self._tiles))
+
+    def in_bands(self, columns: Floats) -> Iterator[Floats]:
+        """The result, a few outputs at a time, so that it stays in the cache."""
+        step = _BAND // TILE
+        for first in range(0, len(self._tiles), step):
+            yield self._product(columns, first, first + step)
+
+    def _product(self, columns: Floats, first: int, end: int) -> Floats:
+        """The outputs of the tiles from `first` to `end`."""
+        tiles, depths, rows = self._tiles[first:end], self._depths[first:end], columns.shape[1]
+        height, place = TILE * len(tiles), TILE * first - self._blank
+        if self._out.shape[0] < height or self._out.shape[1] < rows:
+            self._out = aligned(height, -(-rows // 8) * 8 + SKEW)
+        blank = max(-place, 0)
+        out = self._out[blank:height, :rows]
         contiguous = columns.strides[1] == columns.itemsize
         if contiguous and rows >= STRIP and len(columns) <= MOST_INPUTS:
-            multiply_packed(self._tiles, self._depths, columns, rows, self._out)
+            multiply_packed(tiles, depths, columns, rows, self._out)
             return out
-        depths = np.repeat(self._depths, TILE)[blank:]
-        for first in range(0, self._outputs, _BAND):
-            band = slice(first, first + _BAND)
+        matrix, depths = (
+            self._matrix[:, place + blank : place + height],
+            depths.repeat(TILE)[blank:],
+        )
+        for start in range(0, len(out), _BAND):
+            band = slice(start, start + _BAND)
             depth = depths[band].max()
-            np.matmul(self._matrix[:depth, band].T, columns[:depth], out=out[band])
+            np.matmul(matrix[:depth, band].T, columns[:depth], out=out[band])
         return out

@@ -26,11 +26,13 @@ from leastwise.rows.survey import (
     blank_survey,
     checksum_targets,
 )
+from leastwise.support.tasks import run_all
 from leastwise.support.threads import map_in_order
 
 _PANEL_ROWS = 8
-# Columns that one thread centres or multiplies at a time.
-_STRIP = 2048
+# A thread takes about this many columns at a time, or this many for each row if that is more,
+# since every strip's products make a square of their own. Fewer cells are not worth sharing out.
+_STRIP, _COLUMNS_PER_ROW, _LEAST_CELLS = 2048, 5, 2**17
 _BAND = 8  # Rows that share each load and store of their columns' sums.
 _SAFE_NORM = 1e140  # Within this factor of one, a norm's square is in range.
 
@@ -134,9 +136,10 @@ def _centre(
             squares[0, j] += rows[i, j] * rows[i, j]
 
 
-def _strips(columns: int) -> list[slice]:
-    count = -(-columns // _STRIP)
-    count += count % 2 if count > 1 else 0  # An even number shares out between threads.
+def _strips(rows: Floats) -> list[slice]:
+    """An even number of them, which shares out between threads, unless there is little to do."""
+    columns, width = rows.shape[1], max(_STRIP, _COLUMNS_PER_ROW * len(rows))
+    count = 1 if rows.size < _LEAST_CELLS else 2 * max(round(columns / width / 2), 1)
     return [slice(columns * n // count, columns * (n + 1) // count) for n in range(count)]
 
 
@@ -161,7 +164,7 @@ def wide_moments(source: Source) -> tuple[Moments, Floats]:
 
     if tally.rows:
         survey[ORIGIN] = rows[weights.argmax()] if schema.intercept else 0.0
-        list(map_in_order(centre, _strips(width)))
+        run_all(centre, _strips(rows))
     norms = np.sqrt(squares[0])
     risky = ~((norms > 1 / _SAFE_NORM) & (norms < _SAFE_NORM))
     norms[risky] = column_norms(rows[:, risky])
@@ -171,7 +174,7 @@ def wide_moments(source: Source) -> tuple[Moments, Floats]:
 def row_products(rows: Floats) -> Floats:
     """rows @ rows.T, on every thread and with the same bits for any number of them."""
     with np.errstate(over="ignore", invalid="ignore"):
-        return reduce(iadd, map_in_order(partial(_strip_products, rows), _strips(rows.shape[1])))
+        return reduce(iadd, map_in_order(partial(_strip_products, rows), _strips(rows)))
 
 
 def _strip_products(rows: Floats, strip: slice) -> Floats:
@@ -186,5 +189,5 @@ def combined_rows(multiples: Floats, rows: Floats) -> Floats:
     def combine(strip: slice) -> None:
         np.matmul(multiples, rows[:, strip], out=out[:, strip])
 
-    list(map_in_order(combine, _strips(rows.shape[1])))
+    run_all(combine, _strips(rows))
     return out

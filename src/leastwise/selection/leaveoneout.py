@@ -33,7 +33,6 @@ lazy from leastwise.selection.effects import leverage_reader
 
 # Chunks stay near the cache, yet are long enough that threads seldom queue for the GIL.
 _CHUNK_CELLS, _CHUNK_UNIT, _MOST_UNITS = 2**17, 256, 16
-_GROUP_COLUMNS = 256
 # α = 0 is read as the limit, which is defined even where 1 - h(0) is zero.
 _ALMOST_ZERO = 1e-20
 # 1 - h is in doubt below this many of its roundings, kept between these limits.
@@ -47,7 +46,7 @@ _FEW_ROWS, _MOST_REFIT_WORK = 64, 2e7
 class _Problem(NamedTuple):
     image: Floats  # Uᵀy in units of each target's size, (rank, targets).
     shrinkage: Floats  # g, (rank, alphas).
-    groups: list[Floats]  # g·Uᵀy for a few α at a time, (rank, alphas · targets).
+    changes: Floats  # g·Uᵀy, (rank, alphas · targets).
     level: float  # The leverage that the intercept gives a row of weight one.
     doubtful: float  # 1 - h below this has lost too many digits.
     independent: bool  # Whether the rank is the number of rows, so that a tiny 1 - h(0) is zero.
@@ -57,11 +56,11 @@ class _Problem(NamedTuple):
 
 @kernel
 def _add_squares(start: Floats, change: Floats, weights: Floats, first: int, sums: Floats) -> None:
-    """sums[first + a, t] += weights[first + a] · (start[t] + change[a·targets + t])²."""
+    """sums[a, t] += weights[a] · (start[t] + change[a·targets + t - first])²."""
     targets, rows = start.shape
     whole = rows - rows % LANES
     for n in range(change.shape[0]):
-        a, t, lanes = first + n // targets, n % targets, splat(0.0)
+        a, t, lanes = (first + n) // targets, (first + n) % targets, splat(0.0)
         for i in range(0, whole, LANES):
             residual = load(start, t, i) + load(change, n, i)
             lanes = fma(load(weights, a, i) * residual, residual, lanes)
@@ -119,7 +118,7 @@ class _Scorer:
 
     def __init__(self, problem: _Problem) -> None:
         self.problem, self.fitted = problem, Multiplier(problem.image)
-        self.groups = [Multiplier(group) for group in problem.groups]
+        self.changes = Multiplier(problem.changes)
         self.leverages = Multiplier(np.c_[problem.shrinkage, np.ones(len(problem.image))])
         self.sums = np.zeros((problem.shrinkage.shape[1], problem.image.shape[1]))
         self.doubts: list[_Doubt] = []
@@ -148,10 +147,9 @@ class _Scorer:
             self._add_unusual(*own, one_copy[rows], loss[rows], [positions[i] for i in rows])
             weights[:, rows] = 0.0
         first = 0
-        for group in self.groups:
-            change = group(u)
+        for change in self.changes.in_bands(u):
             _add_squares(start, change, weights, first, self.sums)
-            first += len(change) // len(y)
+            first += len(change)
 
     def _unusual(self, slack: Floats, parts: Floats, one_copy: Floats) -> Array:
         """The rows that the plain formula may not serve."""
@@ -183,8 +181,7 @@ class _Scorer:
         wild = saturated & (slack < noise).any(axis=1)
         start[saturated] = least_slack[saturated] = 0.0
         slack += least_slack[:, None]
-        changes = np.hstack([u @ group for group in problem.groups])
-        residuals = start[:, None] + changes.reshape(len(u), *self.sums.shape)
+        residuals = start[:, None] + (u @ problem.changes).reshape(len(u), *self.sums.shape)
         columns, dominated = np.empty(0, int), np.empty((len(u), 0), bool)
         if problem.rescaling is not None:
             moves = problem.rescaling.moves(u, one_copy)
@@ -238,13 +235,8 @@ def _problem(candidates: Candidates, factor: Factor, spectrum: Spectrum) -> _Pro
     values, image = spectrum.values, spectrum.image * target_units(moments)
     roots = np.maximum(np.sqrt(alphas), _ALMOST_ZERO * values.min(initial=np.inf))
     shrinkage = 1 / (1 + 1 / (roots / values[:, None]) ** 2)
-    step = max(1, _GROUP_COLUMNS // image.shape[1])
-    groups = [
-        (shrinkage[:, a : a + step, None] * image[:, None]).reshape(
-            len(values), min(step, len(alphas) - a) * image.shape[1]
-        )
-        for a in range(0, len(alphas), step)
-    ]
+    changes = shrinkage[:, :, None] * image[:, None]
+    changes = changes.reshape(len(values), len(alphas) * image.shape[1])
     doubtful = min(
         max(_DOUBTFUL_ROUNDINGS * _rounding(spectrum, moments), _DOUBTFUL[0]), _DOUBTFUL[1]
     )
@@ -257,7 +249,7 @@ def _problem(candidates: Candidates, factor: Factor, spectrum: Spectrum) -> _Pro
         intercept / moments.tally.weight,
         len(values) + intercept + used == moments.tally.rows,
     )
-    return _Problem(image, shrinkage, groups, level, doubtful, independent, update, effects)
+    return _Problem(image, shrinkage, changes, level, doubtful, independent, update, effects)
 
 
 def _score(problem: _Problem, spectrum: Spectrum, moments: Moments, source: Source) -> _Scores:

@@ -121,7 +121,8 @@ class PLSRegression(
 
     def _scores(self, result: lw.PLSFit, X: Any) -> Floats:
         scores = result.scores(X)
-        scores *= self._units.shrink
+        if result.spec.standardize:
+            scores *= self._units.shrink
         return scores if result.k == self._n_features_out else self._padded(scores)
 
     def _scaled(self, y: Any) -> Floats:
@@ -138,7 +139,8 @@ class PLSRegression(
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
         """Fit, and give the scores of X and of y."""
-        return self.fit(X, y, **params).transform(X, y)
+        self.fit(X, y, **params)
+        return self.x_scores_.copy(), self._scaled(self._y) @ self.y_rotations_
 
     def inverse_transform(self, X: Any, y: Any = None) -> Any:
         """The rows that have these scores."""
