@@ -115,6 +115,19 @@ def panel_and_strips(width: int, inputs: int) -> tuple[Floats, Floats]:
 
 
 @routine
+def centre_run(
+    panel: Floats, start: int, count: int, inputs: int, origin: Floats, mean: Floats, strips: Floats
+) -> None:
+    """Centre `count` strips of rows into `strips`, where they lie in the order that they are read."""
+    for j in range(inputs):
+        far, near = splat(origin[j]), splat(mean[j])
+        for n in range(count):
+            x = load_strip(panel, 1 + j, start + n * STRIP)
+            centred = x[0] - far - near, x[1] - far - near, x[2] - far - near
+            store_strip(strips, n * inputs + j, variable(0), centred)
+
+
+@routine
 def _sum_squares(
     panel: Floats,
     rows: int,
@@ -124,19 +137,11 @@ def _sum_squares(
     depths: Array,
     strips: Floats,
 ) -> None:
-    """Leave each row's sum of squared outputs in the panel's last column.
-
-    Each run of rows is first centred into `strips`, where it lies in the order that it is read.
-    """
+    """Leave each row's sum of squared outputs in the panel's last column."""
     inputs, sums, zero = tiles.shape[1], panel.shape[0] - 1, splat(0.0)
     for start in range(0, rows, RUN):
         count = RUN // STRIP if start + RUN <= rows else (rows - start - 1) // STRIP + 1
-        for j in range(inputs):
-            far, near = splat(origin[j]), splat(mean[j])
-            for n in range(count):
-                x = load_strip(panel, 1 + j, start + n * STRIP)
-                centred = x[0] - far - near, x[1] - far - near, x[2] - far - near
-                store_strip(strips, n * inputs + j, variable(0), centred)
+        centre_run(panel, start, count, inputs, origin, mean, strips)
         for n in range(count):
             store_strip(panel, sums, start + n * STRIP, (zero, zero, zero))
         for b in range(tiles.shape[0]):

@@ -9,8 +9,18 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.rows.block import Block
 from leastwise.rows.layout import layout_of
-from leastwise.rows.multiply import MOST_INPUTS, STRIP, Lengths, Multiplier, multiply_packed, packed
-from leastwise.rows.panel import SKEW, SPARE, aligned, chunks, load_panel, subtract_centre
+from leastwise.rows.multiply import (
+    MOST_INPUTS,
+    RUN,
+    STRIP,
+    Lengths,
+    Multiplier,
+    centre_run,
+    multiply_run,
+    packed,
+    write_across,
+)
+from leastwise.rows.panel import SKEW, SPARE, aligned, chunks, load_panel
 from leastwise.rows.sparse import SparseRows, as_matrix, sparse_rows
 from leastwise.support.threads import serial_blas
 
@@ -63,25 +73,26 @@ def _write_products(
     table: Array,
     weights: Floats,
     panel: Floats,
+    strips: Floats,
+    outputs: Floats,
     origin: Floats,
     mean: Floats,
     tiles: Floats,
     depths: Array,
-    outputs: Floats,
     out: Floats,
 ) -> int:
     """Returns how many rows are kept."""
-    (rows, count), inputs, step, kept = out.shape, tiles.shape[1], panel.shape[1] - SKEW, 0
-    blank = outputs.shape[0] - count
-    for start in range(0, rows, step):
-        length = min(step, rows - start)
-        kept += load_panel(table, weights, start, length, panel)[0]
-        subtract_centre(panel, inputs, length, origin, mean)
-        multiply_packed(tiles, depths, panel[1:], max(length, STRIP), outputs)
-        for i in range(length):
-            row = out[start + i]
-            for n in range(count):
-                row[n] = outputs[blank + n, i] if panel[0, i] > 0 else np.nan
+    rows, step, kept = out.shape[0], panel.shape[1] - SKEW, 0
+    own = outputs[outputs.shape[0] - out.shape[1] :]
+    for first in range(0, rows, step):
+        length = min(step, rows - first)
+        kept += load_panel(table, weights, first, length, panel)[0]
+        for start in range(0, length, RUN):
+            count = min(RUN, length - start)
+            whole = (count - 1) // STRIP + 1
+            centre_run(panel, start, whole, tiles.shape[1], origin, mean, strips)
+            multiply_run(tiles, depths, strips, whole, outputs)
+            write_across(own, panel[0, start:], out[first + start : first + start + count])
     return kept
 
 
@@ -92,9 +103,12 @@ class Products:
     def __init__(self, origin: Floats, mean: Floats, matrix: Floats) -> None:
         self._centre, self._matrix = (origin.copy(), mean.copy()), matrix
         self._tiles, self._depths = packed(matrix)
+        self.work = (
+            3 * len(matrix) + self._tiles.size / 8
+        )  # Of a row, in values that are only read.
 
-    def __call__(self, block: Block) -> Floats:
-        out = np.empty((block.rows, self._matrix.shape[1]))
+    def __call__(self, block: Block, out: Floats | None = None) -> Floats:
+        out = np.empty((block.rows, self._matrix.shape[1])) if out is None else out
         fill = self._fill_dense if sparse_rows(block) is None else self._fill_sparse
         if fill(block, out) < block.rows:
             block.audit()
@@ -102,10 +116,14 @@ class Products:
 
     def _fill_dense(self, block: Block, out: Floats) -> int:
         layout, (count, inputs, size) = layout_of(block), self._tiles.shape
-        length = SKEW + (_PANEL_ROWS if inputs <= MOST_INPUTS else _WIDE_PANEL_ROWS)
-        panel, outputs = aligned(1 + layout.width + SPARE, length), aligned(count * size, length)
-        product = *self._centre, self._tiles, self._depths, outputs
-        return _write_products(layout.table, layout.weights, panel, *product, out)
+        length = _PANEL_ROWS if inputs <= MOST_INPUTS else _WIDE_PANEL_ROWS
+        scratch = (
+            aligned(1 + layout.width + SPARE, length + SKEW),
+            aligned(inputs * min(length, RUN) // STRIP, STRIP),
+            aligned(count * size, RUN + SKEW),
+        )
+        product = *self._centre, self._tiles, self._depths
+        return _write_products(layout.table, layout.weights, *scratch, *product, out)
 
     def _fill_sparse(self, block: Block, out: Floats) -> int:
         kept = 0

@@ -1,7 +1,6 @@
 """Where new samples lie among a fit's components, and how far from them."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
@@ -10,6 +9,7 @@ lazy import pandas as pd
 
 from leastwise.data.accepted import Data
 from leastwise.data.opening import open_with
+from leastwise.data.sources import fill_rows, in_blocks_for
 from leastwise.estimators.latent.spec import OnComponents
 from leastwise.fitting.options import fraction
 from leastwise.kernels.arrays import Floats
@@ -17,7 +17,7 @@ from leastwise.linalg.factor import Factor
 from leastwise.linalg.spectrum import column_scales
 from leastwise.results.fit import Fit
 from leastwise.results.statistics import ByTarget
-from leastwise.rows.block import Block
+from leastwise.rows.block import Block, Source
 from leastwise.rows.fields import PerColumn, PerPredictor, below, must, shape
 from leastwise.rows.panel import chunks
 from leastwise.rows.transform import Products
@@ -107,7 +107,10 @@ class LatentFit(Fit):
 
     def scores(self, new: Data) -> Floats:
         """Each row's place along each component, shape (rows, components); NaN where it has a gap."""
-        return self._for_each_row(new, self.projection.score_reader())
+        reader = self.projection.score_reader()
+        with serial_blas:
+            source = in_blocks_for(self._opened(new), reader.work)
+            return fill_rows(source, reader, len(self.projection.rotations))
 
     def distances(self, new: Data, level: float = 0.95) -> pd.DataFrame:
         """How unlike the fitted rows each new one is: a frame of `t2`, `t2_limit`, `q` and `q_limit`.
@@ -117,7 +120,8 @@ class LatentFit(Fit):
         stays under each limit with probability `level`.
         """
         limits = self.distance_limits(level)
-        t2, q = np.asarray(self._for_each_row(new, self.projection.read_distances)).T
+        with serial_blas:
+            t2, q = np.asarray(self._opened(new).per_row(self.projection.read_distances)).T
         columns = {"t2": t2, "t2_limit": limits[0], "q": q, "q_limit": limits[1]}
         return pd.DataFrame(columns, index=new.index if isinstance(new, pd.DataFrame) else None)
 
@@ -159,7 +163,5 @@ class LatentFit(Fit):
         """What it takes to choose the components again from some of the rows."""
         raise NotImplementedError
 
-    def _for_each_row(self, new: Data, read: Callable[[Block], Floats]) -> Floats:
-        source = open_with(self.encoder, new, None, {}, "drop", responses=False)
-        with serial_blas:
-            return source.per_row(read)
+    def _opened(self, new: Data) -> Source:
+        return open_with(self.encoder, new, None, {}, "drop", responses=False)
