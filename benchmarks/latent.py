@@ -5,7 +5,7 @@ import numpy as np
 import leastwise as lw
 from benchmarks import problems
 from benchmarks.harness import Race, against, case
-from benchmarks.older_python import ikpls, older_peer
+from benchmarks.older_python import ikpls, ikpls_with_scores, older_peer
 
 
 def scikit_learn(X, y, k):
@@ -29,3 +29,26 @@ def twenty_components(rows, columns, correlation):
     check = against(scikit_learn(X, y, 20))
     # On independent columns ikpls goes astray once the fit has converged. It is timed all the same.
     return Race(lambda: lw.pls(X, y, k=20).slopes, peers, check, needed=10, needed_of_peers=-np.inf)
+
+
+@case("pls, k = 5, 1e4 x 600", 1, 600)
+@case("pls, k = 5, 1e4 x 150", 1, 150)
+@case("pls, k = 5, 1e4 x 33", 1, 33)
+@case("pls, k = 1, 1e4 x 1", 1, 1)
+def few_components(columns):
+    (X, y), k = problems.noise(10**4, columns), min(columns, 5)
+    peers = {f"ikpls, algorithm {n}": older_peer(ikpls, X, y, k, n) for n in (1, 2)}
+    return Race(lambda: lw.pls(X, y, k=k).slopes, peers, against(scikit_learn(X, y, k)), needed=10)
+
+
+@case("PLSRegression with its scores, 1e4 x 150", 1, 150)
+@case("PLSRegression with its scores, 1e4 x 33", 1, 33)
+@case("PLSRegression with its scores, 1e4 x 7", 1, 7)
+def with_scores(columns):
+    from leastwise.sklearn import PLSRegression
+
+    X, y = problems.noise(10**4, columns)
+    peers = {f"ikpls, algorithm {n}": older_peer(ikpls_with_scores, X, y, 5, n) for n in (1, 2)}
+    peers["scikit-learn"] = lambda: scikit_learn(X, y, 5)
+    model, check = PLSRegression(5, scale=False), against(scikit_learn(X, y, 5))
+    return Race(lambda: model.fit(X, y).coef_, peers, check, needed=10)

@@ -54,6 +54,17 @@ def ikpls(X, y, k, algorithm):
     return model.B[model.max_stable_components - 1]
 
 
+def ikpls_with_scores(X, y, k, algorithm):
+    """Its first algorithm keeps the scores of the fitted rows, and its second must find them."""
+    from ikpls.numpy import PLS
+
+    model = PLS(algorithm, scale_X=False, scale_Y=False)
+    model.fit(X, y, k)
+    if algorithm == 2:
+        model.transform(X)
+    return model.B[model.max_stable_components - 1]
+
+
 def older_peer(function, *arguments):
     """A contender that calls one of the functions above."""
 

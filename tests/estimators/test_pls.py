@@ -58,6 +58,7 @@ def test_equal_to_scikit_learn(shape, standardize):
         for name in (f"{side}_{part}_" for part in ("weights", "loadings", "rotations", "scores")):
             assert_allclose(getattr(wrapper, name), getattr(other, name), atol=1e-7, err_msg=name)
     assert_allclose(wrapper.coef_, other.coef_, atol=1e-10)
+    assert_allclose(wrapper.fit_transform(X, y), other.transform(X, y), atol=1e-7)
     scores = other.transform(X[:4] + 1, y[:4])
     assert_allclose(wrapper.transform(X[:4] + 1, y[:4]), scores, atol=1e-7)
     for found, wanted in zip(
