@@ -15,7 +15,7 @@ from leastwise.data.formula.design import Design
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.functions import frame_index, unknown_coefficients
-from leastwise.results.hypotheses import WaldTest, column_sizes, joint_test
+from leastwise.results.hypotheses import WaldTest, column_sizes, joint_test, not_yet_met
 from leastwise.results.statistics import Statistics
 from leastwise.support.errors import InputError
 from leastwise.support.threads import serial_blas
@@ -104,7 +104,7 @@ def _restrictions(
 def zero_test(fit: Statistics, errors: Uncertainty, rows: Floats, coef: Floats) -> WaldTest:
     """The test that `rows`·coef is zero."""
     restrictions = np.column_stack([rows, np.zeros(len(rows))])
-    return joint_test(restrictions, coef, errors, fit.encoder.schema)
+    return joint_test(not_yet_met(fit, restrictions), coef, errors, fit.encoder.schema)
 
 
 def anova_table(fit: Statistics) -> pd.DataFrame:

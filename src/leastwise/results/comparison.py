@@ -56,7 +56,10 @@ class Comparison:
                     f"{label} is a {type(fit).__name__}. Give each fit as its own argument."
                 )
             if fit.coef.ndim > 1:
-                raise InputError(f"{label} has a target axis. Compare fits of one response each.")
+                raise InputError(
+                    f"{label} has a target axis. Compare fits of one response each, given as a "
+                    "vector and not as a matrix or frame."
+                )
         self.sheet()  # An option that cannot be honoured is refused now, and not when it is printed.
 
     @cached_property

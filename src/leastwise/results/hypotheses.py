@@ -25,6 +25,7 @@ _REDUNDANT = 1e-13
 _IMPLIED = 1e-9  # Its constant must then follow from theirs to within this share.
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _NUMBER_OR_SYMBOL = re.compile(rf"{NUMBER}|[-+*/(),]|==?")
+_ADVICE = "Write equations such as 'a = b, 2*c = 1', or give a term's name to test all its columns."
 
 
 class WaldTest(NamedTuple):
@@ -61,7 +62,27 @@ def wald_test(fit: Statistics, hypothesis: str, places: Mapping[str, range]) -> 
         unknown = schema.by_target(np.full(len(coef), np.nan))
         return WaldTest(unknown, unknown, len(restrictions), cast(float, fit.df_resid))
     with serial_blas:
+        restrictions = not_yet_met(fit, restrictions)
         return fit._joint_test(joint_test(restrictions, coef, errors, schema), restrictions)
+
+
+def not_yet_met(fit: Statistics, restrictions: Floats) -> Floats:
+    """The restrictions, without those that only repeat the fit's constraints. If there are no
+    others they all stay, and the test is undefined."""
+    errors, rows = fit.solution.uncertainty, restrictions[:, :-1]
+    if errors is None or not fit.spec.constraints:
+        return restrictions
+    levels, points = errors.coefficient_functions(rows, fit.encoder.schema.base)
+    whitened = errors.whiten(levels, points)
+    coef = np.column_stack([np.nan_to_num(fit.solution.coef), np.ones(len(fit.targets))]).T
+    holds = (np.abs(restrictions @ coef) <= _IMPLIED * np.abs(restrictions) @ np.abs(coef)).all(
+        axis=1
+    )
+    met = holds & errors.held(points, whitened) & ~errors.undefined(points, whitened)
+    met &= ~rows[:, list(fit.solution.aliased)].any(axis=1)
+    if errors.unsupported is not None:
+        met &= ~rows[:, errors.unsupported].any(axis=1)
+    return restrictions if met.all() else restrictions[~met]
 
 
 def joint_test(restrictions: Floats, coef: Floats, errors: Uncertainty, schema: Schema) -> WaldTest:
@@ -103,7 +124,7 @@ def noise_along(errors: Uncertainty, directions: Floats) -> tuple[Floats, float]
 
 
 def with_stand_ins(
-    text: str, places: Mapping[str, Sequence[int]], symbols: re.Pattern[str], advice: str = ""
+    text: str, places: Mapping[str, Sequence[int]], symbols: re.Pattern[str], advice: str
 ) -> tuple[str, list[Sequence[int]]]:
     """The text as code to parse, with v0, v1, ... for its names, and the columns of each of those.
     All else in it must be `symbols`."""
@@ -121,10 +142,11 @@ def with_stand_ins(
         elif symbol:
             length = symbol.end()
             code.append("==" if symbol[0] == "=" else symbol[0])
+        elif rest[0] in "<>!^":
+            raise InputError(f"{text!r} cannot be read at {rest[0]!r}. {advice}")
         else:
             word = re.split(r"\s*[=,+*/]", rest)[0]
-            hint = f"{suggestion(word, places)} {advice}".rstrip()
-            raise InputError(f"The fit has no term {word!r}. {hint}")
+            raise InputError(f"The fit has no term {word!r}. {suggestion(word, places)} {advice}")
         rest = rest[length:].lstrip()
     return " ".join(code), used
 
@@ -132,17 +154,14 @@ def with_stand_ins(
 def read_restrictions(text: str, places: Mapping[str, Sequence[int]], dropped: Array) -> Floats:
     """Rows [a, c] for each restriction a·coef + c = 0. `places` gives the columns of each name,
     and `dropped` says of each coefficient whether it was."""
-    code, used = with_stand_ins(text, places, _NUMBER_OR_SYMBOL)
+    code, used = with_stand_ins(text, places, _NUMBER_OR_SYMBOL, _ADVICE)
     try:
         parts = ast.parse(f"[{code}]", mode="eval").body.elts  # type: ignore[attr-defined]
         with np.errstate(all="raise"):
             equations = [rows for part in parts for rows in _equations(part, used, len(dropped))]
             return np.vstack([_remaining(rows, dropped) for rows in equations])
     except SyntaxError, ValueError, FloatingPointError, RecursionError, AttributeError:
-        raise InputError(
-            f"{text!r} is not a set of linear restrictions. Write them as 'a = b, 2*c = 1', or "
-            "give a term's name to test all its columns."
-        ) from None
+        raise InputError(f"{text!r} is not a set of linear restrictions. {_ADVICE}") from None
 
 
 def _remaining(rows: Floats, dropped: Array) -> Floats:

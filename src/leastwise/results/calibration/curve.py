@@ -46,10 +46,15 @@ class Curve:
                 f"{method} cannot undo {fit._offset}. Take it from the response before fitting, or "
                 "make it a term and fix its coefficient with `constraints`."
             )
-        if column is None or len(schema.targets) > 1:
+        if len(schema.targets) > 1:
             raise InputError(
-                f"{method} cannot undo {listing(schema.predictors) or 'a constant'}: it needs one "
-                "response, and terms that all come from one column of numbers. Fit such a curve, "
+                f"{method} needs a fit of one response, and this has {listing(schema.targets)}. Fit "
+                "each of them alone."
+            )
+        if column is None:
+            raise InputError(
+                f"{method} cannot undo {listing(schema.predictors) or 'a constant'}: it needs "
+                "terms that all come from one column of numbers. Fit such a curve, "
                 "with by= (--by) to have one for each group."
             )
         if errors is None:
