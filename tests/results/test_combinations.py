@@ -1,5 +1,7 @@
 """Methods on fits with constraints, bounds or an offset: each is right, or names why it refuses."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -137,3 +139,53 @@ def test_a_curve_with_an_offset_is_refused_by_name(frame):
 def test_a_bias_that_the_constraints_fix_has_no_test(frame):
     found = lw.ols("y ~ a", frame, constraints="Intercept = 1").bias([0.0])
     assert_allclose(found[["value", "se", "pvalue"]].iloc[0], [1, 0, np.nan])
+
+
+def test_a_level_that_is_merged_with_the_baseline_leaves_the_others_to_test(frame):
+    data = frame.assign(g=frame.firm % 3)
+    held = lw.ols("y ~ a + C(g)", data, constraints="C(g)[T.1] = 0")
+    small, large = squares(data, [data.a], data.y), squares(data, [data.a, data.g == 2], data.y)
+    expected = [(small / large - 1) * 57, 1]
+    assert_allclose(held.test("C(g)")[::2], expected)
+    assert_allclose(held.anova().loc["C(g)", ["statistic", "df"]], expected)
+    contradicted = lw.ols("y ~ a + C(g)", data, constraints="C(g)[T.1] = 1")
+    assert np.isnan(contradicted.test("C(g)").statistic)
+
+
+@pytest.mark.parametrize("ratio", [0.3, 1.7, 3.1, 7.3, 11.0])
+def test_a_main_effect_is_tested_apart_from_interactions_that_are_tied(frame, ratio):
+    a, b, c, z, y = (frame[name] for name in "abczy")
+    ties = f"a:b = {ratio} * a:c, a:z = {1 / ratio!r} * a:c"
+    held = lw.ols("y ~ a * (b + c + z)", frame, constraints=ties)
+    whole = squares(frame, [a, b, c, z, a * (ratio * b + c + z / ratio)], y)
+    gain = squares(frame, [b, c, z], y) - squares(frame, [a, b, c, z], y)
+    assert_allclose(held.anova().statistic["a"], gain / whole * 54)
+
+
+def test_an_inequality_or_a_second_response_is_named_as_the_cause(frame):
+    with pytest.raises(lw.InputError, match=r"cannot be read at '>'\. Write equations"):
+        lw.ols("y ~ a", frame).test("a > 0")
+    with pytest.raises(lw.InputError, match="needs a fit of one response, and this has 'y'"):
+        lw.ols("y + z ~ a", frame).invert([1.0])
+    with pytest.raises(AttributeError, match=r"as in fits\[key\].margins"):
+        lw.ols("y ~ a", frame, by="firm").margins("a", frame)
+
+
+def test_every_use_of_new_rows_refuses_a_file_in_other_units(frame, tmp_path):
+    fitted, other = tmp_path / "fitted.csv", tmp_path / "other.csv"
+    rows = frame[["a", "y", "year"]].reset_index().to_csv(index=False, header=False)
+    fitted.write_text(f"t,a,y,year\ns,mg/L,mV,\n{rows}")
+    other.write_text(f"t,a,y,year\ns,g/L,mV,\n{rows}")
+    fit, groups = lw.ols("y ~ a", fitted), lw.ols("y ~ a", fitted, by="year")
+    lagged = lw.ols("y ~ lag(a)", fitted, time="t")
+    uses = (
+        fit.residuals,
+        groups.predict,
+        groups.residuals,
+        lagged.predict,
+        partial(fit.margins, "a"),
+    )
+    for use in uses:
+        use(fitted)
+        with pytest.raises(lw.InputError, match="g/L"):
+            use(other)

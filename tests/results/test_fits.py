@@ -106,3 +106,11 @@ def test_bad_lists_are_refused(q):
 def test_an_unknown_key_lists_the_known():
     with pytest.raises(KeyError, match=r"0\.9"):
         lw.quantile(X, Y, q=SHARES)[0]
+
+
+def test_quantiles_predict_from_rows_that_can_be_read_only_once():
+    fits = lw.quantile("y ~ x", DATA, q=SHARES)
+    expected = [fit.intercept + fit["x"] * DATA.x for fit in fits]
+    assert_allclose(fits.predict(iter([DATA[:70], DATA[70:]])).T, expected)
+    with pytest.raises(lw.InputError, match="`absorb`"):
+        fits.predict(DATA, absorb="g")

@@ -206,7 +206,7 @@ def open_with(
         timeline = encoder.timeline.options.values() if encoder.timeline else ()
         data = with_plain_columns(data, [*wanted, *filter(None, timeline)], remarks)
     if isinstance(encoder, Design) and encoder.timeline and encoder.reads_other_rows(responses):
-        tables = _new_shifted_tables(encoder, encoder.timeline, responses, data, options)
+        tables = _new_shifted_tables(encoder, encoder.timeline, responses, data, options, remarks)
     elif isinstance(encoder, Design):
         tables = _new_tables(encoder, responses, data, y, options, remarks)
     elif is_dask(data):
@@ -218,7 +218,12 @@ def open_with(
 
 
 def _new_shifted_tables(
-    design: Design, timeline: Timeline, responses: bool, data: Any, options: Options
+    design: Design,
+    timeline: Timeline,
+    responses: bool,
+    data: Any,
+    options: Options,
+    remarks: Remarks | None,
 ) -> Tables:
     """New rows for a formula with lags, which they take from each other."""
     options = {**timeline.options, **options}
@@ -231,7 +236,7 @@ def _new_shifted_tables(
         wanted = [*design.formula.stored_columns(responses), *certain_columns(options)]
         options = _beside(data, None, options)[1]
         data = _named_rows(data, wanted)
-    tables = _new_tables(design, responses, data, None, options)
+    tables = _new_tables(design, responses, data, None, options, remarks)
     return with_shifts(tables, design.formula.columns(responses), timeline.clock)[0]
 
 

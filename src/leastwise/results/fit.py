@@ -12,7 +12,6 @@ lazy import pandas as pd
 
 from leastwise.data.accepted import Data, PerRow
 from leastwise.data.frames import is_dask
-from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given
 from leastwise.data.sources import fill_rows, in_blocks_for
 from leastwise.kernels.arrays import Floats
@@ -130,13 +129,13 @@ class Fit(Statistics):
         level of a fixed effect that was not fitted. Give `absorb` if the fit had it as values.
         """
         options = self.usage.for_levels(absorb)
-        source = self._new_rows(new, options)
+        source = self.usage.new_rows(self.encoder, new, None, options, responses=False)
         return self._by_target(self._along(source, responses=False))
 
     def residuals(self, data: Data, y: Data | None = None, *, absorb: PerRow = None) -> Floats:
         """y - ŷ for each row, NaN where it has a gap."""
         options = self.usage.for_levels(absorb)
-        source = open_with(self.encoder, data, y, options, "drop", responses=True)
+        source = self.usage.new_rows(self.encoder, data, y, options, responses=True)
         return self._by_target(self._along(source, responses=True))
 
     def interval(
@@ -155,7 +154,7 @@ class Fit(Statistics):
         options, reader = prediction.interval_request(
             self, kind, level, given(sigma=sigma, weights=weights)
         )
-        source = self._new_rows(new, options)
+        source = self.usage.new_rows(self.encoder, new, None, options, responses=False)
         errors = self.solution.uncertainty
         uses_blas = errors is not None and not errors.is_plain()
         # Asking for the size of Dask rows could count them, and the result is to be lazy.
@@ -222,7 +221,7 @@ class Fit(Statistics):
         options = given(sigma=sigma, weights=weights, counts=counts)
         options |= self.usage.for_levels(absorb)
         options = self.usage.for_rows(options, same_rows=True, known_noise=self.spec.known_noise)
-        source = open_with(self.encoder, data, y, options, "drop", responses=True)
+        source = self.usage.new_rows(self.encoder, data, y, options, responses=True)
         with _NO_HOLD if self.solution.effects is None else blas_hold(source):
             return diagnostics_of(self, influence, source)
 
@@ -308,11 +307,6 @@ class Fit(Statistics):
         """Write the fit as JSON, which `lw.load` reads. The file is replaced whole, or not at all."""
         write_file(self, path)
 
-    def _new_rows(self, new: Data, options: Mapping[str, Any]) -> Source:
-        """Rows to predict at. Those of a file must be in the units that were fitted."""
-        remarks = self.usage.remarks.for_new_rows() if self.usage.remarks.units else None
-        return open_with(self.encoder, new, None, options, "drop", responses=False, remarks=remarks)
-
     @cached_property
     def _places(self) -> dict[str, range]:
         return self.encoder.schema.places()
@@ -328,14 +322,18 @@ class Fit(Statistics):
 
     def _along(self, source: Source, responses: bool) -> Floats:
         """ŷ for each row and target or, with `responses`, the residuals."""
+        source = in_blocks_for(source, self._packed_plane.work)
+        return fill_rows(source, self._reader(responses), len(self.solution.coef))
+
+    def _reader(self, responses: bool) -> prediction.Reader:
+        """What gives those for one block."""
         plane, base = self._packed_plane, self.encoder.schema.base
         reader: prediction.Reader = partial(prediction.read_predictions, plane=plane, base=base)
         if responses:
             reader = plane.residuals
         if self._read_effects is not None:
             reader = partial(read_with_effects, reader, self._read_effects, -1 if responses else 1)
-        source = in_blocks_for(source, plane.work)
-        return fill_rows(source, self._where_determined(reader), len(self.solution.coef))
+        return self._where_determined(reader)
 
     def _where_determined(self, reader: prediction.Reader) -> prediction.Reader:
         """`reader`, but with NaN where the fit cannot determine ŷ."""

@@ -3,17 +3,17 @@
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 lazy import pandas as pd
 
 from leastwise.data.accepted import Data, PerRow
-from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.fit import Fit
 from leastwise.results.layout import as_html, as_text
+from leastwise.results.prediction import Reader
 from leastwise.results.record import read_only
 from leastwise.rows.block import Block
 from leastwise.support.errors import InputError, Note, listing
@@ -39,6 +39,10 @@ def _read(members: Members, locate: Locator, responses: bool, block: Block) -> F
     return members.read(block, members.usable(locate(block)), responses)
 
 
+def _read_each(readers: Sequence[Reader], block: Block) -> Floats:
+    return np.stack([read(block) for read in readers], axis=1)
+
+
 class Fits:
     """Fits of one model: for each group, for each window, or at several quantiles. It is immutable.
 
@@ -57,6 +61,13 @@ class Fits:
         raise AttributeError(f"Fits are immutable, so {name!r} cannot be changed.")
 
     __delattr__ = __setattr__
+
+    if not TYPE_CHECKING:  # So that checkers still refuse such names.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            of_one = not name.startswith("_") and hasattr(Fit, name)
+            hint = f" Ask one of them, as in fits[key].{name}, or each in a loop." if of_one else ""
+            raise AttributeError(f"These fits have no attribute {name!r}.{hint}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.index, self.members, self.remarks)
@@ -201,12 +212,12 @@ class Fits:
     def _along(
         self, data: Data, y: Data | None, options: dict[str, Any], absorb: PerRow, responses: bool
     ) -> Floats:
-        options = self._matching(options)
+        model = self.members.model
+        options = self._matching(options) | model.usage.for_levels(absorb)
+        source = model.usage.new_rows(model.encoder, data, y, options, responses)
         if not self.index.divides_rows:
-            each = (fit.residuals(data, y) if responses else fit.predict(data) for fit in self)
-            return np.stack([*each], axis=1)
-        options |= self.members.model.usage.for_levels(absorb)
-        source = open_with(self.members.model.encoder, data, y, options, "drop", responses)
+            readers = [fit._reader(responses) for fit in self]
+            return self._by_target(source.per_row(partial(_read_each, readers)))
         self.members.prepare()
         found = source.per_row(partial(_read, self.members, self.index.locator(source), responses))
         self.index.check_rows(len(found) if isinstance(found, np.ndarray) else None)

@@ -202,7 +202,7 @@ def _open(fit: Statistics, design: Design, data: Any, given: dict[str, Any]) -> 
                 f"or {option}=1 to count all rows alike."
             )
     responses = all(map(has, design.formula.stored_columns()))
-    return cast(TableSource, open_with(design, data, None, options, "drop", responses))
+    return cast(TableSource, fit.usage.new_rows(design, data, None, options, responses))
 
 
 def _effects(fit: Statistics, changes: Floats, level: float) -> functions.Estimated:

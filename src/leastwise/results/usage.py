@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple
 
+from leastwise.data.opening import Encoder, open_with
 from leastwise.data.remarks import Remarks
 from leastwise.data.rowoptions import is_effect, is_extra, is_grouping
 from leastwise.data.table import MISSING_CHOICES
 from leastwise.data.terms import is_term
 from leastwise.results.ranges import Ranges
+from leastwise.rows.block import Source
 from leastwise.rows.fields import Finite, Unsaved, must, one_of
 from leastwise.support.errors import InputError, counted
 lazy from leastwise.data.effects import effect_options
@@ -51,6 +53,13 @@ class Usage(NamedTuple):
             else:
                 phrases.append(f"{option} = {value:g}")
         return ", ".join(phrases)
+
+    def new_rows(
+        self, encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], responses: bool
+    ) -> Source:
+        """Rows to use a fit on. Those of a file must be in the units that were fitted."""
+        remarks = self.remarks.for_new_rows() if self.remarks.units else None
+        return open_with(encoder, data, y, options, "drop", responses, remarks)
 
     def for_levels(self, absorb: Any = None) -> dict[str, Any]:
         """The options that give more rows their fixed effects: `absorb`, or the fit's own columns."""

@@ -15,7 +15,6 @@ from typing import Annotated, Literal, Unpack
 import numpy as np
 from scipy import special
 
-from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given
 from leastwise.data.sources import in_blocks_for
 from leastwise.estimators.robust.errors import with_errors
@@ -77,7 +76,7 @@ class RobustFit(Fit):
         if "weights" in self.usage.options:
             own = self.usage._replace(options={"weights": self.usage.options["weights"]})
             options = own.for_rows(options, same_rows=True, known_noise=False)
-        source = open_with(self.encoder, data, y, options, "drop", responses=True)
+        source = self.usage.new_rows(self.encoder, data, y, options, responses=True)
         read = partial(self._weigher.weights, packed=self._packed_plane)
         return in_blocks_for(source, 2 * self._packed_plane.work).per_row(read)
 
