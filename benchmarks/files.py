@@ -15,6 +15,7 @@ import numpy as np
 import leastwise as lw
 from benchmarks import problems
 from benchmarks.harness import Race, against, case
+from benchmarks.least_squares import polars_frame
 
 COMMAND = str(Path(sys.executable).with_name("leastwise"))
 _PANDAS = """
@@ -101,6 +102,29 @@ class _Peaks(dict):
         )
 
 
+def written(X, y, suffix, by_pandas=False):
+    """Polars writes Parquet in small row groups with Zstandard, and pandas in large ones with Snappy."""
+    frame, path = polars_frame(X, y), _temporary(suffix)
+    write = frame.to_pandas().to_parquet if by_pandas else getattr(frame, f"write_{suffix}")
+    write(path)
+    return path
+
+
+def _correlated(rows, columns):
+    from benchmarks.sweep.inputs import problem  # It loads scikit-learn.
+
+    return problem(rows, columns, correlated=True)
+
+
+_CORRELATED = False, "parquet", _correlated
+
+
+@case("file: CSV against polars-ds, 1e5 x 12", 1.1, 10**5, 12, False, "csv")
+@case("file: CSV against polars-ds, 1e4 x 33", 1.1, 10**4, 33, False, "csv")
+@case("file: CSV against polars-ds, 1e4 x 7", 1.1, 10**4, 7, False, "csv")
+@case("file: CSV against polars-ds, 1e4 x 1", 1.1, 10**4, 1, False, "csv")
+@case("file: Parquet against polars-ds, 3e6 x 7, correlated", 1.1, 3 * 10**6, 7, *_CORRELATED)
+@case("file: Parquet against polars-ds, 1e6 x 7, correlated", 1.1, 10**6, 7, *_CORRELATED)
 @case("file: Parquet against polars-ds, 1e6 x 33, by pandas", 1.1, 10**6, 33, True)
 @case("file: Parquet against polars-ds, 1e6 x 33", 1.1, 10**6, 33, False)
 @case("file: Parquet against polars-ds, 1e6 x 7", 1.1, 10**6, 7, False)
@@ -108,20 +132,16 @@ class _Peaks(dict):
 @case("file: Parquet against polars-ds, 1e4 x 33", 1.1, 10**4, 33, False)
 @case("file: Parquet against polars-ds, 1e4 x 7, by pandas", 1.1, 10**4, 7, True)
 @case("file: Parquet against polars-ds, 1e4 x 1", 1.1, 10**4, 1, False)
-def against_polars_ds(rows, columns, by_pandas):
-    """Polars writes small row groups with Zstandard, and pandas large ones with Snappy."""
+def against_polars_ds(rows, columns, by_pandas, suffix="parquet", make=problems.noise):
     import polars as pl
     import polars_ds
 
-    X, y = problems.noise(rows, columns)
-    frame = pl.DataFrame({f"x{j}": X[:, j] for j in range(columns)} | {"y": y})
-    path = _temporary("parquet")
-    write = frame.to_pandas().to_parquet if by_pandas else frame.write_parquet
-    write(path)
-    fit = polars_ds.lin_reg(*frame.columns[:-1], target="y", add_bias=True)
+    X, y = make(rows, columns)
+    path, read = written(X, y, suffix, by_pandas), getattr(pl, f"read_{suffix}")
+    fit = polars_ds.lin_reg(*(f"x{j}" for j in range(columns)), target="y", add_bias=True)
     return Race(
         lambda: lw.ols("y ~ .", path).slopes,
-        {"polars-ds": lambda: pl.read_parquet(path).select(fit).item().to_numpy()[:-1]},
+        {"polars-ds": lambda: read(path).select(fit).item().to_numpy()[:-1]},
         against(problems.ridge_reference(X, y)),
     )
 
@@ -146,10 +166,11 @@ def with_a_category(rows):
     )
 
 
+@case("file: whole process, 40 MB of CSV", 1.1, "polars-ds", _POLARS_DS, 2 * 10**5)
 @case("file: whole process, CSV, against polars-ds", 1.1, "polars-ds", _POLARS_DS)
 @case("file: whole process, CSV, against pandas", 4, "pandas + statsmodels", _PANDAS)
-def whole_process(peer, script):
-    (path, slopes), peaks = _file("csv"), _Peaks()
+def whole_process(peer, script, rows=2 * 10**6):
+    (path, slopes), peaks = _file("csv", rows), _Peaks()
     ours = _process("leastwise", peaks, COMMAND, "ols", "y ~ .", path, "--json")
     return Race(
         ours,
