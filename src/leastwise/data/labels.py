@@ -5,6 +5,7 @@ and equals any text with its value.
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -78,6 +79,16 @@ def level_finder(levels: Sequence[Level]) -> Callable[[Level], int | None]:
         return matches[0] if len(matches) == 1 else None
 
     return find
+
+
+def lookalikes(levels: Sequence[Level]) -> list[str]:
+    """The words that differ from another only in case, width, spaces around them or a full stop."""
+    spellings: dict[str, list[str]] = {}
+    for level in levels:
+        if isinstance(level, str) and len(level) > 1:  # Single letters are codes.
+            plain = unicodedata.normalize("NFKC", level).casefold().strip().removesuffix(".")
+            spellings.setdefault(plain, []).append(level)
+    return [level for alike in spellings.values() if len(alike) > 1 for level in alike]
 
 
 def are_amounts(labels: Sequence[Level]) -> bool:

@@ -126,3 +126,10 @@ def test_prediction_takes_na_as_a_gap_if_it_is_no_level():
     assert_allclose(fit.predict(csv({"g": ["EU", "NA"]})), [10, np.nan])
     with pytest.raises(lw.InputError, match="'g' is 'NA'"):
         fit.update(csv(groups(["EU", "NA"])))
+
+
+@pytest.mark.parametrize("typed", ["NORTH", "North.", "Ｎｏｒｔｈ", "North "])
+def test_levels_that_look_alike_are_pointed_out(typed):
+    data = {"g": ["North", "North", typed, "a", "A"], "y": [1, 2, 3, 4, 5]}
+    (note,) = lw.ols("y ~ g", data).notes
+    assert "look alike" in note and repr(typed) in note and "'a'" not in note

@@ -1,3 +1,6 @@
+import bz2
+import lzma
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -136,3 +139,17 @@ def test_text_in_parquet_is_the_same_however_it_is_stored(
     fit = lw.ols("y ~ site + x", tmp_path / "data.parquet")
     assert (list(fit.names[1:]), fit.nobs) == (["site[T.north]", "site[T.west]", "x"], 300)
     assert_allclose(fit.coef, [5, 1, 3, 2])
+
+
+@pytest.mark.parametrize(
+    ("compress", "name"),
+    [
+        (bz2.compress, "bzip2"),
+        (lzma.compress, "xz"),
+        (lambda data: pa.compress(data, "zstd"), "Zstandard"),
+    ],
+)
+def test_other_compressions_are_named(tmp_path, compress, name):
+    (path := tmp_path / "data.csv").write_bytes(compress(b"x,y\n1,2\n"))
+    with pytest.raises(lw.InputError, match=f"compressed with {name}"):
+        lw.ols("y ~ x", path)

@@ -149,6 +149,8 @@ def test_data_that_resembles_something_else_is_kept(content):
         ("x,y\n5 mg,1\n7 mg,2\n<LOD,3\n", "row 3 .*'<LOD'"),
         ("x,y\nK1A,\n" + rows(), "row 1 .*'K1A'"),
         ("<html><table>", "HTML"),
+        ('[\n  {"x": 1, "y": 2}]', "is JSON"),
+        ('{"x": 1, "y": 2}\n', "is JSON"),
     ],
 )
 def test_what_is_doubtful_is_refused(content, message):
@@ -253,6 +255,18 @@ def test_values_are_exactly_what_was_meant(written, meant):
 def test_other_columns_can_show_that_a_comma_marks_thousands():
     assert fitted('x,y\n500,0.5\n"1,500",1.5\n')["x"] == pytest.approx(1e-3)
     assert fitted("x;y\n500;0,5\n1.500;1,5\n")["x"] == pytest.approx(1e-3)
+
+
+@pytest.mark.parametrize("marks", [",.", ".,"])
+def test_a_column_with_both_marks_settles_the_thousands_of_another(marks):
+    content = "x;y\n1,000;2,000.5\n2,500;5,000.5\n4,000;8,000.5\n"
+    fit = fitted(content.translate(str.maketrans(",.", marks)))
+    assert_array_equal(fit.coef, [0.5, 2])
+
+
+def test_a_code_fence_and_invisible_marks_are_no_part_of_the_table():
+    fit = fitted("```csv\n\u200bg,y\nab,1\nab\0,1\ncd\u200e,4\ncd,4\n```\n", "y ~ 0 + g")
+    assert (list(fit.names), fit.coef.tolist()) == (["g[ab]", "g[cd]"], [1, 4])
 
 
 def test_a_table_of_words_is_read_to_its_end():

@@ -112,8 +112,8 @@ def _comments(rows: _Rows) -> list[int]:
     marked, profile = rows.starting_with(b"#"), rows.profile
     if 0 not in profile.typed:  # Labels such as #12 are many, and need no look.
         marked &= rows.starting_with(b"# ") | (rows.of_kept(rows.fields) != profile.width)
-    ruled = np.flatnonzero(rows.starting_with(b"---", b"==="))
-    found = [row for row in ruled.tolist() if not "".join(rows.cells(row)).strip("-=+ ")]
+    ruled = np.flatnonzero(rows.starting_with(b"---", b"===", b"```"))
+    found = [row for row in ruled.tolist() if not "".join(rows.cells(row)).strip("-=+` ")]
     for row in np.flatnonzero(marked).tolist():
         cells = rows.cells(row)
         is_cell = cells[0] in profile.gaps or (looks.is_flag(cells[0]) and profile.has_value(cells))

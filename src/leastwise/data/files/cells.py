@@ -124,10 +124,15 @@ def file_mark(meanings: Iterable[Meaning], separator: str) -> str | None:
     return None if marks or separator == ";" else "."
 
 
-def has_thousands(values: pl.Series, mark: str) -> bool:
-    """Whether a column is like `950` and `1,234`, in a file where others show the decimal `mark`."""
-    torn = values.str.contains(_TORN.format("," if mark == "." else "[.]"))
-    return torn.any() and values.str.contains("^-?[1-9][0-9]{2}$").any()
+def has_thousands(values: pl.Series, mark: str, rows: pl.DataFrame) -> bool:
+    """Whether a column has values like `1,234` that are thousands, in a file where others show the
+    decimal `mark`. They are if it also has some like `950`, or if the `rows` have `1,234.5`."""
+    thousands = "," if mark == "." else "[.]"
+    if not values.str.contains(_TORN.format(thousands)).any():
+        return False
+    both_marks = f"[0-9]{thousands}[0-9]{{3}}[{mark}][0-9]"
+    is_shown = any(column.str.contains(both_marks).any() for column in rows)
+    return is_shown or values.str.contains("^-?[1-9][0-9]{2}$").any()
 
 
 def _numbers(

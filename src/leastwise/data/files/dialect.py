@@ -23,6 +23,8 @@ TRUTHS = {"true": 1.0, "false": 0.0}
 # Among these, NA may be Namibia or North America. NO is more often an answer than Norway.
 _CODE = re.compile(r"(?!NO)[A-Z]{2}|EMEA|APAC|LATAM")
 _MOST_CODES = 26**2
+# What fixed-width exports and copying from web pages leave beside a text.
+_INVISIBLE = " \0\u200b\u200e\u200f\ufeff"
 
 
 class CellError(Exception):
@@ -117,8 +119,8 @@ def gap_spellings(dialect: Dialect) -> tuple[str, ...]:
 
 
 def tidy(text: str) -> str:
-    """Text without the spaces around it, and with its accents composed."""
-    return unicodedata.normalize("NFC", text.strip())
+    """Text without the spaces and invisible marks around it, and with its accents composed."""
+    return unicodedata.normalize("NFC", text.strip().strip(_INVISIBLE))
 
 
 def folded(name: str) -> str:

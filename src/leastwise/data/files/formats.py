@@ -22,7 +22,16 @@ _SUFFIXES = {
     **dict.fromkeys((".sav", ".zsav"), "SPSS"),
     ".sas7bdat": "SAS",
 }
-_MARKUP = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)\b")
+# What else a table may be saved as, and what to do about it.
+_UNPACK, _RESAVE = "Unpack it, or use gzip.", "Save it as CSV or .xlsx."
+_OTHERS = {
+    rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)\b": f"HTML or XML, and not a table. {_RESAVE}",
+    rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"': f"JSON, and not a table. {_RESAVE}",
+    rb"%PDF-[0-9]": f"a PDF, and not a table. {_RESAVE}",
+    rb"BZh[1-9]1AY": f"compressed with bzip2. {_UNPACK}",
+    rb"\xfd7zXZ\0": f"compressed with xz. {_UNPACK}",
+    rb"\x28\xb5\x2f\xfd": f"compressed with Zstandard. {_UNPACK}",
+}
 
 
 def format_of(path: Path, name: str) -> str:
@@ -32,6 +41,7 @@ def format_of(path: Path, name: str) -> str:
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, start):
             return kind
-    if _MARKUP.match(start):
-        raise InputError(f"{name} is HTML or XML, and not a table. Save it as CSV or .xlsx.")
+    for signature, verdict in _OTHERS.items():
+        if re.match(signature, start):
+            raise InputError(f"{name} is {verdict}")
     return _SUFFIXES.get(path.suffix.lower(), "text")

@@ -144,7 +144,7 @@ class Parser(NamedTuple):
         mark = dialect.decimal or cells.file_mark(meanings.values(), self.header.separator)
         if mark and Meaning("number", mark) in meanings.values():
             for j in [j for j in meanings if meanings[j] == _UNMARKED[0] and j not in unmarked]:
-                if cells.has_thousands(cells.cleaned(sample[f"c{j}"], dialect), mark):
+                if cells.has_thousands(cells.cleaned(sample[f"c{j}"], dialect), mark, sample):
                     meanings[j] = Meaning("number", mark)
         # Where 1.234 may be a thousand, or a number marks a gap, each value must be looked at.
         direct = {

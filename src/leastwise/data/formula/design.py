@@ -18,6 +18,7 @@ from leastwise.data.formula.evaluation import States, not_numbers, numbers
 from leastwise.data.formula.levels import Coding, coding_of, level_codes
 from leastwise.data.formula.parsing import Factor, Formula, codings
 from leastwise.data.formula.syntax import BASES
+from leastwise.data.labels import lookalikes
 from leastwise.data.table import Audit, Table, count_gaps
 from leastwise.data.window import window_onto
 from leastwise.kernels.arrays import EPSILON, Array, Floats
@@ -200,6 +201,11 @@ class Design:
             if factor.node.operation == "column" and 2 * amounts > len(levels):
                 notes.append(
                     f"{factor.name!r} holds numbers written as text, and is taken as a category."
+                )
+            if alike := lookalikes(levels):
+                notes.append(
+                    f"{factor.name!r} has levels that look alike, and were kept apart: "
+                    f"{listing(alike)}. If they are one, spell them the same."
                 )
         if offset := self.formula.offset:
             notes.append(f"R² is of the response less {offset.name}, which predictions include.")
