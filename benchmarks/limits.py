@@ -4,12 +4,14 @@ The "peer" is the time that a call's unavoidable multiplications would take at t
 product of two large matrices, on every core. So a ratio of one is the machine's limit.
 """
 
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
 
 import leastwise as lw
-from benchmarks import problems
+from benchmarks import files, problems
 from benchmarks.harness import Race, SelfTimed, best_time, case
 
 _SIDE = 2000  # Of matrices large enough for BLAS to reach its best rate.
@@ -42,3 +44,27 @@ def fitting(estimator, rows, columns):
 def leverages(columns):
     X, y = problems.noise(10**4, columns)
     return _race(partial(lw.ols(X, y).diagnose, X, y), *X.shape)
+
+
+@case("limit of a Parquet file, 1e6 x 7", 0, 10**6, 7, False)
+@case("limit of a Parquet file, 2e5 x 3", 0, 2 * 10**5, 3, False)
+@case("limit of a Parquet file, 1e4 x 150", 0, 10**4, 150, False)
+@case("limit of a Parquet file, 1e4 x 7, by pandas", 0, 10**4, 7, True)
+def decoding(rows, columns, by_pandas):
+    """Every value must be decompressed, whoever fits it."""
+    import polars as pl
+
+    path = files.written(*problems.noise(rows, columns), "parquet", by_pandas)
+    peers = {"the bare read by Polars": partial(pl.read_parquet, path)}
+    return Race(partial(lw.ols, "y ~ .", path), peers, lambda _: np.inf)
+
+
+@case("limit of the command, 40 MB of CSV", 0, 2 * 10**5)
+@case("limit of the command, a small CSV", 0, 100)
+def starting(rows):
+    """The kernels need Numba, the factors LAPACK, and the p-values SciPy's special functions."""
+    path = files.written(*(own.round(6) for own in problems.noise(rows, 20)), "csv")
+    imports = "import gc, os; gc.disable(); import numba, scipy.linalg, scipy.special; os._exit(0)"
+    peers = {"the bare imports": partial(subprocess.check_output, [sys.executable, "-c", imports])}
+    ours = partial(subprocess.check_output, [files.COMMAND, "ols", "y ~ .", path])
+    return Race(ours, peers, lambda _: np.inf)
