@@ -32,6 +32,9 @@ _APPROXIMATE = (
 )
 
 
+type _Fields = dict[str, Any]  # Of an `Uncertainty`.
+
+
 def _middle(scores: Floats) -> Floats:
     return triangles(scores.mT)
 
@@ -82,7 +85,7 @@ def _parted(middles: list[Floats], nested: set[int], bread: Uncertainty) -> list
 
 def _plain(
     bread: Uncertainty, ways: list[Way], groups: list[GroupSums], n: int, rank: int, dummies: Any
-) -> tuple[Uncertainty, bool]:
+) -> tuple[_Fields, bool]:
     """CR1, with the factors of Stata and fixest."""
     middles = [_middle(own.sums) for own in groups]
     nested: set[int] = set()
@@ -100,7 +103,7 @@ def _plain(
         middle, _ = _combined(_parted(middles, nested, bread), ways, floored=False)
     count = min(len(own.labels) for own in groups)
     factor = count / (count - 1) * (n - 1) / (n - used) if n > used else math.nan
-    return bread._replace(middle=middle * math.sqrt(factor)), repaired
+    return {"middle": middle * math.sqrt(factor)}, repaired
 
 
 def _each_stretched(
@@ -128,9 +131,7 @@ def _unbiased_middles(found: list[Stretched], blind: Floats) -> list[Floats]:
     return middles
 
 
-def _adjusted(
-    bread: Uncertainty, ways: list[Way], found: list[Stretched], power: float
-) -> tuple[Uncertainty, bool]:
+def _adjusted(ways: list[Way], found: list[Stretched], power: float) -> tuple[_Fields, bool]:
     """CR2 or the jackknife, with the clusters' leverages for their degrees of freedom."""
     if len(ways) == 1:  # Each contrast is then scaled exactly.
         ((scores, mean, degrees, blind),) = found
@@ -142,7 +143,7 @@ def _adjusted(
         middle, repaired = _combined(_unbiased_middles(found, blind), ways, floored=power == 1)
         single = [own.degrees for way, own in zip(ways, found, strict=True) if len(way) == 1]
     unknown = blind if len(blind) else None
-    return bread._replace(middle=middle, bias=bias, leverages=(*single,), blind=unknown), repaired
+    return {"middle": middle, "bias": bias, "leverages": (*single,), "blind": unknown}, repaired
 
 
 def clustered(
@@ -162,7 +163,7 @@ def clustered(
     if kind != "cr1":
         try:
             each, notes = _each_stretched(scoring, source, found, _POWERS[kind], n)
-            errors, repaired = _adjusted(bread, ways, each, _POWERS[kind])
+            fields, repaired = _adjusted(ways, each, _POWERS[kind])
         except TooLarge:
             cause = f"{counted(rank, 'term')} are too many to leave out each of these clusters"
             if kind != "cluster":
@@ -170,7 +171,7 @@ def clustered(
             kind = "cr1"
             notes.append(Note(f"{cause}, so errors are CR1, which can be too small.", warns=True))
     if kind == "cr1":
-        errors, repaired = _plain(bread, ways, groups, n, rank, absorbed_by(source).dummies)
+        fields, repaired = _plain(bread, ways, groups, n, rank, absorbed_by(source).dummies)
         if min(counts) < _FEW_CLUSTERS:
             notes.append(
                 Note(f"There are few clusters ({min(counts)}), so tests may reject too often.")
@@ -180,6 +181,6 @@ def clustered(
             "The groupings gave a negative variance, so that direction has the larger of their own."
         )
         notes.append(Note(text))
-    described = " and ".join(f"{count:,}" for count in counts)
+    described = " and ".join([f"{count:,}" for count in counts])
     label = f"clustered ({_NAMES[kind]}), {described} clusters"
-    return errors._replace(df=min(counts) - 1, label=label, clusters=tuple(counts)), notes
+    return bread._replace(df=min(counts) - 1, label=label, clusters=tuple(counts), **fields), notes

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
@@ -29,7 +29,11 @@ _REWORDED = {
 }
 # What scikit-learn keeps on a model, about its columns, its routing and its output.
 _FOR_PREDICTION = ("feature_names_in_", "_metadata_request", "_sklearn_output_config")
-_signature: Callable[[type], inspect.Signature] = cache(inspect.signature)
+
+
+@cache
+def _parameter_names(wrapper: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(wrapper).parameters)
 
 
 @dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(field,))
@@ -92,7 +96,8 @@ class Regressor[Result: lw.Fit](RegressorMixin, BaseEstimator):
 
     def _parameters(self) -> dict[str, Any]:
         """As `get_params`, which takes longer than a small fit."""
-        return {name: getattr(self, name) for name in _signature(type(self)).parameters}
+        wrapper: type = type(self)
+        return {name: getattr(self, name) for name in _parameter_names(wrapper)}
 
     @contextmanager
     def _working(self) -> Iterator[None]:

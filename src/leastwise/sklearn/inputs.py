@@ -51,7 +51,7 @@ def _is_named_numbers(X: Any) -> bool:
 def checked_predictors(model: Any, X: Any, reset: bool, as_frame: bool = True) -> Any:
     """X, whose columns count by position. It stays a frame only where its names must be those that
     were fitted, as a `Fit` matches a frame's columns by name."""
-    named = hasattr(model, "feature_names_in_")
+    named = "feature_names_in_" in vars(model)
     if _is_float_matrix(X) and not named:
         # Nothing needs converting, and checking would take longer than a fit of 10,000 rows.
         if reset:

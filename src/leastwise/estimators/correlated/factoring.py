@@ -19,7 +19,8 @@ from leastwise.support.tasks import run_all
 _BAND = 128  # Enough rows for BLAS to multiply at its best, and few for the corner's one thread.
 _FEW_ROWS = 400  # Up to here, the parts would not be worth handing over.
 _PART_COLUMNS = 1024  # At most, so that a part stays in the cache.
-_STRIP = 32  # So many rows are read at once, so that their mirror images share cache lines.
+_STRIP = 32  # So many columns are read at once, so that their mirror images stay in the cache.
+_MOST_PROBES = 4  # As in LAPACK.
 
 
 class Cholesky(NamedTuple):
@@ -45,15 +46,16 @@ def _take_from_correlations(
 ) -> None:
     """Replace `part` by the correlations of these rows and columns, less itself. Their sizes are
     added to `sums`, by row and then by column."""
-    for first in range(0, rows.shape[0], _STRIP):
-        for j in range(columns.shape[0]):
-            b, column = np.uint64(columns[j]), 0.0
-            for i in range(np.uint64(first), np.uint64(min(first + _STRIP, rows.shape[0]))):
-                a = np.uint64(rows[i])
+    by_column = sums[rows.shape[0] :]
+    for first in range(0, columns.shape[0], _STRIP):
+        for i in range(np.uint64(rows.shape[0])):
+            a, row = np.uint64(rows[i]), 0.0
+            for j in range(np.uint64(first), np.uint64(min(first + _STRIP, columns.shape[0]))):
+                b = np.uint64(columns[j])
                 own = (covariance[a, b] + covariance[b, a]) / (2 * sigma[a] * sigma[b])
                 part[i, j] = (1.0 if a == b else own) - part[i, j]
-                sums[i], column = sums[i] + abs(own), column + abs(own)
-            sums[rows.shape[0] + j] += column
+                by_column[j], row = by_column[j] + abs(own), row + abs(own)
+            sums[i] += row
 
 
 def _parts(start: int, stop: int) -> list[slice]:
@@ -61,6 +63,29 @@ def _parts(start: int, stop: int) -> list[slice]:
     count = 2 * -(-(stop - start) // (2 * _PART_COLUMNS))
     edges = [start + (stop - start) * n // count for n in range(count)]
     return [slice(a, b) for a, b in pairwise([*edges, stop]) if a < b]
+
+
+def _inverse_norm(lower: Floats) -> float:
+    """Hager and Higham's estimate of ‖C⁻¹‖₁: it climbs among the columns, and then tries a vector
+    of alternating signs. LAPACK's `dpocon` does the same, with solves that take three times as long."""
+
+    def solved(vector: Floats) -> Floats:
+        return blas.dtrsv(lower, blas.dtrsv(lower, vector, lower=1), lower=1, trans=1)
+
+    count, column = len(lower), -1
+    image = solved(np.full(count, 1 / count))
+    sizes = [blas.dasum(image)]
+    for _ in range(_MOST_PROBES):
+        earlier, column = column, int(np.abs(solved(np.copysign(1.0, image))).argmax())
+        if column == earlier:
+            break
+        image = solved(np.eye(1, count, column)[0])
+        sizes.append(blas.dasum(image))
+        if not sizes[-1] > sizes[-2]:
+            break
+    alternating = np.linspace(1, 2, count)
+    alternating[1::2] *= -1
+    return float(np.max([*sizes, blas.dasum(solved(alternating)) / blas.dasum(alternating)]))
 
 
 def _not_positive(where: str = "") -> InputError:
@@ -99,7 +124,7 @@ def factored(covariance: Floats, places: Array) -> Cholesky:
         upper[band, band] = corner.T
         others = run_all(partial(solve, band, corner), _parts(band.stop, count))
         sums[band] += sum(others, sizes[: len(part)])
-    inverse_condition = lapack.dpocon(upper.T, sums.max(), uplo="L")[0]
-    if not inverse_condition > EPSILON:
+    condition = float(sums.max()) * _inverse_norm(upper.T)
+    if not condition < 1 / EPSILON:
         raise _not_positive()
-    return Cholesky(upper.T, 1 / inverse_condition)
+    return Cholesky(upper.T, condition)

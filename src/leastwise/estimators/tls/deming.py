@@ -196,7 +196,7 @@ class TotalLeastSquares(ErrorModel):
         residual = math.hypot(*misses, moments.leftover[0] / deviation)
         size = math.hypot(*(inverse.norms * adjustment.normal).tolist())
         # A Gram matrix is rounded as if the residual were as large as its terms.
-        exposed = residual + size if np.count_nonzero(moments.survey[SQUARED]) else residual
+        exposed = residual + size if any(moments.survey[SQUARED].tolist()) else residual
         adjusted = np.divide(moments.triangle, deviation, order="C")
         _project_out(adjusted, image, np.zeros(len(adjusted)))
         optimum = Optimum(

@@ -120,7 +120,7 @@ class ErrorModel(Spec[Fit]):
             )
         sizes = (*self._predictor_sizes(schema), self.sigma_y)
         # One size for all cannot mean a category's dummies.
-        if not isinstance(self.sigma_x, tuple):
+        if schema.coded and not isinstance(self.sigma_x, tuple):
             sizes = tuple(0.0 if j in schema.coded else size for j, size in enumerate(sizes))
         if not any(sizes):
             raise InputError("sigma_x and sigma_y are all zero. Give some column a positive error.")
@@ -166,11 +166,7 @@ class ErrorModel(Spec[Fit]):
         plane, coef = plane_through_means(moments, optimum.slopes[None], schema)
         rank = moments.predictors + schema.intercept
         df, norms = moments.tally.nobs - rank, column_norms(optimum.factor)
-        root = (
-            invert_triangle(optimum.factor / norms)
-            if np.count_nonzero(norms) == len(norms)
-            else None
-        )
+        root = invert_triangle(optimum.factor / norms) if all(norms.tolist()) else None
         if root is None:
             raise InputError(VERTICAL)
         residual = optimum.residual if moments.tally.rows > rank else 0.0

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from leastwise.covariance.sandwich import sandwich
+from leastwise.covariance.scoring import identity
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import early_kernel
 from leastwise.kernels.simd import LANES, fma, load, splat, store, whole_vectors
@@ -132,7 +133,7 @@ def with_robust_errors(solution: Solution, source: Source, adjustment: Adjustmen
         return solution
     noise = (adjustment.remaining * (residual / norms[:-1])).dot(root)  # Whitened.
     # The level has no noise, and needs no correction.
-    curvature = np.eye(len(root)) - noise.T.dot(noise)
+    curvature = identity(len(root)) - noise.T.dot(noise)
     found.middle[0, :, 1:] = lapack.dgesv(curvature, found.middle[0, :, 1:].T)[2].T
     errors = york._replace(
         scale=np.array([residual]),
