@@ -49,6 +49,7 @@ def saved(tmp_path):
 @pytest.fixture
 def in_small_batches(monkeypatch):
     monkeypatch.setattr(text, "CHUNK_BYTES", 2**14)
+    monkeypatch.setattr(text, "_WHOLE_BYTES", 0)
     monkeypatch.setattr(streams, "_SMALL_CELLS", 2**11)
     monkeypatch.setattr(streams, "_HELD_BYTES", 0)
     monkeypatch.setattr(streams, "_LEAST_ROWS", 64)

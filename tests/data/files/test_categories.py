@@ -109,6 +109,7 @@ def test_na_among_codes_must_be_settled(regions):
 
 def test_na_is_found_in_another_chunk_or_file_than_the_codes(monkeypatch):
     monkeypatch.setattr(text, "CHUNK_BYTES", 2**12)
+    monkeypatch.setattr(text, "_WHOLE_BYTES", 0)
     data = groups(["NA"] * 200 + ["SA"] * 200)
     for source in (csv(data), [csv(data[:800]), csv(data[800:])], csv(data[::-1])):
         with pytest.raises(lw.InputError, match="'g' is 'NA'"):

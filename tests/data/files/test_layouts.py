@@ -303,6 +303,7 @@ def test_units_are_saved_and_must_agree(tmp_path):
 @pytest.mark.parametrize("count", range(1528, 1546, 2))
 def test_the_end_is_found_wherever_the_chunks_break(monkeypatch, below, count):
     monkeypatch.setattr(text, "CHUNK_BYTES", 2**12)
+    monkeypatch.setattr(text, "_WHOLE_BYTES", 0)
     monkeypatch.setattr(text, "_SEAM_SHARE", 2**4)
     monkeypatch.setattr(delimited, "repays_kernel", lambda _: True)
     x, y = np.random.default_rng(count).integers(1, 10, (2, count))

@@ -47,6 +47,7 @@ def outcome(content, formula="y ~ x"):
 @pytest.mark.parametrize("place", [3, 400, 799])
 def test_both_routes_agree(monkeypatch, marks, place):
     monkeypatch.setattr(text, "CHUNK_BYTES", 2**12)
+    monkeypatch.setattr(text, "_WHOLE_BYTES", 0)
     values = np.random.default_rng(0).normal(size=(800, 2)).round(4).tolist()
     for odd in ["a,NA,1", "a,,1", "a,n/a,1", "", "a,oops,1", "a,1", '"a,b",1,2', "a,1e-3,+2"]:
         lines = ["id,x,y", *(f"a,{x},{y}" for x, y in values)]
@@ -61,6 +62,7 @@ def test_both_routes_agree(monkeypatch, marks, place):
 @pytest.mark.parametrize("place", [3, 150, 299])
 def test_both_routes_agree_beside_text_and_dates(monkeypatch, place):
     monkeypatch.setattr(text, "CHUNK_BYTES", 2**12)
+    monkeypatch.setattr(text, "_WHOLE_BYTES", 0)
     values = np.random.default_rng(0).normal(size=(300, 2)).round(4).tolist()
     sites = ["UK", '"FR"', "DE"]
     lines = [f"{sites[n % 3]},{x},2025-03-{n % 28 + 1:02},{y}" for n, (x, y) in enumerate(values)]
@@ -149,6 +151,7 @@ def test_totals_are_found_beside_rows_that_the_kernel_reads(monkeypatch, above, 
 @pytest.mark.parametrize("chunk_bytes", [2**8, 2**20])
 def test_a_repeated_header_of_numbers_is_not_data(monkeypatch, chunk_bytes):
     monkeypatch.setattr(text, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(text, "_WHOLE_BYTES", 0)
     monkeypatch.setattr(delimited, "repays_kernel", lambda _: True)
     table = "id,2024,2025\n" + "".join(f"{n},{n}.5,{n * n}\n" for n in range(20))
     assert lw.ols("`2025` ~ `2024`", io.StringIO(5 * table)).nobs == 100

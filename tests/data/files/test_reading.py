@@ -39,6 +39,7 @@ def test_a_page_that_fails_its_checksum_is_refused(tmp_path):
 
 def test_a_wide_file_is_read_in_few_chunks_and_without_inference(monkeypatch):
     monkeypatch.setattr(text, "CHUNK_BYTES", 2**10)
+    monkeypatch.setattr(text, "_WHOLE_BYTES", 0)
     monkeypatch.delattr(cells, "infer")
     values = np.random.default_rng(0).integers(0, 3, (20, 500))
     names = ["y", *(f"x{j}" for j in range(499))]

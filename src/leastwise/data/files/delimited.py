@@ -87,7 +87,9 @@ class DelimitedFile:
         try:
             first = next(chunks)
             opening, read = self._start(first, places, request, known, remarks)
-            for batch, shown, notes, end in chain([opening], _read_all(read, chunks)):
+            # For a small file, even counting the cores would take longer than reading it.
+            rest = () if first.last else map_in_order(read, chunks, MOST_IN_FLIGHT // 2)
+            for batch, shown, notes, end in chain([opening], rest):
                 for name, (coded, row) in shown.items():
                     gap = None if row is None else f"data row {rows + row + 1} of {self.name}"
                     known.codes[name] = known.codes.get(name, Codes()).then(Codes(coded, gap), name)
@@ -173,7 +175,7 @@ class DelimitedFile:
             self._note_units(units, known, remarks)
         if may_be_plain and mark and mark != self.header.separator:
             reader = reader._replace(mark=mark, numbers=plan().plain)
-        found = reader.plain(body.data) or reader.parsed(body.data)
+        found = reader.plain(body.data, shared=True) or reader.parsed(body.data)
         return reader.part(first, body, found), reader.read
 
     def with_body[Result](
@@ -190,15 +192,6 @@ class DelimitedFile:
             return Body(chunk.data), found
         body = self.body(chunk)
         return body, None if as_it_is and body.data == chunk.data else read(body.data)
-
-
-def _read_all(read: Callable[[Chunk], _Part], chunks: Iterator[Chunk]) -> Iterator[_Part]:
-    """A chunk to each thread, unless there is only one, which they then share."""
-    for chunk in chunks:
-        if chunk.last:
-            yield read(chunk)
-        else:
-            yield from map_in_order(read, chain([chunk], chunks), MOST_IN_FLIGHT // 2)
 
 
 class _Reader(NamedTuple):
@@ -247,9 +240,7 @@ class _Reader(NamedTuple):
         return {name: _MEANINGS[self.kinds.get(name, "number")] for name in self.places.values()}
 
     def read(self, chunk: Chunk) -> _Part:
-        body, found = self.file.with_body(
-            chunk, self.places, partial(self.plain, shared=chunk.last)
-        )
+        body, found = self.file.with_body(chunk, self.places, self.plain)
         return self.part(chunk, body, found or self.parsed(body.data))
 
     def plain(self, data: bytes, may_plan: bool = True, shared: bool = False) -> Parsed | None:

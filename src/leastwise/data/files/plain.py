@@ -17,12 +17,13 @@ from leastwise.kernels.jit import inline, kernel
 from leastwise.kernels.ready import is_compiled
 from leastwise.kernels.simd import fma
 from leastwise.support.tasks import run_all
+from leastwise.support.threads import thread_count
 
 _QUOTE, _NEWLINE, _HASH, _MINUS, _PLUS, _ZERO, _E, _N, _A = b'"\n#-+0eNA'
 _LOWER_CASE = 32
 # Less text is left to Polars until the kernel is compiled, so that a first fit need not wait.
 _WORTH_COMPILING = 2**18
-_LEAST_SHARE, _MOST_SHARES = 2**17, 8  # Less text is read before another thread would wake.
+_LEAST_SHARE = 2**17  # Less text is read before another thread would wake.
 _SKIPPED, _COPIED = -1, -2  # In place of a column's slot.
 # float64 holds these exactly, so one operation rounds rightly.
 _EXACT_POWER, _EXACT_DIGITS = 22, 15
@@ -187,9 +188,9 @@ def read_plain(
     among the threads is declined if it happens to be cut within quotes."""
     codes, slots = np.frombuffer(data, np.uint8), np.full(width, _SKIPPED)
     slots[list(numbers)], slots[list(others)] = np.arange(len(numbers)), _COPIED
-    count = min(len(data) // _LEAST_SHARE, _MOST_SHARES) // 2 * 2
-    if not shared or not count:
+    if not shared or len(data) < 2 * _LEAST_SHARE:
         return _read(codes, marks, slots)
+    count = min(len(data) // _LEAST_SHARE, thread_count())
     cuts = [data.index(b"\n", len(data) * n // count) + 1 for n in range(1, count)]
     parts = run_all(partial(_read, marks=marks, slots=slots), np.split(codes, cuts))
     if len(read := [part for part in parts if part]) < count:

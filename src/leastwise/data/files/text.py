@@ -18,6 +18,7 @@ from leastwise.data.files.records import find_records
 from leastwise.support.errors import InputError
 
 CHUNK_BYTES = 2**21
+_WHOLE_BYTES = 2**24  # A smaller file is one chunk, which spares joining its columns.
 # Each column costs some time in each chunk, so a wide file's chunks keep about a hundred rows.
 _BYTES_PER_COLUMN = 2**10
 _HEAD_BYTES, _HEAD_LINES, _LONGEST_RECORD = 2**16, 20, 2**26
@@ -59,8 +60,9 @@ def _read_lines(file: BinaryIO | gzip.GzipFile, size: int) -> bytes:
     start = file.tell()
     file.seek(size, os.SEEK_CUR)
     size += len(file.readline(size))
+    size = min(size, file.seek(0, os.SEEK_END) - start)  # All that is asked for is allocated.
     file.seek(start)
-    return file.read(size)
+    return file.read(max(size, 0))
 
 
 def _utf8(path: Path, name: str, encoding: str | None, size: int) -> _Pieces:
@@ -151,6 +153,8 @@ def record_chunks(path: Path, name: str, encoding: str | None, header: Header) -
     """The records below the header."""
     skip_lines, separator = header.lines, header.separator.encode()
     size = max(CHUNK_BYTES, _BYTES_PER_COLUMN * header.width)
+    if size < (whole := path.stat().st_size) <= _WHOLE_BYTES:
+        size = whole
     rest, held, number = b"", None, 0
     for data, share in _plain_lines(path, name, encoding, size):
         data = rest + data
