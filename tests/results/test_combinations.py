@@ -189,3 +189,18 @@ def test_every_use_of_new_rows_refuses_a_file_in_other_units(frame, tmp_path):
         use(fitted)
         with pytest.raises(lw.InputError, match="g/L"):
             use(other)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("offset", [0.0, 2.0**30])
+def test_robust_intervals_are_those_of_the_sandwich(frame, intercept, offset):
+    X, y = (frame[["a", "b", "c"]].to_numpy() * 64).round() * [1, 2.0**-20, 1], frame.y.to_numpy()
+    design = np.c_[np.ones(60), X] if intercept else X
+    X = X + np.array([0, 0, offset * intercept])
+    weights = 1.0 + frame.year.to_numpy()
+    bread = np.linalg.inv(design.T * weights @ design)
+    pulls = design @ bread @ design.T * weights
+    fitted = pulls @ y
+    half = stats.t.isf(0.025, 60 - len(bread)) * np.sqrt(pulls**2 @ (y - fitted) ** 2)
+    fit = lw.ols(X, y, weights=weights, cov_type="hc0", intercept=intercept)
+    assert_allclose(fit.interval(X, "confidence").T, [fitted - half, fitted + half], 1e-10)

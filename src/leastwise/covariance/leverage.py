@@ -3,6 +3,7 @@
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
+from leastwise.linalg.conditioning import invert_triangle
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block, Indicators
 from leastwise.rows.coded import Coded, coded_parts
@@ -14,6 +15,7 @@ lazy from leastwise.covariance.codedleverage import coded_squares
 
 _SQUARABLE = 100.0  # Up to this amplification, a quadratic form keeps twelve digits.
 _ROWS_PER_TERM = 8
+_MOST_UNEVEN = 1e5  # The condition of a middle, past which its centre could lie far off.
 _FARTHEST_CENTRE = 100.0  # From zero, in standard deviations. It too is squared.
 
 
@@ -35,6 +37,32 @@ def whitened_lengths(errors: Uncertainty) -> Lengths:
     root, norms, _, _ = errors.inverse
     matrix = root / norms[: len(root), None]
     return Lengths(errors.origin, errors.mean, matrix, errors.level_root**2)
+
+
+def error_lengths(errors: Uncertainty) -> Lengths | None:
+    """What gives each row's ‖middle z‖², if that is all that its standard error needs.
+
+    A triangle of the middle leaves a constant, and the lengths about another centre.
+    """
+    if errors.is_plain():
+        return whitened_lengths(errors)
+    (root, norms, _, _), middle = errors.inverse, errors.middle
+    is_simple = errors._replace(middle=None).is_plain() and errors.bias is None
+    if middle is None or len(middle) > 1 or errors.leverages or not is_simple:
+        return None
+    if not root.size or root.shape[0] != root.shape[1] or not np.isfinite(middle).all():
+        return None
+    with serial_blas:
+        upper = np.ascontiguousarray(np.linalg.qr(middle[0, :, ::-1], mode="r"))
+        inverse = invert_triangle(upper)
+        least = max(errors.resolution, float(np.linalg.norm(upper)) / _MOST_UNEVEN)
+        if inverse is None or not np.linalg.norm(inverse) * least < 1:
+            return None
+        lower = upper[::-1, ::-1]
+        matrix, level = root @ lower[1:, 1:].T, lower[:, 0] * errors.level_root
+        norms = norms[: len(root)]
+        centre = errors.mean[: len(root)] - norms * np.linalg.solve(matrix.T, level[1:])
+    return Lengths(errors.origin, centre, matrix / norms[:, None], level[0] ** 2)
 
 
 def whitened_squares(block: Block, errors: Uncertainty, lengths: Lengths | None = None) -> Floats:

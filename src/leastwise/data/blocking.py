@@ -12,7 +12,8 @@ from leastwise.support.threads import map_in_order
 # A block should be worth a hand-over to a thread (in multiply-adds, with a charge for reading),
 # small enough that its temporary columns and its rounding stay small, and long next to its width.
 _LEAST_WORK, _READING_WORK = 8e6, 40
-_LEAST_READING = 4e5  # In values, for a pass that does little with each.
+_LEAST_READING = 7e5  # In values, for a pass that does little with each.
+_HEAD_START = 3e5  # The values that the calling thread reads while a helper wakes.
 _MOST_ROWS, _ROWS_PER_COLUMN, _ENOUGH_BLOCKS = 2**17, 6, 16
 _LEAST_SPARSE_ROWS, _MOST_SPARSE_ROWS = 2**13, 2**20
 SPARSE = 0  # In place of a width: rows that are mostly zeros.
@@ -39,7 +40,11 @@ def long_bounds(rows: int, width: float) -> list[tuple[int, int]]:
     worthwhile = rows * (width + 2) / _LEAST_READING
     if worthwhile < 2 and rows <= _MOST_ROWS:
         return [(0, rows)]
-    return _cut(rows, 2 ** int(math.log2(min(math.sqrt(2 * worthwhile + 1), _ENOUGH_BLOCKS))))
+    bounds = _cut(rows, 2 ** int(math.log2(min(math.sqrt(2 * worthwhile + 1), _ENOUGH_BLOCKS))))
+    if len(bounds) != 2:
+        return bounds
+    middle = int(rows + _HEAD_START / (width + 2)) // 16 * 8
+    return [(0, middle), (middle, rows)]
 
 
 def _cut(rows: int, count: int) -> list[tuple[int, int]]:

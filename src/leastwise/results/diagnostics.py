@@ -11,7 +11,7 @@ from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.asfitted import as_fitted, plane_as_fitted
-from leastwise.results.prediction import one_copy_weights
+from leastwise.results.prediction import ROW_WORK, one_copy_weights
 from leastwise.results.statistics import Statistics
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Source
@@ -25,7 +25,6 @@ lazy from leastwise.linalg.effects.leverage import Whitening, whitening_of
 _LEVERAGE, _COPIES, _UNEXPLAINED, _BY_TARGET = range(4)
 # The fitted rows give back the fit's own residual to within this share of y's variation.
 _SAME_RESIDUAL = 1e-5
-_ROW_WORK = 30  # Its divisions and roots take as long as reading this many values.
 _ONE_EACH = np.empty(0)  # In place of the rows' counts.
 
 
@@ -102,7 +101,7 @@ def influence_of(fit: Statistics) -> Influence:
 def diagnostics_of(fit: Statistics, influence: Influence, source: Source) -> Diagnostics:
     """The diagnostics of a source's rows, which are refused unless they are the fit's own."""
     if fit.solution.effects is None:
-        source = in_blocks_for(source, influence.lengths.work + influence.plane.work + _ROW_WORK)
+        source = in_blocks_for(source, influence.lengths.work + influence.plane.work + ROW_WORK)
     elif dummies := absorbed_by(source := as_fitted(fit, source)).dummies:
         influence = influence._replace(effects=whitening_of(dummies, instead="Use residuals()."))
     found = np.asarray(source.per_row(influence.read)).T

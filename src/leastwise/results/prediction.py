@@ -15,14 +15,17 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import critical_value
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block
+from leastwise.rows.multiply import Lengths
 from leastwise.rows.panel import chunks
 from leastwise.rows.targets import PackedPlane
+from leastwise.rows.transform import squared_lengths
 from leastwise.support.errors import InputError, require_choice
 
 type Reader = Callable[..., Floats]  # Of a block. Some also take the array to write, as `out`.
 
 # If no row can have fewer, all take that bound. It widens an interval by under 0.7%.
 _PLENTY_OF_DEGREES = 200
+ROW_WORK = 30  # A row's divisions and roots take as long as reading this many values.
 
 
 class _NewNoise(NamedTuple):
@@ -103,7 +106,15 @@ def interval_reader(fit: Statistics, noise: Floats | None, level: float) -> Read
         if noise is None
         else _NewNoise(noise, math.inf if fit.spec.known_noise else fit.df_resid)
     )
-    return partial(_read_intervals, plane=plane, base=base, errors=errors, noise=new, level=level)
+    return partial(
+        _read_intervals,
+        plane=plane,
+        base=base,
+        errors=errors,
+        lengths=fit._error_lengths,
+        noise=new,
+        level=level,
+    )
 
 
 def _read_intervals(
@@ -111,6 +122,7 @@ def _read_intervals(
     plane: PackedPlane,
     base: Floats,
     errors: Uncertainty | None,
+    lengths: Lengths | None,
     noise: _NewNoise | None,
     level: float,
 ) -> Floats:
@@ -118,7 +130,7 @@ def _read_intervals(
     middle = read_predictions(block, plane, base)
     if errors is None:
         return np.full((*middle.shape, 2), np.nan)
-    (half, df), intervals = mean_errors(block, errors), np.empty((*middle.shape, 2))
+    (half, df), intervals = mean_errors(block, errors, lengths), np.empty((*middle.shape, 2))
     if noise is not None:
         own = noise.size
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -140,10 +152,14 @@ def _read_intervals(
     return intervals
 
 
-def mean_errors(block: Block, errors: Uncertainty) -> tuple[Floats, Floats | float]:
+def mean_errors(
+    block: Block, errors: Uncertainty, lengths: Lengths | None = None
+) -> tuple[Floats, Floats | float]:
     """The standard error of each ŷ, shape (rows, targets), and its degrees of freedom."""
     if errors.is_plain():
-        return np.sqrt(whitened_squares(block, errors))[:, None] * errors.scale, errors.df
+        return np.sqrt(whitened_squares(block, errors, lengths))[:, None] * errors.scale, errors.df
+    if lengths is not None:
+        return np.sqrt(squared_lengths(block, lengths))[:, None] * errors.scale, errors.df
     found, whiten = np.empty((block.rows, len(errors.scale))), errors.whitener()
     fewest = min([errors.df, *(own.fewest for own in errors.leverages)])
     degrees = (

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.covariance.leverage import error_lengths
 from leastwise.data.sources import ArrayDesign
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.constant import centred_variation
@@ -13,6 +14,7 @@ from leastwise.linalg.span import Span
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import chi2_tail, critical_value
 from leastwise.results.record import Record, called, read_only
+from leastwise.rows.multiply import Lengths
 from leastwise.rows.targets import PackedPlane
 from leastwise.support.errors import InputError, counted
 from leastwise.support.threads import serial_blas
@@ -53,6 +55,11 @@ class Statistics(Record):
     @cached_property
     def _packed_plane(self) -> PackedPlane:
         return PackedPlane(self.solution.plane)
+
+    @cached_property
+    def _error_lengths(self) -> Lengths | None:
+        errors = self.solution.uncertainty
+        return None if errors is None else error_lengths(errors)
 
     @property
     def _influence(self) -> Uncertainty | None:

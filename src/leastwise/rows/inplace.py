@@ -13,7 +13,7 @@ from numba import uintp
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.doubledouble import two_sum
 from leastwise.kernels.jit import inline, kernel, routine, variable
-from leastwise.kernels.memory import FLOAT32, FLOAT64, copy_transposed, prefetch, read
+from leastwise.kernels.memory import FLOAT32, FLOAT64, prefetch, read
 from leastwise.kernels.simd import (
     LANES,
     Vector,
@@ -29,6 +29,7 @@ from leastwise.kernels.simd import (
 from leastwise.kernels.tiles import TILE
 from leastwise.rows.block import Block, Bundle
 from leastwise.rows.layout import layout_of
+from leastwise.rows.narrow import MOST_COLUMNS, write_narrow
 from leastwise.rows.panel import SKEW, aligned
 from leastwise.rows.residuals import Plane
 
@@ -36,10 +37,9 @@ type Pair = tuple[Vector, Vector]  # A sum and what it has lost, or the least an
 type Term = tuple[Vector, Vector, Vector]  # The origin, and both parts of the multiple.
 type Piece = tuple[int, int, int, int, int]  # As in a layout's table, without the kind.
 
-_STRIP = 512  # Rows whose sums stay in the first-level cache.
+_STRIP = 1024  # Rows whose sums stay in the first-level cache.
 _TRIAL = 16  # Rows that are summed plainly, to find a first anchor.
-_HIGH, _LOW, _COPIES = range(3)  # The rows of `sums`. The copies take one for each lane.
-_FEWEST_ACROSS = LANES + 1  # With fewer columns, adding up the lanes costs more than a copy.
+_HIGH, _LOW = range(2)
 # An anchor is chosen this many times the largest sum, and is kept while it is this many times.
 _ROOM, _LEAST_ROOM = 256.0, 32.0
 _AHEAD_BYTES = 2**11
@@ -135,44 +135,18 @@ def _add_rows(
 
 
 @inline
-def _add_turned(
-    sums: Floats, rows: int, piece: Piece, kind: int, terms: Floats, first: int, span: Pair
-) -> Pair:
-    """Add a piece that is narrow or strided, by copying a few of its columns at a time."""
-    start, size, row_step, column_step, count = piece
-    run, copies = LANES if column_step == size else 1, sums[_COPIES].ctypes.data
-    for j in range(0, count, run):
-        place, taken = start + j * column_step, min(run, count - j)
-        whole = rows - rows % LANES
-        for i in range(0, whole, LANES):
-            prefetch(place + i * row_step + _AHEAD_BYTES)
-            copy_transposed(sums, _COPIES, i, place + i * row_step, kind, row_step, LANES, taken)
-        if whole < rows:
-            last = place + whole * row_step
-            copy_transposed(sums, _COPIES, whole, last, kind, row_step, rows - whole, taken)
-        turned = np.intp(copies).item(), 8, 8, sums.strides[0], taken
-        span = _add_columns(sums, rows, turned, variable(FLOAT64), terms, first + j, span)
-    return span
-
-
-@inline
-def _is_across(piece: Piece) -> bool:
-    _, size, row_step, column_step, count = piece
-    return (row_step != size) & (column_step == size) & (count >= _FEWEST_ACROSS)
-
-
-@inline
 def _add_piece(
     sums: Floats, rows: int, piece: Piece, kind: int, terms: Floats, first: int, anchor: float
 ) -> float:
-    """Returns how far any sum may have moved from the anchor."""
+    """Returns how far any sum may have moved from the anchor, or NaN if the piece is strided."""
+    _, size, row_step, column_step, count = piece
     span, lanes, farthest = (splat(anchor), splat(anchor)), 1, 0.0
-    if _is_across(piece):
-        span, lanes = _add_rows(sums, rows, piece, kind, terms, first, anchor), LANES
-    elif piece[1] == piece[2]:
+    if row_step == size:
         span = _add_columns(sums, rows, piece, kind, terms, first, span)
+    elif column_step == size or count == 1:
+        span, lanes = _add_rows(sums, rows, piece, kind, terms, first, anchor), min(count, LANES)
     else:
-        span = _add_turned(sums, rows, piece, kind, terms, first, span)
+        return math.nan
     for n in range(LANES):
         farthest = greater(farthest, greater(anchor - lane(span[0], n), lane(span[1], n) - anchor))
     return farthest * lanes
@@ -186,7 +160,7 @@ def _sum_strip(
     for i in range(0, rows, LANES):
         store(sums, _HIGH, i, splat(anchor))
         store(sums, _LOW, i, splat(0.0))
-    first, farthest, across = variable(0), 0.0, 0.0
+    first, farthest, across = variable(1), 0.0, 0.0
     for n in range(table.shape[0]):
         address, kind, size, row_step, column_step, count = (
             table[n, 0], table[n, 1], table[n, 2], table[n, 3], table[n, 4], table[n, 5]
@@ -199,10 +173,10 @@ def _sum_strip(
             moved = _add_piece(sums, rows, piece, variable(FLOAT32), terms, first, anchor)
         else:
             moved = _add_piece(sums, rows, piece, kind, terms, first, anchor)
-        if _is_across(piece):
-            across += moved
-        else:  # Its span includes what the earlier pieces added.
+        if row_step == size:  # Its span includes what the earlier pieces added.
             farthest = greater(farthest, moved)
+        else:
+            across += moved
         first += count
     return farthest + across
 
@@ -214,22 +188,13 @@ def _anchor_for(farthest: float) -> float:
 
 
 @kernel
-def _write_residuals(
-    table: Array,
-    origin: Floats,
-    plane: Floats,
-    responses: bool,
-    terms: Floats,
-    sums: Floats,
-    out: Floats,
+def _write_anchored(
+    table: Array, terms: Floats, top: float, responses: bool, sums: Floats, out: Floats
 ) -> bool:
-    """Returns whether every residual is finite, and far larger than the bound on its error."""
-    width, total = terms.shape[1], out.shape[0]
-    for j in range(width):
-        terms[0, j], terms[1, j], terms[2, j] = origin[j], 1.0, 0.0  # As y has.
-        if 1 + j < plane.shape[2]:
-            terms[1, j], terms[2, j] = -plane[0, 0, 1 + j], -plane[1, 0, 1 + j]
-    level, level_low, top = plane[0, 0, 0], plane[1, 0, 0], origin[-1]
+    """As `write_narrow`. Returns whether every residual is finite, and far larger than the bound on
+    its error."""
+    level, level_low, total = terms[1, 0], terms[2, 0], out.shape[0]
+    width = terms.shape[1] - 1
     anchor = _anchor_for(_sum_strip(table, variable(0), min(_TRIAL, total), terms, 0.0, sums))
     for start in range(0, total, _STRIP):
         rows = min(_STRIP, total - start)
@@ -240,8 +205,8 @@ def _write_residuals(
         # Each of `width` losses is under ε·anchor, and is added to a sum of as many.
         right, least = farthest * _LEAST_ROOM <= anchor, anchor * EPSILON * (width + 2) ** 2
         for i in range(rows):
-            high, low = two_sum(sums[_HIGH, i] - anchor, -level)
-            residual = high + (low + (sums[_LOW, i] - level_low))
+            high, low = two_sum(sums[_HIGH, i] - anchor, level)
+            residual = high + (low + (sums[_LOW, i] + level_low))
             out[uintp(start + i)] = residual if responses else top - residual
             right &= (least < abs(residual)) & (abs(residual) < math.inf)
         if not right:
@@ -249,18 +214,24 @@ def _write_residuals(
     return True
 
 
-def write_in_place(block: Block, plane: Plane, responses: bool, out: Floats) -> bool:
-    """Write y - ŷ or, for a block without `responses`, ŷ. Returns False, and leaves the work to
-    `read_residuals`, for any block that has gaps, absent rows or more than numbers."""
+def residual_terms(plane: Plane) -> Floats:
+    """The origin, and both parts of the multiple in a residual, of 1, of each predictor and of y."""
+    terms = np.zeros((3, 1 + len(plane.origin)))
+    terms[0, 1:], terms[1:, :-1], terms[1, -1] = plane.origin, -plane.terms[:, 0], 1.0
+    return terms
+
+
+def write_in_place(block: Block, terms: Floats, responses: bool, out: Floats) -> bool:
+    """Write y - ŷ or, for a block without `responses`, ŷ, in the shape (rows, 1). Returns False, and
+    leaves the work to `read_residuals`, if the block has gaps, absent rows or more than numbers."""
     if block.weighting is not None and not (block.weighting.loss > 0).all():
         return False
-    if not all(isinstance(p, (np.ndarray, Bundle)) for p in block.pieces):
+    if not all(isinstance(piece, (np.ndarray, Bundle)) for piece in block.pieces):
         return False
-    layout = layout_of(block)
-    if layout.width > plane.terms.shape[2]:  # It has more than the predictors, and perhaps y.
+    layout, top = layout_of(block), terms[0, -1]
+    if layout.width >= terms.shape[1]:  # It has more than the predictors and y.
         return False
-    scratch = (
-        np.empty((3, layout.width)),
-        aligned(_COPIES + LANES, min(_STRIP, block.rows) // 8 * 8 + SKEW),
-    )
-    return _write_residuals(layout.table, *plane, responses, *scratch, out)
+    if layout.width <= MOST_COLUMNS and write_narrow(layout.table, terms, top, responses, out.T):
+        return True
+    sums = aligned(2, min(_STRIP, block.rows) // 8 * 8 + SKEW)
+    return _write_anchored(layout.table, terms, top, responses, sums, out[:, 0])

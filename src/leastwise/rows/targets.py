@@ -26,7 +26,7 @@ from leastwise.kernels.simd import (
 from leastwise.kernels.tiles import whole_tiles
 from leastwise.rows.block import Block, Indicators, Rounded
 from leastwise.rows.coded import codes_pay
-from leastwise.rows.inplace import write_in_place
+from leastwise.rows.inplace import residual_terms, write_in_place
 from leastwise.rows.layout import layout_of
 from leastwise.rows.multiply import (
     RUN,
@@ -184,7 +184,9 @@ class PackedPlane:
 
     def __init__(self, plane: Plane) -> None:
         self._plane, (self._targets, self._inputs) = plane, plane.slopes.shape
-        if self._targets > 1:
+        if self._targets == 1:
+            self._terms = residual_terms(plane)
+        else:
             scales, sizes = _size_bounds(plane.slopes)
             limits = sizes / _MOST_CANCELLATION
             self._product = (
@@ -216,7 +218,7 @@ class PackedPlane:
         out = np.empty((block.rows, self._targets)) if out is None else out
         if self._multiplies(block):
             self._multiply(block, responses, out)
-        elif self._targets > 1 or not write_in_place(block, self._plane, responses, out[:, 0]):
+        elif self._targets > 1 or not write_in_place(block, self._terms, responses, out):
             residuals = read_residuals(block, self._plane)
             out[:] = residuals if responses else self._plane.origin[self._inputs :] - residuals
         return out
