@@ -52,3 +52,14 @@ def with_scores(columns):
     peers["scikit-learn"] = lambda: scikit_learn(X, y, 5)
     model, check = PLSRegression(5, scale=False), against(scikit_learn(X, y, 5))
     return Race(lambda: model.fit(X, y).coef_, peers, check, needed=10)
+
+
+@case("pls, k = 8, smooth spectra 1e4 x 600", 1)
+def spectra():
+    """Their many weak directions send the factor by QR."""
+    random = np.random.default_rng(0)
+    amounts, peaks = random.random((10**4, 8)), np.linspace(0, 1, 600) - random.random((8, 1))
+    X = amounts @ np.exp(-44 * peaks**2) + 1e-3 * random.standard_normal((10**4, 600))
+    y = amounts[:, 0] + 0.01 * random.standard_normal(10**4)
+    peers = {f"ikpls, algorithm {n}": older_peer(ikpls, X, y, 8, n) for n in (1, 2)}
+    return Race(lambda: lw.pls(X, y, k=8).slopes, peers, against(scikit_learn(X, y, 8)), needed=9)

@@ -21,6 +21,15 @@ def problem(rows, columns, targets=None, seed=0):
     return X, 3 + X @ random.normal(size=(columns, *more)) + random.normal(size=(rows, *more))
 
 
+def spectra(rows, columns, targets=None):
+    """Mixtures of a few smooth curves with a trace of noise, so that most directions are weak."""
+    random = np.random.default_rng(0)
+    amounts, peaks = random.random((rows, 4)), np.linspace(0, 1, columns) - random.random((4, 1))
+    X = amounts @ np.exp(-9 * peaks**2) + 1e-4 * random.normal(size=(rows, columns))
+    y = amounts[:, : targets or 1] + 0.01 * random.normal(size=(rows, targets or 1))
+    return X, y if targets else y[:, 0]
+
+
 def peer(X, y, k, scale=False):
     return cross_decomposition.PLSRegression(k, scale=scale, tol=1e-30, max_iter=5000).fit(X, y)
 
@@ -81,6 +90,8 @@ def _hard(name):
         return X + 1.7e9, y + 1e9
     if name == "nearly dependent":
         return exact.conditioned(0, 40, 8, 1e8)
+    if name == "spectra":
+        return spectra(40, 12)
     if name == "duplicates":
         return np.c_[X, X[:, :2]], y
     if name == "wide and smooth":
@@ -112,6 +123,7 @@ def _hard(name):
         ("mixed units", 11),
         ("offsets", 11),
         ("duplicates", 11),
+        ("spectra", 10),
         (
             "nearly dependent",
             4,
@@ -181,9 +193,10 @@ def test_squares_that_are_out_of_range_are_not_reported(size):
 
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize(("shape", "k"), [((300, 20), None), ((80, 12, 3), 5)])
-def test_the_triangle_and_the_svd_agree(shape, k, standardize, monkeypatch):
-    X, y = problem(*shape)
-    if k:
+@pytest.mark.parametrize("make", [problem, spectra])
+def test_the_triangle_and_the_svd_agree(make, shape, k, standardize, monkeypatch):
+    X, y = make(*shape)
+    if k and make is problem:
         X[:, 3] = 7.0
     quick = lw.pls(X, y, k=k, standardize=standardize)
     monkeypatch.setattr(partial, "_on_triangle", lambda factor: None)

@@ -27,14 +27,7 @@ from leastwise.linalg.aliasing import constant_terms
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor, factor_of
 from leastwise.linalg.krylov import Components, partial_components
-from leastwise.linalg.partial import (
-    Form,
-    balance,
-    components_of,
-    described,
-    fit_components,
-    form_for_scoring,
-)
+from leastwise.linalg.partial import Form, balance, described, fit_components, for_scoring
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Schema
 from leastwise.rows.fields import require, shape
@@ -115,11 +108,10 @@ class _EveryCount(NamedTuple):
 
     def errors(self, whole: Factor, training: Moments, held: Moments) -> Floats:
         factor, most = factor_of(training, whole.schema, whole.standardize), int(self.tried[-1])
-        form = form_for_scoring(factor, most, SCORE_RESOLUTION)
-        basis = components_of(factor, form, most, until_converged=True).scores
+        rotations, parts = for_scoring(factor, most, SCORE_RESOLUTION)
         rows, units = held_rows(training, held), target_units(whole.moments)
-        scores = rows[:, : held.predictors] / factor.scales @ form.solved(basis).T
-        loadings, actual = basis @ form.image * units, rows[:, held.predictors :] * units
+        scores = rows[:, : held.predictors] / factor.scales @ rotations.T
+        loadings, actual = parts * units, rows[:, held.predictors :] * units
         return by_count(scores, loadings, actual, self.tried) + (held.leftover * units) ** 2
 
 

@@ -1,7 +1,7 @@
 """Partial least squares from a factor, with an estimate of its error.
 
 Write the scaled X as U A Vᵀ, for orthonormal U and V and a small square A. The components of A give
-those of X, and with their unit scores T the slopes are V A⁻¹ TTᵀ Uᵀy. A well-conditioned triangle
+those of X, and with their unit scores T the slopes are V A⁻¹ TTᵀ Uᵀy. A triangle of independent columns
 serves as A at once, and so does the `RowSpace` of wide rows that are independent. Otherwise A is
 the diagonal of the SVD, which settles rank and mixed units.
 """
@@ -15,13 +15,20 @@ import numpy as np
 from scipy.linalg import blas
 
 from leastwise.kernels.arrays import Floats
-from leastwise.linalg.accuracy import Answer, coefficient_sizes, with_intercept, worst_share
+from leastwise.linalg.accuracy import (
+    Answer,
+    centre_of,
+    coefficient_sizes,
+    with_intercept,
+    worst_share,
+)
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, Inverse, random_probe
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.krylov import Components, partial_components, times
 from leastwise.linalg.planes import plane_through_means
 from leastwise.linalg.spectrum import DUAL_RESOLUTION, Spectrum, are_alike
 from leastwise.rows.moments import column_norms
+from leastwise.rows.survey import SQUARED
 from leastwise.rows.wide import combined_rows
 from leastwise.support.threads import map_in_order
 lazy from leastwise.linalg.rowspace import RowSpace
@@ -46,10 +53,6 @@ class OnTriangle(NamedTuple):
     inverse: Inverse
     scales: Floats
 
-    def among_predictors(self, coordinates: Floats) -> Floats:
-        """Vc for each row c."""
-        return coordinates
-
     def solved(self, scores: Floats) -> Floats:
         """V A⁻¹ t for each row t."""
         root, norms, _, _ = self.inverse
@@ -68,6 +71,45 @@ class OnTriangle(NamedTuple):
         return ROUNDING * self.inverse.amplification**2
 
 
+def _mixtures(matrix: Floats, found: Components) -> Floats:
+    """Row a combines the weights into A⁻¹ t for score a, however near A is to singular."""
+    triangle = found.scores @ matrix @ found.weights.T
+    return blas.dtrsm(1.0, triangle, np.eye(len(triangle))).T
+
+
+def _coordinates(form: OnWeakTriangle | OnRows, found: Components) -> Floats:
+    """A⁻¹ TTᵀ Uᵀy for each target, as a mixture of the weights."""
+    return (found.scores @ form.image).T @ _mixtures(form.matrix, found) @ found.weights
+
+
+class OnWeakTriangle(NamedTuple):
+    """The same for a QR with weak directions, as spectra have. Its inverse would amplify rounding
+    along them, though a few components hardly use them."""
+
+    matrix: Floats
+    image: Floats
+    leftover: Floats
+    rank: int
+    inverse: Inverse
+    scales: Floats
+
+    def slopes(self, found: Components) -> Floats:
+        return _coordinates(self, found) / self.scales
+
+    def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnWeakTriangle:
+        root, norms, _, _ = self.inverse
+        matrix = self.matrix + np.diag(ROUNDING * noise * norms[: len(root)] / self.scales)
+        # X's rounding also meets the residual, in a sum over at least `rank` rows that moves Xᵀy.
+        variation = norms[len(root) :]
+        shares = self.leftover / np.where(variation > 0, variation, 1.0) / math.sqrt(self.rank)
+        image = self.image + image_noise + root.T @ image_noise * shares
+        return self._replace(matrix=matrix, image=image)
+
+    @property
+    def least_error(self) -> float:
+        return _MARGIN * ROUNDING
+
+
 class OnSpectrum(NamedTuple):
     """A is diag(s), which `matrix` holds as a vector."""
 
@@ -81,12 +123,9 @@ class OnSpectrum(NamedTuple):
     def of(cls, spectrum: Spectrum) -> OnSpectrum:
         return cls(spectrum.values, spectrum.image, spectrum.leftover, spectrum.rank, spectrum)
 
-    def among_predictors(self, coordinates: Floats) -> Floats:
-        return self.spectrum.among_predictors(coordinates)
-
     def solved(self, scores: Floats) -> Floats:
         """V A⁻¹ t for each row t."""
-        return self.among_predictors(scores / self.matrix)
+        return self.spectrum.among_predictors(scores / self.matrix)
 
     def slopes(self, found: Components) -> Floats:
         """With the `shares` as filters, rounding is not amplified in directions hardly used."""
@@ -117,15 +156,9 @@ class OnRows(NamedTuple):
     rank: int
     space: RowSpace
 
-    def mixtures(self, found: Components) -> Floats:
-        """Row a combines the weights into A⁻¹ t for score a. A itself may be singular."""
-        triangle = found.scores @ self.matrix @ found.weights.T
-        return blas.dtrsm(1.0, triangle, np.eye(len(triangle))).T
-
     def multiples(self, found: Components) -> Floats:
         """Those of the rows that add up to each target's scaled slopes."""
-        coordinates = (found.scores @ self.image).T @ self.mixtures(found) @ found.weights
-        return self.space.multiples(coordinates)
+        return self.space.multiples(_coordinates(self, found))
 
     def directions(self, found: Components, taken: Floats) -> tuple[Floats, Floats]:
         """The weights and the rows of `taken`, among the predictors. For one target, all but the
@@ -147,7 +180,7 @@ class OnRows(NamedTuple):
         return _MARGIN * ROUNDING
 
 
-type Form = OnTriangle | OnSpectrum | OnRows
+type Form = OnTriangle | OnWeakTriangle | OnSpectrum | OnRows
 
 
 def balance(variation: Floats, standardize: bool) -> Floats | float:
@@ -173,23 +206,18 @@ def _smallest_square(factor: Factor, count: int, share: float, spectrum: Spectru
     return 1 / float((shares / spectrum.values**2).max(initial=np.finfo(float).tiny))
 
 
-def _on_triangle(factor: Factor) -> OnTriangle | None:
+def _on_triangle(factor: Factor) -> OnTriangle | OnWeakTriangle | None:
     moments = factor.moments
     if moments.row_roots is not None or moments.tally.rows <= moments.predictors:
         return None
     basis = factor.best_basis
-    usable = (
-        basis.factors is None
-        and basis.rank
-        and basis.inverse.amplification <= GRAM_AMPLIFICATION
-        and are_alike(factor.sizes)
-    )
-    if not usable:
+    if basis.factors is not None or not basis.rank or not are_alike(factor.sizes):
         return None
-    matrix = moments.triangle / factor.scales
-    return OnTriangle(
-        matrix, basis.projection, basis.leftover, basis.rank, basis.inverse, factor.scales
-    )
+    is_weak = basis.inverse.amplification > GRAM_AMPLIFICATION
+    if is_weak and moments.survey[SQUARED].any():
+        return None
+    matrix, form = moments.triangle / factor.scales, OnWeakTriangle if is_weak else OnTriangle
+    return form(matrix, basis.projection, basis.leftover, basis.rank, basis.inverse, factor.scales)
 
 
 def _on_rows(factor: Factor) -> Iterator[OnRows]:
@@ -203,9 +231,14 @@ def _on_spectrum(factor: Factor, count: int, share: float) -> OnSpectrum:
     return OnSpectrum.of(factor.spectrum(partial(_smallest_square, factor, count, share), share))
 
 
-def form_for_scoring(factor: Factor, count: int, share: float) -> OnTriangle | OnSpectrum:
-    """A form that needs no check of its digits. `share` is that of `Factor.spectrum`."""
-    return _on_triangle(factor) or _on_spectrum(factor, count, share)
+def for_scoring(factor: Factor, count: int, share: float) -> tuple[Floats, Floats]:
+    """A row for each component, with no check of its digits: what gives its unit score from the
+    scaled predictors, and y's part along that. `share` is that of `Factor.spectrum`."""
+    form = _on_triangle(factor) or _on_spectrum(factor, count, share)
+    found = components_of(factor, form, count, until_converged=True)
+    if isinstance(form, OnWeakTriangle):
+        return _mixtures(form.matrix, found) @ found.weights, found.scores @ form.image
+    return form.solved(found.scores), found.scores @ form.image
 
 
 class Described(NamedTuple):
@@ -220,11 +253,14 @@ class Described(NamedTuple):
 def described(form: Form, found: Components) -> Described:
     """The components among the predictors."""
     norms, taken = found.norms[:, None], times(found.scores, form.matrix)
+    weights, loadings = found.weights, taken
     if isinstance(form, OnRows):
         weights, loadings = form.directions(found, taken)
-        rotations = form.mixtures(found) * norms @ weights
+    elif isinstance(form, OnSpectrum):
+        weights, loadings = map(form.spectrum.among_predictors, (weights, loadings))
+    if isinstance(form, OnRows | OnWeakTriangle):
+        rotations = _mixtures(form.matrix, found) * norms @ weights
     else:
-        weights, loadings = form.among_predictors(found.weights), form.among_predictors(taken)
         rotations = form.solved(found.scores * norms)
     return Described(weights, rotations, loadings / norms, column_norms(taken.T))
 
@@ -242,7 +278,8 @@ def fit_components(factor: Factor, count: int) -> PartialFit:
     """The fit with `count` components, by the quickest route that is accurate."""
     if triangle := _on_triangle(factor):
         fit = _fit_on(factor, triangle, count)
-        if fit.sensitivity <= _PROMISE:
+        # An SVD of a weak triangle would have the same rounding in it.
+        if fit.sensitivity <= _PROMISE or isinstance(triangle, OnWeakTriangle):
             return fit
     for rows in _on_rows(factor):
         fit = _fit_on(factor, rows, count)
@@ -255,7 +292,7 @@ def fit_components(factor: Factor, count: int) -> PartialFit:
 def _fit_on(factor: Factor, form: Form, count: int) -> PartialFit:
     moments, schema, found = factor.moments, factor.schema, components_of(factor, form, count)
     # All the components give least squares, whose error the other forms can bound.
-    is_probed = len(found.norms) < form.rank or isinstance(form, OnRows)
+    is_probed = len(found.norms) < form.rank or isinstance(form, OnRows | OnWeakTriangle)
     slopes, *moved = _slopes(factor, form, found, count, _PROBES if is_probed else 0)
     plane, coef = plane_through_means(moments, slopes, schema)
     sensitivity = 0.0
@@ -267,11 +304,19 @@ def _fit_on(factor: Factor, form: Form, count: int) -> PartialFit:
     if isinstance(form, OnSpectrum):
         answer = form.assessed(factor, Answer(plane, coef, residual, sensitivity), found)
     else:
-        error = with_intercept(
-            max(sensitivity, form.least_error), coef, moments, schema, norms=factor.norms
-        )
+        error = max(sensitivity, form.least_error)
+        shift: Floats | float = math.inf
+        if isinstance(form, OnWeakTriangle):
+            shift = _intercept_shift(slopes, moved, centre_of(moments, schema))
+        error = with_intercept(error, coef, moments, schema, shift, factor.norms)
         answer = Answer(plane, coef, residual, error)
     return PartialFit(form, found, answer, sensitivity)
+
+
+def _intercept_shift(slopes: Floats, moved: list[Floats], centre: Floats) -> Floats:
+    """How far the probes move each intercept. Errors along weak directions nearly cancel in it."""
+    shifts = np.abs(np.subtract(moved, slopes) @ centre).max(axis=0)
+    return _MARGIN * (shifts + ROUNDING * np.abs(slopes) @ np.abs(centre))
 
 
 @lru_cache(maxsize=4)
