@@ -134,3 +134,17 @@ def test_held_out_errors_of_many_columns_equal_those_of_refits(spread):
         missed = level + steps.cumsum(axis=1)[:, np.subtract(counts, 1)] - y[held, None]
         errors += np.square(missed).sum(axis=0) / 400
     assert_allclose(lw.pcr(X, y, k=counts, folds=folds).path.scores, errors, rtol=1e-9)
+
+
+@pytest.mark.parametrize("k", [2, 4, 7])
+def test_a_few_components_of_many_weak_columns(k):
+    random = np.random.default_rng(0)
+    amounts, peaks = random.random((150, 4)), np.linspace(0, 1, 90) - random.random((4, 1))
+    X = amounts @ np.exp(-30 * peaks**2) + 1e-4 * random.normal(size=(150, 90))
+    y = amounts[:, 0] + 0.01 * random.normal(size=150)
+    left, values, right = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    wanted = (y - y.mean()) @ left[:, :k] / values[:k] @ right[:k]
+    fit = lw.pcr(X, y, k=k)
+    assert_allclose(fit.slopes, wanted, atol=1e-9 * abs(wanted).max())
+    assert_allclose(fit.singular_values, values, rtol=1e-9)
+    assert fit.rank == 91

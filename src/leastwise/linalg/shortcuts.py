@@ -17,7 +17,7 @@ from leastwise.linalg.rank import Basis
 from leastwise.linalg.spectrum import DUAL_RESOLUTION, Spectrum, decompose
 from leastwise.rows.block import Schema
 from leastwise.rows.moments import Moments, column_norms
-from leastwise.rows.survey import SAFE_SIZE
+from leastwise.rows.survey import SAFE_SIZE, SQUARED
 from leastwise.rows.wide import combined_rows
 lazy from leastwise.linalg.rowspace import RowSpace
 
@@ -39,7 +39,7 @@ def _upper_products(triangle: Floats) -> Floats:
 def leading_spectrum(
     moments: Moments, find_basis: Callable[[], Basis], scales: Floats, count: int
 ) -> Spectrum | None:
-    """The first `count` components and a few more, of well-conditioned X with many columns.
+    """The first `count` components and a few more, of X with many independent columns.
 
     RᵀR shows where they lie, and the SVD of R is taken there alone. `rounding` is measured, from
     how far they are from being R's own. None if that would save little or lose digits.
@@ -51,7 +51,7 @@ def leading_spectrum(
     sizes = basis.inverse.norms[:size] / scales
     if basis.rank < size or not 1 / SAFE_SIZE < sizes.max() < SAFE_SIZE:
         return None
-    if basis.inverse.amplification > GRAM_AMPLIFICATION:
+    if basis.inverse.amplification > GRAM_AMPLIFICATION and moments.survey[SQUARED].any():
         return None
     matrix, last = moments.triangle / scales, [size - wanted, size - 1]
     _, span = linalg.eigh(
