@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import statsmodels.api as sm
 from sklearn import linear_model
 from sklearn.base import clone
@@ -67,6 +68,31 @@ def targets(columns, count, residuals=False):
         peers = {"scikit-learn": lambda: Y - peer.predict(X)}
         return Race(lambda: fit.residuals(X, Y), peers, against(Y - exact))
     return Race(lambda: fit.predict(X), {"scikit-learn": lambda: peer.predict(X)}, against(exact))
+
+
+@case("predict by 50 groups, 5e4 x 2", 1, 5 * 10**4, 2)
+@case("predict by 50 groups, 2e4 x 21", 1, 2 * 10**4, 21)
+def predictions_by_group(rows, columns):
+    """No library predicts from many fits, so the peer looks up each row's coefficients."""
+    X, y = inputs.problem(rows, columns, correlated=True)
+    labels = np.random.default_rng(1).integers(50, size=rows)
+    fits = lw.ols(X, y, by=labels)
+    keys, coef = pd.Index(fits.keys), fits.coef
+
+    def looked_up():
+        own = coef[keys.get_indexer(labels)]
+        return own[:, 0] + np.einsum("ij,ij->i", X, own[:, 1:])
+
+    return Race(lambda: fits.predict(X, by=labels), {"NumPy": looked_up}, against(looked_up()))
+
+
+@case("interval with HC1, 1e4 x 33", 1)
+def robust_intervals():
+    X, y = inputs.problem(10**4, 33, correlated=True)
+    fit, design = lw.ols(X, y, cov_type="hc1"), sm.add_constant(X)
+    model = sm.OLS(y, design).fit(cov_type="HC1", use_t=True)
+    peers = {"statsmodels": lambda: model.get_prediction(design).conf_int(obs=True)}
+    return Race(lambda: fit.interval(X), peers, against(peers["statsmodels"]()), needed=8)
 
 
 @case("diagnose 1e4 x 150", 1, 150)

@@ -185,7 +185,7 @@ def test_every_use_of_new_rows_refuses_a_file_in_other_units(frame, tmp_path):
         lagged.predict,
         partial(fit.margins, "a"),
     )
-    for use in uses:
+    for use in (*uses, lw.pcr("y ~ a", fitted, k=1).scores):
         use(fitted)
         with pytest.raises(lw.InputError, match="g/L"):
             use(other)

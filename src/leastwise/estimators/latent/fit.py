@@ -8,7 +8,6 @@ import numpy as np
 lazy import pandas as pd
 
 from leastwise.data.accepted import Data
-from leastwise.data.opening import open_with
 from leastwise.data.sources import fill_rows, in_blocks_for
 from leastwise.estimators.latent.spec import OnComponents
 from leastwise.fitting.options import fraction
@@ -164,4 +163,4 @@ class LatentFit(Fit):
         raise NotImplementedError
 
     def _opened(self, new: Data) -> Source:
-        return open_with(self.encoder, new, None, {}, "drop", responses=False)
+        return self.usage.new_rows(self.encoder, new, None, {}, responses=False)
