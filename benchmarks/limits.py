@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 import leastwise as lw
-from benchmarks import files, problems
+from benchmarks import files, lasso, problems
 from benchmarks.harness import Race, SelfTimed, best_time, case
 
 _SIDE = 2000  # Of matrices large enough for BLAS to reach its best rate.
@@ -33,10 +33,24 @@ def _race(ours, rows, columns):
 @case("limit of pls, 300 x 5000", 0, partial(lw.pls, k=20), 300, 5000)
 @case("limit of pls, 1e4 x 600", 0, partial(lw.pls, k=5), 10**4, 600)
 @case("limit of pls, 1e4 x 150", 0, partial(lw.pls, k=5), 10**4, 150)
+@case("limit of ridge, 1000 x 20000", 0, partial(lw.ridge, alpha=10.0), 1000, 20_000)
 @case("limit of ridge, 1e4 x 600", 0, partial(lw.ridge, alpha=1.0), 10**4, 600)
 @case("limit of ols, 1e6 x 100", 0, lw.ols, 10**6, 100)
 def fitting(estimator, rows, columns):
+    """A few components of PLS could do without the triangle. Its rank, `update` and the limits of
+    its distances could not, and they cannot wait, as a fit keeps no rows."""
     return _race(partial(estimator, *problems.noise(rows, columns)), rows, columns)
+
+
+@case("limit of the lasso, 2e4 x 1000", 0, 20_000, 1000, 100)
+def paths(rows, columns, count):
+    """Nearly every slope is freed, so each path factors XᵀX, checks every α, and is scored there."""
+    X, y = lasso.problem(rows, columns, 0.0)
+    alphas = np.abs((y - y.mean()) @ X).max() / rows * np.geomspace(1, 1e-3, count)
+    each_path = columns**3 / 6 + count * columns**2
+    products = rows * columns**2 / 2 + (1 + lasso.FOLDS) * each_path
+    ours = partial(lw.lasso, X, y, alpha=alphas, folds=np.arange(rows) % lasso.FOLDS)
+    return Race(ours, {"the products at BLAS's peak": _at_peak(products)}, lambda _: np.inf)
 
 
 @case("limit of diagnose, 1e4 x 600", 0, 600)
