@@ -115,7 +115,8 @@ def _special_jobs(few: pd.DataFrame, many: pd.DataFrame, folder: Path) -> list[J
     scattered = sparse.random_array((1000, 5000), density=0.005, rng=random, format="csr")
     long_indices, y = scattered[:, :30], many.y[:1000]
     long_indices.indices = long_indices.indices.astype(np.int64)
-    few.to_csv(folder / "few.csv", index=False)
+    # With a blank line at its end, the file's records need a scan of their own.
+    (folder / "few.csv").write_bytes(few.to_csv(index=False).encode() + b"\n")
     many.loc[: _MANY // 10, ["y", "x1", "x2"]].to_csv(folder / "many.csv", index=False)
     # With errors this uneven, York's objective may have several minima.
     uneven = {"sigma_x": {"x1": "exp(z)", "x2": "n"}, "sigma_y": "exp(-z)"}
