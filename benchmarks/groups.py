@@ -1,21 +1,22 @@
 """A fit for each group and each window, against polars-ds, polars-ols and statsmodels."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
 import leastwise as lw
 from benchmarks.harness import Race, against, case
+from benchmarks.sweep.inputs import problem
 
 _ROWS, _CHECKED = 2 * 10**6, 40
 
 
-def _frame(columns, groups=1, text=False):
+def _frame(rows, columns, groups=1, text=False, correlated=False):
     """The groups' rows are shuffled together."""
-    random = np.random.default_rng(groups)
-    X, g = random.normal(size=(columns, _ROWS)), random.permutation(_ROWS) % groups
-    names = [f"x{j}" for j in range(columns)]
-    y = X.sum(axis=0) + random.normal(size=_ROWS)
-    frame = pl.DataFrame({**dict(zip(names, X, strict=True)), "y": y, "g": g})
+    X, y = problem(rows, columns, correlated)
+    names, g = [f"x{j}" for j in range(columns)], np.random.default_rng(groups).permutation(rows)
+    frame = pl.DataFrame({**dict(zip(names, X.T, strict=True)), "y": y, "g": g % groups})
     if text:
         frame = frame.with_columns(pl.format("sensor {}", pl.col("g") + 10**6).alias("g"))
     return frame, names
@@ -63,8 +64,8 @@ def by_polars_ols(frame, names, errors):
     return frame.group_by("g").agg(fit=call), values
 
 
-def grouped(count, columns=5, errors=False, text=False):
-    frame, names = _frame(columns, count, text)
+def grouped(count, columns=5, errors=False, text=False, rows=_ROWS):
+    frame, names = _frame(rows, columns, count, text)
     formula, pick = f"y ~ {' + '.join(names)}", np.arange(min(count, _CHECKED))
     keys = frame["g"].unique().sort()[pick]
     few = frame.filter(pl.col("g").is_in(keys.implode()))
@@ -96,16 +97,16 @@ def rolling_polars_ols(frame, names, length):
     return frame.select(fit=call), pl.concat_list(pl.col("fit").struct.unnest())
 
 
-def windows(length, columns=5):
-    frame, names = _frame(columns)
+def windows(length, columns=5, rows=_ROWS, correlated=False):
+    frame, names = _frame(rows, columns, correlated=correlated)
     frame, formula = frame.drop("g"), f"y ~ {' + '.join(names)}"
-    pick = np.linspace(length, _ROWS - 1, _CHECKED).astype(int)
+    pick = np.linspace(length, rows - 1, _CHECKED).astype(int)
     expected = [_reference(frame[row + 1 - length : row + 1], names, False) for row in pick]
 
     def statsmodels():
         from statsmodels.regression.rolling import RollingOLS
 
-        X = np.c_[np.ones(_ROWS), frame[names].to_numpy()]
+        X = np.c_[np.ones(rows), frame[names].to_numpy()]
         return RollingOLS(frame["y"].to_numpy(), X, length).fit(params_only=True).params
 
     peers = {
@@ -126,5 +127,11 @@ case("by: 2e6 x 30, 10 groups", 1, 10, 30)(grouped)
 case("by: 2e6 x 2, 500,000 groups", 1, 500_000, 2)(grouped)
 case("by: 2e6 x 5, 20,000 text keys", 1, 20_000, 5, False, True)(grouped)
 case("by: 2e6 x 30, 20,000 groups", 1, 20_000, 30)(grouped)
+case("by: 2e5 x 40, 240 groups", 1, 240, 40)(partial(grouped, rows=2 * 10**5))
+case("by: 1e4 x 150, 3 groups", 1, 3, 150)(partial(grouped, rows=10**4))
+case("by: 1e4 x 20, 4 groups", 1, 4, 20)(partial(grouped, rows=10**4))
+case("by: 1e4 x 5, 2 groups", 1, 2)(partial(grouped, rows=10**4))
+case("window: 1e4 x 100, correlated", 1, 250, 100, 10**4, True)(windows)
+case("window: 1e4 x 20, 50 rows", 1, 50, 20, 10**4)(windows)
 case("window: 2e6 x 5, 250 rows", 6, 250)(windows)
 case("window: 2e6 x 5, 50,000 rows", 1, 50_000)(windows)
