@@ -136,6 +136,13 @@ def test_keys_of_any_type(labels, key, tmp_path):
         fits.predict(X)
 
 
+@pytest.mark.parametrize("labels", [[(1, "a"), (2, "b")], [b"a", b"b"]])
+def test_objects_find_the_groups_that_they_labelled(labels):
+    fits = lw.ols("y ~ z", DATA.assign(g=[labels[k == 2] for k in DATA.k.tolist()]), by="g")
+    assert fits[labels[1]].nobs == (DATA.k == 2).sum()
+    assert (3, "c") not in fits and b"c" not in fits
+
+
 @pytest.mark.parametrize("call", [lw.ols, lw.lad])
 def test_a_bad_group_is_nan_alone_with_its_reason(call):
     data = DATA.dropna().assign(w=1.0)
@@ -163,6 +170,23 @@ def test_a_bad_group_is_nan_alone_with_its_reason(call):
     assert np.isnan(fits.predict(new)).tolist() == [False, True, True, True, True]
 
 
+def test_a_solver_that_gives_up_on_one_group_does_not_stop_the_others(monkeypatch):
+    spec = type(lw.ols("y ~ x", DATA, cluster="firm").spec)
+    solve, fewest = spec.solve, DATA.g.value_counts().min()
+
+    def giving_up(self, source):
+        if source.rows == fewest:
+            raise ArithmeticError("No optimum was proven.")
+        return solve(self, source)
+
+    expected = lw.ols("y ~ x", DATA, by="g", cluster="firm").coef
+    monkeypatch.setattr(spec, "solve", giving_up)
+    with pytest.warns(lw.FitWarning, match="1 of 3 groups.*No optimum"):
+        fits = lw.ols("y ~ x", DATA, by="g", cluster="firm")
+    failed = DATA.groupby("g").size().to_numpy() == fewest
+    assert_array_equal(fits.coef, np.where(failed[:, None], np.nan, expected))
+
+
 def test_a_collinear_group_of_arrays_predicts_as_its_own_fit_does():
     X, by = DATA[["z", "firm", "w"]].to_numpy(), DATA.g.to_numpy()
     fitted = np.column_stack(
@@ -180,6 +204,14 @@ def test_fixed_effects_within_groups():
     alone = lw.ols("y ~ x | k", rows := DATA[DATA.g == "b"], cluster="firm")
     pd.testing.assert_frame_equal(fits.table().loc["b"], alone.table())
     assert_allclose(fits.predict(DATA)[rows.index], alone.predict(rows))
+
+
+@pytest.mark.parametrize(("call", "options"), [(lw.ridge, {"alpha": 1}), (lw.bayes, {})])
+def test_a_term_that_the_effects_absorb_in_one_group_has_a_reason(call, options):
+    data = DATA.assign(z=DATA.z.where(DATA.g != "b", DATA.firm / 3))
+    fits = call("y ~ x + z | firm", data, by="g", **options)
+    assert np.isnan(fits.coef[:, -1]).tolist() == [False, True, False]
+    assert ["dropped" in reason for reason in fits.reasons] == [False, True, False]
 
 
 def test_levels_come_from_all_rows_and_lags_from_the_group():

@@ -199,13 +199,17 @@ class Keys:
         ):
             gaps = np.abs(levels - value)
             return int(gaps.argmin()) if gaps.min() <= _KEY_ROUNDING * abs(float(value)) else -1
-        if np.ndim(value) or pd.isna(value):
+        if isinstance(value, tuple | bytes) and levels.dtype == object and str(value) in levels:
+            value = str(value)  # Such objects are labels by their text.
+        if isinstance(value, tuple) or np.ndim(value) or pd.isna(value):
             return -1
         return int(self._codes(part, _plain(from_arrays("key", [np.array([value])])))[0])
 
     def place(self, key: object) -> int | None:
         """Where a key is, if it is one of these."""
         parts = key if isinstance(key, tuple) else (key,)
+        if len(self.names) == 1 and len(parts) > 1:  # A column of tuples.
+            parts = (key,)
         if len(parts) != len(self.names):
             return None
         codes = tuple(self._code(j, value) for j, value in enumerate(parts))

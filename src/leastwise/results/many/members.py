@@ -101,7 +101,7 @@ class Model(NamedTuple):
         try:
             solution = solve(source)
             return self.fit(solution, ranges_of(encoder, source, solution))
-        except InputError as error:
+        except (InputError, ArithmeticError) as error:  # The latter if a solver gives up.
             nobs = int(source.per_row(_copies).sum())
             return self.no_fit(Note(str(error), warns=True) if nobs else NO_ROWS, nobs)
 
@@ -169,9 +169,11 @@ def _reason(fit: Fit) -> Note:
         if np.isnan(solution.coef[:, solution.aliased]).all():
             return DROPPED
         return TOO_FEW if solution.tally.rows <= fit.rank else COLLINEAR
-    return next(
-        (note for note in solution.notes if note.warns), NO_FREEDOM if fit._df == 0 else FITTED
-    )
+    if warning := next((note for note in solution.notes if note.warns), None):
+        return warning
+    if solution.effects is not None and np.isnan(solution.coef[:, 1:]).any():  # Absorbed by them.
+        return DROPPED
+    return NO_FREEDOM if fit._df == 0 else FITTED
 
 
 def blank_figures(model: Model, count: int, df_by_term: bool = False) -> Figures:
