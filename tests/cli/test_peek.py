@@ -44,3 +44,9 @@ def test_predict_says_what_it_left_out(shell, outcome_of):
     shell("ols", "y ~ x", "rows.csv", "--save", "model.json")
     _, out, err = outcome_of("predict", "model.json", "rows.csv")
     assert len(out.splitlines()) == 4 and "ends after 3 rows" in err
+
+
+def test_a_value_may_start_with_a_minus_and_may_not_be_left_out(shell):
+    Path("coded.csv").write_text("x,y\n1,2\n2,-999\n3,5\n")
+    assert "2 to 5" in shell("peek", "coded.csv", "--na", "-999")
+    assert "requires an argument" in shell("peek", "coded.csv", "--na", status=2)

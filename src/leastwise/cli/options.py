@@ -165,7 +165,7 @@ class Declared(click.Option):
         super().__init__(
             [flag(option.name), *filter(None, [option.short])],
             type=str if isfunction(kind) else kind,
-            is_flag=kind is bool,
+            is_flag=kind is bool or None,  # False would let the value be left out.
             # Every value is gathered, or a second one would replace the first without a word.
             multiple=kind is not bool,
             help=option.help,
