@@ -177,7 +177,16 @@ class Keys:
         found = map(level_finder(_as_levels(levels)), _as_levels(values))
         return np.array([-1 if place is None else place for place in found], np.int64)
 
+    @cached_property
+    def _by_level(self) -> Array:
+        """For keys of one part: the place of each level, and then -1 for a value that is none."""
+        places = np.full(len(self.levels[0]) + 1, -1)
+        places[self.codes[0]] = np.arange(len(self))
+        return places
+
     def _places(self, codes: Sequence[Array]) -> Array:
+        if len(codes) == 1:  # Making a MultiIndex takes as long as predicting thousands of rows.
+            return self._by_level[codes[0]]
         return self._combinations.get_indexer(pd.MultiIndex.from_arrays(codes))
 
     def find(self, labels: Labels) -> Array:
