@@ -184,6 +184,8 @@ def test_every_use_of_new_rows_refuses_a_file_in_other_units(frame, tmp_path):
         groups.residuals,
         lagged.predict,
         partial(fit.margins, "a"),
+        fit.check,
+        fit.plot,
     )
     for use in (*uses, lw.pcr("y ~ a", fitted, k=1).scores):
         use(fitted)

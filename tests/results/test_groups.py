@@ -214,6 +214,17 @@ def test_a_term_that_the_effects_absorb_in_one_group_has_a_reason(call, options)
     assert ["dropped" in reason for reason in fits.reasons] == [False, True, False]
 
 
+@pytest.mark.parametrize(("rows", "count"), [(30, 3), (9000, 3), (200, 20)])
+def test_no_fit_at_all_is_an_error_for_groups_of_any_size_and_number(rows, count):
+    x, groups = np.arange(rows) % 7.0, np.arange(rows) % count
+    X, y = np.c_[x, 2 * x], np.sin(np.arange(rows))
+    with pytest.raises(lw.InputError, match=r"No group can be fitted.*collinear"):
+        lw.ols(X, y, by=groups, collinear="raise")
+    for weight, cause in (0.0, "row"), (1e-170, "limits of float64"):
+        with pytest.raises(lw.InputError, match=f"No group can be fitted.*{cause}"):
+            lw.ols(x, y, by=groups, weights=np.full(rows, weight))
+
+
 def test_levels_come_from_all_rows_and_lags_from_the_group():
     data = DATA.dropna().assign(t=lambda frame: frame.groupby("g").cumcount())
     fits = lw.ols("y ~ lag(x) + C(k)", data, by="g", time="t")

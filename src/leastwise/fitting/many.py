@@ -47,13 +47,18 @@ def _names(model: Model) -> list[str]:
     return [own if isinstance(own, str) else name for own, name in zip(given, plain, strict=True)]
 
 
+def _unless_all_fail(members: Members, groups: Groups) -> Members:
+    """If no group has a fit, the cause is seldom in the groups, and so is an error."""
+    if all(isinstance(members.fit(place), NoFit) for place in range(len(groups.keys))):
+        first, cause = ByGroup(groups.keys).label(0), members.fit(0).solution.notes[0].text
+        raise InputError(f"No group can be fitted. At {first}: {cause}")
+    return members
+
+
 def _one_by_one(model: Model, groups: Groups, solve: Solver) -> Members:
     with serial_blas:
         fits = [*model.fit_groups(groups, np.arange(len(groups.keys)), solve)]
-    if all(isinstance(fit, NoFit) for fit in fits):  # The cause is then seldom in the groups.
-        first = ByGroup(groups.keys).label(0)
-        raise InputError(f"No group can be fitted. At {first}: {fits[0].solution.notes[0].text}")
-    return Listed(model, fits)
+    return _unless_all_fail(Listed(model, fits), groups)
 
 
 def _seen(problem: Problem, records: Floats, rows: Gathered, places: Array | slice) -> Floats:
@@ -68,11 +73,12 @@ def _from_sums(model: Model, groups: Groups, sums: Sums) -> Members:
     if problem.robust or members.is_too_exact:
         members = replace(members, seen=groups.total(partial(_seen, problem, sums.records)))
     (places,) = (members.figures.verdicts == outcome.IN_DOUBT).nonzero()
-    if not len(places):
-        return members
-    with serial_blas:
-        fits = [*model.fit_groups(groups, places, model.spec.solve)]
-    return replace(members, redone=dict(zip(places.tolist(), fits, strict=True)))
+    if len(places):
+        with serial_blas:
+            fits = [*model.fit_groups(groups, places, model.spec.solve)]
+        members = replace(members, redone=dict(zip(places.tolist(), fits, strict=True)))
+    some_fitted = (members.figures.verdicts == outcome.FITTED).any()  # Making a `Fit` takes longer.
+    return members if some_fitted else _unless_all_fail(members, groups)
 
 
 def _suits_sums(source: Source, groups: int, is_robust: bool) -> bool:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leastwise.data.opening import open_with
 from leastwise.kernels.arrays import EPSILON
 from leastwise.results.asfitted import as_fitted, plane_as_fitted
 from leastwise.results.checks.noise import breusch_pagan, jarque_bera, power_sums
@@ -105,7 +104,7 @@ def checks_of(fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]) ->
             "check needs a least-squares fit with more rows than terms, and not an iterative one. "
             "Use ols, or plot(data, kind='residuals')."
         )
-    source = open_with(fit.encoder, data, y, own_row_options(fit, options), "drop", responses=True)
+    source = fit.usage.new_rows(fit.encoder, data, y, own_row_options(fit, options), responses=True)
     given, found = source.keeping(), []
     source, plane = as_fitted(fit, given), plane_as_fitted(fit)
     levels = np.abs(solution.plane.origin[-len(fit.targets) :])

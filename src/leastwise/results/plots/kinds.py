@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from leastwise.data.opening import open_with
 from leastwise.results.curves import input_column, response_column
 from leastwise.results.plots.rows import open_rows
 from leastwise.results.statistics import Statistics
@@ -77,7 +76,7 @@ def draw(
     kind, page.data = kind or names[0], data
     drawing = offered[kind]
     if not drawing.needs_response and y is None and not options:
-        rows = open_with(fit.encoder, data, None, {}, "drop", responses=False)
+        rows = fit.usage.new_rows(fit.encoder, data, None, {}, responses=False)
         return _drawn(kind, drawing, page, rows)
     wanted = drawing.needs_rows or data is None or options  # Opening also checks them.
     return _drawn(kind, drawing, page, open_rows(fit, data, y, options) if wanted else None)

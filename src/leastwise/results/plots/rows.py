@@ -10,7 +10,6 @@ import numpy as np
 from leastwise.covariance.leverage import read_leverage
 from leastwise.data.formula.design import OFFSET, Design
 from leastwise.data.formula.inverse import Step, undo
-from leastwise.data.opening import open_with
 from leastwise.data.rowoptions import given, is_extra
 from leastwise.data.sources import TableSource
 from leastwise.data.table import PASSED_OVER, Table
@@ -177,4 +176,4 @@ def open_rows(fit: Statistics, data: Any, y: Any, options: Mapping[str, Any]) ->
         {"folds": 0} | options, same_rows=True, known_noise=fit.spec.known_noise
     )
     del options["folds"]
-    return open_with(fit.encoder, data, y, options, "drop", responses=True)
+    return fit.usage.new_rows(fit.encoder, data, y, options, responses=True)
