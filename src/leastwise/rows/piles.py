@@ -132,8 +132,9 @@ def sums_of_block(
 
     if is_lone and block.rows * size * (size - targets) > _SHARED_WORK:
         middle = block.rows // 16 * 8
-        gaps, halves = zip(*run_all(read, [(0, middle), (middle, block.rows)]), strict=True)
-        broken, sums = sum(gaps), merged_sums(size, *halves, np.arange(2 * count) % count, count)
+        (early, first), (late, second) = run_all(read, [(0, middle), (middle, block.rows)])
+        broken = early + late
+        sums = merged_sums(size, first, second, np.arange(2 * count) % count, count)
     else:
         broken, sums = read((0, block.rows))
     return tuple(block.audit() if broken else ()), sums
