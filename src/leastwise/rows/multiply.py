@@ -7,9 +7,10 @@ from numba import uintp
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import early_kernel, inline, routine, variable
-from leastwise.kernels.memory import FLOAT64, copy_transposed
+from leastwise.kernels.memory import FLOAT64, copy_transposed, prefetch
 from leastwise.kernels.simd import LANES, Vector, fma, load, splat, store
 from leastwise.kernels.tiles import TILE, whole_tiles
+from leastwise.rows.ahead import blank_shares, share_out, to_fetch
 from leastwise.rows.block import Block
 from leastwise.rows.layout import layout_of
 from leastwise.rows.panel import SKEW, aligned, load_panel, scratch_panel
@@ -23,6 +24,10 @@ RUN = 48  # Rows that share each reading of a tile, and that stay in the second-
 _PANEL_ROWS = 2 * RUN
 # Past this many inputs a strip leaves the first-level cache, and repacking pays.
 MOST_INPUTS = 160
+# Each column of the next panel is fetched in so many turns, of so many cache lines.
+_TURNS = _PANEL_ROWS // STRIP // TILE
+_FETCHES = _PANEL_ROWS // 8 // _TURNS
+_FEWEST_TO_FETCH = 40  # With fewer inputs, a turn's products are too few to hide it.
 _BAND = 128  # Outputs for each call of BLAS, and for a result that stays in the cache.
 
 
@@ -136,9 +141,12 @@ def _sum_squares(
     tiles: Floats,
     depths: Array,
     strips: Floats,
+    shares: Array,
+    later: int,
 ) -> None:
-    """Leave each row's sum of squared outputs in the panel's last column."""
-    inputs, sums, zero = tiles.shape[1], panel.shape[0] - 1, splat(0.0)
+    """Leave each row's sum of squared outputs in the panel's last column. Meanwhile, fetch the
+    panel that starts at row `later`."""
+    inputs, sums, zero, turn = tiles.shape[1], panel.shape[0] - 1, splat(0.0), 0
     for start in range(0, rows, RUN):
         count = RUN // STRIP if start + RUN <= rows else (rows - start - 1) // STRIP + 1
         centre_run(panel, start, count, inputs, origin, mean, strips)
@@ -146,6 +154,11 @@ def _sum_squares(
             store_strip(panel, sums, start + n * STRIP, (zero, zero, zero))
         for b in range(tiles.shape[0]):
             for n in range(count):
+                if inputs >= _FEWEST_TO_FETCH:
+                    address, stride = to_fetch(shares, turn, _TURNS, later, _FETCHES * LANES)
+                    for line in range(_FETCHES):
+                        prefetch(address + line * stride)
+                    turn += 1
                 outputs = tile_times_strip(tiles, b, depths[b], strips, n * inputs, 0)
                 squares = load_strip(panel, sums, start + n * STRIP)
                 squares = _add_squares(_add_squares(squares, outputs[0]), outputs[1])
@@ -164,13 +177,15 @@ def _write_lengths(
     tiles: Floats,
     depths: Array,
     constant: float,
+    shares: Array,
     out: Floats,
 ) -> None:
     rows, sums = out.shape[0], panel.shape[0] - 1
+    share_out(table, rows, variable(_PANEL_ROWS), shares)
     for start in range(0, rows, _PANEL_ROWS):
         count = _PANEL_ROWS if start + _PANEL_ROWS < rows else rows - start
         load_panel(table, weights, start, count, panel)
-        _sum_squares(panel, count, origin, mean, tiles, depths, strips)
+        _sum_squares(panel, count, origin, mean, tiles, depths, strips, shares, start + _PANEL_ROWS)
         for i in range(count):
             out[start + i] = constant + panel[sums, i] if panel[0, i] > 0 else np.nan
 
@@ -209,7 +224,7 @@ class Lengths:
     def __call__(self, block: Block) -> Floats:
         layout, out = layout_of(block), np.empty(block.rows)
         panel, strips = panel_and_strips(layout.width, len(self.matrix))
-        product = self.origin, self.mean, *self.packed, self.constant
+        product = self.origin, self.mean, *self.packed, self.constant, blank_shares(layout.width)
         _write_lengths(layout.table, layout.weights, panel, strips, *product, out)
         return out
 
