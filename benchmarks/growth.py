@@ -145,6 +145,7 @@ CALLS: dict[str, tuple[int, Builder]] = {
         f"targets: {name}": (20, by_targets(estimator, **options))
         for name, (estimator, options) in _ESTIMATORS.items()
     },
+    "targets: ols": (200, by_targets(lw.ols)),  # Twenty would stay in the cache, and 200 not.
     "targets: clustered": (20, by_targets(lw.ols, cluster=_labels(10**4, 50))),
     "targets: effects": (20, by_targets(lw.ols, absorb=_labels(10**4, 500))),
     "targets: by": (5, by_targets(lw.ols, by=_labels(10**4, 100))),
