@@ -124,20 +124,14 @@ def residual_of(problem: Problem, tile: Tile, t: int) -> Vector:
 
 
 @inline
-def whitened_at(tile: Tile, j: int) -> Vector:
-    """Element j of z = D^-½ L⁻¹ x, for the row that was fetched."""
-    z = splat(0.0)
-    for k in range(j + 1):
-        z = fma(get(tile.inverse, j, k), get(tile.row, 0, k), z)
-    return z * get(tile.row, ROOTS, j)
-
-
-@inline
-def _whiten(problem: Problem, tile: Tile) -> Vector:
-    """Put z in the tile, and return ‖z‖²."""
+def whiten(problem: Problem, tile: Tile) -> Vector:
+    """z = D^-½ L⁻¹ x, and ‖z‖²."""
     length = splat(0.0)
     for j in range(problem.terms):
-        z = whitened_at(tile, j)
+        z = splat(0.0)
+        for k in range(j + 1):
+            z = fma(get(tile.inverse, j, k), get(tile.row, 0, k), z)
+        z = z * get(tile.row, ROOTS, j)
         put(tile.row, WHITENED, j, z)
         length = fma(z, z, length)
     return length
@@ -171,7 +165,7 @@ def revisit(problem: Problem, tile: Tile, rows: Rows, spans: Array) -> None:
         _add(tile, VISITED, is_less(splat(0.0), weight), one)
         share = weight / count
         if problem.robust:
-            freedom = one - share * _whiten(problem, tile)
+            freedom = one - share * whiten(problem, tile)
             _add(tile, LONE, is_less(freedom, slack), one)
             for _ in range(problem.power):
                 share = share / freedom

@@ -23,7 +23,14 @@ from leastwise.kernels.simd import Vector, fma, greater, root
 from leastwise.kernels.wide import WIDE, load, splat, store
 from leastwise.linalg.many.factoring import CLEARLY_REAL
 from leastwise.linalg.many.outcome import NINE_DIGITS, Outcome, write
-from leastwise.linalg.many.revisit import ROOTS, fetch, prepare_whitening, residual_of, whitened_at
+from leastwise.linalg.many.revisit import (
+    ROOTS,
+    WHITENED,
+    fetch,
+    prepare_whitening,
+    residual_of,
+    whiten,
+)
 from leastwise.linalg.many.sweeping import Windows
 from leastwise.linalg.many.tile import (
     AMPLIFICATION,
@@ -121,6 +128,7 @@ def _measure_edge(problem: Problem, tile: Tile, rows: Rows, room: Room, edge: in
     terms, weight = problem.terms, fetch(problem, tile, rows, room.spans, variable(0))[0]
     scale = root(weight)
     put(room.tallies, edge, _WEIGHT, weight)
+    put(room.tallies, edge, _LEVERAGE, weight * whiten(problem, tile))
     for t in range(problem.targets):
         miss, away = scale * residual_of(problem, tile, t), get(tile.row, 0, terms + t)
         if problem.intercept:
@@ -129,16 +137,16 @@ def _measure_edge(problem: Problem, tile: Tile, rows: Rows, room: Room, edge: in
         put(room.tallies, edge, _tally_at(t, _MISS), miss * miss)
         put(room.tallies, edge, _tally_at(t, _SHIFT), weight * away)
         put(room.tallies, edge, _tally_at(t, _SPREAD), weight * away * away)
-    influences, leverage = room.influences, splat(0.0)
-    for j in range(terms):  # Each row of L⁻¹ is used twice while it is in the cache.
-        z = scale * whitened_at(tile, j)
+    for j in range(terms):
+        z = scale * get(tile.row, WHITENED, j)
         put(room.whitened, edge, j, z)
-        put(influences, edge, j, splat(0.0))
-        leverage, pull = fma(z, z, leverage), z * get(tile.row, ROOTS, j)
-        for k in range(j + 1):
+        put(tile.row, WHITENED, j, z * get(tile.row, ROOTS, j))
+    for k in range(terms):
+        influence = splat(0.0)
+        for j in range(k, terms):
             own = get(tile.facts, LEVER, j) if k < problem.intercept else get(tile.inverse, j, k)
-            put(influences, edge, k, fma(own, pull, get(influences, edge, k)))
-    put(room.tallies, edge, _LEVERAGE, leverage)
+            influence = fma(own, get(tile.row, WHITENED, j), influence)
+        put(room.influences, edge, k, influence)
 
 
 @routine
