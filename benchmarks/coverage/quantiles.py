@@ -27,6 +27,23 @@ def fanning(random, q, rows):
     return pd.DataFrame({"x": x, "y": (random.normal(size=rows) - stats.norm.ppf(q)) * x})
 
 
+def far_row(random, q, rows):
+    x = np.r_[1e4, random.uniform(1, 3, rows - 1)]
+    return pd.DataFrame({"x": x, "y": (random.normal(size=rows) - stats.norm.ppf(q)) * x})
+
+
+def widely_fanning(random, q, rows):
+    x = random.lognormal(sigma=2.5, size=rows)
+    return pd.DataFrame({"x": x, "y": (random.normal(size=rows) - stats.norm.ppf(q)) * x})
+
+
+def levels(random, rows, count):
+    """x marks one level, and g has the others."""
+    level = np.arange(rows) % count
+    g = np.where(level == 1, 0, level)
+    return pd.DataFrame({"x": 1.0 * (level == 1), "g": g, "y": random.normal(size=rows)})
+
+
 def ours(data, q, **options):
     return lw.quantile("y ~ x", data, q=q, **options).confint()[1]
 
@@ -52,6 +69,20 @@ def design(name, draw, q, rows):
     )
 
 
+def dummies(q, rows, count):
+    def theirs(data):
+        design = np.c_[data.x, pd.get_dummies(data.g, dtype=float).iloc[:, 1:]]
+        return sm.QuantReg(data.y.to_numpy(), sm.add_constant(design)).fit(q).conf_int()[1]
+
+    return Design(
+        f"quantile {q}, {rows} rows, {count} levels",
+        partial(levels, rows=rows, count=count),
+        lambda data: lw.quantile("y ~ x + C(g)", data, q=q).confint()[1],
+        theirs,
+        f"summary(quantreg::rq(y ~ x + factor(g), {q}, d), alpha = 0.05)$coefficients[2, 2:3]",
+    )
+
+
 def clustered(name, **options):
     return Design(f"median, {name}", partial(one_way, **options), partial(ours, q=0.5, cluster="g"))
 
@@ -62,6 +93,11 @@ DESIGNS = [
     design("a tenth five times as noisy", noisy_tenth, 0.5, 200),
     design("a tenth five times as noisy", noisy_tenth, 0.9, 500),
     design("noise in proportion to x", fanning, 0.75, 200),
+    design("noise in proportion to an x over six orders", widely_fanning, 0.5, 200),
+    design("noise in proportion to x, one row far out", far_row, 0.5, 200),
+    design("even noise", even, 0.05, 50),
+    dummies(0.2, 30, 10),
+    dummies(0.95, 100, 10),
     clustered("5 of 50 clusters treated", sizes=[20] * 50, treated=5),
     clustered("one of 50 clusters has half the rows", sizes=[490] + [10] * 49),
 ]

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import leastwise as lw
+from leastwise.estimators.quantile import pinball
 
 
 def covered(fits):
@@ -32,6 +33,80 @@ def test_a_few_dozen_rows_are_covered_without_waste(rows):
     share, half = covered(lw.lad(X, y) for y in random.normal(size=(500, rows)))
     true = np.sqrt(np.pi / 2 * np.linalg.inv(np.cov(X.T) * (rows - 1))[0, 0])
     assert share >= 0.92 and half <= 1.15 * stats.t.ppf(0.975, rows - 3) * true
+
+
+@pytest.mark.parametrize(("rows", "levels", "q"), [(30, 10, 0.2), (100, 10, 0.95)])
+def test_the_tails_of_small_levels_are_covered_without_waste(rows, levels, q):
+    X = np.arange(rows)[:, None] % levels == np.arange(1, levels)
+    noise = np.random.default_rng(0).normal(size=(100, rows))
+    low, high = np.array([lw.quantile(X, y, q=q).confint()[1:] for y in noise]).T
+    true = np.sqrt(2 * q * (1 - q) * levels / rows) / stats.norm.pdf(stats.norm.ppf(q))
+    assert np.mean((low < 0) & (high > 0)) >= 0.92
+    assert np.median(high - low) / 2 <= 1.5 * 1.96 * true
+
+
+def test_a_plane_on_the_outermost_rows_covers_its_level():
+    random = np.random.default_rng(0)
+    X, noise = random.normal(size=(20, 5)), random.normal(size=(200, 20)) - stats.norm.ppf(0.05)
+    low, high = np.array([lw.quantile(X, y, q=0.05).confint()[0] for y in noise]).T
+    assert np.mean((low < 0) & (high > 0)) >= 0.92
+
+
+@pytest.mark.parametrize(("rows", "q"), [(40, 0.5), (500, 0.5), (200, 0.1)])
+@pytest.mark.parametrize("kind", ["one far row", "six orders"])
+def test_noise_that_grows_with_extreme_leverage_is_covered(kind, rows, q):
+    def fit(random):
+        far = np.r_[1e5, random.uniform(1, 3, rows - 1)]
+        x = far if kind == "one far row" else random.lognormal(sigma=2.5, size=rows)
+        return lw.quantile(x, (random.normal(size=rows) - stats.norm.ppf(q)) * x, q=q)
+
+    assert covered(map(fit, np.random.default_rng(0).spawn(100)))[0] >= 0.92
+
+
+def test_errors_of_a_handful_of_rows_stay_near_the_noise():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(8, 3))
+    ratios = [lw.lad(X, y).se / lw.ols(X, y).se for y in random.normal(size=(200, 8))]
+    assert np.min(ratios) > 0.5 and np.max(ratios) < 10
+
+
+def awkward(kind, random):
+    """Designs whose errors are the most easily swayed. The last three have many optima."""
+    rows = {"tiny": 7, "sampled": 400}.get(kind, 24)
+    X, y = random.normal(size=(rows, 3)), random.normal(size=rows)
+    if kind == "far row":
+        X[0] *= 1e3
+    elif kind == "two-way":
+        X = 1.0 * (X > 0)
+    elif kind != "tiny":
+        X = np.eye(4)[np.arange(rows) % 4, kind == "sampled" :]
+    return X, y
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+@pytest.mark.parametrize("q", [0.5, 0.75])
+@pytest.mark.parametrize("kind", ["tiny", "far row", "two-way", "every level", "sampled"])
+def test_awkward_fits_ignore_order_units_offsets_containers_and_last_bits(kind, q, monkeypatch):
+    for random in np.random.default_rng(0).spawn(5):
+        X, y = awkward(kind, random)
+        order, units = random.permutation(len(y)), 10 ** random.uniform(-3, 3, X.shape[1])
+        frame = pd.DataFrame(X).add_prefix("x").assign(y=y)
+        cases = [
+            (X[order], y[order], 1, 0),
+            (X * units, y * 0.37, 0.37, 0),
+            (X + 7.3, y + 11, 1, 11),
+            (X * (1 + 2e-16 * random.integers(-1, 2, X.shape)), np.nextafter(y, 0), 1, 0),
+        ]
+        wanted = lw.quantile("y ~ .", frame, q=q).interval(frame, kind="confidence")
+        with monkeypatch.context() as patch:
+            if kind == "sampled":
+                patch.setattr(pinball, "is_direct", lambda *_: False)
+            for own, target, unit, offset in cases:
+                fit = lw.quantile(own, target, q=q)
+                found = (np.asarray(fit.interval(own, kind="confidence")) - offset) / unit
+                rows = order if own is cases[0][0] else slice(None)
+                assert np.isfinite(found).all()
+                assert_allclose(found, np.asarray(wanted)[rows], rtol=1e-6, atol=1e-6)
 
 
 def test_engel_errors_are_smooth_in_q(dataset):

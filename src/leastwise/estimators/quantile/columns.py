@@ -3,8 +3,6 @@
 A matrix of `columns` has a row for each term, padded with zeros to whole vectors.
 """
 
-import math
-
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import inline, routine
 from leastwise.kernels.simd import LANES, add_totals, fma, load, splat, store, total
@@ -100,19 +98,3 @@ def write_products(columns: Floats, roots: Floats, row: int, panel: Floats, out:
         for a in range(0, terms, TILE):
             for b in range(0, a + 1, TILE):
                 add_products(panel, a, b, count, out, a, b)
-
-
-@routine
-def factor_with_ridge(square: Floats, terms: int, ridge: float, ridge_of_trace: float) -> None:
-    """Cholesky's factor of a lower triangle, in place, after adding these shares of each diagonal
-    entry and of their sum. One more row, a right-hand side, is solved with it on the way."""
-    trace = 0.0
-    for a in range(terms):
-        trace += square[a, a]
-    for b in range(terms):
-        square[b, b] += ridge * square[b, b] + ridge_of_trace * trace
-        for a in range(b, terms + 1):
-            left = square[a, b]
-            for j in range(b):
-                left -= square[a, j] * square[b, j]
-            square[a, b] = math.sqrt(left) if a == b else left / square[b, b]

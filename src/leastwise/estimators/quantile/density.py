@@ -8,6 +8,7 @@ densities of `scarce`, and so does every term of a small fit.
 import math
 from functools import partial
 from operator import add
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -41,10 +42,10 @@ _FEW_ROWS, _ENOUGH_ROWS = 25, 45
 # Up to this many rows, `scarce` is given them all. Past it, it gets those of a leverage that leaves
 # fewer than `_RARE_ROWS` in the kernel, and that is `_RARE_LEVERAGE` times the average or more.
 _SMALL, _RARE_ROWS, _RARE_LEVERAGE = 5000, 100, 1.5
-# A density that rests on m rows is lowered by this over m, and more in the tails, as t would widen
-# an interval.
-_CAUTION = 1.5
 _FEWEST_ROWS = 2.5  # With fewer, and no model, the kernel is not used at all.
+# Beyond a plane on the outermost rows lies about this share of the noise, for each term per row.
+_OUTERMOST = 0.75
+_NORMAL = NormalDist()
 
 
 class Curvature(NamedTuple):
@@ -55,6 +56,18 @@ class Curvature(NamedTuple):
     blind: Floats | None
 
 
+class Modelled(NamedTuple):
+    """Some rows' part in H, by `scarce`, and the directions of any that are `alone` in theirs.
+
+    The doubt about far rows is a `widening` of H⁻¹. As a lower density, it would magnify the noise in
+    the rest of H, and spread to terms that those rows do not decide.
+    """
+
+    hessian: Floats
+    widening: Floats | None
+    alone: list[Floats]
+
+
 class _Near(NamedTuple):
     """The rows in the kernel, and their H. Densities are in units of one over the mean absolute residual."""
 
@@ -62,6 +75,7 @@ class _Near(NamedTuple):
     leverages: Floats
     copies: Floats
     heights: Floats  # w·f(0) for one copy.
+    seen: Floats  # The same, without the average that a row which fixes the plane is given.
     hessian: Floats
     inverted: Inverted | None  # None unless H is known in every direction.
 
@@ -125,21 +139,22 @@ def _by_kernel(problem: Problem, optimum: Optimum, unit: float) -> _Near | None:
         return None
     (terms, weights, leverages), narrowing = _described(problem, optimum.band, inside), np.ones(1)
     for _ in range(_ADAPTATIONS):
-        heights = 0.75 * np.maximum(1 - (sizes / narrowing) ** 2, 0.0) / narrowing
-        heights *= 1 - drawn / copies
-        heights += (heights @ copies) / (problem.tally.nobs - rank) * drawn / copies
+        seen = (
+            0.75 * np.maximum(1 - (sizes / narrowing) ** 2, 0.0) / narrowing * (1 - drawn / copies)
+        )
+        heights = seen + (seen @ copies) / (problem.tally.nobs - rank) * drawn / copies
         heights *= weights * (unit / width)
         found = inverted(hessian := hessian_of(terms, heights * copies))
         if found is None or found.unknown is not None:
-            return _Near(terms, leverages, copies, heights, hessian, None)
-        if not problem.whitening.intercept:
+            found = None
+        if found is None or not problem.whitening.intercept:
             break
         # Under a linear quantile model 1/f is linear too, and H⁻¹ gives its coefficients.
         spreads = (found.inverse[0] * (hessian[0, 0] / found.size)) @ terms[:, : len(inside)]
         if spreads.min() > _QUIET:
             break
         narrowing = np.clip(spreads / _QUIET, _NARROWEST, 1.0)
-    return _Near(terms, leverages, copies, heights, hessian, found)
+    return _Near(terms, leverages, copies, heights, seen * weights * (unit / width), hessian, found)
 
 
 def _least_support(rows: _Near, inverse: Floats, contrasts: Floats) -> float:
@@ -160,44 +175,24 @@ def _read_rare(block: Block, least: float) -> list[Sample]:
     return [gather(block, np.flatnonzero(reach >= math.sqrt(least))).kept()]
 
 
-@kernel
-def _write_heights(
-    rows: tuple[Floats, Floats, Floats], scale: float, q: float, rank: int, n: int, heights: Floats
-) -> float:
-    """Each row's cautious w·f(0), times a `scale`. Returns the highest leverage."""
-    (densities, weights, leverages), tail, highest = rows, 1 / (4 * q * (1 - q)), 0.0
-    for i in range(heights.shape[0]):
-        rarity = tail * max(leverages[i] - rank / n, 0.0) + (tail - 1) / n
-        heights[i] = weights[i] * (densities[i] * scale) / (1 + _CAUTION * rarity)
-        highest = max(highest, leverages[i])
-    return highest
-
-
-def modelled_hessian(
-    rows: tuple[Floats, Floats, Floats],
-    residuals: Floats,
-    q: float,
-    n: int,
-    scale: float,
-    full_leverage: float,
-) -> tuple[Floats, list[Floats]] | None:
-    """H times a `scale` for some of n rows, as `describe` gives them, and the directions of any that
-    are alone in theirs."""
-    terms, weights, leverages = rows
-    densities = scarce_densities(terms, residuals, weights, leverages, q)
-    if densities is None:
+def modelled(
+    rows: tuple[Floats, Floats, Floats], residuals: Floats, q: float, n: int, full_leverage: float
+) -> Modelled | None:
+    """For some of n rows, as `describe` gives them. None if they show no density."""
+    if not (found := scarce_densities(rows, residuals, q, n, full_leverage)):
         return None
-    given, heights, alone = (densities, weights, leverages), np.empty(len(residuals)), []
-    if _write_heights(given, scale, q, len(terms), n, heights) > full_leverage:
+    (terms, weights, leverages), (densities, hidden), alone = rows, found, []
+    if leverages[leverages.argmax()] > full_leverage:
         lone = terms[:, np.flatnonzero(leverages > full_leverage)]
         alone.append(lone / lengths_of(lone))
-    return hessian_of(terms, heights), alone
+    widening = None if hidden is None else hessian_of(terms, hidden * weights)
+    return Modelled(hessian_of(terms, densities * weights), widening, alone)
 
 
 def _by_model(
-    problem: Problem, found: Proven, least: float, scale: float, full_leverage: float
-) -> tuple[Floats, list[Floats]] | None:
-    """The `modelled_hessian` of the rows whose leverage is `least` or more, with each copy apart."""
+    problem: Problem, found: Proven, least: float, full_leverage: float
+) -> Modelled | None:
+    """The model of the rows whose leverage is `least` or more, with each copy apart."""
     tally = problem.tally
     if problem.direct:
         rows, residuals = found.optimum.band, found.optimum.residuals
@@ -215,7 +210,19 @@ def _by_model(
     if tally.nobs > tally.rows:
         places = places.repeat(counts[places].astype(np.intp))
     described, q = _described(problem, rows, places), problem.q
-    return modelled_hessian(described, residuals[places], q, tally.nobs, scale, full_leverage)
+    return modelled(described, residuals[places], q, tally.nobs, full_leverage)
+
+
+def _level_widening(problem: Problem) -> float:
+    """A plane that rests on the outermost rows falls short of a quantile that is farther out. This
+    multiplies the error of its level, to take in the shortfall that normal noise would leave."""
+    n, rarer = problem.tally.nobs, min(problem.q, 1 - problem.q)
+    reached = _OUTERMOST * problem.terms / (n + problem.terms)
+    if reached <= rarer:
+        return 1.0
+    score = _NORMAL.inv_cdf(rarer)
+    shortfall = (_NORMAL.inv_cdf(reached) - score) * _NORMAL.pdf(score)
+    return math.sqrt(1 + n * shortfall**2 / (rarer * (1 - rarer)))
 
 
 def curvature(problem: Problem, found: Proven, bread: Uncertainty) -> Curvature | None:
@@ -227,6 +234,7 @@ def curvature(problem: Problem, found: Proven, bread: Uncertainty) -> Curvature 
     near = _by_kernel(problem, found.optimum, unit) if uses_kernel(n, problem.band_rows) else None
     hessian, support = None if near is None else near.hessian, 0.0
     blind: list[Floats] = []
+    widening = None
     if near and near.inverted:
         contrasts = bread.coefficient_roots(problem.source.schema.base)[0]
         contrasts[1:, 0] = 0.0  # The level stands for the intercept, which depends on offsets.
@@ -234,17 +242,24 @@ def curvature(problem: Problem, found: Proven, bread: Uncertainty) -> Curvature 
     if support < _ENOUGH_ROWS:
         least = max(problem.band_rows / _RARE_ROWS, _RARE_LEVERAGE * rank) / n if n > _SMALL else 0
         share = min((_ENOUGH_ROWS - support) / (_ENOUGH_ROWS - _FEW_ROWS), 1.0)
-        rare = _by_model(problem, found, least, unit * share, bread.full_leverage)
+        rare = _by_model(problem, found, least, bread.full_leverage)
         if near and (rare or support < _FEWEST_ROWS):
-            shares = np.where(near.leverages >= least, 1 - share, 1.0)
-            hessian = hessian_of(near.terms, near.heights * near.copies * shares)
+            # The average gives way too. It may be far too high for a row of some leverage.
+            heights = (1 - share) * near.heights + share * near.seen * (near.leverages < least)
+            hessian = hessian_of(near.terms, heights * near.copies)
         if rare:
-            hessian, blind = rare if hessian is None else (hessian + rare[0], rare[1])
+            part, blind = rare.hessian * (unit * share), rare.alone
+            hessian, widening = part if hessian is None else hessian + part, rare.widening
     if hessian is None or not (whole := inverted(hessian)):
         return None
+    inverse = whole.inverse
+    if widening is not None:
+        inverse += widening * (share * whole.size / unit)
+    if not first:
+        inverse[0] *= _level_widening(problem)
     blind = blind if whole.unknown is None else [whole.unknown, *blind]
     return Curvature(
-        np.pad(whole.inverse, (first, 0)) if first else whole.inverse,
+        np.pad(inverse, (first, 0)) if first else inverse,
         unit / whole.size,
         np.pad(np.hstack(blind).T, ((0, 0), (first, 0))) if blind else None,
     )

@@ -63,7 +63,9 @@ def solve_first(
         fields[RESIDUAL, : len(rows.y)],
         squares[0] if towards is None else towards,
     )
-    return optimal_vertex(rows, perturbed, level, problem.q, problem.tolerance, towards)
+    return optimal_vertex(
+        rows, perturbed, level, problem.q, problem.tolerance, towards, problem.lean
+    )
 
 
 @kernel
@@ -97,7 +99,7 @@ def solve_directly(problem: Problem, jitter: float) -> Candidate | None:
     for _ in range(MOST_CUTS):
         if not (vertex := solve_first(problem, jitter, point)[1]):
             break
-        basis, edges, slack, below = vertex
+        basis, edges, slack, below, _ = vertex
         point, pull, sums = np.zeros(terms), np.zeros((1, terms)), np.zeros(scanning.SUMS)
         fields = np.zeros((FIELDS, rows.padded.shape[1]))
         out = point, fields, pull, sums

@@ -3,6 +3,9 @@
 Its logarithm is linear in some features: a constant, the terms, and the logarithms of a row's distance
 from the centre and of its weight. It is measured about the middle of the rows, which is steadier than a
 tail. So each step fits that middle by Huber's loss, and then the logarithm to the gaps from it.
+
+A row's gap counts as far as its leverage leaves it free. For the rest, the row holds its size up to
+the usual one. Without that, a few rows that happen to line up would seem ever quieter.
 """
 
 import math
@@ -13,13 +16,12 @@ from leastwise.estimators.quantile.columns import (
     PANEL_ROWS,
     add_combination,
     add_dots,
-    factor_with_ridge,
     write_combination,
     write_products,
 )
 from leastwise.estimators.quantile.ranking import ITEM_FIELDS, typical_gap
 from leastwise.kernels.arrays import Floats
-from leastwise.kernels.jit import inline, kernel, routine, variable
+from leastwise.kernels.jit import kernel, routine, variable
 from leastwise.kernels.simd import greater, lesser
 from leastwise.kernels.tiles import whole_tiles
 
@@ -29,43 +31,59 @@ _CUSHION = 0.5
 _DOUBT = 0.6
 # Weights need this much more proof, as a row that weighs more is fitted closer and seems quieter still.
 _FEEDBACK = 20.0
-_SETTLED, _MOST_STEPS = 0.1, 20  # A change in it that is too small to matter.
-_LEAST_LEFT = 0.25  # A row pulls the plane to itself, but keeps this share of its residual or so.
+_HOLD = 0.5  # The usual size counts as so many rows, in a group that seems quieter.
+# A size that rests on a few rows is raised by this many times its doubt, as t would widen an interval.
+_CAUTION = 3.0
+_SETTLED, _MOST_STEPS = 0.1, 20  # A change in the logarithms that is too small to matter.
+_LEAST_FREE = 1e-3  # Added to each row's freedom, so that no gap is magnified from rounding.
 # Weighing a row as quieter than this, next to the noisiest, would only cost digits.
 _QUIETEST = 0.003
-# These ridges leave at zero the directions that the rows do not span.
-_RIDGE, _RIDGE_OF_TRACE = 1e-9, 1e-14
+# Noise grows about as the first power of distance or weight at most. So those two slopes have a prior
+# of this precision, and a feature that barely varies has no effect.
+_PRECISION_OF_POWERS = 1.0
+_RIDGE = 1e-12  # Of the trace. It leaves at zero the directions that no row has any part in.
 _MORE_FEATURES = 3  # Than terms.
-# Rows of `rows`. _FREE is one where the residual is not zero.
-_SIZE, _LOG, _GAP, _FREE, _OWN_DOUBT, _ROOT, _WORK, _ITEMS = range(8)
+# Rows of `rows`. The GAP is from the middle, and the LEVERAGE is among these rows, unweighted. A SIZE
+# is to be multiplied by its MARGIN for its own error. The PULL is what the middle leaves of a row,
+# times its weight in that fit over the mean weight.
+SIZE, GAP, LEVERAGE, MARGIN, PULL, _LOG, _OWN_DOUBT, _WORK, _ITEMS = range(9)
 _ROW_FIELDS = _ITEMS + ITEM_FIELDS
 # `rows`, and room for a panel and for a square matrix.
 type _Space = tuple[Floats, Floats, Floats]
 
 
-@inline
-def _believed(difference: float, doubt: float) -> float:
-    """A difference from the usual size is believed as far as it stands out of its own error."""
-    return difference - difference * doubt / (difference * difference + doubt)
+@routine
+def _factor(square: Floats, terms: int) -> None:
+    """Cholesky's factor of a lower triangle, in place. One more row is solved with it on the way."""
+    trace = 0.0
+    for a in range(terms):
+        trace += square[a, a]
+    for b in range(terms):
+        square[b, b] += _RIDGE * trace
+        for a in range(b, terms + 1):
+            left = square[a, b]
+            for j in range(b):
+                left -= square[a, j] * square[b, j]
+            square[a, b] = math.sqrt(left) if a == b else left / square[b, b]
 
 
 @routine
-def _write_sizes(rows: Floats, count: int, caution: float) -> float:
-    """The sizes that the logarithms give, as far as they are believed. Returns the largest."""
-    usual = largest = 0.0
+def _write_sizes(rows: Floats, count: int, usual: float, proof: float) -> float:
+    """A difference from the `usual` logarithm is believed as far as it stands out of its own error.
+    Returns the largest size."""
+    largest = 0.0
     for i in range(count):
-        usual += rows[_LOG, i]
-    usual /= count
-    for i in range(count):
-        difference = _believed(rows[_LOG, i] - usual, caution * rows[_OWN_DOUBT, i])
-        rows[_SIZE, i] = math.exp(difference + usual)
-        largest = greater(largest, rows[_SIZE, i])
+        difference, doubt = rows[_LOG, i] - usual, rows[_OWN_DOUBT, i]
+        belief = difference * difference / (difference * difference + proof * doubt)
+        rows[SIZE, i] = math.exp(usual + belief * difference)
+        rows[MARGIN, i] = 1 + _CAUTION * doubt * belief if difference > 0 else 1.0
+        largest = greater(largest, rows[SIZE, i])
     return largest
 
 
 @routine
 def _write_features(terms: Floats, weights: Floats, features: Floats, space: _Space) -> None:
-    """The features, made orthonormal over the free rows, and the doubt that they leave in each row."""
+    """The features, made orthonormal, and the leverage and the doubt that they give each row."""
     (rows, panel, square), (width, size) = space, features.shape
     rank, count, heaviest = terms.shape[0], weights.shape[0], 0.0
     for i in range(count):
@@ -75,95 +93,101 @@ def _write_features(terms: Floats, weights: Floats, features: Floats, space: _Sp
             features[j, i] = terms[j, i]
             features[rank + 1, i] += terms[j, i] * terms[j, i]
     for i in range(count):
-        features[rank, i] = 1.0
+        features[rank, i] = rows[_WORK, i] = 1.0
         features[rank + 1, i] = math.log(1 + features[rank + 1, i])
-        features[rank + 2, i] = math.log(weights[i] / heaviest)
-    write_products(features, rows, variable(_FREE), panel, square)
-    factor_with_ridge(square, width, 0.0, _RIDGE / width)
+        features[rank + 2, i] = math.log(weights[i] / heaviest) if weights[i] < heaviest else 0.0
+    write_products(features, rows, variable(_WORK), panel, square)
+    for j in range(rank + 1, width):
+        square[j, j] += _PRECISION_OF_POWERS
+    _factor(square, width)
     for a in range(width):
         for b in range(a):
             square[a, b] = -square[a, b]
     for start in range(0, size, PANEL_ROWS):
         stop = start + PANEL_ROWS if start + PANEL_ROWS < size else size
+        leverages, doubt = rows[LEVERAGE, start:], rows[_OWN_DOUBT, start:]
         for j in range(width):
             add_combination(square[j, :j], features, start, stop, features, j)
-            own, doubt, scale = features[j, start:], rows[_OWN_DOUBT, start:], 1 / square[j, j]
+            own, scale, is_term = features[j, start:], 1 / square[j, j], j < rank
             for i in range(stop - start):
                 own[i] *= scale
                 doubt[i] += _DOUBT * own[i] * own[i]
+                leverages[i] += own[i] * own[i] if is_term else 0.0
 
 
 @routine
-def _fit_middle(design: Floats, leverages: Floats, space: _Space) -> None:
-    """A step towards Huber's fit of the last of `design` to the others. It leaves the _GAP from it."""
-    (rows, panel, square), rank, count = space, design.shape[0] - 1, leverages.shape[0]
-    least = _QUIETEST * _write_sizes(rows, count, _FEEDBACK)
+def _fit_middle(design: Floats, count: int, usual: float, space: _Space) -> None:
+    """A step towards Huber's fit. The last of `design` is what that leaves, and the rest are terms."""
+    (rows, panel, square), rank, work = space, design.shape[0] - 1, variable(_WORK)
+    least, whole = _QUIETEST * _write_sizes(rows, count, usual, _FEEDBACK), 0.0
     for i in range(count):
-        size = greater(rows[_SIZE, i], least)
-        rows[_ROOT, i] = 1 / math.sqrt(size * greater(abs(rows[_GAP, i]), size))
-    write_products(design, rows, variable(_ROOT), panel, square)
-    factor_with_ridge(square, rank, _RIDGE, _RIDGE_OF_TRACE)
+        size = greater(rows[SIZE, i], least)
+        rows[PULL, i] = weight = 1 / (size * greater(abs(rows[GAP, i]), size))
+        rows[_WORK, i], whole = math.sqrt(weight), whole + weight
+    write_products(design, rows, work, panel, square)
+    _factor(square, rank)
     point = square[rank, :rank]
     for a in range(rank - 1, -1, -1):
         point[a] /= square[a, a]
         for b in range(a):
             point[b] -= point[a] * square[a, b]
-    write_combination(point, design, rows, variable(_GAP))
+    write_combination(point, design, rows, work)
     for i in range(count):
-        rows[_GAP, i] = (design[rank, i] - rows[_GAP, i]) / greater(1 - leverages[i], _LEAST_LEFT)
+        design[rank, i] -= rows[_WORK, i]
+        rows[PULL, i] *= design[rank, i] * (count / whole)
+        rows[GAP, i] = design[rank, i] / math.sqrt(1 + _LEAST_FREE - rows[LEVERAGE, i])
 
 
 @routine
-def _fit_logs(features: Floats, count: int, space: _Space) -> float:
-    """Move the logarithms by how much larger the gaps are than their sizes, but none further than
-    those of the free rows. Returns the range of the moves."""
+def _fit_logs(features: Floats, count: int, usual: float, space: _Space) -> tuple[float, float]:
+    """Move the logarithms by how much larger the gaps are than their sizes. Returns their mean, and
+    the range of the moves."""
     (rows, _, square), work = space, variable(_WORK)
     for i in range(count):
-        ratio = (abs(rows[_GAP, i]) * math.exp(-rows[_LOG, i]) + _CUSHION) / (1 + _CUSHION)
-        rows[_WORK, i] = math.log(ratio) * rows[_FREE, i]
+        own, leverage = rows[_LOG, i], rows[LEVERAGE, i]
+        ratio = (abs(rows[GAP, i]) * math.exp(-own) + _CUSHION) / (1 + _CUSHION)
+        held = _HOLD * leverage * greater(usual - own, 0.0)
+        rows[_WORK, i] = own - usual + (1 - leverage) * math.log(ratio) + held
     for j in range(features.shape[0]):
         square[0, j] = 0.0
     add_dots(features, rows, work, square, variable(0))
     write_combination(square[0, : features.shape[0]], features, rows, work)
-    low, high = math.inf, -math.inf
+    low, high, whole = math.inf, -math.inf, 0.0
     for i in range(count):
-        if rows[_FREE, i]:
-            low, high = lesser(low, rows[_WORK, i]), greater(high, rows[_WORK, i])
-    for i in range(count):
-        rows[_LOG, i] += lesser(greater(rows[_WORK, i], low), high)
-    return high - low
+        own = usual + rows[_WORK, i]
+        low, high = lesser(low, own - rows[_LOG, i]), greater(high, own - rows[_LOG, i])
+        rows[_LOG, i], whole = own, whole + own
+    return whole / count, high - low
 
 
 @kernel
 def _fit_sizes(
-    terms: Floats,
-    residuals: Floats,
-    weights: Floats,
-    leverages: Floats,
-    room: Floats,
-    space: _Space,
+    terms: Floats, residuals: Floats, weights: Floats, room: Floats, space: _Space
 ) -> None:
     rank, count, rows = terms.shape[0], residuals.shape[0], space[0]
-    design, features = room[: rank + 1], room[rank + 1 :]
+    design, features, usual = room[: rank + 1], room[rank + 1 :], 0.0
     unit = typical_gap(residuals, variable(1), 0.0, rows[_ITEMS:])
     for j in range(rank):
         for i in range(count):
             design[j, i] = terms[j, i]
     for i in range(count):
-        design[rank, i] = rows[_GAP, i] = residuals[i] / unit
-        rows[_FREE, i] = residuals[i] != 0
+        design[rank, i] = rows[GAP, i] = residuals[i] / unit
     _write_features(terms, weights, features, space)
     for _ in range(_MOST_STEPS):
-        _fit_middle(design, leverages, space)
-        if _fit_logs(features, count, space) < _SETTLED:
+        _fit_middle(design, count, usual, space)
+        usual, moves = _fit_logs(features, count, usual, space)
+        if moves < _SETTLED:
             break
-    _write_sizes(rows, count, 1.0)
+    _write_sizes(rows, count, usual, 1.0)
+    for i in range(count):
+        rows[GAP, i] *= unit
+        rows[PULL, i] *= unit
 
 
-def noise_sizes(terms: Floats, residuals: Floats, weights: Floats, leverages: Floats) -> Floats:
-    """s for each row. The `terms` are padded to whole vectors."""
+def noise_of(terms: Floats, residuals: Floats, weights: Floats) -> Floats:
+    """The fields from SIZE to PULL, for rows whose `terms` are padded to whole vectors."""
     (rank, size), tiled = terms.shape, whole_tiles(len(terms) + _MORE_FEATURES + 1)
     rows, room = np.zeros((_ROW_FIELDS, size)), np.zeros((2 * rank + 1 + _MORE_FEATURES, size))
     space = rows, np.zeros((tiled, 2 * PANEL_ROWS)), np.zeros((tiled, tiled))
-    _fit_sizes(terms, residuals, weights, leverages, room, space)
-    return rows[_SIZE, : len(residuals)]
+    _fit_sizes(terms, residuals, weights, room, space)
+    return rows[:_LOG, : len(residuals)]

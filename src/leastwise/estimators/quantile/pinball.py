@@ -22,6 +22,7 @@ from leastwise.estimators.quantile.samples import (
 from leastwise.estimators.quantile.scanning import ON_PLANE, ROUNDINGS
 from leastwise.estimators.quantile.sifting import Gathered, Sampling
 from leastwise.kernels.arrays import EPSILON, Array, Floats
+from leastwise.kernels.hashing import uniforms
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.planes import choose_origin
@@ -37,11 +38,17 @@ _STRATUM_ROWS_PER_TERM = 20
 _BAND_CELLS, _BAND_MARGIN = 2**23, 1.15
 # Epanechnikov's kernel smooths as much as a flat one when it is this much wider.
 _KERNEL_WIDTH = 1.27
+# Rare terms need more rows than that rate gives. So the kernel takes this many for each term, up to
+# the second number, and up to the share of the rarer side over which any density is nearly flat.
+_KERNEL_ROWS_PER_TERM, _MOST_FOR_TERMS, _FLAT_SHARE = 400, 20_000, 0.25
 _NORMAL = NormalDist()
 _CRITICAL = _NORMAL.inv_cdf(0.975)
 # The share of its weight that each tied row must have to spare.
 _ROOM = 1e-6
 _ROWS_FOR_MEDIAN = 200
+# The `lean` is this many times the `pull_rounding`, up to this share of a row's weight. The slopes have
+# the last share of it, and so decide only between optima that are equally high.
+_LEAN_OF_ROUNDING, _LEAN_OF_ROW, _LEAN_OF_SLOPES = 1e5, 1e-5, 0.02
 LEVEL = 4  # An edge whose slope is within this many times the `pull_rounding` may be level.
 
 
@@ -92,6 +99,16 @@ def write_frame(
             true_centre[k] += lost * matrix[j, k]
 
 
+def _upwards(moments: Moments, inverse: Inverse, intercept: bool) -> Floats:
+    """A direction that raises the plane at every row, by amounts that differ a little with each
+    standardised column, in no special way."""
+    norms = inverse.norms[:-1]
+    unit = moments.triangle / np.where(norms > 0, norms, np.inf)
+    slopes = unit @ (1 + uniforms(0, len(norms), 0)) @ unit @ inverse.root
+    slopes *= _LEAN_OF_SLOPES / (math.hypot(*slopes.tolist()) or 1.0)
+    return np.concatenate([[1.0], slopes]) if intercept else slopes
+
+
 def is_direct(rows: int, terms: int) -> bool:
     """Whether a problem is solved on all its rows, and not through samples."""
     return rows <= max(_DIRECT_CELLS / terms, _DIRECT_ROWS_PER_TERM * terms)
@@ -119,6 +136,8 @@ class Problem:
         self.terms = terms = matrix.shape[1] + intercept
         self.amplification = max(inverse.amplification, 1.0)
         self.tolerance = pull_rounding(tally, self.amplification)
+        size = min(_LEAN_OF_ROUNDING * self.tolerance, _LEAN_OF_ROW * tally.weight / tally.rows)
+        self._upwards = size * _upwards(moments, inverse, intercept)
         self.origin = np.empty(len(centre))  # Subtracting it from any row is exact.
         choose_origin(moments.survey, self.origin, np.empty(len(centre)))
         # A sample of about this size costs as much to solve as the passes that it saves.
@@ -149,9 +168,17 @@ class Problem:
         return other
 
     @property
+    def lean(self) -> Floats:
+        """A slight tilt that picks among equal optima, whatever the order and units of the rows. It
+        is towards the tail, since a group's few rows tend to fall short of that."""
+        return self._upwards if self.q > 0.5 else -self._upwards
+
+    @property
     def band_rows(self) -> float:
         """How many near rows an optimum must keep."""
-        return kernel_rows(self.tally.nobs, self.q)
+        for_terms = min(_KERNEL_ROWS_PER_TERM * self.terms, _MOST_FOR_TERMS)
+        flat = _FLAT_SHARE * self.minority
+        return max(kernel_rows(self.tally.nobs, self.q), min(for_terms, flat))
 
     @property
     def minority(self) -> float:

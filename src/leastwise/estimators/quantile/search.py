@@ -101,7 +101,7 @@ class _Position(NamedTuple):
 def _position(point: Floats, step: Floats, vertex: Vertex | None, rows: Whitened) -> _Position:
     if vertex is None:
         return _Position(point, step, point)
-    basis, edges, _, _ = vertex
+    basis, edges = vertex.basis, vertex.edges
     return _Position(point, step, rows.y[basis] @ edges, (rows.sample.at(basis), edges))
 
 
@@ -158,10 +158,10 @@ class _Search:
 
     def _solved(self, rows: Whitened, pull: Floats) -> tuple[Floats, Vertex | None]:
         """The step to a sample's optimum. A tilt gives it the same slopes here as all the rows have."""
-        q = self.problem.q
+        problem, q = self.problem, self.problem.q
         tilt = pull - rows.terms @ (rows.weights * (q - sifting.is_below(rows.sample)))
         residuals = rows.y + self.jitter * rows.sample.jitter - self.position.point @ rows.terms
-        return optimal_vertex(rows, residuals, tilt, q, self.problem.tolerance)
+        return optimal_vertex(rows, residuals, tilt, q, problem.tolerance, lean=problem.lean)
 
     def _scan(self, seed: int) -> scanning.Scan:
         problem, position, bracket = self.problem, self.position, self.baseline.bracket
@@ -183,8 +183,12 @@ class _Search:
         self.budget = max(self.budget, problem.first_budget)
         below, loss = sifting.is_below(rows.sample), scan.sums[PERTURBED_LOSS]
         pull, q = self._pull(scan), problem.q
-        slack = _slack(position, rows, below, pull, q)
-        if slack < -LEVEL * problem.tolerance:
+        slack = leaning = _slack(position, rows, below, pull, q)
+        if (
+            abs(slack) <= LEVEL * problem.tolerance and number < _PATIENCE
+        ):  # One optimum of several.
+            leaning = _slack(position, rows, below, pull + problem.lean, q)
+        if leaning < -LEVEL * problem.tolerance:
             if loss > self.best_loss * (1 + 1e-12):  # The last sample misled.
                 step = position.point - self.best.point
                 self.position = self.best._replace(step=step, share=1.0)

@@ -25,7 +25,6 @@ from leastwise.estimators.quantile.pinball import (
 from leastwise.estimators.quantile.ranking import find_middle_and_spread, pinball_loss
 from leastwise.estimators.quantile.samples import write_jitter
 from leastwise.estimators.quantile.scanning import (
-    ABSOLUTE,
     CONTRADICTED,
     DOUBT,
     ROUNDINGS,
@@ -187,14 +186,16 @@ def small_median(source: Source, moments: Moments, bread: Uncertainty) -> Median
     sums = out[2].tolist()
     if error == math.inf or not proof.stands_plainly(sums, rounding, smallest, tally, terms):
         return None
-    unit, residuals = sums[ABSOLUTE] / count, tall[direct.RESIDUAL, :count]
     rows = tall[_TERMS : _TERMS + terms], tall[_SHARE, :count], tall[_LEVERAGE, :count]
-    found = density.modelled_hessian(rows, residuals, _Q, count, unit, bread.full_leverage)
-    if not found or found[1] or not (whole := inverted(found[0])) or whole.unknown is not None:
+    found = density.modelled(rows, tall[direct.RESIDUAL, :count], _Q, count, bread.full_leverage)
+    if not found or found.alone or not (whole := inverted(found.hessian)):
         return None
-    errors = independent_errors(
-        bread, density.Curvature(whole.inverse, unit / whole.size, None), _Q
+    if whole.unknown is not None:
+        return None
+    inverse = (
+        whole.inverse if found.widening is None else whole.inverse + found.widening * whole.size
     )
+    errors = independent_errors(bread, density.Curvature(inverse, 1 / whole.size, None), _Q)
     answer = Answer(
         Plane(short[_ORIGIN].copy(), plane), coef, np.array([math.sqrt(sums[SQUARES])]), error
     )

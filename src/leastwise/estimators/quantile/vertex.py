@@ -45,6 +45,7 @@ class Vertex(NamedTuple):
     edges: Floats
     slack: float  # How much steeper than level the gentlest edge rises.
     below: Array
+    pull: Floats  # Of the other rows, with the tilt.
 
 
 @kernel
@@ -160,11 +161,20 @@ def optimal_vertex(
     q: float,
     tolerance: float,
     towards: Floats = _NOWHERE,
+    lean: Floats | None = None,
 ) -> tuple[Floats, Vertex | None]:
     """Minimise Σ w·ρ(r - θ·z) - θ·tilt. Returns the best θ reached, and its vertex if it is optimal.
 
     An edge whose slope is within `tolerance` of zero is level. `towards` is a direction to try first.
+    Of several optima, it gives the farthest along `lean`, a further tilt that is too slight to matter.
     """
+    if lean is not None:
+        point, vertex = optimal_vertex(rows, residuals, tilt + lean, q, tolerance, towards)
+        if vertex and vertex.slack <= 2 * math.hypot(*lean.tolist()):
+            pull, weights = vertex.pull - lean, rows.weights[vertex.basis]
+            vertex = vertex._replace(slack=slack_of(vertex.edges, pull, weights, q), pull=pull)
+        if vertex and vertex.slack >= -2 * tolerance:
+            return point, vertex
     (terms, count), reach = rows.terms.shape, rows.reach
     _, fields, order, vectors = whole = simplex.arrays_for(rows.padded)
     fields[RESIDUAL, :count], fields[WEIGHT, :count] = residuals, rows.weights
@@ -186,7 +196,7 @@ def optimal_vertex(
             problem, found = (residuals, reach, tilt, q), (basis, edges, point, below)
             slack, crossed = check(whole, places, own_fields, padded_edges, problem, found)
             if not crossed and slack >= -2 * tolerance:
-                return point, Vertex(basis, edges, slack, below)
+                return point, Vertex(basis, edges, slack, below, vectors[SPARE, :terms])
             if crossed <= 4 * wanted:
                 active[order[:crossed]] = True
         elif outcome == simplex.UNBOUNDED and len(places) == count:
