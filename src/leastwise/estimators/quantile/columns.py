@@ -19,22 +19,6 @@ def clear(out: Floats, row: int) -> None:
         store(out, row, i, splat(0.0))
 
 
-@inline
-def dot(a: Floats, i: int, b: Floats, j: int) -> float:
-    """a[i] @ b[j]."""
-    first = second = third = fourth = splat(0.0)  # So that no sum waits for its last term.
-    tiled = a.shape[1] // (TILE * LANES) * (TILE * LANES)
-    for n in range(0, tiled, TILE * LANES):
-        first = fma(load(a, i, n), load(b, j, n), first)
-        second = fma(load(a, i, n + LANES), load(b, j, n + LANES), second)
-        third = fma(load(a, i, n + 2 * LANES), load(b, j, n + 2 * LANES), third)
-        fourth = fma(load(a, i, n + 3 * LANES), load(b, j, n + 3 * LANES), fourth)
-    lanes = (first + second) + (third + fourth)
-    for n in range(tiled, a.shape[1], LANES):
-        lanes = fma(load(a, i, n), load(b, j, n), lanes)
-    return total(lanes)
-
-
 @routine
 def add_combination(
     multiples: Floats, columns: Floats, start: int, stop: int, out: Floats, row: int

@@ -9,11 +9,12 @@ import math
 
 import numpy as np
 
-from leastwise.estimators.quantile.columns import add_dots, clear, dot, write_combination
+from leastwise.estimators.quantile.columns import add_dots, clear, write_combination
 from leastwise.estimators.quantile.ranking import ITEM_FIELDS, KEY, LABEL, MASS, first_past
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, routine, variable
 from leastwise.kernels.simd import LANES, fma, greater, load, splat, store, whole_vectors
+from leastwise.kernels.vectors import dot
 
 # Rows of `rows`. SIDE is the sign of the residual, and zero for a row held on the plane. RATE and the
 # rest hold nothing between calls. The rest are the kinks along a line, as items for `first_past`.
@@ -59,6 +60,11 @@ def take_sides(arrays: Arrays, count: int, tilt: Floats, q: float) -> None:
     for j in range(tilt.shape[0]):
         vectors[PULL, j] = tilt[j]
     add_dots(columns, rows, variable(GAIN), vectors, variable(PULL))
+
+
+@inline
+def _dot(a: Floats, i: int, b: Floats, j: int) -> float:
+    return dot(a, i, b, j, variable(0), a.shape[1])
 
 
 @inline
@@ -125,7 +131,7 @@ def _search(arrays: Arrays, needed: float, guess: float) -> tuple[int, int, floa
 
 @routine
 def _normalise(vectors: Floats) -> float:
-    length = math.sqrt(dot(vectors, variable(DIRECTION), vectors, variable(DIRECTION)))
+    length = math.sqrt(_dot(vectors, variable(DIRECTION), vectors, variable(DIRECTION)))
     for j in range(vectors.shape[1] if length else 0):
         vectors[DIRECTION, j] /= length
     return length
@@ -144,16 +150,16 @@ def descend(arrays: Arrays, towards: Floats, steps: int, few: int) -> None:
     length, distance, restart = _normalise(vectors), math.inf, True
     for step in range(steps):
         if step or not length:
-            squares = dot(vectors, pull, vectors, pull)
-            change = squares - dot(vectors, pull, vectors, earlier)
+            squares = _dot(vectors, pull, vectors, pull)
+            change = squares - _dot(vectors, pull, vectors, earlier)
             carry = 0.0
             if not (restart or change < 0):
-                carry = length * change / dot(vectors, earlier, vectors, earlier)
+                carry = length * change / _dot(vectors, earlier, vectors, earlier)
             for j in range(vectors.shape[1]):
                 vectors[DIRECTION, j] = vectors[PULL, j] + carry * vectors[DIRECTION, j]
                 vectors[SPARE, j] = vectors[PULL, j]
             length, restart = _normalise(vectors), False
-        descent = dot(vectors, pull, vectors, direction)
+        descent = _dot(vectors, pull, vectors, direction)
         crossed = 0
         if descent > 0:
             _, crossed, distance = _search(arrays, descent, distance)
@@ -179,12 +185,12 @@ def _set_entering(columns: Floats, i: int, vectors: Floats) -> None:
 def _exchange(edges: Floats, leaving: int, vectors: Floats) -> None:
     """Update the edges for a basis that has the _ENTERING row in the place `leaving`."""
     entering = variable(_ENTERING)
-    scale = splat(1 / dot(edges, leaving, vectors, entering))
+    scale = splat(1 / _dot(edges, leaving, vectors, entering))
     for j in range(0, edges.shape[1], LANES):
         store(edges, leaving, j, scale * load(edges, leaving, j))
     for k in range(edges.shape[0]):
         if k != leaving:
-            multiple = splat(-dot(edges, k, vectors, entering))
+            multiple = splat(-_dot(edges, k, vectors, entering))
             for j in range(0, edges.shape[1], LANES):
                 store(edges, k, j, fma(multiple, load(edges, leaving, j), load(edges, k, j)))
 
@@ -206,7 +212,7 @@ def invert(arrays: Arrays, basis: Array, edges: Floats) -> None:
         best, largest = variable(-1), 0.0
         for k in range(basis.shape[0]):
             if basis[k] < 0:
-                size = abs(dot(edges, k, vectors, variable(_ENTERING)))
+                size = abs(_dot(edges, k, vectors, variable(_ENTERING)))
                 if best < 0 or size > largest:
                     best, largest = k, size
         basis[best] = order[n]
@@ -230,11 +236,11 @@ def pivot(
         leaving = free = variable(-1)
         steepest, sign = -tolerance, 0.0
         for k in range(terms):
-            pull = dot(edges, k, vectors, variable(PULL))
+            pull = _dot(edges, k, vectors, variable(PULL))
             weight = rows[WEIGHT, basis[k]] if basis[k] >= 0 else 0.0
             up, down = (1 - q) * weight - pull, q * weight + pull
             if up <= 0 or down <= 0:
-                slope = (up if up < down else down) / math.sqrt(dot(edges, k, edges, k))
+                slope = (up if up < down else down) / math.sqrt(_dot(edges, k, edges, k))
                 if slope < steepest:
                     leaving, steepest, sign = k, slope, 1.0 if up < down else -1.0
             free = k if basis[k] < 0 else free
