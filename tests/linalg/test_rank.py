@@ -196,3 +196,15 @@ def test_centred_wide_data_determines_the_intercept():
     fit = lw.ols(X - X.mean(axis=0), y, sigma=3.0)
     assert "Intercept" not in fit.aliased
     assert_allclose([fit.coef[0], fit.se[0]], [y.mean(), 3 / np.sqrt(150)], rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("call", [lw.ols, lw.ridge, lw.bayes, lw.pls, lw.pcr, lw.tls])
+def test_a_column_whose_norm_overflows_is_refused_by_name(call):
+    """Rasters mark their gaps with the least float."""
+    random = np.random.default_rng(0)
+    data = {name: random.normal(size=200) for name in "abcy"}
+    marked = np.where(np.arange(200) % 20 == 7, np.finfo(float).min, data["b"])
+    for name in "by" if call in (lw.bayes, lw.pls, lw.pcr) else "b":
+        with pytest.raises(lw.InputError, match=f"values of '{name}' are too near the limits"):
+            call("y ~ a + b + c", data | {name: marked})

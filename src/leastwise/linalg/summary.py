@@ -10,11 +10,14 @@ from leastwise.rows.householder import moments_pass
 from leastwise.rows.moments import Moments, require_rows
 from leastwise.rows.views import OneBlock
 from leastwise.rows.wide import wide_moments
+from leastwise.support.errors import InputError
 lazy from leastwise.linalg.implicit import ImplicitFactor
 lazy from leastwise.linalg.stack import Stack
 
 # Up to this many columns a triangle is small whatever the rows, and a fit can be updated.
 _NEVER_WIDE = 32
+# Merging factors may overflow on the way to a larger norm than this, and still give a finite one.
+_LARGEST_NORM = 1e307
 
 
 def is_wide(source: Source) -> bool:
@@ -33,6 +36,19 @@ def trusted_factor(
     return found
 
 
+def in_range(factor: Factor, with_targets: bool = False) -> Factor:
+    """The factor, unless a column is too large for its norm. Some solvers need none of a target."""
+    schema = factor.schema
+    is_safe = factor.norms[: None if with_targets else len(schema.predictors)] < _LARGEST_NORM
+    if not is_safe.all():
+        name = [*schema.predictors, *schema.targets][is_safe.argmin()]  # It may spoil later ones.
+        raise InputError(
+            f"The values of {name!r} are too near the limits of float64. If such values mark gaps, "
+            "make them NaN. Otherwise use larger units."
+        )
+    return factor
+
+
 def summarise(source: Source, standardize: bool = False, with_residual: bool = False) -> Factor:
     """The factor of a source. Ask for it `with_residual` if that will not be refined afterwards."""
     schema = source.schema
@@ -43,14 +59,14 @@ def summarise(source: Source, standardize: bool = False, with_residual: bool = F
         require_rows(moments.tally)
         factor = WideFactor(moments, schema, source, standardize=standardize)
         factor.norms = norms
-        return factor
+        return in_range(factor)
     gram = source.run(gram_pass(len(schema.targets), schema.intercept))
     require_rows(gram.tally)
     if found := trusted_factor(gram, schema, with_residual):
         return Factor(found[0], schema, source, found[1], standardize)
     moments = source.run(moments_pass(len(schema.targets), schema.intercept))
     require_rows(moments.tally)
-    return Factor(moments, schema, source, None, standardize)
+    return in_range(Factor(moments, schema, source, None, standardize))
 
 
 def extended(earlier: Moments | None, source: Source, standardize: bool = False) -> Factor:
@@ -58,4 +74,4 @@ def extended(earlier: Moments | None, source: Source, standardize: bool = False)
     stack = Stack.upon(earlier)
     if not (isinstance(source, OneBlock) and not source.rows):
         stack = stack.plus(source)
-    return Factor(stack.whole(), source.schema, standardize=standardize)
+    return in_range(Factor(stack.whole(), source.schema, standardize=standardize))

@@ -25,7 +25,7 @@ from leastwise.fitting.options import CommonWithSigma, Data
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor, factor_of
-from leastwise.linalg.summary import extended, summarise
+from leastwise.linalg.summary import extended, in_range, summarise
 from leastwise.results.fit import Fit
 from leastwise.results.hypotheses import WaldTest
 from leastwise.results.solution import Solution, Spec
@@ -110,6 +110,7 @@ class Bayes(Spec[BayesFit]):
             raise InputError("bayes takes one response. Fit each in turn.")
         gaussian = None if self.prior is None else self.prior.over(source.schema)
         factor = summarise(source, standardize=gaussian is None, with_residual=True)
+        factor = in_range(factor, with_targets=True)
         tally = factor.moments.tally
         if absorbed := absorbed_by(source).rank:  # Each flat effect takes one row's freedom.
             factor.moments = factor.moments._replace(

@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.fitting.options import component_counts, flag, fold_plan
 from leastwise.kernels.arrays import Array
 from leastwise.linalg.factor import Factor
-from leastwise.linalg.summary import extended, summarise
+from leastwise.linalg.summary import extended, in_range, summarise
 from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Source
 from leastwise.rows.fields import Count, below, one_of
@@ -50,8 +50,10 @@ class OnComponents[Result](Spec[Result]):
             )
         if self.folds is None:
             counts = np.full(len(schema.targets), self.counts) if self.counts else None
-            return self._solution(summarise(source, self.standardize, with_residual=True), counts)
+            factor = summarise(source, self.standardize, with_residual=True)
+            return self._solution(in_range(factor, with_targets=True), counts)
         factor, splits = split(source, self.folds, self.standardize)
+        factor = in_range(factor, with_targets=True)
         choice = choose_counts(
             self._scorer, self.counts, self.rule, self.folds, factor, splits, self.shares_count
         )
@@ -61,7 +63,8 @@ class OnComponents[Result](Spec[Result]):
         # A k that was asked for, but that the first rows could not supply, still stands.
         k = self.counts[0] if len(self.counts) == 1 else earlier.details["k"]
         counts = np.full(len(source.schema.targets), k)
-        return self._solution(extended(earlier.moments, source, self.standardize), counts)
+        factor = extended(earlier.moments, source, self.standardize)
+        return self._solution(in_range(factor, with_targets=True), counts)
 
     @abstractmethod
     def _scorer(self, tried: Array) -> Scorer:
