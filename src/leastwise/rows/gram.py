@@ -175,11 +175,11 @@ def _add_with_row(first: Floats, second: Floats, row: Floats, sums: Floats) -> N
 
 def merge_grams(first: Gram, second: Gram) -> Gram:
     """The Gram matrix of both sets of rows, by Chan's update."""
+    survey, row = merge_surveys(
+        first.survey, first.tally.weight, second.survey, second.tally.weight
+    )
     # Values that overflow here are caught afterwards, and sent by the orthogonal route.
     with np.errstate(over="ignore", invalid="ignore"):
-        survey, row = merge_surveys(
-            first.survey, first.tally.weight, second.survey, second.tally.weight
-        )
         squares = first.squares + (second.squares + row * row)
     products = np.zeros(first.products.shape)
     _add_with_row(first.products, second.products, row, products)

@@ -1,5 +1,6 @@
 """The moments of [X y]: all that Gaussian estimators need, in a size that ignores the rows."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, NamedTuple
@@ -7,6 +8,8 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import early_kernel
+from leastwise.kernels.simd import greater, lesser
 from leastwise.rows.block import Block, Weighting
 from leastwise.rows.fields import Count, PerTarget, Positive, Unsaved, finite, shape
 from leastwise.rows.panel import kept_rows
@@ -147,6 +150,20 @@ def column_norms(matrix: Floats) -> Floats:
     return norms
 
 
+@early_kernel
+def _add_survey(own: Floats, weight: float, other: Floats, more: float, row: Floats) -> None:
+    share = more / (weight + more)
+    for j in range(own.shape[1]):
+        gap = (other[ORIGIN, j] - own[ORIGIN, j]) + (other[MEAN, j] - own[MEAN, j])
+        own[MEAN, j] += share * gap
+        own[AVERAGE, j] = (1 - share) * own[AVERAGE, j] + share * other[AVERAGE, j]
+        own[LOW, j] = lesser(own[LOW, j], other[LOW, j])
+        own[HIGH, j] = greater(own[HIGH, j], other[HIGH, j])
+        own[FRACTION, j] = greater(own[FRACTION, j], other[FRACTION, j])
+        own[SQUARED, j] = np.hypot(own[SQUARED, j], other[SQUARED, j])
+        row[j] = math.sqrt(weight * share) * gap
+
+
 def merge_surveys(
     first: Floats, first_weight: float, second: Floats, second_weight: float
 ) -> tuple[Floats, Floats]:
@@ -155,15 +172,9 @@ def merge_surveys(
         return merge_surveys(second, second_weight, first, first_weight)
     if second_weight == 0:
         return first, np.zeros(first.shape[1])
-    share = second_weight / (first_weight + second_weight)
-    gap = (second[ORIGIN] - first[ORIGIN]) + (second[MEAN] - first[MEAN])
-    merged = first.copy()
-    merged[MEAN] += share * gap
-    merged[AVERAGE] = (1 - share) * first[AVERAGE] + share * second[AVERAGE]
-    merged[LOW] = np.minimum(first[LOW], second[LOW])
-    merged[[HIGH, FRACTION]] = np.maximum(first[[HIGH, FRACTION]], second[[HIGH, FRACTION]])
-    merged[SQUARED] = np.hypot(first[SQUARED], second[SQUARED])
-    return merged, np.sqrt(first_weight * share) * gap
+    merged, row = first.copy(), np.empty(first.shape[1])
+    _add_survey(merged, float(first_weight), np.array(second, order="C"), float(second_weight), row)
+    return merged, row
 
 
 def require_rows(tally: Tally) -> None:
