@@ -74,7 +74,9 @@ def best_time(function):
         if isinstance(answer, SelfTimed):
             return answer.seconds, answer.answer
         took = time.perf_counter() - start
-        best, spent, calls = min(best, took), spent + took, calls + 1
+        # A first call may spend the whole moment on loading code, so it counts only if it is long.
+        spent += took if calls or took > 1 else 0.0
+        best, calls = min(best, took), calls + 1
     return best, answer
 
 
