@@ -39,7 +39,7 @@ lazy from leastwise.data.joining import concatenated
 # Data is held in memory up to this size or, if its size shows early, up to `_FORESEEN` times that.
 _SMALL_CELLS, _FORESEEN, _BATCH_CELLS = 2**22, 4, 2**20
 # Batches are held for further passes up to this size, or this share of the memory if that is less.
-_HELD_BYTES, _HELD_SHARE = 2**29, 1 / 8
+_HELD_BYTES, _HELD_SHARE = 2**28, 1 / 8
 # Batches at work at once. More would add memory, and the reader could not keep them supplied.
 MOST_IN_FLIGHT = 6
 _LEAST_ROWS, _BLOCK_ROWS = 2**13, 2**17
