@@ -1,7 +1,7 @@
 """How near the calls that miss their targets come to what the machine can do.
 
-The "peer" is the time that a call's unavoidable multiplications would take at the rate of BLAS's
-product of two large matrices, on every core. So a ratio of one is the machine's limit.
+The "peer" is the work that a call cannot avoid, so a ratio of one is the machine's limit. Most often
+that is its multiplications, at the rate of BLAS's product of two large matrices on every core.
 """
 
 import subprocess
@@ -13,6 +13,7 @@ import numpy as np
 import leastwise as lw
 from benchmarks import files, lasso, problems
 from benchmarks.harness import Race, SelfTimed, best_time, case
+from benchmarks.sweep import inputs
 
 _SIDE = 2000  # Of matrices large enough for BLAS to reach its best rate.
 
@@ -35,11 +36,22 @@ def _race(ours, rows, columns):
 @case("limit of pls, 1e4 x 150", 0, partial(lw.pls, k=5), 10**4, 150)
 @case("limit of ridge, 1000 x 20000", 0, partial(lw.ridge, alpha=10.0), 1000, 20_000)
 @case("limit of ridge, 1e4 x 600", 0, partial(lw.ridge, alpha=1.0), 10**4, 600)
+@case("limit of ols, 5e4 x 1000", 0, lw.ols, 50_000, 1000)
 @case("limit of ols, 1e6 x 100", 0, lw.ols, 10**6, 100)
 def fitting(estimator, rows, columns):
     """A few components of PLS could do without the triangle. Its rank, `update` and the limits of
     its distances could not, and they cannot wait, as a fit keeps no rows."""
     return _race(partial(estimator, *problems.noise(rows, columns)), rows, columns)
+
+
+@case("limit of ols, 1e7 x 10, correlated", 0, True)
+@case("limit of ols, 1e7 x 10", 0, False)
+def reading(correlated):
+    """Every value must come from memory, and twice if the last digits need a second pass."""
+    X, y = inputs.problem(10**7, 10, correlated)
+    vectors = [X.ravel(), y] * (1 + correlated)
+    peers = {"the bare readings by BLAS": lambda: [vector @ vector for vector in vectors]}
+    return Race(partial(lw.ols, X, y), peers, lambda _: np.inf)
 
 
 @case("limit of the lasso, 2e4 x 1000", 0, 20_000, 1000, 100)
