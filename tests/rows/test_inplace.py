@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from leastwise.rows import targets
+from leastwise.rows import inplace
 from leastwise.rows.block import Block
+from leastwise.rows.inplace import PackedPlane
 from leastwise.rows.layout import bundle_of
 from leastwise.rows.residuals import Plane, read_residuals
-from leastwise.rows.targets import PackedPlane
 
 LAYOUTS = {
     "C": lambda X: [X],
@@ -31,7 +31,7 @@ def problem(seed, rows, columns, with_y=False):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_bits_of_double_double(layout, monkeypatch):
-    monkeypatch.delattr(targets, "read_residuals")
+    monkeypatch.delattr(inplace, "read_residuals")
     for seed, shape in enumerate(
         [(1, 3), (3, 4), (18, 9), (603, 3), (1, 14), (3, 13), (1030, 16), (2501, 37)]
     ):

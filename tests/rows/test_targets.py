@@ -1,4 +1,4 @@
-"""Plain products for several targets keep their digits, whatever cancels in them."""
+"""Predictions and residuals of several targets keep their digits, whatever cancels in them."""
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import leastwise as lw
 from leastwise.rows.block import Block
+from leastwise.rows.inplace import PackedPlane
 from leastwise.rows.residuals import Plane
-from leastwise.rows.targets import PackedPlane
 
 
 def problem(rows, columns, targets, unit=1.0):
@@ -32,7 +32,7 @@ def exact_residuals(X, Y, plane):
 
 @pytest.mark.parametrize("unit", [1.0, 1e-200, 1e200])
 @pytest.mark.parametrize("shape", [(1, 1, 2), (101, 3, 5), (53, 37, 11)])
-def test_results_have_twelve_digits_however_much_cancels(shape, unit):
+def test_results_keep_their_digits_however_much_cancels(shape, unit):
     X, plane = problem(*shape, unit)
     packed, random = PackedPlane(plane), np.random.default_rng(0)
     # These rows lie ever nearer to where the first target's prediction is zero.
@@ -40,9 +40,13 @@ def test_results_have_twelve_digits_however_much_cancels(shape, unit):
     X[:, 0] -= step * (1 - np.geomspace(1, 1e-15, len(X)))
     X[:, 0] = plane.origin[0] + (X[:, 0] - plane.origin[0])
     heights = packed.heights(Block([X], len(X)))
-    assert_allclose(heights, -exact_residuals(X, 0 * heights, plane), rtol=2e-12)
+    # A prediction is rounded twice: as its distance from y's origin, and then with that origin.
+    exact = -exact_residuals(X, 0 * heights, plane)
+    assert (
+        np.abs(heights - exact) <= 2 * np.spacing(np.abs(exact) + plane.origin[shape[1] :])
+    ).all()
     Y = heights + np.abs(heights).max(axis=0) * 10 ** random.uniform(-15, 0, heights.shape)
-    assert_allclose(packed.residuals(Block([X, Y], len(X))), exact_residuals(X, Y, plane), 2e-12)
+    assert_allclose(packed.residuals(Block([X, Y], len(X))), exact_residuals(X, Y, plane), 1e-14)
 
 
 def test_a_row_has_the_same_bits_in_any_company_and_layout():

@@ -15,8 +15,8 @@ from leastwise.results.prediction import ROW_WORK, one_copy_weights
 from leastwise.results.statistics import Statistics
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Source
+from leastwise.rows.inplace import PackedPlane
 from leastwise.rows.multiply import Lengths
-from leastwise.rows.targets import PackedPlane
 from leastwise.support.errors import InputError, counted
 lazy from leastwise.covariance.alone import with_effects_leverage
 lazy from leastwise.linalg.effects.leverage import Whitening, whitening_of

@@ -15,9 +15,9 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import critical_value
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block
+from leastwise.rows.inplace import PackedPlane
 from leastwise.rows.multiply import Lengths
 from leastwise.rows.panel import chunks
-from leastwise.rows.targets import PackedPlane
 from leastwise.rows.transform import squared_lengths
 from leastwise.support.errors import InputError, require_choice
 

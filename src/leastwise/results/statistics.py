@@ -14,8 +14,8 @@ from leastwise.linalg.span import Span
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import chi2_tail, critical_value
 from leastwise.results.record import Record, called, read_only
+from leastwise.rows.inplace import PackedPlane
 from leastwise.rows.multiply import Lengths
-from leastwise.rows.targets import PackedPlane
 from leastwise.support.errors import InputError, counted
 from leastwise.support.threads import serial_blas
 lazy from leastwise.results.effects import by_level

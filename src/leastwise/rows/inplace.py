@@ -31,7 +31,7 @@ from leastwise.rows.block import Block, Bundle
 from leastwise.rows.layout import layout_of
 from leastwise.rows.narrow import MOST_COLUMNS, write_narrow
 from leastwise.rows.panel import SKEW, aligned
-from leastwise.rows.residuals import Plane
+from leastwise.rows.residuals import Plane, read_residuals
 
 type Pair = tuple[Vector, Vector]  # A sum and what it has lost, or the least and greatest sums.
 type Term = tuple[Vector, Vector, Vector]  # The origin, and both parts of the multiple.
@@ -43,6 +43,7 @@ _HIGH, _LOW = range(2)
 # An anchor is chosen this many times the largest sum, and is kept while it is this many times.
 _ROOM, _LEAST_ROOM = 256.0, 32.0
 _AHEAD_BYTES = 2**11
+_PANEL_WORK = 2  # `read_residuals` takes about this many times as long for each value.
 
 
 @inline
@@ -214,14 +215,14 @@ def _write_anchored(
     return True
 
 
-def residual_terms(plane: Plane) -> Floats:
+def _residual_terms(plane: Plane) -> Floats:
     """The origin, and both parts of the multiple in a residual, of 1, of each predictor and of y."""
     terms = np.zeros((3, 1 + len(plane.origin)))
     terms[0, 1:], terms[1:, :-1], terms[1, -1] = plane.origin, -plane.terms[:, 0], 1.0
     return terms
 
 
-def write_in_place(block: Block, terms: Floats, responses: bool, out: Floats) -> bool:
+def _write_in_place(block: Block, terms: Floats, responses: bool, out: Floats) -> bool:
     """Write y - ŷ or, for a block without `responses`, ŷ, in the shape (rows, 1). Returns False, and
     leaves the work to `read_residuals`, if the block has gaps, absent rows or more than numbers."""
     if block.weighting is not None and not (block.weighting.loss > 0).all():
@@ -235,3 +236,31 @@ def write_in_place(block: Block, terms: Floats, responses: bool, out: Floats) ->
         return True
     sums = aligned(2, min(_STRIP, block.rows) // 8 * 8 + SKEW)
     return _write_anchored(layout.table, terms, top, responses, sums, out[:, 0])
+
+
+class PackedPlane:
+    """A plane that is ready for any number of blocks and threads."""
+
+    def __init__(self, plane: Plane) -> None:
+        self._plane, (self._targets, self._inputs) = plane, plane.slopes.shape
+        self._terms = _residual_terms(plane) if self._targets == 1 else None
+
+    @property
+    def work(self) -> float:
+        """What a row costs, in values that are only read."""
+        return (self._inputs + 1) * (1 if self._targets == 1 else _PANEL_WORK * self._targets)
+
+    def residuals(self, block: Block, out: Floats | None = None) -> Floats:
+        """y - ŷ, shape (rows, targets), and NaN in rows that are left out."""
+        return self._read(block, True, out)
+
+    def heights(self, block: Block, out: Floats | None = None) -> Floats:
+        """ŷ, likewise, for a block of predictors."""
+        return self._read(block, False, out)
+
+    def _read(self, block: Block, responses: bool, out: Floats | None) -> Floats:
+        out = np.empty((block.rows, self._targets)) if out is None else out
+        if self._terms is None or not _write_in_place(block, self._terms, responses, out):
+            residuals = read_residuals(block, self._plane)
+            out[:] = residuals if responses else self._plane.origin[self._inputs :] - residuals
+        return out

@@ -32,12 +32,12 @@ _BAND = 128  # Outputs for each call of BLAS, and for a result that stays in the
 
 
 @inline
-def load_strip(columns: Floats, j: int, i: int) -> Strip:
+def _load_strip(columns: Floats, j: int, i: int) -> Strip:
     return load(columns, j, i), load(columns, j, i + LANES), load(columns, j, i + 2 * LANES)
 
 
 @inline
-def store_strip(out: Floats, j: int, i: int, strip: Strip) -> None:
+def _store_strip(out: Floats, j: int, i: int, strip: Strip) -> None:
     store(out, j, i, strip[0])
     store(out, j, i + LANES, strip[1])
     store(out, j, i + 2 * LANES, strip[2])
@@ -61,7 +61,7 @@ def tile_times_strip(
     zero = splat(0.0)
     first = second = third = fourth = (zero, zero, zero)
     for j in range(depth):
-        strip = load_strip(columns, top + j, i)
+        strip = _load_strip(columns, top + j, i)
         first = _add_multiple(first, splat(tiles[b, j, 0]), strip)
         second = _add_multiple(second, splat(tiles[b, j, 1]), strip)
         third = _add_multiple(third, splat(tiles[b, j, 2]), strip)
@@ -76,10 +76,10 @@ def multiply_packed(tiles: Floats, depths: Array, columns: Floats, rows: int, ou
         i = start if start + STRIP <= rows else rows - STRIP  # The last strip overlaps.
         for b in range(tiles.shape[0]):
             first, second, third, fourth = tile_times_strip(tiles, b, depths[b], columns, 0, i)
-            store_strip(out, TILE * b, i, first)
-            store_strip(out, TILE * b + 1, i, second)
-            store_strip(out, TILE * b + 2, i, third)
-            store_strip(out, TILE * b + 3, i, fourth)
+            _store_strip(out, TILE * b, i, first)
+            _store_strip(out, TILE * b + 1, i, second)
+            _store_strip(out, TILE * b + 2, i, third)
+            _store_strip(out, TILE * b + 3, i, fourth)
 
 
 @routine
@@ -88,10 +88,10 @@ def multiply_run(tiles: Floats, depths: Array, strips: Floats, count: int, out: 
     for b in range(tiles.shape[0]):
         for n in range(count):
             outputs = tile_times_strip(tiles, b, depths[b], strips, n * tiles.shape[1], variable(0))
-            store_strip(out, TILE * b, n * STRIP, outputs[0])
-            store_strip(out, TILE * b + 1, n * STRIP, outputs[1])
-            store_strip(out, TILE * b + 2, n * STRIP, outputs[2])
-            store_strip(out, TILE * b + 3, n * STRIP, outputs[3])
+            _store_strip(out, TILE * b, n * STRIP, outputs[0])
+            _store_strip(out, TILE * b + 1, n * STRIP, outputs[1])
+            _store_strip(out, TILE * b + 2, n * STRIP, outputs[2])
+            _store_strip(out, TILE * b + 3, n * STRIP, outputs[3])
 
 
 @routine
@@ -112,7 +112,7 @@ def write_across(columns: Floats, weights: Floats, out: Floats) -> None:
             out[i, j] = np.nan
 
 
-def panel_and_strips(width: int, inputs: int) -> tuple[Floats, Floats]:
+def _panel_and_strips(width: int, inputs: int) -> tuple[Floats, Floats]:
     """The thread's own panel, recut as a shorter one, which leaves room for a run of strips."""
     space = scratch_panel(width, _PANEL_ROWS + RUN)
     flat, cut = space.reshape(-1), len(space) * (_PANEL_ROWS + SKEW)
@@ -127,9 +127,9 @@ def centre_run(
     for j in range(inputs):
         far, near = splat(origin[j]), splat(mean[j])
         for n in range(count):
-            x = load_strip(panel, 1 + j, start + n * STRIP)
+            x = _load_strip(panel, 1 + j, start + n * STRIP)
             centred = x[0] - far - near, x[1] - far - near, x[2] - far - near
-            store_strip(strips, n * inputs + j, variable(0), centred)
+            _store_strip(strips, n * inputs + j, variable(0), centred)
 
 
 @routine
@@ -151,7 +151,7 @@ def _sum_squares(
         count = RUN // STRIP if start + RUN <= rows else (rows - start - 1) // STRIP + 1
         centre_run(panel, start, count, inputs, origin, mean, strips)
         for n in range(count):
-            store_strip(panel, sums, start + n * STRIP, (zero, zero, zero))
+            _store_strip(panel, sums, start + n * STRIP, (zero, zero, zero))
         for b in range(tiles.shape[0]):
             for n in range(count):
                 if inputs >= _FEWEST_TO_FETCH:
@@ -160,10 +160,10 @@ def _sum_squares(
                         prefetch(address + line * stride)
                     turn += 1
                 outputs = tile_times_strip(tiles, b, depths[b], strips, n * inputs, 0)
-                squares = load_strip(panel, sums, start + n * STRIP)
+                squares = _load_strip(panel, sums, start + n * STRIP)
                 squares = _add_squares(_add_squares(squares, outputs[0]), outputs[1])
                 squares = _add_squares(_add_squares(squares, outputs[2]), outputs[3])
-                store_strip(panel, sums, start + n * STRIP, squares)
+                _store_strip(panel, sums, start + n * STRIP, squares)
 
 
 @early_kernel
@@ -223,7 +223,7 @@ class Lengths:
 
     def __call__(self, block: Block) -> Floats:
         layout, out = layout_of(block), np.empty(block.rows)
-        panel, strips = panel_and_strips(layout.width, len(self.matrix))
+        panel, strips = _panel_and_strips(layout.width, len(self.matrix))
         product = self.origin, self.mean, *self.packed, self.constant, blank_shares(layout.width)
         _write_lengths(layout.table, layout.weights, panel, strips, *product, out)
         return out

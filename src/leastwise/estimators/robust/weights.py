@@ -14,9 +14,9 @@ from leastwise.linalg.factor import Factor
 from leastwise.linalg.summary import summarise
 from leastwise.results.prediction import one_copy_weights
 from leastwise.rows.block import Block, Pass, Source, Weighting
+from leastwise.rows.inplace import PackedPlane
 from leastwise.rows.numbering import PLACE
 from leastwise.rows.residuals import Plane, read_residuals
-from leastwise.rows.targets import PackedPlane
 
 # A row is on an exact plane if it is within this many times the rounding of a typical row.
 _ON_PLANE = 256.0
