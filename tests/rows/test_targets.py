@@ -45,8 +45,11 @@ def test_results_keep_their_digits_however_much_cancels(shape, unit):
     assert (
         np.abs(heights - exact) <= 2 * np.spacing(np.abs(exact) + plane.origin[shape[1] :])
     ).all()
-    Y = heights + np.abs(heights).max(axis=0) * 10 ** random.uniform(-15, 0, heights.shape)
-    assert_allclose(packed.residuals(Block([X, Y], len(X))), exact_residuals(X, Y, plane), 1e-14)
+    # A fit takes zero as the origin of a y that changes sign, so that subtracting it is exact.
+    Y, plane.origin[shape[1] :] = heights - plane.origin[shape[1] :], 0.0
+    Y += np.abs(Y).max(axis=0) * 10 ** random.uniform(-15, 0, Y.shape)
+    found = PackedPlane(plane).residuals(Block([X, Y], len(X)))
+    assert_allclose(found, exact_residuals(X, Y, plane), 1e-14)
 
 
 def test_a_row_has_the_same_bits_in_any_company_and_layout():
