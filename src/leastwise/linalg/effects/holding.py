@@ -4,7 +4,7 @@ Rows in memory are held as a list of blocks, so that many blocks can add to one 
 go through their source's ordinary passes.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
@@ -16,17 +16,10 @@ from leastwise.data.grouped import blocks_of, is_in_memory
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Block, Pass, Schema, Source, merge_as_tree
 from leastwise.rows.views import View
-from leastwise.support.threads import map_in_order
+from leastwise.support.tasks import run_all, run_each
 
 # A thread's own table is worth its making if it takes this many rows for each of its own.
 _ROWS_PER_LEVEL, _MOST_TABLES = 16, 16
-
-
-def shared_out[Item, Result](
-    function: Callable[[Item], Result], items: Sequence[Item]
-) -> Iterator[Result]:
-    """`map` on the threads, unless there is nothing to share."""
-    return map(function, items) if len(items) == 1 else map_in_order(function, items)
 
 
 @dataclass(frozen=True)
@@ -45,13 +38,13 @@ class Held:
         return block if self.change is None else self.change(block)
 
     def run[Partial](self, task: Pass[Partial]) -> Partial:
-        return merge_as_tree(task.merge, shared_out(lambda b: task.read(self.seen(b)), self.blocks))
+        return merge_as_tree(task.merge, run_each(lambda b: task.read(self.seen(b)), self.blocks))
 
     def keeping(self) -> Source:
         return self
 
     def per_row(self, function: Callable[[Block], Floats]) -> Floats:
-        return np.concatenate(list(shared_out(lambda b: function(self.seen(b)), self.blocks)))
+        return np.concatenate(run_all(lambda b: function(self.seen(b)), self.blocks))
 
 
 def held(source: Source) -> Source:
@@ -66,7 +59,7 @@ def changed(source: Source, change: Callable[[Block], Block], once: bool = True)
         return View(source, change)
     if not once:
         return replace(source, change=change)
-    return Held(source.schema, list(shared_out(change, source.blocks)))
+    return Held(source.schema, run_all(change, source.blocks))
 
 
 def _fresh(width: int, dtype: type, block: Block) -> Array:
@@ -121,4 +114,4 @@ def tabulated(
             add_to(table, rows.seen(block))
         return table
 
-    return reduce(iadd, shared_out(table_of, list(pairwise(edges))))
+    return reduce(iadd, run_each(table_of, list(pairwise(edges))))

@@ -14,10 +14,11 @@ from leastwise.data.levelkeys import RowKeys, number_keys
 from leastwise.kernels.arrays import Array
 from leastwise.kernels.grouping import Numbering
 from leastwise.kernels.levels import look_up, mark_keys
-from leastwise.linalg.effects.holding import Held, shared_out
+from leastwise.linalg.effects.holding import Held
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.labelled import Labelled
 from leastwise.support.errors import InputError
+from leastwise.support.tasks import run_each
 
 # A table with a slot for every key in their range beats sorting or hashing up to this emptiness.
 _SLOTS_PER_KEY, _SMALL_TABLE = 16, 2**14
@@ -149,7 +150,7 @@ def _find(source: Source, readers: Sequence[Keys]) -> list[Found]:
         return []
     if not isinstance(source, Held):
         return source.run(Pass(partial(read_levels, readers=readers), merge_levels))
-    mapped = shared_out if len(source.blocks) > 1 else map
+    mapped = run_each if len(source.blocks) > 1 else map
     return list(mapped(partial(_found_in, source.blocks), readers))
 
 

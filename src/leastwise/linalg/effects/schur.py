@@ -23,11 +23,11 @@ from leastwise.kernels.links import (
     subtract_product,
     subtract_transposed,
 )
-from leastwise.linalg.effects.holding import shared_out
 from leastwise.linalg.effects.layout import Place
 from leastwise.linalg.effects.links import Links, Pairs
 from leastwise.rows.panel import aligned
 from leastwise.support.errors import InputError
+from leastwise.support.tasks import run_all
 lazy from leastwise.linalg.effects.preconditioner import laplacian_preconditioner
 
 # A pivot below this share of its level's weight is rounding: sums over many rows lose that much.
@@ -63,7 +63,7 @@ class Schur:
     def by_shares[Result](self, work: Callable[[Pairs, slice], Result]) -> list[Result]:
         """`work` on each of a few runs of C's rows, on the threads."""
         across = self.links.across
-        return list(shared_out(lambda ends: work(across.cut(*ends), slice(*ends)), self._bounds))
+        return run_all(lambda ends: work(across.cut(*ends), slice(*ends)), self._bounds)
 
     def summed(
         self, shape: tuple[int, int], add_to: Callable[[Pairs, slice, Floats], None]
