@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import leastwise as lw
-from leastwise.covariance import crossing
+from leastwise.covariance import crossing, jackknife
 
 
 def panel(seed=0, states=12, firms=3, years=6, kept=0.85):
@@ -171,6 +171,38 @@ def test_few_clusters_are_left_out_in_earnest_however_large_the_effects(approxim
     rough = approximate("y ~ x + treated | firm + year", data, cluster="state")
     _, dummies = both("x + treated", "firm + year", data, cluster="state")
     assert_allclose(rough.se, dummies.se[1:3], rtol=1e-7)
+
+
+@pytest.mark.parametrize("kind", ["cr2", "cr3"])
+@pytest.mark.parametrize("states", [5, 10, 30])
+def test_a_few_treated_clusters_get_their_interval_however_large_the_effects(
+    approximate, states, kind
+):
+    """With about two degrees of freedom, a tenth too many makes an interval a tenth too short."""
+    data = panel(states=states, firms=2, years=12)
+    data["w"] = np.exp(np.random.default_rng(0).normal(size=states))[data.state]
+    options = {"cluster": "state", "weights": "w", "cov_type": kind}
+    rough = approximate("y ~ x + treated | firm + year", data, **options)
+    exact = lw.ols("y ~ x + treated | firm + year", data, **options)
+    assert_allclose(rough.table()["df"], exact.table()["df"], rtol=0.03)
+    assert_allclose(np.diff(rough.confint()), np.diff(exact.confint()), rtol=0.015)
+
+
+@pytest.mark.parametrize("effects", [name for name in EFFECTS if "year" in name])
+def test_any_effects_can_be_fitted_again_without_a_cluster(approximate, effects):
+    data, options = panel(states=5, firms=5), {"cluster": "state", "counts": "n"}
+    rough = approximate(f"y ~ x + treated + lone | {effects}", data, **options)
+    exact, _ = both("x + treated + lone", effects, data, **options)
+    assert_allclose(rough.se, exact.se, rtol=1e-7)
+    assert_allclose(rough.table()["df"], exact.table()["df"], rtol=0.06)
+
+
+@pytest.mark.parametrize("most", [0, 3])
+def test_the_jackknife_stays_exact_with_few_combinations_of_dummies(approximate, monkeypatch, most):
+    monkeypatch.setattr(jackknife, "_JOINED_DIRECTIONS", (most, most))
+    data, formula = panel(states=6), "y + w ~ x + treated + lone | firm + year"
+    rough, exact = (fit(formula, data, cluster="state") for fit in (approximate, lw.ols))
+    assert_allclose(rough.se, exact.se, rtol=1e-7)
 
 
 def test_many_rows_do_not_make_the_leverage_of_effects_approximate():

@@ -7,7 +7,8 @@ serves them: each of its terms is one pass, and no M is formed.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,15 @@ import numpy as np
 from leastwise.covariance.clusterleverage import cluster_leverages, leverage_images
 from leastwise.covariance.groups import GroupSums, Way
 from leastwise.covariance.scoring import Scoring, identity
-from leastwise.covariance.stretching import Batch, Solved, inverted, leverages_of, solved
+from leastwise.covariance.stretching import (
+    Batch,
+    Solved,
+    Spectra,
+    inverted,
+    leverages_of,
+    solved,
+    spectra_of,
+)
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import Numbering
 from leastwise.linalg.degrees import Degrees, Leverages
@@ -30,6 +39,14 @@ _MOST_CELLS = 2**25
 _NEGLIGIBLE = 1e-6
 # A direction with this much leverage is decided by that cluster alone.
 _ALONE = 1 - 1e-8
+# A cluster with this much leverage leaves some contrast few degrees of freedom, and then a small error
+# in those moves its interval. Up to this many such clusters are refitted.
+_SWAYING, _MOST_SWAYING = 0.08, 12
+_TIE = 1e-6  # Relative.
+# The further directions that refitted clusters may share, as far as this many values allow.
+_JOINED_DIRECTIONS, _JOINED_CELLS = (16, 128), 2**20
+# What a cluster decides of the dummies alone has no more than this much of the terms in it.
+_UNTOUCHED = 1e-7
 _FEW_TERMS = 12  # Up to here, forming M is quicker than gathering even a few rows.
 
 
@@ -47,13 +64,23 @@ class Stretched(NamedTuple):
     blind: Floats
 
 
+class LeftOut(NamedTuple):
+    """Some clusters' M and s, along the terms and then some further directions. `rest` is what each
+    M among the terms still lacks, for want of more such directions."""
+
+    matrices: Floats
+    sums: Floats
+    rest: Floats
+
+
 class Refit(NamedTuple):
-    """For rows that show only part of the leverage: what finds the true M and s of some clusters, by
-    their labels. That is needed for the `chosen` ones, and where M has an eigenvalue over `above`."""
+    """For rows that show only part of the leverage. `find` takes some clusters' labels and M, and the
+    most further directions to give. It is needed for the `chosen` ones, and where M has an eigenvalue
+    over `above`, besides the few that most sway some contrast."""
 
     chosen: Array
     above: float
-    find: Callable[[Array], tuple[Floats, Floats]]
+    find: Callable[[Array, Floats, int], LeftOut]
 
 
 def _sample(traces: Floats, terms: int) -> tuple[Array, Floats]:
@@ -100,28 +127,48 @@ def are_heavy(count: int, terms: int) -> bool:
     return count * _HEAVY < terms and count * terms**2 <= _MOST_CELLS
 
 
-def _refitted(
-    matrices: Floats, sums: Floats, labels: Array, chosen: Array, refit: Refit
-) -> Floats | None:
-    """Give the clusters that need them their true M and s, in place. Returns how much that adds to the
-    sum of the M, which is what the effects take from those clusters."""
-    wanted = chosen | (np.linalg.eigvalsh(matrices)[:, -1] > refit.above)
-    if not wanted.any():
-        return None
-    true, sums[:, wanted] = refit.find(labels[wanted])
-    overlap, matrices[wanted] = (true - matrices[wanted]).sum(axis=0), true
-    return overlap
+def highest(values: Floats, count: int) -> Array:
+    """Which values are among the `count` highest. Those that tie for the last place, as in a
+    balanced panel, are all left out, so that the order of the rows plays no part."""
+    if values.size <= count:
+        return np.ones(values.shape, bool)
+    return values > np.sort(values, axis=None)[-count - 1] * (1 + _TIE)
 
 
-def _gathered(
-    parts: list[Solved], scores: Floats, kept: Array, total: Floats, degrees: Degrees
-) -> Stretched:
-    """Write the scores of the clusters that were `kept` to be solved among those of all, whose M have
-    this `total`."""
+def among_terms(
+    scores: Floats, bias: Floats, blind: Floats, terms: int
+) -> tuple[Floats, Floats, Floats]:
+    """What concerns the first `terms`, where those of fixed effects follow them."""
+    touching = np.abs(blind[:, :terms]).max(axis=1) > _UNTOUCHED
+    return scores[:, :, :terms], bias[:terms, :terms], blind[touching, :terms]
+
+
+def _to_refit(matrices: Floats, refit: Refit) -> Array:
+    tops = np.linalg.eigvalsh(matrices)[:, -1]
+    return (tops > refit.above) | (highest(tops, _MOST_SWAYING) & (tops > _SWAYING))
+
+
+def _refitted(found: LeftOut, places: Array, shares: Floats, power: float, full: float) -> Solved:
+    """The clusters at some `places`. Degrees of freedom take all the M to add up to I, and so go
+    without the `rest`."""
+    terms, whole = found.rest.shape[1], found.matrices.copy()
+    whole[:, :terms, :terms] += found.rest
+    every = np.arange(len(places))
+    parts = solved([Batch(every, whole)], found.sums, shares, power, full)
+    scores, excess, blind = _gathered(parts, np.empty(found.sums.shape), every)
+    scores, excess, blind = among_terms(scores, excess, blind, terms)
+    _, values, axes = spectra_of(Batch(places, found.matrices))
+    spectra = Spectra(places, values[:, -2 * terms :], axes[:, :, -2 * terms :])  # Its rank.
+    return Solved(spectra, scores, excess + found.rest.sum(axis=0), blind)
+
+
+def _gathered(parts: list[Solved], scores: Floats, kept: Array) -> tuple[Floats, Floats, Floats]:
+    """Write the scores of the clusters that were `kept` to be solved among those of all. Returns
+    those, with the parts' excess and blind directions."""
     for own in parts:
         scores[:, kept[own.clusters.places]] = own.scores
-    bias = sum((own.excess for own in parts), total)
-    return Stretched(scores, bias, degrees, np.concatenate([own.blind for own in parts]))
+    excess = reduce(add, (own.excess for own in parts))
+    return scores, excess, np.concatenate([own.blind for own in parts])
 
 
 def _leverages_of_all(matrices: Floats, power: float, full: float) -> Leverages:
@@ -142,7 +189,8 @@ def stretched_by(matrices: Floats, sums: Floats, power: float, scoring: Scoring)
         kept, shares = _sample(np.einsum("gaa->g", matrices), terms)
         clusters = [Batch(np.arange(len(kept)), matrices[kept])]
     degrees = Degrees(partial(leverages_of, clusters, shares, power, full, count))
-    return _gathered(parts, np.empty(sums.shape), every, identity(terms), degrees)
+    scores, excess, blind = _gathered(parts, np.empty(sums.shape), every)
+    return Stretched(scores, identity(terms) + excess, degrees, blind)
 
 
 def stretched(
@@ -167,14 +215,14 @@ def stretched(
     labels, sums = clusters.labels[kept], clusters.sums.take(kept, axis=1)
     by_rows = not refit and terms > _FEW_TERMS and source.rows <= terms * count
     batches = cluster_leverages(source, scoring, way, labels, by_rows)
-    overlap = refit and _refitted(batches[0].matrices, sums, labels, refit.chosen[kept], refit)
-    parts = solved(batches, sums, shares, power, full)
-    solved_clusters, total = [own.clusters for own in parts], identity(terms)
-    if overlap is not None:
-        # Degrees of freedom take the M to add up to I.
-        total = total + overlap
-        values, axes = np.linalg.eigh(total)
-        shrink = axes / np.sqrt(values) @ axes.T
-        solved_clusters = [batches[0]._replace(matrices=shrink @ batches[0].matrices @ shrink)]
-    later = partial(leverages_of, solved_clusters, shares, power, full, count)
-    return _gathered(parts, scores, kept, total, Degrees(later))
+    parts = []
+    if refit and (wanted := refit.chosen[kept] | _to_refit(batches[0].matrices, refit)).any():
+        places, matrices, _ = batches[0].only(wanted)
+        most = int(np.clip(_JOINED_CELLS // (len(kept) * terms), *_JOINED_DIRECTIONS))
+        found = refit.find(labels[places], matrices, most)
+        parts.append(_refitted(found, places, shares[places], power, full))
+        batches = [] if wanted.all() else [batches[0].only(~wanted)]
+    parts += solved(batches, sums, shares, power, full)
+    later = partial(leverages_of, [own.clusters for own in parts], shares, power, full, count)
+    scores, excess, blind = _gathered(parts, scores, kept)
+    return Stretched(scores, identity(terms) + excess, Degrees(later), blind)

@@ -145,7 +145,8 @@ def _by_inverse(batch: Batch, sums: Floats, shares: Floats) -> tuple[Array, Floa
     return done, scores, matrices.reshape(-1, terms).T @ (gains @ matrices).reshape(-1, terms)
 
 
-def _spectra(batch: Batch | Spectra) -> Spectra:
+def spectra_of(batch: Batch | Spectra) -> Spectra:
+    """Eigenvalues that are only rounding become zero."""
     if isinstance(batch, Spectra):
         return batch
     values, axes = np.linalg.eigh(batch.products())
@@ -156,7 +157,7 @@ def _spectra(batch: Batch | Spectra) -> Spectra:
 
 
 def _by_spectra(batch: Batch, sums: Floats, shares: Floats, power: float, full: float) -> Solved:
-    places, values, axes = spectra = _spectra(batch)
+    places, values, axes = spectra = spectra_of(batch)
     alone = values > full
     values[alone] = 0.0  # The score there is zero.
     sums = sums.take(places, axis=1)
@@ -195,14 +196,15 @@ def solved(
 def leverages_of(
     parts: Sequence[Batch | Spectra], shares: Floats, power: float, full: float, clusters: int
 ) -> Leverages:
-    """What gives the degrees of freedom, from clusters as `solved` takes or leaves them."""
-    found = run_all(_spectra, parts)
+    """What gives the degrees of freedom, from clusters as `solved` takes or leaves them. Some
+    may have further directions after the terms."""
+    found = run_all(spectra_of, parts)
     count = max(own.values.shape[1] for own in found)
     values = np.zeros((len(shares), count))
-    axes = np.zeros((len(shares), found[0].axes.shape[1], count))
+    axes = np.zeros((len(shares), max(own.axes.shape[1] for own in found), count))
     for own in found:
-        last = slice(count - own.values.shape[1], None)
-        values[own.places, last], axes[own.places, :, last] = own.values, own.axes
+        terms, last = slice(own.axes.shape[1]), slice(count - own.values.shape[1], None)
+        values[own.places, last], axes[own.places, terms, last] = own.values, own.axes
     values[values > full] = 0.0
     # A cluster has no more axes with leverage than it has rows, and only those need be kept.
     largest = values.max(axis=0)

@@ -28,7 +28,7 @@ from leastwise.rows.panel import aligned
 # this many products, and so many more for each pair of levels.
 MOST_FACTORED, _MOST_PRODUCTS, _PRODUCTS_PER_PAIR = 2048, 2e8, 200
 # A solve's error, relative to the fitted values that it is for.
-_GOAL = 1e-13
+_GOAL, _PRODUCTS_GOAL = 1e-13, 1e-6
 # A probe's error, relative to one level's part of it, and the solves that it may take.
 _PROBE_GOAL, _PROBE_ROUNDS = 1e-9, 4
 
@@ -145,6 +145,20 @@ class Dummies:
         others = self.solver.energy(self._reduced(sums)) if self.links.others else 0.0
         return np.sqrt(self.first_energy(sums) + others)
 
+    def explained_products(self, sums: Floats) -> Floats:
+        """From DᵀWx, the products of the parts of the columns x that lie in the span of D."""
+        own = sums[: self.links.first]
+        products = (own.T * self.schur.scales) @ own
+        if not self.links.others:
+            return products
+        reduced = self._reduced(sums)
+        x = self.solver.solve(reduced, _PRODUCTS_GOAL * self._sizes(sums))
+        # In this form the error of the solve is squared.
+        return products + reduced.T @ x + x.T @ (reduced - self.schur.times(x))
+
+    def _sizes(self, sums: Floats) -> Floats:
+        return np.sqrt(dots(sums, sums, reciprocals(self.links.diagonal)))
+
     def solve_in_place(self, sums: Floats, goals: Floats) -> Floats:
         """Turn DᵀWx into coefficients whose fitted values err by no more than each column's goal."""
         scales, first = self.schur.scales, self.links.first
@@ -158,8 +172,7 @@ class Dummies:
         """Some x with DᵀWD x = sums, for columns of any number that lie in the range of DᵀWD."""
         table = aligned(len(sums), whole_vectors(sums.shape[1]))
         table[:, : sums.shape[1]] = sums
-        sizes = np.sqrt(np.einsum("ij,ij,i->j", table, table, reciprocals(self.links.diagonal)))
-        return self.solve_in_place(table, _GOAL * sizes)[:, : sums.shape[1]]
+        return self.solve_in_place(table, _GOAL * self._sizes(table))[:, : sums.shape[1]]
 
     @property
     def sets_show_all_redundancy(self) -> bool:
