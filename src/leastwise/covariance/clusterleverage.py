@@ -6,7 +6,7 @@ from operator import add
 import numpy as np
 
 from leastwise.covariance.groups import Way, cluster_labels, columns_of, whitener_of_columns
-from leastwise.covariance.leverage import whitened_squares
+from leastwise.covariance.leverage import safely_coded, whitened_squares
 from leastwise.covariance.scoring import Scoring
 from leastwise.covariance.stretching import Batch
 from leastwise.kernels.arrays import Array, Floats
@@ -22,6 +22,7 @@ from leastwise.kernels.simd import whole_vectors
 from leastwise.linalg.effects.holding import held, tabulated
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.panel import aligned
+lazy from leastwise.covariance.codedclusters import add_coded_squares
 
 _TILE_ROWS = 32
 _MANY_TERMS, _CACHED_CELLS = 24, 2**18  # Past both, adding rows to the M waits for memory.
@@ -33,6 +34,9 @@ def _add_squares(
     sums: Floats, block: Block, scoring: Scoring, way: Way, clusters: Numbering
 ) -> None:
     places = clusters.find(cluster_labels(block.groupings, way))
+    if not scoring.whitened and (parts := safely_coded(block, scoring.bread)):
+        by_cluster = sums.reshape(len(clusters.labels), -1, sums.shape[1])
+        return add_coded_squares(by_cluster, parts, places, scoring.bread, _TILE_ROWS)
     members = np.flatnonzero(places >= 0)
     if sums.shape[1] > _MANY_TERMS and sums.size > _CACHED_CELLS:  # Each M is then fetched once.
         members = members[np.argsort(places[members], kind="stable")]

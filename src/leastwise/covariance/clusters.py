@@ -8,12 +8,14 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack, orth
+from scipy.linalg import bandwidth, lapack, orth
 
 from leastwise.covariance.groups import ByWay, GroupSums, Way, cluster_scores
 from leastwise.covariance.jackknife import Stretched, TooLarge, stretched
 from leastwise.covariance.scoring import Scoring, identity, triangles
 from leastwise.kernels.arrays import Floats
+from leastwise.linalg.conditioning import invert_triangle
+from leastwise.linalg.staircase import sparing_product
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Source
@@ -39,12 +41,19 @@ def _middle(scores: Floats) -> Floats:
     return triangles(scores.mT)
 
 
+def _inverted(root: Floats) -> Floats:
+    """The pseudo-inverse, which for a triangle needs no SVD."""
+    is_triangle = len(root) == root.shape[1] > 0 and not bandwidth(root)[0]
+    inverse = invert_triangle(root) if is_triangle else None
+    return np.linalg.pinv(root, rtol=0) if inverse is None else inverse
+
+
 def _nested(middle: Floats, bread: Uncertainty) -> set[int]:
     """If every cluster has a level of its own, the columns whose scores vanish in every cluster."""
     root, _, reach, _ = bread.inverse
     if bread.level_root and max(map(abs, middle[:, 0, 0].tolist())) > bread.resolution:
         return set()
-    columns = middle[:, :, 1:] @ np.linalg.pinv(root, rtol=0)
+    columns = sparing_product(middle[:, :, 1:], _inverted(root))
     vanishing = (np.abs(columns).max(axis=(0, 1)) <= bread.resolution) & (reach > 0)
     return set(np.flatnonzero(vanishing).tolist())
 
@@ -77,7 +86,7 @@ def _parted(middles: list[Floats], nested: set[int], bread: Uncertainty) -> list
     The dummies' variances are often negative. Mended apart, they leave the other terms with the
     errors that they would have if the dummies were absorbed.
     """
-    dummies = np.linalg.pinv(bread.inverse.root, rtol=0)[:, sorted(nested)]
+    dummies = _inverted(bread.inverse.root)[:, sorted(nested)]
     onto = np.pad(dummies @ np.linalg.pinv(dummies, rtol=_COLLINEAR), (1, 0))
     onto[0, 0] = 1.0
     return [np.hstack([middle @ onto, middle - middle @ onto]) for middle in middles]

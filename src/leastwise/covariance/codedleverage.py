@@ -1,6 +1,8 @@
 """‖z‖² for rows whose categories are read by their codes: a quadratic form in the few values that a
 row has. That squares the columns' condition, so it is for columns that are far from collinear."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
@@ -58,11 +60,14 @@ def coded_squares(parts: Coded, errors: Uncertainty) -> Floats:
     # Zeros cannot be shifted, so the coded columns' centre is a constant part of z.
     rows = np.zeros((len(slots) + len(categories) + 1, root.shape[1]))
     rows[slots], rows[-1] = matrix[coded], -(origin + mean)[coded] @ matrix[coded]
-    among, centre = rows @ rows.T, (origin[~coded], mean[~coded])
-    across = 2 * np.column_stack([among[-1], rows @ matrix[~coded].T])
+    of_centre, centre = rows @ rows[-1], (origin[~coded], mean[~coded])
+    across = 2 * np.column_stack([of_centre, rows @ matrix[~coded].T])
+    among = np.diag(np.einsum("ij,ij->i", rows, rows))
+    for start, stop in pairwise(categories[:, 2] - 1):  # No row has two levels of one category.
+        among[start:stop, stop:] = rows[start:stop] @ rows[stop:].T
     # A triangle has the same lengths as the dense columns' rows of the root, and fewer outputs.
     out = dense_lengths(dense, *centre, np.linalg.qr(matrix[~coded].T, mode="r").T)
-    out += among[-1, -1]
+    out += of_centre[-1]
     layout = layout_of(dense)
     reading = layout.table, layout.weights, scratch_panel(layout.width, dense.rows)
     _add_categories(*reading, *centre, categories, across, among, out)

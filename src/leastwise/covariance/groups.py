@@ -20,6 +20,7 @@ from leastwise.kernels.grouping import (
 )
 from leastwise.kernels.hashing import mix_into
 from leastwise.kernels.jit import kernel
+from leastwise.linalg.staircase import sparing_product
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.coded import Coded, coded_group_sums
@@ -182,5 +183,5 @@ def cluster_scores(source: Source, scoring: Scoring, as_fitted: bool = False) ->
         if not (used := sums[:, 0] > 0).all():
             labels, sums = labels[used], sums[used]
         scores = sums[:, 1:].reshape(len(labels), -1, len(whitener)).swapaxes(0, 1)
-        found[way] = GroupSums(labels, scores @ whitener, sums[:, 0])
+        found[way] = GroupSums(labels, sparing_product(scores, whitener), sums[:, 0])
     return found

@@ -5,14 +5,15 @@ from functools import partial
 from operator import add
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import bandwidth, blas, lapack
 
 from leastwise.covariance.alone import Alone, all_leverage, confirmed, rows_alone
 from leastwise.covariance.leveraged import leveraged_middle
 from leastwise.covariance.scoring import Scoring, pulls_of, triangles, whitener_of
 from leastwise.covariance.small import small_rows
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.linalg.conditioning import invert_triangle, spectral_norm
+from leastwise.linalg.conditioning import invert_triangle, random_probe, spectral_norm
+from leastwise.linalg.staircase import sparing_product
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
@@ -28,6 +29,8 @@ lazy from leastwise.linalg.effects.leverage import whitening_of
 _SQUARABLE_CONDITION = 1e6
 # Past this many rows, the kernel for HC2 and HC3 is quicker than factoring the scores.
 _FEW_ROWS = 2000
+_INVERSE_STEPS = 8
+_MANY_TERMS = 100  # From here on, the work that goes as their cube is felt.
 # Targets that outnumber so few terms share the products of those, which are made for this many rows.
 _MOST_PAIRED_TERMS, _PRODUCT_ROWS = 24, 512
 
@@ -50,12 +53,40 @@ def _cholesky_roots(squares: Floats, used: Array) -> Floats | None:
     return roots
 
 
-def _whitened(square: Floats, whitener: Floats) -> Floats:
-    """WᵀSW. Without collinear columns W is a triangle, which halves the work."""
-    if square.shape != whitener.shape or np.tril(whitener, -1).any():
-        return whitener.T @ square @ whitener
-    half = blas.dtrmm(1.0, whitener.T, square.T, lower=True)
-    return blas.dtrmm(1.0, whitener.T, half, side=1, lower=True, trans_a=True, overwrite_b=True)
+def _inverse_norm(triangle: Floats) -> float:
+    """The spectral norm of an upper triangle's inverse, to within a small factor, by a few solves."""
+    vector, solve = random_probe(len(triangle)), partial(blas.dtrsv, triangle.T, lower=1)
+    for step in range(_INVERSE_STEPS):
+        vector = solve(vector / blas.dnrm2(vector), trans=step % 2)
+    return blas.dnrm2(vector)
+
+
+def _roots_by_triangles(squares: Floats, whitener: Floats, used: Array) -> Floats | None:
+    """`_cholesky_roots` of WᵀSW for a triangle W. That is the factor of S times W, which is a fifth
+    of the work of whitening S first. Uses up the `squares`."""
+    roots, unused = [], np.setdiff1d(np.arange(len(whitener)), used)
+    for square in squares:
+        square[unused] = square[:, unused] = 0.0
+        square[unused, unused] = 1.0
+        factor, failure = lapack.dpotrf(square.T, lower=1, overwrite_a=1)
+        if failure:
+            return None
+        root = sparing_product(factor.T, whitener)
+        root[unused, unused] = root[used[0], used[0]]  # This leaves the condition as it is.
+        if not spectral_norm(root) * _inverse_norm(root) < _SQUARABLE_CONDITION**0.5:
+            return None
+        root[unused, unused] = 0.0
+        roots.append(root)
+    return np.array(roots)
+
+
+def _whitened_roots(squares: Floats, whitener: Floats, used: Array) -> Floats | None:
+    """`_cholesky_roots` in whitened terms, from the upper triangles of the `squares`."""
+    is_large_square = len(used) > _MANY_TERMS and whitener.shape == squares.shape[1:]
+    if is_large_square and not bandwidth(whitener)[0] and whitener.diagonal()[used].all():
+        return _roots_by_triangles(squares, whitener, used)
+    whole = np.where(np.tri(len(whitener), dtype=bool), squares.mT, squares)
+    return _cholesky_roots(whitener.T @ whole @ whitener, used)
 
 
 def _centre_row(survey: Floats, weight: float, bread: Uncertainty) -> Floats:
@@ -69,10 +100,13 @@ def _centre_row(survey: Floats, weight: float, bread: Uncertainty) -> Floats:
 
 
 def _by_gram(block: Block, bread: Uncertainty) -> Floats:
+    """Σ uuᵀ, of which only the upper triangle is right."""
     gram, count = read_gram(block, 1, centred=True), len(bread.inverse.root)
     centre, norms = _centre_row(gram.survey, gram.tally.weight, bread), bread.inverse.norms[:count]
-    middle = np.outer(centre, centre)
-    middle[1:, 1:] += gram.square(count) / np.outer(norms, norms)
+    middle, about_centre = np.outer(centre, centre), gram.products[1 : 1 + count, 1 : 1 + count]
+    about_centre *= 1 / norms
+    about_centre *= 1 / norms[:, None]
+    middle[1:, 1:] += about_centre
     return middle
 
 
@@ -154,11 +188,10 @@ def independent_middle(scoring: Scoring, power: int, source: Source) -> tuple[Fl
     whitener = whitener_of(scoring._replace(whitened=False))
     if not scoring.whitened:
         squares, blind = run(_by_gram, add)
-        squares = np.array([_whitened(own, whitener) for own in squares])
         used = np.flatnonzero(
             np.append(scoring.bread.level_root > 0, scoring.bread.inverse.root.any(axis=0))
         )
-        if (found := _cholesky_roots(squares, used)) is not None:
+        if (found := _whitened_roots(squares, whitener, used)) is not None:
             return found, blind
     factors, blind = run(_by_factor, _stack)
     return factors @ whitener, blind

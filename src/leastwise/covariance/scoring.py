@@ -86,6 +86,8 @@ def triangles(scores: Floats) -> Floats:
     """For each target, F with FᵀF = Σ uuᵀ, from scores of shape (targets, terms, rows)."""
     targets, terms, rows = scores.shape
     if rows * terms**2 > _FEW_PRODUCTS:
+        if rows < terms:  # The rest of each triangle is then exactly zero, which products can skip.
+            return np.pad(np.linalg.qr(scores.mT, mode="r"), ((0, 0), (0, terms - rows), (0, 0)))
         return np.array([triangulate(own.T, np.empty(0))[0] for own in scores])
     _write_triangles(scores.mT.copy(), found := np.zeros((targets, terms, terms)))
     return found

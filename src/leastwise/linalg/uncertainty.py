@@ -16,6 +16,7 @@ from leastwise.kernels.jit import early_kernel, kernel, routine
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, Inverse, intercept_reach
 from leastwise.linalg.degrees import SavedDegrees
 from leastwise.linalg.rank import Dependence
+from leastwise.linalg.staircase import sparing_product
 from leastwise.rows.fields import (
     BlasFloats,
     Count,
@@ -147,7 +148,7 @@ class Uncertainty(NamedTuple):
         """What each function's standard error is multiplied by."""
         if self.bias is None:
             return np.ones(whitened.shape[1])
-        expected = column_norms(self.bias @ whitened)
+        expected = column_norms(sparing_product(self.bias, whitened))
         return column_norms(whitened) / np.where(expected > 0, expected, 1.0)
 
     def degrees(self, whitened: Floats) -> Floats:
@@ -162,7 +163,7 @@ class Uncertainty(NamedTuple):
         length = np.sqrt(np.einsum("ij,ij->j", whitened, whitened))[:, None]
         if self.middle is None:
             return length
-        images = self.middle @ whitened
+        images = sparing_product(self.middle, whitened)
         spread = (
             np.sqrt(np.einsum("tij,tij->jt", images, images)) * self._unbiasing(whitened)[:, None]
         )

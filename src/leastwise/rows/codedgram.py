@@ -89,8 +89,9 @@ def _with_zeros(extremes: Floats, categories: Array) -> Floats:
     return extremes
 
 
-def _sums(parts: Coded, survey: Floats) -> tuple[Floats, Floats, Floats]:
-    """For the coded columns: their products with (1, x), those with each other, and their extremes."""
+def _sums(parts: Coded, survey: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """For the coded columns: their products with (1, x), their squares, the products of all but the
+    last category's with later ones, and their extremes."""
     dense, categories, _, slots = parts
     layout, size = layout_of(dense), len(slots) + len(categories)
     panel, width = scratch_panel(layout.width, dense.rows), whole_vectors(2 + layout.width)
@@ -99,11 +100,9 @@ def _sums(parts: Coded, survey: Floats) -> tuple[Floats, Floats, Floats]:
     reading = layout.table, layout.weights, dense.rows, panel, survey, categories
     _accumulate(*reading, aligned(panel.shape[1], width), sums, extremes, pairs)
     sums = (sums[:, :width] + sums[:, width:])[slots]
-    among, earlier = np.diag(sums[:, -1]), slots[slots < len(pairs)]
-    upper = (pairs[:, :, 0] + pairs[:, :, 1])[earlier][:, slots]
-    among[: len(upper)] += upper
-    among[:, : len(upper)] += upper.T
-    return sums[:, : 1 + layout.width], among, _with_zeros(extremes.T, categories)[:, slots]
+    upper = (pairs[:, :, 0] + pairs[:, :, 1])[slots[slots < len(pairs)]][:, slots]
+    extremes = _with_zeros(extremes.T, categories)[:, slots]
+    return sums[:, : 1 + layout.width], sums[:, -1], upper, extremes
 
 
 def with_coded(
@@ -111,25 +110,28 @@ def with_coded(
 ) -> tuple[Floats, Floats] | None:
     """The whole block's survey and products, as `Gram` has them, from those of its dense part. None if
     centring would cancel too much."""
-    across, among, extremes = _sums(parts, survey)
-    own, totals = blank_survey(len(among), False).copy(), across[:, 0]
-    own[: FRACTION + 1], uncentred = extremes, among.diagonal().copy()
-    own[SQUARED], own[MEAN if centred else AVERAGE] = np.sqrt(uncentred), totals / tally.weight
+    across, squares, upper, extremes = _sums(parts, survey)
+    own, totals = blank_survey(len(squares), False).copy(), across[:, 0]
+    own[: FRACTION + 1] = extremes
+    own[SQUARED], own[MEAN if centred else AVERAGE] = np.sqrt(squares), totals / tally.weight
     if centred:
-        among -= np.outer(totals, own[MEAN])
         constant = own[LOW] == own[HIGH]
-        if (among.diagonal() < _LEAST_CENTRED_SHARE * uncentred)[~constant].any():
+        if (squares - totals * own[MEAN] < _LEAST_CENTRED_SHARE * squares)[~constant].any():
             return None
         own[ORIGIN, constant] = own[LOW, constant]
-        own[MEAN, constant] = own[SQUARED, constant] = 0.0
-        among[constant] = among[:, constant] = across[constant] = 0.0
+        own[MEAN, constant] = own[SQUARED, constant] = squares[constant] = 0.0
+        upper[constant[: len(upper)]] = upper[:, constant] = across[constant] = 0.0
     coded, plain = np.flatnonzero(parts.is_coded), np.flatnonzero(~parts.is_coded)
     whole = np.empty((len(survey), len(parts.is_coded)))
     whole[:, coded], whole[:, plain] = own, survey
     lead = len(products) - 1  # The dense predictors.
-    joint = np.zeros((1 + len(coded) + lead, 1 + len(parts.is_coded)))
     coded, plain = 1 + coded, 1 + plain
-    joint[coded[:, None], coded], joint[coded[:, None], plain] = among, across[:, 1:]
+    down, along = np.zeros(1 + len(coded) + lead), np.zeros(1 + len(parts.is_coded))
+    down[coded], along[coded] = -totals, own[MEAN]
+    joint = np.outer(down, along)  # The centring, which is all that one category's levels share.
+    joint[coded, coded] += squares
+    joint[coded[: len(upper), None], coded] += upper
+    joint[coded[:, None], plain] = across[:, 1:]
     joint[plain[:lead, None], coded] = across[:, 1 : 1 + lead].T
     joint[plain[:lead, None], plain] = products[1:, 1 : 1 + len(plain)]
     return whole, joint

@@ -46,11 +46,6 @@ class Gram(NamedTuple):
     products: Floats
     squares: Floats  # Of every column.
 
-    def square(self, count: int) -> Floats:
-        """The symmetric matrix of the first `count` columns."""
-        own = self.products[1 : 1 + count, 1 : 1 + count]
-        return np.where(np.tri(count, dtype=bool), own.T, own)
-
 
 @routine
 def _add_triangle(panel: Floats, rows: int, shares: Array, later: int, products: Floats) -> None:
@@ -123,7 +118,8 @@ def _accumulate(
 
 
 def _by_codes(parts: Coded, targets: int, centred: bool) -> Gram | None:
-    if is_sparse(len(parts.slots), 0) and len(parts.slots) ** 2 > _PAIRS_PER_ROW * parts.dense.rows:
+    pairs = (parts.categories[-1, 2] - 1) * len(parts.slots)  # One category has none.
+    if is_sparse(len(parts.slots), 0) and pairs > _PAIRS_PER_ROW * parts.dense.rows:
         return None
     tally, survey, products, squares = read_gram(parts.dense, targets, centred)
     with np.errstate(over="ignore", invalid="ignore"):

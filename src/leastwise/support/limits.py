@@ -11,7 +11,7 @@ from leastwise.support.errors import InputError
 _COPIES_IF_TALL, _COPIES_IF_WIDE = 10, 5
 _ALWAYS_FITS = 2**28
 # A category with this many levels, and a level for nearly every row, is an identifier.
-MANY_LEVELS, _IDENTIFIER_SHARE = 1000, 0.9
+_MANY_LEVELS, _IDENTIFIER_SHARE = 1000, 0.9
 
 
 def require_memory(needed: float, job: str, advice: str) -> None:
@@ -45,9 +45,14 @@ def require_room(rows: int, columns: int, terms: Mapping[str, range] | None = No
     require_memory(needed, f"A design of {rows:,} rows and {columns:,} columns", advice)
 
 
+def is_identifier(levels: int, rows: int) -> bool:
+    """Whether a category is large, and has a level for nearly every row."""
+    return levels > max(_MANY_LEVELS, _IDENTIFIER_SHARE * rows)
+
+
 def refuse_identifier(name: str, levels: int, rows: int) -> None:
-    """Refuse a large category that has a level for nearly every row."""
-    if levels > max(MANY_LEVELS, _IDENTIFIER_SHARE * rows):
+    """Refuse a category that `is_identifier`."""
+    if is_identifier(levels, rows):
         raise InputError(
             f"{name!r} is taken as a category and has {levels:,} levels in {rows:,} rows, so it "
             "looks like an ID and would explain every row. Leave it out, or convert it to numbers."

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import compress
-from operator import add, itemgetter
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from leastwise.data.table import Table, Tables
 from leastwise.kernels.arrays import Array
 from leastwise.rows.block import Pass
 from leastwise.support.errors import InputError, listing, suggestion
-from leastwise.support.limits import MANY_LEVELS, refuse_identifier
+from leastwise.support.limits import is_identifier, refuse_identifier
 lazy from leastwise.data.joining import merged_order
 lazy from leastwise.data.labels import are_amounts, in_natural_order, level_finder
 
@@ -25,6 +25,7 @@ _MOSTLY_NUMBERS = 0.8
 # Counting stops here, before an ID column in a large file fills the memory.
 _MOST_LEVELS = 10**6
 _SAMPLED_ROWS = 256
+_ROWS_PER_LEVEL = 4  # Counting this many nearly always shows that a category is no identifier.
 _UNSEEN = -2  # The code of a label that is not among a model's levels.
 
 
@@ -37,14 +38,15 @@ class Coding(NamedTuple):
 
 
 class _Seen(NamedTuple):
-    """The levels that some usable row has, and their given orders."""
+    """The levels that some usable row has, their given orders, and how many rows at least are usable."""
 
     levels: dict[Level, None]
     orders: tuple[Order, ...]
+    rows: int
 
     def plus(self, other: _Seen) -> _Seen:
         orders = tuple(dict.fromkeys(self.orders + other.orders))
-        return _Seen(self.levels | other.levels, orders)
+        return _Seen(self.levels | other.levels, orders, self.rows + other.rows)
 
 
 def _levels_seen(column: Column, table: Table, sample: Array) -> _Seen:
@@ -63,7 +65,10 @@ def _levels_seen(column: Column, table: Table, sample: Array) -> _Seen:
         settle(last[table.usable(last)])
         others = others[~seen[codes[others]]]
         settle(others[table.usable(others)])
-    return _Seen(dict.fromkeys(compress(column.labels, seen.tolist())), column.orders)
+    rows = len(sample)
+    if (enough := _ROWS_PER_LEVEL * len(column.labels)) > _SAMPLED_ROWS:
+        rows = int(np.count_nonzero(table.usable(slice(enough))))
+    return _Seen(dict.fromkeys(compress(column.labels, seen.tolist())), column.orders, rows)
 
 
 def _read_levels(table: Table, factors: Sequence[Factor], states: States) -> list[_Seen]:
@@ -76,7 +81,7 @@ def _merge_levels(
     first: list[_Seen], second: list[_Seen], factors: Sequence[Factor]
 ) -> list[_Seen]:
     merged = [a.plus(b) for a, b in zip(first, second, strict=True)]
-    for factor, (found, _) in zip(factors, merged, strict=True):
+    for factor, (found, _, _) in zip(factors, merged, strict=True):
         if len(found) > _MOST_LEVELS:
             refuse_identifier(factor.name, len(found), len(found))
     return merged
@@ -96,14 +101,12 @@ def learn_levels(
             raise not_numbers(node.value, tables.first)
     reader = partial(_read_levels, factors=factors, states=states)
     found = tables.run(Pass(reader, partial(_merge_levels, factors=factors)), 4 * len(factors))
-    name, most = max(
-        ((factor.name, len(seen.levels)) for factor, seen in zip(factors, found, strict=True)),
-        key=itemgetter(1),
-    )
-    if most > MANY_LEVELS:  # Only then is it worth a look at every value.
-        counter: Any = _count_usable  # A pass over tables, and not blocks.
-        refuse_identifier(name, most, tables.run(Pass(counter, add), len(tables.first.columns)))
-    return [_ordered(factor, *seen) for factor, seen in zip(factors, found, strict=True)]
+    for factor, seen in zip(factors, found, strict=True):
+        if is_identifier(len(seen.levels), seen.rows):  # Only then is every value worth a look.
+            counter: Any = _count_usable  # A pass over tables, and not blocks.
+            rows = tables.run(Pass(counter, add), len(tables.first.columns))
+            refuse_identifier(factor.name, len(seen.levels), rows)
+    return [_ordered(f, seen.levels, seen.orders) for f, seen in zip(factors, found, strict=True)]
 
 
 def _is_numbers(column: Column) -> bool:
@@ -160,6 +163,8 @@ def _contrast(factor: Factor) -> tuple[str, Any]:
 def level_codes(factor: Factor, levels: Sequence[Level], table: Table, states: States) -> Array:
     """Each row's place in `levels`, or -1 in a gap. A level not seen before is an error."""
     column = categories(factor.node, table, states)
+    if tuple(column.labels) == levels:
+        return column.values
     places = [_UNSEEN if p is None else p for p in map(level_finder(levels), column.labels)]
     codes = recoded(column.values, places)
     if _UNSEEN in places and (unseen := codes == _UNSEEN).any():
