@@ -13,6 +13,7 @@ from benchmarks.harness import CASES, run_case
 # Importing each registers its cases.
 _MODULES = (
     "least_squares",
+    "categories",
     "clusters",
     "groups",
     "effects",

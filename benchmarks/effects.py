@@ -80,6 +80,22 @@ def mixed(rows, columns, count, text=False, polars=False, back_ends=()):
     return _race(_with_response(labels, columns, random), list(sizes), text, polars, back_ends)
 
 
+def crossing(columns, clusters):
+    """The default errors against fixest's CR1, which on such even clusters they nearly equal. Each
+    of 100,000 firms lies in one cluster, and the 1,000 levels of the other effect cross them all."""
+    random, rows = np.random.default_rng(0), 10**6
+    labels = {"a": random.integers(rows // 10, size=rows), "b": random.integers(1000, size=rows)}
+    data = _with_response(labels, columns, random).assign(g=labels["a"] % clusters)
+    formula = f"y ~ {' + '.join(data.columns[:columns])} | a + b"
+    in_r = fixest_peer(f"feols({formula}, d, cluster = ~g)", "fixest::se(m)", data)
+    check = against(lw.ols(formula, data, cluster="g", cov_type="cr1").se)
+
+    def ours():
+        return lw.ols(formula, data, cluster="g").table()["se"].to_numpy()
+
+    return Race(ours, {"fixest": in_r}, check, needed=1.5, needed_of_peers=3, rounds_of_peers=2)
+
+
 def movers(rows, effects):
     """Each year, one worker in 50 moves to a firm of a nearby number."""
     random, workers, firms = np.random.default_rng(0), rows // _YEARS, rows // 100
@@ -155,6 +171,11 @@ case("effects, three, 1e6 x 5", 3, 10**6, 5, 3)(mixed)
 case("effects, movers by worker and firm, 1e6 x 5", 6, 10**6, ["worker", "firm"])(movers)
 case("effects, one, 1e4 x 5", 2, 10**4, 5, 1)(mixed)
 case("effects, three, 1e4 x 5", 2, 10**4, 5, 3)(mixed)
+for k in (1, 5):
+    for count in (10, 50, 100_000):
+        case(f"crossing effects, default errors, 1e6 x {k}, {count:,} clusters", 1, k, count)(
+            crossing
+        )
 # Each of these takes a minute or more, nearly all of it the peers'.
 case("absorbing two, 1e7 x 20", 4, 10**7, 20, 2)(mixed)
 case("absorbing three, 1e7 x 5", 3, 10**7, 5, 3)(mixed)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 
 import leastwise as lw
-from leastwise.covariance import jackknife, small
+from leastwise.covariance import groups, jackknife, small
 
 
 def panel(clusters=12, rows=90, seed=0):
@@ -214,3 +214,20 @@ def test_clusters_of_any_mix_of_sizes_follow_the_definition(terms):
     for own in pickle.loads(pickle.dumps(fit)), fit:
         assert_allclose(own.table()[["se", "df"]][:3], expected, rtol=1e-8)
         assert np.isnan(own.se[-1])
+
+
+@pytest.mark.parametrize("formula", ["y + z ~ x", "y ~ x | year"])
+@pytest.mark.parametrize(
+    "options", [{"cluster": "firm", "cov_type": "cr1"}, {"cluster": ["firm", "year"]}], ids=str
+)
+def test_many_scattered_clusters_have_the_errors_of_sorted_ones(formula, options):
+    random, rows = np.random.default_rng(0), 2 * groups._MANY_ROWS
+    data = pd.DataFrame(random.normal(size=(rows, 3)), columns=["x", "y", "z"])
+    data = data.assign(firm=random.integers(30_000, size=rows), year=random.integers(20, size=rows))
+    data = data.assign(x=data.x.where(data.index % 97 > 0), w=1.0 * (data.firm % 11 > 0))
+    scattered, ordered = (
+        lw.ols(formula, own, weights="w", **options)
+        for own in (data, data.sort_values(["firm", "year"]))
+    )
+    assert scattered.solution.uncertainty.clusters == ordered.solution.uncertainty.clusters
+    assert_allclose(scattered.se, ordered.se, rtol=1e-9)

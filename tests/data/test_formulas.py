@@ -252,6 +252,17 @@ def test_an_id_taken_as_a_category_is_refused_by_name():
         lw.ols("y ~ C(a):C(b)", {"a": rows % 3000, "b": rows % 2999, "y": rows})
 
 
+@pytest.mark.parametrize("usable", [1100, 2200])
+def test_an_id_is_judged_by_the_usable_rows_wherever_they_lie(usable):
+    rows = np.arange(10_000)
+    data = {"id": rows % 1100, "y": np.where(rows < len(rows) - usable, np.nan, np.sin(rows))}
+    if usable > 1100:
+        assert lw.ols("y ~ C(id)", data).nobs == usable
+    else:
+        with pytest.raises(lw.InputError, match="1,100 levels in 1,100 rows"):
+            lw.ols("y ~ C(id)", data)
+
+
 ATOMS = st.sampled_from(
     [
         "x",

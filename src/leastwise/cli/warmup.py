@@ -131,6 +131,7 @@ def _special_jobs(few: pd.DataFrame, many: pd.DataFrame, folder: Path) -> list[J
         (("y ~ x1 + C(firm)", few), {"cluster": few.index // 3}),
         (("y ~ x1 + I(x1 + x2 / 1000) + C(firm)", many), {"cov_type": "hc1"}),
         (("y ~ x1 + C(firm)", many), {"cluster": "year", "cov_type": "cr1"}),
+        (("y ~ x1 + C(firm)", many), {"cluster": "year"}),
         (("y ~ x1 + C(firm)", many), {"cov_type": "hc3"}),
         (("y ~ x1 | firm", many), {"cluster": many.index // 5}),
         ((_PLAIN, many), {"by": "firm", "cov_type": "hc1", "sigma": "w"}),

@@ -30,6 +30,11 @@ _FEW_ROWS = 0.75  # A cluster with up to this many rows for each term is kept as
 _WHITENING_COST = 4  # Whitening a cluster's M costs as much as this many rows for each term.
 
 
+def _for_table(source: Source, cells: int) -> Source:
+    """Blocks that are held share their tables. A large one for each would cost more than its rows."""
+    return held(source) if cells > _CACHED_CELLS else source
+
+
 def _add_squares(
     sums: Floats, block: Block, scoring: Scoring, way: Way, clusters: Numbering
 ) -> None:
@@ -66,11 +71,7 @@ def cluster_squares(source: Source, scoring: Scoring, way: Way, labels: Array, r
     size, level = len(whitener), whitener[0, 0] if scoring.whitened else 1.0
     add_to = partial(_add_squares, scoring=scoring, way=way, clusters=Numbering(labels))
     blank = partial(aligned, len(labels) * size, whole_vectors(size))
-    if (
-        len(labels) * size**2 > _CACHED_CELLS
-    ):  # A table for each block would cost more than its rows.
-        source = held(source)
-    sums = tabulated(source, len(labels) * size, blank, add_to)
+    sums = tabulated(_for_table(source, len(labels) * size**2), len(labels) * size, blank, add_to)
     squares = np.empty((len(labels), size, size))
     _mirror(sums.reshape(len(labels), size, -1), level, squares)
     return squares if scoring.whitened else whitener.T @ squares @ whitener
@@ -138,21 +139,22 @@ def cluster_leverages(
     return batches
 
 
-def _read_images(
-    block: Block, scoring: Scoring, way: Way, clusters: Numbering, planes: Floats, traces: bool
-) -> Floats:
-    places, (targets, count, width) = (
-        clusters.find(cluster_labels(block.groupings, way)),
-        planes.shape,
-    )
-    sums = np.zeros((count, 1 + targets * width))
+def _add_images(
+    sums: Floats,
+    block: Block,
+    scoring: Scoring,
+    way: Way,
+    clusters: Numbering,
+    planes: Floats,
+    traces: bool,
+) -> None:
+    places, width = clusters.find(cluster_labels(block.groupings, way)), planes.shape[2]
     squares = np.fmax(whitened_squares(block, scoring.bread), 0.0) if traces else None
     for rows, weights, columns in columns_of(block, scoring):
         for t, own in enumerate(planes):
             add_images(sums, 1 + t * width, places[rows], weights, columns, own)
         if squares is not None:
             add_multiples(sums, 0, places[rows], weights * squares[rows], columns[:0])
-    return sums
 
 
 def leverage_images(
@@ -160,10 +162,11 @@ def leverage_images(
 ) -> tuple[Floats, Floats]:
     """M v for each cluster's own `vectors`, with no M formed, and M's trace if `traces`."""
     whitener = whitener_of_columns(scoring)
-    planes = vectors @ whitener.T
-    reader = partial(
-        _read_images, scoring=scoring, way=way, clusters=clusters, planes=planes, traces=traces
+    (targets, count, _), planes = vectors.shape, vectors @ whitener.T
+    add_to = partial(
+        _add_images, scoring=scoring, way=way, clusters=clusters, planes=planes, traces=traces
     )
-    sums = source.run(Pass(reader, add))
+    blank = partial(np.zeros, (count, 1 + targets * len(whitener)))
+    sums = tabulated(_for_table(source, planes.size), count, blank, add_to)
     images = sums[:, 1:].reshape(len(sums), -1, len(whitener)).swapaxes(0, 1)
     return images @ whitener, sums[:, 0]

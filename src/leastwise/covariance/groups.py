@@ -1,8 +1,10 @@
 """Passes that sum the rows of each cluster, in the whitened terms z of a fit."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +25,17 @@ from leastwise.kernels.jit import kernel
 from leastwise.linalg.staircase import sparing_product
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
-from leastwise.rows.coded import Coded, coded_group_sums
+from leastwise.rows.coded import Coded, coded_group_sums, codes_pay
 from leastwise.rows.panel import chunks
 from leastwise.rows.sparse import SparseRows, sparse_rows
 from leastwise.rows.transform import centred_sparse
 lazy from leastwise.covariance.nested import nested_sums
+lazy from leastwise.kernels.dealing import numbered
+lazy from leastwise.linalg.effects.holding import as_held, tabulated
+
+# Among many rows, clusters count as scattered if this share of the first few each begin a new one.
+_MANY_ROWS, _SAMPLED_ROWS, _MOSTLY_NEW = 2**17, 4096, 0.8
+_PLACES = "places"  # Where a block has its rows of their table, among the groupings.
 
 # The names of some groupings. Rows are in one cluster if they agree in all of them.
 type Way = tuple[str, ...]
@@ -149,6 +157,19 @@ def _small_sums(rows: SmallRows, way: Way) -> GroupSums:
     return GroupSums(clusters.labels, sums, leverages=squares)
 
 
+def _add_dense(
+    tables: list[tuple[Floats, Array]], block: Block, pulls: Floats, scoring: Scoring
+) -> None:
+    """Add the rows' weights and scores to each of some tables, at their places in it."""
+    for rows, weights, columns in columns_of(block, scoring):
+        # With several targets a pull would be strided, and the kernel compiled again for that.
+        kept = np.ascontiguousarray(np.where(weights > 0, pulls[:, rows], 0.0))
+        for sums, places in tables:
+            add_multiples(sums, 0, places[rows], weights, columns[:0])
+            for t, pull in enumerate(kept):
+                add_multiples(sums, 1 + t * (1 + len(columns)), places[rows], pull, columns)
+
+
 def _read_scores(block: Block, scoring: Scoring, width: int) -> _Tables:
     ways, pulls = _ways(block.groupings), pulls_of(block, scoring)
     groups = {way: Numbering(cluster_labels(block.groupings, way)) for way in ways}
@@ -158,14 +179,50 @@ def _read_scores(block: Block, scoring: Scoring, width: int) -> _Tables:
         pulls = np.where(sparse.loss > 0, pulls, 0.0)
         return {way: _sparse_sums(sparse, own, pulls, scoring) for way, own in groups.items()}
     sums = {way: np.zeros((len(own.labels), 1 + len(pulls) * width)) for way, own in groups.items()}
-    for rows, weights, columns in columns_of(block, scoring):
-        # With several targets a pull would be strided, and the kernel compiled again for that.
-        kept = np.ascontiguousarray(np.where(weights > 0, pulls[:, rows], 0.0))
-        for way, own in groups.items():
-            add_multiples(sums[way], 0, own.places[rows], weights, columns[:0])
-            for t, pull in enumerate(kept):
-                add_multiples(sums[way], 1 + t * width, own.places[rows], pull, columns)
+    _add_dense([(sums[way], own.places) for way, own in groups.items()], block, pulls, scoring)
     return {way: _Table(own.labels, sums[way]) for way, own in groups.items()}
+
+
+def _add_scores(table: Floats, block: Block, scoring: Scoring) -> None:
+    tables = [(table, places) for places in block.groupings[_PLACES]]
+    _add_dense(tables, block, pulls_of(block, scoring), scoring)
+
+
+def _read_labels(block: Block) -> list[dict[Way, Array]]:
+    return [{way: cluster_labels(block.groupings, way) for way in _ways(block.groupings)}]
+
+
+def _scattered_scores(source: Source, scoring: Scoring, width: int) -> _Tables | None:
+    """The tables of many clusters whose rows lie all over. Each block would have a table nearly as
+    large as the whole, so they are numbered first. None unless such rows are dense and in memory."""
+    schema = source.schema
+    if source.rows < _MANY_ROWS or schema.sparse or codes_pay(len(schema.coded), 1):
+        return None
+    if (rows := as_held(source, hold=True)) is None:
+        return None
+    groupings = rows.seen(rows.blocks[0]).groupings
+    first = cluster_labels(groupings, _ways(groupings)[-1])[:_SAMPLED_ROWS]
+    if len(Numbering(first).labels) < _MOSTLY_NEW * _SAMPLED_ROWS:
+        return None
+    each = rows.run(Pass(_read_labels, add))
+    ends = np.cumsum([block.rows for block in rows.blocks])[:-1]
+    labels, places, count = {}, np.empty((len(each[0]), source.rows), np.int64), 0
+    for way, own in zip(each[0], places, strict=True):  # Their tables lie end to end.
+        every = np.concatenate([found[way] for found in each])
+        numbers, firsts = numbered(every)
+        np.add(numbers, count, out=own)
+        labels[way], count = every[firsts], count + len(firsts)
+    by_block = dict(zip(map(id, rows.blocks), np.split(places, ends, axis=1), strict=True))
+
+    def with_places(block: Block) -> Block:
+        seen = rows.seen(block)
+        return replace(seen, groupings={**seen.groupings, _PLACES: by_block[id(block)]})
+
+    blank = partial(np.zeros, (count, 1 + len(scoring.bread.scale) * width))
+    add_to = partial(_add_scores, scoring=scoring)
+    table = tabulated(replace(rows, change=with_places), count, blank, add_to)
+    sums = np.split(table, np.cumsum([*map(len, labels.values())])[:-1])
+    return {way: _Table(labels[way], own) for way, own in zip(labels, sums, strict=True)}
 
 
 def cluster_scores(source: Source, scoring: Scoring, as_fitted: bool = False) -> ByWay:
@@ -179,7 +236,8 @@ def cluster_scores(source: Source, scoring: Scoring, as_fitted: bool = False) ->
         labels, weights, sums = nested  # With effects there is no level, so its score is zero.
         return {("cluster",): GroupSums(labels, sums @ whitener[1:], weights)}
     reader = partial(_read_scores, scoring=scoring, width=len(whitener))
-    for way, (labels, sums) in source.run(Pass(reader, _merge_ways)).items():
+    tables = _scattered_scores(source, scoring, len(whitener))
+    for way, (labels, sums) in (tables or source.run(Pass(reader, _merge_ways))).items():
         if not (used := sums[:, 0] > 0).all():
             labels, sums = labels[used], sums[used]
         scores = sums[:, 1:].reshape(len(labels), -1, len(whitener)).swapaxes(0, 1)

@@ -100,14 +100,14 @@ def _centre_row(survey: Floats, weight: float, bread: Uncertainty) -> Floats:
 
 
 def _by_gram(block: Block, bread: Uncertainty) -> Floats:
-    """Σ uuᵀ, of which only the upper triangle is right."""
+    """The upper triangle of Σ uuᵀ."""
     gram, count = read_gram(block, 1, centred=True), len(bread.inverse.root)
     centre, norms = _centre_row(gram.survey, gram.tally.weight, bread), bread.inverse.norms[:count]
     middle, about_centre = np.outer(centre, centre), gram.products[1 : 1 + count, 1 : 1 + count]
     about_centre *= 1 / norms
     about_centre *= 1 / norms[:, None]
     middle[1:, 1:] += about_centre
-    return middle
+    return np.triu(middle)
 
 
 def _by_products(block: Block, bread: Uncertainty, weights: Floats) -> Floats:

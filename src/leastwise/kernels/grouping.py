@@ -4,7 +4,7 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import scattered
-from leastwise.kernels.jit import kernel
+from leastwise.kernels.jit import inline, kernel
 from leastwise.kernels.memory import prefetch
 from leastwise.kernels.simd import LANES, fma, load, splat, store
 
@@ -12,15 +12,24 @@ from leastwise.kernels.simd import LANES, fma, load, splat, store
 _ROOMY_SLOTS = 2**15
 # Among many groups, a row's sums are fetched this many rows before they are needed.
 _AHEAD, _LINE = 12, 64
+_CACHED_CELLS = 2**16  # A table up to this size needs no such help.
+
+
+@inline
+def _slot(label: int, mask: np.uint64) -> np.uint64:
+    return (scattered(np.uint64(label)) >> np.uint64(32)) & mask
 
 
 @kernel
 def _look_up(labels: Array, slots: Array, known: Array, count: int, places: Array) -> int:
     """Write each label's place among the first `count` of `known`, adding those that are new while
     there is room. `slots` is a hash table of places plus one. Returns the new count."""
-    mask = np.uint64(slots.shape[0] - 1)
+    mask, is_large = np.uint64(slots.shape[0] - 1), slots.shape[0] > 2 * _CACHED_CELLS
     for i in range(labels.shape[0]):
-        slot = (scattered(np.uint64(labels[i])) >> np.uint64(32)) & mask
+        if is_large and i + 2 * _AHEAD < labels.shape[0]:
+            prefetch(slots.ctypes.data + 4 * np.int64(_slot(labels[i + 2 * _AHEAD], mask)))
+            prefetch(known.ctypes.data + 8 * (slots[_slot(labels[i + _AHEAD], mask)] - 1))
+        slot = _slot(labels[i], mask)
         while slots[slot] and known[slots[slot] - 1] != labels[i]:
             slot = (slot + np.uint64(1)) & mask
         if not slots[slot] and count < known.shape[0]:
@@ -71,7 +80,13 @@ def add_multiples(
 ) -> None:
     """From column `first`, sums[places[i]] += factors[i]·(1, x) for x in column i. A negative place
     is passed over, here and below."""
+    is_large = sums.size > _CACHED_CELLS
     for i in range(places.shape[0]):
+        if is_large:
+            ahead = max(places[min(i + 2 * _AHEAD, places.shape[0] - 1)], 0)
+            start = sums.ctypes.data + ahead * sums.strides[0] + 8 * first
+            prefetch(start)
+            prefetch(start + 8 * columns.shape[0])
         place = places[i]
         if place >= 0:
             sums[place, first] += factors[i]

@@ -81,12 +81,17 @@ def _both(first: Callable[[Block], Block], second: Callable[[Block], Block], blo
     return second(first(block))
 
 
-def _as_held(source: Source) -> Held | None:
-    """The source as one `Held`, if that is what lies under its views."""
-    if isinstance(source, View) and (inner := _as_held(source.source)):
-        return Held(source.schema, inner.blocks, partial(_both, inner.seen, source.change))
+def as_held(source: Source, hold: bool = False) -> Held | None:
+    """The source as one `Held`, if that is what lies under its views or, given `hold`, if any rows
+    in memory do. The views are still made as each block is read."""
+    if isinstance(source, View):
+        inner = as_held(source.source, hold)
+        return inner and Held(
+            source.schema, inner.blocks, partial(_both, inner.seen, source.change)
+        )
     if hasattr(source, "inner"):
-        return _as_held(source.inner)
+        return as_held(source.inner, hold)
+    source = held(source) if hold and is_in_memory(source) else source
     return source if isinstance(source, Held) else None
 
 
@@ -99,7 +104,7 @@ def tabulated(
     source: Source, levels: int, blank: Callable[[], Array], add_to: Callable[[Array, Block], None]
 ) -> Array:
     """The table that results if each block is added to a `blank` one."""
-    if (rows := _as_held(source)) is None:
+    if (rows := as_held(source)) is None:
         return source.run(Pass(partial(_table_of, blank, add_to), add))
     blocks = rows.blocks
     if len(blocks) == 1:
