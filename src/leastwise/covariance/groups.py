@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
-from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +28,7 @@ from leastwise.rows.coded import Coded, coded_group_sums, codes_pay
 from leastwise.rows.panel import chunks
 from leastwise.rows.sparse import SparseRows, sparse_rows
 from leastwise.rows.transform import centred_sparse
+from leastwise.support.tasks import run_all
 lazy from leastwise.covariance.nested import nested_sums
 lazy from leastwise.kernels.dealing import numbered
 lazy from leastwise.linalg.effects.holding import as_held, tabulated
@@ -188,8 +188,8 @@ def _add_scores(table: Floats, block: Block, scoring: Scoring) -> None:
     _add_dense(tables, block, pulls_of(block, scoring), scoring)
 
 
-def _read_labels(block: Block) -> list[dict[Way, Array]]:
-    return [{way: cluster_labels(block.groupings, way) for way in _ways(block.groupings)}]
+def _labels_by_way(block: Block) -> dict[Way, Array]:
+    return {way: cluster_labels(block.groupings, way) for way in _ways(block.groupings)}
 
 
 def _scattered_scores(source: Source, scoring: Scoring, width: int) -> _Tables | None:
@@ -204,7 +204,7 @@ def _scattered_scores(source: Source, scoring: Scoring, width: int) -> _Tables |
     first = cluster_labels(groupings, _ways(groupings)[-1])[:_SAMPLED_ROWS]
     if len(Numbering(first).labels) < _MOSTLY_NEW * _SAMPLED_ROWS:
         return None
-    each = rows.run(Pass(_read_labels, add))
+    each = run_all(lambda block: _labels_by_way(rows.seen(block)), rows.blocks)
     ends = np.cumsum([block.rows for block in rows.blocks])[:-1]
     labels, places, count = {}, np.empty((len(each[0]), source.rows), np.int64), 0
     for way, own in zip(each[0], places, strict=True):  # Their tables lie end to end.
