@@ -1,3 +1,5 @@
+from functools import partial
+
 import exact
 import numpy as np
 import pytest
@@ -199,7 +201,7 @@ def test_centred_wide_data_determines_the_intercept():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("call", [lw.ols, lw.ridge, lw.bayes, lw.pls, lw.pcr, lw.tls])
+@pytest.mark.parametrize("call", [lw.ols, lw.ridge, lw.bayes, lw.pls, lw.pcr, lw.tls, lw.lasso])
 def test_a_column_whose_norm_overflows_is_refused_by_name(call):
     """Rasters mark their gaps with the least float."""
     random = np.random.default_rng(0)
@@ -208,3 +210,13 @@ def test_a_column_whose_norm_overflows_is_refused_by_name(call):
     for name in "by" if call in (lw.bayes, lw.pls, lw.pcr) else "b":
         with pytest.raises(lw.InputError, match=f"values of '{name}' are too near the limits"):
             call("y ~ a + b + c", data | {name: marked})
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+@pytest.mark.parametrize(
+    "call", [lw.ols, partial(lw.ols, ar=1), lw.robust, lw.lad, lw.pls, lw.bayes]
+)
+def test_a_slope_that_float64_cannot_hold_is_refused_by_name(call, unit):
+    a, b, y = np.random.default_rng(0).normal(size=(3, 200))
+    with pytest.raises(lw.InputError, match="'b' and the response differ so much"):
+        call("y ~ a + b", {"a": a, "b": b * unit, "y": y / unit})

@@ -1,5 +1,10 @@
 """From a source to its factor, by the fastest route that is accurate enough."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
+from leastwise.kernels.arrays import Floats
 from leastwise.linalg.cholesky import factor_gram, keeps_residual
 from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.factor import Factor, WideFactor
@@ -18,6 +23,7 @@ lazy from leastwise.linalg.stack import Stack
 _NEVER_WIDE = 32
 # Merging factors may overflow on the way to a larger norm than this, and still give a finite one.
 _LARGEST_NORM = 1e307
+_WIDEST_RATIO = 308  # Of a response to a predictor, in powers of ten. That is the size of a slope.
 
 
 def is_wide(source: Source) -> bool:
@@ -36,8 +42,20 @@ def trusted_factor(
     return found
 
 
+def _require_slopes_in_range(norms: Floats, names: Sequence[str]) -> None:
+    powers = np.log10(np.where((norms > 0) & (norms < np.inf), norms, np.nan))
+    for extreme in np.fmin, np.fmax:
+        ratios = np.abs(powers[: len(names)] - extreme.reduce(powers[len(names) :]))
+        if (is_far := ratios > _WIDEST_RATIO).any():
+            raise InputError(
+                f"{names[is_far.argmax()]!r} and the response differ so much in size that float64 "
+                "cannot hold their ratio. Use units that bring them closer."
+            )
+
+
 def in_range(factor: Factor, with_targets: bool = False) -> Factor:
-    """The factor, unless a column is too large for its norm. Some solvers need none of a target."""
+    """The factor, unless float64 cannot hold a column's norm or its slope. Some solvers need no
+    norm of a target."""
     schema = factor.schema
     is_safe = factor.norms[: None if with_targets else len(schema.predictors)] < _LARGEST_NORM
     if not is_safe.all():
@@ -46,6 +64,7 @@ def in_range(factor: Factor, with_targets: bool = False) -> Factor:
             f"The values of {name!r} are too near the limits of float64. If such values mark gaps, "
             "make them NaN. Otherwise use larger units."
         )
+    _require_slopes_in_range(factor.norms, schema.predictors)
     return factor
 
 

@@ -11,7 +11,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniforms
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.stack import merge_triangles
-from leastwise.linalg.summary import is_wide, summarise, trusted_factor
+from leastwise.linalg.summary import in_range, is_wide, summarise, trusted_factor
 from leastwise.rows.block import Block, Pass, Schema, Source
 from leastwise.rows.fields import Count, Unsaved
 from leastwise.rows.gram import Gram, gram_pass, merge_grams
@@ -188,7 +188,7 @@ def _merged(source: Source, folds: Folds, standardize: bool) -> tuple[Factor, Sp
             return factor, _splits_of(sums, parts, schema)
     tree = MergeTree(parts, merge_triangles)
     factor = Factor(tree.whole._replace(tally=tally), schema, source, standardize=standardize)
-    return factor, zip(tree.without_each(), parts, strict=True)
+    return in_range(factor), zip(tree.without_each(), parts, strict=True)
 
 
 def _require_two(count: int) -> None:
