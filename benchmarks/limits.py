@@ -13,7 +13,6 @@ import numpy as np
 import leastwise as lw
 from benchmarks import files, lasso, problems
 from benchmarks.harness import Race, SelfTimed, best_time, case
-from benchmarks.sweep import inputs
 
 _SIDE = 2000  # Of matrices large enough for BLAS to reach its best rate.
 
@@ -44,13 +43,11 @@ def fitting(estimator, rows, columns):
     return _race(partial(estimator, *problems.noise(rows, columns)), rows, columns)
 
 
-@case("limit of ols, 1e7 x 10, correlated", 0, True)
-@case("limit of ols, 1e7 x 10", 0, False)
-def reading(correlated):
-    """Every value must come from memory, and twice if the last digits need a second pass."""
-    X, y = inputs.problem(10**7, 10, correlated)
-    vectors = [X.ravel(), y] * (1 + correlated)
-    peers = {"the bare readings by BLAS": lambda: [vector @ vector for vector in vectors]}
+@case("limit of ols, 1e7 x 10", 0)
+def reading():
+    """With few columns the products are few, but every value must still come from memory."""
+    X, y = problems.noise(10**7, 10)
+    peers = {"the bare reading by BLAS": lambda: [own @ own for own in (X.ravel(), y)]}
     return Race(partial(lw.ols, X, y), peers, lambda _: np.inf)
 
 

@@ -99,6 +99,11 @@ class KernelCache(NullCache):
         disk._cache_file = _CheckedFiles(stem, _fingerprint(self._function.__module__))
         return disk
 
+    def has_files(self) -> bool:
+        """Whether there is machine code on disk, though it may be out of date."""
+        files = getattr(self._disk, "_cache_file", None)
+        return files is not None and any(files.stem.parent.glob(f"{files.stem.name}.*.nbc"))
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             # The public method first imports all that the compiler could need, which takes a fifth

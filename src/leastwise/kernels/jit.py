@@ -32,6 +32,11 @@ def early_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     return interpretable(kernel(function))
 
 
+def is_compiled(kernel: Any) -> bool:
+    """Whether a kernel can most likely be had without waiting for the compiler."""
+    return bool(kernel.signatures) or kernel._cache.has_files()
+
+
 def routine[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call."""
     return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function))

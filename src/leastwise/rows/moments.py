@@ -29,6 +29,7 @@ from leastwise.support.errors import InputError, counted
 # An origin this many variances from the mean costs a digit; the block is then read again.
 WORST_INFLATION = 10.0
 _SAFE_WEIGHT = 1e150  # A total weight within this factor of one leaves room for products.
+SAFE_NORM = 1e140  # Within this factor of one, a norm's square and its rounding are in range.
 _FEW_CELLS = 200  # Up to here a safe norm is quicker than testing a plain one.
 
 
@@ -144,7 +145,7 @@ def column_norms(matrix: Floats) -> Floats:
     if matrix.size <= _FEW_CELLS:
         return np.hypot.reduce(matrix, axis=0, initial=0.0)
     norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
-    risky = ~((norms > 1e-140) & (norms < 1e140))  # Their squares may be out of range.
+    risky = ~((norms > 1 / SAFE_NORM) & (norms < SAFE_NORM))
     if risky.any():
         norms[risky] = np.hypot.reduce(matrix[:, risky], axis=0, initial=0.0)
     return norms

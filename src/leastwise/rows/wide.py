@@ -11,7 +11,7 @@ from leastwise.kernels.memory import FLOAT64, copy_transposed
 from leastwise.kernels.simd import LANES, Vector, floor, greater, lesser, load, splat, store
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.layout import layout_of
-from leastwise.rows.moments import Moments, Tally, column_norms, tally_block
+from leastwise.rows.moments import SAFE_NORM, Moments, Tally, column_norms, tally_block
 from leastwise.rows.panel import SPARE, aligned, load_panel
 from leastwise.rows.survey import (
     AVERAGE,
@@ -34,7 +34,6 @@ _PANEL_ROWS = 8
 # since every strip's products make a square of their own. Fewer cells are not worth sharing out.
 _STRIP, _COLUMNS_PER_ROW, _LEAST_CELLS = 2048, 5, 2**17
 _BAND = 8  # Rows that share each load and store of their columns' sums.
-_SAFE_NORM = 1e140  # Within this factor of one, a norm's square is in range.
 
 
 @routine
@@ -166,7 +165,7 @@ def wide_moments(source: Source) -> tuple[Moments, Floats]:
         survey[ORIGIN] = rows[weights.argmax()] if schema.intercept else 0.0
         run_all(centre, _strips(rows))
     norms = np.sqrt(squares[0])
-    risky = ~((norms > 1 / _SAFE_NORM) & (norms < _SAFE_NORM))
+    risky = ~((norms > 1 / SAFE_NORM) & (norms < SAFE_NORM))
     norms[risky] = column_norms(rows[:, risky])
     return Moments(tally, survey, rows, np.zeros(targets), roots), norms
 

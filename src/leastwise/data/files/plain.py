@@ -13,8 +13,7 @@ import numpy as np
 
 from leastwise.data.files.records import count_lines
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import inline, kernel
-from leastwise.kernels.ready import is_compiled
+from leastwise.kernels.jit import inline, is_compiled, kernel
 from leastwise.kernels.simd import fma
 from leastwise.support.tasks import run_all
 from leastwise.support.threads import thread_count

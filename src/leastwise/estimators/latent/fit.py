@@ -18,12 +18,13 @@ from leastwise.results.fit import Fit
 from leastwise.results.statistics import ByTarget
 from leastwise.rows.block import Block, Source
 from leastwise.rows.fields import PerColumn, PerPredictor, below, must, shape
+from leastwise.rows.moments import SAFE_NORM
 from leastwise.rows.panel import chunks
 from leastwise.rows.transform import Products
 from leastwise.selection.validation import Path
 from leastwise.support.errors import InputError
 from leastwise.support.threads import serial_blas
-lazy from leastwise.estimators.latent.limits import SAFE_NORM, Limits, Training
+lazy from leastwise.estimators.latent.limits import Limits, Training
 
 _whole = must(lambda k: np.asarray(k).dtype == np.int64, "is no whole number")
 type ComponentCount = Annotated[Any, _whole, below("1+predictors")]

@@ -15,13 +15,13 @@ from scipy import special
 
 from leastwise.kernels.arrays import EPSILON, Floats
 from leastwise.linalg.spectrum import decompose
+from leastwise.rows.moments import SAFE_NORM
 from leastwise.support.errors import InputError
 
 # A tenth of the rows are held out at a time, until there are about this many samples.
 _FOLDS, _SAMPLES, _MOST_REFITS, _MOST_HELD = 10, 1000, 200, 250
 # They show whether this share is under a limit to about 0.007. Other levels take the same correction.
 _TRIED_LEVEL, _CONVINCING = 0.95, 3.0
-SAFE_NORM = 1e140  # Within this factor of one, a norm's square and its rounding are in range.
 
 
 class Training(NamedTuple):

@@ -184,9 +184,8 @@ class _Search:
         below, loss = sifting.is_below(rows.sample), scan.sums[PERTURBED_LOSS]
         pull, q = self._pull(scan), problem.q
         slack = leaning = _slack(position, rows, below, pull, q)
-        if (
-            abs(slack) <= LEVEL * problem.tolerance and number < _PATIENCE
-        ):  # One optimum of several.
+        is_one_of_several = abs(slack) <= LEVEL * problem.tolerance
+        if is_one_of_several and number < _PATIENCE:
             leaning = _slack(position, rows, below, pull + problem.lean, q)
         if leaning < -LEVEL * problem.tolerance:
             if loss > self.best_loss * (1 + 1e-12):  # The last sample misled.
