@@ -373,10 +373,12 @@ def test_a_bad_file_is_refused_by_name(change, message, path):
         lw.load(path)
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_fit_that_would_not_load_is_not_saved(path):
+    fit = lw.ols(X, y)
+    moments = fit.solution.moments._replace(leftover=np.array([np.inf]))
+    overflowed = fit.solution._replace(moments=moments)
     with pytest.raises(lw.InputError, match="cannot be saved"):
-        lw.ols(X * 1e-300, y * 1e300).save(path)
+        type(fit)(fit.encoder, fit.spec, overflowed, fit.usage).save(path)
     assert not path.exists()
 
 
