@@ -56,6 +56,8 @@ def _require_slopes_in_range(norms: Floats, names: Sequence[str]) -> None:
 def in_range(factor: Factor, with_targets: bool = False) -> Factor:
     """The factor, unless float64 cannot hold a column's norm or its slope. Some solvers need no
     norm of a target."""
+    if factor.inverse is not None:  # It came from a Gram matrix, which needs moderate units.
+        return factor
     schema = factor.schema
     is_safe = factor.norms[: None if with_targets else len(schema.predictors)] < _LARGEST_NORM
     if not is_safe.all():
