@@ -1,24 +1,38 @@
 """Settings for the whole process, which the command may make and a library may not."""
 
+import os
 import sys
-from importlib import util
+from importlib import import_module, util
 lazy import ctypes
 
-# SciPy copies every name in NumPy, which would load these: a tenth of the command's start-up.
+# SciPy copies every name in NumPy, which would load these.
 _SELDOM_USED = ("f2py", "testing")
 # glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, with sizes that hold a few chunks of a file.
 _MALLOC_SETTINGS = {-1: 2**26, -3: 2**25}
 
 
-def defer_unused_modules() -> None:
-    """Let some of NumPy's modules load only if something uses them."""
+def load_libraries() -> None:
+    """Import NumPy and SciPy with no more of their work than a command needs."""
+    if "numpy" in sys.modules:  # The process belongs to some other program.
+        return
+    # OpenBLAS's new threads would spin for a tenth of a second, and slow the imports by as much.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    numpy = import_module("numpy")
     for short in _SELDOM_USED:
         name = f"numpy.{short}"
         if name not in sys.modules and (spec := util.find_spec(name)) and spec.loader:
             spec.loader = util.LazyLoader(spec.loader)
             module = sys.modules[name] = util.module_from_spec(spec)
             spec.loader.exec_module(module)
-            setattr(sys.modules["numpy"], short, module)
+            setattr(numpy, short, module)
+    # Numba cannot be loaded like this, because it relies on the order of its imports.
+    mode = sys.get_lazy_imports()
+    sys.set_lazy_imports("all")
+    try:
+        import_module("scipy.linalg")
+        import_module("scipy.special")
+    finally:
+        sys.set_lazy_imports(mode)
 
 
 def reuse_freed_memory() -> None:
