@@ -110,6 +110,12 @@ _ESTIMATORS = {
     "pcr": (lw.pcr, {}),
     "pls": (lw.pls, {}),
 }
+_FOR_ERRORS = {
+    "ols, hc3": {"cov_type": "hc3"},
+    "clustered": {"cluster": _labels(10**4, 50)},
+    "effects": {"absorb": _labels(10**4, 500)},
+    "clustered effects": {"absorb": _labels(10**4, 500), "cluster": _labels(10**4, 500)},
+}
 _OF_ONE_TARGET = {
     "ols, hac": (lw.ols, {"cov_type": "hac"}),
     "ols, hac with lags": (lw.ols, {"cov_type": "hac", "lags": 4}),
@@ -146,8 +152,11 @@ CALLS: dict[str, tuple[int, Builder]] = {
         for name, (estimator, options) in _ESTIMATORS.items()
     },
     "targets: ols": (200, by_targets(lw.ols)),  # Twenty would stay in the cache, and 200 not.
-    "targets: clustered": (20, by_targets(lw.ols, cluster=_labels(10**4, 50))),
-    "targets: effects": (20, by_targets(lw.ols, absorb=_labels(10**4, 500))),
+    **{
+        f"targets: {name}{suffix}": (size, by_targets(lw.ols, **options))
+        for name, options in _FOR_ERRORS.items()
+        for suffix, size in (("", 20), (", many", 200))
+    },
     "targets: by": (5, by_targets(lw.ols, by=_labels(10**4, 100))),
     # Past 64 columns in all, each group goes to the ordinary solver. Two sizes on either side of
     # that would show the step, and not the growth.

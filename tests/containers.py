@@ -85,7 +85,7 @@ SLOW = ("csv", "parquet", "dask array", "dask frame")
 def in_pieces(size=8):
     """Within this, arrays, frames and streams are read in blocks of a few rows."""
 
-    def bounds(rows, width):
+    def bounds(rows, *shape):
         return [(start, min(start + size, rows)) for start in range(0, max(rows, 1), size)]
 
     with (

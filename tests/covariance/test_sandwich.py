@@ -62,6 +62,22 @@ def test_among_many_terms_one_whose_scores_vanish_is_noted(lone):
     assert any("single cluster" in note for note in fit.notes) == lone
 
 
+@pytest.mark.parametrize("errors", ["cov_type", "cluster"])
+def test_hundreds_of_targets_with_effects_have_the_errors_of_the_dummy_regression(errors):
+    random, firm = np.random.default_rng(0), np.arange(5000) % 20
+    X, Y = random.normal(size=(5000, 2)), random.normal(size=(5000, 450)) + firm[:, None]
+    options = {"cov_type": "hc3"} if errors == "cov_type" else {"cov_type": "cr1", "cluster": firm}
+    fit, design = lw.ols(X, Y, absorb=firm, **options), np.c_[X, np.eye(20)[firm]]
+    for t in (0, 449):
+        model = sm.OLS(Y[:, t], design)
+        if errors == "cov_type":
+            peer, factor = model.fit(cov_type="hc3"), 1.0
+        else:  # Nested levels cost no degrees of freedom.
+            peer, factor = model.fit(cov_type="cluster", cov_kwds={"groups": firm}), 4978 / 4997
+        assert_allclose(fit.se[-2:, t], peer.bse[:2] * factor**0.5, rtol=1e-9)
+        assert_allclose(fit.predict(X, absorb=firm)[:, t], peer.fittedvalues, atol=1e-10)
+
+
 @pytest.mark.parametrize("kind", ["hc0", "hc3"])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_errors_of_many_targets_are_those_of_each(kind, intercept):

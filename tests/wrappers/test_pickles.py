@@ -68,6 +68,23 @@ def test_robust_errors_are_pickled_as_a_triangle(model, triangles):
     assert_allclose(again.test("x0 = x1, x2 = 0").statistic, fit.test("x0 = x1, x2 = 0").statistic)
 
 
+# Robust errors rest on the rows' fourth moments, which the triangle of their second cannot give.
+WITH_ROBUST_ERRORS = ("QuantileRegressor", "TotalLeastSquares")
+
+
+@pytest.mark.parametrize("name", ours.__all__)
+def test_every_wrapper_pickles_only_the_triangles_that_it_needs(name):
+    few = {"alphas": [0.5, 0.1], "cv": 2} if name in ("LassoCV", "ElasticNetCV") else {}
+    rows, y = exact.ordinary(rows=600, columns=COLUMNS)
+    model = getattr(ours, name)(**few).fit(rows, y)
+    assert len(pickle.dumps(model)) < (1.9 + (name in WITH_ROBUST_ERRORS)) * TRIANGLE
+    if hasattr(model, "partial_fit"):
+        model.partial_fit(X, Y)
+        assert len(pickle.dumps(model)) < 1.9 * TRIANGLE
+        assert_array_equal(carried(model).coef_, model.coef_)
+        assert len(pickle.dumps(model)) < 1.9 * TRIANGLE  # Now that it is solved.
+
+
 def test_total_least_squares_of_batches_holds_one_triangle():
     model = ours.TotalLeastSquares().partial_fit(X[:200], Y[:200]).partial_fit(X[200:], Y[200:])
     se = model.result_.se

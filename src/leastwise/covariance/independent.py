@@ -39,16 +39,19 @@ def _stack(first: Floats, second: Floats) -> Floats:
     return triangles(np.hstack([first, second]).swapaxes(1, 2))
 
 
+def _is_squarable(root: Floats, inverse: Floats) -> bool:
+    """Frobenius norms bound the condition from above, and are far quicker to find."""
+    norms = np.linalg.norm, spectral_norm
+    return any((norm(root) * norm(inverse)) ** 2 < _SQUARABLE_CONDITION for norm in norms)
+
+
 def _cholesky_roots(squares: Floats, used: Array) -> Floats | None:
     """For each target, F with FᵀF = Σ uuᵀ. None if squaring has cost a `used` direction its digits."""
     roots, place = np.zeros_like(squares), np.ix_(used, used)
     for root, square in zip(roots, squares, strict=True) if len(used) else ():
         root[place], failure = lapack.dpotrf(square[place])
         inverse = None if failure else invert_triangle(root[place])
-        if (
-            inverse is None
-            or not (spectral_norm(root) * spectral_norm(inverse)) ** 2 < _SQUARABLE_CONDITION
-        ):
+        if inverse is None or not _is_squarable(root, inverse):
             return None
     return roots
 
@@ -140,7 +143,8 @@ def _read_independent(
 ) -> tuple[Floats, list[Alone]]:
     """Σ uuᵀ is a Gram matrix whose weights are the squared pulls. `find` gives the rows of leverage
     one and, for a `power`, every row's leverage before them."""
-    bread, weights = scoring.bread, np.square(pulls_of(block, scoring), order="C")
+    bread, weights = scoring.bread, pulls_of(block, scoring)
+    weights *= weights
     if block.counts is not None:
         weights /= block.copies()
     if power:
@@ -155,6 +159,7 @@ def _read_independent(
         terms = 1 + len(bread.inverse.root)
         if summarise is _by_gram and terms <= min(len(weights), _MOST_PAIRED_TERMS):
             return _by_products(block, bread, weights), blind
+        weights = np.ascontiguousarray(weights)
     return np.array([summarise(block.reweighted(own), bread) for own in weights]), blind
 
 

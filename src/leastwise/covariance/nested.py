@@ -16,6 +16,8 @@ from leastwise.rows.demeaning import DUMMIES, add_level_sums
 from leastwise.rows.panel import aligned
 from leastwise.rows.sparse import leading
 
+_FEW_TARGETS = 8  # Each takes a reading of its own.
+
 
 def _add_scores(table: Floats, block: Block, scoring: Scoring, place: Place) -> None:
     """With a row's residual as its one entry, a level's sum is its score."""
@@ -34,12 +36,13 @@ def nested_sums(source: Source, scoring: Scoring) -> tuple[Array, Floats, Floats
     """The clusters' labels, weights and Σ w·r·x, shape (targets, clusters, predictors). None unless
     there is one grouping, and some effect is nested in it."""
     dummies, count = absorbed_by(source).dummies, len(scoring.bread.inverse.root)
-    if scoring.whitened or not count or len(dummies.nested) > 1:
+    targets = len(scoring.bread.scale)
+    if scoring.whitened or not count or len(dummies.nested) > 1 or targets > _FEW_TARGETS:
         return None
     if not (nested := dummies.nested.get("cluster")):
         return None
     k = min(nested, key=lambda k: dummies.places[k].count)
-    place, targets = dummies.places[k], len(scoring.bread.scale)
+    place = dummies.places[k]
     blank = partial(aligned, targets * (place.count + 1), whole_vectors(count))
     table = tabulated(
         source, place.count, blank, partial(_add_scores, scoring=scoring, place=place)

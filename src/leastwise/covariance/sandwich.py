@@ -48,10 +48,13 @@ _MANY_TERMS = 100
 
 @early_kernel
 def _divide_by_sizes(residuals: Floats, sizes: Floats) -> None:
-    for t in range(sizes.shape[0]):
-        if sizes[t] > 0:
-            for i in range(residuals.shape[0]):
-                residuals[i, t] /= sizes[t]
+    if sizes.shape[0] == 1:  # This loop is the one to be made in vectors.
+        for i in range(residuals.shape[0] if sizes[0] > 0 else 0):
+            residuals[i, 0] /= sizes[0]
+        return
+    for i in range(residuals.shape[0]):
+        for t in range(sizes.shape[0]):
+            residuals[i, t] /= sizes[t] if sizes[t] > 0 else 1.0
 
 
 def _scaled_residuals(block: Block, plane: Plane, sizes: Floats) -> Floats:

@@ -15,11 +15,13 @@ _LEAST_WORK, _READING_WORK = 8e6, 40
 _LEAST_READING = 7e5  # In values, for a pass that does little with each.
 _HEAD_START = 3e5  # The values that the calling thread reads while a helper wakes.
 _MOST_ROWS, _ROWS_PER_COLUMN, _ENOUGH_BLOCKS = 2**17, 6, 16
+# Targets are never paired, so past this many columns, more of them call for no longer blocks.
+_MOST_TARGETS = 400
 _LEAST_SPARSE_ROWS, _MOST_SPARSE_ROWS = 2**13, 2**20
 SPARSE = 0  # In place of a width: rows that are mostly zeros.
 
 
-def block_bounds(rows: int, width: int) -> list[tuple[int, int]]:
+def block_bounds(rows: int, width: int, targets: int = 1) -> list[tuple[int, int]]:
     """Where blocks start and stop. This depends on the shape alone, never on the threads."""
     if width == SPARSE:  # Rows cost little and each block's result a great deal, so blocks are few.
         if rows < _LEAST_SPARSE_ROWS:
@@ -29,7 +31,8 @@ def block_bounds(rows: int, width: int) -> list[tuple[int, int]]:
     worthwhile = rows * (width + 2) * (width / 2 + _READING_WORK) / _LEAST_WORK
     if worthwhile < 2 and rows <= _MOST_ROWS:
         return [(0, rows)]
-    long_enough = rows / (_ROWS_PER_COLUMN * width) if rows > width else rows / 64
+    side = max(width - targets + 1, min(width, _MOST_TARGETS))
+    long_enough = rows / (_ROWS_PER_COLUMN * side) if rows > side else rows / 64
     # Hand-overs are made one by one, so the best number of them is the root of the work.
     count = 2 ** int(math.log2(max(min(math.sqrt(2 * worthwhile), long_enough, _ENOUGH_BLOCKS), 1)))
     return _cut(rows, count)

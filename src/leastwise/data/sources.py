@@ -128,7 +128,8 @@ def array_source(design: ArrayDesign, table: Table, missing: str) -> Source:
     def cut(start: int, stop: int) -> Block:
         return design.encode(table.cut(start, stop), missing)
 
-    return MemorySource(design.schema, cut, block_bounds(table.rows, width), keep=width == SPARSE)
+    bounds = block_bounds(table.rows, width, len(design.schema.targets))
+    return MemorySource(design.schema, cut, bounds, keep=width == SPARSE)
 
 
 def _on_encoded[Result](function: Callable[..., Result], encode: Callable, table: Table) -> Result:
@@ -167,7 +168,7 @@ class TableSource(NamedTuple):
         if not isinstance(self.tables, MemoryTables):
             self.tables.expect_passes()
             return self
-        bounds = block_bounds(self.rows, self.design.width)
+        bounds = block_bounds(self.rows, self.design.width, len(self.schema.targets))
         return MemorySource(self.schema, self.cut, bounds, keep=True)
 
     def cut(self, start: int, stop: int) -> Block:

@@ -80,10 +80,14 @@ def _effects(solution: Solution, within: Within, columns: Array, absorbed: Array
     dummies, (_, high, low, *_) = within.absorbed.dummies, within.removed
     targets, count = solution.plane.slopes.shape
     free = _free_slopes(solution, within, columns, absorbed)
-    mixture = np.zeros((high.shape[1], targets + 1))
-    mixture[columns[:count]] = -np.vstack([solution.plane.slopes, free]).T
-    mixture[columns[count:], np.arange(targets)] = 1.0
-    values = high @ mixture + low @ mixture if len(low) else high @ mixture
+    mixture = -np.vstack([solution.plane.slopes, free]).T
+
+    def mixed(table: Floats) -> Floats:
+        values = table.take(columns[:count], axis=1) @ mixture
+        values[:, :targets] += table.take(columns[count:], axis=1)
+        return values
+
+    values = mixed(high) + mixed(low) if len(low) else mixed(high)
     if dummies.links.others:
         values[:, -1] += dummies.null_probe() / _MISS
         _centre(dummies, values)
