@@ -26,9 +26,11 @@ np.savez(sys.argv[3], lanes=LANES, **runpy.run_path(sys.argv[2])["answers"]())
 def answers():
     X, y = exact.ordinary(rows=1237, columns=23)
     close = np.c_[X[:, 0] + X[:, 1] / 1e7, X[:, [0, *range(2, 23)]]]
+    many = np.asfortranarray(np.random.default_rng(0).normal(size=(2400, 211)))
     fit = lw.ols(X, y, cov_type="hc3")
     return {
         "by Gram": fit.coef,
+        "in strips": lw.ols(many[:, 1:], many[:, 0]).coef,
         "by reflections": lw.ols(close, y).coef,
         "robust errors": fit.se,
         "intervals": np.asarray(fit.interval(X)),

@@ -14,14 +14,16 @@ from leastwise.rows.ahead import PANELS_AHEAD, blank_shares, share_out, to_fetch
 from leastwise.rows.block import Block, Pass
 from leastwise.rows.coded import Coded, coded_parts
 from leastwise.rows.codedgram import with_coded
-from leastwise.rows.layout import layout_of
+from leastwise.rows.layout import Layout, layout_of
 from leastwise.rows.moments import WORST_INFLATION, Tally, merge_surveys, tally_block
+from leastwise.rows.packed import Totals, add_packed, packing_of
 from leastwise.rows.panel import SKEW, scratch_panel
 from leastwise.rows.sparse import is_sparse
 from leastwise.rows.sparsegram import eliminated
 from leastwise.rows.survey import (
     AVERAGE,
     COUNTERS,
+    KEPT,
     MEAN,
     ORIGIN,
     SQUARED,
@@ -81,27 +83,32 @@ def _sum_of_squares(panel: Floats, j: int, rows: int) -> float:
 def _accumulate(
     table: Array,
     weights: Floats,
-    rows: int,
     panel: Floats,
     targets: int,
-    centred: bool,
+    shares: Array,
+    begin: int,
+    end: int,
     survey: Floats,
     counters: Array,
     products: Floats,
     squares: Floats,
-    shares: Array,
-) -> bool:
-    """Sum and centre the products. Returns whether the origin was near enough to the means."""
+) -> None:
     step, width, height = panel.shape[1] - SKEW, survey.shape[1], products.shape[0]
-    lead = 1 + width - targets
-    share_out(table, rows, step, shares)
-    for start in range(0, rows, step):
-        count = step if start + step < rows else rows - start
+    share_out(table, end - begin, step, shares)
+    for start in range(begin, end, step):
+        count = step if start + step < end else end - start
         length = prepare_panel(table, weights, start, count, panel, targets, survey, counters)
         if length:
             _add_triangle(panel, length, shares, start + PANELS_AHEAD * step, products)
             for j in range(height, 1 + width):
                 squares[j] += _sum_of_squares(panel, j, length)
+
+
+@early_kernel
+def _centre(survey: Floats, products: Floats, squares: Floats, targets: int, centred: bool) -> bool:
+    """Centre the products. Returns whether the origin was near enough to the means."""
+    width, height = survey.shape[1], products.shape[0]
+    lead = 1 + width - targets
     near = True
     for i in range(1, 1 + width):
         squares[i] = shifted = products[i, i] if i < height else squares[i]
@@ -115,6 +122,17 @@ def _accumulate(
         elif products[0, 0] > 0:
             survey[AVERAGE, i - 1] = products[0, i] / products[0, 0]
     return near
+
+
+def _add_rows(layout: Layout, rows: int, targets: int, totals: Totals) -> None:
+    panel, done = scratch_panel(layout.width, rows), 0
+    reading = layout.table, layout.weights, panel, targets, blank_shares(layout.width)
+    if packing := packing_of(layout, rows, targets):
+        done = panel.shape[1] - SKEW  # The first panel chooses the origins.
+        _accumulate(*reading, 0, done, *totals)
+        if totals.counters[KEPT] == done:
+            done = add_packed(packing, layout.weights, rows, targets, totals)
+    _accumulate(*reading, done, rows, *totals)
 
 
 def _by_codes(parts: Coded, targets: int, centred: bool) -> Gram | None:
@@ -141,7 +159,7 @@ def read_gram(block: Block, targets: int, centred: bool) -> Gram:
         survey[SQUARED] = np.sqrt(np.abs(squares))
         return Gram(tally_block(block, counters), survey, products.copy(), squares)
     layout = layout_of(block)
-    width, panel = layout.width, scratch_panel(layout.width, block.rows)
+    width = layout.width
     shape = whole_tiles(1 + width - targets), whole_tiles(1 + width)
     survey = blank_survey(width, centred).copy()
     for last_try in (False, True):
@@ -150,9 +168,8 @@ def read_gram(block: Block, targets: int, centred: bool) -> Gram:
             np.zeros(shape),
             np.zeros(shape[1]),
         )
-        reading = layout.table, layout.weights, block.rows, panel, targets, centred
-        shares = blank_shares(width)
-        if _accumulate(*reading, survey, counters, products, squares, shares) or last_try:
+        _add_rows(layout, block.rows, targets, Totals(survey, counters, products, squares))
+        if _centre(survey, products, squares, targets, centred) or last_try:
             break
         survey[ORIGIN] += survey[MEAN]
     rows = products[: 1 + width - targets]
