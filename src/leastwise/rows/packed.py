@@ -19,7 +19,7 @@ from leastwise.rows.panel import SKEW, SPARE, aligned
 from leastwise.rows.survey import FRACTION, HIGH, KEPT, LOW, ORIGIN, prepare_panel
 
 # With fewer columns, too much of the work lies under the diagonal.
-_LEAST_COLUMNS = 48 if LANES == 4 else 200
+_LEAST_COLUMNS = 64 if LANES == 4 else 200
 # A smaller block, or a smaller share of it in the body, does not repay the setting up.
 _LEAST_ROWS, _LEAST_VALUES, _LEAST_SHARE = 1024, 400_000, 0.75
 # The sums of this many rows join the totals at once. A gap wastes no more work than theirs.
