@@ -49,6 +49,8 @@ def _other_forms(text: str) -> tuple[Level, ...]:
 
 def in_natural_order(labels: Sequence[Level]) -> list[Level]:
     """Numbers, numerals and durations by their values, and then text."""
+    if {*map(type, labels)} in ({int}, {str}):
+        return sorted(labels)
 
     def key(label: Level) -> tuple[bool, Level, str]:
         if isinstance(label, Duration):

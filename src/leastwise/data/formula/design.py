@@ -69,6 +69,10 @@ class Timeline(NamedTuple):
         return f"Lags count steps of {self.clock} in {time!r}{within}."
 
 
+def _by_name(values: Mapping[str, float], names: list[str], usual: float) -> Floats:
+    return np.array([values.get(n, usual) for n in names]) if values else np.full(len(names), usual)
+
+
 @dataclass(frozen=True)
 class Design:
     """Columns of a product vary fastest in its first factor, as formulaic's do.
@@ -145,27 +149,26 @@ class Design:
         coded: set[int] = set()
         for _, parts in self.products:
             start, combinations = len(names), product(*(part.names for part in reversed(parts)))
-            names += [":".join(reversed(combination)) for combination in combinations]
+            joined = (":".join(reversed(combination)) for combination in combinations)
+            names += joined if len(parts) > 1 else parts[0].names
             if all(part.coding for part in parts):
                 coded.update(range(start, len(names)))
-        counts = Counter([*names, "Intercept"] if self.formula.intercept else names)
-        if repeated := [name for name, count in counts.items() if count > 1]:
+        every = [*names, "Intercept"] if self.formula.intercept else names
+        if len(set(every)) < len(every):
+            repeated = [name for name, count in Counter(every).items() if count > 1]
             raise InputError(
                 f"Several terms would be named {listing(repeated)}. Rename the column."
             )
         targets = [factor.name for factor in self.formula.responses]
-        base = np.array([self.bases.get(name, 0.0) for name in names + targets])
-        epsilon = np.array([self.epsilons.get(name, EPSILON) for name in names + targets])
-        inherited = [self.inherited.get(name, 0.0) for name in names]
         return Schema(
             predictors=names,
             targets=targets,
             intercept=self.formula.intercept,
-            base=base,
-            epsilon=epsilon,
+            base=_by_name(self.bases, names + targets, 0.0),
+            epsilon=_by_name(self.epsilons, names + targets, EPSILON),
             single=self.single,
             terms=self.term_columns,
-            inherited=np.array(inherited) if self.inherited else None,
+            inherited=_by_name(self.inherited, names, 0.0) if self.inherited else None,
             coded=frozenset(coded),
         )
 

@@ -25,7 +25,8 @@ _MOSTLY_NUMBERS = 0.8
 # Counting stops here, before an ID column in a large file fills the memory.
 _MOST_LEVELS = 10**6
 _SAMPLED_ROWS = 256
-_ROWS_PER_LEVEL = 4  # Counting this many nearly always shows that a category is no identifier.
+# This many rows nearly always show every level, and that a category is no identifier.
+_ROWS_PER_LEVEL = 12
 _UNSEEN = -2  # The code of a label that is not among a model's levels.
 
 
@@ -58,6 +59,10 @@ def _levels_seen(column: Column, table: Table, sample: Array) -> _Seen:
         seen[-1] = False  # That is a gap.
 
     settle(sample)
+    rows = len(sample)
+    if (enough := _ROWS_PER_LEVEL * len(column.labels)) > _SAMPLED_ROWS:
+        settle(first := np.flatnonzero(table.usable(slice(enough))))
+        rows = len(first)
     if not seen[:-1].all():
         others, last = np.flatnonzero((~seen).take(codes)), np.full(len(seen), -1)
         last[codes[others]] = others
@@ -65,9 +70,6 @@ def _levels_seen(column: Column, table: Table, sample: Array) -> _Seen:
         settle(last[table.usable(last)])
         others = others[~seen[codes[others]]]
         settle(others[table.usable(others)])
-    rows = len(sample)
-    if (enough := _ROWS_PER_LEVEL * len(column.labels)) > _SAMPLED_ROWS:
-        rows = int(np.count_nonzero(table.usable(slice(enough))))
     return _Seen(dict.fromkeys(compress(column.labels, seen.tolist())), column.orders, rows)
 
 
@@ -194,16 +196,17 @@ def reference_places(factor: Factor, levels: Sequence[Level]) -> set[int]:
 
 def _without(factor: Factor, levels: Sequence[Level], omitted: set[int]) -> Coding:
     """A column for each of the other levels."""
-    kept = [place for place in range(len(levels)) if place not in omitted]
-    by_level = np.full(len(levels), -1, np.int32)
-    by_level[kept] = range(len(kept))
-    return Coding([f"{factor.name}[T.{levels[place]}]" for place in kept], by_level)
+    kept, stem = np.ones(len(levels), bool), f"{factor.name}[T."
+    kept[list(omitted)] = False
+    names = [f"{stem}{level}]" for level in compress(levels, kept.tolist())]
+    return Coding(names, np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, -1))
 
 
 def coding_of(factor: Factor, levels: Sequence[Level], reduced: bool) -> Coding:
     """The columns of a category, which has one fewer than its levels if `reduced`."""
     kind, reference = _contrast(factor)
-    places, levels = np.arange(len(levels), dtype=np.int32), list(map(as_level, levels))
+    places = np.arange(len(levels), dtype=np.int32)
+    levels = [level if type(level) in (int, str) else as_level(level) for level in levels]
     if levels and factor.node.settings.get("ref"):
         return _without(factor, levels, reference_places(factor, levels))
     if not reduced or not levels:
