@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg
 
 from leastwise.estimators.robust.huber import Problem, huber_optimum
-from leastwise.estimators.robust.sums import STATIONARY, Optimum
+from leastwise.estimators.robust.sums import COLLAPSE, STATIONARY, Optimum
 from leastwise.estimators.robust.weights import Weigher
 from leastwise.fitting.finish import finish
 from leastwise.linalg.accuracy import Answer, with_intercept
@@ -24,9 +24,9 @@ from leastwise.linalg.planes import coefficients, plane_through_means
 from leastwise.linalg.summary import summarise
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
-from leastwise.rows.block import Block, Source
+from leastwise.rows.block import Block, Schema, Source
 from leastwise.rows.fields import Magnitude, Positive
-from leastwise.rows.residuals import read_residuals
+from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.support.limits import require_room
 
 
@@ -65,8 +65,15 @@ class PenalisedHuber(Spec[PenalisedHuberFit]):
         if cutoff:
             axes = _coordinates(factor, penalty * cutoff)
             problem = Problem(source, axes, mass, mass / self.epsilon**2, penalty, repeats=True)
-            optimum = huber_optimum(problem, flat, cutoff)
+            optimum = huber_optimum(problem, *self._start(axes, schema, cutoff))
         return self._solution(factor, optimum)
+
+    def _start(self, axes: Coordinates, schema: Schema, spread: float) -> tuple[Plane, float]:
+        """The plane of ridge and a cutoff for its residuals, which halve the steps from a flat one."""
+        moments, mass = axes.moments, axes.moments.tally.weight
+        slopes = moments.projection.T @ (moments.triangle @ axes.matrix) @ axes.matrix.T / mass
+        cutoff = self.epsilon * float(moments.residual(slopes)[0]) / math.sqrt(mass)
+        return plane_through_means(moments, slopes, schema)[0], max(cutoff, COLLAPSE * spread)
 
     def _solution(self, factor: Factor, optimum: Optimum) -> Solution:
         moments, schema, (plane, cutoff, _) = factor.moments, factor.schema, optimum.weigher
