@@ -80,12 +80,13 @@ def mixed(rows, columns, count, text=False, polars=False, back_ends=()):
     return _race(_with_response(labels, columns, random), list(sizes), text, polars, back_ends)
 
 
-def crossing(columns, clusters):
-    """The default errors against fixest's CR1, which on such even clusters they nearly equal. Each
-    of 100,000 firms lies in one cluster, and the 1,000 levels of the other effect cross them all."""
-    random, rows = np.random.default_rng(0), 10**6
+def crossing(columns, clusters, rows=10**6, nested=True):
+    """The default errors against fixest's CR1, which on such even clusters they nearly equal. A firm
+    has ten rows, which lie in one cluster if `nested`. The other effect's 1,000 levels cross them all."""
+    random = np.random.default_rng(0)
     labels = {"a": random.integers(rows // 10, size=rows), "b": random.integers(1000, size=rows)}
-    data = _with_response(labels, columns, random).assign(g=labels["a"] % clusters)
+    homes = labels["a"] % clusters if nested else random.integers(clusters, size=rows)
+    data = _with_response(labels, columns, random).assign(g=homes)
     formula = f"y ~ {' + '.join(data.columns[:columns])} | a + b"
     in_r = fixest_peer(f"feols({formula}, d, cluster = ~g)", "fixest::se(m)", data)
     check = against(lw.ols(formula, data, cluster="g", cov_type="cr1").se)
@@ -93,7 +94,8 @@ def crossing(columns, clusters):
     def ours():
         return lw.ols(formula, data, cluster="g").table()["se"].to_numpy()
 
-    return Race(ours, {"fixest": in_r}, check, needed=1.5, needed_of_peers=3, rounds_of_peers=2)
+    needed = 1.5 if nested else 1  # CR1 then adds a twentieth for the firms' degrees of freedom.
+    return Race(ours, {"fixest": in_r}, check, needed=needed, needed_of_peers=3, rounds_of_peers=2)
 
 
 def movers(rows, effects):
@@ -176,6 +178,8 @@ for k in (1, 5):
         case(f"crossing effects, default errors, 1e6 x {k}, {count:,} clusters", 1, k, count)(
             crossing
         )
+case("crossing effects, default errors, 3e5 x 2, 7 clusters", 1, 2, 7, 300_000)(crossing)
+case("crossing effects, none nested, 1e6 x 1, 10 clusters", 1, 1, 10, 10**6, False)(crossing)
 # Each of these takes a minute or more, nearly all of it the peers'.
 case("absorbing two, 1e7 x 20", 4, 10**7, 20, 2)(mixed)
 case("absorbing three, 1e7 x 5", 3, 10**7, 5, 3)(mixed)

@@ -197,6 +197,24 @@ def test_any_effects_can_be_fitted_again_without_a_cluster(approximate, effects)
     assert_allclose(rough.table()["df"], exact.table()["df"], rtol=0.06)
 
 
+@pytest.mark.parametrize("most_factored", [0, 2048])
+@pytest.mark.parametrize("cluster", ["state", "shift"])
+@pytest.mark.parametrize("effects", ["firm + year", "firm + year + state:shift"])
+def test_links_that_one_cluster_makes_go_with_it(
+    approximate, monkeypatch, effects, cluster, most_factored
+):
+    """One state has years of its own, and one has nearly all the weight. Firms cross the shifts."""
+    data = panel(states=5, firms=4, years=12, kept=1)
+    data["year"] += 20 * ((data.state == 2) & (data.year > 8))
+    data["w"] *= np.where(data.state == 4, 1e3, 1.0)
+    data.loc[3, "x"] = np.nan
+    _, dummies = both("x + treated", effects, data, cluster=cluster, weights="w")
+    monkeypatch.setattr("leastwise.linalg.effects.dummies.MOST_FACTORED", most_factored)
+    monkeypatch.setattr(crossing, "_LARGE_SHARE", 0.0)
+    rough = approximate(f"y ~ x + treated | {effects}", data, cluster=cluster, weights="w")
+    assert_allclose(rough.se, dummies.se[1:3], rtol=1e-7)
+
+
 @pytest.mark.parametrize("most", [0, 3])
 def test_the_jackknife_stays_exact_with_few_combinations_of_dummies(approximate, monkeypatch, most):
     monkeypatch.setattr(jackknife, "_JOINED_DIRECTIONS", (most, most))

@@ -136,6 +136,7 @@ def _special_jobs(few: pd.DataFrame, many: pd.DataFrame, folder: Path) -> list[J
         (("y ~ x1 | firm", many), {"cluster": many.index // 5}),
         ((_PLAIN, many), {"by": "firm", "cov_type": "hc1", "sigma": "w"}),
         (("y ~ x1 | worker + firm", _movers()), {"cluster": "firm", "cov_type": "cr1"}),
+        (("y ~ x1 | worker + firm", _movers()), {"cluster": "sector"}),
         (("y ~ x1 | firm", few), {"cluster": few.firm / 2}),
         (("y ~ x1", few), {"sigma_x": "exp(z)", "sigma_y": "w"}),
         ((_PLAIN, few), uneven),

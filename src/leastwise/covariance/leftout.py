@@ -8,6 +8,7 @@ the effects', and how it ties the clusters together. So the terms are joined by 
 the dummies, A⁺u, which are what those clusters pull on.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -27,7 +28,8 @@ from leastwise.kernels.grouping import Numbering
 from leastwise.kernels.simd import whole_vectors
 from leastwise.linalg.effects.dummies import Dummies
 from leastwise.linalg.effects.holding import Held, changed, tabulated
-from leastwise.linalg.effects.links import find_links
+from leastwise.linalg.effects.links import Links, find_links
+from leastwise.linalg.effects.parted import Parted, parted
 from leastwise.linalg.effects.slopes import with_slopes
 from leastwise.rows.block import Block, Schema, Source
 from leastwise.rows.demeaning import DUMMIES, add_level_sums
@@ -89,28 +91,69 @@ def _add_sums(table: Floats, block: Block, frame: Floats, label: int | None) -> 
         add_level_sums(table, block, frame)
 
 
-def _sums(rows: Source, dummies: Dummies, label: int | None = None) -> Floats:
+def _sums(rows: Source, links: Links, label: int | None = None) -> Floats:
     """DᵀW times the columns, over all the rows or those of one cluster."""
-    size, width = len(dummies.links.diagonal), len(rows.schema.base)
+    size, width = len(links.diagonal), len(rows.schema.base)
     frame = np.zeros((2, whole_vectors(width)))
     frame[1, :width] = 1.0
     blank = partial(aligned, size + 1, frame.shape[1])
-    return tabulated(rows, size, blank, partial(_add_sums, frame=frame, label=label))[:-1]
+    if label is None or not isinstance(rows, Held):
+        return tabulated(rows, size, blank, partial(_add_sums, frame=frame, label=label))[:-1]
+    table = blank()  # The threads are busy with other clusters, so one is enough.
+    for block in rows.blocks:
+        _add_sums(table, block, frame, label)
+    return table[:-1]
 
 
-def _refit(rows: Source, dummies: Dummies, total: Floats, label: int) -> _Refitted:
-    """`total` has the sums of all the rows, which are little more than rounding."""
-    count, width = len(rows.schema.predictors), len(rows.schema.base)
-    sums = _sums(rows, dummies, label)
+def _pulls(sums: Floats, links: Links, count: int) -> tuple[Array, Floats]:
+    """The levels in which a cluster has a u, and that u, from its `sums` for the last levels."""
+    start = len(links.diagonal) - len(sums)
     squares = np.einsum("ij,ij->i", sums[:, :count], sums[:, :count])
-    levels = np.flatnonzero(squares > _NO_SUM**2 * dummies.links.diagonal)
-    pulls = sums.take(levels, axis=0)[:, :count]
-    others = changed(rows, partial(_without, label=label))
-    others, slopes = with_slopes(others, dummies.effects, dummies.places)
+    levels = np.flatnonzero(squares > _NO_SUM**2 * links.diagonal[start:])
+    return start + levels, sums.take(levels, axis=0)[:, :count]
+
+
+def _refit(
+    rows: Source, dummies: Dummies, total: Floats, parts: Parted | None, labels: Array, n: int
+) -> _Refitted:
+    """Without the cluster `labels[n]`. `total` has the sums of all the rows, which are little more
+    than rounding."""
+    count, width = len(rows.schema.predictors), len(rows.schema.base)
+    pulls = _pulls(sums := _sums(rows, dummies.links, labels[n]), dummies.links, count)
+    if parts:
+        rest = replace(dummies, links=parts.without(n + 1))
+    else:
+        others = changed(rows, partial(_without, label=labels[n]))
+        others, slopes = with_slopes(others, dummies.effects, dummies.places)
+        links = find_links(others, dummies.places)
+        rest = replace(dummies, slopes=slopes, links=links, rows=others)
     # The columns of slopes are made anew, and so need new sums.
-    sums = _sums(others, dummies) if any(slopes) else np.subtract(total, sums, out=sums)
-    rest = replace(dummies, slopes=slopes, links=find_links(others, dummies.places), rows=others)
-    return _Refitted(rest.explained_products(sums)[:count, :width], levels, pulls)
+    sums = _sums(rest.rows, rest.links) if any(rest.slopes) else np.subtract(total, sums, out=sums)
+    return _Refitted(rest.explained_products(sums)[:count, :width], *pulls)
+
+
+def _refit_nested(dummies: Dummies, parts: Parted, sums: Floats, n: int) -> _Refitted:
+    """The same where each level of the first effect lies in one cluster, and so has sums of zero.
+    `sums` are those of each later level in each part."""
+    count, width = len(parts.rows.schema.predictors), len(parts.rows.schema.base)
+    rest = replace(dummies, links=parts.without(n + 1))
+    gains = rest.later_products(np.delete(sums, n + 1, axis=1).sum(axis=1))
+    return _Refitted(gains[:count, :width], *_pulls(sums[:, n + 1], dummies.links, count))
+
+
+def _part_of(block: Block, chosen: Numbering) -> Array:
+    """Zero, or one more than the place of a row's cluster among the `chosen` ones."""
+    return chosen.find(block.groupings["cluster"]) + 1
+
+
+def _refitter(rows: Source, crossing: Crossing, labels: Array) -> Callable[[int], _Refitted]:
+    """What leaves out the cluster at some place among the `labels`."""
+    dummies, links = crossing.dummies, crossing.dummies.links
+    parts = parted(rows, dummies, partial(_part_of, chosen=Numbering(labels)), len(labels) + 1)
+    if not parts or min(dummies.places) in crossing.places:
+        return partial(_refit, rows, dummies, _sums(rows, links), parts, labels)
+    sums = _sums(parts.rows, parts.split)[links.first :]
+    return partial(_refit_nested, dummies, parts, sums.reshape(links.others, -1, sums.shape[1]))
 
 
 def _coordinates(dummies: Dummies, found: list[_Refitted], axes: list[Floats]) -> Floats:
@@ -164,10 +207,10 @@ def left_out(
 ) -> LeftOut:
     """The clusters with these `labels`, whose M among the terms are `matrices`."""
     rows, dummies = _whitened_rows(source, scoring, crossing), crossing.dummies
-    refit = partial(_refit, rows, dummies, _sums(rows, dummies))
+    refit, each = _refitter(rows, crossing, labels), range(len(labels))
     sums = clusters.sums[:, Numbering(clusters.labels).find(labels)]
     try:
-        found = run_all(refit, labels.tolist()) if isinstance(rows, Held) else [*map(refit, labels)]
+        found = run_all(refit, each) if isinstance(rows, Held) else [*map(refit, each)]
         return _joined(matrices, sums, found, dummies, most)
     except InputError:
         raise TooLarge from None

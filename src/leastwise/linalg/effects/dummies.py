@@ -151,13 +151,17 @@ class Dummies:
         products = (own.T * self.schur.scales) @ own
         if not self.links.others:
             return products
-        reduced = self._reduced(sums)
-        x = self.solver.solve(reduced, _PRODUCTS_GOAL * self._sizes(sums))
+        return products + self.later_products(self._reduced(sums), self._sizes(sums))
+
+    def later_products(self, sums: Floats, sizes: Floats | None = None) -> Floats:
+        """The same from the later effects' sums, for columns that the first does not explain."""
+        sizes = self._sizes(sums) if sizes is None else sizes
+        x = self.solver.solve(sums, _PRODUCTS_GOAL * sizes)
         # In this form the error of the solve is squared.
-        return products + reduced.T @ x + x.T @ (reduced - self.schur.times(x))
+        return sums.T @ x + x.T @ (sums - self.schur.times(x))
 
     def _sizes(self, sums: Floats) -> Floats:
-        return np.sqrt(dots(sums, sums, reciprocals(self.links.diagonal)))
+        return np.sqrt(dots(sums, sums, reciprocals(self.links.diagonal[-len(sums) :])))
 
     def solve_in_place(self, sums: Floats, goals: Floats) -> Floats:
         """Turn DᵀWx into coefficients whose fitted values err by no more than each column's goal."""
