@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import leastwise as lw
+from leastwise.data import series
 
 STEPS = np.arange(24)
 GROUP = STEPS % 4
@@ -181,3 +182,68 @@ def test_many_rows_that_share_objects_mean_what_a_few_do(labels):
     fit, expected = (lw.ols("y ~ g", {"y": y, "g": g}) for g in (shared, typed))
     assert fit.nobs == expected.nobs < len(y)
     assert_array_equal(fit.coef, expected.coef)
+
+
+SHORT_WORDS = ["", "a", "a\0", "€", None, "seven 7", "eight 88"]
+# Of every length at which a text is stored or compared in another way, and differing at each place.
+LIKE_WORDS = ["a" * n + "b" + "a" * (size - n) for size in range(6, 34) for n in range(size + 1)]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [SHORT_WORDS, SHORT_WORDS + LIKE_WORDS + [f"a longer name {n}" for n in range(9000)]],
+    ids=["few", "many"],
+)
+def test_long_columns_of_text_are_numbered_as_short_ones_are(words, monkeypatch):
+    texts = [words[n] for n in np.random.default_rng(0).integers(len(words), size=30_000)] + words
+    monkeypatch.setattr(series, "_MANY_TEXTS", 10)
+    monkeypatch.setattr(series, "_SHARED_TEXTS", 10)
+    for given in (
+        pa.chunked_array([texts]).slice(3),
+        pa.chunked_array([texts[:999], texts[999:]], pa.string_view()).slice(3),
+        pd.Series(texts[3:], dtype="str"),
+        pl.Series(texts)[3:],
+    ):
+        column = series.as_column("g", given)
+        assert [column.labels[n] if n >= 0 else None for n in column.values] == texts[3:]
+        assert column.labels == [text for text in dict.fromkeys(texts[3:]) if text is not None]
+
+
+@pytest.mark.parametrize("first", [0, 2**60])
+@pytest.mark.parametrize("container", ["pandas", "Polars", "Arrow", "Parquet"])
+def test_integers_with_gaps_keep_every_digit(container, first, tmp_path):
+    table = pa.table({"x": pa.array(first + STEPS, mask=STEPS == 5), "y": Y})
+    pl.from_arrow(table).write_parquet(path := tmp_path / "rows.parquet")
+    data = {
+        "pandas": table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get),
+        "Polars": pl.from_arrow(table),
+        "Arrow": table,
+        "Parquet": path,
+    }[container]
+    expected = np.polyfit(np.delete(STEPS, 5), np.delete(Y, 5), 1)[:1]
+    assert_allclose(lw.ols("y ~ x", data).slopes, expected, rtol=1e-12)
+
+
+def test_what_lies_under_a_users_nulls_is_left_alone():
+    values = STEPS.astype(float)
+    fit = lw.ols("y ~ x", pa.table({"x": pa.array(values, mask=STEPS == 5), "y": Y}))
+    assert fit.nobs == 23
+    assert_array_equal(values, STEPS)
+
+
+@pytest.mark.parametrize("container", ["Arrow", "folder"])
+def test_long_chunks_of_uneven_sizes_give_the_fit_of_the_whole(container, tmp_path):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(150_000, 4)), random.normal(size=150_000)
+    gaps = np.arange(len(y)) == 140_000  # Only the last chunk has one.
+    counts = pa.array(random.integers(9, size=len(y)), mask=gaps)
+    whole = pa.table({f"x{j}": X[:, j] for j in range(4)} | {"count": counts, "y": y})
+    parts = [whole.slice(0, 9001), whole.slice(9001, 100_000), whole.slice(109_001)]
+    for number, part in enumerate(parts):
+        pl.from_arrow(part).write_parquet(tmp_path / f"part{number}.parquet")
+    data = tmp_path if container == "folder" else pa.concat_tables(parts)
+    design = np.c_[np.ones(len(y)), X, counts.to_numpy(zero_copy_only=False)]
+    expected = np.linalg.lstsq(design[~gaps], y[~gaps])[0]
+    fit = lw.ols("y ~ .", data)
+    assert_allclose(fit.coef, expected, atol=1e-13)
+    assert_allclose(fit.residuals(data), y - design @ expected, atol=1e-12)

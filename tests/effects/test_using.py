@@ -7,14 +7,13 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
-import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from panels import panel
 from scipy import sparse
 
 import leastwise as lw
-from leastwise.data import blocking, series, streams
+from leastwise.data import blocking, streams
 from leastwise.data.distributed import partitions
 from leastwise.linalg.effects import links, within
 from leastwise.support.threads import most_threads
@@ -95,28 +94,6 @@ def test_any_kind_of_label(labels, tmp_path):
     for new in (data, written(data, tmp_path / "data.csv")):
         found = lw.load(tmp_path / "model.json").predict(new)
         assert_allclose(found, expected.predict(DATA), atol=1e-10)
-
-
-def test_long_columns_of_text_are_numbered_as_short_ones_are(monkeypatch):
-    words = [
-        "",
-        "a",
-        "a\0",
-        "€",
-        None,
-        "seven 7",
-        "eight 88",
-        *(f"a longer name {n}" for n in range(9000)),
-    ]
-    texts = [words[n] for n in np.random.default_rng(0).integers(len(words), size=30_000)] + words[
-        :7
-    ]
-    monkeypatch.setattr(series, "_MANY_TEXTS", 10)
-    sliced = pa.chunked_array([texts]).slice(3)
-    for given in (sliced, pd.Series(texts[3:], dtype="str"), pl.Series(texts[3:])):
-        column = series.as_column("g", given)
-        assert [column.labels[n] if n >= 0 else None for n in column.values] == texts[3:]
-        assert len(column.labels) == len(set(texts[3:]) - {None})
 
 
 @pytest.mark.parametrize("form", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])

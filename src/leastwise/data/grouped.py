@@ -99,29 +99,34 @@ class _Part(NamedTuple):
     places: Array
 
 
-def _own_groups(block: Block) -> tuple[Labels, Array, Array]:
+def _own_groups(block: Block) -> list[tuple[Block, Labels, Array, Array]]:
     groups, numbers = distinct(labels_of(block))
-    return groups, numbers, sizes_of(numbers, len(groups[0]))
+    return [(block, groups, numbers, sizes_of(numbers, len(groups[0])))]
+
+
+def _copied_with_groups(block: Block) -> list[tuple[Block, Labels, Array, Array]]:
+    return [own for copy in _copied(block) for own in _own_groups(copy)]
 
 
 class Held:
-    """The groups of rows that are in memory."""
+    """The groups of a source's rows, which are copied into memory unless they are there already."""
 
-    def __init__(self, blocks: Sequence[Block], names: Sequence[str]) -> None:
-        labels, numbers, sizes = zip(*run_all(_own_groups, blocks), strict=True)
+    def __init__(self, source: Source, names: Sequence[str]) -> None:
+        read = _own_groups if is_in_memory(source) else _copied_with_groups
+        blocks, labels, numbers, sizes = zip(*source.run(Pass(read, add)), strict=True)
         if len(blocks) == 1:
             self.keys, *by_block = _keys(names, labels[0])
         else:
             groups, places = distinct(joined(labels))
             self.keys, ranks = _keys(names, groups)
             by_block = np.split(ranks[places], np.cumsum([*map(len, sizes)])[:-1])
-        self._blocks, self._parts = blocks, [*map(_Part, numbers, sizes, by_block, strict=True)]
+        self.blocks, self._parts = blocks, [*map(_Part, numbers, sizes, by_block, strict=True)]
         self._edges = [0, *accumulate(block.rows for block in blocks)]
 
     @property
     def mean_run(self) -> float:
         """How many rows a group has in a block."""
-        return self._edges[-1] / (len(self.keys) * len(self._blocks))
+        return self._edges[-1] / (len(self.keys) * len(self.blocks))
 
     def places(self) -> Array:
         """Each row's place among the keys, or -1."""
@@ -141,7 +146,7 @@ class Held:
             seat(self._parts[n].numbers, firsts[n], seats[edges[n] : edges[n + 1]])
 
         run_all(deal, range(len(firsts)))
-        return gather(self._blocks, seats, starts)
+        return gather(self.blocks, seats, starts)
 
     @cached_property
     def _sorted(self) -> Gathered:
@@ -187,7 +192,7 @@ class Held:
 
         def read(n: int) -> WithGaps[S]:
             part = self._parts[n]
-            return summarise(self._blocks[n], part.places.take(part.numbers), count)
+            return summarise(self.blocks[n], part.places.take(part.numbers), count)
 
         if len(self._parts) == 1:
             return read(0)

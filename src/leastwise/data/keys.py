@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any, cast
 
 import numpy as np
@@ -107,7 +108,7 @@ def _sorting(levels: Array, column: Column) -> Array:
 
 def _complete(groups: Labels) -> tuple[Labels, Array]:
     """The combinations that have no gap, and where they were."""
-    kept = np.flatnonzero(~np.any([column.missing() for column in groups], axis=0))
+    (kept,) = (~reduce(or_, (column.missing() for column in groups))).nonzero()
     return [column.holding(column.values[kept]) for column in groups], kept
 
 
@@ -240,12 +241,17 @@ def sorted_keys(names: Sequence[str], groups: Labels) -> tuple[Keys, Array]:
         return keys, order.argsort()
     places = np.full(len(first), -1)
     groups, kept = _complete(groups)
+    if len(groups) == 1:  # Its values are distinct already.
+        values = _plain(groups[0])
+        order, ranks = _sorting(values, first), np.arange(len(kept))
+        places[kept[order]] = ranks
+        return Keys(tuple(names), (values[order],), ranks[None]), places
     levels, codes = [], []
     for column in groups:
         values, own = _levels(column)
         order = _sorting(values, column)
         levels.append(values[order])
         codes.append(order_of(order, len(order))[own])
-    order = np.lexsort(codes[::-1]) if len(codes) > 1 else order_of(codes[0], len(kept))
+    order = np.lexsort(codes[::-1])
     places[kept[order]] = np.arange(len(kept))
     return Keys(tuple(names), tuple(levels), np.array(codes)[:, order]), places

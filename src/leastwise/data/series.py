@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Sequence
-from functools import cache
-from itertools import compress
+from functools import cache, partial
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,30 @@ lazy import pandas as pd
 lazy import polars as pl
 lazy import pyarrow as pa
 
-from leastwise.data.columns import SHORTEST_CHUNK, Column, integer_column, label_column, recoded
+from leastwise.data.columns import (
+    HUGE,
+    SHORTEST_CHUNK,
+    Column,
+    integer_column,
+    label_column,
+    recoded,
+)
 from leastwise.data.converting import as_array, from_arrays
 from leastwise.kernels.arrays import Array
 from leastwise.kernels.ticks import NO_TICKS
 from leastwise.support.errors import InputError
 from leastwise.support.forks import polars_may_hang
+from leastwise.support.tasks import run_all
 lazy from leastwise.data.joining import concatenated
 lazy from leastwise.kernels.texts import number_texts
 
-# Fewer would not repay compiling the kernel that numbers them.
-_MANY_TEXTS = 200_000
+# Calling the kernel that numbers texts takes as long as Arrow does for a few, and loading it for many.
+_FEW_TEXTS, _MANY_TEXTS = 2000, 200_000
+# So many texts are worth two threads, if their first few show that there are few labels to join.
+_SHARED_TEXTS, _FEW_LABELS = 2**16, 16
+_MOST_TEXT_BYTES = 64  # For each row. A slice keeps its whole column's buffers, too large to copy.
+_PADDING = np.zeros(16, np.uint8)  # The kernel reads whole words, of which there must be several.
+_texts_seen = 0
 _FLOAT = np.dtype(np.float64)
 
 
@@ -102,11 +115,9 @@ def from_polars(name: str, series: Any) -> Column:
         if _has_long_chunks(series, series.n_chunks()):
             return from_arrays(name, [part.to_numpy() for part in series.get_chunks() if len(part)])
         return from_arrays(name, (series.to_numpy(),))
-    if dtype == pl.String and len(series) >= _MANY_TEXTS and not polars_may_hang():
-        return from_arrow(name, pa.chunked_array([series.to_arrow()]))  # Quicker than Arrow's cast.
     # Filling gaps would need Polars's threads.
     would_hang = polars_may_hang() and series.null_count() and dtype != pl.Object
-    if would_hang or dtype in (pl.String, pl.Categorical, pl.Enum):
+    if would_hang or dtype.is_integer() or dtype in (pl.String, pl.Categorical, pl.Enum):
         return from_arrow(name, pa.chunked_array(series))
     if dtype.is_decimal():
         return _from_decimals(name, series)
@@ -140,51 +151,91 @@ def _nulls(array: pa.Array) -> Array:
     return valid[array.offset :] == 0
 
 
-def _arrow_values(array: pa.Array, dtype: np.dtype) -> Array:
+def _arrow_values(array: pa.Array, dtype: np.dtype, is_ours: bool) -> Array:
+    """An array's numbers, as floats if there are nulls, which become NaN."""
     values = _stored(array, dtype)
-    return np.where(_nulls(array), np.nan, values) if array.null_count else values
+    if array.null_count:
+        in_place = is_ours and values.flags.writeable
+        values = values.astype(dtype if dtype.kind == "f" else _FLOAT, copy=not in_place)
+        values[np.flatnonzero(_nulls(array))] = np.nan
+    return values
 
 
-def from_arrow(name: str, chunked: pa.ChunkedArray) -> Column:
-    """One column of an Arrow table."""
+def _suits_floats(chunked: pa.ChunkedArray, dtype: np.dtype) -> bool:
+    """Whether floats hold all the numbers exactly."""
+    if dtype.kind == "f" or dtype.itemsize < _FLOAT.itemsize:
+        return True
+    parts = (_stored(chunk, dtype) for chunk in chunked.chunks if len(chunk))
+    return all(int(part.min()) >= -HUGE and int(part.max()) <= HUGE for part in parts)
+
+
+def from_arrow(name: str, chunked: pa.ChunkedArray, is_ours: bool = False) -> Column:
+    """One column of an Arrow table. If its memory `is_ours`, what lies under nulls may be changed."""
     dtype = chunked.type
     number = _arrow_numbers().get(dtype.id)
     if number is _FLOAT and chunked.num_chunks == 1:  # The usual column.
-        return Column("number", (_arrow_values(chunked.chunk(0), number),))
-    if number is not None and (number.kind == "f" or not chunked.null_count):
-        if chunked.num_chunks == 1:
-            return from_arrays(name, (_arrow_values(chunked.chunk(0), number),))
-        if _has_long_chunks(chunked, chunked.num_chunks):
-            return from_arrays(name, [_arrow_values(c, number) for c in chunked.chunks if len(c)])
-        return from_arrays(name, (_arrow_values(chunked.combine_chunks(), number),))
+        return Column("number", (_arrow_values(chunked.chunk(0), number, is_ours),))
+    if number is not None and (not chunked.null_count or _suits_floats(chunked, number)):
+        if chunked.num_chunks == 1 or _has_long_chunks(chunked, chunked.num_chunks):
+            chunks = [chunk for chunk in chunked.chunks if len(chunk)] or chunked.chunks
+        else:
+            chunks = [chunked.combine_chunks()]
+        parts = [_arrow_values(chunk, number, is_ours) for chunk in chunks]
+        if chunked.null_count and number.kind != "f":  # Some chunks may have had no nulls.
+            parts = [part.astype(_FLOAT, copy=False) for part in parts]
+        return from_arrays(name, parts)
     if pa.types.is_dictionary(dtype):
         return _from_dictionaries(chunked)
     if dtype in (pa.string(), pa.large_string(), pa.string_view()):
         if not len(chunked):  # Arrow cannot make an empty dictionary of string views.
             return label_column([], [])
-        if len(chunked) >= _MANY_TEXTS and (column := _from_many_texts(chunked)) is not None:
-            return column
-        return _from_dictionaries(chunked.dictionary_encode())
+        return _from_many_texts(chunked) if _repays_kernel(len(chunked)) else _encoded(chunked)
     if pa.types.is_decimal(dtype):
         return _from_decimals(name, chunked)
     return _from_values(name, chunked, chunked.chunks)
 
 
-def _from_many_texts(chunked: pa.ChunkedArray) -> Column | None:
-    """What `dictionary_encode` gives, in a third of the time. None if there is hardly any text."""
-    chunks = chunked.cast(pa.large_string())
+def _repays_kernel(count: int) -> bool:
+    """Whether this process has now had enough texts to repay loading or compiling their kernel."""
+    global _texts_seen
+    _texts_seen += count
+    return count >= _FEW_TEXTS and _texts_seen >= _MANY_TEXTS and sys.byteorder == "little"
+
+
+def _encoded(chunked: pa.ChunkedArray) -> Column:
+    return _from_dictionaries(chunked.dictionary_encode())
+
+
+def _from_many_texts(chunked: pa.ChunkedArray) -> Column:
+    """What `_encoded` gives, sooner."""
+    chunks = chunked.cast(pa.large_string()) if chunked.type == pa.string() else chunked
     texts = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-    _, offsets, data = texts.buffers()
-    if data is None or data.size < 8 or sys.byteorder != "little":
-        return None
-    ends = np.frombuffer(
-        memoryview(offsets).toreadonly(), np.int64, len(texts) + 1, 8 * texts.offset
-    )
-    codes = np.zeros(len(texts), np.int32)
+    parts = [np.frombuffer(buffer or b"", np.uint8) for buffer in texts.buffers()[2:]]
+    starts = np.array([0, *accumulate(map(len, parts))], np.int64)
+    is_whole = len(parts) == 1 and starts[-1] >= len(_PADDING)
+    if not is_whole and starts[-1] > _MOST_TEXT_BYTES * len(texts):
+        return _encoded(chunked)
+    data = parts[0] if is_whole else np.concatenate([*parts, _PADDING])
+    number = partial(_numbered, data, starts)
+    if len(texts) < _SHARED_TEXTS or len(number(texts[:_FEW_TEXTS]).labels) > _FEW_LABELS:
+        return number(texts)
+    return concatenated(run_all(number, [texts[: len(texts) // 2], texts[len(texts) // 2 :]]))
+
+
+def _numbered(data: Array, starts: Array, texts: pa.Array) -> Column:
+    """Texts whose buffers lie end to end in `data`, from these `starts`."""
+    (_, places, *buffers), codes = texts.buffers(), np.zeros(len(texts), np.int32)
     if texts.null_count:
         codes[_nulls(texts)] = -1
-    firsts = number_texts(np.frombuffer(memoryview(data).toreadonly(), np.uint8), ends, codes)
-    return label_column(codes, texts.take(firsts).to_numpy(zero_copy_only=False))
+    if texts.type == pa.string_view():
+        views = np.frombuffer(places, np.uint64, 2 * len(texts), 16 * texts.offset).reshape(-1, 2)
+        firsts = views[number_texts(data, starts, codes, views)]
+        own = pa.Array.from_buffers(texts.type, len(firsts), [None, pa.py_buffer(firsts), *buffers])
+    else:
+        offsets = np.frombuffer(places, np.int64, len(texts) + 1, 8 * texts.offset)
+        rows = number_texts(data, offsets, codes)
+        own = texts.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)]))
+    return Column("label", (codes,), labels=own.to_pylist())
 
 
 def _from_dictionaries(chunked: pa.ChunkedArray) -> Column:
@@ -232,7 +283,11 @@ def _from_values(name: str, native: Any, parts: Sequence[Any] = ()) -> Column:
         if dtype == nw.UInt64 and series.fill_null(0).max() >= 2**63:
             return integer_column(series.to_list())
         ticks = series.cast(nw.Int64).fill_null(int(NO_TICKS)).to_numpy()
-        return Column("number", (ticks.astype(np.int64, copy=False),), 1)
+        ticks = ticks.astype(np.int64, copy=False)
+        gaps = ticks == NO_TICKS
+        if (gaps | (np.abs(ticks) <= HUGE)).all():
+            return Column("number", (np.where(gaps, np.nan, ticks),))
+        return Column("number", (ticks,), 1)
     if _has_long_chunks(series, len(parts)):
         return from_arrays(name, [np.asarray(part) for part in parts if len(part)])
     return from_arrays(name, [series.to_numpy()])

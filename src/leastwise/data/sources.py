@@ -168,7 +168,7 @@ class TableSource(NamedTuple):
         if not isinstance(self.tables, MemoryTables):
             self.tables.expect_passes()
             return self
-        bounds = block_bounds(self.rows, self.design.width, len(self.schema.targets))
+        bounds = self.tables.bounds(self.design.width, len(self.schema.targets))
         return MemorySource(self.schema, self.cut, bounds, keep=True)
 
     def cut(self, start: int, stop: int) -> Block:

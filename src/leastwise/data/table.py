@@ -1,11 +1,12 @@
 """Batches of rows, before they are encoded as [X y]."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from leastwise.data.blocking import block_bounds, map_blocks, run_blocks
+from leastwise.data.blocking import SPARSE, block_bounds, map_blocks, run_blocks
 from leastwise.data.columns import Column
 from leastwise.data.rowoptions import (
     RowOption,
@@ -26,6 +27,7 @@ MISSING_CHOICES = ("drop", "raise")
 # Where a condition chose the rows, this option counts those of the file that were passed over before
 # each. As an option it follows its row through every cut and join.
 PASSED_OVER = "passed over"
+_LONG_CHUNK_CELLS = 10**5  # Copying so many takes as long as a block's fixed cost.
 
 
 class Table(NamedTuple):
@@ -127,8 +129,10 @@ def count_gaps(table: Table, columns: Iterable[tuple[str, Column]], missing: str
     for name, column in columns:
         values = column.values
         are_floats = values.dtype.kind == "f"
-        broken = np.flatnonzero(~np.isfinite(values) if are_floats else column.missing())
-        if not len(broken := broken[present[broken]]):
+        if not (are_floats or column.divisor or column.kind == "label"):
+            continue
+        (broken,) = (~np.isfinite(values) if are_floats else column.missing()).nonzero()
+        if not len(broken) or not len(broken := broken[present[broken]]):
             continue
         if are_floats and (infinite := np.isinf(values[broken])).any():
             raise InputError(
@@ -180,8 +184,24 @@ class MemoryTables:
     def encoded_as(self, predictors: int, blank: Callable[[], Table]) -> Tables:
         return self
 
+    def bounds(self, width: int, targets: int = 1) -> list[tuple[int, int]]:
+        """Where blocks start and stop. Those that keep within long chunks need no copy."""
+        bounds = block_bounds(self.rows, width, targets)
+        if len(bounds) == 1 or width == SPARSE:
+            return bounds
+        columns = window_onto(self.first.columns).whole
+        chunks = max((column.chunks for column in columns.values()), key=len, default=())
+        if len(chunks) < 2 or self.rows * len(columns) < _LONG_CHUNK_CELLS * len(chunks):
+            return bounds
+        sizes = [len(chunk) for chunk in chunks if len(chunk)]
+        return [
+            (end - size + start, end - size + stop)
+            for size, end in zip(sizes, accumulate(sizes), strict=True)
+            for start, stop in block_bounds(size, width, targets)
+        ]
+
     def run[Partial](self, task: Pass[Partial], width: int) -> Partial:
-        return run_blocks(task, self.first.cut, block_bounds(self.rows, width))
+        return run_blocks(task, self.first.cut, self.bounds(width))
 
     def per_row(self, function: Callable[[Table], Floats], width: int) -> Floats:
-        return map_blocks(function, self.first.cut, block_bounds(self.rows, width))
+        return map_blocks(function, self.first.cut, self.bounds(width))

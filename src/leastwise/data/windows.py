@@ -113,14 +113,14 @@ def _is_sorted(times: Array, starts: Array) -> bool:
 
 def series_of(source: Source, names: Sequence[str]) -> Series:
     """All the rows of a source, within the groups of `by` if that has any `names`."""
-    blocks = blocks_of(source)
+    held = Held(source, names) if names else None
+    blocks = held.blocks if held else blocks_of(source)
     count, times = sum(block.rows for block in blocks), np.concatenate([*map(times_of, blocks)])
     if not names and not len(times):
         seats = np.arange(count)
         return Series(gather(blocks, seats, np.array([0, count])), seats, None)
     groups, places = None, np.zeros(count, np.int64)
-    if names:
-        held = Held(blocks, names)
+    if held:
         groups, places = held.keys, held.places()
     places[np.flatnonzero(np.isnan(times))] = -1
     seats, starts = dealt(places, len(groups) if groups else 1)

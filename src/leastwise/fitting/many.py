@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from leastwise.data.formula.design import Design
-from leastwise.data.grouped import Groups, Held, blocks_of, is_in_memory, streamed_groups
+from leastwise.data.grouped import Groups, Held, is_in_memory, streamed_groups
 from leastwise.data.rowoptions import is_by, is_effect
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.many import outcome
@@ -104,13 +104,12 @@ def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Memb
         source = source.keeping() if is_robust else source
         groups, sums, order = streamed_groups(source, names, summarise, merge)
         return groups, _from_sums(model, groups, Sums(*(own[order] for own in sums)))
-    blocks = blocks_of(source)
-    held = Held(blocks, names)
+    held = Held(source, names)
     if bulk is None or not _suits_sums(source, len(held.keys), is_robust):
         groups = held.groups()
         return groups, _one_by_one(model, groups, solve)
     if held.mean_run >= _LONG_RUN and len(held.keys) * size <= _MOST_PILES and not is_robust:
-        by_piles = partial(sums_of_block, **summarise.keywords, is_lone=len(blocks) == 1)
+        by_piles = partial(sums_of_block, **summarise.keywords, is_lone=len(held.blocks) == 1)
         gaps, sums = held.block_by_block(by_piles, merge)
     else:
         rows, runs = held.in_runs(once=not is_robust)

@@ -1,8 +1,10 @@
 """Numbering texts in the order that they first appear, straight from Arrow's buffers.
 
-`words[p]` is the eight bytes from byte p. A text of up to seven bytes is its own key. A longer one
-has a negative hash for its key, and is compared in full.
+A text's key is its length and two words, its first and its last, which hold all of a text of up to
+16 bytes. In a longer one a hash of the middle is added to the last, and middles are compared.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,79 +13,110 @@ from leastwise.kernels.hashing import scattered
 from leastwise.kernels.jit import inline, kernel
 from leastwise.kernels.memory import prefetch
 
-_LONG = np.uint64(2**63)
+_WORD = np.uint64(8)
+_WITHIN_VIEW, _WITHIN_KEY = np.uint64(12), np.uint64(16)  # The longest texts that these hold whole.
+_HALF, _LOWER = np.uint64(32), np.uint64(2**32 - 1)
 # Keys are made for this many rows at once, so that their slots arrive before they are needed.
 _BATCH = 64
-_FIRST_SLOTS, _GROWTH = 2**13, 4
+_FIRST_SLOTS, _GROWTH = 2**9, 4
+_CACHED_SLOTS = (
+    2**15
+)  # A table that stays in the cache is kept mostly empty, so keys seldom collide.
+_NO_VIEWS = np.frombuffer(b"", np.uint64).reshape(0, 2)
+
+
+class _Texts(NamedTuple):
+    """The arguments of `number_texts`. `words[p]` is the eight bytes from byte p of its data."""
+
+    words: Array
+    offsets: Array
+    views: Array
 
 
 @inline
-def _word(words: Array, at: int, length: int) -> np.uint64:
-    """Up to eight of the `length` bytes from `at`, and zeros."""
-    start = min(at, words.shape[0] - 1)
-    word = words[np.uint64(start)] >> np.uint64(8 * min(at - start, 7))
-    return word if length >= 8 else word & ((np.uint64(1) << np.uint64(8 * length)) - np.uint64(1))
+def _span(texts: _Texts, row: np.uint64) -> tuple[np.uint64, np.uint64]:
+    """Where a text starts, unless it lies within its view, and its length."""
+    if not texts.views.shape[0]:
+        start = texts.offsets[row]
+        return np.uint64(start), np.uint64(texts.offsets[row + np.uint64(1)] - start)
+    length, place = texts.views[row, 0] & _LOWER, texts.views[row, 1]
+    if length <= _WITHIN_VIEW:
+        return place, length
+    return np.uint64(texts.offsets[place & _LOWER]) + (place >> _HALF), length
 
 
 @inline
-def _key(words: Array, at: int, length: int) -> np.uint64:
-    if length < 8:
-        return _word(words, at, length) | (np.uint64(length) << np.uint64(56))
-    key = np.uint64(length)
-    for done in range(0, length, 8):
-        key = scattered(key) + _word(words, at + done, length - done)
-    return scattered(key) | _LONG
+def _key(
+    texts: _Texts, row: np.uint64, at: np.uint64, length: np.uint64
+) -> tuple[np.uint64, np.uint64]:
+    if texts.views.shape[0] and length <= _WITHIN_VIEW:
+        return texts.views[row, 0], texts.views[row, 1]
+    if length < _WORD:  # A whole word from here might run past the end of the data.
+        start = min(at, np.uint64(texts.words.shape[0] - 1))
+        word = texts.words[start] >> _WORD * min(at - start, np.uint64(7))
+        return word & ((np.uint64(1) << _WORD * length) - np.uint64(1)), np.uint64(0)
+    middle, done = np.uint64(0), _WORD
+    while done + _WORD < length:
+        middle = scattered(middle + texts.words[at + done])
+        done += _WORD
+    return texts.words[at], texts.words[at + length - _WORD] + middle
 
 
 @inline
-def _same(words: Array, offsets: Array, one: int, other: int) -> bool:
-    a, b, length = offsets[one], offsets[other], offsets[one + 1] - offsets[one]
-    same = length == offsets[other + 1] - b
-    for done in range(0, length if same else 0, 8):
-        same &= _word(words, a + done, length - done) == _word(words, b + done, length - done)
-    return same
+def _same(texts: _Texts, row: int, other: int) -> bool:
+    """Whether two texts with one key have the same middle."""
+    at, length = _span(texts, np.uint64(row))
+    other_at, done = _span(texts, np.uint64(other))[0], _WORD
+    while done + _WORD < length and texts.words[at + done] == texts.words[other_at + done]:
+        done += _WORD
+    return bool(done + _WORD >= length)
 
 
 @inline
-def _home(key: np.uint64, slots: Array) -> np.uint64:
-    return (scattered(key) >> np.uint64(32)) & np.uint64(slots.shape[0] - 1)
+def _place(slots: Array, slot: np.uint64) -> np.uint64:
+    return (slots[slot, 2] & _LOWER) - np.uint64(1)
+
+
+@inline
+def _home(first: np.uint64, last: np.uint64, slots: Array) -> np.uint64:
+    return (scattered(first + scattered(last)) >> _HALF) & np.uint64(slots.shape[0] - 1)
 
 
 @kernel
 def _number(
-    words: Array,
-    offsets: Array,
-    start: int,
-    count: int,
-    slots: Array,
-    keys: Array,
-    firsts: Array,
-    places: Array,
+    texts: _Texts, start: int, count: int, slots: Array, keys: Array, firsts: Array, places: Array
 ) -> tuple[int, int]:
-    """Go on from row `start` until the slots, each a key and its place plus one, are half full.
-    Rows whose place is negative are gaps. Returns the next row, and the count of texts."""
+    """Go on from row `start` until the slots are crowded. Each has a key's two words, and then its
+    length above its place plus one. Returns the next row, and the count of texts."""
     rows, mask = places.shape[0], np.uint64(slots.shape[0] - 1)
-    while start < rows and 2 * count < slots.shape[0]:
-        stop = min(start + _BATCH, rows)
-        for i in range(np.uint64(start), np.uint64(stop)):
-            key = _key(words, offsets[i], offsets[i + np.uint64(1)] - offsets[i])
-            keys[i - np.uint64(start)] = key
-            prefetch(np.int64(slots.ctypes.data) + 16 * np.int64(_home(key, slots)))
-        for i in range(start, stop):
-            if places[np.uint64(i)] < 0:
+    most = slots.shape[0] // (8 if slots.shape[0] <= _CACHED_SLOTS else 2)
+    while start < rows and count < most:
+        base, stop = np.uint64(start), min(start + _BATCH, rows)
+        for row in range(base, np.uint64(stop)):
+            if places[row] >= 0:  # A gap's view may point anywhere.
+                at, length = _span(texts, np.uint64(row))
+                first, last = _key(texts, np.uint64(row), at, length)
+                key, slot = keys[row - base], _home(first, last, slots)
+                key[0], key[1], key[2], key[3] = first, last, length, slot
+                prefetch(np.int64(slots.ctypes.data) + 24 * np.int64(slot))
+        for row in range(base, np.uint64(stop)):
+            if places[row] < 0:
                 continue
-            key = keys[np.uint64(i - start)]
-            slot = _home(key, slots)
-            while slots[slot, 1] and not (
-                slots[slot, 0] == key
-                and (key < _LONG or _same(words, offsets, firsts[np.int64(slots[slot, 1]) - 1], i))
+            key = keys[row - base]
+            first, last, length, slot = key[0], key[1], key[2], key[3]
+            while slots[slot, 2] and not (
+                slots[slot, 0] == first
+                and slots[slot, 1] == last
+                and slots[slot, 2] >> _HALF == length & _LOWER
+                and (length <= _WITHIN_KEY or _same(texts, row, firsts[_place(slots, slot)]))
             ):
                 slot = (slot + np.uint64(1)) & mask
-            if not slots[slot, 1]:
-                firsts[count] = i
+            if not slots[slot, 2]:
+                firsts[count] = row
                 count += 1
-                slots[slot, 0], slots[slot, 1] = key, count
-            places[np.uint64(i)] = np.int64(slots[slot, 1]) - 1
+                slots[slot, 0], slots[slot, 1] = first, last
+                slots[slot, 2] = length << _HALF | np.uint64(count)
+            places[row] = _place(slots, slot)
         start = stop
     return start, count
 
@@ -91,22 +124,31 @@ def _number(
 @kernel
 def _move(old: Array, slots: Array) -> None:
     for n in range(old.shape[0]):
-        if old[n, 1]:
-            slot = _home(old[n, 0], slots)
-            while slots[slot, 1]:
+        if old[n, 2]:
+            slot = _home(old[n, 0], old[n, 1], slots)
+            while slots[slot, 2]:
                 slot = (slot + np.uint64(1)) & np.uint64(slots.shape[0] - 1)
-            slots[slot, 0], slots[slot, 1] = old[n, 0], old[n, 1]
+            slots[slot, 0], slots[slot, 1], slots[slot, 2] = old[n, 0], old[n, 1], old[n, 2]
 
 
-def number_texts(data: Array, offsets: Array, places: Array) -> Array:
+def _read_only(array: Array) -> Array:
+    """So that the kernel is compiled once, whoever owns the memory."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def number_texts(data: Array, offsets: Array, places: Array, views: Array = _NO_VIEWS) -> Array:
     """Write each row's number in `places`, unless that is negative, and return the first row with
-    each. Row i is the bytes of `data`, which has at least eight, between two int64 `offsets`."""
+    each. Row i is the bytes of `data`, which has at least eight, between two int64 `offsets`. Or
+    else it is one of Arrow's `views`, of two uint64 each, whose buffers start at those offsets."""
     words = np.ndarray(len(data) - 7, np.uint64, data, strides=(1,))
-    keys, firsts = np.empty(_BATCH, np.uint64), np.empty(len(places), np.int64)
-    slots, start, count = np.zeros((_FIRST_SLOTS, 2), np.uint64), 0, 0
+    texts = _Texts(*map(_read_only, (words, offsets, views)))
+    keys, firsts = np.empty((_BATCH, 4), np.uint64), np.empty(len(places), np.int64)
+    slots, start, count = np.zeros((_FIRST_SLOTS, 3), np.uint64), 0, 0
     while True:
-        start, count = _number(words, offsets, start, count, slots, keys, firsts, places)
+        start, count = _number(texts, start, count, slots, keys, firsts, places)
         if start == len(places):
             return firsts[:count]
-        old, slots = slots, np.zeros((_GROWTH * len(slots), 2), np.uint64)
+        old, slots = slots, np.zeros((_GROWTH * len(slots), 3), np.uint64)
         _move(old, slots)

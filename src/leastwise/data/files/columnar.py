@@ -89,7 +89,7 @@ class ArrowFile:
             rows += len(table)
 
     def _column(self, table: pa.Table, stored: list[str], request: Request, place: int) -> Column:
-        column = from_arrow(request.columns[place], table.column(stored[place]))
+        column = from_arrow(request.columns[place], table.column(stored[place]), is_ours=True)
         if stored[place] in self._orders:
             return replace(column, orders=(self._orders[stored[place]],))
         return column
@@ -102,17 +102,19 @@ def _arrow_reader(file: pa.OSFile) -> Any:
 
 
 class ParquetFile(ArrowFile):
-    """A Parquet file, or some of its row groups. One that is read `alone` stays open, since opening
-    a small one again takes as long as decoding it."""
+    """A Parquet file, or some of its row groups. It `stays_open` for its first reading if it is
+    one of a few, since opening a small one again takes as long as decoding it. One that `is_light`
+    may be decoded whole while others are."""
 
     _metadata: Any = None
     _kept_open: tuple[pa.OSFile, Any] | None = None
 
-    def __init__(self, path: Path, name: str, wanted: Sequence[str], alone: bool = False) -> None:
-        self._alone = alone
+    def __init__(self, path: Path, name: str, wanted: Sequence[str], stays_open: bool) -> None:
+        self._stays_open = stays_open
         super().__init__(path, name, wanted)
         self.cost = "decoding" if self._bytes < _KEPT_BYTES else "little"
         self._groups = range(self._metadata.num_row_groups)
+        self.is_light = self._metadata.num_rows * self._metadata.num_columns <= _GROUP_CELLS
 
     def __getstate__(self) -> dict[str, Any]:
         # The metadata describes every row group, and may be large.
@@ -147,7 +149,7 @@ class ParquetFile(ArrowFile):
             self._int96 = {leaf.path for leaf in leaves if leaf.physical_type == "INT96"}
         if _DICTIONARY in types:
             self._orders = _orders_without_dictionary(schema, self._metadata)
-        self._kept_open = (file, reader) if self._alone else None
+        self._kept_open = (file, reader) if self._stays_open else None
         return schema
 
     def _places(self, names: Collection[str]) -> list[int]:

@@ -32,21 +32,19 @@ def _natural(path: Path) -> list[Any]:
     return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]+)", str(path)))]
 
 
+def _is_parquet(path: Path) -> bool:
+    return path.suffix.lower() not in (".html", ".xml") and format_of(path, str(path)) == "Parquet"
+
+
 def files_in(folder: Path) -> list[Path]:
     """The Parquet files at any depth. Writers start the names of their own records with _ or a dot."""
-    found = []
+    found: list[Path] = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if "=" in name or not name.startswith(("_", "."))]
-        found += [Path(parent, name) for name in names if not name.startswith(("_", "."))]
-    # Text beside the data is taken to describe it, but within a key's folder it is data.
-    found = [
-        path
-        for path in found
-        if _keys_in(path.relative_to(folder))
-        or (
-            path.suffix.lower() not in (".html", ".xml") and format_of(path, str(path)) == "Parquet"
-        )
-    ]
+        paths = [Path(parent, name) for name in names if not name.startswith(("_", "."))]
+        # Text beside the data is taken to describe it, but within a key's folder it is data.
+        is_keyed = paths and _keys_in(paths[0].relative_to(folder))
+        found += paths if is_keyed else filter(_is_parquet, paths)
     if not found:
         raise InputError(
             f"{folder} is a folder with no Parquet files. Name the files in it, as in "
@@ -95,6 +93,7 @@ class KeyedFile:
 
     def __init__(self, file: Any, keys: Keys, wanted: Sequence[str]) -> None:
         self.file, self.path, self.name, self.cost = file, file.path, file.name, file.cost
+        self.is_light = getattr(file, "is_light", False)
         held = set(map(folded, file.names))
         self.keys = {key: value for key, value in keys.items() if folded(key) not in held}
         self.names = [*file.names, *respelt(self.keys, wanted)]
@@ -113,7 +112,8 @@ class KeyedFile:
         stored = [name for name in request.columns if name not in keys]
         if request.remarks and keys:
             request.remarks.tell(f"The names of the folders gave the columns {listing(keys)}.")
-        for batch in self.file.batches(request._replace(columns=stored), known):
+
+        def with_keys(batch: Batch) -> Batch:
             rows, columns = batch.frame.rows, batch.frame.columns(stored)
             columns |= {n: _constant(n, keys[n], rows) for n in request.columns if n in keys}
             frame = Frame(list(columns), rows, list(columns.values()).__getitem__)
@@ -123,4 +123,6 @@ class KeyedFile:
                 ]
                 header = [*written.header, *self.keys]
                 written = written._replace(header=header, rows=written.rows.hstack(added))
-            yield batch._replace(frame=frame, verbatim=written)
+            return batch._replace(frame=frame, verbatim=written)
+
+        return map(with_keys, self.file.batches(request._replace(columns=stored), known))

@@ -7,7 +7,7 @@ import signal
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,9 @@ from leastwise.data.files.folders import KeyedFile, files_in, keys_of
 from leastwise.data.files.formats import format_of
 from leastwise.data.frames import require_column, require_columns
 from leastwise.data.rowoptions import Term
-from leastwise.data.streams import COSTS, Batch, Files, Request, Stream
+from leastwise.data.streams import COSTS, MOST_IN_FLIGHT, Batch, Files, Request, Stream
 from leastwise.support.errors import InputError, listing, require_choice
+from leastwise.support.threads import map_in_order
 lazy from leastwise.data.files.columnar import ArrowFile, ParquetFile
 lazy from leastwise.data.files.spreadsheet import Workbook
 lazy from leastwise.data.files.statistical import StatisticalFile
@@ -27,6 +28,7 @@ lazy from leastwise.data.files.statistical import StatisticalFile
 type File = DelimitedFile | ArrowFile | StatisticalFile | KeyedFile
 
 _COPY_BYTES = 2**20
+_MOST_OPEN = 32  # Far below any system's limit on open files.
 
 
 class Scan(Files):
@@ -92,7 +94,7 @@ class Scan(Files):
             _refuse_unused(dialect, name, dialect._fields)
             if kind == "Arrow":
                 return ArrowFile(path, name, wanted)
-            return ParquetFile(path, name, wanted, alone=len(self.files) == 1)
+            return ParquetFile(path, name, wanted, stays_open=len(self.files) <= _MOST_OPEN)
         _refuse_unused(dialect._replace(encoding=None), name, dialect._fields)
         return StatisticalFile(path, name, wanted, kind, dialect.encoding)
 
@@ -115,6 +117,8 @@ class Scan(Files):
         wanted = [*wanted, *self.where.columns] if self.where else wanted
         files = self.opened(wanted)
         for file in files[1:]:
+            if file.names == files[0].names:
+                continue
             if different := ({*map(folded, files[0].names)} ^ {*map(folded, file.names)}) - {""}:
                 raise InputError(
                     f"The columns of {file.name} differ from those of {files[0].name} in "
@@ -134,10 +138,17 @@ class Scan(Files):
     def _batches(self, files: list[File], sizes: list[int], request: Request) -> Iterator[Batch]:
         # As a method this keeps the scan alive, and with it any temporary copies.
         known, done, total = Known(), 0, sum(sizes)
-        for file, size in zip(files, sizes, strict=True):
+
+        def read(file: File, size: int) -> Iterator[Batch]:
             file.names = respelt(file.names, request.columns)
             require_columns(request.columns, file.names, file.name)
-            for batch in file.batches(request._replace(share=size / total), known):
+            return file.batches(request._replace(share=size / total), known)
+
+        readings: Iterable[Iterable[Batch]] = map(read, files, sizes, strict=True)
+        if len(files) > 1 and all(getattr(file, "is_light", False) for file in files):
+            readings = map_in_order(list, readings, MOST_IN_FLIGHT // 2)
+        for batches, size in zip(readings, sizes, strict=True):
+            for batch in batches:
                 yield batch._replace(share_done=(done + size * (batch.share_done or 0)) / total)
             done += size
 

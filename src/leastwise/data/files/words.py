@@ -52,7 +52,6 @@ def words_and_dates(
     offsets = np.append(0, np.flatnonzero(codes == ord(separator)) + 1)
     if len(offsets) - 1 != len(names) * np.count_nonzero(codes[1:] == _NEWLINE):
         return None  # Some are within quotes.
-    offsets.flags.writeable = False  # As Arrow's are, so that one compilation serves both.
     places = np.zeros(len(offsets) - 1, np.int32)
     firsts = number_texts(codes, offsets, places)
     starts, stops = offsets[firsts], offsets[firsts + 1] - 1
