@@ -67,6 +67,8 @@ def _subtract_plane(
             n = j = y
         else:
             continue
+        if j < predictors and not (terms[0, t, 1 + j] or terms[1, t, 1 + j]):
+            continue  # As most of the lasso's are.
         if j < predictors:
             slope, slope_low = splat(-terms[0, t, 1 + j]), splat(-terms[1, t, 1 + j])
         elif j == y:

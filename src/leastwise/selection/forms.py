@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.data.sources import is_in_memory
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.bounded.forms import DenseRows, Form, Products, Rows, SharedRows, SparseRows
 from leastwise.linalg.bounded.optimum import form_of
@@ -27,6 +28,8 @@ type Makers = Iterator[tuple[Callable[[], Form], Callable[[], Form]]]
 
 # Past this many sparse columns, the products of the few that get a slope cost less than a factor.
 _MOST_SPARSE_FACTORED = 512
+# Up to here, making the blocks again for a second pass would be felt, and keeping them is not.
+_MOST_KEPT_CELLS = 2**21
 # Squares within this factor of one have lost nothing to overflow or underflow.
 _SAFE_SQUARE = 1e200
 
@@ -37,7 +40,10 @@ def _stays_sparse(source: Source) -> bool:
 
 def factor_for_selection(source: Source) -> Factor:
     """The factor for a fit that may leave most slopes at zero."""
-    return ImplicitFactor(source, False) if _stays_sparse(source) else summarise(source)
+    if _stays_sparse(source):
+        return ImplicitFactor(source, False)
+    is_small = source.rows * len(source.schema.base) <= _MOST_KEPT_CELLS
+    return summarise(source.keeping() if is_small and is_in_memory(source) else source)
 
 
 class SplitForms(NamedTuple):
