@@ -72,12 +72,14 @@ def _from_sums(model: Model, groups: Groups, sums: Sums) -> Members:
     assert problem is not None
     if problem.robust or members.is_too_exact:
         members = replace(members, seen=groups.total(partial(_seen, problem, sums.records)))
-    (places,) = (members.figures.verdicts == outcome.IN_DOUBT).nonzero()
+    verdicts = members.figures.verdicts
+    (places,) = (verdicts == outcome.IN_DOUBT).nonzero()
     if len(places):
         with serial_blas:
             fits = [*model.fit_groups(groups, places, model.spec.solve)]
         members = replace(members, redone=dict(zip(places.tolist(), fits, strict=True)))
-    some_fitted = (members.figures.verdicts == outcome.FITTED).any()  # Making a `Fit` takes longer.
+    # Any other group with rows has a fit, which would take long to make.
+    some_fitted = np.count_nonzero(verdicts != outcome.NO_ROWS) > len(places)
     return members if some_fitted else _unless_all_fail(members, groups)
 
 
