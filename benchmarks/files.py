@@ -166,6 +166,28 @@ def with_a_category(rows):
     )
 
 
+@case("file: a folder of ten Parquet files against polars-ds, 4e5 x 12", 1.1, 4 * 10**5, 10, 0)
+@case("file: a folder of ten Parquet files against polars-ds, 3e4 x 12", 1.1, 3 * 10**4, 10, 0)
+@case("file: Parquet with nulls against polars-ds, 2e5 x 12", 1.1, 2 * 10**5, 1, 0.01)
+def in_parts(rows, count, share_of_nulls):
+    """Any nulls are in every other column."""
+    import polars as pl
+    import polars_ds
+
+    (X, y), folder = problems.noise(rows, 12), _temporary("parquet").parent
+    X[:, ::2][np.random.default_rng(1).random((rows, 6)) < share_of_nulls] = np.nan
+    for number, part in enumerate(polars_frame(X, y).fill_nan(None).iter_slices(rows // count)):
+        part.write_parquet(folder / f"part{number}.parquet")
+    options = {"add_bias": True, "null_policy": "skip" if share_of_nulls else "raise"}
+    fit = polars_ds.lin_reg(*(f"x{j}" for j in range(12)), target="y", **options)
+    complete = ~np.isnan(X).any(axis=1)
+    return Race(
+        lambda: lw.ols("y ~ .", folder).slopes,
+        {"polars-ds": lambda: pl.read_parquet(folder).select(fit).item().to_numpy()[:-1]},
+        against(problems.ridge_reference(X[complete], y[complete])),
+    )
+
+
 @case("file: whole process, 40 MB of CSV", 1.1, "polars-ds", _POLARS_DS, 2 * 10**5)
 @case("file: whole process, CSV, against polars-ds", 1.1, "polars-ds", _POLARS_DS)
 @case("file: whole process, CSV, against pandas", 4, "pandas + statsmodels", _PANDAS)

@@ -15,6 +15,18 @@ from benchmarks import files, lasso, problems
 from benchmarks.harness import Race, SelfTimed, best_time, case
 
 _SIDE = 2000  # Of matrices large enough for BLAS to reach its best rate.
+# With the settings that the command uses to load them.
+_IMPORTS = """
+import gc, importlib, os, sys
+gc.disable()
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
+import numpy
+sys.set_lazy_imports("all")
+importlib.import_module("scipy.linalg"), importlib.import_module("scipy.special")
+sys.set_lazy_imports("normal")
+import numba
+os._exit(0)
+"""
 
 
 def _at_peak(products):
@@ -69,16 +81,22 @@ def leverages(columns):
     return _race(partial(lw.ols(X, y).diagnose, X, y), *X.shape)
 
 
+@case("limit of a Parquet file, 2e6 x 20", 0, 2 * 10**6, 20, False)
 @case("limit of a Parquet file, 1e6 x 7", 0, 10**6, 7, False)
 @case("limit of a Parquet file, 2e5 x 3", 0, 2 * 10**5, 3, False)
 @case("limit of a Parquet file, 1e4 x 150", 0, 10**4, 150, False)
 @case("limit of a Parquet file, 1e4 x 7, by pandas", 0, 10**4, 7, True)
 def decoding(rows, columns, by_pandas):
-    """Every value must be decompressed, whoever fits it."""
+    """Every value must be decompressed, whoever fits it, and that keeps both cores busy."""
     import polars as pl
 
     path = files.written(*problems.noise(rows, columns), "parquet", by_pandas)
-    peers = {"the bare read by Polars": partial(pl.read_parquet, path)}
+    multiply = _at_peak(rows * (columns + 1) * (columns + 2) / 2)
+
+    def least():
+        return SelfTimed(None, best_time(partial(pl.read_parquet, path))[0] + multiply().seconds)
+
+    peers = {"the bare read by Polars, and the products at BLAS's peak": least}
     return Race(partial(lw.ols, "y ~ .", path), peers, lambda _: np.inf)
 
 
@@ -87,7 +105,6 @@ def decoding(rows, columns, by_pandas):
 def starting(rows):
     """The kernels need Numba, the factors LAPACK, and the p-values SciPy's special functions."""
     path = files.written(*(own.round(6) for own in problems.noise(rows, 20)), "csv")
-    imports = "import gc, os; gc.disable(); import numba, scipy.linalg, scipy.special; os._exit(0)"
-    peers = {"the bare imports": partial(subprocess.check_output, [sys.executable, "-c", imports])}
+    peers = {"the bare imports": partial(subprocess.check_output, [sys.executable, "-c", _IMPORTS])}
     ours = partial(subprocess.check_output, [files.COMMAND, "ols", "y ~ .", path])
     return Race(ours, peers, lambda _: np.inf)
