@@ -20,7 +20,6 @@ _BAND = 128  # Enough rows for BLAS to multiply at its best, and few for the cor
 _FEW_ROWS = 400  # Up to here, the parts would not be worth handing over.
 _PART_COLUMNS = 1024  # At most, so that a part stays in the cache.
 _STRIP = 32  # So many columns are read at once, so that their mirror images stay in the cache.
-_MOST_PROBES = 4  # As in LAPACK.
 
 
 class Cholesky(NamedTuple):
@@ -65,29 +64,6 @@ def _parts(start: int, stop: int) -> list[slice]:
     return [slice(a, b) for a, b in pairwise([*edges, stop]) if a < b]
 
 
-def _inverse_norm(lower: Floats) -> float:
-    """Hager and Higham's estimate of ‖C⁻¹‖₁: it climbs among the columns, and then tries a vector
-    of alternating signs. LAPACK's `dpocon` does the same, with solves that take three times as long."""
-
-    def solved(vector: Floats) -> Floats:
-        return blas.dtrsv(lower, blas.dtrsv(lower, vector, lower=1), lower=1, trans=1)
-
-    count, column = len(lower), -1
-    image = solved(np.full(count, 1 / count))
-    sizes = [blas.dasum(image)]
-    for _ in range(_MOST_PROBES):
-        earlier, column = column, int(np.abs(solved(np.copysign(1.0, image))).argmax())
-        if column == earlier:
-            break
-        image = solved(np.eye(1, count, column)[0])
-        sizes.append(blas.dasum(image))
-        if not sizes[-1] > sizes[-2]:
-            break
-    alternating = np.linspace(1, 2, count)
-    alternating[1::2] *= -1
-    return float(np.max([*sizes, blas.dasum(solved(alternating)) / blas.dasum(alternating)]))
-
-
 def _not_positive(where: str = "") -> InputError:
     return InputError(
         f"noise_cov is not positive definite{where}: some combination of the rows would have no "
@@ -124,7 +100,7 @@ def factored(covariance: Floats, places: Array) -> Cholesky:
         upper[band, band] = corner.T
         others = run_all(partial(solve, band, corner), _parts(band.stop, count))
         sums[band] += sum(others, sizes[: len(part)])
-    condition = float(sums.max()) * _inverse_norm(upper.T)
-    if not condition < 1 / EPSILON:
+    reciprocal, _ = lapack.dpocon(upper.T, sums.max(), uplo="L")
+    if not reciprocal > EPSILON:
         raise _not_positive()
-    return Cholesky(upper.T, condition)
+    return Cholesky(upper.T, 1 / reciprocal)
