@@ -84,6 +84,13 @@ def clustered_groups(groups):
     return by_groups(lw.ols, cluster=_labels(100 * groups, 10, 2))(groups)
 
 
+def bare_demeaning(levels):
+    """What the processor's cache alone does to the growth of effects: taking known means from rows."""
+    rows, means = np.ones((10 * levels, _COLUMNS + 1)), np.ones((levels, _COLUMNS + 1))
+    labels = _labels(len(rows), levels)
+    return lambda: rows - means.take(labels, axis=0)
+
+
 def category(levels):
     X, y = noise(10**5, 1)
     frame = pd.DataFrame({"x": X[:, 0], "y": y, "g": pd.Categorical(_labels(len(y), levels))})
@@ -173,6 +180,7 @@ CALLS: dict[str, tuple[int, Builder]] = {
     "groups: lad, predict": (20, predictions_of(by_groups(lw.lad))),
     "levels: one effect": (10**4, lambda levels: absorbing(10**6, levels)),
     "levels: two effects": (10**4, lambda levels: absorbing(10**6, levels, levels // 100)),
+    "levels and rows: NumPy alone": (2 * 10**4, bare_demeaning),
     "levels and rows: one effect": (2 * 10**4, lambda levels: absorbing(10 * levels, levels)),
     "levels and rows: two effects": (
         2 * 10**4,
