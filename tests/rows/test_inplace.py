@@ -31,7 +31,7 @@ def problem(seed, rows, columns, with_y=False):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_bits_of_double_double(layout, monkeypatch):
-    monkeypatch.delattr(inplace, "read_residuals")
+    monkeypatch.delattr(inplace, "write_targets")
     for seed, shape in enumerate(
         [(1, 3), (3, 4), (18, 9), (603, 3), (1, 14), (3, 13), (1030, 16), (2501, 37)]
     ):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import leastwise as lw
 from leastwise.rows.block import Block
 from leastwise.rows.inplace import PackedPlane
-from leastwise.rows.residuals import Plane
+from leastwise.rows.residuals import Plane, read_residuals
 
 
 def problem(rows, columns, targets, unit=1.0):
@@ -62,6 +62,17 @@ def test_a_row_has_the_same_bits_in_any_company_and_layout():
         for order in "CF":
             pieces = [np.asarray(side[rows], order=order) for side in (X, Y)]
             assert_array_equal(packed.residuals(Block(pieces, len(rows))), whole[rows])
+
+
+@pytest.mark.parametrize("size", [1e307, 1e25, 1e-25, 0.0])
+def test_odd_rows_and_targets_give_the_bits_of_double_double(size):
+    X, (origin, terms) = problem(130, 6, 4)
+    X, plane = X / origin[:6] - 1, Plane(0 * origin, terms * np.r_[0, origin[:6]])
+    plane.terms[:, 0], plane.terms[:, 1, 1:4] = 0.0, 0.0
+    plane.terms[:, 2] *= 1e-290
+    X[100] *= size
+    for block in Block([X], 130), Block([X, X[:, :4] * 1e-3], 130):
+        assert_array_equal(PackedPlane(plane).residuals(block), read_residuals(block, plane))
 
 
 def test_many_blocks_of_a_frame_with_a_category_agree_with_each_target_alone():

@@ -3,7 +3,6 @@
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
-from leastwise.linalg.conditioning import invert_triangle
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block, Indicators
 from leastwise.rows.coded import Coded, coded_parts
@@ -15,7 +14,6 @@ lazy from leastwise.covariance.codedleverage import coded_squares
 
 _SQUARABLE = 100.0  # Up to this amplification, a quadratic form keeps twelve digits.
 _ROWS_PER_TERM = 8
-_MOST_UNEVEN = 1e5  # The condition of a middle, past which its centre could lie far off.
 _FARTHEST_CENTRE = 100.0  # From zero, in standard deviations. It too is squared.
 
 
@@ -32,37 +30,13 @@ def safely_coded(block: Block, errors: Uncertainty) -> Coded | None:
     return parts if (in_range & is_near).all() else None
 
 
-def whitened_lengths(errors: Uncertainty) -> Lengths:
-    """What `squared_lengths` needs to give ‖z‖²."""
+def lengths_after(errors: Uncertainty, triangles: Floats | None = None) -> Lengths:
+    """What `squared_lengths` needs to give ‖z‖², or ‖triangle z‖² for each of some lower triangles."""
     root, norms, _, _ = errors.inverse
-    matrix = root / norms[: len(root), None]
-    return Lengths(errors.origin, errors.mean, matrix, errors.level_root**2)
-
-
-def error_lengths(errors: Uncertainty) -> Lengths | None:
-    """What gives each row's ‖middle z‖², if that is all that its standard error needs.
-
-    A triangle of the middle leaves a constant, and the lengths about another centre.
-    """
-    if errors.is_plain():
-        return whitened_lengths(errors)
-    (root, norms, _, _), middle = errors.inverse, errors.middle
-    is_simple = errors._replace(middle=None).is_plain() and errors.bias is None
-    if middle is None or len(middle) > 1 or errors.leverages or not is_simple:
-        return None
-    if not root.size or root.shape[0] != root.shape[1] or not np.isfinite(middle).all():
-        return None
-    with serial_blas:
-        upper = np.ascontiguousarray(np.linalg.qr(middle[0, :, ::-1], mode="r"))
-        inverse = invert_triangle(upper)
-        least = max(errors.resolution, float(np.linalg.norm(upper)) / _MOST_UNEVEN)
-        if inverse is None or not np.linalg.norm(inverse) * least < 1:
-            return None
-        lower = upper[::-1, ::-1]
-        matrix, level = root @ lower[1:, 1:].T, lower[:, 0] * errors.level_root
-        norms = norms[: len(root)]
-        centre = errors.mean[: len(root)] - norms * np.linalg.solve(matrix.T, level[1:])
-    return Lengths(errors.origin, centre, matrix / norms[:, None], level[0] ** 2)
+    whitening = np.zeros((1, 1 + len(root), 1 + root.shape[1]))
+    whitening[0, 0, 0], whitening[0, 1:, 1:] = errors.level_root, root / norms[: len(root), None]
+    maps = whitening if triangles is None else whitening @ triangles.mT
+    return Lengths(errors.origin, errors.mean, maps[:, 1:], maps[:, 0])
 
 
 def whitened_squares(block: Block, errors: Uncertainty, lengths: Lengths | None = None) -> Floats:
@@ -75,7 +49,7 @@ def whitened_squares(block: Block, errors: Uncertainty, lengths: Lengths | None 
     if worthwhile and (parts := safely_coded(block, errors)):
         with serial_blas:
             return coded_squares(parts, errors) + errors.level_root**2
-    return squared_lengths(block, lengths or whitened_lengths(errors))
+    return squared_lengths(block, lengths or lengths_after(errors))[0]
 
 
 def read_leverage(block: Block, errors: Uncertainty) -> Floats:

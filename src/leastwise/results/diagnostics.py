@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.covariance.leverage import whitened_lengths, whitened_squares
+from leastwise.covariance.leverage import lengths_after, whitened_squares
 from leastwise.data.sources import in_blocks_for
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel
@@ -95,7 +95,7 @@ def influence_of(fit: Statistics) -> Influence:
     sizes = np.where(solution.variation > 0, solution.variation, 1.0)
     figures = errors.full_leverage, fit._unit_noise, sizes, df, fit.rank
     plane, unexplained = PackedPlane(plane_as_fitted(fit)), math.hypot(*solution.residual / sizes)
-    return Influence(plane, errors, whitened_lengths(errors), figures, unexplained)
+    return Influence(plane, errors, lengths_after(errors), figures, unexplained)
 
 
 def diagnostics_of(fit: Statistics, influence: Influence, source: Source) -> Diagnostics:

@@ -1,6 +1,7 @@
 """Tail areas and quantiles. Infinite degrees of freedom mean that the noise is known."""
 
 import math
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -8,7 +9,12 @@ import numpy as np
 from scipy import special
 
 from leastwise.kernels.arrays import Floats
+from leastwise.kernels.jit import inline
+from leastwise.kernels.simd import fma
 from leastwise.support.errors import InputError
+
+# A quantile of t is so smooth in 1/df that these polynomials give it to rounding, at any level.
+_PIECES, _TERMS = 128, 8
 
 
 def critical_value(level: float, df: Any) -> Any:
@@ -19,6 +25,25 @@ def critical_value(level: float, df: Any) -> Any:
     if isinstance(df, np.ndarray):
         return -special.stdtrit(np.where(df > 0, df, np.nan), tail)
     return -float(special.ndtri(tail) if math.isinf(df) else special.stdtrit(df or math.nan, tail))
+
+
+@lru_cache(maxsize=16)
+def critical_table(level: float) -> Floats:
+    """For each piece of 1/df from 0 to 1, the polynomial through Chebyshev's points of it."""
+    nodes = np.polynomial.chebyshev.chebpts1(_TERMS) / 2
+    values = critical_value(level, _PIECES / (nodes[:, None] + np.arange(0.5, _PIECES)))
+    return np.linalg.solve(np.vander(nodes), values).T.copy()
+
+
+@inline
+def critical_from(table: Floats, reciprocal: float) -> float:
+    """`critical_value` for one over the degrees of freedom, which is from 0 to 1, or NaN."""
+    place = _PIECES * reciprocal
+    piece = int(place) if place < _PIECES else _PIECES - 1
+    offset, value = place - piece - 0.5, 0.0
+    for n in range(_TERMS):
+        value = fma(value, offset, table[np.uint64(piece), n])
+    return value
 
 
 def two_sided(statistic: Floats, df: Floats | float) -> Floats:

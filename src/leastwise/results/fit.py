@@ -155,13 +155,11 @@ class Fit(Statistics):
             self, kind, level, given(sigma=sigma, weights=weights)
         )
         source = self.usage.new_rows(self.encoder, new, None, options, responses=False)
-        lengths = self._error_lengths
-        if lengths is not None:
-            source = in_blocks_for(
-                source, lengths.work + self._packed_plane.work + prediction.ROW_WORK
-            )
+        work = self._row_errors and self._row_errors.work
+        if work:
+            source = in_blocks_for(source, work + self._packed_plane.work + prediction.ROW_WORK)
         # Asking for the size of Dask rows could count them, and the result is to be lazy.
-        with _NO_HOLD if lengths is not None or is_dask(new) else blas_hold(source):
+        with _NO_HOLD if work or is_dask(new) else blas_hold(source):
             intervals = source.per_row(self._where_determined(reader))
         return intervals[:, 0] if self.encoder.schema.single else intervals
 

@@ -7,30 +7,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.covariance.leverage import whitened_squares
 from leastwise.data.formula.design import OFFSET
 from leastwise.kernels.arrays import Floats
+from leastwise.kernels.jit import kernel
 from leastwise.linalg.span import Span
-from leastwise.linalg.uncertainty import Uncertainty
-from leastwise.results.distributions import critical_value
+from leastwise.results.distributions import critical_from, critical_table, critical_value
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block
 from leastwise.rows.inplace import PackedPlane
-from leastwise.rows.multiply import Lengths
-from leastwise.rows.panel import chunks
-from leastwise.rows.transform import squared_lengths
 from leastwise.support.errors import InputError, require_choice
+lazy from leastwise.covariance.rowerrors import RowErrors
 
 type Reader = Callable[..., Floats]  # Of a block. Some also take the array to write, as `out`.
 
-# If no row can have fewer, all take that bound. It widens an interval by under 0.7%.
-_PLENTY_OF_DEGREES = 200
+_NOTHING, _NO_TABLE = np.empty(0), np.empty((0, 0))
 ROW_WORK = 30  # A row's divisions and roots take as long as reading this many values.
 
 
 class _NewNoise(NamedTuple):
     size: Floats
-    df: Any
+    df: float
 
 
 def read_predictions(
@@ -99,75 +95,68 @@ def interval_reader(fit: Statistics, noise: Floats | None, level: float) -> Read
 
     `noise` is the standard deviation of a new row of weight one, or None for the mean's interval.
     """
-    plane, errors, base = fit._packed_plane, fit.solution.uncertainty, fit.encoder.schema.base
     critical_value(level, 1.0)  # A bad level is refused now, even if the rows are lazy.
-    new = (
-        None
-        if noise is None
-        else _NewNoise(noise, math.inf if fit.spec.known_noise else fit.df_resid)
-    )
-    return partial(
-        _read_intervals,
-        plane=plane,
-        base=base,
-        errors=errors,
-        lengths=fit._error_lengths,
-        noise=new,
-        level=level,
-    )
+    middles = partial(read_predictions, plane=fit._packed_plane, base=fit.encoder.schema.base)
+    df = math.inf if fit.spec.known_noise else float(fit.df_resid)
+    new = _NewNoise(_NOTHING if noise is None else np.array(noise), df)
+    return partial(_read_intervals, middles=middles, errors=fit._row_errors, noise=new, level=level)
 
 
 def _read_intervals(
-    block: Block,
-    plane: PackedPlane,
-    base: Floats,
-    errors: Uncertainty | None,
-    lengths: Lengths | None,
-    noise: _NewNoise | None,
-    level: float,
+    block: Block, middles: Reader, errors: RowErrors | None, noise: _NewNoise, level: float
 ) -> Floats:
     """ŷ ∓ t·(its standard error)."""
-    middle = read_predictions(block, plane, base)
+    middle = middles(block)
     if errors is None:
         return np.full((*middle.shape, 2), np.nan)
-    (half, df), intervals = mean_errors(block, errors, lengths), np.empty((*middle.shape, 2))
-    if noise is not None:
-        own = noise.size
-        with np.errstate(divide="ignore", invalid="ignore"):
-            if block.weighting is not None:
-                own = own / np.sqrt(one_copy_weights(block))[:, None]
-            mean_error = half
-            half = (
-                own * np.sqrt(1 + np.square(half / own))
-                if noise.size.all()
-                else np.hypot(half, own)
-            )
-            if errors.middle is not None and errors.df < noise.df:
-                # Welch's rule: few clusters make only the mean's part of the variance uncertain.
-                share = np.nan_to_num(np.square(mean_error / half))
-                df = np.fmin(1 / (share**2 / df + (1 - share) ** 2 / noise.df), noise.df)
-    half *= critical_value(level, df)
-    np.subtract(middle, half, out=intervals[..., 0])
-    np.add(middle, half, out=intervals[..., 1])
+    (se, df), whole, intervals = errors(block), errors.whole, np.empty((*middle.shape, 2))
+    # Welch's rule: few clusters make only the mean's part of the variance uncertain.
+    blended = noise.size.size > 0 and whole.middle is not None and 1 <= whole.df < noise.df
+    if blended or isinstance(df, np.ndarray):
+        t = (
+            df if isinstance(df, np.ndarray) else np.full(block.rows, float(df)),
+            critical_table(level),
+            1.0,
+        )
+    else:
+        t = _NOTHING, _NO_TABLE, critical_value(level, df)
+    weights = _NOTHING if block.weighting is None else one_copy_weights(block)
+    room = np.empty((2, block.rows))
+    _write_intervals(middle, se, *t, weights, *noise, blended, room, intervals)
     return intervals
 
 
-def mean_errors(
-    block: Block, errors: Uncertainty, lengths: Lengths | None = None
-) -> tuple[Floats, Floats | float]:
-    """The standard error of each ŷ, shape (rows, targets), and its degrees of freedom."""
-    if errors.is_plain():
-        return np.sqrt(whitened_squares(block, errors, lengths))[:, None] * errors.scale, errors.df
-    if lengths is not None:
-        return np.sqrt(squared_lengths(block, lengths))[:, None] * errors.scale, errors.df
-    found, whiten = np.empty((block.rows, len(errors.scale))), errors.whitener()
-    fewest = min([errors.df, *(own.fewest for own in errors.leverages)])
-    degrees = (
-        np.empty((block.rows, 1)) if errors.leverages and fewest < _PLENTY_OF_DEGREES else None
-    )
-    for rows, _, points in chunks(block, centre=(errors.origin, errors.mean)):
-        found[rows] = errors.errors(1.0, points, whiten)
-        found[rows][errors.unseen(points)] = np.nan
-        if degrees is not None:
-            degrees[rows, 0] = errors.degrees(whiten(1.0, points))
-    return found, fewest if degrees is None else degrees
+@kernel
+def _write_intervals(
+    middle: Floats,
+    se: Floats,
+    degrees: Floats,
+    table: Floats,
+    factor: float,
+    weights: Floats,
+    sizes: Floats,
+    noise_df: float,
+    blended: bool,
+    room: Floats,
+    out: Floats,
+) -> None:
+    """t is the `factor` or, where each row has `degrees` of freedom, comes from the `table`. Without
+    the `sizes` of their noise, there are no new readings."""
+    half, share, least = room[0], room[1], 1 / noise_df if blended else 0.0
+    for t in range(middle.shape[1]):
+        size, of_means = sizes[t] if sizes.shape[0] else 0.0, se[t]
+        for i in range(middle.shape[0]):
+            mean, own = of_means[i], size / math.sqrt(weights[i]) if weights.shape[0] else size
+            # Only a ratio is squared, as the errors themselves may be too large or small for that.
+            larger, smaller = (own, mean) if own > mean else (mean, own)
+            ratio = (0.0 if smaller == 0 else smaller / larger) ** 2
+            half[i] = factor * larger * math.sqrt(1 + ratio)
+            share[i] = (ratio if own > mean else 1.0) / (1 + ratio)
+        for i in range(degrees.shape[0]):
+            part = share[i] if blended else 1.0
+            blend = part**2 / degrees[i] + (1 - part) ** 2 * least
+            share[i] = least if blended and not blend > least else blend
+        for i in range(degrees.shape[0]):
+            half[i] *= critical_from(table, share[i])
+        for i in range(middle.shape[0]):
+            out[i, t, 0], out[i, t, 1] = middle[i, t] - half[i], middle[i, t] + half[i]

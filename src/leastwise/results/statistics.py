@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.covariance.leverage import error_lengths
 from leastwise.data.sources import ArrayDesign
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.constant import centred_variation
@@ -15,9 +14,9 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import chi2_tail, critical_value
 from leastwise.results.record import Record, called, read_only
 from leastwise.rows.inplace import PackedPlane
-from leastwise.rows.multiply import Lengths
 from leastwise.support.errors import InputError, counted
 from leastwise.support.threads import serial_blas
+lazy from leastwise.covariance.rowerrors import RowErrors
 lazy from leastwise.results.effects import by_level
 
 type ByTarget = float | Floats  # A number or, if y has a target axis, one for each target.
@@ -57,9 +56,9 @@ class Statistics(Record):
         return PackedPlane(self.solution.plane)
 
     @cached_property
-    def _error_lengths(self) -> Lengths | None:
+    def _row_errors(self) -> RowErrors | None:
         errors = self.solution.uncertainty
-        return None if errors is None else error_lengths(errors)
+        return None if errors is None else RowErrors(errors)
 
     @property
     def _influence(self) -> Uncertainty | None:

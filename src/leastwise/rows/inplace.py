@@ -2,10 +2,11 @@
 
 Each sum starts from an *anchor* that dwarfs its terms. Every step's change is then exact, so one
 more operation finds what it lost to rounding: about half the work of double-double arithmetic.
-A block in which the anchor could have cost some residual a digit is left to `read_residuals`.
+A block in which the anchor could have cost some residual a digit is left to `rows/targets.py`.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 from numba import uintp
@@ -28,10 +29,13 @@ from leastwise.kernels.simd import (
 )
 from leastwise.kernels.tiles import TILE
 from leastwise.rows.block import Block, Bundle
+from leastwise.rows.coded import coded_parts
 from leastwise.rows.layout import layout_of
 from leastwise.rows.narrow import MOST_COLUMNS, write_narrow
 from leastwise.rows.panel import SKEW, aligned
 from leastwise.rows.residuals import Plane, read_residuals
+from leastwise.rows.sparse import sparse_rows
+from leastwise.rows.targets import Targets, packed_targets, write_targets
 
 type Pair = tuple[Vector, Vector]  # A sum and what it has lost, or the least and greatest sums.
 type Term = tuple[Vector, Vector, Vector]  # The origin, and both parts of the multiple.
@@ -43,7 +47,7 @@ _HIGH, _LOW = range(2)
 # An anchor is chosen this many times the largest sum, and is kept while it is this many times.
 _ROOM, _LEAST_ROOM = 256.0, 32.0
 _AHEAD_BYTES = 2**11
-_PANEL_WORK = 2  # `read_residuals` takes about this many times as long for each value.
+_TARGET_WORK = 0.5  # What each target adds for each value, once that is in a panel.
 
 
 @inline
@@ -224,7 +228,7 @@ def _residual_terms(plane: Plane) -> Floats:
 
 def _write_in_place(block: Block, terms: Floats, responses: bool, out: Floats) -> bool:
     """Write y - ŷ or, for a block without `responses`, ŷ, in the shape (rows, 1). Returns False, and
-    leaves the work to `read_residuals`, if the block has gaps, absent rows or more than numbers."""
+    leaves the work to panels, if the block has gaps, absent rows or more than numbers."""
     if block.weighting is not None and not (block.weighting.loss > 0).all():
         return False
     if not all(isinstance(piece, (np.ndarray, Bundle)) for piece in block.pieces):
@@ -238,6 +242,10 @@ def _write_in_place(block: Block, terms: Floats, responses: bool, out: Floats) -
     return _write_anchored(layout.table, terms, top, responses, sums, out[:, 0])
 
 
+def _is_dense(block: Block) -> bool:
+    return not (coded_parts(block) or sparse_rows(block) or len(layout_of(block).twins))
+
+
 class PackedPlane:
     """A plane that is ready for any number of blocks and threads."""
 
@@ -248,7 +256,7 @@ class PackedPlane:
     @property
     def work(self) -> float:
         """What a row costs, in values that are only read."""
-        return (self._inputs + 1) * (1 if self._targets == 1 else _PANEL_WORK * self._targets)
+        return (self._inputs + 1) * (1 if self._targets == 1 else 1 + _TARGET_WORK * self._targets)
 
     def residuals(self, block: Block, out: Floats | None = None) -> Floats:
         """y - ŷ, shape (rows, targets), and NaN in rows that are left out."""
@@ -258,9 +266,17 @@ class PackedPlane:
         """ŷ, likewise, for a block of predictors."""
         return self._read(block, False, out)
 
+    @cached_property
+    def _packed(self) -> Targets:
+        return packed_targets(self._plane)
+
     def _read(self, block: Block, responses: bool, out: Floats | None) -> Floats:
         out = np.empty((block.rows, self._targets)) if out is None else out
-        if self._terms is None or not _write_in_place(block, self._terms, responses, out):
+        if self._terms is not None and _write_in_place(block, self._terms, responses, out):
+            return out
+        if _is_dense(block):
+            write_targets(block, self._packed, responses, out)
+        else:
             residuals = read_residuals(block, self._plane)
             out[:] = residuals if responses else self._plane.origin[self._inputs :] - residuals
         return out

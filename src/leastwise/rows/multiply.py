@@ -16,41 +16,43 @@ from leastwise.rows.layout import layout_of
 from leastwise.rows.panel import SKEW, aligned, load_panel, scratch_panel
 
 type Strip = tuple[Vector, Vector, Vector]  # Neighbouring rows of one column.
+# The origin and the mean; and the tiles, their depths and their offsets, matrix after matrix.
+type Maps = tuple[Floats, Floats, Floats, Array, Floats]
 
 # Four outputs for each of three vectors make twelve sums, which keep the multipliers busy and leave
 # just enough of sixteen registers for the operands.
 STRIP = 3 * LANES
 RUN = 48  # Rows that share each reading of a tile, and that stay in the second-level cache.
-_PANEL_ROWS = 2 * RUN
+PANEL_ROWS = 2 * RUN
 # Past this many inputs a strip leaves the first-level cache, and repacking pays.
 MOST_INPUTS = 160
 # Each column of the next panel is fetched in so many turns, of so many cache lines.
-_TURNS = _PANEL_ROWS // STRIP // TILE
-_FETCHES = _PANEL_ROWS // 8 // _TURNS
+_TURNS = PANEL_ROWS // STRIP // TILE
+_FETCHES = PANEL_ROWS // 8 // _TURNS
 _FEWEST_TO_FETCH = 40  # With fewer inputs, a turn's products are too few to hide it.
 _BAND = 128  # Outputs for each call of BLAS, and for a result that stays in the cache.
 
 
 @inline
-def _load_strip(columns: Floats, j: int, i: int) -> Strip:
+def load_strip(columns: Floats, j: int, i: int) -> Strip:
     return load(columns, j, i), load(columns, j, i + LANES), load(columns, j, i + 2 * LANES)
 
 
 @inline
-def _store_strip(out: Floats, j: int, i: int, strip: Strip) -> None:
+def store_strip(out: Floats, j: int, i: int, strip: Strip) -> None:
     store(out, j, i, strip[0])
     store(out, j, i + LANES, strip[1])
     store(out, j, i + 2 * LANES, strip[2])
 
 
 @inline
-def _add_multiple(sums: Strip, a: Vector, b: Strip) -> Strip:
+def add_multiple(sums: Strip, a: Vector, b: Strip) -> Strip:
     return fma(a, b[0], sums[0]), fma(a, b[1], sums[1]), fma(a, b[2], sums[2])
 
 
 @inline
-def _add_squares(sums: Strip, a: Strip) -> Strip:
-    return fma(a[0], a[0], sums[0]), fma(a[1], a[1], sums[1]), fma(a[2], a[2], sums[2])
+def add_products(sums: Strip, a: Strip, b: Strip) -> Strip:
+    return fma(a[0], b[0], sums[0]), fma(a[1], b[1], sums[1]), fma(a[2], b[2], sums[2])
 
 
 @inline
@@ -61,11 +63,11 @@ def tile_times_strip(
     zero = splat(0.0)
     first = second = third = fourth = (zero, zero, zero)
     for j in range(depth):
-        strip = _load_strip(columns, top + j, i)
-        first = _add_multiple(first, splat(tiles[b, j, 0]), strip)
-        second = _add_multiple(second, splat(tiles[b, j, 1]), strip)
-        third = _add_multiple(third, splat(tiles[b, j, 2]), strip)
-        fourth = _add_multiple(fourth, splat(tiles[b, j, 3]), strip)
+        strip = load_strip(columns, top + j, i)
+        first = add_multiple(first, splat(tiles[b, j, 0]), strip)
+        second = add_multiple(second, splat(tiles[b, j, 1]), strip)
+        third = add_multiple(third, splat(tiles[b, j, 2]), strip)
+        fourth = add_multiple(fourth, splat(tiles[b, j, 3]), strip)
     return first, second, third, fourth
 
 
@@ -76,10 +78,10 @@ def multiply_packed(tiles: Floats, depths: Array, columns: Floats, rows: int, ou
         i = start if start + STRIP <= rows else rows - STRIP  # The last strip overlaps.
         for b in range(tiles.shape[0]):
             first, second, third, fourth = tile_times_strip(tiles, b, depths[b], columns, 0, i)
-            _store_strip(out, TILE * b, i, first)
-            _store_strip(out, TILE * b + 1, i, second)
-            _store_strip(out, TILE * b + 2, i, third)
-            _store_strip(out, TILE * b + 3, i, fourth)
+            store_strip(out, TILE * b, i, first)
+            store_strip(out, TILE * b + 1, i, second)
+            store_strip(out, TILE * b + 2, i, third)
+            store_strip(out, TILE * b + 3, i, fourth)
 
 
 @routine
@@ -88,10 +90,10 @@ def multiply_run(tiles: Floats, depths: Array, strips: Floats, count: int, out: 
     for b in range(tiles.shape[0]):
         for n in range(count):
             outputs = tile_times_strip(tiles, b, depths[b], strips, n * tiles.shape[1], variable(0))
-            _store_strip(out, TILE * b, n * STRIP, outputs[0])
-            _store_strip(out, TILE * b + 1, n * STRIP, outputs[1])
-            _store_strip(out, TILE * b + 2, n * STRIP, outputs[2])
-            _store_strip(out, TILE * b + 3, n * STRIP, outputs[3])
+            store_strip(out, TILE * b, n * STRIP, outputs[0])
+            store_strip(out, TILE * b + 1, n * STRIP, outputs[1])
+            store_strip(out, TILE * b + 2, n * STRIP, outputs[2])
+            store_strip(out, TILE * b + 3, n * STRIP, outputs[3])
 
 
 @routine
@@ -112,10 +114,10 @@ def write_across(columns: Floats, weights: Floats, out: Floats) -> None:
             out[i, j] = np.nan
 
 
-def _panel_and_strips(width: int, inputs: int) -> tuple[Floats, Floats]:
+def panel_and_strips(width: int, inputs: int) -> tuple[Floats, Floats]:
     """The thread's own panel, recut as a shorter one, which leaves room for a run of strips."""
-    space = scratch_panel(width, _PANEL_ROWS + RUN)
-    flat, cut = space.reshape(-1), len(space) * (_PANEL_ROWS + SKEW)
+    space = scratch_panel(width, PANEL_ROWS + RUN)
+    flat, cut = space.reshape(-1), len(space) * (PANEL_ROWS + SKEW)
     return flat[:cut].reshape(len(space), -1), flat[cut : cut + inputs * RUN].reshape(-1, STRIP)
 
 
@@ -127,67 +129,67 @@ def centre_run(
     for j in range(inputs):
         far, near = splat(origin[j]), splat(mean[j])
         for n in range(count):
-            x = _load_strip(panel, 1 + j, start + n * STRIP)
+            x = load_strip(panel, 1 + j, start + n * STRIP)
             centred = x[0] - far - near, x[1] - far - near, x[2] - far - near
-            _store_strip(strips, n * inputs + j, variable(0), centred)
+            store_strip(strips, n * inputs + j, variable(0), centred)
+
+
+@inline
+def _add_square(sums: Strip, a: Strip, offset: float) -> Strip:
+    by = splat(offset)
+    moved = a[0] + by, a[1] + by, a[2] + by
+    return add_products(sums, moved, moved)
 
 
 @routine
 def _sum_squares(
-    panel: Floats,
-    rows: int,
-    origin: Floats,
-    mean: Floats,
-    tiles: Floats,
-    depths: Array,
-    strips: Floats,
-    shares: Array,
-    later: int,
+    panel: Floats, first: int, rows: int, maps: Maps, strips: Floats, shares: Array, out: Floats
 ) -> None:
-    """Leave each row's sum of squared outputs in the panel's last column. Meanwhile, fetch the
-    panel that starts at row `later`."""
-    inputs, sums, zero, turn = tiles.shape[1], panel.shape[0] - 1, splat(0.0), 0
+    """Add the squared lengths of a panel that starts at row `first`, in whole strips. Meanwhile,
+    fetch the next panel."""
+    origin, mean, tiles, depths, offsets = maps
+    inputs, each = tiles.shape[1], tiles.shape[0] // out.shape[0]
+    later, turn = first + PANEL_ROWS, 0
     for start in range(0, rows, RUN):
         count = RUN // STRIP if start + RUN <= rows else (rows - start - 1) // STRIP + 1
         centre_run(panel, start, count, inputs, origin, mean, strips)
-        for n in range(count):
-            _store_strip(panel, sums, start + n * STRIP, (zero, zero, zero))
-        for b in range(tiles.shape[0]):
-            for n in range(count):
-                if inputs >= _FEWEST_TO_FETCH:
-                    address, stride = to_fetch(shares, turn, _TURNS, later, _FETCHES * LANES)
-                    for line in range(_FETCHES):
-                        prefetch(address + line * stride)
-                    turn += 1
-                outputs = tile_times_strip(tiles, b, depths[b], strips, n * inputs, 0)
-                squares = _load_strip(panel, sums, start + n * STRIP)
-                squares = _add_squares(_add_squares(squares, outputs[0]), outputs[1])
-                squares = _add_squares(_add_squares(squares, outputs[2]), outputs[3])
-                _store_strip(panel, sums, start + n * STRIP, squares)
+        for k in range(out.shape[0]):
+            for b in range(k * each, (k + 1) * each):
+                for n in range(count):
+                    if inputs >= _FEWEST_TO_FETCH:
+                        address, stride = to_fetch(shares, turn, _TURNS, later, _FETCHES * LANES)
+                        for line in range(_FETCHES):
+                            prefetch(address + line * stride)
+                        turn += 1
+                    outputs = tile_times_strip(tiles, b, depths[b], strips, n * inputs, 0)
+                    at = first + start + n * STRIP
+                    squares = load_strip(out, k, at)
+                    squares = _add_square(squares, outputs[0], offsets[uintp(b), 0])
+                    squares = _add_square(squares, outputs[1], offsets[uintp(b), 1])
+                    squares = _add_square(squares, outputs[2], offsets[uintp(b), 2])
+                    squares = _add_square(squares, outputs[3], offsets[uintp(b), 3])
+                    store_strip(out, k, at, squares)
 
 
 @early_kernel
 def _write_lengths(
     table: Array,
     weights: Floats,
+    rows: int,
     panel: Floats,
     strips: Floats,
-    origin: Floats,
-    mean: Floats,
-    tiles: Floats,
-    depths: Array,
-    constant: float,
+    maps: Maps,
     shares: Array,
     out: Floats,
 ) -> None:
-    rows, sums = out.shape[0], panel.shape[0] - 1
-    share_out(table, rows, variable(_PANEL_ROWS), shares)
-    for start in range(0, rows, _PANEL_ROWS):
-        count = _PANEL_ROWS if start + _PANEL_ROWS < rows else rows - start
-        load_panel(table, weights, start, count, panel)
-        _sum_squares(panel, count, origin, mean, tiles, depths, strips, shares, start + _PANEL_ROWS)
-        for i in range(count):
-            out[start + i] = constant + panel[sums, i] if panel[0, i] > 0 else np.nan
+    share_out(table, rows, variable(PANEL_ROWS), shares)
+    for start in range(0, rows, PANEL_ROWS):
+        count = PANEL_ROWS if start + PANEL_ROWS < rows else rows - start
+        kept = load_panel(table, weights, start, count, panel)[0]
+        _sum_squares(panel, start, count, maps, strips, shares, out)
+        for i in range(count if kept < count else 0):
+            for k in range(0 if panel[0, i] > 0 else out.shape[0]):
+                out[k, start + i] = np.nan
 
 
 @early_kernel
@@ -211,27 +213,36 @@ def packed(matrix: Floats) -> tuple[Floats, Array]:
     return tiles, depths
 
 
-class Lengths:
-    """`constant` + ‖`matrix`ᵀ(x - origin - mean)‖² for each row of a dense block, and NaN where the
-    row is left out. The matrix is packed once, for any number of blocks and threads."""
+def packed_each(matrices: Floats) -> tuple[Floats, Array]:
+    """Several matrices `packed`, one after another."""
+    tiles, depths = zip(*map(packed, matrices), strict=True)
+    return np.concatenate(tiles), np.concatenate(depths)
 
-    def __init__(self, origin: Floats, mean: Floats, matrix: Floats, constant: float = 0.0) -> None:
-        self.origin, self.mean, self.matrix, self.constant = origin, mean, matrix, float(constant)
-        self.packed = packed(matrix)
+
+class Lengths:
+    """‖offset + matrixᵀ(x - origin - mean)‖², shape (matrices, rows), for a dense block, and NaN
+    where a row is left out. The matrices are packed once, for any number of blocks and threads."""
+
+    def __init__(self, origin: Floats, mean: Floats, matrices: Floats, offsets: Floats) -> None:
+        self.matrices, self.offsets = matrices, offsets
+        tiles, depths = packed_each(matrices)
+        filled = np.zeros((len(offsets), TILE * len(tiles) // len(offsets)))
+        filled[:, filled.shape[1] - offsets.shape[1] :] = offsets
+        self.maps: Maps = origin.copy(), mean.copy(), tiles, depths, filled.reshape(-1, TILE)
         # What a row costs, in values that are only read.
-        self.work = 3 * len(matrix) + int(self.packed[1].sum()) / 2
+        self.work = 3 * matrices.shape[1] + int(depths.sum()) / 2
 
     def __call__(self, block: Block) -> Floats:
-        layout, out = layout_of(block), np.empty(block.rows)
-        panel, strips = _panel_and_strips(layout.width, len(self.matrix))
-        product = self.origin, self.mean, *self.packed, self.constant, blank_shares(layout.width)
-        _write_lengths(layout.table, layout.weights, panel, strips, *product, out)
-        return out
+        layout, out = layout_of(block), np.zeros((len(self.offsets), block.rows + STRIP))
+        room = panel_and_strips(layout.width, self.matrices.shape[1])
+        reading = layout.table, layout.weights, block.rows
+        _write_lengths(*reading, *room, self.maps, blank_shares(layout.width), out)
+        return out[:, : block.rows]
 
 
 def dense_lengths(block: Block, origin: Floats, mean: Floats, matrix: Floats) -> Floats:
-    """`Lengths` of one block."""
-    return Lengths(origin, mean, matrix)(block)
+    """`Lengths` of one block, for one matrix."""
+    return Lengths(origin, mean, matrix[None], np.zeros((1, matrix.shape[1])))(block)[0]
 
 
 class Multiplier:

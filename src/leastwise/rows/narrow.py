@@ -3,53 +3,26 @@
 The operations are those of `read_residuals`, in the same order, and so the bits are too.
 """
 
-from typing import Any
-
-from llvmlite import ir
-from numba import types, uintp
-from numba.extending import intrinsic
+from numba import uintp
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add_product
 from leastwise.kernels.jit import inline, kernel, variable
 from leastwise.kernels.memory import FLOAT32, FLOAT64
+from leastwise.kernels.scattered import strided_doubles, strided_singles
 from leastwise.kernels.simd import (
-    INT32,
     LANES,
-    LLVM_VECTOR,
     Vector,
     fma,
     lane,
     splat,
     store,
     total,
-    vector,
 )
 from leastwise.rows.layout import ADDRESS, COLUMN_STEP, COUNT, KIND, ROW_STEP, SIZE
 
 # Sums from an anchor are quicker with more columns than these: in general, and if each is contiguous.
 MOST_COLUMNS, _MOST_CONTIGUOUS = 12, 4
-
-
-def _strided(stored: Any) -> Any:
-    """What reads a vector from values of this LLVM type, which are `step` bytes apart."""
-
-    @intrinsic
-    def read(typing: Any, address: Any, step: Any) -> Any:
-        def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            (address, step), lanes = arguments, ir.VectorType(stored, LANES)(None)
-            for n in range(LANES):
-                place = builder.add(address, builder.mul(step, step.type(n)))
-                value = builder.load(builder.inttoptr(place, stored.as_pointer()), align=1)
-                lanes = builder.insert_element(lanes, value, INT32(n))
-            return builder.fpext(lanes, LLVM_VECTOR)
-
-        return vector(types.intp, types.intp), code
-
-    return read
-
-
-_doubles, _singles = _strided(ir.DoubleType()), _strided(ir.FloatType())
 
 
 @inline
@@ -61,9 +34,9 @@ def _two_vectors(table: Array, i: int, apart: int, terms: Floats) -> tuple[Vecto
         address, step = table[n, ADDRESS] + i * table[n, ROW_STEP], apart * table[n, ROW_STEP]
         for _ in range(table[n, COUNT]):
             if table[n, KIND] == FLOAT64:
-                a, b = _doubles(address, step), _doubles(address + LANES * step, step)
+                a, b = strided_doubles(address, step), strided_doubles(address + LANES * step, step)
             else:
-                a, b = _singles(address, step), _singles(address + LANES * step, step)
+                a, b = strided_singles(address, step), strided_singles(address + LANES * step, step)
             at = uintp(j)
             shift, high, low = splat(terms[0, at]), splat(terms[1, at]), splat(terms[2, at])
             first = add_product(first[0], first[1], a - shift, high, low)

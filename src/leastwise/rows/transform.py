@@ -137,7 +137,9 @@ def squared_lengths(block: Block, lengths: Lengths) -> Floats:
     """The `lengths` of a block that may be sparse."""
     if sparse_rows(block) is None:
         return lengths(block)
-    out = np.empty(block.rows)
-    for rows, weights, x, _ in transformed(block, lengths.origin, lengths.mean, lengths.matrix):
-        out[rows] = np.where(weights > 0, lengths.constant + np.einsum("ij,ij->j", x, x), np.nan)
+    out, centre = np.empty((len(lengths.offsets), block.rows)), lengths.maps[:2]
+    for matrix, offsets, own in zip(lengths.matrices, lengths.offsets, out, strict=True):
+        for rows, weights, x, _ in transformed(block, *centre, matrix):
+            x += offsets[:, None]
+            own[rows] = np.where(weights > 0, np.einsum("ij,ij->j", x, x), np.nan)
     return out

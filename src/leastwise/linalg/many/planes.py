@@ -6,26 +6,21 @@ determines, and almost surely at no other.
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add, add_product, two_sum
 from leastwise.kernels.jit import inline, kernel, routine
+from leastwise.kernels.scattered import of_each
 from leastwise.kernels.simd import (
-    INT32,
     LANES,
-    LLVM_VECTOR,
     Vector,
     fma,
     greater,
     lane,
     load,
     splat,
-    vector,
 )
 from leastwise.kernels.wide import WIDE
 from leastwise.linalg.many.tile import (
@@ -99,25 +94,6 @@ def write_planes(problem: Problem, tile: Tile, places: Array, count: int, table:
                 row[width + terms + 1 + n * terms + j] = tile.planes[n, j * WIDE + f]
 
 
-@intrinsic(prefer_literal=False)
-def _of_each(typing: Any, table: Any, starts: Any, i: Any, j: Any) -> Any:
-    """`table[starts[i + n] + j]` in lane n, unchecked."""
-
-    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        table, starts = (
-            context.make_array(signature.args[n])(context, builder, arguments[n]).data
-            for n in (0, 1)
-        )
-        table, starts = builder.gep(table, [arguments[3]]), builder.gep(starts, [arguments[2]])
-        lanes = LLVM_VECTOR(None)
-        for n in map(INT32, range(LANES)):
-            value = builder.load(builder.gep(table, [builder.load(builder.gep(starts, [n]))]))
-            lanes = builder.insert_element(lanes, value, n)
-        return lanes
-
-    return vector(table, starts, types.intp, types.intp), code
-
-
 @inline
 def _shifted(
     panel: Floats, columns: Array, j: int, i: int, origin: Vector
@@ -154,19 +130,19 @@ def read_planes(
         for i in range(0, count, LANES):
             missed = length = zero
             for j in range(terms if probed else 0):
-                x = _shifted(panel, columns, j, i, _of_each(planes, starts, i, j))[0]
-                part = _of_each(planes, starts, i, width + j) * x
+                x = _shifted(panel, columns, j, i, of_each(planes, starts, i, j))[0]
+                part = of_each(planes, starts, i, width + j) * x
                 missed, length = missed + part, length + greater(part, -part)
-            allowed = fma(_of_each(planes, starts, i, width + terms), length, splat(1.0))
+            allowed = fma(of_each(planes, starts, i, width + terms), length, splat(1.0))
             slack = allowed - greater(missed, -missed)
             for t in range(problem.targets):
                 high, low, at = zero, zero, width + terms + 1 + 2 * t * terms
                 for j in range(terms):
-                    x, x_low = _shifted(panel, columns, j, i, _of_each(planes, starts, i, j))
-                    slope = _of_each(planes, starts, i, at + j)
-                    slope_low = _of_each(planes, starts, i, at + terms + j)
+                    x, x_low = _shifted(panel, columns, j, i, of_each(planes, starts, i, j))
+                    slope = of_each(planes, starts, i, at + j)
+                    slope_low = of_each(planes, starts, i, at + terms + j)
                     high, low = add_product(high, fma(x_low, slope, low), x, slope, slope_low)
-                origin = _of_each(planes, starts, i, terms + t)
+                origin = of_each(planes, starts, i, terms + t)
                 if responses:
                     y, y_low = _shifted(panel, columns, terms + t, i, origin)
                     found = add(y, y_low, -high, -low)[0]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.covariance.rowerrors import RowErrors
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.inverse import Extent, Step, inverse_steps, undo, values_at
 from leastwise.data.formula.syntax import SPLINES, Node
@@ -13,7 +14,7 @@ from leastwise.data.formula.transforms import basis_columns
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.curves import block_at, input_column
-from leastwise.results.prediction import mean_errors, read_predictions
+from leastwise.results.prediction import read_predictions
 from leastwise.results.statistics import Statistics
 from leastwise.support.errors import InputError, listing
 
@@ -32,6 +33,7 @@ class Curve:
     """
 
     errors: Uncertainty
+    _row_errors: RowErrors
 
     def __init__(self, fit: Statistics, method: str, extent: Extent | None = None) -> None:
         errors = fit._errors(method)
@@ -57,9 +59,10 @@ class Curve:
                 "terms that all come from one column of numbers. Fit such a curve, "
                 "with by= (--by) to have one for each group."
             )
-        if errors is None:
+        if errors is None or (row_errors := fit._row_errors) is None:
             raise InputError(f"{method} needs a fit with more rows than terms. Add standards.")
         self.fit, self.errors, self.column, self.method = fit, errors, column, method
+        self._row_errors = row_errors
         self.design = fit.encoder if isinstance(fit.encoder, Design) else None
         self.is_line = len(schema.predictors) == 1 and not self._is_polynomial
         self.extent = extent or self._fitted_extent()
@@ -111,8 +114,8 @@ class Curve:
         if not errors:
             base = self.fit.encoder.schema.base
             return read_predictions(block, self.fit._packed_plane, base)[:, 0]
-        se, df = mean_errors(block, self.errors)
-        return np.array([se[:, 0], np.broadcast_to(df, se.shape)[:, 0]])
+        se, df = self._row_errors(block)
+        return np.array([se[0], np.broadcast_to(df, block.rows)])
 
     def _where_defined(self, x: Floats, errors: bool) -> Floats:
         found, known = np.full((2, *x.shape) if errors else x.shape, np.nan), np.isfinite(x)

@@ -1,0 +1,278 @@
+"""Satterthwaite's degrees of freedom for the plane's height at each row: `Leverages.degrees` in bulk.
+
+In the terms of `linalg.degrees`, a row's whitened terms z are scaled so that tr S is one. With
+m = M A z and o = zᵀAMAz for each cluster, one over its degrees of freedom is then
+
+    tr S² = Σ o·(o - 2‖m‖²) + ‖Σ mmᵀ‖²
+
+That is a quartic in z. With few terms it is summed over the clusters once, and a row costs a product
+for each of its coefficients. With many, it is cheaper to find each cluster's m for each row.
+"""
+
+import math
+
+import numpy as np
+from numba import uintp
+from scipy.linalg import solve_triangular
+
+from leastwise.covariance.leverage import lengths_after
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import inline, kernel, routine, variable
+from leastwise.kernels.simd import LANES, Vector, fma, load, root, splat, store
+from leastwise.kernels.tiles import TILE, whole_tiles
+from leastwise.linalg.degrees import Leverages
+from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.rows.block import Block
+from leastwise.rows.layout import layout_of
+from leastwise.rows.multiply import (
+    PANEL_ROWS,
+    STRIP,
+    Maps,
+    Strip,
+    add_multiple,
+    add_products,
+    centre_run,
+    load_strip,
+    packed,
+    packed_each,
+    panel_and_strips,
+    store_strip,
+    tile_times_strip,
+)
+from leastwise.rows.panel import aligned, load_panel
+from leastwise.support.threads import serial_blas
+
+# The coefficients, and for each of their outputs the pair of terms that it is multiplied by.
+type Quartic = tuple[Floats, Array, Array]
+# Each cluster's two matrices; their shares; and how much of ‖m‖² belongs to o.
+type Clusters = tuple[Floats, Array, Floats, Array, Floats, float]
+
+_MOST_TERMS = 64  # Summing the quartic takes the sixth power of the terms.
+# Its coefficients cancel as the square of 1 / (1 - leverage), and for every row alike.
+_MOST_LEVERAGE = 0.99
+_SIDE = 3  # Of a square of sums that stays in registers.
+_NO_TRACES = np.empty((0, 0))
+_NOT_PACKED = np.empty((0, 0, TILE)), np.empty(0, np.int64)
+
+
+def _by_pairs(forms: Floats) -> Floats:
+    """The coefficients of z[a]·z[b], b ≤ a, in the quadratic forms along the last two axes."""
+    a, b = np.tril_indices(forms.shape[-1])
+    return (forms[..., a, b] + forms[..., b, a]) * np.where(a == b, 0.5, 1.0)
+
+
+def _summed_quartic(moves: Floats, own: Floats, shares: Floats) -> Quartic:
+    """Given each cluster's matrices, for which m = moves·z and o = ‖own·z‖²."""
+    clusters, length, terms = moves.shape
+    alone, sizes = _by_pairs(own.mT @ own), _by_pairs(moves.mT @ moves)
+    form = (alone.T * shares) @ (alone - 2 * sizes)  # Of the products of pairs of terms.
+    entries = []
+    for i in range(length):  # Those of Σ mmᵀ, as far as its diagonal.
+        row = (moves[:, i].T * shares) @ moves[:, : i + 1].reshape(clusters, -1)
+        entries.append(_by_pairs(row.reshape(terms, -1, terms).swapaxes(0, 1)))
+        entries[-1][:-1] *= math.sqrt(2)
+    form += (every := np.concatenate(entries)).T @ every
+    # Each product of four terms is counted once: its first two are an input, and its last two an output.
+    high, low = (own.astype(np.int32) for own in np.tril_indices(terms))
+    inner = np.maximum.outer(low, low), np.minimum.outer(high, high)
+    second, third = np.minimum(*inner), np.maximum(*inner)
+    inputs = second * (second + 1) // 2 + np.minimum.outer(low, low)
+    outputs = third * terms - third * (third + 1) // 2 + np.maximum.outer(high, high)
+    folded = np.bincount((inputs * len(form) + outputs).ravel(), form.ravel(), form.size)
+    low, high = np.triu_indices(terms)
+    pairs = np.pad(high * (high + 1) // 2 + low, (-len(form) % TILE, 0))
+    return *packed(folded.reshape(form.shape)), pairs
+
+
+def _in_two_steps(leverages: Leverages, terms: int) -> Clusters:
+    """Each m as the product of two matrices, of which the first is a triangle and gives o. For the
+    jackknife the second is its transpose, and ‖m‖² belongs to o too."""
+    values, axes, shares, power, _ = leverages
+    turns, first = np.linalg.qr(np.sqrt(values / (1 - values))[:, :, None] * axes.mT[:, :, ::-1])
+    second = first if power == 1 else (turns.mT * np.sqrt(values)[:, None]) @ axes.mT[:, :, ::-1]
+    steps = *packed_each(first.mT[:, ::-1][:, :terms]), *packed_each(second)
+    return *steps, shares.copy(), float(power == 1)
+
+
+@inline
+def _times(a: Strip, b: Strip) -> Strip:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
+
+
+@inline
+def _everywhere(value: float) -> Strip:
+    return splat(value), splat(value), splat(value)
+
+
+@routine
+def _write_units(panel: Floats, i: int, maps: Maps, strips: Floats, units: Floats) -> None:
+    """The images of a strip of rows, at unit length, after the blanks that fill up a tile."""
+    origin, mean, tiles, depths, offsets = maps
+    centre_run(panel, i, variable(1), tiles.shape[1], origin, mean, strips)
+    squares, one = _everywhere(0.0), _everywhere(1.0)
+    for b in range(tiles.shape[0]):
+        for n, image in enumerate(tile_times_strip(tiles, b, depths[b], strips, 0, 0)):
+            moved = add_products(image, one, _everywhere(offsets[b, n]))
+            store_strip(units, TILE * b + n, 0, moved)
+            squares = add_products(squares, moved, moved)
+    shrink = one[0] / root(squares[0]), one[1] / root(squares[1]), one[2] / root(squares[2])
+    for j in range(units.shape[0]):
+        store_strip(units, j, 0, _times(load_strip(units, j, 0), shrink))
+
+
+@routine
+def _from_quartic(units: Floats, quartic: Quartic, products: Floats) -> Strip:
+    (tiles, depths, pairs), place, total = quartic, 0, _everywhere(0.0)
+    for a in range(units.shape[0]):
+        for b in range(a + 1):
+            store_strip(
+                products, place, 0, _times(load_strip(units, a, 0), load_strip(units, b, 0))
+            )
+            place += 1
+    store_strip(products, place, 0, total)  # Kept out of the registers, which the tiles need.
+    for b in range(tiles.shape[0]):
+        outputs, at = tile_times_strip(tiles, b, depths[b], products, 0, 0), TILE * b
+        total = load_strip(products, place, 0)
+        total = add_products(total, outputs[0], load_strip(products, pairs[uintp(at)], 0))
+        total = add_products(total, outputs[1], load_strip(products, pairs[uintp(at + 1)], 0))
+        total = add_products(total, outputs[2], load_strip(products, pairs[uintp(at + 2)], 0))
+        total = add_products(total, outputs[3], load_strip(products, pairs[uintp(at + 3)], 0))
+        store_strip(products, place, 0, total)
+    return total
+
+
+@routine
+def _squared_products(vectors: Floats, first: int, count: int) -> Vector:
+    """The sum of the squares of all the products among `count` vectors from the `first`."""
+    total = splat(0.0)
+    for i in range(first, first + count, _SIDE):
+        for j in range(first, i + 1, _SIDE):
+            a = b = c = _everywhere(0.0)
+            for k in range(0, vectors.shape[1], LANES):
+                others = load(vectors, j, k), load(vectors, j + 1, k), load(vectors, j + 2, k)
+                a = add_multiple(a, load(vectors, i, k), others)
+                b = add_multiple(b, load(vectors, i + 1, k), others)
+                c = add_multiple(c, load(vectors, i + 2, k), others)
+            squares = add_products(add_products(_times(a, a), b, b), c, c)
+            total = fma(squares[0] + squares[1] + squares[2], splat(1.0 + (j < i)), total)
+    return total
+
+
+@inline
+def _keep_move(moves: Floats, g: int, j: int, across: bool, move: Strip, size: Vector) -> None:
+    """Each vector of the strip has a third of `moves`, with a row for each m or else each term."""
+    row, k, third = j if across else g, LANES * (g if across else j), moves.shape[0] // 3
+    store(moves, row, k, move[0] * size)
+    store(moves, third + row, k, move[1] * size)
+    store(moves, 2 * third + row, k, move[2] * size)
+
+
+@routine
+def _from_clusters(units: Floats, clusters: Clusters, halfway: Floats, moves: Floats) -> Strip:
+    first, first_depths, second, second_depths, shares, part = clusters
+    count, third = shares.shape[0], moves.shape[0] // 3
+    inner, outer, total = first.shape[0] // count, second.shape[0] // count, _everywhere(0.0)
+    across, blanks = count > TILE * outer, TILE * inner - second.shape[1]
+    for g in range(count):
+        own, squares, size = _everywhere(0.0), _everywhere(0.0), splat(math.sqrt(shares[g]))
+        for n in range(inner):
+            b = g * inner + n
+            outputs = tile_times_strip(first, b, first_depths[b], units, 0, 0)
+            for k in range(TILE):
+                store_strip(halfway, TILE * n + k, 0, outputs[k])
+                own = add_products(own, outputs[k], outputs[k])
+        for n in range(outer):
+            b = g * outer + n
+            outputs = tile_times_strip(second, b, second_depths[b], halfway, blanks, 0)
+            for k in range(TILE):
+                _keep_move(moves, g, TILE * n + k, across, outputs[k], size)
+                squares = add_products(squares, outputs[k], outputs[k])
+        own = add_multiple(own, splat(part), squares)
+        less = add_multiple(own, splat(-2.0), squares)
+        total = add_multiple(total, splat(shares[g]), _times(own, less))
+    return (
+        total[0] + _squared_products(moves, variable(0), third),
+        total[1] + _squared_products(moves, third, third),
+        total[2] + _squared_products(moves, 2 * third, third),
+    )
+
+
+@kernel
+def _write_degrees(
+    table: Array,
+    weights: Floats,
+    rows: int,
+    panel: Floats,
+    strips: Floats,
+    maps: Maps,
+    quartic: Quartic,
+    clusters: Clusters,
+    room: tuple[Floats, Floats, Floats],
+    blanks: int,
+    traces: Floats,
+    limits: tuple[float, float],
+    out: Floats,
+) -> None:
+    """From the `quartic` or, if that is empty, from the `clusters` with each row's ‖z‖² and tr S.
+    The `limits` are the most degrees of freedom, and those of a z of zero."""
+    (units, products, moves), (most, of_zero) = room, limits
+    for start in range(0, rows, PANEL_ROWS):
+        count = min(PANEL_ROWS, rows - start)
+        load_panel(table, weights, start, count, panel)
+        for i in range(0, count, STRIP):
+            _write_units(panel, i, maps, strips, units)
+            if quartic[0].shape[0]:
+                found = _from_quartic(units[blanks:], quartic, products)
+            else:
+                found = _from_clusters(units[blanks:], clusters, products, moves)
+            store_strip(out, 0, start + i, found)
+    for i in range(rows):
+        degrees = ((traces[1, i] / traces[0, i]) ** 2 if traces.size else 1.0) / out[0, i]
+        out[0, i] = of_zero if math.isnan(degrees) else min(max(degrees, 1.0), most)
+
+
+class RowDegrees:
+    """One grouping's `leverages`, made ready for any number of blocks and threads."""
+
+    def __init__(self, errors: Uncertainty, leverages: Leverages) -> None:
+        values, axes, shares, power, self._most = leverages
+        (count, length, rank), terms = axes.shape, 1 + errors.inverse.root.shape[1]
+        self._terms, self._of_zero = terms, errors.df
+        by_quartic = math.comb(terms + 3, 4)
+        by_clusters = count * (rank * (2 * length - rank) + length * min(count, length) / 2)
+        is_safe = terms <= _MOST_TERMS and values.max() <= _MOST_LEVERAGE
+        self._quartic: Quartic = *_NOT_PACKED, _NOT_PACKED[1]
+        self._clusters: Clusters = *_NOT_PACKED, *_NOT_PACKED, np.empty(0), 0.0
+        with serial_blas:
+            # ‖lower z‖² is tr S.
+            lower = np.linalg.cholesky(leverages.bias()[:terms, :terms][::-1, ::-1]).T[::-1, ::-1]
+            if is_safe and by_quartic < by_clusters:
+                along = axes.mT[:, :, :terms] @ solve_triangular(lower, np.eye(terms), lower=True)
+                along *= (1 - values[:, :, None]) ** -power
+                own = np.sqrt(values)[:, :, None] * along
+                self._quartic = _summed_quartic(axes * values[:, None] @ along, own, shares)
+                self._images, self._traces = lengths_after(errors, lower[None]), None
+                self._room, products = (terms * (terms + 1) // 2 + 1, 0, 0), by_quartic
+            else:
+                self._clusters = _in_two_steps(leverages, terms)
+                self._images = lengths_after(errors)
+                self._traces = lengths_after(errors, np.array([np.eye(terms), lower]))
+                short, long = sorted((count, whole_tiles(length)))
+                self._room = whole_tiles(rank), 3 * (short + -short % _SIDE), LANES * long
+                products = by_clusters
+        self.work = self._images.work + products / 8  # Of a row, in values that are only read.
+
+    def __call__(self, block: Block) -> Floats:
+        """The degrees of freedom of each row."""
+        layout, out = layout_of(block), np.empty((1, block.rows + STRIP))
+        maps, height = self._images.maps, whole_tiles(self._terms)
+        reading = layout.table, layout.weights, block.rows
+        scratch = panel_and_strips(layout.width, maps[2].shape[1])
+        room = aligned(height, STRIP), aligned(self._room[0], STRIP), aligned(*self._room[1:])
+        ways = self._quartic, self._clusters
+        traces = _NO_TRACES if self._traces is None else self._traces(block).copy()
+        limits = float(self._most), float(self._of_zero)
+        _write_degrees(
+            *reading, *scratch, maps, *ways, room, height - self._terms, traces, limits, out
+        )
+        return out[0, : block.rows]
