@@ -79,8 +79,8 @@ def _summed_quartic(moves: Floats, own: Floats, shares: Floats) -> Quartic:
     inputs = second * (second + 1) // 2 + np.minimum.outer(low, low)
     outputs = third * terms - third * (third + 1) // 2 + np.maximum.outer(high, high)
     folded = np.bincount((inputs * len(form) + outputs).ravel(), form.ravel(), form.size)
-    low, high = np.triu_indices(terms)
-    pairs = np.pad(high * (high + 1) // 2 + low, (-len(form) % TILE, 0))
+    earlier, later = np.triu_indices(terms)
+    pairs = np.pad(later * (later + 1) // 2 + earlier, (-len(form) % TILE, 0))
     return *packed(folded.reshape(form.shape)), pairs
 
 
