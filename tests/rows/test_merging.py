@@ -188,6 +188,8 @@ FRAME = pd.DataFrame({"a": X[:, 0], "b": np.where(ROW % 13, X[:, 1], np.nan), "g
 SPARSE = sparse.csr_array(np.c_[X, np.eye(20)[ROW % 20, 1:]] * (np.c_[X, np.ones((60, 19))] > 0))
 WILD = np.c_[X + 1e9 * np.eye(60, 3), ROW == 7]
 WIDE = exact.ordinary(rows=12, columns=40)
+_CHANNELS = np.random.default_rng(0).normal(size=(400, 38))
+SPECTRA = _CHANNELS[:, :2] @ _CHANNELS[:2, 3:] + 1e-3 * _CHANNELS[:, 3:], _CHANNELS[:, :3].sum(1)
 LONG = exact.ordinary(rows=3000, columns=2)
 
 
@@ -276,6 +278,7 @@ CALLS = {
     "sparse": lambda: lw.ols(SPARSE, y, cov_type="hc1"),
     "sparse clusters": lambda: lw.ols(SPARSE, y, cluster=ROW // 2),
     "iterative": lambda: iterated(alpha=[1, 10], folds=3),
+    "spectra": lambda: lw.pls(*SPECTRA, k=2, weights=np.arange(400) % 3),
     "wide": lambda: lw.ols(*WIDE),
     "wide, checked against the rows": lambda: lw.ridge(
         WIDE[0] * np.geomspace(1, 1e3, 40) + 1e6, WIDE[1], alpha=1

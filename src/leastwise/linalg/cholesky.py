@@ -3,12 +3,13 @@
 import math
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import early_kernel
 from leastwise.linalg.conditioning import (
     GRAM_AMPLIFICATION,
+    ROUNDING,
     Inverse,
     inverse_from,
     invert_triangle,
@@ -126,6 +127,23 @@ def factor_gram(gram: Gram, targets: int, centred: bool) -> tuple[Moments, Inver
     factor, leftover = np.empty((predictors, width)), np.empty(targets)
     _assemble(scaled, projection, norms, factor, leftover)
     return Moments(gram.tally, gram.survey, factor, leftover), inverse
+
+
+def any_root(gram: Gram) -> Moments | None:
+    """Moments with the Gram matrix's products, however weak its directions. Rounding could leave
+    it indefinite, so its diagonal is raised by as much. None if that was not enough."""
+    count, width = len(gram.products) - 1, len(gram.squares)
+    rounding = ROUNDING * math.sqrt(count) * gram.survey[SQUARED] ** 2
+    square, flat = gram.products[1:, 1 : 1 + count].copy(), np.flatnonzero(rounding[:count] == 0)
+    square.flat[:: count + 1] += rounding[:count]
+    square[flat, flat] = 1.0
+    lower, failure = lapack.dpotrf(square.T, lower=1, overwrite_a=1)
+    if failure:
+        return None
+    projection = blas.dtrsm(1.0, lower, gram.products[1:, 1 + count : 1 + width], lower=1)
+    lower[flat, flat] = 0.0
+    rest = gram.squares[count:] - np.square(projection).sum(axis=0)
+    return Moments(gram.tally, gram.survey, np.hstack([lower.T, projection]), np.sqrt(rest.clip(0)))
 
 
 def keeps_residual(leftover: Floats, norms: Floats) -> bool:

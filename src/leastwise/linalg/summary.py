@@ -1,26 +1,30 @@
 """From a source to its factor, by the fastest route that is accurate enough."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.kernels.arrays import Floats
-from leastwise.linalg.cholesky import factor_gram, keeps_residual
+from leastwise.linalg.cholesky import any_root, factor_gram, keeps_residual
 from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.factor import Factor, WideFactor
 from leastwise.linalg.iterative import needs_iteration
-from leastwise.rows.block import Schema, Source
+from leastwise.rows.block import Pass, Schema, Source
 from leastwise.rows.gram import Gram, gram_pass
 from leastwise.rows.householder import moments_pass
 from leastwise.rows.moments import Moments, require_rows
 from leastwise.rows.views import OneBlock
 from leastwise.rows.wide import wide_moments
 from leastwise.support.errors import InputError
+lazy from leastwise.linalg.deflated import deflation_of, factor_deflated, restored
 lazy from leastwise.linalg.implicit import ImplicitFactor
 lazy from leastwise.linalg.stack import Stack
+lazy from leastwise.rows.deflation import Deflation, deflated_pass
 
 # Up to this many columns a triangle is small whatever the rows, and a fit can be updated.
 _NEVER_WIDE = 32
+_WORTH_A_GLANCE = 5e7  # Rows times columns squared.
 # Merging factors may overflow on the way to a larger norm than this, and still give a finite one.
 _LARGEST_NORM = 1e307
 _WIDEST_RATIO = 308  # Of a response to a predictor, in powers of ten. That is the size of a slope.
@@ -32,14 +36,41 @@ def is_wide(source: Source) -> bool:
     return predictors > _NEVER_WIDE and not source.schema.sparse and source.rows < predictors
 
 
-def trusted_factor(
-    gram: Gram, schema: Schema, with_residual: bool
-) -> tuple[Moments, Inverse] | None:
-    """The moments of a Gram matrix and their inverse, or None if it takes QR to find them."""
-    found = factor_gram(gram, len(schema.targets), schema.intercept)
-    if found and with_residual and not keeps_residual(found[0].leftover, found[1].norms):
-        return None
-    return found
+class GramRoute(NamedTuple):
+    """To the moments by a Gram matrix, either of the columns themselves or after a `deflation`."""
+
+    schema: Schema
+    with_residual: bool
+    deflation: Deflation | None = None
+
+    def task(self) -> Pass[Gram]:
+        shape = len(self.schema.targets), self.schema.intercept
+        return deflated_pass(*shape, self.deflation) if self.deflation else gram_pass(*shape)
+
+    def trusted(self, gram: Gram) -> tuple[Moments, Inverse | None] | None:
+        """The moments and any inverse that came with them, or None if they would lose digits."""
+        if self.deflation:
+            moments = factor_deflated(gram, self.deflation)
+            return moments and (moments, None)
+        found = factor_gram(gram, len(self.schema.targets), self.schema.intercept)
+        if found and self.with_residual and not keeps_residual(found[0].leftover, found[1].norms):
+            return None
+        return found
+
+    def for_residuals(self, gram: Gram) -> Moments | None:
+        """Moments that will only measure the residuals of planes, and so may be of any rank."""
+        moments = any_root(gram)
+        return restored(moments, self.deflation) if moments and self.deflation else moments
+
+
+def gram_routes(source: Source, with_residual: bool, glance: bool) -> Iterator[GramRoute]:
+    """Those worth trying before a QR. A `glance` at a few rows may spare a pass that would fail."""
+    schema = source.schema
+    glance = glance and source.rows * len(schema.predictors) ** 2 >= _WORTH_A_GLANCE
+    if not (deflation := deflation_of(source, if_weak=True) if glance else None):
+        yield GramRoute(schema, with_residual)
+    if deflation := deflation or deflation_of(source):
+        yield GramRoute(schema, with_residual, deflation)
 
 
 def _require_slopes_in_range(norms: Floats, names: Sequence[str]) -> None:
@@ -70,8 +101,11 @@ def in_range(factor: Factor, with_targets: bool = False) -> Factor:
     return factor
 
 
-def summarise(source: Source, standardize: bool = False, with_residual: bool = False) -> Factor:
-    """The factor of a source. Ask for it `with_residual` if that will not be refined afterwards."""
+def summarise(
+    source: Source, standardize: bool = False, with_residual: bool = False, glance: bool = False
+) -> Factor:
+    """The factor of a source. Ask for it `with_residual` if that will not be refined afterwards,
+    and for a `glance` at the rows first if its columns are likely to be nearly dependent."""
     schema = source.schema
     if needs_iteration(schema):
         return ImplicitFactor(source, standardize)
@@ -81,10 +115,11 @@ def summarise(source: Source, standardize: bool = False, with_residual: bool = F
         factor = WideFactor(moments, schema, source, standardize=standardize)
         factor.norms = norms
         return in_range(factor)
-    gram = source.run(gram_pass(len(schema.targets), schema.intercept))
-    require_rows(gram.tally)
-    if found := trusted_factor(gram, schema, with_residual):
-        return Factor(found[0], schema, source, found[1], standardize)
+    for route in gram_routes(source, with_residual, glance):
+        gram = source.run(route.task())
+        require_rows(gram.tally)
+        if found := route.trusted(gram):
+            return Factor(found[0], schema, source, found[1], standardize)
     moments = source.run(moments_pass(len(schema.targets), schema.intercept))
     require_rows(moments.tally)
     return in_range(Factor(moments, schema, source, None, standardize))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import takewhile
 from operator import add
 from typing import Any, NamedTuple
 
@@ -11,21 +12,24 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniforms
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.stack import merge_triangles
-from leastwise.linalg.summary import in_range, is_wide, summarise, trusted_factor
-from leastwise.rows.block import Block, Pass, Schema, Source
+from leastwise.linalg.summary import GramRoute, gram_routes, in_range, is_wide, summarise
+from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.fields import Count, Unsaved
-from leastwise.rows.gram import Gram, gram_pass, merge_grams
+from leastwise.rows.gram import Gram, merge_grams
 from leastwise.rows.householder import moments_pass
 from leastwise.rows.moments import Moments, Tally, require_rows
 from leastwise.rows.panel import kept_rows
 from leastwise.rows.views import reweighted, with_shares
 from leastwise.support.errors import InputError
 from leastwise.support.limits import require_memory
+from leastwise.support.threads import map_in_order
 
 type Splits = Iterator[tuple[Moments, Moments]]
 
 # Of every fold's moments, held at once by the blocks in flight.
 _COPIES = 10
+# Folds are worked on side by side if the factor has this many rows.
+WORTH_A_THREAD = 64
 
 
 class Deal(NamedTuple):
@@ -158,34 +162,34 @@ def run_by_fold(source: Source, folds: Folds, task: Pass[Any]) -> tuple[list[Any
     return kept, tally
 
 
-def _each_factored(grams: list[Gram], schema: Schema) -> list[Moments] | None:
-    parts = []
-    for gram in grams:
-        if not (found := trusted_factor(gram, schema, with_residual=True)):
-            return None
-        parts.append(found[0])
-    return parts
+def _by_grams(
+    route: GramRoute, source: Source, folds: Folds, standardize: bool
+) -> tuple[Factor, Splits] | None:
+    grams, tally = run_by_fold(source, folds, route.task())
+    sums = MergeTree(grams, merge_grams)
+    if not (whole := route.trusted(sums.whole._replace(tally=tally))):
+        return None
 
+    def factored(pair: tuple[Gram, Gram]) -> tuple[Moments, Moments] | None:
+        training, held = route.trusted(pair[0]), route.for_residuals(pair[1])
+        return (training[0], held) if training and held else None
 
-def _splits_of(tree: MergeTree[Gram], parts: list[Moments], schema: Schema) -> Splits:
-    for fold, gram in enumerate(tree.without_each()):
-        found = trusted_factor(gram, schema, with_residual=True)
-        others = parts[:fold] + parts[fold + 1 :]
-        yield found[0] if found else reduce(merge_triangles, others), parts[fold]
+    each = map_in_order if whole[0].predictors >= WORTH_A_THREAD else map
+    splits = list(takewhile(bool, each(factored, zip(sums.without_each(), grams, strict=True))))
+    if len(splits) < len(grams):
+        return None
+    return Factor(whole[0], source.schema, source, whole[1], standardize), filter(None, splits)
 
 
 def _merged(source: Source, folds: Folds, standardize: bool) -> tuple[Factor, Splits]:
     """From one pass: each fold's moments, merged in every way but one. Gram matrices merge far more
     quickly than triangles, so those are merged wherever they keep enough digits."""
-    schema, centred = source.schema, source.schema.intercept
-    grams, tally = run_by_fold(source, folds, gram_pass(len(schema.targets), centred))
-    if (parts := _each_factored(grams, schema)) is None:
-        parts, tally = run_by_fold(source, folds, moments_pass(len(schema.targets), centred))
-    else:
-        sums = MergeTree(grams, merge_grams)
-        if found := trusted_factor(sums.whole._replace(tally=tally), schema, with_residual=True):
-            factor = Factor(found[0], schema, source, found[1], standardize)
-            return factor, _splits_of(sums, parts, schema)
+    for route in gram_routes(source, with_residual=True, glance=True):
+        if found := _by_grams(route, source, folds, standardize):
+            return found
+    schema = source.schema
+    task = moments_pass(len(schema.targets), schema.intercept)
+    parts, tally = run_by_fold(source, folds, task._replace(merge=merge_triangles))
     tree = MergeTree(parts, merge_triangles)
     factor = Factor(tree.whole._replace(tally=tally), schema, source, standardize=standardize)
     return in_range(factor), zip(tree.without_each(), parts, strict=True)
