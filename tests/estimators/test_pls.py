@@ -199,7 +199,7 @@ def test_the_triangle_and_the_svd_agree(make, shape, k, standardize, monkeypatch
     if k and make is problem:
         X[:, 3] = 7.0
     quick = lw.pls(X, y, k=k, standardize=standardize)
-    monkeypatch.setattr(partial, "_on_triangle", lambda factor: None)
+    monkeypatch.setattr(partial, "_triangle", lambda factor: None)
     sure = lw.pls(X, y, k=k, standardize=standardize)
     assert quick.k == sure.k and quick.digits != sure.digits
     for name in ("coef", "x_weights", "rotations", "loadings", "y_loadings", "rmsecv"):

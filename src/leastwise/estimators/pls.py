@@ -26,8 +26,8 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.aliasing import constant_terms
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor, factor_of
-from leastwise.linalg.krylov import Components, partial_components
-from leastwise.linalg.partial import Form, balance, described, fit_components, for_scoring
+from leastwise.linalg.krylov import Components, Square, partial_components
+from leastwise.linalg.partial import Form, balance, fit_components, for_scoring
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Schema
 from leastwise.rows.fields import require, shape
@@ -96,7 +96,7 @@ class PLSFit(LatentFit):
         leftover = np.sqrt((np.square(variation * units) - np.square(image).sum(axis=0)).clip(0))
 
         def choose(values: Floats, image: Floats) -> Floats:
-            return partial_components(values, image, self.k).scores
+            return partial_components(Square.of(values), image, self.k).scores
 
         return Training(reduced.values, image, leftover, freedom, choose)
 
@@ -178,20 +178,22 @@ def _count_notes(wanted: int, k: int, rank: int, sensitivity: float) -> list[Not
 
 def _details(factor: Factor, form: Form, found: Components) -> dict[str, object]:
     """The components in terms of the predictors, with the largest weight of each positive."""
-    weights, rotations, loadings, taken = described(form, found)
+    (weights, rotations, taken), norms = form.directions(found), found.norms[:, None]
     largest = np.abs(weights).argmax(axis=1) if weights.size else np.empty(0, int)
     signs = np.sign(weights[np.arange(len(weights)), largest])[:, None]
-    whole = math.hypot(*factor.sizes.tolist())
-    y_loadings = signs * (found.scores @ form.image) / found.norms[:, None]
-    reduced = partial(_reduced, form.matrix, form.image.copy(), form.rank)
+    signed_norms, shares = signs * norms, taken / math.hypot(*factor.sizes.tolist())
+    reduced = None
+    if factor.kept is None:
+        rows, _, diagonal, _ = form.square
+        reduced = partial(_reduced, rows if rows.size else diagonal, form.image.copy(), form.rank)
     return {
         "x_weights": signs * weights,
-        "rotations": signs * rotations,
-        "loadings": signs * loadings,
-        "y_loadings": factor.schema.by_target(y_loadings),
+        "rotations": signed_norms * rotations,
+        "loadings": taken / signed_norms,
+        "y_loadings": factor.schema.by_target(found.scores.dot(form.image) / signed_norms),
         "score_norms": found.norms,
-        "explained_variance_ratio": np.square(taken / whole),
-        "reduced": reduced if factor.kept is None else None,
+        "explained_variance_ratio": np.vecdot(shares, shares),
+        "reduced": reduced,
     }
 
 

@@ -88,8 +88,8 @@ def deflation_of(source: Source, if_weak: bool = False) -> Deflation | None:
     if source.rows < _ROWS_PER_COLUMN * max(predictors, _SAMPLE_ROWS):
         return None
     if if_weak:
-        few = _sampled(source, min(_GLANCE_ROWS, predictors // 3))
-        if not (few and _is_weak(few[2][1:, :predictors])):
+        few = _sampled(source, _GLANCE_ROWS)
+        if not (few and _is_weak(few[2][1 : predictors // 2, :predictors])):
             return None
     if not (sample := _sampled(source, max(_SAMPLE_ROWS, predictors // _COLUMNS_PER_SAMPLED_ROW))):
         return None

@@ -1,4 +1,4 @@
-"""The components of partial least squares, for a small square X. A vector stands for a diagonal one.
+"""The components of partial least squares, for a small square X.
 
 Each is t = Xw for the unit vector w along which X covaries most with what is left of y, less its
 parts along the earlier ones. That is NIPALS. With one target it is also Lanczos's process, and like
@@ -9,11 +9,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from leastwise.kernels.arrays import EPSILON, Floats
-from leastwise.kernels.jit import early_kernel, kernel, routine, variable
+from leastwise.kernels.jit import early_kernel, routine, variable
 from leastwise.kernels.simd import greater
-from leastwise.kernels.vectors import dot
+from leastwise.kernels.vectors import dot, subtract_row, subtract_rows
 from leastwise.linalg.conditioning import ROUNDING
 
 # What one component leaves of a target is only rounding if it is this share of what it found.
@@ -22,15 +23,32 @@ _EXHAUSTED = 16 * ROUNDING
 _MOST_REMOVED, _MOST_SWEEPS = 0.5, 8
 
 
+class Square(NamedTuple):
+    """X = `rows` / `scales` + diag(`diagonal`), so that a factor and its perturbations need no copy.
+    Further columns of the rows play no part, and there may be no rows at all."""
+
+    rows: Floats
+    scales: Floats
+    diagonal: Floats
+    is_upper: bool = False  # Whether the rows are zero below the diagonal.
+
+    @classmethod
+    def of(cls, matrix: Floats) -> Square:
+        """A whole matrix, or a vector that stands for a diagonal one."""
+        if (
+            matrix.ndim == 1
+        ):  # A loaded model's may be read-only, which is another type to a kernel.
+            return cls(np.empty((0, 0)), np.ones(len(matrix)), matrix.copy())
+        return cls(np.ascontiguousarray(matrix), np.ones(len(matrix)), np.zeros(len(matrix)))
+
+
 class Components(NamedTuple):
     """A row for each: w, and t at unit length. Both sets are orthonormal."""
 
     weights: Floats
     scores: Floats
+    rotations: Floats  # X⁻¹t as a mixture of the weights, however near X is to singular.
     norms: Floats  # Of each t.
-
-    def first(self, count: int) -> Components:
-        return Components(self.weights[:count], self.scores[:count], self.norms[:count])
 
     def fitted(self, image: Floats) -> Floats:
         """The part of the targets that they explain."""
@@ -41,15 +59,16 @@ class Components(NamedTuple):
         return np.square(self.scores).sum(axis=0)
 
 
-def times(rows: Floats, matrix: Floats) -> Floats:
-    """rows @ matrix, where a vector stands for a diagonal matrix."""
-    return rows * matrix if matrix.ndim == 1 else rows.dot(matrix)
-
-
 @routine
 def _dot(first: Floats, i: int, second: Floats, j: int) -> float:
     """first[i] · second[j]."""
     return dot(first, i, second, j, variable(0), first.shape[1])
+
+
+@routine
+def _subtract(first: Floats, i: int, second: Floats, j: int, multiple: float) -> None:
+    """first[i] -= multiple · second[j]."""
+    subtract_row(first, i, second, j, variable(0), first.shape[1], multiple)
 
 
 @routine
@@ -68,7 +87,7 @@ def _divide(vectors: Floats, divisor: float) -> None:
             vectors[i, n] /= divisor
 
 
-@kernel
+@routine
 def _orthogonalise(vectors: Floats, basis: Floats, count: int) -> float:
     """Replace some rows by what the first `count` of an orthonormal basis leave of them, scaled
     together to unit norm. Returns the norm that they had then."""
@@ -76,9 +95,7 @@ def _orthogonalise(vectors: Floats, basis: Floats, count: int) -> float:
     for _ in range(_MOST_SWEEPS):
         for b in range(count):
             for i in range(vectors.shape[0]):
-                part = _dot(basis, b, vectors, i)
-                for n in range(vectors.shape[1]):
-                    vectors[i, n] -= part * basis[b, n]
+                _subtract(vectors, i, basis, b, _dot(basis, b, vectors, i))
         after = _largest(vectors)
         if not after > 0:
             return 0.0
@@ -94,7 +111,7 @@ def _orthogonalise(vectors: Floats, basis: Floats, count: int) -> float:
     return norm * math.sqrt(squares)
 
 
-@kernel
+@routine
 def _deflate(targets: Floats, scores: Floats, count: int, before: Floats) -> float:
     """Take `count` scores out of the targets. Returns the largest share of any that is left.
 
@@ -112,76 +129,97 @@ def _deflate(targets: Floats, scores: Floats, count: int, before: Floats) -> flo
     return most
 
 
+@routine
+def _covary(square: tuple, targets: Floats, weights: Floats, count: int, out: Floats) -> float:
+    """Xᵀy for each target, less its parts along `count` weights. Returns the norm that is left."""
+    rows, scales, diagonal, is_upper = square
+    size, whole = out.shape[1], rows.shape[0] // 4 * 4
+    for t in range(targets.shape[0]):
+        y = targets[t]
+        for n in range(size):
+            out[t, n] = 0.0
+        for i in range(0, whole, 4):
+            parts = -y[i], -y[i + 1], -y[i + 2], -y[i + 3]
+            subtract_rows(out, t, rows, (i, i + 1, i + 2, i + 3), i if is_upper else 0, size, parts)
+        for i in range(whole, rows.shape[0]):
+            _subtract(out, t, rows, i, -y[i])
+        for n in range(size):
+            out[t, n] = out[t, n] / scales[n] + y[n] * diagonal[n]
+    return _orthogonalise(out, weights, count)
+
+
+@routine
+def _add_component(square: tuple, found: Floats, norms: Floats, a: int) -> float:
+    """Complete component `a` from its weights. Returns the norm of its scores."""
+    rows, scales, diagonal, is_upper = square
+    weights, scores, rotations, size = found[0], found[1], found[2], found.shape[2]
+    for n in range(size):
+        rotations[a, n], scores[a, n] = weights[a, n] / scales[n], weights[a, n] * diagonal[n]
+    for i in range(rows.shape[0]):
+        scores[a, i] += dot(rows, i, rotations, a, i if is_upper else 0, size)
+    for n in range(size):
+        rotations[a, n] = weights[a, n]
+    for b in range(a):
+        _subtract(rotations, a, rotations, b, _dot(scores, b, scores, a))
+    norms[a] = _orthogonalise(scores[a : a + 1], scores, a)
+    _divide(rotations[a : a + 1], norms[a])
+    return norms[a]
+
+
 @early_kernel
-def _for_one_target(
-    matrix: Floats,
-    least: float,
-    weights: Floats,
-    scores: Floats,
+def _advance(
+    square: tuple,
+    found: Floats,
     norms: Floats,
-    target: Floats,
-    scratch: Floats,
-) -> int:
-    """As `_for_several`, where w is simply Xᵀy. A matrix of one row stands for a diagonal one."""
-    (count, size), remaining, diagonal = weights.shape, 1.0, matrix.shape[0] == 1
-    for a in range(count):
-        for i in range(size):
-            part = target[0, i]
-            if diagonal:
-                weights[a, i] = part * matrix[0, i]
-            for n in range(0 if diagonal else size):
-                weights[a, n] += part * matrix[i, n]
-        if remaining < least or not _orthogonalise(weights[a : a + 1], weights, a):
-            return a
-        for i in range(size):
-            scores[a, i] = matrix[0, i] * weights[a, i] if diagonal else _dot(matrix, i, weights, a)
-        norms[a] = _orthogonalise(scores[a : a + 1], scores, a)
-        if not norms[a]:
-            return a
-        remaining *= _deflate(target, scores, a + 1, scratch)
-    return count
+    targets: Floats,
+    covariances: Floats,
+    shares: Floats,
+    least: float,
+    done: int,
+) -> tuple[int, bool]:
+    """Go on from component `done`, whose weights are given unless it is -1. One target gives its own
+    weights, and several pause for them at each component. Returns its place, and whether they did.
+
+    The last of the `shares` is how much of the targets remains, which must not be below `least`."""
+    weights, count = found[0], norms.shape[0]
+    for a in range(done, count):
+        if a >= 0:
+            if not _add_component(square, found, norms, a):
+                return a, False
+            shares[-1] *= _deflate(targets, found[1], a + 1, shares)
+        out = covariances if targets.shape[0] > 1 else weights[a + 1 : a + 2]
+        if (
+            a + 1 == count
+            or shares[-1] < least
+            or not _covary(square, targets, weights, a + 1, out)
+        ):
+            return a + 1, False
+        if targets.shape[0] > 1:
+            return a + 1, True
+    return count, False
 
 
 def _leading_direction(rows: Floats) -> Floats:
     """The first right singular vector, from the smaller of the two matrices of products."""
     if len(rows) <= rows.shape[1]:
-        mixture = np.linalg.eigh(rows @ rows.T).eigenvectors[:, -1]
+        mixture = lapack.dsyevd(rows.dot(rows.T))[1][:, -1]
     else:  # As a mixture of the rows, it keeps the digits of their small entries.
-        mixture = rows @ np.linalg.eigh(rows.T @ rows).eigenvectors[:, -1]
-    direction = mixture @ rows
-    return direction / np.linalg.norm(direction)
-
-
-def _for_several(matrix: Floats, least: float, found: Components, targets: Floats) -> int:
-    """Fill in components until a share of the targets below `least` remains. Returns how many."""
-    (weights, scores, norms), scratch, remaining = found, np.empty(len(targets)), 1.0
-    for a in range(len(weights)):
-        covariances = times(targets, matrix)
-        if remaining < least or not _orthogonalise(covariances, weights, a):
-            return a
-        weights[a] = _leading_direction(covariances)
-        scores[a] = times(weights[a], matrix.T)
-        norms[a] = _orthogonalise(scores[a : a + 1], scores, a)
-        if not norms[a]:
-            return a
-        remaining *= _deflate(targets, scores, a + 1, scratch)
-    return len(weights)
+        mixture = rows @ lapack.dsyevd(rows.T @ rows)[1][:, -1]
+    direction = mixture.dot(rows)
+    return direction / math.sqrt(direction.dot(direction))
 
 
 def partial_components(
-    matrix: Floats, image: Floats, count: int, until_converged: bool = False
+    square: Square, image: Floats, count: int, until_converged: bool = False
 ) -> Components:
     """The first `count`, for the targets in `image`. There are fewer if those explain all of y that
     X can: exactly, or `until_converged`, to within rounding."""
-    count = min(count, len(matrix))
-    shape, targets, least = (
-        (count, len(matrix)),
-        image.T.copy(),
-        EPSILON if until_converged else 0.0,
-    )
-    found = Components(np.zeros(shape), np.zeros(shape), np.zeros(count))
-    if len(targets) > 1:
-        return found.first(_for_several(matrix, least, found, targets))
-    # A loaded model's values may be read-only, which would be another type to the kernel.
-    square = np.ascontiguousarray(matrix) if matrix.ndim == 2 else matrix[None].copy()
-    return found.first(_for_one_target(square, least, *found, targets, np.empty(1)))
+    count, targets = min(count, len(image)), image.T.copy()
+    found, norms = np.empty((3, count, len(image))), np.empty(count)
+    scratch = np.empty(targets.shape), np.array([1.0] * (len(targets) + 1))
+    work = tuple(square), found, norms, targets, *scratch, EPSILON if until_converged else 0.0
+    done, is_paused = _advance(*work, -1)
+    while is_paused:
+        found[0, done] = _leading_direction(scratch[0])
+        done, is_paused = _advance(*work, done)
+    return Components(found[0, :done], found[1, :done], found[2, :done], norms[:done])

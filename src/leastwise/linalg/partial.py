@@ -12,7 +12,6 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas
 
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.accuracy import (
@@ -22,9 +21,15 @@ from leastwise.linalg.accuracy import (
     with_intercept,
     worst_share,
 )
-from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, Inverse, random_probe
+from leastwise.linalg.conditioning import (
+    GRAM_AMPLIFICATION,
+    ROUNDING,
+    Inverse,
+    column_noise,
+    random_probe,
+)
 from leastwise.linalg.factor import Factor
-from leastwise.linalg.krylov import Components, partial_components, times
+from leastwise.linalg.krylov import Components, Square, partial_components
 from leastwise.linalg.planes import plane_through_means
 from leastwise.linalg.spectrum import DUAL_RESOLUTION, Spectrum, are_alike
 from leastwise.rows.moments import column_norms
@@ -37,83 +42,75 @@ lazy from leastwise.linalg.rowspace import RowSpace
 _PROBES, _MARGIN = 2, 4.0
 # A quick form is used if its error is within this.
 _PROMISE = 1e-11
-# The components of a matrix with this many entries are worth a hand-over to a thread.
-_WORTH_A_THREAD = 200**2
+# Components times the entries of their matrix that are worth a hand-over to a thread.
+_WORTH_A_THREAD = 5e5
 # A part of a loading is only rounding if it is this share of X.
 _ONLY_ROUNDING = 4 * ROUNDING
+# For scores, a column is independent of the earlier ones if it adds this many times its rounding.
+_PLAINLY_APART = 1e4
+
+
+class Directions(NamedTuple):
+    """A row for each component's w, A⁻¹t and Aᵀt, in terms of the scaled predictors."""
+
+    weights: Floats
+    rotations: Floats
+    taken: Floats
+
+
+def _mixed(found: Components, image: Floats) -> Floats:
+    """A⁻¹ TTᵀ Uᵀy for each target, as a mixture of the weights."""
+    return found.scores.dot(image).T.dot(found.rotations)
 
 
 class OnTriangle(NamedTuple):
     """A is R / scales, and V does nothing."""
 
-    matrix: Floats
+    square: Square
     image: Floats
     leftover: Floats
     rank: int
     inverse: Inverse
-    scales: Floats
 
-    def solved(self, scores: Floats) -> Floats:
-        """V A⁻¹ t for each row t."""
-        root, norms, _, _ = self.inverse
-        return scores.dot(root.T) * (self.scales / norms[: len(root)])
+    @property
+    def is_weak(self) -> bool:
+        """Whether it is a QR with weak directions, as spectra have. Its inverse would amplify
+        rounding along them, though a few components hardly use them."""
+        return self.inverse.amplification > GRAM_AMPLIFICATION
 
     def slopes(self, found: Components) -> Floats:
-        return self.solved(found.fitted(self.image).T) / self.scales
+        if self.is_weak:
+            return _mixed(found, self.image) / self.square.scales
+        root, norms, _, _ = self.inverse
+        return root.dot(found.fitted(self.image)).T / norms[: len(root)]
+
+    def directions(self, found: Components) -> Directions:
+        rows, scales, _, _ = self.square
+        return Directions(
+            found.weights, found.rotations, found.scores @ rows[:, : len(rows)] / scales
+        )
 
     def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnTriangle:
-        reach = self.inverse.amplification
-        matrix = self.matrix * (1 + ROUNDING * reach * noise)
-        return self._replace(matrix=matrix, image=self.image + reach * image_noise)
+        (rows, scales, diagonal, _), (root, norms, _, reach) = self.square, self.inverse
+        if self.is_weak:
+            diagonal = noise * norms[: len(root)] / scales
+            # X's rounding also meets the residual, in a sum over at least `rank` rows that moves Xᵀy.
+            variation = norms[len(root) :]
+            shares = self.leftover / np.where(variation > 0, variation, 1.0) / math.sqrt(self.rank)
+            image = self.image + image_noise + root.T @ image_noise * shares
+        else:
+            scales, image = scales * (1 + reach * noise), self.image + reach * image_noise
+        return OnTriangle(Square(rows, scales, diagonal, True), image, *self[2:])
 
     @property
     def least_error(self) -> float:
-        return ROUNDING * self.inverse.amplification**2
-
-
-def _mixtures(matrix: Floats, found: Components) -> Floats:
-    """Row a combines the weights into A⁻¹ t for score a, however near A is to singular."""
-    triangle = found.scores @ matrix @ found.weights.T
-    return blas.dtrsm(1.0, triangle, np.eye(len(triangle))).T
-
-
-def _coordinates(form: OnWeakTriangle | OnRows, found: Components) -> Floats:
-    """A⁻¹ TTᵀ Uᵀy for each target, as a mixture of the weights."""
-    return (found.scores @ form.image).T @ _mixtures(form.matrix, found) @ found.weights
-
-
-class OnWeakTriangle(NamedTuple):
-    """The same for a QR with weak directions, as spectra have. Its inverse would amplify rounding
-    along them, though a few components hardly use them."""
-
-    matrix: Floats
-    image: Floats
-    leftover: Floats
-    rank: int
-    inverse: Inverse
-    scales: Floats
-
-    def slopes(self, found: Components) -> Floats:
-        return _coordinates(self, found) / self.scales
-
-    def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnWeakTriangle:
-        root, norms, _, _ = self.inverse
-        matrix = self.matrix + np.diag(ROUNDING * noise * norms[: len(root)] / self.scales)
-        # X's rounding also meets the residual, in a sum over at least `rank` rows that moves Xᵀy.
-        variation = norms[len(root) :]
-        shares = self.leftover / np.where(variation > 0, variation, 1.0) / math.sqrt(self.rank)
-        image = self.image + image_noise + root.T @ image_noise * shares
-        return self._replace(matrix=matrix, image=image)
-
-    @property
-    def least_error(self) -> float:
-        return _MARGIN * ROUNDING
+        return ROUNDING * (_MARGIN if self.is_weak else self.inverse.amplification**2)
 
 
 class OnSpectrum(NamedTuple):
-    """A is diag(s), which `matrix` holds as a vector."""
+    """A is diag(s)."""
 
-    matrix: Floats
+    square: Square
     image: Floats
     leftover: Floats
     rank: int
@@ -121,11 +118,8 @@ class OnSpectrum(NamedTuple):
 
     @classmethod
     def of(cls, spectrum: Spectrum) -> OnSpectrum:
-        return cls(spectrum.values, spectrum.image, spectrum.leftover, spectrum.rank, spectrum)
-
-    def solved(self, scores: Floats) -> Floats:
-        """V A⁻¹ t for each row t."""
-        return self.spectrum.among_predictors(scores / self.matrix)
+        square = Square.of(spectrum.values)
+        return cls(square, spectrum.image, spectrum.leftover, spectrum.rank, spectrum)
 
     def slopes(self, found: Components) -> Floats:
         """With the `shares` as filters, rounding is not amplified in directions hardly used."""
@@ -133,13 +127,18 @@ class OnSpectrum(NamedTuple):
         image = found.fitted(self.image) / np.where(shares > 0, shares, 1.0)
         return self.spectrum._replace(image=image).slopes(shares)
 
+    def directions(self, found: Components) -> Directions:
+        values, scores = self.spectrum.values, found.scores
+        parts = found.weights, scores / values, scores * values
+        return Directions(*map(self.spectrum.among_predictors, parts))
+
     def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnSpectrum:
         spectrum, reach = self.spectrum, self.spectrum.conditions
         if spectrum.right is None:  # The values came from XXᵀ.
-            blur = ROUNDING * reach**2
+            blur = reach**2
         else:
-            blur = np.minimum(ROUNDING * reach, spectrum.rounding)
-        values = self.matrix * np.exp(blur * noise)
+            blur = np.minimum(reach, spectrum.rounding / ROUNDING)
+        values = spectrum.values * np.exp(blur * noise)
         return self.of(spectrum._replace(values=values, image=self.image + image_noise))
 
     def assessed(self, factor: Factor, answer: Answer, found: Components) -> Answer:
@@ -150,7 +149,7 @@ class OnSpectrum(NamedTuple):
 class OnRows(NamedTuple):
     """A is that of a `RowSpace`, and U does nothing."""
 
-    matrix: Floats
+    square: Square
     image: Floats
     leftover: Floats
     rank: int
@@ -158,29 +157,30 @@ class OnRows(NamedTuple):
 
     def multiples(self, found: Components) -> Floats:
         """Those of the rows that add up to each target's scaled slopes."""
-        return self.space.multiples(_coordinates(self, found))
+        return self.space.multiples(_mixed(found, self.image))
 
-    def directions(self, found: Components, taken: Floats) -> tuple[Floats, Floats]:
-        """The weights and the rows of `taken`, among the predictors. For one target, all but the
-        last of those rows are mixtures of the weights, which halves the product with X."""
-        count, mixtures = len(taken), taken @ found.weights.T
+    def directions(self, found: Components) -> Directions:
+        """For one target, all but the last Aᵀt are mixtures of the weights, which spares a product
+        with X."""
+        count, taken = len(found.norms), found.scores @ self.space.matrix
+        mixtures = taken @ found.weights.T
         rest = taken - mixtures @ found.weights
         outside = column_norms(rest.T) > _ONLY_ROUNDING * self.space.size
         both = self.space.among_predictors(np.concatenate([found.weights, rest[outside]]))
-        loadings = mixtures @ both[:count]
-        loadings[outside] += both[count:]
-        return both[:count], loadings
+        weights, taken = both[:count], mixtures @ both[:count]
+        taken[outside] += both[count:]
+        return Directions(weights, found.rotations @ found.weights.T @ weights, taken)
 
     def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnRows:
-        space = self.space.rounded_otherwise(ROUNDING * noise)
-        return self._replace(matrix=space.matrix, image=self.image + image_noise, space=space)
+        space = self.space.rounded_otherwise(noise)
+        return OnRows(Square.of(space.matrix), self.image + image_noise, *self[2:-1], space)
 
     @property
     def least_error(self) -> float:
         return _MARGIN * ROUNDING
 
 
-type Form = OnTriangle | OnWeakTriangle | OnSpectrum | OnRows
+type Form = OnTriangle | OnSpectrum | OnRows
 
 
 def balance(variation: Floats, standardize: bool) -> Floats | float:
@@ -190,79 +190,71 @@ def balance(variation: Floats, standardize: bool) -> Floats | float:
     return 1 / (max(variation.tolist()) or 1.0)
 
 
-def components_of(
-    factor: Factor, form: Form, count: int, until_converged: bool = False
+def _components(
+    factor: Factor, square: Square, image: Floats, count: int, until_converged: bool = False
 ) -> Components:
     """The first `count` components, or as many as there are."""
-    image = form.image * balance(factor.variation, factor.standardize)
-    return partial_components(form.matrix, image, min(count, form.rank), until_converged)
+    image = image * balance(factor.variation, factor.standardize)
+    return partial_components(square, image, count, until_converged)
 
 
 def _smallest_square(factor: Factor, count: int, share: float, spectrum: Spectrum) -> float:
     """The least that the components divide by: s² over its share in them."""
     if spectrum.right is not None or spectrum.resolves(spectrum.values[-1] ** 2, share):
         return math.inf
-    shares = components_of(factor, OnSpectrum.of(spectrum), count, until_converged=True).shares()
+    shares = _components(factor, Square.of(spectrum.values), spectrum.image, count, True).shares()
     return 1 / float((shares / spectrum.values**2).max(initial=np.finfo(float).tiny))
 
 
-def _on_triangle(factor: Factor) -> OnTriangle | OnWeakTriangle | None:
-    moments = factor.moments
+def _triangle(factor: Factor) -> Square | None:
+    """R / scales, if there is a triangle and its columns can be rounded relative to the largest."""
+    moments, sizes = factor.moments, factor.sizes
     if moments.row_roots is not None or moments.tally.rows <= moments.predictors:
         return None
-    basis = factor.best_basis
-    if basis.factors is not None or not basis.rank or not are_alike(factor.sizes):
+    if not (any(sizes.tolist()) and are_alike(sizes)):
         return None
-    is_weak = basis.inverse.amplification > GRAM_AMPLIFICATION
-    if is_weak and moments.survey[SQUARED].any():
+    return Square(np.ascontiguousarray(moments.factor), factor.scales, np.zeros(len(sizes)), True)
+
+
+def _on_triangle(factor: Factor) -> OnTriangle | None:
+    square = _triangle(factor)
+    if square is None or (basis := factor.best_basis).factors is not None:
         return None
-    matrix, form = moments.triangle / factor.scales, OnWeakTriangle if is_weak else OnTriangle
-    return form(matrix, basis.projection, basis.leftover, basis.rank, basis.inverse, factor.scales)
+    form = OnTriangle(square, basis.projection, basis.leftover, basis.rank, basis.inverse)
+    return None if form.is_weak and factor.moments.survey[SQUARED].any() else form
 
 
 def _on_rows(factor: Factor) -> Iterator[OnRows]:
     moments = factor.moments
     rank = moments.tally.rows - factor.schema.intercept
     for space in factor.row_spaces():
-        yield OnRows(space.matrix, moments.projection, moments.leftover, rank, space)
+        yield OnRows(Square.of(space.matrix), moments.projection, moments.leftover, rank, space)
 
 
 def _on_spectrum(factor: Factor, count: int, share: float) -> OnSpectrum:
     return OnSpectrum.of(factor.spectrum(partial(_smallest_square, factor, count, share), share))
 
 
+def _is_independent(factor: Factor) -> bool:
+    """Whether the columns that vary are. The diagonal mostly shows that, which spares an inverse."""
+    moments, norms = factor.moments, factor.norms[: len(factor.scales)]
+    if norms.all():
+        rounding = column_noise(moments, factor.schema, factor.norms) * norms
+        if (moments.triangle.diagonal() > _PLAINLY_APART * rounding).all():
+            return True
+    return factor.best_basis.factors is None
+
+
 def for_scoring(factor: Factor, count: int, share: float) -> tuple[Floats, Floats]:
     """A row for each component, with no check of its digits: what gives its unit score from the
     scaled predictors, and y's part along that. `share` is that of `Factor.spectrum`."""
-    form = _on_triangle(factor) or _on_spectrum(factor, count, share)
-    found = components_of(factor, form, count, until_converged=True)
-    if isinstance(form, OnWeakTriangle):
-        return _mixtures(form.matrix, found) @ found.weights, found.scores @ form.image
-    return form.solved(found.scores), found.scores @ form.image
-
-
-class Described(NamedTuple):
-    """A row for each component, in terms of the scaled predictors."""
-
-    weights: Floats
-    rotations: Floats
-    loadings: Floats
-    taken: Floats  # The norm of what each explains of X.
-
-
-def described(form: Form, found: Components) -> Described:
-    """The components among the predictors."""
-    norms, taken = found.norms[:, None], times(found.scores, form.matrix)
-    weights, loadings = found.weights, taken
-    if isinstance(form, OnRows):
-        weights, loadings = form.directions(found, taken)
-    elif isinstance(form, OnSpectrum):
-        weights, loadings = map(form.spectrum.among_predictors, (weights, loadings))
-    if isinstance(form, OnRows | OnWeakTriangle):
-        rotations = _mixtures(form.matrix, found) * norms @ weights
-    else:
-        rotations = form.solved(found.scores * norms)
-    return Described(weights, rotations, loadings / norms, column_norms(taken.T))
+    if (square := _triangle(factor)) and _is_independent(factor):
+        image, rank = factor.moments.projection, int(np.count_nonzero(factor.sizes))
+        found = _components(factor, square, image, min(count, rank), until_converged=True)
+        return found.rotations, found.scores @ image
+    square, image, *_, spectrum = _on_spectrum(factor, count, share)
+    found = _components(factor, square, image, count, until_converged=True)
+    return spectrum.among_predictors(found.scores / spectrum.values), found.scores @ image
 
 
 class PartialFit(NamedTuple):
@@ -279,7 +271,7 @@ def fit_components(factor: Factor, count: int) -> PartialFit:
     if triangle := _on_triangle(factor):
         fit = _fit_on(factor, triangle, count)
         # An SVD of a weak triangle would have the same rounding in it.
-        if fit.sensitivity <= _PROMISE or isinstance(triangle, OnWeakTriangle):
+        if fit.sensitivity <= _PROMISE or triangle.is_weak:
             return fit
     for rows in _on_rows(factor):
         fit = _fit_on(factor, rows, count)
@@ -290,10 +282,13 @@ def fit_components(factor: Factor, count: int) -> PartialFit:
 
 
 def _fit_on(factor: Factor, form: Form, count: int) -> PartialFit:
-    moments, schema, found = factor.moments, factor.schema, components_of(factor, form, count)
+    moments, schema, count = factor.moments, factor.schema, min(count, form.rank)
+    is_weak = isinstance(form, OnTriangle) and form.is_weak
     # All the components give least squares, whose error the other forms can bound.
-    is_probed = len(found.norms) < form.rank or isinstance(form, OnRows | OnWeakTriangle)
-    slopes, *moved = _slopes(factor, form, found, count, _PROBES if is_probed else 0)
+    is_probed = count < form.rank or is_weak or isinstance(form, OnRows)
+    found, (slopes, *moved) = _solved(factor, form, count, _PROBES if is_probed else 0)
+    if not is_probed and len(found.norms) < count:
+        found, (slopes, *moved) = _solved(factor, form, count, _PROBES)
     plane, coef = plane_through_means(moments, slopes, schema)
     sensitivity = 0.0
     if moved:
@@ -306,7 +301,7 @@ def _fit_on(factor: Factor, form: Form, count: int) -> PartialFit:
     else:
         error = max(sensitivity, form.least_error)
         shift: Floats | float = math.inf
-        if isinstance(form, OnWeakTriangle):
+        if is_weak:
             shift = _intercept_shift(slopes, moved, centre_of(moments, schema))
         error = with_intercept(error, coef, moments, schema, shift, factor.norms)
         answer = Answer(plane, coef, residual, error)
@@ -320,29 +315,29 @@ def _intercept_shift(slopes: Floats, moved: list[Floats], centre: Floats) -> Flo
 
 
 @lru_cache(maxsize=4)
-def _probes(size: int, targets: int) -> Floats:
-    return random_probe(_PROBES * size * (1 + targets)).reshape(_PROBES, size, 1 + targets)
+def _probes(size: int, targets: int) -> list[tuple[Floats, Floats]]:
+    """Relative changes of the size of rounding, for X and for y."""
+    probes = ROUNDING * random_probe(_PROBES * size * (1 + targets))
+    return [(own[:, 0], own[:, 1:]) for own in probes.reshape(_PROBES, size, 1 + targets)]
 
 
-def _slopes(factor: Factor, form: Form, found: Components, count: int, probes: int) -> list[Floats]:
-    """The slopes, and what they become under each of some `probes` that imitate rounding.
+def _solved(factor: Factor, form: Form, count: int, probes: int) -> tuple[Components, list[Floats]]:
+    """The components and their slopes, followed by those under some `probes` that imitate rounding.
 
     The components depend on y, and a trace of it along a strong direction can turn them far more
     than any condition number says, so this is measured.
     """
-    rounding = ROUNDING * factor.variation
+    variation = factor.variation
+    units = balance(variation, factor.standardize)
 
-    def solve(noise: Floats | None) -> Floats:
-        own, components = form, found
-        if noise is not None:
-            own = form.rounded_otherwise(noise[:, 0], rounding * noise[:, 1:])
-            components = components_of(factor, own, count)
-        return own.multiples(components) if isinstance(own, OnRows) else own.slopes(components)
+    def solve(noise: tuple[Floats, Floats] | None) -> tuple[Components, Floats]:
+        own = form.rounded_otherwise(noise[0], variation * noise[1]) if noise else form
+        found = partial_components(own.square, own.image * units, count)
+        return found, own.multiples(found) if isinstance(own, OnRows) else own.slopes(found)
 
-    noises = [*_probes(*form.image.shape)[:probes], None]
-    each = map_in_order if form.matrix.size >= _WORTH_A_THREAD else map
-    solved = list(each(solve, noises))[::-1]
+    each = map_in_order if count * form.square.rows.size >= _WORTH_A_THREAD else map
+    found, solved = zip(*each(solve, [None, *_probes(*form.image.shape)[:probes]]), strict=True)
     if isinstance(form, OnRows):  # One reading of the rows serves them all.
         slopes = combined_rows(np.concatenate(solved), form.space.rows) / factor.scales
-        return np.split(slopes, len(solved))
-    return solved
+        return found[0], np.split(slopes, len(solved))
+    return found[0], list(solved)
