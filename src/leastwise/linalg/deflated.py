@@ -4,12 +4,16 @@ A sample chooses the `Deflation`, which decides only the speed. The factor of al
 whether its rounding is as small as a QR's would be.
 """
 
+import math
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from leastwise.data.sources import in_blocks_for, is_in_memory
-from leastwise.kernels.arrays import Floats
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import kernel, variable
 from leastwise.kernels.tiles import TILE, whole_tiles
+from leastwise.kernels.vectors import dot, subtract_row
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, random_probe
 from leastwise.linalg.dual import shifted_factor
 from leastwise.linalg.stack import Stack
@@ -24,6 +28,7 @@ _GLANCE_ROWS = 32
 _SAMPLE_ROWS, _COLUMNS_PER_SAMPLED_ROW = 160, 4
 # With fewer columns a QR is as quick, and with fewer rows for each even noise has weak directions.
 _FEWEST_COLUMNS, _ROWS_PER_COLUMN = 33, 2
+_COLUMNS_PER_PIVOT = 3  # With more pivots, too, a QR is as quick.
 # A pivot must explain this many times what chance would.
 _BEYOND_CHANCE = 2.5
 # The last pivots are left out if all of them together shrink the columns by less than this.
@@ -42,32 +47,48 @@ def _is_weak(rows: Floats) -> bool:
     return shifted_factor(products, -products.diagonal().mean() / GRAM_AMPLIFICATION**2) is None
 
 
-@np.errstate(all="ignore")
+@kernel
+def _choose_pivots(
+    columns: Floats,
+    predictors: int,
+    squares: Floats,
+    pivots: Array,
+    multiples: Floats,
+    left: Floats,
+) -> int:
+    """Gram-Schmidt on the largest predictor that is left, for as long as that explains the others.
+    `left` gets their sum of squares before each pivot and after the last. Returns their number."""
+    top, rows, others = variable(0), columns.shape[1], math.inf
+    for count in range(len(pivots) + 1):
+        best = 0
+        for j in range(predictors):
+            left[count] += squares[j]
+            best = j if squares[j] > squares[best] else best
+        is_chance = others - left[count] < _BEYOND_CHANCE * others / (rows - count)
+        if count == len(pivots) or not squares[best] > 0 or (is_chance and not count % TILE):
+            return count
+        pivots[count], square, squares[best] = best, squares[best], 0.0
+        others = left[count] - square
+        for j in range(columns.shape[0]):
+            if squares[j] > 0:
+                multiples[count, j] = dot(columns, j, columns, best, top, rows) / square
+                subtract_row(columns, j, columns, best, top, rows, multiples[count, j])
+                squares[j] = dot(columns, j, columns, j, top, rows)
+    return len(pivots)
+
+
 def _pivoted(sample: Floats, origin: Floats, predictors: int) -> Deflation | None:
-    """Gram-Schmidt on the largest column that is left, for as long as that explains the others."""
-    sample = np.asfortranarray(sample)
-    squares = before = np.einsum("ij,ij->j", sample, sample)[:predictors]
-    pivots: list[int] = []
-    multiples, left = [], [squares.sum()]
-    most = min(len(sample), predictors) // 3  # With more, a QR would be as quick.
-    while len(pivots) < most + most // 2 and squares.any():
-        j = int(squares.argmax())
-        column, others = sample[:, j].copy(), left[-1] - squares[j]
-        multiples.append(column @ sample / squares[j])
-        sample = blas.dger(-1.0, column, multiples[-1], a=sample, overwrite_a=1)
-        sample[:, j] = multiples[-1][j] = 0.0
-        squares = np.einsum("ij,ij->j", sample, sample)[:predictors]
-        pivots.append(j)
-        left.append(squares.sum())
-        by_chance = others / (len(sample) - len(pivots))
-        if not len(pivots) % TILE and others - left[-1] < _BEYOND_CHANCE * by_chance:
-            break
-    count = whole_tiles(int(np.argmax(np.array(left) <= _WORTH_A_PIVOT**2 * left[-1])))
-    shrunk = np.delete(squares < _LEAST_SHRINKING**2 * before, pivots)
-    if not (0 < count <= min(len(pivots), most) and shrunk.any()):
+    columns, most = sample.T.copy(), min(len(sample), predictors) // _COLUMNS_PER_PIVOT
+    before, pivots = np.vecdot(columns, columns), np.zeros(most + most // 2, np.int64)
+    squares, left = before.copy(), np.zeros(len(pivots) + 1)
+    multiples = np.zeros((len(pivots), len(origin)))
+    tried = _choose_pivots(columns, predictors, squares, pivots, multiples, left)
+    count = whole_tiles(int(np.argmax(left <= _WORTH_A_PIVOT**2 * left[tried])))
+    shrunk = np.delete((squares < _LEAST_SHRINKING**2 * before)[:predictors], pivots[:tried])
+    if not (0 < count <= min(tried, most) and shrunk.any()):
         return None
     order = np.concatenate([pivots[:count], np.delete(np.arange(len(origin)), pivots[:count])])
-    return Deflation(origin, order, np.array(multiples[:count]))
+    return Deflation(origin, order, multiples[:count])
 
 
 def _sampled(source: Source, count: int) -> tuple[Floats, Floats, Floats] | None:

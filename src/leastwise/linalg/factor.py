@@ -88,9 +88,11 @@ class Factor:
     @cached_property
     def norms(self) -> Floats:
         """Those of the moments, found once."""
+        if self.inverse is not None and all(self.inverse.reach.tolist()):  # None is constant.
+            return self.inverse.norms
         return self.moments.norms
 
-    @property
+    @cached_property
     def sizes(self) -> Floats:
         """The norms of the scaled predictors."""
         return self.norms[: len(self.scales)] / self.scales

@@ -134,10 +134,8 @@ class OnSpectrum(NamedTuple):
 
     def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnSpectrum:
         spectrum, reach = self.spectrum, self.spectrum.conditions
-        if spectrum.right is None:  # The values came from XXᵀ.
-            blur = reach**2
-        else:
-            blur = np.minimum(reach, spectrum.rounding / ROUNDING)
+        is_squared = spectrum.right is None  # The values came from XXᵀ.
+        blur = reach**2 if is_squared else np.minimum(reach, spectrum.rounding / ROUNDING)
         values = spectrum.values * np.exp(blur * noise)
         return self.of(spectrum._replace(values=values, image=self.image + image_noise))
 

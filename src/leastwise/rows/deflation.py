@@ -9,7 +9,6 @@ from operator import add
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel, variable
@@ -17,19 +16,11 @@ from leastwise.kernels.tiles import TILE, whole_tiles
 from leastwise.kernels.vectors import dot, subtract_rows
 from leastwise.rows.ahead import PANELS_AHEAD, blank_shares, share_out
 from leastwise.rows.block import Block, Pass
-from leastwise.rows.gram import Gram, _add_triangle, merge_grams
+from leastwise.rows.gram import Gram, add_triangle, centre_products, merge_grams
 from leastwise.rows.layout import layout_of
 from leastwise.rows.moments import tally_block
 from leastwise.rows.panel import SKEW, chunks, scratch_panel
-from leastwise.rows.survey import (
-    AVERAGE,
-    COUNTERS,
-    MEAN,
-    ORIGIN,
-    SQUARED,
-    blank_survey,
-    prepare_panel,
-)
+from leastwise.rows.survey import COUNTERS, ORIGIN, blank_survey, prepare_panel
 
 
 class Deflation(NamedTuple):
@@ -81,30 +72,22 @@ def _accumulate(
                 own = multiples[a:, j]
                 four = own[0], own[1], own[2], own[3]
                 subtract_rows(panel, 1 + j, panel, pivots, top, length, four)
-        _add_triangle(panel, length, shares, start + PANELS_AHEAD * step, products)
-        for j in range(width - targets, width):
-            squares[j] += dot(panel, 1 + j, panel, 1 + j, top, length)
+        add_triangle(panel, length, shares, start + PANELS_AHEAD * step, products)
+        for j in range(products.shape[0], 1 + width):
+            squares[j] += dot(panel, j, panel, j, top, length)
 
 
-@np.errstate(all="ignore")  # Sums that are out of range are refused afterwards.
 def _read_deflated(block: Block, targets: int, centred: bool, deflation: Deflation) -> Gram:
     layout, (origin, order, multiples) = layout_of(block), deflation
     width, lead = layout.width, 1 + layout.width - targets
     survey, counters = blank_survey(width, centred).copy(), np.zeros(COUNTERS, np.int64)
     survey[ORIGIN] = origin
-    products, squares = np.zeros((whole_tiles(lead), whole_tiles(1 + width))), np.zeros(width)
+    products = np.zeros((whole_tiles(lead), whole_tiles(1 + width)))
+    squares, shares = np.zeros(products.shape[1]), blank_shares(width)
     reading = layout.table, layout.weights, block.rows, scratch_panel(width, block.rows), targets
-    _accumulate(
-        *reading, order, multiples, blank_shares(width), survey, counters, products, squares
-    )
-    squares[: lead - 1] = products.diagonal()[1:lead]
-    totals = products[0].copy()
-    mean = totals / (totals[0] or 1.0)
-    survey[SQUARED], survey[MEAN if centred else AVERAGE] = np.sqrt(squares), mean[1 : 1 + width]
-    if centred:
-        blas.dger(-1.0, totals, mean[:lead], a=products[:lead].T, overwrite_a=1)
-        squares -= (totals * mean)[1 : 1 + width]
-    return Gram(tally_block(block, counters), survey, products[:lead], squares)
+    _accumulate(*reading, order, multiples, shares, survey, counters, products, squares)
+    centre_products(survey, products, squares, targets, centred)
+    return Gram(tally_block(block, counters), survey, products[:lead], squares[1 : 1 + width])
 
 
 def deflated_pass(targets: int, centred: bool, deflation: Deflation) -> Pass[Gram]:

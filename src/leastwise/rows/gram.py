@@ -50,7 +50,7 @@ class Gram(NamedTuple):
 
 
 @routine
-def _add_triangle(panel: Floats, rows: int, shares: Array, later: int, products: Floats) -> None:
+def add_triangle(panel: Floats, rows: int, shares: Array, later: int, products: Floats) -> None:
     """Add a panel's products, and fetch the panel that starts at row `later`."""
     (height, size), width, turn = products.shape, shares.shape[0], variable(0)
     across, down = size // TILE, height // TILE
@@ -99,13 +99,15 @@ def _accumulate(
         count = step if start + step < end else end - start
         length = prepare_panel(table, weights, start, count, panel, targets, survey, counters)
         if length:
-            _add_triangle(panel, length, shares, start + PANELS_AHEAD * step, products)
+            add_triangle(panel, length, shares, start + PANELS_AHEAD * step, products)
             for j in range(height, 1 + width):
                 squares[j] += _sum_of_squares(panel, j, length)
 
 
 @early_kernel
-def _centre(survey: Floats, products: Floats, squares: Floats, targets: int, centred: bool) -> bool:
+def centre_products(
+    survey: Floats, products: Floats, squares: Floats, targets: int, centred: bool
+) -> bool:
     """Centre the products. Returns whether the origin was near enough to the means."""
     width, height = survey.shape[1], products.shape[0]
     lead = 1 + width - targets
@@ -169,7 +171,7 @@ def read_gram(block: Block, targets: int, centred: bool) -> Gram:
             np.zeros(shape[1]),
         )
         _add_rows(layout, block.rows, targets, Totals(survey, counters, products, squares))
-        if _centre(survey, products, squares, targets, centred) or last_try:
+        if centre_products(survey, products, squares, targets, centred) or last_try:
             break
         survey[ORIGIN] += survey[MEAN]
     rows = products[: 1 + width - targets]

@@ -69,13 +69,16 @@ class PLSRegression(
             )
         result = self._fit_spec(PartialLeastSquares(counts=counts, standardize=scale), rows)
         self.n_iter_, self._n_features_out = [1] * result.k, counts[0]
-        self._units = _units_of(result)
         # The rows are not kept, so their scores cannot wait as the other attributes do.
         self.x_scores_, self._y = self._scores(result, rows.X), rows.y.copy()
         return result
 
     def _describe(self, result: lw.PLSFit) -> None:
         self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
+
+    @property
+    def _units(self) -> _Units:
+        return _units_of(self.result_)
 
     @property
     def x_weights_(self) -> Floats:
@@ -122,7 +125,7 @@ class PLSRegression(
     def _scores(self, result: lw.PLSFit, X: Any) -> Floats:
         scores = result.scores(X)
         if result.spec.standardize:
-            scores *= self._units.shrink
+            scores *= _units_of(result).shrink
         return scores if result.k == self._n_features_out else self._padded(scores)
 
     def _scaled(self, y: Any) -> Floats:

@@ -14,7 +14,7 @@ from leastwise.fitting.options import fraction
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.spectrum import column_scales
-from leastwise.results.fit import Fit
+from leastwise.results.fit import Fit, blas_hold
 from leastwise.results.statistics import ByTarget
 from leastwise.rows.block import Block, Source
 from leastwise.rows.fields import PerColumn, PerPredictor, below, must, shape
@@ -108,8 +108,8 @@ class LatentFit(Fit):
     def scores(self, new: Data) -> Floats:
         """Each row's place along each component, shape (rows, components); NaN where it has a gap."""
         reader = self.projection.score_reader()
-        with serial_blas:
-            source = in_blocks_for(self._opened(new), reader.work)
+        source = in_blocks_for(self._opened(new), reader.work)
+        with blas_hold(source, on_rows=False):
             return fill_rows(source, reader, len(self.projection.rotations))
 
     def distances(self, new: Data, level: float = 0.95) -> pd.DataFrame:
