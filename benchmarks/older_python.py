@@ -65,6 +65,18 @@ def ikpls_with_scores(X, y, k, algorithm):
     return model.B[model.max_stable_components - 1]
 
 
+def ikpls_validated(X, y, most, folds):
+    """The held-out mean squared error with each number of components, by its fast validation."""
+    from ikpls.fast_cross_validation.numpy import PLS
+
+    def squares(actual, predicted):
+        return np.square(predicted - actual).sum(axis=(1, 2))
+
+    model = PLS(2, scale_X=False, scale_Y=False)
+    by_fold = model.cross_validate(X, y, most, folds, squares, n_jobs=1, verbose=0)
+    return sum(by_fold.values()) / len(y)
+
+
 def older_peer(function, *arguments):
     """A contender that calls one of the functions above."""
 

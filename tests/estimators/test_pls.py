@@ -92,6 +92,9 @@ def _hard(name):
         return exact.conditioned(0, 40, 8, 1e8)
     if name == "spectra":
         return spectra(40, 12)
+    if name == "spectra that sum to zero":
+        X, y = spectra(40, 12)
+        return X - X.mean(axis=1, keepdims=True), y
     if name == "duplicates":
         return np.c_[X, X[:, :2]], y
     if name == "wide and smooth":
@@ -124,6 +127,7 @@ def _hard(name):
         ("offsets", 11),
         ("duplicates", 11),
         ("spectra", 10),
+        ("spectra that sum to zero", 10),
         (
             "nearly dependent",
             4,
@@ -227,6 +231,20 @@ def test_the_rows_of_wide_data_and_their_svd_agree(seed, monkeypatch):
     assert_allclose(quick.explained_variance_ratio, sure.explained_variance_ratio, rtol=1e-8)
     assert_allclose(quick.reduced.values, sure.reduced.values, rtol=1e-8)
     assert_allclose(abs(quick.reduced.image), abs(sure.reduced.image), atol=1e-7 * abs(y).max())
+
+
+@pytest.mark.filterwarnings("ignore:The best k")
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("k", [3, 13, None])
+def test_the_triangle_and_the_svd_agree_on_spectra_that_sum_to_zero(k, dtype, monkeypatch):
+    X, y = spectra(80, 12)
+    X = np.c_[X - X.mean(axis=1, keepdims=True), np.ones(80)].astype(dtype)
+    quick = lw.pls(X, y, k=k, folds=4)
+    monkeypatch.setattr(partial, "_triangle", lambda factor: None)
+    sure, close = lw.pls(X, y, k=k, folds=4), 1e4 * np.finfo(dtype).eps
+    assert (quick.k, quick.rank, quick.slopes[12]) == (sure.k, 12, 0)
+    assert_allclose(quick.slopes, sure.slopes, atol=close * abs(sure.slopes).max())
+    assert_allclose(quick.path.scores, sure.path.scores, rtol=close)
 
 
 def test_all_the_components_give_least_squares():

@@ -21,8 +21,8 @@ def spectra(noise, seed=0):
 
 @pytest.fixture
 def without_qr(monkeypatch):
-    monkeypatch.setattr(summary, "moments_pass", None)
-    monkeypatch.setattr(folds, "moments_pass", None)
+    monkeypatch.setattr(summary, "triangles_pass", None)
+    monkeypatch.setattr(folds, "triangles_pass", None)
 
 
 def assert_as_good_as_qr(moments, X, y, weights, intercept=True):

@@ -1,7 +1,7 @@
 """Partial least squares from a factor, with an estimate of its error.
 
 Write the scaled X as U A Vᵀ, for orthonormal U and V and a small square A. The components of A give
-those of X, and with their unit scores T the slopes are V A⁻¹ TTᵀ Uᵀy. A triangle of independent columns
+those of X, and with their unit scores T the slopes are V A⁻¹ TTᵀ Uᵀy. A triangle usually
 serves as A at once, and so does the `RowSpace` of wide rows that are independent. Otherwise A is
 the diagonal of the SVD, which settles rank and mixed units.
 """
@@ -24,13 +24,13 @@ from leastwise.linalg.accuracy import (
 from leastwise.linalg.conditioning import (
     GRAM_AMPLIFICATION,
     ROUNDING,
-    Inverse,
     column_noise,
     random_probe,
 )
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.krylov import Components, Square, partial_components
 from leastwise.linalg.planes import plane_through_means
+from leastwise.linalg.rank import Basis
 from leastwise.linalg.spectrum import DUAL_RESOLUTION, Spectrum, are_alike
 from leastwise.rows.moments import column_norms
 from leastwise.rows.survey import SQUARED
@@ -46,8 +46,8 @@ _PROMISE = 1e-11
 _WORTH_A_THREAD = 5e5
 # A part of a loading is only rounding if it is this share of X.
 _ONLY_ROUNDING = 4 * ROUNDING
-# For scores, a column is independent of the earlier ones if it adds this many times its rounding.
-_PLAINLY_APART = 1e4
+# Held-out scores need no rank if no more than this share of any is the columns' rounding.
+_HARMLESS_ROUNDING = 1e-6
 
 
 class Directions(NamedTuple):
@@ -70,18 +70,15 @@ class OnTriangle(NamedTuple):
     image: Floats
     leftover: Floats
     rank: int
-    inverse: Inverse
-
-    @property
-    def is_weak(self) -> bool:
-        """Whether it is a QR with weak directions, as spectra have. Its inverse would amplify
-        rounding along them, though a few components hardly use them."""
-        return self.inverse.amplification > GRAM_AMPLIFICATION
+    basis: Basis
+    # Whether it is a QR with weak or null directions, as spectra have. An inverse would amplify
+    # rounding along them, though a few components hardly use them.
+    is_weak: bool
 
     def slopes(self, found: Components) -> Floats:
         if self.is_weak:
             return _mixed(found, self.image) / self.square.scales
-        root, norms, _, _ = self.inverse
+        root, norms, _, _ = self.basis.inverse
         return root.dot(found.fitted(self.image)).T / norms[: len(root)]
 
     def directions(self, found: Components) -> Directions:
@@ -91,20 +88,23 @@ class OnTriangle(NamedTuple):
         )
 
     def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnTriangle:
-        (rows, scales, diagonal, _), (root, norms, _, reach) = self.square, self.inverse
+        (rows, scales, diagonal, _), (root, norms, _, reach) = self.square, self.basis.inverse
         if self.is_weak:
             diagonal = noise * norms[: len(root)] / scales
             # X's rounding also meets the residual, in a sum over at least `rank` rows that moves Xᵀy.
             variation = norms[len(root) :]
             shares = self.leftover / np.where(variation > 0, variation, 1.0) / math.sqrt(self.rank)
-            image = self.image + image_noise + root.T @ image_noise * shares
+            moved = root.T @ image_noise * shares
+            if self.basis.factors is not None:
+                moved = self.basis.factors[1] @ moved
+            image = self.image + image_noise + moved
         else:
             scales, image = scales * (1 + reach * noise), self.image + reach * image_noise
         return OnTriangle(Square(rows, scales, diagonal, True), image, *self[2:])
 
     @property
     def least_error(self) -> float:
-        return ROUNDING * (_MARGIN if self.is_weak else self.inverse.amplification**2)
+        return ROUNDING * (_MARGIN if self.is_weak else self.basis.inverse.amplification**2)
 
 
 class OnSpectrum(NamedTuple):
@@ -215,11 +215,13 @@ def _triangle(factor: Factor) -> Square | None:
 
 
 def _on_triangle(factor: Factor) -> OnTriangle | None:
-    square = _triangle(factor)
-    if square is None or (basis := factor.best_basis).factors is not None:
+    if (square := _triangle(factor)) is None:
         return None
-    form = OnTriangle(square, basis.projection, basis.leftover, basis.rank, basis.inverse)
-    return None if form.is_weak and factor.moments.survey[SQUARED].any() else form
+    moments, basis = factor.moments, factor.best_basis
+    is_weak = basis.inverse.amplification > GRAM_AMPLIFICATION or basis.factors is not None
+    if factor.sizes[basis.constant].any() or (is_weak and moments.survey[SQUARED].any()):
+        return None
+    return OnTriangle(square, moments.projection, moments.leftover, basis.rank, basis, is_weak)
 
 
 def _on_rows(factor: Factor) -> Iterator[OnRows]:
@@ -233,23 +235,22 @@ def _on_spectrum(factor: Factor, count: int, share: float) -> OnSpectrum:
     return OnSpectrum.of(factor.spectrum(partial(_smallest_square, factor, count, share), share))
 
 
-def _is_independent(factor: Factor) -> bool:
-    """Whether the columns that vary are. The diagonal mostly shows that, which spares an inverse."""
-    moments, norms = factor.moments, factor.norms[: len(factor.scales)]
-    if norms.all():
-        rounding = column_noise(moments, factor.schema, factor.norms) * norms
-        if (moments.triangle.diagonal() > _PLAINLY_APART * rounding).all():
-            return True
-    return factor.best_basis.factors is None
+def _is_clear_of_rounding(factor: Factor, found: Components) -> bool:
+    """Whether the components stay out of any directions that the rank would count as null."""
+    norms = np.where(factor.norms > 0, factor.norms, 1.0)
+    rounding = column_noise(factor.moments, factor.schema, norms) * factor.sizes
+    is_small = (np.abs(found.rotations) @ rounding < _HARMLESS_ROUNDING).all()
+    return bool(is_small) or factor.best_basis.factors is None
 
 
 def for_scoring(factor: Factor, count: int, share: float) -> tuple[Floats, Floats]:
     """A row for each component, with no check of its digits: what gives its unit score from the
     scaled predictors, and y's part along that. `share` is that of `Factor.spectrum`."""
-    if (square := _triangle(factor)) and _is_independent(factor):
+    if square := _triangle(factor):
         image, rank = factor.moments.projection, int(np.count_nonzero(factor.sizes))
         found = _components(factor, square, image, min(count, rank), until_converged=True)
-        return found.rotations, found.scores @ image
+        if _is_clear_of_rounding(factor, found):
+            return found.rotations, found.scores @ image
     square, image, *_, spectrum = _on_spectrum(factor, count, share)
     found = _components(factor, square, image, count, until_converged=True)
     return spectrum.among_predictors(found.scores / spectrum.values), found.scores @ image
@@ -268,8 +269,8 @@ def fit_components(factor: Factor, count: int) -> PartialFit:
     """The fit with `count` components, by the quickest route that is accurate."""
     if triangle := _on_triangle(factor):
         fit = _fit_on(factor, triangle, count)
-        # An SVD of a weak triangle would have the same rounding in it.
-        if fit.sensitivity <= _PROMISE or triangle.is_weak:
+        # An SVD of a weak triangle would have the same rounding in it, except in null directions.
+        if fit.sensitivity <= _PROMISE or (triangle.is_weak and triangle.basis.factors is None):
             return fit
     for rows in _on_rows(factor):
         fit = _fit_on(factor, rows, count)

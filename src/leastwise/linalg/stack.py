@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from leastwise.data.sources import is_in_memory
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.penalised import REFLECTOR_BLOCK
-from leastwise.rows.block import Schema, Source
+from leastwise.rows.block import Pass, Schema, Source
 from leastwise.rows.householder import merge_moments, moments_pass, triangulate
 from leastwise.rows.moments import Moments, Tally, column_norms, merge_surveys, require_rows
 from leastwise.rows.survey import blank_survey
@@ -109,10 +109,16 @@ def merge_triangles(first: Moments, second: Moments) -> Moments:
     return _reflected(both, (row[None], second.factor), ends_in_triangle=True)
 
 
+def triangles_pass(schema: Schema) -> Pass[Moments]:
+    """`moments_pass`, with the quicker merge where the triangles are large."""
+    task = moments_pass(len(schema.targets), schema.intercept)
+    return task._replace(merge=merge_triangles) if len(schema.predictors) > _FEW_COLUMNS else task
+
+
 def _moments_of(source: Source) -> Moments:
     """A few rows are their own factor, which saves reflecting them twice."""
     schema, count = source.schema, len(source.schema.predictors)
     dense = count > _FEW_COLUMNS and not schema.sparse
     if dense and is_in_memory(source) and source.rows <= _ROWS_PER_COLUMN * count:
         return wide_moments(source)[0]
-    return source.run(moments_pass(len(schema.targets), schema.intercept))
+    return source.run(triangles_pass(schema))

@@ -12,14 +12,13 @@ from leastwise.linalg.factor import Factor, WideFactor
 from leastwise.linalg.iterative import needs_iteration
 from leastwise.rows.block import Pass, Schema, Source
 from leastwise.rows.gram import Gram, gram_pass
-from leastwise.rows.householder import moments_pass
 from leastwise.rows.moments import Moments, require_rows
 from leastwise.rows.views import OneBlock
 from leastwise.rows.wide import wide_moments
 from leastwise.support.errors import InputError
 lazy from leastwise.linalg.deflated import deflation_of, factor_deflated, restored
 lazy from leastwise.linalg.implicit import ImplicitFactor
-lazy from leastwise.linalg.stack import Stack
+lazy from leastwise.linalg.stack import Stack, triangles_pass
 lazy from leastwise.rows.deflation import Deflation, deflated_pass
 
 # Up to this many columns a triangle is small whatever the rows, and a fit can be updated.
@@ -120,7 +119,7 @@ def summarise(
         require_rows(gram.tally)
         if found := route.trusted(gram):
             return Factor(found[0], schema, source, found[1], standardize)
-    moments = source.run(moments_pass(len(schema.targets), schema.intercept))
+    moments = source.run(triangles_pass(schema))
     require_rows(moments.tally)
     return in_range(Factor(moments, schema, source, None, standardize))
 

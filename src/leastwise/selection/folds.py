@@ -11,12 +11,11 @@ import numpy as np
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniforms
 from leastwise.linalg.factor import Factor
-from leastwise.linalg.stack import merge_triangles
+from leastwise.linalg.stack import merge_triangles, triangles_pass
 from leastwise.linalg.summary import GramRoute, gram_routes, in_range, is_wide, summarise
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.fields import Count, Unsaved
 from leastwise.rows.gram import Gram, merge_grams
-from leastwise.rows.householder import moments_pass
 from leastwise.rows.moments import Moments, Tally, require_rows
 from leastwise.rows.panel import kept_rows
 from leastwise.rows.views import reweighted, with_shares
@@ -188,8 +187,7 @@ def _merged(source: Source, folds: Folds, standardize: bool) -> tuple[Factor, Sp
         if found := _by_grams(route, source, folds, standardize):
             return found
     schema = source.schema
-    task = moments_pass(len(schema.targets), schema.intercept)
-    parts, tally = run_by_fold(source, folds, task._replace(merge=merge_triangles))
+    parts, tally = run_by_fold(source, folds, triangles_pass(schema))
     tree = MergeTree(parts, merge_triangles)
     factor = Factor(tree.whole._replace(tally=tally), schema, source, standardize=standardize)
     return in_range(factor), zip(tree.without_each(), parts, strict=True)
