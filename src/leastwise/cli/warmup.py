@@ -146,6 +146,7 @@ def _special_jobs(few: pd.DataFrame, many: pd.DataFrame, folder: Path) -> list[J
         ((scattered, y), {"alpha": 1e-3, "l1_ratio": 0.5}),
         ((random.normal(size=(len(y), 150)), y), {"alpha": 1e-3, "l1_ratio": 1.0}),
         ((long_indices, y), {}),
+        ((random.normal(size=(len(y), 40)) + 1e4 * random.normal(size=(len(y), 1)), y), {}),
         ((random.normal(size=(2400, 210)), many.y[:2400]), {}),
         (("y ~ x1 + sector", folder / "few.csv"), {}),
         ((_PLAIN, folder / "many.csv"), {"cov_type": "hc1"}),
