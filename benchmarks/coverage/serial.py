@@ -25,6 +25,11 @@ def series(random, rho, rows, absent=0):
     return data.sample(rows, random_state=random) if absent else data
 
 
+def following_time(random, rho, term):
+    t = np.arange(100)
+    return pd.DataFrame({"x": 1.0 * term(t), "y": persistent(random, rho, 100)[1], "t": t})
+
+
 def panel(random, rho, firms, years):
     t = np.tile(np.arange(years), firms)
     x, y = persistent(random, rho, years)[:, t] + random.normal(size=(2, len(t)))
@@ -64,6 +69,11 @@ DESIGNS = [
     design("the same, shuffled and with gaps", partial(series, rho=0.7, rows=200, absent=50)),
     design("HAC, ρ = 0.9, 200 rows", partial(series, rho=0.9, rows=200)),
     design("HAC, ρ = 0, 200 rows", partial(series, rho=0.0, rows=200), benign=True),
+    design("HAC, a trend, ρ = 0.5, 100 rows", partial(following_time, rho=0.5, term=lambda t: t)),
+    design(
+        "HAC, a dummy for the last 10 of those rows",
+        partial(following_time, rho=0.5, term=lambda t: t >= 90),
+    ),
     design(
         "HAC, 10 firms by 100 years, ρ = 0.5",
         partial(panel, rho=0.5, firms=10, years=100),

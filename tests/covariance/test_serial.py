@@ -5,6 +5,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from problems import firm_years
 from scipy import stats
+from scipy.linalg import sqrtm
 from scipy.signal import lfilter
 
 import leastwise as lw
@@ -26,7 +27,14 @@ def by_cosines(data):
     count = len(series)
     df = int(0.4 * count ** (2 / 3))
     waves = np.cos(np.pi * np.outer(np.arange(1, df + 1), np.arange(count) + 0.5) / count)
-    return bread @ (waves @ series).T @ (waves @ series) @ bread * 2 / df, df
+    return bread @ (waves @ series).T @ (waves @ series) @ bread * 2 / df, waves
+
+
+def mean_by_cosines(X, times, waves):
+    """The mean of that covariance under noise of unit variance, from the matrix of residuals."""
+    pulls, places = np.linalg.pinv(X), np.unique(times, return_inverse=True)[1]
+    images = (waves[:, None, places] * pulls) @ (np.eye(len(X)) - X @ pulls)
+    return np.einsum("jan,jbn->ab", images, images) * 2 / len(waves)
 
 
 def test_driscoll_kraay_equals_fixest_and_sandwich():
@@ -66,13 +74,41 @@ def test_without_time_rows_are_in_order(lags, intercept):
 @pytest.mark.parametrize("data", [SERIES, PANEL], ids=["series", "panel"])
 def test_cosines_follow_t_and_hotelling(data, tmp_path):
     lw.ols("y ~ x + z", data.sample(frac=1, random_state=0), **BY_YEAR).save(tmp_path / "m.json")
-    fit, (cov, df) = lw.load(tmp_path / "m.json"), by_cosines(data)
-    assert_allclose(fit.cov, cov, rtol=1e-10)
-    assert_allclose(fit.confint()[:, 1] - fit.coef, stats.t.ppf(0.975, df) * fit.se)
-    statistic = fit.coef[1:] @ np.linalg.solve(cov[1:, 1:], fit.coef[1:]) * (df - 1) / (2 * df)
-    assert_allclose(
-        fit.test("x = 0, z = 0"), [statistic, stats.f.sf(statistic, 2, df - 1), 2, df - 1]
+    fit, (cov, waves) = lw.load(tmp_path / "m.json"), by_cosines(data)
+    X = sm.add_constant(data[["x", "z"]].to_numpy())
+    truth, mean = np.linalg.inv(X.T @ X), mean_by_cosines(X, data.year, waves)
+    scales = np.sqrt(np.diag(truth) / np.diag(mean))
+    assert_allclose(fit.cov, cov * np.outer(scales, scales), rtol=1e-10)
+    places, periods = np.unique(data.year, return_inverse=True)[1], len(waves) + 1
+    starts = np.rint(np.arange(periods) * waves.shape[1] / periods)
+    by_period = lw.ols(
+        "y ~ x + z", data, cluster=starts.searchsorted(places, "right"), cov_type="cr2"
     )
+    half = stats.t.ppf(0.975, by_period.table().df) * fit.se
+    assert_allclose(fit.confint()[:, 1] - fit.coef, half)
+    root = np.linalg.inv(np.linalg.cholesky(truth[1:, 1:]))
+    gaps = sqrtm(root @ mean[1:, 1:] @ root.T) @ root @ fit.coef[1:]
+    df = tuple(by_period.test("x = 0, z = 0"))[3]
+    statistic = gaps @ np.linalg.solve(root @ cov[1:, 1:] @ root.T, gaps) * df / (2 * (df + 1))
+    assert_allclose(fit.test("x = 0, z = 0"), [statistic, stats.f.sf(statistic, 2, df), 2, df])
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        lambda t: t,
+        lambda t: t >= 0.9,
+        lambda t: (t >= 0.4) & (t < 0.42),
+        lambda t: np.c_[t, t >= 2 / 3, np.maximum(t - 2 / 3, 0)],
+    ],
+    ids=["trend", "late step", "brief event", "broken trend"],
+)
+@pytest.mark.parametrize("count", [100, 700])
+def test_intervals_cover_for_terms_that_follow_time(terms, count):
+    X = 1.0 * terms(np.arange(count) / count)
+    noise = np.random.default_rng(0).normal(size=(count, 600))
+    low, high = np.moveaxis(lw.ols(X, noise, cov_type="hac").confint(), -1, 0)
+    assert ((low < 0) & (high > 0)).mean(axis=1).min() >= 0.92
 
 
 @pytest.mark.parametrize("options", [{}, {"time": "year"}, {"time": "year", "lags": 2}])

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import leastwise as lw
-from leastwise.covariance import clusterleverage, leveraged, scoring, serial, small
+from leastwise.covariance import clusterleverage, cosines, leveraged, scoring, small
 from leastwise.linalg import uncertainty
 
 pytestmark = pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
@@ -46,7 +46,7 @@ def test_standard_errors_are_those_of_the_general_route(seed, monkeypatch):
     assert_allclose(quick, errors(seed), rtol=1e-9)
     monkeypatch.setattr(leveraged, "MOST_INPUTS", 0)
     monkeypatch.setattr(scoring, "_FEW_PRODUCTS", 0)
-    monkeypatch.setattr(serial, "_FEW_TIMES", 0)
+    monkeypatch.setattr(cosines, "_FEW_TIMES", 0)
     monkeypatch.setattr(uncertainty, "_FEW_TERMS", -1)
     assert_allclose(quick, errors(seed), rtol=1e-9)
 

@@ -1,23 +1,19 @@
 """HAC errors: the scores of the rows that share a time are summed, and make one series uₜ.
 
 On a panel that is Driscoll and Kraay's method. With `lags`, the middle is Newey and West's. Without,
-it is the equal-weighted cosine estimator of Lazarus, Lewis, Stock and Watson (2018):
-
-    (T/ν) Σⱼ ΛⱼΛⱼᵀ,   Λⱼ = √(2/T) Σₜ uₜ cos(πj(t - ½)/T),   j = 1 … ν = ⌊0.4·T^⅔⌋
-
-The Λⱼ are nearly independent and normal, so tests follow t(ν) and Hotelling's T².
+it is the estimator of `cosines`.
 """
 
 import math
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from operator import add, or_
 from typing import NamedTuple
 
 import numpy as np
-lazy from scipy.fft import dct
 
+from leastwise.covariance.cosines import cosine_errors
 from leastwise.covariance.groups import cluster_scores
 from leastwise.covariance.independent import independent_middle
 from leastwise.covariance.jackknife import TooLarge, stretched
@@ -29,14 +25,12 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source, by_field
 from leastwise.rows.clock import clock_of, instants_in, is_dated
+from leastwise.rows.demeaning import DUMMIES
+from leastwise.rows.panel import kept_rows
 from leastwise.rows.views import View
 from leastwise.support.errors import InputError, Note, counted
 from leastwise.support.limits import require_memory
 
-_LEAST_TIMES = 4  # Fewer give no cosine.
-# Below this, intervals are over a third wider than with many.
-_FEW_COSINES = 5
-_FEW_TIMES = 500  # Up to here, a table of the cosines is quicker than a call of the transform.
 # Scores whose squares are this much smaller in some direction may have none there.
 _VANISHING = 1e-10
 
@@ -56,23 +50,45 @@ def _read_times(block: Block, scoring: Scoring) -> _Times:
     return _Times(np.unique(instants[used], sorted=True), is_dated(block.groupings))
 
 
-def _clustered_by_time(block: Block, instants: Array) -> Block:
+def _in_bins(block: Block, bins: Array) -> Block:
+    """The block with each row's bin of time as its one cluster."""
+    dummies = {DUMMIES: block.groupings[DUMMIES]} if DUMMIES in block.groupings else {}
+    return replace(block, groupings={"cluster": bins, **dummies})
+
+
+def _binned_by_time(block: Block, edges: Array) -> Block:
+    """`edges` are the first instants of the bins after the first."""
     own = instants_in(block)
     assert own is not None
-    return replace(block, groupings={"cluster": np.searchsorted(instants, own)})
+    return _in_bins(block, np.searchsorted(edges, own, side="right"))
 
 
-def _read_series(block: Block, scoring: Scoring) -> list[Floats]:
-    """The scores of the rows that are fitted, each as often as it was seen, in parts of the shape
-    (rows, targets, terms)."""
-    return [
-        np.repeat(
-            np.moveaxis(chunk.scores(1 / chunk.counts), 2, 0),
-            np.where(chunk.weights > 0, chunk.counts, 0).astype(np.intp),
-            axis=0,
-        )
-        for chunk in scored_chunks(block, scoring)
-    ]
+def _turns(block: Block, copies: Array) -> Array:
+    """The number of each copy's row, and as the imaginary part, how many copies came before it."""
+    rows = np.repeat(np.arange(block.rows), copies)
+    return block.start + rows + 1j * (np.arange(len(rows)) - (np.cumsum(copies) - copies)[rows])
+
+
+def _binned_in_turn(block: Block, edges: Array) -> Block:
+    """As `_binned_by_time`, with `_turns` for instants. A row's copies may fall in several bins."""
+    if block.weighting is None or block.counts is None:
+        rows = block.start + np.arange(block.rows)
+        return _in_bins(block, np.searchsorted(edges.real, rows, side="right"))
+    copies = np.where(kept_rows(block), block.counts, 1).astype(np.intp)
+    rows = np.repeat(np.arange(block.rows), copies)
+    repeated = block.take(rows).reweighted((block.weighting.loss / copies)[rows])
+    repeated.groupings = {name: own[rows] for name, own in block.groupings.items()}
+    return _in_bins(repeated, np.searchsorted(edges, _turns(block, copies), side="right"))
+
+
+def _read_series(block: Block, scoring: Scoring) -> list[tuple[Floats, Array]]:
+    """The scores of the rows that are fitted, each as often as it was seen, in the shape
+    (rows, targets, terms), and their `_turns`."""
+    scores, copies = [], []
+    for chunk in scored_chunks(block, scoring):
+        copies.append(np.where(chunk.weights > 0, chunk.counts, 0).astype(np.intp))
+        scores.append(np.repeat(np.moveaxis(chunk.scores(1 / chunk.counts), 2, 0), copies[-1], 0))
+    return [(np.concatenate(scores), _turns(block, np.concatenate(copies)))] if scores else []
 
 
 def _has_no_variance_somewhere(scores: Floats, source: Source, rank: int) -> bool:
@@ -88,33 +104,6 @@ def _decided_by_a_row(scoring: Scoring, scores: Floats, source: Source, rank: in
         return None
     _, alone = independent_middle(scoring, 0, source)
     return np.array(alone) if alone else None
-
-
-@lru_cache(maxsize=8)
-def _cosines(count: int, df: int) -> Floats:
-    angles = np.outer(np.arange(1, 1 + df), np.arange(count) + 0.5) * (math.pi / count)
-    return np.cos(angles) * math.sqrt(2 / df)
-
-
-def _with_cosines(bread: Uncertainty, scores: Floats, unit: str) -> tuple[Uncertainty, list[Note]]:
-    """`scores` has the shape (targets, times, terms). Gaps are closed up: they only weaken the
-    dependence, and the cosines stay orthogonal."""
-    count = scores.shape[1]
-    if count < _LEAST_TIMES:
-        raise InputError(
-            f"HAC errors need at least {_LEAST_TIMES} {unit}s, and there are {count}. On a short "
-            "panel, use `cluster` instead."
-        )
-    df = math.floor(0.4 * math.cbrt(count**2) + 1e-9)
-    if count <= _FEW_TIMES:
-        projections = _cosines(count, df) @ scores
-    else:
-        projections = dct(scores, norm="ortho", axis=1)[:, 1 : 1 + df] * math.sqrt(count / df)
-    label = f"HAC (cosine), {counted(count, unit)}"
-    notes = []
-    if df < _FEW_COSINES:
-        notes.append(Note(f"{counted(count, unit)} are few for HAC errors, so intervals are wide."))
-    return bread._replace(middle=triangles(projections.mT), df=df, label=label, wishart=True), notes
 
 
 def _with_lags(
@@ -148,16 +137,18 @@ def _by_time(
 ) -> tuple[Uncertainty, list[Note]]:
     merge = by_field(instants=np.union1d, dated=or_)
     times = source.run(Pass(partial(_read_times, scoring=scoring), merge))
-    source = View(source, partial(_clustered_by_time, instants=times.instants))
-    ((way, found),) = cluster_scores(source, scoring).items()
+    by_time = View(source, partial(_binned_by_time, edges=times.instants[1:]))
+    ((way, found),) = cluster_scores(by_time, scoring).items()
     order, bread = np.argsort(found.labels), scoring.bread
     scores = found.sums[:, order]
     if _has_no_variance_somewhere(scores, source, rank):
         with suppress(TooLarge):
-            blind = stretched(source, scoring, way, found, 1.0).blind
+            blind = stretched(by_time, scoring, way, found, 1.0).blind
             bread = bread._replace(blind=blind if len(blind) else None)
     if lags is None:
-        bread, notes = _with_cosines(bread, scores, "time")
+        bread, notes = cosine_errors(
+            scoring._replace(bread=bread), scores, "time", source, times.instants, _binned_by_time
+        )
     else:
         df = len(order) - 1 if len(order) < n else bread.df
         bread, notes = _with_lags(bread._replace(df=df), scores, times, lags)
@@ -174,9 +165,9 @@ def serial(
         return _by_time(scoring, lags, source, n, rank)
     if lags is not None and lags >= n:
         raise InputError(f"lags={lags} needs more than the {counted(n, 'row')}. Use fewer lags.")
-    bread, small = scoring.bread, small_rows(scoring, source)
+    bread = scoring.bread
     if lags is not None:
-        if small:
+        if small := small_rows(scoring, source):
             windows = window_sums(small.scores.T[None], lags + 1)
             middle, blind = triangles(windows) / math.sqrt(lags + 1), None
         else:
@@ -184,12 +175,13 @@ def serial(
             blind = _decided_by_a_row(scoring, middle, source, rank)
         label = f"HAC (Newey-West), {counted(lags, 'lag')}"
         return bread._replace(middle=middle, label=label, blind=blind), []
-    if small:
-        return _with_cosines(bread, small.scores[None], "row")
     whitener = whitener_of(scoring)
     needed = 3 * 8 * n * len(whitener) * len(bread.scale)
     require_memory(needed, f"HAC on {counted(n, 'row')}", "Give `lags`, or `time`.")
     series = source.run(Pass(partial(_read_series, scoring=scoring), add, same_order=True))
-    scores = np.concatenate(series).swapaxes(0, 1) @ whitener
+    scores, turns = map(np.concatenate, zip(*series, strict=True))
+    scores = scores.swapaxes(0, 1) @ whitener
     bread = bread._replace(blind=_decided_by_a_row(scoring, scores, source, rank))
-    return _with_cosines(bread, scores, "row")
+    return cosine_errors(
+        scoring._replace(bread=bread), scores, "row", source, turns, _binned_in_turn
+    )
