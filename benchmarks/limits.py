@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 import leastwise as lw
-from benchmarks import files, lasso, problems
+from benchmarks import files, lasso, latent, problems
 from benchmarks.harness import Race, SelfTimed, best_time, case
 
 _SIDE = 2000  # Of matrices large enough for BLAS to reach its best rate.
@@ -53,6 +53,12 @@ def fitting(estimator, rows, columns):
     """A few components of PLS could do without the triangle. Its rank, `update` and the limits of
     its distances could not, and they cannot wait, as a fit keeps no rows."""
     return _race(partial(estimator, *problems.noise(rows, columns)), rows, columns)
+
+
+@case("limit of pls, smooth spectra 1e4 x 600", 0, 10**4, 600)
+def of_spectra(rows, columns):
+    """These need the same triangle, once their strong directions have been taken out."""
+    return _race(partial(lw.pls, *latent.spectra(rows, columns), k=8), rows, columns)
 
 
 @case("limit of ols, 1e7 x 10", 0)

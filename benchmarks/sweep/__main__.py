@@ -21,10 +21,10 @@ _MOST_CELLS = 1.6e8
 _RIGHT_DIGITS = 5
 
 
-def fastest_peer(call, answer):
+def fastest_peer(peers, answer):
     """The time of the fastest peer that agrees with `answer`, or NaN."""
     times = []
-    for peer in call.peers:
+    for peer in peers:
         try:
             took, found = best_time(peer)
         except ImportError, FileNotFoundError, subprocess.CalledProcessError:
@@ -51,8 +51,10 @@ def sweep(rows, columns, correlated, names, folder):
         if call.wrapper is not None:
             times["sklearn"], fitted = best_time(partial(call.wrapper.fit, X, y))
             answer = fitted.coef_ if call.checked else None
-        peer = fastest_peer(call, answer)
+        peer = fastest_peer(call.peers, answer)
         ratios = {how: (peer + charges[how]) / took for how, took in times.items()}
+        if call.wrapper_peers:
+            ratios["sklearn"] = fastest_peer(call.wrapper_peers, answer) / times["sklearn"]
         cells = ", ".join(f"{how} {ratio:.2f}" for how, ratio in ratios.items())
         label = f"{rows:.0e} x {columns} {'correlated' if correlated else 'noise'} {name}"
         verdict = "  LOSES" if min(ratios.values()) < 1 else ""

@@ -12,7 +12,7 @@ from sklearn import linear_model
 
 import leastwise as lw
 from benchmarks import groups, lasso, latent, least_squares, shrinkage
-from benchmarks.older_python import ikpls, intelex, intelex_ridge, older_peer
+from benchmarks.older_python import ikpls, ikpls_with_scores, intelex, intelex_ridge, older_peer
 from benchmarks.rscript import fixest_peer, r_peer
 from leastwise import sklearn as wrappers
 
@@ -26,6 +26,7 @@ class Call:
     peers: list[Callable]
     wrapper: object = None
     checked: bool = False  # Whether a peer counts only if it has the wrapper's slopes.
+    wrapper_peers: list[Callable] | None = None  # If the wrapper does more than the call.
 
 
 def _fitting(estimator, **options):
@@ -76,7 +77,9 @@ def pls(X, y):
     k = min(5, X.shape[1])
     peers = [older_peer(ikpls, X, y, k, algorithm) for algorithm in (1, 2)]
     peers.append(partial(latent.scikit_learn, X, y, k))
-    return Call(_fitting(lw.pls, k=k), peers, wrappers.PLSRegression(k, scale=False))
+    with_scores = [older_peer(ikpls_with_scores, X, y, k, algorithm) for algorithm in (1, 2)]
+    wrapper = wrappers.PLSRegression(k, scale=False)
+    return Call(_fitting(lw.pls, k=k), peers, wrapper, wrapper_peers=[*with_scores, peers[-1]])
 
 
 def _first_alpha(X, y):

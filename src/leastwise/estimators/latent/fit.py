@@ -14,7 +14,7 @@ from leastwise.fitting.options import fraction
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.spectrum import column_scales
-from leastwise.results.fit import Fit, blas_hold
+from leastwise.results.fit import Fit
 from leastwise.results.statistics import ByTarget
 from leastwise.rows.block import Block, Source
 from leastwise.rows.fields import PerColumn, PerPredictor, below, must, shape
@@ -109,8 +109,7 @@ class LatentFit(Fit):
         """Each row's place along each component, shape (rows, components); NaN where it has a gap."""
         reader = self.projection.score_reader()
         source = in_blocks_for(self._opened(new), reader.work)
-        with blas_hold(source, on_rows=False):
-            return fill_rows(source, reader, len(self.projection.rotations))
+        return fill_rows(source, reader, len(self.projection.rotations))
 
     def distances(self, new: Data, level: float = 0.95) -> pd.DataFrame:
         """How unlike the fitted rows each new one is: a frame of `t2`, `t2_limit`, `q` and `q_limit`.
