@@ -16,7 +16,6 @@ from leastwise.kernels.tiles import TILE, whole_tiles
 from leastwise.kernels.vectors import dot, subtract_row
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, random_probe
 from leastwise.linalg.dual import shifted_factor
-from leastwise.linalg.stack import Stack
 from leastwise.rows.block import Source
 from leastwise.rows.deflation import Deflation, sample_pass
 from leastwise.rows.gram import Gram
@@ -37,6 +36,7 @@ _WORTH_A_PIVOT = 3.0
 _LEAST_SHRINKING = 1 / 30
 # The rounding may come to this many times a QR's, as these random probes measure it.
 _MOST_EXCESS, _PROBES = 8.0, 8
+_NEGLIGIBLE = 1e-290  # A smaller sum of squares may have lost digits to underflow.
 
 
 def _is_weak(rows: Floats) -> bool:
@@ -143,6 +143,31 @@ def restored(moments: Moments, deflation: Deflation) -> Moments:
     return moments._replace(survey=_survey_of_columns(moments.survey, deflation), factor=factor)
 
 
+@kernel
+def _reflect_in(heavy: Floats, upper: Floats, order: Array, work: Floats, factor: Floats) -> None:
+    """Put the rows of `upper` after the pivots' in their places, and reflect the `heavy` rows into
+    that triangle. Those keep what is left of the targets."""
+    (predictors, width), count, top = factor.shape, heavy.shape[0], variable(0)
+    for n in range(count, predictors):
+        for m in range(n, predictors):
+            factor[order[n], order[m]] = upper[n, m]
+    for j in range(predictors):
+        for m in range(j, width):
+            work[0, m] = 0.0
+        for a in range(count):
+            subtract_row(work, top, heavy, a, j, width, -heavy[a, j])
+        square = work[0, j]
+        if not square > _NEGLIGIBLE:
+            continue
+        norm = math.sqrt(factor[j, j] * factor[j, j] + square)
+        row, products, both = factor[j, j:], work[0, j:], factor[j, j] + norm
+        for m in range(len(row)):
+            new = row[m] + (products[m] - square / both * row[m]) / norm
+            row[m], products[m] = new, (row[m] + new) / both
+        for a in range(count):
+            subtract_row(heavy, a, work, top, j + 1, width, heavy[a, j])
+
+
 @np.errstate(all="ignore")
 def factor_deflated(gram: Gram, deflation: Deflation) -> Moments | None:
     """The moments of [X y], or None if they would be rounded more than a QR's.
@@ -156,7 +181,7 @@ def factor_deflated(gram: Gram, deflation: Deflation) -> Moments | None:
     count, predictors, pivots = len(multiples), len(products), order[: len(multiples)]
     # Pivots come first. The other columns keep their order, and so their place above the diagonal.
     own, squared = order[:predictors], gram.survey[SQUARED, order]
-    square = products[np.ix_(own, own)]
+    square = products[own].take(own, axis=1)
     np.copyto(square[:count], square[:, :count].T.copy(), where=own < pivots[:, None])
     flat = np.flatnonzero(squared[:predictors] == 0)
     square[flat, flat] = 1.0
@@ -167,11 +192,12 @@ def factor_deflated(gram: Gram, deflation: Deflation) -> Moments | None:
     leftover = np.sqrt(gram.squares[predictors:] - np.square(projection).sum(axis=0))
     excess = squared**2 * _reach(lower, projection, leftover)
     lower[flat, flat] = 0.0
-    factor = np.empty(products.shape)
-    factor[np.ix_(own, own)], factor[own, predictors:] = lower.T, projection
+    factor = np.zeros(products.shape)
+    factor[own[count:], predictors:] = projection[count:]
     # Only the pivots' rows gain by the multiples. The others, back in order, are still a triangle.
-    heavy = factor[pivots] + lower.T[:count, :count] @ multiples
-    factor[pivots] = 0.0
-    light = Moments(gram.tally, _survey_of_columns(gram.survey, deflation), factor, leftover)
-    moments = Stack(light, (heavy,)).whole()
+    heavy = lower.T[:count, :count] @ multiples
+    heavy[:, order] += np.hstack([lower.T[:count], projection[:count]])
+    _reflect_in(heavy, lower.T, order, np.empty((1, len(order))), factor)
+    leftover = np.hypot(leftover, column_norms(heavy[:, predictors:]))
+    moments = Moments(gram.tally, _survey_of_columns(gram.survey, deflation), factor, leftover)
     return moments if (excess <= _MOST_EXCESS * moments.norms[order]).all() else None
