@@ -187,7 +187,6 @@ CALLS: dict[str, tuple[int, Builder]] = {
         lambda levels: absorbing(10 * levels, levels, levels // 100),
     ),
     "levels and rows: clustered panel": (5000, panel),
-    # A category's covariance has an entry for each pair of levels, which an effect does not keep.
     "levels: category": (100, category),
     "clusters: one-way": (5000, lambda count: clustered(5 * 10**5, count)),
     "clusters: two-way": (100, lambda count: clustered(10**5, count, count // 2)),

@@ -22,10 +22,12 @@ from scipy import sparse
 import leastwise as lw
 from leastwise.cli.where import choose_rows
 from leastwise.covariance import crossing
+from leastwise.covariance.levelclusters import _Cells
 from leastwise.data import grouped, shifts
 from leastwise.data.sources import MemorySource
 from leastwise.data.streams import StreamTables
 from leastwise.data.table import MemoryTables
+from leastwise.estimators import bylevel
 from leastwise.estimators.quantile import baseline, pinball
 from leastwise.estimators.quantile.samples import Sample
 from leastwise.estimators.quantile.sifting import Gathered
@@ -72,6 +74,10 @@ def meaning(value):
             return {"sizes": value.sizes, "tallies": tallies, "checksums": checksums}
         case grouped.Census():
             return {"sizes": value.sizes}
+        case _Cells():  # A table may have cells with no rows. `by_level` has four levels.
+            sums = np.zeros((4 * len(value.labels), value.sums.shape[1]))
+            sums[value.keys] = value.sums
+            return {"labels": value.labels, "scores": value.scores, "sums": sums}
         case iterative._Part(rows=rows):
             return {"values": rows.values, "columns": rows.columns, "loss": rows.loss}
     return value
@@ -219,6 +225,12 @@ def absorbed(formula, call=lw.ols, **options):
         return call(formula, FRAME.assign(h=ROW % 7, **ROWS), weights="weights", **options)
 
 
+def by_level(**options):
+    """A fit by the route of a large category."""
+    with patch.multiple(bylevel, _FEWEST_LEVELS=0, _FEWEST_CELLS=0):
+        return lw.ols("y ~ a + C(g) + b", FRAME, weights=ROW % 5, **options)
+
+
 def diagnosed(formula):
     fit = absorbed(formula)
     fit.diagnose(FRAME.assign(h=ROW % 7, **ROWS))
@@ -292,6 +304,8 @@ CALLS = {
         LONG[1],
         cluster=np.arange(3000) // 2,
     ),
+    "a large category": lambda: by_level(cov_type="hc3"),
+    "a large category and clusters": lambda: by_level(cluster=ROW % 7),
     "fixed effects": lambda: absorbed(
         "y ~ I(1e200 * a) + b | g[a] + g:h + h", cov_type="cr1", cluster="g"
     ),

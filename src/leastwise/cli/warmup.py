@@ -133,6 +133,8 @@ def _special_jobs(few: pd.DataFrame, many: pd.DataFrame, folder: Path) -> list[J
         (("y ~ x1 + C(firm)", many), {"cluster": "year", "cov_type": "cr1"}),
         (("y ~ x1 + C(firm)", many), {"cluster": "year"}),
         (("y ~ x1 + C(firm)", many), {"cov_type": "hc3"}),
+        (("y ~ 0 + x1 + C(firm)", many), {"cluster": "year"}),
+        (("y ~ 0 + x1 + C(firm)", many), {"cov_type": "hc3"}),
         (("y ~ x1 | firm", many), {"cluster": many.index // 5}),
         ((_PLAIN, many), {"by": "firm", "cov_type": "hc1", "sigma": "w"}),
         (("y ~ x1 | worker + firm", _movers()), {"cluster": "firm", "cov_type": "cr1"}),

@@ -92,6 +92,32 @@ def _parted(middles: list[Floats], nested: set[int], bread: Uncertainty) -> list
     return [np.hstack([middle @ onto, middle - middle @ onto]) for middle in middles]
 
 
+def cr1_factor(clusters: int, n: int, used: int) -> float:
+    """What Stata and fixest multiply the errors by, if the terms have `used` so many of `n` rows."""
+    return math.sqrt(clusters / (clusters - 1) * (n - 1) / (n - used)) if n > used else math.nan
+
+
+def cr1_notes(clusters: int) -> list[Note]:
+    """What to say of CR1 with so many clusters."""
+    text = f"There are few clusters ({clusters}), so tests may reject too often."
+    return [Note(text)] if clusters < _FEW_CLUSTERS else []
+
+
+def too_large(kind: str, rank: int) -> Note:
+    """The note that CR1 stands in for the default. Raises if another `kind` was asked for."""
+    cause = f"{counted(rank, 'term')} are too many to leave out each of these clusters"
+    if kind != "cluster":
+        raise InputError(f"{cause}. Use cov_type='cr1', or fewer terms.") from None
+    return Note(f"{cause}, so errors are CR1, which can be too small.", warns=True)
+
+
+def as_clustered(bread: Uncertainty, kind: str, counts: list[int]) -> Uncertainty:
+    """The errors with the label, and the degrees of freedom, of so many clusters in each grouping."""
+    described = " and ".join([f"{count:,}" for count in counts])
+    label = f"clustered ({_NAMES[kind]}), {described} clusters"
+    return bread._replace(df=min(counts) - 1, label=label, clusters=tuple(counts))
+
+
 def _plain(
     bread: Uncertainty, ways: list[Way], groups: list[GroupSums], n: int, rank: int, dummies: Any
 ) -> tuple[_Fields, bool]:
@@ -111,8 +137,7 @@ def _plain(
     if repaired and nested:
         middle, _ = _combined(_parted(middles, nested, bread), ways, floored=False)
     count = min(len(own.labels) for own in groups)
-    factor = count / (count - 1) * (n - 1) / (n - used) if n > used else math.nan
-    return {"middle": middle * math.sqrt(factor)}, repaired
+    return {"middle": middle * cr1_factor(count, n, used)}, repaired
 
 
 def _each_stretched(
@@ -174,22 +199,13 @@ def clustered(
             each, notes = _each_stretched(scoring, source, found, _POWERS[kind], n)
             fields, repaired = _adjusted(ways, each, _POWERS[kind])
         except TooLarge:
-            cause = f"{counted(rank, 'term')} are too many to leave out each of these clusters"
-            if kind != "cluster":
-                raise InputError(f"{cause}. Use cov_type='cr1', or fewer terms.") from None
-            kind = "cr1"
-            notes.append(Note(f"{cause}, so errors are CR1, which can be too small.", warns=True))
+            kind, notes = "cr1", [too_large(kind, rank)]
     if kind == "cr1":
         fields, repaired = _plain(bread, ways, groups, n, rank, absorbed_by(source).dummies)
-        if min(counts) < _FEW_CLUSTERS:
-            notes.append(
-                Note(f"There are few clusters ({min(counts)}), so tests may reject too often.")
-            )
+        notes += cr1_notes(min(counts))
     if repaired:
         text = (
             "The groupings gave a negative variance, so that direction has the larger of their own."
         )
         notes.append(Note(text))
-    described = " and ".join([f"{count:,}" for count in counts])
-    label = f"clustered ({_NAMES[kind]}), {described} clusters"
-    return bread._replace(df=min(counts) - 1, label=label, clusters=tuple(counts), **fields), notes
+    return as_clustered(bread, kind, counts)._replace(**fields), notes

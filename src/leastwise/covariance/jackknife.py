@@ -127,6 +127,17 @@ def are_heavy(count: int, terms: int) -> bool:
     return count * _HEAVY < terms and count * terms**2 <= _MOST_CELLS
 
 
+def are_all_formed(count: int, terms: int) -> bool:
+    """Whether every cluster is solved by itself, and none by the series."""
+    return _are_few(count, terms) or are_heavy(count, terms)
+
+
+def are_too_large(traces: Floats, terms: int) -> bool:
+    """Whether the M that must be formed are too large, given the least that their `traces` can be."""
+    formed = max(int(np.count_nonzero(traces > _HEAVY)), min(len(traces), _EXACT_CLUSTERS))
+    return formed * terms**2 > _MOST_CELLS
+
+
 def highest(values: Floats, count: int) -> Array:
     """Which values are among the `count` highest. Those that tie for the last place, as in a
     balanced panel, are all left out, so that the order of the rows plays no part."""
@@ -171,7 +182,8 @@ def _gathered(parts: list[Solved], scores: Floats, kept: Array) -> tuple[Floats,
     return scores, excess, np.concatenate([own.blind for own in parts])
 
 
-def _leverages_of_all(matrices: Floats, power: float, full: float) -> Leverages:
+def leverages_of_all(matrices: Floats, power: float, full: float) -> Leverages:
+    """What gives the degrees of freedom, from every cluster's M."""
     count = len(matrices)
     return leverages_of([Batch(np.arange(count), matrices)], np.ones(count), power, full, count)
 
@@ -180,7 +192,7 @@ def stretched_by(matrices: Floats, sums: Floats, power: float, scoring: Scoring)
     """`stretched`, given every cluster's M and s."""
     (count, terms, _), full = matrices.shape, min(_ALONE, scoring.bread.full_leverage)
     if found := inverted(matrices, np.ascontiguousarray(sums), power, full):
-        degrees = Degrees(partial(_leverages_of_all, matrices, power, full))
+        degrees = Degrees(partial(leverages_of_all, matrices, power, full))
         return Stretched(found[0], found[1], degrees, np.empty((0, terms)))
     every, shares = np.arange(count), np.ones(count)
     parts = solved([Batch(every, matrices)], sums, shares, power, full)
@@ -205,7 +217,7 @@ def stretched(
     if clusters.leverages is not None:
         return stretched_by(clusters.leverages, clusters.sums, power, scoring)
     (_, count, terms), full = clusters.sums.shape, min(_ALONE, scoring.bread.full_leverage)
-    if _are_few(count, terms) or are_heavy(count, terms):
+    if are_all_formed(count, terms):
         scores, kept, shares = np.empty(clusters.sums.shape), np.arange(count), np.ones(count)
     else:
         scores, traces = _series(source, scoring, way, clusters, power)

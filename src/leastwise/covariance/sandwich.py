@@ -13,6 +13,7 @@ import numpy as np
 from leastwise.covariance.scoring import Scoring, triangles
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import early_kernel
+from leastwise.linalg.accuracy import Answer
 from leastwise.linalg.conditioning import random_probe
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.uncertainty import Uncertainty
@@ -24,7 +25,10 @@ from leastwise.rows.survey import SAFE_SIZE
 from leastwise.support.errors import Note
 lazy from leastwise.covariance.clusters import clustered
 lazy from leastwise.covariance.independent import independent_middle
+lazy from leastwise.covariance.levelclusters import clustered_by_level
+lazy from leastwise.covariance.levelrows import independent_by_level
 lazy from leastwise.covariance.serial import serial
+lazy from leastwise.linalg.bylevel import LevelErrors
 
 # "cluster" is the default for clusters: "cr3" wherever the size of the problem allows.
 CLUSTER_TYPES = ("cr1", "cr2", "cr3", "cluster")
@@ -97,6 +101,20 @@ def _lacks_an_error(errors: Uncertainty, schema: Schema) -> bool:
     return math.isnan(sum(found[0 if schema.intercept else len(errors.scale) :]))
 
 
+def _lacking_note(kind: str) -> Note:
+    cause = "a single cluster" if kind in CLUSTER_TYPES else "a row of leverage 1"
+    cause = "a single time" if kind.endswith("by time") else cause
+    return Note(
+        f"Some terms rest on {cause}, whose noise cannot be estimated, and have no standard error."
+    )
+
+
+def _resolving(bread: Uncertainty, kind: str, n: int) -> Uncertainty:
+    is_summed = kind in CLUSTER_TYPES or kind in SERIAL_TYPES
+    resolution = _SUMMED_RESOLUTION if is_summed else _RESOLUTION
+    return bread._replace(resolution=resolution / math.sqrt(n))
+
+
 def sandwich(
     bread: Uncertainty,
     influence: Callable[[Block], Floats],
@@ -114,11 +132,7 @@ def sandwich(
     _, norms, _, amplification = bread.inverse
     squarable = all(1 / SAFE_SIZE < norm < SAFE_SIZE for norm in norms.tolist())
     whitened = bool(amplification > _WHITEN_AFTERWARDS or not squarable)
-    resolution = (
-        _SUMMED_RESOLUTION if kind in CLUSTER_TYPES or kind in SERIAL_TYPES else _RESOLUTION
-    )
-    bread = bread._replace(resolution=resolution / math.sqrt(n))
-    scoring = Scoring(influence, bread, whitened)
+    scoring = Scoring(influence, _resolving(bread, kind, n), whitened)
     if kind in CLUSTER_TYPES:
         bread, notes = clustered(scoring, kind, source, n, rank)
     elif kind in SERIAL_TYPES:
@@ -132,11 +146,25 @@ def sandwich(
     if n <= rank:
         return bread._replace(middle=middle * np.nan), notes
     if _lacks_an_error(bread, source.schema):
-        cause = "a single cluster" if kind in CLUSTER_TYPES else "a row of leverage 1"
-        cause = "a single time" if kind.endswith("by time") else cause
-        notes.append(
-            Note(
-                f"Some terms rest on {cause}, whose noise cannot be estimated, and have no standard error."
-            )
-        )
+        notes.append(_lacking_note(kind))
     return bread, notes
+
+
+def robust_by_level(
+    errors: LevelErrors, answer: Answer, source: Source, kind: str
+) -> tuple[LevelErrors | Uncertainty, list[Note]]:
+    """`robust_to_residuals` with a large category. What cannot be had level by level comes from the
+    square factor."""
+    factor, sizes = errors.factor, answer.residual
+    n, rank = factor.outline.tally.nobs, len(factor.lengths)
+    influence = partial(_scaled_residuals, plane=answer.plane, sizes=sizes)
+    bread = _resolving(errors.outline._replace(scale=sizes, label=kind.upper()), kind, n)
+    scoring, notes = Scoring(influence, bread, False), list[Note]()
+    if kind in CLUSTER_TYPES:
+        found, notes = clustered_by_level(scoring, factor, kind, source)
+    else:
+        power, multiple = _LEVERAGE_POWERS.get(kind, 0), n / (n - rank) if kind == "hc1" else 1.0
+        found = independent_by_level(scoring, factor, source, power, multiple)
+    if found is None:
+        return sandwich(errors.whole._replace(scale=sizes), influence, kind, 0, source, n, rank)
+    return found, [*notes, _lacking_note(kind)] if np.isnan(found.spreads).any() else notes

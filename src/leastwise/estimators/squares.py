@@ -16,6 +16,7 @@ from leastwise.results.fit import Fit
 from leastwise.results.solution import Bulk, Solution, Spec
 from leastwise.rows.block import Source
 from leastwise.rows.fields import Count, one_of
+lazy from leastwise.estimators.bylevel import solve_by_level
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class LeastSquares(Spec[Fit]):
     def solve(self, source: Source) -> Solution:
         if robust := self.covariance != "classical":
             source = source.keeping()
+        if source.schema.coded and (
+            found := solve_by_level(source, self.known_noise, self.covariance)
+        ):
+            return found
         factor = summarise(source)
         estimate = factor.least_squares(self.collinear, self.known_noise, robust)
         if robust:

@@ -215,6 +215,10 @@ class Uncertainty(NamedTuple):
             errors[self.unsupported] = np.nan
         return errors
 
+    def coefficient_degrees(self, base: Floats) -> Floats:
+        """The degrees of freedom of the intercept and of each slope."""
+        return self.degrees(self.coefficient_roots(base)[0])
+
     def covariance(self, whitened: Floats, norms: Floats | float = 1.0) -> Floats:
         """The covariance of whitened functions, shape (targets, count, count)."""
         image = whitened if self.middle is None else self.middle @ whitened

@@ -46,6 +46,12 @@ class Solution(NamedTuple):
     effects: Unsaved[Any] = None  # Any fixed effects, as `Effects`. They are saved apart.
 
     @property
+    def stated(self) -> Uncertainty | None:
+        """The uncertainty, for no more than its label and each coefficient's error and degrees of
+        freedom. With a large category, those are known long before the rest."""
+        return self[self._fields.index("uncertainty")]  # type: ignore[return-value]
+
+    @property
     def digits(self) -> float:
         """-log10 of the estimated error of the worst coefficient."""
         return max(0.0, -math.log10(self.error + EPSILON / 2))

@@ -42,13 +42,16 @@ class Statistics(Record):
         values = values if self.encoder.schema.intercept else values[1:]
         return read_only(values[:, 0] if self.encoder.schema.single else values)
 
-    def _errors(self, method: str) -> Uncertainty | None:
-        """The uncertainty that a method needs, unless the estimator refuses all inference."""
+    def _require_inference(self, method: str) -> None:
         if self.spec.inference == "none":
             raise InputError(
                 f"{method} is not offered for {self.spec.title.lower()}: its estimates are biased, "
                 f"so the result would mislead. {self.spec.instead}"
             )
+
+    def _errors(self, method: str) -> Uncertainty | None:
+        """The uncertainty that a method needs, unless the estimator refuses all inference."""
+        self._require_inference(method)
         return self.solution.uncertainty
 
     @cached_property
@@ -68,16 +71,16 @@ class Statistics(Record):
     @property
     def _df(self) -> float:
         """The degrees of freedom of tests and intervals."""
-        return math.nan if self.solution.uncertainty is None else self.solution.uncertainty.df
+        return math.nan if self.solution.stated is None else self.solution.stated.df
 
     @cached_property
     def _term_df(self) -> Floats | None:
         """The same for each coefficient, shaped as `coef`, where each has its own."""
-        errors = self.solution.uncertainty
+        errors = self.solution.stated
         if errors is None or not errors.leverages:
             return None
         with serial_blas:
-            degrees = errors.degrees(errors.coefficient_roots(self.encoder.schema.base)[0])
+            degrees = errors.coefficient_degrees(self.encoder.schema.base)
         return np.where(np.isnan(self.se), np.nan, self._by_term(degrees[:, None]))
 
     def _ratios(self, values: Floats, se: Floats) -> Floats:
@@ -187,9 +190,9 @@ class Statistics(Record):
     def se(self) -> Floats:
         """The coefficients' standard errors."""
         solution = self.solution
-        if solution.uncertainty is None:
+        if solution.stated is None:
             return self._by_term(np.full(solution.coef.T.shape, np.nan))
-        errors = solution.uncertainty.coefficient_errors(self.encoder.schema.base)
+        errors = solution.stated.coefficient_errors(self.encoder.schema.base)
         if solution.aliased:
             errors[list(solution.aliased)] = np.nan
         return self._by_term(errors)
@@ -210,7 +213,7 @@ class Statistics(Record):
 
     def confint(self, level: float = 0.95) -> Floats:
         """Intervals for the coefficients, shape (terms, 2)."""
-        self._errors("confint")
+        self._require_inference("confint")
         half = critical_value(level, self._df if self._term_df is None else self._term_df) * self.se
         return np.stack([self.coef - half, self.coef + half], axis=-1)
 

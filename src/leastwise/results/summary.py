@@ -110,7 +110,7 @@ def plain(values: Any) -> Any:
 
 def record(fit: Statistics, level: float = 0.95) -> dict[str, Any]:
     """The table and the statistics as plain values, with None for what is undefined."""
-    schema, errors = fit.encoder.schema, fit.solution.uncertainty
+    schema, errors = fit.encoder.schema, fit.solution.stated
     columns = {name: schema.by_target(values) for name, values in table_columns(fit, level).items()}
     statistics = [*_RECORDED, "chi2", "chi2_p"] if fit.spec.known_noise else [*_RECORDED]
     statistics += [*fit.spec.headline, "digits", *(["r2_within"] if fit.solution.effects else [])]
@@ -154,7 +154,7 @@ def _statistics(fit: Statistics, t: int) -> list[str]:
 
 
 def _conventions(fit: Statistics) -> list[str]:
-    errors = fit.solution.uncertainty
+    errors = fit.solution.stated
     accuracy = f"Coefficients computed to {min(int(fit.digits), 15)} digits."
     if errors is None:
         return [accuracy]

@@ -1,0 +1,301 @@
+"""CR1 and the jackknife beside a large category, in the terms z of a `LevelFactor`.
+
+A *cell* is the rows of one level in one cluster. A cluster's leverage M is an arrow, with its cells'
+shares d of their levels on the diagonal. So (I - M)⁻¹ is 1 / (1 - d) for the levels, plus WᵀW, where
+W has only a row for each slope.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from leastwise.covariance.clusters import as_clustered, cr1_factor, cr1_notes, too_large
+from leastwise.covariance.groups import cluster_labels
+from leastwise.covariance.jackknife import are_all_formed, are_too_large, leverages_of_all
+from leastwise.covariance.levelrows import LEAST_SHARE, arrow_spreads, known
+from leastwise.covariance.scoring import Scoring, pulls_of, triangles
+from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.grouping import Numbering, add_multiples, add_rows, add_squares
+from leastwise.kernels.simd import whole_vectors
+from leastwise.linalg.bylevel import LevelErrors, LevelFactor
+from leastwise.linalg.degrees import Degrees
+from leastwise.rows.block import Block, Pass, Source, by_field
+from leastwise.rows.levelsums import parted
+from leastwise.rows.panel import aligned, chunks
+from leastwise.rows.survey import MEAN, ORIGIN
+from leastwise.support.errors import Note
+
+_WAY = ("cluster",)
+_TILE_ROWS = 32
+_CELLS_PER_KEY = (
+    2  # With no more than this, a table of every cell is quicker than finding those in use.
+)
+_BATCH_CELLS = 2**17
+
+
+class _Cells(NamedTuple):
+    """The clusters' Σ w·r·(1, x) by target, and the cells' Σ w and then Σ w·r. A cell's key is its
+    cluster's place times the number of levels, plus its level."""
+
+    labels: Array
+    scores: Floats
+    keys: Array
+    sums: Floats
+
+
+def _keyed(block: Block, factor: LevelFactor, places: Array) -> tuple[Array, Iterator[tuple]]:
+    """The key of each row's cell, and the `chunks` of the other columns about their means."""
+    parts, survey = parted(block, factor.place), factor.sums.gram.survey
+    assert parts is not None
+    keys = places * len(factor.means) + (parts[0] + 1)
+    return keys, chunks(parts[1], centre=(survey[ORIGIN], survey[MEAN]))
+
+
+def _numbered(keys: Array, possible: int) -> tuple[Array, Array]:
+    """Some cells that have these keys among them, and the place of each key."""
+    if possible <= _CELLS_PER_KEY * len(keys):
+        return np.arange(possible), keys
+    cells = Numbering(keys)
+    return cells.labels, cells.places
+
+
+def _read_cells(block: Block, scoring: Scoring, factor: LevelFactor) -> _Cells | None:
+    if "cluster[1]" in block.groupings:
+        return None
+    pulls, count = np.ascontiguousarray(pulls_of(block, scoring)), len(factor.root)
+    clusters = Numbering(cluster_labels(block.groupings, _WAY))
+    keys, reading = _keyed(block, factor, clusters.places)
+    keys, places = _numbered(keys, len(clusters.labels) * len(factor.means))
+    scores = np.zeros((len(clusters.labels), len(pulls) * (1 + count)))
+    sums = np.zeros((len(keys), 1 + len(pulls)))
+    for rows, weights, columns in reading:
+        add_multiples(sums, 0, places[rows], weights, columns[:0])
+        for t, pull in enumerate(pulls[:, rows]):
+            add_multiples(sums, 1 + t, places[rows], pull, columns[:0])
+            add_multiples(scores, t * (1 + count), clusters.places[rows], pull, columns[:count])
+    return _Cells(clusters.labels, scores, keys, sums)
+
+
+def _totals(places: Array, count: int, rows: Floats) -> Floats:
+    add_rows(sums := np.zeros((count, rows.shape[1])), places, rows)
+    return sums
+
+
+def _merge_cells(first: _Cells | None, second: _Cells | None, levels: int) -> _Cells | None:
+    if first is None or second is None:
+        return None
+    clusters = Numbering(np.concatenate([first.labels, second.labels]))
+    moves = clusters.places[len(first.labels) :] - np.arange(len(second.labels))
+    later = second.keys + levels * moves[second.keys // levels]
+    keys, places = _numbered(np.concatenate([first.keys, later]), levels * len(clusters.labels))
+    scores = _totals(
+        clusters.places, len(clusters.labels), np.vstack([first.scores, second.scores])
+    )
+    sums = _totals(places, len(keys), np.vstack([first.sums, second.sums]))
+    return _Cells(clusters.labels, scores, keys, sums)
+
+
+class _Scores(NamedTuple):
+    """The clusters that have weight. Each cell has its cluster, its level and its `share` of that,
+    and how far it moves the level's height. Those and the whitened `slopes` are by target."""
+
+    labels: Array
+    clusters: Array
+    levels: Array
+    shares: Floats
+    heights: Floats
+    slopes: Floats
+    nested: int  # How many columns have scores that vanish in every cluster, if the level's do.
+
+    def whitened(self, factor: LevelFactor) -> Floats:
+        """Each cluster's Σ w·r·z, shape (targets, clusters, terms)."""
+        found = np.zeros((*self.slopes.shape[:2], len(factor.means)))
+        found[:, self.clusters, self.levels] = self.heights
+        return np.concatenate([found * np.sqrt(factor.sums.weights), self.slopes], axis=2)
+
+
+def _cluster_scores(scoring: Scoring, factor: LevelFactor, source: Source) -> _Scores | None:
+    """None if there are several groupings."""
+    (count, _), slopes, weights = factor.means.shape, len(factor.root), factor.sums.weights
+    reader = partial(_read_cells, scoring=scoring, factor=factor)
+    if (cells := source.run(Pass(reader, partial(_merge_cells, levels=count)))) is None:
+        return None
+    labels, scores, keys, sums = cells
+    used = np.flatnonzero(sums[:, 0])
+    keys, sums = keys.take(used), sums.take(used, axis=0)
+    clusters = keys // count
+    levels = keys - count * clusters
+    if not (kept := np.bincount(clusters, minlength=len(labels)) > 0).all():
+        labels, scores, clusters = labels[kept], scores[kept], (np.cumsum(kept) - 1)[clusters]
+    pulls, scores = sums.T[1:].copy(), scores.reshape(len(labels), -1, 1 + slopes).swapaxes(0, 1)
+    within = np.zeros(scores.shape)
+    means = factor.means.T[:slopes].take(levels, axis=1)
+    for own, pull in zip(within, pulls, strict=True):
+        add_multiples(own, 0, clusters, pull, means)
+    nested, least = 0, scoring.bread.resolution
+    if abs(scores[:, :, 0]).max() * scoring.bread.level_root <= least:
+        of_levels = np.sqrt([np.bincount(levels, pull**2)[1:] for pull in pulls])
+        sizes = np.hstack([of_levels, np.linalg.norm(scores[:, :, 1:], axis=1)]).max(axis=0)
+        norms = factor.norms[np.r_[factor.place, factor.others[:slopes]]]
+        nested = int(np.count_nonzero(sizes <= least * norms))
+    totals, whitened = weights.take(levels), (scores - within)[:, :, 1:] @ factor.root
+    return _Scores(labels, clusters, levels, sums[:, 0] / totals, pulls / totals, whitened, nested)
+
+
+def _plain_fields(factor: LevelFactor, scores: _Scores, multiple: float) -> dict[str, Any]:
+    return {"middle": triangles((scores.whitened(factor) @ factor.turning()).mT) * multiple}
+
+
+def _plain(
+    scoring: Scoring, factor: LevelFactor, scores: _Scores, multiple: float
+) -> LevelErrors | None:
+    count, clusters, levels = len(factor.means), scores.clusters, scores.levels
+    spreads, in_baseline = [], levels == 0
+    for heights, slopes in zip(scores.heights, scores.slopes, strict=True):
+        baseline = np.bincount(clusters[in_baseline], heights[in_baseline], len(slopes))
+        others = np.vstack([baseline, slopes.T]).take(clusters, axis=1)
+        add_multiples(edge := np.zeros((count, 1 + len(others))), 0, levels, heights, others)
+        arrow = np.bincount(levels, heights**2), edge[:, 2:], slopes.T @ slopes, edge[:, 1]
+        if (found := arrow_spreads(scoring, factor, *arrow)) is None:
+            return None
+        spreads.append(found * multiple)
+    errors = known(factor, np.transpose(spreads), scoring.bread.resolution, np.zeros(count, bool))
+    return LevelErrors(
+        factor, scoring.bread, errors, partial(_plain_fields, factor, scores, multiple)
+    )
+
+
+class _Arrows(NamedTuple):
+    """Each cell's Σ w·(1, x), and the lower triangle of each cluster's Σ w·(1, x)(1, x)ᵀ."""
+
+    cells: Floats
+    squares: Floats
+
+
+def _read_arrows(block: Block, factor: LevelFactor, clusters: Numbering) -> _Arrows:
+    places, size = clusters.find(cluster_labels(block.groupings, _WAY)), 1 + len(factor.root)
+    count, width = len(clusters.labels), whole_vectors(size)
+    found = _Arrows(np.zeros((count * len(factor.means), size)), aligned(count * size, width))
+    (keys, reading), tile = _keyed(block, factor, places), aligned(_TILE_ROWS, width)
+    for rows, weights, columns in reading:
+        add_multiples(found.cells, 0, keys[rows], weights, columns[: size - 1])
+        add_squares(found.squares, places[rows], weights, columns[: size - 1], tile)
+    return found
+
+
+class _Jackknife(NamedTuple):
+    """Each cluster has (I - M)⁻¹ - I = diag(`gains`) + WᵀW, for its W among the `wings`. A level that
+    lies in one cluster is `blind`, and has no part in any M."""
+
+    shares: Floats
+    edges: Floats
+    corners: Floats
+    gains: Floats
+    wings: Floats
+    blind: Array
+
+    def moves(self, vectors: Floats) -> Floats:
+        """(I - M)⁻¹v - v, for vectors (clusters or 1, count, terms)."""
+        return self.gains[:, None] * vectors + vectors @ self.wings.mT @ self.wings
+
+    def leverages(self, turning: Floats) -> Any:
+        """Those of the square factor, for the degrees of freedom of any contrast."""
+        of_levels, of_slopes = np.split(turning, [len(self.blind)])
+        half = (of_levels.T @ self.edges.mT + of_slopes.T @ self.corners / 2) @ of_slopes
+        matrices = (of_levels.T * self.shares[:, None]) @ of_levels + half + half.mT
+        return leverages_of_all(matrices, 1.0, 1 - LEAST_SHARE / 2)
+
+
+def _jackknife(factor: LevelFactor, scores: _Scores, source: Source) -> _Jackknife | None:
+    """None if a cluster decides, or nearly decides, more than some whole levels."""
+    reader = partial(_read_arrows, factor=factor, clusters=Numbering(scores.labels))
+    cells, squares = source.run(Pass(reader, by_field()))
+    count, size, weights = len(scores.labels), 1 + len(factor.root), factor.sums.weights
+    cells = np.ascontiguousarray(cells.reshape(count, -1, size).mT)
+    lower = squares.reshape(count, size, -1)[:, 1:, 1:size]
+    means, root, blind = factor.means[:, : size - 1], factor.root, np.bincount(scores.levels) == 1
+    within = cells[:, 1:] - cells[:, :1] * means.T
+    between = cells[:, 1:] @ means + (within @ means).mT
+    corners = root.T @ (np.tril(lower) + np.tril(lower, -1).mT - between) @ root
+    shares, edges = cells[:, 0] * (~blind / weights), root.T @ within * (~blind / np.sqrt(weights))
+    if shares.max() > 1 - LEAST_SHARE:
+        return None
+    stretched = edges / (1 - shares[:, None])
+    values, axes = np.linalg.eigh(np.eye(size - 1) - corners - stretched @ edges.mT)
+    if not (values * (1 - shares.max(axis=1, keepdims=True)) > LEAST_SHARE).all():
+        return None
+    roots = axes.mT / np.sqrt(values)[:, :, None]
+    gains = np.hstack([shares / (1 - shares), -np.ones((count, size - 1))])
+    return _Jackknife(shares, edges, corners, gains, np.dstack([roots @ stretched, roots]), blind)
+
+
+def _term_degrees(factor: LevelFactor, found: _Jackknife) -> Floats:
+    """`Leverages.degrees` of each coefficient."""
+    contrasts = np.hstack([factor.contrasts(np.diag(factor.sums.weights**-0.5)), factor.levers])
+    contrasts /= factor.lengths[:, None]
+    degrees = []
+    for some in np.array_split(
+        contrasts, math.ceil(len(contrasts) * found.gains.size / _BATCH_CELLS)
+    ):
+        moves = found.moves(some[None]).swapaxes(0, 1)
+        means, squares = np.matvec(moves, some), np.vecdot(moves, moves)
+        pairs = moves @ moves.mT if moves.shape[1] < moves.shape[2] else moves.mT @ moves
+        variance = (means**2 - squares**2).sum(axis=1) + np.einsum("kgh,kgh->k", pairs, pairs)
+        degrees.append(means.sum(axis=1) ** 2 / np.where(variance > 0, variance, np.nan))
+    return np.clip(np.concatenate(degrees), 1.0, len(found.gains))
+
+
+def _adjusted_fields(factor: LevelFactor, found: _Jackknife, scores: Floats) -> dict[str, Any]:
+    turning, levels = factor.turning(), len(found.blind)
+    diagonal = found.gains.sum(axis=0)
+    diagonal[:levels] += found.blind
+    bias = np.diag(diagonal) + np.tensordot(found.wings, found.wings, ((0, 1), (0, 1)))
+    return {
+        "middle": triangles((scores @ turning).mT),
+        "bias": np.ascontiguousarray(lapack.dpotrf(turning.T @ bias @ turning)[0]),
+        "leverages": (Degrees(partial(found.leverages, turning)),),
+        "blind": turning[:levels][found.blind] if found.blind.any() else None,
+    }
+
+
+def _adjusted(
+    scoring: Scoring, factor: LevelFactor, scores: _Scores, found: _Jackknife
+) -> LevelErrors:
+    """The M add up to I, so under classical noise the scores' squares average Σ (I - M)⁻¹ - I."""
+    levels, roots, levers = len(found.blind), np.sqrt(factor.sums.weights), factor.levers
+
+    def along_coefficients(vectors: Floats) -> Floats:
+        return factor.contrasts(vectors[:levels] / roots[:, None]) + levers @ vectors[levels:]
+
+    sums = scores.whitened(factor)
+    sums += found.moves(sums.swapaxes(0, 1)).swapaxes(0, 1)
+    squares = np.transpose([np.square(along_coefficients(own.T)).sum(axis=1) for own in sums])
+    wings = along_coefficients(found.wings.reshape(-1, sums.shape[2]).T)
+    expected = factor.contrasts((found.gains.sum(axis=0)[:levels] + found.blind) / roots**2, 1)
+    expected += np.vecdot(wings, wings) - len(found.gains) * np.vecdot(levers, levers)
+    spreads = np.sqrt(squares * (factor.lengths**2 / expected)[:, None])
+    errors = known(factor, spreads, scoring.bread.resolution, found.blind)
+    later = partial(_adjusted_fields, factor, found, sums), partial(_term_degrees, factor, found)
+    return LevelErrors(factor, scoring.bread, errors, *later)
+
+
+def clustered_by_level(
+    scoring: Scoring, factor: LevelFactor, kind: str, source: Source
+) -> tuple[LevelErrors | None, list[Note]]:
+    """As `clustered`, for one grouping and any `kind` but "cr2". None leaves the errors to that."""
+    scores, rank = _cluster_scores(scoring, factor, source), len(factor.lengths)
+    if scores is None or (count := len(scores.labels)) < 2:
+        return None, []
+    notes = []
+    if kind != "cr1" and are_too_large(np.bincount(scores.clusters, scores.shares), rank):
+        kind, notes = "cr1", [too_large(kind, rank)]
+    scoring = scoring._replace(bread=as_clustered(scoring.bread, kind, [count]))
+    if kind == "cr1":
+        multiple = cr1_factor(count, factor.outline.tally.nobs, rank - scores.nested)
+        return _plain(scoring, factor, scores, multiple), notes + cr1_notes(count)
+    found = _jackknife(factor, scores, source) if are_all_formed(count, rank) else None
+    return found and _adjusted(scoring, factor, scores, found), notes
