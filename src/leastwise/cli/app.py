@@ -16,7 +16,7 @@ import click
 from leastwise.cli import console
 from leastwise.cli.help import PanelledCommand, PanelledGroup
 from leastwise.cli.options import PLOT, READING, SHARED, TABLE, Declared, parsed
-from leastwise.cli.startup import load_libraries, reuse_freed_memory
+from leastwise.cli.startup import load_numpy, reuse_freed_memory
 from leastwise.support.arguments import Option, scalar, values
 from leastwise.support.errors import FitWarning, InputError
 from leastwise.support.registry import ESTIMATORS, Estimator
@@ -213,7 +213,7 @@ def _fitting(estimator: Estimator) -> Command:
 
 
 def _run(name: str, command: Command, options: Sequence[Option], /, **typed: Any) -> None:
-    load_libraries()
+    load_numpy()
     reuse_freed_memory()
     arguments = {own.name: typed[own.name] for own in command.arguments if own.name}
     arguments |= {n: [*given] or None for n, given in arguments.items() if isinstance(given, tuple)}
