@@ -93,3 +93,14 @@ def test_a_fit_that_raises_on_collinear_terms_can_be_checked(effects):
 def test_leverage_that_is_not_known_is_not_taken_for_heavy_tails():
     data = movers(6000, 2500)
     assert "too many" in lw.ols("y ~ x | worker + firm", data).check(data).advice["jarque_bera"]
+
+
+def test_a_dummy_for_each_unit_gets_the_serial_test_of_fixed_effects():
+    x, y = np.random.default_rng(0).normal(size=(2, 120))
+    data = {"x": x, "y": y, "firm": np.arange(120) // 4, "year": np.arange(120) % 4}
+    absorbed, dummies, pooled = (
+        lw.ols(f"y ~ x {rest}", data, panel="firm", time="year").check(data)
+        for rest in ("| firm", "+ C(firm)", "+ C(year)")
+    )
+    assert_allclose(dummies.loc["wooldridge"], absorbed.loc["wooldridge"])
+    assert "breusch_godfrey" not in dummies.index and "breusch_godfrey" in pooled.index

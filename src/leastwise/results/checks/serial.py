@@ -15,6 +15,7 @@ from leastwise.kernels.grouping import whole_labels
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.checks.subject import Finding, Residuals, Subject, tested, undefined
 from leastwise.results.distributions import chi2_tail
+from leastwise.results.prediction import one_copy_weights
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block, Pass
 from leastwise.rows.clock import clock_of, instants_in, is_dated
@@ -22,6 +23,7 @@ from leastwise.rows.panel import chunks
 
 # If the predictors leave less than this share of l's sum of squares, they explain all of it.
 _EXPLAINED = 1e-10
+_NO_SUM = 1e-7  # Of a unit's residuals, next to their size.
 # Wooldridge's statistic is at most the number of units, so with fewer it could never fail.
 _FEWEST_UNITS = 4
 
@@ -104,10 +106,18 @@ class Stamps(NamedTuple):
 
 
 def _read_timed(block: Block, residuals: Residuals) -> list[tuple]:
-    """The fitted rows' panels, instants and residuals, and whether the instants are dates."""
+    """The fitted rows' panels, instants, √weight · residual and weight · residual, and whether the
+    instants are dates."""
     values, copies = residuals.weighted(block)
     used = np.flatnonzero(copies)
-    return [(*Stamps.of(block, used), values[used], np.full(len(used), is_dated(block.groupings)))]
+    pulls = values[used] * np.sqrt(one_copy_weights(block)[used]) * copies[used]
+    dated = np.full(len(used), is_dated(block.groupings))
+    return [(*Stamps.of(block, used), values[used], pulls, dated)]
+
+
+def _timed(subject: Subject) -> Iterator[Array]:
+    parts = subject.source.run(Pass(partial(_read_timed, residuals=subject.residuals), add))
+    return map(np.concatenate, zip(*parts, strict=True))
 
 
 def _read_lagged(
@@ -136,9 +146,7 @@ class _Timeline(NamedTuple):
 
 
 def _timeline(subject: Subject) -> _Timeline | Finding:
-    fit, _, source, residuals = subject
-    parts = source.run(Pass(partial(_read_timed, residuals=residuals), add))
-    panels, instants, values, dated = map(np.concatenate, zip(*parts, strict=True))
+    fit, (panels, instants, values, _, dated) = subject.fit, _timed(subject)
     distinct = Stamps(np.unique(panels, sorted=True), np.unique(instants, sorted=True))
     numbers, order = np.unique(Stamps(panels, instants).numbered(distinct), return_index=True)
     if len(numbers) < fit.nobs:
@@ -165,12 +173,22 @@ def _pairs_in_time(subject: Subject) -> Pairs | Finding:
     return source.run(Pass(reader, Pairs.plus))
 
 
+def has_unit_dummies(subject: Subject) -> bool:
+    """Whether the terms give each of several units its own level, as `C(firm)` does. Its residuals
+    then add up to zero."""
+    if "panel" not in subject.fit.usage.options or not subject.fit.encoder.schema.coded:
+        return False
+    panels, _, _, pulls, _ = _timed(subject)
+    sums = np.bincount(np.unique(panels, return_inverse=True)[1], pulls)
+    return len(sums) > 1 and bool(np.linalg.norm(sums) <= _NO_SUM * np.linalg.norm(pulls))
+
+
 def _advice(fit: Statistics, errors: Uncertainty) -> str:
     options, advice = fit.usage.options, "Residuals follow those before them."
     if errors.label.startswith("HAC"):
         advice += " The standard errors allow for that, but added lags may predict better."
     elif "panel" in options:
-        advice += " Errors must be clustered by unit. A dummy for each unit can itself cause this."
+        advice += " Errors must be clustered by unit."
     elif "time" in options:
         advice += " Give cov_type='hac', or add lags."
     else:
