@@ -73,6 +73,7 @@ def _designs(name, draw, huber=True, **options):
 
 
 DESIGNS = [
+    *_designs("8 clean rows, 3 terms", partial(clean, rows=8, columns=2), huber=False),
     *_designs("20 clean rows, 4 terms", partial(clean, rows=20, columns=3)),
     *_designs("50 clean rows, 10 terms", partial(clean, rows=50, columns=9)),
     *_designs("Cauchy noise", heavy, huber=False),

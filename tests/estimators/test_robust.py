@@ -299,3 +299,17 @@ def test_labels_of_the_weight_plot_keep_apart(rows):
     figure.draw_without_rendering()
     boxes = [text.get_window_extent() for text in figure.axes[0].texts]
     assert len(boxes) > 2 and all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+def test_a_row_that_chance_may_have_set_aside_still_widens_the_intervals(tmp_path):
+    x, kept = np.array([1.0, 2, 5, 10, 20, 50, 100]), np.arange(7) != 3
+    y = x + np.random.default_rng(32).normal(size=7)
+    lw.robust(x, y).save(tmp_path / "model.json")
+    fit = lw.load(tmp_path / "model.json")
+    assert fit.set_aside == 1 and "too few rows to be sure" in fit.notes[-1]
+    design, weights = np.c_[x**0, x], fit.row_weights(x, y)
+    variance = np.linalg.lstsq(design, y)[1][0] / 5
+    assert_allclose(fit.cov, variance * np.linalg.inv(design.T * weights @ design), rtol=1e-7)
+    assert np.ptp(fit.interval([2.0])) > 4 * np.sqrt(variance)
+    y = x + np.where(kept, (-1) ** np.arange(7), 300)
+    assert_allclose(lw.robust(x, y).se, lw.ols(x[kept], y[kept]).se, rtol=0.1)

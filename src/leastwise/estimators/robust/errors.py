@@ -7,11 +7,15 @@ With equal noise the two are in proportion, and the covariance is (XᵀWX)⁻¹ 
 
 over the m rows that have weight. K is Huber's correction for small samples. A sandwich has the
 curvature itself as its bread.
+
+Among a handful of clean rows, a few often line up by chance, and the rest are set aside. The errors
+are then far too small, so they count every row unless a test shows that those were junk.
 """
 
 import math
 
 import numpy as np
+lazy from scipy.special import comb, fdtrc
 
 from leastwise.covariance.sandwich import robust_to_residuals
 from leastwise.estimators.robust.kernels import SLOPE_SQUARES, SLOPES, SQUARES, WEIGHTS
@@ -25,6 +29,10 @@ from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.support.errors import Note
 
 _FLAT = 1e-8  # A curvature below this share of the weights' is none.
+# With more degrees of freedom than this, clean rows are seldom set aside.
+_FEW_SPARE_ROWS = 15
+_BY_CHANCE = 0.01  # The level of the test, which is about what it can cost an interval's coverage.
+OF_ALL_ROWS = "classical, from the scatter of all the rows"
 
 
 def _classical(near: Reweighted, sums: Sums, cutoff: float) -> Estimate:
@@ -37,6 +45,20 @@ def _classical(near: Reweighted, sums: Sums, cutoff: float) -> Estimate:
         correction = 1 + (kept - df) / kept * (slope_square / slope**2 - 1)
         size = correction * cutoff * math.sqrt(sums.totals[SQUARES] / df * weight) / slope
     return estimate._replace(uncertainty=estimate.uncertainty._replace(scale=np.array([size])))
+
+
+def unless_by_chance(estimate: Estimate, plain: Estimate, nobs: int) -> Estimate:
+    """Classical errors with the scale of `plain` least squares, if chance could have set the rows aside.
+    That is their F test, times the number of ways to choose them."""
+    errors, of_all = estimate.uncertainty, plain.uncertainty
+    assert errors is not None and of_all is not None
+    aside, ratio = of_all.df - errors.df, (of_all.scale[0] / errors.scale[0]) ** 2
+    if of_all.df > _FEW_SPARE_ROWS or not (aside > 0 and ratio > 1):
+        return estimate
+    statistic = (ratio * of_all.df - errors.df) / aside
+    if fdtrc(aside, errors.df, statistic) * comb(nobs, aside) < _BY_CHANCE:
+        return estimate
+    return estimate._replace(uncertainty=errors._replace(scale=of_all.scale, label=OF_ALL_ROWS))
 
 
 def _sandwich(source: Source, near: Reweighted, optimum: Optimum, kind: str, lags: int) -> Estimate:

@@ -17,7 +17,7 @@ from scipy import special
 
 from leastwise.data.rowoptions import given
 from leastwise.data.sources import in_blocks_for
-from leastwise.estimators.robust.errors import with_errors
+from leastwise.estimators.robust.errors import OF_ALL_ROWS, unless_by_chance, with_errors
 from leastwise.estimators.robust.sums import Optimum
 from leastwise.estimators.robust.weights import (
     FAR_WEIGHT,
@@ -58,6 +58,10 @@ _MEAN_SQUARE = (_WITHIN - 2 * _HUBER_CUTOFF * _DENSITY) / _HUBER_CUTOFF**2 + 1 -
 _WEIGHT_BEYOND = _HUBER_CUTOFF * special.exp1(_HUBER_CUTOFF**2 / 2) / math.sqrt(2 * math.pi)
 # The mean weight over the mean of ψ', by which weights shrink the residuals' variance.
 _SHRINKAGE = {"bisquare": 1.207617, "huber": 1 + _WEIGHT_BEYOND / _WITHIN}
+_MAY_BE_CLEAN = Note(
+    "There are too few rows to be sure that those set aside are junk, so the standard errors and "
+    "intervals allow for their scatter too."
+)
 
 
 class RobustFit(Fit):
@@ -79,6 +83,11 @@ class RobustFit(Fit):
         source = self.usage.new_rows(self.encoder, data, y, options, responses=True)
         read = partial(self._weigher.weights, packed=self._packed_plane)
         return in_blocks_for(source, 2 * self._packed_plane.work).per_row(read)
+
+    @property
+    def _unit_noise(self) -> Floats:
+        errors = self.solution.uncertainty
+        return errors.scale if errors and errors.label == OF_ALL_ROWS else super()._unit_noise
 
     @property
     def _weigher(self) -> Weigher:
@@ -136,9 +145,13 @@ class Robust(Spec[RobustFit]):
         estimate, aside = near.estimate, tally.nobs - near.factor.moments.tally.nobs
         if optimum.sums is not None:
             estimate = with_errors(source, near, optimum, self.covariance, self.lags)
+            if aside and self.covariance == "classical":
+                estimate = unless_by_chance(estimate, plain.estimate, tally.nobs)
         elif aside:
             estimate = estimate._replace(uncertainty=None)
         notes = [*estimate.notes, *self._notes(near, optimum, tally.nobs, rank)]
+        if estimate.uncertainty is not None and estimate.uncertainty.label == OF_ALL_ROWS:
+            notes.append(_MAY_BE_CLEAN)
         details = {"set_aside": aside, "cutoff": optimum.weigher.cutoff}
         scale = np.array([optimum.scale])
         solution = finish(near.factor, estimate._replace(notes=tuple(notes)), details, scale=scale)
