@@ -164,10 +164,8 @@ CALLS: dict[str, tuple[int, Builder]] = {
         for name, options in _FOR_ERRORS.items()
         for suffix, size in (("", 20), (", many", 200))
     },
-    "targets: by": (5, by_targets(lw.ols, by=_labels(10**4, 100))),
-    # Past 64 columns in all, each group goes to the ordinary solver. Two sizes on either side of
-    # that would show the step, and not the growth.
-    "targets: by, many": (100, by_targets(lw.ols, by=_labels(10**4, 100))),
+    "targets: by": (20, by_targets(lw.ols, by=_labels(10**4, 100))),
+    "targets: by, many": (200, by_targets(lw.ols, by=_labels(10**4, 100))),
     "targets: window": (5, by_targets(lw.ols, window=250)),
     "groups: ols": (1000, by_groups(lw.ols)),
     "groups: ols, tiny": (10**4, by_groups(lw.ols, rows_each=10)),

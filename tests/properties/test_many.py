@@ -141,7 +141,7 @@ def test_each_group_equals_its_own_fit(seed, monkeypatch):
             continue
         size = 1e-9 * np.nanmax(np.abs(rows[alone.targets]))
         assert_allclose(residuals[used], alone.residuals(data.loc[used]), atol=size)
-    monkeypatch.setattr(many, "_MOST_COLUMNS", 0)
+    monkeypatch.setattr(many, "_LONGEST_RECORD", 0)
     one_by_one = call(formula, data, by="g", **options)
     assert_array_equal(np.isnan(one_by_one.coef), np.isnan(fits.coef))
 

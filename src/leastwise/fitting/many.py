@@ -22,7 +22,7 @@ from leastwise.results.many.summed import Summed
 from leastwise.rows.block import Source
 from leastwise.rows.gathered import Gathered
 from leastwise.rows.piles import sums_of_block
-from leastwise.rows.products import Sums, merged_sums, sums_of
+from leastwise.rows.products import Sums, merged_sums, record_length, sums_of
 from leastwise.support.errors import InputError, Note, counted, warn
 from leastwise.support.threads import serial_blas
 lazy from leastwise.data.windows import Window, require_suitable_times, series_of
@@ -32,8 +32,9 @@ _LEARNT = (
     "Levels and learnt transforms come from all the rows, so a term means the same in every fit."
 )
 # Sums in double-double cost several times those of BLAS. With more than a few columns, that outweighs
-# a copy and a call in groups of so many values. Past the most columns, records are too large.
-_FEW_COLUMNS, _FEW_ROBUST_COLUMNS, _MOST_COLUMNS, _MOST_CELLS = 24, 12, 64, 90_000
+# a copy and a call in groups of so many values.
+_FEW_COLUMNS, _FEW_ROBUST_COLUMNS, _MOST_CELLS = 24, 12, 90_000
+_LONGEST_RECORD = 4500  # In values: 64 columns, or a few predictors with hundreds of targets.
 # So few groups, if they are small, are not worth the wait for more kernels to compile.
 _FEW_GROUPS, _FEW_ROWS = 16, 2**13
 _LONG_RUN = 150  # Rows of a group in a block, whose sums are then cheap to merge.
@@ -94,11 +95,11 @@ def _suits_sums(source: Source, groups: int, is_robust: bool) -> bool:
 
 def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Members]:
     schema, names = source.schema, _names(model)
-    size = 1 + len(schema.base)
-    bulk = bulk_of(model) if size <= _MOST_COLUMNS else None
+    size, targets = 1 + len(schema.base), len(schema.targets)
+    bulk = bulk_of(model) if record_length(size, targets) <= _LONGEST_RECORD else None
     is_robust = bulk is not None and bulk.covariance != "classical"
-    summarise = partial(sums_of, targets=len(schema.targets), centred=schema.intercept)
-    merge = partial(merged_sums, size)
+    summarise = partial(sums_of, targets=targets, centred=schema.intercept)
+    merge = partial(merged_sums, size, targets)
     if not is_in_memory(source):
         if bulk is None:
             groups = streamed_groups(source.keeping(), names)[0]

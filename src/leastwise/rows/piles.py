@@ -20,6 +20,7 @@ from leastwise.rows.products import (
     PANEL_ROWS,
     PARTS,
     ROWS,
+    TALLIES,
     Sums,
     blank_panel,
     blank_sums,
@@ -51,7 +52,7 @@ def _add_pile(
     for j in range(size):
         for i in range(0, count, LANES):
             store(panel, PARTS * j, i, load(piles.values, j, group * _PILE + i))
-    tallies, is_weighted = record[tally_at(size, 0) :], False
+    tallies, is_weighted = record[tally_at(record, 0) :], False
     for i in range(count):
         is_weighted |= panel[0, np.uint64(i)] != 1
     for i in range(count if is_weighted else 0):
@@ -94,7 +95,7 @@ def _deal_and_sum(
 ) -> int:
     """Returns how many rows have a gap."""
     columns, piles, panel = space
-    tallies, step, all_broken = tally_at(piles.values.shape[0], 0), columns.shape[1] - SKEW, 0
+    tallies, step, all_broken = out.records.shape[1] - TALLIES, columns.shape[1] - SKEW, 0
     for start in range(rows[0], rows[1], step):
         count, done = min(step, rows[1] - start), variable(0)
         kept, broken = load_panel(table, weights, start, count, columns)
@@ -125,7 +126,7 @@ def sums_of_block(
     size, reading = 1 + layout.width, (layout.table, layout.weights, places)
 
     def read(rows: tuple[int, int]) -> tuple[int, Sums]:
-        columns, sums = scratch_panel(layout.width), blank_sums(count, size)
+        columns, sums = scratch_panel(layout.width), blank_sums(count, size, targets)
         counters = np.zeros(count, np.int64), np.empty(columns.shape[1], np.int64)
         space = columns, _Piles(aligned(size, count * _PILE), *counters), blank_panel(size)
         return _deal_and_sum(*reading, rows, targets, centred, space, sums), sums
@@ -134,7 +135,7 @@ def sums_of_block(
         middle = block.rows // 16 * 8
         (early, first), (late, second) = run_all(read, [(0, middle), (middle, block.rows)])
         broken = early + late
-        sums = merged_sums(size, first, second, np.arange(2 * count) % count, count)
+        sums = merged_sums(size, targets, first, second, np.arange(2 * count) % count, count)
     else:
         broken, sums = read((0, block.rows))
     return tuple(block.audit() if broken else ()), sums

@@ -6,12 +6,14 @@ chosen so that d is usually exact in float64, which halves the work of a product
 """
 
 import math
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.dealing import starts_of
 from leastwise.kernels.doubledouble import add, two_sum
 from leastwise.kernels.jit import inline, kernel, routine, variable
 from leastwise.kernels.memory import prefetch
@@ -35,9 +37,10 @@ from leastwise.rows.survey import fingerprint
 from leastwise.support.tasks import run_all
 
 # A record of sums holds a lower triangle's high parts, then its low parts, then each of these for
-# every column, and last the tallies. All but the origin are maxima, so the least is negated.
+# every column, and last the tallies. All but the origin are maxima, so the least is negated. The
+# triangle lacks the products of two different targets, which no fit needs.
 LEAST, MOST, FRACTION, ORIGIN = range(4)
-ROWS, NOBS, LOG_WEIGHT, WEIGHTLESS, INCOMPLETE = range(5)
+ROWS, NOBS, LOG_WEIGHT, WEIGHTLESS, INCOMPLETE = range(TALLIES := 5)
 # A panel has these rows for each column: its values less the origin, and those times the weight,
 # each as a pair. The constant's first row holds the weights until they are used.
 _SHIFTED, _WEIGHTED, PARTS = 0, 2, 4
@@ -73,21 +76,32 @@ class Sums(NamedTuple):
     checksums: Array
 
 
-def record_length(size: int) -> int:
-    """The length of a record of `size` columns, the constant's included."""
-    return size * (size + 1) + 4 * size + 5
+@inline
+def row_at(a: int, others: int) -> int:
+    """Where column a's row of the triangle starts, if it has so many `others` before its square."""
+    return others * (others + 1) // 2 + (a - others) * (others + 1)
+
+
+@lru_cache(maxsize=16)
+def row_starts(size: int, targets: int) -> Array:
+    """`row_at` for each of `size` columns, the constant's included, and then the triangle's end."""
+    return starts_of(1 + np.minimum(np.arange(size), size - targets))
+
+
+def record_length(size: int, targets: int) -> int:
+    return 2 * int(row_starts(size, targets)[-1]) + 4 * size + TALLIES
 
 
 @inline
-def column_at(size: int, kind: int) -> int:
+def column_at(record: Floats, size: int, kind: int) -> int:
     """Where a record's LEAST, MOST, FRACTION or ORIGIN of the first column is."""
-    return size * (size + 1 + kind)
+    return record.shape[0] - TALLIES - (4 - kind) * size
 
 
 @inline
-def tally_at(size: int, kind: int) -> int:
+def tally_at(record: Floats, kind: int) -> int:
     """Where one of a record's tallies is."""
-    return size * (size + 5) + kind
+    return record.shape[0] - TALLIES + kind
 
 
 @inline
@@ -139,9 +153,9 @@ def _survey(panel: Floats, length: int, size: int, record: Floats) -> None:
             x = load(panel, PARTS * j, i) if j else splat(1.0)
             least, most = greater(least, -x), greater(most, x)
             fraction = greater(fraction, x - floor(x))
-        _raise_to(record, column_at(size, LEAST) + j, least)
-        _raise_to(record, column_at(size, MOST) + j, most)
-        _raise_to(record, column_at(size, FRACTION) + j, fraction)
+        _raise_to(record, column_at(record, size, LEAST) + j, least)
+        _raise_to(record, column_at(record, size, MOST) + j, most)
+        _raise_to(record, column_at(record, size, FRACTION) + j, fraction)
 
 
 @routine
@@ -154,13 +168,18 @@ def _choose_origin(panel: Floats, filled: int, size: int, record: Floats) -> Non
         heaviest = n if panel[0, n] > panel[0, heaviest] else heaviest
         is_weighted |= panel[0, n] != 1
     for j in range(1, size):
-        least, most = -record[column_at(size, LEAST) + j], record[column_at(size, MOST) + j]
+        least, most = (
+            -record[column_at(record, size, LEAST) + j],
+            record[column_at(record, size, MOST) + j],
+        )
         origin, reach = panel[PARTS * j, heaviest], most - least
-        is_exact = not record[column_at(size, FRACTION) + j] or reach < _MARGIN * abs(origin)
+        is_exact = not record[column_at(record, size, FRACTION) + j] or reach < _MARGIN * abs(
+            origin
+        )
         if not (is_weighted or is_exact):
             origin = min(max(least - _MARGIN * reach, 0.0), most + _MARGIN * reach)
             origin = (origin + _COARSE * reach) - _COARSE * reach
-        record[column_at(size, ORIGIN) + j] = origin
+        record[column_at(record, size, ORIGIN) + j] = origin
 
 
 @routine
@@ -168,7 +187,7 @@ def _prepare(panel: Floats, length: int, size: int, rounded: bool, record: Float
     """Take the origin from each column of the panel, and weight it. Says if that was exact."""
     zero = lost = splat(0.0)
     for j in range(size - 1, -1, -1):
-        at, shift = PARTS * j, splat(-record[column_at(size, ORIGIN) + j])
+        at, shift = PARTS * j, splat(-record[column_at(record, size, ORIGIN) + j])
         squares = lows = zero
         for i in range(0, length, LANES):
             x, weight = load(panel, at, i) if j else splat(1.0), load(panel, 0, i)
@@ -198,9 +217,9 @@ def _offset(panel: Floats, a: int, b: int) -> Vector:
 
 
 @inline
-def _add_lanes(panel: Floats, a: int, b: int, lanes: Pair, record: Floats) -> None:
-    size, n = panel.shape[0] // PARTS, np.uint64(a * (a + 1) // 2 + b)
-    n_low, high = n + np.uint64(size * (size + 1) // 2), lanes[0] - _offset(panel, a, b)
+def _add_lanes(panel: Floats, a: int, b: int, others: int, lanes: Pair, record: Floats) -> None:
+    n, size = np.uint64(row_at(a, others) + min(b, others)), panel.shape[0] // PARTS
+    n_low, high = n + np.uint64(column_at(record, size, 0) // 2), lanes[0] - _offset(panel, a, b)
     whole, rest = record[n], record[n_low] + total(lanes[1])
     for f in range(LANES):
         whole, spill = two_sum(whole, lane(high, f))
@@ -233,13 +252,13 @@ def _add_row(panel: Floats, length: int, a: int, others: int, exact: bool, recor
             second = _plus(second, x, _pair(panel, c, _SHIFTED, i), exact)
             third = _plus(third, x, _pair(panel, d, _SHIFTED, i), exact)
             fourth = _plus(fourth, x, _pair(panel, e, _SHIFTED, i), exact)
-        _add_lanes(panel, a, b, first, record)
+        _add_lanes(panel, a, b, others, first, record)
         if c != b:
-            _add_lanes(panel, a, c, second, record)
+            _add_lanes(panel, a, c, others, second, record)
         if d != c:
-            _add_lanes(panel, a, d, third, record)
+            _add_lanes(panel, a, d, others, third, record)
         if e != d:
-            _add_lanes(panel, a, e, fourth, record)
+            _add_lanes(panel, a, e, others, fourth, record)
 
 
 @routine
@@ -257,14 +276,16 @@ def flush(
         for j in range(PARTS, PARTS * size, PARTS):
             panel[j, n], panel[j + 1, n] = panel[j, 0], panel[j + 1, 0]
     is_new = record[0] == 0  # That is its weight so far.
-    for n in range(column_at(size, LEAST), column_at(size, ORIGIN) if is_new else 0):
+    for n in range(
+        column_at(record, size, LEAST), column_at(record, size, ORIGIN) if is_new else 0
+    ):
         record[n] = -math.inf
     _survey(panel, length, size, record)
     if is_new and centred:
         _choose_origin(panel, filled, size, record)
     exact = _prepare(panel, length, size, remainders > 0, record)
     for a in range(size):
-        others = min(a, size - targets)  # No fit needs the product of two different targets.
+        others = min(a, size - targets)
         if exact:  # Each call is compiled apart.
             _add_row(panel, length, a, others, True, record)
         else:
@@ -288,7 +309,7 @@ def _sum_groups(
     for group in range(first, last):
         record, filled = out.records[group], variable(0)
         for run in range(runs.shape[0]):
-            _tally(rows, runs[run, group], runs[run, group + 1], record[tally_at(size, 0) :])
+            _tally(rows, runs[run, group], runs[run, group + 1], record[tally_at(record, 0) :])
             for i in range(runs[run, group], runs[run, group + 1]):
                 prefetch(rows.values.ctypes.data + 8 * size * min(i + _AHEAD, end))
                 if not _is_used(rows, i):
@@ -315,8 +336,8 @@ def blank_panel(size: int) -> Floats:
     return aligned(PARTS * size, PANEL_ROWS + SKEW)
 
 
-def blank_sums(count: int, size: int) -> Sums:
-    return Sums(np.zeros((count, record_length(size))), np.zeros(count, np.int64))
+def blank_sums(count: int, size: int, targets: int) -> Sums:
+    return Sums(np.zeros((count, record_length(size, targets))), np.zeros(count, np.int64))
 
 
 def sums_of(rows: Gathered, targets: int, centred: bool, runs: Array | None = None) -> Sums:
@@ -324,7 +345,7 @@ def sums_of(rows: Gathered, targets: int, centred: bool, runs: Array | None = No
     rows lie in several `runs`, each row of that matrix stands in for `rows.starts`."""
     starts = rows.starts[None] if runs is None else runs
     size, count, plain = rows.values.shape[1], starts.shape[1] - 1, Rows.of(rows)
-    sums = blank_sums(count, size)
+    sums = blank_sums(count, size, targets)
 
     def run(some: slice) -> None:
         panel = blank_panel(size)
@@ -335,44 +356,49 @@ def sums_of(rows: Gathered, targets: int, centred: bool, runs: Array | None = No
 
 
 @routine
-def _add_record(into: Floats, other: Floats, size: int) -> None:
+def _add_record(into: Floats, other: Floats, size: int, targets: int) -> None:
     """With δ between the origins, Σ w·(d + δ)(d + δ)ᵀ = Σ w·ddᵀ + δ·Σ w·dᵀ + Σ w·(d + δ)·δᵀ."""
-    entries, origin = size * (size + 1) // 2, column_at(size, ORIGIN)
+    entries, origin = column_at(into, size, 0) // 2, column_at(into, size, ORIGIN)
     for a in range(size):
-        first = a * (a + 1) // 2
+        others = min(a, size - targets)
+        first = row_at(a, others)
         shift = two_sum(other[origin + a], -into[origin + a])
         moved = plus_product(
             (other[first], other[entries + first]), shift, (other[0], other[entries])
         )
-        for b in range(a + 1):
-            n, mean = first + b, b * (b + 1) // 2
+        for n in range(first, first + others + 1):
+            b = n - first if n < first + others else a
+            mean = row_at(b, min(b, others))
             pair = plus_product(
                 (other[n], other[entries + n]), shift, (other[mean], other[entries + mean])
             )
             high, low = plus_product(pair, two_sum(other[origin + b], -into[origin + b]), moved)
             into[n], into[entries + n] = add(into[n], into[entries + n], high, low)
-    for n in range(column_at(size, LEAST), origin):
+    for n in range(column_at(into, size, LEAST), origin):
         into[n] = max(into[n], other[n])
 
 
 @kernel
-def _merge_into(out: Sums, places: Array, sums: Sums, size: int) -> None:
-    tallies = tally_at(size, 0)
+def _merge_into(out: Sums, places: Array, sums: Sums, size: int, targets: int) -> None:
     for n in range(places.shape[0]):
         into, other = out.records[places[n]], sums.records[n]
+        tallies = tally_at(into, 0)
         if into[tallies + ROWS] == 0:
             for j in range(tallies):
                 into[j] = other[j]
         elif other[tallies + ROWS] > 0:
-            _add_record(into, other, size)
+            _add_record(into, other, size, targets)
         for j in range(tallies, into.shape[0]):
             into[j] += other[j]
         out.checksums[places[n]] += sums.checksums[n]
 
 
-def merged_sums(size: int, first: Sums, second: Sums, places: Array, count: int) -> Sums:
+def merged_sums(
+    size: int, targets: int, first: Sums, second: Sums, places: Array, count: int
+) -> Sums:
     """The sums of `count` groups, among which those of `first` and then `second` have `places`."""
-    out, split = blank_sums(count, size), len(first.records)
+    out, split = blank_sums(count, size, targets), len(first.records)
     for own, sums in ((places[:split], first), (places[split:], second)):
-        _merge_into(out, own, Sums(*(np.require(part, None, ["C", "W"]) for part in sums)), size)
+        writable = Sums(*(np.require(part, None, ["C", "W"]) for part in sums))
+        _merge_into(out, own, writable, size, targets)
     return out

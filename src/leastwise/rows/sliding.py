@@ -29,7 +29,7 @@ from leastwise.kernels.simd import (
 )
 from leastwise.kernels.wide import WIDE
 from leastwise.rows.panel import aligned
-from leastwise.rows.products import FRACTION, LEAST, MOST, ORIGIN, Rows
+from leastwise.rows.products import FRACTION, LEAST, MOST, ORIGIN, Rows, row_starts
 
 MOST_ROWS = 16  # That are added together.
 # Rows of `space`: the origin, then for each row its pairs less that, before and after its weight,
@@ -40,20 +40,27 @@ _HEAD = 4 * LANES  # What comes before the pairs of each vector of columns.
 
 
 @lru_cache(maxsize=16)
-def moves_of(size: int) -> Array:
-    """For each vector in a set of sums, its place in a record and then its place in the stack."""
-    entries, targets = size * (size + 1) // 2, []
+def moves_of(size: int, targets: int) -> Array:
+    """For each vector that a record takes from a set of sums, its place there and in the stack."""
+    (*starts, entries), others, moves, n = row_starts(size, targets).tolist(), size - targets, [], 0
     for b in range(0, size, LANES):
-        targets += [2 * entries + kind * size + b for kind in (LEAST, MOST, FRACTION, ORIGIN)]
+        kinds = LEAST, MOST, FRACTION, ORIGIN
+        moves += [(2 * entries + kind * size + b, n + kind * LANES) for kind in kinds]
+        n += _HEAD
         for a in range(b, size):
-            targets += [a * (a + 1) // 2 + b, entries + a * (a + 1) // 2 + b]
+            own = [(starts[a] + b, n)] if b < others or a == others else []
+            if others < a < b + LANES:  # A later target's square is out of its place.
+                own.append((starts[a] + others, n + a - b))
+            moves += [*own, *((entries + to, at + LANES) for to, at in own)]
+            n += 2 * LANES
     # A vector may spill into the place of the next, so they are moved in the record's order.
-    return np.array(sorted((target, n * LANES) for n, target in enumerate(targets)))
+    return np.array(sorted(moves))
 
 
 def blank_stack(size: int, count: int) -> tuple[Floats, Floats]:
     """A stack with room for `count` sums, and the `space` that adding to them needs."""
-    return aligned(count, len(moves_of(size)) * LANES), aligned(_LENGTHS + 1, whole_vectors(size))
+    length = (len(moves_of(size, 1)) + 1) * LANES  # The last move may read past the sums.
+    return aligned(count, length), aligned(_LENGTHS + 1, whole_vectors(size))
 
 
 @routine

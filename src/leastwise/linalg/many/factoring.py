@@ -157,7 +157,7 @@ def factorise(problem: Problem, tile: Tile, alpha: float) -> None:
     _measure(problem, tile, alpha)
     for a in range(size):
         put(tile.row, _LENGTHS, a, root(get(facts, RAW, a)))
-    rounding = splat(_PAIR_ROUNDING) * (splat(4.0) + root(tally(problem, tile, ROWS)))
+    rounding = splat(_PAIR_ROUNDING) * (splat(4.0) + root(tally(tile, ROWS)))
     rank = blurred = amplification = zero
     for j in range(size):
         pivot = _find_row(problem, tile, j, alpha)

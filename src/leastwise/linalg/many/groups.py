@@ -66,7 +66,8 @@ def in_turns[Result](
     problem: Problem, count: int, run: Callable[[Tile, Array], Result]
 ) -> list[Result]:
     """Call `run` with a tile and some places, until all `count` have had their turn."""
-    step = max(_TASK_WORK // len(problem.order) ** 3 // WIDE, 1) * WIDE
+    work = len(problem.order) * (problem.terms + 1) ** 2
+    step = max(_TASK_WORK // work // WIDE, 1) * WIDE
     turns = [np.arange(first, min(first + step, count)) for first in range(0, count, step)]
     return run_all(lambda places: run(blank_tile(problem), places), turns)
 

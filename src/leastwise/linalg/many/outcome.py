@@ -67,7 +67,7 @@ def is_too_exact(problem: Problem, tile: Tile, t: int) -> Vector:
     """Where a target's residuals are so small that the sums give fewer than nine digits of them."""
     y = problem.terms + t
     unresolved = splat(NINE_DIGITS) * load(tile.facts, WHOLE, ROUNDING) * get(tile.facts, BULK, y)
-    free = is_less(load(tile.facts, WHOLE, RANK), tally(problem, tile, ROWS))
+    free = is_less(load(tile.facts, WHOLE, RANK), tally(tile, ROWS))
     return (
         is_less(get(tile.facts, RSS, y), unresolved) * free * splat(0.0 if problem.alpha else 1.0)
     )
@@ -83,7 +83,7 @@ def _settle_residual(problem: Problem, tile: Tile, t: int) -> Vector:
     )
     rss = rss * is_less(splat(_NO_RESIDUAL) * get(tile.facts, BULK, y), rss)
     if not problem.alpha:
-        rss = rss * is_less(load(tile.facts, WHOLE, RANK), tally(problem, tile, ROWS))
+        rss = rss * is_less(load(tile.facts, WHOLE, RANK), tally(tile, ROWS))
     put(tile.facts, RSS, y, rss)
     return exact * (splat(1.0) - seen)
 
@@ -123,7 +123,7 @@ def _robust_errors(problem: Problem, tile: Tile, t: int, freedom: Vector) -> Non
         trace = trace + load(tile.seen, first + j * (j + 3) // 2, 0)
     sure = is_less(load(tile.seen, LONE, 0), one)
     sure = sure * is_less(load(facts, WHOLE, AMPLIFICATION), splat(_MOST_AMPLIFICATION))
-    correction = (tally(problem, tile, NOBS) if problem.corrected else freedom) / freedom
+    correction = (tally(tile, NOBS) if problem.corrected else freedom) / freedom
     for term in range(problem.terms):
         variance = robust_variance(problem, tile, t, term)
         least = splat(_LEAST_VARIANCE) * trace * get(facts, VARIANCE, term)
@@ -136,12 +136,10 @@ def _robust_errors(problem: Problem, tile: Tile, t: int, freedom: Vector) -> Non
 def _finish(problem: Problem, tile: Tile) -> None:
     """Write the errors, R² in place of each target's norm, and in `row` where a fit is too exact."""
     facts, zero, unknown = tile.facts, splat(0.0), splat(math.nan)
-    freedom = tally(problem, tile, NOBS) - load(facts, WHOLE, RANK)
+    freedom = tally(tile, NOBS) - load(facts, WHOLE, RANK)
     freedom, too_exact = if_less(zero, freedom, freedom, unknown), zero
     if not problem.alpha:
-        doubt_unless(
-            tile, is_less(load(facts, WHOLE, RANK), tally(problem, tile, ROWS) + splat(1.0))
-        )
+        doubt_unless(tile, is_less(load(facts, WHOLE, RANK), tally(tile, ROWS) + splat(1.0)))
     for t in range(problem.targets):
         y = problem.terms + t
         too_exact = greater(too_exact, _settle_residual(problem, tile, t))
@@ -177,7 +175,7 @@ def _is_aliased(problem: Problem, tile: Tile, f: int, term: int) -> bool:
 
 @inline
 def _verdict(problem: Problem, tile: Tile, f: int) -> int:
-    first = tally_at(problem.order.shape[0], 0)
+    first = tally_at(tile.sums, 0)
     rows, nobs = tile.sums[first + ROWS, f], tile.sums[first + NOBS, f]
     rank = tile.facts[WHOLE, RANK + f]
     if not rows:
@@ -208,7 +206,7 @@ def write(problem: Problem, tile: Tile, places: Array, count: int, out: Outcome)
     _finish(problem, tile)
     for f in range(count):
         n, verdict = np.uint64(places[f]), _verdict(problem, tile, f)
-        nobs = tile.sums[tally_at(problem.order.shape[0], NOBS), f]
+        nobs = tile.sums[tally_at(tile.sums, NOBS), f]
         rank = tile.facts[WHOLE, RANK + f]
         out.verdicts[n], out.nobs[n] = verdict, nobs
         out.df[n, 0] = math.inf if problem.known_noise else max(nobs - rank, 0.0)

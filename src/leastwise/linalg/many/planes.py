@@ -64,8 +64,8 @@ def _write_probe(problem: Problem, tile: Tile, f: int, probe: Floats) -> None:
             continue
         mixture = 1.5 + 0.5 * math.sin(1.0 + j * j)
         if facts[CONSTANT, own]:
-            most = tile.sums[column_at(size, MOST) + column, f]
-            extent = most + tile.sums[column_at(size, LEAST) + column, f]
+            most = tile.sums[column_at(tile.sums, size, MOST) + column, f]
+            extent = most + tile.sums[column_at(tile.sums, size, LEAST) + column, f]
             probe[j] += mixture / (
                 _SLACK * max(extent, problem.columns[STORED, j] * abs(most), _TINY)
             )
@@ -83,10 +83,12 @@ def write_planes(problem: Problem, tile: Tile, places: Array, count: int, table:
     """Write the planes in the first `count` lanes, each in the row at its place."""
     size, terms, width = problem.order.shape[0], problem.terms, problem.terms + problem.targets
     for f in range(count):
-        row, fitted = table[places[f]], tile.sums[tally_at(size, ROWS), f] > 0
+        row, fitted = table[places[f]], tile.sums[tally_at(tile.sums, ROWS), f] > 0
         for a in range(width):
             row[a] = (
-                tile.sums[column_at(size, ORIGIN) + problem.order[a], f] if fitted else math.nan
+                tile.sums[column_at(tile.sums, size, ORIGIN) + problem.order[a], f]
+                if fitted
+                else math.nan
             )
         _write_probe(problem, tile, f, row[width:])
         for n in range(2 * problem.targets):

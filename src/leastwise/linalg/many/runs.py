@@ -295,7 +295,7 @@ def solve_runs(
 ) -> None:
     """Write the outcome of the runs that begin at `firsts`, whose cores are solved in the tile.
     Only a window whose verdict is FITTED is done with."""
-    size, length, facts = problem.order.shape[0], room.chosen.shape[0] + 1, tile.facts
+    length, facts = room.chosen.shape[0] + 1, tile.facts
     doubt_unless(tile, is_less(splat(problem.terms - 0.5), load(facts, WHOLE, RANK)))
     doubt, blur, gap = load(facts, WHOLE, DOUBT), _blur(problem, tile), load(facts, WHOLE, GAP)
     _measure_edges(problem, tile, rows, windows, firsts, room)
@@ -313,8 +313,10 @@ def solve_runs(
         for f in range(firsts.shape[0]):
             n = firsts[f] + step
             count, room.places[f] = windows.stops[n] - windows.starts[n], windows.places[n]
-            tile.sums[tally_at(size, ROWS), f] = count
-            tile.sums[tally_at(size, NOBS), f] = windows.nobs[n] if windows.nobs.shape[0] else count
+            tile.sums[tally_at(tile.sums, ROWS), f] = count
+            tile.sums[tally_at(tile.sums, NOBS), f] = (
+                windows.nobs[n] if windows.nobs.shape[0] else count
+            )
         store(facts, WHOLE, DOUBT, doubt)
         _enter(problem, tile, room, blur, gap)
         write(problem, tile, room.places, firsts.shape[0], out)

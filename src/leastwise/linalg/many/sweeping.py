@@ -85,7 +85,8 @@ def blank_space(problem: Problem, longest: int, stretch: int, stride: int, quart
     quartics = blank_quartics(problem.order, slots) if quartic else NO_QUARTICS
     (stack, row), spans = blank_stack(size, slots), np.zeros((2, WIDE), np.int64)
     work, progress = blank_work(problem), np.zeros(4, np.int64)
-    return Space(stack, row, spans, quartics, work, moves_of(size), stretch, stride, progress)
+    moves = moves_of(size, problem.targets)
+    return Space(stack, row, spans, quartics, work, moves, stretch, stride, progress)
 
 
 @inline
@@ -232,7 +233,7 @@ def sweep(
             for lane in range(f + 1):
                 length = space.spans[1, lane] - space.spans[0, lane]
                 nobs = windows.nobs[n - f + lane] if windows.nobs.shape[0] else length
-                tile.sums[tally_at(size, ROWS), lane] = length
-                tile.sums[tally_at(size, NOBS), lane] = nobs
+                tile.sums[tally_at(tile.sums, ROWS), lane] = length
+                tile.sums[tally_at(tile.sums, NOBS), lane] = nobs
             _conclude(problem, tile, rows, space, windows.places[n - f :], out, planes)
     progress[0], progress[1], progress[2], progress[3] = earliest, boundary, reached, held

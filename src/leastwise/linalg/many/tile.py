@@ -22,6 +22,7 @@ from leastwise.rows.panel import aligned
 from leastwise.rows.products import (
     column_at,
     record_length,
+    row_starts,
     tally_at,
 )
 
@@ -84,8 +85,8 @@ def seen_length(terms: int, targets: int) -> int:
 def blank_tile(problem: Problem) -> Tile:
     size, terms, targets = len(problem.order), problem.terms, problem.targets
     return Tile(
-        sums=aligned(record_length(size) + _SPILL, WIDE)[:-_SPILL],
-        factor=aligned(2, size * (size + 1) // 2 * WIDE),
+        sums=aligned(record_length(size, targets) + _SPILL, WIDE)[:-_SPILL],
+        factor=aligned(2, row_starts(size, targets)[-1] * WIDE),
         inverse=aligned(terms, terms * WIDE),
         facts=aligned(WHOLE + 1, max(size, 6) * WIDE),
         planes=aligned(2 * targets, terms * WIDE),
@@ -99,7 +100,7 @@ def blank_tile(problem: Problem) -> Tile:
 def plain_problem(schema: Schema) -> Problem:
     """Least squares on these columns, with classical errors."""
     count, size = len(schema.predictors), 1 + len(schema.base)
-    order, where = positions(size, schema.intercept)
+    order, where = positions(size, len(schema.targets), schema.intercept)
     columns = np.zeros((3, size))
     columns[BASE, 1:], columns[STORED, 1:] = schema.base, schema.epsilon
     columns[INHERITED, 1 : 1 + count] = 0.0 if schema.inherited is None else schema.inherited
@@ -115,11 +116,11 @@ def plain_problem(schema: Schema) -> Problem:
 
 
 @lru_cache(maxsize=16)
-def positions(size: int, intercept: bool) -> tuple[Array, Array]:
+def positions(size: int, targets: int, intercept: bool) -> tuple[Array, Array]:
     """`Problem.order` and `Problem.where`."""
     order = np.arange(size) if intercept else np.arange(1, size + 1) % size
     later, earlier = np.maximum.outer(order, order), np.minimum.outer(order, order)
-    return order, (later * (later + 1) // 2 + earlier) * WIDE
+    return order, (row_starts(size, targets)[later] + np.minimum(earlier, size - targets)) * WIDE
 
 
 @inline
@@ -141,7 +142,7 @@ def entry(problem: Problem, a: int, b: int) -> int:
 def of_column(problem: Problem, tile: Tile, kind: int, position: int) -> Vector:
     """The LEAST, MOST, FRACTION or ORIGIN of the column at a position."""
     size = problem.order.shape[0]
-    return load(tile.sums, column_at(size, kind) + problem.order[np.uint64(position)], 0)
+    return load(tile.sums, column_at(tile.sums, size, kind) + problem.order[np.uint64(position)], 0)
 
 
 @inline
@@ -151,16 +152,16 @@ def doubt_unless(tile: Tile, sure: Vector) -> None:
 
 
 @inline
-def tally(problem: Problem, tile: Tile, kind: int) -> Vector:
+def tally(tile: Tile, kind: int) -> Vector:
     """The ROWS or NOBS of each fit."""
-    return load(tile.sums, tally_at(problem.order.shape[0], kind), 0)
+    return load(tile.sums, tally_at(tile.sums, kind), 0)
 
 
 @inline
 def summed(problem: Problem, tile: Tile, a: int, b: int) -> Pair:
     """The sum of the products of the columns at two positions."""
-    size, n = problem.order.shape[0], entry(problem, a, b) // WIDE
-    return load(tile.sums, n, 0), load(tile.sums, size * (size + 1) // 2 + n, 0)
+    entries, n = tile.factor.shape[1] // WIDE, entry(problem, a, b) // WIDE
+    return load(tile.sums, n, 0), load(tile.sums, entries + n, 0)
 
 
 @inline

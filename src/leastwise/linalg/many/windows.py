@@ -63,7 +63,7 @@ def _sweep_in_tasks(
 ) -> None:
     """Factor every window. If `planes` has any rows, they are written in place of the outcome."""
     longest, step = windows.longest, _task_size(problem, windows)
-    cached = _STRETCH_CELLS // record_length(len(problem.order))
+    cached = _STRETCH_CELLS // record_length(len(problem.order), 1)
     stretch = 1 + min(max(cached, math.isqrt(longest)), longest)
     quartic = problem.robust and not rereads(problem, longest)
 
@@ -133,7 +133,7 @@ def _batches(problem: Problem, rows: Rows) -> Iterator[tuple[slice, Problem, Row
     for first in range(0, problem.targets, step):
         last = min(first + step, problem.targets)
         kept: Array = np.r_[:before, before + first : before + last]
-        order, where = positions(len(kept), problem.intercept > 0)
+        order, where = positions(len(kept), last - first, problem.intercept > 0)
         columns = by_column.take(kept[order], axis=1)
         own = problem._replace(targets=last - first, order=order, where=where, columns=columns)
         values = np.take(rows.values, kept, axis=1)

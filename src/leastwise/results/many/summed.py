@@ -33,13 +33,11 @@ from leastwise.rows.residuals import Plane
 from leastwise.rows.views import OneBlock
 from leastwise.support.threads import serial_blas
 
-_TALLIES = 5
-
 
 def _columns(problem: Problem, record: Floats) -> Floats:
     """A record's LEAST, MOST, FRACTION and ORIGIN, for the columns of [X y]."""
     size = len(problem.order)
-    return record[size * (size + 1) : -_TALLIES].reshape(4, size)[:, 1:]
+    return record[: -products.TALLIES][-4 * size :].reshape(4, size)[:, 1:]
 
 
 def _moments(problem: Problem, tile: Tile, tally: Tally) -> Moments:
@@ -52,7 +50,7 @@ def _moments(problem: Problem, tile: Tile, tally: Tally) -> Moments:
     found, columns = survey.blank_survey(width, False).copy(), _columns(problem, record)
     found[survey.LOW], found[survey.HIGH] = -columns[products.LEAST], columns[products.MOST]
     found[survey.FRACTION], found[survey.ORIGIN] = columns[[products.FRACTION, products.ORIGIN]]
-    totals = record[np.cumsum(np.arange(1, width + 1))]
+    totals = record[products.row_starts(1 + width, problem.targets)[1:-1]]
     found[survey.MEAN if first else survey.AVERAGE] = totals / tally.weight
     factor = factor[first:, first:] * facts[tiles.VARIES, first : first + width]
     return Moments(tally, found, factor, np.sqrt(facts[tiles.RSS, terms : terms + problem.targets]))
@@ -147,7 +145,7 @@ class Summed(Compiled):
         return np.array([*self.redone], np.int64)
 
     def notes(self) -> dict[str, Sequence[int]]:
-        totals = self.sums.records[:, -_TALLIES:].sum(axis=0).astype(int)
+        totals = self.sums.records[:, -products.TALLIES :].sum(axis=0).astype(int)
         said = self.shared_notes(
             totals[products.INCOMPLETE], totals[products.WEIGHTLESS], self.gaps
         )
@@ -161,7 +159,7 @@ class Summed(Compiled):
 
     def _tally(self, place: int) -> Tally:
         record, checksum = self.sums.records[place], int(self.sums.checksums[place]) % 2**64
-        rows, nobs, log_weight, weightless, incomplete = record[-_TALLIES:].tolist()
+        rows, nobs, log_weight, weightless, incomplete = record[-products.TALLIES :].tolist()
         left_out = int(weightless), int(incomplete), gaps_in(self.gaps, int(incomplete))
         return Tally(int(rows), int(nobs), float(record[0]), log_weight, checksum, *left_out)
 
