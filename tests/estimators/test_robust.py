@@ -311,5 +311,5 @@ def test_a_row_that_chance_may_have_set_aside_still_widens_the_intervals(tmp_pat
     variance = np.linalg.lstsq(design, y)[1][0] / 5
     assert_allclose(fit.cov, variance * np.linalg.inv(design.T * weights @ design), rtol=1e-7)
     assert np.ptp(fit.interval([2.0])) > 4 * np.sqrt(variance)
-    y = x + np.where(kept, (-1) ** np.arange(7), 300)
+    y = x + np.where(kept, np.sin(2 * np.arange(7)), 300)
     assert_allclose(lw.robust(x, y).se, lw.ols(x[kept], y[kept]).se, rtol=0.1)
