@@ -24,6 +24,16 @@ def interval(data, cov_type=None):
     return fit.confint()[1]
 
 
+def unequal(random, rows):
+    true, sd = random.normal(size=rows), random.uniform(0.7, 1.3, rows)
+    x, y = random.normal(true, sd, (2, rows))
+    return pd.DataFrame({"x": x, "y": y, "sd": sd})
+
+
+def with_known_errors(data):
+    return lw.tls("y ~ x", data, sigma_x="sd", sigma_y="sd").confint()[1]
+
+
 def design(name, draw, benign=False):
     textbook = partial(interval, cov_type="classical") if benign else None
     return Design(f"Deming, {name}", draw, interval, textbook=textbook, truth=1.0)
@@ -34,4 +44,10 @@ DESIGNS = [
     design("5% errors, 200 lognormal values", partial(proportional, rows=200, spread=1)),
     design("errors as large as the spread, 100 rows", partial(equal, rows=100, noise=2.6)),
     design("equal errors, 20 rows", partial(equal, rows=20, noise=0.3), benign=True),
+    Design(
+        "York, known errors as large as the spread, 200 rows",
+        partial(unequal, rows=200),
+        with_known_errors,
+        truth=1.0,
+    ),
 ]

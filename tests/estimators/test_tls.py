@@ -220,6 +220,27 @@ def test_every_form_of_sigma_x():
         assert_same(lw.tls("y ~ a + b", d, sigma_x=form, sigma_y=0.2), expected)
 
 
+def test_large_errors_in_x_widen_yorks_errors():
+    random = np.random.default_rng(0)
+    true = random.normal(size=(400, 2)) @ [[1, 0.5], [0, 1]]
+    X, y = true + random.normal(size=(400, 2)) * [0.9, 0.6], true @ [1, 2] + random.normal(size=400)
+    errors = {"sigma_x": [0.9, 0.6], "sigma_y": 1.0}
+    fit, centred = lw.tls(X, y, **errors), X - X.mean(axis=0)
+    # The sandwich whose bread leaves out the noise in the adjusted points, at its estimated size.
+    variances, share = np.diag([0.81, 0.36]), fit.chi2 / fit.df_resid
+    pull, variance = variances @ fit.slopes, 1 + fit.slopes @ variances @ fit.slopes
+    adjusted = centred + np.outer(fit.residuals(X, y), pull / variance)
+    noise = 400 * share * (variances - np.outer(pull, pull) / variance)
+    bread = np.linalg.inv(adjusted.T @ adjusted - noise)
+    assert_allclose(fit.cov[1:, 1:], variance * bread @ adjusted.T @ adjusted @ bread, 1e-9)
+    assert "widened" in str(fit)
+    assert_same(lw.tls(X, y, sigma_x=[0.9, 0.6], sigma_y=np.ones(400)), fit)
+    assert_same(lw.tls(X[:50], y[:50], **errors).update(X[50:], y[50:]), fit)
+    york = lw.tls(X, y, **errors, cov_type="classical")
+    assert_allclose(york.cov[1:, 1:], variance * np.linalg.inv(adjusted.T @ adjusted), 1e-9)
+    assert "too small" in str(york)
+
+
 def test_update_predictions_and_notes():
     X, y, sx, sy = problem(50, 2)
     for errors in ({"cov_type": "classical"}, {"sigma_x": [0.2, 0.3], "sigma_y": 0.1}):
@@ -231,7 +252,6 @@ def test_update_predictions_and_notes():
     york = pickle.loads(pickle.dumps(lw.tls(X, y, sigma_x=sx, sigma_y=sy)))
     assert_allclose(york.predict(X), york.intercept + X @ york.slopes, 1e-13)
     assert not york.notes and "χ²" in str(york)
-    assert "too small" in str(lw.tls(X, y, sigma_x=10 * sx, sigma_y=sy))
     with pytest.raises(lw.InputError, match="cannot be updated"):
         york.update(X, y)
     with pytest.raises(lw.InputError, match="confidence"):

@@ -75,7 +75,8 @@ def test_a_dummy_for_one_row_has_no_error():
 def test_an_update_says_that_its_errors_are_classical():
     X, y = problem()
     fit = lw.tls(X[:15], y[:15]).update(X[15:], y[15:])
-    assert_allclose(fit.confint(), lw.tls(X, y, cov_type="classical").confint(), rtol=1e-11)
+    york = lw.tls(X, y, sigma_x=1, sigma_y=np.ones(len(y)), relative=True)
+    assert_allclose(fit.confint(), york.confint(), rtol=1e-11)
     assert "assume equal noise" in str(fit) and "HC3" not in str(fit)
 
 

@@ -98,7 +98,7 @@ def _implied_root(solution: Solution, spec: Spec, schema: Schema, ridge: float) 
     root, norms, reach, amplification = errors.inverse
     if root.shape != moments.triangle.shape or not norms[: len(root)].all():
         return {}
-    find = spec.root_finder(moments, schema) or partial(_root_from, moments.factor, norms, ridge)
+    find = spec.root_finder(solution, schema) or partial(_root_from, moments.factor, norms, ridge)
     if (found := _found(find)) is None:
         return {}
     with np.errstate(all="ignore"):

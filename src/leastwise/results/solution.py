@@ -142,7 +142,7 @@ class Spec[Result](ABC):
         model is saved without them."""
         return {}
 
-    def root_finder(self, moments: Moments, schema: Schema) -> partial[Floats | None] | None:
+    def root_finder(self, solution: Solution, schema: Schema) -> partial[Floats | None] | None:
         """What finds the root of its errors from the moments, unless that is their plain inverse.
         A large pickle is made without the root."""
         return None

@@ -194,7 +194,7 @@ class Adjusted(NamedTuple):
     """What the statistics of a fitted plane need."""
 
     moments: Moments  # Of the adjusted X and of r, with weights w/v.
-    noise: Floats  # The part of each adjusted predictor's Σ (w/v)·x² that its errors would make.
+    noise: Floats  # The part of the adjusted predictors' Σ (w/v)·xxᵀ that their errors would make.
     observed: Moments  # Of [X y], with the same weights.
     largest: Floats  # Each column's largest σ²/v, if there are several predictors.
     value: float
@@ -206,7 +206,7 @@ merge_adjusted = by_field(moments=merge_moments, observed=merge_moments, largest
 def read_adjusted(block: Block, errors: Errors, plane: Floats, centred: bool) -> Adjusted:
     """Measure the adjusted points of `plane`."""
     normal, value = plane[1:], 0.0
-    noise, largest = np.zeros(len(normal) - 1), np.zeros(len(normal))
+    noise, largest = np.zeros((len(normal) - 1,) * 2), np.zeros(len(normal))
     points, precision = np.empty((len(normal), block.rows)), np.empty(block.rows)
     for rows, weights, columns, variances, shared in _rows(block, errors):
         pull = _pull(normal, variances, shared)
@@ -214,7 +214,7 @@ def read_adjusted(block: Block, errors: Errors, plane: Floats, centred: bool) ->
         shift = pull[:-1] * inverse
         points[:-1, rows], points[-1, rows] = columns[:-1] - shift * miss, miss
         precision[rows] = weights * inverse
-        noise += (variances[:-1] - shift * pull[:-1]) @ precision[rows]
+        noise += np.diag(variances[:-1] @ precision[rows]) - (shift * precision[rows]) @ pull[:-1].T
         value += (precision[rows] * miss) @ miss
         if len(normal) > 2:
             shares = variances * np.where(weights > 0, inverse, 0.0)

@@ -33,7 +33,7 @@ from leastwise.results.solution import Solution
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.fields import require
 from leastwise.rows.householder import moments_pass
-from leastwise.rows.moments import Moments, column_norms
+from leastwise.rows.moments import Moments
 from leastwise.rows.survey import SQUARED
 from leastwise.support.errors import InputError, Note
 
@@ -153,12 +153,14 @@ class TotalLeastSquares(ErrorModel):
             return solution
         return solution._replace(notes=(*solution.notes, _UPDATED))
 
-    def root_finder(self, moments: Moments, schema: Schema) -> partial[Floats | None]:
-        return partial(self._york_root, moments, schema)
+    def root_finder(self, solution: Solution, schema: Schema) -> partial[Floats | None]:
+        assert solution.moments is not None and solution.uncertainty is not None
+        robust = solution.uncertainty.middle is not None
+        return partial(self._york_root, solution.moments, schema, robust)
 
-    def _york_root(self, moments: Moments, schema: Schema) -> Floats | None:
+    def _york_root(self, moments: Moments, schema: Schema, robust: bool) -> Floats | None:
         try:
-            found, _ = self._read_off(Factor(moments, schema), self._error_root(schema), True)
+            found, _ = self._read_off(Factor(moments, schema), self._error_root(schema), robust)
         except InputError:  # The fit was a close call.
             return None
         return found.uncertainty and found.uncertainty.inverse.root
@@ -206,7 +208,7 @@ class TotalLeastSquares(ErrorModel):
             factor=adjusted,
             mean=None,
             weight=weight / deviation**2,
-            noise=None if robust else column_norms(adjustment.remaining) * weight**0.5 / deviation,
+            noise=None if robust else adjustment.remaining * (weight**0.5 / deviation),
             rounding=rounding_of(size, exposed, inverse.amplification, gap),
         )
         return self.solution(factor, inverse.norms, optimum), adjustment

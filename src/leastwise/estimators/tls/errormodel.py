@@ -3,6 +3,9 @@
 Standard errors are those of York et al. (2004), which ODRPACK also gives: weighted least squares'
 own, at the adjusted points x̂ and with weights w/v, where v is the variance of a row's residual.
 `sandwich` makes those of a Deming fit robust.
+
+Part of the spread of x̂ is noise, and tells nothing of the slopes. If that part is N, in coordinates
+where York's covariance is I, the true covariance is (I - N)⁻².
 """
 
 import math
@@ -12,6 +15,7 @@ from functools import partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
+lazy from scipy import linalg
 
 from leastwise.estimators.tls.adjustment import Size
 from leastwise.fitting.finish import finish
@@ -49,6 +53,7 @@ NOT_UNIQUE = (
 # Standard errors are too small by about the share of x̂'s variance that is noise. From here on, a
 # 95% interval covers less than 92%.
 _NOISY_SHARE = 0.1
+_MOST_NOISE = 0.99  # Errors that differ by row can seem to make more than all the spread.
 
 # Each is a number, or the name of a per-row option.
 type _Sigma = Annotated[float, must(lambda size: 0 <= size < 1e150, "is out of range")] | str
@@ -65,8 +70,8 @@ class Optimum(NamedTuple):
     # The centre of [x̂ ŷ] under those weights, from the moments' origin, if it is not their mean.
     mean: Floats | None
     weight: float  # Σ w/v
-    # The norm that errors of the given size would alone give each column of x̂, unless the standard
-    # errors are to allow for that.
+    # A root of the products that errors of the given size would alone give x̂, unless the standard
+    # errors are to be robust.
     noise: Floats | None
     rounding: float  # How far rounding may have moved the plane, in the units of `residual`.
 
@@ -82,6 +87,7 @@ class ErrorModel(Spec[Fit]):
     sigma_y: _Sigma = 1.0
     rho: _Rho = 0.0
     assumed: bool = False  # Whether the sizes are equal only because none were given.
+    widens: bool = False  # Whether York's errors are to be widened where they would be too small.
     result = Fit
     no_prediction_interval = (
         "A total least squares fit has no interval for a new reading, which would depend on that "
@@ -181,12 +187,13 @@ class ErrorModel(Spec[Fit]):
             df=math.inf if self.known_noise else df,
             label="York's, " + ("from the known errors" if self.known_noise else "times the scale"),
         )
-        names = []
-        if optimum.noise is not None:
-            noisy = (optimum.noise / norms * scale * inverse.reach) ** 2 > _NOISY_SHARE
-            names = [schema.predictors[j] for j in np.flatnonzero(noisy).tolist()]
         sizes = coefficient_sizes(coef, data_norms, moments, schema)[0]
-        error = _relative_error(errors, optimum.rounding, sizes, schema)
+        error, names = _relative_error(errors, optimum.rounding, sizes, schema), []
+        if optimum.noise is not None and df > 0:
+            noise = (optimum.noise * (residual / math.sqrt(df) / norms)).dot(root)  # Whitened.
+            noisy = column_norms(noise.dot(root.T)) ** 2 > _NOISY_SHARE * inverse.reach**2
+            names = [schema.predictors[j] for j in np.flatnonzero(noisy).tolist()]
+            errors = _widened(errors, noise) if names and self.widens else errors
         answer, notes = Answer(plane, coef, np.array([residual]), error), tuple(self._notes(names))
         variation, units = _variation(optimum.observed, residual)
         solution = finish(factor, Estimate(answer, variation, rank, rank, notes, (), errors))
@@ -201,10 +208,23 @@ class ErrorModel(Spec[Fit]):
                 "units, and the fit depends on those units. Give sigma_x and sigma_y if they differ."
             )
         if noisy:
+            outcome = (
+                "have been widened. Give cov_type='classical' for York's."
+                if self.widens
+                else "are too small. Leave out `cov_type` to have them widened."
+            )
             yield Note(
                 f"The errors in {listing(noisy)} are large next to the spread of the true values, so "
-                "the standard errors are too small. A bootstrap of the rows would be safer."
+                f"the standard errors {outcome}"
             )
+
+
+def _widened(york: Uncertainty, noise: Floats) -> Uncertainty:
+    """`noise` is a root of N. The level has none."""
+    shares, axes = np.linalg.eigh(noise.T.dot(noise))
+    root = york.inverse.root.dot(axes / (1 - np.minimum(shares, _MOST_NOISE)))
+    inverse = inverse_from(np.ascontiguousarray(linalg.rq(root, mode="r")), york.inverse.norms)
+    return york._replace(inverse=inverse, label=f"{york.label}, widened for the errors in X")
 
 
 def _by_row(size: Size, block: Block) -> Floats:

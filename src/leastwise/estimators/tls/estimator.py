@@ -7,6 +7,7 @@ gives the statistics. This file sorts the sigmas into numbers and per-row option
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -68,8 +69,9 @@ def tls(
         `scale`, and tests use t.
     cov_type
         "hc3" for errors that hold under unequal noise, the default for orthogonal fits and for
-        Deming's with `relative`. "classical" for those of York et al. (2004) and ODRPACK, which
-        other fits have, and any fit after `update`.
+        Deming's with `relative`. "classical" for those of York et al. (2004) and ODRPACK. Other
+        fits have those by default, as has any fit after `update`, but widened if the errors in X
+        are so large that they would be too small.
     weights
         Multipliers of each row's squared distance. They cannot go with absolute sigmas.
 
@@ -135,7 +137,7 @@ def error_model(
         errors = known, sizes, terms, size_y, correlation
         spec = York(*errors) if by_row else TotalLeastSquares(*errors, cov_type=kind)
         options = options | by_row
-    return spec, rows, options
+    return replace(spec, widens=cov_type != "classical"), rows, options
 
 
 def _size(option: str, value: Any, by_row: dict[str, Any]) -> Size:

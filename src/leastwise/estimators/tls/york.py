@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from leastwise.covariance.time import roots_of
 from leastwise.estimators.tls import adjustment
 from leastwise.estimators.tls.adjustment import Adjusted, Errors, Extent
 from leastwise.estimators.tls.basins import PLAIN, obscurity, rivals
@@ -231,6 +232,13 @@ def _adjusted(source: Source, errors: Errors, minimum: _Minimum) -> Adjusted:
     return source.run(Pass(read, adjustment.merge_adjusted))
 
 
+def _root_of(products: Floats) -> Floats:
+    """F with FᵀF equal to the products, in any units."""
+    sizes = np.sqrt(np.maximum(np.diag(products), 0.0))
+    units = np.where(sizes > 0, sizes, 1.0)
+    return roots_of((products / units / units[:, None])[None])[0] * sizes
+
+
 def _optimum(adjusted: Adjusted, errors: Errors, best: _Minimum, amplification: float) -> Optimum:
     points, residual = adjusted.moments, math.sqrt(adjusted.value)
     plane, unit = best.plane / best.plane[-1], abs(best.plane[-1])
@@ -242,6 +250,6 @@ def _optimum(adjusted: Adjusted, errors: Errors, best: _Minimum, amplification: 
         factor=points.triangle * unit,
         mean=errors.mean + np.append(centre, -plane[0] - plane[1:-1] @ centre),
         weight=points.tally.weight * unit**2,
-        noise=np.sqrt(np.maximum(adjusted.noise, 0.0)) * unit,
+        noise=_root_of(adjusted.noise) * unit,
         rounding=rounding_of(best.size, residual, amplification, best.curvature),
     )

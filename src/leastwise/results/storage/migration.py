@@ -29,6 +29,8 @@ def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
         document["solution"]["details"]["centring"] = None  # Only its moments can give it.
     if document["estimator"]["kind"] == "tls":
         document["estimator"]["cov_type"] = "classical"
+    if document["estimator"]["kind"] in ("tls", "york"):
+        document["estimator"]["widens"] = False
     if document["encoder"]["kind"] == "table":
         _migrate_terms(document["encoder"])
     count_clusters(document)
