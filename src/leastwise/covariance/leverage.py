@@ -39,13 +39,18 @@ def lengths_after(errors: Uncertainty, triangles: Floats | None = None) -> Lengt
     return Lengths(errors.origin, errors.mean, maps[:, 1:], maps[:, 0])
 
 
+def may_use_codes(errors: Uncertainty) -> bool:
+    """Whether `whitened_squares` may read categories by their codes."""
+    return errors.inverse.amplification < _SQUARABLE
+
+
 def whitened_squares(block: Block, errors: Uncertainty, lengths: Lengths | None = None) -> Floats:
     """‖z‖² for each row, and NaN where it is left out. The `lengths` may be made beforehand."""
-    root, _, _, amplification = errors.inverse
+    root = errors.inverse.root
     # Setting up the form costs as much as whitening a few rows for each term. It saves only the
     # categories' share of each row.
     coded = sum(piece.width for piece in block.pieces if isinstance(piece, Indicators))
-    worthwhile = amplification < _SQUARABLE and block.rows * coded > _ROWS_PER_TERM * len(root) ** 2
+    worthwhile = may_use_codes(errors) and block.rows * coded > _ROWS_PER_TERM * len(root) ** 2
     if worthwhile and (parts := safely_coded(block, errors)):
         with serial_blas:
             return coded_squares(parts, errors) + errors.level_root**2

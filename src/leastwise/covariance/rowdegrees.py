@@ -26,6 +26,7 @@ from leastwise.rows.block import Block
 from leastwise.rows.layout import layout_of
 from leastwise.rows.multiply import (
     PANEL_ROWS,
+    RUN,
     STRIP,
     Maps,
     Strip,
@@ -33,13 +34,14 @@ from leastwise.rows.multiply import (
     add_products,
     centre_run,
     load_strip,
+    multiply_packed,
     packed,
     packed_each,
     panel_and_strips,
     store_strip,
     tile_times_strip,
 )
-from leastwise.rows.panel import aligned, load_panel
+from leastwise.rows.panel import SKEW, aligned, load_panel
 from leastwise.support.threads import serial_blas
 
 # The coefficients, and for each of their outputs the pair of terms that it is multiplied by.
@@ -105,7 +107,7 @@ def _everywhere(value: float) -> Strip:
 
 
 @routine
-def _write_units(panel: Floats, i: int, maps: Maps, strips: Floats, units: Floats) -> None:
+def _write_units(panel: Floats, i: int, maps: Maps, strips: Floats, units: Floats, at: int) -> None:
     """The images of a strip of rows, at unit length, after the blanks that fill up a tile."""
     origin, mean, tiles, depths, offsets = maps
     centre_run(panel, i, variable(1), tiles.shape[1], origin, mean, strips)
@@ -113,20 +115,20 @@ def _write_units(panel: Floats, i: int, maps: Maps, strips: Floats, units: Float
     for b in range(tiles.shape[0]):
         for n, image in enumerate(tile_times_strip(tiles, b, depths[b], strips, 0, 0)):
             moved = add_products(image, one, _everywhere(offsets[b, n]))
-            store_strip(units, TILE * b + n, 0, moved)
+            store_strip(units, TILE * b + n, at, moved)
             squares = add_products(squares, moved, moved)
     shrink = one[0] / root(squares[0]), one[1] / root(squares[1]), one[2] / root(squares[2])
     for j in range(units.shape[0]):
-        store_strip(units, j, 0, _times(load_strip(units, j, 0), shrink))
+        store_strip(units, j, at, _times(load_strip(units, j, at), shrink))
 
 
 @routine
-def _from_quartic(units: Floats, quartic: Quartic, products: Floats) -> Strip:
+def _from_quartic(units: Floats, i: int, quartic: Quartic, products: Floats) -> Strip:
     (tiles, depths, pairs), place, total = quartic, 0, _everywhere(0.0)
     for a in range(units.shape[0]):
         for b in range(a + 1):
             store_strip(
-                products, place, 0, _times(load_strip(units, a, 0), load_strip(units, b, 0))
+                products, place, 0, _times(load_strip(units, a, i), load_strip(units, b, i))
             )
             place += 1
     store_strip(products, place, 0, total)  # Kept out of the registers, which the tiles need.
@@ -148,7 +150,7 @@ def _squared_products(vectors: Floats, first: int, count: int) -> Vector:
     for i in range(first, first + count, _SIDE):
         for j in range(first, i + 1, _SIDE):
             a = b = c = _everywhere(0.0)
-            for k in range(0, vectors.shape[1], LANES):
+            for k in range(0, vectors.shape[1] - SKEW, LANES):
                 others = load(vectors, j, k), load(vectors, j + 1, k), load(vectors, j + 2, k)
                 a = add_multiple(a, load(vectors, i, k), others)
                 b = add_multiple(b, load(vectors, i + 1, k), others)
@@ -159,42 +161,55 @@ def _squared_products(vectors: Floats, first: int, count: int) -> Vector:
 
 
 @inline
-def _keep_move(moves: Floats, g: int, j: int, across: bool, move: Strip, size: Vector) -> None:
-    """Each vector of the strip has a third of `moves`, with a row for each m or else each term."""
-    row, k, third = j if across else g, LANES * (g if across else j), moves.shape[0] // 3
-    store(moves, row, k, move[0] * size)
-    store(moves, third + row, k, move[1] * size)
-    store(moves, 2 * third + row, k, move[2] * size)
+def _squared_length(columns: Floats, i: int) -> Strip:
+    squares = _everywhere(0.0)
+    for j in range(columns.shape[0]):
+        own = load_strip(columns, j, i)
+        squares = add_products(squares, own, own)
+    return squares
 
 
 @routine
-def _from_clusters(units: Floats, clusters: Clusters, halfway: Floats, moves: Floats) -> Strip:
+def _from_clusters(
+    units: Floats, clusters: Clusters, products: Floats, moves: Floats, out: Floats, at: int
+) -> None:
+    """Add tr S² for a run of rows to out[0, at:]. Each vector of those rows has a part of `moves`,
+    with a row for each m or, if they are fewer, for each term."""
     first, first_depths, second, second_depths, shares, part = clusters
-    count, third = shares.shape[0], moves.shape[0] // 3
-    inner, outer, total = first.shape[0] // count, second.shape[0] // count, _everywhere(0.0)
-    across, blanks = count > TILE * outer, TILE * inner - second.shape[1]
+    count, height = shares.shape[0], moves.shape[0] // (RUN // LANES)
+    inner, outer = first.shape[0] // count, second.shape[0] // count
+    halfway, move = products[: TILE * inner], products[TILE * inner :]
+    inputs, across = halfway[TILE * inner - second.shape[1] :], count > TILE * outer
     for g in range(count):
-        own, squares, size = _everywhere(0.0), _everywhere(0.0), splat(math.sqrt(shares[g]))
-        for n in range(inner):
-            b = g * inner + n
-            outputs = tile_times_strip(first, b, first_depths[b], units, 0, 0)
-            for k in range(TILE):
-                store_strip(halfway, TILE * n + k, 0, outputs[k])
-                own = add_products(own, outputs[k], outputs[k])
-        for n in range(outer):
-            b = g * outer + n
-            outputs = tile_times_strip(second, b, second_depths[b], halfway, blanks, 0)
-            for k in range(TILE):
-                _keep_move(moves, g, TILE * n + k, across, outputs[k], size)
-                squares = add_products(squares, outputs[k], outputs[k])
-        own = add_multiple(own, splat(part), squares)
-        less = add_multiple(own, splat(-2.0), squares)
-        total = add_multiple(total, splat(shares[g]), _times(own, less))
-    return (
-        total[0] + _squared_products(moves, variable(0), third),
-        total[1] + _squared_products(moves, third, third),
-        total[2] + _squared_products(moves, 2 * third, third),
-    )
+        multiply_packed(
+            first[g * inner : (g + 1) * inner],
+            first_depths[g * inner :],
+            units,
+            variable(RUN),
+            halfway,
+        )
+        multiply_packed(
+            second[g * outer : (g + 1) * outer],
+            second_depths[g * outer :],
+            inputs,
+            variable(RUN),
+            move,
+        )
+        for i in range(0, RUN, STRIP):
+            squares = _squared_length(move, i)
+            own = add_multiple(_squared_length(halfway, i), splat(part), squares)
+            alone = _times(own, add_multiple(own, splat(-2.0), squares))
+            store_strip(
+                out, 0, at + i, add_multiple(load_strip(out, 0, at + i), splat(shares[g]), alone)
+            )
+        size = splat(math.sqrt(shares[g]))
+        for n in range(RUN // LANES):
+            for j in range(move.shape[0]):
+                row, k = (j, g) if across else (g, j)
+                store(moves, n * height + row, LANES * k, load(move, j, LANES * n) * size)
+    for n in range(RUN // LANES):
+        place = at + LANES * n
+        store(out, 0, place, load(out, 0, place) + _squared_products(moves, n * height, height))
 
 
 @kernel
@@ -219,13 +234,16 @@ def _write_degrees(
     for start in range(0, rows, PANEL_ROWS):
         count = min(PANEL_ROWS, rows - start)
         load_panel(table, weights, start, count, panel)
-        for i in range(0, count, STRIP):
-            _write_units(panel, i, maps, strips, units)
-            if quartic[0].shape[0]:
-                found = _from_quartic(units[blanks:], quartic, products)
-            else:
-                found = _from_clusters(units[blanks:], clusters, products, moves)
-            store_strip(out, 0, start + i, found)
+        for i in range(0, count, RUN):
+            for n in range(0, RUN, STRIP):
+                _write_units(panel, i + n, maps, strips, units, n)
+            if not quartic[0].shape[0]:
+                _from_clusters(units[blanks:], clusters, products, moves, out, start + i)
+                continue
+            for n in range(0, RUN, STRIP):
+                store_strip(
+                    out, 0, start + i + n, _from_quartic(units[blanks:], n, quartic, products)
+                )
     for i in range(rows):
         degrees = ((traces[1, i] / traces[0, i]) ** 2 if traces.size else 1.0) / out[0, i]
         out[0, i] = of_zero if math.isnan(degrees) else min(max(degrees, 1.0), most)
@@ -252,23 +270,24 @@ class RowDegrees:
                 own = np.sqrt(values)[:, :, None] * along
                 self._quartic = _summed_quartic(axes * values[:, None] @ along, own, shares)
                 self._images, self._traces = lengths_after(errors, lower[None]), None
-                self._room, products = (terms * (terms + 1) // 2 + 1, 0, 0), by_quartic
+                self._room, products = ((terms * (terms + 1) // 2 + 1, STRIP), (0, 0)), by_quartic
             else:
                 self._clusters = _in_two_steps(leverages, terms)
                 self._images = lengths_after(errors)
                 self._traces = lengths_after(errors, np.array([np.eye(terms), lower]))
                 short, long = sorted((count, whole_tiles(length)))
-                self._room = whole_tiles(rank), 3 * (short + -short % _SIDE), LANES * long
+                moves = RUN // LANES * (short + -short % _SIDE), LANES * long + SKEW
+                self._room = (whole_tiles(rank) + whole_tiles(length), RUN + SKEW), moves
                 products = by_clusters
         self.work = self._images.work + products / 8  # Of a row, in values that are only read.
 
     def __call__(self, block: Block) -> Floats:
         """The degrees of freedom of each row."""
-        layout, out = layout_of(block), np.empty((1, block.rows + STRIP))
+        layout, out = layout_of(block), np.zeros((1, block.rows + RUN))
         maps, height = self._images.maps, whole_tiles(self._terms)
         reading = layout.table, layout.weights, block.rows
         scratch = panel_and_strips(layout.width, maps[2].shape[1])
-        room = aligned(height, STRIP), aligned(self._room[0], STRIP), aligned(*self._room[1:])
+        room = aligned(height, RUN + SKEW), aligned(*self._room[0]), aligned(*self._room[1])
         ways = self._quartic, self._clusters
         traces = _NO_TRACES if self._traces is None else self._traces(block).copy()
         limits = float(self._most), float(self._of_zero)

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from leastwise.covariance.leverage import lengths_after, whitened_squares
+from leastwise.covariance.leverage import lengths_after, may_use_codes, whitened_squares
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.conditioning import invert_triangle
@@ -53,6 +53,7 @@ class RowErrors:
 
     def __init__(self, errors: Uncertainty) -> None:
         self.whole, self._scale, self._lengths = errors, errors.scale.copy(), _lengths_for(errors)
+        self.by_codes = errors.middle is None and may_use_codes(errors)
         self._fewest = min([errors.df, *(own.fewest for own in errors.leverages)])
         groupings = errors.leverages if self._fewest < _PLENTY_OF_DEGREES else ()
         self._degrees = [RowDegrees(errors, own.leverages()) for own in groupings]

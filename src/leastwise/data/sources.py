@@ -13,8 +13,12 @@ from leastwise.data.sparse import broken_columns
 from leastwise.data.table import MemoryTables, Table, Tables, count_gaps
 from leastwise.kernels.arrays import Floats
 from leastwise.rows.block import Block, Compressed, Pass, Schema, Source
+from leastwise.rows.coded import codes_pay
 from leastwise.rows.views import View
 from leastwise.support.tasks import run_all
+
+# A block with categories is set up in Python, so it must be this many times as long to be worth a thread.
+_CODED_SETTING_UP = 4
 
 
 class ArrayDesign(NamedTuple):
@@ -196,9 +200,9 @@ def fill_rows(source: Source, read: Callable[..., Floats], columns: int) -> Floa
     return out
 
 
-def in_blocks_for(source: Source, work: float) -> Source:
+def in_blocks_for(source: Source, work: float, by_codes: bool = False) -> Source:
     """The same rows, cut for a pass that merges nothing, and that spends as long on each row as it
-    takes to read `work` values."""
+    takes to read `work` values. One that reads categories `by_codes` spends little on their columns."""
     if isinstance(source, MemorySource):
         cut, is_kept = source._make, source._blocks is not None and len(source._bounds) > 1
         if is_kept or source.schema.sparse:
@@ -207,10 +211,21 @@ def in_blocks_for(source: Source, work: float) -> Source:
         cut = source.cut
     else:
         return source
+    if by_codes and isinstance(source, TableSource) and (share := _coded_share(source.design)):
+        work *= (1 - share) ** 2 / _CODED_SETTING_UP
+        return MemorySource(source.schema, cut, long_bounds(source.rows, work))
     bounds = long_bounds(source.rows, work)
     if isinstance(source, TableSource) and not _is_plain(source.design):  # Encoding is work too.
         bounds = max(bounds, block_bounds(source.rows, source.design.width), key=len)
     return MemorySource(source.schema, cut, bounds)
+
+
+def _coded_share(design: Encoder) -> float:
+    """Roughly the share of the columns that are read by their codes, where the rest need no encoding."""
+    if not isinstance(design, Design) or not design.levels.keys() >= {*design.formula.computed}:
+        return 0.0
+    columns = sum(len(levels) - 1 for levels in design.levels.values())
+    return min(columns / design.width, 1.0) if codes_pay(columns, len(design.levels)) else 0.0
 
 
 def _is_plain(design: Encoder) -> bool:

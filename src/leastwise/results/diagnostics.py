@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.covariance.leverage import lengths_after, whitened_squares
+from leastwise.covariance.leverage import lengths_after, may_use_codes, whitened_squares
 from leastwise.data.sources import in_blocks_for
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel
@@ -25,7 +25,7 @@ lazy from leastwise.linalg.effects.leverage import Whitening, whitening_of
 _LEVERAGE, _COPIES, _UNEXPLAINED, _BY_TARGET = range(4)
 # The fitted rows give back the fit's own residual to within this share of y's variation.
 _SAME_RESIDUAL = 1e-5
-_ONE_EACH = np.empty(0)  # In place of the rows' counts.
+_ONE_EACH = np.empty(0)  # In place of the rows' counts or weights.
 
 
 class Diagnostics(NamedTuple):
@@ -53,15 +53,15 @@ class Influence(NamedTuple):
         """Each row's diagnostics, and its part in two sums that show whether these rows were
         fitted: its count, and its squared residuals over the targets' sizes."""
         leverage = whitened_squares(block, self.errors, self.lengths)
-        residuals, copies = self.plane.residuals(block), _ONE_EACH
+        residuals, weights = self.plane.residuals(block), _ONE_EACH
+        copies = _ONE_EACH if block.counts is None else block.copies()
         if block.weighting is not None:
-            weights, copies = one_copy_weights(block), block.copies()
-            leverage *= weights
-            residuals *= np.sqrt(weights)[:, None]
+            leverage *= (weights := one_copy_weights(block))
         if self.effects is not None:
             leverage = with_effects_leverage(leverage, block, self.effects)
         out = np.empty((_BY_TARGET + 2 * residuals.shape[1], block.rows))
-        _write_diagnostics(leverage, np.ascontiguousarray(residuals.T), copies, *self.figures, out)
+        residuals = np.ascontiguousarray(residuals.T)
+        _write_diagnostics(leverage, residuals, weights, copies, *self.figures, out)
         return out.T
 
 
@@ -101,7 +101,8 @@ def influence_of(fit: Statistics) -> Influence:
 def diagnostics_of(fit: Statistics, influence: Influence, source: Source) -> Diagnostics:
     """The diagnostics of a source's rows, which are refused unless they are the fit's own."""
     if fit.solution.effects is None:
-        source = in_blocks_for(source, influence.lengths.work + influence.plane.work + ROW_WORK)
+        work = influence.lengths.work + influence.plane.work + ROW_WORK
+        source = in_blocks_for(source, work, may_use_codes(influence.errors))
     elif dummies := absorbed_by(source := as_fitted(fit, source)).dummies:
         influence = influence._replace(effects=whitening_of(dummies, instead="Use residuals()."))
     found = np.asarray(source.per_row(influence.read)).T
@@ -116,6 +117,7 @@ def diagnostics_of(fit: Statistics, influence: Influence, source: Source) -> Dia
 def _write_diagnostics(
     leverage: Floats,
     residuals: Floats,
+    weights: Floats,
     copies: Floats,
     full_leverage: float,
     noise: Floats,
@@ -134,6 +136,8 @@ def _write_diagnostics(
     for t in range(noise.shape[0]):
         size, unit = sizes[t], noise[t] if noise[t] > 0 else np.nan
         own, studentized, cooks = residuals[t], out[_BY_TARGET + 2 * t], out[_BY_TARGET + 2 * t + 1]
+        for i in range(weights.shape[0]):
+            own[i] *= math.sqrt(weights[i])
         for i in range(leverage.shape[0]):
             share = counts[i] * (own[i] / size) ** 2
             unexplained[i] += share if leverage[i] >= 0 else 0.0

@@ -155,9 +155,11 @@ class Fit(Statistics):
             self, kind, level, given(sigma=sigma, weights=weights)
         )
         source = self.usage.new_rows(self.encoder, new, None, options, responses=False)
-        work = self._row_errors and self._row_errors.work
+        errors = self._row_errors
+        work = errors and errors.work
         if work:
-            source = in_blocks_for(source, work + self._packed_plane.work + prediction.ROW_WORK)
+            work += self._packed_plane.work + prediction.ROW_WORK
+            source = in_blocks_for(source, work, bool(errors and errors.by_codes))
         # Asking for the size of Dask rows could count them, and the result is to be lazy.
         with _NO_HOLD if work or is_dask(new) else blas_hold(source):
             intervals = source.per_row(self._where_determined(reader))
@@ -323,8 +325,9 @@ class Fit(Statistics):
 
     def _along(self, source: Source, responses: bool) -> Floats:
         """ŷ for each row and target or, with `responses`, the residuals."""
-        source = in_blocks_for(source, self._packed_plane.work)
-        return fill_rows(source, self._reader(responses), len(self.solution.coef))
+        targets = len(self.solution.coef)
+        source = in_blocks_for(source, self._packed_plane.work, by_codes=targets == 1)
+        return fill_rows(source, self._reader(responses), targets)
 
     def _reader(self, responses: bool) -> prediction.Reader:
         """What gives those for one block."""

@@ -10,12 +10,15 @@ lazy import pandas as pd
 
 from leastwise.data.accepted import Data, PerRow
 from leastwise.data.rowoptions import given
+from leastwise.data.sources import in_blocks_for
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.fit import Fit
 from leastwise.results.layout import as_html, as_text
-from leastwise.results.prediction import Reader
+from leastwise.results.prediction import Reader, read_predictions
 from leastwise.results.record import read_only
 from leastwise.rows.block import Block
+from leastwise.rows.inplace import PackedPlane
+from leastwise.rows.residuals import Plane
 from leastwise.support.errors import InputError, Note, listing
 lazy from leastwise.results.figure import Plot
 lazy from leastwise.results.many import overview
@@ -41,6 +44,10 @@ def _read(members: Members, locate: Locator, responses: bool, block: Block) -> F
 
 def _read_each(readers: Sequence[Reader], block: Block) -> Floats:
     return np.stack([read(block) for read in readers], axis=1)
+
+
+def _read_jointly(plane: PackedPlane, base: Floats, block: Block) -> Floats:
+    return read_predictions(block, plane, base.ravel()).reshape(block.rows, *base.shape)
 
 
 class Fits:
@@ -209,6 +216,21 @@ class Fits:
             )
         return options
 
+    @cached_property
+    def _joint_plane(self) -> PackedPlane | None:
+        """The fits as the targets of one plane, if they have one origin and need nothing else."""
+        planes, count = (
+            [fit.solution.plane for fit in self],
+            len(self.members.model.encoder.schema.predictors),
+        )
+        shared = planes[0].origin[:count]
+        if any(fit._span is not None or fit.solution.effects is not None for fit in self):
+            return None
+        if any((own.origin[:count] != shared).any() for own in planes):
+            return None
+        origin = np.concatenate([shared, *(own.origin[count:] for own in planes)])
+        return PackedPlane(Plane(origin, np.concatenate([own.terms for own in planes], axis=1)))
+
     def _along(
         self, data: Data, y: Data | None, options: dict[str, Any], absorb: PerRow, responses: bool
     ) -> Floats:
@@ -216,6 +238,11 @@ class Fits:
         options = self._matching(options) | model.usage.for_levels(absorb)
         source = model.usage.new_rows(model.encoder, data, y, options, responses)
         if not self.index.divides_rows:
+            if not responses and (plane := self._joint_plane):
+                schema = model.encoder.schema
+                base = np.tile(schema.base[len(schema.predictors) :], (len(self), 1))
+                read = partial(_read_jointly, plane, base)
+                return self._by_target(in_blocks_for(source, plane.work).per_row(read))
             readers = [fit._reader(responses) for fit in self]
             return self._by_target(source.per_row(partial(_read_each, readers)))
         self.members.prepare()
