@@ -95,6 +95,33 @@ def robust_intervals():
     return Race(lambda: fit.interval(X), peers, against(peers["statsmodels"]()), needed=8)
 
 
+@case("interval with clusters, 1e4 x 33", 1, 33, 50)
+@case("interval with clusters, 1e4 x 7", 1, 7, 50)
+@case("interval with clusters, 1e5 x 3", 1, 3, 12, 10**5)
+def clustered_intervals(columns, clusters, rows=10**4):
+    """The peer has only CR1, with the same degrees of freedom for all rows, so the middles are checked."""
+    X, y = inputs.problem(rows, columns, correlated=True)
+    groups, design = np.random.default_rng(1).integers(clusters, size=rows), sm.add_constant(X)
+    fit = lw.ols(X, y, cluster=groups)
+    model = sm.OLS(y, design).fit(cov_type="cluster", cov_kwds={"groups": groups})
+    peers = {"statsmodels": lambda: model.get_prediction(design).conf_int(obs=True)}
+    check = against(model.predict(design))
+    return Race(lambda: fit.interval(X), peers, lambda ends: check(ends.mean(axis=1)), needed=8)
+
+
+@case("diagnose with 80 levels, 1e4 x 7", 1)
+def diagnostics_with_levels():
+    """The peer keeps its dummies from the fit, and we encode the frame again."""
+    X, y = inputs.problem(10**4, 7, correlated=True)
+    data = pd.DataFrame(X).add_prefix("x").assign(g=pd.Categorical(np.arange(len(y)) % 80))
+    model = sm.OLS(y, pd.get_dummies(data, dtype=float).to_numpy()).fit()
+    fit = lw.ols("y ~ .", data := data.assign(y=y))
+    peers = {"statsmodels": lambda: calls.diagnostics(model)[1]}
+    return Race(
+        lambda: fit.diagnose(data).studentized, peers, against(peers["statsmodels"]()), needed=8
+    )
+
+
 @case("diagnose 1e4 x 150", 1, 150)
 @case("diagnose 1e4 x 33", 1, 33)
 @case("diagnose 1e4 x 7", 1, 7)

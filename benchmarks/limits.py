@@ -4,6 +4,7 @@ The "peer" is the work that a call cannot avoid, so a ratio of one is the machin
 that is its multiplications, at the rate of BLAS's product of two large matrices on every core.
 """
 
+import math
 import subprocess
 import sys
 from functools import partial
@@ -88,6 +89,34 @@ def leverages(columns):
 
 
 @case("limit of a Parquet file, 2e6 x 20", 0, 2 * 10**6, 20, False)
+@case("limit of predict, 1e4 x 600, 100 targets", 0, 600, 100)
+@case("limit of predict, 1e4 x 150, 300 targets", 0, 150, 300)
+@case("limit of predict, 1e4 x 33, 30 targets", 0, 33, 30)
+def compensating(columns, targets):
+    """A product takes three multiplications: one for the sum, one for what rounding took from that,
+    and one for the coefficient's own low part. Without either of the last two, terms that cancel
+    would cost digits. The additions go to other units."""
+    X, random = problems.noise(10**4, columns)[0], np.random.default_rng(1)
+    fit = lw.ols(X, random.standard_normal((len(X), targets)))
+    peers = {"the products at BLAS's peak": _at_peak(3 * X.size * targets)}
+    return Race(partial(fit.predict, X), peers, lambda _: np.inf)
+
+
+@case("limit of interval, 1e4 x 100 in 12 clusters", 0, 100, 12)
+@case("limit of interval, 1e4 x 45 in 200 clusters", 0, 45, 200)
+@case("limit of interval, 1e4 x 33 in 50 clusters", 0, 33, 50)
+def own_degrees(columns, clusters):
+    """A row's degrees of freedom need a quartic in its terms. That takes a product for each of its
+    coefficients, or else a matrix for each cluster and the products among their results. With the
+    same degrees for every row, intervals far from the data would cover too seldom."""
+    (X, y), terms = problems.noise(10**4, columns), columns + 1
+    fit = lw.ols(X, y, cluster=np.arange(len(y)) % clusters)
+    by_clusters = clusters * terms * (terms + min(clusters, terms) / 2)
+    products = len(y) * (min(math.comb(terms + 3, 4), by_clusters) + 2 * terms**2)
+    peers = {"the products at BLAS's peak": _at_peak(products)}
+    return Race(partial(fit.interval, X), peers, lambda _: np.inf)
+
+
 @case("limit of a Parquet file, 1e6 x 7", 0, 10**6, 7, False)
 @case("limit of a Parquet file, 2e5 x 3", 0, 2 * 10**5, 3, False)
 @case("limit of a Parquet file, 1e4 x 150", 0, 10**4, 150, False)

@@ -1,5 +1,7 @@
 """Intervals of many rows at once agree with those of each row, as a function of the coefficients."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -41,6 +43,19 @@ def test_clustered_intervals_follow_their_definition(kind, power, columns, clust
     expected = jackknife_intervals(X, y, groups, new, power)
     new[7, 0], expected[7] = np.nan, np.nan
     assert_allclose(fit.interval(new + 50, "confidence"), expected, 1e-8 if lopsided > 1 else 1e-10)
+
+
+@pytest.mark.parametrize("options", [{}, {"cov_type": "hc1"}, {"cluster": np.arange(60) // 6}])
+def test_only_rows_that_keep_the_fitted_relations_have_intervals(options):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(60, 2)) + 1e3, random.normal(size=60)
+    wider = np.column_stack([X, X @ [1.0, -2.0], np.full(60, 7.0)])
+    with warnings.catch_warnings(action="ignore"):
+        fit = lw.ols(wider, y, **options)
+    expected = lw.ols(X, y, **options).interval(X)
+    wider[3, 2] += 1e-3
+    wider[4, 3], expected[3:5] = 7.1, np.nan
+    assert_allclose(fit.interval(wider), expected, 1e-9)
 
 
 @pytest.mark.parametrize("level", [0.01, 0.5, 0.95, 0.999999, 1 - 1e-15])

@@ -9,11 +9,11 @@ from leastwise.covariance.leverage import lengths_after, may_use_codes, whitened
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.conditioning import invert_triangle
-from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.linalg.uncertainty import LowRankUncertainty, Uncertainty
 from leastwise.rows.block import Block
 from leastwise.rows.multiply import Lengths
 from leastwise.rows.panel import chunks
-from leastwise.rows.transform import squared_lengths
+from leastwise.rows.transform import Products, squared_lengths
 from leastwise.support.threads import serial_blas
 lazy from leastwise.covariance.rowdegrees import RowDegrees
 
@@ -28,22 +28,24 @@ def _always_resolved(lower: Floats, resolution: float) -> bool:
         return inverse is not None and bool(np.linalg.norm(inverse) * resolution < 1)
 
 
-def _lengths_for(errors: Uncertainty) -> Lengths | None:
+def _lengths_for(errors: Uncertainty, probed: bool) -> Lengths | None:
     """What gives each target's ‖middle z‖², and then ‖z‖² and ‖bias z‖² where they are needed.
-    None if a standard error needs more than those."""
-    if errors.is_plain():
-        return lengths_after(errors)
+    None if those have no such matrices."""
     middle = errors.middle
-    if middle is None or not errors._replace(middle=None).is_plain():
+    if isinstance(errors, LowRankUncertainty) or not (middle is None or np.isfinite(middle).all()):
         return None
-    if not np.isfinite(middle).all():
-        return None
+    if middle is None:
+        return lengths_after(errors)
     matrices = [*middle, np.eye(middle.shape[2]), *([] if errors.bias is None else [errors.bias])]
     with serial_blas:
         # A lower triangle gives the same lengths with half the products.
         lower = np.linalg.qr(np.array(matrices)[:, :, ::-1], mode="r")[:, ::-1, ::-1]
         own = lower[: len(middle)]
-        if errors.bias is None and all(_always_resolved(t, errors.resolution) for t in own):
+        if (
+            errors.bias is None
+            and not probed
+            and all(_always_resolved(t, errors.resolution) for t in own)
+        ):
             lower = own
         return lengths_after(errors, lower)
 
@@ -52,7 +54,14 @@ class RowErrors:
     """A fit's uncertainty, made ready for any number of blocks and threads."""
 
     def __init__(self, errors: Uncertainty) -> None:
-        self.whole, self._scale, self._lengths = errors, errors.scale.copy(), _lengths_for(errors)
+        with serial_blas:
+            probes, limits = errors.probes()
+        self._probes = (
+            Products(errors.origin, errors.mean, probes[:, 1:].T) if len(probes) else None
+        )
+        self._limits = np.column_stack([probes[:, 0], limits])
+        self.whole, self._scale = errors, errors.scale.copy()
+        self._lengths = _lengths_for(errors, probed=len(probes) > 0)
         self.by_codes = errors.middle is None and may_use_codes(errors)
         self._fewest = min([errors.df, *(own.fewest for own in errors.leverages)])
         groupings = errors.leverages if self._fewest < _PLENTY_OF_DEGREES else ()
@@ -63,7 +72,7 @@ class RowErrors:
         """What a row costs, in values that are only read. None if BLAS does the work."""
         if self._lengths is None:
             return None
-        return self._lengths.work + sum(own.work for own in self._degrees)
+        return sum(own.work for own in (self._lengths, self._probes, *self._degrees) if own)
 
     def __call__(self, block: Block) -> tuple[Floats, Floats | float]:
         """The errors, shape (targets, rows), and the degrees of freedom of each row or of all."""
@@ -73,20 +82,31 @@ class RowErrors:
     def _errors(self, block: Block) -> Floats:
         errors, found = self.whole, np.empty((len(self._scale), block.rows))
         if self._lengths is None:
-            whiten = errors.whitener()
+            whiten, lengths = errors.whitener(), np.full(block.rows, np.inf)
             for rows, _, points in chunks(block, centre=(errors.origin, errors.mean)):
                 found.T[rows] = errors.errors(1.0, points, whiten)
-                found.T[rows][errors.unseen(points)] = np.nan
-            return found
-        if errors.middle is None:
-            squares = whitened_squares(block, errors, self._lengths)[None]
         else:
-            squares = squared_lengths(block, self._lengths)
-        middles = 1 if errors.middle is None else len(errors.middle)
-        _write_errors(
-            np.ascontiguousarray(squares), middles, float(errors.resolution), self._scale, found
-        )
+            if errors.middle is None:
+                squares, middles = whitened_squares(block, errors, self._lengths)[None], 1
+            else:
+                squares, middles = squared_lengths(block, self._lengths).copy(), len(errors.middle)
+            _write_errors(squares, middles, float(errors.resolution), self._scale, found)
+            lengths = squares[min(middles, len(squares) - 1)]
+        if self._probes is not None:
+            _mark_undefined(self._probes(block), self._limits, lengths, found)
         return found
+
+
+@kernel
+def _mark_undefined(probes: Floats, limits: Floats, squares: Floats, errors: Floats) -> None:
+    """Each probe's `limits` are its constant, and then its row of those of `Uncertainty.probes`."""
+    for i in range(probes.shape[0]):
+        length, missed = math.sqrt(squares[i]), False
+        for k in range(probes.shape[1]):
+            allowed = limits[k, 1] + (limits[k, 2] * length if limits[k, 2] else 0.0)
+            missed |= abs(probes[i, k] + limits[k, 0]) > allowed
+        for t in range(errors.shape[0] if missed else 0):
+            errors[t, i] = np.nan
 
 
 @kernel

@@ -88,12 +88,38 @@ class Uncertainty(NamedTuple):
         special = self.middle, self.dependence, self.blind, self.constant
         return all(part is None for part in special)
 
-    def unseen(self, points: Floats) -> Any:
-        """Which centred points move a predictor that never varied."""
-        if self.constant is None:
-            return np.zeros(points.shape[1], bool)
-        rounding = _CONSTANT_SLACK * np.abs(self.origin[self.constant, None])
-        return (np.abs(points[self.constant]) > rounding).any(axis=0)
+    def probes(self) -> tuple[Floats, Floats]:
+        """What finds the centred points at which the plane's height has no standard error. Those are
+        `undefined`, or move a predictor that never varied.
+
+        Such a point makes some row of the first result, times (1, point), larger in size than that
+        row of the second times (1, ‖z‖).
+        """
+        root, norms = self.inverse.root, self.inverse.norms[: len(self.inverse.root)]
+        groups = [np.empty((0, 3 + len(root)))]
+
+        def group(count: int) -> tuple[Floats, Floats]:
+            groups.append(np.zeros((count, 3 + len(root))))
+            return groups[-1][:, 2:], groups[-1][:, :2]
+
+        if self.constant is not None:
+            rows, limits = group(len(self.constant))
+            rows[np.arange(len(rows)), 1 + self.constant] = 1.0
+            limits[:, 0] = _CONSTANT_SLACK * np.abs(self.origin[self.constant])
+        if self.dependence is not None:
+            basis, dependent, multiples, noise = self.dependence
+            rows, limits = group(len(dependent))
+            rows[np.arange(len(rows)), 1 + dependent] = 1 / norms[dependent]
+            rows[:, 1 + basis], limits[:, 1] = (
+                -multiples.T / norms[basis],
+                _DEPENDENCE_SLACK * noise,
+            )
+        if self.blind is not None:
+            rows, limits = group(len(self.blind))
+            rows[:, 0], limits[:, 1] = self.blind[:, 0] * self.level_root, _BLIND_COSINE
+            rows[:, 1:] = self.blind[:, 1:] @ root.T / norms
+        every = np.concatenate(groups)
+        return every[:, 2:], every[:, :2]
 
     def whiten(self, levels: Floats | float, points: Floats) -> Floats:
         """z, shape (1 + rank, count), for functions `levels`·level + `points`ᵀ·slopes."""
