@@ -11,8 +11,8 @@ _SELDOM_USED = ("f2py", "testing")
 _MALLOC_SETTINGS = {-1: 2**26, -3: 2**25}
 
 
-def load_libraries() -> None:
-    """Import NumPy and SciPy with no more of their work than a command needs."""
+def load_numpy() -> None:
+    """Import NumPy with no more of its work than a command needs."""
     if "numpy" in sys.modules:  # The process belongs to some other program.
         return
     # OpenBLAS's new threads would spin for a tenth of a second, and slow the imports by as much.
@@ -25,14 +25,6 @@ def load_libraries() -> None:
             module = sys.modules[name] = util.module_from_spec(spec)
             spec.loader.exec_module(module)
             setattr(numpy, short, module)
-    # Numba cannot be loaded like this, because it relies on the order of its imports.
-    mode = sys.get_lazy_imports()
-    sys.set_lazy_imports("all")
-    try:
-        import_module("scipy.linalg")
-        import_module("scipy.special")
-    finally:
-        sys.set_lazy_imports(mode)
 
 
 def reuse_freed_memory() -> None:
