@@ -21,8 +21,9 @@ from leastwise.results.many.overview import warning_of
 from leastwise.results.many.summed import Summed
 from leastwise.rows.block import Source
 from leastwise.rows.gathered import Gathered
+from leastwise.rows.merging import merged_sums
 from leastwise.rows.piles import sums_of_block
-from leastwise.rows.products import Sums, merged_sums, record_length, sums_of
+from leastwise.rows.products import Sums, record_length, sums_of
 from leastwise.support.errors import InputError, Note, counted, warn
 from leastwise.support.threads import serial_blas
 lazy from leastwise.data.windows import Window, require_suitable_times, series_of

@@ -14,6 +14,7 @@ from leastwise.kernels.simd import LANES, load, store
 from leastwise.rows.block import Block
 from leastwise.rows.gathered import gather
 from leastwise.rows.layout import layout_of
+from leastwise.rows.merging import merged_sums
 from leastwise.rows.panel import SKEW, aligned, load_panel, scratch_panel
 from leastwise.rows.products import (
     NOBS,
@@ -26,7 +27,6 @@ from leastwise.rows.products import (
     blank_sums,
     count_row,
     flush,
-    merged_sums,
     sums_of,
     tally_at,
 )
