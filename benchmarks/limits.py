@@ -18,14 +18,10 @@ from benchmarks.harness import Race, SelfTimed, best_time, case
 _SIDE = 2000  # Of matrices large enough for BLAS to reach its best rate.
 # With the settings that the command uses to load them.
 _IMPORTS = """
-import gc, importlib, os, sys
+import gc, os
 gc.disable()
 os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
-import numpy
-sys.set_lazy_imports("all")
-importlib.import_module("scipy.linalg"), importlib.import_module("scipy.special")
-sys.set_lazy_imports("normal")
-import numba
+import numba, scipy.linalg, scipy.special
 os._exit(0)
 """
 
