@@ -50,6 +50,12 @@ def long_bounds(rows: int, width: float) -> list[tuple[int, int]]:
     return [(0, middle), (middle, rows)]
 
 
+def parted_bounds(rows: int, width: int, parts: int) -> list[tuple[int, int]]:
+    """The same for a pass that splits each block into `parts`, and has a result to merge for each."""
+    least = min(len(block_bounds(rows, width)), 2)
+    return _cut(rows, max(len(block_bounds(rows // parts, width)), least))
+
+
 def _cut(rows: int, count: int) -> list[tuple[int, int]]:
     if rows > _MOST_ROWS:  # An even number, so that two threads share them equally.
         count = max(count, 2 * math.ceil(rows / (2 * _MOST_ROWS)))

@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.data.blocking import SPARSE, block_bounds, long_bounds, map_blocks, run_blocks
+from leastwise.data.blocking import (
+    SPARSE,
+    block_bounds,
+    long_bounds,
+    map_blocks,
+    parted_bounds,
+    run_blocks,
+)
 from leastwise.data.columns import Column, epsilon_of
 from leastwise.data.formula.design import Design
 from leastwise.data.sparse import broken_columns
@@ -200,16 +207,26 @@ def fill_rows(source: Source, read: Callable[..., Floats], columns: int) -> Floa
     return out
 
 
+def _recutting(source: Source) -> Callable[[int, int], Block] | None:
+    """What makes a block of any of the rows, if they are dense, in memory, and not kept in blocks."""
+    if isinstance(source, MemorySource):
+        is_kept = source._blocks is not None and len(source._bounds) > 1
+        return None if is_kept or source.schema.sparse else source._make
+    return source.cut if isinstance(source, TableSource) and is_in_memory(source) else None
+
+
+def in_blocks_to_part(source: Source, parts: int) -> Source:
+    """The same rows, cut for a pass that splits each block into about this many `parts`."""
+    if (cut := _recutting(source)) is None or source.schema.coded:
+        return source
+    bounds = parted_bounds(source.rows, len(source.schema.base), parts)
+    return MemorySource(source.schema, cut, bounds)
+
+
 def in_blocks_for(source: Source, work: float, by_codes: bool = False) -> Source:
     """The same rows, cut for a pass that merges nothing, and that spends as long on each row as it
     takes to read `work` values. One that reads categories `by_codes` spends little on their columns."""
-    if isinstance(source, MemorySource):
-        cut, is_kept = source._make, source._blocks is not None and len(source._bounds) > 1
-        if is_kept or source.schema.sparse:
-            return source
-    elif isinstance(source, TableSource) and is_in_memory(source):
-        cut = source.cut
-    else:
+    if (cut := _recutting(source)) is None:
         return source
     if by_codes and isinstance(source, TableSource) and (share := _coded_share(source.design)):
         work *= (1 - share) ** 2 / _CODED_SETTING_UP

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leastwise.data.sources import in_blocks_to_part
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniforms
 from leastwise.linalg.factor import Factor
@@ -27,6 +28,7 @@ type Splits = Iterator[tuple[Moments, Moments]]
 
 # Of every fold's moments, held at once by the blocks in flight.
 _COPIES = 10
+_USUAL_FOLDS = 10  # Assumed of labels, until they have been read.
 # Folds are worked on side by side if the factor has this many rows.
 WORTH_A_THREAD = 64
 
@@ -154,6 +156,7 @@ class MergeTree[Part]:
 def run_by_fold(source: Source, folds: Folds, task: Pass[Any]) -> tuple[list[Any], Tally]:
     """A pass's result for each fold that has rows, and the tally of them all."""
     reader = partial(_read_folds, folds=folds, read=task.read, width=len(source.schema.base))
+    source = in_blocks_to_part(source, folds.number or _USUAL_FOLDS)
     parts, tally = source.run(Pass(reader, partial(_merge_folds, merge=task.merge)))
     require_rows(tally)
     kept = [parts[name] for name in sorted(parts) if parts[name].tally.rows]
