@@ -313,3 +313,13 @@ def test_effects_are_not_tested_by_sums_of_squares():
     small, large = (lw.iv(f"y ~ x | {effects} | d ~ z0", DATA) for effects in ("g", "g + h"))
     with pytest.raises(lw.InputError, match="only for least squares"):
         lw.anova(small, large)
+
+
+def test_a_term_made_from_an_endogenous_column_is_not_taken_for_exogenous():
+    data = dict(zip("ypzx", np.random.default_rng(0).normal(size=(4, 60)), strict=True))
+    data |= {"p": data["p"] + 9 * data["z"], "t": np.arange(60)}
+    for term in ("p:x", "I(p^2)"):
+        with pytest.raises(lw.InputError, match="made from the endogenous 'p'"):
+            lw.iv(f"y ~ x + {term} | p ~ z", data)
+    fit = lw.iv("y ~ x + lag(p) | p + p:x ~ z + z:x", data, time="t")
+    assert fit.names == ["Intercept", "x", "lag(p)", "p", "p:x"]

@@ -64,6 +64,25 @@ def _refuse_repeats(names: Sequence[str], role: str) -> None:
         raise InputError(f"Both exogenous and endogenous: {listing(names)}. Give each only once.")
 
 
+def _columns(term: Term) -> set[str]:
+    return {name for factor in term for name in factor.node.columns()}
+
+
+def _refuse_tainted(exogenous: Sequence[Term], endogenous: Sequence[Term]) -> None:
+    """A column is endogenous if a term of it alone is, unless it is itself an exogenous term. So then
+    is its square, or a product with it."""
+    columns = {name for own in map(_columns, endogenous) if len(own) == 1 for name in own}
+    columns -= set(map(term_name, exogenous))
+    for term in exogenous:
+        for name in sorted(_columns(term) & columns):
+            raise InputError(
+                f"{term_name(term)!r} is among the exogenous terms, but is made from the endogenous "
+                f"{name!r}. Move it beside that, with an instrument of its own, as in "
+                "'y ~ x | price + price:x ~ tax + tax:x'. If it is exogenous all the same, make it a "
+                "column of the data."
+            )
+
+
 @lru_cache(maxsize=128)
 def from_formula(text: str) -> Model:
     """The joint model of a formula in parts."""
@@ -92,6 +111,7 @@ def from_formula(text: str) -> Model:
             raise InputError(f"{names[key]!r} is the response, so it cannot be a term too. {_FORM}")
         _refuse_repeats([name for key, name in names.items() if key in seen], role)
         seen |= names.keys()
+    _refuse_tainted(exogenous.terms, endogenous.terms)
     names_of = (tuple(map(term_name, own.terms)) for own in (endogenous, instruments))
     return Model(_formula(text, *sides), *names_of)
 
