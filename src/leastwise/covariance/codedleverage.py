@@ -7,6 +7,8 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
+from leastwise.kernels.scattered import of_each
+from leastwise.kernels.simd import LANES, fma, load, store
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.coded import Coded, category_at, slot_of
 from leastwise.rows.layout import layout_of
@@ -24,6 +26,7 @@ def _add_categories(
     categories: Array,
     across: Floats,
     among: Floats,
+    starts: Array,
     out: Floats,
 ) -> None:
     """Add the terms of the form that involve a category. `across` has each slot's factors for (1, x),
@@ -33,17 +36,22 @@ def _add_categories(
         count, own = min(step, out.shape[0] - start), out[start:]
         load_panel(table, weights, start, count, panel)
         subtract_centre(panel, width, count, origin, mean)
-        for j in range(width):
+        for j in range(1, 1 + width):
+            factor, column = across[-1, j], panel[j]
             for i in range(count):
-                own[i] += across[-1, 1 + j] * panel[1 + j, i]
+                own[i] += factor * column[i]
         for k in range(categories.shape[0]):
             codes, values, first = category_at(categories, k, start)
             for i in range(count):
+                starts[i] = np.int64(slot_of(codes[i], first)) * across.shape[1]
+            for i in range(0, count, LANES):
+                factors = of_each(across, starts, i, 0)
+                for j in range(1, 1 + width):
+                    factors = fma(of_each(across, starts, i, j), load(panel, j, i), factors)
+                store(panel, 0, i, factors)
+            for i in range(count):
                 slot = slot_of(codes[i], first)
-                factor = across[slot, 0] + among[slot, slot] * values[i]
-                for j in range(width):
-                    factor += across[slot, np.uint64(1 + j)] * panel[np.uint64(1 + j), i]
-                own[i] += factor * values[i]
+                own[i] += (panel[0, i] + among[slot, slot] * values[i]) * values[i]
             for later in range(k + 1, categories.shape[0]):
                 others, sizes, its_first = category_at(categories, later, start)
                 for i in range(count):
@@ -66,9 +74,12 @@ def coded_squares(parts: Coded, errors: Uncertainty) -> Floats:
     for start, stop in pairwise(categories[:, 2] - 1):  # No row has two levels of one category.
         among[start:stop, stop:] = rows[start:stop] @ rows[stop:].T
     # A triangle has the same lengths as the dense columns' rows of the root, and fewer outputs.
-    out = dense_lengths(dense, *centre, np.linalg.qr(matrix[~coded].T, mode="r").T)
+    # It is an upper one, since only those zeros cost nothing.
+    upper = np.linalg.qr(matrix[~coded][::-1].T, mode="r").T[::-1, ::-1]
+    out = dense_lengths(dense, *centre, upper)
     out += of_centre[-1]
     layout = layout_of(dense)
     reading = layout.table, layout.weights, scratch_panel(layout.width, dense.rows)
-    _add_categories(*reading, *centre, categories, across, among, out)
+    starts = np.zeros(reading[2].shape[1], np.int64)
+    _add_categories(*reading, *centre, categories, np.ascontiguousarray(across), among, starts, out)
     return out

@@ -38,6 +38,11 @@ class UnknownKey(InputError, KeyError):
     __str__ = InputError.__str__
 
 
+# Matching a row to its fit takes as long as this many of its values. Each block's keys are matched in
+# Python, so blocks are cut as if a value cost no more than reading it.
+_MATCHING_WORK = 10
+
+
 def _read(members: Members, locate: Locator, responses: bool, block: Block) -> Floats:
     return members.read(block, members.usable(locate(block)), responses)
 
@@ -246,7 +251,8 @@ class Fits:
             readers = [fit._reader(responses) for fit in self]
             return self._by_target(source.per_row(partial(_read_each, readers)))
         self.members.prepare()
-        found = source.per_row(partial(_read, self.members, self.index.locator(source), responses))
+        read = partial(_read, self.members, self.index.locator(source), responses)
+        found = in_blocks_for(source, len(source.schema.base) + _MATCHING_WORK).per_row(read)
         self.index.check_rows(len(found) if isinstance(found, np.ndarray) else None)
         return self._by_target(found)
 
