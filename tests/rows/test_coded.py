@@ -111,3 +111,10 @@ def test_errors_keep_their_digits_in_any_units_and_weights(by_codes, options, un
     assert_allclose(fit.se * np.repeat([1, unit], 4), dense.se, rtol=1e-9)
     ends = by_codes(lambda: fit.interval(data, "confidence"))
     assert_allclose(np.diff(ends), np.diff(dense.interval(X, "confidence")), rtol=1e-8)
+
+
+def test_a_category_of_enough_levels_to_be_sparse_predicts_its_means():
+    level, y = np.arange(1200) % 400, np.random.default_rng(0).normal(size=1200)
+    data = {"level": level, "y": y}
+    means = np.bincount(level, y)[level] / 3
+    assert_allclose(lw.ols("y ~ C(level)", data).predict(data), means, atol=1e-13)

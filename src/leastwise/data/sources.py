@@ -242,7 +242,8 @@ def _coded_share(design: Encoder) -> float:
     if not isinstance(design, Design) or not design.levels.keys() >= {*design.formula.computed}:
         return 0.0
     columns = sum(len(levels) - 1 for levels in design.levels.values())
-    return min(columns / design.width, 1.0) if codes_pay(columns, len(design.levels)) else 0.0
+    by_codes = design.width != SPARSE and codes_pay(columns, len(design.levels))
+    return min(columns / design.width, 1.0) if by_codes else 0.0
 
 
 def _is_plain(design: Encoder) -> bool:
