@@ -222,6 +222,7 @@ def test_code_in_a_formula_is_refused(data, term, tmp_path, monkeypatch):
         ("y x", "no `~`"),
         ("y ~ x +", "cannot be parsed"),
         ("y ~ (x | g)", "cannot be parsed"),
+        ("y ~ x + (1 | g)", "no random effects"),
         ("y - z ~ x", "left of"),
         ("y ~ x + x^2", "Write I"),
         ("y ~ 0", "no terms"),

@@ -107,3 +107,12 @@ def test_splines_saved_in_format_1_predict_as_they_did():
         [0.5662409942933756, -0.7543171272837466, 0.45784090051701054],
         rtol=1e-12,
     )
+
+
+def test_a_value_past_the_bounds_names_the_ways_to_go_on():
+    data = {"x": np.arange(9.0), "y": np.arange(9.0) ** 2}
+    with pytest.raises(lw.InputError, match="extrapolation='extend'"):
+        lw.ols("y ~ bs(x, df=4)", data).predict({"x": [10]})
+    for way, expected in [("extend", 100), ("clip", 64)]:
+        fit = lw.ols(f"y ~ bs(x, df=4, extrapolation='{way}')", data)
+        assert_allclose(fit.predict({"x": [10]}), expected)

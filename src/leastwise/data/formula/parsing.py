@@ -30,6 +30,11 @@ _MOST_TERMS, _LONGEST = 100_000, 100_000
 _SIMPLE_FACTOR = re.compile(r"_lw\d+_|[A-Za-z][\w.]*\([^()]*\)")
 _LEFT_SIDE = "The left of `~` must list responses. Put arithmetic inside I(...)."
 _EXAMPLE = "Write it as 'y ~ x1 + x2', with `backticks` around names that hold spaces or symbols."
+_RANDOM_EFFECT = re.compile(r"[~+]\s*\([^()]*\|[^()]*\)")  # As in R's lme4.
+_NO_MIXED_MODELS = (
+    "There are no random effects. Write 'y ~ x | g' to give each g an intercept of its own, or give "
+    "`cluster` (--cluster) for noise that its rows share."
+)
 
 
 class Factor(NamedTuple):
@@ -127,7 +132,8 @@ def parse(text: str, available: tuple[str, ...]) -> Formula:
     except RecursionError, MemoryError:
         raise InputError("The formula nests too deeply. Compute the term as a column.") from None
     except Exception:  # formulaic meets malformed formulas with many of Python's own errors.
-        raise InputError(f"The formula {text!r} cannot be parsed. {_EXAMPLE}") from None
+        advice = _NO_MIXED_MODELS if _RANDOM_EFFECT.search(text) else _EXAMPLE
+        raise InputError(f"The formula {text!r} cannot be parsed. {advice}") from None
 
 
 def _is_offset(factor: Factor) -> bool:

@@ -8,7 +8,7 @@ lazy from formulaic.transforms import TRANSFORMS
 
 from leastwise.data.formula.syntax import Node
 from leastwise.kernels.arrays import Floats
-from leastwise.support.errors import InputError
+from leastwise.support.errors import InputError, listing
 
 # With fewer pieces than this, formulaic's cyclic basis is not smooth.
 _FEWEST_CYCLIC_PIECES = 3
@@ -92,4 +92,9 @@ def _evaluate(
 
 
 def _failure(node: Node, cause: object) -> InputError:
-    return InputError(f"{node.operation}() of {node.columns()} failed: {cause}")
+    if "extend beyond" in str(cause):  # formulaic's own advice names no value.
+        cause = (
+            "some values lie outside its bounds, which by default are the range that was fitted. Add "
+            "extrapolation='extend' to the term to continue the curve, or 'clip' to hold it level."
+        )
+    return InputError(f"{node.operation}() of {listing(node.columns())} failed: {cause}")
