@@ -51,6 +51,20 @@ def test_errors_and_degrees_of_freedom_follow_their_definition(kind, power, clus
     assert_allclose(np.diff(fit.interval(X[:1], "confidence")), 2 * se * stats.t.ppf(0.975, df))
 
 
+@pytest.mark.parametrize(("columns", "clusters"), [(3, 30), (9, 7)])
+@pytest.mark.parametrize("wild", [3e3, 8e4])
+def test_one_wild_value_leaves_the_degrees_of_freedom_right(columns, clusters, wild):
+    random = np.random.default_rng(0)
+    X, y, g = random.normal(size=(150, columns)), random.normal(size=150), np.arange(150) % clusters
+    X[5, 0] = wild
+    fit, rows = lw.ols(X, y, cluster=g), np.c_[np.ones(9), X[:9]]
+    expected = [by_definition(X, y, g, c, 1) for c in np.eye(1 + columns)]
+    assert_allclose(fit.table()[["se", "df"]], expected, rtol=1e-6)
+    se, df = np.transpose([by_definition(X, y, g, c, 1) for c in rows])
+    widths = np.diff(fit.interval(X[:9], "confidence"))[:, 0]
+    assert_allclose(widths, 2 * se * stats.t.ppf(0.975, df), rtol=1e-6)
+
+
 def test_the_jackknife_is_the_change_as_each_cluster_is_left_out():
     X, y, g = panel()
     fit = lw.ols(X, y, cluster=g)

@@ -22,7 +22,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import Numbering, add_multiples, add_rows, add_squares
 from leastwise.kernels.simd import whole_vectors
 from leastwise.linalg.bylevel import LevelErrors, LevelFactor
-from leastwise.linalg.degrees import Degrees
+from leastwise.linalg.degrees import Degrees, summed_variance
 from leastwise.rows.block import Block, Pass, Source, by_field
 from leastwise.rows.levelsums import parted
 from leastwise.rows.panel import aligned, chunks
@@ -31,9 +31,8 @@ from leastwise.support.errors import Note
 
 _WAY = ("cluster",)
 _TILE_ROWS = 32
-_CELLS_PER_KEY = (
-    2  # With no more than this, a table of every cell is quicker than finding those in use.
-)
+# With no more than this, a table of every cell is quicker than finding those in use.
+_CELLS_PER_KEY = 2
 _BATCH_CELLS = 2**17
 
 
@@ -237,15 +236,13 @@ def _term_degrees(factor: LevelFactor, found: _Jackknife) -> Floats:
     """`Leverages.degrees` of each coefficient."""
     contrasts = np.hstack([factor.contrasts(np.diag(factor.sums.weights**-0.5)), factor.levers])
     contrasts /= factor.lengths[:, None]
-    degrees = []
-    for some in np.array_split(
-        contrasts, math.ceil(len(contrasts) * found.gains.size / _BATCH_CELLS)
-    ):
+    degrees, batches = [], math.ceil(len(contrasts) * found.gains.size / _BATCH_CELLS)
+    for some in np.array_split(contrasts, batches):
         moves = found.moves(some[None]).swapaxes(0, 1)
-        means, squares = np.matvec(moves, some), np.vecdot(moves, moves)
-        pairs = moves @ moves.mT if moves.shape[1] < moves.shape[2] else moves.mT @ moves
-        variance = (means**2 - squares**2).sum(axis=1) + np.einsum("kgh,kgh->k", pairs, pairs)
-        degrees.append(means.sum(axis=1) ** 2 / np.where(variance > 0, variance, np.nan))
+        means, selves = np.matvec(moves, some), np.vecdot(moves, moves)
+        blocks = means[:, :, None, None], selves[:, :, None, None], moves[:, :, None]
+        variance = summed_variance(*blocks, np.ones(len(found.gains)))
+        degrees.append(2 * means.sum(axis=1) ** 2 / np.where(variance > 0, variance, np.nan))
     return np.clip(np.concatenate(degrees), 1.0, len(found.gains))
 
 

@@ -19,6 +19,8 @@ lazy from leastwise.covariance.rowdegrees import RowDegrees
 
 # If no row can have fewer, all take that bound. It widens an interval by under 0.7%.
 _PLENTY_OF_DEGREES = 200
+# `RowDegrees` cancels as the square of 1 / (1 - leverage), and would keep under eight digits.
+_MOST_LEVERAGE = 1 - 1e-4
 
 
 def _always_resolved(lower: Floats, resolution: float) -> bool:
@@ -65,19 +67,27 @@ class RowErrors:
         self.by_codes = errors.middle is None and may_use_codes(errors)
         self._fewest = min([errors.df, *(own.fewest for own in errors.leverages)])
         groupings = errors.leverages if self._fewest < _PLENTY_OF_DEGREES else ()
-        self._degrees = [RowDegrees(errors, own.leverages()) for own in groupings]
+        found = [own.leverages() for own in groupings]
+        self._is_lopsided = any(own.values.max() > _MOST_LEVERAGE for own in found)
+        self._degrees = [] if self._is_lopsided else [RowDegrees(errors, own) for own in found]
 
     @property
     def work(self) -> float | None:
         """What a row costs, in values that are only read. None if BLAS does the work."""
-        if self._lengths is None:
+        if self._lengths is None or self._is_lopsided:
             return None
         return sum(own.work for own in (self._lengths, self._probes, *self._degrees) if own)
 
     def __call__(self, block: Block) -> tuple[Floats, Floats | float]:
         """The errors, shape (targets, rows), and the degrees of freedom of each row or of all."""
-        each = [own(block) for own in self._degrees]
+        each = [self._careful(block)] if self._is_lopsided else [f(block) for f in self._degrees]
         return self._errors(block), reduce(np.minimum, each) if each else self._fewest
+
+    def _careful(self, block: Block) -> Floats:
+        errors, degrees = self.whole, np.empty(block.rows)
+        for rows, _, points in chunks(block, centre=(errors.origin, errors.mean)):
+            degrees[rows] = errors.degrees(errors.whiten(1.0, np.nan_to_num(points)))
+        return degrees
 
     def _errors(self, block: Block) -> Floats:
         errors, found = self.whole, np.empty((len(self._scale), block.rows))

@@ -20,6 +20,9 @@ from leastwise.rows.fields import Count, SavedAs, Sizes, finite, must, require, 
 from leastwise.support.threads import serial_blas
 
 _BATCH_CELLS = 2**20
+# A cluster's product with itself is 1 / (1 - leverage) times its entry of S. Past this, to add its
+# square and take it away again would lose too many digits.
+_MOST_CANCELLING = 100.0
 _proper = must(
     lambda values: values.size and ((values >= 0) & (values < 1)).all(), "is not from 0 to 1"
 )
@@ -42,6 +45,33 @@ def excess_of(values: Floats, axes: Floats, shares: Floats, power: float) -> Flo
         return np.zeros((axes.shape[1], axes.shape[1]))
     scaled = axes * (values * np.sqrt(shares[:, None] / (1 - values)))[:, None]
     return np.tensordot(scaled, scaled, ((0, 2), (0, 2)))
+
+
+def _spread(blocks: Floats) -> Floats:
+    """What each block of S, in the last two axes, adds to the variances."""
+    return np.einsum("...ss->...", blocks) ** 2 + np.einsum("...st,...ts->...", blocks, blocks)
+
+
+def summed_variance(alone: Floats, selves: Floats, moves: Floats, shares: Floats) -> Floats:
+    """The summed variances of the entries of some contrasts' estimated covariance. S has the blocks
+    `alone` on its diagonal, and elsewhere the products of `moves` (sets, clusters, size, terms).
+    Each cluster's product with itself is among the `selves`."""
+    (sets, clusters, size, terms), total = moves.shape, _spread(alone) @ shares
+    apart = np.ones(clusters, bool)  # Those that are paired one by one: all, if they are few.
+    if clusters >= terms:
+        apart = np.einsum("mgss->mg", selves - _MOST_CANCELLING * alone).max(axis=0) > 0
+        together = np.where(apart, 0.0, shares)
+        flat = (moves * np.sqrt(together)[:, None, None]).reshape(sets, clusters, -1)
+        sums = (flat.mT @ flat).reshape(sets, size, terms, size, terms)
+        total += np.einsum("msatb,msatb->m", sums, sums) + np.einsum("msatb,mtasb->m", sums, sums)
+        total -= _spread(selves) @ together
+    if count := np.count_nonzero(apart):
+        flat = moves.reshape(sets, -1, terms)
+        own = flat if count == clusters else moves[:, apart].reshape(sets, -1, terms)
+        pairs = (own @ flat.mT).reshape(sets, count, size, clusters, size).swapaxes(2, 3)
+        others = np.where(apart, 1, 2) * shares - (np.c_[apart.nonzero()] == np.arange(clusters))
+        total += np.tensordot(_spread(pairs), shares[apart, None] * others)
+    return total
 
 
 class Leverages(NamedTuple):
@@ -82,7 +112,6 @@ class Leverages(NamedTuple):
             return np.clip(size * (size + 1) / np.concatenate(parts), 1.0, self.clusters)
 
     def _variance(self, contrasts: Floats) -> Floats:
-        """The summed variances of the entries of the contrasts' estimated covariance."""
         (sets, terms, size), clusters = contrasts.shape, len(self.values)
         stretch = (1 - self.values[:, :, None]) ** -self.power
         stretched = stretch * (self.axes.mT @ contrasts.swapaxes(0, 1).reshape(terms, -1))
@@ -90,18 +119,8 @@ class Leverages(NamedTuple):
         shape = clusters, -1, sets, size
         own = np.einsum("gams,gamt->mgst", pulled.reshape(shape), stretched.reshape(shape))
         moves = (self.axes @ pulled).reshape(shape)
-        less = own - 2 * np.einsum("gams,gamt->mgst", moves, moves)
-        alone = np.einsum("mgss,mgtt->mg", own, less) + np.einsum("mgst,mgst->mg", own, less)
-        moves = moves.transpose(2, 0, 1, 3) * np.sqrt(self.shares)[:, None, None]
-        if clusters < terms:  # The sum over pairs of clusters is then the smaller.
-            flat = moves.swapaxes(2, 3).reshape(sets, clusters * size, terms)
-            pairs = (flat @ flat.mT).reshape(sets, clusters, size, clusters, size)
-            traces = np.square(np.einsum("mgshs->mgh", pairs)).sum(axis=(1, 2))
-            return alone @ self.shares + traces + np.einsum("mgsht,mgths->m", pairs, pairs)
-        flat = moves.reshape(sets, clusters, terms * size)
-        sums = (flat.mT @ flat).reshape(sets, terms, size, terms, size)
-        traces = np.einsum("masbt,masbt->m", sums, sums)
-        return alone @ self.shares + traces + np.einsum("masbt,matbs->m", sums, sums)
+        selves = np.einsum("gams,gamt->mgst", moves, moves)
+        return summed_variance(own - selves, selves, moves.transpose(2, 0, 3, 1), self.shares)
 
 
 class Degrees:
