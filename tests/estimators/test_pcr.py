@@ -1,4 +1,5 @@
 import exact
+import flint
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -148,3 +149,24 @@ def test_a_few_components_of_many_weak_columns(k):
     assert_allclose(fit.slopes, wanted, atol=1e-9 * abs(wanted).max())
     assert_allclose(fit.singular_values, values, rtol=1e-9)
     assert fit.rank == 91
+
+
+@pytest.mark.filterwarnings("ignore:Only about")
+@pytest.mark.parametrize("seed", range(3))
+def test_digits_are_honest_for_a_cut_among_weak_components_of_like_size(seed):
+    random = np.random.default_rng(seed)
+    strong, weak = random.normal(size=(500, 2)), random.normal(size=(500, 14))
+    weak = np.linalg.qr(np.c_[strong, weak]).Q[:, 2:] * np.linspace(1, 0.99, 14)
+    X = strong @ random.normal(size=(2, 14)) + 1e-5 * weak
+    y = strong[:, 0] + weak.sum(axis=1)
+    rows = exact.matrix(X)
+    with flint.ctx.workprec(300):
+        values, axes = flint.acb_mat(rows.transpose() * rows).eig(right=True, algorithm="approx")
+        pulls = flint.acb_mat(rows.transpose() * exact.matrix(y[:, None]))
+        parts = axes.solve(pulls, algorithm="approx")
+        order = np.argsort([-float(value.real) for value in values]).tolist()
+        for k in range(3, 14):
+            kept = [[parts[j, 0] / values[j] if j in order[:k] else 0] for j in range(14)]
+            slopes = [float(own.real) for own in (axes * flint.acb_mat(kept)).entries()]
+            fit = lw.pcr(X, y, k=k, intercept=False)
+            assert exact.error(fit.coef, slopes, X, y) < 10**-fit.digits < 1e-3

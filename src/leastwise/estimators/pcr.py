@@ -44,7 +44,8 @@ lazy from leastwise.results.figure import Drawing
 
 # Singular values this close, relatively, leave their components undetermined.
 _TIE = 1e-9
-# Rounding is relative to the largest component until sizes differ enough for Jacobi's SVD.
+# Rounding is relative to the largest component until sizes differ enough for Jacobi's SVD. Even that
+# leaves the rounding that comes of nearly dependent columns.
 _FARTHEST_REACH = 1e3
 _LARGEST_VALUE = 1e150  # Its square is still in range.
 
@@ -148,7 +149,7 @@ class PrincipalComponents(OnComponents[PCRFit]):
             ]
             counts = np.minimum(counts, available)
         filters = pcr_filters(spectrum.values, counts)
-        error, ties = _separation(spectrum.values, counts)
+        error, ties = _separation(spectrum, counts)
         answer, outline = factor.filtered(spectrum, filters, error), factor.outline(spectrum)
         aliased, constants = constant_terms(factor.moments, schema)
         details = {
@@ -186,12 +187,15 @@ def _explained(
     }
 
 
-def _separation(values: Floats, counts: Array) -> tuple[float, list[Note]]:
+def _separation(spectrum: Spectrum, counts: Array) -> tuple[float, list[Note]]:
     """The error from telling component k from the next, and a warning if they tie."""
+    values = spectrum.values
     cuts = np.unique(counts[(counts > 0) & (counts < len(values))])
     gap = float((1 - values[cuts] / values[cuts - 1]).min(initial=1.0))
     reach = float((values[:1, None] / values[cuts - 1]).max(initial=1.0))
-    error = min(ROUNDING * min(reach, _FARTHEST_REACH) / max(gap, ROUNDING), 1.0)
+    of_dependence = 4 * min(ROUNDING * reach, spectrum.rounding)  # As in `Spectrum.error`.
+    rounding = max(ROUNDING * min(reach, _FARTHEST_REACH), of_dependence)
+    error = min(rounding / max(gap, ROUNDING), 1.0)
     text = (
         "The last component used and the first left out have the same variance, so the choice "
         "between them is arbitrary. Use another k."
