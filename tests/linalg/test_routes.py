@@ -78,6 +78,13 @@ def test_the_intercept_of_wide_data_far_from_zero(alpha):
     assert_exact(fit, X, y, alpha)
 
 
+@pytest.mark.parametrize("unit", [2.0**-140, 2.0**140])
+def test_wide_data_whose_fourth_powers_are_out_of_range(unit):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(12, 50)), random.normal(size=12)
+    assert_allclose(lw.ols(unit * X, y).slopes * unit, np.linalg.pinv(X - X.mean(0), 1e-9) @ y)
+
+
 @pytest.mark.parametrize("span", [20, 70, 140])
 def test_digits_allow_for_collinear_columns_of_any_sizes(span):
     random = np.random.default_rng(0)

@@ -48,7 +48,8 @@ def spectral_norm(matrix: Floats) -> float:
     size = 0.0
     for _ in range(_POWER_STEPS):
         image = matrix @ (vector / (math.sqrt(vector.dot(vector)) or 1.0))
-        size, vector = math.sqrt(image.dot(image)), image @ matrix
+        size = math.sqrt(image.dot(image))
+        vector = image / (size or 1.0) @ matrix  # Or its square would be the norm's fourth power.
     return size
 
 
