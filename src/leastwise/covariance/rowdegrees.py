@@ -35,6 +35,7 @@ from leastwise.rows.multiply import (
     centre_run,
     load_strip,
     multiply_packed,
+    multiply_run,
     packed,
     packed_each,
     panel_and_strips,
@@ -106,23 +107,33 @@ def _everywhere(value: float) -> Strip:
     return splat(value), splat(value), splat(value)
 
 
+@inline
+def _squared_length(columns: Floats, i: int) -> Strip:
+    squares = _everywhere(0.0)
+    for j in range(columns.shape[0]):
+        own = load_strip(columns, j, i)
+        squares = add_products(squares, own, own)
+    return squares
+
+
 @routine
-def _write_units(panel: Floats, i: int, maps: Maps, strips: Floats, units: Floats, at: int) -> None:
-    """The images of a strip of rows, at unit length, after the blanks that fill up a tile."""
-    origin, mean, tiles, depths, offsets = maps
-    centre_run(panel, i, variable(1), tiles.shape[1], origin, mean, strips)
-    squares, one = _everywhere(0.0), _everywhere(1.0)
-    for b in range(tiles.shape[0]):
-        for n, image in enumerate(tile_times_strip(tiles, b, depths[b], strips, 0, 0)):
-            moved = add_products(image, one, _everywhere(offsets[b, n]))
-            store_strip(units, TILE * b + n, at, moved)
-            squares = add_products(squares, moved, moved)
-    shrink = one[0] / root(squares[0]), one[1] / root(squares[1]), one[2] / root(squares[2])
+def _write_units(panel: Floats, start: int, maps: Maps, strips: Floats, units: Floats) -> None:
+    """The images of a run of rows, at unit length, after the blanks that fill up a tile."""
+    (origin, mean, tiles, depths, offsets), count, one = maps, variable(RUN // STRIP), splat(1.0)
+    centre_run(panel, start, count, tiles.shape[1], origin, mean, strips)
+    multiply_run(tiles, depths, strips, count, units)
     for j in range(units.shape[0]):
-        store_strip(units, j, at, _times(load_strip(units, j, at), shrink))
+        offset = splat(offsets[j // TILE, j % TILE])
+        for i in range(0, RUN, LANES):
+            store(units, j, i, load(units, j, i) + offset)
+    for i in range(0, RUN, STRIP):
+        squares = _squared_length(units, i)
+        shrink = one / root(squares[0]), one / root(squares[1]), one / root(squares[2])
+        for j in range(units.shape[0]):
+            store_strip(units, j, i, _times(load_strip(units, j, i), shrink))
 
 
-@routine
+@inline
 def _from_quartic(units: Floats, i: int, quartic: Quartic, products: Floats) -> Strip:
     (tiles, depths, pairs), place, total = quartic, 0, _everywhere(0.0)
     for a in range(units.shape[0]):
@@ -158,15 +169,6 @@ def _squared_products(vectors: Floats, first: int, count: int) -> Vector:
             squares = add_products(add_products(_times(a, a), b, b), c, c)
             total = fma(squares[0] + squares[1] + squares[2], splat(1.0 + (j < i)), total)
     return total
-
-
-@inline
-def _squared_length(columns: Floats, i: int) -> Strip:
-    squares = _everywhere(0.0)
-    for j in range(columns.shape[0]):
-        own = load_strip(columns, j, i)
-        squares = add_products(squares, own, own)
-    return squares
 
 
 @routine
@@ -235,8 +237,7 @@ def _write_degrees(
         count = min(PANEL_ROWS, rows - start)
         load_panel(table, weights, start, count, panel)
         for i in range(0, count, RUN):
-            for n in range(0, RUN, STRIP):
-                _write_units(panel, i + n, maps, strips, units, n)
+            _write_units(panel, i, maps, strips, units)
             if not quartic[0].shape[0]:
                 _from_clusters(units[blanks:], clusters, products, moves, out, start + i)
                 continue

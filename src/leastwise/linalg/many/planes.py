@@ -117,6 +117,8 @@ def read_planes(
     columns: Array,
     panel: Floats,
     places: Array,
+    start: int,
+    stop: int,
     starts: Array,
     out: Floats,
 ) -> int:
@@ -124,8 +126,8 @@ def read_planes(
     no place, a gap, or no determined ŷ are left as they are. Returns how many are broken."""
     terms, width, zero = problem.terms, problem.terms + problem.targets, splat(0.0)
     step, broken = panel.shape[1] - SKEW, 0
-    for first in range(0, places.shape[0], step):
-        count, own = min(step, places.shape[0] - first), places[first:]
+    for first in range(start, stop, step):
+        count, own = min(step, stop - first), places[first:]
         broken += load_panel(table, weights, first, count, panel)[1]
         for i in range(padded(count)):
             starts[i] = max(own[i], 0) * planes.shape[1] if i < count else 0

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from leastwise.data.blocking import long_bounds
 from leastwise.data.formula.design import OFFSET
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.many.planes import plane_length, plane_parts, read_planes
@@ -14,6 +15,9 @@ from leastwise.results.fit import Fit
 from leastwise.rows.block import Block
 from leastwise.rows.layout import layout_of
 from leastwise.rows.panel import kept_rows, scratch_panel
+from leastwise.support.tasks import run_all
+
+_VALUE_WORK = 4  # Each value, with its own coefficients, takes as long as reading this many.
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,16 @@ class Planes:
         layout, order = layout_of(block), self.problem.order
         remainders = np.zeros_like(order)
         remainders[1 + layout.twins] = 1 + layout.width + np.arange(len(layout.twins))
-        panel = scratch_panel(layout.width + len(layout.twins), block.rows)
-        rows = layout.exact_table, layout.weights, np.array([order, remainders[order]]), panel
-        planes = self.problem, self.table, self._probed
-        if read_planes(*planes, responses, *rows, places, np.empty(panel.shape[1], int), out):
+        planes = self.problem, self.table, self._probed, responses
+        rows = layout.exact_table, layout.weights, np.array([order, remainders[order]])
+
+        def read_part(bound: tuple[int, int]) -> int:
+            panel = scratch_panel(layout.width + len(layout.twins), block.rows)
+            starts = np.empty(panel.shape[1], int)
+            return read_planes(*planes, *rows, panel, places, *bound, starts, out)
+
+        # Shared out here, the threads do not wait for each other's Python.
+        if any(run_all(read_part, long_bounds(block.rows, _VALUE_WORK * len(order)))):
             block.audit()
         if OFFSET in block.extras and not responses:
             out[places >= 0] += block.extras[OFFSET][places >= 0, None]
