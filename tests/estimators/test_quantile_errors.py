@@ -138,6 +138,13 @@ def test_order_units_labels_and_counts_change_nothing(cov_type, clustered):
     assert_allclose(moved * 1e9, found, rtol=1e-6)
 
 
+def test_a_tail_that_few_clusters_make_up_is_covered():
+    random, truth = np.random.default_rng(0), np.sqrt(2) * stats.norm.ppf(0.95)
+    draws = (clustered_rows(random, 20, 20) for _ in range(500))
+    ends = [lw.quantile("y ~ 1", {"y": y}, q=0.95, cluster=g).confint()[0] for g, y in draws]
+    assert np.mean([low < truth < high for low, high in ends]) >= 0.92
+
+
 def clustered_rows(random, clusters, size):
     g = np.arange(clusters).repeat(size)
     return g, random.normal(size=clusters)[g] + random.normal(size=len(g))

@@ -25,6 +25,9 @@ from leastwise.rows.residuals import read_residuals
 from leastwise.support.errors import Note
 
 _FEW_TIES = 3  # So many rows beyond those that fix the plane may lie on it by chance.
+# How much of a row's squared skewness a cluster's score is taken to keep. All of it would suit
+# clusters of identical rows, and make other intervals a third too wide.
+_KEPT_SKEWNESS = 0.5
 
 
 def _balanced_signs(
@@ -54,6 +57,16 @@ def independent_errors(bread: Uncertainty, bend: Curvature, q: float) -> Uncerta
     return Uncertainty(origin, mean, level_root, inverse, scale, df, label, bend.inverse[None])
 
 
+def _allowing_for_skew(bias: Floats, q: float) -> Floats:
+    """Away from the median, the few clusters that lie beyond the plane make the scores skewed, and a t
+    interval too short. Its variance then grows by the squared skewness over the number of clusters
+    behind a contrast, whose inverse is about the jackknife's excess."""
+    means, axes = np.linalg.eigh(bias.T @ bias)
+    skewness = _KEPT_SKEWNESS * (1 - 2 * q) ** 2 / (q * (1 - q))
+    means /= 1 + skewness * np.maximum(means - 1, 0.0)
+    return np.ascontiguousarray((axes * np.sqrt(means)).T)
+
+
 def sandwich_errors(
     problem: Problem, found: Proven, bread: Uncertainty, kind: str
 ) -> tuple[Uncertainty | None, list[Note]]:
@@ -73,6 +86,8 @@ def sandwich_errors(
         assert bread.middle is not None
         middle, scale = bread.middle @ bend.inverse, np.array([bend.unit / unit])
         errors = bread._replace(middle=middle, scale=scale)
+        if errors.bias is not None and kind != "cr2" and q != 0.5:
+            errors = errors._replace(bias=_allowing_for_skew(errors.bias, q))
     else:
         errors, notes = independent_errors(bread, bend, q), []
     if bend.blind is not None:
