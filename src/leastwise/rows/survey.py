@@ -11,6 +11,7 @@ from leastwise.kernels.memory import bits_of
 from leastwise.kernels.simd import (
     LANES,
     floor,
+    fma,
     greater,
     lane,
     lesser,
@@ -18,6 +19,7 @@ from leastwise.kernels.simd import (
     root,
     splat,
     store,
+    total,
 )
 from leastwise.kernels.tiles import TILE
 from leastwise.rows.panel import load_panel, padded
@@ -58,15 +60,21 @@ def safe_units(survey: Floats) -> Floats:
 @routine
 def _typical_value(panel: Floats, j: int, rows: int) -> float:
     """The value nearest the column's mean. Shifting by it keeps integers whole, constants zero."""
-    weight = moment = 0.0
+    weights = moments = splat(0.0)
+    for i in range(0, rows, LANES):
+        weights = weights + load(panel, 0, i)
+        moments = fma(load(panel, 0, i), load(panel, j, i), moments)
+    mean, gaps = total(moments) / total(weights), splat(math.inf)
+    for i in range(0, rows, LANES):
+        gap = load(panel, j, i) - splat(mean)
+        gaps = lesser(greater(gap, -gap), gaps)
+    least = lane(gaps, 0)
+    for n in range(1, LANES):
+        least = lesser(least, lane(gaps, n))
     for i in range(rows):
-        weight += panel[0, i]
-        moment += panel[0, i] * panel[j, i]
-    mean, best = moment / weight, panel[j, 0]
-    for i in range(rows):
-        if abs(panel[j, i] - mean) < abs(best - mean):
-            best = panel[j, i]
-    return best
+        if abs(panel[j, i] - mean) == least:
+            return panel[j, i]
+    return panel[j, 0]  # The mean overflowed.
 
 
 @inline
