@@ -22,7 +22,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import Numbering, add_multiples, add_rows, add_squares
 from leastwise.kernels.simd import whole_vectors
 from leastwise.linalg.bylevel import LevelErrors, LevelFactor
-from leastwise.linalg.degrees import Degrees, summed_variance
+from leastwise.linalg.degrees import Degrees, Leverages, summed_variance
 from leastwise.rows.block import Block, Pass, Source, by_field
 from leastwise.rows.levelsums import parted
 from leastwise.rows.panel import aligned, chunks
@@ -91,9 +91,8 @@ def _merge_cells(first: _Cells | None, second: _Cells | None, levels: int) -> _C
     moves = clusters.places[len(first.labels) :] - np.arange(len(second.labels))
     later = second.keys + levels * moves[second.keys // levels]
     keys, places = _numbered(np.concatenate([first.keys, later]), levels * len(clusters.labels))
-    scores = _totals(
-        clusters.places, len(clusters.labels), np.vstack([first.scores, second.scores])
-    )
+    count = len(clusters.labels)
+    scores = _totals(clusters.places, count, np.vstack([first.scores, second.scores]))
     sums = _totals(places, len(keys), np.vstack([first.sums, second.sums]))
     return _Cells(clusters.labels, scores, keys, sums)
 
@@ -108,7 +107,7 @@ class _Scores(NamedTuple):
     shares: Floats
     heights: Floats
     slopes: Floats
-    nested: int  # How many columns have scores that vanish in every cluster, if the level's do.
+    nested: int
 
     def whitened(self, factor: LevelFactor) -> Floats:
         """Each cluster's Σ w·r·z, shape (targets, clusters, terms)."""
@@ -117,9 +116,22 @@ class _Scores(NamedTuple):
         return np.concatenate([found * np.sqrt(factor.sums.weights), self.slopes], axis=2)
 
 
+def _nested(
+    scoring: Scoring, factor: LevelFactor, scores: Floats, levels: Array, pulls: Floats
+) -> int:
+    """How many columns have `scores` that vanish in every cluster, if the intercept's do."""
+    least = scoring.bread.resolution
+    if abs(scores[:, :, 0]).max() * scoring.bread.level_root > least:
+        return 0
+    of_levels = np.sqrt([np.bincount(levels, pull**2)[1:] for pull in pulls])
+    sizes = np.hstack([of_levels, np.linalg.norm(scores[:, :, 1:], axis=1)]).max(axis=0)
+    norms = factor.norms[np.r_[factor.place, factor.others[: len(factor.root)]]]
+    return int(np.count_nonzero(sizes <= least * norms))
+
+
 def _cluster_scores(scoring: Scoring, factor: LevelFactor, source: Source) -> _Scores | None:
     """None if there are several groupings."""
-    (count, _), slopes, weights = factor.means.shape, len(factor.root), factor.sums.weights
+    count, slopes, weights = len(factor.means), len(factor.root), factor.sums.weights
     reader = partial(_read_cells, scoring=scoring, factor=factor)
     if (cells := source.run(Pass(reader, partial(_merge_cells, levels=count)))) is None:
         return None
@@ -135,12 +147,7 @@ def _cluster_scores(scoring: Scoring, factor: LevelFactor, source: Source) -> _S
     means = factor.means.T[:slopes].take(levels, axis=1)
     for own, pull in zip(within, pulls, strict=True):
         add_multiples(own, 0, clusters, pull, means)
-    nested, least = 0, scoring.bread.resolution
-    if abs(scores[:, :, 0]).max() * scoring.bread.level_root <= least:
-        of_levels = np.sqrt([np.bincount(levels, pull**2)[1:] for pull in pulls])
-        sizes = np.hstack([of_levels, np.linalg.norm(scores[:, :, 1:], axis=1)]).max(axis=0)
-        norms = factor.norms[np.r_[factor.place, factor.others[:slopes]]]
-        nested = int(np.count_nonzero(sizes <= least * norms))
+    nested = _nested(scoring, factor, scores, levels, pulls)
     totals, whitened = weights.take(levels), (scores - within)[:, :, 1:] @ factor.root
     return _Scores(labels, clusters, levels, sums[:, 0] / totals, pulls / totals, whitened, nested)
 
@@ -201,7 +208,7 @@ class _Jackknife(NamedTuple):
         """(I - M)⁻¹v - v, for vectors (clusters or 1, count, terms)."""
         return self.gains[:, None] * vectors + vectors @ self.wings.mT @ self.wings
 
-    def leverages(self, turning: Floats) -> Any:
+    def leverages(self, turning: Floats) -> Leverages:
         """Those of the square factor, for the degrees of freedom of any contrast."""
         of_levels, of_slopes = np.split(turning, [len(self.blind)])
         half = (of_levels.T @ self.edges.mT + of_slopes.T @ self.corners / 2) @ of_slopes

@@ -14,6 +14,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.kernels.simd import LANES, fma, load, splat, store
 from leastwise.linalg.bylevel import LevelErrors, LevelFactor, within_levels
+from leastwise.linalg.uncertainty import BLIND_COSINE
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.coded import slot_of
 from leastwise.rows.layout import layout_of
@@ -24,14 +25,12 @@ from leastwise.rows.survey import MEAN, ORIGIN, SQUARED
 
 # A difference that is this share of its parts keeps ten digits. A smaller one needs the square factor.
 LEAST_SHARE = 1e-6
-_BLIND_COSINE = 1e-7  # As in `Uncertainty`.
 
 
 def known(factor: LevelFactor, spreads: Floats, resolution: float, blind: Array) -> Floats:
     """The spreads, with NaN where they are rounding, or rest on a level whose noise is unknown."""
-    touches = (
-        factor.contrasts(blind / factor.sums.weights, 1) > (_BLIND_COSINE * factor.lengths) ** 2
-    )
+    from_blind = factor.contrasts(blind / factor.sums.weights, 1)
+    touches = from_blind > (BLIND_COSINE * factor.lengths) ** 2
     lost = touches[:, None] | (spreads < resolution * factor.lengths[:, None])
     return np.where(lost, np.nan, spreads)
 

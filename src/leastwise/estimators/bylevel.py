@@ -15,19 +15,8 @@ from leastwise.support.errors import Note
 
 # With fewer levels, or fewer rows times levels, the square factor costs no more.
 _FEWEST_LEVELS, _FEWEST_CELLS = 32, 2**16
-# Some errors read the other predictors as dense, even if they too are categories. With more than a
-# few, each row then costs a multiple of a power of their number, where the square factor costs a cube.
-_FEW_OTHERS = 24
-_ROW_WORK = {
-    "classical": (0, 0),
-    "hc0": (0, 0),
-    "hc1": (0, 0),
-    "hc2": (1 / 4, 2),
-    "hc3": (1 / 4, 2),
-    "cr1": (5, 1),
-    "cr3": (1 / 64, 2),
-    "cluster": (1 / 64, 2),
-}
+_FEW_OTHERS = 24  # So many other predictors are never too dear to read as dense.
+_COVARIANCES = ("classical", "hc0", "hc1", "hc2", "hc3", "cr1", "cr3", "cluster")
 
 
 class _LateSolution(Solution):
@@ -46,17 +35,27 @@ class _LateSolution(Solution):
         return Solution, tuple(map(self._whole, self._fields))
 
 
+def _row_work(covariance: str, others: int) -> float:
+    """Some errors read the `others` as dense, even if they too are categories. This is about the
+    cost of a row, where the square factor costs the cube of the predictors."""
+    if covariance in ("hc2", "hc3"):
+        return others**2 / 4
+    if covariance in ("cr3", "cluster"):
+        return others**2 / 64
+    return 5 * others if covariance == "cr1" else 0
+
+
 def _large_category(source: Source, covariance: str) -> range | None:
     """The columns of the category with the most levels, if it is worth setting apart."""
     schema = source.schema
-    if covariance not in _ROW_WORK or not schema.intercept or absorbed_by(source).rank:
+    if covariance not in _COVARIANCES or not schema.intercept or absorbed_by(source).rank:
         return None
     coded = (own for own in schema.terms.values() if own and own.start in schema.coded)
     place = max(coded, key=len, default=range(0))
     if 1 + len(place) < _FEWEST_LEVELS or len(place) * source.rows < _FEWEST_CELLS:
         return None
-    others, (multiple, power) = len(schema.predictors) - len(place), _ROW_WORK[covariance]
-    is_cheap = multiple * others**power * source.rows <= len(schema.predictors) ** 3
+    others = len(schema.predictors) - len(place)
+    is_cheap = _row_work(covariance, others) * source.rows <= len(schema.predictors) ** 3
     return place if others <= _FEW_OTHERS or is_cheap else None
 
 
@@ -67,12 +66,23 @@ def solve_by_level(source: Source, known_noise: bool, covariance: str) -> Soluti
         return None
     if (answer := factor.answer(source)) is None:
         return None
-    schema, tally, rank = source.schema, factor.outline.tally, len(factor.lengths)
+    moments, rank = factor.outline, len(factor.lengths)
     no_root = Inverse(np.empty((rank - 1, 0)), factor.norms, np.empty(0), factor.amplification)
-    outline = classical_errors(factor.outline, schema, no_root, answer, rank, known_noise)
+    outline = classical_errors(moments, source.schema, no_root, answer, rank, known_noise)
     errors: Any = LevelErrors(factor, outline, factor.lengths[:, None])
-    variation, notes = factor.norms[rank - 1 :], list[Note]()
+    notes: list[Note] = []
     if covariance != "classical":
         errors, notes = robust_by_level(errors, answer, source, covariance)
-    fit = answer.plane, answer.coef, tally, answer.residual, variation, rank, rank, answer.error
-    return _LateSolution(*fit, errors, cast(Any, factor), (*notes,))
+    return _LateSolution(
+        plane=answer.plane,
+        coef=answer.coef,
+        tally=moments.tally,
+        residual=answer.residual,
+        variation=factor.norms[moments.predictors :],
+        rank=rank,
+        parameters=rank,
+        error=answer.error,
+        uncertainty=errors,
+        moments=cast(Any, factor),
+        notes=tuple(notes),
+    )

@@ -19,6 +19,7 @@ from leastwise.rows.survey import HIGH, LOW
 
 # An error that is inside the promise of 12 digits, so that no further pass is made for it.
 ENOUGH = 4e-13
+ENOUGH_RSS = 2e-9  # Likewise for the sum of squares, and the eight digits of standard errors.
 # Weights are uneven if their mean is this many times their geometric mean.
 _UNEVEN = 2.0
 

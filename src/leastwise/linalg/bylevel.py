@@ -16,7 +16,7 @@ from scipy.linalg import lapack
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import added
-from leastwise.linalg.accuracy import ENOUGH, Answer, coefficient_sizes
+from leastwise.linalg.accuracy import ENOUGH, ENOUGH_RSS, Answer, coefficient_sizes
 from leastwise.linalg.conditioning import (
     GRAM_AMPLIFICATION,
     ROUNDING,
@@ -41,7 +41,6 @@ _FARTHEST_CENTRE = 1e4  # From the plane's origin, in standard deviations.
 _MOST_BLUR = 0.01  # The share of the columns' own directions that is only their rounding.
 _LEAST_RESIDUAL = 1e-8  # As a share of the terms that cancel in it.
 _CONTRACTION = 1e-6  # Within those, one step leaves less than this share of an error.
-_ENOUGH_RSS = 2e-9  # As in `solve_exactly`.
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,8 @@ class LevelFactor:
     amplification: float  # Of what was rounded in the Gram matrix.
 
     def contrasts(self, values: Floats, baseline: int = -1) -> Floats:
-        """For each coefficient, its level's `values` less the baseline's, or else plus those."""
+        """For each coefficient, its level's `values` less the baseline's. Variances are added
+        instead, with a `baseline` of one. The intercept has the baseline's, and slopes have zero."""
         found = np.zeros((1 + len(self.schema.predictors), *values.shape[1:]))
         found[0] = values[0]
         found[1 + self.place.start : 1 + self.place.stop] = values[1:] + baseline * values[0]
@@ -127,7 +127,7 @@ class LevelFactor:
         plane, residual = self._moved(Plane(origin, terms), centre, *first), outline.leftover
         (bounds, size), coef = self._rounding(plane), coefficients(plane, schema)
         error = float((bounds / coefficient_sizes(coef, self.norms, outline, schema)).max())
-        if error > ENOUGH or (2 * ROUNDING * size**2 > _ENOUGH_RSS * residual**2).any():
+        if error > ENOUGH or (2 * ROUNDING * size**2 > ENOUGH_RSS * residual**2).any():
             plane, residual[:] = self._refined(plane, centre, source)
             coef, error = coefficients(plane, schema), error * _CONTRACTION
         is_sure = error <= ENOUGH and (residual > _LEAST_RESIDUAL * size).all()
@@ -211,32 +211,43 @@ def within_levels(sums: LevelSums) -> tuple[Floats, Floats]:
     return means, np.triu(products - sums.sums[:, : len(products)].T @ means)
 
 
+def _are_ordinary(sums: LevelSums) -> bool:
+    """Whether every column varies, in moderate units, and the levels' weights are not too uneven."""
+    (tally, survey, _, squares), weights = sums.gram, sums.weights
+    sizes = np.append(survey[SQUARED], tally.weight)
+    if not (((sizes > 1 / SAFE_SIZE) & (sizes < SAFE_SIZE)).all() and (squares > 0).all()):
+        return False
+    return bool(tally.weight < _MOST_UNEVEN * min(weights.min(), tally.weight - weights.max()))
+
+
+def _with_dummies(sums: LevelSums, place: range, others: Array) -> tuple[Floats, Floats]:
+    """The survey and the centred norms of all the columns of [X y]."""
+    (tally, own, _, squares), weights = sums.gram, sums.weights[1:]
+    width, dummies = len(place) + len(others), slice(place.start, place.stop)
+    survey, norms = blank_survey(width, False).copy(), np.empty(width)
+    survey[:, others], norms[others] = own, np.sqrt(squares)
+    survey[LOW, dummies], survey[HIGH, dummies] = 0.0, 1.0
+    survey[MEAN, dummies] = shares = weights / tally.weight
+    norms[dummies] = np.sqrt(shares * (tally.weight - weights))
+    return survey, norms
+
+
 def level_factor(source: Source, place: range) -> LevelFactor | None:
     """The factor, unless a level is empty or the problem is otherwise far from ordinary."""
     schema, targets = source.schema, len(source.schema.targets)
-    if (sums := source.run(level_pass(place, targets))) is None:
+    if (sums := source.run(level_pass(place, targets))) is None or not _are_ordinary(sums):
         return None
-    (tally, own, _, squares), weights = sums.gram, sums.weights
-    sizes = np.append(own[SQUARED], tally.weight)
-    if not ((sizes > 1 / SAFE_SIZE) & (sizes < SAFE_SIZE)).all():
-        return None
-    if not tally.weight < _MOST_UNEVEN * min(weights.min(), tally.weight - weights.max()):
-        return None
-    (means, products), count = within_levels(sums), len(squares) - targets
+    others = np.r_[: place.start, place.stop : len(schema.base)]
+    (means, products), count = within_levels(sums), len(others) - targets
     triangle, failure = lapack.dpotrf(products[:, :count])
-    if failure or (root := invert_triangle(triangle)) is None or not (squares > 0).all():
+    if failure or (root := invert_triangle(triangle)) is None:
         return None
     projection = root.T @ products[:, count:]
-    explained = weights @ means[:, count:] ** 2 + (projection**2).sum(axis=0)
-    leftover = np.sqrt(np.maximum(squares[count:] - explained, 0.0))
-    width, shares = len(schema.base), weights[1:] / tally.weight
-    others, coded = np.r_[: place.start, place.stop : width], slice(place.start, place.stop)
-    survey, norms = blank_survey(width, False).copy(), np.empty(width)
-    survey[:, others], norms[others] = own, np.sqrt(squares)
-    survey[LOW, coded], survey[HIGH, coded], survey[MEAN, coded] = 0.0, 1.0, shares
-    norms[coded] = np.sqrt(shares * (tally.weight - weights[1:]))
-    outline = Moments(tally, survey, np.empty((0, width)), leftover)
-    amplification = inverse_from(root * own[SQUARED, :count, None], norms).amplification
+    explained = sums.weights @ means[:, count:] ** 2 + (projection**2).sum(axis=0)
+    leftover = np.sqrt(np.maximum(sums.gram.squares[count:] - explained, 0.0))
+    survey, norms = _with_dummies(sums, place, others)
+    outline = Moments(sums.gram.tally, survey, np.empty((0, len(norms))), leftover)
+    amplification = inverse_from(root * survey[SQUARED, others[:count], None], norms).amplification
     noise = (column_noise(outline, schema, norms) * norms[:-targets])[others[:count]]
     if amplification > GRAM_AMPLIFICATION or not noise @ np.hypot.reduce(root, 1) < _MOST_BLUR:
         return None

@@ -14,7 +14,7 @@ from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.doubledouble import add, add_product
 from leastwise.kernels.jit import early_kernel, inline
 from leastwise.kernels.simd import greater
-from leastwise.linalg.accuracy import ENOUGH, Answer, goes_by_range, slope_size
+from leastwise.linalg.accuracy import ENOUGH, ENOUGH_RSS, Answer, goes_by_range, slope_size
 from leastwise.linalg.conditioning import ROUNDING, Inverse, intercept_reach
 from leastwise.linalg.planes import choose_origin, read_intercept
 from leastwise.rows.block import Schema, Source
@@ -24,7 +24,7 @@ from leastwise.rows.survey import SQUARED
 
 # The errors at which to stop, in the coefficients and in the residual sum of squares: inside the
 # promise (12 and 8 digits) for large data, and all of float64 where another pass costs little.
-_ENOUGH, _EVERYTHING = (ENOUGH, 2e-9), (2 * EPSILON, 1e-14)
+_ENOUGH, _EVERYTHING = (ENOUGH, ENOUGH_RSS), (2 * EPSILON, 1e-14)
 _SMALL_CELLS = 2**16
 _MOST_PASSES = 12
 # A step this many times the bound before it shows that the factor is worse than was assumed.

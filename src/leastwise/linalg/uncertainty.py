@@ -36,7 +36,7 @@ from leastwise.support.threads import serial_blas
 # A function counts as estimable if it misses a dependence by less than this many roundings.
 _DEPENDENCE_SLACK = 8.0
 # A function is untouched by a row of leverage one if their cosine is below this.
-_BLIND_COSINE = 1e-7
+BLIND_COSINE = 1e-7
 _LEVERAGE_SLACK = 100.0  # In roundings of the factor.
 _CANCELLED = 1e-14  # A sum this small, next to its parts, is zero.
 _CONSTANT_SLACK = 1e-6  # Relative; wide enough for float32.
@@ -116,7 +116,7 @@ class Uncertainty(NamedTuple):
             )
         if self.blind is not None:
             rows, limits = group(len(self.blind))
-            rows[:, 0], limits[:, 1] = self.blind[:, 0] * self.level_root, _BLIND_COSINE
+            rows[:, 0], limits[:, 1] = self.blind[:, 0] * self.level_root, BLIND_COSINE
             rows[:, 1:] = self.blind[:, 1:] @ root.T / norms
         every = np.concatenate(groups)
         return every[:, 2:], every[:, :2]
@@ -168,7 +168,7 @@ class Uncertainty(NamedTuple):
     def _blinded(self, whitened: Floats, length: Floats) -> Any:
         if self.blind is None:
             return np.zeros(len(length), bool)
-        return (np.abs(self.blind @ whitened) > _BLIND_COSINE * length).any(axis=0)
+        return (np.abs(self.blind @ whitened) > BLIND_COSINE * length).any(axis=0)
 
     def _unbiasing(self, whitened: Floats) -> Floats:
         """What each function's standard error is multiplied by."""
