@@ -71,6 +71,19 @@ def test_without_time_rows_are_in_order(lags, intercept):
     assert_allclose(timed.confint(), lw.ols(X, y, **options).confint(), rtol=1e-10)
 
 
+def test_an_ordinary_series_gets_the_published_estimator():
+    noise = lfilter([1], [1, -0.3], np.random.default_rng(0).normal(size=(3, 200)))
+    data = pd.DataFrame(noise.T, columns=["x", "y", "z"]).assign(year=range(200))
+    fit, (cov, waves) = lw.ols("y ~ x + z", data, **BY_YEAR), by_cosines(data)
+    df = len(waves)
+    assert_allclose(fit.cov, cov, rtol=1e-10)
+    assert_allclose(fit.confint()[:, 1] - fit.coef, stats.t.ppf(0.975, df) * fit.se)
+    statistic = fit.coef[1:] @ np.linalg.solve(cov[1:, 1:], fit.coef[1:]) * (df - 1) / (2 * df)
+    assert_allclose(
+        fit.test("x = 0, z = 0"), [statistic, stats.f.sf(statistic, 2, df - 1), 2, df - 1]
+    )
+
+
 @pytest.mark.parametrize("data", [SERIES, PANEL], ids=["series", "panel"])
 def test_cosines_follow_t_and_hotelling(data, tmp_path):
     lw.ols("y ~ x + z", data.sample(frac=1, random_state=0), **BY_YEAR).save(tmp_path / "m.json")

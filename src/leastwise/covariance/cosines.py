@@ -17,6 +17,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 import numpy as np
+from scipy import special
 lazy from scipy.fft import dct
 
 from leastwise.covariance.clusterleverage import cluster_squares
@@ -45,6 +46,9 @@ _FEW_BINS, _BINS_PER_PERIOD, _FEW_CELLS = 500, (2, 8), 2**20
 _MOST_CELLS = 2**24
 # A contrast that rests on this many periods has an interval that is at most about 4% too short.
 _PLENTY_OF_PERIODS = 40
+# A 95% interval that is too short by this factor still covers over 92%. Up to here, a simple model
+# keeps the published estimator.
+_SLIGHT_WIDENING = 1.1
 # Effects cost a contrast one degree of freedom at most. That is counted while the periods times the
 # terms are this few, and along so many combinations of the dummies.
 _FEW_SUMS, _COMBINATIONS = 512, 16
@@ -120,8 +124,23 @@ def _leverages(squares: Floats, products: Floats | None, scoring: Scoring) -> Le
     ).degrees.leverages()
 
 
-def _adjusted(errors: Uncertainty, scoring: Scoring, source: Source, bins: int) -> Uncertainty:
-    """With the bias and the degrees of freedom, for rows whose cluster is their bin."""
+def _widening(errors: Uncertainty, mean: Floats, periods: Floats) -> float:
+    """The most that the adjustment widens a 95% interval, along the axes of the `mean` and of the
+    periods' Σ M². Those are the directions that lose most to the fit, and that rest on fewest periods."""
+    flat = periods.reshape(-1, len(mean))
+    axes = np.hstack([np.linalg.eigh(own).eigenvectors for own in (mean, flat.T @ flat)])
+    axes = axes[:, np.vecdot(axes.T @ periods.sum(axis=0), axes.T) > 0.5]  # It may have no level.
+    ratios = special.stdtrit(errors.degrees(axes), 0.975) / special.stdtrit(errors.df, 0.975)
+    return float(
+        (ratios / np.sqrt(np.vecdot(axes.T @ mean, axes.T).clip(_NO_SQUARE))).max(initial=1.0)
+    )
+
+
+def _adjusted(
+    errors: Uncertainty, scoring: Scoring, source: Source, bins: int, is_simple: bool
+) -> Uncertainty:
+    """With the bias and the degrees of freedom, for rows whose cluster is their bin. A model that
+    `is_simple` goes without them if they would change little."""
     df, products = int(errors.df), None
     starts = _starts(bins, df + 1)
     squares = cluster_squares(source, scoring, _WAY, np.arange(bins), source.rows)
@@ -135,8 +154,12 @@ def _adjusted(errors: Uncertainty, scoring: Scoring, source: Source, bins: int) 
         if len(starts) * terms <= _FEW_SUMS:
             flat, effects = _with_solved(np.add.reduceat(sums, starts), source)
             products = flat.T @ effects
-    degrees = Degrees(partial(_leverages, np.add.reduceat(squares, starts), products, scoring))
-    return errors._replace(bias=roots_of(mean[None])[0], leverages=(degrees,))
+    periods = np.add.reduceat(squares, starts)
+    degrees = Degrees(partial(_leverages, periods, products, scoring))
+    adjusted = errors._replace(bias=roots_of(mean[None])[0], leverages=(degrees,))
+    if is_simple and _widening(adjusted, mean, periods) <= _SLIGHT_WIDENING:
+        return errors
+    return adjusted
 
 
 def _is_even(source: Source, scoring: Scoring, periods: int) -> bool:
@@ -155,7 +178,13 @@ def _levels_of(source: Source) -> int:
 
 
 def cosine_errors(
-    scoring: Scoring, scores: Floats, unit: str, source: Source, instants: Array, binned: Callable
+    scoring: Scoring,
+    scores: Floats,
+    unit: str,
+    source: Source,
+    instants: Array,
+    binned: Callable,
+    is_simple: bool,
 ) -> tuple[Uncertainty, list[Note]]:
     """`scores` has the shape (targets, times, terms). `binned` gives a block's rows their bins as
     clusters, from the `edges` among the `instants`. Gaps are closed up: they only weaken the
@@ -182,7 +211,7 @@ def cosine_errors(
     if bins * cells <= _MOST_CELLS:
         if _is_even(in_bins(df + 1), scoring, df + 1):
             return errors, notes
-        return _adjusted(errors, scoring, in_bins(bins), bins), notes
+        return _adjusted(errors, scoring, in_bins(bins), bins, is_simple), notes
     text = (
         "There are too many terms or levels to adjust the HAC errors for what the fit takes from the "
         "residuals. Those of a trend, a step or a brief event may be too small."

@@ -31,6 +31,9 @@ from leastwise.rows.views import View
 from leastwise.support.errors import InputError, Note, counted
 from leastwise.support.limits import require_memory
 
+# A panel, or a model with more terms, always has its cosines adjusted. Otherwise its errors could
+# depend on whether a category was given as dummies or as effects.
+_FEW_TERMS = 6
 # Scores whose squares are this much smaller in some direction may have none there.
 _VANISHING = 1e-10
 
@@ -140,19 +143,18 @@ def _by_time(
     by_time = View(source, partial(_binned_by_time, edges=times.instants[1:]))
     ((way, found),) = cluster_scores(by_time, scoring).items()
     order, bread = np.argsort(found.labels), scoring.bread
-    scores = found.sums[:, order]
+    scores, is_panel = found.sums[:, order], len(order) < n
     if _has_no_variance_somewhere(scores, source, rank):
         with suppress(TooLarge):
             blind = stretched(by_time, scoring, way, found, 1.0).blind
             bread = bread._replace(blind=blind if len(blind) else None)
     if lags is None:
-        bread, notes = cosine_errors(
-            scoring._replace(bread=bread), scores, "time", source, times.instants, _binned_by_time
-        )
+        timing = times.instants, _binned_by_time, rank <= _FEW_TERMS and not is_panel
+        bread, notes = cosine_errors(scoring._replace(bread=bread), scores, "time", source, *timing)
     else:
-        df = len(order) - 1 if len(order) < n else bread.df
+        df = len(order) - 1 if is_panel else bread.df
         bread, notes = _with_lags(bread._replace(df=df), scores, times, lags)
-    if len(order) < n:
+    if is_panel:
         bread = bread._replace(label=bread.label.replace("HAC (", "HAC (Driscoll-Kraay, "))
     return bread, notes
 
@@ -183,5 +185,11 @@ def serial(
     scores = scores.swapaxes(0, 1) @ whitener
     bread = bread._replace(blind=_decided_by_a_row(scoring, scores, source, rank))
     return cosine_errors(
-        scoring._replace(bread=bread), scores, "row", source, turns, _binned_in_turn
+        scoring._replace(bread=bread),
+        scores,
+        "row",
+        source,
+        turns,
+        _binned_in_turn,
+        rank <= _FEW_TERMS,
     )
