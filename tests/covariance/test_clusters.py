@@ -245,3 +245,16 @@ def test_many_scattered_clusters_have_the_errors_of_sorted_ones(formula, options
     )
     assert scattered.solution.uncertainty.clusters == ordered.solution.uncertainty.clusters
     assert_allclose(scattered.se, ordered.se, rtol=1e-9)
+
+
+@pytest.mark.parametrize("wild", [999_999, 3e6, 1e7, 1e9])
+def test_a_wild_value_leaves_the_other_slopes_their_errors(wild):
+    random = np.random.default_rng(0)
+    X, clusters = random.normal(size=(1000, 3)), np.arange(1000) % 40
+    y = X.sum(axis=1) + random.normal(size=1000)
+    X[5, 0] = 1e5  # The other clusters still tell enough of this slope to leave each one out.
+    expected = lw.ols(X, y, cluster=clusters).se[2:]
+    X[5, 0] = wild
+    se = lw.ols(X, y, cluster=clusters).se
+    assert np.isnan(se[1])
+    assert_allclose(se[2:], expected, rtol=0.02)

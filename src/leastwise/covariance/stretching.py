@@ -15,11 +15,13 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel, routine
 from leastwise.kernels.simd import LANES, fma, load, splat, store, whole_vectors
 from leastwise.linalg.degrees import Leverages, excess_of
+from leastwise.linalg.uncertainty import BLIND_COSINE
 from leastwise.support.tasks import run_all
 
 # Where M's Frobenius norm is below this, so is every eigenvalue, and inverting loses two digits at most.
 _INVERTIBLE = 0.99
 _ROUNDING = 1e-13  # As a share of the largest leverage.
+_HARMLESS_SHARE = 0.01  # Of a variance, which may be left out of it.
 _PART_CELLS = 2**16  # Of the matrices that one thread takes at a time.
 
 
@@ -156,13 +158,21 @@ def spectra_of(batch: Batch | Spectra) -> Spectra:
     return Spectra(batch.places, np.maximum(values, 0.0), axes)
 
 
+def _blind_rows(values: Floats, axes: Floats) -> Floats:
+    """Axes that a cluster decides, shortened where it only nearly does. Beside one wild value, every
+    term has a small cosine with its axis, and that adds only cos² / (1 - leverage) to its variance."""
+    harmless = np.sqrt(_HARMLESS_SHARE * (1 - values).clip(0.0))
+    return axes * (BLIND_COSINE / np.maximum(harmless, BLIND_COSINE))[:, None]
+
+
 def _by_spectra(batch: Batch, sums: Floats, shares: Floats, power: float, full: float) -> Solved:
     places, values, axes = spectra = spectra_of(batch)
     alone = values > full
+    blind = _blind_rows(values[alone], axes.mT[alone])
     values[alone] = 0.0  # The score there is zero.
     sums = sums.take(places, axis=1)
     scores = sums + np.matvec(axes, np.vecmat(sums, axes) * ((1 - values) ** -power - 1))
-    return Solved(spectra, scores, excess_of(values, axes, shares[places], power), axes.mT[alone])
+    return Solved(spectra, scores, excess_of(values, axes, shares[places], power), blind)
 
 
 def _solve(batch: Batch, sums: Floats, shares: Floats, power: float, full: float) -> list[Solved]:
