@@ -117,10 +117,8 @@ def _by_products(block: Block, bread: Uncertainty, weights: Floats) -> Floats:
     """`_by_gram` for every target at once, from the products of each pair of columns."""
     count = len(bread.inverse.root)
     first, second = np.triu_indices(1 + count)
-    sums, middles = (
-        np.zeros((len(weights), len(first))),
-        np.empty((len(weights), 1 + count, 1 + count)),
-    )
+    sums = np.zeros((len(weights), len(first)))
+    middles = np.empty((len(weights), 1 + count, 1 + count))
     for rows, _, columns in chunks(block, _PRODUCT_ROWS, (bread.origin, bread.mean)):
         scaled = columns[:count] / bread.inverse.norms[:count, None]
         terms = np.vstack([np.full(scaled.shape[1], bread.level_root), scaled])

@@ -119,7 +119,8 @@ def _refit(
     """Without the cluster `labels[n]`. `total` has the sums of all the rows, which are little more
     than rounding."""
     count, width = len(rows.schema.predictors), len(rows.schema.base)
-    pulls = _pulls(sums := _sums(rows, dummies.links, labels[n]), dummies.links, count)
+    sums = _sums(rows, dummies.links, labels[n])
+    pulls = _pulls(sums, dummies.links, count)
     if parts:
         rest = replace(dummies, links=parts.without(n + 1))
     else:

@@ -54,6 +54,7 @@ _MOST_TERMS = 64  # Summing the quartic takes the sixth power of the terms.
 # Its coefficients cancel as the square of 1 / (1 - leverage), and for every row alike.
 _MOST_LEVERAGE = 0.99
 _SIDE = 3  # Of a square of sums that stays in registers.
+_PRODUCT_WORK = 1 / 8  # What a product costs, in values that are only read.
 _NO_TRACES = np.empty((0, 0))
 _NOT_PACKED = np.empty((0, 0, TILE)), np.empty(0, np.int64)
 
@@ -94,7 +95,7 @@ def _in_two_steps(leverages: Leverages, terms: int) -> Clusters:
     turns, first = np.linalg.qr(np.sqrt(values / (1 - values))[:, :, None] * axes.mT[:, :, ::-1])
     second = first if power == 1 else (turns.mT * np.sqrt(values)[:, None]) @ axes.mT[:, :, ::-1]
     steps = *packed_each(first.mT[:, ::-1][:, :terms]), *packed_each(second)
-    return *steps, shares.copy(), float(power == 1)
+    return *steps, shares.copy(), 1.0 if power == 1 else 0.0
 
 
 @inline
@@ -138,9 +139,8 @@ def _from_quartic(units: Floats, i: int, quartic: Quartic, products: Floats) -> 
     (tiles, depths, pairs), place, total = quartic, 0, _everywhere(0.0)
     for a in range(units.shape[0]):
         for b in range(a + 1):
-            store_strip(
-                products, place, 0, _times(load_strip(units, a, i), load_strip(units, b, i))
-            )
+            product = _times(load_strip(units, a, i), load_strip(units, b, i))
+            store_strip(products, place, 0, product)
             place += 1
     store_strip(products, place, 0, total)  # Kept out of the registers, which the tiles need.
     for b in range(tiles.shape[0]):
@@ -167,7 +167,8 @@ def _squared_products(vectors: Floats, first: int, count: int) -> Vector:
                 b = add_multiple(b, load(vectors, i + 1, k), others)
                 c = add_multiple(c, load(vectors, i + 2, k), others)
             squares = add_products(add_products(_times(a, a), b, b), c, c)
-            total = fma(squares[0] + squares[1] + squares[2], splat(1.0 + (j < i)), total)
+            copies = 2.0 if j < i else 1.0  # Off the diagonal, it stands for its mirror image too.
+            total = fma(squares[0] + squares[1] + squares[2], splat(copies), total)
     return total
 
 
@@ -183,27 +184,16 @@ def _from_clusters(
     halfway, move = products[: TILE * inner], products[TILE * inner :]
     inputs, across = halfway[TILE * inner - second.shape[1] :], count > TILE * outer
     for g in range(count):
-        multiply_packed(
-            first[g * inner : (g + 1) * inner],
-            first_depths[g * inner :],
-            units,
-            variable(RUN),
-            halfway,
-        )
-        multiply_packed(
-            second[g * outer : (g + 1) * outer],
-            second_depths[g * outer :],
-            inputs,
-            variable(RUN),
-            move,
-        )
+        tiles = slice(g * inner, (g + 1) * inner)
+        multiply_packed(first[tiles], first_depths[tiles], units, variable(RUN), halfway)
+        tiles = slice(g * outer, (g + 1) * outer)
+        multiply_packed(second[tiles], second_depths[tiles], inputs, variable(RUN), move)
         for i in range(0, RUN, STRIP):
             squares = _squared_length(move, i)
             own = add_multiple(_squared_length(halfway, i), splat(part), squares)
             alone = _times(own, add_multiple(own, splat(-2.0), squares))
-            store_strip(
-                out, 0, at + i, add_multiple(load_strip(out, 0, at + i), splat(shares[g]), alone)
-            )
+            total = add_multiple(load_strip(out, 0, at + i), splat(shares[g]), alone)
+            store_strip(out, 0, at + i, total)
         size = splat(math.sqrt(shares[g]))
         for n in range(RUN // LANES):
             for j in range(move.shape[0]):
@@ -224,15 +214,14 @@ def _write_degrees(
     maps: Maps,
     quartic: Quartic,
     clusters: Clusters,
-    room: tuple[Floats, Floats, Floats],
-    blanks: int,
+    room: tuple[Floats, Floats, Floats, int],
     traces: Floats,
     limits: tuple[float, float],
     out: Floats,
 ) -> None:
     """From the `quartic` or, if that is empty, from the `clusters` with each row's ‖z‖² and tr S.
     The `limits` are the most degrees of freedom, and those of a z of zero."""
-    (units, products, moves), (most, of_zero) = room, limits
+    (units, products, moves, blanks), (most, of_zero) = room, limits
     for start in range(0, rows, PANEL_ROWS):
         count = min(PANEL_ROWS, rows - start)
         load_panel(table, weights, start, count, panel)
@@ -242,9 +231,8 @@ def _write_degrees(
                 _from_clusters(units[blanks:], clusters, products, moves, out, start + i)
                 continue
             for n in range(0, RUN, STRIP):
-                store_strip(
-                    out, 0, start + i + n, _from_quartic(units[blanks:], n, quartic, products)
-                )
+                squares = _from_quartic(units[blanks:], n, quartic, products)
+                store_strip(out, 0, start + i + n, squares)
     for i in range(rows):
         degrees = ((traces[1, i] / traces[0, i]) ** 2 if traces.size else 1.0) / out[0, i]
         out[0, i] = of_zero if math.isnan(degrees) else min(max(degrees, 1.0), most)
@@ -280,7 +268,7 @@ class RowDegrees:
                 moves = RUN // LANES * (short + -short % _SIDE), LANES * long + SKEW
                 self._room = (whole_tiles(rank) + whole_tiles(length), RUN + SKEW), moves
                 products = by_clusters
-        self.work = self._images.work + products / 8  # Of a row, in values that are only read.
+        self.work = self._images.work + products * _PRODUCT_WORK
 
     def __call__(self, block: Block) -> Floats:
         """The degrees of freedom of each row."""
@@ -288,11 +276,10 @@ class RowDegrees:
         maps, height = self._images.maps, whole_tiles(self._terms)
         reading = layout.table, layout.weights, block.rows
         scratch = panel_and_strips(layout.width, maps[2].shape[1])
-        room = aligned(height, RUN + SKEW), aligned(*self._room[0]), aligned(*self._room[1])
+        products, moves = aligned(*self._room[0]), aligned(*self._room[1])
+        room = aligned(height, RUN + SKEW), products, moves, height - self._terms
         ways = self._quartic, self._clusters
         traces = _NO_TRACES if self._traces is None else self._traces(block).copy()
         limits = float(self._most), float(self._of_zero)
-        _write_degrees(
-            *reading, *scratch, maps, *ways, room, height - self._terms, traces, limits, out
-        )
+        _write_degrees(*reading, *scratch, maps, *ways, room, traces, limits, out)
         return out[0, : block.rows]

@@ -42,12 +42,8 @@ def _lengths_for(errors: Uncertainty, probed: bool) -> Lengths | None:
     with serial_blas:
         # A lower triangle gives the same lengths with half the products.
         lower = np.linalg.qr(np.array(matrices)[:, :, ::-1], mode="r")[:, ::-1, ::-1]
-        own = lower[: len(middle)]
-        if (
-            errors.bias is None
-            and not probed
-            and all(_always_resolved(t, errors.resolution) for t in own)
-        ):
+        own, needs_norm = lower[: len(middle)], probed or errors.bias is not None
+        if not needs_norm and all(_always_resolved(t, errors.resolution) for t in own):
             lower = own
         return lengths_after(errors, lower)
 
@@ -58,12 +54,11 @@ class RowErrors:
     def __init__(self, errors: Uncertainty) -> None:
         with serial_blas:
             probes, limits = errors.probes()
-        self._probes = (
-            Products(errors.origin, errors.mean, probes[:, 1:].T) if len(probes) else None
-        )
+        probed, centre = len(probes) > 0, (errors.origin, errors.mean)
+        self._probes = Products(*centre, probes[:, 1:].T) if probed else None
         self._limits = np.column_stack([probes[:, 0], limits])
         self.whole, self._scale = errors, errors.scale.copy()
-        self._lengths = _lengths_for(errors, probed=len(probes) > 0)
+        self._lengths = _lengths_for(errors, probed)
         self.by_codes = errors.middle is None and may_use_codes(errors)
         self._fewest = min([errors.df, *(own.fewest for own in errors.leverages)])
         groupings = errors.leverages if self._fewest < _PLENTY_OF_DEGREES else ()
@@ -109,28 +104,29 @@ class RowErrors:
 
 @kernel
 def _mark_undefined(probes: Floats, limits: Floats, squares: Floats, errors: Floats) -> None:
-    """Each probe's `limits` are its constant, and then its row of those of `Uncertainty.probes`."""
+    """Make NaN the `errors` of rows that fail a probe. Each row of `limits` has the probe's constant
+    term, and then its two limits from `Uncertainty.probes`."""
     for i in range(probes.shape[0]):
         length, missed = math.sqrt(squares[i]), False
         for k in range(probes.shape[1]):
             allowed = limits[k, 1] + (limits[k, 2] * length if limits[k, 2] else 0.0)
             missed |= abs(probes[i, k] + limits[k, 0]) > allowed
-        for t in range(errors.shape[0] if missed else 0):
-            errors[t, i] = np.nan
+        if missed:
+            for t in range(errors.shape[0]):
+                errors[t, i] = np.nan
 
 
 @kernel
 def _write_errors(
     squares: Floats, middles: int, resolution: float, scale: Floats, out: Floats
 ) -> None:
-    """`Uncertainty.errors`, from the `squares` of some `middles` and what `_lengths_for` adds."""
+    """`Uncertainty.errors`. The `squares` are those of the `middles`, then any ‖z‖² and ‖bias z‖²."""
     extra = squares.shape[0] - middles
     for t in range(out.shape[0]):
         own, size = squares[min(t, middles - 1)], scale[t]
         lengths, expected = squares[middles if extra else 0], squares[-1]
         least = resolution**2 if extra and size > 0 else 0.0
         for i in range(out.shape[1]):
-            square = (
-                own[i] * (lengths[i] / expected[i]) if extra > 1 and expected[i] > 0 else own[i]
-            )
+            is_biased = extra > 1 and expected[i] > 0
+            square = own[i] * (lengths[i] / expected[i]) if is_biased else own[i]
             out[t, i] = np.nan if square < least * lengths[i] else size * math.sqrt(square)

@@ -63,12 +63,10 @@ def penalised_solution(chosen: Chosen, limits: Limits, details: dict[str, Any]) 
 
 def with_span(estimate: Estimate, factor: Factor, form: Rows, optimum: Optimum) -> Estimate:
     """With what ties and constant columns leave undetermined: new rows, and perhaps the intercept."""
-    moments, schema, answer, aliased = (
-        factor.moments,
-        factor.schema,
-        estimate.answer,
-        estimate.aliased,
-    )
+    moments = factor.moments
+    schema = factor.schema
+    answer = estimate.answer
+    aliased = estimate.aliased
     root = np.zeros((form.predictors, optimum.root.shape[1]))
     root[optimum.free] = optimum.root
     inverse, constant = inverse_from(root, form.norms), np.flatnonzero(~form.varies)

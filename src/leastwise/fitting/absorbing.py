@@ -98,11 +98,9 @@ def _error(solution: Solution, removed: Removed, columns: Array) -> float:
     """The error in the slopes from rounding the demeaned rows, and from what D still explains of
     them. As that lies apart from all the rest, only its square counts."""
     errors, slopes = solution.uncertainty, np.abs(solution.plane.slopes)
-    count, lengths, unremoved = (
-        slopes.shape[1],
-        removed.lengths[columns],
-        removed.unremoved[columns],
-    )
+    count = slopes.shape[1]
+    lengths = removed.lengths[columns]
+    unremoved = removed.unremoved[columns]
     share = float((unremoved * reciprocals(lengths)).max())
     if type(errors) is not Uncertainty or not count:
         return EPSILON + share**2

@@ -185,11 +185,9 @@ class Constrained:
 
     def errors(self, answer: Answer, rank: int, known_noise: bool) -> Uncertainty:
         """The classical errors of an answer that has used `rank` degrees of freedom."""
-        schema, inverse, used = (
-            self.schema,
-            self.basis.inverse,
-            rank + absorbed_by(self.source).rank,
-        )
+        schema = self.schema
+        inverse = self.basis.inverse
+        used = rank + absorbed_by(self.source).rank
         errors = classical_errors(self.moments, schema, inverse, answer, used, known_noise)
         if not self.pinned:
             return errors

@@ -25,6 +25,7 @@ from leastwise.rows.survey import AVERAGE, MEAN, SAFE_SIZE, SQUARED, safe_units
 _GLANCE_ROWS = 32
 # The chance errors of the multiples add up over the columns, so many columns need a larger sample.
 _SAMPLE_ROWS, _COLUMNS_PER_SAMPLED_ROW = 160, 4
+_MOST_THINNING = 3  # A sample that gaps have thinned by more than this is not used.
 # With fewer columns a QR is as quick, and with fewer rows for each even noise has weak directions.
 _FEWEST_COLUMNS, _ROWS_PER_COLUMN = 33, 2
 _COLUMNS_PER_PIVOT = 3  # With more pivots, too, a QR is as quick.
@@ -94,7 +95,7 @@ def _pivoted(sample: Floats, origin: Floats, predictors: int) -> Deflation | Non
 def _sampled(source: Source, count: int) -> tuple[Floats, Floats, Floats] | None:
     """The weights of about `count` rows, an origin near them, and the rows measured from there."""
     found = np.concatenate(in_blocks_for(source, 0).run(sample_pass(source.rows // count)))
-    if len(found) < count / 3 or not 1 / SAFE_SIZE < np.abs(found).max() < SAFE_SIZE:
+    if len(found) < count / _MOST_THINNING or not 1 / SAFE_SIZE < np.abs(found).max() < SAFE_SIZE:
         return None
     weights, rows = found[:, 0], found[:, 1:]
     origin = rows[0] if source.schema.intercept else np.zeros(rows.shape[1])

@@ -35,9 +35,8 @@ class Square(NamedTuple):
     @classmethod
     def of(cls, matrix: Floats) -> Square:
         """A whole matrix, or a vector that stands for a diagonal one."""
-        if (
-            matrix.ndim == 1
-        ):  # A loaded model's may be read-only, which is another type to a kernel.
+        if matrix.ndim == 1:
+            # The copy is writable. A loaded model's values are not, which is another type to a kernel.
             return cls(np.empty((0, 0)), np.ones(len(matrix)), matrix.copy())
         return cls(np.ascontiguousarray(matrix), np.ones(len(matrix)), np.zeros(len(matrix)))
 
@@ -177,8 +176,9 @@ def _advance(
     least: float,
     done: int,
 ) -> tuple[int, bool]:
-    """Go on from component `done`, whose weights are given unless it is -1. One target gives its own
-    weights, and several pause for them at each component. Returns its place, and whether they did.
+    """Go on from component `done`, whose weights are given, or from the start if that is -1. Returns
+    how many are complete, and whether the caller must find the next weights from the `covariances`.
+    With one target it never must.
 
     The last of the `shares` is how much of the targets remains, which must not be below `least`."""
     weights, count = found[0], norms.shape[0]
@@ -188,11 +188,8 @@ def _advance(
                 return a, False
             shares[-1] *= _deflate(targets, found[1], a + 1, shares)
         out = covariances if targets.shape[0] > 1 else weights[a + 1 : a + 2]
-        if (
-            a + 1 == count
-            or shares[-1] < least
-            or not _covary(square, targets, weights, a + 1, out)
-        ):
+        is_done = a + 1 == count or shares[-1] < least
+        if is_done or not _covary(square, targets, weights, a + 1, out):
             return a + 1, False
         if targets.shape[0] > 1:
             return a + 1, True

@@ -83,9 +83,8 @@ class OnTriangle(NamedTuple):
 
     def directions(self, found: Components) -> Directions:
         rows, scales, _, _ = self.square
-        return Directions(
-            found.weights, found.rotations, found.scores @ rows[:, : len(rows)] / scales
-        )
+        taken = found.scores @ rows[:, : len(rows)] / scales
+        return Directions(found.weights, found.rotations, taken)
 
     def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnTriangle:
         (rows, scales, diagonal, _), (root, norms, _, reach) = self.square, self.basis.inverse
@@ -100,7 +99,7 @@ class OnTriangle(NamedTuple):
             image = self.image + image_noise + moved
         else:
             scales, image = scales * (1 + reach * noise), self.image + reach * image_noise
-        return OnTriangle(Square(rows, scales, diagonal, True), image, *self[2:])
+        return self._replace(square=Square(rows, scales, diagonal, is_upper=True), image=image)
 
     @property
     def least_error(self) -> float:
@@ -171,7 +170,8 @@ class OnRows(NamedTuple):
 
     def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnRows:
         space = self.space.rounded_otherwise(noise)
-        return OnRows(Square.of(space.matrix), self.image + image_noise, *self[2:-1], space)
+        image = self.image + image_noise
+        return OnRows(Square.of(space.matrix), image, self.leftover, self.rank, space)
 
     @property
     def least_error(self) -> float:
@@ -188,19 +188,17 @@ def balance(variation: Floats, standardize: bool) -> Floats | float:
     return 1 / (max(variation.tolist()) or 1.0)
 
 
-def _components(
-    factor: Factor, square: Square, image: Floats, count: int, until_converged: bool = False
-) -> Components:
-    """The first `count` components, or as many as there are."""
+def _components(factor: Factor, square: Square, image: Floats, count: int) -> Components:
+    """The first `count` components, or as many as explain more than rounding."""
     image = image * balance(factor.variation, factor.standardize)
-    return partial_components(square, image, count, until_converged)
+    return partial_components(square, image, count, until_converged=True)
 
 
 def _smallest_square(factor: Factor, count: int, share: float, spectrum: Spectrum) -> float:
     """The least that the components divide by: s² over its share in them."""
     if spectrum.right is not None or spectrum.resolves(spectrum.values[-1] ** 2, share):
         return math.inf
-    shares = _components(factor, Square.of(spectrum.values), spectrum.image, count, True).shares()
+    shares = _components(factor, Square.of(spectrum.values), spectrum.image, count).shares()
     return 1 / float((shares / spectrum.values**2).max(initial=np.finfo(float).tiny))
 
 
@@ -248,11 +246,11 @@ def for_scoring(factor: Factor, count: int, share: float) -> tuple[Floats, Float
     scaled predictors, and y's part along that. `share` is that of `Factor.spectrum`."""
     if square := _triangle(factor):
         image, rank = factor.moments.projection, int(np.count_nonzero(factor.sizes))
-        found = _components(factor, square, image, min(count, rank), until_converged=True)
+        found = _components(factor, square, image, min(count, rank))
         if _is_clear_of_rounding(factor, found):
             return found.rotations, found.scores @ image
     square, image, *_, spectrum = _on_spectrum(factor, count, share)
-    found = _components(factor, square, image, count, until_converged=True)
+    found = _components(factor, square, image, count)
     return spectrum.among_predictors(found.scores / spectrum.values), found.scores @ image
 
 

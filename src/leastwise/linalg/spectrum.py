@@ -50,9 +50,8 @@ class Spectrum(NamedTuple):
     basis: Basis | None = None  # If the SVD was taken of one, with the `turn` from its axes to U's.
     turn: Floats | None = None
     loadings: Floats | None = None  # Uᵀ X / scales, likewise.
-    whole: float | None = (
-        None  # The norm of X / scales, if these came from RᵀR: only a few, or rough.
-    )
+    # The norm of X / scales, if the values came from RᵀR, and so are only a few, or rough.
+    whole: float | None = None
 
     @property
     def rank(self) -> int:

@@ -83,17 +83,11 @@ class Uncertainty(NamedTuple):
             amplification, GRAM_AMPLIFICATION
         )
 
-    def is_plain(self) -> bool:
-        """Whether every function has the standard error scale·‖z‖."""
-        special = self.middle, self.dependence, self.blind, self.constant
-        return all(part is None for part in special)
-
     def probes(self) -> tuple[Floats, Floats]:
-        """What finds the centred points at which the plane's height has no standard error. Those are
-        `undefined`, or move a predictor that never varied.
+        """The `rows` and `limits` that find the centred points where the plane's height has no standard
+        error, because it is `undefined` or they move a predictor that never varied.
 
-        Such a point makes some row of the first result, times (1, point), larger in size than that
-        row of the second times (1, ‖z‖).
+        At such a point, |rows[k]·(1, point)| > limits[k]·(1, ‖z‖) for some k.
         """
         root, norms = self.inverse.root, self.inverse.norms[: len(self.inverse.root)]
         groups = [np.empty((0, 3 + len(root)))]
@@ -110,10 +104,8 @@ class Uncertainty(NamedTuple):
             basis, dependent, multiples, noise = self.dependence
             rows, limits = group(len(dependent))
             rows[np.arange(len(rows)), 1 + dependent] = 1 / norms[dependent]
-            rows[:, 1 + basis], limits[:, 1] = (
-                -multiples.T / norms[basis],
-                _DEPENDENCE_SLACK * noise,
-            )
+            rows[:, 1 + basis] = -multiples.T / norms[basis]
+            limits[:, 1] = _DEPENDENCE_SLACK * noise
         if self.blind is not None:
             rows, limits = group(len(self.blind))
             rows[:, 0], limits[:, 1] = self.blind[:, 0] * self.level_root, BLIND_COSINE
@@ -259,9 +251,6 @@ class LowRankUncertainty(Uncertainty):
 
     The covariance of the slopes is D⁻¹ (I - root rootᵀ)² D⁻¹, which is never formed.
     """
-
-    def is_plain(self) -> bool:
-        return False
 
     def whiten(self, levels: Floats | float, points: Floats) -> Floats:
         root, norms, _, _ = self.inverse

@@ -156,10 +156,10 @@ class Fit(Statistics):
         )
         source = self.usage.new_rows(self.encoder, new, None, options, responses=False)
         errors = self._row_errors
-        work = errors and errors.work
-        if work:
+        work = errors.work if errors else None
+        if errors and work:
             work += self._packed_plane.work + prediction.ROW_WORK
-            source = in_blocks_for(source, work, bool(errors and errors.by_codes))
+            source = in_blocks_for(source, work, errors.by_codes)
         # Asking for the size of Dask rows could count them, and the result is to be lazy.
         with _NO_HOLD if work or is_dask(new) else blas_hold(source):
             intervals = source.per_row(self._where_determined(reader))

@@ -38,9 +38,7 @@ class UnknownKey(InputError, KeyError):
     __str__ = InputError.__str__
 
 
-# Matching a row to its fit takes as long as this many of its values. Each block's keys are matched in
-# Python, so blocks are cut as if a value cost no more than reading it.
-_MATCHING_WORK = 10
+_MATCHING_WORK = 10  # Matching a row to its fit takes as long as reading this many values.
 
 
 def _read(members: Members, locate: Locator, responses: bool, block: Block) -> Floats:
@@ -224,10 +222,8 @@ class Fits:
     @cached_property
     def _joint_plane(self) -> PackedPlane | None:
         """The fits as the targets of one plane, if they have one origin and need nothing else."""
-        planes, count = (
-            [fit.solution.plane for fit in self],
-            len(self.members.model.encoder.schema.predictors),
-        )
+        planes = [fit.solution.plane for fit in self]
+        count = len(self.members.model.encoder.schema.predictors)
         shared = planes[0].origin[:count]
         if any(fit._span is not None or fit.solution.effects is not None for fit in self):
             return None

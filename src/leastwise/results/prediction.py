@@ -53,14 +53,12 @@ def one_copy_weights(block: Block) -> Floats:
     return np.ones(block.rows) if block.weighting is None else block.weighting.loss / block.copies()
 
 
-def new_noise(
-    fit: Statistics, options: dict[str, Any], in_rows: bool = True
-) -> tuple[dict[str, Any], Floats]:
+def new_noise(fit: Statistics, options: dict[str, Any]) -> tuple[dict[str, Any], Floats]:
     """The weighting of new readings, and the standard deviation of one of weight one."""
     if fit.spec.no_prediction_interval:
         raise InputError(fit.spec.no_prediction_interval)
     noise = np.ones(len(fit.targets)) if "sigma" in options else fit._unit_noise
-    return fit.usage.for_readings(options, in_rows), noise
+    return fit.usage.for_readings(options, in_rows=True), noise
 
 
 def interval_request(
@@ -109,19 +107,17 @@ def _read_intervals(
     middle = middles(block)
     if errors is None:
         return np.full((*middle.shape, 2), np.nan)
-    (se, df), whole, intervals = errors(block), errors.whole, np.empty((*middle.shape, 2))
+    (se, df), whole = errors(block), errors.whole
     # Welch's rule: few clusters make only the mean's part of the variance uncertain.
     blended = noise.size.size > 0 and whole.middle is not None and 1 <= whole.df < noise.df
-    if blended or isinstance(df, np.ndarray):
-        t = (
-            df if isinstance(df, np.ndarray) else np.full(block.rows, float(df)),
-            critical_table(level),
-            1.0,
-        )
+    if isinstance(df, np.ndarray):
+        t = df, critical_table(level), 1.0
+    elif blended:
+        t = np.full(block.rows, float(df)), critical_table(level), 1.0
     else:
         t = _NOTHING, _NO_TABLE, critical_value(level, df)
     weights = _NOTHING if block.weighting is None else one_copy_weights(block)
-    room = np.empty((2, block.rows))
+    room, intervals = np.empty((2, block.rows)), np.empty((*middle.shape, 2))
     _write_intervals(middle, se, *t, weights, *noise, blended, room, intervals)
     return intervals
 

@@ -168,14 +168,11 @@ def _choose_origin(panel: Floats, filled: int, size: int, record: Floats) -> Non
         heaviest = n if panel[0, n] > panel[0, heaviest] else heaviest
         is_weighted |= panel[0, n] != 1
     for j in range(1, size):
-        least, most = (
-            -record[column_at(record, size, LEAST) + j],
-            record[column_at(record, size, MOST) + j],
-        )
+        least = -record[column_at(record, size, LEAST) + j]
+        most = record[column_at(record, size, MOST) + j]
         origin, reach = panel[PARTS * j, heaviest], most - least
-        is_exact = not record[column_at(record, size, FRACTION) + j] or reach < _MARGIN * abs(
-            origin
-        )
+        is_whole = not record[column_at(record, size, FRACTION) + j]
+        is_exact = is_whole or reach < _MARGIN * abs(origin)
         if not (is_weighted or is_exact):
             origin = min(max(least - _MARGIN * reach, 0.0), most + _MARGIN * reach)
             origin = (origin + _COARSE * reach) - _COARSE * reach
@@ -276,10 +273,9 @@ def flush(
         for j in range(PARTS, PARTS * size, PARTS):
             panel[j, n], panel[j + 1, n] = panel[j, 0], panel[j + 1, 0]
     is_new = record[0] == 0  # That is its weight so far.
-    for n in range(
-        column_at(record, size, LEAST), column_at(record, size, ORIGIN) if is_new else 0
-    ):
-        record[n] = -math.inf
+    if is_new:
+        for n in range(column_at(record, size, LEAST), column_at(record, size, ORIGIN)):
+            record[n] = -math.inf
     _survey(panel, length, size, record)
     if is_new and centred:
         _choose_origin(panel, filled, size, record)

@@ -245,10 +245,8 @@ def _problem(candidates: Candidates, factor: Factor, spectrum: Spectrum) -> _Pro
     if factor.standardize and len(values) and moments.tally.nobs > 1 and not used:
         filters = candidates.filters(values, alphas)
         update = rescaling(spectrum, moments, intercept, shrinkage, filters, image)
-    level, independent = (
-        intercept / moments.tally.weight,
-        len(values) + intercept + used == moments.tally.rows,
-    )
+    level = intercept / moments.tally.weight
+    independent = len(values) + intercept + used == moments.tally.rows
     return _Problem(image, shrinkage, changes, level, doubtful, independent, update, effects)
 
 

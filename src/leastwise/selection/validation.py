@@ -74,10 +74,8 @@ class Candidates(NamedTuple):
     def errors(self, whole: Factor, training: Moments, held: Moments) -> Floats:
         """Σ w·r² over the held-out rows, shape (candidates, targets), in `target_units`. Centring
         and scaling are the training rows' own."""
-        factor, units = (
-            factor_of(training, whole.schema, whole.standardize),
-            target_units(whole.moments),
-        )
+        factor = factor_of(training, whole.schema, whole.standardize)
+        units = target_units(whole.moments)
         spectrum = factor.spectrum(self.smallest, SCORE_RESOLUTION)
         filters, count = self.filters(spectrum.values, self.values), held.predictors
         rows = held_rows(training, held)

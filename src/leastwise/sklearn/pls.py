@@ -37,10 +37,8 @@ def _units_of(result: lw.PLSFit) -> _Units:
         return _Units(x_mean, y_mean, scales, np.ones(len(y_mean)), 1.0)
     weight = result.solution.tally.weight
     divisor = weight - 1 if weight > 1 else weight
-    shrink, y_std = (
-        (divisor / weight) ** 0.5,
-        np.where(variation > 0, variation / divisor**0.5, 1.0),
-    )
+    shrink = (divisor / weight) ** 0.5
+    y_std = np.where(variation > 0, variation / divisor**0.5, 1.0)
     return _Units(x_mean, y_mean, scales / shrink, y_std, shrink)
 
 

@@ -69,15 +69,15 @@ def _columns(term: Term) -> set[str]:
 
 
 def _refuse_tainted(exogenous: Sequence[Term], endogenous: Sequence[Term]) -> None:
-    """A column is endogenous if a term of it alone is, unless it is itself an exogenous term. So then
-    is its square, or a product with it."""
+    """Refuse an exogenous term that is made from an endogenous column, as its square is. A column is
+    endogenous if some endogenous term uses no other, unless it is itself an exogenous term."""
     columns = {name for own in map(_columns, endogenous) if len(own) == 1 for name in own}
     columns -= set(map(term_name, exogenous))
     for term in exogenous:
-        for name in sorted(_columns(term) & columns):
+        if tainted := _columns(term) & columns:
             raise InputError(
                 f"{term_name(term)!r} is among the exogenous terms, but is made from the endogenous "
-                f"{name!r}. Move it beside that, with an instrument of its own, as in "
+                f"{min(tainted)!r}. Move it beside that, with an instrument of its own, as in "
                 "'y ~ x | price + price:x ~ tax + tax:x'. If it is exogenous all the same, make it a "
                 "column of the data."
             )

@@ -111,10 +111,8 @@ def _draw_samples(fit: LatentFit, page: Page, rows: Source) -> None:
     scores, (ax,) = np.asarray(rows.per_row(two.score_reader())), page.panels(1, 1, (5.6, 4.6))
     centred = fit.encoder.schema.intercept
     limit = hotelling(len(two.spreads), fit.nobs - centred, page.level) * (1 + centred / fit.nobs)
-    reach, excess = (
-        two.spreads * np.sqrt(limit),
-        np.square(scores / two.spreads).sum(axis=1) / limit,
-    )
+    reach = two.spreads * np.sqrt(limit)
+    excess = np.square(scores / two.spreads).sum(axis=1) / limit
     look: dict[str, Any] = {
         "color": RED,
         "linestyle": "--",

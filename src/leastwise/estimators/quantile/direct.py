@@ -59,10 +59,8 @@ def solve_first(
     rows, level, squares = problem.first, np.zeros(problem.terms), np.zeros((1, problem.terms))
     fields = np.zeros((FIELDS, rows.padded.shape[1]))
     perturb((rows.padded, rows.y, rows.weights, rows.sample.jitter), jitter, fields, squares)
-    perturbed, towards = (
-        fields[RESIDUAL, : len(rows.y)],
-        squares[0] if towards is None else towards,
-    )
+    perturbed = fields[RESIDUAL, : len(rows.y)]
+    towards = squares[0] if towards is None else towards
     return optimal_vertex(
         rows, perturbed, level, problem.q, problem.tolerance, towards, problem.lean
     )

@@ -90,10 +90,8 @@ def write_frame(
     centre, matrix, true_centre = out
     for j in range(root.shape[0]):
         centre[j] = survey[ORIGIN, j] + survey[MEAN, j]
-        lost, scale = (
-            (survey[ORIGIN, j] - centre[j]) + survey[MEAN, j],
-            math.sqrt(weight) / norms[j],
-        )
+        lost = (survey[ORIGIN, j] - centre[j]) + survey[MEAN, j]
+        scale = math.sqrt(weight) / norms[j]
         for k in range(root.shape[1]):
             matrix[j, k] = root[j, k] * scale
             true_centre[k] += lost * matrix[j, k]

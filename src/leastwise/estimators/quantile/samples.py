@@ -139,10 +139,8 @@ class Whitening(NamedTuple):
         """The sample's terms, and its y from the centre."""
         (centre, matrix, intercept), count = self, len(sample.loss)
         terms = np.empty((intercept + matrix.shape[1], whole_vectors(count)))
-        given, product = (
-            (sample.columns, sample.loss, sample.chance),
-            (*packed(matrix), matrix.shape[1]),
-        )
+        given = sample.columns, sample.loss, sample.chance
+        product = *packed(matrix), matrix.shape[1]
         out = terms, np.empty(count), np.empty(count), np.empty(count)
 
         def whiten(bounds: tuple[int, int]) -> None:

@@ -128,11 +128,9 @@ def _take_sides(panel: Floats, rows: int, y: int, probe: Probe, band: float, sum
     perturbed = pinball = absolute = squares = on_plane = contradicted = doubtful = zero
     for i in range(0, rows, LANES):
         weights, target, reach = load(panel, 0, i), load(panel, y, i), load(panel, y + 4, i)
-        near, true, present = (
-            load(panel, y + 1, i),
-            load(panel, y + 3, i),
-            if_less(zero, weights, one),
-        )
+        near = load(panel, y + 1, i)
+        true = load(panel, y + 3, i)
+        present = if_less(zero, weights, one)
         rounding = splat(ROUNDINGS) * (greater(target, -target) + reach * size)
         gap, below = greater(true, -true), if_less(near, zero, one)
         doubtful = doubtful + (present - if_less(splat(DOUBT) * rounding, gap, present))
@@ -140,10 +138,8 @@ def _take_sides(panel: Floats, rows: int, y: int, probe: Probe, band: float, sum
         true, gap = if_less(rounding, gap, true), if_less(rounding, gap, gap)
         contradicted = contradicted + if_less(true * (splat(0.5) - below), zero, present)
         pulls, weighted = weights * (q - below), weights * gap
-        perturbed, pinball = (
-            fma(pulls, near, perturbed),
-            fma(weights * true, q - if_less(true, zero, one), pinball),
-        )
+        perturbed = fma(pulls, near, perturbed)
+        pinball = fma(weights * true, q - if_less(true, zero, one), pinball)
         absolute, squares = absolute + weighted, fma(weighted, gap, squares)
         store(panel, y + 1, i, greater(near, -near) / reach)
         store(

@@ -236,10 +236,8 @@ def score_roots(
         units = np.eye(1 + len(bread.inverse.root))
         matrix = np.linalg.solve(design.T, bread.whiten(units[0], units[1:])[-rank:])
         matrix[:, 0] -= matrix[:, 1:] @ problem.moments.mean[:-1]
-        terms, identity = (
-            _Terms(problem.moments.origin, matrix.T),
-            np.eye(rank),
-        )
+        terms = _Terms(problem.moments.origin, matrix.T)
+        identity = np.eye(rank)
         planes = _Planes(
             origin=fits[0].plane.origin,
             terms=np.array([fit.plane.terms[0, 0] for fit in fits]),

@@ -321,10 +321,8 @@ class FreeSystem:
         """The plane with its error. `doubt` is how far any held slope, scaled, may be from right."""
         problem, free = self.problem, self.free
         moments, schema, y_norm = problem.moments, problem.schema, problem.y_norm
-        coef, centre = (
-            coefficients(face.plane, schema),
-            centre_of(moments, schema) / problem.x_norms,
-        )
+        coef = coefficients(face.plane, schema)
+        centre = centre_of(moments, schema) / problem.x_norms
         lever = math.hypot(level_root(moments, schema), _length(centre[free] @ self.root))
         errors = np.empty(coef.shape[1])
         level = face.bound * lever

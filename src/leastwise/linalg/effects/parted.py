@@ -51,7 +51,8 @@ class Parted(NamedTuple):
 
     def _kept(self, pairs: Pairs, whole: Pairs, part: int) -> tuple[Pairs, Floats]:
         out = Pairs(np.zeros_like(pairs.starts), *map(np.empty_like, pairs[1:]))
-        _copy_without(pairs, self.bits, part, out, totals := np.empty(len(pairs.starts) - 1))
+        totals = np.empty(len(pairs.starts) - 1)
+        _copy_without(pairs, self.bits, part, out, totals)
         if len(pairs.data) > len(whole.data):  # Some pair of levels is in several parts.
             merge_repeats(*out, False, np.full(self.whole.others, -1))
         return Pairs(out.starts, *(own[: out.starts[-1]] for own in out[1:])), totals
@@ -79,11 +80,12 @@ def parted(
     """For rows that lie in so many `parts`. None if that would not pay, or if an effect has slopes,
     whose columns depend on the rows."""
     (first, *later), bits = sorted(dummies.places), (parts - 1).bit_length()
-    cells = (dummies.links.others << bits) * whole_vectors(len(rows.schema.base))
+    each = 2**bits  # The split levels for each whole one.
+    cells = dummies.links.others * each * whole_vectors(len(rows.schema.base))
     if any(dummies.slopes) or parts <= _FEW_PARTS or not 0 < cells <= _MOST_SPLIT_CELLS:
         return None
     places = [
-        replace(own, start=first.stop + (own.start - first.stop << bits), count=own.count << bits)
+        replace(own, start=first.stop + (own.start - first.stop) * each, count=own.count * each)
         for own in later
     ]
     split = changed(rows, partial(_split, part_of=part_of, first=first.stop, bits=bits))

@@ -13,15 +13,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add, add_product, two_sum
 from leastwise.kernels.jit import inline, kernel, routine
 from leastwise.kernels.scattered import of_each
-from leastwise.kernels.simd import (
-    LANES,
-    Vector,
-    fma,
-    greater,
-    lane,
-    load,
-    splat,
-)
+from leastwise.kernels.simd import LANES, Vector, fma, greater, lane, load, splat
 from leastwise.kernels.wide import WIDE
 from leastwise.linalg.many.tile import (
     BASE,
@@ -82,14 +74,11 @@ def _write_probe(problem: Problem, tile: Tile, f: int, probe: Floats) -> None:
 def write_planes(problem: Problem, tile: Tile, places: Array, count: int, table: Floats) -> None:
     """Write the planes in the first `count` lanes, each in the row at its place."""
     size, terms, width = problem.order.shape[0], problem.terms, problem.terms + problem.targets
+    origins = column_at(tile.sums, size, ORIGIN)
     for f in range(count):
         row, fitted = table[places[f]], tile.sums[tally_at(tile.sums, ROWS), f] > 0
         for a in range(width):
-            row[a] = (
-                tile.sums[column_at(tile.sums, size, ORIGIN) + problem.order[a], f]
-                if fitted
-                else math.nan
-            )
+            row[a] = tile.sums[origins + problem.order[a], f] if fitted else math.nan
         _write_probe(problem, tile, f, row[width:])
         for n in range(2 * problem.targets):
             for j in range(terms):

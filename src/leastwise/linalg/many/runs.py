@@ -246,10 +246,8 @@ def _enter_target(problem: Problem, tile: Tile, room: Room, t: int, rounding: Ve
     error = load(facts, WHOLE, ROUNDING) * load(facts, WHOLE, AMPLIFICATION)
     error = error * root(get(facts, BULK, y))
     error = fma(rounding, root(get(room.totals, last, _tally_at(t, _MISS))), error)
-    excess, rss = (
-        error * error * splat(_PROMISED**-2),
-        get(room.estimates, last, at + problem.terms),
-    )
+    excess = error * error * splat(_PROMISED**-2)
+    rss = get(room.estimates, last, at + problem.terms)
     sure = is_less(get(facts, RAW, y), splat(NINE_DIGITS) * norm)
     sure = sure * is_less(norm, splat(math.inf))
     for j in range(problem.terms):
@@ -313,10 +311,9 @@ def solve_runs(
         for f in range(firsts.shape[0]):
             n = firsts[f] + step
             count, room.places[f] = windows.stops[n] - windows.starts[n], windows.places[n]
+            nobs = windows.nobs[n] if windows.nobs.shape[0] else count
             tile.sums[tally_at(tile.sums, ROWS), f] = count
-            tile.sums[tally_at(tile.sums, NOBS), f] = (
-                windows.nobs[n] if windows.nobs.shape[0] else count
-            )
+            tile.sums[tally_at(tile.sums, NOBS), f] = nobs
         store(facts, WHOLE, DOUBT, doubt)
         _enter(problem, tile, room, blur, gap)
         write(problem, tile, room.places, firsts.shape[0], out)

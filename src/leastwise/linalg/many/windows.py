@@ -152,10 +152,8 @@ def solve_windows(
         return
     count, out.verdicts[:] = len(out.verdicts), FITTED
     for some, own, own_rows in _batches(problem, rows):
-        (coef, se), r2 = (
-            np.empty((2, count, own.terms, own.targets)),
-            np.empty((count, own.targets)),
-        )
+        coef, se = np.empty((2, count, own.terms, own.targets))
+        r2 = np.empty((count, own.targets))
         part = out._replace(coef=coef, se=se, r2=r2, verdicts=np.zeros_like(out.verdicts))
         _solve_batch(own, own_rows, windows, unwanted, part)
         out.coef[..., some], out.se[..., some], out.r2[:, some] = coef, se, r2

@@ -48,10 +48,8 @@ def _draw(panels: Sequence[Panel], page: Page) -> None:
 
 
 def _draw_curve(ax: Axes, panel: Panel, page: Page) -> None:
-    own, rows = (
-        Page(ax, page.level, page.log or False, 0),
-        open_rows(panel.fit, panel.frame, None, {}),
-    )
+    own = Page(ax, page.level, page.log or False, 0)
+    rows = open_rows(panel.fit, panel.frame, None, {})
     drawing = Drawing("", partial(draw_fit, panel.fit, in_own_units=True), True, "xy")
     own.draw("fit", drawing, rows)
     if legend := ax.get_legend():  # The page has one for all its panels.

@@ -221,11 +221,9 @@ class Sliding(Compiled):
 
     @cached_property
     def _plan(self) -> _Plan:
-        window, rows, (starts, stops) = (
-            self.index.window,
-            Rows.of(self.index.series.rows),
-            self._ends,
-        )
+        window = self.index.window
+        rows = Rows.of(self.index.series.rows)
+        starts, stops = self._ends
         spanned = nobs = stops - starts
         if len(rows.weights) and not (used := rows.weights > 0).all():
             before = starts_of(used)
