@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import leastwise as lw
-from leastwise.data import series
+from leastwise.data import arrow, series
 
 STEPS = np.arange(24)
 GROUP = STEPS % 4
@@ -196,8 +196,8 @@ LIKE_WORDS = ["a" * n + "b" + "a" * (size - n) for size in range(6, 34) for n in
 )
 def test_long_columns_of_text_are_numbered_as_short_ones_are(words, monkeypatch):
     texts = [words[n] for n in np.random.default_rng(0).integers(len(words), size=30_000)] + words
-    monkeypatch.setattr(series, "_MANY_TEXTS", 10)
-    monkeypatch.setattr(series, "_SHARED_TEXTS", 10)
+    monkeypatch.setattr(arrow, "_MANY_TEXTS", 10)
+    monkeypatch.setattr(arrow, "_SHARED_TEXTS", 10)
     for given in (
         pa.chunked_array([texts]).slice(3),
         pa.chunked_array([texts[:999], texts[999:]], pa.string_view()).slice(3),

@@ -11,12 +11,7 @@ from leastwise.covariance.scoring import Scoring
 from leastwise.covariance.stretching import Batch
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.dealing import seat, sizes_of, starts_of
-from leastwise.kernels.grouping import (
-    Numbering,
-    add_images,
-    add_multiples,
-    add_squares,
-)
+from leastwise.kernels.grouping import Numbering, add_images, add_multiples, add_squares
 from leastwise.kernels.jit import kernel
 from leastwise.kernels.simd import whole_vectors
 from leastwise.linalg.effects.holding import held, tabulated

@@ -13,12 +13,7 @@ from leastwise.covariance.leverage import safely_coded
 from leastwise.covariance.scoring import Scoring, pulls_of, whitener_of
 from leastwise.covariance.small import SmallRows, small_rows
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.grouping import (
-    Numbering,
-    add_multiples,
-    add_rows,
-    whole_labels,
-)
+from leastwise.kernels.grouping import Numbering, add_multiples, add_rows, whole_labels
 from leastwise.kernels.hashing import mix_into
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.staircase import sparing_product

@@ -12,16 +12,10 @@ lazy import narwhals as nw
 lazy import pandas as pd
 lazy import pyarrow as pa
 
+from leastwise.data.arrow import from_arrow
 from leastwise.data.columns import Column
 from leastwise.data.converting import as_array, from_arrays
-from leastwise.data.series import (
-    as_column,
-    as_series,
-    from_arrow,
-    from_categorical,
-    from_polars,
-    is_series,
-)
+from leastwise.data.series import as_column, as_series, from_categorical, from_polars, is_series
 from leastwise.support.errors import InputError, listing, suggestion
 
 

@@ -21,12 +21,7 @@ from leastwise.linalg.accuracy import (
     with_intercept,
     worst_share,
 )
-from leastwise.linalg.conditioning import (
-    GRAM_AMPLIFICATION,
-    ROUNDING,
-    column_noise,
-    random_probe,
-)
+from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, column_noise, random_probe
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.krylov import Components, Square, partial_components
 from leastwise.linalg.planes import plane_through_means

@@ -19,7 +19,6 @@ from leastwise.kernels.simd import (
     LANES,
     Vector,
     add_totals,
-    fma,
     greater,
     lane,
     lesser,
@@ -35,7 +34,7 @@ from leastwise.rows.narrow import MOST_COLUMNS, write_narrow
 from leastwise.rows.panel import SKEW, aligned
 from leastwise.rows.residuals import Plane, read_residuals
 from leastwise.rows.sparse import sparse_rows
-from leastwise.rows.targets import Targets, packed_targets, write_targets
+from leastwise.rows.targets import Targets, packed_targets, plus_multiple, write_targets
 
 type Pair = tuple[Vector, Vector]  # A sum and what it has lost, or the least and greatest sums.
 type Term = tuple[Vector, Vector, Vector]  # The origin, and both parts of the multiple.
@@ -52,9 +51,7 @@ _TARGET_WORK = 0.5  # What each target adds for each value, once that is in a pa
 
 @inline
 def _added(sums: Pair, x: Vector, term: Term) -> Pair:
-    (high, low), shifted = sums, x - term[0]
-    rounded = fma(shifted, term[1], high)
-    return rounded, low + fma(shifted, term[2], fma(shifted, term[1], high - rounded))
+    return plus_multiple(sums, x - term[0], term[1], term[2])
 
 
 @inline

@@ -10,15 +10,7 @@ from leastwise.kernels.doubledouble import add_product
 from leastwise.kernels.jit import inline, kernel, variable
 from leastwise.kernels.memory import FLOAT32, FLOAT64
 from leastwise.kernels.scattered import strided_doubles, strided_singles
-from leastwise.kernels.simd import (
-    LANES,
-    Vector,
-    fma,
-    lane,
-    splat,
-    store,
-    total,
-)
+from leastwise.kernels.simd import LANES, Vector, fma, lane, splat, store, total
 from leastwise.rows.layout import ADDRESS, COLUMN_STEP, COUNT, KIND, ROW_STEP, SIZE
 
 # Sums from an anchor are quicker with more columns than these: in general, and if each is contiguous.

@@ -52,7 +52,8 @@ def _size(x: Vector) -> Vector:
 
 
 @inline
-def _added(sums: Pair, x: Vector, multiple: Vector, multiple_low: Vector) -> Pair:
+def plus_multiple(sums: Pair, x: Vector, multiple: Vector, multiple_low: Vector) -> Pair:
+    """Add a product to a sum that starts from an anchor."""
     high, low = sums
     rounded = fma(x, multiple, high)
     return rounded, low + fma(x, multiple_low, fma(x, multiple, high - rounded))
@@ -82,9 +83,9 @@ def _write_sums(shifted: Floats, start: Pair, multiples: Floats, sums: Floats) -
     a = b = c = start
     for j in range(multiples.shape[0] - 1):
         high, low = splat(multiples[uintp(1 + j), 0]), splat(multiples[uintp(1 + j), 1])
-        a = _added(a, load(shifted, j, 0), high, low)
-        b = _added(b, load(shifted, j, LANES), high, low)
-        c = _added(c, load(shifted, j, 2 * LANES), high, low)
+        a = plus_multiple(a, load(shifted, j, 0), high, low)
+        b = plus_multiple(b, load(shifted, j, LANES), high, low)
+        c = plus_multiple(c, load(shifted, j, 2 * LANES), high, low)
     for n, (high, low) in enumerate((a, b, c)):
         store(sums, 0, n * LANES, high)
         store(sums, 1, n * LANES, low)

@@ -13,10 +13,10 @@ import pyarrow as pa
 lazy import polars as pl
 lazy from pyarrow import parquet
 
+from leastwise.data.arrow import from_arrow
 from leastwise.data.columns import Column, Order
 from leastwise.data.files.dialect import Verbatim, respelt
 from leastwise.data.frames import Frame
-from leastwise.data.series import from_arrow
 from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request, batch_rows, is_small
 from leastwise.support.errors import InputError
 from leastwise.support.threads import map_in_order

@@ -13,14 +13,7 @@ import polars as pl
 
 from leastwise.data.columns import Column
 from leastwise.data.files import cells
-from leastwise.data.files.dialect import (
-    FRACTION,
-    SHEET_ERRORS,
-    Dialect,
-    Meaning,
-    Parsed,
-    Verbatim,
-)
+from leastwise.data.files.dialect import FRACTION, SHEET_ERRORS, Dialect, Meaning, Parsed, Verbatim
 from leastwise.data.files.heading import Header
 from leastwise.data.series import as_column
 from leastwise.data.streams import Request

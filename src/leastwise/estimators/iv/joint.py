@@ -16,12 +16,7 @@ from leastwise.linalg.factor import Factor
 from leastwise.linalg.summary import summarise
 from leastwise.rows.block import Block, Source
 from leastwise.rows.moments import Moments
-from leastwise.rows.picking import (
-    Reshaped,
-    pick_pieces,
-    pick_schema,
-    with_computed,
-)
+from leastwise.rows.picking import Reshaped, pick_pieces, pick_schema, with_computed
 from leastwise.rows.residuals import Plane, read_residuals
 
 

@@ -24,13 +24,7 @@ from leastwise.estimators.quantile.pinball import (
 )
 from leastwise.estimators.quantile.ranking import find_middle_and_spread, pinball_loss
 from leastwise.estimators.quantile.samples import write_jitter
-from leastwise.estimators.quantile.scanning import (
-    CONTRADICTED,
-    DOUBT,
-    ROUNDINGS,
-    SQUARES,
-    SUMS,
-)
+from leastwise.estimators.quantile.scanning import CONTRADICTED, DOUBT, ROUNDINGS, SQUARES, SUMS
 from leastwise.estimators.quantile.simplex import RESIDUAL, ROW_FIELDS, TIME, VECTOR_FIELDS, WEIGHT
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel, routine, variable

@@ -21,12 +21,7 @@ from leastwise.estimators.tls.adjustment import Size
 from leastwise.fitting.finish import finish
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.accuracy import Answer, coefficient_sizes
-from leastwise.linalg.conditioning import (
-    ROUNDING,
-    Inverse,
-    inverse_from,
-    invert_triangle,
-)
+from leastwise.linalg.conditioning import ROUNDING, Inverse, inverse_from, invert_triangle
 from leastwise.linalg.constant import variation_about_mean
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor

@@ -12,12 +12,7 @@ from leastwise.kernels.levels import count_rows, leave_out, peel_singletons, wri
 from leastwise.linalg.effects.holding import changed, rooms, tabulated
 from leastwise.linalg.effects.numbering import Levels
 from leastwise.rows.block import Block, Source
-from leastwise.rows.demeaning import (
-    DUMMIES,
-    NO_WEIGHTS,
-    weights_of,
-    with_gaps_marked,
-)
+from leastwise.rows.demeaning import DUMMIES, NO_WEIGHTS, weights_of, with_gaps_marked
 
 
 @dataclass(frozen=True, order=True)

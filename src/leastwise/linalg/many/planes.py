@@ -15,16 +15,7 @@ from leastwise.kernels.jit import inline, kernel, routine
 from leastwise.kernels.scattered import of_each
 from leastwise.kernels.simd import LANES, Vector, fma, greater, lane, load, splat
 from leastwise.kernels.wide import WIDE
-from leastwise.linalg.many.tile import (
-    BASE,
-    BLUR,
-    CONSTANT,
-    KEPT,
-    NORM,
-    STORED,
-    Problem,
-    Tile,
-)
+from leastwise.linalg.many.tile import BASE, BLUR, CONSTANT, KEPT, NORM, STORED, Problem, Tile
 from leastwise.rows.panel import SKEW, load_panel, padded
 from leastwise.rows.products import LEAST, MOST, ORIGIN, ROWS, column_at, tally_at
 

@@ -6,13 +6,7 @@ import numpy as np
 from leastwise.kernels.arrays import Array
 from leastwise.kernels.doubledouble import add_product, two_sum
 from leastwise.kernels.jit import inline, routine
-from leastwise.kernels.pairs import (
-    Pair,
-    if_less,
-    is_less,
-    load_pair,
-    store_pair,
-)
+from leastwise.kernels.pairs import Pair, if_less, is_less, load_pair, store_pair
 from leastwise.kernels.simd import Vector, fma, greater, lesser, root
 from leastwise.kernels.wide import WIDE, load, splat, store
 from leastwise.linalg.many.tile import (

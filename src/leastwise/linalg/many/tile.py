@@ -7,24 +7,13 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline
-from leastwise.kernels.pairs import (
-    Pair,
-    negated,
-    plus_product,
-    reciprocal,
-    times,
-)
+from leastwise.kernels.pairs import Pair, negated, plus_product, reciprocal, times
 from leastwise.kernels.simd import Vector, greater
 from leastwise.kernels.wide import WIDE, load, splat, store
 from leastwise.linalg.conditioning import noise_floor
 from leastwise.rows.block import Schema
 from leastwise.rows.panel import aligned
-from leastwise.rows.products import (
-    column_at,
-    record_length,
-    row_starts,
-    tally_at,
-)
+from leastwise.rows.products import column_at, record_length, row_starts, tally_at
 
 # Rows of `Problem.columns`.
 BASE, STORED, INHERITED = range(3)
