@@ -1,6 +1,7 @@
 """Streaming rows through a model, and writing them out with their predictions or influence."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -145,6 +146,14 @@ def diagnosed_batches(fit: Fit, data: Scan) -> Iterator[Verbatim]:
     return _copied(data.stream(request.columns), request, added, "Diagnosing")
 
 
+def _places(names: Sequence[str], header: Sequence[str]) -> list[int | None]:
+    """Where each name is in a header. Columns that share a name, or have none, keep their order."""
+    places = defaultdict(list)
+    for j, name in enumerate(header):
+        places[folded(name)].append(j)
+    return [own.pop(0) if (own := places[folded(name)]) else None for name in names]
+
+
 def _copied(
     stream: Stream, request: Request, added: Callable[[Batch, slice], dict[str, Any]], task: str
 ) -> Iterator[Verbatim]:
@@ -155,8 +164,7 @@ def _copied(
             first, rows = first or batch.verbatim, batch.verbatim.rows
             # A later file has its columns in another order.
             if batch.verbatim.header != first.header:
-                places = {folded(name): j for j, name in enumerate(batch.verbatim.header)}
-                found = [places.get(folded(name)) for name in first.header]
+                found = _places(first.header, batch.verbatim.header)
                 rows = rows.select(
                     (pl.lit(None) if j is None else pl.nth(j)).alias(f"c{n}")
                     for n, j in enumerate(found)

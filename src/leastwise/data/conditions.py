@@ -5,6 +5,7 @@ from functools import reduce
 import numpy as np
 
 from leastwise.data.columns import Column, as_level
+from leastwise.data.formula.evaluation import stray_text
 from leastwise.data.formula.syntax import Node
 from leastwise.data.frames import Frame
 from leastwise.data.labels import level_finder
@@ -12,7 +13,7 @@ from leastwise.data.rowoptions import Term
 from leastwise.data.table import Table
 from leastwise.data.terms import LARGEST_EXACT, factors_of, require_exact, values_of
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.support.errors import InputError
+from leastwise.support.errors import InputError, listing
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
@@ -22,8 +23,20 @@ def _as_spelt(node: Node, table: Table) -> Node:
     sides = {side.operation: side for side in node.arguments}
     if node.operation not in ("equal", "not_equal") or sides.keys() != {"column", "constant"}:
         return node
-    labels = table.columns[sides["column"].value].labels
-    if (place := level_finder(labels)(as_level(sides["constant"].value))) is None:
+    name, constant = sides["column"].value, as_level(sides["constant"].value)
+    labels = (column := table.columns[name]).labels
+    if (place := level_finder(labels)(constant)) is None:
+        # A Stata user would mean the code behind a value label, which would never match.
+        if (
+            column.declared
+            and labels
+            and not isinstance(constant, str)
+            and stray_text(column).all()
+        ):
+            raise InputError(
+                f"{name!r} is a category, and is compared with the number {constant}. Name one of "
+                f"its levels, which are {listing(labels)}."
+            )
         return node
     return Node(node.operation, (sides["column"], Node("constant", (), labels[place])))
 

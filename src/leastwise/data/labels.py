@@ -31,7 +31,7 @@ class Numeral(str):
         return None
 
 
-def _value(label: Level) -> Level:
+def value_of(label: Level) -> Level:
     """The number that a label spells, or else the label."""
     if not isinstance(label, str) or not (match := NUMERAL.fullmatch(label)):
         return label
@@ -44,7 +44,7 @@ def _other_forms(text: str) -> tuple[Level, ...]:
         return (text.as_date,)
     if not NUMERAL.fullmatch(text):
         return ()
-    return _value(text), text.removesuffix(".0"), f"{text}.0"
+    return value_of(text), text.removesuffix(".0"), f"{text}.0"
 
 
 def in_natural_order(labels: Sequence[Level]) -> list[Level]:
@@ -55,7 +55,7 @@ def in_natural_order(labels: Sequence[Level]) -> list[Level]:
     def key(label: Level) -> tuple[bool, Level, str]:
         if isinstance(label, Duration):
             return False, label.days, label
-        value = _value(label) if isinstance(label, Numeral) else label
+        value = value_of(label) if isinstance(label, Numeral) else label
         return isinstance(value, str), value, str(label)
 
     return [str(v) if isinstance(v, str) else v for v in sorted(labels, key=key)]
@@ -76,7 +76,7 @@ def level_finder(levels: Sequence[Level]) -> Callable[[Level], int | None]:
             return place  # A level that is a float stands for every number that rounds to it.
         if not spelt:
             for place, level in enumerate(levels):
-                spelt.setdefault(_value(level), []).append(place)
+                spelt.setdefault(value_of(level), []).append(place)
         matches = spelt.get(label, [])
         return matches[0] if len(matches) == 1 else None
 

@@ -10,9 +10,12 @@ from typing import Any
 import xlsxwriter
 
 from leastwise.results.layout import Numeric, Sheet, printable
+from leastwise.support.errors import InputError
 
 _MARGIN = 3  # In characters, since Excel shows #### for a number that only just fits.
 _NARROWEST, _WIDEST = 9, 100
+_EPOCH = 1900  # Excel has no earlier dates, and miscounts the days of this year.
+_LONGEST_TEXT = 32_767  # In a cell. XlsxWriter would cut off the rest.
 
 
 def _number_format(shown: str) -> str:
@@ -25,7 +28,11 @@ def _number_format(shown: str) -> str:
 
 
 def _write_text(page: Any, row: int, column: int, cell: str, look: Any) -> None:
-    text = printable(cell)
+    if len(text := printable(cell)) > _LONGEST_TEXT:
+        raise InputError(
+            f"The text in row {row + 1}, column {column + 1} is too long for a worksheet, whose "
+            f"cells hold {_LONGEST_TEXT:,} characters. Write the table as .csv or .parquet."
+        )
     if text.startswith("<r>"):  # XlsxWriter would take this for its own XML.
         page.write_rich_string(row, column, *text.partition("r"), look)
     elif text:
@@ -51,7 +58,7 @@ def rows_as_workbook(tables: Mapping[str, tuple[Sequence[str], Any]]) -> bytes:
                     page.write_boolean(row, column, cell)
                 elif isinstance(cell, int | float) and abs(cell) < _exact_below(cell):
                     page.write_number(row, column, cell)
-                elif isinstance(cell, date):
+                elif isinstance(cell, date) and cell.year > _EPOCH:
                     page.write_datetime(row, column, cell, time if hasattr(cell, "hour") else day)
                     widest = max(widest, len(str(cell)))
                 elif cell is not None:

@@ -11,18 +11,18 @@ lazy from urllib.parse import unquote
 import numpy as np
 lazy import polars as pl
 
-from leastwise.data.columns import Column, Level, all_missing, label_column
+from leastwise.data.columns import Column, Level, all_missing
 from leastwise.data.converting import from_arrays
 from leastwise.data.files.dialect import TRUTHS, folded, respelt
 from leastwise.data.files.formats import format_of
 from leastwise.data.frames import Frame
+from leastwise.data.labels import NUMERAL, Numeral, value_of
 from leastwise.data.streams import Batch, Request
 from leastwise.support.errors import InputError, listing
 
 _KEY = re.compile(r"([^=]+)=(.*)")
 _NO_VALUE = ("", "__HIVE_DEFAULT_PARTITION__", "NULL")
-_WHOLE = re.compile(r"-?[0-9]{1,18}")
-_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+([eE][-+]?[0-9]+)?")
+_MOST_DIGITS = 18  # That 64 bits are sure to hold.
 
 type Keys = dict[str, Level | None]
 
@@ -36,10 +36,18 @@ def _is_parquet(path: Path) -> bool:
     return path.suffix.lower() not in (".html", ".xml") and format_of(path, str(path)) == "Parquet"
 
 
+def _refuse(error: OSError) -> None:
+    raise InputError(f"{error.filename} cannot be read: {error.strerror}.")
+
+
 def files_in(folder: Path) -> list[Path]:
     """The Parquet files at any depth. Writers start the names of their own records with _ or a dot."""
     found: list[Path] = []
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
+        above = (own for own in Path(parent).parents if own.is_relative_to(folder))
+        if any(own.samefile(parent) for own in above):  # A link back up would repeat the rows.
+            folders.clear()
+            continue
         folders[:] = [name for name in folders if "=" in name or not name.startswith(("_", "."))]
         paths = [Path(parent, name) for name in names if not name.startswith(("_", "."))]
         # Text beside the data is taken to describe it, but within a key's folder it is data.
@@ -59,13 +67,15 @@ def _keys_in(path: Path) -> dict[str, str]:
 
 
 def _typed(texts: set[str]) -> Mapping[str, Level]:
-    """What each of a key's values means. `01` and `1` stay apart."""
-    values: dict[str, Level] = {}
-    if all(_WHOLE.fullmatch(text) or _FRACTION.fullmatch(text) for text in texts):
-        values = {text: int(text) if _WHOLE.fullmatch(text) else float(text) for text in texts}
-    elif all(text.lower() in TRUTHS for text in texts):
-        values = {text: bool(TRUTHS[text.lower()]) for text in texts}
-    return values if len(set(values.values())) == len(texts) else {text: text for text in texts}
+    """What each of a key's values means. As in a text file, `01` and `1.10` keep their spelling."""
+    if all(map(NUMERAL.fullmatch, texts)):
+        values = {text: value_of(text) for text in texts}
+        is_plain = all(str(v) == text and len(text) <= _MOST_DIGITS for text, v in values.items())
+        is_distinct = len(set(values.values())) == len(texts)
+        return values if is_plain and is_distinct else {text: Numeral(text) for text in texts}
+    if all(text.lower() in TRUTHS for text in texts):
+        return {text: bool(TRUTHS[text.lower()]) for text in texts}
+    return {text: text for text in texts}
 
 
 def keys_of(paths: Sequence[Path], folders: Sequence[Path], wanted: Sequence[str]) -> list[Keys]:
@@ -80,11 +90,13 @@ def keys_of(paths: Sequence[Path], folders: Sequence[Path], wanted: Sequence[str
     return [{key: values[key].get(text) for key, text in keys.items()} for keys in found]
 
 
-def _constant(name: str, value: Level | None, rows: int) -> Column:
+def _constant(name: str, value: Level | None, rows: int, request: Request) -> Column:
     if value is None:
         return all_missing("number", rows)
+    if isinstance(value, Numeral) and name not in request.labels:
+        value = value_of(value)
     if isinstance(value, str):
-        return label_column(np.zeros(rows), [value])
+        return Column("label", (np.zeros(rows, np.int32),), labels=[value])
     return from_arrays(name, [np.full(rows, value)])
 
 
@@ -115,7 +127,9 @@ class KeyedFile:
 
         def with_keys(batch: Batch) -> Batch:
             rows, columns = batch.frame.rows, batch.frame.columns(stored)
-            columns |= {n: _constant(n, keys[n], rows) for n in request.columns if n in keys}
+            columns |= {
+                n: _constant(n, keys[n], rows, request) for n in request.columns if n in keys
+            }
             frame = Frame(list(columns), rows, list(columns.values()).__getitem__)
             if (written := batch.verbatim) is not None:
                 added = [

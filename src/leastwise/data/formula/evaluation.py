@@ -84,6 +84,12 @@ def _test(node: Node, table: Table, states: States) -> Floats:
     if held == "label" and node.operation in ("equal", "not_equal"):
         matches = np.array([_is_same(label, constants[0]) for label in columns[0].labels] + [False])
         return test(matches, True).astype(np.float64)[columns[0].values]
+    if held == "number" and isinstance(constants[0], str):
+        name = next(side.value for side in sides if side.operation == "column")
+        raise InputError(
+            f"{name!r} holds numbers, and cannot be compared with the text {constants[0]!r}. "
+            "Give a number, with no quotes or leading zeros."
+        )
     if held == "time" and isinstance(constants[0], str):
         days = columns[0].floats()
         values = [_days(side.value) if side.operation == "constant" else days for side in sides]
