@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
@@ -29,6 +31,20 @@ def copied(shell):
         return {name: values for name, *values in zip(*rows, strict=True)}
 
     return columns
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
+def test_text_becomes_a_number_only_where_its_meaning_is_sure(copied, suffix):
+    Path("commas.csv").write_text("x;price;share\n1,5;1.200;0.125\n2,25;950;0.250\n")
+    found = copied("commas.csv", suffix)
+    assert (found["x"], found["share"]) == ([1.5, 2.25], [0.125, 0.25])
+    assert found["price"] == ["1.200", "950"]
+
+    versions = LINE.assign(g=["1.1", "1.10"] * 3)
+    versions.to_csv("versions.csv", index=False)
+    versions.to_parquet("versions.parquet")
+    assert copied("versions.parquet", suffix)["g"] == list(versions.g)
+    assert copied("versions.csv", suffix, lw.ols("y ~ x + C(g)", versions))["g"] == list(versions.g)
 
 
 def test_a_workbook_loses_no_early_date_or_long_text(copied, shell):
@@ -70,6 +86,30 @@ def test_linked_folders_are_read_once(tmp_path):
     assert_allclose(fit.coef, np.polyfit(LINE.x, LINE.y, 1)[::-1])
 
 
+@pytest.mark.parametrize("is_declared", [True, False])
+def test_periods_are_dates_wherever_they_are_stored(copied, is_declared):
+    starts = pd.to_datetime([None, *(f"2020-0{month}-01" for month in range(2, 7))])
+    table = pa.table(LINE.assign(month=starts.to_period("M")))
+    if not is_declared:  # As a process sees them in which pandas has written none.
+        notes = {
+            "ARROW:extension:name": "pandas.period",
+            "ARROW:extension:metadata": '{"freq":"M"}',
+        }
+        field = pa.field("month", pa.int64(), metadata=notes)
+        table = table.set_column(2, field, table["month"].cast(pa.int64()))
+    pq.write_table(table, "months.parquet")
+    days = (starts - pd.Timestamp(0)).days
+    for data in ("months.parquet", table, pl.from_arrow(table)):
+        assert_allclose(lw.ols("y ~ month", data).coef, np.polyfit(days[1:], LINE.y[1:], 1)[::-1])
+    assert copied("months.parquet", "parquet")["month"] == [None, *starts[1:]]
+
+
+def test_records_under_another_name_are_refused_as_records():
+    spans = pl.from_pandas(LINE.assign(g=pd.interval_range(0, 6)))
+    with pytest.raises(lw.InputError, match="'g' holds lists or records"):
+        lw.ols("y ~ x", spans, by="g")
+
+
 def test_a_condition_that_could_never_match_is_refused(shell):
     coded = LINE.assign(g=[1, 2] * 3)
     coded.to_stata("cars.dta", value_labels={"g": {1: "home", 2: "abroad"}})
@@ -77,3 +117,16 @@ def test_a_condition_that_could_never_match_is_refused(shell):
     coded.to_csv("cars.csv")
     error = shell("ols", "y ~ x", "cars.csv", "--where", "g == '01'", status=2)
     assert "'g' holds numbers" in error
+
+
+def test_the_keys_of_groups_stay_text_in_a_workbook(shell):
+    LINE.assign(g=["1.1", "1.10"] * 3).to_csv("versions.csv", index=False)
+    shell("ols", "y ~ x", "versions.csv", "--by", "g", "-o", "out.xlsx")
+    sheet = CalamineWorkbook.from_path("out.xlsx").get_sheet_by_index(0, load_merged_cells=False)
+    assert [row[0] for row in sheet.to_python()] == ["g", "1.1", "1.1", "1.10", "1.10"]
+
+
+def test_a_time_without_seconds_may_have_a_zone(tmp_path):
+    rows = "t,y\n1970-01-01T06:00+06:00,1\n1970-01-02T00:00Z,3\n1970-01-02 19:00-05:00,5\n"
+    (tmp_path / "zones.csv").write_text(rows)
+    assert_allclose(lw.ols("y ~ t", tmp_path / "zones.csv").coef, [1, 2])

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from functools import cache, partial
 from itertools import accumulate, compress
 from typing import Any
+lazy import json
 
 import numpy as np
 lazy import narwhals as nw
+lazy import pandas as pd
 lazy import pyarrow as pa
 
 from leastwise.data.columns import (
@@ -34,6 +36,7 @@ _MOST_TEXT_BYTES = 64  # For each row. A slice keeps its whole column's buffers,
 _PADDING = np.zeros(16, np.uint8)  # The kernel reads whole words, of which there must be several.
 _texts_seen = 0
 _FLOAT = np.dtype(np.float64)
+_PERIOD = "pandas.period"
 
 
 def has_long_chunks(series: Any, count: int) -> bool:
@@ -104,7 +107,30 @@ def from_arrow(name: str, chunked: pa.ChunkedArray, is_ours: bool = False) -> Co
         return _from_many_texts(chunked) if _repays_kernel(len(chunked)) else _encoded(chunked)
     if pa.types.is_decimal(dtype):
         return from_decimals(name, chunked)
+    if isinstance(dtype, pa.ExtensionType):
+        if dtype.extension_name == _PERIOD:
+            return from_arrow(name, with_periods_dated(pa.table({name: chunked})).column(0))
+        return from_arrow(name, chunked.cast(dtype.storage_type))
     return from_values(name, chunked, chunked.chunks)
+
+
+def with_periods_dated(table: pa.Table) -> pa.Table:
+    """The table with pandas' periods as the times at which they start. Arrow stores only their serial
+    numbers, and knows them by a note on the field until pandas has declared their type."""
+    for place, field in enumerate(table.schema):
+        notes = field.metadata or {}
+        if getattr(field.type, "extension_name", None) == _PERIOD:
+            about = field.type.__arrow_ext_serialize__()
+        elif notes.get(b"ARROW:extension:name") == _PERIOD.encode():
+            about = notes[b"ARROW:extension:metadata"]
+        else:
+            continue
+        serials = table.column(place).cast(pa.int64()).fill_null(pd.NaT.value).to_numpy()
+        starts = pd.PeriodIndex.from_ordinals(
+            serials, freq=json.loads(about)["freq"]
+        ).to_timestamp()
+        table = table.set_column(place, field.name, pa.array(starts))
+    return table
 
 
 def _repays_kernel(count: int) -> bool:

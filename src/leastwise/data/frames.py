@@ -12,7 +12,7 @@ lazy import narwhals as nw
 lazy import pandas as pd
 lazy import pyarrow as pa
 
-from leastwise.data.arrow import from_arrow
+from leastwise.data.arrow import from_arrow, with_periods_dated
 from leastwise.data.columns import Column
 from leastwise.data.converting import as_array, from_arrays
 from leastwise.data.series import as_column, as_series, from_categorical, from_polars, is_series
@@ -72,7 +72,7 @@ def as_frame(data: Any) -> Frame | None:
         data = pa.table(data)
     if nw.dependencies.is_pyarrow_table(data):
         names = data.column_names
-        return Frame(names, len(data), lambda j: from_arrow(names[j], data.column(j)))
+        return Frame(names, len(data), lambda j: _from_arrow(names[j], data, j))
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         keys = dict.fromkeys(key for row in data for key in row)
         return _from_mapping({key: [row.get(key) for row in data] for key in keys})
@@ -99,6 +99,12 @@ def _column_names(index: Any) -> list[str]:
         if None not in names:
             return names
     return list(map(str, index.tolist()))
+
+
+def _from_arrow(name: str, table: Any, place: int) -> Column:
+    if table.field(place).metadata:
+        table, place = with_periods_dated(table.select([place])), 0
+    return from_arrow(name, table.column(place))
 
 
 def _from_polars(name: str, frame: Any, place: int) -> Column:

@@ -8,7 +8,13 @@ lazy import pandas as pd
 lazy import polars as pl
 lazy import pyarrow as pa
 
-from leastwise.data.arrow import from_arrow, from_decimals, from_values, has_long_chunks
+from leastwise.data.arrow import (
+    from_arrow,
+    from_decimals,
+    from_values,
+    has_long_chunks,
+    with_periods_dated,
+)
 from leastwise.data.columns import Column, integer_column, label_column
 from leastwise.data.converting import as_array, from_arrays
 from leastwise.support.errors import InputError
@@ -95,6 +101,8 @@ def from_polars(name: str, series: Any) -> Column:
     would_hang = polars_may_hang() and series.null_count() and dtype != pl.Object
     if would_hang or dtype.is_integer() or dtype in (pl.String, pl.Categorical, pl.Enum):
         return from_arrow(name, pa.chunked_array(series))
+    if isinstance(dtype, pl.Extension):
+        return from_arrow(name, with_periods_dated(series.to_frame().to_arrow()).column(0))
     if dtype.is_decimal():
         return from_decimals(name, series)
     return from_values(name, series, series.get_chunks())

@@ -18,6 +18,9 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
 _MOST_ROWS, _MOST_COLUMNS = 2**20 - 1, 2**14  # Of a worksheet, below its header.
 # A spreadsheet would run text that starts like this, unless it is only a number.
 _FORMULA_START, _HARMLESS = r"^\s*[=+@-]", r"(?i)^\s*[-+]?([0-9.,' ]*(e[-+]?[0-9]+)?|inf|nan)\s*%?$"
+_WHOLE = r"^-?(0|[1-9][0-9]{0,17})$"  # With no leading zero to lose.
+_REAL = r"^-?(0|[1-9][0-9]{0,15})([MARK][0-9]*)?([eE][-+]?[0-9]+)?$"
+_THOUSANDS = r"^-?([0-9]+|[1-9][0-9]{0,2}\.[0-9]{3})$"  # Where 1.200 may be twelve hundred.
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
@@ -29,7 +32,7 @@ def _as_text(values: pl.Expr, terminal: bool) -> pl.Expr:
 
 
 def write_text(batches: Iterator[Verbatim], file: IO[bytes], separator: str | None) -> None:
-    for number, (header, rows, own, decimal) in enumerate(batches):
+    for number, (header, rows, own, decimal, *_) in enumerate(batches):
         names = pl.DataFrame({f"c{j}": [name or None] for j, name in enumerate(header)})
         for frame in (names, rows) if number == 0 else (rows,):
             texts = frame.select(pl.col(pl.String, pl.Categorical, pl.Enum)).columns
@@ -39,18 +42,19 @@ def write_text(batches: Iterator[Verbatim], file: IO[bytes], separator: str | No
                     separator=separator or own, include_header=False, decimal_comma=decimal == ","
                 )
             except pl.exceptions.PolarsError as error:
+                cause = str(error).partition("\n")[0]
                 raise InputError(
-                    f"The rows cannot be written as text ({error}). Use -o FILE.parquet."
+                    f"The rows cannot be written as text ({cause}). Use -o FILE.parquet."
                 ) from None
             file.write(text.encode())
 
 
 def _write_parquet(batches: Iterator[Verbatim], path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        parts, from_text = [], True
-        for number, (header, rows, _, _) in enumerate(batches):
+        parts = []
+        for number, batch in enumerate(batches):
+            header, rows = batch.header, batch.rows
             parts.append(Path(folder, f"{number}.parquet"))
-            from_text &= all(dtype == pl.String for dtype in rows.dtypes if dtype != pl.Float64)
             names = [
                 n if n and header.count(n) == 1 else f"{n}_{j + 1}" for j, n in enumerate(header)
             ]
@@ -58,26 +62,32 @@ def _write_parquet(batches: Iterator[Verbatim], path: Path) -> None:
                 parts[-1], compression="lz4"
             )
         whole = pl.concat([pl.scan_parquet(part) for part in parts], how="vertical_relaxed")
-        (_with_numbers(whole) if from_text else whole).sink_parquet(path)
+        _with_numbers(whole, batch).sink_parquet(path)
 
 
-def _with_numbers(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Columns of text as numbers, where every value is one and no leading zero would be lost."""
-    gaps, text = list(NA_LABELS), pl.col(pl.String).str.strip_chars()
-    for pattern, dtype in (
-        (r"^-?(0|[1-9][0-9]{0,17})$", pl.Int64),
-        (r"^-?(0|[1-9][0-9]{0,15})(\.[0-9]*)?([eE][-+]?[0-9]+)?$", pl.Float64),
-    ):
-        verdicts = rows.select((text.str.contains(pattern) | text.is_in(gaps)).all()).collect(
-            engine="streaming"
-        )
-        rows = rows.with_columns(
-            pl.nth(rows.collect_schema().names().index(v.name))
-            .str.strip_chars()
-            .cast(dtype, strict=False)
-            for v in verdicts
-            if v.item()
-        )
+def _matching(rows: pl.LazyFrame, pattern: str) -> set[int]:
+    """The places of the columns of text in which every value is a gap or has this form."""
+    text = pl.col(pl.String).str.strip_chars()
+    fits = (text.str.contains(pattern) | text.is_in(list(NA_LABELS))).all()
+    found = {own.name for own in rows.select(fits).collect(engine="streaming") if own.item()}
+    return {j for j, name in enumerate(rows.collect_schema()) if name in found}
+
+
+def _cast(rows: pl.LazyFrame, places: set[int], dtype: type[pl.DataType]) -> pl.LazyFrame:
+    texts = (pl.nth(j).str.strip_chars().str.replace(",", ".", literal=True) for j in places)
+    return rows.with_columns(text.cast(dtype, strict=False) for text in texts)
+
+
+def _with_numbers(rows: pl.LazyFrame, written: Verbatim) -> pl.LazyFrame:
+    """A text file's columns as numbers, where every value is one and its meaning is beyond doubt."""
+    if not written.is_text:
+        return rows
+    rows = _cast(rows, _matching(rows, _WHOLE), pl.Int64)
+    doubtful = written.labels  # Among these, `1.10` is not `1.1`.
+    if written.decimal == "," or written.separator == ";":
+        doubtful |= _matching(rows, _THOUSANDS)
+    for mark in {".", written.decimal}:
+        rows = _cast(rows, _matching(rows, _REAL.replace("MARK", mark)) - doubtful, pl.Float64)
     return rows
 
 
@@ -121,7 +131,7 @@ def write_rows(batches: Iterator[Verbatim], path: str | os.PathLike[str]) -> Non
     """Write in the format that the suffix names."""
     if (suffix := table_suffix(path)) == ".xlsx":
         whole = _gathered(batches)
-        rows = _with_numbers(whole.rows.lazy()).collect()
+        rows = _with_numbers(whole.rows.lazy(), whole).collect()
         write_workbook({"Rows": whole._replace(rows=rows)}, path)
         return
     with replacing(path) as temporary:

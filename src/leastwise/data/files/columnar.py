@@ -13,7 +13,7 @@ import pyarrow as pa
 lazy import polars as pl
 lazy from pyarrow import parquet
 
-from leastwise.data.arrow import from_arrow
+from leastwise.data.arrow import from_arrow, with_periods_dated
 from leastwise.data.columns import Column, Order
 from leastwise.data.files.dialect import Verbatim, respelt
 from leastwise.data.frames import Frame
@@ -55,9 +55,10 @@ class ArrowFile:
             yield
         except (pa.ArrowException, OSError) as error:
             cause = str(error).partition("\n")[0][:200]
-            raise InputError(
-                f"{self.name} cannot be read ({cause}). It may be truncated or damaged: copy it again."
-            ) from None
+            advice = "It may be truncated or damaged: copy it again."
+            if isinstance(error, pa.ArrowNotImplementedError):
+                advice = "Save it with plainer types, or give it as a frame."
+            raise InputError(f"{self.name} cannot be read ({cause}). {advice}") from None
 
     def _read_schema(self) -> pa.Schema:
         with self._opened() as file:
@@ -79,7 +80,8 @@ class ArrowFile:
         stored, rows = [spellings[name] for name in request.columns], 0
         needed = self._stored if request.verbatim else stored or self._stored[:1]
         parts = self._parts(needed, request.share)
-        for table, share in chain([next(parts, None) or (self._schema.empty_table(), 1.0)], parts):
+        for part, share in chain([next(parts, None) or (self._schema.empty_table(), 1.0)], parts):
+            table = with_periods_dated(part)
             read, verbatim = partial(self._column, table, stored, request), None
             if request.verbatim:  # Polars allows no name twice.
                 numbered = table.rename_columns([f"c{j}" for j in range(table.num_columns)])

@@ -100,6 +100,8 @@ class Verbatim(NamedTuple):
     rows: Any
     separator: str = ","
     decimal: str = "."
+    is_text: bool = False  # Whether the file had no types, so that its text may be numbers.
+    labels: frozenset[int] = frozenset()  # The places of the columns that a model takes as labels.
 
 
 class Parsed(NamedTuple):

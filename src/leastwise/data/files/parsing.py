@@ -176,7 +176,9 @@ class Parser(NamedTuple):
         verbatim = None
         if request.verbatim:
             text = self._text(data, range(len(self.header.names)))
-            verbatim = Verbatim(self.header.names, text, self.header.separator, plan.mark or ".")
+            coded = frozenset(j for j, name in self.places.items() if name in request.labels)
+            style = self.header.separator, plan.mark or "."
+            verbatim = Verbatim(self.header.names, text, *style, is_text=True, labels=coded)
         return Parsed(columns, len(parsed), shown, notes, verbatim)
 
     def _column(self, name: str, values: pl.Series, meaning: Meaning, mark: str | None) -> Column:
