@@ -74,6 +74,9 @@ def meaning(value):
             return {"sizes": value.sizes, "tallies": tallies, "checksums": checksums}
         case grouped.Census():
             return {"sizes": value.sizes}
+        case grouped._Numbered(block, groups, numbers, sizes):  # Each block numbers its own groups.
+            assert_array_equal(sizes, np.bincount(numbers, minlength=len(sizes)))
+            return {"block": block, "labels": tuple(column.values[numbers] for column in groups)}
         case _Cells():  # A table may have cells with no rows. `by_level` has four levels.
             sums = np.zeros((4 * len(value.labels), value.sums.shape[1]))
             sums[value.keys] = value.sums
@@ -242,13 +245,13 @@ def approximated(formula):
         return absorbed(formula, cluster="h")
 
 
-def streamed(call, **options):
+def streamed(call, by="g", **options):
     """Many fits, by the route of rows that are not in memory."""
     with (
         patch.object(many, "is_in_memory", lambda _: False),
         patch.object(grouped, "is_in_memory", lambda _: False),
     ):
-        return call("y ~ a + b", FRAME.assign(**ROWS), by="g", weights="weights", **options)
+        return call("y ~ a + b", FRAME.assign(**ROWS), by=by, weights="weights", **options)
 
 
 def chosen(condition):
@@ -325,7 +328,8 @@ CALLS = {
     "groups": lambda: lw.ols(X, y, by=ROW % 3),
     "groups from their sums": lambda: streamed(lw.ols, cov_type="hc3"),
     "groups one by one": lambda: streamed(lw.bayes),
-    "windows": lambda: streamed(lw.ols, window=8),
+    "windows": lambda: streamed(lw.ols, by=None, window=8),
+    "windows within groups": lambda: streamed(lw.ols, window=8),
     "hac": lambda: lw.ols(X, y, cov_type="hac", lags=4),
     "hac with counts": lambda: lw.ols(X, y, cov_type="hac", lags=2, **ROWS),
     "hac by cosines": lambda: lw.ols(X, y, cov_type="hac", **ROWS),

@@ -24,6 +24,7 @@ lazy from leastwise.covariance.crossing import is_exact, stretched_within
 lazy from leastwise.covariance.joined import crossing_of
 
 _POWERS = {"cr2": 0.5, "cr3": 1.0, "cluster": 1.0}
+_ONLY_ROUNDING = 1e-12  # A negative variance that is this share of the largest needs no note.
 _NAMES = {"cr1": "CR1", "cr2": "CR2", "cr3": "adjusted jackknife", "cluster": "adjusted jackknife"}
 # Below this, tests by CR1 are known to reject too often.
 _FEW_CLUSTERS = 30
@@ -75,7 +76,7 @@ def _combined(middles: list[Floats], ways: list[Way], floored: bool) -> tuple[Fl
         if len(way) == 1
     ]
     floor = np.max(single, axis=0)
-    negative = values < -1e-12 * values.max(axis=1, keepdims=True)
+    negative = values < -_ONLY_ROUNDING * values.max(axis=1, keepdims=True)
     values = np.maximum(values, floor) if floored else np.where(values < 0, floor, values)
     return np.sqrt(values)[:, :, None] * axes.mT, bool(negative.any())
 

@@ -99,12 +99,21 @@ class _Part(NamedTuple):
     places: Array
 
 
-def _own_groups(block: Block) -> list[tuple[Block, Labels, Array, Array]]:
+class _Numbered(NamedTuple):
+    """A block with its own groups, each row's number among them, and their sizes."""
+
+    block: Block
+    groups: Labels
+    numbers: Array
+    sizes: Array
+
+
+def _own_groups(block: Block) -> list[_Numbered]:
     groups, numbers = distinct(labels_of(block))
-    return [(block, groups, numbers, sizes_of(numbers, len(groups[0])))]
+    return [_Numbered(block, groups, numbers, sizes_of(numbers, len(groups[0])))]
 
 
-def _copied_with_groups(block: Block) -> list[tuple[Block, Labels, Array, Array]]:
+def _copied_with_groups(block: Block) -> list[_Numbered]:
     return [own for copy in _copied(block) for own in _own_groups(copy)]
 
 

@@ -25,6 +25,7 @@ from leastwise.rows.gathered import order_of
 type Labels = list[Column]
 
 _KEY_ROUNDING = 1e-13  # So that 0.15 finds the 0.15000000000000002 of a range.
+_NEAR_TWINS = 1e-11  # Keys this close could read alike with twelve digits.
 _PAIR_MARK = "\x1f"  # What stands between the parts of a label of `a:b`.
 
 
@@ -122,7 +123,7 @@ def _has_near_twins(levels: Array) -> bool:
     if levels.dtype.kind != "f":
         return False
     ordered = np.sort(levels)
-    return bool(np.isclose(ordered[1:], ordered[:-1], rtol=1e-11, atol=0).any())
+    return bool(np.isclose(ordered[1:], ordered[:-1], rtol=_NEAR_TWINS, atol=0).any())
 
 
 @dataclass(frozen=True, eq=False)

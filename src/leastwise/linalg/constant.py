@@ -19,6 +19,7 @@ from leastwise.rows.survey import AVERAGE, HIGH, LOW
 # The rounding in 1 - ‖u‖² for each unit of ‖c‖², where c combines unit columns into the constant.
 # It also covers shares that sum to one in float32. Large c must not excuse every gap.
 _GAP_ROUNDING, _WIDEST_GAP = 512 * EPSILON, 1e-8
+_NEARLY_ONE = 1e-6  # Means that add up to within this of one may be shares of a whole.
 # Columns far from zero are each nearly constant. They span a constant only if their variation
 # cancels, so it must exceed what the gap allows by this factor.
 _CANCELLATION = 1e3
@@ -108,7 +109,7 @@ def _may_sum_to_one(average: Floats, sizes: Floats, high: Floats) -> bool:
     To look for any other constant would slow every sparse fit by a fifth."""
     dummies = np.isclose(sizes**2, average * high, rtol=_WIDEST_GAP, atol=0)
     covered = (average[dummies] / high[dummies]).sum()
-    return bool(covered > 1 - _WIDEST_GAP) or math.isclose(average.sum(), 1, rel_tol=1e-6)
+    return bool(covered > 1 - _WIDEST_GAP) or math.isclose(average.sum(), 1, rel_tol=_NEARLY_ONE)
 
 
 def centred_variation_by_iteration(system: System) -> Floats | None:

@@ -21,6 +21,7 @@ from leastwise.support.errors import InputError
 lazy from leastwise.data.formula.splines import learn_spline, spline_columns
 
 _HIGHEST_DEGREE, _LARGEST_SPLINE = 100, 1000
+_NO_NEW_POWER = 1e-10  # A polynomial this much smaller than the one before is only rounding.
 
 
 def _read(summary: Callable, node: Node, states: States, table: Table) -> Any:
@@ -110,7 +111,7 @@ def learn_state(node: Node, tables: Tables, states: States) -> dict[str, Any]:
         own = unit if power else 1.0
         squares, moment = sums(partial(_recurrence_sums, state, own))
         norm = own * math.sqrt(squares)
-        if not norm > (1e-10 * state["norms"][-1] if power > 1 else 0.0):
+        if not norm > (_NO_NEW_POWER * state["norms"][-1] if power > 1 else 0.0):
             raise InputError(
                 f"poly() of degree {degree} needs over {degree} distinct values, and "
                 f"{node.columns()} has {power}. Lower the degree."

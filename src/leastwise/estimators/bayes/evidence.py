@@ -19,6 +19,7 @@ from leastwise.rows.moments import Moments, column_norms
 
 # The ratio σ²/β² is sought this far past the squared singular values and the data's own sizes.
 _MARGIN = math.log(1e10)
+_LEAST_TURN = 1e-11  # Rounding makes smaller, false peaks where the evidence has levelled off.
 _GRID_STEP = 0.5
 # With σ/β below this share of the least singular value, the prior is lost in the rows' rounding.
 _LEAST_RATIO = 1e-5
@@ -130,10 +131,8 @@ class Evidence(NamedTuple):
         marks += [] if prior else [logs[0], logs[-1]]
         grid = np.arange(min(marks) - 2 * _MARGIN, max(marks) + _MARGIN, _GRID_STEP)
         _, slopes, _ = profile(grid)
-        # Rounding makes false peaks where the evidence has levelled off.
-        peaks = np.flatnonzero(
-            (slopes[:-1] > 0) & (slopes[1:] <= 0) & (np.abs(np.diff(slopes)) > 1e-11 * self.free)
-        )
+        is_real = np.abs(np.diff(slopes)) > _LEAST_TURN * self.free
+        peaks = np.flatnonzero((slopes[:-1] > 0) & (slopes[1:] <= 0) & is_real)
         tops = [
             brentq(lambda t: profile(np.array([t]))[1][0], *grid[n : n + 2], xtol=1e-14)
             for n in peaks

@@ -25,6 +25,7 @@ from leastwise.rows.residuals import read_residuals
 from leastwise.support.errors import Note
 
 _FEW_TIES = 3  # So many rows beyond those that fix the plane may lie on it by chance.
+_ONE_ROW = 1 - 1e-9  # Allows for the rounding of q times the rows.
 # How much of a row's squared skewness a cluster's score is taken to keep. All of it would suit
 # clusters of identical rows, and make other intervals a third too wide.
 _KEPT_SKEWNESS = 0.5
@@ -45,7 +46,7 @@ def _balanced_signs(
 
 def too_few_beyond(problem: Problem) -> list[Note]:
     """The reason that there are no errors, if the quantile lies past what the rows can show."""
-    if problem.minority >= 1 - 1e-9 and problem.tally.nobs > problem.terms + 1:
+    if problem.minority >= _ONE_ROW and problem.tally.nobs > problem.terms + 1:
         return []
     return [Note("Too few rows lie beyond the plane to give any term a standard error.")]
 

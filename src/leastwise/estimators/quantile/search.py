@@ -39,6 +39,7 @@ from leastwise.rows.block import Pass
 
 # The jitter next to the residuals' size, and at least next to the plane's, to stand out of rounding.
 _JITTER_OF_RESIDUAL, _LEAST_JITTER = 1e-7, 1e3 * ROUNDINGS
+_LOSS_ROUNDING = 1e-12  # A loss must rise by more than this share to count as worse.
 # After this many rounds, slow progress is met with larger samples.
 _PATIENCE, _MOST_ROUNDS = 5, 24
 # A start from this many other optima is so near that this share of the usual band often holds every
@@ -188,7 +189,7 @@ class _Search:
         if is_one_of_several and number < _PATIENCE:
             leaning = _slack(position, rows, below, pull + problem.lean, q)
         if leaning < -LEVEL * problem.tolerance:
-            if loss > self.best_loss * (1 + 1e-12):  # The last sample misled.
+            if loss > self.best_loss * (1 + _LOSS_ROUNDING):  # The last sample misled.
                 step = position.point - self.best.point
                 self.position = self.best._replace(step=step, share=1.0)
                 self.budget *= 2

@@ -20,6 +20,7 @@ from leastwise.support.errors import InputError
 
 # A column that others leave less than this share of its variance has only the rounding of its sums.
 _COLLINEAR = 1e-12
+_LEAST_SPREAD = 1e-6  # Of a column in a level, next to its mean there. Less is lost in the sums.
 # Below this variance sums have lost four digits, as with powers of a year, and are taken again.
 _NEARLY_COLLINEAR = 1e-4
 _CONSTANT_ULPS = 4
@@ -93,7 +94,7 @@ def _principal(moments: Floats, centre: Floats) -> tuple[Floats, Floats, Floats]
     covariance, seen = _covariances(moments), moments[:, 0, 0] > 0
     spread = np.sqrt(np.maximum(covariance.diagonal(axis1=1, axis2=2), 0.0))
     rounding = _CONSTANT_ULPS * EPSILON * (np.abs(centre) + spread)
-    varies = spread > rounding + 1e-6 * np.abs(moments[:, 0, 1:])
+    varies = spread > rounding + _LEAST_SPREAD * np.abs(moments[:, 0, 1:])
     whole = np.hypot(spread.max(axis=0), centre[seen].std(axis=0) if seen.any() else 0.0)
     units = 1 / np.where(varies, spread, np.where(whole > 0, whole, 1.0))
     scales = np.where(varies, units, 0.0)
