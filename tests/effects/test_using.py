@@ -257,3 +257,18 @@ def test_an_effect_is_nested_in_its_slopes_and_its_interactions(effects, terms):
     found = lw.anova(lw.ols("y ~ x | state", DATA), lw.ols(f"y ~ x | {effects}", DATA))
     expected = lw.anova(lw.ols("y ~ x + C(state)", DATA), lw.ols(f"y ~ x + {terms}", DATA))
     assert_allclose(found, expected, rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+def test_a_number_matches_the_level_that_spells_it_with_a_leading_zero():
+    x = np.arange(9.0)
+    numbers = pd.DataFrame({"x": x, "g": [1, 2, 10] * 3, "y": 2 * x + [5, 7, 11] * 3})
+    texts = numbers.assign(g=["01", "02", "10"] * 3)
+    for fitted, new, expected in (
+        (texts, [2, 10, 3, None], [7, 11, np.nan, np.nan]),
+        (texts, pd.Categorical([2, 1]), [7, 5]),
+        (texts, ["2", "002", "02"], [np.nan, np.nan, 7]),
+        (numbers, ["02", "10", "03", None], [7, 11, np.nan, np.nan]),
+    ):
+        fit = lw.ols("y ~ x | g", fitted)
+        assert_allclose(fit.predict({"x": np.zeros(len(new)), "g": new}), expected)

@@ -1,19 +1,22 @@
 """The fixed effects that a fit keeps: their values by level, and their part in a prediction."""
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 lazy import pandas as pd
 
+from leastwise.data.columns import Level, as_level
 from leastwise.data.effects import Effect
-from leastwise.data.labels import in_natural_order
+from leastwise.data.labels import in_natural_order, level_finder, value_of
 from leastwise.data.levelkeys import label_keys
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.effects.numbering import Column, Index, Numbered, cell_keys
 from leastwise.rows.block import Block, Schema
 from leastwise.rows.fields import Count, Integers, PerPredictor, shape
+from leastwise.rows.labelled import Labelled
 from leastwise.rows.layout import layout_of
 from leastwise.rows.residuals import Plane, read_residuals
 
@@ -26,6 +29,35 @@ def _with_dates(levels: pd.Index) -> pd.Index:
         return levels
     dates = pd.to_datetime(levels, format="ISO8601", errors="coerce")
     return levels if dates.hasnans or dates.has_duplicates else dates
+
+
+@dataclass(frozen=True)
+class _Matching(Numbered):
+    """Matches a number with text that spells it oddly, as `01` does, though their keys differ."""
+
+    keys: Column
+    levels: Any
+
+    @cached_property
+    def _find(self) -> Callable[[Level], int | None]:
+        return level_finder([*map(as_level, self.levels)])
+
+    def _place(self, label: Level) -> int | None:
+        if isinstance(label, str):
+            return self._find(label) if str(value_of(label)) != label else None
+        return None if isinstance(self.levels, np.ndarray) else self._find(label)
+
+    def places(self, block: Block) -> Array:
+        """Each row's level, or -1 if it is not one of them."""
+        places, values = super().places(block), block.groupings[self.keys.option]
+        are_labels = isinstance(values, Labelled)
+        if (are_labels or not isinstance(self.levels, np.ndarray)) and places.min(initial=0) < 0:
+            rows = np.flatnonzero((places < 0) & (values >= 0 if are_labels else values == values))
+            codes, which = np.unique(np.asarray(values)[rows], return_inverse=True)
+            labels = [values.labels[n] for n in codes] if isinstance(values, Labelled) else codes
+            found = [self._place(as_level(label)) for label in labels]
+            places[rows] = np.array([-1 if n is None else n for n in found], np.int32)[which]
+        return places
 
 
 class FittedEffect(NamedTuple):
@@ -45,7 +77,9 @@ class FittedEffect(NamedTuple):
     def numbered(self) -> Numbered:
         """What finds the level of each new row."""
         factors = [
-            Numbered(Column(option), Index(own if isinstance(own, np.ndarray) else label_keys(own)))
+            _Matching(
+                Column(option), Index(own if isinstance(own, np.ndarray) else label_keys(own)), own
+            )
             for option, own in zip(self.effect.factors, self.labels, strict=True)
         ]
         return Numbered(partial(cell_keys, factors), Index(self.cells))
