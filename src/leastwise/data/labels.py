@@ -14,6 +14,7 @@ from leastwise.data.timetext import Duration
 
 NUMERAL = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _AMOUNT = re.compile(r"\s*[-+]?[0-9]+(?:[.,][0-9]+)*\s*([^\W\d]*|%)\s*")
+TIMESTAMP = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})(?:[T ]([0-9]{2}:[0-9:.]+))?")
 _MULTIPLES = {"k", "K", "M", "bn"}
 
 
@@ -47,6 +48,13 @@ def _other_forms(text: str) -> tuple[Level, ...]:
     return value_of(text), text.removesuffix(".0"), f"{text}.0"
 
 
+def _instant(label: Level) -> str | None:
+    """An ISO time without the zeros at its end, which each writer has its own number of."""
+    if not isinstance(label, str) or not (match := TIMESTAMP.fullmatch(label)):
+        return None
+    return f"{match[1]}T{(match[2] or '').rstrip('0:.')}"
+
+
 def in_natural_order(labels: Sequence[Level]) -> list[Level]:
     """Numbers, numerals and durations by their values, and then text."""
     if {*map(type, labels)} in ({int}, {str}):
@@ -66,10 +74,15 @@ def level_finder(levels: Sequence[Level]) -> Callable[[Level], int | None]:
     places: dict[Level, int] = {str(level): place for place, level in enumerate(levels)}
     places |= {level: place for place, level in enumerate(levels)}
     spelt: dict[Level, list[int]] = {}
+    instants: dict[str | None, int] = {}
 
     def find(label: Level) -> int | None:
         if (place := places.get(label, places.get(str(label)))) is not None:
             return place
+        if (instant := _instant(label)) is not None:
+            if not instants:
+                instants.update((_instant(level), place) for place, level in enumerate(levels))
+            return instants.get(instant)
         if isinstance(label, str):
             return next((places[form] for form in _other_forms(label) if form in places), None)
         if (place := places.get(float(label))) is not None and isinstance(levels[place], float):

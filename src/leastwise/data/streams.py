@@ -12,7 +12,7 @@ import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from leastwise.data.columns import Column, Kind, Level, all_missing
 from leastwise.data.converting import with_dates_read
 from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
+from leastwise.data.labels import Numeral
 from leastwise.data.remarks import Remarks
 from leastwise.data.rowoptions import Options, RowOption, Term, column_names, resolve
 from leastwise.data.table import PASSED_OVER, MemoryTables, Table, Tables
@@ -168,6 +169,11 @@ def _room() -> float:
     return min(_HELD_BYTES, _HELD_SHARE * memory) / 8
 
 
+def keyed_options(table: Table) -> dict[str, RowOption]:
+    """A table's options, under the keys that they have among `kinds`."""
+    return {f"{option}={own.name}": own for option, own in table.options.items()}
+
+
 def same_kinds(table: Table, kinds: dict[str, Kind]) -> Table:
     """Hold each column to the kind of its first values. A batch with none takes that kind."""
     for name, column in list(table.columns.items()):
@@ -176,11 +182,33 @@ def same_kinds(table: Table, kinds: dict[str, Kind]) -> Table:
                 empty = all_missing(kinds.get(name, column.kind), table.rows)
                 table = table._replace(columns={**table.columns, name: empty})
             elif kinds.setdefault(name, column.kind) != column.kind:
-                raise InputError(
-                    f"{name!r} holds {_KINDS[column.kind]} from {table.place(0)}, and "
-                    f"{_KINDS[kinds[name]]} before that. Give it one type throughout."
-                )
+                raise _changed(name, column.kind, kinds[name], table)
+    for key, (name, column) in keyed_options(table).items():
+        is_new = kinds.get(key) != column.kind and not column.is_empty()
+        if is_new and kinds.setdefault(key, column.kind) != column.kind:
+            raise _changed(name, column.kind, kinds[key], table)
     return table
+
+
+def _changed(name: str, kind: Kind, earlier: Kind, table: Table) -> InputError:
+    return InputError(
+        f"{name!r} holds {_KINDS[kind]} from {table.place(0)}, and {_KINDS[earlier]} before that. "
+        "Give it one type throughout."
+    )
+
+
+def _same_labels(labels: Mapping[str, Column], firsts: dict[str, Column], table: Table) -> None:
+    """Options turn labels into keys, which would hide that a group has two types. Only a whole number
+    has the same key in a text file as where it is stored as a number."""
+    for name, column in labels.items():
+        if (name in firsts and firsts[name].kind == column.kind) or column.is_empty():
+            continue
+        if (first := firsts.setdefault(name, column)) is column:
+            continue
+        texts = (*first.labels, *column.labels)
+        are_whole = all(type(text) is Numeral and text.integer() is not None for text in texts)
+        if "time" in (first.kind, column.kind) or not are_whole:
+            raise _changed(name, column.kind, first.kind, table)
 
 
 def _chosen(
@@ -209,6 +237,7 @@ def read_tables(stream: Stream, request: Request, options: Options) -> Reading:
     dealt = {o: resolve({o: values}, {}, len(values))[o] for o, values in arrays.items()}
     shared, start = {o: v for o, v in options.items() if o not in arrays}, 0
     kinds: dict[str, Kind] = {}
+    firsts: dict[str, Column] = {}
 
     def require_length(rows: int, enough: Callable[[int, int], bool]) -> None:
         for option, (_, column) in dealt.items():
@@ -219,13 +248,16 @@ def read_tables(stream: Stream, request: Request, options: Options) -> Reading:
                 )
 
     for batch, origins in _chosen(stream.batches(request.including(options)), request.where):
-        table, stop = table_of(batch.frame, request, shared), start + batch.frame.rows
+        frame = batch.frame._replace(read=cache(batch.frame.read)) if shared else batch.frame
+        table, stop = table_of(frame, request, shared), start + frame.rows
         if not table.rows and start:
             continue
         require_length(stop, operator.ge)
         own = {o: RowOption(name, column.cut(start, stop)) for o, (name, column) in dealt.items()}
         place = start, batch.file, start - batch.rows_before
         table = Table(table.columns, {**table.options, **own, **origins}, table.rows, *place)
+        if names := [name for name in column_names(shared) if name in request.labels]:
+            _same_labels(frame.columns(names), firsts, table)
         yield same_kinds(table, kinds), batch.share_done
         start = stop
     require_length(start, operator.eq)

@@ -10,7 +10,7 @@ lazy import pandas as pd
 
 from leastwise.data.columns import Level, as_level
 from leastwise.data.effects import Effect
-from leastwise.data.labels import in_natural_order, level_finder, value_of
+from leastwise.data.labels import TIMESTAMP, in_natural_order, level_finder, value_of
 from leastwise.data.levelkeys import label_keys
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.effects.numbering import Column, Index, Numbered, cell_keys
@@ -33,7 +33,7 @@ def _with_dates(levels: pd.Index) -> pd.Index:
 
 @dataclass(frozen=True)
 class _Matching(Numbered):
-    """Matches a number with text that spells it oddly, as `01` does, though their keys differ."""
+    """Matches a number or a time with its other spellings, such as `01`, though their keys differ."""
 
     keys: Column
     levels: Any
@@ -44,7 +44,8 @@ class _Matching(Numbered):
 
     def _place(self, label: Level) -> int | None:
         if isinstance(label, str):
-            return self._find(label) if str(value_of(label)) != label else None
+            has_other_forms = str(value_of(label)) != label or TIMESTAMP.fullmatch(label)
+            return self._find(label) if has_other_forms else None
         return None if isinstance(self.levels, np.ndarray) else self._find(label)
 
     def places(self, block: Block) -> Array:

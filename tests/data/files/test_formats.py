@@ -153,3 +153,41 @@ def test_other_compressions_are_named(tmp_path, compress, name):
     (path := tmp_path / "data.csv").write_bytes(compress(b"x,y\n1,2\n"))
     with pytest.raises(lw.InputError, match=f"compressed with {name}"):
         lw.ols("y ~ x", path)
+
+
+@pytest.mark.parametrize(
+    "labels", [[1, 2, 3], [0.5, 1, 2], pd.to_datetime(["2020-01-01 12:00", "2020-01-02 12:00"] * 3)]
+)
+@pytest.mark.parametrize("option", ["by", "absorb", "cluster"])
+def test_no_rows_or_groups_are_lost_where_labels_change_type(tmp_path, labels, option):
+    data = DATA.assign(g=np.resize(labels, 24))
+    data[:12].to_csv(tmp_path / "a.csv", index=False)
+    data[12:].to_parquet(tmp_path / "b.parquet")
+    if option == "cluster" and data.g.dtype == int:
+        fit = lw.ols("y ~ x", tmp_path / "*", cluster="g")
+        assert_allclose(fit.se, lw.ols("y ~ x", data, cluster="g").se)
+    else:
+        with pytest.raises(lw.InputError, match=r"'g' holds .* row 1 of .*b\.parquet, and text"):
+            lw.ols("y ~ x", tmp_path / "*", **{option: "g"})
+    if option != "cluster" and data.g.dtype.kind != "M":
+        with pytest.raises(lw.InputError, match="one type throughout"):
+            lw.ols("y ~ x", WorkerFiles([tmp_path / "*"], Dialect()), **{option: "g"})
+    with pytest.raises(lw.InputError, match="'g' holds text from row 12"):
+        lw.ols("y ~ x", iter([data[:12], data[12:].astype({"g": str})]), **{option: "g"})
+
+
+def test_times_that_change_type_are_refused():
+    days = DATA.assign(t=pd.date_range("2020-01-01", periods=24))
+    with pytest.raises(lw.InputError, match="'t' holds numbers from row 24"):
+        lw.ols("y ~ lag(x)", iter([days, DATA.assign(t=range(24))]), time="t")
+
+
+@pytest.mark.parametrize(
+    ("formula", "by"), [("y ~ C(t)", None), ("y ~ x | t", None), ("y ~ x", "t")]
+)
+def test_a_time_as_a_label_is_the_same_in_a_file_and_a_frame(tmp_path, formula, by):
+    times = pd.to_datetime(["2020-01-10 00:00", "2020-01-10 10:00", "2020-01-10 01:00"] * 8)
+    data = DATA.assign(t=times, y=[4.0, 5, 7] * 8)
+    data.to_csv(path := tmp_path / "times.csv")
+    for fitted, new in ((data, path), (path, data)):
+        assert_allclose(lw.ols(formula, fitted, by=by).predict(new), data.y)

@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.data.columns import Column, Kind, label_column
 from leastwise.data.distributed.partitions import Partitions, Place, inline
 from leastwise.data.remarks import Remarks
-from leastwise.data.streams import joined_tables, same_kinds
+from leastwise.data.streams import joined_tables, keyed_options, same_kinds
 from leastwise.data.table import Table
 
 # Enough rows to tell a category from numbers with stray text.
@@ -51,7 +51,8 @@ def _survey_table(table: Table) -> _Survey:
     rows = min(table.rows, _HEAD_ROWS)
     head = {name: _sample(column, 0, rows) for name, column in table.columns.items()}
     examples = {}
-    for name, column in table.columns.items():
+    options = {key: own.column for key, own in keyed_options(table).items()}
+    for name, column in {**options, **table.columns}.items():
         if not (gaps := column.missing()).all():
             examples[name] = _sample(column, row := int(gaps.argmin()), row + 1)
     return _Survey([table.rows], table._replace(columns=head, options={}, rows=rows), examples)
@@ -95,8 +96,8 @@ class DaskTables(Partitions):
             return Table({}, {}, 0)
         columns = dict(found.head.columns)
         for name, example in found.examples.items():
-            if columns[name].is_empty():
+            if name in columns and columns[name].is_empty():
                 columns[name] = example.holding(example.values.repeat(found.head.rows))
-        kinds = {name: column.kind for name, column in columns.items()}
+        kinds = {name: column.kind for name, column in (found.examples | columns).items()}
         self.batches = partial(_of_kinds, self.batches, kinds)
         return found.head._replace(columns=columns)
