@@ -268,6 +268,7 @@ def test_a_number_matches_the_level_that_spells_it_with_a_leading_zero():
         (texts, [2, 10, 3, None], [7, 11, np.nan, np.nan]),
         (texts, pd.Categorical([2, 1]), [7, 5]),
         (texts, ["2", "002", "02"], [np.nan, np.nan, 7]),
+        (numbers.assign(g=numbers.g / 3), [str(1 / 3), "0.3"], [5, np.nan]),
         (numbers, ["02", "10", "03", None], [7, 11, np.nan, np.nan]),
     ):
         fit = lw.ols("y ~ x | g", fitted)

@@ -44,8 +44,9 @@ class _Matching(Numbered):
 
     def _place(self, label: Level) -> int | None:
         if isinstance(label, str):
-            has_other_forms = str(value_of(label)) != label or TIMESTAMP.fullmatch(label)
-            return self._find(label) if has_other_forms else None
+            value = value_of(label)
+            is_odd = isinstance(value, float) or str(value) != label or TIMESTAMP.fullmatch(label)
+            return self._find(label) if is_odd else None
         return None if isinstance(self.levels, np.ndarray) else self._find(label)
 
     def places(self, block: Block) -> Array:
