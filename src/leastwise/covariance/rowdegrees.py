@@ -19,6 +19,7 @@ from leastwise.covariance.leverage import lengths_after
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, kernel, routine, variable
 from leastwise.kernels.simd import LANES, Vector, fma, load, root, splat, store
+from leastwise.kernels.strips import add_multiple
 from leastwise.kernels.tiles import TILE, whole_tiles
 from leastwise.linalg.degrees import Leverages
 from leastwise.linalg.uncertainty import Uncertainty
@@ -30,7 +31,6 @@ from leastwise.rows.multiply import (
     STRIP,
     Maps,
     Strip,
-    add_multiple,
     add_products,
     centre_run,
     load_strip,

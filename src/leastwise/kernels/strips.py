@@ -30,7 +30,8 @@ def _value(strips: Floats, strip: int, place: int) -> Vector:
 
 
 @inline
-def _add_scaled(sums: Three, a: Vector, b: Three) -> Three:
+def add_multiple(sums: Three, a: Vector, b: Three) -> Three:
+    """sums + a·b."""
     return fma(a, b[0], sums[0]), fma(a, b[1], sums[1]), fma(a, b[2], sums[2])
 
 
@@ -48,10 +49,10 @@ def add_across(strips: Floats, row: int, first: int, sums: Floats, fetch: Fetch)
         prefetch(address)
         address += stride
         b = load(strips, first, i), load(strips, first + 1, i), load(strips, first + 2, i)
-        s0 = _add_scaled(s0, _value(strips, own, i + place), b)
-        s1 = _add_scaled(s1, _value(strips, own, i + place + 1), b)
-        s2 = _add_scaled(s2, _value(strips, own, i + place + 2), b)
-        s3 = _add_scaled(s3, _value(strips, own, i + place + 3), b)
+        s0 = add_multiple(s0, _value(strips, own, i + place), b)
+        s1 = add_multiple(s1, _value(strips, own, i + place + 1), b)
+        s2 = add_multiple(s2, _value(strips, own, i + place + 2), b)
+        s3 = add_multiple(s3, _value(strips, own, i + place + 3), b)
     for n in range(SIDE_BY_SIDE):
         _add_to(sums, row, column + n * LANES, s0[n])
         _add_to(sums, row + 1, column + n * LANES, s1[n])

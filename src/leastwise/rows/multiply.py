@@ -9,6 +9,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import early_kernel, inline, routine, variable
 from leastwise.kernels.memory import FLOAT64, copy_transposed, prefetch
 from leastwise.kernels.simd import LANES, Vector, fma, load, splat, store
+from leastwise.kernels.strips import add_multiple
 from leastwise.kernels.tiles import TILE, whole_tiles
 from leastwise.rows.ahead import blank_shares, share_out, to_fetch
 from leastwise.rows.block import Block
@@ -43,11 +44,6 @@ def store_strip(out: Floats, j: int, i: int, strip: Strip) -> None:
     store(out, j, i, strip[0])
     store(out, j, i + LANES, strip[1])
     store(out, j, i + 2 * LANES, strip[2])
-
-
-@inline
-def add_multiple(sums: Strip, a: Vector, b: Strip) -> Strip:
-    return fma(a, b[0], sums[0]), fma(a, b[1], sums[1]), fma(a, b[2], sums[2])
 
 
 @inline
