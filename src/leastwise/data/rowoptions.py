@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 lazy import pandas as pd
 
-from leastwise.data.columns import Column, label_column, label_hashes
+from leastwise.data.columns import Column, Kind, label_column, label_hashes
 from leastwise.data.series import as_column
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.ticks import NO_TICKS
@@ -216,10 +216,22 @@ def _label_ticks(column: Column) -> Array:
     return np.where(ticks == NO_TICKS, label_hashes(column), ticks)
 
 
+def given_kind(column: Column) -> Kind | None:
+    """What an option's column held before any labels became ticks. None if it has only gaps, or only
+    a text file's numerals, which may go with numbers or with text."""
+    if column.is_empty():
+        return None
+    if column.kind == "number" and column.labels:
+        return None if type(column.labels[0]) is Numeral else "label"
+    return column.kind
+
+
 def _group_numbers(column: Column) -> Column:
     """Labels as ticks that depend on the label alone, so that every batch of rows agrees."""
     if column.kind == "label":
-        return Column("number", (_label_ticks(column),), 1)
+        word = next((label for label in column.labels if type(label) is not Numeral), None)
+        sample = column.labels[:1] if word is None else [word]  # For `given_kind`.
+        return Column("number", (_label_ticks(column),), 1, sample)
     dtype = column.chunks[0].dtype
     if not (dtype.kind == "O" or (dtype.kind == "u" and dtype.itemsize == 8)):
         return column

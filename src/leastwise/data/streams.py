@@ -26,7 +26,7 @@ from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
 from leastwise.data.labels import Numeral
 from leastwise.data.remarks import Remarks
-from leastwise.data.rowoptions import Options, RowOption, Term, column_names, resolve
+from leastwise.data.rowoptions import Options, RowOption, Term, column_names, given_kind, resolve
 from leastwise.data.table import PASSED_OVER, MemoryTables, Table, Tables
 from leastwise.data.terms import term_column
 from leastwise.kernels.arrays import Floats
@@ -184,9 +184,8 @@ def same_kinds(table: Table, kinds: dict[str, Kind]) -> Table:
             elif kinds.setdefault(name, column.kind) != column.kind:
                 raise _changed(name, column.kind, kinds[name], table)
     for key, (name, column) in keyed_options(table).items():
-        is_new = kinds.get(key) != column.kind and not column.is_empty()
-        if is_new and kinds.setdefault(key, column.kind) != column.kind:
-            raise _changed(name, column.kind, kinds[key], table)
+        if (kind := given_kind(column)) and kinds.setdefault(key, kind) != kind:
+            raise _changed(name, kind, kinds[key], table)
     return table
 
 

@@ -191,3 +191,15 @@ def test_a_time_as_a_label_is_the_same_in_a_file_and_a_frame(tmp_path, formula, 
     data.to_csv(path := tmp_path / "times.csv")
     for fitted, new in ((data, path), (path, data)):
         assert_allclose(lw.ols(formula, fitted, by=by).predict(new), data.y)
+
+
+def test_workers_refuse_clusters_that_change_type(tmp_path):
+    data = DATA.assign(g=np.arange(24) % 4)
+    data[:12].to_parquet(tmp_path / "a.parquet")
+    data[12:].astype({"g": str}).to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(lw.InputError, match=r"'g' holds text .* 1 of .*b\.parquet, and num"):
+        lw.ols("y ~ x", WorkerFiles([tmp_path / "*.parquet"], Dialect()), cluster="g")
+    data[:12].to_csv(tmp_path / "a.csv", index=False)
+    data[12:].replace({"g": {3: "other"}}).to_csv(tmp_path / "b.csv", index=False)
+    fit = lw.ols("y ~ x", WorkerFiles([tmp_path / "*.csv"], Dialect()), cluster="g")
+    assert_allclose(fit.se, lw.ols("y ~ x", tmp_path / "*.csv", cluster="g").se)

@@ -10,6 +10,7 @@ import numpy as np
 from leastwise.data.columns import Column, Kind, label_column
 from leastwise.data.distributed.partitions import Partitions, Place, inline
 from leastwise.data.remarks import Remarks
+from leastwise.data.rowoptions import given_kind
 from leastwise.data.streams import joined_tables, keyed_options, same_kinds
 from leastwise.data.table import Table
 
@@ -52,6 +53,7 @@ def _survey_table(table: Table) -> _Survey:
     head = {name: _sample(column, 0, rows) for name, column in table.columns.items()}
     examples = {}
     options = {key: own.column for key, own in keyed_options(table).items()}
+    options = {key: column for key, column in options.items() if given_kind(column)}
     for name, column in {**options, **table.columns}.items():
         if not (gaps := column.missing()).all():
             examples[name] = _sample(column, row := int(gaps.argmin()), row + 1)
@@ -98,6 +100,8 @@ class DaskTables(Partitions):
         for name, example in found.examples.items():
             if name in columns and columns[name].is_empty():
                 columns[name] = example.holding(example.values.repeat(found.head.rows))
-        kinds = {name: column.kind for name, column in (found.examples | columns).items()}
+        kinds = {
+            name: given_kind(own) or own.kind for name, own in (found.examples | columns).items()
+        }
         self.batches = partial(_of_kinds, self.batches, kinds)
         return found.head._replace(columns=columns)
