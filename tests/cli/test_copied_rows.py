@@ -81,6 +81,7 @@ def test_linked_folders_are_read_once(tmp_path):
     (tmp_path / "all/k=2").rename(tmp_path / "moved")
     (tmp_path / "all/k=2").symlink_to(tmp_path / "moved")
     (tmp_path / "all/k=1/up").symlink_to(tmp_path / "all")
+    (tmp_path / "all/current").symlink_to(tmp_path / "all/k=1")
     fit = lw.ols("y ~ x", tmp_path / "all")
     assert fit.nobs == 6
     assert_allclose(fit.coef, np.polyfit(LINE.x, LINE.y, 1)[::-1])

@@ -43,11 +43,13 @@ def _refuse(error: OSError) -> None:
 def files_in(folder: Path) -> list[Path]:
     """The Parquet files at any depth. Writers start the names of their own records with _ or a dot."""
     found: list[Path] = []
+    seen = set()
     for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
-        above = (own for own in Path(parent).parents if own.is_relative_to(folder))
-        if any(own.samefile(parent) for own in above):  # A link back up would repeat the rows.
+        if (real := os.path.realpath(parent)) in seen:  # A second link to it would repeat the rows.
             folders.clear()
             continue
+        seen.add(real)
+        folders.sort(key=lambda name: (Path(parent, name).is_symlink(), name))
         folders[:] = [name for name in folders if "=" in name or not name.startswith(("_", "."))]
         paths = [Path(parent, name) for name in names if not name.startswith(("_", "."))]
         # Text beside the data is taken to describe it, but within a key's folder it is data.
