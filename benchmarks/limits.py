@@ -84,7 +84,6 @@ def leverages(columns):
     return _race(partial(lw.ols(X, y).diagnose, X, y), *X.shape)
 
 
-@case("limit of a Parquet file, 2e6 x 20", 0, 2 * 10**6, 20, False)
 @case("limit of predict, 1e4 x 600, 100 targets", 0, 600, 100)
 @case("limit of predict, 1e4 x 150, 300 targets", 0, 150, 300)
 @case("limit of predict, 1e4 x 33, 30 targets", 0, 33, 30)
@@ -113,6 +112,7 @@ def own_degrees(columns, clusters):
     return Race(partial(fit.interval, X), peers, lambda _: np.inf)
 
 
+@case("limit of a Parquet file, 2e6 x 20", 0, 2 * 10**6, 20, False)
 @case("limit of a Parquet file, 1e6 x 7", 0, 10**6, 7, False)
 @case("limit of a Parquet file, 2e5 x 3", 0, 2 * 10**5, 3, False)
 @case("limit of a Parquet file, 1e4 x 150", 0, 10**4, 150, False)
