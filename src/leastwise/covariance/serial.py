@@ -31,8 +31,8 @@ from leastwise.rows.views import View
 from leastwise.support.errors import InputError, Note, counted
 from leastwise.support.limits import require_memory
 
-# A panel, or a model with more terms, always has its cosines adjusted. Otherwise its errors could
-# depend on whether a category was given as dummies or as effects.
+# A panel, or a model with more terms, keeps even a slight adjustment of its cosines. Otherwise its
+# errors could depend on whether a category was given as dummies or as effects.
 _FEW_TERMS = 6
 # Scores whose squares are this much smaller in some direction may have none there.
 _VANISHING = 1e-10
