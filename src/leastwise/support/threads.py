@@ -53,9 +53,14 @@ class _Hold:
         self.per_thread, self.holders = per_thread, 0
         self.limits: dict[Any, int] = {}
 
+    def user_limits(self) -> dict[Any, int]:
+        if self.holders:
+            return self.limits
+        return {library: library.get_num_threads() for library in _libraries(self.per_thread)}
+
     def take(self) -> None:
-        if not self.holders and (libraries := _libraries(self.per_thread)):
-            self.limits = {library: library.get_num_threads() for library in libraries}
+        if not self.holders and (limits := self.user_limits()):
+            self.limits = limits
             _set_threads({library: 1 for library, limit in self.limits.items() if limit != 1})
         self.holders += 1
 
@@ -98,8 +103,8 @@ class _SerialBlas:
 
     def user_limits(self) -> list[int]:
         """The thread counts that BLAS has when we are not holding it."""
-        with self:
-            return [*self._shared.limits.values(), *self.own.limits.values()]
+        with self.lock:
+            return [*self._shared.user_limits().values(), *self.own.user_limits().values()]
 
     def reset_after_fork(self) -> None:
         """The threads that held BLAS do not exist in a forked child."""
