@@ -50,8 +50,10 @@ def test_a_pickle_holds_one_triangle_and_loses_nothing(model):
 @pytest.mark.parametrize(
     ("model", "triangles"),
     [
-        (ours.QuantileRegressor(), 2),
-        (ours.TotalLeastSquares(), 2),
+        (ours.QuantileRegressor(), 1),
+        (ours.QuantileRegressor(quantile=0.3, fit_intercept=False), 1),
+        (ours.TotalLeastSquares(), 1),
+        (ours.TotalLeastSquares(cov_type="hc3"), 2),
         (ours.TotalLeastSquares(sigma_x=0.1, sigma_y=1), 1),
     ],
     ids=repr,
@@ -68,8 +70,25 @@ def test_robust_errors_are_pickled_as_a_triangle(model, triangles):
     assert_allclose(again.test("x0 = x1, x2 = 0").statistic, fit.test("x0 = x1, x2 = 0").statistic)
 
 
-# Robust errors rest on the rows' fourth moments, which the triangle of their second cannot give.
-WITH_ROBUST_ERRORS = ("QuantileRegressor", "TotalLeastSquares")
+@pytest.mark.parametrize("collinear", ["min_norm", "drop"])
+@pytest.mark.parametrize("wrapper", [ours.LinearRegression, ours.QuantileRegressor])
+def test_a_full_set_of_dummies_costs_no_second_triangle(wrapper, collinear):
+    rows, y = exact.ordinary(rows=900, columns=COLUMNS)
+    rows[:, :4] = np.eye(4)[np.r_[3, np.arange(899) % 3]]  # One level has a single row.
+    model = wrapper(collinear=collinear).fit(rows, y)
+    fit, again, new = model.result_, carried(model).result_, np.r_[rows[:50], X[:5]]
+    assert len(pickle.dumps(model)) < 1.6 * TRIANGLE
+    assert np.isfinite(fit.se[5:]).all()
+    assert_allclose(again.se, fit.se, rtol=1e-12)
+    assert_allclose(again.interval(new, "confidence"), fit.interval(new, "confidence"), rtol=1e-9)
+
+
+def test_total_least_squares_has_the_errors_of_tls_unless_its_columns_are_many():
+    few = ours.TotalLeastSquares().fit(X[:, :9], Y).result_
+    assert_array_equal(few.se, lw.tls(X[:, :9], Y).se)
+    updated = lw.tls(X[:200], Y[:200]).update(X[200:], Y[200:])
+    assert_allclose(ours.TotalLeastSquares().fit(X, Y).result_.se, updated.se, rtol=1e-9)
+    assert_array_equal(ours.TotalLeastSquares(cov_type="hc3").fit(X, Y).result_.se, lw.tls(X, Y).se)
 
 
 @pytest.mark.parametrize("name", ours.__all__)
@@ -77,7 +96,7 @@ def test_every_wrapper_pickles_only_the_triangles_that_it_needs(name):
     few = {"alphas": [0.5, 0.1], "cv": 2} if name in ("LassoCV", "ElasticNetCV") else {}
     rows, y = exact.ordinary(rows=600, columns=COLUMNS)
     model = getattr(ours, name)(**few).fit(rows, y)
-    assert len(pickle.dumps(model)) < (1.9 + (name in WITH_ROBUST_ERRORS)) * TRIANGLE
+    assert len(pickle.dumps(model)) < 1.9 * TRIANGLE
     if hasattr(model, "partial_fit"):
         model.partial_fit(X, Y)
         assert len(pickle.dumps(model)) < 1.9 * TRIANGLE

@@ -7,15 +7,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy import linalg
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.conditioning import ROUNDING, invert_triangle
-from leastwise.linalg.factor import Factor
+from leastwise.linalg.factor import Factor, factor_of
 from leastwise.linalg.penalised import REFLECTOR_BLOCK
 from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Schema
-from leastwise.rows.moments import column_norms
+from leastwise.rows.moments import Moments, column_norms
 from leastwise.support.threads import serial_blas
 
 # With up to this many predictors, a plain pickle is small enough.
@@ -70,19 +70,49 @@ def _with_triangular_middle(solution: Solution) -> Solution:
     return solution._replace(uncertainty=errors._replace(middle=middle))
 
 
+def without_moments(solution: Solution) -> Solution:
+    """A solution of one target whose robust errors take one triangle, and which keeps no other.
+
+    With T = [t u; 0 S] for the middle's triangle, root·Sᵀ takes the place of the root, and is turned
+    into a triangle. That leaves a middle which is the identity, but for the level's row.
+    """
+    if (errors := solution.uncertainty) is None or errors.middle is None:
+        return solution._replace(moments=None)
+    # Functions along a blind direction have no error, and the others do not feel these rows.
+    blind = errors.middle[0, :0] if errors.blind is None else errors.blind
+    with serial_blas:
+        whole = np.linalg.qr(np.vstack([errors.middle[0], blind]), mode="r")
+        root, turn = linalg.rq(errors.inverse.root @ whole[1:, 1:].T, mode="economic")
+        rows = np.vstack([whole[:1], blind])
+        rows[:, 1:] = (turn @ linalg.solve_triangular(whole[1:, 1:], rows[:, 1:].T, trans="T")).T
+    middle = np.eye(len(whole))
+    middle[0] = rows[0]
+    errors = errors._replace(
+        inverse=errors.inverse._replace(root=np.ascontiguousarray(root)),
+        middle=middle[None],
+        blind=rows[1:] if len(blind) else None,
+    )
+    return solution._replace(uncertainty=errors, moments=None)
+
+
 def _root_from(factor: Floats, norms: Floats, ridge: float) -> Floats | None:
     """The root of (RᵀR + ridge²)⁻¹ in unit columns, with zeros for a column that is constant."""
     count = len(factor)
     triangle = factor[:, :count] / norms[:count]
     if ridge:
         diagonal = np.diag(ridge / norms[:count])
-        triangle = lapack.dtpqrt(count, REFLECTOR_BLOCK, diagonal, triangle, 1)[0]
+        triangle = linalg.lapack.dtpqrt(count, REFLECTOR_BLOCK, diagonal, triangle, 1)[0]
         triangle = np.ascontiguousarray(triangle * np.sign(triangle.diagonal())[:, None])
     constant = np.flatnonzero(~triangle.any(axis=0))
     triangle[constant, constant] = 1.0
     if (root := invert_triangle(triangle)) is not None:
         root[constant] = 0.0
     return root
+
+
+def _root_of_basis(moments: Moments, schema: Schema, in_order: bool) -> Floats:
+    """The root of collinear columns."""
+    return factor_of(moments, schema).basis(in_order).inverse.root
 
 
 def _found(find: Callable[[], Floats | None]) -> Floats | None:
@@ -96,14 +126,17 @@ def _implied_root(solution: Solution, spec: Spec, schema: Schema, ridge: float) 
     if moments is None or errors is None or not np.isfinite(ridge):
         return {}
     root, norms, reach, amplification = errors.inverse
-    if root.shape != moments.triangle.shape or not norms[: len(root)].all():
+    if len(root) != len(moments.triangle) or not norms[: len(root)].all():
         return {}
-    find = spec.root_finder(solution, schema) or partial(_root_from, moments.factor, norms, ridge)
-    if (found := _found(find)) is None:
-        return {}
-    with np.errstate(all="ignore"):
-        close = column_norms((found - root).T) <= _SLACK * ROUNDING * amplification * reach
-    return {id(root): (_found, (find,))} if close.all() else {}
+    ways = [spec.root_finder(solution, schema) or partial(_root_from, moments.factor, norms, ridge)]
+    if solution.aliased:
+        ways.append(partial(_root_of_basis, moments, schema, errors.dependence is None))
+    for find in ways:
+        if (found := _found(find)) is not None and found.shape == root.shape:
+            with np.errstate(all="ignore"):
+                if all(column_norms((found - root).T) <= _SLACK * ROUNDING * amplification * reach):
+                    return {id(root): (_found, (find,))}
+    return {}
 
 
 class _Packer(pickle.Pickler):

@@ -7,6 +7,7 @@ from sklearn.utils import check_array
 
 import leastwise as lw
 from leastwise.fitting.options import Collinear
+from leastwise.results.pickling import FEW_PREDICTORS, without_moments
 from leastwise.sklearn.base import Regressor, parameters
 from leastwise.sklearn.inputs import Rows
 from leastwise.support.errors import InputError
@@ -29,6 +30,14 @@ class QuantileRegressor(Regressor[lw.QuantileFit]):
     def _solve(self, rows: Rows) -> lw.QuantileFit:
         options = self._options(rows)
         return lw.quantile(rows.X, rows.y, q=self.quantile, collinear=self.collinear, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """It takes no more rows, so a large pickle can do without the moments."""
+        state = dict(super().__getstate__())
+        if (fit := state.get("result_")) is not None and self.n_features_in_ > FEW_PREDICTORS:
+            solution = without_moments(fit.solution._replace(centred=fit._centred))
+            state["result_"] = type(fit)(fit.encoder, fit.spec, solution, fit.usage)
+        return state
 
     def _fit(self, rows: Rows) -> Self:
         if not 0 <= self.alpha < np.inf:
