@@ -25,6 +25,15 @@ def test_levels_are_written_and_sorted_as_durations(form):
     assert_allclose(fit.predict(DATA.astype({"wait": "m8[ms]"})), DATA.y)
 
 
+def test_a_text_file_holds_durations_as_pandas_writes_them(tmp_path):
+    data = DATA.assign(wait=(DATA.wait + pd.Timedelta(3601, "s")).mask(DATA.x == 4))
+    data.to_csv(path := tmp_path / "data.csv", index=False)
+    for formula in ("y ~ x + wait", "y ~ x + C(wait)"):
+        fit, expected = lw.ols(formula, path), lw.ols(formula, data)
+        assert fit.names == expected.names
+        assert_allclose(fit.coef, expected.coef, atol=1e-9)
+
+
 def test_levels_that_were_saved_as_dates_are_still_found():
     fit = lw.ols("y ~ C(wait) + x", DATA.assign(wait=DATA.wait + pd.Timestamp(0)))
     assert_allclose(fit.predict(DATA), DATA.y)

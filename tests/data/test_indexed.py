@@ -1,6 +1,7 @@
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
@@ -27,8 +28,15 @@ def test_the_index_of_a_dask_frame_and_one_without_a_name():
     assert_allclose(lw.ols("y ~ index", DATA).coef, clean)
 
 
-def test_the_index_is_not_among_all_other_columns():
-    assert lw.ols("y ~ .", DATA.set_index(["x", "g"])).names == ["Intercept", "z"]
+def test_the_index_is_not_among_all_other_columns(tmp_path):
+    indexed = DATA.set_index(["x", "g"])
+    indexed.to_parquet(tmp_path / "data.parquet")
+    indexed.to_feather(tmp_path / "data.feather")
+    for data in (indexed, pa.table(indexed), [pa.table(indexed)], *tmp_path.iterdir()):
+        assert lw.ols("y ~ .", data).names == ["Intercept", "z"]
+        assert lw.ols("y ~ . + I(x^2)", data).names[1:-1] == ["z"]
+    unnamed = pa.table(DATA[["z", "y"]].iloc[[3, 1, 7, 8]])
+    assert lw.ols("y ~ .", unnamed).names == ["Intercept", "z"]
 
 
 @pytest.mark.parametrize(

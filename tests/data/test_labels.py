@@ -1,3 +1,6 @@
+from datetime import time
+
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -43,3 +46,33 @@ def test_a_number_matches_the_one_level_that_spells_it():
     for unseen in (2, "1"):
         with pytest.raises(lw.InputError, match="not one of the model's levels"):
             fit.predict({"g": [unseen]})
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.float32([0.1, 3.3, 1, 1e-5]),
+        pd.to_timedelta([-3600, 0, 1.5, 864_000], "s"),
+        pd.to_timedelta([-1, 1, 2, 10], "D"),
+        [time(9, 30), time(0), time(14, 0, 1), time(2, 0, 0, 500)],
+        pd.date_range("2020-01-01", periods=4, freq="12h"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("formula", "by"),
+    [("y ~ x + C(g)", None), ("y ~ x | g", None), ("y ~ x", "g"), ("y ~ x", "g:h")],
+)
+def test_labels_match_once_they_are_written_as_text(tmp_path, labels, formula, by):
+    rows = np.arange(24)
+    data = pd.DataFrame({"g": np.resize(labels, 24), "h": rows // 12, "x": rows**2})
+    data["y"] = 10 * (rows % 4) + 2 * data.x + 1
+    data.to_csv(path := tmp_path / "data.csv", index=False)
+    assert_allclose(lw.ols(formula, data, by=by).predict(path), data.y)
+    assert_allclose(lw.ols(formula, path, by=by).predict(data), data.y)
+
+
+def test_a_float32_equals_the_decimal_that_it_is_written_as():
+    data = {"g": np.float32([-0.1, 0.1, 0.7] * 2), "y": [1, 2, 6, 1, 2, 6]}
+    assert_allclose(lw.ols("y ~ I(g <= 0.1) + I(g == -0.1)", data).coef, [6, -4, -1])
+    assert_allclose(lw.ols("y ~ C(g, levels=[0.7, 0.1, -0.1])", data).coef, [6, -4, -5])
+    assert_allclose(lw.ols("y ~ 1", data, by="g")[0.7].coef, [6])

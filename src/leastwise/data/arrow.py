@@ -133,6 +133,16 @@ def with_periods_dated(table: pa.Table) -> pa.Table:
     return table
 
 
+def stored_index(schema: pa.Schema) -> list[str]:
+    """The columns that pandas made of its index. The rest of its note is long, and is not parsed."""
+    rest = (schema.metadata or {}).get(b"pandas", b"").partition(b'"index_columns":')[2]
+    try:
+        levels = rest and json.JSONDecoder().raw_decode(rest.decode().lstrip())[0]
+        return [level for level in levels if isinstance(level, str)]  # A range has no column.
+    except ValueError, TypeError:
+        return []
+
+
 def _repays_kernel(count: int) -> bool:
     """Whether this process has now had enough texts to repay loading or compiling their kernel."""
     global _texts_seen

@@ -1,7 +1,7 @@
 """Recognising data that comes in batches: files, lazy frames and iterators of frames."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -44,7 +44,7 @@ def as_stream(data: Any, wanted: Sequence[str]) -> Stream | None:
             )
         return Stream(data.collect_schema().names(), partial(_lazy_batches, data), "parsing")
     if several and not isinstance(data[0], dict) and as_frame(data[0]) is not None:
-        return Stream(_frame(data[0]).names, lambda _: map(Batch, map(_frame, data)), "little")
+        return _stream_like(data[0], lambda _: map(Batch, map(_frame, data)), "little")
     if hasattr(data, "__next__") or hasattr(data, "read_next_batch"):
         return _from_iterator(iter(data))
     return None
@@ -70,6 +70,11 @@ def _frame(item: Any) -> Frame:
     return frame
 
 
+def _stream_like(first: Any, batches: Callable[[Request], Iterator[Batch]], cost: str) -> Stream:
+    frame = _frame(first)
+    return Stream(frame.names, batches, cost, row_names=frame.row_names)
+
+
 def _copied(frame: Frame) -> Frame:
     """An iterator may refill one buffer for each batch, while earlier batches are still in use."""
     return frame._replace(read=lambda place: frame.read(place).copy())
@@ -83,4 +88,4 @@ def _from_iterator(items: Iterator[Any]) -> Stream:
     def batches(request: Request) -> Iterator[Batch]:
         return (Batch(_copied(_frame(item))) for item in chain([first], items))
 
-    return Stream(_frame(first).names, batches, "impossible")
+    return _stream_like(first, batches, "impossible")

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from leastwise.kernels.ticks import NO_TICKS, rebase
 from leastwise.rows.block import Piece, Rounded
 
 type Kind = Literal["number", "time", "label"]
+type Kinds = tuple[Kind, ...]  # What a column is, and then what else it could be taken for.
 type Level = str | int | float | bool
 # The order that a user gave some labels, or None where a file says that it had one and lost it.
 type Order = tuple[Level, ...] | None
@@ -40,6 +41,7 @@ class Column:
     labels: Sequence[Level] = ()
     orders: tuple[Order, ...] = ()
     is_duration: bool = False  # Whether times count from nothing, and not from 1970.
+    given: Mapping[str, Kinds] = frozendict()  # For a grouping, the columns that it was made from.
     _ends: list[int] | None = None
 
     def __len__(self) -> int:

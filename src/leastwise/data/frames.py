@@ -12,7 +12,7 @@ lazy import narwhals as nw
 lazy import pandas as pd
 lazy import pyarrow as pa
 
-from leastwise.data.arrow import from_arrow, with_periods_dated
+from leastwise.data.arrow import from_arrow, stored_index, with_periods_dated
 from leastwise.data.columns import Column
 from leastwise.data.converting import as_array, from_arrays
 from leastwise.data.series import as_column, as_series, from_categorical, from_polars, is_series
@@ -20,11 +20,13 @@ from leastwise.support.errors import InputError, listing, suggestion
 
 
 class Frame(NamedTuple):
-    """Named columns that are converted only when they are asked for."""
+    """Named columns that are converted only when they are asked for. Those that were the index of a
+    pandas frame are `row_names`."""
 
     names: list[str]
     rows: int
     read: Callable[[int], Column]
+    row_names: Sequence[str] = ()
 
     def columns(self, wanted: Sequence[str]) -> dict[str, Column]:
         """The named columns, or an error that suggests the nearest name."""
@@ -71,8 +73,8 @@ def as_frame(data: Any) -> Frame | None:
     if nw.dependencies.get_pyarrow() and isinstance(data, pa.RecordBatch):
         data = pa.table(data)
     if nw.dependencies.is_pyarrow_table(data):
-        names = data.column_names
-        return Frame(names, len(data), lambda j: _from_arrow(names[j], data, j))
+        names, index = data.column_names, stored_index(data.schema)
+        return Frame(names, len(data), lambda j: _from_arrow(names[j], data, j), index)
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         keys = dict.fromkeys(key for row in data for key in row)
         return _from_mapping({key: [row.get(key) for row in data] for key in keys})

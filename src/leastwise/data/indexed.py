@@ -11,13 +11,15 @@ from leastwise.support.errors import listing
 from leastwise.support.names import flat_names
 
 
-def with_plain_columns(data: Any, wanted: Sequence[str], remarks: Remarks | None = None) -> Any:
-    """The data with one name for each column, and with the `wanted` levels of its index as columns."""
+def with_plain_columns(
+    data: Any, wanted: Sequence[str], remarks: Remarks | None
+) -> tuple[Any, Sequence[str]]:
+    """The data with one name for each column, and the `wanted` levels of its index, now columns."""
     if not hasattr(type(data), "iloc"):
-        return data
+        return data, ()
     in_memory = is_pandas_frame(data)
     if not in_memory and not nw.dependencies.is_dask_dataframe(data):
-        return data
+        return data, ()
     example, notes = data if in_memory else data._meta, []
     # Names such as "('Close', 'ACME')" are those of a fit of X and y.
     if example.columns.nlevels > 1 and {*map(str, example.columns)}.isdisjoint(wanted):
@@ -34,4 +36,4 @@ def with_plain_columns(data: Any, wanted: Sequence[str], remarks: Remarks | None
         notes.append(f"The frame's index gave {listing(levels)}.")
     if notes and remarks is not None:
         remarks.tell(*notes)
-    return data
+    return data, levels

@@ -1,5 +1,6 @@
 """The groups that `by` makes: finding them in batches of rows, sorting them, and looking them up."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -12,7 +13,7 @@ lazy import pandas as pd
 from leastwise.data.columns import Column, as_level
 from leastwise.data.converting import from_arrays
 from leastwise.data.joining import concatenated, merged_order
-from leastwise.data.labels import NUMERAL, Numeral, in_natural_order, level_finder
+from leastwise.data.labels import NUMERAL, Numeral, in_natural_order, integer_of, level_finder
 from leastwise.data.rowoptions import is_by
 from leastwise.data.timetext import time_labels, time_texts
 from leastwise.kernels.arrays import Array
@@ -26,6 +27,7 @@ type Labels = list[Column]
 
 _KEY_ROUNDING = 1e-13  # So that 0.15 finds the 0.15000000000000002 of a range.
 _NEAR_TWINS = 1e-11  # Keys this close could read alike with twelve digits.
+_FLOAT_MARK = re.compile(r"\.|e[-+]")  # 1e5 may be an ID.
 _PAIR_MARK = "\x1f"  # What stands between the parts of a label of `a:b`.
 
 
@@ -64,9 +66,9 @@ def _from_text(labels: list[Any]) -> Array:
     """Labels as an array. A text file's numerals become the numbers that a frame would hold, unless
     that would lose a leading zero or join two of them."""
     if labels and all(type(label) is Numeral and NUMERAL.fullmatch(label) for label in labels):
-        numbers = [float(label) if label.integer() is None else int(label) for label in labels]
+        numbers = [float(label) if integer_of(label) is None else int(label) for label in labels]
         pairs = zip(labels, numbers, strict=True)
-        plain = all("." in label or type(number) is int for label, number in pairs)
+        plain = all(_FLOAT_MARK.search(label) or type(number) is int for label, number in pairs)
         labels = numbers if plain and len(set(numbers)) == len(numbers) else labels
     if all(isinstance(label, str) for label in labels):
         return np.array([label.replace(_PAIR_MARK, ":") for label in labels], object)
@@ -174,10 +176,15 @@ class Keys:
         """The places of values among one part's levels, or -1."""
         levels = self.levels[part]
         kinds = {values.dtype.kind, levels.dtype.kind}
-        if len(kinds) == 1 or kinds <= set("iuf"):
-            return self._indexes[part].get_indexer(values)
-        found = map(level_finder(_as_levels(levels)), _as_levels(values))
-        return np.array([-1 if place is None else place for place in found], np.int64)
+        are_alike = len(kinds) == 1 or kinds <= set("iuf")
+        codes = self._indexes[part].get_indexer(values) if are_alike else np.full(len(values), -1)
+        (others,) = (codes < 0).nonzero()
+        if len(others) and not (
+            are_alike and kinds.isdisjoint("fO")
+        ):  # They may be spelt otherwise.
+            found = map(level_finder(_as_levels(levels)), _as_levels(values[others]))
+            codes[others] = [-1 if place is None else place for place in found]
+        return codes
 
     @cached_property
     def _by_level(self) -> Array:
@@ -209,7 +216,8 @@ class Keys:
             and levels.dtype.kind == "f"
         ):
             gaps = np.abs(levels - value)
-            return int(gaps.argmin()) if gaps.min() <= _KEY_ROUNDING * abs(float(value)) else -1
+            if gaps.min() <= _KEY_ROUNDING * abs(float(value)):
+                return int(gaps.argmin())
         if isinstance(value, tuple | bytes) and levels.dtype == object and str(value) in levels:
             value = str(value)  # Such objects are labels by their text.
         if isinstance(value, tuple) or np.ndim(value) or pd.isna(value):

@@ -8,14 +8,18 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from leastwise.data.columns import Level
-from leastwise.data.timetext import Duration
+from leastwise.data.timetext import Duration, usual_time
 
 NUMERAL = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _AMOUNT = re.compile(r"\s*[-+]?[0-9]+(?:[.,][0-9]+)*\s*([^\W\d]*|%)\s*")
-TIMESTAMP = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})(?:[T ]([0-9]{2}:[0-9:.]+))?")
 _MULTIPLES = {"k", "K", "M", "bn"}
+_LONGEST_INTEGER = len(str(-(2**63)))
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class Numeral(str):
@@ -23,13 +27,14 @@ class Numeral(str):
 
     __slots__ = ()
 
-    def integer(self) -> int | None:
-        """The 64-bit integer that is written so, if there is one."""
-        if self.isdecimal() or self[1:].isdecimal():
-            value = int(self)
-            if abs(value) < 2**63 and str(value) == self:
-                return value
-        return None
+
+def integer_of(text: str) -> int | None:
+    """The 64-bit integer that is written so, if there is one."""
+    if len(text) <= _LONGEST_INTEGER and text.removeprefix("-").isdecimal():
+        value = int(text)
+        if abs(value) < 2**63 and str(value) == text:
+            return value
+    return None
 
 
 def value_of(label: Level) -> Level:
@@ -39,20 +44,22 @@ def value_of(label: Level) -> Level:
     return float(label) if any(match.groups()) else int(label)
 
 
+def as_stored(value: Any) -> Any:
+    """The float32 that a text file writes as this float, such as 0.10000000149 for 0.1. Anything
+    else is left as it is."""
+    if not isinstance(value, float) or abs(value) > _LARGEST_FLOAT32:
+        return value
+    single = np.float32(value)
+    return float(single) if float(str(single)) == value else value
+
+
 def _other_forms(text: str) -> tuple[Level, ...]:
     """Other spellings of a label. A whole number gains or loses `.0` with the dtype that wrote it."""
     if isinstance(text, Duration):
         return (text.as_date,)
     if not NUMERAL.fullmatch(text):
         return ()
-    return value_of(text), text.removesuffix(".0"), f"{text}.0"
-
-
-def _instant(label: Level) -> str | None:
-    """An ISO time without the zeros at its end, which each writer has its own number of."""
-    if not isinstance(label, str) or not (match := TIMESTAMP.fullmatch(label)):
-        return None
-    return f"{match[1]}T{(match[2] or '').rstrip('0:.')}"
+    return value_of(text), text.removesuffix(".0"), f"{text}.0", as_stored(value_of(text))
 
 
 def in_natural_order(labels: Sequence[Level]) -> list[Level]:
@@ -74,22 +81,26 @@ def level_finder(levels: Sequence[Level]) -> Callable[[Level], int | None]:
     places: dict[Level, int] = {str(level): place for place, level in enumerate(levels)}
     places |= {level: place for place, level in enumerate(levels)}
     spelt: dict[Level, list[int]] = {}
-    instants: dict[str | None, int] = {}
+    times: dict[str | None, int] = {}
 
     def find(label: Level) -> int | None:
         if (place := places.get(label, places.get(str(label)))) is not None:
             return place
-        if (instant := _instant(label)) is not None:
-            if not instants:
-                instants.update((_instant(level), place) for place, level in enumerate(levels))
-            return instants.get(instant)
         if isinstance(label, str):
+            if (time := usual_time(label)) is not None:
+                if not times:
+                    times.update((usual_time(str(own)), place) for place, own in enumerate(levels))
+                if time in times:
+                    return times[time]
             return next((places[form] for form in _other_forms(label) if form in places), None)
-        if (place := places.get(float(label))) is not None and isinstance(levels[place], float):
-            return place  # A level that is a float stands for every number that rounds to it.
+        # A level that is a float stands for every number that rounds to it.
+        for rounded in (float(label), as_stored(label)):
+            if (place := places.get(rounded)) is not None and isinstance(levels[place], float):
+                return place
         if not spelt:
-            for place, level in enumerate(levels):
-                spelt.setdefault(value_of(level), []).append(place)
+            for place, value in enumerate(map(value_of, levels)):
+                for form in {value, as_stored(value)}:
+                    spelt.setdefault(form, []).append(place)
         matches = spelt.get(label, [])
         return matches[0] if len(matches) == 1 else None
 

@@ -128,14 +128,16 @@ def read_formula(
     """A formula with its `.` filled in, and its data opened. That can stand in for the data."""
     formula, reserved = parse(text, ()), column_names(options)
     wanted = [*formula.stored_columns(), *formula.removed, *certain_columns(options)]
-    data = with_plain_columns(data, wanted, remarks)
+    data, row_names = with_plain_columns(data, wanted, remarks)
     if not is_dask(data):
         data = _named_rows(data, wanted)
+        data = data._replace(row_names=row_names) if row_names else data
+        row_names = data.row_names
     names = _names(data)
     for name in formula.removed:  # If it is misspelt, the column would stay in the model.
         require_column(name, names)
     if "." in text:
-        formula = parse(text, tuple(filterfalse(reserved.__contains__, names)))
+        formula = parse(text, tuple(filterfalse({*reserved, *row_names}.__contains__, names)))
     return formula, data
 
 
@@ -204,7 +206,7 @@ def open_with(
     if isinstance(encoder, Design) and by_formula:
         wanted = [*encoder.formula.stored_columns(responses), *certain_columns(options)]
         timeline = encoder.timeline.options.values() if encoder.timeline else ()
-        data = with_plain_columns(data, [*wanted, *filter(None, timeline)], remarks)
+        data, _ = with_plain_columns(data, [*wanted, *filter(None, timeline)], remarks)
     if isinstance(encoder, Design) and encoder.timeline and encoder.reads_other_rows(responses):
         tables = _new_shifted_tables(encoder, encoder.timeline, responses, data, options, remarks)
     elif isinstance(encoder, Design):

@@ -1,25 +1,29 @@
 """`sigma`, `weights`, `counts`, `cluster`, `time` and the other options with a value for each row."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 lazy import pandas as pd
 
-from leastwise.data.columns import Column, Kind, label_column, label_hashes
+from leastwise.data.columns import Column, Kinds, label_column, label_hashes
 from leastwise.data.series import as_column
+from leastwise.data.timetext import TICKS_PER_DAY
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.ticks import NO_TICKS
 from leastwise.rows.block import Weighting
 from leastwise.support.arguments import MOST_GROUPINGS
 from leastwise.support.errors import InputError, counted
-lazy from leastwise.data.labels import Numeral
+lazy from leastwise.data.labels import Numeral, integer_of
 lazy from leastwise.data.levelkeys import level_column
 lazy from leastwise.data.times import time_column
 
 # As users give them: a value for each row, one for all, the name of a column, or a term.
 type Options = Mapping[str, Any]
 
+_NANOSECONDS = TICKS_PER_DAY["ns"]
+_AFTER_DIGITS = ":"  # Text that sorts after this starts with neither a digit nor a minus.
 _ERROR_SIZE = (
     lambda v: (v < 1e150) & ((v > 1e-150) | (v == 0)),
     "The size of an error must be positive and finite (1e-150 to 1e150), or zero if there is none.",
@@ -183,20 +187,10 @@ def resolve(
                 f"{shown} has {counted(len(column), 'value')} for {counted(rows, 'row')}. Give "
                 "one value for each row, or the name of one column."
             )
-        if option == "time":
-            column = time_column(name, column)
-        elif _family(option) == "absorb":
-            column = level_column(column)
-        elif whole and column.kind == "label" and _family(option) == "cluster":
-            column = Column(
-                "number",
-                (np.where(column.values < 0, NO_TICKS, column.values.astype(np.int64)),),
-                1,
-            )
+        if _family(option) not in _RULES:
+            column = _grouping(option, name, column, columns, whole)
         elif _family(option) == "slope" and column.kind == "time":
             column = Column("number", (column.floats(),))
-        elif _family(option) not in _RULES:
-            column = column if is_by(option) else _group_numbers(column)
         elif column.kind != "number":
             raise InputError(
                 f"{_family(option)} must hold numbers, and {name!r} does not. Convert it."
@@ -205,34 +199,60 @@ def resolve(
     return resolved
 
 
+def _kinds(column: Column, takes_numbers: bool) -> Kinds:
+    """What a column may go with in other batches. If the option `takes_numbers` beside labels, a whole
+    number is the same group in a text file as where it is stored. Nothing else is."""
+    if column.kind != "label" or not takes_numbers:
+        return (column.kind,)
+    are_whole = all(
+        type(text) is Numeral and integer_of(text) is not None for text in column.labels
+    )
+    return ("label", "number") if are_whole else ("label",)
+
+
+def _grouping(
+    option: str, name: str, column: Column, columns: Mapping[str, Column], whole: bool
+) -> Column:
+    """A grouping's keys. These would hide a change of type between batches, so it is kept too."""
+    sources, is_pair = {name: column}, isinstance(name, Term) and column.kind == "label"
+    if option == "time":
+        column = sources[name] = time_column(name, column)
+    elif _family(option) == "absorb":
+        column = level_column(column)
+        sources = sources if sources[name].kind == "time" else {name: column}
+    elif whole and column.kind == "label" and _family(option) == "cluster":
+        codes = np.where(column.values < 0, NO_TICKS, column.values.astype(np.int64))
+        column = Column("number", (codes,), 1)
+    elif not is_by(option):
+        column = _group_numbers(column)
+    if isinstance(name, Term) and is_pair:
+        sources = {own: columns[own] for own in name.columns}
+    takes_numbers = column.kind == "number" or len(sources) > 1
+    given = {n: _kinds(own, takes_numbers) for n, own in sources.items() if not own.is_empty()}
+    return replace(column, given=given)
+
+
 def _label_ticks(column: Column) -> Array:
-    """An ID must be the same group in a text file as in one that stores it as a number."""
-    if Numeral not in set(map(type, column.labels)):
+    """An ID must be the same group whether it is written as text or stored as a number."""
+    texts = list(map(str, column.labels))
+    if min(texts, default="") > _AFTER_DIGITS:
         return label_hashes(column)
-    own = [label.integer() if type(label) is Numeral else None for label in column.labels]
+    own = list(map(integer_of, texts))
     if None not in own:
         return np.array([*own, NO_TICKS], np.int64)[column.values]
     ticks = np.array([NO_TICKS if n is None else n for n in (*own, None)], np.int64)[column.values]
     return np.where(ticks == NO_TICKS, label_hashes(column), ticks)
 
 
-def given_kind(column: Column) -> Kind | None:
-    """What an option's column held before any labels became ticks. None if it has only gaps, or only
-    a text file's numerals, which may go with numbers or with text."""
-    if column.is_empty():
-        return None
-    if column.kind == "number" and column.labels:
-        return None if type(column.labels[0]) is Numeral else "label"
-    return column.kind
-
-
 def _group_numbers(column: Column) -> Column:
     """Labels as ticks that depend on the label alone, so that every batch of rows agrees."""
     if column.kind == "label":
-        word = next((label for label in column.labels if type(label) is not Numeral), None)
-        sample = column.labels[:1] if word is None else [word]  # For `given_kind`.
-        return Column("number", (_label_ticks(column),), 1, sample)
+        return Column("number", (_label_ticks(column),), 1)
     dtype = column.chunks[0].dtype
+    if column.kind == "time" and column.divisor < _NANOSECONDS and dtype.kind == "i":
+        # Batches may count in different units. Times that wrap round here still stay apart.
+        ticks = column.values * (_NANOSECONDS // column.divisor)
+        return Column("number", (np.where(column.missing(), NO_TICKS, ticks),), 1)
     if not (dtype.kind == "O" or (dtype.kind == "u" and dtype.itemsize == 8)):
         return column
     values = column.values

@@ -12,7 +12,7 @@ import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -20,13 +20,12 @@ import numpy as np
 lazy import proclimits
 
 from leastwise.data.blocking import block_bounds
-from leastwise.data.columns import Column, Kind, Level, all_missing
+from leastwise.data.columns import Column, Kinds, Level, all_missing
 from leastwise.data.converting import with_dates_read
 from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
-from leastwise.data.labels import Numeral
 from leastwise.data.remarks import Remarks
-from leastwise.data.rowoptions import Options, RowOption, Term, column_names, given_kind, resolve
+from leastwise.data.rowoptions import Options, RowOption, Term, column_names, resolve
 from leastwise.data.table import PASSED_OVER, MemoryTables, Table, Tables
 from leastwise.data.terms import term_column
 from leastwise.kernels.arrays import Floats
@@ -85,13 +84,14 @@ class Batch(NamedTuple):
 class Stream(NamedTuple):
     """Named columns in batches. `cost` is what another reading takes, one of `COSTS`. If Dask's
     workers are to do the reading, `on_workers` gives their tables. Rows count only `where` a
-    condition holds."""
+    condition holds. `row_names` are as in a `Frame`."""
 
     names: list[str]
     batches: Callable[[Request], Iterator[Batch]]
     cost: str
     on_workers: Callable[[Request, Options], Tables] | None = None
     where: Term | None = None
+    row_names: Sequence[str] = ()
 
 
 class Files(ABC):
@@ -169,45 +169,39 @@ def _room() -> float:
     return min(_HELD_BYTES, _HELD_SHARE * memory) / 8
 
 
-def keyed_options(table: Table) -> dict[str, RowOption]:
-    """A table's options, under the keys that they have among `kinds`."""
-    return {f"{option}={own.name}": own for option, own in table.options.items()}
+def given_kinds(table: Table) -> dict[tuple[str, str], Kinds]:
+    """What each grouping's columns could be taken for, by the option and the column's name."""
+    given = ((option, own.column.given) for option, own in table.options.items())
+    return {(option, name): kinds for option, own in given for name, kinds in own.items()}
 
 
-def same_kinds(table: Table, kinds: dict[str, Kind]) -> Table:
-    """Hold each column to the kind of its first values. A batch with none takes that kind."""
+def shared_kinds(earlier: Kinds, later: Kinds) -> Kinds:
+    """The kinds that suit two batches."""
+    return tuple(kind for kind in earlier if kind in later)
+
+
+def same_kinds(table: Table, kinds: dict[Any, Kinds]) -> Table:
+    """Hold each column to the `kinds` of its earlier values. A batch with none takes their kind."""
     for name, column in list(table.columns.items()):
-        if kinds.get(name) != column.kind:
+        if (earlier := kinds.get(name)) != (column.kind,):
             if column.is_empty():
-                empty = all_missing(kinds.get(name, column.kind), table.rows)
+                empty = all_missing(earlier[0] if earlier else column.kind, table.rows)
                 table = table._replace(columns={**table.columns, name: empty})
-            elif kinds.setdefault(name, column.kind) != column.kind:
-                raise _changed(name, column.kind, kinds[name], table)
-    for key, (name, column) in keyed_options(table).items():
-        if (kind := given_kind(column)) and kinds.setdefault(key, kind) != kind:
-            raise _changed(name, kind, kinds[key], table)
+            else:
+                kinds[name] = _narrowed(name, earlier, (column.kind,), table)
+    for key, own in given_kinds(table).items():
+        kinds[key] = _narrowed(key[1], kinds.get(key), own, table)
     return table
 
 
-def _changed(name: str, kind: Kind, earlier: Kind, table: Table) -> InputError:
-    return InputError(
-        f"{name!r} holds {_KINDS[kind]} from {table.place(0)}, and {_KINDS[earlier]} before that. "
-        "Give it one type throughout."
+def _narrowed(name: str, earlier: Kinds | None, own: Kinds, table: Table) -> Kinds:
+    earlier = earlier or own
+    if shared := shared_kinds(earlier, own):
+        return shared
+    raise InputError(
+        f"{name!r} holds {_KINDS[own[0]]} from {table.place(0)}, and {_KINDS[earlier[0]]} before "
+        "that. Give it one type throughout."
     )
-
-
-def _same_labels(labels: Mapping[str, Column], firsts: dict[str, Column], table: Table) -> None:
-    """Options turn labels into keys, which would hide that a group has two types. Only a whole number
-    has the same key in a text file as where it is stored as a number."""
-    for name, column in labels.items():
-        if (name in firsts and firsts[name].kind == column.kind) or column.is_empty():
-            continue
-        if (first := firsts.setdefault(name, column)) is column:
-            continue
-        texts = (*first.labels, *column.labels)
-        are_whole = all(type(text) is Numeral and text.integer() is not None for text in texts)
-        if "time" in (first.kind, column.kind) or not are_whole:
-            raise _changed(name, column.kind, first.kind, table)
 
 
 def _chosen(
@@ -235,8 +229,7 @@ def read_tables(stream: Stream, request: Request, options: Options) -> Reading:
     arrays = {o: v for o, v in options.items() if not isinstance(v, str) and np.ndim(v)}
     dealt = {o: resolve({o: values}, {}, len(values))[o] for o, values in arrays.items()}
     shared, start = {o: v for o, v in options.items() if o not in arrays}, 0
-    kinds: dict[str, Kind] = {}
-    firsts: dict[str, Column] = {}
+    kinds: dict[Any, Kinds] = {}
 
     def require_length(rows: int, enough: Callable[[int, int], bool]) -> None:
         for option, (_, column) in dealt.items():
@@ -247,16 +240,13 @@ def read_tables(stream: Stream, request: Request, options: Options) -> Reading:
                 )
 
     for batch, origins in _chosen(stream.batches(request.including(options)), request.where):
-        frame = batch.frame._replace(read=cache(batch.frame.read)) if shared else batch.frame
-        table, stop = table_of(frame, request, shared), start + frame.rows
+        table, stop = table_of(batch.frame, request, shared), start + batch.frame.rows
         if not table.rows and start:
             continue
         require_length(stop, operator.ge)
         own = {o: RowOption(name, column.cut(start, stop)) for o, (name, column) in dealt.items()}
         place = start, batch.file, start - batch.rows_before
         table = Table(table.columns, {**table.options, **own, **origins}, table.rows, *place)
-        if names := [name for name in column_names(shared) if name in request.labels]:
-            _same_labels(frame.columns(names), firsts, table)
         yield same_kinds(table, kinds), batch.share_done
         start = stop
     require_length(start, operator.eq)

@@ -7,11 +7,12 @@ from functools import lru_cache, reduce
 import numpy as np
 lazy import pandas as pd
 
-from leastwise.data.columns import Column, label_column
+from leastwise.data.columns import Column, label_column, recoded
 from leastwise.data.formula.evaluation import categories, numbers
 from leastwise.data.formula.syntax import TRANSFORMS, Aliases, Node, Shifted, read_factor
 from leastwise.data.rowoptions import Options, Term, is_grouping
 from leastwise.data.table import Table
+from leastwise.data.timetext import usual_time
 from leastwise.kernels.arrays import Floats
 from leastwise.support.errors import InputError, suggestion
 
@@ -158,9 +159,19 @@ def term_column(option: str, term: Term, table: Table) -> Column:
         if is_grouping(option) and node.operation != "column":
             require_exact(node, table)
     if is_grouping(option) and others:
-        return reduce(_paired, (categories(node, table, {}) for node in nodes))
+        return reduce(_paired, (_spelt(node, table) for node in nodes))
     product = reduce(lambda left, right: Node("multiply", (left, right)), nodes)
     return Column("number", (values_of(product, table),))
+
+
+def _spelt(node: Node, table: Table) -> Column:
+    """A part of a pair as text that is the same whether a file stored it or wrote it out."""
+    column = categories(node, table, {})
+    texts = [usual_time(own) or own if isinstance(own, str) else own for own in column.labels]
+    if node.operation == "column" and table.columns[node.value].chunks[0].dtype == np.float32:
+        texts = [float(str(np.float32(own))) if isinstance(own, float) else own for own in texts]
+    places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+    return label_column(recoded(column.values, [places[text] for text in texts]), places)
 
 
 def _paired(first: Column, second: Column) -> Column:
@@ -169,6 +180,5 @@ def _paired(first: Column, second: Column) -> Column:
     codes[~gaps], pairs = pd.factorize(
         (first.values.astype(np.int64) * width + second.values)[~gaps]
     )
-    # As text, a pair is the same whether a file stored its parts as numbers or wrote them out.
     labels = [f"{first.labels[n // width]}\x1f{second.labels[n % width]}" for n in pairs.tolist()]
     return label_column(codes, labels)

@@ -1,5 +1,6 @@
 """Dates and durations as text, which is the same whichever unit counted them."""
 
+import re
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,12 @@ from leastwise.kernels.ticks import NO_TICKS
 TICKS_PER_DAY = {
     unit: 86_400 * 1000**n for n, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])
 }
+_CLOCK = r"(?P<hours>\d\d):(?P<minutes>[0-5]\d)(:(?P<seconds>[0-5]\d)(\.(?P<fraction>\d{1,18}))?)?"
+# A date or a count of days, a clock, or both. As pandas writes them, -1 days +23:00 is -01:00.
+_TIME = re.compile(
+    r"((?P<date>\d{4}-\d\d-\d\d)[T ]?|(?P<minus>-)?((?P<days>\d{1,9}) days? ?(?P<plus>\+)?)?)"
+    rf"({_CLOCK})?"
+)
 
 
 class Duration(str):
@@ -28,6 +35,23 @@ class Duration(str):
         label = cls(("-" if ticks < 0 else "") + f"{count} {clock}".strip())
         label.days, label.as_date = ticks / divisor, _date_label(ticks, divisor)
         return label
+
+
+def usual_time(text: str) -> str | None:
+    """A time or a duration as `time_labels` writes it. Each writer has its own number of zeros."""
+    if not (match := _TIME.fullmatch(text)) or not text.strip("-"):
+        return None
+    part = match.groupdict("0")
+    seconds = 3600 * int(part["hours"]) + 60 * int(part["minutes"]) + int(part["seconds"])
+    digits = part["fraction"].rstrip("0")
+    scale = 1000 ** -(-len(digits) // 3)
+    clock, divisor = seconds * scale + int(digits or 0) * scale // 10 ** len(digits), 86_400 * scale
+    if clock >= min(divisor, 2**63):
+        return None
+    if match["date"]:
+        return f"{match['date']}T{Duration.of(clock, divisor)}" if clock else match["date"]
+    days, sign = int(part["days"]) * divisor, -1 if match["minus"] else 1
+    return str(Duration.of(sign * days + (clock if match["plus"] else sign * clock), divisor))
 
 
 def time_labels(ticks: Array, divisor: int, is_duration: bool = False) -> Array:

@@ -10,8 +10,9 @@ lazy import pandas as pd
 
 from leastwise.data.columns import Level, as_level
 from leastwise.data.effects import Effect
-from leastwise.data.labels import TIMESTAMP, in_natural_order, level_finder, value_of
+from leastwise.data.labels import in_natural_order, level_finder, value_of
 from leastwise.data.levelkeys import label_keys
+from leastwise.data.timetext import usual_time
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.effects.numbering import Column, Index, Numbered, cell_keys
 from leastwise.rows.block import Block, Schema
@@ -45,7 +46,7 @@ class _Matching(Numbered):
     def _place(self, label: Level) -> int | None:
         if isinstance(label, str):
             value = value_of(label)
-            is_odd = isinstance(value, float) or str(value) != label or TIMESTAMP.fullmatch(label)
+            is_odd = isinstance(value, float) or str(value) != label or usual_time(label)
             return self._find(label) if is_odd else None
         return None if isinstance(self.levels, np.ndarray) else self._find(label)
 

@@ -163,17 +163,28 @@ def test_no_rows_or_groups_are_lost_where_labels_change_type(tmp_path, labels, o
     data = DATA.assign(g=np.resize(labels, 24))
     data[:12].to_csv(tmp_path / "a.csv", index=False)
     data[12:].to_parquet(tmp_path / "b.parquet")
-    if option == "cluster" and data.g.dtype == int:
-        fit = lw.ols("y ~ x", tmp_path / "*", cluster="g")
-        assert_allclose(fit.se, lw.ols("y ~ x", data, cluster="g").se)
-    else:
-        with pytest.raises(lw.InputError, match=r"'g' holds .* row 1 of .*b\.parquet, and text"):
-            lw.ols("y ~ x", tmp_path / "*", **{option: "g"})
-    if option != "cluster" and data.g.dtype.kind != "M":
-        with pytest.raises(lw.InputError, match="one type throughout"):
-            lw.ols("y ~ x", WorkerFiles([tmp_path / "*"], Dialect()), **{option: "g"})
+    for files in (tmp_path / "*", WorkerFiles([tmp_path / "*"], Dialect())):
+        if option == "cluster" and data.g.dtype == int:
+            fit = lw.ols("y ~ x", files, cluster="g")
+            assert_allclose(fit.se, lw.ols("y ~ x", data, cluster="g").se)
+        else:
+            with pytest.raises(lw.InputError, match=r"'g' holds .* 1 of .*b\.parquet, and text"):
+                lw.ols("y ~ x", files, **{option: "g"})
     with pytest.raises(lw.InputError, match="'g' holds text from row 12"):
         lw.ols("y ~ x", iter([data[:12], data[12:].astype({"g": str})]), **{option: "g"})
+
+
+@pytest.mark.parametrize(
+    ("labels", "stored"),
+    [([1, 2, -3], str), ([1, 2, 3], "category"), (pd.to_timedelta([1, 2, 30], "h"), "m8[ms]")],
+)
+def test_a_cluster_is_the_same_however_each_file_stores_it(tmp_path, labels, stored):
+    data = DATA.assign(g=np.resize(labels, 24))
+    data[:12].to_csv(tmp_path / "a.csv", index=False)
+    data[12:].astype({"g": stored}).to_feather(tmp_path / "b.feather")
+    for files in (tmp_path / "*", WorkerFiles([tmp_path / "*"], Dialect())):
+        fit = lw.ols("y ~ x", files, cluster="g")
+        assert_allclose(fit.se, lw.ols("y ~ x", data, cluster=np.arange(24) % 3).se)
 
 
 def test_times_that_change_type_are_refused():

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.data.columns import Column, Kind, label_column
+from leastwise.data.columns import Column, Kinds, label_column
 from leastwise.data.distributed.partitions import Partitions, Place, inline
 from leastwise.data.remarks import Remarks
-from leastwise.data.rowoptions import given_kind
-from leastwise.data.streams import joined_tables, keyed_options, same_kinds
+from leastwise.data.streams import given_kinds, joined_tables, same_kinds, shared_kinds
 from leastwise.data.table import Table
 
 # Enough rows to tell a category from numbers with stray text.
@@ -30,12 +29,13 @@ class Remarked:
 
 
 class _Survey(NamedTuple):
-    """The lengths of some partitions, their first rows, each column's first value, and what their
-    readers had to say."""
+    """The lengths of some partitions, their first rows, each column's first value, what their groupings
+    were `given`, and what their readers had to say."""
 
     lengths: list[int]
     head: Table | None
     examples: dict[str, Column]
+    given: dict[Any, Kinds]
     remarks: tuple[Remarks, ...] = ()
 
 
@@ -52,19 +52,22 @@ def _survey_table(table: Table) -> _Survey:
     rows = min(table.rows, _HEAD_ROWS)
     head = {name: _sample(column, 0, rows) for name, column in table.columns.items()}
     examples = {}
-    options = {key: own.column for key, own in keyed_options(table).items()}
-    options = {key: column for key, column in options.items() if given_kind(column)}
-    for name, column in {**options, **table.columns}.items():
+    for name, column in table.columns.items():
         if not (gaps := column.missing()).all():
             examples[name] = _sample(column, row := int(gaps.argmin()), row + 1)
-    return _Survey([table.rows], table._replace(columns=head, options={}, rows=rows), examples)
+    first = table._replace(columns=head, options={}, rows=rows)
+    return _Survey([table.rows], first, examples, given_kinds(table))
 
 
 def _merge_surveys(first: _Survey, second: _Survey) -> _Survey:
     head, examples = first.head or second.head, second.examples | first.examples
     if first.head and second.head and first.head.rows < _HEAD_ROWS:
         head = joined_tables([first.head, second.head._replace(file=None)])._replace(later_files=())
-    return _Survey(first.lengths + second.lengths, head, examples, first.remarks + second.remarks)
+    given = dict(second.given)
+    for key, kinds in first.given.items():  # A clash is refused later, when its row is known.
+        given[key] = shared_kinds(kinds, given.get(key, kinds)) or kinds
+    lengths = first.lengths + second.lengths
+    return _Survey(lengths, head, examples, given, first.remarks + second.remarks)
 
 
 def _opened(batches: Callable, number: int, held: Any) -> Iterable[Table]:
@@ -73,13 +76,13 @@ def _opened(batches: Callable, number: int, held: Any) -> Iterable[Table]:
 
 def _survey(tables: Iterable[Table]) -> _Survey:
     surveys = (_survey_table(table) for table in tables if table.rows)
-    found = reduce(_merge_surveys, surveys, _Survey([], None, {}))
+    found = reduce(_merge_surveys, surveys, _Survey([], None, {}, {}))
     remarks = (tables.remarks,) if isinstance(tables, Remarked) else ()
     return found._replace(lengths=[sum(found.lengths)], remarks=remarks)
 
 
 def _of_kinds(
-    batches: Callable, kinds: Mapping[str, Kind], held: Any, place: Place
+    batches: Callable, kinds: Mapping[Any, Kinds], held: Any, place: Place
 ) -> Iterator[Table]:
     return (same_kinds(table, dict(kinds)) for table in batches(held, place) if table.rows)
 
@@ -98,10 +101,8 @@ class DaskTables(Partitions):
             return Table({}, {}, 0)
         columns = dict(found.head.columns)
         for name, example in found.examples.items():
-            if name in columns and columns[name].is_empty():
+            if columns[name].is_empty():
                 columns[name] = example.holding(example.values.repeat(found.head.rows))
-        kinds = {
-            name: given_kind(own) or own.kind for name, own in (found.examples | columns).items()
-        }
+        kinds = {name: (column.kind,) for name, column in columns.items()} | found.given
         self.batches = partial(_of_kinds, self.batches, kinds)
         return found.head._replace(columns=columns)

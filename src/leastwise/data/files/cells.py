@@ -71,6 +71,8 @@ def infer(
 ) -> Meaning:
     """What a column means, given that it is only used as a category, or meant in an `earlier` file."""
     values = cleaned(text, dialect).drop_nulls()
+    if earlier is None and len(values) and values.str.contains(dates.DURATION).all():
+        return Meaning("clock")
     if categorical and earlier is None:
         return Meaning("label", label_style(values))
     if categorical and earlier and earlier.style:
@@ -170,7 +172,7 @@ def convert(
         result = dates.read_dates(name, values, meaning.style or "")
         wanted = f"dates like {meaning.style}"
     elif meaning.kind == "clock":
-        result, wanted = dates.parsed("1970-01-01 " + values, "%Y-%m-%d"), "times of day"
+        result, wanted = dates.durations(values), "durations or times of day"
     else:
         values = amounts.with_leading_minus(values) if meaning.bracketed else values
         result = values.cast(pl.Int64, strict=False)

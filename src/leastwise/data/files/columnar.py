@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 lazy import polars as pl
 lazy from pyarrow import parquet
 
-from leastwise.data.arrow import from_arrow, with_periods_dated
+from leastwise.data.arrow import from_arrow, stored_index, with_periods_dated
 from leastwise.data.columns import Column, Order
 from leastwise.data.files.dialect import Verbatim, respelt
 from leastwise.data.frames import Frame
@@ -43,6 +43,8 @@ class ArrowFile:
         self._stored = self._schema.names
         shown = ("" if name.startswith("__index_level_") else name for name in self._stored)
         self.names = respelt(shown, wanted)
+        index = stored_index(self._schema)
+        self.row_names = list(compress(self.names, map(index.__contains__, self._stored)))
 
     @contextmanager
     def _opened(self) -> Iterator[pa.OSFile]:

@@ -17,6 +17,8 @@ _DAYS = (
 )
 DATE = rf"^({'|'.join(_DAYS)})([T ][0-9]{{1,2}}:.*)?$"
 TIME = r"^[0-9]{1,2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?$"
+_WHOLE_DAYS = r"^(-?[0-9]{1,7}) days( \+?|$)"
+DURATION = r"^-?[0-9]{1,7} days \+?[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?$"  # As pandas writes one.
 _MONTH_IN_FULL = (
     r"(?i)\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
     r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)\b"
@@ -56,6 +58,14 @@ def parsed(values: pl.Series, day: str) -> pl.Series:
             found = values.str.to_datetime(day + clock, time_unit="us", strict=False)
             result = result.fill_null(found.dt.replace_time_zone(None))
     return result
+
+
+def durations(values: pl.Series) -> pl.Series:
+    """Times of day, each after any count of days, as times from the start of 1970."""
+    days = values.str.extract(_WHOLE_DAYS).cast(pl.Int64).fill_null(0)
+    clocks = values.str.replace(_WHOLE_DAYS, "")
+    times = parsed(("1970-01-01 " + clocks).str.strip_chars_end(), "%Y-%m-%d")
+    return times + (days * _MICROSECONDS_PER_DAY).cast(pl.Duration("us"))
 
 
 def date_format(name: str, text: pl.Series, values: pl.Series) -> str:

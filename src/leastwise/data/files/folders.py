@@ -108,6 +108,7 @@ class KeyedFile:
     def __init__(self, file: Any, keys: Keys, wanted: Sequence[str]) -> None:
         self.file, self.path, self.name, self.cost = file, file.path, file.name, file.cost
         self.is_light = getattr(file, "is_light", False)
+        self.row_names = getattr(file, "row_names", ())
         held = set(map(folded, file.names))
         self.keys = {key: value for key, value in keys.items() if folded(key) not in held}
         self.names = [*file.names, *respelt(self.keys, wanted)]

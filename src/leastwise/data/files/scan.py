@@ -133,7 +133,11 @@ class Scan(Files):
         sizes = [path.stat().st_size or 1 for path, _ in self.files] if len(files) > 1 else [1]
         cost = max((file.cost for file in files), key=COSTS.index)
         names = [name for name in files[0].names if name]
-        return Stream(names, partial(self._batches, files, sizes), cost, where=self.where)
+        batches, row_names = (
+            partial(self._batches, files, sizes),
+            getattr(files[0], "row_names", ()),
+        )
+        return Stream(names, batches, cost, where=self.where, row_names=row_names)
 
     def _batches(self, files: list[File], sizes: list[int], request: Request) -> Iterator[Batch]:
         # As a method this keeps the scan alive, and with it any temporary copies.

@@ -14,6 +14,7 @@ from leastwise.data.table import Table
 from leastwise.data.timetext import time_labels
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.support.errors import InputError
+lazy from leastwise.data.labels import as_stored
 
 # What each transform has learnt from the data: plain numbers and lists, so that it can be saved.
 type States = Mapping[Node, Mapping[str, Any]]
@@ -95,6 +96,8 @@ def _test(node: Node, table: Table, states: States) -> Floats:
         values = [_days(side.value) if side.operation == "constant" else days for side in sides]
     else:
         values = [_evaluate(side, table, states) for side in sides]
+        if any(column.chunks[0].dtype == np.float32 for column in columns):  # Its 0.1 equals 0.1.
+            values = [*map(as_stored, values)]
     return np.where(np.isnan(values[0]) | np.isnan(values[-1]), np.nan, test(*values))
 
 
