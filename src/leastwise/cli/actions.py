@@ -13,7 +13,7 @@ import leastwise as lw
 from leastwise.cli import console
 from leastwise.cli.options import Given, flag
 from leastwise.results import layout, summary
-from leastwise.results.distributions import critical_value
+from leastwise.results.distributions import require_level
 from leastwise.results.fit import load_fit
 from leastwise.results.fits import with_notes
 from leastwise.results.statistics import UNDETERMINED, UNSEEN
@@ -21,8 +21,12 @@ from leastwise.support.arguments import scalar
 from leastwise.support.errors import InputError, Note, require_choice
 from leastwise.support.registry import ESTIMATORS
 lazy from leastwise.cli import components, laboratory, many, questions, tables, warmup
+lazy from leastwise.cli.components import loadings
+lazy from leastwise.cli.laboratory import bias, limits
 lazy from leastwise.cli.peek import show_files
 lazy from leastwise.cli.predictions import diagnosed_batches, predicted_batches, write
+lazy from leastwise.cli.questions import anova, estimate
+lazy from leastwise.cli.tables import compare
 lazy from leastwise.cli.where import choose_rows
 lazy from leastwise.data.distributed.connecting import connect
 lazy from leastwise.data.distributed.files import WorkerFiles
@@ -31,6 +35,9 @@ lazy from leastwise.results.export import table_suffix
 lazy from leastwise.results.plots import PLOT_SUFFIXES, draw, known_kinds, save_plot
 lazy from leastwise.results.plots.page import Page
 lazy from leastwise.results.report import write_report
+
+# The commands that read no data are carried out whole by other modules.
+__all__ = ["anova", "bias", "compare", "estimate", "limits", "loadings"]
 
 _LEVEL = 0.95
 
@@ -71,7 +78,7 @@ def _outputs(
     """The output options, checked before the work and not after it."""
     outputs = {"level": given.model.get("level"), **given.output}
     if outputs["level"] is not None:
-        critical_value(outputs["level"], 1.0)
+        require_level(outputs["level"])
     if "plot" not in outputs and (stray := [o for o in outputs if o.startswith("plot_")]):
         raise InputError(f"{flag(stray[0])} needs --plot, the file to draw in.")
     if "output" in outputs:
@@ -240,11 +247,6 @@ def distances(model: Path, files: list[str] | None, given: Given) -> None:
     components.distances(model, data, _outputs(given, data, model).get("output"), **given.model)
 
 
-def loadings(model: Path, given: Given) -> None:
-    """Write a saved model's loadings."""
-    components.loadings(model, given.output.get("output"))
-
-
 def calibrate(formula: str, standards: str, unknowns: list[str] | None, given: Given) -> None:
     """Fit standards, and turn the readings of unknowns into concentrations."""
     if "~" not in formula:
@@ -270,27 +272,12 @@ def invert(model: Path, readings: list[str], given: Given) -> None:
     laboratory.invert(model, [*map(float, typed)], given)
 
 
-def limits(model: Path, given: Given) -> None:
-    """Give a saved calibration's limits."""
-    laboratory.limits(model, given)
-
-
-def bias(model: Path, levels: list[float], given: Given) -> None:
-    """Give the bias of a saved comparison of two methods."""
-    laboratory.bias(model, levels, given)
-
-
 def diagnose(model: Path, files: list[str] | None, given: Given) -> None:
     """Copy the rows that a saved model was fitted to, with their influence."""
     fitted, data = load_fit(model), _data(files, given)
     outputs = _outputs(given, data, model)
     _choose_and_tell(data, given)
     write(diagnosed_batches(fitted, data), outputs.get("output"))
-
-
-def compare(models: list[Path], given: Given) -> None:
-    """Set saved models side by side."""
-    tables.compare(models, given.model | given.output)
 
 
 def check(model: Path, files: list[str] | None, given: Given) -> None:
@@ -301,21 +288,11 @@ def check(model: Path, files: list[str] | None, given: Given) -> None:
     console.show(tables.as_json(checks) if "json" in given.output else repr(checks))
 
 
-def estimate(model: Path, expressions: list[str], given: Given) -> None:
-    """Work out functions of a saved model's coefficients."""
-    questions.estimate(model, expressions, given)
-
-
 def margins(model: Path, variable: str, files: list[str] | None, given: Given) -> None:
     """Average a column's effect over the rows of files."""
     data = _data(files, given)
     _choose_and_tell(data, given)
     questions.margins(model, variable, data, given)
-
-
-def anova(models: list[Path], given: Given) -> None:
-    """Test a saved model's terms, or nested models."""
-    questions.anova(models, given)
 
 
 def warm_up(given: Given) -> None:

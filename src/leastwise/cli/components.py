@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from leastwise.cli.options import Given
 from leastwise.cli.predictions import measured_batches, write
 from leastwise.data.files.scan import Scan
 from leastwise.estimators.latent.fit import LatentFit
@@ -42,8 +43,9 @@ def distances(model: Path, data: Scan, output: Path | None, **options: float) ->
     write(measured_batches(fit, data, measure), output)
 
 
-def loadings(model: Path, output: Path | None) -> None:
+def loadings(model: Path, given: Given) -> None:
     """A row for each predictor."""
     fit = _load(model)
     columns: dict[str, Any] = {"term": list(fit.encoder.schema.predictors)}
-    write(iter([as_rows(pd.DataFrame(columns | _numbered("loading", fit.axes.loadings)))]), output)
+    table = pd.DataFrame(columns | _numbered("loading", fit.axes.loadings))
+    write(iter([as_rows(table)]), given.output.get("output"))

@@ -13,7 +13,7 @@ import pandas as pd
 import leastwise as lw
 from leastwise.cli import console
 from leastwise.cli.options import Given, flag
-from leastwise.cli.questions import deliver, require_new_output
+from leastwise.cli.questions import coverage, deliver, require_new_output
 from leastwise.data.files.scan import Scan
 from leastwise.results import layout, summary
 from leastwise.results.assay.outcome import Calibration
@@ -119,7 +119,7 @@ def invert(model: Path, readings: Sequence[float], given: Given) -> None:
             return
         shown = len(header) if any(found.flags) else -1
         cells = [[*map(layout.number, row[:-1]), row[-1]][:shown] for row in rows]
-        title = f"Inverse prediction, with {100 * given.model.get('level', 0.95):g}% intervals"
+        title = f"Inverse prediction, {coverage(given)}"
         console.show(layout.as_text(layout.Sheet(title, header[:shown], cells)))
 
 
@@ -150,5 +150,4 @@ def bias(model: Path, levels: Sequence[float], given: Given) -> None:
     """The bias of a new method at some levels of the reference."""
     require_new_output(given, [model])
     fit = load_fit(model)
-    title = f"Bias, with {100 * given.model.get('level', 0.95):g}% intervals"
-    deliver(fit.bias(levels, **given.model), title, fit, given)
+    deliver(fit.bias(levels, **given.model), f"Bias, {coverage(given)}", fit, given)

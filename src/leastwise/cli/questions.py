@@ -35,7 +35,7 @@ def estimate(model: Path, expressions: list[str], given: Given) -> None:
     values = np.array(found).reshape(len(found), -1, len(fit.targets)).transpose(2, 0, 1)
     index = frame_index(fit, {"expression": expressions})
     table = pd.DataFrame(np.concatenate(values), index=index, columns=found[0]._fields)
-    deliver(table, f"Estimates, {_coverage(given)}", fit, given)
+    deliver(table, f"Estimates, {coverage(given)}", fit, given)
 
 
 def margins(model: Path, variable: str, data: Scan, given: Given) -> None:
@@ -43,7 +43,7 @@ def margins(model: Path, variable: str, data: Scan, given: Given) -> None:
     require_new_output(given, [model, *(path for path, _ in data.files)])
     fit, options = load_fit(model), dict(given.model)
     table = fit.margins(variable, data, at=_at(fit, options.pop("at", [])), **options)
-    deliver(table, f"Average effect of {variable}, {_coverage(given)}", fit, given)
+    deliver(table, f"Average effect of {variable}, {coverage(given)}", fit, given)
 
 
 def anova(models: list[Path], given: Given) -> None:
@@ -64,7 +64,8 @@ def _by_target(test: Any) -> dict[str, Any]:
     return test._asdict() | {"statistic": np.atleast_1d(test.statistic)}
 
 
-def _coverage(given: Given) -> str:
+def coverage(given: Given) -> str:
+    """What a title says of the intervals."""
     return f"with {100 * given.model.get('level', 0.95):g}% intervals"
 
 

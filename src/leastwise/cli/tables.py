@@ -7,6 +7,7 @@ from typing import Any
 
 import leastwise as lw
 from leastwise.cli import console
+from leastwise.cli.options import Given
 from leastwise.results.comparison import SUFFIXES, Comparison, one_by_one
 from leastwise.results.styling import Style
 from leastwise.results.summary import plain
@@ -41,8 +42,9 @@ def _style(options: dict[str, Any]) -> Style:
     return Style(**options)
 
 
-def compare(models: list[Path], options: dict[str, Any]) -> None:
+def compare(models: list[Path], given: Given) -> None:
     """Print the table, or write it to the file of --output."""
+    options = given.model | given.output
     format, path = options.pop("format", None), options.pop("output", None)
     plot, log, data = (options.pop(name, None) for name in ("plot", "plot_log", "data"))
     if plot is None and (log or data):

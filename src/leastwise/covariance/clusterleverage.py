@@ -5,7 +5,13 @@ from operator import add
 
 import numpy as np
 
-from leastwise.covariance.groups import Way, cluster_labels, columns_of, whitener_of_columns
+from leastwise.covariance.groups import (
+    TILE_ROWS,
+    Way,
+    cluster_labels,
+    columns_of,
+    whitener_of_columns,
+)
 from leastwise.covariance.leverage import safely_coded, whitened_squares
 from leastwise.covariance.scoring import Scoring
 from leastwise.covariance.stretching import Batch
@@ -19,7 +25,6 @@ from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.panel import aligned
 lazy from leastwise.covariance.codedclusters import add_coded_squares
 
-_TILE_ROWS = 32
 _MANY_TERMS, _CACHED_CELLS = 24, 2**18  # Past both, adding rows to the M waits for memory.
 _FEW_ROWS = 0.75  # A cluster with up to this many rows for each term is kept as its rows.
 _WHITENING_COST = 4  # Whitening a cluster's M costs as much as this many rows for each term.
@@ -36,14 +41,14 @@ def _add_squares(
     places = clusters.find(cluster_labels(block.groupings, way))
     if not scoring.whitened and (parts := safely_coded(block, scoring.bread)):
         by_cluster = sums.reshape(len(clusters.labels), -1, sums.shape[1])
-        return add_coded_squares(by_cluster, parts, places, scoring.bread, _TILE_ROWS)
+        return add_coded_squares(by_cluster, parts, places, scoring.bread)
     members = np.flatnonzero(places >= 0)
     if sums.shape[1] > _MANY_TERMS and sums.size > _CACHED_CELLS:  # Each M is then fetched once.
         members = members[np.argsort(places[members], kind="stable")]
         block, places = block.take(members), places[members]
     elif 2 * len(members) < block.rows:
         block, places = block.take(members), places[members]
-    tile = aligned(_TILE_ROWS, sums.shape[1])
+    tile = aligned(TILE_ROWS, sums.shape[1])
     for rows, weights, columns in columns_of(block, scoring):
         add_squares(sums, places[rows], weights, columns, tile)
 

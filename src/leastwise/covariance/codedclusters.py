@@ -6,6 +6,7 @@ the coded columns are centred after they are summed.
 
 import numpy as np
 
+from leastwise.covariance.groups import TILE_ROWS
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import add_squares
 from leastwise.kernels.jit import kernel
@@ -56,16 +57,14 @@ def _centre(centre: Floats, totals: Floats, sums: Floats) -> None:
                 row[b] -= centre[a] * own[b] + own[a] * centre[b]
 
 
-def add_coded_squares(
-    sums: Floats, parts: Coded, places: Array, errors: Uncertainty, tile_rows: int
-) -> None:
+def add_coded_squares(sums: Floats, parts: Coded, places: Array, errors: Uncertainty) -> None:
     """Add to the lower triangle of `sums[place]`, which has a row for each of (1, x)."""
     (dense, categories, is_coded, slots), (count, size, _) = parts, sums.shape
     in_terms = np.append(False, is_coded[: size - 1])
     coded, plain = np.flatnonzero(in_terms), np.flatnonzero(~in_terms)
     terms, width = np.zeros(len(slots) + len(categories), np.int64), len(plain)
     terms[slots] = coded
-    squares, tile = (aligned(rows, whole_vectors(width)) for rows in (count * width, tile_rows))
+    squares, tile = (aligned(rows, whole_vectors(width)) for rows in (count * width, TILE_ROWS))
     across, centre = np.zeros((count, len(terms), width + 1)), errors.origin + errors.mean
     reading = chunks(dense, centre=(errors.origin[~is_coded], errors.mean[~is_coded]))
     for rows, weights, columns in reading:

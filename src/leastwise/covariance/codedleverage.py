@@ -10,32 +10,22 @@ from leastwise.kernels.jit import kernel
 from leastwise.kernels.scattered import of_each
 from leastwise.kernels.simd import LANES, fma, load, store
 from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.rows.centred import Centred, centred, load_centred
 from leastwise.rows.coded import Coded, category_at, slot_of
-from leastwise.rows.layout import layout_of
 from leastwise.rows.multiply import dense_lengths
-from leastwise.rows.panel import SKEW, load_panel, scratch_panel, subtract_centre
+from leastwise.rows.panel import SKEW
 
 
 @kernel
 def _add_categories(
-    table: Array,
-    weights: Floats,
-    panel: Floats,
-    origin: Floats,
-    mean: Floats,
-    categories: Array,
-    across: Floats,
-    among: Floats,
-    starts: Array,
-    out: Floats,
+    reading: Centred, categories: Array, across: Floats, among: Floats, starts: Array, out: Floats
 ) -> None:
     """Add the terms of the form that involve a category. `across` has each slot's factors for (1, x),
     and last those of the constant. `among` has those for pairs of slots."""
-    step, width = panel.shape[1] - SKEW, origin.shape[0]
+    panel, step, width = reading[0], reading[0].shape[1] - SKEW, across.shape[1] - 1
     for start in range(0, out.shape[0], step):
         count, own = min(step, out.shape[0] - start), out[start:]
-        load_panel(table, weights, start, count, panel)
-        subtract_centre(panel, width, count, origin, mean)
+        load_centred(reading, start, count, width)
         for j in range(1, 1 + width):
             factor, column = across[-1, j], panel[j]
             for i in range(count):
@@ -78,8 +68,7 @@ def coded_squares(parts: Coded, errors: Uncertainty) -> Floats:
     upper = np.linalg.qr(matrix[~coded][::-1].T, mode="r").T[::-1, ::-1]
     out = dense_lengths(dense, *centre, upper)
     out += of_centre[-1]
-    layout = layout_of(dense)
-    reading = layout.table, layout.weights, scratch_panel(layout.width, dense.rows)
-    starts = np.zeros(reading[2].shape[1], np.int64)
-    _add_categories(*reading, *centre, categories, np.ascontiguousarray(across), among, starts, out)
+    reading = centred(dense, *centre)
+    starts = np.zeros(reading[0].shape[1], np.int64)
+    _add_categories(reading, categories, np.ascontiguousarray(across), among, starts, out)
     return out

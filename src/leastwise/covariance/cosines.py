@@ -21,10 +21,9 @@ from scipy import special
 lazy from scipy.fft import dct
 
 from leastwise.covariance.clusterleverage import cluster_squares
-from leastwise.covariance.groups import columns_of, whitener_of_columns
+from leastwise.covariance.groups import ONE_WAY, columns_of, whitener_of_columns
 from leastwise.covariance.jackknife import stretched_by
-from leastwise.covariance.scoring import Scoring, triangles
-from leastwise.covariance.time import roots_of
+from leastwise.covariance.scoring import Scoring, roots_of, triangles
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.grouping import add_multiples
 from leastwise.linalg.degrees import Degrees, Leverages
@@ -54,7 +53,6 @@ _SLIGHT_WIDENING = 1.1
 _FEW_SUMS, _COMBINATIONS = 512, 16
 _MOST_LEVERAGE = 0.999  # A period that decides a contrast must still count, and leave it one.
 _NO_SQUARE = 1e-12
-_WAY = ("cluster",)
 
 
 @lru_cache(maxsize=8)
@@ -143,7 +141,7 @@ def _adjusted(
     `is_simple` goes without them if they would change little."""
     df, products = int(errors.df), None
     starts = _starts(bins, df + 1)
-    squares = cluster_squares(source, scoring, _WAY, np.arange(bins), source.rows)
+    squares = cluster_squares(source, scoring, ONE_WAY, np.arange(bins), source.rows)
     terms = squares.shape[1]
     taken = _projections(squares, df).reshape(-1, terms)
     mean = np.tensordot(_summed_squares(bins, df), squares, 1) - taken.T @ taken
@@ -167,7 +165,7 @@ def _is_even(source: Source, scoring: Scoring, periods: int) -> bool:
     both the share that is taken from the residuals and the inverse of the degrees of freedom."""
     if periods < _PLENTY_OF_PERIODS or absorbed_by(source).rank:
         return False
-    squares = cluster_squares(source, scoring, _WAY, np.arange(periods), source.rows)
+    squares = cluster_squares(source, scoring, ONE_WAY, np.arange(periods), source.rows)
     flat = squares.reshape(-1, squares.shape[1])
     return bool(np.linalg.eigvalsh(flat.T @ flat)[-1] * _PLENTY_OF_PERIODS < 1)
 

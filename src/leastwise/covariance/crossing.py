@@ -12,7 +12,14 @@ from functools import partial
 
 import numpy as np
 
-from leastwise.covariance.groups import GroupSums, Way, cluster_labels, cluster_scores
+from leastwise.covariance.groups import (
+    ONE_WAY,
+    GroupSums,
+    Way,
+    cluster_labels,
+    cluster_scores,
+    without_clusters,
+)
 from leastwise.covariance.jackknife import (
     Refit,
     Stretched,
@@ -39,7 +46,6 @@ _MOST_CELL_SUMS = 2**24
 _LARGE_SHARE = 0.08
 # or this share of the most leverage that the effects leave possible.
 _NEARLY_ALONE = 0.6
-_WAY = ("cluster",)
 
 
 def _with_dummies(
@@ -66,10 +72,6 @@ def _unit_dummy(block: Block, entry: int, sizes: Floats) -> Floats:
     return own[:, None]
 
 
-def _without(block: Block, way: Way, labels: Array) -> Block:
-    return block.only(~np.isin(cluster_labels(block.groupings, way), labels))
-
-
 def _shares_taken(
     source: Source, scoring: Scoring, crossing: Crossing, clusters: GroupSums, large: Array, n: int
 ) -> list[Floats]:
@@ -87,13 +89,13 @@ def _shares_taken(
         columns = sum(np.count_nonzero(diagonal[p.start : p.stop]) for p in crossing.places)
         own = min(int(columns), dummies.rank)
         return [np.eye(terms) * own / max(n - dummies.rank + own, own + 1)]
-    if large.any():
-        source = View(source, partial(_without, way=crossing.way, labels=clusters.labels[large]))
+    if len(chosen := clusters.labels[large]):
+        source = View(source, partial(without_clusters, way=crossing.way, labels=chosen))
     shares, sizes = [], np.sqrt(reciprocals(diagonal))
     for entry in (entry for place in crossing.places for entry in place.entries):
         cells = View(source, partial(_in_cells, way=crossing.way, entry=entry))
         summing = scoring._replace(influence=partial(_unit_dummy, entry=entry, sizes=sizes))
-        (sums,) = cluster_scores(cells, summing)[_WAY].sums
+        (sums,) = cluster_scores(cells, summing)[ONE_WAY].sums
         shares.append(sums.T @ sums)
     return shares
 

@@ -34,6 +34,8 @@ _PLACES = "places"  # Where a block has its rows of their table, among the group
 
 # The names of some groupings. Rows are in one cluster if they agree in all of them.
 type Way = tuple[str, ...]
+ONE_WAY = ("cluster",)
+TILE_ROWS = 32  # Of the tile that `add_squares` takes.
 
 
 class GroupSums(NamedTuple):
@@ -80,6 +82,11 @@ def cluster_labels(groupings: Mapping[str, Any], way: Way) -> Array:
     return hashes.view(np.int64)
 
 
+def without_clusters(block: Block, way: Way, labels: Array) -> Block:
+    """The block with weight zero in these clusters."""
+    return block.only(~np.isin(cluster_labels(block.groupings, way), labels))
+
+
 def columns_of(block: Block, scoring: Scoring) -> Iterator[tuple[slice, Floats, Floats]]:
     """Each chunk's rows and weights, and the columns x for which z = (1, x) @ `whitener_of_columns`."""
     bread, count = scoring.bread, len(scoring.bread.inverse.root)
@@ -90,10 +97,10 @@ def columns_of(block: Block, scoring: Scoring) -> Iterator[tuple[slice, Floats, 
 
 def whitener_of_columns(scoring: Scoring) -> Floats:
     """`whitener_of`, for columns that have not been scaled."""
+    if not scoring.whitened:
+        return scoring.bread.whitening()
     whitener = whitener_of(scoring)
     whitener[0, 0] = scoring.bread.level_root
-    if not scoring.whitened:
-        whitener[1:] /= scoring.bread.inverse.norms[: len(whitener) - 1, None]
     return whitener
 
 
@@ -229,7 +236,7 @@ def cluster_scores(source: Source, scoring: Scoring, as_fitted: bool = False) ->
     whitener, found = whitener_of_columns(scoring), {}
     if as_fitted and absorbed_by(source).rank and (nested := nested_sums(source, scoring)):
         labels, weights, sums = nested  # With effects there is no level, so its score is zero.
-        return {("cluster",): GroupSums(labels, sums @ whitener[1:], weights)}
+        return {ONE_WAY: GroupSums(labels, sums @ whitener[1:], weights)}
     reader = partial(_read_scores, scoring=scoring, width=len(whitener))
     tables = _scattered_scores(source, scoring, len(whitener))
     for way, (labels, sums) in (tables or source.run(Pass(reader, _merge_ways))).items():

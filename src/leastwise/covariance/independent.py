@@ -9,7 +9,13 @@ from scipy.linalg import bandwidth, blas, lapack
 
 from leastwise.covariance.alone import Alone, all_leverage, confirmed, rows_alone
 from leastwise.covariance.leveraged import leveraged_middle
-from leastwise.covariance.scoring import Scoring, pulls_of, triangles, whitener_of
+from leastwise.covariance.scoring import (
+    Scoring,
+    squared_pulls,
+    triangles,
+    whitener_of,
+    without_targets,
+)
 from leastwise.covariance.small import small_rows
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.conditioning import invert_triangle, random_probe, spectral_norm
@@ -20,7 +26,6 @@ from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.gram import read_gram
 from leastwise.rows.householder import read_moments
 from leastwise.rows.panel import chunks
-from leastwise.rows.sparse import leading
 from leastwise.rows.survey import MEAN, ORIGIN
 from leastwise.support.threads import serial_blas
 lazy from leastwise.linalg.effects.leverage import whitening_of
@@ -141,20 +146,15 @@ def _read_independent(
 ) -> tuple[Floats, list[Alone]]:
     """Σ uuᵀ is a Gram matrix whose weights are the squared pulls. `find` gives the rows of leverage
     one and, for a `power`, every row's leverage before them."""
-    bread, weights = scoring.bread, pulls_of(block, scoring)
-    weights *= weights
-    if block.counts is not None:
-        weights /= block.copies()
+    bread, weights = scoring.bread, squared_pulls(block, scoring)
     if power:
         leverage, blind = find(block, bread)
         weights /= np.where(leverage < 1, 1 - leverage, np.inf) ** power
     else:
         blind = find(block, bread, weights)
-    if len(weights) > 1:  # Or each target's turn would read all the others.
-        block = Block(
-            [*leading(block.pieces, len(bread.inverse.root)), np.zeros(block.rows)], block.rows
-        )
+    if len(weights) > 1:
         terms = 1 + len(bread.inverse.root)
+        block = without_targets(block, terms - 1)
         if summarise is _by_gram and terms <= min(len(weights), _MOST_PAIRED_TERMS):
             return _by_products(block, bread, weights), blind
         weights = np.ascontiguousarray(weights)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import orth
 
-from leastwise.covariance.groups import GroupSums, Way, cluster_labels
+from leastwise.covariance.groups import ONE_WAY, GroupSums, Way, cluster_labels, without_clusters
 from leastwise.covariance.jackknife import LeftOut, TooLarge, highest
 from leastwise.covariance.joined import Crossing
 from leastwise.covariance.scoring import Scoring
@@ -78,10 +78,6 @@ def _whitened_rows(source: Source, scoring: Scoring, crossing: Crossing) -> Sour
     return Held(schema, blocks_as_they_are(rows)) if in_memory else rows
 
 
-def _without(block: Block, label: int) -> Block:
-    return block.only(block.groupings["cluster"] != label)
-
-
 def _add_sums(table: Floats, block: Block, frame: Floats, label: int | None) -> None:
     if label is not None:
         members = np.flatnonzero(block.groupings["cluster"] == label)
@@ -124,7 +120,7 @@ def _refit(
     if parts:
         rest = replace(dummies, links=parts.without(n + 1))
     else:
-        others = changed(rows, partial(_without, label=labels[n]))
+        others = changed(rows, partial(without_clusters, way=ONE_WAY, labels=labels[[n]]))
         others, slopes = with_slopes(others, dummies.effects, dummies.places)
         links = find_links(others, dummies.places)
         rest = replace(dummies, slopes=slopes, links=links, rows=others)

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from leastwise.covariance.clusters import as_clustered, cr1_factor, cr1_notes, too_large
-from leastwise.covariance.groups import cluster_labels
+from leastwise.covariance.groups import ONE_WAY, TILE_ROWS, cluster_labels
 from leastwise.covariance.jackknife import are_all_formed, are_too_large, leverages_of_all
 from leastwise.covariance.levelrows import LEAST_SHARE, arrow_spreads, known
 from leastwise.covariance.scoring import Scoring, pulls_of, triangles
@@ -29,8 +29,6 @@ from leastwise.rows.panel import aligned, chunks
 from leastwise.rows.survey import MEAN, ORIGIN
 from leastwise.support.errors import Note
 
-_WAY = ("cluster",)
-_TILE_ROWS = 32
 # With no more than this, a table of every cell is quicker than finding those in use.
 _CELLS_PER_KEY = 2
 _BATCH_CELLS = 2**17
@@ -66,7 +64,7 @@ def _read_cells(block: Block, scoring: Scoring, factor: LevelFactor) -> _Cells |
     if "cluster[1]" in block.groupings:
         return None
     pulls, count = np.ascontiguousarray(pulls_of(block, scoring)), len(factor.root)
-    clusters = Numbering(cluster_labels(block.groupings, _WAY))
+    clusters = Numbering(cluster_labels(block.groupings, ONE_WAY))
     keys, reading = _keyed(block, factor, clusters.places)
     keys, places = _numbered(keys, len(clusters.labels) * len(factor.means))
     scores = np.zeros((len(clusters.labels), len(pulls) * (1 + count)))
@@ -183,10 +181,10 @@ class _Arrows(NamedTuple):
 
 
 def _read_arrows(block: Block, factor: LevelFactor, clusters: Numbering) -> _Arrows:
-    places, size = clusters.find(cluster_labels(block.groupings, _WAY)), 1 + len(factor.root)
+    places, size = clusters.find(cluster_labels(block.groupings, ONE_WAY)), 1 + len(factor.root)
     count, width = len(clusters.labels), whole_vectors(size)
     found = _Arrows(np.zeros((count * len(factor.means), size)), aligned(count * size, width))
-    (keys, reading), tile = _keyed(block, factor, places), aligned(_TILE_ROWS, width)
+    (keys, reading), tile = _keyed(block, factor, places), aligned(TILE_ROWS, width)
     for rows, weights, columns in reading:
         add_multiples(found.cells, 0, keys[rows], weights, columns[: size - 1])
         add_squares(found.squares, places[rows], weights, columns[: size - 1], tile)

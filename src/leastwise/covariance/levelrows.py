@@ -9,18 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.covariance.scoring import Scoring, pulls_of
+from leastwise.covariance.scoring import Scoring, squared_pulls, without_targets
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.kernels.simd import LANES, fma, load, splat, store
 from leastwise.linalg.bylevel import LevelErrors, LevelFactor, within_levels
 from leastwise.linalg.uncertainty import BLIND_COSINE
 from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.centred import Centred, centred, load_centred
 from leastwise.rows.coded import slot_of
-from leastwise.rows.layout import layout_of
 from leastwise.rows.levelsums import LevelSums, gap_between, level_sums, merge_level_sums, parted
-from leastwise.rows.panel import SKEW, load_panel, scratch_panel, subtract_centre
-from leastwise.rows.sparse import leading
+from leastwise.rows.panel import SKEW
 from leastwise.rows.survey import MEAN, ORIGIN, SQUARED
 
 # A difference that is this share of its parts keeps ten digits. A smaller one needs the square factor.
@@ -56,23 +55,13 @@ def arrow_spreads(
 
 @kernel
 def _write_leverages(
-    table: Array,
-    weights: Floats,
-    panel: Floats,
-    origin: Floats,
-    mean: Floats,
-    codes: Array,
-    means: Floats,
-    root: Floats,
-    totals: Floats,
-    out: Floats,
+    reading: Centred, codes: Array, means: Floats, root: Floats, totals: Floats, out: Floats
 ) -> None:
     """w·‖z‖² for each row, from the levels' `means` and the `totals` of their weights."""
-    step, width = panel.shape[1] - SKEW, root.shape[0]
+    panel, step, width = reading[0], reading[0].shape[1] - SKEW, root.shape[0]
     for start in range(0, out.shape[0], step):
         count, levels, own = min(step, out.shape[0] - start), codes[start:], out[start:]
-        kept = load_panel(table, weights, start, count, panel)[0]
-        subtract_centre(panel, width, count, origin, mean)
+        kept = load_centred(reading, start, count, width)
         for j in range(width):
             column = panel[1 + j]
             for i in range(count):
@@ -92,10 +81,9 @@ def _write_leverages(
 
 def _unexplained(codes: Array, rest: Block, factor: LevelFactor) -> Floats:
     """1 - leverage. It is infinite for a level's only row, and NaN for another that is nearly zero."""
-    layout, survey, left = layout_of(rest), factor.sums.gram.survey, np.empty(rest.rows)
-    reading = layout.table, layout.weights, scratch_panel(layout.width, rest.rows)
-    whitening = survey[ORIGIN], survey[MEAN], codes, factor.means, factor.root, factor.sums.weights
-    _write_leverages(*reading, *whitening, left)
+    survey, left = factor.sums.gram.survey, np.empty(rest.rows)
+    reading = centred(rest, survey[ORIGIN], survey[MEAN])
+    _write_leverages(reading, codes, factor.means, factor.root, factor.sums.weights, left)
     np.subtract(1, left if rest.counts is None else left / rest.copies(), out=left)
     near = np.flatnonzero(left < LEAST_SHARE)
     left[near] = np.where(factor.sums.nobs[codes[near] + 1] == 1, np.inf, np.nan)
@@ -104,15 +92,13 @@ def _unexplained(codes: Array, rest: Block, factor: LevelFactor) -> Floats:
 
 def _read_scores(block: Block, scoring: Scoring, factor: LevelFactor, power: int) -> tuple:
     """Σ uuᵀ is a Gram matrix whose weights are the squared pulls."""
-    weights, parts = np.square(pulls_of(block, scoring), order="C"), parted(block, factor.place)
-    if block.counts is not None:
-        weights /= block.copies()
+    weights, parts = squared_pulls(block, scoring), parted(block, factor.place)
     assert parts is not None
     codes, rest = parts
     if power:
         weights /= _unexplained(codes, rest, factor) ** power
-    if len(weights) > 1:  # Or each target's turn would read all the others.
-        rest = Block([*leading(rest.pieces, len(factor.root)), np.zeros(block.rows)], block.rows)
+    if len(weights) > 1:
+        rest, weights = without_targets(rest, len(factor.root)), np.ascontiguousarray(weights)
     return tuple(level_sums(codes, rest.reweighted(own), len(factor.means), 1) for own in weights)
 
 

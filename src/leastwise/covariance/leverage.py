@@ -32,9 +32,7 @@ def safely_coded(block: Block, errors: Uncertainty) -> Coded | None:
 
 def lengths_after(errors: Uncertainty, triangles: Floats | None = None) -> Lengths:
     """What `squared_lengths` needs to give ‖z‖², or ‖triangle z‖² for each of some lower triangles."""
-    root, norms, _, _ = errors.inverse
-    whitening = np.zeros((1, 1 + len(root), 1 + root.shape[1]))
-    whitening[0, 0, 0], whitening[0, 1:, 1:] = errors.level_root, root / norms[: len(root), None]
+    whitening = errors.whitening()[None]
     maps = whitening if triangles is None else whitening @ triangles.mT
     return Lengths(errors.origin, errors.mean, maps[:, 1:], maps[:, 0])
 

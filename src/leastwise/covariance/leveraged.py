@@ -11,10 +11,10 @@ from leastwise.kernels.simd import LANES, fma, greater, load, root, splat, store
 from leastwise.kernels.tiles import TILE, add_products, whole_tiles
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.centred import Centred, centred, load_centred
 from leastwise.rows.coded import codes_pay
-from leastwise.rows.layout import layout_of
 from leastwise.rows.multiply import MOST_INPUTS, STRIP, multiply_packed, packed
-from leastwise.rows.panel import SKEW, aligned, load_panel, padded, scratch_panel, subtract_centre
+from leastwise.rows.panel import SKEW, aligned, padded
 
 _PANEL_ROWS = 240  # Whole strips, so few that both they and their scores stay in the cache.
 
@@ -43,11 +43,7 @@ def _scale_to_scores(
 
 @early_kernel
 def _add_scores(
-    table: Array,
-    weights: Floats,
-    panel: Floats,
-    origin: Floats,
-    mean: Floats,
+    reading: Centred,
     tiles: Floats,
     depths: Array,
     first: int,
@@ -60,13 +56,12 @@ def _add_scores(
 ) -> bool:
     """Add to the upper triangle of `squares`, whose terms begin at `first`. Returns whether every
     leverage is below one."""
-    step, rows = z.shape[1] - SKEW, influence.shape[0]
+    panel, step, rows = reading[0], z.shape[1] - SKEW, influence.shape[0]
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
-        if load_panel(table, weights, start, count, panel)[0] == 0:
+        if load_centred(reading, start, count, tiles.shape[1]) == 0:
             continue
         length, own = padded(count), influence[start:]
-        subtract_centre(panel, tiles.shape[1], count, origin, mean)
         multiply_packed(tiles, depths, panel[1:], length if length > STRIP else STRIP, z)
         store(panel, 1, length - LANES, splat(0.0))
         for i in range(count):
@@ -96,23 +91,17 @@ def leveraged_middle(
     if not _suits(scoring, source):
         return None
     bread = scoring.bread
-    directions, norms, _, _ = bread.inverse
-    terms = 1 + directions.shape[1]
-    matrix = np.zeros((len(directions), terms))
-    np.divide(directions, norms[: len(directions), None], out=matrix[:, 1:])
+    terms = 1 + bread.inverse.root.shape[1]
     size = whole_tiles(terms)
-    tiles, depths = packed(matrix)
-    whitening = bread.origin, bread.mean, tiles, depths, size - terms, bread.level_root
+    whitening = *packed(bread.whitening()[1:]), size - terms, bread.level_root, bread.full_leverage
 
     def read(block: Block) -> Floats:
         if block.counts is not None:
             return np.full((size, size), np.nan)
         influence = np.ascontiguousarray(scoring.influence(block)[:, 0])
-        layout, squares = layout_of(block), np.zeros((size, size))
-        panel = scratch_panel(layout.width, _PANEL_ROWS)
-        scaling = bread.full_leverage, influence, power
+        reading, squares = centred(block, bread.origin, bread.mean), np.zeros((size, size))
         z = aligned(size, _PANEL_ROWS + SKEW)
-        usable = _add_scores(layout.table, layout.weights, panel, *whitening, *scaling, z, squares)
+        usable = _add_scores(reading, *whitening, influence, power, z, squares)
         return squares if usable else squares * np.nan
 
     used = terms if bread.level_root else terms - 1

@@ -69,8 +69,8 @@ def _scaled_residuals(block: Block, plane: Plane, sizes: Floats) -> Floats:
 def robust_to_residuals(
     estimate: Estimate, source: Source, n: int, kind: str, lags: int
 ) -> Estimate:
-    """A least-squares estimate of `n` rows with a sandwich in place of its classical errors, if any."""
-    if estimate.uncertainty is None or estimate.fitted is None:
+    """A least-squares estimate of `n` rows, with errors of this `kind` in place of any classical ones."""
+    if kind == "classical" or estimate.uncertainty is None or estimate.fitted is None:
         return estimate
     sizes = estimate.answer.residual
     influence = partial(_scaled_residuals, plane=estimate.fitted, sizes=sizes)

@@ -13,6 +13,7 @@ from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.block import Block
 from leastwise.rows.householder import triangulate
 from leastwise.rows.panel import chunk_rows, chunks
+from leastwise.rows.sparse import leading
 
 _FEW_PRODUCTS = 2**15  # Up to here, plain loops are quicker than setting up a panel.
 _LEAST_SQUARE = 1e-280
@@ -93,12 +94,32 @@ def triangles(scores: Floats) -> Floats:
     return found
 
 
+def roots_of(products: Floats) -> Floats:
+    """For each target, F with FᵀF equal to its products."""
+    sizes, axes = np.linalg.eigh(products)
+    return np.sqrt(np.maximum(sizes, 0.0))[:, :, None] * axes.mT
+
+
 def pulls_of(block: Block, scoring: Scoring) -> Floats:
     """weight · residual, shape (targets, rows), and zero in the rows that are left out."""
     pulls = scoring.influence(block).T
     with np.errstate(invalid="ignore"):
         pulls = pulls if block.weighting is None else pulls * block.weighting.loss
     return np.where(np.isnan(pulls), 0.0, pulls)
+
+
+def squared_pulls(block: Block, scoring: Scoring) -> Floats:
+    """The weights that make Σ uuᵀ a Gram matrix, shape (targets, rows)."""
+    squares = pulls_of(block, scoring)
+    squares *= squares
+    if block.counts is not None:
+        squares /= block.copies()
+    return squares
+
+
+def without_targets(block: Block, predictors: int) -> Block:
+    """The block with zeros for y, so that each target's turn does not read all the others."""
+    return Block([*leading(block.pieces, predictors), np.zeros(block.rows)], block.rows)
 
 
 def whitener_of(scoring: Scoring) -> Floats:

@@ -17,9 +17,9 @@ from leastwise.covariance.cosines import cosine_errors
 from leastwise.covariance.groups import cluster_scores
 from leastwise.covariance.independent import independent_middle
 from leastwise.covariance.jackknife import TooLarge, stretched
-from leastwise.covariance.scoring import Scoring, scored_chunks, triangles, whitener_of
+from leastwise.covariance.scoring import Scoring, roots_of, scored_chunks, triangles, whitener_of
 from leastwise.covariance.small import small_rows
-from leastwise.covariance.time import lagged_middle, lagged_products, roots_of, window_sums
+from leastwise.covariance.time import lagged_middle, lagged_products, window_sums
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.absorbed import absorbed_by

@@ -14,9 +14,9 @@ from leastwise.kernels.jit import early_kernel
 from leastwise.kernels.simd import LANES, fma, load, splat, store
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.centred import Centred, centred, load_centred
 from leastwise.rows.labelled import end_to_end
-from leastwise.rows.layout import layout_of
-from leastwise.rows.panel import SKEW, kept_rows, load_panel, padded, scratch_panel, subtract_centre
+from leastwise.rows.panel import SKEW, kept_rows, padded
 
 _MOST_PRODUCTS = 2**18  # Rows times the square of the terms.
 
@@ -31,11 +31,7 @@ class SmallRows(NamedTuple):
 
 @early_kernel
 def _whiten(
-    table: Array,
-    weights: Floats,
-    panel: Floats,
-    origin: Floats,
-    mean: Floats,
+    reading: Centred,
     root: Floats,
     norms: Floats,
     level_root: float,
@@ -47,12 +43,12 @@ def _whiten(
 ) -> int:
     """Write the terms and the scores of the rows that have weight to out[0] and out[1]. Returns how
     many they are, or -1 if one has a leverage of one."""
+    panel = reading[0]
     step, rows, terms, kept = panel.shape[1] - SKEW, influence.shape[0], out.shape[2], 0
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
-        if load_panel(table, weights, start, count, panel)[0] == 0:
+        if load_centred(reading, start, count, root.shape[0]) == 0:
             continue
-        subtract_centre(panel, root.shape[0], count, origin, mean)
         length = padded(count)
         for i in range(0, length, LANES):
             store(z, 0, i, splat(level_root))
@@ -83,14 +79,13 @@ def _whiten(
 def _read_rows(block: Block, scoring: Scoring, power: int) -> SmallRows | None:
     if block.counts is not None:
         return None
-    bread, layout = scoring.bread, layout_of(block)
+    bread = scoring.bread
     root, norms, _, _ = bread.inverse
     influence, terms = np.ascontiguousarray(scoring.influence(block)), 1 + root.shape[1]
-    panel = scratch_panel(layout.width, block.rows)
-    reading = layout.table, layout.weights, panel, bread.origin, bread.mean
+    reading = centred(block, bread.origin, bread.mean)
     whitening = root, norms, bread.level_root, bread.full_leverage
-    z, out = np.empty((terms + 1, panel.shape[1])), np.empty((2, block.rows, terms))
-    count, groupings = _whiten(*reading, *whitening, influence, power, z, out), block.groupings
+    z, out = np.empty((terms + 1, reading[0].shape[1])), np.empty((2, block.rows, terms))
+    count, groupings = _whiten(reading, *whitening, influence, power, z, out), block.groupings
     if count < 0:
         return None
     if count < block.rows and groupings:
@@ -110,12 +105,9 @@ def _joined(first: SmallRows | None, second: SmallRows | None) -> SmallRows | No
 def small_rows(scoring: Scoring, source: Source, power: int = 0) -> SmallRows | None:
     """The rows, whose residuals are over (1 - leverage)^(power / 2). None unless the problem is small
     and ordinary: it has one target, and no counts, effects or row of leverage one."""
-    bread = scoring.bread
-    if (
-        not is_in_memory(source)
-        or source.rows * (1 + len(bread.inverse.root)) ** 2 > _MOST_PRODUCTS
-    ):
+    terms = 1 + len(scoring.bread.inverse.root)
+    if not is_in_memory(source) or source.rows * terms**2 > _MOST_PRODUCTS:
         return None
-    if len(bread.scale) > 1 or absorbed_by(source).rank:
+    if len(scoring.bread.scale) > 1 or absorbed_by(source).rank:
         return None
     return source.run(Pass(partial(_read_rows, scoring=scoring, power=power), _joined))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.covariance.scoring import Chunk, Scoring, scored_chunks, whitener_of
+from leastwise.covariance.scoring import Chunk, Scoring, roots_of, scored_chunks, whitener_of
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel
 from leastwise.rows.block import Block, Pass, Source
@@ -125,9 +125,3 @@ def lagged_middle(scoring: Scoring, lags: int, source: Source) -> Floats:
     reader, whitener = partial(_read_lagged, scoring=scoring, lags=lags), whitener_of(scoring)
     products = source.run(Pass(reader, merge_lagged_products, same_order=True)).products
     return roots_of(whitener.T @ products @ whitener)
-
-
-def roots_of(products: Floats) -> Floats:
-    """For each target, F with FᵀF equal to its products."""
-    sizes, axes = np.linalg.eigh(products)
-    return np.sqrt(np.maximum(sizes, 0.0))[:, :, None] * axes.swapaxes(1, 2)

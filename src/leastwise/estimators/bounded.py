@@ -20,7 +20,7 @@ from leastwise.estimators.bounderrors import (
     with_errors,
     without_errors,
 )
-from leastwise.estimators.bounds import UNLIMITED, Limits
+from leastwise.estimators.bounds import UNLIMITED, Limits, names_where
 from leastwise.estimators.constraints import ConstrainedSquares
 from leastwise.estimators.optima import estimate_of, tie_text, with_span
 from leastwise.estimators.squares import LeastSquares
@@ -62,14 +62,14 @@ class BoundedFit(Fit):
     @property
     def at_bounds(self) -> Any:
         """The names of the slopes that are at a bound: a list, or one for each target."""
-        names = self._limits.reached(self.solution.coef[:, 1:], self.encoder.schema)
-        return names[0] if self.encoder.schema.single else names
+        schema = self.encoder.schema
+        names = names_where(self._limits.held(self.solution.coef[:, 1:], schema), schema)
+        return names[0] if schema.single else names
 
     @cached_property
     def _influence(self) -> Uncertainty | None:
         errors, slopes = self.solution.uncertainty, self.solution.plane.slopes[0]
-        low, high = self._limits.box(self.encoder.schema)
-        held = (slopes == low) | (slopes == high)
+        held = self._limits.held(slopes, self.encoder.schema)
         with serial_blas:
             return errors and among_free_slopes(errors, held)
 
@@ -79,14 +79,13 @@ class BoundedFit(Fit):
 
     def _each_errors(self) -> Iterator[tuple[Uncertainty, Array]]:
         """Each target's errors, and which coefficients have none."""
-        solution, schema = self.solution, self.encoder.schema
-        moments, (low, high) = solution.moments, self._limits.box(schema)
+        solution, schema, moments = self.solution, self.encoder.schema, self.solution.moments
         assert moments is not None
         basis, count = Factor(moments, schema).basis(), moments.predictors
         centre = moments.origin, moments.mean, level_root(moments, schema)
         for t, slopes in enumerate(solution.plane.slopes):
             errors = Uncertainty(*centre, basis.inverse, self._unit_noise[[t]], math.nan, "")
-            errors, held = with_collinearity(errors, basis), (slopes == low) | (slopes == high)
+            errors, held = with_collinearity(errors, basis), self._limits.held(slopes, schema)
             lacking = without_errors(errors, held, schema)
             lacking[list(solution.aliased)] = True
             factor = moments.factor[:, [*range(count), count + t]]
@@ -196,10 +195,9 @@ class BoundedSquares(LeastSquares):
             raise InputError(
                 f"Constant or collinear: {names}. Remove some, or leave out `collinear`."
             )
-        notes = estimate.notes
         if any(len(own.tied) for own in optima):
-            notes = (*notes[:-1], notes[-1]._replace(warns=True))
-        estimate = estimate._replace(notes=notes)
+            *notes, tie = estimate.notes
+            estimate = estimate._replace(notes=(*notes, tie._replace(warns=True)))
         if len(optima) == 1:
             estimate = estimate._replace(parameters=rank)
         if isinstance(factor, ImplicitFactor):

@@ -98,11 +98,9 @@ def with_errors(
     errors, notes = with_collinearity(classical, basis), estimate.notes
     if spec.covariance != "classical":
         assert factor.source is not None
-        rank = basis.rank + (errors.level_root > 0)
+        rank, nobs = basis.rank + (errors.level_root > 0), moments.tally.nobs
         whole = estimate._replace(rank=rank, uncertainty=errors, fitted=plane)
-        whole = robust_to_residuals(
-            whole, factor.source, moments.tally.nobs, spec.covariance, spec.lags
-        )
+        whole = robust_to_residuals(whole, factor.source, nobs, spec.covariance, spec.lags)
         errors, notes = cast(Uncertainty, whole.uncertainty), whole.notes
     lacking = without_errors(errors, held, schema)
     if estimate.aliased:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leastwise.kernels.arrays import Floats
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Schema
 from leastwise.rows.fields import Count, Invalid, must
 from leastwise.support.errors import InputError, Note, counted, listing, suggestion
@@ -91,17 +91,16 @@ class Limits(NamedTuple):
         except InputError:
             raise Invalid("do not suit the terms", "estimator", "limits") from None
 
-    def reached(self, slopes: Floats, schema: Schema) -> list[list[str]]:
-        """For each target, the names of the slopes that are at a bound."""
+    def held(self, slopes: Floats, schema: Schema) -> Array:
+        """Which slopes are at a bound."""
         low, high = self.box(schema)
-        return names_where((slopes == low) | (slopes == high), schema)
+        return (slopes == low) | (slopes == high)
 
     def notes(self, slopes: Floats, schema: Schema) -> list[Note]:
         """What the bounds did, if there are any."""
         if self == UNLIMITED:
             return []
-        low, high = self.box(schema)
-        places = dict.fromkeys(((slopes == low) | (slopes == high)).nonzero()[1].tolist())
+        places = dict.fromkeys(self.held(slopes, schema).nonzero()[1].tolist())
         if not places:
             return [Note("No bound is reached.")]
         some = " for some target" if len(slopes) > 1 else ""

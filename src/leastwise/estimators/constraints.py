@@ -62,6 +62,4 @@ class ConstrainedSquares(LeastSquares):
         problem = Constrained(moments, source, equations, self.collinear)
         estimate = problem.least_squares(self.known_noise)
         estimate = estimate._replace(notes=(self._stated, *estimate.notes))
-        if self.covariance == "classical":
-            return estimate
         return robust_to_residuals(estimate, source, moments.tally.nobs, self.covariance, self.lags)

@@ -100,6 +100,17 @@ def penalty_axis(ax: Axes, alphas: Floats) -> None:
     ax.locator_params("x", numticks=6)
 
 
+def draw_slopes(ax: Axes, alphas: Floats, curves: Floats, largest: list[int]) -> dict[int, Line2D]:
+    """The `largest` columns of `curves` against α. Returns those that have a colour of their own."""
+    named = {}
+    for j, colour in zip(largest, PALETTE, strict=False):
+        (named[j],) = ax.plot(alphas, curves[:, j], color=colour, zorder=3)
+    for j in largest[len(PALETTE) :]:
+        ax.plot(alphas, curves[:, j], color=PALE, linewidth=0.7)
+    label(ax, "Penalty α", "Coefficient × sd of predictor")
+    return named
+
+
 def _draw_path(shown: Filtered, chosen: Floats, standardize: bool, page: Page) -> None:
     """The coefficients against α or, without moments, the degrees of freedom; and the errors."""
     fit, _, path, ridge_filters = shown
@@ -120,11 +131,7 @@ def _draw_path(shown: Filtered, chosen: Floats, standardize: bool, page: Page) -
         else:
             own = spectrum._replace(image=spectrum.image[:, [t]])
             curves = own.slopes(ridge_filters(own.values, alphas)) * spreads
-            for j, colour in zip(largest, PALETTE, strict=False):
-                (named[j],) = axes[0].plot(alphas, curves[:, j], color=colour, zorder=3)
-            for j in largest[len(PALETTE) :]:
-                axes[0].plot(alphas, curves[:, j], color=PALE, linewidth=0.7)
-            label(axes[0], "Penalty α", "Coefficient × sd of predictor")
+            named = draw_slopes(axes[0], alphas, curves, largest)
         if path is not None:
             draw_scores(axes[1], path, t, "Penalty α")
         for ax in axes:

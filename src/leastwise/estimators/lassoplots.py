@@ -1,19 +1,19 @@
 """The figure of a lasso fit: where each term enters, and what α does to held-out errors."""
 
 import numpy as np
-from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from leastwise.estimators.filterplots import (
     MOST_CURVES,
     PANEL,
     draw_scores,
+    draw_slopes,
     mark_choice,
     penalty_axis,
 )
 from leastwise.estimators.lassopath import LassoPath
 from leastwise.results.plots.page import Page
-from leastwise.results.plots.style import BLUE, PALE, PALETTE, label
+from leastwise.results.plots.style import BLUE
 from leastwise.results.statistics import Statistics
 from leastwise.selection.validation import Path
 
@@ -26,13 +26,8 @@ def draw_path(fit: Statistics, path: LassoPath, alpha: ArrayLike, page: Page) ->
     sizes = np.abs(fit.solution.plane.slopes[:, path.entered] * spreads).max(axis=0)
     largest = np.lexsort([-np.abs(curves).max(axis=(0, 2)), -sizes])[:MOST_CURVES].tolist()
     scores, se = (values.reshape(len(alphas), targets) for values in (path.scores, path.se))
-    named: dict[int, Line2D] = {}
     for t, (left, right) in enumerate(groups):
-        for j, colour in zip(largest, PALETTE, strict=False):
-            (named[j],) = left.plot(alphas, curves[:, j, t], color=colour, zorder=3)
-        for j in largest[len(PALETTE) :]:
-            left.plot(alphas, curves[:, j, t], color=PALE, linewidth=0.7)
-        label(left, "Penalty α", "Coefficient × sd of predictor")
+        named = draw_slopes(left, alphas, curves[:, :, t], largest)
         draw_scores(right, Path(alphas, scores), t, "Penalty α")
         low, high = scores[:, t] - se[:, t], scores[:, t] + se[:, t]
         right.fill_between(alphas, low, high, color=BLUE, alpha=0.15, linewidth=0)

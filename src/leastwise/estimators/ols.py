@@ -132,9 +132,8 @@ def ols(
     require_choice("collinear", collinear, COLLINEAR_CHOICES)
     if noise_cov is not None:
         refuse_beside_noise_cov({"ar": ar, "cluster": cluster, "lags": lags, **common}, cov_type)
-    timed, known_noise = common.get("time") is not None, common.get("sigma") is not None
-    covariance = covariance_kind(cov_type, cluster is not None, lags, timed)
-    spec = LeastSquares(known_noise, collinear, covariance, int(lags or 0))
+    covariance = covariance_kind(cov_type, cluster, lags, common.get("time"))
+    spec = LeastSquares(common.get("sigma") is not None, collinear, covariance, int(lags or 0))
     if constraints is not None and bounds is not None:
         text = constraints_text(constraints)
         spec = BoundedAndConstrained(**vars(spec), constraints=text, limits=limits_of(bounds))

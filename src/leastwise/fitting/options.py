@@ -63,10 +63,9 @@ def fraction(option: str, value: Any, up_to_one: bool = False) -> float:
     return float(value)
 
 
-def covariance_kind(
-    cov_type: str | None, clustered: bool, lags: int | None, timed: bool = False
-) -> str:
+def covariance_kind(cov_type: str | None, cluster: PerRow, lags: int | None, time: PerRow) -> str:
     """The one kind of covariance that the options ask for."""
+    clustered, timed = cluster is not None, time is not None
     kind = cov_type.lower() if isinstance(cov_type, str) else cov_type
     if clustered and kind not in (None, *CLUSTER_TYPES):
         raise InputError(

@@ -121,12 +121,17 @@ class Uncertainty(NamedTuple):
         np.matmul(root.T, points / norms[: len(root), None], out=whitened[1:])
         return whitened
 
+    def whitening(self) -> Floats:
+        """The matrix for which z = (level, point) @ matrix."""
+        root, norms, _, _ = self.inverse
+        matrix = np.zeros((1 + len(root), 1 + root.shape[1]))
+        matrix[0, 0] = self.level_root
+        np.divide(root, norms[: len(root), None], out=matrix[1:, 1:])
+        return matrix
+
     def whitener(self) -> Callable[[Floats | float, Floats], Floats]:
         """`whiten`, quicker over many chunks on one thread. Each result is overwritten by the next."""
-        root, norms = self.inverse.root, self.inverse.norms
-        matrix = np.zeros((len(root), 1 + root.shape[1]))
-        np.divide(root, norms[: len(root), None], out=matrix[:, 1:])
-        multiply = Multiplier(matrix)
+        multiply = Multiplier(self.whitening()[1:])
 
         def whiten(levels: Floats | float, points: Floats) -> Floats:
             whitened = multiply(points)
@@ -211,18 +216,16 @@ class Uncertainty(NamedTuple):
     def coefficient_errors(self, base: Floats) -> Floats:
         """Standard errors of the intercept and the slopes, shape (1 + predictors, targets)."""
         root, norms, reach, _ = self.inverse
-        place = base, self.origin, self.mean, self.level_root
-        errors = np.empty((1 + len(root), len(self.scale)))
+        centre, errors = (base, self.origin, self.mean), np.empty((1 + len(root), len(self.scale)))
         if self.middle is None:
-            _write_classical_errors(root, norms, reach, *place, self.scale, errors)
+            _write_classical_errors(root, norms, reach, centre, self.level_root, self.scale, errors)
         elif len(root) <= _FEW_TERMS and self.blind is None:
-            bias, z = _NO_BIAS if self.bias is None else self.bias, np.empty(1 + root.shape[1])
-            sandwich = (
-                np.ascontiguousarray(self.middle),
-                np.ascontiguousarray(bias),
-                self.resolution,
+            bias = _NO_BIAS if self.bias is None else np.ascontiguousarray(self.bias)
+            sandwich = np.ascontiguousarray(self.middle), bias, self.resolution
+            z = np.empty(1 + root.shape[1])
+            _write_robust_errors(
+                root, norms, centre, self.level_root, sandwich, self.scale, z, errors
             )
-            _write_robust_errors(root, norms, *place, *sandwich, self.scale, z, errors)
         else:
             with serial_blas:
                 whitened, norms = self.coefficient_roots(base)
@@ -289,18 +292,15 @@ def _image_length(matrix: Floats, z: Floats) -> float:
 def _write_robust_errors(
     root: Floats,
     norms: Floats,
-    base: Floats,
-    origin: Floats,
-    mean: Floats,
+    centre: tuple[Floats, Floats, Floats],
     level_root: float,
-    middle: Floats,
-    bias: Floats,
-    resolution: float,
+    sandwich: tuple[Floats, Floats, float],
     scale: Floats,
     z: Floats,
     errors: Floats,
 ) -> None:
     """`Uncertainty._spread` of each of `coefficient_roots`, in the coefficient's own units."""
+    (base, origin, mean), (middle, bias, resolution) = centre, sandwich
     for term in range(errors.shape[0]):
         z[0] = level_root if term == 0 else 0.0
         squares = z[0] * z[0]
@@ -324,13 +324,12 @@ def _write_classical_errors(
     root: Floats,
     norms: Floats,
     reach: Floats,
-    base: Floats,
-    origin: Floats,
-    mean: Floats,
+    centre: tuple[Floats, Floats, Floats],
     level_root: float,
     scale: Floats,
     errors: Floats,
 ) -> None:
+    base, origin, mean = centre
     spread = intercept_reach(root, norms, base, origin, mean, level_root)
     for t in range(scale.shape[0]):
         errors[0, t] = scale[t] * spread

@@ -17,10 +17,15 @@ from leastwise.support.errors import InputError
 _PIECES, _TERMS = 128, 8
 
 
-def critical_value(level: float, df: Any) -> Any:
-    """How many standard errors either side of an estimate cover `level`, for one `df` or an array."""
+def require_level(level: float) -> None:
+    """Refuse a level that no interval can have."""
     if not isinstance(level, Real) or not 0 < level < 1:
         raise InputError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
+
+
+def critical_value(level: float, df: Any) -> Any:
+    """How many standard errors either side of an estimate cover `level`, for one `df` or an array."""
+    require_level(level)
     tail = (1 - level) / 2
     if isinstance(df, np.ndarray):
         return -special.stdtrit(np.where(df > 0, df, np.nan), tail)

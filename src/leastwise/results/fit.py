@@ -29,7 +29,8 @@ lazy from leastwise.results import anova, expressions, margins
 lazy from leastwise.results.calibration.bias import bias_table
 lazy from leastwise.results.calibration.curve import Curve
 lazy from leastwise.results.calibration.inversion import Inversion, inversion
-lazy from leastwise.results.calibration.limits import Limits, limits_of
+lazy from leastwise.results.calibration.limits import Limits, limits_under
+lazy from leastwise.results.calibration.noise import Noise
 lazy from leastwise.results.checks.table import Checks, checks_of
 lazy from leastwise.results.diagnostics import Diagnostics, Influence, diagnostics_of, influence_of
 lazy from leastwise.results.effects import read_with_effects
@@ -72,7 +73,7 @@ class Fit(Statistics):
         """The coefficient of a term."""
         places = find_name(name, self._places)
         if places is None:
-            raise UnknownTerm(f"The fit has no term {name!r}. {suggestion(name, self.names)}")
+            raise UnknownKey(f"The fit has no term {name!r}. {suggestion(name, self.names)}")
         values = self._by_target(self.solution.coef.T[list(places)])
         return values[0] if len(places) == 1 else values
 
@@ -198,8 +199,9 @@ class Fit(Statistics):
         `alpha` and `beta` are the chances of a false positive and a false negative. A result at the
         last limit is known to one part in `k`. The other arguments are those of `invert`.
         """
-        options = given(sigma=sigma, weights=weights)
-        found = limits_of(Curve(self, "limits"), options, alpha, beta, k, replicates)
+        curve = Curve(self, "limits")
+        noise = Noise(curve, given(sigma=sigma, weights=weights), replicates, ())
+        found = limits_under(curve, noise, alpha, beta, k)
         if any(map(math.isnan, found)):
             warn(found.note)
         return found
@@ -355,7 +357,7 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
     return model
 
 
-class UnknownTerm(InputError, KeyError):
-    """A name that is not among a fit's terms."""
+class UnknownKey(InputError, KeyError):
+    """A name that is not among a fit's terms, or a key that none of many fits has."""
 
     __str__ = InputError.__str__

@@ -12,7 +12,7 @@ from leastwise.data.accepted import Data, PerRow
 from leastwise.data.rowoptions import given
 from leastwise.data.sources import in_blocks_for
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.results.fit import Fit
+from leastwise.results.fit import Fit, UnknownKey
 from leastwise.results.layout import as_html, as_text
 from leastwise.results.prediction import Reader, read_predictions
 from leastwise.results.record import read_only
@@ -30,12 +30,6 @@ lazy from leastwise.results.plots.page import Page
 lazy from leastwise.results.storage.files import read_file
 
 _MOST_LISTED = 8  # Keys that an error offers.
-
-
-class UnknownKey(InputError, KeyError):
-    """A key that no fit has."""
-
-    __str__ = InputError.__str__
 
 
 _MATCHING_WORK = 10  # Matching a row to its fit takes as long as reading this many values.

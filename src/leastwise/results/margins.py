@@ -29,7 +29,7 @@ from leastwise.data.sources import TableSource
 from leastwise.data.terms import is_among, is_term, term_of
 from leastwise.kernels.arrays import Floats
 from leastwise.results import functions
-from leastwise.results.distributions import critical_value
+from leastwise.results.distributions import require_level
 from leastwise.results.statistics import Statistics
 from leastwise.support.errors import InputError, listing, suggestion
 from leastwise.support.limits import require_room
@@ -49,7 +49,7 @@ def margins(
 ) -> pd.DataFrame:
     """A row for each combination of the values in `at` and, of a category, for each other level."""
     fit._errors("margins")
-    critical_value(level, 1.0)  # A bad level is refused before the rows are read.
+    require_level(level)  # A bad level is refused before the rows are read.
     design = design_of(fit)
     if variable in _columns_of_effects(fit):
         raise InputError(

@@ -159,3 +159,8 @@ def undo(steps: Sequence[Step], best: Floats, low: Floats, high: Floats) -> tupl
             best = step.undo(np.where((best < step.low) | (best > step.high), np.nan, best))
             low, high = ends.min(axis=0), ends.max(axis=0)
     return best, low, high
+
+
+def undone(steps: Sequence[Step], values: Floats) -> Floats:
+    """`undo`, for values that have no interval."""
+    return undo(steps, values, values, values)[0]

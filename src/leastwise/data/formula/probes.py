@@ -8,7 +8,7 @@ from leastwise.data.columns import Column, Level
 from leastwise.data.converting import from_arrays
 from leastwise.data.formula.averages import category_of, compared_texts
 from leastwise.data.formula.design import Design
-from leastwise.data.formula.inverse import Extent, inverse_steps, undo
+from leastwise.data.formula.inverse import Extent, inverse_steps, undone
 from leastwise.data.formula.parsing import Factor
 from leastwise.data.formula.syntax import Node
 from leastwise.data.series import as_column
@@ -36,7 +36,7 @@ def _learnt_values(name: str, design: Design, node: Node) -> Floats:
         steps = inverse_steps(Factor(name, inner), design.states, None)
     except InputError:
         return np.empty(0)
-    values = undo(steps, values, values, values)[0]
+    values = undone(steps, values)
     return np.unique(values[np.isfinite(values)])
 
 

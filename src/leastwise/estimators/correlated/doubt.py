@@ -7,7 +7,6 @@ error is the one whose 95% interval holds 95% of it. In a long series this is th
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -23,18 +22,14 @@ _NORMAL_REACH = -float(special.ndtri(_TAIL))
 _MOST_STEPS, _CONVERGED = 100, 1e-12
 
 
-class _Nodes(NamedTuple):
-    rhos: Floats
-    shares: Floats
-
-
 def _log_densities(products: Products, rhos: Floats, df: int) -> Floats:
     logs = np.log(np.linalg.cholesky(products.at(rhos)).diagonal(axis1=1, axis2=2))
     return -products.log_determinant(rhos) / 2 - logs[:, :-1].sum(axis=1) - df * logs[:, -1]
 
 
-def _posterior(products: Products, df: int) -> _Nodes:
-    """Even in arcsin ρ, where the prior is flat, over the range that has any weight."""
+def _posterior(products: Products, df: int) -> tuple[Floats, Floats]:
+    """Some ρ and their shares. They are even in arcsin ρ, where the prior is flat, over the range
+    that has any weight."""
     low, high = -math.pi / 2, math.pi / 2
     for _ in range(_MOST_ZOOMS):
         step = (high - low) / _NODES
@@ -45,7 +40,7 @@ def _posterior(products: Products, df: int) -> _Nodes:
             break
         low, high = low + step * max(used[0] - 1, 0), low + step * min(used[-1] + 2, _NODES)
     shares = np.exp(logs[used] - logs.max())
-    return _Nodes(rhos[used], shares / shares.sum())
+    return rhos[used], shares / shares.sum()
 
 
 @kernel

@@ -246,9 +246,7 @@ def iv(
         `data`, `weights`, `counts` and the other options of every estimator, as in `ols`.
     """
     require_choice("collinear", collinear, _COLLINEAR_CHOICES)
-    covariance = covariance_kind(
-        cov_type, cluster is not None, lags, common.get("time") is not None
-    )
+    covariance = covariance_kind(cov_type, cluster, lags, common.get("time"))
     formula = X if isinstance(X, str) else None
     model = _model(formula, X, y, endogenous, instruments)
     spec = TwoStage(formula, *model[1:], collinear, covariance, int(lags or 0))

@@ -11,7 +11,7 @@ from leastwise.data.accepted import Data, PerRow
 from leastwise.estimators.iv.weak import Hypothesis, ReducedForm
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
-from leastwise.results.distributions import critical_value
+from leastwise.results.distributions import require_level
 from leastwise.results.fit import Fit
 from leastwise.results.hypotheses import WaldTest, independent_restrictions
 from leastwise.results.layout import number
@@ -118,7 +118,7 @@ class IVFit(Fit):
         return {}
 
     def _term_sets(self, place: int, level: float) -> list[Intervals]:
-        critical_value(level, 1.0)  # It refuses a bad level.
+        require_level(level)
         if (place, level) not in self._found_sets:
             found = [_accepted(*own, level) for own in self._term_hypotheses[place]]
             self._found_sets[place, level] = found

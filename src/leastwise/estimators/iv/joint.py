@@ -57,8 +57,6 @@ class Joint(NamedTuple):
 
     def robust(self, estimate: Estimate, source: Source) -> Estimate:
         """An estimate on the rows of `source`, with that covariance."""
-        if self.covariance == "classical":
-            return estimate
         nobs = self.moments.tally.nobs
         return robust_to_residuals(estimate, source, nobs, self.covariance, self.lags)
 

@@ -227,9 +227,7 @@ def robust(
     """
     require_choice("loss", loss, LOSSES)
     require_choice("collinear", collinear, COLLINEAR_CHOICES)
-    covariance = covariance_kind(
-        cov_type, cluster is not None, lags, common.get("time") is not None
-    )
+    covariance = covariance_kind(cov_type, cluster, lags, common.get("time"))
     spec = Robust(loss, collinear, covariance, int(lags or 0))
     view = None if common.get("by") is None else numbered  # So that notes name the data's rows.
     return fit_with(spec, X, y, cluster=cluster, view=view, **common)

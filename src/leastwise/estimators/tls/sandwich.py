@@ -14,15 +14,15 @@ from scipy.linalg import lapack
 
 from leastwise.covariance.sandwich import sandwich
 from leastwise.covariance.scoring import identity
-from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import early_kernel
 from leastwise.kernels.simd import LANES, fma, load, splat, store, whole_vectors
 from leastwise.linalg.conditioning import Inverse
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Block, Source, Weighting
-from leastwise.rows.layout import layout_of
-from leastwise.rows.panel import SKEW, load_panel, scratch_panel, subtract_centre
+from leastwise.rows.centred import Centred, centred, load_centred
+from leastwise.rows.panel import SKEW
 from leastwise.rows.views import View
 
 
@@ -63,24 +63,14 @@ def adjustment_to(normal: Floats, root: Floats) -> Adjustment:
 
 @early_kernel
 def _write_adjusted(
-    table: Array,
-    weights: Floats,
-    rows: int,
-    panel: Floats,
-    origin: Floats,
-    mean: Floats,
-    normal: Floats,
-    pull: Floats,
-    residual: float,
-    out: Floats,
+    reading: Centred, rows: int, normal: Floats, pull: Floats, residual: float, out: Floats
 ) -> int:
     """The rows of `out` are x̂, the miss over the `residual`, and the weight. Returns how many rows
     are kept."""
-    step, width, all_kept = panel.shape[1] - SKEW, normal.shape[0], 0
+    panel, step, width, all_kept = reading[0], reading[0].shape[1] - SKEW, normal.shape[0], 0
     for start in range(0, rows, step):
         count = step if start + step < rows else rows - start
-        all_kept += load_panel(table, weights, start, count, panel)[0]
-        subtract_centre(panel, width, count, origin, mean)
+        all_kept += load_centred(reading, start, count, width)
         for i in range(0, count, LANES):
             miss = splat(0.0)
             for j in range(width):
@@ -97,11 +87,9 @@ def _write_adjusted(
 
 def _adjusted(block: Block, york: Uncertainty, adjustment: Adjustment, residual: float) -> Block:
     """The centred x̂ and, in place of y, the miss as a share of the `residual`."""
-    layout, rows = layout_of(block), block.rows
-    panel = scratch_panel(layout.width, rows)
-    out = np.empty((layout.width + 1, whole_vectors(rows)))
-    moving = york.origin, york.mean, adjustment.normal, adjustment.pull, residual
-    kept = _write_adjusted(layout.table, layout.weights, rows, panel, *moving, out)
+    reading, rows = centred(block, york.origin, york.mean), block.rows
+    out = np.empty((len(adjustment.normal) + 1, whole_vectors(rows)))
+    kept = _write_adjusted(reading, rows, adjustment.normal, adjustment.pull, residual, out)
     is_plain = kept == rows and block.weighting is None
     weighting = None if is_plain else Weighting(np.fmax(out[-1, :rows], 0.0), counts=block.counts)
     return Block((out[:-1, :rows].T,), rows, block.start, weighting)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from leastwise.covariance.time import roots_of
+from leastwise.covariance.scoring import roots_of
 from leastwise.estimators.tls import adjustment
 from leastwise.estimators.tls.adjustment import Adjusted, Errors, Extent
 from leastwise.estimators.tls.basins import PLAIN, obscurity, rivals

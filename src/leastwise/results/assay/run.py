@@ -28,7 +28,7 @@ from leastwise.results.calibration.inversion import located, read_back
 from leastwise.results.calibration.limits import Limits, limits_under, noted, require_chances
 from leastwise.results.calibration.noise import POWERS, checked_replicates, floored
 from leastwise.results.curves import input_column
-from leastwise.results.distributions import critical_value
+from leastwise.results.distributions import require_level
 from leastwise.results.fit import Fit
 from leastwise.results.fits import Fits
 from leastwise.support.errors import InputError, counted, warn
@@ -148,7 +148,7 @@ def calibrate(
         As in `Fit.invert` and `Fit.limits`.
     """
     how, analytes = _Settings(level, alpha, beta, k), Analytes(fit)
-    critical_value(level, 1.0)
+    require_level(level)
     require_chances(alpha, beta, k)
     count = float(checked_replicates(replicates, ()))
     column, reading = columns = _columns(analytes.first)

@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.covariance.rowerrors import RowErrors
 from leastwise.data.formula.design import Design
-from leastwise.data.formula.inverse import Extent, Step, inverse_steps, undo, values_at
+from leastwise.data.formula.inverse import Extent, Step, inverse_steps, undone, values_at
 from leastwise.data.formula.syntax import SPLINES, Node
 from leastwise.data.formula.transforms import basis_columns
 from leastwise.kernels.arrays import Floats
@@ -103,7 +103,7 @@ class Curve:
                 if factor.node.operation == "poly":  # Its first column is a line in its argument.
                     own = _before_polynomial(factor.node, own, state)
                     factor = factor._replace(node=factor.node.arguments[0])
-                x = undo(inverse_steps(factor, design.states, design.extent), own, own, own)[0]
+                x = undone(inverse_steps(factor, design.states, design.extent), own)
             except InputError:
                 continue
             return x.min(), x.max()

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from leastwise.data.converting import as_array
-from leastwise.data.formula.inverse import undo
+from leastwise.data.formula.inverse import undo, undone
 from leastwise.data.frames import as_column
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.calibration.branches import Branches
 from leastwise.results.calibration.curve import Curve
 from leastwise.results.calibration.fieller import fieller, line_at
 from leastwise.results.calibration.noise import AnyNoise, Noise
-from leastwise.results.distributions import critical_value
+from leastwise.results.distributions import require_level
 from leastwise.results.statistics import Statistics
 from leastwise.support.errors import InputError, warn
 
@@ -53,15 +53,14 @@ class Inversion(_Ends):
 def located(curve: Curve, responses: Floats) -> tuple[Floats, Array]:
     """The x of each value of the response's term, and how many it has."""
     if curve.is_line:
-        best = line_at(curve.fit, curve.errors, responses)[0]
-        x = undo(curve.steps, best, best, best)[0]
+        x = undone(curve.steps, line_at(curve.fit, curve.errors, responses)[0])
         return x, np.isfinite(x).astype(int)
     return Branches(curve).roots(responses)
 
 
 def read_back(curve: Curve, readings: Floats, noise: AnyNoise, level: float) -> Inversion:
     """A vector of readings as x. Nothing is refused or warned of: the flags tell it all."""
-    critical_value(level, 1.0)
+    require_level(level)
     responses = curve.as_response(readings)
     x, roots = located(curve, responses)
     sizes = noise.at(x, readings)

@@ -12,16 +12,16 @@ For a line with even noise these are the standard's formulas.
 import math
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from leastwise.data.formula.inverse import undo
+from leastwise.data.formula.inverse import undone
 from leastwise.kernels.arrays import Floats
 from leastwise.results.calibration.branches import root_between
 from leastwise.results.calibration.curve import Curve
-from leastwise.results.calibration.noise import AnyNoise, Floored, Noise, floored
+from leastwise.results.calibration.noise import AnyNoise, Floored, floored
 from leastwise.results.curves import own_units
 from leastwise.results.layout import number
 from leastwise.support.errors import InputError
@@ -66,13 +66,6 @@ def require_chances(alpha: float, beta: float, k: float) -> None:
         raise InputError(f"k={k!r} is not above 1. For an uncertainty of a third, give 3.")
 
 
-def limits_of(
-    curve: Curve, options: dict[str, Any], alpha: float, beta: float, k: float, replicates: Any
-) -> Limits:
-    """The limits for a result that is the mean of some `replicates`."""
-    return limits_under(curve, Noise(curve, options, replicates, ()), alpha, beta, k)
-
-
 def limits_under(curve: Curve, noise: AnyNoise, alpha: float, beta: float, k: float) -> Limits:
     """The limits for a result that has this noise."""
     require_chances(alpha, beta, k)
@@ -90,7 +83,7 @@ def limits_under(curve: Curve, noise: AnyNoise, alpha: float, beta: float, k: fl
         notes += ["Below the lowest standard, the noise is taken to be as it is there."]
 
     def size(x: Floats) -> Floats:
-        return noise.at(x, undo(steps, *[curve.heights(x)] * 3)[0])
+        return noise.at(x, undone(steps, curve.heights(x)))
 
     if np.isnan(size(zero)[0]):
         return noted("The fit does not say how noisy a blank is. Give its sigma= (--sigma).")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from leastwise.data.columns import Column
-from leastwise.data.formula.inverse import undo
+from leastwise.data.formula.inverse import undone
 from leastwise.data.rowoptions import Term, resolve
 from leastwise.data.table import Table, count_gaps
 from leastwise.data.terms import is_term, term_column, term_of
@@ -110,7 +110,7 @@ def floored(curve: Curve, noise: AnyNoise) -> AnyNoise:
     if not np.isnan(noise.at(np.zeros(1), np.zeros(1))).any():
         return noise
     height = curve.heights(np.array(curve.extent[:1]))
-    return Floored(noise, curve.extent[0], undo(own_units(curve.fit), *[height] * 3)[0][0])
+    return Floored(noise, curve.extent[0], undone(own_units(curve.fit), height)[0])
 
 
 def _weights(options: dict[str, Any], shape: tuple[int, ...]) -> Floats | float:

@@ -17,7 +17,7 @@ from leastwise.results.checks.subject import Finding, Residuals, Subject, tested
 from leastwise.results.distributions import chi2_tail
 from leastwise.results.prediction import one_copy_weights
 from leastwise.results.statistics import Statistics
-from leastwise.rows.block import Block, Pass
+from leastwise.rows.block import Block, Pass, by_field
 from leastwise.rows.clock import clock_of, instants_in, is_dated
 from leastwise.rows.panel import chunks
 
@@ -35,9 +35,8 @@ class Pairs(NamedTuple):
     squares: float  # Σ l²
     products: Floats  # Σ l·(e, z), for the row's weighted and whitened terms z.
 
-    def plus(self, other: Pairs) -> Pairs:
-        """The sums over both sets of pairs."""
-        return Pairs(*(a + b for a, b in zip(self, other, strict=True)))  # type: ignore[operator]
+
+_plus = by_field()
 
 
 class Stretch(NamedTuple):
@@ -61,7 +60,7 @@ def _merge_stretches(earlier: Stretch, later: Stretch) -> Stretch:
     if not (earlier.last.size and later.first.size):
         return later if later.first.size else earlier
     seam = _pairs(later.first, earlier.last[0])
-    return Stretch(earlier.pairs.plus(later.pairs).plus(seam), earlier.first, later.last)
+    return Stretch(_plus(_plus(earlier.pairs, later.pairs), seam), earlier.first, later.last)
 
 
 def _scored(
@@ -80,7 +79,7 @@ def _scored(
 def _read_stretch(block: Block, residuals: Residuals, errors: Uncertainty) -> Stretch:
     def stretch(rows: Floats, copies: Floats) -> Stretch:
         among_copies = _pairs(rows, rows[0], copies - 1)
-        pairs = _pairs(rows[:, 1:], rows[0, :-1]).plus(among_copies)
+        pairs = _plus(_pairs(rows[:, 1:], rows[0, :-1]), among_copies)
         return Stretch(pairs, rows[:, :1].copy(), rows[:, -1:].copy())
 
     return reduce(_merge_stretches, (stretch(*c[1:]) for c in _scored(block, residuals, errors)))
@@ -132,7 +131,7 @@ def _read_lagged(
         own = before[np.searchsorted(numbers, Stamps.of(block, places).numbered(distinct))]
         return _pairs(rows[:, ~np.isnan(own)], own[~np.isnan(own)])
 
-    return reduce(Pairs.plus, starmap(pairs, _scored(block, residuals, errors)))
+    return reduce(_plus, starmap(pairs, _scored(block, residuals, errors)))
 
 
 class _Timeline(NamedTuple):
@@ -170,7 +169,7 @@ def _pairs_in_time(subject: Subject) -> Pairs | Finding:
     before = np.append(np.nan, np.where(follows, values[:-1], np.nan))
     lags: dict[str, Any] = {"distinct": distinct, "numbers": numbers, "before": before}
     reader = partial(_read_lagged, residuals=residuals, errors=errors, **lags)
-    return source.run(Pass(reader, Pairs.plus))
+    return source.run(Pass(reader, _plus))
 
 
 def has_unit_dummies(subject: Subject) -> bool:

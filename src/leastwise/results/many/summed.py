@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.covariance.scoring import triangles
+from leastwise.covariance.scoring import roots_of, triangles
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.wide import WIDE
 from leastwise.linalg.factor import factor_of
@@ -81,9 +81,8 @@ def _with_robust_errors(problem: Problem, tile: Tile, solution: Solution, kind: 
     by_target = tile.seen[2:, 0].reshape(problem.targets, -1)
     squares[:, *np.tril_indices(problem.terms)] = by_target[:, 1:]
     free, sizes = nobs - solution.rank, solution.residual
-    values, vectors = np.linalg.eigh(squares if free else np.zeros_like(squares))
+    whitened = roots_of(squares if free else np.zeros_like(squares))
     roots = np.zeros((problem.targets, len(turn), turn.shape[1]))
-    whitened = (vectors * np.sqrt(values.clip(0))[:, None]).mT
     roots[:, : problem.terms] = whitened @ turn[-problem.terms :]
     middle = triangles(roots.mT) / np.where(sizes > 0, sizes, np.inf)[:, None, None]
     middle *= math.sqrt(nobs / free if problem.corrected else 1.0) if free else math.nan

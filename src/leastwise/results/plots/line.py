@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from leastwise.data.formula.design import Design
-from leastwise.data.formula.inverse import Step, undo
+from leastwise.data.formula.inverse import Step, undo, undone
 from leastwise.data.rowoptions import Options
 from leastwise.kernels.arrays import Floats
 from leastwise.results.curves import block_at, input_column, own_units, response_column
@@ -112,8 +112,7 @@ def grid_over(low: float, high: float, log: bool = False) -> Floats:
 def curve_at(fit: Statistics, column: str, x: Floats, steps: Sequence[Step]) -> Floats:
     """The curve's heights, shape (points, targets), in the units that `steps` lead to."""
     plane, base = fit._packed_plane, fit.encoder.schema.base
-    heights = read_predictions(block_at(fit, column, x, {}), plane, base)
-    return undo(steps, heights, heights, heights)[0]
+    return undone(steps, read_predictions(block_at(fit, column, x, {}), plane, base))
 
 
 class _Curve(NamedTuple):

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.ticker import LogFormatter
 
-from leastwise.results.distributions import critical_value
+from leastwise.results.distributions import require_level
 from leastwise.results.figure import Drawing, Plot
 from leastwise.results.plots.style import MOST_TARGETS, SMALL, literal
 from leastwise.support.errors import InputError
@@ -55,7 +55,7 @@ class Page:
                 f"outliers={outliers!r} is not a count from 0 to {_MOST_OUTLIERS}. Give how many "
                 "rows to label, or leave it out to label those that chance does not explain."
             )
-        critical_value(level, 1.0)
+        require_level(level)
         self.level, self.outliers, self.labels, self._asked_log = level, outliers, labels, log
         self.log = ""  # The axes that are logarithmic, once the drawing is known.
         self.data: Any = None  # What the rows were opened from, which also has their names.

@@ -9,7 +9,7 @@ import numpy as np
 
 from leastwise.covariance.leverage import read_leverage
 from leastwise.data.formula.design import OFFSET, Design
-from leastwise.data.formula.inverse import Step, undo
+from leastwise.data.formula.inverse import Step, undone
 from leastwise.data.rowoptions import given, is_extra
 from leastwise.data.sources import TableSource
 from leastwise.data.table import PASSED_OVER, Table
@@ -72,9 +72,8 @@ class Reading(NamedTuple):
                 precision = precision / np.sqrt(np.where(leverage < 1, 1 - leverage, np.nan))
             for t, y in enumerate(values[-targets:]):
                 facts["y", t], facts["fitted", t] = y, y - residuals[:, t]
-                if (
-                    self.effects is None and not self.plane.slopes[t].any()
-                ):  # Rounding would spread out a constant.
+                # Rounding would spread out a constant.
+                if self.effects is None and not self.plane.slopes[t].any():
                     origin = base[predictors + t] + self.plane.origin[predictors + t]
                     facts["fitted", t] = np.full(block.rows, origin + self.plane.terms[0, t, 0])
                 if OFFSET in block.extras:
@@ -84,7 +83,7 @@ class Reading(NamedTuple):
                 facts["standard", t] = residuals[:, t] * (precision / self.noise[t])
                 facts["root", t] = np.sqrt(np.abs(facts["standard", t]))
         if self.steps:
-            facts["y", 0] = undo(self.steps, *[facts["y", 0]] * 3)[0]
+            facts["y", 0] = undone(self.steps, facts["y", 0])
         facts = self.derive(facts)
         kept = ~np.isnan(residuals[:, 0])
         if self.chosen is not None:
