@@ -221,6 +221,7 @@ def test_code_in_a_formula_is_refused(data, term, tmp_path, monkeypatch):
         ("y ~ lgo(x)", "Did you mean 'log'"),
         ("y x", "no `~`"),
         ("y ~ x +", "cannot be parsed"),
+        ("y ~ z * (x > 1)", r"I\(...\) around"),
         ("y ~ (x | g)", "cannot be parsed"),
         ("y ~ x + (1 | g)", "no random effects"),
         ("y - z ~ x", "left of"),
@@ -237,6 +238,11 @@ def test_code_in_a_formula_is_refused(data, term, tmp_path, monkeypatch):
 def test_bad_formula_names_its_cause(data, formula, message):
     with pytest.raises(lw.InputError, match=message):
         lw.ols(formula, data)
+
+
+@pytest.mark.parametrize(("name", "function"), [("asinh", np.arcsinh), ("ln", np.log)])
+def test_functions_go_by_their_names_in_stata_too(data, name, function):
+    assert_allclose(lw.ols(f"y ~ {name}(x)", data).coef, lw.ols(function(data.x), data.y).coef)
 
 
 def test_stray_text_never_makes_numbers_a_category(data):

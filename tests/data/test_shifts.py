@@ -102,6 +102,8 @@ TIMES = {
     "periods": pd.period_range("2000Q1", periods=41, freq="Q"),
     "quarters as text": pd.period_range("2000Q1", periods=41, freq="Q").astype(str),
     "months as text": pd.period_range("2000-01", periods=41, freq="M").astype(str),
+    "Stata's months": np.array([f"{2000 + n // 12}m{1 + n % 12}" for n in range(41)]),
+    "R's quarters": np.array([f"{2000 + n // 4} Q{1 + n % 4}" for n in range(41)]),
     "dates as text": dates("2020-02-20", "D").astype(str),
     "a category of years": pd.Categorical(2000 + np.arange(41)),
 }

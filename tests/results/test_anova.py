@@ -156,3 +156,11 @@ def test_other_pairs_are_refused(cars, make, message):
 def test_fits_without_p_values_refuse(cars, estimator):
     with pytest.raises(lw.InputError, match="not offered"):
         estimator("mpg ~ wt", cars).anova()
+
+
+@pytest.mark.parametrize("options", [{}, {"cov_type": "hc1"}])
+def test_an_absorbed_term_of_an_interaction_has_no_test(cars, options):
+    table = lw.ols("mpg ~ wt*cyl + hp | cyl", cars, **options).anova()
+    dummies = lw.ols("mpg ~ wt + hp + wt:cyl + C(cyl)", cars, **options).anova()
+    assert table.df["cyl"] == 0 and np.isnan(table.pvalue["cyl"])
+    assert_allclose(table.drop(index="cyl"), dummies.drop(index="C(cyl)"), rtol=1e-9)

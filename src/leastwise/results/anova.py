@@ -85,6 +85,8 @@ def _restrictions(
     if not len(higher):
         return rows_of(own)
     both = rows_of(own + containing)
+    if len(both) <= len(higher):  # Nothing is left of the term, as when fixed effects absorb it.
+        return both[:0]
     # The combinations that say something about the term itself.
     if errors.dependence is None:
         rows = both[: len(both) - len(higher)]

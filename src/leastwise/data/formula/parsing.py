@@ -29,7 +29,10 @@ from leastwise.support.errors import InputError
 _MOST_TERMS, _LONGEST = 100_000, 100_000
 _SIMPLE_FACTOR = re.compile(r"_lw\d+_|[A-Za-z][\w.]*\([^()]*\)")
 _LEFT_SIDE = "The left of `~` must list responses. Put arithmetic inside I(...)."
-_EXAMPLE = "Write it as 'y ~ x1 + x2', with `backticks` around names that hold spaces or symbols."
+_EXAMPLE = (
+    "Write it as 'y ~ x1 + x2', with I(...) around arithmetic and comparisons, and `backticks` "
+    "around names that hold spaces or symbols."
+)
 _RANDOM_EFFECT = re.compile(r"[~+]\s*\([^()]*\|[^()]*\)")  # As in R's lme4.
 _NO_MIXED_MODELS = (
     "There are no random effects. Write 'y ~ x | g' to give each g an intercept of its own, or give "

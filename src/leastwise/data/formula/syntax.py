@@ -12,6 +12,10 @@ from leastwise.support.errors import InputError, suggestion
 _OF_ONE = """I abs sign sqrt cbrt square exp exp2 exp10 expm1 log log2 log10 log1p floor ceil
     sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh"""
 FUNCTIONS = dict.fromkeys(_OF_ONE.split(), 1) | {"power": 2, "minimum": 2, "maximum": 2, "where": 3}
+# What R, Stata and NumPy also call them.
+_OTHER_NAMES = {"cs": "cr", "absolute": "abs", "factor": "C", "ln": "log"} | {
+    name.replace("arc", "a"): name for name in FUNCTIONS if name.startswith("arc")
+}
 _BOUNDS = ("lower_bound", "upper_bound")
 # Functions that take one expression and then constant settings, with the settings' order.
 TRANSFORMS = {
@@ -229,7 +233,7 @@ class _Reader(NamedTuple):
 
     def call(self, tree: ast.Call, depth: int) -> Node:
         function = re.sub(r"^(np|numpy)\.", "", ast.unparse(tree.func))
-        function = {"cs": "cr", "absolute": "abs", "factor": "C"}.get(function, function)
+        function = _OTHER_NAMES.get(function, function)
         if function == "Q" and len(tree.args) == 1 and not tree.keywords:
             return column(str(self.constant(tree.args[0])))
         if function in FUNCTIONS:
