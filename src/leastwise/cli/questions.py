@@ -21,7 +21,8 @@ from leastwise.results.export import as_rows, table_suffix
 from leastwise.results.fit import load_fit
 from leastwise.results.functions import frame_index
 from leastwise.results.margins import design_of
-from leastwise.support.arguments import scalar, split_list
+from leastwise.support.arguments import scalar
+from leastwise.support.brackets import split_at
 from leastwise.support.errors import InputError
 
 _DIGITS = {"value": 7, "se": 4, "statistic": 5, "percent": 3}
@@ -76,7 +77,7 @@ def _at(fit: lw.Fit, texts: list[str]) -> dict[str, list[Any]]:
         name, _, typed = (part.strip() for part in text.partition("="))
         if not typed:
             raise InputError(f"--at {text!r} is not NAME=VALUES. Write it as --at age=30,40.")
-        items: list[Any] = [item.strip() for item in split_list(typed)]
+        items: list[Any] = split_at(",", typed)
         if (factor := category_of(design, name)) is None:
             items = [*map(scalar, items)]
         elif typed in design.levels[factor]:

@@ -11,7 +11,7 @@ from leastwise.cli.options import Given
 from leastwise.results.comparison import SUFFIXES, Comparison, one_by_one
 from leastwise.results.styling import Style
 from leastwise.results.summary import plain
-from leastwise.support.arguments import split_list
+from leastwise.support.brackets import split_at
 from leastwise.support.errors import InputError, require_choice
 lazy from leastwise.results.checks.table import Checks
 lazy from leastwise.results.plots import save_plot
@@ -24,7 +24,7 @@ def _labels(texts: list[str]) -> dict[str, str]:
     """Commas part labels only if each part is one, so that a label may hold a comma."""
     labels = {}
     for text in texts:
-        several = [*map(_LABEL.fullmatch, split_list(text))]
+        several = [*map(_LABEL.fullmatch, split_at(",", text))]
         for pair in several if all(several) else [_LABEL.fullmatch(text)]:
             if pair is None:
                 raise InputError(f"--labels {text!r} is not NAME=TEXT. Write it as educ=Schooling.")
@@ -34,7 +34,7 @@ def _labels(texts: list[str]) -> dict[str, str]:
 
 def _style(options: dict[str, Any]) -> Style:
     for option in options.keys() & {"keep", "drop", "statistics"}:
-        options[option] = [name.strip() for text in options[option] for name in split_list(text)]
+        options[option] = [name for text in options[option] for name in split_at(",", text)]
     if "labels" in options:
         options["labels"] = _labels(options["labels"])
     if "star_levels" in options:

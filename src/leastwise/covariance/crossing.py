@@ -108,9 +108,8 @@ def is_exact(crossing: Crossing, clusters: GroupSums) -> bool:
     joint = terms + int(crossing.joined().sum())
     if count * joint**2 <= _MOST_JOINT_CELLS:
         return True
-    return joint < 2 * terms and are_heavy(
-        count, joint
-    )  # The terms alone would cost nearly as much.
+    # The terms alone would cost nearly as much.
+    return joint < 2 * terms and are_heavy(count, joint)
 
 
 def stretched_within(

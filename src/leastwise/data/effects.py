@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.data.formula.parts import split_at
 from leastwise.data.formula.syntax import Aliases
 from leastwise.data.rowoptions import Options, groupings_in, is_effect
 from leastwise.data.series import series_name
 from leastwise.data.terms import factors_of
+from leastwise.support.brackets import split_at
 from leastwise.support.errors import InputError
 
 # A longer list of text is a label for each row.

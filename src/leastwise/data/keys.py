@@ -179,9 +179,8 @@ class Keys:
         are_alike = len(kinds) == 1 or kinds <= set("iuf")
         codes = self._indexes[part].get_indexer(values) if are_alike else np.full(len(values), -1)
         (others,) = (codes < 0).nonzero()
-        if len(others) and not (
-            are_alike and kinds.isdisjoint("fO")
-        ):  # They may be spelt otherwise.
+        # The others may be spelt otherwise.
+        if len(others) and not (are_alike and kinds.isdisjoint("fO")):
             found = map(level_finder(_as_levels(levels)), _as_levels(values[others]))
             codes[others] = [-1 if place is None else place for place in found]
         return codes

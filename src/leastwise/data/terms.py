@@ -126,9 +126,8 @@ def _checked(option: str, text: str, names: Collection[str]) -> Term:
 def values_of(node: Node, table: Table) -> Floats:
     """An expression's value in each row: NaN at a gap, and infinite where it is undefined."""
     columns = [table.columns[name] for name in node.columns()]
-    if any(
-        column.is_empty() for column in columns
-    ):  # Its kind is unknown, so nothing can be tried.
+    # An empty column's kind is unknown, so nothing can be tried.
+    if any(column.is_empty() for column in columns):
         return np.full(table.rows, np.nan)
     values = numbers(node, table, {})
     gaps = np.any([column.missing() for column in columns], axis=0)

@@ -44,9 +44,8 @@ class LeastSquares(Spec[Fit]):
         factor = summarise(source)
         estimate = factor.least_squares(self.collinear, self.known_noise, robust)
         if robust:
-            estimate = robust_to_residuals(
-                estimate, source, factor.moments.tally.nobs, self.covariance, self.lags
-            )
+            nobs = factor.moments.tally.nobs
+            estimate = robust_to_residuals(estimate, source, nobs, self.covariance, self.lags)
         return finish(factor, estimate)
 
     @property

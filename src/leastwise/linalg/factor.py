@@ -261,9 +261,8 @@ class WideFactor(Factor):
             return found
         found = super().least_squares(collinear, known_noise)
         if found.rank == moments.tally.nobs and not known_noise:
-            return found._replace(
-                uncertainty=None
-            )  # It would be as large as the rows, and all NaN.
+            # The uncertainty would be as large as the rows, and all NaN.
+            return found._replace(uncertainty=None)
         return found
 
     def _spectra(self, for_scores: bool) -> Iterator[Spectrum]:

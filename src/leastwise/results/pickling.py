@@ -163,8 +163,3 @@ def packed(value: Any, implied: dict[int, tuple] | None = None) -> bytes:
 def packed_solution(solution: Solution, spec: Spec, schema: Schema, ridge: float) -> bytes:
     """A solution, pickled. Its errors may be those of a `ridge` of this size."""
     return packed(_with_triangular_middle(solution), _implied_root(solution, spec, schema, ridge))
-
-
-def unpacked(data: bytes) -> Any:
-    """What was packed."""
-    return pickle.loads(data)

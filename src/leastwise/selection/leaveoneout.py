@@ -21,7 +21,7 @@ from leastwise.kernels.simd import LANES, fma, load, splat, total
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.spectrum import Spectrum
 from leastwise.rows.absorbed import absorbed_by
-from leastwise.rows.block import Block, Pass, Source
+from leastwise.rows.block import Block, Pass, Source, by_field
 from leastwise.rows.moments import Moments
 from leastwise.rows.multiply import Multiplier
 from leastwise.rows.panel import kept_rows
@@ -109,9 +109,6 @@ class _Scores(NamedTuple):
     sums: Floats
     doubts: list[_Doubt]
 
-    def plus(self, other: _Scores) -> _Scores:
-        return _Scores(self.sums + other.sums, self.doubts + other.doubts)
-
 
 class _Scorer:
     """Adds up loss · (r / (1 - h))², shape (alphas, targets), chunk by chunk."""
@@ -175,9 +172,8 @@ class _Scorer:
         problem, slack = self.problem, one_copy[:, None] * parts
         saturated = np.maximum(least_slack, slack.min(axis=1)) < problem.doubtful
         # Σ u²·g may rest on entries of u that are themselves mostly rounding.
-        noise = max(problem.doubtful, _LEAST_ENTRY) ** 2 * problem.shrinkage.max(
-            axis=0, initial=0.0
-        )
+        most = problem.shrinkage.max(axis=0, initial=0.0)
+        noise = max(problem.doubtful, _LEAST_ENTRY) ** 2 * most
         wild = saturated & (slack < noise).any(axis=1)
         start[saturated] = least_slack[saturated] = 0.0
         slack += least_slack[:, None]
@@ -237,9 +233,8 @@ def _problem(candidates: Candidates, factor: Factor, spectrum: Spectrum) -> _Pro
     shrinkage = 1 / (1 + 1 / (roots / values[:, None]) ** 2)
     changes = shrinkage[:, :, None] * image[:, None]
     changes = changes.reshape(len(values), len(alphas) * image.shape[1])
-    doubtful = min(
-        max(_DOUBTFUL_ROUNDINGS * _rounding(spectrum, moments), _DOUBTFUL[0]), _DOUBTFUL[1]
-    )
+    rounding, (least, most) = _rounding(spectrum, moments), _DOUBTFUL
+    doubtful = min(max(_DOUBTFUL_ROUNDINGS * rounding, least), most)
     update, (used, _, dummies) = None, absorbed_by(factor.source)
     effects = leverage_reader(dummies, moments.tally.nobs) if used else None
     if factor.standardize and len(values) and moments.tally.nobs > 1 and not used:
@@ -258,7 +253,7 @@ def _score(problem: _Problem, spectrum: Spectrum, moments: Moments, source: Sour
         reader = partial(
             _read_block, problem=problem, origin=origin, mean=mean, to_u=to_u, units=units
         )
-        return source.run(Pass(reader, _Scores.plus))
+        return source.run(Pass(reader, by_field()))
     counts, roots = np.asarray(source.per_row(_read_kept_counts)), moments.row_roots
     scorer, positions = _Scorer(problem), np.flatnonzero(counts).tolist()
     u, y = np.ascontiguousarray(spectrum.left.T / roots), (moments.projection * units).T / roots

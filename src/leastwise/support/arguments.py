@@ -3,11 +3,10 @@
 import re
 from typing import Any, NamedTuple
 
+from leastwise.support.brackets import split_at
 from leastwise.support.errors import InputError
 
 MOST_GROUPINGS = 4  # Of clusters. Each doubles the work.
-# Quoted text, a comparison, or any one character.
-_PIECE = re.compile(r"""`[^`]*`|(?<!\w)(?:"[^"]*"|'[^']*')|[<>!=]=|.""", re.DOTALL)
 
 type Scalar = int | float | str
 type Values = Scalar | list[Scalar] | dict[str, Scalar]
@@ -33,27 +32,9 @@ def scalar(text: str) -> Scalar:
     return text.strip()
 
 
-def _split(text: str, mark: str) -> list[str]:
-    """A mark inside brackets or quotes belongs to a term, as the comma does in poly(x, 2)."""
-    parts, depth = [""], 0
-    for piece in _PIECE.findall(text):
-        if piece in ("(", "[", ")", "]"):
-            depth += 1 if piece in "([" else -1
-        if piece == mark and depth <= 0:
-            parts.append("")
-        else:
-            parts[-1] += piece
-    return parts
-
-
-def split_list(text: str) -> list[str]:
-    """The items between commas."""
-    return _split(text, ",")
-
-
 def groupings(text: str) -> str | list[str]:
     """`firm`, or `firm,year`."""
-    names = [name.strip() for name in split_list(text)]
+    names = split_at(",", text)
     if not all(names) or len(set(names)) < len(names) or len(names) > MOST_GROUPINGS:
         raise InputError(
             f"The grouping {text!r} cannot be used. Give up to {MOST_GROUPINGS} different columns, "
@@ -64,10 +45,10 @@ def groupings(text: str) -> str | list[str]:
 
 def values(text: str) -> Values:
     """`2`, `1,10,100`, or `a=1,b=2`."""
-    items = split_list(text)
-    pairs = [_split(item, "=") for item in items]
+    items = split_at(",", text)
+    pairs = [split_at("=", item) for item in items]
     if all(len(pair) > 1 for pair in pairs):
-        return {"=".join(name).strip(): scalar(value) for *name, value in pairs}
+        return {"=".join(name): scalar(value) for *name, value in pairs}
     return [*map(scalar, items)] if len(items) > 1 else scalar(text)
 
 
@@ -91,7 +72,7 @@ def _ends(text: str) -> tuple[float | None, float | None]:
 
 def ranges(text: str) -> Any:
     """`0:`, or `x=0:1,z=:5`."""
-    pairs = [_split(item, "=") for item in split_list(text)]
+    pairs = [split_at("=", item) for item in split_at(",", text)]
     if all(len(pair) > 1 for pair in pairs):
-        return {"=".join(name).strip(): _ends(ends) for *name, ends in pairs}
+        return {"=".join(name): _ends(ends) for *name, ends in pairs}
     return _ends(text)

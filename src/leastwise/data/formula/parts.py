@@ -1,13 +1,10 @@
 """The parts of a formula: `y ~ x | effects | endogenous ~ instruments`."""
 
-import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from leastwise.support.brackets import split_at
 from leastwise.support.errors import InputError
-
-# Quoted text and names are taken whole, so that the symbols inside them mean nothing.
-_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`|[^\w\s]""")
 
 
 class Parts(NamedTuple):
@@ -16,20 +13,6 @@ class Parts(NamedTuple):
     main: str
     effects: str = ""
     instruments: str = ""
-
-
-def split_at(symbol: str, text: str) -> list[str]:
-    """The pieces of text between the symbols that no bracket or quote encloses."""
-    pieces, start, depth = [], 0, 0
-    for match in _TOKEN.finditer(text):
-        if match[0] in "([{":
-            depth += 1
-        elif match[0] in ")]}":
-            depth -= 1
-        elif match[0] == symbol and not depth:
-            pieces.append(text[start : match.start()].strip())
-            start = match.end()
-    return [*pieces, text[start:].strip()]
 
 
 @lru_cache(maxsize=128)

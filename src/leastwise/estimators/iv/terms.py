@@ -11,12 +11,13 @@ lazy import dask.array as da
 
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.parsing import Factor, parse
-from leastwise.data.formula.parts import parts_of, split_at
+from leastwise.data.formula.parts import parts_of
 from leastwise.data.formula.syntax import Shifted, column
 from leastwise.data.frames import Frame, is_dask, require_aligned
 from leastwise.data.sides import side_columns
 from leastwise.data.sources import position_names
 from leastwise.data.sparse import is_sparse_matrix
+from leastwise.support.brackets import split_at
 from leastwise.support.errors import InputError, counted, listing
 
 type Term = tuple[Factor, ...]

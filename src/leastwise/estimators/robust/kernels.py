@@ -35,6 +35,9 @@ TOTALS = 7
 _DEPENDENT = 1e-12
 _MOST_SCALE_STEPS, _SCALE_LEAP = 200, 3.0
 
+# A panel, and then the products, the gradient and the totals that `write_sums` writes.
+type Workspace = tuple[Floats, Floats, Floats, Floats]
+
 
 @inline
 def _clipped(v: Vector) -> Vector:
@@ -69,14 +72,12 @@ def write_sums(
     earlier: float,
     huber: bool,
     damping: float,
-    panel: Floats,
-    products: Floats,
-    gradient: Floats,
-    totals: Floats,
+    space: Workspace,
 ) -> None:
     """The `totals`, the gradient Σ ψz, and the upper triangle of Σ k·(z, v)(z, v)ᵀ, where v counts
     only within ±1. The curvature k goes from ψ' at no `damping` to the weight at a damping of one.
     """
+    panel, products, gradient, totals = space
     terms, size, length = point.shape[0], products.shape[0], columns.shape[1]
     pull, bend, step = 2 * size, 2 * size + 1, panel.shape[1] // 64 * 64
     for a in range(size):
@@ -180,19 +181,13 @@ def reweigh(
     mass: Floats,
     points: Floats,
     cutoffs: Floats,
-    target: float,
-    least: float,
-    huber_share: float,
-    steps: int,
-    tolerance: float,
+    settings: tuple[float, float, float, int, float],
     residuals: Floats,
-    panel: Floats,
-    products: Floats,
-    gradient: Floats,
-    totals: Floats,
+    space: Workspace,
 ) -> None:
     """Improve each point by reweighted least squares, and give it the cutoff at which Σρ is the target.
     With a `huber_share`, the weights are Huber's at that share of the cutoff."""
+    (target, least, huber_share, steps, tolerance), (_, products, gradient, _) = settings, space
     for n in range(points.shape[0]):
         point, moved = points[n], math.inf
         for step in range(steps + 1):
@@ -202,9 +197,7 @@ def reweigh(
                 break
             huber = huber_share > 0
             cutoff, moved = cutoffs[n] * (huber_share if huber else 1.0), 0.0
-            write_sums(
-                columns, mass, point, cutoff, cutoff, huber, 1.0, panel, products, gradient, totals
-            )
+            write_sums(columns, mass, point, cutoff, cutoff, huber, 1.0, space)
             _solve(products, gradient)
             for j in range(point.shape[0]):
                 point[j] += cutoff * gradient[j]

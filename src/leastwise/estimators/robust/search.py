@@ -94,8 +94,8 @@ class Rows(NamedTuple):
         settings = target, _RESOLUTION, huber_share, steps, tolerance
 
         def improve(part: slice) -> None:
-            space = np.empty_like(mass), *workspace(self.terms)
-            reweigh(self.columns, mass, points[part], cutoffs[part], *settings, *space)
+            space = np.empty_like(mass), workspace(self.terms)
+            reweigh(self.columns, mass, points[part], cutoffs[part], settings, *space)
 
         each = math.ceil(_THREAD_WORK / (self.length * (self.terms + 4) ** 2 * steps))
         parts = [slice(n, n + each) for n in range(0, len(points), each)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.data.sources import kept_view
-from leastwise.estimators.robust.kernels import TOTALS, write_sums
+from leastwise.estimators.robust.kernels import TOTALS, Workspace, write_sums
 from leastwise.estimators.robust.weights import Weigher
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.simd import whole_vectors
@@ -58,8 +58,8 @@ def no_convergence() -> InputError:
     )
 
 
-def workspace(terms: int) -> tuple[Floats, Floats, Floats, Floats]:
-    """A panel, and room for the sums."""
+def workspace(terms: int) -> Workspace:
+    """Room for the sums of so many terms."""
     size = whole_tiles(terms + 1)
     panel = aligned(2 * size + 2, _PANEL_ROWS + SKEW)
     return panel, np.empty((size, size)), np.empty(terms), np.empty(TOTALS)
@@ -95,10 +95,9 @@ def working_rows(source: Source, axes: Coordinates, plane: Plane, repeats: bool 
 
 
 def _read_sums(point: Floats, settings: tuple[float, float, bool, float], block: Block) -> Sums:
-    columns = np.asarray(block.pieces[0])
-    panel, *sums = workspace(len(point))
-    write_sums(columns, columns[-1:], point, *settings, panel, *sums)
-    return Sums(*sums)
+    columns, space = np.asarray(block.pieces[0]), workspace(len(point))
+    write_sums(columns, columns[-1:], point, *settings, space)
+    return Sums(*space[1:])
 
 
 def sums_pass(

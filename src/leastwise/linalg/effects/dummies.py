@@ -55,7 +55,7 @@ class Dummies:
         return {}
 
     def connected(self, one: Place, other: Place) -> tuple[Array, Array]:
-        """`Links.connected`, found once."""
+        """`Links.connected`, found once, for two effects in either order."""
         if one > other:
             return self.connected(other, one)[::-1]
         if (one, other) not in self._sets:
@@ -189,12 +189,12 @@ class Dummies:
     def null_probe(self) -> Floats:
         """Random coefficients, of about unit size, that change no fitted value."""
         if self.has_exact_rank and self.sets_show_all_redundancy:
-            first, *others = sorted(self.places)
-            return self._probe_of_sets(first, others)
+            return self._probe_of_sets()
         return self._probe_by_solving()
 
-    def _probe_of_sets(self, first: Place, others: Sequence[Place]) -> Floats:
+    def _probe_of_sets(self) -> Floats:
         """Move a constant between the first effect and another, in each set that they form."""
+        first, *others = sorted(self.places)
         probe, draws = np.zeros(len(self.links.diagonal)), random_probe(self.links.others)
         for place in others:
             of_first, own = self.connected(first, place)

@@ -70,10 +70,8 @@ class Links(NamedTuple):
         )
 
     def connected(self, one: Place, other: Place) -> tuple[Array, Array]:
-        """For each level of two effects, a name for the set that their shared rows connect it to:
-        one of the later effect's levels, or -1 if it has no rows."""
-        if one.start > other.start:
-            return self.connected(other, one)[::-1]
+        """For each level of an effect and of a later one, a name for the set that their shared rows
+        connect it to: one of the later effect's levels, or -1 if it has no rows."""
         pairs, row = (self.upper, one.start - self.first) if one.start else (self.across, 0)
         of_one, of_other = np.empty(one.count, np.int64), np.arange(other.count)
         starts = pairs.cut(row, row + one.count).starts
