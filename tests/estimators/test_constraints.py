@@ -238,6 +238,19 @@ def test_with_bounds_the_errors_do_not_take_those_reached_as_known(frame, tmp_pa
     assert_array_equal(lw.load(tmp_path / "model.json").table(), fit.table())
 
 
+@pytest.mark.parametrize("level", [1e7, 1e9])
+@pytest.mark.parametrize("pinned", [False, True])
+def test_shares_of_columns_far_from_zero_are_those_of_their_differences(level, pinned):
+    random = np.random.default_rng(3)
+    X = random.integers(-50, 50, (20, 5)) / 32
+    y = np.round(32 * (X @ [0.4, 0.3, 0.2, 0.1, 0] + random.normal(size=20) / 4)) / 32
+    total = "x0 + x1 + x2 + x3 + x4 = 1"
+    near = lw.ols(X, y, bounds=(0, None), constraints=total, intercept=False)
+    equations = [total, "Intercept = 0"][: 1 + pinned]
+    far = lw.ols(X + level, y + level, bounds=(0, None), constraints=equations, intercept=pinned)
+    assert_allclose(far.slopes, near.slopes, atol=1e-12)
+
+
 def test_bounds_go_with_an_equation_of_the_intercept(frame):
     fit = lw.ols("y ~ a + c", frame, bounds={"a": (None, 0)}, constraints="Intercept = 1")
     assert_allclose(fit.coef, [1, 0, lw.ols("I(y - 1) ~ 0 + c", frame)["c"]])

@@ -11,8 +11,10 @@ from leastwise.linalg.bounded.optimum import Optimum, find_optimum
 from leastwise.linalg.bounded.penalty import Penalty
 from leastwise.linalg.constrained import Constrained
 from leastwise.linalg.factor import Factor
+from leastwise.rows.block import Block
 from leastwise.rows.moments import column_norms
 from leastwise.rows.survey import MEAN, ORIGIN
+from leastwise.rows.views import OneBlock
 from leastwise.support.errors import InputError
 
 # The length of an equation's row among unit columns. A round cuts the miss by about its square.
@@ -43,10 +45,13 @@ def optimum_obeying(problem: Constrained, low: Floats, high: Floats) -> Optimum:
     survey = moments.survey.copy()
     survey[[ORIGIN, MEAN]] = 0.0
     moments = moments._replace(survey=survey, row_roots=None)
+    schema = problem.schema._replace(intercept=False, base=np.zeros_like(problem.schema.base))
     shift, weight, earlier = np.zeros(len(wanted)), _HEAVY, np.inf
     for _ in range(_MOST_ROUNDS):
         stacked = np.vstack([weight * np.column_stack([rows, wanted + shift]), problem.factor])
-        factor = Factor(moments._replace(factor=stacked), problem.schema)
+        # As rows to refine on, they show urges that the rounding of a heavy row would hide.
+        source = OneBlock(schema, Block([stacked], len(stacked)))
+        factor = Factor(moments._replace(factor=stacked), schema, source)
         optimum = find_optimum(factor, Penalty.within(low, high))
         slopes = optimum.answer.plane.slopes[0]
         miss = wanted - rows @ slopes
