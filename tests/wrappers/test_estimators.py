@@ -142,3 +142,9 @@ def test_dask_carries_a_fitted_model_and_tells_two_apart():
     first, second = ours.Ridge().fit(X, Y), ours.Ridge().fit(X, -Y)
     assert dask.base.tokenize(first) != dask.base.tokenize(second)
     assert_allclose(dask.compute(first, dask.delayed(0))[0].predict(X), first.predict(X))
+
+
+def test_one_target_may_ask_for_an_alpha_per_target_with_a_scorer():
+    options = {"alphas": [0.1, 10, 1e4], "scoring": "neg_mean_absolute_error"}
+    fit = ours.RidgeCV(alpha_per_target=True, **options).fit(X, Y)
+    assert_allclose(fit.coef_, linear_model.RidgeCV(**options).fit(X, Y).coef_)

@@ -140,7 +140,7 @@ class RidgeCV(MultiOutputMixin, Choosing[lw.RidgeFit]):
             cv=cv,
             gcv_mode=self.gcv_mode,
             store_cv_results=self.store_cv_results,
-            alpha_per_target=self.alpha_per_target,
+            alpha_per_target=self.alpha_per_target and rows.y.ndim > 1,
         )
         search.fit(rows.X, rows.y, rows.weights, **rows.metadata)
         self.best_score_ = search.best_score_
