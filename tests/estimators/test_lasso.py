@@ -116,6 +116,17 @@ def test_cross_validation_equals_scikit_learns(shape, l1_ratio, form):
     assert_allclose(fit.path.intercepts, y.mean() - slopes @ X.mean(axis=0), atol=1e-8)
 
 
+def test_a_long_tall_path_equals_scikit_learns_at_every_alpha():
+    """Slopes are freed dozens at a time here, and the folds are read side by side."""
+    X, y = problem(1500, 203, correlation=0.1)
+    alphas, labels = np.geomspace(1, 1e-3, 17), np.arange(len(y)) % 3
+    path = lw.lasso(X, y, alpha=alphas, folds=labels).path
+    peer = linear_model.LassoCV(alphas=alphas, cv=PredefinedSplit(labels), **TIGHT).fit(X, y)
+    assert_allclose(path.fold_scores, peer.mse_path_.T, rtol=1e-10)
+    slopes = linear_model.lasso_path(X - X.mean(axis=0), y - y.mean(), alphas=alphas, **TIGHT)[1]
+    assert_allclose(path.slopes, slopes.T, atol=1e-10)
+
+
 def test_standardised_folds_use_their_own_scales():
     X, y = problem(60, 5)
     X, labels = X * [1, 100, 0.01, 1, 5], np.arange(60) % 3

@@ -195,3 +195,12 @@ def test_folds_that_lie_far_apart_lose_no_digits(third):
     alphas, folds = [1e-3, 1.0], [(labels == label).astype(float) for label in range(3)]
     expected = refitted_scores(problem, folds, alphas, False)
     assert_allclose(scores(problem, alphas, False, folds=labels), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("fold", range(3))
+def test_columns_that_only_one_fold_tells_apart_lose_no_digits(fold):
+    X, y = exact.ordinary(rows=60, columns=3)
+    labels, alphas = np.arange(60) % 3, [1e-12, 1e-9]
+    X[:, 2] = np.where(labels == fold, X[:, 2], X[:, 1] + 1e-6 * X[:, 2])
+    expected = refitted_scores(plain(X, y), np.eye(3)[:, labels], alphas, False)
+    assert_allclose(lw.ridge(X, y, alpha=alphas, folds=labels).path.scores, expected, rtol=1e-7)

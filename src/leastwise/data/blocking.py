@@ -17,6 +17,7 @@ _HEAD_START = 3e5  # The values that the calling thread reads while a helper wak
 _MOST_ROWS, _ROWS_PER_COLUMN, _ENOUGH_BLOCKS = 2**17, 6, 16
 # Targets are never paired, so past this many columns, more of them call for no longer blocks.
 _MOST_TARGETS = 400
+_MANY_PARTS, WIDE_PART = 8, 200
 _LEAST_SPARSE_ROWS, _MOST_SPARSE_ROWS = 2**13, 2**20
 SPARSE = 0  # In place of a width: rows that are mostly zeros.
 
@@ -51,8 +52,10 @@ def long_bounds(rows: int, width: float) -> list[tuple[int, int]]:
 
 
 def parted_bounds(rows: int, width: int, parts: int) -> list[tuple[int, int]]:
-    """The same for a pass that splits each block into `parts`, and has a result to merge for each."""
-    least = min(len(block_bounds(rows, width)), 2)
+    """The same for a pass that splits each block into `parts`, and has a result to merge for each.
+    Where those are many and large, threads can share the parts of a single block."""
+    is_shared = parts >= _MANY_PARTS and width >= WIDE_PART
+    least = 1 if is_shared else min(len(block_bounds(rows, width)), 2)
     return _cut(rows, max(len(block_bounds(rows // parts, width)), least))
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
-from itertools import takewhile
+from itertools import islice
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.data.sources import in_blocks_to_part
+from leastwise.data.blocking import WIDE_PART
+from leastwise.data.sources import in_blocks_to_part, is_in_memory
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.hashing import uniforms
 from leastwise.linalg.factor import Factor
@@ -31,6 +32,7 @@ _COPIES = 10
 _USUAL_FOLDS = 10  # Assumed of labels, until they have been read.
 # Folds are worked on side by side if the factor has this many rows.
 WORTH_A_THREAD = 64
+MOST_AT_ONCE = 4  # Each holds factors of its own.
 
 
 class Deal(NamedTuple):
@@ -101,23 +103,26 @@ class _ByFold(NamedTuple):
     tally: Tally
 
 
-def _read_folds(block: Block, folds: Folds, read: Callable[[Block], Any], width: int) -> _ByFold:
+def _read_folds(
+    block: Block, folds: Folds, read: Callable[[Block], Any], width: int, all_rows: int
+) -> _ByFold:
     deal = folds.deal(block)
     names = deal.names()
     require_memory(
         _COPIES * 8 * len(names) * width**2, f"Validating {len(names):,} folds", "Use fewer."
     )
+    each = map_in_order if block.rows == all_rows and width >= WIDE_PART else map
+
+    def read_share(name: Any) -> Any:
+        rows = np.flatnonzero(shares := deal.share(name))
+        return read(with_shares(block.take(rows), shares[rows]))
+
     if deal.copies is not None or not block.rows:
-        parts = {}
-        for name in names.tolist():
-            rows = np.flatnonzero(shares := deal.share(name))
-            parts[name] = read(with_shares(block.take(rows), shares[rows]))
+        parts = dict(zip(names.tolist(), each(read_share, names.tolist()), strict=True))
         return _ByFold(parts, read(block).tally)
     order = np.argsort(deal.labels, kind="stable")
     members = np.split(order, np.searchsorted(deal.labels[order], names[1:]))
-    parts = {
-        name: read(block.take(rows)) for name, rows in zip(names.tolist(), members, strict=True)
-    }
+    parts = dict(zip(names.tolist(), each(lambda r: read(block.take(r)), members), strict=True))
     tally = reduce(Tally.plus, (part.tally for part in parts.values()))
     tally = tally._replace(order=None)  # The folds have shuffled the rows.
     # Only the whole block can say which columns its gaps are in.
@@ -155,7 +160,8 @@ class MergeTree[Part]:
 
 def run_by_fold(source: Source, folds: Folds, task: Pass[Any]) -> tuple[list[Any], Tally]:
     """A pass's result for each fold that has rows, and the tally of them all."""
-    reader = partial(_read_folds, folds=folds, read=task.read, width=len(source.schema.base))
+    width, rows = len(source.schema.base), source.rows if is_in_memory(source) else 0
+    reader = partial(_read_folds, folds=folds, read=task.read, width=width, all_rows=rows)
     source = in_blocks_to_part(source, folds.number or _USUAL_FOLDS)
     parts, tally = source.run(Pass(reader, partial(_merge_folds, merge=task.merge)))
     require_rows(tally)
@@ -165,8 +171,10 @@ def run_by_fold(source: Source, folds: Folds, task: Pass[Any]) -> tuple[list[Any
 
 
 def _by_grams(
-    route: GramRoute, source: Source, folds: Folds, standardize: bool
+    route: GramRoute, source: Source, folds: Folds, standardize: bool, surer: Callable[[], Splits]
 ) -> tuple[Factor, Splits] | None:
+    """Each fold is factored only when it is wanted. From any that would lose digits, the rest come
+    by a `surer` route."""
     grams, tally = run_by_fold(source, folds, route.task())
     sums = MergeTree(grams, merge_grams)
     if not (whole := route.trusted(sums.whole._replace(tally=tally))):
@@ -176,18 +184,30 @@ def _by_grams(
         training, held = route.trusted(pair[0]), route.for_residuals(pair[1])
         return (training[0], held) if training and held else None
 
-    each = map_in_order if whole[0].predictors >= WORTH_A_THREAD else map
-    splits = list(takewhile(bool, each(factored, zip(sums.without_each(), grams, strict=True))))
-    if len(splits) < len(grams):
-        return None
-    return Factor(whole[0], source.schema, source, whole[1], standardize), filter(None, splits)
+    def splits() -> Splits:
+        pairs = zip(sums.without_each(), grams, strict=True)
+        each = partial(map_in_order, most=MOST_AT_ONCE) if is_large else map
+        for done, found in enumerate(each(factored, pairs)):
+            if found is None:
+                yield from islice(surer(), done, None)
+                return
+            yield found
+
+    is_large = whole[0].predictors >= WORTH_A_THREAD
+    return Factor(whole[0], source.schema, source, whole[1], standardize), splits()
 
 
-def _merged(source: Source, folds: Folds, standardize: bool) -> tuple[Factor, Splits]:
+def _merged(
+    source: Source, folds: Folds, standardize: bool, routes: Iterator[GramRoute]
+) -> tuple[Factor, Splits]:
     """From one pass: each fold's moments, merged in every way but one. Gram matrices merge far more
     quickly than triangles, so those are merged wherever they keep enough digits."""
-    for route in gram_routes(source, with_residual=True, glance=True):
-        if found := _by_grams(route, source, folds, standardize):
+
+    def by_later_routes() -> Splits:
+        return _merged(source, folds, standardize, routes)[1]
+
+    for route in routes:
+        if found := _by_grams(route, source, folds, standardize, by_later_routes):
             return found
     schema = source.schema
     parts, tally = run_by_fold(source, folds, triangles_pass(schema))
@@ -228,7 +248,9 @@ def _listed(block: Block, times: Array) -> Array:
 def split(source: Source, folds: Folds, standardize: bool) -> tuple[Factor, Splits]:
     """The factor of all the rows, and the moments of each fold's training and held-out rows."""
     if not folds.pairs and not is_wide(source):
-        return _merged(source, folds, standardize)
+        return _merged(
+            source, folds, standardize, gram_routes(source, with_residual=True, glance=True)
+        )
     whole = summarise(source, standardize, with_residual=True)
 
     def moments_of(shares: Callable[[Block], Array]) -> Moments:

@@ -11,13 +11,12 @@ from leastwise.linalg.penalised import Filters
 from leastwise.linalg.spectrum import Spectrum
 from leastwise.rows.fields import read_only, shape
 from leastwise.rows.moments import Moments
-from leastwise.selection.folds import WORTH_A_THREAD, Splits
+from leastwise.selection.folds import MOST_AT_ONCE, WORTH_A_THREAD, Splits
 from leastwise.support.errors import InputError, Note
 from leastwise.support.threads import map_in_order
 
 # Scores need far fewer digits than coefficients, so XXᵀ may resolve smaller values for them.
 SCORE_RESOLUTION = 1e-9
-_MOST_AT_ONCE = 4  # Folds that are scored side by side. Each holds a factor of its own.
 
 
 class Path(NamedTuple):
@@ -97,7 +96,7 @@ def cross_validate(
         return candidates.errors(whole, *split), split[1].tally.weight / whole.moments.tally.weight
 
     large = len(whole.moments.factor) >= WORTH_A_THREAD
-    each = map_in_order(scored, splits, _MOST_AT_ONCE) if large else map(scored, splits)
+    each = map_in_order(scored, splits, MOST_AT_ONCE) if large else map(scored, splits)
     sums, weights = zip(*each, strict=True)
     shares = np.array(weights)[:, None, None]
     if spreads is None:

@@ -8,16 +8,20 @@ free columns, listed in `order`, is kept up to date throughout.
 
 import math
 
+import numpy as np
+
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import inline, kernel, routine, variable
-from leastwise.kernels.simd import greater, lesser
+from leastwise.kernels.simd import LANES, greater, lesser, load, splat, store
+from leastwise.kernels.tiles import TILE, add_scaled, load_quad
 from leastwise.kernels.vectors import dot, subtract_row, subtract_rows
 
 _MOST_FREED, _MOST_POLISHES, _ROUNDS_PER_COLUMN = 32, 3, 20
 # Rows of the table, with an entry for each column. PULL is cross - Gw. SIDE is the sign that a free
-# slope keeps. The rest are scratch. _EXCESS and _STEP go by the places in `order`, and _STEP is the
-# first of a row for each column that may be freed at once.
-CROSS, LOW, HIGH, ABSOLUTE, SQUARED, SLOPE, PULL, SIDE, STATE, _URGE, _EXCESS, _STEP = range(12)
+# slope keeps. _EARLIER is PULL at the α before last. The rest are scratch. _EXCESS and _STEP go by the
+# places in `order`, and _STEP is the first of a row for each column that may be freed at once.
+CROSS, LOW, HIGH, ABSOLUTE, SQUARED, SLOPE, PULL, SIDE, STATE = range(9)
+_EARLIER, _URGE, _EXCESS, _STEP = range(9, 13)
 TABLE_ROWS = _STEP + _MOST_FREED
 HELD, FREE, _BARRED = 0.0, 1.0, 2.0
 FAILED = -1
@@ -28,22 +32,49 @@ TOLERANCE = 1e-13
 LEAST_PIVOT = 1e-6
 # A later column must beat an earlier one by this factor, so that rounding never breaks a tie.
 _CLEARLY = 1 + 1e-9
+_DEPTH = 16  # So many rows of the triangle are taken from a step while it is held in registers.
+
+
+@inline
+def _subtract_tile(
+    triangle: Floats, top: int, bottom: int, j: int, table: Floats, row: int
+) -> None:
+    """Take the triangle's rows from `top` out of four steps, in two vectors of columns from j."""
+    left, right = load_quad(table, row, j), load_quad(table, row, j + LANES)
+    for i in range(np.uint64(top), np.uint64(bottom)):
+        a, b = splat(table[row, i]), splat(table[row + 1, i])
+        solved = a, b, splat(table[row + 2, i]), splat(table[row + 3, i])
+        left = add_scaled(left, -load(triangle, i, j), solved)
+        right = add_scaled(right, -load(triangle, i, j + LANES), solved)
+    for n in range(TILE):
+        store(table, row + n, j, left[n])
+        store(table, row + n, j + LANES, right[n])
 
 
 @routine
 def _solve_forward(triangle: Floats, count: int, table: Floats, steps: int) -> None:
     """_STEP = R⁻ᵀ _STEP, for so many `steps`, while the triangle is read only once."""
-    for first in range(0, count, 4):
-        end = first + 4 if first + 4 < count else count
-        for row in range(_STEP, _STEP + steps):
-            for i in range(first, end):
-                table[row, i] /= triangle[i, i]
-                for j in range(i + 1, end):
-                    table[row, j] -= table[row, i] * triangle[i, j]
-            if end < count:
-                a, b, c, d = rows = first, first + 1, first + 2, first + 3
-                solved = table[row, a], table[row, b], table[row, c], table[row, d]
-                subtract_rows(table, row, triangle, rows, end, count, solved)
+    tiled, end = _STEP + steps // TILE * TILE, _STEP + steps
+    for i in range(count % TILE):  # The rest of the rows come in fours.
+        for row in range(_STEP, end):
+            table[row, i] /= triangle[i, i]
+            subtract_row(table, row, triangle, i, i + 1, count, table[row, i])
+    top = count % TILE
+    for bottom in range(count % _DEPTH, count + 1, _DEPTH):
+        for i in range(top, bottom, TILE):
+            own, rows = triangle[i : i + TILE, i : i + TILE], (i, i + 1, i + 2, i + 3)
+            for row in range(_STEP, end):
+                a = table[row, i] / own[0, 0]
+                b = (table[row, i + 1] - a * own[0, 1]) / own[1, 1]
+                c = (table[row, i + 2] - a * own[0, 2] - b * own[1, 2]) / own[2, 2]
+                d = (table[row, i + 3] - a * own[0, 3] - b * own[1, 3] - c * own[2, 3]) / own[3, 3]
+                table[row, i], table[row, i + 1], table[row, i + 2], table[row, i + 3] = a, b, c, d
+                last = bottom if row < tiled else count
+                subtract_rows(table, row, triangle, rows, i + TILE, last, (a, b, c, d))
+        for j in range(bottom, count, 2 * LANES):
+            for row in range(_STEP, tiled, TILE):
+                _subtract_tile(triangle, top, bottom, j, table, row)
+        top = bottom
 
 
 @routine
@@ -226,14 +257,32 @@ def _free_most_urged(
 
 @kernel
 def descend(
-    gram: Floats, triangle: Floats, order: Array, count: int, table: Floats, alpha: float
+    gram: Floats,
+    triangle: Floats,
+    order: Array,
+    count: int,
+    table: Floats,
+    alpha: float,
+    further: float,
 ) -> int:
     """Go from the table's slopes to the minimum at α, for a y of length one or zero. Returns how
-    many slopes are then free, or FAILED."""
-    size, settled, polishes = table.shape[1], count, 0
+    many slopes are then free, or FAILED.
+
+    α has moved `further` times as far as it did last time, or that is zero. Pulls are nearly linear in
+    α, so most of the slopes that it frees are known beforehand, which saves a round.
+    """
+    size, polishes = table.shape[1], 0
     for j in range(size):
         if table[STATE, j] == _BARRED:
             table[STATE, j] = HELD
+        pull = table[PULL, j]
+        table[PULL, j], table[_EARLIER, j] = pull + further * (pull - table[_EARLIER, j]), pull
+    if further:
+        _write_urges(table, alpha)
+        count = _free_most_urged(gram, triangle, order, count, table, alpha, TOLERANCE, np.inf)
+    for j in range(size):
+        table[PULL, j] = table[_EARLIER, j]
+    settled = count
     for _ in range(_ROUNDS_PER_COLUMN * (size + _MOST_POLISHES)):
         settled = _move(triangle, order, count, table, alpha, settled)
         write_pulls(gram, table)

@@ -26,6 +26,7 @@ _SUBTRACTED = 1e-2
 # Copying out more than this share of the columns takes longer than multiplying them all.
 _WORTH_PICKING = 0.3
 _FAR_SMALLER = 100.0  # Than among all the rows, as when a fold leaves out an outlier.
+_STRIP = 128  # Rows of products that are multiplied at a time, from the diagonal on.
 _TILE = 32  # A square of this side stays in the cache while it is transposed.
 
 
@@ -126,9 +127,18 @@ class Products(Form):
         return self.gram[:, count + target] - _combined(self.gram, columns, slopes)[:, :count]
 
     def squares(self, target: int, columns: Array, slopes: Floats) -> Floats:
-        y = self.predictors + target
-        gains = self.gram[columns, y] + self.pulls(target, columns, slopes)[:, columns]
-        return np.maximum((self.inverse_norms[y] > 0) - np.vecdot(slopes, gains), 0.0)
+        """From the upper half of the sums, in strips. The `columns` are in order."""
+        assert self.sums is not None
+        both = np.append(columns, self.predictors + target)
+        normals = np.column_stack([slopes, -np.ones(len(slopes))]) * self.inverse_norms[both]
+        squares = np.full(len(slopes), float(self.inverse_norms[both[-1]] > 0))
+        for top in range(0, len(columns), _STRIP):
+            strip = self.sums.products[1 + columns[top : top + _STRIP]].take(1 + both[top:], axis=1)
+            size = len(strip)
+            strip[:, :size] = np.triu(strip[:, :size], 1) + np.diag(strip.diagonal() / 2)
+            fits = normals[(used := normals[:, top : top + size].any(axis=1)), top:]
+            squares[used] += 2 * np.vecdot(fits[:, :size], fits @ strip.T)
+        return np.maximum(squares, 0.0)
 
 
 class Rows(Form):

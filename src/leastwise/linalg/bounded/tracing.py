@@ -69,6 +69,7 @@ class Tracer:
         self.form, self.rates, self.target = form, rates, target
         self.count = 0  # Of the free slopes.
         self._stale = start is not None  # Whether the triangle lacks slopes that should be free.
+        self._alphas: list[float] = []  # The last two that were solved.
         start, size = rates.rest if start is None else start, form.predictors
         if form.sums is not None or size <= FEW_COLUMNS:
             self.columns, self.order, self.gram = np.arange(size), np.arange(size), form.gram
@@ -109,8 +110,9 @@ class Tracer:
             self._factor(alpha)
         for _ in range(2):
             working = self.gram, self.triangle, self.order, self.count, self.table
-            self.count = descent.descend(*working, alpha)
+            self.count = descent.descend(*working, alpha, self._further(alpha))
             if self.count != descent.FAILED:
+                self._alphas = [*self._alphas[-1:], alpha]
                 return self.table[SLOPE].copy()
             self._restart()
         raise InputError(
@@ -118,7 +120,16 @@ class Tracer:
             "dependent. Remove or combine some of them."
         )
 
+    def _further(self, alpha: float) -> float:
+        """The step to this α as a multiple of the last one, if both go down. Otherwise zero."""
+        # Among many more columns than rows, guesses are too often wrong to save anything.
+        if len(self._alphas) < 2 or len(self.columns) < self.form.predictors:
+            return 0.0
+        before, last = self._alphas
+        return (last - alpha) / (before - last) if before > last > alpha else 0.0
+
     def _restart(self) -> None:
+        self._alphas.clear()
         self.count, self.table[STATE], self.table[SLOPE] = 0, HELD, self.rates.rest[self.columns]
         descent.write_pulls(self.gram, self.table)
 
