@@ -114,7 +114,9 @@ def test_records_under_another_name_are_refused_as_records():
 def test_a_condition_that_could_never_match_is_refused(shell):
     coded = LINE.assign(g=[1, 2] * 3)
     coded.to_stata("cars.dta", value_labels={"g": {1: "home", 2: "abroad"}})
-    assert "'home', 'abroad'" in shell("ols", "y ~ x", "cars.dta", "--where", "g != 1", status=2)
+    assert "'home', 'abroad'" in shell("ols", "y ~ x", "cars.dta", "--where", "g != 'h'", status=2)
+    kept = [shell("ols", "y ~ x", "cars.dta", "--where", own) for own in ("g != 1", "g != 'home'")]
+    assert kept[0] == kept[1] and "3 rows" in kept[0]
     coded.to_csv("cars.csv")
     error = shell("ols", "y ~ x", "cars.csv", "--where", "g == '01'", status=2)
     assert "'g' holds numbers" in error

@@ -106,6 +106,7 @@ def test_an_undefined_term_is_refused_with_its_row(holding, options):
         ("1/4", "reads no column"),
         ("1/lab", "'lab' must hold numbers"),
         ("-conc", "must be finite and not negative"),
+        ("conc * 0 + 1e308", "under 1e150"),
     ],
 )
 def test_bad_terms_are_refused(term, message):

@@ -87,3 +87,15 @@ def test_models_saved_without_their_order_are_still_ranked():
     assert ranked(ols, lad, lw.ols("y ~ g", rows))
     assert not ranked(ols, lw.ols("y ~ x", rows.assign(y=rows.y.to_numpy()[::-1])))
     assert not ranked(ols, lw.ols("y ~ x", rows, weights="sd"))
+
+
+def test_an_interaction_has_one_row_in_whichever_order_it_is_written():
+    data = DATA.assign(h=DATA.g % 2, k=DATA.g % 3)
+    first, second = lw.ols("y ~ a*b | h:k", data), lw.ols("y ~ b*a + w | k:h", data)
+    for options in ({}, {"keep": ["b:a"]}, {"labels": {"b:a": "a:b"}}):
+        lines = str(lw.compare(first, second, digits=4, **options)).splitlines()
+        rows = [line.split() for line in lines if line[1:2] == ":"]
+        assert rows == [
+            ["a:b", f"{first.coef[2]:.4f}", f"{second.coef[3]:.4f}"],
+            ["h:k", "effects", "Yes", "Yes"],
+        ]

@@ -198,3 +198,13 @@ def test_a_dropped_row_may_lie_beyond_a_spline():
     data = pd.concat([DATA, DATA[:1].assign(x=9.0, g=None)])
     fit = lw.ols("y ~ bs(x, df=4)*g", data)
     assert_allclose(fit.margins("g", data), fit.margins("g", DATA), rtol=1e-12)
+
+
+@pytest.mark.parametrize("instrument", ["w", "lag(w)", "poly(w, 2)", "h"])
+def test_rows_that_lack_an_instrument_are_left_out(instrument):
+    data = DATA.assign(w=(DATA.z + DATA.n).where(DATA.x < 0.5), t=range(200))
+    data["h"] = DATA.g.where(DATA.x < 0.5)
+    fit = lw.iv(f"y ~ x + I(x^2) | z ~ {instrument}", data, time="t")
+    used = data.w.shift(1 if "lag" in instrument else 0).notna()
+    for rows, mean in ((data, data.x[used].mean()), (data[["x", "z"]], data.x.mean())):
+        assert_allclose(fit.margins("x", rows).value, fit["x"] + 2 * mean * fit["I(x^2)"])

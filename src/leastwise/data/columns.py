@@ -42,6 +42,7 @@ class Column:
     orders: tuple[Order, ...] = ()
     is_duration: bool = False  # Whether times count from nothing, and not from 1970.
     given: Mapping[str, Kinds] = frozendict()  # For a grouping, the columns that it was made from.
+    codes: Mapping[Level, float] = frozendict()  # The number behind each of a file's value labels.
     _ends: list[int] | None = None
 
     def __len__(self) -> int:
@@ -73,9 +74,8 @@ class Column:
 
     def holding(self, values: Array) -> Column:
         """A column like this one, with other stored values."""
-        return Column(
-            self.kind, (values,), self.divisor, self.labels, self.orders, self.is_duration
-        )
+        traits = self.divisor, self.labels, self.orders, self.is_duration
+        return Column(self.kind, (values,), *traits, codes=self.codes)
 
     def copy(self) -> Column:
         """The column in memory of its own."""

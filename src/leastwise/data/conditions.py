@@ -5,7 +5,6 @@ from functools import reduce
 import numpy as np
 
 from leastwise.data.columns import Column, as_level
-from leastwise.data.formula.evaluation import stray_text
 from leastwise.data.formula.syntax import Node
 from leastwise.data.frames import Frame
 from leastwise.data.labels import level_finder
@@ -13,7 +12,7 @@ from leastwise.data.rowoptions import Term
 from leastwise.data.table import Table
 from leastwise.data.terms import LARGEST_EXACT, factors_of, require_exact, values_of
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.support.errors import InputError, listing
+from leastwise.support.errors import InputError
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
@@ -24,19 +23,8 @@ def _as_spelt(node: Node, table: Table) -> Node:
     if node.operation not in ("equal", "not_equal") or sides.keys() != {"column", "constant"}:
         return node
     name, constant = sides["column"].value, as_level(sides["constant"].value)
-    labels = (column := table.columns[name]).labels
+    labels = table.columns[name].labels
     if (place := level_finder(labels)(constant)) is None:
-        # A Stata user would mean the code behind a value label, which would never match.
-        if (
-            column.declared
-            and labels
-            and not isinstance(constant, str)
-            and stray_text(column).all()
-        ):
-            raise InputError(
-                f"{name!r} is a category, and is compared with the number {constant}. Name one of "
-                f"its levels, which are {listing(labels)}."
-            )
         return node
     return Node(node.operation, (sides["column"], Node("constant", (), labels[place])))
 

@@ -24,6 +24,13 @@ from leastwise.kernels.ticks import NO_TICKS
 
 def concatenated(parts: Sequence[Column]) -> Column:
     """Columns end to end. Those with no values take the kind of the others."""
+    joined, codes = _joined(parts), dict(pair for part in parts for pair in part.codes.items())
+    agree = all(part.codes and part.codes.items() <= codes.items() for part in parts)
+    joined.codes = codes if agree else frozendict()
+    return joined
+
+
+def _joined(parts: Sequence[Column]) -> Column:
     first = parts[0]
     forms = {(part.kind, part.divisor, part.chunks[0].dtype) for part in parts}
     if len(forms) == 1 and first.kind != "label":

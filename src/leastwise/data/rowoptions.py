@@ -32,7 +32,10 @@ _ERROR_SIZE = (
 _EXTRAS = ("slope", "sigma_x", "sigma_y", "rho")
 # For each option: the test of a value, and what to say when it fails.
 _RULES: dict[str, tuple[Callable[[Floats], Array], str]] = {
-    "weights": (lambda v: (v >= 0) & (v < np.inf), "Weights must be finite and not negative."),
+    "weights": (
+        lambda v: (v >= 0) & (v < 1e150),
+        "Weights must be finite and not negative, and under 1e150 to stay within the limits of float64.",
+    ),
     "sigma": (
         lambda v: (v > 1e-150) & (v < 1e150),
         "A noise standard deviation must be positive and finite (1e-150 to 1e150).",

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from decimal import localcontext
 from functools import partial
 from itertools import product
@@ -188,8 +189,9 @@ def _with_names(design: Design, data: Any) -> tuple[Any, Callable[[str], bool]]:
 
 
 def _open(fit: Statistics, design: Design, data: Any, given: dict[str, Any]) -> TableSource:
-    """The rows, with the fit's own weights and counts unless others are given. The response and
-    the other options are read if they are there, so that rows which the fit dropped stay out."""
+    """The rows, with the fit's own weights and counts unless others are given. The response, any
+    instruments and the other options are read if they are there, so that rows which the fit dropped
+    stay out."""
     (data, has), options = _with_names(design, data), dict(given)
     for option, own in fit.usage.options.items():
         if option in given or isinstance(own, float):
@@ -202,7 +204,22 @@ def _open(fit: Statistics, design: Design, data: Any, given: dict[str, Any]) -> 
                 f"or {option}=1 to count all rows alike."
             )
     responses = all(map(has, design.formula.stored_columns()))
+    for stage in fit.solution.details.get("first_stage", {}).values():
+        if all(map(has, stage.encoder.formula.stored_columns(responses=False))):
+            design = _with_terms_of(design, stage.encoder)
     return cast(TableSource, fit.usage.new_rows(design, data, None, options, responses))
+
+
+def _with_terms_of(design: Design, other: Design) -> Design:
+    terms = tuple(dict.fromkeys(design.formula.terms + other.formula.terms))
+    return replace(
+        design,
+        formula=replace(design.formula, terms=terms),
+        states={**other.states, **design.states},
+        levels={**other.levels, **design.levels},
+        times=tuple({*design.times, *other.times}),
+        timeline=design.timeline or other.timeline,
+    )
 
 
 def _effects(fit: Statistics, changes: Floats, level: float) -> functions.Estimated:

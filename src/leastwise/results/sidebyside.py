@@ -9,6 +9,7 @@ from leastwise.results.statistics import Statistics
 from leastwise.results.styling import Style
 from leastwise.results.summary import effect_levels, table_columns
 from leastwise.support.errors import InputError, suggestion
+from leastwise.support.names import spelt_alike
 
 _HEADINGS = {
     "nobs": "N", "weighting": "Weighting", "r2": "R²", "adjusted_r2": "Adjusted R²",
@@ -81,9 +82,9 @@ def _chosen_statistics(style: Style) -> list[str]:
 def _estimates(fits: Collection[Statistics], style: Style) -> Iterator[list[str]]:
     """Each term's row of coefficients, and the row beneath it if any fit has one."""
     tables = []
-    for fit in fits:
+    for fit, names in zip(fits, spelt_alike(fit.names for fit in fits), strict=True):
         columns = table_columns(fit, style.coverage).items()
-        tables.append({n: {c: v[j, 0] for c, v in columns} for j, n in enumerate(fit.names)})
+        tables.append({n: {c: v[j, 0] for c, v in columns} for j, n in enumerate(names)})
     for name in style.terms(fits):
         upper, lower = zip(*(_cells(table.get(name), style) for table in tables), strict=True)
         yield [style.label(name), *upper]
@@ -93,7 +94,7 @@ def _estimates(fits: Collection[Statistics], style: Style) -> Iterator[list[str]
 
 def _effects(fits: Collection[Statistics], style: Style) -> Iterator[list[str]]:
     """A row for each fixed effect, which says which fits have it."""
-    each = [effect_levels(fit) for fit in fits]
+    each = [*spelt_alike([*effect_levels(fit)] for fit in fits)]
     for name in dict.fromkeys(name for own in each for name in own):
         yield [f"{style.label(name)} effects", *("Yes" if name in own else "No" for own in each)]
 

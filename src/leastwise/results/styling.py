@@ -10,15 +10,13 @@ from typing import Any
 from leastwise.results.layout import Numeric, number
 from leastwise.results.statistics import Statistics
 from leastwise.support.errors import InputError, require_choice, suggestion
-from leastwise.support.names import find_name, squeezed
+from leastwise.support.names import factors_in, find_name, spelt_alike, unordered
 
 _STARS = (0.1, 0.05, 0.01)
 _MOST_DIGITS = 15
 # A number that its decimal places would turn into zero keeps this many significant digits.
 _FEWEST_SIGNIFICANT = 2
 _LARGEST_FIXED = 1e15
-# A colon inside brackets is part of a level or a call, and no interaction.
-_INTERACTION = re.compile(r":(?![^()\[\]]*[)\]])")
 _LEVEL = re.compile(r"(.+?)\[(?:T\.)?(.*)\]", re.DOTALL)
 
 type Names = str | Iterable[str]
@@ -78,7 +76,7 @@ class Style:
 
     def terms(self, fits: Collection[Statistics]) -> list[str]:
         """The coefficients to show, in the order of `keep` or else of the fits."""
-        every = dict.fromkeys(name for fit in fits for name in fit.names)
+        every = dict.fromkeys(name for own in spelt_alike(f.names for f in fits) for name in own)
         kept = every if self.keep is None else _columns("keep", self.keep, fits)
         dropped = _columns("drop", self.drop or (), fits)
         if not (shown := [name for name in kept if name not in dropped]):
@@ -90,7 +88,7 @@ class Style:
         labels = self.labels or {}
         if (own := find_name(name, labels)) is not None:
             return own
-        parts = _INTERACTION.split(name)
+        parts = factors_in(name)
         if len(parts) > 1:
             spelt = [*map(self.label, parts)]
             return name if spelt == parts else " × ".join(spelt)
@@ -100,7 +98,7 @@ class Style:
 
     def require_labelled(self, names: Iterable[str]) -> None:
         """Refuse a label that none of these names would get."""
-        parts = [part for name in names for part in (name, *_INTERACTION.split(name))]
+        parts = [part for name in names for part in (name, *factors_in(name))]
         known = dict.fromkeys(parts + [m[1] for m in map(_LEVEL.fullmatch, parts) if m], True)
         for name in self.labels or ():
             if not find_name(name, known):
@@ -126,13 +124,16 @@ def _thresholds(stars: Any) -> list[float]:
 def _columns(option: str, names: Names, fits: Collection[Statistics]) -> dict[str, None]:
     """The coefficients that some names stand for. A term's name stands for all its columns."""
     known: dict[str, list[str]] = {}
-    for schema in (fit.encoder.schema for fit in fits):
-        columns = ["Intercept", *schema.predictors]
+    schemas = [fit.encoder.schema for fit in fits]
+    each = spelt_alike(["Intercept", *schema.predictors] for schema in schemas)
+    for schema, columns in zip(schemas, each, strict=True):
         for name, places in schema.places().items():
             known.setdefault(name, []).extend(columns[j] for j in places)
     found: list[str] = []
     for name in names:
-        spellings = [name] if name in known else [k for k in known if squeezed(k) == squeezed(name)]
+        spellings = (
+            [name] if name in known else [k for k in known if unordered(k) == unordered(name)]
+        )
         if not spellings:
             raise InputError(f"{option}: no fit has a term {name!r}. {suggestion(name, known)}")
         found += (column for spelling in spellings for column in known[spelling])

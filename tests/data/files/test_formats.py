@@ -108,6 +108,34 @@ def test_value_labels_are_levels_and_coded_gaps_are_gaps(tmp_path, suffix):
     assert_allclose(fit.predict(path)[6:], clean.predict(coded)[6:])
 
 
+@pytest.mark.parametrize("labels", [{1: "low", 2: "mid", 3: "high"}, {1: "low", 2: "mid"}])
+@pytest.mark.parametrize(
+    ("formula", "by_codes"),
+    [
+        ("y ~ I(g == 1 | x > 0.7)", None),
+        ("y ~ C(g) + I(x * g)", None),
+        ("y ~ I(g != 'mid')", "y ~ I(g != 2)"),
+        ("I(g >= 'mid') ~ x", "I(g >= 2) ~ x"),
+    ],
+)
+def test_terms_work_with_the_codes_behind_value_labels(tmp_path, labels, formula, by_codes):
+    coded = DATA.assign(g=[2, 1, 3] * 8)
+    for name, rows in (("a", coded[:3]), ("b", coded[3:])):
+        rows.to_stata(tmp_path / f"{name}.dta", value_labels={"g": labels})
+    fit, expected = lw.ols(formula, tmp_path / "*.dta"), lw.ols(by_codes or formula, coded)
+    assert_allclose(fit.coef, expected.coef)
+    assert_allclose(fit.predict(tmp_path / "b.dta"), expected.predict(coded[3:]))
+
+
+def test_a_code_or_label_that_cannot_match_is_refused(tmp_path):
+    labels = {"year": {9: "early", 10: "mid", 11: "late"}}
+    DATA.to_stata(path := tmp_path / "a.dta", value_labels=labels)
+    with pytest.raises(lw.InputError, match="Did you mean 'late'"):
+        lw.ols("y ~ I(year == 'Late')", path)
+    with pytest.raises(lw.InputError, match=r"the number 9\. Name one of its levels"):
+        lw.ols("y ~ I(year == 9 | x > 0.5)", pd.read_stata(path))
+
+
 def test_sas_transport_and_damaged_files(tmp_path):
     pyreadstat.write_xport(DATA, str(tmp_path / "data.xpt"))
     assert_allclose(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ lazy import polars as pl
 from leastwise.data.columns import Column, Level, as_level, label_column
 from leastwise.data.files.dialect import Verbatim, respelt
 from leastwise.data.frames import Frame
+from leastwise.data.labels import NUMERAL
 from leastwise.data.remarks import Remarks
 from leastwise.data.series import as_column
 from leastwise.data.streams import Batch, Request
@@ -99,12 +101,6 @@ def _column(
         is_category = False
     else:
         is_category = len(labelled) == len(codes) or name in request.labels
-    if not labelled or not is_category:
-        if labelled:
-            shown = listing((f"{as_level(code)} = {labels[code]}" for code in labelled), 4)
-            remarks.tell(f"{name!r} was read as its codes, of which these have labels: {shown}.")
-        return as_column(name, values)
-    remarks.tell(f"The value labels of {name!r} are its levels.")
     uses = Counter(labels.values())
 
     def level(code: Any) -> Level:
@@ -112,4 +108,19 @@ def _column(
             return str(as_level(code))
         return labels[code] if uses[labels[code]] == 1 else f"{labels[code]} ({as_level(code)})"
 
-    return label_column(np.asarray(places), [*map(level, codes)], declared=True)
+    if labelled and is_category:
+        remarks.tell(f"The value labels of {name!r} are its levels.")
+        column = label_column(np.asarray(places), [*map(level, codes)], declared=True)
+    else:
+        if labelled:
+            shown = listing((f"{as_level(code)} = {labels[code]}" for code in labelled), 4)
+            remarks.tell(f"{name!r} was read as its codes, of which these have labels: {shown}.")
+        column = as_column(name, values)
+    numeric = {code: text for code, text in labels.items() if not isinstance(code, str)}
+    # Where the code 1 is labelled 1980, a number in a term is more likely to mean the label.
+    if values.dtype.kind not in "fiu" or any(
+        NUMERAL.fullmatch(text) and float(text) != code for code, text in numeric.items()
+    ):
+        return column
+    known = [*numeric, *(codes if column.kind == "label" else ())]
+    return replace(column, codes={level(code): float(code) for code in known})

@@ -13,7 +13,7 @@ from leastwise.data.formula.syntax import Node
 from leastwise.data.table import Table
 from leastwise.data.timetext import time_labels
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.support.errors import InputError
+from leastwise.support.errors import InputError, listing, suggestion
 lazy from leastwise.data.labels import as_stored
 
 # What each transform has learnt from the data: plain numbers and lists, so that it can be saved.
@@ -58,9 +58,7 @@ def _evaluate(node: Node, table: Table, states: States) -> Any:
             )
         return np.float64(value)
     if operation == "column":
-        if table.columns[value].kind == "label":
-            raise not_numbers(value, table)
-        return table.columns[value].floats()
+        return _floats(value, table)
     if operation in SCALINGS:
         state, source = states[node], _bare(arguments[0], table)
         if source is not None and source.divisor:
@@ -70,6 +68,15 @@ def _evaluate(node: Node, table: Table, states: States) -> Any:
         return _test(node, table, states)
     function = _OWN.get(operation) or getattr(np, operation)
     return function(*(_evaluate(argument, table, states) for argument in arguments))
+
+
+def _floats(name: str, table: Table) -> Floats:
+    column = table.columns[name]
+    if column.kind != "label":
+        return column.floats()
+    if not column.codes:
+        raise not_numbers(name, table)
+    return np.array([*map(column.codes.get, column.labels), np.nan])[column.values]
 
 
 def _bare(node: Node, table: Table) -> Column | None:
@@ -82,11 +89,20 @@ def _test(node: Node, table: Table, states: States) -> Floats:
     constants = [side.value for side in sides if side.operation == "constant"]
     columns = [column for side in sides if (column := _bare(side, table)) is not None]
     held = columns[0].kind if columns and constants else None
-    if held == "label" and node.operation in ("equal", "not_equal"):
-        matches = np.array([_is_same(label, constants[0]) for label in columns[0].labels] + [False])
-        return test(matches, True).astype(np.float64)[columns[0].values]
-    if held == "number" and isinstance(constants[0], str):
-        name = next(side.value for side in sides if side.operation == "column")
+    name = node.columns()[0] if held else ""
+    if held and (codes := columns[0].codes):
+        if isinstance(constants[0], str) and constants[0] not in codes:
+            hint = suggestion(constants[0], codes)
+            raise InputError(f"{name!r} has no value label {constants[0]!r}. {hint}")
+        sides = tuple(
+            side._replace(value=codes.get(side.value, side.value))
+            if side.operation == "constant"
+            else side
+            for side in sides
+        )
+    elif held == "label" and node.operation in ("equal", "not_equal"):
+        return test(_matches(name, columns[0], constants[0]), True).astype(np.float64)
+    elif held == "number" and isinstance(constants[0], str):
         raise InputError(
             f"{name!r} holds numbers, and cannot be compared with the text {constants[0]!r}. "
             "Give a number, with no quotes or leading zeros."
@@ -99,6 +115,19 @@ def _test(node: Node, table: Table, states: States) -> Floats:
         if any(column.chunks[0].dtype == np.float32 for column in columns):  # Its 0.1 equals 0.1.
             values = [*map(as_stored, values)]
     return np.where(np.isnan(values[0]) | np.isnan(values[-1]), np.nan, test(*values))
+
+
+def _matches(name: str, column: Column, constant: str | float) -> Array:
+    """Which rows have this label."""
+    matches = [_is_same(label, constant) for label in column.labels]
+    # A Stata user would mean the code behind a value label, which pandas has not kept.
+    is_lost = column.declared and matches and not any(matches) and not isinstance(constant, str)
+    if is_lost and stray_text(column).all():
+        raise InputError(
+            f"{name!r} is a category, and is compared with the number {constant:g}. Name one of "
+            f"its levels, which are {listing(column.labels)}."
+        )
+    return np.array([*matches, False])[column.values]
 
 
 def _is_same(label: Any, constant: str | float) -> bool:
