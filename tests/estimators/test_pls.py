@@ -76,9 +76,20 @@ def test_equal_to_scikit_learn(shape, standardize):
         assert_allclose(found, wanted, atol=1e-7)
 
 
-def test_more_targets_than_predictors():
-    X, y = problem(60, 4, 9)
+@pytest.mark.parametrize("shape", [(60, 4, 9), (7, 40, 9)])
+def test_more_targets_than_predictors_or_rows(shape):
+    X, y = problem(*shape)
     assert_allclose(lw.pls(X, y, k=3).slopes.T, peer(X, y, 3).coef_, atol=1e-10)
+
+
+def test_wide_components_stay_orthogonal_long_after_y_is_explained():
+    X, y = np.random.default_rng(0).normal(size=(2, 60, 2000))
+    fit = lw.pls(X, y[:, 0], k=50)
+    assert len(pickle.dumps(fit)) < 1.2 * X.nbytes + 8 * 2000 * 20  # The weights, and no rows.
+    scores = fit.scores(X) / fit.score_norms
+    assert_allclose(fit.x_weights @ fit.x_weights.T, np.eye(50), atol=1e-13)
+    assert_allclose(scores.T @ scores, np.eye(50), atol=1e-13)
+    assert_allclose(fit.loadings * fit.score_norms[:, None], scores.T @ X, atol=1e-12)
 
 
 def _hard(name):

@@ -63,7 +63,6 @@ class PCRFit(LatentFit):
     filter_factors: Annotated[Floats, shape("values", "targets?")]
     components: ByComponent  # The first k rows of Vᵀ.
     explained_variance: Annotated[Floats, shape("components")]
-    explained_variance_ratio: Annotated[Floats, shape("components")]
 
     @property
     def loadings(self) -> Floats:

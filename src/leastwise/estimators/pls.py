@@ -6,7 +6,7 @@ It needs only the moments, and one run gives every k up to the last.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Literal, NamedTuple, Unpack
 
 import numpy as np
@@ -26,8 +26,17 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.aliasing import constant_terms
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor, factor_of
-from leastwise.linalg.krylov import Components, Square, partial_components
-from leastwise.linalg.partial import Form, balance, fit_components, for_scoring
+from leastwise.linalg.krylov import Square, partial_components
+from leastwise.linalg.partial import (
+    Directions,
+    Form,
+    OnRows,
+    OnSpectrum,
+    balance,
+    fit_components,
+    for_scoring,
+)
+from leastwise.linalg.shortcuts import dual_eigen
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Schema
 from leastwise.rows.fields import require, shape
@@ -41,6 +50,9 @@ lazy from leastwise.results.figure import Drawing
 
 # An error this large from the choice of components is warned of.
 _UNSTABLE = 1e-6
+# The coefficients need none of these details, so they wait until one is read.
+_OF_X = "x_weights", "rotations", "loadings"
+_LATER = *_OF_X, "y_loadings", "score_norms", "explained_variance_ratio"
 
 
 class Reduced(NamedTuple):
@@ -59,7 +71,6 @@ class PLSFit(LatentFit):
     loadings: ByComponent  # X's slopes on the scores.
     y_loadings: Annotated[Floats, shape("components", "targets?")]  # And y's.
     score_norms: Annotated[Floats, shape("components")]
-    explained_variance_ratio: Annotated[Floats, shape("components")]  # Of X.
     reduced: Reduced | None  # If there are no moments to give it.
 
     @property
@@ -142,11 +153,13 @@ class PartialLeastSquares(OnComponents[PLSFit]):
     ) -> Solution:
         assert counts is not None
         schema, moments, wanted = factor.schema, factor.moments, int(counts[0])
-        form, found, answer, sensitivity = fit_components(factor, wanted)
+        form, found, directions, answer, sensitivity = fit_components(factor, wanted)
         k, rank = len(found.norms), form.rank
         aliased, constants = constant_terms(moments, schema)
         notes = (*notes, *constants, *_count_notes(wanted, k, rank, sensitivity))
-        details = _details(factor, form, found)
+        later = _Described(directions, found.scores, form.image.copy(), factor.sizes, schema)
+        details: dict[str, object] = {name: partial(later.detail, name) for name in _LATER}
+        details["reduced"] = _reduced(form) if factor.kept is None else None
         details |= {"k": k, "path": path, "centring": kept_centring(factor)}
         estimate = Estimate(
             answer,
@@ -176,31 +189,44 @@ def _count_notes(wanted: int, k: int, rank: int, sensitivity: float) -> list[Not
     return notes
 
 
-def _details(factor: Factor, form: Form, found: Components) -> dict[str, object]:
+@dataclass
+class _Described:
     """The components in terms of the predictors, with the largest weight of each positive."""
-    (weights, rotations, taken), norms = form.directions(found), found.norms[:, None]
-    largest = np.abs(weights).argmax(axis=1) if weights.size else np.empty(0, int)
-    signs = np.sign(weights[np.arange(len(weights)), largest])[:, None]
-    signed_norms, shares = signs * norms, taken / math.hypot(*factor.sizes.tolist())
-    reduced = None
-    if factor.kept is None:
-        rows, _, diagonal, _ = form.square
-        reduced = partial(_reduced, rows if rows.size else diagonal, form.image.copy(), form.rank)
-    return {
-        "x_weights": signs * weights,
-        "rotations": signed_norms * rotations,
-        "loadings": taken / signed_norms,
-        "y_loadings": factor.schema.by_target(found.scores.dot(form.image) / signed_norms),
-        "score_norms": found.norms,
-        "explained_variance_ratio": np.vecdot(shares, shares),
-        "reduced": reduced,
-    }
+
+    directions: partial[Directions]
+    scores: Floats
+    image: Floats
+    sizes: Floats
+    schema: Schema
+
+    def detail(self, name: str) -> Floats:
+        return self._details[name]
+
+    @cached_property
+    def _details(self) -> dict[str, Floats]:
+        weights, rotations, taken, norms = self.directions()
+        largest = np.abs(weights).argmax(axis=1) if weights.size else np.empty(0, int)
+        signs = np.sign(weights[np.arange(len(weights)), largest])[:, None]
+        signed_norms, shares = signs * norms[:, None], taken / math.hypot(*self.sizes.tolist())
+        of_y = self.schema.by_target(self.scores.dot(self.image) / signed_norms)
+        of_x = signs * weights, signed_norms * rotations, taken / signed_norms
+        return dict(zip(_LATER, (*of_x, of_y, norms, np.vecdot(shares, shares)), strict=True))
 
 
-def _reduced(matrix: Floats, image: Floats, rank: int) -> Reduced:
-    if matrix.ndim == 1:
-        return Reduced(matrix, image)
-    left, values, _ = np.linalg.svd(matrix)
+def _reduced(form: Form) -> Reduced | partial[Reduced]:
+    if isinstance(form, OnRows):
+        matrix, _, _, null, _ = form.space
+        return partial(_decomposed, matrix, form.space.is_accurate, null, form.image.copy())
+    assert isinstance(form, OnSpectrum)
+    return Reduced(form.spectrum.values, form.image)
+
+
+def _decomposed(matrix: Floats, is_accurate: bool, null: Floats, image: Floats) -> Reduced:
+    if is_accurate:
+        left, values, _ = np.linalg.svd(matrix)
+    else:
+        values, left, _ = dual_eigen(matrix, null if null.any() else None)
+    rank = len(matrix) - bool(null.any())
     return Reduced(values[:rank], left[:, :rank].T @ image)
 
 

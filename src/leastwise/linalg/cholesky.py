@@ -17,11 +17,13 @@ from leastwise.linalg.conditioning import (
 from leastwise.rows.gram import Gram
 from leastwise.rows.moments import Moments
 from leastwise.rows.survey import HIGH, LOW, SQUARED
+lazy from leastwise.linalg.substitution import gauged
 
 # Norms within this factor of one leave room for their squares and products.
 _SAFE_NORM = 1e100
 # Up to this many entries in the factor, plain loops are done before LAPACK has begun.
 _FEW_ENTRIES = 200
+_WORTH_GAUGING = 64  # With fewer columns, the inverse itself is as quick.
 
 
 @early_kernel
@@ -80,12 +82,14 @@ def _factor_in_loops(square: Floats, root: Floats, cross: Floats) -> bool:
     return True
 
 
-def _factor(square: Floats, cross: Floats) -> tuple[Floats, Floats] | None:
+def _factor(square: Floats, cross: Floats, inverted: bool) -> tuple[Floats, Floats] | None:
     """Replace the upper triangle of RᵀR by R. Gives R⁻¹ and R⁻ᵀ `cross`, or None if there is no R."""
     if square.size + cross.size <= _FEW_ENTRIES:
         inverse = np.zeros(square.shape)
         return (inverse, cross) if _factor_in_loops(square, inverse, cross) else None
     _, failure = lapack.dpotrf(square.T, lower=1, clean=0, overwrite_a=1)
+    if not (failure or inverted or len(square) < _WORTH_GAUGING):
+        return np.empty((len(square), 0)), blas.dtrsm(1.0, square.T, cross, lower=1).copy()
     root = None if failure else invert_triangle(square)
     return None if root is None else (root, root.T @ cross)
 
@@ -106,8 +110,11 @@ def _assemble(
         leftover[t] = math.sqrt(rest) if rest > 0 else 0.0
 
 
-def factor_gram(gram: Gram, targets: int, centred: bool) -> tuple[Moments, Inverse] | None:
-    """The Cholesky factor of a Gram matrix, or None if it would lose too many digits."""
+def factor_gram(
+    gram: Gram, targets: int, centred: bool, inverted: bool = True
+) -> tuple[Moments, Inverse] | None:
+    """The Cholesky factor of a Gram matrix, or None if it would lose too many digits. Unless it must
+    be `inverted`, its inverse may be only gauged."""
     width = gram.survey.shape[1]
     predictors = width - targets
     norms, scaled = np.empty(width), np.zeros((predictors, predictors))
@@ -115,17 +122,17 @@ def factor_gram(gram: Gram, targets: int, centred: bool) -> tuple[Moments, Inver
     constants = _equilibrate(
         gram.products, gram.squares, gram.survey, centred, norms, scaled, cross
     )
-    if constants < 0 or not predictors or not (found := _factor(scaled, cross)):
+    if constants < 0 or not predictors or not (found := _factor(scaled, cross, inverted)):
         return None
     root, projection = found
     if constants:
         flat = np.flatnonzero(gram.squares[:predictors] == 0)
-        root[flat, flat] = scaled[flat, flat] = 0.0
-    inverse = inverse_from(root, norms)
-    if not inverse.amplification <= GRAM_AMPLIFICATION:
-        return None
+        root[flat] = scaled[flat, flat] = 0.0
     factor, leftover = np.empty((predictors, width)), np.empty(targets)
     _assemble(scaled, projection, norms, factor, leftover)
+    inverse = inverse_from(root, norms) if root.size else gauged(factor, norms)
+    if not inverse.amplification <= GRAM_AMPLIFICATION:
+        return None
     return Moments(gram.tally, gram.survey, factor, leftover), inverse
 
 

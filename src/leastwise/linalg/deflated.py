@@ -14,8 +14,9 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel, variable
 from leastwise.kernels.tiles import TILE, whole_tiles
 from leastwise.kernels.vectors import dot, subtract_row
-from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, random_probe
+from leastwise.linalg.conditioning import GRAM_AMPLIFICATION
 from leastwise.linalg.dual import shifted_factor
+from leastwise.linalg.substitution import kept_probe
 from leastwise.rows.block import Source
 from leastwise.rows.deflation import Deflation, sample_pass
 from leastwise.rows.gram import Gram
@@ -123,7 +124,7 @@ def deflation_of(source: Source, if_weak: bool = False) -> Deflation | None:
 
 def _reach(lower: Floats, projection: Floats, leftover: Floats) -> Floats:
     """About the norm of each row of the inverse of the whole factor [R Z; 0 leftover]."""
-    probes = random_probe(_PROBES * len(lower)).reshape(-1, _PROBES) / _PROBES**0.5
+    probes = kept_probe(_PROBES * len(lower)).reshape(-1, _PROBES) / _PROBES**0.5
     solved = blas.dtrsm(1.0, lower, np.hstack([probes, projection / leftover]), lower=1, trans_a=1)
     by_probes, by_targets = column_norms(solved[:, :_PROBES].T), np.abs(solved[:, _PROBES:])
     return np.concatenate([np.hypot(by_probes, by_targets.max(axis=1)), 1 / leftover])

@@ -3,6 +3,8 @@
 Each is t = Xw for the unit vector w along which X covaries most with what is left of y, less its
 parts along the earlier ones. That is NIPALS. With one target it is also Lanczos's process, and like
 that it keeps its digits only if each new vector is made orthogonal to all the earlier ones.
+
+Several *runs*, on slightly different X and y, can share each reading of the matrix.
 """
 
 import math
@@ -25,37 +27,50 @@ _MOST_REMOVED, _MOST_SWEEPS = 0.5, 8
 
 class Square(NamedTuple):
     """X = `rows` / `scales` + diag(`diagonal`), so that a factor and its perturbations need no copy.
-    Further columns of the rows play no part, and there may be no rows at all."""
+    Those two have a row for each run. Further columns of the rows play no part, and there may be no
+    rows at all."""
 
     rows: Floats
     scales: Floats
     diagonal: Floats
+    null: Floats = np.empty((0, 0))  # Any unit row whose rounding must not grow in y.
     is_upper: bool = False  # Whether the rows are zero below the diagonal.
+    # Whether this is XXᵀ in place of X. Each w is then given as the multiples of X's rows that add
+    # up to it, at any length.
+    is_dual: bool = False
 
     @classmethod
-    def of(cls, matrix: Floats) -> Square:
-        """A whole matrix, or a vector that stands for a diagonal one."""
-        if matrix.ndim == 1:
-            # The copy is writable. A loaded model's values are not, which is another type to a kernel.
-            return cls(np.empty((0, 0)), np.ones(len(matrix)), matrix.copy())
-        return cls(np.ascontiguousarray(matrix), np.ones(len(matrix)), np.zeros(len(matrix)))
+    def of(cls, values: Floats) -> Square:
+        """A diagonal matrix, or one for each row of values."""
+        # The copy is writable. A loaded model's values are not, which is another type to a kernel.
+        diagonal = np.array(values, ndmin=2)
+        return cls(np.empty((0, 0)), np.ones(diagonal.shape), diagonal)
 
 
 class Components(NamedTuple):
-    """A row for each: w, and t at unit length. Both sets are orthonormal."""
+    """A row for each: w, and t at unit length. Both sets are orthonormal. There may be an axis for
+    the runs before that, in which those that end early have zeros."""
 
     weights: Floats
     scores: Floats
     rotations: Floats  # X⁻¹t as a mixture of the weights, however near X is to singular.
     norms: Floats  # Of each t.
 
-    def fitted(self, image: Floats) -> Floats:
-        """The part of the targets that they explain."""
-        return self.scores.T @ (self.scores @ image)
+    def of_first_run(self) -> Components:
+        count = np.count_nonzero(self.norms[0])
+        return Components(*[part[0, :count] for part in self])
+
+    def fitted(self, targets: Floats) -> Floats:
+        """The part of each row of the targets that they explain."""
+        return targets @ self.scores.mT @ self.scores
+
+    def mixed(self, targets: Floats) -> Floats:
+        """X⁻¹ times that, as a mixture of the weights."""
+        return targets @ self.scores.mT @ self.rotations
 
     def shares(self) -> Floats:
         """How much of each singular direction lies among them. In PCR these are the filters."""
-        return np.square(self.scores).sum(axis=0)
+        return np.square(self.scores).sum(axis=-2)
 
 
 @routine
@@ -129,40 +144,49 @@ def _deflate(targets: Floats, scores: Floats, count: int, before: Floats) -> flo
 
 
 @routine
-def _covary(square: tuple, targets: Floats, weights: Floats, count: int, out: Floats) -> float:
-    """Xᵀy for each target, less its parts along `count` weights. Returns the norm that is left."""
-    rows, scales, diagonal, is_upper = square
-    size, whole = out.shape[1], rows.shape[0] // 4 * 4
-    for t in range(targets.shape[0]):
-        y = targets[t]
-        for n in range(size):
-            out[t, n] = 0.0
-        for i in range(0, whole, 4):
-            parts = -y[i], -y[i + 1], -y[i + 2], -y[i + 3]
-            subtract_rows(out, t, rows, (i, i + 1, i + 2, i + 3), i if is_upper else 0, size, parts)
-        for i in range(whole, rows.shape[0]):
-            _subtract(out, t, rows, i, -y[i])
-        for n in range(size):
-            out[t, n] = out[t, n] / scales[n] + y[n] * diagonal[n]
-    return _orthogonalise(out, weights, count)
+def _covary(square: tuple, targets: Floats, out: Floats) -> None:
+    """Xᵀy for each run and target. As multiples of the rows, that is y itself."""
+    rows, scales, diagonal, _, is_upper, is_dual = square
+    (runs, each, size), used = out.shape, 0 if is_dual else rows.shape[0]
+    for r in range(runs):
+        for t in range(each):
+            for n in range(size):
+                out[r, t, n] = 0.0
+            for i in range(used - used % 4, used):
+                _subtract(out[r], t, rows, i, -targets[r, t, i])
+    for i in range(0, used - 3, 4):
+        four, first = (i, i + 1, i + 2, i + 3), i if is_upper else 0
+        for r in range(runs):
+            for t in range(each):
+                y = targets[r, t, i:]
+                subtract_rows(out[r], t, rows, four, first, size, (-y[0], -y[1], -y[2], -y[3]))
+    for r in range(runs):
+        for t in range(each):
+            for n in range(size):
+                own = 1.0 if is_dual else diagonal[r, n]
+                out[r, t, n] = out[r, t, n] / scales[r, n] + targets[r, t, n] * own
 
 
 @routine
-def _add_component(square: tuple, found: Floats, norms: Floats, a: int) -> float:
-    """Complete component `a` from its weights. Returns the norm of its scores."""
-    rows, scales, diagonal, is_upper = square
-    weights, scores, rotations, size = found[0], found[1], found[2], found.shape[2]
-    for n in range(size):
-        rotations[a, n], scores[a, n] = weights[a, n] / scales[n], weights[a, n] * diagonal[n]
+def _add_component(square: tuple, found: Floats, norms: Floats, a: int) -> None:
+    """Complete each run's component `a` from its weights."""
+    rows, scales, diagonal, _, is_upper, _ = square
+    runs, size = scales.shape
+    for r in range(runs):
+        for n in range(size):
+            weight = found[0, r, a, n]
+            found[1, r, a, n], found[2, r, a, n] = weight * diagonal[r, n], weight / scales[r, n]
     for i in range(rows.shape[0]):
-        scores[a, i] += dot(rows, i, rotations, a, i if is_upper else 0, size)
-    for n in range(size):
-        rotations[a, n] = weights[a, n]
-    for b in range(a):
-        _subtract(rotations, a, rotations, b, _dot(scores, b, scores, a))
-    norms[a] = _orthogonalise(scores[a : a + 1], scores, a)
-    _divide(rotations[a : a + 1], norms[a])
-    return norms[a]
+        for r in range(runs):
+            found[1, r, a, i] += dot(rows, i, found[2, r], a, i if is_upper else 0, size)
+    for r in range(runs):
+        weights, scores, rotations = found[0, r], found[1, r], found[2, r]
+        for n in range(size):
+            rotations[a, n] = weights[a, n]
+        for b in range(a):
+            _subtract(rotations, a, rotations, b, _dot(scores, b, scores, a))
+        norms[r, a] = _orthogonalise(scores[a : a + 1], scores, a)
+        _divide(rotations[a : a + 1], norms[r, a] or math.inf)
 
 
 @early_kernel
@@ -175,48 +199,64 @@ def _advance(
     shares: Floats,
     least: float,
     done: int,
-) -> tuple[int, bool]:
+) -> int:
     """Go on from component `done`, whose weights are given, or from the start if that is -1. Returns
-    how many are complete, and whether the caller must find the next weights from the `covariances`.
-    With one target it never must.
+    the next one, whose weights the caller must find from the `covariances`, or else -1. With one
+    target it never must.
 
-    The last of the `shares` is how much of the targets remains, which must not be below `least`."""
-    weights, count = found[0], norms.shape[0]
+    The last of a run's `shares` is how much of its targets remains. Below `least`, the run ends."""
+    (runs, count), null, is_dual = norms.shape, square[3], square[5]
     for a in range(done, count):
         if a >= 0:
-            if not _add_component(square, found, norms, a):
-                return a, False
-            shares[-1] *= _deflate(targets, found[1], a + 1, shares)
-        out = covariances if targets.shape[0] > 1 else weights[a + 1 : a + 2]
-        is_done = a + 1 == count or shares[-1] < least
-        if is_done or not _covary(square, targets, weights, a + 1, out):
-            return a + 1, False
-        if targets.shape[0] > 1:
-            return a + 1, True
-    return count, False
+            _add_component(square, found, norms, a)
+        if a + 1 == count:
+            break
+        for r in range(runs):
+            if a >= 0:
+                shares[r, -1] *= _deflate(targets[r], found[1, r], a + 1, shares[r])
+                if shares[r, -1] < least or not norms[r, a]:
+                    _divide(targets[r], math.inf)
+            if null.shape[0]:
+                _orthogonalise(targets[r], null, null.shape[0])
+        _covary(square, targets, covariances)
+        left = 0.0
+        for r in range(runs):
+            left += _orthogonalise(covariances[r], found[0, r], 0 if is_dual else a + 1)
+            _subtract(found[0, r], a + 1, covariances[r], variable(0), -1.0)
+        if not left:
+            break
+        if targets.shape[1] > 1:
+            return a + 1
+    return -1
 
 
-def _leading_direction(rows: Floats) -> Floats:
+def _leading_direction(square: Square, run: int, rows: Floats) -> Floats:
     """The first right singular vector, from the smaller of the two matrices of products."""
-    if len(rows) <= rows.shape[1]:
-        mixture = lapack.dsyevd(rows.dot(rows.T))[1][:, -1]
+    if square.is_dual or len(rows) <= rows.shape[1]:
+        other = rows @ square.rows + rows * square.diagonal[run] if square.is_dual else rows
+        mixture = lapack.dsyevd(rows.dot(other.T))[1][:, -1]
     else:  # As a mixture of the rows, it keeps the digits of their small entries.
         mixture = rows @ lapack.dsyevd(rows.T @ rows)[1][:, -1]
     direction = mixture.dot(rows)
-    return direction / math.sqrt(direction.dot(direction))
+    return direction / (math.sqrt(direction.dot(direction)) or 1.0)
+
+
+def in_runs(square: Square, targets: Floats, count: int, least: float = 0.0) -> Components:
+    """The first `count` components of `targets` (runs, targets, size), which are used up. A run ends
+    early if it explains all of y that X can, or all but the share `least`."""
+    runs, each, size = targets.shape
+    found, norms = np.zeros((3, runs, min(count, size), size)), np.zeros((runs, min(count, size)))
+    covariances, shares = np.empty(targets.shape), np.array([[1.0] * (each + 1)] * runs)
+    work, done = (tuple(square), found, norms, targets, covariances, shares, least), -1
+    while (done := _advance(*work, done)) >= 0:
+        found[0, :, done] = [_leading_direction(square, *own) for own in enumerate(covariances)]
+    return Components(found[0], found[1], found[2], norms)
 
 
 def partial_components(
     square: Square, image: Floats, count: int, until_converged: bool = False
 ) -> Components:
-    """The first `count`, for the targets in `image`. There are fewer if those explain all of y that
-    X can: exactly, or `until_converged`, to within rounding."""
-    count, targets = min(count, len(image)), image.T.copy()
-    found, norms = np.empty((3, count, len(image))), np.empty(count)
-    scratch = np.empty(targets.shape), np.array([1.0] * (len(targets) + 1))
-    work = tuple(square), found, norms, targets, *scratch, EPSILON if until_converged else 0.0
-    done, is_paused = _advance(*work, -1)
-    while is_paused:
-        found[0, done] = _leading_direction(scratch[0])
-        done, is_paused = _advance(*work, done)
-    return Components(found[0, :done], found[1, :done], found[2, :done], norms[:done])
+    """One run, for the targets in the columns of `image`. `until_converged` ends it once they are
+    explained to within rounding."""
+    least = EPSILON if until_converged else 0.0
+    return in_runs(square, image.T[None].copy(), count, least).of_first_run()

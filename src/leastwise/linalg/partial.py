@@ -4,6 +4,9 @@ Write the scaled X as U A Vᵀ, for orthonormal U and V and a small square A. Th
 those of X, and with their unit scores T the slopes are V A⁻¹ TTᵀ Uᵀy. A triangle usually
 serves as A at once, and so does the `RowSpace` of wide rows that are independent. Otherwise A is
 the diagonal of the SVD, which settles rank and mixed units.
+
+The components depend on y, and a trace of it along a strong direction can turn them far more than
+any condition number says. So further runs imitate the rounding of A and Uᵀy, and show its effect.
 """
 
 import math
@@ -13,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.kernels.arrays import Floats
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.accuracy import (
     Answer,
     centre_of,
@@ -23,22 +26,19 @@ from leastwise.linalg.accuracy import (
 )
 from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, column_noise, random_probe
 from leastwise.linalg.factor import Factor
-from leastwise.linalg.krylov import Components, Square, partial_components
+from leastwise.linalg.krylov import Components, Square, in_runs, partial_components
 from leastwise.linalg.planes import plane_through_means
 from leastwise.linalg.rank import Basis
 from leastwise.linalg.spectrum import DUAL_RESOLUTION, Spectrum, are_alike
+from leastwise.linalg.substitution import substituted
 from leastwise.rows.moments import column_norms
 from leastwise.rows.survey import SQUARED
-from leastwise.rows.wide import combined_rows
-from leastwise.support.threads import map_in_order
 lazy from leastwise.linalg.rowspace import RowSpace
 
 # The rounding is imitated this many times, and the largest effect is taken this many times over.
 _PROBES, _MARGIN = 2, 4.0
 # A quick form is used if its error is within this.
 _PROMISE = 1e-11
-# Components times the entries of their matrix that are worth a hand-over to a thread.
-_WORTH_A_THREAD = 5e5
 # A part of a loading is only rounding if it is this share of X.
 _ONLY_ROUNDING = 4 * ROUNDING
 # Held-out scores need no rank if no more than this share of any is the columns' rounding.
@@ -46,16 +46,27 @@ _HARMLESS_ROUNDING = 1e-6
 
 
 class Directions(NamedTuple):
-    """A row for each component's w, A⁻¹t and Aᵀt, in terms of the scaled predictors."""
+    """A row for each component's w, A⁻¹t and Aᵀt, in terms of the scaled predictors, and ‖Aw‖."""
 
     weights: Floats
     rotations: Floats
     taken: Floats
+    norms: Floats
 
 
-def _mixed(found: Components, image: Floats) -> Floats:
-    """A⁻¹ TTᵀ Uᵀy for each target, as a mixture of the weights."""
-    return found.scores.dot(image).T.dot(found.rotations)
+# Each run's slopes, and what finds the first run's directions when they are wanted. It holds no rows.
+type _Outcome = tuple[Floats, partial[Directions]]
+
+
+def _along_triangle(square: Square, found: Components) -> Directions:
+    taken = found.scores @ square.rows[:, : len(square.rows)] / square.scales
+    return Directions(found.weights, found.rotations, taken, found.norms)
+
+
+def _along_rows(both: Floats, mixtures: Floats, outside: Array, norms: Floats) -> Directions:
+    weights, taken = both[: len(norms)], mixtures @ both[: len(norms)]
+    taken[outside] += both[len(norms) :]
+    return Directions(weights, np.linalg.inv(np.triu(mixtures)).T @ weights, taken, norms)
 
 
 class OnTriangle(NamedTuple):
@@ -70,31 +81,27 @@ class OnTriangle(NamedTuple):
     # rounding along them, though a few components hardly use them.
     is_weak: bool
 
-    def slopes(self, found: Components) -> Floats:
-        if self.is_weak:
-            return _mixed(found, self.image) / self.square.scales
-        root, norms, _, _ = self.basis.inverse
-        return root.dot(found.fitted(self.image)).T / norms[: len(root)]
-
-    def directions(self, found: Components) -> Directions:
-        rows, scales, _, _ = self.square
-        taken = found.scores @ rows[:, : len(rows)] / scales
-        return Directions(found.weights, found.rotations, taken)
-
-    def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnTriangle:
-        (rows, scales, diagonal, _), (root, norms, _, reach) = self.square, self.basis.inverse
-        if self.is_weak:
-            diagonal = noise * norms[: len(root)] / scales
-            # X's rounding also meets the residual, in a sum over at least `rank` rows that moves Xᵀy.
-            variation = norms[len(root) :]
-            shares = self.leftover / np.where(variation > 0, variation, 1.0) / math.sqrt(self.rank)
-            moved = root.T @ image_noise * shares
-            if self.basis.factors is not None:
-                moved = self.basis.factors[1] @ moved
-            image = self.image + image_noise + moved
+    def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> tuple[Square, Floats]:
+        (rows, scales, *_), (root, norms, _, reach) = self.square, self.basis.inverse
+        own, variation = norms[: len(rows)], norms[len(rows) :]
+        if not self.is_weak:
+            square = Square(rows, scales * (1 + reach * noise), 0 * noise, is_upper=True)
+            return square, self.image.T + reach * image_noise
+        # X's rounding also meets the residual, in a sum over at least `rank` rows that moves Xᵀy.
+        shares = self.leftover / np.where(variation > 0, variation, 1.0) / math.sqrt(self.rank)
+        moved = image_noise * shares[:, None]
+        if self.basis.factors is not None:
+            moved = moved @ root @ self.basis.factors[1].T
         else:
-            scales, image = scales * (1 + reach * noise), self.image + reach * image_noise
-        return self._replace(square=Square(rows, scales, diagonal, is_upper=True), image=image)
+            moved = moved @ root if root.size else substituted(rows, moved * own, transposed=True)
+        square = Square(rows, scales + 0 * noise, noise * own / scales, is_upper=True)
+        return square, self.image.T + image_noise + moved
+
+    def outcome(self, runs: Components, found: Components, square: Square, y: Floats) -> _Outcome:
+        later = partial(_along_triangle, self.square, found)
+        if self.is_weak:
+            return runs.mixed(y) / square.scales[:, None], later
+        return substituted(square.rows, runs.fitted(y)), later
 
     @property
     def least_error(self) -> float:
@@ -104,34 +111,26 @@ class OnTriangle(NamedTuple):
 class OnSpectrum(NamedTuple):
     """A is diag(s)."""
 
-    square: Square
     image: Floats
     leftover: Floats
     rank: int
     spectrum: Spectrum
 
-    @classmethod
-    def of(cls, spectrum: Spectrum) -> OnSpectrum:
-        square = Square.of(spectrum.values)
-        return cls(square, spectrum.image, spectrum.leftover, spectrum.rank, spectrum)
-
-    def slopes(self, found: Components) -> Floats:
-        """With the `shares` as filters, rounding is not amplified in directions hardly used."""
-        shares = found.shares()[:, None]
-        image = found.fitted(self.image) / np.where(shares > 0, shares, 1.0)
-        return self.spectrum._replace(image=image).slopes(shares)
-
-    def directions(self, found: Components) -> Directions:
-        values, scores = self.spectrum.values, found.scores
-        parts = found.weights, scores / values, scores * values
-        return Directions(*map(self.spectrum.among_predictors, parts))
-
-    def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnSpectrum:
+    def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> tuple[Square, Floats]:
         spectrum, reach = self.spectrum, self.spectrum.conditions
         is_squared = spectrum.right is None  # The values came from XXᵀ.
         blur = reach**2 if is_squared else np.minimum(reach, spectrum.rounding / ROUNDING)
-        values = spectrum.values * np.exp(blur * noise)
-        return self.of(spectrum._replace(values=values, image=self.image + image_noise))
+        return Square.of(spectrum.values * np.exp(blur * noise)), self.image.T + image_noise
+
+    def outcome(self, runs: Components, found: Components, square: Square, y: Floats) -> _Outcome:
+        """With the `shares` as filters, rounding is not amplified in directions hardly used."""
+        spectrum, shares = self.spectrum, runs.shares()[:, :, None]
+        images = runs.fitted(y).mT / np.where(shares > 0, shares, 1.0)
+        each = zip(square.diagonal, images, shares, strict=True)
+        slopes = [spectrum._replace(values=s, image=y).slopes(f) for s, y, f in each]
+        parts = found.weights, found.scores / spectrum.values, found.scores * spectrum.values
+        weights, rotations, taken = map(spectrum.among_predictors, parts)
+        return np.array(slopes), partial(Directions, weights, rotations, taken, found.norms)
 
     def assessed(self, factor: Factor, answer: Answer, found: Components) -> Answer:
         filters = np.repeat(found.shares()[:, None], len(answer.coef), axis=1)
@@ -141,32 +140,33 @@ class OnSpectrum(NamedTuple):
 class OnRows(NamedTuple):
     """A is that of a `RowSpace`, and U does nothing."""
 
-    square: Square
     image: Floats
     leftover: Floats
     rank: int
     space: RowSpace
+    scales: Floats
 
-    def multiples(self, found: Components) -> Floats:
-        """Those of the rows that add up to each target's scaled slopes."""
-        return self.space.multiples(_mixed(found, self.image))
+    def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> tuple[Square, Floats]:
+        space, is_dual = self.space, not self.space.is_accurate
+        diagonal = noise * space.size ** (2 if is_dual else 1)
+        square = Square(
+            space.matrix, np.ones(noise.shape), diagonal, space.null[None], False, is_dual
+        )
+        return square, self.image.T + image_noise
 
-    def directions(self, found: Components) -> Directions:
-        """For one target, all but the last Aᵀt are mixtures of the weights, which spares a product
-        with X."""
-        count, taken = len(found.norms), found.scores @ self.space.matrix
-        mixtures = taken @ found.weights.T
-        rest = taken - mixtures @ found.weights
-        outside = column_norms(rest.T) > _ONLY_ROUNDING * self.space.size
-        both = self.space.among_predictors(np.concatenate([found.weights, rest[outside]]))
-        weights, taken = both[:count], mixtures @ both[:count]
-        taken[outside] += both[count:]
-        return Directions(weights, found.rotations @ found.weights.T @ weights, taken)
-
-    def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> OnRows:
-        space = self.space.rounded_otherwise(noise)
-        image = self.image + image_noise
-        return OnRows(Square.of(space.matrix), image, self.leftover, self.rank, space)
+    def outcome(self, runs: Components, found: Components, square: Square, y: Floats) -> _Outcome:
+        """One reading of the rows serves for everything. For one target, all but the last Aᵀt are
+        mixtures of the weights, and so add nothing to that."""
+        space, mixed = self.space, np.concatenate(runs.mixed(y))
+        lengths = space.lengths(found.weights)
+        weights, taken = found.weights / lengths[:, None], found.scores @ space.matrix
+        mixtures = taken @ weights.T
+        rest = (taken if space.is_accurate else found.scores) - mixtures @ weights
+        outside = space.lengths(rest) > _ONLY_ROUNDING * space.size
+        every = space.among_predictors(np.concatenate([mixed, weights, rest[outside]]))
+        slopes = (every[: len(mixed)] / self.scales).reshape(*y.shape[:2], -1)
+        norms = found.norms / lengths
+        return slopes, partial(_along_rows, every[len(mixed) :], mixtures, outside, norms)
 
     @property
     def least_error(self) -> float:
@@ -180,7 +180,7 @@ def balance(variation: Floats, standardize: bool) -> Floats | float:
     """What the targets are multiplied by, as they compete for the components."""
     if standardize:
         return 1 / np.where(variation > 0, variation, 1.0)
-    return 1 / (max(variation.tolist()) or 1.0)
+    return 1 / (max(variation.flat) or 1.0)
 
 
 def _components(factor: Factor, square: Square, image: Floats, count: int) -> Components:
@@ -202,9 +202,10 @@ def _triangle(factor: Factor) -> Square | None:
     moments, sizes = factor.moments, factor.sizes
     if moments.row_roots is not None or moments.tally.rows <= moments.predictors:
         return None
-    if not (any(sizes.tolist()) and are_alike(sizes)):
+    if not are_alike(sizes):
         return None
-    return Square(np.ascontiguousarray(moments.factor), factor.scales, np.zeros(len(sizes)), True)
+    scales = factor.scales[None]
+    return Square(np.ascontiguousarray(moments.factor), scales, 0 * scales, is_upper=True)
 
 
 def _on_triangle(factor: Factor) -> OnTriangle | None:
@@ -212,7 +213,7 @@ def _on_triangle(factor: Factor) -> OnTriangle | None:
         return None
     moments, basis = factor.moments, factor.best_basis
     is_weak = basis.inverse.amplification > GRAM_AMPLIFICATION or basis.factors is not None
-    if factor.sizes[basis.constant].any() or (is_weak and moments.survey[SQUARED].any()):
+    if any(factor.sizes[basis.constant]) or (is_weak and moments.survey[SQUARED].any()):
         return None
     return OnTriangle(square, moments.projection, moments.leftover, basis.rank, basis, is_weak)
 
@@ -221,11 +222,13 @@ def _on_rows(factor: Factor) -> Iterator[OnRows]:
     moments = factor.moments
     rank = moments.tally.rows - factor.schema.intercept
     for space in factor.row_spaces():
-        yield OnRows(Square.of(space.matrix), moments.projection, moments.leftover, rank, space)
+        if space.is_accurate or len(moments.leftover) <= rank:  # The quick one pairs the targets.
+            yield OnRows(moments.projection, moments.leftover, rank, space, factor.scales)
 
 
 def _on_spectrum(factor: Factor, count: int, share: float) -> OnSpectrum:
-    return OnSpectrum.of(factor.spectrum(partial(_smallest_square, factor, count, share), share))
+    spectrum = factor.spectrum(partial(_smallest_square, factor, count, share), share)
+    return OnSpectrum(spectrum.image, spectrum.leftover, spectrum.rank, spectrum)
 
 
 def _is_clear_of_rounding(factor: Factor, found: Components) -> bool:
@@ -244,8 +247,8 @@ def for_scoring(factor: Factor, count: int, share: float) -> tuple[Floats, Float
         found = _components(factor, square, image, min(count, rank))
         if _is_clear_of_rounding(factor, found):
             return found.rotations, found.scores @ image
-    square, image, *_, spectrum = _on_spectrum(factor, count, share)
-    found = _components(factor, square, image, count)
+    image, *_, spectrum = _on_spectrum(factor, count, share)
+    found = _components(factor, Square.of(spectrum.values), image, count)
     return spectrum.among_predictors(found.scores / spectrum.values), found.scores @ image
 
 
@@ -254,6 +257,7 @@ class PartialFit(NamedTuple):
 
     form: Form
     found: Components
+    directions: partial[Directions]
     answer: Answer
     sensitivity: float
 
@@ -278,58 +282,46 @@ def _fit_on(factor: Factor, form: Form, count: int) -> PartialFit:
     is_weak = isinstance(form, OnTriangle) and form.is_weak
     # All the components give least squares, whose error the other forms can bound.
     is_probed = count < form.rank or is_weak or isinstance(form, OnRows)
-    found, (slopes, *moved) = _solved(factor, form, count, _PROBES if is_probed else 0)
+    found, (each, directions) = _solved(factor, form, count, _PROBES if is_probed else 0)
     if not is_probed and len(found.norms) < count:
-        found, (slopes, *moved) = _solved(factor, form, count, _PROBES)
+        found, (each, directions) = _solved(factor, form, count, _PROBES)
+    slopes, sensitivity = each[0], 0.0
     plane, coef = plane_through_means(moments, slopes, schema)
-    sensitivity = 0.0
-    if moved:
-        change = np.abs(np.subtract(moved, slopes)).max(axis=0)
+    if len(each) > 1:
         sizes = coefficient_sizes(coef, factor.norms, moments, schema)[:, 1:]
-        sensitivity = worst_share(_MARGIN * change, sizes)
-    residual = np.hypot(column_norms(form.image - found.fitted(form.image)), form.leftover)
+        sensitivity = min(_MARGIN * max(worst_share(own - slopes, sizes) for own in each[1:]), 1.0)
+    residual = np.hypot(column_norms(form.image - found.fitted(form.image.T).T), form.leftover)
     if isinstance(form, OnSpectrum):
         answer = form.assessed(factor, Answer(plane, coef, residual, sensitivity), found)
     else:
         error = max(sensitivity, form.least_error)
         shift: Floats | float = math.inf
         if is_weak:
-            shift = _intercept_shift(slopes, moved, centre_of(moments, schema))
+            shift = _intercept_shift(slopes, each[1:] - slopes, centre_of(moments, schema))
         error = with_intercept(error, coef, moments, schema, shift, factor.norms)
         answer = Answer(plane, coef, residual, error)
-    return PartialFit(form, found, answer, sensitivity)
+    return PartialFit(form, found, directions, answer, sensitivity)
 
 
-def _intercept_shift(slopes: Floats, moved: list[Floats], centre: Floats) -> Floats:
+def _intercept_shift(slopes: Floats, changes: Floats, centre: Floats) -> Floats:
     """How far the probes move each intercept. Errors along weak directions nearly cancel in it."""
-    shifts = np.abs(np.subtract(moved, slopes) @ centre).max(axis=0)
+    shifts = np.abs(changes @ centre).max(axis=0)
     return _MARGIN * (shifts + ROUNDING * np.abs(slopes) @ np.abs(centre))
 
 
 @lru_cache(maxsize=4)
-def _probes(size: int, targets: int) -> list[tuple[Floats, Floats]]:
-    """Relative changes of the size of rounding, for X and for y."""
-    probes = ROUNDING * random_probe(_PROBES * size * (1 + targets))
-    return [(own[:, 0], own[:, 1:]) for own in probes.reshape(_PROBES, size, 1 + targets)]
+def _noise(size: int, targets: int, more: int) -> tuple[Floats, Floats]:
+    """Each run's relative changes in A and in Uᵀy: none at first, and then the size of rounding."""
+    noise = np.zeros((1 + more, 1 + targets, size))
+    noise[1:] = ROUNDING * random_probe(noise[1:].size).reshape(more, size, 1 + targets).mT
+    return noise[:, 0].copy(), noise[:, 1:].copy()
 
 
-def _solved(factor: Factor, form: Form, count: int, probes: int) -> tuple[Components, list[Floats]]:
-    """The components and their slopes, followed by those under some `probes` that imitate rounding.
-
-    The components depend on y, and a trace of it along a strong direction can turn them far more
-    than any condition number says, so this is measured.
-    """
-    variation = factor.variation
-    units = balance(variation, factor.standardize)
-
-    def solve(noise: tuple[Floats, Floats] | None) -> tuple[Components, Floats]:
-        own = form.rounded_otherwise(noise[0], variation * noise[1]) if noise else form
-        found = partial_components(own.square, own.image * units, count)
-        return found, own.multiples(found) if isinstance(own, OnRows) else own.slopes(found)
-
-    each = map_in_order if count * form.square.rows.size >= _WORTH_A_THREAD else map
-    found, solved = zip(*each(solve, [None, *_probes(*form.image.shape)[:probes]]), strict=True)
-    if isinstance(form, OnRows):  # One reading of the rows serves them all.
-        slopes = combined_rows(np.concatenate(solved), form.space.rows) / factor.scales
-        return found[0], np.split(slopes, len(solved))
-    return found[0], list(solved)
+def _solved(factor: Factor, form: Form, count: int, more: int) -> tuple[Components, _Outcome]:
+    """The components, and their outcome beside that of some `more` runs."""
+    (noise, image_noise), variation = _noise(*form.image.shape, more), factor.variation[:, None]
+    square, targets = form.rounded_otherwise(noise, variation * image_noise)
+    balanced = np.multiply(targets, balance(variation, factor.standardize), order="C")
+    runs = in_runs(square, balanced, count)
+    found = runs.of_first_run()
+    return found, form.outcome(runs, found, square, targets)

@@ -30,6 +30,7 @@ _NO_COLUMNS = np.empty(0, np.intp)
 _SIMILAR_SIZES = 30.0
 # A large column is preferred if it adds at least this share of what the best one would.
 _PIVOT_SHARE = 1e-3
+_CLEAR_IF_GAUGED = 0.1  # An inverse that has no root only bounds the reach, and that roughly.
 
 
 class Dependence(NamedTuple):
@@ -82,10 +83,13 @@ def find_basis(moments: Moments, inverse: Inverse | None, schema: Schema, in_ord
     if inverse is not None and inverse.amplification < 1 / EPSILON:
         reach = inverse.reach.tolist()
         blur = [*map(mul, noise.tolist(), reach, strict=True)]
-        if sum(blur) < 1:  # No direction can be as short as its rounding.
+        # Then no direction can be as short as its rounding.
+        if sum(blur) < (1 if inverse.root.size else _CLEAR_IF_GAUGED):
             constant = np.flatnonzero(inverse.reach == 0) if 0.0 in reach else _NO_COLUMNS
             rank = len(reach) - len(constant)
             return Basis(inverse, moments.projection, moments.leftover, rank, constant, blur=blur)
+    if inverse is not None and not inverse.root.size:
+        return find_basis(moments, None, schema, in_order)
     return reveal(moments, norms, noise, moments.tally.rows - schema.intercept, in_order)
 
 

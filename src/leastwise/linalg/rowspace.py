@@ -21,41 +21,30 @@ _LEAST_SHARE = 1e-13
 
 
 class RowSpace(NamedTuple):
-    """Vᵀ = triangle⁻ᵀ rows. `null` is the unit vector that centring took out of X, or zeros."""
+    """Vᵀ = triangle⁻ᵀ rows. The quick form has no triangle and XXᵀ in place of A, and its coordinates
+    are multiples of the rows. `null` is the unit vector that centring took out of X, or zeros."""
 
     matrix: Floats  # A
-    triangle: Floats
+    triangle: Floats | None
     rows: Floats
     null: Floats
     size: float  # About the largest singular value.
-    products: Floats | None  # XXᵀ, if A has the rounding of that and not of X.
 
     @property
     def is_accurate(self) -> bool:
         """Whether A is as good as a QR would give."""
-        return self.products is None
-
-    def multiples(self, coordinates: Floats) -> Floats:
-        """Those of the `rows` that add up to Vc, for each row c."""
-        return blas.dtrsm(1.0, self.triangle.T, coordinates.T, lower=1, trans_a=1).T
+        return self.triangle is not None
 
     def among_predictors(self, coordinates: Floats) -> Floats:
         """Vc for each row c."""
-        return combined_rows(self.multiples(coordinates), self.rows)
+        if self.triangle is not None:
+            coordinates = blas.dtrsm(1.0, self.triangle.T, coordinates.T, lower=1, trans_a=1).T
+        return combined_rows(coordinates, self.rows)
 
-    def rounded_otherwise(self, noise: Floats) -> RowSpace:
-        """With `noise`, a share of its size, added to the diagonal of what was rounded."""
-        if self.products is None:
-            return self._replace(matrix=self.matrix + np.diag(noise * self.size))
-        triangle = shifted_factor(self.products, noise * self.size**2)
-        assert triangle is not None
-        return self._replace(matrix=_without(self.null, triangle.T), triangle=triangle)
-
-
-def _without(null: Floats, lower: Floats) -> Floats:
-    """A, from the L of products in which `null` was filled in. Were it left there, the components
-    would amplify its rounding in y until it passed for a direction of X."""
-    return blas.dger(-1.0, null @ lower, null, a=lower.T).T
+    def lengths(self, coordinates: Floats) -> Floats:
+        """‖Vc‖ for each row c."""
+        other = coordinates if self.is_accurate else coordinates @ self.matrix
+        return np.sqrt(np.abs(np.vecdot(coordinates, other)))
 
 
 def row_spaces(rows: Floats, products: Floats, null: Floats, rounding: float) -> Iterator[RowSpace]:
@@ -64,11 +53,12 @@ def row_spaces(rows: Floats, products: Floats, null: Floats, rounding: float) ->
     size = math.sqrt(spectral_norm(products))
     if shifted_factor(products, -max(_LEAST_SHARE * size**2, rounding**2)) is None:
         return
+    yield RowSpace(products, None, rows, null, size)
     first = shifted_factor(products, 0.0)
     assert first is not None
-    yield RowSpace(_without(null, first.T), first, rows, null, size, products)
     rows = blas.dtrsm(1.0, first.T, rows.T, side=1, lower=1, trans_a=1).T
     filled = blas.dtrsv(first.T, null * np.sqrt(null @ products @ null), lower=1)
     second = shifted_factor(row_products(rows) + np.outer(filled, filled), 0.0)
     if second is not None:
-        yield RowSpace(_without(null, (second @ first).T), second, rows, null, size, None)
+        lower = (second @ first).T  # Of products in which `null` was filled in.
+        yield RowSpace(lower - np.outer(null, null @ lower), second, rows, null, size)

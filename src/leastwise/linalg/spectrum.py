@@ -159,8 +159,9 @@ class Spectrum(NamedTuple):
 
 
 def are_alike(sizes: Floats) -> bool:
-    """Whether columns of these norms, not all zero, can be rounded relative to the largest."""
-    return bool(sizes.max() <= _PLAIN_SPREAD * sizes[sizes > 0].min())
+    """Whether columns of these norms can be rounded relative to the largest, which is not zero."""
+    own = sizes.tolist()
+    return any(own) and max(own) <= _PLAIN_SPREAD * min(filter(None, own))
 
 
 def decompose(matrix: Floats) -> tuple[Floats, Floats, Floats]:

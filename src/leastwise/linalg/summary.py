@@ -7,7 +7,7 @@ import numpy as np
 
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.cholesky import any_root, factor_gram, keeps_residual
-from leastwise.linalg.conditioning import Inverse
+from leastwise.linalg.conditioning import Inverse, usable_norms
 from leastwise.linalg.factor import Factor, WideFactor
 from leastwise.linalg.iterative import needs_iteration
 from leastwise.rows.block import Pass, Schema, Source
@@ -19,6 +19,7 @@ from leastwise.support.errors import InputError
 lazy from leastwise.linalg.deflated import deflation_of, factor_deflated, restored
 lazy from leastwise.linalg.implicit import ImplicitFactor
 lazy from leastwise.linalg.stack import Stack, triangles_pass
+lazy from leastwise.linalg.substitution import gauged
 lazy from leastwise.rows.deflation import Deflation, deflated_pass
 
 # Up to this many columns a triangle is small whatever the rows, and a fit can be updated.
@@ -46,12 +47,12 @@ class GramRoute(NamedTuple):
         shape = len(self.schema.targets), self.schema.intercept
         return deflated_pass(*shape, self.deflation) if self.deflation else gram_pass(*shape)
 
-    def trusted(self, gram: Gram) -> tuple[Moments, Inverse | None] | None:
+    def trusted(self, gram: Gram, inverted: bool = True) -> tuple[Moments, Inverse | None] | None:
         """The moments and any inverse that came with them, or None if they would lose digits."""
         if self.deflation:
             moments = factor_deflated(gram, self.deflation)
             return moments and (moments, None)
-        found = factor_gram(gram, len(self.schema.targets), self.schema.intercept)
+        found = factor_gram(gram, len(self.schema.targets), self.schema.intercept, inverted)
         if found and self.with_residual and not keeps_residual(found[0].leftover, found[1].norms):
             return None
         return found
@@ -101,10 +102,10 @@ def in_range(factor: Factor, with_targets: bool = False) -> Factor:
 
 
 def summarise(
-    source: Source, standardize: bool = False, with_residual: bool = False, glance: bool = False
+    source: Source, standardize: bool = False, with_residual: bool = False, latent: bool = False
 ) -> Factor:
-    """The factor of a source. Ask for it `with_residual` if that will not be refined afterwards,
-    and for a `glance` at the rows first if its columns are likely to be nearly dependent."""
+    """The factor of a source. Ask for it `with_residual` if that will not be refined afterwards.
+    A fit of `latent` components needs no inverse, and its columns are often nearly dependent."""
     schema = source.schema
     if needs_iteration(schema):
         return ImplicitFactor(source, standardize)
@@ -114,11 +115,14 @@ def summarise(
         factor = WideFactor(moments, schema, source, standardize=standardize)
         factor.norms = norms
         return in_range(factor)
-    for route in gram_routes(source, with_residual, glance):
+    for route in gram_routes(source, with_residual, glance=latent):
         gram = source.run(route.task())
         require_rows(gram.tally)
-        if found := route.trusted(gram):
-            return Factor(found[0], schema, source, found[1], standardize)
+        if found := route.trusted(gram, inverted=not latent):
+            moments, inverse = found
+            if latent and inverse is None:
+                inverse = gauged(moments.factor, usable_norms(moments)[0])
+            return Factor(moments, schema, source, inverse, standardize)
     moments = source.run(triangles_pass(schema))
     require_rows(moments.tally)
     return in_range(Factor(moments, schema, source, None, standardize))

@@ -19,7 +19,7 @@ from leastwise.rows.block import Block, Pass
 from leastwise.rows.gram import Gram, add_triangle, centre_products, merge_grams
 from leastwise.rows.layout import layout_of
 from leastwise.rows.moments import tally_block
-from leastwise.rows.panel import SKEW, chunks, scratch_panel
+from leastwise.rows.panel import SKEW, rows_at, scratch_panel
 from leastwise.rows.survey import COUNTERS, ORIGIN, blank_survey, prepare_panel
 
 
@@ -34,8 +34,8 @@ class Deflation(NamedTuple):
 
 
 def _read_sample(block: Block, step: int) -> list[Floats]:
-    taken = chunks(block.take(np.arange(-block.start % step, block.rows, step)))
-    return [np.vstack([weights, columns]).T[weights > 0] for _, weights, columns in taken]
+    weights, columns, _ = rows_at(block, np.arange(-block.start % step, block.rows, step))
+    return [np.concatenate([weights[None], columns]).T[weights > 0]]
 
 
 def sample_pass(step: int) -> Pass[list[Floats]]:

@@ -89,6 +89,7 @@ class LatentFit(Fit):
     spec: OnComponents
     path: Path | None  # If k was cross-validated.
     centring: Centring | None
+    explained_variance_ratio: Annotated[Floats, shape("components")]  # Of X.
 
     @property
     def rmsecv(self) -> ByTarget:
@@ -148,7 +149,8 @@ class LatentFit(Fit):
                 "This model was saved without the means of its columns, which scores need. Fit and "
                 "save it again."
             )
-        rotations, loadings, norms = self.axes
+        with serial_blas:  # Once, for all the details that are found now.
+            rotations, loadings, norms = self.axes
         freedom = max(self.nobs - self.encoder.schema.intercept, 1)
         spreads = norms * math.sqrt(self.nobs / freedom / self.solution.tally.weight)
         return Projection(centring, rotations, loadings, spreads)

@@ -119,7 +119,7 @@ def _draw_samples(fit: LatentFit, page: Page, rows: Source) -> None:
         "linewidth": 0.9,
         "label": f"{100 * page.level:g}% limit",
     }
-    shares = fit.solution.details["explained_variance_ratio"][:2]
+    shares = fit.explained_variance_ratio[:2]
     names = [
         f"Score {n + 1} ({100 * share:.3g}% of X's variance)" for n, share in enumerate(shares)
     ]

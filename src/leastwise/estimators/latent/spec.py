@@ -50,7 +50,7 @@ class OnComponents[Result](Spec[Result]):
             )
         if self.folds is None:
             counts = np.full(len(schema.targets), self.counts) if self.counts else None
-            factor = summarise(source, self.standardize, with_residual=True, glance=True)
+            factor = summarise(source, self.standardize, with_residual=True, latent=True)
             return self._solution(in_range(factor, with_targets=True), counts)
         factor, splits = split(source, self.folds, self.standardize)
         factor = in_range(factor, with_targets=True)
