@@ -248,8 +248,8 @@ def approximated(formula):
 def streamed(call, by="g", **options):
     """Many fits, by the route of rows that are not in memory."""
     with (
-        patch.object(many, "is_in_memory", lambda _: False),
-        patch.object(grouped, "is_in_memory", lambda _: False),
+        patch.object(many, "holds_its_rows", lambda _: False),
+        patch.object(grouped, "holds_its_rows", lambda _: False),
     ):
         return call("y ~ a + b", FRAME.assign(**ROWS), by=by, weights="weights", **options)
 

@@ -49,6 +49,9 @@ from leastwise.support.threads import serial_blas
 type Quartic = tuple[Floats, Array, Array]
 # Each cluster's two matrices; their shares; and how much of ‖m‖² belongs to o.
 type Clusters = tuple[Floats, Array, Floats, Array, Floats, float]
+# A block's layout and length, with the panel and the strips that it is read into.
+type Rows = tuple[Array, Floats, int, Floats, Floats]
+type Room = tuple[Floats, Floats, Floats, int]  # For units, products and moves; and the blanks.
 
 _MOST_TERMS = 64  # Summing the quartic takes the sixth power of the terms.
 # Its coefficients cancel as the square of 1 / (1 - leverage), and for every row alike.
@@ -205,25 +208,14 @@ def _from_clusters(
 
 
 @kernel
-def _write_degrees(
-    table: Array,
-    weights: Floats,
-    rows: int,
-    panel: Floats,
-    strips: Floats,
-    maps: Maps,
-    quartic: Quartic,
-    clusters: Clusters,
-    room: tuple[Floats, Floats, Floats, int],
-    traces: Floats,
-    limits: tuple[float, float],
-    out: Floats,
+def _write_squares(
+    rows: Rows, maps: Maps, quartic: Quartic, clusters: Clusters, room: Room, out: Floats
 ) -> None:
-    """From the `quartic` or, if that is empty, from the `clusters` with each row's ‖z‖² and tr S.
-    The `limits` are the most degrees of freedom, and those of a z of zero."""
-    (units, products, moves, blanks), (most, of_zero) = room, limits
-    for start in range(0, rows, PANEL_ROWS):
-        count = min(PANEL_ROWS, rows - start)
+    """Each row's tr S², from the `quartic` or, if that is empty, from the `clusters`."""
+    table, weights, length, panel, strips = rows
+    units, products, moves, blanks = room
+    for start in range(0, length, PANEL_ROWS):
+        count = min(PANEL_ROWS, length - start)
         load_panel(table, weights, start, count, panel)
         for i in range(0, count, RUN):
             _write_units(panel, i, maps, strips, units)
@@ -233,9 +225,15 @@ def _write_degrees(
             for n in range(0, RUN, STRIP):
                 squares = _from_quartic(units[blanks:], n, quartic, products)
                 store_strip(out, 0, start + i + n, squares)
-    for i in range(rows):
-        degrees = ((traces[1, i] / traces[0, i]) ** 2 if traces.size else 1.0) / out[0, i]
-        out[0, i] = of_zero if math.isnan(degrees) else min(max(degrees, 1.0), most)
+
+
+@kernel
+def _write_degrees(squares: Floats, traces: Floats, most: float, of_zero: float) -> None:
+    """Replace each tr S² by the degrees of freedom, which are `of_zero` if z is zero. The `traces`
+    are each row's ‖z‖² and tr S, or are empty if tr S is one."""
+    for i in range(squares.shape[0]):
+        degrees = ((traces[1, i] / traces[0, i]) ** 2 if traces.size else 1.0) / squares[i]
+        squares[i] = of_zero if math.isnan(degrees) else min(max(degrees, 1.0), most)
 
 
 class RowDegrees:
@@ -274,12 +272,12 @@ class RowDegrees:
         """The degrees of freedom of each row."""
         layout, out = layout_of(block), np.zeros((1, block.rows + RUN))
         maps, height = self._images.maps, whole_tiles(self._terms)
-        reading = layout.table, layout.weights, block.rows
         scratch = panel_and_strips(layout.width, maps[2].shape[1])
+        rows = layout.table, layout.weights, block.rows, *scratch
         products, moves = aligned(*self._room[0]), aligned(*self._room[1])
         room = aligned(height, RUN + SKEW), products, moves, height - self._terms
-        ways = self._quartic, self._clusters
         traces = _NO_TRACES if self._traces is None else self._traces(block).copy()
-        limits = float(self._most), float(self._of_zero)
-        _write_degrees(*reading, *scratch, maps, *ways, room, traces, limits, out)
-        return out[0, : block.rows]
+        _write_squares(rows, maps, self._quartic, self._clusters, room, out)
+        degrees = out[0, : block.rows]
+        _write_degrees(degrees, traces, float(self._most), float(self._of_zero))
+        return degrees

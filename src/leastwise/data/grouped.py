@@ -29,8 +29,8 @@ def source_of(rows: Gathered, schema: Schema, start: int, stop: int) -> Source:
     return MemorySource(schema._replace(sparse=False), partial(rows.block, start), bounds, True)
 
 
-def is_in_memory(source: Source) -> bool:
-    """Whether a source's blocks can all be held, at little cost."""
+def holds_its_rows(source: Source) -> bool:
+    """Whether a source's blocks can all be held at little cost. Those of a view would be made anew."""
     held = isinstance(source, TableSource) and isinstance(source.tables, MemoryTables)
     return held or isinstance(source, MemorySource)
 
@@ -66,7 +66,7 @@ class Groups(NamedTuple):
 
 def blocks_of(source: Source) -> list[Block]:
     """All of a source's blocks, copied into this process's memory unless they are there already."""
-    return blocks_as_they_are(source) if is_in_memory(source) else source.run(Pass(_copied, add))
+    return blocks_as_they_are(source) if holds_its_rows(source) else source.run(Pass(_copied, add))
 
 
 def blocks_as_they_are(source: Source) -> list[Block]:
@@ -117,11 +117,11 @@ def _copied_with_groups(block: Block) -> list[_Numbered]:
     return [own for copy in _copied(block) for own in _own_groups(copy)]
 
 
-class Held:
+class HeldGroups:
     """The groups of a source's rows, which are copied into memory unless they are there already."""
 
     def __init__(self, source: Source, names: Sequence[str]) -> None:
-        read = _own_groups if is_in_memory(source) else _copied_with_groups
+        read = _own_groups if holds_its_rows(source) else _copied_with_groups
         blocks, labels, numbers, sizes = zip(*source.run(Pass(read, add)), strict=True)
         if len(blocks) == 1:
             self.keys, *by_block = _keys(names, labels[0])

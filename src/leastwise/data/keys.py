@@ -13,7 +13,14 @@ lazy import pandas as pd
 from leastwise.data.columns import Column, as_level
 from leastwise.data.converting import from_arrays
 from leastwise.data.joining import concatenated, merged_order
-from leastwise.data.labels import NUMERAL, Numeral, in_natural_order, integer_of, level_finder
+from leastwise.data.labels import (
+    NUMERAL,
+    PAIR_MARK,
+    Numeral,
+    in_natural_order,
+    integer_of,
+    level_finder,
+)
 from leastwise.data.rowoptions import is_by
 from leastwise.data.timetext import time_labels, time_texts
 from leastwise.kernels.arrays import Array
@@ -28,7 +35,6 @@ type Labels = list[Column]
 _KEY_ROUNDING = 1e-13  # So that 0.15 finds the 0.15000000000000002 of a range.
 _NEAR_TWINS = 1e-11  # Keys this close could read alike with twelve digits.
 _FLOAT_MARK = re.compile(r"\.|e[-+]")  # 1e5 may be an ID.
-_PAIR_MARK = "\x1f"  # What stands between the parts of a label of `a:b`.
 
 
 def labels_of(block: Block) -> Labels:
@@ -71,7 +77,7 @@ def _from_text(labels: list[Any]) -> Array:
         plain = all(_FLOAT_MARK.search(label) or type(number) is int for label, number in pairs)
         labels = numbers if plain and len(set(numbers)) == len(numbers) else labels
     if all(isinstance(label, str) for label in labels):
-        return np.array([label.replace(_PAIR_MARK, ":") for label in labels], object)
+        return np.array([label.replace(PAIR_MARK, ":") for label in labels], object)
     return np.array(labels, object if any(isinstance(v, str) for v in labels) else None)
 
 

@@ -16,6 +16,7 @@ from leastwise.data.columns import Level
 from leastwise.data.timetext import Duration, usual_time
 
 NUMERAL = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+PAIR_MARK = "\x1f"  # What stands between the parts of a label of `a:b`.
 _AMOUNT = re.compile(r"\s*[-+]?[0-9]+(?:[.,][0-9]+)*\s*([^\W\d]*|%)\s*")
 _MULTIPLES = {"k", "K", "M", "bn"}
 _LONGEST_INTEGER = len(str(-(2**63)))

@@ -10,6 +10,7 @@ lazy import pandas as pd
 from leastwise.data.columns import Column, label_column, recoded
 from leastwise.data.formula.evaluation import categories, numbers
 from leastwise.data.formula.syntax import TRANSFORMS, Aliases, Node, Shifted, read_factor
+from leastwise.data.labels import PAIR_MARK
 from leastwise.data.rowoptions import Options, Term, is_grouping
 from leastwise.data.table import Table
 from leastwise.data.timetext import usual_time
@@ -179,5 +180,6 @@ def _paired(first: Column, second: Column) -> Column:
     codes[~gaps], pairs = pd.factorize(
         (first.values.astype(np.int64) * width + second.values)[~gaps]
     )
-    labels = [f"{first.labels[n // width]}\x1f{second.labels[n % width]}" for n in pairs.tolist()]
+    places = (divmod(pair, width) for pair in pairs.tolist())
+    labels = [f"{first.labels[a]}{PAIR_MARK}{second.labels[b]}" for a, b in places]
     return label_column(codes, labels)

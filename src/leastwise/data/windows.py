@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 lazy import pandas as pd
 
-from leastwise.data.grouped import Held, blocks_of
+from leastwise.data.grouped import HeldGroups, blocks_of
 from leastwise.data.keys import Keys
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.dealing import dealt
@@ -113,7 +113,7 @@ def _is_sorted(times: Array, starts: Array) -> bool:
 
 def series_of(source: Source, names: Sequence[str]) -> Series:
     """All the rows of a source, within the groups of `by` if that has any `names`."""
-    held = Held(source, names) if names else None
+    held = HeldGroups(source, names) if names else None
     blocks = held.blocks if held else blocks_of(source)
     count, times = sum(block.rows for block in blocks), np.concatenate([*map(times_of, blocks)])
     if not names and not len(times):

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from leastwise.data.formula.design import Design
-from leastwise.data.grouped import Groups, Held, is_in_memory, streamed_groups
+from leastwise.data.grouped import Groups, HeldGroups, holds_its_rows, streamed_groups
 from leastwise.data.rowoptions import is_by, is_effect
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.many import outcome
@@ -101,14 +101,14 @@ def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Memb
     is_robust = bulk is not None and bulk.covariance != "classical"
     summarise = partial(sums_of, targets=targets, centred=schema.intercept)
     merge = partial(merged_sums, size, targets)
-    if not is_in_memory(source):
+    if not holds_its_rows(source):
         if bulk is None:
             groups = streamed_groups(source.keeping(), names)[0]
             return groups, _one_by_one(model, groups, solve)
         source = source.keeping() if is_robust else source
         groups, sums, order = streamed_groups(source, names, summarise, merge)
         return groups, _from_sums(model, groups, Sums(*(own[order] for own in sums)))
-    held = Held(source, names)
+    held = HeldGroups(source, names)
     if bulk is None or not _suits_sums(source, len(held.keys), is_robust):
         groups = held.groups()
         return groups, _one_by_one(model, groups, solve)

@@ -1,6 +1,5 @@
 """The calls `lad` and `quantile`, and their options."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -16,7 +15,7 @@ from leastwise.fitting.options import Collinear, Common, Data, PerRow, fraction
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
 from leastwise.results.fit import blas_hold
-from leastwise.support.errors import FitWarning, InputError, require_choice
+from leastwise.support.errors import InputError, require_choice, warn
 lazy from leastwise.results.fits import Fits
 lazy from leastwise.results.many.members import at_settings
 
@@ -163,7 +162,7 @@ def quantile(
         solutions = solve_each(source, shares, spec)
     for note in dict.fromkeys(note for solution in solutions for note in solution.notes):
         if note.warns:
-            warnings.warn(note.text, FitWarning, stacklevel=3)
+            warn(note.text)
     fits = (
         QuantileFit(encoder, replace(spec, q=share), solution, usage)
         for share, solution in zip(shares, solutions, strict=True)

@@ -12,7 +12,7 @@ from operator import add, iadd
 
 import numpy as np
 
-from leastwise.data.grouped import blocks_of, is_in_memory
+from leastwise.data.grouped import blocks_of, holds_its_rows
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.rows.block import Block, Pass, Schema, Source, merge_as_tree
 from leastwise.rows.views import View
@@ -50,7 +50,7 @@ class Held:
 def held(source: Source) -> Source:
     """The source as `Held` if its rows are in memory, and otherwise ready for many passes."""
     source = source.keeping()
-    return Held(source.schema, blocks_of(source)) if is_in_memory(source) else source
+    return Held(source.schema, blocks_of(source)) if holds_its_rows(source) else source
 
 
 def changed(source: Source, change: Callable[[Block], Block], once: bool = True) -> Source:
@@ -91,7 +91,7 @@ def as_held(source: Source, hold: bool = False) -> Held | None:
         )
     if hasattr(source, "inner"):
         return as_held(source.inner, hold)
-    source = held(source) if hold and is_in_memory(source) else source
+    source = held(source) if hold and holds_its_rows(source) else source
     return source if isinstance(source, Held) else None
 
 
