@@ -6,7 +6,6 @@ W has only a row for each slope.
 """
 
 import math
-from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,7 +22,7 @@ from leastwise.kernels.grouping import Numbering, add_multiples, add_rows, add_s
 from leastwise.kernels.simd import whole_vectors
 from leastwise.linalg.bylevel import LevelErrors, LevelFactor
 from leastwise.linalg.degrees import Degrees, Leverages, summed_variance
-from leastwise.rows.block import Block, Pass, Source, by_field
+from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.levelsums import parted
 from leastwise.rows.panel import aligned, chunks
 from leastwise.rows.survey import MEAN, ORIGIN
@@ -35,21 +34,15 @@ _BATCH_CELLS = 2**17
 
 
 class _Cells(NamedTuple):
-    """The clusters' Σ w·r·(1, x) by target, and the cells' Σ w and then Σ w·r. A cell's key is its
-    cluster's place times the number of levels, plus its level."""
+    """The clusters' Σ w·r·(1, x) by target, and the cells' Σ w·r and then Σ w. A cell's key is its
+    cluster's place times the number of levels, plus its level. For the jackknife, a cell's sums go on
+    to Σ w·x, and `squares` has the lower triangle of each cluster's Σ w·(1, x)(1, x)ᵀ."""
 
     labels: Array
     scores: Floats
+    squares: Floats
     keys: Array
     sums: Floats
-
-
-def _keyed(block: Block, factor: LevelFactor, places: Array) -> tuple[Array, Iterator[tuple]]:
-    """The key of each row's cell, and the `chunks` of the other columns about their means."""
-    parts, survey = parted(block, factor.place), factor.sums.gram.survey
-    assert parts is not None
-    keys = places * len(factor.means) + (parts[0] + 1)
-    return keys, chunks(parts[1], centre=(survey[ORIGIN], survey[MEAN]))
 
 
 def _numbered(keys: Array, possible: int) -> tuple[Array, Array]:
@@ -60,25 +53,34 @@ def _numbered(keys: Array, possible: int) -> tuple[Array, Array]:
     return cells.labels, cells.places
 
 
-def _read_cells(block: Block, scoring: Scoring, factor: LevelFactor) -> _Cells | None:
+def _read_cells(block: Block, scoring: Scoring, factor: LevelFactor, kind: str) -> _Cells | None:
     if "cluster[1]" in block.groupings:
         return None
-    pulls, count = np.ascontiguousarray(pulls_of(block, scoring)), len(factor.root)
+    pulls, size = np.ascontiguousarray(pulls_of(block, scoring)), 1 + len(factor.root)
     clusters = Numbering(cluster_labels(block.groupings, ONE_WAY))
-    keys, reading = _keyed(block, factor, clusters.places)
-    keys, places = _numbered(keys, len(clusters.labels) * len(factor.means))
-    scores = np.zeros((len(clusters.labels), len(pulls) * (1 + count)))
-    sums = np.zeros((len(keys), 1 + len(pulls)))
-    for rows, weights, columns in reading:
-        add_multiples(sums, 0, places[rows], weights, columns[:0])
+    count, parts = len(clusters.labels), parted(block, factor.place)
+    assert parts is not None
+    levels, survey = len(factor.means), factor.sums.gram.survey
+    keys, places = _numbered(clusters.places * levels + (parts[0] + 1), count * levels)
+    for_jackknife = kind != "cr1" and are_all_formed(count, len(factor.lengths))
+    summed, width = (size, whole_vectors(size)) if for_jackknife else (1, 0)
+    scores, sums = np.zeros((count, len(pulls) * size)), np.zeros((len(keys), len(pulls) + summed))
+    squares, tile = aligned(count * size, width), aligned(TILE_ROWS, width)
+    for rows, weights, columns in chunks(parts[1], centre=(survey[ORIGIN], survey[MEAN])):
+        add_multiples(sums, len(pulls), places[rows], weights, columns[: summed - 1])
         for t, pull in enumerate(pulls[:, rows]):
-            add_multiples(sums, 1 + t, places[rows], pull, columns[:0])
-            add_multiples(scores, t * (1 + count), clusters.places[rows], pull, columns[:count])
-    return _Cells(clusters.labels, scores, keys, sums)
+            add_multiples(sums, t, places[rows], pull, columns[:0])
+            add_multiples(scores, t * size, clusters.places[rows], pull, columns[: size - 1])
+        if for_jackknife:
+            add_squares(squares, clusters.places[rows], weights, columns[: size - 1], tile)
+    return _Cells(clusters.labels, scores, squares.reshape(count, size * width), keys, sums)
 
 
-def _totals(places: Array, count: int, rows: Floats) -> Floats:
-    add_rows(sums := np.zeros((count, rows.shape[1])), places, rows)
+def _totals(places: Array, count: int, first: Floats, second: Floats) -> Floats:
+    """The rows of both, added up by their places, in the columns that both have."""
+    sums = np.zeros((count, min(first.shape[1], second.shape[1])))
+    for rows, own in (first, places[: len(first)]), (second, places[len(first) :]):
+        add_rows(sums, own, np.ascontiguousarray(rows[:, : sums.shape[1]]))
     return sums
 
 
@@ -90,16 +92,19 @@ def _merge_cells(first: _Cells | None, second: _Cells | None, levels: int) -> _C
     later = second.keys + levels * moves[second.keys // levels]
     keys, places = _numbered(np.concatenate([first.keys, later]), levels * len(clusters.labels))
     count = len(clusters.labels)
-    scores = _totals(clusters.places, count, np.vstack([first.scores, second.scores]))
-    sums = _totals(places, len(keys), np.vstack([first.sums, second.sums]))
-    return _Cells(clusters.labels, scores, keys, sums)
+    scores = _totals(clusters.places, count, first.scores, second.scores)
+    squares = _totals(clusters.places, count, first.squares, second.squares)
+    sums = _totals(places, len(keys), first.sums, second.sums)
+    return _Cells(clusters.labels, scores, squares, keys, sums)
 
 
 class _Scores(NamedTuple):
     """The clusters that have weight. Each cell has its cluster, its level and its `share` of that,
-    and how far it moves the level's height. Those and the whitened `slopes` are by target."""
+    and how far it moves the level's height. Those and the whitened `slopes` are by target.
+    `arrows` has its Σ w·(1, x), if the clusters have their `squares`."""
 
-    labels: Array
+    arrows: Floats
+    squares: Floats
     clusters: Array
     levels: Array
     shares: Floats
@@ -127,27 +132,33 @@ def _nested(
     return int(np.count_nonzero(sizes <= least * norms))
 
 
-def _cluster_scores(scoring: Scoring, factor: LevelFactor, source: Source) -> _Scores | None:
+def _cluster_scores(
+    scoring: Scoring, factor: LevelFactor, kind: str, source: Source
+) -> _Scores | None:
     """None if there are several groupings."""
     count, slopes, weights = len(factor.means), len(factor.root), factor.sums.weights
-    reader = partial(_read_cells, scoring=scoring, factor=factor)
+    reader = partial(_read_cells, scoring=scoring, factor=factor, kind=kind)
     if (cells := source.run(Pass(reader, partial(_merge_cells, levels=count)))) is None:
         return None
-    labels, scores, keys, sums = cells
-    used = np.flatnonzero(sums[:, 0])
+    (_, scores, squares, keys, sums), targets = cells, len(scoring.bread.scale)
+    used = np.flatnonzero(sums[:, targets])
     keys, sums = keys.take(used), sums.take(used, axis=0)
     clusters = keys // count
     levels = keys - count * clusters
-    if not (kept := np.bincount(clusters, minlength=len(labels)) > 0).all():
-        labels, scores, clusters = labels[kept], scores[kept], (np.cumsum(kept) - 1)[clusters]
-    pulls, scores = sums.T[1:].copy(), scores.reshape(len(labels), -1, 1 + slopes).swapaxes(0, 1)
+    if not (kept := np.bincount(clusters, minlength=len(scores)) > 0).all():
+        scores, squares, clusters = scores[kept], squares[kept], (np.cumsum(kept) - 1)[clusters]
+    pulls, scores = (
+        sums.T[:targets].copy(),
+        scores.reshape(len(scores), -1, 1 + slopes).swapaxes(0, 1),
+    )
     within = np.zeros(scores.shape)
     means = factor.means.T[:slopes].take(levels, axis=1)
     for own, pull in zip(within, pulls, strict=True):
         add_multiples(own, 0, clusters, pull, means)
     nested = _nested(scoring, factor, scores, levels, pulls)
     totals, whitened = weights.take(levels), (scores - within)[:, :, 1:] @ factor.root
-    return _Scores(labels, clusters, levels, sums[:, 0] / totals, pulls / totals, whitened, nested)
+    arrows, shares = sums[:, targets:], sums[:, targets] / totals
+    return _Scores(arrows, squares, clusters, levels, shares, pulls / totals, whitened, nested)
 
 
 def _plain_fields(factor: LevelFactor, scores: _Scores, multiple: float) -> dict[str, Any]:
@@ -173,24 +184,6 @@ def _plain(
     )
 
 
-class _Arrows(NamedTuple):
-    """Each cell's Σ w·(1, x), and the lower triangle of each cluster's Σ w·(1, x)(1, x)ᵀ."""
-
-    cells: Floats
-    squares: Floats
-
-
-def _read_arrows(block: Block, factor: LevelFactor, clusters: Numbering) -> _Arrows:
-    places, size = clusters.find(cluster_labels(block.groupings, ONE_WAY)), 1 + len(factor.root)
-    count, width = len(clusters.labels), whole_vectors(size)
-    found = _Arrows(np.zeros((count * len(factor.means), size)), aligned(count * size, width))
-    (keys, reading), tile = _keyed(block, factor, places), aligned(TILE_ROWS, width)
-    for rows, weights, columns in reading:
-        add_multiples(found.cells, 0, keys[rows], weights, columns[: size - 1])
-        add_squares(found.squares, places[rows], weights, columns[: size - 1], tile)
-    return found
-
-
 class _Jackknife(NamedTuple):
     """Each cluster has (I - M)⁻¹ - I = diag(`gains`) + WᵀW, for its W among the `wings`. A level that
     lies in one cluster is `blind`, and has no part in any M."""
@@ -214,13 +207,12 @@ class _Jackknife(NamedTuple):
         return leverages_of_all(matrices, 1.0, 1 - LEAST_SHARE / 2)
 
 
-def _jackknife(factor: LevelFactor, scores: _Scores, source: Source) -> _Jackknife | None:
+def _jackknife(factor: LevelFactor, scores: _Scores) -> _Jackknife | None:
     """None if a cluster decides, or nearly decides, more than some whole levels."""
-    reader = partial(_read_arrows, factor=factor, clusters=Numbering(scores.labels))
-    cells, squares = source.run(Pass(reader, by_field()))
-    count, size, weights = len(scores.labels), 1 + len(factor.root), factor.sums.weights
-    cells = np.ascontiguousarray(cells.reshape(count, -1, size).mT)
-    lower = squares.reshape(count, size, -1)[:, 1:, 1:size]
+    count, size, weights = len(scores.squares), 1 + len(factor.root), factor.sums.weights
+    cells = np.zeros((count, size, len(weights)))
+    cells[scores.clusters, :, scores.levels] = scores.arrows
+    lower = scores.squares.reshape(count, size, -1)[:, 1:, 1:size]
     means, root, blind = factor.means[:, : size - 1], factor.root, np.bincount(scores.levels) == 1
     within = cells[:, 1:] - cells[:, :1] * means.T
     between = cells[:, 1:] @ means + (within @ means).mT
@@ -289,8 +281,8 @@ def clustered_by_level(
     scoring: Scoring, factor: LevelFactor, kind: str, source: Source
 ) -> tuple[LevelErrors | None, list[Note]]:
     """As `clustered`, for one grouping and any `kind` but "cr2". None leaves the errors to that."""
-    scores, rank = _cluster_scores(scoring, factor, source), len(factor.lengths)
-    if scores is None or (count := len(scores.labels)) < 2:
+    scores, rank = _cluster_scores(scoring, factor, kind, source), len(factor.lengths)
+    if scores is None or (count := len(scores.squares)) < 2:
         return None, []
     notes = []
     if kind != "cr1" and are_too_large(np.bincount(scores.clusters, scores.shares), rank):
@@ -299,5 +291,6 @@ def clustered_by_level(
     if kind == "cr1":
         multiple = cr1_factor(count, factor.outline.tally.nobs, rank - scores.nested)
         return _plain(scoring, factor, scores, multiple), notes + cr1_notes(count)
-    found = _jackknife(factor, scores, source) if are_all_formed(count, rank) else None
+    is_formed = scores.squares.size > 0 and are_all_formed(count, rank)
+    found = _jackknife(factor, scores) if is_formed else None
     return found and _adjusted(scoring, factor, scores, found), notes

@@ -181,7 +181,7 @@ class Design:
             return SPARSE
         # A category that is read by its codes costs about as much as a few columns.
         by_codes = codes_pay(len(schema.coded), len(self.levels))
-        return min(2 * filled, len(schema.base)) if by_codes else len(schema.base)
+        return min(filled + len(self.levels), len(schema.base)) if by_codes else len(schema.base)
 
     def reads_other_rows(self, responses: bool) -> bool:
         """Whether X has a lag or, with `responses`, [X y] has."""
