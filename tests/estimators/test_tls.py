@@ -316,3 +316,21 @@ def test_yorks_r2_weights_rows_as_the_fit_does():
     fit = lw.tls(x, y, sigma_x=sx, sigma_y=sy)
     (xx, xy), (_, yy) = np.cov(x, y, aweights=1 / (sy**2 + (fit.slopes * sx) ** 2))
     assert_allclose(fit.r2, xy**2 / (xx * yy))
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_widened_errors_take_a_weight_as_a_divisor_of_its_rows_variances(unit):
+    random = np.random.default_rng(1)
+    true, sizes = random.normal(size=100), random.uniform(1, 2, (2, 100))
+    x, y = [true, 2 * true] + sizes * random.normal(size=(2, 100))
+    weights, counts = unit * random.uniform(0.5, 2, 100), random.integers(1, 3, 100)
+    fit = lw.tls(
+        x, y, sigma_x=sizes[0], sigma_y=sizes[1], weights=weights, counts=counts, relative=True
+    )
+    x, y, sigma_x, sigma_y = np.repeat([x, y, *(sizes / np.sqrt(weights))], counts, axis=1)
+    plain = lw.tls(x, y, sigma_x=sigma_x, sigma_y=sigma_y, relative=True)
+    assert "widened" in str(plain)
+    assert_allclose(fit.cov, plain.cov, 1e-9)
+    equal = {"sigma_x": 1, "sigma_y": 1, "relative": True}
+    updated = lw.tls(x[:50], y[:50], weights=unit, **equal).update(x[50:], y[50:], weights=unit)
+    assert_allclose(updated.cov, lw.tls(x[:50], y[:50], **equal).update(x[50:], y[50:]).cov, 1e-9)

@@ -205,7 +205,7 @@ merge_adjusted = by_field(moments=merge_moments, observed=merge_moments, largest
 
 def read_adjusted(block: Block, errors: Errors, plane: Floats, centred: bool) -> Adjusted:
     """Measure the adjusted points of `plane`."""
-    normal, value = plane[1:], 0.0
+    normal, value, copies = plane[1:], 0.0, block.copies()
     noise, largest = np.zeros((len(normal) - 1,) * 2), np.zeros(len(normal))
     points, precision = np.empty((len(normal), block.rows)), np.empty(block.rows)
     for rows, weights, columns, variances, shared in _rows(block, errors):
@@ -214,11 +214,13 @@ def read_adjusted(block: Block, errors: Errors, plane: Floats, centred: bool) ->
         shift = pull[:-1] * inverse
         points[:-1, rows], points[-1, rows] = columns[:-1] - shift * miss, miss
         precision[rows] = weights * inverse
-        noise += np.diag(variances[:-1] @ precision[rows]) - (shift * precision[rows]) @ pull[:-1].T
+        # A weight divides the row's variances, and so cancels here.
+        unweighted = np.where(weights > 0, inverse, 0.0)
+        repeated = unweighted * copies[rows]
+        noise += np.diag(variances[:-1] @ repeated) - (shift * repeated) @ pull[:-1].T
         value += (precision[rows] * miss) @ miss
         if len(normal) > 2:
-            shares = variances * np.where(weights > 0, inverse, 0.0)
-            largest = np.maximum(largest, shares.max(axis=1, initial=0.0))
+            largest = np.maximum(largest, (variances * unweighted).max(axis=1, initial=0.0))
     adjusted = read_moments(Block((points.T,), block.rows, 0, Weighting(precision)), 1, centred)
     observed = read_moments(block.reweighted(precision), 1, centred)
     return Adjusted(adjusted, noise, observed, largest, value)

@@ -208,7 +208,7 @@ class TotalLeastSquares(ErrorModel):
             factor=adjusted,
             mean=None,
             weight=weight / deviation**2,
-            noise=None if robust else adjustment.remaining * (weight**0.5 / deviation),
+            noise=None if robust else adjustment.remaining * (moments.tally.nobs**0.5 / deviation),
             rounding=rounding_of(size, exposed, inverse.amplification, gap),
         )
         return self.solution(factor, inverse.norms, optimum), adjustment
