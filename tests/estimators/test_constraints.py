@@ -1,6 +1,7 @@
 """Linear equations among the coefficients, against exact solutions and substituted models."""
 
 import pickle
+import warnings
 
 import dask.dataframe as dd
 import exact
@@ -249,6 +250,19 @@ def test_shares_of_columns_far_from_zero_are_those_of_their_differences(level, p
     equations = [total, "Intercept = 0"][: 1 + pinned]
     far = lw.ols(X + level, y + level, bounds=(0, None), constraints=equations, intercept=pinned)
     assert_allclose(far.slopes, near.slopes, atol=1e-12)
+
+
+@pytest.mark.parametrize("unit", [1e-40, 1e-20, 1e20])
+@pytest.mark.parametrize("constraints", [None, "x0 + x1 + x2 + x3 = 1"])
+def test_a_blank_component_leaves_bounded_shares_the_same_in_any_units(unit, constraints):
+    random = np.random.default_rng(4)
+    X = random.normal(size=(20, 4)) * [0, 1, 1, 1]
+    y = X @ [0, 0.3, 0.4, -0.2] + random.normal(size=20) / 4
+    options = {"bounds": (0.01, 0.5), "constraints": constraints}
+    with warnings.catch_warnings(action="ignore"):
+        plain, scaled = (lw.ols(X * own, y * own, **options) for own in (1, unit))
+    assert_allclose([*scaled.slopes, scaled.r2], [*plain.slopes, plain.r2], rtol=1e-12)
+    assert scaled.digits > 12
 
 
 def test_bounds_go_with_an_equation_of_the_intercept(frame):

@@ -144,7 +144,8 @@ class Constrained:
         root, norms, _, _ = basis.inverse
         slopes = self.start + self._slopes(basis.projection)
         plane = self._obeying(plane_through_means(moments, slopes, schema)[0])
-        size = moments.variation + basis.leftover + np.abs(slopes) @ norms[: len(root)]
+        lengths = column_norms(self.factor[:, : len(root)])  # `norms` has one for a constant.
+        size = moments.variation + basis.leftover + np.abs(slopes) @ lengths
         units = np.ldexp(1.0, -np.frexp(np.maximum(size, 1e-300))[1])
         level = 0.0 if self.pinned else level_root(moments, schema)
         whitener = root[self.free] / norms[self.free, None]

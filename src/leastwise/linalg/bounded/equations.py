@@ -26,21 +26,31 @@ _MET, _NOTHING = 1e-13, 1e-22
 _MOST_ROUNDS = 60
 
 
-def _unit_equations(problem: Constrained, lengths: Floats) -> tuple[Floats, Floats]:
-    """C and d for C w = d, where C's rows are orthonormal once the columns have unit length."""
+def _with_constant_columns(lengths: Floats, rows: Floats) -> Floats:
+    """A constant column has no length. It is given one that makes it count in its equations as much
+    as the other columns do, so that units play no part."""
+    for row in np.abs(rows):
+        varies = lengths > 0
+        if largest := (row[varies] / lengths[varies]).max(initial=0.0):
+            lengths = np.where(varies, lengths, row / largest)
+    return np.where(lengths > 0, lengths, lengths.max() or 1.0)
+
+
+def _unit_equations(problem: Constrained) -> tuple[Floats, Floats, Floats]:
+    """C and d for C w = d, and the columns' lengths. C's rows are orthonormal once those are one."""
+    lengths = column_norms(problem.factor[:, :-1])
     slopes = problem.solved.bound[problem.solved.bound > 0] - 1
     rows = np.zeros((len(slopes), len(lengths)))
     rows[:, problem.free] = -problem.directions[slopes]
     rows[np.arange(len(slopes)), slopes] = 1.0
+    lengths = _with_constant_columns(lengths, rows)
     axes, triangle = np.linalg.qr((rows / lengths).T)
-    return axes.T * lengths, np.linalg.solve(triangle.T, problem.start[slopes])
+    return axes.T * lengths, np.linalg.solve(triangle.T, problem.start[slopes]), lengths
 
 
 def optimum_obeying(problem: Constrained, low: Floats, high: Floats) -> Optimum:
     """The optimum for the one target, within the bounds and with the equations met to rounding."""
-    moments, lengths = problem.moments, column_norms(problem.factor[:, :-1])
-    lengths[lengths == 0] = 1.0
-    rows, wanted = _unit_equations(problem, lengths)
+    moments, (rows, wanted, lengths) = problem.moments, _unit_equations(problem)
     # The equations' rows make a constant column vary, and y too, so none may pass for rounding.
     survey = moments.survey.copy()
     survey[[ORIGIN, MEAN]] = 0.0

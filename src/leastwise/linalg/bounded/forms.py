@@ -66,7 +66,8 @@ def _combined(matrix: Floats, rows: Array, multiples: Floats) -> Floats:
 
 
 class Form(ABC):
-    """`norms` are the columns' own, or one for a column that is only rounding."""
+    """`norms` are the columns' own. A predictor that is only rounding has the least of the others',
+    so that its slope at a bound cannot swamp their tolerances."""
 
     sums: Gram | None = None  # The Gram matrix in the data's units, if it is at hand.
 
@@ -75,6 +76,9 @@ class Form(ABC):
         self.norms, self.inverse_norms = np.empty(len(norms)), np.empty(len(norms))
         _write_norms(norms, survey, weight, self.predictors, self.norms, self.inverse_norms)
         self.varies = self.inverse_norms[: self.predictors] > 0
+        if np.count_nonzero(self.varies) < self.predictors:
+            own = self.norms[: self.predictors]
+            own[~self.varies] = own.min()
 
     @cached_property
     def gram(self) -> Floats:
