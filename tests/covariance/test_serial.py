@@ -132,6 +132,14 @@ def test_counts_are_repeated_rows(options):
     assert_allclose(lw.ols("y ~ x", data, counts="n", **options).confint(), repeated.confint())
 
 
+@pytest.mark.parametrize("formula", ["y ~ x + year", "y + I(y^2) ~ x + year | I(year % 2)"])
+def test_a_row_whose_counts_span_several_bins_is_shared_among_them(formula):
+    data = SERIES.assign(n=(SERIES.year % 5) ** 3, x=SERIES.x.mask(SERIES.year == 7))
+    repeated = lw.ols(formula, data.loc[data.index.repeat(data.n)], cov_type="hac").table()
+    for rows in (data, iter([data[:13], data[13:]])):
+        assert_allclose(lw.ols(formula, rows, counts="n", cov_type="hac").table(), repeated, 1e-6)
+
+
 def test_a_term_that_one_time_decides_has_no_error():
     fit = lw.ols("y ~ x + I(year == 5)", PANEL, **BY_YEAR)
     assert np.isnan(fit.se).tolist() == [False, False, True]

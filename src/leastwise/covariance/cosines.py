@@ -180,14 +180,14 @@ def cosine_errors(
     scores: Floats,
     unit: str,
     source: Source,
-    instants: Array,
-    binned: Callable,
+    binning: Callable[[Array], Callable[[Block], Block]],
     is_simple: bool,
+    copies: Array | None = None,
 ) -> tuple[Uncertainty, list[Note]]:
-    """`scores` has the shape (targets, times, terms). `binned` gives a block's rows their bins as
-    clusters, from the `edges` among the `instants`. Gaps are closed up: they only weaken the
-    dependence, and the cosines stay orthogonal."""
-    _, count, terms = scores.shape
+    """`scores` has the shape (targets, times, terms). Each may come so many `copies` in a row.
+    `binning` makes clusters of the bins that start at some times. Gaps are closed up: they only weaken
+    the dependence, and the cosines stay orthogonal."""
+    count, terms = scores.shape[1] if copies is None else int(copies.sum()), scores.shape[2]
     if count < _LEAST_TIMES:
         raise InputError(
             f"HAC errors need at least {_LEAST_TIMES} {unit}s, and there are {count}. On a short "
@@ -196,12 +196,15 @@ def cosine_errors(
     df, notes = math.floor(0.4 * math.cbrt(count**2) + 1e-9), []
     if df < _FEW_COSINES:
         notes.append(Note(f"{counted(count, unit)} are few for HAC errors, so intervals are wide."))
-    middle = triangles(_projections(scores.swapaxes(0, 1), df).transpose(1, 2, 0))
+    if copies is None or count == len(copies):
+        sums = _projections(scores.swapaxes(0, 1), df).transpose(1, 2, 0)
+    else:  # Only one term's series is held at a time.
+        sums = np.apply_along_axis(lambda own: _projections(own.repeat(copies), df), 2, scores.mT)
     label = f"HAC (cosine), {counted(count, unit)}"
-    errors = scoring.bread._replace(middle=middle, df=df, label=label, wishart=True)
+    errors = scoring.bread._replace(middle=triangles(sums), df=df, label=label, wishart=True)
 
     def in_bins(bins: int) -> Source:
-        return View(source, partial(binned, edges=instants[_starts(count, bins)[1:]]))
+        return View(source, binning(_starts(count, bins)[1:]))
 
     least, most = (own * (df + 1) for own in _BINS_PER_PERIOD)
     cells = terms * (terms + _levels_of(source))

@@ -5,6 +5,7 @@ it is the estimator of `cosines`.
 """
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -26,7 +27,6 @@ from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source, by_field
 from leastwise.rows.clock import clock_of, instants_in, is_dated
 from leastwise.rows.demeaning import DUMMIES
-from leastwise.rows.panel import kept_rows
 from leastwise.rows.views import View
 from leastwise.support.errors import InputError, Note, counted
 from leastwise.support.limits import require_memory
@@ -66,32 +66,32 @@ def _binned_by_time(block: Block, edges: Array) -> Block:
     return _in_bins(block, np.searchsorted(edges, own, side="right"))
 
 
-def _turns(block: Block, copies: Array) -> Array:
-    """The number of each copy's row, and as the imaginary part, how many copies came before it."""
-    rows = np.repeat(np.arange(block.rows), copies)
-    return block.start + rows + 1j * (np.arange(len(rows)) - (np.cumsum(copies) - copies)[rows])
-
-
-def _binned_in_turn(block: Block, edges: Array) -> Block:
-    """As `_binned_by_time`, with `_turns` for instants. A row's copies may fall in several bins."""
+def _binned_in_turn(block: Block, edges: Array, earlier: Array) -> Block:
+    """Each bin after the first starts in a row of `edges`, after so many `earlier` copies of it."""
+    rows = np.arange(block.rows)
     if block.weighting is None or block.counts is None:
-        rows = block.start + np.arange(block.rows)
-        return _in_bins(block, np.searchsorted(edges.real, rows, side="right"))
-    copies = np.where(kept_rows(block), block.counts, 1).astype(np.intp)
-    rows = np.repeat(np.arange(block.rows), copies)
-    repeated = block.take(rows).reweighted((block.weighting.loss / copies)[rows])
-    repeated.groupings = {name: own[rows] for name, own in block.groupings.items()}
-    return _in_bins(repeated, np.searchsorted(edges, _turns(block, copies), side="right"))
+        return _in_bins(block, np.searchsorted(edges, block.start + rows, side="right"))
+    first, last = np.searchsorted(edges, [block.start, block.start + block.rows])
+    cut = edges[first:last] - block.start  # Such a row is parted, and so is its weight.
+    rows = np.insert(rows, cut + 1, cut)
+    starts = np.insert(np.zeros(block.rows), cut + 1, earlier[first:last])
+    copies, is_later = block.copies()[rows], np.diff(rows, prepend=-1) == 0
+    ends = np.where(np.roll(is_later, -1), np.roll(starts, -1), copies)
+    parted = block.take(rows).reweighted(block.weighting.loss[rows] * ((ends - starts) / copies))
+    parted.groupings = {name: own[rows] for name, own in block.groupings.items()}
+    return _in_bins(parted, first + np.cumsum(is_later))
 
 
-def _read_series(block: Block, scoring: Scoring) -> list[tuple[Floats, Array]]:
-    """The scores of the rows that are fitted, each as often as it was seen, in the shape
-    (rows, targets, terms), and their `_turns`."""
-    scores, copies = [], []
+def _read_series(block: Block, scoring: Scoring) -> list[tuple[Floats, Array, Array]]:
+    """The rows that are fitted: the scores of one copy, in the shape (rows, targets, terms), the
+    rows' numbers and their counts."""
+    found = []
     for chunk in scored_chunks(block, scoring):
-        copies.append(np.where(chunk.weights > 0, chunk.counts, 0).astype(np.intp))
-        scores.append(np.repeat(np.moveaxis(chunk.scores(1 / chunk.counts), 2, 0), copies[-1], 0))
-    return [(np.concatenate(scores), _turns(block, np.concatenate(copies)))] if scores else []
+        rows = np.flatnonzero(chunk.weights > 0)
+        copies = np.broadcast_to(chunk.counts, chunk.weights.shape)[rows].astype(np.intp)
+        scores = np.moveaxis(chunk.scores(1 / chunk.counts), 2, 0)[rows]
+        found.append((scores, block.start + chunk.rows.start + rows, copies))
+    return found
 
 
 def _has_no_variance_somewhere(scores: Floats, source: Source, rank: int) -> bool:
@@ -140,7 +140,11 @@ def _by_time(
 ) -> tuple[Uncertainty, list[Note]]:
     merge = by_field(instants=np.union1d, dated=or_)
     times = source.run(Pass(partial(_read_times, scoring=scoring), merge))
-    by_time = View(source, partial(_binned_by_time, edges=times.instants[1:]))
+
+    def binning(starts: Array | slice) -> Callable[[Block], Block]:
+        return partial(_binned_by_time, edges=times.instants[starts])
+
+    by_time = View(source, binning(slice(1, None)))
     ((way, found),) = cluster_scores(by_time, scoring).items()
     order, bread = np.argsort(found.labels), scoring.bread
     scores, is_panel = found.sums[:, order], len(order) < n
@@ -149,7 +153,7 @@ def _by_time(
             blind = stretched(by_time, scoring, way, found, 1.0).blind
             bread = bread._replace(blind=blind if len(blind) else None)
     if lags is None:
-        timing = times.instants, _binned_by_time, rank <= _FEW_TERMS and not is_panel
+        timing = binning, rank <= _FEW_TERMS and not is_panel
         bread, notes = cosine_errors(scoring._replace(bread=bread), scores, "time", source, *timing)
     else:
         df = len(order) - 1 if is_panel else bread.df
@@ -178,18 +182,16 @@ def serial(
         label = f"HAC (Newey-West), {counted(lags, 'lag')}"
         return bread._replace(middle=middle, label=label, blind=blind), []
     whitener = whitener_of(scoring)
-    needed = 3 * 8 * n * len(whitener) * len(bread.scale)
+    needed = 3 * 8 * max(n, min(n, source.rows) * len(whitener) * len(bread.scale))
     require_memory(needed, f"HAC on {counted(n, 'row')}", "Give `lags`, or `time`.")
     series = source.run(Pass(partial(_read_series, scoring=scoring), add, same_order=True))
-    scores, turns = map(np.concatenate, zip(*series, strict=True))
-    scores = scores.swapaxes(0, 1) @ whitener
+    scores, rows, copies = map(np.concatenate, zip(*series, strict=True))
+    scores, before = scores.swapaxes(0, 1) @ whitener, np.cumsum(copies) - copies
+
+    def binning(starts: Array) -> Callable[[Block], Block]:
+        places = np.searchsorted(before, starts, side="right") - 1
+        return partial(_binned_in_turn, edges=rows[places], earlier=starts - before[places])
+
     bread = bread._replace(blind=_decided_by_a_row(scoring, scores, source, rank))
-    return cosine_errors(
-        scoring._replace(bread=bread),
-        scores,
-        "row",
-        source,
-        turns,
-        _binned_in_turn,
-        rank <= _FEW_TERMS,
-    )
+    scoring = scoring._replace(bread=bread)
+    return cosine_errors(scoring, scores, "row", source, binning, rank <= _FEW_TERMS, copies)

@@ -119,10 +119,10 @@ class _Index:
 
 def _repeated(whole: Table, first: int, second: int) -> InputError:
     same = " and ".join(repr(whole.options[o].name) for o in _KEYS if o in whole.options)
-    fix = "" if "panel" in whole.options else "Give `panel` (--panel), the column of units. "
     return InputError(
         f"lag, lead and diff need one row for each time, but {whole.place(second)} has the same "
-        f"{same} as {whole.place(first)}. {fix}Remove or combine any duplicates."
+        f"{same} as {whole.place(first)}. Give `panel` (--panel), the column of units, or remove or "
+        "combine any duplicates."
     )
 
 
