@@ -16,7 +16,7 @@ from leastwise.cli.options import Given, flag
 from leastwise.cli.questions import coverage, deliver, require_new_output
 from leastwise.data.files.scan import Scan
 from leastwise.results import layout, summary
-from leastwise.results.assay.outcome import Calibration
+from leastwise.results.assay.outcome import MOST_PRINTED, Calibration
 from leastwise.results.curves import response_column
 from leastwise.results.export import as_rows, write_rows
 from leastwise.results.fit import load_fit
@@ -24,7 +24,6 @@ from leastwise.support.errors import InputError
 lazy from leastwise.results.plots import save_plot
 
 _OF_UNKNOWNS = ("sample", "replicates", "dilution", "level", "alpha", "beta", "k")
-_MOST_PRINTED = 60  # Rows of a table that also went to a file.
 _OF_BOTH_ERRORS = {"sigma_x", "sigma_y", "relative"}
 
 
@@ -56,7 +55,7 @@ def _report(found: Calibration, outputs: dict[str, Any]) -> None:
         }
         console.show(json.dumps(tables | {"notes": found.notes}))
         return
-    sheets = found.sheets(_MOST_PRINTED if "output" in outputs else None)
+    sheets = found.sheets(MOST_PRINTED if "output" in outputs else None)
     console.show("\n\n".join(map(layout.as_text, sheets)))
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Literal, NamedTuple, Unpack
+from typing import Annotated, Literal, Unpack
 
 import numpy as np
 
@@ -27,14 +27,12 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.aliasing import constant_terms
 from leastwise.linalg.conditioning import ROUNDING
 from leastwise.linalg.estimate import Estimate
-from leastwise.linalg.factor import Factor, factor_of
+from leastwise.linalg.factor import Factor
 from leastwise.linalg.outline import Outline
 from leastwise.linalg.spectrum import Spectrum, components
 from leastwise.results.solution import Solution
 from leastwise.rows.fields import Magnitude, shape
-from leastwise.rows.moments import Moments
-from leastwise.selection.counts import by_count
-from leastwise.selection.validation import SCORE_RESOLUTION, Path, Scorer, held_rows, target_units
+from leastwise.selection.validation import SCORE_RESOLUTION, Path
 from leastwise.support.errors import InputError, Note, counted
 lazy from leastwise.estimators.filterplots import Filtered, pcr_plots
 lazy from leastwise.estimators.latent.limits import Training
@@ -87,22 +85,6 @@ def _smallest_square(spectrum: Spectrum, count: int) -> float:
     return min(float(spectrum.values[count - 1]), _LARGEST_VALUE) ** 2
 
 
-class _EveryCount(NamedTuple):
-    """Scores each number of components that is `tried`, from one SVD of the training rows."""
-
-    tried: Array
-
-    def errors(self, whole: Factor, training: Moments, held: Moments) -> Floats:
-        factor, most = factor_of(training, whole.schema, whole.standardize), int(self.tried[-1])
-        spectrum = factor.spectrum(
-            lambda found: _smallest_square(found, min(most, len(found.values))), SCORE_RESOLUTION
-        )
-        rows, units = held_rows(training, held), target_units(whole.moments)
-        scores = spectrum.scores(rows[:, : held.predictors])[:, :most]
-        loadings, actual = spectrum.image[:most] * units, rows[:, held.predictors :] * units
-        return by_count(scores, loadings, actual, self.tried) + (held.leftover * units) ** 2
-
-
 @dataclass(frozen=True, kw_only=True)
 class PrincipalComponents(OnComponents[PCRFit]):
     """With `variance`, k is the fewest components that explain that share of X."""
@@ -110,8 +92,11 @@ class PrincipalComponents(OnComponents[PCRFit]):
     variance: Magnitude | None = None
     kind, result, title = "pcr", PCRFit, "Principal components regression"
 
-    def _scorer(self, tried: Array) -> Scorer:
-        return _EveryCount(tried)
+    def _placed(self, factor: Factor, count: int, rows: Floats) -> tuple[Floats, Floats]:
+        spectrum = factor.spectrum(
+            lambda found: _smallest_square(found, min(count, len(found.values))), SCORE_RESOLUTION
+        )
+        return spectrum.scores(rows)[:, :count], spectrum.image[:count]
 
     def plots(self, fit: PCRFit) -> dict[str, Drawing]:
         shown = Filtered(fit, fit.singular_values, fit.path, ridge_filters)

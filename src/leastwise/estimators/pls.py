@@ -40,9 +40,7 @@ from leastwise.linalg.shortcuts import dual_eigen
 from leastwise.results.solution import Solution
 from leastwise.rows.block import Schema
 from leastwise.rows.fields import require, shape
-from leastwise.rows.moments import Moments
-from leastwise.selection.counts import by_count
-from leastwise.selection.validation import SCORE_RESOLUTION, Path, Scorer, held_rows, target_units
+from leastwise.selection.validation import SCORE_RESOLUTION, Path
 from leastwise.support.errors import Note, counted
 lazy from leastwise.estimators.latent.limits import Training
 lazy from leastwise.estimators.latent.plots import latent_plots
@@ -112,20 +110,6 @@ class PLSFit(LatentFit):
         return Training(reduced.values, image, leftover, freedom, choose)
 
 
-class _EveryCount(NamedTuple):
-    """Scores each number of components that is `tried`, from one fit to the training rows."""
-
-    tried: Array
-
-    def errors(self, whole: Factor, training: Moments, held: Moments) -> Floats:
-        factor, most = factor_of(training, whole.schema, whole.standardize), int(self.tried[-1])
-        rotations, parts = for_scoring(factor, most, SCORE_RESOLUTION)
-        rows, units = held_rows(training, held), target_units(whole.moments)
-        scores = rows[:, : held.predictors] / factor.scales @ rotations.T
-        loadings, actual = parts * units, rows[:, held.predictors :] * units
-        return by_count(scores, loadings, actual, self.tried) + (held.leftover * units) ** 2
-
-
 @dataclass(frozen=True, kw_only=True)
 class PartialLeastSquares(OnComponents[PLSFit]):
     """NIPALS, with components that all the targets share."""
@@ -141,8 +125,9 @@ class PartialLeastSquares(OnComponents[PLSFit]):
     def plots(self, fit: PLSFit) -> dict[str, Drawing]:
         return latent_plots(fit, fit.explained_variance_ratio)
 
-    def _scorer(self, tried: Array) -> Scorer:
-        return _EveryCount(tried)
+    def _placed(self, factor: Factor, count: int, rows: Floats) -> tuple[Floats, Floats]:
+        rotations, parts = for_scoring(factor, count, SCORE_RESOLUTION)
+        return rows / factor.scales @ rotations.T, parts
 
     def _solution(
         self,

@@ -2,13 +2,21 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.linalg.factor import Factor
+from leastwise.linalg.factor import Factor, factor_of
+from leastwise.rows.moments import Moments
 from leastwise.selection.folds import Folds, Splits
-from leastwise.selection.validation import Path, Scorer, cross_validate, path_of
+from leastwise.selection.validation import (
+    Path,
+    cross_validate,
+    held_rows,
+    path_of,
+    target_units,
+)
 from leastwise.support.errors import Note
 
 RULES = ("stable", "min", "1se")
@@ -19,15 +27,33 @@ _HUMP_WIDTH, _HUMP_HEIGHT, _CONVINCING = 10, 1.25, 3.0
 _SAME_SCORE = 1e-9
 
 
-def by_count(scores: Floats, loadings: Floats, actual: Floats, tried: Array) -> Floats:
-    """The squared errors with each number of components, shape (tried, targets). `scores` and
-    `actual` have a row for each sample, and `loadings` one for each component."""
+# From a factor, a number of its components and some centred rows of X: the rows' unit scores, and
+# a row for each component with the targets' parts along it.
+type Placer = Callable[[Factor, int, Floats], tuple[Floats, Floats]]
+
+
+class _EveryCount(NamedTuple):
+    """Scores each number of components that is `tried`, from one fit to the training rows."""
+
+    place: Placer
+    tried: Array
+
+    def errors(self, whole: Factor, training: Moments, held: Moments) -> Floats:
+        factor = factor_of(training, whole.schema, whole.standardize)
+        rows, units = held_rows(training, held), target_units(whole.moments)
+        scores, parts = self.place(factor, int(self.tried[-1]), rows[:, : held.predictors])
+        sums = _by_count(scores, parts * units, rows[:, held.predictors :] * units)
+        return sums[self.tried.clip(max=len(parts))] + (held.leftover * units) ** 2
+
+
+def _by_count(scores: Floats, loadings: Floats, actual: Floats) -> Floats:
+    """Each target's squared errors with no component, with one, and so on."""
     sums = np.empty((1 + len(loadings), actual.shape[1]))
     sums[0] = np.square(actual).sum(axis=0)
     for t, target in enumerate(actual.T):
         missed = (scores * loadings[:, t]).cumsum(axis=1) - target[:, None]
         sums[1:, t] = np.einsum("ij,ij->j", missed, missed)
-    return sums[tried.clip(max=len(loadings))]
+    return sums
 
 
 def _stable_minimum(scores: Floats, deviations: Floats) -> int:
@@ -53,20 +79,20 @@ def place_by_rule(scores: Floats, deviations: Floats, rule: str) -> int:
 
 
 def choose_counts(
-    scorer: Callable[[Array], Scorer],
+    place: Placer,
     listed: tuple[int, ...],
     rule: str,
     folds: Folds,
     factor: Factor,
     splits: Splits,
-    shared: bool = False,
+    shared: bool,
 ) -> tuple[Array, Path, list[Note]]:
     """Each target's k, among those `listed` or, with none, among all. A `shared` k is chosen
     by the mean of their scores."""
     moments = factor.moments
     most = min(moments.predictors, moments.tally.rows - factor.schema.intercept)
     tried = np.unique(listed) if listed else np.arange(min(most, 1), most + 1)
-    own, deviations = cross_validate(scorer(tried), factor, splits, None)
+    own, deviations = cross_validate(_EveryCount(place, tried), factor, splits, None)
     scores = own
     if shared:
         scores, deviations = (values.mean(axis=-1, keepdims=True) for values in (own, deviations))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from leastwise.fitting.options import component_counts, flag, fold_plan
-from leastwise.kernels.arrays import Array
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.summary import extended, in_range, summarise
 from leastwise.results.solution import Solution, Spec
@@ -16,7 +16,7 @@ from leastwise.rows.block import Source
 from leastwise.rows.fields import Count, below, one_of
 from leastwise.selection.counts import RULES, choose_counts
 from leastwise.selection.folds import Folds, split
-from leastwise.selection.validation import Path, Scorer
+from leastwise.selection.validation import Path
 from leastwise.support.errors import InputError, Note, counted, require_choice
 
 
@@ -55,7 +55,7 @@ class OnComponents[Result](Spec[Result]):
         factor, splits = split(source, self.folds, self.standardize)
         factor = in_range(factor, with_targets=True)
         choice = choose_counts(
-            self._scorer, self.counts, self.rule, self.folds, factor, splits, self.shares_count
+            self._placed, self.counts, self.rule, self.folds, factor, splits, self.shares_count
         )
         return self._solution(factor, *choice)
 
@@ -67,8 +67,8 @@ class OnComponents[Result](Spec[Result]):
         return self._solution(in_range(factor, with_targets=True), counts)
 
     @abstractmethod
-    def _scorer(self, tried: Array) -> Scorer:
-        """What scores these numbers of components on held-out rows."""
+    def _placed(self, factor: Factor, count: int, rows: Floats) -> tuple[Floats, Floats]:
+        """Held-out rows among the first `count` components, as a `Placer` gives them."""
 
     @abstractmethod
     def _solution(

@@ -18,7 +18,7 @@ lazy from leastwise.results.figure import Plot
 lazy from leastwise.results.plots.page import Page
 lazy from leastwise.results.report import picture, write_page
 
-_MOST_PRINTED, _MOST_PICTURES = 60, 100
+MOST_PRINTED, _MOST_PICTURES = 60, 100
 _HEADINGS = {"recovery": "recovery %", "r2": "R²", "lack_of_fit_p": "lack of fit p"}
 
 
@@ -42,10 +42,10 @@ class Calibration:
         return [*shown[:-1], shown[-1]._replace(footer=[*shown[-1].footer, *self.notes])]
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(as_text, self.sheets(_MOST_PRINTED)))
+        return "\n\n".join(map(as_text, self.sheets(MOST_PRINTED)))
 
     def _repr_html_(self) -> str:
-        return "".join(map(as_html, self.sheets(_MOST_PRINTED)))
+        return "".join(map(as_html, self.sheets(MOST_PRINTED)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the results as .csv, .tsv or .parquet, or every table and the notes as .xlsx."""
