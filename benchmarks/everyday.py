@@ -95,18 +95,22 @@ def robust_intervals():
     return Race(lambda: fit.interval(X), peers, against(peers["statsmodels"]()), needed=8)
 
 
+@case("interval of the mean with clusters, 1e4 x 33", 1, 33, 50, 10**4, "confidence")
+@case("interval of the mean with clusters, 1e4 x 7", 1, 7, 50, 10**4, "confidence")
 @case("interval with clusters, 1e4 x 33", 1, 33, 50)
 @case("interval with clusters, 1e4 x 7", 1, 7, 50)
 @case("interval with clusters, 1e5 x 3", 1, 3, 12, 10**5)
-def clustered_intervals(columns, clusters, rows=10**4):
+def clustered_intervals(columns, clusters, rows=10**4, kind="prediction"):
     """The peer has only CR1, with the same degrees of freedom for all rows, so the middles are checked."""
     X, y = inputs.problem(rows, columns, correlated=True)
     groups, design = np.random.default_rng(1).integers(clusters, size=rows), sm.add_constant(X)
     fit = lw.ols(X, y, cluster=groups)
     model = sm.OLS(y, design).fit(cov_type="cluster", cov_kwds={"groups": groups})
-    peers = {"statsmodels": lambda: model.get_prediction(design).conf_int(obs=True)}
+    peers = {"statsmodels": lambda: model.get_prediction(design).conf_int(obs=kind == "prediction")}
     check = against(model.predict(design))
-    return Race(lambda: fit.interval(X), peers, lambda ends: check(ends.mean(axis=1)), needed=8)
+    return Race(
+        lambda: fit.interval(X, kind), peers, lambda ends: check(ends.mean(axis=1)), needed=8
+    )
 
 
 @case("diagnose with 80 levels, 1e4 x 7", 1)

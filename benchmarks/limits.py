@@ -97,9 +97,9 @@ def compensating(columns, targets):
     return Race(partial(fit.predict, X), peers, lambda _: np.inf)
 
 
-@case("limit of interval, 1e4 x 100 in 12 clusters", 0, 100, 12)
-@case("limit of interval, 1e4 x 45 in 200 clusters", 0, 45, 200)
-@case("limit of interval, 1e4 x 33 in 50 clusters", 0, 33, 50)
+@case("limit of the mean's interval, 1e4 x 100 in 12 clusters", 0, 100, 12)
+@case("limit of the mean's interval, 1e4 x 45 in 200 clusters", 0, 45, 200)
+@case("limit of the mean's interval, 1e4 x 33 in 50 clusters", 0, 33, 50)
 def own_degrees(columns, clusters):
     """A row's degrees of freedom need a quartic in its terms. That takes a product for each of its
     coefficients, or else a matrix for each cluster and the products among their results. With the
@@ -109,7 +109,7 @@ def own_degrees(columns, clusters):
     by_clusters = clusters * terms * (terms + min(clusters, terms) / 2)
     products = len(y) * (min(math.comb(terms + 3, 4), by_clusters) + 2 * terms**2)
     peers = {"the products at BLAS's peak": _at_peak(products)}
-    return Race(partial(fit.interval, X), peers, lambda _: np.inf)
+    return Race(partial(fit.interval, X, "confidence"), peers, lambda _: np.inf)
 
 
 @case("limit of a Parquet file, 2e6 x 20", 0, 2 * 10**6, 20, False)

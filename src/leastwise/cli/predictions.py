@@ -21,7 +21,7 @@ from leastwise.data.terms import certain_columns, with_terms
 from leastwise.results.export import write_rows, write_text
 from leastwise.results.fit import Fit
 from leastwise.results.fits import Fits
-from leastwise.results.prediction import new_noise
+from leastwise.results.prediction import for_readings
 from leastwise.support.errors import InputError, require_choice
 from leastwise.support.progress import progress
 
@@ -63,7 +63,7 @@ def _by_target(fit: Fit | Fits, columns: dict[str, Any]) -> dict[str, Any]:
 def _noise_options(fit: Fit, options: dict[str, Any]) -> dict[str, Any]:
     """The `sigma` or `weights` that intervals will read: those given, or else the model's own."""
     noise = given(sigma=options.get("sigma"), weights=options.get("weights"))
-    return new_noise(fit, noise)[0] if options.get("interval") == "prediction" else noise
+    return for_readings(fit, noise) if options.get("interval") == "prediction" else noise
 
 
 def predicted_batches(model: Fit | Fits, data: Scan, options: dict[str, Any]) -> Iterator[Verbatim]:

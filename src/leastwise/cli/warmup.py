@@ -176,7 +176,7 @@ def _use(fit: Any, X: Any, y: Any) -> None:
     new, rows = (y, [y]) if isinstance(X, str) else (X, [X, y])
     questions = {"table": [], "predict": [new], "interval": [new], "scores": [new]}
     questions |= dict.fromkeys(["residuals", "diagnose", "check", "update"], rows)
-    for name, arguments in questions.items():
+    for name, arguments in [*questions.items(), ("interval", [new, "confidence"])]:
         if hasattr(fit, name):
             with suppress(lw.InputError):
                 getattr(fit, name)(*arguments)

@@ -1,7 +1,7 @@
 """The standard error of the plane's height at each row, and its degrees of freedom."""
 
 import math
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from leastwise.rows.transform import Products, squared_lengths
 from leastwise.support.threads import serial_blas
 lazy from leastwise.covariance.rowdegrees import RowDegrees
 
-# If no row can have fewer, all take that bound. It widens an interval by under 0.7%.
-_PLENTY_OF_DEGREES = 200
+# A row takes the fewest degrees of freedom that any can have, if that widens its interval by less
+# than this share. With so many, it always does.
+SLIGHT_WIDENING, _PLENTY_OF_DEGREES = 0.007, 200
 # `RowDegrees` cancels as the square of 1 / (1 - leverage), and would keep under eight digits.
 _MOST_LEVERAGE = 1 - 1e-4
 
@@ -60,31 +61,38 @@ class RowErrors:
         self.whole, self._scale = errors, errors.scale.copy()
         self._lengths = _lengths_for(errors, probed)
         self.by_codes = errors.middle is None and may_use_codes(errors)
-        self._fewest = min([errors.df, *(own.fewest for own in errors.leverages)])
-        groupings = errors.leverages if self._fewest < _PLENTY_OF_DEGREES else ()
-        found = [own.leverages() for own in groupings]
-        self._is_lopsided = any(own.values.max() > _MOST_LEVERAGE for own in found)
-        self._degrees = [] if self._is_lopsided else [RowDegrees(errors, own) for own in found]
+        fewest = min([errors.df, *(own.fewest for own in errors.leverages)])
+        self.has_degrees = bool(errors.leverages) and fewest < _PLENTY_OF_DEGREES
+        self.fewest = max(fewest, 1.0) if self.has_degrees else fewest  # No row has fewer.
 
-    @property
-    def work(self) -> float | None:
-        """What a row costs, in values that are only read. None if BLAS does the work."""
-        if self._lengths is None or self._is_lopsided:
+    @cached_property
+    def _degrees(self) -> list[RowDegrees] | None:
+        found = [own.leverages() for own in self.whole.leverages]
+        if any(own.values.max() > _MOST_LEVERAGE for own in found):
             return None
-        return sum(own.work for own in (self._lengths, self._probes, *self._degrees) if own)
+        return [RowDegrees(self.whole, own) for own in found]
 
-    def __call__(self, block: Block) -> tuple[Floats, Floats | float]:
-        """The errors, shape (targets, rows), and the degrees of freedom of each row or of all."""
-        each = [self._careful(block)] if self._is_lopsided else [f(block) for f in self._degrees]
-        return self._errors(block), reduce(np.minimum, each) if each else self._fewest
+    def work(self, with_degrees: bool) -> float | None:
+        """What a row costs, in values that are only read. None if BLAS does the work."""
+        degrees = self._degrees if with_degrees else []
+        if self._lengths is None or degrees is None:
+            return None
+        return sum(own.work for own in (self._lengths, self._probes, *degrees) if own)
 
-    def _careful(self, block: Block) -> Floats:
-        errors, degrees = self.whole, np.empty(block.rows)
-        for rows, _, points in chunks(block, centre=(errors.origin, errors.mean)):
-            degrees[rows] = errors.degrees(errors.whiten(1.0, np.nan_to_num(points)))
+    def degrees(self, block: Block) -> Floats:
+        """Each row's degrees of freedom."""
+        errors, degrees = self.whole, np.full(block.rows, float(self.fewest))
+        if not self.has_degrees:
+            return degrees
+        if self._degrees is not None:
+            return reduce(np.minimum, [own(block) for own in self._degrees])
+        with serial_blas:
+            for rows, _, points in chunks(block, centre=(errors.origin, errors.mean)):
+                degrees[rows] = errors.degrees(errors.whiten(1.0, np.nan_to_num(points)))
         return degrees
 
-    def _errors(self, block: Block) -> Floats:
+    def __call__(self, block: Block) -> Floats:
+        """The errors, shape (targets, rows)."""
         errors, found = self.whole, np.empty((len(self._scale), block.rows))
         if self._lengths is None:
             whiten, lengths = errors.whitener(), np.full(block.rows, np.inf)

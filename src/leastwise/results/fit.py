@@ -152,17 +152,13 @@ class Fit(Statistics):
 
         A prediction interval of a weighted fit needs the new rows' `sigma` or `weights`.
         """
-        options, reader = prediction.interval_request(
-            self, kind, level, given(sigma=sigma, weights=weights)
-        )
-        source = self.usage.new_rows(self.encoder, new, None, options, responses=False)
-        errors = self._row_errors
-        work = errors.work if errors else None
-        if errors and work:
-            work += self._packed_plane.work + prediction.ROW_WORK
-            source = in_blocks_for(source, work, errors.by_codes)
+        weighting = prediction.interval_request(self, kind, given(sigma=sigma, weights=weights))
+        reader = prediction.Intervals(self, weighting, level)
+        source = self.usage.new_rows(self.encoder, new, None, weighting or {}, responses=False)
+        if reader.work and self._row_errors:
+            source = in_blocks_for(source, reader.work, self._row_errors.by_codes)
         # Asking for the size of Dask rows could count them, and the result is to be lazy.
-        with _NO_HOLD if work or is_dask(new) else blas_hold(source):
+        with _NO_HOLD if reader.work or is_dask(new) else blas_hold(source):
             intervals = source.per_row(self._where_determined(reader))
         return intervals[:, 0] if self.encoder.schema.single else intervals
 

@@ -1,32 +1,27 @@
 """What a fit says about each of a block's rows: predictions and their intervals."""
 
 import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from leastwise.data.formula.design import OFFSET
-from leastwise.kernels.arrays import Floats
+from leastwise.kernels.arrays import EPSILON, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.span import Span
+from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import critical_from, critical_table, critical_value
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block
 from leastwise.rows.inplace import PackedPlane
 from leastwise.support.errors import InputError, require_choice
-lazy from leastwise.covariance.rowerrors import RowErrors
+lazy from leastwise.covariance.rowerrors import SLIGHT_WIDENING, RowErrors
 
 type Reader = Callable[..., Floats]  # Of a block. Some also take the array to write, as `out`.
 
-_NOTHING, _NO_TABLE = np.empty(0), np.empty((0, 0))
+_NOTHING = np.empty(0)
 ROW_WORK = 30  # A row's divisions and roots take as long as reading this many values.
-
-
-class _NewNoise(NamedTuple):
-    size: Floats
-    df: float
 
 
 def read_predictions(
@@ -53,18 +48,27 @@ def one_copy_weights(block: Block) -> Floats:
     return np.ones(block.rows) if block.weighting is None else block.weighting.loss / block.copies()
 
 
-def new_noise(fit: Statistics, options: dict[str, Any]) -> tuple[dict[str, Any], Floats]:
-    """The weighting of new readings, and the standard deviation of one of weight one."""
+def for_readings(fit: Statistics, options: dict[str, Any]) -> dict[str, Any]:
+    """The weighting of new readings."""
     if fit.spec.no_prediction_interval:
         raise InputError(fit.spec.no_prediction_interval)
-    noise = np.ones(len(fit.targets)) if "sigma" in options else fit._unit_noise
-    return fit.usage.for_readings(options, in_rows=True), noise
+    return fit.usage.for_readings(options, in_rows=True)
 
 
-def interval_request(
-    fit: Statistics, kind: str, level: float, options: dict[str, Any]
-) -> tuple[dict[str, Any], Reader]:
-    """The options that new rows are opened with, and what gives their intervals."""
+def _noise_reach(fit: Statistics, errors: Uncertainty, is_given: bool, level: float) -> Floats:
+    """Half the interval of a new reading of weight one, were the plane known."""
+    noise = np.ones(len(fit.targets)) if is_given else fit._unit_noise
+    if not (errors.leverages or errors.wishart):  # CR1 and Newey-West keep the textbook's.
+        return critical_value(level, fit._df if is_given else fit._noise_df) * noise
+    if is_given or fit.spec.known_noise:
+        return critical_value(level, math.inf) * noise
+    own, shared, df = fit._shared_noise
+    of_own, of_shared = critical_value(level, float(fit.df_resid)), critical_value(level, df)
+    return noise * np.sqrt(of_own**2 * own + of_shared**2 * shared)
+
+
+def interval_request(fit: Statistics, kind: str, options: dict[str, Any]) -> dict[str, Any] | None:
+    """The weighting of new readings, or None if the intervals are for the mean."""
     require_choice("kind", kind, ("prediction", "confidence"))
     errors = fit._errors("interval")
     fit._refuse_effects(
@@ -79,80 +83,83 @@ def interval_request(
             "predict(), or fit fewer columns."
         )
     if kind == "prediction":
-        options, noise = new_noise(fit, options)
-        return options, interval_reader(fit, noise, level)
+        return for_readings(fit, options)
     if options:
         raise InputError(
             "An interval for the mean has no use for `sigma` or `weights`. Leave it out."
         )
-    return options, interval_reader(fit, None, level)
+    return None
 
 
-def interval_reader(fit: Statistics, noise: Floats | None, level: float) -> Reader:
-    """What gives a block's intervals, shape (rows, targets, 2).
+class Intervals:
+    """Gives a block's intervals, shape (rows, targets, 2), for new readings with this `weighting`
+    or, if that is None, for the mean."""
 
-    `noise` is the standard deviation of a new row of weight one, or None for the mean's interval.
-    """
-    critical_value(level, 1.0)  # A bad level is refused now, even if the rows are lazy.
-    middles = partial(read_predictions, plane=fit._packed_plane, base=fit.encoder.schema.base)
-    df = math.inf if fit.spec.known_noise else float(fit.df_resid)
-    new = _NewNoise(_NOTHING if noise is None else np.array(noise), df)
-    return partial(_read_intervals, middles=middles, errors=fit._row_errors, noise=new, level=level)
+    def __init__(self, fit: Statistics, weighting: Mapping[str, Any] | None, level: float) -> None:
+        critical_value(level, 1.0)  # A bad level is refused now, even if the rows are lazy.
+        self._plane, self._base, self._level = fit._packed_plane, fit.encoder.schema.base, level
+        self._errors, self._noise, self._slight = fit._row_errors, _NOTHING, _NOTHING
+        self.work: float | None = None  # Of a row, unless BLAS does it.
+        if (errors := self._errors) is None:
+            return
+        self._factor, with_degrees = critical_value(level, errors.fewest), errors.has_degrees
+        if weighting is not None:
+            self._noise = _noise_reach(fit, errors.whole, "sigma" in weighting, level)
+            if with_degrees:
+                excess = self._factor**2 - critical_value(level, errors.whole.df + 1) ** 2
+                share = math.sqrt(2 * SLIGHT_WIDENING / max(excess, EPSILON))
+                self._slight = share * self._noise
+                with_degrees = fit.rank / fit.nobs > (share * self._factor) ** 2  # Of most rows.
+        if work := errors.work(with_degrees):
+            self.work = work + self._plane.work + ROW_WORK
+
+    def _own_factors(self, block: Block, errors: RowErrors) -> Floats:
+        _write_critical(degrees := errors.degrees(block), critical_table(self._level))
+        return degrees
+
+    def _factors(self, block: Block, errors: RowErrors, se: Floats, weights: Floats) -> Floats:
+        """The t of each mean. Beside a reading's noise most means are so well known that the fewest
+        degrees of freedom serve as well as their own, which cost far more than all the rest."""
+        if not self._slight.size:
+            return self._own_factors(block, errors)
+        matters = (se * np.sqrt(weights) if weights.size else se) > self._slight[:, None]
+        factors = np.full(se.shape, self._factor)
+        if len(rows := np.flatnonzero(matters.any(axis=0))):
+            own = self._own_factors(block if len(rows) == block.rows else block.take(rows), errors)
+            factors[:, rows] = np.where(matters[:, rows], own, self._factor)
+        return factors
+
+    def __call__(self, block: Block) -> Floats:
+        middle = read_predictions(block, self._plane, self._base)
+        if (errors := self._errors) is None:
+            return np.full((*middle.shape, 2), np.nan)
+        se, intervals = errors(block), np.empty((*middle.shape, 2))
+        weights = _NOTHING if block.weighting is None else one_copy_weights(block)
+        se *= self._factors(block, errors, se, weights) if errors.has_degrees else self._factor
+        _write_intervals(middle, se, weights, self._noise, intervals)
+        return intervals
 
 
-def _read_intervals(
-    block: Block, middles: Reader, errors: RowErrors | None, noise: _NewNoise, level: float
-) -> Floats:
-    """ŷ ∓ t·(its standard error)."""
-    middle = middles(block)
-    if errors is None:
-        return np.full((*middle.shape, 2), np.nan)
-    (se, df), whole = errors(block), errors.whole
-    # Welch's rule: few clusters make only the mean's part of the variance uncertain.
-    blended = noise.size.size > 0 and whole.middle is not None and 1 <= whole.df < noise.df
-    if isinstance(df, np.ndarray):
-        t = df, critical_table(level), 1.0
-    elif blended:
-        t = np.full(block.rows, float(df)), critical_table(level), 1.0
-    else:
-        t = _NOTHING, _NO_TABLE, critical_value(level, df)
-    weights = _NOTHING if block.weighting is None else one_copy_weights(block)
-    room, intervals = np.empty((2, block.rows)), np.empty((*middle.shape, 2))
-    _write_intervals(middle, se, *t, weights, *noise, blended, room, intervals)
-    return intervals
+@kernel
+def _write_critical(degrees: Floats, table: Floats) -> None:
+    """Replace degrees of freedom by their t."""
+    for i in range(degrees.shape[0]):
+        degrees[i] = 1 / degrees[i]
+    for i in range(degrees.shape[0]):
+        degrees[i] = critical_from(table, degrees[i])
 
 
 @kernel
 def _write_intervals(
-    middle: Floats,
-    se: Floats,
-    degrees: Floats,
-    table: Floats,
-    factor: float,
-    weights: Floats,
-    sizes: Floats,
-    noise_df: float,
-    blended: bool,
-    room: Floats,
-    out: Floats,
+    middle: Floats, of_means: Floats, weights: Floats, of_noise: Floats, out: Floats
 ) -> None:
-    """t is the `factor` or, where each row has `degrees` of freedom, comes from the `table`. Without
-    the `sizes` of their noise, there are no new readings."""
-    half, share, least = room[0], room[1], 1 / noise_df if blended else 0.0
+    """Join the half-widths that the means need, which are used up, with any that noise needs."""
     for t in range(middle.shape[1]):
-        size, of_means = sizes[t] if sizes.shape[0] else 0.0, se[t]
-        for i in range(middle.shape[0]):
-            mean, own = of_means[i], size / math.sqrt(weights[i]) if weights.shape[0] else size
+        half, size = of_means[t], of_noise[t] if of_noise.shape[0] else 0.0
+        for i in range(middle.shape[0] if of_noise.shape[0] else 0):
+            mean, own = half[i], size / math.sqrt(weights[i]) if weights.shape[0] else size
             # Only a ratio is squared, as the errors themselves may be too large or small for that.
             larger, smaller = (own, mean) if own > mean else (mean, own)
-            ratio = (0.0 if smaller == 0 else smaller / larger) ** 2
-            half[i] = factor * larger * math.sqrt(1 + ratio)
-            share[i] = (ratio if own > mean else 1.0) / (1 + ratio)
-        for i in range(degrees.shape[0]):
-            part = share[i] if blended else 1.0
-            blend = part**2 / degrees[i] + (1 - part) ** 2 * least
-            share[i] = least if blended and not blend > least else blend
-        for i in range(degrees.shape[0]):
-            half[i] *= critical_from(table, share[i])
+            half[i] = larger * math.sqrt(1 + (0.0 if smaller == 0 else smaller / larger) ** 2)
         for i in range(middle.shape[0]):
             out[i, t, 0], out[i, t, 1] = middle[i, t] - half[i], middle[i, t] + half[i]

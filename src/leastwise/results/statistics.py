@@ -18,6 +18,7 @@ from leastwise.support.errors import InputError, counted
 from leastwise.support.threads import serial_blas
 lazy from leastwise.covariance.rowerrors import RowErrors
 lazy from leastwise.results.effects import by_level
+lazy from leastwise.results.newnoise import SharedNoise, shared_noise
 
 type ByTarget = float | Floats  # A number or, if y has a target axis, one for each target.
 
@@ -63,6 +64,12 @@ class Statistics(Record):
         errors = self.solution.uncertainty
         return None if errors is None else RowErrors(errors)
 
+    @cached_property
+    def _shared_noise(self) -> SharedNoise:
+        with serial_blas:
+            noise, df = self._unit_noise, float(self.df_resid)
+            return shared_noise(self.solution, noise, df, self.has_constant)
+
     @property
     def _influence(self) -> Uncertainty | None:
         """What the rows' leverages come from."""
@@ -73,9 +80,14 @@ class Statistics(Record):
         """The degrees of freedom of tests and intervals."""
         return math.nan if self.solution.stated is None else self.solution.stated.df
 
+    @property
+    def _noise_df(self) -> float:
+        """Those of a new reading's noise, unless that is `_shared_noise`."""
+        return self._df
+
     @cached_property
     def _term_df(self) -> Floats | None:
-        """The same for each coefficient, shaped as `coef`, where each has its own."""
+        """The degrees of freedom of each coefficient, shaped as `coef`, where each has its own."""
         errors = self.solution.stated
         if errors is None or not errors.leverages:
             return None

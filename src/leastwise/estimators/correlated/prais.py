@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, cast
 
 import numpy as np
 
@@ -40,6 +40,15 @@ class AutoregressiveFit(CorrelatedFit):
     """A fit of least squares with `ar=1`."""
 
     rho: float  # The correlation of the noise with that one step earlier.
+
+    @property
+    def _noise_df(self) -> float:
+        """Each unit's first row shows the noise afresh, and a row that follows one shows less."""
+        if cast(PraisWinsten, self.spec).covariance != "adjusted" or not self.rho**2 > 0:
+            return self._df
+        following = self.log_determinant / math.log1p(-(self.rho**2))
+        repeated = following * 2 * self.rho**2 / (1 + self.rho**2)
+        return min(max(self.nobs - 1 - repeated, 1.0), self._df)
 
 
 def _sandwich(

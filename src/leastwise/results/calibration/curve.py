@@ -114,8 +114,7 @@ class Curve:
         if not errors:
             base = self.fit.encoder.schema.base
             return read_predictions(block, self.fit._packed_plane, base)[:, 0]
-        se, df = self._row_errors(block)
-        return np.array([se[0], np.broadcast_to(df, block.rows)])
+        return np.array([self._row_errors(block)[0], self._row_errors.degrees(block)])
 
     def _where_defined(self, x: Floats, errors: bool) -> Floats:
         found, known = np.full((2, *x.shape) if errors else x.shape, np.nan), np.isfinite(x)

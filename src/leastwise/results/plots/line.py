@@ -20,7 +20,7 @@ from leastwise.results.plots.outliers import Outliers, most_outliers
 from leastwise.results.plots.page import Page
 from leastwise.results.plots.rows import SIGMA_X, SIGMA_Y, Facts, X, influence_of, reading_of
 from leastwise.results.plots.style import GREY, MOST_TARGETS, PALETTE, RED, label, literal
-from leastwise.results.prediction import interval_reader, new_noise, read_predictions
+from leastwise.results.prediction import Intervals, for_readings, read_predictions
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Source
 from leastwise.support.errors import InputError
@@ -139,16 +139,16 @@ class _Curve(NamedTuple):
         """Bands come from t, which would mislead where the fit tests in a way of its own."""
         return self.fit.solution.uncertainty is not None and not self.fit._own_tests
 
-    def _ends(self, level: float, options: Options, noise: Floats | None) -> tuple[Floats, Floats]:
-        block = block_at(self.fit, self.column, self.x, options)
-        low, high = interval_reader(self.fit, noise, level)(block)[:, self.t].T
+    def _ends(self, level: float, weighting: Options | None) -> tuple[Floats, Floats]:
+        block = block_at(self.fit, self.column, self.x, weighting or {})
+        low, high = Intervals(self.fit, weighting, level)(block)[:, self.t].T
         _, low, high = undo(self.steps, (low + high) / 2, low, high)
         return low, high
 
     def draw_band(self, ax: Axes, level: float, named: bool) -> None:
         if not self._has_bands:
             return
-        low, high = self._ends(level, {}, None)
+        low, high = self._ends(level, None)
         word = "credible" if self.fit.spec.inference == "credible" else "confidence"
         name = f"{100 * level:g}% {word}" if named else ""
         if not np.isnan(low).all():
@@ -161,7 +161,7 @@ class _Curve(NamedTuple):
         if not self._has_bands:
             return
         try:
-            low, high = self._ends(level, *new_noise(self.fit, {}))
+            low, high = self._ends(level, for_readings(self.fit, {}))
         except InputError:  # The noise of a new row is not always known.
             return
         if not np.isnan(low).all():
