@@ -1,5 +1,6 @@
 """One column in Arrow's layout, which Polars and pandas may also have."""
 
+import re
 import sys
 from collections.abc import Sequence
 from functools import cache, partial
@@ -37,6 +38,8 @@ _PADDING = np.zeros(16, np.uint8)  # The kernel reads whole words, of which ther
 _texts_seen = 0
 _FLOAT = np.dtype(np.float64)
 _PERIOD = "pandas.period"
+# A list of names. An index that is a range has a record there instead, and no column.
+_INDEX_COLUMNS = re.compile(rb'"index_columns": ?(\[("([^"\\]|\\.)*"(, ?)?)*\])')
 
 
 def has_long_chunks(series: Any, count: int) -> bool:
@@ -135,12 +138,8 @@ def with_periods_dated(table: pa.Table) -> pa.Table:
 
 def stored_index(schema: pa.Schema) -> list[str]:
     """The columns that pandas made of its index. The rest of its note is long, and is not parsed."""
-    rest = (schema.metadata or {}).get(b"pandas", b"").partition(b'"index_columns":')[2]
-    try:
-        levels = rest and json.JSONDecoder().raw_decode(rest.decode().lstrip())[0]
-        return [level for level in levels if isinstance(level, str)]  # A range has no column.
-    except ValueError, TypeError:
-        return []
+    found = _INDEX_COLUMNS.search((schema.metadata or {}).get(b"pandas", b""))
+    return json.loads(found[1]) if found else []
 
 
 def _repays_kernel(count: int) -> bool:

@@ -72,13 +72,15 @@ class Request(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Some rows, the file they came from, and how many of its rows came before them."""
+    """Some rows, the file they came from, and how many of its rows came before them. They may run on
+    into `later_files`, which are each given with the row at which they start."""
 
     frame: Frame
     file: str | None = None
     rows_before: int = 0
     share_done: float | None = None
     verbatim: Any = None
+    later_files: Sequence[tuple[int, str | None]] = ()
 
 
 class Stream(NamedTuple):
@@ -187,18 +189,17 @@ def same_kinds(table: Table, kinds: dict[Any, Kinds]) -> Table:
             if column.is_empty():
                 empty = all_missing(earlier[0] if earlier else column.kind, table.rows)
                 table = table._replace(columns={**table.columns, name: empty})
-            else:
-                kinds[name] = _narrowed(name, earlier, (column.kind,), table)
+            elif kinds.setdefault(name, (column.kind,)) != (column.kind,):
+                raise _changed(name, (column.kind,), kinds[name], table)
     for key, own in given_kinds(table).items():
-        kinds[key] = _narrowed(key[1], kinds.get(key), own, table)
+        if not (shared := shared_kinds(kinds.get(key, own), own)):
+            raise _changed(key[1], own, kinds[key], table)
+        kinds[key] = shared
     return table
 
 
-def _narrowed(name: str, earlier: Kinds | None, own: Kinds, table: Table) -> Kinds:
-    earlier = earlier or own
-    if shared := shared_kinds(earlier, own):
-        return shared
-    raise InputError(
+def _changed(name: str, own: Kinds, earlier: Kinds, table: Table) -> InputError:
+    return InputError(
         f"{name!r} holds {_KINDS[own[0]]} from {table.place(0)}, and {_KINDS[earlier[0]]} before "
         "that. Give it one type throughout."
     )
@@ -245,7 +246,8 @@ def read_tables(stream: Stream, request: Request, options: Options) -> Reading:
             continue
         require_length(stop, operator.ge)
         own = {o: RowOption(name, column.cut(start, stop)) for o, (name, column) in dealt.items()}
-        place = start, batch.file, start - batch.rows_before
+        later = tuple((start + row, file) for row, file in batch.later_files)
+        place = start, batch.file, start - batch.rows_before, later
         table = Table(table.columns, {**table.options, **own, **origins}, table.rows, *place)
         yield same_kinds(table, kinds), batch.share_done
         start = stop
@@ -262,7 +264,9 @@ def joined_tables(tables: Sequence[Table]) -> Table:
         o: RowOption(n, concatenated([t.options[o].column for t in tables]))
         for o, (n, _) in first.options.items()
     }
-    files = tuple(dict.fromkeys((t.file_start, t.file) for t in tables))
+    files = tuple(
+        dict.fromkeys(f for t in tables for f in ((t.file_start, t.file), *t.later_files))
+    )
     rows = sum(t.rows for t in tables)
     return first._replace(columns=columns, options=options, rows=rows, later_files=files[1:])
 

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose
 
 import leastwise as lw
 from leastwise.data.distributed.files import WorkerFiles
-from leastwise.data.files import columnar
 from leastwise.data.files.dialect import Dialect
 
 random = np.random.default_rng(0)
@@ -77,6 +76,32 @@ def test_the_keys_of_a_folder_are_columns(tmp_path, opened):
     every = str(tmp_path / "**" / "*.parquet")
     assert lw.ols("y ~ .", opened(every)).names == ["Intercept", "x"]
     assert_allclose(lw.ols("y ~ year", opened(every)).coef, lw.ols("y ~ year", DATA).coef)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda part: part,
+        lambda part: part[part.columns[::-1]],
+        lambda part: part.rename(columns=str.upper),
+        lambda part: part.astype({"year": float, "site": "category"}),
+    ],
+)
+def test_short_files_are_one_table_whether_or_not_they_are_alike(tmp_path, change):
+    data = DATA.assign(x=DATA.x.mask(DATA.index == 7))
+    for number in range(8):
+        part = data[3 * number : 3 * number + 3]
+        (change(part) if number == 1 else part).to_parquet(tmp_path / f"{number}.parquet")
+    formula = "y ~ x + year + site"
+    assert_allclose(lw.ols(formula, tmp_path).coef, lw.ols(formula, data).coef)
+    with pytest.raises(lw.InputError, match=r"data row 2 of .*2\.parquet"):
+        lw.ols(formula, tmp_path, missing="raise")
+    data[:3].rename(columns={"year": "month"}).to_parquet(tmp_path / "1.parquet")
+    with pytest.raises(lw.InputError, match=r"columns of .*1\.parquet differ"):
+        lw.ols("y ~ x", tmp_path)
+    (tmp_path / "1.parquet").write_bytes((tmp_path / "2.parquet").read_bytes()[:-9])
+    with pytest.raises(lw.InputError, match=r"1\.parquet cannot be read"):
+        lw.ols("y ~ x", tmp_path)
 
 
 def test_notes_come_back_from_workers(tmp_path):
@@ -154,11 +179,7 @@ def test_sas_transport_and_damaged_files(tmp_path):
         {"use_dictionary": False, "column_encoding": {"site": "DELTA_BYTE_ARRAY"}},
     ],
 )
-@pytest.mark.parametrize("halved_cells", [0, 2**19])
-def test_text_in_parquet_is_the_same_however_it_is_stored(
-    tmp_path, monkeypatch, options, halved_cells
-):
-    monkeypatch.setattr(columnar, "_HALVED_CELLS", halved_cells)
+def test_text_in_parquet_is_the_same_however_it_is_stored(tmp_path, options):
     sites = ["west"] * 100 + ["east", None, "north"] * 100
     effects = np.array([{"west": 3.0, "north": 1.0}.get(site, 0.0) for site in sites])
     x = np.arange(400) % 17

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from itertools import chain, compress, islice
+from itertools import accumulate, chain, compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,20 +21,21 @@ from leastwise.data.streams import MOST_IN_FLIGHT, Batch, Request, batch_rows, i
 from leastwise.support.errors import InputError
 from leastwise.support.threads import map_in_order
 
-_BUFFER_BYTES, _GROUP_CELLS = 2**18, 2**22
+# With no buffer, PyArrow would read every column whole, on one thread, before decoding any.
+_BUFFER_BYTES, _UNBUFFERED_BYTES = 2**14, 2**20
+_GROUP_CELLS = 2**22
 # Past this size a Parquet file is decoded again for every pass, to spare the disk.
 _KEPT_BYTES = 2**31
-_THREADED_CELLS = 2**16  # Fewer are decoded before another thread would wake.
-# PyArrow gives a thread to each column, which leaves some idle if these are few and unalike.
-_FEW_COLUMNS, _HALVED_CELLS = 5, 2**19
+_THREADED_CELLS = 2**17  # Fewer are decoded before another thread would wake.
 _TEXTS = {dtype.id for dtype in (pa.string(), pa.large_string(), pa.string_view())}
+_PERIOD_STORAGE = {pa.int64().id, pa.uuid().id}  # Every extension type has the ID of the latter.
 _TIMESTAMP, _DICTIONARY = pa.timestamp("s").id, pa.dictionary(pa.int8(), pa.string()).id
 
 
 class ArrowFile:
     """A file of typed columns. `name` is what messages call it."""
 
-    cost = "little"
+    cost, _may_hold_periods = "little", True
 
     def __init__(self, path: Path, name: str, wanted: Sequence[str]) -> None:
         self.path, self.name = path, name
@@ -76,33 +77,57 @@ class ArrowFile:
             else:
                 yield from ((pa.table(part), file.tell() / file.size()) for part in reader)
 
+    def _spelt(self, request: Request) -> list[str]:
+        spellings = dict(zip(self.names, self._stored, strict=True))
+        return [spellings[name] for name in request.columns]
+
     def batches(self, request: Request, known: object) -> Iterator[Batch]:
         """The rows, of only the columns that are needed. Their types owe nothing to what is `known`."""
-        spellings = dict(zip(self.names, self._stored, strict=True))
-        stored, rows = [spellings[name] for name in request.columns], 0
+        stored, rows = self._spelt(request), 0
         needed = self._stored if request.verbatim else stored or self._stored[:1]
         parts = self._parts(needed, request.share)
         for part, share in chain([next(parts, None) or (self._schema.empty_table(), 1.0)], parts):
-            table = with_periods_dated(part)
-            read, verbatim = partial(self._column, table, stored, request), None
-            if request.verbatim:  # Polars allows no name twice.
-                numbered = table.rename_columns([f"c{j}" for j in range(table.num_columns)])
-                verbatim = Verbatim(self._stored, pl.from_arrow(numbered))
-            frame = Frame(list(request.columns), len(table), read)
-            yield Batch(frame, self.name, rows, share, verbatim)
-            rows += len(table)
+            yield self._batch(part, stored, request, rows, share)
+            rows += len(part)
 
-    def _column(self, table: pa.Table, stored: list[str], request: Request, place: int) -> Column:
-        column = from_arrow(request.columns[place], table.column(stored[place]), is_ours=True)
-        if stored[place] in self._orders:
-            return replace(column, orders=(self._orders[stored[place]],))
-        return column
+    def _batch(
+        self, part: pa.Table, stored: list[str], request: Request, before: int, share: float
+    ) -> Batch:
+        table, verbatim = with_periods_dated(part) if self._may_hold_periods else part, None
+        if request.verbatim:  # Polars allows no name twice.
+            numbered = table.rename_columns([f"c{j}" for j in range(table.num_columns)])
+            verbatim = Verbatim(self._stored, pl.from_arrow(numbered))
+
+        def read(place: int) -> Column:
+            name = stored[place]
+            column = from_arrow(request.columns[place], table.column(name), is_ours=True)
+            return replace(column, orders=(self._orders[name],)) if name in self._orders else column
+
+        frame = Frame(list(request.columns), len(table), read)
+        return Batch(frame, self.name, before, share, verbatim)
 
 
 def _arrow_reader(file: pa.OSFile) -> Any:
     seekable = file.read(6) == b"ARROW1"
     file.seek(0)
     return pa.ipc.open_file(file) if seekable else pa.ipc.open_stream(file)
+
+
+def _parquet_reader(
+    file: pa.OSFile, metadata: Any = None, unit: str = "us", coded: Sequence[int] = ()
+) -> Any:
+    reader = parquet.ParquetReader()
+    reader.open(
+        file,
+        metadata=metadata,
+        read_dictionary=coded,
+        pre_buffer=False,
+        buffer_size=_BUFFER_BYTES if file.size() > _UNBUFFERED_BYTES else 0,
+        coerce_int96_timestamp_unit=unit,
+        page_checksum_verification=True,
+        arrow_extensions_enabled=True,
+    )
+    return reader
 
 
 class ParquetFile(ArrowFile):
@@ -124,25 +149,9 @@ class ParquetFile(ArrowFile):
         # The metadata describes every row group, and may be large.
         return vars(self) | {"_metadata": None, "_kept_open": None}
 
-    def _reader_of(
-        self, file: pa.OSFile, unit: str = "us", coded: Sequence[int] = (), buffer_size: int = 0
-    ) -> Any:
-        reader = parquet.ParquetReader()
-        reader.open(
-            file,
-            metadata=self._metadata,
-            read_dictionary=coded,
-            pre_buffer=False,
-            buffer_size=buffer_size,
-            coerce_int96_timestamp_unit=unit,
-            page_checksum_verification=True,
-            arrow_extensions_enabled=True,
-        )
-        return reader
-
     def _read_schema(self) -> pa.Schema:
         with self._faults_named():
-            reader = self._reader_of(file := pa.OSFile(str(self.path)))
+            reader = _parquet_reader(file := pa.OSFile(str(self.path)))
             schema, self._metadata, self._bytes = reader.schema_arrow, reader.metadata, file.size()
             names, types = schema.names, [dtype.id for dtype in schema.types]
             # The field that each stored column belongs to. A record has several.
@@ -151,8 +160,11 @@ class ParquetFile(ArrowFile):
             self._texts = {name for name, own in zip(names, types, strict=True) if own in _TEXTS}
             leaves = self._metadata.schema if _TIMESTAMP in types else ()
             self._int96 = {leaf.path for leaf in leaves if leaf.physical_type == "INT96"}
-        if _DICTIONARY in types:
-            self._orders = _orders_without_dictionary(schema, self._metadata)
+        self._may_hold_periods = not _PERIOD_STORAGE.isdisjoint(types)
+        fields = schema if _DICTIONARY in types else ()
+        self._ordered = {f.name: f for f in fields if f.type.id == _DICTIONARY and f.type.ordered}
+        if self._ordered:
+            self._orders = _orders_without_dictionary(self._ordered, self._metadata)
         self._kept_open = (file, reader) if self._stays_open else None
         return schema
 
@@ -177,10 +189,11 @@ class ParquetFile(ArrowFile):
         """
         groups, opened, self._kept_open = self._groups, self._kept_open, None
         places, coded = self._places(kept), self._coded(needed)
+        reader_of = partial(_parquet_reader, metadata=self._metadata, unit=unit, coded=coded)
 
         def read(groups: Sequence[int], threads: bool = False) -> pa.Table:
             with self._opened() as file:
-                return self._reader_of(file, unit, coded).read_row_groups(groups, places, threads)
+                return reader_of(file).read_row_groups(groups, places, threads)
 
         cells = [self._metadata.row_group(n).num_rows * (len(needed) + 1) for n in groups]
         at_once, threads = is_small(sum(cells), share), sum(cells) > _THREADED_CELLS
@@ -188,18 +201,15 @@ class ParquetFile(ArrowFile):
             yield from map_in_order(read, ([n] for n in groups), MOST_IN_FLIGHT // 2)
         elif not at_once:
             with self._opened() as file:
-                reader = self._reader_of(file, unit, coded, _BUFFER_BYTES)
+                reader = reader_of(file)
                 # Each batch costs PyArrow some time for each column, so these are longer than usual.
                 rows = 2 * batch_rows(len(needed))
                 yield from map(pa.table, reader.iter_batches(rows, groups, self._places(needed)))
-        elif len(needed) <= _FEW_COLUMNS and len(groups) > 1 and sum(cells) > _HALVED_CELLS:
-            halves = groups[: len(groups) // 2], groups[len(groups) // 2 :]
-            yield pa.concat_tables(map_in_order(partial(read, threads=True), halves))
         elif opened is None:
             yield read(groups, threads)
         else:
             with self._faults_named():
-                reader = self._reader_of(opened[0], unit, coded) if coded else opened[1]
+                reader = reader_of(opened[0]) if coded else opened[1]
                 yield reader.read_row_groups(groups, places, threads)
 
     def _parts(self, needed: list[str], share: float | None) -> Iterator[tuple[pa.Table, float]]:
@@ -213,6 +223,29 @@ class ParquetFile(ArrowFile):
         for part in parts:
             rows += len(part)
             yield part, rows / max(self._metadata.num_rows, 1)
+
+    def joined_with(self, others: Sequence[tuple[Path, str]], request: Request) -> Batch | None:
+        """This file and `others` as one batch. None if their types differ or need special care."""
+        stored = self._spelt(request)
+        if request.verbatim or request.where or self._int96 or self._ordered or not stored:
+            return None
+        places, coded = self._places(stored), self._coded(stored)
+        tables = [pa.concat_tables(self._decoded(stored, 1.0, "us", stored))]
+        try:
+            for path, _ in others:
+                with pa.OSFile(str(path)) as file:
+                    reader = _parquet_reader(file, coded=coded)
+                    if not reader.metadata.schema.equals(self._metadata.schema):
+                        return None
+                    tables.append(reader.read_all(places, use_threads=False))
+            first, *rest = (table.schema.remove_metadata() for table in tables)
+            if not all(first.equals(own, check_metadata=True) for own in rest):
+                return None
+            whole = pa.concat_tables(tables).combine_chunks()
+        except pa.ArrowException, OSError:  # Read alone, the file will say what is wrong.
+            return None
+        later = zip(accumulate(map(len, tables)), (name for _, name in others), strict=False)
+        return self._batch(whole, stored, request, 0, 1.0)._replace(later_files=list(later))
 
     def shares(self, least_rows: int) -> Iterator[tuple[ParquetFile, int]]:
         """Stretches of row groups to be read apart, and how many rows come before each."""
@@ -235,13 +268,10 @@ def _has_few_texts(chunk: Any) -> bool:
     return is_compact and not any("DELTA" in encoding for encoding in chunk.encodings)
 
 
-def _orders_without_dictionary(schema: pa.Schema, metadata: Any) -> dict[str, Order]:
+def _orders_without_dictionary(ordered: dict[str, pa.Field], metadata: Any) -> dict[str, Order]:
     """Parquet keeps a category's order in its dictionary. Without one, PyArrow calls the order of
     first appearance the true one. Only Polars also notes the levels in the schema."""
     orders: dict[str, Order] = {}
-    ordered = {f.name: f for f in schema if pa.types.is_dictionary(f.type) and f.type.ordered}
-    if not ordered:
-        return orders
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     for group in islice((group for group in groups if group.num_rows), 1):  # The rest are alike.
         for chunk in map(group.column, range(group.num_columns)):

@@ -14,7 +14,7 @@ lazy import polars as pl
 from leastwise.data.columns import Column, Level, all_missing
 from leastwise.data.converting import from_arrays
 from leastwise.data.files.dialect import TRUTHS, folded, respelt
-from leastwise.data.files.formats import format_of
+from leastwise.data.files.formats import format_of, unreadable
 from leastwise.data.frames import Frame
 from leastwise.data.labels import NUMERAL, Numeral, value_of
 from leastwise.data.streams import Batch, Request
@@ -33,11 +33,13 @@ def _natural(path: Path) -> list[Any]:
 
 
 def _is_parquet(path: Path) -> bool:
-    return path.suffix.lower() not in (".html", ".xml") and format_of(path, str(path)) == "Parquet"
+    if (suffix := path.suffix.lower()) in (".parquet", ".html", ".xml"):
+        return suffix == ".parquet"
+    return format_of(path, str(path)) == "Parquet"
 
 
 def _refuse(error: OSError) -> None:
-    raise InputError(f"{error.filename} cannot be read: {error.strerror}.")
+    raise unreadable(error)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -53,7 +55,7 @@ def files_in(folder: Path) -> list[Path]:
         folders[:] = [name for name in folders if "=" in name or not name.startswith(("_", "."))]
         paths = [Path(parent, name) for name in names if not name.startswith(("_", "."))]
         # Text beside the data is taken to describe it, but within a key's folder it is data.
-        is_keyed = paths and _keys_in(paths[0].relative_to(folder))
+        is_keyed = paths and "=" in parent and _keys_in(paths[0].relative_to(folder))
         found += paths if is_keyed else filter(_is_parquet, paths)
     if not found:
         raise InputError(

@@ -34,6 +34,11 @@ _OTHERS = {
 }
 
 
+def unreadable(error: OSError) -> InputError:
+    """The error for a file or folder that the system would not read."""
+    return InputError(f"{error.filename or 'The input'} cannot be read: {error.strerror}.")
+
+
 def format_of(path: Path, name: str) -> str:
     """A key of `_SIGNATURES`, or "text"."""
     with open(path, "rb", buffering=0) as file:

@@ -13,19 +13,20 @@ from pathlib import Path
 from typing import Any
 
 from leastwise.data.files.delimited import DelimitedFile, Known
-from leastwise.data.files.dialect import Dialect, folded, respelt
+from leastwise.data.files.dialect import Dialect
 from leastwise.data.files.folders import KeyedFile, files_in, keys_of
-from leastwise.data.files.formats import format_of
-from leastwise.data.frames import require_column, require_columns
+from leastwise.data.files.formats import format_of, unreadable
+from leastwise.data.files.runs import Run, batches_of, require_same_columns, rough_size, runs_of
+from leastwise.data.frames import require_column
 from leastwise.data.rowoptions import Term
 from leastwise.data.streams import COSTS, MOST_IN_FLIGHT, Batch, Files, Request, Stream
-from leastwise.support.errors import InputError, listing, require_choice
+from leastwise.support.errors import InputError, require_choice
 from leastwise.support.threads import map_in_order
 lazy from leastwise.data.files.columnar import ArrowFile, ParquetFile
 lazy from leastwise.data.files.spreadsheet import Workbook
 lazy from leastwise.data.files.statistical import StatisticalFile
 
-type File = DelimitedFile | ArrowFile | StatisticalFile | KeyedFile
+type File = DelimitedFile | ArrowFile | StatisticalFile | KeyedFile | Run
 
 _COPY_BYTES = 2**20
 _MOST_OPEN = 32  # Far below any system's limit on open files.
@@ -66,7 +67,7 @@ class Scan(Files):
             elif hasattr(source, "read"):
                 _allow_interrupts()
                 found.append((self._copy(source, number), "the open file"))
-            elif (path := Path(source).expanduser()).is_file():
+            elif (path := Path(os.path.expanduser(source))).is_file():
                 found.append((path, str(path)))
             elif path.exists() and not path.is_dir():
                 _allow_interrupts()
@@ -99,16 +100,21 @@ class Scan(Files):
         return StatisticalFile(path, name, wanted, kind, dialect.encoding)
 
     def opened(self, wanted: Sequence[str], resolved: bool = False) -> list[File]:
-        """Each file, with its header read. Paths that are `resolved` hold in any working folder."""
+        """Each file or run of them, with its header read. Paths that are `resolved` hold in any
+        working folder, for workers, which read each file apart."""
+        opener = partial(self._open, wanted=wanted)
         try:
-            files = [self._open(p.resolve() if resolved else p, n, wanted) for p, n in self.files]
+            runs = [[file] for file in self.files] if resolved else runs_of(self.files)
+            files = [opener(p.resolve() if resolved else p, n) for (p, n), *_ in runs]
         except OSError as error:
-            raise InputError(
-                f"{error.filename or 'The input'} cannot be read: {error.strerror}."
-            ) from None
+            raise unreadable(error) from None
+        files = [
+            Run(file, run[1:], opener) if run[1:] else file
+            for file, run in zip(files, runs, strict=True)
+        ]
         if not any("=" in name for _, name in self.files):
             return files
-        keys = keys_of([path for path, _ in self.files], self._folders, wanted)
+        keys = keys_of([run[0][0] for run in runs], self._folders, wanted)
         pairs = zip(files, keys, strict=True)
         return [KeyedFile(file, own, wanted) if own else file for file, own in pairs]
 
@@ -117,26 +123,18 @@ class Scan(Files):
         wanted = [*wanted, *self.where.columns] if self.where else wanted
         files = self.opened(wanted)
         for file in files[1:]:
-            if file.names == files[0].names:
-                continue
-            if different := ({*map(folded, files[0].names)} ^ {*map(folded, file.names)}) - {""}:
-                raise InputError(
-                    f"The columns of {file.name} differ from those of {files[0].name} in "
-                    f"{listing(sorted(different))}. Give files with the same columns."
-                )
+            require_same_columns(files[0], file)
         known = dict.fromkeys(files[0].names)
         is_bare = isinstance(files[0], DelimitedFile) and not files[0].header.own
         for name in wanted:
             require_column(
                 name, known, files[0].name + (", which has no header," if is_bare else "")
             )
-        sizes = [path.stat().st_size or 1 for path, _ in self.files] if len(files) > 1 else [1]
+        sizes = [*map(rough_size, files)] if len(files) > 1 else [1]
         cost = max((file.cost for file in files), key=COSTS.index)
         names = [name for name in files[0].names if name]
-        batches, row_names = (
-            partial(self._batches, files, sizes),
-            getattr(files[0], "row_names", ()),
-        )
+        batches = partial(self._batches, files, sizes)
+        row_names = getattr(files[0], "row_names", ())
         return Stream(names, batches, cost, where=self.where, row_names=row_names)
 
     def _batches(self, files: list[File], sizes: list[int], request: Request) -> Iterator[Batch]:
@@ -144,9 +142,7 @@ class Scan(Files):
         known, done, total = Known(), 0, sum(sizes)
 
         def read(file: File, size: int) -> Iterator[Batch]:
-            file.names = respelt(file.names, request.columns)
-            require_columns(request.columns, file.names, file.name)
-            return file.batches(request._replace(share=size / total), known)
+            return batches_of(file, request._replace(share=size / total), known)
 
         readings: Iterable[Iterable[Batch]] = map(read, files, sizes, strict=True)
         if len(files) > 1 and all(getattr(file, "is_light", False) for file in files):
