@@ -334,3 +334,9 @@ def test_widened_errors_take_a_weight_as_a_divisor_of_its_rows_variances(unit):
     equal = {"sigma_x": 1, "sigma_y": 1, "relative": True}
     updated = lw.tls(x[:50], y[:50], weights=unit, **equal).update(x[50:], y[50:], weights=unit)
     assert_allclose(updated.cov, lw.tls(x[:50], y[:50], **equal).update(x[50:], y[50:]).cov, 1e-9)
+
+
+def test_a_sigma_for_each_column_of_a_square_design_is_not_taken_for_the_rows():
+    X = np.random.default_rng(2).normal(size=(3, 3))
+    fit = lw.tls(X, X @ [1, 2, 3], sigma_x=[0.1, 0.2, 0.3], sigma_y=1, intercept=False)
+    assert_allclose(fit.coef, [1, 2, 3])

@@ -159,6 +159,8 @@ def _runs_along_rows(sigma_x: Any, X: Any, rows: Any, options: dict[str, Any]) -
         return False, rows
     if is_dask(X):  # Its length may not be known yet.
         return len(sigma_x) > 1 and X.shape[1:] in ((), (1,)), rows
+    if getattr(X, "shape", ())[1:] == (len(sigma_x),):  # X may have as many rows as columns.
+        return False, rows
     if (frame := as_frame(rows)) is not None:
         return len(sigma_x) == frame.rows, rows
     if not isinstance(X, str):
