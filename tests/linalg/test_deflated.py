@@ -7,6 +7,7 @@ from sklearn.cross_decomposition import PLSRegression
 
 import leastwise as lw
 from leastwise.linalg import summary
+from leastwise.rows import gram, packed
 from leastwise.selection import folds
 
 ROWS, COLUMNS = 700, 45
@@ -40,14 +41,25 @@ def assert_as_good_as_qr(moments, X, y, weights, intercept=True):
     assert_allclose(moments.leftover, leftover, rtol=limit)
 
 
+def only_deflated(targets, centred, deflation):
+    assert deflation
+    return gram.gram_pass(targets, centred, deflation)
+
+
+@pytest.mark.parametrize("in_strips", [False, True])
 @pytest.mark.parametrize("seed", range(12))
-def test_spectra_get_the_factor_of_a_qr_without_one(seed, without_qr, monkeypatch):
+def test_spectra_get_the_factor_of_a_qr_without_one(seed, in_strips, without_qr, monkeypatch):
     random = np.random.default_rng(seed)
     X, y = spectra(10 ** -random.uniform(3, 8), seed)
     weights, intercept = random.integers(0, 4, ROWS) if seed % 2 else np.ones(ROWS), seed % 3 > 0
     if seed % 4 > 1:  # A glance at the rows then spares the plain pass too.
         monkeypatch.setattr(summary, "_WORTH_A_GLANCE", 0)
-        monkeypatch.setattr(summary, "gram_pass", None)
+        monkeypatch.setattr(summary, "gram_pass", only_deflated)
+    if in_strips:
+        for name in ("_LEAST_COLUMNS", "_LEAST_ROWS", "_LEAST_VALUES"):
+            monkeypatch.setattr(packed, name, 1)
+        X[:, -1] *= 9  # So that one pivot lies past the body.
+        X, weights = np.asarray(X, order="CF"[seed // 6]), weights + seed % 2 * 0.5
     X += 100 * intercept
     fit = lw.pls(X, y, k=4, weights=weights, intercept=intercept)
     assert_as_good_as_qr(fit.solution.moments, X, y, weights, intercept)

@@ -11,6 +11,7 @@ from leastwise.linalg.conditioning import Inverse, usable_norms
 from leastwise.linalg.factor import Factor, WideFactor
 from leastwise.linalg.iterative import needs_iteration
 from leastwise.rows.block import Pass, Schema, Source
+from leastwise.rows.deflation import Deflation
 from leastwise.rows.gram import Gram, gram_pass
 from leastwise.rows.moments import Moments, require_rows
 from leastwise.rows.views import OneBlock
@@ -20,7 +21,6 @@ lazy from leastwise.linalg.deflated import deflation_of, factor_deflated, restor
 lazy from leastwise.linalg.implicit import ImplicitFactor
 lazy from leastwise.linalg.stack import Stack, triangles_pass
 lazy from leastwise.linalg.substitution import gauged
-lazy from leastwise.rows.deflation import Deflation, deflated_pass
 
 # Up to this many columns a triangle is small whatever the rows, and a fit can be updated.
 _NEVER_WIDE = 32
@@ -44,8 +44,7 @@ class GramRoute(NamedTuple):
     deflation: Deflation | None = None
 
     def task(self) -> Pass[Gram]:
-        shape = len(self.schema.targets), self.schema.intercept
-        return deflated_pass(*shape, self.deflation) if self.deflation else gram_pass(*shape)
+        return gram_pass(len(self.schema.targets), self.schema.intercept, self.deflation)
 
     def trusted(self, gram: Gram, inverted: bool = True) -> tuple[Moments, Inverse | None] | None:
         """The moments and any inverse that came with them, or None if they would lose digits."""

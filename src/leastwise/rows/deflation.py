@@ -11,16 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.kernels.jit import kernel, variable
-from leastwise.kernels.tiles import TILE, whole_tiles
-from leastwise.kernels.vectors import dot, subtract_rows
-from leastwise.rows.ahead import PANELS_AHEAD, blank_shares, share_out
+from leastwise.kernels.jit import routine, variable
+from leastwise.kernels.simd import LANES, fma, load, splat, store
+from leastwise.kernels.strips import ROWS
+from leastwise.kernels.tiles import TILE, load_quad
+from leastwise.kernels.vectors import subtract_row, subtract_rows
 from leastwise.rows.block import Block, Pass
-from leastwise.rows.gram import Gram, add_triangle, centre_products, merge_grams
-from leastwise.rows.layout import layout_of
-from leastwise.rows.moments import tally_block
-from leastwise.rows.panel import SKEW, rows_at, scratch_panel
-from leastwise.rows.survey import COUNTERS, ORIGIN, blank_survey, prepare_panel
+from leastwise.rows.panel import rows_at
 
 
 class Deflation(NamedTuple):
@@ -43,54 +40,30 @@ def sample_pass(step: int) -> Pass[list[Floats]]:
     return Pass(partial(_read_sample, step=step), add)
 
 
-@kernel
-def _accumulate(
-    table: Array,
-    weights: Floats,
-    rows: int,
-    panel: Floats,
-    targets: int,
-    order: Array,
-    multiples: Floats,
-    shares: Array,
-    survey: Floats,
-    counters: Array,
-    products: Floats,
-    squares: Floats,
-) -> None:
-    step, width, top = panel.shape[1] - SKEW, survey.shape[1], variable(0)
-    share_out(table, rows, step, shares)
-    for start in range(0, rows, step):
-        count = min(step, rows - start)
-        length = prepare_panel(table, weights, start, count, panel, targets, survey, counters)
-        if not length:
-            continue
-        for n in range(width):
-            j = order[n]
-            for a in range(0, min(n, multiples.shape[0]), TILE):
-                pivots = 1 + order[a], 1 + order[a + 1], 1 + order[a + 2], 1 + order[a + 3]
-                own = multiples[a:, j]
-                four = own[0], own[1], own[2], own[3]
-                subtract_rows(panel, 1 + j, panel, pivots, top, length, four)
-        add_triangle(panel, length, shares, start + PANELS_AHEAD * step, products)
-        for j in range(products.shape[0], 1 + width):
-            squares[j] += dot(panel, j, panel, j, top, length)
+@routine
+def deflate_panel(panel: Floats, rows: int, deflation: Deflation) -> None:
+    """Replace a prepared panel's columns by those of Z."""
+    (_, order, multiples), top = deflation, variable(0)
+    for n, j in enumerate(order):
+        for a in range(0, min(n, multiples.shape[0]), TILE):
+            pivots = 1 + order[a], 1 + order[a + 1], 1 + order[a + 2], 1 + order[a + 3]
+            own = multiples[a:, j]
+            subtract_rows(panel, 1 + j, panel, pivots, top, rows, (own[0], own[1], own[2], own[3]))
 
 
-def _read_deflated(block: Block, targets: int, centred: bool, deflation: Deflation) -> Gram:
-    layout, (origin, order, multiples) = layout_of(block), deflation
-    width, lead = layout.width, 1 + layout.width - targets
-    survey, counters = blank_survey(width, centred).copy(), np.zeros(COUNTERS, np.int64)
-    survey[ORIGIN] = origin
-    products = np.zeros((whole_tiles(lead), whole_tiles(1 + width)))
-    squares, shares = np.zeros(products.shape[1]), blank_shares(width)
-    reading = layout.table, layout.weights, block.rows, scratch_panel(width, block.rows), targets
-    _accumulate(*reading, order, multiples, shares, survey, counters, products, squares)
-    centre_products(survey, products, squares, targets, centred)
-    return Gram(tally_block(block, counters), survey, products[:lead], squares[1 : 1 + width])
-
-
-def deflated_pass(targets: int, centred: bool, deflation: Deflation) -> Pass[Gram]:
-    """The pass that gives the Gram matrix and the means of Z, with the ranges of [X y]."""
-    read = partial(_read_deflated, targets=targets, centred=centred, deflation=deflation)
-    return Pass(read, merge_grams)
+@routine
+def deflate_strips(strips: Floats, pivots: Array, multiples: Floats, room: Floats) -> None:
+    """The same for strips, in whose order the columns are counted. The pivots are deflated first."""
+    for a, j in enumerate(pivots):
+        for i in range(ROWS):
+            room[a, i] = strips[j // LANES, i * LANES + j % LANES]
+        for b in range(a):
+            subtract_row(room, a, room, b, variable(0), variable(ROWS), multiples[b, j])
+    for n in range(strips.shape[0]):
+        for a in range(0, len(pivots), TILE):
+            four, own = load_quad(multiples, a, n * LANES), room[a:]
+            for i in range(ROWS):
+                rest = load(strips, n, i * LANES)
+                for m in range(TILE):
+                    rest = fma(splat(own[m, i]), -four[m], rest)
+                store(strips, n, i * LANES, rest)

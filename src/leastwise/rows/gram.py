@@ -14,6 +14,7 @@ from leastwise.rows.ahead import PANELS_AHEAD, blank_shares, share_out, to_fetch
 from leastwise.rows.block import Block, Pass
 from leastwise.rows.coded import Coded, coded_parts
 from leastwise.rows.codedgram import with_coded
+from leastwise.rows.deflation import Deflation, deflate_panel
 from leastwise.rows.layout import Layout, layout_of
 from leastwise.rows.moments import WORST_INFLATION, Tally, merge_surveys, tally_block
 from leastwise.rows.packed import Totals, add_packed, packing_of
@@ -50,7 +51,7 @@ class Gram(NamedTuple):
 
 
 @routine
-def add_triangle(panel: Floats, rows: int, shares: Array, later: int, products: Floats) -> None:
+def _add_triangle(panel: Floats, rows: int, shares: Array, later: int, products: Floats) -> None:
     """Add a panel's products, and fetch the panel that starts at row `later`."""
     (height, size), width, turn = products.shape, shares.shape[0], variable(0)
     across, down = size // TILE, height // TILE
@@ -86,6 +87,7 @@ def _accumulate(
     panel: Floats,
     targets: int,
     shares: Array,
+    deflation: Deflation | None,
     begin: int,
     end: int,
     survey: Floats,
@@ -99,13 +101,15 @@ def _accumulate(
         count = step if start + step < end else end - start
         length = prepare_panel(table, weights, start, count, panel, targets, survey, counters)
         if length:
-            add_triangle(panel, length, shares, start + PANELS_AHEAD * step, products)
+            if deflation is not None:  # Without one, this is not even compiled.
+                deflate_panel(panel, length, deflation)
+            _add_triangle(panel, length, shares, start + PANELS_AHEAD * step, products)
             for j in range(height, 1 + width):
                 squares[j] += _sum_of_squares(panel, j, length)
 
 
 @early_kernel
-def centre_products(
+def _centre_products(
     survey: Floats, products: Floats, squares: Floats, targets: int, centred: bool
 ) -> bool:
     """Centre the products. Returns whether the origin was near enough to the means."""
@@ -126,14 +130,16 @@ def centre_products(
     return near
 
 
-def _add_rows(layout: Layout, rows: int, targets: int, totals: Totals) -> None:
+def _add_rows(
+    layout: Layout, rows: int, targets: int, totals: Totals, deflation: Deflation | None
+) -> None:
     panel, done = scratch_panel(layout.width, rows), 0
-    reading = layout.table, layout.weights, panel, targets, blank_shares(layout.width)
+    reading = layout.table, layout.weights, panel, targets, blank_shares(layout.width), deflation
     if packing := packing_of(layout, rows, targets):
         done = panel.shape[1] - SKEW  # The first panel chooses the origins.
         _accumulate(*reading, 0, done, *totals)
         if totals.counters[KEPT] == done:
-            done = add_packed(packing, layout.weights, rows, targets, totals)
+            done = add_packed(packing, layout.weights, rows, targets, totals, deflation)
     _accumulate(*reading, done, rows, *totals)
 
 
@@ -151,11 +157,14 @@ def _by_codes(parts: Coded, targets: int, centred: bool) -> Gram | None:
     )
 
 
-def read_gram(block: Block, targets: int, centred: bool) -> Gram:
+def read_gram(
+    block: Block, targets: int, centred: bool, deflation: Deflation | None = None
+) -> Gram:
     """The Gram matrix of one block."""
-    if (parts := coded_parts(block)) and (gram := _by_codes(parts, targets, centred)):
+    parts = None if deflation else coded_parts(block)
+    if parts and (gram := _by_codes(parts, targets, centred)):
         return gram
-    if found := eliminated(block, targets, centred, factored=False):
+    if not deflation and (found := eliminated(block, targets, centred, factored=False)):
         survey, counters, products, squares = found
         squares = np.concatenate([products.diagonal()[1:], squares])
         survey[SQUARED] = np.sqrt(np.abs(squares))
@@ -164,14 +173,14 @@ def read_gram(block: Block, targets: int, centred: bool) -> Gram:
     width = layout.width
     shape = whole_tiles(1 + width - targets), whole_tiles(1 + width)
     survey = blank_survey(width, centred).copy()
-    for last_try in (False, True):
-        counters, products, squares = (
-            np.zeros(COUNTERS, np.int64),
-            np.zeros(shape),
-            np.zeros(shape[1]),
-        )
-        _add_rows(layout, block.rows, targets, Totals(survey, counters, products, squares))
-        if centre_products(survey, products, squares, targets, centred) or last_try:
+    if deflation:
+        survey[ORIGIN] = deflation.origin
+    for last_try in (deflation is not None, True):
+        counters = np.zeros(COUNTERS, np.int64)
+        products, squares = np.zeros(shape), np.zeros(shape[1])
+        totals = Totals(survey, counters, products, squares)
+        _add_rows(layout, block.rows, targets, totals, deflation)
+        if _centre_products(survey, products, squares, targets, centred) or last_try:
             break
         survey[ORIGIN] += survey[MEAN]
     rows = products[: 1 + width - targets]
@@ -201,6 +210,8 @@ def merge_grams(first: Gram, second: Gram) -> Gram:
     return Gram(first.tally.plus(second.tally), survey, products, squares)
 
 
-def gram_pass(targets: int, centred: bool) -> Pass[Gram]:
-    """The pass that gives the Gram matrix of a source."""
-    return Pass(partial(read_gram, targets=targets, centred=centred), merge_grams)
+def gram_pass(targets: int, centred: bool, deflation: Deflation | None = None) -> Pass[Gram]:
+    """The pass that gives the Gram matrix of a source. With a `deflation` it gives that and the
+    means of Z, but still the ranges of [X y]."""
+    read = partial(read_gram, targets=targets, centred=centred, deflation=deflation)
+    return Pass(read, merge_grams)

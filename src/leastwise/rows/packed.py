@@ -14,6 +14,7 @@ from leastwise.kernels.memory import FLOAT32, FLOAT64, copy_transposed, read
 from leastwise.kernels.simd import LANES, Vector, floor, greater, lesser, load, splat, store, total
 from leastwise.kernels.strips import ROWS, SIDE_BY_SIDE, add_across, add_corner
 from leastwise.kernels.tiles import TILE
+from leastwise.rows.deflation import Deflation, deflate_strips
 from leastwise.rows.layout import ADDRESS, COLUMN_STEP, COUNT, KIND, ROW_STEP, Layout
 from leastwise.rows.panel import SKEW, SPARE, aligned
 from leastwise.rows.survey import FRACTION, HIGH, KEPT, LOW, ORIGIN, prepare_panel
@@ -59,6 +60,9 @@ class _Batch(NamedTuple):
     stage: Floats  # A strip's columns, before they are turned.
     strips: Floats  # The first is blank, for when the others do not come out in threes.
     strip_rows: Floats  # The same memory, a row of a strip at a time.
+    pivots: Array  # Those of any deflation, with its multiples and room for the pivots' values.
+    multiples: Floats
+    room: Floats
 
 
 def packing_of(layout: Layout, rows: int, targets: int) -> Packing | None:
@@ -220,6 +224,7 @@ def _accumulate(
             break
         for n in range(body // LANES, batch.strips.shape[0] - 1):
             _turn(panel, n * LANES - body, batch, n)
+        deflate_strips(batch.strips[1:], batch.pivots, batch.multiples, batch.room)
         _add_strips(batch.strips, batch.sums, packing, start + rows)
         if start + rows == min(begin + _BATCH, end):
             _hand_over(batch, totals)
@@ -227,12 +232,25 @@ def _accumulate(
     return begin
 
 
-def add_packed(packing: Packing, weights: Floats, rows: int, targets: int, totals: Totals) -> int:
+def add_packed(
+    packing: Packing,
+    weights: Floats,
+    rows: int,
+    targets: int,
+    totals: Totals,
+    deflation: Deflation | None,
+) -> int:
     """Go on from the rows in the totals, which were all kept, until a gap or the end is near.
     Returns the first row that was not added."""
     survey, body, begin = totals.survey, len(packing.starts), int(totals.counters[KEPT])
     count = survey.shape[1] // LANES + 2
     strips = aligned(count, _STRIP_ROWS * LANES)
+    pivots, multiples = np.empty(0, np.int64), np.empty((0, 0))
+    if deflation:  # The ones come after the body.
+        places = np.arange(survey.shape[1]) + (np.arange(survey.shape[1]) >= body)
+        pivots = places[deflation.order[: len(deflation.multiples)]]
+        multiples = np.zeros((len(pivots), count * LANES))
+        multiples[:, places] = deflation.multiples
     batch = _Batch(
         survey[:, :body].copy(),
         survey[:, body:].copy(),
@@ -242,6 +260,9 @@ def add_packed(packing: Packing, weights: Floats, rows: int, targets: int, total
         aligned(LANES, ROWS),
         strips,
         strips.reshape(-1, LANES),
+        pivots,
+        multiples,
+        np.empty((len(pivots), ROWS)),
     )
     return _accumulate(
         packing, weights, begin, rows - (rows - begin) % ROWS, targets, batch, totals

@@ -103,9 +103,7 @@ class Products:
     def __init__(self, origin: Floats, mean: Floats, matrix: Floats) -> None:
         self._centre, self._matrix = (origin.copy(), mean.copy()), matrix
         self._tiles, self._depths = packed(matrix)
-        self.work = (
-            3 * len(matrix) + self._tiles.size / 8
-        )  # Of a row, in values that are only read.
+        self.work = 4 * len(matrix) + self._tiles.size / 8  # Of a row, in values only read.
 
     def __call__(self, block: Block, out: Floats | None = None) -> Floats:
         out = np.empty((block.rows, self._matrix.shape[1])) if out is None else out
