@@ -78,16 +78,19 @@ def test_hundreds_of_targets_with_effects_have_the_errors_of_the_dummy_regressio
         assert_allclose(fit.predict(X, absorb=firm)[:, t], peer.fittedvalues, atol=1e-10)
 
 
-@pytest.mark.parametrize("kind", ["hc0", "hc3"])
+@pytest.mark.parametrize("kind", ["hc0", "hc3", "cr1"])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_errors_of_many_targets_are_those_of_each(kind, intercept):
     random = np.random.default_rng(0)
     X, weights = 3 + random.normal(size=(1300, 3)), random.integers(0, 5, 1300)
     Y = random.normal(size=(1300, 6)) * np.exp(X[:, :1] - 3) * 10.0 ** np.arange(6)
     X[7, 1] = Y[9, 2] = np.nan
-    fit = lw.ols(X, Y, weights=weights, cov_type=kind, intercept=intercept, missing="drop")
+    groups = np.arange(1300) % 60 if kind == "cr1" else None
+    options = {"cov_type": kind, "cluster": groups, "intercept": intercept, "missing": "drop"}
+    fit = lw.ols(X, Y, weights=weights, **options)
     used = np.isfinite(X + Y[:, 2:3]).all(axis=1) & (weights > 0)
     design = sm.add_constant(X[used]) if intercept else X[used]
+    theirs = (kind, None) if groups is None else ("cluster", {"groups": groups[used]})
     for t in range(6):
-        peer = sm.WLS(Y[used, t], design, weights[used]).fit(cov_type=kind)
+        peer = sm.WLS(Y[used, t], design, weights[used]).fit("pinv", *theirs)
         assert_allclose(fit.cov[..., t], peer.cov_params(), rtol=1e-9)

@@ -159,17 +159,30 @@ def _small_sums(rows: SmallRows, way: Way) -> GroupSums:
     return GroupSums(clusters.labels, sums, leverages=squares)
 
 
+@kernel
+def _add_targets(sums: Floats, places: Array, pulls: Floats, columns: Floats) -> None:
+    """`add_multiples` for each target in turn, a row of `pulls` (rows, targets) at a time."""
+    size = 1 + columns.shape[0]
+    for i in range(places.shape[0]):
+        for j in range(size):
+            own, value = sums[places[i], 1 + j :], columns[j - 1, i] if j else 1.0
+            for t in range(pulls.shape[1]):
+                own[np.uint64(t * size)] += pulls[i, t] * value
+
+
 def _add_dense(
     tables: list[tuple[Floats, Array]], block: Block, pulls: Floats, scoring: Scoring
 ) -> None:
     """Add the rows' weights and scores to each of some tables, at their places in it."""
     for rows, weights, columns in columns_of(block, scoring):
-        # With several targets a pull would be strided, and the kernel compiled again for that.
-        kept = np.ascontiguousarray(np.where(weights > 0, pulls[:, rows], 0.0))
+        kept = pulls[:, rows] if weights.all() else np.where(weights > 0, pulls[:, rows], 0.0)
+        kept = np.ascontiguousarray(kept.T)
         for sums, places in tables:
             add_multiples(sums, 0, places[rows], weights, columns[:0])
-            for t, pull in enumerate(kept):
-                add_multiples(sums, 1 + t * (1 + len(columns)), places[rows], pull, columns)
+            if len(pulls) == 1:
+                add_multiples(sums, 1, places[rows], kept[:, 0], columns)
+            else:
+                _add_targets(sums, places[rows], kept, columns)
 
 
 def _read_scores(block: Block, scoring: Scoring, width: int) -> _Tables:

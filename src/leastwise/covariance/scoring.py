@@ -101,17 +101,17 @@ def roots_of(products: Floats) -> Floats:
 
 
 def pulls_of(block: Block, scoring: Scoring) -> Floats:
-    """weight · residual, shape (targets, rows), and zero in the rows that are left out."""
+    """weight · residual, shape (targets, rows), and zero in the rows that are left out. It may be a
+    view of the block."""
     pulls = scoring.influence(block).T
     with np.errstate(invalid="ignore"):
         pulls = pulls if block.weighting is None else pulls * block.weighting.loss
-    return np.where(np.isnan(pulls), 0.0, pulls)
+        return np.where(np.isnan(pulls), 0.0, pulls) if math.isnan(pulls.sum()) else pulls
 
 
 def squared_pulls(block: Block, scoring: Scoring) -> Floats:
     """The weights that make Σ uuᵀ a Gram matrix, shape (targets, rows)."""
-    squares = pulls_of(block, scoring)
-    squares *= squares
+    squares = np.square(pulls_of(block, scoring))
     if block.counts is not None:
         squares /= block.copies()
     return squares

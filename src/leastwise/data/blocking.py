@@ -16,7 +16,7 @@ _LEAST_READING = 7e5  # In values, for a pass that does little with each.
 _HEAD_START = 3e5  # The values that the calling thread reads while a helper wakes.
 _MOST_ROWS, _ROWS_PER_COLUMN, _ENOUGH_BLOCKS = 2**17, 6, 16
 # Targets are never paired, so past this many columns, more of them call for no longer blocks.
-_MOST_TARGETS = 400
+_MOST_TARGETS = 200
 _MANY_PARTS, WIDE_PART = 8, 200
 _LEAST_SPARSE_ROWS, _MOST_SPARSE_ROWS = 2**13, 2**20
 SPARSE = 0  # In place of a width: rows that are mostly zeros.
