@@ -310,3 +310,12 @@ def test_the_end_is_found_wherever_the_chunks_break(monkeypatch, below, count):
     content = "id,x,y\n" + "".join(f"abc,{a},{b}\n" for a, b in zip(x, y, strict=True))
     fit = fitted(f"{content}Total,{x.sum()},{y.sum()}\n{below}")
     assert fit.nobs == count and f"after {count:,} rows" in fit.notes[0]
+
+
+@pytest.mark.parametrize("header", ["1100;1100,5", "1100.00;1100.50", "1100.0 (nm);1100.5 (nm)"])
+def test_wavelengths_match_however_a_spreadsheet_spells_them(header):
+    fit = lw.ols("y ~ .", {"y": Y, "1100.0": X, "1100.5": np.square(X)})
+    found = fit.predict(lw.scan(io.StringIO(f"ID;{header}\na;1,5;2,25\nb;3;9\n")))
+    assert_array_equal(found, fit.predict({"1100.0": [1.5, 3], "1100.5": [2.25, 9]}))
+    with pytest.raises(lw.InputError, match="has no column"):
+        fitted("1.10,y\n" + rows(), "y ~ `1.1`")

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from leastwise.data.columns import Column, Level
 from leastwise.support.errors import InputError
 
+# A spreadsheet saves 1100.0 as 1100, and 1100.50 as 1100,5. Smaller numbers may be labels such as 1.10.
+_WAVELENGTH = re.compile(r"(?<![^\0])\d{3,}[.,]\d+(?![^\0])")
 NA_LABELS = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
 # These could be a category's name, but in a column of numbers they can only mean a gap.
 _NA_NUMBERS = ("na", "Na", "N/a", "n.a.", "NAN", "NaT", "None", "none", "Null", *".-–—?")
@@ -125,13 +127,17 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip().strip(_INVISIBLE))
 
 
+def _shortest(number: re.Match[str]) -> str:
+    return number[0].replace(",", ".").rstrip("0").rstrip(".")
+
+
 def folded(name: str) -> str:
-    """A column's name as it is compared."""
-    return tidy(name).casefold()
+    """A column's name as it is compared. Several may be joined by null characters."""
+    return _WAVELENGTH.sub(_shortest, tidy(name).casefold())
 
 
 def respelt(header: Iterable[str], wanted: Sequence[str]) -> list[str]:
-    """The header's names, spelt as they are wanted where only case or spacing differs."""
+    """The header's names, spelt as they are wanted where they differ only as `folded` allows."""
     exact = set(wanted)
     names = [name if name in exact else tidy(name) for name in header]
     if (present := set(names)) >= exact:

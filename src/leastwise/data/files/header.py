@@ -88,10 +88,10 @@ def _as_header(
 
 def _count_found(row: list[str], sought: set[str]) -> int:
     """How many of the names are in a row, with or without a unit after them."""
-    text = folded("\0".join(row))  # Folded together, since a row may have 100,000 cells.
+    text = "\0".join(row)  # Folded together, since a row may have 100,000 cells.
     if "(" in text or "[" in text:
         text += "\0" + UNIT_IN_NAME.sub("", text)
-    return len(sought.intersection(text.split("\0")))
+    return len(sought.intersection(folded(text).split("\0")))
 
 
 def _value_share(rows: list[list[str]]) -> float:
