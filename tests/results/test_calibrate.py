@@ -68,6 +68,15 @@ def test_unknowns_may_lie_among_the_standards_in_any_container(tmp_path):
         pd.testing.assert_frame_equal(found.results, expected)
 
 
+def test_an_unknown_without_a_reading_is_flagged_among_the_standards_too():
+    blank = pd.DataFrame({"signal": [np.nan]})
+    both = pd.concat([ONE, blank, NEW[:4]], ignore_index=True)
+    with pytest.warns(lw.FitWarning, match="1 unknown"):
+        results = lw.calibrate(lw.ols("signal ~ conc", both), both).results
+    assert results.id.tolist() == ["a", "b", "a", "b"]
+    assert results.flag.tolist() == ["", "", "", "no reading"]
+
+
 def test_a_column_of_errors_is_the_readings_own_or_lies_between_the_standards():
     standards = ONE.assign(sd=0.1 + 0.2 * CONC)
     fit = lw.ols("signal ~ conc", standards, sigma="sd")

@@ -172,7 +172,8 @@ def test_the_mean_of_replicates_has_less_noise(formula):
 @pytest.mark.parametrize(
     "terms",
     ["c + I(c^2)", "I(c^2) + c", "0 + c + I(c^2)", "poly(c, 1)", "poly(c, 3)", "bs(c, df=4)",
-     "poly(c, 2, raw=True)", "poly(log(c), 2)", "log(c) + I(log(c)^2)", "cr(c, df=3)"],
+     "poly(c, 2, raw=True)", "poly(log(c), 2)", "log(c) + I(log(c)^2)", "cr(c, df=3)",
+     "bs(log(c), df=4)"],
 )  # fmt: skip
 def test_a_bent_curve_is_read_back_to_its_prediction_band(terms, tmp_path):
     lw.ols(f"s ~ {terms}", BENT).save(tmp_path / "fit.json")

@@ -94,7 +94,7 @@ def read_rows(
 def read_together(
     data: Any, columns: tuple[str, str], terms: Collection[Any], labels: Sequence[str]
 ) -> tuple[Rows, Rows]:
-    """The standards, and as unknowns the rows among them that have a reading and no concentration.
+    """The standards, and as unknowns the rows among them that have no concentration.
 
     A file's condition, such as conc > 0, is undecided for an unknown, which it must not leave out.
     """
@@ -105,6 +105,8 @@ def read_together(
     met = np.ones(rows.frame.rows)
     if where is not None:
         met = verdicts(where, table_of(rows.frame, Request(where.columns), {}))
-    unstated = np.isnan(rows.numbers(columns[0])) & ~np.isnan(rows.numbers(columns[1]))
-    unknowns = rows.only(np.flatnonzero(unstated & (met != 0)))._replace(name="unknowns")
+    unknowns = rows.only(np.flatnonzero(np.isnan(rows.numbers(columns[0])) & (met != 0)))
+    # A sample without a reading is to be flagged, but a blank row is none.
+    written = np.any([unknowns.texts(name) != "" for name in rows.frame.names], axis=0)
+    unknowns = unknowns.only(np.flatnonzero(written))._replace(name="unknowns")
     return rows.only(np.flatnonzero(met == 1)), unknowns

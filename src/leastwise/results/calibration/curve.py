@@ -18,6 +18,8 @@ from leastwise.results.prediction import read_predictions
 from leastwise.results.statistics import Statistics
 from leastwise.support.errors import InputError, listing
 
+_INSIDE = 1e-12  # Of a spline's range: exp(log(x)) may round to just outside it.
+
 
 def _before_polynomial(node: Node, values: Floats, state: Mapping[str, Any]) -> Floats:
     """The arguments at which the first column of poly() has these values."""
@@ -96,13 +98,15 @@ class Curve:
             if not (places := schema.terms.get(factor.name)):
                 continue
             state, own = design.states.get(factor.node, {}), ends[places[0]]
-            bare = [part.operation for part in factor.node.arguments[:1]] == ["column"]
-            if bare and factor.node.operation in SPLINES:
-                return state["lower_bound"], state["upper_bound"]
+            if factor.node.operation in SPLINES:
+                own = np.array([state["lower_bound"], state["upper_bound"]])
+                factor = factor._replace(node=factor.node.arguments[0])
+                if factor.node.operation != "column":
+                    own += _INSIDE * (own[::-1] - own)
+            elif factor.node.operation == "poly":  # Its first column is a line in its argument.
+                own = _before_polynomial(factor.node, own, state)
+                factor = factor._replace(node=factor.node.arguments[0])
             try:
-                if factor.node.operation == "poly":  # Its first column is a line in its argument.
-                    own = _before_polynomial(factor.node, own, state)
-                    factor = factor._replace(node=factor.node.arguments[0])
                 x = undone(inverse_steps(factor, design.states, design.extent), own)
             except InputError:
                 continue
