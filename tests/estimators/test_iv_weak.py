@@ -139,3 +139,16 @@ def test_the_units_of_an_exogenous_term_do_not_matter(unit):
         for rows in (data, data.assign(x=data.x * unit))
     )
     assert_allclose(scaled.confint()[1] * unit, plain.confint()[1], rtol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_free_slope_is_the_one_that_suits_the_hypothesis_best(seed):
+    """With few clusters, the statistic has several minima."""
+    data = drawn(seed, f=2, instruments=3, endogenous=2).assign(g=np.arange(400) % 8)
+    fit = lw.iv("y ~ x | d0 + d1 ~ z0 + z1 + z2", data, cluster="g", cov_type="cr1")
+    slopes = np.tan(np.linspace(-1.57, 1.57, 600))
+    for value in (-2, 0.5, 3):
+        left = (data.y - value * data.d0).to_numpy()[:, None] - np.outer(data.d1, slopes)
+        tried = lw.ols(data[["x", "z0", "z1", "z2"]], left, cluster=data.g, cov_type="cr1")
+        least = 3 * tried.test("z0, z1, z2").statistic.min()
+        assert_allclose(2 * fit.test(f"d0 = {value}").statistic, least, rtol=5e-3)

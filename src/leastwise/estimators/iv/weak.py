@@ -22,6 +22,7 @@ lazy from scipy.optimize import elementwise
 
 from leastwise.covariance.leverage import read_leverage
 from leastwise.estimators.iv.joint import Joint, Regression
+from leastwise.estimators.iv.least import least_statistic
 from leastwise.estimators.iv.second import Stage
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
@@ -32,10 +33,7 @@ from leastwise.rows.moments import column_norms
 
 # The noise of a first stage that is exact counts as this share of the column.
 _LEAST_NOISE = 1e-6
-# Added to variances, as a share of their mean, so that rounding cannot make one singular.
-_RIDGE = 1e-13
 _SINGULAR = 1e-10  # A direction with this share of the largest variance has none.
-_MOST_STEPS, _SETTLED = 12, 1e-7
 # Values are tried at so many angles, and then ever nearer to the best or the worst of them.
 _ANGLES, _NEARER, _ZOOMS = 33, 12, 5
 # The uncertainty of a covariance is allowed for once it moves the statistic by this share of its spread.
@@ -168,31 +166,9 @@ class Hypothesis:
         restrictions[:, :, 0] -= gaps
         restrictions /= np.abs(restrictions).max(axis=2, keepdims=True)
         free = np.linalg.svd(restrictions)[2][:, gaps.shape[1] :].mT
-        return chi2_as_test(self._least(free), self._count, self._df, self._errors)
-
-    def _least(self, free: Floats) -> Floats:
-        """The least statistic over x = `free` @ anything. Were V(a) a multiple of one matrix, that
-        would be the least eigenvalue of a pencil. Each further step solves the pencil that has the
-        statistic's own gradient at the last x."""
-        noise, count = self._noise, len(self._noise)
-        moments, of_a = self._moments @ free, free[:, :count]
-        average = np.einsum("ijkk->ij", noise) / noise.shape[2]
-        ridge = _RIDGE * np.eye(noise.shape[2]) * np.trace(average)
-        weighted, spread, least = moments, average, np.full(len(free), np.inf)
-        for _ in range(_MOST_STEPS):
-            x = _least_ratio(moments.mT @ weighted, of_a.mT @ spread @ of_a)
-            a = (of_a @ x)[..., 0]
-            variance = _positive(np.tensordot(a[:, :, None] * a[:, None], noise) + ridge)
-            weighted = np.linalg.solve(variance, moments)
-            pulls = (weighted @ x)[..., 0]
-            statistic = np.einsum("bk,bk->b", pulls, (moments @ x)[..., 0])
-            settled = np.abs(least - statistic) <= _SETTLED * (1 + statistic)
-            least = np.minimum(least, statistic)
-            if free.shape[2] == 1 or settled.all():
-                break
-            spread = np.tensordot(pulls[:, :, None] * pulls[:, None], noise, ((1, 2), (2, 3)))
-            spread += _SETTLED * average
-        return least
+        of_a, is_classical = free[:, : len(self._noise)], self._errors.middle is None
+        least = least_statistic(self._moments @ free, of_a, self._noise, is_classical)
+        return chi2_as_test(least, self._count, self._df, self._errors)
 
     def accepted(self, level: float, unit: float) -> list[tuple[float, float]]:
         """The intervals of gaps that the test of one function accepts. Gaps are sought as
@@ -223,23 +199,3 @@ class Hypothesis:
             ends = (unit * np.tan(np.where(np.isnan(roots), nearer, roots))).tolist()
         ends = [*([-math.inf] if inside[0] else []), *ends, *([math.inf] if inside[-1] else [])]
         return list(zip(ends[::2], ends[1::2], strict=True))
-
-
-def _positive(variances: Floats) -> Floats:
-    """Several groupings of clusters are mended one response at a time, which can leave V(a) < 0."""
-    try:
-        np.linalg.cholesky(variances)
-    except np.linalg.LinAlgError:
-        values, axes = np.linalg.eigh(variances)
-        return (axes * np.abs(values)[:, None]) @ axes.mT
-    return variances
-
-
-def _least_ratio(top: Floats, bottom: Floats) -> Floats:
-    """The unit column x with the least xᵀ`top`x / xᵀ`bottom`x. Either matrix may be singular."""
-    if top.shape[1] == 1:
-        return np.ones_like(top)
-    values, axes = np.linalg.eigh(top + bottom)
-    whitener = axes / np.sqrt(np.maximum(values, _RIDGE * values[:, -1:]))[:, None]
-    x = whitener @ np.linalg.eigh(whitener.mT @ top @ whitener)[1][:, :, :1]
-    return x / np.linalg.norm(x, axis=1, keepdims=True)
