@@ -128,6 +128,7 @@ _CORRELATED = False, "parquet", _correlated
 @case("file: Parquet against polars-ds, 1e6 x 33, by pandas", 1.1, 10**6, 33, True)
 @case("file: Parquet against polars-ds, 1e6 x 33", 1.1, 10**6, 33, False)
 @case("file: Parquet against polars-ds, 1e6 x 7", 1.1, 10**6, 7, False)
+@case("file: Parquet against polars-ds, 3e4 x 70", 1.1, 3 * 10**4, 70, False)
 @case("file: Parquet against polars-ds, 1e4 x 150", 1.1, 10**4, 150, False)
 @case("file: Parquet against polars-ds, 1e4 x 33", 1.1, 10**4, 33, False)
 @case("file: Parquet against polars-ds, 1e4 x 7, by pandas", 1.1, 10**4, 7, True)
@@ -168,6 +169,7 @@ def with_a_category(rows):
 
 @case("file: a folder of ten Parquet files against polars-ds, 4e5 x 12", 1.1, 4 * 10**5, 10, 0)
 @case("file: a folder of ten Parquet files against polars-ds, 3e4 x 12", 1.1, 3 * 10**4, 10, 0)
+@case("file: a folder of forty Parquet files against polars-ds, 5e4 x 12", 1.1, 5 * 10**4, 40, 0)
 @case("file: Parquet with nulls against polars-ds, 2e5 x 12", 1.1, 2 * 10**5, 1, 0.01)
 def in_parts(rows, count, share_of_nulls):
     """Any nulls are in every other column."""

@@ -95,6 +95,8 @@ class Column:
         first = self.chunks[0]
         if self.kind == "number" and not self.divisor and len(first) and not math.isnan(first[0]):
             return False
+        if self.kind == "label" and len(first) and first[0] >= 0:
+            return False
         return bool(self.missing().all())
 
     def floats(self) -> Floats:

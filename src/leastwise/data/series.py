@@ -88,6 +88,8 @@ def _from_pandas(name: str, series: pd.Series) -> Column:
 def from_polars(name: str, series: Any) -> Column:
     """A Polars Series."""
     dtype = series.dtype
+    if isinstance(dtype, pl.String | pl.Categorical | pl.Enum):
+        return from_arrow(name, pa.chunked_array(series))
     if dtype in (pl.Int128, pl.UInt128):  # Neither NumPy nor Arrow has these.
         narrow = series.cast(pl.Int64, strict=False)
         if narrow.null_count() > series.null_count() or polars_may_hang():
@@ -99,7 +101,7 @@ def from_polars(name: str, series: Any) -> Column:
         return from_arrays(name, (series.to_numpy(),))
     # Filling gaps would need Polars's threads.
     would_hang = polars_may_hang() and series.null_count() and dtype != pl.Object
-    if would_hang or dtype.is_integer() or dtype in (pl.String, pl.Categorical, pl.Enum):
+    if would_hang or dtype.is_integer():
         return from_arrow(name, pa.chunked_array(series))
     if isinstance(dtype, pl.Extension):
         return from_arrow(name, with_periods_dated(series.to_frame().to_arrow()).column(0))

@@ -16,8 +16,7 @@ from leastwise.kernels.memory import prefetch
 _WORD = np.uint64(8)
 _WITHIN_VIEW, _WITHIN_KEY = np.uint64(12), np.uint64(16)  # The longest texts that these hold whole.
 _HALF, _LOWER = np.uint64(32), np.uint64(2**32 - 1)
-# Keys are made for this many rows at once, so that their slots arrive before they are needed.
-_BATCH = 64
+_AHEAD = np.uint64(16)  # In a large table, a slot is fetched this many rows before it is needed.
 _FIRST_SLOTS, _GROWTH = 2**9, 4
 _CACHED_SLOTS = (
     2**15
@@ -46,20 +45,19 @@ def _span(texts: _Texts, row: np.uint64) -> tuple[np.uint64, np.uint64]:
 
 
 @inline
-def _key(
-    texts: _Texts, row: np.uint64, at: np.uint64, length: np.uint64
-) -> tuple[np.uint64, np.uint64]:
+def _key(texts: _Texts, row: np.uint64) -> tuple[np.uint64, np.uint64, np.uint64]:
+    at, length = _span(texts, row)
     if texts.views.shape[0] and length <= _WITHIN_VIEW:
-        return texts.views[row, 0], texts.views[row, 1]
+        return texts.views[row, 0], texts.views[row, 1], length
     if length < _WORD:  # A whole word from here might run past the end of the data.
         start = min(at, np.uint64(texts.words.shape[0] - 1))
         word = texts.words[start] >> _WORD * min(at - start, np.uint64(7))
-        return word & ((np.uint64(1) << _WORD * length) - np.uint64(1)), np.uint64(0)
+        return word & ((np.uint64(1) << _WORD * length) - np.uint64(1)), np.uint64(0), length
     middle, done = np.uint64(0), _WORD
     while done + _WORD < length:
         middle = scattered(middle + texts.words[at + done])
         done += _WORD
-    return texts.words[at], texts.words[at + length - _WORD] + middle
+    return texts.words[at], texts.words[at + length - _WORD] + middle, length
 
 
 @inline
@@ -84,41 +82,37 @@ def _home(first: np.uint64, last: np.uint64, slots: Array) -> np.uint64:
 
 @kernel
 def _number(
-    texts: _Texts, start: int, count: int, slots: Array, keys: Array, firsts: Array, places: Array
+    texts: _Texts, start: int, count: int, slots: Array, firsts: Array, places: Array
 ) -> tuple[int, int]:
     """Go on from row `start` until the slots are crowded. Each has a key's two words, and then its
     length above its place plus one. Returns the next row, and the count of texts."""
-    rows, mask = places.shape[0], np.uint64(slots.shape[0] - 1)
-    most = slots.shape[0] // (8 if slots.shape[0] <= _CACHED_SLOTS else 2)
-    while start < rows and count < most:
-        base, stop = np.uint64(start), min(start + _BATCH, rows)
-        for row in range(base, np.uint64(stop)):
-            if places[row] >= 0:  # A gap's view may point anywhere.
-                at, length = _span(texts, np.uint64(row))
-                first, last = _key(texts, np.uint64(row), at, length)
-                key, slot = keys[row - base], _home(first, last, slots)
-                key[0], key[1], key[2], key[3] = first, last, length, slot
-                prefetch(np.int64(slots.ctypes.data) + 24 * np.int64(slot))
-        for row in range(base, np.uint64(stop)):
-            if places[row] < 0:
-                continue
-            key = keys[row - base]
-            first, last, length, slot = key[0], key[1], key[2], key[3]
-            while slots[slot, 2] and not (
-                slots[slot, 0] == first
-                and slots[slot, 1] == last
-                and slots[slot, 2] >> _HALF == length & _LOWER
-                and (length <= _WITHIN_KEY or _same(texts, row, firsts[_place(slots, slot)]))
-            ):
-                slot = (slot + np.uint64(1)) & mask
-            if not slots[slot, 2]:
-                firsts[count] = row
-                count += 1
-                slots[slot, 0], slots[slot, 1] = first, last
-                slots[slot, 2] = length << _HALF | np.uint64(count)
-            places[row] = _place(slots, slot)
-        start = stop
-    return start, count
+    rows, mask = np.uint64(places.shape[0]), np.uint64(slots.shape[0] - 1)
+    is_large = slots.shape[0] > _CACHED_SLOTS
+    most = slots.shape[0] // (2 if is_large else 8)
+    for row in range(np.uint64(start), rows):
+        if is_large and row + _AHEAD < rows and places[row + _AHEAD] >= 0:
+            first, last, _ = _key(texts, row + _AHEAD)
+            prefetch(np.int64(slots.ctypes.data) + 24 * np.int64(_home(first, last, slots)))
+        if places[row] < 0:  # A gap's view may point anywhere.
+            continue
+        first, last, length = _key(texts, row)
+        slot = _home(first, last, slots)
+        while slots[slot, 2] and not (
+            slots[slot, 0] == first
+            and slots[slot, 1] == last
+            and slots[slot, 2] >> _HALF == length & _LOWER
+            and (length <= _WITHIN_KEY or _same(texts, row, firsts[_place(slots, slot)]))
+        ):
+            slot = (slot + np.uint64(1)) & mask
+        if not slots[slot, 2]:
+            if count == most:
+                return np.int64(row), count
+            firsts[count] = row
+            count += 1
+            slots[slot, 0], slots[slot, 1] = first, last
+            slots[slot, 2] = length << _HALF | np.uint64(count)
+        places[row] = _place(slots, slot)
+    return np.int64(rows), count
 
 
 @kernel
@@ -144,10 +138,10 @@ def number_texts(data: Array, offsets: Array, places: Array, views: Array = _NO_
     else it is one of Arrow's `views`, of two uint64 each, whose buffers start at those offsets."""
     words = np.ndarray(len(data) - 7, np.uint64, data, strides=(1,))
     texts = _Texts(*map(_read_only, (words, offsets, views)))
-    keys, firsts = np.empty((_BATCH, 4), np.uint64), np.empty(len(places), np.int64)
+    firsts = np.empty(len(places), np.int64)
     slots, start, count = np.zeros((_FIRST_SLOTS, 3), np.uint64), 0, 0
     while True:
-        start, count = _number(texts, start, count, slots, keys, firsts, places)
+        start, count = _number(texts, start, count, slots, firsts, places)
         if start == len(places):
             return firsts[:count]
         old, slots = slots, np.zeros((_GROWTH * len(slots), 3), np.uint64)
