@@ -323,3 +323,13 @@ def test_a_term_made_from_an_endogenous_column_is_not_taken_for_exogenous():
             lw.iv(f"y ~ x + {term} | p ~ z", data)
     fit = lw.iv("y ~ x + lag(p) | p + p:x ~ z + z:x", data, time="t")
     assert fit.names == ["Intercept", "x", "lag(p)", "p", "p:x"]
+
+
+def test_dummies_within_clusters_are_checked_as_effects_are():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(90, 4)), columns=[*"ydab"])
+    rows = rows.assign(g=np.arange(90) % 30, d=rows.d + rows.a)
+    absorbed, dummies = (
+        lw.iv(f"y ~ {terms} | d ~ a + b", rows, cluster="g", cov_type="cr1").check(rows)[:3]
+        for terms in ("1 | g", "C(g)")
+    )
+    assert_allclose(dummies, absorbed)

@@ -71,9 +71,7 @@ def _wu_hausman(joint: Joint, first: list[Regression], stage: Stage, residuals: 
     return tested(cast(float, test.statistic), cast(float, test.pvalue), advice)
 
 
-def _overidentification(
-    joint: Joint, stage: Stage, view: Source, reduced: Regression, zero: Plane
-) -> Finding:
+def _overidentification(joint: Joint, stage: Stage, view: Source, reduced: Regression) -> Finding:
     """Sargan's n·R² of the residuals on [W Z] or, in a robust covariance, Hansen's J."""
     count, kept = stage.explained.shape
     if count == kept:
@@ -89,7 +87,10 @@ def _overidentification(
         statistic = joint.moments.tally.nobs * float(misses @ misses)
     else:
         answer = estimate.answer._replace(residual=estimate.variation)
-        scored = joint.robust(estimate._replace(answer=answer, fitted=zero), view)
+        # The first target is scored as it is. The others stay fitted, or CR1 would miss nested dummies.
+        origin, terms = answer.plane.origin.copy(), answer.plane.terms.copy()
+        origin[len(view.schema.predictors)] = terms[:, 0] = 0.0
+        scored = joint.robust(estimate._replace(answer=answer, fitted=Plane(origin, terms)), view)
         errors = cast(Uncertainty, scored.uncertainty)
         directions = np.pad(unused, ((1 + errors.inverse.root.shape[1] - count, 0), (0, 0)))
         image = noise_along(errors, directions)[0][0]
@@ -129,7 +130,7 @@ def of_target(
     even = subject.evened()
     found = (
         _wu_hausman(joint, first, stage, residuals),
-        _overidentification(joint, stage, view, reduced, zero),
+        _overidentification(joint, stage, view, reduced),
         breusch_pagan(even),
         jarque_bera(even),
         serial_checks(subject)[0],
