@@ -12,7 +12,7 @@ from scipy import stats
 
 import leastwise as lw
 from leastwise.data.sources import MemorySource
-from leastwise.results.plots import draw_all, save_plot
+from leastwise.results.plots.kinds import draw_all, save_plot
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 4)) * [1, 2, 3, 4]

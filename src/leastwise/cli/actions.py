@@ -32,7 +32,7 @@ lazy from leastwise.data.distributed.connecting import connect
 lazy from leastwise.data.distributed.files import WorkerFiles
 lazy from leastwise.data.files.scan import Scan
 lazy from leastwise.results.export import table_suffix
-lazy from leastwise.results.plots import PLOT_SUFFIXES, draw, known_kinds, save_plot
+lazy from leastwise.results.plots.kinds import PLOT_SUFFIXES, draw, known_kinds, save_plot
 lazy from leastwise.results.plots.page import Page
 lazy from leastwise.results.report import write_report
 

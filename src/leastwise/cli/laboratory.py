@@ -21,7 +21,7 @@ from leastwise.results.curves import response_column
 from leastwise.results.export import as_rows, write_rows
 from leastwise.results.fit import load_fit
 from leastwise.support.errors import InputError
-lazy from leastwise.results.plots import save_plot
+lazy from leastwise.results.plots.kinds import save_plot
 
 _OF_UNKNOWNS = ("sample", "replicates", "dilution", "level", "alpha", "beta", "k")
 _OF_BOTH_ERRORS = {"sigma_x", "sigma_y", "relative"}

@@ -14,7 +14,7 @@ from leastwise.results.summary import plain
 from leastwise.support.brackets import split_at
 from leastwise.support.errors import InputError, require_choice
 lazy from leastwise.results.checks.table import Checks
-lazy from leastwise.results.plots import save_plot
+lazy from leastwise.results.plots.kinds import save_plot
 
 # An = inside brackets belongs to the term's name, as in bs(x, df=4).
 _LABEL = re.compile(r"(.+?)=(?![^(\[]*[)\]])(.*)", re.DOTALL)

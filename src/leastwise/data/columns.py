@@ -13,6 +13,7 @@ lazy import pandas as pd
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.ticks import NO_TICKS, rebase
 from leastwise.rows.block import Piece, Rounded
+lazy from leastwise.data.timetext import time_labels
 
 type Kind = Literal["number", "time", "label"]
 type Kinds = tuple[Kind, ...]  # What a column is, and then what else it could be taken for.
@@ -158,6 +159,15 @@ def label_column(codes: Any, labels: Any, declared: bool = False) -> Column:
         plain = [label if type(label) is str else as_level(label) for label in plain]
     orders = (tuple(plain),) if declared else ()
     return Column("label", (np.asarray(codes, np.int32),), labels=plain, orders=orders)
+
+
+def as_labels(column: Column, gaps: Array) -> Column:
+    """Numbers or times as categories, one for each value."""
+    codes, values = pd.factorize(column.values)
+    codes[gaps] = -1
+    if column.kind == "time":
+        values = time_labels(values, column.divisor, column.is_duration)
+    return label_column(codes, values)
 
 
 def recoded(codes: Array, places: list[int]) -> Array:

@@ -7,8 +7,7 @@ lazy import pandas as pd
 lazy import pyarrow as pa
 lazy import pyarrow.compute as pc
 
-from leastwise.data.columns import Column, Level, label_column
-from leastwise.data.timetext import time_labels
+from leastwise.data.columns import Column, Level, as_labels
 from leastwise.kernels.arrays import Array
 from leastwise.rows.labelled import Labelled, labelled
 lazy from leastwise.kernels.grouping import whole_labels
@@ -23,11 +22,7 @@ def level_column(column: Column) -> Column:
     dtype = column.chunks[0].dtype
     if column.kind == "label" or (column.kind == "number" and dtype not in (np.uint64, object)):
         return column
-    codes, values = pd.factorize(column.values)
-    codes[column.missing()] = -1
-    if column.kind == "time":
-        values = time_labels(values, column.divisor, column.is_duration)
-    return label_column(codes, values)
+    return as_labels(column, column.missing())
 
 
 def level_values(column: Column) -> Array:

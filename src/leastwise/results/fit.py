@@ -36,7 +36,7 @@ lazy from leastwise.results.diagnostics import Diagnostics, Influence, diagnosti
 lazy from leastwise.results.effects import read_with_effects
 lazy from leastwise.results.figure import Plot
 lazy from leastwise.results.functions import Estimated
-lazy from leastwise.results.plots import draw
+lazy from leastwise.results.plots.kinds import draw
 lazy from leastwise.results.plots.page import Page
 lazy from leastwise.results.ranges import ranges_of
 lazy from leastwise.results.report import write_report

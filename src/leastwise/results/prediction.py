@@ -11,7 +11,12 @@ from leastwise.kernels.arrays import EPSILON, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.span import Span
 from leastwise.linalg.uncertainty import Uncertainty
-from leastwise.results.distributions import critical_from, critical_table, critical_value
+from leastwise.results.distributions import (
+    critical_from,
+    critical_table,
+    critical_value,
+    require_level,
+)
 from leastwise.results.statistics import Statistics
 from leastwise.rows.block import Block
 from leastwise.rows.inplace import PackedPlane
@@ -96,7 +101,7 @@ class Intervals:
     or, if that is None, for the mean."""
 
     def __init__(self, fit: Statistics, weighting: Mapping[str, Any] | None, level: float) -> None:
-        critical_value(level, 1.0)  # A bad level is refused now, even if the rows are lazy.
+        require_level(level)  # A bad level is refused now, even if the rows are lazy.
         self._plane, self._base, self._level = fit._packed_plane, fit.encoder.schema.base, level
         self._errors, self._noise, self._slight = fit._row_errors, _NOTHING, _NOTHING
         self.work: float | None = None  # Of a row, unless BLAS does it.

@@ -9,7 +9,7 @@ from typing import Any
 
 from leastwise.results.figure import Plot
 from leastwise.results.layout import as_html, printable
-from leastwise.results.plots import draw_all
+from leastwise.results.plots.kinds import draw_all
 from leastwise.results.statistics import Statistics
 from leastwise.results.summary import sheets
 from leastwise.support.output import replacing

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 lazy import pandas as pd
 
-from leastwise.data.columns import Column, label_column
+from leastwise.data.columns import Column, as_labels, label_column
 from leastwise.data.formula.syntax import Node
 from leastwise.data.table import Table
-from leastwise.data.timetext import time_labels
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.support.errors import InputError, listing, suggestion
 lazy from leastwise.data.labels import as_stored
@@ -192,8 +191,4 @@ def categories(node: Node, table: Table, states: States) -> Column:
         return label_column(codes, values.astype(bool) if node.operation in _TESTS else values)
     if (few := _few_integers(column)) is not None:
         return few
-    codes, values = pd.factorize(column.values)
-    codes[_undefined(column)] = -1
-    if column.kind == "time":
-        values = time_labels(values, column.divisor, column.is_duration)
-    return label_column(codes, values)
+    return as_labels(column, _undefined(column))
