@@ -112,11 +112,11 @@ def too_large(kind: str, rank: int) -> Note:
     return Note(f"{cause}, so errors are CR1, which can be too small.", warns=True)
 
 
-def as_clustered(bread: Uncertainty, kind: str, counts: list[int]) -> Uncertainty:
+def as_clustered(bread: Uncertainty, kind: str, counts: list[int], **fields: Any) -> Uncertainty:
     """The errors with the label, and the degrees of freedom, of so many clusters in each grouping."""
     described = " and ".join([f"{count:,}" for count in counts])
     label = f"clustered ({_NAMES[kind]}), {described} clusters"
-    return bread._replace(df=min(counts) - 1, label=label, clusters=tuple(counts))
+    return bread._replace(df=min(counts) - 1, label=label, clusters=tuple(counts), **fields)
 
 
 def _plain(
@@ -209,4 +209,4 @@ def clustered(
             "The groupings gave a negative variance, so that direction has the larger of their own."
         )
         notes.append(Note(text))
-    return as_clustered(bread, kind, counts)._replace(**fields), notes
+    return as_clustered(bread, kind, counts, **fields), notes

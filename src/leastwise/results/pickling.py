@@ -128,7 +128,8 @@ def _implied_root(solution: Solution, spec: Spec, schema: Schema, ridge: float) 
     root, norms, reach, amplification = errors.inverse
     if len(root) != len(moments.triangle) or not norms[: len(root)].all():
         return {}
-    ways = [spec.root_finder(solution, schema) or partial(_root_from, moments.factor, norms, ridge)]
+    plain = partial(_root_from, moments.factor, norms, ridge)
+    ways: list[Callable[[], Floats | None]] = [spec.root_finder(solution, schema) or plain]
     if solution.aliased:
         ways.append(partial(_root_of_basis, moments, schema, errors.dependence is None))
     for find in ways:

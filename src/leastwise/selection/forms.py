@@ -92,7 +92,7 @@ def _by_products(source: Source, folds: Folds) -> SplitForms | None:
     whole = tree.whole._replace(tally=tally)
     if not _in_range(whole):
         return None
-    if found := factor_gram(whole, targets, schema.intercept):
+    if found := factor_gram(whole, targets, schema.intercept, inverted=False):
         factor = Factor(found[0], schema, source, found[1])
     else:
         factor = Factor(source.run(moments_pass(targets, schema.intercept)), schema, source)

@@ -199,17 +199,22 @@ def _write_urges(table: Floats, alpha: float) -> None:
 def _pick_most_urged(gram: Floats, order: Array, count: int, table: Floats, least: float) -> int:
     """List held columns in `order` after the free ones, the most urged first, and put their products
     with those in _STEP. Returns how many were picked."""
-    for picked in range(_MOST_FREED):
-        best, urge = -1, least
-        for j in range(table.shape[1]):
-            if table[_URGE, j] > urge * _CLEARLY:
-                best, urge = j, table[_URGE, j]
-        if best < 0:
-            return picked
-        order[count + picked], table[_URGE, best] = best, -urge  # So that it is not picked again.
+    end = count
+    for j in range(table.shape[1]):
+        if table[_URGE, j] > least * _CLEARLY:
+            order[end], end = j, end + 1
+    for place in range(count, min(end, count + _MOST_FREED)):
+        best = place
+        for n in range(place + 1, end):
+            if table[_URGE, order[n]] > table[_URGE, order[best]] * _CLEARLY:
+                best = n
+        for n in range(best, place, -1):  # The others stay in order.
+            order[n], order[n - 1] = order[n - 1], order[n]
+        products, step = gram[order[place]], table[_STEP + place - count]
+        table[_URGE, order[place]] *= -1  # So that it is not picked again.
         for i in range(count):
-            table[_STEP + picked, i] = gram[best, order[i]]
-    return _MOST_FREED
+            step[i] = products[np.uint64(order[i])]
+    return min(end - count, _MOST_FREED)
 
 
 @routine

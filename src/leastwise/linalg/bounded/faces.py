@@ -6,6 +6,7 @@ As in `refinement`, errors are followed as lengths in the space of fitted values
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -141,6 +142,14 @@ class Problem:
             self.noise[self.ridge > 0] = noise_floor(count)
         self.squared_share = squared_share(self.moments.survey, self.x_norms)
 
+    @cached_property
+    def whole_inverse(self) -> Inverse | None:
+        """That of all the columns, if they are independent. The factor may have only gauged it."""
+        if self.whole is None or self.whole.root.size:
+            return self.whole
+        root = invert_triangle(self.moments.triangle / self.x_norms)
+        return None if root is None else inverse_from(root, self.whole.norms)
+
     def scaled(self, slopes: Floats) -> Floats:
         """Slopes in the form's units. One at a bound is then exactly at that of `rates`."""
         return slopes * self.x_norms / self.y_norm
@@ -162,11 +171,11 @@ class FreeSystem:
         problem, form, count = self.problem, self.problem.form, len(self.free)
         if not count:
             return inverse_from(np.empty((0, 0)), self.ridge)
-        if problem.whole is not None and not problem.has_ridge:
-            if count == form.predictors:
-                return problem.whole
-            if count > max(FEW_COLUMNS, (1 - _FEW_HELD) * form.predictors):
-                return self._by_projection(problem.whole)
+        few_held = count > min(
+            max(FEW_COLUMNS, (1 - _FEW_HELD) * form.predictors), form.predictors - 1
+        )
+        if few_held and not problem.has_ridge and (whole := problem.whole_inverse) is not None:
+            return whole if count == form.predictors else self._by_projection(whole)
         sparse_rows = isinstance(form, SparseRows)
         many = count > MANY_FREE and count > form.rows
         if many and not sparse_rows and self.ridge.min() >= LEAST_RIDGE:
