@@ -51,7 +51,7 @@ _TARGET_WORK = 0.5  # What each target adds for each value, once that is in a pa
 
 @inline
 def _added(sums: Pair, x: Vector, term: Term) -> Pair:
-    return plus_multiple(sums, x - term[0], term[1], term[2])
+    return plus_multiple(sums, x - term[0], term[1], term[2], True)
 
 
 @inline
