@@ -5,7 +5,7 @@ from functools import partial
 from operator import add
 
 import numpy as np
-from scipy.linalg import bandwidth, blas, lapack
+from scipy.linalg import bandwidth, lapack
 
 from leastwise.covariance.alone import Alone, all_leverage, confirmed, rows_alone
 from leastwise.covariance.leveraged import leveraged_middle
@@ -18,8 +18,9 @@ from leastwise.covariance.scoring import (
 )
 from leastwise.covariance.small import small_rows
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.linalg.conditioning import invert_triangle, random_probe, spectral_norm
+from leastwise.linalg.conditioning import invert_triangle, spectral_norm
 from leastwise.linalg.staircase import sparing_product
+from leastwise.linalg.substitution import gauged
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source
@@ -34,7 +35,6 @@ lazy from leastwise.linalg.effects.leverage import whitening_of
 _SQUARABLE_CONDITION = 1e6
 # Past this many rows, the kernel for HC2 and HC3 is quicker than factoring the scores.
 _FEW_ROWS = 2000
-_INVERSE_STEPS = 8
 _MANY_TERMS = 100  # From here on, the work that goes as their cube is felt.
 # Targets that outnumber so few terms share the products of those, which are made for this many rows.
 _MOST_PAIRED_TERMS, _PRODUCT_ROWS = 24, 512
@@ -61,14 +61,6 @@ def _cholesky_roots(squares: Floats, used: Array) -> Floats | None:
     return roots
 
 
-def _inverse_norm(triangle: Floats) -> float:
-    """The spectral norm of an upper triangle's inverse, to within a small factor, by a few solves."""
-    vector, solve = random_probe(len(triangle)), partial(blas.dtrsv, triangle.T, lower=1)
-    for step in range(_INVERSE_STEPS):
-        vector = solve(vector / blas.dnrm2(vector), trans=step % 2)
-    return blas.dnrm2(vector)
-
-
 def _roots_by_triangles(squares: Floats, whitener: Floats, used: Array) -> Floats | None:
     """`_cholesky_roots` of WᵀSW for a triangle W. That is the factor of S times W, which is a fifth
     of the work of whitening S first. Uses up the `squares`."""
@@ -81,7 +73,8 @@ def _roots_by_triangles(squares: Floats, whitener: Floats, used: Array) -> Float
             return None
         root = sparing_product(factor.T, whitener)
         root[unused, unused] = root[used[0], used[0]]  # This leaves the condition as it is.
-        if not spectral_norm(root) * _inverse_norm(root) < _SQUARABLE_CONDITION**0.5:
+        inverse = gauged(root, np.ones(len(root)))
+        if not spectral_norm(root) * inverse.amplification < _SQUARABLE_CONDITION**0.5:
             return None
         root[unused, unused] = 0.0
         roots.append(root)

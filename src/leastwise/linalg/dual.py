@@ -15,7 +15,7 @@ from leastwise.linalg.conditioning import (
 )
 from leastwise.rows.block import Schema
 from leastwise.rows.moments import Moments
-from leastwise.rows.wide import row_products
+from leastwise.rows.wide import combined_rows, row_products
 
 # One step of refinement brings XXᵀ up to QR's accuracy while its condition is below this.
 _WORST_CONDITION, _HARMLESS_CONDITION = 1e7, 100.0
@@ -65,11 +65,11 @@ class DualSolver(NamedTuple):
     def solve(self, wanted: Floats) -> tuple[Floats, Floats]:
         """The slopes Xᵀa and the multipliers a = (XXᵀ + αI)⁻¹y, for each row y of `wanted`."""
         multipliers = wanted @ self.root @ self.root.T
-        slopes = multipliers @ self.rows
+        slopes = combined_rows(multipliers, self.rows)
         if self.condition > _HARMLESS_CONDITION:
             missed = wanted - slopes @ self.rows.T - self.alpha * multipliers
             step = missed @ self.root @ self.root.T
-            slopes, multipliers = slopes + step @ self.rows, multipliers + step
+            slopes, multipliers = slopes + combined_rows(step, self.rows), multipliers + step
         return slopes, multipliers
 
 
@@ -95,10 +95,9 @@ def rounding_length(
 
 
 def undetermined_places(
-    moments: Moments, solver: DualSolver, schema: Schema
+    moments: Moments, norms: Floats, solver: DualSolver, schema: Schema
 ) -> tuple[int, ...] | None:
     """The places in `coef` that the rows leave open. None if they are not clearly independent."""
-    norms = moments.norms
     constant = norms[: moments.predictors] == 0
     if solver.shortest < rounding_length(moments, schema, norms, 1.0):
         return None

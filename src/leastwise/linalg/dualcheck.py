@@ -4,7 +4,6 @@ With R the weighted, centred and scaled rows, the scaled slopes are u = Rᵀb an
 residuals are α·b. A check finds how far the rows as given are from each of these two equations.
 """
 
-import math
 from functools import partial
 
 import numpy as np
@@ -17,17 +16,9 @@ from leastwise.linalg.planes import centre_from, coefficients, plane_through_mea
 from leastwise.rows.block import Pass, Schema, Source
 from leastwise.rows.moments import Moments, column_norms
 from leastwise.rows.residuals import Plane, combination_pass, read_residuals
-from leastwise.rows.survey import HIGH, LOW
 
 # A step leaves about ε·condition of the error, so few are ever needed.
 _MOST_STEPS = 3
-
-
-def _largest_norms(moments: Moments, intercept: bool) -> Floats:
-    """Bounds on the predictors' norms, from their ranges, and then the targets' norms."""
-    low, high = moments.survey[[LOW, HIGH], : moments.predictors]
-    reach = high / 2 - low / 2 if intercept else np.maximum(high, -low)
-    return np.concatenate([reach * math.sqrt(moments.tally.weight), moments.variation])
 
 
 def _bounds(solver: DualSolver, norms: Floats, centre: Floats, slip: Floats, b: Floats) -> Floats:
@@ -80,13 +71,16 @@ def dual_answer(
     moments: Moments,
     schema: Schema,
     scales: Floats,
+    norms: Floats,
     source: Source | None,
     chosen: Array,
 ) -> Answer:
-    """w = Xᵀ(XXᵀ + αI)⁻¹y. `chosen` lists the source's targets that the moments hold."""
+    """w = Xᵀ(XXᵀ + αI)⁻¹y. `chosen` lists the source's targets that the moments hold, and `norms`
+    begins with those of the predictors."""
     slopes, multipliers = solver.solve(moments.projection.T)
     plane, coef = plane_through_means(moments, slopes / scales, schema)
-    norms, centre = _largest_norms(moments, schema.intercept), centre_of(moments, schema) / scales
+    norms = np.concatenate([norms[: len(scales)], moments.variation])
+    centre = centre_of(moments, schema) / scales
     scaled, largest = norms[: len(scales)] / scales, solver.condition * solver.shortest**2
     length = column_norms(multipliers.T)
     residual = solver.alpha * length

@@ -253,11 +253,9 @@ class WideFactor(Factor):
         return dual_gram(self._rows, self.schema.intercept)
 
     def least_squares(self, collinear: str, known_noise: bool, robust: bool = False) -> Estimate:
-        moments = self.moments
+        moments, rest = self.moments, (self.schema, self.source, collinear, known_noise)
         solver = None if collinear == "drop" else dual_solver(moments.triangle, self._products, 0.0)
-        if solver and (
-            found := on_rows(moments, solver, self.schema, self.source, collinear, known_noise)
-        ):
+        if solver and (found := on_rows(moments, self.norms, solver, *rest)):
             return found
         found = super().least_squares(collinear, known_noise)
         if found.rank == moments.tally.nobs and not known_noise:
@@ -292,7 +290,7 @@ class WideFactor(Factor):
 
     def _shrunk(self, targets: Targets, alpha: float, filters: Filters) -> Shrunk:
         solver = dual_solver(self._rows.triangle, self._products, alpha)
-        found = None if solver is None else by_dual(targets, solver, self.scales)
+        found = None if solver is None else by_dual(targets, solver, self.scales, self.norms)
         if found is not None and found.answer.error <= _PROMISE:
             return found
         return by_spectrum(targets, alpha, self._sure_spectrum, filters).unless(found)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from leastwise.kernels.arrays import EPSILON, Floats
+from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import early_kernel, routine, variable
 from leastwise.kernels.simd import greater
 from leastwise.kernels.vectors import dot, subtract_row, subtract_rows
@@ -253,10 +253,6 @@ def in_runs(square: Square, targets: Floats, count: int, least: float = 0.0) -> 
     return Components(found[0], found[1], found[2], norms)
 
 
-def partial_components(
-    square: Square, image: Floats, count: int, until_converged: bool = False
-) -> Components:
-    """One run, for the targets in the columns of `image`. `until_converged` ends it once they are
-    explained to within rounding."""
-    least = EPSILON if until_converged else 0.0
+def partial_components(square: Square, image: Floats, count: int, least: float = 0.0) -> Components:
+    """One run, for the targets in the columns of `image`."""
     return in_runs(square, image.T[None].copy(), count, least).of_first_run()

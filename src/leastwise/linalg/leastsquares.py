@@ -86,6 +86,7 @@ def classical_errors(
 
 def on_rows(
     moments: Moments,
+    norms: Floats,
     solver: DualSolver,
     schema: Schema,
     source: Source | None,
@@ -94,7 +95,7 @@ def on_rows(
 ) -> Estimate | None:
     """The shortest plane through every row. None if that would leave a term without its error."""
     tally, count = moments.tally, moments.predictors
-    aliased = undetermined_places(moments, solver, schema)
+    aliased = undetermined_places(moments, norms, solver, schema)
     if aliased is None:
         return None
     # A determined term has a standard error if the noise is known or rows are repeated.
@@ -102,7 +103,7 @@ def on_rows(
         return None
     notes = (aliasing_note(collinear, aliased, tally.rows, schema),)
     every = np.arange(len(schema.targets))
-    answer = dual_answer(solver, moments, schema, np.ones(count), source, every)
+    answer = dual_answer(solver, moments, schema, np.ones(count), norms, source, every)
     span = span_of_independent_rows(moments, solver, schema)
     return Estimate(answer, moments.variation, tally.rows, tally.rows, notes, aliased, span=span)
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.linalg.accuracy import (
     Answer,
     centre_of,
@@ -82,11 +82,11 @@ class OnTriangle(NamedTuple):
     is_weak: bool
 
     def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> tuple[Square, Floats]:
-        (rows, scales, *_), (root, norms, _, reach) = self.square, self.basis.inverse
+        (rows, scales, *_), (root, norms, _, gain) = self.square, self.basis.inverse
         own, variation = norms[: len(rows)], norms[len(rows) :]
         if not self.is_weak:
-            square = Square(rows, scales * (1 + reach * noise), 0 * noise, is_upper=True)
-            return square, self.image.T + reach * image_noise
+            square = Square(rows, scales * (1 + gain * noise), 0 * noise, is_upper=True)
+            return square, self.image.T + gain * image_noise
         # X's rounding also meets the residual, in a sum over at least `rank` rows that moves Xᵀy.
         shares = self.leftover / np.where(variation > 0, variation, 1.0) / math.sqrt(self.rank)
         moved = image_noise * shares[:, None]
@@ -102,10 +102,6 @@ class OnTriangle(NamedTuple):
         if self.is_weak:
             return runs.mixed(y) / square.scales[:, None], later
         return substituted(square.rows, runs.fitted(y)), later
-
-    @property
-    def least_error(self) -> float:
-        return ROUNDING * (_MARGIN if self.is_weak else self.basis.inverse.amplification**2)
 
 
 class OnSpectrum(NamedTuple):
@@ -132,10 +128,6 @@ class OnSpectrum(NamedTuple):
         weights, rotations, taken = map(spectrum.among_predictors, parts)
         return np.array(slopes), partial(Directions, weights, rotations, taken, found.norms)
 
-    def assessed(self, factor: Factor, answer: Answer, found: Components) -> Answer:
-        filters = np.repeat(found.shares()[:, None], len(answer.coef), axis=1)
-        return factor.assessed(answer, self.spectrum, filters, self.spectrum.error(filters))
-
 
 class OnRows(NamedTuple):
     """A is that of a `RowSpace`, and U does nothing."""
@@ -147,11 +139,9 @@ class OnRows(NamedTuple):
     scales: Floats
 
     def rounded_otherwise(self, noise: Floats, image_noise: Floats) -> tuple[Square, Floats]:
-        space, is_dual = self.space, not self.space.is_accurate
-        diagonal = noise * space.size ** (2 if is_dual else 1)
-        square = Square(
-            space.matrix, np.ones(noise.shape), diagonal, space.null[None], False, is_dual
-        )
+        (matrix, _, _, null, size), is_dual = self.space, not self.space.is_accurate
+        diagonal = noise * size ** (2 if is_dual else 1)
+        square = Square(matrix, np.ones(noise.shape), diagonal, null[None], is_dual=is_dual)
         return square, self.image.T + image_noise
 
     def outcome(self, runs: Components, found: Components, square: Square, y: Floats) -> _Outcome:
@@ -168,10 +158,6 @@ class OnRows(NamedTuple):
         norms = found.norms / lengths
         return slopes, partial(_along_rows, every[len(mixed) :], mixtures, outside, norms)
 
-    @property
-    def least_error(self) -> float:
-        return _MARGIN * ROUNDING
-
 
 type Form = OnTriangle | OnSpectrum | OnRows
 
@@ -186,15 +172,19 @@ def balance(variation: Floats, standardize: bool) -> Floats | float:
 def _components(factor: Factor, square: Square, image: Floats, count: int) -> Components:
     """The first `count` components, or as many as explain more than rounding."""
     image = image * balance(factor.variation, factor.standardize)
-    return partial_components(square, image, count, until_converged=True)
+    return partial_components(square, image, count, least=EPSILON)
 
 
-def _smallest_square(factor: Factor, count: int, share: float, spectrum: Spectrum) -> float:
-    """The least that the components divide by: s² over its share in them."""
-    if spectrum.right is not None or spectrum.resolves(spectrum.values[-1] ** 2, share):
-        return math.inf
-    shares = _components(factor, Square.of(spectrum.values), spectrum.image, count).shares()
-    return 1 / float((shares / spectrum.values**2).max(initial=np.finfo(float).tiny))
+def _spectrum(factor: Factor, count: int, share: float) -> Spectrum:
+    """The quickest that resolves what the components divide by: s² over its share in them."""
+
+    def smallest(own: Spectrum) -> float:
+        if own.right is not None or own.resolves(own.values[-1] ** 2, share):
+            return math.inf
+        shares = _components(factor, Square.of(own.values), own.image, count).shares()
+        return 1 / float((shares / own.values**2).max(initial=np.finfo(float).tiny))
+
+    return factor.spectrum(smallest, share)
 
 
 def _triangle(factor: Factor) -> Square | None:
@@ -226,11 +216,6 @@ def _on_rows(factor: Factor) -> Iterator[OnRows]:
             yield OnRows(moments.projection, moments.leftover, rank, space, factor.scales)
 
 
-def _on_spectrum(factor: Factor, count: int, share: float) -> OnSpectrum:
-    spectrum = factor.spectrum(partial(_smallest_square, factor, count, share), share)
-    return OnSpectrum(spectrum.image, spectrum.leftover, spectrum.rank, spectrum)
-
-
 def _is_clear_of_rounding(factor: Factor, found: Components) -> bool:
     """Whether the components stay out of any directions that the rank would count as null."""
     norms = np.where(factor.norms > 0, factor.norms, 1.0)
@@ -247,7 +232,8 @@ def for_scoring(factor: Factor, count: int, share: float) -> tuple[Floats, Float
         found = _components(factor, square, image, min(count, rank))
         if _is_clear_of_rounding(factor, found):
             return found.rotations, found.scores @ image
-    image, *_, spectrum = _on_spectrum(factor, count, share)
+    spectrum = _spectrum(factor, count, share)
+    image = spectrum.image
     found = _components(factor, Square.of(spectrum.values), image, count)
     return spectrum.among_predictors(found.scores / spectrum.values), found.scores @ image
 
@@ -274,7 +260,8 @@ def fit_components(factor: Factor, count: int) -> PartialFit:
         # Unless the columns differ much in size, an SVD would do no better than the last of these.
         if fit.sensitivity <= _PROMISE or (rows.space.is_accurate and are_alike(factor.sizes)):
             return fit
-    return _fit_on(factor, _on_spectrum(factor, count, DUAL_RESOLUTION), count)
+    whole = _spectrum(factor, count, DUAL_RESOLUTION)
+    return _fit_on(factor, OnSpectrum(whole.image, whole.leftover, whole.rank, whole), count)
 
 
 def _fit_on(factor: Factor, form: Form, count: int) -> PartialFit:
@@ -292,21 +279,21 @@ def _fit_on(factor: Factor, form: Form, count: int) -> PartialFit:
         sensitivity = min(_MARGIN * max(worst_share(own - slopes, sizes) for own in each[1:]), 1.0)
     residual = np.hypot(column_norms(form.image - found.fitted(form.image.T).T), form.leftover)
     if isinstance(form, OnSpectrum):
-        answer = form.assessed(factor, Answer(plane, coef, residual, sensitivity), found)
+        filters = np.repeat(found.shares()[:, None], len(coef), axis=1)
+        answer = Answer(plane, coef, residual, sensitivity)
+        answer = factor.assessed(answer, form.spectrum, filters, form.spectrum.error(filters))
     else:
-        error = max(sensitivity, form.least_error)
+        is_inverted = isinstance(form, OnTriangle) and not is_weak
+        gain = factor.best_basis.inverse.amplification**2 if is_inverted else _MARGIN
+        error = max(sensitivity, gain * ROUNDING)
         shift: Floats | float = math.inf
-        if is_weak:
-            shift = _intercept_shift(slopes, each[1:] - slopes, centre_of(moments, schema))
+        if is_weak:  # Errors along weak directions nearly cancel in the intercept.
+            centre = centre_of(moments, schema)
+            moved = np.abs((each - slopes) @ centre).max(axis=0)
+            shift = _MARGIN * (moved + ROUNDING * np.abs(slopes) @ np.abs(centre))
         error = with_intercept(error, coef, moments, schema, shift, factor.norms)
         answer = Answer(plane, coef, residual, error)
     return PartialFit(form, found, directions, answer, sensitivity)
-
-
-def _intercept_shift(slopes: Floats, changes: Floats, centre: Floats) -> Floats:
-    """How far the probes move each intercept. Errors along weak directions nearly cancel in it."""
-    shifts = np.abs(changes @ centre).max(axis=0)
-    return _MARGIN * (shifts + ROUNDING * np.abs(slopes) @ np.abs(centre))
 
 
 @lru_cache(maxsize=4)

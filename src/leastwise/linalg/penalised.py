@@ -129,14 +129,15 @@ def by_triangle(
     return Shrunk(answer, used)
 
 
-def by_dual(targets: Targets, solver: DualSolver, scales: Floats) -> Shrunk:
+def by_dual(targets: Targets, solver: DualSolver, scales: Floats, norms: Floats) -> Shrunk:
     """w = Xᵀ(XXᵀ + αI)⁻¹y."""
     moments, schema, source, chosen = targets
     used = len(solver.root) - solver.alpha * float(np.square(solver.root).sum())
     if schema.intercept and moments.row_roots is not None:  # Less the direction that was filled in.
         filled = moments.row_roots @ solver.root
         used -= 1 - solver.alpha * float(filled @ filled) / moments.tally.weight
-    return Shrunk(dual_answer(solver, moments, schema, scales, source, chosen), max(used, 0.0))
+    answer = dual_answer(solver, moments, schema, scales, norms, source, chosen)
+    return Shrunk(answer, max(used, 0.0))
 
 
 def by_spectrum(targets: Targets, alpha: float, whole: Spectrum, filters: Filters) -> Shrunk:

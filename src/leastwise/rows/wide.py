@@ -154,11 +154,10 @@ def wide_moments(source: Source) -> tuple[Moments, Floats]:
         rows, weights = rows[weights > 0], weights[weights > 0]
     survey, squares = blank_survey(width, schema.intercept).copy(), np.zeros((1, width))
     shares, roots = weights / weights.sum(), np.sqrt(weights)
+    averages = MEAN if schema.intercept else AVERAGE
 
     def centre(strip: slice) -> None:
-        _survey(
-            rows, shares, strip.start, strip.stop, MEAN if schema.intercept else AVERAGE, survey
-        )
+        _survey(rows, shares, strip.start, strip.stop, averages, survey)
         _centre(rows, roots, strip.start, strip.stop, survey, squares)
 
     if tally.rows:
@@ -172,21 +171,13 @@ def wide_moments(source: Source) -> tuple[Moments, Floats]:
 
 def row_products(rows: Floats) -> Floats:
     """rows @ rows.T, on every thread and with the same bits for any number of them."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        return reduce(iadd, map_in_order(partial(_strip_products, rows), _strips(rows)))
-
-
-def _strip_products(rows: Floats, strip: slice) -> Floats:
-    with np.errstate(over="ignore", invalid="ignore"):
-        return rows[:, strip] @ rows[:, strip].T
+    quiet = np.errstate(over="ignore", invalid="ignore")
+    parts = map_in_order(quiet(lambda own: own @ own.T), [rows[:, own] for own in _strips(rows)])
+    return reduce(quiet(iadd), parts)
 
 
 def combined_rows(multiples: Floats, rows: Floats) -> Floats:
     """multiples @ rows, likewise."""
     out = np.empty((len(multiples), rows.shape[1]))
-
-    def combine(strip: slice) -> None:
-        np.matmul(multiples, rows[:, strip], out=out[:, strip])
-
-    run_all(combine, _strips(rows))
+    run_all(lambda own: np.matmul(multiples, rows[:, own], out=out[:, own]), _strips(rows))
     return out

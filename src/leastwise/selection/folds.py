@@ -181,7 +181,7 @@ def _by_grams(
         return None
 
     def factored(pair: tuple[Gram, Gram]) -> tuple[Moments, Moments] | None:
-        training, held = route.trusted(pair[0]), route.for_residuals(pair[1])
+        training, held = route.trusted(pair[0], inverted=False), route.for_residuals(pair[1])
         return (training[0], held) if training and held else None
 
     def splits() -> Splits:
