@@ -89,7 +89,8 @@ def _number(
     rows, mask = np.uint64(places.shape[0]), np.uint64(slots.shape[0] - 1)
     is_large = slots.shape[0] > _CACHED_SLOTS
     most = slots.shape[0] // (2 if is_large else 8)
-    for row in range(np.uint64(start), rows):
+    for number in range(start, places.shape[0]):
+        row = np.uint64(number)
         if is_large and row + _AHEAD < rows and places[row + _AHEAD] >= 0:
             first, last, _ = _key(texts, row + _AHEAD)
             prefetch(np.int64(slots.ctypes.data) + 24 * np.int64(_home(first, last, slots)))
@@ -101,18 +102,18 @@ def _number(
             slots[slot, 0] == first
             and slots[slot, 1] == last
             and slots[slot, 2] >> _HALF == length & _LOWER
-            and (length <= _WITHIN_KEY or _same(texts, row, firsts[_place(slots, slot)]))
+            and (length <= _WITHIN_KEY or _same(texts, number, firsts[_place(slots, slot)]))
         ):
             slot = (slot + np.uint64(1)) & mask
         if not slots[slot, 2]:
             if count == most:
-                return np.int64(row), count
+                return number, count
             firsts[count] = row
             count += 1
             slots[slot, 0], slots[slot, 1] = first, last
             slots[slot, 2] = length << _HALF | np.uint64(count)
         places[row] = _place(slots, slot)
-    return np.int64(rows), count
+    return places.shape[0], count
 
 
 @kernel

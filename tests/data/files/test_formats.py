@@ -73,6 +73,10 @@ def test_the_keys_of_a_folder_are_columns(tmp_path, opened):
         fit, clean = lw.ols(formula, opened(tmp_path)), lw.ols(formula, DATA)
         assert fit.names == clean.names and "'year', 'site'" in fit.notes[0]
         assert_allclose(fit.coef, clean.coef)
+    (tmp_path / "year=9").rename(tmp_path / "year=__HIVE_DEFAULT_PARTITION__")
+    fit = lw.ols("y ~ x + year", opened(tmp_path))
+    assert_allclose(fit.coef, lw.ols("y ~ x + year", DATA[8:]).coef)
+    (tmp_path / "year=__HIVE_DEFAULT_PARTITION__").rename(tmp_path / "year=9")
     every = str(tmp_path / "**" / "*.parquet")
     assert lw.ols("y ~ .", opened(every)).names == ["Intercept", "x"]
     assert_allclose(lw.ols("y ~ year", opened(every)).coef, lw.ols("y ~ year", DATA).coef)

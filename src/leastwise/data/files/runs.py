@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, starmap
 from pathlib import Path
@@ -14,12 +15,13 @@ from leastwise.data.streams import Batch, Request
 from leastwise.support.errors import InputError, listing
 
 _RUN_BYTES = 2**21  # Beside decoding so much, a file's fixed cost is small.
+_KEY_VALUE = re.compile(r"=[^/\\]*")
 
 type Named = tuple[Path, str]  # A file, and its name in messages.
 
 
 def runs_of(files: Sequence[Named]) -> list[list[Named]]:
-    """The files in runs. Those of a run lie in one folder, and so have the same keys."""
+    """The files in runs. Those of a run lie in folders that differ only in the values of keys."""
     if len(files) == 1:
         return [[files[0]]]
     sizes = [path.stat().st_size or 1 for path, _ in files]
@@ -28,7 +30,7 @@ def runs_of(files: Sequence[Named]) -> list[list[Named]]:
     runs: list[list[Named]] = []
     total, last = 0, None
     for (path, name), size in zip(files, sizes, strict=True):
-        folder = os.path.dirname(name) if name.endswith(".parquet") else None
+        folder = _KEY_VALUE.sub("=", os.path.dirname(name)) if name.endswith(".parquet") else None
         if folder is None or folder != last or total + size / 2 > most:
             runs.append([])
             total = 0
@@ -63,8 +65,9 @@ def require_same_columns(first: Any, file: Any) -> None:
 class Run:
     """Files that pass for one. Those after the first are opened in full only if they are unlike it."""
 
-    def __init__(self, first: Any, others: Sequence[Named], opener: Callable[..., Any]) -> None:
-        self.first, self.others, self.opener, self.count = first, others, opener, 1 + len(others)
+    def __init__(self, files: Sequence[Named], opener: Callable[[Path, str], Any]) -> None:
+        self.first = first = opener(*files[0])
+        self.others, self.opener, self.count = files[1:], opener, len(files)
         self.path, self.name, self.names, self.cost = (
             first.path,
             first.name,

@@ -102,21 +102,17 @@ class Scan(Files):
     def opened(self, wanted: Sequence[str], resolved: bool = False) -> list[File]:
         """Each file or run of them, with its header read. Paths that are `resolved` hold in any
         working folder, for workers, which read each file apart."""
-        opener = partial(self._open, wanted=wanted)
         try:
+            keys = keys_of(self.files, self._folders, wanted)
             runs = [[file] for file in self.files] if resolved else runs_of(self.files)
-            files = [opener(p.resolve() if resolved else p, n) for (p, n), *_ in runs]
+
+            def opener(path: Path, name: str) -> File:
+                file = self._open(path.resolve() if resolved else path, name, wanted)
+                return KeyedFile(file, keys, wanted) if keys.get(name) else file
+
+            return [Run(run, opener) if run[1:] else opener(*run[0]) for run in runs]
         except OSError as error:
             raise unreadable(error) from None
-        files = [
-            Run(file, run[1:], opener) if run[1:] else file
-            for file, run in zip(files, runs, strict=True)
-        ]
-        if not any("=" in name for _, name in self.files):
-            return files
-        keys = keys_of([run[0][0] for run in runs], self._folders, wanted)
-        pairs = zip(files, keys, strict=True)
-        return [KeyedFile(file, own, wanted) if own else file for file, own in pairs]
 
     def stream(self, wanted: Sequence[str]) -> Stream:
         """The files end to end. `wanted` helps to find their headers, and must be among the columns."""
