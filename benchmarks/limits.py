@@ -32,14 +32,18 @@ def _at_peak(products):
     return lambda: SelfTimed(None, best_time(multiply)[0] * products / _SIDE**3)
 
 
-def _race(ours, rows, columns):
-    """Each call needs a triangle of products for each row, or for each column of wide data."""
+def _race(ours, rows, columns, factors=True):
+    """Each call needs a triangle of products for each row, or for each column of wide data. A fit
+    also factors their sum, which alone shows its rank and whether squaring has cost it digits."""
     short, long = sorted((rows, columns + 1))
-    peers = {"the products at BLAS's peak": _at_peak(long * short * (short + 1) / 2)}
+    products = long * short * (short + 1) / 2 + (short**3 / 6 if factors else 0)
+    peers = {"the products at BLAS's peak": _at_peak(products)}
     return Race(ours, peers, lambda _: np.inf)  # The races with real peers check these answers.
 
 
 @case("limit of pls, 300 x 5000", 0, partial(lw.pls, k=20), 300, 5000)
+@case("limit of pls, 2e5 x 100", 0, partial(lw.pls, k=20), 2 * 10**5, 100)
+@case("limit of pls, 2e4 x 1000", 0, partial(lw.pls, k=20), 20_000, 1000)
 @case("limit of pls, 1e4 x 600", 0, partial(lw.pls, k=5), 10**4, 600)
 @case("limit of pls, 1e4 x 150", 0, partial(lw.pls, k=5), 10**4, 150)
 @case("limit of ridge, 1000 x 20000", 0, partial(lw.ridge, alpha=10.0), 1000, 20_000)
@@ -81,7 +85,7 @@ def paths(rows, columns, count):
 @case("limit of diagnose, 1e4 x 150", 0, 150)
 def leverages(columns):
     X, y = problems.noise(10**4, columns)
-    return _race(partial(lw.ols(X, y).diagnose, X, y), *X.shape)
+    return _race(partial(lw.ols(X, y).diagnose, X, y), *X.shape, factors=False)
 
 
 @case("limit of predict, 1e4 x 600, 100 targets", 0, 600, 100)
