@@ -12,7 +12,7 @@ from leastwise.kernels.simd import LANES, fma, load, store
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.rows.centred import Centred, centred, load_centred
 from leastwise.rows.coded import Coded, category_at, slot_of
-from leastwise.rows.multiply import dense_lengths
+from leastwise.rows.multiply import Lengths
 from leastwise.rows.panel import SKEW
 
 
@@ -49,26 +49,32 @@ def _add_categories(
                     own[i] += 2 * factor * values[i] * sizes[i]
 
 
-def coded_squares(parts: Coded, errors: Uncertainty) -> Floats:
-    """‖z‖² without the level's part, and NaN where a row is left out."""
-    root, norms, _, _ = errors.inverse
-    count, (dense, categories, is_coded, slots) = len(root), parts
-    matrix, coded = root / norms[:count, None], is_coded[:count]
-    origin, mean = errors.origin[:count], errors.mean[:count]
-    # Zeros cannot be shifted, so the coded columns' centre is a constant part of z.
-    rows = np.zeros((len(slots) + len(categories) + 1, root.shape[1]))
-    rows[slots], rows[-1] = matrix[coded], -(origin + mean)[coded] @ matrix[coded]
-    of_centre, centre = rows @ rows[-1], (origin[~coded], mean[~coded])
-    across = 2 * np.column_stack([of_centre, rows @ matrix[~coded].T])
-    among = np.diag(np.einsum("ij,ij->i", rows, rows))
-    for start, stop in pairwise(categories[:, 2] - 1):  # No row has two levels of one category.
-        among[start:stop, stop:] = rows[start:stop] @ rows[stop:].T
-    # A triangle has the same lengths as the dense columns' rows of the root, and fewer outputs.
-    # It is an upper one, since only those zeros cost nothing.
-    upper = np.linalg.qr(matrix[~coded][::-1].T, mode="r").T[::-1, ::-1]
-    out = dense_lengths(dense, *centre, upper)
-    out += of_centre[-1]
-    reading = centred(dense, *centre)
-    starts = np.zeros(reading[0].shape[1], np.int64)
-    _add_categories(reading, categories, np.ascontiguousarray(across), among, starts, out)
-    return out
+class CodedForm:
+    """The form for blocks whose columns are like those of these `parts`."""
+
+    def __init__(self, parts: Coded, errors: Uncertainty) -> None:
+        root, norms, _, _ = errors.inverse
+        count, (_, categories, is_coded, slots) = len(root), parts
+        matrix, coded = root / norms[:count, None], is_coded[:count]
+        origin, mean = errors.origin[:count], errors.mean[:count]
+        # Zeros cannot be shifted, so the coded columns' centre is a constant part of z.
+        rows = np.zeros((len(slots) + len(categories) + 1, root.shape[1]))
+        rows[slots], rows[-1] = matrix[coded], -(origin + mean)[coded] @ matrix[coded]
+        of_centre, self._centre = rows @ rows[-1], (origin[~coded], mean[~coded])
+        self._constant = of_centre[-1] + errors.level_root**2
+        self._across = 2 * np.column_stack([of_centre, rows @ matrix[~coded].T]).copy()
+        self._among = np.diag(np.einsum("ij,ij->i", rows, rows))
+        for start, stop in pairwise(categories[:, 2] - 1):  # No row has two levels of one category.
+            self._among[start:stop, stop:] = rows[start:stop] @ rows[stop:].T
+        # A triangle has the same lengths as the dense columns' rows of the root, and fewer outputs.
+        # It is an upper one, since only those zeros cost nothing.
+        upper = np.linalg.qr(matrix[~coded][::-1].T, mode="r").T[::-1, ::-1]
+        self._dense = Lengths(*self._centre, upper[None], np.zeros((1, upper.shape[1])))
+
+    def __call__(self, parts: Coded) -> Floats:
+        """‖z‖², and NaN where a row is left out."""
+        out, reading = self._dense(parts.dense)[0], centred(parts.dense, *self._centre)
+        out += self._constant
+        starts = np.zeros(reading[0].shape[1], np.int64)
+        _add_categories(reading, parts.categories, self._across, self._among, starts, out)
+        return out

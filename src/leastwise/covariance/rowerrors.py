@@ -5,7 +5,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from leastwise.covariance.leverage import lengths_after, may_use_codes, whitened_squares
+from leastwise.covariance.leverage import WhitenedSquares, lengths_after
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.conditioning import invert_triangle
@@ -31,14 +31,14 @@ def _always_resolved(lower: Floats, resolution: float) -> bool:
         return inverse is not None and bool(np.linalg.norm(inverse) * resolution < 1)
 
 
-def _lengths_for(errors: Uncertainty, probed: bool) -> Lengths | None:
+def _lengths_for(errors: Uncertainty, squares: WhitenedSquares, probed: bool) -> Lengths | None:
     """What gives each target's ‖middle z‖², and then ‖z‖² and ‖bias z‖² where they are needed.
     None if those have no such matrices."""
     middle = errors.middle
     if isinstance(errors, LowRankUncertainty) or not (middle is None or np.isfinite(middle).all()):
         return None
     if middle is None:
-        return lengths_after(errors)
+        return squares.lengths
     matrices = [*middle, np.eye(middle.shape[2]), *([] if errors.bias is None else [errors.bias])]
     with serial_blas:
         # A lower triangle gives the same lengths with half the products.
@@ -59,8 +59,9 @@ class RowErrors:
         self._probes = Products(*centre, probes[:, 1:].T) if probed else None
         self._limits = np.column_stack([probes[:, 0], limits])
         self.whole, self._scale = errors, errors.scale.copy()
-        self._lengths = _lengths_for(errors, probed)
-        self.by_codes = errors.middle is None and may_use_codes(errors)
+        self._squares = WhitenedSquares(errors)
+        self._lengths = _lengths_for(errors, self._squares, probed)
+        self.by_codes = errors.middle is None and self._squares.by_codes
         fewest = min([errors.df, *(own.fewest for own in errors.leverages)])
         self.has_degrees = bool(errors.leverages) and fewest < _PLENTY_OF_DEGREES
         self.fewest = max(fewest, 1.0) if self.has_degrees else fewest  # No row has fewer.
@@ -100,7 +101,7 @@ class RowErrors:
                 found.T[rows] = errors.errors(1.0, points, whiten)
         else:
             if errors.middle is None:
-                squares, middles = whitened_squares(block, errors, self._lengths)[None], 1
+                squares, middles = self._squares(block)[None], 1
             else:
                 squares, middles = squared_lengths(block, self._lengths).copy(), len(errors.middle)
             _write_errors(squares, middles, float(errors.resolution), self._scale, found)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.covariance.leverage import lengths_after, may_use_codes, whitened_squares
+from leastwise.covariance.leverage import WhitenedSquares
 from leastwise.data.sources import in_blocks_for
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel
@@ -16,7 +16,6 @@ from leastwise.results.statistics import Statistics
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Source
 from leastwise.rows.inplace import PackedPlane
-from leastwise.rows.multiply import Lengths
 from leastwise.support.errors import InputError, counted
 lazy from leastwise.covariance.alone import with_effects_leverage
 lazy from leastwise.linalg.effects.leverage import Whitening, whitening_of
@@ -43,8 +42,7 @@ class Influence(NamedTuple):
     """What a block needs to know of a fit to diagnose its rows."""
 
     plane: PackedPlane
-    errors: Uncertainty
-    lengths: Lengths
+    squares: WhitenedSquares
     figures: tuple[float, Floats, Floats, float, int]  # As `_write_diagnostics` takes them.
     unexplained: float  # The root of what the fitted rows' parts add up to.
     effects: Whitening | None = None
@@ -52,7 +50,7 @@ class Influence(NamedTuple):
     def read(self, block: Block) -> Floats:
         """Each row's diagnostics, and its part in two sums that show whether these rows were
         fitted: its count, and its squared residuals over the targets' sizes."""
-        leverage = whitened_squares(block, self.errors, self.lengths)
+        leverage = self.squares(block)
         residuals, weights = self.plane.residuals(block), _ONE_EACH
         copies = _ONE_EACH if block.counts is None else block.copies()
         if block.weighting is not None:
@@ -95,14 +93,14 @@ def influence_of(fit: Statistics) -> Influence:
     sizes = np.where(solution.variation > 0, solution.variation, 1.0)
     figures = errors.full_leverage, fit._unit_noise, sizes, df, fit.rank
     plane, unexplained = PackedPlane(plane_as_fitted(fit)), math.hypot(*solution.residual / sizes)
-    return Influence(plane, errors, lengths_after(errors), figures, unexplained)
+    return Influence(plane, WhitenedSquares(errors), figures, unexplained)
 
 
 def diagnostics_of(fit: Statistics, influence: Influence, source: Source) -> Diagnostics:
     """The diagnostics of a source's rows, which are refused unless they are the fit's own."""
     if fit.solution.effects is None:
-        work = influence.lengths.work + influence.plane.work + ROW_WORK
-        source = in_blocks_for(source, work, may_use_codes(influence.errors))
+        work = influence.squares.lengths.work + influence.plane.work + ROW_WORK
+        source = in_blocks_for(source, work, influence.squares.by_codes)
     elif dummies := absorbed_by(source := as_fitted(fit, source)).dummies:
         influence = influence._replace(effects=whitening_of(dummies, instead="Use residuals()."))
     found = np.asarray(source.per_row(influence.read)).T

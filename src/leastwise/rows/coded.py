@@ -4,6 +4,7 @@ other columns go through a panel, so a category costs the same whatever its numb
 Tables have a *slot* for each column of a category, after one for its rows that have no column.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from leastwise.kernels.doubledouble import add_product, two_sum
 from leastwise.kernels.jit import inline, kernel
 from leastwise.kernels.simd import LANES, load, splat, store
 from leastwise.rows.block import Block, Indicators, Rounded, width_of
-from leastwise.rows.layout import layout_of
+from leastwise.rows.layout import address_of, layout_of
 from leastwise.rows.panel import SKEW, load_panel, padded, scratch_panel
 
 # Codes pay for themselves with this many columns, and as many more for each category.
@@ -37,29 +38,39 @@ def codes_pay(columns: int, categories: int) -> bool:
     return columns >= _FEWEST_COLUMNS + _COLUMNS_PER_CATEGORY * categories
 
 
+@lru_cache(maxsize=16)
+def _coded_columns(widths: tuple[int, ...], kinds: tuple[type, ...]) -> tuple[Array, Array] | None:
+    """`is_coded` and `slots` for pieces of these widths and types, if codes suit them."""
+    coded = [width for width, kind in zip(widths, kinds, strict=True) if kind is Indicators]
+    if not codes_pay(sum(coded), len(coded)) or len(coded) == len(kinds) or Rounded in kinds:
+        return None
+    slots = np.arange(sum(coded)) + np.repeat(np.arange(1, 1 + len(coded)), coded)
+    return np.repeat([kind is Indicators for kind in kinds], widths), slots
+
+
+def coded_columns(block: Block) -> tuple[Array, Array] | None:
+    """A block's `is_coded` and `slots`, which are shared. None if it is better read as dense."""
+    if Indicators not in (kinds := tuple(map(type, block.pieces))):
+        return None
+    found = _coded_columns(tuple(map(width_of, block.pieces)), kinds)
+    return found if found and len(found[1]) * block.rows >= _FEWEST_CELLS else None
+
+
 def coded_parts(block: Block) -> Coded | None:
-    """The parts of a block, which must outlive them. None if it is better read as dense."""
-    if Indicators not in map(type, block.pieces):
+    """The parts of a block, which must outlive them, if it has `coded_columns`."""
+    if (columns := coded_columns(block)) is None:
         return None
     categories = [piece for piece in block.pieces if isinstance(piece, Indicators)]
     others = [piece for piece in block.pieces if not isinstance(piece, Indicators)]
-    widths = [piece.width for piece in categories]
-    if not codes_pay(sum(widths), len(widths)) or sum(widths) * block.rows < _FEWEST_CELLS:
-        return None
-    if not others or Rounded in map(type, others):
-        return None
     dense, table, first = block.with_pieces(others), [], 1
     with np.errstate(invalid="ignore", over="ignore"):
         for codes, values, width in categories:
-            table.append((codes.ctypes.data, values.ctypes.data, first))
+            table.append((address_of(codes), address_of(values), first))
             first += 1 + width
             if not np.isfinite(values.sum()):
                 loss = 1.0 if dense.weighting is None else dense.weighting.loss
                 dense = dense.with_loss(np.where(loss == 0, 0.0, loss + 0 * values))
-    kinds = [isinstance(piece, Indicators) for piece in block.pieces]
-    is_coded = np.repeat(kinds, [*map(width_of, block.pieces)])
-    slots = np.arange(sum(widths)) + np.repeat(np.arange(1, 1 + len(widths)), widths)
-    return Coded(dense, np.array(table), is_coded, slots)
+    return Coded(dense, np.array(table), *columns)
 
 
 @intrinsic(prefer_literal=False)

@@ -28,7 +28,7 @@ from leastwise.kernels.simd import (
 )
 from leastwise.kernels.tiles import TILE
 from leastwise.rows.block import Block, Bundle
-from leastwise.rows.coded import coded_parts
+from leastwise.rows.coded import coded_columns
 from leastwise.rows.layout import layout_of
 from leastwise.rows.narrow import MOST_COLUMNS, write_narrow
 from leastwise.rows.panel import SKEW, aligned
@@ -240,7 +240,7 @@ def _write_in_place(block: Block, terms: Floats, responses: bool, out: Floats) -
 
 
 def _is_dense(block: Block) -> bool:
-    return not (coded_parts(block) or sparse_rows(block) or len(layout_of(block).twins))
+    return not (coded_columns(block) or sparse_rows(block) or len(layout_of(block).twins))
 
 
 class PackedPlane:
