@@ -10,7 +10,9 @@ from leastwise.data.files.dialect import CellError
 from leastwise.data.files.looks import MONTH
 from leastwise.kernels.ticks import NO_TICKS
 
+_RUN_TOGETHER = rf"[0-9]{{2}}{MONTH}[0-9]{{4}}"  # As Stata and SAS write 01jan2020.
 _DAYS = (
+    _RUN_TOGETHER,
     rf"[0-9]{{1,4}}[-/.]([0-9]{{1,2}}|{MONTH})[-/.][0-9]{{1,4}}",
     rf"[0-9]{{1,2}} {MONTH} ([0-9]{{2}}){{1,2}}",
     rf"{MONTH}\.? [0-9]{{1,2}},? ([0-9]{{2}}){{1,2}}",
@@ -71,6 +73,8 @@ def durations(values: pl.Series) -> pl.Series:
 def date_format(name: str, text: pl.Series, values: pl.Series) -> str:
     """The format of a column that is mostly dates."""
     first = values.filter(values.str.contains(DATE))[0]
+    if re.match(_RUN_TOGETHER, first):
+        return "%d%b%Y"
     parts, mark = re.split(r"[-/. ,]+|(?<=\d)T", first)[:3], re.findall(r"[-/. ]", first)[0]
     year = "%Y" if len(parts[2]) >= 4 else "%y"
     month = "%B" if len(parts[1]) > 3 else "%b"
