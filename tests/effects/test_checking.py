@@ -104,3 +104,16 @@ def test_a_dummy_for_each_unit_gets_the_serial_test_of_fixed_effects():
     )
     assert_allclose(dummies.loc["wooldridge"], absorbed.loc["wooldridge"])
     assert "breusch_godfrey" not in dummies.index and "breusch_godfrey" in pooled.index
+
+
+def test_effects_that_are_not_the_units_leave_their_persistence_to_be_found():
+    random, (firm, year) = np.random.default_rng(0), np.divmod(np.arange(1200), 4)
+    rows = pd.DataFrame(random.normal(size=(1200, 2)), columns=["x", "noise"])
+    rows = rows.assign(firm=firm, year=year, y=rows.noise + random.normal(size=300)[firm])
+
+    def checked(formula):
+        return lw.ols(formula, rows, panel="firm", time="year").check(rows).loc["breusch_godfrey"]
+
+    assert_allclose(checked("y ~ x | year").statistic, checked("y ~ x + C(year)").statistic, 0.01)
+    assert checked("y ~ x | year").pvalue < 1e-9
+    assert checked("noise ~ x | I(firm // 2)").pvalue > 0.05

@@ -17,6 +17,7 @@ from leastwise.results.checks.subject import Finding, Residuals, Subject, tested
 from leastwise.results.distributions import chi2_tail
 from leastwise.results.prediction import one_copy_weights
 from leastwise.results.statistics import Statistics
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, by_field
 from leastwise.rows.clock import clock_of, instants_in, is_dated
 from leastwise.rows.panel import chunks
@@ -172,11 +173,12 @@ def _pairs_in_time(subject: Subject) -> Pairs | Finding:
     return source.run(Pass(reader, _plus))
 
 
-def has_unit_dummies(subject: Subject) -> bool:
-    """Whether the terms give each of several units its own level, as `C(firm)` does. Its residuals
-    then add up to zero."""
-    if "panel" not in subject.fit.usage.options or not subject.fit.encoder.schema.coded:
-        return False
+def has_unit_levels(subject: Subject) -> bool:
+    """Whether each of several units has its own level, as from `| firm` or `C(firm)`. Its residuals
+    then add up to zero. Without `time`, any effect may be that of the units."""
+    options, has_effects = subject.fit.usage.options, subject.fit.solution.effects is not None
+    if "panel" not in options or not (has_effects or subject.fit.encoder.schema.coded):
+        return has_effects and "time" not in options
     panels, _, _, pulls, _ = _timed(subject)
     sums = np.bincount(np.unique(panels, return_inverse=True)[1], pulls)
     return len(sums) > 1 and bool(np.linalg.norm(sums) <= _NO_SUM * np.linalg.norm(pulls))
@@ -211,7 +213,9 @@ def serial_checks(subject: Subject) -> tuple[Finding, Finding]:
     watson, left = Finding(steps / fit.nobs, math.nan), squares - products[1:] @ products[1:]
     if fit.df_resid < 2 or not left > _EXPLAINED * squares:
         return watson, undefined("the terms leave too few rows")
-    statistic = products[0] ** 2 / left
+    # Each absorbed level can take up to one from Σ e·l, even if the noise is independent.
+    taken = np.clip(-products[0], 0, absorbed_by(source).rank)
+    statistic = (products[0] + taken) ** 2 / left
     return watson, tested(statistic, float(chi2_tail(statistic, 1)), _advice(fit, errors))
 
 

@@ -11,7 +11,7 @@ from leastwise.kernels.arrays import EPSILON
 from leastwise.results.asfitted import as_fitted, plane_as_fitted
 from leastwise.results.checks.noise import breusch_pagan, jarque_bera, power_sums
 from leastwise.results.checks.replicates import lack_of_fit
-from leastwise.results.checks.serial import has_unit_dummies, serial_checks, wooldridge
+from leastwise.results.checks.serial import has_unit_levels, serial_checks, wooldridge
 from leastwise.results.checks.subject import Finding, Residuals, Subject, undefined
 from leastwise.results.checks.terms import max_vif, reset
 from leastwise.results.diagnostics import require_fitted_rows
@@ -61,7 +61,7 @@ def _findings(subject: Subject, given: Source, exact: bool) -> dict[str, Finding
     gap = math.sqrt(squares) * residuals.size - residual[residuals.target]
     require_fitted_rows("check", fit, count, gap / (variation[residuals.target] or 1.0))
     has_effects = fit.solution.effects is not None
-    has_levels = has_effects or has_unit_dummies(subject)
+    has_levels = has_unit_levels(subject)
     names = (*_OF_RESIDUALS, "wooldridge" if has_levels else "breusch_godfrey")
     if exact:
         return dict.fromkeys(names, undefined("the fit is exact")) | {"max_vif": max_vif(subject)}
