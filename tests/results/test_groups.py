@@ -299,3 +299,15 @@ def test_each_group_is_drawn_with_its_own_rows():
     assert_allclose(heights, fits["c"].predict({"x": x}))
     with pytest.raises(lw.InputError, match="did not name columns"):
         lw.ols("y ~ x", DATA, by=DATA.g).plot(DATA)
+
+
+@pytest.mark.parametrize("start", [-3, 2**16 - 9, 2**62])
+@pytest.mark.parametrize("dtype", [np.int64, np.int8, np.uint32])
+def test_rows_find_the_fits_of_whole_numbers_and_no_others(start, dtype):
+    keys = start + np.array([4, 0, 9, 1])
+    x, y = np.random.default_rng(0).normal(size=(2, 20))
+    fits = lw.ols(x, y, by=np.tile(keys, 5))
+    asked = np.r_[start - 2 + np.arange(14), -(2**63), 2**63 - 1, -128, 127].astype(dtype)
+    known = {key: fits[key].predict([0.5])[0] for key in keys.tolist()}
+    expected = [known.get(key, np.nan) for key in asked.tolist()]
+    assert_allclose(fits.predict(np.full(len(asked), 0.5), by=asked), expected, 1e-13)

@@ -33,6 +33,7 @@ from leastwise.rows.gathered import order_of
 type Labels = list[Column]
 
 _KEY_ROUNDING = 1e-13  # So that 0.15 finds the 0.15000000000000002 of a range.
+_LARGEST_LISTED = 2**16  # Whole numbers up to this size are looked up in a plain table.
 _NEAR_TWINS = 1e-11  # Keys this close could read alike with twelve digits.
 _FLOAT_MARK = re.compile(r"\.|e[-+]")  # 1e5 may be an ID.
 
@@ -203,8 +204,29 @@ class Keys:
             return self._by_level[codes[0]]
         return self._combinations.get_indexer(pd.MultiIndex.from_arrays(codes))
 
+    @cached_property
+    def _by_number(self) -> tuple[int, Array] | None:
+        """For keys that are small whole numbers: the number before the least, and the place
+        of each from that one to the one after the greatest."""
+        levels = self.levels[0]
+        if len(self.levels) > 1 or levels.dtype.kind != "i" or not len(levels):
+            return None
+        before, after = int(levels.min()) - 1, int(levels.max()) + 1
+        if max(-before, after) > _LARGEST_LISTED:
+            return None
+        places = np.full(after - before + 1, -1)
+        places[levels.astype(np.int64) - before] = self._by_level[:-1]
+        return before, places
+
     def find(self, labels: Labels) -> Array:
         """The place of each row's key, or -1 if it has a gap or is not one of these."""
+        if (
+            self._by_number
+            and _is_plain_whole(first := labels[0])
+            and first.values.dtype.kind == "i"
+        ):
+            before, table = self._by_number
+            return table.take(np.subtract(first.values, before, dtype=np.int64), mode="clip")
         groups, places = distinct(labels)
         found = np.full(len(groups[0]), -1)
         groups, kept = _complete(groups)

@@ -227,12 +227,16 @@ class Members(ABC):
         """Work out what `read` needs, before several threads would each do so."""
         _ = self.figures, self.planes
 
+    @cached_property
+    def _too_few(self) -> Array | None:
+        """Which fits have too few rows to be of any use, if some do."""
+        reasons = self.figures.reasons
+        found = self.figures.verdicts == reasons.index(TOO_FEW) if TOO_FEW in reasons else None
+        return found if found is not None and found.any() else None
+
     def usable(self, places: Array) -> Array:
-        """The places, with -1 for the fits that have too few rows to be of any use."""
-        figures = self.figures
-        if TOO_FEW not in figures.reasons:
-            return places
-        return np.where(figures.verdicts[places] == figures.reasons.index(TOO_FEW), -1, places)
+        """The places, with -1 for the fits that are of no use."""
+        return places if self._too_few is None else np.where(self._too_few[places], -1, places)
 
     def read(self, block: Block, places: Array, responses: bool) -> Floats:
         """Each row's ŷ from the fit at its place or, with `responses`, its residual."""
