@@ -13,7 +13,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add, add_product, two_sum
 from leastwise.kernels.jit import inline, kernel, routine
 from leastwise.kernels.scattered import of_each
-from leastwise.kernels.simd import LANES, Vector, fma, greater, lane, load, splat
+from leastwise.kernels.simd import LANES, Vector, fma, greater, load, splat, store
 from leastwise.kernels.wide import WIDE
 from leastwise.linalg.many.tile import BASE, BLUR, CONSTANT, KEPT, NORM, STORED, Problem, Tile
 from leastwise.rows.panel import SKEW, load_panel, padded
@@ -78,12 +78,35 @@ def write_planes(problem: Problem, tile: Tile, places: Array, count: int, table:
 
 @inline
 def _shifted(
-    panel: Floats, columns: Array, j: int, i: int, origin: Vector
+    columns: Floats, rests: Array, j: int, i: int, origin: Vector
 ) -> tuple[Vector, Vector]:
-    """Position j less its origin. `columns` has its place in the panel, and that of its remainder."""
-    column, remainder = columns[0, np.uint64(j)], columns[1, np.uint64(j)]
-    high, low = two_sum(load(panel, column, i) if column else splat(1.0), -origin)
-    return two_sum(high, low + load(panel, remainder, i)) if remainder else (high, low)
+    """Position j less its origin. `rests` has the place of each remainder, or is empty if none has one."""
+    high, low = two_sum(load(columns, j, i), -origin)
+    rest = rests[j] if rests.shape[0] else 0
+    return two_sum(high, low + load(columns, rest, i)) if rest else (high, low)
+
+
+@inline
+def _height(
+    columns: Floats, rests: Array, planes: Floats, starts: Array, i: int, at: int, terms: int
+) -> tuple[Vector, Vector]:
+    """A vector of rows on the planes whose coefficients start `at` this place, about their origins."""
+    high = low = splat(0.0)
+    for j in range(terms):
+        x, x_low = two_sum(load(columns, j, i), -of_each(planes, starts, i, j))
+        slope, slope_low = (
+            of_each(planes, starts, i, at + j),
+            of_each(planes, starts, i, at + terms + j),
+        )
+        high, low = add_product(high, fma(x_low, slope, low), x, slope, slope_low)
+    for j in range(terms if rests.shape[0] else 0):
+        slope, slope_low = (
+            of_each(planes, starts, i, at + j),
+            of_each(planes, starts, i, at + terms + j),
+        )
+        if rests[j]:
+            high, low = add_product(high, low, load(columns, rests[j], i), slope, slope_low)
+    return high, low
 
 
 @kernel
@@ -94,7 +117,7 @@ def read_planes(
     responses: bool,
     table: Array,
     weights: Floats,
-    columns: Array,
+    rests: Array,
     panel: Floats,
     places: Array,
     start: int,
@@ -105,35 +128,39 @@ def read_planes(
     """Write each row's ŷ from the plane at its place or, with `responses`, its residual. Rows with
     no place, a gap, or no determined ŷ are left as they are. Returns how many are broken."""
     terms, width, zero = problem.terms, problem.terms + problem.targets, splat(0.0)
-    step, broken = panel.shape[1] - SKEW, 0
+    step, broken, spare = panel.shape[1] - SKEW, 0, panel.shape[0] - 1
+    # The weights become the column of ones, with zeros in the rows that are not to be written.
+    columns, ones, found = panel[1 - problem.intercept :], panel[0], panel[spare]
     for first in range(start, stop, step):
         count, own = min(step, stop - first), places[first:]
         broken += load_panel(table, weights, first, count, panel)[1]
-        for i in range(padded(count)):
-            starts[i] = max(own[i], 0) * planes.shape[1] if i < count else 0
-        for i in range(0, count, LANES):
+        for i in range(count):
+            starts[i] = max(own[i], 0) * planes.shape[1]
+            ones[i] = 1.0 if (own[i] >= 0) & (ones[i] > 0) else 0.0
+        for i in range(count, padded(count)):
+            starts[i] = 0
+        for i in range(0, count if probed else 0, LANES):
             missed = length = zero
-            for j in range(terms if probed else 0):
-                x = _shifted(panel, columns, j, i, of_each(planes, starts, i, j))[0]
+            for j in range(terms):
+                x = _shifted(columns, rests, j, i, of_each(planes, starts, i, j))[0]
                 part = of_each(planes, starts, i, width + j) * x
                 missed, length = missed + part, length + greater(part, -part)
             allowed = fma(of_each(planes, starts, i, width + terms), length, splat(1.0))
-            slack = allowed - greater(missed, -missed)
-            for t in range(problem.targets):
-                high, low, at = zero, zero, width + terms + 1 + 2 * t * terms
-                for j in range(terms):
-                    x, x_low = _shifted(panel, columns, j, i, of_each(planes, starts, i, j))
-                    slope = of_each(planes, starts, i, at + j)
-                    slope_low = of_each(planes, starts, i, at + terms + j)
-                    high, low = add_product(high, fma(x_low, slope, low), x, slope, slope_low)
+            store(panel, spare, i, allowed - greater(missed, -missed))
+        for i in range(count if probed else 0):
+            ones[i] = ones[i] if found[i] >= 0 else 0.0
+        for t in range(problem.targets):
+            at, base = width + terms + 1 + 2 * t * terms, splat(problem.columns[BASE, terms + t])
+            for i in range(0, count, LANES):
+                high, low = _height(columns, rests, planes, starts, i, at, terms)
                 origin = of_each(planes, starts, i, terms + t)
                 if responses:
-                    y, y_low = _shifted(panel, columns, terms + t, i, origin)
-                    found = add(y, y_low, -high, -low)[0]
+                    y, y_low = _shifted(columns, rests, terms + t, i, origin)
+                    store(panel, spare, i, add(y, y_low, -high, -low)[0])
                 else:
-                    top = two_sum(origin, splat(problem.columns[BASE, terms + t]))
-                    found = add(top[0], top[1], high, low)[0]
-                for n in range(min(LANES, count - i)):
-                    if (own[i + n] >= 0) & (panel[0, i + n] > 0) & (lane(slack, n) >= 0):
-                        out[first + i + n, t] = lane(found, n)
+                    top, top_low = two_sum(origin, base)
+                    store(panel, spare, i, add(top, top_low, high, low)[0])
+            for i in range(count):
+                if ones[i]:
+                    out[np.uint64(first + i), t] = found[i]
     return broken

@@ -45,15 +45,16 @@ class Planes:
         """Write each row's ŷ or, with `responses`, its residual, unless its fit is apart."""
         if self.any_apart:
             places = np.where(self.apart[places], -1, places)
-        if self.problem is None or not (places >= 0).any():
+        if self.problem is None or places.max(initial=-1) < 0:
             if not kept_rows(block).all():
                 block.audit()
             return
-        layout, order = layout_of(block), self.problem.order
-        remainders = np.zeros_like(order)
-        remainders[1 + layout.twins] = 1 + layout.width + np.arange(len(layout.twins))
+        layout, order, first = layout_of(block), self.problem.order, self.problem.intercept
+        rests = np.zeros(len(order) if len(layout.twins) else 0, np.int64)
+        if len(rests):
+            rests[first + layout.twins] = first + layout.width + np.arange(len(layout.twins))
         planes = self.problem, self.table, self._probed, responses
-        rows = layout.exact_table, layout.weights, np.array([order, remainders[order]])
+        rows = layout.exact_table, layout.weights, rests
 
         def read_part(bound: tuple[int, int]) -> int:
             panel = scratch_panel(layout.width + len(layout.twins), block.rows)
