@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import zlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.arrays import Floats
 from leastwise.linalg.conditioning import ROUNDING, invert_triangle
 from leastwise.linalg.factor import Factor, factor_of
 from leastwise.linalg.penalised import REFLECTOR_BLOCK
@@ -22,40 +23,11 @@ from leastwise.support.threads import serial_blas
 FEW_PREDICTORS = 128
 # A root is left out if it can be found again to within this many of its own roundings.
 _SLACK = 4.0
-_DENSE = 0.9  # With a larger share of its entries not zero, an array is stored whole.
+_DENSE = 0.9  # A middle with a smaller share of its entries not zero is left as it is.
 
 
-def _from_nonzeros(mask: Array, values: Floats, shape: tuple[int, ...]) -> Floats:
-    array = np.zeros(shape)
-    array[np.unpackbits(mask, count=array.size).view(bool).reshape(shape)] = values
-    return array
-
-
-def _from_upper(values: Floats, shape: tuple[int, ...]) -> Floats:
-    array = np.zeros(shape)
-    array[_upper(shape)] = values
-    return array
-
-
-def _from_half(values: Floats, shape: tuple[int, ...]) -> Floats:
-    half = _from_upper(values, shape)
-    return np.where(_upper(shape), half, half.T)
-
-
-def _upper(shape: tuple[int, ...]) -> Array:
-    return np.triu(np.ones(shape, bool))
-
-
-def _without_zeros(array: Floats) -> Any:
-    """How to pickle a large array, if many of its entries are zero or mirror others."""
-    if array.ndim == 2 and array.flags.c_contiguous and np.array_equal(array, array.T):
-        return _from_half, (array[_upper(array.shape)], array.shape)
-    mask = array != 0
-    if not array.flags.c_contiguous or mask.mean() > _DENSE:
-        return NotImplemented
-    if array.ndim > 1 and np.array_equal(mask, _upper(array.shape)):
-        return _from_upper, (array[mask], array.shape)
-    return _from_nonzeros, (np.packbits(mask), array[mask], array.shape)
+def _mirrored(half: Floats) -> Floats:
+    return half + np.triu(half, 1).T
 
 
 def _with_triangular_middle(solution: Solution) -> Solution:
@@ -148,8 +120,16 @@ class _Packer(pickle.Pickler):
             return self.implied[id(value)]
         if type(value) is Factor and value.source is None:  # Its inverse and SVD are only caches.
             return Factor, (value.moments, value.schema, None, None, value.standardize)
-        if type(value) is np.ndarray and value.dtype == float and value.size > FEW_PREDICTORS**2:
-            return _without_zeros(value)
+        is_large = (
+            type(value) is np.ndarray and value.dtype == float and value.size > FEW_PREDICTORS**2
+        )
+        if (
+            is_large
+            and value.ndim == 2
+            and np.array_equal(value, value.T)
+            and np.tril(value, -1).any()
+        ):
+            return _mirrored, (np.triu(value),)
         return NotImplemented
 
 
@@ -158,7 +138,13 @@ def packed(value: Any, implied: dict[int, tuple] | None = None) -> bytes:
     packer = _Packer(file := io.BytesIO())
     packer.implied = implied or {}
     packer.dump(value)
-    return file.getvalue()
+    compressor = zlib.compressobj(strategy=zlib.Z_RLE)  # Only runs of zeros are worth seeking.
+    return compressor.compress(file.getbuffer()) + compressor.flush()
+
+
+def unpacked(data: bytes) -> Any:
+    """What was `packed`."""
+    return pickle.loads(zlib.decompress(data))
 
 
 def packed_solution(solution: Solution, spec: Spec, schema: Schema, ridge: float) -> bytes:

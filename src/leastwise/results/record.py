@@ -1,6 +1,5 @@
 """What a fit is made of, which never changes, and the details that its estimator adds."""
 
-import pickle
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -37,7 +36,7 @@ def called(value: Any) -> Any:
 
 
 def _unpickled(kind: type, encoder: Encoder, spec: Spec, solution: bytes, usage: Usage) -> Any:
-    return kind(encoder, spec, pickle.loads(solution), usage)
+    return kind(encoder, spec, pickling.unpacked(solution), usage)
 
 
 class Record:

@@ -1,6 +1,5 @@
 """More rows for a fit: opened as the earlier ones were and, if wanted, solved only later."""
 
-import pickle
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -9,7 +8,7 @@ from leastwise.data.accepted import Data
 from leastwise.data.opening import Encoder, open_with
 from leastwise.data.rowoptions import recalled
 from leastwise.linalg.stack import Stack
-from leastwise.results.pickling import packed
+from leastwise.results.pickling import packed, unpacked
 from leastwise.results.ranges import ranges_of
 from leastwise.results.solution import Solution, Spec
 from leastwise.results.statistics import Statistics
@@ -79,5 +78,5 @@ class Unsolved(NamedTuple):
 
 
 def _unpickled(encoder: Encoder, spec: Spec, usage: Usage, large: bytes) -> Unsolved:
-    moments, chosen = pickle.loads(large)
+    moments, chosen = unpacked(large)
     return Unsolved(encoder, spec, usage, Stack(moments), chosen)
