@@ -41,6 +41,19 @@ def batches(model):
     return Race(in_batches, peers, against(whole.coef_), needed=10, notes=notes)
 
 
+@case("pickles of every wrapper, 4000 x 768", 0)
+def pickles():
+    """The target is a size, which is 3 MB. A larger pickle counts as a wrong answer."""
+    X, y = problems.noise(4000, 768)
+    models = {name: getattr(wrappers, name)().fit(X, y) for name in wrappers.__all__}
+
+    def sizes():
+        return {name: len(pickle.dumps(model)) / 1e6 for name, model in models.items()}
+
+    notes = [f"{name}: {size:.2f} MB" for name, size in sizes().items()]
+    return Race(sizes, {}, lambda found: np.inf if max(found.values()) <= 3 else 0, notes=notes)
+
+
 @case("predict 2e5 x 3", 1, 3, 2 * 10**5)
 @case("predict 1e4 x 600", 1, 600)
 @case("predict 1e4 x 150", 1, 150)

@@ -167,6 +167,7 @@ CALLS: dict[str, tuple[int, Builder]] = {
     "targets: by": (20, by_targets(lw.ols, by=_labels(10**4, 100))),
     "targets: by, many": (200, by_targets(lw.ols, by=_labels(10**4, 100))),
     "targets: window": (5, by_targets(lw.ols, window=250)),
+    "folds: pls": (5, lambda folds: partial(lw.pls, *noise(6000, 300), folds=folds)),
     "groups: ols": (1000, by_groups(lw.ols)),
     "groups: ols, tiny": (10**4, by_groups(lw.ols, rows_each=10)),
     "groups: ols, hc3": (1000, by_groups(lw.ols, cov_type="hc3")),
