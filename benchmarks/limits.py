@@ -14,6 +14,7 @@ import numpy as np
 import leastwise as lw
 from benchmarks import files, lasso, latent, problems
 from benchmarks.harness import Race, SelfTimed, best_time, case
+from benchmarks.sweep import inputs
 
 _SIDE = 2000  # Of matrices large enough for BLAS to reach its best rate.
 # With the settings that the command uses to load them.
@@ -88,16 +89,19 @@ def leverages(columns):
     return _race(partial(lw.ols(X, y).diagnose, X, y), *X.shape, factors=False)
 
 
+@case("limit of predict, independent 1e4 x 150, 300 targets", 0, 150, 300, False)
 @case("limit of predict, 1e4 x 600, 100 targets", 0, 600, 100)
 @case("limit of predict, 1e4 x 150, 300 targets", 0, 150, 300)
 @case("limit of predict, 1e4 x 33, 30 targets", 0, 33, 30)
-def compensating(columns, targets):
+def compensating(columns, targets, correlated=True):
     """A product takes three multiplications: one for the sum, one for what rounding took from that,
-    and one for the coefficient's own low part. Without either of the last two, terms that cancel
-    would cost digits. The additions go to other units."""
-    X, random = problems.noise(10**4, columns)[0], np.random.default_rng(1)
+    and one for the coefficient's own low part, unless the fit needed no refinement and has none. A
+    plain sum is off by several roundings of its terms, which costs most results their last place,
+    and a bound excuses hardly any of them. The additions go to other units."""
+    X, random = inputs.problem(10**4, columns, correlated)[0], np.random.default_rng(1)
     fit = lw.ols(X, random.standard_normal((len(X), targets)))
-    peers = {"the products at BLAS's peak": _at_peak(3 * X.size * targets)}
+    each = 3 if fit.solution.plane.terms[1, :, 1:].any() else 2
+    peers = {"the products at BLAS's peak": _at_peak(each * X.size * targets)}
     return Race(partial(fit.predict, X), peers, lambda _: np.inf)
 
 

@@ -21,15 +21,11 @@ def _add_categories(
     reading: Centred, categories: Array, across: Floats, among: Floats, starts: Array, out: Floats
 ) -> None:
     """Add the terms of the form that involve a category. `across` has each slot's factors for (1, x),
-    and last those of the constant. `among` has those for pairs of slots."""
+    and `among` has those for pairs of slots."""
     panel, step, width = reading[0], reading[0].shape[1] - SKEW, across.shape[1] - 1
     for start in range(0, out.shape[0], step):
         count, own = min(step, out.shape[0] - start), out[start:]
         load_centred(reading, start, count, width)
-        for j in range(1, 1 + width):
-            factor, column = across[-1, j], panel[j]
-            for i in range(count):
-                own[i] += factor * column[i]
         for k in range(categories.shape[0]):
             codes, values, first = category_at(categories, k, start)
             for i in range(count):
@@ -58,23 +54,22 @@ class CodedForm:
         matrix, coded = root / norms[:count, None], is_coded[:count]
         origin, mean = errors.origin[:count], errors.mean[:count]
         # Zeros cannot be shifted, so the coded columns' centre is a constant part of z.
-        rows = np.zeros((len(slots) + len(categories) + 1, root.shape[1]))
-        rows[slots], rows[-1] = matrix[coded], -(origin + mean)[coded] @ matrix[coded]
-        of_centre, self._centre = rows @ rows[-1], (origin[~coded], mean[~coded])
-        self._constant = of_centre[-1] + errors.level_root**2
-        self._across = 2 * np.column_stack([of_centre, rows @ matrix[~coded].T]).copy()
+        dense = np.vstack([-(origin + mean)[coded] @ matrix[coded], matrix[~coded]])
+        rows = np.zeros((len(slots) + len(categories), root.shape[1]))
+        rows[slots], self._centre = matrix[coded], (origin[~coded], mean[~coded])
+        self._across = 2 * rows @ dense.T
         self._among = np.diag(np.einsum("ij,ij->i", rows, rows))
         for start, stop in pairwise(categories[:, 2] - 1):  # No row has two levels of one category.
             self._among[start:stop, stop:] = rows[start:stop] @ rows[stop:].T
         # A triangle has the same lengths as the dense columns' rows of the root, and fewer outputs.
         # It is an upper one, since only those zeros cost nothing.
-        upper = np.linalg.qr(matrix[~coded][::-1].T, mode="r").T[::-1, ::-1]
-        self._dense = Lengths(*self._centre, upper[None], np.zeros((1, upper.shape[1])))
+        dense = np.column_stack([errors.level_root * np.eye(len(dense), 1), dense])
+        upper = np.linalg.qr(dense[::-1].T, mode="r").T[None, ::-1, ::-1]
+        self._dense = Lengths(*self._centre, upper[:, 1:], upper[:, 0])
 
     def __call__(self, parts: Coded) -> Floats:
         """‖z‖², and NaN where a row is left out."""
         out, reading = self._dense(parts.dense)[0], centred(parts.dense, *self._centre)
-        out += self._constant
         starts = np.zeros(reading[0].shape[1], np.int64)
         _add_categories(reading, parts.categories, self._across, self._among, starts, out)
         return out
