@@ -52,8 +52,8 @@ def test_a_pickle_holds_one_triangle_and_loses_nothing(model):
     [
         (ours.QuantileRegressor(), 1),
         (ours.QuantileRegressor(quantile=0.3, fit_intercept=False), 1),
-        (ours.TotalLeastSquares(), 1),
-        (ours.TotalLeastSquares(cov_type="hc3"), 2),
+        (ours.TotalLeastSquares(), 2),
+        (ours.TotalLeastSquares(cov_type="classical"), 1),
         (ours.TotalLeastSquares(sigma_x=0.1, sigma_y=1), 1),
     ],
     ids=repr,
@@ -83,12 +83,10 @@ def test_a_full_set_of_dummies_costs_no_second_triangle(wrapper, collinear):
     assert_allclose(again.interval(new, "confidence"), fit.interval(new, "confidence"), rtol=1e-9)
 
 
-def test_total_least_squares_has_the_errors_of_tls_unless_its_columns_are_many():
-    few = ours.TotalLeastSquares().fit(X[:, :9], Y).result_
-    assert_array_equal(few.se, lw.tls(X[:, :9], Y).se)
-    updated = lw.tls(X[:200], Y[:200]).update(X[200:], Y[200:])
-    assert_allclose(ours.TotalLeastSquares().fit(X, Y).result_.se, updated.se, rtol=1e-9)
-    assert_array_equal(ours.TotalLeastSquares(cov_type="hc3").fit(X, Y).result_.se, lw.tls(X, Y).se)
+@pytest.mark.parametrize("cov_type", [None, "classical"])
+def test_total_least_squares_has_the_errors_of_tls(cov_type):
+    fit = ours.TotalLeastSquares(cov_type=cov_type).fit(X, Y).result_
+    assert_array_equal(fit.se, lw.tls(X, Y, cov_type=cov_type).se)
 
 
 @pytest.mark.parametrize("name", ours.__all__)
@@ -96,7 +94,8 @@ def test_every_wrapper_pickles_only_the_triangles_that_it_needs(name):
     few = {"alphas": [0.5, 0.1], "cv": 2} if name in ("LassoCV", "ElasticNetCV") else {}
     rows, y = exact.ordinary(rows=600, columns=COLUMNS)
     model = getattr(ours, name)(**few).fit(rows, y)
-    assert len(pickle.dumps(model)) < 1.9 * TRIANGLE
+    # Its robust errors rest on the rows' fourth moments, and `partial_fit` on their second.
+    assert len(pickle.dumps(model)) < (1.9 + (name == "TotalLeastSquares")) * TRIANGLE
     if hasattr(model, "partial_fit"):
         model.partial_fit(X, Y)
         assert len(pickle.dumps(model)) < 1.9 * TRIANGLE

@@ -1,6 +1,5 @@
 """Wrappers of `lw.ols` and `lw.tls`."""
 
-from dataclasses import replace
 from typing import Any
 
 from sklearn.base import MultiOutputMixin
@@ -9,19 +8,16 @@ import leastwise as lw
 from leastwise.data.rowoptions import given
 from leastwise.estimators.bounds import NON_NEGATIVE
 from leastwise.estimators.squares import LeastSquares
-from leastwise.fitting.calls import fit_with, opened
+from leastwise.fitting.calls import opened
 from leastwise.fitting.options import flag
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
 from leastwise.linalg.stack import Stack
-from leastwise.results.pickling import FEW_PREDICTORS
-from leastwise.results.solution import Spec
 from leastwise.results.updating import Unsolved
 from leastwise.sklearn.base import parameters
 from leastwise.sklearn.inputs import Rows
 from leastwise.sklearn.updating import Updating
 from leastwise.support.errors import InputError, require_choice
 lazy from leastwise.estimators.bounded import BoundedSquares
-lazy from leastwise.estimators.tls.deming import TotalLeastSquares as Deming
 lazy from leastwise.estimators.tls.estimator import error_model
 
 
@@ -53,10 +49,7 @@ class LinearRegression(MultiOutputMixin, Updating[lw.Fit]):
 
 @parameters
 class TotalLeastSquares(Updating[lw.Fit]):
-    """`lw.tls`, with error sizes that are scalars or, for `sigma_x`, one for each column.
-
-    With many columns its default errors are York's, as robust ones would double the model's size.
-    """
+    """`lw.tls`, with error sizes that are scalars or, for `sigma_x`, one for each column."""
 
     sigma_x: Any = None
     sigma_y: Any = None
@@ -64,20 +57,11 @@ class TotalLeastSquares(Updating[lw.Fit]):
     fit_intercept: bool = True
     cov_type: Any = None
 
-    def _model(self, rows: Rows) -> tuple[Spec[lw.Fit], dict[str, Any]]:
-        """The spec, and the options of its call."""
-        errors = self.sigma_x, self.sigma_y, None, self.relative, self.cov_type
-        spec, _, options = error_model(rows.X, rows.y, given(weights=rows.weights), *errors)
-        is_large = self.n_features_in_ > FEW_PREDICTORS
-        if is_large and self.cov_type is None and isinstance(spec, Deming):
-            spec = replace(spec, cov_type="classical")
-        return spec, options | {"intercept": self.fit_intercept}
-
     def _solve(self, rows: Rows) -> lw.Fit:
         if len(rows.y) < 2:
             raise InputError("A plane cannot be fitted to 1 sample. Give more rows.")
-        spec, options = self._model(rows)
-        return fit_with(spec, rows.X, rows.y, **options)
+        errors = {"sigma_x": self.sigma_x, "sigma_y": self.sigma_y, "relative": self.relative}
+        return lw.tls(rows.X, rows.y, **errors, cov_type=self.cov_type, **self._options(rows))
 
     def _begin(self, rows: Rows) -> None:
         """A first batch that is too short to determine a plane waits for more."""
@@ -85,6 +69,7 @@ class TotalLeastSquares(Updating[lw.Fit]):
             return super()._begin(rows)
         self._check_parameters()
         with self._working():
-            spec, options = self._model(rows)
-            encoder, _, usage = opened(spec, rows.X, rows.y, **options)
+            errors = self.sigma_x, self.sigma_y, None, self.relative, self.cov_type
+            spec, *_ = error_model(rows.X, None, given(weights=rows.weights), *errors)
+            encoder, _, usage = opened(spec, rows.X, rows.y, **self._options(rows))
         self._add(Unsolved(encoder, spec, usage, Stack.empty(encoder.schema)), rows)
