@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, optimize, stats
 
 import leastwise as lw
+from leastwise.estimators.iv.least import least_statistic
 
 COVARIANCES = [{}, {"cov_type": "hc1"}, {"cov_type": "hac"}, {"cluster": "g"}]
 
@@ -152,3 +153,8 @@ def test_the_free_slope_is_the_one_that_suits_the_hypothesis_best(seed):
         tried = lw.ols(data[["x", "z0", "z1", "z2"]], left, cluster=data.g, cov_type="cr1")
         least = 3 * tried.test("z0, z1, z2").statistic.min()
         assert_allclose(2 * fit.test(f"d0 = {value}").statistic, least, rtol=5e-3)
+
+
+def test_two_groupings_that_give_a_negative_variance_still_give_a_test():
+    moments, of_a = np.array([[[2.0]]]), np.array([[[1.0]]])
+    assert_allclose(least_statistic(moments, of_a, np.full((1, 1, 1, 1), -8.0), False), 0.5)

@@ -96,5 +96,6 @@ def _positive(variances: Floats) -> Floats:
 def _pencil(top: Floats, bottom: Floats) -> Floats:
     """The eigenvectors, from the least xᵀ`top`x / xᵀ`bottom`x. Either matrix may be singular."""
     values, axes = np.linalg.eigh(top + bottom)
-    whitener = axes / np.sqrt(np.maximum(values, _RIDGE * values[:, -1:]))[:, None]
+    sizes = np.abs(values)  # As in `_positive`.
+    whitener = axes / np.sqrt(np.maximum(sizes, _RIDGE * sizes.max(axis=1)[:, None]))[:, None]
     return whitener @ np.linalg.eigh(whitener.mT @ top @ whitener)[1]
