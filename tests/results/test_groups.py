@@ -311,3 +311,12 @@ def test_rows_find_the_fits_of_whole_numbers_and_no_others(start, dtype):
     known = {key: fits[key].predict([0.5])[0] for key in keys.tolist()}
     expected = [known.get(key, np.nan) for key in asked.tolist()]
     assert_allclose(fits.predict(np.full(len(asked), 0.5), by=asked), expected, 1e-13)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_numbers_too_long_for_a_float_are_predicted_exactly(intercept):
+    x, z = (np.random.default_rng(0).integers(1, 2**61, (2, 30)) | 1).tolist()
+    y = [3 * a - b for a, b in zip(x, z, strict=True)]
+    data = {"x": np.array(x), "z": np.array(z), "y": np.array(y), "g": np.arange(30) % 2}
+    fits = lw.ols("y ~ x + z" if intercept else "y ~ 0 + x + z", data, by="g")
+    assert_allclose(fits.residuals(data | {"y": data["y"] + 5}), 5, atol=1e-6)

@@ -1,6 +1,7 @@
 """Prediction intervals allow for noise that the fitted rows shared."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
@@ -91,3 +92,13 @@ def test_cr1_keeps_the_textbook_interval():
     expected = stats.t.ppf(0.975, 4) * peer.get_prediction().se_obs
     fit = lw.ols(X, y, cluster=GROUPS, cov_type="cr1")
     assert_allclose(half_widths(fit.interval(X)), expected, 1e-10)
+
+
+def test_far_rows_of_a_frame_have_the_intervals_that_they_have_alone():
+    random = np.random.default_rng(6)
+    data = pd.DataFrame({"x": random.normal(size=900), "y": random.normal(size=900)})
+    data["kind"], data["g"] = random.choice(list("abc"), 900), np.arange(900) % 7
+    fit = lw.ols("y ~ x + kind", data, cluster="g", weights=random.uniform(1, 2, 900))
+    new = data[:40].assign(x=np.r_[np.geomspace(0.01, 300, 39), np.nan], w=np.arange(1.0, 41))
+    alone = [fit.interval(new[i : i + 1], weights="w")[0] for i in range(40)]
+    assert_allclose(fit.interval(new, weights="w"), alone, 1e-13)

@@ -94,18 +94,12 @@ def _height(
     high = low = splat(0.0)
     for j in range(terms):
         x, x_low = two_sum(load(columns, j, i), -of_each(planes, starts, i, j))
-        slope, slope_low = (
-            of_each(planes, starts, i, at + j),
-            of_each(planes, starts, i, at + terms + j),
-        )
-        high, low = add_product(high, fma(x_low, slope, low), x, slope, slope_low)
+        slope = of_each(planes, starts, i, at + j), of_each(planes, starts, i, at + terms + j)
+        high, low = add_product(high, fma(x_low, slope[0], low), x, *slope)
     for j in range(terms if rests.shape[0] else 0):
-        slope, slope_low = (
-            of_each(planes, starts, i, at + j),
-            of_each(planes, starts, i, at + terms + j),
-        )
+        slope = of_each(planes, starts, i, at + j), of_each(planes, starts, i, at + terms + j)
         if rests[j]:
-            high, low = add_product(high, low, load(columns, rests[j], i), slope, slope_low)
+            high, low = add_product(high, low, load(columns, rests[j], i), *slope)
     return high, low
 
 
