@@ -300,3 +300,13 @@ def test_shares_of_columns_in_very_different_units(seed, decades):
     )
     with pytest.raises(lw.InputError, match="within the bounds"):
         lw.ols(X, y, bounds=(0, 0.099), constraints=total)
+
+
+@pytest.mark.parametrize("options", [{"bounds": POSITIVE}, {"alpha": 1e-19}])
+def test_an_update_of_nearly_dependent_columns_holds_the_slopes_that_one_fit_does(options):
+    estimator = lw.lasso if "alpha" in options else lw.ols
+    for seed in range(8):
+        X, _ = exact.conditioned(seed, 30, 5, 1e8)
+        y = X @ [0.5, 0, 0.3, 0, 0.2] + np.random.default_rng(seed).normal(size=30) * X.std() / 1e8
+        updated = estimator(X[:20], y[:20], **options).update(X[20:], y[20:])
+        assert_allclose(updated.slopes, estimator(X, y, **options).slopes, atol=1e-6)

@@ -64,6 +64,7 @@ class _Doubts(NamedTuple):
     multiples: Floats  # Shape (columns, free).
     distances: Floats  # From the span of the free columns.
     noise: Floats  # The rounding in those distances.
+    blur: Floats  # The rounding in the urges.
     slack: Floats  # An urge up to this is no reason to move.
 
     @property
@@ -135,13 +136,30 @@ class _Search:
         distances = np.sqrt(np.vecdot(rests, rests) + ridge)
         blur = 2 * (noise[columns] + np.linalg.norm(multiples * noise[free], axis=1))
         pulled = np.abs(face.pulls[columns]) + np.abs(multiples) @ problem.costs[free]
-        slack = face.blur + np.where(
+        rounding = np.full(len(columns), face.blur)
+        if problem.source is None:
+            pulls = self._pulls_apart(face, columns, rests, multiples)
+            urges, rising = problem.rates.urges(pulls, problem.scaled(self.slopes), problem.alpha)
+            spill = ROUNDING * face.residual + face.blur * problem.squared_share
+            finer = face.blur * distances + spill * (1 + np.abs(multiples).sum(axis=1))
+            np.minimum(rounding, finer, out=rounding, where=distances > blur)
+        slack = rounding + np.where(
             distances <= blur,
             blur * (face.residual + pulled),
             ROUNDING * pulled + NEGLIGIBLE * np.minimum(distances, 1.0) ** 2,
         )
         directions = np.where(rising[columns], 1.0, -1.0)
-        return _Doubts(columns, urges[columns], directions, multiples, distances, blur, slack)
+        sizes = distances, blur, rounding, slack
+        return _Doubts(columns, urges[columns], directions, multiples, *sizes)
+
+    def _pulls_apart(self, face: Face, columns: Array, rests: Floats, multiples: Floats) -> Floats:
+        """The pulls, with those on some `columns` found from what the free ones leave of them. With
+        no rows to refine on, this keeps a nearly dependent column's pull from being rounded away."""
+        problem, pulls, scaled = self.problem, face.pulls.copy(), self.problem.scaled(self.slopes)
+        (misses,) = problem.form.residuals(problem.target, np.arange(len(scaled)), scaled[None])
+        resistance = (problem.costs * self.sides + problem.ridge * scaled)[self.system.free]
+        pulls[columns] = rests @ misses + multiples @ resistance
+        return pulls
 
     def settle(self, on_rows: bool, face: Face | None = None) -> tuple[Face, _Doubts | None]:
         """Go to the optimum, with pulls from the factor or from the rows. Give the `face` of the
@@ -206,7 +224,7 @@ class _Search:
         if doubts is None:
             return self.system.answer(face)
         apart = ~doubts.dependent
-        moves = (doubts.urges + face.blur)[apart] / doubts.distances[apart] ** 2
+        moves = (doubts.urges + doubts.blur)[apart] / doubts.distances[apart] ** 2
         moves *= np.abs(doubts.multiples[apart]).max(axis=1, initial=1.0)
         return self.system.answer(face, float(moves.max(initial=0.0)))
 
