@@ -107,13 +107,13 @@ def _times(a: Strip, b: Strip) -> Strip:
 
 
 @inline
-def _everywhere(value: float) -> Strip:
-    return splat(value), splat(value), splat(value)
+def _zeros() -> Strip:
+    return splat(0.0), splat(0.0), splat(0.0)
 
 
 @inline
 def _squared_length(columns: Floats, i: int) -> Strip:
-    squares = _everywhere(0.0)
+    squares = _zeros()
     for j in range(columns.shape[0]):
         own = load_strip(columns, j, i)
         squares = add_products(squares, own, own)
@@ -139,7 +139,7 @@ def _write_units(panel: Floats, start: int, maps: Maps, strips: Floats, units: F
 
 @inline
 def _from_quartic(units: Floats, i: int, quartic: Quartic, products: Floats) -> Strip:
-    (tiles, depths, pairs), place, total = quartic, 0, _everywhere(0.0)
+    (tiles, depths, pairs), place, total = quartic, 0, _zeros()
     for a in range(units.shape[0]):
         for b in range(a + 1):
             product = _times(load_strip(units, a, i), load_strip(units, b, i))
@@ -163,7 +163,7 @@ def _squared_products(vectors: Floats, first: int, count: int) -> Vector:
     total = splat(0.0)
     for i in range(first, first + count, _SIDE):
         for j in range(first, i + 1, _SIDE):
-            a = b = c = _everywhere(0.0)
+            a = b = c = _zeros()
             for k in range(0, vectors.shape[1] - SKEW, LANES):
                 others = load(vectors, j, k), load(vectors, j + 1, k), load(vectors, j + 2, k)
                 a = add_multiple(a, load(vectors, i, k), others)

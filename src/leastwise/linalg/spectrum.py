@@ -250,7 +250,7 @@ def spectrum_of(moments: Moments, basis: Basis, scales: Floats) -> Spectrum:
     )
 
 
-def components(spectrum: Spectrum, count: int | None = None) -> Floats:
+def components(spectrum: Spectrum, count: int | None) -> Floats:
     """The first rows of Vᵀ, each with its largest entry positive."""
     rows = spectrum.directions(count).T
     if not rows.size:

@@ -26,6 +26,12 @@ _SLACK = 4.0
 _DENSE = 0.9  # A middle with a smaller share of its entries not zero is left as it is.
 
 
+def _is_worth_halving(array: Floats) -> bool:
+    """Whether an array is a large symmetric matrix, and not merely a diagonal one."""
+    is_large = array.dtype == float and array.ndim == 2 and array.size > FEW_PREDICTORS**2
+    return is_large and np.array_equal(array, array.T) and bool(np.tril(array, -1).any())
+
+
 def _mirrored(half: Floats) -> Floats:
     return half + np.triu(half, 1).T
 
@@ -120,15 +126,7 @@ class _Packer(pickle.Pickler):
             return self.implied[id(value)]
         if type(value) is Factor and value.source is None:  # Its inverse and SVD are only caches.
             return Factor, (value.moments, value.schema, None, None, value.standardize)
-        is_large = (
-            type(value) is np.ndarray and value.dtype == float and value.size > FEW_PREDICTORS**2
-        )
-        if (
-            is_large
-            and value.ndim == 2
-            and np.array_equal(value, value.T)
-            and np.tril(value, -1).any()
-        ):
+        if type(value) is np.ndarray and _is_worth_halving(value):
             return _mirrored, (np.triu(value),)
         return NotImplemented
 

@@ -21,7 +21,7 @@ _DIGITS = {"coef": 7, "se": 4, "t": 4, "z": 4, "df": 3, "low": 6, "high": 6}
 _RECORDED = ("nobs", "rank", "df_model", "df_resid", "rss", "scale", "r2", "loglik", "aic", "bic")
 
 
-def table_columns(fit: Statistics, level: float = 0.95) -> dict[str, Floats]:
+def table_columns(fit: Statistics, level: float) -> dict[str, Floats]:
     """The columns that the estimator supports, each of shape (terms, targets)."""
     shape = (len(fit.names), len(fit.targets))
     columns = {"coef": fit.coef.reshape(shape)}
@@ -108,7 +108,7 @@ def plain(values: Any) -> Any:
     return held.tolist()
 
 
-def record(fit: Statistics, level: float = 0.95) -> dict[str, Any]:
+def record(fit: Statistics, level: float) -> dict[str, Any]:
     """The table and the statistics as plain values, with None for what is undefined."""
     schema, errors = fit.encoder.schema, fit.solution.stated
     columns = {name: schema.by_target(values) for name, values in table_columns(fit, level).items()}

@@ -79,7 +79,7 @@ def _spliced(spans: Sequence[tuple[int, int]], *parts: Any) -> Any:
     return (np.ma if any(map(np.ma.isMaskedArray, pieces)) else np).concatenate(pieces)
 
 
-def _recut(graph: Graph, keys: list[Any], lengths: list[int], edges: list[int]) -> list[Any]:
+def _recut(keys: list[Any], lengths: list[int], edges: list[int]) -> list[Any]:
     own, found = [0, *accumulate(lengths)], []
     if own == edges:
         return keys
@@ -132,7 +132,7 @@ def aligned(inputs: Mapping[str, Any], batches: Callable) -> DaskTables:
         if name in parts:
             own, sizes = parts[name]
             _require_rows(name, sum(sizes), edges[-1])
-            columns.append(_recut(graph, own, sizes, edges))
+            columns.append(_recut(own, sizes, edges))
         else:
             labelled = is_series(values) or as_frame(values) is not None
             values = values if labelled else as_array(name, values)

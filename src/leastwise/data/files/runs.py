@@ -68,12 +68,8 @@ class Run:
     def __init__(self, files: Sequence[Named], opener: Callable[[Path, str], Any]) -> None:
         self.first = first = opener(*files[0])
         self.others, self.opener, self.count = files[1:], opener, len(files)
-        self.path, self.name, self.names, self.cost = (
-            first.path,
-            first.name,
-            first.names,
-            first.cost,
-        )
+        self.path, self.name, self.cost = first.path, first.name, first.cost
+        self.names = first.names
         self.row_names = getattr(first, "row_names", ())
         self.is_light = getattr(first, "is_light", False)
 
