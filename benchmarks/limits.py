@@ -27,6 +27,15 @@ os._exit(0)
 """
 
 
+def _best(function):
+    return lambda: SelfTimed(None, best_time(function)[0])
+
+
+def _beside(ours, peers):
+    """Each limit is a best time, so ours is one too. The races with real peers check our answers."""
+    return Race(_best(ours), peers, lambda _: np.inf)
+
+
 def _at_peak(products):
     square = np.random.default_rng(0).random((_SIDE, _SIDE))
     multiply = partial(np.matmul, square, square, out=np.empty_like(square))
@@ -39,7 +48,7 @@ def _race(ours, rows, columns, factors=True):
     short, long = sorted((rows, columns + 1))
     products = long * short * (short + 1) / 2 + (short**3 / 6 if factors else 0)
     peers = {"the products at BLAS's peak": _at_peak(products)}
-    return Race(ours, peers, lambda _: np.inf)  # The races with real peers check these answers.
+    return _beside(ours, peers)
 
 
 @case("limit of pls, 300 x 5000", 0, partial(lw.pls, k=20), 300, 5000)
@@ -67,8 +76,8 @@ def of_spectra(rows, columns):
 def reading():
     """With few columns the products are few, but every value must still come from memory."""
     X, y = problems.noise(10**7, 10)
-    peers = {"the bare reading by BLAS": lambda: [own @ own for own in (X.ravel(), y)]}
-    return Race(partial(lw.ols, X, y), peers, lambda _: np.inf)
+    peers = {"the bare reading by BLAS": _best(lambda: [own @ own for own in (X.ravel(), y)])}
+    return _beside(partial(lw.ols, X, y), peers)
 
 
 @case("limit of the lasso, 2e4 x 1000", 0, 20_000, 1000, 100)
@@ -79,7 +88,7 @@ def paths(rows, columns, count):
     each_path = columns**3 / 6 + count * columns**2
     products = rows * columns**2 / 2 + (1 + lasso.FOLDS) * each_path
     ours = partial(lw.lasso, X, y, alpha=alphas, folds=np.arange(rows) % lasso.FOLDS)
-    return Race(ours, {"the products at BLAS's peak": _at_peak(products)}, lambda _: np.inf)
+    return _beside(ours, {"the products at BLAS's peak": _at_peak(products)})
 
 
 @case("limit of diagnose, 1e4 x 600", 0, 600)
@@ -102,7 +111,7 @@ def compensating(columns, targets, correlated=True):
     fit = lw.ols(X, random.standard_normal((len(X), targets)))
     each = 3 if fit.solution.plane.terms[1, :, 1:].any() else 2
     peers = {"the products at BLAS's peak": _at_peak(each * X.size * targets)}
-    return Race(partial(fit.predict, X), peers, lambda _: np.inf)
+    return _beside(partial(fit.predict, X), peers)
 
 
 @case("limit of the mean's interval, 1e4 x 100 in 12 clusters", 0, 100, 12)
@@ -117,7 +126,7 @@ def own_degrees(columns, clusters):
     by_clusters = clusters * terms * (terms + min(clusters, terms) / 2)
     products = len(y) * (min(math.comb(terms + 3, 4), by_clusters) + 2 * terms**2)
     peers = {"the products at BLAS's peak": _at_peak(products)}
-    return Race(partial(fit.interval, X, "confidence"), peers, lambda _: np.inf)
+    return _beside(partial(fit.interval, X, "confidence"), peers)
 
 
 @case("limit of a Parquet file, 2e6 x 20", 0, 2 * 10**6, 20, False)
@@ -136,7 +145,7 @@ def decoding(rows, columns, by_pandas):
         return SelfTimed(None, best_time(partial(pl.read_parquet, path))[0] + multiply().seconds)
 
     peers = {"the bare read by Polars, and the products at BLAS's peak": least}
-    return Race(partial(lw.ols, "y ~ .", path), peers, lambda _: np.inf)
+    return _beside(partial(lw.ols, "y ~ .", path), peers)
 
 
 @case("limit of the command, 40 MB of CSV", 0, 2 * 10**5)
