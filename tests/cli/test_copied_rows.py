@@ -122,6 +122,32 @@ def test_a_condition_that_could_never_match_is_refused(shell):
     assert "'g' holds numbers" in error
 
 
+def test_value_labels_are_copied(copied):
+    labels = {"g": {1: "home", 2: "abroad"}, "x": {1: "least"}}
+    LINE.assign(g=[1, 2] * 3).to_stata("cars.dta", value_labels=labels)
+    found = copied("cars.dta", "parquet")
+    assert (found["g"], found["x"]) == (["home", "abroad"] * 3, list(LINE.x))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_durations_are_copied_so_that_they_can_be_read_again(shell, suffix):
+    data = LINE.assign(wait=pd.to_timedelta([-3600, 0, 1.5, None, 172_800, 183_600], "s"))
+    data.to_parquet("waits.parquet")
+    shell("ols", "y ~ wait", "waits.parquet", "--save", "model.json")
+    shell("predict", "model.json", "waits.parquet", "-o", f"out.{suffix}")
+    if suffix == "csv":
+        assert pd.to_timedelta(pd.read_csv("out.csv").wait).equals(data.wait.astype("m8[us]"))
+    assert_allclose(lw.ols("y ~ wait", f"out.{suffix}").coef, lw.load("model.json").coef)
+
+
+def test_rows_without_a_prediction_are_counted(outcome_of):
+    lw.ols("y ~ x | g", LINE.assign(g=[*"ababab"])).save("model.json")
+    LINE.assign(g=[*"abAbAb"]).to_csv("new.csv")
+    assert (
+        "'prediction' is empty in 2 of 6 rows" in outcome_of("predict", "model.json", "new.csv").err
+    )
+
+
 def test_the_keys_of_groups_stay_text_in_a_workbook(shell):
     LINE.assign(g=["1.1", "1.10"] * 3).to_csv("versions.csv", index=False)
     shell("ols", "y ~ x", "versions.csv", "--by", "g", "-o", "out.xlsx")

@@ -68,3 +68,13 @@ def test_a_sample_called_na_keeps_its_name(tmp_path):
     found = lw.calibrate(lw.ols("signal ~ conc", standards), standards, path, sample="name").results
     assert list(found["name"]) == ["AB", "NA", "NA", "CD"]
     assert_allclose(found["mass"], [1.5, np.nan, 2, 3])
+
+
+def test_durations_are_compared_with_their_text():
+    for text, place in (("09:30", 3), ("2 days 03:00", 5), ("-1 day", 0)):
+        assert lw.ols("y ~ x", DATA, weights=f"wait <= '{text}'").nobs == 10 * (place + 1)
+        assert lw.ols("y ~ x", DATA, weights=f"wait == '{text}'").nobs == 10
+    with pytest.raises(lw.InputError, match="'noon' is not a duration"):
+        lw.ols("y ~ I(wait > 'noon')", DATA)
+    with pytest.raises(lw.InputError, match="'wait' holds text, which has no order"):
+        lw.ols("y ~ I(wait > 'a')", DATA.assign(wait=["a", "b"] * 35))

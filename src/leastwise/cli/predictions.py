@@ -22,7 +22,7 @@ from leastwise.results.export import write_rows, write_text
 from leastwise.results.fit import Fit
 from leastwise.results.fits import Fits
 from leastwise.results.prediction import for_readings
-from leastwise.support.errors import InputError, require_choice
+from leastwise.support.errors import InputError, counted, require_choice
 from leastwise.support.progress import progress
 
 
@@ -158,7 +158,7 @@ def _copied(
     stream: Stream, request: Request, added: Callable[[Batch, slice], dict[str, Any]], task: str
 ) -> Iterator[Verbatim]:
     """The rows that the request chooses, as they were written, with the columns `added` to them."""
-    first, count = None, 0
+    first, count, blank = None, 0, 0
     with progress(task) as report:
         for batch in stream.batches(request):
             first, rows = first or batch.verbatim, batch.verbatim.rows
@@ -178,10 +178,16 @@ def _copied(
                     name += "_new"
                 header.append(name)
                 columns.append(pl.Series(np.ascontiguousarray(values), nan_to_null=True))
+            blank += columns[len(first.header)].null_count()
             yield first._replace(
                 header=header, rows=pl.DataFrame({f"c{j}": c for j, c in enumerate(columns)})
             )
             report(count := count + len(rows), batch.share_done)
+    if first and blank:
+        console.note(
+            f"{header[len(first.header)]!r} is empty in {blank:,} of {counted(count, 'row')}, which "
+            "have a gap or are not determined by the model, as at a level that was not fitted."
+        )
 
 
 def write(batches: Iterator[Verbatim], path: Path | None) -> None:

@@ -48,7 +48,13 @@ def _joined(parts: Sequence[Column]) -> Column:
         divisor = math.lcm(*(part.divisor or 1 for part in parts))
         ticks = np.concatenate([_ticks(part, divisor) for part in parts])
         return Column(kind, (ticks,), divisor, is_duration=informative[0].is_duration)
-    return Column(kind, (np.concatenate([p.floats() if p.divisor else p.values for p in parts]),))
+    values = np.concatenate([part.floats() if part.divisor else part.values for part in parts])
+    # Gaps or whole numbers beside float32 must not change what its 0.1 is compared with.
+    if any(part.chunks[0].dtype == np.float32 for part in informative):
+        with np.errstate(over="ignore"):
+            singles = values.astype(np.float32, copy=False)
+        values = singles if np.array_equal(singles, values, equal_nan=True) else values
+    return Column(kind, (values,))
 
 
 def _joined_labels(parts: Sequence[Column]) -> Column:

@@ -14,12 +14,14 @@ from leastwise.data.columns import Column, as_level
 from leastwise.data.converting import from_arrays
 from leastwise.data.joining import concatenated, merged_order
 from leastwise.data.labels import (
-    NUMERAL,
+    NUMBER_LABEL,
     PAIR_MARK,
     Numeral,
+    ValueLabel,
     in_natural_order,
     integer_of,
     level_finder,
+    value_of,
 )
 from leastwise.data.rowoptions import is_by
 from leastwise.data.timetext import time_labels, time_texts
@@ -35,7 +37,7 @@ type Labels = list[Column]
 _KEY_ROUNDING = 1e-13  # So that 0.15 finds the 0.15000000000000002 of a range.
 _LARGEST_LISTED = 2**16  # Whole numbers up to this size are looked up in a plain table.
 _NEAR_TWINS = 1e-11  # Keys this close could read alike with twelve digits.
-_FLOAT_MARK = re.compile(r"\.|e[-+]")  # 1e5 may be an ID.
+_FLOAT_MARK = re.compile(r"[.,]|e[-+]")  # 1e5 may be an ID.
 
 
 def labels_of(block: Block) -> Labels:
@@ -72,13 +74,14 @@ def distinct(labels: Labels) -> tuple[Labels, Array]:
 def _from_text(labels: list[Any]) -> Array:
     """Labels as an array. A text file's numerals become the numbers that a frame would hold, unless
     that would lose a leading zero or join two of them."""
-    if labels and all(type(label) is Numeral and NUMERAL.fullmatch(label) for label in labels):
-        numbers = [float(label) if integer_of(label) is None else int(label) for label in labels]
+    if labels and all(type(own) is Numeral and NUMBER_LABEL.fullmatch(own) for own in labels):
+        numbers = [float(value_of(own)) if integer_of(own) is None else int(own) for own in labels]
         pairs = zip(labels, numbers, strict=True)
         plain = all(_FLOAT_MARK.search(label) or type(number) is int for label, number in pairs)
         labels = numbers if plain and len(set(numbers)) == len(numbers) else labels
     if all(isinstance(label, str) for label in labels):
-        return np.array([label.replace(PAIR_MARK, ":") for label in labels], object)
+        texts = (v if type(v) is ValueLabel else v.replace(PAIR_MARK, ":") for v in labels)
+        return np.fromiter(texts, object, len(labels))
     return np.array(labels, object if any(isinstance(v, str) for v in labels) else None)
 
 

@@ -8,14 +8,18 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from leastwise.data.columns import Level
-from leastwise.data.timetext import Duration, usual_time
+from leastwise.data.timetext import Duration, usual_start
 
 NUMERAL = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+# Also with a decimal comma, unless that could mark thousands.
+NUMBER_LABEL = re.compile(
+    r"[-+]?(?:[0-9]{1,30}(\.[0-9]+|,[0-9]{1,2}|,[0-9]{4,})?|0(,[0-9]{3}))([eE][-+]?[0-9]+)?"
+)
 PAIR_MARK = "\x1f"  # What stands between the parts of a label of `a:b`.
 _AMOUNT = re.compile(r"\s*[-+]?[0-9]+(?:[.,][0-9]+)*\s*([^\W\d]*|%)\s*")
 _MULTIPLES = {"k", "K", "M", "bn"}
@@ -29,6 +33,18 @@ class Numeral(str):
     __slots__ = ()
 
 
+class ValueLabel(str):
+    """A label of Stata, SPSS or SAS in new rows. It also matches its code, if that was fitted."""
+
+    code: Level
+
+    @classmethod
+    def of(cls, text: str, code: Level) -> Self:
+        label = cls(text)
+        label.code = code
+        return label
+
+
 def integer_of(text: str) -> int | None:
     """The 64-bit integer that is written so, if there is one."""
     if len(text) <= _LONGEST_INTEGER and text.removeprefix("-").isdecimal():
@@ -40,9 +56,9 @@ def integer_of(text: str) -> int | None:
 
 def value_of(label: Level) -> Level:
     """The number that a label spells, or else the label."""
-    if not isinstance(label, str) or not (match := NUMERAL.fullmatch(label)):
+    if not isinstance(label, str) or not (match := NUMBER_LABEL.fullmatch(label)):
         return label
-    return float(label) if any(match.groups()) else int(label)
+    return float(label.replace(",", ".")) if any(match.groups()) else int(label)
 
 
 def as_stored(value: Any) -> Any:
@@ -58,9 +74,12 @@ def _other_forms(text: str) -> tuple[Level, ...]:
     """Other spellings of a label. A whole number gains or loses `.0` with the dtype that wrote it."""
     if isinstance(text, Duration):
         return (text.as_date,)
-    if not NUMERAL.fullmatch(text):
-        return ()
-    return value_of(text), text.removesuffix(".0"), f"{text}.0", as_stored(value_of(text))
+    codes = (text.code, str(text.code)) if isinstance(text, ValueLabel) else ()
+    if not NUMBER_LABEL.fullmatch(text):
+        return codes
+    value, pointed = value_of(text), text.replace(",", ".")
+    texts = pointed, pointed.removesuffix(".0"), f"{pointed}.0"
+    return value, *texts, *(own.replace(".", ",") for own in texts), as_stored(value), *codes
 
 
 def in_natural_order(labels: Sequence[Level]) -> list[Level]:
@@ -88,9 +107,9 @@ def level_finder(levels: Sequence[Level]) -> Callable[[Level], int | None]:
         if (place := places.get(label, places.get(str(label)))) is not None:
             return place
         if isinstance(label, str):
-            if (time := usual_time(label)) is not None:
+            if (time := usual_start(label)) is not None:
                 if not times:
-                    times.update((usual_time(str(own)), place) for place, own in enumerate(levels))
+                    times.update((usual_start(str(own)), n) for n, own in enumerate(levels))
                 if time in times:
                     return times[time]
             return next((places[form] for form in _other_forms(label) if form in places), None)

@@ -50,6 +50,6 @@ def request_for(
         frozenset(labels - numeric),
         levels=known,
         fitting=responses,
-        responses=targets,
+        as_codes=targets if responses else [name for name in columns if name not in labels],
         remarks=remarks,
     )

@@ -62,7 +62,7 @@ class Request(NamedTuple):
     whole: bool = False  # Whether one frame has all the rows, so that its codes can name clusters.
     remarks: Remarks | None = None  # The reader adds to these.
     explaining: bool = False  # Whether it also remarks on what a fit would not mention.
-    responses: Sequence[str] = ()  # These are read as codes, even if the codes have labels.
+    as_codes: Sequence[str] = ()  # These have no use for value labels, unless they have `levels`.
 
     def including(self, options: Options) -> Request:
         """The same with the columns that options name, and those that the condition compares."""

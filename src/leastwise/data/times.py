@@ -1,22 +1,15 @@
 """The `time` option's values: numbers, dates or periods, as the instants of `rows.clock`."""
 
-import re
-
 import numpy as np
 lazy import pandas as pd
 
 from leastwise.data.columns import Column
 from leastwise.data.converting import from_arrays, with_dates_read
 from leastwise.data.labels import NUMERAL
+from leastwise.data.timetext import PERIODS, usual_start
 from leastwise.kernels.arrays import Array
 from leastwise.kernels.ticks import rebase
 from leastwise.support.errors import InputError
-
-# Periods as pandas, Stata and R write them, by the months in each.
-_PERIODS = {
-    1: re.compile(r"(\d{4})(?:-(?=\d\d)|[Mm])(0?[1-9]|1[0-2])"),
-    3: re.compile(r"(\d{4})[- ]?[Qq]([1-4])"),
-}
 
 
 def time_column(name: str, column: Column) -> Column:
@@ -27,10 +20,9 @@ def time_column(name: str, column: Column) -> Column:
     if all(map(NUMERAL.fullmatch, texts)):
         values = np.array([*pd.to_numeric(texts).tolist(), None], object)
         return from_arrays(name, [values[column.values]])
-    for months, pattern in _PERIODS.items():
-        if len(found := [*filter(None, map(pattern.fullmatch, texts))]) == len(texts):
-            starts = [f"{own[1]}-{months * (int(own[2]) - 1) + 1:02}" for own in found]
-            return from_arrays(name, [np.array([*starts, "NaT"], "M8[s]")[column.values]])
+    if any(all(map(pattern.fullmatch, texts)) for pattern in PERIODS.values()):
+        starts = np.array([*map(usual_start, texts), "NaT"], "M8[s]")
+        return from_arrays(name, [starts[column.values]])
     column = with_dates_read(name, Column("label", column.chunks, labels=texts))
     if column.kind == "label":
         stray = next((text for text in texts if not text[:4].isdecimal()), texts[0])

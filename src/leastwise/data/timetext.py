@@ -1,6 +1,8 @@
 """Dates and durations as text, which is the same whichever unit counted them."""
 
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Self
 
 import numpy as np
@@ -18,6 +20,12 @@ _TIME = re.compile(
     r"((?P<date>\d{4}-\d\d-\d\d)[T ]?|(?P<minus>-)?((?P<days>\d{1,9}) days? ?(?P<plus>\+)?)?)"
     rf"({_CLOCK})?"
 )
+_ZONED = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d)([\d:.]*) ?(Z|[-+]\d\d(:?\d\d)?)")
+# Periods as pandas, Stata and R write them, by the months in each.
+PERIODS = {
+    1: re.compile(r"(\d{4})(?:-(?=\d\d)|[Mm])(0?[1-9]|1[0-2])"),
+    3: re.compile(r"(\d{4})[- ]?[Qq]([1-4])"),
+}
 
 
 class Duration(str):
@@ -39,6 +47,10 @@ class Duration(str):
 
 def usual_time(text: str) -> str | None:
     """A time or a duration as `time_labels` writes it. Each writer has its own number of zeros."""
+    if zoned := _ZONED.fullmatch(text):
+        with suppress(ValueError, OverflowError):
+            minute = datetime.fromisoformat(zoned[1] + zoned[3]).astimezone(UTC)
+            text = f"{minute:%Y-%m-%dT%H:%M}{zoned[2]}"
     if not (match := _TIME.fullmatch(text)) or not text.strip("-"):
         return None
     part = match.groupdict("0")
@@ -51,7 +63,15 @@ def usual_time(text: str) -> str | None:
     if match["date"]:
         return f"{match['date']}T{Duration.of(clock, divisor)}" if clock else match["date"]
     days, sign = int(part["days"]) * divisor, -1 if match["minus"] else 1
-    return str(Duration.of(sign * days + (clock if match["plus"] else sign * clock), divisor))
+    return Duration.of(sign * days + (clock if match["plus"] else sign * clock), divisor)
+
+
+def usual_start(text: str) -> str | None:
+    """The same, except that a period such as `2025Q2` gives its first day, as pandas' periods do."""
+    for months, pattern in PERIODS.items():
+        if match := pattern.fullmatch(text):
+            return f"{match[1]}-{months * (int(match[2]) - 1) + 1:02}-01"
+    return usual_time(text)
 
 
 def time_labels(ticks: Array, divisor: int, is_duration: bool = False) -> Array:

@@ -10,9 +10,9 @@ lazy import pandas as pd
 
 from leastwise.data.columns import Level, as_level
 from leastwise.data.effects import Effect
-from leastwise.data.labels import in_natural_order, level_finder, value_of
+from leastwise.data.labels import ValueLabel, in_natural_order, level_finder, value_of
 from leastwise.data.levelkeys import label_keys
-from leastwise.data.timetext import usual_time
+from leastwise.data.timetext import usual_start
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.effects.numbering import Column, Index, Numbered, cell_keys
 from leastwise.rows.block import Block, Schema
@@ -44,11 +44,14 @@ class _Matching(Numbered):
         return level_finder([*map(as_level, self.levels)])
 
     def _place(self, label: Level) -> int | None:
-        if isinstance(label, str):
-            value = value_of(label)
-            is_odd = isinstance(value, float) or str(value) != label or usual_time(label)
-            return self._find(label) if is_odd else None
-        return None if isinstance(self.levels, np.ndarray) else self._find(label)
+        value = value_of(label)
+        if isinstance(value, str):
+            is_odd = isinstance(label, ValueLabel) or usual_start(value) is not None
+        else:
+            is_odd = not isinstance(self.levels, np.ndarray) or (
+                isinstance(label, str) and (isinstance(value, float) or str(value) != label)
+            )
+        return self._find(label) if is_odd else None
 
     def places(self, block: Block) -> Array:
         """Each row's level, or -1 if it is not one of them."""

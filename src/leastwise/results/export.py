@@ -31,6 +31,17 @@ def _as_text(values: pl.Expr, terminal: bool) -> pl.Expr:
     return pl.when(risky).then("'" + values).otherwise(values).name.keep()
 
 
+def _with_durations_written(rows: pl.DataFrame) -> pl.DataFrame:
+    """Durations as pandas writes them, which can be read again. Polars has no such form."""
+    for name, dtype in rows.schema.items():
+        if isinstance(dtype, pl.Duration):
+            times = pl.col(name).cast(pl.Int64).cast(pl.Datetime(dtype.time_unit))
+            days, clock = times.dt.epoch("d"), times.dt.to_string("%H:%M:%S%.f")
+            sign = pl.when(days < 0).then(pl.lit("+")).otherwise(pl.lit(""))
+            rows = rows.with_columns(pl.format("{} days {}{}", days, sign, clock).alias(name))
+    return rows
+
+
 def write_text(batches: Iterator[Verbatim], file: IO[bytes], separator: str | None) -> None:
     for number, (header, rows, own, decimal, *_) in enumerate(batches):
         names = pl.DataFrame({f"c{j}": [name or None] for j, name in enumerate(header)})
@@ -38,7 +49,7 @@ def write_text(batches: Iterator[Verbatim], file: IO[bytes], separator: str | No
             texts = frame.select(pl.col(pl.String, pl.Categorical, pl.Enum)).columns
             frame = frame.with_columns(_as_text(pl.col(name), file.isatty()) for name in texts)
             try:
-                text = frame.write_csv(
+                text = _with_durations_written(frame).write_csv(
                     separator=separator or own, include_header=False, decimal_comma=decimal == ","
                 )
             except pl.exceptions.PolarsError as error:
@@ -95,7 +106,7 @@ def _gathered(batches: Iterable[Verbatim]) -> Verbatim:
     """Batches as one, unless they would not fit a worksheet."""
     parts, count = [], 0
     for batch in batches:
-        parts.append(batch.rows)
+        parts.append(_with_durations_written(batch.rows))
         if (count := count + len(batch.rows)) > _MOST_ROWS or len(batch.header) > _MOST_COLUMNS:
             raise InputError(
                 f"A worksheet holds {_MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns, and this table "

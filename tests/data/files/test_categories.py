@@ -1,4 +1,5 @@
 import io
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -134,3 +135,37 @@ def test_levels_that_look_alike_are_pointed_out(typed):
     data = {"g": ["North", "North", typed, "a", "A"], "y": [1, 2, 3, 4, 5]}
     (note,) = lw.ols("y ~ g", data).notes
     assert "look alike" in note and repr(typed) in note and "'a'" not in note
+
+
+def test_labels_with_decimal_commas_are_ordered_and_matched_by_value():
+    data, style = groups([0.125, 2, 2.5, 10.25]), {"sep": ";", "decimal": ","}
+    fit = lw.ols("y ~ C(g)", csv(data, **style))
+    assert fit.names[1:] == ["C(g)[T.2,0]", "C(g)[T.2,5]", "C(g)[T.10,25]"]
+    assert_allclose(fit.coef, [0, 10, 20, 30], atol=1e-12)
+    assert list(lw.ols("y ~ x", csv(data, **style), by="g").keys) == [0.125, 2, 2.5, 10.25]
+    forms = [data.copy, lambda: csv(data), lambda: csv(data, **style)]
+    for formula, by in (("y ~ C(g)", None), ("y ~ x | g", None), ("y ~ x", "g")):
+        expected = lw.ols(formula, data, by=by).predict(data)
+        for fitted, new in permutations(forms, 2):
+            assert_allclose(lw.ols(formula, fitted(), by=by).predict(new()), expected, atol=1e-12)
+
+
+def test_a_comma_that_may_mark_thousands_is_no_decimal_mark():
+    fit = lw.ols("y ~ x | g", groups([1, 1000]))
+    assert np.isnan(fit.predict(csv({"g": ["1,000"], "x": [0]}))).all()
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.date_range("2025-03-29 00:30:15", periods=3, tz="Europe/Paris"),
+        pd.period_range("2024-11", periods=3, freq="M"),
+        pd.period_range("2024Q3", periods=3, freq="Q"),
+    ],
+)
+def test_zones_and_periods_match_their_text(times):
+    data = groups([0, 1, 2]).assign(g=times.repeat(4))
+    for formula, by in (("y ~ C(g)", None), ("y ~ x | g", None), ("y ~ x", "g")):
+        fit = lw.ols(formula, data, by=by)
+        for found in (fit.predict(csv(data)), lw.ols(formula, csv(data), by=by).predict(data)):
+            assert_allclose(found, fit.predict(data), atol=1e-12, equal_nan=False)

@@ -156,6 +156,38 @@ def test_terms_work_with_the_codes_behind_value_labels(tmp_path, labels, formula
     assert_allclose(fit.predict(tmp_path / "b.dta"), expected.predict(coded[3:]))
 
 
+@pytest.mark.parametrize("labels", [{1: "low", 2: "mid", 3: "high"}, {1: "low"}])
+@pytest.mark.parametrize(
+    ("formula", "by"), [("y ~ x | g", None), ("y ~ x:I(g == 1) | g", None), ("y ~ x", "g")]
+)
+def test_effects_and_groups_are_found_by_value_labels_or_their_codes(tmp_path, labels, formula, by):
+    coded, path = DATA.assign(g=[2, 1, 3] * 8), tmp_path / "a.dta"
+    coded.to_stata(path, value_labels={"g": labels})
+    expected = lw.ols(formula, coded, by=by)
+    lw.ols(formula, path, by=by).save(tmp_path / "model.json")
+    for fit in (expected, lw.load(tmp_path / "model.json")):
+        assert_allclose(fit.predict(path), expected.predict(coded), equal_nan=False)
+
+
+def test_a_code_is_not_taken_for_another_codes_label(tmp_path):
+    coded, path = DATA.assign(g=[2, 1, 3] * 8), tmp_path / "a.dta"
+    coded.to_stata(path, value_labels={"g": {1: "none", 2: "1", 3: "2"}})
+    fit = lw.ols("y ~ x | g", pd.read_stata(path).query("g != 'none'"))
+    assert (np.isnan(fit.predict(path)) == (coded.g == 1)).all()
+
+
+def test_a_stored_float32_equals_its_decimal(tmp_path):
+    data = DATA.assign(dose=np.float32([0.1, 0.2, 0.3] * 8))
+    data.to_stata(tmp_path / "a.dta")
+    (folder := tmp_path / "parts").mkdir()
+    data.to_parquet(folder / "1.parquet")
+    data.assign(dose=None).to_parquet(folder / "2.parquet")
+    means = data.y.groupby([True, False, False] * 8).mean()
+    for source in (tmp_path / "a.dta", folder):
+        fit = lw.ols("y ~ I(dose <= 0.1)", source)
+        assert_allclose(fit.coef, [means[False], means[True] - means[False]])
+
+
 def test_a_code_or_label_that_cannot_match_is_refused(tmp_path):
     labels = {"year": {9: "early", 10: "mid", 11: "late"}}
     DATA.to_stata(path := tmp_path / "a.dta", value_labels=labels)

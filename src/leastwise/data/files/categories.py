@@ -17,7 +17,7 @@ from leastwise.data.files.dialect import (
     is_code,
     tidy,
 )
-from leastwise.data.labels import NUMERAL, Numeral
+from leastwise.data.labels import NUMBER_LABEL, Numeral
 from leastwise.data.series import as_column
 
 _WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
@@ -26,7 +26,7 @@ _FLOAT = r"^-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9]|(\.[0-9]+)?e[-+][0-9]+)$"  # As 
 
 def label_style(values: pl.Series) -> str | None:
     """Whether labels are all "floats" as a program wrote them, or other "numbers" and truth values."""
-    if not values.str.contains(rf"(?i)^({NUMERAL.pattern}|true|false)$").all():
+    if not values.str.contains(rf"(?i)^({NUMBER_LABEL.pattern}|true|false)$").all():
         return None
     return "floats" if values.str.contains(_FLOAT).all() else "numbers"
 
@@ -37,7 +37,7 @@ def _level(text: str, style: str | None, known: Container[Level]) -> Level:
         return text
     if style == "floats" and text not in known and _WHOLE_FLOAT.fullmatch(text):
         return Numeral(text.removesuffix(".0"))
-    if NUMERAL.fullmatch(text):
+    if NUMBER_LABEL.fullmatch(text):
         return Numeral(text)
     return bool(TRUTHS[text.lower()]) if text.lower() in TRUTHS and text not in known else text
 

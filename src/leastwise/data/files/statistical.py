@@ -14,7 +14,7 @@ lazy import polars as pl
 from leastwise.data.columns import Column, Level, as_level, label_column
 from leastwise.data.files.dialect import Verbatim, respelt
 from leastwise.data.frames import Frame
-from leastwise.data.labels import NUMERAL
+from leastwise.data.labels import NUMERAL, ValueLabel
 from leastwise.data.remarks import Remarks
 from leastwise.data.series import as_column
 from leastwise.data.streams import Batch, Request
@@ -42,6 +42,8 @@ class StatisticalFile:
         self._stored: list[str] = about.column_names
         self.names = respelt(self._stored, wanted)
         self._labels: dict[str, dict[Any, str]] = about.variable_value_labels
+        # ReadStat widens Stata's usual type, which would make its 0.1 differ from 0.1.
+        self._singles = {n for n, own in about.readstat_variable_types.items() if own == "float"}
         if kind == "SAS":
             self._labels = self._labels_in_catalogue(about.original_variable_types)
 
@@ -73,16 +75,32 @@ class StatisticalFile:
         stored = dict(zip(self.names, self._stored, strict=True))
         needed = [stored[name] for name in request.columns] or self._stored[:1]
         rows = self._read(usecols=None if request.verbatim else needed)[0]
+        singles = (n for n in rows if n in self._singles and rows[n].dtype == np.float64)
+        rows = rows.astype(dict.fromkeys(singles, np.float32))
         remarks, verbatim = request.remarks or Remarks([], {}), None
         columns = [
             _column(name, rows[stored[name]], self._labels.get(stored[name], {}), request, remarks)
             for name in request.columns
         ]
         if request.verbatim:
-            numbered = rows.set_axis([f"c{j}" for j in range(rows.shape[1])], axis=1)
+            shown = (_shown(rows[name], self._labels.get(name, {})) for name in self._stored)
+            numbered = pd.DataFrame({f"c{j}": values for j, values in enumerate(shown)})
             verbatim = Verbatim(self._stored, pl.from_pandas(numbered))
         frame = Frame(list(request.columns), len(rows), columns.__getitem__)
         yield Batch(frame, self.name, 0, 1.0, verbatim)
+
+
+def _levels(labels: Mapping[Any, str]) -> dict[Any, str]:
+    """Each code's level. Codes that share a label are kept apart."""
+    uses = Counter(labels.values())
+    return {c: text if uses[text] == 1 else f"{text} ({as_level(c)})" for c, text in labels.items()}
+
+
+def _shown(values: pd.Series, labels: Mapping[Any, str]) -> pd.Series:
+    """A column as it is copied: its labels if every value has one."""
+    if not labels or not values.dropna().isin(list(labels)).all():
+        return values
+    return values.map(_levels(labels))
 
 
 def _column(
@@ -95,18 +113,20 @@ def _column(
         return as_column(name, values)
     places, codes = pd.factorize(values, sort=True)
     labelled = [code for code in codes if code in labels]
-    if not request.fitting or name in request.levels:
-        is_category = any(labels[code] in request.levels.get(name, ()) for code in labelled)
-    elif name in request.responses:
+    levels = _levels(labels)
+    if name in request.levels:
+        is_category = any(levels[code] in request.levels[name] for code in labelled)
+    elif name in request.as_codes:
         is_category = False
     else:
         is_category = len(labelled) == len(codes) or name in request.labels
-    uses = Counter(labels.values())
+    numeric = {code: text for code, text in labels.items() if not isinstance(code, str)}
+    # Where the code 1 is labelled 1980, a number is more likely to mean the label.
+    hides_codes = any(NUMERAL.fullmatch(t) and float(t) != code for code, t in numeric.items())
 
     def level(code: Any) -> Level:
-        if code not in labels:
-            return str(as_level(code))
-        return labels[code] if uses[labels[code]] == 1 else f"{labels[code]} ({as_level(code)})"
+        text = levels.get(code, str(as_level(code)))
+        return text if request.fitting or hides_codes else ValueLabel.of(text, as_level(code))
 
     if labelled and is_category:
         remarks.tell(f"The value labels of {name!r} are its levels.")
@@ -116,11 +136,7 @@ def _column(
             shown = listing((f"{as_level(code)} = {labels[code]}" for code in labelled), 4)
             remarks.tell(f"{name!r} was read as its codes, of which these have labels: {shown}.")
         column = as_column(name, values)
-    numeric = {code: text for code, text in labels.items() if not isinstance(code, str)}
-    # Where the code 1 is labelled 1980, a number in a term is more likely to mean the label.
-    if values.dtype.kind not in "fiu" or any(
-        NUMERAL.fullmatch(text) and float(text) != code for code, text in numeric.items()
-    ):
+    if values.dtype.kind not in "fiu" or hides_codes:
         return column
     known = [*numeric, *(codes if column.kind == "label" else ())]
     return replace(column, codes={level(code): float(code) for code in known})

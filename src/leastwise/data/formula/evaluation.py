@@ -11,6 +11,7 @@ lazy import pandas as pd
 from leastwise.data.columns import Column, as_labels, label_column
 from leastwise.data.formula.syntax import Node
 from leastwise.data.table import Table
+from leastwise.data.timetext import Duration, usual_time
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.support.errors import InputError, listing, suggestion
 lazy from leastwise.data.labels import as_stored
@@ -101,14 +102,16 @@ def _test(node: Node, table: Table, states: States) -> Floats:
         )
     elif held == "label" and node.operation in ("equal", "not_equal"):
         return test(_matches(name, columns[0], constants[0]), True).astype(np.float64)
+    elif held == "label" and isinstance(constants[0], str):
+        raise InputError(f"{name!r} holds text, which has no order. Compare it by ==, != or in.")
     elif held == "number" and isinstance(constants[0], str):
         raise InputError(
             f"{name!r} holds numbers, and cannot be compared with the text {constants[0]!r}. "
             "Give a number, with no quotes or leading zeros."
         )
     if held == "time" and isinstance(constants[0], str):
-        days = columns[0].floats()
-        values = [_days(side.value) if side.operation == "constant" else days for side in sides]
+        days, limit = columns[0].floats(), _days(constants[0], columns[0].is_duration)
+        values = [limit if side.operation == "constant" else days for side in sides]
     else:
         values = [_evaluate(side, table, states) for side in sides]
         if any(column.chunks[0].dtype == np.float32 for column in columns):  # Its 0.1 equals 0.1.
@@ -137,9 +140,15 @@ def _is_same(label: Any, constant: str | float) -> bool:
     return _NUMBER.fullmatch(str(text)) is not None and float(text) == other
 
 
-def _days(text: str) -> float:
+def _days(text: str, is_duration: bool) -> float:
+    usual = usual_time(text)
+    if is_duration and isinstance(usual, Duration):
+        return usual.days
+    if is_duration and not text.startswith("1970"):  # Saved formulas may have it as a date.
+        raise InputError(f"{text!r} is not a duration. Write it as '09:30' or '2 days 03:00'.")
     try:
-        return float((np.datetime64(text) - np.datetime64("1970-01-01")) / np.timedelta64(1, "D"))
+        time = np.datetime64(usual or text)
+        return float((time - np.datetime64("1970-01-01")) / np.timedelta64(1, "D"))
     except ValueError:
         raise InputError(f"{text!r} is not a date. Write it as '2025-03-04'.") from None
 
