@@ -180,3 +180,12 @@ def test_a_one_sided_formula_is_not_taken_for_a_negation(option):
 def test_arithmetic_that_is_plainly_meant_makes_groups(text, labels):
     expected = lw.ols(FORMULA, DATA, cluster=labels).se
     assert_allclose(lw.ols(FORMULA, DATA, cluster=text).se, expected, 1e-9)
+
+
+def test_a_gap_in_one_batch_does_not_split_pairs_with_a_truth_value():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"x": random.normal(size=40), "y": random.normal(size=40)})
+    data = data.assign(site=[*"aabb"] * 10, flag=pd.array([True, False] * 20, "boolean"))
+    data.loc[0, "flag"] = None
+    fit = lw.ols("y ~ x", iter([data[:20], data[20:]]), cluster="site:flag")
+    assert_allclose(fit.se, lw.ols("y ~ x", data[1:], cluster=np.arange(1, 40) % 4).se)

@@ -168,6 +168,8 @@ def _spelt(node: Node, table: Table) -> Column:
     """A part of a pair as text that is the same whether a file stored it or wrote it out."""
     column = categories(node, table, {})
     texts = [usual_time(own) or own if isinstance(own, str) else own for own in column.labels]
+    if node.operation == "column":  # Truth values are numbers in any batch that has a gap.
+        texts = [int(own) if isinstance(own, bool) else own for own in texts]
     if node.operation == "column" and table.columns[node.value].chunks[0].dtype == np.float32:
         texts = [float(str(np.float32(own))) if isinstance(own, float) else own for own in texts]
     places = {text: place for place, text in enumerate(dict.fromkeys(texts))}

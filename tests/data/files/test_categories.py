@@ -169,3 +169,18 @@ def test_zones_and_periods_match_their_text(times):
         fit = lw.ols(formula, data, by=by)
         for found in (fit.predict(csv(data)), lw.ols(formula, csv(data), by=by).predict(data)):
             assert_allclose(found, fit.predict(data), atol=1e-12, equal_nan=False)
+
+
+def test_a_stated_format_of_dates_applies_to_labels():
+    data = groups(pd.to_datetime(["2023-12-28", "2024-01-15", "2024-02-03"]))
+
+    def files():
+        parts = [csv(part, date_format="%d/%m/%Y") for part in (data[:6], data[6:])]
+        return lw.scan(parts, dates="%d/%m/%Y")
+
+    fit = lw.ols("y ~ C(g)", files())
+    assert fit.names[1:] == ["C(g)[T.2024-01-15]", "C(g)[T.2024-02-03]"]
+    assert_allclose(fit.coef, [0, 10, 20], atol=1e-12)
+    as_written = lw.ols("y ~ C(g)", csv(data, date_format="%d/%m/%Y"))
+    for other in (fit, as_written, lw.ols("y ~ x | g", data), lw.ols("y ~ x", data, by="g")):
+        assert_allclose(other.predict(files()).reshape(3, 4).mean(1), [0, 10, 20], atol=1e-12)

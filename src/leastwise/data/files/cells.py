@@ -74,8 +74,11 @@ def infer(
     if earlier is None and len(values) and values.str.contains(dates.DURATION).all():
         return Meaning("clock")
     if categorical and earlier is None:
-        return Meaning("label", label_style(values))
-    if categorical and earlier and earlier.style:
+        style = label_style(values)
+        if dialect.dates and not style and not dates.parsed(values, dialect.dates).has_nulls():
+            return Meaning("date", dialect.dates)
+        return Meaning("label", style)
+    if categorical and earlier and earlier.kind == "label" and earlier.style:
         # One file may hold as floats what another does not.
         return Meaning("label", label_style(values) or "numbers")
     if earlier is not None and earlier.kind not in ("number", "integer"):

@@ -123,8 +123,11 @@ class Parser(NamedTuple):
             if plain is None:
                 if len(text) == _SAMPLE_ROWS and not cells.cleaned(text, dialect).count():
                     text = self._text(data, [j])[f"c{j}"]
-                meanings[j] = cells.infer(name, text, dialect, name in only_labels, earlier)
                 values = cells.cleaned(text, dialect)
+                meanings[j] = cells.infer(name, text, dialect, name in only_labels, earlier)
+                if name in only_labels and meanings[j].kind == "date" and earlier is None:
+                    as_written = not self.request.levels.get(name, frozenset()).isdisjoint(values)
+                    meanings[j] = Meaning("label") if as_written else meanings[j]
                 gaps[j] = set(text.filter(values.is_null()).drop_nulls())
             else:
                 (meanings[j], gaps[j]), values = plain, text
