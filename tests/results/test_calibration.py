@@ -64,12 +64,28 @@ def test_intervals_stop_where_the_term_does():
 @pytest.mark.parametrize(
     "formula",
     ["s ~ sin(c)", "s ~ abs(c)", "s ~ I(center(c)^2)", "s ~ I((c - 100)^2)", "s ~ I(c + log(c))",
-     "s ~ I(c / z)", "s ~ c:z", "s ~ g", "s ~ I(c > 50)", "s ~ minimum(c, 50)",
-     "I(s / z) ~ c"],
+     "s ~ c + z", "s ~ g", "s ~ I(c > 50)", "s ~ minimum(c, 50)"],
 )  # fmt: skip
 def test_what_has_no_single_inverse_is_refused(formula):
     fit = lw.ols(formula, STANDARDS | {"z": 2 + WOBBLE, "g": list("ab") * 6})
     with pytest.raises(lw.InputError, match="cannot undo"):
+        fit.invert(500)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["I(s / z) ~ x", "y ~ I(c / z)", "y ~ c:I(1 / z)", "y ~ scale(c / z)", "I(s / z) ~ I(c / z)"],
+)
+def test_a_term_of_several_columns_stands_for_itself(formula):
+    z = 2 + WOBBLE / 5
+    x, y = C / z, STANDARDS["s"] / z
+    fit = lw.ols(formula, STANDARDS | {"z": z, "x": x, "y": y})
+    assert_allclose(fit.invert([50, 500]), lw.ols(x, y).invert([50, 500]), rtol=1e-10)
+
+
+def test_a_ratio_is_not_taken_for_the_column_that_weights_it():
+    fit = lw.ols("I(s / z) ~ c", STANDARDS | {"z": 2 + WOBBLE / 5}, weights="1/s^2")
+    with pytest.raises(lw.InputError, match="weights"):
         fit.invert(500)
 
 

@@ -1,7 +1,7 @@
 """From the value of a term back to the column that it is made of."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -95,17 +95,22 @@ def inverse_steps(factor: Factor, states: States, extent: Extent | None) -> list
             node = inner
     except ValueError as reason:
         raise InputError(
-            f"invert cannot undo {factor.name!r}: {reason}. Compute the term as a column of its "
-            "own, and fit that."
+            f"invert cannot undo {factor.name!r}: {str(reason).rstrip('.')}. Compute the term as a "
+            "column of its own, and fit that."
         ) from None
     return steps
+
+
+def unscaling(state: Mapping[str, float]) -> Step:
+    """The inverse of a center() or scale() that learnt this."""
+    return Step(lambda value: value * state["scale"] + state["centre"])
 
 
 def _step(node: Node, inner: Node, states: States, extent: Extent | None) -> Step:
     if node.operation in _STEPS:
         return _STEPS[node.operation]
     if node.operation in SCALINGS:
-        return Step(lambda value: value * states[node]["scale"] + states[node]["centre"])
+        return unscaling(states[node])
     exponent = _exponent(node)
     if math.isfinite(exponent) and exponent:
         return _root(exponent, _side(inner, states, extent) if exponent % 2 == 0 else 1.0)

@@ -8,7 +8,8 @@ import numpy as np
 
 from leastwise.covariance.rowerrors import RowErrors
 from leastwise.data.formula.design import Design
-from leastwise.data.formula.inverse import Extent, Step, inverse_steps, undone, values_at
+from leastwise.data.formula.evaluation import SCALINGS
+from leastwise.data.formula.inverse import Extent, Step, inverse_steps, undone, unscaling, values_at
 from leastwise.data.formula.syntax import SPLINES, Node
 from leastwise.data.formula.transforms import basis_columns
 from leastwise.kernels.arrays import Floats
@@ -55,7 +56,12 @@ class Curve:
                 f"{method} needs a fit of one response, and this has {listing(schema.targets)}. Fit "
                 "each of them alone."
             )
-        if column is None:
+        self.design = design = fit.encoder if isinstance(fit.encoder, Design) else None
+        # A lone term of several columns, such as I(c / standard), is x itself. Only invert can do
+        # with that, as the others predict at values of x.
+        lone = method == "invert" and len(schema.predictors) == 1
+        self.is_compound = bool(column is None and lone and design and not design.levels)
+        if (column := schema.predictors[0] if self.is_compound else column) is None:
             raise InputError(
                 f"{method} cannot undo {listing(schema.predictors) or 'a constant'}: it needs "
                 "terms that all come from one column of numbers. Fit such a curve, "
@@ -65,8 +71,7 @@ class Curve:
             raise InputError(f"{method} needs a fit with more rows than terms. Add standards.")
         self.fit, self.errors, self.column, self.method = fit, errors, column, method
         self._row_errors = row_errors
-        self.design = fit.encoder if isinstance(fit.encoder, Design) else None
-        self.is_line = len(schema.predictors) == 1 and not self._is_polynomial
+        self.is_line = self.is_compound or (len(schema.predictors) == 1 and not self._is_polynomial)
         self.extent = extent or self._fitted_extent()
 
     @property
@@ -79,6 +84,9 @@ class Curve:
         if self.design is None:
             return []
         factor, *others = self.design.formula.factors
+        if self.is_compound:
+            scaled = not others and factor.node.operation in SCALINGS
+            return [unscaling(self.design.states[factor.node])] if scaled else []
         if others:
             raise InputError(
                 f"{self.method} cannot undo {self.fit.encoder.schema.predictors[0]!r}, which is an "
@@ -145,11 +153,8 @@ class Curve:
         """Readings of the response's column as values of its term, or NaN where that is undefined."""
         if self.design is None:
             return readings
-        name, node = self.design.formula.responses[0]
-        if len(node.columns()) != 1:
-            raise InputError(
-                f"{self.method} takes readings of one column, and cannot undo {name!r}. Compute the "
-                "response as a column of its own, and fit that."
-            )
+        node = self.design.formula.responses[0].node
+        if len(node.columns()) != 1:  # Such as I(s / standard), whose own value is the reading.
+            return readings
         values = values_at(node, readings.reshape(-1), self.design.states).reshape(readings.shape)
         return np.where(np.isfinite(values), values, np.nan)

@@ -21,7 +21,9 @@ POWERS = {"sigma": 1.0, "sigma_y": 1.0, "weights": -0.5}
 
 def terms_of(curve: Curve) -> dict[str, Term]:
     """Those of the fit's options that are terms in the curve's own columns, such as 1/conc^2."""
-    own = set() if curve.design is None else set(curve.design.formula.columns())
+    own = {curve.column}
+    if curve.design and len(read := curve.design.formula.responses[0].node.columns()) == 1:
+        own.update(read)
     return {
         option: term_of(str(text))
         for option in POWERS
