@@ -76,6 +76,19 @@ def test_a_file_of_floats_shares_its_levels_with_a_file_of_integers():
     assert lw.ols("y ~ C(g)", files).names == lw.ols("y ~ C(g)", data).names
 
 
+@pytest.mark.parametrize("copies", [1, 2000])
+@pytest.mark.parametrize("kinds", [(int, float), (float, int)])
+def test_floats_and_integers_in_one_file_share_their_levels(kinds, copies, monkeypatch):
+    monkeypatch.setattr(text, "CHUNK_BYTES", 2**16)
+    monkeypatch.setattr(text, "_WHOLE_BYTES", 0)
+    data = pd.concat([groups([4, 6, 10, -1])] * copies)
+    first, second = (data.astype({"g": kind}) for kind in kinds)
+    joined = csv(first).read() + csv(second, header=False).read()
+    for formula, options in ("y ~ C(g)", {}), ("y ~ x", {"cluster": "g"}):
+        fit = lw.ols(formula, io.StringIO(joined), **options)
+        assert_allclose(fit.se, lw.ols(formula, pd.concat([data, data]), **options).se)
+
+
 def test_a_cluster_is_the_same_in_text_as_in_parquet(tmp_path):
     data = groups([4, 6, 10, -1]).sample(frac=1, random_state=0)
     data[:8].to_csv(tmp_path / "1.csv", index=False)

@@ -21,7 +21,8 @@ from leastwise.data.labels import NUMBER_LABEL, Numeral
 from leastwise.data.series import as_column
 
 _WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
-_FLOAT = r"^-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9]|(\.[0-9]+)?e[-+][0-9]+)$"  # As programs write one.
+# As programs write one. Rows that were appended to a file may have `4` where others have `4.0`.
+_FLOAT = r"^-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9]|(\.[0-9]+)?e[-+][0-9]+)?$"
 
 
 def label_style(values: pl.Series) -> str | None:
