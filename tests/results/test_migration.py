@@ -40,3 +40,10 @@ def test_a_saved_model_predicts_as_it_did_when_it_was_saved(file, tmp_path):
 def test_a_file_without_the_count_of_its_clusters_gets_it_from_the_label(version):
     fit = lw.load(RECORDED / f"v{version}-clusters.json")
     assert fit.solution.uncertainty.clusters == (3,)
+
+
+@pytest.mark.parametrize("name", ["lad", "quantile"])
+def test_a_quantile_model_in_format_1_keeps_its_r2(name):
+    fit, rows = lw.load(FIXTURES / f"v1-{name}.json"), run_path(str(FIXTURES / "make.py"))["ROWS"]
+    share = np.sum(fit.residuals(rows) ** 2) / (len(rows["y"]) * np.var(rows["y"]))
+    assert_allclose(fit.r2, 1 - share, rtol=1e-12)

@@ -59,7 +59,9 @@ class Quantile(Spec[QuantileFit]):
         require(solution.scale is not None, "has no scale")
 
     def unexplained(self, solution: Solution) -> Floats:
-        """Koenker and Machado's ratio of losses."""
+        """Koenker and Machado's ratio of losses. A model in format 1 has only that of squares."""
+        if math.isnan(solution.details["null_loss"]):
+            return super().unexplained(solution)
         return np.array([solution.details["loss"] / (solution.details["null_loss"] or math.nan)])
 
     def log_likelihood(self, solution: Solution) -> tuple[Floats, float] | None:
