@@ -83,6 +83,17 @@ def test_a_full_set_of_dummies_costs_no_second_triangle(wrapper, collinear):
     assert_allclose(again.interval(new, "confidence"), fit.interval(new, "confidence"), rtol=1e-9)
 
 
+def test_robust_errors_survive_a_processor_that_breaks_ties_between_columns_otherwise(monkeypatch):
+    rows, y = exact.ordinary(rows=900, columns=COLUMNS)
+    rows[:, -1] = rows[:, 0]
+    fit = lw.ols(rows, y, cov_type="hc1")
+    stored, kept = pickle.dumps(fit), np.flatnonzero(fit.solution.uncertainty.inverse.reach)
+    other = np.arange(COLUMNS - 1) + (kept[0] == 0)
+    monkeypatch.setattr("leastwise.linalg.rank._independent", lambda *_: other)
+    assert len(stored) < 2.6 * TRIANGLE
+    assert_allclose(pickle.loads(stored).se, fit.se, rtol=1e-12)
+
+
 @pytest.mark.parametrize("cov_type", [None, "classical"])
 def test_total_least_squares_has_the_errors_of_tls(cov_type):
     fit = ours.TotalLeastSquares(cov_type=cov_type).fit(X, Y).result_

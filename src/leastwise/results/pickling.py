@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from leastwise.kernels.arrays import Floats
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.conditioning import ROUNDING, invert_triangle
-from leastwise.linalg.factor import Factor, factor_of
+from leastwise.linalg.factor import Factor
 from leastwise.linalg.penalised import REFLECTOR_BLOCK
 from leastwise.results.solution import Solution, Spec
 from leastwise.rows.block import Schema
-from leastwise.rows.moments import Moments, column_norms
+from leastwise.rows.moments import column_norms
 from leastwise.support.threads import serial_blas
 
 # With up to this many predictors, a plain pickle is small enough.
@@ -88,9 +88,13 @@ def _root_from(factor: Floats, norms: Floats, ridge: float) -> Floats | None:
     return root
 
 
-def _root_of_basis(moments: Moments, schema: Schema, in_order: bool) -> Floats:
-    """The root of collinear columns."""
-    return factor_of(moments, schema).basis(in_order).inverse.root
+def _root_of_basis(factor: Floats, norms: Floats, basis: Array, signs: Floats) -> Floats:
+    """The root of collinear columns. Rounding chose the `basis` and the `signs`, and another
+    processor could choose others, which a robust middle would not match."""
+    triangle = np.linalg.qr(factor[:, basis] / norms[basis], mode="r")
+    root = np.zeros((len(factor), len(basis)))
+    root[basis] = invert_triangle(triangle * (signs * np.sign(triangle.diagonal()))[:, None])
+    return root
 
 
 def _found(find: Callable[[], Floats | None]) -> Floats | None:
@@ -108,8 +112,9 @@ def _implied_root(solution: Solution, spec: Spec, schema: Schema, ridge: float) 
         return {}
     plain = partial(_root_from, moments.factor, norms, ridge)
     ways: list[Callable[[], Floats | None]] = [spec.root_finder(solution, schema) or plain]
-    if solution.aliased:
-        ways.append(partial(_root_of_basis, moments, schema, errors.dependence is None))
+    if solution.aliased and len(basis := np.flatnonzero(reach)) == root.shape[1]:
+        signs = np.sign(root[basis].diagonal())
+        ways.append(partial(_root_of_basis, moments.factor, norms, basis, signs))
     for find in ways:
         if (found := _found(find)) is not None and found.shape == root.shape:
             with np.errstate(all="ignore"):
