@@ -158,3 +158,14 @@ def test_the_free_slope_is_the_one_that_suits_the_hypothesis_best(seed):
 def test_two_groupings_that_give_a_negative_variance_still_give_a_test():
     moments, of_a = np.array([[[2.0]]]), np.array([[[1.0]]])
     assert_allclose(least_statistic(moments, of_a, np.full((1, 1, 1, 1), -8.0), False), 0.5)
+
+
+def test_an_exogenous_term_is_tested_at_the_best_slope_among_many_instruments():
+    data, names = drawn(0, f=2, instruments=18), [f"z{j}" for j in range(18)]
+    data["g"] = np.arange(400) % 50
+    fit = lw.iv(f"y ~ x | d0 ~ {' + '.join(names)}", data, cluster="g", cov_type="cr1")
+    slopes = np.tan(np.linspace(-1.57, 1.57, 2000))
+    left = (data.y - 1.2 * data.x).to_numpy()[:, None] - np.outer(data.d0, slopes)
+    tried = lw.ols(data[["x", *names]], left, cluster=data.g, cov_type="cr1")
+    least = 19 * tried.test(", ".join(["x", *names])).statistic.min()
+    assert_allclose(18 * fit.test("x = 1.2").statistic, least, rtol=1e-4)

@@ -142,6 +142,7 @@ def _special_jobs(few: pd.DataFrame, many: pd.DataFrame, folder: Path) -> list[J
         (("y ~ x1 | firm", few), {"cluster": few.firm / 2}),
         (("y ~ x1", few), {"sigma_x": "exp(z)", "sigma_y": "w"}),
         ((_PLAIN, few), uneven),
+        (("y ~ x2 | x1 ~ z", few), {}),  # The instrument is weak.
         ((_PLAIN, few), {"noise_cov": np.eye(_FEW) + 1}),
         ((scattered, y), {}),
         ((scattered, y), {"alpha": 1.0}),
