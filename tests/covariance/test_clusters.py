@@ -258,3 +258,20 @@ def test_a_wild_value_leaves_the_other_slopes_their_errors(wild):
     se = lw.ols(X, y, cluster=clusters).se
     assert np.isnan(se[1])
     assert_allclose(se[2:], expected, rtol=0.02)
+
+
+@pytest.mark.parametrize("clusters", [9, 14])  # Fewer than the terms, and more.
+def test_a_joint_test_taken_in_parts_has_pustejovsky_and_tiptons_degrees(clusters, monkeypatch):
+    monkeypatch.setattr("leastwise.linalg.degrees._BATCH_CELLS", 200)
+    random, g = np.random.default_rng(0), np.arange(150) % clusters
+    X = np.c_[np.ones(150), random.normal(size=(150, 10))]
+    pinv = np.linalg.pinv(X)
+    leaves, contrasts = np.eye(150) - X @ pinv, np.linalg.qr(pinv[1:4].T).Q
+    parts = []
+    for rows in (g == label for label in range(clusters)):
+        values, axes = np.linalg.eigh(leaves[np.ix_(rows, rows)])
+        parts.append(leaves[:, rows] @ (axes / np.sqrt(values)) @ axes.T @ contrasts[rows])
+    S = np.einsum("gis,hit->ghst", parts, parts)
+    variance = np.einsum("ghss,ghtt", S, S) + np.einsum("ghst,ghts", S, S)
+    fit = lw.ols(X[:, 1:], random.normal(size=150), cluster=g, cov_type="cr2")
+    assert_allclose(fit.test("x0, x1, x2")[3], 3 * 4 / variance - 2, rtol=1e-10)

@@ -62,15 +62,20 @@ def summed_variance(alone: Floats, selves: Floats, moves: Floats, shares: Floats
         apart = np.einsum("mgss->mg", selves - _MOST_CANCELLING * alone).max(axis=0) > 0
         together = np.where(apart, 0.0, shares)
         flat = (moves * np.sqrt(together)[:, None, None]).reshape(sets, clusters, -1)
-        sums = (flat.mT @ flat).reshape(sets, size, terms, size, terms)
-        total += np.einsum("msatb,msatb->m", sums, sums) + np.einsum("msatb,mtasb->m", sums, sums)
+        for s in range(size):  # All at once, they would take (size · terms)² cells.
+            later = flat[:, :, s * terms :]
+            sums = (later.mT @ later[:, :, :terms]).reshape(sets, -1, terms, terms)
+            each = np.einsum("mtab,mtab->mt", sums, sums + sums.mT)
+            total += 2 * each.sum(axis=1) - each[:, 0]
         total -= _spread(selves) @ together
-    if count := np.count_nonzero(apart):
-        flat = moves.reshape(sets, -1, terms)
-        own = flat if count == clusters else moves[:, apart].reshape(sets, -1, terms)
-        pairs = (own @ flat.mT).reshape(sets, count, size, clusters, size).swapaxes(2, 3)
-        others = np.where(apart, 1, 2) * shares - (np.c_[apart.nonzero()] == np.arange(clusters))
-        total += np.tensordot(_spread(pairs), shares[apart, None] * others)
+    places, step = np.flatnonzero(apart), max(_BATCH_CELLS // (clusters * size**2), 1)
+    flat = moves.reshape(sets, -1, terms) if len(places) else moves
+    for first in range(0, len(places), step):
+        some = places[first : first + step]
+        own = flat if len(some) == clusters else moves[:, some].reshape(sets, -1, terms)
+        pairs = (own @ flat.mT).reshape(sets, len(some), size, clusters, size).swapaxes(2, 3)
+        others = np.where(apart, 1, 2) * shares - (some[:, None] == np.arange(clusters))
+        total += np.tensordot(_spread(pairs), shares[some, None] * others)
     return total
 
 
