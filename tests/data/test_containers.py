@@ -147,3 +147,24 @@ def test_an_order_that_parquet_has_lost_must_be_stated(tmp_path):
     expected = lw.ols("y ~ g", GRADED)
     assert_allclose(lw.ols(f"y ~ C(g, levels={LEVELS})", path).coef, expected.coef)
     assert_allclose(expected.predict(path), expected.predict(GRADED))
+
+
+@pytest.mark.parametrize("gaps", [object, "str"])
+@pytest.mark.parametrize(
+    "values", [np.arange(60) % 3 + 2**60, [*"abc"] * 20, pd.date_range("2025", periods=60)]
+)
+def test_a_column_that_starts_late_in_large_data_is_what_its_values_show(monkeypatch, values, gaps):
+    monkeypatch.setattr(streams, "_SMALL_CELLS", 20)
+    data = FRAME.assign(g=values)
+    blank = FRAME.assign(g=pd.Series([None] * 60, dtype=gaps))
+    fit = lw.ols("y ~ x + g", iter([blank, blank, data[:30], data[30:]]))
+    expected = lw.ols("y ~ x + g", data)
+    assert fit.names == expected.names and "120 rows dropped" in fit.notes[0]
+    assert_allclose(fit.coef, expected.coef)
+
+
+def test_a_batch_of_gaps_among_dates_that_are_levels(monkeypatch):
+    monkeypatch.setattr(streams, "_SMALL_CELLS", 20)
+    data = FRAME.assign(day=pd.date_range("2025", periods=3).repeat(20))
+    fit = lw.ols("y ~ x + C(day)", [data, FRAME.assign(day=None)])
+    assert_allclose(fit.coef, lw.ols("y ~ x + C(day)", data).coef)

@@ -53,3 +53,10 @@ def test_columns_with_two_levels(columns, formula):
     fit = lw.ols(formula, frame)
     assert "several levels" in fit.notes[0] and frame.columns.nlevels == 2
     assert_allclose(fit.predict(frame), lw.ols("y ~ x", DATA).predict(DATA))
+
+
+@pytest.mark.parametrize("form", [list, iter])
+def test_batches_may_have_an_index_too(form):
+    rows = DATA.set_index(["g", "x"])
+    fit = lw.ols("y ~ g + x", form([rows[:5], rows[5:]]))
+    assert_allclose(fit.coef, lw.ols("y ~ g + x", DATA).coef)

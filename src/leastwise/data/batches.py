@@ -10,6 +10,7 @@ lazy import narwhals as nw
 lazy import polars as pl
 
 from leastwise.data.frames import Frame, as_frame, require_columns
+from leastwise.data.indexed import with_plain_columns
 from leastwise.data.streams import Batch, Files, Request, Stream, batch_rows
 from leastwise.support.errors import InputError
 from leastwise.support.forks import polars_may_hang
@@ -44,9 +45,10 @@ def as_stream(data: Any, wanted: Sequence[str]) -> Stream | None:
             )
         return Stream(data.collect_schema().names(), partial(_lazy_batches, data), "parsing")
     if several and not isinstance(data[0], dict) and as_frame(data[0]) is not None:
-        return _stream_like(data[0], lambda _: map(Batch, map(_frame, data)), "little")
+        frames = [_frame(item, wanted) for item in data]
+        return _stream_like(frames[0], lambda _: map(Batch, frames), "little")
     if hasattr(data, "__next__") or hasattr(data, "read_next_batch"):
-        return _from_iterator(iter(data))
+        return _from_iterator(_frame(item, wanted) for item in data)
     return None
 
 
@@ -62,17 +64,17 @@ def _lazy_batches(data: pl.LazyFrame, request: Request) -> Iterator[Batch]:
         raise InputError(f"The lazy frame cannot be read ({cause}). Check its query.") from None
 
 
-def _frame(item: Any) -> Frame:
+def _frame(item: Any, wanted: Sequence[str] = ()) -> Frame:
+    item, row_names = with_plain_columns(item, wanted, None)
     if (frame := as_frame(item)) is None:
         raise InputError(
             f"The data gave a {type(item).__name__}. Each batch must be a frame with named columns."
         )
-    return frame
+    return frame._replace(row_names=row_names) if row_names else frame
 
 
-def _stream_like(first: Any, batches: Callable[[Request], Iterator[Batch]], cost: str) -> Stream:
-    frame = _frame(first)
-    return Stream(frame.names, batches, cost, row_names=frame.row_names)
+def _stream_like(first: Frame, batches: Callable[[Request], Iterator[Batch]], cost: str) -> Stream:
+    return Stream(first.names, batches, cost, row_names=first.row_names)
 
 
 def _copied(frame: Frame) -> Frame:
@@ -80,12 +82,12 @@ def _copied(frame: Frame) -> Frame:
     return frame._replace(read=lambda place: frame.read(place).copy())
 
 
-def _from_iterator(items: Iterator[Any]) -> Stream:
-    first = next(items, None)
+def _from_iterator(frames: Iterator[Frame]) -> Stream:
+    first = next(frames, None)
     if first is None:
         raise InputError("The iterator gave no frames. It may have been used up: give a new one.")
 
     def batches(request: Request) -> Iterator[Batch]:
-        return (Batch(_copied(_frame(item))) for item in chain([first], items))
+        return (Batch(_copied(frame)) for frame in chain([first], frames))
 
     return _stream_like(first, batches, "impossible")

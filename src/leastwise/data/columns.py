@@ -13,7 +13,7 @@ lazy import pandas as pd
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.ticks import NO_TICKS, rebase
 from leastwise.rows.block import Piece, Rounded
-lazy from leastwise.data.timetext import time_labels
+lazy from leastwise.data.timetext import TICKS_PER_DAY, time_labels
 
 type Kind = Literal["number", "time", "label"]
 type Kinds = tuple[Kind, ...]  # What a column is, and then what else it could be taken for.
@@ -198,5 +198,5 @@ def all_missing(kind: Kind, rows: int) -> Column:
     if kind == "label":
         return label_column(np.full(rows, -1), [])
     if kind == "time":
-        return Column(kind, (np.full(rows, NO_TICKS),), 1)
+        return Column(kind, (np.full(rows, NO_TICKS),), TICKS_PER_DAY["s"])
     return Column(kind, (np.full(rows, np.nan),))

@@ -39,7 +39,9 @@ class Frame(NamedTuple):
 def require_column(name: str, known: Collection[str], holder: str = "The data") -> None:
     """Refuse a name that is not among the columns."""
     if name not in known:
-        raise InputError(f"{holder} has no column {name!r}. {suggestion(name, known)}")
+        raise InputError(
+            f"{holder} has no column {name!r}. {suggestion(name, [*filter(None, known)])}"
+        )
 
 
 def require_columns(wanted: Sequence[str], names: Sequence[str], holder: str = "The data") -> None:

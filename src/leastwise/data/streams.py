@@ -6,10 +6,7 @@ read that.
 """
 
 import operator
-import pickle
 import sys
-import tempfile
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -26,6 +23,7 @@ from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
 from leastwise.data.remarks import Remarks
 from leastwise.data.rowoptions import Options, RowOption, Term, column_names, resolve
+from leastwise.data.spool import Reading, Spool, with_late_values
 from leastwise.data.table import PASSED_OVER, MemoryTables, Table, Tables
 from leastwise.data.terms import term_column
 from leastwise.kernels.arrays import Floats
@@ -103,10 +101,6 @@ class Files(ABC):
     def stream(self, wanted: Sequence[str]) -> Stream: ...
 
 
-# Tables, each with the share of the data that has been read by its end, if that is known.
-type Reading = Iterator[tuple[Table, float | None]]
-
-
 def is_small(cells: int, share: float | None) -> bool:
     """Whether data is to be held in memory, given that this `share` of it has so many cells."""
     return cells <= _SMALL_CELLS * max(_FORESEEN * (share or 0.0), 1)
@@ -138,30 +132,6 @@ def table_of(frame: Frame, request: Request, options: Options) -> Table:
         resolve(options, named, frame.rows, request.whole),
         frame.rows,
     )
-
-
-class _Spool:
-    """Tables in a temporary file that has no name, and so goes when it is closed."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._count = 0
-        weakref.finalize(self, self._file.close)
-
-    def add(self, table: Table) -> None:
-        try:
-            pickle.dump(table, self._file, protocol=5)
-        except OSError as error:
-            raise InputError(
-                f"The rows cannot be kept for a further pass in {tempfile.gettempdir()}: "
-                f"{error.strerror}. Free some space there, or point TMPDIR to another folder."
-            ) from None
-        self._count += 1
-
-    def __iter__(self) -> Reading:
-        self._file.seek(0)
-        for number in range(self._count):
-            yield pickle.load(self._file), (number + 1) / self._count
 
 
 def _room() -> float:
@@ -275,9 +245,10 @@ class StreamTables:
     """Tables that are too many to join. Up to `room` rows of them are held after their first pass."""
 
     def __init__(
-        self, first: Table, rest: Reading, again: Callable[[], Reading], cost: str, room: float
+        self, head: Table, rest: Reading, again: Callable[[], Reading], cost: str, room: float
     ) -> None:
-        self.first, self.rows = first, sys.maxsize  # Until they have been counted.
+        self.first, rest = with_late_values(head, rest)
+        self._head, self.rows = head, sys.maxsize  # Until they have been counted.
         self._opened: Reading | None = rest
         self._again, self._cost, self._passes = again, cost, 0
         self._keep = cost == "impossible"
@@ -293,11 +264,11 @@ class StreamTables:
 
     def _fresh(self) -> Reading:
         room, self._room, held = self._room, 0, []
-        spool, rows, seen = _Spool() if self._keep and not room else None, 0, Fingerprint()
+        spool, rows, seen = Spool() if self._keep and not room else None, 0, Fingerprint()
         opened, self._opened = self._opened, None
         if opened is None and self._cost == "impossible":
             raise InputError("The iterator of frames has been used up. Give a new one.")
-        head = [] if opened is None else [(self.first, None)]
+        head = [] if opened is None else [(self._head, None)]
         for table, share in chain(head, _regrouped(opened or self._again())):
             if spool is not None:
                 spool.add(table)

@@ -81,7 +81,7 @@ def time_labels(ticks: Array, divisor: int, is_duration: bool = False) -> Array:
         return np.fromiter(labels, object, len(ticks))
     if ticks.dtype == object:  # No one unit holds them all.
         return np.array([_date_label(tick, divisor) for tick in ticks])
-    unit = next(unit for unit, per_day in TICKS_PER_DAY.items() if per_day == divisor)
+    unit = {per_day: unit for unit, per_day in TICKS_PER_DAY.items()}[divisor]
     return np.datetime_as_string(ticks.view(f"M8[{unit}]"), "auto")
 
 

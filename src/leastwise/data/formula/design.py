@@ -280,6 +280,8 @@ class Design:
         (factor, _, coding), *others = parts
         if coding is None and not others and factor.node.operation == "column":
             column = table.columns[factor.node.value]
+            if column.kind == "label" and column.is_empty():
+                return np.full(table.rows, np.nan)
             if column.kind == "label":
                 raise not_numbers(factor.node.value, table)
             return column.piece(self.bases.get(factor.name, 0.0))

@@ -74,9 +74,9 @@ def _floats(name: str, table: Table) -> Floats:
     column = table.columns[name]
     if column.kind != "label":
         return column.floats()
-    if not column.codes:
+    if not column.codes and not column.is_empty():
         raise not_numbers(name, table)
-    return np.array([*map(column.codes.get, column.labels), np.nan])[column.values]
+    return np.array([*map(column.codes.get, column.labels), np.nan], float)[column.values]
 
 
 def _bare(node: Node, table: Table) -> Column | None:
