@@ -346,3 +346,14 @@ def test_the_edge_of_a_list_warns():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(lw.InputError, match=message):
         lw.lasso(*problem(30, 3), **options)
+
+
+def test_a_column_that_varies_only_in_its_last_bit_costs_a_validated_fit_no_digits():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1500, 140))
+    y = X.sum(axis=1) + random.normal(size=1500)
+    X[:, 1] = 0.1 + (X[:, 1] > 0) * 1.4e-17
+    fit = lw.lasso(X, y, alpha=[0, 1e-7, 10], folds=3)
+    others = lw.lasso(np.delete(X, 1, axis=1), y, alpha=fit.alpha)
+    assert_allclose(fit.slopes, np.insert(others.slopes, 1, 0), rtol=1e-12)
+    assert fit.digits > 13

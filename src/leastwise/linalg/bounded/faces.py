@@ -147,7 +147,7 @@ class Problem:
         """That of all the columns, if they are independent. The factor may have only gauged it."""
         if self.whole is None or self.whole.root.size:
             return self.whole
-        root = invert_triangle(self.moments.triangle / self.x_norms)
+        root = invert_triangle(self.moments.triangle / self.whole.norms[: len(self.x_norms)])
         return None if root is None else inverse_from(root, self.whole.norms)
 
     def scaled(self, slopes: Floats) -> Floats:
