@@ -48,7 +48,7 @@ _MODEL = [
     Option("time", "The numbers or dates that lag, lead, diff, hac and --window follow.", "COLUMN"),
     Option("panel", "The unit, such as a firm, that each --time belongs to.", "COLUMN"),
     Option("no_intercept", "Fit through the origin, as `0 +` in the formula does.", kind=bool),
-    Option("missing", "drop rows with gaps (the default), or raise an error.", "drop|raise"),
+    Option("missing", "Drop rows with gaps (the default), or raise an error.", "drop|raise"),
     Option("collinear", "What to do with dependent terms.", "min_norm|drop|raise"),
     Option(
         "folds", "Cross-validate in this many folds, or by a column's labels.", "N|TERM", scalar

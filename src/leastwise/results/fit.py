@@ -173,10 +173,10 @@ class Fit(Statistics):
     ) -> Inversion:
         """The x for each reading `y`, with its interval and `flags`, on a curve in one column.
 
-        Both x and y are in their columns' own units, whatever the terms: for `log(s) ~ log(c)`,
-        give s and get c. Each reading is the mean of `replicates`. `sigma` is the noise of one of
-        those as the fit takes it, which is that of `log(s)` here; by default, it is that of the
-        fitted rows, or what the fit's term, such as `weights="1/c^2"`, gives at the estimated x.
+        For `log(s) ~ log(c)`, give s and get c. A term of several columns, such as `I(s / s0)`,
+        stands for itself. Each reading is the mean of `replicates`, and `sigma` is the noise of one
+        of them in the response's term, here `log(s)`. By default a reading is as noisy as a fitted
+        row, and a term such as `weights="1/c^2"` is worked out at the estimated x.
         """
         return inversion(self, y, given(sigma=sigma, weights=weights), replicates, level)
 

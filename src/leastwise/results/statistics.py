@@ -241,7 +241,7 @@ class Statistics(Record):
 
     @property
     def df_model(self) -> ByTarget:
-        """The degrees of freedom that are used, beyond the one for a constant."""
+        """The degrees of freedom that the model uses, not counting the constant."""
         used = self.solution.parameters - self.has_constant
         # A penalty can leave less than that one, if the constant is among the columns.
         return self._by_target(used.clip(0)) if isinstance(used, np.ndarray) else max(used, 0)
@@ -273,7 +273,7 @@ class Statistics(Record):
 
     @property
     def r2(self) -> ByTarget:
-        """The share of y's variation that is explained: about zero, unless it `has_constant`."""
+        """The explained share of y's variation about its mean or, without a constant, about zero."""
         solution = self.solution._replace(variation=self._variation)
         return self._by_target(1 - self.spec.unexplained(solution))
 

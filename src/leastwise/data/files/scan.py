@@ -201,7 +201,8 @@ def scan(
     skip_rows, skip_footer
         Lines above the header, and rows below the data, to leave out.
     sheet
-        A workbook's sheet, by name or by number from 1. The default is the first.
+        A workbook's sheet, by name or by number from 1. The default is the first, or
+        else the one that has the model's columns.
     header_rows
         How many rows the header has, with any units. With 0, the columns are x0, x1 and so on.
     """

@@ -242,8 +242,8 @@ def iv(
         As in `ols`. They apply to both stages and to the checks.
     collinear
         "drop" to remove the terms and instruments that earlier ones explain, or "raise".
-    **common
-        `data`, `weights`, `counts` and the other options of every estimator, as in `ols`.
+
+    The other parameters are those of `ols`.
     """
     require_choice("collinear", collinear, _COLLINEAR_CHOICES)
     covariance = covariance_kind(cov_type, cluster, lags, common.get("time"))
