@@ -223,11 +223,8 @@ class Keys:
 
     def find(self, labels: Labels) -> Array:
         """The place of each row's key, or -1 if it has a gap or is not one of these."""
-        if (
-            self._by_number
-            and _is_plain_whole(first := labels[0])
-            and first.values.dtype.kind == "i"
-        ):
+        first = labels[0]
+        if self._by_number and _is_plain_whole(first) and first.values.dtype.kind == "i":
             before, table = self._by_number
             return table.take(np.subtract(first.values, before, dtype=np.int64), mode="clip")
         groups, places = distinct(labels)

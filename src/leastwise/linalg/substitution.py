@@ -16,7 +16,8 @@ kept_probe = lru_cache(maxsize=8)(random_probe)  # Seeding takes as long as a sm
 
 
 @early_kernel
-def _substitute(factor: Floats, vectors: Floats, transposed: bool) -> None:
+def substitute(factor: Floats, vectors: Floats, transposed: bool) -> None:
+    """`substituted`, in place."""
     size = vectors.shape[1]
     for step in range(size):
         i = step if transposed else size - 1 - step
@@ -30,7 +31,7 @@ def _substitute(factor: Floats, vectors: Floats, transposed: bool) -> None:
 def substituted(factor: Floats, vectors: Floats, transposed: bool = False) -> Floats:
     """R⁻¹v or R⁻ᵀv along the last axis, for the factor [R Z]. A constant column gets zero."""
     solved = np.array(vectors, order="C")
-    _substitute(factor, solved.reshape(-1, len(factor)), transposed)
+    substitute(factor, solved.reshape(-1, len(factor)), transposed)
     return solved
 
 

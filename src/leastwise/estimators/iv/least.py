@@ -15,8 +15,9 @@ import numpy as np
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel, routine, variable
 from leastwise.kernels.simd import LANES
-from leastwise.kernels.vectors import dot, subtract_row, subtract_rows
+from leastwise.kernels.vectors import subtract_row, subtract_rows
 from leastwise.linalg.conditioning import random_probe
+from leastwise.linalg.substitution import substitute
 
 # Added to variances, as a share of their mean, so that rounding cannot make one singular.
 _RIDGE = 1e-13
@@ -45,19 +46,15 @@ def _factor(upper: Floats) -> None:
 @kernel
 def _solve_each(pairs: Floats, noise: Floats, upper: Floats, flat: Floats, sides: Floats) -> None:
     """Solve for each V = `pairs`[n] @ `noise` in turn, which is made in `flat`, a view of `upper`."""
-    size, top = upper.shape[0], variable(0)
+    top = variable(0)
     for n, own in enumerate(sides):
         for j in range(flat.shape[1]):
             flat[0, j] = 0.0
         for p in range(noise.shape[0]):
             subtract_row(flat, top, noise, p, top, flat.shape[1], -pairs[n, p])
         _factor(upper)
-        for v in range(own.shape[0]):
-            for i in range(size):
-                own[v, i] /= upper[i, i]
-                subtract_row(own, v, upper, i, i + 1, size, own[v, i])
-            for i in range(size - 1, -1, -1):
-                own[v, i] = (own[v, i] - dot(upper, i, own, v, i + 1, size)) / upper[i, i]
+        for transposed in (True, False):
+            substitute(upper, own, transposed)
 
 
 class _Problems(NamedTuple):
