@@ -127,6 +127,7 @@ def _special_jobs(few: pd.DataFrame, many: pd.DataFrame, folder: Path) -> list[J
         ((_PLAIN, named), {"cluster": "name"}),
         # A lone column is contiguous, which is another type to a kernel.
         (("y ~ x1", many), {"cluster": many.index // 2}),
+        (("y + x2 ~ x1", many), {"cluster": many.index // 2}),
         ((_PLAIN, many), {"cov_type": "hc3"}),
         (("y ~ x1 + C(firm)", few), {"cluster": few.index // 3}),
         (("y ~ x1 + I(x1 + x2 / 1000) + C(firm)", many), {"cov_type": "hc1"}),
