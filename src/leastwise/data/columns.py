@@ -106,6 +106,11 @@ class Column:
             return rebase(self.values, self.divisor, 0.0)[0]
         return self.values.astype(np.float64, copy=False)
 
+    def as_codes(self) -> Column:
+        """Labels as the numbers behind them, NaN where there is none."""
+        numbers = np.array([*map(self.codes.get, self.labels), np.nan], np.float64)
+        return Column("number", (numbers[self.values],))
+
     def piece(self, base: float) -> Piece:
         """The column less `base`, exactly, for a block."""
         if self.divisor:

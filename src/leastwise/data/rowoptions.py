@@ -194,6 +194,8 @@ def resolve(
             column = _grouping(option, name, column, columns, whole)
         elif _family(option) == "slope" and column.kind == "time":
             column = Column("number", (column.floats(),))
+        elif column.kind == "label" and (column.codes or column.is_empty()):
+            column = column.as_codes()
         elif column.kind != "number":
             raise InputError(
                 f"{_family(option)} must hold numbers, and {name!r} does not. Convert it."

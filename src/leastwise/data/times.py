@@ -23,14 +23,14 @@ def time_column(name: str, column: Column) -> Column:
     if any(all(map(pattern.fullmatch, texts)) for pattern in PERIODS.values()):
         starts = np.array([*map(usual_start, texts), "NaT"], "M8[s]")
         return from_arrays(name, [starts[column.values]])
-    column = with_dates_read(name, Column("label", column.chunks, labels=texts))
-    if column.kind == "label":
+    dates = with_dates_read(name, Column("label", column.chunks, labels=texts))
+    if dates.kind == "label" and not column.codes:
         stray = next((text for text in texts if not text[:4].isdecimal()), texts[0])
         raise InputError(
             f"time needs numbers, dates or periods, and {name!r} holds text such as {stray!r}. "
             "Convert it, or write it as 2025-03-04, 2025-03 or 2025Q1."
         )
-    return column
+    return column.as_codes() if dates.kind == "label" else dates
 
 
 def kind_of(column: Column) -> str:

@@ -169,6 +169,16 @@ def test_effects_and_groups_are_found_by_value_labels_or_their_codes(tmp_path, l
         assert_allclose(fit.predict(path), expected.predict(coded), equal_nan=False)
 
 
+def test_options_that_need_numbers_take_the_codes(tmp_path):
+    coded = DATA.assign(wave=[2, 1, 3] * 8, unit=np.arange(24) // 3)
+    labels = {"wave": {1: "first", 2: "second", 3: "last"}}
+    coded.to_stata(path := tmp_path / "a.dta", value_labels=labels)
+    options = {"weights": "wave", "time": "wave", "panel": "unit"}
+    fit, expected = (lw.ols("y ~ lag(x)", rows, **options) for rows in (path, coded))
+    assert_allclose(fit.coef, expected.coef)
+    assert_allclose(fit.predict(path), expected.predict(coded))
+
+
 def test_a_code_is_not_taken_for_another_codes_label(tmp_path):
     coded, path = DATA.assign(g=[2, 1, 3] * 8), tmp_path / "a.dta"
     coded.to_stata(path, value_labels={"g": {1: "none", 2: "1", 3: "2"}})
