@@ -43,3 +43,18 @@ def test_a_gauged_factor_gives_the_rank_and_takes_more_rows(kind):
     if kind != "a copy but for rounding":
         wanted = PLSRegression(3, scale=False).fit(X, y).coef_[0]
         assert_allclose(fit.update(X[300:], y[300:]).slopes, wanted, atol=1e-13)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_copy_of_a_pivot_column_is_not_taken_for_a_constant(seed):
+    """Deflation leaves nothing of it, so its diagonal entry can be exactly zero."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(400, 4)) @ random.normal(size=(4, 40))
+    X += 1e-4 * random.normal(size=X.shape)
+    X[:, 0] *= 20
+    X[:, -1], y = X[:, 0], X[:, 1] + random.normal(size=400)
+    left, values, right = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    assert_allclose(lw.pcr(X, y, k=3).slopes, (y @ left / values)[:3] @ right[:3], rtol=1e-8)
+    fit = lw.pls(X, y, k=3)
+    assert fit.rank == 40
+    assert_allclose(fit.slopes[-1], fit.slopes[0], rtol=1e-8)

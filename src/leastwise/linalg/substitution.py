@@ -46,4 +46,7 @@ def gauged(factor: Floats, norms: Floats) -> Inverse:
         vector *= own / (math.sqrt(vector.dot(vector)) or 1.0)
         image = substituted(factor, vector, transposed=True)
     amplification = _SHORTFALL * math.sqrt(image.dot(image))
-    return Inverse(np.empty((len(own), 0)), norms, amplification * np.sign(pivots), amplification)
+    reach = np.where(pivots > 0, amplification, 0.0)
+    if factor[:, np.flatnonzero(pivots == 0)].any():  # It is dependent, and no constant.
+        amplification = math.inf
+    return Inverse(np.empty((len(own), 0)), norms, reach, amplification)
