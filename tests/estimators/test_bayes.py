@@ -212,3 +212,14 @@ def test_a_new_level_that_would_recode_the_prior_is_refused():
     first = lw.bayes("y ~ C(g, Sum)", {"g": list("bbcc"), "y": [1, 2, 5, 7]}, sigma=1)
     with pytest.raises(lw.InputError, match="new level 'a'"):
         lw.bayes("y ~ C(g, Sum)", {"g": list("aacc"), "y": [1, 2, 5, 7]}, prior=first.posterior)
+
+
+@pytest.mark.filterwarnings("ignore::leastwise.FitWarning")
+@pytest.mark.parametrize("unit", [1e-20, 1.0, 1e12, 1e20])
+def test_a_partial_prior_stands_in_any_units_where_the_rows_have_no_say(unit):
+    X, y = np.array([[0.3, 1, 2], [1.7, -1, 0.5], [-2.1, 0.4, 1]]), np.array([1.5, -2, 0.7])
+    prior = lw.Prior({"x0": unit, "x1": -2 * unit}, sd={"x0": unit / 2, "x1": unit / 1e9})
+    level, slope = np.linalg.solve(np.c_[np.ones(2), X[:2, 2]], y[:2] - X[:2, :2] @ [1, -2])
+    fit = lw.bayes(X[:2], unit * y[:2], prior=prior)
+    assert_allclose(fit.coef / unit, [level, 1, -2, slope], rtol=1e-13)
+    assert not fit.aliased and fit.digits > 12

@@ -10,7 +10,7 @@ from leastwise.estimators.bayes.prior import Gaussian
 from leastwise.estimators.ridge import ridge_filters
 from leastwise.kernels.arrays import EPSILON
 from leastwise.linalg.accuracy import Answer, with_intercept
-from leastwise.linalg.conditioning import Inverse, level_root
+from leastwise.linalg.conditioning import Inverse, level_root, usable_norms
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor, factor_of
 from leastwise.linalg.planes import plane_through_means
@@ -47,7 +47,11 @@ def _with_prior_rows(factor: Factor, gaussian: Gaussian, known_noise: bool) -> M
     require_room(predictors, predictors)
     evidence = evidence_of(factor.moments, gaussian, schema)
     scales, moments = evidence.scales(gaussian, known_noise), factor.triangular()
-    merged = merge_moments(moments, _prior_rows(gaussian, evidence.ratio(scales), moments, schema))
+    if scales.noise > 0 and scales.prior > 0:
+        rows = _prior_rows(gaussian, evidence.ratio(scales), moments, schema)
+    else:
+        rows = _prior_rows(_as_strong_as(moments, gaussian), 1.0, moments, schema)
+    merged = merge_moments(moments, rows)
     exact = schema
     # A prior on every slope settles any direction that is only the columns' rounding.
     if len(gaussian.informed) == predictors:
@@ -59,6 +63,13 @@ def _with_prior_rows(factor: Factor, gaussian: Gaussian, known_noise: bool) -> M
     off_centre = math.sqrt(moments.tally.weight) * (gap[-1] - slopes @ gap[:-1])
     answer = estimate.answer._replace(residual=np.hypot(moments.residual(slopes), off_centre))
     return Mode(factor_of(moments, schema), estimate._replace(answer=answer), evidence, scales)
+
+
+def _as_strong_as(data: Moments, gaussian: Gaussian) -> Gaussian:
+    """Where σ/β is undefined the data has no say, and any spread gives the same mode. With this one,
+    neither the prior's rows nor the data's are lost in the other's rounding."""
+    anchor = gaussian.anchor and gaussian.anchor._replace(sd=data.tally.weight**-0.5)
+    return gaussian._replace(root=1 / usable_norms(data)[0][gaussian.informed], anchor=anchor)
 
 
 def _prior_rows(gaussian: Gaussian, ratio: float, data: Moments, schema: Schema) -> Moments:
