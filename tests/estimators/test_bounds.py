@@ -310,3 +310,22 @@ def test_an_update_of_nearly_dependent_columns_holds_the_slopes_that_one_fit_doe
         y = X @ [0.5, 0, 0.3, 0, 0.2] + np.random.default_rng(seed).normal(size=30) * X.std() / 1e8
         updated = estimator(X[:20], y[:20], **options).update(X[20:], y[20:])
         assert_allclose(updated.slopes, estimator(X, y, **options).slopes, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_shares_of_noiseless_data_have_their_digits(seed):
+    """The rounding of y decides which shares are zero, and the factor's own is larger."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(20, 4)) + 1e8 * random.normal(size=4)
+    y = X @ [0.7, 0.3, 0, 0]
+    A, b, faces = exact.matrix(X), exact.matrix(y[:, None]), []
+    for free in ([1], [1, 2], [1, 3], [1, 2, 3]):  # The first share is one less the others.
+        N, first = exact.matrix(np.eye(4)[:, free] - np.eye(4, 1)), exact.matrix(np.eye(4, 1))
+        B = A * N
+        shares = first + N * (B.transpose() * B).solve(B.transpose() * (b - A * first))
+        if min(shares.entries()) >= 0:
+            faces.append((sum(r * r for r in (b - A * shares).entries()), exact.floats(shares)))
+    _, best = min(faces, key=lambda face: face[0])
+    fit = lw.ols(X, y, bounds=POSITIVE, constraints="x0 + x1 + x2 + x3 = 1", intercept=False)
+    assert_allclose(fit.coef, best.ravel(), rtol=0, atol=1e-15)
+    assert fit.digits > 14

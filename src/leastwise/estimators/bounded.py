@@ -26,8 +26,9 @@ from leastwise.estimators.optima import estimate_of, tie_text, with_span
 from leastwise.estimators.squares import LeastSquares
 from leastwise.fitting.finish import finish
 from leastwise.kernels.arrays import Array, Floats
-from leastwise.linalg.bounded.equations import optimum_obeying
-from leastwise.linalg.bounded.optimum import find_optimum, form_of
+from leastwise.linalg.accuracy import centre_of, coefficient_sizes, worst_share
+from leastwise.linalg.bounded.equations import is_clearly_held, optimum_obeying
+from leastwise.linalg.bounded.optimum import Optimum, find_optimum, form_of
 from leastwise.linalg.bounded.penalty import Penalty
 from leastwise.linalg.conditioning import level_root
 from leastwise.linalg.constrained import Constrained
@@ -45,6 +46,8 @@ from leastwise.rows.block import Schema, Source
 from leastwise.rows.moments import Moments
 from leastwise.support.errors import InputError, Note, listing
 from leastwise.support.threads import serial_blas
+
+_MOST_FACES = 4  # The second is nearly always the last.
 
 
 class BoundedFit(Fit):
@@ -234,8 +237,49 @@ class BoundedAndConstrained(ConstrainedSquares):
     def check(self, solution: Solution, schema: Schema) -> None:
         self.limits.require_fit(schema)
 
+    def _on_face(
+        self, problem: Constrained, equations: Floats, slopes: Floats, held: Array
+    ) -> tuple[Estimate, Array]:
+        """The fit with the `held` slopes as further equations, and all that it had to hold."""
+        moments, source, box = problem.moments, problem.source, self.limits.box(problem.schema)
+        while True:
+            fixed = np.zeros((np.count_nonzero(held), equations.shape[1]))
+            fixed[np.arange(len(fixed)), 1 + np.flatnonzero(held)], fixed[:, -1] = 1, -slopes[held]
+            face = Constrained(moments, source, np.vstack([fixed, equations]), self.collinear)
+            estimate = face.least_squares(self.known_noise)
+            found = estimate.answer.plane.slopes[0]
+            slopes = np.clip(found, *box)
+            if (slopes == found).all():
+                return estimate, held
+            held = held | (slopes != found)  # Rounding can leave one just past its bound.
+
+    def _checked(self, problem: Constrained, equations: Floats, optimum: Optimum) -> Estimate:
+        """The search saw only the factor. If that leaves a held slope in doubt, the rows decide."""
+        moments, schema, (low, high) = (
+            problem.moments,
+            problem.schema,
+            self.limits.box(problem.schema),
+        )
+        slopes, places = optimum.answer.plane.slopes[0], np.arange(len(low))
+        for _ in range(_MOST_FACES):
+            estimate, held = self._on_face(
+                problem, equations, slopes, ~np.isin(places, optimum.free)
+            )
+            answer, slopes = estimate.answer, estimate.answer.plane.slopes[0]
+            if is_clearly_held(problem, slopes, held, low):
+                return estimate
+            optimum = optimum_obeying(problem, low - slopes, high - slopes, answer.plane)
+            step = optimum.answer.plane.slopes[0]
+            sizes = coefficient_sizes(answer.coef, problem.basis.inverse.norms, moments, schema)
+            pivot = problem.point[:-1] if problem.pinned else centre_of(moments, schema)
+            error = worst_share(np.r_[step @ pivot, step], sizes[0])
+            if error <= answer.error or np.array_equal(optimum.free, places[~held]):
+                return estimate
+            stops = [step == low - slopes, step == high - slopes]
+            slopes = np.select(stops, [low, high], slopes + step)
+        return estimate._replace(answer=answer._replace(error=error))
+
     def _obeying(self, moments: Moments, source: Source, equations: Floats) -> Estimate:
-        """The slopes that the search leaves at a bound become further equations."""
         schema, (low, high) = source.schema, self.limits.box(source.schema)
         if len(schema.targets) > 1 or self.collinear == "drop":
             raise InputError(
@@ -244,19 +288,8 @@ class BoundedAndConstrained(ConstrainedSquares):
             )
         problem = Constrained(moments, source, equations, self.collinear)
         optimum = optimum_obeying(problem, low, high)
-        slopes = optimum.answer.plane.slopes[0]
-        held = ~np.isin(np.arange(len(slopes)), optimum.free)
-        while True:
-            fixed = np.zeros((np.count_nonzero(held), equations.shape[1]))
-            fixed[np.arange(len(fixed)), 1 + np.flatnonzero(held)], fixed[:, -1] = 1, -slopes[held]
-            face = Constrained(moments, source, np.vstack([fixed, equations]), self.collinear)
-            estimate = face.least_squares(self.known_noise)
-            found = estimate.answer.plane.slopes[0]
-            slopes = np.clip(found, low, high)
-            outside = slopes != found  # Rounding can leave one just past its bound.
-            if not outside.any():
-                break
-            held |= outside
+        estimate = self._checked(problem, equations, optimum)
+        slopes = estimate.answer.plane.slopes[0]
         notes = (self._stated, *estimate.notes, *self.limits.notes(slopes[None], schema))
         if len(tied := optimum.tied):
             text = tie_text(tied.tolist(), schema)

@@ -174,6 +174,15 @@ class Constrained:
             coef[:, 0] = self._intercepts(plane)
         return Answer(plane, coef, np.where(is_exact, 0.0, residual), error + ROUNDING)
 
+    def step_from(self, plane: Plane) -> Floats:
+        """The change in one target's slopes that leads to the best plane, found from the rows."""
+        root, norms, _, _ = self.basis.inverse
+        size = self.moments.variation + np.abs(plane.slopes) @ self.moments.norms[: len(root)]
+        units = np.ldexp(1.0, -np.frexp(np.maximum(size, 1e-300))[1])
+        sums = self.source.run(gradient_pass(plane, units, np.arange(1)))
+        whitened = self._gradient(plane, sums) @ (root[self.free] / norms[self.free, None])
+        return self._slopes(whitened.T / units)[0]
+
     def is_involved(self, slope: int) -> bool:
         """Whether an equation has this slope in it."""
         bound, free, multiples, _ = self.solved

@@ -6,13 +6,14 @@ moved until the bounded optimum meets them. That optimum is proved, so it is the
 
 import numpy as np
 
-from leastwise.kernels.arrays import Floats
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.bounded.optimum import Optimum, find_optimum
 from leastwise.linalg.bounded.penalty import Penalty
 from leastwise.linalg.constrained import Constrained
 from leastwise.linalg.factor import Factor
 from leastwise.rows.block import Block
 from leastwise.rows.moments import column_norms
+from leastwise.rows.residuals import Plane
 from leastwise.rows.survey import MEAN, ORIGIN
 from leastwise.rows.views import OneBlock
 from leastwise.support.errors import InputError
@@ -24,6 +25,7 @@ _SLOW, _HEAVIER, _HEAVIEST = 0.1, 10.0, 1e14
 # Equations are met to this share of their own terms or, if those vanish, to this of the whole fit.
 _MET, _NOTHING = 1e-13, 1e-22
 _MOST_ROUNDS = 60
+_CLEAR = 1e-9  # A pull of this share of the whole fit is far above the rounding of the search.
 
 
 def _with_constant_columns(lengths: Floats, rows: Floats) -> Floats:
@@ -48,9 +50,29 @@ def _unit_equations(problem: Constrained) -> tuple[Floats, Floats, Floats]:
     return axes.T * lengths, np.linalg.solve(triangle.T, problem.start[slopes]), lengths
 
 
-def optimum_obeying(problem: Constrained, low: Floats, high: Floats) -> Optimum:
-    """The optimum for the one target, within the bounds and with the equations met to rounding."""
+def is_clearly_held(problem: Constrained, slopes: Floats, held: Array, low: Floats) -> bool:
+    """Whether the factor alone shows that each held slope is pressed against its bound."""
+    (rows, _, lengths), x = _unit_equations(problem), problem.factor[:, :-1]
+    pulls, rows = (problem.factor[:, -1] - x @ slopes) @ (x / lengths), rows / lengths
+    pulls -= np.linalg.lstsq(rows[:, ~held].T, pulls[~held])[0] @ rows
+    least = _CLEAR * (np.abs(slopes) @ lengths + problem.moments.variation[0])
+    return bool((np.where(slopes == low, -pulls, pulls)[held] > least).all())
+
+
+def optimum_obeying(
+    problem: Constrained, low: Floats, high: Floats, start: Plane | None = None
+) -> Optimum:
+    """The optimum for the one target, within the bounds and with the equations met to rounding.
+
+    Given a `start` that obeys them, it is the step from there, which the rows tell to its own
+    rounding. The bounds are then those of the step."""
     moments, (rows, wanted, lengths) = problem.moments, _unit_equations(problem)
+    own_rows, variation = problem.factor, moments.variation[0]
+    if start is not None:
+        target = own_rows[:, :-1] @ problem.step_from(start)
+        own_rows, wanted = np.column_stack([own_rows[:, :-1], target]), np.zeros(len(wanted))
+        moments = moments._replace(leftover=np.zeros(1))
+        variation = column_norms(target[:, None])[0]
     # The equations' rows make a constant column vary, and y too, so none may pass for rounding.
     survey = moments.survey.copy()
     survey[[ORIGIN, MEAN]] = 0.0
@@ -58,7 +80,7 @@ def optimum_obeying(problem: Constrained, low: Floats, high: Floats) -> Optimum:
     schema = problem.schema._replace(intercept=False, base=np.zeros_like(problem.schema.base))
     shift, weight, earlier = np.zeros(len(wanted)), _HEAVY, np.inf
     for _ in range(_MOST_ROUNDS):
-        stacked = np.vstack([weight * np.column_stack([rows, wanted + shift]), problem.factor])
+        stacked = np.vstack([weight * np.column_stack([rows, wanted + shift]), own_rows])
         # As rows to refine on, they show urges that the rounding of a heavy row would hide.
         source = OneBlock(schema, Block([stacked], len(stacked)))
         factor = Factor(moments._replace(factor=stacked), schema, source)
@@ -67,7 +89,7 @@ def optimum_obeying(problem: Constrained, low: Floats, high: Floats) -> Optimum:
         miss = wanted - rows @ slopes
         size = np.abs(miss).sum()
         own = (np.abs(rows) @ np.abs(slopes) + np.abs(wanted)).sum()
-        if size <= _MET * own + _NOTHING * (np.abs(slopes) @ lengths + moments.variation[0]):
+        if size <= _MET * own + _NOTHING * (np.abs(slopes) @ lengths + variation):
             return optimum
         shift += miss
         # The slopes that are free may have little say in the equations, or none. Heavier rows make
