@@ -1,5 +1,6 @@
 """A term that one row decides has no robust standard error, and the other terms keep theirs."""
 
+import exact
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,3 +77,26 @@ def test_newey_west_gives_the_lone_rows_term_no_error(rows, lags, time):
     expected = model.fit(cov_type="HAC", cov_kwds={"maxlags": lags}).bse
     assert_allclose(fit.se, [*expected[:2], np.nan], rtol=1e-8)
     assert any("no standard error" in note for note in fit.notes)
+
+
+@pytest.mark.parametrize(("rows", "far"), [(30, 1e4), (30, 3e6), (2500, 3e7)])
+def test_a_leverage_of_very_nearly_one_costs_no_digits(rows, far):
+    random = np.random.default_rng(rows)
+    X, w = random.normal(size=(rows, 2)), random.uniform(1, 2, rows)
+    X[3, 0], X[7, 1] = far, -far / 7
+    Y = random.normal(size=(rows, 2)) + X * [0, 1]
+    A, WA = exact.matrix(exact.with_ones(X)), exact.matrix(exact.with_ones(X))
+    for i, j in np.ndindex(rows, 3):
+        WA[i, j] *= exact.rational(w[i])
+    Z, b = WA * (A.transpose() * WA).inv(), exact.matrix(Y)
+    residuals, pulls = exact.floats(b - A * (Z.transpose() * b)), exact.floats(Z).T
+    left = np.array([[float(1 - sum(A[i, j] * Z[i, j] for j in range(3)))] for i in range(rows)])
+    for kind, power in (("hc2", 1), ("hc3", 2)):
+        expected = np.sqrt(pulls**2 @ (residuals**2 / left**power))
+        assert_allclose(lw.ols(X, Y, weights=w, cov_type=kind).se, expected, rtol=1e-9)
+        assert_allclose(lw.ols(X, Y[:, 1], weights=w, cov_type=kind).se, expected[:, 1], rtol=1e-9)
+    found = lw.ols(X, Y, weights=w).diagnose(X, Y, weights=w)
+    squares = w[:, None] * residuals**2 / left / (w @ residuals**2 / (rows - 3))
+    assert_allclose(found.cooks_distance, squares * (1 - left) / left / 3, rtol=1e-8)
+    studentized = np.sign(residuals) * np.sqrt(squares * (rows - 4) / (rows - 3 - squares))
+    assert_allclose(found.studentized, studentized, rtol=1e-8)

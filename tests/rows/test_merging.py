@@ -234,6 +234,14 @@ def by_level(**options):
         return lw.ols("y ~ a + C(g) + b", FRAME, weights=ROW % 5, **options)
 
 
+def far_row():
+    far = X.copy()
+    far[9, 0] *= 1e5
+    fit = lw.ols(far, y, cov_type="hc3")
+    fit.diagnose(far, y)
+    return fit
+
+
 def diagnosed(formula):
     fit = absorbed(formula)
     fit.diagnose(FRAME.assign(h=ROW % 7, **ROWS))
@@ -307,6 +315,7 @@ CALLS = {
         LONG[1],
         cluster=np.arange(3000) // 2,
     ),
+    "a leverage of nearly one": far_row,
     "a large category": lambda: by_level(cov_type="hc3"),
     "a large category and clusters": lambda: by_level(cluster=ROW % 7),
     "fixed effects": lambda: absorbed(

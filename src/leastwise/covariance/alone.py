@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 lazy from scipy.sparse import vstack
 
+from leastwise.covariance.farrows import far_leverage
 from leastwise.covariance.leverage import read_leverage
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
@@ -37,6 +38,7 @@ class Alone(NamedTuple):
     direction: Floats
     missing: float = 0.0
     dummies: Any = None
+    is_far: bool = False  # Whether its leverage is only very nearly one.
 
 
 def rows_alone(
@@ -69,15 +71,23 @@ def with_effects_leverage(own: Floats, block: Block, effects: Whitening) -> Floa
 def all_leverage(
     block: Block, bread: Uncertainty, effects: Whitening | None
 ) -> tuple[Floats, list[Alone]]:
-    """Each row's leverage, and the rows that decide some combination of the terms."""
-    own = read_leverage(block, bread)
-    leverage = own if effects is None else with_effects_leverage(own, block, effects)
-    alone = np.flatnonzero((leverage == 1) & (own > _EFFECTS_ROUNDING))
-    return leverage, [*map(Alone, _directions(block.take(alone), bread))] if len(alone) else []
+    """Each row's leverage, and the rows that decide some combination of the terms, or very nearly.
+    The leverage of those is given as one."""
+    leverage = own = read_leverage(block, bread)
+    if effects is None:
+        alone = np.flatnonzero(own > far_leverage(bread))
+    else:
+        leverage = with_effects_leverage(own, block, effects)
+        alone = np.flatnonzero((leverage == 1) & (own > _EFFECTS_ROUNDING))
+    directions = _directions(block.take(alone), bread) if len(alone) else []
+    found = [Alone(d, is_far=leverage[n] < 1) for n, d in zip(alone, directions, strict=True)]
+    leverage[alone] = 1.0
+    return leverage, found
 
 
 def confirmed(suspects: list[Alone], dummies: Dummies | None) -> list[Floats]:
     """The directions of the rows whose leverage is indeed one."""
+    suspects = [row for row in suspects if not row.is_far]
     missing = np.array([row.missing for row in suspects])
     if dummies is not None and missing.any():
         missing -= leverage_of_few(dummies, vstack([row.dummies for row in suspects], "csr"))

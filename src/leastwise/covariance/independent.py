@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import bandwidth, lapack
 
 from leastwise.covariance.alone import Alone, all_leverage, confirmed, rows_alone
+from leastwise.covariance.farrows import from_other_rows
 from leastwise.covariance.leveraged import leveraged_middle
 from leastwise.covariance.scoring import (
     Scoring,
@@ -158,7 +159,9 @@ def _merge_both(first: tuple, second: tuple, combine: Callable) -> tuple:
     return combine(first[0], second[0]), first[1] + second[1]
 
 
-def independent_middle(scoring: Scoring, power: int, source: Source) -> tuple[Floats, list[Floats]]:
+def independent_middle(
+    scoring: Scoring, power: int, source: Source, is_least_squares: bool = False
+) -> tuple[Floats, list[Floats]]:
     """The middle for residuals over (1 - leverage)^(power / 2), and the directions that one row decides."""
     may_factor = not power or source.rows <= _FEW_ROWS
     if may_factor and (small := small_rows(scoring, source, power)):
@@ -174,20 +177,25 @@ def independent_middle(scoring: Scoring, power: int, source: Source) -> tuple[Fl
         levels = len(dummies.links.diagonal) if dummies else 0
         find = partial(rows_alone, typical=1 / source.rows, levels=levels)
 
-    def run(summarise: Callable, combine: Callable) -> tuple[Floats, list[Floats]]:
+    def run(summarise: Callable, combine: Callable) -> tuple[Floats, list[Alone]]:
         read = partial(
             _read_independent, scoring=scoring, power=power, find=find, summarise=summarise
         )
-        middle, suspects = source.run(Pass(read, partial(_merge_both, combine=combine)))
-        return middle, confirmed(suspects, dummies) if suspects else []
+        return source.run(Pass(read, partial(_merge_both, combine=combine)))
 
     whitener = whitener_of(scoring._replace(whitened=False))
     if not scoring.whitened:
-        squares, blind = run(_by_gram, add)
+        squares, suspects = run(_by_gram, add)
         used = np.flatnonzero(
             np.append(scoring.bread.level_root > 0, scoring.bread.inverse.root.any(axis=0))
         )
-        if (found := _whitened_roots(squares, whitener, used)) is not None:
-            return found, blind
-    factors, blind = run(_by_factor, _stack)
-    return factors @ whitener, blind
+        middle = _whitened_roots(squares, whitener, used)
+    if middle is None:
+        factors, suspects = run(_by_factor, _stack)
+        middle = factors @ whitener
+    if len(far := np.array([row.direction for row in suspects if row.is_far])):
+        left, pulls = from_other_rows(
+            source, scoring.bread, far, scoring.influence, is_least_squares
+        )
+        middle = _stack(middle, (pulls / left ** (power / 2)).T[:, :, None] * far)
+    return middle, confirmed(suspects, dummies) if suspects else []

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
+from leastwise.covariance.farrows import far_leverage
 from leastwise.covariance.scoring import Scoring
 from leastwise.data.sources import is_in_memory
 from leastwise.kernels.arrays import Array, Floats
@@ -87,13 +88,13 @@ def leveraged_middle(
     scoring: Scoring, power: int, source: Source, condition: float
 ) -> Floats | None:
     """As `independent_middle`. None unless the problem is ordinary: it has one target, no counts,
-    effects or row of leverage one, and a Σ uuᵀ within this `condition`."""
+    effects or leverage near one, and a Σ uuᵀ within this `condition`."""
     if not _suits(scoring, source):
         return None
     bread = scoring.bread
     terms = 1 + bread.inverse.root.shape[1]
     size = whole_tiles(terms)
-    whitening = *packed(bread.whitening()[1:]), size - terms, bread.level_root, bread.full_leverage
+    whitening = *packed(bread.whitening()[1:]), size - terms, bread.level_root, far_leverage(bread)
 
     def read(block: Block) -> Floats:
         if block.counts is not None:

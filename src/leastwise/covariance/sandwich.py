@@ -67,20 +67,25 @@ def _scaled_residuals(block: Block, plane: Plane, sizes: Floats) -> Floats:
 
 
 def robust_to_residuals(
-    estimate: Estimate, source: Source, n: int, kind: str, lags: int
+    estimate: Estimate, source: Source, n: int, kind: str, lags: int, is_free: bool = True
 ) -> Estimate:
-    """A least-squares estimate of `n` rows, with errors of this `kind` in place of any classical ones."""
+    """A least-squares estimate of `n` rows, with errors of this `kind` in place of any classical ones.
+    It `is_free` unless a bound holds some slope."""
     if kind == "classical" or estimate.uncertainty is None or estimate.fitted is None:
         return estimate
     sizes = estimate.answer.residual
     influence = partial(_scaled_residuals, plane=estimate.fitted, sizes=sizes)
     bread, rank = estimate.uncertainty._replace(scale=sizes), cast(int, estimate.rank)
-    errors, notes = sandwich(bread, influence, kind, lags, source, n, rank)
+    errors, notes = sandwich(bread, influence, kind, lags, source, n, rank, is_free)
     return estimate._replace(uncertainty=errors, notes=(*estimate.notes, *notes))
 
 
-def _independent(scoring: Scoring, kind: str, source: Source, n: int, rank: int) -> Uncertainty:
-    middle, blind = independent_middle(scoring, _LEVERAGE_POWERS.get(kind, 0), source)
+def _independent(
+    scoring: Scoring, kind: str, source: Source, n: int, rank: int, is_least_squares: bool
+) -> Uncertainty:
+    middle, blind = independent_middle(
+        scoring, _LEVERAGE_POWERS.get(kind, 0), source, is_least_squares
+    )
     if kind == "hc1" and n > rank:
         middle *= math.sqrt(n / (n - rank))
     unknown = np.array(blind) if blind else None
@@ -123,6 +128,7 @@ def sandwich(
     source: Source,
     n: int,
     rank: int,
+    is_least_squares: bool = False,
 ) -> tuple[Uncertainty, list[Note]]:
     """`bread` with its middle filled in. `kind` is a covariance type or a cluster type.
 
@@ -139,7 +145,7 @@ def sandwich(
         lagged, timed = SERIAL_TYPES[kind]
         bread, notes = serial(scoring, lags if lagged else None, timed, source, n, rank)
     else:
-        bread, notes = _independent(scoring, kind, source, n, rank), []
+        bread, notes = _independent(scoring, kind, source, n, rank, is_least_squares), []
     middle = cast(Floats, bread.middle)
     if middle.shape[1] > middle.shape[2]:  # Collinear columns leave more rows than directions.
         bread = bread._replace(middle=(middle := triangles(middle.mT)))
@@ -166,5 +172,6 @@ def robust_by_level(
         power, multiple = _LEVERAGE_POWERS.get(kind, 0), n / (n - rank) if kind == "hc1" else 1.0
         found = independent_by_level(scoring, factor, source, power, multiple)
     if found is None:
-        return sandwich(errors.whole._replace(scale=sizes), influence, kind, 0, source, n, rank)
+        whole = errors.whole._replace(scale=sizes)
+        return sandwich(whole, influence, kind, 0, source, n, rank, is_least_squares=True)
     return found, [*notes, _lacking_note(kind)] if np.isnan(found.spreads).any() else notes

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.covariance.farrows import far_leverage
 from leastwise.covariance.scoring import Scoring
 from leastwise.data.sources import is_in_memory
 from leastwise.kernels.arrays import Array, Floats
@@ -83,7 +84,7 @@ def _read_rows(block: Block, scoring: Scoring, power: int) -> SmallRows | None:
     root, norms, _, _ = bread.inverse
     influence, terms = np.ascontiguousarray(scoring.influence(block)), 1 + root.shape[1]
     reading = centred(block, bread.origin, bread.mean)
-    whitening = root, norms, bread.level_root, bread.full_leverage
+    whitening = root, norms, bread.level_root, far_leverage(bread) if power else bread.full_leverage
     z, out = np.empty((terms + 1, reading[0].shape[1])), np.empty((2, block.rows, terms))
     count, groupings = _whiten(reading, *whitening, influence, power, z, out), block.groupings
     if count < 0:

@@ -100,7 +100,9 @@ def with_errors(
         assert factor.source is not None
         rank, nobs = basis.rank + (errors.level_root > 0), moments.tally.nobs
         whole = estimate._replace(rank=rank, uncertainty=errors, fitted=plane)
-        whole = robust_to_residuals(whole, factor.source, nobs, spec.covariance, spec.lags)
+        whole = robust_to_residuals(
+            whole, factor.source, nobs, spec.covariance, spec.lags, not held.any()
+        )
         errors, notes = cast(Uncertainty, whole.uncertainty), whole.notes
     lacking = without_errors(errors, held, schema)
     if estimate.aliased:

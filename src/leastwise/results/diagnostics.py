@@ -1,10 +1,13 @@
 """Leverage, studentised residuals and Cook's distance of the rows that were fitted."""
 
 import math
+from functools import partial
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.covariance.farrows import far_leverage, from_other_rows
 from leastwise.covariance.leverage import WhitenedSquares
 from leastwise.data.sources import in_blocks_for
 from leastwise.kernels.arrays import Floats
@@ -14,10 +17,11 @@ from leastwise.results.asfitted import as_fitted, plane_as_fitted
 from leastwise.results.prediction import ROW_WORK, one_copy_weights
 from leastwise.results.statistics import Statistics
 from leastwise.rows.absorbed import absorbed_by
-from leastwise.rows.block import Block, Source
+from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.inplace import PackedPlane
 from leastwise.support.errors import InputError, counted
-lazy from leastwise.covariance.alone import with_effects_leverage
+from leastwise.support.threads import serial_blas
+lazy from leastwise.covariance.alone import all_leverage, with_effects_leverage
 lazy from leastwise.linalg.effects.leverage import Whitening, whitening_of
 
 # The columns that a block gives. Two more follow for each target: studentised, and Cook's distance.
@@ -96,6 +100,31 @@ def influence_of(fit: Statistics) -> Influence:
     return Influence(plane, WhitenedSquares(errors), figures, unexplained)
 
 
+def _read_far(block: Block, errors: Uncertainty) -> list[Floats]:
+    with serial_blas:
+        return [row.direction for row in all_leverage(block, errors, None)[1] if row.is_far]
+
+
+def _redo_far_rows(
+    errors: Uncertainty, influence: Influence, source: Source, found: Floats
+) -> None:
+    """Diagnose again the rows whose leverage is very nearly one."""
+    (places,) = (found[_LEVERAGE] > far_leverage(errors)).nonzero()
+    if not len(places) or not len(places := places[found[_LEVERAGE, places] < 1]):
+        return
+    far = source.run(Pass(partial(_read_far, errors=errors), add))
+    if len(far) != len(places):  # Rounding has put a row on each side of a limit.
+        return
+    left, pulls = from_other_rows(source, errors, np.array(far), influence.plane.residuals, True)
+    # At a leverage of a half, these residuals are studentised as the rows' own are.
+    halves, odds = np.full(len(far), 0.5), ((1 - left) / left).T
+    residuals = np.ascontiguousarray((pulls / np.sqrt(2 * left * (1 - left))).T)
+    out = np.empty((len(found), len(far)))
+    _write_diagnostics(halves, residuals, _ONE_EACH, _ONE_EACH, *influence.figures, out)
+    out[_BY_TARGET + 1 :: 2] *= odds
+    found[_BY_TARGET:, places] = out[_BY_TARGET:]
+
+
 def diagnostics_of(fit: Statistics, influence: Influence, source: Source) -> Diagnostics:
     """The diagnostics of a source's rows, which are refused unless they are the fit's own."""
     if fit.solution.effects is None:
@@ -106,6 +135,8 @@ def diagnostics_of(fit: Statistics, influence: Influence, source: Source) -> Dia
     found = np.asarray(source.per_row(influence.read)).T
     count, unexplained = np.add.reduce(found[_COPIES:_BY_TARGET], axis=1).tolist()
     require_fitted_rows("diagnose", fit, count, math.sqrt(unexplained) - influence.unexplained)
+    if influence.effects is None:
+        _redo_far_rows(errors_to_diagnose(fit), influence, source, found)
     if fit.encoder.schema.single:
         return Diagnostics(found[_LEVERAGE], found[_BY_TARGET], found[_BY_TARGET + 1])
     return Diagnostics(found[_LEVERAGE], found[_BY_TARGET::2].T, found[_BY_TARGET + 1 :: 2].T)
