@@ -148,3 +148,21 @@ def test_one_target_may_ask_for_an_alpha_per_target_with_a_scorer():
     options = {"alphas": [0.1, 10, 1e4], "scoring": "neg_mean_absolute_error"}
     fit = ours.RidgeCV(alpha_per_target=True, **options).fit(X, Y)
     assert_allclose(fit.coef_, linear_model.RidgeCV(**options).fit(X, Y).coef_)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_no_fitted_attribute_of_a_namesake_is_missing(estimator):
+    namesake = getattr(linear_model, type(estimator).__name__, None)
+    names = [name for name in vars(namesake().fit(X, Y)) if name[-1] == "_"] if namesake else []
+    fitted = clone(estimator).fit(X, Y)
+    assert [name for name in [*names, "coef_"] if not hasattr(fitted, name)] == []
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_singular_values_and_offsets_are_those_of_scikit_learn(intercept):
+    for name, attribute in (("LinearRegression", "singular_"), ("BayesianRidge", "X_offset_")):
+        expected = getattr(linear_model, name)(fit_intercept=intercept).fit(X, Y, WEIGHTS)
+        model = getattr(ours, name)(fit_intercept=intercept)
+        for rows in (slice(50), slice(50, None)):
+            model.partial_fit(X[rows], Y[rows], WEIGHTS[rows])
+        assert_allclose(getattr(model, attribute), getattr(expected, attribute), rtol=1e-12)

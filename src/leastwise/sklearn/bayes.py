@@ -43,7 +43,7 @@ class BayesianRidge(Updating[lw.BayesFit]):
         return self._fit_spec(Bayes(prior=lw.Prior(), repeats=True), rows)
 
     def _describe(self, result: lw.BayesFit) -> None:
-        self.n_iter_ = 1
+        self.n_iter_, self.scores_, self.X_scale_ = 1, list[float](), np.ones(len(self.coef_))
         with np.errstate(divide="ignore"):
             self.alpha_ = self._new_weight() / np.square(result.scale)
             self.lambda_ = 1 / np.square(result.prior_sd)
@@ -52,6 +52,13 @@ class BayesianRidge(Updating[lw.BayesFit]):
         """The weight of one new row."""
         tally = self.result_.solution.tally
         return tally.weight / tally.nobs
+
+    @property
+    def X_offset_(self) -> Floats:
+        """The weighted means of X, or zeros if there is no intercept."""
+        errors, schema = self.result_.solution.uncertainty, self.result_.encoder.schema
+        assert errors is not None
+        return (schema.base + errors.origin + errors.mean)[:-1]
 
     @property
     def sigma_(self) -> Floats:

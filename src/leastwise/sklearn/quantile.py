@@ -42,6 +42,7 @@ class QuantileRegressor(Regressor[lw.QuantileFit]):
     def _fit(self, rows: Rows) -> Self:
         if not 0 <= self.alpha < np.inf:
             raise InputError(f"alpha={self.alpha!r} cannot be used. Give a number, zero or more.")
+        self.n_iter_ = 1
         if not self.alpha:
             return super()._fit(rows)
         # The pinball losses of w and of -w add up to |w|, so the penalty is two rows for each slope.

@@ -58,6 +58,7 @@ class Ridge(MultiOutputMixin, Updating[lw.RidgeFit]):
 
     def _describe(self, result: lw.RidgeFit) -> None:
         self.n_iter_ = 1  # scikit-learn expects it of any estimator that takes `max_iter`.
+        self.solver_ = "exact"
 
 
 @parameters

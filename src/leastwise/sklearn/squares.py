@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from scipy import linalg
 from sklearn.base import MultiOutputMixin
 
 import leastwise as lw
@@ -10,6 +11,7 @@ from leastwise.estimators.bounds import NON_NEGATIVE
 from leastwise.estimators.squares import LeastSquares
 from leastwise.fitting.calls import opened
 from leastwise.fitting.options import flag
+from leastwise.kernels.arrays import Floats
 from leastwise.linalg.aliasing import COLLINEAR_CHOICES
 from leastwise.linalg.stack import Stack
 from leastwise.results.updating import Unsolved
@@ -45,6 +47,16 @@ class LinearRegression(MultiOutputMixin, Updating[lw.Fit]):
     def rank_(self) -> int:
         """The rank of X, centred if there is an intercept. With `positive`, of its free columns."""
         return self.result_.rank - self.result_.encoder.schema.intercept
+
+    @property
+    def singular_(self) -> Floats:
+        """The singular values of X, weighted, and centred if there is an intercept."""
+        if (moments := self.result_.solution.moments) is None:
+            raise AttributeError(
+                "A fit of wide data, or of very many sparse columns, keeps too little to give "
+                "singular_. For wide data, use lw.ridge(X, y, alpha=0).singular_values."
+            )
+        return linalg.svdvals(moments.triangle)[: moments.tally.rows]
 
 
 @parameters
