@@ -125,3 +125,23 @@ def test_weights_never_make_a_reading_near_the_blank_free_of_noise():
     fit = lw.ols("signal ~ conc", ONE, weights="1/conc")
     found = lw.calibrate(fit, ONE, {"signal": [0.0, 1.1, 2.0]}).results
     assert_allclose(found[ENDS].T, fit.invert([0.0, 1.1, 2.0], weights=1 / CONC.min()))
+
+
+@pytest.mark.parametrize("weights", [None, "1/conc^2", "1/signal^2"])
+@pytest.mark.parametrize("term", ["I(signal / IS)", "log(signal / IS)"])
+@pytest.mark.filterwarnings("ignore:No conc was found")
+def test_an_internal_standard_is_as_a_column_of_ratios(term, weights, tmp_path):
+    standards, new = ONE.assign(IS=np.linspace(9, 11, 10)), NEW.assign(IS=[9, 10, 11, 10, 0])
+    undo = np.log if term.startswith("log") else np.positive
+    ratios = [d.assign(r=undo(d.signal / d.IS.where(d.IS > 0))) for d in (standards, new)]
+    expected = lw.calibrate(lw.ols("r ~ conc", ratios[0], weights=weights), *ratios, sample="id")
+    fit = lw.ols(f"{term} ~ conc", standards, weights=weights)
+    pd.concat([standards, new]).to_csv(path := tmp_path / "run.csv", index=False)
+    for rows in ((standards, new), (path,)):
+        found = lw.calibrate(fit, *rows, sample="id")
+        assert_allclose(found.results[[term, *ENDS]], expected.results[["r", *ENDS]])
+        assert found.results.flag.tolist() == [*expected.results.flag[:2], "no reading"]
+        assert_allclose(found.standards.recovery, expected.standards.recovery)
+        assert_allclose(found.curves, expected.curves)
+    with pytest.raises(lw.InputError, match="no calibration curve"):
+        lw.calibrate(lw.ols("I(signal / conc) ~ conc", standards), standards, new)

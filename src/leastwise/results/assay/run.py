@@ -103,18 +103,19 @@ class _Analyte:
         return np.array(found), np.array(flags, object)
 
 
-def _columns(fit: Fit) -> tuple[str, str]:
-    """The names of the concentration's column and of the reading's."""
+def _columns(fit: Fit) -> tuple[Design, str, list[str]]:
+    """The fit's design, the concentration's column, and those that make the response."""
     design = fit.encoder
     if not isinstance(design, Design) or design.text is None:
         raise InputError('calibrate needs a fit of a formula, such as "signal ~ conc". Fit one.')
     readings = [name for own in design.formula.responses for name in own.node.columns()]
-    if (column := input_column(fit)) is None or len(readings) != 1:
+    column, is_one = input_column(fit), readings and len(fit.targets) == 1
+    if column is None or not is_one or column in readings:
         raise InputError(
-            f"{design.text!r} is no calibration curve. Give one column of readings, and terms that "
-            "all come from one column of numbers, with by= (--by) for a curve for each analyte."
+            f"{design.text!r} is no calibration curve. Give one response, and terms that all come "
+            "from one other column of numbers, with by= (--by) for a curve for each analyte."
         )
-    return column, readings[0]
+    return design, column, readings
 
 
 def calibrate(
@@ -135,7 +136,7 @@ def calibrate(
     Parameters
     ----------
     fit
-        A curve such as "signal ~ conc", or `Fits` with one for each analyte.
+        A curve such as "signal ~ conc" or "I(area / IS) ~ conc", or `Fits` with one for each analyte.
     standards, unknowns
         Frames or files. Without `unknowns`, they are the standards' rows that have no concentration.
     sample
@@ -151,7 +152,9 @@ def calibrate(
     require_level(level)
     require_chances(alpha, beta, k)
     count = float(checked_replicates(replicates, ()))
-    column, reading = columns = _columns(analytes.first)
+    design, column, inputs = _columns(analytes.first)
+    reading = inputs[0] if len(inputs) == 1 else analytes.first.targets[0]
+    columns, needed = (column, reading), [column, *inputs]
     if standards is None and unknowns is None:
         raise InputError("calibrate has no rows to work on. Give standards, unknowns or both.")
     options = row_options(analytes.first)
@@ -159,12 +162,14 @@ def calibrate(
     named, fitted = [*analytes.columns, *filter(None, [sample])], [*options.values(), dilution]
     known: Rows | None = None
     if unknowns is None:
-        known, new = read_together(standards, columns, fitted, named)
+        known, new = read_together(standards, needed, fitted, named)
     else:
         if standards is not None:
-            known = read_rows(standards, "standards", columns, fitted, analytes.columns)
-        new = read_rows(unknowns, "unknowns", [reading], terms, named)
-        _require_same_unit(analytes.first, new, reading)
+            known = read_rows(standards, "standards", needed, fitted, analytes.columns)
+        new = read_rows(unknowns, "unknowns", inputs, terms, named)
+        for name in inputs:
+            _require_same_unit(analytes.first, new, name)
+    known, new = known and known.with_response(design), new.with_response(design)
     curves = _curves(analytes, known, columns, how)
     samples = samples_of(new, analytes.places(new), sample, reading, count)
     found = np.full((3, len(samples.readings)), np.nan)
@@ -199,7 +204,7 @@ def calibrate(
         level,
         f"{analytes.first.spec.title}: {analytes.first._formula}",
         panels,
-        dialect_of(standards if unknowns is None else unknowns, reading),
+        dialect_of(standards if unknowns is None else unknowns, inputs[0]),
     )
 
 

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leastwise.data.columns import Column
 from leastwise.data.conditions import only_rows, verdicts
+from leastwise.data.formula.design import Design
+from leastwise.data.formula.evaluation import numbers
 from leastwise.data.frames import Frame
 from leastwise.data.named import named_tables, opened_rows, texts_of
 from leastwise.data.remarks import Remarks
@@ -42,6 +45,18 @@ class Rows(NamedTuple):
                 "and leave the cell empty where there is none."
             )
         return np.full(self.frame.rows, np.nan) if column.is_empty() else column.floats()
+
+    def with_response(self, design: Design) -> Rows:
+        """With a column for a response that is made of several, as I(area / IS) is. It has gaps where
+        that is undefined, so that one failed run does not stop the others."""
+        (name, node), frame = design.formula.responses[0], self.frame
+        if len(node.columns()) == 1:
+            return self
+        inputs = {own: Column("number", (self.numbers(own),)) for own in node.columns()}
+        values = numbers(node, Table(inputs, {}, frame.rows), design.states)
+        response = Column("number", (np.where(np.isfinite(values), values, np.nan),))
+        columns = {**frame.columns(frame.names), name: response}
+        return self._replace(frame=Frame([*columns], frame.rows, [*columns.values()].__getitem__))
 
     def has(self, term: str | float) -> bool:
         """Whether `numbers` can work this out."""
@@ -92,7 +107,7 @@ def read_rows(
 
 
 def read_together(
-    data: Any, columns: tuple[str, str], terms: Collection[Any], labels: Sequence[str]
+    data: Any, columns: Sequence[str], terms: Collection[Any], labels: Sequence[str]
 ) -> tuple[Rows, Rows]:
     """The standards, and as unknowns the rows among them that have no concentration.
 
