@@ -72,3 +72,46 @@ def test_levels_of_text_are_named_on_the_axis():
     assert [label.get_text() for label in ax.get_xticklabels()] == [*"abcd"]
     with pytest.raises(lw.InputError, match="does not suit"):
         lw.ols("y ~ g", ROWS).plot(kind="event")
+
+
+def staggered():
+    """Units 0 to 3 are never treated. Unit 4 is, but its year is not known."""
+    random, unit = np.random.default_rng(1), np.repeat(np.arange(12), 5)
+    rows = pd.DataFrame({"unit": unit, "year": np.tile(np.arange(5), 12), "treated": unit > 3})
+    rows = rows.assign(g=np.where(unit > 4, 2.0 + unit % 2, np.nan), y=random.normal(size=60))
+    return rows.assign(t=np.where(rows.treated, rows.year - rows.g, -1), x=random.normal(size=60))
+
+
+EVENT_TIME = "where(treated, year - g, -1)"
+
+
+@pytest.mark.parametrize("form", ["frame", "batches", "file"])
+@pytest.mark.parametrize(
+    "formula",
+    ["y ~ i({}, ref=-1) | unit + year", "y ~ scale(x) + poly({}, 2)", "y ~ x + offset({})",
+     "I(y + {}) ~ C(unit % 4)", "y ~ where(x > 0, {}, x)"],
+)  # fmt: skip
+def test_a_gap_in_a_branch_that_is_not_taken_drops_no_row(formula, form, tmp_path):
+    (rows := staggered()).to_csv(path := tmp_path / "rows.csv", index=False)
+    data = {"frame": rows, "batches": iter([rows[:20], rows[20:]]), "file": path}[form]
+    fit, expected = lw.ols(formula.format(EVENT_TIME), data), lw.ols(formula.format("t"), rows)
+    lost = (rows.x[20:25] > 0).sum() if "where" in formula else 5
+    assert fit.nobs == 60 - lost and f"(g: {lost})" in " ".join(fit.notes)
+    close([fit.coef, fit.se], [expected.coef, expected.se])
+    close(fit.predict(rows), expected.predict(rows))
+
+
+def test_a_branch_that_is_not_taken_is_ignored_in_options_and_margins_too():
+    rows = staggered().query("unit != 4")
+    fit = lw.ols(f"y ~ x:poly({EVENT_TIME}, 2)", rows.fillna(np.inf), missing="raise")
+    close(fit.margins("x", rows), lw.ols("y ~ x:poly(t, 2)", rows).margins("x", rows))
+    fit = lw.ols("y ~ x", iter([rows[:20], rows[20:]]), weights=f"4 + {EVENT_TIME}")
+    close(fit.coef, lw.ols("y ~ x", rows, weights="4 + t").coef)
+
+
+def test_a_gap_still_counts_where_anything_else_reads_it():
+    rows = staggered()
+    assert lw.ols(f"y ~ g + {EVENT_TIME}", rows).nobs == 35
+    assert lw.ols("y ~ where(g > 2, x, 0)", rows).nobs == 35
+    fit = lw.ols(f"y ~ {EVENT_TIME}", rows, weights="g")
+    assert fit.notes == ["25 rows dropped for missing values (g: 25)."]

@@ -41,6 +41,7 @@ class Table(NamedTuple):
     file_start: int = 0  # The position in the whole source of the file's first row.
     later_files: tuple[tuple[int, str | None], ...] = ()  # The same, for any that follow.
     arrays: tuple[Array | Compressed, ...] = ()  # X and y, or X alone, of ordinary numbers.
+    unread: Mapping[str, Array] = {}  # For some columns, the rows in which a gap does not matter.
 
     def cut(self, start: int, stop: int) -> Table:
         """Some of the rows."""
@@ -103,8 +104,9 @@ class Table(NamedTuple):
     def usable(self, rows: Array | slice = slice(None)) -> Array:
         """Which of some rows are present and have no gap."""
         gaps = ~self.present()[rows]
-        for _, column in self.named_columns():
-            gaps |= column.missing(rows)
+        for name, column in self.named_columns():
+            missing = column.missing(rows)
+            gaps |= missing & ~self.unread[name][rows] if name in self.unread else missing
         return ~gaps
 
 
@@ -132,6 +134,8 @@ def count_gaps(table: Table, columns: Iterable[tuple[str, Column]], missing: str
         if not (are_floats or column.divisor or column.kind == "label"):
             continue
         (broken,) = (~np.isfinite(values) if are_floats else column.missing()).nonzero()
+        if name in table.unread:
+            broken = broken[~table.unread[name][broken]]
         if not len(broken) or not len(broken := broken[present[broken]]):
             continue
         if are_floats and (infinite := np.isinf(values[broken])).any():

@@ -7,8 +7,8 @@ from functools import lru_cache, reduce
 import numpy as np
 lazy import pandas as pd
 
-from leastwise.data.columns import Column, label_column, recoded
-from leastwise.data.formula.evaluation import categories, numbers
+from leastwise.data.columns import Column, all_missing, label_column, recoded
+from leastwise.data.formula.evaluation import categories, numbers, reads
 from leastwise.data.formula.syntax import TRANSFORMS, Aliases, Node, Shifted, read_factor
 from leastwise.data.labels import PAIR_MARK
 from leastwise.data.rowoptions import Options, Term, is_grouping
@@ -126,12 +126,11 @@ def _checked(option: str, text: str, names: Collection[str]) -> Term:
 
 def values_of(node: Node, table: Table) -> Floats:
     """An expression's value in each row: NaN at a gap, and infinite where it is undefined."""
-    columns = [table.columns[name] for name in node.columns()]
-    # An empty column's kind is unknown, so nothing can be tried.
-    if any(column.is_empty() for column in columns):
-        return np.full(table.rows, np.nan)
-    values = numbers(node, table, {})
-    gaps = np.any([column.missing() for column in columns], axis=0)
+    columns = {name: table.columns[name] for name in node.columns()}
+    # An empty column's kind is unknown.
+    columns |= {n: all_missing("number", table.rows) for n, c in columns.items() if c.is_empty()}
+    values = numbers(node, table := table._replace(columns=columns), {})
+    gaps = np.any([c.missing() & reads(node, n, table) for n, c in columns.items()], axis=0)
     return np.where(np.isnan(values) & ~gaps, np.inf, values)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.data.columns import Column
+from leastwise.data.formula.branches import with_unread
 from leastwise.data.formula.derivatives import factor_slopes, has_slope
 from leastwise.data.formula.design import Design, Part
 from leastwise.data.formula.levels import level_codes
@@ -67,7 +68,7 @@ def _read_totals(table: Table, question: _Question) -> Totals:
     if not table.rows:
         return Totals(sums, 0.0)
     design.encode(table, "drop", responses).audit()  # Rows that a fit would refuse are refused.
-    weights, stop = _weights(table), 0
+    weights, stop = _weights(with_unread(design.formula, table, responses)), 0
     products, offset = [parts for _, parts in design.products], design.formula.offset
     for parts in [*products, [Part(offset, [offset.name])]] if offset else products:
         start, stop = stop, stop + prod(len(part.names) for part in parts)
@@ -120,6 +121,7 @@ def _product_sums(
     for start in range(0, table.rows, step) if varying else ():
         own = weights[start : start + step]
         rows = _with_setting(table.cut(start, start + len(own)), setting, own)
+        rows = with_unread(question.design.formula, rows, question.responses)
         sums = sums + reduce(np.multiply, (columns(n, rows, own) for n in varying), own).sum(
             axis=-1
         )

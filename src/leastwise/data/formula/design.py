@@ -14,6 +14,7 @@ import numpy as np
 
 from leastwise.data.blocking import SPARSE
 from leastwise.data.columns import Level, all_missing
+from leastwise.data.formula.branches import with_unread
 from leastwise.data.formula.evaluation import States, not_numbers, numbers
 from leastwise.data.formula.levels import Coding, coding_of, level_codes
 from leastwise.data.formula.parsing import Factor, Formula, codings
@@ -238,7 +239,7 @@ class Design:
 
     def encode(self, table: Table, missing: str, responses: bool) -> Block:
         """The table's rows of [X y], or of X alone."""
-        window = window_onto(table.columns)
+        window, table = window_onto(table.columns), with_unread(self.formula, table, responses)
         for name in window.times():
             if name not in self.times:
                 self._refuse_new_time(name)

@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,22 @@ def numbers(node: Node, table: Table, states: States) -> Floats:
         values = np.broadcast_to(_evaluate(node, table, states), table.rows)
     for name in node.columns() if node.operation != "column" else ():
         if (bad := _undefined(table.columns[name])).any():
-            values = np.where(bad, np.nan, values)
+            values = np.where(bad & reads(node, name, table), np.nan, values)
     return values
+
+
+def reads(node: Node, name: str, table: Table) -> Any:
+    """Which rows of a column an expression needs. where() needs only the branch that it takes, unless
+    its test is learnt from the rows, since that depends on which of them are kept."""
+    if node.operation == "column":
+        return np.bool(node.value == name)
+    needs = [reads(argument, name, table) for argument in node.arguments]
+    in_branch = node.operation == "where" and (needs[1].any() or needs[2].any())
+    if in_branch and not any(part.operation in SCALINGS for part in node.arguments[0].walk()):
+        with np.errstate(all="ignore"):
+            test = _evaluate(node.arguments[0], table, {})
+        needs[1:] = needs[1] & (test != 0), needs[2] & ~(np.abs(test) > 0)  # NaN takes both.
+    return reduce(operator.or_, needs, np.False_)
 
 
 def _undefined(column: Column) -> Array:
@@ -102,6 +117,8 @@ def _test(node: Node, table: Table, states: States) -> Floats:
         )
     elif held == "label" and node.operation in ("equal", "not_equal"):
         return test(_matches(name, columns[0], constants[0]), True).astype(np.float64)
+    elif held and isinstance(constants[0], str) and columns[0].is_empty():
+        return np.full(table.rows, np.nan)  # Its kind is unknown.
     elif held == "label" and isinstance(constants[0], str):
         raise InputError(f"{name!r} holds text, which has no order. Compare it by ==, != or in.")
     elif held == "number" and isinstance(constants[0], str):

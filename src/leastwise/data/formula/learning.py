@@ -2,9 +2,10 @@
 
 from collections import Counter
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from leastwise.data.columns import Level
+from leastwise.data.formula.branches import Branching
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.levels import extended, learn_levels
 from leastwise.data.formula.parsing import Factor, Formula
@@ -49,6 +50,8 @@ def learn_design(
         if factor.node.operation == "C"
         or (factor.node.operation == "column" and columns[factor.node.value].kind == "label")
     ]
+    if formula.branched:
+        tables = cast(Tables, Branching(tables, formula))
     two_roots = formula.computed and needs_extent(formula)
     if categorical or formula.learners or two_roots:
         tables.expect_passes()

@@ -83,6 +83,13 @@ class Formula:
         return tuple(dict.fromkeys(n for n in nodes if n.operation in TRANSFORMS.keys() - {"C"}))
 
     @cached_property
+    def branched(self) -> frozenset[str]:
+        """The columns in the branches of a where()."""
+        factors = (*self.computed, *self.responses, *filter(None, [self.offset]))
+        nodes = (n for factor in factors for n in factor.node.walk() if n.operation == "where")
+        return frozenset(name for n in nodes for own in n.arguments[1:] for name in own.columns())
+
+    @cached_property
     def _inputs(self) -> tuple[list[str], list[str]]:
         predictors = _columns_of((*self.factors, self.offset) if self.offset else self.factors)
         return predictors, list(dict.fromkeys([*_columns_of(self.responses), *predictors]))
