@@ -208,3 +208,9 @@ def test_rows_that_lack_an_instrument_are_left_out(instrument):
     used = data.w.shift(1 if "lag" in instrument else 0).notna()
     for rows, mean in ((data, data.x[used].mean()), (data[["x", "z"]], data.x.mean())):
         assert_allclose(fit.margins("x", rows).value, fit["x"] + 2 * mean * fit["I(x^2)"])
+
+
+def test_swapped_arguments_are_refused_without_printing_the_data():
+    data = {"x": [1.0, 2, 3, 4], "y": [2.0, 4, 5, 9]}
+    with pytest.raises(lw.InputError, match=r"^Give one column's name and then the data"):
+        lw.ols("y ~ x", data).margins(data, "x")

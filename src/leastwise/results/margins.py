@@ -52,6 +52,8 @@ def margins(
     fit._errors("margins")
     require_level(level)  # A bad level is refused before the rows are read.
     design = design_of(fit)
+    if not isinstance(variable, str):
+        raise InputError("Give one column's name and then the data, as in margins('age', data).")
     if variable in _columns_of_effects(fit):
         raise InputError(
             f"{variable!r} is part of a fixed effect, and those have no standard errors. Read "
