@@ -91,7 +91,7 @@ def _floats(name: str, table: Table) -> Floats:
         return column.floats()
     if not column.codes and not column.is_empty():
         raise not_numbers(name, table)
-    return np.array([*map(column.codes.get, column.labels), np.nan], float)[column.values]
+    return column.as_codes().values
 
 
 def _bare(node: Node, table: Table) -> Column | None:
