@@ -337,3 +337,14 @@ def test_a_saved_or_pickled_fit_places_samples_as_before(call, shape, tmp_path):
         assert repr(again) == repr(fit)
         assert_allclose(again.scores(X + 1), fit.scores(X + 1), rtol=1e-13)
         assert_allclose(again.distances(X + 1), fit.distances(X + 1), rtol=1e-13)
+
+
+@pytest.mark.parametrize("estimator", [lw.pls, lw.pcr])
+def test_components_of_float32_rounding_claim_no_digits(estimator):
+    X, y = spectra(2500, 200)
+    X = (X + 1000).astype(np.float32)  # Its noise is now about an ulp.
+    strong = estimator(X, y, k=4)
+    assert_allclose(strong.slopes, estimator(X.astype(float), y, k=4).slopes, atol=1e-4)
+    assert strong.digits > 7 and 7 < strong.rank < 200
+    with pytest.warns(lw.FitWarning, match="Only about 0 digits"):
+        assert estimator(X, y, k=7).digits < 0.5

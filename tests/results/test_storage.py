@@ -245,6 +245,7 @@ def test_the_format_covers_every_estimator():
 
     registry.load_all()
     specs = {spec for spec in leaves(Spec) if spec.__module__.startswith("leastwise.estimators")}
+    specs = {spec for spec in specs if spec.__module__ in sys.modules}  # Not the manual's example.
     assert specs <= set(imported_specs().values())
     assert specs <= {type(fitted(case).spec) for case in CASES}
 

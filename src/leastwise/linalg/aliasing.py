@@ -17,7 +17,7 @@ lazy from leastwise.linalg.deficient import Deficient
 lazy from leastwise.linalg.shortest import Shortener
 
 COLLINEAR_CHOICES = ("min_norm", "drop", "raise")
-_BLURRED = 0.05  # Twenty ulps, which a few steps of arithmetic can leave.
+BLURRED = 0.05  # Twenty ulps, which a few steps of arithmetic can leave.
 _NAMED_SHARE = 0.1  # Of the worst column's blur.
 
 
@@ -103,7 +103,7 @@ def constant_notes(places: list[int], schema: Schema) -> list[Note]:
 
 def rounding_notes(basis: Basis, schema: Schema) -> list[Note]:
     """A warning about columns that stand apart by so few ulps that arithmetic could have made it."""
-    if not math.hypot(*basis.blur) > _BLURRED:
+    if not math.hypot(*basis.blur) > BLURRED:
         return []
     places = np.flatnonzero(np.greater(basis.blur, _NAMED_SHARE * max(basis.blur))).tolist()
     text = (

@@ -11,8 +11,8 @@ import numpy as np
 
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.accuracy import Answer, centre_of, with_intercept
-from leastwise.linalg.aliasing import aliasing_note, constant_terms
-from leastwise.linalg.conditioning import Inverse
+from leastwise.linalg.aliasing import BLURRED, aliasing_note, constant_terms
+from leastwise.linalg.conditioning import Inverse, column_noise
 from leastwise.linalg.dual import dual_gram, dual_solver, rounding_length, shows_every_direction
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.leastsquares import on_columns, on_rows
@@ -47,7 +47,7 @@ from leastwise.linalg.spectrum import (
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.householder import triangulate
-from leastwise.rows.moments import Moments
+from leastwise.rows.moments import Moments, column_norms
 from leastwise.support.errors import Note
 lazy from leastwise.linalg.constant import centred_variation_of_rows
 lazy from leastwise.linalg.rowspace import RowSpace, row_spaces
@@ -96,6 +96,13 @@ class Factor:
     def sizes(self) -> Floats:
         """The norms of the scaled predictors."""
         return self.norms[: len(self.scales)] / self.scales
+
+    @property
+    def rounding(self) -> Floats:
+        """The norms of the rounding in the scaled predictors."""
+        norms = np.where(self.norms > 0, self.norms, 1.0)
+        noise = column_noise(self.moments, self.schema, norms)
+        return np.where(self.sizes > 0, noise, 0.0) * self.sizes
 
     @property
     def variation(self) -> Floats:
@@ -181,7 +188,15 @@ class Factor:
         if spectrum.reduced is not None:
             problem = spectrum.as_problem(filters.max(axis=1)[:, None], moments, schema, 0.0)
             error = max(error, problem.estimated(answer).error)
+            # Directions that are barely more than rounding lie among those that the rank left out.
+            if (blur := self._blur(spectrum, filters.max(axis=1))) > BLURRED:
+                error = max(error, min(blur, 1.0))
         return answer._replace(error=error)
+
+    def _blur(self, spectrum: Spectrum, shares: Floats) -> float:
+        """How much of the directions, each used by its share, is only the columns' rounding."""
+        each = column_norms(spectrum.directions() * self.rounding[:, None]) / spectrum.values
+        return float(np.sqrt(shares @ each**2))
 
     def penalised(self, alphas: Floats, filters: Filters, outline: Outline) -> Estimate:
         """Minimise Σ w·r² + α‖scales·w‖² at each target's α. `filters` are those of that problem."""

@@ -24,7 +24,7 @@ from leastwise.linalg.accuracy import (
     with_intercept,
     worst_share,
 )
-from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, column_noise, random_probe
+from leastwise.linalg.conditioning import GRAM_AMPLIFICATION, ROUNDING, random_probe
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.krylov import Components, Square, in_runs, partial_components
 from leastwise.linalg.planes import plane_through_means
@@ -218,9 +218,7 @@ def _on_rows(factor: Factor) -> Iterator[OnRows]:
 
 def _is_clear_of_rounding(factor: Factor, found: Components) -> bool:
     """Whether the components stay out of any directions that the rank would count as null."""
-    norms = np.where(factor.norms > 0, factor.norms, 1.0)
-    rounding = column_noise(factor.moments, factor.schema, norms) * factor.sizes
-    is_small = (np.abs(found.rotations) @ rounding < _HARMLESS_ROUNDING).all()
+    is_small = (np.abs(found.rotations) @ factor.rounding < _HARMLESS_ROUNDING).all()
     return bool(is_small) or factor.best_basis.factors is None
 
 
