@@ -226,8 +226,6 @@ def test_code_in_a_formula_is_refused(data, term, tmp_path, monkeypatch):
         ("y ~ x + (1 | g)", "no random effects"),
         ("y - z ~ x", "left of"),
         ("y ~ x + x^2", "Write I"),
-        ("y ~ x + x:x", "Write I"),
-        ("y ~ z + log(x) * log(x)", "Write I"),
         ("y ~ 0", "no terms"),
         ("g ~ x", "'g' must hold numbers"),
         ("y ~ log(n)", r"'log\(n\)' is infinite or undefined in row"),

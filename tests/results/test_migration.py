@@ -47,3 +47,10 @@ def test_a_quantile_model_in_format_1_keeps_its_r2(name):
     fit, rows = lw.load(FIXTURES / f"v1-{name}.json"), run_path(str(FIXTURES / "make.py"))["ROWS"]
     share = np.sum(fit.residuals(rows) ** 2) / (len(rows["y"]) * np.var(rows["y"]))
     assert_allclose(fit.r2, 1 - share, rtol=1e-12)
+
+
+@pytest.mark.parametrize("term", ["x:x", "x*x"])
+def test_a_term_crossed_with_itself_is_that_term_as_saved_models_have_it(term, tmp_path):
+    rows = {"x": [1.0, 2, 3, 4], "y": [3.0, 5, 7, 9]}
+    lw.ols(f"y ~ {term}", rows).save(tmp_path / "model.json")
+    assert_allclose(lw.load(tmp_path / "model.json").coef, [1, 2])

@@ -265,8 +265,6 @@ def _count_terms(tree: Any, dot: int) -> float:
         elif symbol in (None, "."):
             total += dot if symbol else 1
         else:
-            if symbol in ":*" and node.args[0] == node.args[1]:
-                raise InputError("Outside I(), x:x and x*x are just x. Write I(x^2).")
             alone = 0 if symbol == ":" else 1  # Other products also keep each side by itself.
             total += prod(_count_terms(part, dot) + alone for part in node.args)
     return total
