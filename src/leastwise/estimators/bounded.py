@@ -255,11 +255,8 @@ class BoundedAndConstrained(ConstrainedSquares):
 
     def _checked(self, problem: Constrained, equations: Floats, optimum: Optimum) -> Estimate:
         """The search saw only the factor. If that leaves a held slope in doubt, the rows decide."""
-        moments, schema, (low, high) = (
-            problem.moments,
-            problem.schema,
-            self.limits.box(problem.schema),
-        )
+        moments, schema = problem.moments, problem.schema
+        low, high = self.limits.box(schema)
         slopes, places = optimum.answer.plane.slopes[0], np.arange(len(low))
         for _ in range(_MOST_FACES):
             estimate, held = self._on_face(

@@ -20,7 +20,8 @@ ROUNDING = 3 * EPSILON
 GRAM_AMPLIFICATION = 150.0
 # Below this the Frobenius norm is close enough to the spectral norm to stand in for it.
 _CLOSE_ENOUGH = 12.0
-_POWER_STEPS = 3
+POWER_STEPS = 3
+SHORTFALL = 1.25  # Of so few power steps.
 # Not a seed that people make data with, or a probe would be one of their rows.
 _PROBE_SEED = 0x1EA57_5EED
 
@@ -37,6 +38,11 @@ class Inverse(NamedTuple):
     amplification: Magnitude  # The spectral norm of `root`.
 
 
+def units_for(sizes: Floats) -> Floats:
+    """Powers of two that bring these sizes near one, as `gradient_pass` needs."""
+    return np.ldexp(1.0, -np.frexp(np.maximum(sizes, 1e-300))[1])
+
+
 def random_probe(size: int) -> Floats:
     """A fixed vector in no special direction."""
     return np.random.default_rng(_PROBE_SEED).standard_normal(size)
@@ -46,7 +52,7 @@ def spectral_norm(matrix: Floats) -> float:
     """The largest singular value, to within a small factor, by a few power steps."""
     vector = matrix[np.argmax(np.einsum("ij,ij->i", matrix, matrix))]
     size = 0.0
-    for _ in range(_POWER_STEPS):
+    for _ in range(POWER_STEPS):
         image = matrix @ (vector / (math.sqrt(vector.dot(vector)) or 1.0))
         size = math.sqrt(image.dot(image))
         vector = image / (size or 1.0) @ matrix  # Or its square would be the norm's fourth power.
@@ -70,7 +76,7 @@ def inverse_from(root: Floats, norms: Floats) -> Inverse:
     reach = np.empty(len(root))
     amplification = _row_norms(root, reach)
     if _CLOSE_ENOUGH < amplification < 1 / EPSILON**2:
-        amplification = min(amplification, 1.25 * spectral_norm(root))
+        amplification = min(amplification, SHORTFALL * spectral_norm(root))
     return Inverse(root, norms, reach, amplification)
 
 

@@ -21,6 +21,7 @@ from leastwise.linalg.conditioning import (
     inverse_from,
     level_root,
     noise_floor,
+    units_for,
     usable_norms,
 )
 from leastwise.linalg.elimination import doubled, eliminate, exact
@@ -146,7 +147,7 @@ class Constrained:
         plane = self._obeying(plane_through_means(moments, slopes, schema)[0])
         lengths = column_norms(self.factor[:, : len(root)])  # `norms` has one for a constant.
         size = moments.variation + basis.leftover + np.abs(slopes) @ lengths
-        units = np.ldexp(1.0, -np.frexp(np.maximum(size, 1e-300))[1])
+        units = units_for(size)
         level = 0.0 if self.pinned else level_root(moments, schema)
         whitener = root[self.free] / norms[self.free, None]
         error = math.inf
@@ -178,7 +179,7 @@ class Constrained:
         """The change in one target's slopes that leads to the best plane, found from the rows."""
         root, norms, _, _ = self.basis.inverse
         size = self.moments.variation + np.abs(plane.slopes) @ self.moments.norms[: len(root)]
-        units = np.ldexp(1.0, -np.frexp(np.maximum(size, 1e-300))[1])
+        units = units_for(size)
         sums = self.source.run(gradient_pass(plane, units, np.arange(1)))
         whitened = self._gradient(plane, sums) @ (root[self.free] / norms[self.free, None])
         return self._slopes(whitened.T / units)[0]

@@ -186,10 +186,11 @@ class Factor:
             moved = spectrum.intercept_error(error, centre, slopes, int(count))
         error = with_intercept(error, answer.coef, moments, schema, moved, self.norms)
         if spectrum.reduced is not None:
-            problem = spectrum.as_problem(filters.max(axis=1)[:, None], moments, schema, 0.0)
+            shares = filters.max(axis=1)
+            problem = spectrum.as_problem(shares[:, None], moments, schema, 0.0)
             error = max(error, problem.estimated(answer).error)
             # Directions that are barely more than rounding lie among those that the rank left out.
-            if (blur := self._blur(spectrum, filters.max(axis=1))) > BLURRED:
+            if (blur := self._blur(spectrum, shares)) > BLURRED:
                 error = max(error, min(blur, 1.0))
         return answer._replace(error=error)
 

@@ -8,10 +8,8 @@ import numpy as np
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import early_kernel
 from leastwise.kernels.vectors import dot, subtract_row
-from leastwise.linalg.conditioning import Inverse, random_probe
+from leastwise.linalg.conditioning import POWER_STEPS, SHORTFALL, Inverse, random_probe
 
-_POWER_STEPS = 3
-_SHORTFALL = 1.25  # Of so few power steps.
 kept_probe = lru_cache(maxsize=8)(random_probe)  # Seeding takes as long as a small solve.
 
 
@@ -41,11 +39,11 @@ def gauged(factor: Floats, norms: Floats) -> Inverse:
     pivots = np.abs(factor.diagonal()) / own
     image = kept_probe(len(own)) / math.sqrt(len(own))
     image[np.where(pivots > 0, pivots, 1.0).argmin()] += 1.0  # Where a weak direction shows.
-    for _ in range(_POWER_STEPS):
+    for _ in range(POWER_STEPS):
         vector = substituted(factor, image) * own
         vector *= own / (math.sqrt(vector.dot(vector)) or 1.0)
         image = substituted(factor, vector, transposed=True)
-    amplification = _SHORTFALL * math.sqrt(image.dot(image))
+    amplification = SHORTFALL * math.sqrt(image.dot(image))
     reach = np.where(pivots > 0, amplification, 0.0)
     if factor[:, np.flatnonzero(pivots == 0)].any():  # It is dependent, and no constant.
         amplification = math.inf

@@ -14,7 +14,7 @@ import numpy as np
 
 from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel, routine, variable
-from leastwise.kernels.simd import LANES
+from leastwise.kernels.simd import LANES, whole_vectors
 from leastwise.kernels.vectors import subtract_row, subtract_rows
 from leastwise.linalg.conditioning import random_probe
 from leastwise.linalg.substitution import substitute
@@ -106,7 +106,7 @@ def least_statistic(moments: Floats, of_a: Floats, noise: Floats, is_classical: 
     average = np.einsum("ijkk->ij", noise) / size
     noise = noise + _RIDGE * np.trace(average) * np.eye(count)[:, :, None, None] * np.eye(size)
     i, j = np.triu_indices(count)
-    by_pair = np.zeros((len(i), size, size + -size % LANES))
+    by_pair = np.zeros((len(i), size, whole_vectors(size)))
     by_pair[..., :size] = noise[i, j] * np.where(i < j, 2, 1)[:, None, None]
     axes = _pencil(moments.mT @ moments, of_a.mT @ average @ of_a)
     problems = _Problems((moments @ axes)[:, None], (of_a @ axes)[:, None], noise, by_pair)

@@ -26,6 +26,7 @@ from leastwise.linalg.conditioning import (
     inverse_from,
     level_root,
     noise_floor,
+    units_for,
     usable_norms,
 )
 from leastwise.linalg.estimate import Estimate
@@ -157,7 +158,7 @@ def _refined(
     bounds = np.concatenate([own.estimate.answer.bound for own in first])
     of_first = (projected.inverse.reach / norms[:count])[len(roles.exogenous) :] @ bounds
     floor = of_first * column_norms(projected.misses)
-    units = np.ldexp(1.0, -np.frexp(np.maximum(norms[count:], 1e-300))[1])
+    units = units_for(norms[count:])
     plane, _ = plane_through_means(
         joint.moments, slopes_of(projected.projection), joint.source.schema
     )
