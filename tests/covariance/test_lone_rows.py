@@ -1,10 +1,13 @@
 """A term that one row decides has no robust standard error, and the other terms keep theirs."""
 
+import dask
+import dask.dataframe as dd
 import exact
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from containers import in_pieces
 from numpy.testing import assert_allclose
 from scipy import sparse
 
@@ -100,3 +103,15 @@ def test_a_leverage_of_very_nearly_one_costs_no_digits(rows, far):
     assert_allclose(found.cooks_distance, squares * (1 - left) / left / 3, rtol=1e-8)
     studentized = np.sign(residuals) * np.sqrt(squares * (rows - 4) / (rows - 3 - squares))
     assert_allclose(found.studentized, studentized, rtol=1e-8)
+
+
+def test_far_rows_are_diagnosed_alike_from_every_source(tmp_path):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=[*"xzy"])
+    data.loc[5, "x"], data.loc[47, "z"], data.loc[2, "y"] = 1e6, 3e6, np.nan
+    data.to_parquet(tmp_path / "rows.parquet", row_group_size=9)
+    fit = lw.ols("y ~ x + z", data)
+    expected = fit.diagnose(data)
+    with in_pieces(), dask.config.set(scheduler="synchronous"):
+        batches = (data[start : start + 7] for start in range(0, 60, 7))
+        for rows in (batches, tmp_path / "rows.parquet", dd.from_pandas(data, npartitions=4)):
+            assert_allclose(fit.diagnose(rows), expected, rtol=1e-9)

@@ -22,7 +22,7 @@ _LEAST_OWN_LEVERAGE = 1e-3
 _EFFECTS_ROUNDING = 1e-8  # Of a leverage that comes through the effects.
 
 
-def _directions(alone: Block, bread: Uncertainty) -> list[Floats]:
+def directions_of(alone: Block, bread: Uncertainty) -> list[Floats]:
     """The whitened direction of each of some rows."""
     found = []
     for _, _, columns in chunks(alone, centre=(bread.origin, bread.mean)):
@@ -54,7 +54,7 @@ def rows_alone(
     suspect = leverage > _LEAST_OWN_LEVERAGE if levels else leverage == 1
     if not len(near := near[suspect]):
         return []
-    directions = _directions(block.take(near), bread)
+    directions = directions_of(block.take(near), bread)
     if not levels:
         return [*map(Alone, directions)]
     rows = dummy_rows(block, levels)
@@ -79,7 +79,7 @@ def all_leverage(
     else:
         leverage = with_effects_leverage(own, block, effects)
         alone = np.flatnonzero((leverage == 1) & (own > _EFFECTS_ROUNDING))
-    directions = _directions(block.take(alone), bread) if len(alone) else []
+    directions = directions_of(block.take(alone), bread) if len(alone) else []
     found = [Alone(d, is_far=leverage[n] < 1) for n, d in zip(alone, directions, strict=True)]
     leverage[alone] = 1.0
     return leverage, found

@@ -9,8 +9,8 @@ import numpy as np
 
 from leastwise.covariance.farrows import far_leverage, from_other_rows
 from leastwise.covariance.leverage import WhitenedSquares
-from leastwise.data.sources import in_blocks_for
-from leastwise.kernels.arrays import Floats
+from leastwise.data.sources import in_blocks_for, is_in_memory
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.asfitted import as_fitted, plane_as_fitted
@@ -21,7 +21,7 @@ from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.inplace import PackedPlane
 from leastwise.support.errors import InputError, counted
 from leastwise.support.threads import serial_blas
-lazy from leastwise.covariance.alone import all_leverage, with_effects_leverage
+lazy from leastwise.covariance.alone import directions_of, with_effects_leverage
 lazy from leastwise.linalg.effects.leverage import Whitening, whitening_of
 
 # The columns that a block gives. Two more follow for each target: studentised, and Cook's distance.
@@ -100,9 +100,14 @@ def influence_of(fit: Statistics) -> Influence:
     return Influence(plane, WhitenedSquares(errors), figures, unexplained)
 
 
-def _read_far(block: Block, errors: Uncertainty) -> list[Floats]:
+def _read_listed(block: Block, influence: Influence) -> list[Floats]:
+    return [influence.read(block)]
+
+
+def _read_directions(block: Block, errors: Uncertainty, places: Array) -> list[Floats]:
+    own = places[(places >= block.start) & (places < block.start + block.rows)] - block.start
     with serial_blas:
-        return [row.direction for row in all_leverage(block, errors, None)[1] if row.is_far]
+        return directions_of(block.take(own), errors) if len(own) else []
 
 
 def _redo_far_rows(
@@ -112,9 +117,8 @@ def _redo_far_rows(
     (places,) = (found[_LEVERAGE] > far_leverage(errors)).nonzero()
     if not len(places) or not len(places := places[found[_LEVERAGE, places] < 1]):
         return
-    far = source.run(Pass(partial(_read_far, errors=errors), add))
-    if len(far) != len(places):  # Rounding has put a row on each side of a limit.
-        return
+    read = partial(_read_directions, errors=errors, places=places)
+    far = source.run(Pass(read, add, same_order=True))
     left, pulls = from_other_rows(source, errors, np.array(far), influence.plane.residuals, True)
     # At a leverage of a half, these residuals are studentised as the rows' own are.
     halves, odds = np.full(len(far), 0.5), ((1 - left) / left).T
@@ -132,7 +136,10 @@ def diagnostics_of(fit: Statistics, influence: Influence, source: Source) -> Dia
         source = in_blocks_for(source, work, influence.squares.by_codes)
     elif dummies := absorbed_by(source := as_fitted(fit, source)).dummies:
         influence = influence._replace(effects=whitening_of(dummies, instead="Use residuals()."))
-    found = np.asarray(source.per_row(influence.read)).T
+    if fit.solution.effects is not None or is_in_memory(source):
+        found = np.asarray(source.per_row(influence.read)).T
+    else:  # Far rows need more readings, and only a pass lets an iterator be read again.
+        found = np.concatenate(source.run(Pass(partial(_read_listed, influence=influence), add))).T
     count, unexplained = np.add.reduce(found[_COPIES:_BY_TARGET], axis=1).tolist()
     require_fitted_rows("diagnose", fit, count, math.sqrt(unexplained) - influence.unexplained)
     if influence.effects is None:
