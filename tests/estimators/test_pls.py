@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import exact
 import mpmath
@@ -157,6 +158,19 @@ def test_digits_are_many_and_honest(name, least, k):
     right = max(-np.log10(exact.error(fit.coef, nipals(X, y, k), X, y) + 1e-16), 0)
     assert right >= max(least, fit.digits - 1)
     assert fit.digits >= least - 3
+
+
+@pytest.mark.parametrize("level", [0, 1e7])
+def test_the_intercept_of_wide_rows_has_neither_too_few_digits_nor_too_many(level):
+    """The centre lies along the strong directions or, with a level, outside all the rows."""
+    random = np.random.default_rng(0)
+    X = 1e5 * random.normal(size=(12, 2)) @ random.normal(size=(2, 40))
+    X += random.normal(size=X.shape)
+    X, y = X - X.mean(axis=1, keepdims=True) + level, random.normal(size=12)
+    with warnings.catch_warnings(action="ignore" if level else "error"):
+        fit = lw.pls(X, y, k=6)
+    right = -np.log10(exact.error(fit.coef, nipals(X, y, 6), X, y))
+    assert right - 2.5 < fit.digits < right
 
 
 @pytest.mark.parametrize("size", [1e-140, 1e140])

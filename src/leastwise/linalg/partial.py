@@ -285,10 +285,14 @@ def _fit_on(factor: Factor, form: Form, count: int) -> PartialFit:
         gain = factor.best_basis.inverse.amplification**2 if is_inverted else _MARGIN
         error = max(sensitivity, gain * ROUNDING)
         shift: Floats | float = math.inf
-        if is_weak:  # Errors along weak directions nearly cancel in the intercept.
+        if not is_inverted:  # Errors along weak directions nearly cancel in the intercept.
             centre = centre_of(moments, schema)
             moved = np.abs((each - slopes) @ centre).max(axis=0)
             shift = _MARGIN * (moved + ROUNDING * np.abs(slopes) @ np.abs(centre))
+            if isinstance(form, OnRows) and form.space.is_accurate:
+                # The runs share V, so they cannot show how its rounding leaves the rows' span.
+                outside = form.space.outside(centre / form.scales) * form.scales
+                shift += column_norms(((each[-1] - slopes) * outside).T)
         error = with_intercept(error, coef, moments, schema, shift, factor.norms)
         answer = Answer(plane, coef, residual, error)
     return PartialFit(form, found, directions, answer, sensitivity)

@@ -41,6 +41,12 @@ class RowSpace(NamedTuple):
             coordinates = blas.dtrsm(1.0, self.triangle.T, coordinates.T, lower=1, trans_a=1).T
         return combined_rows(coordinates, self.rows)
 
+    def outside(self, point: Floats) -> Floats:
+        """(I - VVᵀ) point, for the accurate form."""
+        assert self.triangle is not None
+        along = blas.dtrsv(self.triangle.T, self.rows @ point, lower=1)
+        return point - self.among_predictors(along[None])[0]
+
     def lengths(self, coordinates: Floats) -> Floats:
         """‖Vc‖ for each row c."""
         other = coordinates if self.is_accurate else coordinates @ self.matrix
