@@ -71,10 +71,7 @@ def test_an_estimator_has_just_the_options_that_are_listed_for_it(name):
         if estimators == "all" or name in quoted(estimators)
         for option in quoted(options)
     }
-    accepted = parameters(getattr(lw, name))
-    assert listed <= accepted
-    # Some accept `absorb` only to say what to do instead.
-    assert accepted - listed <= {"absorb"}
+    assert parameters(getattr(lw, name)) == listed
 
 
 def test_every_public_name_is_listed():

@@ -28,7 +28,7 @@ from leastwise.estimators.ridge import Alpha
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.options import (
     Candidates,
-    CommonWithSigma,
+    CommonWithBoth,
     Data,
     PerRow,
     alpha_list,
@@ -172,7 +172,7 @@ def lasso(
     standardize: bool = False,
     unpenalized: str | int | Sequence[str | int] | None = None,
     bounds: Bounds = None,
-    **common: Unpack[CommonWithSigma],
+    **common: Unpack[CommonWithBoth],
 ) -> LassoFit:
     """The lasso, for when most slopes are zero: minimises Σ r²/2n + α‖slopes‖₁.
 

@@ -8,7 +8,7 @@ from leastwise.estimators.squares import LeastSquares
 from leastwise.fitting.calls import Estimator, estimator, fit_with
 from leastwise.fitting.options import (
     Collinear,
-    CommonWithSigma,
+    CommonWithBoth,
     CovType,
     Data,
     PerRow,
@@ -70,7 +70,7 @@ def ols(
     collinear: Collinear = "min_norm",
     bounds: Bounds = None,
     constraints: str | Sequence[str] | None = None,
-    **common: Unpack[CommonWithSigma],
+    **common: Unpack[CommonWithBoth],
 ) -> Fit:
     """Least squares: the maximum-likelihood fit under Gaussian noise.
 

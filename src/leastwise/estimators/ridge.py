@@ -15,7 +15,7 @@ from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
 from leastwise.fitting.options import (
     Candidates,
-    CommonWithSigma,
+    CommonWithBoth,
     Data,
     PerRow,
     WindowSize,
@@ -185,7 +185,7 @@ def ridge(
     bounds: Bounds = None,
     window: WindowSize | None = None,
     min_rows: int | None = None,
-    **common: Unpack[CommonWithSigma],
+    **common: Unpack[CommonWithBoth],
 ) -> RidgeFit:
     """Ridge regression: minimises Σ w·r² + α‖slopes‖².
 

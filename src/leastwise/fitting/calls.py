@@ -29,6 +29,8 @@ lazy from leastwise.linalg.effects.within import absorb
 lazy from leastwise.results.fits import Fits
 lazy from leastwise.results.many.members import Model
 
+_NO_EFFECTS = "Put the effects among the terms, as in C(firm)."
+
 
 class UnknownOption(InputError, TypeError):
     """An option that the estimator does not have."""
@@ -59,7 +61,7 @@ def estimator[**Options, Result](call: Callable[Options, Result]) -> Estimator[O
         if not known.issuperset(options):
             name = next(name for name in options if name not in known)
             offered = [option for option in signature.parameters if option not in ("X", "y")]
-            hint = suggestion(name, offered, most=20)
+            hint = _NO_EFFECTS if name == "absorb" else suggestion(name, offered, most=20)
             raise UnknownOption(f"{call.__name__} has no option {name!r}. {hint}")
         return call(*arguments, **options)
 
@@ -138,9 +140,7 @@ def _effect_options(spec: Spec, X: Data, absorb: PerRow) -> dict[str, Any]:
     if not parts.effects and absorb is None:
         return {}
     if not spec.takes_effects:
-        raise InputError(
-            f"{spec.title} cannot absorb fixed effects. Put them among the terms, as in C(firm)."
-        )
+        raise InputError(f"{spec.title} cannot absorb fixed effects. {_NO_EFFECTS}")
     return effect_options(parts.effects, absorb, isinstance(X, str))
 
 

@@ -28,7 +28,6 @@ class Common(TypedDict, total=False):
     """The options of every estimator. Take them as `**common: Unpack[Common]`, for `fit_with`."""
 
     data: Data | None
-    absorb: PerRow
     by: PerRow
     weights: PerRow
     counts: PerRow
@@ -42,6 +41,16 @@ class CommonWithSigma(Common, total=False):
     """The same, for an estimator that can be told the size of the noise."""
 
     sigma: PerRow
+
+
+class CommonWithEffects(Common, total=False):
+    """The same, for an estimator whose spec `takes_effects`."""
+
+    absorb: PerRow
+
+
+class CommonWithBoth(CommonWithSigma, CommonWithEffects):
+    """The same, with both `sigma` and `absorb`."""
 
 
 def flag(option: str, value: Any) -> bool:

@@ -21,7 +21,7 @@ from leastwise.estimators.bayes.routes import find_mode
 from leastwise.estimators.ridge import ridge_filters
 from leastwise.fitting.calls import estimator, fit_with
 from leastwise.fitting.finish import finish
-from leastwise.fitting.options import CommonWithSigma, Data
+from leastwise.fitting.options import CommonWithBoth, Data
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor, factor_of
@@ -193,7 +193,7 @@ def _notes(estimate: Estimate, scales: Scales, gaussian: Gaussian, schema: Schem
 
 @estimator
 def bayes(
-    X: Data, y: Data | None = None, *, prior: Prior | None = None, **common: Unpack[CommonWithSigma]
+    X: Data, y: Data | None = None, *, prior: Prior | None = None, **common: Unpack[CommonWithBoth]
 ) -> BayesFit:
     """Bayesian regression: the posterior of a Gaussian prior under Gaussian noise.
 

@@ -17,7 +17,7 @@ from leastwise.estimators.iv.weak import ReducedForm, reduced_form
 from leastwise.estimators.squares import LeastSquares
 from leastwise.fitting.calls import estimator, fit_with, opened
 from leastwise.fitting.finish import finish
-from leastwise.fitting.options import Common, CovType, Data, PerRow, covariance_kind
+from leastwise.fitting.options import CommonWithEffects, CovType, Data, PerRow, covariance_kind
 from leastwise.linalg.summary import summarise
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Solution, Spec
@@ -224,7 +224,7 @@ def iv(
     cluster: PerRow = None,
     lags: int | None = None,
     collinear: Literal["drop", "raise"] = "drop",
-    **common: Unpack[Common],
+    **common: Unpack[CommonWithEffects],
 ) -> IVFit:
     """Two-stage least squares, for predictors that are correlated with the noise.
 
