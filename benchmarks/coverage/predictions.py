@@ -66,7 +66,8 @@ DESIGNS = [
     clustered("5 clusters that share half the noise", [20] * 5, 0.5),
     clustered("5 clusters that share none", [20] * 5, 0.0),
     clustered("20 clusters that share 70%, one with half the rows", [190] + [10] * 19, 0.7),
-    serial(0.9, 100, draws=5000),  # It is too near 92% for a thousand to tell.
+    serial(0.9, 50, draws=5000),  # It is too near 92% for a thousand to tell.
+    serial(0.9, 100),
     serial(0.7, 50),
     serial(0, 100),
     Design(

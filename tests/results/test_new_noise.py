@@ -43,6 +43,14 @@ def test_a_new_row_is_covered(draw, options):
     assert 0.92 < np.diff(stats.norm.cdf(ends)).mean() < 0.98
 
 
+def test_a_new_row_is_covered_after_a_short_persistent_series():
+    shocks = np.random.default_rng(0).normal(size=(20, 250, 201)) * np.sqrt(1 - 0.9**2)
+    series = signal.lfilter([1], [1, -0.9], shocks, axis=1)[:, 200:]
+    new = stats.norm.ppf(np.arange(0.05, 1, 0.1))
+    ends = [lw.ols(own[:, 0], own[:, 1:], cov_type="hac").interval(new) for own in series]
+    assert 0.925 < np.diff(stats.norm.cdf(ends)).mean() < 0.95
+
+
 def test_a_mean_has_the_variance_components_of_a_one_way_analysis():
     y = in_clusters(np.random.default_rng(1))[1]
     means = y.reshape(5, 20).mean(axis=1)

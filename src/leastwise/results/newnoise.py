@@ -19,6 +19,7 @@ from leastwise.results.solution import Solution
 from leastwise.rows.survey import AVERAGE
 
 _ALL_TAKEN = 1e-6  # A direction that keeps this share of its noise has only rounding left.
+_MOST_SHARE = 0.8  # A short series cannot tell a larger one from that of a random walk.
 
 
 class SharedNoise(NamedTuple):
@@ -27,6 +28,14 @@ class SharedNoise(NamedTuple):
     own: Floats
     shared: Floats
     df: float  # Of the shared part.
+
+
+def _missed_by_cosines(share: Floats) -> Floats:
+    """By what multiple of itself the plane's variance is too small, where the slow cosines hold this
+    `share` of the noise. They average the spectrum, and the plane's error is its peak at zero. For noise
+    that fades geometrically, the peak is tan(a) / a times that average, with a = π/2 · share."""
+    angle = np.pi / 2 * np.fmin(share, _MOST_SHARE)
+    return np.sinc(angle / np.pi) / np.cos(angle) - 1
 
 
 def shared_noise(solution: Solution, noise: Floats, df: float, has_constant: bool) -> SharedNoise:
@@ -49,4 +58,8 @@ def shared_noise(solution: Solution, noise: Floats, df: float, has_constant: boo
     of_mean = errors._replace(blind=None, dependence=None, scale=ratios).errors(1.0, centre)[0]
     count = 1 + (errors.df if errors.wishart else degrees)  # Uneven clusters count as fewer.
     shared = np.fmin(count * of_mean**2 * (weight / nobs), whole)
-    return SharedNoise(whole - shared, shared, degrees)
+    if not errors.wishart:
+        return SharedNoise(whole - shared, shared, degrees)
+    # The plane's variance counts twice: as what it took, and as its error at the new row.
+    missed = 2 * _missed_by_cosines(shared) * np.fmax(whole - 1, shared / count)
+    return SharedNoise(whole - shared, shared + missed, degrees)
