@@ -145,3 +145,27 @@ def test_an_internal_standard_is_as_a_column_of_ratios(term, weights, tmp_path):
         assert_allclose(found.curves, expected.curves)
     with pytest.raises(lw.InputError, match="no calibration curve"):
         lw.calibrate(lw.ols("I(signal / conc) ~ conc", standards), standards, new)
+
+
+@pytest.mark.parametrize("terms", ["I({0})", "I({0}) + I(({0})^2)", "poly({0}, 2)", "sqrt({0})"])
+@pytest.mark.parametrize("by", [None, "metal"])
+def test_a_ratio_of_amounts_is_as_a_column_of_them(terms, by, tmp_path):
+    standards = (TWO if by else ONE).assign(added=lambda d: 1 + d.index % 3)
+    standards = standards.assign(r=standards.conc, conc=standards.conc * standards.added)
+    new = NEW.assign(added=[2, 3, 2, 3, 5], metal="Pb")
+    plain, fit = (
+        lw.ols("signal ~ " + terms.format(x), standards, weights=f"1/({x})", by=by)
+        for x in ("r", "conc/added")
+    )
+    expected = lw.calibrate(plain, standards, new, sample="id", dilution="10 * added")
+    pd.concat([standards, new]).to_csv(path := tmp_path / "run.csv", index=False)
+    fit.save(tmp_path / "curve.json")
+    for rows in ((None, new), (standards, new), (path,)):
+        found = lw.calibrate(lw.load(tmp_path / "curve.json"), *rows, sample="id", dilution=10)
+        assert_allclose(found.results[ENDS], expected.results[["r", "low", "high"]])
+        assert found.results.flag.tolist() == expected.results.flag.tolist()
+        assert_allclose(found.curves.detection, expected.curves.detection)
+    assert_allclose(found.standards.recovery, expected.standards.recovery)
+    assert_allclose(found.curves.lack_of_fit_p, expected.curves.lack_of_fit_p)
+    with pytest.raises(lw.InputError, match="'added' is not a positive number for unknown 1"):
+        lw.calibrate(fit, standards, new.assign(added=np.nan))

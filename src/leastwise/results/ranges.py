@@ -27,7 +27,7 @@ def _is_curve(encoder: Encoder) -> bool:
     formula = encoder.formula
     if encoder.levels or not (formula.computed or len(formula.factors) == 1):
         return False
-    return len(formula.columns(responses=False)) == 1
+    return len(formula.columns(responses=False)) == 1 or formula.ratio is not None
 
 
 def _columns(piece: Piece) -> Sequence[Array]:

@@ -90,6 +90,15 @@ class Formula:
         return frozenset(name for n in nodes for own in n.arguments[1:] for name in own.columns())
 
     @cached_property
+    def ratio(self) -> Node | None:
+        """The quotient of two columns, such as conc / standard, if the terms read nothing else."""
+        if len(names := self.columns(responses=False)) != 2 or self.offset or self.shifts:
+            return None
+        nodes = [node for factor in self.factors for node in factor.node.walk()]
+        ratio = Node("divide", tuple(map(column, names)))
+        return ratio if nodes.count(ratio) == max(map(nodes.count, ratio.arguments)) else None
+
+    @cached_property
     def _inputs(self) -> tuple[list[str], list[str]]:
         predictors = _columns_of((*self.factors, self.offset) if self.offset else self.factors)
         return predictors, list(dict.fromkeys([*_columns_of(self.responses), *predictors]))

@@ -12,6 +12,7 @@ from leastwise.data.named import dialect_of
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.assay.analytes import Analytes
 from leastwise.results.assay.outcome import Calibration
+from leastwise.results.assay.ratios import in_one_column, ratio_of
 from leastwise.results.assay.sheets import Rows, read_rows, read_together
 from leastwise.results.assay.standards import (
     Panel,
@@ -50,6 +51,7 @@ class _Analyte:
     """One curve, with its standards if they were given."""
 
     def __init__(self, fit: Fit, standards: Rows | None, columns: tuple[str, str], how: _Settings):
+        fit = in_one_column(fit)
         self.fit, self.columns, self.how = fit, columns, how
         self.standards = None if standards is None else fitted_rows(fit, standards, columns)
         x = None if self.standards is None else self.standards.numbers(columns[0])
@@ -109,11 +111,12 @@ def _columns(fit: Fit) -> tuple[Design, str, list[str]]:
     if not isinstance(design, Design) or design.text is None:
         raise InputError('calibrate needs a fit of a formula, such as "signal ~ conc". Fit one.')
     readings = [name for own in design.formula.responses for name in own.node.columns()]
-    column, is_one = input_column(fit), readings and len(fit.targets) == 1
+    column, is_one = input_column(in_one_column(fit)), readings and len(fit.targets) == 1
     if column is None or not is_one or column in readings:
         raise InputError(
             f"{design.text!r} is no calibration curve. Give one response, and terms that all come "
-            "from one other column of numbers, with by= (--by) for a curve for each analyte."
+            "from one other column of numbers or from one ratio, as I(conc / added) does. Use by= "
+            "(--by) for a curve for each analyte."
         )
     return design, column, readings
 
@@ -137,6 +140,7 @@ def calibrate(
     ----------
     fit
         A curve such as "signal ~ conc" or "I(area / IS) ~ conc", or `Fits` with one for each analyte.
+        With "I(conc / added)" on the right, each ratio that is found is multiplied by `added`.
     standards, unknowns
         Frames or files. Without `unknowns`, they are the standards' rows that have no concentration.
     sample
@@ -154,7 +158,9 @@ def calibrate(
     count = float(checked_replicates(replicates, ()))
     design, column, inputs = _columns(analytes.first)
     reading = inputs[0] if len(inputs) == 1 else analytes.first.targets[0]
-    columns, needed = (column, reading), [column, *inputs]
+    ratio = ratio_of(analytes.first)
+    amount, *divisor = ratio.columns() if ratio else [column]
+    columns, needed = (column, reading), [amount, *divisor, *inputs]
     if standards is None and unknowns is None:
         raise InputError("calibrate has no rows to work on. Give standards, unknowns or both.")
     options = row_options(analytes.first)
@@ -166,10 +172,12 @@ def calibrate(
     else:
         if standards is not None:
             known = read_rows(standards, "standards", needed, fitted, analytes.columns)
-        new = read_rows(unknowns, "unknowns", inputs, terms, named)
-        for name in inputs:
+        new = read_rows(unknowns, "unknowns", [*inputs, *divisor], terms, named)
+        for name in (*inputs, *divisor):
             _require_same_unit(analytes.first, new, name)
-    known, new = known and known.with_response(design), new.with_response(design)
+    response = *design.formula.responses[0], design.states
+    known, new = known and known.with_term(*response), new.with_term(*response)
+    known = known.with_term(column, ratio, {}) if known and ratio else known
     curves = _curves(analytes, known, columns, how)
     samples = samples_of(new, analytes.places(new), sample, reading, count)
     found = np.full((3, len(samples.readings)), np.nan)
@@ -182,25 +190,27 @@ def calibrate(
         for n, (label, own) in enumerate(zip(analytes.labels, curves, strict=True))
         if isinstance(own, _Analyte) and own.standards is not None
     ]
-    hidden = [reading, *([column] if unknowns is None else [])]
-    factors = samples.dilutions(new, dilution)
+    hidden = [reading, *([amount] if unknowns is None else [])]
+    factors = samples.factors(new, dilution, is_dilution=True)
+    factors *= samples.factors(new, next(iter(divisor), None), is_dilution=False)
     results = [
         *carried(new, samples, hidden, named),
         *[(reading, samples.readings), ("readings", samples.counts.astype(int))],
-        *zip((column, "low", "high"), found * factors, strict=True),
+        *zip((amount, "low", "high"), found * factors, strict=True),
         ("flag", flags),
     ]
     table, notes = _curve_table(analytes, curves, count)
+    notes += [f"The standards and the limits are given as {column}."] if ratio else []
     told = analytes.first.usage.remarks.notes
     notes += [f"Unknowns: {note}" for note in new.remarks.notes if note not in told]
     notes += [] if new.frame.rows else ["There are no unknowns: every row has a concentration."]
     if lost := int(np.isnan(found[0]).sum()):
-        warn(f"No {column} was found for {counted(lost, 'unknown')}. The flags say why.")
+        warn(f"No {amount} was found for {counted(lost, 'unknown')}. The flags say why.")
     return Calibration(
         _frame(results),
         _recovery_table(analytes, curves, columns),
         table,
-        [*_conventions(analytes.first, columns, how, count, dilution), *notes],
+        [*_conventions(analytes.first, (amount, reading), how, count, dilution), *notes],
         level,
         f"{analytes.first.spec.title}: {analytes.first._formula}",
         panels,

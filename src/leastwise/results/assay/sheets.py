@@ -7,8 +7,8 @@ import numpy as np
 
 from leastwise.data.columns import Column
 from leastwise.data.conditions import only_rows, verdicts
-from leastwise.data.formula.design import Design
-from leastwise.data.formula.evaluation import numbers
+from leastwise.data.formula.evaluation import States, numbers
+from leastwise.data.formula.syntax import Node
 from leastwise.data.frames import Frame
 from leastwise.data.named import named_tables, opened_rows, texts_of
 from leastwise.data.remarks import Remarks
@@ -46,16 +46,16 @@ class Rows(NamedTuple):
             )
         return np.full(self.frame.rows, np.nan) if column.is_empty() else column.floats()
 
-    def with_response(self, design: Design) -> Rows:
-        """With a column for a response that is made of several, as I(area / IS) is. It has gaps where
+    def with_term(self, name: str, node: Node, states: States) -> Rows:
+        """With a column for a term that is made of several, as I(area / IS) is. It has gaps where
         that is undefined, so that one failed run does not stop the others."""
-        (name, node), frame = design.formula.responses[0], self.frame
         if len(node.columns()) == 1:
             return self
+        frame = self.frame
         inputs = {own: Column("number", (self.numbers(own),)) for own in node.columns()}
-        values = numbers(node, Table(inputs, {}, frame.rows), design.states)
-        response = Column("number", (np.where(np.isfinite(values), values, np.nan),))
-        columns = {**frame.columns(frame.names), name: response}
+        values = numbers(node, Table(inputs, {}, frame.rows), states)
+        term = Column("number", (np.where(np.isfinite(values), values, np.nan),))
+        columns = {**frame.columns(frame.names), name: term}
         return self._replace(frame=Frame([*columns], frame.rows, [*columns.values()].__getitem__))
 
     def has(self, term: str | float) -> bool:

@@ -32,21 +32,24 @@ class Samples(NamedTuple):
         with np.errstate(invalid="ignore"):
             return np.bincount(places, values[self.used], size) / np.bincount(places, None, size)
 
-    def dilutions(self, rows: Rows, dilution: str | float | None) -> Floats:
-        """Each sample's factor, which its replicates must share."""
-        if dilution is None:
+    def factors(self, rows: Rows, term: str | float | None, is_dilution: bool) -> Floats:
+        """Each sample's dilution, or its amount of internal standard, which its replicates share."""
+        if term is None:
             return np.ones(len(self.firsts))
-        factors = rows.numbers(dilution)
+        factors, noun = rows.numbers(term), "dilution" if is_dilution else repr(term)
+        shown, advice = repr(term), "Give the internal standard's concentration in each unknown."
+        if is_dilution:
+            shown, advice = f"dilution={term!r}", "Give 1 where a sample was not diluted."
         if (wrong := self.used & ~(np.isfinite(factors) & (factors > 0))).any():
             raise InputError(
-                f"dilution={dilution!r} is not a positive number for unknown {wrong.argmax() + 1}, "
-                "counting rows from 1. Give 1 where a sample was not diluted."
+                f"{shown} is not a positive number for unknown {wrong.argmax() + 1}, "
+                f"counting rows from 1. {advice}"
             )
         shared = np.full(len(self.firsts), np.nan)
         shared[self.places[self.used]] = factors[self.used]
         if (mixed := self.used & (factors != shared[self.places])).any():
             raise InputError(
-                f"Unknown {mixed.argmax() + 1}, counting rows from 1, has another dilution than its "
+                f"Unknown {mixed.argmax() + 1}, counting rows from 1, has another {noun} than its "
                 "replicates, so their readings cannot be averaged. Name it as another sample."
             )
         return shared
