@@ -71,6 +71,43 @@ def test_labels_match_once_they_are_written_as_text(tmp_path, labels, formula, b
     assert_allclose(lw.ols(formula, path, by=by).predict(data), data.y)
 
 
+@pytest.mark.parametrize("dtypes", [("f4", "f8", "f4"), ("f8", "f4", "f8")])
+@pytest.mark.parametrize("joined", [True, False])
+def test_a_level_is_the_same_in_files_of_float32_and_float64(tmp_path, monkeypatch, dtypes, joined):
+    if not joined:
+        monkeypatch.setattr("leastwise.data.streams._SMALL_CELLS", 0)
+        monkeypatch.setattr("leastwise.data.streams._LEAST_ROWS", 1)
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["x", "y"])
+    data["g"] = np.resize([0.1, 0.3, 1, 2.7], 60)
+    data.loc[50:, "g"] = 0.7
+    paths = [tmp_path / f"{n}.parquet" for n in range(3)]
+    for n, dtype in enumerate(dtypes):
+        data[20 * n : 20 * n + 20].astype({"g": dtype}).to_parquet(paths[n], index=False)
+    for formula, options in [
+        ("y ~ x + C(g)", {}),
+        ("y ~ x + I(g <= 0.1) + I(g == 0.3)", {}),
+        ("y ~ x | g", {}),
+        ("y ~ x", {"cluster": "g"}),
+        ("y ~ x", {"by": "g"}),
+    ]:
+        fit, whole = (lw.ols(formula, own, **options) for own in (paths, data))
+        assert_allclose([fit.coef, fit.se], [whole.coef, whole.se], rtol=1e-9)
+        for rows in (paths, paths[1:], data):
+            assert_allclose(fit.predict(rows)[-40:], whole.predict(data)[-40:], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "levels", [["-3 days", "1 day", "2 days", "10 days"], ["0:45", "9:30", "10:00", "1 days"]]
+)
+def test_durations_that_are_text_are_in_order_of_length(tmp_path, levels):
+    data = pd.DataFrame({"g": levels * 2, "y": [1, 2, 4, 8] * 2, "x": np.arange(8) % 3})[::-1]
+    data.to_csv(path := tmp_path / "data.csv", index=False)
+    for source in (data, path):
+        assert_allclose(lw.ols("y ~ C(g, Diff)", source).slopes, [1, 2, 4])
+        assert list(lw.ols("y ~ 1", source, by="g").keys) == levels
+        assert list(lw.ols("y ~ x | g", source).effects["g"].index) == levels
+
+
 def test_a_float32_equals_the_decimal_that_it_is_written_as():
     data = {"g": np.float32([-0.1, 0.1, 0.7] * 2), "y": [1, 2, 6, 1, 2, 6]}
     assert_allclose(lw.ols("y ~ I(g <= 0.1) + I(g == -0.1)", data).coef, [6, -4, -1])

@@ -17,7 +17,7 @@ from leastwise.data.columns import (
     holds_huge_integers,
     recoded,
 )
-from leastwise.data.labels import in_natural_order
+from leastwise.data.labels import as_stored, in_natural_order
 from leastwise.kernels.arrays import Array
 from leastwise.kernels.ticks import NO_TICKS
 
@@ -55,6 +55,20 @@ def _joined(parts: Sequence[Column]) -> Column:
             singles = values.astype(np.float32, copy=False)
         values = singles if np.array_equal(singles, values, equal_nan=True) else values
     return Column(kind, (values,))
+
+
+def as_first_seen(column: Column, seen: dict[float, float]) -> Column:
+    """A batch's groups, where a float32's 0.1 and a float64's are both whichever was `seen` first."""
+    values = column.values
+    if values.dtype.kind != "f" or not (fractional := values > np.floor(values)).any():
+        return column
+    own, places = np.unique(values[fractional], return_inverse=True)
+    firsts = np.array([seen.setdefault(as_stored(value), value) for value in own.tolist()])
+    if (firsts == own).all():
+        return column
+    values = values.astype(np.float64)
+    values[fractional] = firsts[places]
+    return replace(column, chunks=(values,), _ends=None)
 
 
 def _joined_labels(parts: Sequence[Column]) -> Column:

@@ -112,11 +112,8 @@ def _sorting(levels: Array, column: Column) -> Array:
             return np.argsort(declared)
     if levels.dtype != object:
         return np.argsort(levels)
-    values = levels.tolist()
-    try:
-        return np.array(sorted(range(len(values)), key=values.__getitem__), np.int64)
-    except TypeError:  # Numbers among text.
-        return pd.Index(levels).get_indexer(in_natural_order(values))
+    places = {level: place for place, level in enumerate(levels.tolist())}
+    return np.array([places[level] for level in in_natural_order([*places])], np.int64)
 
 
 def _complete(groups: Labels) -> tuple[Labels, Array]:

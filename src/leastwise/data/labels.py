@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from leastwise.data.columns import Level
-from leastwise.data.timetext import Duration, usual_start
+from leastwise.data.timetext import Duration, usual_start, usual_time
 
 NUMERAL = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 # Also with a decimal comma, unless that could mark thousands.
@@ -82,14 +82,24 @@ def _other_forms(text: str) -> tuple[Level, ...]:
     return value, *texts, *(own.replace(".", ",") for own in texts), as_stored(value), *codes
 
 
+def _lengths(labels: Sequence[Level]) -> list[float]:
+    """Each label in days, if they all spell durations such as `10 days` or `9:30`."""
+    lengths = []
+    for text in map(str, labels):
+        if not isinstance(time := usual_time(f"0{text}" if text[1:2] == ":" else text), Duration):
+            return []
+        lengths.append(time.days)
+    return lengths
+
+
 def in_natural_order(labels: Sequence[Level]) -> list[Level]:
     """Numbers, numerals and durations by their values, and then text."""
+    if lengths := _lengths(labels):
+        return [label for _, label in sorted(zip(lengths, map(str, labels), strict=True))]
     if {*map(type, labels)} in ({int}, {str}):
         return sorted(labels)
 
     def key(label: Level) -> tuple[bool, Level, str]:
-        if isinstance(label, Duration):
-            return False, label.days, label
         value = value_of(label) if isinstance(label, Numeral) else label
         return isinstance(value, str), value, str(label)
 

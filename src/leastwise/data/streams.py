@@ -22,7 +22,7 @@ from leastwise.data.converting import with_dates_read
 from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
 from leastwise.data.remarks import Remarks
-from leastwise.data.rowoptions import Options, RowOption, Term, column_names, resolve
+from leastwise.data.rowoptions import Options, RowOption, Term, column_names, is_grouping, resolve
 from leastwise.data.spool import Reading, Spool, with_late_values
 from leastwise.data.table import PASSED_OVER, MemoryTables, Table, Tables
 from leastwise.data.terms import term_column
@@ -32,7 +32,7 @@ from leastwise.support.errors import InputError, counted
 from leastwise.support.progress import progress
 from leastwise.support.threads import map_in_order
 lazy from leastwise.data.conditions import only_rows, verdicts
-lazy from leastwise.data.joining import concatenated
+lazy from leastwise.data.joining import as_first_seen, concatenated
 
 # Data is held in memory up to this size or, if its size shows early, up to `_FORESEEN` times that.
 _SMALL_CELLS, _FORESEEN, _BATCH_CELLS = 2**22, 4, 2**20
@@ -201,6 +201,9 @@ def read_tables(stream: Stream, request: Request, options: Options) -> Reading:
     dealt = {o: resolve({o: values}, {}, len(values))[o] for o, values in arrays.items()}
     shared, start = {o: v for o, v in options.items() if o not in arrays}, 0
     kinds: dict[Any, Kinds] = {}
+    groups: dict[str, dict[float, float]] = {
+        o: {} for o in shared if is_grouping(o) and o != "time"
+    }
 
     def require_length(rows: int, enough: Callable[[int, int], bool]) -> None:
         for option, (_, column) in dealt.items():
@@ -216,6 +219,9 @@ def read_tables(stream: Stream, request: Request, options: Options) -> Reading:
             continue
         require_length(stop, operator.ge)
         own = {o: RowOption(name, column.cut(start, stop)) for o, (name, column) in dealt.items()}
+        for option, seen in groups.items():
+            name, column = table.options[option]
+            own[option] = RowOption(name, as_first_seen(column, seen))
         later = tuple((start + row, file) for row, file in batch.later_files)
         place = start, batch.file, start - batch.rows_before, later
         table = Table(table.columns, {**table.options, **own, **origins}, table.rows, *place)

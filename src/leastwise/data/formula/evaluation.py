@@ -33,6 +33,7 @@ _TESTS = (
 )  # fmt: skip
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _FEW_INTEGERS = 128
+_FINEST_FRACTION = 1 / 64  # A multiple of this may have been typed, and not rounded to a float32.
 SCALINGS = ("center", "scale", "standardize")
 
 
@@ -133,7 +134,17 @@ def _test(node: Node, table: Table, states: States) -> Floats:
         values = [_evaluate(side, table, states) for side in sides]
         if any(column.chunks[0].dtype == np.float32 for column in columns):  # Its 0.1 equals 0.1.
             values = [*map(as_stored, values)]
+        elif held == "number":
+            values = [_with_decimal(own, constants[0]) for own in values]
     return np.where(np.isnan(values[0]) | np.isnan(values[-1]), np.nan, test(*values))
+
+
+def _with_decimal(values: Any, decimal: Any) -> Any:
+    """Values with `decimal` in place of its float32, which joining files may have widened."""
+    stored = as_stored(decimal)
+    if stored == decimal or not stored % _FINEST_FRACTION:
+        return values
+    return np.where(values == stored, decimal, values)
 
 
 def _matches(name: str, column: Column, constant: str | float) -> Array:
