@@ -101,6 +101,16 @@ def test_unknown_chunks_wide_data_named_columns_and_updates():
     assert_same(earlier.update(frame), earlier.update(FRAME))
 
 
+@pytest.mark.filterwarnings("ignore:The best alpha")
+def test_wide_data_takes_labelled_folds():
+    wide, options = X[:240].reshape(20, 36), {"alpha": [1, 0.1]}
+    found, wanted = (
+        lw.lasso(rows, Y[:20], folds=FIRM[:20] % 3, weights=np.arange(20), **options)
+        for rows in (da.from_array(wide, 7), wide)
+    )
+    assert_allclose(found.path.fold_scores, wanted.path.fold_scores, rtol=1e-9)
+
+
 def test_categories_that_differ_between_partitions_keep_their_order():
     frame = partitioned(FRAME, lambda part: part.astype({"g": "category"})).clear_divisions()
     assert_same(lw.ols("y ~ x + g", frame), lw.ols("y ~ x + g", FRAME.astype({"g": "category"})))

@@ -93,6 +93,7 @@ REDUCTIONS = {
     "_read_series_rows": lambda parts: [(kept, block.groupings) for kept, block in parts],
     "_ends": lambda ends: [min(ends, default=0), max(ends, default=0)],
     "_read_keyed": lambda tables: [{n: c.values for n, c in t.named_columns()} for t in tables],
+    "_read_deal": lambda deals: np.concatenate([deal.share(0) for deal in deals]),
     "_read_names": lambda labels: np.unique(np.concatenate(labels)),
 }
 

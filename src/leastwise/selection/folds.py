@@ -241,6 +241,17 @@ def in_fold(block: Block, folds: Folds, name: Any, inside: bool) -> Array:
     return shares if inside else 1 - shares
 
 
+def _read_deal(block: Block, folds: Folds) -> list[Deal]:
+    return [folds.deal(block)]
+
+
+def held_shares(source: Source, folds: Folds) -> Iterator[Floats]:
+    """For each fold, how much of every row of the source is in it."""
+    deals = source.run(Pass(partial(_read_deal, folds=folds), add, same_order=True))
+    for name in fold_names(source, folds):
+        yield np.concatenate([deal.share(name) for deal in deals], dtype=float)
+
+
 def _listed(block: Block, times: Array) -> Array:
     return times[block.start : block.start + block.rows]
 

@@ -20,7 +20,7 @@ from leastwise.rows.gram import Gram, gram_pass, merge_grams
 from leastwise.rows.householder import moments_pass
 from leastwise.rows.panel import kept_rows
 from leastwise.rows.survey import HIGH, LOW
-from leastwise.selection.folds import Folds, MergeTree, fold_names, in_fold, run_by_fold
+from leastwise.selection.folds import Folds, MergeTree, held_shares, run_by_fold
 from leastwise.selection.levels import leaks, split_apart
 
 # Each makes one fold's training and held-out forms, on whichever thread then works on them.
@@ -63,7 +63,7 @@ def split_forms(source: Source, folds: Folds) -> SplitForms:
     as_they_are = not leaks(source, folds)
     if as_they_are and is_wide(source):
         factor = summarise(source)
-        whole, kept = DenseRows(factor.moments), source.per_row(kept_rows).astype(bool)
+        whole, kept = DenseRows(factor.moments), np.asarray(source.per_row(kept_rows), bool)
         make = partial(_wide_form, whole, factor, kept)
         return SplitForms(factor, whole, partial(_by_shares, make, source, folds))
     if as_they_are and not folds.pairs and (found := _by_products(source, folds)):
@@ -118,6 +118,5 @@ def _by_shares(make: Callable[[Floats], Form], source: Source, folds: Folds) -> 
     for pair in folds.pairs:
         training, held = (np.bincount(rows, minlength=source.rows).astype(float) for rows in pair)
         yield partial(make, training), partial(make, held)
-    for name in () if folds.pairs else fold_names(source, folds):
-        held = source.per_row(partial(in_fold, folds=folds, name=name, inside=True)).astype(float)
+    for held in () if folds.pairs else held_shares(source, folds):
         yield partial(make, 1 - held), partial(make, held)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from leastwise.kernels.arrays import Floats
 from leastwise.linalg.conjugate import Solver
 from leastwise.linalg.iterative import System
 from leastwise.rows.block import Source
-from leastwise.selection.folds import Folds, fold_names, in_fold
+from leastwise.selection.folds import Folds, held_shares
 
 # With no list, α falls in half decades from above the columns' squares until the score rises twice.
 _STEP, _MOST_CANDIDATES, _RISES = math.sqrt(10), 24, 2
@@ -21,8 +20,7 @@ def iterated_scores(
 ) -> tuple[Floats, Floats]:
     """Candidates, and their held-out Σ w·r², shape (candidates, targets)."""
     splits = []
-    for name in fold_names(source, folds):
-        shares = source.per_row(partial(in_fold, folds=folds, name=name, inside=True))
+    for shares in held_shares(source, folds):
         training, held = whole.shared_losses(1 - shares), whole.shared_losses(shares)
         splits.append((System(whole.problem, whole.standardize, training), held))
     first, targets = splits[0][0], len(source.schema.targets)
