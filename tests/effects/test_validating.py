@@ -40,6 +40,26 @@ def test_folds_that_split_levels_score_as_the_dummy_regression_does(effects):
     assert_allclose(fit.path.scores, scores, rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("first", "standardize"), [(1, True), (50, True), (1e9, True), (1e9, False)]
+)
+@pytest.mark.parametrize("effects", ["firm", "firm + year"])
+def test_leaving_one_out_equals_refitting_the_effects_and_the_scales(effects, first, standardize):
+    data = balanced(8, 4)
+    data = data.assign(y=data.y + data.x0, x0=np.r_[first, data.x0[1:]])
+    fit = lw.ridge(f"y ~ x0 + x1 | {effects}", data, alpha=ALPHAS, standardize=standardize)
+    Z, D = data[["x0", "x1", "y"]].to_numpy(), dummies(data, effects)
+    scores = np.zeros(len(ALPHAS))
+    for held in np.eye(len(data), dtype=bool):
+        within = Z - D @ np.linalg.lstsq(D[~held], Z[~held], rcond=1e-11)[0]
+        X, y = within[~held, :2], within[~held, 2]
+        penalty = np.diag(X.var(axis=0)) if standardize else np.eye(2)
+        for n, alpha in enumerate(ALPHAS):
+            slopes = np.linalg.solve(X.T @ X + alpha * penalty, X.T @ y)
+            scores[n] += (within[held][0] @ np.r_[-slopes, 1]) ** 2 / len(data)
+    assert_allclose(fit.path.scores, scores, rtol=1e-5)
+
+
 @pytest.mark.parametrize("estimator", [lw.ridge, lw.lasso])
 def test_noise_does_not_seem_to_predict_when_years_are_held_out(estimator):
     fit = estimator("y ~ . - year | firm", balanced(60, 3, columns=40), folds="year")

@@ -134,6 +134,14 @@ def test_larger_data_follows_the_rows_that_move_a_scale(kind, shape):
     assert_allclose(found, standardised_refits(X, Y, [1, 30, 1000]), rtol=tolerance)
 
 
+def test_refitted_rows_count_as_often_as_they_were_seen():
+    random = np.random.default_rng(0)
+    X, y, counts = random.normal(size=(12, 900)), random.normal(size=12), np.arange(12) % 4
+    found = scores(plain(X, y, counts), [30, 1000], True)
+    rows = X.repeat(counts, axis=0), y.repeat(counts)[:, None]
+    assert_allclose(found, standardised_refits(*rows, [30, 1000])[:, 0], rtol=1e-8)
+
+
 @pytest.mark.parametrize("standardize", [False, True])
 def test_wild_rows_are_refitted_among_any_number_of_levels_seen_once(standardize):
     X, y = exact.ordinary(1, 40, 2)

@@ -26,7 +26,7 @@ from leastwise.rows.moments import Moments
 from leastwise.rows.multiply import Multiplier
 from leastwise.rows.panel import kept_rows
 from leastwise.rows.transform import transformed
-from leastwise.selection.refits import Refits, lone_columns
+from leastwise.selection.refits import Refits, lone_columns, without_row
 from leastwise.selection.rescaling import EXACT_CELLS, Rescaling, rescaling
 from leastwise.selection.validation import Candidates, target_units
 lazy from leastwise.selection.effects import leverage_reader
@@ -41,6 +41,8 @@ _LEAST_ENTRY = 1e-5  # Below this an entry of U is in doubt, however small the r
 # Among so few rows, each moves every scale by a few percent. In wide data they are all refitted,
 # unless rows² · columns shows that this would take more than about a second.
 _FEW_ROWS, _MOST_REFIT_WORK = 64, 2e7
+# Each takes two solves of the effects. More doubtful rows than this are rare levels, as they seem.
+_MOST_REFITS_OF_EFFECTS = 8
 
 
 class _Problem(NamedTuple):
@@ -132,29 +134,32 @@ class _Scorer:
         """Take unweighted rows of U and centred y, as columns, and any leverage that is `absorbed`."""
         problem = self.problem
         start, parts = np.subtract(y, self.fitted(u), order="C"), self.leverages(u * u)
+        level = one_copy * problem.level
         if absorbed is not None:  # A row that the effects fit exactly cannot be left out.
             scored = (absorbed < 1 - problem.doubtful) & (loss > 0)
-            loss = np.where(scored, loss, 0.0)
+            loss, level = np.where(scored, loss, 0.0), np.where(scored, absorbed, 0.0)
             parts[-1] += np.divide(absorbed, one_copy, out=np.zeros(len(loss)), where=scored)
         weights = np.empty(parts.shape)
         tolerance = problem.doubtful if problem.independent else -np.inf
         _write_weights(parts, one_copy, loss.copy(), problem.level, tolerance, start, weights)
-        if len(rows := self._unusual(weights[-1], parts[:-1], one_copy)):
+        if len(rows := self._unusual(weights[-1], parts[:-1], one_copy, level)):
             own = u.T[rows], start.T[rows], weights[-1, rows], parts[:-1].T[rows]
-            self._add_unusual(*own, one_copy[rows], loss[rows], [positions[i] for i in rows])
+            sizes = one_copy[rows], level[rows], loss[rows]
+            self._add_unusual(*own, *sizes, [positions[i] for i in rows])
             weights[:, rows] = 0.0
         first = 0
         for change in self.changes.in_bands(u):
             _add_squares(start, change, weights, first, self.sums)
             first += len(change)
 
-    def _unusual(self, slack: Floats, parts: Floats, one_copy: Floats) -> Array:
+    def _unusual(self, slack: Floats, parts: Floats, one_copy: Floats, level: Floats) -> Array:
         """The rows that the plain formula may not serve."""
         doubtful, rescaling = self.problem.doubtful, self.problem.rescaling
         if rescaling is not None:
-            # No row has more of a column's sum of squares than its leverage.
-            reach = np.maximum(1 - slack, one_copy / rescaling.weight)
-            return np.flatnonzero(reach > rescaling.least / (1 + rescaling.least))
+            # No row has more of a column's sum of squares than 1 - slack / (1 - level).
+            most = rescaling.least / (1 + rescaling.least)
+            is_far = slack < (1 - level) * (1 - most)
+            return np.flatnonzero(is_far | (one_copy > most * rescaling.weight))
         rows = np.flatnonzero(slack < doubtful)
         return rows[one_copy[rows] * parts[:, rows].min(axis=0) < doubtful] if len(rows) else rows
 
@@ -165,6 +170,7 @@ class _Scorer:
         least_slack: Floats,
         parts: Floats,
         one_copy: Floats,
+        level: Floats,
         loss: Floats,
         positions: list[int],
     ) -> None:
@@ -180,7 +186,7 @@ class _Scorer:
         residuals = start[:, None] + (u @ problem.changes).reshape(len(u), *self.sums.shape)
         columns, dominated = np.empty(0, int), np.empty((len(u), 0), bool)
         if problem.rescaling is not None:
-            moves = problem.rescaling.moves(u, one_copy)
+            moves = problem.rescaling.moves(u, one_copy, level)
             problem.rescaling.update(moves, u, one_copy, residuals, slack)
             columns, dominated, wild = moves.columns, moves.dominated, wild | moves.heavy
         wild |= (slack <= 0).any(axis=1)
@@ -237,9 +243,9 @@ def _problem(candidates: Candidates, factor: Factor, spectrum: Spectrum) -> _Pro
     doubtful = min(max(_DOUBTFUL_ROUNDINGS * rounding, least), most)
     update, (used, _, dummies) = None, absorbed_by(factor.source)
     effects = leverage_reader(dummies, moments.tally.nobs) if used else None
-    if factor.standardize and len(values) and moments.tally.nobs > 1 and not used:
+    if factor.standardize and len(values) and moments.tally.nobs > 1:
         filters = candidates.filters(values, alphas)
-        update = rescaling(spectrum, moments, intercept, shrinkage, filters, image)
+        update = rescaling(spectrum, moments, shrinkage, filters, image)
     level = intercept / moments.tally.weight
     independent = len(values) + intercept + used == moments.tally.rows
     return _Problem(image, shrinkage, changes, level, doubtful, independent, update, effects)
@@ -269,6 +275,10 @@ def _settle(
     errors: Callable[[Moments, Moments], Floats],
 ) -> list[Floats]:
     """Each row's squares: as they were if it is what it seemed, and otherwise from a refit."""
+    if absorbed_by(source).rank:
+        first = sorted(doubts, key=lambda row: not row.wild)[:_MOST_REFITS_OF_EFFECTS]
+        again = {row.position: errors(*without_row(source, row.position)) for row in first}
+        return [again.get(row.position, row.squares) for row in doubts]
     wrong = {row.position for row in doubts if row.wild}
     if any(len(row.lone) for row in doubts):
         lone = lone_columns(source, moments)

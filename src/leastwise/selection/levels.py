@@ -5,6 +5,7 @@ mirror image. A row that was held out alone would then be half known, and too sm
 So small levels are dealt out whole, and if many still span folds, each fold has its own effects.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import add
@@ -91,9 +92,9 @@ def leaks(source: Source, folds: Folds) -> bool:
     return bool(np.count_nonzero(least < ~complement) > harmless)
 
 
-def _faded(block: Block, folds: Folds, name: int, faint: float) -> Block:
-    """The block with only a `faint` share of a fold's weight, and with what would restore that."""
-    inside = in_fold(block, folds, name, inside=True).astype(float)
+def _faded(block: Block, held: Callable[[Block], Array], faint: float) -> Block:
+    """The block with only a `faint` share of the held weight, and with what would restore that."""
+    inside = held(block).astype(float)
     shares = 1 - inside + faint * inside
     restoring = np.divide(inside, shares, out=np.zeros(block.rows), where=shares > 0)
     block = replace(block, extras={**block.extras, _HELD_OUT: restoring})
@@ -104,12 +105,13 @@ def _restoring(block: Block) -> Array:
     return block.extras[_HELD_OUT]
 
 
-def _refitted(source: Source, folds: Folds, name: int) -> tuple[Moments, Moments]:
-    """The moments of the training rows and the held-out ones, less the training rows' effects."""
+def refitted(source: Source, held: Callable[[Block], Array]) -> tuple[Moments, Moments]:
+    """The moments of the training rows and of the shares that are `held` out, less the training
+    rows' effects."""
     effects = absorbed_by(source).dummies.effects
     try:
         training, both = (
-            absorb(View(source, partial(_faded, folds=folds, name=name, faint=faint)), effects)
+            absorb(View(source, partial(_faded, held=held, faint=faint)), effects)
             for faint in (0.0, _FAINT)
         )
     except InputError as error:
@@ -117,8 +119,8 @@ def _refitted(source: Source, folds: Folds, name: int) -> tuple[Moments, Moments
             "The fixed effects cannot be fitted without one of the folds. Give `folds` that keep "
             "each level's rows together, or a count of folds."
         ) from error
-    held = reweighted(both, _restoring)
-    first, second = (summarise(own, with_residual=True).moments for own in (training, held))
+    sides = training, reweighted(both, _restoring)
+    first, second = (summarise(own, with_residual=True).moments for own in sides)
     return first, second
 
 
@@ -127,4 +129,5 @@ def split_apart(source: Source, folds: Folds, standardize: bool) -> tuple[Factor
     if not leaks(source, folds):
         return split(source, folds, standardize)
     whole = summarise(source, standardize, with_residual=True)
-    return whole, (_refitted(source, folds, name) for name in fold_names(source, folds))
+    held = (partial(in_fold, folds=folds, name=n, inside=True) for n in fold_names(source, folds))
+    return whole, map(partial(refitted, source), held)

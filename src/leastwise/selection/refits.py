@@ -15,6 +15,7 @@ from leastwise.rows.panel import chunks
 from leastwise.rows.survey import HIGH, LOW
 from leastwise.rows.views import OneBlock
 from leastwise.rows.wide import wide_moments
+from leastwise.selection.levels import refitted
 
 
 class _Row(NamedTuple):
@@ -64,9 +65,9 @@ class Refits:
             self._rest = source.run(Pass(others, merge_moments, same_order=True))
 
     def split(self, position: int) -> tuple[Moments, Moments]:
-        """The moments of all but one copy of a row, and of that copy."""
-        share = (self.positions == position) / self._copies
-        return self._with_rest(1 - share), self._moments(share)
+        """The moments of all but one copy of a row, and of all its copies, as each is left out in turn."""
+        is_own = self.positions == position
+        return self._with_rest(1 - is_own / self._copies), self._moments(is_own)
 
     def dependent(self, positions: list[int], rank: int) -> list[int]:
         """Those of the rows that the others span. Each of the rest adds one to `rank`, and so has
@@ -96,6 +97,11 @@ class Refits:
         if self._rest is None:
             return self._moments(shares)
         return merge_moments(self._rest, self._moments(shares)) if shares.any() else self._rest
+
+
+def without_row(source: Source, position: int) -> tuple[Moments, Moments]:
+    """As `Refits.split`, for a row that has no copies, with the fixed effects fitted again."""
+    return refitted(source, partial(_is_at, positions=[position]))
 
 
 def _count_others(block: Block, levels: Floats) -> Array:

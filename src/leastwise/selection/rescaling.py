@@ -58,14 +58,14 @@ class Rescaling(NamedTuple):
     slopes: Floats  # Vᵀ slopes, (rank, alphas, targets).
     reach: Floats  # The largest z² in each column.
     weight: float
-    intercept: bool
     least: float  # The least |δ| that is followed.
 
-    def moves(self, u: Floats, one_copy: Floats) -> Moves:
-        """The moves of rows of U, shape (rows, rank), whose weights are `one_copy`."""
+    def moves(self, u: Floats, one_copy: Floats, level: Floats) -> Moves:
+        """The moves of rows of U, shape (rows, rank), whose weights are `one_copy`. The intercept or
+        the fixed effects give them the leverage `level`."""
         heavy = one_copy > _HEAVY * self.weight
         part = np.where(heavy, 0.0, one_copy / self.weight)
-        lever = part / (1 - part) if self.intercept else part
+        lever = part / np.where(heavy, 1.0, 1 - level)
         # δ lies between -part / (1 - part) and the share.
         farthest = np.maximum(lever.max() * self.reach, part.max() / (1 - part.max()))
         thorough = farthest.max() > _DECISIVE_MOVE and len(farthest) * u.shape[1] <= _MOST_CELLS
@@ -108,7 +108,6 @@ class Rescaling(NamedTuple):
 def rescaling(
     spectrum: Spectrum,
     moments: Moments,
-    intercept: bool,
     shrinkage: Floats,
     filters: Floats,
     image: Floats,
@@ -122,7 +121,7 @@ def rescaling(
         # Normal columns seldom give a row a z² over 2·ln(p), so they cost nothing.
         least = float(np.clip(2 * math.log(count) / tally.nobs, *_LEAST_MOVE))
     slopes = (filters / spectrum.values[:, None])[:, :, None] * image[:, None]
-    return Rescaling(spectrum, shrinkage, filters, slopes, reach, tally.weight, intercept, least)
+    return Rescaling(spectrum, shrinkage, filters, slopes, reach, tally.weight, least)
 
 
 def _rows_of_v(spectrum: Spectrum, columns: Array) -> Floats:
