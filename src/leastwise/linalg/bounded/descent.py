@@ -260,7 +260,26 @@ def _free_most_urged(
     return count
 
 
-@kernel
+@routine
+def factor_afresh(gram: Floats, triangle: Floats, order: Array, table: Floats, alpha: float) -> int:
+    """Make the triangle for every slope that is at no stop. Returns how many those are, or FAILED
+    if their columns are dependent."""
+    count, wanted = variable(0), 0
+    for j in range(table.shape[1]):
+        slope = table[SLOPE, j]
+        is_free = slope != 0 and table[LOW, j] < slope < table[HIGH, j]
+        table[STATE, j], table[_URGE, j] = HELD, 1.0 if is_free else 0.0
+        table[SIDE, j] = math.copysign(1.0, slope) if table[ABSOLUTE, j] > 0 else 0.0
+        wanted += is_free
+    while count < wanted:
+        before = count
+        count = _free_most_urged(gram, triangle, order, count, table, alpha, 0.0, np.inf)
+        if count == before:
+            return FAILED
+    return count
+
+
+@routine
 def descend(
     gram: Floats,
     triangle: Floats,

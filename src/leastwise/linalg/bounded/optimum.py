@@ -277,7 +277,7 @@ def _descended(problem: Problem, start: Floats | None) -> Floats:
     """Scaled slopes that are optimal as far as products can tell, on independent columns."""
     count, setting = problem.form.predictors, (problem.form, problem.rates, problem.target)
     if start is None and count <= FEW_COLUMNS:
-        return Tracer(*setting).solve(problem.alpha)
+        return Tracer(*setting).solve(np.array([problem.alpha]))[0]
     if start is None and problem.whole is not None and isinstance(problem.form, DenseRows):
         start = by_sweeping_triangle(problem.form, problem.rates, problem.target, problem.alpha)
     slopes = traced(*setting, _stages(problem)).last(count) if start is None else start

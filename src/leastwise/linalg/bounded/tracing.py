@@ -5,14 +5,14 @@ product checks all the other columns, and shows which will be wanted next.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.jit import kernel
 from leastwise.linalg.bounded import descent
-from leastwise.linalg.bounded.descent import CROSS, FREE, HELD, LOW, SIDE, SLOPE, SQUARED, STATE
+from leastwise.linalg.bounded.descent import CROSS, HELD, LOW, SLOPE, SQUARED, STATE
 from leastwise.linalg.bounded.forms import Form
 from leastwise.linalg.bounded.penalty import Rates
 from leastwise.support.errors import InputError
@@ -26,6 +26,7 @@ _NEARLY = 0.95
 _FIRST_ROOM = 1024
 # Rows this much longer than a power of two stay out of each other's cache sets.
 _SKEW = 8
+_UNFACTORED = -2  # In place of a count, while the triangle lacks slopes that should be free.
 _NO_COLUMNS = np.empty(0, np.int64)
 _BYTES_PER_PRODUCT = 90  # For the products and the triangle, with spare room and copies.
 
@@ -62,14 +63,42 @@ def stacked(traces: Sequence[Trace]) -> Trace:
     return Trace(columns, slopes)
 
 
+@kernel
+def _descend_along(
+    working: tuple[Floats, Floats, Array, Floats],
+    count: int,
+    alphas: Floats,
+    earlier: Floats,
+    guesses: bool,
+    slopes: Floats,
+) -> tuple[int, int]:
+    """Write the slopes at each α, as far as descent succeeds. Returns how far that is, and the
+    count of free slopes. If it `guesses`, each step is expected to go as the `earlier` one did."""
+    (gram, triangle, order, table), has_squares = working, False
+    for j in range(table.shape[1]):
+        has_squares |= table[SQUARED, j] > 0
+    for n in range(alphas.shape[0]):
+        alpha, before, last = alphas[n], earlier[0], earlier[1]
+        if count == _UNFACTORED or (count and has_squares):  # Squares put α on the diagonal.
+            count = descent.factor_afresh(gram, triangle, order, table, alpha)
+        if count != descent.FAILED:
+            further = (last - alpha) / (before - last) if guesses and before > last > alpha else 0.0
+            count = descent.descend(gram, triangle, order, count, table, alpha, further)
+        if count == descent.FAILED:
+            return n, count
+        earlier[0], earlier[1] = last, alpha
+        for j in range(table.shape[1]):
+            slopes[n, j] = table[SLOPE, j]
+    return alphas.shape[0], count
+
+
 class Tracer:
     """One target's slopes, which `follow` moves from α to α. They `start` at rest unless given."""
 
     def __init__(self, form: Form, rates: Rates, target: int, start: Floats | None = None) -> None:
         self.form, self.rates, self.target = form, rates, target
-        self.count = 0  # Of the free slopes.
-        self._stale = start is not None  # Whether the triangle lacks slopes that should be free.
-        self._alphas: list[float] = []  # The last two that were solved.
+        self.count = 0 if start is None else _UNFACTORED  # Of the free slopes.
+        self._earlier = np.full(2, np.nan)  # The last two values of α that were solved.
         start, size = rates.rest if start is None else start, form.predictors
         if form.sums is not None or size <= FEW_COLUMNS:
             self.columns, self.order, self.gram = np.arange(size), np.arange(size), form.gram
@@ -84,17 +113,13 @@ class Tracer:
             self.table = np.empty((descent.TABLE_ROWS, 0))
             self._grow(np.flatnonzero(start), start)
 
-    @cached_property
-    def _has_squares(self) -> bool:
-        return bool(self.rates.squared.any())
-
     def follow(self, alphas: Floats) -> Trace:
         """The optimum at each α in turn."""
         found: list[Trace] = []
         while len(alphas):
             step = _BETWEEN_CHECKS if len(self.columns) < self.form.predictors else len(alphas)
             some, coming = alphas[:step], alphas[step : 2 * step]
-            slopes = np.array([self.solve(alpha) for alpha in some.tolist()])
+            slopes = self.solve(some)
             used = np.flatnonzero(slopes.any(axis=0))
             trace = Trace(self.columns[used], slopes[:, used])
             right = self._check(some, trace, coming)
@@ -104,51 +129,26 @@ class Tracer:
         used = np.flatnonzero(slopes.any(axis=0))
         return Trace(columns[used], slopes[:, used])
 
-    def solve(self, alpha: float) -> Floats:
-        """The optimal slopes of the working columns. With `FEW_COLUMNS`, those are all, in order."""
-        if self._stale or (self.count and self._has_squares):
-            self._factor(alpha)
-        for _ in range(2):
-            working = self.gram, self.triangle, self.order, self.count, self.table
-            self.count = descent.descend(*working, alpha, self._further(alpha))
-            if self.count != descent.FAILED:
-                self._alphas = [*self._alphas[-1:], alpha]
-                return self.table[SLOPE].copy()
-            self._restart()
-        raise InputError(
-            "The search for the optimum did not settle, because the columns are so nearly "
-            "dependent. Remove or combine some of them."
-        )
-
-    def _further(self, alpha: float) -> float:
-        """The step to this α as a multiple of the last one, if both go down. Otherwise zero."""
+    def solve(self, alphas: Floats) -> Floats:
+        """The optimal slopes of the working columns at each α. With `FEW_COLUMNS`, those are all
+        the columns, in order."""
+        slopes, done = np.empty((len(alphas), len(self.columns))), 0
         # Among many more columns than rows, guesses are too often wrong to save anything.
-        if len(self._alphas) < 2 or len(self.columns) < self.form.predictors:
-            return 0.0
-        before, last = self._alphas
-        return (last - alpha) / (before - last) if before > last > alpha else 0.0
-
-    def _restart(self) -> None:
-        self._alphas.clear()
-        self.count, self.table[STATE], self.table[SLOPE] = 0, HELD, self.rates.rest[self.columns]
-        descent.write_pulls(self.gram, self.table)
-
-    def _factor(self, alpha: float) -> None:
-        """Make the triangle afresh, for every slope that is at no stop."""
-        slopes, (low, high, absolute, squared) = self.table[SLOPE], self.table[LOW : SQUARED + 1]
-        free = np.flatnonzero((slopes != 0) & (low < slopes) & (slopes < high))
-        self._stale, self.count, self.table[STATE] = False, len(free), HELD
-        self.order[: self.count], self.table[STATE, free] = free, FREE
-        self.table[SIDE] = np.sign(slopes) * (absolute > 0)
-        square = self.gram[free, : len(slopes)].take(free, axis=1)
-        square.flat[:: self.count + 1] += alpha * squared[free]
-        try:
-            triangle = np.linalg.cholesky(square, upper=True)
-        except np.linalg.LinAlgError:
-            triangle = np.zeros_like(square)
-        self.triangle[: self.count, : self.count] = triangle
-        if (triangle.diagonal() < descent.LEAST_PIVOT / 2).any():
-            self._restart()
+        guesses, is_at_rest = len(self.columns) == self.form.predictors, False
+        while True:
+            working = self.gram, self.triangle, self.order, self.table
+            rest = alphas[done:].copy(), self._earlier, guesses, slopes[done:]
+            more, self.count = _descend_along(working, self.count, *rest)
+            if (done := done + more) == len(alphas):
+                return slopes
+            if is_at_rest and not more:
+                raise InputError(
+                    "The search for the optimum did not settle, because the columns are so nearly "
+                    "dependent. Remove or combine some of them."
+                )
+            self._earlier[:], self.count, is_at_rest = np.nan, 0, True
+            self.table[STATE], self.table[SLOPE] = HELD, self.rates.rest[self.columns]
+            descent.write_pulls(self.gram, self.table)
 
     def _check(self, alphas: Floats, trace: Trace, coming: Floats) -> int:
         """How many of these fits are optimal among all the columns. Adds the columns that the
@@ -200,6 +200,6 @@ class Tracer:
         room, old = min(max(size * 3 // 2, _FIRST_ROOM), self.form.predictors), len(self.columns)
         require_room_for_slopes(size)
         gram, triangle = np.empty((room, room + _SKEW)), np.empty((room, room + _SKEW))
-        gram[:old, :old], count = self.gram[:old, :old], self.count
+        gram[:old, :old], count = self.gram[:old, :old], max(self.count, 0)
         triangle[:count, :count] = self.triangle[:count, :count]
         self.gram, self.triangle, self.order = gram, triangle, np.resize(self.order, room)
