@@ -169,3 +169,27 @@ def test_an_exogenous_term_is_tested_at_the_best_slope_among_many_instruments():
     tried = lw.ols(data[["x", *names]], left, cluster=data.g, cov_type="cr1")
     least = 19 * tried.test(", ".join(["x", *names])).statistic.min()
     assert_allclose(18 * fit.test("x = 1.2").statistic, least, rtol=1e-4)
+
+
+def test_no_direction_of_three_unknowns_is_better_than_the_one_found():
+    random = np.random.default_rng(0)
+    scores, moments = random.normal(size=(3, 10, 8)), random.normal(size=(150, 8, 3))
+    noise = np.einsum("igk,jgl->ijkl", scores, scores)
+    noise = (noise + noise.swapaxes(0, 1)) / 2
+    found = least_statistic(moments, np.tile(np.eye(3), (150, 1, 1)), noise, False)
+    tried = random.normal(size=(3000, 3))
+    inverses = np.linalg.inv(np.einsum("ni,nj,ijkl->nkl", tried, tried, noise))
+    misses = np.tensordot(tried, moments, (1, 2))
+    assert (found <= np.vecdot(misses @ inverses, misses).min(axis=0) * (1 + 1e-9)).all()
+
+
+def test_many_instruments_keep_the_tests_of_the_reduced_form():
+    data, names = drawn(0, f=2, instruments=32), [f"z{j}" for j in range(32)]
+    data["g"] = np.arange(400) % 80
+    fit = lw.iv(f"y ~ x | d0 ~ {' + '.join(names)}", data, cluster="g")
+    reduced = lw.ols(data[["x", *names]], data.y, cluster=data.g)
+    assert_allclose(fit.test("d0"), reduced.test(", ".join(names)), rtol=1e-7)
+    ours, joint = fit.test("x, d0"), reduced.test(", ".join(["x", *names]))
+    distances = [own.statistic * (own.df_resid + 32) / own.df_resid for own in (ours, joint)]
+    assert_allclose(*distances, rtol=1e-7)
+    assert ours.df_resid <= joint.df_resid

@@ -20,6 +20,7 @@ from leastwise.rows.fields import Count, SavedAs, Sizes, finite, must, require, 
 from leastwise.support.threads import serial_blas
 
 _BATCH_CELLS = 2**20
+_MANY_RESTRICTIONS = 30  # The work goes as the square of their number.
 # A cluster's product with itself is 1 / (1 - leverage) times its entry of S. Past this, to add its
 # square and take it away again would lose too many digits.
 _MOST_CANCELLING = 100.0
@@ -133,6 +134,7 @@ class Degrees:
 
     def __init__(self, leverages: Leverages | Callable[[], Leverages]) -> None:
         self._leverages = leverages
+        self._last = np.empty(0), np.empty(0)  # A slow question, and its answer.
 
     def leverages(self) -> Leverages:
         """They take the place of the function that finds them, and of all that it holds."""
@@ -153,7 +155,11 @@ class Degrees:
 
     def degrees(self, contrasts: Floats) -> Floats:
         """For each set of whitened contrasts, shape (sets, terms, restrictions)."""
-        return self.leverages().degrees(contrasts)
+        if contrasts.shape[2] < _MANY_RESTRICTIONS:
+            return self.leverages().degrees(contrasts)
+        if not np.array_equal((last := self._last)[0], contrasts):
+            self._last = last = contrasts.copy(), self.leverages().degrees(contrasts)
+        return last[1].copy()
 
 
 type SavedDegrees = Annotated[Degrees, SavedAs(Leverages, methodcaller("leverages"), Degrees)]

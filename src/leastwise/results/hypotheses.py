@@ -110,17 +110,21 @@ def chi2_as_test(statistic: Floats, count: int, df: float, errors: Uncertainty) 
     return f_test(statistic, count, df)
 
 
-def noise_along(errors: Uncertainty, directions: Floats) -> tuple[Floats, float]:
-    """For each target, F such that scale²·FᵀF is the covariance along some orthonormal whitened
-    directions; and its degrees of freedom."""
+def degrees_along(errors: Uncertainty, directions: Floats) -> float:
+    """The degrees of freedom of the covariance along some whitened directions."""
     degrees = (float(own.degrees(directions[None])[0]) for own in errors.leverages)
-    df = min(degrees, default=errors.df)
+    return min(degrees, default=errors.df)
+
+
+def noise_along(errors: Uncertainty, directions: Floats) -> Floats:
+    """For each target, F such that scale²·FᵀF is the covariance along some orthonormal whitened
+    directions."""
     if errors.bias is not None:
         _, sizes, axes = np.linalg.svd(errors.bias @ directions, full_matrices=False)
         directions = directions @ (axes.T / sizes @ axes)
     if errors.middle is None:
-        return np.broadcast_to(directions, (len(errors.scale), *directions.shape)), df
-    return errors.middle @ directions, df
+        return np.broadcast_to(directions, (len(errors.scale), *directions.shape))
+    return errors.middle @ directions
 
 
 def with_stand_ins(
@@ -263,7 +267,7 @@ def _chi2_statistic(
         # Orthogonal restrictions keep the digits that inverting their covariance would lose.
         lengths = column_norms(whitened[:, kept])  # Or units would choose the pivots.
         directions, triangle = np.linalg.qr(whitened[:, kept] / lengths)
-        images, df = noise_along(errors, directions)
+        images, df = noise_along(errors, directions), degrees_along(errors, directions)
         for t, (gap, image) in enumerate(zip(gaps, images, strict=True)):
             if np.isfinite(image).all():
                 _, sizes, axes = np.linalg.svd(image, full_matrices=False)

@@ -93,7 +93,7 @@ def _overidentification(joint: Joint, stage: Stage, view: Source, reduced: Regre
         scored = joint.robust(estimate._replace(answer=answer, fitted=Plane(origin, terms)), view)
         errors = cast(Uncertainty, scored.uncertainty)
         directions = np.pad(unused, ((1 + errors.inverse.root.shape[1] - count, 0), (0, 0)))
-        image = noise_along(errors, directions)[0][0]
+        image = noise_along(errors, directions)[0]
         few = errors.df < (count if joint.covariance in CLUSTER_TYPES else count - kept)
         if few or not np.isfinite(image).all():
             return undefined(_TOO_FEW)

@@ -21,10 +21,12 @@ from leastwise.linalg.substitution import substitute
 
 # Added to variances, as a share of their mean, so that rounding cannot make one singular.
 _RIDGE = 1e-13
-# So many directions are tried for each pair of unknowns, and the best few of them all are followed.
-_TRIED, _MOST_TRIED, _STARTS = 32, 200, 4
+# So many directions are tried for each pair of unknowns, and so many of the best are followed for
+# each unknown after the first.
+_TRIED, _MOST_TRIED, _STARTS = 32, 200, 6
 _MOST_STEPS, _SETTLED = 40, 1e-9
 _LONGEST_STEP = 0.5
+_SAME_PATH = 0.98  # A start is given up once it has this cosine with a better one.
 
 
 @routine
@@ -115,16 +117,25 @@ def least_statistic(moments: Floats, of_a: Floats, noise: Floats, is_classical: 
         return problems.at(first)[0][:, 0]
     directions = min(_TRIED * math.comb(unknowns, 2), _MOST_TRIED)
     tried = _unit(random_probe(directions * unknowns).reshape(-1, unknowns))
-    best = problems.at(tried)[0].argsort()[:, :_STARTS]
+    best = problems.at(tried)[0].argsort()[:, : _STARTS * (unknowns - 1)]
     x = np.insert(tried[best], 0, first, axis=1)
     least, step, gain = problems.step(x)
     for _ in range(_MOST_STEPS):
-        if not (gain > _SETTLED * (1 + least)).any():
+        behind = (np.abs(x @ x.mT) > _SAME_PATH) & (least[..., None] > least[:, None])
+        gain[behind.any(axis=2)] = 0.0
+        owners, _ = moving = np.nonzero(gain > _SETTLED * (1 + least))
+        if not len(owners):
             break
-        value, further, promised = problems.step(trial := _unit(x + step))
-        better = value < least
-        least, gain = np.where(better, (value, promised), (least, gain / 4))
-        x, step = np.where(better[..., None], (trial, further), (x, step / 4))
+        own = problems._replace(moments=problems.moments[owners], of_a=problems.of_a[owners])
+        trial = _unit(x[moving] + step[moving])
+        value, further, promised = (found[:, 0] for found in own.step(trial[:, None]))
+        better = value < least[moving]
+        least[moving], gain[moving] = np.where(
+            better, (value, promised), (least[moving], gain[moving] / 4)
+        )
+        x[moving], step[moving] = np.where(
+            better[:, None], (trial, further), (x[moving], step[moving] / 4)
+        )
     return least.min(axis=1)
 
 

@@ -26,7 +26,7 @@ from leastwise.estimators.iv.least import least_statistic
 from leastwise.estimators.iv.second import Stage
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
-from leastwise.results.hypotheses import WaldTest, chi2_as_test, noise_along
+from leastwise.results.hypotheses import WaldTest, chi2_as_test, degrees_along, noise_along
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.fields import Count, below, finite, shape
 from leastwise.rows.moments import column_norms
@@ -38,6 +38,9 @@ _SINGULAR = 1e-10  # A direction with this share of the largest variance has non
 _ANGLES, _NEARER, _ZOOMS = 33, 12, 5
 # The uncertainty of a covariance is allowed for once it moves the statistic by this share of its spread.
 _NOTICEABLE = 0.05
+# A direction of W hardly moves the joint degrees of freedom of more instruments than this, and its own
+# are counted in any case. So all hypotheses share those of the instruments, which are slow to find.
+_MANY = 30
 
 
 class ReducedForm(NamedTuple):
@@ -55,15 +58,14 @@ class ReducedForm(NamedTuple):
         """The number of independent instruments."""
         return int(np.count_nonzero(self.errors.inverse.reach[self.exogenous :]))
 
-    def covariances(self, directions: Floats) -> tuple[Floats, float]:
-        """V along some whitened directions, with V(a) = Σ aᵢaⱼV[i, j], and its degrees of freedom."""
-        images, df = noise_along(self.errors, directions)
-        images = images * self.errors.scale[:, None, None]
+    def covariances(self, directions: Floats) -> Floats:
+        """V along some whitened directions, with V(a) = Σ aᵢaⱼV[i, j]."""
+        images = noise_along(self.errors, directions) * self.errors.scale[:, None, None]
         count, size = len(self.units), directions.shape[1]
         pairs, blocks = np.triu_indices(count), np.empty((count, count, size, size))
         blocks[pairs] = blocks[pairs[::-1]] = images.mT @ images
         own = blocks[range(count), range(count)] / 4
-        return (blocks - own[:, None] - own[None]) / 2, df
+        return (blocks - own[:, None] - own[None]) / 2
 
     def along_instruments(self) -> Floats:
         """The whitened directions of Z, as columns."""
@@ -72,7 +74,7 @@ class ReducedForm(NamedTuple):
 
     def correlation(self) -> float:
         """The multiple correlation of the second stage's noise with the first stages'."""
-        noise = np.einsum("ijkk->ij", self.covariances(self.along_instruments())[0])
+        noise = np.einsum("ijkk->ij", self.covariances(self.along_instruments()))
         if not (np.isfinite(noise).all() and noise[0, 0] > 0):
             return 1.0
         explained = noise[0, 1:] @ np.linalg.pinv(noise[1:, 1:], rtol=_SINGULAR) @ noise[1:, 0]
@@ -147,9 +149,8 @@ class Hypothesis:
         self._restrictions[:, 1:count] -= points[list(form.places)].T / form.units[1:]
         self._restrictions *= form.units[0]
         self._errors, self._count = errors, instruments - (count - 1) + len(levels)
-        noise, self._df = form.covariances(directions)
-        if of_w.size:
-            self._df = min(self._df, noise_along(errors, of_w)[1])
+        noise, main = form.covariances(directions), of_z if instruments > _MANY else directions
+        self._df = min(degrees_along(errors, own) for own in (main, of_w) if own.size)
         self.is_defined = bool(np.isfinite(noise).all()) and not any(
             errors.undefined(directions, directions)
         )
