@@ -24,7 +24,7 @@ from leastwise.support.errors import InputError, require_choice
 from leastwise.support.threads import map_in_order
 lazy from leastwise.data.files.columnar import ArrowFile, ParquetFile
 lazy from leastwise.data.files.spreadsheet import Workbook
-lazy from leastwise.data.files.statistical import StatisticalFile
+lazy from leastwise.data.files.statistical import StatisticalFile, share_labels
 
 type File = DelimitedFile | ArrowFile | StatisticalFile | KeyedFile | Run
 
@@ -110,9 +110,13 @@ class Scan(Files):
                 file = self._open(path.resolve() if resolved else path, name, wanted)
                 return KeyedFile(file, keys, wanted) if keys.get(name) else file
 
-            return [Run(run, opener) if run[1:] else opener(*run[0]) for run in runs]
+            files = [Run(run, opener) if run[1:] else opener(*run[0]) for run in runs]
         except OSError as error:
             raise unreadable(error) from None
+        labelled: list[Any] = [file for file in files if hasattr(file, "labels")]
+        if len(labelled) > 1:
+            share_labels(labelled)
+        return files
 
     def stream(self, wanted: Sequence[str]) -> Stream:
         """The files end to end. `wanted` helps to find their headers, and must be among the columns."""

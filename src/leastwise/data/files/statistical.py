@@ -13,8 +13,9 @@ lazy import polars as pl
 
 from leastwise.data.columns import Column, Level, as_level, label_column
 from leastwise.data.files.dialect import Verbatim, respelt
+from leastwise.data.files.epochs import as_times
 from leastwise.data.frames import Frame
-from leastwise.data.labels import NUMERAL, ValueLabel
+from leastwise.data.labels import NUMERAL, ValueLabel, level_finder
 from leastwise.data.remarks import Remarks
 from leastwise.data.series import as_column
 from leastwise.data.streams import Batch, Request
@@ -26,7 +27,7 @@ _READERS: dict[str, Callable[..., Any]] = {
     "SAS": pyreadstat.read_sas7bdat,
     "SAS transport": pyreadstat.read_xport,
 }
-_FAILURES = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError, OverflowError
+_FAILURES = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError
 
 
 class StatisticalFile:
@@ -41,11 +42,12 @@ class StatisticalFile:
         about = self._read(metadataonly=True)[1]
         self._stored: list[str] = about.column_names
         self.names = respelt(self._stored, wanted)
-        self._labels: dict[str, dict[Any, str]] = about.variable_value_labels
+        self.labels: dict[str, dict[Any, str]] = about.variable_value_labels
         # ReadStat widens Stata's usual type, which would make its 0.1 differ from 0.1.
         self._singles = {n for n, own in about.readstat_variable_types.items() if own == "float"}
+        self._formats: dict[str, str | None] = about.original_variable_types
         if kind == "SAS":
-            self._labels = self._labels_in_catalogue(about.original_variable_types)
+            self.labels = self._labels_in_catalogue()
 
     def _read(self, **options: Any) -> tuple[pd.DataFrame, Any]:
         try:
@@ -56,7 +58,7 @@ class StatisticalFile:
                 "its text is at fault, give its `encoding` (--encoding)."
             ) from None
 
-    def _labels_in_catalogue(self, formats: Mapping[str, str | None]) -> dict[str, dict[Any, str]]:
+    def _labels_in_catalogue(self) -> dict[str, dict[Any, str]]:
         """SAS keeps value labels in a file of their own, by the name of each column's format."""
         beside = self.path.with_suffix(".sas7bcat"), self.path.with_name("formats.sas7bcat")
         if (path := next(filter(Path.is_file, beside), None)) is None:
@@ -67,27 +69,41 @@ class StatisticalFile:
             raise InputError(
                 f"{path} cannot be read ({error}). Copy it again, or move it."
             ) from None
-        names = {column: (own or "").rstrip("0123456789.") for column, own in formats.items()}
+        names = {name: (own or "").rstrip("0123456789.") for name, own in self._formats.items()}
         return {column: labels[name] for column, name in names.items() if name in labels}
 
     def batches(self, request: Request, known: object) -> Iterator[Batch]:
         """All the rows. ReadStat gives every coded gap as a gap."""
         stored = dict(zip(self.names, self._stored, strict=True))
         needed = [stored[name] for name in request.columns] or self._stored[:1]
-        rows = self._read(usecols=None if request.verbatim else needed)[0]
+        chosen = None if request.verbatim else needed
+        rows = self._read(usecols=chosen, disable_datetime_conversion=True)[0]
+        for name in rows.select_dtypes("number"):
+            values = rows[name].to_numpy()
+            if (times := as_times(values, self.kind, self._formats.get(name) or "")) is not values:
+                rows[name] = times
         singles = (n for n in rows if n in self._singles and rows[n].dtype == np.float64)
         rows = rows.astype(dict.fromkeys(singles, np.float32))
         remarks, verbatim = request.remarks or Remarks([], {}), None
         columns = [
-            _column(name, rows[stored[name]], self._labels.get(stored[name], {}), request, remarks)
+            _column(name, rows[stored[name]], self.labels.get(stored[name], {}), request, remarks)
             for name in request.columns
         ]
         if request.verbatim:
-            shown = (_shown(rows[name], self._labels.get(name, {})) for name in self._stored)
+            shown = (_shown(rows[name], self.labels.get(name, {})) for name in self._stored)
             numbered = pd.DataFrame({f"c{j}": values for j, values in enumerate(shown)})
             verbatim = Verbatim(self._stored, pl.from_pandas(numbered))
         frame = Frame(list(request.columns), len(rows), columns.__getitem__)
         yield Batch(frame, self.name, 0, 1.0, verbatim)
+
+
+def share_labels(files: Sequence[StatisticalFile]) -> None:
+    """Give each file the value labels that only others have, unless they code a column differently."""
+    for name in {name for file in files for name in file.labels}:
+        pairs = dict.fromkeys(pair for file in files for pair in file.labels.get(name, {}).items())
+        if len(labels := dict([*pairs])) == len(pairs) == len(set(labels.values())):
+            for file in files:
+                file.labels[name] = labels
 
 
 def _levels(labels: Mapping[Any, str]) -> dict[Any, str]:
@@ -97,7 +113,11 @@ def _levels(labels: Mapping[Any, str]) -> dict[Any, str]:
 
 
 def _shown(values: pd.Series, labels: Mapping[Any, str]) -> pd.Series:
-    """A column as it is copied: its labels if every value has one."""
+    """A column as it is copied: its labels if every value has one, and times at their plainest."""
+    if values.dtype.kind == "M" and (values.dt.normalize() == values).sum() == values.count():
+        return values.astype("date32[pyarrow]")
+    if values.dtype.kind == "m" and (values.dropna().dt.days == 0).all():
+        return (pd.Timestamp(0) + values).dt.time.astype("time64[us][pyarrow]")
     if not labels or not values.dropna().isin(list(labels)).all():
         return values
     return values.map(_levels(labels))
@@ -115,7 +135,8 @@ def _column(
     labelled = [code for code in codes if code in labels]
     levels = _levels(labels)
     if name in request.levels:
-        is_category = any(levels[code] in request.levels[name] for code in labelled)
+        place_of = level_finder([*request.levels[name]])
+        is_category = any(place_of(levels[code]) is not None for code in labelled)
     elif name in request.as_codes:
         is_category = False
     else:
