@@ -1,6 +1,6 @@
 """Values keep their meaning on their way in from a file, and out to another."""
 
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +45,22 @@ def test_text_becomes_a_number_only_where_its_meaning_is_sure(copied, suffix):
     versions.to_parquet("versions.parquet")
     assert copied("versions.parquet", suffix)["g"] == list(versions.g)
     assert copied("versions.csv", suffix, lw.ols("y ~ x + C(g)", versions))["g"] == list(versions.g)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
+def test_the_cells_of_a_workbook_keep_their_types(copied, suffix):
+    cells = {
+        "version": ["1.10", "1.1"],
+        "well": ["1E5", "2E1"],
+        "code": ["12", "13"],
+        "written": ["2024-01-15", "2024-01-16"],
+        "day": [date(2024, 1, 15), date(2024, 1, 16)],
+        "stamp": [datetime(2024, 1, 15, 9, 30), datetime(2024, 1, 16, 1, 2, 3)],
+        "done": [True, False],
+    }
+    LINE[:2].assign(**cells).to_excel("in.xlsx", index=False)
+    found = copied("in.xlsx", suffix)
+    assert {name: found[name] for name in cells} == cells
 
 
 def test_a_workbook_loses_no_early_date_or_long_text(copied, shell):

@@ -26,6 +26,16 @@ def groups(labels):
     )
 
 
+@pytest.mark.parametrize(
+    "spellings",
+    [("0.5", "0,5"), ("2024-01-15", "15/01/2024"), ("2024-01-15 00:00:00", "2024-01-15")],
+)
+def test_files_that_spell_a_level_differently_are_refused(spellings):
+    for formula, cluster in [("y ~ C(g)", None), ("y ~ x | g", None), ("y ~ x", "g")]:
+        with pytest.raises(lw.InputError, match="one level could count as two"):
+            lw.ols(formula, [csv(groups([own])) for own in spellings], cluster=cluster)
+
+
 SPELLINGS = [
     ["1.0", "1.1", "1.10", "1.2"],
     ["001", "01", "1", "10"],

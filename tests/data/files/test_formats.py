@@ -48,6 +48,58 @@ def test_a_workbooks_true_numbers_are_never_guessed_again(tmp_path):
         lw.ols("y ~ x", workbook(tmp_path / "c.xlsx", [["x", "y"], [1.5, 1], ["1,234", 2]]))
 
 
+@pytest.mark.parametrize(("texts", "mark"), [(["2.5", "1.10"], "."), (["2,5", "1,10"], ",")])
+def test_a_workbooks_numbers_are_spelt_as_the_text_beside_them(tmp_path, texts, mark):
+    cells = [1.125, 2.5, *texts, 1.125]
+    path = workbook(tmp_path / "a.xlsx", [["g", "y"], *zip(cells, [3, 6, 8, 1, 5], strict=True)])
+    fit = lw.ols("y ~ 0 + C(g)", path)
+    assert fit.names == [f"C(g)[{v.replace('.', mark)}]" for v in ("1.10", "1.125", "2.5")]
+    assert_allclose(fit.coef, [1, 4, 7])
+    expected = np.polyfit([1.125, 2.5, 2.5, 1.1, 1.125], [3, 6, 8, 1, 5], 1)
+    assert_allclose(lw.ols("y ~ g", path).coef, expected[::-1])
+
+
+@pytest.mark.parametrize(
+    ("write", "origin", "seconds", "formats"),
+    [
+        (pyreadstat.write_dta, "1960-01-01", 86_400, ["%td", "%tdnn/dd/CCYY", "%-tdMon_CCYY"]),
+        (pyreadstat.write_dta, "1960-01-01", 1e-3, ["%tc", "%tcHH:MM", "%tcDDmonCCYY_HH:MM:SS"]),
+        (pyreadstat.write_dta, None, 1e-3, ["%tcHH:MM:SS"]),
+        (pyreadstat.write_sav, "1582-10-14", 1, ["ADATE10", "MOYR8", "DATETIME23.2"]),
+        (pyreadstat.write_sav, None, 1, ["TIME8", "DTIME12", "MTIME5"]),
+        (pyreadstat.write_xport, "1960-01-01", 86_400, ["DATE9.", "MONYY7.", "WORDDATE18."]),
+        (pyreadstat.write_xport, "1960-01-01", 1, ["DATETIME20.", "DTDATE9.", "TOD8."]),
+        (pyreadstat.write_xport, None, 1, ["TIME8.", "MMSS5."]),
+    ],
+)
+def test_a_time_is_the_same_however_it_is_displayed(tmp_path, write, origin, seconds, formats):
+    times = pd.to_timedelta([-3, 0, 9, None, 27, 48, 150], "h")
+    times = times + pd.Timestamp("2020-01-01") if origin else times
+    data = pd.DataFrame({"t": times, "y": DATA.y[:7]})
+    counts = (data.t - pd.Timestamp(origin) if origin else data.t).dt.total_seconds() / seconds
+    for written in formats:
+        write(data.assign(t=counts), tmp_path / "file", variable_format={"t": written})
+        assert_allclose(lw.ols("y ~ t", tmp_path / "file").coef, lw.ols("y ~ t", data).coef)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ x | g"])
+def test_a_code_keeps_its_label_in_files_that_lack_it(tmp_path, formula):
+    data, labels = DATA.assign(g=[1, 2, 3] * 8), {1: "low", 2: "mid", 3: "high"}
+    for n, own in enumerate([{1: "low"}, labels, {}]):
+        rows = data[8 * n : 8 * n + 8]
+        pyreadstat.write_dta(rows, tmp_path / f"{n}.dta", variable_value_labels={"g": own})
+    expected = lw.ols(formula, data.assign(g=data.g.map(labels))).predict(tmp_path / "*.dta")
+    assert_allclose(lw.ols(formula, tmp_path / "*.dta").predict(tmp_path / "*.dta"), expected)
+    assert_allclose(expected, lw.ols("y ~ x + C(g)", data).predict(data))
+
+
+def test_labels_that_are_numbers_match_levels_and_not_their_codes(tmp_path):
+    data = DATA.assign(g=pd.Categorical([0, 1, 2] * 8, [2, 1, 0]))
+    data.assign(g=data.g.cat.rename_categories(str)).to_stata(tmp_path / "a.dta")
+    fit = lw.ols("y ~ C(g)", data)
+    assert_allclose(fit.predict(tmp_path / "a.dta"), data.groupby("g").y.transform("mean"))
+
+
 def test_a_workbook_is_known_by_its_content(tmp_path):
     assert lw.ols("y ~ x", workbook(tmp_path / "a.xls", LINE))["x"] == 2
     (tmp_path / "b.xls").write_text("x\ty\n1\t2\n2\t4\n4\t8\n")

@@ -13,11 +13,13 @@ from leastwise.data.files.body import Body, body_of, has_plain_ends
 from leastwise.data.files.dialect import (
     FRACTION,
     CellError,
+    Cells,
     Codes,
     Dialect,
     Meaning,
     Parsed,
     are_codes,
+    require_one_form,
     respelt,
 )
 from leastwise.data.files.header import SPACES
@@ -36,6 +38,7 @@ lazy from leastwise.data.files.words import words_and_dates
 _PLAIN_SEPARATORS = frozenset(",;\t| ")
 _PLAIN = Meaning("number"), Meaning("number", ".")
 _MEANINGS = {"number": _PLAIN[0], "label": Meaning("label"), "time": Meaning("date", "%Y-%m-%d")}
+_LABELS_JUDGED = 20
 _NUMBER_OR_GAP = re.compile(rb"(-?[0-9.,]+([eE][-+]?[0-9]+)?|NA)?")
 
 type _Planner = Callable[[], Plan]
@@ -48,6 +51,7 @@ class Known:
         self.meanings: dict[str, Meaning] = {}
         self.codes: dict[str, Codes] = {}
         self.units: dict[str, str] = {}
+        self.forms: dict[str, dict[str, str]] = {}
 
 
 class _Part(NamedTuple):
@@ -60,8 +64,8 @@ class _Part(NamedTuple):
 
 
 class DelimitedFile:
-    """A file whose header has been found. `name` is what messages call it. Columns that are
-    `pointed` are known to have no decimal mark but the point."""
+    """A file whose header has been found. `name` is what messages call it. It has `cells`
+    if it was written from a workbook."""
 
     cost = "parsing"
     sheet: str | None = None  # If the text was written from a workbook.
@@ -72,9 +76,9 @@ class DelimitedFile:
         name: str,
         wanted: Sequence[str],
         dialect: Dialect,
-        pointed: frozenset[int] = frozenset(),
+        cells: Cells | None = None,
     ) -> None:
-        self.path, self.name, self.dialect, self.pointed = path, name, dialect, pointed
+        self.path, self.name, self.dialect, self.cells = path, name, dialect, cells
         self.header = read_header(read_head(path, name, dialect), name, wanted, dialect)
         self.names, self.notes = respelt(self.header.names, wanted), list(self.header.notes)
 
@@ -87,6 +91,10 @@ class DelimitedFile:
         try:
             first = next(chunks)
             opening, read = self._start(first, places, request, known, remarks)
+            new_labels = request.labels.intersection(places.values()).difference(request.levels)
+            for name in sorted(new_labels) if request.fitting else ():
+                labels = opening.batch.frame.columns([name])[name].labels[:_LABELS_JUDGED]
+                require_one_form(name, labels, self.name, known.forms.setdefault(name, {}))
             # For a small file, even counting the cores would take longer than reading it.
             rest = () if first.last else map_in_order(read, chunks, MOST_IN_FLIGHT // 2)
             for batch, shown, notes, end in chain([opening], rest):
@@ -148,7 +156,9 @@ class DelimitedFile:
         @cache  # Plain numbers need none, and so do not load Polars.
         def plan() -> Plan:
             parser = Parser(self.name, self.header, self.dialect, places, asked)
-            return with_polars(parser.plan, body.data, earlier, self.pointed)
+            return with_polars(
+                parser.plan, body.data, earlier, self.cells.marks if self.cells else ()
+            )
 
         may_be_plain = (
             not request.verbatim
@@ -279,5 +289,6 @@ class _Reader(NamedTuple):
     def part(self, chunk: Chunk, body: Body, found: Parsed) -> _Part:
         columns = found.columns
         frame = Frame(list(columns), found.rows, list(columns.values()).__getitem__)
-        batch = Batch(frame, self.file.name, 0, chunk.share_done, found.verbatim)
+        verbatim = found.verbatim and found.verbatim._replace(cells=self.file.cells)
+        batch = Batch(frame, self.file.name, 0, chunk.share_done, verbatim)
         return _Part(batch, found.codes, (*body.notes, *found.notes), body.end)

@@ -25,6 +25,12 @@ TRUTHS = {"true": 1.0, "false": 0.0}
 # Among these, NA may be Namibia or North America. NO is more often an answer than Norway.
 _CODE = re.compile(r"(?!NO)[A-Z]{2}|EMEA|APAC|LATAM")
 _MOST_CODES = 26**2
+# Ways to write the same label, of which a file gets another when a spreadsheet saves it again.
+_FORM = re.compile(
+    r"(?P<number_point>-?\d+\.\d+)|(?P<number_comma>-?\d+,\d+)"
+    r"|(?P<date_iso>\d{4}-\d\d-\d\d)|(?P<date_midnight>\d{4}-\d\d-\d\d[T ]00:00[:.0]*)"
+    r"|(?P<date_slashes>\d\d?/\d\d?/\d{4})|(?P<date_points>\d\d?\.\d\d?\.\d{4})"
+)
 # What fixed-width exports and copying from web pages leave beside a text.
 _INVISIBLE = " \0\u200b\u200e\u200f\ufeff"
 
@@ -95,6 +101,14 @@ def are_codes(labels: Sequence[Level]) -> bool | None:
     return 2 * sum(map(is_code, labels[:_MOST_CODES])) >= len(labels) if labels else None
 
 
+class Cells(NamedTuple):
+    """What a workbook's cells show that their text would not: each column's decimal mark if that is
+    certain, and the places of the columns that hold only text."""
+
+    marks: Sequence[str | None]
+    texts: frozenset[int]
+
+
 class Verbatim(NamedTuple):
     """Rows as the file had them, in a Polars frame, with its header and its way of writing."""
 
@@ -104,6 +118,7 @@ class Verbatim(NamedTuple):
     decimal: str = "."
     is_text: bool = False  # Whether the file had no types, so that its text may be numbers.
     labels: frozenset[int] = frozenset()  # The places of the columns that a model takes as labels.
+    cells: Cells | None = None  # If the text was written from a workbook.
 
 
 class Parsed(NamedTuple):
@@ -114,6 +129,20 @@ class Parsed(NamedTuple):
     codes: dict[str, Codes]
     notes: list[str]
     verbatim: Verbatim | None = None
+
+
+def require_one_form(name: str, labels: Sequence[Level], file: str, earlier: dict) -> None:
+    """Refuse labels that `earlier` files wrote in another way, which would split each level."""
+    forms = {own.lastgroup: own[0] for own in map(_FORM.fullmatch, map(str, labels)) if own}
+    for form, label in forms.items():
+        kind = str(form).partition("_")[0]
+        others = [text for own, text in earlier.items() if own.partition("_")[0] == kind]
+        if others and form not in earlier:
+            raise InputError(
+                f"{name!r} has labels like {label!r} in {file}, and like {others[0]!r} in the rows "
+                "before, so one level could count as two. Write them alike in all the files."
+            )
+    earlier.update(forms)
 
 
 def gap_spellings(dialect: Dialect) -> tuple[str, ...]:

@@ -111,8 +111,9 @@ class Parser(NamedTuple):
                 f"{self.name} cannot be read as a table: {cause}. Check its quotes."
             ) from None
 
-    def plan(self, data: bytes, known: dict[str, Meaning], pointed: frozenset[int]) -> Plan:
-        """How to read a file that starts with these rows, given what is `known` from earlier ones."""
+    def plan(self, data: bytes, known: dict[str, Meaning], marks: Sequence[str | None]) -> Plan:
+        """How to read a file that starts with these rows, given what is `known` from earlier ones,
+        and any `marks` that a workbook's columns are sure to have."""
         dialect, only_labels = self.dialect, self.request.labels
         sample = self._text(data, self.places, n_rows=_SAMPLE_ROWS)
         meanings, learnt, gaps, unmarked = {}, {}, {}, set()
@@ -135,8 +136,8 @@ class Parser(NamedTuple):
                 learnt[name] = meanings[j]
             if meanings[j] in _UNMARKED and not re.search("[.,]", "".join(values.drop_nulls())):
                 unmarked.add(j)
-            elif j in pointed and meanings[j].kind == "number":
-                meanings[j] = meanings[j]._replace(style=".")
+            elif marks and marks[j] and meanings[j].kind == "number":
+                meanings[j] = meanings[j]._replace(style=marks[j])
         mark = dialect.decimal or cells.file_mark(meanings.values(), self.header.separator)
         if mark and Meaning("number", mark) in meanings.values():
             for j in [j for j in meanings if meanings[j] == _UNMARKED[0] and j not in unmarked]:

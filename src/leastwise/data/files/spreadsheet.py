@@ -12,11 +12,15 @@ from typing import Any
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from leastwise.data.files.delimited import DelimitedFile
-from leastwise.data.files.dialect import Dialect
+from leastwise.data.files.dialect import Cells, Dialect
 from leastwise.data.files.looks import figures_of
 from leastwise.support.errors import InputError, listing, suggestion
 
 _MARKED = re.compile(r"[0-9][.,][0-9]")
+# Where a mark cannot stand between thousands, it is the decimal one.
+_DECIMAL = re.compile(
+    r"(?:^0|^[0-9]{4,}|\.[0-9]{3}(?=,)|,[0-9]{3}(?=\.))([.,])[0-9]+$|([.,])(?:[0-9]{1,2}|[0-9]{4,})$"
+)
 
 
 def _cell(value: Any, mark: str | None) -> Any:
@@ -33,9 +37,13 @@ def _cell(value: Any, mark: str | None) -> Any:
     return f"{'-' * negative}{''.join(map(str, digits))}e{exponent}"
 
 
-def _has_written_numbers(column: Sequence[Any]) -> bool:
+def _mark_of(column: Sequence[Any]) -> str | None:
+    """The decimal mark of any numbers that a column holds as text, or None if they leave it open."""
     texts = (value.strip() for value in column if isinstance(value, str))
-    return any(_MARKED.search(text) and figures_of(text) for text in texts)
+    if not (written := {figures_of(text) for text in texts if _MARKED.search(text)} - {None}):
+        return "."
+    marks = {found[1] or found[2] for text in written if (found := _DECIMAL.search(str(text)))}
+    return marks.pop() if len(marks) == 1 else None
 
 
 class Workbook:
@@ -43,7 +51,7 @@ class Workbook:
 
     def __init__(self, path: Path, name: str, dialect: Dialect, stem: Path) -> None:
         self.path, self.name, self.dialect, self._stem = path, name, dialect, stem
-        self._pointed: dict[int, frozenset[int]] = {}
+        self._cells: dict[int, Cells] = {}
         with self._opened() as book:
             self.sheets = book.sheet_names
             about = list(enumerate(book.sheets_metadata))
@@ -82,19 +90,20 @@ class Workbook:
 
     def _sheet(self, place: int, wanted: Sequence[str]) -> DelimitedFile:
         text, decimal = self._stem.with_suffix(f".{place}"), self.dialect.decimal
-        if place not in self._pointed:
+        if place not in self._cells:
             with self._opened() as book:
                 sheet = book.get_sheet_by_index(place, load_merged_cells=False)
                 rows = sheet.to_python(skip_empty_area=False)
-            columns = zip(*rows, strict=True)
-            marks = [decimal or (None if _has_written_numbers(own) else ".") for own in columns]
+            columns = [*zip(*rows, strict=True)]
+            marks = [decimal or _mark_of(own) for own in columns]
             with text.open("w", encoding="utf-8", newline="") as out:
                 csv.writer(out, lineterminator="\n").writerows(
                     map(_cell, r, marks, strict=True) for r in rows
                 )
-            self._pointed[place] = frozenset(j for j, mark in enumerate(marks) if mark == ".")
+            texts = (j for j, own in enumerate(columns) if {*map(type, own)} == {str})
+            self._cells[place] = Cells(marks, frozenset(texts))
         as_written = self.dialect._replace(separator=",", encoding="utf_8")
-        file = DelimitedFile(text, self.name, wanted, as_written, self._pointed[place])
+        file = DelimitedFile(text, self.name, wanted, as_written, self._cells[place])
         file.sheet = self.sheets[place]
         return file
 
