@@ -167,5 +167,6 @@ def test_a_ratio_of_amounts_is_as_a_column_of_them(terms, by, tmp_path):
         assert_allclose(found.curves.detection, expected.curves.detection)
     assert_allclose(found.standards.recovery, expected.standards.recovery)
     assert_allclose(found.curves.lack_of_fit_p, expected.curves.lack_of_fit_p)
+    assert_allclose(*((own["Pb"] if by else own).limits() for own in (fit, plain)))
     with pytest.raises(lw.InputError, match="'added' is not a positive number for unknown 1"):
         lw.calibrate(fit, standards, new.assign(added=np.nan))

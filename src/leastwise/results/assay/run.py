@@ -12,7 +12,6 @@ from leastwise.data.named import dialect_of
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.results.assay.analytes import Analytes
 from leastwise.results.assay.outcome import Calibration
-from leastwise.results.assay.ratios import in_one_column, ratio_of
 from leastwise.results.assay.sheets import Rows, read_rows, read_together
 from leastwise.results.assay.standards import (
     Panel,
@@ -28,6 +27,7 @@ from leastwise.results.calibration.curve import Curve
 from leastwise.results.calibration.inversion import located, read_back
 from leastwise.results.calibration.limits import Limits, limits_under, noted, require_chances
 from leastwise.results.calibration.noise import POWERS, checked_replicates, floored
+from leastwise.results.calibration.ratios import in_one_column, ratio_of
 from leastwise.results.curves import input_column
 from leastwise.results.distributions import require_level
 from leastwise.results.fit import Fit
@@ -203,7 +203,8 @@ def calibrate(
     notes += [f"The standards and the limits are given as {column}."] if ratio else []
     told = analytes.first.usage.remarks.notes
     notes += [f"Unknowns: {note}" for note in new.remarks.notes if note not in told]
-    notes += [] if new.frame.rows else ["There are no unknowns: every row has a concentration."]
+    if not new.frame.rows:
+        notes.append(f"There are no unknowns: every row that was kept has a value of {amount!r}.")
     if lost := int(np.isnan(found[0]).sum()):
         warn(f"No {amount} was found for {counted(lost, 'unknown')}. The flags say why.")
     return Calibration(

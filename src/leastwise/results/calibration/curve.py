@@ -14,6 +14,7 @@ from leastwise.data.formula.syntax import SPLINES, Node
 from leastwise.data.formula.transforms import basis_columns
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.uncertainty import Uncertainty
+from leastwise.results.calibration.ratios import in_one_column
 from leastwise.results.curves import block_at, input_column
 from leastwise.results.prediction import read_predictions
 from leastwise.results.statistics import Statistics
@@ -39,6 +40,7 @@ class Curve:
     _row_errors: RowErrors
 
     def __init__(self, fit: Statistics, method: str, extent: Extent | None = None) -> None:
+        fit = in_one_column(fit) if method == "limits" else fit
         errors = fit._errors(method)
         fit._refuse_effects(
             method,

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from leastwise.data.formula.design import Design
 from leastwise.data.formula.syntax import Node, column
-from leastwise.results.fit import Fit
+from leastwise.results.statistics import Statistics
 
 
-def ratio_of(fit: Fit) -> Node | None:
+def ratio_of(fit: Statistics) -> Node | None:
     """The ratio that the fit is a curve in, if it is."""
     return fit.encoder.formula.ratio if isinstance(fit.encoder, Design) else None
 
 
-def in_one_column(fit: Fit) -> Fit:
+def in_one_column[Fit: Statistics](fit: Fit) -> Fit:
     """The same fit, whose terms and weights read the ratio from a column such as `conc / added`."""
     if (ratio := ratio_of(fit)) is None or not isinstance(design := fit.encoder, Design):
         return fit
