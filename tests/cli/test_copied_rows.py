@@ -63,6 +63,27 @@ def test_the_cells_of_a_workbook_keep_their_types(copied, suffix):
     assert {name: found[name] for name in cells} == cells
 
 
+@pytest.mark.parametrize("where", ["g != 11", "g < 11", "g in [1, 6]"])
+def test_codes_keep_their_zeros_under_a_condition(shell, where):
+    data = pd.concat(LINE.assign(g=g, y=LINE.y * n) for n, g in enumerate(["01", "06", "1", "11"]))
+    data.to_csv("a.csv", index=False)
+    shell("ols", "y ~ x", "a.csv", "--by", "g", "--where", where, "--save", "model.json")
+    fits = lw.load("model.json")
+    assert list(fits.keys) == ["01", "06", "1"]
+    assert_allclose(fits.coef[:, 1], np.polyfit(LINE.x, LINE.y, 1)[0] * np.arange(3))
+
+
+def test_a_lone_column_with_decimal_commas_has_no_row_numbers():
+    Path("a.csv").write_text("x\n1,5\n2,25\n3,5\n")
+    fit = lw.ols("y ~ x", LINE)
+    assert_allclose(fit.predict("a.csv"), fit.predict({"x": [1.5, 2.25, 3.5]}))
+
+
+def test_a_first_sample_without_a_reading_is_no_comment(copied):
+    Path("a.csv").write_text("name,x\n#1,\n#2,2\n#3,3\n#4,5\n")
+    assert copied("a.csv", "parquet")["name"] == ["#1", "#2", "#3", "#4"]
+
+
 def test_a_workbook_loses_no_early_date_or_long_text(copied, shell):
     LINE.assign(day=[date(1850, 3, 4), date(1950, 3, 4)] * 3).to_parquet("old.parquet")
     assert copied("old.parquet", "xlsx")["day"][:2] == ["1850-03-04", date(1950, 3, 4)]

@@ -149,6 +149,7 @@ def test_an_internal_standard_is_as_a_column_of_ratios(term, weights, tmp_path):
 
 @pytest.mark.parametrize("terms", ["I({0})", "I({0}) + I(({0})^2)", "poly({0}, 2)", "sqrt({0})"])
 @pytest.mark.parametrize("by", [None, "metal"])
+@pytest.mark.filterwarnings("ignore:Below the lowest standard")
 def test_a_ratio_of_amounts_is_as_a_column_of_them(terms, by, tmp_path):
     standards = (TWO if by else ONE).assign(added=lambda d: 1 + d.index % 3)
     standards = standards.assign(r=standards.conc, conc=standards.conc * standards.added)

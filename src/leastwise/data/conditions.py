@@ -5,9 +5,10 @@ from functools import reduce
 import numpy as np
 
 from leastwise.data.columns import Column, as_level
+from leastwise.data.converting import from_arrays
 from leastwise.data.formula.syntax import Node
 from leastwise.data.frames import Frame
-from leastwise.data.labels import level_finder
+from leastwise.data.labels import Numeral, level_finder, value_of
 from leastwise.data.rowoptions import Term
 from leastwise.data.table import Table
 from leastwise.data.terms import LARGEST_EXACT, factors_of, require_exact, values_of
@@ -63,10 +64,20 @@ def _truth(node: Node, condition: Term, table: Table) -> Floats:
     return np.where((sides == settling).any(axis=0), settling, sides.max(axis=0))
 
 
+def _as_numbers(name: str, column: Column) -> Column:
+    """Codes such as 06 are compared by value, though they were read as labels to keep their zeros."""
+    if Numeral not in map(type, column.labels):
+        return column
+    values = [value_of(label) if isinstance(label, Numeral) else None for label in column.labels]
+    numbers = from_arrays(name, [np.array([*values, None], object)])
+    return numbers.holding(numbers.values[column.values])
+
+
 def verdicts(condition: Term, table: Table) -> Floats:
     """For each row, one if it meets the condition, zero if not, and NaN if a gap leaves that open."""
     whole = reduce(lambda left, right: Node("logical_and", (left, right)), factors_of(condition))
-    found = _truth(whole, condition, table)
+    columns = {name: _as_numbers(name, table.columns[name]) for name in condition.columns}
+    found = _truth(whole, condition, table._replace(columns=columns))
     if (undefined := np.isinf(found)).any():
         raise InputError(
             f"The condition {condition!r} is undefined in {table.place(int(undefined.argmax()))}, "

@@ -61,12 +61,14 @@ class Request(NamedTuple):
     remarks: Remarks | None = None  # The reader adds to these.
     explaining: bool = False  # Whether it also remarks on what a fit would not mention.
     as_codes: Sequence[str] = ()  # These have no use for value labels, unless they have `levels`.
+    compared: frozenset[str] = frozenset()  # These would be `labels`, but for the condition.
 
     def including(self, options: Options) -> Request:
         """The same with the columns that options name, and those that the condition compares."""
         compared = self.where.columns if self.where else []
         columns = dict.fromkeys([*self.columns, *column_names(options), *compared])
-        return self._replace(columns=list(columns), labels=self.labels.difference(compared))
+        both = self.labels.intersection(compared)
+        return self._replace(columns=list(columns), labels=self.labels - both, compared=both)
 
 
 class Batch(NamedTuple):

@@ -161,7 +161,7 @@ class DelimitedFile:
             )
 
         may_be_plain = (
-            not request.verbatim
+            not (request.verbatim or request.compared)
             and self.dialect.na is None
             and self.header.width > 1
             and self.header.separator in _PLAIN_SEPARATORS.difference([self.dialect.decimal])

@@ -81,6 +81,8 @@ def _as_header(
         return row, len(row), width == len(row)
     if not any(cells[-1] for cells in below if len(cells) == width):
         return row, width, True
+    if separator == "," and width == 2 and all(cells[-1].isdecimal() for cells in below):
+        return row, len(row), False  # One column, with decimal commas.
     if below[0][0] == "1" and all(len(cells) == width and cells[0].isdecimal() for cells in below):
         return ["", *row], width, True  # R numbers the rows, and gives that column no heading.
     return row, len(row), False

@@ -138,7 +138,7 @@ def _headings(match: Match, below: Sequence[Line], profile: Profile, data: list[
         row = line.cells
         if _RULE.fullmatch(" ".join(row)) or _are_formats(row):
             is_heading = not all(cell in profile.gaps for cell in row)
-        elif row[0].startswith("#") and row[0] not in profile.gaps:
+        elif row[0].startswith("#") and row[0] not in profile.gaps and not _is_item(row, firsts):
             is_heading = not profile.has_value(row) or 0 in profile.typed
         elif repeats or _names_index(following.cells, profile, data):
             # A ticker such as 7203.T looks like a value, but a date is never called Ticker.
@@ -155,6 +155,11 @@ def _headings(match: Match, below: Sequence[Line], profile: Profile, data: list[
             break
         found.append(line)
     return found
+
+
+def _is_item(row: Row, labels: Sequence[str]) -> bool:
+    """Whether a row starts as `#1` does, above `#2` and `#3`."""
+    return row[0][1:].isdecimal() and any(label.startswith("#") for label in labels)
 
 
 def _is_level(row: Row, following: Row) -> bool:

@@ -26,6 +26,13 @@ _UNMARKED = Meaning("number"), Meaning("integer")
 _SHEET_ERROR = re.compile("|".join(map(re.escape, SHEET_ERRORS)).encode())
 
 
+def _are_padded(values: pl.Series, earlier: Meaning | None) -> bool:
+    """Whether a column holds codes such as 06, which would lose their zeros as numbers."""
+    if earlier is not None:
+        return earlier.kind == "label"
+    return values.str.contains("^[0-9]+$").all() and values.str.contains("^0[0-9]").any()
+
+
 class Plan(NamedTuple):
     """How each wanted column, by its place, is to be read."""
 
@@ -119,6 +126,8 @@ class Parser(NamedTuple):
         meanings, learnt, gaps, unmarked = {}, {}, {}, set()
         for (j, name), text in zip(self.places.items(), sample.get_columns(), strict=False):
             earlier, plain = known.get(name), None
+            if name in self.request.compared and _are_padded(cells.cleaned(text, dialect), earlier):
+                only_labels |= {name}
             if name not in only_labels and (earlier is None or earlier.kind == "number"):
                 plain = cells.plain_numbers(text, dialect)
             if plain is None:
