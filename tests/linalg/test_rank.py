@@ -33,6 +33,21 @@ def test_duplicate_gets_minimum_norm_and_others_keep_their_errors(units, cov_typ
     assert_allclose(fit.interval(doubled), reduced.interval(doubled[:, :4]), rtol=1e-9)
 
 
+@pytest.mark.parametrize("unit", [1, 2.0**30, 2.0**-30])
+@pytest.mark.parametrize("trace", [0, 1e-9])
+def test_many_dummies_and_copies_in_mixed_units(trace, unit):
+    X, y = exact.ordinary(rows=100, columns=3)
+    row, copy = np.arange(100), X[:, 0] + trace * X[:, 2]
+    X = np.c_[np.eye(60)[row % 60], np.eye(7)[row % 7], X[:, :2], unit * copy]
+    with pytest.warns(lw.FitWarning):
+        fit = lw.ols(X, y)
+    assert fit.rank == 68 + (trace > 0)
+    assert exact.error(fit.coef, exact.minimum_norm(X, y), X, y) < max(
+        10 ** (1 - fit.digits), 1e-12
+    )
+    assert fit.digits > (5 if trace else 11)
+
+
 def test_all_dummies_and_an_intercept():
     X, y = exact.ordinary(rows=30, columns=1)
     design = np.c_[np.eye(3)[np.arange(30) % 3], X]

@@ -30,6 +30,7 @@ _NO_COLUMNS = np.empty(0, np.intp)
 _SIMILAR_SIZES = 30.0
 # A large column is preferred if it adds at least this share of what the best one would.
 _PIVOT_SHARE = 1e-3
+_MANY_COLUMNS = 64  # Past this, an SVD and pivoting column by column are worth avoiding.
 _CLEAR_IF_GAUGED = 0.1  # An inverse that has no root only bounds the reach, and that roughly.
 
 
@@ -132,6 +133,10 @@ def _independent(unit: Floats, noise: Floats, norms: Floats, most: int, in_order
     if not unit.size or most < 1:
         return _NO_COLUMNS
     matrix = unit / noise
+    if not in_order and len(norms) > _MANY_COLUMNS:
+        with np.errstate(all="ignore"):
+            if (found := _if_clear(matrix, noise * norms, most)) is not None:
+                return found
     triangle, order = linalg.qr(matrix, mode="r", pivoting=True, check_finite=False)
     rank = min(most, int((linalg.svdvals(triangle, check_finite=False) > 1).sum()))
     if in_order:
@@ -139,6 +144,21 @@ def _independent(unit: Floats, noise: Floats, norms: Floats, most: int, in_order
     if rank < len(norms) and norms.max() > _SIMILAR_SIZES * norms.min():
         order = _largest(matrix, noise * norms, rank)
     return np.sort(order[:rank])
+
+
+def _if_clear(matrix: Floats, sizes: Floats, most: int) -> Array | None:
+    """The choice of `_largest` from one pivoted QR, if that shows it and the rank beyond doubt."""
+    sizes = sizes / sizes.max()
+    triangle, order = linalg.qr(matrix * sizes, mode="r", pivoting=True, check_finite=False)
+    triangle /= sizes[order]
+    # Row k has what the first k pivots leave of each column's square.
+    left = np.square(triangle[::-1]).cumsum(axis=0)[::-1]
+    rank = int(np.count_nonzero(left.sum(axis=1) > 1))  # No later singular value is over one.
+    least = np.maximum(_PIVOT_SHARE**2 * left[:rank].max(axis=1), 4.0 * rank)
+    if rank > most or not (np.isfinite(left[0]).all() and all(left.diagonal()[:rank] >= least)):
+        return None
+    root = invert_triangle(triangle[:rank, :rank])
+    return np.sort(order[:rank]) if root is not None and np.linalg.norm(root) < 1 else None
 
 
 def split_off(directions: Floats, vector: Floats) -> tuple[Floats, Floats]:
