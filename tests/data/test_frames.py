@@ -76,3 +76,9 @@ def test_one_row_of_a_frame_and_a_list_of_records(formula):
     assert_array_equal(fit.predict(DATA.to_dict("records")), fit.predict(DATA))
     with pytest.raises(lw.InputError, match="is the response"):
         fit.predict(DATA.y)
+
+
+def test_the_response_never_takes_the_place_of_a_predictor():
+    X = np.random.default_rng(0).normal(size=(9, 2))
+    fit = lw.ols(pd.DataFrame(X, columns=["y", "y (response)"]), X @ [1, 2])
+    assert fit.slopes == pytest.approx([1, 2])

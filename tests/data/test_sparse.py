@@ -224,3 +224,10 @@ def test_an_empty_column_is_refused_by_iteration_as_it_is_by_a_factor(monkeypatc
         monkeypatch.setattr(iterative, "MOST_FACTORED", most)
         with pytest.raises(lw.InputError, match="onstant or collinear"):
             lw.ols(X, y, collinear="raise")
+
+
+def test_a_fit_of_a_frame_takes_sparse_rows_by_position():
+    X, y = problem(60, 4, 0.5)
+    fit = lw.ols(pd.DataFrame(X[:30].toarray(), columns=list("abcd")), y[:30])
+    assert_allclose(fit.predict(X), fit.intercept + X @ fit.slopes)
+    assert_allclose(fit.update(X[30:], y[30:]).coef, exact.least_squares(X.toarray(), y)[0])

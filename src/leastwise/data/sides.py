@@ -1,5 +1,6 @@
 """X and y as users give them: arrays, lists, series or frames, known by name or by position."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from leastwise.data.terms import is_term, with_terms
 from leastwise.kernels.arrays import Array
 from leastwise.rows.block import Compressed, Schema
 from leastwise.support.errors import InputError, counted
+from leastwise.support.limits import require_memory
 
 type Arrays = tuple[Array | Compressed, ...]
 
@@ -115,7 +117,11 @@ def side_columns(stem: str, values: Any) -> tuple[dict[str, Column], bool]:
 def labelled(x: Any, y: Any) -> tuple[dict[str, Column], dict[str, Column], bool]:
     """The named columns of X and of y, and whether y had only one axis."""
     (predictors, _), (responses, single) = side_columns("x", x), side_columns("y", y)
-    renamed = {f"{n} (response)" if n in predictors else n: c for n, c in responses.items()}
+    renamed = {}
+    for name, column in responses.items():
+        while name in predictors:
+            name += " (response)"
+        renamed[name] = column
     return predictors, renamed, single
 
 
@@ -123,6 +129,12 @@ def in_order(side: str, values: Any, names: Sequence[str]) -> dict[str, Column]:
     """Columns with no names of their own, taken as `names`."""
     if hasattr(values, "iloc") and values.ndim == 1 and len(names) > 1:  # One row of a frame.
         return as_frame(values.to_dict()).columns(names)  # type: ignore[union-attr]
+    if is_sparse_matrix(values):
+        needed = 8.0 * math.prod(values.shape)
+        require_memory(
+            needed, f"Making {side} dense, as it was fitted,", "Give fewer rows at once."
+        )
+        values = values.toarray()
     if not is_series(as_series(values)) and as_frame(values) is None:
         values = _shaped(side, as_array(side, values), len(names))
     columns = list(side_columns(side.lower(), values)[0].values())
