@@ -73,10 +73,10 @@ def test_codes_keep_their_zeros_under_a_condition(shell, where):
     assert_allclose(fits.coef[:, 1], np.polyfit(LINE.x, LINE.y, 1)[0] * np.arange(3))
 
 
-def test_a_lone_column_with_decimal_commas_has_no_row_numbers():
-    Path("a.csv").write_text("x\n1,5\n2,25\n3,5\n")
+def test_a_lone_column_with_decimal_commas_has_no_row_numbers(tmp_path):
+    (path := tmp_path / "a.csv").write_text("x\n1,5\n2,25\n3,5\n")
     fit = lw.ols("y ~ x", LINE)
-    assert_allclose(fit.predict("a.csv"), fit.predict({"x": [1.5, 2.25, 3.5]}))
+    assert_allclose(fit.predict(path), fit.predict({"x": [1.5, 2.25, 3.5]}))
 
 
 def test_a_first_sample_without_a_reading_is_no_comment(copied):
