@@ -83,7 +83,7 @@ def assert_same(fits, place, alone, rows, own=None):
     with np.errstate(all="ignore"):
         size = np.maximum(np.abs(coef), np.nan_to_num(spread / units, posinf=0))
     allowed = max(1e-12, 10 ** (1 - alone.digits)) * size + 1e-25 * np.nanmax(np.abs(used.y))
-    unknown = np.isin(alone.names, alone.aliased if alone.spec.kind == "ols" else [])
+    unknown = np.isin(alone.names, alone.aliased if alone.spec.inference == "tests" else [])
     too_few = unknown.any() and alone.solution.tally.rows <= alone.rank
     unknown |= too_few and alone.spec.collinear != "drop"
     found = fits.coef[place].reshape(terms, -1)
@@ -101,6 +101,8 @@ def assert_same(fits, place, alone, rows, own=None):
         allowed = np.maximum(allowed, 10 ** (1 - own.digits) * size)
         assert not (np.abs(own.coef.reshape(terms, -1) - coef) > allowed).any()
         assert_allclose(own.se, alone.se, **near)
+        if alone.spec.has_bounds and not unknown.any():  # Those at a bound use no freedom.
+            assert_allclose(fits.confint()[place], alone.confint(), atol=1e-6 * np.nanmax(size))
         assert_allclose(own.r2, alone.r2, atol=1e-9)
 
 
@@ -119,7 +121,24 @@ def quietly():
 
 @pytest.mark.parametrize("seed", range(DRAWS))
 def test_each_group_equals_its_own_fit(seed, monkeypatch):
-    data, formula, call, options = problem(seed, 130)
+    assert_groups_equal_their_own_fits(seed, monkeypatch, *problem(seed, 130))
+
+
+@pytest.mark.parametrize("seed", range(DRAWS))
+def test_each_group_with_bounds_or_a_lasso_equals_its_own_fit(seed, monkeypatch):
+    (data, _, _, given), random = problem(6000 + seed, 130), np.random.default_rng(seed)
+    options = {o: given[o] for o in ("intercept", "weights", "sigma", "counts") if o in given}
+    boxes = [(0, None), (-0.5, 0.1), {"a": (2, None), "b": (None, -3)}, {"c": (0.25, 0.25)}]
+    is_extreme = HARDSHIPS[seed % len(HARDSHIPS)] == "extreme"  # The last two would be refused.
+    call, options["bounds"] = lw.ols, boxes[random.integers(2 if is_extreme else 4)]
+    if seed // len(HARDSHIPS) % 2:
+        call, options["bounds"] = lw.lasso, [None, options["bounds"]][random.integers(2)]
+        options |= {"alpha": 10 ** random.uniform(-3, 0), "l1_ratio": random.choice([1, 1, 0.4, 0])}
+        options |= {"standardize": random.random() < 0.5, "unpenalized": random.choice([None, "b"])}
+    assert_groups_equal_their_own_fits(seed, monkeypatch, data, "y ~ a + b + c", call, options)
+
+
+def assert_groups_equal_their_own_fits(seed, monkeypatch, data, formula, call, options):
     sizes = [1, 2, 4, 5, 8, 30, 80]
     data["g"] = np.random.default_rng(seed).permutation(np.repeat(range(7), sizes))
     if seed % 2:  # As a stream, whose batches' sums must be merged.
@@ -187,6 +206,51 @@ def test_the_promise_holds_against_exact_rationals(condition, offset):
         for coef in (groups.coef[key], rolling.coef[rows.stop - 1], groups[key].coef):
             error = exact.error(coef, expected, X[rows], y[rows])
             assert error <= min(1e-12, 10 ** (1 - groups[key].digits))
+
+
+@pytest.mark.parametrize("alpha", [0, 2.0**-7])
+@pytest.mark.parametrize(("condition", "offset"), [(1, 0), (1, 1e9), (300, 1e3)])
+def test_groups_with_stops_meet_the_conditions_in_exact_rationals(condition, offset, alpha):
+    parts = [exact.conditioned(seed, 32, 6, condition) for seed in range(20)]
+    X, y = (np.concatenate(own) for own in zip(*parts, strict=True))
+    X, by = X / X.std() + offset, np.arange(len(y)) // 32
+    fits = lw.lasso(X, y, alpha=alpha, by=by) if alpha else lw.ols(X, y, bounds=(0, None), by=by)
+    assert not fits.members.redone and (fits.coef[:, 1:] == 0).any()
+    for key in range(0, 20, 4):
+        rows, signs = by == key, np.sign(fits.coef[key, 1:])
+        free, target = np.r_[True, signs != 0], exact.matrix(y[rows, None])
+        whole = exact.with_ones(X[rows])
+        design = exact.matrix(whole[:, free])
+        costs = exact.matrix(32 * alpha * np.r_[0, signs][free, None])
+        coef = (design.transpose() * design).solve(design.transpose() * target - costs)
+        expected = np.zeros(7)
+        expected[free] = exact.floats(coef)[:, 0]
+        pulls = exact.floats(exact.matrix(whole).transpose() * (target - design * coef))[~free]
+        assert ((np.abs(pulls) if alpha else pulls) <= 32 * alpha).all()
+        assert_array_equal(np.sign(expected[1:]), signs)
+        assert_array_equal(fits[key].coef, fits.coef[key])
+        assert exact.error(fits.coef[key], expected, X[rows], y[rows]) < 1e-15
+
+
+def test_groups_with_stops_keep_their_numbers_and_notes_when_saved(tmp_path):
+    data = problem(0, 600)[0].assign(g=np.arange(600) % 30)
+    for fits, said in [
+        (lw.ols("y ~ a + b + c", data, by="g", bounds=(0, None)), "no standard error"),
+        (lw.lasso("y ~ a + b + c", data, by="g", alpha=0.3, unpenalized=1), "penalised: 'b'"),
+    ]:
+        fits.save(tmp_path / "fits.json")
+        opened = lw.load(tmp_path / "fits.json")
+        assert isinstance(opened.members, Summed) and said in str(opened)
+        pd.testing.assert_frame_equal(opened.table(), fits.table())
+        assert_array_equal(opened.predict(data), fits.predict(data))
+
+
+def test_bounds_that_are_absurdly_far_from_the_response_are_refused():
+    X, y = exact.ordinary()
+    assert_array_equal(lw.ols(X, y * 1e-130, bounds=(1, None)).slopes, 1.0)
+    for call in lw.ols, lw.ridge, lw.lasso:
+        with pytest.raises(lw.InputError, match="bounds are in the data's units"):
+            call(X, y * 1e-160, bounds=(1, None))
 
 
 @pytest.mark.parametrize("noise", [2.0**-4, 2.0**-14, 2.0**-24])

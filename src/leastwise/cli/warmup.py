@@ -138,6 +138,7 @@ def _special_jobs(few: pd.DataFrame, many: pd.DataFrame, folder: Path) -> list[J
         (("y ~ 0 + x1 + C(firm)", many), {"cov_type": "hc3"}),
         (("y ~ x1 | firm", many), {"cluster": many.index // 5}),
         ((_PLAIN, many), {"by": "firm", "cov_type": "hc1", "sigma": "w"}),
+        ((_PLAIN, many), {"by": "firm", "bounds": (0, 1)}),
         (("y ~ x1 | worker + firm", _movers()), {"cluster": "firm", "cov_type": "cr1"}),
         (("y ~ x1 | worker + firm", _movers()), {"cluster": "sector"}),
         (("y ~ x1 | firm", few), {"cluster": few.firm / 2}),

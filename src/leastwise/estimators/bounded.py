@@ -36,11 +36,11 @@ from leastwise.linalg.estimate import Estimate
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.implicit import ImplicitFactor
 from leastwise.linalg.leastsquares import classical_errors
-from leastwise.linalg.summary import extended, summarise
+from leastwise.linalg.summary import summarise
 from leastwise.linalg.uncertainty import Uncertainty
 from leastwise.results.distributions import critical_value, two_sided
 from leastwise.results.fit import Fit
-from leastwise.results.solution import Solution
+from leastwise.results.solution import Bulk, Solution
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.moments import Moments
@@ -175,11 +175,18 @@ class BoundedSquares(LeastSquares):
                 "or very many sparse columns. Leave out `cov_type` and `cluster`, or fit fewer "
                 "targets or columns."
             )
+        return self._from_factor(factor)
+
+    def _from_factor(self, factor: Factor) -> Solution:
         return finish(factor, self._estimate(factor))
 
-    def update(self, earlier: Solution, source: Source) -> Solution:
-        factor = extended(earlier.moments, source)
-        return finish(factor, self._estimate(factor))
+    def _penalty(self, schema: Schema) -> Penalty:
+        return Penalty.within(*self.limits.box(schema))
+
+    def in_bulk(self, schema: Schema) -> Bulk | None:
+        if self.covariance != "classical" or self.collinear == "drop":
+            return None
+        return Bulk(self._from_factor, penalty=self._penalty(schema), notes=(AT_A_BOUND,))
 
     def check(self, solution: Solution, schema: Schema) -> None:
         self.limits.require_fit(schema)
@@ -189,7 +196,7 @@ class BoundedSquares(LeastSquares):
 
     def _estimate(self, factor: Factor) -> Estimate:
         schema, form = factor.schema, form_of(factor)
-        penalty = Penalty.within(*self.limits.box(schema))
+        penalty = self._penalty(schema)
         optima = [find_optimum(factor, penalty, t, 0.0, form) for t in range(len(schema.targets))]
         rank = max(len(own.free) for own in optima) + schema.intercept
         estimate = estimate_of(factor, form, optima, self.limits)._replace(rank=rank)

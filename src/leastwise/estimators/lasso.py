@@ -36,10 +36,10 @@ from leastwise.fitting.options import (
     fold_plan,
 )
 from leastwise.linalg.bounded.penalty import Penalty
-from leastwise.linalg.factor import factor_of
+from leastwise.linalg.factor import Factor, factor_of
 from leastwise.linalg.summary import extended
 from leastwise.results.fit import Fit
-from leastwise.results.solution import Solution, Spec
+from leastwise.results.solution import Bulk, Solution, Spec
 from leastwise.rows.block import Schema, Source
 from leastwise.rows.fields import Invalid, Magnitude, must, one_of, shape
 from leastwise.selection.counts import RULES
@@ -108,26 +108,39 @@ class Lasso(Spec[LassoFit]):
         return Penalty(*self.limits.box(schema), *shares, self.standardize, averaged=True)
 
     def solve(self, source: Source) -> Solution:
-        penalty = self._penalty(source.schema)
         if self.folds is None:
-            return self._solution(
-                Chosen.given(factor_for_selection(source), penalty, self.alphas), penalty
-            )
+            return self._from_factor(factor_for_selection(source))
+        penalty = self._penalty(source.schema)
         search = PathSearch(penalty, self.alphas, self.folds, self.rule, self.equal_folds)
         chosen = search.run(source)
         if not self.warns_at_edge:
             chosen = chosen._replace(notes=tuple(Note(note.text) for note in chosen.notes))
         return self._solution(chosen, penalty)
 
+    def _from_factor(self, factor: Factor) -> Solution:
+        penalty = self._penalty(factor.schema)
+        return self._solution(Chosen.given(factor, penalty, self.alphas), penalty)
+
+    def in_bulk(self, schema: Schema) -> Bulk | None:
+        if self.folds is not None:
+            return None
+        penalty = self._penalty(schema)
+        said = self._said_of(penalty, schema)
+        return Bulk(self._from_factor, penalty=penalty.times(self.alphas[0]), notes=said)
+
     def update(self, earlier: Solution, source: Source) -> Solution:
         factor, penalty = extended(earlier.moments, source), self._penalty(source.schema)
         return self._solution(Chosen.given(factor, penalty, earlier.details["alpha"]), penalty)
 
+    def _said_of(self, penalty: Penalty, schema: Schema) -> tuple[str, ...]:
+        if not self.unpenalized:
+            return ()
+        (names,) = names_where([penalty.absolute + penalty.squared == 0], schema)
+        return (f"Not penalised: {listing(names)}.",)
+
     def _solution(self, chosen: Chosen, penalty: Penalty) -> Solution:
-        if self.unpenalized:
-            (names,) = names_where([penalty.absolute + penalty.squared == 0], chosen.factor.schema)
-            note = Note(f"Not penalised: {listing(names)}.")
-            chosen = chosen._replace(notes=(*chosen.notes, note))
+        said = self._said_of(penalty, chosen.factor.schema)
+        chosen = chosen._replace(notes=(*chosen.notes, *map(Note, said)))
         path = lasso_path(chosen, penalty.low, penalty.high)
         return penalised_solution(chosen, self.limits, {"path": path})
 

@@ -92,7 +92,7 @@ class Ridge(Spec[RidgeFit]):
     def _from_factor(self, factor: Factor) -> Solution:
         return solution_at(Choice(np.full(len(factor.schema.targets), self.alphas), factor))
 
-    def in_bulk(self) -> Bulk | None:
+    def in_bulk(self, schema: Schema) -> Bulk | None:
         if (
             type(self) is not Ridge
             or self.folds is not None

@@ -14,7 +14,7 @@ from leastwise.linalg.factor import Factor
 from leastwise.linalg.summary import extended, summarise
 from leastwise.results.fit import Fit
 from leastwise.results.solution import Bulk, Solution, Spec
-from leastwise.rows.block import Source
+from leastwise.rows.block import Schema, Source
 from leastwise.rows.fields import Count, one_of
 lazy from leastwise.estimators.bylevel import solve_by_level
 
@@ -66,7 +66,7 @@ class LeastSquares(Spec[Fit]):
     def unrestricted(self) -> LeastSquares:
         return LeastSquares(self.known_noise, self.collinear, self.covariance, self.lags)
 
-    def in_bulk(self) -> Bulk | None:
+    def in_bulk(self, schema: Schema) -> Bulk | None:
         if type(self) is not LeastSquares:  # Those that build on it solve other problems.
             return None
         return Bulk(self._from_factor, collinear=self.collinear, covariance=self.covariance)

@@ -97,7 +97,9 @@ def _suits_sums(source: Source, groups: int, is_robust: bool) -> bool:
 def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Members]:
     schema, names = source.schema, _names(model)
     size, targets = 1 + len(schema.base), len(schema.targets)
-    bulk = bulk_of(model) if record_length(size, targets) <= _LONGEST_RECORD else None
+    bulk = (
+        bulk_of(model, in_groups=True) if record_length(size, targets) <= _LONGEST_RECORD else None
+    )
     is_robust = bulk is not None and bulk.covariance != "classical"
     summarise = partial(sums_of, targets=targets, centred=schema.intercept)
     merge = partial(merged_sums, size, targets)
@@ -105,7 +107,7 @@ def _by_group(model: Model, source: Source, solve: Solver) -> tuple[Groups, Memb
         if bulk is None:
             groups = streamed_groups(source.keeping(), names)[0]
             return groups, _one_by_one(model, groups, solve)
-        source = source.keeping() if is_robust else source
+        source = source.keeping() if is_robust or bulk.penalty else source
         groups, sums, order = streamed_groups(source, names, summarise, merge)
         return groups, _from_sums(model, groups, Sums(*(own[order] for own in sums)))
     held = HeldGroups(source, names)
@@ -129,7 +131,12 @@ def _by_window(model: Model, source: Source, window: Window) -> tuple[Index, Mem
             "Windows cannot absorb fixed effects. Put them among the terms, as in C(firm)."
         )
     has_lags = isinstance(model.encoder, Design) and model.encoder.formula.shifts
-    if "panel" in options and "by" not in options and not has_lags and bulk_of(model):
+    if (
+        "panel" in options
+        and "by" not in options
+        and not has_lags
+        and bulk_of(model, in_groups=False)
+    ):
         raise InputError(
             "`panel` would not keep a window within one unit. Give that column as `by`, or leave "
             "it out for windows of all the units together."

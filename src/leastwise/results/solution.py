@@ -18,6 +18,7 @@ from leastwise.rows.fields import Count, Magnitude, Number, PerTarget, Unsaved, 
 from leastwise.rows.moments import Moments, Tally
 from leastwise.rows.residuals import Plane
 from leastwise.support.errors import Note
+lazy from leastwise.linalg.bounded.penalty import Penalty
 lazy from leastwise.results.figure import Drawing
 
 
@@ -65,6 +66,8 @@ class Bulk(NamedTuple):
     standardize: bool = False
     collinear: str = "min_norm"
     covariance: str = "classical"
+    penalty: Penalty | None = None  # Any bounds or kinks, at α = 1.
+    notes: tuple[str, ...] = ()  # What is said of all the fits.
 
 
 class Spec[Result](ABC):
@@ -109,7 +112,7 @@ class Spec[Result](ABC):
         """The estimator without its bounds or constraints, for a fit of something other than y."""
         return self
 
-    def in_bulk(self) -> Bulk | None:
+    def in_bulk(self, schema: Schema) -> Bulk | None:
         """What compiled code must know to fit many groups or windows, if it can."""
         return None
 

@@ -18,11 +18,11 @@ from leastwise.kernels.vectors import dot, subtract_row, subtract_rows
 
 _MOST_FREED, _MOST_POLISHES, _ROUNDS_PER_COLUMN = 32, 3, 20
 # Rows of the table, with an entry for each column. PULL is cross - Gw. SIDE is the sign that a free
-# slope keeps. _EARLIER is PULL at the α before last. The rest are scratch. _EXCESS and _STEP go by the
-# places in `order`, and _STEP is the first of a row for each column that may be freed at once.
+# slope keeps. _EARLIER is PULL at the α before last. The rest are scratch. _EXCESS and STEP go by the
+# places in `order`, and STEP is the first of a row for each column that may be freed at once.
 CROSS, LOW, HIGH, ABSOLUTE, SQUARED, SLOPE, PULL, SIDE, STATE = range(9)
-_EARLIER, _URGE, _EXCESS, _STEP = range(9, 13)
-TABLE_ROWS = _STEP + _MOST_FREED
+_EARLIER, _URGE, _EXCESS, STEP = range(9, 13)
+TABLE_ROWS = STEP + _MOST_FREED
 HELD, FREE, _BARRED = 0.0, 1.0, 2.0
 FAILED = -1
 
@@ -53,17 +53,17 @@ def _subtract_tile(
 
 @routine
 def _solve_forward(triangle: Floats, count: int, table: Floats, steps: int) -> None:
-    """_STEP = R⁻ᵀ _STEP, for so many `steps`, while the triangle is read only once."""
-    tiled, end = _STEP + steps // TILE * TILE, _STEP + steps
+    """STEP = R⁻ᵀ STEP, for so many `steps`, while the triangle is read only once."""
+    tiled, end = STEP + steps // TILE * TILE, STEP + steps
     for i in range(count % TILE):  # The rest of the rows come in fours.
-        for row in range(_STEP, end):
+        for row in range(STEP, end):
             table[row, i] /= triangle[i, i]
             subtract_row(table, row, triangle, i, i + 1, count, table[row, i])
     top = count % TILE
     for bottom in range(count % _DEPTH, count + 1, _DEPTH):
         for i in range(top, bottom, TILE):
             own, rows = triangle[i : i + TILE, i : i + TILE], (i, i + 1, i + 2, i + 3)
-            for row in range(_STEP, end):
+            for row in range(STEP, end):
                 a = table[row, i] / own[0, 0]
                 b = (table[row, i + 1] - a * own[0, 1]) / own[1, 1]
                 c = (table[row, i + 2] - a * own[0, 2] - b * own[1, 2]) / own[2, 2]
@@ -72,17 +72,18 @@ def _solve_forward(triangle: Floats, count: int, table: Floats, steps: int) -> N
                 last = bottom if row < tiled else count
                 subtract_rows(table, row, triangle, rows, i + TILE, last, (a, b, c, d))
         for j in range(bottom, count, 2 * LANES):
-            for row in range(_STEP, tiled, TILE):
+            for row in range(STEP, tiled, TILE):
                 _subtract_tile(triangle, top, bottom, j, table, row)
         top = bottom
 
 
 @routine
-def _solve_back(triangle: Floats, count: int, table: Floats) -> None:
-    """_STEP = R⁻¹ _STEP."""
+def solve_step(triangle: Floats, count: int, table: Floats) -> None:
+    """STEP = (RᵀR)⁻¹ STEP."""
+    _solve_forward(triangle, count, table, variable(1))
     for i in range(count - 1, -1, -1):
-        known = dot(triangle, i, table, variable(_STEP), i + 1, count)
-        table[_STEP, i] = (table[_STEP, i] - known) / triangle[i, i]
+        known = dot(triangle, i, table, variable(STEP), i + 1, count)
+        table[STEP, i] = (table[STEP, i] - known) / triangle[i, i]
 
 
 @routine
@@ -152,17 +153,16 @@ def _move(
     moved = False
     while True:
         for i in range(count):
-            table[_STEP, i] = table[_EXCESS, i]
-        _solve_forward(triangle, count, table, variable(1))
-        _solve_back(triangle, count, table)
+            table[STEP, i] = table[_EXCESS, i]
+        solve_step(triangle, count, table)
         share, blocked = 1.0, -1
         for i in range(count):
-            j, step = order[i], table[_STEP, i]
+            j, step = order[i], table[STEP, i]
             reach = (_stop(table, j, step > 0) - table[SLOPE, j]) / step
             if step != 0 and reach <= share:
                 share, blocked = greater(reach, 0.0), i
         for i in range(count):
-            j, step = order[i], table[_STEP, i]
+            j, step = order[i], table[STEP, i]
             stop, slope = _stop(table, j, step > 0), table[SLOPE, j] + share * step
             table[SLOPE, j] = stop if i == blocked or (slope - stop) * step > 0 else slope
             table[_EXCESS, i] *= 1 - share
@@ -198,7 +198,7 @@ def _write_urges(table: Floats, alpha: float) -> None:
 @routine
 def _pick_most_urged(gram: Floats, order: Array, count: int, table: Floats, least: float) -> int:
     """List held columns in `order` after the free ones, the most urged first, and put their products
-    with those in _STEP. Returns how many were picked."""
+    with those in STEP. Returns how many were picked."""
     end = count
     for j in range(table.shape[1]):
         if table[_URGE, j] > least * _CLEARLY:
@@ -210,7 +210,7 @@ def _pick_most_urged(gram: Floats, order: Array, count: int, table: Floats, leas
                 best = n
         for n in range(best, place, -1):  # The others stay in order.
             order[n], order[n - 1] = order[n - 1], order[n]
-        products, step = gram[order[place]], table[_STEP + place - count]
+        products, step = gram[order[place]], table[STEP + place - count]
         table[_URGE, order[place]] *= -1  # So that it is not picked again.
         for i in range(count):
             step[i] = products[np.uint64(order[i])]
@@ -236,11 +236,11 @@ def _free_most_urged(
             return count
         _solve_forward(triangle, settled, table, picked)
         for n in range(picked):
-            column, row = order[settled + n], _STEP + count - settled
+            column, row = order[settled + n], STEP + count - settled
             for i in range(settled):  # Those that were passed over leave gaps.
-                table[row, i] = table[_STEP + n, i]
+                table[row, i] = table[STEP + n, i]
             for i in range(settled, count):
-                known = dot(table, _STEP + i - settled, table, row, variable(0), i)
+                known = dot(table, STEP + i - settled, table, row, variable(0), i)
                 table[row, i] = (gram[column, order[i]] - known) / triangle[i, i]
             square = gram[column, column] + alpha * table[SQUARED, column]
             square -= dot(table, row, table, row, variable(0), count)
@@ -256,7 +256,7 @@ def _free_most_urged(
                 break
     for i in range(count):
         for j in range(i + 1 if i >= settled else settled, count):
-            triangle[i, j] = table[_STEP + j - settled, i]
+            triangle[i, j] = table[STEP + j - settled, i]
     return count
 
 

@@ -9,8 +9,10 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.jit import kernel
 from leastwise.kernels.simd import greater, lesser
 from leastwise.linalg.bounded.forms import Form
+from leastwise.support.errors import InputError
 
 _LARGEST_RATE = 1e290  # Finite, so that a slope of zero still costs nothing.
+_FARTHEST = 1e140  # The slope of a unit column that can still be squared, with room to spare.
 
 
 class Rates(NamedTuple):
@@ -34,7 +36,7 @@ class Rates(NamedTuple):
         """How much harder each slope is pulled than it resists, and whether that is upwards.
         At the optimum no urge is positive."""
         urges, rising = np.empty(len(slopes)), np.empty(len(slopes), bool)
-        _write_urges(*self, pulls, slopes, alpha, urges, rising)
+        write_urges(*self, pulls, slopes, alpha, urges, rising)
         return urges, rising
 
 
@@ -55,11 +57,19 @@ class Penalty(NamedTuple):
         """Bounds alone."""
         return cls(low, high, np.zeros(len(low)), np.zeros(len(low)))
 
+    def times(self, alpha: float) -> Penalty:
+        """The same costs at α = 1."""
+        return self._replace(absolute=alpha * self.absolute, squared=alpha * self.squared)
+
     def rates(self, form: Form, target: int) -> Rates:
         """The same for one target of a form. A column that does not vary stays at rest."""
         rates = np.empty((4, form.predictors))
         columns = form.norms, form.varies, form.weight
-        _write_rates(*self, *columns, form.norms[form.predictors + target], rates)
+        if _write_rates(*self, *columns, form.norms[form.predictors + target], rates) > _FARTHEST:
+            raise InputError(
+                "`bounds` keep the fit so far from the response that float64 cannot hold its "
+                "squared residuals. Check that the bounds are in the data's units."
+            )
         return Rates(rates[0], rates[1], rates[2], rates[3])
 
 
@@ -76,8 +86,9 @@ def _write_rates(
     weight: float,
     size: float,
     rates: Floats,
-) -> None:
-    multiplier = weight if averaged else 1.0
+) -> float:
+    """Returns the largest size that any slope must have."""
+    multiplier, farthest = weight if averaged else 1.0, 0.0
     for j in range(rates.shape[1]):
         rest = lesser(greater(low[j], 0.0), high[j])
         scale = 1 / math.sqrt(weight) if standardize else 1 / norms[j]
@@ -85,10 +96,12 @@ def _write_rates(
         rates[1, j] = (high[j] if varies[j] else rest) * norms[j] / size
         rates[2, j] = lesser(absolute[j] * multiplier * scale / size, _LARGEST_RATE)
         rates[3, j] = lesser((math.sqrt(squared[j] * multiplier) * scale) ** 2, _LARGEST_RATE)
+        farthest = greater(farthest, greater(rates[0, j], -rates[1, j]))
+    return farthest
 
 
 @kernel
-def _write_urges(
+def write_urges(
     low: Floats,
     high: Floats,
     absolute: Floats,
@@ -99,6 +112,7 @@ def _write_urges(
     urges: Floats,
     rising: Array,
 ) -> None:
+    """`Rates.urges`, in any units."""
     for j in range(slopes.shape[0]):
         slope = slopes[j]
         net, cost = pulls[j] - alpha * (squared[j] * slope), alpha * absolute[j]

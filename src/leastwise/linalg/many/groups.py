@@ -9,6 +9,7 @@ from leastwise.kernels.dealing import starts_of
 from leastwise.kernels.grouping import add_rows
 from leastwise.kernels.jit import kernel, routine
 from leastwise.kernels.wide import WIDE
+from leastwise.linalg.many.holding import Holding, hold
 from leastwise.linalg.many.outcome import Outcome, write
 from leastwise.linalg.many.planes import write_planes
 from leastwise.linalg.many.revisit import forget, revisit
@@ -36,7 +37,13 @@ def _load(records: Floats, places: Array, lanes: Floats) -> int:
 
 @kernel
 def solve_groups(
-    problem: Problem, tile: Tile, records: Floats, seen: Floats, places: Array, out: Outcome
+    problem: Problem,
+    tile: Tile,
+    holding: Holding | None,
+    records: Floats,
+    seen: Floats,
+    places: Array,
+    out: Outcome,
 ) -> bool:
     """Write the outcome of the groups at some places, and say if any has residuals too small for
     its sums to show. The last of them stay in the tile."""
@@ -45,6 +52,8 @@ def solve_groups(
         count = _load(records, places[first:], tile.sums)
         _load(seen, places[first:], tile.seen)
         solve(problem, tile)
+        if holding is not None:  # Without one, this is not even compiled.
+            hold(problem, tile, count, holding)
         write(problem, tile, places[first:], count, out)
         for f in range(count):
             too_exact |= tile.row[0, f] > 0
@@ -53,12 +62,19 @@ def solve_groups(
 
 @kernel
 def plane_groups(
-    problem: Problem, tile: Tile, records: Floats, places: Array, table: Floats
+    problem: Problem,
+    tile: Tile,
+    holding: Holding | None,
+    records: Floats,
+    places: Array,
+    table: Floats,
 ) -> None:
     """Write the planes of the groups at some places."""
     for first in range(0, places.shape[0], WIDE):
         count = _load(records, places[first:], tile.sums)
         solve(problem, tile)
+        if holding is not None:
+            hold(problem, tile, count, holding)
         write_planes(problem, tile, places[first:], count, table)
 
 

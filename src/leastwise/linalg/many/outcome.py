@@ -18,6 +18,7 @@ from leastwise.linalg.many.tile import (
     CONSTANT,
     DOUBT,
     GAP,
+    HELD,
     INVERSE,
     KEPT,
     LEVER,
@@ -136,7 +137,7 @@ def _robust_errors(problem: Problem, tile: Tile, t: int, freedom: Vector) -> Non
 def _finish(problem: Problem, tile: Tile) -> None:
     """Write the errors, R² in place of each target's norm, and in `row` where a fit is too exact."""
     facts, zero, unknown = tile.facts, splat(0.0), splat(math.nan)
-    freedom = tally(tile, NOBS) - load(facts, WHOLE, RANK)
+    freedom = tally(tile, NOBS) - load(facts, WHOLE, RANK) + load(facts, WHOLE, HELD)
     freedom, too_exact = if_less(zero, freedom, freedom, unknown), zero
     if not problem.alpha:
         doubt_unless(tile, is_less(load(facts, WHOLE, RANK), tally(tile, ROWS) + splat(1.0)))
@@ -207,7 +208,7 @@ def write(problem: Problem, tile: Tile, places: Array, count: int, out: Outcome)
     for f in range(count):
         n, verdict = np.uint64(places[f]), _verdict(problem, tile, f)
         nobs = tile.sums[tally_at(tile.sums, NOBS), f]
-        rank = tile.facts[WHOLE, RANK + f]
+        rank = tile.facts[WHOLE, RANK + f] - tile.facts[WHOLE, HELD + f]
         out.verdicts[n], out.nobs[n] = verdict, nobs
         out.df[n, 0] = math.inf if problem.known_noise else max(nobs - rank, 0.0)
         for t in range(problem.targets):

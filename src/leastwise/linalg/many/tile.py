@@ -23,9 +23,10 @@ BASE, STORED, INHERITED = range(3)
 RAW, NORM, NOISE, BLUR, VARIANCE, PENALTY, INVERSE, KEPT, VARIES, CONSTANT, LEVER = range(11)
 # Those of a response: its sum of squared residuals, and the size of the terms that cancel in one.
 RSS, BULK = 11, 12
-# The last row holds what is known of each whole fit. GAP is the share of a constant that X leaves.
-WHOLE = 13
-DOUBT, ERROR, RANK, ROUNDING, AMPLIFICATION, GAP = range(0, 6 * WIDE, WIDE)
+# The last row holds what is known of each whole fit. GAP is the share of a constant that X leaves,
+# and HELD counts the slopes that are at a bound, and so use no degree of freedom.
+WHOLE, _FACTS_OF_WHOLE = 13, 7
+DOUBT, ERROR, RANK, ROUNDING, AMPLIFICATION, GAP, HELD = range(0, _FACTS_OF_WHOLE * WIDE, WIDE)
 
 _SPILL = 8  # Rows past a record, which transposition may write to.
 
@@ -77,7 +78,7 @@ def blank_tile(problem: Problem) -> Tile:
         sums=aligned(record_length(size, targets) + _SPILL, WIDE)[:-_SPILL],
         factor=aligned(2, row_starts(size, targets)[-1] * WIDE),
         inverse=aligned(terms, terms * WIDE),
-        facts=aligned(WHOLE + 1, max(size, 6) * WIDE),
+        facts=aligned(WHOLE + 1, max(size, _FACTS_OF_WHOLE) * WIDE),
         planes=aligned(2 * targets, terms * WIDE),
         coef=aligned(targets, terms * WIDE),
         errors=aligned(targets, terms * WIDE),

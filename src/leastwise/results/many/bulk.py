@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -31,17 +32,19 @@ _REASONS = (
 _POWERS = {"classical": 0, "hc0": 0, "hc1": 0, "hc2": 1, "hc3": 2}
 
 
-def bulk_of(model: Model) -> Bulk | None:
-    """What the spec asks of each fit, if compiled code can do it."""
-    bulk = model.spec.in_bulk()
+def bulk_of(model: Model, in_groups: bool) -> Bulk | None:
+    """What the spec asks of each group or else each window, if compiled code can do it."""
+    bulk = model.spec.in_bulk(model.encoder.schema)
     if bulk is None or bulk.covariance not in _POWERS or any(map(is_effect, model.usage.options)):
+        return None
+    if bulk.penalty and not (in_groups and len(model.encoder.schema.targets) == 1):
         return None
     return bulk
 
 
-def problem_of(model: Model) -> Problem | None:
+def problem_of(model: Model, in_groups: bool) -> Problem | None:
     """The same, as kernels take it."""
-    if (bulk := bulk_of(model)) is None:
+    if (bulk := bulk_of(model, in_groups)) is None:
         return None
     return plain_problem(model.encoder.schema)._replace(
         alpha=float(bulk.alpha),
@@ -64,9 +67,11 @@ def room_for(model: Model, count: int, df_by_term: bool = False) -> tuple[Figure
 class Compiled(Members):
     """Fits that are rows of arrays, but for a few that the ordinary solver made."""
 
+    in_groups: ClassVar[bool] = False
+
     @cached_property
     def problem(self) -> Problem | None:
-        return problem_of(self.model)
+        return problem_of(self.model, self.in_groups)
 
     @abstractmethod
     def _table(self) -> Floats:

@@ -123,7 +123,7 @@ def _read_settings(stored: dict[str, Any]) -> tuple[Index, Members]:
 
 
 def _read_summed(model: Model, stored: dict[str, Any], count: int, sizes: Sizes) -> Summed:
-    problem = problem_of(model)
+    problem = problem_of(model, in_groups=True)
     require(problem is not None, "has sums that its estimator cannot use")
     lengths = {"keys": count, "record": record_length(1 + sizes["columns"], sizes["targets"])}
     records, checksums, seen, places, fits, gaps = restore(

@@ -16,6 +16,7 @@ from leastwise.linalg.factor import factor_of
 from leastwise.linalg.leastsquares import ROUNDED_RESIDUAL
 from leastwise.linalg.many import tile as tiles
 from leastwise.linalg.many.groups import in_turns, plane_groups, solve_groups
+from leastwise.linalg.many.holding import Holding, blank_holding
 from leastwise.linalg.many.outcome import NO_ROWS
 from leastwise.linalg.many.planes import plane_length
 from leastwise.linalg.many.tile import Problem, Tile, blank_tile
@@ -23,7 +24,7 @@ from leastwise.results.fit import Fit
 from leastwise.results.many.bulk import Compiled, room_for
 from leastwise.results.many.members import Figures, Model
 from leastwise.results.ranges import ranges_of
-from leastwise.results.solution import Solution
+from leastwise.results.solution import Bulk, Solution
 from leastwise.rows import products, survey
 from leastwise.rows.block import Block
 from leastwise.rows.gathered import gaps_in
@@ -100,6 +101,7 @@ class Summed(Compiled):
     seen: Floats
     redone: Mapping[int, Fit]
     gaps: tuple[str, ...]
+    in_groups = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Summed, (self.model, self.sums, self.seen, self.redone, self.gaps)
@@ -110,13 +112,24 @@ class Summed(Compiled):
         return self.problem
 
     @cached_property
+    def _bulk(self) -> Bulk:
+        bulk = self.model.spec.in_bulk(self.model.encoder.schema)
+        assert bulk is not None
+        return bulk
+
+    def _holding(self) -> Holding | None:
+        if self._bulk.penalty is None:
+            return None
+        return blank_holding(self._bulk.penalty, has_errors=self.model.spec.inference != "none")
+
+    @cached_property
     def _outcome(self) -> tuple[Figures, bool]:
         problem, records = self._problem, self.sums.records
         figures, out = room_for(self.model, len(records))
         too_exact = in_turns(
             problem,
             len(records),
-            lambda t, own: solve_groups(problem, t, records, self.seen, own, out),
+            lambda t, own: solve_groups(problem, t, self._holding(), records, self.seen, own, out),
         )
         for place, fit in self.redone.items():
             figures.enter(place, fit)
@@ -135,7 +148,9 @@ class Summed(Compiled):
         problem, records = self._problem, self.sums.records
         table = np.empty((len(records), plane_length(problem)))
         in_turns(
-            problem, len(records), lambda t, own: plane_groups(problem, t, records, own, table)
+            problem,
+            len(records),
+            lambda t, own: plane_groups(problem, t, self._holding(), records, own, table),
         )
         return table
 
@@ -148,12 +163,12 @@ class Summed(Compiled):
         said = self.shared_notes(
             totals[products.INCOMPLETE], totals[products.WEIGHTLESS], self.gaps
         )
-        return dict.fromkeys(said, range(len(self.sums.records)))
+        return dict.fromkeys([*said, *self._bulk.notes], range(len(self.sums.records)))
 
-    def _solved(self, problem: Problem, place: int) -> Tile:
+    def _solved(self, problem: Problem, holding: Holding | None, place: int) -> Tile:
         tile, own, first = blank_tile(problem), slice(place, place + 1), np.zeros(1, np.int64)
         out = room_for(self.model, 1)[1]
-        solve_groups(problem, tile, self.sums.records[own], self.seen[own], first, out)
+        solve_groups(problem, tile, holding, self.sums.records[own], self.seen[own], first, out)
         return tile
 
     def _tally(self, place: int) -> Tally:
@@ -177,14 +192,13 @@ class Summed(Compiled):
 
     def _solution(self, place: int) -> Solution:
         """The ordinary solver's account of the group's factor, with the tile's more exact plane."""
-        problem, bulk, schema = self._problem, self.model.spec.in_bulk(), self.model.encoder.schema
-        assert bulk is not None
-        tile = self._solved(problem._replace(alpha=0.0), place)
+        problem, bulk, schema = self._problem, self._bulk, self.model.encoder.schema
+        tile = self._solved(problem._replace(alpha=0.0), None, place)
         moments = _moments(problem, tile, self._tally(place))
         solution = bulk.solve(factor_of(moments, schema._replace(sparse=False), bulk.standardize))
         notes = [note for note in solution.notes if note != ROUNDED_RESIDUAL]
-        if problem.alpha:
-            tile = self._solved(problem, place)
+        if problem.alpha or bulk.penalty:
+            tile = self._solved(problem, self._holding(), place)
         else:
             solution = solution._replace(residual=moments.leftover)
         kept = tile.facts[tiles.KEPT, ::WIDE][: problem.terms] > 0
@@ -192,10 +206,12 @@ class Summed(Compiled):
         if problem.drops or (kept | constant).all():  # Otherwise the shortest plane is another.
             coef = tile.coef[:, ::WIDE]
             coef = coef if problem.intercept else np.insert(coef, 0, 0.0, axis=1)
+            error = float(tile.facts[tiles.WHOLE, tiles.ERROR]) + EPSILON / 2
             solution = solution._replace(
                 plane=_plane(problem, tile, solution.plane.origin),
                 coef=np.where(np.isnan(solution.coef), np.nan, coef),
-                error=float(tile.facts[tiles.WHOLE, tiles.ERROR]) + EPSILON / 2,
+                # The tile's bound leaves out the rounding of a penalty.
+                error=solution.error if bulk.penalty else error,
             )
         if kept.all():  # A warning could only be of digits that the factor alone would lack.
             notes = [note for note in notes if not note.warns]
