@@ -73,6 +73,12 @@ def test_codes_keep_their_zeros_under_a_condition(shell, where):
     assert_allclose(fits.coef[:, 1], np.polyfit(LINE.x, LINE.y, 1)[0] * np.arange(3))
 
 
+@pytest.mark.parametrize("where", ["day >= 2024-10-15", "2024 < day"])
+def test_a_condition_never_takes_a_date_for_arithmetic(shell, where):
+    LINE.assign(day=pd.date_range("2024-10-13", periods=6)).to_csv("a.csv", index=False)
+    assert "a date in quotes" in shell("ols", "y ~ x", "a.csv", "--where", where, status=2)
+
+
 def test_a_lone_column_with_decimal_commas_has_no_row_numbers(tmp_path):
     (path := tmp_path / "a.csv").write_text("x\n1,5\n2,25\n3,5\n")
     fit = lw.ols("y ~ x", LINE)

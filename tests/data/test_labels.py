@@ -1,7 +1,9 @@
 from datetime import time
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
@@ -106,6 +108,15 @@ def test_durations_that_are_text_are_in_order_of_length(tmp_path, levels):
         assert_allclose(lw.ols("y ~ C(g, Diff)", source).slopes, [1, 2, 4])
         assert list(lw.ols("y ~ 1", source, by="g").keys) == levels
         assert list(lw.ols("y ~ x | g", source).effects["g"].index) == levels
+
+
+@pytest.mark.parametrize("scale", [2, 9, 18])
+def test_a_stored_decimal_is_the_float_that_its_text_would_be(scale):
+    texts = [f"{cents // 100}.{cents % 100:02}" for cents in range(1, 2000, 3)]
+    stored = pa.array([None, *map(Decimal, texts)], pa.decimal128(38, scale))
+    table = pa.table({"stored": stored, "typed": [0.0, *map(float, texts)]})
+    fit = lw.ols("I(stored == typed) ~ 1", table)
+    assert (fit.intercept, fit.nobs) == (1, len(texts))
 
 
 def test_a_float32_equals_the_decimal_that_it_is_written_as():

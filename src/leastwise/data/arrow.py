@@ -216,8 +216,13 @@ def from_decimals(name: str, native: Any) -> Column:
     try:
         return from_arrow(name, decimals.cast(pa.int64()))
     except pa.ArrowInvalid:  # Some value has a fraction, or too many digits.
-        floats = nw.from_native(native, series_only=True).cast(nw.Float64).to_numpy()
-    return from_arrays(name, [decimals.to_numpy() if (np.abs(floats) >= 2**63).any() else floats])
+        floats = decimals.cast(pa.float64()).to_numpy()
+    if (largest := np.nanmax(np.abs(floats))) >= 2**63:
+        return from_arrays(name, [decimals.to_numpy()])
+    # Arrow makes 0.70 into 0.7000000000000001. Dividing exact numbers rounds once, as parsing does.
+    if max(largest, 1) * (unit := 10.0**decimals.type.scale) < HUGE / 4:
+        return from_arrays(name, [np.rint(floats * unit) / unit])
+    return from_arrow(name, decimals.cast(pa.string()).cast(pa.float64()))
 
 
 def from_values(name: str, native: Any, parts: Sequence[Any] = ()) -> Column:

@@ -41,12 +41,24 @@ def _is_clear(node: Node, table: Table) -> bool:
     return not (column.floats() == limit).any()
 
 
+def _refuse_bare_date(node: Node, condition: Term, table: Table) -> None:
+    """Without quotes, 2024-10-15 is the number 1999, which as a day is in 1975."""
+    columns = [table.columns[side.value] for side in node.arguments if side.operation == "column"]
+    has_number = any(not (s.columns() or isinstance(s.value, str)) for s in node.arguments)
+    if has_number and any(own.kind == "time" and not own.is_duration for own in columns):
+        raise InputError(
+            f"The condition {condition!r} compares dates with a number. Write a date in quotes, as "
+            "in day >= '2025-03-04'."
+        )
+
+
 def _truth(node: Node, condition: Term, table: Table) -> Floats:
     """One or zero; NaN where a gap leaves that open, and infinite where it is undefined.
 
     As in R and SQL, one side can settle `&` or `|` whatever the other is.
     """
     if not node.operation.startswith("logical_"):
+        _refuse_bare_date(node, condition, table)
         if not _is_clear(node, table):
             require_exact(node, table)
         values = values_of(_as_spelt(node, table), table)

@@ -86,7 +86,7 @@ def _lengths(labels: Sequence[Level]) -> list[float]:
     """Each label in days, if they all spell durations such as `10 days` or `9:30`."""
     lengths = []
     for text in map(str, labels):
-        if not isinstance(time := usual_time(f"0{text}" if text[1:2] == ":" else text), Duration):
+        if not isinstance(time := usual_time(text), Duration):
             return []
         lengths.append(time.days)
     return lengths

@@ -14,7 +14,7 @@ from leastwise.kernels.ticks import NO_TICKS
 TICKS_PER_DAY = {
     unit: 86_400 * 1000**n for n, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])
 }
-_CLOCK = r"(?P<hours>\d\d):(?P<minutes>[0-5]\d)(:(?P<seconds>[0-5]\d)(\.(?P<fraction>\d{1,18}))?)?"
+_CLOCK = r"(?P<hours>\d\d?):(?P<minutes>[0-5]\d)(:(?P<seconds>[0-5]\d)(\.(?P<fraction>\d{1,18}))?)?"
 # A date or a count of days, a clock, or both. As pandas writes them, -1 days +23:00 is -01:00.
 _TIME = re.compile(
     r"((?P<date>\d{4}-\d\d-\d\d)[T ]?|(?P<minus>-)?((?P<days>\d{1,9}) days? ?(?P<plus>\+)?)?)"

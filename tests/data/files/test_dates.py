@@ -79,3 +79,11 @@ def test_int96_times_keep_their_range_and_digits(tmp_path, monkeypatch, reading,
     path = tmp_path / "data.parquet"
     parquet.write_table(table, path, use_deprecated_int96_timestamps=True, row_group_size=5)
     assert_allclose(lw.ols("y ~ t", path).coef, lw.ols("y ~ t", table).coef, rtol=1e-12)
+
+
+def test_elapsed_time_may_pass_a_day(tmp_path):
+    path, hours = tmp_path / "runs.csv", [0.5, 9.25, 25.5, 130 + 4.5 / 3600]
+    clocks = ["0:30:00", "9:15:00", "25:30:00", "130:00:04.5"]
+    path.write_text("t,y\n" + "".join(f"{t},{y}\n" for t, y in zip(clocks, hours, strict=True)))
+    assert_allclose(lw.ols("y ~ t", path).coef, [0, 24], atol=1e-12)
+    assert lw.ols("I(t > '9:15') ~ 1", path).intercept == 0.5

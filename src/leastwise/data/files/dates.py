@@ -18,7 +18,8 @@ _DAYS = (
     rf"{MONTH}\.? [0-9]{{1,2}},? ([0-9]{{2}}){{1,2}}",
 )
 DATE = rf"^({'|'.join(_DAYS)})([T ][0-9]{{1,2}}:.*)?$"
-TIME = r"^[0-9]{1,2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?$"
+TIME = r"^[0-9]{1,2}:[0-9]{2}$|^[0-9]{1,6}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?$"
+_HOURS = r"^([0-9]{1,6})(:[0-9]{2}:)"  # With no seconds, 45:30 may be minutes, and is refused.
 _WHOLE_DAYS = r"^(-?[0-9]{1,7}) days( \+?|$)"
 DURATION = r"^-?[0-9]{1,7} days \+?[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?$"  # As pandas writes one.
 _MONTH_IN_FULL = (
@@ -63,11 +64,13 @@ def parsed(values: pl.Series, day: str) -> pl.Series:
 
 
 def durations(values: pl.Series) -> pl.Series:
-    """Times of day, each after any count of days, as times from the start of 1970."""
+    """Clocks, which may pass 24 hours or follow a count of days, as times from the start of 1970."""
     days = values.str.extract(_WHOLE_DAYS).cast(pl.Int64).fill_null(0)
     clocks = values.str.replace(_WHOLE_DAYS, "")
+    hours = clocks.str.extract(f"{_HOURS}[0-9.]+$").cast(pl.Int64).fill_null(0)
+    clocks = clocks.str.replace(f"{_HOURS}([0-9.]+)$", "00${2}${3}")
     times = parsed(("1970-01-01 " + clocks).str.strip_chars_end(), "%Y-%m-%d")
-    return times + (days * _MICROSECONDS_PER_DAY).cast(pl.Duration("us"))
+    return times + ((24 * days + hours) * (_MICROSECONDS_PER_DAY // 24)).cast(pl.Duration("us"))
 
 
 def date_format(name: str, text: pl.Series, values: pl.Series) -> str:
