@@ -34,6 +34,7 @@ from leastwise.estimators.quantile.sifting import Gathered
 from leastwise.fitting import many
 from leastwise.linalg import iterative
 from leastwise.linalg.effects import within
+from leastwise.results import diagnostics
 from leastwise.rows.block import Block, Pass
 from leastwise.rows.gram import Gram
 from leastwise.rows.moments import Moments
@@ -239,7 +240,8 @@ def far_row():
     far = X.copy()
     far[9, 0] *= 1e5
     fit = lw.ols(far, y, cov_type="hc3")
-    fit.diagnose(far, y)
+    with patch.object(diagnostics, "is_in_memory", lambda _: False):
+        fit.diagnose(far, y)
     return fit
 
 
