@@ -231,3 +231,14 @@ def test_a_fit_of_a_frame_takes_sparse_rows_by_position():
     fit = lw.ols(pd.DataFrame(X[:30].toarray(), columns=list("abcd")), y[:30])
     assert_allclose(fit.predict(X), fit.intercept + X @ fit.slopes)
     assert_allclose(fit.update(X[30:], y[30:]).coef, exact.least_squares(X.toarray(), y)[0])
+
+
+def test_targets_keep_their_names_and_are_matched_by_them(tmp_path):
+    X, y = problem(60, 4, 0.5)
+    Y = pd.DataFrame({"a": y, "b": y**2})
+    lw.ols(X[:30], Y[:30]).save(tmp_path / "first.json")
+    fit = lw.load(tmp_path / "first.json").update(X[30:], Y[30:][["b", "a"]])
+    assert list(fit.targets) == ["a", "b"]
+    assert_allclose(fit.coef, np.linalg.lstsq(np.c_[np.ones(60), X.toarray()], Y)[0])
+    with pytest.raises(lw.InputError, match="X is a list_iterator"):
+        fit.predict(iter([X]))

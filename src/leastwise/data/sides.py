@@ -31,6 +31,7 @@ def plain_design(x: Any, y: Any, intercept: bool) -> tuple[ArrayDesign, Arrays] 
         matrix, (responses, single) = compressed(x), side_columns("y", y)
         y_shape = () if single else (len(responses),)
         design = array_design((matrix.width,), x.dtype, y_shape, target, intercept, sparse=True)
+        design = ArrayDesign(design.schema._replace(targets=list(responses)))
         return design, (matrix, _by_position("y", y, list(responses)))
     x, y = _plain("X", x), _plain("y", y, named=False)
     if x is None or y is None:
@@ -136,7 +137,7 @@ def in_order(side: str, values: Any, names: Sequence[str]) -> dict[str, Column]:
         )
         values = values.toarray()
     if not is_series(as_series(values)) and as_frame(values) is None:
-        values = _shaped(side, as_array(side, values), len(names))
+        values = _shaped(side, values, len(names))
     columns = list(side_columns(side.lower(), values)[0].values())
     require_width(side, len(columns), len(names))
     return dict(zip(names, columns, strict=True))
@@ -147,8 +148,11 @@ def response_columns(y: Any, names: Sequence[str]) -> dict[str, Column]:
     return frame.columns(names) if frame is not None and len(names) > 1 else in_order("y", y, names)
 
 
-def _shaped(side: str, array: Array, width: int) -> Array:
+def _shaped(side: str, values: Any, width: int) -> Array:
     """A lone value, or a vector that can only be one row, as a matrix."""
+    array = as_array(side, values)
+    if array.ndim == 0 and array.dtype == object and width > 1:
+        raise InputError(f"{side} is a {type(values).__name__}. Give a matrix or a frame of rows.")
     one_row = array.ndim == 0 or (array.ndim == 1 and width > 1 and len(array) == width)
     array = _matrix(side, array.reshape(1, -1) if one_row else array)
     require_width(side, array.shape[1] if array.ndim == 2 else 1, width)
@@ -170,7 +174,7 @@ def _by_position(side: str, values: Any, names: Sequence[str]) -> Array | Compre
         return matrix
     frame = None if type(values) is np.ndarray else as_frame(values)
     if frame is None:
-        array = _shaped(side, as_array(side, values), len(names))
+        array = _shaped(side, values, len(names))
         if array.dtype.kind in "fiub":
             return array
     named = frame is not None and set(names) <= set(frame.names)
