@@ -1,6 +1,7 @@
 """RidgeCV and PCR: scores, splitters, metadata and batches."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -180,3 +181,13 @@ def test_partial_fit_after_fit_says_that_the_choice_stands():
 def test_metadata_without_a_splitter_is_refused(method):
     with pytest.raises(TypeError, match="only be passed to a splitter"):
         getattr(ours.RidgeCV(), method)(np.eye(4), np.arange(4), groups=[0, 0, 1, 1])
+
+
+def test_memory_does_not_grow_with_the_number_of_groups():
+    X, y = np.random.default_rng(0).normal(size=(2, 10_000, 1))
+    model = ours.RidgeCV([1.0], cv=ms.LeaveOneGroupOut()).fit(X, y, groups=np.arange(len(X)) % 2)
+    tracemalloc.start()
+    model.fit(X, y, groups=np.arange(len(X)) % 100)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30 * X.nbytes

@@ -19,7 +19,8 @@ from leastwise.sklearn.inputs import Rows, checked_rows
 from leastwise.sklearn.updating import Updating
 from leastwise.support.errors import FitWarning, InputError, listing
 
-type Pairs = list[tuple[Array, Array]]
+# None stands for all the rows that are not held out, which many splits would each have to list.
+type Pairs = list[tuple[Array | None, Array]]
 
 
 class Choosing[Result: Fit](Updating[Result]):
@@ -87,11 +88,15 @@ class Choosing[Result: Fit](Updating[Result]):
         metadata = rows.metadata
         if get_config()["enable_metadata_routing"]:
             metadata = process_routing(self, "fit", **metadata).splitter.split
-        positions = np.arange(len(rows.y))
-        splits = check_cv(self.cv).split(rows.X, rows.y, **metadata)
-        pairs = [(positions[train], positions[test]) for train, test in splits]
-        weights = rows.all_weights
-        if not (pairs := [(train, test) for train, test in pairs if weights[test].any()]):
+        positions, weights, pairs = np.arange(len(rows.y)), rows.all_weights, []
+        for split in check_cv(self.cv).split(rows.X, rows.y, **metadata):
+            train, test = (positions[side] for side in split)
+            seen = np.zeros(len(positions), bool)
+            seen[train] = seen[test] = True
+            is_rest = len(train) + len(test) == len(seen) and seen.all()
+            if weights[test].any():
+                pairs.append((None if is_rest else train, test))
+        if not pairs:
             raise InputError(
                 "`cv` holds out no rows, or only rows whose weight is zero. Give another."
             )
@@ -102,7 +107,7 @@ class Choosing[Result: Fit](Updating[Result]):
     ) -> Result:
         """Fit a spec that has `folds`, choosing by the splits that are given."""
         labels = _labels(pairs, len(rows.y))
-        folds = Folds(pairs=pairs if labels is None else (), spreads=spreads)
+        folds = Folds(pairs=in_full(pairs, len(rows.y)) if labels is None else (), spreads=spreads)
         result = self._fit_spec(replace(spec, folds=folds), rows, folds=labels)
         # A fit keeps nothing that grows with its rows.
         return type(result)(
@@ -110,16 +115,22 @@ class Choosing[Result: Fit](Updating[Result]):
         )
 
 
+def in_full(pairs: Pairs, rows: int) -> list[tuple[Array, Array]]:
+    """The splits with all their training rows listed."""
+    return [
+        (np.delete(np.arange(rows), test) if train is None else train, test)
+        for train, test in pairs
+    ]
+
+
 def _labels(pairs: Pairs, rows: int) -> Array | None:
     """Each row's fold, if the splits hold each row out once and train on all the others. One pass
     then serves them all."""
     labels = np.full(rows, -1)
     for number, (train, test) in enumerate(pairs):
-        labels[test] = number
-        seen = np.zeros(rows, bool)
-        seen[train] = seen[test] = True
-        if len(train) + len(test) != rows or not seen.all():
+        if train is not None:
             return None
+        labels[test] = number
     held_once = labels.min() >= 0 and sum(len(test) for _, test in pairs) == rows
     return labels if held_once else None
 

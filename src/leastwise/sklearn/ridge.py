@@ -17,7 +17,7 @@ from leastwise.fitting.options import alpha_list, flag
 from leastwise.kernels.arrays import Floats
 from leastwise.linalg.iterative import MOST_FACTORED
 from leastwise.sklearn.base import Regressor, parameters
-from leastwise.sklearn.choosing import Choosing, Pairs
+from leastwise.sklearn.choosing import Choosing, Pairs, in_full
 from leastwise.sklearn.inputs import Rows
 from leastwise.sklearn.updating import Updating
 from leastwise.support.errors import InputError, counted
@@ -100,7 +100,8 @@ class RidgeCV(MultiOutputMixin, Choosing[lw.RidgeFit]):
             return result
         pairs = self._pairs(rows)
         if sparse.issparse(rows.X) and rows.X.shape[1] > MOST_FACTORED:
-            return self._scored_by_scikit_learn(rows._replace(metadata={}), pairs)
+            splits = in_full(pairs, len(rows.y))
+            return self._scored_by_scikit_learn(rows._replace(metadata={}), splits)
         if min(len(test) for _, test in pairs) < 2:  # One row has no R².
             result = self._fit_by_splits(self._spec(), rows, pairs)
             self.best_score_ = self._best(-result.path.scores)
