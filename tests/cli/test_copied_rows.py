@@ -1,6 +1,6 @@
 """Values keep their meaning on their way in from a file, and out to another."""
 
-from datetime import date, datetime
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -48,16 +48,8 @@ def test_text_becomes_a_number_only_where_its_meaning_is_sure(copied, suffix):
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
-def test_the_cells_of_a_workbook_keep_their_types(copied, suffix):
-    cells = {
-        "version": ["1.10", "1.1"],
-        "well": ["1E5", "2E1"],
-        "code": ["12", "13"],
-        "written": ["2024-01-15", "2024-01-16"],
-        "day": [date(2024, 1, 15), date(2024, 1, 16)],
-        "stamp": [datetime(2024, 1, 15, 9, 30), datetime(2024, 1, 16, 1, 2, 3)],
-        "done": [True, False],
-    }
+def test_the_text_of_a_workbook_stays_text(copied, suffix):
+    cells = {"version": ["1.10", "1.1"], "well": ["1E5", "2E1"], "code": ["12", "13"]}
     LINE[:2].assign(**cells).to_excel("in.xlsx", index=False)
     found = copied("in.xlsx", suffix)
     assert {name: found[name] for name in cells} == cells

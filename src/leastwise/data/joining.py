@@ -62,12 +62,12 @@ def as_first_seen(column: Column, seen: dict[float, float]) -> Column:
     values = column.values
     if values.dtype.kind != "f" or not (fractional := values > np.floor(values)).any():
         return column
-    own, places = np.unique(values[fractional], return_inverse=True)
+    own = np.unique(values[fractional])
     firsts = np.array([seen.setdefault(as_stored(value), value) for value in own.tolist()])
     if (firsts == own).all():
         return column
     values = values.astype(np.float64)
-    values[fractional] = firsts[places]
+    values[fractional] = firsts[own.searchsorted(values[fractional])]
     return replace(column, chunks=(values,), _ends=None)
 
 

@@ -21,7 +21,6 @@ _FORMULA_START, _HARMLESS = r"^\s*[=+@-]", r"(?i)^\s*[-+]?([0-9.,' ]*(e[-+]?[0-9
 _WHOLE = r"^-?(0|[1-9][0-9]{0,17})$"  # With no leading zero to lose.
 _REAL = r"^-?(0|[1-9][0-9]{0,15})([MARK][0-9]*)?([eE][-+]?[0-9]+)?$"
 _THOUSANDS = r"^-?([0-9]+|[1-9][0-9]{0,2}\.[0-9]{3})$"  # Where 1.200 may be twelve hundred.
-_DAY, _TRUTHS = "[0-9]{4}-[0-9]{2}-[0-9]{2}", {"True": True, "False": False}
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
@@ -94,30 +93,13 @@ def _with_numbers(rows: pl.LazyFrame, written: Verbatim) -> pl.LazyFrame:
     """A text file's columns as numbers, where every value is one and its meaning is beyond doubt."""
     if not written.is_text:
         return rows
-    texts = written.cells.texts if written.cells else frozenset()
-    rows = _cast(rows, _matching(rows, _WHOLE) - texts, pl.Int64)
-    doubtful = written.labels | texts  # Among these, `1.10` is not `1.1`.
+    rows = _cast(rows, _matching(rows, _WHOLE) - written.texts, pl.Int64)
+    doubtful = written.labels | written.texts  # Among these, `1.10` is not `1.1`.
     if written.decimal == "," or written.separator == ";":
         doubtful |= _matching(rows, _THOUSANDS)
     for mark in {".", written.decimal}:
         rows = _cast(rows, _matching(rows, _REAL.replace("MARK", mark)) - doubtful, pl.Float64)
-    return _with_dates_and_truths(rows, texts) if written.cells else rows
-
-
-def _with_dates_and_truths(rows: pl.LazyFrame, texts: frozenset[int]) -> pl.LazyFrame:
-    """A workbook's cells of these types as they were, before they were written out as text."""
-    for pattern, typed in (
-        (r"^(True|False)$", lambda text: text.replace_strict(_TRUTHS, default=None)),
-        (rf"^{_DAY}$", lambda text: text.str.to_date("%F", strict=False)),
-        (rf"^{_DAY}( [0-9:.]+)?$", _as_times),
-    ):
-        rows = rows.with_columns(typed(pl.nth(j)) for j in _matching(rows, pattern) - texts)
     return rows
-
-
-def _as_times(text: pl.Expr) -> pl.Expr:
-    clocked = text.str.replace(f"^({_DAY})$", "${1} 00:00:00")
-    return clocked.str.to_datetime("%F %T%.f", time_unit="us", strict=False)
 
 
 def _gathered(batches: Iterable[Verbatim]) -> Verbatim:

@@ -13,7 +13,6 @@ from leastwise.data.files.body import Body, body_of, has_plain_ends
 from leastwise.data.files.dialect import (
     FRACTION,
     CellError,
-    Cells,
     Codes,
     Dialect,
     Meaning,
@@ -64,8 +63,8 @@ class _Part(NamedTuple):
 
 
 class DelimitedFile:
-    """A file whose header has been found. `name` is what messages call it. It has `cells`
-    if it was written from a workbook."""
+    """A file whose header has been found. `name` is what messages call it. A workbook
+    knows some columns' decimal `marks`, and which hold only `texts`."""
 
     cost = "parsing"
     sheet: str | None = None  # If the text was written from a workbook.
@@ -76,9 +75,11 @@ class DelimitedFile:
         name: str,
         wanted: Sequence[str],
         dialect: Dialect,
-        cells: Cells | None = None,
+        marks: Sequence[str | None] = (),
+        texts: frozenset[int] = frozenset(),
     ) -> None:
-        self.path, self.name, self.dialect, self.cells = path, name, dialect, cells
+        self.path, self.name, self.dialect, self.marks = path, name, dialect, marks
+        self.texts = texts
         self.header = read_header(read_head(path, name, dialect), name, wanted, dialect)
         self.names, self.notes = respelt(self.header.names, wanted), list(self.header.notes)
 
@@ -156,9 +157,7 @@ class DelimitedFile:
         @cache  # Plain numbers need none, and so do not load Polars.
         def plan() -> Plan:
             parser = Parser(self.name, self.header, self.dialect, places, asked)
-            return with_polars(
-                parser.plan, body.data, earlier, self.cells.marks if self.cells else ()
-            )
+            return with_polars(parser.plan, body.data, earlier, self.marks)
 
         may_be_plain = (
             not (request.verbatim or request.compared)
@@ -289,6 +288,6 @@ class _Reader(NamedTuple):
     def part(self, chunk: Chunk, body: Body, found: Parsed) -> _Part:
         columns = found.columns
         frame = Frame(list(columns), found.rows, list(columns.values()).__getitem__)
-        verbatim = found.verbatim and found.verbatim._replace(cells=self.file.cells)
+        verbatim = found.verbatim and found.verbatim._replace(texts=self.file.texts)
         batch = Batch(frame, self.file.name, 0, chunk.share_done, verbatim)
         return _Part(batch, found.codes, (*body.notes, *found.notes), body.end)

@@ -101,14 +101,6 @@ def are_codes(labels: Sequence[Level]) -> bool | None:
     return 2 * sum(map(is_code, labels[:_MOST_CODES])) >= len(labels) if labels else None
 
 
-class Cells(NamedTuple):
-    """What a workbook's cells show that their text would not: each column's decimal mark if that is
-    certain, and the places of the columns that hold only text."""
-
-    marks: Sequence[str | None]
-    texts: frozenset[int]
-
-
 class Verbatim(NamedTuple):
     """Rows as the file had them, in a Polars frame, with its header and its way of writing."""
 
@@ -118,7 +110,7 @@ class Verbatim(NamedTuple):
     decimal: str = "."
     is_text: bool = False  # Whether the file had no types, so that its text may be numbers.
     labels: frozenset[int] = frozenset()  # The places of the columns that a model takes as labels.
-    cells: Cells | None = None  # If the text was written from a workbook.
+    texts: frozenset[int] = frozenset()  # Those of a workbook's columns that hold only text.
 
 
 class Parsed(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from leastwise.data.files.delimited import DelimitedFile
-from leastwise.data.files.dialect import Cells, Dialect
+from leastwise.data.files.dialect import Dialect
 from leastwise.data.files.looks import figures_of
 from leastwise.support.errors import InputError, listing, suggestion
 
@@ -51,7 +51,7 @@ class Workbook:
 
     def __init__(self, path: Path, name: str, dialect: Dialect, stem: Path) -> None:
         self.path, self.name, self.dialect, self._stem = path, name, dialect, stem
-        self._cells: dict[int, Cells] = {}
+        self._cells: dict[int, tuple[list[str | None], frozenset[int]]] = {}
         with self._opened() as book:
             self.sheets = book.sheet_names
             about = list(enumerate(book.sheets_metadata))
@@ -101,9 +101,9 @@ class Workbook:
                     map(_cell, r, marks, strict=True) for r in rows
                 )
             texts = (j for j, own in enumerate(columns) if {*map(type, own)} == {str})
-            self._cells[place] = Cells(marks, frozenset(texts))
+            self._cells[place] = marks, frozenset(texts)
         as_written = self.dialect._replace(separator=",", encoding="utf_8")
-        file = DelimitedFile(text, self.name, wanted, as_written, self._cells[place])
+        file = DelimitedFile(text, self.name, wanted, as_written, *self._cells[place])
         file.sheet = self.sheets[place]
         return file
 
