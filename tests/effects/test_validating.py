@@ -60,6 +60,20 @@ def test_leaving_one_out_equals_refitting_the_effects_and_the_scales(effects, fi
     assert_allclose(fit.path.scores, scores, rtol=1e-5)
 
 
+def test_an_outlier_is_refitted_among_many_columns_that_are_seen_once():
+    data, options = balanced(12, 5), {"alpha": ALPHAS, "standardize": True}
+    X = np.c_[np.eye(60)[:, :50:5], np.r_[data.x0[:-1], 1e9]]
+    y = (data.y + data.x0).to_numpy()
+    fit = lw.ridge(X, y, absorb=data.firm, **options)
+    for alpha, score in zip(ALPHAS, fit.path.scores, strict=True):
+        rest = lw.ridge(X[:-1], y[:-1], absorb=data.firm[:-1], alpha=alpha, standardize=True)
+        assert_allclose(score, (1e9 * rest.slopes[-1]) ** 2 / 60, rtol=1e-5)
+
+
+def test_a_panel_that_has_no_row_to_spare_still_gets_an_alpha():
+    assert lw.ridge("y ~ x0 | firm + year", balanced(2, 2), standardize=True).alpha > 0
+
+
 @pytest.mark.parametrize("estimator", [lw.ridge, lw.lasso])
 def test_noise_does_not_seem_to_predict_when_years_are_held_out(estimator):
     fit = estimator("y ~ . - year | firm", balanced(60, 3, columns=40), folds="year")

@@ -10,6 +10,7 @@ scale of a standardised column are updated by `rescaling`, and wild ones go to `
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -26,9 +27,10 @@ from leastwise.rows.moments import Moments
 from leastwise.rows.multiply import Multiplier
 from leastwise.rows.panel import kept_rows
 from leastwise.rows.transform import transformed
-from leastwise.selection.refits import Refits, lone_columns, without_row
+from leastwise.selection.refits import Refits, absorbed_without, lone_columns, without_row
 from leastwise.selection.rescaling import EXACT_CELLS, Rescaling, rescaling
 from leastwise.selection.validation import Candidates, target_units
+from leastwise.support.errors import InputError
 lazy from leastwise.selection.effects import leverage_reader
 
 # Chunks stay near the cache, yet are long enough that threads seldom queue for the GIL.
@@ -275,10 +277,6 @@ def _settle(
     errors: Callable[[Moments, Moments], Floats],
 ) -> list[Floats]:
     """Each row's squares: as they were if it is what it seemed, and otherwise from a refit."""
-    if absorbed_by(source).rank:
-        first = sorted(doubts, key=lambda row: not row.wild)[:_MOST_REFITS_OF_EFFECTS]
-        again = {row.position: errors(*without_row(source, row.position)) for row in first}
-        return [again.get(row.position, row.squares) for row in doubts]
     wrong = {row.position for row in doubts if row.wild}
     if any(len(row.lone) for row in doubts):
         lone = lone_columns(source, moments)
@@ -292,6 +290,20 @@ def _settle(
         errors(*refits.split(row.position)) if row.position in wrong else row.squares
         for row in doubts
     ]
+
+
+def _settle_with_effects(
+    doubts: list[_Doubt], source: Source, errors: Callable[[Moments, Moments], Floats]
+) -> list[Floats]:
+    """The same, where a refit must take out the fixed effects again."""
+    squares = {row.position: row.squares for row in doubts}
+    with suppress(InputError):  # Without a row, very few others may all be singletons.
+        dominant = [row.position for row in doubts if len(row.lone)]
+        lone = absorbed_without(source, dominant) if dominant else ()
+        wrong = [r for r in doubts if r.wild or not (len(r.lone) and np.isin(r.lone, lone).all())]
+        for row in sorted(wrong, key=lambda row: not row.wild)[:_MOST_REFITS_OF_EFFECTS]:
+            squares[row.position] = errors(*without_row(source, row.position))
+    return list(squares.values())
 
 
 def leave_one_out(candidates: Candidates, factor: Factor, spectrum: Spectrum) -> Floats:
@@ -310,5 +322,7 @@ def leave_one_out(candidates: Candidates, factor: Factor, spectrum: Spectrum) ->
         return np.sum([errors(*refits.split(row)) for row in refits.positions], axis=0)
     problem = _problem(candidates, factor, spectrum)
     sums, doubts = _score(problem, spectrum, moments, source)
+    if problem.effects:
+        return sum(_settle_with_effects(doubts, source, errors), sums)
     rank = len(spectrum.values) + schema.intercept
     return sum(_settle(doubts, source, moments, rank, errors), sums)

@@ -8,14 +8,16 @@ import numpy as np
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.factor import factor_of
+from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Pass, Source, Weighting
 from leastwise.rows.householder import merge_moments, moments_pass
 from leastwise.rows.moments import Moments
 from leastwise.rows.panel import chunks
 from leastwise.rows.survey import HIGH, LOW
-from leastwise.rows.views import OneBlock
+from leastwise.rows.views import OneBlock, View
 from leastwise.rows.wide import wide_moments
 from leastwise.selection.levels import refitted
+lazy from leastwise.linalg.effects.within import absorb
 
 
 class _Row(NamedTuple):
@@ -45,7 +47,7 @@ def _read_rows(block: Block, positions: list[int] | None) -> list[_Row]:
 
 
 def _read_others(block: Block, positions: list[int], task: Pass[Moments]) -> Moments:
-    return task.read(block.only(~_is_at(block, positions)))
+    return task.read(_without(block, positions))
 
 
 class Refits:
@@ -102,6 +104,16 @@ class Refits:
 def without_row(source: Source, position: int) -> tuple[Moments, Moments]:
     """As `Refits.split`, for a row that has no copies, with the fixed effects fitted again."""
     return refitted(source, partial(_is_at, positions=[position]))
+
+
+def _without(block: Block, positions: list[int]) -> Block:
+    return block.only(~_is_at(block, positions))
+
+
+def absorbed_without(source: Source, positions: list[int]) -> tuple[int, ...]:
+    """The columns that fixed effects would leave nothing of, but for these rows."""
+    others = View(source, partial(_without, positions=positions))
+    return absorb(others, absorbed_by(source).dummies.effects).absorbed.columns
 
 
 def _count_others(block: Block, levels: Floats) -> Array:
