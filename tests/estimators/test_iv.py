@@ -333,3 +333,13 @@ def test_dummies_within_clusters_are_checked_as_effects_are():
         for terms in ("1 | g", "C(g)")
     )
     assert_allclose(dummies, absorbed)
+
+
+@pytest.mark.parametrize("units", ["| unit", "+ C(unit)"])
+def test_sargans_test_on_two_times_is_that_of_the_changes(units):
+    data = problem(rows=80).assign(unit=np.arange(80) // 2)
+    found = lw.iv(f"y ~ x {units} | d ~ z0 + z1", data).check(data).statistic["overidentification"]
+    other = IV2SLS.from_formula("y ~ 0 + x + [d ~ z0 + z1]", data.diff()[1::2]).fit()
+    left, explaining = other.resids.to_numpy(), data.diff()[1::2][["x", "z0", "z1"]].to_numpy()
+    explained = explaining @ np.linalg.lstsq(explaining, left)[0]
+    assert_allclose(found, 39 * (explained @ explained) / (left @ left), rtol=1e-9)

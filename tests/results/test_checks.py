@@ -219,3 +219,18 @@ def test_only_what_fails_gets_advice():
 def test_other_rows_and_other_fits_are_refused(call, message):
     with pytest.raises(lw.InputError, match=message):
         call()
+
+
+def test_a_dummy_for_each_small_block_fails_no_test_of_sound_noise():
+    random, block = np.random.default_rng(0), np.arange(90) // 3
+    data = {"x": random.normal(size=90), "block": block}
+    data |= {f"y{n}": random.normal(size=90) for n in range(60)}
+    sound = lw.ols(f"{' + '.join(f'y{n}' for n in range(60))} ~ x + C(block)", data).check(data)
+    failed = (sound.pvalue < 0.05).groupby("check").mean()
+    assert failed[["breusch_pagan", "breusch_godfrey"]].max() < 0.1
+    data["y"] = np.sin(np.arange(90) / 2) * np.exp(random.normal(size=30) * 2)[block]
+    assert lw.ols("y ~ x + C(block // 2)", data).check(data).pvalue["breusch_pagan"] < 0.05
+    data["pair"] = np.arange(90) // 2
+    assert "two residuals" in lw.ols("y ~ x + C(pair)", data).check(data).advice["breusch_pagan"]
+    data["y"] = np.sin(np.arange(90) / 2)
+    assert lw.ols("y ~ x + C(block // 2)", data).check(data).pvalue["breusch_godfrey"] < 0.05

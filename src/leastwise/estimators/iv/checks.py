@@ -29,6 +29,9 @@ _OF_RESIDUALS = (
 _TOO_FEW = "too few rows or clusters bear on it"
 # A first stage that leaves this share of its column is exact, but for the rounding of the data.
 _EXACT = 1e-12
+# The textbook's n counts the rows that exogenous terms and effects use up. Past so many, and this
+# share of all, Sargan's test would then fail too often: on a panel of two times, n is twice too large.
+_FEW_SPENT, _SLIGHT_SHARE = 10, 0.1
 
 
 def weak_instruments(strengths: dict[str, Strength], weak: bool) -> dict[str, Finding]:
@@ -84,7 +87,9 @@ def _overidentification(joint: Joint, stage: Stage, view: Source, reduced: Regre
     misses = unused.T @ images[:, 0] / size
     errors = cast(Uncertainty, estimate.uncertainty)
     if joint.covariance == "classical":
-        statistic = joint.moments.tally.nobs * float(misses @ misses)
+        nobs, left = joint.moments.tally.nobs, errors.df + count
+        is_crowded = nobs - left > max(_FEW_SPENT, _SLIGHT_SHARE * nobs)
+        statistic = (left if is_crowded else nobs) * float(misses @ misses)
     else:
         answer = estimate.answer._replace(residual=estimate.variation)
         # The first target is scored as it is. The others stay fitted, or CR1 would miss nested dummies.

@@ -37,7 +37,12 @@ def breusch_pagan(subject: Subject) -> Finding:
         return undefined("no predictor varies")
     if variation < _NO_SPREAD * math.sqrt(fit.nobs):
         return undefined("the residuals are all of one size")
-    statistic = fit.nobs * max(1 - (found.answer.residual[0] / variation) ** 2, 0.0)
+    # A level's squares are alike, and in a pair equal, so each dummy costs a row.
+    left = fit.nobs - (dummies := min(len(fit.encoder.schema.coded), int(df)))
+    count = left if subject.is_misled(dummies**2 / (left * math.sqrt(2 * df))) else fit.nobs
+    if count < fit.nobs and found.answer.residual[0] < _NO_SPREAD * variation:
+        return undefined("the two residuals of each level are of one size")
+    statistic = count * max(1 - (found.answer.residual[0] / variation) ** 2, 0.0)
     if errors.label not in ("classical", "known noise"):
         advice = "The standard errors allow for that, but prediction intervals need `weights`."
     elif fit.spec.known_noise:

@@ -35,6 +35,7 @@ class Pairs(NamedTuple):
     steps: float  # Σ (e - l)²
     squares: float  # Σ l²
     products: Floats  # Σ l·(e, z), for the row's weighted and whitened terms z.
+    shared: float  # Σ z·z of the two rows, which the fit takes from Σ e·l. Only without `time`.
 
 
 _plus = by_field()
@@ -49,18 +50,20 @@ class Stretch(NamedTuple):
 
 
 def _pairs(rows: Floats, before: Floats, times: Floats | float = 1.0) -> Pairs:
-    """`rows` holds each row's (e, z) as a column. Each pair comes `times` times."""
+    """`rows` holds each row's (e, z) as a column, and `before` that of the one before it, or only its
+    e. Each pair comes `times` times."""
     return Pairs(
-        float(np.sum(times * (rows[0] - before) ** 2)),
-        float(np.sum(times * before**2)),
-        rows @ (times * before),
+        float(np.sum(times * (rows[0] - before[0]) ** 2)),
+        float(np.sum(times * before[0] ** 2)),
+        rows @ (times * before[0]),
+        float(np.sum(times * np.einsum("ij,ij->j", rows[1 : len(before)], before[1:]))),
     )
 
 
 def _merge_stretches(earlier: Stretch, later: Stretch) -> Stretch:
     if not (earlier.last.size and later.first.size):
         return later if later.first.size else earlier
-    seam = _pairs(later.first, earlier.last[0])
+    seam = _pairs(later.first, earlier.last)
     return Stretch(_plus(_plus(earlier.pairs, later.pairs), seam), earlier.first, later.last)
 
 
@@ -79,8 +82,8 @@ def _scored(
 
 def _read_stretch(block: Block, residuals: Residuals, errors: Uncertainty) -> Stretch:
     def stretch(rows: Floats, copies: Floats) -> Stretch:
-        among_copies = _pairs(rows, rows[0], copies - 1)
-        pairs = _plus(_pairs(rows[:, 1:], rows[0, :-1]), among_copies)
+        among_copies = _pairs(rows, rows, copies - 1)
+        pairs = _plus(_pairs(rows[:, 1:], rows[:, :-1]), among_copies)
         return Stretch(pairs, rows[:, :1].copy(), rows[:, -1:].copy())
 
     return reduce(_merge_stretches, (stretch(*c[1:]) for c in _scored(block, residuals, errors)))
@@ -130,7 +133,7 @@ def _read_lagged(
 ) -> Pairs:
     def pairs(places: Array, rows: Floats, _: Floats) -> Pairs:
         own = before[np.searchsorted(numbers, Stamps.of(block, places).numbered(distinct))]
-        return _pairs(rows[:, ~np.isnan(own)], own[~np.isnan(own)])
+        return _pairs(rows[:, ~np.isnan(own)], own[None, ~np.isnan(own)])
 
     return reduce(_plus, starmap(pairs, _scored(block, residuals, errors)))
 
@@ -208,13 +211,15 @@ def serial_checks(subject: Subject) -> tuple[Finding, Finding]:
         pairs = source.run(Pass(reader, _merge_stretches, same_order=True)).pairs
     elif isinstance(pairs := _pairs_in_time(subject), Finding):
         return pairs, pairs
-    steps, squares, products = pairs
+    steps, squares, products, shared = pairs
     # Σ e² is n, and e is orthogonal to the predictors, so only what they leave of l explains it.
     watson, left = Finding(steps / fit.nobs, math.nan), squares - products[1:] @ products[1:]
     if fit.df_resid < 2 or not left > _EXPLAINED * squares:
         return watson, undefined("the terms leave too few rows")
     # Each absorbed level can take up to one from Σ e·l, even if the noise is independent.
     taken = np.clip(-products[0], 0, absorbed_by(source).rank)
+    if subject.is_misled(shared / math.sqrt(fit.nobs)):
+        taken = shared * fit.nobs / fit.df_resid  # Dummies for runs of rows do the same.
     statistic = (products[0] + taken) ** 2 / left
     return watson, tested(statistic, float(chi2_tail(statistic, 1)), _advice(fit, errors))
 

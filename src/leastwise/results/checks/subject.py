@@ -18,6 +18,8 @@ lazy from leastwise.selection.effects import leverage_reader
 _SIGNIFICANT = 0.05
 # Fixed effects that leave a row less than this share of its noise fit it exactly.
 _NOTHING_LEFT = 1e-8
+# A test stays the textbook's unless over so many dummies move it by this many standard deviations.
+_FEW_DUMMIES, _SLIGHT_SHIFT = 5, 0.5
 
 
 class Finding(NamedTuple):
@@ -68,6 +70,11 @@ class Subject(NamedTuple):
     errors: Uncertainty
     source: Source
     residuals: Residuals
+
+    def is_misled(self, shift: float) -> bool:
+        """Whether a test must allow for dummies, which tie the residuals of each level together and
+        so `shift` it by this many standard deviations."""
+        return len(self.fit.encoder.schema.coded) > _FEW_DUMMIES and shift > _SLIGHT_SHIFT
 
     def evened(self) -> Subject:
         """The subject with residuals of one size if the noise is. Fixed effects take more from the
