@@ -110,3 +110,15 @@ def test_far_rows_of_a_frame_have_the_intervals_that_they_have_alone():
     new = data[:40].assign(x=np.r_[np.geomspace(0.01, 300, 39), np.nan], w=np.arange(1.0, 41))
     alone = [fit.interval(new[i : i + 1], weights="w")[0] for i in range(40)]
     assert_allclose(fit.interval(new, weights="w"), alone, 1e-13)
+
+
+@pytest.mark.parametrize("options", [{"cluster": np.arange(2000) // 10}, {"ar": 1}])
+def test_replicates_do_not_average_away_the_noise_that_they_share(options):
+    random = np.random.default_rng(7)
+    x, shocks = random.uniform(0, 1, 2000), random.normal(size=2000)
+    noise = 0.8**0.5 * random.normal(size=200).repeat(10) + 0.2**0.5 * shocks
+    if "ar" in options:
+        noise = signal.lfilter([0.6], [1, -0.8], shocks)
+    fit = lw.ols(x, 100 * x + noise, **options)
+    one, five = (np.diff(fit.invert(50.0, replicates=count)[1:])[0] for count in (1, 5))
+    assert_allclose(five / one, noise.reshape(-1, 5).mean(axis=1).std() / noise.std(), rtol=0.02)

@@ -29,6 +29,12 @@ class SharedNoise(NamedTuple):
     shared: Floats
     df: float  # Of the shared part.
 
+    def correlation(self, nobs: int) -> float:
+        """Between two rows of a cluster, for the first target. The means of the clusters hold some of
+        their rows' own noise too, which is taken away."""
+        share, by_chance = self.shared[0] / (self.own[0] + self.shared[0]), (1 + self.df) / nobs
+        return float((share - by_chance) / (1 - by_chance)) if share > by_chance else 0.0
+
 
 def _missed_by_cosines(share: Floats) -> Floats:
     """By what multiple of itself the plane's variance is too small, where the slow cosines hold this

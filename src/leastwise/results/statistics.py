@@ -85,6 +85,14 @@ class Statistics(Record):
         """Those of a new reading's noise, unless that is `_shared_noise`."""
         return self._df
 
+    def _noise_of_mean(self, replicates: Floats) -> Floats:
+        """The noise of the mean of so many new readings, as a share of one's. They are taken to be
+        of one cluster or period, whose shared noise does not average out."""
+        errors, shared = self.solution.uncertainty, 0.0
+        if errors and (errors.leverages or errors.wishart) and (replicates > 1).any():
+            shared = self._shared_noise.correlation(self.nobs)
+        return np.sqrt(shared + (1 - shared) / replicates)
+
     @cached_property
     def _term_df(self) -> Floats | None:
         """The degrees of freedom of each coefficient, shaped as `coef`, where each has its own."""

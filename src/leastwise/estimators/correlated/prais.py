@@ -50,6 +50,12 @@ class AutoregressiveFit(CorrelatedFit):
         repeated = following * 2 * self.rho**2 / (1 + self.rho**2)
         return min(max(self.nobs - 1 - repeated, 1.0), self._df)
 
+    def _noise_of_mean(self, replicates: Floats) -> Floats:
+        """The readings are taken to follow each other. A negative ρ is not relied on."""
+        rho = self.rho if self.rho > 0 else 0.0
+        ends = 2 * rho * (1 - rho**replicates) / (replicates * (1 - rho))
+        return np.sqrt((1 + rho - ends) / ((1 - rho) * replicates))
+
 
 def _sandwich(
     start: Ordinary, found: Generalised, timing: Timing, kind: str, lags: int

@@ -114,21 +114,22 @@ class Interpolated(NamedTuple):
     levels: Floats
     sizes: Floats
     own: Floats
-    replicates: Floats
+    of_mean: Floats  # The share of it that is left in the mean of the replicates.
 
     def at(self, x: Floats, readings: Floats) -> Floats:
         between = np.interp(x, self.levels, self.sizes)
-        return np.where(np.isnan(self.own), between, self.own) / np.sqrt(self.replicates)
+        return np.where(np.isnan(self.own), between, self.own) * self.of_mean
 
 
 def noise_along(curve: Curve, standards: Rows | None, own: Floats, replicates: Floats) -> AnyNoise:
     """The noise of readings, each of which may have stated its `own`."""
     if not needs_columns(curve) or curve.fit.spec.noise_in_y is None:
         return Noise(curve, {}, replicates, replicates.shape)
+    of_mean = curve.fit._noise_of_mean(replicates)
     if standards is None:
         if np.isnan(own).all():
             return Noise(curve, {}, replicates, replicates.shape)  # It says what is lacking.
-        return Interpolated(np.zeros(1), np.full(1, np.nan), own, replicates)
+        return Interpolated(np.zeros(1), np.full(1, np.nan), own, of_mean)
     levels, places = np.unique(standards.numbers(curve.column), return_inverse=True)
     variances = np.bincount(places, stated_noise(curve, standards) ** 2) / np.bincount(places)
-    return Interpolated(levels, np.sqrt(variances), own, replicates)
+    return Interpolated(levels, np.sqrt(variances), own, of_mean)

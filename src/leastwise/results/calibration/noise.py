@@ -76,7 +76,8 @@ class Noise:
         self._size = 1.0 if "sigma" in options else unit
         options = fit.usage.for_readings(options, in_rows=bool(self.terms))
         given = {option: value for option, value in options.items() if option not in self.terms}
-        self._size /= np.sqrt(_weights(given, shape) * checked_replicates(replicates, shape))
+        self._size /= np.sqrt(_weights(given, shape))
+        self._size *= fit._noise_of_mean(checked_replicates(replicates, shape))
 
     def at(self, x: Floats, readings: Floats) -> Floats:
         """For readings at these x. NaN where a term of the fit gives no positive number."""
