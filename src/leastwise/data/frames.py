@@ -130,8 +130,12 @@ def _from_pandas(name: str, frame: Any, place: int) -> Column:
         return from_arrays(name, (values,))
     if type(values) is pd.Categorical:
         return from_categorical(values)
-    if type(values) is pd.arrays.ArrowStringArray:
+    if type(values) in (pd.arrays.ArrowStringArray, pd.arrays.ArrowExtensionArray):
         return from_arrow(name, values.__arrow_array__())
+    if type(values) is pd.arrays.FloatingArray:
+        return from_arrays(name, (values.to_numpy(values.dtype.numpy_dtype, na_value=np.nan),))
+    if type(values) is pd.arrays.IntegerArray and not values.isna().any():
+        return from_arrays(name, (values.to_numpy(values.dtype.numpy_dtype),))
     return as_column(name, frame.iloc[:, place])
 
 

@@ -95,13 +95,13 @@ def from_polars(name: str, series: Any) -> Column:
         if narrow.null_count() > series.null_count() or polars_may_hang():
             return integer_column(series.to_list())
         series = narrow
-    elif dtype.is_float() or (dtype.is_integer() and not series.null_count()):
+    elif (dtype.is_float() or dtype.is_integer()) and not series.null_count():
         if has_long_chunks(series, series.n_chunks()):
             return from_arrays(name, [part.to_numpy() for part in series.get_chunks() if len(part)])
         return from_arrays(name, (series.to_numpy(),))
     # Filling gaps would need Polars's threads.
     would_hang = polars_may_hang() and series.null_count() and dtype != pl.Object
-    if would_hang or dtype.is_integer():
+    if would_hang or dtype.is_float() or dtype.is_integer():
         return from_arrow(name, pa.chunked_array(series))
     if isinstance(dtype, pl.Extension):
         return from_arrow(name, with_periods_dated(series.to_frame().to_arrow()).column(0))

@@ -133,22 +133,22 @@ def count_gaps(table: Table, columns: Iterable[tuple[str, Column]], missing: str
         are_floats = values.dtype.kind == "f"
         if not (are_floats or column.divisor or column.kind == "label"):
             continue
-        (broken,) = (~np.isfinite(values) if are_floats else column.missing()).nonzero()
+        broken = present & (~np.isfinite(values) if are_floats else column.missing())
         if name in table.unread:
-            broken = broken[~table.unread[name][broken]]
-        if not len(broken) or not len(broken := broken[present[broken]]):
+            broken &= ~table.unread[name]
+        if not (count := int(np.count_nonzero(broken))):
             continue
-        if are_floats and (infinite := np.isinf(values[broken])).any():
+        if are_floats and (infinite := broken & np.isinf(values)).any():
             raise InputError(
-                f"{name!r} is infinite in {table.place(int(broken[infinite.argmax()]))}. Correct "
+                f"{name!r} is infinite in {table.place(int(infinite.argmax()))}. Correct "
                 "the value, or mark it as missing (NaN)."
             )
         if missing == "raise":
             raise InputError(
-                f"{name!r} is missing (NaN) in {table.place(int(broken[0]))}. Fill it in, or pass "
+                f"{name!r} is missing (NaN) in {table.place(int(broken.argmax()))}. Fill it in, or pass "
                 "missing='drop' to leave out such rows."
             )
-        gaps[str(name)] = len(broken)
+        gaps[str(name)] = count
     return gaps
 
 

@@ -40,9 +40,11 @@ def table_columns(fit: Statistics, level: float) -> dict[str, Floats]:
 
 def table_frame(fit: Statistics, level: float) -> pd.DataFrame:
     """The table as a pandas frame, indexed by term, or by target and term."""
-    index = pd.MultiIndex.from_product([fit.targets, fit.names], names=["target", "term"])
     columns = {name: values.T.ravel() for name, values in table_columns(fit, level).items()}
-    return pd.DataFrame(columns, index=index.droplevel(0) if fit.coef.ndim == 1 else index)
+    if fit.coef.ndim == 1:
+        return pd.DataFrame(columns, pd.Index(fit.names, name="term"))
+    index = pd.MultiIndex.from_product([fit.targets, fit.names], names=["target", "term"])
+    return pd.DataFrame(columns, index)
 
 
 def sheets(fit: Statistics, with_notes: bool = True, level: float = 0.95) -> list[Sheet]:

@@ -1,14 +1,17 @@
 """Blocks that are mostly zeros, as compressed rows: sparse matrices, and large categories."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uintp
 lazy from scipy import sparse
 
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.doubledouble import add, add_product, two_sum
-from leastwise.kernels.jit import kernel
+from leastwise.kernels.jit import inline, kernel
+from leastwise.kernels.simd import greater, lesser
 from leastwise.rows.block import Block, Bundle, Compressed, Indicators, Piece, Rounded, width_of
 from leastwise.rows.survey import (
     BROKEN,
@@ -82,6 +85,12 @@ def _compressed(piece: Piece, rows: int) -> Compressed:
     )
 
 
+@inline
+def entries_of(starts: Array, i: int) -> range:
+    """The places of row i's entries. Being unsigned, they need no test for wrapping round."""
+    return range(uintp(starts[i]), uintp(starts[i + 1]))
+
+
 @kernel
 def _append(
     starts: Array,
@@ -94,11 +103,13 @@ def _append(
     loss: Floats,
 ) -> None:
     for i in range(ends.shape[0]):
-        for n in range(starts[i], starts[i + 1]):
-            out_columns[ends[i]], out_values[ends[i]] = first + columns[n], values[n]
-            ends[i] += 1
-            if values[n] * 0 != 0 and loss[i] != 0:
-                loss[i] = np.nan
+        place, poison = uintp(ends[i]), 0.0
+        for n in entries_of(starts, i):
+            out_columns[place], out_values[place] = first + columns[n], values[n]
+            place, poison = place + uintp(1), poison + values[n] * 0
+        ends[i] = place
+        if poison != 0 and loss[i] != 0:
+            loss[i] = np.nan
 
 
 def sparse_rows(block: Block) -> SparseRows | None:
@@ -112,18 +123,29 @@ def sparse_rows(block: Block) -> SparseRows | None:
     return block.sparse or None
 
 
-def _joined(block: Block, width: int) -> SparseRows:
-    with np.errstate(invalid="ignore"):
-        parts = [_compressed(piece, block.rows) for piece in block.pieces]
-    starts: Any = sum(part.starts - part.starts[0] for part in parts)
-    columns, values, ends = np.empty(starts[-1], np.int32), np.empty(starts[-1]), starts[:-1].copy()
-    loss, first = np.ones(block.rows) if block.weighting is None else block.weighting.loss.copy(), 0
+def _side_by_side(parts: Sequence[Compressed], loss: Floats) -> tuple[Array, Array, Floats]:
+    """The parts as one. The `loss` of a row with a gap becomes NaN."""
+    starts: Any = reduce(np.add, (part.starts - part.starts[0] for part in parts))
+    if len(parts) == 1:  # As in predicting, where a copy would take longer than all the rest.
+        own = slice(parts[0].starts[0], parts[0].starts[-1])
+        if np.isfinite(parts[0].values[own]).all():
+            return starts, parts[0].columns[own], parts[0].values[own]
+    columns, values = np.empty(starts[-1], np.int32), np.empty(starts[-1])
+    ends, first = starts[:-1].copy(), 0
     for part in parts:
         _append(part.starts, part.columns, part.values, first, ends, columns, values, loss)
         first += part.width
+    return starts, columns, values
+
+
+def _joined(block: Block, width: int) -> SparseRows:
+    with np.errstate(invalid="ignore"):
+        parts = [_compressed(piece, block.rows) for piece in block.pieces]
+    loss = np.ones(block.rows) if block.weighting is None else block.weighting.loss.copy()
+    starts, columns, values = _side_by_side(parts, loss)
     counters, broken = np.zeros(COUNTERS, np.int64), np.isnan(loss)
     loss[broken] = 0.0
-    counters[KEPT], counters[BROKEN] = np.count_nonzero(loss), broken.sum()
+    counters[KEPT], counters[BROKEN] = np.count_nonzero(loss > 0), np.count_nonzero(broken)
     return SparseRows(starts, columns, values, loss, width, counters)
 
 
@@ -140,14 +162,15 @@ def _survey(
 ) -> None:
     checksum = order = 0
     for i in range(loss.shape[0]):
-        if loss[i] > 0:  # Every target is stored, so the row ends with the last.
-            own = row_fingerprint(values[starts[i + 1] - 1], loss[i])
-            order = (order * ORDER_BASE + own) % ORDER_PRIME
-        for n in range(starts[i], starts[i + 1] if loss[i] > 0 else starts[i]):
-            j, x = columns[n], values[n]
+        if not loss[i] > 0:
+            continue
+        # Every target is stored, so the row ends with the last.
+        own = row_fingerprint(values[starts[i + 1] - 1], loss[i])
+        order = (order * ORDER_BASE + own) % ORDER_PRIME
+        for n in entries_of(starts, i):
+            j, x = np.uint32(columns[n]), values[n]
             stored[j] += 1
-            survey[LOW, j] = x if x < survey[LOW, j] else survey[LOW, j]
-            survey[HIGH, j] = x if x > survey[HIGH, j] else survey[HIGH, j]
+            survey[LOW, j], survey[HIGH, j] = lesser(x, survey[LOW, j]), greater(x, survey[HIGH, j])
             if x != np.floor(x):
                 survey[FRACTION, j] = 1.0
             if j >= first_target:
@@ -194,23 +217,23 @@ def accumulate_residuals(
     predictors, fitted = terms.shape[2] - 1, residuals.shape[0] == 0
     for t in range(terms.shape[1]):
         level, level_low = -terms[0, t, 0], -terms[1, t, 0]
-        for j in range(0 if fitted else predictors):
-            level, level_low = add_product(
-                level, level_low, origin[j], terms[0, t, 1 + j], terms[1, t, 1 + j]
-            )
+        slopes, slopes_low = terms[0, t, 1:], terms[1, t, 1:]
+        for k in range(0 if fitted else predictors):
+            level, level_low = add_product(level, level_low, origin[k], slopes[k], slopes_low[k])
         for i in range(loss.shape[0]):
             if not loss[i] > 0:
                 continue
             high, low = level, level_low
-            for n in range(starts[i], starts[i + 1]):
-                j = columns[n]
+            for n in entries_of(starts, i):
+                j = np.uint32(columns[n])
                 if j >= predictors:  # The targets come last, and all are stored.
-                    if n + chosen[t] < starts[i + 1]:
-                        y = values[n + chosen[t]] - origin[predictors + t]
+                    at = np.int64(n) + chosen[t]
+                    if at < starts[i + 1]:
+                        y = values[at] - origin[predictors + t]
                         high, low = add(high, low, y, 0.0 * low)
                     break
                 x = values[n] - origin[j] if fitted else values[n]
-                high, low = add_product(high, low, -x, terms[0, t, 1 + j], terms[1, t, 1 + j])
+                high, low = add_product(high, low, -x, slopes[j], slopes_low[j])
             if not fitted:
                 residuals[i, t] = high + low
                 continue
@@ -222,8 +245,8 @@ def accumulate_residuals(
             sums[0, t, last], sums[1, t, last] = add(
                 sums[0, t, last], sums[1, t, last], pull * high, 0.0 * high
             )
-            for n in range(starts[i], starts[i + 1]):
-                j = columns[n]
+            for n in entries_of(starts, i):
+                j = np.uint32(columns[n])
                 if j >= predictors:
                     break
                 high, low = add_product(
@@ -255,11 +278,11 @@ def add_normal_product(
     pulls = 0.0
     for i in range(loss.shape[0]):
         if loss[i] > 0:
-            first, end, even, odd = np.uint64(starts[i]), np.uint64(starts[i + 1]), -level, 0.0
-            for n in range(first, end):  # Unsigned places need no test for wrapping round.
+            even, odd = -level, 0.0
+            for n in entries_of(starts, i):
                 even, odd = odd, even + values[n] * vector[np.uint32(columns[n])]
             pull = loss[i] * (even + odd)
             pulls += pull
-            for n in range(first, end):
+            for n in entries_of(starts, i):
                 out[np.uint32(columns[n])] += pull * values[n]
     return pulls

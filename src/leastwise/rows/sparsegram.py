@@ -11,6 +11,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import uintp
 
 from leastwise.kernels.arrays import EPSILON, Array, Floats
 from leastwise.kernels.doubledouble import add, add_product, divide, two_sum
@@ -47,23 +48,26 @@ def _accumulate(
     survey: Floats,
     high: Floats,
     low: Floats,
+    shifted: Floats,
 ) -> None:
-    """The upper triangle of the products of √loss·[1, (X y) - origin]."""
-    lead = high.shape[0] - 1
+    """The upper triangle of the products of √loss·[1, (X y) - origin]. `shifted` is room for a row."""
+    lead, one = uintp(high.shape[0] - 1), uintp(1)
     for i in range(loss.shape[0]):
         if not loss[i] > 0:
             continue
         high[0, 0], low[0, 0] = add(high[0, 0], low[0, 0], loss[i], 0.0 * loss[i])
-        for m in range(starts[i], starts[i + 1]):
-            a = 1 + columns[m]
-            x = (values[m] - survey[ORIGIN, a - 1]) * survey[UNIT, a - 1]
+        first, last = uintp(starts[i]), uintp(starts[i + 1])
+        for m in range(first, last):
+            j = uintp(columns[m])
+            shifted[m - first] = (values[m] - survey[ORIGIN, j]) * survey[UNIT, j]
+        for m in range(first, last):
+            a, x = one + uintp(columns[m]), shifted[m - first]
             weighted = loss[i] * x
             lost = fma(loss[i], x, -weighted)
             high[0, a], low[0, a] = add(high[0, a], low[0, a], weighted, lost)
-            row, end = (a, starts[i + 1]) if a < lead else (lead, m + 1)
+            row, end = (a, last) if a < lead else (lead, m + one)
             for n in range(m, end):
-                b = 1 + columns[n]
-                other = (values[n] - survey[ORIGIN, b - 1]) * survey[UNIT, b - 1]
+                b, other = one + uintp(columns[n]), shifted[n - first]
                 upper, lower = add_product(high[row, b], low[row, b], other, weighted, lost)
                 high[row, b], low[row, b] = two_sum(upper, lower)
 
@@ -132,7 +136,7 @@ def eliminated(block: Block, targets: int, centred: bool, factored: bool) -> Eli
     def diagonal() -> Floats:
         return np.concatenate([high.diagonal()[:lead], high[lead, lead:size]])
 
-    _accumulate(*rows[:4], survey, high, low)
+    _accumulate(*rows[:4], survey, high, low, np.empty(size))
     uncentred = diagonal()
     if centred and high[0, 0] > 0:
         with np.errstate(invalid="ignore"):
