@@ -189,6 +189,8 @@ def _take(piece: Piece, rows: Array) -> Piece:
         return piece.matrix(rows)
     if isinstance(piece, Rounded):
         return Rounded(piece.values[rows], piece.remainder[rows])
+    if piece.flags.c_contiguous:  # Indexing is far slower for short rows.
+        return piece.take(rows, axis=0)
     by_column = piece.ndim == 2 and piece.strides[0] < piece.strides[1]
     return piece.T[:, rows].T if by_column else piece[rows]
 

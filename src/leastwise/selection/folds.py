@@ -11,12 +11,15 @@ import numpy as np
 from leastwise.data.blocking import WIDE_PART
 from leastwise.data.sources import in_blocks_to_part, is_in_memory
 from leastwise.kernels.arrays import Array, Floats
+from leastwise.kernels.dealing import dealt, numbered
+from leastwise.kernels.grouping import whole_labels
 from leastwise.kernels.hashing import uniforms
 from leastwise.linalg.factor import Factor
 from leastwise.linalg.stack import merge_triangles, triangles_pass
 from leastwise.linalg.summary import GramRoute, gram_routes, in_range, is_wide, summarise
 from leastwise.rows.block import Block, Pass, Source
 from leastwise.rows.fields import Count, Unsaved
+from leastwise.rows.gathered import order_of
 from leastwise.rows.gram import Gram, merge_grams
 from leastwise.rows.moments import Moments, Tally, require_rows
 from leastwise.rows.panel import kept_rows
@@ -107,7 +110,8 @@ def _read_folds(
     block: Block, folds: Folds, read: Callable[[Block], Any], width: int, all_rows: int
 ) -> _ByFold:
     deal = folds.deal(block)
-    names = deal.names()
+    places, firsts = numbered(whole_labels(deal.labels))
+    names = deal.labels[firsts] if deal.copies is None else deal.names()
     require_memory(
         _COPIES * 8 * len(names) * width**2, f"Validating {len(names):,} folds", "Use fewer."
     )
@@ -120,8 +124,8 @@ def _read_folds(
     if deal.copies is not None or not block.rows:
         parts = dict(zip(names.tolist(), each(read_share, names.tolist()), strict=True))
         return _ByFold(parts, read(block).tally)
-    order = np.argsort(deal.labels, kind="stable")
-    members = np.split(order, np.searchsorted(deal.labels[order], names[1:]))
+    seats, starts = dealt(places, len(names))
+    members = np.split(order_of(seats, block.rows), starts[1:-1])
     parts = dict(zip(names.tolist(), each(lambda r: read(block.take(r)), members), strict=True))
     tally = reduce(Tally.plus, (part.tally for part in parts.values()))
     tally = tally._replace(order=None)  # The folds have shuffled the rows.
