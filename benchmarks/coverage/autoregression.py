@@ -53,5 +53,6 @@ DESIGNS = [
     _design("a trend, 50 times, ρ = 0.9", times=50, rho=0.9, trend=True),
     _design("the intercept, 100 times, ρ = 0.9", term=0, times=100, rho=0.9),
     _design("a trend, 200 times with 30% gaps, ρ = 0.7", times=200, rho=0.7, trend=True, kept=0.7),
+    _design("50 of 200 times, ρ = 0.9", times=200, rho=0.9, kept=0.25),
     _design("20 units at 6 times, ρ = 0.8", times=6, rho=0.8, units=20),
 ]

@@ -153,6 +153,24 @@ def test_prais_winsten_with_gaps_in_any_order(units, rho, weighted):
         assert_allclose(clustered.se, peer.bse, rtol=1e-8)
 
 
+@pytest.mark.parametrize("gaps", [(1, 9), (5, 10)])
+def test_irregular_times_learn_rho_from_every_pair(gaps):
+    steps = np.random.default_rng(1).integers(*gaps, 40).cumsum()
+    data = panel(times=400, rho=0.9).iloc[steps]
+    X, y, rhos = design(data), data.y.to_numpy(), np.sin(np.arange(-1.565, 1.57, 0.01))
+    models = [sm.GLS(y, X, correlation(data, rho)).fit() for rho in rhos]
+    logs = [
+        np.linalg.slogdet(own.normalized_cov_params)[1]
+        - np.linalg.slogdet(own.model.sigma)[1]
+        - own.df_resid * np.log(own.ssr)
+        for own in models
+    ]
+    fit = lw.ols(FORMULA, data, ar=1, time="t")
+    assert_allclose(fit.rho, np.average(rhos, weights=np.exp(np.array(logs) / 2)), rtol=1e-3)
+    assert_allclose(fit.coef, sm.GLS(y, X, correlation(data, fit.rho)).fit().params, rtol=1e-9)
+    assert f"({np.count_nonzero(np.diff(steps) > 1)} gaps)" in fit.notes[-1]
+
+
 def test_rows_dates_and_gaps_are_the_same_steps():
     data = DATA.assign(
         y=DATA.y.where(DATA.t % 9 > 0), month=pd.date_range("2001", periods=60, freq="ME")

@@ -24,7 +24,9 @@ from leastwise.rows.panel import SKEW, aligned, padded
 from leastwise.support.errors import InputError
 
 _LARGEST_RHO, _STRIDE = 1 - 1e-9, 0.01
-_FEWEST_PAIRS = 2
+# Over longer gaps than this, only a ρ too near one for its posterior's grid would show.
+_FEWEST_PAIRS, _LONGEST_GAP = 2, 40
+_REGULAR_SHARE = 2 / 3  # With fewer, the slope of those pairs often passes one by chance.
 _PANEL_ROWS = 256  # Their pairs stay in the cache.
 
 
@@ -72,10 +74,10 @@ def timing_of(series: Series) -> Timing:
             f"ar=1 needs one row for each time, but rows {first} and {second} (counting from 0) "
             f"share theirs. {fix}Remove or combine any duplicates."
         )
-    if np.count_nonzero(gaps == 1) < _FEWEST_PAIRS:
+    if np.count_nonzero((gaps > 0) & (gaps <= _LONGEST_GAP)) < _FEWEST_PAIRS:
         raise InputError(
-            f"ar=1 learns rho from rows that are one step ({step}) apart, and there are hardly any. "
-            "Check `time` and `panel`, or give `time` in longer steps."
+            f"ar=1 learns rho from rows that are at most {_LONGEST_GAP} steps ({step}) apart, and "
+            "there are hardly any. Check `time` and `panel`, or give `time` in longer steps."
         )
     return Timing(order, gaps, step)
 
@@ -166,6 +168,11 @@ class Products(NamedTuple):
     gaps: Array
     pairs: Array
     sums: Floats
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether so many rows follow another by one step that those alone can tell ρ."""
+        return bool(self.pairs[self.gaps == 1].sum() >= _REGULAR_SHARE * self.pairs.sum())
 
     def at(self, rhos: Floats) -> Floats:
         """For each ρ, the Gram matrix of the whitened columns."""

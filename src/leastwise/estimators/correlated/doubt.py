@@ -43,6 +43,12 @@ def _posterior(products: Products, df: int) -> tuple[Floats, Floats]:
     return rhos[used], shares / shares.sum()
 
 
+def mean_rho(products: Products, df: int) -> float:
+    """The mean of ρ's posterior, which learns from rows any number of steps apart."""
+    rhos, shares = _posterior(products, df)
+    return float(shares @ rhos)
+
+
 @kernel
 def _write_deviations(variances: Floats, shares: Floats, out: Floats) -> None:
     """For each column, the deviation of the normal that has the same 95% interval as the mixture.

@@ -15,7 +15,7 @@ from leastwise.estimators.correlated.autoregression import (
     products_of,
     timing_of,
 )
-from leastwise.estimators.correlated.doubt import adjusted_covariance
+from leastwise.estimators.correlated.doubt import adjusted_covariance, mean_rho
 from leastwise.estimators.correlated.generalised import (
     CorrelatedFit,
     Generalised,
@@ -78,7 +78,10 @@ def _sandwich(
 
 
 def _description(timing: Timing, products: Products) -> Note:
-    units, gaps = len(timing.gaps) - int(products.pairs.sum()), int(products.pairs[1:].sum())
+    units, gaps = (
+        len(timing.gaps) - int(products.pairs.sum()),
+        int(products.pairs[products.gaps > 1].sum()),
+    )
     within = f", within each of {units:,} units" if units > 1 else ""
     across = f" It fades as rho^d over a gap of d steps ({counted(gaps, 'gap')})." if gaps else ""
     return Note(f"The noise has the correlation rho at a step of {timing.step}{within}.{across}")
@@ -106,9 +109,11 @@ class PraisWinsten(Spec[AutoregressiveFit]):
         timing, size = timing_of(start.series), float(start.estimate.answer.residual[0])
         residuals = start.residuals[:, 0] / (size or 1.0)
         products = products_of(start.terms.T, residuals, timing)
-        rho = iterated_rho(products) if size else 0.0
+        df, rho = len(residuals) - start.axes.terms, 0.0
+        if size:
+            rho = iterated_rho(products) if products.is_regular else mean_rho(products, df)
         noise = autoregression(timing, products, rho, start.basis.inverse.amplification)
-        found, df = generalised_fit(start, noise), len(residuals) - start.axes.terms
+        found = generalised_fit(start, noise)
         scale = found.answer.residual / math.sqrt(df)
         errors = found.errors._replace(scale=scale, df=df, label="classical, with rho as if known")
         notes = [
