@@ -361,3 +361,24 @@ def test_workers_refuse_clusters_that_change_type(tmp_path):
     data[12:].replace({"g": {3: "other"}}).to_csv(tmp_path / "b.csv", index=False)
     fit = lw.ols("y ~ x", WorkerFiles([tmp_path / "*.csv"], Dialect()), cluster="g")
     assert_allclose(fit.se, lw.ols("y ~ x", tmp_path / "*.csv", cluster="g").se)
+
+
+@pytest.mark.parametrize("version", [114, 117, 118, 119])
+def test_stata_numbers_of_every_type_are_those_that_readstat_gives(version, tmp_path, monkeypatch):
+    monkeypatch.setattr("leastwise.data.files.statistical._STATA_CELLS", 50)
+    values, path = np.random.default_rng(0).uniform(-90, 90, (23, 5)), tmp_path / "a.dta"
+    types = {"a": "Int8", "b": "Int16", "c": "Int32", "d": "float32", "y": "float64"}
+    data = pd.DataFrame(np.c_[values[:, :3].round(), values[:, 3:]], columns=[*types]).astype(types)
+    data = data.mask(np.eye(23, 5, dtype=bool)).assign(g=["é", "b"] * 11 + ["b"])
+    data.to_stata(path, version=version, write_index=False)
+    formula, rows = "y ~ a + I(b * b) + c + d + g", pyreadstat.read_dta(str(path))[0]
+    fit, expected = lw.ols(formula, path), lw.ols(formula, rows.astype(types))
+    assert (fit.nobs, fit.names) == (18, expected.names)
+    assert_allclose(fit.coef, expected.coef, rtol=1e-13)
+    data[:0].to_stata(path, version=version, write_index=False)
+    with pytest.raises(lw.InputError, match="no rows"):
+        lw.ols("y ~ a", path)
+    data.to_stata(path, version=version, write_index=False)
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(lw.InputError, match="cannot be read as a Stata file"):
+        lw.ols("y ~ a", path)

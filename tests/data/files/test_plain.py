@@ -26,7 +26,22 @@ def test_each_number_is_the_nearest_float(style):
 @pytest.mark.parametrize(
     "row",
     [
-        *("1", "1,2,3", "", ",", "#1,2", '1,"2"', '12" pipe,2', "1,-", "1,1e", "1,1.2.3", "1,2 "),
+        *(
+            "1",
+            "1,2,3",
+            "",
+            ",",
+            "#1,2",
+            '1,"2',
+            '1,"2"3',
+            '1,"2,5"',
+            '1,2"',
+            '12" pipe,2',
+            "1,-",
+            "1,1e",
+            "1,1.2.3",
+            "1,2 ",
+        ),
         *("1,1e400", "1,12345678901234567", "1,0.12345678901234567890123", "1,NAN"),
         "1,9.007199254740993e15",  # Halfway between two floats.
     ],
@@ -44,13 +59,14 @@ def outcome(content, formula="y ~ x"):
 
 
 @pytest.mark.parametrize("marks", [",.", ";,", "\t.", " ."])
-@pytest.mark.parametrize("place", [3, 400, 799])
-def test_both_routes_agree(monkeypatch, marks, place):
+@pytest.mark.parametrize(("place", "quote"), [(3, ""), (400, ""), (799, ""), (400, '"')])
+def test_both_routes_agree(monkeypatch, marks, place, quote):
     monkeypatch.setattr(text, "CHUNK_BYTES", 2**12)
     monkeypatch.setattr(text, "_WHOLE_BYTES", 0)
     values = np.random.default_rng(0).normal(size=(800, 2)).round(4).tolist()
-    for odd in ["a,NA,1", "a,,1", "a,n/a,1", "", "a,oops,1", "a,1", '"a,b",1,2', "a,1e-3,+2"]:
-        lines = ["id,x,y", *(f"a,{x},{y}" for x, y in values)]
+    odds = ["a,NA,1", "a,,1", "a,n/a,1", "", "a,oops,1", "a,1", '"a,b",1,2', "a,1e-3,+2"]
+    for odd in [*odds, 'a,"",1', 'a,"NA",1', 'a,"1.234",2', 'a,"1,234.5",2']:
+        lines = ["id,x,y", *(f"a,{quote}{x}{quote},{quote}{y}{quote}" for x, y in values)]
         content = "\n".join([*lines[:place], odd, *lines[place:]])
         content = content.translate(str.maketrans(",.", marks))
         monkeypatch.setattr(delimited, "repays_kernel", lambda _: False)
@@ -106,6 +122,15 @@ def test_words_and_dates_need_no_plan(monkeypatch):
     rows = [f"{'ab'[n % 2]},2025-03-0{day},{2 * day + 5 * (n % 2)}\n" for n, day in enumerate(days)]
     fit = lw.ols("y ~ day + C(g)", io.StringIO("g,day,y\n" + "".join(rows)))
     assert_allclose(fit.slopes, [2, 5])
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_comma_that_can_only_be_decimal_needs_no_plan(monkeypatch, quote):
+    monkeypatch.setattr(delimited, "repays_kernel", lambda _: True)
+    rows = "y;x\n<1,25>;<1,000>\n<2,5>;<2,000>\n<5>;<4,000>\n".translate({60: quote, 62: quote})
+    assert "decimals or thousands" in outcome("y;x\n1,250;1\n2,500;2\n5;4\n")
+    monkeypatch.setattr(parsing.Parser, "plan", None)
+    assert_allclose(outcome(rows)[0], [0, 1.25], atol=1e-15)
 
 
 def test_other_fields_are_copied_as_written():

@@ -38,7 +38,8 @@ _PLAIN_SEPARATORS = frozenset(",;\t| ")
 _PLAIN = Meaning("number"), Meaning("number", ".")
 _MEANINGS = {"number": _PLAIN[0], "label": Meaning("label"), "time": Meaning("date", "%Y-%m-%d")}
 _LABELS_JUDGED = 20
-_NUMBER_OR_GAP = re.compile(rb"(-?[0-9.,]+([eE][-+]?[0-9]+)?|NA)?")
+_NUMBER_OR_GAP = re.compile(rb'"?(-?[0-9.,]+([eE][-+]?[0-9]+)?|NA)?"?')
+_DECIMAL_COMMA = re.compile(rb'"?-?[0-9]+,([0-9]{1,2}|[0-9]{4,})"?')  # It cannot mark thousands.
 
 type _Planner = Callable[[], Plan]
 
@@ -222,9 +223,8 @@ class _Reader(NamedTuple):
         """The first chunk's rows and a reader of the rest, if each column is as plain as it is in the
         first row, and means what it did in `earlier` files."""
         dialect, separator = self.file.dialect, self.file.header.separator
-        mark = dialect.decimal or (None if separator == ";" else ".")
         cells = data[: data.find(b"\n")].split(separator.encode())
-        if not mark or len(cells) != self.file.header.width:
+        if len(cells) != self.file.header.width:
             return None
         numbers, kinds = [], dict[str, Kind]()
         for j, name in self.places.items():
@@ -232,6 +232,11 @@ class _Reader(NamedTuple):
                 numbers.append(j)
             else:
                 kinds[name] = "time" if cells[j].lstrip(b'"')[:1].isdigit() else "label"
+        mark = dialect.decimal or (None if separator == ";" else ".")
+        if not (dialect.decimal or self.request.explaining):
+            mark = "," if any(_DECIMAL_COMMA.fullmatch(cells[j]) for j in numbers) else mark
+        if not mark:
+            return None
         reader = self._replace(mark=mark, numbers=numbers, kinds=kinds)
         for name, meaning in reader.meanings().items():
             if earlier.get(name, meaning) not in (_PLAIN if meaning in _PLAIN else [meaning]):

@@ -127,12 +127,17 @@ def _parse(
         for j in range(last + 1):
             slot, start = slots[np.uint64(j)], at
             if slot >= 0:
+                quoted = np.uint64(codes[at] == _QUOTE)
+                start += quoted
                 at, value = _number(codes, start, mark, powers)
                 out[np.uint64(slot), np.uint64(row)] = value
                 if at != start:
                     filled = True
                 elif codes[at] == _N and codes[at + _ONE] == _A:
                     at += np.uint64(2)
+                if quoted and codes[at] != _QUOTE:
+                    return -1, 0
+                at += quoted
             else:
                 at = _skip(codes, at, separator)
                 if slot == _COPIED:

@@ -1,8 +1,10 @@
-"""Stata, SPSS and SAS files, through ReadStat. The columns that a model needs are read whole."""
+"""Stata, SPSS and SAS files, through ReadStat and pandas. The columns that a model needs are read whole."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +29,8 @@ _READERS: dict[str, Callable[..., Any]] = {
     "SAS": pyreadstat.read_sas7bdat,
     "SAS transport": pyreadstat.read_xport,
 }
-_FAILURES = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError
+_FAILURES = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError
+_STATA_CELLS = 2**22  # Read at a time, since pandas takes whole rows.
 
 
 class StatisticalFile:
@@ -41,22 +44,46 @@ class StatisticalFile:
         self.path, self.name, self.kind, self._encoding = path, name, kind, encoding
         about = self._read(metadataonly=True)[1]
         self._stored: list[str] = about.column_names
+        self._rows: int = about.number_rows
         self.names = respelt(self._stored, wanted)
         self.labels: dict[str, dict[Any, str]] = about.variable_value_labels
-        # ReadStat widens Stata's usual type, which would make its 0.1 differ from 0.1.
-        self._singles = {n for n, own in about.readstat_variable_types.items() if own == "float"}
+        types = about.readstat_variable_types if kind == "Stata" else {}
+        self._stata_numbers = {name for name, own in types.items() if own != "string"}
         self._formats: dict[str, str | None] = about.original_variable_types
         if kind == "SAS":
             self.labels = self._labels_in_catalogue()
 
-    def _read(self, **options: Any) -> tuple[pd.DataFrame, Any]:
+    @contextmanager
+    def _faults_named(self) -> Iterator[None]:
         try:
-            return _READERS[self.kind](str(self.path), encoding=self._encoding, **options)
+            yield
         except _FAILURES as error:
             raise InputError(
                 f"{self.name} cannot be read as a {self.kind} file ({error}). Copy it again or, if "
                 "its text is at fault, give its `encoding` (--encoding)."
             ) from None
+
+    def _read(self, **options: Any) -> tuple[pd.DataFrame, Any]:
+        with self._faults_named():
+            return _READERS[self.kind](str(self.path), encoding=self._encoding, **options)
+
+    def _read_stata_numbers(self, names: list[str]) -> pd.DataFrame:
+        """pandas reads these thirty times as quickly as ReadStat, but takes no encoding for text."""
+        read = partial(pd.read_stata, convert_dates=False, convert_categoricals=False)
+        with self._faults_named(), read(self.path, iterator=True, compression=None) as file:
+            spelt = dict(zip(self._stored, file.variable_labels(), strict=True))
+            columns, step = [spelt[name] for name in names], _STATA_CELLS // len(spelt) + 1
+            steps = (min(step, self._rows - done) for done in range(0, self._rows or 1, step))
+            rows = pd.concat([file.read(count, columns=columns) for count in steps])
+        return rows.set_axis(names, axis=1)
+
+    def _read_columns(self, names: list[str]) -> pd.DataFrame:
+        parts = []
+        if numbers := [name for name in names if name in self._stata_numbers]:
+            parts.append(self._read_stata_numbers(numbers))
+        if others := [name for name in names if name not in self._stata_numbers]:
+            parts.append(self._read(usecols=others, disable_datetime_conversion=True)[0])
+        return pd.concat(parts, axis=1)
 
     def _labels_in_catalogue(self) -> dict[str, dict[Any, str]]:
         """SAS keeps value labels in a file of their own, by the name of each column's format."""
@@ -73,17 +100,14 @@ class StatisticalFile:
         return {column: labels[name] for column, name in names.items() if name in labels}
 
     def batches(self, request: Request, known: object) -> Iterator[Batch]:
-        """All the rows. ReadStat gives every coded gap as a gap."""
+        """All the rows. Every coded gap is a gap."""
         stored = dict(zip(self.names, self._stored, strict=True))
         needed = [stored[name] for name in request.columns] or self._stored[:1]
-        chosen = None if request.verbatim else needed
-        rows = self._read(usecols=chosen, disable_datetime_conversion=True)[0]
+        rows = self._read_columns(self._stored if request.verbatim else needed)
         for name in rows.select_dtypes("number"):
             values = rows[name].to_numpy()
             if (times := as_times(values, self.kind, self._formats.get(name) or "")) is not values:
                 rows[name] = times
-        singles = (n for n in rows if n in self._singles and rows[n].dtype == np.float64)
-        rows = rows.astype(dict.fromkeys(singles, np.float32))
         remarks, verbatim = request.remarks or Remarks([], {}), None
         columns = [
             _column(name, rows[stored[name]], self.labels.get(stored[name], {}), request, remarks)
