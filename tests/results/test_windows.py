@@ -88,6 +88,16 @@ def test_windows_that_the_ordinary_solver_must_fit(call, options):
     assert_allclose(fits.table().loc[38], fits[38].table())
 
 
+def test_a_window_with_default_hac_errors_has_each_terms_degrees_of_freedom():
+    data = DATA[:62].assign(late=np.arange(62) > 55)
+    fits, alone = (
+        lw.ols("y ~ x + late", rows, cov_type="hac", **options)
+        for rows, options in ((data, {"window": 60}), (data[2:], {}))
+    )
+    assert_allclose(fits.confint()[-1], alone.confint(), rtol=1e-8)
+    assert_allclose(fits.table().loc[61], alone.table(), rtol=1e-8)
+
+
 def test_a_prediction_uses_only_earlier_rows():
     fits = lw.ols("y ~ x", DATA, by="g", time="t", window=12)
     later = DATA[:3].assign(t=pd.Timestamp("2030-01-01"), g=["a", "b", "c"])

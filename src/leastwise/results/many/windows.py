@@ -246,7 +246,8 @@ class Sliding(Compiled):
         count, model, (rows, windows, waiting, few) = len(self.index), self.model, self._plan
         cells = count * (2 * model.terms + 5) * len(model.encoder.schema.targets)
         require_memory(8 * cells, f"A fit for each of {count:,} rows", "Use fewer rows or terms.")
-        figures, out = room_for(model, count, df_by_term="cluster" in model.usage.options)
+        by_cosines = getattr(model.spec, "covariance", "").startswith("cosine")
+        figures, out = room_for(model, count, by_cosines or "cluster" in model.usage.options)
         if self.problem is None:
             figures.verdicts[:] = IN_DOUBT
         else:
