@@ -164,3 +164,18 @@ def test_an_absorbed_term_of_an_interaction_has_no_test(cars, options):
     dummies = lw.ols("mpg ~ wt + hp + wt:cyl + C(cyl)", cars, **options).anova()
     assert table.df["cyl"] == 0 and np.isnan(table.pvalue["cyl"])
     assert_allclose(table.drop(index="cyl"), dummies.drop(index="C(cyl)"), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("small", "large"),
+    [
+        ("wt", "poly(wt, 2)"),
+        ("carb", "C(carb)"),
+        ("abs(hp - 150)", "hp + I((hp - 150) * (hp > 150))"),
+    ],
+)
+def test_nested_terms_are_recognised_beside_fixed_effects(cars, small, large):
+    first, second = (lw.ols(f"mpg ~ {terms} + C(cyl)", cars) for terms in (small, large))
+    gain = (first.rss - second.rss) / (second.rank - first.rank)
+    found = lw.anova(*(lw.ols(f"mpg ~ {terms} | cyl", cars) for terms in (small, large)))
+    assert_allclose(found.statistic, gain / second.scale**2, rtol=1e-9)

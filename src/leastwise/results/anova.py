@@ -34,7 +34,10 @@ def errors_for_tests(fit: Statistics) -> Uncertainty:
             "log_evidence, or use lw.ols."
         )
     if errors is None:
-        raise InputError("anova needs standard errors, and this fit has none. Fit fewer terms.")
+        raise InputError(
+            "anova needs standard errors, and this fit has none. Its notes say why. Fit fewer terms "
+            "or, for a quantile with many rows on its plane, give cov_type='bootstrap'."
+        )
     return errors
 
 

@@ -200,6 +200,8 @@ def _differing(own: Floats, rebuilt: Floats, small: Fit, centred: bool) -> Array
 def _extents(fit: Fit) -> dict[str, Extent]:
     schema = fit.encoder.schema
     ends = _moments(fit).survey[[LOW, HIGH]] + schema.base
+    if fit.solution.effects is not None:  # Its moments are of what the effects leave.
+        ends += fit.solution.plane.origin
     return {name: (ends[0, j], ends[1, j]) for j, name in enumerate(schema.predictors)}
 
 
@@ -213,9 +215,10 @@ def _from_probes(small: Fit, large: Fit, wanted: Array, offered: Array) -> Float
     bases = [np.r_[1.0, d.schema.base[: len(d.schema.predictors)]] for d in designs]
     ours, theirs = np.pad(ours, ((0, 0), (1, 0))), np.pad(theirs, ((0, 0), (1, 0)))
     has_intercept = large.encoder.schema.intercept
-    # With an intercept the columns are centred, so that an offset costs no digits.
+    has_level = has_intercept or large.solution.effects is not None
+    # The columns are then centred, so that an offset costs no digits.
     shifts = [
-        values.mean(axis=0) if has_intercept and len(values) else -base
+        values.mean(axis=0) if has_level and len(values) else -base
         for values, base in zip((ours, theirs), bases, strict=True)
     ]
     ours, theirs = (ours - shifts[0])[:, wanted], (theirs - shifts[1])[:, offered]
