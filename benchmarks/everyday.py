@@ -1,16 +1,19 @@
 """Batches, predictions, diagnostics and small fits, where a call's fixed costs show."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
+from scipy import optimize
 from sklearn import linear_model
 from sklearn.base import clone
 
 import leastwise as lw
 from benchmarks import problems
 from benchmarks.harness import Race, against, case
+from benchmarks.least_squares import polars_frame
 from benchmarks.sweep import calls, inputs
 from leastwise import sklearn as wrappers
 
@@ -161,6 +164,33 @@ def short_clusters():
     design, options = sm.add_constant(X), {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
     peers = {"statsmodels": lambda: sm.OLS(y, design).fit(**options).params}
     return Race(lambda: lw.ols(X, y, cluster=groups).coef, peers, against(peers["statsmodels"]()))
+
+
+@case("narrow frame, 3e5 x 3, with nulls", 1, 3 * 10**5, 3, lw.ols, {"null_policy": "skip"})
+@case("narrow frame, 1e4 x 25, lasso", 1, 10**4, 25, partial(lw.lasso, alpha=0.1), {"l1_reg": 0.1})
+@case("narrow frame, 1e4 x 3, lasso", 1, 10**4, 3, partial(lw.lasso, alpha=0.1), {"l1_reg": 0.1})
+@case("narrow frame, 1e4 x 3, ridge", 1, 10**4, 3, partial(lw.ridge, alpha=1), {"l2_reg": 1.0})
+@case("narrow frame, 1e4 x 3, ols", 1, 10**4, 3, lw.ols, {})
+def narrow(rows, columns, estimator, options):
+    """The peer is compiled from end to end, so this shows what a call costs us in Python."""
+    import polars_ds
+
+    X, y = problems.noise(rows, columns)
+    if "null_policy" in options:
+        X[np.random.default_rng(1).random(rows) < 0.05, 0] = np.nan
+    frame = polars_frame(X, y).fill_nan(None)
+    fit = polars_ds.lin_reg(*frame.columns[:-1], target="y", add_bias=True, **options)
+    peers = {"polars-ds": lambda: frame.select(fit).item().to_numpy()[:-1]}
+    return Race(lambda: estimator("y ~ .", frame).slopes, peers, against(peers["polars-ds"]()), 3)
+
+
+@case("narrow arrays, 1e4 x 25, non-negative", 1, 25)
+@case("narrow arrays, 1e4 x 3, non-negative", 1, 3)
+def narrow_non_negative(columns):
+    X, y = problems.noise(10**4, columns)
+    peers = {"SciPy": lambda: optimize.nnls(X, y)[0]}
+    ours = partial(lw.ols, X, y, bounds=(0, None), intercept=False)
+    return Race(lambda: ours().slopes, peers, against(peers["SciPy"]()))
 
 
 def _with_errors(fit):

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -144,6 +145,35 @@ def against_polars_ds(rows, columns, by_pandas, suffix="parquet", make=problems.
         lambda: lw.ols("y ~ .", path).slopes,
         {"polars-ds": lambda: read(path).select(fit).item().to_numpy()[:-1]},
         against(problems.ridge_reference(X, y)),
+    )
+
+
+@case("file: a workbook, 2e4 x 8", 1, 2 * 10**4, "xlsx")
+@case("file: Stata, 3e5 x 8", 1, 3 * 10**5, "dta")
+@case("file: CSV in gzip, 3e5 x 8", 1, 3 * 10**5, "csv.gz")
+@case("file: CSV with decimal commas, 2e4 x 8", 1, 2 * 10**4, "commas.csv")
+@case("file: CSV with quoted numbers, 3e5 x 8", 1, 3 * 10**5, "quoted.csv")
+def as_people_save_them(rows, kind):
+    """The peer is told how the file is laid out, and we work that out."""
+    import pandas as pd
+    import polars as pl
+    import polars_ds
+
+    X, y = (own.round(6) for own in problems.noise(rows, 8))
+    frame, path = polars_frame(X, y), _temporary(kind)
+    commas = {"separator": ";", "decimal_comma": True}
+    write, read = {
+        "xlsx": (frame.write_excel, partial(pd.read_excel, engine="calamine")),
+        "dta": (partial(frame.to_pandas().to_stata, write_index=False), pd.read_stata),
+        "csv.gz": (partial(frame.write_csv, compression="gzip"), pl.read_csv),
+        "commas.csv": (partial(frame.write_csv, **commas), partial(pl.read_csv, **commas)),
+        "quoted.csv": (partial(frame.write_csv, quote_style="always"), pl.read_csv),
+    }[kind]
+    write(path)
+    fit = polars_ds.lin_reg(*frame.columns[:-1], target="y", add_bias=True)
+    peers = {"polars-ds": lambda: pl.DataFrame(read(path)).select(fit).item().to_numpy()[:-1]}
+    return Race(
+        lambda: lw.ols("y ~ .", path).slopes, peers, against(problems.ridge_reference(X, y))
     )
 
 

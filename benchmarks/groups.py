@@ -82,6 +82,39 @@ def grouped(count, columns=5, errors=False, text=False, rows=_ROWS):
     return Race(ours, peers, _check(expected, pick), needed=11)
 
 
+@case("by: non-negative, 3e5 x 6, 3,000 groups", 1, 3000, 6, 0.0)
+@case("by: lasso, 3e5 x 6, 3,000 groups", 1, 3000, 6, 0.3)
+@case("by: lasso, 3e5 x 20, 50 groups", 1, 50, 20, 0.3)
+def with_stops(count, columns, alpha):
+    """The peer descends to its default tolerance, and counts if it has two digits."""
+    import polars_ds
+    from sklearn.linear_model import Lasso, LinearRegression
+
+    frame, names = _frame(3 * 10**5, columns, count)
+    model = Lasso(alpha, tol=1e-15) if alpha else LinearRegression(positive=True)
+    pick, expected = np.arange(_CHECKED), []
+    for rows in (frame.filter(g=key) for key in pick):
+        model.fit(rows[names].to_numpy(), rows["y"].to_numpy())
+        expected.append([*model.coef_, model.intercept_])
+    fit = polars_ds.lin_reg(*names, target="y", add_bias=True, l1_reg=alpha, positive=not alpha)
+    peers = {"polars-ds": lambda: (frame.group_by("g").agg(fit=fit), pl.col("fit"))}
+    call = partial(lw.lasso, alpha=alpha) if alpha else partial(lw.ols, bounds=(0, None))
+    formula, check = f"y ~ {' + '.join(names)}", _check(expected, pick)
+    return Race(lambda: call(formula, frame, by="g").coef, peers, check, 11, needed_of_peers=2)
+
+
+@case("by: fit and residuals, 3e5 x 3, 5 text keys", 1, 5)
+@case("by: fit and residuals, 3e5 x 3, 200 text keys", 1, 200)
+def residuals(count):
+    import polars_ds
+
+    frame, names = _frame(3 * 10**5, 3, count, text=True)
+    fit = polars_ds.lin_reg(*names, target="y", add_bias=True, return_pred=True)
+    peers = {"polars-ds": lambda: frame.select(fit.over("g").struct.field("resid")).to_numpy()}
+    ours = partial(lw.ols, f"y ~ {' + '.join(names)}", frame, by="g")
+    return Race(lambda: ours().residuals(frame), peers, against(peers["polars-ds"]()), needed=10)
+
+
 def rolling_polars_ds(frame, names, length):
     from polars_ds import rolling_lin_reg
 

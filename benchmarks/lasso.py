@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 import leastwise as lw
+from benchmarks import problems
 from benchmarks.harness import Race, against, case
 from benchmarks.rscript import r_peer
 
@@ -77,6 +78,18 @@ def path(rows, columns, correlation):
         optimality(X, y, alphas),
         needed_of_peers=1,
     )
+
+
+@case("elastic net 2e4 x 12", 1, 20_000, 12)
+@case("elastic net 1e5 x 100", 1, 100_000, 100)
+def elastic(rows, columns):
+    """Each chooses among its own 100 values of α, so the answers are only near each other."""
+    from sklearn.linear_model import ElasticNetCV
+
+    X, y = problems.noise(rows, columns)
+    model = ElasticNetCV(cv=FOLDS)
+    peers, check = {"scikit-learn": lambda: model.fit(X, y).coef_}, against(model.fit(X, y).coef_)
+    return Race(lambda: lw.lasso(X, y, l1_ratio=0.5).slopes, peers, check, 1)
 
 
 def positive(X, y):

@@ -13,6 +13,7 @@ from leastwise.kernels.arrays import Array, Floats
 from leastwise.linalg.accuracy import ENOUGH, Answer
 from leastwise.linalg.bounded.faces import Face, FreeSystem, Problem
 from leastwise.linalg.bounded.forms import DenseRows, Rows, SparseRows
+from leastwise.linalg.bounded.newton import LEAST_RIDGE
 from leastwise.linalg.bounded.penalty import Penalty
 from leastwise.linalg.bounded.routes import traced
 from leastwise.linalg.bounded.stops import (
@@ -281,7 +282,8 @@ def _descended(problem: Problem, start: Floats | None) -> Floats:
     if start is None and problem.whole is not None and isinstance(problem.form, DenseRows):
         start = by_sweeping_triangle(problem.form, problem.rates, problem.target, problem.alpha)
     slopes = traced(*setting, _stages(problem)).last(count) if start is None else start
-    if isinstance(problem.form, SparseRows):  # Sweeps may have shared a slope between copies.
+    # Sweeps may have shared a slope between copies, as only a squared penalty allows.
+    if isinstance(problem.form, SparseRows) and (problem.ridge[slopes != 0] < LEAST_RIDGE).any():
         return Tracer(*setting, slopes).follow(np.array([problem.alpha])).last(count)
     return slopes
 
