@@ -154,8 +154,13 @@ def among_terms(
     return scores[:, :, :terms], bias[:terms, :terms], blind[touching, :terms]
 
 
-def _to_refit(matrices: Floats, refit: Refit) -> Array:
-    tops = np.linalg.eigvalsh(matrices)[:, -1]
+def _to_refit(batches: list[Batch], refit: Refit) -> Array:
+    tops = np.zeros(sum(len(batch.places) for batch in batches))
+    for batch in batches:
+        products = batch.products()
+        # No eigenvalue exceeds this norm, which rules out most clusters at little cost.
+        near = np.einsum("gab,gab->g", products, products) > min(refit.above, _SWAYING) ** 2
+        tops[batch.places[near]] = np.linalg.eigvalsh(products[near])[:, -1]
     return (tops > refit.above) | (highest(tops, _MOST_SWAYING) & (tops > _SWAYING))
 
 
@@ -225,15 +230,19 @@ def stretched(
     if len(kept) * terms**2 > _MOST_CELLS:
         raise TooLarge
     labels, sums = clusters.labels[kept], clusters.sums.take(kept, axis=1)
-    by_rows = not refit and terms > _FEW_TERMS and source.rows <= terms * count
+    by_rows = terms > _FEW_TERMS and source.rows <= terms * count
     batches = cluster_leverages(source, scoring, way, labels, by_rows)
     parts = []
-    if refit and (wanted := refit.chosen[kept] | _to_refit(batches[0].matrices, refit)).any():
-        places, matrices, _ = batches[0].only(wanted)
+    if refit and (wanted := refit.chosen[kept] | _to_refit(batches, refit)).any():
+        chosen = [batch.only(wanted[batch.places]) for batch in batches]
+        places = np.concatenate([batch.places for batch in chosen])
+        matrices = np.concatenate([batch.squares() for batch in chosen])
         most = int(np.clip(_JOINED_CELLS // (len(kept) * terms), *_JOINED_DIRECTIONS))
         found = refit.find(labels[places], matrices, most)
         parts.append(_refitted(found, places, shares[places], power, full))
-        batches = [] if wanted.all() else [batches[0].only(~wanted)]
+        batches = [
+            own for batch in batches if len((own := batch.only(~wanted[batch.places])).places)
+        ]
     parts += solved(batches, sums, shares, power, full)
     later = partial(leverages_of, [own.clusters for own in parts], shares, power, full, count)
     scores, excess, blind = _gathered(parts, scores, kept)

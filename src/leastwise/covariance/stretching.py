@@ -36,6 +36,10 @@ class Batch(NamedTuple):
         """Some of the clusters."""
         return Batch(self.places[chosen], self.matrices[chosen], self.by_rows)
 
+    def squares(self) -> Floats:
+        """M."""
+        return self.matrices.mT @ self.matrices if self.by_rows else self.matrices
+
     def products(self) -> Floats:
         """M, or the smaller ZZᵀ, which has the same eigenvalues."""
         return self.matrices @ self.matrices.mT if self.by_rows else self.matrices
