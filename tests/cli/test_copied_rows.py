@@ -1,6 +1,6 @@
 """Values keep their meaning on their way in from a file, and out to another."""
 
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 
 import numpy as np
@@ -48,11 +48,36 @@ def test_text_becomes_a_number_only_where_its_meaning_is_sure(copied, suffix):
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
-def test_the_text_of_a_workbook_stays_text(copied, suffix):
-    cells = {"version": ["1.10", "1.1"], "well": ["1E5", "2E1"], "code": ["12", "13"]}
+def test_the_cells_of_a_workbook_keep_their_types(copied, suffix):
+    cells = {
+        "version": ["1.10", "1.1"],
+        "well": ["1E5", "2E1"],
+        "code": ["12", "13"],
+        "written": ["2024-01-15", "2024-01-16"],
+        "day": [date(2024, 1, 15), date(2024, 1, 16)],
+        "stamp": [datetime(2024, 1, 15, 9, 30), datetime(2024, 1, 16, 1, 2, 3)],
+        "done": [True, False],
+        "1100,5": [1.125, 2.5],
+    }
     LINE[:2].assign(**cells).to_excel("in.xlsx", index=False)
     found = copied("in.xlsx", suffix)
     assert {name: found[name] for name in cells} == cells
+
+
+def test_a_workbooks_column_has_a_type_only_if_all_its_values_do(copied):
+    first = {"day": [date(2024, 2, 1), "2024-02-30"], "stamp": [date(2024, 2, 1), None], "z": None}
+    LINE[:2].assign(**first).to_excel("1.xlsx", index=False)
+    LINE[:1].assign(day=None, stamp=datetime(2024, 2, 2, 9), z=1.5).to_excel("2.xlsx", index=False)
+    found = copied("?.xlsx", "parquet")
+    assert found["day"] == ["2024-02-01", "2024-02-30", None]
+    assert found["stamp"] == [datetime(2024, 2, 1), None, datetime(2024, 2, 2, 9)]
+    assert found["z"] == [None, None, 1.5]
+
+
+def test_versions_stay_apart_under_a_condition(shell):
+    LINE.assign(g=["1.1", "1.10", "2.0"] * 2).to_csv("a.csv", index=False)
+    shell("ols", "y ~ 0 + C(g)", "a.csv", "--where", "g < 2", "--save", "model.json")
+    assert_allclose(lw.load("model.json").coef, [5.5, 8])
 
 
 @pytest.mark.parametrize("where", ["g != 11", "g < 11", "g in [1, 6]"])
@@ -75,6 +100,13 @@ def test_a_lone_column_with_decimal_commas_has_no_row_numbers(tmp_path):
     (path := tmp_path / "a.csv").write_text("x\n1,5\n2,25\n3,5\n")
     fit = lw.ols("y ~ x", LINE)
     assert_allclose(fit.predict(path), fit.predict({"x": [1.5, 2.25, 3.5]}))
+
+
+def test_a_lone_column_of_whole_numbers_may_have_row_numbers(tmp_path):
+    (quoted := tmp_path / "a.csv").write_text('"x"\n"1",5\n"2",25\n"3",6\n')
+    (bare := tmp_path / "b.csv").write_text("x\n1,5\n2,25\n3,6\n")
+    for source in (quoted, lw.scan(bare, separator=",")):
+        assert lw.ols("x ~ 1", source).intercept == pytest.approx(12)
 
 
 def test_a_first_sample_without_a_reading_is_no_comment(copied):

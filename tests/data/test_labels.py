@@ -1,6 +1,7 @@
 from datetime import time
 from decimal import Decimal
 
+import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -8,6 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import leastwise as lw
+from leastwise.data.distributed.files import WorkerFiles
+from leastwise.data.files.dialect import Dialect
 
 
 @pytest.mark.parametrize(
@@ -96,6 +99,37 @@ def test_a_level_is_the_same_in_files_of_float32_and_float64(tmp_path, monkeypat
         assert_allclose([fit.coef, fit.se], [whole.coef, whole.se], rtol=1e-9)
         for rows in (paths, paths[1:], data):
             assert_allclose(fit.predict(rows)[-40:], whole.predict(data)[-40:], rtol=1e-9)
+        others = WorkerFiles(paths, Dialect()), pd.concat(map(pd.read_parquet, paths))
+        with dask.config.set(scheduler="synchronous"):
+            fit = lw.ols(formula, others[joined], **options)
+        assert_allclose([fit.coef, fit.se], [whole.coef, whole.se], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "levels", [np.array([4100000.2, 4100000.25]), np.float16([0.1, 0.3]), np.longdouble([0.1, 0.3])]
+)
+def test_each_float_that_differs_is_a_group(levels):
+    data = pd.DataFrame({"g": np.tile(levels, 3), "y": [1, 2, 3, 4, 8, 9]})
+    for formula, by in [("y ~ C(g)", None), ("y ~ 1", "g")]:
+        assert_allclose(
+            lw.ols(formula, iter([data[:3], data[3:]]), by=by).predict(data), [4, 5] * 3
+        )
+    assert len(lw.ols("y ~ x | g", data.assign(x=[1, 2, 4, 3, 9, 7])).effects["g"]) == 2
+
+
+def test_groups_that_read_alike_stay_apart():
+    data = {"a": ["a:b", "a"] * 2, "b": ["c", "b:c"] * 2, "y": [1, 2, 3, 6]}
+    assert_allclose(np.sort(lw.ols("y ~ 1", data, by="a:b").coef[:, 0]), [2, 4])
+
+
+@pytest.mark.parametrize("scale", [2, 9, 18])
+def test_a_stored_decimal_matches_the_level_that_arrows_cast_gave(scale):
+    stored = pa.array(
+        [Decimal(cents) / 100 for cents in range(1, 99)] * 2, pa.decimal128(38, scale)
+    )
+    y = np.arange(196) % 98
+    fit = lw.ols("y ~ C(g)", {"g": stored.cast(pa.float64()).to_numpy(), "y": y})
+    assert_allclose(fit.predict(pa.table({"g": stored})), y, atol=1e-9)
 
 
 @pytest.mark.parametrize(

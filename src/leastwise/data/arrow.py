@@ -37,7 +37,7 @@ _MOST_TEXT_BYTES = 64  # For each row. A slice keeps its whole column's buffers,
 _PADDING = np.zeros(16, np.uint8)  # The kernel reads whole words, of which there must be several.
 _texts_seen = 0
 _FLOAT = np.dtype(np.float64)
-_PERIOD = "pandas.period"
+_PERIOD, _INTERVAL = "pandas.period", "pandas.interval"
 # A list of names. An index that is a range has a record there instead, and no column.
 _INDEX_COLUMNS = re.compile(rb'"index_columns": ?(\[("([^"\\]|\\.)*"(, ?)?)*\])')
 
@@ -103,6 +103,8 @@ def from_arrow(name: str, chunked: pa.ChunkedArray, is_ours: bool = False) -> Co
             parts = [part.astype(_FLOAT, copy=False) for part in parts]
         return from_arrays(name, parts)
     if pa.types.is_dictionary(dtype):
+        if isinstance(dtype.value_type, pa.ExtensionType):
+            chunked = with_periods_dated(pa.table({name: chunked})).column(0)
         return _from_dictionaries(chunked)
     if dtype in (pa.string(), pa.large_string(), pa.string_view()):
         if not len(chunked):  # Arrow cannot make an empty dictionary of string views.
@@ -118,22 +120,41 @@ def from_arrow(name: str, chunked: pa.ChunkedArray, is_ours: bool = False) -> Co
 
 
 def with_periods_dated(table: pa.Table) -> pa.Table:
-    """The table with pandas' periods as the times at which they start. Arrow stores only their serial
-    numbers, and knows them by a note on the field until pandas has declared their type."""
+    """The table with pandas' periods as the times at which they start, and its categories of periods
+    or intervals as their text. Arrow knows these by a note on the field until pandas has declared
+    their type."""
     for place, field in enumerate(table.schema):
-        notes = field.metadata or {}
-        if getattr(field.type, "extension_name", None) == _PERIOD:
-            about = field.type.__arrow_ext_serialize__()
-        elif notes.get(b"ARROW:extension:name") == _PERIOD.encode():
-            about = notes[b"ARROW:extension:metadata"]
+        notes, is_category = field.metadata or {}, pa.types.is_dictionary(field.type)
+        kind = notes.get(b"ARROW:extension:name", b"").decode().lower()
+        about = notes.get(b"ARROW:extension:metadata", b"")
+        dtype = field.type.value_type if is_category else field.type
+        if isinstance(dtype, pa.ExtensionType):
+            kind, about = dtype.extension_name, dtype.__arrow_ext_serialize__()
+        if is_category and kind in (_PERIOD, _INTERVAL):
+            chunks = [_named(chunk, json.loads(about)) for chunk in table.column(place).chunks]
+            column = pa.chunked_array(chunks or [[]])
+        elif kind == _PERIOD:
+            column = pa.array(_periods(table.column(place), json.loads(about)).to_timestamp())
         else:
             continue
-        serials = table.column(place).cast(pa.int64()).fill_null(pd.NaT.value).to_numpy()
-        starts = pd.PeriodIndex.from_ordinals(
-            serials, freq=json.loads(about)["freq"]
-        ).to_timestamp()
-        table = table.set_column(place, field.name, pa.array(starts))
+        table = table.set_column(place, field.name, column)
     return table
+
+
+def _periods(serials: Any, about: dict[str, str]) -> pd.PeriodIndex:
+    serials = serials.cast(pa.int64()).fill_null(pd.NaT.value).to_numpy()
+    return pd.PeriodIndex.from_ordinals(serials, freq=about["freq"])
+
+
+def _named(chunk: pa.DictionaryArray, about: dict[str, str]) -> pa.DictionaryArray:
+    stored = getattr(chunk.dictionary, "storage", chunk.dictionary)
+    if "freq" in about:
+        levels = _periods(stored, about)
+    else:
+        ends = (end.to_pandas() for end in stored.flatten())
+        levels = pd.IntervalIndex.from_arrays(*ends, closed=about["closed"])
+    names = pa.array(map(str, levels), pa.string())
+    return pa.DictionaryArray.from_arrays(chunk.indices, names, ordered=chunk.type.ordered)
 
 
 def stored_index(schema: pa.Schema) -> list[str]:

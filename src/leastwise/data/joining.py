@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import chain, pairwise
 
 import numpy as np
+lazy import pandas as pd
 
 from leastwise.data.columns import (
     SHORTEST_CHUNK,
@@ -17,8 +18,8 @@ from leastwise.data.columns import (
     holds_huge_integers,
     recoded,
 )
-from leastwise.data.labels import as_stored, in_natural_order
-from leastwise.kernels.arrays import Array
+from leastwise.data.labels import in_natural_order, twins
+from leastwise.kernels.arrays import Array, Floats
 from leastwise.kernels.ticks import NO_TICKS
 
 
@@ -57,18 +58,18 @@ def _joined(parts: Sequence[Column]) -> Column:
     return Column(kind, (values,))
 
 
-def as_first_seen(column: Column, seen: dict[float, float]) -> Column:
-    """A batch's groups, where a float32's 0.1 and a float64's are both whichever was `seen` first."""
-    values = column.values
-    if values.dtype.kind != "f" or not (fractional := values > np.floor(values)).any():
-        return column
-    own = np.unique(values[fractional])
-    firsts = np.array([seen.setdefault(as_stored(value), value) for value in own.tolist()])
-    if (firsts == own).all():
-        return column
-    values = values.astype(np.float64)
-    values[fractional] = firsts[own.searchsorted(values[fractional])]
-    return replace(column, chunks=(values,), _ends=None)
+def as_first_seen(column: Column, seen: Floats) -> tuple[Column, Floats]:
+    """Groups where a float32's 0.1 and a float64's are one: the latter, unless the former was `seen`.
+    Also gives the fractions that have then been seen."""
+    values = column.values if column.chunks[0].dtype.kind == "f" else np.empty(0)
+    if not len(own := values[values > np.floor(values)]):
+        return column, seen
+    if not (pairs := twins(both := np.union1d(seen, own))):
+        return column, both
+    earlier, floats = set(seen), pd.Series(column.floats())
+    swaps = dict(pair[::-1] if pair[0] in earlier else pair for pair in pairs.items())
+    swapped = floats.map(swaps).fillna(floats).to_numpy()
+    return replace(column, chunks=(swapped,), _ends=None), np.setdiff1d(both, [*swaps])
 
 
 def _joined_labels(parts: Sequence[Column]) -> Column:

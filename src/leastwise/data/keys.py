@@ -112,8 +112,8 @@ def _sorting(levels: Array, column: Column) -> Array:
             return np.argsort(declared)
     if levels.dtype != object:
         return np.argsort(levels)
-    places = {level: place for place, level in enumerate(levels.tolist())}
-    return np.array([places[level] for level in in_natural_order([*places])], np.int64)
+    ranks = {level: rank for rank, level in enumerate(in_natural_order(levels.tolist()))}
+    return np.argsort([ranks[level] for level in levels], kind="stable")  # Two may read alike.
 
 
 def _complete(groups: Labels) -> tuple[Labels, Array]:

@@ -4,6 +4,7 @@
 and equals any text with its value.
 """
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -14,6 +15,7 @@ import numpy as np
 
 from leastwise.data.columns import Level
 from leastwise.data.timetext import Duration, usual_start, usual_time
+from leastwise.kernels.arrays import Floats
 
 NUMERAL = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 # Also with a decimal comma, unless that could mark thousands.
@@ -25,6 +27,7 @@ _AMOUNT = re.compile(r"\s*[-+]?[0-9]+(?:[.,][0-9]+)*\s*([^\W\d]*|%)\s*")
 _MULTIPLES = {"k", "K", "M", "bn"}
 _LONGEST_INTEGER = len(str(-(2**63)))
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_FINEST_FRACTION = 1 / 64  # A multiple of this may have been typed, and not rounded to a float32.
 
 
 class Numeral(str):
@@ -70,14 +73,24 @@ def as_stored(value: Any) -> Any:
     return float(single) if float(str(single)) == value else value
 
 
+def twins(values: Floats) -> dict[float, float]:
+    """The values that are float32s of others, as where files of both types were joined. Each gives
+    its decimal."""
+    values = values[np.abs(values) < _LARGEST_FLOAT32]
+    singles = values.astype(np.float32)
+    paired = (singles != values) & (singles % _FINEST_FRACTION > 0) & np.isin(singles, values)
+    return {stored: own for own in values[paired].tolist() if (stored := as_stored(own)) != own}
+
+
 def _other_forms(text: str) -> tuple[Level, ...]:
     """Other spellings of a label. A whole number gains or loses `.0` with the dtype that wrote it."""
     if isinstance(text, Duration):
         return (text.as_date,)
     codes = (text.code, str(text.code)) if isinstance(text, ValueLabel) else ()
     if not NUMBER_LABEL.fullmatch(text):
-        return codes
-    value, pointed = value_of(text), text.replace(",", ".")
+        return *codes, text.replace(",", ".")
+    value = value_of(text)
+    pointed = str(value) if "e-" in text else text.replace(",", ".")
     texts = pointed, pointed.removesuffix(".0"), f"{pointed}.0"
     return value, *texts, *(own.replace(".", ",") for own in texts), as_stored(value), *codes
 
@@ -123,8 +136,10 @@ def level_finder(levels: Sequence[Level]) -> Callable[[Level], int | None]:
                 if time in times:
                     return times[time]
             return next((places[form] for form in _other_forms(label) if form in places), None)
-        # A level that is a float stands for every number that rounds to it.
-        for rounded in (float(label), as_stored(label)):
+        # A level that is a float stands for every number that rounds to it. A model in format 1
+        # may have a stored decimal's level a step away, as 0.7000000000000001.
+        steps = (math.nextafter(label, end) for end in (-math.inf, math.inf) if label % 1)
+        for rounded in (float(label), as_stored(label), *steps):
             if (place := places.get(rounded)) is not None and isinstance(levels[place], float):
                 return place
         if not spelt:

@@ -6,7 +6,7 @@ from leastwise.data.columns import Level
 from leastwise.data.formula.parsing import Factor, Formula
 from leastwise.data.formula.syntax import column, stored_name
 from leastwise.data.remarks import Remarks
-from leastwise.data.rowoptions import Options, Term, is_grouping
+from leastwise.data.rowoptions import Options, Term, has_labels
 from leastwise.data.streams import Request
 from leastwise.data.terms import factors_of
 
@@ -18,7 +18,7 @@ def _option_columns(options: Options) -> tuple[set[str], set[str]]:
     for option, text in options.items():
         if isinstance(text, str):
             for node in factors_of(text) if isinstance(text, Term) else [column(text)]:
-                is_label = is_grouping(option) and option != "time" and node.operation == "column"
+                is_label = has_labels(option) and node.operation == "column"
                 (labels if is_label else numeric).update(node.columns())
     return labels, numeric
 

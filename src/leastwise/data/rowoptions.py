@@ -15,6 +15,7 @@ from leastwise.kernels.ticks import NO_TICKS
 from leastwise.rows.block import Weighting
 from leastwise.support.arguments import MOST_GROUPINGS
 from leastwise.support.errors import InputError, counted
+lazy from leastwise.data.joining import as_first_seen
 lazy from leastwise.data.labels import Numeral, integer_of
 lazy from leastwise.data.levelkeys import level_column
 lazy from leastwise.data.times import time_column
@@ -71,6 +72,11 @@ def _family(option: str) -> str:
 def is_grouping(option: str) -> bool:
     """Whether an option holds labels, which reach passes in `Block.groupings`."""
     return _family(option) in ("absorb", "cluster", "folds", "time", "panel", "by")
+
+
+def has_labels(option: str) -> bool:
+    """Whether a grouping's values only tell its groups apart."""
+    return is_grouping(option) and option != "time"
 
 
 def is_by(option: str) -> bool:
@@ -219,6 +225,10 @@ def _grouping(
     option: str, name: str, column: Column, columns: Mapping[str, Column], whole: bool
 ) -> Column:
     """A grouping's keys. These would hide a change of type between batches, so it is kept too."""
+    if column.chunks[0].dtype.kind == "f" and has_labels(option):
+        if column.chunks[0].dtype not in (np.float32, np.float64):  # pandas can index no others.
+            column = column.holding(column.floats())
+        column = as_first_seen(column, np.empty(0))[0]
     sources, is_pair = {name: column}, isinstance(name, Term) and column.kind == "label"
     if option == "time":
         column = sources[name] = time_column(name, column)

@@ -22,7 +22,7 @@ from leastwise.data.converting import with_dates_read
 from leastwise.data.fingerprints import Fingerprint, fingerprint
 from leastwise.data.frames import Frame
 from leastwise.data.remarks import Remarks
-from leastwise.data.rowoptions import Options, RowOption, Term, column_names, is_grouping, resolve
+from leastwise.data.rowoptions import Options, RowOption, Term, column_names, has_labels, resolve
 from leastwise.data.spool import Reading, Spool, with_late_values
 from leastwise.data.table import PASSED_OVER, MemoryTables, Table, Tables
 from leastwise.data.terms import term_column
@@ -81,6 +81,7 @@ class Batch(NamedTuple):
     share_done: float | None = None
     verbatim: Any = None
     later_files: Sequence[tuple[int, str | None]] = ()
+    percentages: Sequence[str] = ()  # The columns that had % on each value.
 
 
 class Stream(NamedTuple):
@@ -170,6 +171,15 @@ def same_kinds(table: Table, kinds: dict[Any, Kinds]) -> Table:
     return table
 
 
+def same_groups(table: Table, groups: dict[str, Floats]) -> Table:
+    """Hold each grouping's fractions to the floats of earlier `groups`, which gain the new ones."""
+    for option in filter(has_labels, table.options):
+        name, column = table.options[option]
+        column, groups[option] = as_first_seen(column, groups.get(option, np.empty(0)))
+        table = table._replace(options={**table.options, option: RowOption(name, column)})
+    return table
+
+
 def _changed(name: str, own: Kinds, earlier: Kinds, table: Table) -> InputError:
     return InputError(
         f"{name!r} holds {_KINDS[own[0]]} from {table.place(0)}, and {_KINDS[earlier[0]]} before "
@@ -203,9 +213,7 @@ def read_tables(stream: Stream, request: Request, options: Options) -> Reading:
     dealt = {o: resolve({o: values}, {}, len(values))[o] for o, values in arrays.items()}
     shared, start = {o: v for o, v in options.items() if o not in arrays}, 0
     kinds: dict[Any, Kinds] = {}
-    groups: dict[str, dict[float, float]] = {
-        o: {} for o in shared if is_grouping(o) and o != "time"
-    }
+    groups: dict[str, Floats] = {}
 
     def require_length(rows: int, enough: Callable[[int, int], bool]) -> None:
         for option, (_, column) in dealt.items():
@@ -221,13 +229,10 @@ def read_tables(stream: Stream, request: Request, options: Options) -> Reading:
             continue
         require_length(stop, operator.ge)
         own = {o: RowOption(name, column.cut(start, stop)) for o, (name, column) in dealt.items()}
-        for option, seen in groups.items():
-            name, column = table.options[option]
-            own[option] = RowOption(name, as_first_seen(column, seen))
         later = tuple((start + row, file) for row, file in batch.later_files)
         place = start, batch.file, start - batch.rows_before, later
         table = Table(table.columns, {**table.options, **own, **origins}, table.rows, *place)
-        yield same_kinds(table, kinds), batch.share_done
+        yield same_groups(same_kinds(table, kinds), groups), batch.share_done
         start = stop
     require_length(start, operator.eq)
 

@@ -11,7 +11,7 @@ from leastwise.data.columns import Column, all_missing, label_column, recoded
 from leastwise.data.formula.evaluation import categories, numbers, reads
 from leastwise.data.formula.syntax import TRANSFORMS, Aliases, Node, Shifted, read_factor
 from leastwise.data.labels import PAIR_MARK
-from leastwise.data.rowoptions import Options, Term, is_grouping
+from leastwise.data.rowoptions import Options, Term, has_labels, is_grouping
 from leastwise.data.table import Table
 from leastwise.data.timetext import usual_time
 from leastwise.kernels.arrays import Floats
@@ -97,7 +97,7 @@ def _refuse_r_formula(option: str, text: str) -> None:
             f"{option}={text!r} looks like a formula, but here ~ means 'not'. Leave it out, or "
             f"write 'I({text})' if you mean that."
         )
-    is_labels = is_grouping(option) and option != "time"
+    is_labels = has_labels(option)
     if is_labels and _JOINED_NAMES.fullmatch(text) and re.search("[+*/^#]", Aliases().hide(text)):
         several = "cluster=['a', 'b'] (--cluster a,b) for several groupings, "
         raise InputError(

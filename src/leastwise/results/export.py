@@ -21,6 +21,7 @@ _FORMULA_START, _HARMLESS = r"^\s*[=+@-]", r"(?i)^\s*[-+]?([0-9.,' ]*(e[-+]?[0-9
 _WHOLE = r"^-?(0|[1-9][0-9]{0,17})$"  # With no leading zero to lose.
 _REAL = r"^-?(0|[1-9][0-9]{0,15})([MARK][0-9]*)?([eE][-+]?[0-9]+)?$"
 _THOUSANDS = r"^-?([0-9]+|[1-9][0-9]{0,2}\.[0-9]{3})$"  # Where 1.200 may be twelve hundred.
+_TEXT = pl.col(pl.String).str.strip_chars()
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
@@ -76,10 +77,10 @@ def _write_parquet(batches: Iterator[Verbatim], path: Path) -> None:
         _with_numbers(whole, batch).sink_parquet(path)
 
 
-def _matching(rows: pl.LazyFrame, pattern: str) -> set[int]:
+def _matching(rows: pl.LazyFrame, form: str | pl.Expr) -> set[int]:
     """The places of the columns of text in which every value is a gap or has this form."""
-    text = pl.col(pl.String).str.strip_chars()
-    fits = (text.str.contains(pattern) | text.is_in(list(NA_LABELS))).all()
+    has_form = _TEXT.str.contains(form) if isinstance(form, str) else form.is_not_null()
+    fits = (has_form | _TEXT.is_in(list(NA_LABELS))).all()
     found = {own.name for own in rows.select(fits).collect(engine="streaming") if own.item()}
     return {j for j, name in enumerate(rows.collect_schema()) if name in found}
 
@@ -93,13 +94,27 @@ def _with_numbers(rows: pl.LazyFrame, written: Verbatim) -> pl.LazyFrame:
     """A text file's columns as numbers, where every value is one and its meaning is beyond doubt."""
     if not written.is_text:
         return rows
-    rows = _cast(rows, _matching(rows, _WHOLE) - written.texts, pl.Int64)
-    doubtful = written.labels | written.texts  # Among these, `1.10` is not `1.1`.
+    texts = written.texts or frozenset()
+    rows = _cast(rows, _matching(rows, _WHOLE) - texts, pl.Int64)
+    doubtful = written.labels | texts  # Among these, `1.10` is not `1.1`.
     if written.decimal == "," or written.separator == ";":
         doubtful |= _matching(rows, _THOUSANDS)
     for mark in {".", written.decimal}:
         rows = _cast(rows, _matching(rows, _REAL.replace("MARK", mark)) - doubtful, pl.Float64)
+    for kind, form in enumerate(_as_cells(_TEXT)) if written.texts is not None else ():
+        places = _matching(rows, form) - texts
+        rows = rows.with_columns(_as_cells(pl.nth(j).str.strip_chars())[kind] for j in places)
     return rows
+
+
+def _as_cells(text: pl.Expr) -> tuple[pl.Expr, ...]:
+    """The truth values, dates and times of a workbook, which were written out as text to be read."""
+    clocked = text.str.replace("^(.{10})$", "$1 00:00:00")
+    return (
+        text.replace_strict({"True": True, "False": False}, default=None),
+        text.str.to_date("%F", strict=False),
+        clocked.str.to_datetime("%F %T%.f", time_unit="us", strict=False),
+    )
 
 
 def _gathered(batches: Iterable[Verbatim]) -> Verbatim:

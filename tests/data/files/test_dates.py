@@ -87,3 +87,11 @@ def test_elapsed_time_may_pass_a_day(tmp_path):
     path.write_text("t,y\n" + "".join(f"{t},{y}\n" for t, y in zip(clocks, hours, strict=True)))
     assert_allclose(lw.ols("y ~ t", path).coef, [0, 24], atol=1e-12)
     assert lw.ols("I(t > '9:15') ~ 1", path).intercept == 0.5
+
+
+def test_a_few_ratios_are_levels_and_many_clocks_are_times(tmp_path):
+    path, ratios = tmp_path / "plots.csv", ["100:50:50", "120:40:40", "150:30:30"]
+    path.write_text("g,y\n" + "".join(f"{g},{y}\n" for y, g in enumerate(ratios * 2)))
+    assert_allclose(lw.ols("y ~ g", path).coef, [1.5, 1, 2])
+    path.write_text("t,y\n" + "".join(f"{100 + n}:00:36,{n}\n" for n in range(30)))
+    assert_allclose(lw.ols("y ~ t", path).coef, [-100.01, 24])

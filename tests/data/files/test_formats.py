@@ -1,6 +1,7 @@
 import bz2
 import lzma
 
+import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -91,6 +92,77 @@ def test_a_code_keeps_its_label_in_files_that_lack_it(tmp_path, formula):
     expected = lw.ols(formula, data.assign(g=data.g.map(labels))).predict(tmp_path / "*.dta")
     assert_allclose(lw.ols(formula, tmp_path / "*.dta").predict(tmp_path / "*.dta"), expected)
     assert_allclose(expected, lw.ols("y ~ x + C(g)", data).predict(data))
+
+
+def on_workers(paths):
+    return WorkerFiles(paths, Dialect())
+
+
+def written(rows, path):
+    getattr(rows, f"to_{path.suffix[1:]}")(path, index=False)
+    return path
+
+
+@pytest.fixture(params=[list, on_workers])
+def opened_together(request):
+    with dask.config.set(scheduler="synchronous"):
+        yield request.param
+
+
+@pytest.mark.parametrize("other", ["b.csv", "b.parquet"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_codes_in_other_kinds_of_file_take_their_labels(tmp_path, opened_together, other, step):
+    data, labels = DATA.assign(g=[1, 2, 3] * 8), {1: "low", 2: "mid", 3: "high"}
+    pyreadstat.write_dta(data[:12], tmp_path / "a.dta", variable_value_labels={"g": labels})
+    paths = [tmp_path / "a.dta", written(data[12:], tmp_path / other)][::step]
+    data["g"] = pd.Categorical(data.g.map(labels), labels.values())
+    for formula, options in [("y ~ C(g)", {}), ("y ~ g", {}), ("y ~ x", {"cluster": "g"})]:
+        fit, whole = (lw.ols(formula, own, **options) for own in (opened_together(paths), data))
+        assert fit.names == whole.names
+        assert_allclose([fit.coef, fit.se], [whole.coef, whole.se], rtol=1e-9)
+
+
+def test_codes_that_files_label_differently_are_refused_where_they_are_bare(tmp_path):
+    data = DATA.assign(g=[1, 2] * 12)
+    for n, labels in enumerate([{1: "low", 2: "high"}, {1: "high", 2: "low"}]):
+        pyreadstat.write_dta(data, tmp_path / f"{n}.dta", variable_value_labels={"g": labels})
+    written(data.assign(g="low"), tmp_path / "2.csv")
+    high = lw.ols("y ~ C(g) - 1", tmp_path / "*")["C(g)[high]"]
+    assert high == pytest.approx(data.y.mean())
+    written(data, tmp_path / "2.csv")
+    with pytest.raises(lw.InputError, match=r"bare codes in .*2\.csv"):
+        lw.ols("y ~ C(g)", tmp_path / "*")
+    assert_allclose(lw.ols("y ~ x | I(g)", tmp_path / "*").slopes, lw.ols("y ~ x | g", data).slopes)
+
+
+@pytest.mark.parametrize("other", ["b.csv", "b.parquet"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_percentages_are_never_joined_to_bare_numbers(tmp_path, opened_together, other, step):
+    marked = written(DATA.assign(year=DATA.year.astype(str) + "%"), tmp_path / "a.csv")
+    paths = [marked, written(DATA, tmp_path / other)][::step]
+    for formula, weights in [("y ~ year", None), ("y ~ x", "1 / year")]:
+        with pytest.raises(lw.InputError, match="5 could mean 5% or 500%"):
+            lw.ols(formula, opened_together(paths), weights=weights)
+    written(DATA.assign(year=0), tmp_path / other)
+    expected = np.polyfit(np.r_[DATA.year / 100, np.zeros(24)], np.tile(DATA.y, 2), 1)
+    assert_allclose(lw.ols("y ~ year", opened_together(paths)).coef, expected[::-1])
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        pd.cut(DATA.year, [8, 9, 10, 20]),
+        pd.cut(DATA.x, 3, right=False),
+        pd.Categorical(pd.period_range("2020-01", periods=3, freq="M").repeat(8), ordered=True),
+    ],
+)
+def test_categories_of_intervals_and_periods_keep_their_names(tmp_path, levels):
+    data = DATA.assign(g=levels)
+    data.to_feather(tmp_path / "a.feather", chunksize=10)
+    for source in (tmp_path / "a.feather", pa.table(data)):
+        fit = lw.ols("y ~ 0 + g", source)
+        assert fit.names == [f"g[{level}]" for level in data.g.cat.categories]
+        assert_allclose(fit.coef, data.groupby("g").y.mean())
 
 
 def test_labels_that_are_numbers_match_levels_and_not_their_codes(tmp_path):

@@ -8,8 +8,9 @@ from typing import Any
 from leastwise.data.distributed.partitions import Graph, Place, inline
 from leastwise.data.distributed.tables import DaskTables, Remarked
 from leastwise.data.files.columnar import ParquetFile
-from leastwise.data.files.delimited import Known
 from leastwise.data.files.folders import KeyedFile
+from leastwise.data.files.known import Known
+from leastwise.data.files.runs import batches_of
 from leastwise.data.files.scan import File, Scan
 from leastwise.data.frames import require_columns
 from leastwise.data.remarks import Remarks
@@ -38,7 +39,7 @@ def _batches(
             f"A worker cannot find {file.path}. Put the files where every worker sees them under "
             "the same path, or leave out --scheduler."
         )
-    stream = Stream(file.names, partial(file.batches, known=deepcopy(known)), file.cost)
+    stream = Stream(file.names, partial(batches_of, file, known=deepcopy(known)), file.cost)
     remarks, start = Remarks([], {}), place.start
     read = read_tables(stream, request._replace(remarks=remarks), options)
     tables = (own._replace(start=start + own.start, file_start=start - before) for own, _ in read)
@@ -67,7 +68,7 @@ class WorkerFiles(Scan):
         for file in files:
             require_columns(wanted, file.names)
         # The first file settles what is ambiguous in later ones, such as the order within dates.
-        next(files[0].batches(request.including(options), known := Known()))
+        next(batches_of(files[0], request.including(options), known := Known(files)))
         batches = partial(_batches, request, options, known)
         keys = [inline(partial(tuple, share)) for file in files for share in _shares(file)]
         tables = DaskTables(Graph(), keys, batches, None, partial(_count, batches))

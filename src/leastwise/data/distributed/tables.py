@@ -1,6 +1,6 @@
 """The first reading of partitions, which counts their rows and finds what each column holds."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
@@ -9,9 +9,11 @@ import numpy as np
 
 from leastwise.data.columns import Column, Kinds, label_column
 from leastwise.data.distributed.partitions import Partitions, Place, inline
+from leastwise.data.labels import twins
 from leastwise.data.remarks import Remarks
-from leastwise.data.streams import given_kinds, joined_tables, same_kinds, shared_kinds
+from leastwise.data.streams import given_kinds, joined_tables, same_groups, same_kinds, shared_kinds
 from leastwise.data.table import Table
+from leastwise.kernels.arrays import Floats
 
 # Enough rows to tell a category from numbers with stray text.
 _HEAD_ROWS = 2048
@@ -30,12 +32,13 @@ class Remarked:
 
 class _Survey(NamedTuple):
     """The lengths of some partitions, their first rows, each column's first value, what their groupings
-    were `given`, and what their readers had to say."""
+    were `given`, their fractional `groups`, and what their readers had to say."""
 
     lengths: list[int]
     head: Table | None
     examples: dict[str, Column]
     given: dict[Any, Kinds]
+    groups: dict[str, Floats]
     remarks: tuple[Remarks, ...] = ()
 
 
@@ -56,7 +59,9 @@ def _survey_table(table: Table) -> _Survey:
         if not (gaps := column.missing()).all():
             examples[name] = _sample(column, row := int(gaps.argmin()), row + 1)
     first = table._replace(columns=head, options={}, rows=rows)
-    return _Survey([table.rows], first, examples, given_kinds(table))
+    groups: dict[str, Floats] = {}
+    same_groups(table, groups)
+    return _Survey([table.rows], first, examples, given_kinds(table), groups)
 
 
 def _merge_surveys(first: _Survey, second: _Survey) -> _Survey:
@@ -66,8 +71,9 @@ def _merge_surveys(first: _Survey, second: _Survey) -> _Survey:
     given = dict(second.given)
     for key, kinds in first.given.items():  # A clash is refused later, when its row is known.
         given[key] = shared_kinds(kinds, given.get(key, kinds)) or kinds
-    lengths = first.lengths + second.lengths
-    return _Survey(lengths, head, examples, given, first.remarks + second.remarks)
+    lengths, groups = first.lengths + second.lengths, first.groups | second.groups
+    groups |= {o: np.union1d(own, groups[o]) for o, own in first.groups.items()}
+    return _Survey(lengths, head, examples, given, groups, first.remarks + second.remarks)
 
 
 def _opened(batches: Callable, number: int, held: Any) -> Iterable[Table]:
@@ -76,15 +82,14 @@ def _opened(batches: Callable, number: int, held: Any) -> Iterable[Table]:
 
 def _survey(tables: Iterable[Table]) -> _Survey:
     surveys = (_survey_table(table) for table in tables if table.rows)
-    found = reduce(_merge_surveys, surveys, _Survey([], None, {}, {}))
+    found = reduce(_merge_surveys, surveys, _Survey([], None, {}, {}, {}))
     remarks = (tables.remarks,) if isinstance(tables, Remarked) else ()
     return found._replace(lengths=[sum(found.lengths)], remarks=remarks)
 
 
-def _of_kinds(
-    batches: Callable, kinds: Mapping[Any, Kinds], held: Any, place: Place
-) -> Iterator[Table]:
-    return (same_kinds(table, dict(kinds)) for table in batches(held, place) if table.rows)
+def _alike(batches: Callable, kinds: dict, groups: dict, *partition: Any) -> Iterator[Table]:
+    tables = (table for table in batches(*partition) if table.rows)
+    return (same_groups(same_kinds(table, dict(kinds)), dict(groups)) for table in tables)
 
 
 class DaskTables(Partitions):
@@ -104,5 +109,6 @@ class DaskTables(Partitions):
             if columns[name].is_empty():
                 columns[name] = example.holding(example.values.repeat(found.head.rows))
         kinds = {name: (column.kind,) for name, column in columns.items()} | found.given
-        self.batches = partial(_of_kinds, self.batches, kinds)
+        groups = {o: np.array([*twins(own).values()]) for o, own in found.groups.items()}
+        self.batches = partial(_alike, self.batches, kinds, groups)
         return found.head._replace(columns=columns)

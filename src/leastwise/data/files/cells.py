@@ -37,9 +37,9 @@ def cleaned(text: pl.Series, dialect: Dialect) -> pl.Series:
     return values.set(is_gap, None) if is_gap.any() else values
 
 
-def _shown_mark(values: pl.Series) -> str | None:
+def shown_mark(values: pl.Series | list[str]) -> str | None:
     """The decimal mark that values rule in, by being numbers in one style only."""
-    point, comma = (values.str.contains(_number_pattern(mark)) for mark in ".,")
+    point, comma = (pl.Series(values).str.contains(_number_pattern(mark)) for mark in ".,")
     points, commas = (point & ~comma).sum(), (comma & ~point).sum()
     if not points and not commas:
         return None
@@ -103,21 +103,23 @@ def _by_majority(name: str, text: pl.Series, values: pl.Series, dialect: Dialect
     # Many different numbers among a few words are measurements, however often the words occur.
     varied = values.filter(numeric).n_unique() > values.filter(~numeric).n_unique()
     if varied or numeric.sum() >= len(values) / 2:
-        return Meaning("number", _shown_mark(signed), bracketed=bracketed)
+        return Meaning("number", shown_mark(signed), bracketed=bracketed)
     if share("(?i)^(true|false)$") >= 0.8:
         return Meaning("truth")
     if dialect.dates and dates.parsed(values, dialect.dates).count() >= len(values) / 2:
         return Meaning("date", dialect.dates)
     if share(dates.DATE) >= 0.5:
         return Meaning("date", dates.date_format(name, text, values))
-    if share(dates.TIME) >= 0.5:
+    if share(dates.TIME) >= 0.5 or (
+        values.n_unique() > _FEW_LABELS and share(dates.ELAPSED) >= 0.5
+    ):
         return Meaning("clock")
     if share(_FIGURES) < 0.5:
         return Meaning("label")
     measured = share(r"\d[.,]\d|[%\p{Sc}]") >= 0.5 or values.n_unique() > _FEW_LABELS
     are_amounts = measured and share(_DECORATED) >= 0.5
     if unit := amounts.shared_unit(values, are_amounts):
-        return Meaning("number", _shown_mark(amounts.without_unit(values, unit)), unit)
+        return Meaning("number", shown_mark(amounts.without_unit(values, unit)), unit)
     return Meaning("number" if are_amounts else "label")
 
 
@@ -145,7 +147,7 @@ def _numbers(
 ) -> pl.Series:
     """The numbers, by the column's `own` decimal mark, or else by that which the file's others show."""
     values = amounts.without_unit(text, unit) if unit else text
-    mark = own or _shown_mark(values)
+    mark = own or shown_mark(values)
     if unit and not mark and amounts.is_money(unit):
         mark, shared = amounts.money_marks(text, unit, shared)
     for torn in () if mark else {".", ","} - {shared}:

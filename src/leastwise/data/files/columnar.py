@@ -1,7 +1,8 @@
 """Parquet and Arrow files, through PyArrow: its memory stays flat whatever their row groups."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -108,9 +109,17 @@ class ArrowFile:
 
 
 def _arrow_reader(file: pa.OSFile) -> Any:
-    seekable = file.read(6) == b"ARROW1"
+    """PyArrow misreads or fails on categories of pandas' periods and intervals, unless their types go
+    by names that it does not know."""
+    open_reader = pa.ipc.open_file if file.read(6) == b"ARROW1" else pa.ipc.open_stream
     file.seek(0)
-    return pa.ipc.open_file(file) if seekable else pa.ipc.open_stream(file)
+    with suppress(TypeError):
+        schema = (reader := open_reader(file)).schema
+        has_categories = b'"categorical"' in (schema.metadata or {}).get(b"pandas", b"")
+        if not (has_categories and any(isinstance(own, pa.ExtensionType) for own in schema.types)):
+            return reader
+    file.seek(0)
+    return open_reader(re.sub(rb"pandas\.(period|interval)", rb"PANDAS.\1", file.read()))
 
 
 def _parquet_reader(

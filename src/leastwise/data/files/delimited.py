@@ -18,11 +18,11 @@ from leastwise.data.files.dialect import (
     Meaning,
     Parsed,
     are_codes,
-    require_one_form,
     respelt,
 )
 from leastwise.data.files.header import SPACES
 from leastwise.data.files.heading import read_header
+from leastwise.data.files.known import Known
 from leastwise.data.files.plain import read_plain, repays_kernel
 from leastwise.data.files.text import Chunk, read_head, record_chunks
 from leastwise.data.frames import Frame
@@ -37,21 +37,10 @@ lazy from leastwise.data.files.words import words_and_dates
 _PLAIN_SEPARATORS = frozenset(",;\t| ")
 _PLAIN = Meaning("number"), Meaning("number", ".")
 _MEANINGS = {"number": _PLAIN[0], "label": Meaning("label"), "time": Meaning("date", "%Y-%m-%d")}
-_LABELS_JUDGED = 20
 _NUMBER_OR_GAP = re.compile(rb'"?(-?[0-9.,]+([eE][-+]?[0-9]+)?|NA)?"?')
 _DECIMAL_COMMA = re.compile(rb'"?-?[0-9]+,([0-9]{1,2}|[0-9]{4,})"?')  # It cannot mark thousands.
 
 type _Planner = Callable[[], Plan]
-
-
-class Known:
-    """What each column was found to be in earlier files and chunks, which later ones follow."""
-
-    def __init__(self) -> None:
-        self.meanings: dict[str, Meaning] = {}
-        self.codes: dict[str, Codes] = {}
-        self.units: dict[str, str] = {}
-        self.forms: dict[str, dict[str, str]] = {}
 
 
 class _Part(NamedTuple):
@@ -77,7 +66,7 @@ class DelimitedFile:
         wanted: Sequence[str],
         dialect: Dialect,
         marks: Sequence[str | None] = (),
-        texts: frozenset[int] = frozenset(),
+        texts: frozenset[int] | None = None,
     ) -> None:
         self.path, self.name, self.dialect, self.marks = path, name, dialect, marks
         self.texts = texts
@@ -93,10 +82,6 @@ class DelimitedFile:
         try:
             first = next(chunks)
             opening, read = self._start(first, places, request, known, remarks)
-            new_labels = request.labels.intersection(places.values()).difference(request.levels)
-            for name in sorted(new_labels) if request.fitting else ():
-                labels = opening.batch.frame.columns([name])[name].labels[:_LABELS_JUDGED]
-                require_one_form(name, labels, self.name, known.forms.setdefault(name, {}))
             # For a small file, even counting the cores would take longer than reading it.
             rest = () if first.last else map_in_order(read, chunks, MOST_IN_FLIGHT // 2)
             for batch, shown, notes, end in chain([opening], rest):
@@ -294,5 +279,5 @@ class _Reader(NamedTuple):
         columns = found.columns
         frame = Frame(list(columns), found.rows, list(columns.values()).__getitem__)
         verbatim = found.verbatim and found.verbatim._replace(texts=self.file.texts)
-        batch = Batch(frame, self.file.name, 0, chunk.share_done, verbatim)
+        batch = Batch(frame, self.file.name, 0, chunk.share_done, verbatim, (), found.percentages)
         return _Part(batch, found.codes, (*body.notes, *found.notes), body.end)

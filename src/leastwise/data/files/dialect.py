@@ -25,12 +25,6 @@ TRUTHS = {"true": 1.0, "false": 0.0}
 # Among these, NA may be Namibia or North America. NO is more often an answer than Norway.
 _CODE = re.compile(r"(?!NO)[A-Z]{2}|EMEA|APAC|LATAM")
 _MOST_CODES = 26**2
-# Ways to write the same label, of which a file gets another when a spreadsheet saves it again.
-_FORM = re.compile(
-    r"(?P<number_point>-?\d+\.\d+)|(?P<number_comma>-?\d+,\d+)"
-    r"|(?P<date_iso>\d{4}-\d\d-\d\d)|(?P<date_midnight>\d{4}-\d\d-\d\d[T ]00:00[:.0]*)"
-    r"|(?P<date_slashes>\d\d?/\d\d?/\d{4})|(?P<date_points>\d\d?\.\d\d?\.\d{4})"
-)
 # What fixed-width exports and copying from web pages leave beside a text.
 _INVISIBLE = " \0\u200b\u200e\u200f\ufeff"
 
@@ -110,7 +104,7 @@ class Verbatim(NamedTuple):
     decimal: str = "."
     is_text: bool = False  # Whether the file had no types, so that its text may be numbers.
     labels: frozenset[int] = frozenset()  # The places of the columns that a model takes as labels.
-    texts: frozenset[int] = frozenset()  # Those of a workbook's columns that hold only text.
+    texts: frozenset[int] | None = None  # For a workbook, those of the columns that hold only text.
 
 
 class Parsed(NamedTuple):
@@ -121,20 +115,7 @@ class Parsed(NamedTuple):
     codes: dict[str, Codes]
     notes: list[str]
     verbatim: Verbatim | None = None
-
-
-def require_one_form(name: str, labels: Sequence[Level], file: str, earlier: dict) -> None:
-    """Refuse labels that `earlier` files wrote in another way, which would split each level."""
-    forms = {own.lastgroup: own[0] for own in map(_FORM.fullmatch, map(str, labels)) if own}
-    for form, label in forms.items():
-        kind = str(form).partition("_")[0]
-        others = [text for own, text in earlier.items() if own.partition("_")[0] == kind]
-        if others and form not in earlier:
-            raise InputError(
-                f"{name!r} has labels like {label!r} in {file}, and like {others[0]!r} in the rows "
-                "before, so one level could count as two. Write them alike in all the files."
-            )
-    earlier.update(forms)
+    percentages: Sequence[str] = ()
 
 
 def gap_spellings(dialect: Dialect) -> tuple[str, ...]:

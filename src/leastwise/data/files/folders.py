@@ -121,7 +121,7 @@ class KeyedFile:
     def __init__(self, file: Any, keys: Mapping[str, Keys], wanted: Sequence[str]) -> None:
         self.file, self.path, self.name, self.cost = file, file.path, file.name, file.cost
         self.is_light = getattr(file, "is_light", False)
-        self.row_names = getattr(file, "row_names", ())
+        self.row_names, self.labels = getattr(file, "row_names", ()), getattr(file, "labels", {})
         held = set(map(folded, file.names))
         self.keys, self.added = keys, [key for key in keys[file.name] if folded(key) not in held]
         self.names = [*file.names, *respelt(self.added, wanted)]

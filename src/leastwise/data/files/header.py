@@ -69,9 +69,10 @@ def _below(lines: Sequence[Line], place: int) -> list[list[str]]:
 
 
 def _as_header(
-    row: list[str], below: list[list[str]], separator: str, sought: set[str]
+    row: list[str], below: list[list[str]], separator: str, sought: set[str], is_split: bool
 ) -> tuple[list[str], int, bool]:
-    """A row's names, the table's width, and whether that suits the rows `below`."""
+    """A row's names, the table's width, and whether that suits the rows `below`. R's quotes, or
+    the user, may show that `1,5` `is_split` at its comma."""
     width = Counter(map(len, below)).most_common(1)[0][0]
     if folded(row[0]) not in sought and len(bare := uncommented(row, separator)) >= width:
         row = bare
@@ -81,7 +82,7 @@ def _as_header(
         return row, len(row), width == len(row)
     if not any(cells[-1] for cells in below if len(cells) == width):
         return row, width, True
-    if separator == "," and width == 2 and all(cells[-1].isdecimal() for cells in below):
+    if separator == "," and width == 2 and not is_split and all(c[-1].isdecimal() for c in below):
         return row, len(row), False  # One column, with decimal commas.
     if below[0][0] == "1" and all(len(cells) == width and cells[0].isdecimal() for cells in below):
         return ["", *row], width, True  # R numbers the rows, and gives that column no heading.
@@ -119,6 +120,7 @@ def _best_match(
     skipped = dialect.skip_rows or 0
     texts = [line + "\n" for line in text.split("\n", skipped + count)[skipped:-1]]
     sought, best = {folded(column) for column in wanted}, None
+    is_split = dialect.separator == "," or any(line.startswith('"1",') for line in texts)
     best_score: tuple[float, ...] = ()
     separators = [dialect.separator] if dialect.separator else _SEPARATORS
     deepest = _DEEPEST_HEADER if dialect.skip_rows is None else 1
@@ -126,7 +128,7 @@ def _best_match(
         lines, share = list(_split(texts, separator, skipped)), None
         for place, line in enumerate(lines[:deepest]):
             below = _below(lines, place)
-            row, width, fits = _as_header(line.cells, below, separator, sought)
+            row, width, fits = _as_header(line.cells, below, separator, sought, is_split)
             found = _count_found(row, sought)
             several = sum(map(bool, row)) > 1
             if share is None and fits and several and not found:

@@ -27,10 +27,11 @@ _SHEET_ERROR = re.compile("|".join(map(re.escape, SHEET_ERRORS)).encode())
 
 
 def _are_padded(values: pl.Series, earlier: Meaning | None) -> bool:
-    """Whether a column holds codes such as 06, which would lose their zeros as numbers."""
+    """Whether a column holds codes such as 06 or 1.10, which would lose their zeros as numbers."""
     if earlier is not None:
         return earlier.kind == "label"
-    return values.str.contains("^[0-9]+$").all() and values.str.contains("^0[0-9]").any()
+    are_codes = values.str.contains(r"^[0-9]+(\.[0-9]{1,2})?$").all()
+    return are_codes and values.str.contains(r"^0[0-9]|\.[0-9]0$").any()
 
 
 class Plan(NamedTuple):
@@ -192,7 +193,8 @@ class Parser(NamedTuple):
             coded = frozenset(j for j, name in self.places.items() if name in request.labels)
             style = self.header.separator, plan.mark or "."
             verbatim = Verbatim(self.header.names, text, *style, is_text=True, labels=coded)
-        return Parsed(columns, len(parsed), shown, notes, verbatim)
+        percentages = [name for name, unit in plan.units.items() if unit == FRACTION]
+        return Parsed(columns, len(parsed), shown, notes, verbatim, percentages)
 
     def _column(self, name: str, values: pl.Series, meaning: Meaning, mark: str | None) -> Column:
         if values.dtype == pl.Float64:

@@ -48,7 +48,7 @@ def batches_of(file: Any, request: Request, known: Any) -> Iterator[Batch]:
     """A file's rows, with its names spelt as they are asked for."""
     file.names = respelt(file.names, request.columns)
     require_columns(request.columns, file.names, file.name)
-    return file.batches(request, known)
+    return (known.agreeing(request, batch) for batch in file.batches(request, known))
 
 
 def require_same_columns(first: Any, file: Any) -> None:

@@ -12,10 +12,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from leastwise.data.files.delimited import DelimitedFile, Known
+from leastwise.data.files.delimited import DelimitedFile
 from leastwise.data.files.dialect import Dialect
 from leastwise.data.files.folders import KeyedFile, files_in, keys_of
 from leastwise.data.files.formats import format_of, unreadable
+from leastwise.data.files.known import Known
 from leastwise.data.files.runs import Run, batches_of, require_same_columns, rough_size, runs_of
 from leastwise.data.frames import require_column
 from leastwise.data.rowoptions import Term
@@ -24,7 +25,7 @@ from leastwise.support.errors import InputError, require_choice
 from leastwise.support.threads import map_in_order
 lazy from leastwise.data.files.columnar import ArrowFile, ParquetFile
 lazy from leastwise.data.files.spreadsheet import Workbook
-lazy from leastwise.data.files.statistical import StatisticalFile, share_labels
+lazy from leastwise.data.files.statistical import StatisticalFile
 
 type File = DelimitedFile | ArrowFile | StatisticalFile | KeyedFile | Run
 
@@ -110,13 +111,9 @@ class Scan(Files):
                 file = self._open(path.resolve() if resolved else path, name, wanted)
                 return KeyedFile(file, keys, wanted) if keys.get(name) else file
 
-            files = [Run(run, opener) if run[1:] else opener(*run[0]) for run in runs]
+            return [Run(run, opener) if run[1:] else opener(*run[0]) for run in runs]
         except OSError as error:
             raise unreadable(error) from None
-        labelled: list[Any] = [file for file in files if hasattr(file, "labels")]
-        if len(labelled) > 1:
-            share_labels(labelled)
-        return files
 
     def stream(self, wanted: Sequence[str]) -> Stream:
         """The files end to end. `wanted` helps to find their headers, and must be among the columns."""
@@ -139,7 +136,7 @@ class Scan(Files):
 
     def _batches(self, files: list[File], sizes: list[int], request: Request) -> Iterator[Batch]:
         # As a method this keeps the scan alive, and with it any temporary copies.
-        known, done, total = Known(), 0, sum(sizes)
+        known, done, total = Known(files), 0, sum(sizes)
 
         def read(file: File, size: int) -> Iterator[Batch]:
             return batches_of(file, request._replace(share=size / total), known)

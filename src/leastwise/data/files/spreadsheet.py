@@ -6,21 +6,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from leastwise.data.files.delimited import DelimitedFile
-from leastwise.data.files.dialect import Dialect
+from leastwise.data.files.dialect import NA_LABELS, Dialect
 from leastwise.data.files.looks import figures_of
 from leastwise.support.errors import InputError, listing, suggestion
+from leastwise.support.forks import with_polars
+lazy from leastwise.data.files.cells import shown_mark
 
 _MARKED = re.compile(r"[0-9][.,][0-9]")
-# Where a mark cannot stand between thousands, it is the decimal one.
-_DECIMAL = re.compile(
-    r"(?:^0|^[0-9]{4,}|\.[0-9]{3}(?=,)|,[0-9]{3}(?=\.))([.,])[0-9]+$|([.,])(?:[0-9]{1,2}|[0-9]{4,})$"
-)
 
 
 def _cell(value: Any, mark: str | None) -> Any:
@@ -39,11 +38,16 @@ def _cell(value: Any, mark: str | None) -> Any:
 
 def _mark_of(column: Sequence[Any]) -> str | None:
     """The decimal mark of any numbers that a column holds as text, or None if they leave it open."""
-    texts = (value.strip() for value in column if isinstance(value, str))
+    cells = islice(filter(None, column), 1, None)  # The header may be a wavelength, as 1100,5.
+    texts = (value.strip() for value in cells if isinstance(value, str))
     if not (written := {figures_of(text) for text in texts if _MARKED.search(text)} - {None}):
         return "."
-    marks = {found[1] or found[2] for text in written if (found := _DECIMAL.search(str(text)))}
-    return marks.pop() if len(marks) == 1 else None
+    return with_polars(shown_mark, [*map(str, written)])
+
+
+def _holds_only_text(column: Sequence[Any]) -> bool:
+    """A column with nothing below its header may hold numbers in another file."""
+    return {*map(type, column)} == {str} and len({*column}.difference(NA_LABELS)) > 1
 
 
 class Workbook:
@@ -100,7 +104,7 @@ class Workbook:
                 csv.writer(out, lineterminator="\n").writerows(
                     map(_cell, r, marks, strict=True) for r in rows
                 )
-            texts = (j for j, own in enumerate(columns) if {*map(type, own)} == {str})
+            texts = (j for j, own in enumerate(columns) if _holds_only_text(own))
             self._cells[place] = marks, frozenset(texts)
         as_written = self.dialect._replace(separator=",", encoding="utf_8")
         file = DelimitedFile(text, self.name, wanted, as_written, *self._cells[place])

@@ -1,10 +1,11 @@
 """Stata, SPSS and SAS files, through ReadStat and pandas. The columns that a model needs are read whole."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ import pyreadstat
 lazy import polars as pl
 
 from leastwise.data.columns import Column, Level, as_level, label_column
-from leastwise.data.files.dialect import Verbatim, respelt
+from leastwise.data.files.dialect import Verbatim, folded, respelt
 from leastwise.data.files.epochs import as_times
 from leastwise.data.frames import Frame
-from leastwise.data.labels import NUMERAL, ValueLabel, level_finder
+from leastwise.data.labels import NUMERAL, Numeral, ValueLabel, level_finder, value_of
 from leastwise.data.remarks import Remarks
 from leastwise.data.series import as_column
 from leastwise.data.streams import Batch, Request
@@ -99,7 +100,7 @@ class StatisticalFile:
         names = {name: (own or "").rstrip("0123456789.") for name, own in self._formats.items()}
         return {column: labels[name] for column, name in names.items() if name in labels}
 
-    def batches(self, request: Request, known: object) -> Iterator[Batch]:
+    def batches(self, request: Request, known: Any) -> Iterator[Batch]:
         """All the rows. Every coded gap is a gap."""
         stored = dict(zip(self.names, self._stored, strict=True))
         needed = [stored[name] for name in request.columns] or self._stored[:1]
@@ -108,26 +109,43 @@ class StatisticalFile:
             values = rows[name].to_numpy()
             if (times := as_times(values, self.kind, self._formats.get(name) or "")) is not values:
                 rows[name] = times
-        remarks, verbatim = request.remarks or Remarks([], {}), None
-        columns = [
-            _column(name, rows[stored[name]], self.labels.get(stored[name], {}), request, remarks)
-            for name in request.columns
-        ]
+        labels = {n: known.labels.get(folded(n)) or self.labels.get(n, {}) for n in rows}
+        columns = [_column(n, rows[stored[n]], labels[stored[n]], request) for n in request.columns]
+        verbatim = None
         if request.verbatim:
-            shown = (_shown(rows[name], self.labels.get(name, {})) for name in self._stored)
+            shown = (_shown(rows[name], labels[name]) for name in self._stored)
             numbered = pd.DataFrame({f"c{j}": values for j, values in enumerate(shown)})
             verbatim = Verbatim(self._stored, pl.from_pandas(numbered))
         frame = Frame(list(request.columns), len(rows), columns.__getitem__)
         yield Batch(frame, self.name, 0, 1.0, verbatim)
 
 
-def share_labels(files: Sequence[StatisticalFile]) -> None:
-    """Give each file the value labels that only others have, unless they code a column differently."""
-    for name in {name for file in files for name in file.labels}:
-        pairs = dict.fromkeys(pair for file in files for pair in file.labels.get(name, {}).items())
-        if len(labels := dict([*pairs])) == len(pairs) == len(set(labels.values())):
-            for file in files:
-                file.labels[name] = labels
+def shared_labels(files: Sequence[Mapping[str, dict]]) -> dict[str, dict[Any, str]]:
+    """The value labels of all the files, by each column's folded name. There are none for a column that
+    they code differently."""
+    pairs: defaultdict[str, dict] = defaultdict(dict)
+    for name, labels in chain.from_iterable(file.items() for file in files):
+        pairs[folded(name)] |= dict.fromkeys(labels.items())
+    shared = {name: dict([*own]) for name, own in pairs.items()}
+    disputed = (n for n, own in shared.items() if len({*own.values()}) < len(pairs[n]))
+    return shared | {name: {} for name in disputed}
+
+
+def with_labels(
+    name: str, column: Column, labels: Mapping[Any, str], request: Request, file: str | None
+) -> Column:
+    """Another file's column with these `labels`, if it holds their codes."""
+    if not labels and Numeral in map(type, column.labels):
+        raise InputError(
+            f"{name!r} holds bare codes in {file}, and the other files label them in different "
+            f"ways. Label it alike in all the files, or write I({name}) for the codes."
+        )
+    values = pd.Series(column.floats() if column.kind == "number" else [], dtype=float)
+    if column.labels and {*_levels(labels).values()}.isdisjoint(column.labels):
+        codes = (own if own in labels else value_of(own) for own in column.labels)
+        values = pd.Series([*codes, np.nan]).take(column.values)
+    has_codes = values.isin(list(labels)).any()
+    return _column(name, values, labels, request) if has_codes else column
 
 
 def _levels(labels: Mapping[Any, str]) -> dict[Any, str]:
@@ -147,9 +165,7 @@ def _shown(values: pd.Series, labels: Mapping[Any, str]) -> pd.Series:
     return values.map(_levels(labels))
 
 
-def _column(
-    name: str, values: pd.Series, labels: Mapping[Any, str], request: Request, remarks: Remarks
-) -> Column:
+def _column(name: str, values: pd.Series, labels: Mapping[Any, str], request: Request) -> Column:
     """A column, as a category in the order of its codes if it has labels for them."""
     if pd.api.types.is_string_dtype(values):  # These programs write missing text as empty.
         values = values.mask(values == "")
@@ -157,7 +173,7 @@ def _column(
         return as_column(name, values)
     places, codes = pd.factorize(values, sort=True)
     labelled = [code for code in codes if code in labels]
-    levels = _levels(labels)
+    levels, remarks = _levels(labels), request.remarks or Remarks([], {})
     if name in request.levels:
         place_of = level_finder([*request.levels[name]])
         is_category = any(place_of(levels[code]) is not None for code in labelled)

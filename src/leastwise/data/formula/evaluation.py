@@ -15,7 +15,7 @@ from leastwise.data.table import Table
 from leastwise.data.timetext import Duration, usual_time
 from leastwise.kernels.arrays import Array, Floats
 from leastwise.support.errors import InputError, listing, suggestion
-lazy from leastwise.data.labels import as_stored
+lazy from leastwise.data.labels import as_stored, twins
 
 # What each transform has learnt from the data: plain numbers and lists, so that it can be saved.
 type States = Mapping[Node, Mapping[str, Any]]
@@ -33,7 +33,6 @@ _TESTS = (
 )  # fmt: skip
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _FEW_INTEGERS = 128
-_FINEST_FRACTION = 1 / 64  # A multiple of this may have been typed, and not rounded to a float32.
 SCALINGS = ("center", "scale", "standardize")
 
 
@@ -134,17 +133,10 @@ def _test(node: Node, table: Table, states: States) -> Floats:
         values = [_evaluate(side, table, states) for side in sides]
         if any(column.chunks[0].dtype == np.float32 for column in columns):  # Its 0.1 equals 0.1.
             values = [*map(as_stored, values)]
-        elif held == "number":
-            values = [_with_decimal(own, constants[0]) for own in values]
+        elif held == "number" and (stored := as_stored(decimal := constants[0])) != decimal:
+            widened = twins(np.array([stored, decimal]))  # As joining files may have left it.
+            values = [np.where(own == stored, widened.get(stored, stored), own) for own in values]
     return np.where(np.isnan(values[0]) | np.isnan(values[-1]), np.nan, test(*values))
-
-
-def _with_decimal(values: Any, decimal: Any) -> Any:
-    """Values with `decimal` in place of its float32, which joining files may have widened."""
-    stored = as_stored(decimal)
-    if stored == decimal or not stored % _FINEST_FRACTION:
-        return values
-    return np.where(values == stored, decimal, values)
 
 
 def _matches(name: str, column: Column, constant: str | float) -> Array:

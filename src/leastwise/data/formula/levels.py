@@ -18,7 +18,7 @@ from leastwise.rows.block import Pass
 from leastwise.support.errors import InputError, listing, suggestion
 from leastwise.support.limits import is_identifier, refuse_identifier
 lazy from leastwise.data.joining import merged_order
-lazy from leastwise.data.labels import are_amounts, as_stored, in_natural_order, level_finder
+lazy from leastwise.data.labels import are_amounts, in_natural_order, level_finder, twins
 
 # Text with this share of numbers, by rows or by distinct values, is numbers with stray text.
 _MOSTLY_NUMBERS = 0.8
@@ -132,9 +132,9 @@ def _ordered(
         if not isinstance(chosen, tuple) or len(set(chosen)) < len(chosen):
             raise InputError(f"In {factor.name!r}, `levels` must be a list with no repeats.")
         return tuple(map(as_level, chosen))
-    # Where one file has 0.1 as a float32 and another as a float64, it is one level.
-    twins = {stored for level in found if (stored := as_stored(level)) != level}
-    ordered = in_natural_order([level for level in found if level not in twins])
+    if floats := [level for level in found if isinstance(level, float)]:
+        found = set(found).difference(twins(np.array(floats)))
+    ordered = in_natural_order(list(found))
     if not orders:
         return tuple(ordered)
     known = [order for order in orders if order is not None]
