@@ -99,7 +99,11 @@ def test_a_condition_never_takes_a_date_for_arithmetic(shell, where):
 def test_a_lone_column_with_decimal_commas_has_no_row_numbers(tmp_path):
     (path := tmp_path / "a.csv").write_text("x\n1,5\n2,25\n3,5\n")
     fit = lw.ols("y ~ x", LINE)
-    assert_allclose(fit.predict(path), fit.predict({"x": [1.5, 2.25, 3.5]}))
+    with pytest.raises(lw.InputError, match="follow their numbers or mark decimals"):
+        fit.predict(path)
+    assert_allclose(fit.predict(lw.scan(path, decimal=",")), fit.predict({"x": [1.5, 2.25, 3.5]}))
+    path.write_text("x\n1,5\n2,25\n4,5\n")
+    assert_allclose(fit.predict(path), fit.predict({"x": [1.5, 2.25, 4.5]}))
 
 
 def test_a_lone_column_of_whole_numbers_may_have_row_numbers(tmp_path):

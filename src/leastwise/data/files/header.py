@@ -110,7 +110,17 @@ def find_header(text: str, name: str, wanted: Sequence[str], dialect: Dialect) -
         best = _best_match(text, 2 * _DEEPEST_HEADER, wanted, dialect)[0]
     if best is None:
         raise InputError(f"{name} is empty. Check the export, or the command that feeds it.")
+    if best.width == 1 and not (dialect.separator or dialect.decimal) and _may_be_numbered(best):
+        raise InputError(
+            f"The rows of {name} start with 1, 2 and so on before a comma, which may follow their "
+            "numbers or mark decimals. Give separator=',' (--separator) or decimal=',' (--decimal)."
+        )
     return best
+
+
+def _may_be_numbered(match: Match) -> bool:
+    rows = [",".join(cells) for cells in _below(match.lines, match.place)]
+    return all(re.fullmatch(f"{n},[0-9]+", row) for n, row in enumerate(rows, start=1))
 
 
 def _best_match(
