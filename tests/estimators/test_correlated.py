@@ -171,6 +171,26 @@ def test_irregular_times_learn_rho_from_every_pair(gaps):
     assert f"({np.count_nonzero(np.diff(steps) > 1)} gaps)" in fit.notes[-1]
 
 
+@pytest.mark.parametrize(("gap", "times"), [(2, 30), (2, 800), (14, 30)])
+def test_units_that_are_sampled_in_turn_are_fitted_as_if_sampled_together(gap, times):
+    data = panel(units=6, times=times, rho=0.7)
+    together = lw.ols(FORMULA, data, ar=1, time="t", panel="unit")
+    data["t"] = gap * data.t + data.unit % 2  # No interval is odd, so -ρ fits as well as ρ.
+    in_turn = lw.ols(FORMULA, data, ar=1, time="t", panel="unit")
+    assert in_turn.rho > 0
+    assert_allclose(in_turn.rho**gap, together.rho, atol=0.03)
+    assert_allclose(in_turn.se, together.se, rtol=0.05)
+
+
+def test_long_gaps_do_not_draw_rho_away_from_its_likely_values():
+    data = panel(times=1200, rho=0.977)
+    data = data.iloc[np.random.default_rng(0).integers(25, 36, 33).cumsum()]
+    fit = lw.ols(FORMULA, data, ar=1, time="t")
+    y, X, rhos = data.y.to_numpy(), design(data), np.arange(0.9, 0.999, 0.003)
+    best = max(sm.GLS(y, X, correlation(data, rho)).fit().llf for rho in rhos)
+    assert sm.GLS(y, X).fit().llf < best - 2 < best - 0.5 < fit.loglik
+
+
 def test_rows_dates_and_gaps_are_the_same_steps():
     data = DATA.assign(
         y=DATA.y.where(DATA.t % 9 > 0), month=pd.date_range("2001", periods=60, freq="ME")

@@ -16,7 +16,7 @@ from leastwise.kernels.arrays import Floats
 from leastwise.kernels.jit import kernel
 
 _NODES, _FEWEST_USED, _MOST_ZOOMS = 48, 16, 20
-_NEGLIGIBLE = 12.0  # In the logarithm of a density.
+_NEGLIGIBLE, _UNLIKELY = 12.0, 2.0  # How far the logarithm of a density is below its peak.
 _TAIL = 0.025
 _NORMAL_REACH = -float(special.ndtri(_TAIL))
 _MOST_STEPS, _CONVERGED = 100, 1e-12
@@ -36,9 +36,13 @@ def _posterior(products: Products, df: int) -> tuple[Floats, Floats]:
         rhos = np.sin(low + step * np.arange(0.5, _NODES))
         logs = _log_densities(products, rhos, df)
         used = np.flatnonzero(logs > logs.max() - _NEGLIGIBLE)
-        if used[-1] - used[0] >= _FEWEST_USED:
+        likely = np.flatnonzero(logs > logs.max() - _UNLIKELY)
+        if rhos[likely[0]] < 0 < rhos[likely[-1]] and (np.diff(likely) > 1).any():
+            low = 0.0  # Gaps of even length cannot tell ρ from -ρ, which is far rarer.
+        elif used[-1] - used[0] >= _FEWEST_USED:
             break
-        low, high = low + step * max(used[0] - 1, 0), low + step * min(used[-1] + 2, _NODES)
+        else:
+            low, high = low + step * max(used[0] - 1, 0), low + step * min(used[-1] + 2, _NODES)
     shares = np.exp(logs[used] - logs.max())
     return rhos[used], shares / shares.sum()
 
@@ -46,7 +50,10 @@ def _posterior(products: Products, df: int) -> tuple[Floats, Floats]:
 def mean_rho(products: Products, df: int) -> float:
     """The mean of ρ's posterior, which learns from rows any number of steps apart."""
     rhos, shares = _posterior(products, df)
-    return float(shares @ rhos)
+    # Over long gaps all small ρ look alike, and they can draw the mean away from the peak.
+    if np.interp(shares @ rhos, rhos, shares) < (least := shares.max() * math.exp(-_UNLIKELY)):
+        shares = shares * (shares > least)
+    return float(shares @ rhos / shares.sum())
 
 
 @kernel
