@@ -221,6 +221,14 @@ def test_other_rows_and_other_fits_are_refused(call, message):
         call()
 
 
+def test_dummies_that_are_made_by_hand_are_checked_as_those_of_a_formula():
+    (x, y), block = np.random.default_rng(0).normal(size=(2, 90)), np.arange(90) // 3
+    data, X = {"x": x, "y": y, "block": block}, np.c_[x, np.eye(30)[block, 1:]]
+    expected = lw.ols("y ~ x + C(block)", data).check(data).statistic
+    for rows in X, sparse.csr_array(X):
+        assert_allclose(lw.ols(rows, y).check(rows, y).statistic, expected, rtol=1e-9)
+
+
 def test_a_dummy_for_each_small_block_fails_no_test_of_sound_noise():
     random, block = np.random.default_rng(0), np.arange(90) // 3
     data = {"x": random.normal(size=90), "block": block}

@@ -38,7 +38,7 @@ def breusch_pagan(subject: Subject) -> Finding:
     if variation < _NO_SPREAD * math.sqrt(fit.nobs):
         return undefined("the residuals are all of one size")
     # A level's squares are alike, and in a pair equal, so each dummy costs a row.
-    left = fit.nobs - (dummies := min(len(fit.encoder.schema.coded), int(df)))
+    left = fit.nobs - (dummies := min(subject.dummies, int(df)))
     count = left if subject.is_misled(dummies**2 / (left * math.sqrt(2 * df))) else fit.nobs
     if count < fit.nobs and found.answer.residual[0] < _NO_SPREAD * variation:
         return undefined("the two residuals of each level are of one size")

@@ -13,6 +13,7 @@ from leastwise.results.statistics import Statistics
 from leastwise.rows.absorbed import absorbed_by
 from leastwise.rows.block import Block, Source
 from leastwise.rows.residuals import Plane, read_residuals
+from leastwise.rows.survey import FRACTION, HIGH, LOW
 lazy from leastwise.selection.effects import leverage_reader
 
 _SIGNIFICANT = 0.05
@@ -71,10 +72,19 @@ class Subject(NamedTuple):
     source: Source
     residuals: Residuals
 
+    @property
+    def dummies(self) -> int:
+        """How many columns a formula has coded or, if more, how many hold only 0 and 1."""
+        coded, moments = len(self.fit.encoder.schema.coded), self.fit.solution.moments
+        if moments is None:
+            return coded
+        low, high, fraction = moments.survey[[LOW, HIGH, FRACTION], : moments.predictors]
+        return max(coded, int(np.count_nonzero((high - low == 1) & (fraction == 0))))
+
     def is_misled(self, shift: float) -> bool:
         """Whether a test must allow for dummies, which tie the residuals of each level together and
         so `shift` it by this many standard deviations."""
-        return len(self.fit.encoder.schema.coded) > _FEW_DUMMIES and shift > _SLIGHT_SHIFT
+        return self.dummies > _FEW_DUMMIES and shift > _SLIGHT_SHIFT
 
     def evened(self) -> Subject:
         """The subject with residuals of one size if the noise is. Fixed effects take more from the
