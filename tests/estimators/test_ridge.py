@@ -109,8 +109,9 @@ def test_leave_one_out_equals_refits(kind, intercept):
     X[0, 1] = 1e8 if kind == "wild value" else X[0, 1]
     weights, alphas = np.linspace(0.5, 2, len(y)), [0, 1e-14, 0.1, 100]
     fit = lw.ridge(X, y, alpha=alphas, weights=weights, intercept=intercept)
+    turned = np.linalg.qr(X.T).R.T if kind == "very wide" else X  # The same fits, but far quicker.
     expected = [
-        refit_score(lw.ridge, X, y, np.arange(len(y)), weights, alpha=a, intercept=intercept)
+        refit_score(lw.ridge, turned, y, np.arange(len(y)), weights, alpha=a, intercept=intercept)
         for a in alphas
     ]
     assert_allclose(fit.path.scores, expected, rtol=1e-8)

@@ -39,9 +39,10 @@ def answers():
     }
 
 
-def test_the_other_vector_width_gives_the_same_answers(tmp_path):
+def test_the_other_vector_width_gives_the_same_answers(tmp_path, cache):
     features, saved = "" if LANES == 8 else "+avx512f", tmp_path / "answers.npz"
-    folders = {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    kernels = str(cache.mkdir(f"kernels{features}"))  # Apart from the usual ones, and kept.
+    folders = {"NUMBA_CACHE_DIR": kernels, "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", _OTHER_WIDTH, features, __file__, saved]
     subprocess.run(command, env=os.environ | folders, check=True)
     with np.load(saved) as other:
