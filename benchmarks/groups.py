@@ -86,7 +86,7 @@ def grouped(count, columns=5, errors=False, text=False, rows=_ROWS):
 @case("by: lasso, 3e5 x 6, 3,000 groups", 1, 3000, 6, 0.3)
 @case("by: lasso, 3e5 x 20, 50 groups", 1, 50, 20, 0.3)
 def with_stops(count, columns, alpha):
-    """The peer descends to its default tolerance, and counts if it has two digits."""
+    """The peer descends to its default tolerance, and is timed even where that leaves it wrong."""
     import polars_ds
     from sklearn.linear_model import Lasso, LinearRegression
 
@@ -100,7 +100,9 @@ def with_stops(count, columns, alpha):
     peers = {"polars-ds": lambda: (frame.group_by("g").agg(fit=fit), pl.col("fit"))}
     call = partial(lw.lasso, alpha=alpha) if alpha else partial(lw.ols, bounds=(0, None))
     formula, check = f"y ~ {' + '.join(names)}", _check(expected, pick)
-    return Race(lambda: call(formula, frame, by="g").coef, peers, check, 11, needed_of_peers=2)
+    return Race(
+        lambda: call(formula, frame, by="g").coef, peers, check, 11, needed_of_peers=-np.inf
+    )
 
 
 @case("by: fit and residuals, 3e5 x 3, 5 text keys", 1, 5)

@@ -264,6 +264,27 @@ def test_counts_are_repeated_rows_in_the_folds_too():
     assert_allclose(fit.path.scores, lw.lasso(X[rows], y[rows], folds=labels[rows]).path.scores)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_very_many_free_sparse_slopes_are_iterated_to_the_same_optimum(seed, monkeypatch, tmp_path):
+    """Some columns are copies, one lies far from zero, and the free ones may outnumber the rows."""
+    random, rows = np.random.default_rng(seed), [150, 900][seed % 2]
+    X = sparse.random_array((rows, 600), density=0.02, format="csr", rng=random)
+    X = sparse.hstack(
+        [X * np.exp(random.normal(size=600)), X[:, :20], X[:, :20], 50 + random.random((rows, 1))]
+    ).tocsr()
+    y = X @ np.r_[random.normal(size=640), 0.1] + random.normal(size=rows)
+    options = {"alpha": 1e-3, "l1_ratio": 0.5, "weights": 0.5 + random.random(rows)}
+    options |= [{}, {"standardize": True}, {"bounds": (-0.5, None), "intercept": False}][seed // 2]
+    factored = lw.lasso(X, y, **options)
+    monkeypatch.setattr("leastwise.linalg.bounded.faces.MOST_FACTORED", 10)
+    fit = lw.lasso(X, y, **options)
+    assert fit.selected == factored.selected and fit.digits > 12
+    assert_allclose(fit.coef, factored.coef, rtol=0, atol=1e-13 * np.abs(fit.coef).max())
+    assert np.isnan(fit.df_model) and "no degrees of freedom" in str(fit)
+    fit.save(tmp_path / "fit.json")
+    assert str(lw.load(tmp_path / "fit.json")) == str(fit)
+
+
 def test_many_sparse_columns_stay_sparse_and_the_path_ends_past_its_best():
     random = np.random.default_rng(0)
     X = sparse.random_array((600, 5000), density=0.03, format="csr", rng=random)

@@ -43,6 +43,10 @@ def estimate_of(factor: Factor, form: Rows, optima: Sequence[Optimum], limits: L
         names = listing(schema.predictors[j - 1] for j in aliased)
         notes.append(Note(f"Constant, so left as near to zero as may be: {names}."))
     notes += limits.notes(slopes, schema)
+    if math.isnan(used.sum()):
+        notes.append(
+            Note("So many slopes are solved iteratively, which gives no degrees of freedom.")
+        )
     if tied := sorted({j for own in optima for j in own.tied.tolist()}):
         which = "the shortest" if all(own.shortest for own in optima) else "one"
         notes.append(Note(f"{tie_text(tied, schema)} This is {which} of those fits."))

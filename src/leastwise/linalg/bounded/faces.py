@@ -35,12 +35,14 @@ from leastwise.linalg.conditioning import (
     squared_share,
 )
 from leastwise.linalg.factor import Factor
+from leastwise.linalg.iterative import MOST_FACTORED
 from leastwise.linalg.penalised import Targets
 from leastwise.linalg.planes import centre_from, coefficients, plane_through_means, stepped
 from leastwise.linalg.refinement import EXACT_FIT
 from leastwise.rows.residuals import Plane, gradient_pass
 from leastwise.rows.survey import SQUARED
 from leastwise.support.limits import require_memory
+lazy from leastwise.linalg.bounded.iterated import Iterated
 
 _FACTOR_STEPS, _MOST_PASSES = 3, 12
 # Up to this amplification, passes make up for squaring, and sparse columns need not be made dense.
@@ -160,7 +162,10 @@ class Problem:
 
 
 class FreeSystem:
-    """The system of the `free` columns. Its `inverse` is None if they are dependent."""
+    """The system of the `free` columns. Its `inverse` is None if they are dependent. If it is
+    `iterated`, that has no root, and only bounds the reach."""
+
+    iterated: Iterated | None = None
 
     def __init__(self, problem: Problem, free: Array) -> None:
         self.problem, self.free = problem, free
@@ -177,6 +182,8 @@ class FreeSystem:
         if few_held and not problem.has_ridge and (whole := problem.whole_inverse) is not None:
             return whole if count == form.predictors else self._by_projection(whole)
         sparse_rows = isinstance(form, SparseRows)
+        if isinstance(form, SparseRows) and (inverse := self._by_iteration(form)):
+            return inverse
         many = count > MANY_FREE and count > form.rows
         if many and not sparse_rows and self.ridge.min() >= LEAST_RIDGE:
             return self._by_rows()
@@ -185,6 +192,14 @@ class FreeSystem:
             return inverse
         self._squared = False
         return self._by_reflections()
+
+    def _by_iteration(self, form: SparseRows) -> Inverse | None:
+        if len(self.free) <= MOST_FACTORED or self.ridge.min() < LEAST_RIDGE:
+            return None
+        if not (iterated := Iterated(form, self.free, self.ridge)).converges():
+            return None
+        self.iterated, reach = iterated, self.ridge**-0.5
+        return Inverse(np.empty((len(reach), 0)), self.problem.norms[self.free], reach, reach.max())
 
     def _by_projection(self, whole: Inverse) -> Inverse:
         """The root for all the columns, less the directions in which a held slope would move."""
@@ -261,7 +276,14 @@ class FreeSystem:
         """The share of a step by which it may miss."""
         amplification = self._amplification
         squared = amplification if self._squared or self.problem.squared_share else 0.0
-        return ROUNDING * (8 + amplification * (4 + squared))
+        unsolved = self.iterated.contraction if self.iterated else 0.0
+        return ROUNDING * (8 + amplification * (4 + squared)) + unsolved
+
+    def _step(self, excess: Floats) -> tuple[Floats, float]:
+        """The change in the free slopes that removes an `excess`, and how far it moves the fit."""
+        if self.iterated:
+            return (change := self.iterated(excess)), math.sqrt(abs(change @ excess))
+        return self.root @ (whitened := excess @ self.root), _length(whitened)
 
     def _excess(self, pulls: Floats, scaled: Floats, sides: Floats) -> tuple[Floats, float]:
         excess, penalty = np.empty(len(self.free)), (self.problem.costs, self.problem.ridge)
@@ -269,16 +291,16 @@ class FreeSystem:
 
     def solve(self, slopes: Floats, sides: Floats) -> Face:
         """From the factor alone."""
-        problem, form, free, root = self.problem, self.problem.form, self.free, self.root
+        problem, form, free = self.problem, self.problem.form, self.free
         scaled, amplification = problem.scaled(slopes), self._amplification
         pulls, squares = form.gradient(problem.target, scaled)
         slopes, rounding, length = slopes.copy(), 0.0, 0.0
         for _ in range(_FACTOR_STEPS if len(free) else 0):
             excess, rounding = self._excess(pulls, scaled, sides)
-            step = excess @ root
-            scaled[free] += root @ step
+            change, length = self._step(excess)
+            scaled[free] += change
             slopes[free] = problem.unscaled(scaled)[free]
-            (pulls, squares), length = form.gradient(problem.target, scaled), _length(step)
+            pulls, squares = form.gradient(problem.target, scaled)
             if length * self._contraction <= _SETTLED:
                 break
         residual, size = math.sqrt(squares), _length(scaled)
@@ -310,13 +332,12 @@ class FreeSystem:
             excess, penalty_rounding = self._excess(before, scaled, sides)
             if problem.has_ridge:  # The slopes' low parts resist too.
                 excess -= self.ridge * problem.scaled(plane.terms[1, 0, 1:])[free]
-            step = excess @ self.root
-            change[free] = self.root @ step
+            change[free], length = self._step(excess)
             levels = np.array([level * lever * y_norm])
             plane = stepped(plane, moments, levels, problem.unscaled(change)[None])
             pulls = before - form.curvature(change)
             gain, size = change.dot(before + pulls) + level**2, 1 + _length(scaled)
-            left = math.hypot(_length(step), level) * self._contraction
+            left = math.hypot(length, level) * self._contraction
             floor = EPSILON**2 * (size + amplification * math.sqrt(squares))
             exact = math.sqrt(squares) <= EXACT_FIT * size
             rounding = floor + penalty_rounding
@@ -332,7 +353,7 @@ class FreeSystem:
         moments, schema, y_norm = problem.moments, problem.schema, problem.y_norm
         coef = coefficients(face.plane, schema)
         centre = centre_of(moments, schema) / problem.x_norms
-        lever = math.hypot(level_root(moments, schema), _length(centre[free] @ self.root))
+        lever = math.hypot(level_root(moments, schema), self._step(centre[free])[1])
         errors = np.empty(coef.shape[1])
         level = face.bound * lever
         if doubt:
