@@ -110,8 +110,11 @@ def _read_folds(
     block: Block, folds: Folds, read: Callable[[Block], Any], width: int, all_rows: int
 ) -> _ByFold:
     deal = folds.deal(block)
-    places, firsts = numbered(whole_labels(deal.labels))
-    names = deal.labels[firsts] if deal.copies is None else deal.names()
+    if deal.copies is None:
+        places, firsts = numbered(whole_labels(deal.labels))
+        names = deal.labels[firsts]
+    else:
+        names = deal.names()
     require_memory(
         _COPIES * 8 * len(names) * width**2, f"Validating {len(names):,} folds", "Use fewer."
     )

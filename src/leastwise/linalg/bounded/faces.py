@@ -267,6 +267,17 @@ class FreeSystem:
         return self.inverse.reach
 
     @property
+    def used(self) -> float:
+        """The free slopes' degrees of freedom, which a bound on the reach cannot give."""
+        if self.iterated:
+            return math.nan
+        return len(self.free) - float(self.ridge.dot(self.reach**2))
+
+    def solved(self, sides: Floats) -> Floats:
+        """The system's solution for each row of right-hand `sides`."""
+        return self.iterated(sides) if self.iterated else sides @ self.root @ self.root.T
+
+    @property
     def _amplification(self) -> float:
         assert self.inverse is not None
         return self.inverse.amplification

@@ -131,9 +131,7 @@ class _Search:
         rests, multiples = form.dense(columns).T, np.zeros((len(columns), len(free)))
         for _ in range(3):  # The later rounds repair what squaring lost.
             missed = form.against(rests, free) - multiples * system.ridge
-            more = (
-                system.iterated(missed) if system.iterated else missed @ system.root @ system.root.T
-            )
+            more = system.solved(missed)
             multiples, rests = multiples + more, rests - form.images(free, more)
         ridge = multiples**2 @ system.ridge + problem.ridge[columns]
         distances = np.sqrt(np.vecdot(rests, rests) + ridge)
@@ -234,9 +232,7 @@ class _Search:
     def optimum(self, face: Face, doubts: _Doubts | None, answer: Answer | None = None) -> Optimum:
         """The result. Of several equally good fits it is the shortest, if no stop is in the way."""
         problem, system, answer = self.problem, self.system, answer or self.answer(face, doubts)
-        used = len(system.free) - float(system.ridge.dot(system.reach**2))
-        used = np.nan if system.iterated else used
-        found = Optimum(answer, system.free, system.root, used, system.free[:0], True, None)
+        found = Optimum(answer, system.free, system.root, system.used, system.free[:0], True, None)
         if doubts is None or not (ties := doubts.dependent & (doubts.urges >= -doubts.slack)).any():
             return found
         tied, multiples = doubts.columns[ties], self._clear(doubts)[ties].T
